@@ -1,0 +1,125 @@
+// Package account resolves the user and group that a layer or a request names.
+package account
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"os/user"
+	"strconv"
+)
+
+// Spec is a user and a group as declared: each by name, by id, or by both.
+type Spec struct {
+	UserID  *int   `yaml:"user-id,omitempty"`
+	User    string `yaml:"user,omitempty"`
+	GroupID *int   `yaml:"group-id,omitempty"`
+	Group   string `yaml:"group,omitempty"`
+}
+
+// Account is a resolved Spec.
+type Account struct {
+	UID, GID int
+	// Name and Home are empty for a uid that the password database lacks.
+	Name, Home string
+}
+
+// IsZero reports whether s names nobody, which stands for the daemon's own user.
+func (s Spec) IsZero() bool { return s == Spec{} }
+
+// Over returns s with its gaps filled from base. A name and its id count as
+// one field, so that a name from one side never meets an id from the other.
+func (s Spec) Over(base Spec) Spec {
+	if s.User == "" && s.UserID == nil {
+		s.User, s.UserID = base.User, base.UserID
+	}
+	if s.Group == "" && s.GroupID == nil {
+		s.Group, s.GroupID = base.Group, base.GroupID
+	}
+	return s
+}
+
+// Resolve looks s up in the password and group databases. It returns nil for
+// the zero Spec.
+func (s Spec) Resolve() (*Account, error) {
+	if s.IsZero() {
+		return nil, nil
+	}
+	if err := cmp.Or(checkID("user", s.UserID), checkID("group", s.GroupID)); err != nil {
+		return nil, err
+	}
+	account, err := s.resolveUser()
+	if err != nil {
+		return nil, err
+	}
+	switch {
+	case s.Group != "":
+		entry, err := user.LookupGroup(s.Group)
+		if err != nil {
+			return nil, lookupError("group", s.Group, err)
+		}
+		if account.GID, err = agreedID("group", s.Group, entry.Gid, s.GroupID); err != nil {
+			return nil, err
+		}
+	case s.GroupID != nil:
+		account.GID = *s.GroupID
+	case account.Name == "":
+		return nil, fmt.Errorf("user-id %d is not in the password database, so it needs a group", account.UID)
+	}
+	return account, nil
+}
+
+func (s Spec) resolveUser() (*Account, error) {
+	var entry *user.User
+	var err error
+	switch {
+	case s.User != "":
+		if entry, err = user.Lookup(s.User); err != nil {
+			return nil, lookupError("user", s.User, err)
+		}
+	case s.UserID != nil:
+		if entry, err = user.LookupId(strconv.Itoa(*s.UserID)); err != nil {
+			return &Account{UID: *s.UserID}, nil //nolint:nilerr // a bare id needs no entry
+		}
+	default:
+		return nil, errors.New("a group needs a user as well")
+	}
+	account := &Account{Name: entry.Username, Home: entry.HomeDir}
+	if account.UID, err = agreedID("user", entry.Username, entry.Uid, s.UserID); err != nil {
+		return nil, err
+	}
+	if account.GID, err = agreedID("group of user", entry.Username, entry.Gid, nil); err != nil {
+		return nil, err
+	}
+	return account, nil
+}
+
+// checkID refuses ids that would wrap around, or mean "unchanged" to the kernel.
+func checkID(kind string, id *int) error {
+	if id != nil && (*id < 0 || int64(*id) >= math.MaxUint32) {
+		return fmt.Errorf("%s-id %d is out of range", kind, *id)
+	}
+	return nil
+}
+
+func agreedID(kind, name, found string, declared *int) (int, error) {
+	id, err := strconv.Atoi(found)
+	if err != nil {
+		return 0, fmt.Errorf("%s %q has the invalid id %q", kind, name, found)
+	}
+	if declared != nil && *declared != id {
+		return 0, fmt.Errorf("%s %q has id %d, not %d", kind, name, id, *declared)
+	}
+	return id, nil
+}
+
+func lookupError(kind, name string, err error) error {
+	var unknownUser user.UnknownUserError
+	var unknownGroup user.UnknownGroupError
+	if errors.As(err, &unknownUser) || errors.As(err, &unknownGroup) || errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("unknown %s %q", kind, name)
+	}
+	return fmt.Errorf("cannot look up %s %q: %w", kind, name, err)
+}

@@ -1,0 +1,110 @@
+package process
+
+import (
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+)
+
+// ErrEnded is the error for a signal to a process or group that is no more.
+var ErrEnded = errors.New("process has ended")
+
+// Process is a child, and the process group that it leads.
+type Process struct {
+	reaper *Reaper
+	pid    int
+	exited chan struct{}
+	gone   chan struct{}
+	exit   Exit
+	ending bool // the group has been signalled, so someone waits for it to empty
+}
+
+// Pid returns the leader's pid, which is also the group's id.
+func (p *Process) Pid() int { return p.pid }
+
+// Exited is closed once the leader has been reaped. Its output may go on, as
+// other processes can hold its pipes.
+func (p *Process) Exited() <-chan struct{} { return p.exited }
+
+// Gone is closed once the leader has been reaped and its group is empty.
+func (p *Process) Gone() <-chan struct{} { return p.gone }
+
+// Wait blocks until the leader has been reaped, and says how it ended.
+func (p *Process) Wait() Exit {
+	<-p.exited
+	return p.exit
+}
+
+// GroupAlive reports whether the group still has members. Unlike Gone, it also
+// notices at once a group that emptied because its members moved out.
+func (p *Process) GroupAlive() bool {
+	p.reaper.mu.Lock()
+	defer p.reaper.mu.Unlock()
+	return p.reaper.groupAlive(p)
+}
+
+// Signal sends sig to the leader alone.
+func (p *Process) Signal(sig unix.Signal) error {
+	p.reaper.mu.Lock()
+	defer p.reaper.mu.Unlock()
+	if p.reaper.leaders[p.pid] != p {
+		return ErrEnded
+	}
+	return kill(p.pid, sig)
+}
+
+// SignalGroup asks the whole group to end with sig. It wakes members that are
+// stopped, which could not act on the signal otherwise.
+func (p *Process) SignalGroup(sig unix.Signal) error {
+	r := p.reaper
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.groupAlive(p) {
+		return ErrEnded
+	}
+	p.ending = true
+	if r.leaders[p.pid] != p {
+		r.poll.Reset(endingPoll)
+	} else if group, err := unix.Getpgid(p.pid); err == nil && group != p.pid {
+		_ = kill(p.pid, sig) // the leader has moved to another group
+	}
+	if err := kill(-p.pid, sig); err != nil {
+		return err
+	}
+	if sig != unix.SIGKILL {
+		_ = kill(-p.pid, unix.SIGCONT)
+	}
+	return nil
+}
+
+// Exit is how a process ended.
+type Exit struct {
+	// Code is the exit code, or 128 plus the number of the signal.
+	Code int
+	// Signal is the signal that killed the process, or 0.
+	Signal unix.Signal
+}
+
+func exitOf(status unix.WaitStatus) Exit {
+	if status.Signaled() {
+		return Exit{Code: 128 + int(status.Signal()), Signal: status.Signal()}
+	}
+	return Exit{Code: status.ExitStatus()}
+}
+
+// String returns "exited with code 3" or "killed by SIGKILL".
+func (e Exit) String() string {
+	if e.Signal != 0 {
+		return "killed by " + SignalName(e.Signal)
+	}
+	return fmt.Sprintf("exited with code %d", e.Code)
+}
+
+// SignalName returns a name such as "SIGKILL", or "signal 40" if there is none.
+func SignalName(sig unix.Signal) string {
+	if name := unix.SignalName(sig); name != "" {
+		return name
+	}
+	return fmt.Sprintf("signal %d", int(sig))
+}

@@ -1,0 +1,160 @@
+// Package process spawns, signals and reaps child processes. It is the only
+// code that waits for a child: as PID 1 or a subreaper the daemon waits for any
+// child at all, which would steal the status that os/exec is waiting for.
+package process
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"gopkg.in/tomb.v2"
+)
+
+// endingPoll is how often a group that has been told to end is looked at. It
+// only matters when the group's last member is not our child, and so raises no
+// SIGCHLD.
+const endingPoll = 50 * time.Millisecond
+
+// Reaper owns every child of this process. There must be only one at a time.
+type Reaper struct {
+	tomb    tomb.Tomb
+	sigchld chan os.Signal
+	spawns  chan func()
+	poll    *time.Timer
+
+	// mu covers spawning, signalling and reaping alike: a child can die before
+	// its pid is recorded, and a reaped pid can be anyone's.
+	mu         sync.Mutex
+	leaders    map[int]*Process // not yet reaped
+	leaderless map[int]*Process // reaped, but the group is not empty
+}
+
+// NewReaper makes this process a child subreaper, and reaps until Close.
+func NewReaper() (*Reaper, error) {
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil && os.Getpid() != 1 {
+		return nil, fmt.Errorf("cannot become a child subreaper: %w", err)
+	}
+	r := &Reaper{
+		sigchld:    make(chan os.Signal, 1),
+		spawns:     make(chan func()),
+		poll:       time.NewTimer(0), // children may have died before we were listening
+		leaders:    make(map[int]*Process),
+		leaderless: make(map[int]*Process),
+	}
+	signal.Notify(r.sigchld, unix.SIGCHLD)
+	r.tomb.Go(r.reapLoop)
+	r.tomb.Go(r.spawnLoop)
+	return r, nil
+}
+
+// Close stops reaping. Children that still run get their parent-death signal.
+func (r *Reaper) Close() {
+	r.tomb.Kill(nil)
+	_ = r.tomb.Wait() // neither loop fails
+	signal.Stop(r.sigchld)
+}
+
+// spawnLoop forks every child from one thread that lives as long as the
+// reaper, because the parent-death signal follows the thread, not the process.
+func (r *Reaper) spawnLoop() error {
+	runtime.LockOSThread()
+	for {
+		select {
+		case spawn := <-r.spawns:
+			spawn()
+		case <-r.tomb.Dying():
+			return nil
+		}
+	}
+}
+
+func (r *Reaper) reapLoop() error {
+	for {
+		select {
+		case <-r.sigchld:
+		case <-r.poll.C:
+		case <-r.tomb.Dying():
+			r.reap()
+			return nil
+		}
+		r.reap()
+	}
+}
+
+// reap collects every dead child, since signals coalesce, and reports whether
+// any live ones remain.
+func (r *Reaper) reap() (childrenRemain bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var exited []*Process
+	for {
+		var status unix.WaitStatus
+		pid, err := unix.Wait4(-1, &status, unix.WNOHANG, nil)
+		if errors.Is(err, unix.EINTR) {
+			continue
+		}
+		if pid <= 0 {
+			childrenRemain = err == nil
+			break
+		}
+		if p := r.leaders[pid]; p != nil {
+			p.exit = exitOf(status)
+			delete(r.leaders, pid)
+			r.leaderless[pid] = p
+			exited = append(exited, p)
+		}
+	}
+	for _, p := range r.leaderless {
+		if r.groupAlive(p) && p.ending {
+			r.poll.Reset(endingPoll)
+		}
+	}
+	// Last, so that whoever sees the exit also sees whether the group went with it.
+	for _, p := range exited {
+		close(p.exited)
+	}
+	return childrenRemain
+}
+
+// groupAlive reports whether p's group has members, and forgets it if not. The
+// caller holds mu.
+func (r *Reaper) groupAlive(p *Process) bool {
+	if r.leaders[p.pid] == p {
+		return true
+	}
+	if r.leaderless[p.pid] != p {
+		return false
+	}
+	// The kernel does not reuse a pid while it names a group. So if it names a
+	// process again, our group emptied unseen and this one is a stranger's.
+	if exists(p.pid) || !exists(-p.pid) {
+		r.forget(p)
+		return false
+	}
+	return true
+}
+
+func (r *Reaper) forget(p *Process) {
+	delete(r.leaderless, p.pid)
+	close(p.gone)
+}
+
+// exists probes a process, or a group by its negated id, with the null signal.
+func exists(id int) bool {
+	return !errors.Is(kill(id, 0), unix.ESRCH)
+}
+
+// kill is the package's only way to signal by id. It refuses the ids that mean
+// init, our own group or every process.
+func kill(id int, sig unix.Signal) error {
+	if id > -2 && id < 2 {
+		return fmt.Errorf("cannot signal process id %d", id)
+	}
+	return unix.Kill(id, sig)
+}

@@ -1,0 +1,74 @@
+package process
+
+import (
+	"context"
+	"errors"
+	"os"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Run runs a short command, and returns how it ended and the last keep bytes
+// of its output. If ctx ends first, the command's group is killed and the error
+// is the context's cause. A process that merely holds the pipe delays nothing.
+func (r *Reaper) Run(ctx context.Context, spec Spec, keep int) (exit Exit, output string, err error) {
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		return Exit{}, "", err
+	}
+	defer reader.Close()
+	spec.Stdout, spec.Stderr = writer, writer
+	p, err := r.Start(spec)
+	writer.Close()
+	if err != nil {
+		return Exit{}, "", err
+	}
+
+	tail := make(chan string, 1)
+	go func() { tail <- readTail(reader, keep) }()
+	select {
+	case <-p.Exited():
+		exit = p.Wait()
+	case <-ctx.Done():
+		_ = p.SignalGroup(unix.SIGKILL) // it may have just ended
+		err = context.Cause(ctx)
+	}
+	_ = reader.SetReadDeadline(time.Now()) // a pipe always takes a deadline
+	return exit, <-tail, err
+}
+
+// readTail reads until end of file or the pipe's deadline, then takes what the
+// pipe still holds.
+func readTail(pipe *os.File, keep int) string {
+	var tail []byte
+	chunk := make([]byte, 4096)
+	read := func() (int, error) {
+		n, err := pipe.Read(chunk)
+		tail = append(tail, chunk[:n]...)
+		tail = tail[:copy(tail, tail[max(0, len(tail)-keep):])]
+		return n, err
+	}
+	var err error
+	for err == nil {
+		_, err = read()
+	}
+	if errors.Is(err, os.ErrDeadlineExceeded) && pipe.SetReadDeadline(time.Time{}) == nil {
+		for left := unread(pipe); left > 0; {
+			n, err := read()
+			if err != nil {
+				break
+			}
+			left -= n
+		}
+	}
+	return strings.ToValidUTF8(string(tail), "\ufffd")
+}
+
+func unread(pipe *os.File) (n int) {
+	if conn, err := pipe.SyscallConn(); err == nil {
+		_ = conn.Control(func(fd uintptr) { n, _ = unix.IoctlGetInt(int(fd), unix.TIOCINQ) })
+	}
+	return n
+}

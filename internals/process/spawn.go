@@ -1,0 +1,154 @@
+package process
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/pebble/pebble/internals/account"
+)
+
+// Spec describes a process to start.
+type Spec struct {
+	Argv []string
+	// Path is the program. If empty it is Argv[0], looked up by LookPath.
+	Path string
+	// Env is the whole environment; see Environ.
+	Env []string
+	Dir string
+	// Account is who to run as; nil is the daemon's own user.
+	Account *account.Account
+	// A nil file is the null device. The caller closes its own copies.
+	Stdin, Stdout, Stderr *os.File
+	// Session starts a new session rather than only a new group, and
+	// ControllingTerminal then makes Stdin that session's terminal.
+	Session, ControllingTerminal bool
+}
+
+// Start runs spec as the leader of a new process group. Should the daemon be
+// killed, the leader gets SIGTERM.
+func (r *Reaper) Start(spec Spec) (*Process, error) {
+	if len(spec.Argv) == 0 {
+		return nil, errors.New("command is empty")
+	}
+	path, err := LookPath(cmp.Or(spec.Path, spec.Argv[0]))
+	if err != nil {
+		return nil, err
+	}
+	null, err := openNull()
+	if err != nil {
+		return nil, err
+	}
+	defer null.Close()
+	attr := &syscall.ProcAttr{
+		Dir: spec.Dir,
+		Env: spec.Env,
+		Sys: &syscall.SysProcAttr{
+			Setpgid:    !spec.Session,
+			Setsid:     spec.Session,
+			Setctty:    spec.ControllingTerminal,
+			Credential: credential(spec.Account),
+			Pdeathsig:  syscall.SIGTERM,
+		},
+	}
+	for _, file := range []*os.File{spec.Stdin, spec.Stdout, spec.Stderr} {
+		attr.Files = append(attr.Files, cmp.Or(file, null).Fd())
+	}
+	defer runtime.KeepAlive(spec)
+
+	p := &Process{reaper: r, exited: make(chan struct{}), gone: make(chan struct{})}
+	done := make(chan error, 1)
+	select {
+	case r.spawns <- func() { done <- r.forkExec(p, path, spec.Argv, attr) }:
+	case <-r.tomb.Dying():
+		return nil, errors.New("the daemon is shutting down")
+	}
+	if err := <-done; err != nil {
+		return nil, spawnError(spec, path, err)
+	}
+	return p, nil
+}
+
+func (r *Reaper) forkExec(p *Process, path string, argv []string, attr *syscall.ProcAttr) (err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if p.pid, err = syscall.ForkExec(path, argv, attr); err != nil {
+		return err
+	}
+	if old := r.leaderless[p.pid]; old != nil {
+		r.forget(old)
+	}
+	r.leaders[p.pid] = p
+	return nil
+}
+
+// openNull opens the null device. An empty root has none, and there a pipe
+// with no writer reads the same.
+func openNull() (*os.File, error) {
+	fd, err := syscall.Open(os.DevNull, syscall.O_RDWR|syscall.O_CLOEXEC, 0)
+	if err == nil {
+		return os.NewFile(uintptr(fd), os.DevNull), nil
+	}
+	empty, writer, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	writer.Close()
+	return empty, nil
+}
+
+// credential leaves out our own ids, as setting even those takes privilege.
+func credential(a *account.Account) *syscall.Credential {
+	if a == nil || a.UID == os.Getuid() && a.GID == os.Getgid() {
+		return nil
+	}
+	return &syscall.Credential{Uid: uint32(a.UID), Gid: uint32(a.GID)}
+}
+
+// spawnError names the true cause: the kernel's one errno may be about the
+// directory or the user, and would be read as being about the program.
+func spawnError(spec Spec, path string, cause error) error {
+	if spec.Dir != "" {
+		switch info, err := os.Stat(spec.Dir); {
+		case errors.Is(err, fs.ErrNotExist):
+			return fmt.Errorf("working-dir %q does not exist", spec.Dir)
+		case err == nil && !info.IsDir():
+			return fmt.Errorf("working-dir %q is not a directory", spec.Dir)
+		}
+	}
+	err := &fs.PathError{Op: "fork/exec", Path: path, Err: cause}
+	if errors.Is(cause, fs.ErrPermission) && credential(spec.Account) != nil {
+		return fmt.Errorf("%w (as user-id %d, in working-dir %q)", err, spec.Account.UID, cmp.Or(spec.Dir, "."))
+	}
+	return err
+}
+
+// LookPath finds a bare program name in the daemon's PATH. A name with a slash
+// is returned as it is, to be resolved in the child's directory.
+func LookPath(name string) (string, error) {
+	if strings.Contains(name, "/") {
+		return name, nil
+	}
+	return exec.LookPath(name)
+}
+
+// Environ returns the daemon's environment with vars laid over it.
+func Environ(vars map[string]string) []string {
+	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		key, _, _ := strings.Cut(entry, "=")
+		_, overridden := vars[key]
+		return overridden
+	})
+	for _, key := range slices.Sorted(maps.Keys(vars)) {
+		env = append(env, key+"="+vars[key])
+	}
+	return env
+}
