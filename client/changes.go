@@ -1,0 +1,99 @@
+package client
+
+import (
+	"time"
+)
+
+// Change is the record of a piece of work that the daemon does in the
+// background, such as starting some services.
+type Change struct {
+	ID      string       `json:"id"`
+	Kind    ChangeKind   `json:"kind"`
+	Summary string       `json:"summary"`
+	Status  ChangeStatus `json:"status"`
+	Tasks   []Task       `json:"tasks,omitempty"`
+	// Ready is true once the change has ended, well or not.
+	Ready bool `json:"ready"`
+	// Err is set exactly when Status is [ChangeError].
+	Err       string    `json:"err,omitempty"`
+	SpawnTime time.Time `json:"spawn-time"`
+	ReadyTime time.Time `json:"ready-time,omitzero"`
+}
+
+// Task is one step of a [Change].
+type Task struct {
+	ID      string       `json:"id"`
+	Kind    ChangeKind   `json:"kind"`
+	Summary string       `json:"summary"`
+	Status  ChangeStatus `json:"status"`
+	// Log holds the latest entries, each "TIME INFO|ERROR TEXT".
+	Log       []string     `json:"log,omitempty"`
+	Progress  TaskProgress `json:"progress"`
+	SpawnTime time.Time    `json:"spawn-time"`
+	ReadyTime time.Time    `json:"ready-time,omitzero"`
+	Data      TaskData     `json:"data,omitzero"`
+}
+
+// TaskProgress says how far a [Task] has got.
+type TaskProgress struct {
+	Label string `json:"label"`
+	Done  int    `json:"done"`
+	Total int    `json:"total"`
+}
+
+// TaskData is what a [Task] produced. Only an exec produces anything.
+type TaskData struct {
+	// ExitCode is 128+N after signal N, and -1 if the command timed out or
+	// never ran.
+	ExitCode *int `json:"exit-code,omitempty"`
+}
+
+// ChangeKind says what a change or a task is for.
+type ChangeKind string
+
+// The kinds of change and task.
+const (
+	KindStart        ChangeKind = "start"
+	KindStop         ChangeKind = "stop"
+	KindRestart      ChangeKind = "restart"
+	KindReload       ChangeKind = "reload"
+	KindReplan       ChangeKind = "replan"
+	KindAutostart    ChangeKind = "autostart"
+	KindExec         ChangeKind = "exec"
+	KindPerformCheck ChangeKind = "perform-check"
+	KindRecoverCheck ChangeKind = "recover-check"
+)
+
+// ChangeStatus is the state of a change or a task.
+type ChangeStatus string
+
+// The states of a change or a task. The last three are final.
+const (
+	ChangeDo    ChangeStatus = "Do"    // waiting
+	ChangeDoing ChangeStatus = "Doing" // running
+	ChangeAbort ChangeStatus = "Abort" // asked to stop, still running
+	ChangeDone  ChangeStatus = "Done"
+	ChangeError ChangeStatus = "Error"
+	ChangeHold  ChangeStatus = "Hold" // never ran
+)
+
+// ChangeSelector picks changes by whether they have ended.
+type ChangeSelector string
+
+// The selectors. The daemon's default is [ChangesInProgress].
+const (
+	ChangesInProgress ChangeSelector = "in-progress"
+	ChangesReady      ChangeSelector = "ready"
+	ChangesAll        ChangeSelector = "all"
+)
+
+// ChangeRequest is the body of POST /v1/changes/{id}.
+type ChangeRequest struct {
+	Action ChangeAction `json:"action"`
+}
+
+// ChangeAction is what a [ChangeRequest] asks for.
+type ChangeAction string
+
+// ChangeActionAbort is the only action on a change.
+const ChangeActionAbort ChangeAction = "abort"

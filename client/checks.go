@@ -1,0 +1,91 @@
+package client
+
+import (
+	"time"
+)
+
+// CheckInfo is the state of one health check. An upstream daemon sends nothing
+// after PrevChangeID.
+type CheckInfo struct {
+	Name    string      `json:"name"`
+	Level   CheckLevel  `json:"level,omitempty"`
+	Startup Startup     `json:"startup"`
+	Status  CheckStatus `json:"status"`
+	// Successes is nil only if the daemon is too old to count them.
+	Successes *int `json:"successes,omitempty"`
+	// Failures counts towards the check's next action, taken at Threshold.
+	Failures  int `json:"failures,omitempty"`
+	Threshold int `json:"threshold"`
+	// ChangeID is set exactly when the check is not inactive.
+	ChangeID string `json:"change-id,omitempty"`
+	// PrevChangeID is the change that ended at the last outage or recovery.
+	PrevChangeID string `json:"prev-change-id,omitempty"`
+
+	// ConsecutiveFailures, unlike Failures, is not reset by a restart.
+	ConsecutiveFailures *int `json:"consecutive-failures,omitempty"`
+	// Restarts counts the restarts that this check caused.
+	Restarts    *int      `json:"restarts,omitempty"`
+	LastError   string    `json:"last-error,omitempty"`
+	LastChecked time.Time `json:"last-checked,omitzero"`
+	// Starting is true during a start period or a grace time.
+	Starting bool `json:"starting"`
+	// Next tells a person what is coming, such as "restart web after 2 more".
+	Next string `json:"next,omitempty"`
+}
+
+// CheckLevel says which probe of /v1/health a check feeds. It may be unset.
+type CheckLevel string
+
+// The values of [CheckLevel].
+const (
+	LevelAlive CheckLevel = "alive"
+	LevelReady CheckLevel = "ready"
+)
+
+// CheckStatus is a check's verdict.
+type CheckStatus string
+
+// The values of [CheckStatus].
+const (
+	CheckUp       CheckStatus = "up"
+	CheckDown     CheckStatus = "down"
+	CheckInactive CheckStatus = "inactive"
+)
+
+// Health is the result of GET /v1/health.
+type Health struct {
+	Healthy bool `json:"healthy"`
+}
+
+// ChecksRequest is the body of POST /v1/checks.
+type ChecksRequest struct {
+	Action CheckAction `json:"action"`
+	Checks []string    `json:"checks"`
+}
+
+// CheckAction is what a [ChecksRequest] asks for.
+type CheckAction string
+
+// The actions on checks.
+const (
+	CheckActionStart CheckAction = "start"
+	CheckActionStop  CheckAction = "stop"
+)
+
+// ChecksResult answers a [ChecksRequest].
+type ChecksResult struct {
+	// Changed names the checks that were not yet in the state asked for.
+	Changed []string `json:"changed"`
+}
+
+// RefreshRequest is the body of POST /v1/checks/refresh.
+type RefreshRequest struct {
+	Name string `json:"name"`
+}
+
+// RefreshResult answers a [RefreshRequest].
+type RefreshResult struct {
+	Info CheckInfo `json:"info"`
+	// Error is why the probe failed. It is empty after a pass.
+	Error string `json:"error,omitempty"`
+}

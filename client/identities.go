@@ -1,0 +1,86 @@
+package client
+
+import (
+	"time"
+)
+
+// Identity is a caller that the daemon knows, and what it may do. It has at
+// least one of Local, Basic and Cert. Secrets come back as [Redacted].
+type Identity struct {
+	Access Access         `json:"access"`
+	Local  *LocalIdentity `json:"local,omitempty"`
+	Basic  *BasicIdentity `json:"basic,omitempty"`
+	Cert   *CertIdentity  `json:"cert,omitempty"`
+}
+
+// Redacted stands for a secret in an identity that the daemon returns.
+const Redacted = "*****"
+
+// Access is a level of rights.
+type Access string
+
+// The levels, from least to most.
+const (
+	AccessUntrusted Access = "untrusted"
+	AccessMetrics   Access = "metrics"
+	AccessRead      Access = "read"
+	AccessAdmin     Access = "admin"
+)
+
+// LocalIdentity matches a peer of the unix socket.
+type LocalIdentity struct {
+	// UserID is required. It is a pointer so that a missing id is not root's.
+	UserID *uint32 `json:"user-id"`
+}
+
+// BasicIdentity matches HTTP basic auth, with the identity's name as the user.
+type BasicIdentity struct {
+	// Password is a sha512-crypt hash, as from "openssl passwd -6".
+	Password string `json:"password"`
+}
+
+// CertIdentity matches a TLS client certificate.
+type CertIdentity struct {
+	PEM string `json:"pem"`
+}
+
+// IdentitiesRequest is the body of POST /v1/identities. It applies wholly or
+// not at all.
+type IdentitiesRequest struct {
+	Action     IdentityAction       `json:"action"`
+	Identities map[string]*Identity `json:"identities"`
+}
+
+// IdentityAction is what an [IdentitiesRequest] asks for.
+type IdentityAction string
+
+// The actions on identities.
+const (
+	IdentityActionAdd     IdentityAction = "add"     // none may exist
+	IdentityActionUpdate  IdentityAction = "update"  // all must exist
+	IdentityActionReplace IdentityAction = "replace" // add, update, or remove if nil
+	IdentityActionRemove  IdentityAction = "remove"  // all must exist, and be nil
+)
+
+// PairingRequest is the body of POST /v1/pairing.
+type PairingRequest struct {
+	Action PairingAction `json:"action"`
+}
+
+// PairingAction is what a [PairingRequest] asks for.
+type PairingAction string
+
+// PairingActionPair is the only action of a [PairingRequest].
+const PairingActionPair PairingAction = "pair"
+
+// OpenPairingRequest is the body of POST /v1/pairing/open.
+type OpenPairingRequest struct {
+	Duration Duration `json:"duration,omitempty"`
+}
+
+// PairingWindow answers an [OpenPairingRequest].
+type PairingWindow struct {
+	Until time.Time `json:"until"`
+	// Fingerprint is what the client that pairs should pin.
+	Fingerprint string `json:"fingerprint"`
+}

@@ -1,0 +1,88 @@
+package client
+
+// LayerInfo describes one layer of the plan.
+type LayerInfo struct {
+	Order  int         `json:"order"`
+	Label  string      `json:"label"`
+	Source LayerSource `json:"source"`
+}
+
+// LayerSource says where a layer came from.
+type LayerSource string
+
+// The values of [LayerSource].
+const (
+	LayerFromFile LayerSource = "file"
+	LayerFromAPI  LayerSource = "api"
+)
+
+// Layer is a layer to add to the plan, and where it goes.
+type Layer struct {
+	Label string `json:"label,omitempty"`
+	// YAML is the layer's text.
+	YAML string `json:"layer,omitempty"`
+	// File is a name for error messages to call the text by.
+	File string `json:"file,omitempty"`
+	// Combine merges the layer into the one with that label, if there is one.
+	Combine bool `json:"combine,omitempty"`
+	// Inner lets a "dir/name" label go before layers that follow dir.
+	Inner bool `json:"inner,omitempty"`
+}
+
+// LayersRequest is the body of POST /v1/layers. A removal uses only the
+// layer's Label, and a reread none of it.
+type LayersRequest struct {
+	Action LayerAction `json:"action"`
+	// Format must be [FormatYAML] for an add.
+	Format string `json:"format,omitempty"`
+	Layer
+}
+
+// FormatYAML is the only format of layers and plans.
+const FormatYAML = "yaml"
+
+// LayerAction is what a [LayersRequest] asks for.
+type LayerAction string
+
+// The actions on layers.
+const (
+	LayerActionAdd    LayerAction = "add"
+	LayerActionRemove LayerAction = "remove"
+	LayerActionReread LayerAction = "reread"
+)
+
+// PreviewRequest is the body of POST /v1/preview. Its zero value asks about a
+// replan of the plan as it stands.
+type PreviewRequest struct {
+	// Layer, if set, is taken as added first.
+	Layer
+	// Reread takes the layers directory as reloaded first.
+	Reread bool `json:"reread,omitempty"`
+}
+
+// Preview is what a replan would do.
+type Preview struct {
+	// Services holds only those that would be touched.
+	Services []PreviewStep `json:"services"`
+}
+
+// PreviewStep is what a replan would do to one service.
+type PreviewStep struct {
+	Name   string        `json:"name"`
+	Action PreviewAction `json:"action"`
+	// Changed names the inputs that differ. It is a list even when empty.
+	Changed []string `json:"changed"`
+	// Reason explains the step to a person.
+	Reason string `json:"reason,omitempty"`
+}
+
+// PreviewAction is the verb of a [PreviewStep].
+type PreviewAction string
+
+// The values of [PreviewAction].
+const (
+	PreviewStart   PreviewAction = "start"
+	PreviewRestart PreviewAction = "restart"
+	PreviewReload  PreviewAction = "reload"
+	PreviewStop    PreviewAction = "stop"
+)

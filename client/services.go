@@ -1,0 +1,84 @@
+package client
+
+import (
+	"time"
+)
+
+// ServiceInfo is the state of one service. An upstream daemon sends only the
+// first four fields.
+type ServiceInfo struct {
+	Name    string        `json:"name"`
+	Startup Startup       `json:"startup"`
+	Current ServiceStatus `json:"current"`
+	// CurrentSince is zero before the first start.
+	CurrentSince time.Time `json:"current-since,omitzero"`
+
+	// PID is set while a process runs.
+	PID int `json:"pid,omitempty"`
+	// Restarts counts the starts after the first, since the daemon began.
+	Restarts *int `json:"restarts,omitempty"`
+	// Stale is true while the process runs with a config that is no longer
+	// the plan's. Changed then names the inputs that differ.
+	Stale   bool     `json:"stale"`
+	Changed []string `json:"changed,omitempty"`
+	// ConfigHash is what the process runs with, and PlanHash what a start
+	// would use now. Only admins get them.
+	ConfigHash string       `json:"config-hash,omitempty"`
+	PlanHash   string       `json:"plan-hash,omitempty"`
+	LastExit   *ServiceExit `json:"last-exit,omitempty"`
+	// Notes are short remarks for people, such as "stale: command".
+	Notes []string `json:"notes,omitempty"`
+}
+
+// ServiceExit says how a process ended: with a Code, or by a Signal.
+type ServiceExit struct {
+	Code *int `json:"code,omitempty"`
+	// Signal is a name, such as "SIGKILL".
+	Signal string    `json:"signal,omitempty"`
+	Time   time.Time `json:"time"`
+}
+
+// Startup says whether a service or a check starts by itself.
+type Startup string
+
+// The values of [Startup].
+const (
+	StartupEnabled  Startup = "enabled"
+	StartupDisabled Startup = "disabled"
+)
+
+// ServiceStatus is what a service is doing now.
+type ServiceStatus string
+
+// The values of [ServiceStatus].
+const (
+	ServiceActive   ServiceStatus = "active"
+	ServiceBackoff  ServiceStatus = "backoff"
+	ServiceError    ServiceStatus = "error"
+	ServiceInactive ServiceStatus = "inactive"
+)
+
+// ServicesRequest is the body of POST /v1/services.
+type ServicesRequest struct {
+	Action   ServiceAction `json:"action"`
+	Services []string      `json:"services,omitempty"`
+}
+
+// ServiceAction is what a [ServicesRequest] asks for.
+type ServiceAction string
+
+// The actions on services. The last two take no names.
+const (
+	ServiceActionStart     ServiceAction = "start"
+	ServiceActionStop      ServiceAction = "stop"
+	ServiceActionRestart   ServiceAction = "restart"
+	ServiceActionAutostart ServiceAction = "autostart"
+	ServiceActionReplan    ServiceAction = "replan"
+)
+
+// SignalRequest is the body of POST /v1/signals.
+type SignalRequest struct {
+	// Signal is a name, such as "SIGHUP".
+	Signal   string   `json:"signal"`
+	Services []string `json:"services"`
+}
