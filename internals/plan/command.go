@@ -1,0 +1,109 @@
+package plan
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/canonical/x-go/strutil/shlex"
+	"golang.org/x/sys/unix"
+	"gopkg.in/yaml.v3"
+)
+
+// splitWords splits a command as a shell would, but expands nothing.
+func splitWords(command string) ([]string, error) {
+	var words []string
+	if strings.ContainsAny(command, `'"\#`) {
+		var err error
+		if words, err = shlex.Split(command); err != nil {
+			return nil, errors.New("has an unclosed quote or ends in a backslash")
+		}
+	} else {
+		// The lexer allocates 4 KiB a call, which most commands can do without.
+		words = strings.FieldsFunc(command, func(r rune) bool { return strings.ContainsRune(" \t\r\n", r) })
+	}
+	if len(words) == 0 {
+		return nil, errors.New("names no program")
+	}
+	return words, nil
+}
+
+// splitCommand splits a service's command into its fixed words and the default
+// arguments that "[" and "]" enclose.
+func splitCommand(command string) (fixed, defaults []string, err error) {
+	words, err := splitWords(command)
+	if err != nil {
+		return nil, nil, err
+	}
+	fixed = words
+	if open := slices.Index(words, "["); open >= 0 {
+		fixed, defaults = words[:open:open], words[open+1:]
+	}
+	if last := len(defaults) - 1; last >= 0 && defaults[last] == "]" {
+		defaults = defaults[:last]
+	}
+	switch {
+	case len(fixed) == 0:
+		err = errors.New(`cannot begin with "["`)
+	case slices.Contains(fixed, "]"):
+		err = errors.New(`has a "]" with no "["`)
+	case slices.Contains(defaults, "]"):
+		err = errors.New(`has words after "]"`)
+	case slices.Contains(defaults, "["):
+		err = errors.New(`has a nested "["`)
+	}
+	return fixed, defaults, err
+}
+
+// ServiceArgs replaces the default arguments of a service, as "run --args" does.
+type ServiceArgs struct {
+	Service string
+	Args    []string
+}
+
+// ArgsLabel is the label of the layer that ArgsLayer makes.
+const ArgsLabel = reservedPrefix + "service-args"
+
+// ArgsLayer returns the layer that applies args to p.
+func (p *Plan) ArgsLayer(args []ServiceArgs) (*Layer, error) {
+	layer := &Layer{Label: ArgsLabel, Source: SourceAPI}
+	layer.Services = make(map[string]*Service)
+	for _, arg := range args {
+		service := p.Services[arg.Service]
+		if service == nil {
+			return nil, fmt.Errorf("--args names service %q, which does not exist", arg.Service)
+		}
+		if layer.Services[arg.Service] != nil {
+			return nil, fmt.Errorf("--args names service %q twice", arg.Service)
+		}
+		fixed, _, _ := splitCommand(service.Command) // valid, as it is in a plan
+		command := shlex.Join(fixed)
+		if len(arg.Args) > 0 {
+			command += " [ " + shlex.Join(arg.Args) + " ]"
+		}
+		if _, _, err := splitCommand(command); err != nil {
+			return nil, fmt.Errorf("with --args, the command of service %q %w", arg.Service, err)
+		}
+		layer.Services[arg.Service] = &Service{Override: Merge, Command: command}
+	}
+	return layer, nil
+}
+
+// Signal is a signal's name as written: "SIGHUP" or "HUP".
+type Signal string
+
+// number returns 0 for an empty or unknown name.
+func (s Signal) number() unix.Signal {
+	if s == "" {
+		return 0
+	}
+	return unix.SignalNum("SIG" + strings.TrimPrefix(string(s), "SIG"))
+}
+
+func (s *Signal) fromYAML(node *yaml.Node) error {
+	if *s = Signal(node.Value); *s != "" && s.number() == 0 {
+		return fmt.Errorf("must be a signal's name, such as SIGHUP, not %q", abridge(node.Value))
+	}
+	return nil
+}

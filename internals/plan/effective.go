@@ -1,0 +1,149 @@
+package plan
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/pebble/pebble/internals/account"
+)
+
+// hashVersion begins every encoding. Changing it, or how any input is encoded,
+// would restart every service on an upgrade.
+const hashVersion = "pebble-config-v1"
+
+const watchPrefix = "watch."
+
+// Files is what was read from a service's env files and watched paths.
+type Files struct {
+	Env map[string]string
+	// Watched maps each path to a digest of its contents, or to a word for its
+	// state, such as "missing".
+	Watched map[string]string
+}
+
+// Effective is everything that a service's process could observe or was
+// configured against.
+type Effective struct {
+	*Config
+	// Environment is every declared variable, those of env files included.
+	Environment map[string]string
+	// Hash is the SHA-256 of the inputs, in hex.
+	Hash string
+
+	inputs []input // by name
+}
+
+// input is one named part of an Effective. An unset one is left out, so a field
+// that a later release adds changes no hash until it is used.
+type input struct{ name, value string }
+
+// With returns the effective config, given the contents of c's files.
+func (c *Config) With(files Files) *Effective {
+	if c.fileless != nil {
+		return c.fileless
+	}
+	e := &Effective{Config: c, Environment: c.Env}
+	if len(files.Env) > 0 {
+		e.Environment = union(union(c.Env, files.Env), c.ownEnv)
+	}
+	e.inputs = c.inputs(e.Environment, files.Watched)
+
+	encoded := appendField(make([]byte, 0, 256), hashVersion)
+	for _, in := range e.inputs {
+		encoded = appendField(appendField(encoded, in.name), in.value)
+	}
+	sum := sha256.Sum256(encoded)
+	e.Hash = hex.EncodeToString(sum[:])
+	return e
+}
+
+func (c *Config) inputs(environment, watched map[string]string) []input {
+	inputs := []input{{"command", joinFields(c.Argv...)}}
+	if !c.Account.IsZero() {
+		inputs = append(inputs, input{"user", encodeAccount(c.Account)})
+	}
+	if c.WorkingDir != "" {
+		inputs = append(inputs, input{"working-dir", c.WorkingDir})
+	}
+	for key, value := range environment {
+		inputs = append(inputs, input{"environment." + key, value})
+	}
+	for name, port := range c.Ports {
+		inputs = append(inputs, input{"ports." + name, port.String()})
+	}
+	for path, digest := range watched {
+		inputs = append(inputs, input{watchPrefix + path, digest})
+	}
+	for check, address := range c.endpoints {
+		inputs = append(inputs, input{"check." + check, address})
+	}
+	slices.SortFunc(inputs, func(a, b input) int { return cmp.Compare(a.name, b.name) })
+	return inputs
+}
+
+func encodeAccount(a account.Spec) string {
+	id := func(n *int) string {
+		if n == nil {
+			return ""
+		}
+		return strconv.Itoa(*n)
+	}
+	return joinFields(a.User, id(a.UserID), a.Group, id(a.GroupID))
+}
+
+// appendField writes LENGTH:TEXT, so no two lists of fields encode alike.
+func appendField(encoded []byte, text string) []byte {
+	return append(append(strconv.AppendInt(encoded, int64(len(text)), 10), ':'), text...)
+}
+
+func joinFields(fields ...string) string {
+	var encoded []byte
+	for _, field := range fields {
+		encoded = appendField(encoded, field)
+	}
+	return string(encoded)
+}
+
+// Changes is the sorted names of the inputs in which two configs differ. It
+// holds no values, so anyone may see it.
+type Changes []string
+
+// ChangedFrom returns how e differs from old.
+func (e *Effective) ChangedFrom(old *Effective) Changes {
+	if e.Hash == old.Hash {
+		return nil
+	}
+	var changed Changes
+	for a, b := e.inputs, old.inputs; len(a)+len(b) > 0; {
+		switch {
+		case len(b) == 0 || len(a) > 0 && a[0].name < b[0].name:
+			changed, a = append(changed, a[0].name), a[1:]
+		case len(a) == 0 || b[0].name < a[0].name:
+			changed, b = append(changed, b[0].name), b[1:]
+		default:
+			if a[0].value != b[0].value {
+				changed = append(changed, a[0].name)
+			}
+			a, b = a[1:], b[1:]
+		}
+	}
+	return changed
+}
+
+// OnlyWatched reports whether watched files are all that changed.
+func (c Changes) OnlyWatched() bool {
+	return !slices.ContainsFunc(c, func(name string) bool { return !strings.HasPrefix(name, watchPrefix) })
+}
+
+// String lists the first few names, for a line of a log or a table.
+func (c Changes) String() string {
+	const most = 8
+	if len(c) <= most {
+		return strings.Join(c, ", ")
+	}
+	return strings.Join(c[:most], ", ") + " and " + strconv.Itoa(len(c)-most) + " more"
+}

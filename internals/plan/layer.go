@@ -1,0 +1,266 @@
+// Package plan turns layers into a plan: it parses, merges, validates, orders
+// and hashes. Every value that it returns is immutable, and it has no
+// goroutines, clocks or processes.
+package plan
+
+import (
+	"slices"
+	"time"
+
+	"github.com/pebble/pebble/internals/account"
+)
+
+// Sections is what a layer says, and also what all layers say once merged.
+//
+// The types in this file are the layer format. Parsing, merging and printing
+// all follow their fields and tags, in this order.
+type Sections struct {
+	Services   map[string]*Service   `yaml:"services,omitempty"`
+	Checks     map[string]*Check     `yaml:"checks,omitempty"`
+	LogTargets map[string]*LogTarget `yaml:"log-targets,omitempty"`
+	Workloads  map[string]*Workload  `yaml:"workloads,omitempty"`
+	Pairing    Pairing               `yaml:"pairing,omitempty"`
+}
+
+// Document is the whole text of a layer.
+type Document struct {
+	Summary     string `yaml:"summary,omitempty"`
+	Description string `yaml:"description,omitempty"`
+	Sections    `yaml:",inline"`
+}
+
+// Layer is a Document and its place among the others.
+type Layer struct {
+	Label  string
+	Order  int
+	Source Source
+	Document
+
+	positions map[place]Position
+}
+
+// Source is where a layer came from.
+type Source string
+
+// The sources of a layer.
+const (
+	SourceFile Source = "file"
+	SourceAPI  Source = "api"
+)
+
+// Override says how an entry combines with what lower layers said about it.
+type Override string
+
+// The values of "override".
+const (
+	Merge   Override = "merge"
+	Replace Override = "replace"
+	Remove  Override = "remove"
+)
+
+// Startup says whether a service or a check starts without being asked.
+type Startup string
+
+// The values of "startup".
+const (
+	Enabled  Startup = "enabled"
+	Disabled Startup = "disabled"
+)
+
+// Action is the response to an exit, or to a check that reaches its threshold.
+type Action string
+
+// The values of "on-success", "on-failure" and "on-check-failure".
+const (
+	Restart         Action = "restart"
+	RestartOnce     Action = "restart-once"
+	Ignore          Action = "ignore"
+	Shutdown        Action = "shutdown"
+	FailureShutdown Action = "failure-shutdown"
+	SuccessShutdown Action = "success-shutdown"
+)
+
+// Restarts reports whether a restarts the service.
+func (a Action) Restarts() bool { return a == Restart || a == RestartOnce }
+
+// ServiceType tells a service that keeps running from a job.
+type ServiceType string
+
+// The values of a service's "type".
+const (
+	Simple  ServiceType = "simple"
+	Oneshot ServiceType = "oneshot"
+)
+
+// Topic is a kind of event for which a service can raise a custom notice.
+type Topic string
+
+// The values in "notify".
+const (
+	TopicExit  Topic = "exit"
+	TopicReady Topic = "ready"
+	TopicPorts Topic = "ports"
+)
+
+// Service is an entry of "services", as written. Config is its resolved form.
+type Service struct {
+	Summary     string   `yaml:"summary,omitempty"`
+	Description string   `yaml:"description,omitempty"`
+	Startup     Startup  `yaml:"startup,omitempty"`
+	Override    Override `yaml:"override,omitempty"`
+	Command     string   `yaml:"command,omitempty"`
+
+	After    []string `yaml:"after,omitempty"`
+	Before   []string `yaml:"before,omitempty"`
+	Requires []string `yaml:"requires,omitempty"`
+
+	Workload    string            `yaml:"workload,omitempty"`
+	Environment map[string]string `yaml:"environment,omitempty"`
+	Account     account.Spec      `yaml:",inline"`
+	WorkingDir  string            `yaml:"working-dir,omitempty"`
+
+	OnSuccess      Action            `yaml:"on-success,omitempty"`
+	OnFailure      Action            `yaml:"on-failure,omitempty"`
+	OnCheckFailure map[string]Action `yaml:"on-check-failure,omitempty"`
+	BackoffDelay   *time.Duration    `yaml:"backoff-delay,omitempty"`
+	BackoffFactor  *float64          `yaml:"backoff-factor,omitempty"`
+	BackoffLimit   *time.Duration    `yaml:"backoff-limit,omitempty"`
+	KillDelay      *time.Duration    `yaml:"kill-delay,omitempty"`
+
+	StopSignal   Signal   `yaml:"stop-signal,omitempty"`
+	Watch        []string `yaml:"watch,omitempty"`
+	EnvFiles     []string `yaml:"env-files,omitempty"`
+	ReloadSignal Signal   `yaml:"reload-signal,omitempty"`
+	Preflight    string   `yaml:"preflight,omitempty"`
+	AutoReplan   *bool    `yaml:"auto-replan,omitempty"`
+
+	Type    ServiceType `yaml:"type,omitempty"`
+	Creates string      `yaml:"creates,omitempty"`
+	Ready   *Ready      `yaml:"ready,omitempty"`
+	// A nil port removes one that a lower layer declared.
+	Ports  map[string]*Port `yaml:"ports,omitempty"`
+	Notify []Topic          `yaml:"notify,omitempty"`
+}
+
+// Ready is a service's "ready": one way to tell, and how long to wait for it.
+type Ready struct {
+	Check   string         `yaml:"check,omitempty"`
+	Port    PortRef        `yaml:"port,omitempty"`
+	Notify  bool           `yaml:"notify,omitempty"`
+	Delay   *time.Duration `yaml:"delay,omitempty"`
+	Timeout *time.Duration `yaml:"timeout,omitempty"`
+}
+
+func (r *Ready) ways() int {
+	return count(r.Check != "", r.Port != "", r.Notify, r.Delay != nil)
+}
+
+// Level is the health level that a check belongs to.
+type Level string
+
+// The values of a check's "level".
+const (
+	LevelAlive Level = "alive"
+	LevelReady Level = "ready"
+)
+
+// Check is an entry of "checks", as written. Probe is its resolved form.
+type Check struct {
+	Override    Override       `yaml:"override,omitempty"`
+	Level       Level          `yaml:"level,omitempty"`
+	Startup     Startup        `yaml:"startup,omitempty"`
+	Period      *time.Duration `yaml:"period,omitempty"`
+	Timeout     *time.Duration `yaml:"timeout,omitempty"`
+	Threshold   int            `yaml:"threshold,omitempty"`
+	StartPeriod *time.Duration `yaml:"start-period,omitempty"`
+	HTTP        *HTTPCheck     `yaml:"http,omitempty"`
+	TCP         *TCPCheck      `yaml:"tcp,omitempty"`
+	Exec        *ExecCheck     `yaml:"exec,omitempty"`
+}
+
+// HTTPCheck is a check's "http".
+type HTTPCheck struct {
+	URL     string            `yaml:"url,omitempty"`
+	Headers map[string]string `yaml:"headers,omitempty"`
+}
+
+// TCPCheck is a check's "tcp".
+type TCPCheck struct {
+	Port PortRef `yaml:"port,omitempty"`
+	Host string  `yaml:"host,omitempty"`
+}
+
+// ExecCheck is a check's "exec".
+type ExecCheck struct {
+	Command        string            `yaml:"command,omitempty"`
+	ServiceContext string            `yaml:"service-context,omitempty"`
+	Environment    map[string]string `yaml:"environment,omitempty"`
+	Account        account.Spec      `yaml:",inline"`
+	WorkingDir     string            `yaml:"working-dir,omitempty"`
+}
+
+// LogTargetType is the protocol that a log target speaks.
+type LogTargetType string
+
+// The values of a log target's "type".
+const (
+	Loki          LogTargetType = "loki"
+	OpenTelemetry LogTargetType = "opentelemetry"
+	Syslog        LogTargetType = "syslog"
+)
+
+// LogTarget is an entry of "log-targets".
+type LogTarget struct {
+	Type     LogTargetType     `yaml:"type"`
+	Location string            `yaml:"location"`
+	Services Selectors         `yaml:"services"`
+	Override Override          `yaml:"override,omitempty"`
+	Labels   map[string]string `yaml:"labels,omitempty"`
+}
+
+// Selectors is a list of "NAME", "-NAME", "all" and "-all". The last match wins.
+type Selectors []string
+
+// Selects reports whether the target takes the logs of a service.
+func (t *LogTarget) Selects(service string) bool {
+	for _, selector := range slices.Backward(t.Services) {
+		switch selector {
+		case service, "all":
+			return true
+		case "-" + service, "-all":
+			return false
+		}
+	}
+	return false
+}
+
+// Workload is an entry of "workloads": a user and an environment that services share.
+type Workload struct {
+	Override    Override          `yaml:"override,omitempty"`
+	Environment map[string]string `yaml:"environment,omitempty"`
+	Account     account.Spec      `yaml:",inline"`
+}
+
+// PairingMode says how often a client may pair.
+type PairingMode string
+
+// The values of pairing's "mode".
+const (
+	PairingDisabled PairingMode = "disabled"
+	PairingSingle   PairingMode = "single"
+	PairingMultiple PairingMode = "multiple"
+)
+
+// Pairing is the "pairing" section.
+type Pairing struct {
+	Mode PairingMode `yaml:"mode,omitempty"`
+}
+
+func count(conditions ...bool) (n int) {
+	for _, holds := range conditions {
+		if holds {
+			n++
+		}
+	}
+	return n
+}

@@ -1,0 +1,200 @@
+package plan
+
+import (
+	"cmp"
+	"maps"
+	"reflect"
+	"slices"
+)
+
+// entry is a member of a section.
+type entry[T any] interface {
+	*T
+	override() *Override
+}
+
+func (s *Service) override() *Override   { return &s.Override }
+func (c *Check) override() *Override     { return &c.Override }
+func (t *LogTarget) override() *Override { return &t.Override }
+func (w *Workload) override() *Override  { return &w.Override }
+
+// overlay returns what upper makes of lower, which may be nil. A removal stays
+// as an entry, so that a combined layer still removes what lies beneath it.
+func overlay[T any, P entry[T]](lower, upper P) P {
+	if lower == nil || *upper.override() != Merge {
+		return upper
+	}
+	if *lower.override() == Remove {
+		fresh := *upper
+		*P(&fresh).override() = Replace
+		return &fresh
+	}
+	merged := *lower
+	mergeInto(reflect.ValueOf(&merged).Elem(), reflect.ValueOf(upper).Elem())
+	*P(&merged).override() = *lower.override()
+	return &merged
+}
+
+// mergeInto merges src into dst, a shallow copy, by the kind of each field. It
+// writes through none of the pointers, maps or slices that dst came with.
+func mergeInto(dst, src reflect.Value) {
+	switch {
+	case src.IsZero():
+	case dst.IsZero():
+		dst.Set(src)
+	case src.Kind() == reflect.Struct:
+		for i := range src.NumField() {
+			mergeInto(dst.Field(i), src.Field(i))
+		}
+	case src.Kind() == reflect.Pointer && src.Elem().Kind() == reflect.Struct:
+		merged := reflect.New(src.Type().Elem())
+		merged.Elem().Set(dst.Elem())
+		if ready, ok := src.Interface().(*Ready); ok && ready.ways() > 0 {
+			// A service has one way to be ready, so a new one displaces the old.
+			merged = reflect.ValueOf(&Ready{Timeout: dst.Interface().(*Ready).Timeout})
+		}
+		mergeInto(merged.Elem(), src.Elem())
+		dst.Set(merged)
+	case src.Kind() == reflect.Map:
+		merged := reflect.MakeMapWithSize(dst.Type(), dst.Len())
+		for _, from := range []reflect.Value{dst, src} {
+			for pairs := from.MapRange(); pairs.Next(); {
+				merged.SetMapIndex(pairs.Key(), pairs.Value())
+			}
+		}
+		dst.Set(merged)
+	case src.Kind() == reflect.Slice:
+		dst.Set(mergeLists(dst, src))
+	default:
+		dst.Set(src)
+	}
+}
+
+// mergeLists appends without duplicates. It keeps the first of each item, but
+// of Selectors the last, as there the last match wins.
+func mergeLists(lower, upper reflect.Value) reflect.Value {
+	var items []string
+	for _, list := range []reflect.Value{lower, upper} {
+		for i := range list.Len() {
+			items = append(items, list.Index(i).String())
+		}
+	}
+	if lower.Type() == reflect.TypeFor[Selectors]() {
+		slices.Reverse(items)
+		items = unique(items)
+		slices.Reverse(items)
+	} else {
+		items = unique(items)
+	}
+	merged := reflect.MakeSlice(lower.Type(), len(items), len(items))
+	for i, item := range items {
+		merged.Index(i).SetString(item)
+	}
+	return merged
+}
+
+func unique(items []string) []string {
+	seen := make(map[string]bool, len(items))
+	return slices.DeleteFunc(items, func(item string) bool {
+		repeated := seen[item]
+		seen[item] = true
+		return repeated
+	})
+}
+
+// combine returns the one layer that has the effect of upper on top of l.
+func (l *Layer) combine(upper *Layer) *Layer {
+	combined := *l
+	combined.Summary = cmp.Or(upper.Summary, l.Summary)
+	combined.Description = cmp.Or(upper.Description, l.Description)
+	combined.Services = combineSection(l.Services, upper.Services)
+	combined.Checks = combineSection(l.Checks, upper.Checks)
+	combined.LogTargets = combineSection(l.LogTargets, upper.LogTargets)
+	combined.Workloads = combineSection(l.Workloads, upper.Workloads)
+	combined.Pairing.Mode = cmp.Or(upper.Pairing.Mode, l.Pairing.Mode)
+	combined.positions = union(l.positions, upper.positions)
+	return &combined
+}
+
+func combineSection[T any, P entry[T]](lower, upper map[string]P) map[string]P {
+	combined := union(lower, upper)
+	for name, e := range upper {
+		combined[name] = overlay(lower[name], e)
+	}
+	return combined
+}
+
+// union returns lower with upper laid over it: a new map, unless upper is empty.
+func union[K comparable, V any](lower, upper map[K]V) map[K]V {
+	if len(upper) == 0 {
+		return lower
+	}
+	both := make(map[K]V, len(lower)+len(upper))
+	maps.Copy(both, lower)
+	maps.Copy(both, upper)
+	return both
+}
+
+// mergeSection brings a section of a plan up to date with layers. Only entries
+// that the touched layers mention are merged again, and one that comes out the
+// same keeps its address, which is how later steps know to skip it.
+func mergeSection[T any, P entry[T]](old map[string]P, layers, touched []*Layer, of func(*Layer) map[string]P, finish func(P) P) map[string]P {
+	affected := make(map[string]P)
+	for _, layer := range touched {
+		for name := range of(layer) {
+			affected[name] = nil
+		}
+	}
+	if len(affected) == 0 {
+		return old
+	}
+	for _, layer := range layers {
+		for name, e := range of(layer) {
+			if lower, ok := affected[name]; ok {
+				if lower != nil && *lower.override() == Remove {
+					lower = nil
+				}
+				affected[name] = overlay(lower, e)
+			}
+		}
+	}
+	merged := union(old, affected)
+	for name, e := range affected {
+		if e == nil || *e.override() == Remove {
+			delete(merged, name)
+		} else if merged[name] = finish(e); reflect.DeepEqual(merged[name], old[name]) {
+			merged[name] = old[name]
+		}
+	}
+	return merged
+}
+
+// finished drops the ports that a layer removed.
+func (s *Service) finished() *Service {
+	if len(s.Ports) == 0 {
+		return s
+	}
+	done := *s
+	done.Ports = maps.Clone(s.Ports)
+	maps.DeleteFunc(done.Ports, func(_ string, port *Port) bool { return port == nil })
+	return &done
+}
+
+// finished fills in what the plan shows of a check, whether written or not.
+func (c *Check) finished() *Check {
+	done := *c
+	done.Threshold = cmp.Or(c.Threshold, defaultThreshold)
+	if period := orDefault(c.Period, defaultPeriod); c.Timeout != nil && *c.Timeout > period {
+		done.Timeout = &period
+	}
+	return &done
+}
+
+func asItIs[T any](e *T) *T { return e }
+
+func orDefault[T any](value *T, fallback T) T {
+	if value == nil {
+		return fallback
+	}
+	return *value
+}

@@ -1,0 +1,97 @@
+package plan
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"strconv"
+	"strings"
+
+	"gopkg.in/yaml.v3"
+
+	"github.com/pebble/pebble/internals/textfile"
+)
+
+// reservedPrefix begins the labels of layers that the daemon makes itself.
+const reservedPrefix = "pebble-"
+
+// Parse reads a layer and validates it alone; file names it in errors. The
+// error is of type Errors. If the text is YAML at all, what could be read of
+// the layer is returned as well, so that a caller can look for further faults.
+func Parse(label, file string, text []byte) (*Layer, error) {
+	whole := Position{File: file}
+	layer := &Layer{Label: label, positions: map[place]Position{{}: whole}}
+	root, fault := parseYAML(whole, text)
+	if fault != nil {
+		return nil, Errors{fault}
+	}
+	d := decoder{file: file, positions: layer.positions, budget: maxExpandedSize}
+	if root != nil {
+		d.decodeDocument(root, &layer.Document)
+	}
+	if d.budget < 0 {
+		return nil, Errors{{whole, "aliases expand to more than the limit of 16 MiB"}}
+	}
+	r := reporter{layers: []*Layer{layer}, errs: d.errs}
+	switch {
+	case label == "":
+		r.errs.add(whole, "the label must not be empty")
+	case len(label) > MaxNameLength:
+		r.errs.add(whole, "the label is longer than the limit of %d bytes", MaxNameLength)
+	case strings.HasPrefix(label, reservedPrefix):
+		r.errs.add(whole, "labels that begin with %q are reserved", reservedPrefix)
+	}
+	r.validateLayer(layer, d.unreadable)
+	return layer, r.errs.Err()
+}
+
+// parseYAML returns the root of the text's one document, or nil if it has none.
+func parseYAML(whole Position, text []byte) (*yaml.Node, *Error) {
+	if len(text) > MaxLayerSize {
+		return nil, &Error{whole, "the layer is " + (&textfile.TooLargeError{Limit: MaxLayerSize}).Error()}
+	}
+	text, err := textfile.Decode(text)
+	if err != nil {
+		return nil, &Error{whole, err.Error()}
+	}
+	var root *yaml.Node
+	for documents := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var document yaml.Node
+		switch err := documents.Decode(&document); {
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			return nil, syntaxError(whole.File, text, err)
+		case len(document.Content) == 0 || isNull(document.Content[0]):
+		case root != nil:
+			return nil, &Error{Position{whole.File, document.Line}, "a second YAML document begins here; a layer must be one document"}
+		default:
+			root = document.Content[0]
+		}
+	}
+}
+
+// syntaxError recovers the line from yaml's message, and names the causes that
+// cannot be seen in an editor.
+func syntaxError(file string, text []byte, err error) *Error {
+	fault := &Error{Position{file, 1}, strings.TrimPrefix(err.Error(), "yaml: ")}
+	if prefix, rest, ok := strings.Cut(fault.Message, ": "); ok {
+		if line, err := strconv.Atoi(strings.TrimPrefix(prefix, "line ")); err == nil {
+			fault.Line, fault.Message = line, rest
+		}
+	}
+	fault.Message = "invalid YAML: " + fault.Message
+	number := 0
+	for line := range bytes.Lines(text) {
+		if number++; number < fault.Line-1 || number > fault.Line+1 {
+			continue
+		}
+		switch line = bytes.TrimLeft(line, " "); {
+		case bytes.HasPrefix(line, []byte("\t")):
+			return &Error{Position{file, number}, "invalid YAML: the line is indented with a tab; use spaces"}
+		case bytes.HasPrefix(line, []byte("\u00a0")):
+			return &Error{Position{file, number}, "invalid YAML: the line is indented with a no-break space; use plain spaces"}
+		}
+	}
+	return fault
+}

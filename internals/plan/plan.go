@@ -1,0 +1,159 @@
+package plan
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"gopkg.in/yaml.v3"
+)
+
+// Plan is a valid stack of layers and what they amount to. The zero Plan is empty.
+//
+// A plan derived from another shares each Config and Probe that did not change,
+// so comparing two pointers is enough to know that there is nothing to do.
+type Plan struct {
+	Layers []*Layer
+	Sections
+	Configs map[string]*Config // by service
+	Probes  map[string]*Probe  // by check
+	// Bindings lists, by check, the services that depend on it, in order of name.
+	Bindings map[string][]Binding
+}
+
+// ErrNoLayer is the cause of Remove's error for an unknown label.
+var ErrNoLayer = errors.New("does not exist")
+
+// New merges layers, which are in order, and validates the result.
+func New(layers []*Layer) (*Plan, error) {
+	return new(Plan).derive(layers, layers)
+}
+
+// Placement says how Add treats a layer's label.
+type Placement struct {
+	// Combine merges the layer into one that already has its label.
+	Combine bool `json:"combine,omitempty"`
+	// Inner lets a label "DIR/NAME" go beneath layers that follow DIR.
+	Inner bool `json:"inner,omitempty"`
+}
+
+// Add returns the plan with a layer added. It returns p itself if p already
+// has what the layer says under that label.
+func (p *Plan) Add(layer *Layer, how Placement) (*Plan, error) {
+	if i := p.indexOf(layer.Label); i >= 0 {
+		old, next := p.Layers[i], layer
+		if how.Combine {
+			next = old.combine(layer)
+		}
+		if reflect.DeepEqual(old.Document, next.Document) {
+			return p, nil
+		}
+		if !how.Combine {
+			return nil, fmt.Errorf("layer %q already exists", layer.Label)
+		}
+		layers := slices.Clone(p.Layers)
+		layers[i] = next
+		return p.derive(layers, []*Layer{layer})
+	}
+	placed := *layer
+	var index int
+	index, placed.Order = p.placeFor(layer.Label)
+	if index < len(p.Layers) && !how.Inner {
+		return nil, fmt.Errorf("layer %q belongs beneath layer %q, which needs the \"inner\" option", layer.Label, p.Layers[index].Label)
+	}
+	return p.derive(slices.Concat(p.Layers[:index], []*Layer{&placed}, p.Layers[index:]), []*Layer{layer})
+}
+
+// OrderStep is the distance between the orders of top-level layers; those of a
+// sub-directory fall in between.
+const OrderStep = 1000
+
+// placeFor puts a new label after the last one from its directory, or else on top.
+func (p *Plan) placeFor(label string) (index, order int) {
+	dir, _, inDir := strings.Cut(label, "/")
+	for i, layer := range slices.Backward(p.Layers) {
+		if other, _, _ := strings.Cut(layer.Label, "/"); other == dir {
+			return i + 1, layer.Order + 1
+		}
+	}
+	if len(p.Layers) == 0 {
+		return 0, OrderStep
+	}
+	order = (p.Layers[len(p.Layers)-1].Order/OrderStep + 1) * OrderStep
+	if inDir {
+		order++
+	}
+	return len(p.Layers), order
+}
+
+// Remove returns the plan without a layer.
+func (p *Plan) Remove(label string) (*Plan, error) {
+	i := p.indexOf(label)
+	if i < 0 {
+		return nil, fmt.Errorf("layer %q %w", label, ErrNoLayer)
+	}
+	return p.derive(slices.Concat(p.Layers[:i], p.Layers[i+1:]), p.Layers[i:i+1])
+}
+
+// Restack returns the plan of other layers. Unlike New, it shares with p what
+// is unchanged.
+func (p *Plan) Restack(layers []*Layer) (*Plan, error) {
+	return p.derive(layers, slices.Concat(p.Layers, layers))
+}
+
+// Stack returns layers with one more in its place, without judging the result.
+// It serves to rebuild a stack that is only valid whole.
+func Stack(layers []*Layer, layer *Layer) []*Layer {
+	p := Plan{Layers: layers}
+	if i := p.indexOf(layer.Label); i >= 0 {
+		return slices.Concat(layers[:i], []*Layer{layers[i].combine(layer)}, layers[i+1:])
+	}
+	placed := *layer
+	var index int
+	index, placed.Order = p.placeFor(layer.Label)
+	return slices.Concat(layers[:index], []*Layer{&placed}, layers[index:])
+}
+
+func (p *Plan) indexOf(label string) int {
+	return slices.IndexFunc(p.Layers, func(layer *Layer) bool { return layer.Label == label })
+}
+
+// derive makes the plan of layers, which differ from p's only in what the
+// touched ones mention.
+func (p *Plan) derive(layers, touched []*Layer) (*Plan, error) {
+	next := &Plan{Layers: layers}
+	next.Services = mergeSection(p.Services, layers, touched, func(l *Layer) map[string]*Service { return l.Services }, (*Service).finished)
+	next.Checks = mergeSection(p.Checks, layers, touched, func(l *Layer) map[string]*Check { return l.Checks }, (*Check).finished)
+	next.LogTargets = mergeSection(p.LogTargets, layers, touched, func(l *Layer) map[string]*LogTarget { return l.LogTargets }, asItIs)
+	next.Workloads = mergeSection(p.Workloads, layers, touched, func(l *Layer) map[string]*Workload { return l.Workloads }, asItIs)
+	for _, layer := range layers {
+		next.Pairing.Mode = cmp.Or(layer.Pairing.Mode, next.Pairing.Mode)
+	}
+	for _, limit := range []struct {
+		what       string
+		have, most int
+	}{
+		{"layers", len(layers), MaxLayers},
+		{"services", len(next.Services), MaxEntries},
+		{"checks", len(next.Checks), MaxEntries},
+		{"workloads", len(next.Workloads), MaxEntries},
+		{"log targets", len(next.LogTargets), MaxLogTargets},
+	} {
+		if limit.have > limit.most {
+			return nil, Errors{{Message: fmt.Sprintf("the plan would have %d %s, more than the limit of %d", limit.have, limit.what, limit.most)}}
+		}
+	}
+	if err := resolve(next, p); err != nil {
+		return nil, err
+	}
+	return next, nil
+}
+
+// YAML returns the merged sections, as "pebble plan" prints them.
+func (p *Plan) YAML() ([]byte, error) { return yaml.Marshal(p.Sections) }
+
+// YAML returns a text from which Parse gives the same layer.
+func (l *Layer) YAML() ([]byte, error) { return yaml.Marshal(l.Document) }

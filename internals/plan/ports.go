@@ -1,0 +1,310 @@
+package plan
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"gopkg.in/yaml.v3"
+)
+
+// Protocol is the transport of a port.
+type Protocol string
+
+// The protocols that have ports.
+const (
+	TCP Protocol = "tcp"
+	UDP Protocol = "udp"
+)
+
+// Port is a named port's declaration: [HOST:]PORT[-PORT][/PROTOCOL].
+type Port struct {
+	// Host is an IP address or "localhost"; empty means any address.
+	Host        string
+	First, Last int
+	Protocol    Protocol
+
+	written string
+}
+
+func (p *Port) fromYAML(node *yaml.Node) (err error) {
+	if *p, err = parsePort(node.Value); err != nil {
+		return fmt.Errorf("cannot be %q: %w", abridge(node.Value), err)
+	}
+	return nil
+}
+
+// MarshalYAML gives the declaration as it was written.
+func (p Port) MarshalYAML() (any, error) { return PortRef(p.written).MarshalYAML() }
+
+func parsePort(text string) (Port, error) {
+	numbers, protocol, hasProtocol := strings.Cut(text, "/")
+	port := Port{Protocol: TCP, written: text}
+	if hasProtocol {
+		port.Protocol = Protocol(strings.ToLower(protocol))
+	}
+	switch port.Protocol {
+	case TCP, UDP:
+	case "icmp":
+		return Port{}, errors.New("icmp has no ports; the protocol must be tcp or udp")
+	default:
+		return Port{}, errors.New("the protocol must be tcp or udp")
+	}
+	if strings.Contains(numbers, ":") {
+		host, rest, err := net.SplitHostPort(numbers)
+		if err != nil {
+			return Port{}, errors.New("an address must be HOST:PORT, with an IPv6 host in brackets")
+		}
+		if addr, err := netip.ParseAddr(host); err == nil {
+			host = addr.String()
+		} else if host != "" && host != "localhost" {
+			return Port{}, errors.New("the host must be an IP address or localhost")
+		}
+		port.Host, numbers = host, rest
+	}
+	first, last, isRange := strings.Cut(numbers, "-")
+	if !isRange {
+		last = first
+	}
+	port.First, port.Last = portNumber(first), portNumber(last)
+	switch {
+	case port.First == 0 || port.Last == 0:
+		return Port{}, errors.New("a port must be a number from 1 to 65535")
+	case port.First > port.Last:
+		return Port{}, errors.New("the range is reversed")
+	}
+	return port, nil
+}
+
+// portNumber returns 0 for anything but a valid port.
+func portNumber(text string) int {
+	n, err := strconv.ParseUint(text, 10, 16)
+	if err != nil {
+		return 0
+	}
+	return int(n)
+}
+
+// Numbers returns "4443" or "10000-10100", which is what a reference expands to.
+func (p Port) Numbers() string {
+	if p.First == p.Last {
+		return strconv.Itoa(p.First)
+	}
+	return fmt.Sprintf("%d-%d", p.First, p.Last)
+}
+
+// String returns the canonical form, such as "127.0.0.1:9000/tcp". It is hashed.
+func (p Port) String() string {
+	address := p.Numbers()
+	if p.Host != "" {
+		address = net.JoinHostPort(p.Host, address)
+	}
+	return address + "/" + string(p.Protocol)
+}
+
+// AnyHost reports whether the port is bound to every address.
+func (p Port) AnyHost() bool { return p.Host == "" || p.Host == "0.0.0.0" || p.Host == "::" }
+
+// DialHost returns a host on which the port can be reached.
+func (p Port) DialHost() string {
+	if p.AnyHost() {
+		return defaultHost
+	}
+	return p.Host
+}
+
+func isPortName(name string) bool {
+	for i, c := range name {
+		letter := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z'
+		if !letter && (i == 0 || !strings.ContainsRune("0123456789-_", c)) {
+			return false
+		}
+	}
+	return name != ""
+}
+
+// PortRef is a port where it is used: a number, a reference or, in "ready", a name.
+type PortRef string
+
+func (p *PortRef) fromYAML(node *yaml.Node) error {
+	*p = PortRef(node.Value)
+	var n int
+	if node.Decode(&n) == nil {
+		if *p = ""; n != 0 {
+			*p = PortRef(strconv.Itoa(n))
+		}
+	} else if _, isNumber := p.number(); isNumber {
+		return fmt.Errorf("must be a number without quotes, not %q", node.Value)
+	}
+	return nil
+}
+
+// MarshalYAML keeps a number a number.
+func (p PortRef) MarshalYAML() (any, error) {
+	if n, ok := p.number(); ok {
+		return n, nil
+	}
+	return string(p), nil
+}
+
+func (p PortRef) number() (int, bool) {
+	n, err := strconv.Atoi(string(p))
+	return n, err == nil
+}
+
+func (p PortRef) isReference() bool {
+	before, _, after, found := cutReference(string(p))
+	return found && before == "" && after == ""
+}
+
+// cutReference cuts text around its first "${ports.NAME}".
+func cutReference(text string) (before, name, after string, found bool) {
+	before, rest, found := strings.Cut(text, "${ports.")
+	if found {
+		name, after, found = strings.Cut(rest, "}")
+	}
+	return before, name, after, found
+}
+
+// declaration is a named port and the service that has it.
+type declaration struct {
+	service, name string
+	Port
+}
+
+// portIndex holds a plan's declarations by name.
+type portIndex map[string][]declaration
+
+func indexPorts(entries map[string]*Service) portIndex {
+	index := make(portIndex)
+	for service, entry := range entries {
+		for name, port := range entry.Ports {
+			index[name] = append(index[name], declaration{service, name, *port})
+		}
+	}
+	return index
+}
+
+// checkOverlaps reports declarations that could not both be bound.
+func (r *reporter) checkOverlaps(index portIndex) {
+	all := slices.Concat(slices.Collect(maps.Values(index))...)
+	slices.SortFunc(all, func(a, b declaration) int {
+		return cmp.Or(cmp.Compare(a.First, b.First), cmp.Compare(a.service, b.service), cmp.Compare(a.name, b.name))
+	})
+	// Sweep upwards, remembering what reaches furthest on each host.
+	type scope struct {
+		protocol Protocol
+		host     string
+	}
+	const everyHost, someHost = "every", "some"
+	furthest := make(map[scope]declaration)
+	for _, d := range all {
+		host, rival := strings.Replace(d.Host, defaultHost, "127.0.0.1", 1), everyHost
+		if d.AnyHost() {
+			host, rival = everyHost, someHost
+		}
+		for _, where := range []string{host, rival} {
+			if other := furthest[scope{d.Protocol, where}]; other.Last >= d.First {
+				r.fault(place{services, d.service, "ports." + d.name}, "(%s) overlaps port %q of service %q (%s)", d.Port, other.name, other.service, other.Port)
+				break
+			}
+		}
+		for _, where := range []string{host, someHost} {
+			if key := (scope{d.Protocol, where}); d.Last > furthest[key].Last {
+				furthest[key] = d
+			}
+		}
+	}
+}
+
+// findPort resolves "NAME" or "SERVICE.NAME". A bare name is that of one of the
+// owners, or else the only one in the plan.
+func (r *resolver) findPort(at place, reference string, owners []string) (Port, bool) {
+	name, qualified := reference, false
+	if dot := strings.LastIndexByte(reference, '.'); dot >= 0 {
+		owners, name, qualified = []string{reference[:dot]}, reference[dot+1:], true
+	}
+	var found []declaration
+	for _, owner := range owners {
+		if service := r.plan.Services[owner]; service != nil && service.Ports[name] != nil {
+			found = append(found, declaration{owner, name, *service.Ports[name]})
+		}
+	}
+	if len(found) == 0 && !qualified {
+		found = r.ports[name]
+	}
+	switch len(found) {
+	case 0:
+		r.fault(at, "refers to ${ports.%s}, which no service declares; note that ops drops \"ports\" "+
+			"from a layer given as a dict, so a charm must send a YAML string", abridge(reference))
+	case 1:
+		return found[0].Port, true
+	default:
+		if len(r.errs) < maxErrors {
+			rivals := make([]string, len(found))
+			for i, d := range found {
+				rivals[i] = d.service
+			}
+			slices.Sort(rivals)
+			r.fault(at, "refers to ${ports.%s}, which services %q and %q both declare; write ${ports.SERVICE.%s}", name, rivals[0], rivals[1], name)
+		}
+	}
+	return Port{}, false
+}
+
+// singlePort resolves a PortRef that something will connect to.
+func (r *resolver) singlePort(at place, ref PortRef, owners []string) Port {
+	if n, ok := ref.number(); ok {
+		return Port{First: n, Last: n, Protocol: TCP}
+	}
+	name := string(ref)
+	if ref.isReference() {
+		_, name, _, _ = cutReference(name)
+	}
+	port, ok := r.findPort(at, name, owners)
+	if ok && port.First != port.Last {
+		r.fault(at, "needs one port, but %q is the range %s", name, port.Numbers())
+	}
+	return port
+}
+
+// expand replaces the port references in text, and leaves any other "${" alone.
+func (r *resolver) expand(at place, text string, owners []string) string {
+	var expanded strings.Builder
+	for {
+		before, name, after, found := cutReference(text)
+		if !found && expanded.Len() == 0 {
+			return text
+		}
+		if !found {
+			return expanded.String() + text
+		}
+		port, _ := r.findPort(at, name, owners)
+		expanded.WriteString(before + port.Numbers())
+		text = after
+	}
+}
+
+func (r *resolver) expandWords(at place, words, owners []string) []string {
+	for i, word := range words {
+		words[i] = r.expand(at, word, owners)
+	}
+	return words
+}
+
+// expandValues returns values itself if it holds no reference.
+func (r *resolver) expandValues(at place, values map[string]string, owners []string) map[string]string {
+	changed := make(map[string]string)
+	for key, value := range values {
+		if _, _, _, found := cutReference(value); found {
+			changed[key] = r.expand(at.child(key), value, owners)
+		}
+	}
+	return union(values, changed)
+}

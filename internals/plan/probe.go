@@ -1,0 +1,156 @@
+package plan
+
+import (
+	"cmp"
+	"net"
+	"net/url"
+	"reflect"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/pebble/pebble/internals/account"
+)
+
+// The defaults of a check.
+const (
+	defaultPeriod    = 10 * time.Second
+	defaultTimeout   = 3 * time.Second
+	defaultThreshold = 3
+	defaultHost      = "localhost"
+)
+
+// ProbeKind is how a check probes. Its text appears in the summaries of changes.
+type ProbeKind string
+
+// The kinds of Probe.
+const (
+	HTTPProbe ProbeKind = "HTTP"
+	TCPProbe  ProbeKind = "TCP"
+	ExecProbe ProbeKind = "exec"
+)
+
+// Probe is a check as the plan has it, with its references resolved and its
+// defaults applied.
+type Probe struct {
+	Name        string
+	Enabled     bool
+	Level       Level
+	Period      time.Duration
+	Timeout     time.Duration
+	StartPeriod time.Duration
+	Threshold   int
+
+	Kind ProbeKind
+	// Endpoint is the host and port that a TCP or HTTP probe connects to.
+	Endpoint string
+	HTTP     *HTTPCheck
+	Exec     *Command
+}
+
+// Command is what an exec probe runs.
+type Command struct {
+	Argv       []string
+	Account    account.Spec
+	WorkingDir string
+	// Env is laid over the environment of the service named by Context.
+	Env     map[string]string
+	Context string
+
+	contextEnv map[string]string // here so that a change to it redefines the check
+}
+
+// SameAs reports whether two probes differ at most in whether they start by themselves.
+func (p *Probe) SameAs(other *Probe) bool {
+	alike := *other
+	alike.Enabled = p.Enabled
+	return reflect.DeepEqual(*p, alike)
+}
+
+func (r *resolver) resolveProbe(name string, c *Check) *Probe {
+	at := place{section: checks, name: name}
+	p := &Probe{
+		Name:        name,
+		Enabled:     c.Startup != Disabled,
+		Level:       c.Level,
+		Period:      orDefault(c.Period, defaultPeriod),
+		StartPeriod: orDefault(c.StartPeriod, 0),
+		Threshold:   max(c.Threshold, 1),
+	}
+	p.Timeout = min(orDefault(c.Timeout, defaultTimeout), p.Period)
+
+	// In a reference, a check's own ports are those of the services bound to it.
+	var owners []string
+	for _, binding := range r.plan.Bindings[name] {
+		owners = append(owners, binding.Service)
+	}
+	switch {
+	case count(c.HTTP != nil, c.TCP != nil, c.Exec != nil) != 1:
+		r.fault(at, `must have exactly one of "http", "tcp" and "exec" (changing its kind takes "override: replace")`)
+	case c.HTTP != nil:
+		p.Kind, p.HTTP = HTTPProbe, r.resolveHTTP(at.child("http"), c.HTTP, owners)
+		p.Endpoint = urlEndpoint(p.HTTP.URL)
+	case c.TCP != nil:
+		p.Kind, p.Endpoint = TCPProbe, r.resolveTCP(at.child("tcp"), c.TCP, owners)
+	default:
+		p.Kind, p.Exec = ExecProbe, r.resolveExec(at.child("exec"), c.Exec, owners)
+	}
+	return p
+}
+
+func (r *resolver) resolveHTTP(at place, c *HTTPCheck, owners []string) *HTTPCheck {
+	if c.URL == "" {
+		r.fault(at, `needs a "url"`)
+	}
+	return &HTTPCheck{r.expand(at.child("url"), c.URL, owners), r.expandValues(at.child("headers"), c.Headers, owners)}
+}
+
+// urlEndpoint returns "" for a URL with no host. That is not refused here: as
+// upstream does, we let the probe fail.
+func urlEndpoint(text string) string {
+	u, err := url.Parse(text)
+	if err != nil || u.Host == "" {
+		return ""
+	}
+	port := cmp.Or(portNumber(u.Port()), 80)
+	if u.Port() == "" && u.Scheme == "https" {
+		port = 443
+	}
+	return endpoint(cmp.Or(u.Hostname(), defaultHost), port)
+}
+
+func (r *resolver) resolveTCP(at place, c *TCPCheck, owners []string) string {
+	if c.Port == "" {
+		r.fault(at, `needs a "port"`)
+		return ""
+	}
+	port := r.singlePort(at.child("port"), c.Port, owners)
+	if port.Protocol == UDP {
+		r.fault(at.child("port"), "refers to the UDP port %s, which a TCP check cannot reach", port)
+	}
+	return endpoint(cmp.Or(c.Host, port.DialHost()), port.First)
+}
+
+func endpoint(host string, port int) string {
+	return net.JoinHostPort(strings.ToLower(host), strconv.Itoa(port))
+}
+
+func (r *resolver) resolveExec(at place, c *ExecCheck, owners []string) *Command {
+	if c.Command == "" {
+		r.fault(at, `needs a "command"`)
+	}
+	command := &Command{Account: c.Account, WorkingDir: c.WorkingDir, Context: c.ServiceContext}
+	if service := r.plan.Services[c.ServiceContext]; service != nil {
+		var user account.Spec
+		command.contextEnv, _, user = r.context(c.ServiceContext, service)
+		command.Account = c.Account.Over(user)
+		command.WorkingDir = cmp.Or(c.WorkingDir, service.WorkingDir)
+		owners = []string{c.ServiceContext}
+	} else if c.ServiceContext != "" {
+		mustExist(r, at.child("service-context"), "service", c.ServiceContext, r.plan.Services)
+	}
+	words, _ := splitWords(c.Command) // found to split when its layer was parsed
+	command.Argv = r.expandWords(at.child("command"), words, owners)
+	command.Env = r.expandValues(at.child("environment"), c.Environment, owners)
+	return command
+}
