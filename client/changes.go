@@ -1,6 +1,8 @@
 package client
 
 import (
+	"context"
+	"slices"
 	"time"
 )
 
@@ -97,3 +99,49 @@ type ChangeAction string
 
 // ChangeActionAbort is the only action on a change.
 const ChangeActionAbort ChangeAction = "abort"
+
+// ChangeFilter picks changes.
+type ChangeFilter struct {
+	Select ChangeSelector
+	// Service keeps the changes whose request named it.
+	Service string
+}
+
+// Changes lists changes, oldest first.
+func (c *Client) Changes(ctx context.Context, filter ChangeFilter) ([]Change, error) {
+	q := query{}.with("select", string(filter.Select)).with("for", filter.Service)
+	changes, err := get[[]Change](ctx, c, "/v1/changes", q)
+	slices.SortStableFunc(changes, func(a, b Change) int { return a.SpawnTime.Compare(b.SpawnTime) })
+	return changes, err
+}
+
+// Change returns a change as it is now.
+func (c *Client) Change(ctx context.Context, id string) (Change, error) {
+	if err := checkID("change", id); err != nil {
+		return Change{}, err
+	}
+	return get[Change](ctx, c, "/v1/changes/"+id, nil)
+}
+
+// WaitChange returns a change once it has ended. Unless that was in
+// [ChangeDone], it also returns a [*ChangeFailedError]. Cancelling ctx ends the
+// wait, not the change.
+func (c *Client) WaitChange(ctx context.Context, id string) (Change, error) {
+	if err := checkID("change", id); err != nil {
+		return Change{}, err
+	}
+	change, err := get[Change](ctx, c, "/v1/changes/"+id+"/wait", nil)
+	if err == nil && change.Status != ChangeDone {
+		err = &ChangeFailedError{change}
+	}
+	return change, err
+}
+
+// AbortChange asks a change to stop, and returns it without waiting.
+func (c *Client) AbortChange(ctx context.Context, id string) (Change, error) {
+	if err := checkID("change", id); err != nil {
+		return Change{}, err
+	}
+	reply, err := post[Change](ctx, c, "/v1/changes/"+id, ChangeRequest{ChangeActionAbort})
+	return reply.Result, err
+}

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"context"
 	"time"
 )
 
@@ -88,4 +89,44 @@ type RefreshResult struct {
 	Info CheckInfo `json:"info"`
 	// Error is why the probe failed. It is empty after a pass.
 	Error string `json:"error,omitempty"`
+}
+
+// CheckFilter picks checks. Its zero value picks them all.
+type CheckFilter struct {
+	Level CheckLevel
+	Names []string
+}
+
+func (f CheckFilter) query() query {
+	return query{}.with("level", string(f.Level)).with("names", f.Names...)
+}
+
+// Checks lists checks by name.
+func (c *Client) Checks(ctx context.Context, filter CheckFilter) ([]CheckInfo, error) {
+	return get[[]CheckInfo](ctx, c, "/v1/checks", filter.query())
+}
+
+// Healthy reports whether none of the checks is down. Here [LevelReady] takes
+// in the checks of [LevelAlive] too.
+func (c *Client) Healthy(ctx context.Context, filter CheckFilter) (bool, error) {
+	health, err := get[Health](ctx, c, "/v1/health", filter.query())
+	return health.Healthy, err
+}
+
+// StartChecks starts checks, and returns those that were not yet running.
+func (c *Client) StartChecks(ctx context.Context, names ...string) (changed []string, err error) {
+	reply, err := post[ChecksResult](ctx, c, "/v1/checks", ChecksRequest{CheckActionStart, names})
+	return reply.Result.Changed, err
+}
+
+// StopChecks stops checks, and returns those that were running.
+func (c *Client) StopChecks(ctx context.Context, names ...string) (changed []string, err error) {
+	reply, err := post[ChecksResult](ctx, c, "/v1/checks", ChecksRequest{CheckActionStop, names})
+	return reply.Result.Changed, err
+}
+
+// RefreshCheck probes now. A probe that fails is a result, not an error.
+func (c *Client) RefreshCheck(ctx context.Context, name string) (RefreshResult, error) {
+	reply, err := post[RefreshResult](ctx, c, "/v1/checks/refresh", RefreshRequest{name})
+	return reply.Result, err
 }

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"context"
 	"fmt"
 	"io/fs"
 	"strconv"
@@ -125,3 +126,47 @@ const (
 	PartFiles    = "files"
 	PartResponse = "response"
 )
+
+// FileFilter picks what to list.
+type FileFilter struct {
+	// Path is absolute. A directory gives its entries, and a file itself.
+	Path string
+	// Pattern keeps the names that match it, as by [path.Match].
+	Pattern string
+	// Itself lists a directory rather than its entries.
+	Itself bool
+}
+
+// ListFiles lists files by name.
+func (c *Client) ListFiles(ctx context.Context, filter FileFilter) ([]FileInfo, error) {
+	q := query{}.with("action", string(FileActionList)).
+		with("path", filter.Path).
+		with("pattern", filter.Pattern).
+		with("itself", strconv.FormatBool(filter.Itself))
+	return get[[]FileInfo](ctx, c, "/v1/files", q)
+}
+
+// MakeDir makes a directory.
+func (c *Client) MakeDir(ctx context.Context, dir MakeDir) error {
+	req := FilesRequest{Action: FileActionMakeDirs, Dirs: []MakeDir{dir}}
+	return soleResult(post[[]FileResult](ctx, c, "/v1/files", req))
+}
+
+// RemovePath removes a file or a directory.
+func (c *Client) RemovePath(ctx context.Context, path RemovePath) error {
+	req := FilesRequest{Action: FileActionRemove, Paths: []RemovePath{path}}
+	return soleResult(post[[]FileResult](ctx, c, "/v1/files", req))
+}
+
+// soleResult returns the outcome of a request about one path.
+func soleResult(reply Envelope[[]FileResult], err error) error {
+	switch {
+	case err != nil:
+		return err
+	case len(reply.Result) != 1:
+		return fmt.Errorf("cannot use reply: it has %d results for one path", len(reply.Result))
+	case reply.Result[0].Error != nil:
+		return reply.Result[0].Error
+	}
+	return nil
+}

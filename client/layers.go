@@ -1,5 +1,11 @@
 package client
 
+import (
+	"context"
+	"errors"
+	"net/http"
+)
+
 // LayerInfo describes one layer of the plan.
 type LayerInfo struct {
 	Order  int         `json:"order"`
@@ -86,3 +92,49 @@ const (
 	PreviewReload  PreviewAction = "reload"
 	PreviewStop    PreviewAction = "stop"
 )
+
+// Plan returns the combined plan, as YAML.
+func (c *Client) Plan(ctx context.Context) (string, error) {
+	return get[string](ctx, c, "/v1/plan", query{}.with("format", FormatYAML))
+}
+
+// AddLayer adds a layer to the plan. No service starts or stops until
+// [Client.Replan].
+func (c *Client) AddLayer(ctx context.Context, layer Layer) error {
+	return c.tell(ctx, "/v1/layers", LayersRequest{Action: LayerActionAdd, Format: FormatYAML, Layer: layer})
+}
+
+// Layers lists the layers, in the order that they are merged.
+func (c *Client) Layers(ctx context.Context) ([]LayerInfo, error) {
+	layers, err := get[[]LayerInfo](ctx, c, "/v1/layers", nil)
+	return layers, needs("listing layers", err)
+}
+
+// RemoveLayer drops a layer, if the plan is valid without it.
+func (c *Client) RemoveLayer(ctx context.Context, label string) error {
+	return c.editLayers(ctx, "removing layers", LayersRequest{Action: LayerActionRemove, Layer: Layer{Label: label}})
+}
+
+// RereadLayers reloads the layers directory, and keeps the layers that came
+// through the API.
+func (c *Client) RereadLayers(ctx context.Context) error {
+	return c.editLayers(ctx, "rereading layers", LayersRequest{Action: LayerActionReread})
+}
+
+// editLayers sends an action that upstream lacks. Its refusal looks like any
+// other bad request, so whether it can list layers settles which this was.
+func (c *Client) editLayers(ctx context.Context, feature string, req LayersRequest) error {
+	err := c.tell(ctx, "/v1/layers", req)
+	if hasStatus(err, http.StatusBadRequest) {
+		if _, probe := c.Layers(ctx); errors.Is(probe, errors.ErrUnsupported) {
+			return &UnsupportedError{feature}
+		}
+	}
+	return err
+}
+
+// Preview returns what a replan would do, and changes nothing.
+func (c *Client) Preview(ctx context.Context, req PreviewRequest) (Preview, error) {
+	reply, err := post[Preview](ctx, c, "/v1/preview", req)
+	return reply.Result, needs("previews", err)
+}

@@ -1,6 +1,13 @@
 package client
 
 import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"iter"
+	"net/http"
+	"strconv"
 	"time"
 )
 
@@ -9,4 +16,45 @@ type LogEntry struct {
 	Time    time.Time `json:"time"`
 	Service string    `json:"service"`
 	Message string    `json:"message"`
+}
+
+// AllLogs, as [LogFilter.N], asks for everything that the daemon has kept.
+const AllLogs = -1
+
+// LogFilter picks log entries.
+type LogFilter struct {
+	// Services defaults to all.
+	Services []string
+	// N is how many past entries to give, over all those services together.
+	N int
+	// Follow goes on to give new entries as they are written.
+	Follow bool
+}
+
+// Logs yields the services' output, oldest first. An error is the last thing
+// yielded. Leaving the loop closes the connection.
+func (c *Client) Logs(ctx context.Context, filter LogFilter) iter.Seq2[LogEntry, error] {
+	q := query{}.with("services", filter.Services...).
+		with("n", strconv.Itoa(filter.N)).
+		with("follow", strconv.FormatBool(filter.Follow))
+	return func(yield func(LogEntry, error) bool) {
+		resp, err := c.stream(c.newRequest(ctx, http.MethodGet, "/v1/logs", q, nil))
+		if err != nil {
+			yield(LogEntry{}, err)
+			return
+		}
+		defer resp.Body.Close()
+		for decoder := json.NewDecoder(resp.Body); ; {
+			var entry LogEntry
+			switch err := decoder.Decode(&entry); {
+			case errors.Is(err, io.EOF):
+				return
+			case err != nil:
+				yield(LogEntry{}, connectionError(ctx, err))
+				return
+			case !yield(entry, nil):
+				return
+			}
+		}
+	}
 }

@@ -1,6 +1,8 @@
 package client
 
 import (
+	"context"
+	"strconv"
 	"time"
 )
 
@@ -50,4 +52,56 @@ const NoticeActionAdd NoticeAction = "add"
 // NoticeResult answers a [NoticeRequest].
 type NoticeResult struct {
 	ID string `json:"id"`
+}
+
+// Notify records an occurrence of a custom notice, and returns the notice's
+// id. It wakes those who wait only if repeatAfter has passed since it last did.
+func (c *Client) Notify(ctx context.Context, key string, data map[string]string, repeatAfter time.Duration) (id string, err error) {
+	req := NoticeRequest{NoticeActionAdd, NoticeCustom, key, data, Duration(repeatAfter)}
+	reply, err := post[NoticeResult](ctx, c, "/v1/notices", req)
+	return reply.Result.ID, err
+}
+
+// NoticeFilter picks notices. Its zero value picks the public ones and the
+// caller's own.
+type NoticeFilter struct {
+	Types []NoticeType
+	Keys  []string
+	// After keeps those last repeated strictly later.
+	After time.Time
+	// UserID picks that user's in place of the caller's, and AllUsers
+	// everyone's. Both are for admins.
+	UserID   *uint32
+	AllUsers bool
+	// Wait is how long to wait for a first match, if there is none yet.
+	Wait time.Duration
+}
+
+// Notices lists notices in the order that they were last repeated.
+func (c *Client) Notices(ctx context.Context, filter NoticeFilter) ([]Notice, error) {
+	q := query{}.with("keys", filter.Keys...)
+	for _, noticeType := range filter.Types {
+		q.with("types", string(noticeType))
+	}
+	if !filter.After.IsZero() {
+		q.with("after", filter.After.Format(time.RFC3339Nano))
+	}
+	if filter.UserID != nil {
+		q.with("user-id", strconv.FormatUint(uint64(*filter.UserID), 10))
+	}
+	if filter.AllUsers {
+		q.with("users", "all")
+	}
+	if filter.Wait != 0 {
+		q.with("timeout", filter.Wait.String())
+	}
+	return get[[]Notice](ctx, c, "/v1/notices", q)
+}
+
+// Notice returns the notice with this id.
+func (c *Client) Notice(ctx context.Context, id string) (Notice, error) {
+	if err := checkID("notice", id); err != nil {
+		return Notice{}, err
+	}
+	return get[Notice](ctx, c, "/v1/notices/"+id, nil)
 }

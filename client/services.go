@@ -1,6 +1,8 @@
 package client
 
 import (
+	"context"
+	"encoding/json"
 	"time"
 )
 
@@ -81,4 +83,48 @@ type SignalRequest struct {
 	// Signal is a name, such as "SIGHUP".
 	Signal   string   `json:"signal"`
 	Services []string `json:"services"`
+}
+
+// Services lists the named services, or all of them, by name. Unknown names
+// are dropped.
+func (c *Client) Services(ctx context.Context, names ...string) ([]ServiceInfo, error) {
+	return get[[]ServiceInfo](ctx, c, "/v1/services", query{}.with("names", names...))
+}
+
+// Start starts services, and those that they require. Like the calls below,
+// it returns at once, with an id for [Client.WaitChange].
+func (c *Client) Start(ctx context.Context, names ...string) (changeID string, err error) {
+	return c.changeServices(ctx, ServiceActionStart, names)
+}
+
+// Stop stops services, and those that require them.
+func (c *Client) Stop(ctx context.Context, names ...string) (changeID string, err error) {
+	return c.changeServices(ctx, ServiceActionStop, names)
+}
+
+// Restart stops services, then starts them.
+func (c *Client) Restart(ctx context.Context, names ...string) (changeID string, err error) {
+	return c.changeServices(ctx, ServiceActionRestart, names)
+}
+
+// Autostart starts the enabled services. With none, it fails with
+// [ErrorKindNoDefaultServices].
+func (c *Client) Autostart(ctx context.Context) (changeID string, err error) {
+	return c.changeServices(ctx, ServiceActionAutostart, nil)
+}
+
+// Replan brings every service to the plan, and does no more.
+func (c *Client) Replan(ctx context.Context) (changeID string, err error) {
+	return c.changeServices(ctx, ServiceActionReplan, nil)
+}
+
+func (c *Client) changeServices(ctx context.Context, action ServiceAction, names []string) (string, error) {
+	reply, err := post[json.RawMessage](ctx, c, "/v1/services", ServicesRequest{action, names})
+	return reply.Change, err
+}
+
+// Signal sends a signal, such as "SIGHUP", to the main process of each
+// service. One that is not running is an error, but the others still get it.
+func (c *Client) Signal(ctx context.Context, signal string, names ...string) error {
+	return c.tell(ctx, "/v1/signals", SignalRequest{signal, names})
 }

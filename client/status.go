@@ -1,6 +1,7 @@
 package client
 
 import (
+	"context"
 	"time"
 )
 
@@ -99,3 +100,21 @@ const (
 	PortUndeclared PortState = "undeclared"
 	PortUnknown    PortState = "unknown" // the daemon may not see the service's sockets
 )
+
+// Status says whether what runs is what the plan says.
+func (c *Client) Status(ctx context.Context) (Status, error) {
+	status, err := get[Status](ctx, c, "/v1/status", nil)
+	return status, needs("status", err)
+}
+
+// History lists what happened to the named services, or to all, oldest first.
+func (c *Client) History(ctx context.Context, services ...string) ([]HistoryEntry, error) {
+	history, err := get[[]HistoryEntry](ctx, c, "/v1/history", query{}.with("services", services...))
+	return history, needs("history", err)
+}
+
+// Ports lists the ports that services declare or listen on.
+func (c *Client) Ports(ctx context.Context) ([]PortInfo, error) {
+	ports, err := get[[]PortInfo](ctx, c, "/v1/ports", nil)
+	return ports, needs("listing ports", err)
+}
