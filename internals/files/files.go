@@ -1,0 +1,93 @@
+// Package files is the file system as the API offers it: list, read, write,
+// make directories and remove. Paths are absolute, the umask never applies,
+// and nothing here blocks on a FIFO or a device.
+package files
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/account"
+	"github.com/pebble/pebble/internals/textfile"
+)
+
+// ErrRelative is the cause of the error for a path that is not absolute.
+var ErrRelative = errors.New("paths must be absolute")
+
+// Kind classes an error from this package for clients.
+func Kind(err error) client.ErrorKind {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return client.ErrorKindNotFound
+	case errors.Is(err, fs.ErrPermission):
+		return client.ErrorKindPermissionDenied
+	}
+	return client.ErrorKindGenericFileError
+}
+
+// Open opens a regular file for reading, following symlinks.
+func Open(path string) (*os.File, error) {
+	if _, err := stat(path); err != nil {
+		return nil, err
+	}
+	return textfile.OpenRegular(path)
+}
+
+// Remove removes a file, a symlink or an empty directory, or else a whole tree.
+// It never follows a symlink.
+func Remove(target client.RemovePath) error {
+	switch err := checkAbsolute(target.Path); {
+	case err != nil:
+		return err
+	case filepath.Clean(target.Path) == "/": // most likely an unset variable
+		return fmt.Errorf("cannot remove %q: it is the root directory", target.Path)
+	case target.Recursive:
+		return os.RemoveAll(target.Path)
+	}
+	return os.Remove(target.Path)
+}
+
+// stat returns the system's error as it is, since clients match its text.
+func stat(path string) (fs.FileInfo, error) {
+	if err := checkAbsolute(path); err != nil {
+		return nil, err
+	}
+	return os.Stat(path)
+}
+
+func checkAbsolute(path string) error {
+	if !filepath.IsAbs(path) {
+		return fmt.Errorf("cannot use %q: %w", path, ErrRelative)
+	}
+	return nil
+}
+
+// attributes are the mode and the owner for something new.
+type attributes struct {
+	mode  fs.FileMode
+	owner *account.Account // nil for the daemon's own user
+}
+
+func resolveAttributes(permissions client.Permissions, fallback fs.FileMode, owner client.Owner) (attrs attributes, err error) {
+	attrs.mode = fallback
+	if permissions != "" {
+		if attrs.mode, err = permissions.Mode(); err != nil {
+			return attrs, err
+		}
+	}
+	attrs.owner, err = account.Spec(owner).Resolve()
+	return attrs, err
+}
+
+// apply goes by descriptor, as a path could be swapped for a symlink by anyone
+// who can write to its directory.
+func (a attributes) apply(file *os.File) error {
+	if err := file.Chmod(a.mode); err != nil || a.owner == nil {
+		return err
+	}
+	return file.Chown(a.owner.UID, a.owner.GID)
+}

@@ -1,0 +1,156 @@
+package files
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pebble/pebble/client"
+)
+
+const (
+	defaultFileMode = 0o644
+
+	// writebackStep is how much is written before the disk is told to start on
+	// it. Disk and upload then work at once, and the final fsync is short.
+	writebackStep = 4 << 20
+)
+
+// Write replaces a file with content, atomically and durably. Whatever fails,
+// the old file is untouched and no other is left behind. A symlink at the path
+// is replaced, not followed.
+func Write(file client.WriteFile, content io.Reader) error {
+	if err := checkAbsolute(file.Path); err != nil {
+		return err
+	}
+	if err := write(file, content); err != nil {
+		return fmt.Errorf("cannot write %q: %w", file.Path, err)
+	}
+	return nil
+}
+
+func write(file client.WriteFile, content io.Reader) error {
+	attrs, err := resolveAttributes(file.Permissions, defaultFileMode, file.Owner)
+	if err != nil {
+		return err
+	}
+	dir, name := filepath.Split(file.Path)
+	if name == "" {
+		return unix.EISDIR
+	}
+	if file.MakeDirs {
+		if err := makeDirs(dir, attributes{defaultDirMode, attrs.owner}); err != nil {
+			return err
+		}
+	}
+	d, err := newDraft(dir)
+	if err != nil {
+		return withoutPath(err)
+	}
+	defer d.close()
+	if _, err := io.Copy(d, content); err != nil {
+		return withoutPath(err)
+	}
+	if err := d.publish(file.Path, attrs); err != nil {
+		return withoutPath(err)
+	}
+	return syncDir(dir)
+}
+
+// draft is a file that is being written. Where the file system allows, it has
+// no name until it is complete: nobody who watches the directory sees it, and
+// even a daemon that is killed leaves nothing behind.
+type draft struct {
+	file  *os.File
+	path  string // its temporary name
+	named bool   // path exists
+
+	written, flushed int64
+}
+
+func newDraft(dir string) (*draft, error) {
+	d := &draft{path: dir + ".pebble-" + rand.Text()}
+	var err error
+	if d.file, err = os.OpenFile(dir, os.O_WRONLY|unix.O_TMPFILE, 0o600); err == nil {
+		if _, err := os.Stat(d.procPath()); err == nil {
+			return d, nil
+		}
+		d.file.Close() // without /proc it could never be given a name
+	}
+	d.named = true
+	d.file, err = os.OpenFile(d.path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	return d, err
+}
+
+func (d *draft) procPath() string {
+	return "/proc/self/fd/" + strconv.Itoa(int(d.file.Fd()))
+}
+
+func (d *draft) Write(p []byte) (int, error) {
+	n, err := d.file.Write(p)
+	d.written += int64(n)
+	// The last page may yet be written to, so it waits for the next step.
+	if end := d.written - d.written%writebackStep; end > d.flushed {
+		// Only a hint: fsync reports any failure.
+		_ = unix.SyncFileRange(int(d.file.Fd()), d.flushed, end-d.flushed, unix.SYNC_FILE_RANGE_WRITE)
+		d.flushed = end
+	}
+	return n, err
+}
+
+func (d *draft) publish(path string, attrs attributes) error {
+	if err := attrs.apply(d.file); err != nil {
+		return err
+	}
+	if err := d.file.Sync(); err != nil {
+		return err
+	}
+	if !d.named {
+		// A link cannot replace a file, so it takes the temporary name first.
+		if err := unix.Linkat(unix.AT_FDCWD, d.procPath(), unix.AT_FDCWD, d.path, unix.AT_SYMLINK_FOLLOW); err != nil {
+			return err
+		}
+		d.named = true
+	}
+	if err := unix.Rename(d.path, path); err != nil {
+		return err
+	}
+	d.named = false
+	return nil
+}
+
+// close discards the draft, unless it was published.
+func (d *draft) close() {
+	d.file.Close()
+	if d.named {
+		_ = os.Remove(d.path) // an error is already on its way to the caller
+	}
+}
+
+// syncDir makes a rename durable, where the directory can be synced at all.
+func syncDir(path string) error {
+	dir, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err == nil {
+		defer dir.Close()
+		err = dir.Sync()
+	}
+	if errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.EINVAL) || errors.Is(err, errors.ErrUnsupported) {
+		return nil
+	}
+	return err
+}
+
+// withoutPath drops the temporary name, which means nothing to the user.
+func withoutPath(err error) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return pathErr.Err
+	}
+	return err
+}
