@@ -1,0 +1,149 @@
+package tlsstate
+
+import (
+	"bytes"
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/sha512"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/base32"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/files"
+	"github.com/pebble/pebble/internals/textfile"
+)
+
+const (
+	keyFile         = "identity/key.pem"
+	certificateFile = "tls/identity.pem"
+	maxPEMFile      = 64 << 10
+
+	identityLifetime = 3660 * 24 * time.Hour
+	// clockSkew backdates certificates, for clients whose clock is behind ours.
+	clockSkew = 5 * time.Minute
+)
+
+// identity is the daemon's lasting key, with a self-signed CA certificate.
+type identity struct {
+	key         ed25519.PrivateKey
+	certificate *x509.Certificate
+}
+
+func loadIdentity(dir string) (*identity, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	id := &identity{}
+	if err := id.loadKey(filepath.Join(dir, keyFile)); err != nil {
+		return nil, err
+	}
+	return id, id.loadCertificate(filepath.Join(dir, certificateFile))
+}
+
+// loadKey never replaces a key that it cannot read: that would silently cut
+// off every client that pinned it.
+func (id *identity) loadKey(path string) error {
+	der, err := readPEM(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		if _, id.key, err = ed25519.GenerateKey(nil); err != nil {
+			return err
+		}
+		if der, err = x509.MarshalPKCS8PrivateKey(id.key); err != nil {
+			return err
+		}
+		return writePEM(path, "PRIVATE KEY", der)
+	} else if err != nil {
+		return err
+	}
+	parsed, _ := x509.ParsePKCS8PrivateKey(der) // a failure leaves nil, refused below
+	var ok bool
+	if id.key, ok = parsed.(ed25519.PrivateKey); !ok {
+		return fmt.Errorf("%q does not hold an Ed25519 key in PKCS #8 form", path)
+	}
+	return nil
+}
+
+// loadCertificate replaces a certificate that is damaged, expired or for
+// another key, none of which is of use to any client.
+func (id *identity) loadCertificate(path string) error {
+	der, err := readPEM(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	id.certificate, err = x509.ParseCertificate(der)
+	if err == nil && id.public().Equal(id.certificate.PublicKey) && time.Now().Before(id.certificate.NotAfter) {
+		return nil
+	}
+	template := id.template(identityLifetime)
+	template.IsCA, template.MaxPathLenZero = true, true
+	template.KeyUsage = x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature
+	if id.certificate, err = id.sign(template, template, id.public()); err != nil {
+		return err
+	}
+	return writePEM(path, "CERTIFICATE", id.certificate.Raw)
+}
+
+func (id *identity) public() ed25519.PublicKey { return id.key.Public().(ed25519.PublicKey) }
+
+func (id *identity) fingerprint() string {
+	sum := sha512.Sum384(id.public())
+	return base32.StdEncoding.WithPadding(base32.NoPadding).EncodeToString(sum[:])
+}
+
+func (id *identity) template(lifetime time.Duration) *x509.Certificate {
+	now := time.Now()
+	return &x509.Certificate{
+		Subject:               pkix.Name{CommonName: "pebble-" + id.fingerprint()[:8]},
+		NotBefore:             now.Add(-clockSkew),
+		NotAfter:              now.Add(lifetime),
+		BasicConstraintsValid: true,
+	}
+}
+
+func (id *identity) sign(template, issuer *x509.Certificate, subject ed25519.PublicKey) (*x509.Certificate, error) {
+	der, err := x509.CreateCertificate(rand.Reader, template, issuer, subject, id.key)
+	if err != nil {
+		return nil, err
+	}
+	return x509.ParseCertificate(der)
+}
+
+// readPEM returns the first block of a private file, or nothing if it has none.
+func readPEM(path string) ([]byte, error) {
+	if err := checkMode(filepath.Dir(path), 0o700); err != nil {
+		return nil, err
+	}
+	if err := checkMode(path, 0o600); err != nil {
+		return nil, err
+	}
+	text, err := textfile.ReadRegular(path, maxPEMFile)
+	if block, _ := pem.Decode(text); block != nil {
+		return block.Bytes, err
+	}
+	return nil, err
+}
+
+func checkMode(path string, want fs.FileMode) error {
+	info, err := os.Stat(path)
+	if err == nil && info.Mode().Perm() != want {
+		return fmt.Errorf("%q must have mode %03o, not %03o", path, want, info.Mode().Perm())
+	}
+	return err
+}
+
+func writePEM(path, blockType string, der []byte) error {
+	if err := files.MakeDir(client.MakeDir{Path: filepath.Dir(path), MakeParents: true, Permissions: "700"}); err != nil {
+		return err
+	}
+	text := pem.EncodeToMemory(&pem.Block{Type: blockType, Bytes: der})
+	return files.Write(client.WriteFile{Path: path, Permissions: "600"}, bytes.NewReader(text))
+}

@@ -1,0 +1,100 @@
+// Package tlsstate keeps the daemon's TLS identity: a lasting key and
+// certificate that clients pin, and the short-lived leaf that they sign.
+package tlsstate
+
+import (
+	"crypto/ed25519"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+)
+
+const (
+	leafLifetime = time.Hour
+	// leafRenewal is how long before its end a leaf is replaced.
+	leafRenewal = time.Minute
+)
+
+// Manager serves the daemon's certificates.
+type Manager struct {
+	identity *identity
+
+	mu   sync.Mutex
+	leaf *tls.Certificate // made by the handshake that needs it, so no timer runs
+}
+
+// New loads the identity that is kept under dir, making it if there is none.
+// The files are the ones that upstream Pebble uses, so pins survive a change
+// of daemon in either direction.
+func New(dir string) (*Manager, error) {
+	identity, err := loadIdentity(dir)
+	if err != nil {
+		return nil, fmt.Errorf("cannot set up the TLS identity: %w", err)
+	}
+	return &Manager{identity: identity}, nil
+}
+
+// Fingerprint identifies the daemon's key: its SHA-384, in base32.
+func (m *Manager) Fingerprint() string { return m.identity.fingerprint() }
+
+// Config returns the configuration for an HTTPS server. The handshake only
+// proves that the client holds its certificate's key; what that certificate
+// may do is decided for each request.
+func (m *Manager) Config() *tls.Config {
+	return &tls.Config{
+		MinVersion:     tls.VersionTLS13,
+		NextProtos:     []string{"h2", "http/1.1"},
+		GetCertificate: m.certificate,
+		ClientAuth:     tls.RequireAnyClientCert,
+		VerifyConnection: func(state tls.ConnectionState) error {
+			if len(state.PeerCertificates) != 1 {
+				return errors.New("cannot accept a client that sends more than one certificate")
+			}
+			return nil
+		},
+	}
+}
+
+func (m *Manager) certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.leaf == nil || !validFor(m.leaf.Leaf, leafRenewal) {
+		leaf, err := m.newLeaf()
+		if err != nil {
+			return nil, fmt.Errorf("cannot make a TLS certificate: %w", err)
+		}
+		m.leaf = leaf
+	}
+	return m.leaf, nil
+}
+
+func (m *Manager) newLeaf() (*tls.Certificate, error) {
+	public, private, err := ed25519.GenerateKey(nil)
+	if err != nil {
+		return nil, err
+	}
+	template := m.identity.template(leafLifetime)
+	template.KeyUsage = x509.KeyUsageDigitalSignature
+	template.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
+	// Both have one name, so only this tells OpenSSL that it is not self-signed.
+	template.AuthorityKeyId = m.identity.certificate.SubjectKeyId
+	leaf, err := m.identity.sign(template, m.identity.certificate, public)
+	if err != nil {
+		return nil, err
+	}
+	return &tls.Certificate{
+		Certificate: [][]byte{leaf.Raw, m.identity.certificate.Raw},
+		PrivateKey:  private,
+		Leaf:        leaf,
+	}, nil
+}
+
+// validFor reports whether a certificate is in date now, and will be for a
+// while yet. It looks both ways, as the clock may have been set back.
+func validFor(certificate *x509.Certificate, while time.Duration) bool {
+	now := time.Now()
+	return !now.Before(certificate.NotBefore) && now.Add(while).Before(certificate.NotAfter)
+}
