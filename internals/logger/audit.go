@@ -1,0 +1,53 @@
+package logger
+
+import (
+	"encoding/json"
+	"math"
+	"strings"
+	"time"
+)
+
+// Level is the severity of an audit event.
+type Level string
+
+// The levels of audit events.
+const (
+	Warn     Level = "WARN"
+	Critical Level = "CRITICAL"
+)
+
+const maxAuditField = 1024
+
+// auditEvent follows OWASP's logging vocabulary. Alert rules rely on the order.
+type auditEvent struct {
+	Type        string `json:"type"`
+	Datetime    string `json:"datetime"`
+	Level       Level  `json:"level"`
+	Event       string `json:"event"`
+	Description string `json:"description"`
+	AppID       string `json:"appid"`
+}
+
+// Audit logs a security event, such as "sys_startup:0", as a line whose text
+// is one JSON object. Long fields are cut; the object never is.
+func (l *Logger) Audit(level Level, event, description string) {
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(auditEvent{ // strings always encode
+		Type:        "security",
+		Datetime:    time.Now().UTC().Format(time.RFC3339),
+		Level:       level,
+		Event:       abridge(event),
+		Description: abridge(description),
+		AppID:       "pebble",
+	})
+	l.enqueue(strings.TrimSuffix(text.String(), "\n"), math.MaxInt)
+}
+
+func abridge(field string) string {
+	if len(field) <= maxAuditField {
+		return field
+	}
+	return strings.ToValidUTF8(field[:maxAuditField], "") + "..."
+}

@@ -1,0 +1,165 @@
+// Package logger writes the daemon's own log, as lines of the form
+// "TIME [pebble] text".
+//
+// A caller never waits for the output, which may be full or closed: lines go
+// through a bounded queue, and a later line counts those that did not fit.
+// Text is escaped, so one call gives exactly one line.
+package logger
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+)
+
+const (
+	// AtomicWrite is the most that one write to a pipe can hold without being
+	// mixed with another's (PIPE_BUF). Stdout and stderr are often one pipe.
+	AtomicWrite = 4096
+
+	maxText   = 4000 // with its prefix, a line is still one atomic write
+	maxQueued = 1 << 20
+	// linger follows each write, so that a busy log is written in batches
+	// while a quiet one is written at once.
+	linger       = 5 * time.Millisecond
+	closeTimeout = time.Second
+)
+
+// Logger is the daemon's log. It is safe for concurrent use.
+type Logger struct {
+	w     io.Writer
+	debug bool
+	hurry chan struct{} // cuts a linger short
+
+	mu      sync.Mutex
+	queue   []byte
+	dropped int           // lines refused since the queue filled
+	done    chan struct{} // non-nil while the writer runs; closed as it ends
+	closing bool
+
+	// Only the writer touches these.
+	failed  int  // lines that w refused
+	midLine bool // w took part of a line and then failed
+}
+
+// New returns a logger that writes to w, and shows Debugf only if debug is set.
+func New(w io.Writer, debug bool) *Logger {
+	return &Logger{w: w, debug: debug, hurry: make(chan struct{}, 1)}
+}
+
+// Printf logs one line. Text past 4000 bytes is cut.
+func (l *Logger) Printf(format string, args ...any) {
+	l.enqueue(fmt.Sprintf(format, args...), maxText)
+}
+
+// Debugf is Printf for a logger in debug mode, and otherwise does nothing.
+func (l *Logger) Debugf(format string, args ...any) {
+	if l.debug {
+		l.enqueue("DEBUG "+fmt.Sprintf(format, args...), maxText)
+	}
+}
+
+// Close waits, for a second at most, until the queue is written. Lines logged
+// later are still accepted, but nothing waits for them.
+func (l *Logger) Close() {
+	l.mu.Lock()
+	l.closing = true
+	done := l.done
+	l.mu.Unlock()
+	if done == nil {
+		return
+	}
+	select {
+	case l.hurry <- struct{}{}:
+	default:
+	}
+	select {
+	case <-done:
+	case <-time.After(closeTimeout):
+	}
+}
+
+func (l *Logger) enqueue(text string, limit int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.queue) >= maxQueued {
+		l.dropped++
+		return
+	}
+	l.queue = appendLine(l.queue, text, limit)
+	if l.done == nil {
+		l.done = make(chan struct{})
+		go l.drain()
+	}
+}
+
+// drain runs only while there is something to write.
+func (l *Logger) drain() {
+	var batch []byte
+	for {
+		l.mu.Lock()
+		if len(l.queue) == 0 {
+			close(l.done)
+			l.queue, l.done = nil, nil
+			l.mu.Unlock()
+			return
+		}
+		batch, l.queue = l.queue, batch[:0]
+		dropped, closing := l.dropped, l.closing
+		l.dropped = 0
+		l.mu.Unlock()
+
+		l.write(batch)
+		l.failed += dropped
+		l.reportLoss()
+		if !closing {
+			select {
+			case <-time.After(linger):
+			case <-l.hurry:
+			}
+		}
+	}
+}
+
+// write hands lines to w in atomic pieces, and counts those that it refuses.
+func (l *Logger) write(lines []byte) {
+	for len(lines) > 0 && l.reportLoss() {
+		size := len(lines)
+		if size > AtomicWrite {
+			if i := bytes.LastIndexByte(lines[:AtomicWrite], '\n'); i >= 0 {
+				size = i + 1
+			}
+		}
+		n, err := l.w.Write(lines[:size])
+		if err != nil {
+			l.midLine = n > 0 && lines[n-1] != '\n'
+			lines = lines[n:]
+			break
+		}
+		lines = lines[size:]
+	}
+	l.failed += bytes.Count(lines, []byte{'\n'})
+}
+
+// reportLoss says how many lines were lost, if any, and reports whether w
+// seems to work.
+func (l *Logger) reportLoss() bool {
+	if l.failed == 0 {
+		return true
+	}
+	var line []byte
+	if l.midLine {
+		line = append(line, '\n')
+	}
+	line = appendLine(line, fmt.Sprintf("Log output was blocked: dropped %d lines.", l.failed), maxText)
+	n, err := l.w.Write(line)
+	if n > 0 {
+		l.midLine = line[n-1] != '\n'
+	}
+	if err == nil {
+		l.failed = 0
+	}
+	return err == nil
+}
