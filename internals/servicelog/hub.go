@@ -1,0 +1,150 @@
+// Package servicelog collects what services write, and hands it to readers.
+//
+// A Capture drains one process's pipe. Its output goes three ways:
+//
+//   - to the service's ring, which keeps the newest 100 KiB;
+//   - to each Feed (a follower or a log target), whose bounded queue drops its
+//     oldest text rather than hold up a service;
+//   - to the echo (stdout under --verbose), which does hold up a service for as
+//     long as it keeps taking output.
+//
+// Output is kept as it came, with one time for each read of the pipe. It is cut
+// into lines and given prefixes only when somebody looks.
+package servicelog
+
+import (
+	"io"
+	"slices"
+	"sync"
+)
+
+// Hub holds the output of every service. It is safe for concurrent use.
+type Hub struct {
+	echo *echo         // nil unless verbose
+	done chan struct{} // closed by Close
+
+	mu       sync.Mutex // never held during a system call
+	services map[string]*service
+	feeds    []*Feed
+	seq      uint64 // counts publications, so that a feed can resume
+	captures uint32 // counts captures, to tell their output apart
+	closed   bool
+}
+
+// service is the output of all the processes of one service.
+type service struct {
+	name    string
+	ring    ring
+	live    []*Capture
+	removed bool // forget it when the last live capture ends
+}
+
+// NewHub returns an empty hub that copies all output to echo, unless it is nil.
+func NewHub(echo io.Writer) *Hub {
+	h := &Hub{services: make(map[string]*service), done: make(chan struct{})}
+	if echo != nil {
+		h.echo = newEcho(echo)
+	}
+	return h
+}
+
+// Remove frees the output of a service that has left the plan.
+func (h *Hub) Remove(name string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if s := h.services[name]; s != nil {
+		s.ring, s.removed = ring{}, true
+		h.release(s)
+	}
+}
+
+func (h *Hub) release(s *service) {
+	if s.removed && len(s.live) == 0 {
+		delete(h.services, s.name)
+	}
+}
+
+// Flush gives feeds and the echo everything that services have written so far,
+// unfinished lines included. It waits for neither.
+func (h *Hub) Flush() {
+	for _, c := range h.liveCaptures() {
+		c.catchUp()
+		h.mu.Lock()
+		c.show()
+		h.mu.Unlock()
+	}
+}
+
+// Close reads what is left in the pipes, closes them, ends each Read that
+// follows, and waits a bounded time for the echo. Output can still be read.
+func (h *Hub) Close() {
+	h.mu.Lock()
+	again := h.closed
+	h.closed = true
+	h.mu.Unlock()
+	if again {
+		return
+	}
+	for _, c := range h.liveCaptures() {
+		c.catchUp()
+		c.end()
+	}
+	close(h.done)
+	if h.echo != nil {
+		h.echo.flush()
+	}
+}
+
+func (h *Hub) liveCaptures() (live []*Capture) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, s := range h.services {
+		live = append(live, s.live...)
+	}
+	return live
+}
+
+// publish passes text to the echo and the feeds. The caller holds h.mu, and
+// keeps text.
+func (h *Hub) publish(from origin, text []byte) {
+	h.seq++
+	if h.echo != nil {
+		h.echo.add(from, text)
+	}
+	var shared string // one copy serves every feed
+	for _, f := range h.feeds {
+		if f.selects(from.service) {
+			if shared == "" {
+				shared = string(text)
+			}
+			f.add(chunk{from, shared})
+		}
+	}
+}
+
+// backlog returns at least the last n lines (all, if n is negative) that s has
+// published since seq. With unseen set, it adds what is not yet published.
+func (s *service) backlog(n int, seq uint64, unseen bool) []chunk {
+	var chunks []chunk
+	for m, text := range s.ring.backward() {
+		if n == 0 || m.seq <= seq {
+			break
+		}
+		c := chunk{origin{service: s.name, time: m.time}, text.String()}
+		chunks = append(chunks, c)
+		if n > 0 {
+			n = max(0, n-c.lines())
+		}
+	}
+	slices.Reverse(chunks)
+	for _, c := range s.live {
+		text := c.line.text[:c.line.shown]
+		if unseen {
+			text = c.line.text[:wholeRunes(c.line.text)]
+		}
+		if len(text) > 0 && (unseen || c.line.seq > seq) {
+			chunks = append(chunks, chunk{origin{service: s.name, time: c.line.time}, string(text)})
+		}
+	}
+	return chunks
+}

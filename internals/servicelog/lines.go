@@ -1,0 +1,137 @@
+package servicelog
+
+import (
+	"bytes"
+	"time"
+	"unicode/utf8"
+)
+
+const (
+	// showDelay is how long the echo and the feeds wait for the end of a line.
+	showDelay = 500 * time.Millisecond
+	// maxUnfinished is how much of a line is held before it goes to the ring
+	// as it is. With one more read it must still fit there.
+	maxUnfinished = ringSize - readSize - 1
+)
+
+// unfinished is a line whose newline has not come. It stays with its capture,
+// so that another process's output is never glued to it.
+type unfinished struct {
+	text  []byte
+	time  int64     // of its first byte
+	shown int       // how much of text is published
+	seq   uint64    // of that publication
+	begun bool      // some of the line is published, even if text no longer has it
+	due   time.Time // when to publish the rest; zero if there is none
+}
+
+// store divides one read into the end of the unfinished line, whole lines, and
+// the start of the next unfinished line.
+func (c *Capture) store(data []byte, now time.Time) {
+	c.hub.mu.Lock()
+	defer c.hub.mu.Unlock()
+	if c.ended {
+		return
+	}
+	line, wasDue := &c.line, c.line.due
+	if len(line.text) > 0 {
+		if i := bytes.IndexByte(data, '\n'); i >= 0 {
+			c.finishLine(data[:i+1])
+			data = data[i+1:]
+		}
+	}
+	if i := bytes.LastIndexByte(data, '\n'); i >= 0 {
+		c.hub.publish(origin{service: c.service.name, capture: c.id, time: now.UnixNano()}, data[:i+1])
+		c.keep(data[:i+1], now.UnixNano())
+		data = data[i+1:]
+	}
+	if len(data) > 0 {
+		if len(line.text) == 0 {
+			line.time = now.UnixNano()
+		}
+		line.text = append(line.text, data...)
+		if len(line.text) > maxUnfinished {
+			c.spill()
+		}
+		if line.due.IsZero() {
+			line.due = now.Add(showDelay)
+		}
+	}
+	if !line.due.Equal(wasDue) {
+		_ = c.r.SetReadDeadline(line.due) // fails only once the pipe is closed
+	}
+}
+
+// keep puts lines, just published, in the ring.
+func (c *Capture) keep(lines []byte, time int64) {
+	c.service.ring.add(mark{time: time, seq: c.hub.seq, capture: c.id}, lines)
+	c.stored += int64(len(lines))
+}
+
+// finishLine ends the unfinished line with rest, which ends in a newline.
+func (c *Capture) finishLine(rest []byte) {
+	line := &c.line
+	line.text = append(line.text, rest...)
+	c.publishUpTo(len(line.text))
+	c.keep(line.text, line.time)
+	*line = unfinished{text: line.text[:0]}
+	if cap(line.text) > maxMessage {
+		line.text = nil
+	}
+}
+
+// spill moves a very long line to the ring, but for its last character: the
+// newline must not be left to make an empty line of its own.
+func (c *Capture) spill() {
+	line := &c.line
+	whole := wholeRunes(line.text)
+	_, size := utf8.DecodeLastRune(line.text[:whole])
+	cut := whole - size
+	c.publishUpTo(cut)
+	last := line.text[cut]
+	line.text[cut] = '\n'
+	c.keep(line.text[:cut+1], line.time)
+	line.text[cut] = last
+	line.text = append(line.text[:0], line.text[cut:]...)
+	line.shown -= cut
+}
+
+func (c *Capture) publishUpTo(end int) {
+	line := &c.line
+	if end > line.shown {
+		from := origin{service: c.service.name, capture: c.id, time: line.time, continued: line.begun}
+		c.hub.publish(from, line.text[line.shown:end])
+		line.shown, line.seq, line.begun = end, c.hub.seq, true
+	}
+}
+
+// show publishes the unfinished line as far as it goes. The caller holds hub.mu.
+func (c *Capture) show() {
+	c.publishUpTo(wholeRunes(c.line.text))
+	if !c.line.due.IsZero() {
+		c.line.due = time.Time{}
+		_ = c.r.SetReadDeadline(c.line.due)
+	}
+}
+
+func (c *Capture) showIfDue() {
+	c.hub.mu.Lock()
+	defer c.hub.mu.Unlock()
+	if !time.Now().Before(c.line.due) {
+		c.show()
+	}
+}
+
+// wholeRunes returns the length of text without a last character that is
+// still incomplete.
+func wholeRunes(text []byte) int {
+	for i := len(text) - 1; i >= 0 && i > len(text)-utf8.UTFMax; i-- {
+		if utf8.RuneStart(text[i]) {
+			if !utf8.FullRune(text[i:]) {
+				return i
+			}
+			break
+		}
+	}
+	return len(text)
+}

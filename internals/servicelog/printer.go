@@ -1,0 +1,126 @@
+package servicelog
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"sync/atomic"
+	"time"
+
+	"github.com/pebble/pebble/internals/logger"
+)
+
+var newline = []byte{'\n'}
+
+// printer writes output to stdout with a prefix on each line. Its writes are
+// small: each is atomic on a pipe, and a slow reader is seen to make progress.
+type printer struct {
+	w     io.Writer
+	epoch time.Time
+	began atomic.Int64 // the write under way, as time since epoch; 0 if none
+
+	out, prefix []byte
+	open        uint32 // the capture whose line is unfinished, or 0
+	midLine     bool   // the last byte that w took was not a newline
+	lost        int    // lines dropped and not yet reported
+}
+
+// blockedFor returns how long the write under way has taken. Any goroutine may call it.
+func (p *printer) blockedFor() time.Duration {
+	if began := p.began.Load(); began != 0 {
+		return time.Since(p.epoch) - time.Duration(began)
+	}
+	return 0
+}
+
+func (p *printer) print(batch *echoBatch) {
+	text := batch.text
+	for _, part := range batch.parts {
+		if p.reportLoss() {
+			p.printPart(part.origin, text[:part.size])
+		} else {
+			p.lost += bytes.Count(text[:part.size], newline)
+		}
+		text = text[part.size:]
+		p.lost += part.dropped
+	}
+	p.flush()
+	p.reportLoss()
+}
+
+// printPart lets a capture go on with its unfinished line, unless another has
+// written since. The rest is then a line of its own.
+func (p *printer) printPart(from origin, text []byte) {
+	p.prefix = logger.AppendPrefix(p.prefix[:0], time.Unix(0, from.time), from.service)
+	prefix := p.prefix
+	if from.continued && p.open == from.capture {
+		prefix = nil
+	} else {
+		if p.open != 0 {
+			p.out, p.open = append(p.out, '\n'), 0
+		}
+		if from.continued {
+			text = bytes.TrimPrefix(text, newline)
+		}
+	}
+	for len(text) > 0 {
+		size := bytes.IndexByte(text, '\n') + 1
+		if p.open = 0; size == 0 {
+			size, p.open = len(text), from.capture
+		}
+		if len(p.out)+len(prefix)+size > logger.AtomicWrite && !p.flush() {
+			p.lost += bytes.Count(text, newline)
+			return
+		}
+		p.out = append(append(p.out, prefix...), text[:size]...)
+		text, prefix = text[size:], p.prefix
+	}
+}
+
+// flush writes p.out, and counts the lines that stdout refused.
+func (p *printer) flush() bool {
+	rest := p.write(p.out)
+	if len(rest) > 0 {
+		p.lost += max(1, bytes.Count(rest, newline))
+	}
+	if p.out = p.out[:0]; cap(p.out) > 2*logger.AtomicWrite {
+		p.out = nil
+	}
+	return len(rest) == 0
+}
+
+// reportLoss says how many lines were dropped, if any, and reports whether
+// stdout seems to work.
+func (p *printer) reportLoss() bool {
+	if p.lost == 0 {
+		return true
+	}
+	p.flush()
+	var line []byte
+	if p.open = 0; p.midLine {
+		line = append(line, '\n')
+	}
+	line = logger.AppendPrefix(line, time.Now(), "pebble")
+	line = fmt.Appendf(line, "Stdout was blocked: dropped %d lines of service output.\n", p.lost)
+	if len(p.write(line)) > 0 {
+		return false
+	}
+	p.lost = 0
+	return true
+}
+
+// write returns the part of data that stdout refused.
+func (p *printer) write(data []byte) []byte {
+	defer p.began.Store(0)
+	for len(data) > 0 {
+		p.began.Store(int64(max(1, time.Since(p.epoch))))
+		n, err := p.w.Write(data[:min(len(data), logger.AtomicWrite)])
+		if n > 0 {
+			p.midLine = data[n-1] != '\n'
+		}
+		if data = data[n:]; err != nil {
+			break
+		}
+	}
+	return data
+}
