@@ -1,0 +1,188 @@
+// Package store keeps the daemon's state in one file: a journal of JSON
+// records, each named by a table and a key.
+//
+// Supervision never waits for it. Put queues records for a background writer,
+// and only Commit waits for the disk. A failure is reported, and retried.
+//
+// # Format
+//
+// The file has mode 0600, and each line is a JSON object. The first is a
+// header of fixed width:
+//
+//	{"format":"pebble-state","version":1,"length":177         }
+//	{"crc":"…","records":[{"table":"notices","key":"1","value":{…}}]}
+//	{"crc":"…","records":[{"table":"notices","key":"1"}]}
+//
+// Each later line holds records that apply together or not at all. "crc" is the
+// CRC-32 (IEEE) of the "records" array as written, in eight hex digits. A record
+// replaces any earlier one with its table and key; with no "value" it deletes it.
+//
+// "length" is a size that the file is known to have reached. It is rewritten
+// after each commit and at a clean exit. Past it, an unfinished last line is what
+// a crash leaves, and is dropped. Any other fault is damage: the file is kept
+// as NAME.damaged (then NAME.damaged.2, and so on), and a new one is made of
+// every line whose checksum is right.
+//
+// A file with a higher "version", or one that cannot be read, is never changed.
+//
+// When the file passes twice the size of its live records plus 128 KiB, they are
+// written to NAME.new, which is synced and renamed over it. Tables that this
+// release does not know are carried along.
+package store
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"sync"
+	"time"
+)
+
+// Table names a set of records of one type.
+type Table string
+
+// Record is the value of one key.
+type Record struct {
+	Table Table
+	Key   string
+	// Value is marshalled later, by another goroutine, so it must not change.
+	// Nil deletes the key.
+	Value any
+}
+
+// Store is the state file. It is safe for concurrent use.
+type Store struct {
+	path    string
+	fresh   bool
+	damage  error
+	timeout time.Duration // for a commit
+
+	disk    chan struct{} // holds a token while journal is in use
+	journal journal
+
+	mu      sync.Mutex // never held during a system call
+	loaded  map[Table]map[string]json.RawMessage
+	queue   queue
+	off     error // why nothing can be saved any more
+	fault   error
+	wanted  bool // the writer has work
+	running bool // the writer runs, or waits to retry
+	retry   *time.Timer
+	backoff time.Duration
+
+	healthMu sync.Mutex // puts the calls of onHealth in order
+	onHealth func(error)
+	failing  bool // what onHealth was last told
+}
+
+// Open reads the state file at path, which is made by the first write if there
+// is none. Problems are reported by Damage and OnHealth. With an empty path the
+// store saves nothing, and every call succeeds.
+func Open(path string) *Store {
+	s := &Store{
+		path:    path,
+		fresh:   path == "",
+		timeout: commitTimeout,
+		disk:    make(chan struct{}, 1),
+		journal: journal{path: path, compactAt: compactSlack, sync: (*os.File).Sync},
+		loaded:  make(map[Table]map[string]json.RawMessage),
+		queue:   newQueue(),
+	}
+	if path == "" {
+		return s
+	}
+	c, err := s.journal.open()
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		s.fresh = true
+	case err != nil:
+		s.off = fmt.Errorf("cannot use state file %q, so nothing is saved: %w", path, cause(err))
+		s.fault = s.off
+	}
+	for id, value := range c.values {
+		if s.loaded[id.table] == nil {
+			s.loaded[id.table] = make(map[string]json.RawMessage)
+		}
+		s.loaded[id.table][id.key] = value
+		s.queue.saved[id] = true
+	}
+	if c.damage != "" {
+		s.damage = fmt.Errorf("cannot read all of state file %q: %s; salvaged %d records, and kept the damaged file as %q",
+			path, c.damage, len(c.values), s.journal.asideName())
+		s.Put() // the writer repairs it
+	}
+	return s
+}
+
+// Fresh reports whether Open found no file.
+func (s *Store) Fresh() bool { return s.fresh }
+
+// Damage describes the damage that Open found, if any.
+func (s *Store) Damage() error { return s.damage }
+
+// Load returns, by key, what Open found in a table. It does so once: the store
+// keeps no copy. A value that is not a T is left out, and stays in the file.
+func Load[T any](s *Store, t Table) map[string]T {
+	s.mu.Lock()
+	encoded := s.loaded[t]
+	delete(s.loaded, t)
+	s.mu.Unlock()
+	values := make(map[string]T, len(encoded))
+	for key, data := range encoded {
+		var value T
+		if json.Unmarshal(data, &value) == nil {
+			values[key] = value
+		}
+	}
+	return values
+}
+
+// OnHealth has report called with the cause when saving begins to fail, and
+// with nil when it works again. A present fault is reported before OnHealth
+// returns. Later calls come one at a time from other goroutines, and may use
+// the store.
+func (s *Store) OnHealth(report func(err error)) {
+	s.healthMu.Lock()
+	s.onHealth, s.failing = report, false
+	s.healthMu.Unlock()
+	s.announce()
+}
+
+func (s *Store) setFault(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if (err == nil) != (s.fault == nil) {
+		go s.announce() // not here: the caller of Commit may hold a lock that onHealth needs
+	}
+	s.fault = err
+}
+
+func (s *Store) announce() {
+	s.healthMu.Lock()
+	defer s.healthMu.Unlock()
+	s.mu.Lock()
+	fault := s.fault
+	s.mu.Unlock()
+	if s.onHealth != nil && s.failing != (fault != nil) {
+		s.failing = fault != nil
+		s.onHealth(fault)
+	}
+}
+
+// saveError names the file and the cause, or returns nil if there is none.
+func (s *Store) saveError(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("cannot save state to %q: %w", s.path, cause(err))
+}
+
+// cause drops the path from err, as it repeats ours or is a temporary one.
+func cause(err error) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return pathErr.Err
+	}
+	return err
+}

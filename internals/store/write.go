@@ -1,0 +1,252 @@
+package store
+
+import (
+	"cmp"
+	"errors"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	commitTimeout = 10 * time.Second
+	closeTimeout  = 2 * time.Second
+	firstRetry    = 100 * time.Millisecond
+	slowestRetry  = 5 * time.Second
+)
+
+var (
+	errStuck  = errors.New("the disk does not answer")
+	errClosed = errors.New("the daemon is shutting down")
+)
+
+// Put queues records to be written soon, without a sync. It never blocks. Of
+// several values for a key, only the last may be written.
+func (s *Store) Put(recs ...Record) {
+	s.PutLater(recs...)
+	s.wake()
+}
+
+// PutLater queues records to go with the next write, or with Close. A key that
+// is deleted before then never reaches the disk.
+func (s *Store) PutLater(recs ...Record) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.path != "" && s.off == nil {
+		for _, rec := range recs {
+			s.queue.add(rec)
+		}
+	}
+}
+
+// Write is Put, but writes in the caller: on success the records outlive the
+// process, though not a power cut. On failure they stay queued, and are retried.
+func (s *Store) Write(recs ...Record) error {
+	if s.path == "" {
+		return nil
+	}
+	s.PutLater(recs...)
+	if err := s.acquire(time.After(s.timeout)); err != nil {
+		return err
+	}
+	defer s.release()
+	err := s.flush(nil)
+	if err != nil || s.journal.bloated() {
+		s.wake()
+	}
+	return err
+}
+
+// Commit makes all of recs durable, after whatever is queued, or else saves
+// none of them and returns an error. It gives up on the disk after ten seconds.
+func (s *Store) Commit(recs ...Record) error {
+	if s.path == "" {
+		return nil
+	}
+	line, err := appendRecords(nil, recs...)
+	if err != nil {
+		return err
+	}
+	timeout := time.After(s.timeout)
+	if err := s.acquire(timeout); err != nil {
+		return err
+	}
+	tx := &transaction{recs: recs, line: line}
+	done := make(chan error, 1)
+	go func() {
+		defer s.release()
+		done <- s.flush(tx)
+		if s.journal.bloated() {
+			s.wake()
+		}
+	}()
+	select {
+	case err := <-done:
+		return err
+	case <-timeout:
+		if tx.decide() {
+			return s.saveError(errStuck)
+		}
+		return nil // it became durable just now
+	}
+}
+
+// transaction is the records of one Commit.
+type transaction struct {
+	recs    []Record
+	line    []byte
+	decided atomic.Bool
+}
+
+// decide reports whether the caller is first: the writer, to keep the
+// transaction, or its timeout, to have it undone.
+func (tx *transaction) decide() bool { return tx.decided.CompareAndSwap(false, true) }
+
+// Close writes what is queued, waiting two seconds at most. Nothing is saved after it.
+func (s *Store) Close() error {
+	s.mu.Lock()
+	unused := s.path == "" || s.off != nil
+	s.off = cmp.Or(s.off, s.saveError(errClosed))
+	if s.retry != nil {
+		s.retry.Stop()
+	}
+	s.mu.Unlock()
+	if unused {
+		return nil
+	}
+	done := make(chan error, 1)
+	go func() {
+		s.disk <- struct{}{}
+		defer s.release()
+		done <- cmp.Or(s.flush(nil), s.saveError(s.journal.close()))
+	}()
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(closeTimeout):
+		return s.saveError(errStuck)
+	}
+}
+
+// acquire takes the journal, if it is still in use. A nil timeout waits for ever.
+func (s *Store) acquire(timeout <-chan time.Time) error {
+	select {
+	case s.disk <- struct{}{}:
+	case <-timeout:
+		return s.saveError(errStuck)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.off != nil {
+		s.release()
+	}
+	return s.off
+}
+
+func (s *Store) release() { <-s.disk }
+
+// flush writes the queue, and then tx if there is one. The caller has the journal.
+func (s *Store) flush(tx *transaction) error {
+	var extra []Record
+	if tx != nil {
+		extra = tx.recs
+	}
+	s.mu.Lock()
+	taken := s.queue.take(extra)
+	s.mu.Unlock()
+
+	// Each has a line of its own, so that damage to one loses no other.
+	var lines []byte
+	var recs []Record
+	var unencodable error
+	for _, rec := range taken {
+		var err error
+		if lines, err = appendRecords(lines, rec); err != nil {
+			unencodable = err
+			continue
+		}
+		recs = append(recs, rec)
+	}
+
+	var err error
+	switch {
+	case tx != nil:
+		err = s.watch(func() error { return s.journal.commit(append(lines, tx.line...), tx.decide) })
+	case len(lines) > 0 || s.journal.damaged:
+		err = s.watch(func() error { return s.journal.append(lines) })
+	}
+	if unencodable != nil {
+		s.setFault(s.saveError(unencodable))
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err != nil {
+		s.queue.failed(recs)
+		return err
+	}
+	s.queue.written(append(recs, extra...))
+	return nil
+}
+
+// watch runs write and records its outcome as the store's health. A write that
+// hangs is a fault too.
+func (s *Store) watch(write func() error) error {
+	barked := make(chan struct{})
+	watchdog := time.AfterFunc(s.timeout/2, func() {
+		s.setFault(s.saveError(errStuck))
+		close(barked)
+	})
+	err := s.saveError(write())
+	if !watchdog.Stop() {
+		<-barked
+	}
+	s.setFault(err)
+	return err
+}
+
+// wake starts the background writer, unless it runs or is waiting to retry.
+func (s *Store) wake() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.path == "" || s.off != nil {
+		return
+	}
+	s.wanted = true
+	if !s.running {
+		s.running = true
+		go s.run()
+	}
+}
+
+// run is the background writer. It exists only while it has work.
+func (s *Store) run() {
+	for s.stillWanted() && s.acquire(nil) == nil {
+		err := s.flush(nil)
+		if err == nil && s.journal.bloated() {
+			_ = s.journal.compact() // nothing is lost, and it is tried again as the file grows
+		}
+		s.release()
+		if err != nil {
+			s.retryLater()
+			return
+		}
+	}
+}
+
+func (s *Store) stillWanted() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.running, s.wanted = s.wanted, false; !s.running {
+		s.backoff = 0
+	}
+	return s.running
+}
+
+func (s *Store) retryLater() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.off == nil {
+		s.wanted, s.backoff = true, min(max(2*s.backoff, firstRetry), slowestRetry)
+		s.retry = time.AfterFunc(s.backoff, s.run)
+	}
+}
