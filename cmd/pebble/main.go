@@ -1,0 +1,13 @@
+// Pebble supervises the services of a container. The one binary is both the
+// daemon and its client: see "pebble help".
+package main
+
+import (
+	"os"
+
+	"github.com/pebble/pebble/internals/cli"
+)
+
+func main() {
+	os.Exit(cli.Main(os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+}

@@ -1,0 +1,250 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/pebble/pebble/client"
+)
+
+// checkData is a check as --format shows it. Unlike the API it always has
+// "failures"; the fields before that are repeated only to keep their order.
+type checkData struct {
+	Name      string             `json:"name"`
+	Level     client.CheckLevel  `json:"level,omitempty"`
+	Startup   client.Startup     `json:"startup"`
+	Status    client.CheckStatus `json:"status"`
+	Successes *int               `json:"successes,omitempty"`
+	Failures  int                `json:"failures"`
+	client.CheckInfo
+	Error string `json:"error,omitempty"`
+	Logs  string `json:"logs,omitempty"`
+}
+
+func newCheckData(c client.CheckInfo) checkData {
+	return checkData{
+		Name: c.Name, Level: c.Level, Startup: c.Startup, Status: c.Status,
+		Successes: c.Successes, Failures: c.Failures, CheckInfo: c,
+	}
+}
+
+var checksCommand = command{
+	name: "checks", usage: "[CHECK...]", maxArgs: many,
+	summary: "List health checks and their states",
+	details: `Failures counts towards the check's next action, which Next names. Restarts
+counts those that the check has caused. Change shows the latest error for as
+long as the check is failing.`,
+	example:   "pebble checks --level ready",
+	completes: []argKind{checkArg},
+	setup: func(a *app, flags *flagSet) action {
+		var filter client.CheckFilter
+		flags.level(&filter.Level)
+		format := flags.format()
+		return func(ctx context.Context, names []string) error {
+			filter.Names = names
+			checks, err := a.client.Checks(ctx, filter)
+			switch {
+			case err != nil:
+				return err
+			case *format != formatText:
+				byName := make(map[string]checkData, len(checks))
+				for _, check := range checks {
+					byName[check.Name] = newCheckData(check)
+				}
+				return a.printData(*format, map[string]any{"checks": byName})
+			case len(checks) == 0 && len(names) == 0 && filter.Level == "":
+				a.remark("Plan has no health checks.")
+				return nil
+			case len(checks) == 0:
+				a.remark("No matching health checks.")
+				return nil
+			}
+			return a.printChecks(ctx, checks)
+		}
+	},
+}
+
+func (a *app) printChecks(ctx context.Context, checks []client.CheckInfo) error {
+	t := a.newTable("Check", "Level", "Startup", "Status", "Successes", "Failures", "Change", "Restarts", "Next")
+	for _, c := range checks {
+		var successes, failures string
+		if c.Status != client.CheckInactive {
+			successes = cmp.Or(optional(c.Successes), "?")
+			failures = fmt.Sprintf("%d/%d", c.Failures, c.Threshold)
+		}
+		change := c.ChangeID
+		if problem := a.checkError(ctx, c); problem != "" {
+			change += " (" + shortenError(escape(problem), c.ChangeID) + ")"
+		}
+		t.row(c.Name, string(c.Level), string(c.Startup), string(c.Status), successes, failures, change,
+			optional(c.Restarts), c.Next)
+	}
+	return t.flush()
+}
+
+// isFailing looks past Failures, which a restart sets back to zero.
+func isFailing(c client.CheckInfo) bool {
+	return c.ChangeID != "" &&
+		(c.Status == client.CheckDown || c.Failures > 0 || c.ConsecutiveFailures != nil && *c.ConsecutiveFailures > 0)
+}
+
+// checkError returns why a check is failing, if it is.
+func (a *app) checkError(ctx context.Context, c client.CheckInfo) string {
+	if !isFailing(c) {
+		return ""
+	}
+	if c.LastError != "" {
+		return c.LastError
+	}
+	// An upstream daemon tells only in the task's log.
+	log, err := a.checkLog(ctx, c)
+	if err != nil {
+		return "ERROR: " + err.Error()
+	}
+	if len(log) == 0 {
+		return ""
+	}
+	timeLevelText := strings.SplitN(log[len(log)-1], " ", 3)
+	return timeLevelText[len(timeLevelText)-1]
+}
+
+// checkLog returns the log of a check's change, or of the one before if that
+// has none yet.
+func (a *app) checkLog(ctx context.Context, c client.CheckInfo) ([]string, error) {
+	for _, id := range []string{c.ChangeID, c.PrevChangeID} {
+		if id == "" {
+			continue
+		}
+		change, err := a.client.Change(ctx, id)
+		if err != nil {
+			return nil, err
+		}
+		if len(change.Tasks) > 0 && len(change.Tasks[0].Log) > 0 {
+			return change.Tasks[0].Log, nil
+		}
+	}
+	return nil, nil
+}
+
+// shortenError fits an error to its cell. The diagnosis of a refused
+// connection is spared: it ends with the answer, the port that is listening.
+func shortenError(problem, changeID string) string {
+	limit := 70
+	if strings.Contains(problem, "connection refused; service ") {
+		limit = 200
+	}
+	if len(problem) <= limit {
+		return problem
+	}
+	more := fmt.Sprintf(`... run "pebble tasks %s" for more`, changeID)
+	return firstBytes(problem, limit-len(more)) + more
+}
+
+var checkCommand = command{
+	name: "check", usage: "CHECK", minArgs: 1, maxArgs: 1,
+	summary:   "Show one health check in full",
+	details:   "The exit code is 0 even if the check is failing: use \"pebble health\" to test.",
+	example:   "pebble check up --refresh",
+	completes: []argKind{checkArg},
+	setup: func(a *app, flags *flagSet) action {
+		refresh := flags.Bool("refresh", false, "probe first")
+		format := flags.format()
+		return func(ctx context.Context, args []string) error {
+			result, err := a.findCheck(ctx, args[0], *refresh)
+			if err != nil {
+				return err
+			}
+			data := newCheckData(result.Info)
+			data.Error = result.Error
+			if isFailing(result.Info) {
+				log, err := a.checkLog(ctx, result.Info)
+				if err != nil {
+					return fmt.Errorf("cannot get the log of check %q: %w", args[0], err)
+				}
+				for _, entry := range log {
+					data.Logs += entry + "\n"
+				}
+			}
+			return a.printData(*format, data)
+		}
+	},
+}
+
+func (a *app) findCheck(ctx context.Context, name string, refresh bool) (client.RefreshResult, error) {
+	if refresh {
+		return a.client.RefreshCheck(ctx, name)
+	}
+	checks, err := a.client.Checks(ctx, client.CheckFilter{Names: []string{name}})
+	if err != nil {
+		return client.RefreshResult{}, err
+	}
+	for _, check := range checks {
+		if check.Name == name {
+			return client.RefreshResult{Info: check}, nil
+		}
+	}
+	return client.RefreshResult{}, fmt.Errorf("cannot find check %q", name)
+}
+
+var startChecksCommand = command{
+	name: "start-checks", usage: "CHECK...", minArgs: 1, maxArgs: many,
+	summary:   "Start health checks",
+	example:   "pebble start-checks up",
+	completes: []argKind{checkArg},
+	setup:     func(a *app, _ *flagSet) action { return a.changeChecks((*client.Client).StartChecks, "started") },
+}
+
+var stopChecksCommand = command{
+	name: "stop-checks", usage: "CHECK...", minArgs: 1, maxArgs: many,
+	summary:   "Stop health checks",
+	details:   "The next replan starts those that are enabled again.",
+	example:   "pebble stop-checks up",
+	completes: []argKind{checkArg},
+	setup:     func(a *app, _ *flagSet) action { return a.changeChecks((*client.Client).StopChecks, "stopped") },
+}
+
+func (a *app) changeChecks(change func(*client.Client, context.Context, ...string) ([]string, error), done string) action {
+	return func(ctx context.Context, names []string) error {
+		changed, err := change(a.client, ctx, names...)
+		switch {
+		case err != nil:
+			return err
+		case len(changed) == 0:
+			a.printf("Checks already %s.\n", done)
+		default:
+			a.printf("Checks %s: %s\n", done, escape(strings.Join(changed, ", ")))
+		}
+		return nil
+	}
+}
+
+var healthCommand = command{
+	name: "health", usage: "[CHECK...]", maxArgs: many,
+	summary: "Say whether any health check is down",
+	details: `This prints "healthy" and exits 0, or "unhealthy" and exits 1. As JSON or YAML it
+exits 0 either way. The level "ready" takes in the checks of level "alive" too.`,
+	example:   "pebble health --level alive",
+	completes: []argKind{checkArg},
+	setup: func(a *app, flags *flagSet) action {
+		var filter client.CheckFilter
+		flags.level(&filter.Level)
+		format := flags.format()
+		return func(ctx context.Context, names []string) error {
+			filter.Names = names
+			healthy, err := a.client.Healthy(ctx, filter)
+			switch {
+			case err != nil:
+				return err
+			case *format != formatText:
+				return a.printData(*format, client.Health{Healthy: healthy})
+			case !healthy:
+				a.println("unhealthy")
+				return exitCode(1)
+			}
+			a.println("healthy")
+			return nil
+		}
+	},
+}

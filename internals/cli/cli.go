@@ -1,0 +1,107 @@
+// Package cli is the pebble command: its flags, tables and help, over package
+// client.
+//
+// Each command is a static [command] value, listed in commands.go. Only the
+// one that is invoked has its flags built, because probes and hooks run this
+// program all day and pay for its start each time.
+package cli
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/pebble/pebble/client"
+)
+
+// app is what a command runs with.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+	// out buffers stdout. A failed write sticks, and fails the command.
+	out *bufio.Writer
+	// client is nil for a command that needs no daemon.
+	client *client.Client
+	groups []group
+}
+
+// Main runs a command line, without the program's name, and returns the exit
+// code.
+func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	a := &app{stdin: stdin, stdout: stdout, stderr: stderr, out: bufio.NewWriter(stdout), groups: groups()}
+	err := a.run(context.Background(), args)
+	return a.report(cmp.Or(err, a.out.Flush()))
+}
+
+func (a *app) run(ctx context.Context, args []string) error {
+	if len(args) > 0 && isCompletionRequest(args[0]) {
+		return a.complete(ctx, args)
+	}
+	call, err := a.parse(args)
+	if err != nil {
+		return err
+	}
+	if call.local {
+		return call.run(ctx, call.args)
+	}
+	if a.client, err = a.connect(daemonPatience); err != nil {
+		return err
+	}
+	defer a.client.Close()
+	if err := call.run(ctx, call.args); err != nil {
+		return err
+	}
+	if call.command != &warningsCommand {
+		a.remindOfWarnings()
+	}
+	return nil
+}
+
+// exitCode is an outcome that needs no message: the command has said all
+// there is to say.
+type exitCode int
+
+func (c exitCode) Error() string { return "exit code " + strconv.Itoa(int(c)) }
+
+// exitWith returns the error that makes the program exit with code.
+func exitWith(code int) error {
+	if code == 0 {
+		return nil
+	}
+	return exitCode(code)
+}
+
+// report prints err, and returns the exit code for it. Messages are never
+// wrapped, as scripts match phrases in them.
+func (a *app) report(err error) int {
+	if err == nil {
+		return 0
+	}
+	if code, ok := errors.AsType[exitCode](err); ok {
+		return int(code)
+	}
+	message := escapeLines(strings.TrimRight(err.Error(), "\n"))
+	if refused, ok := errors.AsType[*client.Error](err); ok && refused.Kind == client.ErrorKindLoginRequired && os.Getuid() != 0 {
+		message += " (try with sudo)"
+	}
+	a.remark("error: " + message)
+	return 1
+}
+
+// printf and println write results. Main reports their errors, once.
+func (a *app) printf(format string, args ...any) { _, _ = fmt.Fprintf(a.out, format, args...) }
+
+func (a *app) println(line string) { a.printf("%s\n", line) }
+
+// remark writes a line for a person, after the results so far and apart from
+// them.
+func (a *app) remark(line string) {
+	_ = a.out.Flush()
+	_, _ = fmt.Fprintln(a.stderr, line)
+}

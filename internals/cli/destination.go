@@ -1,0 +1,121 @@
+package cli
+
+import (
+	"crypto/rand"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+)
+
+// destination is a local file that is being replaced. Its content goes to a
+// scratch file until commit, so that a failure leaves the old one whole.
+type destination struct {
+	*os.File
+	// path is empty for a device or a pipe, which is written directly.
+	path string
+	// old is the file that is there now, if any, open for writing.
+	old *os.File
+}
+
+func openDestination(path string) (*destination, error) {
+	// Opening the old file also refuses a directory, or one that is read-only.
+	old, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		d := &destination{path: followLinks(path)}
+		d.File, err = createScratch(filepath.Dir(d.path), 0o666)
+		return d, cause(err)
+	} else if err != nil {
+		return nil, cause(err)
+	}
+	info, err := old.Stat()
+	if err != nil || !info.Mode().IsRegular() {
+		return &destination{File: old}, cause(err)
+	}
+
+	d := &destination{path: followLinks(path), old: old}
+	if d.File, err = createScratch(filepath.Dir(d.path), 0o600); err != nil {
+		// The file may be ours to write though its directory is not.
+		if d.File, err = createScratch(os.TempDir(), 0o600); err != nil {
+			return nil, errors.Join(cause(err), old.Close())
+		}
+	}
+	return d, nil
+}
+
+func createScratch(dir string, mode fs.FileMode) (*os.File, error) {
+	return os.OpenFile(filepath.Join(dir, ".pebble-pull-"+rand.Text()), os.O_RDWR|os.O_CREATE|os.O_EXCL, mode)
+}
+
+// followLinks returns the file that writing to path would reach, even if that
+// does not exist yet.
+func followLinks(path string) string {
+	const maxLinks = 40
+	for range maxLinks {
+		target, err := os.Readlink(path)
+		if err != nil {
+			break
+		}
+		if dir, err := filepath.EvalSymlinks(filepath.Dir(path)); err == nil && !filepath.IsAbs(target) {
+			target = filepath.Join(dir, target)
+		}
+		path = target
+	}
+	return path
+}
+
+// cause drops the path from an error, as it may be that of a scratch file.
+func cause(err error) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return pathErr.Err
+	}
+	return err
+}
+
+// commit puts the new content in place.
+func (d *destination) commit() error {
+	switch {
+	case d.path == "":
+		return d.Close()
+	case d.old == nil:
+		if err := d.Close(); err != nil {
+			return err
+		}
+		return os.Rename(d.Name(), d.path)
+	case d.standIn() && os.Rename(d.Name(), d.path) == nil:
+		return d.Close()
+	}
+	// A bind mount, a hard link or another user's file can only be rewritten.
+	if _, err := d.Seek(0, io.SeekStart); err != nil {
+		return err
+	}
+	size, err := io.Copy(d.old, d.File)
+	if err != nil {
+		return err
+	}
+	return errors.Join(d.old.Truncate(size), d.old.Close())
+}
+
+// standIn gives the scratch file the old one's owner and mode, and reports
+// whether it can now take its place unnoticed.
+func (d *destination) standIn() bool {
+	info, err := d.old.Stat()
+	if err != nil {
+		return false
+	}
+	stat, ok := info.Sys().(*syscall.Stat_t)
+	return ok && stat.Nlink == 1 && d.Chown(int(stat.Uid), int(stat.Gid)) == nil && d.Chmod(info.Mode().Perm()) == nil
+}
+
+// discard releases everything. After commit, it changes nothing.
+func (d *destination) discard() {
+	_ = d.Close()
+	if d.old != nil {
+		_ = d.old.Close()
+	}
+	if d.path != "" {
+		_ = os.Remove(d.Name())
+	}
+}

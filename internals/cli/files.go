@@ -1,0 +1,131 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"path"
+	"strings"
+
+	"github.com/pebble/pebble/client"
+)
+
+// fileData is a file as --format shows it: without the names that are unknown.
+type fileData struct {
+	client.FileInfo
+	User    string `json:"user,omitempty"`
+	GroupID int    `json:"group-id"`
+	Group   string `json:"group,omitempty"`
+}
+
+var lsCommand = command{
+	name: "ls", usage: "PATH", minArgs: 1, maxArgs: 1,
+	summary: "List files on the daemon's machine",
+	details: `PATH is absolute. Its last element may be a pattern, with "*", "?" or "[".`,
+	example: "pebble ls -l '/etc/nginx/*.conf'",
+	setup: func(a *app, flags *flagSet) action {
+		long := flags.BoolP("long", "l", false, "show the mode, owner, size and time too")
+		itself := flags.BoolP("directory", "d", false, "list a directory itself, not its entries")
+		format, times := flags.format(), flags.timeStyle()
+		return func(ctx context.Context, args []string) error {
+			filter, err := splitPattern(args[0])
+			if err != nil {
+				return err
+			}
+			// A pattern's matches are already shown as themselves.
+			filter.Itself = *itself && filter.Pattern == ""
+			files, err := a.client.ListFiles(ctx, filter)
+			switch {
+			case err != nil:
+				return err
+			case *format != formatText:
+				data := make([]fileData, len(files))
+				for i, file := range files {
+					data[i] = fileData{file, file.User, file.GroupID, file.Group}
+				}
+				return printList(a, *format, "files", data)
+			case *long:
+				return a.printFiles(files, times)
+			}
+			for _, file := range files {
+				a.println(escape(file.Name))
+			}
+			return nil
+		}
+	},
+}
+
+func splitPattern(arg string) (client.FileFilter, error) {
+	const wildcards = "*?["
+	dir, last := path.Split(strings.TrimRight(arg, "/"))
+	switch {
+	case strings.ContainsAny(dir, wildcards):
+		return client.FileFilter{}, fmt.Errorf("cannot list %q: only the last element may be a pattern", arg)
+	case strings.ContainsAny(last, wildcards):
+		return client.FileFilter{Path: path.Clean(dir), Pattern: last}, nil
+	}
+	return client.FileFilter{Path: arg}, nil
+}
+
+func (a *app) printFiles(files []client.FileInfo, times *timeStyle) error {
+	t := a.newTable()
+	for _, file := range files {
+		mode, err := file.Permissions.Mode()
+		if err != nil {
+			return fmt.Errorf("cannot show %q: %w", file.Path, err)
+		}
+		size := "-"
+		if file.Size != nil {
+			size = byteSize(*file.Size)
+		}
+		t.row((typeBits(file.Type) | mode).String(), file.User, file.Group, fmt.Sprintf("%6s", size),
+			times.format(file.LastModified), file.Name)
+	}
+	return t.flush()
+}
+
+func typeBits(fileType client.FileType) fs.FileMode {
+	switch fileType {
+	case client.TypeFile:
+		return 0
+	case client.TypeDirectory:
+		return fs.ModeDir
+	case client.TypeSymlink:
+		return fs.ModeSymlink
+	case client.TypeSocket:
+		return fs.ModeSocket
+	case client.TypeNamedPipe:
+		return fs.ModeNamedPipe
+	case client.TypeDevice:
+		return fs.ModeDevice
+	}
+	return fs.ModeIrregular
+}
+
+var mkdirCommand = command{
+	name: "mkdir", usage: "PATH", minArgs: 1, maxArgs: 1,
+	summary: "Make a directory on the daemon's machine",
+	example: "pebble mkdir -p -m 750 --user app /var/lib/app/cache",
+	setup: func(a *app, flags *flagSet) action {
+		var dir client.MakeDir
+		flags.BoolVarP(&dir.MakeParents, "parents", "p", false, "make missing parents, and accept a directory that exists")
+		flags.permissions(&dir.Permissions, "the mode, in `OCTAL` (default 755)")
+		flags.owner(&dir.Owner)
+		return func(ctx context.Context, args []string) error {
+			dir.Path = args[0]
+			return a.client.MakeDir(ctx, dir)
+		}
+	},
+}
+
+var rmCommand = command{
+	name: "rm", usage: "PATH", minArgs: 1, maxArgs: 1,
+	summary: "Remove a file or a directory on the daemon's machine",
+	example: "pebble rm -r /var/lib/app/cache",
+	setup: func(a *app, flags *flagSet) action {
+		recursive := flags.BoolP("recursive", "r", false, "remove a whole tree, and accept a path that is missing")
+		return func(ctx context.Context, args []string) error {
+			return a.client.RemovePath(ctx, client.RemovePath{Path: args[0], Recursive: *recursive})
+		}
+	},
+}

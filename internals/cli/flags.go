@@ -1,0 +1,166 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/pebble/pebble/client"
+)
+
+// flagSet is a command's flags, and the rules between them.
+type flagSet struct {
+	*pflag.FlagSet
+	help, version bool
+	rules         []func() error
+}
+
+// flagsOf builds a command's flags, and the action that is bound to them.
+func (a *app) flagsOf(cmd *command) (*flagSet, action) {
+	flags := &flagSet{FlagSet: pflag.NewFlagSet(cmd.name, pflag.ContinueOnError)}
+	flags.SortFlags = false
+	run := cmd.setup(a, flags)
+	flags.BoolVarP(&flags.help, "help", "h", false, "show this help")
+	flags.BoolVar(&flags.version, "version", false, "show the client's version")
+	flags.Lookup("version").Hidden = true
+	return flags, run
+}
+
+// require adds a rule that the parsed command line must keep.
+func (f *flagSet) require(rule func() error) { f.rules = append(f.rules, rule) }
+
+// exclusive forbids giving both flags.
+func (f *flagSet) exclusive(one, other string) {
+	f.require(func() error {
+		if f.Changed(one) && f.Changed(other) {
+			return fmt.Errorf("cannot use %s and %s together", f.spelling(one), f.spelling(other))
+		}
+		return nil
+	})
+}
+
+// needs forbids giving one flag without the other.
+func (f *flagSet) needs(one, other string) {
+	f.require(func() error {
+		if f.Changed(one) && !f.Changed(other) {
+			return fmt.Errorf("cannot use %s without %s", f.spelling(one), f.spelling(other))
+		}
+		return nil
+	})
+}
+
+// spelling is a flag's shortest name.
+func (f *flagSet) spelling(name string) string {
+	if short := f.Lookup(name).Shorthand; short != "" {
+		return "-" + short
+	}
+	return "--" + name
+}
+
+// value declares a flag whose text parse turns into *target.
+func value[T any](f *flagSet, target *T, name, short, usage string, parse func(string) (T, error)) {
+	f.FuncP(name, short, usage, func(text string) (err error) {
+		*target, err = parse(text)
+		return err
+	})
+}
+
+// choicesKey annotates a flag with the values that it allows, for completion.
+const choicesKey = "choices"
+
+// choice declares a flag that takes one of a few words.
+func choice[T ~string](f *flagSet, target *T, name, usage string, choices ...T) {
+	words := make([]string, len(choices))
+	for i, choice := range choices {
+		words[i] = string(choice)
+	}
+	value(f, target, name, "", usage+": `"+strings.Join(words, "|")+"`", func(text string) (T, error) {
+		if !slices.Contains(words, text) {
+			return "", errors.New("it must be " + strings.Join(words, " or "))
+		}
+		return T(text), nil
+	})
+	f.Lookup(name).Annotations = map[string][]string{choicesKey: words}
+}
+
+func (f *flagSet) format() *format {
+	chosen := formatText
+	choice(f, &chosen, "format", "print as", formatText, formatJSON, formatYAML)
+	return &chosen
+}
+
+func (f *flagSet) timeStyle() *timeStyle {
+	style := &timeStyle{now: time.Now}
+	f.BoolVar(&style.absolute, "abs-time", false, "show times in RFC 3339")
+	return style
+}
+
+func (f *flagSet) level(target *client.CheckLevel) {
+	choice(f, target, "level", "only the checks for this probe", client.LevelAlive, client.LevelReady)
+}
+
+func (f *flagSet) duration(name, usage string) *time.Duration {
+	var duration time.Duration
+	value(f, &duration, name, "", usage, func(text string) (time.Duration, error) {
+		parsed, err := time.ParseDuration(text)
+		if err != nil || parsed < 0 {
+			return 0, errors.New(`it must be a duration, such as "30s" or "1h30m"`)
+		}
+		return parsed, nil
+	})
+	return &duration
+}
+
+func (f *flagSet) owner(owner *client.Owner) {
+	value(f, &owner.UserID, "uid", "", "the user, by `ID`", parseID[int])
+	f.StringVar(&owner.User, "user", "", "the user, by `NAME`")
+	value(f, &owner.GroupID, "gid", "", "the group, by `ID`", parseID[int])
+	f.StringVar(&owner.Group, "group", "", "the group, by `NAME`")
+}
+
+func parseID[T int | uint32](text string) (*T, error) {
+	id, err := strconv.ParseUint(text, 10, 32)
+	if err != nil {
+		return nil, errors.New("it must be a number from 0 to 4294967295")
+	}
+	return new(T(id)), nil
+}
+
+func (f *flagSet) permissions(target *client.Permissions, usage string) {
+	value(f, target, "mode", "m", usage, func(text string) (client.Permissions, error) {
+		bits, err := strconv.ParseUint(text, 8, 9)
+		if err != nil {
+			return "", errors.New("it must be octal, from 000 to 777")
+		}
+		return client.PermissionsOf(fs.FileMode(bits)), nil
+	})
+}
+
+// wordLists is a flag that takes every word up to a lone ";", each time that
+// it is given. No flag library can read that, so flagSet.parse does.
+type wordLists [][]string
+
+// take appends a list from the start of words, and returns what follows it.
+func (w *wordLists) take(words []string) (rest []string) {
+	if end := slices.Index(words, ";"); end >= 0 {
+		words, rest = words[:end], words[end+1:]
+	}
+	*w = append(*w, words)
+	return rest
+}
+
+// Set, String and Type let pflag show the flag in help and completion.
+func (w *wordLists) Set(word string) error {
+	w.take([]string{word})
+	return nil
+}
+
+func (*wordLists) String() string { return "" }
+
+func (*wordLists) Type() string { return "words" }

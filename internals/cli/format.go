@@ -1,0 +1,111 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"gopkg.in/yaml.v3"
+)
+
+// format is the value of --format.
+type format string
+
+const (
+	formatText format = "text"
+	formatJSON format = "json"
+	formatYAML format = "yaml"
+)
+
+// printData prints v as one line of JSON, or else as YAML with the same keys.
+func (a *app) printData(f format, v any) error {
+	if f == formatJSON {
+		encoder := json.NewEncoder(a.out)
+		encoder.SetEscapeHTML(false)
+		return encoder.Encode(v)
+	}
+	// Going through JSON keeps one set of struct tags, and their order.
+	data, err := json.Marshal(v)
+	if err != nil {
+		return err
+	}
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.UseNumber()
+	node, err := yamlNode(decoder, "")
+	if err != nil {
+		return err
+	}
+	encoder := yaml.NewEncoder(a.out)
+	if err := encoder.Encode(node); err != nil {
+		return err
+	}
+	return encoder.Close()
+}
+
+// printList prints items as data, under key.
+func printList[T any](a *app, f format, key string, items []T) error {
+	if items == nil {
+		items = []T{}
+	}
+	return a.printData(f, map[string][]T{key: items})
+}
+
+// timeKeys are the keys whose values YAML shows as timestamps, not as strings.
+var timeKeys = []string{
+	"current-since", "spawn-time", "ready-time", "first-occurred", "last-occurred", "last-repeated",
+	"last-checked", "time", "until",
+}
+
+// yamlNode converts the next JSON value, which stands under key.
+func yamlNode(decoder *json.Decoder, key string) (*yaml.Node, error) {
+	token, err := decoder.Token()
+	if err != nil {
+		return nil, err
+	}
+	switch token := token.(type) {
+	case json.Delim:
+		return yamlCollection(decoder, token == '{', key == "last-data")
+	case string:
+		if slices.Contains(timeKeys, key) {
+			return &yaml.Node{Kind: yaml.ScalarNode, Value: token}, nil
+		}
+		return yamlString(token), nil
+	case nil:
+		return &yaml.Node{Kind: yaml.ScalarNode, Value: "null"}, nil
+	default:
+		return &yaml.Node{Kind: yaml.ScalarNode, Value: fmt.Sprint(token)}, nil
+	}
+}
+
+// yamlCollection converts the rest of an object or an array. The keys of
+// users' data mean nothing to us, even if one of them is "time".
+func yamlCollection(decoder *json.Decoder, isObject, isUserData bool) (*yaml.Node, error) {
+	node := &yaml.Node{Kind: yaml.SequenceNode}
+	if isObject {
+		node.Kind = yaml.MappingNode
+	}
+	for decoder.More() {
+		var key string
+		if n := len(node.Content); isObject && !isUserData && n%2 == 1 {
+			key = node.Content[n-1].Value
+		}
+		child, err := yamlNode(decoder, key)
+		if err != nil {
+			return nil, err
+		}
+		node.Content = append(node.Content, child)
+	}
+	_, err := decoder.Token()
+	return node, err
+}
+
+// yamlString returns s in the plainest style that reads back as s. The
+// library's own choice does not, for some text with leading space.
+func yamlString(s string) *yaml.Node {
+	var node yaml.Node
+	if s != "" && s[0] > ' ' && node.Encode(s) == nil && node.Value == s && node.Tag == "!!str" {
+		return &node
+	}
+	return &yaml.Node{Kind: yaml.ScalarNode, Value: s, Style: yaml.DoubleQuotedStyle}
+}

@@ -1,0 +1,197 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/pebble/pebble/client"
+)
+
+const identityFileHelp = `The file is YAML. Each identity has an access level, and at least one way to be
+recognised:
+
+  identities:
+    NAME:
+      access: admin                 # or read, metrics, untrusted
+      local: {user-id: 1000}        # a peer of the socket
+      basic: {password: HASH}       # from "openssl passwd -6"
+      cert: {pem: CERTIFICATE}      # a client of --https`
+
+var identitiesCommand = command{
+	name:    "identities",
+	summary: "List the callers that the daemon knows",
+	example: "pebble identities",
+	setup: func(a *app, flags *flagSet) action {
+		format := flags.format()
+		return func(ctx context.Context, _ []string) error {
+			identities, err := a.client.Identities(ctx)
+			switch {
+			case err != nil:
+				return err
+			case *format != formatText:
+				data := map[string]*client.Identity{} // not null, when there are none
+				maps.Copy(data, identities)
+				return a.printData(*format, map[string]any{"identities": data})
+			case len(identities) == 0:
+				a.remark("No identities.")
+				return nil
+			}
+			t := a.newTable("Name", "Access", "Types")
+			for _, name := range slices.Sorted(maps.Keys(identities)) {
+				t.row(name, string(identities[name].Access), identityTypes(identities[name]))
+			}
+			return t.flush()
+		}
+	},
+}
+
+// identityTypes leaves certificates out, as upstream's table does.
+func identityTypes(identity *client.Identity) string {
+	var types []string
+	if identity.Basic != nil {
+		types = append(types, "basic")
+	}
+	if identity.Local != nil {
+		types = append(types, "local")
+	}
+	return cmp.Or(strings.Join(types, ","), "unknown")
+}
+
+var identityCommand = command{
+	name: "identity", usage: "NAME", minArgs: 1, maxArgs: 1,
+	summary:   "Show one identity, without its secrets",
+	example:   "pebble identity alice",
+	completes: []argKind{identityArg},
+	setup: func(a *app, flags *flagSet) action {
+		format := flags.format()
+		return func(ctx context.Context, args []string) error {
+			identities, err := a.client.Identities(ctx)
+			if err != nil {
+				return err
+			}
+			identity, ok := identities[args[0]]
+			if !ok {
+				return fmt.Errorf("cannot find identity %q", args[0])
+			}
+			return a.printData(*format, identity)
+		}
+	},
+}
+
+var addIdentitiesCommand = command{
+	name:    "add-identities",
+	summary: "Add identities, none of which may exist yet",
+	details: identityFileHelp,
+	example: "pebble add-identities --from identities.yaml",
+	setup: func(a *app, flags *flagSet) action {
+		from := flags.from()
+		return func(ctx context.Context, _ []string) error {
+			return a.editIdentities(ctx, *from, client.IdentityActionAdd, "Added", "new ")
+		}
+	},
+}
+
+var updateIdentitiesCommand = command{
+	name:    "update-identities",
+	summary: "Update identities, all of which must exist",
+	details: identityFileHelp,
+	example: "pebble update-identities --replace --from identities.yaml",
+	setup: func(a *app, flags *flagSet) action {
+		from := flags.from()
+		replace := flags.Bool("replace", false, "also add those that are new, and remove those that are null")
+		return func(ctx context.Context, _ []string) error {
+			if *replace {
+				return a.editIdentities(ctx, *from, client.IdentityActionReplace, "Replaced", "")
+			}
+			return a.editIdentities(ctx, *from, client.IdentityActionUpdate, "Updated", "")
+		}
+	},
+}
+
+var removeIdentitiesCommand = command{
+	name:    "remove-identities",
+	summary: "Remove identities, all of which must exist",
+	details: `The file is YAML, and gives null for each:
+
+  identities:
+    NAME: null`,
+	example: "pebble remove-identities --from leavers.yaml",
+	setup: func(a *app, flags *flagSet) action {
+		from := flags.from()
+		return func(ctx context.Context, _ []string) error {
+			return a.editIdentities(ctx, *from, client.IdentityActionRemove, "Removed", "")
+		}
+	},
+}
+
+func (f *flagSet) from() *string {
+	from := f.String("from", "", "read the identities from `FILE` (required)")
+	f.require(func() error {
+		if *from == "" {
+			return errors.New("missing flag --from")
+		}
+		return nil
+	})
+	return from
+}
+
+func (a *app) editIdentities(ctx context.Context, path string, action client.IdentityAction, verb, adjective string) error {
+	identities, err := readIdentities(path, action)
+	if err != nil {
+		return err
+	}
+	if err := a.client.EditIdentities(ctx, action, identities); err != nil {
+		return err
+	}
+	a.printf("%s %s.\n", verb, count(len(identities), adjective+"identity", adjective+"identities"))
+	return nil
+}
+
+var openPairingCommand = command{
+	name:    "open-pairing",
+	summary: "Let one HTTPS client pair with the daemon, for a short time",
+	details: `The first client to run "pebble pair" in that time becomes an admin. The daemon
+needs --https, and a plan whose "pairing" section allows it.`,
+	example: "pebble open-pairing --timeout 2m",
+	setup: func(a *app, flags *flagSet) action {
+		timeout := flags.duration("timeout", "close the window after `DURATION` (default 30s)")
+		*timeout = 30 * time.Second
+		format := flags.format()
+		return func(ctx context.Context, _ []string) error {
+			window, err := a.client.OpenPairing(ctx, *timeout)
+			switch {
+			case err != nil:
+				return err
+			case *format != formatText:
+				return a.printData(*format, window)
+			}
+			a.printf("Pairing is open until %s.\nFingerprint: %s\n", window.Until.Format(time.RFC3339), escape(window.Fingerprint))
+			return nil
+		}
+	},
+}
+
+var pairCommand = command{
+	name:    "pair",
+	summary: "Become an admin of a daemon whose pairing window is open",
+	details: `The daemon remembers the certificate in $PEBBLE_CLIENT_CERT. "pebble
+open-pairing", run beside the daemon, prints the fingerprint.`,
+	example: `export PEBBLE_BASEURL=https://app:8443 PEBBLE_FINGERPRINT=...
+export PEBBLE_CLIENT_CERT=cert.pem PEBBLE_CLIENT_KEY=key.pem
+pebble pair`,
+	setup: func(a *app, _ *flagSet) action {
+		return func(ctx context.Context, _ []string) error {
+			if err := a.client.Pair(ctx); err != nil {
+				return fmt.Errorf("cannot pair (it needs HTTPS and an open pairing window): %w", err)
+			}
+			a.println("Paired.")
+			return nil
+		}
+	},
+}

@@ -1,0 +1,167 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/textfile"
+)
+
+var planCommand = command{
+	name:    "plan",
+	summary: "Show the plan that the layers add up to",
+	example: "pebble plan",
+	setup: func(a *app, _ *flagSet) action {
+		return func(ctx context.Context, _ []string) error {
+			text, err := a.client.Plan(ctx)
+			a.printf("%s", text)
+			return err
+		}
+	},
+}
+
+var addCommand = command{
+	name: "add", usage: "LABEL FILE", minArgs: 2, maxArgs: 2,
+	summary: "Add a layer to the plan",
+	details: `The layer is checked whole, and one that is refused changes nothing. Checks and
+log targets follow the new plan at once. Services follow it at the next replan.`,
+	example:   "pebble add web web.yaml --combine --replan",
+	completes: []argKind{layerArg, localFileArg},
+	setup: func(a *app, flags *flagSet) action {
+		var layer client.Layer
+		flags.BoolVar(&layer.Combine, "combine", false, "merge into the layer with this label, if there is one")
+		flags.BoolVar(&layer.Inner, "inner", false, "let a \"dir/name\" label go before later layers")
+		replan := flags.Bool("replan", false, "replan once the layer is added")
+		dryRun, format := flags.dryRun()
+		change := flags.change()
+		flags.needs("no-wait", "replan")
+		return func(ctx context.Context, args []string) error {
+			label, path := args[0], args[1]
+			text, err := textfile.Read(path, plan.MaxLayerSize)
+			if err != nil {
+				return fmt.Errorf("cannot read layer %q: %w", label, err)
+			}
+			if label == "" {
+				return errors.New("cannot add a layer with an empty label")
+			}
+			layer.Label, layer.YAML, layer.File = label, string(text), filepath.Base(path)
+			if *dryRun {
+				return a.preview(ctx, client.PreviewRequest{Layer: layer}, *format)
+			}
+			if err := a.client.AddLayer(ctx, layer); err != nil {
+				return err
+			}
+			added := fmt.Sprintf("Layer %q added successfully from %q", label, path)
+			if change.noWait {
+				a.remark(added) // stdout is for the change's id alone
+			} else {
+				a.println(added)
+			}
+			if err := a.out.Flush(); err != nil || !*replan {
+				return err
+			}
+			return a.follow(ctx, change, a.client.Replan)
+		}
+	},
+}
+
+var replanCommand = command{
+	name: "replan", maxArgs: 1,
+	summary: "Bring every service to the plan, and do no more",
+	details: `This restarts or reloads the services whose config has changed, starts enabled
+ones that are stopped, and stops those that have left the plan. With nothing
+to do it does nothing, so it is safe to run at any time.`,
+	example: "pebble replan --reread --dry-run",
+	setup: func(a *app, flags *flagSet) action {
+		reread := flags.Bool("reread", false, "reload the layers directory first")
+		dryRun, format := flags.dryRun()
+		change := flags.change()
+		return func(ctx context.Context, surplus []string) error {
+			a.ignore(surplus)
+			if *dryRun {
+				return a.preview(ctx, client.PreviewRequest{Reread: *reread}, *format)
+			}
+			if *reread {
+				if err := a.client.RereadLayers(ctx); err != nil {
+					return err
+				}
+			}
+			return a.follow(ctx, change, a.client.Replan)
+		}
+	},
+}
+
+// dryRun declares --dry-run, and the --format of what it prints.
+func (f *flagSet) dryRun() (*bool, *format) {
+	f.exclusive("dry-run", "no-wait")
+	f.needs("format", "dry-run")
+	return f.Bool("dry-run", false, "show what a replan would then do, and change nothing"), f.format()
+}
+
+func (a *app) preview(ctx context.Context, req client.PreviewRequest, format format) error {
+	preview, err := a.client.Preview(ctx, req)
+	switch {
+	case err != nil:
+		return err
+	case format != formatText:
+		return printList(a, format, "services", preview.Services)
+	case len(preview.Services) == 0:
+		a.remark("No service would be touched.")
+		return nil
+	}
+	t := a.newTable("Service", "Action", "Changed", "Reason")
+	for _, step := range preview.Services {
+		t.row(step.Name, string(step.Action), strings.Join(step.Changed, ", "), step.Reason)
+	}
+	return t.flush()
+}
+
+var layersCommand = command{
+	name:    "layers",
+	summary: "List the layers, in the order that they are merged",
+	example: "pebble layers",
+	setup: func(a *app, flags *flagSet) action {
+		format := flags.format()
+		return func(ctx context.Context, _ []string) error {
+			layers, err := a.client.Layers(ctx)
+			switch {
+			case err != nil:
+				return err
+			case *format != formatText:
+				return printList(a, *format, "layers", layers)
+			case len(layers) == 0:
+				a.remark("Plan has no layers.")
+				return nil
+			}
+			t := a.newTable("Order", "Label", "Source")
+			for _, layer := range layers {
+				t.row(strconv.Itoa(layer.Order), layer.Label, string(layer.Source))
+			}
+			return t.flush()
+		}
+	},
+}
+
+var removeLayerCommand = command{
+	name: "remove-layer", usage: "LABEL", minArgs: 1, maxArgs: 1,
+	summary: "Drop a layer from the plan",
+	details: `It is refused if the plan would be invalid without the layer. No file is
+deleted, and services follow at the next replan.`,
+	example:   "pebble remove-layer debug && pebble replan",
+	completes: []argKind{layerArg},
+	setup: func(a *app, _ *flagSet) action {
+		return func(ctx context.Context, args []string) error {
+			if err := a.client.RemoveLayer(ctx, args[0]); err != nil {
+				return err
+			}
+			a.printf("Layer %q removed\n", args[0])
+			return nil
+		}
+	},
+}

@@ -1,0 +1,109 @@
+package cli
+
+import (
+	"io"
+	"os"
+	"strconv"
+	"sync"
+	"time"
+
+	"golang.org/x/term"
+)
+
+// Terminal control sequences.
+const (
+	clearLine   = "\r\x1b[K"
+	clearScreen = "\x1b[H\x1b[J"
+	resetColour = "\x1b[0m"
+	red         = "\x1b[31m"
+	green       = "\x1b[32m"
+	yellow      = "\x1b[33m"
+	cyan        = "\x1b[36m"
+)
+
+// terminalFD returns the descriptor of a reader or writer that is a terminal.
+func terminalFD(stream any) (fd int, ok bool) {
+	file, ok := stream.(*os.File)
+	if !ok {
+		return 0, false
+	}
+	fd = int(file.Fd())
+	return fd, term.IsTerminal(fd)
+}
+
+func isTerminal(stream any) bool {
+	_, ok := terminalFD(stream)
+	return ok
+}
+
+// terminalSize is zero for what is no terminal.
+func terminalSize(w io.Writer) (width, height int) {
+	if fd, ok := terminalFD(w); ok {
+		if width, height, err := term.GetSize(fd); err == nil {
+			return width, height
+		}
+	}
+	return 0, 0
+}
+
+// lineWidth is the width that text for w should fit.
+func lineWidth(w io.Writer) int {
+	width, _ := terminalSize(w)
+	if width == 0 {
+		width, _ = strconv.Atoi(os.Getenv("COLUMNS"))
+	}
+	if width <= 0 {
+		return 80
+	}
+	return min(width, 100)
+}
+
+// screen returns the stream on which a person is watching, or nil.
+func (a *app) screen() io.Writer {
+	switch {
+	case os.Getenv("TERM") == "dumb":
+		return nil
+	case isTerminal(a.stderr):
+		return a.stderr
+	case isTerminal(a.stdout):
+		return a.stdout
+	}
+	return nil
+}
+
+// animate keeps one line on the screen up to date, if there is a screen, until
+// stop erases it. Quick work ends before the first frame, and shows nothing.
+func (a *app) animate(line func(frame int) string) (stop func()) {
+	screen := a.screen()
+	if screen == nil {
+		return func() {}
+	}
+	done := make(chan struct{})
+	var drawing sync.WaitGroup
+	drawing.Go(func() {
+		ticker := time.NewTicker(150 * time.Millisecond)
+		defer ticker.Stop()
+		for frame := 0; ; frame++ {
+			select {
+			case <-ticker.C:
+				// A line that wraps could not be erased.
+				_, _ = io.WriteString(screen, clearLine+firstBytes(line(frame), lineWidth(screen)-1))
+			case <-done:
+				if frame > 0 {
+					_, _ = io.WriteString(screen, clearLine)
+				}
+				return
+			}
+		}
+	})
+	return func() {
+		close(done)
+		drawing.Wait()
+	}
+}
+
+// spinner is the mark that shows, frame by frame, that a wait goes on.
+func spinner(frame int) string {
+	const marks = `|/-\`
+	return string(marks[frame%len(marks)])
+}

@@ -1,0 +1,42 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/overlord/planstate"
+	"github.com/pebble/pebble/internals/plan"
+)
+
+var validateCommand = command{
+	name: "validate", usage: "[FILE|DIR...]", maxArgs: many, local: true,
+	summary: "Check layers, with no daemon",
+	details: `The layers are taken as one stack, in the order given, or else from
+$PEBBLE/layers. Every error is listed, each with its file and line.`,
+	example:   "pebble validate layers/ override.yaml",
+	completes: []argKind{localFileArg},
+	setup: func(a *app, _ *flagSet) action {
+		return func(_ context.Context, paths []string) error {
+			if len(paths) == 0 {
+				paths = []string{filepath.Join(client.Dir(), "layers")}
+			}
+			notes, err := planstate.Validate(paths...)
+			for _, note := range notes {
+				a.remark("note: " + escape(note))
+			}
+			if faults, ok := errors.AsType[plan.Errors](err); ok {
+				for _, fault := range faults {
+					a.remark(escape(fault.Error()))
+				}
+				return fmt.Errorf("found %s in the layers", count(len(faults), "problem", "problems"))
+			} else if err != nil {
+				return err
+			}
+			a.println("The layers are valid.")
+			return nil
+		}
+	},
+}
