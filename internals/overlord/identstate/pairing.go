@@ -1,0 +1,99 @@
+package identstate
+
+import (
+	"cmp"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/store"
+)
+
+// Whoever comes first during a window becomes an admin, so it is short.
+const (
+	defaultWindow = 30 * time.Second
+	maxWindow     = 10 * time.Minute
+)
+
+// ErrWindowClosed is Pair's error when no pairing is expected.
+var ErrWindowClosed = errors.New("cannot pair: no pairing window is open")
+
+// OpenPairing opens the pairing window, in place of any that is open, and
+// returns when it will close. A zero duration is the default.
+func (m *Manager) OpenPairing(mode plan.PairingMode, duration time.Duration) (until time.Time, err error) {
+	if duration < 0 || duration > maxWindow {
+		return until, fmt.Errorf("cannot open a pairing window for %s: it must be between 0s and %s", duration, maxWindow)
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err := m.checkMode(mode); err != nil {
+		return until, fmt.Errorf("cannot open a pairing window: %w", err)
+	}
+	until = time.Now().Add(cmp.Or(duration, defaultWindow))
+	m.window.Store(&until)
+	return until, nil
+}
+
+// PairingOpen reports whether a pairing window is open.
+func (m *Manager) PairingOpen() bool { return isOpen(m.window.Load()) }
+
+func isOpen(until *time.Time) bool { return until != nil && time.Now().Before(*until) }
+
+// Pair makes a client certificate an admin, unless it is already known. It
+// closes the window whatever the outcome.
+func (m *Manager) Pair(mode plan.PairingMode, certificate *x509.Certificate) ([]Event, error) {
+	if !isOpen(m.window.Swap(nil)) {
+		return nil, ErrWindowClosed
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.checkMode(mode) != nil { // the plan has changed since the window opened
+		return nil, ErrWindowClosed
+	}
+	if err := checkUsable(certificate); err != nil {
+		return nil, fmt.Errorf("cannot pair: %w", err)
+	}
+
+	current := m.snapshot.Load()
+	req := client.IdentitiesRequest{Action: client.IdentityActionAdd}
+	if current.byCertificate[string(certificate.Raw)] == nil {
+		text := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Raw})
+		req.Identities = map[string]*client.Identity{
+			current.freeName(): {Access: client.AccessAdmin, Cert: &client.CertIdentity{PEM: string(text)}},
+		}
+	}
+	u, err := prepare(current, req)
+	if err != nil {
+		return nil, err
+	}
+	events, err := m.commit(u, pairedRecord())
+	m.paired = m.paired || err == nil
+	return events, err
+}
+
+func (m *Manager) checkMode(mode plan.PairingMode) error {
+	switch {
+	case mode == plan.PairingSingle && m.paired:
+		return fmt.Errorf("the plan's pairing mode is %q, and a client has already paired", mode)
+	case mode != plan.PairingSingle && mode != plan.PairingMultiple:
+		return fmt.Errorf("pairing is disabled; set the plan's pairing mode to %q or %q", plan.PairingSingle, plan.PairingMultiple)
+	}
+	return nil
+}
+
+func (s *snapshot) freeName() string {
+	for n := 1; ; n++ {
+		if name := "user-" + strconv.Itoa(n); s.byName[name] == nil {
+			return name
+		}
+	}
+}
+
+func pairedRecord() store.Record {
+	return store.Record{Table: pairingTable, Key: pairedKey, Value: true}
+}

@@ -1,0 +1,160 @@
+package identstate
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/store"
+)
+
+// Event is what an update did to one identity.
+type Event struct {
+	Kind EventKind
+	Name string
+	// Access is the new level, unless the identity was deleted.
+	Access Access
+}
+
+// EventKind is named as in the audit log.
+type EventKind string
+
+// The kinds of Event.
+const (
+	Created EventKind = "user_created"
+	Updated EventKind = "user_updated"
+	Deleted EventKind = "user_deleted"
+)
+
+// update is a valid request's outcome, not yet in force.
+type update struct {
+	identities map[string]*Identity
+	events     []Event
+}
+
+func prepare(current *snapshot, req client.IdentitiesRequest) (*update, error) {
+	u := &update{identities: maps.Clone(current.byName)}
+	names := slices.Sorted(maps.Keys(req.Identities))
+	if err := checkAction(req, names, u.identities); err != nil {
+		return nil, err
+	}
+	for _, name := range names {
+		if err := u.set(name, req.Identities[name]); err != nil {
+			return nil, fmt.Errorf("cannot %s identity %.300q: %w", req.Action, name, err)
+		}
+	}
+	if err := u.checkWhole(); err != nil {
+		return nil, fmt.Errorf("cannot %s identities: %w", req.Action, err)
+	}
+	return u, nil
+}
+
+// checkAction checks what the action demands of the names and of null values.
+func checkAction(req client.IdentitiesRequest, names []string, current map[string]*Identity) error {
+	switch req.Action {
+	case client.IdentityActionReplace:
+		return nil
+	case client.IdentityActionAdd, client.IdentityActionUpdate, client.IdentityActionRemove:
+	default:
+		return fmt.Errorf(`cannot change identities: action must be "add", "update", "replace" or "remove", not %q`, req.Action)
+	}
+	adding, removing := req.Action == client.IdentityActionAdd, req.Action == client.IdentityActionRemove
+	var wrong []string
+	for _, name := range names {
+		switch null := req.Identities[name] == nil; {
+		case null && !removing:
+			return fmt.Errorf("cannot %s identity %q: its value must not be null", req.Action, name)
+		case !null && removing:
+			return fmt.Errorf("cannot remove identity %q: its value must be null", name)
+		case (current[name] != nil) == adding:
+			wrong = append(wrong, name)
+		}
+	}
+	switch {
+	case len(wrong) == 0:
+		return nil
+	case adding:
+		return fmt.Errorf("identities already exist: %s", listNames(wrong))
+	}
+	return fmt.Errorf("identities do not exist: %s", listNames(wrong))
+}
+
+// listNames quotes only the names that could be mistaken for something else.
+func listNames(names []string) string {
+	for i, name := range names {
+		if !validName(name) {
+			names[i] = fmt.Sprintf("%q", name)
+		}
+	}
+	return strings.Join(names, ", ")
+}
+
+// set adds or replaces an identity, or removes it if declared is nil.
+func (u *update) set(name string, declared *client.Identity) error {
+	old := u.identities[name]
+	if declared == nil {
+		if old != nil {
+			delete(u.identities, name)
+			u.events = append(u.events, Event{Kind: Deleted, Name: name})
+		}
+		return nil
+	}
+	if err := validate(name, declared); err != nil {
+		return err
+	}
+	kind := Created
+	if old != nil {
+		if reflect.DeepEqual(old.declared, *declared) {
+			return nil
+		}
+		kind = Updated
+	}
+	id := newIdentity(name, *declared)
+	u.identities[name] = id
+	u.events = append(u.events, Event{Kind: kind, Name: name, Access: id.Access})
+	return nil
+}
+
+// checkWhole checks the rules that span identities. It blames only what this
+// update brings, so that an imported state that breaks them can be repaired.
+func (u *update) checkWhole() error {
+	owners := make(map[uint32][]string)
+	for name, id := range u.identities {
+		if id.UID != nil {
+			owners[*id.UID] = append(owners[*id.UID], name)
+		}
+	}
+	for _, event := range u.events {
+		switch id := u.identities[event.Name]; {
+		case event.Kind == Created && len(u.identities) > maxIdentities:
+			return fmt.Errorf("there would be more than %d", maxIdentities)
+		case id != nil && id.UID != nil && len(owners[*id.UID]) > 1:
+			slices.Sort(owners[*id.UID])
+			return fmt.Errorf("user-id %d would belong to more than one: %s", *id.UID, listNames(owners[*id.UID]))
+		}
+	}
+	return nil
+}
+
+// names lists the identities that the update changes.
+func (u *update) names() []string {
+	names := make([]string, len(u.events))
+	for i, event := range u.events {
+		names[i] = event.Name
+	}
+	return names
+}
+
+func (u *update) records(names []string) []store.Record {
+	records := make([]store.Record, len(names))
+	for i, name := range names {
+		records[i] = store.Record{Table: identityTable, Key: name}
+		if id := u.identities[name]; id != nil {
+			records[i].Value = id.declared
+		}
+	}
+	return records
+}
