@@ -62,22 +62,20 @@ type ServiceArgs struct {
 	Args    []string
 }
 
-// ArgsLabel is the label of the layer that ArgsLayer makes.
-const ArgsLabel = reservedPrefix + "service-args"
-
-// ArgsLayer returns the layer that applies args to p.
-func (p *Plan) ArgsLayer(args []ServiceArgs) (*Layer, error) {
-	layer := &Layer{Label: ArgsLabel, Source: SourceAPI}
+// ArgsLayer returns the layer that applies args on top of others.
+func ArgsLayer(beneath []*Layer, args []ServiceArgs) (*Layer, error) {
+	merged := mergeSection(nil, beneath, beneath, servicesOf, asItIs)
+	layer := &Layer{Label: reservedPrefix + "service-args", Source: SourceAPI}
 	layer.Services = make(map[string]*Service)
 	for _, arg := range args {
-		service := p.Services[arg.Service]
+		service := merged[arg.Service]
 		if service == nil {
 			return nil, fmt.Errorf("--args names service %q, which does not exist", arg.Service)
 		}
 		if layer.Services[arg.Service] != nil {
 			return nil, fmt.Errorf("--args names service %q twice", arg.Service)
 		}
-		fixed, _, _ := splitCommand(service.Command) // valid, as it is in a plan
+		fixed, _, _ := splitCommand(service.Command) // found to split when its layer was parsed
 		command := shlex.Join(fixed)
 		if len(arg.Args) > 0 {
 			command += " [ " + shlex.Join(arg.Args) + " ]"

@@ -102,8 +102,8 @@ func unique(items []string) []string {
 	})
 }
 
-// combine returns the one layer that has the effect of upper on top of l.
-func (l *Layer) combine(upper *Layer) *Layer {
+// Combine returns the one layer that has the effect of upper on top of l.
+func (l *Layer) Combine(upper *Layer) *Layer {
 	combined := *l
 	combined.Summary = cmp.Or(upper.Summary, l.Summary)
 	combined.Description = cmp.Or(upper.Description, l.Description)

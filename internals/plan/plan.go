@@ -35,9 +35,9 @@ func New(layers []*Layer) (*Plan, error) {
 // Placement says how Add treats a layer's label.
 type Placement struct {
 	// Combine merges the layer into one that already has its label.
-	Combine bool `json:"combine,omitempty"`
+	Combine bool
 	// Inner lets a label "DIR/NAME" go beneath layers that follow DIR.
-	Inner bool `json:"inner,omitempty"`
+	Inner bool
 }
 
 // Add returns the plan with a layer added. It returns p itself if p already
@@ -46,7 +46,7 @@ func (p *Plan) Add(layer *Layer, how Placement) (*Plan, error) {
 	if i := p.indexOf(layer.Label); i >= 0 {
 		old, next := p.Layers[i], layer
 		if how.Combine {
-			next = old.combine(layer)
+			next = old.Combine(layer)
 		}
 		if reflect.DeepEqual(old.Document, next.Document) {
 			return p, nil
@@ -109,7 +109,7 @@ func (p *Plan) Restack(layers []*Layer) (*Plan, error) {
 func Stack(layers []*Layer, layer *Layer) []*Layer {
 	p := Plan{Layers: layers}
 	if i := p.indexOf(layer.Label); i >= 0 {
-		return slices.Concat(layers[:i], []*Layer{layers[i].combine(layer)}, layers[i+1:])
+		return slices.Concat(layers[:i], []*Layer{layers[i].Combine(layer)}, layers[i+1:])
 	}
 	placed := *layer
 	var index int
@@ -125,7 +125,7 @@ func (p *Plan) indexOf(label string) int {
 // touched ones mention.
 func (p *Plan) derive(layers, touched []*Layer) (*Plan, error) {
 	next := &Plan{Layers: layers}
-	next.Services = mergeSection(p.Services, layers, touched, func(l *Layer) map[string]*Service { return l.Services }, (*Service).finished)
+	next.Services = mergeSection(p.Services, layers, touched, servicesOf, (*Service).finished)
 	next.Checks = mergeSection(p.Checks, layers, touched, func(l *Layer) map[string]*Check { return l.Checks }, (*Check).finished)
 	next.LogTargets = mergeSection(p.LogTargets, layers, touched, func(l *Layer) map[string]*LogTarget { return l.LogTargets }, asItIs)
 	next.Workloads = mergeSection(p.Workloads, layers, touched, func(l *Layer) map[string]*Workload { return l.Workloads }, asItIs)
@@ -152,8 +152,13 @@ func (p *Plan) derive(layers, touched []*Layer) (*Plan, error) {
 	return next, nil
 }
 
+func servicesOf(l *Layer) map[string]*Service { return l.Services }
+
 // YAML returns the merged sections, as "pebble plan" prints them.
 func (p *Plan) YAML() ([]byte, error) { return yaml.Marshal(p.Sections) }
 
 // YAML returns a text from which Parse gives the same layer.
 func (l *Layer) YAML() ([]byte, error) { return yaml.Marshal(l.Document) }
+
+// File returns the name that the layer was parsed under.
+func (l *Layer) File() string { return l.positions[place{}].File }

@@ -1,0 +1,210 @@
+package planstate
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/textfile"
+)
+
+// reading is what a pass over layer files found.
+type reading struct {
+	layers []*plan.Layer
+	// lenient holds the ".yml" layers. Upstream skips such files, so an image
+	// that has one must start whatever it says.
+	lenient []*plan.Layer
+	notes   []string
+	errs    plan.Errors
+	// unparsed means that a file gave no layer at all, so that the plan's own
+	// faults may only be echoes of that one.
+	unparsed bool
+}
+
+func (r *reading) notef(format string, args ...any) {
+	r.notes = append(r.notes, fmt.Sprintf(format, args...))
+}
+
+func (r *reading) fail(path string, err error) {
+	var faults plan.Errors
+	if pathErr := new(fs.PathError); errors.As(err, &pathErr) {
+		err = pathErr.Err
+	}
+	if !errors.As(err, &faults) {
+		faults = plan.Errors{{Position: plan.Position{File: path}, Message: err.Error()}}
+	}
+	r.errs = append(r.errs, faults...)
+}
+
+// readDirectory reads a layers directory. One that is missing is empty.
+func readDirectory(dir string) *reading {
+	r := new(reading)
+	if _, err := os.Lstat(dir); !errors.Is(err, fs.ErrNotExist) {
+		r.readLevel(dir, nil)
+	}
+	slices.SortStableFunc(r.layers, func(a, b *plan.Layer) int { return cmp.Compare(a.Order, b.Order) })
+	return r
+}
+
+// slot is an entry's number and label, which must both be unique in its directory.
+type slot struct {
+	number int
+	label  string
+}
+
+// readLevel reads the top directory, or the sub-directory that has the slot parent.
+func (r *reading) readLevel(dir string, parent *slot) {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		r.fail(dir, err)
+		return
+	}
+	// ".yml" files go last, so that in a clash it is they that are skipped.
+	isLenient := func(name string) bool { return filepath.Ext(name) == ".yml" }
+	taken := make(map[string]string)
+	for _, lenient := range []bool{false, true} {
+		for _, entry := range entries {
+			path := filepath.Join(dir, entry.Name())
+			switch ext := filepath.Ext(path); {
+			case isLenient(path) != lenient:
+			case lenient:
+				r.readLenient(path, parent, taken)
+			case ext == ".yaml" || ext == ".d":
+				r.readEntry(path, parent, taken)
+			case looksLikeLayer(entry.Name()):
+				r.notef("Skipping %q: a layer's name must end in \".yaml\".", path)
+			}
+		}
+	}
+}
+
+func (r *reading) readLenient(path string, parent *slot, taken map[string]string) {
+	var alone reading
+	alone.readEntry(path, parent, taken)
+	r.notes = append(r.notes, alone.notes...)
+	if err := alone.errs.Err(); err != nil {
+		r.notef("Skipping %q: %v", path, err)
+		return
+	}
+	r.layers, r.lenient = append(r.layers, alone.layers...), append(r.lenient, alone.layers...)
+}
+
+func (r *reading) readEntry(path string, parent *slot, taken map[string]string) {
+	at, err := claim(filepath.Base(path), taken)
+	var info fs.FileInfo
+	if err == nil {
+		info, err = os.Stat(path)
+	}
+	switch {
+	case err != nil:
+		r.fail(path, err)
+		r.unparsed = true
+	case info.IsDir() && parent != nil:
+		r.fail(path, errors.New("layer directories cannot be nested"))
+	case info.IsDir():
+		r.readLevel(path, &at)
+	case parent != nil:
+		r.readFile(path, parent.label+"/"+at.label, parent.number*plan.OrderStep+at.number)
+	default:
+		r.readFile(path, at.label, at.number*plan.OrderStep)
+	}
+}
+
+func (r *reading) readFile(path, label string, order int) {
+	text, err := textfile.ReadRegular(path, plan.MaxLayerSize)
+	if err != nil {
+		r.fail(path, err)
+		r.unparsed = true
+		return
+	}
+	r.parse(text, path, label, order)
+}
+
+func (r *reading) parse(text []byte, path, label string, order int) {
+	layer, err := plan.Parse(label, path, text)
+	if err != nil {
+		r.fail(path, err)
+	}
+	if layer == nil {
+		r.unparsed = true
+		return
+	}
+	layer.Order, layer.Source = order, plan.SourceFile
+	r.layers = append(r.layers, layer)
+	r.notes = append(r.notes, layer.Remarks()...)
+}
+
+// claim parses "NNN-LABEL.EXT", and records its number and label in taken.
+func claim(name string, taken map[string]string) (slot, error) {
+	digits, label, _ := strings.Cut(strings.TrimSuffix(name, filepath.Ext(name)), "-")
+	number, err := strconv.ParseUint(digits, 10, 16)
+	if err != nil || len(digits) != 3 || !isLabel(label) {
+		return slot{}, errors.New(`the name must be like "001-base.yaml": three digits, a hyphen, and a label of three or more lower-case letters and digits`)
+	}
+	if other := taken[digits]; other != "" {
+		return slot{}, fmt.Errorf("the number %s is also that of %q", digits, other)
+	}
+	if other := taken[label]; other != "" {
+		return slot{}, fmt.Errorf("the label %q is also that of %q", label, other)
+	}
+	taken[digits], taken[label] = name, name
+	return slot{int(number), label}, nil
+}
+
+// isLabel accepts a letter, then two or more letters or digits, each of which
+// may follow a hyphen.
+func isLabel(label string) bool {
+	return len(label)-strings.Count(label, "-") >= 3 &&
+		strings.Trim(label, "abcdefghijklmnopqrstuvwxyz0123456789-") == "" &&
+		label[0] >= 'a' && !strings.Contains(label+"-", "--")
+}
+
+func looksLikeLayer(name string) bool {
+	name = strings.ToLower(name)
+	numbered := len(name) > 4 && name[3] == '-' && strings.Trim(name[:3], "0123456789") == ""
+	return numbered || strings.Contains(name, ".yaml") || strings.Contains(name, ".yml")
+}
+
+// build makes a plan of the layers that were read. If it fails, lenient layers
+// are tried one by one, and those that do not fit are left out.
+func (r *reading) build(stack func(files []*plan.Layer) (*plan.Plan, error)) (*plan.Plan, error) {
+	if len(r.errs) > 0 {
+		if !r.unparsed {
+			if _, err := stack(r.layers); err != nil {
+				r.fail("", err)
+			}
+		}
+		return nil, r.errs.Err()
+	}
+	without := func(skipped []*plan.Layer) []*plan.Layer {
+		return slices.DeleteFunc(slices.Clone(r.layers), func(l *plan.Layer) bool { return slices.Contains(skipped, l) })
+	}
+	var skipped []*plan.Layer
+	p, err := stack(r.layers)
+	if err != nil && len(r.lenient) > 0 {
+		if p, err = stack(without(r.lenient)); err != nil {
+			return nil, err
+		}
+		for i, layer := range r.lenient {
+			if next, err := stack(without(slices.Concat(skipped, r.lenient[i+1:]))); err != nil {
+				r.notef("Skipping %q: %v", layer.File(), err)
+				skipped = append(skipped, layer)
+			} else {
+				p = next
+			}
+		}
+	}
+	for _, layer := range r.lenient {
+		if err == nil && !slices.Contains(skipped, layer) {
+			r.notef("Loading %q, which upstream Pebble would skip as it ends in \".yml\".", layer.File())
+		}
+	}
+	return p, err
+}

@@ -1,0 +1,191 @@
+// Package planstate holds the current plan. It reads the layers directory, and
+// applies each update whole or not at all.
+package planstate
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/pebble/pebble/internals/logger"
+	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/store"
+)
+
+const dirName = "layers"
+
+// Options configure a Manager.
+type Options struct {
+	// Dir is $PEBBLE.
+	Dir  string
+	Args []plan.ServiceArgs
+	Log  *logger.Logger
+	// Store is where added layers outlive the daemon. If nil, they do not.
+	Store *store.Store
+}
+
+// Manager owns the plan. Readers never wait for an update.
+type Manager struct {
+	opts    Options
+	current atomic.Pointer[plan.Plan]
+
+	updating  sync.Mutex
+	added     []addition
+	serial    int // of the last addition
+	listeners []func(*plan.Plan)
+}
+
+// addition is what the API has put under one label. For a label that is also a
+// file's, it is only the part that was combined in, so that the file can be
+// read again beneath it.
+type addition struct {
+	serial int
+	layer  *plan.Layer
+}
+
+// draft is a plan that has not been accepted yet.
+type draft struct {
+	plan  *plan.Plan
+	added []addition
+	notes []string
+}
+
+// SaveError reports an update that was valid, but could not be made to last.
+type SaveError struct{ error }
+
+// New loads the layers directory. It also returns why saved layers were left
+// out, if they were: that must not keep the daemon from starting.
+func New(opts Options) (m *Manager, skipped, err error) {
+	m = &Manager{opts: opts}
+	saved, skipped := m.loadSaved()
+	d, err := m.reread(new(plan.Plan), saved)
+	if err != nil && len(saved) > 0 {
+		skipped = fmt.Errorf("cannot restore the layers that were added through the API: %w", err)
+		d, err = m.reread(new(plan.Plan), nil)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	m.adopt(d)
+	return m, skipped, nil
+}
+
+// Plan returns the current plan.
+func (m *Manager) Plan() *plan.Plan { return m.current.Load() }
+
+// Listen calls f with the current plan, and then with each new one before its
+// update returns.
+func (m *Manager) Listen(f func(*plan.Plan)) {
+	m.updating.Lock()
+	defer m.updating.Unlock()
+	m.listeners = append(m.listeners, f)
+	f(m.Plan())
+}
+
+// Update is a change to the layers. Its parts apply in the order of its fields.
+type Update struct {
+	// Reread loads the layers directory again, and keeps the added layers.
+	Reread bool
+	// Remove is the label of a layer to drop.
+	Remove string
+	// Add is a layer to add, as Placement says.
+	Add *plan.Layer
+	plan.Placement
+}
+
+// Apply makes an update. After an error the plan is as it was.
+func (m *Manager) Apply(u Update) error {
+	m.updating.Lock()
+	defer m.updating.Unlock()
+	d, err := m.draft(u)
+	if err != nil || d.plan == m.Plan() {
+		return err
+	}
+	if err := m.save(d.added); err != nil {
+		return SaveError{err}
+	}
+	m.adopt(d)
+	return nil
+}
+
+// Try returns the plan that Apply would make, and changes nothing.
+func (m *Manager) Try(u Update) (*plan.Plan, error) {
+	m.updating.Lock()
+	defer m.updating.Unlock()
+	d, err := m.draft(u)
+	return d.plan, err
+}
+
+func (m *Manager) draft(u Update) (d draft, err error) {
+	d = draft{plan: m.Plan(), added: m.added}
+	if u.Reread {
+		if d, err = m.reread(d.plan, d.added); err != nil {
+			return draft{}, err
+		}
+	}
+	if u.Remove != "" {
+		if d.plan, err = d.plan.Remove(u.Remove); err != nil {
+			return draft{}, err
+		}
+		d.added = slices.DeleteFunc(slices.Clone(d.added), func(a addition) bool { return a.layer.Label == u.Remove })
+	}
+	if u.Add != nil {
+		if err := m.add(&d, u.Add, u.Placement); err != nil {
+			return draft{}, err
+		}
+	}
+	if !maps.EqualFunc(d.plan.Workloads, m.Plan().Workloads, func(a, b *plan.Workload) bool { return a == b || reflect.DeepEqual(a, b) }) {
+		return draft{}, errors.New("workloads cannot change while the daemon runs")
+	}
+	return d, nil
+}
+
+func (m *Manager) add(d *draft, layer *plan.Layer, how plan.Placement) error {
+	next, err := d.plan.Add(layer, how)
+	if err != nil || next == d.plan {
+		return err
+	}
+	d.plan, d.added, d.notes = next, slices.Clone(d.added), append(d.notes, layer.Remarks()...)
+	if i := slices.IndexFunc(d.added, func(a addition) bool { return a.layer.Label == layer.Label }); i >= 0 {
+		d.added[i].layer = d.added[i].layer.Combine(layer)
+	} else {
+		m.serial++
+		d.added = append(d.added, addition{m.serial, layer})
+	}
+	return nil
+}
+
+// reread stacks the directory's layers, then --args, then the added layers.
+func (m *Manager) reread(old *plan.Plan, added []addition) (draft, error) {
+	r := readDirectory(filepath.Join(m.opts.Dir, dirName))
+	p, err := r.build(func(layers []*plan.Layer) (*plan.Plan, error) {
+		if len(m.opts.Args) > 0 {
+			args, err := plan.ArgsLayer(layers, m.opts.Args)
+			if err != nil {
+				return nil, err
+			}
+			layers = plan.Stack(layers, args)
+		}
+		for _, a := range added {
+			layers = plan.Stack(layers, a.layer)
+		}
+		return old.Restack(layers)
+	})
+	return draft{p, added, r.notes}, err
+}
+
+func (m *Manager) adopt(d draft) {
+	for _, note := range d.notes {
+		m.opts.Log.Printf("%s", note)
+	}
+	m.added = d.added
+	m.current.Store(d.plan)
+	for _, listener := range m.listeners {
+		listener(d.plan)
+	}
+}

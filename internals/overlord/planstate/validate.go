@@ -1,0 +1,44 @@
+package planstate
+
+import (
+	"os"
+	"path/filepath"
+
+	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/textfile"
+)
+
+// Validate checks layer files and directories as one stack, in the order given.
+// It returns the lines that a daemon would log about them, and plan.Errors with
+// every fault.
+func Validate(paths ...string) (notes []string, err error) {
+	all := new(reading)
+	for _, path := range paths {
+		if info, err := os.Stat(path); err == nil && info.IsDir() {
+			all.absorb(readDirectory(layersIn(path)))
+		} else if text, err := textfile.Read(path, plan.MaxLayerSize); err == nil {
+			all.parse(text, path, "file:"+filepath.Base(path), 0)
+		} else {
+			all.fail(path, err)
+			all.unparsed = true
+		}
+	}
+	_, err = all.build(plan.New)
+	return all.notes, err
+}
+
+// layersIn lets a $PEBBLE directory stand for the layers directory inside it.
+func layersIn(dir string) string {
+	if info, err := os.Stat(filepath.Join(dir, dirName)); err == nil && info.IsDir() {
+		return filepath.Join(dir, dirName)
+	}
+	return dir
+}
+
+func (r *reading) absorb(other *reading) {
+	r.layers = append(r.layers, other.layers...)
+	r.lenient = append(r.lenient, other.lenient...)
+	r.notes = append(r.notes, other.notes...)
+	r.errs = append(r.errs, other.errs...)
+	r.unparsed = r.unparsed || other.unparsed
+}

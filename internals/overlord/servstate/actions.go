@@ -1,0 +1,306 @@
+package servstate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"sync"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/overlord/state"
+	"github.com/pebble/pebble/internals/plan"
+)
+
+// ErrNoDefaultServices is Autostart's error when no service is enabled.
+var ErrNoDefaultServices = errors.New("no default services")
+
+// begin accepts a request and records its change. The caller must run it.
+func (m *Manager) begin(kind client.ChangeKind, summary string, services []string) (*request, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.closing.Load() {
+		return nil, errShuttingDown
+	}
+	m.lastTicket++
+	return m.newRequest(m.requestsCtx, m.lastTicket, state.ChangeSpec{Kind: kind, Summary: summary, Services: services}), nil
+}
+
+func (m *Manager) newRequest(ctx context.Context, t ticket, spec state.ChangeSpec) *request {
+	r := &request{manager: m, ticket: t}
+	r.ctx, r.abort = context.WithCancelCause(ctx)
+	if t != shutdownTicket {
+		spec.Abort = func() { r.abort(errAborted) }
+	}
+	r.change = m.opts.State.Begin(spec)
+	m.requests.Add(1)
+	return r
+}
+
+func summarize(verb, first string, count int) string {
+	if count > 1 {
+		return fmt.Sprintf("%s service %q and %d more", verb, first, count-1)
+	}
+	return fmt.Sprintf("%s service %q", verb, first)
+}
+
+// mustExist refuses a request that names no service, or one for which known fails.
+func mustExist(verb string, names []string, known func(string) bool) error {
+	if len(names) == 0 {
+		return fmt.Errorf("cannot %s services: no service is named", verb)
+	}
+	for _, name := range names {
+		if !known(name) {
+			return fmt.Errorf("cannot %s services: service %q does not exist", verb, name)
+		}
+	}
+	return nil
+}
+
+func inPlan(p *plan.Plan) func(string) bool {
+	return func(name string) bool { return p.Configs[name] != nil }
+}
+
+// Start starts the named services and all that they require.
+func (m *Manager) Start(names []string) (*state.Change, error) {
+	p := m.plan.Load()
+	if err := mustExist("start", names, inPlan(p)); err != nil {
+		return nil, err
+	}
+	all := p.Required(names)
+	r, err := m.begin(client.KindStart, summarize("Start", names[0], len(all)), names)
+	if err != nil {
+		return nil, err
+	}
+	r.addStarts(r.startJobs(p, all, names, startAsked{cause: cause{text: "start requested"}, named: true}))
+	go r.run()
+	return r.change, nil
+}
+
+// Autostart starts the enabled services and all that they require. The reason
+// goes into their history.
+func (m *Manager) Autostart(reason string) (*state.Change, error) {
+	p := m.plan.Load()
+	var enabled []string
+	for name, config := range p.Configs {
+		if config.Enabled {
+			enabled = append(enabled, name)
+		}
+	}
+	if len(enabled) == 0 {
+		return nil, ErrNoDefaultServices
+	}
+	all := p.Required(enabled)
+	r, err := m.begin(client.KindAutostart, summarize("Autostart", slices.Min(enabled), len(all)), all)
+	if err != nil {
+		return nil, err
+	}
+	r.addStarts(r.startJobs(p, all, enabled, startAsked{cause: cause{text: reason}}))
+	go r.run()
+	return r.change, nil
+}
+
+// startJobs asks the chosen services as ask says, and the rest as required.
+func (r *request) startJobs(p *plan.Plan, all, chosen []string, ask startAsked) []*job {
+	asks := make(map[string]startAsked, len(all))
+	for _, name := range all {
+		for _, required := range p.Configs[name].Requires {
+			asks[required] = startAsked{cause: requiredBy(name)}
+		}
+	}
+	for _, name := range chosen {
+		asks[name] = ask
+	}
+	jobs := make([]*job, len(all))
+	for i, name := range all {
+		ev := asks[name]
+		ev.ticket = r.ticket
+		jobs[i] = &job{config: p.Configs[name], event: ev}
+	}
+	return jobs
+}
+
+// Stop stops the named services and all that require them. It also takes one
+// that has left the plan but still runs.
+func (m *Manager) Stop(names []string) (*state.Change, error) {
+	p := m.plan.Load()
+	configs := make(map[string]*plan.Config)
+	for _, name := range p.Dependants(names) {
+		if configs[name] = p.Configs[name]; configs[name] == nil {
+			configs[name] = m.snapshotOf(name).config
+		}
+	}
+	if err := mustExist("stop", names, func(name string) bool { return configs[name] != nil }); err != nil {
+		return nil, err
+	}
+	r, err := m.begin(client.KindStop, summarize("Stop", names[0], len(configs)), names)
+	if err != nil {
+		return nil, err
+	}
+	causes := make(map[string]cause, len(configs))
+	for _, name := range names {
+		causes[name] = cause{text: "stop requested"}
+	}
+	var jobs []*job
+	for name, config := range configs {
+		why, named := causes[name]
+		if !named {
+			required := config.Requires[slices.IndexFunc(config.Requires, func(other string) bool { return configs[other] != nil })]
+			why = cause{kind: ByDependency, text: fmt.Sprintf("stop requested for %q, which it requires", required)}
+		}
+		jobs = append(jobs, &job{config: config, event: stopAsked{r.ticket, why}})
+	}
+	r.addStops(jobs)
+	go r.run()
+	return r.change, nil
+}
+
+// Restart stops the named services, and only those, and then starts as Start does.
+func (m *Manager) Restart(names []string) (*state.Change, error) {
+	p := m.plan.Load()
+	if err := mustExist("restart", names, inPlan(p)); err != nil {
+		return nil, err
+	}
+	all := p.Required(names)
+	r, err := m.begin(client.KindRestart, summarize("Restart", names[0], len(all)), names)
+	if err != nil {
+		return nil, err
+	}
+	have, guarded := make(map[string]*service), make(map[string]*plan.Config)
+	for _, name := range names {
+		have[name] = &m.snapshotOf(name).service
+		if config := p.Configs[name]; have[name].alive() && (config.Preflight != nil || len(config.EnvFiles) > 0) {
+			guarded[name] = config
+		}
+	}
+	r.planThenRun(len(guarded) > 0, func() {
+		for name := range r.vet(r.read(guarded)) {
+			delete(guarded, name)
+		}
+		why := cause{text: "restart requested"}
+		var stops []*job
+		for name, s := range have {
+			if guarded[name] == nil {
+				stops = append(stops, &job{config: p.Configs[name], event: replaceAsked{s.gen, why}, blocking: true})
+			}
+		}
+		r.addStops(stops)
+		r.addStarts(r.startJobs(p, all, names, startAsked{cause: why, named: true}))
+	})
+	return r.change, nil
+}
+
+// planThenRun lets addJobs fill the request, and runs it. Only if that is slow
+// does the caller's reply not wait for it, so a client usually sees the tasks at once.
+func (r *request) planThenRun(slow bool, addJobs func()) {
+	if slow {
+		go func() {
+			addJobs()
+			r.run()
+		}()
+		return
+	}
+	if addJobs(); len(r.jobs) == 0 {
+		r.run()
+	} else {
+		go r.run()
+	}
+}
+
+// read returns the effective configs of running services. One whose files
+// cannot be read is left out, and fails the change.
+func (r *request) read(configs map[string]*plan.Config) map[string]*plan.Effective {
+	read := make(map[string]*plan.Effective, len(configs))
+	for name, config := range configs {
+		if want, err := r.manager.effective(config); err != nil {
+			r.unreadable(name, err)
+		} else {
+			read[name] = want
+		}
+	}
+	return read
+}
+
+func (r *request) unreadable(name string, err error) {
+	r.change.AddTask(kindPreflight, fmt.Sprintf("Read the files of service %q", name)).Finish(err)
+}
+
+const kindPreflight client.ChangeKind = "preflight"
+
+// vet runs the preflights of configs side by side, each as a task, and returns
+// those that pass or have none.
+func (r *request) vet(configs map[string]*plan.Effective) map[string]*plan.Effective {
+	m, names := r.manager, slices.Sorted(maps.Keys(configs))
+	errs := make([]error, len(names))
+	var preflights sync.WaitGroup
+	for i, name := range names {
+		config := configs[name]
+		if config.Preflight == nil {
+			continue
+		}
+		task := r.change.AddTask(kindPreflight, fmt.Sprintf("Preflight service %q", name))
+		preflights.Go(func() {
+			task.Start()
+			if errs[i] = m.preflight(r.ctx, config); errs[i] != nil {
+				m.opts.Log.Printf("Service %q keeps its old process: %v", name, errs[i])
+			}
+			if o := m.owner(name); o != nil && r.ctx.Err() == nil {
+				<-o.ask(vetted{verdict{config.Hash, errs[i]}}, nil, nil)
+			}
+			task.Finish(errs[i])
+		})
+	}
+	preflights.Wait()
+	passed := make(map[string]*plan.Effective, len(names))
+	for i, name := range names {
+		if errs[i] == nil {
+			passed[name] = configs[name]
+		}
+	}
+	return passed
+}
+
+// shutdownTicket outranks every request.
+const shutdownTicket ticket = math.MaxUint64
+
+// Shutdown refuses all further starts, stops every service in reverse order,
+// and returns when the manager has nothing left running.
+func (m *Manager) Shutdown(reason string) {
+	m.mu.Lock()
+	m.closing.Store(true)
+	m.cancelRequests(errShuttingDown)
+	why := cause{text: fmt.Sprintf("the daemon is shutting down (%s)", reason)}
+	var jobs []*job
+	var names []string
+	for name, o := range m.owners {
+		if s := o.snapshot.Load(); !s.idle() {
+			jobs, names = append(jobs, &job{config: s.config, event: stopAsked{shutdownTicket, why}}), append(names, name)
+		}
+	}
+	m.mu.Unlock()
+	m.auto.stop()
+
+	if len(jobs) > 0 {
+		p := m.plan.Load()
+		for _, j := range jobs {
+			if current := p.Configs[j.config.Name]; current != nil {
+				j.config = current
+			}
+		}
+		r := m.newRequest(context.Background(), shutdownTicket, state.ChangeSpec{Kind: client.KindStop, Summary: "Stop all running services", Services: names})
+		r.addStops(jobs)
+		r.run()
+	}
+	m.requests.Wait()
+
+	m.mu.Lock()
+	for _, o := range m.owners {
+		o.users++ // so that it is not retired twice
+		close(o.retired)
+	}
+	m.mu.Unlock()
+	m.tomb.Kill(nil)
+	_ = m.tomb.Wait() // no owner fails
+}

@@ -1,0 +1,89 @@
+package servstate
+
+import (
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/pebble/pebble/client"
+)
+
+// autoReplanSettle lets layers that arrive together, or a replan that follows
+// one, make a single restart.
+const autoReplanSettle = 250 * time.Millisecond
+
+// autoReplanner replans the services with "auto-replan" once they are stale.
+type autoReplanner struct {
+	mu      sync.Mutex
+	timer   *time.Timer // nil while nothing is due
+	due     map[string]bool
+	tried   map[string]string // the hash that was last attempted, while it is still wanted
+	stopped bool
+}
+
+// ConfigMayHaveChanged has a service replanned soon, if it asks for that and
+// turns out to be stale. It does not block.
+func (m *Manager) ConfigMayHaveChanged(name string) {
+	if config := m.plan.Load().Configs[name]; config == nil || !config.AutoReplan {
+		return
+	}
+	a := &m.auto
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.timer == nil && !a.stopped {
+		a.due, a.timer = make(map[string]bool), time.AfterFunc(autoReplanSettle, m.autoReplan)
+	}
+	if a.timer != nil {
+		a.due[name] = true
+	}
+}
+
+func (m *Manager) autoReplan() {
+	scope := m.takeStale()
+	if len(scope) == 0 {
+		return
+	}
+	change, err := m.replan(scope)
+	if err != nil {
+		return // the daemon is shutting down
+	}
+	<-change.Done()
+	if info := change.Info(); info.Status == client.ChangeError && !m.closing.Load() {
+		m.opts.State.Warn(fmt.Sprintf("Automatic replan failed: %s", info.Err))
+	}
+}
+
+// takeStale returns the due services that are stale with a hash not yet tried.
+func (m *Manager) takeStale() (names []string) {
+	a, p := &m.auto, m.plan.Load()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	tried := make(map[string]string)
+	for name, hash := range a.tried {
+		if !a.due[name] && p.Configs[name] != nil {
+			tried[name] = hash
+		}
+	}
+	for name := range a.due {
+		config, s := p.Configs[name], m.snapshotOf(name)
+		if config == nil || !config.AutoReplan || !s.alive() && !s.retrying() {
+			continue
+		}
+		if want := m.cachedEffective(config); want != nil && want.Hash != s.active.Hash {
+			if tried[name] = want.Hash; a.tried[name] != want.Hash {
+				names = append(names, name)
+			}
+		}
+	}
+	a.timer, a.due, a.tried = nil, nil, tried
+	return names
+}
+
+func (a *autoReplanner) stop() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.stopped = true
+	if a.timer != nil {
+		a.timer.Stop()
+	}
+}

@@ -1,0 +1,110 @@
+package servstate
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/canonical/x-go/strutil/shlex"
+
+	"github.com/pebble/pebble/client"
+)
+
+const replanHint = "run: pebble replan"
+
+// Reasons says, for each service that is not as planned, what is wrong and what
+// happens next.
+func (m *Manager) Reasons() (reasons []client.StatusReason) {
+	now := time.Now()
+	for _, s := range m.standings(nil) {
+		reasons = append(reasons, s.reasons(now)...)
+	}
+	return reasons
+}
+
+// reasons has one for the service's life and one for its config, so that
+// neither hides the other.
+func (s standing) reasons(now time.Time) (reasons []client.StatusReason) {
+	add := func(status client.State, message, hint string) {
+		reasons = append(reasons, client.StatusReason{Kind: client.ReasonService, Name: s.name, Status: status, Message: message, Hint: hint})
+	}
+	if status, message, hint := s.life(now); status != client.StateOK {
+		add(status, message, hint)
+	}
+	switch changed := s.changed(); {
+	case s.config == nil:
+		add(client.StateStale, "has left the plan, but has not been stopped", replanHint)
+	case s.preflightError() != nil:
+		add(client.StateStale, fmt.Sprintf("runs an old config (%s)", changed), "")
+		add(client.StateDegraded, s.preflightError().Error(), "fix it, then "+replanHint)
+	case len(changed) > 0:
+		add(client.StateStale, fmt.Sprintf("runs an old config (%s)", changed), replanHint)
+	}
+	return reasons
+}
+
+func (s standing) life(now time.Time) (status client.State, message, hint string) {
+	enabled := s.config != nil && s.config.Enabled
+	retry := "fix it, then run: pebble start " + shlex.Quote(s.name)
+	if enabled {
+		retry = "fix it, then " + replanHint
+	}
+	switch {
+	case s.phase == failed && s.lastExit.Code != 0:
+		return client.StateFailed, s.lastExit.String() + ", and will not be restarted" + s.lastExit.output.below(), retry
+	case s.phase == stopped && s.repose == unspawnable:
+		return client.StateFailed, "cannot start: " + s.detail, retry
+	case s.retrying() && s.troubled:
+		return client.StateDegraded, s.trouble(now), ""
+	case s.phase == starting:
+		return client.StateStarting, fmt.Sprintf("started %s ago%s; %s", brief(now.Sub(s.startedAt)), s.tally(), s.awaited()), ""
+	case s.phase == stopped && s.repose == queued:
+		return client.StateStarting, s.detail, ""
+	case s.launching():
+		return client.StateStarting, "is about to start: " + s.nextCause.text, ""
+	case !enabled || s.phase != stopped && s.phase != stopping || s.retrying():
+	case s.phase == stopping:
+		return client.StateStopped, "is stopping: " + s.stopCause.text, ""
+	case s.repose == held:
+		return client.StateStopped, "was not started, as " + s.detail, retry
+	case s.repose == stoppedOnRequest:
+		return client.StateStopped, "was stopped on request", replanHint
+	case s.repose == neverAsked:
+		return client.StateStopped, "is enabled, but has not been started", replanHint
+	case s.repose == jobDone && s.want != nil && !s.doneFor(s.want):
+		return client.StateStale, fmt.Sprintf("was done with an old config (%s)", s.want.ChangedFrom(s.active)), replanHint
+	}
+	return client.StateOK, "", ""
+}
+
+// trouble describes a backoff that follows a failure.
+func (s *service) trouble(now time.Time) string {
+	what, output := s.nextCause.text, ""
+	if s.detail != "" {
+		what = "cannot start: " + s.detail
+	} else if s.nextCause.kind == ByExit {
+		output = s.lastExit.output.below()
+	}
+	next := "it starts again once it has stopped"
+	if s.phase == backoff {
+		next = fmt.Sprintf("next start in %s", brief(max(s.retryAt.Sub(now), 0)))
+	}
+	return what + s.tally() + "; " + next + output
+}
+
+func (s *service) tally() string {
+	switch s.gen {
+	case 0, 1:
+		return ""
+	case 2:
+		return "; restarted once"
+	}
+	return fmt.Sprintf("; restarted %d times", s.gen-1)
+}
+
+// below returns the last few lines, to go beneath a message.
+func (t tail) below() string {
+	if text := t.last(5); text != "" {
+		return "; its last output:\n" + text
+	}
+	return ""
+}

@@ -1,0 +1,142 @@
+package servstate
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/overlord/state"
+	"github.com/pebble/pebble/internals/plan"
+)
+
+// Replan brings every service to the plan, and does no more.
+func (m *Manager) Replan() (*state.Change, error) { return m.replan(nil) }
+
+// replan takes only the services in scope, or all if that is nil.
+func (m *Manager) replan(scope []string) (*state.Change, error) {
+	r, err := m.begin(client.KindReplan, "Replan - no services", nil)
+	if err != nil {
+		return nil, err
+	}
+	slow := false
+	for _, config := range m.plan.Load().Configs {
+		slow = slow || config.HasFiles() || config.Preflight != nil
+	}
+	r.planThenRun(slow, func() { r.addReplan(scope) })
+	return r.change, nil
+}
+
+func (r *request) addReplan(scope []string) {
+	// What runs is noted before the plan and its files are read. So a process
+	// that begins in between is not taken for stale, and is not replaced.
+	have := r.manager.settledServices(r.ctx)
+	x, unreadable := r.manager.survey(r.manager.plan.Load(), have)
+	if scope == nil {
+		scope = x.everyone()
+	}
+	var touched []string
+	for _, name := range scope {
+		if err := unreadable[name]; err != nil && x.service(name).alive() {
+			r.unreadable(name, err)
+			touched = append(touched, name)
+		}
+	}
+
+	steps := x.decide(scope)
+	replaced := make(map[string]*plan.Effective)
+	for name, s := range steps {
+		if s.verb == restart || s.verb == reload {
+			replaced[name] = x.want[name]
+		}
+	}
+	if touched = slices.AppendSeq(touched, maps.Keys(steps)); len(touched) > 0 {
+		r.change.Describe(summarize("Replan", slices.Min(touched), len(touched)), touched)
+	}
+	if passed := r.vet(replaced); len(passed) < len(replaced) {
+		maps.DeleteFunc(x.want, func(name string, _ *plan.Effective) bool { return replaced[name] != nil && passed[name] == nil })
+		steps = x.decide(scope)
+	}
+	r.addSteps(x, steps)
+}
+
+func (r *request) addSteps(x situation, steps map[string]step) {
+	var stops, starts []*job
+	for name, s := range steps {
+		config, have := x.plan.Configs[name], x.service(name)
+		// Merely waiting for a start must not overrule a stop that is on its way.
+		join := startAsked{ticket: have.lastStart, cause: isEnabled}
+		switch s.verb {
+		case await:
+			starts = append(starts, &job{config: config, event: join})
+		case reload:
+			join.cause = s.cause
+			starts = append(starts, &job{config: config, event: join, reload: x.want[name]})
+		case restart:
+			// Another service may be about to take over a port that this one gives up.
+			freesPort := slices.ContainsFunc(s.changed, func(input string) bool { return strings.HasPrefix(input, "ports.") })
+			stops = append(stops, &job{config: config, event: replaceAsked{have.gen, s.cause}, blocking: freesPort})
+			fallthrough
+		case start:
+			starts = append(starts, &job{config: config, event: startAsked{ticket: r.ticket, cause: s.cause}})
+		case stop:
+			stops = append(stops, &job{config: have.config, event: stopAsked{r.ticket, s.cause}, blocking: true})
+		case leave:
+		}
+	}
+	r.addStops(stops)
+	r.addStarts(starts)
+}
+
+func (m *Manager) settledServices(ctx context.Context) map[string]*service {
+	m.mu.RLock()
+	owners := maps.Clone(m.owners)
+	m.mu.RUnlock()
+	have := make(map[string]*service, len(owners))
+	for name, o := range owners {
+		have[name] = o.settled(ctx)
+	}
+	return have
+}
+
+// survey reads every service's files, and says which could not be read.
+func (m *Manager) survey(p *plan.Plan, have map[string]*service) (situation, map[string]error) {
+	x := situation{plan: p, have: have, want: make(map[string]*plan.Effective, len(p.Configs))}
+	unreadable := make(map[string]error)
+	for name, config := range p.Configs {
+		if want, err := m.effective(config); err != nil {
+			unreadable[name] = err
+		} else {
+			x.want[name] = want
+		}
+	}
+	return x, unreadable
+}
+
+// Preview returns what a replan would do if p were the plan, by name. It runs
+// no preflight. An env file that the replan would fail on is an error.
+func (m *Manager) Preview(ctx context.Context, p *plan.Plan) ([]client.PreviewStep, error) {
+	x, unreadable := m.survey(p, m.settledServices(ctx))
+	steps := x.decide(x.everyone())
+	for _, name := range slices.Sorted(maps.Keys(unreadable)) {
+		if x.service(name).alive() || steps[name].verb != leave {
+			return nil, fmt.Errorf("cannot read the files of service %q: %w", name, unreadable[name])
+		}
+	}
+	preview := []client.PreviewStep{}
+	for _, name := range slices.Sorted(maps.Keys(steps)) {
+		s := steps[name]
+		if s.verb == await || s.verb == start && exists(p.Configs[name].Creates) {
+			continue
+		}
+		preview = append(preview, client.PreviewStep{
+			Name:    name,
+			Action:  previewActions[s.verb],
+			Changed: append([]string{}, s.changed...),
+			Reason:  strings.TrimPrefix(s.cause.text, "replan: "),
+		})
+	}
+	return preview, nil
+}

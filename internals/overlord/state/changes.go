@@ -1,0 +1,152 @@
+package state
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/store"
+)
+
+// The bounds on ended changes. Running ones are always kept.
+const (
+	maxEndedChanges = 1000
+	maxEndedTasks   = 20000
+)
+
+// Change returns the change with an id, or nil.
+func (s *State) Change(id string) *Change {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.changes[id]
+}
+
+// ChangeOfTask returns the change that holds a task, or nil.
+func (s *State) ChangeOfTask(id string) *Change {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, c := range s.changes {
+		if slices.ContainsFunc(c.data.Tasks, func(task client.Task) bool { return task.ID == id }) {
+			return c
+		}
+	}
+	return nil
+}
+
+// Changes lists changes, oldest first. A service that is not empty keeps only
+// those that are listed for it.
+func (s *State) Changes(which client.ChangeSelector, service string) []client.Change {
+	s.mu.Lock()
+	infos := []client.Change{}
+	for _, c := range s.changes {
+		if (which == client.ChangesAll || c.data.Ready == (which == client.ChangesReady)) &&
+			(service == "" || slices.Contains(c.services, service)) {
+			infos = append(infos, c.snapshot())
+		}
+	}
+	s.mu.Unlock()
+	slices.SortFunc(infos, func(a, b client.Change) int { return cmp.Compare(number(a.ID), number(b.ID)) })
+	return infos
+}
+
+// savedChange holds a change together with its notice, so that the notice can
+// never outlive it: Juju would take the missing change for a check's failure.
+type savedChange struct {
+	Change   client.Change  `json:"change"`
+	Services []string       `json:"services,omitempty"`
+	Notice   *client.Notice `json:"notice,omitempty"`
+}
+
+func (c *Change) record() store.Record {
+	saved := savedChange{Change: c.snapshot(), Services: c.services}
+	if n := c.state.notices[c.noticeKey()]; n != nil {
+		saved.Notice = new(n.Notice)
+	}
+	return store.Record{Table: changeTable, Key: c.data.ID, Value: saved}
+}
+
+func (c *Change) noticeKey() noticeKey {
+	return noticeKey{kind: client.NoticeChangeUpdate, key: c.data.ID}
+}
+
+// announce raises the change's change-update notice.
+func (c *Change) announce() {
+	data := map[string]string{"kind": string(c.data.Kind)}
+	if c.checkName != "" {
+		data["check-name"] = c.checkName
+	}
+	c.state.publish(c.state.occur(Occurrence{Type: client.NoticeChangeUpdate, Key: c.data.ID, Data: data}))
+}
+
+// loadChanges takes in the saved changes, and returns their notices.
+func (s *State) loadChanges() (notices []client.Notice) {
+	var loaded []*Change
+	for id, saved := range store.Load[savedChange](s.store, changeTable) {
+		c := &Change{state: s, data: saved.Change, services: saved.Services, done: make(chan struct{})}
+		c.data.ID = id
+		if !c.data.Ready {
+			// Its notice goes, or an outage that the last daemon never saw the
+			// end of would read as a recovery.
+			c.interrupt()
+			s.store.PutLater(c.record())
+		} else if n := saved.Notice; n != nil && n.Key == id {
+			notices = append(notices, *n)
+		}
+		sawID(&s.last.Change, id)
+		for _, task := range c.data.Tasks {
+			sawID(&s.last.Task, task.ID)
+		}
+		s.changes[id], loaded = c, append(loaded, c)
+	}
+	slices.SortFunc(loaded, func(a, b *Change) int { return a.data.ReadyTime.Compare(b.data.ReadyTime) })
+	for _, c := range loaded {
+		s.retire(c)
+	}
+	return notices
+}
+
+// interrupt ends a change that an earlier daemon left running. Checks and execs
+// end with their daemon as a matter of course; other work was cut short.
+func (c *Change) interrupt() {
+	if kind := c.data.Kind; kind != client.KindPerformCheck && kind != client.KindRecoverCheck && kind != client.KindExec {
+		for i := range c.data.Tasks {
+			if task := &c.data.Tasks[i]; task.Status == client.ChangeDoing {
+				appendLog(task, logEntry("ERROR", errInterrupted.Error()))
+				setStatus(task, client.ChangeError)
+			}
+		}
+	}
+	c.conclude()
+}
+
+var errInterrupted = errors.New("the daemon ended before this did")
+
+func (s *State) retire(c *Change) {
+	close(c.done)
+	s.ended = append(s.ended, c)
+	s.endedTasks += len(c.data.Tasks)
+}
+
+// pruneChanges drops the oldest ended changes, each with its notice.
+func (s *State) pruneChanges() {
+	expired := time.Now().Add(-keepFor)
+	for unseen := len(s.ended) - 1; unseen > 0; unseen-- { // the newest always stays
+		c := s.ended[0]
+		if len(s.ended) <= maxEndedChanges && s.endedTasks <= maxEndedTasks && c.data.ReadyTime.After(expired) {
+			return
+		}
+		s.ended[0], s.ended = nil, s.ended[1:]
+		if c.pinned {
+			s.ended = append(s.ended, c)
+			continue
+		}
+		s.endedTasks -= len(c.data.Tasks)
+		delete(s.changes, c.data.ID)
+		if n := s.notices[c.noticeKey()]; n != nil {
+			s.dropNotice(n)
+		}
+		s.store.PutLater(store.Record{Table: changeTable, Key: c.data.ID})
+	}
+}
