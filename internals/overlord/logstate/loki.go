@@ -1,0 +1,28 @@
+package logstate
+
+// loki is the JSON form of Loki's push API. The location is the whole URL.
+func loki() httpFormat {
+	return httpFormat{contentType: "application/json; charset=utf-8", payload: lokiPayload}
+}
+
+type lokiRequest struct {
+	Streams []lokiStream `json:"streams"`
+}
+
+type lokiStream struct {
+	Labels map[string]string `json:"stream"`
+	Values [][2]string       `json:"values"` // time and text
+}
+
+func lokiPayload(streams []stream) any {
+	var request lokiRequest
+	for _, s := range streams {
+		s.labels["pebble_service"] = s.service
+		values := make([][2]string, len(s.entries))
+		for i, entry := range s.entries {
+			values[i] = [2]string{unixNanos(entry.Time), entry.Message}
+		}
+		request.Streams = append(request.Streams, lokiStream{s.labels, values})
+	}
+	return request
+}

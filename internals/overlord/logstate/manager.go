@@ -1,0 +1,177 @@
+// Package logstate forwards the output of services to the plan's log targets:
+// Loki, OpenTelemetry and syslog.
+//
+// Each target has a bounded feed from the hub, which knows what the target has
+// had, and a forwarder that sends from it. A new type or location replaces the
+// forwarder and keeps the feed, so no change to the plan resends a line.
+package logstate
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/pebble/pebble/internals/logger"
+	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/servicelog"
+)
+
+const (
+	// queueSize is how much output may wait for one target.
+	queueSize = 4 << 20
+	// maxRetired is how many removed targets are remembered, in case they return.
+	maxRetired = 64
+)
+
+// timings are the delays of a forwarder.
+type timings struct {
+	gather       time.Duration // from a batch's first line to its sending
+	request      time.Duration // for one attempt
+	firstRetry   time.Duration
+	slowestRetry time.Duration
+	outage       time.Duration // of failure before it is reported
+	farewell     time.Duration // for a forwarder to finish, once told to
+}
+
+// Manager runs a forwarder for each log target in use.
+type Manager struct {
+	hub       *servicelog.Hub
+	log       *logger.Logger
+	userAgent string
+	report    func(target string, err error)
+	timings   timings
+	running   sync.WaitGroup
+
+	mu      sync.Mutex
+	active  map[string]*forwarder
+	retired []*forwarder // oldest first
+	stopped bool
+}
+
+// New returns a manager with no targets. It calls report with an error once a
+// target has failed for five seconds, and with nil when it works again, moves
+// or is removed. The calls come from the manager's own goroutines.
+func New(hub *servicelog.Hub, log *logger.Logger, userAgent string, report func(target string, err error)) *Manager {
+	return &Manager{
+		hub:       hub,
+		log:       log,
+		userAgent: userAgent,
+		report:    report,
+		active:    make(map[string]*forwarder),
+		timings: timings{
+			gather:       time.Second,
+			request:      10 * time.Second,
+			firstRetry:   250 * time.Millisecond,
+			slowestRetry: 5 * time.Second,
+			outage:       5 * time.Second,
+			farewell:     2 * time.Second,
+		},
+	}
+}
+
+// PlanChanged makes the targets those of p. It does not wait for the network.
+func (m *Manager) PlanChanged(p *plan.Plan) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.stopped {
+		return
+	}
+	for name, f := range m.active {
+		if !inUse(p.LogTargets[name], p) {
+			m.retire(f)
+		}
+	}
+	for name, target := range p.LogTargets {
+		if inUse(target, p) {
+			m.apply(name, target, p)
+		}
+	}
+}
+
+// Stop sends what services have written and is still unsent, trying for two
+// seconds at most.
+func (m *Manager) Stop() {
+	m.mu.Lock()
+	m.stopped = true
+	if len(m.active) > 0 {
+		m.hub.Flush()
+	}
+	for _, f := range m.active {
+		m.retire(f)
+	}
+	m.mu.Unlock()
+	m.running.Wait()
+}
+
+// inUse reports whether target takes any service. Charms switch a target off
+// with "-all" and a location that is no address, which is as good as removing it.
+func inUse(target *plan.LogTarget, p *plan.Plan) bool {
+	if target == nil {
+		return false
+	}
+	for service := range p.Configs {
+		if target.Selects(service) {
+			return true
+		}
+	}
+	return false
+}
+
+func (m *Manager) apply(name string, target *plan.LogTarget, p *plan.Plan) {
+	to := destination{target.Type, target.Location}
+	labels := &labeller{target.Labels, p.Configs}
+	f := m.active[name]
+	switch {
+	case f == nil:
+		f = m.start(name, to, labels, m.recall(name))
+	case f.to != to:
+		f.stop(handOver)
+		f = m.start(name, to, labels, f)
+	default:
+		f.labels.Store(labels)
+	}
+	m.active[name] = f
+	f.outbox.feed.Select(target.Selects)
+}
+
+// start runs a forwarder that goes on from where previous, if any, leaves off.
+func (m *Manager) start(name string, to destination, labels *labeller, previous *forwarder) *forwarder {
+	var box *outbox
+	var turn <-chan struct{}
+	if previous != nil {
+		box, turn = previous.outbox, previous.done
+	} else {
+		box = &outbox{feed: m.hub.NewFeed(queueSize)}
+	}
+	health := &health{target: name, log: m.log, report: m.report, patience: m.timings.outage}
+	f := newForwarder(to, newSender(to, m.userAgent), box, health, m.timings)
+	f.labels.Store(labels)
+	m.running.Go(func() {
+		if turn != nil {
+			<-turn
+		}
+		f.run()
+	})
+	return f
+}
+
+func (m *Manager) retire(f *forwarder) {
+	delete(m.active, f.health.target)
+	f.outbox.feed.Select(nil)
+	f.stop(flush)
+	if m.retired = append(m.retired, f); len(m.retired) > maxRetired {
+		m.retired = slices.Delete(m.retired, 0, 1)
+	}
+}
+
+// recall returns the last forwarder of a target that was removed, or nil.
+func (m *Manager) recall(name string) *forwarder {
+	i := slices.IndexFunc(m.retired, func(f *forwarder) bool { return f.health.target == name })
+	if i < 0 {
+		return nil
+	}
+	f := m.retired[i]
+	m.retired = slices.Delete(m.retired, i, i+1)
+	f.stop(handOver) // if it is still flushing, new lines are not for it
+	return f
+}

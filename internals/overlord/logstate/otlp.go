@@ -1,0 +1,67 @@
+package logstate
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+)
+
+// otlp is OpenTelemetry's protocol, as JSON over HTTP. Its own Go packages
+// would add megabytes to the binary, so only the tests use them.
+func otlp() httpFormat {
+	return httpFormat{path: "v1/logs", contentType: "application/json", payload: otlpPayload}
+}
+
+type (
+	otlpRequest struct {
+		ResourceLogs []otlpResourceLogs `json:"resourceLogs"`
+	}
+	otlpResourceLogs struct {
+		Resource  otlpResource    `json:"resource"`
+		ScopeLogs []otlpScopeLogs `json:"scopeLogs"`
+	}
+	otlpResource struct {
+		Attributes []otlpAttribute `json:"attributes"`
+	}
+	otlpAttribute struct {
+		Key   string    `json:"key"`
+		Value otlpValue `json:"value"`
+	}
+	otlpScopeLogs struct {
+		Scope      otlpScope    `json:"scope"`
+		LogRecords []otlpRecord `json:"logRecords"`
+	}
+	otlpScope struct {
+		Name string `json:"name"`
+	}
+	otlpRecord struct {
+		TimeUnixNano string    `json:"timeUnixNano"`
+		Body         otlpValue `json:"body"`
+	}
+	otlpValue struct {
+		StringValue string `json:"stringValue"`
+	}
+)
+
+const otlpServiceName = "service.name"
+
+func otlpPayload(streams []stream) any {
+	var request otlpRequest
+	for _, s := range streams {
+		// Keys must be unique, so a label of this name takes the place of ours.
+		attributes := []otlpAttribute{{otlpServiceName, otlpValue{cmp.Or(s.labels[otlpServiceName], s.service)}}}
+		delete(s.labels, otlpServiceName)
+		for _, key := range slices.Sorted(maps.Keys(s.labels)) {
+			attributes = append(attributes, otlpAttribute{key, otlpValue{s.labels[key]}})
+		}
+		records := make([]otlpRecord, len(s.entries))
+		for i, entry := range s.entries {
+			records[i] = otlpRecord{unixNanos(entry.Time), otlpValue{entry.Message}}
+		}
+		request.ResourceLogs = append(request.ResourceLogs, otlpResourceLogs{
+			Resource:  otlpResource{attributes},
+			ScopeLogs: []otlpScopeLogs{{otlpScope{"pebble"}, records}},
+		})
+	}
+	return request
+}

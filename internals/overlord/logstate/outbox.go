@@ -1,0 +1,84 @@
+package logstate
+
+import (
+	"slices"
+	"time"
+
+	"github.com/pebble/pebble/internals/servicelog"
+)
+
+const (
+	// eagerBatch lines go at once. More join them if they are already waiting,
+	// so that a distant target keeps up with a burst.
+	eagerBatch    = 100
+	maxBatch      = 1000
+	maxBatchBytes = 256 << 10 // passed by eagerBatch lines at most
+)
+
+// outbox is what a target has yet to be sent. One forwarder at a time uses it.
+type outbox struct {
+	feed    *servicelog.Feed
+	batch   []servicelog.Entry
+	repeats map[string]*instant // by service
+}
+
+// instant is what a service has said in its latest millisecond.
+type instant struct {
+	time   time.Time
+	offset time.Duration
+	said   map[string]bool // since offset last grew
+}
+
+// fill tops up the batch from the feed, and returns its length.
+func (o *outbox) fill() int {
+	size := 0
+	for _, entry := range o.batch {
+		size += len(entry.Message)
+	}
+	for size < maxBatchBytes {
+		had := len(o.batch)
+		if o.batch = o.feed.Take(o.batch, min(had+eagerBatch, maxBatch)); len(o.batch) == had {
+			break
+		}
+		for i := had; i < len(o.batch); i++ {
+			size += len(o.batch[i].Message)
+			o.distinguish(&o.batch[i])
+		}
+	}
+	return len(o.batch)
+}
+
+// distinguish moves a repeated line, and those after it in its millisecond, on
+// by a nanosecond. Loki takes the same text at the same time for a resend, and
+// drops it.
+func (o *outbox) distinguish(entry *servicelog.Entry) {
+	at := o.repeats[entry.Service]
+	if at == nil {
+		if o.repeats == nil {
+			o.repeats = make(map[string]*instant)
+		}
+		at = &instant{said: make(map[string]bool)}
+		o.repeats[entry.Service] = at
+	}
+	switch {
+	case !at.time.Equal(entry.Time):
+		at.time, at.offset = entry.Time, 0
+		clear(at.said)
+	case at.said[entry.Message], len(at.said) == maxBatch:
+		at.offset = min(at.offset+1, time.Millisecond-1)
+		clear(at.said)
+	}
+	at.said[entry.Message] = true
+	entry.Time = entry.Time.Add(at.offset)
+}
+
+// remove takes the first n lines out of the batch, and returns how many are left.
+func (o *outbox) remove(n int) int {
+	o.batch = slices.Delete(o.batch, 0, n)
+	return len(o.batch)
+}
+
+func (o *outbox) discard() {
+	o.feed.Discard()
+	o.batch, o.repeats = nil, nil
+}

@@ -1,0 +1,85 @@
+package logstate
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/pebble/pebble/internals/logger"
+	"github.com/pebble/pebble/internals/servicelog"
+)
+
+const (
+	syslogStart   = "<13>1 " // user.notice, version 1
+	syslogElement = "pebble@28978"
+
+	maxHostName  = 255
+	maxAppName   = 48
+	maxParamName = 32
+	// maxDatagramText keeps a datagram within what common servers take.
+	maxDatagramText = 4000
+)
+
+// syslogFormatter writes the messages of one batch.
+type syslogFormatter struct {
+	host    string
+	labels  *labeller
+	headers map[string]string // by service: all that stands between time and text
+}
+
+func (f *syslogFormatter) append(dst []byte, entry servicelog.Entry) []byte {
+	header, ok := f.headers[entry.Service]
+	if !ok {
+		header = syslogHeader(f.host, entry.Service, f.labels.of(entry.Service))
+		f.headers[entry.Service] = header
+	}
+	dst = entry.Time.AppendFormat(append(dst, syslogStart...), logger.TimeFormat)
+	return append(append(dst, header...), entry.Message...)
+}
+
+func syslogHeader(host, service string, labels map[string]string) string {
+	var b strings.Builder
+	b.WriteString(" " + syslogName(host, maxHostName, "") + " " + syslogName(service, maxAppName, ""))
+	b.WriteString(" - - [" + syslogElement)
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		b.WriteString(" " + syslogName(key, maxParamName, `="]`) + `="`)
+		for _, r := range labels[key] {
+			switch {
+			case r == '"', r == '\\', r == ']':
+				b.WriteByte('\\')
+			case unicode.IsControl(r):
+				r = ' '
+			}
+			b.WriteRune(r)
+		}
+		b.WriteByte('"')
+	}
+	b.WriteString("] ")
+	return b.String()
+}
+
+// syslogName fits a name to a field that has no escapes, so it cannot end early.
+func syslogName(name string, limit int, reserved string) string {
+	name = strings.Map(func(r rune) rune {
+		if r <= ' ' || r > '~' || strings.ContainsRune(reserved, r) {
+			return '_'
+		}
+		return r
+	}, name)
+	return cmp.Or(name[:min(len(name), limit)], "-")
+}
+
+// fitDatagram cuts a long text, between characters.
+func fitDatagram(text string) string {
+	if len(text) <= maxDatagramText {
+		return text
+	}
+	end := maxDatagramText - len("...")
+	for back := 1; back < utf8.UTFMax && !utf8.RuneStart(text[end]); back++ {
+		end--
+	}
+	return text[:end] + "..."
+}

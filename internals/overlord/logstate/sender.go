@@ -1,0 +1,71 @@
+package logstate
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/url"
+	"os"
+
+	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/servicelog"
+)
+
+// destination is where a target's lines go, and how.
+type destination struct {
+	protocol plan.LogTargetType
+	location string
+}
+
+// sender speaks one protocol. Its errors never hold a location's password.
+type sender interface {
+	// send returns how many of the first entries are done with: delivered, or
+	// refused for good. The rest are worth another try.
+	send(ctx context.Context, entries []servicelog.Entry, labels *labeller) (int, error)
+	close()
+}
+
+func newSender(to destination, userAgent string) sender {
+	switch to.protocol {
+	case plan.Syslog:
+		return newSyslogSender(to.location)
+	case plan.OpenTelemetry:
+		return newHTTPSender(to.location, otlp(), userAgent)
+	default:
+		return newHTTPSender(to.location, loki(), userAgent)
+	}
+}
+
+// plain strips a network error of the URL, which may hold secrets, and of our
+// own port, which would make each attempt's error look new.
+func plain(err error) error {
+	if urlErr, ok := errors.AsType[*url.Error](err); ok {
+		err = urlErr.Err
+	}
+	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) || errors.Is(err, os.ErrDeadlineExceeded) {
+		return errNoAnswer
+	}
+	if opErr, ok := errors.AsType[*net.OpError](err); ok {
+		return &net.OpError{Op: opErr.Op, Net: opErr.Net, Addr: opErr.Addr, Err: opErr.Err}
+	}
+	return err
+}
+
+// labeller gives each service its labels for one target.
+type labeller struct {
+	templates map[string]string
+	configs   map[string]*plan.Config
+}
+
+// of expands the labels with the declared environment of a service.
+func (l *labeller) of(service string) map[string]string {
+	var env map[string]string
+	if config := l.configs[service]; config != nil {
+		env = config.Env
+	}
+	labels := make(map[string]string, len(l.templates)+1)
+	for key, template := range l.templates {
+		labels[key] = os.Expand(template, func(name string) string { return env[name] })
+	}
+	return labels
+}

@@ -1,0 +1,136 @@
+package logstate
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/url"
+	"os"
+	"slices"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/pebble/pebble/internals/servicelog"
+)
+
+// UDP has no flow control, and a burst at full speed overflows the server's socket.
+const (
+	datagramsPerPause = 10
+	datagramPause     = time.Millisecond
+)
+
+// syslogSender keeps one connection, and dials again after an error.
+type syslogSender struct {
+	network, address string // empty if the location is not valid
+	conn             net.Conn
+}
+
+func newSyslogSender(location string) *syslogSender {
+	u, err := url.Parse(location)
+	if err != nil || u.Port() == "" || u.Scheme != "tcp" && u.Scheme != "udp" {
+		return &syslogSender{}
+	}
+	return &syslogSender{network: u.Scheme, address: u.Host}
+}
+
+func (s *syslogSender) send(ctx context.Context, entries []servicelog.Entry, labels *labeller) (int, error) {
+	if s.network == "" {
+		return 0, errors.New("its location is not tcp://HOST:PORT or udp://HOST:PORT")
+	}
+	// The first write after the server has gone would succeed, and be lost.
+	if s.conn != nil && pendingError(s.conn) != nil {
+		s.close()
+	}
+	if s.conn == nil {
+		conn, err := new(net.Dialer).DialContext(ctx, s.network, s.address)
+		if err != nil {
+			return 0, plain(err)
+		}
+		s.conn = conn
+	}
+	host, _ := os.Hostname() // without one, the field is "-"
+	formatter := &syslogFormatter{host: host, labels: labels, headers: make(map[string]string)}
+	write := writeFrames
+	if s.network == "udp" {
+		write = writeDatagrams
+	}
+	conn := s.conn
+	disarm := context.AfterFunc(ctx, func() { _ = conn.SetWriteDeadline(time.Now()) })
+	sent, err := write(conn, entries, formatter)
+	if !disarm() || err != nil {
+		s.close()
+	}
+	return sent, plain(err)
+}
+
+func (s *syslogSender) close() {
+	if s.conn != nil {
+		_ = s.conn.Close()
+		s.conn = nil
+	}
+}
+
+// writeFrames puts each message after its length (RFC 6587), and returns how
+// many were written whole.
+func writeFrames(conn net.Conn, entries []servicelog.Entry, formatter *syslogFormatter) (int, error) {
+	var frames, message []byte
+	ends := make([]int, len(entries))
+	for i, entry := range entries {
+		message = formatter.append(message[:0], entry)
+		frames = append(strconv.AppendInt(frames, int64(len(message)), 10), ' ')
+		frames = append(frames, message...)
+		ends[i] = len(frames)
+	}
+	n, err := conn.Write(frames)
+	whole, _ := slices.BinarySearch(ends, n+1)
+	return whole, err
+}
+
+// writeDatagrams returns how many messages were sent and not known to be refused.
+func writeDatagrams(conn net.Conn, entries []servicelog.Entry, formatter *syslogFormatter) (int, error) {
+	var message []byte
+	for i, entry := range entries {
+		if i > 0 && i%datagramsPerPause == 0 {
+			time.Sleep(datagramPause)
+		}
+		entry.Message = fitDatagram(entry.Message)
+		message = formatter.append(message[:0], entry)
+		_, err := conn.Write(message)
+		if err == nil {
+			err = pendingError(conn) // a closed port on this host is known at once
+		}
+		if err != nil {
+			return i, err
+		}
+	}
+	return len(entries), nil
+}
+
+// pendingError returns what the kernel already knows to be wrong with conn. It
+// does not wait. A syslog server has nothing to say, so any data is discarded.
+func pendingError(conn net.Conn) error {
+	raw, err := conn.(syscall.Conn).SyscallConn()
+	if err != nil {
+		return err
+	}
+	var n int
+	var readErr error
+	if err := raw.Control(func(fd uintptr) {
+		var discard [512]byte
+		n, readErr = syscall.Read(int(fd), discard[:])
+	}); err != nil {
+		return err
+	}
+	_, stream := conn.(*net.TCPConn)
+	switch {
+	case errors.Is(readErr, syscall.EAGAIN):
+		return nil
+	case readErr != nil:
+		return &net.OpError{Op: "write", Net: conn.RemoteAddr().Network(), Addr: conn.RemoteAddr(), Err: readErr}
+	case n == 0 && stream:
+		return io.EOF
+	}
+	return nil
+}
