@@ -1,0 +1,73 @@
+package servicelog
+
+import (
+	"bytes"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"testing"
+)
+
+func must(b *testing.B, err error) {
+	b.Helper()
+	if err != nil {
+		b.Fatal(err)
+	}
+}
+
+// flood returns a maker of commands that write 200 MB of 100-byte lines.
+func flood(b *testing.B) func() *exec.Cmd {
+	path := filepath.Join(b.TempDir(), "lines")
+	must(b, os.WriteFile(path, bytes.Repeat(append(bytes.Repeat([]byte{'x'}, 99), '\n'), 100_000), 0o600))
+	b.SetBytes(200e6)
+	b.ReportAllocs()
+	return func() *exec.Cmd { return exec.Command("cat", slices.Repeat([]string{path}, 20)...) }
+}
+
+// BenchmarkFloor is the same output through a pipe to cat.
+func BenchmarkFloor(b *testing.B) {
+	command := flood(b)
+	for b.Loop() {
+		must(b, exec.Command("sh", append([]string{"-c", `"$@" | cat`, "sh"}, command().Args...)...).Run())
+	}
+}
+
+func BenchmarkCapture(b *testing.B) { benchmarkCapture(b, nil) }
+
+func BenchmarkCaptureWithEcho(b *testing.B) {
+	null, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
+	must(b, err)
+	defer null.Close()
+	benchmarkCapture(b, null)
+}
+
+func benchmarkCapture(b *testing.B, echo io.Writer) {
+	command := flood(b)
+	for b.Loop() {
+		hub := NewHub(echo)
+		capture, err := hub.Capture("s")
+		must(b, err)
+		cmd := command()
+		cmd.Stdout = capture.File()
+		must(b, cmd.Start())
+		capture.Start()
+		must(b, cmd.Wait())
+		hub.Close()
+	}
+}
+
+// BenchmarkRespawn is what a capture adds to each start and exit.
+func BenchmarkRespawn(b *testing.B) {
+	hub := NewHub(nil)
+	defer hub.Close()
+	b.ReportAllocs()
+	for b.Loop() {
+		capture, err := hub.Capture("s")
+		must(b, err)
+		must(b, capture.File().Close())
+		capture.Tail(20)
+		capture.drain()
+	}
+}
