@@ -2,7 +2,7 @@ package client
 
 import (
 	"context"
-	"slices"
+	"sort"
 	"time"
 )
 
@@ -110,8 +110,9 @@ type ChangeFilter struct {
 // Changes lists changes, oldest first.
 func (c *Client) Changes(ctx context.Context, filter ChangeFilter) ([]Change, error) {
 	q := query{}.with("select", string(filter.Select)).with("for", filter.Service)
-	changes, err := get[[]Change](ctx, c, "/v1/changes", q)
-	slices.SortStableFunc(changes, func(a, b Change) int { return a.SpawnTime.Compare(b.SpawnTime) })
+	var changes []Change
+	err := c.get(ctx, "/v1/changes", q, &changes)
+	sort.SliceStable(changes, func(i, j int) bool { return changes[i].SpawnTime.Before(changes[j].SpawnTime) })
 	return changes, err
 }
 
@@ -120,7 +121,9 @@ func (c *Client) Change(ctx context.Context, id string) (Change, error) {
 	if err := checkID("change", id); err != nil {
 		return Change{}, err
 	}
-	return get[Change](ctx, c, "/v1/changes/"+id, nil)
+	var change Change
+	err := c.get(ctx, "/v1/changes/"+id, nil, &change)
+	return change, err
 }
 
 // WaitChange returns a change once it has ended. Unless that was in
@@ -130,7 +133,8 @@ func (c *Client) WaitChange(ctx context.Context, id string) (Change, error) {
 	if err := checkID("change", id); err != nil {
 		return Change{}, err
 	}
-	change, err := get[Change](ctx, c, "/v1/changes/"+id+"/wait", nil)
+	var change Change
+	err := c.get(ctx, "/v1/changes/"+id+"/wait", nil, &change)
 	if err == nil && change.Status != ChangeDone {
 		err = &ChangeFailedError{change}
 	}
@@ -142,6 +146,7 @@ func (c *Client) AbortChange(ctx context.Context, id string) (Change, error) {
 	if err := checkID("change", id); err != nil {
 		return Change{}, err
 	}
-	reply, err := post[Change](ctx, c, "/v1/changes/"+id, ChangeRequest{ChangeActionAbort})
-	return reply.Result, err
+	var change Change
+	err := c.post(ctx, "/v1/changes/"+id, ChangeRequest{ChangeActionAbort}, &change)
+	return change, err
 }

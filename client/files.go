@@ -143,30 +143,38 @@ func (c *Client) ListFiles(ctx context.Context, filter FileFilter) ([]FileInfo, 
 		with("path", filter.Path).
 		with("pattern", filter.Pattern).
 		with("itself", strconv.FormatBool(filter.Itself))
-	return get[[]FileInfo](ctx, c, "/v1/files", q)
+	var files []FileInfo
+	err := c.get(ctx, "/v1/files", q, &files)
+	return files, err
 }
 
 // MakeDir makes a directory.
 func (c *Client) MakeDir(ctx context.Context, dir MakeDir) error {
 	req := FilesRequest{Action: FileActionMakeDirs, Dirs: []MakeDir{dir}}
-	return soleResult(post[[]FileResult](ctx, c, "/v1/files", req))
+	return c.changeFile(ctx, req)
 }
 
 // RemovePath removes a file or a directory.
 func (c *Client) RemovePath(ctx context.Context, path RemovePath) error {
 	req := FilesRequest{Action: FileActionRemove, Paths: []RemovePath{path}}
-	return soleResult(post[[]FileResult](ctx, c, "/v1/files", req))
+	return c.changeFile(ctx, req)
+}
+
+func (c *Client) changeFile(ctx context.Context, req FilesRequest) error {
+	var results []FileResult
+	if err := c.post(ctx, "/v1/files", req, &results); err != nil {
+		return err
+	}
+	return soleResult(results)
 }
 
 // soleResult returns the outcome of a request about one path.
-func soleResult(reply Envelope[[]FileResult], err error) error {
+func soleResult(results []FileResult) error {
 	switch {
-	case err != nil:
-		return err
-	case len(reply.Result) != 1:
-		return fmt.Errorf("cannot use reply: it has %d results for one path", len(reply.Result))
-	case reply.Result[0].Error != nil:
-		return reply.Result[0].Error
+	case len(results) != 1:
+		return fmt.Errorf("cannot use reply: it has %d results for one path", len(results))
+	case results[0].Error != nil:
+		return results[0].Error
 	}
 	return nil
 }

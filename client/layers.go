@@ -95,18 +95,21 @@ const (
 
 // Plan returns the combined plan, as YAML.
 func (c *Client) Plan(ctx context.Context) (string, error) {
-	return get[string](ctx, c, "/v1/plan", query{}.with("format", FormatYAML))
+	var plan string
+	err := c.get(ctx, "/v1/plan", query{}.with("format", FormatYAML), &plan)
+	return plan, err
 }
 
 // AddLayer adds a layer to the plan. No service starts or stops until
 // [Client.Replan].
 func (c *Client) AddLayer(ctx context.Context, layer Layer) error {
-	return c.tell(ctx, "/v1/layers", LayersRequest{Action: LayerActionAdd, Format: FormatYAML, Layer: layer})
+	return c.post(ctx, "/v1/layers", LayersRequest{Action: LayerActionAdd, Format: FormatYAML, Layer: layer}, nil)
 }
 
 // Layers lists the layers, in the order that they are merged.
 func (c *Client) Layers(ctx context.Context) ([]LayerInfo, error) {
-	layers, err := get[[]LayerInfo](ctx, c, "/v1/layers", nil)
+	var layers []LayerInfo
+	err := c.get(ctx, "/v1/layers", nil, &layers)
 	return layers, needs("listing layers", err)
 }
 
@@ -124,7 +127,7 @@ func (c *Client) RereadLayers(ctx context.Context) error {
 // editLayers sends an action that upstream lacks. Its refusal looks like any
 // other bad request, so whether it can list layers settles which this was.
 func (c *Client) editLayers(ctx context.Context, feature string, req LayersRequest) error {
-	err := c.tell(ctx, "/v1/layers", req)
+	err := c.post(ctx, "/v1/layers", req, nil)
 	if hasStatus(err, http.StatusBadRequest) {
 		if _, probe := c.Layers(ctx); errors.Is(probe, errors.ErrUnsupported) {
 			return &UnsupportedError{feature}
@@ -135,6 +138,7 @@ func (c *Client) editLayers(ctx context.Context, feature string, req LayersReque
 
 // Preview returns what a replan would do, and changes nothing.
 func (c *Client) Preview(ctx context.Context, req PreviewRequest) (Preview, error) {
-	reply, err := post[Preview](ctx, c, "/v1/preview", req)
-	return reply.Result, needs("previews", err)
+	var preview Preview
+	err := c.post(ctx, "/v1/preview", req, &preview)
+	return preview, needs("previews", err)
 }

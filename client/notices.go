@@ -58,8 +58,9 @@ type NoticeResult struct {
 // id. It wakes those who wait only if repeatAfter has passed since it last did.
 func (c *Client) Notify(ctx context.Context, key string, data map[string]string, repeatAfter time.Duration) (id string, err error) {
 	req := NoticeRequest{NoticeActionAdd, NoticeCustom, key, data, Duration(repeatAfter)}
-	reply, err := post[NoticeResult](ctx, c, "/v1/notices", req)
-	return reply.Result.ID, err
+	var result NoticeResult
+	err = c.post(ctx, "/v1/notices", req, &result)
+	return result.ID, err
 }
 
 // NoticeFilter picks notices. Its zero value picks the public ones and the
@@ -95,7 +96,9 @@ func (c *Client) Notices(ctx context.Context, filter NoticeFilter) ([]Notice, er
 	if filter.Wait != 0 {
 		q.with("timeout", filter.Wait.String())
 	}
-	return get[[]Notice](ctx, c, "/v1/notices", q)
+	var notices []Notice
+	err := c.get(ctx, "/v1/notices", q, &notices)
+	return notices, err
 }
 
 // Notice returns the notice with this id.
@@ -103,5 +106,7 @@ func (c *Client) Notice(ctx context.Context, id string) (Notice, error) {
 	if err := checkID("notice", id); err != nil {
 		return Notice{}, err
 	}
-	return get[Notice](ctx, c, "/v1/notices/"+id, nil)
+	var notice Notice
+	err := c.get(ctx, "/v1/notices/"+id, nil, &notice)
+	return notice, err
 }

@@ -44,7 +44,8 @@ type Process struct {
 // streams. The context covers only the start.
 func (c *Client) Exec(ctx context.Context, req ExecRequest, streams Streams) (*Process, error) {
 	req.SplitStderr = streams.Stderr != nil
-	reply, err := post[ExecResult](ctx, c, "/v1/exec", req)
+	var result ExecResult
+	changeID, err := c.begin(ctx, "/v1/exec", req, &result)
 	if err != nil {
 		return nil, err
 	}
@@ -54,9 +55,9 @@ func (c *Client) Exec(ctx context.Context, req ExecRequest, streams Streams) (*P
 	if req.SplitStderr {
 		names = append(names, SocketStderr)
 	}
-	p := &Process{ChangeID: reply.Change, client: c}
+	p := &Process{ChangeID: changeID, client: c}
 	for _, name := range names {
-		socket, err := c.dialTask(ctx, reply.Result.TaskID, name)
+		socket, err := c.dialTask(ctx, result.TaskID, name)
 		if err != nil {
 			p.close()
 			return nil, err
@@ -142,8 +143,8 @@ func (p *Process) Wait(ctx context.Context) (exitCode int, err error) {
 	defer context.AfterFunc(ctx, p.close)()
 
 	p.output.Wait()
-	if local, ok := errors.AsType[localError](p.outputErr); ok {
-		return -1, fmt.Errorf("cannot write the command's output: %w", local.error)
+	if err := localCause(p.outputErr); err != nil {
+		return -1, fmt.Errorf("cannot write the command's output: %w", err)
 	}
 	// The change comes first, as it may know why a stream broke.
 	change, err := p.client.WaitChange(ctx, p.ChangeID)

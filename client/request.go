@@ -35,37 +35,42 @@ func (q query) with(key string, values ...string) query {
 	return q
 }
 
-// get returns the result of a GET.
-func get[R any](ctx context.Context, c *Client, path string, q query) (R, error) {
-	reply, err := roundTrip[R](c, c.newRequest(ctx, http.MethodGet, path, q, nil))
-	return reply.Result, err
+// get sends a GET, and decodes the reply's result into *result.
+func (c *Client) get(ctx context.Context, path string, q query, result any) error {
+	_, err := c.roundTrip(c.newRequest(ctx, http.MethodGet, path, q, nil), result)
+	return err
 }
 
-// post sends body as JSON, and returns the whole reply.
-func post[R any](ctx context.Context, c *Client, path string, body any) (Envelope[R], error) {
+// post sends body as JSON, and decodes the reply's result into *result, unless
+// that is nil.
+func (c *Client) post(ctx context.Context, path string, body, result any) error {
+	_, err := c.begin(ctx, path, body, result)
+	return err
+}
+
+// begin is a post that begins a change.
+func (c *Client) begin(ctx context.Context, path string, body, result any) (changeID string, err error) {
 	data, err := json.Marshal(body)
 	if err != nil {
-		return Envelope[R]{}, fmt.Errorf("cannot encode request: %w", err)
+		return "", fmt.Errorf("cannot encode request: %w", err)
 	}
 	req := c.newRequest(ctx, http.MethodPost, path, nil, io.NopCloser(bytes.NewReader(data)))
 	req.ContentLength = int64(len(data))
 	req.Header.Set("Content-Type", "application/json")
-	return roundTrip[R](c, req)
+	return c.roundTrip(req, result)
 }
 
-// tell is a post whose result says nothing.
-func (c *Client) tell(ctx context.Context, path string, body any) error {
-	_, err := post[json.RawMessage](ctx, c, path, body)
-	return err
-}
-
-func roundTrip[R any](c *Client, req *http.Request) (Envelope[R], error) {
+func (c *Client) roundTrip(req *http.Request, result any) (changeID string, err error) {
 	resp, err := c.send(req)
 	if err != nil {
-		return Envelope[R]{}, err
+		return "", err
 	}
 	defer resp.Body.Close()
-	return decode[R](c, resp.StatusCode, resp.Body)
+	data, err := io.ReadAll(resp.Body)
+	if err != nil {
+		return "", connectionError(req.Context(), err)
+	}
+	return c.decode(resp.StatusCode, data, result)
 }
 
 func (c *Client) newRequest(ctx context.Context, method, path string, q query, body io.ReadCloser) *http.Request {
@@ -121,26 +126,20 @@ func isPermanent(err error) bool {
 }
 
 // decode reads an envelope, and turns one of type error into an [*Error].
-func decode[R any](c *Client, statusCode int, body io.Reader) (Envelope[R], error) {
-	data, err := io.ReadAll(body)
-	if err != nil {
-		return Envelope[R]{}, &ConnectionError{err}
-	}
-	// An error's result does not fit R, but Unmarshal still fills in the type.
-	var reply Envelope[R]
+func (c *Client) decode(statusCode int, data []byte, result any) (changeID string, err error) {
+	// An error does not fit result, but Unmarshal still fills in the type.
+	reply := Envelope[any]{Result: result}
 	err = json.Unmarshal(data, &reply)
-	switch reply.Type {
-	case ReplySync, ReplyAsync:
-		if err != nil {
-			return Envelope[R]{}, fmt.Errorf("cannot decode reply: %w", err)
-		}
-		c.mu.Lock()
-		c.latestWarning = reply.LatestWarning
-		c.mu.Unlock()
-		return reply, nil
-	default:
-		return Envelope[R]{}, decodeError(statusCode, data)
+	switch {
+	case reply.Type != ReplySync && reply.Type != ReplyAsync:
+		return "", decodeError(statusCode, data)
+	case err != nil:
+		return "", fmt.Errorf("cannot decode reply: %w", err)
 	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.latestWarning = reply.LatestWarning
+	return reply.Change, nil
 }
 
 // decodeError makes an [*Error] of a reply, which may be from a proxy rather

@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"encoding/json"
 	"time"
 )
 
@@ -88,7 +87,9 @@ type SignalRequest struct {
 // Services lists the named services, or all of them, by name. Unknown names
 // are dropped.
 func (c *Client) Services(ctx context.Context, names ...string) ([]ServiceInfo, error) {
-	return get[[]ServiceInfo](ctx, c, "/v1/services", query{}.with("names", names...))
+	var services []ServiceInfo
+	err := c.get(ctx, "/v1/services", query{}.with("names", names...), &services)
+	return services, err
 }
 
 // Start starts services, and those that they require. Like the calls below,
@@ -119,12 +120,11 @@ func (c *Client) Replan(ctx context.Context) (changeID string, err error) {
 }
 
 func (c *Client) changeServices(ctx context.Context, action ServiceAction, names []string) (string, error) {
-	reply, err := post[json.RawMessage](ctx, c, "/v1/services", ServicesRequest{action, names})
-	return reply.Change, err
+	return c.begin(ctx, "/v1/services", ServicesRequest{action, names}, nil)
 }
 
 // Signal sends a signal, such as "SIGHUP", to the main process of each
 // service. One that is not running is an error, but the others still get it.
 func (c *Client) Signal(ctx context.Context, signal string, names ...string) error {
-	return c.tell(ctx, "/v1/signals", SignalRequest{signal, names})
+	return c.post(ctx, "/v1/signals", SignalRequest{signal, names}, nil)
 }

@@ -103,18 +103,21 @@ const (
 
 // Status says whether what runs is what the plan says.
 func (c *Client) Status(ctx context.Context) (Status, error) {
-	status, err := get[Status](ctx, c, "/v1/status", nil)
+	var status Status
+	err := c.get(ctx, "/v1/status", nil, &status)
 	return status, needs("status", err)
 }
 
 // History lists what happened to the named services, or to all, oldest first.
 func (c *Client) History(ctx context.Context, services ...string) ([]HistoryEntry, error) {
-	history, err := get[[]HistoryEntry](ctx, c, "/v1/history", query{}.with("services", services...))
+	var history []HistoryEntry
+	err := c.get(ctx, "/v1/history", query{}.with("services", services...), &history)
 	return history, needs("history", err)
 }
 
 // Ports lists the ports that services declare or listen on.
 func (c *Client) Ports(ctx context.Context) ([]PortInfo, error) {
-	ports, err := get[[]PortInfo](ctx, c, "/v1/ports", nil)
+	var ports []PortInfo
+	err := c.get(ctx, "/v1/ports", nil, &ports)
 	return ports, needs("listing ports", err)
 }

@@ -17,7 +17,9 @@ type SystemInfo struct {
 
 // SystemInfo returns the daemon's version and addresses.
 func (c *Client) SystemInfo(ctx context.Context) (SystemInfo, error) {
-	return get[SystemInfo](ctx, c, "/v1/system-info", nil)
+	var info SystemInfo
+	err := c.get(ctx, "/v1/system-info", nil, &info)
+	return info, err
 }
 
 // Metrics returns the daemon's metrics, in Prometheus's text format.

@@ -3,6 +3,7 @@ package client
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -40,11 +41,11 @@ func (c *Client) Push(ctx context.Context, file WriteFile, content io.Reader) er
 	)
 	req := c.newRequest(ctx, http.MethodPost, "/v1/files", nil, io.NopCloser(body))
 	req.Header.Set("Content-Type", form.ContentType())
-	err = soleResult(roundTrip[[]FileResult](c, req))
-	if local, ok := errors.AsType[localError](err); ok {
-		return local.error
+	var results []FileResult
+	if _, err := c.roundTrip(req, &results); err != nil {
+		return cmp.Or(localCause(err), err)
 	}
-	return err
+	return soleResult(results)
 }
 
 // Pull copies a file from the daemon's machine to target. After an error,
@@ -71,13 +72,18 @@ func (c *Client) Pull(ctx context.Context, path string, target io.Writer) error 
 		}
 		switch part.Name {
 		case PartResponse:
-			return soleResult(decode[[]FileResult](c, resp.StatusCode, form))
-		case PartFiles:
-			_, err := form.WriteTo(sink{target})
-			if local, ok := errors.AsType[localError](err); ok {
-				return local.error
-			} else if err != nil {
+			data, err := io.ReadAll(form)
+			if err != nil {
 				return connectionError(ctx, err)
+			}
+			var results []FileResult
+			if _, err := c.decode(resp.StatusCode, data, &results); err != nil {
+				return err
+			}
+			return soleResult(results)
+		case PartFiles:
+			if _, err := form.WriteTo(sink{target}); err != nil {
+				return cmp.Or(localCause(err), connectionError(ctx, err))
 			}
 		}
 	}
@@ -86,6 +92,12 @@ func (c *Client) Pull(ctx context.Context, path string, target io.Writer) error 
 // localError marks an error as that of the caller's reader or writer, so that
 // the connection is not blamed for it.
 type localError struct{ error }
+
+// localCause returns the caller's own error that led to err, if there is one.
+func localCause(err error) error {
+	local, _ := errors.AsType[localError](err)
+	return local.error
+}
 
 // source is a reader whose errors are local.
 type source struct{ reader io.Reader }

@@ -223,8 +223,8 @@ func (a *app) changeChecks(change func(*client.Client, context.Context, ...strin
 var healthCommand = command{
 	name: "health", usage: "[CHECK...]", maxArgs: many,
 	summary: "Say whether any health check is down",
-	details: `This prints "healthy" and exits 0, or "unhealthy" and exits 1. As JSON or YAML it
-exits 0 either way. The level "ready" takes in the checks of level "alive" too.`,
+	details: `This prints "healthy" and exits 0, or "unhealthy" and exits 1. As JSON or YAML
+it exits 0 either way. The level "ready" takes in the "alive" checks too.`,
 	example:   "pebble health --level alive",
 	completes: []argKind{checkArg},
 	setup: func(a *app, flags *flagSet) action {

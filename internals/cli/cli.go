@@ -87,6 +87,9 @@ func (a *app) report(err error) int {
 		return int(code)
 	}
 	message := escapeLines(strings.TrimRight(err.Error(), "\n"))
+	if errors.Is(err, context.Canceled) {
+		message = "interrupted"
+	}
 	if refused, ok := errors.AsType[*client.Error](err); ok && refused.Kind == client.ErrorKindLoginRequired && os.Getuid() != 0 {
 		message += " (try with sudo)"
 	}

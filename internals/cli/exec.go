@@ -24,8 +24,8 @@ var caught = []os.Signal{
 var execCommand = command{
 	name: "exec", usage: "COMMAND [ARG...]", minArgs: 1, maxArgs: many, passthrough: true,
 	summary: "Run a command under the daemon",
-	details: `No shell reads the command, and flags end at its name. Its input, output, signals
-and exit code are this program's. It gets a terminal if stdout is one.`,
+	details: `No shell reads the command, and flags end at its name. Its input, output,
+signals and exit code are this program's. It gets a terminal if stdout is one.`,
 	example: "pebble exec --context db --timeout 1m pg_dump app > app.sql",
 	setup: func(a *app, flags *flagSet) action {
 		req := client.ExecRequest{Environment: map[string]string{}}
@@ -84,7 +84,9 @@ func (a *app) exec(ctx context.Context, req client.ExecRequest) error {
 	// are never released, as the program ends with the command.
 	signals := make(chan os.Signal, len(caught))
 	signal.Notify(signals, caught...)
-	process, err := a.client.Exec(ctx, req, streams)
+	starting, started := interruptible(ctx) // in case the daemon does not answer
+	process, err := a.client.Exec(starting, req, streams)
+	started()
 	if err != nil {
 		return err
 	}

@@ -10,8 +10,8 @@ import (
 var historyCommand = command{
 	name: "history", usage: "[SERVICE...]", maxArgs: many,
 	summary: "Show when services started, stopped and exited, and why",
-	details: `Events are listed oldest first, and outlive the daemon. Under an exit that nobody
-asked for are the last lines that the service wrote.`,
+	details: `Events are listed oldest first, and outlive the daemon. Under an exit that
+nobody asked for are the last lines that the service wrote.`,
 	example:   "pebble history web",
 	completes: []argKind{serviceArg},
 	setup: func(a *app, flags *flagSet) action {

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -72,8 +71,11 @@ func (a *app) pull(ctx context.Context, remote, local string) error {
 		return fmt.Errorf("cannot write %q: %w", local, err)
 	}
 	defer target.discard()
-	ctx, stop := interruptible(ctx) // so that the partial file is removed
-	defer stop()
+	if target.path != "" { // a pipe could block, and leaves nothing to clear up
+		var stop context.CancelFunc
+		ctx, stop = interruptible(ctx)
+		defer stop()
+	}
 
 	received := &progress{name: remote}
 	if a.screen() != nil {
@@ -84,10 +86,7 @@ func (a *app) pull(ctx context.Context, remote, local string) error {
 		}
 	}
 	defer a.animate(received.line)()
-	switch err := a.client.Pull(ctx, remote, io.MultiWriter(target, received)); {
-	case errors.Is(err, context.Canceled):
-		return fmt.Errorf("cannot pull %q: interrupted", remote)
-	case err != nil:
+	if err := a.client.Pull(ctx, remote, io.MultiWriter(target, received)); err != nil {
 		return err
 	}
 	return target.commit()

@@ -20,28 +20,26 @@ func (f *flagSet) change() *changeFlags {
 // follow begins a change, and waits for it to end. An interrupt aborts the
 // change, and a second one ends the program.
 func (a *app) follow(ctx context.Context, flags *changeFlags, begin func(context.Context) (string, error)) error {
+	if flags.noWait {
+		id, err := begin(ctx)
+		if err == nil {
+			a.println(id)
+		}
+		return err
+	}
+
+	// Interrupts are caught from before the change exists, so none leaves it
+	// running unattended.
+	interrupted, release := signal.NotifyContext(ctx, os.Interrupt)
+	defer release()
+	context.AfterFunc(interrupted, release)
 	id, err := begin(ctx)
 	if err != nil {
 		return err
 	}
-	if flags.noWait {
-		a.println(id)
-		return nil
-	}
-
-	interrupts := make(chan os.Signal, 1)
-	signal.Notify(interrupts, os.Interrupt)
-	defer signal.Stop(interrupts)
 	ctx, cancel := context.WithCancel(ctx)
-	go func() {
-		select {
-		case <-interrupts:
-			signal.Stop(interrupts)
-			// This fails if the change has just ended, which the wait reports.
-			_, _ = a.client.AbortChange(ctx, id)
-		case <-ctx.Done():
-		}
-	}()
+	// An abort fails if the change has just ended, which the wait reports.
+	defer context.AfterFunc(interrupted, func() { _, _ = a.client.AbortChange(ctx, id) })()
 
 	summary := sync.OnceValue(func() string {
 		change, _ := a.client.Change(ctx, id) // the spinner can do without
