@@ -1,0 +1,137 @@
+package cmdstate
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/account"
+)
+
+const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// Defaults is what a command inherits from a service. The request overrides it
+// field by field, and variable by variable.
+type Defaults struct {
+	Env        map[string]string
+	Account    account.Spec
+	WorkingDir string
+}
+
+// command is a request that has been checked, with all its values settled.
+type command struct {
+	client.ExecRequest
+	account *account.Account // nil for the daemon's own user
+	env     map[string]string
+	dir     string
+}
+
+func resolve(req client.ExecRequest, defaults Defaults) (*command, error) {
+	if len(req.Command) == 0 {
+		return nil, errors.New("cannot run an empty command")
+	}
+	cmd := &command{ExecRequest: req}
+	if err := cmd.settle(defaults); err != nil {
+		return nil, fmt.Errorf("cannot run %q: %w", req.Command[0], err)
+	}
+	if !cmd.exists() {
+		return nil, fmt.Errorf("cannot find executable %q", req.Command[0])
+	}
+	return cmd, nil
+}
+
+func (c *command) settle(defaults Defaults) (err error) {
+	switch {
+	case c.Timeout < 0:
+		return fmt.Errorf("timeout %s is negative", c.Timeout)
+	case c.Interactive && !c.Terminal:
+		return errors.New("an interactive command needs a terminal")
+	}
+	for key, value := range c.Environment {
+		if key == "" || strings.ContainsAny(key, "=\x00") || strings.Contains(value, "\x00") {
+			return fmt.Errorf("environment variable %q is invalid", key)
+		}
+	}
+	if c.account, err = account.Spec(c.Owner).Over(defaults.Account).Resolve(); err != nil {
+		return err
+	}
+	c.env = environment(c.account, defaults.Env, c.Environment)
+
+	kind := "working directory"
+	if c.dir = cmp.Or(c.WorkingDir, defaults.WorkingDir); c.dir == "" {
+		kind, c.dir = "home directory", cmp.Or(c.env["HOME"], "/")
+	}
+	switch info, err := os.Stat(c.dir); {
+	case errors.Is(err, fs.ErrNotExist):
+		return fmt.Errorf("%s %q does not exist", kind, c.dir)
+	case err != nil:
+		return err
+	case !info.IsDir():
+		return fmt.Errorf("%s %q is not a directory", kind, c.dir)
+	}
+	return nil
+}
+
+// exists looks for the program as the spawn will: a bare name in the daemon's
+// PATH, and a relative path from the command's directory.
+func (c *command) exists() bool {
+	program := c.Command[0]
+	if strings.Contains(program, "/") && !filepath.IsAbs(program) {
+		program = c.dir + "/" + program
+	}
+	_, err := exec.LookPath(program)
+	return err == nil
+}
+
+// environment lays layers over the daemon's own variables, and fills the gaps
+// that a login would.
+func environment(user *account.Account, layers ...map[string]string) map[string]string {
+	env := make(map[string]string)
+	for _, entry := range os.Environ() {
+		key, value, _ := strings.Cut(entry, "=")
+		env[key] = value
+	}
+	if user != nil && user.UID != os.Getuid() {
+		delete(env, "HOME")
+		delete(env, "USER")
+	}
+	for _, layer := range layers {
+		maps.Copy(env, layer)
+	}
+	fill := func(key, value string) {
+		if env[key] == "" && value != "" {
+			env[key] = value
+		}
+	}
+	if user == nil && (env["HOME"] == "" || env["USER"] == "") {
+		user, _ = account.Spec{UserID: new(os.Getuid())}.Resolve() // nil if there is no entry
+	}
+	if user != nil {
+		fill("HOME", user.Home)
+		fill("USER", user.Name)
+	}
+	// Unlike those two, these may be empty on purpose.
+	for key, value := range map[string]string{"LANG": "C.UTF-8", "PATH": defaultPath} {
+		if _, set := env[key]; !set {
+			env[key] = value
+		}
+	}
+	return env
+}
+
+func (c *command) environ() []string {
+	entries := make([]string, 0, len(c.env))
+	for key, value := range c.env {
+		entries = append(entries, key+"="+value)
+	}
+	slices.Sort(entries)
+	return entries
+}

@@ -1,0 +1,223 @@
+package cmdstate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gorilla/websocket"
+	"golang.org/x/sys/unix"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/logger"
+	"github.com/pebble/pebble/internals/process"
+)
+
+const (
+	// connectTimeout is how long the client has to connect a command's streams.
+	connectTimeout = 5 * time.Second
+	// killGrace is how long a command that was cut short has to die, and its
+	// client to take the last output. ops allows a second past the timeout.
+	killGrace = 500 * time.Millisecond
+	// linger is how long the client has to hang up first. Closing on a client
+	// that still sends would fail its write, and over TCP could destroy output
+	// that it has yet to read.
+	linger = 2 * time.Second
+
+	// noExitCode stands for a command that timed out or never ran.
+	noExitCode = -1
+	// killedExitCode is that of a command that was aborted.
+	killedExitCode = 128 + int(unix.SIGKILL)
+)
+
+// execution is one run of a command.
+type execution struct {
+	id     string
+	cmd    *command
+	reaper *process.Reaper
+	log    *logger.Logger
+
+	sockets map[client.ExecSocket]*socket
+	// over is closed once the leader has gone, or is known never to come.
+	over chan struct{}
+	// streams are stdio and, if it is split off, stderr.
+	streams []*websocket.Conn
+	// readers are the goroutines that read from the client.
+	readers sync.WaitGroup
+}
+
+// socket is where a connection is handed over, at most once.
+type socket struct {
+	claimed atomic.Bool
+	conn    chan *websocket.Conn
+}
+
+func newExecution(id string, cmd *command, reaper *process.Reaper, log *logger.Logger) *execution {
+	e := &execution{id: id, cmd: cmd, reaper: reaper, log: log, sockets: make(map[client.ExecSocket]*socket), over: make(chan struct{})}
+	for _, name := range append(e.streamNames(), client.SocketControl) {
+		e.sockets[name] = &socket{conn: make(chan *websocket.Conn)}
+	}
+	return e
+}
+
+func (e *execution) streamNames() []client.ExecSocket {
+	if e.cmd.SplitStderr {
+		return []client.ExecSocket{client.SocketStdio, client.SocketStderr}
+	}
+	return []client.ExecSocket{client.SocketStdio}
+}
+
+func (e *execution) connect(name client.ExecSocket, upgrade func() (*websocket.Conn, error)) error {
+	s := e.sockets[name]
+	if s == nil {
+		return ErrNotFound
+	}
+	if s.claimed.Swap(true) {
+		return errors.New("it is already connected")
+	}
+	conn, err := upgrade()
+	if err != nil {
+		s.claimed.Store(false)
+		return err
+	}
+	select {
+	case s.conn <- conn:
+	case <-e.over:
+		conn.Close()
+	}
+	return nil
+}
+
+// run returns once the command has ended and its output has been sent. Ending
+// ctx aborts it.
+func (e *execution) run(ctx context.Context) (exitCode int, err error) {
+	var p *process.Process
+	var pipes *plumbing
+	if err = e.awaitStreams(ctx); err == nil {
+		p, pipes, err = e.spawn()
+	}
+	if err != nil {
+		close(e.over)
+		for _, conn := range e.streams {
+			e.readers.Go(func() { e.receive(conn, nil) })
+			_ = sendEnd(conn) // the change says what went wrong
+		}
+		return noExitCode, err
+	}
+	defer pipes.close()
+
+	if e.cmd.Timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Duration(e.cmd.Timeout))
+		defer cancel()
+	}
+	e.readers.Go(func() { e.serveControl(p, pipes.terminal) })
+	var senders sync.WaitGroup
+	for i, conn := range e.streams {
+		e.readers.Go(func() { e.receive(conn, pipes.inputs[i]) })
+		senders.Go(func() { pipes.outputs[i].sendTo(conn) })
+	}
+
+	switch completed := e.supervise(ctx, p, pipes, &senders); {
+	case completed:
+		return p.Wait().Code, nil
+	case errors.Is(ctx.Err(), context.DeadlineExceeded):
+		return noExitCode, fmt.Errorf("timed out after %s: %w", e.cmd.Timeout, ctx.Err())
+	}
+	return killedExitCode, nil
+}
+
+func (e *execution) awaitStreams(ctx context.Context) error {
+	timeout := time.After(connectTimeout)
+	for _, name := range e.streamNames() {
+		select {
+		case conn := <-e.sockets[name].conn:
+			e.streams = append(e.streams, conn)
+		case <-timeout:
+			return fmt.Errorf("exec %s: timeout waiting for websocket connections: %s did not connect within %s", e.id, name, connectTimeout)
+		case <-ctx.Done():
+			return fmt.Errorf("cannot start the command: %w", context.Cause(ctx))
+		}
+	}
+	return nil
+}
+
+func (e *execution) spawn() (*process.Process, *plumbing, error) {
+	spec := process.Spec{
+		Argv:                e.cmd.Command,
+		Env:                 e.cmd.environ(),
+		Dir:                 e.cmd.dir,
+		Account:             e.cmd.account,
+		Session:             true,
+		ControllingTerminal: e.cmd.Interactive,
+	}
+	pipes := &plumbing{}
+	defer pipes.closeFarEnds()
+	if err := pipes.connect(e.cmd, &spec); err != nil {
+		pipes.close()
+		return nil, nil, fmt.Errorf("cannot set up the command's input and output: %w", err)
+	}
+	p, err := e.reaper.Start(spec)
+	if err != nil {
+		pipes.close()
+		return nil, nil, err
+	}
+	return p, pipes, nil
+}
+
+// supervise waits for the leader to exit and for its output to be sent, and
+// reports whether both happened before ctx ended. If not it kills the group,
+// and waits no longer than killGrace for the group or for the client.
+func (e *execution) supervise(ctx context.Context, p *process.Process, pipes *plumbing, senders *sync.WaitGroup) (completed bool) {
+	sent := make(chan struct{})
+	giveUp, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	go func() {
+		defer close(sent)
+		select {
+		case <-p.Exited():
+		case <-giveUp.Done():
+		}
+		close(e.over)
+		for _, output := range pipes.outputs {
+			output.finish()
+		}
+		senders.Wait()
+	}()
+	select {
+	case <-sent:
+		return true
+	case <-ctx.Done():
+	}
+
+	_ = p.SignalGroup(unix.SIGKILL) // it may have just ended
+	grace := time.AfterFunc(killGrace, func() {
+		cancel()
+		e.closeStreams() // frees a sender whose client is not reading
+	})
+	defer grace.Stop()
+	select {
+	case <-p.Gone():
+	case <-giveUp.Done():
+	}
+	<-sent
+	return false
+}
+
+// hangUp closes the connections, once the client has or linger has passed.
+func (e *execution) hangUp(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, linger)
+	defer cancel()
+	defer context.AfterFunc(ctx, e.closeStreams)()
+	e.readers.Wait()
+	e.closeStreams()
+}
+
+func (e *execution) closeStreams() {
+	for _, conn := range e.streams {
+		conn.Close()
+	}
+}

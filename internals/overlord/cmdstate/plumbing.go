@@ -1,0 +1,97 @@
+package cmdstate
+
+import (
+	"io"
+	"os"
+
+	"github.com/pebble/pebble/internals/process"
+)
+
+// plumbing is the pipes and the terminal between the daemon and a command.
+type plumbing struct {
+	// For each of the command's streams, where what the client sends goes (nil
+	// for nowhere), and what it is sent.
+	inputs   []io.WriteCloser
+	outputs  []output
+	terminal *terminal // nil if there is none
+
+	nearEnds, farEnds []*os.File
+}
+
+// connect makes what cmd asks for, and puts the far ends in spec.
+func (p *plumbing) connect(cmd *command, spec *process.Spec) (err error) {
+	var stdin io.WriteCloser
+	var stdout *os.File
+	if cmd.Terminal {
+		if p.terminal, spec.Stdout, err = openTerminal(); err != nil {
+			return err
+		}
+		stdout = p.terminal.master
+		p.own(stdout, spec.Stdout)
+		p.terminal.resize(cmd.Width, cmd.Height)
+	} else {
+		if stdout, spec.Stdout, err = os.Pipe(); err != nil {
+			return err
+		}
+		p.own(stdout, spec.Stdout)
+	}
+
+	if cmd.Interactive {
+		stdin, spec.Stdin = p.terminal, spec.Stdout
+	} else {
+		var writer *os.File
+		if spec.Stdin, writer, err = os.Pipe(); err != nil {
+			return err
+		}
+		stdin = writer
+		p.own(writer, spec.Stdin)
+	}
+	p.addStream(stdin, stdout)
+
+	spec.Stderr = spec.Stdout
+	if cmd.SplitStderr {
+		var stderr *os.File
+		if stderr, spec.Stderr, err = os.Pipe(); err != nil {
+			return err
+		}
+		p.own(stderr, spec.Stderr)
+		p.addStream(nil, stderr)
+	}
+
+	if user := cmd.account; user != nil {
+		for _, file := range p.farEnds {
+			// Lets the command open /dev/stdout and its like. Most never do, so
+			// it may as well run where this is not allowed.
+			_ = file.Chown(user.UID, user.GID)
+		}
+	}
+	return nil
+}
+
+func (p *plumbing) own(near, far *os.File) {
+	p.nearEnds, p.farEnds = append(p.nearEnds, near), append(p.farEnds, far)
+}
+
+func (p *plumbing) addStream(input io.WriteCloser, source *os.File) {
+	p.inputs, p.outputs = append(p.inputs, input), append(p.outputs, output{source})
+}
+
+// closeFarEnds closes the daemon's copies of the command's ends.
+func (p *plumbing) closeFarEnds() { closeAll(p.farEnds) }
+
+// close closes the daemon's own ends, which interrupts any read or write.
+func (p *plumbing) close() { closeAll(p.nearEnds) }
+
+func closeAll(files []*os.File) {
+	for _, file := range files {
+		file.Close()
+	}
+}
+
+// withDescriptor is File.Fd without the switch to blocking mode, after which
+// neither a deadline nor Close would interrupt a read.
+func withDescriptor(file *os.File, use func(fd int)) {
+	if conn, err := file.SyscallConn(); err == nil {
+		_ = conn.Control(func(fd uintptr) { use(int(fd)) }) // fails only once closed
+	}
+}
