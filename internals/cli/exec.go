@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/signal"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
@@ -17,7 +18,7 @@ import (
 // caught are the signals that exec passes on to the command. SIGWINCH becomes
 // a resize.
 var caught = []os.Signal{
-	unix.SIGHUP, unix.SIGTERM, unix.SIGINT, unix.SIGQUIT, unix.SIGABRT, unix.SIGTSTP,
+	unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGABRT, unix.SIGTSTP,
 	unix.SIGTTIN, unix.SIGTTOU, unix.SIGUSR1, unix.SIGUSR2, unix.SIGSEGV, unix.SIGCONT, unix.SIGWINCH,
 }
 
@@ -80,12 +81,15 @@ func (a *app) exec(ctx context.Context, req client.ExecRequest) error {
 		defer func() { _ = term.Restore(fd, state) }() // it may have hung up
 	}
 
-	// Signals are caught before the command starts, so that none is lost, and
-	// are never released, as the program ends with the command.
+	// Catching a dozen signals takes as long as starting the command, so both
+	// happen at once. They stay caught, as the program ends with the command.
+	// Until it has started, an interrupt gives up on it.
+	starting, started := interruptible(ctx)
 	signals := make(chan os.Signal, len(caught))
-	signal.Notify(signals, caught...)
-	starting, started := interruptible(ctx) // in case the daemon does not answer
+	var catching sync.WaitGroup
+	catching.Go(func() { signal.Notify(signals, caught...) })
 	process, err := a.client.Exec(starting, req, streams)
+	catching.Wait()
 	started()
 	if err != nil {
 		return err

@@ -80,9 +80,13 @@ func choice[T ~string](f *flagSet, target *T, name, usage string, choices ...T) 
 	for i, choice := range choices {
 		words[i] = string(choice)
 	}
-	value(f, target, name, "", usage+": `"+strings.Join(words, "|")+"`", func(text string) (T, error) {
+	list := words[len(words)-1]
+	if len(words) > 1 {
+		list = strings.Join(words[:len(words)-1], ", ") + " or " + list
+	}
+	value(f, target, name, "", usage+": "+list, func(text string) (T, error) {
 		if !slices.Contains(words, text) {
-			return "", errors.New("it must be " + strings.Join(words, " or "))
+			return "", errors.New("it must be " + list)
 		}
 		return T(text), nil
 	})
@@ -91,7 +95,7 @@ func choice[T ~string](f *flagSet, target *T, name, usage string, choices ...T) 
 
 func (f *flagSet) format() *format {
 	chosen := formatText
-	choice(f, &chosen, "format", "print as", formatText, formatJSON, formatYAML)
+	choice(f, &chosen, "format", "print in this `FORMAT`", formatText, formatJSON, formatYAML)
 	return &chosen
 }
 
@@ -102,7 +106,7 @@ func (f *flagSet) timeStyle() *timeStyle {
 }
 
 func (f *flagSet) level(target *client.CheckLevel) {
-	choice(f, target, "level", "only the checks for this probe", client.LevelAlive, client.LevelReady)
+	choice(f, target, "level", "only the checks of this `LEVEL`", client.LevelAlive, client.LevelReady)
 }
 
 func (f *flagSet) duration(name, usage string) *time.Duration {

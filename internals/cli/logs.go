@@ -19,7 +19,7 @@ var logsCommand = command{
 		filter, format := client.LogFilter{N: 30}, formatText
 		value(flags, &filter.N, "lines", "n", "show the last `N` lines, or \"all\" (default 30)", parseLineCount)
 		flags.BoolVarP(&filter.Follow, "follow", "f", false, "go on showing new lines, until interrupted")
-		choice(flags, &format, "format", "print as", formatText, formatJSON)
+		choice(flags, &format, "format", "print in this `FORMAT`", formatText, formatJSON)
 		return func(ctx context.Context, services []string) error {
 			filter.Services = services
 			if filter.Follow {

@@ -50,7 +50,7 @@ var noticesCommand = command{
 		})
 		flags.StringArrayVar(&filter.Keys, "key", nil, "only notices with this `KEY`; may be repeated")
 		value(flags, &filter.UserID, "uid", "", "those of the user with this `ID`, not yours (for admins)", parseID[uint32])
-		choice(flags, &users, "users", "those of every user (for admins)", "all")
+		choice(flags, &users, "users", "those of these `USERS` (for admins)", "all")
 		flags.exclusive("uid", "users")
 		timeout := flags.duration("timeout", "wait up to `DURATION` for a first match")
 		format, times := flags.format(), flags.timeStyle()

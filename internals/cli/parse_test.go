@@ -35,7 +35,7 @@ func (s *cliSuite) TestUsageErrorsSendNothing(c *C) {
 		"--format json services": `unknown flag "--format" (flags go after the command's name)`,
 		"services --form json":   `unknown flag "--form"`,
 		"ls -lz /":               `unknown flag "-z"`,
-		"services --format xml":  `invalid value "xml" for --format: it must be text or json or yaml`,
+		"services --format xml":  `invalid value "xml" for --format: it must be text, json or yaml`,
 		"services --format":      `missing value for --format`,
 		"exec --env -x true":     `missing value for --env (if "-x" is the value, join them with "=")`,
 		"start --no-wait=true a": `cannot give --no-wait a value with "="`,
