@@ -45,7 +45,7 @@ type echoPart struct {
 var echoBatches = sync.Pool{New: func() any { return new(echoBatch) }}
 
 func newEcho(w io.Writer) *echo {
-	return &echo{printer: printer{w: w, epoch: time.Now()}, patience: stallTimeout}
+	return &echo{printer: printer{w: w, size: writeSize(w), epoch: time.Now()}, patience: stallTimeout}
 }
 
 // add queues a copy of text, unless the queue is full and stdout has stalled.

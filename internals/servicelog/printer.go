@@ -12,10 +12,10 @@ import (
 
 var newline = []byte{'\n'}
 
-// printer writes output to stdout with a prefix on each line. Its writes are
-// small: each is atomic on a pipe, and a slow reader is seen to make progress.
+// printer writes output to stdout with a prefix on each line.
 type printer struct {
 	w     io.Writer
+	size  int // of the largest write
 	epoch time.Time
 	began atomic.Int64 // the write under way, as time since epoch; 0 if none
 
@@ -23,6 +23,17 @@ type printer struct {
 	open        uint32 // the capture whose line is unfinished, or 0
 	midLine     bool   // the last byte that w took was not a newline
 	lost        int    // lines dropped and not yet reported
+}
+
+// writeSize is small for a pipe, socket or terminal, so that each write is
+// atomic and a slow reader is seen to make progress. A file has no reader.
+func writeSize(w io.Writer) int {
+	if file, ok := w.(io.Seeker); ok {
+		if _, err := file.Seek(0, io.SeekCurrent); err == nil {
+			return readSize
+		}
+	}
+	return logger.AtomicWrite
 }
 
 // blockedFor returns how long the write under way has taken. Any goroutine may call it.
@@ -68,7 +79,7 @@ func (p *printer) printPart(from origin, text []byte) {
 		if p.open = 0; size == 0 {
 			size, p.open = len(text), from.capture
 		}
-		if len(p.out)+len(prefix)+size > logger.AtomicWrite && !p.flush() {
+		if len(p.out)+len(prefix)+size > p.size && !p.flush() {
 			p.lost += bytes.Count(text, newline)
 			return
 		}
@@ -83,7 +94,7 @@ func (p *printer) flush() bool {
 	if len(rest) > 0 {
 		p.lost += max(1, bytes.Count(rest, newline))
 	}
-	if p.out = p.out[:0]; cap(p.out) > 2*logger.AtomicWrite {
+	if p.out = p.out[:0]; cap(p.out) > 2*p.size {
 		p.out = nil
 	}
 	return len(rest) == 0
@@ -114,7 +125,7 @@ func (p *printer) write(data []byte) []byte {
 	defer p.began.Store(0)
 	for len(data) > 0 {
 		p.began.Store(int64(max(1, time.Since(p.epoch))))
-		n, err := p.w.Write(data[:min(len(data), logger.AtomicWrite)])
+		n, err := p.w.Write(data[:min(len(data), p.size)])
 		if n > 0 {
 			p.midLine = data[n-1] != '\n'
 		}
