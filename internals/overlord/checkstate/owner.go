@@ -102,19 +102,8 @@ func (o *owner) send(ev event) (toggled bool) {
 func (o *owner) handle(ev event) {
 	var effects []effect
 	o.check, effects = o.check.next(ev, time.Now())
-	// Readers see a new status before Juju can hear of it from the change.
-	o.publish()
 	for _, e := range effects {
 		e.apply(o)
-	}
-	if s := o.snapshot.Load(); o.check.running && s.changeID != o.change.ID() {
-		o.publish()
-	}
-}
-
-func (o *owner) publish() {
-	if o.check.running && o.change == nil {
-		return // a running check is never shown without its change
 	}
 	s := &snapshot{check: o.check}
 	if o.check.running {

@@ -2,10 +2,11 @@ package servstate
 
 import (
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
-	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/overlord/state"
 )
 
 // autoReplanSettle lets layers that arrive together, or a replan that follows
@@ -48,8 +49,14 @@ func (m *Manager) autoReplan() {
 		return // the daemon is shutting down
 	}
 	<-change.Done()
-	if info := change.Info(); info.Status == client.ChangeError && !m.closing.Load() {
-		m.opts.State.Warn(fmt.Sprintf("Automatic replan failed: %s", info.Err))
+	m.WarnIfFailed(change)
+}
+
+// WarnIfFailed raises a warning about a change that no client was waiting for.
+func (m *Manager) WarnIfFailed(change *state.Change) {
+	info := change.Info()
+	if _, failures, _ := strings.Cut(info.Err, "\n- "); failures != "" && !m.closing.Load() {
+		m.opts.State.Warn(fmt.Sprintf("The daemon's own %s failed: %s", info.Kind, failures))
 	}
 }
 
@@ -69,7 +76,9 @@ func (m *Manager) takeStale() (names []string) {
 		if config == nil || !config.AutoReplan || !s.alive() && !s.retrying() {
 			continue
 		}
-		if want := m.cachedEffective(config); want != nil && want.Hash != s.active.Hash {
+		if want, err := m.cachedEffective(config); err != nil {
+			m.opts.State.Warn(fmt.Sprintf("Service %q cannot be replanned: %v", name, err))
+		} else if want != nil && want.Hash != s.active.Hash {
 			if tried[name] = want.Hash; a.tried[name] != want.Hash {
 				names = append(names, name)
 			}

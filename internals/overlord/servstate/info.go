@@ -74,8 +74,9 @@ type Info struct {
 // standing is a service beside what the plan has for it.
 type standing struct {
 	*service
-	config *plan.Config    // nil once it has left the plan
-	want   *plan.Effective // nil if its files cannot be read
+	config     *plan.Config    // nil once it has left the plan
+	want       *plan.Effective // nil if its files have not been read, or cannot be
+	unreadable error
 }
 
 // standings lists the named services, or all, by name. One that has left the
@@ -91,7 +92,7 @@ func (m *Manager) standings(names []string) []standing {
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
 		s := standing{service: &m.snapshotOf(name).service, config: p.Configs[name]}
 		if s.config != nil {
-			s.want = m.cachedEffective(s.config)
+			s.want, s.unreadable = m.cachedEffective(s.config)
 		} else if s.idle() {
 			continue
 		}

@@ -26,14 +26,14 @@ import (
 type Files interface {
 	// Read reads them afresh.
 	Read(*plan.Config) (*plan.Effective, error)
-	// Cached goes by the last reading, and returns nil if that failed.
-	Cached(*plan.Config) *plan.Effective
+	// Cached goes by the last reading. Before the first it returns nil, nil.
+	Cached(*plan.Config) (*plan.Effective, error)
 }
 
 // Prober tests readiness. Both methods return nil for ready.
 type Prober interface {
 	Passes(ctx context.Context, check string) error
-	Listens(ctx context.Context, group int, port plan.Port) error
+	Listens(ctx context.Context, service string, port plan.Port) error
 }
 
 // Options are what a Manager works with.
@@ -157,9 +157,9 @@ func (m *Manager) effective(config *plan.Config) (*plan.Effective, error) {
 }
 
 // cachedEffective is effective without touching the disk. It may return nil.
-func (m *Manager) cachedEffective(config *plan.Config) *plan.Effective {
+func (m *Manager) cachedEffective(config *plan.Config) (*plan.Effective, error) {
 	if !config.HasFiles() {
-		return config.With(plan.Files{})
+		return config.With(plan.Files{}), nil
 	}
 	return m.opts.Files.Cached(config)
 }
@@ -170,7 +170,7 @@ func (m *Manager) Context(name string) (*plan.Effective, error) {
 	if config == nil {
 		return nil, fmt.Errorf("context service %q not found", name)
 	}
-	if cached := m.cachedEffective(config); cached != nil {
+	if cached, _ := m.cachedEffective(config); cached != nil {
 		return cached, nil
 	}
 	return m.effective(config)

@@ -24,14 +24,14 @@ const (
 
 // watchReadiness reports to the owner when process gen is ready.
 func (o *owner) watchReadiness(ready plan.Readiness, gen uint64) {
-	prober, group := o.manager.opts.Prober, o.process.Pid()
+	prober, name := o.manager.opts.Prober, o.service.name
 	switch ready.Kind {
 	case plan.ReadyByCheck:
 		go o.pollReadiness(o.pending(), gen, func(ctx context.Context) error { return prober.Passes(ctx, ready.Check) })
 	case plan.ReadyByPort:
-		go o.pollReadiness(o.pending(), gen, func(ctx context.Context) error { return prober.Listens(ctx, group, ready.Port) })
+		go o.pollReadiness(o.pending(), gen, func(ctx context.Context) error { return prober.Listens(ctx, name, ready.Port) })
 	case plan.ReadyByNotify:
-		o.notify.group = group
+		o.notify.group = o.process.Pid()
 		go o.notify.serve(func() { o.send(probed{gen: gen}) })
 	case plan.ReadyBySurviving, plan.ReadyByDelay, plan.ReadyByExit:
 	}

@@ -33,6 +33,8 @@ func (s standing) reasons(now time.Time) (reasons []client.StatusReason) {
 	switch changed := s.changed(); {
 	case s.config == nil:
 		add(client.StateStale, "has left the plan, but has not been stopped", replanHint)
+	case s.unreadable != nil && s.alive():
+		add(client.StateDegraded, fmt.Sprintf("could not be started again: %v", s.unreadable), "fix it, then "+replanHint)
 	case s.preflightError() != nil:
 		add(client.StateStale, fmt.Sprintf("runs an old config (%s)", changed), "")
 		add(client.StateDegraded, s.preflightError().Error(), "fix it, then "+replanHint)

@@ -1,0 +1,77 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+	"net/http"
+
+	"github.com/gorilla/mux"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/overlord/state"
+)
+
+func (a *api) changes(r *request) error {
+	switch which := cmp.Or(client.ChangeSelector(r.query.Get("select")), client.ChangesInProgress); which {
+	case client.ChangesInProgress, client.ChangesReady, client.ChangesAll:
+		return r.sync(a.State.Changes(which, r.query.Get("for")))
+	default:
+		return badRequest("select must be in-progress, ready or all, not %q", which)
+	}
+}
+
+func (a *api) findChange(r *request) (*state.Change, error) {
+	id := mux.Vars(r.Request)["id"]
+	if change := a.State.Change(id); change != nil {
+		return change, nil
+	}
+	return nil, errorf(http.StatusNotFound, "cannot find change with id %q", id)
+}
+
+func (a *api) change(r *request) error {
+	change, err := a.findChange(r)
+	if err != nil {
+		return err
+	}
+	return r.sync(change.Info())
+}
+
+func (a *api) waitChange(r *request) error {
+	change, err := a.findChange(r)
+	if err != nil {
+		return err
+	}
+	ctx, cancel, err := r.poll(math.MaxInt64)
+	if err != nil {
+		return err
+	}
+	defer cancel()
+	switch info, err := change.Wait(ctx); {
+	case errors.Is(err, context.DeadlineExceeded):
+		return errorf(http.StatusGatewayTimeout, "timed out waiting for change %s after %s", change.ID(), r.query.Get("timeout"))
+	case err != nil:
+		return errorf(http.StatusServiceUnavailable, "stopped waiting for change %s: the connection or the daemon is closing", change.ID())
+	default:
+		return r.sync(info)
+	}
+}
+
+func (a *api) abortChange(r *request) error {
+	change, err := a.findChange(r)
+	if err != nil {
+		return err
+	}
+	var body client.ChangeRequest
+	if err := r.decode(&body); err != nil {
+		return err
+	}
+	if body.Action != client.ChangeActionAbort {
+		return badRequest("invalid action %q", body.Action)
+	}
+	if err := change.Abort(); err != nil {
+		return badRequest("cannot abort change %s: %v", change.ID(), err)
+	}
+	return r.sync(change.Info())
+}

@@ -1,0 +1,67 @@
+package daemon
+
+import (
+	"errors"
+	"net/http"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/overlord/checkstate"
+)
+
+func (a *api) checks(r *request) error {
+	level, err := r.level()
+	if err != nil {
+		return err
+	}
+	infos := []client.CheckInfo{}
+	for _, info := range a.Checks.Checks(r.list("names")) {
+		if level == "" || info.Level == client.CheckLevel(level) {
+			infos = append(infos, info.CheckInfo)
+		}
+	}
+	return r.sync(infos)
+}
+
+func (a *api) changeChecks(r *request) error {
+	var body client.ChecksRequest
+	if err := r.decode(&body); err != nil {
+		return err
+	}
+	toggle := a.Checks.Start
+	switch {
+	case body.Action == client.CheckActionStop:
+		toggle = a.Checks.Stop
+	case body.Action != client.CheckActionStart:
+		return badRequest("invalid action %q", body.Action)
+	}
+	if len(body.Checks) == 0 {
+		return badRequest("cannot %s checks: no check is named", body.Action)
+	}
+	changed, err := toggle(body.Checks)
+	if err != nil {
+		return badRequest("cannot %s checks: %v", body.Action, err)
+	}
+	if body.Action == client.CheckActionStop {
+		for _, name := range changed {
+			r.audit("sys_monitor_disabled", name, "Stopping a check")
+		}
+	}
+	return r.sync(client.ChecksResult{Changed: changed})
+}
+
+func (a *api) refreshCheck(r *request) error {
+	var body client.RefreshRequest
+	if err := r.decode(&body); err != nil {
+		return err
+	}
+	if body.Name == "" {
+		return badRequest("cannot refresh a check: no check is named")
+	}
+	result, err := a.Checks.Refresh(r.Context(), body.Name)
+	if errors.Is(err, checkstate.ErrUnknown) {
+		return errorf(http.StatusNotFound, "cannot find check with name %q", body.Name)
+	} else if err != nil {
+		return err
+	}
+	return r.sync(result)
+}

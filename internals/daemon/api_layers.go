@@ -1,0 +1,97 @@
+package daemon
+
+import (
+	"cmp"
+	"errors"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/overlord/planstate"
+	"github.com/pebble/pebble/internals/plan"
+)
+
+// maxLayerBody leaves room for JSON's escapes in a layer of the largest size.
+const maxLayerBody = 2 * plan.MaxLayerSize
+
+func (a *api) plan(r *request) error {
+	if format := r.query.Get("format"); format != client.FormatYAML {
+		return badRequest("format must be yaml, not %q", format)
+	}
+	text, err := a.Plans.Plan().YAML()
+	if err != nil {
+		return err
+	}
+	return r.sync(string(text))
+}
+
+func (a *api) layers(r *request) error {
+	infos := []client.LayerInfo{}
+	for _, layer := range a.Plans.Plan().Layers {
+		infos = append(infos, client.LayerInfo{Order: layer.Order, Label: layer.Label, Source: client.LayerSource(layer.Source)})
+	}
+	return r.sync(infos)
+}
+
+func (a *api) changeLayers(r *request) (err error) {
+	var body client.LayersRequest
+	if err := r.decodeUpTo(maxLayerBody, &body); err != nil {
+		return err
+	}
+	var update planstate.Update
+	switch body.Action {
+	case client.LayerActionAdd:
+		if body.Format != client.FormatYAML {
+			return badRequest("format must be yaml, not %q", body.Format)
+		}
+		if update, err = adding(body.Layer); err != nil {
+			return err
+		}
+	case client.LayerActionRemove:
+		if update.Remove = body.Label; body.Label == "" {
+			return badRequest("cannot remove a layer: the label must not be empty")
+		}
+	case client.LayerActionReread:
+		update.Reread = true
+	default:
+		return badRequest("invalid action %q", body.Action)
+	}
+	r.audit("authz_admin", string(body.Action)+"_layer", "Changing the layers")
+	if err := a.Plans.Apply(update); errors.As(err, new(planstate.SaveError)) {
+		return err
+	} else if err != nil {
+		return badRequest("%v", err)
+	}
+	return r.sync(true)
+}
+
+func adding(layer client.Layer) (planstate.Update, error) {
+	parsed, err := plan.Parse(layer.Label, cmp.Or(layer.File, layer.Label), []byte(layer.YAML))
+	if err != nil {
+		return planstate.Update{}, badRequest("cannot parse layer YAML: %v", err)
+	}
+	parsed.Source = plan.SourceAPI
+	return planstate.Update{Add: parsed, Placement: plan.Placement{Combine: layer.Combine, Inner: layer.Inner}}, nil
+}
+
+func (a *api) preview(r *request) (err error) {
+	var body client.PreviewRequest
+	if err := r.decodeUpTo(maxLayerBody, &body); err != nil {
+		return err
+	}
+	var update planstate.Update
+	if body.YAML != "" || body.Label != "" {
+		body.Label = cmp.Or(body.Label, "(preview)")
+		if update, err = adding(body.Layer); err != nil {
+			return err
+		}
+	}
+	update.Reread = body.Reread
+	p, err := a.Plans.Try(update)
+	if err != nil {
+		return badRequest("%v", err)
+	}
+	steps, err := a.Services.Preview(r.Context(), p)
+	if err != nil {
+		return badRequest("%v", err)
+	}
+	return r.sync(client.Preview{Services: steps})
+}

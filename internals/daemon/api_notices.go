@@ -1,0 +1,140 @@
+package daemon
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/gorilla/mux"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/overlord/identstate"
+	"github.com/pebble/pebble/internals/overlord/state"
+)
+
+const (
+	maxNoticeKey  = 256
+	maxNoticeData = 4096
+	maxNoticeBody = 64 << 10
+)
+
+// noticeUser returns the caller's uid, by which notices are owned.
+func (r *request) noticeUser() (*uint32, error) {
+	if r.caller.uid == nil {
+		return nil, errorf(http.StatusForbidden, "notices belong to a uid, and this caller has none")
+	}
+	return r.caller.uid, nil
+}
+
+func (a *api) notices(r *request) (err error) {
+	filter := state.NoticeFilter{Keys: r.list("keys")}
+	if filter.UserID, err = r.noticeOwner(); err != nil {
+		return err
+	}
+	if after := r.query.Get("after"); after != "" {
+		if filter.After, err = time.Parse(time.RFC3339, after); err != nil {
+			return badRequest("after must be an RFC 3339 time, not %q", after)
+		}
+	}
+	ctx, cancel, err := r.poll(0)
+	if err != nil {
+		return err
+	}
+	defer cancel()
+	types := r.list("types")
+	for _, known := range []client.NoticeType{client.NoticeCustom, client.NoticeChangeUpdate, client.NoticeWarning} {
+		if slices.Contains(types, string(known)) {
+			filter.Types = append(filter.Types, known)
+		}
+	}
+	if len(types) > 0 && len(filter.Types) == 0 {
+		return r.sync([]client.Notice{})
+	}
+	return r.sync(a.State.Notices(ctx, filter))
+}
+
+// noticeOwner returns whose notices are asked for; nil is everyone's.
+func (r *request) noticeOwner() (*uint32, error) {
+	own, err := r.noticeUser()
+	users, ids := r.query["users"], r.list("user-id")
+	switch {
+	case err != nil || len(users) == 0 && !r.query.Has("user-id"):
+		return own, err
+	case r.caller.level != identstate.Admin:
+		return nil, errorf(http.StatusForbidden, "only admins may ask for other users' notices")
+	case len(users) > 0 && r.query.Has("user-id"):
+		return nil, badRequest("users and user-id cannot be used together")
+	case len(users) > 0 && !slices.Equal(users, []string{"all"}):
+		return nil, badRequest("users must be all, not %q", strings.Join(users, ","))
+	case len(users) > 0:
+		return nil, nil
+	}
+	uid, err := strconv.ParseUint(strings.Join(ids, ","), 10, 32)
+	if err != nil {
+		return nil, badRequest("user-id must be one uid, not %q", strings.Join(ids, ","))
+	}
+	return new(uint32(uid)), nil
+}
+
+func (a *api) notice(r *request) error {
+	uid, err := r.noticeUser()
+	if err != nil {
+		return err
+	}
+	id := mux.Vars(r.Request)["id"]
+	notice, ok := a.State.Notice(id)
+	switch {
+	case !ok:
+		return errorf(http.StatusNotFound, "cannot find notice with id %q", id)
+	case notice.UserID != nil && *notice.UserID != *uid && r.caller.level != identstate.Admin:
+		return errorf(http.StatusForbidden, "notice %s is another user's", id)
+	}
+	return r.sync(notice)
+}
+
+func (a *api) addNotice(r *request) error {
+	uid, err := r.noticeUser()
+	if err != nil {
+		return err
+	}
+	var body struct {
+		client.NoticeRequest
+		Text json.RawMessage `json:"data"` // its limit is on the text as sent
+	}
+	if err := r.decodeUpTo(maxNoticeBody, &body); err != nil {
+		return err
+	}
+	switch {
+	case body.Action != client.NoticeActionAdd:
+		return badRequest("invalid action %q", body.Action)
+	case body.Type != client.NoticeCustom:
+		return badRequest("only custom notices can be added, not %q", body.Type)
+	case len(body.Key) > maxNoticeKey:
+		return badRequest("the key is longer than the limit of %d bytes", maxNoticeKey)
+	case !isNoticeKey(body.Key):
+		return badRequest("invalid key %q: it must be like \"example.com/some/path\", in lower case", body.Key)
+	case len(body.Text) > maxNoticeData:
+		return badRequest("the data is larger than the limit of %d bytes", maxNoticeData)
+	case len(body.Text) > 0 && json.Unmarshal(body.Text, &body.Data) != nil:
+		return badRequest("the data must map strings to strings")
+	}
+	id, err := a.State.Post(state.Occurrence{UserID: uid, Type: body.Type, Key: body.Key, Data: body.Data, RepeatAfter: time.Duration(body.RepeatAfter)})
+	if err != nil {
+		return fmt.Errorf("cannot save the notice: %w", err)
+	}
+	return r.sync(client.NoticeResult{ID: id})
+}
+
+// isNoticeKey accepts two or more words joined by dots, then one or more after
+// slashes. A word is lower-case letters and digits, with single hyphens inside.
+func isNoticeKey(key string) bool {
+	domain, path, _ := strings.Cut(key, "/")
+	words := strings.Split(domain, ".")
+	return len(words) >= 2 && !slices.ContainsFunc(append(words, strings.Split(path, "/")...), func(word string) bool {
+		return strings.Trim(word, "abcdefghijklmnopqrstuvwxyz0123456789-") != "" || strings.Contains("-"+word+"-", "--")
+	})
+}

@@ -1,0 +1,69 @@
+package daemon
+
+import (
+	"errors"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/overlord/identstate"
+	"github.com/pebble/pebble/internals/overlord/servstate"
+	"github.com/pebble/pebble/internals/overlord/state"
+)
+
+func (a *api) services(r *request) error {
+	infos := a.ServiceInfos(r.list("names"))
+	if r.caller.level != identstate.Admin {
+		for i := range infos {
+			infos[i].ConfigHash, infos[i].PlanHash = "", "" // a hash could give a short secret away
+		}
+	}
+	return r.sync(infos)
+}
+
+func (a *api) changeServices(r *request) error {
+	var body client.ServicesRequest
+	if err := r.decode(&body); err != nil {
+		return err
+	}
+	takesNone := body.Action == client.ServiceActionAutostart || body.Action == client.ServiceActionReplan
+	if takesNone && len(body.Services) > 0 {
+		return badRequest("%s takes no service names", body.Action)
+	}
+	var change *state.Change
+	var err error
+	switch body.Action {
+	case client.ServiceActionStart:
+		change, err = a.Services.Start(body.Services)
+	case client.ServiceActionStop:
+		change, err = a.Services.Stop(body.Services)
+	case client.ServiceActionRestart:
+		change, err = a.Services.Restart(body.Services)
+	case client.ServiceActionAutostart:
+		change, err = a.Services.Autostart("autostart requested")
+	case client.ServiceActionReplan:
+		change, err = a.Replan()
+	default:
+		return badRequest("invalid action %q", body.Action)
+	}
+	if err != nil {
+		refusal := badRequest("%v", err)
+		if errors.Is(err, servstate.ErrNoDefaultServices) {
+			refusal.Kind = client.ErrorKindNoDefaultServices
+		}
+		return refusal
+	}
+	return r.async(change.ID(), nil)
+}
+
+func (a *api) signal(r *request) error {
+	var body client.SignalRequest
+	if err := r.decode(&body); err != nil {
+		return err
+	}
+	if len(body.Services) == 0 {
+		return badRequest("cannot send signal: no service is named")
+	}
+	if err := a.Services.Signal(body.Signal, body.Services); err != nil {
+		return err
+	}
+	return r.sync(true)
+}

@@ -1,0 +1,199 @@
+// Package daemon is the running program: it claims $PEBBLE, serves the API, and
+// shuts down in order. Its handlers decode, authorize and encode; all
+// supervision is the overlord's.
+package daemon
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/logger"
+	"github.com/pebble/pebble/internals/overlord"
+	"github.com/pebble/pebble/internals/overlord/servstate"
+	"github.com/pebble/pebble/internals/overlord/tlsstate"
+	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/version"
+)
+
+// Options are the flags and the environment of "pebble run".
+type Options struct {
+	Dir, Socket, CopyOnce string
+	// HTTP and HTTPS are further addresses to listen on, if not empty.
+	HTTP, HTTPS string
+
+	CreateDirs, Hold, Verbose, NoPersist, PersistLayers bool
+	// Quiet drops the daemon's own log, and Debug adds to it.
+	Quiet, Debug bool
+
+	Args       []plan.ServiceArgs
+	Identities map[string]*client.Identity
+}
+
+// Daemon is a started daemon. Its owner must call Wait.
+type Daemon struct {
+	api         api
+	server      server
+	stopServing context.CancelFunc
+	signals     <-chan os.Signal
+	endings     chan servstate.Ending // only the first counts
+	autostarted chan struct{}
+	lock        *os.File
+	systemd     *systemd
+}
+
+// Start returns once the API is up and autostart has begun. After an error, no
+// service has been started.
+func Start(opts Options) (*Daemon, error) {
+	d := &Daemon{signals: catchSignals(), endings: make(chan servstate.Ending, 1), autostarted: make(chan struct{})}
+	var stderr io.Writer = os.Stderr
+	if opts.Quiet {
+		stderr = io.Discard
+	}
+	d.api.log = logger.New(stderr, opts.Debug)
+	d.api.serving, d.stopServing = context.WithCancel(context.Background())
+	d.systemd = findSystemd()
+	if err := d.open(opts); err != nil {
+		d.close()
+		return nil, err
+	}
+
+	d.api.log.Audit(logger.Warn, fmt.Sprintf("sys_startup:%d", os.Getuid()), "Starting daemon")
+	d.api.log.Printf("Started daemon.")
+	if opts.Hold {
+		close(d.autostarted)
+	} else {
+		d.api.Autostart(d.autostarted)
+	}
+	d.server.serve(d.api.router(), d.api.log)
+	d.systemd.ready(d.api.serving)
+	return d, nil
+}
+
+// open does all that can fail.
+func (d *Daemon) open(opts Options) (err error) {
+	switch {
+	case opts.NoPersist && opts.HTTPS != "":
+		return errors.New("--https must keep its keys, which PEBBLE_PERSIST=never forbids")
+	case opts.NoPersist && opts.PersistLayers:
+		return errors.New("--persist-layers must save layers, which PEBBLE_PERSIST=never forbids")
+	}
+	if d.lock, err = claimDirectory(opts); err != nil {
+		return err
+	}
+	noAPI, err := d.listen(opts)
+	if err != nil {
+		return err
+	}
+	var echo io.Writer
+	if opts.Verbose {
+		echo = os.Stdout
+	}
+	d.api.info = client.SystemInfo{BootID: newBootID(), Version: version.String(), HTTPAddress: opts.HTTP, HTTPSAddress: opts.HTTPS}
+	d.api.Overlord, err = overlord.New(overlord.Options{
+		Dir:           opts.Dir,
+		Args:          opts.Args,
+		Identities:    opts.Identities,
+		NoPersist:     opts.NoPersist,
+		PersistLayers: opts.PersistLayers,
+		Log:           d.api.log,
+		Echo:          echo,
+		End:           d.end,
+	})
+	if err == nil && noAPI != nil {
+		d.api.Report(client.ReasonDaemon, "socket", noAPI)
+	}
+	return err
+}
+
+// listen opens every listener. A directory that cannot hold the socket is not
+// fatal, as the services can run without it: that is noAPI.
+func (d *Daemon) listen(opts Options) (noAPI, err error) {
+	listener, err := listenUnix(opts.Socket)
+	unwritable := errors.Is(err, unix.EROFS) || errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) ||
+		errors.Is(err, fs.ErrPermission) && filepath.Dir(opts.Socket) == filepath.Clean(opts.Dir)
+	switch {
+	case unwritable:
+		noAPI = fmt.Errorf("there is no API socket (set PEBBLE_SOCKET to a writable place): %w", err)
+	case err != nil:
+		return nil, err
+	default:
+		d.server.listeners = append(d.server.listeners, listener)
+	}
+	if opts.HTTP != "" {
+		if listener, err = net.Listen("tcp", opts.HTTP); err != nil {
+			return nil, fmt.Errorf("cannot listen on --http %q: %w", opts.HTTP, err)
+		}
+		d.server.listeners = append(d.server.listeners, listener)
+	}
+	if opts.HTTPS != "" {
+		if d.api.tls, err = tlsstate.New(opts.Dir); err != nil {
+			return nil, err
+		}
+		if listener, err = net.Listen("tcp", opts.HTTPS); err != nil {
+			return nil, fmt.Errorf("cannot listen on --https %q: %w", opts.HTTPS, err)
+		}
+		d.server.listeners = append(d.server.listeners, tls.NewListener(listener, d.api.tls.Config()))
+	}
+	return noAPI, nil
+}
+
+// newBootID returns a random UUID. Juju resends a charm's layers when it changes.
+func newBootID() string {
+	var id [16]byte
+	_, _ = rand.Read(id[:]) // never fails
+	id[6], id[8] = id[6]&0x0f|0x40, id[8]&0x3f|0x80
+	return fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:])
+}
+
+// Autostarted is closed when the enabled services have started, or have failed to.
+func (d *Daemon) Autostarted() <-chan struct{} { return d.autostarted }
+
+// Stop asks for an orderly shutdown.
+func (d *Daemon) Stop() { d.end(servstate.Ending{Reason: "its command has finished"}) }
+
+func (d *Daemon) end(ending servstate.Ending) {
+	select {
+	case d.endings <- ending:
+	default:
+	}
+}
+
+// Wait waits for a signal, an action or Stop, then shuts down and returns the
+// exit code. The API answers until the services have stopped.
+func (d *Daemon) Wait() int {
+	var ending servstate.Ending
+	select {
+	case ending = <-d.endings:
+	case sig := <-d.signals:
+		d.api.log.Printf("Exiting on %s signal.", sig)
+		ending.Reason = unix.SignalName(sig.(unix.Signal))
+	}
+	d.api.log.Audit(logger.Warn, fmt.Sprintf("sys_shutdown:%d", os.Getuid()), "Shutting down daemon")
+	d.systemd.notify("STOPPING=1")
+	d.api.Shutdown(ending.Reason)
+	d.close()
+	return ending.Code
+}
+
+func (d *Daemon) close() {
+	d.stopServing()
+	d.server.close()
+	if d.api.Overlord != nil {
+		d.api.Close()
+	}
+	if d.lock != nil {
+		d.lock.Close()
+	}
+	d.api.log.Close()
+}

@@ -1,0 +1,130 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// lockPatience gives a daemon that has just been killed the time to be gone.
+const lockPatience = time.Second
+
+// claimDirectory prepares $PEBBLE and locks it, for as long as the file that it
+// returns is open. The lock is on the directory itself, which may be read-only.
+func claimDirectory(opts Options) (*os.File, error) {
+	if !filepath.IsAbs(opts.Dir) {
+		return nil, fmt.Errorf("$PEBBLE must be an absolute path, not %q", opts.Dir)
+	}
+	if opts.CreateDirs || isDirectory(opts.CopyOnce) {
+		if err := os.MkdirAll(opts.Dir, 0o700); err != nil {
+			return nil, err
+		}
+	}
+	dir, err := os.OpenFile(opts.Dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("directory %q does not exist (--create-dirs would make it)", opts.Dir)
+	} else if err != nil {
+		return nil, err
+	}
+	if err = lock(dir, opts.Socket); err == nil && opts.CopyOnce != "" {
+		err = copyOnce(opts.CopyOnce, dir)
+	}
+	if err != nil {
+		dir.Close()
+		return nil, err
+	}
+	return dir, nil
+}
+
+func isDirectory(path string) bool {
+	if path == "" {
+		return false
+	}
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
+// lock takes any other error than contention for a file system without locks.
+func lock(dir *os.File, socket string) error {
+	deadline := time.Now().Add(lockPatience)
+	for errors.Is(unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
+		if err := refuseIfAnswers(socket); err != nil {
+			return err
+		}
+		if time.Now().After(deadline) {
+			return fmt.Errorf("directory %q is in use by another daemon", dir.Name())
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+	return nil
+}
+
+// copyOnce copies source into dir if that is empty. A copy that fails is taken
+// back, or the next start would find dir used and go on with half of it.
+func copyOnce(source string, dir *os.File) error {
+	if names, _ := dir.Readdirnames(1); len(names) > 0 {
+		return nil
+	}
+	entries, err := os.ReadDir(source)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err == nil {
+		err = copyEntries(source, dir.Name(), entries, dir.Name())
+	}
+	if err != nil {
+		for _, entry := range entries {
+			_ = os.RemoveAll(filepath.Join(dir.Name(), entry.Name()))
+		}
+		return fmt.Errorf("cannot copy PEBBLE_COPY_ONCE: %w", err)
+	}
+	return nil
+}
+
+// copyEntries keeps modes and symlinks. It skips sockets and the like, and the
+// destination itself, should that lie inside the source.
+func copyEntries(from, to string, entries []fs.DirEntry, destination string) error {
+	for _, entry := range entries {
+		source, target := filepath.Join(from, entry.Name()), filepath.Join(to, entry.Name())
+		info, err := entry.Info()
+		switch {
+		case err != nil, source == filepath.Clean(destination):
+		case info.Mode().IsRegular():
+			err = copyFile(source, target, info.Mode().Perm())
+		case info.Mode()&fs.ModeSymlink != 0:
+			var link string
+			if link, err = os.Readlink(source); err == nil {
+				err = os.Symlink(link, target)
+			}
+		case info.IsDir():
+			var inner []fs.DirEntry
+			if inner, err = os.ReadDir(source); err == nil {
+				err = errors.Join(os.Mkdir(target, info.Mode().Perm()|0o700), copyEntries(source, target, inner, destination))
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func copyFile(source, target string, mode fs.FileMode) error {
+	in, err := os.Open(source)
+	if err != nil {
+		return err
+	}
+	defer in.Close()
+	out, err := os.OpenFile(target, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(out, in)
+	return errors.Join(err, out.Chmod(mode), out.Close())
+}

@@ -1,0 +1,216 @@
+package daemon
+
+import (
+	"container/list"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log"
+	"net"
+	"net/http"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pebble/pebble/internals/logger"
+)
+
+// The limits on connections. The manual states each.
+const (
+	maxHeaderBytes = 64 << 10
+	headerTimeout  = 10 * time.Second
+	idleTimeout    = 2 * time.Minute
+	maxStrangers   = 512
+	// drainTimeout is how long open requests get at shutdown.
+	drainTimeout = time.Second
+)
+
+// transport is how a connection arrived, in the words of the request log.
+type transport string
+
+const (
+	unixSocket transport = "http+unix"
+	plainHTTP  transport = "http"
+	secureHTTP transport = "https"
+)
+
+// peer is the other end of a connection.
+type peer struct {
+	transport transport
+	uid       *uint32 // on the unix socket
+	// authenticated exempts the connection from the limit on strangers.
+	authenticated func()
+}
+
+type peerKey struct{}
+
+func peerOf(r *http.Request) *peer { return r.Context().Value(peerKey{}).(*peer) }
+
+// server serves one handler on every listener.
+type server struct {
+	http      http.Server
+	listeners []net.Listener
+	strangers strangers
+	serving   sync.WaitGroup
+}
+
+func (s *server) serve(handler http.Handler, errorLog *logger.Logger) {
+	s.strangers.limit = maxStrangers
+	if files := new(unix.Rlimit); unix.Getrlimit(unix.RLIMIT_NOFILE, files) == nil {
+		s.strangers.limit = int(min(maxStrangers, files.Cur/4))
+	}
+	s.http.Handler = handler
+	s.http.MaxHeaderBytes, s.http.ReadHeaderTimeout, s.http.IdleTimeout = maxHeaderBytes, headerTimeout, idleTimeout
+	s.http.ErrorLog = log.New(lineWriter{errorLog}, "", 0)
+	s.http.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {
+		return context.WithValue(ctx, peerKey{}, s.greet(conn))
+	}
+	s.http.ConnState = func(conn net.Conn, state http.ConnState) {
+		if state == http.StateClosed || state == http.StateHijacked {
+			s.strangers.remove(conn)
+		}
+	}
+	for _, listener := range s.listeners {
+		s.serving.Go(func() {
+			if err := s.http.Serve(patientListener{listener}); !errors.Is(err, http.ErrServerClosed) {
+				errorLog.Printf("Cannot serve on %s: %v", listener.Addr(), err)
+			}
+		})
+	}
+}
+
+func (s *server) greet(conn net.Conn) *peer {
+	p := &peer{transport: plainHTTP, authenticated: func() { s.strangers.remove(conn) }}
+	switch conn := conn.(type) {
+	case *tls.Conn:
+		p.transport = secureHTTP
+	case *net.UnixConn:
+		p.transport, p.uid = unixSocket, peerUID(conn)
+	}
+	if p.uid == nil || !isPrivileged(*p.uid) {
+		s.strangers.add(conn)
+	}
+	return p
+}
+
+func peerUID(conn *net.UnixConn) (uid *uint32) {
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			if cred, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
+				uid = &cred.Uid
+			}
+		})
+	}
+	return uid
+}
+
+// close stops listening, which removes the socket, and lets open requests drain.
+func (s *server) close() {
+	ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
+	defer cancel()
+	if s.http.Shutdown(ctx) != nil {
+		s.http.Close()
+	}
+	s.serving.Wait()
+	for _, listener := range s.listeners {
+		listener.Close() // those that were never served
+	}
+}
+
+// strangers are the connections that have not authenticated. Past the limit the
+// oldest is dropped, not the newest: a flood cannot then keep a health probe out.
+type strangers struct {
+	limit    int
+	mu       sync.Mutex
+	byAge    list.List
+	elements map[net.Conn]*list.Element
+}
+
+func (s *strangers) add(conn net.Conn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.elements == nil {
+		s.elements = make(map[net.Conn]*list.Element)
+	}
+	s.elements[conn] = s.byAge.PushBack(conn)
+	if s.byAge.Len() > s.limit {
+		oldest := s.byAge.Remove(s.byAge.Front()).(net.Conn)
+		delete(s.elements, oldest)
+		if secure, ok := oldest.(*tls.Conn); ok {
+			oldest = secure.NetConn() // a polite close could block
+		}
+		oldest.Close()
+	}
+}
+
+func (s *strangers) remove(conn net.Conn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if element := s.elements[conn]; element != nil {
+		s.byAge.Remove(element)
+		delete(s.elements, conn)
+	}
+}
+
+// patientListener outlasts a shortage of descriptors or memory. The server
+// itself gives up on some of those errors, and waits up to a second on others.
+type patientListener struct{ net.Listener }
+
+func (l patientListener) Accept() (net.Conn, error) {
+	for {
+		conn, err := l.Listener.Accept()
+		if errno := unix.Errno(0); !errors.As(err, &errno) {
+			return conn, err
+		}
+		time.Sleep(50 * time.Millisecond)
+	}
+}
+
+// lineWriter sends net/http's complaints to the daemon's log.
+type lineWriter struct{ log *logger.Logger }
+
+func (w lineWriter) Write(line []byte) (int, error) {
+	w.log.Printf("%s", strings.TrimSpace(string(line)))
+	return len(line), nil
+}
+
+// listenUnix replaces a stale socket, but not one that answers. Anyone may
+// connect: each request is judged by its caller.
+func listenUnix(path string) (net.Listener, error) {
+	if len(path) >= len(unix.RawSockaddrUnix{}.Path) {
+		return nil, fmt.Errorf("socket path %q is longer than the system's limit of 107 bytes", path)
+	}
+	listener, err := net.Listen("unix", path)
+	if errors.Is(err, unix.EADDRINUSE) {
+		if err := refuseIfAnswers(path); err != nil {
+			return nil, err
+		}
+		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+		listener, err = net.Listen("unix", path)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Chmod(path, 0o666); err != nil {
+		listener.Close()
+		return nil, err
+	}
+	return listener, nil
+}
+
+func refuseIfAnswers(socket string) error {
+	conn, err := net.DialTimeout("unix", socket, time.Second)
+	if err == nil {
+		conn.Close()
+	} else if !errors.Is(err, unix.EAGAIN) { // which is a listener with a full backlog
+		return nil
+	}
+	return fmt.Errorf("socket %q already in use", socket)
+}

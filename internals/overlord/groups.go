@@ -1,0 +1,109 @@
+package overlord
+
+import (
+	"maps"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/logger"
+	"github.com/pebble/pebble/internals/overlord/state"
+	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/process"
+	"github.com/pebble/pebble/internals/store"
+)
+
+const (
+	supervisorTable store.Table = "supervisor"
+	supervisorKey               = "running"
+	groupTable      store.Table = "group" // by service
+)
+
+// groupRecord keeps the running process groups on disk, so that after a
+// "kill -9" the next daemon can end them before it starts a second copy.
+type groupRecord struct {
+	store *store.Store
+	self  process.Supervisor
+	// What a daemon that did not shut down left behind.
+	predecessor *process.Supervisor
+	leftovers   map[string]process.Group
+
+	cancel, cleared chan struct{}
+}
+
+func loadGroupRecord(st *store.Store) *groupRecord {
+	g := &groupRecord{store: st, cancel: make(chan struct{}), cleared: make(chan struct{})}
+	// PID 1 takes its whole namespace with it. Otherwise, with no usable /proc,
+	// the realm stays empty: then nothing is ever signalled on its word.
+	if os.Getpid() != 1 {
+		if self, err := process.Self(); err == nil {
+			g.self = self
+		}
+	}
+	g.leftovers = store.Load[process.Group](st, groupTable)
+	if old, ok := store.Load[process.Supervisor](st, supervisorTable)[supervisorKey]; ok {
+		g.predecessor = &old
+	} else {
+		g.claim()
+	}
+	return g
+}
+
+// claim replaces the last daemon's records with ours.
+func (g *groupRecord) claim() {
+	for service := range g.leftovers {
+		g.store.PutLater(store.Record{Table: groupTable, Key: service})
+	}
+	g.store.PutLater(store.Record{Table: supervisorTable, Key: supervisorKey, Value: g.self})
+	g.predecessor, g.leftovers = nil, nil
+}
+
+// takeOver ends what the last daemon left, and returns a channel that is closed
+// when that is over.
+func (g *groupRecord) takeOver(st *state.State, log *logger.Logger) <-chan struct{} {
+	if g.predecessor == nil {
+		close(g.cleared)
+		return g.cleared
+	}
+	go func() {
+		defer close(g.cleared)
+		log.Printf("The last daemon did not shut down in order.")
+		if g.self.Realm != "" && g.self.Realm == g.predecessor.Realm {
+			if ended := g.predecessor.EndLeftovers(g.cancel, slices.Collect(maps.Values(g.leftovers))); ended > 0 {
+				log.Printf("Ended %d processes that it left running.", ended)
+			}
+		}
+		select {
+		case <-g.cancel:
+			return // the records stay, for the next daemon
+		default:
+		}
+		for _, service := range slices.Sorted(maps.Keys(g.leftovers)) {
+			st.Remember(client.HistoryEntry{Time: time.Now(), Service: service, Event: client.EventStop, Reason: "the last daemon was killed, or crashed, while it ran"})
+		}
+		g.claim()
+		_ = g.store.Write() // a failure is reported through the store's health
+	}()
+	return g.cleared
+}
+
+func (g *groupRecord) stopTakingOver() {
+	close(g.cancel)
+	<-g.cleared
+}
+
+// update records a service's group, which is 0 once it is empty.
+func (g *groupRecord) update(service string, group int, config *plan.Config) {
+	record := store.Record{Table: groupTable, Key: service}
+	if group != 0 {
+		record.Value = process.Group{ID: group, Began: process.Now(), StopSignal: config.StopSignal, KillDelay: config.KillDelay}
+	}
+	g.store.Put(record)
+}
+
+func (g *groupRecord) close() {
+	if g.predecessor == nil {
+		g.store.PutLater(store.Record{Table: supervisorTable, Key: supervisorKey})
+	}
+}

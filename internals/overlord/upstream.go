@@ -1,0 +1,75 @@
+package overlord
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/overlord/identstate"
+	"github.com/pebble/pebble/internals/overlord/state"
+	"github.com/pebble/pebble/internals/textfile"
+)
+
+const (
+	upstreamStateFile    = ".pebble.state"
+	maxUpstreamStateSize = 256 << 20
+)
+
+// upstreamState is the part of upstream's state file that we take over.
+type upstreamState struct {
+	Data struct {
+		Identities json.RawMessage `json:"identities"`
+		Pairing    struct {
+			Paired bool `json:"paired"`
+		} `json:"pairing-details"`
+	} `json:"data"`
+	// OldIdentities is where older releases kept them.
+	OldIdentities json.RawMessage `json:"identities"`
+	Notices       []client.Notice `json:"notices"`
+	LastChangeID  uint64          `json:"last-change-id"`
+	LastTaskID    uint64          `json:"last-task-id"`
+	LastNoticeID  uint64          `json:"last-notice-id"`
+}
+
+// readUpstreamState returns nil if there is no such file. It never writes to
+// the file, so that a user can go back.
+func readUpstreamState(dir string) (*state.Inheritance, error) {
+	path := filepath.Join(dir, upstreamStateFile)
+	text, err := textfile.ReadRegular(path, maxUpstreamStateSize)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	var inherited *state.Inheritance
+	if err == nil {
+		inherited, err = parseUpstreamState(text)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot import identities and notices from %q, which is left as it is: %w", path, err)
+	}
+	return inherited, nil
+}
+
+func parseUpstreamState(text []byte) (*state.Inheritance, error) {
+	var old upstreamState
+	if err := json.Unmarshal(text, &old); err != nil {
+		return nil, err
+	}
+	if old.Data.Identities == nil {
+		old.Data.Identities = old.OldIdentities
+	}
+	records, err := identstate.Import(old.Data.Identities, old.Data.Pairing.Paired)
+	if err != nil {
+		return nil, err
+	}
+	inherited := &state.Inheritance{Last: state.IDs{Change: old.LastChangeID, Task: old.LastTaskID, Notice: old.LastNoticeID}, Records: records}
+	for _, notice := range old.Notices {
+		// A change-update without its change would be a false event to Juju.
+		if notice.Type == client.NoticeCustom {
+			inherited.Notices = append(inherited.Notices, notice)
+		}
+	}
+	return inherited, nil
+}
