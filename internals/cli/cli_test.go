@@ -97,8 +97,26 @@ type outcome struct {
 	stdout, stderr string
 }
 
+// sharedBuffer may be written by an exec that nobody waits for.
+type sharedBuffer struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (b *sharedBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.Write(p)
+}
+
+func (b *sharedBuffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.String()
+}
+
 func pebble(args ...string) outcome {
-	var stdout, stderr bytes.Buffer
+	var stdout, stderr sharedBuffer
 	code := Main(args, strings.NewReader(""), &stdout, &stderr)
 	return outcome{code, stdout.String(), stderr.String()}
 }

@@ -1,0 +1,89 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"os"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/daemon"
+	"github.com/pebble/pebble/internals/plan"
+)
+
+var runCommand = command{
+	name: "run", local: true,
+	summary: "Run the daemon, and start the services that are enabled",
+	details: `The daemon stays in the foreground, and reads its layers from $PEBBLE/layers.
+SIGTERM or SIGINT stops the services in order, and then the daemon.`,
+	example: `pebble run --verbose --args web --port 8080 \; --http :4000`,
+	setup: func(a *app, flags *flagSet) action {
+		settings := flags.daemon()
+		return func(context.Context, []string) error { return a.serve(settings) }
+	},
+}
+
+// daemonFlags are the flags that run and enter share.
+type daemonFlags struct {
+	daemon.Options
+	args           wordLists
+	identitiesFile string
+}
+
+func (f *flagSet) daemon() *daemonFlags {
+	var d daemonFlags
+	f.BoolVar(&d.CreateDirs, "create-dirs", false, "create $PEBBLE if it is missing")
+	f.BoolVar(&d.Hold, "hold", false, "start no services")
+	f.StringVar(&d.HTTP, "http", "", "also serve health and metrics on `ADDR`, such as :4000")
+	f.StringVar(&d.HTTPS, "https", "", "also serve the whole API on `ADDR`, over TLS")
+	f.BoolVarP(&d.Verbose, "verbose", "v", false, "copy the services' output to stdout")
+	f.Var(&d.args, "args", "replace a service's default arguments: `SERVICE [ARG...] [;]`")
+	f.StringVar(&d.identitiesFile, "identities", "", "add, update or remove the identities in `FILE` first")
+	f.BoolVar(&d.PersistLayers, "persist-layers", false, "keep the layers added through the API for the next run")
+	return &d
+}
+
+// options completes the flags with the environment, and the files that they name.
+func (d *daemonFlags) options() (options daemon.Options, err error) {
+	options = d.Options
+	options.Dir, options.Socket = client.Dir(), client.SocketPath()
+	options.CopyOnce = os.Getenv("PEBBLE_COPY_ONCE")
+	options.NoPersist = os.Getenv("PEBBLE_PERSIST") == "never"
+	options.Debug = debugging()
+	if os.Getenv("PEBBLE_VERBOSE") == "1" {
+		options.Verbose = true
+	}
+	options.Quiet = options.Quiet && !options.Verbose
+	for _, words := range d.args {
+		if len(words) == 0 {
+			return options, errors.New("--args requires a service name")
+		}
+		options.Args = append(options.Args, plan.ServiceArgs{Service: words[0], Args: words[1:]})
+	}
+	if d.identitiesFile != "" {
+		options.Identities, err = readIdentities(d.identitiesFile, client.IdentityActionReplace)
+	}
+	return options, err
+}
+
+// startDaemon reports a failure itself, in the words that hosts look for.
+func (a *app) startDaemon(flags *daemonFlags) (*daemon.Daemon, error) {
+	options, err := flags.options()
+	var d *daemon.Daemon
+	if err == nil {
+		d, err = daemon.Start(options)
+	}
+	if err != nil {
+		a.remark("cannot run daemon: " + escapeLines(err.Error()))
+		return nil, exitCode(1)
+	}
+	return d, nil
+}
+
+// serve runs the daemon until it shuts down.
+func (a *app) serve(flags *daemonFlags) error {
+	d, err := a.startDaemon(flags)
+	if err != nil {
+		return err
+	}
+	return exitWith(d.Wait())
+}
