@@ -170,6 +170,7 @@ func (*formSuite) TestBoundary(c *C) {
 // which both readers accept means the same to both.
 func FuzzReader(f *testing.F) {
 	f.Add("--B" + header + "one\r\n--B" + header + "\r\n--Bx\r\n--B--\r\n")
+	f.Add("--B--x\r\n--B" + header + "one\r\n--B--")
 	f.Add("x\r\n--B " + header + "--B--")
 	f.Fuzz(func(t *testing.T, form string) {
 		got, err := read(strings.NewReader(form), "B")
@@ -177,9 +178,10 @@ func FuzzReader(f *testing.F) {
 		if !slices.Equal(got, slow) || (err == nil) != (slowErr == nil) {
 			t.Fatalf("read %q, %v at once, but %q, %v byte by byte", got, err, slow, slowErr)
 		}
-		// mime/multipart also takes a bare LF for the end of a preamble.
+		// mime/multipart also takes a bare LF for the end of a preamble, and a
+		// closing boundary with more on its line for part of one.
 		if preamble, _, _ := strings.Cut(form, "--B"); err != nil || preamble != "" && !strings.HasSuffix(preamble, "\r\n") ||
-			strings.Count(form, "\n--B") != strings.Count(form, "\r\n--B") {
+			strings.Count(form, "\n--B") != strings.Count(form, "\r\n--B") || len(got) == 0 {
 			return
 		}
 		if want, err := readStandard(form, "B"); err == nil && !slices.Equal(got, want) {

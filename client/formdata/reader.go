@@ -71,7 +71,7 @@ func (r *Reader) Next() (Part, error) {
 		return Part{}, err
 	}
 	if r.unread[len(r.delimiter)] == '-' {
-		return Part{}, io.EOF
+		return Part{}, r.end()
 	}
 	header, err := r.readHeader()
 	if err != nil {
@@ -91,6 +91,18 @@ func (r *Reader) Next() (Part, error) {
 	}
 	return part, nil
 }
+
+// end returns io.EOF if the closing delimiter stands alone on its line. If not,
+// the sender may have meant more parts to follow.
+func (r *Reader) end() error {
+	length := len(r.delimiter) + len("--")
+	if len(r.unread) == length && r.fill() != nil || isSpace(r.unread[length]) {
+		return io.EOF
+	}
+	return errors.New("cannot read form: text follows the closing boundary")
+}
+
+func isSpace(c byte) bool { return c == '\r' || c == '\n' || c == ' ' || c == '\t' }
 
 // Read reads from the current part.
 func (r *Reader) Read(p []byte) (int, error) {
@@ -156,8 +168,7 @@ func scan(data, delimiter []byte) (content int, atDelimiter bool) {
 		case "--":
 			return content, true
 		}
-		switch after[0] {
-		case '\r', '\n', ' ', '\t':
+		if isSpace(after[0]) {
 			return content, true
 		}
 		content += len(delimiter) // only the start of a longer word
@@ -169,7 +180,7 @@ func scan(data, delimiter []byte) (content int, atDelimiter bool) {
 	return len(data), false
 }
 
-// fill reads more of the form. It is only called when the form cannot be over.
+// fill reads at least one more byte.
 func (r *Reader) fill() error {
 	if r.srcErr != nil {
 		return r.srcErr
