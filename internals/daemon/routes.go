@@ -56,6 +56,16 @@ var routes = []route{
 	{post, "/v1/notices", reader, (*api).addNotice},
 	{get, "/v1/notices/{id}", reader, (*api).notice},
 
+	{get, "/v1/files", admin, (*api).files},
+	{post, "/v1/files", admin, (*api).changeFiles},
+	{post, "/v1/exec", admin, (*api).exec},
+	{get, "/v1/tasks/{id}/websocket/{name}", admin, (*api).taskWebsocket},
+
+	{get, "/v1/identities", reader, (*api).identities},
+	{post, "/v1/identities", admin, (*api).changeIdentities},
+	{post, "/v1/pairing", suitor, (*api).pair},
+	{post, "/v1/pairing/open", admin, (*api).openPairing},
+
 	{get, "/v1/services/{name}", reader, (*api).notImplemented},
 	{post, "/v1/services/{name}", admin, (*api).notImplemented},
 }

@@ -19,6 +19,14 @@ type Event struct {
 	Access Access
 }
 
+// Detail is what follows the caller in the audit log: "NAME,ACCESS" or "NAME".
+func (e Event) Detail() string {
+	if e.Kind == Deleted {
+		return e.Name
+	}
+	return e.Name + "," + e.Access.String()
+}
+
 // EventKind is named as in the audit log.
 type EventKind string
 
