@@ -1,0 +1,72 @@
+#!/bin/sh
+# Tells the story of a check on the wrong port, against a real daemon.
+# It needs pebble and admission-webhook on the PATH: "make demo" sees to that.
+set -eu
+
+cd "$(dirname "$0")"
+PEBBLE=$(mktemp -d)
+export PEBBLE
+unset PEBBLE_SOCKET PEBBLE_BASEURL
+cp -R layers "$PEBBLE"
+
+pebble run 2>"$PEBBLE/log" &
+daemon=$!
+trap 'kill "$daemon"; wait "$daemon"; rm -rf "$PEBBLE"' EXIT
+trap 'exit 1' INT TERM
+
+say() { printf '\n=== %s\n' "$*"; }
+
+show() {
+	printf '\n$ pebble %s\n' "$*"
+	pebble "$@"
+}
+
+look() {
+	show checks
+	show services
+}
+
+# await PATTERN COMMAND... waits, for 20 s at most, until the output matches.
+await() {
+	pattern=$1 tries=200
+	shift
+	until pebble "$@" | grep -Eq "$pattern"; do
+		if [ $((tries -= 1)) -eq 0 ]; then
+			echo "Gave up waiting. Are ports 3333 and 4443 free? The daemon's log:" >&2
+			tail "$PEBBLE/log" >&2
+			exit 1
+		fi
+		sleep 0.1
+	done
+}
+
+say "The webhook listens on 4443, but its check probes 3333."
+await '"failures":[23]' checks --format json
+look
+
+say "At the fourth failure it is restarted, and the count begins again."
+await '"failures":[12].*"restarts":1' checks --format json
+look
+
+say "The restarts go on, with counts that never pass the threshold."
+await '"failures":[12].*"restarts":3' checks --format json
+look
+show status || true
+
+say "The corrected layer changes only the check. That makes the service stale."
+show add fix corrected.yaml
+show services
+show replan --dry-run
+
+say "A replan restarts it once, and says why."
+show replan
+await '"successes":[1-9]' checks --format json
+look
+show history
+show health
+
+say "The same layer and another replan restart nothing."
+show add fix corrected.yaml
+show replan
+show services
+show status

@@ -1,0 +1,76 @@
+// Admission-webhook is a small Kubernetes admission webhook that allows
+// everything. It is here to be supervised: it takes its port as an argument,
+// and shuts down gracefully on SIGTERM.
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+)
+
+func main() {
+	log.SetFlags(0)
+	if len(os.Args) != 2 {
+		log.Fatal("usage: admission-webhook PORT")
+	}
+	if err := serve(os.Args[1]); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func serve(port string) error {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
+	defer stop()
+	listener, err := net.Listen("tcp", net.JoinHostPort("127.0.0.1", port))
+	if err != nil {
+		return err
+	}
+	log.Printf("listening on %s", listener.Addr())
+
+	routes := http.NewServeMux()
+	routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	routes.HandleFunc("POST /validate", validate)
+	server := &http.Server{Handler: routes, ReadHeaderTimeout: 5 * time.Second}
+	drained := make(chan error, 1)
+	context.AfterFunc(ctx, func() { drained <- server.Shutdown(context.Background()) })
+	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	log.Print("shutting down")
+	return <-drained
+}
+
+// review is the part of an AdmissionReview that matters here.
+type review struct {
+	APIVersion string   `json:"apiVersion"`
+	Kind       string   `json:"kind"`
+	Request    *verdict `json:"request,omitempty"`
+	Response   *verdict `json:"response,omitempty"`
+}
+
+type verdict struct {
+	UID     string `json:"uid"`
+	Allowed bool   `json:"allowed"`
+}
+
+func validate(w http.ResponseWriter, r *http.Request) {
+	var asked review
+	if err := json.NewDecoder(r.Body).Decode(&asked); err != nil || asked.Request == nil {
+		http.Error(w, "the body must be an AdmissionReview with a request", http.StatusBadRequest)
+		return
+	}
+	w.Header().Set("Content-Type", "application/json")
+	answer := review{APIVersion: asked.APIVersion, Kind: asked.Kind, Response: &verdict{asked.Request.UID, true}}
+	if err := json.NewEncoder(w).Encode(answer); err != nil {
+		log.Printf("cannot answer: %v", err)
+	}
+}
