@@ -31,17 +31,14 @@ func (a *api) exec(r *request) error {
 	return r.async(changeID, result)
 }
 
-// serviceContext returns what a start of the service would use now.
+// serviceContext returns what a service, running or not, lends to a command.
 func (a *api) serviceContext(service string) (cmdstate.Defaults, error) {
 	if service == "" {
 		return cmdstate.Defaults{}, nil
 	}
-	if a.Plans.Plan().Configs[service] == nil {
-		return cmdstate.Defaults{}, badRequest("context service %q not found", service)
-	}
 	config, err := a.Services.Context(service)
 	if err != nil {
-		return cmdstate.Defaults{}, badRequest("cannot use service %q as the context: %v", service, err)
+		return cmdstate.Defaults{}, badRequest("%v", err)
 	}
 	return cmdstate.Defaults{Env: config.Environment, Account: config.Account, WorkingDir: config.WorkingDir}, nil
 }

@@ -1,0 +1,139 @@
+package tests
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"os"
+	"strings"
+	"syscall"
+
+	"github.com/prometheus/procfs"
+	. "gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/client"
+)
+
+type filesSuite struct{ fixture }
+
+var _ = suite(&filesSuite{})
+
+func (s *filesSuite) TestAnyNameMakesTheRoundTrip(c *C) {
+	d := s.run(c, "")
+	for _, name := range []string{`a "b", é;.txt`, `back\slash\`, "star*", "100%0A", "line\r\nContent-Type: x\r\n\r\n", " padded "} {
+		c.Assert(d.Push(d.ctx, client.WriteFile{Path: d.path(name)}, strings.NewReader(name)), IsNil)
+		c.Check(d.read(name), Equals, name)
+		var pulled strings.Builder
+		c.Check(d.Pull(d.ctx, d.path(name), &pulled), IsNil)
+		c.Check(pulled.String(), Equals, name)
+	}
+	d.untilLogged(fmt.Sprintf(`"event":"authz_admin:%d,push_file"`, os.Getuid()))
+	d.untilLogged(fmt.Sprintf(`"event":"authz_admin:%d,pull_file"`, os.Getuid()))
+	c.Check(d.log(), Not(Contains), "\nContent-Type")
+}
+
+func (s *filesSuite) TestLargeFileTakesLittleMemory(c *C) {
+	if raceEnabled() {
+		c.Skip("the race detector has memory needs of its own")
+	}
+	d := s.run(c, "")
+	peak := func() uint64 { return must(must(procfs.NewProc(d.cmd.Process.Pid))(c).NewStatus())(c).VmHWM }
+	before := peak()
+	pushed, pulled := sha256.New(), sha256.New()
+	content := io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), 64<<20), pushed)
+	c.Assert(d.Push(d.ctx, client.WriteFile{Path: d.path("large")}, content), IsNil)
+	c.Assert(d.Pull(d.ctx, d.path("large"), pulled), IsNil)
+	c.Check(pulled.Sum(nil), DeepEquals, pushed.Sum(nil))
+	after := peak()
+	c.Check(after < before+5<<20, Equals, true, Commentf("the peak rose from %d to %d", before, after))
+}
+
+func (s *filesSuite) TestErrorKinds(c *C) {
+	d := s.run(c, "")
+	c.Assert(syscall.Mkfifo(d.path("fifo"), 0o600), IsNil)
+	list := func(filter client.FileFilter) error {
+		_, err := d.ListFiles(d.ctx, filter)
+		return err
+	}
+	for i, t := range []struct {
+		err    error
+		kind   client.ErrorKind
+		status int
+	}{
+		{d.Pull(d.ctx, d.path("missing"), io.Discard), client.ErrorKindNotFound, 0},
+		{d.Pull(d.ctx, d.path("fifo"), io.Discard), client.ErrorKindGenericFileError, 0},
+		{d.Push(d.ctx, client.WriteFile{Path: d.path("no/f")}, bytes.NewReader(make([]byte, 4<<20))), client.ErrorKindNotFound, 0},
+		{d.MakeDir(d.ctx, client.MakeDir{Path: d.work}), client.ErrorKindGenericFileError, 0},
+		{d.RemovePath(d.ctx, client.RemovePath{Path: d.path("missing")}), client.ErrorKindNotFound, 0},
+		{list(client.FileFilter{Path: d.path("missing")}), client.ErrorKindNotFound, http.StatusNotFound},
+		{list(client.FileFilter{Path: d.work, Pattern: "["}), client.ErrorKindGenericFileError, http.StatusBadRequest},
+		{list(client.FileFilter{Path: "relative"}), "", http.StatusBadRequest},
+	} {
+		failure, ok := errors.AsType[*client.Error](t.err)
+		c.Assert(ok, Equals, true, Commentf("row %d: %v", i, t.err))
+		c.Check(failure.Kind, Equals, t.kind, Commentf("row %d", i))
+		c.Check(failure.StatusCode, Equals, t.status, Commentf("row %d", i))
+	}
+}
+
+const uploadBoundary = "0123456789abcdef0123456789abcdef"
+
+func uploadPart(disposition, content string) string {
+	return "--" + uploadBoundary + "\r\nContent-Disposition: form-data; " + disposition + "\r\n\r\n" + content + "\r\n"
+}
+
+// postUpload sends a form as it is, and returns the refusal.
+func postUpload(d *daemon, form string) *client.Error {
+	transport := &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", d.socket)
+	}}
+	defer transport.CloseIdleConnections()
+	reply, err := (&http.Client{Transport: transport}).Post("http://localhost/v1/files", "multipart/form-data; boundary="+uploadBoundary, strings.NewReader(form))
+	d.c.Assert(err, IsNil)
+	defer reply.Body.Close()
+	d.c.Assert(reply.StatusCode, Equals, http.StatusBadRequest)
+	var envelope client.Envelope[*client.Error]
+	d.c.Assert(json.NewDecoder(reply.Body).Decode(&envelope), IsNil)
+	return envelope.Result
+}
+
+func (s *filesSuite) TestBadUploadChangesNothing(c *C) {
+	d := s.run(c, "")
+	path := d.write("dir/f", "old")
+	request := uploadPart(`name="request"`, `{"action":"write","files":[{"path":"`+path+`"}]}`)
+	file, end := uploadPart(`name="files"; filename="`+path+`"`, "new"), "--"+uploadBoundary+"--\r\n"
+	for _, t := range []struct{ form, message string }{
+		{request + file, "unexpected EOF"},
+		{file + request + end, `the first part must be named "request"`},
+		{end, `the first part must be named "request"`},
+		{uploadPart(`name="request"`, `{"action":"write"}`) + end, "no file is listed"},
+		{uploadPart(`name="request"`, "{") + end, "the first part does not decode: .*"},
+		{request + uploadPart(`name="other"`, "") + end, `a part is named "other", not "files"`},
+		{request + uploadPart(`name="files"; filename="`+path+`2"`, "") + end, "the request does not list .*"},
+	} {
+		c.Check(postUpload(d, t.form), ErrorMatches, "cannot write files: "+t.message)
+		c.Check(d.read("dir/f"), Equals, "old")
+		c.Check(must(os.ReadDir(d.path("dir")))(c), HasLen, 1)
+	}
+}
+
+func (s *filesSuite) TestShutdownDuringAnUploadLeavesNothing(c *C) {
+	d := s.run(c, "")
+	path := d.write("dir/f", "old")
+	content, upload := io.Pipe()
+	pushed := make(chan error, 1)
+	go func() { pushed <- d.Push(d.ctx, client.WriteFile{Path: path}, content) }()
+	must(upload.Write(make([]byte, 4<<20)))(c) // more than the buffers hold, so the daemon is writing
+	c.Check(d.stop(), Equals, 0)
+	upload.Close()
+	c.Check(<-pushed, NotNil)
+	c.Check(d.read("dir/f"), Equals, "old")
+	c.Check(must(os.ReadDir(d.path("dir")))(c), HasLen, 1)
+}
