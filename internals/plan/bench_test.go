@@ -1,0 +1,47 @@
+package plan
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+func planOfSize(b *testing.B, n int) *Plan {
+	var services, checks strings.Builder
+	for i := range n {
+		fmt.Fprintf(&services, "  s%d: {override: merge, command: sleep 600, on-check-failure: {c%[1]d: restart}}\n", i)
+		fmt.Fprintf(&checks, "  c%d: {override: merge, tcp: {port: 80}}\n", i)
+	}
+	p, err := stack("services:\n" + services.String() + "checks:\n" + checks.String())
+	if err != nil {
+		b.Fatal(err)
+	}
+	return p
+}
+
+func BenchmarkMerge(b *testing.B) {
+	layer, _ := Parse("more", "more", []byte("services: {s0: {override: merge, environment: {A: b}}}"))
+	for _, n := range []int{100, 1000} {
+		b.Run(fmt.Sprint(n), func(b *testing.B) {
+			p := planOfSize(b, n)
+			b.ReportAllocs()
+			for b.Loop() {
+				if _, err := p.Add(layer, Placement{}); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+}
+
+func BenchmarkHash(b *testing.B) {
+	p, err := stack(web("user: app, environment: {A: 1, B: 2, C: 3, D: 4}, ports: {http: 80}, watch: [/etc/web]"))
+	if err != nil {
+		b.Fatal(err)
+	}
+	files := Files{Watched: map[string]string{"/etc/web": strings.Repeat("0", 64)}}
+	b.ReportAllocs()
+	for b.Loop() {
+		p.Configs["web"].With(files)
+	}
+}

@@ -1,0 +1,73 @@
+package plan
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/canonical/x-go/strutil/shlex"
+)
+
+// A layer that is accepted must mean the same once printed, as that is how it is saved.
+func FuzzLayer(f *testing.F) {
+	f.Add(classBase)
+	f.Add(web("ports: {a: '[::1]:80-90/udp', b: 1}, ready: {port: b}, environment: {P: '${ports.a}'}, watch: [/a/*]"))
+	f.Add("services:\n  a: &x {override: merge, command: 'x [ y ]', after: [b]}\n  b: {<<: [*x], requires: [a], after: ~}\npairing: {mode: single}")
+	f.Add("log-targets: {t: {override: merge, type: syslog, location: x, services: [all], labels: {a: b}}}")
+	f.Fuzz(func(t *testing.T, text string) {
+		layer, parseErr := Parse("layer", "layer", []byte(text))
+		if layer == nil {
+			return
+		}
+		p, err := New([]*Layer{layer}) // "validate" goes on with a faulty layer
+		if parseErr != nil || err != nil {
+			return
+		}
+		saved, err := layer.YAML()
+		if err != nil {
+			t.Fatal(err)
+		}
+		again, err := stack(string(saved))
+		if err != nil {
+			t.Fatalf("%v in\n%s", err, saved)
+		}
+		for name := range p.Configs {
+			if again.Configs[name] == nil || effectiveOf(again, name).Hash != effectiveOf(p, name).Hash {
+				t.Fatalf("service %q changed in\n%s", name, saved)
+			}
+		}
+	})
+}
+
+func FuzzCommand(f *testing.F) {
+	for _, seed := range []string{"serve --x [ --port 80 ]", `a 'b c' "d \"e\"" f\ g '' # no`, "a\tb\r\nc", "[", "a ] b"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, command string) {
+		command = string([]rune(command)) // layers are valid UTF-8
+		words, err := splitWords(command)
+		if want, wantErr := shlex.Split(command); (err != nil) != (wantErr != nil || len(want) == 0) || err == nil && !slices.Equal(words, want) {
+			t.Fatalf("got %q, %v; shlex gives %q, %v", words, err, want, wantErr)
+		}
+		fixed, defaults, err := splitCommand(command)
+		unbracketed := slices.DeleteFunc(words, func(word string) bool { return word == "[" || word == "]" })
+		if err == nil && (len(fixed) == 0 || !slices.Equal(slices.Concat(fixed, defaults), unbracketed)) {
+			t.Fatalf("got %q and %q", fixed, defaults)
+		}
+	})
+}
+
+func FuzzPort(f *testing.F) {
+	for _, seed := range []string{"443", "53/udp", "10000-10100/UDP", "127.0.0.1:9000", "[::1]:1/tcp", "0", "1/icmp"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		port, err := parsePort(text)
+		if err != nil {
+			return
+		}
+		again, err := parsePort(port.String())
+		if err != nil || again.String() != port.String() || port.First < 1 || port.First > port.Last || port.Last > 65535 {
+			t.Fatalf("%q gives %v, which gives %v, %v", text, port, again, err)
+		}
+	})
+}
