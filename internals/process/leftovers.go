@@ -6,8 +6,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"github.com/pebble/pebble/internals/proc"
 )
 
 // Ticks is a time since boot, in the hundredths of a second that /proc uses.
@@ -33,7 +34,7 @@ type Supervisor struct {
 // Self identifies this process. It fails where /proc is missing or foreign.
 func Self() (Supervisor, error) {
 	self := Supervisor{Pid: os.Getpid(), Began: Now()}
-	if proc, err := procfs.Self(); err != nil || proc.PID != self.Pid {
+	if pid, err := proc.Self(); err != nil || pid != self.Pid {
 		return self, fmt.Errorf("cannot find process %d in /proc", self.Pid)
 	}
 	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
@@ -45,8 +46,8 @@ func Self() (Supervisor, error) {
 		return self, err
 	}
 	// A namespace's number is soon reused; its first process tells the two apart.
-	first, _ := stat(1)
-	self.Realm = fmt.Sprintf("%s %s %d", strings.TrimSpace(string(boot)), namespace, first.Starttime)
+	first, _ := proc.ReadStat(1)
+	self.Realm = fmt.Sprintf("%s %s %d", strings.TrimSpace(string(boot)), namespace, first.Started)
 	self.Session, err = unix.Getsid(0)
 	return self, err
 }
@@ -81,7 +82,7 @@ func (s Supervisor) EndLeftovers(cancel <-chan struct{}, groups []Group) (ended 
 			}
 			if sent[left.PID] != sig {
 				sent[left.PID] = sig
-				signalExactly(left.ProcStat, sig)
+				signalExactly(left.Stat, sig)
 			}
 			waiting = waiting || overdue < killWait
 		}
@@ -97,7 +98,7 @@ func (s Supervisor) EndLeftovers(cancel <-chan struct{}, groups []Group) (ended 
 }
 
 type leftover struct {
-	procfs.ProcStat
+	proc.Stat
 	group Group
 }
 
@@ -105,19 +106,17 @@ type leftover struct {
 // the session's other groups were its children too, recorded or not, and those
 // that began before limit are added to known.
 func (s Supervisor) leftovers(known map[int]Group, limit Ticks) []leftover {
-	procs, _ := procfs.AllProcs()
 	ownSession, _ := unix.Getsid(0)
 	ledSession := s.Session == s.Pid && s.Session != ownSession && !reused(s.Pid, s.Began)
 	var found []leftover
-	for _, proc := range procs {
-		st, err := proc.Stat()
-		if err != nil || st.Session != s.Session || st.State == "Z" || Ticks(st.Starttime) < s.Began ||
-			st.PGRP == unix.Getpgrp() || st.PPID == os.Getpid() {
+	for _, st := range proc.Stats() {
+		if st.Session != s.Session || st.Zombie || Ticks(st.Started) < s.Began ||
+			st.Group == unix.Getpgrp() || st.Parent == os.Getpid() {
 			continue
 		}
-		group, ok := known[st.PGRP]
-		if !ok && ledSession && st.PGRP != s.Pid && Ticks(st.Starttime) <= limit {
-			group, ok = Group{st.PGRP, limit, unix.SIGTERM, unrecordedKillDelay}, true
+		group, ok := known[st.Group]
+		if !ok && ledSession && st.Group != s.Pid && Ticks(st.Started) <= limit {
+			group, ok = Group{st.Group, limit, unix.SIGTERM, unrecordedKillDelay}, true
 			known[group.ID] = group
 		}
 		if ok && !reused(group.ID, group.Began) {
@@ -129,31 +128,23 @@ func (s Supervisor) leftovers(known map[int]Group, limit Ticks) []leftover {
 
 // reused reports whether pid now belongs to a process that began after it was recorded.
 func reused(pid int, recorded Ticks) bool {
-	st, err := stat(pid)
-	return err == nil && Ticks(st.Starttime) > recorded
+	st, err := proc.ReadStat(pid)
+	return err == nil && Ticks(st.Started) > recorded
 }
 
 // signalExactly signals a process that is not our child, whose pid could be
 // reused at any moment: a pidfd holds on to the one that we have checked.
-func signalExactly(target procfs.ProcStat, sig unix.Signal) {
+func signalExactly(target proc.Stat, sig unix.Signal) {
 	if target.PID < 2 {
 		return
 	}
-	proc, err := os.FindProcess(target.PID)
+	handle, err := os.FindProcess(target.PID)
 	if err != nil {
 		return
 	}
-	defer func() { _ = proc.Release() }()
-	if st, err := stat(target.PID); err == nil && st.Starttime == target.Starttime {
-		_ = proc.Signal(sig)
-		_ = proc.Signal(unix.SIGCONT)
+	defer func() { _ = handle.Release() }()
+	if st, err := proc.ReadStat(target.PID); err == nil && st.Started == target.Started {
+		_ = handle.Signal(sig)
+		_ = handle.Signal(unix.SIGCONT)
 	}
-}
-
-func stat(pid int) (procfs.ProcStat, error) {
-	proc, err := procfs.NewProc(pid)
-	if err != nil {
-		return procfs.ProcStat{}, err
-	}
-	return proc.Stat()
 }

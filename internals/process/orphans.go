@@ -3,8 +3,9 @@ package process
 import (
 	"time"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"github.com/pebble/pebble/internals/proc"
 )
 
 const (
@@ -25,15 +26,15 @@ func (r *Reaper) EndOrphans(grace time.Duration) (killed int) {
 func (r *Reaper) signalChildren(sig unix.Signal, patience time.Duration) (count int) {
 	told := make(map[int]bool)
 	for deadline := time.Now().Add(patience); r.reap() && time.Now().Before(deadline); time.Sleep(orphanPoll) {
-		procs, err := procfs.AllProcs()
+		pids, err := proc.PIDs()
 		if err != nil {
 			break // without /proc they cannot be found
 		}
 		r.mu.Lock()
-		for _, proc := range procs {
-			if !told[proc.PID] && isChild(proc.PID) && kill(proc.PID, sig) == nil {
-				told[proc.PID] = true
-				_ = kill(proc.PID, unix.SIGCONT)
+		for _, pid := range pids {
+			if !told[pid] && isChild(pid) && kill(pid, sig) == nil {
+				told[pid] = true
+				_ = kill(pid, unix.SIGCONT)
 			}
 		}
 		r.mu.Unlock()

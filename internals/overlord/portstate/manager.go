@@ -15,8 +15,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/prometheus/procfs"
-
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/plan"
 )
@@ -93,9 +91,9 @@ func (s *scan) list(service string, declared map[string]*plan.Port) (infos []cli
 		undeclared = slices.DeleteFunc(undeclared, func(sock socket) bool { return sock.serves(*port) })
 	}
 	for _, sock := range undeclared {
-		info := client.PortInfo{Service: service, Protocol: client.Protocol(sock.protocol), Port: sock.port, State: client.PortUndeclared}
-		if !sock.addr.IsUnspecified() {
-			info.Host = sock.addr.String()
+		info := client.PortInfo{Service: service, Protocol: client.Protocol(sock.protocol), Port: sock.Port, State: client.PortUndeclared}
+		if !sock.Addr.IsUnspecified() {
+			info.Host = sock.Addr.String()
 		}
 		infos = append(infos, info)
 	}
@@ -112,7 +110,7 @@ func (s *scan) state(service string, port plan.Port) client.PortState {
 		return client.PortClosed
 	case slices.ContainsFunc(h.sockets, serves):
 		return client.PortListening
-	case slices.ContainsFunc(s.unclaimed, func(sock socket) bool { return serves(sock) && slices.Contains(h.hiddenUIDs, sock.uid) }):
+	case slices.ContainsFunc(s.unclaimed, func(sock socket) bool { return serves(sock) && slices.Contains(h.hiddenUIDs, sock.UID) }):
 		return client.PortListening // it was declared, and the user is right
 	case s.blind, len(h.hiddenUIDs) > 0 && slices.ContainsFunc(s.unclaimed, serves):
 		return client.PortUnknown
@@ -125,11 +123,11 @@ var errNotBound = errors.New("nothing is bound to it")
 // Bound returns nil if anything is bound to a port. It is how a UDP port is
 // known to be open, as there is no connection to try.
 func (*Manager) Bound(port plan.Port) error {
-	fs, err := procfs.NewDefaultFS()
+	sockets, err := readSockets(port.Protocol)
 	if err != nil {
 		return err
 	}
-	if sockets, _ := readSockets(fs, port.Protocol); !slices.ContainsFunc(sockets, func(s socket) bool { return s.serves(port) }) {
+	if !slices.ContainsFunc(sockets, func(s socket) bool { return s.serves(port) }) {
 		return errNotBound
 	}
 	return nil
@@ -151,12 +149,12 @@ func (m *Manager) Diagnose(service, endpoint string) string {
 	for _, sock := range h.sockets {
 		switch {
 		case sock.protocol != plan.TCP:
-		case strconv.Itoa(sock.port) != port:
-			ports = append(ports, sock.port)
+		case strconv.Itoa(sock.Port) != port:
+			ports = append(ports, sock.Port)
 		case sock.reachableAt(host):
 			return "" // it has opened the port since, or closed it
 		default:
-			return fmt.Sprintf("service %q listens on %s, not %s", service, netip.AddrPortFrom(sock.addr, uint16(sock.port)), endpoint)
+			return fmt.Sprintf("service %q listens on %s, not %s", service, netip.AddrPortFrom(sock.Addr, uint16(sock.Port)), endpoint)
 		}
 	}
 	switch {

@@ -1,34 +1,24 @@
 package portstate
 
 import (
-	"net"
+	"errors"
+	"io/fs"
 	"net/netip"
 	"slices"
-	"strconv"
-	"strings"
-
-	"github.com/prometheus/procfs"
 
 	"github.com/pebble/pebble/internals/plan"
-)
-
-// The kernel's states of a listening TCP socket, and of a UDP one with no peer.
-const (
-	stateListen      = 0x0a
-	stateUnconnected = 0x07
+	"github.com/pebble/pebble/internals/proc"
 )
 
 // socket is a socket that takes connections or datagrams.
 type socket struct {
-	protocol   plan.Protocol
-	addr       netip.Addr
-	port       int
-	uid, inode uint64
+	proc.Socket
+	protocol plan.Protocol
 }
 
 // serves reports whether the socket is, or is part of, a declared port.
 func (s socket) serves(port plan.Port) bool {
-	if s.protocol != port.Protocol || s.port < port.First || s.port > port.Last {
+	if s.protocol != port.Protocol || s.Port < port.First || s.Port > port.Last {
 		return false
 	}
 	return port.AnyHost() || s.reachableAt(port.Host)
@@ -37,33 +27,22 @@ func (s socket) serves(port plan.Port) bool {
 func (s socket) reachableAt(host string) bool {
 	addr, err := netip.ParseAddr(host)
 	if err != nil { // localhost
-		return s.addr.IsUnspecified() || s.addr.IsLoopback()
+		return s.Addr.IsUnspecified() || s.Addr.IsLoopback()
 	}
-	return s.addr == addr || s.addr.IsUnspecified() && (s.addr.Is6() || addr.Is4())
+	return s.Addr == addr || s.Addr.IsUnspecified() && (s.Addr.Is6() || addr.Is4())
 }
 
-// readSockets lists the whole network namespace, which is often a whole pod.
-// A table that is missing belongs to a protocol that the kernel lacks.
-func readSockets(fs procfs.FS, protocol plan.Protocol) (sockets []socket, ok bool) {
-	add := func(want, state uint64, ip net.IP, port, uid, inode uint64) {
-		if addr, ok := netip.AddrFromSlice(ip); ok && state == want {
-			sockets = append(sockets, socket{protocol, addr.Unmap(), int(port), uid, inode})
-		}
+func readSockets(protocol plan.Protocol) ([]socket, error) {
+	listeners := proc.TCPListeners
+	if protocol == plan.UDP {
+		listeners = proc.UDPListeners
 	}
-	if protocol == plan.TCP {
-		v4, err := fs.NetTCP() //nolint:staticcheck // netlink would be a new dependency for a rare request
-		v6, _ := fs.NetTCP6()  //nolint:staticcheck // likewise
-		for _, line := range slices.Concat(v4, v6) {
-			add(stateListen, line.St, line.LocalAddr, line.LocalPort, line.UID, line.Inode)
-		}
-		return sockets, err == nil
+	found, err := listeners()
+	sockets := make([]socket, len(found))
+	for i, s := range found {
+		sockets[i] = socket{s, protocol}
 	}
-	v4, err := fs.NetUDP()
-	v6, _ := fs.NetUDP6()
-	for _, line := range slices.Concat(v4, v6) {
-		add(stateUnconnected, line.St, line.LocalAddr, line.LocalPort, line.UID, line.Inode)
-	}
-	return sockets, err == nil
+	return sockets, err
 }
 
 // scan is who listens where, at one moment.
@@ -80,7 +59,7 @@ type holding struct {
 	sockets []socket
 	// hiddenUIDs are the users of its processes whose descriptors we may not
 	// see. That takes CAP_SYS_PTRACE, which containers usually lack.
-	hiddenUIDs []uint64
+	hiddenUIDs []int
 }
 
 // takeScan finds the sockets of each group's members and of their descendants.
@@ -89,19 +68,18 @@ func takeScan(groups map[string]int) *scan {
 	for service := range groups {
 		s.holdings[service] = new(holding)
 	}
-	fs, err := procfs.NewDefaultFS()
-	if s.blind = err != nil; s.blind || len(groups) == 0 {
+	if len(groups) == 0 {
 		return s
 	}
-	tcp, ok := readSockets(fs, plan.TCP)
-	udp, _ := readSockets(fs, plan.UDP)
-	if s.blind = !ok; s.blind {
+	tcp, err := readSockets(plan.TCP)
+	udp, _ := readSockets(plan.UDP)
+	if s.blind = err != nil; s.blind {
 		return s
 	}
 	holders := make(map[uint64][]string)
-	for service, procs := range members(fs, groups) {
-		for _, proc := range procs {
-			for _, inode := range s.holdings[service].inspect(proc) {
+	for service, pids := range members(groups) {
+		for _, pid := range pids {
+			for _, inode := range s.holdings[service].inspect(pid) {
 				if !slices.Contains(holders[inode], service) {
 					holders[inode] = append(holders[inode], service)
 				}
@@ -109,9 +87,9 @@ func takeScan(groups map[string]int) *scan {
 		}
 	}
 	for _, sock := range slices.Concat(tcp, udp) {
-		owners := holders[sock.inode]
+		owners := holders[sock.Inode]
 		if len(owners) == 0 {
-			owners = s.onlyUserOf(sock.uid)
+			owners = s.onlyUserOf(sock.UID)
 		}
 		for _, service := range owners {
 			s.holdings[service].sockets = append(s.holdings[service].sockets, sock)
@@ -124,7 +102,7 @@ func takeScan(groups map[string]int) *scan {
 }
 
 // onlyUserOf goes by a socket's uid, if exactly one hidden service has it.
-func (s *scan) onlyUserOf(uid uint64) (services []string) {
+func (s *scan) onlyUserOf(uid int) (services []string) {
 	for service, h := range s.holdings {
 		if slices.Contains(h.hiddenUIDs, uid) {
 			services = append(services, service)
@@ -137,46 +115,38 @@ func (s *scan) onlyUserOf(uid uint64) (services []string) {
 }
 
 // inspect returns the inodes of a process's sockets.
-func (h *holding) inspect(proc procfs.Proc) (inodes []uint64) {
-	targets, err := proc.FileDescriptorTargets()
-	if err != nil || len(targets) > 0 && slices.Max(targets) == "" {
-		if status, err := proc.NewStatus(); err == nil {
-			h.hiddenUIDs = append(h.hiddenUIDs, status.UIDs[1])
-		}
-	}
-	for _, target := range targets {
-		if number, ok := strings.CutPrefix(target, "socket:["); ok {
-			if inode, err := strconv.ParseUint(strings.TrimSuffix(number, "]"), 10, 64); err == nil {
-				inodes = append(inodes, inode)
-			}
+func (h *holding) inspect(pid int) []uint64 {
+	inodes, err := proc.SocketInodes(pid)
+	if errors.Is(err, fs.ErrPermission) {
+		if uid, err := proc.UID(pid); err == nil {
+			h.hiddenUIDs = append(h.hiddenUIDs, uid)
 		}
 	}
 	return inodes
 }
 
-func members(fs procfs.FS, groups map[string]int) map[string][]procfs.Proc {
+// members returns, by service, the pids in its group and of their descendants.
+func members(groups map[string]int) map[string][]int {
 	serviceOf := make(map[int]string, len(groups))
 	for service, group := range groups {
 		serviceOf[group] = service
 	}
-	found, outsiders := make(map[string][]procfs.Proc), make(map[int][]procfs.Proc)
-	procs, _ := fs.AllProcs()
-	for _, proc := range procs {
-		stat, err := proc.Stat()
-		if service, ok := serviceOf[stat.PGRP]; err != nil || stat.State == "Z" {
-			continue
-		} else if ok {
-			found[service] = append(found[service], proc)
-		} else {
-			outsiders[stat.PPID] = append(outsiders[stat.PPID], proc)
+	found, outsiders := make(map[string][]int), make(map[int][]int)
+	for _, stat := range proc.Stats() {
+		switch service, ok := serviceOf[stat.Group]; {
+		case stat.Zombie:
+		case ok:
+			found[service] = append(found[service], stat.PID)
+		default:
+			outsiders[stat.Parent] = append(outsiders[stat.Parent], stat.PID)
 		}
 	}
-	for service, procs := range found {
-		for i := 0; i < len(procs); i++ {
-			procs = append(procs, outsiders[procs[i].PID]...)
-			delete(outsiders, procs[i].PID)
+	for service, pids := range found {
+		for i := 0; i < len(pids); i++ {
+			pids = append(pids, outsiders[pids[i]]...)
+			delete(outsiders, pids[i])
 		}
-		found[service] = procs
+		found[service] = pids
 	}
 	return found
 }

@@ -1,0 +1,110 @@
+package proc
+
+import (
+	"errors"
+	"io/fs"
+	"net"
+	"net/netip"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+	. "gopkg.in/check.v1"
+)
+
+func Test(t *testing.T) { TestingT(t) }
+
+type procSuite struct{}
+
+var _ = Suite(&procSuite{})
+
+func (*procSuite) TestSelfAgreesWithProcfs(c *C) {
+	oracle, err := procfs.Self()
+	c.Assert(err, IsNil)
+	want, err := oracle.Stat()
+	c.Assert(err, IsNil)
+
+	pid, err := Self()
+	c.Assert(err, IsNil)
+	got, err := ReadStat(pid)
+	c.Assert(err, IsNil)
+	c.Check(got, Equals, Stat{PID: want.PID, Parent: want.PPID, Group: want.PGRP, Session: want.Session, Started: want.Starttime})
+	c.Check(slices.Contains(Stats(), got), Equals, true)
+	uid, err := UID(pid)
+	c.Assert(err, IsNil)
+	c.Check(uid, Equals, os.Geteuid())
+}
+
+func (*procSuite) TestChildBecomesZombieThenGoes(c *C) {
+	cmd := exec.Command("true")
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	c.Assert(cmd.Start(), IsNil)
+	pid := cmd.Process.Pid
+	for errors.Is(unix.Waitid(unix.P_PID, pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil), unix.EINTR) {
+		continue
+	}
+	stat, err := ReadStat(pid)
+	c.Check(err, IsNil)
+	c.Check([]any{stat.Zombie, stat.Parent, stat.Group}, DeepEquals, []any{true, os.Getpid(), pid})
+
+	c.Assert(cmd.Wait(), IsNil)
+	_, err = ReadStat(pid)
+	c.Check(errors.Is(err, fs.ErrNotExist), Equals, true)
+	_, err = SocketInodes(pid)
+	c.Check(errors.Is(err, fs.ErrNotExist), Equals, true)
+}
+
+func (*procSuite) TestParseStat(c *C) {
+	stat, err := parseStat(7, []byte("7 (a) Z 1 (\n) Z 2 3 4 0 -1 0 0 0 0 0 0 0 0 0 20 0 5 0 99 0 0\n"))
+	c.Assert(err, IsNil)
+	c.Check(stat, Equals, Stat{PID: 7, Parent: 2, Group: 3, Session: 4, Started: 99}, Commentf("other threads still run"))
+
+	for _, text := range []string{"", "7 (a) S 2 3", "7 (a) S x 3 4 0 -1 0 0 0 0 0 0 0 0 0 20 0 5 0 99"} {
+		_, err := parseStat(7, []byte(text))
+		c.Check(err, ErrorMatches, "cannot parse /proc/7/stat: .*")
+	}
+}
+
+func (*procSuite) TestFindsOurSockets(c *C) {
+	for _, host := range []string{"127.0.0.1", "::1"} {
+		addr := netip.AddrPortFrom(netip.MustParseAddr(host), 0)
+		tcp, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(addr))
+		if err != nil && addr.Addr().Is6() {
+			c.Skip("there is no IPv6 loopback")
+		}
+		c.Assert(err, IsNil)
+		defer tcp.Close()
+		udp, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(addr))
+		c.Assert(err, IsNil)
+		defer udp.Close()
+		for _, peer := range []net.Addr{tcp.Addr(), udp.LocalAddr()} { // these have peers, so do not count
+			conn, err := net.Dial(peer.Network(), peer.String())
+			c.Assert(err, IsNil)
+			defer conn.Close()
+		}
+
+		inodes, err := SocketInodes(os.Getpid())
+		c.Assert(err, IsNil)
+		ours := func(sockets []Socket, err error) (found []string) {
+			c.Assert(err, IsNil)
+			for _, s := range sockets {
+				if slices.Contains(inodes, s.Inode) && s.Addr == addr.Addr() && s.UID == os.Geteuid() {
+					found = append(found, netip.AddrPortFrom(s.Addr, uint16(s.Port)).String())
+				}
+			}
+			return found
+		}
+		c.Check(ours(TCPListeners()), DeepEquals, []string{tcp.Addr().String()})
+		c.Check(ours(UDPListeners()), DeepEquals, []string{udp.LocalAddr().String()})
+	}
+}
+
+func (*procSuite) TestDamagedTableIsAnError(c *C) {
+	_, err := parseTable(strings.NewReader("0: 0100:0050 00000000:0000 0A 0:0 0:0 0 0 0 12\n"), stateListen)
+	c.Check(err, ErrorMatches, `"0100:0050" is not an address`)
+}
