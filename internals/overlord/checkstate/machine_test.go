@@ -1,0 +1,276 @@
+package checkstate
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	. "gopkg.in/check.v1"
+	"pgregory.net/rapid"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/testutil"
+)
+
+func Test(t *testing.T) { TestingT(t) }
+
+const period, threshold = 10 * time.Second, 3
+
+// world plays the owner's part, and that of the services, without a clock.
+type world struct {
+	check
+	now, due time.Time
+	services map[string]Service
+	actions  []string
+	changes  []string // what Juju would hear
+	log      []string
+	change   client.ChangeKind
+}
+
+func newWorld(edit func(*plan.Probe), bindings ...plan.Binding) *world {
+	w := &world{now: time.Unix(1e9, 0), services: make(map[string]Service)}
+	return w.define(edit, bindings...)
+}
+
+func restarts(service string) plan.Binding {
+	return plan.Binding{Service: service, Action: plan.Restart}
+}
+
+// bound is a check that restarts "web", which has just been started.
+func bound() *world { return newWorld(nil, restarts("web")).spawn("web", Service{}) }
+
+func (w *world) define(edit func(*plan.Probe), bindings ...plan.Binding) *world {
+	ev := defined{probe: &plan.Probe{Name: "up", Enabled: true, Period: period, Threshold: threshold}}
+	if edit != nil {
+		edit(ev.probe)
+	}
+	for _, binding := range bindings {
+		ev.wards = append(ev.wards, ward{Binding: binding, service: w.services[binding.Service]})
+	}
+	return w.on(ev)
+}
+
+func (w *world) on(ev event) *world {
+	var effects []effect
+	w.check, effects = w.next(ev, w.now)
+	for _, e := range effects {
+		switch e := e.(type) {
+		case schedule:
+			w.due = e.at
+		case act:
+			w.actions = append(w.actions, fmt.Sprint(e.ward.Action, " ", e.ward.Service, " ", e.ward.service.Generation))
+		case logLine:
+			w.log = append(w.log, e.text)
+		case beginChange:
+			w.change = e.kind
+		case endChange:
+			if e.err != nil {
+				w.changes = append(w.changes, "failed")
+			} else if w.change == client.KindRecoverCheck {
+				w.changes = append(w.changes, "recovered")
+			}
+		}
+	}
+	return w
+}
+
+func (w *world) set(name string, s Service) *world {
+	w.services[name] = s
+	return w.on(serviceChanged{name, s})
+}
+
+func (w *world) spawn(name string, s Service) *world {
+	s.Generation, s.StartedAt, s.Alive, s.Restartable = w.services[name].Generation+1, w.now, true, true
+	return w.set(name, s)
+}
+
+func (w *world) restarted() *world { return w.spawn("web", Service{RestartedBy: "up"}) }
+
+func (w *world) stopService(name string) *world {
+	s := w.services[name]
+	s.Alive, s.Restartable, s.StoppedOnRequest = false, false, true
+	return w.set(name, s)
+}
+
+func (w *world) after(d time.Duration) *world {
+	w.now = w.now.Add(d)
+	return w
+}
+
+// result is the probe that is due next.
+func (w *world) result(err error) *world {
+	if w.due.After(w.now) {
+		w.now = w.due
+	}
+	w.due = w.now.Add(w.probe.Period)
+	return w.on(probed{w.run, w.now, err})
+}
+
+func (w *world) pass() *world { return w.result(nil) }
+
+func (w *world) fail(times int) *world {
+	for range times {
+		w.result(errors.New("refused"))
+	}
+	return w
+}
+
+// failUntilRestart returns how long the process was given.
+func (w *world) failUntilRestart() time.Duration {
+	began := w.now
+	for before := len(w.actions); len(w.actions) == before; {
+		w.fail(1)
+	}
+	defer w.restarted()
+	return w.now.Sub(began)
+}
+
+type machineSuite struct{}
+
+var _ = Suite(&machineSuite{})
+
+func (*machineSuite) TestCounts(c *C) {
+	slow := func(p *plan.Probe) { p.StartPeriod = 25 * time.Second }
+	once := plan.Binding{Service: "web", Action: plan.RestartOnce}
+	for _, t := range []struct {
+		promise               string
+		w                     *world
+		status                client.CheckStatus
+		failures, consecutive int
+		actions               string
+	}{
+		{"it begins up", bound(), "up", 0, 0, ""},
+		{"a pass resets the count", bound().fail(2).pass().fail(2), "up", 2, 2, ""},
+		{"it acts at the threshold", bound().fail(3), "down", 3, 3, "restart web 1"},
+		{"once for each process, with the count held there", bound().fail(9), "down", 3, 9, "restart web 1"},
+		{"a restart re-arms it, but does not make it up", bound().fail(3).restarted(), "down", 0, 3, "restart web 1"},
+		{"the new process is restarted too", bound().fail(3).restarted().fail(3), "down", 3, 6, "restart web 1, restart web 2"},
+		{"any start re-arms it, and the first probe is then too early", bound().fail(2).after(time.Second).spawn("web", Service{}).fail(3), "down", 2, 5, ""},
+		{"a crash loop cannot look healthy", bound().fail(1).after(1).spawn("web", Service{}).fail(1).after(1).spawn("web", Service{}).fail(1), "down", 0, 3, ""},
+		{"a stopped service is left alone", bound().stopService("web").fail(9), "down", 3, 9, ""},
+		{"a check that restarts nothing keeps counting", newWorld(nil).fail(9), "down", 9, 9, ""},
+		{"restart-once acts once, and keeps counting", newWorld(nil, once).spawn("web", Service{}).fail(3).restarted().fail(6), "down", 9, 9, "restart-once web 1"},
+		{"and again in the next outage", newWorld(nil, once).spawn("web", Service{}).fail(3).restarted().pass().fail(3), "down", 3, 3, "restart-once web 1, restart-once web 2"},
+		{"each service has its own count, and the highest shows", newWorld(nil, restarts("a"), restarts("b")).spawn("a", Service{}).spawn("b", Service{}).fail(2).spawn("a", Service{}).fail(1), "down", 3, 3, "restart b 1"},
+		{"an unchanged check keeps its counts", bound().fail(2).define(nil, restarts("web")), "up", 2, 2, ""},
+		{"as does one that is only disabled", bound().fail(2).define(func(p *plan.Probe) { p.Enabled = false }, restarts("web")), "up", 2, 2, ""},
+		{"a new definition begins afresh", bound().fail(3).define(func(p *plan.Probe) { p.Endpoint = "new" }, restarts("web")), "up", 0, 0, "restart web 1"},
+		{"an action that is added later still acts", newWorld(nil, plan.Binding{Service: "web", Action: plan.Ignore}).spawn("web", Service{}).fail(5).define(nil, restarts("web")).fail(1), "down", 3, 6, "restart web 1"},
+		{"a stopped check keeps its counts", bound().fail(2).on(stopAsked{}), "inactive", 2, 2, ""},
+		{"and starts again with none", bound().fail(2).on(stopAsked{}).on(startAsked{}), "up", 0, 0, ""},
+		{"a probe from before then counts for nothing", bound().on(stopAsked{}).on(startAsked{}).on(probed{run: 1, err: errors.New("old")}), "up", 0, 0, ""},
+		{"a start period counts nothing", newWorld(slow).fail(3), "up", 1, 1, ""},
+		{"the first pass ends it", newWorld(slow).pass().fail(1), "up", 1, 1, ""},
+		{"each start of a bound service has one", newWorld(slow, restarts("web")).pass().pass().pass().spawn("web", Service{}).fail(2), "up", 0, 0, ""},
+		{"a service that is not ready is in it", newWorld(nil, restarts("web")).spawn("web", Service{AwaitingReady: true}).fail(9), "up", 0, 0, ""},
+	} {
+		got := []any{t.w.status(), t.w.failures(), t.w.consecutive, strings.Join(t.w.actions, ", ")}
+		c.Check(got, DeepEquals, []any{t.status, t.failures, t.consecutive, t.actions}, Commentf("%s", t.promise))
+	}
+}
+
+func (*machineSuite) TestOnlyItsOwnRestartMovesTheTimer(c *C) {
+	w := bound().fail(3)
+	due := w.due
+	c.Check(w.after(time.Second).spawn("web", Service{}).due, Equals, due)
+	c.Check(w.define(nil, restarts("web")).due, Equals, due)
+	c.Check(w.restarted().due, Equals, w.now.Add(period))
+}
+
+func (*machineSuite) TestGraceDoublesUpToTenMinutes(c *C) {
+	w := bound()
+	var given []int
+	for range 11 {
+		given = append(given, int(w.failUntilRestart().Seconds()))
+	}
+	// After its grace, each has the rest of a threshold: two more periods.
+	c.Check(given, DeepEquals, []int{30, 30, 30, 30, 30 + 20, 60 + 20, 120 + 20, 240 + 20, 480 + 20, 600 + 20, 600 + 20})
+	c.Check(w.restarts, Equals, 11)
+	c.Check(w.changes, DeepEquals, []string{"failed"})
+	c.Check(strings.Join(w.log, "\n"), Matches, `(?s).*gives service "web" a grace time of 30s.*not counted towards a restart: service "web" is in a grace time of 30s.*`)
+	c.Check(w.inGrace(w.now), Equals, true)
+	c.Check(w.upcoming(w.now.Add(time.Second/2)), Equals, "restart web after 10m0s of grace and 3 more")
+}
+
+func (*machineSuite) TestWhatClearsTheGrace(c *C) {
+	for promise, clear := range map[string]func(*world){
+		"a pass":                            func(w *world) { w.pass() },
+		"a requested start or a new config": func(w *world) { w.spawn("web", Service{Fresh: true}) },
+	} {
+		w := bound()
+		for range 6 {
+			w.failUntilRestart()
+		}
+		clear(w)
+		c.Check(w.failUntilRestart(), Equals, threshold*period, Commentf("%s", promise))
+	}
+}
+
+func (*machineSuite) TestSaysWhatComesNext(c *C) {
+	w := bound()
+	c.Check(w.upcoming(w.now), Equals, "")
+	c.Check(w.fail(1).upcoming(w.now), Equals, "restart web after 2 more")
+	c.Check(w.fail(2).upcoming(w.now), Equals, "restart web now")
+	state, _ := w.reason(w.now)
+	c.Check(state, Equals, client.StateDegraded)
+	c.Check(w.stopService("web").upcoming(w.now), Equals, "")
+	state, _ = w.reason(w.now)
+	c.Check(state, Equals, client.StateOK, Commentf("its services were all stopped on request"))
+}
+
+func TestCountsStayTrueInAnyOrderOfEvents(t *testing.T) {
+	counts := regexp.MustCompile(`failure (\d+)/`)
+	testutil.Property(t, func(t *rapid.T) {
+		w := newWorld(nil, restarts("a"), restarts("b"))
+		name := rapid.SampledFrom([]string{"a", "b"})
+		inARow, against := 0, map[string]int{}
+		t.Repeat(map[string]func(*rapid.T){
+			"wait": func(t *rapid.T) { w.after(time.Duration(rapid.IntRange(1, 9).Draw(t, "seconds")) * time.Second) },
+			"pass": func(*rapid.T) { w.pass(); inARow = 0; clear(against) },
+			"fail": func(t *rapid.T) {
+				for range rapid.IntRange(1, 4).Draw(t, "times") {
+					before := len(w.actions)
+					w.fail(1)
+					inARow++
+					for name, s := range w.services {
+						if w.now.Sub(s.StartedAt) >= period {
+							against[name]++
+						}
+						acted := slices.Contains(w.actions[before:], fmt.Sprint("restart ", name, " ", s.Generation))
+						if due := against[name] == threshold && s.Alive; acted != due {
+							t.Fatalf("after %d failures against %s, a restart is %v", against[name], name, acted)
+						}
+					}
+				}
+			},
+			"spawn": func(t *rapid.T) {
+				name := name.Draw(t, "name")
+				w.spawn(name, Service{})
+				against[name] = 0
+			},
+			"stop":   func(t *rapid.T) { w.stopService(name.Draw(t, "name")) },
+			"replan": func(*rapid.T) { w.define(nil, restarts("a"), restarts("b")).on(startAsked{}) },
+			"": func(t *rapid.T) {
+				if w.consecutive != inARow || w.down != (inARow >= threshold) || w.failures() > threshold {
+					t.Fatalf("after %d failures in a row it shows %d of %d, down: %v", inARow, w.failures(), w.consecutive, w.down)
+				}
+				for i, event := range w.changes {
+					if event != []string{"failed", "recovered"}[i%2] || len(w.changes)%2 == 1 != w.down {
+						t.Fatalf("Juju would hear %v", w.changes)
+					}
+				}
+			},
+		})
+		for _, match := range counts.FindAllStringSubmatch(strings.Join(w.log, "\n"), -1) {
+			if n, _ := strconv.Atoi(match[1]); n > threshold {
+				t.Fatalf("the log says %q", match[0])
+			}
+		}
+	})
+}

@@ -1,0 +1,192 @@
+package tests
+
+import (
+	"fmt"
+	"strings"
+	"sync"
+
+	. "gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/client"
+)
+
+type replanSuite struct{ fixture }
+
+var _ = suite(&replanSuite{})
+
+// tracked is a service that is ready once it can write its start and its stop
+// to $WORK/events.
+func (d *daemon) tracked(name, keys string) string {
+	script := d.write("tracked.sh", `trap 'echo stop $1 >> events; exit' TERM; echo start $1 >> events; echo $$ > $1.pid; sleep 600 & wait`)
+	return fmt.Sprintf(`
+		services:
+		  %s: {override: replace, command: sh %s %[1]s, ready: {check: %[1]s-up}, %[3]s}
+		checks:
+		  %[1]s-up: {override: replace, startup: disabled, exec: {command: "sh -c 'kill -0 $(cat %[1]s.pid)'"}}`, name, script, keys)
+}
+
+// runTracked starts a daemon, and replans it with tracked services, given as name and keys.
+func (f *fixture) runTracked(c *C, services ...[2]string) *daemon {
+	d := f.run(c, "")
+	for _, service := range services {
+		d.add(service[0], d.tracked(service[0], service[1]))
+	}
+	d.replan()
+	return d
+}
+
+func (s *replanSuite) TestStaleUntilReplanned(c *C) {
+	d := s.runTracked(c, [2]string{"web", ""})
+	d.do(d.Start(d.ctx, "web"))
+	first := d.service("web")
+	c.Check(first.ConfigHash, Equals, first.PlanHash)
+
+	d.add("live", "services: {web: {override: merge, summary: new, kill-delay: 9s, on-failure: ignore}}")
+	c.Check(d.service("web").Stale, Equals, false)
+	d.add("env", "services: {web: {override: merge, working-dir: $WORK, environment: {TOKEN: hunter2}}}")
+	d.do(d.Start(d.ctx, "web"))
+	stale := d.service("web")
+	c.Check([]any{stale.PID, stale.Stale, stale.Changed}, DeepEquals, []any{first.PID, true, []string{"environment.TOKEN", "working-dir"}})
+	c.Check(d.cli("services"), Contains, "stale: environment.TOKEN, working-dir")
+
+	change := d.replan()
+	fresh := d.service("web")
+	c.Check([]any{*fresh.Restarts, fresh.Stale, fresh.ConfigHash}, DeepEquals, []any{1, false, stale.PlanHash})
+	c.Check(fmt.Sprint(change, d.log(), d.cli("history")), Not(Contains), "hunter2")
+}
+
+func (s *replanSuite) TestDependantsStopFirstAndStartLast(c *C) {
+	d := s.runTracked(c, [2]string{"db", "startup: enabled"}, [2]string{"api", "requires: [db]"}, [2]string{"web", "startup: enabled, requires: [api]"})
+	d.add("new", "services: {db: {override: merge, environment: {V: 2}}}")
+	d.replan()
+	c.Check(strings.Join(d.lines("events"), ", "), Equals,
+		"start db, start api, start web, stop web, stop api, stop db, start db, start api, start web")
+	c.Check(d.stop(), Equals, 0)
+	c.Check(d.lines("events")[9:], DeepEquals, []string{"stop web", "stop api", "stop db"})
+}
+
+func (s *replanSuite) TestRemovedServiceRunsUntilReplan(c *C) {
+	d := s.runTracked(c, [2]string{"old", "startup: enabled"})
+	d.add("gone", "services: {old: {override: remove}}")
+	info := d.service("old")
+	c.Check([]any{info.Current, info.Changed}, DeepEquals, []any{client.ServiceActive, []string{"removed"}})
+	d.replan()
+	c.Check(isRunning(info.PID), Equals, false)
+	c.Check(must(d.Services(d.ctx))(c), HasLen, 0)
+}
+
+func (s *replanSuite) TestACrashRestartsWithTheCurrentPlan(c *C) {
+	d := s.runTracked(c, [2]string{"web", "startup: enabled, backoff-delay: 1ms"})
+	d.add("new", "services: {web: {override: merge, environment: {V: 2}}}")
+	d.kill("web")
+	d.until("it restarts", func() bool { return d.restarts("web") == 1 })
+	info := d.service("web")
+	c.Check([]any{info.Stale, info.ConfigHash, info.LastExit.Signal}, DeepEquals, []any{false, info.PlanHash, "SIGKILL"})
+}
+
+func (s *replanSuite) TestIdenticalRequestsAtOnce(c *C) {
+	d := s.run(c, "")
+	atOnce := func(request func() (string, error)) {
+		var requests sync.WaitGroup
+		for range 20 {
+			requests.Go(func() {
+				id, err := request()
+				if c.Check(err, IsNil) && id != "" {
+					_, err = d.WaitChange(d.ctx, id)
+					c.Check(err, IsNil)
+				}
+			})
+		}
+		requests.Wait()
+	}
+	layer := client.Layer{Label: "web", YAML: d.expand(d.tracked("web", "startup: enabled"))}
+	atOnce(func() (string, error) { return "", d.AddLayer(d.ctx, layer) })
+	atOnce(func() (string, error) { return d.Start(d.ctx, "web") })
+	d.add("new", "services: {web: {override: merge, environment: {V: 2}}}")
+	atOnce(func() (string, error) { return d.Replan(d.ctx) })
+	atOnce(func() (string, error) { return d.Stop(d.ctx, "web") })
+	c.Check(d.lines("events"), DeepEquals, []string{"start web", "stop web", "start web", "stop web"})
+}
+
+func (s *replanSuite) TestAFailedStartHoldsOnlyWhatRequiresIt(c *C) {
+	d := s.run(c, `
+		services:
+		  db: {override: replace, command: "sh -c 'echo no disk; exit 3'", on-failure: ignore}
+		  needs: {override: replace, command: sleep 600, requires: [db]}
+		  follows: {override: replace, command: sleep 600, after: [db]}`)
+	change := d.try(d.Start(d.ctx, "needs", "follows"))
+	c.Check(change.Err, Contains, "exited quickly with code 3, will ignore")
+	c.Check(change.Tasks[0].Log[0], Contains, "Most recent service output:\n    no disk")
+	c.Check(d.service("needs").Notes, DeepEquals, []string{`held: "db" did not start`})
+	c.Check(d.service("follows").Current, Equals, client.ServiceActive)
+}
+
+// Each of the two can only become ready once the other has been spawned.
+func (s *replanSuite) TestUnrelatedServicesStartInParallel(c *C) {
+	d := s.run(c, `
+		services:
+		  a: {override: replace, command: "sh -c 'touch a; exec sleep 600'", ready: {check: both}}
+		  b: {override: replace, command: "sh -c 'touch b; exec sleep 600'", ready: {check: both}}
+		  top: {override: replace, command: sleep 600, requires: [a, b], ready: {delay: 0s}}
+		checks:
+		  both: {override: replace, startup: disabled, exec: {command: ls a b}}`)
+	c.Check(d.do(d.Start(d.ctx, "top")).Tasks, HasLen, 3)
+}
+
+func (s *replanSuite) TestAStopOvertakesARestart(c *C) {
+	d := s.run(c, `
+		services:
+		  web:
+		    override: replace
+		    command: sh -c 'trap "until [ -e go ]; do sleep 0.05; done; exit" TERM; echo $$ > pid; sleep 600 & wait'
+		    kill-delay: 1h
+		    ready: {delay: 0s}
+		    startup: enabled`)
+	d.pidIn("pid")
+	restart := must(d.Restart(d.ctx, "web"))(c)
+	stop := must(d.Stop(d.ctx, "web"))(c)
+	d.write("go", "")
+	d.do(stop, nil)
+	d.try(restart, nil)
+	c.Check(d.service("web").Current, Equals, client.ServiceInactive)
+}
+
+func (s *replanSuite) TestALaunchersDaemonIsTheService(c *C) {
+	d := s.run(c, `
+		services:
+		  web: {override: replace, command: "sh -c 'sleep 600 & echo $! >> pids'", on-success: ignore, startup: enabled}`, "--hold")
+	d.replan()
+	pid := d.pidIn("pids")
+	c.Check(d.replan().Tasks, HasLen, 0)
+	c.Check(isRunning(pid), Equals, true)
+	d.do(d.Stop(d.ctx, "web"))
+	c.Check(isRunning(pid), Equals, false)
+}
+
+func (s *replanSuite) TestARefusedLayerLeavesNothing(c *C) {
+	d := s.run(c, "services: {web: {override: replace, command: sleep 600}}")
+	before := d.cli("plan") + d.cli("layers")
+	file := d.write("bad.yaml", "checks:\n  up: {override: replace, tcp: {port: 1}}\nservices:\n  api:\n    override: replace\n    enviroment: {}\n")
+	_, stderr, code := d.tryCLI("add", "bad", file)
+	c.Check(code, Equals, 1)
+	c.Check(stderr, Contains, `bad.yaml:6: service "api" has unknown key "enviroment" (did you mean "environment"?)`)
+	c.Check(d.cli("plan")+d.cli("layers"), Equals, before)
+	c.Check(must(d.Checks(d.ctx, client.CheckFilter{}))(c), HasLen, 0)
+}
+
+func (s *replanSuite) TestNothingChangedNothingWritten(c *C) {
+	const layer = `
+		services:
+		  web: {override: replace, command: sleep 600, startup: enabled, ready: {delay: 0s}}
+		checks:
+		  up: {override: replace, period: 1h, exec: {command: "true"}}`
+	d := s.run(c, layer)
+	must(d.Notify(d.ctx, "example.com/fence", nil, 0))(c) // all that was queued is now on disk
+	before := d.read("pebble/.pebble.journal")
+	for range 20 {
+		d.add("base", layer)
+		d.replan()
+		must(d.RefreshCheck(d.ctx, "up"))(c)
+	}
+	c.Check(d.read("pebble/.pebble.journal"), Equals, before)
+}
