@@ -12,7 +12,8 @@ type Envelope[R any] struct {
 	Status     string    `json:"status"`
 	// Change is the id of the change that an async request began.
 	Change string `json:"change,omitempty"`
-	Result R      `json:"result"`
+	// Result is absent only from the replies to changes of identities, and to pairing.
+	Result R `json:"result,omitzero"`
 	// LatestWarning is when a warning was last repeated, if there is one.
 	LatestWarning time.Time `json:"latest-warning,omitzero"`
 }

@@ -115,6 +115,9 @@ func (r *request) sync(result any) error {
 
 // async replies with the change that the request began.
 func (r *request) async(changeID string, result any) error {
+	if result == nil {
+		result = json.RawMessage("null") // unlike a sync reply, it always has the key
+	}
 	return r.reply(client.Envelope[any]{Type: client.ReplyAsync, StatusCode: http.StatusAccepted, Change: changeID, Result: result})
 }
 

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -161,10 +162,21 @@ func (o *Overlord) load(opts Options) error {
 		}
 		o.Report(client.ReasonDaemon, "state", err)
 	})
-	if len(opts.Identities) > 0 {
-		if _, err := o.Identities.Seed(opts.Identities); err != nil {
-			return fmt.Errorf("cannot apply --identities: %w", err)
-		}
+	return o.seedIdentities(opts.Identities)
+}
+
+// seedIdentities applies --identities. The audit log puts the changes down to
+// whoever started the daemon.
+func (o *Overlord) seedIdentities(identities map[string]*client.Identity) error {
+	if len(identities) == 0 {
+		return nil
+	}
+	events, err := o.Identities.Seed(identities)
+	if err != nil {
+		return fmt.Errorf("cannot apply --identities: %w", err)
+	}
+	for _, event := range events {
+		o.log.Audit(logger.Warn, fmt.Sprintf("%s:%d,%s", event.Kind, os.Getuid(), event.Detail()), fmt.Sprintf("Changing identity %q for --identities", event.Name))
 	}
 	return nil
 }
