@@ -4,16 +4,24 @@ BUILD := CGO_ENABLED=0 $(GO) build -trimpath -ldflags='-s -w'
 # The race detector needs a C compiler. Without one the tests still run.
 RACE := $(if $(filter 1,$(shell $(GO) env CGO_ENABLED)),-race)
 
-.PHONY: build demo test lint clean
+.PHONY: build dist demo test test-ops lint clean
 
 build:
 	$(BUILD) -o bin/ ./cmd/pebble ./examples/admission-webhook
+
+# ARCHES and RELEASE narrow and name it: make dist ARCHES=amd64 RELEASE=1.0.0
+dist:
+	GO="$(GO)" scripts/dist.sh
 
 demo: build
 	@PATH="$(CURDIR)/bin:$$PATH" examples/admission-webhook/demo.sh
 
 test:
 	$(GO) test $(RACE) -timeout 30m ./...
+
+# OPS_DIR is a checkout of canonical/operator, and PYTHON one that can run its tests.
+test-ops:
+	$(GO) test ./tests -count=1 -v -run Test/opsSuite
 
 lint:
 	$(GO) vet ./...

@@ -1,0 +1,46 @@
+#!/bin/sh
+# Builds the release archives and their checksums into $DIST (by default dist/).
+# The same commit and Go release give the same bytes, wherever it is checked out.
+set -eu
+cd "$(dirname "$0")/.."
+
+: "${GO:=go}" "${DIST:=dist}" "${ARCHES:=amd64 arm64 ppc64le s390x riscv64}"
+: "${RELEASE:=$(git describe --tags --always --dirty --abbrev=12 2>/dev/null || echo dev)}"
+: "${SOURCE_DATE_EPOCH:=$(git log -1 --format=%ct 2>/dev/null || echo 0)}"
+RELEASE=${RELEASE#v}
+
+# Nothing of the builder's own settings may reach the binaries.
+export CGO_ENABLED=0 GOFLAGS=-mod=readonly GOWORK=off LC_ALL=C
+export GOAMD64=v1 GOARM64=v8.0 GOPPC64=power8 GORISCV64=rva20u64
+unset GOOS GOARCH GOEXPERIMENT GZIP TAR_OPTIONS
+
+build() {
+	"$GO" build -trimpath -buildvcs=false -o "$1" \
+		-ldflags="-s -w -X $("$GO" list -m)/internals/version.release=$RELEASE" ./cmd/pebble
+}
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+mkdir -p "$DIST" "$work/extras/completions"
+rm -f "$DIST"/pebble_*.tar.gz
+
+build "$work/native"
+"$work/native" help --man >"$work/extras/pebble.8"
+"$work/native" completion bash >"$work/extras/completions/pebble.bash"
+"$work/native" completion zsh >"$work/extras/completions/_pebble"
+"$work/native" completion fish >"$work/extras/completions/pebble.fish"
+for file in LICENSE NOTICE README.md docs/layer.schema.json; do
+	[ ! -e "$file" ] || cp "$file" "$work/extras"
+done
+
+for arch in $ARCHES; do
+	name=pebble_${RELEASE}_linux_$arch
+	cp -R "$work/extras" "$work/$name"
+	(export GOOS=linux GOARCH="$arch" && build "$work/$name/pebble")
+	tar -C "$work" -cf "$work/$name.tar" --format=ustar --sort=name --mtime="@$SOURCE_DATE_EPOCH" \
+		--owner=0 --group=0 --numeric-owner --mode=u=rwX,go=rX,a-s "$name"
+	gzip -9n <"$work/$name.tar" >"$DIST/$name.tar.gz"
+done
+
+cd "$DIST"
+sha256sum pebble_*.tar.gz | tee SHA256SUMS
