@@ -41,7 +41,7 @@ func (s *execSuite) TestServiceContextIncludesEnvFiles(c *C) {
 	c.Check(stderr, Contains, `context service "ghost" not found`)
 }
 
-func (s *execSuite) TestTimeoutIgnoresAnEscapedHolderOfThePipes(c *C) {
+func (s *execSuite) TestAnEscapedHolderOfThePipesCannotHoldATimeoutOpen(c *C) {
 	needPrograms(c, "setsid")
 	d := s.run(c, "")
 	stdout, stderr, code := d.tryCLI("exec", "--timeout", "1s", "--", "sh", "-c",

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,7 +22,11 @@ const (
 	connectTimeout = 5 * time.Second
 	// killGrace is how long a command that was cut short has to die, and its
 	// client to take the last output. ops allows a second past the timeout.
-	killGrace = 500 * time.Millisecond
+	killGrace = 400 * time.Millisecond
+	// escapeeGrace is how long, after a timeout, output is still passed on from a
+	// process that left the group. Upstream waits for it without limit, and ops
+	// expects that wait to outlast its own second.
+	escapeeGrace = 1200 * time.Millisecond
 	// linger is how long the client has to hang up first. Closing on a client
 	// that still sends would fail its write, and over TCP could destroy output
 	// that it has yet to read.
@@ -170,41 +175,50 @@ func (e *execution) spawn() (*process.Process, *plumbing, error) {
 
 // supervise waits for the leader to exit and for its output to be sent, and
 // reports whether both happened before ctx ended. If not it kills the group,
-// and waits no longer than killGrace for the group or for the client.
+// and waits only a bounded time for the group, its pipes and the client.
 func (e *execution) supervise(ctx context.Context, p *process.Process, pipes *plumbing, senders *sync.WaitGroup) (completed bool) {
 	sent := make(chan struct{})
-	giveUp, cancel := context.WithCancel(context.Background())
-	defer cancel()
 	go func() {
-		defer close(sent)
-		select {
-		case <-p.Exited():
-		case <-giveUp.Done():
-		}
+		senders.Wait()
+		close(sent)
+	}()
+	finish := sync.OnceFunc(func() {
 		close(e.over)
 		for _, output := range pipes.outputs {
 			output.finish()
 		}
-		senders.Wait()
-	}()
+	})
 	select {
-	case <-sent:
-		return true
+	case <-p.Exited():
+		finish()
+		select {
+		case <-sent:
+			return true
+		case <-ctx.Done():
+		}
 	case <-ctx.Done():
 	}
 
 	_ = p.SignalGroup(unix.SIGKILL) // it may have just ended
-	grace := time.AfterFunc(killGrace, func() {
-		cancel()
-		e.closeStreams() // frees a sender whose client is not reading
-	})
-	defer grace.Stop()
-	select {
-	case <-p.Gone():
-	case <-giveUp.Done():
+	await(p.Gone(), killGrace)
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) && slices.ContainsFunc(pipes.outputs, output.held) {
+		await(sent, escapeeGrace)
 	}
-	<-sent
+	finish()
+	if !await(sent, killGrace) {
+		e.closeStreams() // frees a sender whose client is not reading
+		<-sent
+	}
 	return false
+}
+
+func await(done <-chan struct{}, limit time.Duration) bool {
+	select {
+	case <-done:
+		return true
+	case <-time.After(limit):
+		return false
+	}
 }
 
 // hangUp closes the connections, once the client has or linger has passed.

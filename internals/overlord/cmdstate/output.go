@@ -61,6 +61,16 @@ func (o output) finish() {
 	_ = o.file.SetReadDeadline(time.Now()) // pipes and terminals take deadlines
 }
 
+// held reports whether any process still has the other end open.
+func (o output) held() (held bool) {
+	withDescriptor(o.file, func(fd int) {
+		fds := []unix.PollFd{{Fd: int32(fd)}}
+		_, err := unix.Poll(fds, 0)
+		held = err == nil && fds[0].Revents&unix.POLLHUP == 0
+	})
+	return held
+}
+
 func (o output) capacity() int {
 	capacity := terminalCapacity
 	withDescriptor(o.file, func(fd int) {
