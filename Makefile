@@ -4,7 +4,7 @@ BUILD := CGO_ENABLED=0 $(GO) build -trimpath -ldflags='-s -w'
 # The race detector needs a C compiler. Without one the tests still run.
 RACE := $(if $(filter 1,$(shell $(GO) env CGO_ENABLED)),-race)
 
-.PHONY: build dist demo test test-ops lint clean
+.PHONY: build dist demo test test-ops soak endurance lint clean
 
 build:
 	$(BUILD) -o bin/ ./cmd/pebble ./examples/admission-webhook
@@ -22,6 +22,19 @@ test:
 # OPS_DIR is a checkout of canonical/operator, and PYTHON one that can run its tests.
 test-ops:
 	$(GO) test ./tests -count=1 -v -run Test/opsSuite
+
+# SOAK is how long the model test runs, and SEED repeats its requests.
+SOAK ?= 10m
+soak:
+	SOAK=$(SOAK) $(GO) test $(RACE) ./tests -count=1 -timeout 0 -v -run Test/modelSuite
+
+endurance:
+	ENDURANCE=full $(GO) test ./tests -count=1 -timeout 1h -v -run Test/enduranceSuite
+
+# PEER is the path of another pebble to measure beside ours. CASES picks some.
+bench: build
+	$(BUILD) -o bin/ ./bench
+	bin/bench bin/pebble $(CASES)
 
 lint:
 	$(GO) vet ./...

@@ -1,0 +1,28 @@
+version: "2"
+
+run:
+  tests: true
+
+linters:
+  default: standard
+  enable: [errorlint, gocritic, misspell, nilerr, nolintlint, revive, unconvert, usestdlibvars]
+  settings:
+    errcheck:
+      exclude-functions:
+        - (io.Closer).Close
+    staticcheck:
+      dot-import-whitelist: [gopkg.in/check.v1]
+    revive:
+      enable-default-rules: true
+      rules:
+        - name: dot-imports
+          arguments: [{allowedPackages: [gopkg.in/check.v1]}]
+  exclusions:
+    presets: [std-error-handling]
+
+formatters:
+  enable: [gofmt]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

@@ -1,0 +1,231 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pebble/pebble/client"
+)
+
+var cases = []benchCase{
+	{name: "size", rounds: 1, measure: size},
+	{name: "cold-start", rounds: 21, measure: coldStart},
+	{name: "idle-1", rounds: 1, measure: func(s *subject) []figure { return idle(s, 1) }},
+	{name: "idle-100", rounds: 1, measure: func(s *subject) []figure { return idle(s, 100) }},
+	{name: "probe", rounds: 3, measure: func(s *subject) []figure { return probes(s, 100, 100*time.Millisecond) }},
+	{name: "probe-floor", rounds: 3, measure: probeFloor, alone: true},
+	{name: "services-100", rounds: 3, measure: hundredServices},
+	{name: "chain-10", rounds: 1, measure: chain},
+	{name: "logs", rounds: 3, measure: func(s *subject) []figure { return logs(s) }},
+	{name: "logs-verbose", rounds: 3, measure: func(s *subject) []figure { return logs(s, "--verbose") }},
+	{name: "logs-floor", rounds: 3, measure: logsFloor, alone: true},
+	{name: "cli", rounds: 3, measure: commands},
+	{name: "scale-100", rounds: 1, measure: func(s *subject) []figure { return scale(s, 100) }, alone: true},
+	{name: "scale-1000", rounds: 1, measure: func(s *subject) []figure { return scale(s, 1000) }, alone: true},
+	{name: "probe-1000", rounds: 3, measure: func(s *subject) []figure { return probes(s, 1000, time.Second) }, alone: true},
+}
+
+func sleepers(n int) string {
+	var text strings.Builder
+	for i := range n {
+		fmt.Fprintf(&text, "  s%d: {override: replace, startup: enabled, command: sleep 600}\n", i)
+	}
+	return "services:\n" + text.String()
+}
+
+// target accepts connections, and counts them.
+type target struct {
+	net.Listener
+	accepted atomic.Int64
+}
+
+func newTarget() *target {
+	t := &target{Listener: must(net.Listen("tcp", "127.0.0.1:0"))}
+	go func() {
+		for conn, err := t.Accept(); err == nil; conn, err = t.Accept() {
+			t.accepted.Add(1)
+			conn.Close()
+		}
+	}()
+	return t
+}
+
+func (t *target) port() int { return t.Addr().(*net.TCPAddr).Port }
+
+func (t *target) checks(n int, period time.Duration) string {
+	var text strings.Builder
+	for i := range n {
+		fmt.Fprintf(&text, "  c%d: {override: replace, period: %s, timeout: %s, tcp: {host: 127.0.0.1, port: %d}}\n", i, period, period*9/10, t.port())
+	}
+	return "checks:\n" + text.String()
+}
+
+func size(s *subject) []figure {
+	return []figure{{"binary, MB", float64(must(os.Stat(s.binary)).Size()) / 1e6}}
+}
+
+func coldStart(s *subject) []figure {
+	b := s.newBeacon("beacon")
+	launch := s.prepare("services:\n" + b.service("s"))
+	elapsed := timed(func() { launch(); b.wait() })
+	s.Close()
+	must(s.SystemInfo(s.ctx)) // it must be wholly up before it is stopped
+	return []figure{{"exec to service running, ms", elapsed}}
+}
+
+// idle watches n services and n checks through one default period.
+func idle(s *subject, n int) []figure {
+	t := newTarget()
+	defer t.Close()
+	const period = 10 * time.Second
+	s.start(sleepers(n) + t.checks(n, period))
+	cpu := s.cpu()
+	time.Sleep(period)
+	return []figure{
+		{"idle CPU, ms/s", milliseconds(s.cpu()-cpu) / period.Seconds()},
+		{"resident, MiB", s.proc("smaps_rollup", "Rss") / 1024},
+		{"anonymous, MiB", s.proc("smaps_rollup", "Anonymous") / 1024},
+	}
+}
+
+const probeWindow = 3 * time.Second
+
+func probes(s *subject, n int, period time.Duration) []figure {
+	t := newTarget()
+	defer t.Close()
+	s.start(t.checks(n, period))
+	time.Sleep(1500 * time.Millisecond)
+	cpu, written, accepted := s.cpu(), s.proc("io", "write_bytes"), t.accepted.Load()
+	elapsed := timed(func() { time.Sleep(probeWindow) })
+	count := float64(t.accepted.Load() - accepted)
+	return []figure{
+		{"CPU a probe, µs", 1000 * milliseconds(s.cpu()-cpu) / count},
+		{"written a probe, bytes", (s.proc("io", "write_bytes") - written) / count},
+		{"period kept, ms", elapsed * float64(n) / count},
+	}
+}
+
+// probeFloor makes the probe's three system calls, at the same rate, from a
+// thread that does nothing else.
+func probeFloor(*subject) []figure {
+	t := newTarget()
+	defer t.Close()
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	const batch, period = 100, 100 * time.Millisecond
+	address, cpu := &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: t.port()}, cpuClock(unix.CLOCK_THREAD_CPUTIME_ID)
+	for range probeWindow / period {
+		for range batch {
+			fd := must(unix.Socket(unix.AF_INET, unix.SOCK_STREAM, 0))
+			if err := unix.Connect(fd, address); !errors.Is(err, unix.EINTR) {
+				check(err)
+			}
+			check(unix.Close(fd))
+		}
+		time.Sleep(period)
+	}
+	spent := cpuClock(unix.CLOCK_THREAD_CPUTIME_ID) - cpu
+	return []figure{{"CPU a connect and close, µs", 1000 * milliseconds(spent) / float64(batch*(probeWindow/period))}}
+}
+
+// replanOne changes one service, and times the replan until the new process runs.
+func replanOne(s *subject, name string) float64 {
+	b := s.newBeacon(name)
+	check(s.AddLayer(s.ctx, client.Layer{Label: name, YAML: "services:\n" + b.service(name)}))
+	var change string
+	elapsed := timed(func() { change = must(s.Replan(s.ctx)); b.wait() })
+	s.finish(change, nil)
+	return elapsed
+}
+
+func hundredServices(s *subject) []figure {
+	s.start(sleepers(100))
+	return []figure{
+		{"replan, no change, ms", timed(func() { s.finish(s.Replan(s.ctx)) })},
+		{"replan to one running, ms", replanOne(s, "s50")},
+		{"shutdown, ms", timed(s.stop)},
+	}
+}
+
+// chain starts ten servers, each after the last. Upstream has no "ready", and
+// orders only what is required too.
+func chain(s *subject) []figure {
+	server := filepath.Join(filepath.Dir(must(os.Executable())), "admission-webhook")
+	layer := "services:\n"
+	var held []*target
+	for i := range 10 {
+		held = append(held, newTarget())
+		keys := fmt.Sprintf("override: replace, command: %s %d", server, held[i].port())
+		if i > 0 {
+			keys += fmt.Sprintf(", after: [s%d], requires: [s%[1]d]", i-1)
+		}
+		if !s.isPeer {
+			keys += fmt.Sprintf(", ready: {port: %d}", held[i].port())
+		}
+		layer += fmt.Sprintf("  s%d: {%s}\n", i, keys)
+	}
+	for _, t := range held {
+		t.Close()
+	}
+	s.start(layer)
+	return []figure{{"all up, ms", timed(func() { s.finish(s.Start(s.ctx, "s9")) })}}
+}
+
+// catLines returns a command that writes 200 MB of 100-byte lines.
+func catLines(s *subject) string {
+	check(os.WriteFile(s.path("lines"), bytes.Repeat([]byte(strings.Repeat("x", 99)+"\n"), 100_000), 0o644))
+	return "cat" + strings.Repeat(" "+s.path("lines"), 20)
+}
+
+func logs(s *subject, args ...string) []figure {
+	gate, done := s.newBeacon("gate"), s.newBeacon("done")
+	script := fmt.Sprintf("read go < %s; %s; echo > %s; exec sleep 600", gate.Name(), catLines(s), done.Name())
+	s.start(fmt.Sprintf("services: {s: {override: replace, startup: enabled, command: \"sh -c '%s'\"}}", script), args...)
+	return []figure{{"200 MB, ms", timed(func() { must(gate.WriteString("\n")); done.wait() })}}
+}
+
+func logsFloor(s *subject) []figure {
+	pipeline := exec.Command("sh", "-c", catLines(s)+" | cat > /dev/null")
+	return []figure{{"200 MB through cat, ms", timed(func() { check(pipeline.Run()) })}}
+}
+
+func commands(s *subject) (figures []figure) {
+	s.start(sleepers(1))
+	for _, command := range []string{"health", "services", "exec true"} {
+		figures = append(figures, figure{command + ", ms", medianOf(31, func(int) float64 {
+			return timed(func() { check(s.command(strings.Fields(command)...).Run()) })
+		})})
+	}
+	return figures
+}
+
+// scale shows how each cost grows with the plan.
+func scale(s *subject, n int) []figure {
+	figures := idle(s, n)
+	typical := func(f func(int)) float64 {
+		return medianOf(21, func(i int) float64 { return timed(func() { f(i) }) })
+	}
+	restart := s.newBeacon("restart")
+	check(s.AddLayer(s.ctx, client.Layer{Label: "restart", YAML: "services:\n" + restart.service("s0")}))
+	s.finish(s.Replan(s.ctx))
+	restart.wait()
+	return append(figures,
+		figure{"replan, no change, ms", typical(func(int) { s.finish(s.Replan(s.ctx)) })},
+		figure{"list services, ms", typical(func(int) { must(s.Services(s.ctx)) })},
+		figure{"restart one, ms", typical(func(int) { must(s.Restart(s.ctx, "s0")); restart.wait() })},
+		figure{"add a layer, ms", typical(func(i int) {
+			check(s.AddLayer(s.ctx, client.Layer{Label: fmt.Sprint("more", i), YAML: fmt.Sprintf("services: {s1: {override: merge, summary: s%d}}", i)}))
+		})},
+	)
+}
