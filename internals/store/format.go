@@ -43,17 +43,27 @@ func appendRecords(dst []byte, recs ...Record) ([]byte, error) {
 		array[i] = stored{Table: rec.Table, Key: rec.Key}
 		if rec.Value != nil {
 			var err error
-			if array[i].Value, err = json.Marshal(rec.Value); err != nil {
+			if array[i].Value, err = marshal(rec.Value); err != nil {
 				return dst, fmt.Errorf("cannot encode %q in table %q: %w", rec.Key, rec.Table, err)
 			}
 		}
 	}
-	encoded, err := json.Marshal(array)
+	encoded, err := marshal(array)
 	if err != nil {
 		return dst, fmt.Errorf("cannot encode records: %w", err)
 	}
 	dst = append(appendChecksum(dst, encoded), encoded...)
 	return append(dst, "}\n"...), nil
+}
+
+// marshal does without HTML's escapes, with which a client's text would take six
+// times the room that its limit allows for.
+func marshal(value any) ([]byte, error) {
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(value)
+	return bytes.TrimSuffix(text.Bytes(), []byte("\n")), err
 }
 
 // appendChecksum appends the part of a line that comes before array.

@@ -44,10 +44,12 @@ func (m *Manager) Checks(names []string) []Info {
 // that level selects both; it also waits for a ready check's start period.
 func (m *Manager) Healthy(level plan.Level, names []string) bool {
 	now := time.Now()
+	names = slices.Sorted(slices.Values(names)) // anyone may send thousands
 	for name, o := range *m.owners.Load() {
+		_, named := slices.BinarySearch(names, name)
 		s := o.snapshot.Load()
 		selected := level == "" || s.probe.Level == level || s.probe.Level == plan.LevelAlive
-		if !s.running || !selected || len(names) > 0 && !slices.Contains(names, name) {
+		if !s.running || !selected || len(names) > 0 && !named {
 			continue
 		}
 		if s.down || level == plan.LevelReady && s.probe.Level == level && s.startPeriod(now) != "" {

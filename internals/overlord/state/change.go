@@ -30,6 +30,7 @@ type Change struct {
 	done      chan struct{}
 	started   bool
 	pinned    bool
+	outlived  bool // it would have been pruned, but for its pin
 }
 
 // ChangeSpec describes a change to begin.
@@ -112,7 +113,9 @@ func (c *Change) Describe(summary string, services []string) {
 func (c *Change) Pin(pinned bool) {
 	c.state.mu.Lock()
 	defer c.state.mu.Unlock()
-	c.pinned = pinned
+	if c.pinned = pinned; !pinned && c.outlived {
+		c.state.dropChange(c)
+	}
 }
 
 // Abort asks the change's work to stop.
@@ -274,10 +277,14 @@ func setStatus(task *client.Task, status client.ChangeStatus) {
 }
 
 func logEntry(level, text string) string {
-	if len(text) > maxLogLength {
-		text = strings.ToValidUTF8(text[:maxLogLength], "") + "..."
+	return time.Now().Format(time.RFC3339) + " " + level + " " + abridge(text, maxLogLength)
+}
+
+func abridge(text string, limit int) string {
+	if len(text) <= limit {
+		return text
 	}
-	return time.Now().Format(time.RFC3339) + " " + level + " " + text
+	return strings.ToValidUTF8(text[:limit], "") + "..."
 }
 
 func appendLog(task *client.Task, entry string) {

@@ -10,10 +10,11 @@ import (
 	"github.com/pebble/pebble/internals/store"
 )
 
-// The bounds on ended changes. Running ones are always kept.
+// The bounds on ended changes. Running ones and pinned ones are always kept.
 const (
 	maxEndedChanges = 1000
 	maxEndedTasks   = 20000
+	maxEndedText    = 8 << 20
 )
 
 // Change returns the change with an id, or nil.
@@ -127,26 +128,46 @@ func (s *State) retire(c *Change) {
 	close(c.done)
 	s.ended = append(s.ended, c)
 	s.endedTasks += len(c.data.Tasks)
+	s.endedText += c.textSize()
+}
+
+// textSize is the part of an ended change's size that its count of tasks does not bound.
+func (c *Change) textSize() int {
+	size := len(c.data.Summary) + len(c.data.Err)
+	for _, name := range c.services {
+		size += len(name)
+	}
+	for _, task := range c.data.Tasks {
+		size += len(task.Summary)
+		for _, entry := range task.Log {
+			size += len(entry)
+		}
+	}
+	return size
 }
 
 // pruneChanges drops the oldest ended changes, each with its notice.
 func (s *State) pruneChanges() {
 	expired := time.Now().Add(-keepFor)
-	for unseen := len(s.ended) - 1; unseen > 0; unseen-- { // the newest always stays
+	for len(s.ended) > 1 { // the newest always stays
 		c := s.ended[0]
-		if len(s.ended) <= maxEndedChanges && s.endedTasks <= maxEndedTasks && c.data.ReadyTime.After(expired) {
+		if len(s.ended) <= maxEndedChanges && s.endedTasks <= maxEndedTasks && s.endedText <= maxEndedText && c.data.ReadyTime.After(expired) {
 			return
 		}
 		s.ended[0], s.ended = nil, s.ended[1:]
-		if c.pinned {
-			s.ended = append(s.ended, c)
-			continue
-		}
 		s.endedTasks -= len(c.data.Tasks)
-		delete(s.changes, c.data.ID)
-		if n := s.notices[c.noticeKey()]; n != nil {
-			s.dropNotice(n)
+		s.endedText -= c.textSize()
+		// A pinned one leaves the count, or many checks would crowd out every request.
+		if c.outlived = true; !c.pinned {
+			s.dropChange(c)
 		}
-		s.store.PutLater(store.Record{Table: changeTable, Key: c.data.ID})
 	}
+}
+
+func (s *State) dropChange(c *Change) {
+	delete(s.changes, c.data.ID)
+	if n := s.notices[c.noticeKey()]; n != nil {
+		s.dropNotice(n)
+	}
+	s.store.PutLater(store.Record{Table: changeTable, Key: c.data.ID})
 }

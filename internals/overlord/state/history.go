@@ -10,16 +10,19 @@ import (
 	"github.com/pebble/pebble/internals/store"
 )
 
-// The bounds on history. The total only matters when services come and go.
+// The bounds on history. Past a total, the service that has been quiet for longest is forgotten.
 const (
 	maxServiceHistory = 100
 	maxHistory        = 20000
+	maxHistoryText    = 8 << 20
+	maxReasonLength   = 2048
 )
 
 // history is what happened to each service, oldest first.
 type history struct {
 	byService map[string][]numberedEntry
 	total     int
+	text      int
 	last      uint64
 }
 
@@ -30,6 +33,8 @@ type numberedEntry struct {
 }
 
 func (e numberedEntry) key() string { return strconv.FormatUint(e.number, 10) }
+
+func (e numberedEntry) textSize() int { return len(e.Service) + len(e.Reason) + len(e.Output) }
 
 func byNumber(a, b numberedEntry) int { return cmp.Compare(a.number, b.number) }
 
@@ -49,8 +54,9 @@ func (h *history) add(st *store.Store, entry numberedEntry) {
 	h.last = entry.number
 	h.byService[entry.Service] = append(h.byService[entry.Service], entry)
 	h.total++
+	h.text += entry.textSize()
 	h.trim(st, entry.Service, maxServiceHistory)
-	if h.total > maxHistory {
+	for h.total > maxHistory || h.text > maxHistoryText {
 		newest := func(service string) numberedEntry { return h.byService[service][len(h.byService[service])-1] }
 		quietest := slices.MinFunc(slices.Collect(maps.Keys(h.byService)), func(a, b string) int { return byNumber(newest(a), newest(b)) })
 		h.trim(st, quietest, 0)
@@ -62,6 +68,7 @@ func (h *history) trim(st *store.Store, service string, keep int) {
 	entries := h.byService[service]
 	excess := max(0, len(entries)-keep)
 	for _, old := range entries[:excess] {
+		h.text -= old.textSize()
 		st.PutLater(store.Record{Table: historyTable, Key: old.key()})
 	}
 	h.byService[service] = slices.Delete(entries, 0, excess)
@@ -72,6 +79,7 @@ func (h *history) trim(st *store.Store, service string, keep int) {
 func (s *State) Remember(entry client.HistoryEntry) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	entry.Reason = abridge(entry.Reason, maxReasonLength)
 	numbered := numberedEntry{s.history.last + 1, entry}
 	s.history.add(s.store, numbered)
 	s.store.Put(store.Record{Table: historyTable, Key: numbered.key(), Value: entry})

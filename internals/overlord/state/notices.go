@@ -155,7 +155,7 @@ func (s *State) publish(updated client.Notice) {
 		s.byRepeat.MoveToBack(n.element)
 	}
 	if n.Type == client.NoticeWarning {
-		s.latestWarning = n.LastRepeated
+		s.latestWarning.Store(new(n.LastRepeated))
 	}
 	if s.repeated != nil {
 		close(s.repeated)
@@ -231,15 +231,18 @@ type NoticeFilter struct {
 	After time.Time
 }
 
+// matches needs the keys to be sorted.
 func (f *NoticeFilter) matches(n *notice) bool {
+	_, hasKey := slices.BinarySearch(f.Keys, n.Key)
 	return (f.UserID == nil || n.UserID == nil || *f.UserID == *n.UserID) &&
 		(len(f.Types) == 0 || slices.Contains(f.Types, n.Type)) &&
-		(len(f.Keys) == 0 || slices.Contains(f.Keys, n.Key))
+		(len(f.Keys) == 0 || hasKey)
 }
 
 // Notices returns the notices that match, by their last repeat. If there are
 // none it waits for one, until ctx ends.
 func (s *State) Notices(ctx context.Context, filter NoticeFilter) []client.Notice {
+	filter.Keys = slices.Sorted(slices.Values(filter.Keys))
 	for {
 		s.mu.Lock()
 		found, now := []client.Notice{}, time.Now()
@@ -251,6 +254,9 @@ func (s *State) Notices(ctx context.Context, filter NoticeFilter) []client.Notic
 			if filter.matches(n) && !n.expired(now) {
 				found = append(found, n.Notice)
 			}
+		}
+		if newest := s.byRepeat.Back(); newest != nil && newest.Value.(*notice).LastRepeated.After(filter.After) {
+			filter.After = newest.Value.(*notice).LastRepeated // a long poll looks at each repeat once
 		}
 		if s.repeated == nil {
 			s.repeated = make(chan struct{})
@@ -272,7 +278,8 @@ func (s *State) Notices(ctx context.Context, filter NoticeFilter) []client.Notic
 
 // LatestWarning returns when a warning last repeated, or the zero time.
 func (s *State) LatestWarning() time.Time {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.latestWarning
+	if latest := s.latestWarning.Load(); latest != nil {
+		return *latest
+	}
+	return time.Time{}
 }

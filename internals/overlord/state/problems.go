@@ -1,7 +1,6 @@
 package state
 
 import (
-	"strings"
 	"time"
 
 	"github.com/pebble/pebble/client"
@@ -25,10 +24,7 @@ func (s *State) Warn(message string) {
 }
 
 func (s *State) warn(message string) {
-	if len(message) > maxWarningLength {
-		message = strings.ToValidUTF8(message[:maxWarningLength], "") + "..."
-	}
-	s.raise(Occurrence{Type: client.NoticeWarning, Key: message, RepeatAfter: warningRepeat})
+	s.raise(Occurrence{Type: client.NoticeWarning, Key: abridge(message, maxWarningLength), RepeatAfter: warningRepeat})
 }
 
 // Report records a failure that no request is waiting for. It raises a warning,

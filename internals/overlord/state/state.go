@@ -7,6 +7,7 @@ import (
 	"container/list"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/pebble/pebble/client"
@@ -36,14 +37,17 @@ type State struct {
 	changes    map[string]*Change
 	ended      []*Change // oldest first
 	endedTasks int
+	endedText  int
 
-	notices       map[noticeKey]*notice
-	noticesByID   map[string]*notice
-	byRepeat      list.List // of *notice, oldest first
-	noticeCounts  map[client.NoticeType]int
-	lastNotice    time.Time
-	latestWarning time.Time
-	repeated      chan struct{} // closed at the next repeat; nil if nobody waits
+	notices      map[noticeKey]*notice
+	noticesByID  map[string]*notice
+	byRepeat     list.List // of *notice, oldest first
+	noticeCounts map[client.NoticeType]int
+	lastNotice   time.Time
+	repeated     chan struct{} // closed at the next repeat; nil if nobody waits
+
+	// latestWarning is in every reply, so health must be able to read it with no lock.
+	latestWarning atomic.Pointer[time.Time]
 
 	problems map[subject]string
 	history  history
@@ -93,10 +97,23 @@ func New(st *store.Store, inherited *Inheritance) *State {
 	}
 	s.loadNotices(notices)
 	s.pruneChanges()
-	if records = append(records, s.reserve()); save(records...) != nil {
-		st.Put(records...) // retried, and reported through the store's health
+	if st.Damage() != nil {
+		s.skipToClock() // the last daemon's reservation may be among what is lost
+	}
+	if save(append(records, s.reserve())...) != nil {
+		s.skipToClock()                         // the next daemon may never learn of our reservation
+		st.Put(append(records, s.reserve())...) // retried, and reported through the store's health
 	}
 	return s
+}
+
+// skipToClock keeps ids unique where the state file cannot. No daemon averages
+// an id a millisecond, so none has come as far as the milliseconds since 1970.
+func (s *State) skipToClock() {
+	now := uint64(max(time.Now().UnixMilli(), 0))
+	for _, counter := range []*uint64{&s.last.Change, &s.last.Task, &s.last.Notice} {
+		*counter = max(*counter+idBlock, now)
+	}
 }
 
 // Close saves the changes that are still running, and gives back unused ids.

@@ -1,0 +1,236 @@
+package state
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+	"gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/store"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func Test(t *testing.T) { check.TestingT(t) }
+
+// stateSuite begins each test with a state that saves nothing.
+type stateSuite struct {
+	*State
+	path string
+}
+
+var _ = check.Suite(&stateSuite{})
+
+func (s *stateSuite) SetUpTest(c *check.C) {
+	s.State, s.path = New(store.Open(""), nil), filepath.Join(c.MkDir(), "state")
+}
+
+func (s *stateSuite) TearDownTest(c *check.C) { c.Check(s.store.Close(), check.IsNil) }
+
+// restart loads the file as a next daemon would. Unless the test has called
+// Close, the last one was killed.
+func (s *stateSuite) restart(c *check.C, seeded ...store.Record) {
+	c.Assert(s.store.Close(), check.IsNil)
+	seeder := store.Open(s.path)
+	c.Assert(seeder.Write(seeded...), check.IsNil)
+	c.Assert(seeder.Close(), check.IsNil)
+	s.State = New(store.Open(s.path), nil)
+}
+
+func (s *stateSuite) finished(err error) *Change {
+	change := s.Begin(ChangeSpec{Kind: client.KindStart})
+	change.AddTask(client.KindStart, "task").Finish(err)
+	change.End()
+	return change
+}
+
+func custom(uid uint32, key string) Occurrence {
+	return Occurrence{UserID: &uid, Type: client.NoticeCustom, Key: key}
+}
+
+// present returns the notices that match now, without waiting.
+func (s *stateSuite) present(filter NoticeFilter) []client.Notice {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return s.Notices(ctx, filter)
+}
+
+func (s *stateSuite) TestIDsGoOnAfterAnExitAndSkipAfterAKill(c *check.C) {
+	s.restart(c)
+	c.Check(s.finished(nil).ID(), check.Equals, "1")
+	s.Close()
+	s.restart(c)
+	c.Check(s.finished(nil).ID(), check.Equals, "2")
+	s.restart(c)
+	c.Check(number(s.finished(nil).ID()) > idBlock, check.Equals, true)
+}
+
+func (s *stateSuite) TestIDsAreNotReusedAfterTheFileIsLost(c *check.C) {
+	for range 3 {
+		s.restart(c)
+	}
+	last := number(s.finished(nil).ID())
+	c.Assert(s.store.Close(), check.IsNil)
+	c.Assert(os.WriteFile(s.path, []byte("rubbish\n"), 0o600), check.IsNil)
+	s.State = New(store.Open(s.path), nil)
+	c.Check(number(s.finished(nil).ID()) > last, check.Equals, true)
+}
+
+func (s *stateSuite) TestInterruptedChangeEndsInErrorWithNoNotice(c *check.C) {
+	s.restart(c)
+	change := s.Begin(ChangeSpec{Kind: client.KindStart})
+	change.AddTask(client.KindStart, "task").Start()
+	s.restart(c)
+	c.Check(s.Change(change.ID()).Info().Err, check.Matches, "(?s).*the daemon ended before this did.*")
+	c.Check(s.present(NoticeFilter{}), check.HasLen, 0)
+}
+
+func (s *stateSuite) TestOldChangesGoWithTheirNotices(c *check.C) {
+	first := s.finished(nil)
+	for range maxEndedChanges {
+		s.finished(nil)
+	}
+	c.Check(s.Change(first.ID()), check.IsNil)
+	c.Check(s.Changes(client.ChangesAll, ""), check.HasLen, maxEndedChanges)
+	c.Check(s.present(NoticeFilter{}), check.HasLen, maxEndedChanges)
+}
+
+func (s *stateSuite) TestPinnedChangesDoNotCrowdOutRequests(c *check.C) {
+	var pinned []*Change
+	for range maxEndedChanges + 1 {
+		change := s.Begin(ChangeSpec{Kind: client.KindPerformCheck})
+		change.Pin(true)
+		change.End()
+		pinned = append(pinned, change)
+	}
+	request := s.finished(nil)
+	s.finished(nil)
+	c.Check(s.Change(request.ID()), check.NotNil)
+	c.Check(s.Change(pinned[0].ID()), check.NotNil)
+	pinned[0].Pin(false)
+	c.Check(s.Change(pinned[0].ID()), check.IsNil)
+}
+
+func (s *stateSuite) TestTextOfChangesIsBounded(c *check.C) {
+	long := errors.New(strings.Repeat("x", 100<<10))
+	for range maxEndedChanges {
+		s.finished(long)
+	}
+	size := 0
+	for _, change := range s.Changes(client.ChangesAll, "") {
+		size += len(change.Err) + len(change.Tasks[0].Log[0])
+	}
+	c.Check(maxEndedText/2 < size && size <= maxEndedText, check.Equals, true, check.Commentf("%d", size))
+}
+
+func (s *stateSuite) TestHistoryIsBounded(c *check.C) {
+	for i := range maxServiceHistory + 1 {
+		s.Remember(client.HistoryEntry{Service: "loop", Reason: fmt.Sprint(i)})
+	}
+	c.Assert(s.History(nil), check.HasLen, maxServiceHistory)
+	c.Check(s.History(nil)[0].Reason, check.Equals, "1")
+
+	long := strings.Repeat("x", 100<<10)
+	for i := range 10000 {
+		s.Remember(client.HistoryEntry{Service: fmt.Sprint(i / 100), Reason: long})
+	}
+	size := 0
+	for _, entry := range s.History(nil) {
+		size += len(entry.Reason)
+	}
+	c.Check(size <= maxHistoryText, check.Equals, true)
+	c.Check(s.History([]string{"loop"}), check.HasLen, 0)
+	c.Check(s.History([]string{"99"}), check.HasLen, 100)
+}
+
+func (s *stateSuite) TestOneUsersFloodDisplacesOnlyTheirOwnNotices(c *check.C) {
+	s.Raise(custom(1, "example.com/quiet"))
+	for i := range maxCustomNotices + 10 {
+		s.Raise(custom(2, fmt.Sprint("example.com/", i)))
+	}
+	c.Check(s.present(NoticeFilter{}), check.HasLen, maxCustomNotices)
+	c.Check(s.present(NoticeFilter{Keys: []string{"example.com/quiet", "example.com/0"}}), check.HasLen, 1)
+	c.Check(s.present(NoticeFilter{UserID: new(uint32(1))}), check.HasLen, 1)
+}
+
+func (s *stateSuite) TestNoticeTakesNoMoreRoomThanItsText(c *check.C) {
+	s.restart(c)
+	markup := custom(1, "example.com/markup")
+	markup.Data = map[string]string{"a": strings.Repeat("<", 4000)}
+	_, err := s.Post(markup)
+	c.Assert(err, check.IsNil)
+	info, err := os.Stat(s.path)
+	c.Assert(err, check.IsNil)
+	c.Check(info.Size() < 5000, check.Equals, true)
+}
+
+// A notice from next year is what a step back of the wall clock leaves.
+func (s *stateSuite) TestNoticeTimesRiseAfterTheClockStepsBack(c *check.C) {
+	last := time.Now().AddDate(1, 0, 0)
+	s.restart(c, noticeRecord(client.Notice{ID: "7", Type: client.NoticeCustom, Key: "example.com/future", LastOccurred: last, LastRepeated: last}))
+	for range 3 {
+		s.Raise(custom(1, "example.com/now"))
+		found := s.present(NoticeFilter{After: last})
+		c.Assert(found, check.HasLen, 1)
+		c.Check(found[0].ID, check.Equals, "8")
+		last = found[0].LastRepeated
+	}
+}
+
+func (s *stateSuite) TestExpiredRecordsAreNotLoaded(c *check.C) {
+	old := time.Now().Add(-keepFor - time.Hour)
+	s.restart(c,
+		noticeRecord(client.Notice{ID: "1", Type: client.NoticeCustom, LastOccurred: old, LastRepeated: old, ExpireAfter: client.Duration(keepFor)}),
+		store.Record{Table: changeTable, Key: "1", Value: savedChange{Change: client.Change{Ready: true, ReadyTime: old}}})
+	c.Check(s.present(NoticeFilter{}), check.HasLen, 0)
+	c.Check(s.finished(nil).ID(), check.Equals, "2")
+	c.Check(s.Change("1"), check.IsNil)
+}
+
+// Posts wait for the disk while other notices go out, and must not fall behind a poller's cursor.
+func (s *stateSuite) TestPollerMissesNothing(c *check.C) {
+	s.restart(c)
+	const count = 100
+	var writers sync.WaitGroup
+	defer writers.Wait()
+	for i := range count {
+		writers.Go(func() {
+			_, err := s.Post(custom(1, fmt.Sprint("example.com/", i)))
+			c.Check(err, check.IsNil)
+			s.finished(nil)
+		})
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	filter, seen := NoticeFilter{Types: []client.NoticeType{client.NoticeCustom}}, 0
+	for seen < count {
+		found := s.Notices(ctx, filter)
+		c.Assert(found, check.Not(check.HasLen), 0)
+		seen, filter.After = seen+len(found), found[len(found)-1].LastRepeated
+	}
+	c.Check(seen, check.Equals, count)
+}
+
+// Every reply holds it, health's too.
+func (s *stateSuite) TestLatestWarningTakesNoLock(c *check.C) {
+	s.Warn("trouble")
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	latest := make(chan time.Time, 1)
+	go func() { latest <- s.LatestWarning() }()
+	select {
+	case at := <-latest:
+		c.Check(at.IsZero(), check.Equals, false)
+	case <-time.After(time.Minute):
+		c.Error("it waits for the lock")
+	}
+}
