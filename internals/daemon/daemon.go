@@ -23,6 +23,7 @@ import (
 	"github.com/pebble/pebble/internals/overlord/servstate"
 	"github.com/pebble/pebble/internals/overlord/tlsstate"
 	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/process"
 	"github.com/pebble/pebble/internals/version"
 )
 
@@ -77,6 +78,7 @@ func Start(opts Options) (*Daemon, error) {
 	}
 	d.server.serve(d.api.router(), d.api.log)
 	d.systemd.ready(d.api.serving)
+	process.ReserveThreads()
 	return d, nil
 }
 

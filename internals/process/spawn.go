@@ -131,6 +131,13 @@ func spawnError(spec Spec, path string, cause error) error {
 	return err
 }
 
+// IsShortage reports whether err is for want of processes, descriptors or
+// memory, so that the same attempt may succeed later.
+func IsShortage(err error) bool {
+	errno, _ := errors.AsType[syscall.Errno](err)
+	return errno == syscall.EAGAIN || errno == syscall.EMFILE || errno == syscall.ENFILE || errno == syscall.ENOMEM
+}
+
 // LookPath finds a bare program name in the daemon's PATH. A name with a slash
 // is returned as it is, to be resolved in the child's directory.
 func LookPath(name string) (string, error) {

@@ -73,7 +73,10 @@ func (m *Manager) takeStale() (names []string) {
 	}
 	for name := range a.due {
 		config, s := p.Configs[name], m.snapshotOf(name)
-		if config == nil || !config.AutoReplan || !s.alive() && !s.retrying() {
+		if config == nil || !config.AutoReplan || s.active == nil {
+			continue
+		}
+		if doneJob := s.phase == stopped && s.repose == jobDone && config.Enabled; !doneJob && !s.alive() && !s.retrying() {
 			continue
 		}
 		if want, err := m.cachedEffective(config); err != nil {

@@ -99,7 +99,7 @@ func (t *transition) exitUnasked() {
 	if t.barred() != nil || job && clean && action == plan.Restart {
 		action = plan.Ignore
 	}
-	t.do(remember{client.EventExit, last.String(), last.output})
+	t.do(remember{client.EventExit, last.String() + t.aftermath(action), last.output})
 
 	switch {
 	case job && clean:
@@ -129,6 +129,21 @@ func (t *transition) exitUnasked() {
 			t.endDaemon(key, action, exitSuccess)
 		}
 	}
+}
+
+// aftermath tells the history what follows an exit that nobody asked for.
+func (t *transition) aftermath(action plan.Action) string {
+	switch clean := t.lastExit.Code == 0; {
+	case action == plan.Restart:
+		return "; it will be restarted"
+	case action != plan.Ignore:
+		return "; the daemon will shut down"
+	case clean && t.active.Job:
+		return "; the job is done"
+	case clean && t.group != 0:
+		return "; its group runs on"
+	}
+	return "; it will not be restarted"
 }
 
 func bySignal(last *exit) string {
@@ -201,8 +216,9 @@ func (t tail) quoted() string {
 func (t tail) indented() string {
 	const indent = "    "
 	var more string
-	if t.more {
+	text := t.last(len(t.lines))
+	if t.more || len(text) < len(strings.Join(t.lines, "\n")) {
 		more = indent + "(...)\n"
 	}
-	return more + indent + strings.Join(t.lines, "\n"+indent)
+	return more + indent + strings.ReplaceAll(text, "\n", "\n"+indent)
 }

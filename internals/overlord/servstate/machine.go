@@ -9,6 +9,7 @@ import (
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/process"
 )
 
 // minRetry keeps a program that cannot be spawned from spinning the daemon,
@@ -132,7 +133,7 @@ func (ev spawned) happen(t *transition) {
 		t.do(logLine{line}, tellStarters{line})
 	}
 	t.logf("starting: %s", shlex.Join(ev.config.Argv))
-	t.do(remember{event: client.EventStart, reason: why.text})
+	t.do(remember{event: client.EventStart, reason: why.ofStart()})
 
 	t.gen++
 	t.phase, t.active, t.group, t.leader = starting, ev.config, ev.pid, true
@@ -141,6 +142,14 @@ func (ev spawned) happen(t *transition) {
 	if !ev.config.Job {
 		t.do(setTimer{ev.config.Ready.Wait})
 	}
+}
+
+// ofStart words a cause to stand beside "start" in the history.
+func (c cause) ofStart() string {
+	if c.kind == ByExit {
+		return "automatic restart (last process " + c.text + ")"
+	}
+	return c.text
 }
 
 func configChanged(changed plan.Changes) cause {
@@ -157,7 +166,7 @@ func (ev spawnFailed) happen(t *transition) {
 			t.do(warn{t.say("cannot be started again: %v", ev.err)})
 		}
 	}
-	if t.replacing && !t.config.Job {
+	if process.IsShortage(ev.err) || t.replacing && !t.config.Job {
 		t.troubled = true
 		t.backOff(minRetry)
 	} else {
