@@ -1,0 +1,101 @@
+package daemon
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/logger"
+	"github.com/pebble/pebble/internals/overlord"
+	"github.com/pebble/pebble/internals/overlord/identstate"
+)
+
+// bodyReaders take a request's body as far as is harmless. The plan is empty
+// and stays so, and nothing is saved: there is no process, file or address
+// that a body could reach. Exec and files act on what a body names, so their
+// bodies are only decoded.
+var bodyReaders = []struct {
+	handle func(*api, *request) error
+	seed   string
+}{
+	{(*api).changeServices, `{"action":"restart","services":["web"]}`},
+	{(*api).changeServices, `{"action":"replan"}`},
+	{(*api).changeChecks, `{"action":"stop","checks":["up"]}`},
+	{(*api).refreshCheck, `{"name":"up"}`},
+	{(*api).addNotice, `{"action":"add","type":"custom","key":"example.com/a","repeat-after":"1h","data":{"a":"b"}}`},
+	{(*api).changeIdentities, `{"action":"replace","identities":{"a":{"access":"read","local":{"user-id":1}},"b":null}}`},
+	{tryLayer, `{"action":"add","label":"a","combine":true,"format":"yaml","layer":"services: {a: {override: replace, command: b}}"}`},
+	{decodeOnly[client.SignalRequest], `{"signal":"SIGHUP","services":["web"]}`},
+	{decodeOnly[client.PreviewRequest], `{"label":"a","layer":"{}","reread":true}`},
+	{decodeOnly[client.ChangeRequest], `{"action":"abort"}`},
+	{decodeOnly[client.OpenPairingRequest], `{"duration":"30s"}`},
+	{decodeOnly[client.ExecRequest], `{"command":["a"],"timeout":"1s","user-id":1,"environment":{"A":"b"},"width":80}`},
+	{decodeOnly[client.FilesRequest], `{"action":"make-dirs","dirs":[{"path":"/a","permissions":"755","user":"a"}]}`},
+}
+
+func decodeOnly[Body any](_ *api, r *request) error {
+	var body Body
+	if err := r.decode(&body); err != nil {
+		return err
+	}
+	return r.sync(body)
+}
+
+// tryLayer makes the plan that an add would, and does not adopt it.
+func tryLayer(a *api, r *request) error {
+	var body client.LayersRequest
+	if err := r.decodeUpTo(maxLayerBody, &body); err != nil {
+		return err
+	}
+	update, err := adding(body.Layer)
+	if err != nil {
+		return err
+	}
+	if _, err := a.Plans.Try(update); err != nil {
+		return badRequest("%v", err)
+	}
+	return r.sync(true)
+}
+
+// FuzzRequestBody checks that any body is answered, in JSON, and is never
+// taken for the daemon's own fault.
+func FuzzRequestBody(f *testing.F) {
+	for i, reader := range bodyReaders {
+		f.Add(uint8(i), []byte(reader.seed))
+		f.Add(uint8(i), []byte("null"))
+	}
+	dir := f.TempDir()
+	f.Fuzz(func(t *testing.T, which uint8, body []byte) {
+		log := logger.New(io.Discard, false)
+		defer log.Close()
+		o, err := overlord.New(overlord.Options{Dir: dir, NoPersist: true, Log: log})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer o.Close()
+		defer o.Shutdown("the test is over")
+
+		a, reply := &api{Overlord: o, log: log}, httptest.NewRecorder()
+		r := &request{
+			Request: httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(body)),
+			w:       reply,
+			api:     a,
+			caller:  caller{level: identstate.Admin, uid: new(uint32)},
+		}
+		if err := bodyReaders[int(which)%len(bodyReaders)].handle(a, r); err != nil {
+			if refusal, ok := errors.AsType[*client.Error](err); !ok || refusal.StatusCode/100 != 4 {
+				t.Fatalf("%q is not refused as the client's fault: %v", body, err)
+			}
+			r.fail(err)
+		}
+		var envelope client.Envelope[any]
+		if err := json.Unmarshal(reply.Body.Bytes(), &envelope); err != nil || envelope.StatusCode != reply.Code {
+			t.Fatalf("%q gets status %d and the reply %q", body, reply.Code, reply.Body)
+		}
+	})
+}

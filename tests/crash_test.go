@@ -1,0 +1,138 @@
+package tests
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	. "gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/client"
+)
+
+type crashSuite struct{ fixture }
+
+var _ = suite(&crashSuite{})
+
+// lockers has services that note in $WORK/doubles when they meet a second copy.
+// The leader of one leaves a worker behind, and the other ignores SIGTERM.
+const lockers = `
+	services:
+	  forking:
+	    override: replace
+	    command: sh $WORK/service.sh forking
+	    startup: enabled
+	    ready: {delay: 10ms}
+	  stubborn:
+	    override: replace
+	    command: sh $WORK/service.sh stubborn
+	    environment: {MANNER: stubborn}
+	    startup: enabled
+	    ready: {delay: 10ms}
+	    kill-delay: 50ms`
+
+func (s *crashSuite) newLockers(c *C) *daemon {
+	needPrograms(c, "flock")
+	d := s.newDaemon(c, lockers)
+	d.write("service.sh", d.expand(modelScript))
+	return d
+}
+
+func (d *daemon) untilLocked() {
+	d.until("both services hold their locks", func() bool { return d.isLocked("forking") && d.isLocked("stubborn") })
+}
+
+func (d *daemon) checkOneCopyRuns() {
+	d.start().settle().untilLocked()
+	d.c.Check(d.stop(), Equals, 0)
+	d.c.Check(d.read("doubles"), Equals, "", Commentf("%s", d.logTail()))
+	d.c.Check(d.isLocked("forking") || d.isLocked("stubborn"), Equals, false)
+}
+
+func (s *crashSuite) TestNothingAcknowledgedIsLost(c *C) {
+	d := s.newDaemon(c, "").start()
+	var keys, names, noticeIDs, changeIDs []string
+	for round := range 15 {
+		var clients sync.WaitGroup
+		sendUntilKilled := func(send func(n int) error) {
+			clients.Go(func() {
+				for n := 0; n < 200 && send(round*200+n) == nil; n++ {
+				}
+			})
+		}
+		sendUntilKilled(func(n int) error {
+			key := fmt.Sprintf("example.com/%d", n)
+			id, err := d.Notify(d.ctx, key, nil, 0)
+			if err == nil {
+				keys, noticeIDs = append(keys, key), append(noticeIDs, id)
+			}
+			return err
+		})
+		sendUntilKilled(func(n int) error {
+			name := fmt.Sprintf("user%d", n)
+			err := d.addReader(name, uint32(10000+n))
+			if err == nil {
+				names = append(names, name)
+			}
+			return err
+		})
+		sendUntilKilled(func(int) error {
+			id, err := d.Replan(d.ctx)
+			if err == nil {
+				changeIDs = append(changeIDs, id)
+			}
+			return err
+		})
+		time.Sleep(rand.N(60 * time.Millisecond)) // picks the moment
+		d.stopWith(syscall.SIGKILL)
+		clients.Wait()
+
+		found, identities := d.start().customKeys(), must(d.Identities(d.ctx))(c)
+		for _, key := range keys {
+			c.Assert(slices.Contains(found, key), Equals, true, Commentf("%s", key))
+		}
+		for _, name := range names {
+			c.Assert(identities[name], NotNil, Commentf("%s", name))
+		}
+	}
+	for _, ids := range [][]string{noticeIDs, changeIDs} {
+		c.Check(ids, Not(HasLen), 0)
+		c.Check(len(slices.Compact(slices.Sorted(slices.Values(ids)))), Equals, len(ids))
+	}
+	c.Check(d.log(), Not(Contains), "damaged")
+}
+
+func (s *crashSuite) TestNextDaemonEndsWhatWasLeft(c *C) {
+	d := s.newLockers(c).start().settle()
+	d.untilLocked()
+	d.notify("example.com/flush") // what was queued before it is then on disk
+	d.stopWith(syscall.SIGKILL)
+	c.Assert(d.isLocked("forking") && d.isLocked("stubborn"), Equals, true)
+
+	d.checkOneCopyRuns()
+	history := must(d.start("--hold").History(d.ctx, "forking"))(c)
+	c.Check(slices.ContainsFunc(history, func(e client.HistoryEntry) bool { return strings.Contains(e.Reason, "last daemon was killed") }), Equals, true)
+}
+
+// The kills land in start-up, in the takeover from the daemon before, and
+// between a spawn and its record.
+func (s *crashSuite) TestKilledAtAnyMomentOfAStart(c *C) {
+	d := s.newLockers(c)
+	d.prepare = func(cmd *exec.Cmd) { cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} }
+	for round := range 20 {
+		starts := strings.Count(d.log(), " starting: ")
+		d.launch()
+		if round%4 == 0 {
+			d.until("a service starts", func() bool { return strings.Count(d.log(), " starting: ") > starts })
+		} else {
+			time.Sleep(rand.N(30 * time.Millisecond)) // picks the moment
+		}
+		d.stopWith(syscall.SIGKILL)
+	}
+	d.checkOneCopyRuns()
+}

@@ -1,0 +1,197 @@
+package tests
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+
+	. "gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/client"
+)
+
+type diskSuite struct{ fixture }
+
+var _ = suite(&diskSuite{})
+
+const journalFile = "pebble/.pebble.journal"
+
+// napper is a layer with one service, which is ready at once and restarts at once.
+const napper = `
+	services:
+	  nap:
+	    override: replace
+	    command: sh -c 'echo $$ >$WORK/nap.pid; exec sleep 3600'
+	    startup: enabled
+	    ready: {delay: 10ms}
+	    backoff-delay: 10ms
+	    backoff-limit: 50ms`
+
+// inNamespaces runs each daemon under unshare(1), after a shell script.
+func (d *daemon) inNamespaces(flags, script string) *daemon {
+	needPrograms(d.c, "unshare")
+	args := append(strings.Fields(flags), "sh", "-ec")
+	if output, err := exec.Command("unshare", append(args, ":")...).CombinedOutput(); err != nil {
+		d.c.Skip(fmt.Sprintf("it needs namespaces: %s", output))
+	}
+	d.prepare = func(cmd *exec.Cmd) {
+		wrapper := exec.Command("unshare", slices.Concat(args, []string{d.expand(script) + "\nexec \"$@\"", "sh"}, cmd.Args)...)
+		cmd.Path, cmd.Args = wrapper.Path, wrapper.Args
+	}
+	return d
+}
+
+// withSocketOutside moves the socket out of $PEBBLE.
+func (d *daemon) withSocketOutside() *daemon {
+	d.socket = d.path("socket")
+	d.env = append(d.env, "PEBBLE_SOCKET="+d.socket)
+	d.Client = must(client.New(client.Config{Socket: d.socket}))(d.c)
+	return d
+}
+
+const (
+	smallDisk = `
+		cp -r $WORK/pebble/layers $WORK/layers
+		mount -t tmpfs -o size=256k tmpfs $WORK/pebble
+		cp -r $WORK/layers $WORK/pebble/`
+	readOnlyDisk = `
+		mount --bind $WORK/pebble $WORK/pebble
+		mount -o remount,bind,ro $WORK/pebble`
+)
+
+// inside returns the path of a file below $WORK, through the daemon's own mounts.
+func (d *daemon) inside(name string) string {
+	return fmt.Sprintf("/proc/%d/root%s", d.cmd.Process.Pid, d.path(name))
+}
+
+// checkSupervises kills a service, and sees it come back.
+func (d *daemon) checkSupervises(name string) {
+	d.untilService(name, client.ServiceActive)
+	old := d.service(name).PID
+	d.kill(name)
+	d.until(name+" is restarted", func() bool { pid := d.service(name).PID; return pid != 0 && pid != old })
+}
+
+func (d *daemon) notify(key string) uint64 {
+	return idNumber(d.c, must(d.Notify(d.ctx, key, nil, 0))(d.c))
+}
+
+func idNumber(c *C, id string) uint64 { return must(strconv.ParseUint(id, 10, 64))(c) }
+
+func (d *daemon) customKeys() (keys []string) {
+	for _, notice := range must(d.Notices(d.ctx, client.NoticeFilter{Types: []client.NoticeType{client.NoticeCustom}}))(d.c) {
+		keys = append(keys, notice.Key)
+	}
+	return keys
+}
+
+func (d *daemon) addReader(name string, uid uint32) error {
+	return d.EditIdentities(d.ctx, client.IdentityActionAdd, map[string]*client.Identity{
+		name: {Access: client.AccessRead, Local: &client.LocalIdentity{UserID: &uid}},
+	})
+}
+
+func (s *diskSuite) TestFullAtStart(c *C) {
+	d := s.newDaemon(c, napper).withSocketOutside()
+	d.inNamespaces("-m", smallDisk+"\ncat /dev/zero >$WORK/pebble/filler 2>/dev/null || :").start().settle()
+	d.untilWarned("are not being saved")
+	c.Check(fmt.Sprint(d.untilStatus(client.StateDegraded).Reasons), Contains, "no space left on device")
+	d.checkSupervises("nap")
+	c.Check(d.addReader("lost", 1234), ErrorMatches, ".*no space left on device")
+	c.Check(must(d.Identities(d.ctx))(c), HasLen, 0)
+
+	c.Assert(os.Remove(d.inside("pebble/filler")), IsNil)
+	d.untilStatus(client.StateOK)
+	c.Check(d.addReader("kept", 1234), IsNil)
+	c.Check(d.stop(), Equals, 0)
+}
+
+func (s *diskSuite) TestFillsUpLater(c *C) {
+	d := s.newDaemon(c, napper).withSocketOutside().inNamespaces("-m", smallDisk).start().settle()
+	c.Assert(os.WriteFile(d.inside("pebble/filler"), make([]byte, 1<<20), 0o600), ErrorMatches, ".*no space left on device")
+	var saved []string
+	d.until("a notice is refused", func() bool {
+		key := fmt.Sprintf("example.com/%d", len(saved))
+		_, err := d.Notify(d.ctx, key, nil, 0)
+		if err == nil {
+			saved = append(saved, key)
+		}
+		return err != nil
+	})
+	c.Check(d.customKeys(), DeepEquals, saved)
+	d.untilWarned("no space left on device")
+	d.checkSupervises("nap")
+
+	c.Assert(os.Remove(d.inside("pebble/filler")), IsNil)
+	d.untilStatus(client.StateOK)
+	d.notify("example.com/after")
+	next := s.newDaemon(c, "")
+	next.write(journalFile, string(must(os.ReadFile(d.inside(journalFile)))(c)))
+	c.Check(next.start().customKeys(), DeepEquals, append(saved, "example.com/after"))
+	c.Check(next.log(), Not(Contains), "damaged")
+}
+
+func (s *diskSuite) TestReadOnlyAtStart(c *C) {
+	d := s.newDaemon(c, napper).withSocketOutside().start().settle()
+	c.Assert(d.addReader("early", 1234), IsNil)
+	d.stop()
+
+	d.inNamespaces("-m", readOnlyDisk).start().settle()
+	d.untilWarned("read-only file system")
+	d.checkSupervises("nap")
+	c.Check(must(d.Identities(d.ctx))(c)["early"], NotNil)
+	unsaved := d.replan().ID
+	c.Check(d.stop(), Equals, 0)
+
+	d.start().settle()
+	for range 3 {
+		c.Check(idNumber(c, d.replan().ID) > idNumber(c, unsaved), Equals, true)
+	}
+}
+
+func (s *diskSuite) TestReadOnlyWithNoRoomForTheSocket(c *C) {
+	d := s.newDaemon(c, napper).inNamespaces("-m", readOnlyDisk).launch()
+	pid := d.pidIn("nap.pid")
+	d.untilLogged("there is no API socket")
+	c.Check(d.stop(), Equals, 0)
+	c.Check(isRunning(pid), Equals, false)
+}
+
+func (s *diskSuite) TestDamagedStateIsKeptAndNoIDIsReused(c *C) {
+	for name, damage := range map[string]func([]byte) []byte{
+		"cut in half":       func(file []byte) []byte { return file[:len(file)/2] },
+		"cut to its header": func(file []byte) []byte { return file[:bytes.IndexByte(file, '\n')+1] },
+		"zeroed":            func(file []byte) []byte { return make([]byte, len(file)) },
+		"changed":           func(file []byte) []byte { return bytes.ReplaceAll(file, []byte(`"ids"`), []byte(`"idz"`)) },
+	} {
+		comment := Commentf("%s", name)
+		d := s.run(c, napper)
+		lastNotice, lastChange := d.notify("example.com/before"), idNumber(c, d.replan().ID)
+		d.stop()
+		damaged := string(damage([]byte(d.read(journalFile))))
+		d.write(journalFile, damaged)
+
+		d.start().settle().untilWarned("kept the damaged file")
+		d.checkSupervises("nap")
+		c.Check(d.notify("example.com/after") > lastNotice, Equals, true, comment)
+		c.Check(idNumber(c, d.replan().ID) > lastChange, Equals, true, comment)
+		c.Check(d.stop(), Equals, 0, comment)
+		c.Check(d.read(journalFile+".damaged"), Equals, damaged, comment)
+		c.Check(slices.Contains(d.start().customKeys(), "example.com/after"), Equals, true, comment)
+	}
+}
+
+func (s *diskSuite) TestNewerStateIsNeverWritten(c *C) {
+	const newer = `{"format":"pebble-state","version":999}` + "\nanything at all\n"
+	d := s.newDaemon(c, napper)
+	d.write(journalFile, newer)
+	d.start().settle().untilWarned("from a newer release")
+	d.checkSupervises("nap")
+	c.Check(d.addReader("lost", 1234), ErrorMatches, ".*from a newer release.*")
+	c.Check(d.stop(), Equals, 0)
+	c.Check(d.read(journalFile), Equals, newer)
+}

@@ -1,0 +1,125 @@
+package tests
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	. "gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/client"
+)
+
+type enduranceSuite struct{ fixture }
+
+var _ = suite(&enduranceSuite{})
+
+// scaled is full with ENDURANCE=full, as "make endurance" sets, and otherwise small.
+func scaled(full int) int {
+	if os.Getenv("ENDURANCE") == "full" {
+		return full
+	}
+	return full / 50
+}
+
+// footprint is what a daemon holds once its work is over.
+type footprint struct {
+	descriptors, goroutines int
+	memoryKiB, stateKiB     int
+}
+
+func (s *enduranceSuite) TestNothingPilesUp(c *C) {
+	light := s.footprintAfter(c, 10, 10, 1)
+	heavy := s.footprintAfter(c, scaled(10000), scaled(10000), scaled(1000))
+	measured("after 10 crashes, 10 replans and 1 exec: %+v", light)
+	measured("after %d crashes, %[1]d replans and %d execs: %+v", scaled(10000), scaled(1000), heavy)
+	const slack = 5 // for what is on its way out
+	c.Check(heavy.descriptors <= light.descriptors+slack, Equals, true)
+	c.Check(heavy.goroutines <= light.goroutines+slack, Equals, true)
+	c.Check(heavy.stateKiB < 8<<10, Equals, true)
+	if !raceEnabled() { // the detector's own memory is far more than the daemon's
+		c.Check(heavy.memoryKiB < 64<<10, Equals, true)
+	}
+}
+
+func (s *enduranceSuite) footprintAfter(c *C, crashes, replans, execs int) footprint {
+	d := s.run(c, `
+		services:
+		  crasher:
+		    override: replace
+		    command: sh -c 'echo crashing; exit 1'
+		    backoff-delay: 1ms
+		    backoff-limit: 1ms`)
+	d.try(d.Start(d.ctx, "crasher"))
+	for done := 0; done < crashes; done = d.restarts("crasher") {
+		d.until("it crashes on", func() bool { return d.restarts("crasher") >= min(done+100, crashes) })
+	}
+	d.do(d.Stop(d.ctx, "crasher"))
+
+	// Each replan replaces a process. Names change too, so what is kept by name must go.
+	for i := range replans {
+		d.add("churn", fmt.Sprintf(`
+			services:
+			  s%[1]d:
+			    override: replace
+			    command: sleep 3600
+			    startup: enabled
+			    environment: {N: "%d"}
+			    ready: {delay: 1ms}
+			    watch: [$WORK/file%[1]d]
+			checks:
+			  c%[1]d: {override: replace, period: 1h, exec: {command: "true"}}`, i/10, i))
+		d.replan()
+		if i%10 == 9 {
+			c.Assert(d.RemoveLayer(d.ctx, "churn"), IsNil)
+		}
+	}
+	d.replan()
+
+	for range execs {
+		var output strings.Builder
+		process := must(d.Exec(d.ctx, client.ExecRequest{Command: []string{"echo", "hello"}}, client.Streams{Stdout: &output}))(c)
+		c.Assert(must(process.Wait(d.ctx))(c), Equals, 0)
+		c.Assert(output.String(), Equals, "hello\n")
+	}
+	d.settle().until("no child is left", func() bool { return len(childrenOf(c, d.cmd.Process.Pid)) == 0 })
+
+	held := footprint{descriptors: d.descriptors(), memoryKiB: d.memoryKiB(), stateKiB: len(d.read(journalFile)) >> 10}
+	d.stopWith(syscall.SIGTRAP) // the runtime lists its goroutines as it dies
+	held.goroutines = strings.Count(d.log(), "\ngoroutine ") - strings.Count(d.log(), "[GC worker")
+	c.Assert(held.goroutines > 0, Equals, true)
+	return held
+}
+
+func (d *daemon) memoryKiB() int { return int(must(d.proc().NewStatus())(d.c).VmRSS >> 10) }
+
+func (s *enduranceSuite) TestManyServicesAndChecks(c *C) {
+	count := scaled(1000)
+	d := s.newDaemon(c, "services:\n"+
+		repeated(count, "  s%[1]d: {override: replace, command: sleep 3600, startup: enabled, on-check-failure: {c%[1]d: restart}}\n")+
+		"checks:\n"+
+		repeated(count, "  c%d: {override: replace, period: 3s, timeout: 3s, threshold: 20, exec: {command: \"true\"}}\n"))
+	began := time.Now()
+	d.start().settle()
+	started := time.Since(began)
+	d.until("every check has passed", func() bool {
+		return !slices.ContainsFunc(must(d.Checks(d.ctx, client.CheckFilter{}))(c), func(check client.CheckInfo) bool { return *check.Successes == 0 })
+	})
+	d.untilStatus(client.StateOK)
+	var pids []int
+	for _, service := range must(d.Services(d.ctx))(c) {
+		c.Assert(isRunning(service.PID) && *service.Restarts == 0, Equals, true, Commentf("%+v", service))
+		pids = append(pids, service.PID)
+	}
+	c.Assert(pids, HasLen, count)
+	memory := d.memoryKiB()
+
+	began = time.Now()
+	c.Check(d.stop(), Equals, 0)
+	measured("%d services with %[1]d checks: started in %s, held %d KiB, shut down in %s", count, started, memory, time.Since(began))
+	c.Check(slices.ContainsFunc(pids, isRunning), Equals, false)
+	c.Check(d.log(), Not(Contains), "SIGKILL")
+}

@@ -1,0 +1,304 @@
+package tests
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/procfs"
+	. "gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/client"
+)
+
+type faultsSuite struct{ fixture }
+
+var _ = suite(&faultsSuite{})
+
+// scripted makes a daemon whose one service, "app", runs a shell script.
+func (f *fixture) scripted(c *C, script string, settings ...string) *daemon {
+	d := f.newDaemon(c, `
+		services:
+		  app:
+		    override: replace
+		    command: sh $WORK/app.sh
+		    startup: enabled
+		    backoff-delay: 10ms
+		    backoff-limit: 50ms
+		    `+strings.Join(settings, "\n    "))
+	d.write("app.sh", d.expand(script))
+	return d
+}
+
+const atOnce = "ready: {delay: 10ms}"
+
+func (d *daemon) checkHealthy() {
+	d.c.Check(must(d.Healthy(d.ctx, client.CheckFilter{}))(d.c), Equals, true)
+}
+
+// childrenOf lists a process's children, zombies too.
+func childrenOf(c *C, parent int) (pids []int) {
+	for _, proc := range must(procfs.AllProcs())(c) {
+		if stat, err := proc.Stat(); err == nil && stat.PPID == parent {
+			pids = append(pids, proc.PID)
+		}
+	}
+	return pids
+}
+
+func (s *faultsSuite) TestOutputThatIsUnreadOrClosed(c *C) {
+	for _, closed := range []bool{false, true} {
+		reader, writer, err := os.Pipe()
+		c.Assert(err, IsNil)
+		s.cleanup(func() { reader.Close(); writer.Close() })
+		if closed {
+			reader.Close()
+		}
+		d := s.scripted(c, "seq 1000000; echo $$ >$WORK/done; exec sleep 3600", atOnce)
+		d.prepare = func(cmd *exec.Cmd) { cmd.Stdout, cmd.Stderr = writer, writer }
+		d.start("--verbose")
+		for range 400 { // more than the daemon's own log can queue
+			must(d.Services(d.ctx, strings.Repeat("x", 4000)))(c)
+		}
+		d.checkHealthy()
+		d.pidIn("done")
+		d.checkSupervises("app")
+		c.Check(d.stop(), Equals, 0)
+	}
+}
+
+func (s *faultsSuite) TestSIGTERMDuringAStart(c *C) {
+	d := s.scripted(c, "echo $$ >$WORK/pid; exec sleep 3600", "ready: {notify: true, timeout: 1h}").start()
+	pid := d.pidIn("pid")
+	c.Check(d.stop(), Equals, 0)
+	c.Check(isRunning(pid), Equals, false)
+}
+
+func (s *faultsSuite) TestSIGTERMDuringAPreflight(c *C) {
+	d := s.run(c, napper)
+	d.add("new", `services: {nap: {override: merge, environment: {A: b}, preflight: "sh -c 'echo $$ >$WORK/preflight; exec sleep 3600'"}}`)
+	must(d.Replan(d.ctx))(c)
+	preflight, service := d.pidIn("preflight"), d.pidIn("nap.pid")
+	c.Check(d.stop(), Equals, 0)
+	c.Check(isRunning(preflight) || isRunning(service), Equals, false)
+}
+
+// Requests keep coming until the daemon has gone.
+func (s *faultsSuite) TestSIGTERMAtAnyMomentOfAReplan(c *C) {
+	needPrograms(c, "flock")
+	d := s.newDaemon(c, lockers)
+	d.write("service.sh", d.expand(modelScript))
+	for range 10 {
+		d.start()
+		var clients sync.WaitGroup
+		for range 2 {
+			clients.Go(func() {
+				for n := 0; ; n++ {
+					err := d.tryAdd("new", fmt.Sprintf(`
+						services:
+						  forking: {override: merge, environment: {N: "%d"}, watch: [$WORK/file%[1]d], notify: [exit]}
+						  stubborn: {override: merge, environment: {N: "%[1]d"}, requires: [forking]}
+						checks: {true: {override: replace, period: %dms, exec: {command: "true"}}}
+						log-targets: {none: {override: replace, type: syslog, location: "udp://127.0.0.1:%d", services: [-all]}}`, n, 5+n, 1+n))
+					if err != nil {
+						c.Check(err, FitsTypeOf, &client.ConnectionError{})
+						return
+					}
+					_, _ = d.Replan(d.ctx) // refused once the shutdown has begun
+					time.Sleep(rand.N(20 * time.Millisecond))
+				}
+			})
+		}
+		time.Sleep(rand.N(150 * time.Millisecond)) // picks the moment
+		c.Check(d.stop(), Equals, 0)
+		clients.Wait()
+		c.Assert(d.isLocked("forking") || d.isLocked("stubborn"), Equals, false)
+	}
+	c.Check(d.log(), Not(Contains), "orphaned")
+	c.Check(d.read("doubles"), Equals, "")
+}
+
+func (s *faultsSuite) TestSIGTERMWithFollowersAndPollsOpen(c *C) {
+	d := s.scripted(c, "echo $$ >$WORK/pid; exec sleep 3600", "ready: {notify: true, timeout: 1h}").start()
+	pid := d.pidIn("pid")
+	var open []net.Conn
+	for _, path := range []string{"/v1/logs?follow=true", "/v1/notices?types=custom&timeout=1h", "/v1/changes/1/wait"} {
+		open = append(open, s.sendRaw(d, "GET "+path+" HTTP/1.1\r\nHost: pebble\r\n\r\n"))
+	}
+	d.checkHealthy()
+	c.Check(d.stop(), Equals, 0)
+	c.Check(isRunning(pid), Equals, false)
+	for _, conn := range open {
+		c.Check(readUntilClosed(c, conn), Contains, "200 OK")
+	}
+}
+
+func (s *faultsSuite) TestGrandchildHoldsThePipe(c *C) {
+	needPrograms(c, "setsid")
+	d := s.scripted(c, "setsid sh -c 'echo $$ >>$WORK/holders; exec sleep 3600' &\nexec sleep 3600", atOnce).start().settle()
+	holder := d.pidIn("holders")
+	d.checkSupervises("app")
+	d.do(d.Stop(d.ctx, "app"))
+	c.Check(isRunning(holder), Equals, true)
+	c.Check(d.stop(), Equals, 0)
+	c.Check(isRunning(holder), Equals, false)
+}
+
+func (s *faultsSuite) TestWorkersOutliveTheirLeader(c *C) {
+	d := s.scripted(c, "trap '' TERM; sleep 3600 & echo $! >>$WORK/workers; wait", atOnce, "kill-delay: 100ms").start().settle()
+	worker := d.pidIn("workers")
+	d.checkSupervises("app")
+	c.Check(isRunning(worker), Equals, false)
+}
+
+func (s *faultsSuite) TestChildIgnoresSIGTERM(c *C) {
+	d := s.scripted(c, "trap '' TERM; echo $$ >$WORK/pid; exec sleep 3600", atOnce, "kill-delay: 100ms").start().settle()
+	pid := d.pidIn("pid")
+	c.Check(fmt.Sprint(d.do(d.Stop(d.ctx, "app")).Tasks[0].Log), Contains, "killed with SIGKILL")
+	c.Check(isRunning(pid), Equals, false)
+}
+
+func (s *faultsSuite) TestStoppedProcessEndsWithoutSIGKILL(c *C) {
+	d := s.scripted(c, "trap 'exit 7' TERM; echo $$ >$WORK/pid; kill -STOP $$; sleep 3600", atOnce, "kill-delay: 1h").start().settle()
+	proc := must(procfs.NewProc(d.pidIn("pid")))(c)
+	d.until("it has stopped itself", func() bool { return must(proc.Stat())(c).State == "T" })
+	d.do(d.Stop(d.ctx, "app"))
+	c.Check(d.service("app").LastExit.Code, DeepEquals, new(7))
+}
+
+const orphanMaker = `
+	for i in $(seq 300); do (true &); done
+	for i in $(seq 200); do (setsid sleep 3600 &); done
+	echo 1 >$WORK/made; exec sleep 3600`
+
+func (s *faultsSuite) TestOrphansAreReapedAndEnded(c *C) {
+	needPrograms(c, "setsid")
+	d := s.scripted(c, orphanMaker, atOnce).start()
+	d.pidIn("made")
+	var children []int
+	d.until("only the living are left", func() bool { children = childrenOf(c, d.cmd.Process.Pid); return len(children) == 201 })
+	c.Check(d.stop(), Equals, 0)
+	c.Check(slices.ContainsFunc(children, isRunning), Equals, false)
+}
+
+func (s *faultsSuite) TestOrphansAsPID1(c *C) {
+	needPrograms(c, "setsid")
+	d := s.scripted(c, "echo $PPID >$WORK/parent\n"+orphanMaker, atOnce).inNamespaces("-pf --mount-proc --kill-child", "").start()
+	s.cleanup(func() { _ = d.cmd.Process.Kill() }) // unshare passes no other signal on
+	c.Assert(d.pidIn("parent"), Equals, 1)
+	d.pidIn("made")
+	first := must(os.FindProcess(childrenOf(c, d.cmd.Process.Pid)[0]))(c)
+	d.until("only the living are left", func() bool { return len(childrenOf(c, first.Pid)) == 201 })
+	c.Assert(first.Signal(syscall.SIGTERM), IsNil)
+	c.Check(d.exitCode(), Equals, 0)
+}
+
+func (s *faultsSuite) TestProgramVanishesBetweenRestarts(c *C) {
+	d := s.newDaemon(c, `services: {app: {override: replace, command: $WORK/program 3600, startup: enabled, backoff-delay: 10ms, backoff-limit: 50ms, `+atOnce+`}}`)
+	d.write("script", "#!/bin/sh\nexec sleep $1\n")
+	c.Assert(os.Chmod(d.path("script"), 0o755), IsNil)
+	c.Assert(os.Symlink("script", d.path("program")), IsNil)
+	d.start().settle()
+	c.Assert(os.Remove(d.path("program")), IsNil)
+	d.kill("app")
+	d.untilWarned(`"app" cannot be started again`)
+	c.Check(fmt.Sprint(d.untilStatus(client.StateDegraded).Reasons), Contains, "no such file")
+	c.Assert(os.Symlink("script", d.path("program")), IsNil)
+	d.untilStatus(client.StateOK)
+}
+
+// starve lowers one of the daemon's limits to nothing, and returns what undoes that.
+// It acts as the daemon's own user, which takes no privilege.
+func (d *daemon) starve(resource string) (restore func()) {
+	needPrograms(d.c, "prlimit")
+	prlimit := func(args ...string) string {
+		cmd := exec.Command("prlimit", append(args, "--pid", strconv.Itoa(d.cmd.Process.Pid))...)
+		cmd.SysProcAttr = d.cmd.SysProcAttr
+		return strings.TrimSpace(string(must(cmd.Output())(d.c)))
+	}
+	old := prlimit("--"+resource, "--output=SOFT", "--noheadings")
+	prlimit("--" + resource + "=0:")
+	return func() { prlimit("--" + resource + "=" + old + ":") }
+}
+
+const startedLater = `
+	  later:
+	    override: replace
+	    command: sleep 3600
+	    ready: {delay: 10ms}
+	    auto-replan: true
+	    backoff-delay: 10ms
+	    backoff-limit: 50ms`
+
+// checkRetries has a first start and a restart fail for want of a resource,
+// and sees both succeed by themselves once it is back.
+func (d *daemon) checkRetries(resource, complaint string, meanwhile func()) {
+	restore := d.starve(resource)
+	d.c.Check(d.try(d.Start(d.ctx, "later")).Err, Contains, complaint)
+	d.kill("nap")
+	d.untilWarned(complaint)
+	d.add("new", `services: {later: {override: merge, environment: {A: b}}}`)
+	d.until("it is retried for a while", func() bool { return strings.Count(d.log(), `"later" cannot start`) > 10 })
+	meanwhile()
+	d.checkHealthy()
+	restore()
+	d.untilService("later", client.ServiceActive)
+	d.untilService("nap", client.ServiceActive)
+}
+
+func (s *faultsSuite) TestOutOfDescriptors(c *C) {
+	d := s.run(c, napper+startedLater)
+	var waiting net.Conn
+	d.checkRetries("nofile", "too many open files", func() {
+		waiting = s.sendRaw(d, "GET /v1/health HTTP/1.0\r\n\r\n")
+	})
+	c.Check(readUntilClosed(c, waiting), Contains, "200 OK")
+}
+
+// The limit on processes counts threads too, and Go's runtime dies if it is
+// refused one. So the daemon is kept busy while it cannot have any more.
+func (s *faultsSuite) TestOutOfProcesses(c *C) {
+	needRoot(c)
+	const nobody = 65534 // the limit does not hold for root
+	d := s.newDaemon(c, napper+startedLater)
+	c.Assert(os.Chown(d.dir, nobody, nobody), IsNil)
+	d.prepare = func(cmd *exec.Cmd) {
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
+	}
+	d.start().settle().checkRetries("nproc", "resource temporarily unavailable", func() {
+		var clients sync.WaitGroup
+		for i := range 30 {
+			clients.Go(func() {
+				for range 10 {
+					_, notifyErr := d.Notify(d.ctx, "example.com/"+strconv.Itoa(i), nil, 0)
+					_, listErr := d.ListFiles(d.ctx, client.FileFilter{Path: "/etc"})
+					_, portsErr := d.Ports(d.ctx)
+					c.Check([]error{notifyErr, listErr, portsErr}, DeepEquals, []error{nil, nil, nil})
+				}
+			})
+		}
+		clients.Wait()
+	})
+}
+
+func (s *faultsSuite) TestLogTargetsHang(c *C) {
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))(c) // the kernel accepts, and nobody reads
+	s.cleanup(func() { listener.Close() })
+	d := s.scripted(c, "seq -f '%100g' 200000; echo $$ >$WORK/done; exec sleep 3600", atOnce)
+	d.write("pebble/layers/002-targets.yaml", d.expand(fmt.Sprintf(`
+		log-targets:
+		  loki: {override: replace, type: loki, location: "http://%s/push", services: [all]}
+		  syslog: {override: replace, type: syslog, location: "tcp://%[1]s", services: [all]}`, listener.Addr())))
+	d.start().pidIn("done")
+	d.checkHealthy()
+	d.checkSupervises("app")
+	c.Check(d.stop(), Equals, 0)
+}

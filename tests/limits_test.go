@@ -1,0 +1,171 @@
+package tests
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/prometheus/procfs"
+	. "gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/client"
+)
+
+type limitsSuite struct{ fixture }
+
+var _ = suite(&limitsSuite{})
+
+// sendRaw opens a connection to the daemon's socket, and writes text to it.
+func (f *fixture) sendRaw(d *daemon, text string) net.Conn {
+	return f.sendRawTo(d.c, "unix", d.socket, text)
+}
+
+func (f *fixture) sendRawTo(c *C, network, address, text string) net.Conn {
+	conn := must(net.Dial(network, address))(c)
+	f.cleanup(func() { conn.Close() })
+	c.Assert(conn.SetDeadline(time.Now().Add(patience)), IsNil)
+	_, _ = io.WriteString(conn, text) // a refusal may come before the end
+	return conn
+}
+
+// readUntilClosed fails the test if the daemon does not close the connection.
+func readUntilClosed(c *C, conn net.Conn) string {
+	text, err := io.ReadAll(conn)
+	c.Assert(errors.Is(err, os.ErrDeadlineExceeded), Equals, false)
+	return string(text)
+}
+
+// readReply returns the status and the body of one reply.
+func readReply(c *C, conn net.Conn) (status int, body string) {
+	reply, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	c.Assert(err, IsNil)
+	defer reply.Body.Close()
+	return reply.StatusCode, string(must(io.ReadAll(reply.Body))(c))
+}
+
+func (d *daemon) proc() procfs.Proc { return must(procfs.NewProc(d.cmd.Process.Pid))(d.c) }
+
+func (d *daemon) descriptors() int { return must(d.proc().FileDescriptorsLen())(d.c) }
+
+// repeated formats each number below count, and joins the results.
+func repeated(count int, format string) string {
+	var text strings.Builder
+	for i := range count {
+		fmt.Fprintf(&text, format, i)
+	}
+	return text.String()
+}
+
+func (s *limitsSuite) TestLayersPastALimitAreRefused(c *C) {
+	d := s.run(c, napper)
+	before := must(d.Plan(d.ctx))(c)
+	bomb := "services:\n  a: &a\n    override: replace\n    command: x\n    description: " + strings.Repeat("x", 1<<20) + "\n" + repeated(20, "  s%d: *a\n")
+	for _, t := range []struct{ layer, complaint string }{
+		{"#" + strings.Repeat("x", 4<<20), "limit of 4 MiB"},
+		{"summary: " + strings.Repeat("[", 20000), "depth"},
+		{bomb, "aliases expand to more than the limit"},
+		{"services: {a: " + strings.Repeat("{<<: ", 40) + "{}" + strings.Repeat("}", 41), "<<"},
+		{"services:\n" + repeated(10001, "  s%d: {override: replace, command: x}\n"), "limit of 10000"},
+		{"checks:\n" + repeated(10001, "  c%d: {override: replace, exec: {command: x}}\n"), "limit of 10000"},
+		{"log-targets:\n" + repeated(101, "  t%d: {override: replace, type: loki, location: \"http://127.0.0.1:1\"}\n"), "limit of 100"},
+		{"services: {" + strings.Repeat("n", 513) + ": {override: replace, command: x}}", "limit of 512"},
+	} {
+		err := d.tryAdd("big", t.layer)
+		c.Check(err, ErrorMatches, "(?s).*"+t.complaint+".*")
+		c.Check(len(fmt.Sprint(err)) < 64<<10, Equals, true)
+	}
+	c.Check(must(d.Plan(d.ctx))(c), Equals, before)
+}
+
+// The file is sparse, and far larger than the machine's memory.
+func (s *limitsSuite) TestHugeLayerFileIsNotRead(c *C) {
+	d := s.newDaemon(c, "")
+	c.Assert(os.Truncate(d.write("pebble/layers/002-huge.yaml", ""), 1<<40), IsNil)
+	c.Check(d.launch().exitCode(), Equals, 1)
+	c.Check(d.log(), Matches, "(?s).*002-huge.yaml.*limit of 4 MiB.*")
+}
+
+func (s *limitsSuite) TestRequestsPastALimitAreRefused(c *C) {
+	d := s.run(c, "")
+	post := func(path, headers, body string) string {
+		return "POST " + path + " HTTP/1.1\r\nHost: pebble\r\nContent-Type: application/json\r\n" + headers + "\r\n\r\n" + body
+	}
+	sized := func(path, body string) string { return post(path, fmt.Sprint("Content-Length: ", len(body)), body) }
+	requests := map[string]string{
+		"GET /v1/health HTTP/1.1\r\nHost: pebble\r\nX: " + strings.Repeat("x", 80<<10):                                      "Too Large",
+		post("/v1/services", "Transfer-Encoding: chunked", "ffffff\r\n"+strings.Repeat(" ", 5<<20)):                         "limit of 4 MiB",
+		sized("/v1/services", strings.Repeat("[", 1<<20)):                                                                   "max depth",
+		sized("/v1/notices", `{"action":"add","type":"custom","key":"a.b/`+strings.Repeat("c", 256)+`"}`):                   "limit of 256 bytes",
+		sized("/v1/notices", `{"action":"add","type":"custom","key":"a.b/c","data":{"a":"`+strings.Repeat("x", 4096)+`"}}`): "limit of 4096 bytes",
+	}
+	for _, path := range []string{"services", "signals", "layers", "preview", "checks", "checks/refresh", "notices", "files", "exec", "identities"} {
+		requests[post("/v1/"+path, "Content-Length: 1000000000", "")] = "larger than the limit" // with no byte of it sent
+	}
+	for request, complaint := range requests {
+		status, body := readReply(c, s.sendRaw(d, request))
+		c.Check(status/100, Equals, 4)
+		c.Check(body, Contains, complaint)
+	}
+}
+
+func (s *limitsSuite) TestLongLinesStayBounded(c *C) {
+	d := s.scripted(c, "head -c 300000 /dev/zero | tr '\\0' x; echo the end; exit 1", "on-failure: ignore", "ready: {notify: true}").start().settle()
+	status := d.untilStatus(client.StateFailed)
+	for _, reply := range []any{status, must(d.History(d.ctx))(c), must(d.Changes(d.ctx, client.ChangeFilter{Select: client.ChangesAll}))(c)} {
+		text := string(must(json.Marshal(reply))(c))
+		c.Assert(len(text) < 4096, Equals, true, Commentf("%T has %d bytes", reply, len(text)))
+		c.Check(text, Contains, "the end")
+	}
+}
+
+func (s *limitsSuite) TestFloodOfStrangersKeepsNobodyOut(c *C) {
+	address := fmt.Sprintf("127.0.0.1:%d", freePort(c))
+	d := s.run(c, napper, "--http", address)
+	quiet := d.descriptors()
+	poll := s.sendRaw(d, "GET /v1/notices?types=custom&timeout=1h HTTP/1.0\r\n\r\n")
+	for i := range 1500 {
+		s.sendRawTo(c, "tcp", address, "GET /v1/health HTTP/1.1\r\n")
+		if i%100 == 99 {
+			c.Assert(readUntilClosed(c, s.sendRawTo(c, "tcp", address, "GET /v1/health HTTP/1.0\r\n\r\n")), Contains, "200 OK")
+			c.Assert(d.descriptors() <= quiet+512+10, Equals, true)
+		}
+	}
+	d.checkSupervises("nap")
+	d.notify("example.com/still-here")
+	c.Check(readUntilClosed(c, poll), Contains, "example.com/still-here")
+}
+
+// stallSuite stands alone because it mostly waits for the daemon's timeouts.
+type stallSuite struct{ fixture }
+
+var _ = suite(&stallSuite{})
+
+func (s *stallSuite) TestStalledClientsAreDropped(c *C) {
+	d := s.scripted(c, "while [ ! -e $WORK/go ]; do sleep 0.05; done; seq 500000; echo $$ >$WORK/done; exec sleep 3600", atOnce).start().settle()
+	d.add("large", "services: {large: {override: replace, command: x, description: "+strings.Repeat("x", 2<<20)+"}}")
+	inHeader := s.sendRaw(d, "GET /v1/services HTTP/1.1\r\nHo")
+	inRead := s.sendRaw(d, "GET /v1/plan?format=yaml HTTP/1.1\r\nHost: pebble\r\n\r\n")
+	inBody := s.sendRaw(d, "POST /v1/layers HTTP/1.1\r\nHost: pebble\r\nContent-Length: 100\r\n\r\n{")
+	follower := s.sendRaw(d, "GET /v1/logs?follow=true HTTP/1.1\r\nHost: pebble\r\n\r\n")
+	must(follower.Read(make([]byte, 1)))(c)
+
+	d.write("go", "")
+	d.pidIn("done")
+	d.add("more", "summary: no lock is held")
+	d.until("the daemon gives up on the body and the reply", func() bool {
+		d.checkHealthy()
+		time.Sleep(100 * time.Millisecond) // a prober's pace
+		return strings.Contains(d.log(), "GET /v1/plan") && strings.Contains(d.log(), " 400 (")
+	})
+	c.Check(readUntilClosed(c, inHeader), Not(Contains), "200 OK")
+	c.Check(readUntilClosed(c, inBody), Contains, "cannot read request body")
+	c.Check(len(readUntilClosed(c, inRead)) < 2<<20, Equals, true)
+	c.Check(d.stop(), Equals, 0)
+}

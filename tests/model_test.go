@@ -1,0 +1,256 @@
+package tests
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/procfs"
+	. "gopkg.in/check.v1"
+	"gopkg.in/yaml.v3"
+
+	"github.com/pebble/pebble/client"
+)
+
+type modelSuite struct{ fixture }
+
+var _ = suite(&modelSuite{})
+
+const (
+	modelServices = 5
+	modelClients  = 4
+	modelSteps    = 40 // for each client in each round
+)
+
+// modelScript holds a lock for as long as any process of its group lives, so a
+// second copy beside even a worker of the first leaves a line in "doubles".
+const modelScript = `
+[ "$MANNER" = stubborn ] && trap '' TERM
+exec 9>"$WORK/lock.$1"
+flock -n -E 77 9
+[ $? = 77 ] && echo "$1" >>"$WORK/doubles"
+[ "$MANNER" = plain ] || sleep 3600 &
+exec sleep 3600
+`
+
+// model is a daemon under random requests.
+type model struct {
+	*daemon
+	probeURL string
+	broken   [modelServices]atomic.Bool // whether each check fails
+	requests atomic.Int64
+}
+
+// The seed fixes what each client sends, but not how the clients interleave.
+func (s *modelSuite) TestRandomRequestsKeepThePromises(c *C) {
+	needPrograms(c, "flock")
+	seed := must(strconv.ParseUint(cmp.Or(os.Getenv("SEED"), fmt.Sprint(rand.Uint32())), 10, 64))(c)
+	soak := must(time.ParseDuration(cmp.Or(os.Getenv("SOAK"), "5s")))(c)
+	c.Logf("SEED=%d", seed)
+
+	m := &model{daemon: s.newDaemon(c, "")}
+	m.ctx = context.Background() // a soak outlasts the harness's limit
+	probes := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if i, _ := strconv.Atoi(r.URL.Path[1:]); m.broken[i].Load() {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+	}))
+	s.cleanup(probes.Close)
+	m.probeURL = probes.URL
+	m.write("service.sh", m.expand(modelScript))
+	m.start()
+
+	rounds := uint64(0)
+	for began := time.Now(); time.Since(began) < soak && !c.Failed(); rounds++ {
+		c.Assert(m.storm(seed, rounds), IsNil, Commentf("round %d:\n%s", rounds, m.logTail()))
+		m.calm()
+		m.replan()
+		m.checkThatThePlanRuns()
+		c.Assert(m.read("doubles"), Equals, "", Commentf("round %d:\n%s", rounds, m.logTail()))
+	}
+	c.Check(m.stop(), Equals, 0)
+	for i := range modelServices {
+		c.Check(m.isLocked(serviceName(i)), Equals, false)
+	}
+	measured("model: seed %d, %d rounds, %d requests, %d starts", seed, rounds, m.requests.Load(), strings.Count(m.log(), `" starting: `))
+}
+
+// measured prints a figure for the manual, which "go test -v" shows.
+func measured(format string, args ...any) { fmt.Printf("measured: "+format+"\n", args...) }
+
+func serviceName(i int) string { return fmt.Sprintf("s%d", i) }
+
+// storm runs one round of every client at once.
+func (m *model) storm(seed, round uint64) error {
+	var clients sync.WaitGroup
+	errs := make([]error, modelClients)
+	for i := range uint64(modelClients) {
+		clients.Go(func() {
+			random := rand.New(rand.NewPCG(seed, round*modelClients+i))
+			for step := 0; step < modelSteps && errs[i] == nil; step++ {
+				time.Sleep(time.Duration(random.IntN(2)*random.IntN(100)) * time.Millisecond) // bursts and lulls
+				errs[i] = errors.Join(m.step(random), m.observe())
+			}
+		})
+	}
+	clients.Wait()
+	return errors.Join(errs...)
+}
+
+// step sends one request. The daemon may refuse it, but must answer.
+func (m *model) step(random *rand.Rand) (err error) {
+	ctx, cancel := context.WithTimeout(m.ctx, patience)
+	defer cancel()
+	m.requests.Add(1)
+	i := random.IntN(modelServices)
+	name, change := serviceName(i), ""
+	switch roll := random.IntN(100); {
+	case roll < 25:
+		err = m.tryAdd(name, m.randomLayer(random, i))
+	case roll < 29:
+		err = m.RemoveLayer(ctx, name)
+	case roll < 49:
+		change, err = m.Replan(ctx)
+	case roll < 59:
+		change, err = m.Start(ctx, name)
+	case roll < 69:
+		change, err = m.Stop(ctx, name)
+	case roll < 76:
+		change, err = m.Restart(ctx, name)
+	case roll < 86:
+		err = m.Signal(ctx, "SIGKILL", name)
+	case roll < 90:
+		err = os.WriteFile(m.path("config."+name), fmt.Append(nil, random.Int()), 0o644)
+	default:
+		m.broken[i].Store(random.IntN(3) > 0)
+	}
+	if random.IntN(10) == 0 && change != "" {
+		_, err = m.AbortChange(ctx, change)
+	}
+	if _, refused := errors.AsType[*client.Error](err); refused {
+		return nil
+	}
+	return err
+}
+
+func (m *model) randomLayer(random *rand.Rand, i int) string {
+	pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
+	other := serviceName((i + 1 + random.IntN(modelServices-1)) % modelServices)
+	return fmt.Sprintf(`
+		services:
+		  s%[1]d:
+		    override: replace
+		    command: sh $WORK/service.sh s%[1]d
+		    environment: {VERSION: "%d", MANNER: %s}
+		    startup: %s
+		    on-failure: %s
+		    on-check-failure: {c%[1]d: restart}
+		    ready: {delay: 30ms}
+		    kill-delay: 40ms
+		    backoff-delay: 20ms
+		    backoff-limit: 100ms
+		    %[6]s
+		    %s
+		checks:
+		  c%[1]d:
+		    override: replace
+		    period: 60ms
+		    threshold: %[8]d
+		    http: {url: %s/%[1]d}`,
+		i, random.IntN(3), pick("plain", "forking", "stubborn"), pick("enabled", "enabled", "disabled"), pick("restart", "restart", "ignore"),
+		pick("", "", "", "after: ["+other+"]", "before: ["+other+"]", "requires: ["+other+"]"),
+		pick("", "", `preflight: "true"`, "auto-replan: true", "watch: [$WORK/config."+serviceName(i)+"]"),
+		1+random.IntN(3), m.probeURL)
+}
+
+// observe reads what an operator would, in the middle of a storm.
+func (m *model) observe() error {
+	ctx, cancel := context.WithTimeout(m.ctx, patience)
+	defer cancel()
+	_, servicesErr := m.Services(ctx)
+	_, statusErr := m.Status(ctx)
+	checks, err := m.Checks(ctx, client.CheckFilter{})
+	for _, check := range checks {
+		if check.Failures > check.Threshold {
+			err = fmt.Errorf("check %s has %d failures, past its threshold of %d", check.Name, check.Failures, check.Threshold)
+		}
+	}
+	return errors.Join(servicesErr, statusErr, err)
+}
+
+// calm ends every fault, and waits until the daemon has heard of each.
+func (m *model) calm() {
+	for i := range m.broken {
+		m.broken[i].Store(false)
+	}
+	for _, check := range must(m.Checks(m.ctx, client.CheckFilter{}))(m.c) {
+		m.until(check.Name+" passes", func() bool { return must(m.RefreshCheck(m.ctx, check.Name))(m.c).Error == "" })
+	}
+	m.until("each kill is noticed", func() bool {
+		return !slices.ContainsFunc(must(m.Services(m.ctx))(m.c), func(s client.ServiceInfo) bool { return s.PID != 0 && isDoomed(s.PID) })
+	})
+	m.settle()
+}
+
+// isDoomed reports whether a process is gone, or has been sent SIGKILL.
+func isDoomed(pid int) bool {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	_, rest, _ := strings.Cut(string(status), "ShdPnd:")
+	var pending uint64
+	_, _ = fmt.Sscanf(rest, "%x", &pending)
+	return pending&(1<<(syscall.SIGKILL-1)) != 0 || !isRunning(pid)
+}
+
+// checkThatThePlanRuns compares the plan with the processes, as the kernel has them.
+func (m *model) checkThatThePlanRuns() {
+	var plan struct {
+		Services map[string]struct {
+			Startup     client.Startup
+			Environment map[string]string
+		}
+	}
+	m.c.Assert(yaml.Unmarshal([]byte(must(m.Plan(m.ctx))(m.c)), &plan), IsNil)
+	for i := range modelServices {
+		name := serviceName(i)
+		want, planned := plan.Services[name]
+		if !planned {
+			m.until(name+", which has left the plan, is gone", func() bool { return !m.isLocked(name) })
+			continue
+		}
+		m.until(name+" runs as planned", func() bool {
+			info := m.service(name)
+			if info.Current != client.ServiceActive {
+				return want.Startup != client.StartupEnabled
+			}
+			var environ []string
+			if proc, err := procfs.NewProc(info.PID); err == nil {
+				environ, _ = proc.Environ()
+			}
+			return !info.Stale && m.isLocked(name) &&
+				slices.Contains(environ, "VERSION="+want.Environment["VERSION"]) && slices.Contains(environ, "MANNER="+want.Environment["MANNER"])
+		})
+	}
+}
+
+// isLocked reports whether a process holds $WORK/lock.NAME. It does not try the
+// lock, as a service that started at that moment would take it for a double.
+func (d *daemon) isLocked(name string) bool {
+	lock, err := os.Stat(d.path("lock." + name))
+	if err != nil {
+		return false
+	}
+	inode := fmt.Sprintf(":%d ", lock.Sys().(*syscall.Stat_t).Ino)
+	return strings.Contains(string(must(os.ReadFile("/proc/locks"))(d.c)), inode)
+}
