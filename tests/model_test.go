@@ -76,7 +76,8 @@ func (s *modelSuite) TestRandomRequestsKeepThePromises(c *C) {
 	for began := time.Now(); time.Since(began) < soak && !c.Failed(); rounds++ {
 		c.Assert(m.storm(seed, rounds), IsNil, Commentf("round %d:\n%s", rounds, m.logTail()))
 		m.calm()
-		m.replan()
+		m.try(m.Replan(m.ctx)) // earlier requests may be under way, and cut a start short
+		m.settle()
 		m.checkThatThePlanRuns()
 		c.Assert(m.read("doubles"), Equals, "", Commentf("round %d:\n%s", rounds, m.logTail()))
 	}
@@ -85,6 +86,26 @@ func (s *modelSuite) TestRandomRequestsKeepThePromises(c *C) {
 		c.Check(m.isLocked(serviceName(i)), Equals, false)
 	}
 	measured("model: seed %d, %d rounds, %d requests, %d starts", seed, rounds, m.requests.Load(), strings.Count(m.log(), `" starting: `))
+}
+
+// The stop of "db" waits for that of "web", so the replan finds it still running.
+func (s *modelSuite) TestReplanOverrulesAnEarlierStopThatWaits(c *C) {
+	d := s.newDaemon(c, `
+		services:
+		  db: {override: replace, command: sleep 3600, ready: {delay: 10ms}}
+		  web: {override: replace, command: sh $WORK/web.sh, startup: enabled, requires: [db], kill-delay: 1h, ready: {delay: 10ms}}`)
+	d.write("web.sh", d.expand(`
+		trap 'echo $$ >$WORK/stopping; until [ -e $WORK/go ]; do sleep 0.02; done; exit' TERM
+		echo $$ >$WORK/pid; sleep 3600 & wait`))
+	d.start().settle().pidIn("pid")
+	stop := must(d.Stop(d.ctx, "db"))(c)
+	d.pidIn("stopping")
+	replan := must(d.Replan(d.ctx))(c)
+	d.write("go", "")
+	d.do(stop, nil)
+	d.do(replan, nil)
+	c.Check(d.service("db").Current, Equals, client.ServiceActive)
+	c.Check(d.service("web").Current, Equals, client.ServiceActive)
 }
 
 // measured prints a figure for the manual, which "go test -v" shows.
@@ -201,7 +222,6 @@ func (m *model) calm() {
 	m.until("each kill is noticed", func() bool {
 		return !slices.ContainsFunc(must(m.Services(m.ctx))(m.c), func(s client.ServiceInfo) bool { return s.PID != 0 && isDoomed(s.PID) })
 	})
-	m.settle()
 }
 
 // isDoomed reports whether a process is gone, or has been sent SIGKILL.

@@ -25,6 +25,7 @@ func (m *Manager) begin(kind client.ChangeKind, summary string, services []strin
 		return nil, errShuttingDown
 	}
 	m.lastTicket++
+	m.unfinished++
 	return m.newRequest(m.requestsCtx, m.lastTicket, state.ChangeSpec{Kind: kind, Summary: summary, Services: services}), nil
 }
 
@@ -63,6 +64,15 @@ func inPlan(p *plan.Plan) func(string) bool {
 	return func(name string) bool { return p.Configs[name] != nil }
 }
 
+func enabledIn(p *plan.Plan) (names []string) {
+	for name, config := range p.Configs {
+		if config.Enabled {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
 // Start starts the named services and all that they require.
 func (m *Manager) Start(names []string) (*state.Change, error) {
 	p := m.plan.Load()
@@ -83,12 +93,7 @@ func (m *Manager) Start(names []string) (*state.Change, error) {
 // goes into their history.
 func (m *Manager) Autostart(reason string) (*state.Change, error) {
 	p := m.plan.Load()
-	var enabled []string
-	for name, config := range p.Configs {
-		if config.Enabled {
-			enabled = append(enabled, name)
-		}
-	}
+	enabled := enabledIn(p)
 	if len(enabled) == 0 {
 		return nil, ErrNoDefaultServices
 	}

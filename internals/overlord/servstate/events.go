@@ -31,6 +31,8 @@ type (
 		ticket ticket
 		cause  cause
 	}
+	// claimed says that a replan wants the service up, whatever it finds.
+	claimed struct{ ticket ticket }
 	// replaceAsked stops one process, for a start that will follow.
 	replaceAsked struct {
 		gen   uint64

@@ -70,6 +70,7 @@ type Manager struct {
 	mu         sync.RWMutex
 	owners     map[string]*owner // made at a service's first request
 	lastTicket ticket
+	unfinished int // requests
 }
 
 // New returns a manager with an empty plan.

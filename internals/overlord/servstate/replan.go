@@ -30,6 +30,9 @@ func (m *Manager) replan(scope []string) (*state.Change, error) {
 }
 
 func (r *request) addReplan(scope []string) {
+	if scope == nil {
+		r.claimEnabled()
+	}
 	// What runs is noted before the plan and its files are read. So a process
 	// that begins in between is not taken for stale, and is not replaced.
 	have := r.manager.settledServices(r.ctx)
@@ -60,6 +63,24 @@ func (r *request) addReplan(scope []string) {
 		steps = x.decide(scope)
 	}
 	r.addSteps(x, steps)
+}
+
+// claimEnabled overrules earlier stops that have yet to reach their services.
+// The replan would leave those services as running, and they would then stop.
+func (r *request) claimEnabled() {
+	m := r.manager
+	m.mu.RLock()
+	alone := m.unfinished == 1
+	m.mu.RUnlock()
+	if alone {
+		return
+	}
+	p := m.plan.Load()
+	for _, name := range p.Required(enabledIn(p)) {
+		if o := m.owner(name); o != nil {
+			o.send(claimed{r.ticket})
+		}
+	}
 }
 
 func (r *request) addSteps(x situation, steps map[string]step) {

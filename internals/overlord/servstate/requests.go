@@ -18,7 +18,7 @@ var (
 
 func (ev startAsked) happen(t *transition) {
 	refusal := t.barred()
-	if ev.ticket < t.lastStop {
+	if max(ev.ticket, t.lastStart) < t.lastStop {
 		refusal = errStoppedLater
 	}
 	if refusal != nil {
@@ -61,6 +61,8 @@ func (ev startAsked) happen(t *transition) {
 		}
 	}
 }
+
+func (ev claimed) happen(t *transition) { t.lastStart = max(t.lastStart, ev.ticket) }
 
 func (ev stopAsked) happen(t *transition) {
 	if ev.ticket < t.lastStart {

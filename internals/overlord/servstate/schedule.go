@@ -131,6 +131,7 @@ func (r *request) run() {
 	for _, j := range r.jobs {
 		j.owner.users--
 	}
+	m.unfinished--
 	m.mu.Unlock()
 	if len(r.jobs) > 0 {
 		m.retireOwners()
