@@ -70,6 +70,16 @@ var routes = []route{
 	{post, "/v1/services/{name}", admin, (*api).notImplemented},
 }
 
+// Routes lists every route, as in "GET /v1/changes/{id}". The access rules and
+// docs/openapi.yaml are checked against it.
+func Routes() []string {
+	names := make([]string, len(routes))
+	for i, route := range routes {
+		names[i] = route.method + " " + route.path
+	}
+	return names
+}
+
 // api is what the handlers work with.
 type api struct {
 	*overlord.Overlord

@@ -1,0 +1,239 @@
+package tests
+
+import (
+	"context"
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"net/http"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+	. "gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/client"
+	server "github.com/pebble/pebble/internals/daemon"
+)
+
+// accessSuite walks every route as every kind of caller, on every transport.
+type accessSuite struct{ fixture }
+
+var _ = suite(&accessSuite{})
+
+// right is what a caller may do, or what a route needs. Each includes those before it.
+type right int
+
+const (
+	openRight right = iota
+	metricsRight
+	readRight
+	adminRight
+	// pairingRight is nobody's, but over HTTPS while a window is open.
+	pairingRight
+)
+
+var neededRights = map[string]right{
+	"GET /v1/health":      openRight,
+	"GET /v1/system-info": openRight,
+	"GET /v1/metrics":     metricsRight,
+
+	"GET /v1/changes":           readRight,
+	"GET /v1/changes/{id}":      readRight,
+	"GET /v1/changes/{id}/wait": readRight,
+	"GET /v1/checks":            readRight,
+	"GET /v1/history":           readRight,
+	"GET /v1/identities":        readRight,
+	"GET /v1/logs":              readRight,
+	"GET /v1/notices":           readRight,
+	"GET /v1/notices/{id}":      readRight,
+	"GET /v1/ports":             readRight,
+	"GET /v1/services":          readRight,
+	"GET /v1/services/{name}":   readRight,
+	"GET /v1/status":            readRight,
+	"POST /v1/notices":          readRight,
+
+	"GET /v1/files":                       adminRight,
+	"GET /v1/layers":                      adminRight,
+	"GET /v1/plan":                        adminRight,
+	"GET /v1/tasks/{id}/websocket/{name}": adminRight,
+	"POST /v1/changes/{id}":               adminRight,
+	"POST /v1/checks":                     adminRight,
+	"POST /v1/checks/refresh":             adminRight,
+	"POST /v1/exec":                       adminRight,
+	"POST /v1/files":                      adminRight,
+	"POST /v1/identities":                 adminRight,
+	"POST /v1/layers":                     adminRight,
+	"POST /v1/pairing/open":               adminRight,
+	"POST /v1/preview":                    adminRight,
+	"POST /v1/services":                   adminRight,
+	"POST /v1/services/{name}":            adminRight,
+	"POST /v1/signals":                    adminRight,
+
+	"POST /v1/pairing": pairingRight,
+}
+
+// harmfulBodies would each change something, were they let through. Only
+// callers who should be refused send them.
+var harmfulBodies = map[string]string{
+	"POST /v1/checks":     `{"action":"stop","checks":["up"]}`,
+	"POST /v1/exec":       `{"command":["true"]}`,
+	"POST /v1/files":      `{"action":"make-dirs","dirs":[{"path":"$WORK/made"}]}`,
+	"POST /v1/identities": `{"action":"add","identities":{"new":{"access":"admin","local":{"user-id":9}}}}`,
+	"POST /v1/layers":     `{"action":"add","label":"new","format":"yaml","layer":"{}"}`,
+	"POST /v1/notices":    `{"action":"add","type":"custom","key":"example.com/new"}`,
+	"POST /v1/pairing":    `{"action":"pair"}`,
+	"POST /v1/services":   `{"action":"stop","services":["web"]}`,
+	"POST /v1/signals":    `{"signal":"SIGTERM","services":["web"]}`,
+}
+
+// quickSesameHash has the fewest rounds there are, as the walk logs in hundreds of times.
+const quickSesameHash = "$6$rounds=1000$salt$GK3yib7Lb94CdPqNt0xP5RxgvpEWVn9CfnufX04biOKhvXzbBUvzy01KX.g/08wFRTJ2aRZ.lH3NQTM08sbo9."
+
+// visitor is one way to reach the daemon, with its credentials.
+type visitor struct {
+	base           string
+	transport      *http.Transport
+	user, password string
+}
+
+func (v visitor) as(user, password string) visitor {
+	v.user, v.password = user, password
+	return v
+}
+
+// request returns the reply, whose body it has read and closed.
+func (v visitor) request(c *C, method, target, body string) (*http.Response, []byte) {
+	request := must(http.NewRequest(method, v.base+target, strings.NewReader(body)))(c)
+	request.Header.Set("Content-Type", "application/json")
+	if v.user != "" {
+		request.SetBasicAuth(v.user, v.password)
+	}
+	reply := must(v.transport.RoundTrip(request))(c)
+	defer reply.Body.Close()
+	return reply, must(io.ReadAll(reply.Body))(c)
+}
+
+func (f *fixture) visit(base string, transport *http.Transport) visitor {
+	f.cleanup(transport.CloseIdleConnections)
+	return visitor{base: base, transport: transport}
+}
+
+// onSocket connects as a uid. The kernel notes the credentials of the thread
+// that connects, so only that thread changes them.
+func (f *fixture) onSocket(d *daemon, uid int) visitor {
+	setEffective := func(uid int) error {
+		if _, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, ^uintptr(0), uintptr(uid), ^uintptr(0)); errno != 0 {
+			return errno
+		}
+		return nil
+	}
+	return f.visit("http://pebble", &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		if err := setEffective(uid); err != nil {
+			return nil, err
+		}
+		defer func() { _ = setEffective(os.Getuid()) }() // the real uid may always be taken back
+		return net.Dial("unix", d.socket)
+	}})
+}
+
+// overTLS connects with a new certificate, which it also returns as PEM.
+func (f *fixture) overTLS(c *C, address string, expiry time.Duration, http2 bool) (visitor, string) {
+	public, private, err := ed25519.GenerateKey(nil)
+	c.Assert(err, IsNil)
+	template := &x509.Certificate{NotAfter: time.Now().Add(expiry)}
+	der := must(x509.CreateCertificate(rand.Reader, template, template, public, private))(c)
+	// It is the daemon's view of us that is under test, so we do not pin its key.
+	config := &tls.Config{InsecureSkipVerify: true, Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: private}}}
+	return f.visit("https://"+address, &http.Transport{TLSClientConfig: config, ForceAttemptHTTP2: http2}),
+		string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
+}
+
+// walk tries every route, and fails unless it is refused exactly where it should be.
+func walk(d *daemon, who string, v visitor, admitted func(need right) bool) {
+	for _, route := range server.Routes() {
+		method, path, _ := strings.Cut(route, " ")
+		path = strings.NewReplacer("{id}", "999999", "{name}", "stdio").Replace(path)
+		comment := Commentf("%s: %s", who, route)
+		if admitted(neededRights[route]) {
+			reply, _ := v.request(d.c, method, path, "") // with no body, it does nothing
+			d.c.Check(reply.StatusCode != http.StatusUnauthorized && reply.StatusCode < 500, Equals, true, comment)
+			continue
+		}
+		reply, body := v.request(d.c, method, path, d.expand(harmfulBodies[route]))
+		d.c.Check(reply.StatusCode, Equals, http.StatusUnauthorized, comment)
+		d.c.Check(string(body), Contains, `"result":{"message":"access denied","kind":"login-required"}`, comment)
+	}
+}
+
+func (*accessSuite) TestEveryRouteHasAnExpectedRight(c *C) {
+	c.Check(slices.Sorted(slices.Values(server.Routes())), DeepEquals, slices.Sorted(maps.Keys(neededRights)))
+}
+
+func (s *accessSuite) TestEveryRouteAsEveryCallerOnEveryTransport(c *C) {
+	plainAddress, secureAddress := fmt.Sprint("127.0.0.1:", freePort(c)), fmt.Sprint("127.0.0.1:", freePort(c))
+	d := s.run(c, switchable+"\npairing: {mode: multiple}", "--http", plainAddress, "--https", secureAddress)
+	type caller struct {
+		visitor
+		has right
+	}
+	plain, own := s.visit("http://"+plainAddress, &http.Transport{}), s.onSocket(d, os.Getuid())
+	stranger, _ := s.overTLS(c, secureAddress, time.Hour, false)
+	expired, expiredPEM := s.overTLS(c, secureAddress, -time.Hour, false)
+	identities := map[string]*client.Identity{"expired": {Access: client.AccessAdmin, Cert: &client.CertIdentity{PEM: expiredPEM}}}
+	callers := map[string]caller{
+		"socket, the daemon's uid":    {own, adminRight},
+		"HTTP, nobody":                {plain, openRight},
+		"HTTP, a wrong password":      {plain.as("metrics", "wrong"), openRight},
+		"HTTPS, a stranger":           {stranger, openRight},
+		"HTTPS, an admin's password":  {stranger.as("admin", "sesame"), openRight},
+		"HTTPS, an admin out of date": {expired, openRight},
+	}
+	for has, access := range []client.Access{client.AccessUntrusted, client.AccessMetrics, client.AccessRead, client.AccessAdmin} {
+		has, name, uid := right(has), string(access), 54000+has
+		for _, http2 := range []bool{false, true} {
+			v, text := s.overTLS(c, secureAddress, time.Hour, http2)
+			identities[fmt.Sprint(name, "-", http2)] = &client.Identity{Access: access, Cert: &client.CertIdentity{PEM: text}}
+			callers[fmt.Sprintf("HTTPS (h2 %t), %s", http2, name)] = caller{v, has}
+		}
+		identities[name] = &client.Identity{Access: access, Basic: &client.BasicIdentity{Password: quickSesameHash}, Local: &client.LocalIdentity{UserID: new(uint32(uid))}}
+		callers["socket, the password of "+name] = caller{own.as(name, "sesame"), has}
+		callers["HTTP, the password of "+name] = caller{plain.as(name, "sesame"), map[right]right{metricsRight: metricsRight}[has]}
+		if os.Getuid() == 0 {
+			callers["socket, the uid of "+name] = caller{s.onSocket(d, uid), has}
+			callers["socket, a wrong password from the uid of "+name] = caller{s.onSocket(d, uid).as("admin", "wrong"), has}
+			callers["socket, an unknown uid"] = caller{s.onSocket(d, 54321), readRight}
+		}
+	}
+	c.Assert(d.EditIdentities(d.ctx, client.IdentityActionAdd, identities), IsNil)
+
+	everything := func() (text string) {
+		for _, target := range []string{"services", "checks", "layers", "identities", "changes?select=all", "notices?users=all", "files?action=list&pattern=made&path=" + d.work} {
+			_, body := own.request(c, http.MethodGet, "/v1/"+target, "")
+			text += string(body)
+		}
+		return text
+	}
+	before := everything()
+	for who, caller := range callers {
+		walk(d, who, caller.visitor, func(need right) bool { return need <= caller.has })
+	}
+	must(d.OpenPairing(d.ctx, 10*time.Minute))(c)
+	for who, caller := range callers {
+		walk(d, who+", while pairing", caller.visitor, func(need right) bool {
+			return need <= caller.has || need == pairingRight && strings.HasPrefix(who, "HTTPS")
+		})
+	}
+	c.Check(everything(), Equals, before)
+}

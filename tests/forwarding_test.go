@@ -1,0 +1,109 @@
+package tests
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	. "gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/client"
+)
+
+// forwardingSuite follows services' lines through the daemon to a log target.
+type forwardingSuite struct{ fixture }
+
+var _ = suite(&forwardingSuite{})
+
+// lokiStandIn keeps the lines that are pushed to it, unless it is down.
+type lokiStandIn struct {
+	url   string
+	down  atomic.Bool
+	mu    sync.Mutex
+	lines []string
+}
+
+func (f *fixture) newLoki() *lokiStandIn {
+	loki := new(lokiStandIn)
+	server := httptest.NewServer(loki)
+	f.cleanup(server.Close)
+	loki.url = server.URL
+	return loki
+}
+
+func (l *lokiStandIn) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	var push struct {
+		Streams []struct{ Values [][2]string }
+	}
+	if l.down.Load() || json.NewDecoder(r.Body).Decode(&push) != nil {
+		w.WriteHeader(http.StatusServiceUnavailable)
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, stream := range push.Streams {
+		for _, value := range stream.Values {
+			l.lines = append(l.lines, value[1])
+		}
+	}
+}
+
+func (l *lokiStandIn) received() []string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clone(l.lines)
+}
+
+// speaking is a layer whose service says one line, which goes to a target.
+func speaking(line string, to *lokiStandIn) string {
+	return fmt.Sprintf(`
+		services:
+		  web: {override: replace, command: "sh -c 'echo %s; exec sleep 600'", startup: enabled, ready: {delay: 10ms}}
+		log-targets:
+		  central: {override: replace, type: loki, location: %q, services: [all]}`, line, to.url)
+}
+
+func (d *daemon) untilForwarded(line string, to *lokiStandIn) {
+	d.until(line+" is forwarded", func() bool { return slices.Contains(to.received(), line) })
+}
+
+func (s *forwardingSuite) TestEachLineIsSentOnce(c *C) {
+	first, second := s.newLoki(), s.newLoki()
+	d := s.run(c, speaking("one", first))
+	d.untilForwarded("one", first)
+	for i := range 5 {
+		d.add("charm", speaking("one", first))
+		d.add(fmt.Sprint("other-", i), fmt.Sprintf("services: {other-%d: {override: replace, command: sleep 600}}", i))
+		d.replan()
+	}
+	d.add("charm", speaking("two", first))
+	d.replan()
+	d.untilForwarded("two", first)
+
+	d.add("charm", speaking("three", second))
+	d.replan()
+	d.untilForwarded("three", second)
+	c.Check(d.stop(), Equals, 0)
+	c.Check(first.received(), DeepEquals, []string{"one", "two"})
+	c.Check(second.received(), DeepEquals, []string{"three"})
+}
+
+func (s *forwardingSuite) TestADeadTargetWarnsAndThenCatchesUp(c *C) {
+	loki := s.newLoki()
+	loki.down.Store(true)
+	d := s.run(c, speaking("kept", loki))
+	d.untilWarned(`"central"`)
+	status := d.untilStatus(client.StateDegraded)
+	c.Assert(status.Reasons, HasLen, 1)
+	c.Check(status.Reasons[0].Kind, Equals, client.ReasonLogTarget)
+	c.Check(d.service("web").Current, Equals, client.ServiceActive)
+
+	loki.down.Store(false)
+	d.untilStatus(client.StateOK)
+	c.Check(d.stop(), Equals, 0)
+	c.Check(loki.received(), DeepEquals, []string{"kept"})
+}
