@@ -14,6 +14,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 
 	"golang.org/x/sys/unix"
 
@@ -26,6 +27,10 @@ import (
 	"github.com/pebble/pebble/internals/process"
 	"github.com/pebble/pebble/internals/version"
 )
+
+// gcPercent trades a little CPU for a smaller heap, which every pod pays for. It
+// is set here and not through GOGC, which the services would inherit.
+const gcPercent = 40
 
 // Options are the flags and the environment of "pebble run".
 type Options struct {
@@ -57,6 +62,7 @@ type Daemon struct {
 // service has been started.
 func Start(opts Options) (*Daemon, error) {
 	d := &Daemon{signals: catchSignals(), endings: make(chan servstate.Ending, 1), autostarted: make(chan struct{})}
+	debug.SetGCPercent(gcPercent)
 	var stderr io.Writer = os.Stderr
 	if opts.Quiet {
 		stderr = io.Discard

@@ -1,7 +1,6 @@
 package daemon
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -134,14 +133,20 @@ func (r *request) reply(envelope client.Envelope[any]) error {
 	if envelope.Type != client.ReplyError {
 		envelope.LatestWarning = r.api.State.LatestWarning()
 	}
-	var body bytes.Buffer
-	encoder := json.NewEncoder(&body)
+	encoder := json.NewEncoder(jsonBody{r, envelope.StatusCode})
 	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(envelope); err != nil {
-		return err
-	}
-	r.send(envelope.StatusCode, "application/json", body.Bytes())
-	return nil
+	return encoder.Encode(envelope)
+}
+
+// jsonBody sends an encoder's one write as a whole reply, which saves a copy.
+type jsonBody struct {
+	r      *request
+	status int
+}
+
+func (b jsonBody) Write(body []byte) (int, error) {
+	b.r.send(b.status, "application/json", body)
+	return len(body), nil
 }
 
 func (r *request) send(status int, contentType string, body []byte) {

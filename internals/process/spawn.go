@@ -19,8 +19,6 @@ import (
 // Spec describes a process to start.
 type Spec struct {
 	Argv []string
-	// Path is the program. If empty it is Argv[0], looked up by LookPath.
-	Path string
 	// Env is the whole environment; see Environ.
 	Env []string
 	Dir string
@@ -39,7 +37,7 @@ func (r *Reaper) Start(spec Spec) (*Process, error) {
 	if len(spec.Argv) == 0 {
 		return nil, errors.New("command is empty")
 	}
-	path, err := LookPath(cmp.Or(spec.Path, spec.Argv[0]))
+	path, err := programPath(spec.Argv[0])
 	if err != nil {
 		return nil, err
 	}
@@ -138,13 +136,24 @@ func IsShortage(err error) bool {
 	return errno == syscall.EAGAIN || errno == syscall.EMFILE || errno == syscall.ENFILE || errno == syscall.ENOMEM
 }
 
-// LookPath finds a bare program name in the daemon's PATH. A name with a slash
-// is returned as it is, to be resolved in the child's directory.
-func LookPath(name string) (string, error) {
+// LookPath finds a program: a bare name in the daemon's PATH, or else a path.
+func LookPath(name string) (string, error) { return exec.LookPath(name) }
+
+// programPath leaves a name with a slash as it is, to be resolved in the
+// child's directory. For the rest it is LookPath, less a stat of each directory
+// that lacks the program.
+func programPath(name string) (string, error) {
 	if strings.Contains(name, "/") {
 		return name, nil
 	}
-	return exec.LookPath(name)
+	for dir := range strings.SplitSeq(os.Getenv("PATH"), ":") {
+		if path := dir + "/" + name; strings.HasPrefix(dir, "/") && syscall.Access(path, 0) == nil {
+			if _, err := LookPath(path); err == nil {
+				return path, nil
+			}
+		}
+	}
+	return LookPath(name) // for its error
 }
 
 // Environ returns the daemon's environment with vars laid over it.

@@ -38,32 +38,22 @@ func header(length int64) []byte {
 
 // appendRecords appends one line that holds all of recs.
 func appendRecords(dst []byte, recs ...Record) ([]byte, error) {
-	array := make([]stored, len(recs))
+	line := bytes.NewBuffer(append(dst, make([]byte, arrayAt)...))
+	encoder := json.NewEncoder(line)
+	encoder.SetEscapeHTML(false) // or a client's text could take six times its limit
+	line.WriteByte('[')
 	for i, rec := range recs {
-		array[i] = stored{Table: rec.Table, Key: rec.Key}
-		if rec.Value != nil {
-			var err error
-			if array[i].Value, err = marshal(rec.Value); err != nil {
-				return dst, fmt.Errorf("cannot encode %q in table %q: %w", rec.Key, rec.Table, err)
-			}
+		if i > 0 {
+			line.WriteByte(',')
 		}
+		if err := encoder.Encode(rec); err != nil {
+			return dst, fmt.Errorf("cannot encode %q in table %q: %w", rec.Key, rec.Table, err)
+		}
+		line.Truncate(line.Len() - 1) // the encoder's newline
 	}
-	encoded, err := marshal(array)
-	if err != nil {
-		return dst, fmt.Errorf("cannot encode records: %w", err)
-	}
-	dst = append(appendChecksum(dst, encoded), encoded...)
-	return append(dst, "}\n"...), nil
-}
-
-// marshal does without HTML's escapes, with which a client's text would take six
-// times the room that its limit allows for.
-func marshal(value any) ([]byte, error) {
-	var text bytes.Buffer
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	err := encoder.Encode(value)
-	return bytes.TrimSuffix(text.Bytes(), []byte("\n")), err
+	all := append(line.Bytes(), ']')
+	appendChecksum(all[:len(dst)], all[len(dst)+arrayAt:]) // into the room left for it
+	return append(all, "}\n"...), nil
 }
 
 // appendChecksum appends the part of a line that comes before array.

@@ -45,11 +45,11 @@ type Table string
 
 // Record is the value of one key.
 type Record struct {
-	Table Table
-	Key   string
+	Table Table  `json:"table"`
+	Key   string `json:"key"`
 	// Value is marshalled later, by another goroutine, so it must not change.
 	// Nil deletes the key.
-	Value any
+	Value any `json:"value,omitempty"`
 }
 
 // Store is the state file. It is safe for concurrent use.

@@ -7,13 +7,13 @@ import (
 	"io/fs"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/account"
+	"github.com/pebble/pebble/internals/process"
 )
 
 const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -87,7 +87,7 @@ func (c *command) exists() bool {
 	if strings.Contains(program, "/") && !filepath.IsAbs(program) {
 		program = c.dir + "/" + program
 	}
-	_, err := exec.LookPath(program)
+	_, err := process.LookPath(program)
 	return err == nil
 }
 
