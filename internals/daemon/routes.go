@@ -117,9 +117,11 @@ func (a *api) endpoint(methods []route) http.Handler {
 		if err := a.dispatch(methods, r); err != nil {
 			r.fail(err)
 		}
-		if !isPolled(methods, r) {
-			a.log.Printf("%s %s %s %d (%s)", r.Method, r.URL.RequestURI(), time.Since(began), r.status, r.peer.transport)
+		logf := a.log.Printf
+		if isPolled(methods, r) {
+			logf = a.log.Debugf
 		}
+		logf("%s %s %s %d (%s)", r.Method, r.URL.RequestURI(), time.Since(began), r.status, r.peer.transport)
 	})
 }
 

@@ -28,6 +28,8 @@ const (
 // resolved and its defaults applied. With its files it gives an Effective.
 type Config struct {
 	Name string
+	// Command is as it was written, for the log.
+	Command string
 
 	// What the process can observe. A change here makes it stale.
 	Argv       []string
@@ -116,6 +118,7 @@ func (r *resolver) resolveConfig(name string, s *Service) *Config {
 	at, self := place{section: services, name: name}, []string{name}
 	c := &Config{
 		Name:         name,
+		Command:      s.Command,
 		Ports:        s.Ports,
 		Enabled:      s.Startup == Enabled,
 		After:        s.After,

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/canonical/x-go/strutil/shlex"
-
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
@@ -132,7 +130,7 @@ func (ev spawned) happen(t *transition) {
 		line := t.say("restarting: %s", why.text)
 		t.do(logLine{line}, tellStarters{line})
 	}
-	t.logf("starting: %s", shlex.Join(ev.config.Argv))
+	t.logf("starting: %s", ev.config.Command)
 	t.do(remember{event: client.EventStart, reason: why.ofStart()})
 
 	t.gen++

@@ -271,6 +271,7 @@ func (*machineSuite) TestExitCodes(c *C) {
 		{newWorld("on-failure: success-shutdown").running().exit(1), 0},
 		{newWorld("").running().trip(plan.Shutdown), 11},
 		{newWorld("").running().trip(plan.SuccessShutdown), 0},
+		{newWorld("").running().exit(1).tick().on(checkTripped{gen: 1, action: plan.Shutdown}), 11}, // a crash does not lose it
 	} {
 		c.Assert(t.w.ending, NotNil)
 		c.Check(t.w.ending.Code, Equals, t.code, Commentf("%s", t.w.log))

@@ -179,8 +179,9 @@ func (ev vetted) happen(t *transition) {
 }
 
 func (ev checkTripped) happen(t *transition) {
-	if ev.gen != t.gen || t.moment.closing || !t.alive() && !t.retrying() && t.phase != failed {
-		return // news of an earlier process, or the service is not meant to run
+	restartable := t.alive() || t.phase == failed
+	if t.moment.closing || !restartable && !t.retrying() && !t.launching() {
+		return // the service is not meant to run
 	}
 	switch ev.action {
 	case plan.Shutdown:
@@ -188,8 +189,8 @@ func (ev checkTripped) happen(t *transition) {
 	case plan.SuccessShutdown:
 		t.endDaemon("on-check-failure", ev.action, exitSuccess)
 	case plan.Restart, plan.RestartOnce:
-		if t.retrying() || t.barred() != nil {
-			return
+		if ev.gen != t.gen || !restartable || t.barred() != nil {
+			return // the process has been replaced, or is about to be
 		}
 		t.do(settleStart{t.interrupted(fmt.Sprintf("stopped by check %q", ev.cause.check))})
 		t.restartAfterBackoff(ev.cause, true)
