@@ -5,10 +5,11 @@ package watchstate
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/pebble/pebble/internals/plan"
 )
@@ -55,12 +56,13 @@ type service struct {
 	timer      *time.Timer
 	burstBegan time.Time
 	polled     bool
+	unsettled  int  // polls in a row that have each found a change
 	untold     bool // a change that Changed has not been called for
 }
 
 // New returns a manager that does nothing until a plan names a file.
 func New(opts Options) *Manager {
-	return &Manager{opts: opts, services: make(map[string]*service)}
+	return &Manager{opts: opts, services: make(map[string]*service), watcher: watcher{open: unix.InotifyInit1}}
 }
 
 // PlanChanged begins to follow the files of new services, and forgets the rest.
@@ -70,7 +72,7 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 	for name, s := range m.services {
 		if config := p.Configs[name]; config == nil || !config.HasFiles() {
 			s.timer.Stop()
-			m.watcher.set(s, nil)
+			_, _ = m.watcher.set(s, nil) // only adding a watch can fail
 			delete(m.services, name)
 			m.opts.Report(name, nil)
 		}
@@ -111,6 +113,16 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 
 // Read reads a service's files afresh. config need not be the plan's.
 func (m *Manager) Read(config *plan.Config) (*plan.Effective, error) {
+	effective, err := m.readAndKeep(config)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if s := m.services[config.Name]; s != nil && s.untold && !s.polled && !m.closed {
+		s.stir() // inotify may never tell of it, as on a network file system
+	}
+	return effective, err
+}
+
+func (m *Manager) readAndKeep(config *plan.Config) (*plan.Effective, error) {
 	m.mu.Lock()
 	m.reads++
 	serial := m.reads
@@ -142,8 +154,11 @@ func (m *Manager) adopt(s *service, r *reading, effective *plan.Effective) {
 		m.opts.Report(s.config.Name, nil)
 	}
 
-	m.watcher.start(m)
-	unseen, err := m.watcher.set(s, slices.Collect(maps.Keys(r.interests)))
+	unseen, err := false, m.watcher.start(m)
+	if err == nil {
+		unseen, err = m.watcher.set(s, r.interests)
+	}
+	r.interests = nil // they are the watcher's now
 	if err != nil && !s.polled {
 		m.opts.Warn(fmt.Sprintf("Polling the files of service %q every %s, as inotify is refused: %v", s.config.Name, pollInterval, err))
 	}
@@ -171,14 +186,18 @@ func (m *Manager) refresh(s *service) {
 	s.burstBegan = time.Time{}
 	m.mu.Unlock()
 
-	_, _ = m.Read(config) // it keeps the result
+	_, _ = m.readAndKeep(config)
 
 	m.mu.Lock()
 	if s.config != config && m.services[config.Name] == s {
 		s.stir() // a new plan came in between, so the reading was not kept
 	}
 	// A poll knows that a burst is over only when two readings agree.
-	inBurst := s.polled && before != nil && s.effective != nil && before.Hash != s.effective.Hash
+	inBurst := s.polled && before != nil && s.effective != nil && before.Hash != s.effective.Hash &&
+		time.Duration(s.unsettled)*pollInterval < maxBurst
+	if s.unsettled++; !inBurst {
+		s.unsettled = 0
+	}
 	tell := s.untold && !inBurst
 	s.untold = s.untold && inBurst
 	m.mu.Unlock()
@@ -210,6 +229,7 @@ func (m *Manager) Close() {
 		s.timer.Stop()
 	}
 	inotify := m.watcher.inotify
+	m.watcher.inotify = nil
 	m.mu.Unlock()
 	if inotify != nil {
 		go inotify.Close() // the kernel takes tens of milliseconds over it

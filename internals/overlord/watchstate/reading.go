@@ -36,11 +36,8 @@ const (
 	overLimit  = "over-limit"
 )
 
-// everyName stands for all of a directory's entries in an interest.
-const everyName = ""
-
-// interest is a directory entry whose change could change a reading.
-type interest struct{ dir, name string }
+// everyName is the pattern for all of a directory's entries.
+const everyName = "*"
 
 // reading is one pass over a service's files.
 type reading struct {
@@ -49,7 +46,7 @@ type reading struct {
 	err error
 	// trouble is the first watched path whose contents cannot be seen.
 	trouble   error
-	interests map[interest]bool
+	interests map[string]*interest // by real path
 
 	buffer []byte
 	// The budget of the item of "watch" at hand.
@@ -57,11 +54,11 @@ type reading struct {
 }
 
 func read(config *plan.Config) *reading {
-	r := &reading{files: plan.Files{Env: map[string]string{}, Watched: map[string]string{}}, interests: make(map[interest]bool)}
+	r := &reading{files: plan.Files{Env: map[string]string{}, Watched: map[string]string{}}, interests: make(map[string]*interest)}
 	for _, file := range config.EnvFiles {
 		r.follow("/", file.Path)
 		vars, err := envfile.Read(file.Path)
-		if err != nil && r.err == nil && !(file.Optional && isMissing(err)) {
+		if err != nil && r.err == nil && (!file.Optional || !isMissing(err)) {
 			r.err = fmt.Errorf("env file: %w", err)
 		}
 		maps.Copy(r.files.Env, vars)
@@ -106,7 +103,7 @@ func (r *reading) glob(found map[string]string, dir string, elements []string, m
 		return
 	}
 	dir = filepath.Join(dir, filepath.Join(elements[:wild]...))
-	names, err := r.list(r.follow("/", dir))
+	names, err := r.list(r.follow("/", dir), elements[wild])
 	if err != nil && !isMissing(err) {
 		found[dir] = r.troubled(dir, unreadable, err)
 	}
@@ -118,8 +115,9 @@ func (r *reading) glob(found map[string]string, dir string, elements []string, m
 }
 
 // list returns a directory's names, less those with which Kubernetes keeps a
-// volume's versions ("..data"): they change even when no file does.
-func (r *reading) list(dir string) ([]string, error) {
+// volume's versions ("..data"): they change even when no file does. It takes an
+// interest in the entries that match pattern.
+func (r *reading) list(dir, pattern string) ([]string, error) {
 	if r.entries < 0 {
 		return nil, nil
 	}
@@ -128,7 +126,7 @@ func (r *reading) list(dir string) ([]string, error) {
 		return nil, err
 	}
 	defer file.Close()
-	r.interests[interest{dir, everyName}] = true
+	r.interestIn(dir, entryEvents|writeEvents).patterns[pattern] = true
 	names, err := file.Readdirnames(int(r.entries) + 1)
 	if r.entries -= int64(len(names)); r.entries < 0 || errors.Is(err, io.EOF) {
 		return nil, nil
@@ -150,7 +148,7 @@ func (r *reading) digestPath(found map[string]string, path, target string, named
 	case err != nil:
 		found[path] = r.troubled(path, unreadable, err)
 	case info.IsDir() && !slices.Contains(ancestors, target):
-		names, err := r.list(target)
+		names, err := r.list(target, everyName)
 		if err != nil {
 			found[path] = r.troubled(path, unreadable, err)
 		}
@@ -182,8 +180,16 @@ func (r *reading) digest(path string) (string, error) {
 	return hex.EncodeToString(hash.Sum(nil)), err
 }
 
+func (r *reading) interestIn(path string, events uint32) *interest {
+	if r.interests[path] == nil {
+		r.interests[path] = newInterest(path)
+	}
+	r.interests[path].events |= events
+	return r.interests[path]
+}
+
 // follow resolves path from the real directory dir, and takes an interest in
-// each symlink on the way and in where it ends, whether that exists or not.
+// each step on the way and in where it ends, whether that exists or not.
 func (r *reading) follow(dir, path string) (target string) {
 	rest := strings.Split(path, "/")
 	for links := 0; len(rest) > 0; {
@@ -196,11 +202,15 @@ func (r *reading) follow(dir, path string) (target string) {
 		}
 		info, err := os.Lstat(next)
 		if err == nil && info.IsDir() && len(rest) > 0 {
-			dir = next
+			dir = r.interestIn(next, moveEvents).path
 			continue
 		}
-		if !r.interests[interest{dir, everyName}] {
-			r.interests[interest{dir, name}] = true
+		parent := r.interestIn(dir, entryEvents)
+		if !parent.covers(name) {
+			parent.names[name] = true
+		}
+		if err == nil && info.Mode().IsRegular() && parent.names[name] {
+			r.interestIn(next, writeEvents) // this sees writes through a bind mount or a hard link too
 		}
 		if err != nil || info.Mode()&fs.ModeSymlink == 0 || links == maxSymlinks {
 			return filepath.Join(next, filepath.Join(rest...))

@@ -1,128 +1,171 @@
 package watchstate
 
 import (
+	"encoding/binary"
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
 	"path/filepath"
+	"slices"
 
-	"github.com/fsnotify/fsnotify"
+	"golang.org/x/sys/unix"
 )
 
-// watcher maps inotify's events to the services that they concern. It watches
-// directories, never files, so it sees renames into place and symlink swaps.
-// The manager's lock guards it.
-type watcher struct {
-	inotify *fsnotify.Watcher
-	refused error
+// What we ask of inotify. fsnotify has one mask for every watch, under which a
+// busy log beside a watched file, or in any directory above it, would wake us.
+const (
+	moveEvents  = unix.IN_MOVE_SELF | unix.IN_DELETE_SELF
+	writeEvents = unix.IN_MODIFY | unix.IN_CLOSE_WRITE
+	entryEvents = unix.IN_CREATE | unix.IN_DELETE | unix.IN_MOVE | unix.IN_ATTRIB
+)
 
-	dirs      map[string]*watchedDir
-	interests map[*service][]interest
+// interest is what could change a reading, at one file or directory.
+type interest struct {
+	path   string
+	events uint32
+	// The entries of a directory that matter, by name and by pattern.
+	names, patterns map[string]bool
 }
 
-type watchedDir struct {
-	active bool
-	// byName holds the services with an interest in each entry, or in everyName.
-	byName map[string]map[*service]bool
+func newInterest(path string) *interest {
+	return &interest{path: path, events: moveEvents, names: map[string]bool{}, patterns: map[string]bool{}}
+}
+
+func (in *interest) equal(other *interest) bool {
+	return other != nil && in.events == other.events && maps.Equal(in.names, other.names) && maps.Equal(in.patterns, other.patterns)
+}
+
+func (in *interest) absorb(other *interest) {
+	in.events |= other.events
+	maps.Copy(in.names, other.names)
+	maps.Copy(in.patterns, other.patterns)
+}
+
+// covers reports whether an event matters. One with no name is about the path itself.
+func (in *interest) covers(name string) bool {
+	for pattern := range in.patterns {
+		if ok, _ := filepath.Match(pattern, name); ok {
+			return true
+		}
+	}
+	return name == "" || in.names[name]
+}
+
+// watcher maps inotify's events to the services that they concern. A watch is on
+// an inode, so each reading asks anew what its paths lead to. The manager's lock
+// guards it.
+type watcher struct {
+	open    func(flags int) (fd int, err error)
+	fd      int
+	inotify *os.File // nil until first needed, and while refused
+
+	byWatch   map[int]map[*service]*interest
+	byService map[*service]map[int]*interest
 }
 
 // start opens inotify on first need.
-func (w *watcher) start(m *Manager) {
+func (w *watcher) start(m *Manager) (err error) {
 	if w.inotify != nil {
-		return
+		return nil
 	}
-	if w.dirs == nil {
-		w.dirs, w.interests = make(map[string]*watchedDir), make(map[*service][]interest)
+	if w.fd, err = w.open(unix.IN_CLOEXEC | unix.IN_NONBLOCK); err != nil {
+		return err
 	}
-	if w.inotify, w.refused = fsnotify.NewWatcher(); w.refused == nil {
-		go m.listen(w.inotify)
-	}
+	w.inotify = os.NewFile(uintptr(w.fd), "inotify")
+	w.byWatch, w.byService = make(map[int]map[*service]*interest), make(map[*service]map[int]*interest)
+	go m.listen(w.inotify)
+	return nil
 }
 
 // set replaces a service's interests. It reports whether any of them could
 // have changed unseen, and an error if one cannot be watched.
-func (w *watcher) set(s *service, interests []interest) (unseen bool, err error) {
+func (w *watcher) set(s *service, interests map[string]*interest) (unseen bool, err error) {
 	if w.inotify == nil {
-		return false, w.refused
+		return false, nil
 	}
-	old := w.interests[s]
-	had := make(map[interest]bool, len(old))
-	for _, in := range old {
-		had[in] = true
-	}
-	for _, in := range interests {
-		dir := w.dirs[in.dir]
-		if dir == nil {
-			dir = &watchedDir{byName: make(map[string]map[*service]bool)}
-			w.dirs[in.dir] = dir
-		}
-		if dir.byName[in.name] == nil {
-			dir.byName[in.name] = make(map[*service]bool)
-		}
-		dir.byName[in.name][s] = true
-		unseen = unseen || !had[in] || !dir.active
-		delete(had, in)
-		if !dir.active {
-			addErr := w.inotify.Add(in.dir)
-			if dir.active = addErr == nil; addErr != nil && !isMissing(addErr) {
-				err = addErr
-			}
+	old := w.byService[s]
+	delete(w.byService, s)
+	for _, path := range slices.Sorted(maps.Keys(interests)) {
+		switch addErr := w.add(s, interests[path]); {
+		case addErr == nil:
+		case isMissing(addErr):
+			unseen = true
+		case errors.Is(addErr, fs.ErrPermission) && interests[path].events&entryEvents == 0:
+			// A file that we may not read, or a directory that we only pass through.
+		default:
+			err = addErr
 		}
 	}
-	for in := range had {
-		w.drop(s, in)
+	for watch, in := range w.byService[s] {
+		unseen = unseen || !in.equal(old[watch])
+		delete(old, watch)
 	}
-	if w.interests[s] = interests; len(interests) == 0 {
-		delete(w.interests, s)
+	for watch := range old {
+		if delete(w.byWatch[watch], s); len(w.byWatch[watch]) == 0 {
+			delete(w.byWatch, watch)
+			_, _ = unix.InotifyRmWatch(w.fd, uint32(watch)) // the kernel has done so already if it is gone
+		}
 	}
 	return unseen, err
 }
 
-func (w *watcher) drop(s *service, in interest) {
-	dir := w.dirs[in.dir]
-	if delete(dir.byName[in.name], s); len(dir.byName[in.name]) == 0 {
-		delete(dir.byName, in.name)
+func (w *watcher) add(s *service, in *interest) error {
+	watch, err := unix.InotifyAddWatch(w.fd, in.path, in.events|unix.IN_MASK_ADD)
+	if errors.Is(err, unix.ENOSPC) {
+		return errors.New("the limit on watches, fs.inotify.max_user_watches, is reached")
+	} else if err != nil {
+		return &fs.PathError{Op: "watch", Path: in.path, Err: err}
 	}
-	if len(dir.byName) == 0 {
-		delete(w.dirs, in.dir)
-		_ = w.inotify.Remove(in.dir) // the kernel has done so already if it is gone
+	if w.byService[s] == nil {
+		w.byService[s] = make(map[int]*interest)
 	}
+	if w.byWatch[watch] == nil {
+		w.byWatch[watch] = make(map[*service]*interest)
+	}
+	if same := w.byService[s][watch]; same != nil { // two paths to one inode
+		in.absorb(same)
+	}
+	w.byService[s][watch], w.byWatch[watch][s] = in, in
+	return nil
 }
 
-func (m *Manager) listen(inotify *fsnotify.Watcher) {
-	for open := true; open; {
-		var event fsnotify.Event
-		select {
-		case event, open = <-inotify.Events:
-			m.mu.Lock()
-			m.watcher.stirFor(event)
-			m.mu.Unlock()
-		case _, open = <-inotify.Errors: // events were lost
-			m.mu.Lock()
-			for _, s := range m.services {
-				if open {
-					s.stir()
-				}
-			}
-			m.mu.Unlock()
+func (m *Manager) listen(inotify *os.File) {
+	buffer := make([]byte, 4096)
+	for {
+		size, err := inotify.Read(buffer)
+		if err != nil {
+			return // it is closed
 		}
+		m.mu.Lock()
+		for rest := buffer[:size]; len(rest) > 0 && !m.closed; {
+			// The fields of an inotify_event: wd, mask, cookie, len and name.
+			word := binary.NativeEndian.Uint32
+			end := unix.SizeofInotifyEvent + word(rest[12:])
+			m.watcher.stirFor(int(word(rest)), word(rest[4:]), unix.ByteSliceToString(rest[unix.SizeofInotifyEvent:end]))
+			rest = rest[end:]
+		}
+		m.mu.Unlock()
 	}
 }
 
-func (w *watcher) stirFor(event fsnotify.Event) {
-	stir := func(services map[*service]bool) {
-		for s := range services {
+func (w *watcher) stirFor(watch int, events uint32, name string) {
+	if events&unix.IN_Q_OVERFLOW != 0 {
+		for s := range w.byService {
 			s.stir()
 		}
+		return
 	}
-	path := filepath.Clean(event.Name)
-	if parent := w.dirs[filepath.Dir(path)]; parent != nil {
-		stir(parent.byName[filepath.Base(path)])
-		stir(parent.byName[everyName])
-	}
-	if dir := w.dirs[path]; dir != nil {
-		if event.Has(fsnotify.Remove | fsnotify.Rename | fsnotify.Create) {
-			dir.active = false // the path now names another directory, or none
+	for s, in := range w.byWatch[watch] {
+		if !in.covers(name) {
+			continue
 		}
-		for _, services := range dir.byName {
-			stir(services)
+		s.stir()
+		// What has just appeared may still be being filled, which is part of this burst.
+		if events&(unix.IN_CREATE|unix.IN_MOVED_TO) != 0 && (events&unix.IN_ISDIR != 0 || in.events&writeEvents == 0) {
+			arrival := newInterest(filepath.Join(in.path, name))
+			arrival.events, arrival.patterns[everyName] = writeEvents|entryEvents, true
+			_ = w.add(s, arrival) // the next reading tries again
 		}
 	}
 }
