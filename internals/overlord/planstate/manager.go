@@ -4,7 +4,6 @@ package planstate
 
 import (
 	"errors"
-	"fmt"
 	"maps"
 	"path/filepath"
 	"reflect"
@@ -34,9 +33,11 @@ type Manager struct {
 	opts    Options
 	current atomic.Pointer[plan.Plan]
 
-	updating  sync.Mutex
-	added     []addition
-	serial    int // of the last addition
+	updating sync.Mutex
+	added    []addition
+	serial   int // of the last addition
+	// dormant holds the labels of saved layers that could not be restored.
+	dormant   map[string]bool
 	listeners []func(*plan.Plan)
 }
 
@@ -61,13 +62,8 @@ type SaveError struct{ error }
 // New loads the layers directory. It also returns why saved layers were left
 // out, if they were: that must not keep the daemon from starting.
 func New(opts Options) (m *Manager, skipped, err error) {
-	m = &Manager{opts: opts}
-	saved, skipped := m.loadSaved()
-	d, err := m.reread(new(plan.Plan), saved)
-	if err != nil && len(saved) > 0 {
-		skipped = fmt.Errorf("cannot restore the layers that were added through the API: %w", err)
-		d, err = m.reread(new(plan.Plan), nil)
-	}
+	m = &Manager{opts: opts, dormant: make(map[string]bool)}
+	d, skipped, err := m.restore()
 	if err != nil {
 		return nil, nil, err
 	}
@@ -103,10 +99,10 @@ func (m *Manager) Apply(u Update) error {
 	m.updating.Lock()
 	defer m.updating.Unlock()
 	d, err := m.draft(u)
-	if err != nil || d.plan == m.Plan() {
+	if err != nil || d.plan == m.Plan() && !m.dormant[u.Remove] {
 		return err
 	}
-	if err := m.save(d.added); err != nil {
+	if err := m.save(d.added, u.Remove); err != nil {
 		return SaveError{err}
 	}
 	m.adopt(d)
@@ -129,7 +125,10 @@ func (m *Manager) draft(u Update) (d draft, err error) {
 		}
 	}
 	if u.Remove != "" {
-		if d.plan, err = d.plan.Remove(u.Remove); err != nil {
+		switch without, err := d.plan.Remove(u.Remove); {
+		case err == nil:
+			d.plan = without
+		case !m.dormant[u.Remove] || !errors.Is(err, plan.ErrNoLayer):
 			return draft{}, err
 		}
 		d.added = slices.DeleteFunc(slices.Clone(d.added), func(a addition) bool { return a.layer.Label == u.Remove })

@@ -18,6 +18,32 @@ type savedLayer struct {
 	YAML   string `json:"yaml"`
 }
 
+// restore stacks the saved layers on the directory's. One that no longer fits,
+// as after an upgrade of the image, must not take the others with it.
+func (m *Manager) restore() (d draft, skipped, err error) {
+	saved, skipped := m.loadSaved()
+	if d, err = m.reread(new(plan.Plan), saved); err == nil || len(saved) == 0 {
+		return d, skipped, err
+	}
+	if d, err = m.reread(new(plan.Plan), nil); err != nil {
+		return draft{}, nil, err
+	}
+	for _, a := range saved {
+		if next, err := m.reread(d.plan, append(slices.Clone(d.added), a)); err != nil {
+			skipped = errors.Join(skipped, m.setAside(a.layer.Label, err))
+		} else {
+			d = next
+		}
+	}
+	return d, skipped, nil
+}
+
+// setAside leaves a layer in the store, as the next start may suit it again.
+func (m *Manager) setAside(label string, cause error) error {
+	m.dormant[label] = true
+	return fmt.Errorf("cannot restore layer %q (add it again, or forget it with remove-layer): %w", label, cause)
+}
+
 // loadSaved returns the saved layers that still parse, in the order of their adding.
 func (m *Manager) loadSaved() (added []addition, err error) {
 	if m.opts.Store == nil {
@@ -27,7 +53,7 @@ func (m *Manager) loadSaved() (added []addition, err error) {
 		m.serial = max(m.serial, saved.Serial)
 		layer, parseErr := plan.Parse(label, label, []byte(saved.YAML))
 		if parseErr != nil {
-			err = errors.Join(err, fmt.Errorf("cannot restore layer %q: %w", label, parseErr))
+			err = errors.Join(err, m.setAside(label, parseErr))
 			continue
 		}
 		layer.Source = plan.SourceAPI
@@ -38,13 +64,16 @@ func (m *Manager) loadSaved() (added []addition, err error) {
 }
 
 // save commits the difference between the current additions and the next.
-func (m *Manager) save(next []addition) error {
+func (m *Manager) save(next []addition, removed string) error {
 	if m.opts.Store == nil {
 		return nil
 	}
 	gone := make(map[string]*plan.Layer, len(m.added))
 	for _, a := range m.added {
 		gone[a.layer.Label] = a.layer
+	}
+	if m.dormant[removed] {
+		gone[removed] = nil
 	}
 	var records []store.Record
 	for _, a := range next {
@@ -63,5 +92,11 @@ func (m *Manager) save(next []addition) error {
 	if len(records) == 0 {
 		return nil
 	}
-	return m.opts.Store.Commit(records...)
+	if err := m.opts.Store.Commit(records...); err != nil {
+		return err
+	}
+	for _, record := range records {
+		delete(m.dormant, record.Key)
+	}
+	return nil
 }

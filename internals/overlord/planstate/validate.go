@@ -15,7 +15,11 @@ func Validate(paths ...string) (notes []string, err error) {
 	all := new(reading)
 	for _, path := range paths {
 		if info, err := os.Stat(path); err == nil && info.IsDir() {
-			all.absorb(readDirectory(layersIn(path)))
+			dir := readDirectory(layersIn(path))
+			if len(dir.layers)+len(dir.errs) == 0 {
+				dir.notef("There are no layers in %q.", layersIn(path))
+			}
+			all.absorb(dir)
 		} else if text, err := textfile.Read(path, plan.MaxLayerSize); err == nil {
 			all.parse(text, path, "file:"+filepath.Base(path), 0)
 		} else {
