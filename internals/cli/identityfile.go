@@ -121,7 +121,8 @@ func decodeOnlyDocument(text []byte, target any) error {
 		case errors.Is(err, io.EOF):
 			return nil
 		case err != nil:
-			return plainYAMLError(err)
+			line, cause := textfile.ExplainYAML(text, err)
+			return fmt.Errorf("line %d: %s", line, cause)
 		case len(document.Content) == 0 || document.Content[0].Tag == "!!null":
 			continue // as after a last "---"
 		case seen:

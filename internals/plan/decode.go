@@ -21,6 +21,7 @@ type decoder struct {
 	budget     int // bytes left for aliases to expand into
 	errs       Errors
 	unreadable map[place]bool // entries with a fault, which later checks would only repeat
+	misread    map[place]bool // values that could not be decoded
 }
 
 // scalar is a type with a syntax of its own.
@@ -29,7 +30,7 @@ type scalar interface {
 }
 
 func (d *decoder) decodeDocument(root *yaml.Node, document *Document) {
-	d.unreadable = make(map[place]bool)
+	d.unreadable, d.misread = make(map[place]bool), make(map[place]bool)
 	d.decode(root, reflect.ValueOf(document).Elem(), place{})
 }
 
@@ -61,8 +62,10 @@ func (d *decoder) decode(node *yaml.Node, v reflect.Value, at place) {
 	case custom || v.Kind() != reflect.Struct && v.Kind() != reflect.Map && v.Kind() != reflect.Slice:
 		if node.Kind != yaml.ScalarNode {
 			d.fault(node, at, "must be a single value, not a list or a map")
+			d.misread[at] = true
 		} else if err := decodeScalar(node, v); err != nil {
 			d.fault(node, at, "%v", err)
+			d.misread[at] = true
 		}
 	case v.Kind() == reflect.Slice:
 		d.decodeList(node, v, at)

@@ -157,9 +157,11 @@ type reporter struct {
 	errs   Errors
 }
 
-// fault records an error whose message begins with the name of the place.
+// fault records an error whose message begins with the name of the place. A
+// value that could not be decoded has had its error, and is not what was written.
 func (r *reporter) fault(at place, format string, args ...any) {
-	if len(r.errs) < maxErrors {
+	misread := func(l *Layer) bool { return l.misread[at] }
+	if len(r.errs) < maxErrors && !slices.ContainsFunc(r.layers, misread) {
 		r.errs.add(locate(r.layers, at), "%s %s", at, fmt.Sprintf(format, args...))
 	}
 }

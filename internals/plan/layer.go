@@ -37,6 +37,7 @@ type Layer struct {
 	Document
 
 	positions map[place]Position
+	misread   map[place]bool // empty in a layer that was accepted
 }
 
 // Source is where a layer came from.

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"io"
-	"strconv"
 	"strings"
 
 	"gopkg.in/yaml.v3"
@@ -32,6 +31,7 @@ func Parse(label, file string, text []byte) (*Layer, error) {
 	if d.budget < 0 {
 		return nil, Errors{{whole, "aliases expand to more than the limit of 16 MiB"}}
 	}
+	layer.misread = d.misread
 	r := reporter{layers: []*Layer{layer}, errs: d.errs}
 	switch {
 	case label == "":
@@ -61,7 +61,8 @@ func parseYAML(whole Position, text []byte) (*yaml.Node, *Error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, syntaxError(whole.File, text, err)
+			line, cause := textfile.ExplainYAML(text, err)
+			return nil, &Error{Position{whole.File, line}, "invalid YAML: " + cause}
 		case len(document.Content) == 0 || isNull(document.Content[0]):
 		case root != nil:
 			return nil, &Error{Position{whole.File, document.Line}, "a second YAML document begins here; a layer must be one document"}
@@ -69,29 +70,4 @@ func parseYAML(whole Position, text []byte) (*yaml.Node, *Error) {
 			root = document.Content[0]
 		}
 	}
-}
-
-// syntaxError recovers the line from yaml's message, and names the causes that
-// cannot be seen in an editor.
-func syntaxError(file string, text []byte, err error) *Error {
-	fault := &Error{Position{file, 1}, strings.TrimPrefix(err.Error(), "yaml: ")}
-	if prefix, rest, ok := strings.Cut(fault.Message, ": "); ok {
-		if line, err := strconv.Atoi(strings.TrimPrefix(prefix, "line ")); err == nil {
-			fault.Line, fault.Message = line, rest
-		}
-	}
-	fault.Message = "invalid YAML: " + fault.Message
-	number := 0
-	for line := range bytes.Lines(text) {
-		if number++; number < fault.Line-1 || number > fault.Line+1 {
-			continue
-		}
-		switch line = bytes.TrimLeft(line, " "); {
-		case bytes.HasPrefix(line, []byte("\t")):
-			return &Error{Position{file, number}, "invalid YAML: the line is indented with a tab; use spaces"}
-		case bytes.HasPrefix(line, []byte("\u00a0")):
-			return &Error{Position{file, number}, "invalid YAML: the line is indented with a no-break space; use plain spaces"}
-		}
-	}
-	return fault
 }

@@ -1,0 +1,112 @@
+package envfile
+
+import (
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	. "gopkg.in/check.v1"
+)
+
+func Test(t *testing.T) { TestingT(t) }
+
+type envSuite struct{}
+
+var _ = Suite(&envSuite{})
+
+var values = map[string]string{
+	"A=b":                     "b",
+	"A=":                      "",
+	"  export \t A  =  b c  ": "b c",
+	"# one\n; two\n\nA=b\n\n": "b",
+	"A=first\nA=last":         "last",
+	"A=b=c":                   "b=c",
+	"A=b # comment":           "b",
+	"A= # comment":            "",
+	"A=b#c":                   "b#c",
+	"A=#fff":                  "#fff",
+	"A=$HOME `id`":            "$HOME `id`",
+	`A=C:\new`:                `C:\new`,
+	`A=it's`:                  "it's",
+	`A=' b # \n "'`:           ` b # \n "`,
+	`A="\"\n\t\$\\\d" # c`:    "\"\n\t$\\\\d",
+	"A=\"one\nB=two\"":        "one\nB=two",
+	"A\u00a0=\u00a0\"b\"":     "b",
+}
+
+func (*envSuite) TestValues(c *C) {
+	for text, want := range values {
+		vars, err := Parse("env", text)
+		c.Check(err, IsNil)
+		c.Check(vars, DeepEquals, map[string]string{"A": want}, Commentf("%q", text))
+	}
+}
+
+var faults = map[string]string{
+	"s3cret":                   `env:1: the line has no "=".*`,
+	"A=1\n\n# x\nB: s3cret":    `env:4: the line has no "=".*`,
+	"A='1\n2'\nexport s3cret":  `env:3: the line has no "=".*`,
+	"=s3cret":                  `env:1: the name before "=" .*`,
+	"1A=s3cret":                `env:1: the name before "=" .*`,
+	"set A=s3cret":             `env:1: the name before "=" .*`,
+	"A=\"s3cret\nB=2":          "env:1: the value's quote is never closed",
+	`A="s3cret\"`:              "env:1: the value's quote is never closed",
+	`A="s3"cret`:               "env:1: text follows the value's closing quote",
+	"A=\u201cs3cret\u201d":     "env:1: the value begins with a typographic quote.*",
+	"A=s3cret \\\n  continued": `env:2: the line has no "=".*`,
+}
+
+func (*envSuite) TestFaultsGiveTheLineAndNoText(c *C) {
+	for text, want := range faults {
+		_, err := Parse("env", text)
+		c.Assert(err, ErrorMatches, want, Commentf("%q", text))
+		c.Check(err, Not(ErrorMatches), ".*cret.*")
+	}
+}
+
+func (*envSuite) TestRead(c *C) {
+	path := filepath.Join(c.MkDir(), "env")
+	c.Assert(os.WriteFile(path, []byte("\xff\xfeA\x00=\x00\xe9\x00\r\x00\n\x00"), 0o600), IsNil)
+	vars, err := Read(path)
+	c.Check(err, IsNil)
+	c.Check(vars, DeepEquals, map[string]string{"A": "é"})
+
+	c.Assert(os.Truncate(path, MaxSize+1), IsNil)
+	_, err = Read(path)
+	c.Check(err, ErrorMatches, ".*/env: larger than the limit of 1 MiB")
+}
+
+// FuzzParse checks that an error is one of the known sentences, so that it
+// quotes nothing, and that what was parsed survives being written back.
+func FuzzParse(f *testing.F) {
+	sentences := make(map[string]bool)
+	position := regexp.MustCompile(`^env:\d+: `)
+	for text := range faults {
+		f.Add(text)
+		_, err := Parse("env", text)
+		sentences[position.ReplaceAllString(err.Error(), "")] = true
+	}
+	for text := range values {
+		f.Add(text)
+	}
+	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`)
+	f.Fuzz(func(t *testing.T, text string) {
+		vars, err := Parse("env", text)
+		if err != nil {
+			if !position.MatchString(err.Error()) || !sentences[position.ReplaceAllString(err.Error(), "")] {
+				t.Fatalf("unknown error: %v", err)
+			}
+			return
+		}
+		var written strings.Builder
+		for key, value := range vars {
+			written.WriteString(key + `="` + escape.Replace(value) + "\"\n")
+		}
+		if again, err := Parse("env", written.String()); err != nil || !maps.Equal(again, vars) {
+			t.Fatalf("%q came back as %q, %v", vars, again, err)
+		}
+	})
+}

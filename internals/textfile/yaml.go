@@ -1,0 +1,34 @@
+package textfile
+
+import (
+	"strconv"
+	"strings"
+)
+
+// ExplainYAML turns a syntax error of yaml.v3 into a line and a cause. The
+// library is vague about what pasting brings in, and an editor hides most of it.
+func ExplainYAML(text []byte, err error) (line int, cause string) {
+	line, cause = 1, strings.TrimPrefix(err.Error(), "yaml: ")
+	if prefix, rest, ok := strings.Cut(cause, ": "); ok {
+		if number, err := strconv.Atoi(strings.TrimPrefix(prefix, "line ")); err == nil {
+			line, cause = number, rest
+		}
+	}
+	number := 0
+	for near := range strings.Lines(string(text)) {
+		if number++; number < line-2 || number > line+1 {
+			continue
+		}
+		switch near = strings.TrimLeft(near, " "); {
+		case strings.HasPrefix(near, "\t"):
+			return number, "the line is indented with a tab; use spaces"
+		case strings.HasPrefix(near, "\u00a0"):
+			return number, "the line is indented with a no-break space; use plain spaces"
+		case strings.Contains(near, ":\u00a0"):
+			return number, "a no-break space follows the colon; use a plain space"
+		case strings.HasPrefix(near, "```"):
+			return number, "the line is a Markdown code fence; remove it"
+		}
+	}
+	return line, cause
+}
