@@ -83,7 +83,7 @@ func New(opts Options) (*Overlord, error) {
 	o.Logs = servicelog.NewHub(opts.Echo)
 	o.Ports = portstate.New()
 	o.Commands = cmdstate.New(o.reaper, o.State, o.log)
-	o.notifier = notifystate.New(o.State, o.Ports.List)
+	o.notifier = notifystate.New(o.State.Raise, o.Ports.List)
 	o.forwarding = logstate.New(o.Logs, o.log, "pebble/"+version.String(), func(target string, err error) {
 		o.State.Report(client.ReasonLogTarget, target, err)
 	})

@@ -45,7 +45,7 @@ type Service struct {
 
 // Manager follows the services that have "notify".
 type Manager struct {
-	state     *state.State
+	raise     func(state.Occurrence)
 	listPorts func(*plan.Plan, []string) []client.PortInfo
 
 	mu       sync.Mutex
@@ -64,9 +64,9 @@ type service struct {
 	timer     *time.Timer
 }
 
-// New returns a manager that raises notices in st.
-func New(st *state.State, listPorts func(*plan.Plan, []string) []client.PortInfo) *Manager {
-	return &Manager{state: st, listPorts: listPorts, plan: new(plan.Plan), services: make(map[string]*service)}
+// New returns a manager that knows of no service.
+func New(raise func(state.Occurrence), listPorts func(*plan.Plan, []string) []client.PortInfo) *Manager {
+	return &Manager{raise: raise, listPorts: listPorts, plan: new(plan.Plan), services: make(map[string]*service)}
 }
 
 // PlanChanged applies "notify" at once, to what happens from now on.
@@ -181,7 +181,7 @@ func (m *Manager) look(s *service) {
 func (m *Manager) tell(s *service, news string, data map[string]string) {
 	if s.told != news {
 		s.told, data["state"], data["service"] = news, news, s.name
-		m.state.Raise(state.Occurrence{Type: client.NoticeCustom, Key: "pebble.local/service/" + fold(s.name), Data: data})
+		m.raise(state.Occurrence{Type: client.NoticeCustom, Key: "pebble.local/service/" + fold(s.name), Data: data})
 	}
 }
 
@@ -206,7 +206,7 @@ func (m *Manager) tellPorts(s *service, ports []client.PortInfo) {
 }
 
 func (m *Manager) tellPort(port client.PortInfo) {
-	m.state.Raise(state.Occurrence{
+	m.raise(state.Occurrence{
 		Type: client.NoticeCustom,
 		Key:  "pebble.local/port/" + fold(port.Service) + "/" + fold(port.Name),
 		Data: map[string]string{

@@ -145,14 +145,17 @@ func (m *Manager) Diagnose(service, endpoint string) string {
 		return ""
 	}
 	h := s.holdings[service]
+	if slices.ContainsFunc(h.sockets, func(sock socket) bool {
+		return sock.protocol == plan.TCP && strconv.Itoa(sock.Port) == port && sock.reachableAt(host)
+	}) {
+		return "" // it has opened the port since, or closed it
+	}
 	var ports []int
 	for _, sock := range h.sockets {
 		switch {
 		case sock.protocol != plan.TCP:
 		case strconv.Itoa(sock.Port) != port:
 			ports = append(ports, sock.Port)
-		case sock.reachableAt(host):
-			return "" // it has opened the port since, or closed it
 		default:
 			return fmt.Sprintf("service %q listens on %s, not %s", service, netip.AddrPortFrom(sock.Addr, uint16(sock.Port)), endpoint)
 		}
@@ -187,9 +190,17 @@ func (m *Manager) recentScan(service string) *scan {
 	return m.lastScan
 }
 
+// isLocal reports whether a host is this one, such as a pod by its own address.
 func isLocal(host string) bool {
-	addr, err := netip.ParseAddr(host)
-	return host == "localhost" || err == nil && (addr.IsLoopback() || addr.IsUnspecified())
+	ip := net.ParseIP(host)
+	if ip == nil || ip.IsLoopback() || ip.IsUnspecified() {
+		return ip != nil || host == "localhost"
+	}
+	own, _ := net.InterfaceAddrs()
+	return slices.ContainsFunc(own, func(addr net.Addr) bool {
+		network, ok := addr.(*net.IPNet)
+		return ok && network.IP.Equal(ip)
+	})
 }
 
 func joinPorts(ports []int) string {

@@ -1,0 +1,70 @@
+package portstate
+
+import (
+	"net/netip"
+	"testing"
+	"time"
+
+	. "gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/proc"
+)
+
+func Test(t *testing.T) { TestingT(t) }
+
+type portSuite struct{}
+
+var _ = Suite(&portSuite{})
+
+func tcp(address string, uid int) socket {
+	at := netip.MustParseAddrPort(address)
+	return socket{proc.Socket{Addr: at.Addr(), Port: int(at.Port()), UID: uid}, plan.TCP}
+}
+
+func holds(sockets ...socket) *scan {
+	return &scan{holdings: map[string]*holding{"web": {sockets: sockets}}}
+}
+
+func (*portSuite) TestState(c *C) {
+	hidden := func(unclaimed ...socket) *scan {
+		return &scan{holdings: map[string]*holding{"web": {hiddenUIDs: []int{7}}}, unclaimed: unclaimed}
+	}
+	for _, t := range []struct {
+		promise string
+		scan    *scan
+		want    client.PortState
+	}{
+		{"one port of a range is enough", holds(tcp("127.0.0.1:85", 0)), client.PortListening},
+		{"every address includes this one", holds(tcp("[::]:80", 0)), client.PortListening},
+		{"another address does not", holds(tcp("[::1]:80", 0)), client.PortClosed},
+		{"nor does another port", holds(tcp("127.0.0.1:91", 0)), client.PortClosed},
+		{"a stopped service holds nothing", &scan{blind: true}, client.PortClosed},
+		{"without /proc nothing is known", &scan{blind: true, holdings: holds().holdings}, client.PortUnknown},
+		{"a hidden service goes by uid", hidden(tcp("0.0.0.0:80", 7)), client.PortListening},
+		{"it may have bound the port as root", hidden(tcp("0.0.0.0:80", 0)), client.PortUnknown},
+		{"it cannot hold what nobody does", hidden(), client.PortClosed},
+	} {
+		c.Check(t.scan.state("web", plan.Port{Host: "127.0.0.1", First: 80, Last: 90, Protocol: plan.TCP}), Equals, t.want, Commentf(t.promise))
+	}
+}
+
+// The scan is made up, so a diagnosis that read /proc again would not match.
+func (*portSuite) TestDiagnosesShareOneScan(c *C) {
+	m := New()
+	m.since["web"] = time.Now().Add(-time.Hour)
+	m.lastScan, m.scannedAt = holds(tcp("127.0.0.1:4443", 0), tcp("[::1]:4443", 0), tcp("0.0.0.0:80", 0), tcp("[::1]:90", 0), tcp("127.0.0.1:90", 0)), time.Now()
+	for endpoint, want := range map[string]string{
+		"localhost:3333":   `service "web" listens on 80, 90 and 4443, not 3333`,
+		"[::1]:80":         `service "web" listens on 0.0.0.0:80, not [::1]:80`,
+		"127.0.0.1:80":     "",
+		"127.0.0.1:90":     "",
+		"example.com:3333": "",
+		"192.0.2.77:3333":  "",
+	} {
+		c.Check(m.Diagnose("web", endpoint), Equals, want, Commentf(endpoint))
+	}
+	m.GroupChanged("web", 0)
+	c.Check(m.Diagnose("web", "localhost:3333"), Equals, "")
+}
