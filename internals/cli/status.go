@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -125,7 +126,7 @@ func (a *app) printStatus(status client.Status, format format) error {
 	for _, reason := range status.Reasons {
 		width = max(width, utf8.RuneCountInString(escape(reason.Name)))
 	}
-	for _, reason := range status.Reasons {
+	for _, reason := range byPart(status.Reasons) {
 		text := strings.TrimRight(reason.Message, "\n")
 		if reason.Hint != "" {
 			text += "\n" + reason.Hint
@@ -134,6 +135,15 @@ func (a *app) printStatus(status client.Status, format format) error {
 		a.printf("%s  %s\n", name, strings.ReplaceAll(escapeLines(text), "\n", "\n"+strings.Repeat(" ", width+2)))
 	}
 	return nil
+}
+
+// byPart moves each reason up beside the first, and worst, about the same part.
+func byPart(reasons []client.StatusReason) []client.StatusReason {
+	first := make(map[string]int)
+	for i, reason := range slices.Backward(reasons) {
+		first[reason.Name] = i
+	}
+	return slices.SortedStableFunc(slices.Values(reasons), func(a, b client.StatusReason) int { return first[a.Name] - first[b.Name] })
 }
 
 // paint gives text the colour of a state, if stdout takes colour.

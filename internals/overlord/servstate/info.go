@@ -77,6 +77,9 @@ type standing struct {
 	config     *plan.Config    // nil once it has left the plan
 	want       *plan.Effective // nil if its files have not been read, or cannot be
 	unreadable error
+	// blocking means that an enabled service is held back for want of it, so
+	// that a replan would start it. Only Reasons sets it.
+	blocking bool
 }
 
 // standings lists the named services, or all, by name. One that has left the
@@ -173,9 +176,14 @@ func (s standing) notes(changed plan.Changes) (notes []string) {
 	if s.preflightError() != nil {
 		notes = append(notes, "preflight fails")
 	}
+	if s.unreadable != nil {
+		notes = append(notes, "bad env file")
+	}
 	switch {
 	case s.phase == starting && s.active.Job:
 		notes = append(notes, "job running")
+	case s.phase == starting && s.overdue:
+		notes = append(notes, "not ready: timed out")
 	case s.phase == starting && s.active.Ready.Declared():
 		notes = append(notes, "not ready")
 	case s.alive() && !s.leader:

@@ -2,6 +2,7 @@ package servstate
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/canonical/x-go/strutil/shlex"
@@ -14,8 +15,16 @@ const replanHint = "run: pebble replan"
 // Reasons says, for each service that is not as planned, what is wrong and what
 // happens next.
 func (m *Manager) Reasons() (reasons []client.StatusReason) {
-	now := time.Now()
-	for _, s := range m.standings(nil) {
+	now, standings := time.Now(), m.standings(nil)
+	var heldBack []string
+	for _, s := range standings {
+		if s.phase == stopped && s.repose == held && s.config != nil && s.config.Enabled {
+			heldBack = append(heldBack, s.name)
+		}
+	}
+	needed := m.plan.Load().Required(heldBack)
+	for _, s := range standings {
+		s.blocking = slices.Contains(needed, s.name)
 		reasons = append(reasons, s.reasons(now)...)
 	}
 	return reasons
@@ -34,10 +43,10 @@ func (s standing) reasons(now time.Time) (reasons []client.StatusReason) {
 	case s.config == nil:
 		add(client.StateStale, "has left the plan, but has not been stopped", replanHint)
 	case s.unreadable != nil && s.alive():
-		add(client.StateDegraded, fmt.Sprintf("could not be started again: %v", s.unreadable), "fix it, then "+replanHint)
+		add(client.StateDegraded, fmt.Sprintf("keeps running, but its next start would fail: %v", s.unreadable), "fix it, then "+replanHint)
 	case s.preflightError() != nil:
 		add(client.StateStale, fmt.Sprintf("runs an old config (%s)", changed), "")
-		add(client.StateDegraded, s.preflightError().Error(), "fix it, then "+replanHint)
+		add(client.StateDegraded, "keeps its old process, as its "+s.preflightError().Error(), "fix it, then "+replanHint)
 	case len(changed) > 0:
 		add(client.StateStale, fmt.Sprintf("runs an old config (%s)", changed), replanHint)
 	}
@@ -47,7 +56,7 @@ func (s standing) reasons(now time.Time) (reasons []client.StatusReason) {
 func (s standing) life(now time.Time) (status client.State, message, hint string) {
 	enabled := s.config != nil && s.config.Enabled
 	retry := "fix it, then run: pebble start " + shlex.Quote(s.name)
-	if enabled {
+	if enabled || s.blocking {
 		retry = "fix it, then " + replanHint
 	}
 	switch {
@@ -57,6 +66,9 @@ func (s standing) life(now time.Time) (status client.State, message, hint string
 		return client.StateFailed, "cannot start: " + s.detail, retry
 	case s.retrying() && s.troubled:
 		return client.StateDegraded, s.trouble(now), ""
+	case s.phase == starting && s.overdue:
+		return client.StateStarting, fmt.Sprintf("is not ready after %s%s, which is past its timeout; it is left running, %s",
+			brief(now.Sub(s.startedAt)), s.tally(), s.awaited()), "see: pebble logs " + shlex.Quote(s.name)
 	case s.phase == starting:
 		return client.StateStarting, fmt.Sprintf("started %s ago%s; %s", brief(now.Sub(s.startedAt)), s.tally(), s.awaited()), ""
 	case s.phase == stopped && s.repose == queued:

@@ -149,8 +149,11 @@ func (m *Manager) Preview(ctx context.Context, p *plan.Plan) ([]client.PreviewSt
 	preview := []client.PreviewStep{}
 	for _, name := range slices.Sorted(maps.Keys(steps)) {
 		s := steps[name]
-		if s.verb == await || s.verb == start && exists(p.Configs[name].Creates) {
+		done := (s.verb == start || s.verb == restart) && exists(p.Configs[name].Creates)
+		if s.verb == await || s.verb == start && done {
 			continue
+		} else if done {
+			s.verb = stop // the job that takes the process's place has nothing to do
 		}
 		preview = append(preview, client.PreviewStep{
 			Name:    name,
