@@ -1,0 +1,67 @@
+summary: PostgreSQL, a migration, an application and nginx, each when the last is ready
+
+services:
+  initdb:
+    override: replace
+    startup: enabled
+    type: oneshot
+    working-dir: /tmp/pebble-stack
+    command: initdb --pgdata data --username app --auth trust --no-locale --encoding UTF8 --no-sync
+    creates: data/PG_VERSION
+
+  db:
+    override: replace
+    startup: enabled
+    requires: [initdb]
+    working-dir: /tmp/pebble-stack
+    command: postgres -D data -h 127.0.0.1 -p ${ports.sql} -k ''
+    stop-signal: SIGINT # PostgreSQL's fast shutdown; SIGTERM waits for every client
+    ports:
+      sql: 127.0.0.1:5433
+    ready:
+      check: db-up # the port opens before the database takes queries
+      timeout: 1m
+
+  migrate:
+    override: replace
+    startup: enabled
+    type: oneshot
+    requires: [db]
+    working-dir: /tmp/pebble-stack
+    command: psql postgresql://app@127.0.0.1:${ports.sql}/postgres -X -1 -v ON_ERROR_STOP=1 -f migration.sql
+    watch: [migration.sql]
+
+  app:
+    override: replace
+    startup: enabled
+    requires: [db, migrate]
+    working-dir: /tmp/pebble-stack
+    command: ./app ${ports.app}
+    environment:
+      DATABASE_URL: postgresql://app@127.0.0.1:${ports.sql}/postgres
+    ports:
+      app: 127.0.0.1:8081
+    ready:
+      port: app
+
+  proxy:
+    override: replace
+    startup: enabled
+    requires: [app]
+    working-dir: /tmp/pebble-stack
+    command: nginx -p ./ -e stderr -c nginx.conf -g 'daemon off;'
+    watch: [nginx.conf]
+    preflight: nginx -p ./ -e stderr -c nginx.conf -t -q
+    reload-signal: SIGHUP
+    stop-signal: SIGQUIT
+    ports:
+      http: 127.0.0.1:8080
+    ready:
+      port: http
+
+checks:
+  db-up:
+    override: replace
+    level: ready
+    exec:
+      command: pg_isready -h 127.0.0.1 -p ${ports.sql} -U app -d postgres

@@ -1,0 +1,170 @@
+package tests
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"os/user"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	. "gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/client"
+)
+
+// examplesSuite runs examples/ with the real programs, moved to a directory and
+// ports of its own.
+type examplesSuite struct{ fixture }
+
+var _ = suite(&examplesSuite{})
+
+// install copies an example's files into $WORK, and returns the URL of port 8080.
+func (s *examplesSuite) install(c *C, example string, files ...string) (*daemon, string) {
+	d, web := s.newDaemon(c, ""), strconv.Itoa(freePort(c))
+	moved := strings.NewReplacer("/tmp/pebble-"+example, d.work, "8080", web, "8081", strconv.Itoa(freePort(c)), "5433", strconv.Itoa(freePort(c)))
+	text := func(name string) string {
+		return moved.Replace(string(must(os.ReadFile(filepath.Join("../examples", example, name)))(c)))
+	}
+	d.write("pebble/layers/001-base.yaml", text("layers/001-"+example+".yaml"))
+	for _, name := range files {
+		d.write(name, text(name))
+	}
+	return d, "http://127.0.0.1:" + web
+}
+
+// fetchPage makes each request on a new connection, so that none is retried.
+func fetchPage(url string) string {
+	web := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: patience}
+	response, err := web.Get(url)
+	if err != nil {
+		return err.Error()
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if err != nil {
+		return err.Error()
+	}
+	return string(body)
+}
+
+func (s *examplesSuite) TestNginx(c *C) {
+	needPrograms(c, "nginx")
+	d, url := s.install(c, "nginx", "nginx.conf")
+	d.launch()
+	c.Assert(d.cli("status", "--wait", "1m"), Equals, "ok\n")
+	pid := d.service("nginx").PID
+
+	var served atomic.Int64
+	var over atomic.Bool
+	var load sync.WaitGroup
+	load.Go(func() {
+		for ; !over.Load(); served.Add(1) {
+			if page := fetchPage(url); !strings.HasPrefix(page, "version ") {
+				c.Errorf("a request failed: %s", page)
+			}
+		}
+	})
+	defer load.Wait()
+	defer over.Store(true)
+	push := func(old, replacement string) {
+		d.cli("push", d.write("next.conf", strings.Replace(d.read("nginx.conf"), old, replacement, 1)), d.path("nginx.conf"))
+	}
+	untilServed := func(page string) {
+		enough := served.Load() + 50
+		d.until("nginx serves "+page, func() bool { return served.Load() > enough && fetchPage(url) == page+"\n" })
+	}
+
+	untilServed("version one")
+	push("version one", "version two")
+	d.replan()
+	untilServed("version two")
+
+	push("version two", "version two")
+	c.Check(d.replan().Tasks, HasLen, 0)
+
+	push("return", "retrun")
+	change := d.try(d.Replan(d.ctx))
+	c.Check(change.Status, Equals, client.ChangeError)
+	c.Check(change.Err, Contains, `unknown directive "retrun"`)
+	untilServed("version two")
+	status, _, _ := d.tryCLI("status")
+	c.Check(status, Matches, `(?s)degraded\n.*unknown directive "retrun".*`)
+
+	c.Check(d.service("nginx").PID, Equals, pid)
+	c.Check(d.events("nginx"), DeepEquals, []client.HistoryEvent{client.EventStart, client.EventReload})
+	c.Logf("%d requests", served.Load())
+}
+
+func (s *examplesSuite) installStack(c *C) (*daemon, string) {
+	needPrograms(c, "nginx", "initdb", "postgres", "psql", "pg_isready")
+	d, url := s.install(c, "stack", "nginx.conf", "migration.sql", "as-root.yaml")
+	c.Assert(goBuild(d.path("app"), "../examples/stack/app", false), IsNil)
+	return d, url
+}
+
+func (s *examplesSuite) TestStackHoldsBackForFailingMigration(c *C) {
+	d, url := s.installStack(c)
+	if os.Getuid() == 0 {
+		d.write("pebble/layers/002-as-root.yaml", d.read("as-root.yaml"))
+		c.Assert(exec.Command("install", "-d", "-o", "nobody", d.path("data")).Run(), IsNil)
+	}
+	migration := d.read("migration.sql")
+	d.write("migration.sql", migration+"ALTER TABLE vists ADD who text;\n")
+	d.start()
+	d.untilStatus(client.StateFailed)
+	status, _, code := d.settle().tryCLI("status")
+	c.Check(code, Equals, 1)
+	c.Check(status, Matches, `(?s)failed\nmigrate .*relation "vists" does not exist.*`)
+	c.Check(status, Matches, `(?s).*\napp +was not started, as "migrate" did not start.*`)
+	c.Check(d.events("app"), HasLen, 0)
+
+	d.write("migration.sql", migration)
+	d.replan()
+	c.Check(d.cli("status", "--wait", "1m"), Equals, "ok\n")
+	c.Check(fetchPage(url), Equals, "visit 1\n")
+
+	c.Check(d.stop(), Equals, 0)
+	d.launch()
+	c.Check(d.cli("status", "--wait", "1m"), Equals, "ok\n")
+	c.Check(fetchPage(url), Equals, "visit 2\n")
+	c.Check(d.events("initdb"), DeepEquals, []client.HistoryEvent{client.EventStart, client.EventExit})
+}
+
+func (s *examplesSuite) TestStackAsOrdinaryUser(c *C) {
+	d, url := s.installStack(c)
+	if os.Getuid() == 0 {
+		nobody := must(user.Lookup("nobody"))(c)
+		uid, gid := must(strconv.Atoi(nobody.Uid))(c), must(strconv.Atoi(nobody.Gid))(c)
+		c.Assert(os.Chown(d.dir, uid, gid), IsNil)
+		d.prepare = func(cmd *exec.Cmd) {
+			cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}}
+		}
+	}
+	d.launch()
+	c.Assert(d.cli("status", "--wait", "1m"), Equals, "ok\n")
+	c.Check(fetchPage(url), Equals, "visit 1\n")
+	for _, service := range must(d.Services(d.ctx))(c) {
+		c.Check(*service.Restarts, Equals, 0, Commentf("%s", service.Name))
+	}
+}
+
+// A block is a whole layer if it begins with a section.
+func (s *examplesSuite) TestLayersInTheManualAreValid(c *C) {
+	d := s.newDaemon(c, "")
+	wholeLayer := regexp.MustCompile("(?s)```yaml\n((?:services|summary):.*?)```")
+	for _, page := range []string{"files.md", "readiness.md", "ports.md", "status.md"} {
+		blocks := wholeLayer.FindAllSubmatch(must(os.ReadFile("../docs/"+page))(c), -1)
+		c.Check(blocks, Not(HasLen), 0, Commentf("%s", page))
+		for i, block := range blocks {
+			d.cli("validate", d.write(fmt.Sprintf("%s-%d.yaml", page, i), string(block[1])))
+		}
+	}
+}
