@@ -21,9 +21,10 @@ const (
 
 	maxText   = 4000 // with its prefix, a line is still one atomic write
 	maxQueued = 1 << 20
-	// linger follows each write, so that a busy log is written in batches
-	// while a quiet one is written at once.
+	// linger follows a write of busyLines or more, so that a busy log is written
+	// in batches while a quiet one is written at once.
 	linger       = 5 * time.Millisecond
+	busyLines    = 8
 	closeTimeout = time.Second
 )
 
@@ -114,7 +115,7 @@ func (l *Logger) drain() {
 		l.write(batch)
 		l.failed += dropped
 		l.reportLoss()
-		if !closing {
+		if !closing && bytes.Count(batch, []byte{'\n'}) >= busyLines {
 			select {
 			case <-time.After(linger):
 			case <-l.hurry:

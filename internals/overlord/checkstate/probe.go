@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"net"
 	"net/http"
 	"strings"
 	"syscall"
@@ -56,31 +55,6 @@ func (m *Manager) attempt(ctx context.Context, p *plan.Probe) (err error) {
 		return fmt.Errorf("check timed out after %s", p.Timeout)
 	}
 	return err
-}
-
-// Connect opens a TCP connection, and closes it.
-func Connect(ctx context.Context, address string) error {
-	conn, err := dial(ctx, "tcp", address)
-	if err == nil {
-		conn.Close()
-	}
-	return err
-}
-
-// dial knows localhost by itself, as a bare image has no /etc/hosts.
-func dial(ctx context.Context, network, address string) (net.Conn, error) {
-	dialer := net.Dialer{KeepAlive: -1}
-	port, local := strings.CutPrefix(address, "localhost:")
-	if !local {
-		return dialer.DialContext(ctx, network, address)
-	}
-	conn, err := dialer.DialContext(ctx, network, "127.0.0.1:"+port)
-	if err != nil {
-		if conn, err := dialer.DialContext(ctx, network, "[::1]:"+port); err == nil {
-			return conn, nil
-		}
-	}
-	return conn, err
 }
 
 // newHTTPClient connects anew for each probe: a connection that was kept would
