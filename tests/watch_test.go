@@ -124,12 +124,13 @@ func (s *watchSuite) TestOnlyContentsMakeStale(c *C) {
 	}
 }
 
-func (s *watchSuite) TestAutoReplanTouchesOnlyItsService(c *C) {
-	d := s.run(c, "services:"+recorder("auto", "x$V", "auto-replan: true")+idler("manual", ""))
+func (s *watchSuite) TestAutoReplanTouchesOnlyItsServiceAndDependants(c *C) {
+	d := s.run(c, "services:"+recorder("auto", "x$V", "auto-replan: true")+idler("manual", "")+idler("needy", "requires: [auto]"))
 	d.untilSeen("auto", "x")
 	d.add("more", "services: {auto: {override: merge, environment: {V: a}}, manual: {override: merge, environment: {V: a}}}")
 	d.untilSeen("auto", "x", "xa")
 	c.Check(d.settle().service("manual").Stale, Equals, true)
+	c.Check(d.restarts("needy"), Equals, 1)
 }
 
 func (s *watchSuite) TestOddPathsHangNothing(c *C) {

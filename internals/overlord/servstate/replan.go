@@ -36,7 +36,7 @@ func (r *request) addReplan(scope []string) {
 	// What runs is noted before the plan and its files are read. So a process
 	// that begins in between is not taken for stale, and is not replaced.
 	have := r.manager.settledServices(r.ctx)
-	x, unreadable := r.manager.survey(r.manager.plan.Load(), have)
+	x, unreadable := r.manager.survey(r.manager.plan.Load(), have, scope)
 	if scope == nil {
 		scope = x.everyone()
 	}
@@ -122,11 +122,16 @@ func (m *Manager) settledServices(ctx context.Context) map[string]*service {
 	return have
 }
 
-// survey reads every service's files, and says which could not be read.
-func (m *Manager) survey(p *plan.Plan, have map[string]*service) (situation, map[string]error) {
+// survey reads the files of each service that a replan of scope could touch, and
+// says which could not be read. A nil scope is every service.
+func (m *Manager) survey(p *plan.Plan, have map[string]*service, scope []string) (situation, map[string]error) {
 	x := situation{plan: p, have: have, want: make(map[string]*plan.Effective, len(p.Configs))}
 	unreadable := make(map[string]error)
+	reach := p.Required(p.Dependants(scope))
 	for name, config := range p.Configs {
+		if scope != nil && !slices.Contains(reach, name) {
+			continue
+		}
 		if want, err := m.effective(config); err != nil {
 			unreadable[name] = err
 		} else {
@@ -139,7 +144,7 @@ func (m *Manager) survey(p *plan.Plan, have map[string]*service) (situation, map
 // Preview returns what a replan would do if p were the plan, by name. It runs
 // no preflight. An env file that the replan would fail on is an error.
 func (m *Manager) Preview(ctx context.Context, p *plan.Plan) ([]client.PreviewStep, error) {
-	x, unreadable := m.survey(p, m.settledServices(ctx))
+	x, unreadable := m.survey(p, m.settledServices(ctx), nil)
 	steps := x.decide(x.everyone())
 	for _, name := range slices.Sorted(maps.Keys(unreadable)) {
 		if x.service(name).alive() || steps[name].verb != leave {
