@@ -1,0 +1,162 @@
+package tests
+
+import (
+	"debug/buildinfo"
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	. "gopkg.in/check.v1"
+	"gopkg.in/yaml.v3"
+
+	"github.com/pebble/pebble/client"
+)
+
+// adoptSuite uses the project from outside: in a bare image, and as a library.
+type adoptSuite struct{ fixture }
+
+var _ = suite(&adoptSuite{})
+
+// imageUser is the Dockerfile's, and has no passwd entry.
+const imageUser = 584792
+
+// inEmptyRoot makes $WORK the root of a container like the Dockerfile's: the two
+// programs and $PEBBLE, with no shell, /etc, /tmp, /dev or /proc. The daemon
+// enters it as PID 1, and not as root.
+func (s *adoptSuite) inEmptyRoot(c *C, layer string) *daemon {
+	needRoot(c)
+	d := s.newDaemon(c, layer).asPID1()
+	c.Assert(goBuild(d.path("usr/bin/pebble"), "../cmd/pebble", false), IsNil) // static, even under -race
+	c.Assert(os.Link(webhookBinary, d.path("usr/bin/admission-webhook")), IsNil)
+	c.Assert(os.MkdirAll(filepath.Dir(d.path(client.DefaultDir)), 0o755), IsNil)
+	c.Assert(os.Rename(d.dir, d.path(client.DefaultDir)), IsNil)
+	c.Assert(os.Chmod(d.path(client.DefaultDir), 0o777|os.ModeSticky), IsNil)
+	c.Assert(os.Symlink(d.path(client.DefaultDir), d.dir), IsNil) // for our own clients
+	c.Assert(os.Chmod(d.work, 0o755), IsNil)
+	d.prepare = func(cmd *exec.Cmd) {
+		cmd.Path, cmd.Args[1], cmd.Dir, cmd.Env = "/usr/bin/pebble", "enter", "/", []string{"PATH=/usr/bin"}
+		cmd.SysProcAttr = &syscall.SysProcAttr{
+			Chroot:     d.work,
+			Cloneflags: syscall.CLONE_NEWPID,
+			Credential: &syscall.Credential{Uid: imageUser, Gid: imageUser},
+		}
+	}
+	return d
+}
+
+func (s *adoptSuite) TestSupervisesFromAnEmptyRoot(c *C) {
+	d := s.inEmptyRoot(c, fmt.Sprintf(`
+		services:
+		  web: {override: replace, command: "admission-webhook ${ports.web}", startup: enabled, ports: {web: %d}, ready: {port: web}, backoff-delay: 10ms}
+		checks:
+		  up: {override: replace, period: 1h, timeout: 1m, http: {url: "http://localhost:${ports.web}/healthz"}}
+		  self: {override: replace, period: 1h, timeout: 1m, exec: {command: pebble services}}`, freePort(c)))
+	d.start().settle()
+	c.Check(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/status", d.cmd.Process.Pid)))(c)), Matches, `(?s).*\nUid:\s+584792\s.*\nNSpid:[\t\d]*\t1\n.*`)
+	c.Check(d.refresh("up").Error, Equals, "")
+	c.Check(d.refresh("self").Error, Equals, "")
+	c.Check(d.cli("exec", "pebble", "status"), Equals, "ok\n")
+	c.Check(d.cli("ports"), Matches, `(?s).*web +web .*`)
+
+	d.kill("web")
+	d.until("it is back", func() bool { return d.restarts("web") == 1 && d.refresh("up").Error == "" })
+	d.add("moved", fmt.Sprintf("services: {web: {override: merge, ports: {web: %d}}}", freePort(c)))
+	d.replan()
+	c.Check(d.refresh("up").Error, Equals, "")
+	d.cli("push", d.write("note", "text"), client.DefaultDir+"/note")
+	c.Check(d.cli("ls", "-l", client.DefaultDir+"/note"), Contains, "note")
+	c.Check(d.cli("warnings"), Not(Contains), "warning:")
+	c.Check(d.stop(), Equals, 0)
+	c.Check(d.start().settle().cli("history"), Contains, "SIGKILL")
+}
+
+// mountConfigMap lays files out, or swaps them, as the kubelet does.
+func mountConfigMap(d *daemon, dir, version string, files map[string]string) {
+	for name, text := range files {
+		d.write(filepath.Join(dir, ".."+version, name), text)
+		_ = os.Symlink("..data/"+name, d.path(filepath.Join(dir, name))) // it outlasts a swap
+	}
+	d.c.Assert(os.Symlink(".."+version, d.path(dir+"/..data_tmp")), IsNil)
+	d.c.Assert(os.Rename(d.path(dir+"/..data_tmp"), d.path(dir+"/..data")), IsNil)
+}
+
+// manifest is what this test reads of a Kubernetes object.
+type manifest struct {
+	Data map[string]string
+	Spec struct {
+		Template struct {
+			Spec struct {
+				Containers []struct {
+					Args      []string
+					Liveness  httpProbe `yaml:"livenessProbe"`
+					Readiness httpProbe `yaml:"readinessProbe"`
+				}
+			}
+		}
+	}
+}
+
+type httpProbe struct {
+	Get struct{ Path, Port string } `yaml:"httpGet"`
+}
+
+func (p httpProbe) status(c *C) int {
+	reply := must(http.Get("http://127.0.0.1:" + p.Get.Port + p.Get.Path))(c)
+	reply.Body.Close()
+	return reply.StatusCode
+}
+
+func (s *adoptSuite) TestTheKubernetesExample(c *C) {
+	health := fmt.Sprint(freePort(c))
+	text := strings.NewReplacer(":38813", "127.0.0.1:"+health, "38813", health, "4443", fmt.Sprint(freePort(c))).
+		Replace(string(must(os.ReadFile("../examples/kubernetes/webhook.yaml"))(c)))
+	var layers, config, deployment manifest
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	for _, object := range []*manifest{&layers, &config, &deployment} {
+		c.Assert(decoder.Decode(object), IsNil)
+	}
+	container := deployment.Spec.Template.Spec.Containers[0]
+	d := s.inEmptyRoot(c, "")
+	c.Assert(os.RemoveAll(d.path("pebble/layers")), IsNil)
+	mountConfigMap(d, "pebble/layers", "2026_01_01", layers.Data)
+	mountConfigMap(d, "etc/webhook", "2026_01_01", config.Data)
+
+	d.start(container.Args...)
+	c.Check(container.Liveness.status(c), Equals, http.StatusOK)
+	d.until("the pod is ready", func() bool { d.refresh("webhook-up"); return container.Readiness.status(c) == http.StatusOK })
+	d.settle()
+	mountConfigMap(d, "etc/webhook", "2026_01_02", map[string]string{"policy.yaml": "allow: none"})
+	d.untilLogged(`Service "webhook" restarting: config changed (watch./etc/webhook/policy.yaml)`)
+	d.until("the pod is ready again", func() bool { return d.restarts("webhook") == 1 && d.refresh("webhook-up").Error == "" })
+	d.untilStatus(client.StateOK)
+	c.Check(container.Liveness.status(c), Equals, http.StatusOK)
+	c.Check(d.stop(), Equals, 0)
+	c.Check(d.log(), Not(Matches), "(?is).*(skipping|warning:).*", Commentf("the kubelet's own entries are no layers"))
+}
+
+func (s *adoptSuite) TestAnotherModuleDrivesItThroughTheClient(c *C) {
+	const module = "github.com/pebble/pebble"
+	d := s.run(c, "")
+	d.write("driver/main.go", string(must(os.ReadFile("testdata/driver/main.go"))(c)))
+	d.write("driver/go.sum", string(must(os.ReadFile("../go.sum"))(c)))
+	d.write("driver/go.mod", fmt.Sprintf("module example.com/driver\ngo 1.26.0\nrequire %s v0.0.0\nreplace %[1]s => %q\n", module, must(filepath.Abs(".."))(c)))
+	build := exec.Command("go", "build", "-mod=mod", "-buildvcs=false", "-o", "driver", ".")
+	build.Dir, build.Env = d.path("driver"), append(os.Environ(), "GOPROXY=off", "GOWORK=off", "CGO_ENABLED=0")
+	output, err := build.CombinedOutput()
+	c.Assert(err, IsNil, Commentf("%s", output))
+
+	var linked []string
+	for _, dependency := range must(buildinfo.ReadFile(d.path("driver/driver")))(c).Deps {
+		linked = append(linked, dependency.Path)
+	}
+	c.Check(linked, DeepEquals, []string{"github.com/gorilla/websocket", module}, Commentf("only exec needs a library"))
+	c.Check(strings.Contains(d.read("driver/driver"), module+"/internals"), Equals, false)
+
+	driver := exec.Command(d.path("driver/driver"))
+	driver.Env = d.env
+	c.Check(string(must(driver.Output())(c)), Equals, "active ok\nhello\n")
+}
