@@ -248,6 +248,19 @@ checks:
 	c.Check(d.service("web").Current, Equals, client.ServiceActive)
 }
 
+// The volume outlives the container, and the next one hands out the same pids.
+func (s *jujuSuite) TestANewContainerHoldsNothingAgainstOldPids(c *C) {
+	d := s.newDaemon(c, switchable).asPID1().start().settle()
+	first := must(d.SystemInfo(d.ctx))(c).BootID
+	must(d.Notify(d.ctx, "example.com/saved", nil, 0))(c) // and with it, all before it
+	d.stopWith(syscall.SIGKILL)
+	d.start().settle()
+	c.Check(must(d.SystemInfo(d.ctx))(c).BootID, Not(Equals), first)
+	c.Check(d.children(), DeepEquals, []string{"sleep"})
+	c.Check(d.restarts("web"), Equals, 0)
+	c.Check(must(d.Status(d.ctx))(c).Status, Equals, client.StateOK)
+}
+
 func (s *jujuSuite) TestItsLogTargetCanBeSwitchedOffAndRemoved(c *C) {
 	const label = "juju-loki-log-forwarding"
 	d := s.run(c, "")

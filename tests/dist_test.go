@@ -1,0 +1,69 @@
+package tests
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+
+	. "gopkg.in/check.v1"
+)
+
+// distSuite releases and installs the sources as they are now, from a repository of their own.
+type distSuite struct{ fixture }
+
+var _ = suite(&distSuite{})
+
+// script runs shell commands in $WORK, and returns their output.
+func (d *daemon) script(commands string) string {
+	cmd := exec.Command("sh", "-ec", commands)
+	cmd.Dir, cmd.Env = d.work, append(os.Environ(), "CHECKOUT="+must(filepath.Abs(".."))(d.c), "GIT_CONFIG_GLOBAL=/dev/null")
+	output, err := cmd.CombinedOutput()
+	d.c.Assert(err, IsNil, Commentf("%s", output))
+	return string(output)
+}
+
+// withRelease makes $WORK/origin, whose one commit is tagged v1.2.3.
+func (s *distSuite) withRelease(c *C, layer string) *daemon {
+	needPrograms(c, "git", "make", "tar")
+	d := s.newDaemon(c, layer)
+	d.script(`
+		mkdir origin && cd origin
+		for path in Makefile go.mod go.sum .gitignore scripts cmd client internals; do cp -R "$CHECKOUT/$path" .; done
+		git init -q && git add . && git -c user.name=Test -c user.email=test@example.com commit -qm Release && git tag v1.2.3`)
+	return d
+}
+
+func (s *distSuite) TestTheArchiveIsReproducibleAndRuns(c *C) {
+	name := "pebble_1.2.3_linux_" + runtime.GOARCH
+	d := s.withRelease(c, webhookLayer(freePort(c), freePort(c)))
+	d.script(`
+		export ARCHES=` + runtime.GOARCH + `
+		make -C origin dist
+		(umask 077 && git clone -q "file://$PWD/origin" "another place" && TZ=Asia/Tokyo make -C "another place" dist)
+		tar -xzf origin/dist/*.tar.gz`)
+	sums := d.read("origin/dist/SHA256SUMS")
+	c.Check(sums, Equals, fmt.Sprintf("%x  %s.tar.gz\n", sha256.Sum256([]byte(d.read("origin/dist/"+name+".tar.gz"))), name))
+	c.Check(d.read("another place/dist/SHA256SUMS"), Equals, sums)
+	c.Check(d.read(name+"/pebble.8"), Matches, `(?s)\.TH PEBBLE 8 .*v1\.32\.1\+1\.2\.3.*`)
+	for shell, file := range map[string]string{"bash": "pebble.bash", "zsh": "_pebble", "fish": "pebble.fish"} {
+		c.Check(d.read(name+"/completions/"+file) == d.cli("completion", shell), Equals, true, Commentf("%s", shell))
+	}
+
+	d.prepare = func(cmd *exec.Cmd) { cmd.Path = d.path(name + "/pebble") }
+	c.Check(must(d.start().SystemInfo(d.ctx))(c).Version, Equals, "v1.32.1+1.2.3")
+	d.until("the check restarts its service again", func() bool { return d.restarts("admission-webhook") >= 2 })
+}
+
+func (s *distSuite) TestGoInstallReportsTheRelease(c *C) {
+	d := s.withRelease(c, "")
+	// The other settings are those of a release, whose compiled packages are then reused.
+	const install = `
+		GOBIN=$PWD/bin CGO_ENABLED=0 go install -C origin -buildvcs=true -trimpath -ldflags='-s -w' ./cmd/pebble
+		bin/pebble version --client`
+	c.Check(d.script(install), Equals, "v1.32.1+1.2.3\n")
+	d.write("origin/uncommitted", "")
+	c.Check(d.script(install), Equals, "v1.32.1+1.2.3.dirty\n")
+}
