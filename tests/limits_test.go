@@ -84,6 +84,34 @@ func (s *limitsSuite) TestLayersPastALimitAreRefused(c *C) {
 	c.Check(must(d.Plan(d.ctx))(c), Equals, before)
 }
 
+func (s *limitsSuite) TestTooManyLayersAreRefused(c *C) {
+	d := s.newDaemon(c, "")
+	for i := range 10000 {
+		d.write(fmt.Sprintf("pebble/layers/%03d-dir%[1]d.d/%03d-file%[2]d.yaml", 2+i/500, 1+i%500), "")
+	}
+	c.Check(d.launch().exitCode(), Equals, 1)
+	c.Check(d.log(), Matches, "(?s).*layers.*limit of 10000.*")
+}
+
+// The cost is counted in memory, which a busy machine does not change.
+func (s *limitsSuite) TestCostGrowsNoFasterThanALayer(c *C) {
+	peakFor := func(count int) int {
+		d := s.run(c, "")
+		var layer strings.Builder
+		layer.WriteString("services:\n  s0: {override: replace, command: $WORK/missing}\n")
+		for i := 1; i < count; i++ {
+			fmt.Fprintf(&layer, "  s%d: {override: replace, command: x, startup: enabled, requires: [s%d]}\n", i, i-1)
+		}
+		d.add("chain", layer.String())
+		c.Check(must(d.Preview(d.ctx, client.PreviewRequest{}))(c).Services, HasLen, count)
+		c.Check(d.try(d.Replan(d.ctx)).Tasks, HasLen, count)
+		peak := int(must(d.proc().NewStatus())(c).VmHWM >> 10)
+		measured("a chain of %d services: added, previewed and replanned in %.2f s of CPU and %d KiB", count, must(d.proc().Stat())(c).CPUTime(), peak)
+		return peak
+	}
+	c.Check(peakFor(10000) < 10*peakFor(1000), Equals, true)
+}
+
 // The file is sparse, and far larger than the machine's memory.
 func (s *limitsSuite) TestHugeLayerFileIsNotRead(c *C) {
 	d := s.newDaemon(c, "")
