@@ -61,7 +61,10 @@ func (s *crashSuite) TestNothingAcknowledgedIsLost(c *C) {
 		var clients sync.WaitGroup
 		sendUntilKilled := func(send func(n int) error) {
 			clients.Go(func() {
-				for n := 0; n < 200 && send(round*200+n) == nil; n++ {
+				for n := range 200 {
+					if send(round*200+n) != nil {
+						return
+					}
 				}
 			})
 		}

@@ -72,7 +72,7 @@ func (s *enduranceSuite) footprintAfter(c *C, crashes, replans, execs int) footp
 			    watch: [$WORK/file%[1]d]
 			checks:
 			  c%[1]d: {override: replace, period: 1h, exec: {command: "true"}}`, i/10, i))
-		d.replan()
+		must(d.WaitChange(d.ctx, must(d.Replan(d.ctx))(c)))(c) // d.replan would read the whole log each time
 		if i%10 == 9 {
 			c.Assert(d.RemoveLayer(d.ctx, "churn"), IsNil)
 		}

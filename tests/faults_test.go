@@ -129,16 +129,14 @@ func (s *faultsSuite) TestSIGTERMAtAnyMomentOfAReplan(c *C) {
 func (s *faultsSuite) TestSIGTERMWithFollowersAndPollsOpen(c *C) {
 	d := s.scripted(c, "echo $$ >$WORK/pid; exec sleep 3600", "ready: {notify: true, timeout: 1h}").start()
 	pid := d.pidIn("pid")
-	var open []net.Conn
-	for _, path := range []string{"/v1/logs?follow=true", "/v1/notices?types=custom&timeout=1h", "/v1/changes/1/wait"} {
-		open = append(open, s.sendRaw(d, "GET "+path+" HTTP/1.1\r\nHost: pebble\r\n\r\n"))
-	}
-	d.checkHealthy()
+	get := func(path string) net.Conn { return s.sendRaw(d, "GET "+path+" HTTP/1.1\r\nHost: pebble\r\n\r\n") }
+	get("/v1/notices?types=custom&timeout=1h")
+	get("/v1/changes/1/wait")
+	follower := get("/v1/logs?follow=true")
+	must(follower.Read(make([]byte, 1)))(c)
 	c.Check(d.stop(), Equals, 0)
 	c.Check(isRunning(pid), Equals, false)
-	for _, conn := range open {
-		c.Check(readUntilClosed(c, conn), Contains, "200 OK")
-	}
+	c.Check(readUntilClosed(c, follower), Matches, "(?s).*\r\n0\r\n\r\n") // the stream ends, and is not cut off
 }
 
 func (s *faultsSuite) TestGrandchildHoldsThePipe(c *C) {

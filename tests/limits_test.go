@@ -95,6 +95,9 @@ func (s *limitsSuite) TestTooManyLayersAreRefused(c *C) {
 
 // The cost is counted in memory, which a busy machine does not change.
 func (s *limitsSuite) TestCostGrowsNoFasterThanALayer(c *C) {
+	if raceEnabled() {
+		c.Skip("the race detector's own memory is far more than the daemon's")
+	}
 	peakFor := func(count int) int {
 		d := s.run(c, "")
 		var layer strings.Builder

@@ -166,7 +166,8 @@ func (s *State) publish(updated client.Notice) {
 // makeRoom drops one notice if a type is full: the oldest of the user who has
 // the most, so that one user's flood cannot displace another's notices.
 func (s *State) makeRoom(kind client.NoticeType) {
-	if count := s.noticeCounts[kind]; !(kind == client.NoticeCustom && count >= maxCustomNotices || kind == client.NoticeWarning && count >= maxWarnings) {
+	count := s.noticeCounts[kind]
+	if full := kind == client.NoticeCustom && count >= maxCustomNotices || kind == client.NoticeWarning && count >= maxWarnings; !full {
 		return
 	}
 	counts, oldest := make(map[owner]int), make(map[owner]*notice)
