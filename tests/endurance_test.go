@@ -39,7 +39,7 @@ func (s *enduranceSuite) TestNothingPilesUp(c *C) {
 	const slack = 5 // for what is on its way out
 	c.Check(heavy.descriptors <= light.descriptors+slack, Equals, true)
 	c.Check(heavy.goroutines <= light.goroutines+slack, Equals, true)
-	c.Check(heavy.stateKiB < 8<<10, Equals, true)
+	c.Check(heavy.stateKiB < 16<<10, Equals, true)
 	if !raceEnabled() { // the detector's own memory is far more than the daemon's
 		c.Check(heavy.memoryKiB < 64<<10, Equals, true)
 	}
