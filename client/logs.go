@@ -18,7 +18,7 @@ type LogEntry struct {
 	Message string    `json:"message"`
 }
 
-// AllLogs, as [LogFilter.N], asks for everything that the daemon has kept.
+// AllLogs is the [LogFilter.N] that asks for everything that the daemon has kept.
 const AllLogs = -1
 
 // LogFilter picks log entries.

@@ -129,6 +129,24 @@ func (s *daemonSuite) TestEnterRunsACommandAndLeavesNothing(c *C) {
 	c.Check(code, Equals, 1)
 }
 
+func (s *daemonSuite) TestEnterLetsItsCommandCleanUpAfterASignal(c *C) {
+	for _, t := range []struct {
+		trap, left string
+		code       int
+	}{
+		{`sleep 0.5; kill -0 $(cat pid) && echo "the service still ran" > left; kill $!; exit 5`, "the service still ran\n", 5},
+		{"", "", 137}, // it ignores the signal
+	} {
+		d := s.newDaemon(c, entered)
+		d.prepare = func(cmd *exec.Cmd) { cmd.Args[1] = "enter" }
+		d.launch("--run", "exec", "sh", "-c", "trap '"+t.trap+"' TERM; sleep 600 & echo $! > child; wait")
+		child := d.pidIn("child")
+		c.Check(d.stop(), Equals, t.code)
+		c.Check(d.read("left"), Equals, t.left)
+		c.Check(isRunning(child) || isRunning(d.pidIn("pid")), Equals, false)
+	}
+}
+
 // A rock's entrypoint is "enter --args SERVICE", and what "docker run" was given follows.
 func (s *daemonSuite) TestEnterAsARocksEntrypoint(c *C) {
 	for words, args := range map[string]string{

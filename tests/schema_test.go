@@ -115,7 +115,7 @@ func (s *schemaSuite) TestRefusesCommonSlips(c *C) {
 		"service: {}",
 		"services: {web: }",
 		"services: {web: {command: a}}",
-		"services: {web: {override: merge, enviroment: {}}}",
+		"services: {web: {override: merge, env: {}}}",
 		"services: {web: {override: merge, command: [a, b]}}",
 		"services: {web: {override: merge, after: db}}",
 		"services: {web: {override: merge, kill-delay: 5}}",

@@ -5,9 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/pebble/pebble/client"
 )
+
+// execGrace is how long the command of "enter exec" has to end after a signal,
+// such as that of "docker stop". It is the default kill-delay of a service.
+const execGrace = 5 * time.Second
 
 var enterCommand = command{
 	name: "enter", usage: "[COMMAND [ARG...]]", maxArgs: many, hidden: true, local: true, passthrough: true,
@@ -89,6 +94,9 @@ func (a *app) enter(ctx context.Context, settings *daemonFlags, call invocation,
 		return exitWith(code)
 	}
 
+	if call.command == &execCommand {
+		d.ExpectStop(execGrace)
+	}
 	// The outcome is reported now, as stopping the services may take long.
 	code := a.report(cmp.Or(call.run(ctx, call.args), a.out.Flush()))
 	a.client.Close()

@@ -15,6 +15,8 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -54,6 +56,8 @@ type Daemon struct {
 	signals     <-chan os.Signal
 	endings     chan servstate.Ending // only the first counts
 	autostarted chan struct{}
+	stopped     chan struct{} // closed by Stop
+	ownerGrace  atomic.Int64  // a time.Duration
 	lock        *os.File
 	systemd     *systemd
 }
@@ -61,7 +65,7 @@ type Daemon struct {
 // Start returns once the API is up and autostart has begun. After an error, no
 // service has been started.
 func Start(opts Options) (*Daemon, error) {
-	d := &Daemon{signals: catchSignals(), endings: make(chan servstate.Ending, 1), autostarted: make(chan struct{})}
+	d := &Daemon{signals: catchSignals(), endings: make(chan servstate.Ending, 1), autostarted: make(chan struct{}), stopped: make(chan struct{})}
 	debug.SetGCPercent(gcPercent)
 	var stderr io.Writer = os.Stderr
 	if opts.Quiet {
@@ -167,8 +171,24 @@ func newBootID() string {
 // Autostarted is closed when the enabled services have started, or have failed to.
 func (d *Daemon) Autostarted() <-chan struct{} { return d.autostarted }
 
-// Stop asks for an orderly shutdown.
-func (d *Daemon) Stop() { d.end(servstate.Ending{Reason: "its command has finished"}) }
+// Stop asks for an orderly shutdown. It may be called only once.
+func (d *Daemon) Stop() {
+	d.end(servstate.Ending{Reason: "its command has finished"})
+	close(d.stopped)
+}
+
+// ExpectStop is for an owner that runs a command through the API, and passes
+// signals on to it. A shutdown then waits for Stop, up to grace each time:
+// after a signal, so that the command can clean up, and before the API closes,
+// so that the owner can learn how the command ended.
+func (d *Daemon) ExpectStop(grace time.Duration) { d.ownerGrace.Store(int64(grace)) }
+
+func (d *Daemon) awaitOwner() {
+	select {
+	case <-d.stopped:
+	case <-time.After(time.Duration(d.ownerGrace.Load())):
+	}
+}
 
 func (d *Daemon) end(ending servstate.Ending) {
 	select {
@@ -186,10 +206,12 @@ func (d *Daemon) Wait() int {
 	case sig := <-d.signals:
 		d.api.log.Printf("Exiting on %s signal.", sig)
 		ending.Reason = unix.SignalName(sig.(unix.Signal))
+		d.awaitOwner()
 	}
 	d.api.log.Audit(logger.Warn, fmt.Sprintf("sys_shutdown:%d", os.Getuid()), "Shutting down daemon")
 	d.systemd.notify("STOPPING=1")
 	d.api.Shutdown(ending.Reason)
+	d.awaitOwner()
 	d.close()
 	return ending.Code
 }
