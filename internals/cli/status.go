@@ -11,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/sorting"
 )
 
 // The daemon derives its status on request, so there is nothing to long-poll.
@@ -143,7 +144,7 @@ func byPart(reasons []client.StatusReason) []client.StatusReason {
 	for i, reason := range slices.Backward(reasons) {
 		first[reason.Name] = i
 	}
-	return slices.SortedStableFunc(slices.Values(reasons), func(a, b client.StatusReason) int { return first[a.Name] - first[b.Name] })
+	return sorting.By(slices.Clone(reasons), func(a, b client.StatusReason) int { return first[a.Name] - first[b.Name] })
 }
 
 // paint gives text the colour of a state, if stdout takes colour.

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/sorting"
 )
 
 // bestToWorst ranks the states.
@@ -21,7 +22,7 @@ func (o *Overlord) Status() client.Status {
 // summarize is as bad as the worst reason, and keeps them all, worst first.
 func summarize(parts ...[]client.StatusReason) client.Status {
 	reasons := append([]client.StatusReason{}, slices.Concat(parts...)...)
-	slices.SortStableFunc(reasons, func(a, b client.StatusReason) int {
+	sorting.By(reasons, func(a, b client.StatusReason) int {
 		return cmp.Or(
 			cmp.Compare(slices.Index(bestToWorst, b.Status), slices.Index(bestToWorst, a.Status)),
 			cmp.Compare(a.Name, b.Name),

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/pebble/pebble/internals/account"
+	"github.com/pebble/pebble/internals/sorting"
 )
 
 // hashVersion begins every encoding. Changing it, or how any input is encoded,
@@ -81,7 +82,7 @@ func (c *Config) inputs(environment, watched map[string]string) []input {
 	for check, address := range c.endpoints {
 		inputs = append(inputs, input{"check." + check, address})
 	}
-	slices.SortFunc(inputs, func(a, b input) int { return cmp.Compare(a.name, b.name) })
+	sorting.By(inputs, func(a, b input) int { return cmp.Compare(a.name, b.name) })
 	return inputs
 }
 

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/agnivade/levenshtein"
+
+	"github.com/pebble/pebble/internals/sorting"
 )
 
 // The limits on layers. The manual states each.
@@ -66,7 +68,7 @@ func (errs Errors) Err() error {
 	if len(errs) == 0 {
 		return nil
 	}
-	slices.SortFunc(errs, func(a, b *Error) int {
+	sorting.By(errs, func(a, b *Error) int {
 		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Message, b.Message))
 	})
 	return slices.CompactFunc(errs, func(a, b *Error) bool { return *a == *b })

@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+
+	"github.com/pebble/pebble/internals/sorting"
 )
 
-// Required returns the named services and, transitively, all that they require.
+// Required returns the named services and, transitively, all that they require, sorted.
 func (p *Plan) Required(names []string) []string {
 	return closure(names, func(name string) []string {
 		if config := p.Configs[name]; config != nil {
@@ -105,7 +107,7 @@ type graph struct {
 // newGraph has the edges of "after" and "before".
 func newGraph(configs []*Config) *graph {
 	g := &graph{
-		configs: slices.SortedFunc(slices.Values(configs), func(a, b *Config) int { return cmp.Compare(a.Name, b.Name) }),
+		configs: sorting.By(slices.Clone(configs), func(a, b *Config) int { return cmp.Compare(a.Name, b.Name) }),
 		index:   make(map[string]int, len(configs)),
 		waits:   make([][]int, len(configs)),
 		marks:   make([]int, len(configs)),

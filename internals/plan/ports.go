@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"gopkg.in/yaml.v3"
+
+	"github.com/pebble/pebble/internals/sorting"
 )
 
 // Protocol is the transport of a port.
@@ -194,7 +196,7 @@ func indexPorts(entries map[string]*Service) portIndex {
 // checkOverlaps reports declarations that could not both be bound.
 func (r *reporter) checkOverlaps(index portIndex) {
 	all := slices.Concat(slices.Collect(maps.Values(index))...)
-	slices.SortFunc(all, func(a, b declaration) int {
+	sorting.By(all, func(a, b declaration) int {
 		return cmp.Or(cmp.Compare(a.First, b.First), cmp.Compare(a.service, b.service), cmp.Compare(a.name, b.name))
 	})
 	// Sweep upwards, remembering what reaches furthest on each host.

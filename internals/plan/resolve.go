@@ -6,6 +6,8 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+
+	"github.com/pebble/pebble/internals/sorting"
 )
 
 // Binding is a service's stake in a check.
@@ -94,7 +96,7 @@ func bindingsOf(entries map[string]*Service) map[string][]Binding {
 		}
 	}
 	for _, list := range bindings {
-		slices.SortFunc(list, func(a, b Binding) int { return cmp.Compare(a.Service, b.Service) })
+		sorting.By(list, func(a, b Binding) int { return cmp.Compare(a.Service, b.Service) })
 	}
 	return bindings
 }

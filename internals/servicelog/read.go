@@ -5,6 +5,8 @@ import (
 	"context"
 	"math"
 	"slices"
+
+	"github.com/pebble/pebble/internals/sorting"
 )
 
 const (
@@ -147,7 +149,7 @@ func mergeByTime(backlogs [][]chunk) []chunk {
 			all = append(all, keyed{latest, &backlog[i]})
 		}
 	}
-	slices.SortStableFunc(all, func(a, b keyed) int { return cmp.Compare(a.key, b.key) })
+	sorting.By(all, func(a, b keyed) int { return cmp.Compare(a.key, b.key) })
 	merged := make([]chunk, len(all))
 	for i, k := range all {
 		merged[i] = *k.chunk

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/sorting"
 	"github.com/pebble/pebble/internals/textfile"
 )
 
@@ -49,7 +50,7 @@ func readDirectory(dir string) *reading {
 	if _, err := os.Lstat(dir); !errors.Is(err, fs.ErrNotExist) {
 		r.readLevel(dir, nil)
 	}
-	slices.SortStableFunc(r.layers, func(a, b *plan.Layer) int { return cmp.Compare(a.Order, b.Order) })
+	sorting.By(r.layers, func(a, b *plan.Layer) int { return cmp.Compare(a.Order, b.Order) })
 	return r
 }
 

@@ -17,6 +17,7 @@ import (
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/sorting"
 )
 
 // A scan serves diagnoses for as long as the process had run when it was taken,
@@ -97,7 +98,7 @@ func (s *scan) list(service string, declared map[string]*plan.Port) (infos []cli
 		}
 		infos = append(infos, info)
 	}
-	slices.SortFunc(infos, func(a, b client.PortInfo) int {
+	sorting.By(infos, func(a, b client.PortInfo) int {
 		return cmp.Or(cmp.Compare(a.Port, b.Port), cmp.Compare(a.Protocol, b.Protocol), cmp.Compare(a.Host, b.Host))
 	})
 	return slices.Compact(infos)

@@ -56,7 +56,7 @@ func TestNoOrderOfEventsBreaksAService(t *testing.T) {
 					t.Fatal("it waits with no timer")
 				case mustRest && (w.alive() || w.retrying() || w.launching()):
 					t.Fatal("it runs again after a stop")
-				case w.stoppers > 0 && w.phase != stopping, w.starters > 0 && w.phase != starting && !(w.phase == stopping && w.sequel == thenStart):
+				case w.stoppers > 0 && w.phase != stopping, w.starters > 0 && w.phase != starting && (w.phase != stopping || w.sequel != thenStart):
 					t.Fatal("a waiter will never be answered")
 				case w.logged(" restarting: ") != int(max(w.gen, 1)-1):
 					t.Fatal("the log does not have one line for each restart")

@@ -24,7 +24,7 @@ func (m *Manager) Reasons() (reasons []client.StatusReason) {
 	}
 	needed := m.plan.Load().Required(heldBack)
 	for _, s := range standings {
-		s.blocking = slices.Contains(needed, s.name)
+		_, s.blocking = slices.BinarySearch(needed, s.name)
 		reasons = append(reasons, s.reasons(now)...)
 	}
 	return reasons

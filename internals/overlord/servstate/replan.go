@@ -129,7 +129,7 @@ func (m *Manager) survey(p *plan.Plan, have map[string]*service, scope []string)
 	unreadable := make(map[string]error)
 	reach := p.Required(p.Dependants(scope))
 	for name, config := range p.Configs {
-		if scope != nil && !slices.Contains(reach, name) {
+		if _, reached := slices.BinarySearch(reach, name); scope != nil && !reached {
 			continue
 		}
 		if want, err := m.effective(config); err != nil {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/sorting"
 	"github.com/pebble/pebble/internals/store"
 )
 
@@ -48,7 +49,7 @@ func (s *State) Changes(which client.ChangeSelector, service string) []client.Ch
 		}
 	}
 	s.mu.Unlock()
-	slices.SortFunc(infos, func(a, b client.Change) int { return cmp.Compare(number(a.ID), number(b.ID)) })
+	sorting.By(infos, func(a, b client.Change) int { return cmp.Compare(number(a.ID), number(b.ID)) })
 	return infos
 }
 
@@ -101,7 +102,7 @@ func (s *State) loadChanges() (notices []client.Notice) {
 		}
 		s.changes[id], loaded = c, append(loaded, c)
 	}
-	slices.SortFunc(loaded, func(a, b *Change) int { return a.data.ReadyTime.Compare(b.data.ReadyTime) })
+	sorting.By(loaded, func(a, b *Change) int { return a.data.ReadyTime.Compare(b.data.ReadyTime) })
 	for _, c := range loaded {
 		s.retire(c)
 	}

@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/sorting"
 	"github.com/pebble/pebble/internals/store"
 )
 
@@ -44,7 +45,7 @@ func (h *history) load(st *store.Store) {
 	for key, entry := range store.Load[client.HistoryEntry](st, historyTable) {
 		saved = append(saved, numberedEntry{number(key), entry})
 	}
-	slices.SortFunc(saved, byNumber)
+	sorting.By(saved, byNumber)
 	for _, entry := range saved {
 		h.add(st, entry)
 	}
@@ -96,7 +97,7 @@ func (s *State) History(services []string) []client.HistoryEntry {
 		numbered = append(numbered, s.history.byService[service]...)
 	}
 	s.mu.Unlock()
-	slices.SortFunc(numbered, byNumber)
+	sorting.By(numbered, byNumber)
 	entries := make([]client.HistoryEntry, len(numbered))
 	for i, entry := range numbered {
 		entries[i] = entry.HistoryEntry

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/sorting"
 	"github.com/pebble/pebble/internals/store"
 )
 
@@ -197,7 +198,7 @@ func (s *State) dropNotice(n *notice) {
 }
 
 func (s *State) loadNotices(saved []client.Notice) {
-	slices.SortFunc(saved, func(a, b client.Notice) int { return a.LastRepeated.Compare(b.LastRepeated) })
+	sorting.By(saved, func(a, b client.Notice) int { return a.LastRepeated.Compare(b.LastRepeated) })
 	now := time.Now()
 	for _, n := range saved {
 		sawID(&s.last.Notice, n.ID)
