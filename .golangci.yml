@@ -7,9 +7,8 @@ linters:
   default: standard
   enable: [errorlint, gocritic, misspell, nilerr, nolintlint, revive, unconvert, usestdlibvars]
   settings:
-    errcheck:
-      exclude-functions:
-        - (io.Closer).Close
+    misspell:
+      ignore-rules: [enviroment] # the tests' favourite misspelt key
     staticcheck:
       dot-import-whitelist: [gopkg.in/check.v1]
     revive:

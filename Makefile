@@ -4,7 +4,7 @@ BUILD := CGO_ENABLED=0 $(GO) build -trimpath -ldflags='-s -w'
 # The race detector needs a C compiler. Without one the tests still run.
 RACE := $(if $(filter 1,$(shell $(GO) env CGO_ENABLED)),-race)
 
-.PHONY: build dist demo test test-ops soak endurance lint clean
+.PHONY: build bench dist demo test test-ops soak endurance lint clean
 
 build:
 	$(BUILD) -o bin/ ./cmd/pebble ./examples/admission-webhook

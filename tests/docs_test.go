@@ -5,6 +5,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	. "gopkg.in/check.v1"
@@ -34,7 +35,7 @@ func (s *docsSuite) TestGettingStarted(c *C) {
 	d := s.newDaemon(c, "")
 	script := strings.Join(codeBlocks(c, "../docs/getting-started.md", "sh"), "")
 	shell := exec.Command("sh", "-ec", `trap 'kill "$daemon" 2>/dev/null || true' EXIT`+"\n"+script)
-	shell.Env = append(d.env, "TMPDIR="+d.work, "PATH="+filepath.Dir(pebbleBinary)+":"+os.Getenv("PATH"))
+	shell.Env = append(slices.Clone(d.env), "TMPDIR="+d.work, "PATH="+filepath.Dir(pebbleBinary)+":"+os.Getenv("PATH"))
 	output, err := shell.CombinedOutput()
 	c.Assert(err, IsNil, Commentf("%s", output))
 	c.Check(string(output), Matches, `(?s).*ok\n.*listening on 127.0.0.1:18080.*stale: check.web-up, command, ports.http.*18081 .*listening.*config changed.*`)

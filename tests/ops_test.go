@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 
 	. "gopkg.in/check.v1"
@@ -22,7 +23,7 @@ func (s *opsSuite) TestRealPebbleSuite(c *C) {
 	d := s.run(c, "", "--http=127.0.0.1:4000") // the suite has this address built in
 	pytest := exec.Command(cmp.Or(os.Getenv("PYTHON"), "python3"), "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider", "test/test_real_pebble.py")
 	pytest.Dir = checkout
-	pytest.Env = append(d.env, "RUN_REAL_PEBBLE_TESTS=1", "PYTHONPATH=.:testing/src")
+	pytest.Env = append(slices.Clone(d.env), "RUN_REAL_PEBBLE_TESTS=1", "PYTHONPATH=.:testing/src")
 	output, err := pytest.CombinedOutput()
 	c.Assert(err, IsNil, Commentf("%s", output))
 	lines := strings.Split(strings.TrimSpace(string(output)), "\n")

@@ -68,7 +68,7 @@ func (errs Errors) Err() error {
 	if len(errs) == 0 {
 		return nil
 	}
-	sorting.By(errs, func(a, b *Error) int {
+	errs = sorting.By(errs, func(a, b *Error) int {
 		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Message, b.Message))
 	})
 	return slices.CompactFunc(errs, func(a, b *Error) bool { return *a == *b })

@@ -51,7 +51,7 @@ func mustAgree(t *rapid.T, a, b *Plan, errA, errB error) {
 	if (errA == nil) != (errB == nil) {
 		t.Fatalf("one plan is valid and the other is not: %v; %v", errA, errB)
 	}
-	if errA == nil && !(reflect.DeepEqual(a.Configs, b.Configs) && reflect.DeepEqual(a.Probes, b.Probes)) {
+	if errA == nil && (!reflect.DeepEqual(a.Configs, b.Configs) || !reflect.DeepEqual(a.Probes, b.Probes)) {
 		textA, _ := a.YAML()
 		textB, _ := b.YAML()
 		t.Fatalf("the plans differ:\n%s\n%s", textA, textB)
@@ -146,7 +146,7 @@ func (o observable) effective(t *rapid.T) *Effective {
 func TestHashesAreEqualExactlyWhenInputsAre(t *testing.T) {
 	testutil.Property(t, func(t *rapid.T) {
 		a, other := drawObservable(t), drawObservable(t)
-		if a.effective(t).Hash != a.effective(t).Hash {
+		if one, another := a.effective(t), a.effective(t); one.Hash != another.Hash {
 			t.Fatal("one config, layered in two ways, has two hashes")
 		}
 		for name, b := range map[string]observable{
