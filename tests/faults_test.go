@@ -227,6 +227,16 @@ func (d *daemon) starve(resource string) (restore func()) {
 	return func() { prlimit("--" + resource + "=" + old + ":") }
 }
 
+func (s *faultsSuite) TestAShortageIsNoChangeToAWatchedFile(c *C) {
+	d := s.scripted(c, "exec sleep 3600", atOnce, "watch: [$WORK/app.sh]").start().settle()
+	pid := d.service("app").PID
+	restore := d.starve("nofile")
+	c.Check(d.try(d.Replan(d.ctx)).Err, Contains, "too many open files")
+	restore()
+	d.untilStatus(client.StateOK)
+	c.Check(d.service("app").PID, Equals, pid)
+}
+
 const startedLater = `
 	  later:
 	    override: replace

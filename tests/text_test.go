@@ -73,7 +73,7 @@ func (s *textSuite) TestLogsTablesAndMetrics(c *C) {
 	c.Assert(os.Mkdir(d.path(forgeryText), 0o755), IsNil)
 	for _, args := range [][]string{
 		{"services"}, {"checks"}, {"status"}, {"history"}, {"layers"}, {"changes"},
-		{"logs", forgeryText}, {"ls", "-l", d.work},
+		{"logs", forgeryText}, {"tasks", d.check(forgeryText).PrevChangeID}, {"ls", "-l", d.work},
 	} {
 		stdout, _, _ := d.tryCLI(args...)
 		checkNotForged(c, args[0], stdout)

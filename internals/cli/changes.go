@@ -115,9 +115,22 @@ func (a *app) printTasks(tasks []client.Task, times *timeStyle) error {
 		}
 		a.printf("\n%s\n%s\n\n", strings.Repeat(".", 70), escape(task.Summary))
 		for _, entry := range task.Log {
-			a.println(escapeLines(entry))
+			a.println(indentRest(escapeLines(entry)))
 		}
 	}
 	a.println("")
 	return nil
+}
+
+// indentRest indents an entry's later lines, so that none can pass for an entry.
+func indentRest(entry string) string {
+	const indent = "    "
+	first, rest, multiline := strings.Cut(entry, "\n")
+	if !multiline {
+		return entry
+	}
+	for line := range strings.SplitSeq(rest, "\n") {
+		first += "\n" + indent + strings.TrimPrefix(line, indent)
+	}
+	return first
 }

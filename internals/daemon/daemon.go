@@ -15,6 +15,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -33,6 +34,9 @@ import (
 // gcPercent trades a little CPU for a smaller heap, which every pod pays for. It
 // is set here and not through GOGC, which the services would inherit.
 const gcPercent = 40
+
+// firstSpawns is how long the first services have the processors to themselves.
+const firstSpawns = 20 * time.Millisecond
 
 // Options are the flags and the environment of "pebble run".
 type Options struct {
@@ -65,8 +69,10 @@ type Daemon struct {
 // Start returns once the API is up and autostart has begun. After an error, no
 // service has been started.
 func Start(opts Options) (*Daemon, error) {
-	d := &Daemon{signals: catchSignals(), endings: make(chan servstate.Ending, 1), autostarted: make(chan struct{}), stopped: make(chan struct{})}
-	debug.SetGCPercent(gcPercent)
+	d := &Daemon{endings: make(chan servstate.Ending, 1), autostarted: make(chan struct{}), stopped: make(chan struct{})}
+	// Each signal takes a while to catch. Nothing needs stopping until they are.
+	var catching sync.WaitGroup
+	catching.Go(func() { d.signals = catchSignals() })
 	var stderr io.Writer = os.Stderr
 	if opts.Quiet {
 		stderr = io.Discard
@@ -74,7 +80,8 @@ func Start(opts Options) (*Daemon, error) {
 	d.api.log = logger.New(stderr, opts.Debug)
 	d.api.serving, d.stopServing = context.WithCancel(context.Background())
 	d.systemd = findSystemd()
-	if err := d.open(opts); err != nil {
+	err := d.open(opts)
+	if catching.Wait(); err != nil {
 		d.close()
 		return nil, err
 	}
@@ -88,7 +95,8 @@ func Start(opts Options) (*Daemon, error) {
 	}
 	d.server.serve(d.api.router(), d.api.log)
 	d.systemd.ready(d.api.serving)
-	process.ReserveThreads()
+	debug.SetGCPercent(gcPercent)
+	time.AfterFunc(firstSpawns, process.ReserveThreads)
 	return d, nil
 }
 

@@ -96,10 +96,16 @@ func (g *groupRecord) stopTakingOver() {
 // update records a service's group, which is 0 once it is empty.
 func (g *groupRecord) update(service string, group int, config *plan.Config) {
 	record := store.Record{Table: groupTable, Key: service}
-	if group != 0 {
-		record.Value = process.Group{ID: group, Began: process.Now(), StopSignal: config.StopSignal, KillDelay: config.KillDelay}
+	if group == 0 {
+		g.store.PutSoon(record)
+		return
 	}
-	g.store.Put(record)
+	record.Value = process.Group{ID: group, Began: process.Now(), StopSignal: config.StopSignal, KillDelay: config.KillDelay}
+	if g.self.NeedsGroups() {
+		g.store.Put(record)
+	} else {
+		g.store.PutSoon(record)
+	}
 }
 
 func (g *groupRecord) close() {

@@ -52,6 +52,11 @@ func Self() (Supervisor, error) {
 	return self, err
 }
 
+// NeedsGroups reports whether a successor could find s's processes only by their
+// recorded groups. One that leads its session is known by that, and outside any
+// realm nothing can be found at all.
+func (s Supervisor) NeedsGroups() bool { return s.Realm != "" && s.Session != s.Pid }
+
 // Group is a process group that a Supervisor started.
 type Group struct {
 	ID int `json:"id"`

@@ -27,6 +27,7 @@ type Reaper struct {
 	sigchld chan os.Signal
 	spawns  chan func()
 	poll    *time.Timer
+	null    *os.File
 
 	// mu covers spawning, signalling and reaping alike: a child can die before
 	// its pid is recorded, and a reaped pid can be anyone's.
@@ -40,7 +41,12 @@ func NewReaper() (*Reaper, error) {
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil && os.Getpid() != 1 {
 		return nil, fmt.Errorf("cannot become a child subreaper: %w", err)
 	}
+	null, err := openNull()
+	if err != nil {
+		return nil, fmt.Errorf("cannot open %s: %w", os.DevNull, err)
+	}
 	r := &Reaper{
+		null:       null,
 		sigchld:    make(chan os.Signal, 1),
 		spawns:     make(chan func()),
 		poll:       time.NewTimer(0), // children may have died before we were listening
@@ -58,6 +64,7 @@ func (r *Reaper) Close() {
 	r.tomb.Kill(nil)
 	_ = r.tomb.Wait() // neither loop fails
 	signal.Stop(r.sigchld)
+	r.null.Close()
 }
 
 // spawnLoop forks every child from one thread that lives as long as the

@@ -41,11 +41,6 @@ func (r *Reaper) Start(spec Spec) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	null, err := openNull()
-	if err != nil {
-		return nil, err
-	}
-	defer null.Close()
 	attr := &syscall.ProcAttr{
 		Dir: spec.Dir,
 		Env: spec.Env,
@@ -58,7 +53,7 @@ func (r *Reaper) Start(spec Spec) (*Process, error) {
 		},
 	}
 	for _, file := range []*os.File{spec.Stdin, spec.Stdout, spec.Stderr} {
-		attr.Files = append(attr.Files, cmp.Or(file, null).Fd())
+		attr.Files = append(attr.Files, cmp.Or(file, r.null).Fd())
 	}
 	defer runtime.KeepAlive(spec)
 

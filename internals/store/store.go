@@ -37,6 +37,7 @@ import (
 	"io/fs"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -61,6 +62,8 @@ type Store struct {
 
 	disk    chan struct{} // holds a token while journal is in use
 	journal journal
+
+	pausing atomic.Bool // a PutSoon has yet to wake the writer
 
 	mu      sync.Mutex // never held during a system call
 	loaded  map[Table]map[string]json.RawMessage

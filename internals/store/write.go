@@ -10,6 +10,7 @@ import (
 const (
 	commitTimeout = 10 * time.Second
 	closeTimeout  = 2 * time.Second
+	pause         = 10 * time.Millisecond
 	firstRetry    = 100 * time.Millisecond
 	slowestRetry  = 5 * time.Second
 )
@@ -19,11 +20,23 @@ var (
 	errClosed = errors.New("the daemon is shutting down")
 )
 
-// Put queues records to be written soon, without a sync. It never blocks. Of
+// Put queues records to be written at once, without a sync. It never blocks. Of
 // several values for a key, only the last may be written.
 func (s *Store) Put(recs ...Record) {
 	s.PutLater(recs...)
 	s.wake()
+}
+
+// PutSoon is Put after a short pause, which keeps the writing out of the way of
+// the work that is being recorded, and gathers a burst into one write.
+func (s *Store) PutSoon(recs ...Record) {
+	s.PutLater(recs...)
+	if !s.pausing.Swap(true) {
+		time.AfterFunc(pause, func() {
+			s.pausing.Store(false)
+			s.wake()
+		})
+	}
 }
 
 // PutLater queues records to go with the next write, or with Close. A key that

@@ -151,7 +151,7 @@ func (c *Change) End() {
 	if len(c.data.Tasks) == 0 {
 		s.store.PutLater(c.record()) // nothing was done, so nothing need be written
 	} else {
-		s.store.Put(c.record())
+		s.store.PutSoon(c.record())
 	}
 	s.retire(c)
 	s.pruneChanges()

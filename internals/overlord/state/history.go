@@ -83,7 +83,7 @@ func (s *State) Remember(entry client.HistoryEntry) {
 	entry.Reason = abridge(entry.Reason, maxReasonLength)
 	numbered := numberedEntry{s.history.last + 1, entry}
 	s.history.add(s.store, numbered)
-	s.store.Put(store.Record{Table: historyTable, Key: numbered.key(), Value: entry})
+	s.store.PutSoon(store.Record{Table: historyTable, Key: numbered.key(), Value: entry})
 }
 
 // History returns the entries of some services, or of all, oldest first.

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/process"
 )
 
 const (
@@ -164,8 +165,8 @@ func (m *Manager) adopt(s *service, r *reading, effective *plan.Effective) {
 	}
 	if s.polled = err != nil; s.polled {
 		s.timer.Reset(pollInterval)
-	} else if unseen {
-		s.stir() // something may have changed between the reading and the watch
+	} else if unseen || process.IsShortage(r.err) {
+		s.stir() // something may have changed before the watch began, or may be readable by then
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 
 	"github.com/pebble/pebble/internals/envfile"
 	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/process"
 	"github.com/pebble/pebble/internals/textfile"
 )
 
@@ -42,7 +43,7 @@ const everyName = "*"
 // reading is one pass over a service's files.
 type reading struct {
 	files plan.Files
-	// err means that an env file cannot be used, so the service cannot start.
+	// err means that the reading is no good, so the service cannot start.
 	err error
 	// trouble is the first watched path whose contents cannot be seen.
 	trouble   error
@@ -86,6 +87,9 @@ func isMissing(err error) bool {
 func (r *reading) troubled(path, state string, cause error) string {
 	if pathErr := new(fs.PathError); errors.As(cause, &pathErr) {
 		cause = pathErr.Err
+	}
+	if r.err == nil && process.IsShortage(cause) {
+		r.err = fmt.Errorf("cannot read %q: %w", path, cause) // our own trouble is no change to the file
 	}
 	if r.trouble == nil {
 		r.trouble = fmt.Errorf("changes to %q will not be noticed: %w", path, cause)
