@@ -70,6 +70,7 @@ type Daemon struct {
 // service has been started.
 func Start(opts Options) (*Daemon, error) {
 	d := &Daemon{endings: make(chan servstate.Ending, 1), autostarted: make(chan struct{}), stopped: make(chan struct{})}
+	debug.SetGCPercent(gcPercent)
 	// Each signal takes a while to catch. Nothing needs stopping until they are.
 	var catching sync.WaitGroup
 	catching.Go(func() { d.signals = catchSignals() })
@@ -95,7 +96,6 @@ func Start(opts Options) (*Daemon, error) {
 	}
 	d.server.serve(d.api.router(), d.api.log)
 	d.systemd.ready(d.api.serving)
-	debug.SetGCPercent(gcPercent)
 	time.AfterFunc(firstSpawns, process.ReserveThreads)
 	return d, nil
 }

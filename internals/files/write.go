@@ -20,7 +20,7 @@ const (
 
 	// writebackStep is how much is written before the disk is told to start on
 	// it. Disk and upload then work at once, and the final fsync is short.
-	writebackStep = 4 << 20
+	writebackStep = 32 << 20
 )
 
 // Write replaces a file with content, atomically and durably. Whatever fails,

@@ -41,15 +41,19 @@ func (s *State) ChangeOfTask(id string) *Change {
 // those that are listed for it.
 func (s *State) Changes(which client.ChangeSelector, service string) []client.Change {
 	s.mu.Lock()
-	infos := []client.Change{}
+	defer s.mu.Unlock()
+	var found []*Change
 	for _, c := range s.changes {
 		if (which == client.ChangesAll || c.data.Ready == (which == client.ChangesReady)) &&
 			(service == "" || slices.Contains(c.services, service)) {
-			infos = append(infos, c.snapshot())
+			found = append(found, c)
 		}
 	}
-	s.mu.Unlock()
-	sorting.By(infos, func(a, b client.Change) int { return cmp.Compare(number(a.ID), number(b.ID)) })
+	sorting.By(found, func(a, b *Change) int { return cmp.Compare(number(a.data.ID), number(b.data.ID)) })
+	infos := make([]client.Change, len(found))
+	for i, c := range found {
+		infos[i] = c.snapshot()
+	}
 	return infos
 }
 
