@@ -61,7 +61,7 @@ type Reader struct {
 func NewReader(src io.Reader, boundary string) *Reader {
 	r := &Reader{src: src, delimiter: []byte(crlf + "--" + boundary), buf: make([]byte, minBuffer)}
 	// Supply the line break that the first delimiter may lack.
-	r.unread = r.buf[:copy(r.buf[:], crlf)]
+	r.unread = r.buf[:copy(r.buf, crlf)]
 	return r
 }
 
