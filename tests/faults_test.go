@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -275,13 +276,17 @@ func (s *faultsSuite) TestOutOfDescriptors(c *C) {
 // refused one. So the daemon is kept busy while it cannot have any more.
 func (s *faultsSuite) TestOutOfProcesses(c *C) {
 	needRoot(c)
-	const nobody = 65534 // the limit does not hold for root
+	const nobody = 65534    // the limit does not hold for root
+	const spareThreads = 16 // twelve, and those with fixed jobs
 	d := s.newDaemon(c, napper+startedLater)
 	c.Assert(os.Chown(d.dir, nobody, nobody), IsNil)
 	d.prepare = func(cmd *exec.Cmd) {
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	}
-	d.start().settle().checkRetries("nproc", "resource temporarily unavailable", func() {
+	d.start().settle().until("it has made its spare threads", func() bool {
+		return len(must(os.ReadDir(fmt.Sprintf("/proc/%d/task", d.cmd.Process.Pid)))(c)) >= min(runtime.GOMAXPROCS(0), 8)+spareThreads
+	})
+	d.checkRetries("nproc", "resource temporarily unavailable", func() {
 		var clients sync.WaitGroup
 		for i := range 30 {
 			clients.Go(func() {

@@ -78,7 +78,8 @@ func (s *initSuite) TestServicesInheritNoIgnoredSignal(c *C) {
 	d.prepare = func(cmd *exec.Cmd) {
 		cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", `trap '' HUP INT QUIT PIPE USR1 TSTP TTOU; exec "$@"`, "sh"}, cmd.Args...)
 	}
-	c.Check(d.start().settle().cli("logs"), Matches, `.*SigIgn:\s+0+\n`)
+	// Signals 32 and 33 are the C library's own, and make leaves them ignored.
+	c.Check(d.start().settle().cli("logs"), Matches, `.*SigIgn:\s+0{7}[01][08]0{7}\n`)
 }
 
 func (s *initSuite) TestRunsAsAnotherUser(c *C) {

@@ -36,7 +36,7 @@ import (
 const gcPercent = 40
 
 // firstSpawns is how long the first services have the processors to themselves.
-const firstSpawns = 20 * time.Millisecond
+const firstSpawns = 10 * time.Millisecond
 
 // Options are the flags and the environment of "pebble run".
 type Options struct {
