@@ -122,6 +122,26 @@ func (s *crashSuite) TestNextDaemonEndsWhatWasLeft(c *C) {
 	c.Check(slices.ContainsFunc(history, func(e client.HistoryEntry) bool { return strings.Contains(e.Reason, "last daemon was killed") }), Equals, true)
 }
 
+func (s *crashSuite) TestSIGTERMDuringTheTakeoverStartsNothing(c *C) {
+	d := s.run(c, `
+		services:
+		  app:
+		    override: replace
+		    command: sh -c 'trap "" TERM; echo $$ >> pids; until [ -e go ] || [ ! -e pids ]; do sleep 0.05; done'
+		    kill-delay: 1h
+		    ready: {delay: 0s}
+		    startup: enabled`)
+	old := d.pidIn("pids")
+	d.notify("example.com/flush")
+	d.stopWith(syscall.SIGKILL)
+	for range 5 {
+		c.Assert(d.start().stop(), Equals, 0)
+	}
+	c.Check(strings.Count(d.log(), " starting: "), Equals, 1)
+	d.write("go", "")
+	d.until("the old process ends", func() bool { return !isRunning(old) })
+}
+
 // The kills land in start-up, in the takeover from the daemon before, and
 // between a spawn and its record.
 func (s *crashSuite) TestKilledAtAnyMomentOfAStart(c *C) {

@@ -134,14 +134,7 @@ func (s *replanSuite) TestUnrelatedServicesStartInParallel(c *C) {
 }
 
 func (s *replanSuite) TestAStopOvertakesARestart(c *C) {
-	d := s.run(c, `
-		services:
-		  web:
-		    override: replace
-		    command: sh -c 'trap "until [ -e go ]; do sleep 0.05; done; exit" TERM; echo $$ > pid; sleep 600 & wait'
-		    kill-delay: 1h
-		    ready: {delay: 0s}
-		    startup: enabled`)
+	d := s.run(c, "services:\n  web:"+lingering)
 	d.pidIn("pid")
 	restart := must(d.Restart(d.ctx, "web"))(c)
 	stop := must(d.Stop(d.ctx, "web"))(c)
@@ -189,4 +182,59 @@ func (s *replanSuite) TestNothingChangedNothingWritten(c *C) {
 		must(d.RefreshCheck(d.ctx, "up"))(c)
 	}
 	c.Check(d.read("pebble/.pebble.journal"), Equals, before)
+}
+
+func (s *replanSuite) TestACorrectedReadyAppliesToTheRunningProcess(c *C) {
+	right := freePort(c)
+	d := s.run(c, fmt.Sprintf(`
+		services:
+		  db: {override: replace, command: $WEBHOOK %d, ready: {port: %d, timeout: 50ms}}
+		  app: {override: replace, command: sleep 600, requires: [db], startup: enabled}`, right, freePort(c)))
+	d.add("fix", fmt.Sprintf("services: {db: {override: merge, ready: {port: %d, timeout: 1m}}}", right))
+	d.untilService("app", client.ServiceActive)
+	c.Check(d.restarts("db"), Equals, 0)
+}
+
+func (s *replanSuite) TestWhatWaitsForALateServiceOutlastsItsRestart(c *C) {
+	d := s.run(c, `
+		services:
+		  db: {override: replace, command: sleep 600, backoff-delay: 1ms, ready: {check: up, timeout: 50ms}}
+		  app: {override: replace, command: sleep 600, requires: [db], startup: enabled}
+		checks:
+		  up: {override: replace, startup: disabled, exec: {command: test -e up}}`)
+	d.kill("db")
+	d.until("db restarts", func() bool { return d.restarts("db") == 1 })
+	d.write("up", "")
+	d.untilService("app", client.ServiceActive)
+}
+
+// lingering takes until $WORK/go exists to stop.
+const lingering = `
+		    override: replace
+		    command: sh -c 'trap "until [ -e go ]; do sleep 0.05; done; exit" TERM; echo $$ > pid; sleep 600 & wait'
+		    kill-delay: 1h
+		    ready: {delay: 0s}
+		    startup: enabled`
+
+func (s *replanSuite) TestASlowRemovalKeepsNoOtherServiceDown(c *C) {
+	d := s.run(c, "services:\n  web: {override: replace, command: sleep 600, startup: enabled, ready: {delay: 0s}}\n  old:"+lingering)
+	d.pidIn("pid")
+	d.add("new", "services: {old: {override: remove}, web: {override: merge, environment: {V: 2}}}")
+	replan := must(d.Replan(d.ctx))(c)
+	defer d.write("go", "")
+	d.until("web restarts", func() bool { return d.restarts("web") == 1 })
+	c.Check(must(d.Change(d.ctx, replan))(c).Ready, Equals, false)
+}
+
+func (s *replanSuite) TestASecondReplanKeepsTheOrderOfStops(c *C) {
+	d := s.run(c, "services:\n  db: {override: replace, command: sleep 600, ready: {delay: 0s}}\n  app:"+lingering+"\n    requires: [db]")
+	d.pidIn("pid")
+	d.add("new", "services: {db: {override: merge, environment: {V: 2}}}")
+	must(d.Replan(d.ctx))(c)
+	d.untilLogged(`Service "app" stopping`)
+	second := must(d.Replan(d.ctx))(c)
+	d.write("go", "")
+	tasks := d.do(second, nil).Tasks
+	c.Check([]string{tasks[0].Summary, tasks[1].Summary}, DeepEquals, []string{`Stop service "app"`, `Stop service "db"`})
+	c.Check([]int{d.restarts("app"), d.restarts("db")}, DeepEquals, []int{1, 1})
 }

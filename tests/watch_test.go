@@ -164,7 +164,7 @@ func (s *watchSuite) TestEnvFiles(c *C) {
 	d := s.newDaemon(c, "services:"+recorder("web", "$A-$B-$C", "env-files: [$WORK/one, -$WORK/none, $WORK/two], environment: {C: layer}"))
 	d.write("one", "\ufeff# first\r\nexport A = \"one\"\r\nB=one\r\nC=one\r\n")
 	d.write("two", "B='two'")
-	d.start().untilSeen("web", "one-two-layer")
+	d.start().settle().untilSeen("web", "one-two-layer")
 
 	d.write("two", "# the same\nB=two\nC=hidden\n")
 	c.Check(d.replan().Tasks, HasLen, 0)

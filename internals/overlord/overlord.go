@@ -202,6 +202,7 @@ func (o *Overlord) serviceChanged(before, after servstate.View) {
 	o.Checks.ServiceChanged(after.Name, checkstate.Service{
 		Generation:       after.Generation,
 		StartedAt:        after.StartedAt,
+		Reload:           after.Reload,
 		Fresh:            after.Fresh,
 		RestartedBy:      after.RestartedBy,
 		Alive:            after.Alive,
@@ -284,6 +285,7 @@ func (o *Overlord) ServiceInfos(names []string) []client.ServiceInfo {
 // Shutdown ends all work, in order. Checks go first, or a service that is
 // merely stopping would be reported as failing.
 func (o *Overlord) Shutdown(reason string) {
+	o.Services.Refuse()
 	o.groups.stopTakingOver()
 	o.notifier.Close()
 	o.Checks.Close()

@@ -46,6 +46,7 @@ type Config struct {
 	Enabled                 bool
 	After, Before, Requires []string
 	OnSuccess, OnFailure    Action
+	RestartChecks           []string // those whose failure restarts it, sorted
 	Backoff                 Backoff
 	KillDelay               time.Duration
 	StopSignal              unix.Signal
@@ -159,13 +160,18 @@ func (r *resolver) resolveConfig(name string, s *Service) *Config {
 		c.EnvFiles = append(c.EnvFiles, EnvFile{r.absolute(at.child("env-files"), s, path), optional})
 	}
 	for check, action := range s.OnCheckFailure {
-		if probe := r.plan.Probes[check]; probe != nil && probe.Endpoint != "" && action.Restarts() {
+		probe := r.plan.Probes[check]
+		if probe == nil || !action.Restarts() {
+			continue
+		}
+		if c.RestartChecks = append(c.RestartChecks, check); probe.Endpoint != "" {
 			if c.endpoints == nil {
 				c.endpoints = make(map[string]string)
 			}
 			c.endpoints[check] = probe.Endpoint
 		}
 	}
+	slices.Sort(c.RestartChecks)
 	r.resolveLifeCycle(at, s, c)
 	if !c.HasFiles() {
 		c.fileless = c.With(Files{})

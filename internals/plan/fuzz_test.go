@@ -10,6 +10,7 @@ import (
 // A layer that is accepted must mean the same once printed, as that is how it is saved.
 func FuzzLayer(f *testing.F) {
 	f.Add(classBase)
+	f.Add(web(`environment: {A: "\nfoo", B: "\ta\nb", "<<": "null"}, backoff-factor: 1e9, auto-replan: false, ready: {port: 5}`))
 	f.Add(web("ports: {a: '[::1]:80-90/udp', b: 1}, ready: {port: b}, environment: {P: '${ports.a}'}, watch: [/a/*]"))
 	f.Add("services:\n  a: &x {override: merge, command: 'x [ y ]', after: [b]}\n  b: {<<: [*x], requires: [a], after: ~}\npairing: {mode: single}")
 	f.Add("log-targets: {t: {override: merge, type: syslog, location: x, services: [all], labels: {a: b}}}")

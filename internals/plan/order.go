@@ -51,15 +51,28 @@ type Step struct {
 	*Config
 	// WaitsFor names services of earlier steps.
 	WaitsFor []string
+	// Needs names the services of the request that it requires, directly or
+	// through others that are not in the request, such as a job that is done.
+	Needs []string
 }
 
 // Order arranges the services of one request. Each waits for those that it
 // comes after, and for those that it requires, unless that would close a cycle.
-func Order(configs []*Config) []Step {
+func (p *Plan) Order(configs []*Config) []Step {
 	g := newGraph(configs)
+	needs := make([][]string, len(g.configs))
 	for i, config := range g.configs {
-		for _, required := range config.Requires {
-			if j, ok := g.index[required]; ok && !slices.Contains(g.waits[i], j) && !g.reaches(j, i) {
+		for _, required := range closure(config.Requires, func(name string) []string {
+			if _, chosen := g.index[name]; chosen || p.Configs[name] == nil {
+				return nil
+			}
+			return p.Configs[name].Requires
+		}) {
+			j, chosen := g.index[required]
+			if !chosen {
+				continue
+			}
+			if needs[i] = append(needs[i], required); !slices.Contains(g.waits[i], j) && !g.reaches(j, i) {
 				g.waits[i] = append(g.waits[i], j)
 			}
 		}
@@ -68,7 +81,7 @@ func Order(configs []*Config) []Step {
 	steps := make([]Step, len(sorted))
 	placed := make([]bool, len(sorted))
 	for n, i := range sorted {
-		steps[n].Config = g.configs[i]
+		steps[n].Config, steps[n].Needs = g.configs[i], needs[i]
 		for _, j := range g.waits[i] {
 			// A service that has left the plan may be ordered against the new one.
 			if placed[j] {

@@ -157,8 +157,5 @@ func servicesOf(l *Layer) map[string]*Service { return l.Services }
 // YAML returns the merged sections, as "pebble plan" prints them.
 func (p *Plan) YAML() ([]byte, error) { return yaml.Marshal(p.Sections) }
 
-// YAML returns a text from which Parse gives the same layer.
-func (l *Layer) YAML() ([]byte, error) { return yaml.Marshal(l.Document) }
-
 // File returns the name that the layer was parsed under.
 func (l *Layer) File() string { return l.positions[place{}].File }

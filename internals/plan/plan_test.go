@@ -124,6 +124,7 @@ func (*planSuite) TestErrorsNameFileLineAndCause(c *C) {
 		{"services:\n  web: {command: x}\n", `2: service "web" needs "override: merge" or "override: replace"`},
 		{"services:\n  web: {override: merge}\n", `2: service "web" needs a "command"`},
 		{"services:\n\tweb: {}\n", `2: invalid YAML: the line is indented with a tab`},
+		{"summary: a\ndescription: *secret\n", `2: invalid YAML: an alias has no anchor; a value that begins with "*" must be quoted`},
 		{"summary: a\n---\nsummary: b\n", `2: a second YAML document begins here`},
 		{"summary: a\nsummary: b\n", `2: the layer has the key "summary" twice (first on line 1)`},
 		{"services: &a {<<: *a}", `1: "services" nests "<<" deeper than the limit of 32`},
@@ -280,6 +281,12 @@ func (*planSuite) TestArgsLayer(c *C) {
 	c.Check(err, ErrorMatches, `--args names service "ghost", which does not exist`)
 }
 
+func (*planSuite) TestOrderFollowsRequiresThroughAServiceThatIsLeftOut(c *C) {
+	p := mustStack(c, "services: {app: {override: merge, command: x, requires: [job]}, job: {override: merge, command: x, requires: [db]}, db: {override: merge, command: x}}")
+	app := p.Order([]*Config{p.Configs["app"], p.Configs["db"]})[1]
+	c.Check([]any{app.Name, app.WaitsFor, app.Needs}, DeepEquals, []any{"app", []string{"db"}, []string{"db"}})
+}
+
 func (*planSuite) TestOrder(c *C) {
 	for _, t := range []struct{ promise, a, b, want string }{
 		{"unrelated services wait for nothing", "", "", "a[] b[]"},
@@ -292,7 +299,7 @@ func (*planSuite) TestOrder(c *C) {
 	} {
 		p := mustStack(c, fmt.Sprintf("services: {a: {override: merge, command: x, %s}, b: {override: merge, command: x, %s}}", t.a, t.b))
 		var got []string
-		for _, step := range Order([]*Config{p.Configs["b"], p.Configs["a"]}) {
+		for _, step := range p.Order([]*Config{p.Configs["b"], p.Configs["a"]}) {
 			got = append(got, fmt.Sprintf("%s%v", step.Name, step.WaitsFor))
 		}
 		c.Check(strings.Join(got, " "), Equals, t.want, Commentf("%s", t.promise))

@@ -14,6 +14,12 @@ func ExplainYAML(text []byte, err error) (line int, cause string) {
 			line, cause = number, rest
 		}
 	}
+	if anchor, ok := strings.CutPrefix(cause, "unknown anchor '"); ok {
+		// It may be a password that begins with a star, so it is not repeated.
+		anchor, _, _ = strings.Cut(anchor, "'")
+		before, _, _ := strings.Cut(string(text), "*"+anchor)
+		return 1 + strings.Count(before, "\n"), `an alias has no anchor; a value that begins with "*" must be quoted`
+	}
 	number := 0
 	for near := range strings.Lines(string(text)) {
 		if number++; number < line-2 || number > line+1 {

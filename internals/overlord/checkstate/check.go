@@ -22,6 +22,8 @@ type Service struct {
 	StartedAt  time.Time
 	// Fresh means that the last start was asked for, or had a new config.
 	Fresh bool
+	// Reload changes each time that it is reloaded with a new config.
+	Reload uint64
 	// RestartedBy is the check that caused the last start, if one did.
 	RestartedBy string
 

@@ -138,6 +138,8 @@ func (ev serviceChanged) happen(t *transition) {
 	switch {
 	case ev.service.Generation != before.Generation:
 		t.rearm(w)
+	case ev.service.Reload != before.Reload:
+		w.streak, w.grace = 0, 0
 	case before.AwaitingReady && !ev.service.AwaitingReady && ev.service.Alive:
 		w.readyAt = t.now
 		if t.running && w.Ready && (t.down || t.probe.StartPeriod > 0) {

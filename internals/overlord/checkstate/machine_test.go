@@ -200,6 +200,11 @@ func (*machineSuite) TestGraceDoublesUpToTenMinutes(c *C) {
 
 func (*machineSuite) TestWhatClearsTheGrace(c *C) {
 	for promise, clear := range map[string]func(*world){
+		"a reload": func(w *world) {
+			reloaded := w.services["web"]
+			reloaded.Reload++
+			w.set("web", reloaded)
+		},
 		"a pass":                            func(w *world) { w.pass() },
 		"a requested start or a new config": func(w *world) { w.spawn("web", Service{Fresh: true}) },
 	} {

@@ -56,13 +56,11 @@ func (h *health) tried(err error) {
 		return
 	}
 	if h.cause == nil || h.cause.Error() != err.Error() {
-		// A server's words may quote labels, which may hold the environment. So
-		// they go to the log alone, and not to the warning that any reader sees.
-		detail := ""
+		h.log.Printf("Cannot send logs to target %q: %v", h.target, err)
+		// A server's words may quote labels, which may hold the environment.
 		if status, ok := errors.AsType[*statusError](err); ok && status.body != "" {
-			detail = ": " + status.body
+			h.log.Debugf("Target %q said: %s", h.target, status.body)
 		}
-		h.log.Printf("Cannot send logs to target %q: %v%s", h.target, err, detail)
 	}
 	h.cause = err
 }

@@ -21,6 +21,8 @@ const (
 	// A crash loop is over when a process has lived for its backoff-limit, and
 	// for at least minStable.
 	minStable = 5 * time.Second
+	// maxProbation bounds the wait before a first recovery is told.
+	maxProbation = 3 * time.Second
 	// The kernel cannot tell us of a new port, so ports are polled, more slowly
 	// as the process ages.
 	minPortPoll = 50 * time.Millisecond
@@ -58,6 +60,7 @@ type service struct {
 	Service
 	name      string
 	startedAt time.Time
+	lastRun   time.Duration
 	falls     int    // ends in a row, none after a stable run
 	told      string // the last state in its own notice, while that is still the news
 	open      map[string]client.PortInfo
@@ -125,6 +128,7 @@ func (m *Manager) fell(s *service, config *plan.Config) {
 	if s.untilStable(config) <= 0 {
 		s.falls, s.told = 0, ""
 	}
+	s.lastRun = time.Since(s.startedAt)
 	if s.falls++; s.told == stateReady {
 		s.told = ""
 	}
@@ -135,14 +139,25 @@ func (s *service) untilStable(config *plan.Config) time.Duration {
 	return max(config.Backoff.Limit, minStable) - time.Since(s.startedAt)
 }
 
-// review tells the good news of a live service, unless it has fallen twice in a
-// row: then that waits until it has stayed up.
+// untilTrusted is how much longer good news must wait. After one fall the new
+// process need only outlast the old; after more it must be stable.
+func (s *service) untilTrusted(config *plan.Config) time.Duration {
+	switch s.falls {
+	case 0:
+		return 0
+	case 1:
+		return min(2*s.lastRun, maxProbation) - time.Since(s.startedAt)
+	}
+	return s.untilStable(config)
+}
+
+// review tells the good news of a live service, once it can be trusted.
 func (m *Manager) review(s *service, config *plan.Config, justReady bool) {
-	if wait := s.untilStable(config); s.falls >= 2 && wait > 0 {
+	if wait := s.untilTrusted(config); wait > 0 {
 		m.lookAgain(s, wait)
 		return
 	}
-	if s.Ready && (justReady || s.falls >= 2) && config.Notifies(plan.TopicReady) {
+	if s.Ready && (justReady || s.falls > 0) && config.Notifies(plan.TopicReady) {
 		m.tell(s, stateReady, map[string]string{})
 	}
 	if config.Notifies(plan.TopicPorts) && len(config.Ports)+len(s.open) > 0 {
@@ -166,7 +181,7 @@ func (m *Manager) look(s *service) {
 	if config == nil || !s.Alive || m.closed {
 		return
 	}
-	if config.Notifies(plan.TopicPorts) && (s.falls < 2 || s.untilStable(config) <= 0) {
+	if config.Notifies(plan.TopicPorts) && s.untilTrusted(config) <= 0 {
 		m.mu.Unlock()
 		ports := m.listPorts(p, []string{s.name})
 		m.mu.Lock()

@@ -77,9 +77,8 @@ func (s *notifySuite) TestCrashLoop(c *C) {
 	}
 	c.Check(s.live(nil, loop), Equals, "")
 	c.Check(s.live([]plan.Topic{plan.TopicExit}, loop), Equals, "exited")
-	// The first recovery is told at once, as nothing shows yet that it is a loop.
-	c.Check(s.live([]plan.Topic{plan.TopicExit, plan.TopicReady}, loop), Equals, "ready exited ready exited ready")
-	c.Check(s.live([]plan.Topic{plan.TopicPorts}, loop), Equals, "listening closed listening closed listening")
+	c.Check(s.live([]plan.Topic{plan.TopicExit, plan.TopicReady}, loop), Equals, "ready exited ready")
+	c.Check(s.live([]plan.Topic{plan.TopicPorts}, loop), Equals, "listening closed listening")
 }
 
 func (s *notifySuite) TestSeparateCrashesAreEachNews(c *C) {

@@ -270,12 +270,18 @@ func (r *request) vet(configs map[string]*plan.Effective) map[string]*plan.Effec
 // shutdownTicket outranks every request.
 const shutdownTicket ticket = math.MaxUint64
 
-// Shutdown refuses all further starts, stops every service in reverse order,
-// and returns when the manager has nothing left running.
-func (m *Manager) Shutdown(reason string) {
+// Refuse bars all further starts, and cuts short the requests under way.
+func (m *Manager) Refuse() {
 	m.mu.Lock()
+	defer m.mu.Unlock()
 	m.closing.Store(true)
 	m.cancelRequests(errShuttingDown)
+}
+
+// Shutdown follows Refuse. It stops every service in reverse order, and returns
+// when the manager has nothing left running.
+func (m *Manager) Shutdown(reason string) {
+	m.mu.Lock()
 	why := cause{text: fmt.Sprintf("the daemon is shutting down (%s)", reason)}
 	var jobs []*job
 	var names []string

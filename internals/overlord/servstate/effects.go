@@ -41,6 +41,8 @@ func (e spawn) apply(o *owner) {
 	o.watchReadiness(e.config.Ready, o.service.gen+1)
 }
 
+func (e watchReady) apply(o *owner) { o.watchReadiness(e.ready, o.service.gen) }
+
 // A signal can only fail for a process that has ended, which we will hear of,
 // or that we may not signal, which the timer will show.
 func (e signalLeader) apply(o *owner) { _ = o.process.Signal(e.signal) }
@@ -77,13 +79,21 @@ func (waitForStart) apply(o *owner)   { o.starters = append(o.starters, o.asker)
 func (waitForStop) apply(o *owner)    { o.stoppers = append(o.stoppers, o.asker) }
 func (e tellStarters) apply(o *owner) { tellAll(o.starters, e.note) }
 func (e tellStoppers) apply(o *owner) { tellAll(o.stoppers, e.note) }
-func (e settleStart) apply(o *owner)  { settle(&o.starters, e.err) }
 func (e settleStop) apply(o *owner)   { settle(&o.stoppers, e.err) }
+
+// Those who were told that the start is late wait on through automatic restarts.
+func (e settleStart) apply(o *owner) {
+	settle(&o.starters, e.err)
+	if e.err == nil {
+		settle(&o.patient, nil)
+	}
+}
 
 func (e startIsLate) apply(o *owner) {
 	for _, w := range o.starters {
 		w.late(e.err)
 	}
+	o.patient, o.starters = append(o.patient, o.starters...), nil
 }
 
 func (w *waiter) tell(note string) {

@@ -143,7 +143,17 @@ func (t *transition) aftermath(action plan.Action) string {
 	case clean && t.group != 0:
 		return "; its group runs on"
 	}
-	return "; it will not be restarted"
+	if t.lastExit.Code == 0 {
+		return "; it will not be restarted"
+	}
+	return "; it will not be restarted" + unlessCheckFails(t.moment.config)
+}
+
+func unlessCheckFails(config *plan.Config) string {
+	if config == nil || len(config.RestartChecks) == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" unless check %s fails", strings.Join(config.RestartChecks, " or "))
 }
 
 func bySignal(last *exit) string {

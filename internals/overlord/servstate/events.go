@@ -49,6 +49,8 @@ type (
 		repose repose
 		detail string
 	}
+	// replanned says that the plan has a new way for the service to be ready.
+	replanned    struct{}
 	vetted       struct{ verdict verdict }
 	checkTripped struct {
 		gen    uint64
@@ -94,6 +96,7 @@ type effect interface{ apply(*owner) }
 type (
 	prepare       struct{ guarded bool }
 	spawn         struct{ config *plan.Effective }
+	watchReady    struct{ ready plan.Readiness }
 	signalLeader  struct{ signal unix.Signal }
 	signalGroup   struct{ signal unix.Signal }
 	setTimer      struct{ after time.Duration }

@@ -22,6 +22,8 @@ type View struct {
 	StartedAt  time.Time
 	// Fresh means that the last start was asked for, or had a new config.
 	Fresh bool
+	// Reload changes each time that it is reloaded with a new config.
+	Reload uint64
 	// RestartedBy is the check that caused the last start, if one did.
 	RestartedBy string
 	// Group is its process group, or 0 once that is empty.
@@ -43,6 +45,7 @@ func (s *service) view() View {
 		Name:             s.name,
 		Generation:       s.gen,
 		StartedAt:        s.startedAt,
+		Reload:           uint64(s.lastReload),
 		Fresh:            s.fresh,
 		RestartedBy:      s.startedBy.check,
 		Group:            s.group,

@@ -3,6 +3,7 @@ package servstate
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"time"
 
 	"github.com/pebble/pebble/client"
@@ -181,6 +182,32 @@ func (ev probed) happen(t *transition) {
 	default:
 		t.logf("is ready after %s.", brief(t.moment.now.Sub(t.startedAt)))
 		t.becomeReady()
+	}
+}
+
+// "ready" and "type" apply at once, so a mistake in them can be corrected while
+// the process runs. Only a new process can have a notify socket, or other ports.
+func (replanned) happen(t *transition) {
+	config := t.moment.config
+	if !t.alive() || config == nil || !reflect.DeepEqual(config.Ports, t.active.Ports) ||
+		config.Ready.Kind == plan.ReadyByNotify && t.active.Ready.Kind != plan.ReadyByNotify {
+		return
+	}
+	active, adopted := *t.active, *t.active.Config
+	adopted.Ready, adopted.Job, active.Config = config.Ready, config.Job, &adopted
+	if t.active = &active; t.phase != starting {
+		return
+	}
+	t.overdue, t.unready = false, ""
+	t.do(cancelPending{})
+	switch ready := config.Ready; {
+	case config.Job:
+	case ready.Timed():
+		t.do(setTimer{ready.Wait - t.moment.now.Sub(t.startedAt)})
+	case ready.Kind == plan.ReadyByNotify:
+		t.do(setTimer{ready.Wait})
+	default:
+		t.do(setTimer{ready.Wait}, watchReady{ready})
 	}
 }
 

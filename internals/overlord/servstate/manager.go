@@ -89,8 +89,12 @@ func New(opts Options) *Manager {
 func (m *Manager) PlanChanged(p *plan.Plan) {
 	old := m.plan.Swap(p)
 	for name, config := range p.Configs {
-		if config.AutoReplan && config != old.Configs[name] {
-			m.ConfigMayHaveChanged(name)
+		if config == old.Configs[name] {
+			continue
+		}
+		m.ConfigMayHaveChanged(name)
+		if o := m.owner(name); o != nil && (old.Configs[name] == nil || old.Configs[name].Ready != config.Ready) {
+			o.send(replanned{})
 		}
 	}
 	m.retireOwners()

@@ -2,6 +2,7 @@ package servstate
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"sync/atomic"
 	"time"
@@ -17,6 +18,8 @@ const (
 	tailLines   = 20
 	quotedLines = 10
 )
+
+var errNeverReady = errors.New("it ended before it was ready")
 
 // owner is the one goroutine that changes a service and touches its process.
 type owner struct {
@@ -34,7 +37,8 @@ type owner struct {
 	notify             *notifySocket
 	asker              *waiter
 	starters, stoppers []*waiter
-	followUp           event // what an effect found out at once
+	patient            []*waiter // starters that are past the ready timeout
+	followUp           event     // what an effect found out at once
 }
 
 // snapshot is a service as readers see it.
@@ -113,6 +117,9 @@ func (o *owner) handle(ev event) {
 			e.apply(o)
 		}
 		ev = o.followUp
+	}
+	if s := &o.service; !s.alive() && !s.retrying() && !s.launching() {
+		settle(&o.patient, errNeverReady)
 	}
 	if o.service.group == 0 {
 		o.notify.close()

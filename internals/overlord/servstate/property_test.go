@@ -38,7 +38,7 @@ func TestNoOrderOfEventsBreaksAService(t *testing.T) {
 			"abort":   func(*rapid.T) { w.on(abortAsked{w.tickets}) },
 			"trip":    func(*rapid.T) { w.trip(plan.Restart) },
 			"ready":   func(*rapid.T) { w.on(probed{gen: w.gen}) },
-			"plan":    func(t *rapid.T) { w.plan(someKeys.Draw(t, "keys")) },
+			"plan":    func(t *rapid.T) { w.plan(someKeys.Draw(t, "keys")).on(replanned{}) },
 			"remove":  when(func() bool { return w.service.config != nil }, func(*rapid.T) { w.moment.config = nil }),
 			"program": func(t *rapid.T) { w.spawnErr = rapid.SampledFrom([]error{nil, nil, errors.New("gone")}).Draw(t, "err") },
 			"timer":   when(func() bool { return w.timer != 0 }, func(*rapid.T) { w.tick() }),

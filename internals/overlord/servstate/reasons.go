@@ -61,7 +61,7 @@ func (s standing) life(now time.Time) (status client.State, message, hint string
 	}
 	switch {
 	case s.phase == failed && s.lastExit.Code != 0:
-		return client.StateFailed, s.lastExit.String() + ", and will not be restarted" + s.lastExit.output.below(), retry
+		return client.StateFailed, s.lastExit.String() + ", and will not be restarted" + unlessCheckFails(s.config) + s.lastExit.output.below(), retry
 	case s.phase == stopped && s.repose == unspawnable:
 		return client.StateFailed, "cannot start: " + s.detail, retry
 	case s.retrying() && s.troubled:

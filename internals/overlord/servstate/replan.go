@@ -91,15 +91,19 @@ func (r *request) addSteps(x situation, steps map[string]step) {
 		join := startAsked{ticket: have.lastStart, cause: isEnabled}
 		switch s.verb {
 		case await:
-			starts = append(starts, &job{config: config, event: join})
+			if have.phase == stopping { // what it requires must outlast it
+				stops = append(stops, &job{config: config, event: replaceAsked{gen: have.gen}})
+			}
+			starts = append(starts, &job{config: config, event: join, exempt: true})
 		case reload:
 			join.cause = s.cause
-			starts = append(starts, &job{config: config, event: join, reload: x.want[name]})
+			starts = append(starts, &job{config: config, event: join, reload: x.want[name], exempt: true})
 		case restart:
-			// Another service may be about to take over a port that this one gives up.
-			freesPort := slices.ContainsFunc(s.changed, func(input string) bool { return strings.HasPrefix(input, "ports.") })
-			stops = append(stops, &job{config: config, event: replaceAsked{have.gen, s.cause}, blocking: freesPort})
-			fallthrough
+			// A port may be passing from one service to another.
+			newPorts := slices.ContainsFunc(s.changed, func(input string) bool { return strings.HasPrefix(input, "ports.") })
+			samePorts := !newPorts && !slices.Contains(s.changed, "command")
+			stops = append(stops, &job{config: config, event: replaceAsked{have.gen, s.cause}, blocking: newPorts})
+			starts = append(starts, &job{config: config, event: startAsked{ticket: r.ticket, cause: s.cause}, exempt: samePorts})
 		case start:
 			starts = append(starts, &job{config: config, event: startAsked{ticket: r.ticket, cause: s.cause}})
 		case stop:

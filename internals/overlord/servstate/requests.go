@@ -49,7 +49,7 @@ func (ev startAsked) happen(t *transition) {
 		if !t.replacing && !t.retrying() || t.retrying() && (ev.named || ev.cause.kind == ByConfig) {
 			t.nextCause = ev.cause
 		}
-		if ev.named {
+		if ev.named || t.phase == stopped && t.repose == stoppedOnRequest {
 			t.delay, t.nextFresh = 0, true
 		}
 		t.launchedFor = ev.ticket

@@ -23,7 +23,7 @@ type request struct {
 	abort   context.CancelCauseFunc
 	jobs    []*job
 	stops   map[string]*job
-	// barrier counts the stops that every start waits for.
+	// barrier counts the stops that starts wait for, whatever their order.
 	barrier sync.WaitGroup
 }
 
@@ -37,10 +37,13 @@ type job struct {
 	reload *plan.Effective
 	// blocking makes a stop part of the barrier.
 	blocking bool
+	// exempt lets a start go ahead of the barrier.
+	exempt bool
 
 	owner    *owner
 	task     *state.Task
 	waitsFor []*job
+	needs    []string
 
 	reportOnce sync.Once
 	reported   chan struct{} // closed when the task, and late, are final
@@ -51,7 +54,7 @@ type job struct {
 // addStops adds stops in reverse order of starting.
 func (r *request) addStops(jobs []*job) {
 	r.stops = byName(jobs)
-	for _, step := range slices.Backward(plan.Order(configsOf(jobs))) {
+	for _, step := range slices.Backward(r.manager.plan.Load().Order(configsOf(jobs))) {
 		j := r.stops[step.Name]
 		for _, name := range step.WaitsFor {
 			r.stops[name].waitsFor = append(r.stops[name].waitsFor, j)
@@ -66,8 +69,9 @@ func (r *request) addStops(jobs []*job) {
 // addStarts adds starts and reloads, which come after the stops.
 func (r *request) addStarts(jobs []*job) {
 	starts := byName(jobs)
-	for _, step := range plan.Order(configsOf(jobs)) {
+	for _, step := range r.manager.plan.Load().Order(configsOf(jobs)) {
 		j := starts[step.Name]
+		j.needs = step.Needs
 		for _, name := range step.WaitsFor {
 			j.waitsFor = append(j.waitsFor, starts[name])
 		}
@@ -207,7 +211,9 @@ func (r *request) start(j *job, ev startAsked) bool {
 // is off, or "".
 func (r *request) awaitTurn(j *job) string {
 	<-r.manager.opts.Cleared
-	r.barrier.Wait()
+	if !j.exempt {
+		r.barrier.Wait()
+	}
 	if stop := r.stops[j.config.Name]; stop != nil {
 		if <-stop.done; !stop.ok {
 			return "it was not stopped"
@@ -224,7 +230,7 @@ func (r *request) awaitTurn(j *job) string {
 			}
 			<-earlier.done
 		}
-		if !earlier.ok && (earlier.config.Ready.Declared() || slices.Contains(j.config.Requires, name)) {
+		if !earlier.ok && (earlier.config.Ready.Declared() || slices.Contains(j.needs, name)) {
 			return fmt.Sprintf("%q did not start", name)
 		}
 	}
