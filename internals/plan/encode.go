@@ -1,0 +1,52 @@
+package plan
+
+import (
+	"fmt"
+	"reflect"
+
+	"gopkg.in/yaml.v3"
+)
+
+// YAML returns a text from which Parse gives the same layer. Every string is
+// quoted, as yaml's own choice of style loses some leading white space.
+func (l *Layer) YAML() ([]byte, error) { return yaml.Marshal(encode(reflect.ValueOf(l.Document))) }
+
+func encode(v reflect.Value) *yaml.Node {
+	if v.Kind() == reflect.Pointer && v.IsNil() {
+		return &yaml.Node{Kind: yaml.ScalarNode, Value: "null"}
+	}
+	v = reflect.Indirect(v)
+	if port, ok := v.Interface().(Port); ok {
+		return quoted(port.written)
+	}
+	node := &yaml.Node{Kind: yaml.MappingNode, Style: yaml.FlowStyle}
+	switch v.Kind() {
+	case reflect.Struct:
+		known := keysOf(v.Type())
+		for _, name := range known.names {
+			if field := v.FieldByIndex(known.fields[name]); !field.IsZero() {
+				node.Content = append(node.Content, quoted(name), encode(field))
+			}
+		}
+	case reflect.Map:
+		for pairs := v.MapRange(); pairs.Next(); {
+			node.Content = append(node.Content, quoted(pairs.Key().String()), encode(pairs.Value()))
+		}
+	case reflect.Slice:
+		node.Kind = yaml.SequenceNode
+		for i := range v.Len() {
+			node.Content = append(node.Content, encode(v.Index(i)))
+		}
+	default:
+		ref, _ := v.Interface().(PortRef)
+		if _, isNumber := ref.number(); v.Kind() == reflect.String && !isNumber {
+			return quoted(v.String())
+		}
+		return &yaml.Node{Kind: yaml.ScalarNode, Value: fmt.Sprint(v.Interface())}
+	}
+	return node
+}
+
+func quoted(text string) *yaml.Node {
+	return &yaml.Node{Kind: yaml.ScalarNode, Style: yaml.DoubleQuotedStyle, Value: text}
+}
