@@ -33,8 +33,9 @@ func (s *Store) PutSoon(recs ...Record) {
 	s.PutLater(recs...)
 	if !s.pausing.Swap(true) {
 		time.AfterFunc(pause, func() {
-			s.pausing.Store(false)
-			s.wake()
+			if s.pausing.Swap(false) {
+				s.wake()
+			}
 		})
 	}
 }
@@ -163,6 +164,7 @@ func (s *Store) flush(tx *transaction) error {
 	if tx != nil {
 		extra = tx.recs
 	}
+	s.pausing.Store(false) // what a PutSoon queued goes with this write
 	s.mu.Lock()
 	taken := s.queue.take(extra)
 	s.mu.Unlock()
