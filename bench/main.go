@@ -55,7 +55,8 @@ func main() {
 			value, theirs, ratio := medianAt(ourRuns, i), "-", "-"
 			if len(peerRuns) > 0 {
 				peerValue := medianAt(peerRuns, i)
-				if theirs = show(peerValue); peerValue > 0 {
+				theirs = show(peerValue)
+				if peerValue > 0 {
 					ratio = fmt.Sprintf("%.3f", value/peerValue)
 				}
 			}

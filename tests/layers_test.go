@@ -239,7 +239,8 @@ func (d *daemon) actionsSince(change client.Change) map[string]client.PreviewAct
 	})
 	actions := map[string]client.PreviewAction{}
 	for _, entry := range history {
-		if actions[entry.Service] += client.PreviewAction(entry.Event); actions[entry.Service] == "stopstart" {
+		actions[entry.Service] += client.PreviewAction(entry.Event)
+		if actions[entry.Service] == "stopstart" {
 			actions[entry.Service] = client.PreviewRestart
 		}
 	}

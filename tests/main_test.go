@@ -34,7 +34,8 @@ func Test(t *testing.T) {
 			t.Parallel()
 			var output strings.Builder
 			result := Run(s, &RunConf{Output: &output, Verbose: true, Filter: *testFilter})
-			if t.Logf("\n%s%s", output.String(), result); !result.Passed() {
+			t.Logf("\n%s%s", output.String(), result)
+			if !result.Passed() {
 				t.Fail()
 			}
 		})

@@ -174,7 +174,8 @@ func (s *openAPISuite) TestRealRequestsAndRepliesValidate(c *C) {
 		method, target, _ := strings.Cut(d.expand(step.request), " ")
 		path, _, _ := strings.Cut(target, "?")
 		operation, caller := s.doc.Paths.Value(path).GetOperation(method), own
-		if tried[method+" "+path] = true; path == "/v1/pairing" {
+		tried[method+" "+path] = true
+		if path == "/v1/pairing" {
 			caller = remote
 		}
 		if step.body != "" {

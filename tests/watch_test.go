@@ -76,7 +76,8 @@ func (s *watchSuite) TestEachWayToWriteRestartsOnce(c *C) {
 		}
 		d.moveFile("srv/next", "srv/app")
 		d.write("etc/env", "V="+version)
-		if all = append(all, version); d.cmd == nil {
+		all = append(all, version)
+		if d.cmd == nil {
 			d.start().settle()
 		}
 		for _, name := range []string{"file", "dir", "glob", "renamed", "burst", "release", "env"} {

@@ -139,7 +139,8 @@ func (r *Reader) consume(n int) {
 func (r *Reader) peek() ([]byte, error) {
 	for r.content == 0 {
 		var atDelimiter bool
-		if r.content, atDelimiter = scan(r.unread, r.delimiter); r.content > 0 {
+		r.content, atDelimiter = scan(r.unread, r.delimiter)
+		if r.content > 0 {
 			break
 		}
 		if atDelimiter {

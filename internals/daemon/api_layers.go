@@ -46,7 +46,8 @@ func (a *api) changeLayers(r *request) (err error) {
 			return err
 		}
 	case client.LayerActionRemove:
-		if update.Remove = body.Label; body.Label == "" {
+		update.Remove = body.Label
+		if body.Label == "" {
 			return badRequest("cannot remove a layer: the label must not be empty")
 		}
 	case client.LayerActionReread:

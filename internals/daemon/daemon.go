@@ -82,7 +82,8 @@ func Start(opts Options) (*Daemon, error) {
 	d.api.serving, d.stopServing = context.WithCancel(context.Background())
 	d.systemd = findSystemd()
 	err := d.open(opts)
-	if catching.Wait(); err != nil {
+	catching.Wait()
+	if err != nil {
 		d.close()
 		return nil, err
 	}

@@ -100,7 +100,8 @@ func (a *api) router() http.Handler {
 			n++
 		}
 		entry := router.NewRoute().Handler(a.endpoint(rest[:n]))
-		if rest = rest[n:]; strings.Contains(path, "{") {
+		rest = rest[n:]
+		if strings.Contains(path, "{") {
 			entry.Path(path)
 		} else {
 			// Path would compile a regular expression, at a cost to every start.

@@ -32,7 +32,8 @@ func findSystemd() *systemd {
 
 // ready reports that the daemon is up, and feeds the watchdog until ctx ends.
 func (s *systemd) ready(ctx context.Context) {
-	if s.notify("READY=1"); s == nil || s.watchdog == 0 {
+	s.notify("READY=1")
+	if s == nil || s.watchdog == 0 {
 		return
 	}
 	go func() {

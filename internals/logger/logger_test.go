@@ -105,7 +105,8 @@ type smallDisk struct {
 
 func (d *smallDisk) Write(p []byte) (int, error) {
 	n, _ := d.Buffer.Write(p[:min(len(p), d.room)])
-	if d.room -= n; n < len(p) {
+	d.room -= n
+	if n < len(p) {
 		return n, syscall.ENOSPC
 	}
 	return n, nil

@@ -100,7 +100,8 @@ func (s Signal) number() unix.Signal {
 }
 
 func (s *Signal) fromYAML(node *yaml.Node) error {
-	if *s = Signal(node.Value); *s != "" && s.number() == 0 {
+	*s = Signal(node.Value)
+	if *s != "" && s.number() == 0 {
 		return fmt.Errorf("must be a signal's name, such as SIGHUP, not %q", abridge(node.Value))
 	}
 	return nil

@@ -164,7 +164,8 @@ func (r *resolver) resolveConfig(name string, s *Service) *Config {
 		if probe == nil || !action.Restarts() {
 			continue
 		}
-		if c.RestartChecks = append(c.RestartChecks, check); probe.Endpoint != "" {
+		c.RestartChecks = append(c.RestartChecks, check)
+		if probe.Endpoint != "" {
 			if c.endpoints == nil {
 				c.endpoints = make(map[string]string)
 			}

@@ -50,7 +50,8 @@ func (d *decoder) visit(node *yaml.Node) *yaml.Node {
 
 // decode stores node in v. A null leaves v as it is.
 func (d *decoder) decode(node *yaml.Node, v reflect.Value, at place) {
-	if node = d.visit(node); d.budget < 0 || isNull(node) {
+	node = d.visit(node)
+	if d.budget < 0 || isNull(node) {
 		return
 	}
 	if v.Kind() == reflect.Pointer {

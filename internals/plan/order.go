@@ -72,7 +72,8 @@ func (p *Plan) Order(configs []*Config) []Step {
 			if !chosen {
 				continue
 			}
-			if needs[i] = append(needs[i], required); !slices.Contains(g.waits[i], j) && !g.reaches(j, i) {
+			needs[i] = append(needs[i], required)
+			if !slices.Contains(g.waits[i], j) && !g.reaches(j, i) {
 				g.waits[i] = append(g.waits[i], j)
 			}
 		}

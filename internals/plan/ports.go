@@ -138,7 +138,8 @@ func (p *PortRef) fromYAML(node *yaml.Node) error {
 	*p = PortRef(node.Value)
 	var n int
 	if node.Decode(&n) == nil {
-		if *p = ""; n != 0 {
+		*p = ""
+		if n != 0 {
 			*p = PortRef(strconv.Itoa(n))
 		}
 	} else if _, isNumber := p.number(); isNumber {

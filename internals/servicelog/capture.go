@@ -51,7 +51,8 @@ func (h *Hub) Capture(name string) (*Capture, error) {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if c.service = h.services[name]; c.service == nil {
+	c.service = h.services[name]
+	if c.service == nil {
 		c.service = &service{name: name}
 		h.services[name] = c.service
 	}
@@ -170,7 +171,8 @@ func (c *Capture) read(fd int) (int, error) {
 	case n == 0:
 		return 0, io.EOF
 	case n == readSize:
-		if c.fullReads++; c.fullReads == chattyReads {
+		c.fullReads++
+		if c.fullReads == chattyReads {
 			_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, chattyPipeSize) // only an optimisation
 		}
 	}

@@ -73,7 +73,8 @@ func pieceSize(line string, room int) int {
 	}
 	for i := 0; i < len(line); {
 		size, encoded := measureRune(line[i:])
-		if room -= encoded; room < 0 || i+size > maxMessage {
+		room -= encoded
+		if room < 0 || i+size > maxMessage {
 			return i
 		}
 		i += size

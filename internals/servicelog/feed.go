@@ -64,7 +64,8 @@ func (f *Feed) Select(selects func(service string) bool) {
 func (f *Feed) attach(selects func(service string) bool) {
 	h := f.hub
 	h.feeds = slices.DeleteFunc(h.feeds, func(other *Feed) bool { return other == f })
-	if f.selects = selects; selects != nil {
+	f.selects = selects
+	if selects != nil {
 		h.feeds = append(h.feeds, f)
 	}
 }
@@ -119,7 +120,8 @@ func (f *Feed) add(c chunk) {
 func (f *Feed) pop() {
 	f.size -= len(f.queue[0].text) + chunkOverhead
 	f.queue[0] = chunk{}
-	if f.queue = f.queue[1:]; len(f.queue) == 0 {
+	f.queue = f.queue[1:]
+	if len(f.queue) == 0 {
 		f.queue = nil
 	}
 }

@@ -76,7 +76,8 @@ func (p *printer) printPart(from origin, text []byte) {
 	}
 	for len(text) > 0 {
 		size := bytes.IndexByte(text, '\n') + 1
-		if p.open = 0; size == 0 {
+		p.open = 0
+		if size == 0 {
 			size, p.open = len(text), from.capture
 		}
 		if len(p.out)+len(prefix)+size > p.size && !p.flush() {
@@ -94,7 +95,8 @@ func (p *printer) flush() bool {
 	if len(rest) > 0 {
 		p.lost += max(1, bytes.Count(rest, newline))
 	}
-	if p.out = p.out[:0]; cap(p.out) > 2*p.size {
+	p.out = p.out[:0]
+	if cap(p.out) > 2*p.size {
 		p.out = nil
 	}
 	return len(rest) == 0
@@ -108,7 +110,8 @@ func (p *printer) reportLoss() bool {
 	}
 	p.flush()
 	var line []byte
-	if p.open = 0; p.midLine {
+	p.open = 0
+	if p.midLine {
 		line = append(line, '\n')
 	}
 	line = logger.AppendPrefix(line, time.Now(), "pebble")
@@ -129,7 +132,8 @@ func (p *printer) write(data []byte) []byte {
 		if n > 0 {
 			p.midLine = data[n-1] != '\n'
 		}
-		if data = data[n:]; err != nil {
+		data = data[n:]
+		if err != nil {
 			break
 		}
 	}

@@ -83,7 +83,8 @@ func (b *batcher) backlog(chunks []chunk, n int) error {
 	}
 	for _, c := range chunks {
 		for c.text != "" {
-			if b.batch = c.take(b.batch, readBatch); len(b.batch) == readBatch {
+			b.batch = c.take(b.batch, readBatch)
+			if len(b.batch) == readBatch {
 				if err := b.flush(); err != nil {
 					return err
 				}
@@ -95,7 +96,8 @@ func (b *batcher) backlog(chunks []chunk, n int) error {
 
 func (b *batcher) drain(feed *Feed) error {
 	for {
-		if b.batch = feed.Take(b.batch, readBatch); len(b.batch) == 0 {
+		b.batch = feed.Take(b.batch, readBatch)
+		if len(b.batch) == 0 {
 			return nil
 		}
 		if err := b.flush(); err != nil {
@@ -126,7 +128,8 @@ func lastEntries(chunks []chunk, n int) []chunk {
 		return count
 	}
 	for i, c := range slices.Backward(chunks) {
-		if n -= skip(&c, math.MaxInt); n <= 0 {
+		n -= skip(&c, math.MaxInt)
+		if n <= 0 {
 			skip(&chunks[i], -n)
 			return chunks[i:]
 		}

@@ -251,7 +251,8 @@ func (s *Store) run() {
 func (s *Store) stillWanted() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.running, s.wanted = s.wanted, false; !s.running {
+	s.running, s.wanted = s.wanted, false
+	if !s.running {
 		s.backoff = 0
 	}
 	return s.running

@@ -22,10 +22,12 @@ func ExplainYAML(text []byte, err error) (line int, cause string) {
 	}
 	number := 0
 	for near := range strings.Lines(string(text)) {
-		if number++; number < line-2 || number > line+1 {
+		number++
+		if number < line-2 || number > line+1 {
 			continue
 		}
-		switch near = strings.TrimLeft(near, " "); {
+		near = strings.TrimLeft(near, " ")
+		switch {
 		case strings.HasPrefix(near, "\t"):
 			return number, "the line is indented with a tab; use spaces"
 		case strings.HasPrefix(near, "\u00a0"):

@@ -166,7 +166,8 @@ func (t *transition) rearm(w *ward) {
 	if ours {
 		t.do(schedule{w.service.StartedAt.Add(t.probe.Period)})
 	}
-	if w.grace = graceAfter(w.streak, t.probe); w.grace > 0 {
+	w.grace = graceAfter(w.streak, t.probe)
+	if w.grace > 0 {
 		t.logf("gives service %q a grace time of %s before failures count, as restarts have not helped.", w.Service, w.grace)
 	}
 }

@@ -85,7 +85,8 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 	owners, boundTo := make(map[string]*owner, len(p.Probes)), make(map[string][]*owner)
 	var affected []string
 	for name, probe := range p.Probes {
-		if owners[name] = old[name]; old[name] == nil {
+		owners[name] = old[name]
+		if old[name] == nil {
 			owners[name] = newOwner(m)
 			m.tomb.Go(owners[name].loop)
 		}
@@ -121,7 +122,8 @@ func (m *Manager) ServiceChanged(name string, service Service) {
 	if m.services[name] == service {
 		return
 	}
-	if m.services[name] = service; service == (Service{}) {
+	m.services[name] = service
+	if service == (Service{}) {
 		delete(m.services, name)
 	}
 	for _, o := range m.boundTo[name] {

@@ -118,7 +118,8 @@ func (o *owner) handle(ev event) {
 // tick keeps a fixed rate, but does not make up for probes that were missed.
 func (o *owner) tick() {
 	period, now := o.check.probe.Period, time.Now()
-	if o.due = o.due.Add(period); o.due.Before(now) {
+	o.due = o.due.Add(period)
+	if o.due.Before(now) {
 		o.due = now.Add(period)
 	}
 	o.timer.Reset(o.due.Sub(now))
@@ -136,7 +137,8 @@ func (o *owner) refresh(outcome chan<- error) {
 }
 
 func (o *owner) probe() {
-	if o.overdue = o.probing; o.probing {
+	o.overdue = o.probing
+	if o.probing {
 		return
 	}
 	o.probing, o.asking, o.queued = true, o.queued, nil

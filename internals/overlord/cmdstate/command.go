@@ -66,7 +66,8 @@ func (c *command) settle(defaults Defaults) (err error) {
 	c.env = environment(c.account, defaults.Env, c.Environment)
 
 	kind := "working directory"
-	if c.dir = cmp.Or(c.WorkingDir, defaults.WorkingDir); c.dir == "" {
+	c.dir = cmp.Or(c.WorkingDir, defaults.WorkingDir)
+	if c.dir == "" {
 		kind, c.dir = "home directory", cmp.Or(c.env["HOME"], "/")
 	}
 	switch info, err := os.Stat(c.dir); {

@@ -121,7 +121,8 @@ func (f *forwarder) finish() {
 		if f.attempt() {
 			continue
 		}
-		if failures++; failures == lastAttempts || f.ctx.Err() != nil {
+		failures++
+		if failures == lastAttempts || f.ctx.Err() != nil {
 			break
 		}
 		time.Sleep(lastRetryDelay)

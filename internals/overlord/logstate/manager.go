@@ -159,7 +159,8 @@ func (m *Manager) retire(f *forwarder) {
 	delete(m.active, f.health.target)
 	f.outbox.feed.Select(nil)
 	f.stop(flush)
-	if m.retired = append(m.retired, f); len(m.retired) > maxRetired {
+	m.retired = append(m.retired, f)
+	if len(m.retired) > maxRetired {
 		m.retired = slices.Delete(m.retired, 0, 1)
 	}
 }

@@ -135,7 +135,8 @@ func (s *forwardSuite) collector(status int) *collector {
 		body, _ := io.ReadAll(r.Body)
 		col.mu.Lock()
 		status := col.status
-		if col.attempts++; status/100 == 2 {
+		col.attempts++
+		if status/100 == 2 {
 			col.accepted = append(col.accepted, request{r, body})
 		}
 		col.mu.Unlock()

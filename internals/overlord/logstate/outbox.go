@@ -37,7 +37,8 @@ func (o *outbox) fill() int {
 	}
 	for size < maxBatchBytes {
 		had := len(o.batch)
-		if o.batch = o.feed.Take(o.batch, min(had+eagerBatch, maxBatch)); len(o.batch) == had {
+		o.batch = o.feed.Take(o.batch, min(had+eagerBatch, maxBatch))
+		if len(o.batch) == had {
 			break
 		}
 		for i := had; i < len(o.batch); i++ {

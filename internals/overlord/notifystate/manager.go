@@ -101,7 +101,8 @@ func (m *Manager) ServiceChanged(name string, now Service) {
 	before := s.Service
 	s.Service = now
 	if now.Generation != before.Generation {
-		if s.startedAt = time.Now(); now.Deliberate {
+		s.startedAt = time.Now()
+		if now.Deliberate {
 			s.falls, s.told = 0, ""
 		}
 	}
@@ -129,7 +130,8 @@ func (m *Manager) fell(s *service, config *plan.Config) {
 		s.falls, s.told = 0, ""
 	}
 	s.lastRun = time.Since(s.startedAt)
-	if s.falls++; s.told == stateReady {
+	s.falls++
+	if s.told == stateReady {
 		s.told = ""
 	}
 	m.tellPorts(s, nil)
@@ -207,7 +209,8 @@ func (m *Manager) tellPorts(s *service, ports []client.PortInfo) {
 		if port.State != client.PortListening {
 			continue
 		}
-		if open[port.Name] = port; s.open[port.Name] != port {
+		open[port.Name] = port
+		if s.open[port.Name] != port {
 			m.tellPort(port)
 		}
 	}

@@ -47,7 +47,8 @@ func New() *Manager {
 func (m *Manager) GroupChanged(service string, group int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.groups[service], m.since[service] = group, time.Now(); group == 0 {
+	m.groups[service], m.since[service] = group, time.Now()
+	if group == 0 {
 		delete(m.groups, service)
 		delete(m.since, service)
 	}

@@ -73,7 +73,8 @@ func takeScan(groups map[string]int) *scan {
 	}
 	tcp, err := readSockets(plan.TCP)
 	udp, _ := readSockets(plan.UDP)
-	if s.blind = err != nil; s.blind {
+	s.blind = err != nil
+	if s.blind {
 		return s
 	}
 	holders := make(map[uint64][]string)

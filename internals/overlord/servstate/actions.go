@@ -133,7 +133,8 @@ func (m *Manager) Stop(names []string) (*state.Change, error) {
 	p := m.plan.Load()
 	configs := make(map[string]*plan.Config)
 	for _, name := range p.Dependants(names) {
-		if configs[name] = p.Configs[name]; configs[name] == nil {
+		configs[name] = p.Configs[name]
+		if configs[name] == nil {
 			configs[name] = m.snapshotOf(name).config
 		}
 	}
@@ -207,7 +208,8 @@ func (r *request) planThenRun(slow bool, addJobs func()) {
 		}()
 		return
 	}
-	if addJobs(); len(r.jobs) == 0 {
+	addJobs()
+	if len(r.jobs) == 0 {
 		r.run()
 	} else {
 		go r.run()
@@ -248,7 +250,8 @@ func (r *request) vet(configs map[string]*plan.Effective) map[string]*plan.Effec
 		task := r.change.AddTask(kindPreflight, fmt.Sprintf("Preflight service %q", name))
 		preflights.Go(func() {
 			task.Start()
-			if errs[i] = m.preflight(r.ctx, config); errs[i] != nil {
+			errs[i] = m.preflight(r.ctx, config)
+			if errs[i] != nil {
 				m.opts.Log.Printf("Service %q keeps its old process: %v", name, errs[i])
 			}
 			if o := m.owner(name); o != nil && r.ctx.Err() == nil {

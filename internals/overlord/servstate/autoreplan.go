@@ -82,7 +82,8 @@ func (m *Manager) takeStale() (names []string) {
 		if want, err := m.cachedEffective(config); err != nil {
 			m.opts.State.Warn(fmt.Sprintf("Service %q cannot be replanned: %v", name, err))
 		} else if want != nil && want.Hash != s.active.Hash {
-			if tried[name] = want.Hash; a.tried[name] != want.Hash {
+			tried[name] = want.Hash
+			if a.tried[name] != want.Hash {
 				names = append(names, name)
 			}
 		}

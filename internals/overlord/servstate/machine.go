@@ -120,7 +120,8 @@ func (ev spawned) happen(t *transition) {
 		changed = ev.config.ChangedFrom(t.active)
 	}
 	if len(changed) > 0 {
-		if t.delay = 0; why.kind == ByConfig {
+		t.delay = 0
+		if why.kind == ByConfig {
 			why = configChanged(changed)
 		} else {
 			why.text += "; " + configChanged(changed).text
@@ -195,7 +196,8 @@ func (replanned) happen(t *transition) {
 	}
 	active, adopted := *t.active, *t.active.Config
 	adopted.Ready, adopted.Job, active.Config = config.Ready, config.Job, &adopted
-	if t.active = &active; t.phase != starting {
+	t.active = &active
+	if t.phase != starting {
 		return
 	}
 	t.overdue, t.unready = false, ""

@@ -55,7 +55,8 @@ func (r *request) addReplan(scope []string) {
 			replaced[name] = x.want[name]
 		}
 	}
-	if touched = slices.AppendSeq(touched, maps.Keys(steps)); len(touched) > 0 {
+	touched = slices.AppendSeq(touched, maps.Keys(steps))
+	if len(touched) > 0 {
 		r.change.Describe(summarize("Replan", slices.Min(touched), len(touched)), touched)
 	}
 	if passed := r.vet(replaced); len(passed) < len(replaced) {

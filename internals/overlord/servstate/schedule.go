@@ -201,7 +201,8 @@ func (r *request) start(j *job, ev startAsked) bool {
 	if err == nil && j.reload != nil {
 		err = <-j.owner.ask(reloadAsked{r.ticket, j.reload}, j.task, nil)
 	}
-	if j.finish(err); j.late && err != nil && r.ctx.Err() == nil && j.owner.snapshot.Load().lastStop < r.ticket {
+	j.finish(err)
+	if j.late && err != nil && r.ctx.Err() == nil && j.owner.snapshot.Load().lastStop < r.ticket {
 		r.manager.opts.State.Warn(fmt.Sprintf("Service %q failed to start: %v", j.config.Name, err))
 	}
 	return err == nil
@@ -215,7 +216,8 @@ func (r *request) awaitTurn(j *job) string {
 		r.barrier.Wait()
 	}
 	if stop := r.stops[j.config.Name]; stop != nil {
-		if <-stop.done; !stop.ok {
+		<-stop.done
+		if !stop.ok {
 			return "it was not stopped"
 		}
 	}
@@ -225,7 +227,8 @@ func (r *request) awaitTurn(j *job) string {
 		case <-earlier.done:
 		default:
 			j.owner.send(deferred{queued, fmt.Sprintf("waits for %q", name)})
-			if <-earlier.reported; earlier.late {
+			<-earlier.reported
+			if earlier.late {
 				j.report(true, j.task.Hold) // the change ends, but this start is still owed
 			}
 			<-earlier.done

@@ -113,7 +113,8 @@ func (c *Change) Describe(summary string, services []string) {
 func (c *Change) Pin(pinned bool) {
 	c.state.mu.Lock()
 	defer c.state.mu.Unlock()
-	if c.pinned = pinned; !pinned && c.outlived {
+	c.pinned = pinned
+	if !pinned && c.outlived {
 		c.state.dropChange(c)
 	}
 }

@@ -163,7 +163,8 @@ func (s *State) pruneChanges() {
 		s.endedTasks -= len(c.data.Tasks)
 		s.endedText -= c.textSize()
 		// A pinned one leaves the count, or many checks would crowd out every request.
-		if c.outlived = true; !c.pinned {
+		c.outlived = true
+		if !c.pinned {
 			s.dropChange(c)
 		}
 	}

@@ -177,7 +177,8 @@ func (s *State) makeRoom(kind client.NoticeType) {
 		if key.kind != kind {
 			continue
 		}
-		if counts[key.owner]++; counts[key.owner] > counts[richest] {
+		counts[key.owner]++
+		if counts[key.owner] > counts[richest] {
 			richest = key.owner
 		}
 		if old := oldest[key.owner]; old == nil || n.LastOccurred.Before(old.LastOccurred) {

@@ -163,7 +163,8 @@ func (m *Manager) adopt(s *service, r *reading, effective *plan.Effective) {
 	if err != nil && !s.polled {
 		m.opts.Warn(fmt.Sprintf("Polling the files of service %q every %s, as inotify is refused: %v", s.config.Name, pollInterval, err))
 	}
-	if s.polled = err != nil; s.polled {
+	s.polled = err != nil
+	if s.polled {
 		s.timer.Reset(pollInterval)
 	} else if unseen || process.IsShortage(r.err) {
 		s.stir() // something may have changed before the watch began, or may be readable by then
@@ -196,7 +197,8 @@ func (m *Manager) refresh(s *service) {
 	// A poll knows that a burst is over only when two readings agree.
 	inBurst := s.polled && before != nil && s.effective != nil && before.Hash != s.effective.Hash &&
 		time.Duration(s.unsettled)*pollInterval < maxBurst
-	if s.unsettled++; !inBurst {
+	s.unsettled++
+	if !inBurst {
 		s.unsettled = 0
 	}
 	tell := s.untold && !inBurst

@@ -132,7 +132,8 @@ func (r *reading) list(dir, pattern string) ([]string, error) {
 	defer file.Close()
 	r.interestIn(dir, entryEvents|writeEvents).patterns[pattern] = true
 	names, err := file.Readdirnames(int(r.entries) + 1)
-	if r.entries -= int64(len(names)); r.entries < 0 || errors.Is(err, io.EOF) {
+	r.entries -= int64(len(names))
+	if r.entries < 0 || errors.Is(err, io.EOF) {
 		return nil, nil
 	}
 	slices.Sort(names)
@@ -223,7 +224,8 @@ func (r *reading) follow(dir, path string) (target string) {
 		if err != nil {
 			return next
 		}
-		if links++; filepath.IsAbs(link) {
+		links++
+		if filepath.IsAbs(link) {
 			dir = "/"
 		}
 		rest = append(strings.Split(link, "/"), rest...)

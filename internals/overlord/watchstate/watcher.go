@@ -102,7 +102,8 @@ func (w *watcher) set(s *service, interests map[string]*interest) (unseen bool, 
 		delete(old, watch)
 	}
 	for watch := range old {
-		if delete(w.byWatch[watch], s); len(w.byWatch[watch]) == 0 {
+		delete(w.byWatch[watch], s)
+		if len(w.byWatch[watch]) == 0 {
 			delete(w.byWatch, watch)
 			_, _ = unix.InotifyRmWatch(w.fd, uint32(watch)) // the kernel has done so already if it is gone
 		}
