@@ -6,7 +6,6 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -276,21 +275,20 @@ func (s *faultsSuite) TestOutOfDescriptors(c *C) {
 // refused one. So the daemon is kept busy while it cannot have any more.
 func (s *faultsSuite) TestOutOfProcesses(c *C) {
 	needRoot(c)
-	const nobody = 65534    // the limit does not hold for root
-	const spareThreads = 16 // twelve, and those with fixed jobs
+	const nobody = 65534 // the limit does not hold for root
+	const callers = 6    // each may block a thread, and the daemon keeps twelve for that
 	d := s.newDaemon(c, napper+startedLater)
+	d.env = append(d.env, "PEBBLE_DEBUG=1")
 	c.Assert(os.Chown(d.dir, nobody, nobody), IsNil)
 	d.prepare = func(cmd *exec.Cmd) {
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	}
-	d.start().settle().until("it has made its spare threads", func() bool {
-		return len(must(os.ReadDir(fmt.Sprintf("/proc/%d/task", d.cmd.Process.Pid)))(c)) >= min(runtime.GOMAXPROCS(0), 8)+spareThreads
-	})
+	d.start().settle().untilLogged("DEBUG Reserved ")
 	d.checkRetries("nproc", "resource temporarily unavailable", func() {
 		var clients sync.WaitGroup
-		for i := range 30 {
+		for i := range callers {
 			clients.Go(func() {
-				for range 10 {
+				for range 50 {
 					_, notifyErr := d.Notify(d.ctx, "example.com/"+strconv.Itoa(i), nil, 0)
 					_, listErr := d.ListFiles(d.ctx, client.FileFilter{Path: "/etc"})
 					_, portsErr := d.Ports(d.ctx)

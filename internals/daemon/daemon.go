@@ -97,7 +97,7 @@ func Start(opts Options) (*Daemon, error) {
 	}
 	d.server.serve(d.api.router(), d.api.log)
 	d.systemd.ready(d.api.serving)
-	time.AfterFunc(firstSpawns, process.ReserveThreads)
+	time.AfterFunc(firstSpawns, func() { d.api.log.Debugf("Reserved %d threads.", process.ReserveThreads()) })
 	return d, nil
 }
 

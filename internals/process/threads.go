@@ -17,10 +17,11 @@ const (
 	blockedThreads = 12
 )
 
-// ReserveThreads has the runtime make now the threads that it may need later.
-// It dies if it is refused one, as it would be once a service has used up the
-// container's processes; and it keeps an idle thread for ever, at no cost in time.
-func ReserveThreads() {
+// ReserveThreads has the runtime make now the threads that it may need later,
+// and returns their number. The runtime dies if it is refused one, as it would be
+// once a service has used up the container's processes; and it keeps an idle
+// thread for ever, at no cost in time.
+func ReserveThreads() int {
 	if runtime.GOMAXPROCS(0) > maxProcessors {
 		runtime.GOMAXPROCS(maxProcessors)
 	}
@@ -37,6 +38,8 @@ func ReserveThreads() {
 			holding.Wait()
 		}()
 	}
+	holding.Wait()
+	return count
 }
 
 // processLimit returns the lowest limit on processes and threads that can be

@@ -33,6 +33,9 @@ type Manager struct {
 	groups map[string]int
 	since  map[string]time.Time
 
+	// listing keeps a crowd of requests from blocking a thread each in /proc.
+	listing sync.Mutex
+
 	scanning  sync.Mutex
 	lastScan  *scan
 	scannedAt time.Time
@@ -64,7 +67,9 @@ func (m *Manager) scan() *scan {
 // List returns the declared ports of the named services, or of all, and the
 // others that they listen on.
 func (m *Manager) List(p *plan.Plan, services []string) []client.PortInfo {
+	m.listing.Lock()
 	s := m.scan()
+	m.listing.Unlock()
 	if len(services) == 0 {
 		services = slices.AppendSeq(slices.Collect(maps.Keys(p.Configs)), maps.Keys(s.holdings))
 	}
