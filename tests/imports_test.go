@@ -26,7 +26,7 @@ var strata = [][]string{
 	{"internals/overlord/state"},
 	{"internals/plan", "internals/process", "internals/servicelog", "internals/store", "internals/files", "internals/envfile"},
 	{"internals/account", "internals/logger", "internals/proc", "internals/textfile", "internals/version", "internals/testutil"},
-	{"client", "internals/sorting"},
+	{"client", "internals/sorting", "internals/phrase"},
 	{"client/formdata"},
 }
 

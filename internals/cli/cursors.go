@@ -12,6 +12,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/phrase"
 )
 
 // cursors mark how far this user has read one daemon's notices and warnings.
@@ -43,7 +44,7 @@ func readCursorFile() (cursorFile, error) {
 		err = json.Unmarshal(data, &file)
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return cursorFile{}, fmt.Errorf("cannot read %q: %w", cursorPath(), cause(err))
+		return cursorFile{}, fmt.Errorf("cannot read %q: %w", cursorPath(), phrase.WithoutPath(err))
 	}
 	return file, nil
 }
@@ -77,7 +78,7 @@ func updateCursors(edit func(*cursors)) error {
 		err = renameio.WriteFile(path, data, 0o600, renameio.WithTempDir(filepath.Dir(path)))
 	}
 	if err != nil {
-		return fmt.Errorf("cannot write %q: %w", path, cause(err))
+		return fmt.Errorf("cannot write %q: %w", path, phrase.WithoutPath(err))
 	}
 	return nil
 }

@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+
+	"github.com/pebble/pebble/internals/phrase"
 )
 
 // destination is a local file that is being replaced. Its content goes to a
@@ -26,20 +28,20 @@ func openDestination(path string) (*destination, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		d := &destination{path: followLinks(path)}
 		d.File, err = createScratch(filepath.Dir(d.path), 0o666)
-		return d, cause(err)
+		return d, phrase.WithoutPath(err)
 	} else if err != nil {
-		return nil, cause(err)
+		return nil, phrase.WithoutPath(err)
 	}
 	info, err := old.Stat()
 	if err != nil || !info.Mode().IsRegular() {
-		return &destination{File: old}, cause(err)
+		return &destination{File: old}, phrase.WithoutPath(err)
 	}
 
 	d := &destination{path: followLinks(path), old: old}
 	if d.File, err = createScratch(filepath.Dir(d.path), 0o600); err != nil {
 		// The file may be ours to write though its directory is not.
 		if d.File, err = createScratch(os.TempDir(), 0o600); err != nil {
-			return nil, errors.Join(cause(err), old.Close())
+			return nil, errors.Join(phrase.WithoutPath(err), old.Close())
 		}
 	}
 	return d, nil
@@ -64,14 +66,6 @@ func followLinks(path string) string {
 		path = target
 	}
 	return path
-}
-
-// cause drops the path from an error, as it may be that of a scratch file.
-func cause(err error) error {
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		return pathErr.Err
-	}
-	return err
 }
 
 // commit puts the new content in place.

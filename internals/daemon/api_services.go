@@ -10,9 +10,11 @@ import (
 )
 
 func (a *api) services(r *request) error {
-	infos := a.ServiceInfos(r.list("names"))
-	if r.caller.level != identstate.Admin {
-		for i := range infos {
+	services := a.Services.Services(r.list("names"))
+	infos := make([]client.ServiceInfo, len(services))
+	for i, service := range services {
+		infos[i] = service.ServiceInfo
+		if r.caller.level != identstate.Admin {
 			infos[i].ConfigHash, infos[i].PlanHash = "", "" // a hash could give a short secret away
 		}
 	}

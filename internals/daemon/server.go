@@ -1,16 +1,12 @@
 package daemon
 
 import (
-	"container/list"
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
-	"io/fs"
 	"log"
 	"net"
 	"net/http"
-	"os"
 	"strings"
 	"sync"
 	"time"
@@ -98,17 +94,6 @@ func (s *server) greet(conn net.Conn) *peer {
 	return p
 }
 
-func peerUID(conn *net.UnixConn) (uid *uint32) {
-	if raw, err := conn.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			if cred, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
-				uid = &cred.Uid
-			}
-		})
-	}
-	return uid
-}
-
 // close stops listening, which removes the socket, and lets open requests drain.
 func (s *server) close() {
 	ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
@@ -119,41 +104,6 @@ func (s *server) close() {
 	s.serving.Wait()
 	for _, listener := range s.listeners {
 		listener.Close() // those that were never served
-	}
-}
-
-// strangers are the connections that have not authenticated. Past the limit the
-// oldest is dropped, not the newest: a flood cannot then keep a health probe out.
-type strangers struct {
-	limit    int
-	mu       sync.Mutex
-	byAge    list.List
-	elements map[net.Conn]*list.Element
-}
-
-func (s *strangers) add(conn net.Conn) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.elements == nil {
-		s.elements = make(map[net.Conn]*list.Element)
-	}
-	s.elements[conn] = s.byAge.PushBack(conn)
-	if s.byAge.Len() > s.limit {
-		oldest := s.byAge.Remove(s.byAge.Front()).(net.Conn)
-		delete(s.elements, oldest)
-		if secure, ok := oldest.(*tls.Conn); ok {
-			oldest = secure.NetConn() // a polite close could block
-		}
-		oldest.Close()
-	}
-}
-
-func (s *strangers) remove(conn net.Conn) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if element := s.elements[conn]; element != nil {
-		s.byAge.Remove(element)
-		delete(s.elements, conn)
 	}
 }
 
@@ -177,40 +127,4 @@ type lineWriter struct{ log *logger.Logger }
 func (w lineWriter) Write(line []byte) (int, error) {
 	w.log.Printf("%s", strings.TrimSpace(string(line)))
 	return len(line), nil
-}
-
-// listenUnix replaces a stale socket, but not one that answers. Anyone may
-// connect: each request is judged by its caller.
-func listenUnix(path string) (net.Listener, error) {
-	if len(path) >= len(unix.RawSockaddrUnix{}.Path) {
-		return nil, fmt.Errorf("socket path %q is longer than the system's limit of 107 bytes", path)
-	}
-	listener, err := net.Listen("unix", path)
-	if errors.Is(err, unix.EADDRINUSE) {
-		if err := refuseIfAnswers(path); err != nil {
-			return nil, err
-		}
-		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, err
-		}
-		listener, err = net.Listen("unix", path)
-	}
-	if err != nil {
-		return nil, err
-	}
-	if err := os.Chmod(path, 0o666); err != nil {
-		listener.Close()
-		return nil, err
-	}
-	return listener, nil
-}
-
-func refuseIfAnswers(socket string) error {
-	conn, err := net.DialTimeout("unix", socket, time.Second)
-	if err == nil {
-		conn.Close()
-	} else if !errors.Is(err, unix.EAGAIN) { // which is a listener with a full backlog
-		return nil
-	}
-	return fmt.Errorf("socket %q already in use", socket)
 }

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/phrase"
 )
 
 const (
@@ -52,14 +53,14 @@ func write(file client.WriteFile, content io.Reader) error {
 	}
 	d, err := newDraft(dir)
 	if err != nil {
-		return withoutPath(err)
+		return phrase.WithoutPath(err)
 	}
 	defer d.close()
 	if _, err := io.Copy(d, content); err != nil {
-		return withoutPath(err)
+		return phrase.WithoutPath(err)
 	}
 	if err := d.publish(file.Path, attrs); err != nil {
-		return withoutPath(err)
+		return phrase.WithoutPath(err)
 	}
 	return syncDir(dir)
 }
@@ -143,14 +144,6 @@ func syncDir(path string) error {
 	}
 	if errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.EINVAL) || errors.Is(err, errors.ErrUnsupported) {
 		return nil
-	}
-	return err
-}
-
-// withoutPath drops the temporary name, which means nothing to the user.
-func withoutPath(err error) error {
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		return pathErr.Err
 	}
 	return err
 }

@@ -5,6 +5,8 @@ import (
 	"math"
 	"strings"
 	"time"
+
+	"github.com/pebble/pebble/internals/phrase"
 )
 
 // Level is the severity of an audit event.
@@ -38,16 +40,9 @@ func (l *Logger) Audit(level Level, event, description string) {
 		Type:        "security",
 		Datetime:    time.Now().UTC().Format(time.RFC3339),
 		Level:       level,
-		Event:       abridge(event),
-		Description: abridge(description),
+		Event:       phrase.Abridge(event, maxAuditField),
+		Description: phrase.Abridge(description, maxAuditField),
 		AppID:       "pebble",
 	})
 	l.enqueue(strings.TrimSuffix(text.String(), "\n"), math.MaxInt)
-}
-
-func abridge(field string) string {
-	if len(field) <= maxAuditField {
-		return field
-	}
-	return strings.ToValidUTF8(field[:maxAuditField], "") + "..."
 }

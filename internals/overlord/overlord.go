@@ -4,15 +4,7 @@
 package overlord
 
 import (
-	"context"
-	"errors"
-	"fmt"
 	"io"
-	"net"
-	"os"
-	"path/filepath"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/pebble/pebble/client"
@@ -34,11 +26,8 @@ import (
 	"github.com/pebble/pebble/internals/version"
 )
 
-const (
-	stateFile = ".pebble.journal"
-	// orphanGrace is how long an orphan has between SIGTERM and SIGKILL at shutdown.
-	orphanGrace = 2 * time.Second
-)
+// orphanGrace is how long an orphan has between SIGTERM and SIGKILL at shutdown.
+const orphanGrace = 2 * time.Second
 
 // Options configure an Overlord.
 type Options struct {
@@ -93,15 +82,16 @@ func New(opts Options) (*Overlord, error) {
 		Warn:    o.warn,
 	})
 	o.Services = servstate.New(servstate.Options{
-		Reaper:  o.reaper,
-		Logs:    o.Logs,
-		State:   o.State,
-		Log:     o.log,
-		Files:   o.files,
-		Prober:  prober{o},
-		Cleared: o.groups.takeOver(o.State, o.log),
-		Observe: o.serviceChanged,
-		End:     opts.End,
+		Reaper:     o.reaper,
+		Logs:       o.Logs,
+		State:      o.State,
+		Log:        o.log,
+		Files:      o.files,
+		Prober:     prober{o},
+		DownChecks: func(service string) []string { return o.Checks.DownFor(service) },
+		Cleared:    o.groups.takeOver(o.State, o.log),
+		Observe:    o.serviceChanged,
+		End:        opts.End,
 	})
 	o.Checks = checkstate.New(checkstate.Options{
 		Reaper:   o.reaper,
@@ -120,67 +110,6 @@ func New(opts Options) (*Overlord, error) {
 	return o, nil
 }
 
-// load does all that can fail. The layers come first: if they are refused,
-// nothing has been written.
-func (o *Overlord) load(opts Options) error {
-	path := filepath.Join(opts.Dir, stateFile)
-	if opts.NoPersist {
-		path = ""
-	}
-	o.store = store.Open(path)
-	planOpts := planstate.Options{Dir: opts.Dir, Args: opts.Args, Log: o.log}
-	if opts.PersistLayers {
-		planOpts.Store = o.store
-	}
-	var skippedLayers, err error
-	if o.Plans, skippedLayers, err = planstate.New(planOpts); err != nil {
-		return err
-	}
-	if o.reaper, err = process.NewReaper(); err != nil {
-		return err
-	}
-	var inherited *state.Inheritance
-	var importErr error
-	if !opts.NoPersist && o.store.Fresh() {
-		inherited, importErr = readUpstreamState(opts.Dir)
-	}
-	o.groups = loadGroupRecord(o.store)
-	o.Identities = identstate.New(o.store)
-	o.State = state.New(o.store, inherited)
-	if inherited != nil {
-		o.Identities.Adopt(inherited.Records)
-		o.log.Printf("Imported the identities and custom notices of %q.", upstreamStateFile)
-	}
-	for _, err := range []error{o.store.Damage(), importErr, skippedLayers} {
-		if err != nil {
-			o.warn(err.Error())
-		}
-	}
-	o.store.OnHealth(func(err error) {
-		if err != nil {
-			err = fmt.Errorf("identities, notices, changes and history are not being saved: %w", err)
-		}
-		o.Report(client.ReasonDaemon, "state", err)
-	})
-	return o.seedIdentities(opts.Identities)
-}
-
-// seedIdentities applies --identities. The audit log puts the changes down to
-// whoever started the daemon.
-func (o *Overlord) seedIdentities(identities map[string]*client.Identity) error {
-	if len(identities) == 0 {
-		return nil
-	}
-	events, err := o.Identities.Seed(identities)
-	if err != nil {
-		return fmt.Errorf("cannot apply --identities: %w", err)
-	}
-	for _, event := range events {
-		o.log.Audit(logger.Warn, fmt.Sprintf("%s:%d,%s", event.Kind, os.Getuid(), event.Detail()), fmt.Sprintf("Changing identity %q for --identities", event.Name))
-	}
-	return nil
-}
-
 func (o *Overlord) warn(message string) {
 	o.log.Printf("Warning: %s", message)
 	o.State.Warn(message)
@@ -191,53 +120,6 @@ func (o *Overlord) Report(kind client.ReasonKind, name string, err error) {
 	if o.State.Report(kind, name, err) && err != nil {
 		o.log.Printf("Warning: %v", err)
 	}
-}
-
-// serviceChanged passes news of a service to each manager that follows services.
-func (o *Overlord) serviceChanged(before, after servstate.View) {
-	if after.Group != before.Group {
-		o.groups.update(after.Name, after.Group, after.Config)
-		o.Ports.GroupChanged(after.Name, after.Group)
-	}
-	o.Checks.ServiceChanged(after.Name, checkstate.Service{
-		Generation:       after.Generation,
-		StartedAt:        after.StartedAt,
-		Reload:           after.Reload,
-		Fresh:            after.Fresh,
-		RestartedBy:      after.RestartedBy,
-		Alive:            after.Alive,
-		AwaitingReady:    after.AwaitingReady,
-		Restartable:      after.Restartable,
-		StoppedOnRequest: after.StoppedOnRequest,
-	})
-	o.notifier.ServiceChanged(after.Name, notifystate.Service{
-		Generation: after.Generation,
-		Deliberate: after.Fresh || before.Exit == nil && after.RestartedBy == "",
-		Alive:      after.Alive,
-		Ready:      after.Ready,
-		Exit:       after.Exit,
-	})
-}
-
-// prober tests the readiness of services.
-type prober struct{ *Overlord }
-
-func (p prober) Passes(ctx context.Context, check string) error { return p.Checks.Passes(ctx, check) }
-
-func (p prober) Listens(ctx context.Context, service string, port plan.Port) error {
-	if port.Protocol == plan.UDP {
-		return p.Ports.Bound(port)
-	}
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
-	defer cancel()
-	address := net.JoinHostPort(port.DialHost(), port.Numbers())
-	err := checkstate.Connect(ctx, address)
-	if err != nil {
-		if finding := p.Ports.Diagnose(service, address); finding != "" {
-			return errors.New(finding)
-		}
-	}
-	return err
 }
 
 // Autostart starts the enabled services, and closes done when that has ended.
@@ -264,22 +146,6 @@ func (o *Overlord) Replan() (*state.Change, error) {
 		o.Checks.StartEnabled()
 	}
 	return change, err
-}
-
-// ServiceInfos describes the named services, or all, and notes their down checks.
-func (o *Overlord) ServiceInfos(names []string) []client.ServiceInfo {
-	services := o.Services.Services(names)
-	infos := make([]client.ServiceInfo, len(services))
-	for i, service := range services {
-		infos[i] = service.ServiceInfo
-		for _, check := range o.Checks.DownFor(service.Name) {
-			note := fmt.Sprintf("check %s failed", check)
-			if !slices.ContainsFunc(service.Notes, func(other string) bool { return strings.HasSuffix(other, note) }) {
-				infos[i].Notes = append(infos[i].Notes, note)
-			}
-		}
-	}
-	return infos
 }
 
 // Shutdown ends all work, in order. Checks go first, or a service that is

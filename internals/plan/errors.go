@@ -8,6 +8,7 @@ import (
 
 	"github.com/agnivade/levenshtein"
 
+	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/sorting"
 )
 
@@ -184,10 +185,4 @@ func suggest(word string, known []string) string {
 }
 
 // abridge keeps a user's text from swamping the message that quotes it.
-func abridge(text string) string {
-	const most = 100
-	if len(text) <= most {
-		return text
-	}
-	return strings.ToValidUTF8(text[:most], "") + "..."
-}
+func abridge(text string) string { return phrase.Abridge(text, 100) }

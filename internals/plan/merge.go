@@ -138,7 +138,9 @@ func union[K comparable, V any](lower, upper map[K]V) map[K]V {
 // mergeSection brings a section of a plan up to date with layers. Only entries
 // that the touched layers mention are merged again, and one that comes out the
 // same keeps its address, which is how later steps know to skip it.
-func mergeSection[T any, P entry[T]](old map[string]P, layers, touched []*Layer, of func(*Layer) map[string]P, finish func(P) P) map[string]P {
+func mergeSection[T any, P entry[T]](
+	old map[string]P, layers, touched []*Layer, of func(*Layer) map[string]P, finish func(P) P,
+) map[string]P {
 	affected := make(map[string]P)
 	for _, layer := range touched {
 		for name := range of(layer) {
@@ -162,8 +164,8 @@ func mergeSection[T any, P entry[T]](old map[string]P, layers, touched []*Layer,
 	for name, e := range affected {
 		if e == nil || *e.override() == Remove {
 			delete(merged, name)
-		} else if merged[name] = finish(e); reflect.DeepEqual(merged[name], old[name]) {
-			merged[name] = old[name]
+		} else {
+			merged[name] = keepIfSame(old[name], finish(e))
 		}
 	}
 	return merged

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"strings"
 
 	"gopkg.in/yaml.v3"
 )
@@ -43,55 +42,26 @@ type Placement struct {
 // Add returns the plan with a layer added. It returns p itself if p already
 // has what the layer says under that label.
 func (p *Plan) Add(layer *Layer, how Placement) (*Plan, error) {
-	if i := p.indexOf(layer.Label); i >= 0 {
-		old, next := p.Layers[i], layer
-		if how.Combine {
-			next = old.Combine(layer)
-		}
-		if reflect.DeepEqual(old.Document, next.Document) {
-			return p, nil
-		}
-		if !how.Combine {
-			return nil, fmt.Errorf("layer %q already exists", layer.Label)
-		}
-		layers := slices.Clone(p.Layers)
-		layers[i] = next
-		return p.derive(layers, []*Layer{layer})
+	layers, i := insert(p.Layers, layer)
+	switch isNew := len(layers) > len(p.Layers); {
+	case isNew && i < len(p.Layers) && !how.Inner:
+		return nil, fmt.Errorf(`layer %q belongs beneath layer %q, which needs the "inner" option`, layer.Label, p.Layers[i].Label)
+	case isNew:
+	case how.Combine && p.Layers[i].saysTheSameAs(layers[i]), !how.Combine && p.Layers[i].saysTheSameAs(layer):
+		return p, nil
+	case !how.Combine:
+		return nil, fmt.Errorf("layer %q already exists", layer.Label)
 	}
-	placed := *layer
-	var index int
-	index, placed.Order = p.placeFor(layer.Label)
-	if index < len(p.Layers) && !how.Inner {
-		return nil, fmt.Errorf("layer %q belongs beneath layer %q, which needs the \"inner\" option", layer.Label, p.Layers[index].Label)
-	}
-	return p.derive(slices.Concat(p.Layers[:index], []*Layer{&placed}, p.Layers[index:]), []*Layer{layer})
+	return p.derive(layers, []*Layer{layer})
 }
 
-// OrderStep is the distance between the orders of top-level layers; those of a
-// sub-directory fall in between.
-const OrderStep = 1000
-
-// placeFor puts a new label after the last one from its directory, or else on top.
-func (p *Plan) placeFor(label string) (index, order int) {
-	dir, _, inDir := strings.Cut(label, "/")
-	for i, layer := range slices.Backward(p.Layers) {
-		if other, _, _ := strings.Cut(layer.Label, "/"); other == dir {
-			return i + 1, layer.Order + 1
-		}
-	}
-	if len(p.Layers) == 0 {
-		return 0, OrderStep
-	}
-	order = (p.Layers[len(p.Layers)-1].Order/OrderStep + 1) * OrderStep
-	if inDir {
-		order++
-	}
-	return len(p.Layers), order
+func (l *Layer) saysTheSameAs(other *Layer) bool {
+	return reflect.DeepEqual(l.Document, other.Document)
 }
 
 // Remove returns the plan without a layer.
 func (p *Plan) Remove(label string) (*Plan, error) {
-	i := p.indexOf(label)
+	i := indexOf(p.Layers, label)
 	if i < 0 {
 		return nil, fmt.Errorf("layer %q %w", label, ErrNoLayer)
 	}
@@ -102,23 +72,6 @@ func (p *Plan) Remove(label string) (*Plan, error) {
 // is unchanged.
 func (p *Plan) Restack(layers []*Layer) (*Plan, error) {
 	return p.derive(layers, slices.Concat(p.Layers, layers))
-}
-
-// Stack returns layers with one more in its place, without judging the result.
-// It serves to rebuild a stack that is only valid whole.
-func Stack(layers []*Layer, layer *Layer) []*Layer {
-	p := Plan{Layers: layers}
-	if i := p.indexOf(layer.Label); i >= 0 {
-		return slices.Concat(layers[:i], []*Layer{layers[i].Combine(layer)}, layers[i+1:])
-	}
-	placed := *layer
-	var index int
-	index, placed.Order = p.placeFor(layer.Label)
-	return slices.Concat(layers[:index], []*Layer{&placed}, layers[index:])
-}
-
-func (p *Plan) indexOf(label string) int {
-	return slices.IndexFunc(p.Layers, func(layer *Layer) bool { return layer.Label == label })
 }
 
 // derive makes the plan of layers, which differ from p's only in what the

@@ -67,7 +67,7 @@ func TestUpdatesAgreeWithMergingAfresh(t *testing.T) {
 			before, _ := p.YAML()
 			next, err := p.Add(layer, Placement{Combine: true})
 			layers := Stack(p.Layers, layer)
-			if i := p.indexOf(layer.Label); i >= 0 && rapid.Bool().Draw(t, "remove") {
+			if i := indexOf(p.Layers, layer.Label); i >= 0 && rapid.Bool().Draw(t, "remove") {
 				next, err = p.Remove(layer.Label)
 				layers = slices.Concat(p.Layers[:i], p.Layers[i+1:])
 			}

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/pebble/pebble/internals/phrase"
 )
 
 // validateLayer checks what can be judged from one layer alone. Rules that need
@@ -47,8 +49,7 @@ func oneOf[T ~string](r *reporter, at place, value T, allowed ...T) {
 	for i, word := range allowed {
 		words[i] = string(word)
 	}
-	last := len(words) - 1
-	r.fault(at, "must be %s or %s, not %q", strings.Join(words[:last], ", "), words[last], abridge(string(value)))
+	r.fault(at, "must be %s, not %q", phrase.Join(words, "or"), abridge(string(value)))
 }
 
 func (r *reporter) validateService(at place, s *Service) {

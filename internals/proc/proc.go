@@ -1,6 +1,9 @@
 // Package proc reads the little that the daemon needs from /proc: processes,
 // their sockets, and the socket tables. Any process may be gone by the time that
 // a caller looks at what was read.
+//
+// prometheus/procfs would do, but its init slows every run of the CLI. The
+// tests hold this package to what it reads.
 package proc
 
 import (

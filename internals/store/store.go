@@ -39,6 +39,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/pebble/pebble/internals/phrase"
 )
 
 // Table names a set of records of one type.
@@ -101,7 +103,7 @@ func Open(path string) *Store {
 	case errors.Is(err, fs.ErrNotExist):
 		s.fresh = true
 	case err != nil:
-		s.off = fmt.Errorf("cannot use state file %q, so nothing is saved: %w", path, cause(err))
+		s.off = fmt.Errorf("cannot use state file %q, so nothing is saved: %w", path, phrase.WithoutPath(err))
 		s.fault = s.off
 	}
 	for id, value := range c.values {
@@ -179,13 +181,5 @@ func (s *Store) saveError(err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("cannot save state to %q: %w", s.path, cause(err))
-}
-
-// cause drops the path from err, as it repeats ours or is a temporary one.
-func cause(err error) error {
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		return pathErr.Err
-	}
-	return err
+	return fmt.Errorf("cannot save state to %q: %w", s.path, phrase.WithoutPath(err))
 }

@@ -122,9 +122,10 @@ func (m *Manager) ServiceChanged(name string, service Service) {
 	if m.services[name] == service {
 		return
 	}
-	m.services[name] = service
 	if service == (Service{}) {
 		delete(m.services, name)
+	} else {
+		m.services[name] = service
 	}
 	for _, o := range m.boundTo[name] {
 		o.send(serviceChanged{name, service})

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/sorting"
 	"github.com/pebble/pebble/internals/textfile"
@@ -35,11 +36,8 @@ func (r *reading) notef(format string, args ...any) {
 
 func (r *reading) fail(path string, err error) {
 	var faults plan.Errors
-	if pathErr := new(fs.PathError); errors.As(err, &pathErr) {
-		err = pathErr.Err
-	}
 	if !errors.As(err, &faults) {
-		faults = plan.Errors{{Position: plan.Position{File: path}, Message: err.Error()}}
+		faults = plan.Errors{{Position: plan.Position{File: path}, Message: phrase.WithoutPath(err).Error()}}
 	}
 	r.errs = append(r.errs, faults...)
 }

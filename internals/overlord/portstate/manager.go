@@ -5,26 +5,14 @@ package portstate
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"maps"
-	"net"
-	"net/netip"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/sorting"
-)
-
-// A scan serves diagnoses for as long as the process had run when it was taken,
-// within these bounds: a young process is still opening its ports.
-const (
-	minScanLife = 100 * time.Millisecond
-	maxScanLife = 30 * time.Second
 )
 
 // Manager knows the services' process groups. It reads /proc only when asked.
@@ -50,11 +38,12 @@ func New() *Manager {
 func (m *Manager) GroupChanged(service string, group int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.groups[service], m.since[service] = group, time.Now()
 	if group == 0 {
 		delete(m.groups, service)
 		delete(m.since, service)
+		return
 	}
+	m.groups[service], m.since[service] = group, time.Now()
 }
 
 func (m *Manager) scan() *scan {
@@ -90,7 +79,14 @@ func (s *scan) list(service string, declared map[string]*plan.Port) (infos []cli
 		undeclared = slices.Clone(h.sockets)
 	}
 	for name, port := range declared {
-		info := client.PortInfo{Service: service, Name: name, Protocol: client.Protocol(port.Protocol), Port: port.First, Host: port.Host, State: s.state(service, *port)}
+		info := client.PortInfo{
+			Service:  service,
+			Name:     name,
+			Protocol: client.Protocol(port.Protocol),
+			Port:     port.First,
+			Host:     port.Host,
+			State:    s.state(service, *port),
+		}
 		if port.Last != port.First {
 			info.EndPort = port.Last
 		}
@@ -138,90 +134,4 @@ func (*Manager) Bound(port plan.Port) error {
 		return errNotBound
 	}
 	return nil
-}
-
-// Diagnose says where a service listens, given a TCP address on this host that
-// refused a connection. It returns "" if it has nothing to add.
-func (m *Manager) Diagnose(service, endpoint string) string {
-	host, port, err := net.SplitHostPort(endpoint)
-	if err != nil || !isLocal(host) {
-		return ""
-	}
-	s := m.recentScan(service)
-	if s == nil || s.blind || s.holdings[service] == nil {
-		return ""
-	}
-	h := s.holdings[service]
-	if slices.ContainsFunc(h.sockets, func(sock socket) bool {
-		return sock.protocol == plan.TCP && strconv.Itoa(sock.Port) == port && sock.reachableAt(host)
-	}) {
-		return "" // it has opened the port since, or closed it
-	}
-	var ports []int
-	for _, sock := range h.sockets {
-		switch {
-		case sock.protocol != plan.TCP:
-		case strconv.Itoa(sock.Port) != port:
-			ports = append(ports, sock.Port)
-		default:
-			return fmt.Sprintf("service %q listens on %s, not %s", service, netip.AddrPortFrom(sock.Addr, uint16(sock.Port)), endpoint)
-		}
-	}
-	switch {
-	case len(ports) > 0:
-		return fmt.Sprintf("service %q listens on %s, not %s", service, joinPorts(ports), port)
-	case len(h.hiddenUIDs) > 0:
-		return ""
-	}
-	return fmt.Sprintf("service %q has no TCP port open", service)
-}
-
-// recentScan returns a scan that was taken while the service's present process
-// ran, or nil if it is too soon for one.
-func (m *Manager) recentScan(service string) *scan {
-	m.mu.Lock()
-	since, running := m.since[service]
-	m.mu.Unlock()
-	if !running || time.Since(since) < minScanLife/2 {
-		return nil
-	}
-	m.scanning.Lock()
-	defer m.scanning.Unlock()
-	if life := min(max(m.scannedAt.Sub(since), minScanLife), maxScanLife); m.lastScan == nil || time.Since(m.scannedAt) > life {
-		m.scannedAt = time.Now()
-		m.lastScan = m.scan()
-	}
-	if m.scannedAt.Before(since) {
-		return nil
-	}
-	return m.lastScan
-}
-
-// isLocal reports whether a host is this one, such as a pod by its own address.
-func isLocal(host string) bool {
-	ip := net.ParseIP(host)
-	if ip == nil || ip.IsLoopback() || ip.IsUnspecified() {
-		return ip != nil || host == "localhost"
-	}
-	own, _ := net.InterfaceAddrs()
-	return slices.ContainsFunc(own, func(addr net.Addr) bool {
-		network, ok := addr.(*net.IPNet)
-		return ok && network.IP.Equal(ip)
-	})
-}
-
-func joinPorts(ports []int) string {
-	const most = 8
-	slices.Sort(ports)
-	var words []string
-	for _, port := range slices.Compact(ports) {
-		words = append(words, strconv.Itoa(port))
-	}
-	if len(words) > most {
-		words = append(words[:most], "more")
-	}
-	if last := len(words) - 1; last > 0 {
-		return strings.Join(words[:last], ", ") + " and " + words[last]
-	}
-	return words[0]
 }

@@ -4,10 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"math"
 	"slices"
-	"sync"
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/overlord/state"
@@ -25,7 +22,6 @@ func (m *Manager) begin(kind client.ChangeKind, summary string, services []strin
 		return nil, errShuttingDown
 	}
 	m.lastTicket++
-	m.unfinished++
 	return m.newRequest(m.requestsCtx, m.lastTicket, state.ChangeSpec{Kind: kind, Summary: summary, Services: services}), nil
 }
 
@@ -36,7 +32,7 @@ func (m *Manager) newRequest(ctx context.Context, t ticket, spec state.ChangeSpe
 		spec.Abort = func() { r.abort(errAborted) }
 	}
 	r.change = m.opts.State.Begin(spec)
-	m.requests.Add(1)
+	m.requests.add()
 	return r
 }
 
@@ -214,107 +210,4 @@ func (r *request) planThenRun(slow bool, addJobs func()) {
 	} else {
 		go r.run()
 	}
-}
-
-// read returns the effective configs of running services. One whose files
-// cannot be read is left out, and fails the change.
-func (r *request) read(configs map[string]*plan.Config) map[string]*plan.Effective {
-	read := make(map[string]*plan.Effective, len(configs))
-	for name, config := range configs {
-		if want, err := r.manager.effective(config); err != nil {
-			r.unreadable(name, err)
-		} else {
-			read[name] = want
-		}
-	}
-	return read
-}
-
-func (r *request) unreadable(name string, err error) {
-	r.change.AddTask(kindPreflight, fmt.Sprintf("Read the files of service %q", name)).Finish(err)
-}
-
-const kindPreflight client.ChangeKind = "preflight"
-
-// vet runs the preflights of configs side by side, each as a task, and returns
-// those that pass or have none.
-func (r *request) vet(configs map[string]*plan.Effective) map[string]*plan.Effective {
-	m, names := r.manager, slices.Sorted(maps.Keys(configs))
-	errs := make([]error, len(names))
-	var preflights sync.WaitGroup
-	for i, name := range names {
-		config := configs[name]
-		if config.Preflight == nil {
-			continue
-		}
-		task := r.change.AddTask(kindPreflight, fmt.Sprintf("Preflight service %q", name))
-		preflights.Go(func() {
-			task.Start()
-			errs[i] = m.preflight(r.ctx, config)
-			if errs[i] != nil {
-				m.opts.Log.Printf("Service %q keeps its old process: %v", name, errs[i])
-			}
-			if o := m.owner(name); o != nil && r.ctx.Err() == nil {
-				<-o.ask(vetted{verdict{config.Hash, errs[i]}}, nil, nil)
-			}
-			task.Finish(errs[i])
-		})
-	}
-	preflights.Wait()
-	passed := make(map[string]*plan.Effective, len(names))
-	for i, name := range names {
-		if errs[i] == nil {
-			passed[name] = configs[name]
-		}
-	}
-	return passed
-}
-
-// shutdownTicket outranks every request.
-const shutdownTicket ticket = math.MaxUint64
-
-// Refuse bars all further starts, and cuts short the requests under way.
-func (m *Manager) Refuse() {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.closing.Store(true)
-	m.cancelRequests(errShuttingDown)
-}
-
-// Shutdown follows Refuse. It stops every service in reverse order, and returns
-// when the manager has nothing left running.
-func (m *Manager) Shutdown(reason string) {
-	m.mu.Lock()
-	why := cause{text: fmt.Sprintf("the daemon is shutting down (%s)", reason)}
-	var jobs []*job
-	var names []string
-	for name, o := range m.owners {
-		if s := o.snapshot.Load(); !s.idle() {
-			jobs, names = append(jobs, &job{config: s.config, event: stopAsked{shutdownTicket, why}}), append(names, name)
-		}
-	}
-	m.mu.Unlock()
-	m.auto.stop()
-
-	if len(jobs) > 0 {
-		p := m.plan.Load()
-		for _, j := range jobs {
-			if current := p.Configs[j.config.Name]; current != nil {
-				j.config = current
-			}
-		}
-		r := m.newRequest(context.Background(), shutdownTicket, state.ChangeSpec{Kind: client.KindStop, Summary: "Stop all running services", Services: names})
-		r.addStops(jobs)
-		r.run()
-	}
-	m.requests.Wait()
-
-	m.mu.Lock()
-	for _, o := range m.owners {
-		o.users++ // so that it is not retired twice
-		close(o.retired)
-	}
-	m.mu.Unlock()
-	m.tomb.Kill(nil)
-	_ = m.tomb.Wait() // no owner fails
 }

@@ -5,67 +5,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
 )
-
-// View is what other parts of the daemon may know of a service.
-type View struct {
-	Name string
-	// Config is what its last process was started with; nil before the first.
-	Config *plan.Config
-	// Generation counts its processes.
-	Generation uint64
-	StartedAt  time.Time
-	// Fresh means that the last start was asked for, or had a new config.
-	Fresh bool
-	// Reload changes each time that it is reloaded with a new config.
-	Reload uint64
-	// RestartedBy is the check that caused the last start, if one did.
-	RestartedBy string
-	// Group is its process group, or 0 once that is empty.
-	Group int
-
-	Alive bool
-	// AwaitingReady holds until a declared "ready" is met or has timed out.
-	AwaitingReady bool
-	Ready         bool
-	// Restartable means that a failing check would restart it now.
-	Restartable      bool
-	StoppedOnRequest bool
-	// Exit is how its last process ended, if nobody asked it to.
-	Exit *process.Exit
-}
-
-func (s *service) view() View {
-	v := View{
-		Name:             s.name,
-		Generation:       s.gen,
-		StartedAt:        s.startedAt,
-		Reload:           uint64(s.lastReload),
-		Fresh:            s.fresh,
-		RestartedBy:      s.startedBy.check,
-		Group:            s.group,
-		Alive:            s.alive(),
-		Ready:            s.phase == running,
-		Restartable:      s.alive() || s.phase == failed,
-		StoppedOnRequest: s.phase == stopped && s.repose == stoppedOnRequest || s.phase == stopping && !s.retrying() && !s.launching(),
-	}
-	if s.active != nil {
-		v.Config = s.active.Config
-		v.AwaitingReady = s.phase == starting && s.active.Ready.Declared() && !s.active.Job && !s.overdue
-	}
-	if s.lastExit != nil && !s.lastExit.asked && !s.leader {
-		v.Exit = &s.lastExit.Exit
-	}
-	return v
-}
-
-// View returns a service's view, which is empty if it has never been started.
-func (m *Manager) View(name string) View { return m.snapshotOf(name).view() }
 
 // Info is a service's entry in the API, and the counts that metrics add to it.
 type Info struct {
@@ -83,6 +27,8 @@ type standing struct {
 	// blocking means that an enabled service is held back for want of it, so
 	// that a replan would start it. Only Reasons sets it.
 	blocking bool
+	// downChecks are those bound to it that are down. Only Services sets it.
+	downChecks []string
 }
 
 // standings lists the named services, or all, by name. One that has left the
@@ -131,6 +77,7 @@ func (m *Manager) Services(names []string) []Info {
 	standings := m.standings(names)
 	infos := make([]Info, len(standings))
 	for i, s := range standings {
+		s.downChecks = m.opts.DownChecks(s.name)
 		infos[i] = Info{s.info(), s.gen, s.restarts}
 	}
 	return infos
@@ -182,36 +129,50 @@ func (s standing) notes(changed plan.Changes) (notes []string) {
 	if s.unreadable != nil {
 		notes = append(notes, "bad env file")
 	}
-	switch {
-	case s.phase == starting && s.active.Job:
-		notes = append(notes, "job running")
-	case s.phase == starting && s.overdue:
-		notes = append(notes, "not ready: timed out")
-	case s.phase == starting && s.active.Ready.Declared():
-		notes = append(notes, "not ready")
-	case s.alive() && !s.leader:
-		notes = append(notes, "runs in the background")
-	case s.alive() && s.startedBy.kind == ByCheck:
-		notes = append(notes, fmt.Sprintf("restarted: check %s failed", s.startedBy.check))
-	case s.alive() && s.startedBy.kind == ByExit && s.lastExit.Code != 0:
-		notes = append(notes, "restarted: "+s.lastExit.note())
-	case s.alive():
-	case s.phase == stopped && s.repose == jobDone:
-		notes = append(notes, "done")
-	case s.phase == stopped && s.repose == queued:
-		notes = append(notes, s.detail)
-	case s.phase == stopped && s.repose == held:
-		notes = append(notes, "held: "+s.detail)
-	case s.detail != "" && s.phase != stopping:
-		notes = append(notes, "cannot start")
-	case s.retrying() && s.nextCause.kind == ByCheck:
-		notes = append(notes, fmt.Sprintf("check %s failed", s.nextCause.check))
-	case s.retrying(), s.phase == failed, s.phase == stopped && s.repose == exitedCleanly:
-		notes = append(notes, s.lastExit.note())
-	case s.phase == stopping:
-		notes = append(notes, "stopping")
+	note, blamed := s.lifeNote()
+	if note != "" {
+		notes = append(notes, note)
+	}
+	for _, check := range s.downChecks {
+		if check != blamed {
+			notes = append(notes, fmt.Sprintf("check %s failed", check))
+		}
 	}
 	return notes
+}
+
+// lifeNote says where the service is in its life, and which check that names.
+func (s *service) lifeNote() (note, check string) {
+	switch {
+	case s.phase == starting && s.active.Job:
+		return "job running", ""
+	case s.phase == starting && s.overdue:
+		return "not ready: timed out", ""
+	case s.phase == starting && s.active.Ready.Declared():
+		return "not ready", ""
+	case s.alive() && !s.leader:
+		return "runs in the background", ""
+	case s.alive() && s.startedBy.kind == ByCheck:
+		return fmt.Sprintf("restarted: check %s failed", s.startedBy.check), s.startedBy.check
+	case s.alive() && s.startedBy.kind == ByExit && s.lastExit.Code != 0:
+		return "restarted: " + s.lastExit.note(), ""
+	case s.alive():
+	case s.phase == stopped && s.repose == jobDone:
+		return "done", ""
+	case s.phase == stopped && s.repose == queued:
+		return s.detail, ""
+	case s.phase == stopped && s.repose == held:
+		return "held: " + s.detail, ""
+	case s.detail != "" && s.phase != stopping:
+		return "cannot start", ""
+	case s.retrying() && s.nextCause.kind == ByCheck:
+		return fmt.Sprintf("check %s failed", s.nextCause.check), s.nextCause.check
+	case s.retrying(), s.phase == failed, s.phase == stopped && s.repose == exitedCleanly:
+		return s.lastExit.note(), ""
+	case s.phase == stopping:
+		return "stopping", ""
+	}
+	return "", ""
 }
 
 func (e *exit) note() string {

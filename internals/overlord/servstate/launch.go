@@ -1,20 +1,10 @@
 package servstate
 
 import (
-	"context"
-	"fmt"
 	"maps"
-	"strings"
-	"time"
 
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
-)
-
-const (
-	// preflightTimeout leaves ops, which gives up at 30 s, time to hear why.
-	preflightTimeout = 20 * time.Second
-	preflightOutput  = 2048
 )
 
 // processSpec is how argv runs as the service would: with its user, environment
@@ -67,24 +57,5 @@ func (o *owner) spawn(config *plan.Effective) error {
 		return err
 	}
 	o.process, o.capture = p, capture
-	return nil
-}
-
-// preflight runs a service's preflight command under a new config.
-func (m *Manager) preflight(ctx context.Context, config *plan.Effective) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, preflightTimeout, fmt.Errorf("timed out after %s", preflightTimeout))
-	defer cancel()
-	spec, err := processSpec(config, config.Preflight, nil)
-	if err != nil {
-		return fmt.Errorf("preflight fails: %w", err)
-	}
-	exit, output, err := m.opts.Reaper.Run(ctx, spec, preflightOutput)
-	said := tail{lines: strings.Split(strings.TrimSpace(output), "\n")}.quoted()
-	switch {
-	case err != nil:
-		return fmt.Errorf("preflight fails: %w%s", err, said)
-	case exit.Code != 0:
-		return fmt.Errorf("preflight fails (%s)%s", exit, said)
-	}
 	return nil
 }

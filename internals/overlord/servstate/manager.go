@@ -44,6 +44,8 @@ type Options struct {
 	Log    *logger.Logger
 	Files  Files
 	Prober Prober
+	// DownChecks names the checks that are down and bound to a service.
+	DownChecks func(service string) []string
 	// Cleared is closed once an earlier daemon's processes are gone. No
 	// service starts before then.
 	Cleared <-chan struct{}
@@ -65,12 +67,11 @@ type Manager struct {
 	// requestsCtx ends at shutdown, and with it every request but the shutdown's own.
 	requestsCtx    context.Context
 	cancelRequests context.CancelCauseFunc
-	requests       sync.WaitGroup
+	requests       tally
 
 	mu         sync.RWMutex
 	owners     map[string]*owner // made at a service's first request
 	lastTicket ticket
-	unfinished int // requests
 }
 
 // New returns a manager with an empty plan.

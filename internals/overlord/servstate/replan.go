@@ -70,11 +70,8 @@ func (r *request) addReplan(scope []string) {
 // The replan would leave those services as running, and they would then stop.
 func (r *request) claimEnabled() {
 	m := r.manager
-	m.mu.RLock()
-	alone := m.unfinished == 1
-	m.mu.RUnlock()
-	if alone {
-		return
+	if m.requests.count.Load() == 1 {
+		return // there is no other
 	}
 	p := m.plan.Load()
 	for _, name := range p.Required(enabledIn(p)) {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/overlord/state"
@@ -26,6 +27,16 @@ type request struct {
 	// barrier counts the stops that starts wait for, whatever their order.
 	barrier sync.WaitGroup
 }
+
+// tally is the requests that have not finished.
+type tally struct {
+	count atomic.Int64
+	group sync.WaitGroup
+}
+
+func (t *tally) add()  { t.count.Add(1); t.group.Add(1) }
+func (t *tally) done() { t.count.Add(-1); t.group.Done() }
+func (t *tally) wait() { t.group.Wait() }
 
 // job is what a request does to one service.
 type job struct {
@@ -135,13 +146,12 @@ func (r *request) run() {
 	for _, j := range r.jobs {
 		j.owner.users--
 	}
-	m.unfinished--
 	m.mu.Unlock()
 	if len(r.jobs) > 0 {
 		m.retireOwners()
 	}
 	r.abort(nil)
-	m.requests.Done()
+	m.requests.done()
 }
 
 // report makes the job's task final, unless it is already. A late job has not

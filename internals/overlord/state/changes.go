@@ -156,7 +156,8 @@ func (s *State) pruneChanges() {
 	expired := time.Now().Add(-keepFor)
 	for len(s.ended) > 1 { // the newest always stays
 		c := s.ended[0]
-		if len(s.ended) <= maxEndedChanges && s.endedTasks <= maxEndedTasks && s.endedText <= maxEndedText && c.data.ReadyTime.After(expired) {
+		fits := len(s.ended) <= maxEndedChanges && s.endedTasks <= maxEndedTasks && s.endedText <= maxEndedText
+		if fits && c.data.ReadyTime.After(expired) {
 			return
 		}
 		s.ended[0], s.ended = nil, s.ended[1:]

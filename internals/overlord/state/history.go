@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/sorting"
 	"github.com/pebble/pebble/internals/store"
 )
@@ -80,7 +81,7 @@ func (h *history) trim(st *store.Store, service string, keep int) {
 func (s *State) Remember(entry client.HistoryEntry) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	entry.Reason = abridge(entry.Reason, maxReasonLength)
+	entry.Reason = phrase.Abridge(entry.Reason, maxReasonLength)
 	numbered := numberedEntry{s.history.last + 1, entry}
 	s.history.add(s.store, numbered)
 	s.store.PutSoon(store.Record{Table: historyTable, Key: numbered.key(), Value: entry})

@@ -168,7 +168,8 @@ func (s *State) publish(updated client.Notice) {
 // the most, so that one user's flood cannot displace another's notices.
 func (s *State) makeRoom(kind client.NoticeType) {
 	count := s.noticeCounts[kind]
-	if full := kind == client.NoticeCustom && count >= maxCustomNotices || kind == client.NoticeWarning && count >= maxWarnings; !full {
+	full := kind == client.NoticeCustom && count >= maxCustomNotices || kind == client.NoticeWarning && count >= maxWarnings
+	if !full {
 		return
 	}
 	counts, oldest := make(map[owner]int), make(map[owner]*notice)

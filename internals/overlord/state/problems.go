@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/phrase"
 )
 
 const (
@@ -24,7 +25,7 @@ func (s *State) Warn(message string) {
 }
 
 func (s *State) warn(message string) {
-	s.raise(Occurrence{Type: client.NoticeWarning, Key: abridge(message, maxWarningLength), RepeatAfter: warningRepeat})
+	s.raise(Occurrence{Type: client.NoticeWarning, Key: phrase.Abridge(message, maxWarningLength), RepeatAfter: warningRepeat})
 }
 
 // Report records a failure that no request is waiting for. It raises a warning,

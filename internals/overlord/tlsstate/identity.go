@@ -4,10 +4,8 @@ import (
 	"bytes"
 	"crypto/ed25519"
 	"crypto/rand"
-	"crypto/sha512"
 	"crypto/x509"
 	"crypto/x509/pkix"
-	"encoding/base32"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -94,10 +92,7 @@ func (id *identity) loadCertificate(path string) error {
 
 func (id *identity) public() ed25519.PublicKey { return id.key.Public().(ed25519.PublicKey) }
 
-func (id *identity) fingerprint() string {
-	sum := sha512.Sum384(id.public())
-	return base32.StdEncoding.WithPadding(base32.NoPadding).EncodeToString(sum[:])
-}
+func (id *identity) fingerprint() string { return client.Fingerprint(id.public()) }
 
 func (id *identity) template(lifetime time.Duration) *x509.Certificate {
 	now := time.Now()

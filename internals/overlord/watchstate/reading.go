@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/pebble/pebble/internals/envfile"
+	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
 	"github.com/pebble/pebble/internals/textfile"
@@ -85,9 +86,7 @@ func isMissing(err error) bool {
 }
 
 func (r *reading) troubled(path, state string, cause error) string {
-	if pathErr := new(fs.PathError); errors.As(cause, &pathErr) {
-		cause = pathErr.Err
-	}
+	cause = phrase.WithoutPath(cause)
 	if r.err == nil && process.IsShortage(cause) {
 		r.err = fmt.Errorf("cannot read %q: %w", path, cause) // our own trouble is no change to the file
 	}

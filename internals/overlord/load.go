@@ -1,0 +1,79 @@
+package overlord
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/logger"
+	"github.com/pebble/pebble/internals/overlord/identstate"
+	"github.com/pebble/pebble/internals/overlord/planstate"
+	"github.com/pebble/pebble/internals/overlord/state"
+	"github.com/pebble/pebble/internals/process"
+	"github.com/pebble/pebble/internals/store"
+)
+
+const stateFile = ".pebble.journal"
+
+// load does all that can fail. The layers come first: if they are refused,
+// nothing has been written.
+func (o *Overlord) load(opts Options) error {
+	path := filepath.Join(opts.Dir, stateFile)
+	if opts.NoPersist {
+		path = ""
+	}
+	o.store = store.Open(path)
+	planOpts := planstate.Options{Dir: opts.Dir, Args: opts.Args, Log: o.log}
+	if opts.PersistLayers {
+		planOpts.Store = o.store
+	}
+	var skippedLayers, err error
+	if o.Plans, skippedLayers, err = planstate.New(planOpts); err != nil {
+		return err
+	}
+	if o.reaper, err = process.NewReaper(); err != nil {
+		return err
+	}
+	var inherited *state.Inheritance
+	var importErr error
+	if !opts.NoPersist && o.store.Fresh() {
+		inherited, importErr = readUpstreamState(opts.Dir)
+	}
+	o.groups = loadGroupRecord(o.store)
+	o.Identities = identstate.New(o.store)
+	o.State = state.New(o.store, inherited)
+	if inherited != nil {
+		o.Identities.Adopt(inherited.Records)
+		o.log.Printf("Imported the identities and custom notices of %q.", upstreamStateFile)
+	}
+	for _, err := range []error{o.store.Damage(), importErr, skippedLayers} {
+		if err != nil {
+			o.warn(err.Error())
+		}
+	}
+	o.store.OnHealth(func(err error) {
+		if err != nil {
+			err = fmt.Errorf("identities, notices, changes and history are not being saved: %w", err)
+		}
+		o.Report(client.ReasonDaemon, "state", err)
+	})
+	return o.seedIdentities(opts.Identities)
+}
+
+// seedIdentities applies --identities. The audit log puts the changes down to
+// whoever started the daemon.
+func (o *Overlord) seedIdentities(identities map[string]*client.Identity) error {
+	if len(identities) == 0 {
+		return nil
+	}
+	events, err := o.Identities.Seed(identities)
+	if err != nil {
+		return fmt.Errorf("cannot apply --identities: %w", err)
+	}
+	for _, event := range events {
+		description := fmt.Sprintf("Changing identity %q for --identities", event.Name)
+		o.log.Audit(logger.Warn, fmt.Sprintf("%s:%d,%s", event.Kind, os.Getuid(), event.Detail()), description)
+	}
+	return nil
+}

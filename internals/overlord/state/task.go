@@ -1,0 +1,110 @@
+package state
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/phrase"
+)
+
+const (
+	maxTaskLog   = 10
+	maxLogLength = 16 << 10
+)
+
+// Task is one step of a change. Once it has finished, its methods do nothing.
+type Task struct {
+	change *Change
+	index  int
+	id     string
+}
+
+// AddTask appends a task, in Do.
+func (c *Change) AddTask(kind client.ChangeKind, summary string) *Task {
+	s := c.state
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t := &Task{change: c, index: len(c.data.Tasks), id: s.nextID(&s.last.Task)}
+	c.data.Tasks = append(c.data.Tasks, client.Task{
+		ID:        t.id,
+		Kind:      kind,
+		Summary:   summary,
+		Status:    client.ChangeDo,
+		Progress:  client.TaskProgress{Total: 1},
+		SpawnTime: time.Now(),
+	})
+	return t
+}
+
+// ID returns the task's id.
+func (t *Task) ID() string { return t.id }
+
+// Start marks the task as Doing.
+func (t *Task) Start() {
+	t.update(func(task *client.Task) {
+		setStatus(task, client.ChangeDoing)
+		if c := t.change; !c.started {
+			c.started = true
+			c.state.store.PutLater(c.record())
+		}
+	})
+}
+
+// Logf adds an INFO entry to the task's log.
+func (t *Task) Logf(format string, args ...any) {
+	entry := logEntry("INFO", fmt.Sprintf(format, args...))
+	t.update(func(task *client.Task) { appendLog(task, entry) })
+}
+
+// LogError adds an ERROR entry to the task's log, and leaves the task running.
+func (t *Task) LogError(err error) {
+	entry := logEntry("ERROR", err.Error())
+	t.update(func(task *client.Task) { appendLog(task, entry) })
+}
+
+// SetExitCode records how an exec ended.
+func (t *Task) SetExitCode(code int) {
+	t.update(func(task *client.Task) { task.Data.ExitCode = &code })
+}
+
+// Finish ends the task: in Done, or in Error with err as its last entry.
+func (t *Task) Finish(err error) {
+	t.update(func(task *client.Task) {
+		if err == nil {
+			setStatus(task, client.ChangeDone)
+			return
+		}
+		appendLog(task, logEntry("ERROR", err.Error()))
+		setStatus(task, client.ChangeError)
+	})
+}
+
+// Hold ends a task that will never run.
+func (t *Task) Hold() {
+	t.update(func(task *client.Task) { setStatus(task, client.ChangeHold) })
+}
+
+func (t *Task) update(edit func(*client.Task)) {
+	t.change.state.mu.Lock()
+	defer t.change.state.mu.Unlock()
+	if task := &t.change.data.Tasks[t.index]; task.ReadyTime.IsZero() {
+		edit(task)
+	}
+}
+
+func setStatus(task *client.Task, status client.ChangeStatus) {
+	task.Status, task.Progress.Done = status, 1
+	if status != client.ChangeDoing {
+		task.ReadyTime = time.Now()
+	}
+}
+
+func logEntry(level, text string) string {
+	return time.Now().Format(time.RFC3339) + " " + level + " " + phrase.Abridge(text, maxLogLength)
+}
+
+func appendLog(task *client.Task, entry string) {
+	task.Log = slices.Concat(task.Log[max(0, len(task.Log)+1-maxTaskLog):], []string{entry})
+}

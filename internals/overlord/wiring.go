@@ -1,0 +1,60 @@
+package overlord
+
+import (
+	"context"
+	"errors"
+	"net"
+	"time"
+
+	"github.com/pebble/pebble/internals/overlord/checkstate"
+	"github.com/pebble/pebble/internals/overlord/notifystate"
+	"github.com/pebble/pebble/internals/overlord/servstate"
+	"github.com/pebble/pebble/internals/plan"
+)
+
+// serviceChanged passes news of a service to each manager that follows services.
+func (o *Overlord) serviceChanged(before, after servstate.View) {
+	if after.Group != before.Group {
+		o.groups.update(after.Name, after.Group, after.Config)
+		o.Ports.GroupChanged(after.Name, after.Group)
+	}
+	o.Checks.ServiceChanged(after.Name, checkstate.Service{
+		Generation:       after.Generation,
+		StartedAt:        after.StartedAt,
+		Reload:           after.Reload,
+		Fresh:            after.Fresh,
+		RestartedBy:      after.RestartedBy,
+		Alive:            after.Alive,
+		AwaitingReady:    after.AwaitingReady,
+		Restartable:      after.Restartable,
+		StoppedOnRequest: after.StoppedOnRequest,
+	})
+	o.notifier.ServiceChanged(after.Name, notifystate.Service{
+		Generation: after.Generation,
+		Deliberate: after.Fresh || before.Exit == nil && after.RestartedBy == "",
+		Alive:      after.Alive,
+		Ready:      after.Ready,
+		Exit:       after.Exit,
+	})
+}
+
+// prober tests the readiness of services.
+type prober struct{ *Overlord }
+
+func (p prober) Passes(ctx context.Context, check string) error { return p.Checks.Passes(ctx, check) }
+
+func (p prober) Listens(ctx context.Context, service string, port plan.Port) error {
+	if port.Protocol == plan.UDP {
+		return p.Ports.Bound(port)
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	address := net.JoinHostPort(port.DialHost(), port.Numbers())
+	err := checkstate.Connect(ctx, address)
+	if err != nil {
+		if finding := p.Ports.Diagnose(service, address); finding != "" {
+			return errors.New(finding)
+		}
+	}
+	return err
+}

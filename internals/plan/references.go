@@ -1,0 +1,140 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"gopkg.in/yaml.v3"
+)
+
+// PortRef is a port where it is used: a number, a reference or, in "ready", a name.
+type PortRef string
+
+func (p *PortRef) fromYAML(node *yaml.Node) error {
+	*p = PortRef(node.Value)
+	var n int
+	if node.Decode(&n) == nil {
+		*p = ""
+		if n != 0 {
+			*p = PortRef(strconv.Itoa(n))
+		}
+	} else if _, isNumber := p.number(); isNumber {
+		return fmt.Errorf("must be a number without quotes, not %q", node.Value)
+	}
+	return nil
+}
+
+// MarshalYAML keeps a number a number.
+func (p PortRef) MarshalYAML() (any, error) {
+	if n, ok := p.number(); ok {
+		return n, nil
+	}
+	return string(p), nil
+}
+
+func (p PortRef) number() (int, bool) {
+	n, err := strconv.Atoi(string(p))
+	return n, err == nil
+}
+
+func (p PortRef) isReference() bool {
+	before, _, after, found := cutReference(string(p))
+	return found && before == "" && after == ""
+}
+
+// cutReference cuts text around its first "${ports.NAME}".
+func cutReference(text string) (before, name, after string, found bool) {
+	before, rest, found := strings.Cut(text, "${ports.")
+	if found {
+		name, after, found = strings.Cut(rest, "}")
+	}
+	return before, name, after, found
+}
+
+// findPort resolves "NAME" or "SERVICE.NAME". A bare name is that of one of the
+// owners, or else the only one in the plan.
+func (r *resolver) findPort(at place, reference string, owners []string) (Port, bool) {
+	name, qualified := reference, false
+	if dot := strings.LastIndexByte(reference, '.'); dot >= 0 {
+		owners, name, qualified = []string{reference[:dot]}, reference[dot+1:], true
+	}
+	var found []declaration
+	for _, owner := range owners {
+		if service := r.plan.Services[owner]; service != nil && service.Ports[name] != nil {
+			found = append(found, declaration{owner, name, *service.Ports[name]})
+		}
+	}
+	if len(found) == 0 && !qualified {
+		found = r.ports[name]
+	}
+	switch len(found) {
+	case 0:
+		r.fault(at, "refers to ${ports.%s}, which no service declares; note that ops drops \"ports\" "+
+			"from a layer given as a dict, so a charm must send a YAML string", abridge(reference))
+	case 1:
+		return found[0].Port, true
+	default:
+		if len(r.errs) < maxErrors {
+			rivals := make([]string, len(found))
+			for i, d := range found {
+				rivals[i] = d.service
+			}
+			slices.Sort(rivals)
+			r.fault(at, "refers to ${ports.%s}, which services %q and %q both declare; write ${ports.SERVICE.%s}", name, rivals[0], rivals[1], name)
+		}
+	}
+	return Port{}, false
+}
+
+// singlePort resolves a PortRef that something will connect to.
+func (r *resolver) singlePort(at place, ref PortRef, owners []string) Port {
+	if n, ok := ref.number(); ok {
+		return Port{First: n, Last: n, Protocol: TCP}
+	}
+	name := string(ref)
+	if ref.isReference() {
+		_, name, _, _ = cutReference(name)
+	}
+	port, ok := r.findPort(at, name, owners)
+	if ok && port.First != port.Last {
+		r.fault(at, "needs one port, but %q is the range %s", name, port.Numbers())
+	}
+	return port
+}
+
+// expand replaces the port references in text, and leaves any other "${" alone.
+func (r *resolver) expand(at place, text string, owners []string) string {
+	var expanded strings.Builder
+	for {
+		before, name, after, found := cutReference(text)
+		if !found && expanded.Len() == 0 {
+			return text
+		}
+		if !found {
+			return expanded.String() + text
+		}
+		port, _ := r.findPort(at, name, owners)
+		expanded.WriteString(before + port.Numbers())
+		text = after
+	}
+}
+
+func (r *resolver) expandWords(at place, words, owners []string) []string {
+	for i, word := range words {
+		words[i] = r.expand(at, word, owners)
+	}
+	return words
+}
+
+// expandValues returns values itself if it holds no reference.
+func (r *resolver) expandValues(at place, values map[string]string, owners []string) map[string]string {
+	changed := make(map[string]string)
+	for key, value := range values {
+		if _, _, _, found := cutReference(value); found {
+			changed[key] = r.expand(at.child(key), value, owners)
+		}
+	}
+	return union(values, changed)
+}
