@@ -50,12 +50,15 @@ func (c *Client) post(ctx context.Context, path string, body, result any) error 
 
 // begin is a post that begins a change.
 func (c *Client) begin(ctx context.Context, path string, body, result any) (changeID string, err error) {
-	data, err := json.Marshal(body)
-	if err != nil {
+	var data bytes.Buffer
+	encoder := json.NewEncoder(&data)
+	encoder.SetEscapeHTML(false) // or a layer within its limit could pass that of a request
+	if err := encoder.Encode(body); err != nil {
 		return "", fmt.Errorf("cannot encode request: %w", err)
 	}
-	req := c.newRequest(ctx, http.MethodPost, path, nil, io.NopCloser(bytes.NewReader(data)))
-	req.ContentLength = int64(len(data))
+	text := bytes.TrimSpace(data.Bytes())
+	req := c.newRequest(ctx, http.MethodPost, path, nil, io.NopCloser(bytes.NewReader(text)))
+	req.ContentLength = int64(len(text))
 	req.Header.Set("Content-Type", "application/json")
 	return c.roundTrip(req, result)
 }

@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"bufio"
 	"fmt"
 	"math/rand/v2"
 	"net"
@@ -155,6 +156,31 @@ func (s *faultsSuite) TestWorkersOutliveTheirLeader(c *C) {
 	worker := d.pidIn("workers")
 	d.checkSupervises("app")
 	c.Check(isRunning(worker), Equals, false)
+}
+
+func (s *faultsSuite) TestAZombieIsAllThatIsLeftOfAGroup(c *C) {
+	const parent = `(sleep 3600 & exec setsid sh -c 'echo $$ >$WORK/escaped; exec sleep 3600') &`
+	d := s.scripted(c, parent+" exec sleep 3600", atOnce, "kill-delay: 1h").start().settle()
+	d.pidIn("escaped")
+	d.do(d.Stop(d.ctx, "app"))
+}
+
+func (s *faultsSuite) TestSlowStdoutLosesNothingAtExit(c *C) {
+	reader, writer, err := os.Pipe()
+	c.Assert(err, IsNil)
+	defer reader.Close()
+	d := s.scripted(c, "seq 20000", "on-success: shutdown")
+	d.prepare = func(cmd *exec.Cmd) { cmd.Stdout = writer }
+	d.launch("--verbose")
+	writer.Close()
+	var last string
+	for n, lines := 0, bufio.NewScanner(reader); lines.Scan(); n++ {
+		last = lines.Text()
+		if n%100 == 0 {
+			time.Sleep(40 * time.Millisecond) // a reader that takes eight seconds over it all
+		}
+	}
+	c.Check(last, Matches, `.* \[app\] 20000`)
 }
 
 func (s *faultsSuite) TestChildIgnoresSIGTERM(c *C) {

@@ -286,6 +286,16 @@ func (d *daemon) untilService(name string, status client.ServiceStatus) {
 	d.until(fmt.Sprintf("%s is %s", name, status), func() bool { return d.service(name).Current == status })
 }
 
+func (d *daemon) untilNoted(name, note string) {
+	d.until(fmt.Sprintf("%s has the note %q", name, note), func() bool { return slices.Contains(d.service(name).Notes, note) })
+}
+
+// statusText is what "pebble status" prints, whatever its exit code.
+func (d *daemon) statusText() string {
+	text, _, _ := d.tryCLI("status")
+	return text
+}
+
 func (d *daemon) check(name string) client.CheckInfo {
 	infos := must(d.Checks(d.ctx, client.CheckFilter{Names: []string{name}}))(d.c)
 	d.c.Assert(infos, HasLen, 1)

@@ -146,6 +146,26 @@ func (s *limitsSuite) TestRequestsPastALimitAreRefused(c *C) {
 	}
 }
 
+func (s *limitsSuite) TestAClientThatSendsAllFirstStillHearsWhy(c *C) {
+	d := s.run(c, "")
+	conn := s.sendRaw(d, "POST /v1/services HTTP/1.1\r\nHost: pebble\r\nContent-Length: 5000000\r\n\r\n")
+	must(conn.Write(make([]byte, 5000000)))(c)
+	_, body := readReply(c, conn)
+	c.Check(body, Contains, "larger than the limit")
+
+	d.add("markup", "description: a"+strings.Repeat("<", 2<<20)) // six times that, if it were escaped for HTML
+}
+
+func (s *limitsSuite) TestStalledAdminsLeaveDescriptorsForOthers(c *C) {
+	needPrograms(c, "prlimit")
+	d := s.newDaemon(c, napper).beneath("prlimit", "--nofile=128:128").start().settle()
+	for range 300 {
+		s.sendRaw(d, "POST /v1/services HTTP/1.1\r\nHost: pebble\r\nContent-Length: 2\r\n\r\n")
+	}
+	c.Check(readUntilClosed(c, s.sendRaw(d, "GET /v1/health HTTP/1.0\r\n\r\n")), Contains, "200 OK")
+	c.Check(d.descriptors() < 100, Equals, true)
+}
+
 func (s *limitsSuite) TestLongLinesStayBounded(c *C) {
 	d := s.scripted(c, "head -c 300000 /dev/zero | tr '\\0' x; echo the end; exit 1", "on-failure: ignore", "ready: {notify: true}").start().settle()
 	status := d.untilStatus(client.StateFailed)

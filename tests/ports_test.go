@@ -217,7 +217,7 @@ func (s *portsSuite) TestBadPortsAreRefusedWithTheLayer(c *C) {
 	d := s.run(c, "services:"+idler("web", `ports: {http: 80, media: 100-200/udp}, environment: {P: "${ports.http}"}`)+idler("admin", "ports: {http: 81}"))
 	plan := d.cli("plan")
 	for keys, culprit := range map[string]string{
-		"ports: {mine: 80}":                  `overlaps port "`,
+		"ports: {mine: 80}":                  `overlaps port "http" of service "web"`,
 		"ports: {mine: 150/udp}":             `overlaps port "media" of service "web"`,
 		"ports: {ping: 8/icmp}":              "icmp has no ports",
 		"ports: {mine: 5/sctp}":              "tcp or udp",
@@ -232,9 +232,23 @@ func (s *portsSuite) TestBadPortsAreRefusedWithTheLayer(c *C) {
 		c.Check(err, Contains, culprit)
 		c.Check(err, Contains, `service "new"`)
 	}
+	c.Check(d.tryAdd("bad", `checks: {up: {override: replace, http: {url: "http://localhost:${ports.media}/"}}}`), Contains, "a range cannot")
 	c.Check(d.cli("plan"), Equals, plan)
 
 	d.add("less", "services: {admin: {override: merge, ports: {http: null}}}")
 	c.Check(d.portList(), DeepEquals, []string{"web http 80/tcp closed", "web media 100/udp closed"})
 	c.Check(d.cli("ports"), Contains, "100-200")
+}
+
+func (s *portsSuite) TestANewServiceWaitsForTheRemovedOneThatHasItsPort(c *C) {
+	port := freePort(c)
+	d := s.newDaemon(c, fmt.Sprintf("services: {old: {override: replace, startup: enabled, command: sh old.sh, kill-delay: 1h, ready: {port: %d}}}", port))
+	d.write("old.sh", fmt.Sprintf(`trap '' TERM; setsid %s & until [ -e go ]; do sleep 0.05; done; kill -9 $!; wait`, listener(fmt.Sprint("tcp,127.0.0.1:", port))))
+	d.start().settle()
+	d.add("rename", fmt.Sprintf("services: {old: {override: remove}, new: {override: replace, startup: enabled, command: $WEBHOOK %d}}", port))
+	replan := must(d.Replan(d.ctx))(c)
+	d.untilNoted("new", `waits for "old" to stop, and free its ports`)
+	c.Check(d.statusText(), Contains, "old  has left the plan, and is stopping")
+	d.write("go", "")
+	d.do(replan, nil)
 }

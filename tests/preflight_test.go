@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"fmt"
 	"strings"
 
 	. "gopkg.in/check.v1"
@@ -133,4 +134,35 @@ func (s *preflightSuite) TestHungPreflightHoldsUpNoShutdown(c *C) {
 	c.Check(d.service("web").Current, Equals, client.ServiceActive)
 	c.Check(d.stop(), Equals, 0)
 	c.Check(isRunning(pid), Equals, false)
+}
+
+func (s *preflightSuite) TestARefusedConfigIsNotStartedAfterADeath(c *C) {
+	d := s.runReloader(c)
+	d.add("more", "services: {web: {override: merge, on-failure: ignore, environment: {V: bad}}}")
+	d.try(d.Replan(d.ctx))
+	d.kill("web")
+	d.untilService("web", client.ServiceError)
+	c.Check(d.try(d.Replan(d.ctx)).Err, Contains, "preflight fails")
+	d.until("it is back", func() bool { return strings.Count(d.read("web.seen"), "one") == 2 })
+	history := must(d.History(d.ctx))(c)
+	c.Check(history[len(history)-1].Reason, Equals, "replan; with its old config, as the preflight fails")
+
+	d.add("more", "services: {web: {override: merge, preflight: 'true'}}")
+	c.Check(d.statusText(), Not(Contains), "preflight")
+}
+
+func (s *preflightSuite) TestAMovedCheckSparesTheProcessThatCannotMove(c *C) {
+	const layer = `
+		services:
+		  web: {override: replace, startup: enabled, command: "$WEBHOOK ${ports.http}", ports: {http: %d},
+		    ready: {port: http}, preflight: "false", on-check-failure: {up: restart}}
+		checks:
+		  up: {override: replace, period: 1h, threshold: 1, tcp: {port: "${ports.http}"}}`
+	d := s.run(c, fmt.Sprintf(layer, freePort(c)))
+	d.add("move", fmt.Sprintf(layer, freePort(c)))
+	d.try(d.Replan(d.ctx))
+	d.add("move", "checks: {up: {override: merge, period: 10ms}}")
+	d.until("it has failed for a while", func() bool { return *d.check("up").ConsecutiveFailures > 5 })
+	c.Check(d.statusText(), Contains, `no restart is coming, as service "web" cannot move to localhost:`)
+	c.Check(d.restarts("web"), Equals, 0)
 }

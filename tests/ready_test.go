@@ -14,11 +14,6 @@ type readySuite struct{ fixture }
 
 var _ = suite(&readySuite{})
 
-// untilNoted waits until a service has a note in "pebble services".
-func (d *daemon) untilNoted(name, note string) {
-	d.until(name+" is noted as "+note, func() bool { return strings.Contains(strings.Join(d.service(name).Notes, "; "), note) })
-}
-
 // checkWaitsFor checks that "app" starts only once open has made "db" ready.
 func (d *daemon) checkWaitsFor(awaited string, open func()) {
 	d.start().untilNoted("app", `waits for "db"`)

@@ -219,10 +219,12 @@ const lingering = `
 func (s *replanSuite) TestASlowRemovalKeepsNoOtherServiceDown(c *C) {
 	d := s.run(c, "services:\n  web: {override: replace, command: sleep 600, startup: enabled, ready: {delay: 0s}}\n  old:"+lingering)
 	d.pidIn("pid")
-	d.add("new", "services: {old: {override: remove}, web: {override: merge, environment: {V: 2}}}")
+	d.add("new", "services: {old: {override: remove}, web: {override: merge, command: sleep 601}}")
+	d.add("new", "services:"+idler("new", ""))
 	replan := must(d.Replan(d.ctx))(c)
 	defer d.write("go", "")
 	d.until("web restarts", func() bool { return d.restarts("web") == 1 })
+	d.untilService("new", client.ServiceActive)
 	c.Check(must(d.Change(d.ctx, replan))(c).Ready, Equals, false)
 }
 

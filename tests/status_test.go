@@ -143,7 +143,7 @@ func (s *statusSuite) TestHistoryGivesEachCause(c *C) {
 	d.kill("web")
 	expect(`exit: killed by SIGKILL; it will be restarted \[last words\]`, `start: automatic restart \(last process killed by SIGKILL\)`)
 	d.write("sick", "out of handles")
-	expect(`stop: check "up" failed \(.*\)`, `start: check "up" failed \(.*\)`)
+	expect(`stop: check "up" failed \(.*\)`, `start: automatic restart, as check "up" failed \(.*\)`)
 	d.add("more", "services: {web: {override: merge, environment: {DEAF: deaf}}}")
 	d.replan()
 	expect(`stop: config changed \(environment.DEAF\)`, `start: config changed \(environment.DEAF\)`)

@@ -246,3 +246,33 @@ func (d *daemon) beneath(wrapper ...string) *daemon {
 	}
 	return d
 }
+
+func (s *watchSuite) TestABrokenEnvFileFailsNoCheck(c *C) {
+	d := s.newDaemon(c, "services:"+idler("web", "env-files: [$WORK/env], on-check-failure: {up: restart}")+`
+		checks:
+		  up: {override: replace, exec: {command: "sh -c 'test $V = good'", service-context: web}}`)
+	d.write("env", "V=good\n")
+	d.start().settle().write("env", "V=good\noops\n")
+	d.untilNoted("web", "bad env file")
+	c.Check(d.refresh("up").Error, Equals, "")
+}
+
+func (s *watchSuite) TestAutoReplanStartsOnceTheEnvFileAppears(c *C) {
+	d := s.run(c, "services:"+recorder("web", "$V", "env-files: [$WORK/env], auto-replan: true"))
+	d.write("env", "V=here")
+	d.untilSeen("web", "here")
+}
+
+// A burst hides a change for ten seconds, but a file that is only touched is no burst.
+func (s *watchSuite) TestARestlessNeighbourHidesNoChange(c *C) {
+	d := s.newDaemon(c, "services:"+recorder("web", "$(cat $WORK/conf)", "watch: [$WORK/conf, $WORK/restless], auto-replan: true"))
+	d.write("restless", "same")
+	d.write("conf", "one")
+	d.start().untilSeen("web", "one")
+	d.write("conf", "two")
+	for touches := 0; d.restarts("web") == 0; touches++ {
+		c.Assert(touches < 90, Equals, true)
+		c.Assert(os.Chtimes(d.path("restless"), time.Now(), time.Now()), IsNil)
+		time.Sleep(100 * time.Millisecond) // the pace of the input
+	}
+}

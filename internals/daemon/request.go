@@ -22,6 +22,8 @@ const (
 	maxBody = 4 << 20
 	// stallTimeout is how long a client may take over a JSON body or reply.
 	stallTimeout = 30 * time.Second
+	// discardTimeout is how long the rest of a body that is too large is read.
+	discardTimeout = 2 * time.Second
 )
 
 // request is an HTTP request, who sent it, and the means to answer it.
@@ -34,6 +36,8 @@ type request struct {
 	query  url.Values
 	// status is for the log. A handler that writes to w itself sets it, if it is not 200.
 	status int
+	// oversize means that the body was refused before its end.
+	oversize bool
 }
 
 func newRequest(a *api, w http.ResponseWriter, r *http.Request) *request {
@@ -48,13 +52,14 @@ func newRequest(a *api, w http.ResponseWriter, r *http.Request) *request {
 func (r *request) decode(v any) error { return r.decodeUpTo(maxBody, v) }
 
 func (r *request) decodeUpTo(limit int64, v any) error {
-	tooLarge := badRequest("the request body is %v", &textfile.TooLargeError{Limit: limit})
-	if r.ContentLength > limit {
-		return tooLarge
+	var body []byte
+	var err error
+	if r.ContentLength <= limit {
+		body, err = io.ReadAll(io.LimitReader(r.Body, limit+1))
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(r.w, r.Body, limit))
-	if pastLimit := new(http.MaxBytesError); errors.As(err, &pastLimit) {
-		return tooLarge
+	if max(r.ContentLength, int64(len(body))) > limit {
+		r.oversize = true
+		return badRequest("the request body is %v", &textfile.TooLargeError{Limit: limit})
 	} else if err != nil {
 		return badRequest("cannot read request body: %v", err)
 	}
@@ -124,7 +129,17 @@ func (r *request) async(changeID string, result any) error {
 func (r *request) fail(err error) {
 	failure := &client.Error{Message: err.Error(), StatusCode: http.StatusInternalServerError}
 	errors.As(err, &failure)
+	control := http.NewResponseController(r.w)
+	if r.oversize {
+		r.w.Header().Set("Connection", "close")
+		_ = control.EnableFullDuplex()
+	}
 	_ = r.reply(client.Envelope[any]{Type: client.ReplyError, StatusCode: failure.StatusCode, Result: failure})
+	if r.oversize {
+		// Most clients send all before they read, and would see only a broken pipe.
+		_ = errors.Join(control.Flush(), control.SetReadDeadline(time.Now().Add(discardTimeout)))
+		_, _ = io.Copy(io.Discard, r.Body)
+	}
 }
 
 // reply returns an error only if it has sent nothing.

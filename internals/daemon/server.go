@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"log"
+	"math"
 	"net"
 	"net/http"
 	"strings"
@@ -51,15 +52,15 @@ func peerOf(r *http.Request) *peer { return r.Context().Value(peerKey{}).(*peer)
 type server struct {
 	http      http.Server
 	listeners []net.Listener
-	strangers strangers
 	serving   sync.WaitGroup
+	// strangers have not authenticated. The bound on everyone keeps descriptors for the services.
+	strangers, everyone crowd
 }
 
 func (s *server) serve(handler http.Handler, errorLog *logger.Logger) {
-	s.strangers.limit = maxStrangers
-	if files := new(unix.Rlimit); unix.Getrlimit(unix.RLIMIT_NOFILE, files) == nil {
-		s.strangers.limit = int(min(maxStrangers, files.Cur/4))
-	}
+	files := unix.Rlimit{Cur: unix.RLIM_INFINITY}
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files)
+	s.strangers.limit, s.everyone.limit = int(min(maxStrangers, files.Cur/4)), int(min(math.MaxInt32, files.Cur/2))
 	s.http.Handler = handler
 	s.http.MaxHeaderBytes, s.http.ReadHeaderTimeout, s.http.IdleTimeout = maxHeaderBytes, headerTimeout, idleTimeout
 	s.http.ErrorLog = log.New(lineWriter{errorLog}, "", 0)
@@ -69,6 +70,7 @@ func (s *server) serve(handler http.Handler, errorLog *logger.Logger) {
 	s.http.ConnState = func(conn net.Conn, state http.ConnState) {
 		if state == http.StateClosed || state == http.StateHijacked {
 			s.strangers.remove(conn)
+			s.everyone.remove(conn)
 		}
 	}
 	for _, listener := range s.listeners {
@@ -91,6 +93,7 @@ func (s *server) greet(conn net.Conn) *peer {
 	if p.uid == nil || !isPrivileged(*p.uid) {
 		s.strangers.add(conn)
 	}
+	s.everyone.add(conn)
 	return p
 }
 

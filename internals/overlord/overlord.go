@@ -161,7 +161,9 @@ func (o *Overlord) Shutdown(reason string) {
 	if killed := o.reaper.EndOrphans(orphanGrace); killed > 0 {
 		o.log.Printf("Killed %d orphaned processes that outlasted SIGTERM.", killed)
 	}
-	o.Logs.Close()
+	if err := o.Logs.Close(); err != nil {
+		o.log.Printf("Warning: %v", err)
+	}
 	o.forwarding.Stop()
 }
 
@@ -172,7 +174,7 @@ func (o *Overlord) Close() {
 		o.State.Close()
 	}
 	if err := o.store.Close(); err != nil {
-		o.log.Printf("Cannot save the state: %v", err)
+		o.log.Printf("Warning: %v", err)
 	}
 	if o.reaper != nil {
 		o.reaper.Close()

@@ -19,6 +19,8 @@ func (o *Overlord) serviceChanged(before, after servstate.View) {
 		o.Ports.GroupChanged(after.Name, after.Group)
 	}
 	o.Checks.ServiceChanged(after.Name, checkstate.Service{
+		Config:           after.Config,
+		Refused:          after.Refused,
 		Generation:       after.Generation,
 		StartedAt:        after.StartedAt,
 		Reload:           after.Reload,
@@ -38,10 +40,12 @@ func (o *Overlord) serviceChanged(before, after servstate.View) {
 	})
 }
 
-// prober tests the readiness of services.
+// prober is how the manager of services sees checks and ports.
 type prober struct{ *Overlord }
 
 func (p prober) Passes(ctx context.Context, check string) error { return p.Checks.Passes(ctx, check) }
+
+func (p prober) PortHolders() map[string]bool { return p.Ports.Holders() }
 
 func (p prober) Listens(ctx context.Context, service string, port plan.Port) error {
 	if port.Protocol == plan.UDP {

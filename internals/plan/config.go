@@ -112,6 +112,9 @@ func (r Readiness) Timed() bool { return r.Kind == ReadyBySurviving || r.Kind ==
 // HasFiles reports whether the effective config depends on any file.
 func (c *Config) HasFiles() bool { return len(c.Watch)+len(c.EnvFiles) > 0 }
 
+// Endpoint returns the host and port of a check that restarts the service, or "".
+func (c *Config) Endpoint(check string) string { return c.endpoints[check] }
+
 // Notifies reports whether the service raises notices on a topic.
 func (c *Config) Notifies(topic Topic) bool { return slices.Contains(c.Notify, topic) }
 

@@ -151,7 +151,7 @@ func indexPorts(entries map[string]*Service) portIndex {
 }
 
 // checkOverlaps reports declarations that could not both be bound.
-func (r *reporter) checkOverlaps(index portIndex) {
+func (r *resolver) checkOverlaps(index portIndex) {
 	all := slices.Concat(slices.Collect(maps.Values(index))...)
 	sorting.By(all, func(a, b declaration) int {
 		return cmp.Or(cmp.Compare(a.First, b.First), cmp.Compare(a.service, b.service), cmp.Compare(a.name, b.name))
@@ -170,7 +170,7 @@ func (r *reporter) checkOverlaps(index portIndex) {
 		}
 		for _, where := range []string{host, rival} {
 			if other := furthest[scope{d.Protocol, where}]; other.Last >= d.First {
-				r.fault(place{services, d.service, "ports." + d.name}, "(%s) overlaps port %q of service %q (%s)", d.Port, other.name, other.service, other.Port)
+				r.reportOverlap(d, other)
 				break
 			}
 		}
@@ -180,4 +180,13 @@ func (r *reporter) checkOverlaps(index portIndex) {
 			}
 		}
 	}
+}
+
+// reportOverlap lays the fault on the declaration that is new, if only one is.
+func (r *resolver) reportOverlap(d, other declaration) {
+	if r.plan.Services[d.service] == r.old.Services[d.service] {
+		d, other = other, d
+	}
+	at := place{services, d.service, "ports." + d.name}
+	r.fault(at, "(%s) overlaps port %q of service %q (%s)", d.Port, other.name, other.service, other.Port)
 }

@@ -102,7 +102,11 @@ func (r *resolver) resolveHTTP(at place, c *HTTPCheck, owners []string) *HTTPChe
 	if c.URL == "" {
 		r.fault(at, `needs a "url"`)
 	}
-	return &HTTPCheck{r.expand(at.child("url"), c.URL, owners), r.expandValues(at.child("headers"), c.Headers, owners)}
+	faults, address := len(r.errs), r.expand(at.child("url"), c.URL, owners)
+	if address != c.URL && len(r.errs) == faults && urlEndpoint(address) == "" {
+		r.fault(at.child("url"), "is no URL once its ports are filled in (a range cannot stand for one port)")
+	}
+	return &HTTPCheck{address, r.expandValues(at.child("headers"), c.Headers, owners)}
 }
 
 // urlEndpoint returns "" for a URL with no host. That is not refused here: as

@@ -18,6 +18,9 @@ type Process struct {
 	gone   chan struct{}
 	exit   Exit
 	ending bool // the group has been signalled, so someone waits for it to empty
+	// witness is a live member of the leaderless group, as last seen. Only the
+	// reaper's loop uses it.
+	witness int
 }
 
 // Pid returns the leader's pid, which is also the group's id.

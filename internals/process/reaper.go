@@ -86,6 +86,7 @@ func (r *Reaper) reapLoop() error {
 		select {
 		case <-r.sigchld:
 		case <-r.poll.C:
+			r.forgetDeadGroups()
 		case <-r.tomb.Dying():
 			r.reap()
 			return nil

@@ -117,6 +117,11 @@ func spawnError(spec Spec, path string, cause error) error {
 			return fmt.Errorf("working-dir %q is not a directory", spec.Dir)
 		}
 	}
+	for _, entry := range spec.Env {
+		if key, _, _ := strings.Cut(entry, "="); strings.Contains(entry, "\x00") {
+			return fmt.Errorf("environment variable %q holds a NUL character", key)
+		}
+	}
 	err := &fs.PathError{Op: "fork/exec", Path: path, Err: cause}
 	if errors.Is(cause, fs.ErrPermission) && credential(spec.Account) != nil {
 		return fmt.Errorf("%w (as user-id %d, in working-dir %q)", err, spec.Account.UID, cmp.Or(spec.Dir, "."))

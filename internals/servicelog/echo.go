@@ -14,9 +14,8 @@ const (
 	echoLimit = 4 << 20
 	// stallTimeout is how long one write may take before the echo is skipped.
 	stallTimeout = 5 * time.Second
-	// At exit the echo has flushTimeout, while no write takes flushPatience.
-	flushTimeout  = 5 * time.Second
-	flushPatience = time.Second
+	// flushPatience is the same at exit, which the host will not wait long for.
+	flushPatience = 2 * time.Second
 )
 
 // echo is the queue between the captures and stdout.
@@ -91,15 +90,17 @@ func (e *echo) waitForRoom() {
 	})
 }
 
-// flush waits a bounded time for the queue to be written.
-func (e *echo) flush() {
-	deadline := time.Now().Add(flushTimeout)
+// flush waits for the queue to be written, as long as stdout keeps taking it,
+// and reports whether it was.
+func (e *echo) flush() (written bool) {
 	e.waitWhile(func() time.Duration {
-		if !e.running {
+		written = !e.running
+		if written {
 			return 0
 		}
-		return min(time.Until(deadline), flushPatience-e.printer.blockedFor())
+		return flushPatience - e.printer.blockedFor()
 	})
+	return written
 }
 
 // waitWhile blocks until remaining, which is called under e.mu, is not positive.

@@ -13,6 +13,7 @@
 package servicelog
 
 import (
+	"errors"
 	"io"
 	"slices"
 	"sync"
@@ -76,23 +77,25 @@ func (h *Hub) Flush() {
 }
 
 // Close reads what is left in the pipes, closes them, ends each Read that
-// follows, and waits a bounded time for the echo. Output can still be read.
-func (h *Hub) Close() {
+// follows, and waits for the echo unless that stalls, which is its one error.
+// Output can still be read.
+func (h *Hub) Close() error {
 	h.mu.Lock()
 	again := h.closed
 	h.closed = true
 	h.mu.Unlock()
 	if again {
-		return
+		return nil
 	}
 	for _, c := range h.liveCaptures() {
 		c.catchUp()
 		c.end()
 	}
 	close(h.done)
-	if h.echo != nil {
-		h.echo.flush()
+	if h.echo != nil && !h.echo.flush() {
+		return errors.New("stdout is blocked, so the last output of services is dropped")
 	}
+	return nil
 }
 
 func (h *Hub) liveCaptures() (live []*Capture) {

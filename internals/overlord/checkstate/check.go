@@ -13,6 +13,8 @@ const (
 	// freeRestarts is how many restarts in a row, with no pass, come with no grace.
 	freeRestarts = 3
 	maxGrace     = 10 * time.Minute
+	// maxNamed is how many services one message speaks of. Each of them gets a copy.
+	maxNamed = 3
 )
 
 // Service is what a check knows of a service that is bound to it.
@@ -26,6 +28,8 @@ type Service struct {
 	Reload uint64
 	// RestartedBy is the check that caused the last start, if one did.
 	RestartedBy string
+	// Config is its last process's. Refused is a newer one that failed its preflight, or nil.
+	Config, Refused *plan.Config
 
 	Alive, AwaitingReady, Restartable, StoppedOnRequest bool
 }
@@ -66,6 +70,18 @@ type ward struct {
 // rearms reports whether the check restarts the service again and again.
 func (w *ward) rearms() bool { return w.Action == plan.Restart }
 
+// beyondReach returns why the check cannot restart the service now, or "".
+func (w *ward) beyondReach(p *plan.Probe) string {
+	switch s := &w.service; {
+	case !s.Restartable:
+		return fmt.Sprintf("service %q is not running", w.Service)
+	case s.Alive && s.Refused != nil && s.Refused.Endpoint(p.Name) == p.Endpoint && s.Config.Endpoint(p.Name) != p.Endpoint:
+		// It would come back on its old port.
+		return fmt.Sprintf("service %q cannot move to %s while its preflight fails", w.Service, p.Endpoint)
+	}
+	return ""
+}
+
 // countsFrom is when a probe must have begun to count against the process.
 func (w *ward) countsFrom(p *plan.Probe) time.Time {
 	return w.service.StartedAt.Add(max(p.Period, w.grace))
@@ -99,21 +115,25 @@ func (c *check) startPeriod(at time.Time) string {
 	return ""
 }
 
-// nearest returns the re-arming service that is closest to a restart, or nil.
-func (c *check) nearest() *ward {
-	var nearest *ward
+// failures counts towards the next action: it is the highest count among the
+// services that a restart awaits, or if there are none, among all that re-arm.
+func (c *check) failures() int {
+	awaited, highest := -1, -1
 	for i := range c.wards {
-		if w := &c.wards[i]; w.rearms() && (nearest == nil || w.failures > nearest.failures) {
-			nearest = w
+		w := &c.wards[i]
+		if !w.rearms() {
+			continue
+		}
+		highest = max(highest, w.failures)
+		if w.beyondReach(c.probe) == "" || w.tripped && !w.service.StoppedOnRequest {
+			awaited = max(awaited, w.failures)
 		}
 	}
-	return nearest
-}
-
-// failures counts towards the next action.
-func (c *check) failures() int {
-	if w := c.nearest(); w != nil {
-		return w.failures
+	switch {
+	case awaited >= 0:
+		return awaited
+	case highest >= 0:
+		return highest
 	}
 	return c.consecutive
 }

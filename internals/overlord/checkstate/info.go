@@ -112,7 +112,7 @@ func (c *check) upcoming(now time.Time) string {
 			left = c.probe.Threshold - w.failures
 		}
 		acts := w.Action != "" && w.Action != plan.Ignore && (w.rearms() || left > 0)
-		if acts && w.service.Restartable && (soonest == nil || left < fewest) {
+		if acts && w.beyondReach(c.probe) == "" && (soonest == nil || left < fewest) {
 			soonest, fewest = w, left
 		}
 	}
@@ -171,6 +171,11 @@ func (c *check) reason(now time.Time) (client.State, string) {
 	}
 	if next := c.upcoming(now); next != "" {
 		return client.StateDegraded, message + "; next: " + next
+	}
+	for i := range c.wards {
+		if w := &c.wards[i]; w.rearms() {
+			return client.StateDegraded, message + "; no restart is coming, as " + w.beyondReach(c.probe)
+		}
 	}
 	return client.StateDegraded, message + "; it will take no action"
 }

@@ -3,6 +3,7 @@ package checkstate
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/pebble/pebble/client"
@@ -216,13 +217,13 @@ func (t *transition) fail(began time.Time, err error) {
 	}
 	t.consecutive++
 	t.totalFailures++
-	var remarks string
+	var remarks []string
 	for i := range t.wards {
-		if why := t.countAgainst(&t.wards[i], began); why != "" {
-			remarks += " (not counted towards a restart: " + why + ")"
+		if why := t.countAgainst(&t.wards[i], began); why != "" && len(remarks) < maxNamed {
+			remarks = append(remarks, " (not counted towards a restart: "+why+")")
 		}
 	}
-	t.logf("failure %d/%d: %v%s", t.failures(), threshold, err, remarks)
+	t.logf("failure %d/%d: %v%s", t.failures(), threshold, err, strings.Join(remarks, ""))
 
 	goesDown := !t.down && t.consecutive >= threshold
 	if goesDown {
@@ -235,9 +236,11 @@ func (t *transition) fail(began time.Time, err error) {
 	for i := range t.wards {
 		w := &t.wards[i]
 		switch {
-		case w.rearms() && w.failures >= threshold && !w.tripped && w.service.Restartable:
+		case w.rearms() && w.failures >= threshold && !w.tripped && w.beyondReach(t.probe) == "":
 			w.tripped = true
 		case w.rearms(), w.Action == "", w.Action == plan.Ignore, !goesDown:
+			continue
+		case w.Action == plan.RestartOnce && w.beyondReach(t.probe) != "":
 			continue
 		}
 		t.do(act{*w, fmt.Sprintf("check %q failed (%v)", t.probe.Name, err)})
@@ -251,10 +254,10 @@ func (t *transition) countAgainst(w *ward, began time.Time) (why string) {
 	if !young {
 		w.failures = min(w.failures+1, t.probe.Threshold)
 	}
-	switch {
+	switch why := w.beyondReach(t.probe); {
 	case !w.rearms():
-	case !w.service.Restartable:
-		return fmt.Sprintf("service %q is not running", w.Service)
+	case why != "":
+		return why
 	case young && w.grace > 0:
 		return fmt.Sprintf("service %q is in a grace time of %s", w.Service, w.grace)
 	case young:

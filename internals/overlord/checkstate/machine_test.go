@@ -279,3 +279,18 @@ func TestCountsStayTrueInAnyOrderOfEvents(t *testing.T) {
 		}
 	})
 }
+
+func (*machineSuite) TestAStoppedServiceDoesNotPinTheCount(c *C) {
+	w := newWorld(nil, restarts("idle"), restarts("web")).spawn("web", Service{}).spawn("idle", Service{}).stopService("idle")
+	w.failUntilRestart()
+	c.Check(w.failures(), Equals, 0)
+	c.Check(w.fail(1).failures(), Equals, 1)
+}
+
+func (*machineSuite) TestALineNamesOnlyAFewServices(c *C) {
+	var bindings []plan.Binding
+	for i := range 100 {
+		bindings = append(bindings, restarts(strconv.Itoa(i)))
+	}
+	c.Check(strings.Count(newWorld(nil, bindings...).fail(1).log[0], "not counted"), Equals, maxNamed)
+}

@@ -28,11 +28,13 @@ func (m *Manager) probe(ctx context.Context, c *check) error {
 	if err == nil || !errors.Is(err, syscall.ECONNREFUSED) {
 		return err
 	}
+	findings := 0
 	for _, w := range c.wards {
-		if !w.service.Alive {
+		if !w.service.Alive || findings == maxNamed {
 			continue
 		}
 		if finding := m.opts.Diagnose(w.Service, c.probe.Endpoint); finding != "" {
+			findings++
 			err = fmt.Errorf("%w; %s", err, finding)
 		}
 	}

@@ -25,6 +25,8 @@ type reading struct {
 	lenient []*plan.Layer
 	notes   []string
 	errs    plan.Errors
+	// skipped is why ".yml" layers were left out.
+	skipped []error
 	// unparsed means that a file gave no layer at all, so that the plan's own
 	// faults may only be echoes of that one.
 	unparsed bool
@@ -32,6 +34,15 @@ type reading struct {
 
 func (r *reading) notef(format string, args ...any) {
 	r.notes = append(r.notes, fmt.Sprintf(format, args...))
+}
+
+// logLines is what a daemon says of the reading.
+func (r *reading) logLines() []string {
+	lines := slices.Clone(r.notes)
+	for _, fault := range r.skipped {
+		lines = append(lines, fmt.Sprintf("Skipping a layer: %v", fault))
+	}
+	return lines
 }
 
 func (r *reading) fail(path string, err error) {
@@ -89,7 +100,7 @@ func (r *reading) readLenient(path string, parent *slot, taken map[string]string
 	alone.readEntry(path, parent, taken)
 	r.notes = append(r.notes, alone.notes...)
 	if err := alone.errs.Err(); err != nil {
-		r.notef("Skipping %q: %v", path, err)
+		r.skipped = append(r.skipped, err)
 		return
 	}
 	r.layers, r.lenient = append(r.layers, alone.layers...), append(r.lenient, alone.layers...)
@@ -193,7 +204,7 @@ func (r *reading) build(stack func(files []*plan.Layer) (*plan.Plan, error)) (*p
 		}
 		for i, layer := range r.lenient {
 			if next, err := stack(without(slices.Concat(skipped, r.lenient[i+1:]))); err != nil {
-				r.notef("Skipping %q: %v", layer.File(), err)
+				r.skipped = append(r.skipped, fmt.Errorf("%s: the plan is not valid with it: %w", layer.File(), err))
 				skipped = append(skipped, layer)
 			} else {
 				p = next

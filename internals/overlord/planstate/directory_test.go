@@ -36,7 +36,7 @@ func load(c *C, files ...string) (layers, notes string, err error) {
 	for _, layer := range p.Layers {
 		names = append(names, fmt.Sprint(layer.Order, " ", layer.Label))
 	}
-	return strings.Join(names, ", "), strings.ReplaceAll(strings.Join(r.notes, "\n"), dir+"/", ""), nil
+	return strings.Join(names, ", "), strings.ReplaceAll(strings.Join(r.logLines(), "\n"), dir+"/", ""), nil
 }
 
 func (*directorySuite) TestOrder(c *C) {
@@ -67,9 +67,18 @@ func (*directorySuite) TestWhatUpstreamSkipsIsNeverFatal(c *C) {
 	c.Assert(err, IsNil)
 	c.Check(layers, Equals, "1000 base, 2000 good")
 	for _, note := range []string{
-		`Loading "002-good.yml"`, `Skipping "001-clash.yml"`, `Skipping "003-broken.yml"`,
-		`Skipping "004-unfit.yml"`, `Skipping "005-saved.yaml.txt"`, `Skipping "bad.yml"`,
+		`Loading "002-good.yml"`, "Skipping a layer: 001-clash.yml", "Skipping a layer: 003-broken.yml",
+		"Skipping a layer: 004-unfit.yml", `Skipping "005-saved.yaml.txt"`, "Skipping a layer: bad.yml",
 	} {
 		c.Check(strings.Count(notes, note), Equals, 1, Commentf("%s in %s", note, notes))
+	}
+}
+
+func (*directorySuite) TestValidateRefusesWhatADaemonWouldSkip(c *C) {
+	for text, want := range map[string]string{": :": ".*001-web.yml:1: invalid YAML.*", "services: {web: {override: merge}}": `.*needs a "command"`} {
+		dir := c.MkDir()
+		c.Assert(os.WriteFile(filepath.Join(dir, "001-web.yml"), []byte(text), 0o644), IsNil)
+		_, err := Validate(dir)
+		c.Check(err, ErrorMatches, want)
 	}
 }

@@ -175,7 +175,7 @@ func (m *Manager) reread(old *plan.Plan, added []addition) (draft, error) {
 		}
 		return old.Restack(layers)
 	})
-	return draft{p, added, r.notes}, err
+	return draft{p, added, r.logLines()}, err
 }
 
 func (m *Manager) adopt(d draft) {

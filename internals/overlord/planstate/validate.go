@@ -27,6 +27,10 @@ func Validate(paths ...string) (notes []string, err error) {
 			all.unparsed = true
 		}
 	}
+	// A ".yml" layer that a daemon would skip is a fault here, where it can still be mended.
+	for _, fault := range all.skipped {
+		all.fail("", fault)
+	}
 	_, err = all.build(plan.New)
 	return all.notes, err
 }
@@ -41,7 +45,7 @@ func layersIn(dir string) string {
 
 func (r *reading) absorb(other *reading) {
 	r.layers = append(r.layers, other.layers...)
-	r.lenient = append(r.lenient, other.lenient...)
+	r.skipped = append(r.skipped, other.skipped...)
 	r.notes = append(r.notes, other.notes...)
 	r.errs = append(r.errs, other.errs...)
 	r.unparsed = r.unparsed || other.unparsed

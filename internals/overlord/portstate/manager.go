@@ -121,6 +121,16 @@ func (s *scan) state(service string, port plan.Port) client.PortState {
 	return client.PortClosed
 }
 
+// Holders names the services that have a port open, or whose ports cannot be seen.
+func (m *Manager) Holders() map[string]bool {
+	s := m.scan()
+	holders := make(map[string]bool)
+	for service, h := range s.holdings {
+		holders[service] = s.blind || len(h.sockets) > 0 || len(h.hiddenUIDs) > 0 && len(s.unclaimed) > 0
+	}
+	return holders
+}
+
 var errNotBound = errors.New("nothing is bound to it")
 
 // Bound returns nil if anything is bound to a port. It is how a UDP port is

@@ -27,7 +27,7 @@ func (s socket) serves(port plan.Port) bool {
 func (s socket) reachableAt(host string) bool {
 	addr, err := netip.ParseAddr(host)
 	if err != nil { // localhost
-		return s.Addr.IsUnspecified() || s.Addr.IsLoopback()
+		return s.Addr.IsUnspecified() || s.Addr == netip.IPv6Loopback() || s.Addr == netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	}
 	return s.Addr == addr || s.Addr.IsUnspecified() && (s.Addr.Is6() || addr.Is4())
 }

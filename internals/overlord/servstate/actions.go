@@ -185,11 +185,12 @@ func (m *Manager) Restart(names []string) (*state.Change, error) {
 		var stops []*job
 		for name, s := range have {
 			if guarded[name] == nil {
-				stops = append(stops, &job{config: p.Configs[name], event: replaceAsked{s.gen, why}, blocking: true})
+				config := p.Configs[name]
+				mayMovePorts := s.active != nil && s.active.Config != config
+				stops = append(stops, &job{config: config, event: replaceAsked{s.gen, why}, blocking: mayMovePorts})
 			}
 		}
-		r.addStops(stops)
-		r.addStarts(r.startJobs(p, all, names, startAsked{cause: why, named: true}))
+		r.addStopsThenStarts(stops, r.startJobs(p, all, names, startAsked{cause: why, named: true}))
 	})
 	return r.change, nil
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pebble/pebble/internals/overlord/state"
+	"github.com/pebble/pebble/internals/plan"
 )
 
 // autoReplanSettle lets layers that arrive together, or a replan that follows
@@ -44,7 +45,7 @@ func (m *Manager) autoReplan() {
 	if len(scope) == 0 {
 		return
 	}
-	change, err := m.replan(scope)
+	change, err := m.replan(m.withHeldBack(scope))
 	if err != nil {
 		return // the daemon is shutting down
 	}
@@ -73,15 +74,12 @@ func (m *Manager) takeStale() (names []string) {
 	}
 	for name := range a.due {
 		config, s := p.Configs[name], m.snapshotOf(name)
-		if config == nil || !config.AutoReplan || s.active == nil {
-			continue
-		}
-		if doneJob := s.phase == stopped && s.repose == jobDone && config.Enabled; !doneJob && !s.alive() && !s.retrying() {
+		if config == nil || !config.AutoReplan || !s.wantsNewConfig(config) {
 			continue
 		}
 		if want, err := m.cachedEffective(config); err != nil {
 			m.opts.State.Warn(fmt.Sprintf("Service %q cannot be replanned: %v", name, err))
-		} else if want != nil && want.Hash != s.active.Hash {
+		} else if want != nil && (s.active == nil || want.Hash != s.active.Hash) {
 			tried[name] = want.Hash
 			if a.tried[name] != want.Hash {
 				names = append(names, name)
@@ -89,6 +87,34 @@ func (m *Manager) takeStale() (names []string) {
 		}
 	}
 	a.timer, a.due, a.tried = nil, nil, tried
+	return names
+}
+
+// wantsNewConfig reports whether the service is as it is by its own doing, and
+// not by a request: then a new config is a reason to replan it.
+func (s *service) wantsNewConfig(config *plan.Config) bool {
+	switch {
+	case s.phase == stopped && s.repose == jobDone:
+		return config.Enabled
+	case s.phase == stopped && s.repose == unspawnable:
+		return s.active != nil || len(config.EnvFiles) > 0
+	}
+	return s.alive() || s.retrying() || s.phase == failed
+}
+
+// withHeldBack adds the services that were not started for want of those named.
+func (m *Manager) withHeldBack(names []string) []string {
+	heldBack := make(map[string][]string)
+	for _, s := range m.standings(nil) {
+		if s.phase == stopped && s.repose == held {
+			heldBack[s.heldBy] = append(heldBack[s.heldBy], s.name)
+		}
+	}
+	for i := 0; i < len(names); i++ {
+		name := names[i]
+		names = append(names, heldBack[name]...)
+		delete(heldBack, name)
+	}
 	return names
 }
 

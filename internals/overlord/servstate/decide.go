@@ -41,7 +41,8 @@ type situation struct {
 var (
 	untouched    = new(service)
 	removedInput = plan.Changes{"removed"}
-	isEnabled    = cause{text: "replan: it is enabled"}
+	isEnabled    = cause{text: "replan (it is enabled)"}
+	isOwed       = cause{text: "replan (its last restart was held)"}
 )
 
 // decide is replan, as a pure function: the steps that bring the services in
@@ -80,10 +81,12 @@ func (x situation) decideAlone(name string) step {
 		return step{verb: await}
 	case have.alive(), have.doneFor(want):
 		return step{}
-	case len(changed) > 0 && (config.Enabled || have.retrying()):
+	case len(changed) > 0 && (config.Enabled || have.retrying() || have.owed):
 		return step{start, configChanged(changed), changed}
 	case config.Enabled:
 		return step{verb: start, cause: isEnabled}
+	case have.owed:
+		return step{verb: start, cause: isOwed}
 	}
 	return step{}
 }

@@ -57,6 +57,8 @@ func (*decideSuite) TestOneService(c *C) {
 		{"in backoff and enabled", on, up().exit(1), "start web[]"},
 		{"in backoff with a changed hash", changed, up().exit(1), "start web[command]"},
 		{"in backoff, disabled and unchanged", "web: {}", up().exit(1), ""},
+		{"stopped for a restart that was held", "web: {}", up().replace().exit(0).on(deferred{repose: held}), "start web[]"},
+		{"unless it was stopped since", "web: {}", up().replace().exit(0).on(deferred{repose: held}).stop(), ""},
 		{"never started and enabled", on, newWorld(""), "start web[]"},
 		{"stopping and enabled", on, up().stop(), "start web[]"},
 		{"stopped and disabled, whatever changed", changed, up().stop().exit(0), ""},

@@ -22,8 +22,8 @@ func (e prepare) apply(o *owner) {
 	ctx := o.pending()
 	go func() {
 		ev.config, ev.err = m.effective(config)
-		if ev.err == nil && guarded && ev.config.Hash != s.active.Hash && s.verdict != (verdict{hash: ev.config.Hash}) {
-			ev.verdict = &verdict{ev.config.Hash, m.preflight(ctx, ev.config)}
+		if ev.err == nil && guarded && ev.config.Hash != s.active.Hash && (s.verdict.err != nil || !s.verdict.isOn(ev.config)) {
+			ev.verdict = &verdict{ev.config, m.preflight(ctx, ev.config)}
 			if ev.verdict.err != nil {
 				ev.config = s.active
 			}
@@ -87,6 +87,11 @@ func (e settleStart) apply(o *owner) {
 	if e.err == nil {
 		settle(&o.patient, nil)
 	}
+}
+
+func (abandonStart) apply(o *owner) {
+	settle(&o.starters, errNeverReady)
+	settle(&o.patient, errNeverReady)
 }
 
 func (e startIsLate) apply(o *owner) {

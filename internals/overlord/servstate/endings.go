@@ -20,7 +20,7 @@ var errUnkillable = errors.New("cannot stop service: process still running after
 // terminate asks the group to end. The sequel is read only once it has, so a
 // later request can still change it.
 func (t *transition) terminate(why cause, then sequel) {
-	t.phase, t.stopCause, t.sequel, t.killed = stopping, why, then, false
+	t.phase, t.stopCause, t.stopBegan, t.sequel, t.killed = stopping, why, t.moment.now, then, false
 	line := t.say("stopping: %s", why.text)
 	t.do(cancelPending{}, signalGroup{t.config.StopSignal}, setTimer{t.config.KillDelay}, logLine{line}, tellStoppers{line})
 }
@@ -83,6 +83,7 @@ func (groupGone) happen(t *transition) {
 		t.finishStop()
 	case t.alive(): // the daemon that a launcher left behind has ended too
 		t.logf("has no processes left.")
+		t.do(remember{event: client.EventExit, reason: "what it left running has ended; it will not be restarted"})
 		t.failStart(plan.Ignore)
 		t.rest(exitedCleanly)
 	}

@@ -33,6 +33,8 @@ type (
 	}
 	// claimed says that a replan wants the service up, whatever it finds.
 	claimed struct{ ticket ticket }
+	// doomed says that a replaceAsked for one process will follow.
+	doomed struct{ gen uint64 }
 	// replaceAsked stops one process, for a start that will follow.
 	replaceAsked struct {
 		gen   uint64
@@ -40,6 +42,7 @@ type (
 	}
 	reloadAsked struct {
 		ticket ticket
+		gen    uint64
 		want   *plan.Effective
 	}
 	// abortAsked kills the start that a request made, if it is still under way.
@@ -48,9 +51,12 @@ type (
 	deferred struct {
 		repose repose
 		detail string
+		by     string // the service that it waits for, if any
 	}
 	// replanned says that the plan has a new way for the service to be ready.
-	replanned    struct{}
+	replanned struct{}
+	// retimed says that the plan has a new kill-delay, a new backoff, or both.
+	retimed      struct{ backoff bool }
 	vetted       struct{ verdict verdict }
 	checkTripped struct {
 		gen    uint64
@@ -117,6 +123,8 @@ type (
 	tellStoppers struct{ note string }
 	settleStart  struct{ err error }
 	settleStop   struct{ err error }
+	// abandonStart answers whoever still waits for a service that has come to rest.
+	abandonStart struct{}
 	// startIsLate fails the waiters' tasks, but keeps them waiting.
 	startIsLate struct{ err error }
 )

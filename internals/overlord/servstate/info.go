@@ -24,9 +24,10 @@ type standing struct {
 	config     *plan.Config    // nil once it has left the plan
 	want       *plan.Effective // nil if its files have not been read, or cannot be
 	unreadable error
-	// blocking means that an enabled service is held back for want of it, so
-	// that a replan would start it. Only Reasons sets it.
-	blocking bool
+	// blocking means that another service is held back for want of it, so that a
+	// replan would start it; unblocked, that the one which held it is up by now.
+	// Only Reasons sets them.
+	blocking, unblocked bool
 	// downChecks are those bound to it that are down. Only Services sets it.
 	downChecks []string
 }
@@ -64,9 +65,9 @@ func (s standing) changed() plan.Changes {
 	return nil
 }
 
-// preflightError is why a replan did not replace a stale service, or nil.
+// preflightError is why the service has not taken up the plan's config, or nil.
 func (s standing) preflightError() error {
-	if s.want != nil && s.want.Preflight != nil && s.want.Hash == s.verdict.hash && len(s.changed()) > 0 {
+	if s.keptOld() && s.meantToRun() && s.want != nil && s.verdict.isOn(s.want) {
 		return s.verdict.err
 	}
 	return nil
@@ -134,7 +135,7 @@ func (s standing) notes(changed plan.Changes) (notes []string) {
 		notes = append(notes, note)
 	}
 	for _, check := range s.downChecks {
-		if check != blamed {
+		if check != blamed && !s.stoppedOnRequest() {
 			notes = append(notes, fmt.Sprintf("check %s failed", check))
 		}
 	}

@@ -39,6 +39,9 @@ func (s service) next(ev event, m moment) (service, []effect) {
 		t.config = m.config
 	}
 	ev.happen(&t)
+	if s.meantToRun() && !t.meantToRun() {
+		t.do(abandonStart{})
+	}
 	if status := t.status(); status != t.current {
 		t.current, t.since = status, m.now
 	}
@@ -74,8 +77,8 @@ func (t *transition) barred() error {
 func (t *transition) launch() {
 	switch err := t.barred(); {
 	case err != nil:
-		t.rest(stoppedOnRequest)
 		t.do(settleStart{err})
+		t.rest(stoppedOnRequest)
 	case t.group != 0:
 		t.terminate(cause{text: "ending what the last process left running"}, thenStart)
 	default:
@@ -87,7 +90,7 @@ func (t *transition) launch() {
 
 func (t *transition) rest(why repose) {
 	t.phase, t.repose, t.detail = stopped, why, ""
-	t.replacing, t.nextFresh = false, false
+	t.replacing, t.nextFresh, t.owed = false, false, false
 	t.do(cancelPending{})
 }
 
@@ -107,6 +110,10 @@ func (ev prepared) happen(t *transition) {
 		if err := ev.verdict.err; err != nil {
 			text := t.say("keeps its old config: %v", err)
 			t.do(logLine{text}, warn{text}, settleStart{err})
+			if t.nextCause.kind == ByConfig {
+				t.nextCause = cause{text: "replan"}
+			}
+			t.nextCause.text += "; with its old config, as the preflight fails"
 		}
 		t.verdict = *ev.verdict
 	}
@@ -120,7 +127,7 @@ func (ev spawned) happen(t *transition) {
 		changed = ev.config.ChangedFrom(t.active)
 	}
 	if len(changed) > 0 {
-		t.delay = 0
+		t.delay, t.verdict = 0, verdict{}
 		if why.kind == ByConfig {
 			why = configChanged(changed)
 		} else {
@@ -138,7 +145,8 @@ func (ev spawned) happen(t *transition) {
 	t.gen++
 	t.phase, t.active, t.group, t.leader = starting, ev.config, ev.pid, true
 	t.startedAt, t.startedBy, t.fresh = t.moment.now, why, t.nextFresh || len(changed) > 0
-	t.replacing, t.nextFresh, t.overdue, t.unready, t.detail = false, false, false, "", ""
+	t.overdue, t.unready, t.doomed = false, "", false
+	t.replacing, t.nextFresh, t.owed, t.detail = false, false, false, ""
 	if !ev.config.Job {
 		t.do(setTimer{ev.config.Ready.Wait})
 	}
@@ -146,10 +154,14 @@ func (ev spawned) happen(t *transition) {
 
 // ofStart words a cause to stand beside "start" in the history.
 func (c cause) ofStart() string {
-	if c.kind == ByExit {
+	switch c.kind {
+	case ByExit:
 		return "automatic restart (last process " + c.text + ")"
+	case ByCheck:
+		return "automatic restart, as " + c.text
+	default:
+		return c.text
 	}
-	return c.text
 }
 
 func configChanged(changed plan.Changes) cause {
@@ -215,7 +227,21 @@ func (replanned) happen(t *transition) {
 
 func (t *transition) becomeReady() {
 	t.phase, t.overdue, t.unready = running, false, ""
-	t.do(cancelPending{}, settleStart{})
+	t.do(cancelPending{})
+	if !t.doomed {
+		t.do(settleStart{})
+	}
+}
+
+// A wait under way takes a new kill-delay, and starts a new backoff series over if that is sooner.
+func (ev retimed) happen(t *transition) {
+	switch now := t.moment.now; {
+	case t.phase == stopping && !t.killed:
+		t.do(setTimer{t.config.KillDelay - now.Sub(t.stopBegan)})
+	case t.phase == backoff && ev.backoff && now.Add(t.config.Backoff.Delay).Before(t.retryAt):
+		t.delay = 0
+		t.backOff(minRetry)
+	}
 }
 
 func (timerFired) happen(t *transition) {

@@ -89,7 +89,7 @@ func (w *world) play(e effect) event {
 	case prepare:
 		ev := prepared{attempt: w.attempt, from: w.moment.config, config: w.moment.config.With(plan.Files{})}
 		if e.guarded && w.preflightErr != nil {
-			ev.verdict, ev.config = &verdict{ev.config.Hash, w.preflightErr}, w.active
+			ev.verdict, ev.config = &verdict{ev.config, w.preflightErr}, w.active
 		}
 		return ev
 	case spawn:
@@ -119,6 +119,8 @@ func (w *world) play(e effect) event {
 		w.settle(new(1), e.err)
 	case settleStart:
 		w.settle(&w.starters, e.err)
+	case abandonStart:
+		w.settle(&w.starters, errNeverReady)
 	case settleStop:
 		w.settle(&w.stoppers, e.err)
 	case startIsLate:
@@ -246,6 +248,7 @@ func (*machineSuite) TestWhatWaitersHear(c *C) {
 		"service start attempt: exited quickly with code 3, will restart": newWorld("").start().exit(3),
 		"service start attempt: exited quickly with code 0, will ignore":  newWorld("on-success: ignore").start().exitLeaving(0, true).workersExit(),
 		"service start attempt: stopped before the 1s okay delay":         newWorld("").start().stop(),
+		errNeverReady.Error(): newWorld("").start().replace().exit(0).on(deferred{repose: held}),
 		errUnkillable.Error(): newWorld("").running().stop().tick().tick(),
 	} {
 		c.Check(w.lastOutcome(), Equals, want)
@@ -293,6 +296,16 @@ func (*machineSuite) TestBackoffSeries(c *C) {
 	w.tick()
 	w.now, w.chance = w.now.Add(10*time.Second), 0.5
 	c.Check(w.exit(1).timer, Equals, 2100*time.Millisecond, Commentf("so does outliving the limit; jitter is up to a tenth"))
+}
+
+func (*machineSuite) TestAWaitUnderWayTakesNewTimings(c *C) {
+	waiting := func() *world { return newWorld("backoff-delay: 1h").running().exit(1) }
+	c.Check(waiting().plan("backoff-delay: 1s").on(retimed{backoff: true}).timer, Equals, time.Second)
+	c.Check(waiting().plan("backoff-delay: 2h").on(retimed{backoff: true}).timer, Equals, time.Hour)
+
+	w := newWorld("kill-delay: 1h").running().stop()
+	w.now = w.now.Add(time.Second)
+	c.Check(w.plan("kill-delay: 3s").on(retimed{}).timer, Equals, 2*time.Second)
 }
 
 func (*machineSuite) TestEveryStartUsesThePlanAndSaysWhy(c *C) {

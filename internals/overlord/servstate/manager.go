@@ -5,6 +5,7 @@
 package servstate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,10 +31,13 @@ type Files interface {
 	Cached(*plan.Config) (*plan.Effective, error)
 }
 
-// Prober tests readiness. Both methods return nil for ready.
+// Prober looks at services from outside.
 type Prober interface {
+	// Passes and Listens test readiness, and return nil for ready.
 	Passes(ctx context.Context, check string) error
 	Listens(ctx context.Context, service string, port plan.Port) error
+	// PortHolders names the services that have a port open, or may have.
+	PortHolders() map[string]bool
 }
 
 // Options are what a Manager works with.
@@ -94,8 +98,12 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 			continue
 		}
 		m.ConfigMayHaveChanged(name)
-		if o := m.owner(name); o != nil && (old.Configs[name] == nil || old.Configs[name].Ready != config.Ready) {
+		o, before := m.owner(name), cmp.Or(old.Configs[name], new(plan.Config))
+		if o != nil && before.Ready != config.Ready {
 			o.send(replanned{})
+		}
+		if o != nil && (before.KillDelay != config.KillDelay || before.Backoff != config.Backoff) {
+			o.send(retimed{backoff: before.Backoff != config.Backoff})
 		}
 	}
 	m.retireOwners()
@@ -171,6 +179,8 @@ func (m *Manager) cachedEffective(config *plan.Config) (*plan.Effective, error) 
 }
 
 // Context returns what a service lends to a command that runs in its context.
+// While an env file is broken that is what its process has, or an exec check
+// would fail, and end a process that could not be started again.
 func (m *Manager) Context(name string) (*plan.Effective, error) {
 	config := m.plan.Load().Configs[name]
 	if config == nil {
@@ -179,7 +189,11 @@ func (m *Manager) Context(name string) (*plan.Effective, error) {
 	if cached, _ := m.cachedEffective(config); cached != nil {
 		return cached, nil
 	}
-	return m.effective(config)
+	want, err := m.effective(config)
+	if s := m.snapshotOf(name); err != nil && s.alive() {
+		return s.active, nil
+	}
+	return want, err
 }
 
 // CheckFailed takes a check's action on one process of a service. If another

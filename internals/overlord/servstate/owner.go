@@ -118,9 +118,6 @@ func (o *owner) handle(ev event) {
 		}
 		ev = o.followUp
 	}
-	if s := &o.service; !s.alive() && !s.retrying() && !s.launching() {
-		settle(&o.patient, errNeverReady)
-	}
 	if o.service.group == 0 {
 		o.notify.close()
 		o.notify = nil

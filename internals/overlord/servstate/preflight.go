@@ -58,7 +58,7 @@ func (r *request) vet(configs map[string]*plan.Effective) map[string]*plan.Effec
 				m.opts.Log.Printf("Service %q keeps its old process: %v", name, errs[i])
 			}
 			if o := m.owner(name); o != nil && r.ctx.Err() == nil {
-				<-o.ask(vetted{verdict{config.Hash, errs[i]}}, nil, nil)
+				<-o.ask(vetted{verdict{config, errs[i]}}, nil, nil)
 			}
 			task.Finish(errs[i])
 		})

@@ -34,7 +34,9 @@ func TestNoOrderOfEventsBreaksAService(t *testing.T) {
 			"replan":  func(*rapid.T) { w.replan(); mustRest = false },
 			"stop":    func(*rapid.T) { w.stop(); mustRest = true },
 			"replace": func(*rapid.T) { w.replace() },
-			"hold":    func(*rapid.T) { w.on(deferred{held, "another failed"}) },
+			"hold":    func(*rapid.T) { w.on(deferred{held, "another failed", "another"}) },
+			"doom":    func(*rapid.T) { w.on(doomed{w.gen}) },
+			"retime":  func(*rapid.T) { w.on(retimed{true}) },
 			"abort":   func(*rapid.T) { w.on(abortAsked{w.tickets}) },
 			"trip":    func(*rapid.T) { w.trip(plan.Restart) },
 			"ready":   func(*rapid.T) { w.on(probed{gen: w.gen}) },
@@ -54,9 +56,9 @@ func TestNoOrderOfEventsBreaksAService(t *testing.T) {
 					t.Fatal("it has lost track of its process")
 				case (w.phase == stopping || w.phase == backoff) && w.timer == 0:
 					t.Fatal("it waits with no timer")
-				case mustRest && (w.alive() || w.retrying() || w.launching()):
+				case mustRest && w.meantToRun():
 					t.Fatal("it runs again after a stop")
-				case w.stoppers > 0 && w.phase != stopping, w.starters > 0 && w.phase != starting && (w.phase != stopping || w.sequel != thenStart):
+				case w.stoppers > 0 && w.phase != stopping, w.starters > 0 && (!w.meantToRun() || w.phase == running && !w.doomed):
 					t.Fatal("a waiter will never be answered")
 				case w.logged(" restarting: ") != int(max(w.gen, 1)-1):
 					t.Fatal("the log does not have one line for each restart")
@@ -82,7 +84,7 @@ func checkReasons(t *rapid.T, w *world, s standing) {
 		w.phase == starting && !states[client.StateStarting],
 		info.Current == client.ServiceError && badExit && !states[client.StateFailed],
 		info.Current == client.ServiceBackoff && badExit && !states[client.StateDegraded],
-		s.config.Enabled && w.phase == stopped && w.repose != exitedCleanly && w.repose != jobDone && len(states) == 0,
+		s.wanted() && w.phase == stopped && w.repose != exitedCleanly && w.repose != jobDone && len(states) == 0,
 		w.phase == running && !info.Stale && len(states) > 0:
 		t.Fatalf("%+v has the states %v", info, states)
 	}

@@ -95,7 +95,7 @@ func (r *request) addSteps(x situation, steps map[string]step) {
 			starts = append(starts, &job{config: config, event: join, exempt: true})
 		case reload:
 			join.cause = s.cause
-			starts = append(starts, &job{config: config, event: join, reload: x.want[name], exempt: true})
+			starts = append(starts, &job{config: config, event: join, reload: reloadAsked{r.ticket, have.gen, x.want[name]}, exempt: true})
 		case restart:
 			// A port may be passing from one service to another.
 			newPorts := slices.ContainsFunc(s.changed, func(input string) bool { return strings.HasPrefix(input, "ports.") })
@@ -109,8 +109,7 @@ func (r *request) addSteps(x situation, steps map[string]step) {
 		case leave:
 		}
 	}
-	r.addStops(stops)
-	r.addStarts(starts)
+	r.addStopsThenStarts(stops, starts)
 }
 
 func (m *Manager) settledServices(ctx context.Context) map[string]*service {
@@ -166,7 +165,7 @@ func (m *Manager) Preview(ctx context.Context, p *plan.Plan) ([]client.PreviewSt
 			Name:    name,
 			Action:  previewActions[s.verb],
 			Changed: append([]string{}, s.changed...),
-			Reason:  strings.TrimPrefix(s.cause.text, "replan: "),
+			Reason:  s.cause.text,
 		})
 	}
 	return preview, nil

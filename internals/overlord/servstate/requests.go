@@ -22,6 +22,7 @@ func (ev startAsked) happen(t *transition) {
 		refusal = errStoppedLater
 	}
 	if refusal != nil {
+		t.reprieve()
 		if t.phase == stopped && t.repose == queued {
 			t.rest(stoppedOnRequest)
 		}
@@ -30,9 +31,9 @@ func (ev startAsked) happen(t *transition) {
 	}
 	t.lastStart = max(t.lastStart, ev.ticket)
 	switch {
-	case t.phase == running:
+	case t.phase == running && !t.doomed:
 		t.do(answer{note: t.say("already started.")})
-	case t.phase == starting || t.phase == preparing:
+	case t.alive() || t.phase == preparing:
 		t.do(waitForStart{})
 		if t.phase == starting && t.overdue {
 			t.do(setTimer{t.active.Ready.Wait})
@@ -40,7 +41,7 @@ func (ev startAsked) happen(t *transition) {
 	case ev.created && t.phase != stopping:
 		t.rest(jobDone)
 		t.active = ev.want
-		t.do(answer{note: t.say("is already done: %q exists.", ev.want.Creates)})
+		t.do(settleStart{}, answer{note: t.say("is already done: %q exists.", ev.want.Creates)})
 	case t.doneFor(ev.want) && !ev.named:
 		t.do(answer{note: t.say("is already done.")})
 	default:
@@ -51,6 +52,9 @@ func (ev startAsked) happen(t *transition) {
 		}
 		if ev.named || t.phase == stopped && t.repose == stoppedOnRequest {
 			t.delay, t.nextFresh = 0, true
+		}
+		if died := t.phase == failed || t.phase == stopped && t.repose == exitedCleanly; died && t.keptOld() {
+			t.replacing = true // so that it faces the preflight again
 		}
 		t.launchedFor = ev.ticket
 		t.do(waitForStart{})
@@ -110,12 +114,25 @@ func (t *transition) interrupted(how string) error {
 	return fmt.Errorf("service start attempt: %s before it was ready", how)
 }
 
+// Until its replacement, a start waits for the next process. Otherwise what
+// requires the service would be started just as this one is stopped.
+func (ev doomed) happen(t *transition) { t.doomed = t.doomed || ev.gen == t.gen && t.alive() }
+
+// reprieve calls a replacement off.
+func (t *transition) reprieve() {
+	if t.doomed && t.phase == running {
+		t.do(settleStart{})
+	}
+	t.doomed = false
+}
+
+// Those who wait for this process to start now wait for the next.
 func (ev replaceAsked) happen(t *transition) {
 	switch {
 	case ev.gen != t.gen:
 		t.do(answer{note: t.say("has already been replaced.")})
 	case t.alive():
-		t.do(settleStart{t.interrupted("stopped")}, waitForStop{})
+		t.do(waitForStop{})
 		t.replacing, t.nextCause = true, ev.cause
 		t.terminate(ev.cause, thenRest)
 	case t.phase == stopping:
@@ -126,7 +143,7 @@ func (ev replaceAsked) happen(t *transition) {
 }
 
 func (ev reloadAsked) happen(t *transition) {
-	if !t.alive() || ev.ticket < t.lastReload || ev.want.Hash == t.active.Hash {
+	if !t.alive() || ev.gen != t.gen || ev.ticket < t.lastReload || ev.want.Hash == t.active.Hash {
 		t.do(answer{note: t.say("needs no reload.")})
 		return
 	}
@@ -142,8 +159,10 @@ func (ev reloadAsked) happen(t *transition) {
 }
 
 // canReload reports whether a signal is enough to bring the service to a config.
+// The signal waits until it is ready, which with its old config it may never be.
 func (s *service) canReload(want *plan.Effective, changed plan.Changes) bool {
-	return want.ReloadSignal != 0 && s.leader && !want.Job && changed.OnlyWatched()
+	surelyReady := s.phase == running || s.active.Ready.Timed()
+	return want.ReloadSignal != 0 && s.leader && surelyReady && !want.Job && changed.OnlyWatched()
 }
 
 func (ev abortAsked) happen(t *transition) {
@@ -165,11 +184,14 @@ func (ev abortAsked) happen(t *transition) {
 }
 
 func (ev deferred) happen(t *transition) {
-	if ev.repose == held && !t.retrying() && t.phase != preparing && t.sequel != thenStart {
-		t.replacing = false
+	if ev.repose == held {
+		t.reprieve()
+		if !t.retrying() && t.phase != preparing && t.sequel != thenStart {
+			t.owed, t.replacing = t.owed || t.replacing, false
+		}
 	}
 	if t.phase == stopped && t.repose != jobDone {
-		t.repose, t.detail = ev.repose, ev.detail
+		t.repose, t.detail, t.heldBy = ev.repose, ev.detail, ev.by
 	}
 }
 
@@ -180,8 +202,8 @@ func (ev vetted) happen(t *transition) {
 
 func (ev checkTripped) happen(t *transition) {
 	restartable := t.alive() || t.phase == failed
-	if t.moment.closing || !restartable && !t.retrying() && !t.launching() {
-		return // the service is not meant to run
+	if t.moment.closing || !restartable && !t.meantToRun() {
+		return
 	}
 	switch ev.action {
 	case plan.Shutdown:

@@ -2,9 +2,7 @@ package servstate
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -24,8 +22,8 @@ type request struct {
 	abort   context.CancelCauseFunc
 	jobs    []*job
 	stops   map[string]*job
-	// barrier counts the stops that starts wait for, whatever their order.
-	barrier sync.WaitGroup
+	// barrier is the stops that starts wait for, whatever their order.
+	barrier []*job
 }
 
 // tally is the requests that have not finished.
@@ -43,10 +41,10 @@ type job struct {
 	config *plan.Config
 	// event is a stopAsked, a replaceAsked or a startAsked.
 	event event
-	// reload follows the start, which for a running service only waits until
-	// it is ready: a signal must not arrive before its handler.
-	reload *plan.Effective
-	// blocking makes a stop part of the barrier.
+	// reload, if not nil, follows the start, which for a running service only
+	// waits until it is ready: a signal must not arrive before its handler.
+	reload event
+	// blocking makes a stop part of the barrier: its ports may be wanted.
 	blocking bool
 	// exempt lets a start go ahead of the barrier.
 	exempt bool
@@ -62,6 +60,18 @@ type job struct {
 	late, ok   bool
 }
 
+// addStopsThenStarts lets a stop hold up starts only if it frees a port.
+func (r *request) addStopsThenStarts(stops, starts []*job) {
+	if slices.ContainsFunc(starts, func(j *job) bool { return !j.exempt }) {
+		holders := sync.OnceValue(r.manager.opts.Prober.PortHolders)
+		for _, j := range stops {
+			j.blocking = j.blocking && holders()[j.config.Name]
+		}
+	}
+	r.addStops(stops)
+	r.addStarts(starts)
+}
+
 // addStops adds stops in reverse order of starting.
 func (r *request) addStops(jobs []*job) {
 	r.stops = byName(jobs)
@@ -71,7 +81,7 @@ func (r *request) addStops(jobs []*job) {
 			r.stops[name].waitsFor = append(r.stops[name].waitsFor, j)
 		}
 		if j.blocking {
-			r.barrier.Add(1)
+			r.barrier = append(r.barrier, j)
 		}
 		r.add(j, client.KindStop, "Stop")
 	}
@@ -126,6 +136,11 @@ func (r *request) run() {
 	}
 	m.mu.Unlock()
 	for _, j := range r.jobs {
+		if ev, replaces := j.event.(replaceAsked); replaces && len(j.waitsFor) > 0 {
+			j.owner.send(doomed{ev.gen})
+		}
+	}
+	for _, j := range r.jobs {
 		go func() {
 			defer close(j.done)
 			if ev, isStart := j.event.(startAsked); isStart {
@@ -152,111 +167,4 @@ func (r *request) run() {
 	}
 	r.abort(nil)
 	m.requests.done()
-}
-
-// report makes the job's task final, unless it is already. A late job has not
-// finished yet: it waits for a service that is past its ready timeout.
-func (j *job) report(late bool, conclude func()) {
-	j.reportOnce.Do(func() {
-		conclude()
-		j.late = late
-		close(j.reported)
-	})
-}
-
-func (j *job) finish(err error) { j.report(false, func() { j.task.Finish(err) }) }
-func (j *job) hold()            { j.report(false, j.task.Hold) }
-
-func (r *request) stop(j *job) bool {
-	if j.blocking {
-		defer r.barrier.Done()
-	}
-	for _, earlier := range j.waitsFor {
-		<-earlier.done // one that will not die must not keep the rest running
-	}
-	if r.ctx.Err() != nil {
-		j.hold()
-		return false
-	}
-	j.task.Start()
-	err := <-j.owner.ask(j.event, j.task, nil)
-	j.finish(err)
-	return err == nil
-}
-
-func (r *request) start(j *job, ev startAsked) bool {
-	if why := r.awaitTurn(j); why != "" {
-		j.owner.send(deferred{held, why})
-		j.hold()
-		return false
-	}
-	j.task.Start()
-	if j.config.Job {
-		// If its files cannot be read, the start itself will say so.
-		ev.want, _ = r.manager.effective(j.config)
-		ev.created = ev.want != nil && exists(j.config.Creates)
-	}
-	task := j.task
-	if j.reload != nil {
-		task = nil
-	}
-	var err error
-	select {
-	case err = <-j.owner.ask(ev, task, func(late error) { j.report(true, func() { j.task.Finish(late) }) }):
-	case <-r.ctx.Done():
-		if err = context.Cause(r.ctx); errors.Is(err, errAborted) {
-			j.owner.send(abortAsked{r.ticket})
-		}
-	}
-	if err == nil && j.reload != nil {
-		err = <-j.owner.ask(reloadAsked{r.ticket, j.reload}, j.task, nil)
-	}
-	j.finish(err)
-	if j.late && err != nil && r.ctx.Err() == nil && j.owner.snapshot.Load().lastStop < r.ticket {
-		r.manager.opts.State.Warn(fmt.Sprintf("Service %q failed to start: %v", j.config.Name, err))
-	}
-	return err == nil
-}
-
-// awaitTurn waits for all that must precede a start. It returns why the start
-// is off, or "".
-func (r *request) awaitTurn(j *job) string {
-	<-r.manager.opts.Cleared
-	if !j.exempt {
-		r.barrier.Wait()
-	}
-	if stop := r.stops[j.config.Name]; stop != nil {
-		<-stop.done
-		if !stop.ok {
-			return "it was not stopped"
-		}
-	}
-	for _, earlier := range j.waitsFor {
-		name := earlier.config.Name
-		select {
-		case <-earlier.done:
-		default:
-			j.owner.send(deferred{queued, fmt.Sprintf("waits for %q", name)})
-			<-earlier.reported
-			if earlier.late {
-				j.report(true, j.task.Hold) // the change ends, but this start is still owed
-			}
-			<-earlier.done
-		}
-		if !earlier.ok && (earlier.config.Ready.Declared() || slices.Contains(j.needs, name)) {
-			return fmt.Sprintf("%q did not start", name)
-		}
-	}
-	if r.ctx.Err() != nil {
-		return "the request was aborted"
-	}
-	return ""
-}
-
-func exists(path string) bool {
-	if path == "" {
-		return false
-	}
-	_, err := os.Stat(path)
-	return err == nil
 }

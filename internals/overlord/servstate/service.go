@@ -1,6 +1,7 @@
 package servstate
 
 import (
+	"slices"
 	"time"
 
 	"github.com/pebble/pebble/client"
@@ -91,10 +92,12 @@ type service struct {
 	fresh     bool // started on request or with a new config, so owed a clean slate
 	overdue   bool // still starting after its ready timeout
 	unready   string
+	doomed    bool // a request will replace it, once others have stopped
 	lastExit  *exit
 
 	// The stop under way.
 	stopCause cause
+	stopBegan time.Time
 	sequel    sequel
 	killed    bool
 
@@ -111,6 +114,8 @@ type service struct {
 
 	repose  repose
 	detail  string // why it is queued, held or unspawnable
+	heldBy  string // the service whose failure held it, if one did
+	owed    bool   // it was stopped for a restart whose start was then held
 	verdict verdict
 
 	lastStart, lastStop, lastReload ticket
@@ -134,8 +139,13 @@ type tail struct {
 
 // verdict is the outcome of the latest preflight.
 type verdict struct {
-	hash string
-	err  error
+	config *plan.Effective // nil before the first
+	err    error
+}
+
+// isOn reports whether the verdict is on this very config, by this very command.
+func (v verdict) isOn(config *plan.Effective) bool {
+	return v.config != nil && v.config.Hash == config.Hash && slices.Equal(v.config.Preflight, config.Preflight)
 }
 
 // alive reports whether the service is up, or coming up, by its own lights.
@@ -149,6 +159,18 @@ func (s *service) retrying() bool {
 // launching reports whether a start is on its way with no backoff before it.
 func (s *service) launching() bool {
 	return s.phase == preparing || s.phase == stopping && s.sequel == thenStart || s.replacing && !s.retrying()
+}
+
+// meantToRun reports whether a process runs, or is on its way.
+func (s *service) meantToRun() bool { return s.alive() || s.retrying() || s.launching() }
+
+func (s *service) stoppedOnRequest() bool {
+	return s.phase == stopped && s.repose == stoppedOnRequest || s.phase == stopping && !s.meantToRun()
+}
+
+// keptOld reports whether a preflight has refused a config that is newer than the service's.
+func (s *service) keptOld() bool {
+	return s.verdict.err != nil && s.active != nil && s.verdict.config.Hash != s.active.Hash
 }
 
 // idle reports whether nothing runs, and nothing will unless asked.

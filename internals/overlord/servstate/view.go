@@ -12,6 +12,8 @@ type View struct {
 	Name string
 	// Config is what its last process was started with; nil before the first.
 	Config *plan.Config
+	// Refused is a newer config that failed its preflight, or nil.
+	Refused *plan.Config
 	// Generation counts its processes.
 	Generation uint64
 	StartedAt  time.Time
@@ -47,11 +49,14 @@ func (s *service) view() View {
 		Alive:            s.alive(),
 		Ready:            s.phase == running,
 		Restartable:      s.alive() || s.phase == failed,
-		StoppedOnRequest: s.phase == stopped && s.repose == stoppedOnRequest || s.phase == stopping && !s.retrying() && !s.launching(),
+		StoppedOnRequest: s.stoppedOnRequest(),
 	}
 	if s.active != nil {
 		v.Config = s.active.Config
 		v.AwaitingReady = s.phase == starting && s.active.Ready.Declared() && !s.active.Job && !s.overdue
+	}
+	if s.keptOld() {
+		v.Refused = s.verdict.config.Config
 	}
 	if s.lastExit != nil && !s.lastExit.asked && !s.leader {
 		v.Exit = &s.lastExit.Exit

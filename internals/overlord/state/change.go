@@ -168,7 +168,7 @@ func (c *Change) conclude() {
 			for _, entry := range task.Log {
 				_, rest, _ := strings.Cut(entry, " ")
 				if text, ok := strings.CutPrefix(rest, "ERROR "); ok {
-					fmt.Fprintf(&failures, "\n- %s (%s)", task.Summary, text)
+					fmt.Fprintf(&failures, "\n- %s (%s)", task.Summary, strings.ReplaceAll(text, "\n", "\n  "))
 				}
 			}
 		}
