@@ -3,6 +3,7 @@ package tests
 import (
 	"fmt"
 	"math/rand/v2"
+	"net"
 	"os/exec"
 	"slices"
 	"strings"
@@ -158,4 +159,15 @@ func (s *crashSuite) TestKilledAtAnyMomentOfAStart(c *C) {
 		d.stopWith(syscall.SIGKILL)
 	}
 	d.checkOneCopyRuns()
+}
+
+// A child that the killed daemon had forked holds its socket until it executes.
+func (s *crashSuite) TestASocketThatIsAboutToCloseIsWaitedFor(c *C) {
+	d := s.newDaemon(c, "")
+	held := must(net.ListenUnix("unix", &net.UnixAddr{Name: d.socket}))(c)
+	held.SetUnlinkOnClose(false)
+	d.launch()
+	must(held.Accept())(c).Close()
+	held.Close()
+	d.until("the API answers", func() bool { _, err := d.SystemInfo(d.ctx); return err == nil })
 }

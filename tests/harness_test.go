@@ -159,7 +159,7 @@ func (d *daemon) settle() *daemon {
 func (d *daemon) stop() int { return d.stopWith(syscall.SIGTERM) }
 
 func (d *daemon) stopWith(sig syscall.Signal) int {
-	d.c.Assert(d.cmd.Process.Signal(sig), IsNil)
+	d.c.Assert(d.cmd.Process.Signal(sig), IsNil, Commentf("%s", d.logTail()))
 	return d.exitCode()
 }
 

@@ -12,8 +12,19 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// lockPatience gives a daemon that has just been killed the time to be gone.
-const lockPatience = time.Second
+// vacancyPatience gives a daemon that has just been killed the time to be gone.
+// A child that it was spawning holds its lock and its socket until the exec.
+const vacancyPatience = time.Second
+
+// staysTaken reports whether taken holds for all of vacancyPatience.
+func staysTaken(taken func() bool) bool {
+	for deadline := time.Now().Add(vacancyPatience); taken(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			return true
+		}
+	}
+	return false
+}
 
 // claimDirectory prepares $PEBBLE and locks it, for as long as the file that it
 // returns is open. The lock is on the directory itself, which may be read-only.
@@ -52,17 +63,14 @@ func isDirectory(path string) bool {
 
 // lock takes any other error than contention for a file system without locks.
 func lock(dir *os.File, socket string) error {
-	deadline := time.Now().Add(lockPatience)
-	for errors.Is(unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
-		if err := refuseIfAnswers(socket); err != nil {
-			return err
-		}
-		if time.Now().After(deadline) {
-			return fmt.Errorf("directory %q is in use by another daemon", dir.Name())
-		}
-		time.Sleep(10 * time.Millisecond)
+	locked := func() bool { return errors.Is(unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) }
+	switch {
+	case !staysTaken(locked):
+		return nil
+	case answers(socket):
+		return socketInUse(socket)
 	}
-	return nil
+	return fmt.Errorf("directory %q is in use by another daemon", dir.Name())
 }
 
 // copyOnce copies source into dir if that is empty. A copy that fails is taken

@@ -19,8 +19,8 @@ func listenUnix(path string) (net.Listener, error) {
 	}
 	listener, err := net.Listen("unix", path)
 	if errors.Is(err, unix.EADDRINUSE) {
-		if err := refuseIfAnswers(path); err != nil {
-			return nil, err
+		if staysTaken(func() bool { return answers(path) }) {
+			return nil, socketInUse(path)
 		}
 		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
@@ -37,15 +37,15 @@ func listenUnix(path string) (net.Listener, error) {
 	return listener, nil
 }
 
-func refuseIfAnswers(socket string) error {
+func answers(socket string) bool {
 	conn, err := net.DialTimeout("unix", socket, time.Second)
 	if err == nil {
 		conn.Close()
-	} else if !errors.Is(err, unix.EAGAIN) { // which is a listener with a full backlog
-		return nil
 	}
-	return fmt.Errorf("socket %q already in use", socket)
+	return err == nil || errors.Is(err, unix.EAGAIN) // which is a listener with a full backlog
 }
+
+func socketInUse(socket string) error { return fmt.Errorf("socket %q already in use", socket) }
 
 func peerUID(conn *net.UnixConn) (uid *uint32) {
 	if raw, err := conn.SyscallConn(); err == nil {
