@@ -17,7 +17,7 @@ import (
 
 const (
 	// The file is compacted when it passes twice its useful size plus this.
-	compactSlack = 128 << 10
+	compactSlack = 512 << 10
 	// maxFileSize is above twice the most that changes, notices and history can hold.
 	maxFileSize = 512 << 20
 	// lineOverhead is about what a line adds to a record's table, key and value.

@@ -25,7 +25,7 @@
 //
 // A file with a higher "version", or one that cannot be read, is never changed.
 //
-// When the file passes twice the size of its live records plus 128 KiB, they are
+// When the file passes twice the size of its live records plus 512 KiB, they are
 // written to NAME.new, which is synced and renamed over it. Tables that this
 // release does not know are carried along.
 package store

@@ -13,6 +13,8 @@ const (
 	pause         = 10 * time.Millisecond
 	firstRetry    = 100 * time.Millisecond
 	slowestRetry  = 5 * time.Second
+
+	typicalLine = 512
 )
 
 var (
@@ -170,8 +172,7 @@ func (s *Store) flush(tx *transaction) error {
 	s.mu.Unlock()
 
 	// Each has a line of its own, so that damage to one loses no other.
-	var lines []byte
-	var recs []Record
+	lines, recs := make([]byte, 0, len(taken)*typicalLine), make([]Record, 0, len(taken))
 	var unencodable error
 	for _, rec := range taken {
 		var err error

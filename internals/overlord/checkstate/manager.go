@@ -88,7 +88,6 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 		owners[name] = old[name]
 		if old[name] == nil {
 			owners[name] = newOwner(m)
-			m.tomb.Go(owners[name].loop)
 		}
 		if probe != m.plan.Probes[name] || !slices.Equal(p.Bindings[name], m.plan.Bindings[name]) {
 			affected = append(affected, name)
@@ -103,7 +102,12 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 		for _, binding := range p.Bindings[name] {
 			wards = append(wards, ward{Binding: binding, service: m.services[binding.Service]})
 		}
-		owners[name].send(defined{p.Probes[name], wards})
+		if o, ev := owners[name], (defined{p.Probes[name], wards}); old[name] != nil {
+			o.send(ev)
+		} else {
+			o.handle(ev) // here, as it would grow the owner's stack for good
+			m.tomb.Go(o.loop)
+		}
 	}
 	m.plan, m.boundTo = p, boundTo
 	m.owners.Store(&owners)
