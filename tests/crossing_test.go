@@ -121,3 +121,32 @@ func (s *crossingSuite) TestANewKillDelayEndsAStopUnderWay(c *C) {
 	d.add("impatient", "services: {app: {override: merge, kill-delay: 1ms}}")
 	d.do(replan, nil)
 }
+
+func (s *crossingSuite) TestAStartEndsWhenItsReplacementWaitsForALateService(c *C) {
+	d := s.launchGated(c, "good", "\n  app: {override: replace, command: sleep 600, requires: [db], ready: {delay: 1h}}")
+	start := must(d.Start(d.ctx, "app"))(c)
+	d.untilService("app", client.ServiceActive)
+	d.write("conf", "slow")
+	d.add("hasty", "services: {db: {override: merge, ready: {timeout: 10ms}}}")
+	d.try(d.Replan(d.ctx))
+	c.Check(d.try(start, nil).Err, Contains, `it waits for "db", which is not ready in time`)
+}
+
+func (s *crossingSuite) TestAStopOutlastsTheHoldOfAnEarlierStart(c *C) {
+	d := s.launchGated(c, "slow", idler("app", "requires: [db]"))
+	d.untilNoted("app", `waits for "db"`)
+	d.untilService("db", client.ServiceActive)
+	d.do(d.Stop(d.ctx, "app"))
+	d.kill("db")
+	c.Check(d.settle().statusText(), Contains, "app  was stopped on request")
+}
+
+func (s *crossingSuite) TestARenamedServiceWaitsForItsOldSelf(c *C) {
+	d := s.run(c, "services:\n  old:"+lingering)
+	d.pidIn("pid")
+	d.add("rename", "services:\n  old: {override: remove}\n  new:"+lingering)
+	replan := must(d.Replan(d.ctx))(c)
+	d.untilNoted("new", `waits for "old" to stop`)
+	d.write("go", "")
+	d.do(replan, nil)
+}

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"regexp"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/prometheus/common/expfmt"
@@ -273,4 +274,20 @@ func (s *daemonSuite) TestPairingAsTheManualSays(c *C) {
 	c.Check(laptop(fingerprint).cli("exec", "echo", "paired"), Equals, "paired\n")
 	c.Check(must(d.Identities(d.ctx))(c)["user-1"].Access, Equals, client.AccessAdmin)
 	d.untilLogged(`"event":"authz_admin:user-1,exec"`)
+}
+
+func (s *daemonSuite) TestCopyOnceLeavesTheSocketWithinReach(c *C) {
+	d := s.newDaemon(c, "")
+	d.moveFile("pebble", "seed")
+	d.env = append(d.env, "PEBBLE_COPY_ONCE="+d.path("seed"))
+	d.beneath("sh", "-c", `umask 022; exec "$@"`, "sh").start()
+	c.Check(must(os.Stat(d.dir))(c).Mode().Perm(), Equals, os.FileMode(0o755))
+}
+
+func (s *daemonSuite) TestEnterSaysWhyItHasNoSocket(c *C) {
+	needRoot(c)
+	enter := s.newDaemon(c, "").command("enter", "exec", "true")
+	enter.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
+	output, _ := enter.CombinedOutput()
+	c.Check(string(output), Contains, "set PEBBLE_SOCKET to a writable place")
 }

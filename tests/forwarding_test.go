@@ -107,3 +107,13 @@ func (s *forwardingSuite) TestADeadTargetWarnsAndThenCatchesUp(c *C) {
 	c.Check(d.stop(), Equals, 0)
 	c.Check(loki.received(), DeepEquals, []string{"kept"})
 }
+
+func (s *forwardingSuite) TestAServiceThatLeftThePlanIsForwardedToItsEnd(c *C) {
+	loki := s.newLoki()
+	d := s.scripted(c, "trap 'echo farewell; exit' TERM; echo hello; sleep 600 & wait", atOnce).start().settle()
+	d.add("logs", fmt.Sprintf("log-targets: {central: {override: replace, type: loki, location: %q, services: [all]}}", loki.url))
+	d.untilForwarded("hello", loki)
+	d.add("less", "services: {app: {override: remove}}")
+	d.replan()
+	d.untilForwarded("farewell", loki)
+}

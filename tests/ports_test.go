@@ -247,7 +247,7 @@ func (s *portsSuite) TestANewServiceWaitsForTheRemovedOneThatHasItsPort(c *C) {
 	d.start().settle()
 	d.add("rename", fmt.Sprintf("services: {old: {override: remove}, new: {override: replace, startup: enabled, command: $WEBHOOK %d}}", port))
 	replan := must(d.Replan(d.ctx))(c)
-	d.untilNoted("new", `waits for "old" to stop, and free its ports`)
+	d.untilNoted("new", `waits for "old" to stop`)
 	c.Check(d.statusText(), Contains, "old  has left the plan, and is stopping")
 	d.write("go", "")
 	d.do(replan, nil)

@@ -165,4 +165,7 @@ func (s *preflightSuite) TestAMovedCheckSparesTheProcessThatCannotMove(c *C) {
 	d.until("it has failed for a while", func() bool { return *d.check("up").ConsecutiveFailures > 5 })
 	c.Check(d.statusText(), Contains, `no restart is coming, as service "web" cannot move to localhost:`)
 	c.Check(d.restarts("web"), Equals, 0)
+
+	d.add("move", "services: {web: {override: merge, preflight: 'true'}}")
+	d.untilCheck("up", client.CheckUp)
 }

@@ -164,3 +164,24 @@ func (s *storedSuite) TestClockStepsBack(c *C) {
 	d.notify("example.com/after")
 	c.Check(must(d.Notices(d.ctx, client.NoticeFilter{Types: []client.NoticeType{client.NoticeCustom}, After: cursor}))(c), HasLen, 1)
 }
+
+func (s *storedSuite) TestAFailedImportIsTriedAgain(c *C) {
+	const whole = `{"data":{"identities":{"held":{"access":"untrusted","local":{"user-id":77}},"ours":{"access":"admin","local":{"user-id":78}}}},
+		"last-notice-id":1,"notices":[{"id":"1","user-id":null,"type":"custom","key":"example.com/old","occurrences":1,"last-repeated":"2020-01-01T00:00:00Z"}]}`
+	d := s.newDaemon(c, "")
+	d.write("pebble/.pebble.state", whole[:40])
+	d.start().untilWarned("cannot import")
+	ours := map[string]*client.Identity{"ours": {Access: client.AccessRead, Local: &client.LocalIdentity{UserID: new(uint32(79))}}}
+	c.Assert(d.EditIdentities(d.ctx, client.IdentityActionAdd, ours), IsNil)
+	d.stop()
+
+	d.write("pebble/.pebble.state", whole)
+	identities := must(d.start().Identities(d.ctx))(c)
+	c.Assert(identities, HasLen, 2)
+	c.Check(identities["ours"], DeepEquals, ours["ours"])
+	c.Check(d.customKeys(), DeepEquals, []string{"example.com/old"})
+	d.untilWarned("cannot import") // which had the id 1 too
+	d.cli("remove-identities", "--from", d.write("gone.yaml", "identities: {held: null}"))
+	d.stop()
+	c.Check(must(d.start().Identities(d.ctx))(c), DeepEquals, ours)
+}

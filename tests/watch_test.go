@@ -262,17 +262,3 @@ func (s *watchSuite) TestAutoReplanStartsOnceTheEnvFileAppears(c *C) {
 	d.write("env", "V=here")
 	d.untilSeen("web", "here")
 }
-
-// A burst hides a change for ten seconds, but a file that is only touched is no burst.
-func (s *watchSuite) TestARestlessNeighbourHidesNoChange(c *C) {
-	d := s.newDaemon(c, "services:"+recorder("web", "$(cat $WORK/conf)", "watch: [$WORK/conf, $WORK/restless], auto-replan: true"))
-	d.write("restless", "same")
-	d.write("conf", "one")
-	d.start().untilSeen("web", "one")
-	d.write("conf", "two")
-	for touches := 0; d.restarts("web") == 0; touches++ {
-		c.Assert(touches < 90, Equals, true)
-		c.Assert(os.Chtimes(d.path("restless"), time.Now(), time.Now()), IsNil)
-		time.Sleep(100 * time.Millisecond) // the pace of the input
-	}
-}

@@ -28,7 +28,9 @@ type app struct {
 	out *bufio.Writer
 	// client is nil for a command that needs no daemon.
 	client *client.Client
-	groups []group
+	// ownsDaemon means that the daemon is in this process, and ends with the command.
+	ownsDaemon bool
+	groups     []group
 }
 
 // Main runs a command line, without the program's name, and returns the exit
@@ -92,6 +94,9 @@ func (a *app) report(err error) int {
 	}
 	if refused, ok := errors.AsType[*client.Error](err); ok && refused.Kind == client.ErrorKindLoginRequired && os.Getuid() != 0 {
 		message += " (try with sudo)"
+	}
+	if isUnreachable(err) {
+		message += httpsHint()
 	}
 	a.remark("error: " + message)
 	return 1

@@ -23,6 +23,7 @@ const (
 	freeArg argKind = iota
 	localFileArg
 	commandArg
+	entryArg
 	shellArg
 	signalArg
 	serviceArg
@@ -34,7 +35,7 @@ const (
 var completionCommand = command{
 	name: "completion", usage: "bash|zsh|fish", minArgs: 1, maxArgs: 1, local: true,
 	summary:   "Print a shell's completion script",
-	details:   "Names of services, checks, layers and identities come from the running daemon.",
+	details:   "Names of services, checks, layers and identities come from the running daemon.\nIn bash, the script needs the bash-completion package.",
 	example:   "source <(pebble completion bash)",
 	completes: []argKind{shellArg},
 	setup: func(a *app, _ *flagSet) action {
@@ -115,9 +116,10 @@ func (a *app) candidates(ctx context.Context, kind argKind, given []string) ([]s
 	case freeArg:
 	case localFileArg:
 		return nil, cobra.ShellCompDirectiveDefault
-	case commandArg:
+	case commandArg, entryArg:
 		for cmd := range a.commands {
-			if !cmd.hidden {
+			enterable := checkEntry(cmd, false, false) == nil || cmd == &stopCommand
+			if !cmd.hidden && (kind == commandArg || enterable) {
 				words = append(words, cmd.name)
 			}
 		}

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/pebble/pebble/client"
@@ -37,3 +38,13 @@ func (a *app) connect(patience time.Duration) (*client.Client, error) {
 }
 
 func debugging() bool { return os.Getenv("PEBBLE_DEBUG") == "1" }
+
+// httpsHint names what a daemon's HTTPS needs, and the environment lacks.
+func httpsHint() string {
+	for _, name := range []string{"PEBBLE_FINGERPRINT", "PEBBLE_CLIENT_CERT"} {
+		if strings.HasPrefix(os.Getenv("PEBBLE_BASEURL"), "https:") && os.Getenv(name) == "" {
+			return " (" + name + " is not set)"
+		}
+	}
+	return ""
+}

@@ -25,14 +25,16 @@ var enterCommand = command{
   stop                         stop the services, and keep running; needs --run
   help                         start no daemon`,
 	example:   "pebble enter --run exec sh",
-	completes: []argKind{commandArg, freeArg},
+	completes: []argKind{entryArg, freeArg},
 	setup: func(a *app, flags *flagSet) action {
 		settings := flags.daemon()
 		run := flags.Bool("run", false, "start the enabled services before the command")
 		return func(ctx context.Context, words []string) error {
 			if len(words) == 0 {
-				settings.Hold = settings.Hold && !*run
 				return a.serve(settings)
+			}
+			if _, err := a.find(words[0]); err != nil {
+				return fmt.Errorf(`unknown command %q (to run a program: pebble enter exec %s)`, words[0], words[0])
 			}
 			call, err := a.parse(words)
 			if err != nil {
@@ -46,7 +48,7 @@ var enterCommand = command{
 				return err
 			}
 			staysUp := call.command == &startCommand || call.command == &stopCommand
-			settings.Hold, settings.Quiet = !*run, !staysUp
+			settings.Hold, settings.Quiet, settings.NeedAPI = !*run, !staysUp, true
 			return a.enter(ctx, settings, call, staysUp)
 		}
 	},
@@ -95,6 +97,7 @@ func (a *app) enter(ctx context.Context, settings *daemonFlags, call invocation,
 	}
 
 	if call.command == &execCommand {
+		a.ownsDaemon = true
 		d.ExpectStop(execGrace)
 	}
 	// The outcome is reported now, as stopping the services may take long.

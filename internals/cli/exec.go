@@ -120,7 +120,7 @@ func (a *app) attend(ctx context.Context, process *client.Process, signals <-cha
 				continue
 			}
 			_ = process.Signal(unix.SignalName(received.(unix.Signal)))
-			if received == unix.SIGHUP {
+			if received == unix.SIGHUP && !a.ownsDaemon {
 				_ = process.Detach()
 				a.remark("Got SIGHUP and passed it on; not waiting for the command.")
 				return nil

@@ -114,7 +114,7 @@ func (f *flagSet) duration(name, usage string) *time.Duration {
 	value(f, &duration, name, "", usage, func(text string) (time.Duration, error) {
 		parsed, err := time.ParseDuration(text)
 		if err != nil || parsed < 0 {
-			return 0, errors.New(`it must be a duration, such as "30s" or "1h30m"`)
+			return 0, errors.New(`it must be a duration of zero or more, such as "30s" or "1h30m"`)
 		}
 		return parsed, nil
 	})

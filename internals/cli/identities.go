@@ -187,7 +187,9 @@ export PEBBLE_CLIENT_CERT=cert.pem PEBBLE_CLIENT_KEY=key.pem
 pebble pair`,
 	setup: func(a *app, _ *flagSet) action {
 		return func(ctx context.Context, _ []string) error {
-			if err := a.client.Pair(ctx); err != nil {
+			if err := a.client.Pair(ctx); isUnreachable(err) {
+				return err
+			} else if err != nil {
 				return fmt.Errorf("cannot pair (it needs HTTPS and an open pairing window): %w", err)
 			}
 			a.println("Paired.")

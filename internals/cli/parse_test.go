@@ -42,7 +42,7 @@ func (s *cliSuite) TestUsageErrorsSendNothing(c *C) {
 		"ls -l=true /":           `cannot give -l a value with "="`,
 		"start":                  `missing argument (usage: pebble start [FLAGS] SERVICE...)`,
 		"plan extra":             `too many arguments: "extra" is not expected (usage: pebble plan [FLAGS])`,
-		"notices --timeout 5":    `invalid value "5" for --timeout: it must be a duration, such as "30s" or "1h30m"`,
+		"notices --timeout 5":    `invalid value "5" for --timeout: it must be a duration of zero or more, such as "30s" or "1h30m"`,
 		"mkdir -m 1777 /a":       `invalid value "1777" for --mode: it must be octal, from 000 to 777`,
 		"exec -tT true":          `cannot use -t and -T together`,
 		"exec -i true":           `cannot use -i without a terminal (add -t)`,

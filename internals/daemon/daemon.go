@@ -4,6 +4,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/tls"
@@ -47,6 +48,8 @@ type Options struct {
 	CreateDirs, Hold, Verbose, NoPersist, PersistLayers bool
 	// Quiet drops the daemon's own log, and Debug adds to it.
 	Quiet, Debug bool
+	// NeedAPI makes it an error if the socket cannot be made.
+	NeedAPI bool
 
 	Args       []plan.ServiceArgs
 	Identities map[string]*client.Identity
@@ -113,8 +116,8 @@ func (d *Daemon) open(opts Options) (err error) {
 		return err
 	}
 	noAPI, err := d.listen(opts)
-	if err != nil {
-		return err
+	if err != nil || noAPI != nil && opts.NeedAPI {
+		return cmp.Or(err, noAPI)
 	}
 	var echo io.Writer
 	if opts.Verbose {

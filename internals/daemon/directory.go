@@ -33,7 +33,11 @@ func claimDirectory(opts Options) (*os.File, error) {
 		return nil, fmt.Errorf("$PEBBLE must be an absolute path, not %q", opts.Dir)
 	}
 	if opts.CreateDirs || isDirectory(opts.CopyOnce) {
-		if err := os.MkdirAll(opts.Dir, 0o700); err != nil {
+		mode := fs.FileMode(0o755) // other users must reach the socket, unless the flag asks for upstream's mode
+		if opts.CreateDirs {
+			mode = 0o700
+		}
+		if err := os.MkdirAll(opts.Dir, mode); err != nil {
 			return nil, err
 		}
 	}

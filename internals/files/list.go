@@ -30,6 +30,10 @@ func List(target, pattern string, itself bool) ([]client.FileInfo, error) {
 	if err != nil {
 		return nil, err
 	}
+	// After a symlink, ".." may not lead where its spelling suggests.
+	if clean, err := os.Stat(path.Clean(target)); err == nil && os.SameFile(info, clean) {
+		target, info = path.Clean(target), clean
+	}
 	if _, err := path.Match(pattern, ""); err != nil {
 		return nil, fmt.Errorf("cannot match %q: %w", pattern, err)
 	}
@@ -55,7 +59,7 @@ func List(target, pattern string, itself bool) ([]client.FileInfo, error) {
 		}
 		switch info, err := entry.Info(); {
 		case err == nil:
-			l.add(target+"/"+entry.Name(), info)
+			l.add(strings.TrimSuffix(target, "/")+"/"+entry.Name(), info)
 		case !errors.Is(err, fs.ErrNotExist): // otherwise it has just been removed
 			return nil, err
 		}
@@ -69,10 +73,6 @@ type listing struct {
 }
 
 func (l *listing) add(target string, info fs.FileInfo) {
-	// After a symlink, ".." does not lead where its spelling suggests.
-	if !strings.Contains(target, "/../") {
-		target = path.Clean(target)
-	}
 	owner := info.Sys().(*syscall.Stat_t)
 	entry := client.FileInfo{
 		Path:         target,

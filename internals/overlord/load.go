@@ -35,18 +35,14 @@ func (o *Overlord) load(opts Options) error {
 	if o.reaper, err = process.NewReaper(); err != nil {
 		return err
 	}
-	var inherited *state.Inheritance
-	var importErr error
-	if !opts.NoPersist && o.store.Fresh() {
-		inherited, importErr = readUpstreamState(opts.Dir)
-	}
 	o.groups = loadGroupRecord(o.store)
 	o.Identities = identstate.New(o.store)
-	o.State = state.New(o.store, inherited)
-	if inherited != nil {
-		o.Identities.Adopt(inherited.Records)
-		o.log.Printf("Imported the identities and custom notices of %q.", upstreamStateFile)
+	var inherited *state.Inheritance
+	var importErr error
+	if !opts.NoPersist {
+		inherited, importErr = o.inherit(opts.Dir)
 	}
+	o.State = state.New(o.store, inherited)
 	for _, err := range []error{o.store.Damage(), importErr, skippedLayers} {
 		if err != nil {
 			o.warn(err.Error())

@@ -10,12 +10,17 @@ import (
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/overlord/identstate"
 	"github.com/pebble/pebble/internals/overlord/state"
+	"github.com/pebble/pebble/internals/store"
 	"github.com/pebble/pebble/internals/textfile"
 )
 
 const (
 	upstreamStateFile    = ".pebble.state"
 	maxUpstreamStateSize = 256 << 20
+
+	// importTable has a record for as long as an import that failed is owed.
+	importTable store.Table = "import"
+	importKey               = "owed"
 )
 
 // upstreamState is the part of upstream's state file that we take over.
@@ -34,6 +39,30 @@ type upstreamState struct {
 	LastNoticeID  uint64          `json:"last-notice-id"`
 }
 
+// inherit imports upstream's state at the first start, and at each later one until
+// that has worked: an identity that was lost could be one that holds a user down.
+func (o *Overlord) inherit(dir string) (*state.Inheritance, error) {
+	owed := store.Load[bool](o.store, importTable)[importKey]
+	if !o.store.Fresh() && !owed {
+		return nil, nil
+	}
+	settled := store.Record{Table: importTable, Key: importKey}
+	inherited, err := readUpstreamState(dir)
+	switch {
+	case err != nil:
+		o.store.PutLater(store.Record{Table: importTable, Key: importKey, Value: true})
+	case inherited == nil:
+		o.store.PutLater(settled)
+	default:
+		inherited.Records = o.Identities.Adopt(inherited.Records)
+		if owed {
+			inherited.Records = append(inherited.Records, settled)
+		}
+		o.log.Printf("Imported the identities and custom notices of %q.", upstreamStateFile)
+	}
+	return inherited, err
+}
+
 // readUpstreamState returns nil if there is no such file. It never writes to
 // the file, so that a user can go back.
 func readUpstreamState(dir string) (*state.Inheritance, error) {
@@ -47,7 +76,7 @@ func readUpstreamState(dir string) (*state.Inheritance, error) {
 		inherited, err = parseUpstreamState(text)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot import identities and notices from %q, which is left as it is: %w", path, err)
+		return nil, fmt.Errorf("cannot import identities and notices from %q, which is left as it is for the next start: %w", path, err)
 	}
 	return inherited, nil
 }

@@ -49,6 +49,13 @@ func NewHub(echo io.Writer) *Hub {
 	return h
 }
 
+// Has reports whether a service has ever been captured, and not yet been freed.
+func (h *Hub) Has(name string) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.services[name] != nil
+}
+
 // Remove frees the output of a service that has left the plan.
 func (h *Hub) Remove(name string) {
 	h.mu.Lock()

@@ -23,6 +23,9 @@ const (
 	// killGrace is how long a command that was cut short has to die, and its
 	// client to take the last output. ops allows a second past the timeout.
 	killGrace = 400 * time.Millisecond
+	// tailGrace is how long output is still passed on after the leader's exit, if
+	// others hold its pipes. It is for the likes of "exec > >(tee log)".
+	tailGrace = 500 * time.Millisecond
 	// escapeeGrace is how long, after a timeout, output is still passed on from a
 	// process that left the group. Upstream waits for it without limit, and ops
 	// expects that wait to outlast its own second.
@@ -50,6 +53,8 @@ type execution struct {
 	over chan struct{}
 	// streams are stdio and, if it is split off, stderr.
 	streams []*websocket.Conn
+	// leftovers are the outputs that a background child still holds.
+	leftovers []output
 	// readers are the goroutines that read from the client.
 	readers sync.WaitGroup
 }
@@ -128,6 +133,7 @@ func (e *execution) run(ctx context.Context) (exitCode int, err error) {
 
 	switch completed := e.supervise(ctx, p, pipes, &senders); {
 	case completed:
+		e.leftovers = pipes.takeHeld()
 		return p.Wait().Code, nil
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
 		return noExitCode, fmt.Errorf("timed out after %s: %w", e.cmd.Timeout, ctx.Err())
@@ -182,14 +188,19 @@ func (e *execution) supervise(ctx context.Context, p *process.Process, pipes *pl
 		senders.Wait()
 		close(sent)
 	}()
+	end := sync.OnceFunc(func() { close(e.over) })
 	finish := sync.OnceFunc(func() {
-		close(e.over)
+		end()
 		for _, output := range pipes.outputs {
 			output.finish()
 		}
 	})
 	select {
 	case <-p.Exited():
+		end()
+		if deadline, limited := ctx.Deadline(); !limited || time.Until(deadline) > 2*tailGrace {
+			await(sent, tailGrace)
+		}
 		finish()
 		select {
 		case <-sent:

@@ -1,8 +1,8 @@
 // Package cmdstate runs one-off commands for clients, with their input, output
 // and control messages carried by websockets.
 //
-// A command ends when its leader exits, whoever still holds its pipes. When it
-// is cut short instead (by its timeout, an abort, the loss of its client or a
+// A command ends just after its leader exits, whoever still holds its pipes. When
+// it is cut short instead (by its timeout, an abort, the loss of its client or a
 // shutdown) its whole process group is killed.
 package cmdstate
 
@@ -92,6 +92,9 @@ func (m *Manager) Exec(req client.ExecRequest, defaults Defaults) (changeID stri
 		change.End()
 		delete(m.byTask, e.id)
 		m.mu.Unlock()
+		for _, leftover := range e.leftovers {
+			m.running.Go(func() { leftover.discard(m.ctx) })
+		}
 		e.hangUp(m.ctx)
 	})
 	return change.ID(), client.ExecResult{TaskID: e.id, Environment: cmd.env, WorkingDir: cmd.dir}, nil

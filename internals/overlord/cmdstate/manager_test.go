@@ -209,6 +209,20 @@ func (s *execSuite) TestBackgroundChildNeitherDelaysNorDies(c *C) {
 	}
 }
 
+func (s *execSuite) TestOutputThatPassesThroughAChildIsKept(c *C) {
+	r := s.shell(c, `leader=$$; (while kill -0 $leader 2>/dev/null; do :; done; echo last) &`, client.ExecRequest{})
+	c.Check(readAll(c, r.stdio), Equals, "last\n")
+}
+
+func (s *execSuite) TestBackgroundChildMayGoOnWriting(c *C) {
+	dir := c.MkDir()
+	r := s.shell(c, "(until [ -e go ]; do sleep 0.01; done; seq 100000 && touch done) &", client.ExecRequest{WorkingDir: dir})
+	readAll(c, r.stdio)
+	c.Check(r.exitCode(c), Equals, 0)
+	c.Assert(os.WriteFile(dir+"/go", nil, 0o644), IsNil)
+	eventually(c, "the child has written it all", func() bool { return unix.Access(dir+"/done", 0) == nil })
+}
+
 func (s *execSuite) TestTalkativeBackgroundChildCannotGoOnForEver(c *C) {
 	r := s.shell(c, "yes & read go", client.ExecRequest{})
 	readUntil(c, r.stdio, "y")

@@ -1,7 +1,9 @@
 package cmdstate
 
 import (
+	"context"
 	"errors"
+	"io"
 	"os"
 	"sync"
 	"time"
@@ -59,6 +61,15 @@ func (o output) sendTo(conn *websocket.Conn) {
 // written, and not wait for other holders of the pipe.
 func (o output) finish() {
 	_ = o.file.SetReadDeadline(time.Now()) // pipes and terminals take deadlines
+}
+
+// discard drops what is written until nobody holds the other end, or ctx ends.
+// Closing ours at once would kill a background child at its next write.
+func (o output) discard(ctx context.Context) {
+	defer o.file.Close()
+	defer context.AfterFunc(ctx, func() { o.file.Close() })()
+	_ = o.file.SetReadDeadline(time.Time{})
+	_, _ = io.Copy(io.Discard, o.file)
 }
 
 // held reports whether any process still has the other end open.

@@ -3,6 +3,7 @@ package cmdstate
 import (
 	"io"
 	"os"
+	"slices"
 
 	"github.com/pebble/pebble/internals/process"
 )
@@ -74,6 +75,17 @@ func (p *plumbing) own(near, far *os.File) {
 
 func (p *plumbing) addStream(input io.WriteCloser, source *os.File) {
 	p.inputs, p.outputs = append(p.inputs, input), append(p.outputs, output{source})
+}
+
+// takeHeld returns the outputs that a process still has open, which close then spares.
+func (p *plumbing) takeHeld() (held []output) {
+	for _, o := range p.outputs {
+		if o.held() {
+			held = append(held, o)
+			p.nearEnds = slices.DeleteFunc(p.nearEnds, func(file *os.File) bool { return file == o.file })
+		}
+	}
+	return held
 }
 
 // closeFarEnds closes the daemon's copies of the command's ends.

@@ -31,18 +31,23 @@ func Import(identities json.RawMessage, paired bool) ([]store.Record, error) {
 	return records, nil
 }
 
-// Adopt puts Import's records in force, in case they could not be saved before
-// New. It is harmless if they were.
-func (m *Manager) Adopt(records []store.Record) {
+// Adopt puts Import's records in force, and returns those that the caller is to
+// save. An identity that exists by now stays as it is.
+func (m *Manager) Adopt(records []store.Record) (adopted []store.Record) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	identities := maps.Clone(m.snapshot.Load().byName)
 	for _, record := range records {
-		if declared, ok := record.Value.(client.Identity); ok && identities[record.Key] == nil {
+		if declared, ok := record.Value.(client.Identity); ok {
+			if identities[record.Key] != nil {
+				continue
+			}
 			identities[record.Key] = newIdentity(record.Key, declared)
 			m.unsaved = append(m.unsaved, record.Key)
 		}
 		m.paired = m.paired || record.Table == pairingTable
+		adopted = append(adopted, record)
 	}
 	m.snapshot.Store(newSnapshot(identities))
+	return adopted
 }

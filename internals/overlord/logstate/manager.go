@@ -7,7 +7,9 @@
 package logstate
 
 import (
+	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -44,7 +46,8 @@ type Manager struct {
 
 	mu      sync.Mutex
 	active  map[string]*forwarder
-	retired []*forwarder // oldest first
+	retired []*forwarder            // oldest first
+	configs map[string]*plan.Config // by service; replaced, and never modified
 	stopped bool
 }
 
@@ -77,15 +80,32 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 		return
 	}
 	for name, f := range m.active {
-		if !inUse(p.LogTargets[name], p) {
+		if !inUse(p.LogTargets[name]) {
 			m.retire(f)
 		}
 	}
+	m.rememberConfigs(p)
 	for name, target := range p.LogTargets {
-		if inUse(target, p) {
-			m.apply(name, target, p)
+		if inUse(target) {
+			m.apply(name, target)
 		}
 	}
+}
+
+// rememberConfigs keeps the config of a service that has left the plan for as
+// long as it may write, so that its last lines keep their labels.
+func (m *Manager) rememberConfigs(p *plan.Plan) {
+	if len(p.LogTargets) == 0 {
+		m.configs = p.Configs
+		return
+	}
+	configs := maps.Clone(p.Configs)
+	for name, config := range m.configs {
+		if configs[name] == nil && m.hub.Has(name) {
+			configs[name] = config
+		}
+	}
+	m.configs = configs
 }
 
 // Stop sends what services have written and is still unsent, trying for two
@@ -103,23 +123,17 @@ func (m *Manager) Stop() {
 	m.running.Wait()
 }
 
-// inUse reports whether target takes any service. Charms switch a target off
+// inUse reports whether target could take any service. Charms switch a target off
 // with "-all" and a location that is no address, which is as good as removing it.
-func inUse(target *plan.LogTarget, p *plan.Plan) bool {
-	if target == nil {
-		return false
-	}
-	for service := range p.Configs {
-		if target.Selects(service) {
-			return true
-		}
-	}
-	return false
+func inUse(target *plan.LogTarget) bool {
+	return target != nil && slices.ContainsFunc(target.Services, func(selector string) bool {
+		return !strings.HasPrefix(selector, "-") && target.Selects(selector)
+	})
 }
 
-func (m *Manager) apply(name string, target *plan.LogTarget, p *plan.Plan) {
+func (m *Manager) apply(name string, target *plan.LogTarget) {
 	to := destination{target.Type, target.Location}
-	labels := &labeller{target.Labels, p.Configs}
+	labels := &labeller{target.Labels, m.configs}
 	f := m.active[name]
 	switch {
 	case f == nil:

@@ -314,3 +314,17 @@ func (s *forwardSuite) TestAFullBatchDoesNotWait(c *check.C) {
 	c.Check(loki.await(c, "last"), check.HasLen, eagerBatch)
 	c.Check(loki.requests(), check.HasLen, 1)
 }
+
+func (s *forwardSuite) TestAServiceKeepsItsLabelsUntilItIsFreed(c *check.C) {
+	targets := map[string]*plan.LogTarget{"t": target(plan.Loki, s.collector(http.StatusNoContent).url, "all")}
+	targets["t"].Labels = map[string]string{"owner": "$OWNER"}
+	s.say(c, "a", "hello")
+	s.manager.PlanChanged(&plan.Plan{Configs: map[string]*plan.Config{"a": {Env: map[string]string{"OWNER": "us"}}}})
+	owner := func() string {
+		s.manager.PlanChanged(&plan.Plan{Sections: plan.Sections{LogTargets: targets}, Configs: map[string]*plan.Config{}})
+		return s.manager.active["t"].labels.Load().of("a")["owner"]
+	}
+	c.Check(owner(), check.Equals, "us")
+	s.hub.Remove("a")
+	eventually(c, "its config is forgotten", func() bool { return owner() == "" })
+}

@@ -56,8 +56,10 @@ func (r *reading) fail(path string, err error) {
 // readDirectory reads a layers directory. One that is missing is empty.
 func readDirectory(dir string) *reading {
 	r := new(reading)
-	if _, err := os.Lstat(dir); !errors.Is(err, fs.ErrNotExist) {
+	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
 		r.readLevel(dir, nil)
+	} else if target, err := os.Readlink(dir); err == nil {
+		r.notef("Skipping %q: it is a link to %q, which does not exist.", dir, target)
 	}
 	sorting.By(r.layers, func(a, b *plan.Layer) int { return cmp.Compare(a.Order, b.Order) })
 	return r

@@ -82,3 +82,11 @@ func (*directorySuite) TestValidateRefusesWhatADaemonWouldSkip(c *C) {
 		c.Check(err, ErrorMatches, want)
 	}
 }
+
+func (*directorySuite) TestALinkToNothingIsEmpty(c *C) {
+	link := filepath.Join(c.MkDir(), "layers")
+	c.Assert(os.Symlink("nowhere", link), IsNil)
+	r := readDirectory(link)
+	c.Check(r.errs, HasLen, 0)
+	c.Check(r.notes, HasLen, 1)
+}

@@ -23,10 +23,22 @@ type autoReplanner struct {
 	stopped bool
 }
 
-// ConfigMayHaveChanged has a service replanned soon, if it asks for that and
-// turns out to be stale. It does not block.
+// ConfigMayHaveChanged forgets a preflight's refusal of some other config, and
+// has a service replanned soon if it asks for that and turns out to be stale. It
+// does not block.
 func (m *Manager) ConfigMayHaveChanged(name string) {
-	if config := m.plan.Load().Configs[name]; config == nil || !config.AutoReplan {
+	config := m.plan.Load().Configs[name]
+	if config == nil {
+		return
+	}
+	if o := m.owner(name); o != nil {
+		if v := o.snapshot.Load().verdict; v.err != nil {
+			if want, _ := m.cachedEffective(config); want != nil && !v.isOn(want) {
+				go o.send(lapsed{v.config})
+			}
+		}
+	}
+	if !config.AutoReplan {
 		return
 	}
 	a := &m.auto

@@ -34,7 +34,10 @@ type (
 	// claimed says that a replan wants the service up, whatever it finds.
 	claimed struct{ ticket ticket }
 	// doomed says that a replaceAsked for one process will follow.
-	doomed struct{ gen uint64 }
+	doomed struct {
+		ticket ticket
+		gen    uint64
+	}
 	// replaceAsked stops one process, for a start that will follow.
 	replaceAsked struct {
 		gen   uint64
@@ -49,15 +52,19 @@ type (
 	abortAsked struct{ ticket ticket }
 	// deferred says why a request has not started the service.
 	deferred struct {
+		ticket ticket
 		repose repose
 		detail string
 		by     string // the service that it waits for, if any
+		late   bool   // that service is past its ready timeout
 	}
 	// replanned says that the plan has a new way for the service to be ready.
 	replanned struct{}
 	// retimed says that the plan has a new kill-delay, a new backoff, or both.
-	retimed      struct{ backoff bool }
-	vetted       struct{ verdict verdict }
+	retimed struct{ backoff bool }
+	vetted  struct{ verdict verdict }
+	// lapsed says that the config which a preflight refused is no longer the plan's.
+	lapsed       struct{ config *plan.Effective }
 	checkTripped struct {
 		gen    uint64
 		action plan.Action

@@ -37,6 +37,7 @@ func (r *request) stop(j *job) bool {
 
 func (r *request) start(j *job, ev startAsked) bool {
 	if hold := r.awaitTurn(j); hold != nil {
+		hold.ticket = r.ticket
 		j.owner.send(*hold)
 		if cause := context.Cause(r.ctx); errors.Is(cause, errShuttingDown) {
 			j.finish(fmt.Errorf("cannot start service: %w", cause)) // or a restart would pass for done
@@ -76,11 +77,11 @@ func (r *request) start(j *job, ev startAsked) bool {
 // is off, or nil.
 func (r *request) awaitTurn(j *job) *deferred {
 	cleared := r.manager.opts.Cleared
-	j.queueUnless(cleared, "waits for the last daemon's processes to end")
+	r.queueUnless(j, cleared, "waits for the last daemon's processes to end")
 	<-cleared
 	for _, stop := range r.barrier {
 		if !j.exempt && stop != r.stops[j.config.Name] {
-			j.queueUnless(stop.done, fmt.Sprintf("waits for %q to stop, and free its ports", stop.config.Name))
+			r.queueUnless(j, stop.done, fmt.Sprintf("waits for %q to stop", stop.config.Name))
 			<-stop.done
 		}
 	}
@@ -92,16 +93,17 @@ func (r *request) awaitTurn(j *job) *deferred {
 	}
 	for _, earlier := range j.waitsFor {
 		name := earlier.config.Name
-		if j.queueUnless(earlier.done, fmt.Sprintf("waits for %q", name)) {
+		if detail := fmt.Sprintf("waits for %q", name); r.queueUnless(j, earlier.done, detail) {
 			<-earlier.reported
 			if earlier.late {
 				j.report(true, j.task.Hold) // the change ends, but this start is still owed
+				j.owner.send(deferred{ticket: r.ticket, repose: queued, detail: detail, late: true})
 			}
 			<-earlier.done
 		}
 		needed := earlier.config.Ready.Declared() || slices.Contains(j.needs, name)
 		if needed && !earlier.ok && r.ctx.Err() == nil {
-			return &deferred{held, fmt.Sprintf("%q did not start", name), name}
+			return &deferred{repose: held, detail: fmt.Sprintf("%q did not start", name), by: name}
 		}
 	}
 	if r.ctx.Err() != nil {
@@ -111,12 +113,12 @@ func (r *request) awaitTurn(j *job) *deferred {
 }
 
 // queueUnless shows the service as waiting, unless the wait is already over.
-func (j *job) queueUnless(over <-chan struct{}, detail string) (waits bool) {
+func (r *request) queueUnless(j *job, over <-chan struct{}, detail string) (waits bool) {
 	select {
 	case <-over:
 		return false
 	default:
-		j.owner.send(deferred{repose: queued, detail: detail})
+		j.owner.send(deferred{ticket: r.ticket, repose: queued, detail: detail})
 		return true
 	}
 }

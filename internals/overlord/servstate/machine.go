@@ -145,7 +145,7 @@ func (ev spawned) happen(t *transition) {
 	t.gen++
 	t.phase, t.active, t.group, t.leader = starting, ev.config, ev.pid, true
 	t.startedAt, t.startedBy, t.fresh = t.moment.now, why, t.nextFresh || len(changed) > 0
-	t.overdue, t.unready, t.doomed = false, "", false
+	t.overdue, t.unready, t.doomedBy = false, "", 0
 	t.replacing, t.nextFresh, t.owed, t.detail = false, false, false, ""
 	if !ev.config.Job {
 		t.do(setTimer{ev.config.Ready.Wait})
@@ -228,7 +228,7 @@ func (replanned) happen(t *transition) {
 func (t *transition) becomeReady() {
 	t.phase, t.overdue, t.unready = running, false, ""
 	t.do(cancelPending{})
-	if !t.doomed {
+	if t.doomedBy == 0 {
 		t.do(settleStart{})
 	}
 }
@@ -260,7 +260,9 @@ func (timerFired) happen(t *transition) {
 		t.escalate()
 	case backoff:
 		t.launch()
-	case stopped, preparing, running, failed:
+	case stopped:
+		t.do(settleStart{fmt.Errorf("service start attempt: another request is restarting it, and it still %s", t.detail)})
+	case preparing, running, failed:
 	}
 }
 

@@ -249,6 +249,8 @@ func (*machineSuite) TestWhatWaitersHear(c *C) {
 		"service start attempt: exited quickly with code 0, will ignore":  newWorld("on-success: ignore").start().exitLeaving(0, true).workersExit(),
 		"service start attempt: stopped before the 1s okay delay":         newWorld("").start().stop(),
 		errNeverReady.Error(): newWorld("").start().replace().exit(0).on(deferred{repose: held}),
+		"service start attempt: another request is restarting it, and it still waits": newWorld("").start().replace().exit(0).
+			on(deferred{repose: queued, detail: "waits"}).tick(),
 		errUnkillable.Error(): newWorld("").running().stop().tick().tick(),
 	} {
 		c.Check(w.lastOutcome(), Equals, want)

@@ -34,8 +34,9 @@ func TestNoOrderOfEventsBreaksAService(t *testing.T) {
 			"replan":  func(*rapid.T) { w.replan(); mustRest = false },
 			"stop":    func(*rapid.T) { w.stop(); mustRest = true },
 			"replace": func(*rapid.T) { w.replace() },
-			"hold":    func(*rapid.T) { w.on(deferred{held, "another failed", "another"}) },
-			"doom":    func(*rapid.T) { w.on(doomed{w.gen}) },
+			"hold":    func(*rapid.T) { w.on(deferred{ticket: w.tickets, repose: held}) },
+			"queue":   func(*rapid.T) { w.on(deferred{ticket: w.tickets, repose: queued}) },
+			"doom":    func(*rapid.T) { w.on(doomed{w.ticket(), w.gen}) },
 			"retime":  func(*rapid.T) { w.on(retimed{true}) },
 			"abort":   func(*rapid.T) { w.on(abortAsked{w.tickets}) },
 			"trip":    func(*rapid.T) { w.trip(plan.Restart) },
@@ -58,7 +59,7 @@ func TestNoOrderOfEventsBreaksAService(t *testing.T) {
 					t.Fatal("it waits with no timer")
 				case mustRest && w.meantToRun():
 					t.Fatal("it runs again after a stop")
-				case w.stoppers > 0 && w.phase != stopping, w.starters > 0 && (!w.meantToRun() || w.phase == running && !w.doomed):
+				case w.stoppers > 0 && w.phase != stopping, w.starters > 0 && (!w.meantToRun() || w.phase == running && w.doomedBy == 0):
 					t.Fatal("a waiter will never be answered")
 				case w.logged(" restarting: ") != int(max(w.gen, 1)-1):
 					t.Fatal("the log does not have one line for each restart")

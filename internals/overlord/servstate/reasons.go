@@ -84,7 +84,7 @@ func (s standing) life(now time.Time) (status client.State, message, hint string
 	case s.retrying() && s.troubled && s.config != nil:
 		return client.StateDegraded, s.trouble(now), ""
 	case s.phase == starting && s.overdue:
-		return client.StateStarting, fmt.Sprintf("is not ready after %s%s, which is past its timeout; it is left running, %s",
+		return client.StateStarting, fmt.Sprintf("is not ready after %s, which is past its timeout%s; it is left running, %s",
 			brief(now.Sub(s.startedAt)), s.tally(), s.awaited()), "see: pebble logs " + shlex.Quote(s.name)
 	case s.phase == starting:
 		return client.StateStarting, fmt.Sprintf("started %s ago%s; %s", brief(now.Sub(s.startedAt)), s.tally(), s.awaited()), ""

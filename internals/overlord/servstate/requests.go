@@ -1,8 +1,10 @@
 package servstate
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -31,7 +33,7 @@ func (ev startAsked) happen(t *transition) {
 	}
 	t.lastStart = max(t.lastStart, ev.ticket)
 	switch {
-	case t.phase == running && !t.doomed:
+	case t.phase == running && (t.doomedBy == 0 || ev.ticket < t.doomedBy):
 		t.do(answer{note: t.say("already started.")})
 	case t.alive() || t.phase == preparing:
 		t.do(waitForStart{})
@@ -114,16 +116,20 @@ func (t *transition) interrupted(how string) error {
 	return fmt.Errorf("service start attempt: %s before it was ready", how)
 }
 
-// Until its replacement, a start waits for the next process. Otherwise what
+// Until its replacement, a later start waits for the next process. Otherwise what
 // requires the service would be started just as this one is stopped.
-func (ev doomed) happen(t *transition) { t.doomed = t.doomed || ev.gen == t.gen && t.alive() }
+func (ev doomed) happen(t *transition) {
+	if ev.gen == t.gen && t.alive() {
+		t.doomedBy = cmp.Or(t.doomedBy, ev.ticket)
+	}
+}
 
 // reprieve calls a replacement off.
 func (t *transition) reprieve() {
-	if t.doomed && t.phase == running {
+	if t.doomedBy != 0 && t.phase == running {
 		t.do(settleStart{})
 	}
-	t.doomed = false
+	t.doomedBy = 0
 }
 
 // Those who wait for this process to start now wait for the next.
@@ -183,6 +189,10 @@ func (ev abortAsked) happen(t *transition) {
 	}
 }
 
+// queuePatience is how long other requests wait for a restart that is itself
+// waiting. Two that order the same services differently could wait for each other.
+const queuePatience = 25 * time.Second
+
 func (ev deferred) happen(t *transition) {
 	if ev.repose == held {
 		t.reprieve()
@@ -190,8 +200,21 @@ func (ev deferred) happen(t *transition) {
 			t.owed, t.replacing = t.owed || t.replacing, false
 		}
 	}
-	if t.phase == stopped && t.repose != jobDone {
-		t.repose, t.detail, t.heldBy = ev.repose, ev.detail, ev.by
+	if t.phase != stopped || t.repose == jobDone || ev.ticket < t.lastStop {
+		return
+	}
+	t.repose, t.detail, t.heldBy = ev.repose, ev.detail, ev.by
+	switch {
+	case ev.late:
+		t.do(startIsLate{fmt.Errorf("service start attempt: it %s, which is not ready in time", ev.detail)})
+	case t.replacing:
+		t.do(setTimer{queuePatience})
+	}
+}
+
+func (ev lapsed) happen(t *transition) {
+	if t.verdict.config == ev.config {
+		t.verdict = verdict{}
 	}
 }
 

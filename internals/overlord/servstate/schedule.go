@@ -44,7 +44,7 @@ type job struct {
 	// reload, if not nil, follows the start, which for a running service only
 	// waits until it is ready: a signal must not arrive before its handler.
 	reload event
-	// blocking makes a stop part of the barrier: its ports may be wanted.
+	// blocking makes a stop part of the barrier: what it holds may be wanted.
 	blocking bool
 	// exempt lets a start go ahead of the barrier.
 	exempt bool
@@ -60,13 +60,19 @@ type job struct {
 	late, ok   bool
 }
 
-// addStopsThenStarts lets a stop hold up starts only if it frees a port.
+// addStopsThenStarts lets a stop hold up starts only if it frees a port, or if
+// its very command is to run under another name.
 func (r *request) addStopsThenStarts(stops, starts []*job) {
-	if slices.ContainsFunc(starts, func(j *job) bool { return !j.exempt }) {
-		holders := sync.OnceValue(r.manager.opts.Prober.PortHolders)
-		for _, j := range stops {
-			j.blocking = j.blocking && holders()[j.config.Name]
+	nameOf := make(map[string]string) // by command
+	for _, j := range starts {
+		if !j.exempt {
+			nameOf[j.config.Command] = j.config.Name
 		}
+	}
+	holders := sync.OnceValue(r.manager.opts.Prober.PortHolders)
+	for _, j := range stops {
+		heir, renamed := nameOf[j.config.Command]
+		j.blocking = j.blocking && len(nameOf) > 0 && (renamed && heir != j.config.Name || holders()[j.config.Name])
 	}
 	r.addStops(stops)
 	r.addStarts(starts)
@@ -137,7 +143,7 @@ func (r *request) run() {
 	m.mu.Unlock()
 	for _, j := range r.jobs {
 		if ev, replaces := j.event.(replaceAsked); replaces && len(j.waitsFor) > 0 {
-			j.owner.send(doomed{ev.gen})
+			j.owner.send(doomed{r.ticket, ev.gen})
 		}
 	}
 	for _, j := range r.jobs {

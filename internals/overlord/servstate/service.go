@@ -92,7 +92,7 @@ type service struct {
 	fresh     bool // started on request or with a new config, so owed a clean slate
 	overdue   bool // still starting after its ready timeout
 	unready   string
-	doomed    bool // a request will replace it, once others have stopped
+	doomedBy  ticket // a request that will replace it, once others have stopped
 	lastExit  *exit
 
 	// The stop under way.

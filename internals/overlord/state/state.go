@@ -64,7 +64,7 @@ type IDs struct {
 // resumes after the block, so no id is reused, and none costs a write.
 const idBlock = 50000
 
-// Inheritance is what is taken over from another daemon's state, at first start.
+// Inheritance is what is taken over from another daemon's state.
 type Inheritance struct {
 	Last    IDs
 	Notices []client.Notice
@@ -90,8 +90,14 @@ func New(st *store.Store, inherited *Inheritance) *State {
 	}
 	save, records := st.Write, []store.Record(nil)
 	if inherited != nil {
-		save, records, s.last = st.Commit, inherited.Records, inherited.Last
+		save, records = st.Commit, inherited.Records
+		own, theirs := s.last, inherited.Last
+		s.last = IDs{max(own.Change, theirs.Change), max(own.Task, theirs.Task), max(own.Notice, theirs.Notice)}
 		for _, n := range inherited.Notices {
+			if number(n.ID) <= own.Notice { // the import is late, and we have used that id
+				s.last.Notice++
+				n.ID = strconv.FormatUint(s.last.Notice, 10)
+			}
 			notices, records = append(notices, n), append(records, noticeRecord(n))
 		}
 	}

@@ -16,12 +16,10 @@ import (
 )
 
 const (
-	// A change is told once the files have been quiet for quietTime, or two
-	// readings that far apart agree; but after maxBurst at the latest. Events put
-	// a reading off only within gatherTime of the first.
-	quietTime  = 500 * time.Millisecond
-	gatherTime = 100 * time.Millisecond
-	maxBurst   = 10 * time.Second
+	// Files are read again once they have been quiet for quietTime, so a burst
+	// of writes is one change; but after maxBurst at the latest.
+	quietTime = 500 * time.Millisecond
+	maxBurst  = 10 * time.Second
 	// pollInterval applies where inotify is refused.
 	pollInterval = 700 * time.Millisecond
 	// firstReadPatience is how long a new plan waits for its files to be read.
@@ -56,12 +54,11 @@ type service struct {
 	serial    uint64 // of the reading, as a slow one must not replace a later one
 	effective *plan.Effective
 
-	timer *time.Timer
-	// The first and the latest event since the last reading.
-	firstEvent, lastEvent time.Time
-	polled                bool
-	unsettled             time.Time // since when each reading has found a change; zero if the last did not
-	untold                bool      // a change that Changed has not been called for
+	timer      *time.Timer
+	burstBegan time.Time
+	polled     bool
+	unsettled  int  // polls in a row that have each found a change
+	untold     bool // a change that Changed has not been called for
 }
 
 // New returns a manager that does nothing until a plan names a file.
@@ -174,13 +171,12 @@ func (m *Manager) adopt(s *service, r *reading, effective *plan.Effective) {
 	}
 }
 
-// stir has the files read again soon.
+// stir puts off the next reading until the files are quiet.
 func (s *service) stir() {
-	s.lastEvent = time.Now()
-	if s.firstEvent.IsZero() {
-		s.firstEvent = s.lastEvent
+	if s.burstBegan.IsZero() {
+		s.burstBegan = time.Now()
 	}
-	if s.lastEvent.Sub(s.firstEvent) < gatherTime {
+	if time.Since(s.burstBegan) < maxBurst {
 		s.timer.Reset(quietTime)
 	}
 }
@@ -189,8 +185,7 @@ func (s *service) stir() {
 func (m *Manager) refresh(s *service) {
 	m.mu.Lock()
 	config, before := s.config, s.effective
-	noisy := time.Since(s.lastEvent) < quietTime
-	s.firstEvent = time.Time{}
+	s.burstBegan = time.Time{}
 	m.mu.Unlock()
 
 	_, _ = m.readAndKeep(config)
@@ -199,16 +194,12 @@ func (m *Manager) refresh(s *service) {
 	if s.config != config && m.services[config.Name] == s {
 		s.stir() // a new plan came in between, so the reading was not kept
 	}
-	// Without quiet to go by, a burst is over only when two readings agree.
-	inBurst := (noisy || s.polled) && before != nil && s.effective != nil && before.Hash != s.effective.Hash
-	if inBurst && s.unsettled.IsZero() {
-		s.unsettled = time.Now()
-	}
-	inBurst = inBurst && time.Since(s.unsettled) < maxBurst
+	// A poll knows that a burst is over only when two readings agree.
+	inBurst := s.polled && before != nil && s.effective != nil && before.Hash != s.effective.Hash &&
+		time.Duration(s.unsettled)*pollInterval < maxBurst
+	s.unsettled++
 	if !inBurst {
-		s.unsettled = time.Time{}
-	} else if !s.polled && !m.closed {
-		s.timer.Reset(quietTime)
+		s.unsettled = 0
 	}
 	tell := s.untold && !inBurst
 	s.untold = s.untold && inBurst
