@@ -22,9 +22,12 @@ func (a *api) metrics(r *request) error {
 			e.sample(value(s), label("service", s.Name))
 		}
 	}
-	perService("pebble_service_active", gauge, "1 while the service is active.", func(s servstate.Info) int { return oneIf(s.Current == client.ServiceActive) })
-	perService("pebble_service_start_count", counter, "Processes spawned, restarts included.", func(s servstate.Info) int { return int(s.Starts) })
-	perService("pebble_service_stale", gauge, "1 while the service runs an old config.", func(s servstate.Info) int { return oneIf(s.Stale) })
+	perService("pebble_service_active", gauge, "1 while the service is active.",
+		func(s servstate.Info) int { return oneIf(s.Current == client.ServiceActive) })
+	perService("pebble_service_start_count", counter, "Processes spawned, restarts included.",
+		func(s servstate.Info) int { return int(s.Starts) })
+	perService("pebble_service_stale", gauge, "1 while the service runs an old config.",
+		func(s servstate.Info) int { return oneIf(s.Stale) })
 	e.family("pebble_service_restart_count", counter, "Starts after the first, by cause.")
 	for _, s := range services {
 		for cause, count := range s.RestartsBy {
@@ -44,10 +47,14 @@ func (a *api) metrics(r *request) error {
 			e.sample(value(c), label("check", c.Name))
 		}
 	}
-	perCheck("pebble_check_success_count", counter, "Probes that passed since the check was defined.", func(c checkstate.Info) int { return c.TotalPasses })
-	perCheck("pebble_check_failure_count", counter, "Counted probes that failed since the check was defined.", func(c checkstate.Info) int { return c.TotalFailures })
-	perCheck("pebble_check_consecutive_failures", gauge, "Failures since the last pass.", func(c checkstate.Info) int { return *c.ConsecutiveFailures })
-	perCheck("pebble_check_restart_count", counter, "Restarts that the check caused.", func(c checkstate.Info) int { return *c.Restarts })
+	perCheck("pebble_check_success_count", counter, "Probes that passed since the check was defined.",
+		func(c checkstate.Info) int { return c.TotalPasses })
+	perCheck("pebble_check_failure_count", counter, "Counted probes that failed since the check was defined.",
+		func(c checkstate.Info) int { return c.TotalFailures })
+	perCheck("pebble_check_consecutive_failures", gauge, "Failures since the last pass.",
+		func(c checkstate.Info) int { return *c.ConsecutiveFailures })
+	perCheck("pebble_check_restart_count", counter, "Restarts that the check caused.",
+		func(c checkstate.Info) int { return *c.Restarts })
 
 	r.send(http.StatusOK, "text/plain; charset=utf-8", e.text)
 	return nil

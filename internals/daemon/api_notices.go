@@ -122,7 +122,13 @@ func (a *api) addNotice(r *request) error {
 	case len(body.Text) > 0 && json.Unmarshal(body.Text, &body.Data) != nil:
 		return badRequest("the data must map strings to strings")
 	}
-	id, err := a.State.Post(state.Occurrence{UserID: uid, Type: body.Type, Key: body.Key, Data: body.Data, RepeatAfter: time.Duration(body.RepeatAfter)})
+	id, err := a.State.Post(state.Occurrence{
+		UserID:      uid,
+		Type:        body.Type,
+		Key:         body.Key,
+		Data:        body.Data,
+		RepeatAfter: time.Duration(body.RepeatAfter),
+	})
 	if err != nil {
 		return fmt.Errorf("cannot save the notice: %w", err)
 	}

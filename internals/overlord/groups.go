@@ -80,7 +80,8 @@ func (g *groupRecord) takeOver(st *state.State, log *logger.Logger) <-chan struc
 		default:
 		}
 		for _, service := range slices.Sorted(maps.Keys(g.leftovers)) {
-			st.Remember(client.HistoryEntry{Time: time.Now(), Service: service, Event: client.EventStop, Reason: "the last daemon was killed, or crashed, while it ran"})
+			const reason = "the last daemon was killed, or crashed, while it ran"
+			st.Remember(client.HistoryEntry{Time: time.Now(), Service: service, Event: client.EventStop, Reason: reason})
 		}
 		g.claim()
 		_ = g.store.Write() // a failure is reported through the store's health

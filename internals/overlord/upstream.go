@@ -93,7 +93,10 @@ func parseUpstreamState(text []byte) (*state.Inheritance, error) {
 	if err != nil {
 		return nil, err
 	}
-	inherited := &state.Inheritance{Last: state.IDs{Change: old.LastChangeID, Task: old.LastTaskID, Notice: old.LastNoticeID}, Records: records}
+	inherited := &state.Inheritance{
+		Last:    state.IDs{Change: old.LastChangeID, Task: old.LastTaskID, Notice: old.LastNoticeID},
+		Records: records,
+	}
 	for _, notice := range old.Notices {
 		// A change-update without its change would be a false event to Juju.
 		if notice.Type == client.NoticeCustom {

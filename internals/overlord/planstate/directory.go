@@ -158,7 +158,8 @@ func claim(name string, taken map[string]string) (slot, error) {
 	digits, label, _ := strings.Cut(strings.TrimSuffix(name, filepath.Ext(name)), "-")
 	number, err := strconv.ParseUint(digits, 10, 16)
 	if err != nil || len(digits) != 3 || !isLabel(label) {
-		return slot{}, errors.New(`the name must be like "001-base.yaml": three digits, a hyphen, and a label of three or more lower-case letters and digits`)
+		return slot{}, errors.New(`the name must be like "001-base.yaml": three digits, a hyphen, ` +
+			"and a label of three or more lower-case letters and digits")
 	}
 	if other := taken[digits]; other != "" {
 		return slot{}, fmt.Errorf("the number %s is also that of %q", digits, other)

@@ -69,16 +69,23 @@ func read(config *plan.Config) *reading {
 		found := make(map[string]string)
 		r.entries, r.bytes = maxEntries, maxTotalSize
 		r.glob(found, "/", strings.Split(strings.TrimPrefix(pattern, "/"), "/"), false)
-		switch {
-		case r.entries < 0:
-			found = map[string]string{pattern: r.troubled(pattern, overLimit, fmt.Errorf("it has more than the limit of %d files", maxEntries))}
-		case r.bytes < 0:
-			found = map[string]string{pattern: r.troubled(pattern, overLimit, fmt.Errorf("its files together are %w", &textfile.TooLargeError{Limit: maxTotalSize}))}
+		if err := r.overBudget(); err != nil {
+			found = map[string]string{pattern: r.troubled(pattern, overLimit, err)}
 		}
 		maps.Copy(r.files.Watched, found)
 	}
 	r.buffer = nil
 	return r
+}
+
+func (r *reading) overBudget() error {
+	switch {
+	case r.entries < 0:
+		return fmt.Errorf("it has more than the limit of %d files", maxEntries)
+	case r.bytes < 0:
+		return fmt.Errorf("its files together are %w", &textfile.TooLargeError{Limit: maxTotalSize})
+	}
+	return nil
 }
 
 func isMissing(err error) bool {
