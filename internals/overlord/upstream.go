@@ -17,11 +17,12 @@ import (
 const (
 	upstreamStateFile    = ".pebble.state"
 	maxUpstreamStateSize = 256 << 20
-
-	// importTable has a record for as long as an import that failed is owed.
-	importTable store.Table = "import"
-	importKey               = "owed"
 )
+
+// importTable has a record for as long as an import that failed is owed.
+const importTable store.Table = "import"
+
+const importKey = "owed"
 
 // upstreamState is the part of upstream's state file that we take over.
 type upstreamState struct {
