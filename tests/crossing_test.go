@@ -36,6 +36,7 @@ func (s *crossingSuite) launchGated(c *C, conf, more string) *daemon {
 func (s *crossingSuite) TestAStartThatIsReplacedWaitsForTheNextProcess(c *C) {
 	d := s.launchGated(c, "slow", "\n    auto-replan: true"+idler("app", "requires: [db]"))
 	d.untilNoted("app", `waits for "db"`)
+	d.untilService("db", client.ServiceActive)
 	d.write("conf", "slower")
 	d.until("db restarts", func() bool { return d.restarts("db") == 1 })
 	c.Check(d.service("app").Notes, DeepEquals, []string{`waits for "db"`})
