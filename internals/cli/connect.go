@@ -41,8 +41,11 @@ func debugging() bool { return os.Getenv("PEBBLE_DEBUG") == "1" }
 
 // httpsHint names what a daemon's HTTPS needs, and the environment lacks.
 func httpsHint() string {
+	if !strings.HasPrefix(os.Getenv("PEBBLE_BASEURL"), "https:") {
+		return ""
+	}
 	for _, name := range []string{"PEBBLE_FINGERPRINT", "PEBBLE_CLIENT_CERT"} {
-		if strings.HasPrefix(os.Getenv("PEBBLE_BASEURL"), "https:") && os.Getenv(name) == "" {
+		if os.Getenv(name) == "" {
 			return " (" + name + " is not set)"
 		}
 	}

@@ -47,6 +47,12 @@ func Self() (int, error) {
 	return strconv.Atoi(target)
 }
 
+// Foreign reports whether /proc is missing, or has another PID namespace's ids.
+func Foreign() bool {
+	pid, err := Self()
+	return err != nil || pid != os.Getpid()
+}
+
 // Stats describes every process that can be read.
 func Stats() []Stat {
 	pids, _ := PIDs()

@@ -34,7 +34,7 @@ type Supervisor struct {
 // Self identifies this process. It fails where /proc is missing or foreign.
 func Self() (Supervisor, error) {
 	self := Supervisor{Pid: os.Getpid(), Began: Now()}
-	if pid, err := proc.Self(); err != nil || pid != self.Pid {
+	if proc.Foreign() {
 		return self, fmt.Errorf("cannot find process %d in /proc", self.Pid)
 	}
 	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")

@@ -1,7 +1,6 @@
 package process
 
 import (
-	"os"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -58,7 +57,7 @@ func (p *Process) onlyZombies(processes func() []proc.Stat) bool {
 // ownNamespace lists the processes, or none if /proc was mounted for another
 // PID namespace.
 func ownNamespace() []proc.Stat {
-	if pid, err := proc.Self(); err != nil || pid != os.Getpid() {
+	if proc.Foreign() {
 		return nil
 	}
 	return proc.Stats()

@@ -14,6 +14,7 @@ const (
 	firstRetry    = 100 * time.Millisecond
 	slowestRetry  = 5 * time.Second
 
+	// typicalLine sizes a batch's buffer, so that it seldom has to grow.
 	typicalLine = 512
 )
 

@@ -102,7 +102,8 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 		for _, binding := range p.Bindings[name] {
 			wards = append(wards, ward{Binding: binding, service: m.services[binding.Service]})
 		}
-		if o, ev := owners[name], (defined{p.Probes[name], wards}); old[name] != nil {
+		o, ev := owners[name], defined{p.Probes[name], wards}
+		if old[name] != nil {
 			o.send(ev)
 		} else {
 			o.handle(ev) // here, as it would grow the owner's stack for good

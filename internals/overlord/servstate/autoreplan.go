@@ -31,13 +31,7 @@ func (m *Manager) ConfigMayHaveChanged(name string) {
 	if config == nil {
 		return
 	}
-	if o := m.owner(name); o != nil {
-		if v := o.snapshot.Load().verdict; v.err != nil {
-			if want, _ := m.cachedEffective(config); want != nil && !v.isOn(want) {
-				go o.send(lapsed{v.config})
-			}
-		}
-	}
+	m.forgetOldRefusal(config)
 	if !config.AutoReplan {
 		return
 	}
@@ -49,6 +43,20 @@ func (m *Manager) ConfigMayHaveChanged(name string) {
 	}
 	if a.timer != nil {
 		a.due[name] = true
+	}
+}
+
+func (m *Manager) forgetOldRefusal(config *plan.Config) {
+	o := m.owner(config.Name)
+	if o == nil {
+		return
+	}
+	last := o.snapshot.Load().verdict
+	if last.err == nil {
+		return
+	}
+	if want, _ := m.cachedEffective(config); want != nil && !last.isOn(want) {
+		go o.send(lapsed{last.config})
 	}
 }
 
@@ -106,9 +114,9 @@ func (m *Manager) takeStale() (names []string) {
 // not by a request: then a new config is a reason to replan it.
 func (s *service) wantsNewConfig(config *plan.Config) bool {
 	switch {
-	case s.phase == stopped && s.repose == jobDone:
+	case s.rests(jobDone):
 		return config.Enabled
-	case s.phase == stopped && s.repose == unspawnable:
+	case s.rests(unspawnable):
 		return s.active != nil || len(config.EnvFiles) > 0
 	}
 	return s.alive() || s.retrying() || s.phase == failed
@@ -118,7 +126,7 @@ func (s *service) wantsNewConfig(config *plan.Config) bool {
 func (m *Manager) withHeldBack(names []string) []string {
 	heldBack := make(map[string][]string)
 	for _, s := range m.standings(nil) {
-		if s.phase == stopped && s.repose == held {
+		if s.rests(held) {
 			heldBack[s.heldBy] = append(heldBack[s.heldBy], s.name)
 		}
 	}

@@ -158,17 +158,17 @@ func (s *service) lifeNote() (note, check string) {
 	case s.alive() && s.startedBy.kind == ByExit && s.lastExit.Code != 0:
 		return "restarted: " + s.lastExit.note(), ""
 	case s.alive():
-	case s.phase == stopped && s.repose == jobDone:
+	case s.rests(jobDone):
 		return "done", ""
-	case s.phase == stopped && s.repose == queued:
+	case s.rests(queued):
 		return s.detail, ""
-	case s.phase == stopped && s.repose == held:
+	case s.rests(held):
 		return "held: " + s.detail, ""
 	case s.detail != "" && s.phase != stopping:
 		return "cannot start", ""
 	case s.retrying() && s.nextCause.kind == ByCheck:
 		return fmt.Sprintf("check %s failed", s.nextCause.check), s.nextCause.check
-	case s.retrying(), s.phase == failed, s.phase == stopped && s.repose == exitedCleanly:
+	case s.retrying(), s.phase == failed, s.rests(exitedCleanly):
 		return s.lastExit.note(), ""
 	case s.phase == stopping:
 		return "stopping", ""

@@ -98,11 +98,15 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 			continue
 		}
 		m.ConfigMayHaveChanged(name)
-		o, before := m.owner(name), cmp.Or(old.Configs[name], new(plan.Config))
-		if o != nil && before.Ready != config.Ready {
+		o := m.owner(name)
+		if o == nil {
+			continue
+		}
+		before := cmp.Or(old.Configs[name], new(plan.Config))
+		if before.Ready != config.Ready {
 			o.send(replanned{})
 		}
-		if o != nil && (before.KillDelay != config.KillDelay || before.Backoff != config.Backoff) {
+		if before.KillDelay != config.KillDelay || before.Backoff != config.Backoff {
 			o.send(retimed{backoff: before.Backoff != config.Backoff})
 		}
 	}

@@ -21,16 +21,16 @@ func (m *Manager) Reasons() (reasons []client.StatusReason) {
 	now, standings := time.Now(), m.standings(nil)
 	var heldBack []string
 	for _, s := range standings {
-		if s.phase == stopped && s.repose == held && s.wanted() {
+		if s.rests(held) && s.wanted() {
 			heldBack = append(heldBack, s.name)
 		}
 	}
 	needed := m.plan.Load().Required(heldBack)
 	for _, s := range standings {
 		_, s.blocking = slices.BinarySearch(needed, s.name)
-		if s.phase == stopped && s.repose == held {
+		if s.rests(held) {
 			holder := m.snapshotOf(s.heldBy)
-			s.unblocked = s.heldBy == "" || holder.phase == running || holder.phase == stopped && holder.repose == jobDone
+			s.unblocked = s.heldBy == "" || holder.phase == running || holder.rests(jobDone)
 		}
 		reasons = append(reasons, s.reasons(now)...)
 	}
@@ -79,7 +79,7 @@ func (s standing) life(now time.Time) (status client.State, message, hint string
 	case s.phase == failed && s.lastExit.Code != 0:
 		message = s.lastExit.String() + ", and will not be restarted" + unlessCheckFails(s.config)
 		return client.StateFailed, message + s.lastExit.output.below(), retry
-	case s.phase == stopped && s.repose == unspawnable:
+	case s.rests(unspawnable):
 		return client.StateFailed, "cannot start: " + s.detail, retry
 	case s.retrying() && s.troubled && s.config != nil:
 		return client.StateDegraded, s.trouble(now), ""
@@ -88,7 +88,7 @@ func (s standing) life(now time.Time) (status client.State, message, hint string
 			brief(now.Sub(s.startedAt)), s.tally(), s.awaited()), "see: pebble logs " + shlex.Quote(s.name)
 	case s.phase == starting:
 		return client.StateStarting, fmt.Sprintf("started %s ago%s; %s", brief(now.Sub(s.startedAt)), s.tally(), s.awaited()), ""
-	case s.phase == stopped && s.repose == queued:
+	case s.rests(queued):
 		return client.StateStarting, s.detail, ""
 	case s.launching():
 		return client.StateStarting, "is about to start: " + s.nextCause.text, ""

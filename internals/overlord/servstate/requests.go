@@ -25,7 +25,7 @@ func (ev startAsked) happen(t *transition) {
 	}
 	if refusal != nil {
 		t.reprieve()
-		if t.phase == stopped && t.repose == queued {
+		if t.rests(queued) {
 			t.rest(stoppedOnRequest)
 		}
 		t.do(answer{err: refusal})
@@ -52,10 +52,10 @@ func (ev startAsked) happen(t *transition) {
 		if !t.replacing && !t.retrying() || t.retrying() && (ev.named || ev.cause.kind == ByConfig) {
 			t.nextCause = ev.cause
 		}
-		if ev.named || t.phase == stopped && t.repose == stoppedOnRequest {
+		if ev.named || t.rests(stoppedOnRequest) {
 			t.delay, t.nextFresh = 0, true
 		}
-		if died := t.phase == failed || t.phase == stopped && t.repose == exitedCleanly; died && t.keptOld() {
+		if died := t.phase == failed || t.rests(exitedCleanly); died && t.keptOld() {
 			t.replacing = true // so that it faces the preflight again
 		}
 		t.launchedFor = ev.ticket

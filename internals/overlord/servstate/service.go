@@ -151,6 +151,10 @@ func (v verdict) isOn(config *plan.Effective) bool {
 // alive reports whether the service is up, or coming up, by its own lights.
 func (s *service) alive() bool { return s.phase == starting || s.phase == running }
 
+// rests reports whether the service is stopped for a reason. In any other phase
+// its repose is left over from an earlier stop.
+func (s *service) rests(why repose) bool { return s.phase == stopped && s.repose == why }
+
 // retrying reports whether an automatic restart is on its way.
 func (s *service) retrying() bool {
 	return s.phase == backoff || s.phase == stopping && s.sequel == thenBackoff
@@ -165,7 +169,7 @@ func (s *service) launching() bool {
 func (s *service) meantToRun() bool { return s.alive() || s.retrying() || s.launching() }
 
 func (s *service) stoppedOnRequest() bool {
-	return s.phase == stopped && s.repose == stoppedOnRequest || s.phase == stopping && !s.meantToRun()
+	return s.rests(stoppedOnRequest) || s.phase == stopping && !s.meantToRun()
 }
 
 // keptOld reports whether a preflight has refused a config that is newer than the service's.
@@ -180,7 +184,7 @@ func (s *service) idle() bool {
 
 // doneFor reports whether the service is a job that has completed with a config.
 func (s *service) doneFor(want *plan.Effective) bool {
-	return s.phase == stopped && s.repose == jobDone && want != nil && want.Job && want.Hash == s.active.Hash
+	return s.rests(jobDone) && want != nil && want.Job && want.Hash == s.active.Hash
 }
 
 // status maps the phase to the four words that clients know.
