@@ -15,15 +15,17 @@ var validateCommand = command{
 	name: "validate", usage: "[FILE|DIR...]", maxArgs: many, local: true,
 	summary: "Check layers, with no daemon",
 	details: `The layers are taken as one stack, in the order given, or else from
-$PEBBLE/layers. Every error is listed, each with its file and line.`,
+$PEBBLE/layers. Every error is listed, each with its file and line. So is a
+warning of what a daemon would accept, though it can never work.`,
 	example:   "pebble validate layers/ override.yaml",
 	completes: []argKind{localFileArg},
-	setup: func(a *app, _ *flagSet) action {
+	setup: func(a *app, flags *flagSet) action {
+		strict := flags.Bool("strict", false, "fail on warnings too")
 		return func(_ context.Context, paths []string) error {
 			if len(paths) == 0 {
 				paths = []string{filepath.Join(client.Dir(), "layers")}
 			}
-			notes, err := planstate.Validate(paths...)
+			notes, warnings, err := planstate.Validate(paths...)
 			for _, note := range notes {
 				a.remark("note: " + escape(note))
 			}
@@ -34,6 +36,12 @@ $PEBBLE/layers. Every error is listed, each with its file and line.`,
 				return fmt.Errorf("found %s in the layers", count(len(faults), "problem", "problems"))
 			} else if err != nil {
 				return err
+			}
+			for _, warning := range warnings {
+				a.remark("warning: " + escape(warning.Error()))
+			}
+			if *strict && len(warnings) > 0 {
+				return fmt.Errorf("found %s in the layers", count(len(warnings), "warning", "warnings"))
 			}
 			a.println("The layers are valid.")
 			return nil

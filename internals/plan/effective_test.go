@@ -103,18 +103,20 @@ var serviceKeys = map[string]struct{ value, changes string }{
 }
 
 var checkKeys = map[string]struct{ check, value, changes string }{
-	"tcp.port":     {"tcp", "tcp: {port: 8}", "check.tcp"},
-	"tcp.host":     {"tcp", "tcp: {host: db}", "check.tcp"},
-	"http.url":     {"http", "http: {url: 'http://localhost:8/a'}", "check.http"},
-	"http.headers": {"http", "http: {url: 'http://localhost:80/b', headers: {A: b}}", live},
-	"exec":         {"exec", "exec: {command: other, working-dir: /, environment: {A: b}}", live},
-	"override":     {"tcp", "tcp: {host: localhost}", live},
-	"level":        {"tcp", "level: alive", live},
-	"startup":      {"tcp", "startup: disabled", live},
-	"period":       {"tcp", "period: 1m", live},
-	"timeout":      {"tcp", "timeout: 1s", live},
-	"threshold":    {"tcp", "threshold: 9", live},
-	"start-period": {"tcp", "start-period: 1m", live},
+	"tcp.port":      {"tcp", "tcp: {port: 8}", "check.tcp"},
+	"tcp.host":      {"tcp", "tcp: {host: db}", "check.tcp"},
+	"http.url":      {"http", "http: {url: 'http://localhost:8/a'}", "check.http"},
+	"http.headers":  {"http", "http: {url: 'http://localhost:80/b', headers: {A: b}}", live},
+	"http.ca-file":  {"http", "http: {ca-file: /ca.pem}", live},
+	"http.insecure": {"http", "http: {insecure: true}", live},
+	"exec":          {"exec", "exec: {command: other, working-dir: /, environment: {A: b}}", live},
+	"override":      {"tcp", "tcp: {host: localhost}", live},
+	"level":         {"tcp", "level: alive", live},
+	"startup":       {"tcp", "startup: disabled", live},
+	"period":        {"tcp", "period: 1m", live},
+	"timeout":       {"tcp", "timeout: 1s", live},
+	"threshold":     {"tcp", "threshold: 9", live},
+	"start-period":  {"tcp", "start-period: 1m", live},
 }
 
 func changesBy(c *C, layer string) string {

@@ -5,6 +5,7 @@ package plan
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/pebble/pebble/internals/account"
@@ -183,7 +184,17 @@ type Check struct {
 type HTTPCheck struct {
 	URL     string            `yaml:"url,omitempty"`
 	Headers map[string]string `yaml:"headers,omitempty"`
+	Trust   Trust             `yaml:",inline"`
 }
+
+// Trust says which HTTPS servers to believe. The zero Trust is the system's.
+type Trust struct {
+	CAFile   string `yaml:"ca-file,omitempty"`
+	Insecure *bool  `yaml:"insecure,omitempty"`
+}
+
+// IsInsecure reports whether any certificate will do.
+func (t Trust) IsInsecure() bool { return orDefault(t.Insecure, false) }
 
 // TCPCheck is a check's "tcp".
 type TCPCheck struct {
@@ -217,6 +228,7 @@ type LogTarget struct {
 	Services Selectors         `yaml:"services"`
 	Override Override          `yaml:"override,omitempty"`
 	Labels   map[string]string `yaml:"labels,omitempty"`
+	Trust    Trust             `yaml:",inline"`
 }
 
 // Selectors is a list of "NAME", "-NAME", "all" and "-all". The last match wins.
@@ -233,6 +245,14 @@ func (t *LogTarget) Selects(service string) bool {
 		}
 	}
 	return false
+}
+
+// InUse reports whether t, which may be nil, could take any service. Charms switch
+// a target off with "-all" and a location that is no address.
+func (t *LogTarget) InUse() bool {
+	return t != nil && slices.ContainsFunc(t.Services, func(selector string) bool {
+		return !strings.HasPrefix(selector, "-") && t.Selects(selector)
+	})
 }
 
 // Workload is an entry of "workloads": a user and an environment that services share.

@@ -106,7 +106,7 @@ func (r *resolver) resolveHTTP(at place, c *HTTPCheck, owners []string) *HTTPChe
 	if address != c.URL && len(r.errs) == faults && urlEndpoint(address) == "" {
 		r.fault(at.child("url"), "is no URL once its ports are filled in (a range cannot stand for one port)")
 	}
-	return &HTTPCheck{address, r.expandValues(at.child("headers"), c.Headers, owners)}
+	return &HTTPCheck{address, r.expandValues(at.child("headers"), c.Headers, owners), c.Trust}
 }
 
 // urlEndpoint returns "" for a URL with no host. That is not refused here: as

@@ -121,6 +121,9 @@ func (r *reporter) validateCheck(at place, c *Check) {
 			r.fault(at.child("tcp.port"), "must be a number or a reference such as ${ports.http}, not %q", abridge(string(c.TCP.Port)))
 		}
 	}
+	if c.HTTP != nil {
+		r.validateTrust(at.child("http"), c.HTTP.Trust)
+	}
 	if c.Exec != nil {
 		r.validateWords(at.child("exec.command"), c.Exec.Command)
 		if _, err := c.Exec.Account.Resolve(); err != nil {
@@ -131,10 +134,17 @@ func (r *reporter) validateCheck(at place, c *Check) {
 
 func (r *reporter) validateLogTarget(at place, t *LogTarget) {
 	oneOf(r, at.child("type"), t.Type, Loki, OpenTelemetry, Syslog)
+	r.validateTrust(at, t.Trust)
 	for key := range t.Labels {
 		if strings.HasPrefix(key, "pebble_") {
 			r.fault(at.child("labels"), `has the key %q, but those that begin with "pebble_" are reserved`, abridge(key))
 		}
+	}
+}
+
+func (r *reporter) validateTrust(at place, t Trust) {
+	if t.CAFile != "" && !filepath.IsAbs(t.CAFile) {
+		r.fault(at.child("ca-file"), "must be an absolute path, not %q", abridge(t.CAFile))
 	}
 }
 

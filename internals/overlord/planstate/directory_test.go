@@ -78,7 +78,7 @@ func (*directorySuite) TestValidateRefusesWhatADaemonWouldSkip(c *C) {
 	for text, want := range map[string]string{": :": ".*001-web.yml:1: invalid YAML.*", "services: {web: {override: merge}}": `.*needs a "command"`} {
 		dir := c.MkDir()
 		c.Assert(os.WriteFile(filepath.Join(dir, "001-web.yml"), []byte(text), 0o644), IsNil)
-		_, err := Validate(dir)
+		_, _, err := Validate(dir)
 		c.Check(err, ErrorMatches, want)
 	}
 }

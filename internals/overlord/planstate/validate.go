@@ -9,9 +9,9 @@ import (
 )
 
 // Validate checks layer files and directories as one stack, in the order given.
-// It returns the lines that a daemon would log about them, and plan.Errors with
-// every fault.
-func Validate(paths ...string) (notes []string, err error) {
+// It returns the lines that a daemon would log about them, what it would accept
+// though it can never work, and plan.Errors with every fault.
+func Validate(paths ...string) (notes []string, warnings plan.Errors, err error) {
 	all := new(reading)
 	for _, path := range paths {
 		if info, err := os.Stat(path); err == nil && info.IsDir() {
@@ -31,8 +31,11 @@ func Validate(paths ...string) (notes []string, err error) {
 	for _, fault := range all.skipped {
 		all.fail("", fault)
 	}
-	_, err = all.build(plan.New)
-	return all.notes, err
+	p, err := all.build(plan.New)
+	if err != nil {
+		return all.notes, nil, err
+	}
+	return all.notes, p.Warnings(), nil
 }
 
 // layersIn lets a $PEBBLE directory stand for the layers directory inside it.

@@ -1,0 +1,121 @@
+package plan
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+const (
+	letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+	digits  = "0123456789"
+	// maxLokiLabel is the longest name of a label that Loki takes.
+	maxLokiLabel = 1024
+)
+
+// Warnings lists what can never work in p. Upstream accepts each of these, so a
+// daemon must too. No warning quotes a URL or a header's value.
+func (p *Plan) Warnings() Errors {
+	r := &reporter{layers: p.Layers}
+	for _, name := range slices.Sorted(maps.Keys(p.Probes)) {
+		r.warnOfCheck(place{section: checks, name: name}, p.Checks[name], p.Probes[name])
+	}
+	for name, target := range p.LogTargets {
+		if target.InUse() {
+			r.warnOfLogTarget(place{section: logTargets, name: name}, target)
+		}
+	}
+	warnings, _ := errors.AsType[Errors](r.errs.Err())
+	return warnings
+}
+
+func (r *reporter) warnOfCheck(at place, c *Check, p *Probe) {
+	if p.Timeout < 0 {
+		r.fault(at.child("timeout"), "is negative, so every probe times out")
+	}
+	switch p.Kind {
+	case HTTPProbe:
+		if _, err := ParseHTTPURL(p.HTTP.URL); err != nil {
+			r.fault(at.child("http.url"), "%v", err)
+		}
+		for key, value := range p.HTTP.Headers {
+			if key == "" || !madeOf(key, letters+digits+"!#$%&'*+-.^_`|~") {
+				r.fault(at.child("http.headers"), "has the key %q, which is no name for a header", abridge(key))
+			} else if strings.ContainsFunc(value, func(r rune) bool { return r < ' ' && r != '\t' || r == unicode.MaxASCII }) {
+				r.fault(at.child("http.headers").child(key), "has a line break or another control character, which HTTP cannot send")
+			}
+		}
+	case TCPProbe:
+		if n, ok := c.TCP.Port.number(); ok && (n < 1 || n > 65535) {
+			r.fault(at.child("tcp.port"), "is not from 1 to 65535")
+		}
+		if _, err := netip.ParseAddr(c.TCP.Host); err != nil && !madeOf(c.TCP.Host, letters+digits+".-_") {
+			r.fault(at.child("tcp.host"), "must be a bare name or address, with no brackets, scheme or port")
+		}
+	case ExecProbe:
+	}
+}
+
+func (r *reporter) warnOfLogTarget(at place, t *LogTarget) {
+	parse := ParseHTTPURL
+	if t.Type == Syslog {
+		parse = ParseSyslogURL
+		if t.Trust.CAFile != "" || t.Trust.IsInsecure() {
+			r.fault(at, `has "ca-file" or "insecure", but syslog is sent without TLS`)
+		}
+	}
+	if _, err := parse(t.Location); err != nil {
+		r.fault(at.child("location"), "%v", err)
+	}
+	for key := range t.Labels {
+		if t.Type == Loki && !IsLokiLabel(key) {
+			r.fault(at.child("labels").child(key), `is a name that Loki refuses: use letters, digits and "_", with no digit or "__" first`)
+		}
+	}
+}
+
+// IsLokiLabel reports whether Loki takes name for that of a label.
+func IsLokiLabel(name string) bool {
+	return name != "" && len(name) <= maxLokiLabel && madeOf(name, letters+digits+"_") &&
+		!madeOf(name[:1], digits) && !strings.HasPrefix(name, "__")
+}
+
+func madeOf(text, allowed string) bool { return strings.Trim(text, allowed) == "" }
+
+// ParseHTTPURL parses the URL of a check, or of a Loki or OpenTelemetry target.
+// Its error follows a subject, and quotes nothing, as a URL may hold a token.
+func ParseHTTPURL(text string) (*url.URL, error) { return parseURL(text, "http", "https") }
+
+// ParseSyslogURL is ParseHTTPURL for a syslog target.
+func ParseSyslogURL(text string) (*url.URL, error) {
+	u, err := parseURL(text, "tcp", "udp")
+	if err == nil && u.Port() == "" {
+		return nil, errors.New("has no port")
+	}
+	return u, err
+}
+
+func parseURL(text, scheme, otherScheme string) (*url.URL, error) {
+	if written, _, found := strings.Cut(strings.ToLower(text), "://"); !found || written != scheme && written != otherScheme {
+		return nil, fmt.Errorf("does not begin with %s:// or %s://", scheme, otherScheme)
+	}
+	u, err := url.Parse(text)
+	switch {
+	case err != nil:
+		return nil, errors.New("is malformed: look for a bad port, or a character that needs a %-escape")
+	case u.Host == "":
+		return nil, errors.New("has no host")
+	case u.Port() == "":
+		return u, nil
+	}
+	if _, _, err := net.SplitHostPort(u.Host); err != nil || portNumber(u.Port()) == 0 {
+		return nil, errors.New("has no valid port from 1 to 65535")
+	}
+	return u, nil
+}
