@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"math"
+	"os"
 	"os/user"
 	"strconv"
 )
@@ -24,6 +25,8 @@ type Account struct {
 	UID, GID int
 	// Name and Home are empty for a uid that the password database lacks.
 	Name, Home string
+
+	usualGroup bool // GID is the one that the password database gives the user
 }
 
 // IsZero reports whether s names nobody, which stands for the daemon's own user.
@@ -54,6 +57,7 @@ func (s Spec) Resolve() (*Account, error) {
 	if err != nil {
 		return nil, err
 	}
+	usual := account.GID
 	switch {
 	case s.Group != "":
 		entry, err := user.LookupGroup(s.Group)
@@ -65,9 +69,12 @@ func (s Spec) Resolve() (*Account, error) {
 		}
 	case s.GroupID != nil:
 		account.GID = *s.GroupID
+	case account.Name == "" && account.UID == os.Getuid():
+		account.GID = os.Getgid()
 	case account.Name == "":
 		return nil, fmt.Errorf("user-id %d is not in the password database, so it needs a group", account.UID)
 	}
+	account.usualGroup = account.Name != "" && account.GID == usual
 	return account, nil
 }
 

@@ -21,7 +21,10 @@ func findSystemd() *systemd {
 	if s.socket == "" {
 		return nil
 	}
-	if micros, err := strconv.ParseUint(os.Getenv("WATCHDOG_USEC"), 10, 50); err == nil {
+	// The watchdog may be meant for a process that started the daemon.
+	pid := os.Getenv("WATCHDOG_PID")
+	ours := pid == "" || pid == strconv.Itoa(os.Getpid())
+	if micros, err := strconv.ParseUint(os.Getenv("WATCHDOG_USEC"), 10, 50); err == nil && ours {
 		s.watchdog = time.Duration(micros) * time.Microsecond
 	}
 	for _, name := range []string{"NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"} {

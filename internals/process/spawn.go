@@ -3,11 +3,8 @@ package process
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"io/fs"
 	"maps"
 	"os"
-	"os/exec"
 	"runtime"
 	"slices"
 	"strings"
@@ -15,6 +12,8 @@ import (
 
 	"github.com/pebble/pebble/internals/account"
 )
+
+var errEmptyCommand = errors.New("command is empty")
 
 // Spec describes a process to start.
 type Spec struct {
@@ -34,10 +33,7 @@ type Spec struct {
 // Start runs spec as the leader of a new process group. Should the daemon be
 // killed, the leader gets SIGTERM.
 func (r *Reaper) Start(spec Spec) (*Process, error) {
-	if len(spec.Argv) == 0 {
-		return nil, errors.New("command is empty")
-	}
-	path, err := programPath(spec.Argv[0])
+	path, err := spec.Program()
 	if err != nil {
 		return nil, err
 	}
@@ -100,33 +96,10 @@ func openNull() (*os.File, error) {
 
 // credential leaves out our own ids, as setting even those takes privilege.
 func credential(a *account.Account) *syscall.Credential {
-	if a == nil || a.UID == os.Getuid() && a.GID == os.Getgid() {
+	if a.IsCurrent() {
 		return nil
 	}
 	return &syscall.Credential{Uid: uint32(a.UID), Gid: uint32(a.GID)}
-}
-
-// spawnError names the true cause: the kernel's one errno may be about the
-// directory or the user, and would be read as being about the program.
-func spawnError(spec Spec, path string, cause error) error {
-	if spec.Dir != "" {
-		switch info, err := os.Stat(spec.Dir); {
-		case errors.Is(err, fs.ErrNotExist):
-			return fmt.Errorf("working-dir %q does not exist", spec.Dir)
-		case err == nil && !info.IsDir():
-			return fmt.Errorf("working-dir %q is not a directory", spec.Dir)
-		}
-	}
-	for _, entry := range spec.Env {
-		if key, _, _ := strings.Cut(entry, "="); strings.Contains(entry, "\x00") {
-			return fmt.Errorf("environment variable %q holds a NUL character", key)
-		}
-	}
-	err := &fs.PathError{Op: "fork/exec", Path: path, Err: cause}
-	if errors.Is(cause, fs.ErrPermission) && credential(spec.Account) != nil {
-		return fmt.Errorf("%w (as user-id %d, in working-dir %q)", err, spec.Account.UID, cmp.Or(spec.Dir, "."))
-	}
-	return err
 }
 
 // IsShortage reports whether err is for want of processes, descriptors or
@@ -134,26 +107,6 @@ func spawnError(spec Spec, path string, cause error) error {
 func IsShortage(err error) bool {
 	errno, _ := errors.AsType[syscall.Errno](err)
 	return errno == syscall.EAGAIN || errno == syscall.EMFILE || errno == syscall.ENFILE || errno == syscall.ENOMEM
-}
-
-// LookPath finds a program: a bare name in the daemon's PATH, or else a path.
-func LookPath(name string) (string, error) { return exec.LookPath(name) }
-
-// programPath leaves a name with a slash as it is, to be resolved in the
-// child's directory. For the rest it is LookPath, less a stat of each directory
-// that lacks the program.
-func programPath(name string) (string, error) {
-	if strings.Contains(name, "/") {
-		return name, nil
-	}
-	for dir := range strings.SplitSeq(os.Getenv("PATH"), ":") {
-		if path := dir + "/" + name; strings.HasPrefix(dir, "/") && syscall.Access(path, 0) == nil {
-			if _, err := LookPath(path); err == nil {
-				return path, nil
-			}
-		}
-	}
-	return LookPath(name) // for its error
 }
 
 // Environ returns the daemon's environment with vars laid over it.

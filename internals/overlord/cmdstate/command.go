@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -15,8 +14,6 @@ import (
 	"github.com/pebble/pebble/internals/account"
 	"github.com/pebble/pebble/internals/process"
 )
-
-const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 // Defaults is what a command inherits from a service. The request overrides it
 // field by field, and variable by variable.
@@ -81,15 +78,11 @@ func (c *command) settle(defaults Defaults) (err error) {
 	return nil
 }
 
-// exists looks for the program as the spawn will: a bare name in the daemon's
-// PATH, and a relative path from the command's directory.
+// exists looks for the program as the spawn will.
 func (c *command) exists() bool {
-	program := c.Command[0]
-	if strings.Contains(program, "/") && !filepath.IsAbs(program) {
-		program = c.dir + "/" + program
-	}
-	_, err := process.LookPath(program)
-	return err == nil
+	spec := c.spec()
+	path, err := spec.Program()
+	return err == nil && spec.CanExecute(path)
 }
 
 // environment lays layers over the daemon's own variables, and fills the gaps
@@ -120,7 +113,7 @@ func environment(user *account.Account, layers ...map[string]string) map[string]
 		fill("USER", user.Name)
 	}
 	// Unlike those two, these may be empty on purpose.
-	for key, value := range map[string]string{"LANG": "C.UTF-8", "PATH": defaultPath} {
+	for key, value := range map[string]string{"LANG": "C.UTF-8", "PATH": process.DefaultPath} {
 		if _, set := env[key]; !set {
 			env[key] = value
 		}
@@ -128,11 +121,11 @@ func environment(user *account.Account, layers ...map[string]string) map[string]
 	return env
 }
 
-func (c *command) environ() []string {
+func (c *command) spec() process.Spec {
 	entries := make([]string, 0, len(c.env))
 	for key, value := range c.env {
 		entries = append(entries, key+"="+value)
 	}
 	slices.Sort(entries)
-	return entries
+	return process.Spec{Argv: c.Command, Env: entries, Dir: c.dir, Account: c.account, Session: true, ControllingTerminal: c.Interactive}
 }

@@ -157,14 +157,7 @@ func (e *execution) awaitStreams(ctx context.Context) error {
 }
 
 func (e *execution) spawn() (*process.Process, *plumbing, error) {
-	spec := process.Spec{
-		Argv:                e.cmd.Command,
-		Env:                 e.cmd.environ(),
-		Dir:                 e.cmd.dir,
-		Account:             e.cmd.account,
-		Session:             true,
-		ControllingTerminal: e.cmd.Interactive,
-	}
+	spec := e.cmd.spec()
 	pipes := &plumbing{}
 	defer pipes.closeFarEnds()
 	if err := pipes.connect(e.cmd, &spec); err != nil {

@@ -1,0 +1,57 @@
+package account
+
+import (
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// IsCurrent reports whether a process runs as a by keeping the daemon's ids.
+// A container may give the daemon a group other than its user's own. Where it
+// cannot change that, to name the user and the user's group is to name the daemon.
+func (a *Account) IsCurrent() bool {
+	return a == nil || a.UID == os.Getuid() && (a.GID == os.Getgid() || a.usualGroup && !capable(unix.CAP_SETGID))
+}
+
+// CanBeAssumed reports whether the daemon has the privilege to run a process as a.
+func (a *Account) CanBeAssumed() bool {
+	return a.IsCurrent() || capable(unix.CAP_SETGID) && (a.UID == os.Getuid() || a.UID == os.Geteuid() || capable(unix.CAP_SETUID))
+}
+
+// capable assumes the best if the kernel will not say.
+func capable(capability int) bool {
+	var sets [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
+	return err != nil || sets[0].Effective&(1<<capability) != 0
+}
+
+// Barrier returns the first file on the way to path, or path itself, whose mode
+// does not let a search or execute it. It returns "" if there is none.
+func (a *Account) Barrier(path string) string {
+	if a.UID == 0 {
+		return ""
+	}
+	resolved, _ := filepath.EvalSymlinks(path)
+	for _, way := range []string{path, resolved} {
+		for i := 1; i <= len(way); i++ {
+			if (i == len(way) || way[i] == '/') && !a.mayExecute(way[:i]) {
+				return way[:i]
+			}
+		}
+	}
+	return ""
+}
+
+func (a *Account) mayExecute(path string) bool {
+	var st unix.Stat_t
+	switch {
+	case unix.Stat(path, &st) != nil:
+		return true // its mode is not what is in the way
+	case int(st.Uid) == a.UID:
+		return st.Mode&unix.S_IXUSR != 0
+	case int(st.Gid) == a.GID:
+		return st.Mode&unix.S_IXGRP != 0
+	}
+	return st.Mode&unix.S_IXOTH != 0
+}
