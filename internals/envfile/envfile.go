@@ -25,8 +25,8 @@ func Read(path string) (map[string]string, error) {
 
 // Parse reads lines of "[export] KEY = value [# comment]", and skips blank lines
 // and comments. A quoted value may span lines. In double quotes, a backslash
-// escapes n, r, t, a quote, a dollar sign or itself. Nothing is expanded, and of
-// two lines with one key the last wins.
+// escapes n, r, t, a quote, a dollar sign or itself, and before a newline
+// joins the lines. Nothing is expanded, and of two lines with one key the last wins.
 func Parse(name, text string) (map[string]string, error) {
 	vars := make(map[string]string)
 	for rest := text; ; {
@@ -101,6 +101,10 @@ func cutQuoted(text string) (value, rest string, err error) {
 			return unquoted.String(), rest, nil
 		}
 		if quote == '"' && c == '\\' && i+1 < len(text) {
+			if text[i+1] == '\n' {
+				i++
+				continue
+			}
 			if k := strings.IndexByte(escaped, text[i+1]); k >= 0 {
 				c = meant[k]
 				i++

@@ -34,6 +34,9 @@ var values = map[string]string{
 	`A=' b # \n "'`:           ` b # \n "`,
 	`A="\"\n\t\$\\\d" # c`:    "\"\n\t$\\\\d",
 	"A=\"one\nB=two\"":        "one\nB=two",
+	"A=\"one \\\n two\\\n\"":  "one  two",
+	"A=\"one\\\\\ntwo\"":      "one\\\ntwo",
+	"A='one\\\ntwo'":          "one\\\ntwo",
 	"A\u00a0=\u00a0\"b\"":     "b",
 }
 

@@ -4,6 +4,7 @@
 package watchstate
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"sync"
@@ -42,20 +43,20 @@ type Manager struct {
 
 	mu       sync.Mutex
 	services map[string]*service
+	sources  map[item]*source
 	watcher  watcher
-	reads    uint64
 	closed   bool
 }
 
 // service is the latest reading of one service's files.
 type service struct {
-	config    *plan.Config
-	reading   *reading
-	serial    uint64 // of the reading, as a slow one must not replace a later one
-	effective *plan.Effective
+	config *plan.Config
+	view   *view     // nil until the first reading
+	asOf   time.Time // view has every write from before this; a slow reading must not replace a later one
 
 	timer      *time.Timer
-	burstBegan time.Time
+	stirred    time.Time // when its files last may have changed
+	burstBegan time.Time // zero unless a reading is due
 	polled     bool
 	unsettled  int  // polls in a row that have each found a change
 	untold     bool // a change that Changed has not been called for
@@ -63,7 +64,7 @@ type service struct {
 
 // New returns a manager that does nothing until a plan names a file.
 func New(opts Options) *Manager {
-	return &Manager{opts: opts, services: make(map[string]*service), watcher: watcher{open: unix.InotifyInit1}}
+	return &Manager{opts: opts, services: make(map[string]*service), sources: make(map[item]*source), watcher: watcher{open: unix.InotifyInit1}}
 }
 
 // PlanChanged begins to follow the files of new services, and forgets the rest.
@@ -73,7 +74,6 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 	for name, s := range m.services {
 		if config := p.Configs[name]; config == nil || !config.HasFiles() {
 			s.timer.Stop()
-			_, _ = m.watcher.set(s, nil) // only adding a watch can fail
 			delete(m.services, name)
 			m.opts.Report(name, nil)
 		}
@@ -88,13 +88,14 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 			s.timer = time.AfterFunc(time.Hour, func() { m.refresh(s) })
 			s.timer.Stop()
 			m.services[name] = s
-		case s.reading != nil && slices.Equal(s.config.Watch, config.Watch) && slices.Equal(s.config.EnvFiles, config.EnvFiles):
-			s.config, s.effective = config, config.With(s.reading.files)
+		case s.view != nil && slices.Equal(s.config.Watch, config.Watch) && slices.Equal(s.config.EnvFiles, config.EnvFiles):
+			s.config, s.view = config, newView(config, s.view.parts)
 			continue
 		}
-		s.config, s.reading, s.effective = config, nil, nil
+		s.config, s.view = config, nil
 		unread = append(unread, s)
 	}
+	m.assignSources()
 	m.mu.Unlock()
 	if len(unread) == 0 {
 		return
@@ -102,8 +103,9 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
+		first := newPass(time.Now())
 		for _, s := range unread {
-			m.refresh(s)
+			m.update(s, first)
 		}
 	}()
 	select {
@@ -112,90 +114,141 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 	}
 }
 
+// assignSources leaves a source for each item that a service names, and no other.
+func (m *Manager) assignSources() {
+	for _, src := range m.sources {
+		clear(src.users)
+	}
+	for _, s := range m.services {
+		for _, it := range itemsOf(s.config) {
+			if m.sources[it] == nil {
+				m.sources[it] = &source{users: make(map[*service]bool)}
+			}
+			m.sources[it].users[s] = true
+		}
+	}
+	for it, src := range m.sources {
+		if len(src.users) == 0 {
+			_, _ = m.watcher.set(src, nil) // only adding a watch can fail
+			delete(m.sources, it)
+		}
+	}
+}
+
 // Read reads a service's files afresh. config need not be the plan's.
 func (m *Manager) Read(config *plan.Config) (*plan.Effective, error) {
-	effective, err := m.readAndKeep(config)
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if s := m.services[config.Name]; s != nil && s.untold && !s.polled && !m.closed {
-		s.stir() // inotify may never tell of it, as on a network file system
-	}
-	return effective, err
+	effectives, errs := m.ReadAll([]*plan.Config{config})
+	return effectives[0], errs[0]
 }
 
-func (m *Manager) readAndKeep(config *plan.Config) (*plan.Effective, error) {
+// ReadAll is Read for many services, and reads what they share once. Both
+// results are in the order of configs.
+func (m *Manager) ReadAll(configs []*plan.Config) ([]*plan.Effective, []error) {
+	effectives, errs := make([]*plan.Effective, len(configs)), make([]error, len(configs))
+	p := newPass(time.Now())
+	for i, config := range configs {
+		effectives[i], errs[i] = m.readAndKeep(config, p).result()
+	}
 	m.mu.Lock()
-	m.reads++
-	serial := m.reads
+	defer m.mu.Unlock()
+	for _, config := range configs {
+		if s := m.services[config.Name]; s != nil && s.untold && !s.polled && !m.closed {
+			s.stir() // inotify may never tell of it, as on a network file system
+		}
+	}
+	return effectives, errs
+}
+
+func (m *Manager) readAndKeep(config *plan.Config, p *pass) *view {
+	parts := m.contentsOf(config, p)
+
+	m.mu.Lock()
+	s := m.services[config.Name]
+	var v *view
+	if s != nil && s.config == config {
+		v = s.view
+	}
 	m.mu.Unlock()
-
-	r := read(config)
-	effective := config.With(r.files)
+	if v == nil || !slices.Equal(v.parts, parts) {
+		v = newView(config, parts)
+	}
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if s := m.services[config.Name]; s != nil && s.config == config && serial > s.serial && !m.closed {
-		s.serial = serial
-		m.adopt(s, r, effective)
+	if s := m.services[config.Name]; s != nil && s.config == config && !m.closed && (s.view == nil || !p.since.Before(s.asOf)) {
+		s.asOf = p.since
+		m.adopt(s, v)
 	}
-	if r.err != nil {
-		return nil, r.err
-	}
-	return effective, nil
+	return v
 }
 
-func (m *Manager) adopt(s *service, r *reading, effective *plan.Effective) {
-	if old := s.reading; old == nil || s.effective.Hash != effective.Hash || fmt.Sprint(old.err) != fmt.Sprint(r.err) {
+func (m *Manager) adopt(s *service, v *view) {
+	if old := s.view; old == nil || old.effective.Hash != v.effective.Hash || fmt.Sprint(old.err) != fmt.Sprint(v.err) {
 		s.untold = true
 	}
-	s.reading, s.effective = r, effective
-	if r.trouble != nil {
-		m.opts.Report(s.config.Name, fmt.Errorf("service %q: %w", s.config.Name, r.trouble))
+	s.view = v
+	if v.trouble != nil {
+		m.opts.Report(s.config.Name, fmt.Errorf("service %q: %w", s.config.Name, v.trouble))
 	} else {
 		m.opts.Report(s.config.Name, nil)
 	}
 
-	unseen, err := false, m.watcher.start(m)
-	if err == nil {
-		unseen, err = m.watcher.set(s, r.interests)
+	var refusal error
+	for _, it := range itemsOf(s.config) {
+		refusal = cmp.Or(refusal, m.sources[it].refusal)
 	}
-	r.interests = nil // they are the watcher's now
-	if err != nil && !s.polled {
-		m.opts.Warn(fmt.Sprintf("Polling the files of service %q every %s, as inotify is refused: %v", s.config.Name, pollInterval, err))
+	if refusal != nil && !s.polled {
+		m.opts.Warn(fmt.Sprintf("Polling the files of service %q every %s, as inotify is refused: %v", s.config.Name, pollInterval, refusal))
 	}
-	s.polled = err != nil
-	if s.polled {
+	if s.polled = refusal != nil; s.polled {
 		s.timer.Reset(pollInterval)
-	} else if unseen || process.IsShortage(r.err) {
-		s.stir() // something may have changed before the watch began, or may be readable by then
+	} else if process.IsShortage(v.err) {
+		s.doubt() // it may be readable by then
 	}
 }
 
 // stir puts off the next reading until the files are quiet.
 func (s *service) stir() {
-	if s.burstBegan.IsZero() {
-		s.burstBegan = time.Now()
-	}
+	s.doubt()
 	if time.Since(s.burstBegan) < maxBurst {
 		s.timer.Reset(quietTime)
 	}
 }
 
-// refresh reads a service's files, and tells of a change.
+// doubt asks for a reading that begins after now, and puts off none that is due.
+func (s *service) doubt() {
+	s.stirred = time.Now()
+	if s.burstBegan.IsZero() {
+		s.burstBegan = time.Now()
+		s.timer.Reset(quietTime)
+	}
+}
+
+// refresh is what a service's timer runs. The timers of services that share
+// files go off together, so a reading that is a little old will do.
 func (m *Manager) refresh(s *service) {
+	since := time.Now().Add(-quietTime / 2)
 	m.mu.Lock()
-	config, before := s.config, s.effective
+	since = slices.MaxFunc([]time.Time{since, s.stirred, s.asOf}, time.Time.Compare)
 	s.burstBegan = time.Time{}
 	m.mu.Unlock()
+	m.update(s, newPass(since))
+}
 
-	_, _ = m.readAndKeep(config)
+// update reads a service's files, and tells of a change.
+func (m *Manager) update(s *service, p *pass) {
+	m.mu.Lock()
+	config, before := s.config, s.view
+	m.mu.Unlock()
+
+	m.readAndKeep(config, p)
 
 	m.mu.Lock()
 	if s.config != config && m.services[config.Name] == s {
 		s.stir() // a new plan came in between, so the reading was not kept
 	}
 	// A poll knows that a burst is over only when two readings agree.
-	inBurst := s.polled && before != nil && s.effective != nil && before.Hash != s.effective.Hash &&
+	inBurst := s.polled && before != nil && s.view != nil && before.effective.Hash != s.view.effective.Hash &&
 		time.Duration(s.unsettled)*pollInterval < maxBurst
 	s.unsettled++
 	if !inBurst {
@@ -214,14 +267,10 @@ func (m *Manager) refresh(s *service) {
 func (m *Manager) Cached(config *plan.Config) (*plan.Effective, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	switch s := m.services[config.Name]; {
-	case s == nil || s.reading == nil:
-		return nil, nil
-	case s.reading.err != nil:
-		return nil, s.reading.err
-	default:
-		return s.effective, nil
+	if s := m.services[config.Name]; s != nil && s.view != nil {
+		return s.view.result()
 	}
+	return nil, nil
 }
 
 // Close stops following files.
@@ -231,10 +280,11 @@ func (m *Manager) Close() {
 	for _, s := range m.services {
 		s.timer.Stop()
 	}
-	inotify := m.watcher.inotify
+	inotify, mounts := m.watcher.inotify, m.watcher.mounts
 	m.watcher.inotify = nil
 	m.mu.Unlock()
 	if inotify != nil {
+		mounts.Close()
 		go inotify.Close() // the kernel takes tens of milliseconds over it
 	}
 }

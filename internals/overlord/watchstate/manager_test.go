@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -51,6 +52,8 @@ func (s *watchSuite) configFor(pattern string) *plan.Config {
 	return &plan.Config{Name: "web", Watch: []string{s.path(pattern)}}
 }
 
+func readPattern(pattern string) *reading { return read(item{path: pattern}, map[string]digest{}) }
+
 // watch follows a pattern, and returns once no reading is due.
 func (s *watchSuite) watch(c *C, pattern string) {
 	s.config = s.configFor(pattern)
@@ -60,6 +63,7 @@ func (s *watchSuite) watch(c *C, pattern string) {
 	defer s.manager.mu.Unlock()
 	if web := s.manager.services["web"]; !web.polled {
 		web.timer.Stop()
+		web.burstBegan = time.Time{}
 	}
 }
 
@@ -72,7 +76,7 @@ func (s *watchSuite) awaitChange(c *C) {
 	}
 	cached, err := s.manager.Cached(s.config)
 	c.Assert(err, IsNil)
-	c.Check(cached.Hash, Equals, s.config.With(read(s.config).files).Hash)
+	c.Check(cached.Hash, Equals, s.config.With(plan.Files{Watched: readPattern(s.config.Watch[0]).values}).Hash)
 }
 
 func (s *watchSuite) TestWhatAPatternMatches(c *C) {
@@ -89,9 +93,9 @@ func (s *watchSuite) TestWhatAPatternMatches(c *C) {
 		"none/*":     "",
 		"d/none":     "d/none",
 	} {
-		r := read(s.configFor(pattern))
+		r := readPattern(s.path(pattern))
 		c.Check(r.trouble, IsNil)
-		c.Check(strings.ReplaceAll(strings.Join(slices.Sorted(maps.Keys(r.files.Watched)), " "), s.dir+"/", ""), Equals, want)
+		c.Check(strings.ReplaceAll(strings.Join(slices.Sorted(maps.Keys(r.values)), " "), s.dir+"/", ""), Equals, want)
 	}
 }
 
@@ -101,8 +105,8 @@ func (s *watchSuite) TestTooManyFiles(c *C) {
 	for i := range maxEntries + 1 {
 		c.Assert(os.Link(s.path("file"), s.path(fmt.Sprint("d/", i))), IsNil)
 	}
-	r := read(s.configFor("d"))
-	c.Check(r.files.Watched, DeepEquals, map[string]string{s.path("d"): overLimit})
+	r := readPattern(s.path("d"))
+	c.Check(r.values, DeepEquals, map[string]string{s.path("d"): overLimit})
 	c.Check(r.trouble, ErrorMatches, ".* will not be noticed: it has more than the limit of 10000 files")
 }
 
@@ -119,16 +123,115 @@ func (s *watchSuite) TestFollowsADirectorySwappedAboveTheFile(c *C) {
 
 // A file that is bind-mounted into a container is written in just this way.
 func (s *watchSuite) TestSeesAWriteThroughAnotherName(c *C) {
-	s.write(c, "host/conf", "one")
-	c.Assert(os.Link(s.path("host/conf"), s.path("conf")), IsNil)
-	s.watch(c, "conf")
-	s.write(c, "host/conf", "two")
-	s.awaitChange(c)
+	for i, pattern := range []string{"0/a.conf", "1/*.conf", "2"} {
+		name, other := fmt.Sprint(i, "/a.conf"), fmt.Sprint("other", i)
+		s.write(c, name, "one")
+		s.watch(c, pattern)
+		c.Assert(os.Link(s.path(name), s.path(other)), IsNil)
+		s.write(c, other, "two")
+		s.awaitChange(c)
+	}
+}
+
+func (s *watchSuite) TestInALargeDirectoryLinkedFilesStillGetAWatch(c *C) {
+	for i := range maxSpareWatches {
+		s.write(c, fmt.Sprint("d/", i), "")
+	}
+	s.write(c, "d/plain", "")
+	s.write(c, "host", "")
+	c.Assert(os.Link(s.path("host"), s.path("d/linked")), IsNil)
+	interests := readPattern(s.path("d")).interests
+	c.Check(interests[s.path("d/linked")], NotNil)
+	c.Check(interests[s.path("d/plain")], IsNil)
+}
+
+// watchMany follows each pattern for ten services, and returns once they have been read.
+func (s *watchSuite) watchMany(c *C, patterns ...string) (configs []*plan.Config) {
+	p := &plan.Plan{Configs: map[string]*plan.Config{}}
+	for i, pattern := range slices.Repeat(patterns, 10) {
+		config := &plan.Config{Name: fmt.Sprint("s", i), Watch: []string{s.path(pattern)}}
+		p.Configs[config.Name], configs = config, append(configs, config)
+	}
+	s.manager.PlanChanged(p)
+	s.awaitAll(c, configs)
+	return configs
+}
+
+// awaitAll waits for news of each service, which must be of its files as they are now.
+func (s *watchSuite) awaitAll(c *C, configs []*plan.Config) {
+	for range configs {
+		select {
+		case <-s.changed:
+		case <-time.After(time.Minute):
+			c.Fatal("not every service was told")
+		}
+	}
+	for _, config := range configs {
+		cached, err := s.manager.Cached(config)
+		c.Assert(err, IsNil)
+		c.Check(cached.Hash, Equals, config.With(plan.Files{Watched: readPattern(config.Watch[0]).values}).Hash)
+	}
+}
+
+// opensDuring counts how often a file is opened.
+func (s *watchSuite) opensDuring(c *C, name string, act func()) int {
+	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
+	c.Assert(err, IsNil)
+	defer unix.Close(fd)
+	// With no close between them, the kernel would merge two opens.
+	_, err = unix.InotifyAddWatch(fd, s.path(name), unix.IN_OPEN|unix.IN_CLOSE)
+	c.Assert(err, IsNil)
+	act()
+	size, err := unix.Read(fd, make([]byte, 64<<10))
+	c.Assert(err, IsNil)
+	return size / unix.SizeofInotifyEvent / 2
+}
+
+func (s *watchSuite) TestReadAllOpensASharedFileOnce(c *C) {
+	s.write(c, "d/a.conf", "one")
+	var configs []*plan.Config
+	for _, pattern := range slices.Repeat([]string{"d", "d/*.conf", "d/a.conf"}, 10) {
+		configs = append(configs, s.configFor(pattern))
+	}
+	configs = append(configs, &plan.Config{Name: "broken", EnvFiles: []plan.EnvFile{{Path: s.path("none")}}})
+	c.Check(s.opensDuring(c, "d/a.conf", func() {
+		effectives, errs := s.manager.ReadAll(configs)
+		c.Check(errs[:30], DeepEquals, make([]error, 30))
+		c.Check(errs[30], ErrorMatches, "env file: .*no such file or directory")
+		c.Check(effectives[29].Config, Equals, configs[29])
+	}), Equals, 1)
+}
+
+func (s *watchSuite) TestRereadsAreShared(c *C) {
+	s.write(c, "d/a.conf", "one")
+	configs := s.watchMany(c, "d", "d", "d")
+	opens := s.opensDuring(c, "d/a.conf", func() {
+		s.write(c, "d/b.conf", "two")
+		s.awaitAll(c, configs)
+	})
+	// awaitAll itself reads once for each service.
+	c.Check(opens-len(configs) <= 4, Equals, true, Commentf("%d readings for %d services", opens-len(configs), len(configs)))
+}
+
+func (s *watchSuite) TestASharedReadingMissesNoEarlierWrite(c *C) {
+	s.write(c, "d/shared", "")
+	var readers sync.WaitGroup
+	for i, config := range s.watchMany(c, "d") {
+		readers.Go(func() {
+			for n := range 20 {
+				name := fmt.Sprint("d/", i)
+				c.Check(os.WriteFile(s.path(name), []byte(fmt.Sprint(n)), 0o644), IsNil)
+				sum := s.manager.contentsOf(config, newPass(time.Now()))[0].values[s.path(name)]
+				c.Check(sum, Equals, readPattern(s.path(name)).values[s.path(name)])
+			}
+		})
+	}
+	readers.Wait()
 }
 
 func (s *watchSuite) TestNeighboursAreOfNoInterest(c *C) {
 	s.write(c, "d/a.conf", "")
-	in := read(s.configFor("d/*.conf")).interests[s.path("d")]
+	in := readPattern(s.path("d/*.conf")).interests[s.path("d")]
 	c.Check([]bool{in.covers("new.conf"), in.covers("access.log")}, DeepEquals, []bool{true, false})
 }
 

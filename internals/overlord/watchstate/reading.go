@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,20 +14,22 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/pebble/pebble/internals/envfile"
 	"github.com/pebble/pebble/internals/phrase"
-	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
 	"github.com/pebble/pebble/internals/textfile"
 )
 
 // The limits on one item of "watch". The manual states each.
 const (
-	maxFileSize  = 64 << 20
-	maxTotalSize = 256 << 20
-	maxEntries   = 10000
-	maxSymlinks  = 40
-	readTimeout  = 2 * time.Second // for the odd regular file, as in /proc, that can block
+	maxFileSize     = 64 << 20
+	maxTotalSize    = 256 << 20
+	maxEntries      = 10000
+	maxSpareWatches = 1000
+	maxSymlinks     = 40
+	readTimeout     = 2 * time.Second // for the odd regular file, as in /proc, that can block
 )
 
 // The states that stand in for a digest. They are hashed, so they cannot change.
@@ -41,40 +42,40 @@ const (
 // everyName is the pattern for all of a directory's entries.
 const everyName = "*"
 
-// reading is one pass over a service's files.
+// reading is one pass over an item's files.
 type reading struct {
-	files plan.Files
-	// err means that the reading is no good, so the service cannot start.
-	err error
-	// trouble is the first watched path whose contents cannot be seen.
-	trouble   error
+	*contents
+	asOf      time.Time            // it has every write from before this
 	interests map[string]*interest // by real path
 
-	buffer []byte
-	// The budget of the item of "watch" at hand.
-	entries, bytes int64
+	digests map[string]digest
+	buffer  []byte
+	// What is left of the budget.
+	entries, bytes, spareWatches int64
 }
 
-func read(config *plan.Config) *reading {
-	r := &reading{files: plan.Files{Env: map[string]string{}, Watched: map[string]string{}}, interests: make(map[string]*interest)}
-	for _, file := range config.EnvFiles {
-		r.follow("/", file.Path)
-		vars, err := envfile.Read(file.Path)
-		if err != nil && r.err == nil && (!file.Optional || !isMissing(err)) {
-			r.err = fmt.Errorf("env file: %w", err)
-		}
-		maps.Copy(r.files.Env, vars)
+// digest is the hash of a file, and what it cost.
+type digest struct {
+	sum  string
+	size int64
+	asOf time.Time
+}
+
+// read takes from digests the files that have just been read, and adds the rest.
+func read(it item, digests map[string]digest) *reading {
+	r := &reading{
+		contents: &contents{values: make(map[string]string)}, asOf: time.Now(), interests: make(map[string]*interest),
+		digests: digests, entries: maxEntries, bytes: maxTotalSize, spareWatches: maxSpareWatches,
 	}
-	for _, pattern := range config.Watch {
-		found := make(map[string]string)
-		r.entries, r.bytes = maxEntries, maxTotalSize
-		r.glob(found, "/", strings.Split(strings.TrimPrefix(pattern, "/"), "/"), false)
-		if err := r.overBudget(); err != nil {
-			found = map[string]string{pattern: r.troubled(pattern, overLimit, err)}
-		}
-		maps.Copy(r.files.Watched, found)
+	if it.envFile {
+		r.follow("/", it.path)
+		r.values, r.err = envfile.Read(it.path)
+		return r
 	}
-	r.buffer = nil
+	r.glob("/", strings.Split(strings.TrimPrefix(it.path, "/"), "/"), false)
+	if err := r.overBudget(); err != nil {
+		r.values = map[string]string{it.path: r.troubled(it.path, overLimit, err)}
+	}
 	return r
 }
 
@@ -105,21 +106,21 @@ func (r *reading) troubled(path, state string, cause error) string {
 
 // glob digests what the remaining elements of a pattern match below dir. As in
 // a shell, a wildcard does not match a leading dot.
-func (r *reading) glob(found map[string]string, dir string, elements []string, matched bool) {
+func (r *reading) glob(dir string, elements []string, matched bool) {
 	wild := slices.IndexFunc(elements, func(element string) bool { return strings.ContainsAny(element, `*?[\`) })
 	if wild < 0 {
 		path := filepath.Join(dir, filepath.Join(elements...))
-		r.digestPath(found, path, r.follow("/", path), !matched, nil)
+		r.digestPath(path, r.follow("/", path), !matched, nil)
 		return
 	}
 	dir = filepath.Join(dir, filepath.Join(elements[:wild]...))
 	names, err := r.list(r.follow("/", dir), elements[wild])
 	if err != nil && !isMissing(err) {
-		found[dir] = r.troubled(dir, unreadable, err)
+		r.values[dir] = r.troubled(dir, unreadable, err)
 	}
 	for _, name := range names {
 		if ok, _ := filepath.Match(elements[wild], name); ok && (name[0] != '.' || elements[wild][0] == '.') {
-			r.glob(found, filepath.Join(dir, name), elements[wild+1:], true)
+			r.glob(filepath.Join(dir, name), elements[wild+1:], true)
 		}
 	}
 }
@@ -149,36 +150,53 @@ func (r *reading) list(dir, pattern string) ([]string, error) {
 // digestPath records a file, or all the files below a directory. target is path
 // with its symlinks resolved. Only a path that was named is worth a state when
 // it is not a file.
-func (r *reading) digestPath(found map[string]string, path, target string, named bool, ancestors []string) {
+func (r *reading) digestPath(path, target string, named bool, ancestors []string) {
 	switch info, err := os.Stat(path); {
 	case r.entries < 0 || r.bytes < 0:
 	case isMissing(err):
 		if named {
-			found[path] = missing
+			r.values[path] = missing
 		}
 	case err != nil:
-		found[path] = r.troubled(path, unreadable, err)
+		r.values[path] = r.troubled(path, unreadable, err)
 	case info.IsDir() && !slices.Contains(ancestors, target):
 		names, err := r.list(target, everyName)
 		if err != nil {
-			found[path] = r.troubled(path, unreadable, err)
+			r.values[path] = r.troubled(path, unreadable, err)
 		}
 		for _, name := range names {
-			r.digestPath(found, filepath.Join(path, name), r.follow(target, name), false, append(ancestors, target))
+			r.digestPath(filepath.Join(path, name), r.follow(target, name), false, append(ancestors, target))
 		}
 	case info.Size() > maxFileSize && info.Mode().IsRegular():
-		found[path] = r.troubled(path, overLimit, fmt.Errorf("it is %w", &textfile.TooLargeError{Limit: maxFileSize}))
+		r.values[path] = r.troubled(path, overLimit, fmt.Errorf("it is %w", &textfile.TooLargeError{Limit: maxFileSize}))
 	case named || info.Mode().IsRegular():
-		if found[path], err = r.digest(path); err != nil {
-			found[path] = r.troubled(path, unreadable, err)
+		if r.values[path], err = r.digest(path, target); err != nil {
+			r.values[path] = r.troubled(path, unreadable, err)
 		}
 	}
 }
 
-func (r *reading) digest(path string) (string, error) {
+func (r *reading) digest(path, target string) (string, error) {
+	d, known := r.digests[target]
+	var err error
+	if !known {
+		d, err = r.hash(path)
+	}
+	if err == nil {
+		r.digests[target] = d
+	}
+	if d.asOf.Before(r.asOf) {
+		r.asOf = d.asOf
+	}
+	r.bytes -= d.size
+	return d.sum, err
+}
+
+func (r *reading) hash(path string) (digest, error) {
+	d := digest{asOf: time.Now()}
 	file, err := textfile.OpenRegular(path)
 	if err != nil {
-		return "", err
+		return d, err
 	}
 	defer file.Close()
 	_ = file.SetReadDeadline(time.Now().Add(readTimeout)) // ordinary files take none, and need none
@@ -186,9 +204,22 @@ func (r *reading) digest(path string) (string, error) {
 		r.buffer = make([]byte, 32<<10)
 	}
 	hash := sha256.New()
-	size, err := io.CopyBuffer(hash, io.LimitReader(file, maxFileSize), r.buffer)
-	r.bytes -= size
-	return hex.EncodeToString(hash.Sum(nil)), err
+	d.size, err = io.CopyBuffer(hash, io.LimitReader(file, maxFileSize), r.buffer)
+	d.sum = hex.EncodeToString(hash.Sum(nil))
+	return d, err
+}
+
+// needsOwnWatch reports whether to watch a file that its directory's watch
+// covers, which does not see a write through another name. Any file may come to
+// have one, but watches are scarce: past the spare ones, it must have one now.
+func (r *reading) needsOwnWatch(path string) bool {
+	if r.spareWatches--; r.spareWatches >= 0 {
+		return true
+	}
+	var st unix.Statx_t
+	err := unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_NLINK, &st)
+	mayBeMounted := (st.Attributes|^st.Attributes_mask)&unix.STATX_ATTR_MOUNT_ROOT != 0 // before Linux 5.8, any may be
+	return err != nil || st.Nlink > 1 || mayBeMounted
 }
 
 func (r *reading) interestIn(path string, events uint32) *interest {
@@ -220,7 +251,7 @@ func (r *reading) follow(dir, path string) (target string) {
 		if !parent.covers(name) {
 			parent.names[name] = true
 		}
-		if err == nil && info.Mode().IsRegular() && parent.names[name] {
+		if err == nil && info.Mode().IsRegular() && (parent.names[name] || r.needsOwnWatch(next)) {
 			r.interestIn(next, writeEvents) // this sees writes through a bind mount or a hard link too
 		}
 		if err != nil || info.Mode()&fs.ModeSymlink == 0 || links == maxSymlinks {

@@ -52,16 +52,17 @@ func (in *interest) covers(name string) bool {
 	return name == "" || in.names[name]
 }
 
-// watcher maps inotify's events to the services that they concern. A watch is on
+// watcher maps inotify's events to the sources that they concern. A watch is on
 // an inode, so each reading asks anew what its paths lead to. The manager's lock
 // guards it.
 type watcher struct {
 	open    func(flags int) (fd int, err error)
 	fd      int
 	inotify *os.File // nil until first needed, and while refused
+	mounts  *os.File // nil too where there is no /proc
 
-	byWatch   map[int]map[*service]*interest
-	byService map[*service]map[int]*interest
+	byWatch  map[int]map[*source]*interest
+	bySource map[*source]map[int]*interest
 }
 
 // start opens inotify on first need.
@@ -73,19 +74,23 @@ func (w *watcher) start(m *Manager) (err error) {
 		return err
 	}
 	w.inotify = os.NewFile(uintptr(w.fd), "inotify")
-	w.byWatch, w.byService = make(map[int]map[*service]*interest), make(map[*service]map[int]*interest)
+	w.byWatch, w.bySource = make(map[int]map[*source]*interest), make(map[*source]map[int]*interest)
 	go m.listen(w.inotify)
+	if table, err := os.Open(mountTable); err == nil {
+		w.mounts = table
+		go m.followMounts(table, readMounts())
+	}
 	return nil
 }
 
-// set replaces a service's interests. It reports whether any of them could
+// set replaces a source's interests. It reports whether any of them could
 // have changed unseen, and an error if one cannot be watched.
-func (w *watcher) set(s *service, interests map[string]*interest) (unseen bool, err error) {
+func (w *watcher) set(s *source, interests map[string]*interest) (unseen bool, err error) {
 	if w.inotify == nil {
 		return false, nil
 	}
-	old := w.byService[s]
-	delete(w.byService, s)
+	old := w.bySource[s]
+	delete(w.bySource, s)
 	for _, path := range slices.Sorted(maps.Keys(interests)) {
 		switch addErr := w.add(s, interests[path]); {
 		case addErr == nil:
@@ -97,7 +102,7 @@ func (w *watcher) set(s *service, interests map[string]*interest) (unseen bool, 
 			err = addErr
 		}
 	}
-	for watch, in := range w.byService[s] {
+	for watch, in := range w.bySource[s] {
 		unseen = unseen || !in.equal(old[watch])
 		delete(old, watch)
 	}
@@ -111,23 +116,23 @@ func (w *watcher) set(s *service, interests map[string]*interest) (unseen bool, 
 	return unseen, err
 }
 
-func (w *watcher) add(s *service, in *interest) error {
+func (w *watcher) add(s *source, in *interest) error {
 	watch, err := unix.InotifyAddWatch(w.fd, in.path, in.events|unix.IN_MASK_ADD)
 	if errors.Is(err, unix.ENOSPC) {
 		return errors.New("the limit on watches, fs.inotify.max_user_watches, is reached")
 	} else if err != nil {
 		return &fs.PathError{Op: "watch", Path: in.path, Err: err}
 	}
-	if w.byService[s] == nil {
-		w.byService[s] = make(map[int]*interest)
+	if w.bySource[s] == nil {
+		w.bySource[s] = make(map[int]*interest)
 	}
 	if w.byWatch[watch] == nil {
-		w.byWatch[watch] = make(map[*service]*interest)
+		w.byWatch[watch] = make(map[*source]*interest)
 	}
-	if same := w.byService[s][watch]; same != nil { // two paths to one inode
+	if same := w.bySource[s][watch]; same != nil { // two paths to one inode
 		in.absorb(same)
 	}
-	w.byService[s][watch], w.byWatch[watch][s] = in, in
+	w.bySource[s][watch], w.byWatch[watch][s] = in, in
 	return nil
 }
 
@@ -152,7 +157,7 @@ func (m *Manager) listen(inotify *os.File) {
 
 func (w *watcher) stirFor(watch int, events uint32, name string) {
 	if events&unix.IN_Q_OVERFLOW != 0 {
-		for s := range w.byService {
+		for s := range w.bySource {
 			s.stir()
 		}
 		return

@@ -1,0 +1,155 @@
+package watchstate
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/pebble/pebble/internals/plan"
+)
+
+// item is one env file, or one pattern of "watch".
+type item struct {
+	path    string
+	envFile bool
+}
+
+// itemsOf lists a service's env files, and then its patterns.
+func itemsOf(config *plan.Config) (items []item) {
+	for _, file := range config.EnvFiles {
+		items = append(items, item{file.Path, true})
+	}
+	for _, pattern := range config.Watch {
+		items = append(items, item{pattern, false})
+	}
+	return items
+}
+
+// source is an item, read and watched once for all the services that name it.
+type source struct {
+	// Guarded by the manager's lock.
+	users     map[*service]bool
+	interests map[string]*interest
+	refusal   error // why it cannot be watched
+
+	reading  sync.Mutex // held throughout, so that those who wait can share the next
+	contents *contents  // the same pointer for as long as nothing changes
+	asOf     time.Time  // contents has every write from before this
+}
+
+// contents is what a reading found.
+type contents struct {
+	// values has an env file's variables, or each watched path's digest.
+	values map[string]string
+	// err means that the reading is no good, so a service cannot start.
+	err error
+	// trouble is the first watched path whose contents cannot be seen.
+	trouble error
+}
+
+func (c *contents) equal(other *contents) bool {
+	return other != nil && maps.Equal(c.values, other.values) && fmt.Sprint(c.err, c.trouble) == fmt.Sprint(other.err, other.trouble)
+}
+
+// pass is one look at the files of any number of services.
+type pass struct {
+	since   time.Time // no write from before this may be missed
+	items   map[item]*contents
+	digests map[string]digest // by real path, for the files that several items match
+}
+
+func newPass(since time.Time) *pass {
+	return &pass{since: since, items: make(map[item]*contents), digests: make(map[string]digest)}
+}
+
+// contentsOf returns what each of a service's items holds.
+func (m *Manager) contentsOf(config *plan.Config, p *pass) (parts []*contents) {
+	for _, it := range itemsOf(config) {
+		if p.items[it] == nil {
+			p.items[it] = m.fetch(it, p)
+		}
+		parts = append(parts, p.items[it])
+	}
+	return parts
+}
+
+// fetch reads an item, unless someone else has done so recently enough.
+func (m *Manager) fetch(it item, p *pass) *contents {
+	m.mu.Lock()
+	src := m.sources[it]
+	m.mu.Unlock()
+	if src == nil { // it is not in the plan
+		return read(it, p.digests).contents
+	}
+	src.reading.Lock()
+	defer src.reading.Unlock()
+	if src.asOf.After(p.since) {
+		return src.contents
+	}
+	r := read(it, p.digests)
+	if src.asOf = r.asOf; !r.equal(src.contents) {
+		src.contents = r.contents
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.sources[it] == src && !m.closed {
+		m.watch(src, r.interests)
+	}
+	return src.contents
+}
+
+func (m *Manager) watch(src *source, interests map[string]*interest) {
+	src.interests = interests
+	if src.refusal = m.watcher.start(m); src.refusal != nil {
+		return
+	}
+	var unseen bool
+	if unseen, src.refusal = m.watcher.set(src, interests); unseen && src.refusal == nil {
+		for s := range src.users {
+			s.doubt() // something may have changed before the watch began
+		}
+	}
+}
+
+func (src *source) stir() {
+	for s := range src.users {
+		s.stir()
+	}
+}
+
+// view is a service's config together with its files.
+type view struct {
+	parts        []*contents // in the order of itemsOf
+	effective    *plan.Effective
+	err, trouble error
+}
+
+func newView(config *plan.Config, parts []*contents) *view {
+	v := &view{parts: parts}
+	files := plan.Files{Env: map[string]string{}, Watched: map[string]string{}}
+	for i, file := range config.EnvFiles {
+		if err := parts[i].err; err != nil && v.err == nil && (!file.Optional || !isMissing(err)) {
+			v.err = fmt.Errorf("env file: %w", err)
+		}
+		maps.Copy(files.Env, parts[i].values)
+	}
+	for _, part := range parts[len(config.EnvFiles):] {
+		v.err, v.trouble = cmp.Or(v.err, part.err), cmp.Or(v.trouble, part.trouble)
+		if len(files.Watched) == 0 {
+			files.Watched = maps.Clone(part.values) // much faster than a copy
+		} else {
+			maps.Copy(files.Watched, part.values)
+		}
+	}
+	v.effective = config.With(files)
+	return v
+}
+
+func (v *view) result() (*plan.Effective, error) {
+	if v.err != nil {
+		return nil, v.err
+	}
+	return v.effective, nil
+}
