@@ -144,7 +144,7 @@ func (r *reporter) validateLogTarget(at place, t *LogTarget) {
 
 func (r *reporter) validateTrust(at place, t Trust) {
 	if t.CAFile != "" && !filepath.IsAbs(t.CAFile) {
-		r.fault(at.child("ca-file"), "must be an absolute path, not %q", abridge(t.CAFile))
+		r.fault(at.child("ca-file"), "needs an absolute path, not %q", abridge(t.CAFile))
 	}
 }
 

@@ -54,5 +54,5 @@ func (*warningsSuite) TestTrustMergesKeyByKey(c *C) {
 		"checks: {c: {override: merge, http: {insecure: false}}}")
 	c.Check(p.Probes["c"].HTTP.Trust, DeepEquals, Trust{CAFile: "/ca", Insecure: new(false)})
 	_, err := Parse("a", "a", []byte("log-targets: {t: {override: merge, ca-file: ca.pem}}"))
-	c.Check(err, ErrorMatches, `.*"ca-file" of log target "t" must be an absolute path.*`)
+	c.Check(err, ErrorMatches, `.*"ca-file" of log target "t" needs an absolute path.*`)
 }
