@@ -61,10 +61,7 @@ func (m *Manager) Healthy(level plan.Level, names []string) bool {
 
 // DownFor returns the checks that are down and bound to a service, by name.
 func (m *Manager) DownFor(service string) (names []string) {
-	m.mu.Lock()
-	owners := m.boundTo[service]
-	m.mu.Unlock()
-	for _, o := range owners {
+	for _, o := range (*m.boundTo.Load())[service] {
 		if s := o.snapshot.Load(); s.status() == client.CheckDown {
 			names = append(names, s.probe.Name)
 		}
@@ -140,19 +137,26 @@ func (c *check) underWay() string {
 	return ""
 }
 
-// Reasons lists the checks that are down or starting. One whose services were
-// all stopped on request is left out.
+// Reasons lists the checks that are down, starting, or stopped though enabled. One
+// that runs, and whose services were all stopped on request, is left out.
 func (m *Manager) Reasons() (reasons []client.StatusReason) {
 	now := time.Now()
 	for _, s := range m.snapshots(nil) {
 		if status, message := s.reason(now); status != client.StateOK {
-			reasons = append(reasons, client.StatusReason{Kind: client.ReasonCheck, Name: s.probe.Name, Status: status, Message: message})
+			reason := client.StatusReason{Kind: client.ReasonCheck, Name: s.probe.Name, Status: status, Message: message}
+			if status == client.StateStopped {
+				reason.Hint = "run: pebble replan"
+			}
+			reasons = append(reasons, reason)
 		}
 	}
 	return reasons
 }
 
 func (c *check) reason(now time.Time) (client.State, string) {
+	if !c.running && c.probe.Enabled {
+		return client.StateStopped, fmt.Sprintf("check %s was stopped on request", c.probe.Name)
+	}
 	expected := len(c.wards) == 0 || slices.ContainsFunc(c.wards, func(w ward) bool { return !w.service.StoppedOnRequest })
 	if !c.running || !expected {
 		return client.StateOK, ""

@@ -1,5 +1,5 @@
 // Package checkstate runs health checks. Each is a value that a pure function
-// takes from state to state (machine.go), and one goroutine owns (owner.go).
+// takes from state to state (machine.go), and an owner that acts on it (owner.go).
 //
 // A check keeps two counts. Consecutive failures decide its status, and only a
 // pass resets them. Failures against a service's process decide that service's
@@ -10,14 +10,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"net/http"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
-
-	"gopkg.in/tomb.v2"
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/logger"
@@ -49,27 +45,23 @@ type Options struct {
 
 // Manager runs the plan's checks.
 type Manager struct {
-	opts Options
-	http *http.Client
-	tomb tomb.Tomb
-	// owners is replaced and never modified, so health takes no lock.
-	owners atomic.Pointer[map[string]*owner]
+	opts    Options
+	probing sync.WaitGroup
+	// These two are replaced and never modified, so readers take no lock.
+	owners  atomic.Pointer[map[string]*owner]
+	boundTo atomic.Pointer[map[string][]*owner] // by service
 
 	mu       sync.Mutex
 	plan     *plan.Plan
 	services map[string]Service
-	boundTo  map[string][]*owner // by service
 	closed   bool
 }
 
 // New returns a manager with no checks.
 func New(opts Options) *Manager {
-	m := &Manager{opts: opts, http: newHTTPClient(), plan: new(plan.Plan), services: make(map[string]Service)}
+	m := &Manager{opts: opts, plan: new(plan.Plan), services: make(map[string]Service)}
 	m.owners.Store(new(map[string]*owner))
-	m.tomb.Go(func() error { // keeps the tomb alive while there are no owners
-		<-m.tomb.Dying()
-		return nil
-	})
+	m.boundTo.Store(new(map[string][]*owner))
 	return m
 }
 
@@ -87,7 +79,7 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 	for name, probe := range p.Probes {
 		owners[name] = old[name]
 		if old[name] == nil {
-			owners[name] = newOwner(m)
+			owners[name] = &owner{manager: m, check: new(check)}
 		}
 		if probe != m.plan.Probes[name] || !slices.Equal(p.Bindings[name], m.plan.Bindings[name]) {
 			affected = append(affected, name)
@@ -102,20 +94,15 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 		for _, binding := range p.Bindings[name] {
 			wards = append(wards, ward{Binding: binding, service: m.services[binding.Service]})
 		}
-		o, ev := owners[name], defined{p.Probes[name], wards}
-		if old[name] != nil {
-			o.send(ev)
-		} else {
-			o.handle(ev) // here, as it would grow the owner's stack for good
-			m.tomb.Go(o.loop)
-		}
+		owners[name].send(defined{p.Probes[name], wards})
 	}
-	m.plan, m.boundTo = p, boundTo
+	m.plan = p
+	m.boundTo.Store(&boundTo)
 	m.owners.Store(&owners)
 	for name, o := range old {
 		if owners[name] == nil {
 			o.send(stopAsked{})
-			close(o.retired)
+			o.retire()
 		}
 	}
 }
@@ -132,7 +119,7 @@ func (m *Manager) ServiceChanged(name string, service Service) {
 	} else {
 		m.services[name] = service
 	}
-	for _, o := range m.boundTo[name] {
+	for _, o := range (*m.boundTo.Load())[name] {
 		o.send(serviceChanged{name, service})
 	}
 }
@@ -211,10 +198,9 @@ func (m *Manager) Passes(ctx context.Context, name string) error {
 func (m *Manager) Close() {
 	m.mu.Lock()
 	m.closed = true
-	for o := range maps.Values(*m.owners.Load()) {
-		close(o.retired)
+	for _, o := range *m.owners.Load() {
+		o.retire()
 	}
 	m.mu.Unlock()
-	m.tomb.Kill(nil)
-	_ = m.tomb.Wait() // no owner fails
+	m.probing.Wait()
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -14,26 +15,25 @@ import (
 // errInterrupted is a refresh's outcome when its check is stopped or redefined.
 var errInterrupted = errors.New("the probe was interrupted")
 
-// owner is the one goroutine that changes a check. It never blocks: probes and
-// actions run beside it, so a service's owner may wait on it safely.
+// owner applies the events of one check, one at a time. It has no goroutine: its
+// timer starts one for each probe. Probes and actions run outside its lock, so a
+// service's owner may wait for that safely.
 type owner struct {
 	manager  *Manager
-	inbox    chan func()
-	retired  chan struct{}
 	snapshot atomic.Pointer[snapshot]
 
-	check            check
+	mu               sync.Mutex
+	check            *check // the latest snapshot's
 	change, previous *state.Change
 	task             *state.Task
+	retired          bool
 
-	timer   *time.Timer
-	due     time.Time
-	results chan probed
-	// runCtx is for the probes of one run, from a start to the next stop.
-	runCtx    context.Context
-	cancelRun context.CancelFunc
-	// Probes never overlap. One that falls due during another follows it.
-	probing, overdue bool
+	timer *time.Timer
+	due   time.Time
+	// cancel is set during a probe. Probes never overlap: one that falls due
+	// during another is overdue, and follows it.
+	cancel  context.CancelFunc
+	overdue bool
 	// The refreshes that the probe under way answers, and those that the next will.
 	asking, queued []chan<- error
 }
@@ -44,49 +44,15 @@ type snapshot struct {
 	changeID, previousID string
 }
 
-func newOwner(m *Manager) *owner {
-	o := &owner{
-		manager: m,
-		inbox:   make(chan func()),
-		retired: make(chan struct{}),
-		timer:   time.NewTimer(time.Hour),
-		results: make(chan probed, 1),
-	}
-	o.timer.Stop()
-	return o
-}
-
-func (o *owner) loop() error {
-	for {
-		select {
-		case f := <-o.inbox:
-			f()
-		case <-o.timer.C:
-			o.tick()
-		case result := <-o.results:
-			o.finishProbe(result)
-		case <-o.retired:
-			halt{}.apply(o)
-			if o.probing {
-				<-o.results
-			}
-			o.unpin()
-			return nil
-		}
-	}
-}
-
-// call runs f on the owner's goroutine and waits for it. It reports false if
-// the check is no more.
+// call runs f under the lock. It reports false if the check is no more.
 func (o *owner) call(f func()) bool {
-	done := make(chan struct{})
-	select {
-	case o.inbox <- func() { f(); close(done) }:
-		<-done
-		return true
-	case <-o.retired:
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.retired {
 		return false
 	}
+	f()
+	return true
 }
 
 // send delivers an event, and reports whether it started or stopped the check.
@@ -99,13 +65,22 @@ func (o *owner) send(ev event) (toggled bool) {
 	return toggled
 }
 
+// retire ends probing for good. It does not wait for a probe under way.
+func (o *owner) retire() {
+	o.call(func() {
+		halt{}.apply(o)
+		o.unpin()
+		o.retired = true
+	})
+}
+
 func (o *owner) handle(ev event) {
-	var effects []effect
-	o.check, effects = o.check.next(ev, time.Now())
+	next, effects := o.check.next(ev, time.Now())
+	s := &snapshot{check: next}
+	o.check = &s.check
 	for _, e := range effects {
 		e.apply(o)
 	}
-	s := &snapshot{check: o.check}
 	if o.check.running {
 		s.changeID = o.change.ID()
 	}
@@ -117,13 +92,23 @@ func (o *owner) handle(ev event) {
 
 // tick keeps a fixed rate, but does not make up for probes that were missed.
 func (o *owner) tick() {
-	period, now := o.check.probe.Period, time.Now()
-	o.due = o.due.Add(period)
-	if o.due.Before(now) {
-		o.due = now.Add(period)
+	var probe func()
+	o.call(func() {
+		if !o.check.running {
+			return
+		}
+		// The timer may have been moved just as it fired.
+		if period, now := o.check.probe.Period, time.Now(); !now.Before(o.due) {
+			if o.due = o.due.Add(period); o.due.Before(now) {
+				o.due = now.Add(period)
+			}
+			probe = o.claimProbe()
+		}
+		o.timer.Reset(time.Until(o.due))
+	})
+	if probe != nil {
+		probe()
 	}
-	o.timer.Reset(o.due.Sub(now))
-	o.probe()
 }
 
 func (o *owner) refresh(outcome chan<- error) {
@@ -133,28 +118,39 @@ func (o *owner) refresh(outcome chan<- error) {
 	}
 	o.queued = append(o.queued, outcome)
 	schedule{time.Now().Add(o.check.probe.Period)}.apply(o)
-	o.probe()
+	o.startProbe()
 }
 
-func (o *owner) probe() {
-	o.overdue = o.probing
-	if o.probing {
-		return
+func (o *owner) startProbe() {
+	if probe := o.claimProbe(); probe != nil {
+		go probe()
 	}
-	o.probing, o.asking, o.queued = true, o.queued, nil
-	ctx, c := o.runCtx, o.snapshot.Load()
-	go func() {
+}
+
+// claimProbe returns a probe to run outside the lock, or nil if one is under way.
+func (o *owner) claimProbe() func() {
+	if o.overdue = o.cancel != nil; o.overdue {
+		return nil
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	o.cancel, o.asking, o.queued = cancel, o.queued, nil
+	c := o.check
+	o.manager.probing.Add(1)
+	return func() {
+		defer o.manager.probing.Done()
 		began := time.Now()
-		o.results <- probed{c.run, began, o.manager.probe(ctx, &c.check)}
-	}()
+		err := o.manager.probe(ctx, c)
+		cancel()
+		o.call(func() { o.finishProbe(probed{c.run, began, err}) })
+	}
 }
 
 func (o *owner) finishProbe(result probed) {
-	o.probing = false
+	o.cancel = nil
 	o.handle(result)
 	answer(&o.asking, result.err)
 	if o.overdue {
-		o.probe()
+		o.startProbe()
 	}
 }
 
@@ -166,19 +162,22 @@ func answer(refreshes *[]chan<- error, err error) {
 }
 
 func (e schedule) apply(o *owner) {
-	if o.cancelRun == nil {
-		o.runCtx, o.cancelRun = context.WithCancel(context.Background())
-	}
 	o.due = e.at
-	o.timer.Reset(time.Until(e.at))
+	if o.timer == nil {
+		o.timer = time.AfterFunc(time.Until(e.at), o.tick)
+	} else {
+		o.timer.Reset(time.Until(e.at))
+	}
 }
 
 func (halt) apply(o *owner) {
-	o.timer.Stop()
-	if o.cancelRun != nil {
-		o.cancelRun()
+	if o.timer != nil {
+		o.timer.Stop()
 	}
-	o.cancelRun, o.overdue = nil, false
+	if o.cancel != nil {
+		o.cancel()
+	}
+	o.overdue = false
 	answer(&o.asking, errInterrupted)
 	answer(&o.queued, errInterrupted)
 }

@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
-	"net/http"
 	"strings"
 	"syscall"
 	"time"
@@ -49,47 +47,14 @@ func (m *Manager) attempt(ctx context.Context, p *plan.Probe) (err error) {
 	case plan.TCPProbe:
 		err = Connect(ctx, p.Endpoint)
 	case plan.HTTPProbe:
-		err = m.get(ctx, p.HTTP)
+		err = get(ctx, p.HTTP)
 	case plan.ExecProbe:
 		err = m.exec(ctx, p.Exec)
 	}
-	if err != nil && !time.Now().Before(deadline) {
+	if err != nil && !errors.Is(err, errStatus) && !time.Now().Before(deadline) {
 		return fmt.Errorf("check timed out after %s", p.Timeout)
 	}
 	return err
-}
-
-// newHTTPClient connects anew for each probe: a connection that was kept would
-// pass after the listener had closed, and hold a service's graceful stop up.
-func newHTTPClient() *http.Client {
-	return &http.Client{Transport: &http.Transport{
-		Proxy:                  http.ProxyFromEnvironment,
-		DialContext:            dial,
-		DisableKeepAlives:      true,
-		ForceAttemptHTTP2:      true,
-		MaxResponseHeaderBytes: 1 << 20,
-	}}
-}
-
-func (m *Manager) get(ctx context.Context, check *plan.HTTPCheck) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, check.URL, nil)
-	if err != nil {
-		return fmt.Errorf("invalid url: %w", errors.Unwrap(err)) // the rest would quote a password
-	}
-	for key, value := range check.Headers {
-		request.Header.Set(key, value)
-	}
-	response, err := m.http.Do(request)
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	if response.StatusCode/100 == 2 {
-		return nil
-	}
-	body, _ := io.ReadAll(io.LimitReader(response.Body, detailBytes)) // the status is the error; this only adds to it
-	lines := splitLines(strings.ToValidUTF8(string(body), "\ufffd"))
-	return withDetail(fmt.Sprintf("non-2xx status code %d", response.StatusCode), lines[:min(len(lines), detailLines)])
 }
 
 func (m *Manager) exec(ctx context.Context, command *plan.Command) error {
@@ -112,14 +77,14 @@ func (m *Manager) exec(ctx context.Context, command *plan.Command) error {
 		return err
 	}
 	lines := splitLines(output)
-	return withDetail(fmt.Sprintf("exit status %d", exit.Code), lines[max(0, len(lines)-detailLines):])
+	return withDetail(fmt.Errorf("exit status %d", exit.Code), lines[max(0, len(lines)-detailLines):])
 }
 
 func splitLines(text string) []string { return strings.Split(strings.TrimSpace(text), "\n") }
 
-func withDetail(message string, lines []string) error {
+func withDetail(err error, lines []string) error {
 	if detail := strings.Join(lines, "\n"); detail != "" {
-		message += "; " + detail
+		return fmt.Errorf("%w; %s", err, detail)
 	}
-	return errors.New(message)
+	return err
 }

@@ -1,0 +1,74 @@
+// Package outbound is how checks and log targets reach an HTTP server: whom they
+// trust, when they use a proxy, and what their errors must not show.
+package outbound
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/pebble/pebble/internals/plan"
+)
+
+const (
+	idleTimeout    = 90 * time.Second
+	maxHeaderBytes = 1 << 20
+)
+
+// Transport is an http.RoundTripper whose trust follows the disk. It makes one
+// request at a time.
+type Transport struct {
+	Trust plan.Trust
+	// KeepAlive lets a connection serve more requests, while trust stays the same.
+	KeepAlive bool
+	// Dial may be nil.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+
+	current *http.Transport
+	roots   *x509.CertPool
+}
+
+// RoundTrip implements http.RoundTripper.
+func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
+	proxy, err := proxyFor(r)
+	if err != nil {
+		return nil, err
+	}
+	secure := r.URL.Scheme == "https" || proxy != nil && proxy.Scheme == "https"
+	var roots *x509.CertPool
+	if secure && !t.Trust.IsInsecure() {
+		if roots, err = authorities(t.Trust.CAFile); err != nil {
+			return nil, err
+		}
+	}
+	if t.current == nil || roots != t.roots && !roots.Equal(t.roots) {
+		t.CloseIdleConnections()
+		t.roots, t.current = roots, &http.Transport{
+			Proxy:                  chosenProxy,
+			DialContext:            t.Dial,
+			TLSClientConfig:        &tls.Config{RootCAs: roots, InsecureSkipVerify: t.Trust.IsInsecure()},
+			ForceAttemptHTTP2:      secure,
+			DisableKeepAlives:      !t.KeepAlive,
+			IdleConnTimeout:        idleTimeout,
+			MaxResponseHeaderBytes: maxHeaderBytes,
+		}
+	}
+	if proxy != nil {
+		r = through(proxy, r)
+	}
+	response, err := t.current.RoundTrip(r)
+	if err != nil {
+		t.CloseIdleConnections() // or a handshake that hangs would outlive its request
+	}
+	return response, err
+}
+
+// CloseIdleConnections also ends those that are still being made.
+func (t *Transport) CloseIdleConnections() {
+	if t.current != nil {
+		t.current.CloseIdleConnections()
+	}
+}
