@@ -262,3 +262,36 @@ func (s *watchSuite) TestAutoReplanStartsOnceTheEnvFileAppears(c *C) {
 	d.write("env", "V=here")
 	d.untilSeen("web", "here")
 }
+
+func (s *watchSuite) TestMountsAndWritesThroughThem(c *C) {
+	const conf = "$(cat $WORK/my*/conf)"
+	d := s.newDaemon(c, "services:"+
+		recorder("file", conf, "auto-replan: true, watch: [$WORK/my vol/conf]")+
+		recorder("dir", conf, "auto-replan: true, watch: [$WORK/my vol]")+
+		recorder("glob", conf, `auto-replan: true, watch: ["$WORK/my vol/c*"]`)+
+		"\n  pause: {override: replace, type: oneshot, command: sleep 1.2}")
+	d.write("my vol/conf", "image")
+	d.write("volume/conf", "volume")
+	d.write("host.conf", "host")
+	d.asPID1().start().settle() // for its own mount namespace
+	inside := func(args ...string) func() { return func() { d.cli(append([]string{"exec", "--"}, args...)...) } }
+	var seen []string
+	for _, step := range []struct {
+		act  func()
+		sees string
+	}{
+		{func() {}, "image"},
+		{inside("mount", "--bind", "volume", "my vol"), "volume"},
+		{inside("mount", "--bind", "host.conf", "my vol/conf"), "host"},
+		{func() { d.write("host.conf", "edited") }, "edited"},
+		{inside("umount", "-l", "my vol"), "image"},
+	} {
+		step.act()
+		seen = append(seen, step.sees)
+		for _, name := range []string{"file", "dir", "glob"} {
+			d.untilSeen(name, seen...)
+		}
+		// Lets pass the reading that follows any new watch, which would find the next step by itself.
+		d.do(d.Start(d.ctx, "pause"))
+	}
+}

@@ -29,11 +29,13 @@ type Supervisor struct {
 	Pid     int    `json:"pid"`
 	Session int    `json:"session"`
 	Began   Ticks  `json:"began"`
+	// Terminal means that it had one, so each of its groups was a session of its own.
+	Terminal bool `json:"terminal,omitempty"`
 }
 
 // Self identifies this process. It fails where /proc is missing or foreign.
 func Self() (Supervisor, error) {
-	self := Supervisor{Pid: os.Getpid(), Began: Now()}
+	self := Supervisor{Pid: os.Getpid(), Began: Now(), Terminal: hasTerminal()}
 	if proc.Foreign() {
 		return self, fmt.Errorf("cannot find process %d in /proc", self.Pid)
 	}
@@ -53,9 +55,19 @@ func Self() (Supervisor, error) {
 }
 
 // NeedsGroups reports whether a successor could find s's processes only by their
-// recorded groups. One that leads its session is known by that, and outside any
+// recorded groups. One that leads their session is known by that, and outside any
 // realm nothing can be found at all.
-func (s Supervisor) NeedsGroups() bool { return s.Realm != "" && s.Session != s.Pid }
+func (s Supervisor) NeedsGroups() bool { return s.Realm != "" && !s.leadsChildren() }
+
+func (s Supervisor) leadsChildren() bool { return s.Session == s.Pid && !s.Terminal }
+
+// sessionOf returns the session in which s would have started a group.
+func (s Supervisor) sessionOf(group int) int {
+	if s.Terminal {
+		return group
+	}
+	return s.Session
+}
 
 // Group is a process group that a Supervisor started.
 type Group struct {
@@ -112,10 +124,10 @@ type leftover struct {
 // that began before limit are added to known.
 func (s Supervisor) leftovers(known map[int]Group, limit Ticks) []leftover {
 	ownSession, _ := unix.Getsid(0)
-	ledSession := s.Session == s.Pid && s.Session != ownSession && !reused(s.Pid, s.Began)
+	ledSession := s.leadsChildren() && s.Session != ownSession && !reused(s.Pid, s.Began)
 	var found []leftover
 	for _, st := range proc.Stats() {
-		if st.Session != s.Session || st.Zombie || Ticks(st.Started) < s.Began ||
+		if st.Session != s.sessionOf(st.Group) || st.Zombie || Ticks(st.Started) < s.Began ||
 			st.Group == unix.Getpgrp() || st.Parent == os.Getpid() {
 			continue
 		}

@@ -96,6 +96,8 @@ func (s Spec) checkProgram(path string, depth int) error {
 		return fmt.Errorf("%w: it is not a regular file", unix.EACCES)
 	case err == nil && info.Mode()&0o111 == 0:
 		return fmt.Errorf("%w: it is not executable", unix.EACCES)
+	case isNoexec(s.locate(path)):
+		return fmt.Errorf("%w: its file system is mounted noexec", unix.EACCES)
 	case depth > maxInterpreters:
 		return unix.ELOOP
 	}
@@ -117,14 +119,19 @@ func (s Spec) checkProgram(path string, depth int) error {
 	return nil
 }
 
+func isNoexec(path string) bool {
+	var st unix.Statfs_t
+	return unix.Statfs(path, &st) == nil && st.Flags&unix.ST_NOEXEC != 0
+}
+
 // checkScript checks what follows "#!".
-func (s Spec) checkScript(line string, depth int) (err error) {
+func (s Spec) checkScript(line string, depth int) error {
 	words := strings.FieldsFunc(line, func(c rune) bool { return c == ' ' || c == '\t' })
 	if len(words) == 0 {
 		return nil
 	}
 	interpreter := words[0]
-	err = s.checkProgram(interpreter, depth+1)
+	err := s.checkProgram(interpreter, depth+1)
 	// The kernel would start env, but only for it to fail.
 	if err == nil && len(words) == 2 && (interpreter == "/usr/bin/env" || interpreter == "/bin/env") && s.envLacks(words[1]) {
 		interpreter, err = words[1], exec.ErrNotFound

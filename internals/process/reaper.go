@@ -23,11 +23,12 @@ const endingPoll = 50 * time.Millisecond
 
 // Reaper owns every child of this process. There must be only one at a time.
 type Reaper struct {
-	tomb    tomb.Tomb
-	sigchld chan os.Signal
-	spawns  chan func()
-	poll    *time.Timer
-	null    *os.File
+	tomb     tomb.Tomb
+	sigchld  chan os.Signal
+	spawns   chan func()
+	poll     *time.Timer
+	null     *os.File
+	terminal bool // the daemon has one
 
 	// mu covers spawning, signalling and reaping alike: a child can die before
 	// its pid is recorded, and a reaped pid can be anyone's.
@@ -47,6 +48,7 @@ func NewReaper() (*Reaper, error) {
 	}
 	r := &Reaper{
 		null:       null,
+		terminal:   hasTerminal(),
 		sigchld:    make(chan os.Signal, 1),
 		spawns:     make(chan func()),
 		poll:       time.NewTimer(0), // children may have died before we were listening

@@ -23,7 +23,7 @@ type Spec struct {
 	Dir string
 	// Account is who to run as; nil is the daemon's own user.
 	Account *account.Account
-	// A nil file is the null device. The caller closes its own copies.
+	// Each is an unnamed pipe, a terminal, or nil for the null device. The caller closes its own copies.
 	Stdin, Stdout, Stderr *os.File
 	// Session starts a new session rather than only a new group, and
 	// ControllingTerminal then makes Stdin that session's terminal.
@@ -32,17 +32,21 @@ type Spec struct {
 
 // Start runs spec as the leader of a new process group. Should the daemon be
 // killed, the leader gets SIGTERM.
+//
+// If the daemon has a terminal, the group is given a session too, and so has
+// none. As a background group it would be stopped for good on touching it.
 func (r *Reaper) Start(spec Spec) (*Process, error) {
 	path, err := spec.Program()
 	if err != nil {
 		return nil, err
 	}
+	session := spec.Session || r.terminal
 	attr := &syscall.ProcAttr{
 		Dir: spec.Dir,
 		Env: spec.Env,
 		Sys: &syscall.SysProcAttr{
-			Setpgid:    !spec.Session,
-			Setsid:     spec.Session,
+			Setpgid:    !session,
+			Setsid:     session,
 			Setctty:    spec.ControllingTerminal,
 			Credential: credential(spec.Account),
 			Pdeathsig:  syscall.SIGTERM,
@@ -50,6 +54,9 @@ func (r *Reaper) Start(spec Spec) (*Process, error) {
 	}
 	for _, file := range []*os.File{spec.Stdin, spec.Stdout, spec.Stderr} {
 		attr.Files = append(attr.Files, cmp.Or(file, r.null).Fd())
+	}
+	for _, file := range slices.Compact([]*os.File{spec.Stdin, spec.Stdout, spec.Stderr}) {
+		letReopen(file)
 	}
 	defer runtime.KeepAlive(spec)
 
@@ -77,6 +84,23 @@ func (r *Reaper) forkExec(p *Process, path string, argv []string, attr *syscall.
 	}
 	r.leaders[p.pid] = p
 	return nil
+}
+
+// letReopen lets a process open a pipe again as /dev/stdout or its like, whichever
+// user it is or becomes. Nobody else gains, as the only path is through its own /proc.
+func letReopen(file *os.File) {
+	if info, err := file.Stat(); err == nil && info.Mode().Type() == os.ModeNamedPipe {
+		_ = file.Chmod(0o666) // most programs never need it
+	}
+}
+
+// hasTerminal reports whether this process has a controlling terminal.
+func hasTerminal() bool {
+	fd, err := syscall.Open("/dev/tty", syscall.O_RDONLY|syscall.O_NONBLOCK|syscall.O_CLOEXEC, 0)
+	if err == nil {
+		syscall.Close(fd)
+	}
+	return err == nil
 }
 
 // openNull opens the null device. An empty root has none, and there a pipe

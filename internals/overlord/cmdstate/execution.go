@@ -30,6 +30,8 @@ const (
 	// process that left the group. Upstream waits for it without limit, and ops
 	// expects that wait to outlast its own second.
 	escapeeGrace = 1200 * time.Millisecond
+	// lossGrace is how long a broken stream waits for control to break as well.
+	lossGrace = time.Second
 	// linger is how long the client has to hang up first. Closing on a client
 	// that still sends would fail its write, and over TCP could destroy output
 	// that it has yet to read.
@@ -51,6 +53,8 @@ type execution struct {
 	sockets map[client.ExecSocket]*socket
 	// over is closed once the leader has gone, or is known never to come.
 	over chan struct{}
+	// controlEnded is closed once control has ended, and that has been acted on.
+	controlEnded chan struct{}
 	// streams are stdio and, if it is split off, stderr.
 	streams []*websocket.Conn
 	// leftovers are the outputs that a background child still holds.
@@ -66,7 +70,10 @@ type socket struct {
 }
 
 func newExecution(id string, cmd *command, reaper *process.Reaper, log *logger.Logger) *execution {
-	e := &execution{id: id, cmd: cmd, reaper: reaper, log: log, sockets: make(map[client.ExecSocket]*socket), over: make(chan struct{})}
+	e := &execution{
+		id: id, cmd: cmd, reaper: reaper, log: log,
+		sockets: make(map[client.ExecSocket]*socket), over: make(chan struct{}), controlEnded: make(chan struct{}),
+	}
 	for _, name := range append(e.streamNames(), client.SocketControl) {
 		e.sockets[name] = &socket{conn: make(chan *websocket.Conn)}
 	}
@@ -112,7 +119,7 @@ func (e *execution) run(ctx context.Context) (exitCode int, err error) {
 	if err != nil {
 		close(e.over)
 		for _, conn := range e.streams {
-			e.readers.Go(func() { e.receive(conn, nil) })
+			e.readers.Go(func() { e.receive(conn, nil, func() {}) })
 			_ = sendEnd(conn) // the change says what went wrong
 		}
 		return noExitCode, err
@@ -127,8 +134,8 @@ func (e *execution) run(ctx context.Context) (exitCode int, err error) {
 	e.readers.Go(func() { e.serveControl(p, pipes.terminal) })
 	var senders sync.WaitGroup
 	for i, conn := range e.streams {
-		e.readers.Go(func() { e.receive(conn, pipes.inputs[i]) })
-		senders.Go(func() { pipes.outputs[i].sendTo(conn) })
+		e.readers.Go(func() { e.receive(conn, pipes.inputs[i], func() { e.streamBroke(p) }) })
+		senders.Go(func() { pipes.outputs[i].sendTo(conn, func() { e.awaitControl() }) })
 	}
 
 	switch completed := e.supervise(ctx, p, pipes, &senders); {

@@ -262,6 +262,37 @@ func (s *execSuite) TestCutShortKillsTheGroup(c *C) {
 	c.Check(errors.Is(err, cmdstate.ErrStopped), Equals, true)
 }
 
+// Either leader would exit if it were let know that its stream has broken.
+func (s *execSuite) TestALostClientsStreamMayBreakFirst(c *C) {
+	for _, then := range []string{"read line", "head -c 20000000 /dev/zero"} {
+		r := s.shell(c, "sleep 60 & echo $! >&2; "+then, client.ExecRequest{SplitStderr: true})
+		child := readPid(c, r.stderr)
+		r.stdio.Close()
+		ctx, cancel := context.WithTimeout(context.Background(), 200*time.Millisecond)
+		_, err := r.change.Wait(ctx)
+		cancel()
+		c.Check(err, NotNil, Commentf("the command ended with its stream"))
+		r.control.Close()
+		c.Check(r.exitCode(c), Equals, 137, Commentf("%s", then))
+		eventually(c, "the child has gone", func() bool { return !alive(child) })
+	}
+}
+
+func (s *execSuite) TestALostClientWithNoControlSocket(c *C) {
+	r := s.begin(c, client.ExecRequest{Command: []string{"sh", "-c", "sleep 60 & echo $!; read line"}}, cmdstate.Defaults{WorkingDir: "/"})
+	stdio := s.dial(c, r, "stdio")
+	child := readPid(c, stdio)
+	stdio.Close()
+	c.Check(r.exitCode(c), Equals, 137)
+	eventually(c, "the child has gone", func() bool { return !alive(child) })
+}
+
+func (s *execSuite) TestABrokenStreamAloneOnlyEndsTheInput(c *C) {
+	r := s.shell(c, "cat; exit 3", client.ExecRequest{})
+	r.stdio.Close()
+	c.Check(r.exitCode(c), Equals, 3)
+}
+
 func (s *execSuite) TestGoodbyeLeavesItRunning(c *C) {
 	r := s.shell(c, "cat; head -c 20000000 /dev/zero", client.ExecRequest{})
 	c.Assert(r.control.WriteMessage(websocket.CloseMessage, websocket.FormatCloseMessage(websocket.CloseNormalClosure, "")), IsNil)

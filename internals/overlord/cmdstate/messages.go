@@ -18,8 +18,9 @@ const maxMessage = 4 << 10
 
 // receive copies a stream's binary frames to input, which it closes at the end
 // marker. It reads on until the connection ends, dropping what nobody wants, so
-// that the client is never stuck in a write. A nil input wants nothing.
-func (e *execution) receive(conn *websocket.Conn, input io.WriteCloser) {
+// that the client is never stuck in a write. A nil input wants nothing. If the
+// connection ends with no close frame, it calls broke before it closes input.
+func (e *execution) receive(conn *websocket.Conn, input io.WriteCloser, broke func()) {
 	endInput := func() {
 		if input != nil {
 			input.Close()
@@ -30,7 +31,10 @@ func (e *execution) receive(conn *websocket.Conn, input io.WriteCloser) {
 	for {
 		kind, frame, err := conn.NextReader()
 		switch {
+		case saidGoodbye(err):
+			return
 		case err != nil:
+			broke()
 			return
 		case kind == websocket.TextMessage:
 			if message, err := decodeMessage(frame); err != nil {
@@ -41,9 +45,8 @@ func (e *execution) receive(conn *websocket.Conn, input io.WriteCloser) {
 				endInput()
 			}
 		case input != nil:
-			if copyFrame(input, frame) != nil {
-				endInput()
-			}
+			// Either nobody reads input any more, or the next read fails too.
+			_ = copyFrame(input, frame)
 		}
 	}
 }
@@ -59,6 +62,7 @@ func copyFrame(input io.Writer, frame io.Reader) error {
 // serveControl obeys the control socket, if the client connects it, for as long
 // as the leader lives.
 func (e *execution) serveControl(p *process.Process, t *terminal) {
+	defer close(e.controlEnded)
 	var conn *websocket.Conn
 	select {
 	case conn = <-e.sockets[client.SocketControl].conn:
@@ -72,9 +76,8 @@ func (e *execution) serveControl(p *process.Process, t *terminal) {
 	for {
 		_, frame, err := conn.NextReader()
 		if err != nil {
-			// Once the leader has exited, what it left running was meant to stay.
-			if !saidGoodbye(err) && p.Signal(0) == nil {
-				_ = p.SignalGroup(unix.SIGKILL) // it may have just ended
+			if !saidGoodbye(err) {
+				abandon(p)
 			}
 			return
 		}
@@ -85,6 +88,32 @@ func (e *execution) serveControl(p *process.Process, t *terminal) {
 		if err != nil && !errors.Is(err, process.ErrEnded) {
 			e.skip(err)
 		}
+	}
+}
+
+// streamBroke takes a broken stream for the loss of the client, unless there is
+// a control socket to say so.
+func (e *execution) streamBroke(p *process.Process) {
+	if !e.awaitControl() {
+		abandon(p)
+	}
+}
+
+// awaitControl holds back the news that a stream has broken, and reports whether
+// there is a control socket. A killed client's sockets break in any order, and
+// a leader that went on to exit would seem to have left its group on purpose.
+func (e *execution) awaitControl() (connected bool) {
+	if connected = e.sockets[client.SocketControl].claimed.Load(); connected {
+		await(e.controlEnded, lossGrace)
+	}
+	return connected
+}
+
+// abandon kills the group of a command whose client is lost. Once the leader has
+// exited, what it left running was meant to stay.
+func abandon(p *process.Process) {
+	if p.Signal(0) == nil {
+		_ = p.SignalGroup(unix.SIGKILL) // it may have just ended
 	}
 }
 

@@ -26,13 +26,15 @@ var blocks = sync.Pool{New: func() any { return new([blockSize]byte) }}
 type output struct{ file *os.File }
 
 // sendTo sends each read as one frame, and then the end marker. A slow client
-// holds the command up. One that has left does not: its output is dropped.
-func (o output) sendTo(conn *websocket.Conn) {
+// holds the command up. One that has left does not: its output is dropped,
+// once failed has returned.
+func (o output) sendTo(conn *websocket.Conn, failed func()) {
+	failed = sync.OnceFunc(failed)
 	block := blocks.Get().(*[blockSize]byte)
 	defer blocks.Put(block)
 	send := func(n int) {
-		if n > 0 {
-			_ = conn.WriteMessage(websocket.BinaryMessage, block[:n])
+		if n > 0 && conn.WriteMessage(websocket.BinaryMessage, block[:n]) != nil {
+			failed()
 		}
 	}
 

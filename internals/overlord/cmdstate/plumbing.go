@@ -30,6 +30,11 @@ func (p *plumbing) connect(cmd *command, spec *process.Spec) (err error) {
 		stdout = p.terminal.master
 		p.own(stdout, spec.Stdout)
 		p.terminal.resize(cmd.Width, cmd.Height)
+		if user := cmd.account; user != nil {
+			// Lets the command open /dev/stdout and its like. Most never do, so
+			// it may as well run where this is not allowed.
+			_ = spec.Stdout.Chown(user.UID, user.GID)
+		}
 	} else {
 		if stdout, spec.Stdout, err = os.Pipe(); err != nil {
 			return err
@@ -57,14 +62,6 @@ func (p *plumbing) connect(cmd *command, spec *process.Spec) (err error) {
 		}
 		p.own(stderr, spec.Stderr)
 		p.addStream(nil, stderr)
-	}
-
-	if user := cmd.account; user != nil {
-		for _, file := range p.farEnds {
-			// Lets the command open /dev/stdout and its like. Most never do, so
-			// it may as well run where this is not allowed.
-			_ = file.Chown(user.UID, user.GID)
-		}
 	}
 	return nil
 }
