@@ -1,5 +1,5 @@
-# An image that holds only pebble. Add programs and layers on top of it, or
-# copy /usr/bin/pebble out of it. See docs/containers.md.
+# An image that holds only pebble and a CA bundle. Add programs and layers on top
+# of it, or copy /usr/bin/pebble out of it. See docs/containers.md.
 #
 #   docker build -t pebble --build-arg RELEASE="$(git describe --tags --always)" .
 #   docker build -t admission-webhook --target example .
@@ -20,6 +20,7 @@ RUN mkdir -p /state/pebble/default/layers && chmod 1777 /state/pebble/default
 FROM scratch AS base
 COPY --from=build /out/pebble /usr/bin/pebble
 COPY --from=build /state/ /var/lib/
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 USER 584792:584792
 ENTRYPOINT ["/usr/bin/pebble", "enter"]
