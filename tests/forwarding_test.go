@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -116,4 +117,33 @@ func (s *forwardingSuite) TestAServiceThatLeftThePlanIsForwardedToItsEnd(c *C) {
 	d.add("less", "services: {app: {override: remove}}")
 	d.replan()
 	d.untilForwarded("farewell", loki)
+}
+
+func (s *forwardingSuite) TestATargetsTrustFollowsTheDisk(c *C) {
+	for _, t := range []struct{ key, file string }{{"", "bundle"}, {"ca-file: $WORK/ca", "ca"}, {"insecure: true", ""}} {
+		loki := new(lokiStandIn)
+		var authority string
+		loki.url, authority = s.serveHTTPS(loki)
+		d := s.newDaemon(c, speaking("trusted", loki))
+		d.env = append(d.env, "SSL_CERT_FILE="+d.path("bundle"))
+		d.start().untilLogged("unknown authority")
+		d.add("trust", fmt.Sprintf("log-targets: {central: {override: merge, %s}}", t.key))
+		if t.file != "" {
+			d.write(t.file, authority)
+		}
+		d.untilForwarded("trusted", loki)
+	}
+}
+
+func (s *forwardingSuite) TestARefusalWarnsAndShowsNoToken(c *C) {
+	url := s.serveHTTP(func(w http.ResponseWriter, r *http.Request) {
+		user, _, _ := r.BasicAuth()
+		http.Error(w, r.RequestURI+user, http.StatusBadRequest)
+	})
+	d := s.newDaemon(c, speaking("refused", &lokiStandIn{url: strings.Replace(url, "//", "//SECRET1@", 1) + "/push?key=SECRET2"}))
+	d.env = append(d.env, "PEBBLE_DEBUG=1")
+	d.start().untilWarned("400 Bad Request")
+	d.untilLogged("said: /push?")
+	d.untilStatus(client.StateOK)
+	c.Check(d.log()+d.cli("warnings", "--all"), Not(Matches), "(?s).*SECRET.*")
 }

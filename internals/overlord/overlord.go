@@ -75,7 +75,7 @@ func New(opts Options) (*Overlord, error) {
 	o.notifier = notifystate.New(o.State.Raise, o.Ports.List)
 	o.forwarding = logstate.New(o.Logs, o.log, "pebble/"+version.String(), func(target string, err error) {
 		o.State.Report(client.ReasonLogTarget, target, err)
-	})
+	}, o.State.Warn)
 	o.files = watchstate.New(watchstate.Options{
 		Changed: func(service string) { o.Services.ConfigMayHaveChanged(service) },
 		Report:  func(service string, err error) { o.Report(client.ReasonService, service, err) },

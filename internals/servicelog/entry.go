@@ -8,6 +8,8 @@ import (
 
 const (
 	maxMessage = 4096
+	// maxWholeLine is the longest line that a whole feed gives as one entry.
+	maxWholeLine = 64 << 10
 	// maxJSONLine is the longest line of /v1/logs that upstream's client reads.
 	maxJSONLine = 5120
 	jsonFrame   = len(`{"time":"2006-01-02T15:04:05.000Z","service":"","message":""}` + "\n")
@@ -23,7 +25,8 @@ const Truncated = "(... output truncated ...)"
 //
 // Time is in UTC, to the millisecond, and is when the line's first byte
 // arrived. Message has at most 4096 bytes, and fewer if the entry would
-// otherwise take more than 5120 as a line of JSON.
+// otherwise take more than 5120 as a line of JSON. From a whole feed it has at
+// most 64 KiB.
 type Entry struct {
 	Time    time.Time
 	Service string
@@ -51,15 +54,18 @@ type chunk struct {
 func (c *chunk) lines() int { return strings.Count(c.text, "\n") }
 
 // take moves entries from the front of c to dst, until dst has limit of them.
-func (c *chunk) take(dst []Entry, limit int) []Entry {
+func (c *chunk) take(dst []Entry, limit int, whole bool) []Entry {
 	if c.continued {
 		c.text, c.continued = strings.TrimPrefix(c.text, "\n"), false
 	}
-	room := max(maxJSONLine-jsonFrame-jsonSize(c.service), minJSONMessage)
+	longest, room := maxMessage, max(maxJSONLine-jsonFrame-jsonSize(c.service), minJSONMessage)
+	if whole {
+		longest, room = maxWholeLine, maxWholeLine*longestEscape
+	}
 	for c.text != "" && len(dst) < limit {
 		// Look no further than a piece can reach, or a long line is quadratic.
-		line, _, _ := strings.Cut(c.text[:min(len(c.text), maxMessage+utf8.UTFMax)], "\n")
-		message := line[:pieceSize(line, room)]
+		line, _, _ := strings.Cut(c.text[:min(len(c.text), longest+utf8.UTFMax)], "\n")
+		message := line[:pieceSize(line, longest, room)]
 		dst = append(dst, c.entry(message))
 		c.text = strings.TrimPrefix(c.text[len(message):], "\n")
 	}
@@ -67,14 +73,14 @@ func (c *chunk) take(dst []Entry, limit int) []Entry {
 }
 
 // pieceSize returns how much of line makes one message, given room for its JSON.
-func pieceSize(line string, room int) int {
+func pieceSize(line string, longest, room int) int {
 	if len(line)*longestEscape <= room {
 		return len(line)
 	}
 	for i := 0; i < len(line); {
 		size, encoded := measureRune(line[i:])
 		room -= encoded
-		if room < 0 || i+size > maxMessage {
+		if room < 0 || i+size > longest {
 			return i
 		}
 		i += size

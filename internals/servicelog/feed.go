@@ -5,8 +5,12 @@ import (
 	"slices"
 )
 
-// chunkOverhead is charged for each queued chunk, so that tiny ones are bounded too.
-const chunkOverhead = 64
+const (
+	// chunkOverhead is charged for each queued chunk, so that tiny ones are bounded too.
+	chunkOverhead = 64
+	// maxTake is how much text one Take moves, but for the chunk that passes it.
+	maxTake = 256 << 10
+)
 
 // Feed is a queue of the output of some services, for one consumer. When it is
 // full the oldest output goes, and a Truncated entry stands in its place.
@@ -14,13 +18,15 @@ type Feed struct {
 	hub   *Hub
 	limit int
 	ready chan struct{}
+	whole bool // see NewWholeFeed
 
 	// Guarded by hub.mu.
 	selects func(service string) bool
 	left    map[string]uint64 // for services no longer selected, hub.seq at that time
 	queue   []chunk
 	size    int
-	lost    map[string]origin // by service, the last chunk dropped
+	lost    map[string]origin    // by service, the last chunk dropped
+	held    map[uint32]*heldLine // by capture
 }
 
 // NewFeed returns a feed that queues up to limit bytes. It selects nothing yet,
@@ -43,6 +49,7 @@ func (f *Feed) Select(selects func(service string) bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	maps.DeleteFunc(f.left, func(name string, _ uint64) bool { return h.services[name] == nil })
+	f.releaseUnless(selects)
 	var backlogs [][]chunk
 	for name, s := range h.services {
 		was, is := f.selects != nil && f.selects(name), selects != nil && selects(name)
@@ -73,8 +80,8 @@ func (f *Feed) attach(selects func(service string) bool) {
 // Ready receives a value when there may be entries to take.
 func (f *Feed) Ready() <-chan struct{} { return f.ready }
 
-// Take moves the oldest entries to dst, until it has limit of them or the
-// queue is empty. It does not wait.
+// Take moves the oldest entries to dst, until it has limit of them, maxTake bytes
+// are moved or the queue is empty. It does not wait.
 func (f *Feed) Take(dst []Entry, limit int) []Entry {
 	f.hub.mu.Lock()
 	defer f.hub.mu.Unlock()
@@ -84,10 +91,10 @@ func (f *Feed) Take(dst []Entry, limit int) []Entry {
 			delete(f.lost, service)
 		}
 	}
-	for len(f.queue) > 0 && len(dst) < limit {
+	for before := f.size; len(f.queue) > 0 && len(dst) < limit && before-f.size < maxTake; {
 		first := &f.queue[0]
 		f.size -= len(first.text)
-		dst = first.take(dst, limit)
+		dst = first.take(dst, limit, f.whole)
 		f.size += len(first.text)
 		if first.text == "" {
 			f.pop()
@@ -99,6 +106,37 @@ func (f *Feed) Take(dst []Entry, limit int) []Entry {
 	return dst
 }
 
+// Peek returns an entry of the oldest or the newest output of the selected
+// services, and a function that takes it out of the queue, or nil if there is none.
+func (f *Feed) Peek(newest bool, selects func(service string) bool) (entry Entry, remove func()) {
+	f.hub.mu.Lock()
+	defer f.hub.mu.Unlock()
+	order := slices.All[[]chunk]
+	if newest {
+		order = slices.Backward
+	}
+	for _, c := range order(f.queue) {
+		if !selects(c.service) {
+			continue
+		}
+		rest := c
+		if entries := rest.take(nil, 1, f.whole); len(entries) > 0 {
+			return entries[0], func() { f.shorten(c, rest) }
+		}
+	}
+	return Entry{}, nil
+}
+
+// shorten puts rest in the place of c, unless that has been dropped.
+func (f *Feed) shorten(c, rest chunk) {
+	f.hub.mu.Lock()
+	defer f.hub.mu.Unlock()
+	if i := slices.Index(f.queue, c); i >= 0 {
+		f.queue[i] = rest
+		f.size -= len(c.text) - len(rest.text)
+	}
+}
+
 // Discard empties the queue.
 func (f *Feed) Discard() {
 	f.hub.mu.Lock()
@@ -108,6 +146,14 @@ func (f *Feed) Discard() {
 }
 
 func (f *Feed) add(c chunk) {
+	if f.whole {
+		f.join(c)
+	} else {
+		f.enqueue(c)
+	}
+}
+
+func (f *Feed) enqueue(c chunk) {
 	f.queue = append(f.queue, c)
 	f.size += len(c.text) + chunkOverhead
 	for f.size > f.limit && len(f.queue) > 1 {

@@ -81,6 +81,11 @@ func (h *Hub) Flush() {
 		c.show()
 		h.mu.Unlock()
 	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, f := range h.feeds {
+		f.releaseUnless(nil)
+	}
 }
 
 // Close reads what is left in the pipes, closes them, ends each Read that
@@ -153,7 +158,7 @@ func (s *service) backlog(n int, seq uint64, unseen bool) []chunk {
 			text = c.line.text[:wholeRunes(c.line.text)]
 		}
 		if len(text) > 0 && (unseen || c.line.seq > seq) {
-			chunks = append(chunks, chunk{origin{service: s.name, time: c.line.time}, string(text)})
+			chunks = append(chunks, chunk{origin{service: s.name, time: c.line.time, capture: c.id}, string(text)})
 		}
 	}
 	return chunks

@@ -10,8 +10,8 @@ const (
 	// showDelay is how long the echo and the feeds wait for the end of a line.
 	showDelay = 500 * time.Millisecond
 	// maxUnfinished is how much of a line is held before it goes to the ring
-	// as it is. With one more read it must still fit there.
-	maxUnfinished = ringSize - readSize - 1
+	// as it is. With a newline it must fit there.
+	maxUnfinished = ringSize - 1
 )
 
 // unfinished is a line whose newline has not come. It stays with its capture,
@@ -49,10 +49,7 @@ func (c *Capture) store(data []byte, now time.Time) {
 		if len(line.text) == 0 {
 			line.time = now.UnixNano()
 		}
-		line.text = append(line.text, data...)
-		if len(line.text) > maxUnfinished {
-			c.spill()
-		}
+		c.extend(data)
 		if line.due.IsZero() {
 			line.due = now.Add(showDelay)
 		}
@@ -68,10 +65,21 @@ func (c *Capture) keep(lines []byte, time int64) {
 	c.stored += int64(len(lines))
 }
 
+// extend adds to the unfinished line, and spills it only if it must.
+func (c *Capture) extend(text []byte) {
+	line := &c.line
+	if room := maxUnfinished - len(line.text); len(text) > room {
+		line.text, text = append(line.text, text[:room]...), text[room:]
+		c.spill()
+	}
+	line.text = append(line.text, text...)
+}
+
 // finishLine ends the unfinished line with rest, which ends in a newline.
 func (c *Capture) finishLine(rest []byte) {
 	line := &c.line
-	line.text = append(line.text, rest...)
+	c.extend(rest[:len(rest)-1])
+	line.text = append(line.text, '\n')
 	c.publishUpTo(len(line.text))
 	c.keep(line.text, line.time)
 	*line = unfinished{text: line.text[:0]}

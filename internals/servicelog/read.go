@@ -83,7 +83,7 @@ func (b *batcher) backlog(chunks []chunk, n int) error {
 	}
 	for _, c := range chunks {
 		for c.text != "" {
-			b.batch = c.take(b.batch, readBatch)
+			b.batch = c.take(b.batch, readBatch, false)
 			if len(b.batch) == readBatch {
 				if err := b.flush(); err != nil {
 					return err
@@ -122,7 +122,7 @@ func lastEntries(chunks []chunk, n int) []chunk {
 	// skip takes up to limit entries from c, and returns how many there were.
 	skip := func(c *chunk, limit int) (count int) {
 		for c.text != "" && count < limit {
-			scratch = c.take(scratch[:0], min(limit-count, readBatch))
+			scratch = c.take(scratch[:0], min(limit-count, readBatch), false)
 			count += len(scratch)
 		}
 		return count

@@ -2,9 +2,14 @@ package logstate
 
 import (
 	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/pebble/pebble/internals/servicelog"
 )
 
 // At the end a failure is retried only briefly, so that a dead target does not
@@ -13,6 +18,8 @@ const (
 	lastAttempts   = 3
 	lastRetryDelay = 50 * time.Millisecond
 )
+
+var errHandedOver = errors.New("the lines are for another forwarder")
 
 // ending says what a stopped forwarder does with the lines that are left.
 type ending int
@@ -31,6 +38,9 @@ type forwarder struct {
 	timings timings
 	labels  atomic.Pointer[labeller]
 
+	quietUntil time.Time       // as the server's Retry-After asked
+	suspects   map[string]bool // services whose latest lines were given up
+
 	ctx      context.Context // ends a while after stop, to cut a request short
 	cancel   context.CancelFunc
 	stopping chan struct{}
@@ -41,7 +51,7 @@ type forwarder struct {
 }
 
 func newForwarder(to destination, sender sender, box *outbox, health *health, timings timings) *forwarder {
-	f := &forwarder{to: to, sender: sender, outbox: box, health: health, timings: timings}
+	f := &forwarder{to: to, sender: sender, outbox: box, health: health, timings: timings, suspects: make(map[string]bool)}
 	f.ctx, f.cancel = context.WithCancel(context.Background())
 	f.stopping, f.done = make(chan struct{}), make(chan struct{})
 	return f
@@ -74,15 +84,12 @@ func (f *forwarder) run() {
 func (f *forwarder) gather() bool {
 	var due <-chan time.Time
 	for {
-		select {
-		case <-f.stopping:
+		switch {
+		case f.ends() != 0:
 			return false
-		default:
-		}
-		switch n := f.outbox.fill(); {
-		case n >= eagerBatch:
+		case f.outbox.fill():
 			return true
-		case n > 0 && due == nil:
+		case len(f.outbox.batch) > 0 && due == nil:
 			due = time.After(f.timings.gather)
 		}
 		select {
@@ -96,29 +103,103 @@ func (f *forwarder) gather() bool {
 
 // deliver tries until the batch is gone or f is stopped.
 func (f *forwarder) deliver() {
-	for delay := f.timings.firstRetry; !f.attempt(); delay = min(2*delay, f.timings.slowestRetry) {
-		select {
-		case <-time.After(delay):
-		case <-f.stopping:
+	s := stall{began: time.Now()}
+	for delay := f.timings.firstRetry; ; delay = min(2*delay, f.timings.slowestRetry) {
+		err := f.attempt()
+		if err != nil && f.mayBeToBlame(&s, err) && f.othersAreAccepted(&s) {
+			f.settle()
+		}
+		if len(f.outbox.batch) == 0 || !f.pause(jittered(delay)) {
 			return
 		}
 	}
 }
 
-// attempt sends the batch once, and reports whether none of it is left.
-func (f *forwarder) attempt() bool {
+// jittered takes up to a quarter off, so that pods do not all retry together.
+func jittered(delay time.Duration) time.Duration { return delay - rand.N(delay/4+1) }
+
+// pause returns false if f is stopped first.
+func (f *forwarder) pause(delay time.Duration) bool {
+	select {
+	case <-time.After(delay):
+		return true
+	case <-f.stopping:
+		return false
+	}
+}
+
+// attempt sends the batch once. With an error, some of it is left.
+func (f *forwarder) attempt() (err error) {
+	f.outbox.batch, err = f.send(f.outbox.batch)
+	return err
+}
+
+// send sends entries in as many requests as it takes, until one fails. It
+// returns those that are worth another try, and why.
+func (f *forwarder) send(entries []servicelog.Entry) ([]servicelog.Entry, error) {
+	for len(entries) > 0 {
+		n, err := f.request(entries)
+		part, rest := entries[:n], entries[n:]
+		refused, _ := errors.AsType[*refusal](err)
+		switch {
+		case err == nil:
+		case refused == nil:
+			return rest, err
+		case refused.rejected > 0 || soleService(part) != "":
+			f.health.dropped(part, refused)
+		default:
+			// One service's lines must not cost the others theirs.
+			groups := byService(part)
+			for i, lines := range groups {
+				if left, err := f.send(lines); err != nil {
+					return slices.Concat(left, slices.Concat(groups[i+1:]...), rest), err
+				}
+			}
+		}
+		entries = rest
+	}
+	return nil, nil
+}
+
+// request sends the first n entries, once the server is ready for them.
+func (f *forwarder) request(entries []servicelog.Entry) (n int, err error) {
+	if wait := time.Until(f.quietUntil); wait > 0 {
+		f.pause(wait) // at the end, a last try is better than none
+	}
+	if f.ends() == handOver {
+		return 0, errHandedOver
+	}
 	ctx, cancel := context.WithTimeout(f.ctx, f.timings.request)
 	defer cancel()
 	f.health.trying()
-	n, err := f.sender.send(ctx, f.outbox.batch, f.labels.Load())
-	f.health.tried(err)
-	return f.outbox.remove(n) == 0
+	n, err = f.sender.send(ctx, entries, f.labels.Load())
+	switch {
+	case err == nil:
+		f.health.succeeded()
+		for _, entry := range entries[:n] {
+			delete(f.suspects, entry.Service)
+		}
+	case !isRefusal(err):
+		f.health.failed(err, f.hasSuspect(entries))
+		if r, ok := errors.AsType[*reply](err); ok && r.retryAfter > 0 {
+			f.quietUntil = time.Now().Add(r.retryAfter + rand.N(f.timings.firstRetry))
+		}
+	}
+	return n, err
+}
+
+// soleService returns the service that wrote all of entries, or "".
+func soleService(entries []servicelog.Entry) string {
+	if slices.ContainsFunc(entries, func(e servicelog.Entry) bool { return e.Service != entries[0].Service }) {
+		return ""
+	}
+	return entries[0].Service
 }
 
 // finish sends what is left and drops the rest, unless another forwarder wants it.
 func (f *forwarder) finish() {
 	for failures := 0; f.refill(); {
-		if f.attempt() {
+		if f.attempt() == nil {
 			continue
 		}
 		failures++
@@ -138,5 +219,12 @@ func (f *forwarder) finish() {
 func (f *forwarder) refill() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.ending == flush && f.ctx.Err() == nil && f.outbox.fill() > 0
+	return f.ending == flush && f.ctx.Err() == nil && (f.outbox.fill() || len(f.outbox.batch) > 0)
+}
+
+// ends returns how f is to end, or 0 while it runs.
+func (f *forwarder) ends() ending {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.ending
 }

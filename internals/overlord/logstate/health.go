@@ -8,7 +8,11 @@ import (
 	"time"
 
 	"github.com/pebble/pebble/internals/logger"
+	"github.com/pebble/pebble/internals/servicelog"
 )
+
+// warningGap is the least time between two warnings of lines dropped for one cause.
+const warningGap = time.Minute
 
 var errNoAnswer = errors.New("it does not answer")
 
@@ -18,12 +22,17 @@ type health struct {
 	target   string
 	log      *logger.Logger
 	report   func(target string, err error)
+	warn     func(message string)
 	patience time.Duration
 
 	mu       sync.Mutex
 	outage   *time.Timer // runs from the first attempt since the last success
 	cause    error
+	logged   string // the cause that the log has last been told
 	reported bool
+	refusing time.Time // since the first refusal after the last success
+	lost     int
+	warned   map[string]time.Time // by cause
 }
 
 // trying notes the start of an attempt, as one that hangs is a failure too.
@@ -38,31 +47,82 @@ func (h *health) trying() {
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		if h.outage == outage {
-			h.reported = true
-			h.report(h.target, fmt.Errorf("cannot send logs to target %q: %w", h.target, cmp.Or(h.cause, errNoAnswer)))
+			h.degrade(cmp.Or(h.cause, errNoAnswer))
 		}
 	})
 	h.outage = outage
 }
 
-func (h *health) tried(err error) {
+func (h *health) succeeded() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if err == nil {
-		if h.cause != nil {
-			h.log.Printf("Log target %q works again.", h.target)
-		}
-		h.reset()
-		return
+	if h.logged != "" {
+		h.log.Printf("Log target %q works again.", h.target)
 	}
-	if h.cause == nil || h.cause.Error() != err.Error() {
+	h.reset()
+}
+
+// failed leaves a failure that was expected out of the log, unless it lasts.
+func (h *health) failed(err error, expected bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.cause = err; !expected {
+		h.logOnce(err)
+	}
+}
+
+func (h *health) logOnce(err error) {
+	if h.logged != err.Error() {
+		h.logged = err.Error()
 		h.log.Printf("Cannot send logs to target %q: %v", h.target, err)
-		// A server's words may quote labels, which may hold the environment.
-		if status, ok := errors.AsType[*statusError](err); ok && status.body != "" {
-			h.log.Debugf("Target %q said: %s", h.target, status.body)
-		}
+		h.quote(err)
 	}
-	h.cause = err
+}
+
+// dropped warns of lines that will not be sent again. That is an event, and no
+// lasting failure, unless the target goes on refusing and accepts nothing.
+func (h *health) dropped(entries []servicelog.Entry, why *refusal) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	lost := cmp.Or(why.rejected, len(entries))
+	h.lost += lost
+	if cause := why.Error(); time.Since(h.warned[cause]) >= warningGap {
+		if h.warned == nil {
+			h.warned = make(map[string]time.Time)
+		}
+		h.warned[cause] = time.Now()
+		whose := "several services"
+		if service := soleService(entries); service != "" {
+			whose = fmt.Sprintf("service %q", service)
+		}
+		message := fmt.Sprintf("log target %q did not take lines of %s, so they were dropped: %s", h.target, whose, cause)
+		h.warn(message)
+		h.log.Printf("Warning: %s (%d now, %d in all)", message, lost, h.lost)
+		h.quote(why)
+	}
+	switch since := cmp.Or(h.refusing, time.Now()); {
+	case lost < len(entries):
+		h.reset()
+	case time.Since(since) < h.patience:
+		h.reset()
+		h.refusing = since
+	default:
+		h.endOutage()
+		h.degrade(fmt.Errorf("%w, so lines were dropped", why))
+	}
+}
+
+// quote logs a server's words only for debugging: they may hold labels, and so the environment.
+func (h *health) quote(err error) {
+	if r, ok := errors.AsType[*reply](err); ok && r.body != "" {
+		h.log.Debugf("Target %q said: %s", h.target, r.words())
+	}
+}
+
+func (h *health) degrade(cause error) {
+	h.logOnce(cause)
+	h.reported = true
+	h.report(h.target, fmt.Errorf("cannot send logs to target %q: %w", h.target, cause))
 }
 
 func (h *health) close() {
@@ -71,12 +131,17 @@ func (h *health) close() {
 	h.reset()
 }
 
-func (h *health) reset() {
+func (h *health) endOutage() {
 	if h.outage != nil {
 		h.outage.Stop()
 	}
+	h.outage, h.cause = nil, nil
+}
+
+func (h *health) reset() {
+	h.endOutage()
 	if h.reported {
 		h.report(h.target, nil)
 	}
-	h.outage, h.cause, h.reported = nil, nil, false
+	h.logged, h.reported, h.refusing = "", false, time.Time{}
 }

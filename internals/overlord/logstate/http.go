@@ -5,23 +5,26 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"maps"
 	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
+	"github.com/pebble/pebble/internals/outbound"
+	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/servicelog"
 )
 
 const (
 	maxRedirects = 5
-	maxReply     = 512
-	idleTimeout  = 90 * time.Second
+	maxReply     = 64 << 10
+	// maxBody is what nginx, which often stands in front, takes by default.
+	maxBody = 1 << 20
+	// tooLargeMemory is how long bodies are kept small after a 413.
+	tooLargeMemory = time.Minute
 )
 
 // httpFormat is a protocol that posts JSON.
@@ -29,6 +32,8 @@ type httpFormat struct {
 	path        string // added to the location
 	contentType string
 	payload     func([]stream) any
+	// judge returns nil, a *refusal, or r if the lines are worth another try.
+	judge func(r *reply, lines int, labels *labeller) error
 }
 
 // stream is the part of a batch that one service wrote.
@@ -39,96 +44,111 @@ type stream struct {
 }
 
 type httpSender struct {
-	url       string // empty if the location is not valid
+	url       *url.URL // nil if the location is not valid
 	format    httpFormat
 	userAgent string
 	client    http.Client
+
+	limit     int // on a body of several lines
+	loweredAt time.Time
 }
 
-// statusError is a reply other than success.
-type statusError struct {
-	code int
-	body string
-}
-
-func (e *statusError) Error() string {
-	text := strings.TrimSpace(fmt.Sprintf("server answered %d %s", e.code, http.StatusText(e.code)))
-	if e.final() {
-		text += ", so lines were dropped"
-	}
-	return text
-}
-
-// final reports whether the same request would always be refused.
-func (e *statusError) final() bool {
-	return e.code/100 == 4 && e.code != http.StatusTooManyRequests
-}
-
-func newHTTPSender(location string, format httpFormat, userAgent string) *httpSender {
+func newHTTPSender(to destination, format httpFormat, userAgent string) *httpSender {
 	s := &httpSender{format: format, userAgent: userAgent, client: http.Client{
-		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, IdleConnTimeout: idleTimeout},
+		Transport: &outbound.Transport{Trust: plan.Trust{CAFile: to.caFile, Insecure: &to.insecure}, KeepAlive: true},
 		CheckRedirect: func(next *http.Request, via []*http.Request) error {
 			// After a 301 or 302 the lines would be left behind, and a GET might succeed.
 			if next.Method != http.MethodPost || len(via) > maxRedirects {
 				return http.ErrUseLastResponse
 			}
+			next.Header.Del("Referer") // it would pass the query on
 			return nil
 		},
 	}}
-	if u, err := url.Parse(location); err == nil && u.Host != "" && (u.Scheme == "http" || u.Scheme == "https") {
-		if format.path != "" {
-			u = u.JoinPath(format.path)
-		}
-		s.url = u.String()
+	if s.url, _ = plan.ParseHTTPURL(to.location); s.url != nil && format.path != "" {
+		s.url = s.url.JoinPath(format.path)
 	}
 	return s
 }
 
 func (s *httpSender) send(ctx context.Context, entries []servicelog.Entry, labels *labeller) (int, error) {
-	if s.url == "" {
+	if s.url == nil {
 		return 0, errors.New("its location is not an http:// or https:// URL")
 	}
-	var body bytes.Buffer
-	encoder := json.NewEncoder(&body)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(s.format.payload(streams(entries, labels))); err != nil {
-		return len(entries), err
+	if time.Since(s.loweredAt) > tooLargeMemory {
+		s.limit = maxBody
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, s.url, &body)
+	for {
+		body, n := s.encode(entries, labels)
+		r, err := s.post(ctx, body)
+		if err != nil {
+			return 0, plain(outbound.Cause(s.url, err))
+		}
+		if r.code == http.StatusRequestEntityTooLarge && n > 1 {
+			s.limit, s.loweredAt = len(body)/2, time.Now()
+			continue
+		}
+		err = s.format.judge(r, n, labels)
+		if err != nil && !isRefusal(err) {
+			n = 0
+		}
+		return n, err
+	}
+}
+
+// encode returns a body of the first n entries: one, or more if they fit the limit.
+func (s *httpSender) encode(entries []servicelog.Entry, labels *labeller) (body []byte, n int) {
+	for size := 0; n < len(entries) && size <= s.limit; n++ {
+		size += len(entries[n].Message)
+	}
+	for {
+		var buffer bytes.Buffer
+		encoder := json.NewEncoder(&buffer)
+		encoder.SetEscapeHTML(false)
+		_ = encoder.Encode(s.format.payload(streams(entries[:n], labels))) // it is all strings
+		if buffer.Len() <= s.limit || n == 1 {
+			return buffer.Bytes(), n
+		}
+		n = max(1, n*s.limit/buffer.Len()*9/10)
+	}
+}
+
+func (s *httpSender) post(ctx context.Context, body []byte) (*reply, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, s.url.String(), bytes.NewReader(body))
 	if err != nil {
-		return 0, plain(err)
+		return nil, err
 	}
 	request.Header.Set("Content-Type", s.format.contentType)
 	request.Header.Set("User-Agent", s.userAgent)
 	response, err := s.client.Do(request)
 	if err != nil {
-		return 0, plain(err)
+		return nil, err
 	}
 	defer response.Body.Close()
-	reply, _ := io.ReadAll(io.LimitReader(response.Body, maxReply)) // the status decides
-	if response.StatusCode/100 == 2 {
-		return len(entries), nil
-	}
-	refusal := &statusError{response.StatusCode, string(bytes.TrimSpace(reply))}
-	if refusal.final() {
-		return len(entries), refusal
-	}
-	return 0, refusal
+	text, _ := io.ReadAll(io.LimitReader(response.Body, maxReply)) // the status decides
+	return &reply{response.StatusCode, string(bytes.TrimSpace(text)), retryAfter(response.Header, time.Now()), s.url}, nil
 }
 
 func (s *httpSender) close() { s.client.CloseIdleConnections() }
 
-// streams groups entries by service, in order of name.
-func streams(entries []servicelog.Entry, labels *labeller) []stream {
+func streams(entries []servicelog.Entry, labels *labeller) (all []stream) {
+	for _, lines := range byService(entries) {
+		all = append(all, stream{lines[0].Service, labels.of(lines[0].Service), lines})
+	}
+	return all
+}
+
+// byService groups entries, in order of name.
+func byService(entries []servicelog.Entry) [][]servicelog.Entry {
 	grouped := make(map[string][]servicelog.Entry)
 	for _, entry := range entries {
 		grouped[entry.Service] = append(grouped[entry.Service], entry)
 	}
-	all := make([]stream, 0, len(grouped))
+	var groups [][]servicelog.Entry
 	for _, service := range slices.Sorted(maps.Keys(grouped)) {
-		all = append(all, stream{service, labels.of(service), grouped[service]})
+		groups = append(groups, grouped[service])
 	}
-	return all
+	return groups
 }
 
 func unixNanos(t time.Time) string { return strconv.FormatInt(t.UnixNano(), 10) }

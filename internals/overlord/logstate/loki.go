@@ -1,8 +1,33 @@
 package logstate
 
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+
+	"github.com/pebble/pebble/internals/phrase"
+	"github.com/pebble/pebble/internals/plan"
+)
+
 // loki is the JSON form of Loki's push API. The location is the whole URL.
 func loki() httpFormat {
-	return httpFormat{contentType: "application/json; charset=utf-8", payload: lokiPayload}
+	return httpFormat{contentType: "application/json; charset=utf-8", payload: lokiPayload, judge: lokiJudge}
+}
+
+func lokiJudge(r *reply, _ int, labels *labeller) error {
+	switch {
+	case r.code/100 == 2:
+		return nil
+	case r.code/100 != 4, r.code == http.StatusTooManyRequests:
+		return r
+	}
+	for _, name := range slices.Sorted(maps.Keys(labels.templates)) {
+		if r.code == http.StatusBadRequest && !plan.IsLokiLabel(name) {
+			return &refusal{cause: fmt.Errorf("%w; Loki takes no label named %q", r, phrase.Abridge(name, 100))}
+		}
+	}
+	return &refusal{cause: r}
 }
 
 type lokiRequest struct {

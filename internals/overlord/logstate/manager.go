@@ -2,14 +2,13 @@
 // Loki, OpenTelemetry and syslog.
 //
 // Each target has a bounded feed from the hub, which knows what the target has
-// had, and a forwarder that sends from it. A new type or location replaces the
-// forwarder and keeps the feed, so no change to the plan resends a line.
+// had, and a forwarder that sends from it. A new type, location or trust replaces
+// the forwarder and keeps the feed, so no change to the plan resends a line.
 package logstate
 
 import (
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -31,6 +30,7 @@ type timings struct {
 	request      time.Duration // for one attempt
 	firstRetry   time.Duration
 	slowestRetry time.Duration
+	suspicion    time.Duration // of failure before the batch itself may be to blame
 	outage       time.Duration // of failure before it is reported
 	farewell     time.Duration // for a forwarder to finish, once told to
 }
@@ -41,6 +41,7 @@ type Manager struct {
 	log       *logger.Logger
 	userAgent string
 	report    func(target string, err error)
+	warn      func(message string)
 	timings   timings
 	running   sync.WaitGroup
 
@@ -53,19 +54,22 @@ type Manager struct {
 
 // New returns a manager with no targets. It calls report with an error once a
 // target has failed for five seconds, and with nil when it works again, moves
-// or is removed. The calls come from the manager's own goroutines.
-func New(hub *servicelog.Hub, log *logger.Logger, userAgent string, report func(target string, err error)) *Manager {
+// or is removed. It calls warn when lines are dropped. The calls come from the
+// manager's own goroutines.
+func New(hub *servicelog.Hub, log *logger.Logger, userAgent string, report func(target string, err error), warn func(message string)) *Manager {
 	return &Manager{
 		hub:       hub,
 		log:       log,
 		userAgent: userAgent,
 		report:    report,
+		warn:      warn,
 		active:    make(map[string]*forwarder),
 		timings: timings{
 			gather:       time.Second,
 			request:      10 * time.Second,
 			firstRetry:   250 * time.Millisecond,
 			slowestRetry: 5 * time.Second,
+			suspicion:    2500 * time.Millisecond,
 			outage:       5 * time.Second,
 			farewell:     2 * time.Second,
 		},
@@ -80,13 +84,13 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 		return
 	}
 	for name, f := range m.active {
-		if !inUse(p.LogTargets[name]) {
+		if !p.LogTargets[name].InUse() {
 			m.retire(f)
 		}
 	}
 	m.rememberConfigs(p)
 	for name, target := range p.LogTargets {
-		if inUse(target) {
+		if target.InUse() {
 			m.apply(name, target)
 		}
 	}
@@ -123,16 +127,8 @@ func (m *Manager) Stop() {
 	m.running.Wait()
 }
 
-// inUse reports whether target could take any service. Charms switch a target off
-// with "-all" and a location that is no address, which is as good as removing it.
-func inUse(target *plan.LogTarget) bool {
-	return target != nil && slices.ContainsFunc(target.Services, func(selector string) bool {
-		return !strings.HasPrefix(selector, "-") && target.Selects(selector)
-	})
-}
-
 func (m *Manager) apply(name string, target *plan.LogTarget) {
-	to := destination{target.Type, target.Location}
+	to := destination{target.Type, target.Location, target.Trust.CAFile, target.Trust.IsInsecure()}
 	labels := &labeller{target.Labels, m.configs}
 	f := m.active[name]
 	switch {
@@ -155,9 +151,9 @@ func (m *Manager) start(name string, to destination, labels *labeller, previous 
 	if previous != nil {
 		box, turn = previous.outbox, previous.done
 	} else {
-		box = &outbox{feed: m.hub.NewFeed(queueSize)}
+		box = &outbox{feed: m.hub.NewWholeFeed(queueSize)}
 	}
-	health := &health{target: name, log: m.log, report: m.report, patience: m.timings.outage}
+	health := &health{target: name, log: m.log, report: m.report, warn: m.warn, patience: m.timings.outage}
 	f := newForwarder(to, newSender(to, m.userAgent), box, health, m.timings)
 	f.labels.Store(labels)
 	m.running.Go(func() {

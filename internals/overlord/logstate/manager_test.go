@@ -1,6 +1,7 @@
 package logstate
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -32,23 +33,30 @@ type forwardSuite struct {
 	manager *Manager
 	cleanup []func()
 
-	mu     sync.Mutex
-	health map[string]error
+	mu       sync.Mutex
+	health   map[string]error
+	warnings []string
 }
 
 var _ = check.Suite(&forwardSuite{})
 
 func (s *forwardSuite) SetUpTest(*check.C) {
 	s.hub, s.health, s.cleanup = servicelog.NewHub(nil), make(map[string]error), nil
+	s.warnings = nil
 	s.manager = New(s.hub, logger.New(io.Discard, false), "pebble/test", func(target string, err error) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.health[target] = err
+	}, func(message string) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.warnings = append(s.warnings, message)
 	})
 	s.manager.timings = timings{
 		gather:       time.Millisecond,
 		firstRetry:   time.Millisecond,
 		slowestRetry: 10 * time.Millisecond,
+		suspicion:    time.Hour,
 		outage:       50 * time.Millisecond,
 		request:      patience,
 		farewell:     patience,
@@ -121,6 +129,8 @@ type collector struct {
 	mu       sync.Mutex
 	status   int // 0 hangs
 	attempts int
+	// rule may answer in place of status, or return 0 not to.
+	rule     func(w http.ResponseWriter, body string) int
 	accepted []request
 }
 
@@ -135,6 +145,9 @@ func (s *forwardSuite) collector(status int) *collector {
 		body, _ := io.ReadAll(r.Body)
 		col.mu.Lock()
 		status := col.status
+		if col.rule != nil {
+			status = cmp.Or(col.rule(w, string(body)), status)
+		}
 		col.attempts++
 		if status/100 == 2 {
 			col.accepted = append(col.accepted, request{r, body})

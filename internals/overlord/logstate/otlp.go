@@ -2,14 +2,35 @@ package logstate
 
 import (
 	"cmp"
+	"encoding/json"
+	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 )
 
 // otlp is OpenTelemetry's protocol, as JSON over HTTP. Its own Go packages
 // would add megabytes to the binary, so only the tests use them.
 func otlp() httpFormat {
-	return httpFormat{path: "v1/logs", contentType: "application/json", payload: otlpPayload}
+	return httpFormat{path: "v1/logs", contentType: "application/json", payload: otlpPayload, judge: otlpJudge}
+}
+
+func otlpJudge(r *reply, lines int, _ *labeller) error {
+	switch r.code {
+	case http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		return r
+	}
+	if r.code/100 != 2 {
+		return &refusal{cause: r}
+	}
+	var response struct {
+		PartialSuccess struct{ RejectedLogRecords json.Number }
+	}
+	_ = json.Unmarshal([]byte(r.body), &response) // any other body means success
+	if n, _ := response.PartialSuccess.RejectedLogRecords.Int64(); n > 0 {
+		return &refusal{cause: fmt.Errorf("%w, but rejected records", r), rejected: int(min(n, int64(lines)))}
+	}
+	return nil
 }
 
 type (

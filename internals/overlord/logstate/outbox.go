@@ -1,7 +1,6 @@
 package logstate
 
 import (
-	"slices"
 	"time"
 
 	"github.com/pebble/pebble/internals/servicelog"
@@ -12,7 +11,7 @@ const (
 	// so that a distant target keeps up with a burst.
 	eagerBatch    = 100
 	maxBatch      = 1000
-	maxBatchBytes = 256 << 10 // passed by eagerBatch lines at most
+	maxBatchBytes = 256 << 10 // passed by one take from the feed at most
 )
 
 // outbox is what a target has yet to be sent. One forwarder at a time uses it.
@@ -29,8 +28,8 @@ type instant struct {
 	said   map[string]bool // since offset last grew
 }
 
-// fill tops up the batch from the feed, and returns its length.
-func (o *outbox) fill() int {
+// fill tops up the batch from the feed, and reports whether it should go at once.
+func (o *outbox) fill() (eager bool) {
 	size := 0
 	for _, entry := range o.batch {
 		size += len(entry.Message)
@@ -46,7 +45,7 @@ func (o *outbox) fill() int {
 			o.distinguish(&o.batch[i])
 		}
 	}
-	return len(o.batch)
+	return len(o.batch) >= eagerBatch || size >= maxBatchBytes
 }
 
 // distinguish moves a repeated line, and those after it in its millisecond, on
@@ -71,12 +70,6 @@ func (o *outbox) distinguish(entry *servicelog.Entry) {
 	}
 	at.said[entry.Message] = true
 	entry.Time = entry.Time.Add(at.offset)
-}
-
-// remove takes the first n lines out of the batch, and returns how many are left.
-func (o *outbox) remove(n int) int {
-	o.batch = slices.Delete(o.batch, 0, n)
-	return len(o.batch)
 }
 
 func (o *outbox) discard() {

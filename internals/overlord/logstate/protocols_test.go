@@ -114,7 +114,7 @@ func (s *forwardSuite) TestSyslogOverUDP(c *check.C) {
 	s.use(target(plan.Syslog, "udp://"+server.LocalAddr().String()))
 	s.say(c, "a", "short\n"+strings.Repeat("é", 2040)+"\n")
 	datagram := make([]byte, 8192)
-	for _, text := range []string{"short", strings.Repeat("é", 1998) + "..."} {
+	for _, text := range []string{"short", strings.Repeat("é", 1998) + "...", strings.Repeat("é", 42)} {
 		n, _, err := server.ReadFrom(datagram)
 		c.Assert(err, check.IsNil)
 		c.Check(string(datagram[:n]), check.Matches, syslogPrefix+regexp.QuoteMeta("[pebble@28978] "+text))
@@ -136,10 +136,10 @@ func (*forwardSuite) TestErrorsHoldNoPassword(c *check.C) {
 	closed := listener.Addr().String()
 	c.Assert(listener.Close(), check.IsNil)
 	for to, want := range map[destination]string{
-		{plan.Loki, "http://me:secret@" + closed + "/?key=secret"}: "dial tcp " + closed + ": connect: connection refused",
-		{plan.Syslog, "tcp://me:secret@" + closed}:                 "dial tcp " + closed + ": connect: connection refused",
-		{plan.OpenTelemetry, "http://me:secret/@" + closed}:        "its location is not an http:// or https:// URL",
-		{plan.Syslog, "me:secret@" + closed}:                       "its location is not tcp://HOST:PORT or udp://HOST:PORT",
+		{protocol: plan.Loki, location: "http://me:secret@" + closed + "/?key=secret"}: "dial tcp " + closed + ": connect: connection refused",
+		{protocol: plan.Syslog, location: "tcp://me:secret@" + closed}:                 "dial tcp " + closed + ": connect: connection refused",
+		{protocol: plan.OpenTelemetry, location: "http://me:secret/@" + closed}:        "its location is not an http:// or https:// URL",
+		{protocol: plan.Syslog, location: "me:secret@" + closed}:                       "its location is not tcp://HOST:PORT or udp://HOST:PORT",
 	} {
 		n, err := newSender(to, "").send(context.Background(), make([]servicelog.Entry, 1), &labeller{})
 		c.Check(n, check.Equals, 0)

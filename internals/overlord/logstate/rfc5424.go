@@ -73,13 +73,13 @@ func syslogName(name string, limit int, reserved string) string {
 }
 
 // fitDatagram cuts a long text, between characters.
-func fitDatagram(text string) string {
+func fitDatagram(text string) (piece, rest string) {
 	if len(text) <= maxDatagramText {
-		return text
+		return text, ""
 	}
 	end := maxDatagramText - len("...")
 	for back := 1; back < utf8.UTFMax && !utf8.RuneStart(text[end]); back++ {
 		end--
 	}
-	return text[:end] + "..."
+	return text[:end] + "...", text[end:]
 }

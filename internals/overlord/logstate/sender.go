@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net"
-	"net/url"
 	"os"
 
 	"github.com/pebble/pebble/internals/plan"
@@ -15,12 +14,14 @@ import (
 type destination struct {
 	protocol plan.LogTargetType
 	location string
+	caFile   string
+	insecure bool
 }
 
-// sender speaks one protocol. Its errors never hold a location's password.
+// sender speaks one protocol. Its errors never hold a location's user or query.
 type sender interface {
 	// send returns how many of the first entries are done with: delivered, or
-	// refused for good. The rest are worth another try.
+	// if the error is a *refusal, refused. The rest are yet to be sent.
 	send(ctx context.Context, entries []servicelog.Entry, labels *labeller) (int, error)
 	close()
 }
@@ -30,18 +31,15 @@ func newSender(to destination, userAgent string) sender {
 	case plan.Syslog:
 		return newSyslogSender(to.location)
 	case plan.OpenTelemetry:
-		return newHTTPSender(to.location, otlp(), userAgent)
+		return newHTTPSender(to, otlp(), userAgent)
 	default:
-		return newHTTPSender(to.location, loki(), userAgent)
+		return newHTTPSender(to, loki(), userAgent)
 	}
 }
 
-// plain strips a network error of the URL, which may hold secrets, and of our
-// own port, which would make each attempt's error look new.
+// plain strips a network error of our own port, which would make each attempt's
+// error look new.
 func plain(err error) error {
-	if urlErr, ok := errors.AsType[*url.Error](err); ok {
-		err = urlErr.Err
-	}
 	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) || errors.Is(err, os.ErrDeadlineExceeded) {
 		return errNoAnswer
 	}

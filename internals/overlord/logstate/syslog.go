@@ -5,13 +5,13 @@ import (
 	"errors"
 	"io"
 	"net"
-	"net/url"
 	"os"
 	"slices"
 	"strconv"
 	"syscall"
 	"time"
 
+	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/servicelog"
 )
 
@@ -28,8 +28,8 @@ type syslogSender struct {
 }
 
 func newSyslogSender(location string) *syslogSender {
-	u, err := url.Parse(location)
-	if err != nil || u.Port() == "" || u.Scheme != "tcp" && u.Scheme != "udp" {
+	u, err := plan.ParseSyslogURL(location)
+	if err != nil {
 		return &syslogSender{}
 	}
 	return &syslogSender{network: u.Scheme, address: u.Host}
@@ -91,18 +91,21 @@ func writeFrames(conn net.Conn, entries []servicelog.Entry, formatter *syslogFor
 // writeDatagrams returns how many messages were sent and not known to be refused.
 func writeDatagrams(conn net.Conn, entries []servicelog.Entry, formatter *syslogFormatter) (int, error) {
 	var message []byte
+	sent := 0
 	for i, entry := range entries {
-		if i > 0 && i%datagramsPerPause == 0 {
-			time.Sleep(datagramPause)
-		}
-		entry.Message = fitDatagram(entry.Message)
-		message = formatter.append(message[:0], entry)
-		_, err := conn.Write(message)
-		if err == nil {
-			err = pendingError(conn) // a closed port on this host is known at once
-		}
-		if err != nil {
-			return i, err
+		for rest, more := entry.Message, true; more; more = rest != "" {
+			if sent++; sent%datagramsPerPause == 0 {
+				time.Sleep(datagramPause)
+			}
+			entry.Message, rest = fitDatagram(rest)
+			message = formatter.append(message[:0], entry)
+			_, err := conn.Write(message)
+			if err == nil {
+				err = pendingError(conn) // a closed port on this host is known at once
+			}
+			if err != nil {
+				return i, err
+			}
 		}
 	}
 	return len(entries), nil

@@ -1,0 +1,123 @@
+package logstate
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/servicelog"
+)
+
+// A server may answer a bad batch, or one service over its rate limit, just as it
+// answers in an outage. Only other lines can tell the two apart. If they fail too,
+// nothing is lost. If they are accepted, what still fails is given up.
+
+const (
+	// suspiciousFailures in a row come before other lines go out of turn.
+	suspiciousFailures = 4
+	// maxTrials is how many other services are tried after one failure.
+	maxTrials = 3
+	// lastChances is how often lines may fail once others were accepted.
+	lastChances = 3
+)
+
+// stall is the failures of one batch.
+type stall struct {
+	began    time.Time
+	failures int
+	tried    map[string]bool // services whose lines have failed alone
+}
+
+// mayBeToBlame counts a failure, and reports whether it is time to doubt the batch.
+func (f *forwarder) mayBeToBlame(s *stall, err error) bool {
+	s.failures++
+	if f.to.protocol == plan.Syslog || unreachable(err) || f.ends() != 0 {
+		return false
+	}
+	return f.hasSuspect(f.outbox.batch) ||
+		time.Since(s.began) >= f.timings.suspicion && (s.failures >= suspiciousFailures || errors.Is(err, errNoAnswer))
+}
+
+func (f *forwarder) hasSuspect(entries []servicelog.Entry) bool {
+	return slices.ContainsFunc(entries, func(e servicelog.Entry) bool { return f.suspects[e.Service] })
+}
+
+// unreachable reports whether the server cannot have seen what was sent.
+func unreachable(err error) bool {
+	opErr, ok := errors.AsType[*net.OpError](err)
+	return ok && opErr.Op != "read" && opErr.Op != "write"
+}
+
+// othersAreAccepted tries a few other lines. Those of other services come first,
+// as they disturb no order.
+func (f *forwarder) othersAreAccepted(s *stall) bool {
+	box := f.outbox
+	if s.tried == nil {
+		s.tried = maps.Clone(f.suspects)
+	}
+	untried := func(service string) bool { return !s.tried[service] }
+	groups := byService(box.batch)
+	if len(groups) == 1 {
+		s.tried[box.batch[0].Service] = true
+	}
+	for range maxTrials {
+		if i := slices.IndexFunc(groups, func(lines []servicelog.Entry) bool { return untried(lines[0].Service) }); i >= 0 {
+			s.tried[groups[i][0].Service] = true
+			if n, err := f.request(groups[i]); err == nil {
+				groups[i] = groups[i][n:]
+				box.batch = slices.Concat(groups...)
+				return true
+			}
+		} else if entry, remove := box.feed.Peek(false, untried); remove != nil {
+			s.tried[entry.Service] = true
+			if f.sendEarly(entry, remove) {
+				return true
+			}
+		} else {
+			s.tried = nil
+			all := func(string) bool { return true }
+			return f.sendEarly(box.feed.Peek(false, all)) || f.sendEarly(box.feed.Peek(true, all))
+		}
+	}
+	return false
+}
+
+// sendEarly sends a line that is still in the feed, and stays there unless it is accepted.
+func (f *forwarder) sendEarly(entry servicelog.Entry, remove func()) bool {
+	if remove == nil {
+		return false
+	}
+	_, err := f.request([]servicelog.Entry{entry})
+	if err == nil {
+		remove()
+	}
+	return err == nil
+}
+
+// settle sends each service's part of the batch alone, and gives up those that
+// keep failing. It leaves the rest if the target goes down after all.
+func (f *forwarder) settle() {
+	box := f.outbox
+	for chance := 1; len(box.batch) > 0; chance++ {
+		groups := byService(box.batch)
+		for i, lines := range groups {
+			var err error
+			groups[i], err = f.send(lines)
+			if unreachable(err) || f.ends() != 0 {
+				box.batch = slices.Concat(groups...)
+				return
+			}
+			if service := lines[0].Service; err != nil && (chance == lastChances || f.suspects[service] || errors.Is(err, errNoAnswer)) {
+				f.health.dropped(groups[i], &refusal{cause: fmt.Errorf("%w, while other lines were accepted", err)})
+				groups[i], f.suspects[service] = nil, true
+			}
+		}
+		if box.batch = slices.Concat(groups...); len(box.batch) > 0 {
+			f.pause(jittered(time.Duration(chance) * f.timings.firstRetry))
+		}
+	}
+}
