@@ -103,7 +103,7 @@ func (s Spec) checkProgram(path string, depth int) error {
 	}
 	file, err := textfile.OpenRegular(s.locate(path))
 	if err != nil {
-		return nil //nolint:nilerr // a program need not be readable
+		return nil // a program need not be readable
 	}
 	defer file.Close()
 	head := make([]byte, maxScriptLine)
