@@ -47,7 +47,7 @@ func read(src io.Reader, boundary string) (parts []part, err error) {
 func readStandard(form, boundary string) (parts []part, err error) {
 	r := multipart.NewReader(strings.NewReader(form), boundary)
 	for {
-		p, err := r.NextRawPart()
+		p, err := r.NextPart()
 		if err == io.EOF { //nolint:errorlint // a wrapped EOF is a truncated form
 			return parts, nil
 		} else if err != nil {
@@ -114,6 +114,11 @@ func (*formSuite) TestFraming(c *C) {
 		{"the last line break is optional", "--B" + header + "x\r\n--B--", "x"},
 		{"a boundary may be padded", "--B \t" + header + "x\r\n--B--", "x"},
 		{"a longer word is content", "--B" + header + "\r\n--Bx\r\n--B-x\r\n--B--", "\r\n--Bx\r\n--B-x"},
+		{"the last line may end in LF", "--B" + header + "x\r\n--B--\n", "x"},
+		{"all lines may end in LF", strings.ReplaceAll("--B"+header+"x\r\n--B--\r\n", "\r", ""), "x"},
+		{"a header may end in LF", "--B\r\nX: y\nZ: z" + header + "x\r\n--B--", "x"},
+		{"a header may be long", "--B\r\nX: " + strings.Repeat("x", 1<<16) + header + "x\r\n--B--", "x"},
+		{"quoted-printable is decoded", "--B\r\nContent-Transfer-Encoding: quoted-printable" + header + "a=3Db\r\n--B--", "a=b"},
 		{"an empty part needs no line break of its own", "--B" + header + "--B--", ""},
 	} {
 		got, err := read(iotest.OneByteReader(strings.NewReader(t.form)), "B")
@@ -146,10 +151,10 @@ func (*formSuite) TestCutFormIsAnError(c *C) {
 
 func (*formSuite) TestBadHeaders(c *C) {
 	for form, message := range map[string]string{
-		"--B\r\nX: " + strings.Repeat("x", 1<<20): "it is longer than 16384 bytes",
-		"--B x" + header:         "text follows the boundary",
-		"--B\r\nX: y\n" + header: "a line does not end in CRLF",
-		"--B\r\nX: y\r\n\r\n":    `invalid Content-Disposition ""`,
+		"--B\r\nX: " + strings.Repeat("x", 11<<20): "multipart: message too large",
+		"--B" + header + "\r\n--B x" + header:      "multipart: expecting a new Part.*",
+		"--B\r\nno colon" + header:                 "malformed MIME header.*",
+		"--B\r\nX: y\r\n\r\n":                      `invalid Content-Disposition ""`,
 	} {
 		_, err := read(strings.NewReader(form), "B")
 		c.Check(err, ErrorMatches, "cannot read part header: "+message)
@@ -157,10 +162,10 @@ func (*formSuite) TestBadHeaders(c *C) {
 }
 
 func (*formSuite) TestBoundary(c *C) {
-	boundary, err := formdata.Boundary(`multipart/form-data; boundary="a b"`)
+	boundary, err := formdata.Boundary(`multipart/form-data; boundary="a b` + strings.Repeat("x", 80) + `"`)
 	c.Check(err, IsNil)
-	c.Check(boundary, Equals, "a b")
-	for _, bad := range []string{"", "text/plain; boundary=a", formdata.MediaType, formdata.MediaType + "; boundary=" + strings.Repeat("x", 71)} {
+	c.Check(boundary, Equals, "a b"+strings.Repeat("x", 80))
+	for _, bad := range []string{"", "text/plain; boundary=a", formdata.MediaType} {
 		_, err := formdata.Boundary(bad)
 		c.Check(err, ErrorMatches, "cannot read .*")
 	}
@@ -178,10 +183,7 @@ func FuzzReader(f *testing.F) {
 		if !slices.Equal(got, slow) || (err == nil) != (slowErr == nil) {
 			t.Fatalf("read %q, %v at once, but %q, %v byte by byte", got, err, slow, slowErr)
 		}
-		// mime/multipart also takes a bare LF for the end of a preamble, and a
-		// closing boundary with more on its line for part of one.
-		if preamble, _, _ := strings.Cut(form, "--B"); err != nil || preamble != "" && !strings.HasSuffix(preamble, "\r\n") ||
-			strings.Count(form, "\n--B") != strings.Count(form, "\r\n--B") || len(got) == 0 {
+		if err != nil {
 			return
 		}
 		if want, err := readStandard(form, "B"); err == nil && !slices.Equal(got, want) {
@@ -216,7 +218,9 @@ func BenchmarkReader(b *testing.B) {
 	for b.Loop() {
 		r := formdata.NewReader(strings.NewReader(form), boundary)
 		for err := error(nil); err == nil; {
-			_, err = r.Next()
+			if _, err = r.Next(); err == nil {
+				_, err = r.WriteTo(io.Discard)
+			}
 		}
 	}
 }

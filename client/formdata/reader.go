@@ -7,21 +7,19 @@ import (
 	"fmt"
 	"io"
 	"mime"
-	"net/textproto"
+	"mime/multipart"
+	"strconv"
+	"strings"
+	"sync"
 )
 
+// mime/multipart moves 4 KiB at a time. A block on each side of it keeps system calls rare.
 const (
-	// The buffer starts small, as most forms are, and grows while reads fill it.
-	minBuffer = 4 << 10
-	maxBuffer = 256 << 10
-
-	// maxHeader has room for the longest path, even percent-encoded.
-	maxHeader = 16 << 10
-	// maxBoundary is RFC 2046's limit.
-	maxBoundary = 70
-
-	crlf = "\r\n"
+	readBlock  = 64 << 10
+	writeBlock = 256 << 10
 )
+
+var writeBlocks = sync.Pool{New: func() any { return new([writeBlock]byte) }}
 
 // Boundary returns the boundary that a form's Content-Type header declares.
 func Boundary(contentType string) (string, error) {
@@ -29,11 +27,10 @@ func Boundary(contentType string) (string, error) {
 	if err != nil || mediaType != MediaType {
 		return "", fmt.Errorf("cannot read %q as %s", contentType, MediaType)
 	}
-	boundary := parameters["boundary"]
-	if boundary == "" || len(boundary) > maxBoundary {
-		return "", fmt.Errorf("cannot read form: its boundary must have 1 to %d characters", maxBoundary)
+	if parameters["boundary"] == "" {
+		return "", errors.New("cannot read form: it has no boundary")
 	}
-	return boundary, nil
+	return parameters["boundary"], nil
 }
 
 // Part is the header of one part of a form.
@@ -47,197 +44,98 @@ type Part struct {
 // with Next, and then reads as the content of that part. A form that is cut
 // short gives io.ErrUnexpectedEOF, so half a part never passes for a whole one.
 type Reader struct {
-	src       io.Reader
-	srcErr    error
-	delimiter []byte
-
-	buf     []byte
-	unread  []byte // the window of buf that has not been consumed
-	content int    // how much of unread is known to be content
-	filled  bool   // the last read took all the room there was
+	src     source
+	closing string // the last boundary
+	form    *multipart.Reader
+	part    io.Reader
+	err     error // of Next, which repeats it
 }
 
 // NewReader returns a Reader for the form in src.
 func NewReader(src io.Reader, boundary string) *Reader {
-	r := &Reader{src: src, delimiter: []byte(crlf + "--" + boundary), buf: make([]byte, minBuffer)}
-	// Supply the line break that the first delimiter may lack.
-	r.unread = r.buf[:copy(r.buf, crlf)]
+	r := &Reader{closing: "--" + boundary + "--", part: strings.NewReader("")}
+	r.src = source{reader: bufio.NewReaderSize(src, readBlock), keep: len(r.closing) + 256}
+	r.form = multipart.NewReader(&r.src, boundary)
 	return r
 }
 
 // Next skips to the next part. At the end of the form it returns io.EOF.
 func (r *Reader) Next() (Part, error) {
-	if _, err := r.WriteTo(io.Discard); err != nil {
-		return Part{}, err
+	if r.err != nil {
+		return Part{}, r.err
 	}
-	if r.unread[len(r.delimiter)] == '-' {
-		return Part{}, r.end()
-	}
-	header, err := r.readHeader()
+	part, err := r.form.NextPart()
 	if err != nil {
-		return Part{}, err
+		r.err = r.explain(err)
+		return Part{}, r.err
 	}
-	part, err := parseHeader(header)
-	if err != nil {
-		return Part{}, fmt.Errorf("cannot read part header: %w", err)
+	r.part = part
+	disposition := part.Header.Get("Content-Disposition")
+	kind, parameters, err := mime.ParseMediaType(disposition)
+	if err != nil || kind != "form-data" {
+		return Part{}, fmt.Errorf("cannot read part header: invalid Content-Disposition %q", disposition)
 	}
-	// The header's last line break doubles as the next delimiter's if the part
-	// is empty. Otherwise it is no part of the content.
-	switch _, err := r.peek(); {
-	case err == nil:
-		r.consume(len(crlf))
-	case !errors.Is(err, io.EOF):
-		return Part{}, err
-	}
-	return part, nil
+	return Part{Name: parameters["name"], Filename: parameters["filename"]}, nil
 }
 
-// end returns io.EOF if the closing delimiter stands alone on its line. If not,
-// the sender may have meant more parts to follow.
-func (r *Reader) end() error {
-	length := len(r.delimiter) + len("--")
-	if len(r.unread) == length && r.fill() != nil || isSpace(r.unread[length]) {
+// explain tells the end of a form from a cut in a header: NextPart gives io.EOF for both.
+func (r *Reader) explain(err error) error {
+	ended := errors.Is(r.src.err, io.EOF)
+	switch {
+	case errors.Is(err, io.EOF) && r.src.err == nil, ended && bytes.HasSuffix(bytes.TrimSpace(r.src.tail), []byte(r.closing)):
 		return io.EOF
+	case ended:
+		return io.ErrUnexpectedEOF
+	case r.src.err != nil:
+		return r.src.err
+	case strings.HasSuffix(err.Error(), strconv.Quote(r.closing+"\n")):
+		return io.EOF // a shell leaves a bare LF after a form whose other lines end in CRLF
 	}
-	return errors.New("cannot read form: text follows the closing boundary")
+	return fmt.Errorf("cannot read part header: %w", err)
 }
-
-func isSpace(c byte) bool { return c == '\r' || c == '\n' || c == ' ' || c == '\t' }
 
 // Read reads from the current part.
 func (r *Reader) Read(p []byte) (int, error) {
-	content, err := r.peek()
-	n := copy(p, content)
-	r.consume(n)
+	n, err := r.part.Read(p)
+	if errors.Is(err, io.EOF) && r.src.err != nil && r.err == nil {
+		err = io.ErrUnexpectedEOF // what looked like a boundary may be the start of a longer word
+	}
 	return n, err
 }
 
-// WriteTo writes the rest of the current part to w, straight from the buffer.
+// WriteTo writes the rest of the current part to w, in large blocks.
 func (r *Reader) WriteTo(w io.Writer) (written int64, err error) {
-	for {
-		content, err := r.peek()
-		if errors.Is(err, io.EOF) {
-			return written, nil
-		} else if err != nil {
-			return written, err
+	block := writeBlocks.Get().(*[writeBlock]byte)
+	defer writeBlocks.Put(block)
+	for err == nil {
+		filled, n := 0, 0
+		for ; filled < len(block) && err == nil; filled += n {
+			n, err = r.Read(block[filled:])
 		}
-		n, err := w.Write(content)
-		r.consume(n)
-		written += int64(n)
-		if err != nil {
-			return written, err
-		}
-	}
-}
-
-func (r *Reader) consume(n int) {
-	r.unread = r.unread[n:]
-	r.content -= n
-}
-
-// peek returns some of the current part's content, or io.EOF at a delimiter.
-func (r *Reader) peek() ([]byte, error) {
-	for r.content == 0 {
-		var atDelimiter bool
-		r.content, atDelimiter = scan(r.unread, r.delimiter)
-		if r.content > 0 {
-			break
-		}
-		if atDelimiter {
-			return nil, io.EOF
-		}
-		if err := r.fill(); err != nil {
-			return nil, err
+		if filled > 0 {
+			n, err := w.Write(block[:filled])
+			if written += int64(n); err != nil {
+				return written, err
+			}
 		}
 	}
-	return r.unread[:r.content], nil
-}
-
-// scan returns how many leading bytes of data are certainly content, and
-// whether a delimiter certainly follows them.
-func scan(data, delimiter []byte) (content int, atDelimiter bool) {
-	for {
-		i := bytes.Index(data[content:], delimiter)
-		if i < 0 {
-			break
-		}
-		content += i
-		after := data[content+len(delimiter):]
-		switch string(after[:min(len(after), 2)]) {
-		case "", "-":
-			return content, false
-		case "--":
-			return content, true
-		}
-		if isSpace(after[0]) {
-			return content, true
-		}
-		content += len(delimiter) // only the start of a longer word
-	}
-	tail := max(content, len(data)-len(delimiter))
-	if i := bytes.LastIndexByte(data[tail:], '\r'); i >= 0 && bytes.HasPrefix(delimiter, data[tail+i:]) {
-		return tail + i, false
-	}
-	return len(data), false
-}
-
-// fill reads at least one more byte.
-func (r *Reader) fill() error {
-	if r.srcErr != nil {
-		return r.srcErr
-	}
-	if r.filled && len(r.buf) < maxBuffer {
-		r.buf = make([]byte, len(r.buf)*4)
-	}
-	kept := copy(r.buf, r.unread)
-	n, err := io.ReadAtLeast(r.src, r.buf[kept:], 1)
-	r.unread = r.buf[:kept+n]
-	r.filled = len(r.unread) == len(r.buf)
 	if errors.Is(err, io.EOF) {
-		err = io.ErrUnexpectedEOF
+		err = nil
 	}
-	r.srcErr = err
-	return err
+	return written, err
 }
 
-// readHeader returns all that lies between the delimiter and the content. It
-// leaves the last line break unread.
-func (r *Reader) readHeader() ([]byte, error) {
-	const blankLine = crlf + crlf
-	searched := len(r.delimiter)
-	for {
-		window := r.unread[:min(len(r.unread), maxHeader)]
-		if i := bytes.Index(window[searched:], []byte(blankLine)); i >= 0 {
-			end := searched + i + len(blankLine)
-			r.unread = r.unread[end-len(crlf):]
-			return window[len(r.delimiter):end], nil
-		}
-		if len(window) == maxHeader {
-			return nil, fmt.Errorf("cannot read part header: it is longer than %d bytes", maxHeader)
-		}
-		searched = max(searched, len(window)-len(blankLine))
-		if err := r.fill(); err != nil {
-			return nil, err
-		}
-	}
+// source remembers how its reader ended.
+type source struct {
+	reader io.Reader
+	err    error
+	tail   []byte // the last keep bytes
+	keep   int
 }
 
-func parseHeader(header []byte) (Part, error) {
-	padding, lines, _ := bytes.Cut(header, []byte(crlf))
-	if len(bytes.Trim(padding, " \t")) > 0 {
-		return Part{}, errors.New("text follows the boundary")
-	}
-	if bytes.Count(lines, []byte("\n")) != bytes.Count(lines, []byte(crlf)) {
-		return Part{}, errors.New("a line does not end in CRLF")
-	}
-	fields, err := textproto.NewReader(bufio.NewReaderSize(bytes.NewReader(lines), len(lines))).ReadMIMEHeader()
-	if err != nil {
-		return Part{}, err
-	}
-	disposition := fields.Get("Content-Disposition")
-	kind, parameters, err := mime.ParseMediaType(disposition)
-	if err != nil || kind != "form-data" {
-		return Part{}, fmt.Errorf("invalid Content-Disposition %q", disposition)
-	}
-	return Part{Name: parameters["name"], Filename: parameters["filename"]}, nil
+func (s *source) Read(p []byte) (n int, err error) {
+	n, s.err = s.reader.Read(p)
+	s.tail = append(s.tail, p[max(0, n-s.keep):n]...)
+	s.tail = s.tail[:copy(s.tail, s.tail[max(0, len(s.tail)-s.keep):])]
+	return n, s.err
 }

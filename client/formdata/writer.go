@@ -1,9 +1,8 @@
 // Package formdata reads and writes the multipart/form-data streams that carry
 // files to and from the daemon.
 //
-// It differs from mime/multipart in two ways that matter there: a part's
-// filename is a whole path, and content moves in large blocks rather than
-// through a 4 KiB buffer.
+// It reads with mime/multipart, and adds what matters there: a part's filename
+// is a whole path, content moves in large blocks, and a cut form is an error.
 package formdata
 
 import (
