@@ -19,7 +19,8 @@ import (
 const pushBlock = 256 << 10
 
 // Push writes content to a file on the daemon's machine. The file is replaced
-// atomically, so a push that fails leaves it as it was.
+// atomically, so a push that fails leaves it as it was. A mount point is written
+// in place, once all of content has arrived.
 func (c *Client) Push(ctx context.Context, file WriteFile, content io.Reader) error {
 	var framing bytes.Buffer
 	form := formdata.NewWriter(&framing)

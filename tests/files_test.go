@@ -124,6 +124,54 @@ func (s *filesSuite) TestBadUploadChangesNothing(c *C) {
 	}
 }
 
+func (s *filesSuite) TestPushOntoAMountPoint(c *C) {
+	needRoot(c)
+	const bind = "mount --bind $WORK/backing $WORK/etc/hosts\n"
+	const readOnly = "mount --bind $WORK/etc $WORK/etc; mount -o remount,bind,ro $WORK/etc\n"
+	for _, script := range []string{bind, readOnly + bind, readOnly + bind + "export TMPDIR=$WORK/etc"} {
+		d := s.newDaemon(c, "").inNamespaces("--mount", script)
+		target, backing := d.write("etc/hosts", ""), d.write("backing", "the old text")
+		c.Assert(os.Chmod(backing, 0o600), IsNil)
+		mode := func() os.FileMode { return must(os.Stat(backing))(c).Mode() }
+		d.start()
+
+		cut := uploadPart(`name="request"`, `{"action":"write","files":[{"path":"`+target+`"}]}`) + uploadPart(`name="files"; filename="`+target+`"`, "half")
+		c.Check(postUpload(d, cut), ErrorMatches, ".*unexpected EOF")
+		c.Check(d.read("backing"), Equals, "the old text")
+
+		c.Check(d.Push(d.ctx, client.WriteFile{Path: target}, strings.NewReader("new")), IsNil, Commentf("%s", script))
+		c.Check(d.read("backing"), Equals, "new")
+		c.Check(mode(), Equals, os.FileMode(0o600))
+		c.Check(d.Push(d.ctx, client.WriteFile{Path: target, Permissions: "640"}, strings.NewReader("")), IsNil)
+		c.Check(d.read("backing"), Equals, "")
+		c.Check(mode(), Equals, os.FileMode(0o640))
+		c.Check(must(os.ReadDir(d.path("etc")))(c), HasLen, 1)
+	}
+}
+
+func (s *filesSuite) TestPushOntoAFullMountPointChangesNothing(c *C) {
+	needRoot(c)
+	d := s.newDaemon(c, "").inNamespaces("--mount", `mkdir $WORK/small; mount -t tmpfs -o size=64k none $WORK/small
+		echo old >$WORK/small/f; mount --bind $WORK/small/f $WORK/hosts`)
+	target := d.write("hosts", "")
+	d.start()
+	c.Check(d.Push(d.ctx, client.WriteFile{Path: target}, bytes.NewReader(make([]byte, 1<<20))), ErrorMatches, ".*no space left.*")
+	c.Check(d.cli("exec", "cat", target), Equals, "old\n")
+}
+
+func (s *filesSuite) TestCopyOnceIgnoresLostAndFound(c *C) {
+	for other, copied := range map[string]bool{"lost+found/#12": true, "used": false} {
+		d := s.newDaemon(c, napper)
+		d.moveFile("pebble", "seed")
+		d.write("seed/lost+found/#1", "")
+		d.write("pebble/lost+found/#11", "kept")
+		d.write("pebble/"+other, "")
+		d.env = append(d.env, "PEBBLE_COPY_ONCE="+d.path("seed"))
+		c.Check(strings.Contains(must(d.start().Plan(d.ctx))(c), "nap"), Equals, copied, Commentf("beside %s", other))
+		c.Check(d.read("pebble/lost+found/#11"), Equals, "kept")
+	}
+}
+
 func (s *filesSuite) TestShutdownDuringAnUploadLeavesNothing(c *C) {
 	d := s.run(c, "")
 	path := d.write("dir/f", "old")

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -77,17 +78,20 @@ func lock(dir *os.File, socket string) error {
 	return fmt.Errorf("directory %q is in use by another daemon", dir.Name())
 }
 
+// isLostAndFound knows the directory that a new volume comes with.
+func isLostAndFound(entry fs.DirEntry) bool { return entry.Name() == "lost+found" && entry.IsDir() }
+
 // copyOnce copies source into dir if that is empty. A copy that fails is taken
 // back, or the next start would find dir used and go on with half of it.
 func copyOnce(source string, dir *os.File) error {
-	if names, _ := dir.Readdirnames(1); len(names) > 0 {
+	if present, _ := dir.ReadDir(2); len(slices.DeleteFunc(present, isLostAndFound)) > 0 {
 		return nil
 	}
 	entries, err := os.ReadDir(source)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if err == nil {
+	if entries = slices.DeleteFunc(entries, isLostAndFound); err == nil {
 		err = copyEntries(source, dir.Name(), entries, dir.Name())
 	}
 	if err != nil {

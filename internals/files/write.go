@@ -26,7 +26,8 @@ const (
 
 // Write replaces a file with content, atomically and durably. Whatever fails,
 // the old file is untouched and no other is left behind. A symlink at the path
-// is replaced, not followed.
+// is replaced, not followed. A mount point cannot be replaced, so it is written
+// in place once content has ended.
 func Write(file client.WriteFile, content io.Reader) error {
 	if err := checkAbsolute(file.Path); err != nil {
 		return err
@@ -51,7 +52,11 @@ func write(file client.WriteFile, content io.Reader) error {
 			return err
 		}
 	}
+	mounted := isMountPoint(file.Path)
 	d, err := newDraft(dir)
+	if err != nil && mounted {
+		d, err = newDraftElsewhere()
+	}
 	if err != nil {
 		return phrase.WithoutPath(err)
 	}
@@ -59,7 +64,12 @@ func write(file client.WriteFile, content io.Reader) error {
 	if _, err := io.Copy(d, content); err != nil {
 		return phrase.WithoutPath(err)
 	}
-	if err := d.publish(file.Path, attrs); err != nil {
+	if !mounted {
+		err = d.publish(file.Path, attrs)
+	}
+	if mounted || errors.Is(err, unix.EBUSY) {
+		return phrase.WithoutPath(d.overwrite(file.Path, attrs, file.Permissions != ""))
+	} else if err != nil {
 		return phrase.WithoutPath(err)
 	}
 	return syncDir(dir)
@@ -79,14 +89,14 @@ type draft struct {
 func newDraft(dir string) (*draft, error) {
 	d := &draft{path: dir + ".pebble-" + rand.Text()}
 	var err error
-	if d.file, err = os.OpenFile(dir, os.O_WRONLY|unix.O_TMPFILE, 0o600); err == nil {
+	if d.file, err = os.OpenFile(dir, os.O_RDWR|unix.O_TMPFILE, 0o600); err == nil {
 		if _, err := os.Stat(d.procPath()); err == nil {
 			return d, nil
 		}
 		d.file.Close() // without /proc it could never be given a name
 	}
 	d.named = true
-	d.file, err = os.OpenFile(d.path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	d.file, err = os.OpenFile(d.path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	return d, err
 }
 
