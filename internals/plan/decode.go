@@ -1,8 +1,11 @@
 package plan
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
+	"hash/maphash"
+	"iter"
 	"reflect"
 	"strconv"
 	"strings"
@@ -10,6 +13,8 @@ import (
 	"time"
 
 	"gopkg.in/yaml.v3"
+
+	"github.com/pebble/pebble/internals/textfile"
 )
 
 // decoder fills a Document from YAML nodes. It stands in for yaml's own decoder
@@ -20,8 +25,9 @@ type decoder struct {
 	positions  map[place]Position
 	budget     int // bytes left for aliases to expand into
 	errs       Errors
-	unreadable map[place]bool // entries with a fault, which later checks would only repeat
-	misread    map[place]bool // values that could not be decoded
+	unreadable map[place]bool           // entries with a fault, which later checks would only repeat
+	misread    map[place]bool           // values that could not be decoded
+	surplus    map[uint64]reflect.Value // entries past the limit, by a hash of what they say
 }
 
 // scalar is a type with a syntax of its own.
@@ -29,27 +35,40 @@ type scalar interface {
 	fromYAML(node *yaml.Node) error
 }
 
-func (d *decoder) decodeDocument(root *yaml.Node, document *Document) {
-	d.unreadable, d.misread = make(map[place]bool), make(map[place]bool)
+func (d *decoder) decodeDocument(root textfile.Node, document *Document) {
+	d.unreadable, d.misread, d.surplus = make(map[place]bool), make(map[place]bool), make(map[uint64]reflect.Value)
 	d.decode(root, reflect.ValueOf(document).Elem(), place{})
 }
 
-func (d *decoder) fault(node *yaml.Node, at place, format string, args ...any) {
-	d.unreadable[place{section: at.section, name: at.name}] = true
-	d.errs.add(Position{d.file, node.Line}, "%s %s", at, fmt.Sprintf(format, args...))
+func (d *decoder) fault(node textfile.Node, at place, format string, args ...any) {
+	if len(d.errs) < maxErrors {
+		d.unreadable[place{section: at.section, name: at.name}] = true
+		d.errs.add(Position{d.file, node.Line}, "%s %s", at, fmt.Sprintf(format, args...))
+	}
+}
+
+func (d *decoder) misreading(node textfile.Node, at place, cause string) {
+	if len(d.errs) < maxErrors {
+		d.misread[at] = true
+	}
+	d.fault(node, at, "%s", cause)
+}
+
+func (d *decoder) remember(key textfile.Node, at place) {
+	if len(d.positions) < maxPositions {
+		d.positions[at] = Position{d.file, key.Line}
+	}
 }
 
 // visit follows an alias, and charges for the node.
-func (d *decoder) visit(node *yaml.Node) *yaml.Node {
-	if node.Kind == yaml.AliasNode {
-		node = node.Alias
-	}
+func (d *decoder) visit(node textfile.Node) textfile.Node {
+	node = node.Target()
 	d.budget -= len(node.Value) + 4
 	return node
 }
 
 // decode stores node in v. A null leaves v as it is.
-func (d *decoder) decode(node *yaml.Node, v reflect.Value, at place) {
+func (d *decoder) decode(node textfile.Node, v reflect.Value, at place) {
 	node = d.visit(node)
 	if d.budget < 0 || isNull(node) {
 		return
@@ -62,11 +81,9 @@ func (d *decoder) decode(node *yaml.Node, v reflect.Value, at place) {
 	switch {
 	case custom || v.Kind() != reflect.Struct && v.Kind() != reflect.Map && v.Kind() != reflect.Slice:
 		if node.Kind != yaml.ScalarNode {
-			d.fault(node, at, "must be a single value, not a list or a map")
-			d.misread[at] = true
-		} else if err := decodeScalar(node, v); err != nil {
-			d.fault(node, at, "%v", err)
-			d.misread[at] = true
+			d.misreading(node, at, "must be a single value, not a list or a map")
+		} else if err := decodeScalar(node.Node, v); err != nil {
+			d.misreading(node, at, err.Error())
 		}
 	case v.Kind() == reflect.Slice:
 		d.decodeList(node, v, at)
@@ -79,110 +96,142 @@ func (d *decoder) decode(node *yaml.Node, v reflect.Value, at place) {
 	}
 }
 
-func (d *decoder) decodeList(node *yaml.Node, v reflect.Value, at place) {
+func (d *decoder) decodeList(node textfile.Node, v reflect.Value, at place) {
 	if node.Kind != yaml.SequenceNode {
 		d.fault(node, at, "must be a list, such as [a, b]")
 		return
 	}
-	for _, item := range node.Content {
-		if !isNull(item) {
-			v.Set(reflect.Append(v, reflect.Zero(v.Type().Elem())))
+	for item := range node.Children() {
+		if !isNull(item) && d.budget >= 0 {
+			if v.IsNil() {
+				v.Grow(node.Len())
+			}
+			v.SetLen(v.Len() + 1)
 			d.decode(item, v.Index(v.Len()-1), at)
 		}
 	}
+	if v.Len() < v.Cap()/2 { // nulls are free of the budget, so they must keep no room
+		v.Set(reflect.AppendSlice(reflect.Zero(v.Type()), v))
+	}
 }
 
-func (d *decoder) decodeMap(node *yaml.Node, v reflect.Value, at place) {
-	for _, p := range d.pairs(node, at, 0) {
+func (d *decoder) decodeMap(node textfile.Node, v reflect.Value, at place) {
+	isSection := at.name == ""
+	for key, value := range d.pairs(node, at) {
 		if v.IsNil() {
 			v.Set(reflect.MakeMap(v.Type()))
 		}
-		here := at.child(p.key.Value)
-		if at.name == "" { // the map is a section
-			if p.key.Value == "" {
-				d.errs.add(Position{d.file, p.key.Line}, "an entry has an empty name")
-				continue
-			}
-			d.positions[here] = Position{d.file, p.key.Line}
-			if isNull(p.value) {
-				d.fault(p.key, here, "has no keys (to drop it, write \"override: remove\")")
-				continue
-			}
-		} else if v.Type().Elem().Kind() == reflect.Pointer {
-			d.positions[here] = Position{d.file, p.key.Line}
+		here := at.child(key.Value)
+		if isSection && key.Value == "" {
+			d.errs.add(Position{d.file, key.Line}, "an entry has an empty name")
+			continue
+		}
+		if v.Type().Elem().Kind() == reflect.Pointer {
+			d.remember(key, here)
+		}
+		if isSection && isNull(value) {
+			d.fault(key, here, "has no keys (to drop it, write \"override: remove\")")
+			continue
 		}
 		element := reflect.New(v.Type().Elem()).Elem()
-		d.decode(p.value, element, here)
-		v.SetMapIndex(reflect.ValueOf(p.key.Value), element)
+		d.decode(value, element, here)
+		if isSection && v.Len() >= MaxEntries {
+			element = d.share(element)
+		}
+		v.SetMapIndex(reflect.ValueOf(key.Value), element)
 	}
 }
 
-func (d *decoder) decodeStruct(node *yaml.Node, v reflect.Value, at place) {
+var shareSeed = maphash.MakeSeed()
+
+// share returns an earlier entry that says the same, if there is one. Only the
+// plan's entries are limited, so a layer may have half a million removals.
+func (d *decoder) share(entry reflect.Value) reflect.Value {
+	text, _ := json.Marshal(entry.Interface()) // it only finds a candidate
+	hash := maphash.Bytes(shareSeed, text)
+	if earlier, ok := d.surplus[hash]; ok && reflect.DeepEqual(earlier.Interface(), entry.Interface()) {
+		return earlier
+	}
+	d.surplus[hash] = entry
+	return entry
+}
+
+func (d *decoder) decodeStruct(node textfile.Node, v reflect.Value, at place) {
 	known := keysOf(v.Type())
-	for _, p := range d.pairs(node, at, 0) {
-		index, ok := known.fields[p.key.Value]
+	for key, value := range d.pairs(node, at) {
+		index, ok := known.fields[key.Value]
 		if !ok {
 			if len(d.errs) < maxErrors {
-				d.fault(p.key, at, "has unknown key %q%s", abridge(p.key.Value), suggest(p.key.Value, known.names))
+				d.fault(key, at, "has unknown key %q%s", abridge(key.Value), suggest(key.Value, known.names))
 			}
 			continue
 		}
-		here := at.child(p.key.Value)
-		d.positions[here] = Position{d.file, p.key.Line}
-		d.decode(p.value, v.FieldByIndex(index), here)
+		here := at.child(key.Value)
+		d.remember(key, here)
+		d.decode(value, v.FieldByIndex(index), here)
 	}
 }
 
-type pair struct{ key, value *yaml.Node }
+// pairs yields a mapping, with the keys that "<<" brings in after its own. A
+// loop over it must run to the end.
+func (d *decoder) pairs(node textfile.Node, at place) iter.Seq2[textfile.Node, textfile.Node] {
+	return func(yield func(key, value textfile.Node) bool) {
+		taken := make(map[string]int)
+		merged := d.ownPairs(node, at, taken, yield)
+		d.inherit(merged, at, 1, func(key, value textfile.Node) bool {
+			_, shadowed := taken[key.Value]
+			taken[key.Value] = key.Line
+			return shadowed || yield(key, value)
+		})
+	}
+}
 
-// pairs lists a mapping, with the keys that "<<" brings in after its own.
-func (d *decoder) pairs(node *yaml.Node, at place, depth int) []pair {
-	var pairs, inherited []pair
-	lines := make(map[string]int)
-	for i := 0; i+1 < len(node.Content) && d.budget >= 0; i += 2 {
-		key, value := d.visit(node.Content[i]), node.Content[i+1]
-		first, repeated := lines[key.Value]
-		switch {
+// ownPairs notes the line of each key, and returns the value of "<<", if any.
+func (d *decoder) ownPairs(node textfile.Node, at place, lines map[string]int, yield func(key, value textfile.Node) bool) (merged textfile.Node) {
+	var key textfile.Node
+	isKey := false
+	for child := range node.Children() {
+		if d.budget < 0 {
+			break
+		}
+		if isKey = !isKey; isKey {
+			key = d.visit(child)
+			continue
+		}
+		switch first, repeated := lines[key.Value]; {
 		case key.Kind != yaml.ScalarNode:
 			d.fault(key, at, "has a list or a map as a key")
-			continue
 		case isNull(key):
-			continue
 		case repeated:
 			d.fault(key, at, "has the key %q twice (first on line %d)", abridge(key.Value), first)
-			continue
 		case key.Tag == "!!merge":
-			inherited = d.inherit(d.visit(value), at, depth+1)
+			lines[key.Value], merged = key.Line, child
 		default:
-			pairs = append(pairs, pair{key, value})
-		}
-		lines[key.Value] = key.Line
-	}
-	for _, p := range inherited {
-		if _, shadowed := lines[p.key.Value]; !shadowed {
-			lines[p.key.Value] = p.key.Line
-			pairs = append(pairs, p)
+			lines[key.Value] = key.Line
+			yield(key, child)
 		}
 	}
-	return pairs
+	return merged
 }
 
-// inherit lists the pairs of the map, or the maps, that a "<<" names.
-func (d *decoder) inherit(node *yaml.Node, at place, depth int) (pairs []pair) {
-	switch {
+// inherit yields the pairs of the map, or the maps, that a "<<" names.
+func (d *decoder) inherit(node textfile.Node, at place, depth int, yield func(key, value textfile.Node) bool) {
+	if node.Node == nil {
+		return
+	}
+	switch node = d.visit(node); {
 	case d.budget < 0:
 	case depth > maxMergeDepth:
 		d.fault(node, at, "nests \"<<\" deeper than the limit of %d", maxMergeDepth)
 	case node.Kind == yaml.MappingNode:
-		pairs = d.pairs(node, at, depth)
+		d.inherit(d.ownPairs(node, at, make(map[string]int), yield), at, depth+1, yield)
 	case node.Kind == yaml.SequenceNode:
-		for _, item := range node.Content {
-			pairs = append(pairs, d.inherit(d.visit(item), at, depth+1)...)
+		for item := range node.Children() {
+			d.inherit(item, at, depth+1, yield)
 		}
 	default:
 		d.fault(node, at, "has a \"<<\" that is not a map")
 	}
-	return pairs
 }
 
 // decodeScalar's errors complete a sentence about the key. Strings cannot fail,
@@ -218,7 +267,7 @@ func decodeScalar(node *yaml.Node, v reflect.Value) (err error) {
 	return nil
 }
 
-func isNull(node *yaml.Node) bool { return node.ShortTag() == "!!null" }
+func isNull(node textfile.Node) bool { return node.Target().ShortTag() == "!!null" }
 
 // keys are the YAML keys of a struct type, inlined ones included.
 type keys struct {

@@ -23,6 +23,8 @@ const (
 	maxExpandedSize = 4 * MaxLayerSize // with every alias written out
 	maxMergeDepth   = 32               // of "<<" inside "<<"
 	maxErrors       = 100
+	// Past maxPositions keys in a layer, an error gives the line of what holds its key.
+	maxPositions = 150_000
 )
 
 // Position is a place in a layer's text. Line is 0 for the layer as a whole.

@@ -1,18 +1,16 @@
 package plan
 
 import (
-	"bytes"
-	"errors"
-	"io"
+	"runtime"
 	"strings"
-
-	"gopkg.in/yaml.v3"
 
 	"github.com/pebble/pebble/internals/textfile"
 )
 
 // reservedPrefix begins the labels of layers that the daemon makes itself.
 const reservedPrefix = "pebble-"
+
+const largeLayer = 1 << 20
 
 // Parse reads a layer and validates it alone; file names it in errors. The
 // error is of type Errors. If the text is YAML at all, what could be read of
@@ -26,10 +24,13 @@ func Parse(label, file string, text []byte) (*Layer, error) {
 	}
 	d := decoder{file: file, positions: layer.positions, budget: maxExpandedSize}
 	if root != nil {
-		d.decodeDocument(root, &layer.Document)
+		d.decodeDocument(*root, &layer.Document)
 	}
 	if d.budget < 0 {
 		return nil, Errors{{whole, "aliases expand to more than the limit of 16 MiB"}}
+	}
+	if len(text) > largeLayer {
+		runtime.GC() // or the plan that is made next would be built on top of the parser's litter
 	}
 	layer.misread = d.misread
 	r := reporter{layers: []*Layer{layer}, errs: d.errs}
@@ -46,7 +47,7 @@ func Parse(label, file string, text []byte) (*Layer, error) {
 }
 
 // parseYAML returns the root of the text's one document, or nil if it has none.
-func parseYAML(whole Position, text []byte) (*yaml.Node, *Error) {
+func parseYAML(whole Position, text []byte) (*textfile.Node, *Error) {
 	if len(text) > MaxLayerSize {
 		return nil, &Error{whole, "the layer is " + (&textfile.TooLargeError{Limit: MaxLayerSize}).Error()}
 	}
@@ -54,20 +55,18 @@ func parseYAML(whole Position, text []byte) (*yaml.Node, *Error) {
 	if err != nil {
 		return nil, &Error{whole, err.Error()}
 	}
-	var root *yaml.Node
-	for documents := yaml.NewDecoder(bytes.NewReader(text)); ; {
-		var document yaml.Node
-		switch err := documents.Decode(&document); {
-		case errors.Is(err, io.EOF):
-			return root, nil
+	var root *textfile.Node
+	for document, err := range textfile.Documents(text) {
+		switch {
 		case err != nil:
 			line, cause := textfile.ExplainYAML(text, err)
 			return nil, &Error{Position{whole.File, line}, "invalid YAML: " + cause}
-		case len(document.Content) == 0 || isNull(document.Content[0]):
+		case isNull(document.Root):
 		case root != nil:
 			return nil, &Error{Position{whole.File, document.Line}, "a second YAML document begins here; a layer must be one document"}
 		default:
-			root = document.Content[0]
+			root = &document.Root
 		}
 	}
+	return root, nil
 }
