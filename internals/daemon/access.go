@@ -1,14 +1,19 @@
 package daemon
 
 import (
+	"context"
 	"net/http"
 	"os"
 	"strconv"
+	"time"
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/logger"
 	"github.com/pebble/pebble/internals/overlord/identstate"
 )
+
+// passwordWait keeps a flood of passwords from leaving a queue that outlasts it.
+const passwordWait = 5 * time.Second
 
 // access is who may use a route. Its zero value admits nobody.
 type access int
@@ -49,8 +54,10 @@ func (a *api) authorize(r *request, need access) error {
 	}
 	r.caller = a.identify(r)
 	if a.admits(r, need) {
-		if r.caller.name != "" || r.caller.level == identstate.Admin {
-			r.peer.authenticated()
+		if r.caller.level == identstate.Admin {
+			r.conn.trust()
+		} else if r.caller.name != "" {
+			r.conn.recognize()
 		}
 		return nil
 	}
@@ -62,7 +69,7 @@ func (a *api) authorize(r *request, need access) error {
 
 func (a *api) admits(r *request, need access) bool {
 	level := r.caller.level
-	if r.peer.transport == plainHTTP {
+	if r.conn.transport == plainHTTP {
 		// A password that travels in the clear must not be worth more than metrics.
 		return need == scraper && level == identstate.Metrics
 	}
@@ -74,7 +81,7 @@ func (a *api) admits(r *request, need access) bool {
 	case admin:
 		return level == identstate.Admin
 	case suitor:
-		return r.peer.transport == secureHTTP && a.Identities.PairingOpen()
+		return r.conn.transport == secureHTTP && a.Identities.PairingOpen()
 	default:
 		return false
 	}
@@ -82,7 +89,7 @@ func (a *api) admits(r *request, need access) bool {
 
 // identify goes by a certificate, else by a password, else by the peer's uid.
 func (a *api) identify(r *request) caller {
-	if r.peer.transport == secureHTTP {
+	if r.conn.transport == secureHTTP {
 		if r.TLS != nil && len(r.TLS.PeerCertificates) == 1 {
 			if identity := a.Identities.ByCertificate(r.TLS.PeerCertificates[0]); identity != nil {
 				return caller{level: identity.Access, name: identity.Name}
@@ -91,11 +98,11 @@ func (a *api) identify(r *request) caller {
 		return caller{}
 	}
 	if name, password, _ := r.BasicAuth(); name != "" || password != "" {
-		if identity := a.Identities.ByPassword(name, password); identity != nil {
+		if identity := a.byPassword(r, name, password); identity != nil {
 			return caller{identity.Access, identity.Name, identity.UID}
 		}
 	}
-	uid := r.peer.uid
+	uid := r.conn.uid
 	if uid == nil {
 		return caller{}
 	}
@@ -106,6 +113,16 @@ func (a *api) identify(r *request) caller {
 		return caller{level: identstate.Admin, uid: uid}
 	}
 	return caller{level: identstate.Read, uid: uid}
+}
+
+func (a *api) byPassword(r *request, name, password string) *identstate.Identity {
+	ctx, cancel := context.WithTimeout(r.conn.kept, passwordWait)
+	defer cancel()
+	if a.hashing.enter(ctx) != nil {
+		return nil
+	}
+	defer a.hashing.leave()
+	return a.Identities.ByPassword(name, password)
 }
 
 func isPrivileged(uid uint32) bool { return uid == 0 || int(uid) == os.Getuid() }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math"
 	"net/http"
+	"slices"
 
 	"github.com/gorilla/mux"
 
@@ -16,7 +17,12 @@ import (
 func (a *api) changes(r *request) error {
 	switch which := cmp.Or(client.ChangeSelector(r.query.Get("select")), client.ChangesInProgress); which {
 	case client.ChangesInProgress, client.ChangesReady, client.ChangesAll:
-		return r.sync(a.State.Changes(which, r.query.Get("for")))
+		changes := a.State.Changes(which, r.query.Get("for"))
+		size := sizeOf(changes)
+		for _, change := range changes {
+			size += sizeOf(change.Tasks)
+		}
+		return syncEach(r, slices.Values(changes), size)
 	default:
 		return badRequest("select must be in-progress, ready or all, not %q", which)
 	}
@@ -43,18 +49,23 @@ func (a *api) waitChange(r *request) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel, err := r.poll(math.MaxInt64)
-	if err != nil {
+	var cause error
+	if err := r.poll(math.MaxInt64, func(ctx context.Context) {
+		select {
+		case <-change.Done():
+		case <-ctx.Done():
+			cause = ctx.Err()
+		}
+	}); err != nil {
 		return err
 	}
-	defer cancel()
-	switch info, err := change.Wait(ctx); {
-	case errors.Is(err, context.DeadlineExceeded):
-		return errorf(http.StatusGatewayTimeout, "timed out waiting for change %s after %s", change.ID(), r.query.Get("timeout"))
-	case err != nil:
-		return errorf(http.StatusServiceUnavailable, "stopped waiting for change %s: the connection or the daemon is closing", change.ID())
-	default:
+	switch info := change.Info(); {
+	case info.Ready:
 		return r.sync(info)
+	case errors.Is(cause, context.DeadlineExceeded):
+		return errorf(http.StatusGatewayTimeout, "timed out waiting for change %s after %s", change.ID(), r.query.Get("timeout"))
+	default:
+		return errorf(http.StatusServiceUnavailable, "stopped waiting for change %s: the connection or the daemon is closing", change.ID())
 	}
 }
 

@@ -19,7 +19,7 @@ func (a *api) checks(r *request) error {
 			infos = append(infos, info.CheckInfo)
 		}
 	}
-	return r.sync(infos)
+	return syncList(r, infos)
 }
 
 func (a *api) changeChecks(r *request) error {

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -40,21 +41,25 @@ func (a *api) notices(r *request) (err error) {
 			return badRequest("after must be an RFC 3339 time, not %q", after)
 		}
 	}
-	ctx, cancel, err := r.poll(0)
-	if err != nil {
-		return err
-	}
-	defer cancel()
 	types := r.list("types")
 	for _, known := range []client.NoticeType{client.NoticeCustom, client.NoticeChangeUpdate, client.NoticeWarning} {
 		if slices.Contains(types, string(known)) {
 			filter.Types = append(filter.Types, known)
 		}
 	}
-	if len(types) > 0 && len(filter.Types) == 0 {
+	unknown := len(types) > 0 && len(filter.Types) == 0
+	if err := r.poll(0, func(ctx context.Context) {
+		if !unknown {
+			a.State.AwaitNotice(ctx, filter)
+		}
+	}); err != nil {
+		return err
+	}
+	if unknown {
 		return r.sync([]client.Notice{})
 	}
-	return r.sync(a.State.Notices(ctx, filter))
+	listing := a.State.Notices(filter)
+	return syncEach(r, a.State.Listed(listing), sizeOf(listing))
 }
 
 // noticeOwner returns whose notices are asked for; nil is everyone's.
@@ -119,20 +124,30 @@ func (a *api) addNotice(r *request) error {
 		return badRequest("invalid key %q: it must be like \"example.com/some/path\", in lower case", body.Key)
 	case len(body.Text) > maxNoticeData:
 		return badRequest("the data is larger than the limit of %d bytes", maxNoticeData)
-	case len(body.Text) > 0 && json.Unmarshal(body.Text, &body.Data) != nil:
-		return badRequest("the data must map strings to strings")
 	}
-	id, err := a.State.Post(state.Occurrence{
-		UserID:      uid,
-		Type:        body.Type,
-		Key:         body.Key,
-		Data:        body.Data,
-		RepeatAfter: time.Duration(body.RepeatAfter),
-	})
+	id, err := a.postNotice(r, body.Text, state.Occurrence{UserID: uid, Type: body.Type, Key: body.Key, RepeatAfter: time.Duration(body.RepeatAfter)})
 	if err != nil {
-		return fmt.Errorf("cannot save the notice: %w", err)
+		return err
 	}
 	return r.sync(client.NoticeResult{ID: id})
+}
+
+// postNotice decodes the data only at the head of the queue for the disk, as a
+// map can be ten times the size of its text.
+func (a *api) postNotice(r *request, data json.RawMessage, o state.Occurrence) (id string, err error) {
+	if !r.conn.admin.Load() {
+		if err := r.enter(a.posting); err != nil {
+			return "", err
+		}
+		defer a.posting.leave()
+	}
+	if len(data) > 0 && json.Unmarshal(data, &o.Data) != nil {
+		return "", badRequest("the data must map strings to strings")
+	}
+	if id, err = a.State.Post(o); err != nil {
+		return "", fmt.Errorf("cannot save the notice: %w", err)
+	}
+	return id, nil
 }
 
 // isNoticeKey accepts two or more words joined by dots, then one or more after

@@ -18,7 +18,7 @@ func (a *api) services(r *request) error {
 			infos[i].ConfigHash, infos[i].PlanHash = "", "" // a hash could give a short secret away
 		}
 	}
-	return r.sync(infos)
+	return syncList(r, infos)
 }
 
 func (a *api) changeServices(r *request) error {

@@ -31,7 +31,7 @@ func (r *request) level() (plan.Level, error) {
 }
 
 func (a *api) status(r *request) error  { return r.sync(a.Status()) }
-func (a *api) history(r *request) error { return r.sync(a.State.History(r.list("services"))) }
+func (a *api) history(r *request) error { return syncList(r, a.State.History(r.list("services"))) }
 func (a *api) ports(r *request) error {
-	return r.sync(a.Ports.List(a.Plans.Plan(), r.list("services")))
+	return syncList(r, a.Ports.List(a.Plans.Plan(), r.list("services")))
 }

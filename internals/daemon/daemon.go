@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -81,6 +80,7 @@ func Start(opts Options) (*Daemon, error) {
 	if opts.Quiet {
 		stderr = io.Discard
 	}
+	d.api.gates = newGates()
 	d.api.log = logger.New(stderr, opts.Debug)
 	d.api.serving, d.stopServing = context.WithCancel(context.Background())
 	d.systemd = findSystemd()
@@ -152,13 +152,13 @@ func (d *Daemon) listen(opts Options) (noAPI, err error) {
 	case err != nil:
 		return nil, err
 	default:
-		d.server.listeners = append(d.server.listeners, listener)
+		d.server.listen(listener, unixSocket, nil)
 	}
 	if opts.HTTP != "" {
 		if listener, err = net.Listen("tcp", opts.HTTP); err != nil {
 			return nil, fmt.Errorf("cannot listen on --http %q: %w", opts.HTTP, err)
 		}
-		d.server.listeners = append(d.server.listeners, listener)
+		d.server.listen(listener, plainHTTP, nil)
 	}
 	if opts.HTTPS != "" {
 		if d.api.tls, err = tlsstate.New(opts.Dir); err != nil {
@@ -167,7 +167,7 @@ func (d *Daemon) listen(opts Options) (noAPI, err error) {
 		if listener, err = net.Listen("tcp", opts.HTTPS); err != nil {
 			return nil, fmt.Errorf("cannot listen on --https %q: %w", opts.HTTPS, err)
 		}
-		d.server.listeners = append(d.server.listeners, tls.NewListener(listener, d.api.tls.Config()))
+		d.server.listen(listener, secureHTTP, d.api.tls.Config())
 	}
 	return noAPI, nil
 }

@@ -85,8 +85,10 @@ func FuzzRequestBody(f *testing.F) {
 			Request: httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(body)),
 			w:       reply,
 			api:     a,
+			conn:    new(conn),
 			caller:  caller{level: identstate.Admin, uid: new(uint32)},
 		}
+		r.conn.admin.Store(true)
 		if err := bodyReaders[int(which)%len(bodyReaders)].handle(a, r); err != nil {
 			if refusal, ok := errors.AsType[*client.Error](err); !ok || refusal.StatusCode/100 != 4 {
 				t.Fatalf("%q is not refused as the client's fault: %v", body, err)

@@ -3,12 +3,10 @@ package daemon
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
 	"time"
 
@@ -31,13 +29,15 @@ type request struct {
 	*http.Request
 	w      http.ResponseWriter
 	api    *api
-	peer   *peer
+	conn   *conn
 	caller caller
 	query  url.Values
 	// status is for the log. A handler that writes to w itself sets it, if it is not 200.
 	status int
 	// oversize means that the body was refused before its end.
 	oversize bool
+	hasTurn  bool
+	head     int // the weight of its URL and headers
 }
 
 func newRequest(a *api, w http.ResponseWriter, r *http.Request) *request {
@@ -45,7 +45,18 @@ func newRequest(a *api, w http.ResponseWriter, r *http.Request) *request {
 		// Also covers a body that no handler wants, which the server then discards.
 		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(stallTimeout))
 	}
-	return &request{Request: r, w: w, api: a, peer: peerOf(r), query: r.URL.Query(), status: http.StatusOK}
+	c := connOf(r)
+	return &request{Request: r, w: w, api: a, conn: c, head: c.beginRequest(r), query: r.URL.Query(), status: http.StatusOK}
+}
+
+// end lets go of the request. Under HTTP/1 it keeps its weight until the
+// connection is idle, as net/http has yet to finish its body and its reply.
+func (r *request) end() {
+	r.endTurn()
+	if r.ProtoMajor > 1 && !r.conn.admin.Load() {
+		_ = http.NewResponseController(r.w).Flush()
+		r.conn.endRequest(r.Request)
+	}
 }
 
 // decode reads a JSON body into v.
@@ -55,6 +66,11 @@ func (r *request) decodeUpTo(limit int64, v any) error {
 	var body []byte
 	var err error
 	if r.ContentLength <= limit {
+		size := r.ContentLength
+		if size < 0 {
+			size = limit
+		}
+		r.hold(2 * int(size)) // as it is read, and decoded
 		body, err = io.ReadAll(io.LimitReader(r.Body, limit+1))
 	}
 	if max(r.ContentLength, int64(len(body))) > limit {
@@ -92,85 +108,30 @@ func (r *request) flag(name string) (bool, error) {
 	}
 }
 
-// poll returns the context of a long poll, which ends with the "timeout"
+// poll calls wait with the context of a long poll, which ends with the "timeout"
 // parameter, the client or the daemon. With no timeout it lasts for fallback.
-func (r *request) poll(fallback time.Duration) (context.Context, context.CancelFunc, error) {
+func (r *request) poll(fallback time.Duration, wait func(context.Context)) error {
 	var timeout client.Duration
 	if err := timeout.UnmarshalText([]byte(r.query.Get("timeout"))); err != nil {
-		return nil, nil, badRequest("invalid timeout: %v", err)
+		return badRequest("invalid timeout: %v", err)
 	}
 	if timeout == 0 {
 		timeout = client.Duration(fallback)
 	}
+	if timeout <= 0 && fallback == 0 {
+		return nil
+	}
 	ctx, cancel := context.WithTimeout(r.Context(), time.Duration(timeout))
-	unhook := context.AfterFunc(r.api.serving, cancel)
-	return ctx, func() { unhook(); cancel() }, nil
+	defer cancel()
+	defer context.AfterFunc(r.api.serving, cancel)()
+	r.endTurn()
+	wait(ctx)
+	return r.takeTurn()
 }
 
 // audit logs a security event about the caller, such as "authz_admin:WHO,exec".
 func (r *request) audit(event, detail, description string) {
 	r.api.log.Audit(logger.Warn, event+":"+r.caller.String()+","+detail, description)
-}
-
-// sync replies with a result.
-func (r *request) sync(result any) error {
-	return r.reply(client.Envelope[any]{Type: client.ReplySync, StatusCode: http.StatusOK, Result: result})
-}
-
-// async replies with the change that the request began.
-func (r *request) async(changeID string, result any) error {
-	if result == nil {
-		result = json.RawMessage("null") // unlike a sync reply, it always has the key
-	}
-	return r.reply(client.Envelope[any]{Type: client.ReplyAsync, StatusCode: http.StatusAccepted, Change: changeID, Result: result})
-}
-
-// fail replies with an error. One that carries no status is our own fault.
-func (r *request) fail(err error) {
-	failure := &client.Error{Message: err.Error(), StatusCode: http.StatusInternalServerError}
-	errors.As(err, &failure)
-	control := http.NewResponseController(r.w)
-	if r.oversize {
-		r.w.Header().Set("Connection", "close")
-		_ = control.EnableFullDuplex()
-	}
-	_ = r.reply(client.Envelope[any]{Type: client.ReplyError, StatusCode: failure.StatusCode, Result: failure})
-	if r.oversize {
-		// Most clients send all before they read, and would see only a broken pipe.
-		_ = errors.Join(control.Flush(), control.SetReadDeadline(time.Now().Add(discardTimeout)))
-		_, _ = io.Copy(io.Discard, r.Body)
-	}
-}
-
-// reply returns an error only if it has sent nothing.
-func (r *request) reply(envelope client.Envelope[any]) error {
-	envelope.Status = http.StatusText(envelope.StatusCode)
-	if envelope.Type != client.ReplyError {
-		envelope.LatestWarning = r.api.State.LatestWarning()
-	}
-	encoder := json.NewEncoder(jsonBody{r, envelope.StatusCode})
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(envelope)
-}
-
-// jsonBody sends an encoder's one write as a whole reply, which saves a copy.
-type jsonBody struct {
-	r      *request
-	status int
-}
-
-func (b jsonBody) Write(body []byte) (int, error) {
-	b.r.send(b.status, "application/json", body)
-	return len(body), nil
-}
-
-func (r *request) send(status int, contentType string, body []byte) {
-	_ = http.NewResponseController(r.w).SetWriteDeadline(time.Now().Add(stallTimeout))
-	r.w.Header().Set("Content-Type", contentType)
-	r.w.Header().Set("Content-Length", strconv.Itoa(len(body)))
-	r.status = status
-	r.w.WriteHeader(status)
-	_, _ = r.w.Write(body) // a client that has left needs no answer
 }
 
 func errorf(status int, format string, args ...any) *client.Error {

@@ -88,6 +88,14 @@ type api struct {
 	tls  *tlsstate.Manager // nil without --https
 	// serving ends at shutdown, and with it every long poll.
 	serving context.Context
+	gates
+}
+
+// gates stand before work that takes memory, or that waits and cannot be interrupted.
+type gates struct{ building, encoding, posting, hashing gate }
+
+func newGates() gates {
+	return gates{building: make(gate, 2), encoding: make(gate, 2), posting: make(gate, 1), hashing: make(gate, 4)}
 }
 
 // router checks a request's path, then its method, then its caller.
@@ -115,6 +123,7 @@ func (a *api) router() http.Handler {
 func (a *api) endpoint(methods []route) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, httpRequest *http.Request) {
 		began, r := time.Now(), newRequest(a, w, httpRequest)
+		defer r.end()
 		if err := a.dispatch(methods, r); err != nil {
 			r.fail(err)
 		}
@@ -122,7 +131,7 @@ func (a *api) endpoint(methods []route) http.Handler {
 		if isPolled(methods, r) {
 			logf = a.log.Debugf
 		}
-		logf("%s %s %s %d (%s)", r.Method, r.URL.RequestURI(), time.Since(began), r.status, r.peer.transport)
+		logf("%s %s %s %d (%s)", r.Method, r.URL.RequestURI(), time.Since(began), r.status, r.conn.transport)
 	})
 }
 
@@ -134,6 +143,11 @@ func (a *api) dispatch(methods []route, r *request) error {
 		if route.method == r.Method {
 			if err := a.authorize(r, route.access); err != nil {
 				return err
+			}
+			if route.method == get && route.access != anyone {
+				if err := r.takeTurn(); err != nil {
+					return err
+				}
 			}
 			return route.handle(a, r)
 		}

@@ -23,78 +23,78 @@ const (
 	headerTimeout  = 10 * time.Second
 	idleTimeout    = 2 * time.Minute
 	maxStrangers   = 512
+	maxGuests      = 256
+	maxStreams     = 32
 	// drainTimeout is how long open requests get at shutdown.
 	drainTimeout = time.Second
 )
-
-// transport is how a connection arrived, in the words of the request log.
-type transport string
-
-const (
-	unixSocket transport = "http+unix"
-	plainHTTP  transport = "http"
-	secureHTTP transport = "https"
-)
-
-// peer is the other end of a connection.
-type peer struct {
-	transport transport
-	uid       *uint32 // on the unix socket
-	// authenticated exempts the connection from the limit on strangers.
-	authenticated func()
-}
-
-type peerKey struct{}
-
-func peerOf(r *http.Request) *peer { return r.Context().Value(peerKey{}).(*peer) }
 
 // server serves one handler on every listener.
 type server struct {
 	http      http.Server
 	listeners []net.Listener
 	serving   sync.WaitGroup
-	// strangers have not authenticated. The bound on everyone keeps descriptors for the services.
-	strangers, everyone crowd
+	// strangers have not authenticated, and guests have, but not as admins. The
+	// bound on everyone keeps descriptors for the services.
+	strangers, guests, everyone crowd
+	// heavy are the non-admins that hold much memory, and is bounded in bytes.
+	heavy crowd
+}
+
+// listen adds a listener. Only one for HTTPS has a config.
+func (s *server) listen(listener net.Listener, via transport, config *tls.Config) {
+	listener = door{listener, s, via}
+	if config != nil {
+		listener = tls.NewListener(listener, config)
+	}
+	s.listeners = append(s.listeners, listener)
 }
 
 func (s *server) serve(handler http.Handler, errorLog *logger.Logger) {
 	files := unix.Rlimit{Cur: unix.RLIM_INFINITY}
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files)
 	s.strangers.limit, s.everyone.limit = int(min(maxStrangers, files.Cur/4)), int(min(math.MaxInt32, files.Cur/2))
+	s.guests.limit, s.heavy.limit = maxGuests, maxWeight
 	s.http.Handler = handler
 	s.http.MaxHeaderBytes, s.http.ReadHeaderTimeout, s.http.IdleTimeout = maxHeaderBytes, headerTimeout, idleTimeout
+	// A frame's buffer is made on its header alone, so the frames are the smallest allowed.
+	s.http.HTTP2 = &http.HTTP2Config{MaxConcurrentStreams: maxStreams, MaxReadFrameSize: 16 << 10, MaxReceiveBufferPerConnection: maxBuffered}
 	s.http.ErrorLog = log.New(lineWriter{errorLog}, "", 0)
-	s.http.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {
-		return context.WithValue(ctx, peerKey{}, s.greet(conn))
+	s.http.ConnContext = func(ctx context.Context, c net.Conn) context.Context {
+		return context.WithValue(ctx, connKey{}, unwrap(c))
 	}
-	s.http.ConnState = func(conn net.Conn, state http.ConnState) {
-		if state == http.StateClosed || state == http.StateHijacked {
-			s.strangers.remove(conn)
-			s.everyone.remove(conn)
+	s.http.ConnState = func(c net.Conn, state http.ConnState) {
+		switch c := unwrap(c); state {
+		case http.StateIdle:
+			c.idle()
+		case http.StateClosed, http.StateHijacked:
+			c.cancel()
+			c.leave(&s.strangers, &s.guests, &s.everyone, &s.heavy)
+		default:
 		}
 	}
 	for _, listener := range s.listeners {
 		s.serving.Go(func() {
-			if err := s.http.Serve(patientListener{listener}); !errors.Is(err, http.ErrServerClosed) {
+			if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 				errorLog.Printf("Cannot serve on %s: %v", listener.Addr(), err)
 			}
 		})
 	}
 }
 
-func (s *server) greet(conn net.Conn) *peer {
-	p := &peer{transport: plainHTTP, authenticated: func() { s.strangers.remove(conn) }}
-	switch conn := conn.(type) {
-	case *tls.Conn:
-		p.transport = secureHTTP
-	case *net.UnixConn:
-		p.transport, p.uid = unixSocket, peerUID(conn)
+func (s *server) greet(accepted net.Conn, via transport) *conn {
+	c := &conn{Conn: accepted, server: s, transport: via, requests: make(map[*http.Request]int)}
+	c.kept, c.cancel = context.WithCancel(context.Background())
+	if local, ok := accepted.(*net.UnixConn); ok {
+		c.uid = peerUID(local)
 	}
-	if p.uid == nil || !isPrivileged(*p.uid) {
-		s.strangers.add(conn)
+	if c.uid != nil && isPrivileged(*c.uid) {
+		c.admin.Store(true)
+	} else {
+		s.strangers.add(c, 1)
 	}
-	s.everyone.add(conn)
-	return p
+	s.everyone.add(c, 1)
+	return c
 }
 
 // close stops listening, which removes the socket, and lets open requests drain.
@@ -110,15 +110,22 @@ func (s *server) close() {
 	}
 }
 
-// patientListener outlasts a shortage of descriptors or memory. The server
-// itself gives up on some of those errors, and waits up to a second on others.
-type patientListener struct{ net.Listener }
+// door is a listener whose connections the server has greeted.
+type door struct {
+	net.Listener
+	server *server
+	via    transport
+}
 
-func (l patientListener) Accept() (net.Conn, error) {
+// Accept outlasts a shortage of descriptors or memory. The server itself gives
+// up on some of those errors, and waits up to a second on others.
+func (d door) Accept() (net.Conn, error) {
 	for {
-		conn, err := l.Listener.Accept()
-		if errno := unix.Errno(0); !errors.As(err, &errno) {
-			return conn, err
+		accepted, err := d.Listener.Accept()
+		if err == nil {
+			return d.server.greet(accepted, d.via), nil
+		} else if errno := unix.Errno(0); !errors.As(err, &errno) {
+			return nil, err
 		}
 		time.Sleep(50 * time.Millisecond)
 	}

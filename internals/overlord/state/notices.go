@@ -1,9 +1,10 @@
 package state
 
 import (
+	"bytes"
 	"container/list"
-	"context"
-	"slices"
+	"encoding/json"
+	"os"
 	"time"
 
 	"github.com/pebble/pebble/client"
@@ -15,6 +16,8 @@ import (
 const (
 	maxCustomNotices = 10000
 	maxWarnings      = 1000
+	// maxGuestText bounds the keys and data of all users but root and the daemon's own.
+	maxGuestText = 8 << 20
 )
 
 // Occurrence is one happening of a notice.
@@ -27,8 +30,31 @@ type Occurrence struct {
 	RepeatAfter time.Duration
 }
 
+// Notice encodes as a client.Notice does. It keeps its data as JSON, since a map
+// of many small keys takes ten times the room.
+type Notice struct {
+	client.Notice
+	Data json.RawMessage `json:"last-data,omitempty"`
+}
+
+func pack(n client.Notice) Notice {
+	packed := Notice{Notice: n}
+	if len(n.LastData) > 0 {
+		var text bytes.Buffer
+		encoder := json.NewEncoder(&text)
+		encoder.SetEscapeHTML(false)
+		_ = encoder.Encode(n.LastData) // strings always encode
+		packed.Data = bytes.Clone(bytes.TrimSpace(text.Bytes()))
+	}
+	if n.Type != client.NoticeChangeUpdate { // which is saved inside its change
+		packed.LastData = nil
+	}
+	return packed
+}
+
 type notice struct {
 	client.Notice
+	data    json.RawMessage
 	element *list.Element
 }
 
@@ -50,13 +76,25 @@ func keyOf(userID *uint32, kind client.NoticeType, key string) noticeKey {
 	return noticeKey{owner{*userID, true}, kind, key}
 }
 
+func (n *notice) packed() Notice { return Notice{n.Notice, n.data} }
+
+// guestText is what a notice counts toward maxGuestText.
+func (n *notice) guestText() int {
+	if n.UserID == nil || *n.UserID == 0 || *n.UserID == ownUID {
+		return 0
+	}
+	return len(n.Key) + len(n.data)
+}
+
+var ownUID = uint32(os.Getuid())
+
 func (n *notice) key() noticeKey { return keyOf(n.UserID, n.Type, n.Key) }
 
 func (n *notice) expired(now time.Time) bool {
 	return n.ExpireAfter > 0 && now.Sub(n.LastOccurred) > time.Duration(n.ExpireAfter)
 }
 
-func noticeRecord(n client.Notice) store.Record {
+func noticeRecord(n Notice) store.Record {
 	return store.Record{Table: noticeTable, Key: n.ID, Value: n}
 }
 
@@ -107,7 +145,7 @@ func (s *State) noticeTime() time.Time {
 }
 
 // occur returns the notice as it will be once the occurrence is published.
-func (s *State) occur(o Occurrence) client.Notice {
+func (s *State) occur(o Occurrence) Notice {
 	now := s.noticeTime()
 	n := client.Notice{UserID: o.UserID, Type: o.Type, Key: o.Key, FirstOccurred: now, LastRepeated: now}
 	if old := s.notices[keyOf(o.UserID, o.Type, o.Key)]; old != nil && !old.expired(now) {
@@ -121,11 +159,11 @@ func (s *State) occur(o Occurrence) client.Notice {
 	n.Occurrences++
 	n.LastOccurred, n.LastData = now, o.Data
 	n.RepeatAfter, n.ExpireAfter = client.Duration(o.RepeatAfter), client.Duration(keepFor)
-	return n
+	return pack(n)
 }
 
 // restamp moves a notice's latest occurrence to another time.
-func restamp(n client.Notice, now time.Time) client.Notice {
+func restamp(n Notice, now time.Time) Notice {
 	for _, t := range []*time.Time{&n.FirstOccurred, &n.LastRepeated, &n.LastOccurred} {
 		if t.Equal(n.LastOccurred) {
 			*t = now
@@ -135,25 +173,32 @@ func restamp(n client.Notice, now time.Time) client.Notice {
 }
 
 // publish makes a notice visible, and wakes pollers if it has repeated.
-func (s *State) publish(updated client.Notice) {
+func (s *State) publish(updated Notice) {
 	n := s.notices[keyOf(updated.UserID, updated.Type, updated.Key)]
 	if n != nil && n.ID != updated.ID {
 		s.dropNotice(n)
 		n = nil
 	}
-	switch {
-	case n == nil:
+	repeated := n == nil || !updated.LastRepeated.Equal(n.LastRepeated)
+	if n == nil {
 		s.makeRoom(updated.Type)
-		n = &notice{Notice: updated}
+		n = &notice{Notice: updated.Notice}
 		n.element = s.byRepeat.PushBack(n)
 		s.notices[n.key()], s.noticesByID[n.ID] = n, n
 		s.noticeCounts[n.Type]++
-	case updated.LastRepeated.Equal(n.LastRepeated):
-		n.Notice = updated
-		return
-	default:
-		n.Notice = updated
+	} else {
+		s.guestText -= n.guestText()
+	}
+	n.Notice, n.data = updated.Notice, updated.Data
+	s.guestText += n.guestText()
+	if repeated {
 		s.byRepeat.MoveToBack(n.element)
+	}
+	for s.guestText > maxGuestText {
+		s.dropFromRichest((*notice).guestText)
+	}
+	if !repeated {
+		return
 	}
 	if n.Type == client.NoticeWarning {
 		s.latestWarning.Store(new(n.LastRepeated))
@@ -164,22 +209,31 @@ func (s *State) publish(updated client.Notice) {
 	}
 }
 
-// makeRoom drops one notice if a type is full: the oldest of the user who has
-// the most, so that one user's flood cannot displace another's notices.
+// makeRoom drops one notice if a type is full.
 func (s *State) makeRoom(kind client.NoticeType) {
 	count := s.noticeCounts[kind]
-	full := kind == client.NoticeCustom && count >= maxCustomNotices || kind == client.NoticeWarning && count >= maxWarnings
-	if !full {
-		return
+	if kind == client.NoticeCustom && count >= maxCustomNotices || kind == client.NoticeWarning && count >= maxWarnings {
+		s.dropFromRichest(func(n *notice) int {
+			if n.Type == kind {
+				return 1
+			}
+			return 0
+		})
 	}
-	counts, oldest := make(map[owner]int), make(map[owner]*notice)
+}
+
+// dropFromRichest drops the oldest notice of the user who has the most by some
+// measure, so that one user's flood cannot displace another's notices.
+func (s *State) dropFromRichest(measure func(*notice) int) {
+	totals, oldest := make(map[owner]int), make(map[owner]*notice)
 	var richest owner
 	for key, n := range s.notices {
-		if key.kind != kind {
+		amount := measure(n)
+		if amount == 0 {
 			continue
 		}
-		counts[key.owner]++
-		if counts[key.owner] > counts[richest] {
+		totals[key.owner] += amount
+		if totals[key.owner] > totals[richest] {
 			richest = key.owner
 		}
 		if old := oldest[key.owner]; old == nil || n.LastOccurred.Before(old.LastOccurred) {
@@ -194,17 +248,18 @@ func (s *State) dropNotice(n *notice) {
 	delete(s.notices, n.key())
 	delete(s.noticesByID, n.ID)
 	s.noticeCounts[n.Type]--
+	s.guestText -= n.guestText()
 	if n.Type != client.NoticeChangeUpdate {
 		s.store.PutLater(store.Record{Table: noticeTable, Key: n.ID})
 	}
 }
 
-func (s *State) loadNotices(saved []client.Notice) {
-	sorting.By(saved, func(a, b client.Notice) int { return a.LastRepeated.Compare(b.LastRepeated) })
+func (s *State) loadNotices(saved []Notice) {
+	sorting.By(saved, func(a, b Notice) int { return a.LastRepeated.Compare(b.LastRepeated) })
 	now := time.Now()
 	for _, n := range saved {
 		sawID(&s.last.Notice, n.ID)
-		if (&notice{Notice: n}).expired(now) {
+		if (&notice{Notice: n.Notice}).expired(now) {
 			s.store.PutLater(store.Record{Table: noticeTable, Key: n.ID})
 			continue
 		}
@@ -212,71 +267,6 @@ func (s *State) loadNotices(saved []client.Notice) {
 			s.lastNotice = n.LastRepeated
 		}
 		s.publish(n)
-	}
-}
-
-// Notice returns the notice with an id.
-func (s *State) Notice(id string) (client.Notice, bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if n := s.noticesByID[id]; n != nil && !n.expired(time.Now()) {
-		return n.Notice, true
-	}
-	return client.Notice{}, false
-}
-
-// NoticeFilter selects notices. An empty field selects all.
-type NoticeFilter struct {
-	// UserID keeps that user's notices and the public ones.
-	UserID *uint32
-	Types  []client.NoticeType
-	Keys   []string
-	// After keeps those that last repeated strictly later.
-	After time.Time
-}
-
-// matches needs the keys to be sorted.
-func (f *NoticeFilter) matches(n *notice) bool {
-	_, hasKey := slices.BinarySearch(f.Keys, n.Key)
-	return (f.UserID == nil || n.UserID == nil || *f.UserID == *n.UserID) &&
-		(len(f.Types) == 0 || slices.Contains(f.Types, n.Type)) &&
-		(len(f.Keys) == 0 || hasKey)
-}
-
-// Notices returns the notices that match, by their last repeat. If there are
-// none it waits for one, until ctx ends.
-func (s *State) Notices(ctx context.Context, filter NoticeFilter) []client.Notice {
-	filter.Keys = slices.Sorted(slices.Values(filter.Keys))
-	for {
-		s.mu.Lock()
-		found, now := []client.Notice{}, time.Now()
-		for e := s.byRepeat.Back(); e != nil; e = e.Prev() {
-			n := e.Value.(*notice)
-			if !n.LastRepeated.After(filter.After) {
-				break
-			}
-			if filter.matches(n) && !n.expired(now) {
-				found = append(found, n.Notice)
-			}
-		}
-		if newest := s.byRepeat.Back(); newest != nil && newest.Value.(*notice).LastRepeated.After(filter.After) {
-			filter.After = newest.Value.(*notice).LastRepeated // a long poll looks at each repeat once
-		}
-		if s.repeated == nil {
-			s.repeated = make(chan struct{})
-		}
-		repeated := s.repeated
-		s.mu.Unlock()
-
-		if len(found) > 0 {
-			slices.Reverse(found)
-			return found
-		}
-		select {
-		case <-repeated:
-		case <-ctx.Done():
-			return found
-		}
 	}
 }
 

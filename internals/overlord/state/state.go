@@ -5,6 +5,7 @@ package state
 
 import (
 	"container/list"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -43,6 +44,7 @@ type State struct {
 	noticesByID  map[string]*notice
 	byRepeat     list.List // of *notice, oldest first
 	noticeCounts map[client.NoticeType]int
+	guestText    int
 	lastNotice   time.Time
 	repeated     chan struct{} // closed at the next repeat; nil if nobody waits
 
@@ -84,8 +86,11 @@ func New(st *store.Store, inherited *Inheritance) *State {
 		problems:     make(map[subject]string),
 	}
 	s.history.load(st)
-	notices := s.loadChanges()
-	for _, n := range store.Load[client.Notice](st, noticeTable) {
+	var notices []Notice
+	for _, n := range s.loadChanges() {
+		notices = append(notices, pack(n))
+	}
+	for _, n := range store.Load[Notice](st, noticeTable) {
 		notices = append(notices, n)
 	}
 	save, records := st.Write, []store.Record(nil)
@@ -98,10 +103,14 @@ func New(st *store.Store, inherited *Inheritance) *State {
 				s.last.Notice++
 				n.ID = strconv.FormatUint(s.last.Notice, 10)
 			}
-			notices, records = append(notices, n), append(records, noticeRecord(n))
+			packed := pack(n)
+			notices, records = append(notices, packed), append(records, noticeRecord(packed))
 		}
 	}
 	s.loadNotices(notices)
+	records = slices.DeleteFunc(records, func(r store.Record) bool { // those past a limit are not imported
+		return r.Table == noticeTable && s.noticesByID[r.Key] == nil
+	})
 	s.pruneChanges()
 	if st.Damage() != nil {
 		s.skipToClock() // the last daemon's reservation may be among what is lost

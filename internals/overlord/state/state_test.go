@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -57,11 +58,9 @@ func custom(uid uint32, key string) Occurrence {
 	return Occurrence{UserID: &uid, Type: client.NoticeCustom, Key: key}
 }
 
-// present returns the notices that match now, without waiting.
-func (s *stateSuite) present(filter NoticeFilter) []client.Notice {
-	ctx, cancel := context.WithCancel(context.Background())
-	cancel()
-	return s.Notices(ctx, filter)
+// present returns the notices that match now.
+func (s *stateSuite) present(filter NoticeFilter) []Notice {
+	return slices.Collect(s.Listed(s.Notices(filter)))
 }
 
 func (s *stateSuite) TestIDsGoOnAfterAnExitAndSkipAfterAKill(c *check.C) {
@@ -162,6 +161,42 @@ func (s *stateSuite) TestOneUsersFloodDisplacesOnlyTheirOwnNotices(c *check.C) {
 	c.Check(s.present(NoticeFilter{UserID: new(uint32(1))}), check.HasLen, 1)
 }
 
+func (s *stateSuite) TestGuestsNoticesAreBoundedInBytes(c *check.C) {
+	s.restart(c)
+	const count, quiet, flooder = 2200, 70001, 70002
+	raise := func(uid uint32, size int) {
+		for i := range count {
+			o := custom(uid, fmt.Sprintf("a.b/%04d", i))
+			o.Data = map[string]string{"k": strings.Repeat("x", size)}
+			s.Raise(o)
+		}
+	}
+	raise(ownUID, 4080)
+	raise(quiet, 0)
+	raise(flooder, 0)
+	raise(flooder, 4080) // growing a notice counts as making one does
+	for range 2 {
+		c.Check(s.present(NoticeFilter{UserID: &ownUID}), check.HasLen, count)
+		c.Check(s.present(NoticeFilter{UserID: new(uint32(quiet))}), check.HasLen, count)
+		kept := s.present(NoticeFilter{UserID: new(uint32(flooder))})
+		c.Assert(kept, check.HasLen, (maxGuestText-count*16)/4096)
+		c.Check(kept[len(kept)-1].Key, check.Equals, "a.b/2199")
+		c.Check(kept[0].Data, check.HasLen, 4088)
+		s.restart(c)
+	}
+}
+
+func (s *stateSuite) TestListingKeepsItsOrderWhileNoticesRepeat(c *check.C) {
+	s.Raise(custom(1, "a.b/first"))
+	s.Raise(custom(1, "a.b/second"))
+	listing := s.Notices(NoticeFilter{})
+	s.Raise(custom(1, "a.b/first"))
+	sent := slices.Collect(s.Listed(listing))
+	c.Assert(sent, check.HasLen, 2)
+	c.Check(sent[0].LastRepeated.Compare(sent[1].LastRepeated), check.Equals, -1)
+	c.Check(s.present(NoticeFilter{After: sent[1].LastRepeated}), check.HasLen, 1)
+}
+
 func (s *stateSuite) TestNoticeTakesNoMoreRoomThanItsText(c *check.C) {
 	s.restart(c)
 	markup := custom(1, "example.com/markup")
@@ -176,7 +211,7 @@ func (s *stateSuite) TestNoticeTakesNoMoreRoomThanItsText(c *check.C) {
 // A notice from next year is what a step back of the wall clock leaves.
 func (s *stateSuite) TestNoticeTimesRiseAfterTheClockStepsBack(c *check.C) {
 	last := time.Now().AddDate(1, 0, 0)
-	s.restart(c, noticeRecord(client.Notice{ID: "7", Type: client.NoticeCustom, Key: "example.com/future", LastOccurred: last, LastRepeated: last}))
+	s.restart(c, noticeRecord(pack(client.Notice{ID: "7", Type: client.NoticeCustom, Key: "example.com/future", LastOccurred: last, LastRepeated: last})))
 	for range 3 {
 		s.Raise(custom(1, "example.com/now"))
 		found := s.present(NoticeFilter{After: last})
@@ -189,7 +224,7 @@ func (s *stateSuite) TestNoticeTimesRiseAfterTheClockStepsBack(c *check.C) {
 func (s *stateSuite) TestExpiredRecordsAreNotLoaded(c *check.C) {
 	old := time.Now().Add(-keepFor - time.Hour)
 	s.restart(c,
-		noticeRecord(client.Notice{ID: "1", Type: client.NoticeCustom, LastOccurred: old, LastRepeated: old, ExpireAfter: client.Duration(keepFor)}),
+		noticeRecord(pack(client.Notice{ID: "1", Type: client.NoticeCustom, LastOccurred: old, LastRepeated: old, ExpireAfter: client.Duration(keepFor)})),
 		store.Record{Table: changeTable, Key: "1", Value: savedChange{Change: client.Change{Ready: true, ReadyTime: old}}})
 	c.Check(s.present(NoticeFilter{}), check.HasLen, 0)
 	c.Check(s.finished(nil).ID(), check.Equals, "2")
@@ -213,7 +248,8 @@ func (s *stateSuite) TestPollerMissesNothing(c *check.C) {
 	defer cancel()
 	filter, seen := NoticeFilter{Types: []client.NoticeType{client.NoticeCustom}}, 0
 	for seen < count {
-		found := s.Notices(ctx, filter)
+		s.AwaitNotice(ctx, filter)
+		found := s.present(filter)
 		c.Assert(found, check.Not(check.HasLen), 0)
 		seen, filter.After = seen+len(found), found[len(found)-1].LastRepeated
 	}
