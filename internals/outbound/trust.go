@@ -3,6 +3,7 @@ package outbound
 import (
 	"cmp"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -71,7 +72,7 @@ func systemAuthorities() *x509.CertPool {
 			text, err := textfile.ReadRegular(s.path, maxBundleSize)
 			system.pool.AppendCertsFromPEM(text)
 			// A file that we were too short of descriptors to open is tried again.
-			if errno, _ := phrase.WithoutPath(err).(syscall.Errno); !errno.Temporary() {
+			if errno, _ := errors.AsType[syscall.Errno](err); !errno.Temporary() {
 				system.sources = append(system.sources, s)
 			}
 		}

@@ -87,6 +87,34 @@ func (s *forwardSuite) TestABadStreamCostsTheOthersNothing(c *check.C) {
 	}
 }
 
+func (s *forwardSuite) TestABadStreamsRetryAfterIsItsOwn(c *check.C) {
+	s.manager.timings.suspicion = 0
+	loki := s.collector(204).follow(hating("bad", 429))
+	s.use(target(plan.Loki, loki.url))
+	s.say(c, "a", "bad\n")
+	s.say(c, "b", "first\n")
+	s.awaitWarning(c)
+	refusals := 0
+	loki.follow(func(w http.ResponseWriter, body string) int {
+		status := hating("bad", 429)(w, body)
+		if status != 0 {
+			refusals++
+			w.Header().Set("Retry-After", "600")
+		}
+		return status
+	})
+	for _, line := range []string{"second", "third"} {
+		s.say(c, "a", "bad\n")
+		s.say(c, "b", line+"\n")
+		loki.await(c, line)
+	}
+	s.say(c, "a", "bad\n")
+	s.say(c, "b", "last\n")
+	s.manager.Stop()
+	c.Check(loki.await(c, "last"), check.HasLen, 4)
+	c.Check(refusals, check.Equals, 1)
+}
+
 func (s *forwardSuite) TestBadBatchesAreGivenUpOnlyOnceOthersAreAccepted(c *check.C) {
 	s.manager.timings.suspicion = 0
 	loki := s.collector(204).follow(hating("poison", 500))
@@ -122,7 +150,7 @@ func (s *forwardSuite) TestOnlyLastingRefusalsAreAFault(c *check.C) {
 	t.Labels = map[string]string{"app-name": "x"}
 	s.use(t)
 	s.say(c, "a", "too old by now\n")
-	s.awaitFault(c)
+	c.Check(s.awaitFault(c), check.ErrorMatches, `cannot send logs to target "t": .*`)
 	loki.answer(400)
 	c.Check(s.awaitWarning(c), check.Matches, `.*400 Bad Request; Loki takes no label named "app-name"`)
 	s.awaitHealth(c)

@@ -19,7 +19,10 @@ const (
 	lastRetryDelay = 50 * time.Millisecond
 )
 
-var errHandedOver = errors.New("the lines are for another forwarder")
+var (
+	errHandedOver = errors.New("the lines are for another forwarder")
+	errTooSoon    = errors.New("server asked for a pause")
+)
 
 // ending says what a stopped forwarder does with the lines that are left.
 type ending int
@@ -38,8 +41,11 @@ type forwarder struct {
 	timings timings
 	labels  atomic.Pointer[labeller]
 
-	quietUntil time.Time       // as the server's Retry-After asked
-	suspects   map[string]bool // services whose latest lines were given up
+	// quietUntil is when the server's Retry-After ends.
+	quietUntil time.Time
+	// suspects are the services whose latest lines were given up. Each has a
+	// quietUntil of its own, so that it does not hold the others up.
+	suspects map[string]time.Time
 
 	ctx      context.Context // ends a while after stop, to cut a request short
 	cancel   context.CancelFunc
@@ -51,7 +57,7 @@ type forwarder struct {
 }
 
 func newForwarder(to destination, sender sender, box *outbox, health *health, timings timings) *forwarder {
-	f := &forwarder{to: to, sender: sender, outbox: box, health: health, timings: timings, suspects: make(map[string]bool)}
+	f := &forwarder{to: to, sender: sender, outbox: box, health: health, timings: timings, suspects: make(map[string]time.Time)}
 	f.ctx, f.cancel = context.WithCancel(context.Background())
 	f.stopping, f.done = make(chan struct{}), make(chan struct{})
 	return f
@@ -169,6 +175,10 @@ func (f *forwarder) request(entries []servicelog.Entry) (n int, err error) {
 	if f.ends() == handOver {
 		return 0, errHandedOver
 	}
+	suspect := f.suspectIn(entries)
+	if time.Now().Before(f.suspects[suspect]) {
+		return 0, errTooSoon
+	}
 	ctx, cancel := context.WithTimeout(f.ctx, f.timings.request)
 	defer cancel()
 	f.health.trying()
@@ -180,9 +190,13 @@ func (f *forwarder) request(entries []servicelog.Entry) (n int, err error) {
 			delete(f.suspects, entry.Service)
 		}
 	case !isRefusal(err):
-		f.health.failed(err, f.hasSuspect(entries))
+		f.health.failed(err, suspect != "")
 		if r, ok := errors.AsType[*reply](err); ok && r.retryAfter > 0 {
-			f.quietUntil = time.Now().Add(r.retryAfter + rand.N(f.timings.firstRetry))
+			if until := time.Now().Add(r.retryAfter + rand.N(f.timings.firstRetry)); suspect != "" {
+				f.suspects[suspect] = until
+			} else {
+				f.quietUntil = until
+			}
 		}
 	}
 	return n, err
@@ -200,6 +214,10 @@ func soleService(entries []servicelog.Entry) string {
 func (f *forwarder) finish() {
 	for failures := 0; f.refill(); {
 		if f.attempt() == nil {
+			continue
+		}
+		if f.suspectIn(f.outbox.batch) != "" {
+			f.outbox.batch = slices.DeleteFunc(f.outbox.batch, f.isSuspect)
 			continue
 		}
 		failures++

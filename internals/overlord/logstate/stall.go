@@ -3,7 +3,6 @@ package logstate
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"slices"
 	"time"
@@ -38,12 +37,21 @@ func (f *forwarder) mayBeToBlame(s *stall, err error) bool {
 	if f.to.protocol == plan.Syslog || unreachable(err) || f.ends() != 0 {
 		return false
 	}
-	return f.hasSuspect(f.outbox.batch) ||
+	return f.suspectIn(f.outbox.batch) != "" ||
 		time.Since(s.began) >= f.timings.suspicion && (s.failures >= suspiciousFailures || errors.Is(err, errNoAnswer))
 }
 
-func (f *forwarder) hasSuspect(entries []servicelog.Entry) bool {
-	return slices.ContainsFunc(entries, func(e servicelog.Entry) bool { return f.suspects[e.Service] })
+func (f *forwarder) isSuspect(entry servicelog.Entry) bool {
+	_, is := f.suspects[entry.Service]
+	return is
+}
+
+// suspectIn returns the first suspect that wrote one of entries, or "".
+func (f *forwarder) suspectIn(entries []servicelog.Entry) string {
+	if i := slices.IndexFunc(entries, f.isSuspect); i >= 0 {
+		return entries[i].Service
+	}
+	return ""
 }
 
 // unreachable reports whether the server cannot have seen what was sent.
@@ -57,7 +65,10 @@ func unreachable(err error) bool {
 func (f *forwarder) othersAreAccepted(s *stall) bool {
 	box := f.outbox
 	if s.tried == nil {
-		s.tried = maps.Clone(f.suspects)
+		s.tried = make(map[string]bool)
+		for service := range f.suspects {
+			s.tried[service] = true
+		}
 	}
 	untried := func(service string) bool { return !s.tried[service] }
 	groups := byService(box.batch)
@@ -111,9 +122,12 @@ func (f *forwarder) settle() {
 				box.batch = slices.Concat(groups...)
 				return
 			}
-			if service := lines[0].Service; err != nil && (chance == lastChances || f.suspects[service] || errors.Is(err, errNoAnswer)) {
+			if service := lines[0].Service; err != nil && (chance == lastChances || f.isSuspect(lines[0]) || errors.Is(err, errNoAnswer)) {
 				f.health.dropped(groups[i], &refusal{cause: fmt.Errorf("%w, while other lines were accepted", err)})
-				groups[i], f.suspects[service] = nil, true
+				groups[i] = nil
+				if !f.isSuspect(lines[0]) {
+					f.suspects[service], f.quietUntil = f.quietUntil, time.Time{} // it was this service that drew it
+				}
 			}
 		}
 		if box.batch = slices.Concat(groups...); len(box.batch) > 0 {
