@@ -19,19 +19,16 @@ import (
 	server "github.com/pebble/pebble/internals/daemon"
 )
 
-// memorySuite runs each daemon with a cap on its data, as a container would.
 type memorySuite struct{ fixture }
 
 var _ = suite(&memorySuite{})
 
 const strangerUID, guestUID = 54321, 54322
 
-func (s *memorySuite) capped(c *C, layer string) *daemon {
+func (*memorySuite) SetUpTest(c *C) {
 	if raceEnabled() {
 		c.Skip("the race detector's own memory is far more than the daemon's")
 	}
-	needPrograms(c, "prlimit")
-	return s.newDaemon(c, layer).beneath("prlimit", fmt.Sprint("--data=", 256<<20))
 }
 
 func (d *daemon) peakMiB() uint64 { return must(d.proc().NewStatus())(d.c).VmHWM >> 20 }
@@ -73,11 +70,13 @@ func stallingRequests() []string {
 
 func (s *memorySuite) TestNonAdminsCannotExhaustMemory(c *C) {
 	needRoot(c)
+	needPrograms(c, "prlimit")
 	address := fmt.Sprint("127.0.0.1:", freePort(c))
-	d := s.capped(c, "services:\n"+
+	d := s.newDaemon(c, "services:\n"+
 		repeated(10, "  s%d: {override: replace, startup: enabled, command: sh -c 'seq 30000; exec sleep 3600'}\n")+
 		"  chatty: {override: replace, startup: enabled, command: sh -c 'while sleep 0.05; do seq 2000; done'}\n"+
-		repeated(1000, "  "+strings.Repeat("x", 400)+"%d: {override: replace, command: x}\n")).start("--https", address).settle()
+		repeated(1000, "  "+strings.Repeat("x", 400)+"%d: {override: replace, command: x}\n"))
+	d.beneath("prlimit", fmt.Sprint("--data=", 256<<20)).start("--https", address).settle()
 	secure, certificate := s.overTLS(c, address, time.Hour, true)
 	c.Assert(d.EditIdentities(d.ctx, client.IdentityActionAdd, map[string]*client.Identity{
 		"guest": {Access: client.AccessRead, Local: &client.LocalIdentity{UserID: new(uint32(guestUID))}, Cert: &client.CertIdentity{PEM: certificate}},
@@ -123,7 +122,7 @@ func (s *memorySuite) TestNonAdminsCannotExhaustMemory(c *C) {
 	}
 	streams.Wait()
 	checkAnswers("HTTP/2")
-	measured("non-admins on every route: a peak of %d MiB", d.peakMiB())
+	measured("non-admins on every route: a peak of %d MiB, and %d MiB of data", d.peakMiB(), must(d.proc().NewStatus())(c).VmData>>20)
 
 	c.Check(d.stop(), Equals, 0)
 	d.start()
@@ -166,13 +165,14 @@ func (s *memorySuite) TestDenseLayersFit(c *C) {
 		{"repeated keys", "services: {" + strings.Repeat("a,", 2_000_000) + "}", "twice"},
 		{"a late mistake", service + "after: [" + strings.Repeat("s,", 2_000_000) + "}", ":5: invalid YAML"},
 	} {
-		d := s.capped(c, "").start()
+		d := s.run(c, "")
 		if err := d.tryAdd("dense", t.layer); t.complaint == "" {
 			c.Assert(err, IsNil, Commentf("%s", t.name))
 		} else {
 			c.Assert(err, ErrorMatches, "(?s).*"+t.complaint+".*", Commentf("%s", t.name))
 		}
 		measured("a layer of %s: a peak of %d MiB", t.name, d.peakMiB())
+		c.Check(d.peakMiB() < 256, Equals, true, Commentf("%s took %d MiB", t.name, d.peakMiB()))
 		c.Check(d.stop(), Equals, 0)
 	}
 }
