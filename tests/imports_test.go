@@ -24,6 +24,7 @@ var strata = [][]string{
 	{"internals/overlord"},
 	{"internals/overlord/?*state"}, // the managers
 	{"internals/overlord/state", "internals/outbound"},
+	{"internals/sockets"},
 	{"internals/plan", "internals/process", "internals/servicelog", "internals/store", "internals/files", "internals/envfile", "internals/sdnotify"},
 	{"internals/account", "internals/logger", "internals/proc", "internals/textfile", "internals/version", "internals/testutil"},
 	{"client", "internals/sorting", "internals/phrase"},

@@ -6,8 +6,10 @@ import (
 	"os"
 
 	"github.com/pebble/pebble/internals/cli"
+	"github.com/pebble/pebble/internals/process"
 )
 
 func main() {
+	process.Relay()
 	os.Exit(cli.Main(os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
 }

@@ -1,8 +1,10 @@
 package account
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -11,16 +13,38 @@ import (
 // A container may give the daemon a group other than its user's own. Where it
 // cannot change that, to name the user and the user's group is to name the daemon.
 func (a *Account) IsCurrent() bool {
-	return a == nil || a.UID == os.Getuid() && (a.GID == os.Getgid() || a.usualGroup && !capable(unix.CAP_SETGID))
+	return a == nil || a.UID == os.Getuid() && (a.GID == os.Getgid() || a.usualGroup && !Capable(unix.CAP_SETGID))
 }
 
 // CanBeAssumed reports whether the daemon has the privilege to run a process as a.
 func (a *Account) CanBeAssumed() bool {
-	return a.IsCurrent() || capable(unix.CAP_SETGID) && (a.UID == os.Getuid() || a.UID == os.Geteuid() || capable(unix.CAP_SETUID))
+	return a.IsCurrent() || Capable(unix.CAP_SETGID) && (a.UID == os.Getuid() || a.UID == os.Geteuid() || Capable(unix.CAP_SETUID))
 }
 
-// capable assumes the best if the kernel will not say.
-func capable(capability int) bool {
+// MaySetGroups reports whether the daemon may choose a process's supplementary groups.
+func MaySetGroups() bool {
+	// A user namespace can forbid it, whatever the capabilities.
+	policy, _ := os.ReadFile("/proc/self/setgroups")
+	return Capable(unix.CAP_SETGID) && string(policy) != "deny\n"
+}
+
+// CheckGroups returns why a process cannot be put in these supplementary groups.
+// With no privilege, it can still keep those that the daemon is in.
+func CheckGroups(groups []int) error {
+	if len(groups) == 0 || MaySetGroups() {
+		return nil
+	}
+	own, _ := os.Getgroups()
+	for _, gid := range groups {
+		if gid != os.Getgid() && !slices.Contains(own, gid) {
+			return fmt.Errorf("cannot join group-id %d: %w for the daemon, which is not in it and may not set groups (CAP_SETGID)", gid, unix.EPERM)
+		}
+	}
+	return nil
+}
+
+// Capable reports whether the daemon has a capability. It assumes the best if the kernel will not say.
+func Capable(capability int) bool {
 	var sets [2]unix.CapUserData
 	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
 	return err != nil || sets[0].Effective&(1<<capability) != 0

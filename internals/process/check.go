@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/pebble/pebble/internals/account"
 )
 
 // ErrUnsuppliable matches the errors that lie in a Spec itself, so that no file
@@ -45,6 +47,14 @@ func (s Spec) checkItself() error {
 	if !s.Account.CanBeAssumed() {
 		return fmt.Errorf("cannot run as user-id %d and group-id %d: %w for the daemon, which runs as %d and %d",
 			s.Account.UID, s.Account.GID, unix.EPERM, os.Getuid(), os.Getgid())
+	}
+	if err := account.CheckGroups(s.Groups); err != nil {
+		return err
+	}
+	for _, limit := range s.Limits {
+		if err := limit.check(); err != nil {
+			return err
+		}
 	}
 	total := 0
 	for i, arg := range s.Argv {

@@ -15,7 +15,10 @@ import (
 	"gopkg.in/check.v1"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	Relay()
+	goleak.VerifyTestMain(m)
+}
 
 func Test(t *testing.T) { check.TestingT(t) }
 

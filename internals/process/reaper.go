@@ -28,6 +28,7 @@ type Reaper struct {
 	spawns   chan func()
 	poll     *time.Timer
 	null     *os.File
+	self     program
 	terminal bool // the daemon has one
 
 	// mu covers spawning, signalling and reaping alike: a child can die before
@@ -48,6 +49,7 @@ func NewReaper() (*Reaper, error) {
 	}
 	r := &Reaper{
 		null:       null,
+		self:       findSelf(),
 		terminal:   hasTerminal(),
 		sigchld:    make(chan os.Signal, 1),
 		spawns:     make(chan func()),

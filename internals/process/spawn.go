@@ -28,6 +28,12 @@ type Spec struct {
 	// Session starts a new session rather than only a new group, and
 	// ControllingTerminal then makes Stdin that session's terminal.
 	Session, ControllingTerminal bool
+	// Groups, unless nil, are its supplementary groups.
+	Groups []int
+	// Sockets become descriptors 3 and up. These three need Relay to be called by main.
+	Sockets []Socket
+	Limits  []Limit
+	Umask   *int
 }
 
 // Start runs spec as the leader of a new process group. Should the daemon be
@@ -48,7 +54,7 @@ func (r *Reaper) Start(spec Spec) (*Process, error) {
 			Setpgid:    !session,
 			Setsid:     session,
 			Setctty:    spec.ControllingTerminal,
-			Credential: credential(spec.Account),
+			Credential: spec.credential(),
 			Pdeathsig:  syscall.SIGTERM,
 		},
 	}
@@ -61,16 +67,27 @@ func (r *Reaper) Start(spec Spec) (*Process, error) {
 	defer runtime.KeepAlive(spec)
 
 	p := &Process{reaper: r, exited: make(chan struct{}), gone: make(chan struct{})}
-	done := make(chan error, 1)
-	select {
-	case r.spawns <- func() { done <- r.forkExec(p, path, spec.Argv, attr) }:
-	case <-r.tomb.Dying():
-		return nil, errors.New("the daemon is shutting down")
+	if spec.needsRelay() {
+		err = r.startRelayed(p, spec, path, attr)
+	} else {
+		err = r.spawn(p, path, spec.Argv, attr)
 	}
-	if err := <-done; err != nil {
-		return nil, spawnError(spec, path, err)
+	if errno, ok := err.(syscall.Errno); ok { //nolint:errorlint // any other says its cause already
+		return nil, spawnError(spec, path, errno)
+	} else if err != nil {
+		return nil, err
 	}
 	return p, nil
+}
+
+func (r *Reaper) spawn(p *Process, path string, argv []string, attr *syscall.ProcAttr) error {
+	done := make(chan error, 1)
+	select {
+	case r.spawns <- func() { done <- r.forkExec(p, path, argv, attr) }:
+		return <-done
+	case <-r.tomb.Dying():
+		return errors.New("the daemon is shutting down")
+	}
 }
 
 func (r *Reaper) forkExec(p *Process, path string, argv []string, attr *syscall.ProcAttr) (err error) {
@@ -119,11 +136,17 @@ func openNull() (*os.File, error) {
 }
 
 // credential leaves out our own ids, as setting even those takes privilege.
-func credential(a *account.Account) *syscall.Credential {
-	if a.IsCurrent() {
+func (s Spec) credential() *syscall.Credential {
+	c := &syscall.Credential{Uid: uint32(os.Getuid()), Gid: uint32(os.Getgid())}
+	if !s.Account.IsCurrent() {
+		c.Uid, c.Gid = uint32(s.Account.UID), uint32(s.Account.GID)
+	} else if s.Groups == nil || !account.MaySetGroups() && account.CheckGroups(s.Groups) == nil {
 		return nil
 	}
-	return &syscall.Credential{Uid: uint32(a.UID), Gid: uint32(a.GID)}
+	for _, gid := range s.Groups {
+		c.Groups = append(c.Groups, uint32(gid))
+	}
+	return c
 }
 
 // IsShortage reports whether err is for want of processes, descriptors or

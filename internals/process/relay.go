@@ -1,0 +1,233 @@
+package process
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// Go runs none of our code between fork and exec. So a child that needs its own
+// pid in LISTEN_PID, limits or a umask begins as a copy of this program, the relay,
+// which sets them and then becomes the command. It starts as the daemon's user with
+// no environment, so that neither can keep it from running, and takes its orders
+// from a socket. That closes on exec, or else carries back a failure.
+
+// relayName is the relay's argv[0]. Its one argument is the socket's descriptor.
+const relayName = "pebble: starting a service"
+
+// Socket is an open socket to pass as systemd does. The caller keeps its descriptor.
+type Socket struct {
+	FD   int
+	Name string
+}
+
+type orders struct {
+	// Strings are the directory, the program, Words words and the environment.
+	// They are bytes, as JSON would alter text that is not UTF-8.
+	Strings    [][]byte
+	Words      int
+	Listens    bool
+	Limits     []Limit
+	Umask      *int
+	Credential *syscall.Credential
+	Parent     int
+}
+
+type relayFailure struct {
+	// Step is empty for a failure that a direct spawn could have had as well.
+	Step  string
+	Errno unix.Errno
+}
+
+func (f *relayFailure) Error() string { return "cannot " + f.Step + ": " + f.Errno.Error() }
+func (f *relayFailure) Unwrap() error { return f.Errno }
+
+func (s Spec) needsRelay() bool { return len(s.Sockets) > 0 || len(s.Limits) > 0 || s.Umask != nil }
+
+// startRelayed returns once the relay has become the command, or has failed to.
+func (r *Reaper) startRelayed(p *Process, spec Spec, path string, attr *syscall.ProcAttr) error {
+	if err := spec.checkItself(); err != nil {
+		return err
+	}
+	self, err := r.self.path()
+	if err != nil {
+		return err
+	}
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	line := os.NewFile(uintptr(pair[0]), "relay")
+	defer line.Close()
+
+	o := orders{Words: len(spec.Argv), Listens: len(spec.Sockets) > 0, Limits: spec.Limits, Umask: spec.Umask, Parent: os.Getpid()}
+	for _, text := range slices.Concat([]string{spec.Dir, path}, spec.Argv, spec.listenEnv()) {
+		o.Strings = append(o.Strings, []byte(text))
+	}
+	o.Credential, attr.Sys.Credential = attr.Sys.Credential, nil
+	attr.Dir, attr.Env = "", nil
+	for _, socket := range spec.Sockets {
+		attr.Files = append(attr.Files, uintptr(socket.FD))
+	}
+	argv := []string{relayName, strconv.Itoa(len(attr.Files))}
+	attr.Files = append(attr.Files, uintptr(pair[1]))
+	err = r.spawn(p, self, argv, attr)
+	unix.Close(pair[1])
+	if errno, ok := errors.AsType[unix.Errno](err); ok {
+		return &relayFailure{"run the daemon's own program, " + self, errno}
+	} else if err != nil {
+		return err
+	}
+
+	_ = json.NewEncoder(line).Encode(o) // if the relay was killed, its exit says so
+	var failure relayFailure
+	if reply, _ := io.ReadAll(line); json.Unmarshal(reply, &failure) != nil {
+		return nil //nolint:nilerr // no reply is success
+	}
+	if failure.Step == "" {
+		return failure.Errno
+	}
+	return &failure
+}
+
+// listenEnv returns the environment with all that describes the sockets but LISTEN_PID.
+func (s Spec) listenEnv() []string {
+	if len(s.Sockets) == 0 {
+		return s.Env
+	}
+	env := slices.DeleteFunc(slices.Clone(s.Env), func(entry string) bool {
+		// LISTEN_ADDRESS and its like are a program's own settings.
+		return strings.HasPrefix(entry, "LISTEN_FD") || strings.HasPrefix(entry, "LISTEN_PID")
+	})
+	names := make([]string, len(s.Sockets))
+	for i, socket := range s.Sockets {
+		names[i] = strings.ReplaceAll(socket.Name, ":", "_")
+	}
+	return append(env, "LISTEN_FDS="+strconv.Itoa(len(names)), "LISTEN_FDNAMES="+strings.Join(names, ":"))
+}
+
+// Relay does not return if this process was started as a relay. It must come
+// first in the main function of any program that starts a Spec which needs one.
+func Relay() {
+	if len(os.Args) != 2 || os.Args[0] != relayName {
+		return
+	}
+	fd, _ := strconv.Atoi(os.Args[1])
+	line := os.NewFile(uintptr(fd), "relay")
+	var o orders
+	if json.NewDecoder(line).Decode(&o) == nil {
+		closeOnExecFrom(fd)
+		step, err := o.obey()
+		errno, _ := errors.AsType[unix.Errno](err)
+		_ = json.NewEncoder(line).Encode(relayFailure{step, errno}) // the daemon may be gone
+	}
+	os.Exit(127)
+}
+
+// obey returns only if it fails.
+func (o orders) obey() (step string, err error) {
+	runtime.LockOSThread() // ids and the parent-death signal are a thread's, and exec keeps only this one
+	debug.SetGCPercent(-1) // a collection might want threads or memory that the limits deny
+	texts := make([]string, len(o.Strings))
+	for i, text := range o.Strings {
+		texts[i] = string(text)
+	}
+	dir, path, argv, env := texts[0], texts[1], texts[2:2+o.Words], texts[2+o.Words:]
+	if o.Listens {
+		env = append(env, "LISTEN_PID="+strconv.Itoa(os.Getpid()))
+	}
+	if o.Umask != nil {
+		unix.Umask(*o.Umask)
+	}
+	for _, limit := range o.Limits {
+		if err := limit.apply(); err != nil {
+			return fmt.Sprintf("set the limit %q", limit.Name), err
+		}
+	}
+	if err := assume(o.Credential); err != nil {
+		return "", err
+	}
+	// A change of user clears the signal, and the daemon may have died meanwhile.
+	_ = unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGTERM), 0, 0, 0)
+	if os.Getppid() != o.Parent {
+		return "", unix.ESRCH
+	}
+	if dir != "" {
+		if err := unix.Chdir(dir); err != nil {
+			return "", err
+		}
+	}
+	return "", syscall.Exec(path, argv, env)
+}
+
+func assume(c *syscall.Credential) error {
+	if c == nil {
+		return nil
+	}
+	groups := make([]int, len(c.Groups))
+	for i, gid := range c.Groups {
+		groups[i] = int(gid)
+	}
+	if err := syscall.Setgroups(groups); err != nil {
+		return err
+	}
+	if err := syscall.Setgid(int(c.Gid)); err != nil {
+		return err
+	}
+	return syscall.Setuid(int(c.Uid))
+}
+
+// closeOnExecFrom also covers what the daemon itself inherited without the flag.
+func closeOnExecFrom(first int) {
+	if unix.CloseRange(uint(first), ^uint(0)>>1, unix.CLOSE_RANGE_CLOEXEC) != nil { // before Linux 5.11
+		for fd := first; fd < first+1024; fd++ {
+			unix.CloseOnExec(fd)
+		}
+	}
+}
+
+// program is where this program was found as the daemon began.
+type program struct {
+	name string
+	file os.FileInfo
+}
+
+func findSelf() (self program) {
+	if hasOwnLink() {
+		return self
+	}
+	if name, err := exec.LookPath(os.Args[0]); err == nil {
+		self.name, _ = filepath.Abs(name)
+		self.file, _ = os.Stat(self.name)
+	}
+	return self
+}
+
+// ownLink leads to the running program even after its file has been replaced.
+const ownLink = "/proc/self/exe"
+
+func hasOwnLink() bool { return unix.Access(ownLink, unix.F_OK) == nil }
+
+func (p program) path() (string, error) {
+	if hasOwnLink() {
+		return ownLink, nil
+	}
+	if now, err := os.Stat(p.name); err == nil && os.SameFile(p.file, now) {
+		return p.name, nil
+	}
+	return "", errNoSelf
+}
+
+var errNoSelf = errors.New("listen, limits and umask need the daemon's own program, which has been moved or replaced, and there is no /proc to find it by")
