@@ -50,13 +50,7 @@ func (a *api) waitChange(r *request) error {
 		return err
 	}
 	var cause error
-	if err := r.poll(math.MaxInt64, func(ctx context.Context) {
-		select {
-		case <-change.Done():
-		case <-ctx.Done():
-			cause = ctx.Err()
-		}
-	}); err != nil {
+	if err := r.poll(math.MaxInt64, func(ctx context.Context) { _, cause = change.Wait(ctx) }); err != nil {
 		return err
 	}
 	switch info := change.Info(); {

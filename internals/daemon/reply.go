@@ -169,7 +169,7 @@ func syncEach[T any](r *request, items iter.Seq[T], size int) error {
 		}
 		r.hold(size + 2*piece.Cap()) // the encoder keeps a copy
 		if _, err := piece.WriteTo(r.w); err != nil {
-			return nil //nolint:nilerr // the client has left
+			return nil // the client has left
 		}
 	}
 	piece.WriteString(closing)

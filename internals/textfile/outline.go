@@ -66,7 +66,8 @@ func outlinedDocuments(text []byte) iter.Seq2[Document, error] {
 	return func(yield func(Document, error) bool) {
 		p := &outliner{scanner: newScanner(string(text)), outline: new(outline), anchors: make(map[string]int32)}
 		for first := true; p.err == nil; first = false {
-			for !first && p.take(documentEnd) {
+			for !first && p.sees(documentEnd) {
+				p.next()
 			}
 			if p.sees(streamEnd) {
 				break

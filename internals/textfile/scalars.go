@@ -25,7 +25,7 @@ func (s *scanner) decode(source string, line int) string {
 func (s *scanner) scanPlain() string {
 	from, end := s.mark, s.mark
 	for !s.atDocumentMarker() && !s.at(0, "#") {
-		for !s.atSpace(0) && !(s.at(0, ":") && s.atSpace(1)) && (s.level() == 0 || !s.at(0, ",?[]{}")) {
+		for !s.atSpace(0) && (!s.at(0, ":") || !s.atSpace(1)) && (s.level() == 0 || !s.at(0, ",?[]{}")) {
 			s.advance()
 			end = s.mark
 		}
