@@ -129,7 +129,7 @@ func (s *memorySuite) TestNonAdminsCannotExhaustMemory(c *C) {
 	c.Check(must(d.Notices(d.ctx, client.NoticeFilter{AllUsers: true, Keys: []string{"a.b/n4999"}}))(c)[0].LastData, HasLen, 441)
 }
 
-func (s *memorySuite) TestManyReadersEachGetAllOfALongList(c *C) {
+func (s *limitsSuite) TestManyReadersEachGetAllOfALongList(c *C) {
 	needRoot(c)
 	d := s.run(c, "")
 	reader := s.onSocket(d, strangerUID)

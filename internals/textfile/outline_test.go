@@ -53,6 +53,7 @@ func checkOutline(t *testing.T, source string) {
 }
 
 var outlineSeeds = []string{
+	"a:\n  b: |\n  c: >\n   d\n  e:\n  - |1\n    f\n  - g\n",
 	"a:\n  b: [c, 'd''e', \"f\\n\", {g: h, i}, j: k]\n  l:\n  - m\n  -\n  - - n\n    - o: p\n",
 	"%YAML 1.1\n%TAG !e! tag:yaml.org,2002:\n--- !e!map\n? a\n: !!binary YQ==\n<<: &x {b: !<tag:yaml.org,2002:int> 1}\nc: *x\n...\n---\n",
 	"a: |+\n\n  b\n   c\n\nd: >2-\n   e\n  f # g\n# h\ni: j\n  k\n\n  l # m\n\t# n\n",
