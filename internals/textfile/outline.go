@@ -10,7 +10,8 @@ import (
 )
 
 // outline holds the nodes of a YAML text in order, in a tenth of the room that
-// yaml.v3 takes. FuzzOutline holds it to that library's reading of any text.
+// yaml.v3 takes. FuzzOutline holds it to that library's reading of all that the
+// library accepts. It also lets some stray tabs and ill-formed tags pass.
 type outline struct {
 	pages  []*[pageSize]item // a slice that grew would be held twice
 	count  int32
