@@ -80,7 +80,20 @@ type PreviewStep struct {
 	Changed []string `json:"changed"`
 	// Reason explains the step to a person.
 	Reason string `json:"reason,omitempty"`
+	// Order is the one that a restart would use. It is empty unless the service
+	// asks for another than the default, which is [StopFirst].
+	Order UpdateOrder `json:"order,omitempty"`
 }
+
+// UpdateOrder says when a restart stops the old process.
+type UpdateOrder string
+
+// The values of [UpdateOrder].
+const (
+	StopFirst  UpdateOrder = "stop-first"
+	JobsFirst  UpdateOrder = "jobs-first"  // once all that the new one waits for is ready or done
+	StartFirst UpdateOrder = "start-first" // once the new one is ready
+)
 
 // PreviewAction is the verb of a [PreviewStep].
 type PreviewAction string

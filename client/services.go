@@ -70,6 +70,7 @@ type ServiceAction string
 
 // The actions on services. The last two take no names.
 const (
+	ServiceActionReload    ServiceAction = "reload"
 	ServiceActionStart     ServiceAction = "start"
 	ServiceActionStop      ServiceAction = "stop"
 	ServiceActionRestart   ServiceAction = "restart"
@@ -106,6 +107,12 @@ func (c *Client) Stop(ctx context.Context, names ...string) (changeID string, er
 // Restart stops services, then starts them.
 func (c *Client) Restart(ctx context.Context, names ...string) (changeID string, err error) {
 	return c.changeServices(ctx, ServiceActionRestart, names)
+}
+
+// Reload has running services read their config again, by their reload-signal
+// or reload-command, once their preflight has passed.
+func (c *Client) Reload(ctx context.Context, names ...string) (changeID string, err error) {
+	return c.changeServices(ctx, ServiceActionReload, names)
 }
 
 // Autostart starts the enabled services. With none, it fails with

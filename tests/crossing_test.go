@@ -53,18 +53,16 @@ func (s *crossingSuite) TestAutoReplanStartsWhatItsServiceHeldBack(c *C) {
 	d.untilService("web", client.ServiceActive)
 }
 
-func (s *crossingSuite) TestAHeldRestartIsOwedEvenToADisabledService(c *C) {
+func (s *crossingSuite) TestAHeldRestartGoesOnEvenForADisabledService(c *C) {
 	d := s.launchGated(c, "good", "\n  tool: {override: replace, command: sleep 600, requires: [db], ready: {delay: 0s}}")
 	d.do(d.Start(d.ctx, "tool"))
 	d.write("conf", "fatal")
 	c.Check(d.try(d.Replan(d.ctx)).Status, Equals, client.ChangeError)
+	c.Check(d.statusText(), Contains, `tool  was not started, as "db" did not start; it will start once that is ready`)
 	d.write("conf", "good")
 	d.do(d.Start(d.ctx, "db"))
-	c.Check(d.statusText(), Equals, "stopped\n"+
-		"tool  was not started, as \"db\" did not start at the time\n"+
-		"      run: pebble replan\n")
-	d.replan()
-	c.Check(d.service("tool").Current, Equals, client.ServiceActive)
+	d.untilService("tool", client.ServiceActive)
+	d.untilStatus(client.StateOK)
 }
 
 func (s *crossingSuite) TestAServiceThatIsNotReadyIsRestartedRatherThanReloaded(c *C) {

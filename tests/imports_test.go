@@ -23,7 +23,7 @@ var strata = [][]string{
 	{"internals/daemon"},
 	{"internals/overlord"},
 	{"internals/overlord/?*state"}, // the managers
-	{"internals/overlord/state", "internals/outbound"},
+	{"internals/overlord/state", "internals/supervise", "internals/outbound"},
 	{"internals/sockets"},
 	{"internals/plan", "internals/process", "internals/servicelog", "internals/store", "internals/files", "internals/envfile", "internals/sdnotify"},
 	{"internals/account", "internals/logger", "internals/proc", "internals/textfile", "internals/version", "internals/testutil"},

@@ -65,10 +65,8 @@ func (s *jobsSuite) TestFailureHoldsWhatFollowsUntilTheNextReplan(c *C) {
 	job    exited with code 1, and will not be restarted; its last output:
 	       no such table
 	       fix it, then run: pebble replan
-	app    was not started, as "job" did not start
-	       fix it, then run: pebble replan
-	later  was not started, as "job" did not start
-	       fix it, then run: pebble replan
+	app    was not started, as "job" did not start; it will start once that is done
+	later  was not started, as "job" did not start; it will start once that is done
 	`))
 
 	c.Assert(os.Remove(broken), IsNil)

@@ -90,7 +90,7 @@ func (a *api) preview(r *request) (err error) {
 	if err != nil {
 		return badRequest("%v", err)
 	}
-	steps, err := a.Services.Preview(r.Context(), p)
+	steps, err := a.Services.Preview(p)
 	if err != nil {
 		return badRequest("%v", err)
 	}

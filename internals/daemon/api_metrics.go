@@ -8,30 +8,30 @@ import (
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/overlord/checkstate"
-	"github.com/pebble/pebble/internals/overlord/servstate"
+	"github.com/pebble/pebble/internals/supervise"
 )
 
 func (a *api) metrics(r *request) error {
-	services := slices.DeleteFunc(a.Services.Services(nil), func(s servstate.Info) bool { return s.Starts == 0 })
+	services := slices.DeleteFunc(a.Services.Services(nil), func(s supervise.Info) bool { return s.Starts == 0 })
 	checks := a.Checks.Checks(nil)
 	var e exposition
 
-	perService := func(name string, kind metricKind, help string, value func(servstate.Info) int) {
+	perService := func(name string, kind metricKind, help string, value func(supervise.Info) int) {
 		e.family(name, kind, help)
 		for _, s := range services {
 			e.sample(value(s), label("service", s.Name))
 		}
 	}
 	perService("pebble_service_active", gauge, "1 while the service is active.",
-		func(s servstate.Info) int { return oneIf(s.Current == client.ServiceActive) })
+		func(s supervise.Info) int { return oneIf(s.Current == client.ServiceActive) })
 	perService("pebble_service_start_count", counter, "Processes spawned, restarts included.",
-		func(s servstate.Info) int { return int(s.Starts) })
+		func(s supervise.Info) int { return int(s.Starts) })
 	perService("pebble_service_stale", gauge, "1 while the service runs an old config.",
-		func(s servstate.Info) int { return oneIf(s.Stale) })
+		func(s supervise.Info) int { return oneIf(s.Stale) })
 	e.family("pebble_service_restart_count", counter, "Starts after the first, by cause.")
 	for _, s := range services {
 		for cause, count := range s.RestartsBy {
-			e.sample(count, label("service", s.Name), label("cause", servstate.CauseKind(cause).String()))
+			e.sample(count, label("service", s.Name), label("cause", supervise.CauseClass(cause).String()))
 		}
 	}
 

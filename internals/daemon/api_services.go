@@ -5,8 +5,7 @@ import (
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/overlord/identstate"
-	"github.com/pebble/pebble/internals/overlord/servstate"
-	"github.com/pebble/pebble/internals/overlord/state"
+	"github.com/pebble/pebble/internals/supervise"
 )
 
 func (a *api) services(r *request) error {
@@ -30,25 +29,10 @@ func (a *api) changeServices(r *request) error {
 	if takesNone && len(body.Services) > 0 {
 		return badRequest("%s takes no service names", body.Action)
 	}
-	var change *state.Change
-	var err error
-	switch body.Action {
-	case client.ServiceActionStart:
-		change, err = a.Services.Start(body.Services)
-	case client.ServiceActionStop:
-		change, err = a.Services.Stop(body.Services)
-	case client.ServiceActionRestart:
-		change, err = a.Services.Restart(body.Services)
-	case client.ServiceActionAutostart:
-		change, err = a.Services.Autostart("autostart requested")
-	case client.ServiceActionReplan:
-		change, err = a.Replan()
-	default:
-		return badRequest("invalid action %q", body.Action)
-	}
+	change, err := a.Request(body.Action, body.Services)
 	if err != nil {
 		refusal := badRequest("%v", err)
-		if errors.Is(err, servstate.ErrNoDefaultServices) {
+		if errors.Is(err, supervise.ErrNoDefaultServices) {
 			refusal.Kind = client.ErrorKindNoDefaultServices
 		}
 		return refusal

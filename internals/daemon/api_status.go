@@ -15,7 +15,7 @@ func (a *api) health(r *request) error {
 		return err
 	}
 	reply := client.Envelope[any]{Type: client.ReplySync, StatusCode: http.StatusOK, Result: client.Health{Healthy: true}}
-	if !a.Checks.Healthy(level, r.list("names")) {
+	if !a.Healthy(level, r.list("names")) {
 		reply.StatusCode, reply.Result = http.StatusBadGateway, client.Health{}
 	}
 	return r.reply(reply)

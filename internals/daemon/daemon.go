@@ -24,10 +24,10 @@ import (
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/logger"
 	"github.com/pebble/pebble/internals/overlord"
-	"github.com/pebble/pebble/internals/overlord/servstate"
 	"github.com/pebble/pebble/internals/overlord/tlsstate"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
+	"github.com/pebble/pebble/internals/supervise"
 	"github.com/pebble/pebble/internals/version"
 )
 
@@ -60,7 +60,7 @@ type Daemon struct {
 	server      server
 	stopServing context.CancelFunc
 	signals     <-chan os.Signal
-	endings     chan servstate.Ending // only the first counts
+	endings     chan supervise.Ending // only the first counts
 	autostarted chan struct{}
 	stopped     chan struct{} // closed by Stop
 	ownerGrace  atomic.Int64  // a time.Duration
@@ -71,7 +71,7 @@ type Daemon struct {
 // Start returns once the API is up and autostart has begun. After an error, no
 // service has been started.
 func Start(opts Options) (*Daemon, error) {
-	d := &Daemon{endings: make(chan servstate.Ending, 1), autostarted: make(chan struct{}), stopped: make(chan struct{})}
+	d := &Daemon{endings: make(chan supervise.Ending, 1), autostarted: make(chan struct{}), stopped: make(chan struct{})}
 	debug.SetGCPercent(gcPercent)
 	// Each signal takes a while to catch. Nothing needs stopping until they are.
 	var catching sync.WaitGroup
@@ -185,7 +185,7 @@ func (d *Daemon) Autostarted() <-chan struct{} { return d.autostarted }
 
 // Stop asks for an orderly shutdown. It may be called only once.
 func (d *Daemon) Stop() {
-	d.end(servstate.Ending{Reason: "its command has finished"})
+	d.end(supervise.Ending{Reason: "its command has finished"})
 	close(d.stopped)
 }
 
@@ -202,7 +202,7 @@ func (d *Daemon) awaitOwner() {
 	}
 }
 
-func (d *Daemon) end(ending servstate.Ending) {
+func (d *Daemon) end(ending supervise.Ending) {
 	select {
 	case d.endings <- ending:
 	default:
@@ -212,10 +212,11 @@ func (d *Daemon) end(ending servstate.Ending) {
 // Wait waits for a signal, an action or Stop, then shuts down and returns the
 // exit code. The API answers until the services have stopped.
 func (d *Daemon) Wait() int {
-	var ending servstate.Ending
+	var ending supervise.Ending
 	select {
 	case ending = <-d.endings:
 	case sig := <-d.signals:
+		d.api.ExpectShutdown()
 		d.api.log.Printf("Exiting on %s signal.", sig)
 		ending.Reason = unix.SignalName(sig.(unix.Signal))
 		d.awaitOwner()

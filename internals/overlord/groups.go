@@ -1,9 +1,10 @@
 package overlord
 
 import (
-	"maps"
+	"cmp"
 	"os"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/pebble/pebble/client"
@@ -17,8 +18,14 @@ import (
 const (
 	supervisorTable store.Table = "supervisor"
 	supervisorKey               = "running"
-	groupTable      store.Table = "group" // by service
+	groupTable      store.Table = "group"
 )
+
+// savedGroup is a running group. In a record with no Service, the key is the service's name.
+type savedGroup struct {
+	process.Group
+	Service string `json:"service,omitempty"`
+}
 
 // groupRecord keeps the running process groups on disk, so that after a
 // "kill -9" the next daemon can end them before it starts a second copy.
@@ -27,7 +34,7 @@ type groupRecord struct {
 	self  process.Supervisor
 	// What a daemon that did not shut down left behind.
 	predecessor *process.Supervisor
-	leftovers   map[string]process.Group
+	leftovers   map[string]savedGroup
 
 	cancel, cleared chan struct{}
 }
@@ -41,7 +48,7 @@ func loadGroupRecord(st *store.Store) *groupRecord {
 			g.self = self
 		}
 	}
-	g.leftovers = store.Load[process.Group](st, groupTable)
+	g.leftovers = store.Load[savedGroup](st, groupTable)
 	if old, ok := store.Load[process.Supervisor](st, supervisorTable)[supervisorKey]; ok {
 		g.predecessor = &old
 	} else {
@@ -52,8 +59,8 @@ func loadGroupRecord(st *store.Store) *groupRecord {
 
 // claim replaces the last daemon's records with ours.
 func (g *groupRecord) claim() {
-	for service := range g.leftovers {
-		g.store.PutLater(store.Record{Table: groupTable, Key: service})
+	for key := range g.leftovers {
+		g.store.PutLater(store.Record{Table: groupTable, Key: key})
 	}
 	g.store.PutLater(store.Record{Table: supervisorTable, Key: supervisorKey, Value: g.self})
 	g.predecessor, g.leftovers = nil, nil
@@ -69,8 +76,14 @@ func (g *groupRecord) takeOver(st *state.State, log *logger.Logger) <-chan struc
 	go func() {
 		defer close(g.cleared)
 		log.Printf("The last daemon did not shut down in order.")
+		var groups []process.Group
+		var services []string
+		for key, saved := range g.leftovers {
+			groups = append(groups, saved.Group)
+			services = append(services, cmp.Or(saved.Service, key))
+		}
 		if g.self.Realm != "" && g.self.Realm == g.predecessor.Realm {
-			if ended := g.predecessor.EndLeftovers(g.cancel, slices.Collect(maps.Values(g.leftovers))); ended > 0 {
+			if ended := g.predecessor.EndLeftovers(g.cancel, groups); ended > 0 {
 				log.Printf("Ended %d processes that it left running.", ended)
 			}
 		}
@@ -79,7 +92,7 @@ func (g *groupRecord) takeOver(st *state.State, log *logger.Logger) <-chan struc
 			return // the records stay, for the next daemon
 		default:
 		}
-		for _, service := range slices.Sorted(maps.Keys(g.leftovers)) {
+		for _, service := range slices.Compact(slices.Sorted(slices.Values(services))) {
 			const reason = "the last daemon was killed, or crashed, while it ran"
 			st.Remember(client.HistoryEntry{Time: time.Now(), Service: service, Event: client.EventStop, Reason: reason})
 		}
@@ -94,14 +107,17 @@ func (g *groupRecord) stopTakingOver() {
 	<-g.cleared
 }
 
-// update records a service's group, which is 0 once it is empty.
-func (g *groupRecord) update(service string, group int, config *plan.Config) {
-	record := store.Record{Table: groupTable, Key: service}
-	if group == 0 {
+// update records that one of a service's groups has begun, or is empty.
+func (g *groupRecord) update(config *plan.Config, group int, empty bool) {
+	record := store.Record{Table: groupTable, Key: strconv.Itoa(group) + " " + config.Name}
+	if empty {
 		g.store.PutSoon(record)
 		return
 	}
-	record.Value = process.Group{ID: group, Began: process.Now(), StopSignal: config.StopSignal, KillDelay: config.KillDelay}
+	record.Value = savedGroup{
+		Group:   process.Group{ID: group, Began: process.Now(), StopSignal: config.StopSignal, KillDelay: config.KillDelay},
+		Service: config.Name,
+	}
 	if g.self.NeedsGroups() {
 		g.store.Put(record)
 	} else {

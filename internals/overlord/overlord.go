@@ -5,6 +5,7 @@ package overlord
 
 import (
 	"io"
+	"sync/atomic"
 	"time"
 
 	"github.com/pebble/pebble/client"
@@ -23,6 +24,7 @@ import (
 	"github.com/pebble/pebble/internals/process"
 	"github.com/pebble/pebble/internals/servicelog"
 	"github.com/pebble/pebble/internals/store"
+	"github.com/pebble/pebble/internals/supervise"
 	"github.com/pebble/pebble/internals/version"
 )
 
@@ -39,7 +41,7 @@ type Options struct {
 	// Echo gets a copy of the services' output, unless it is nil.
 	Echo io.Writer
 	// End is called when an action asks the daemon to exit. It must not block.
-	End func(servstate.Ending)
+	End func(supervise.Ending)
 }
 
 // Overlord is the whole supervisor, less its API.
@@ -60,6 +62,8 @@ type Overlord struct {
 	files      *watchstate.Manager
 	forwarding *logstate.Manager
 	notifier   *notifystate.Manager
+	checkPorts checkPorts
+	stopping   atomic.Bool
 }
 
 // New loads the state and the layers, and starts the checks. It starts no service.
@@ -82,16 +86,18 @@ func New(opts Options) (*Overlord, error) {
 		Warn:    o.warn,
 	})
 	o.Services = servstate.New(servstate.Options{
-		Reaper:     o.reaper,
-		Logs:       o.Logs,
-		State:      o.State,
-		Log:        o.log,
-		Files:      o.files,
-		Prober:     prober{o},
-		DownChecks: func(service string) []string { return o.Checks.DownFor(service) },
-		Cleared:    o.groups.takeOver(o.State, o.log),
-		Observe:    o.serviceChanged,
-		End:        opts.End,
+		Dir:          opts.Dir,
+		Reaper:       o.reaper,
+		Logs:         o.Logs,
+		State:        o.State,
+		Log:          o.log,
+		Files:        o.files,
+		Prober:       prober{o},
+		DownChecks:   func(service string) []string { return o.Checks.DownFor(service) },
+		Cleared:      o.groups.takeOver(o.State, o.log),
+		Observe:      o.serviceChanged,
+		GroupChanged: o.groupChanged,
+		End:          opts.End,
 	})
 	o.Checks = checkstate.New(checkstate.Options{
 		Reaper:   o.reaper,
@@ -104,7 +110,7 @@ func New(opts Options) (*Overlord, error) {
 		o.files.PlanChanged(p)
 		o.notifier.PlanChanged(p)
 		o.Services.PlanChanged(p)
-		o.Checks.PlanChanged(p)
+		o.checkPorts.planChanged(p, o.Checks)
 		o.forwarding.PlanChanged(p)
 	})
 	return o, nil
@@ -123,9 +129,8 @@ func (o *Overlord) Report(kind client.ReasonKind, name string, err error) {
 }
 
 // Autostart starts the enabled services, and closes done when that has ended.
-// Nobody waits for this request, so a failure becomes a warning.
 func (o *Overlord) Autostart(done chan<- struct{}) {
-	change, err := o.Services.Autostart("the daemon started")
+	change, err := o.Services.Autostart()
 	if err != nil {
 		o.log.Printf("Cannot start default services: %v", err)
 		close(done)
@@ -135,22 +140,25 @@ func (o *Overlord) Autostart(done chan<- struct{}) {
 		defer close(done)
 		<-change.Done()
 		o.log.Printf("Started default services with change %s.", change.ID())
-		o.Services.WarnIfFailed(change)
 	}()
 }
 
-// Replan brings the services to the plan, and starts the enabled checks.
-func (o *Overlord) Replan() (*state.Change, error) {
-	change, err := o.Services.Replan()
-	if err == nil {
+// Request asks for an action on services. A replan also starts the enabled checks.
+func (o *Overlord) Request(action client.ServiceAction, names []string) (*state.Change, error) {
+	change, err := o.Services.Request(action, names)
+	if err == nil && action == client.ServiceActionReplan {
 		o.Checks.StartEnabled()
 	}
 	return change, err
 }
 
+// ExpectShutdown has health and status say that the daemon is stopping.
+func (o *Overlord) ExpectShutdown() { o.stopping.Store(true) }
+
 // Shutdown ends all work, in order. Checks go first, or a service that is
 // merely stopping would be reported as failing.
 func (o *Overlord) Shutdown(reason string) {
+	o.ExpectShutdown()
 	o.Services.Refuse()
 	o.groups.stopTakingOver()
 	o.notifier.Close()

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/sorting"
 )
 
@@ -16,7 +17,22 @@ var bestToWorst = []client.State{
 // Status says whether what runs is what the plan says, and if not, why. It is
 // derived on each call and never stored, so it cannot itself go stale.
 func (o *Overlord) Status() client.Status {
+	if o.stopping.Load() {
+		// The checks have been ended, and will take no action.
+		stopping := client.StatusReason{Kind: client.ReasonDaemon, Name: "daemon", Status: client.StateStopped, Message: "is stopping"}
+		return summarize([]client.StatusReason{stopping}, o.Services.Reasons(), o.State.Problems())
+	}
 	return summarize(o.Services.Reasons(), o.Checks.Reasons(), o.State.Problems())
+}
+
+// Healthy answers a probe about the named checks, or about all. A daemon that is
+// stopping is still alive, but wants no more traffic.
+func (o *Overlord) Healthy(level plan.Level, names []string) bool {
+	asksReady := level == plan.LevelReady || level == "" && len(names) == 0
+	if asksReady && o.stopping.Load() {
+		return false
+	}
+	return o.Checks.Healthy(level, names)
 }
 
 // summarize is as bad as the worst reason, and keeps them all, worst first.

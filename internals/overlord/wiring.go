@@ -8,15 +8,14 @@ import (
 
 	"github.com/pebble/pebble/internals/overlord/checkstate"
 	"github.com/pebble/pebble/internals/overlord/notifystate"
-	"github.com/pebble/pebble/internals/overlord/servstate"
 	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/supervise"
 )
 
 // serviceChanged passes news of a service to each manager that follows services.
-func (o *Overlord) serviceChanged(before, after servstate.View) {
-	if after.Group != before.Group {
-		o.groups.update(after.Name, after.Group, after.Config)
-		o.Ports.GroupChanged(after.Name, after.Group)
+func (o *Overlord) serviceChanged(before, after supervise.View) {
+	if after.Config != before.Config {
+		o.checkPorts.serviceRuns(after.Name, after.Config, o.Checks)
 	}
 	o.Checks.ServiceChanged(after.Name, checkstate.Service{
 		Config:           after.Config,
@@ -40,12 +39,21 @@ func (o *Overlord) serviceChanged(before, after servstate.View) {
 	})
 }
 
+func (o *Overlord) groupChanged(g supervise.GroupChanged) {
+	o.groups.update(g.Config, g.Group, g.Empty)
+	o.Ports.GroupChanged(g.Config.Name, g.Group, g.Empty)
+}
+
 // prober is how the manager of services sees checks and ports.
 type prober struct{ *Overlord }
 
 func (p prober) Passes(ctx context.Context, check string) error { return p.Checks.Passes(ctx, check) }
 
 func (p prober) PortHolders() map[string]bool { return p.Ports.Holders() }
+
+func (p prober) MayHold(services []string, port plan.Port) bool {
+	return p.Ports.MayHold(services, port)
+}
 
 func (p prober) Listens(ctx context.Context, service string, port plan.Port) error {
 	if port.Protocol == plan.UDP {

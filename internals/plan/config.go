@@ -37,7 +37,8 @@ type Config struct {
 	Account    account.Spec
 	WorkingDir string
 	Ports      map[string]*Port
-	Watch      []string // absolute paths and patterns
+	Listen     []Socket
+	Watch      []string // absolute paths and patterns, those of "watch-restart" too
 	EnvFiles   []EnvFile
 	ownEnv     map[string]string // the part of Env that wins over the env files
 	endpoints  map[string]string // of the checks that restart it
@@ -50,8 +51,12 @@ type Config struct {
 	Backoff                 Backoff
 	KillDelay               time.Duration
 	StopSignal              unix.Signal
-	ReloadSignal            unix.Signal // 0 if it cannot reload
+	ReloadSignal            unix.Signal // 0 if it has none
+	ReloadCommand           []string
+	watchRestart            []string
 	Preflight               []string
+	PreflightTimeout        time.Duration
+	Update                  UpdatePolicy
 	AutoReplan              bool
 	Job                     bool
 	Creates                 string
@@ -147,10 +152,7 @@ func (r *resolver) resolveConfig(name string, s *Service) *Config {
 	// Both were found to split when their layer was parsed.
 	fixed, defaults, _ := splitCommand(s.Command)
 	c.Argv = r.expandWords(at.child("command"), append(fixed, defaults...), self)
-	if s.Preflight != "" {
-		words, _ := splitWords(s.Preflight)
-		c.Preflight = r.expandWords(at.child("preflight"), words, self)
-	}
+	c.Preflight = r.resolveCommand(at.child("preflight"), s.Preflight)
 	c.Env, c.ownEnv, c.Account = r.context(name, s)
 	if s.Workload != "" && !s.Account.IsZero() {
 		r.fault(at.child("workload"), "sets the user and group, so the service cannot set them too")
@@ -177,10 +179,21 @@ func (r *resolver) resolveConfig(name string, s *Service) *Config {
 	}
 	slices.Sort(c.RestartChecks)
 	r.resolveLifeCycle(at, s, c)
+	r.resolveListen(at.child("listen"), s, c)
+	r.resolveUpdate(at, s, c)
 	if !c.HasFiles() {
 		c.fileless = c.With(Files{})
 	}
 	return c
+}
+
+// resolveCommand splits one of a service's further commands. It returns nil for "".
+func (r *resolver) resolveCommand(at place, command string) []string {
+	if command == "" {
+		return nil
+	}
+	words, _ := splitWords(command) // found to split when its layer was parsed
+	return r.expandWords(at, words, []string{at.name})
 }
 
 // context returns what a service lends to its process, and to checks that

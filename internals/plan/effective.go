@@ -51,8 +51,24 @@ func (c *Config) With(files Files) *Effective {
 	if len(files.Env) > 0 {
 		e.Environment = union(union(c.Env, files.Env), c.ownEnv)
 	}
-	e.inputs = c.inputs(e.Environment, files.Watched)
+	return e.hashed(files.Watched)
+}
 
+// WithWatched returns e's command and environment beside the watched files of
+// other, which is a later reading of the same config.
+func (e *Effective) WithWatched(other *Effective) *Effective {
+	watched := make(map[string]string)
+	for _, in := range other.inputs {
+		if path, ok := strings.CutPrefix(in.name, watchPrefix); ok {
+			watched[path] = in.value
+		}
+	}
+	return (&Effective{Config: e.Config, Environment: e.Environment}).hashed(watched)
+}
+
+// hashed fills in the inputs and the hash.
+func (e *Effective) hashed(watched map[string]string) *Effective {
+	e.inputs = e.Config.inputs(e.Environment, watched)
 	encoded := appendField(make([]byte, 0, 256), hashVersion)
 	for _, in := range e.inputs {
 		encoded = appendField(appendField(encoded, in.name), in.value)
@@ -69,6 +85,9 @@ func (c *Config) inputs(environment, watched map[string]string) []input {
 	}
 	if c.WorkingDir != "" {
 		inputs = append(inputs, input{"working-dir", c.WorkingDir})
+	}
+	if len(c.Listen) > 0 {
+		inputs = append(inputs, input{"listen", encodeSockets(c.Listen)})
 	}
 	for key, value := range environment {
 		inputs = append(inputs, input{"environment." + key, value})
@@ -138,6 +157,11 @@ func (e *Effective) ChangedFrom(old *Effective) Changes {
 // OnlyWatched reports whether watched files are all that changed.
 func (c Changes) OnlyWatched() bool {
 	return !slices.ContainsFunc(c, func(name string) bool { return !strings.HasPrefix(name, watchPrefix) })
+}
+
+// Watched returns the changes that are to watched files.
+func (c Changes) Watched() Changes {
+	return slices.DeleteFunc(slices.Clone(c), func(name string) bool { return !strings.HasPrefix(name, watchPrefix) })
 }
 
 // String lists the first few names, for a line of a log or a table.

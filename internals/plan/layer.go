@@ -142,7 +142,39 @@ type Service struct {
 	// A nil port removes one that a lower layer declared.
 	Ports  map[string]*Port `yaml:"ports,omitempty"`
 	Notify []Topic          `yaml:"notify,omitempty"`
+
+	Listen           []string       `yaml:"listen,omitempty"`
+	Update           *Update        `yaml:"update,omitempty"`
+	WatchRestart     []string       `yaml:"watch-restart,omitempty"`
+	ReloadCommand    string         `yaml:"reload-command,omitempty"`
+	PreflightTimeout *time.Duration `yaml:"preflight-timeout,omitempty"`
 }
+
+// Update is a service's "update": how a new config takes the place of the old.
+type Update struct {
+	Order     UpdateOrder    `yaml:"order,omitempty"`
+	OnFailure UpdateAction   `yaml:"on-failure,omitempty"`
+	Monitor   *time.Duration `yaml:"monitor,omitempty"`
+}
+
+// UpdateOrder says when the old process is stopped.
+type UpdateOrder string
+
+// The values of "update.order".
+const (
+	StopFirst  UpdateOrder = "stop-first"
+	JobsFirst  UpdateOrder = "jobs-first"
+	StartFirst UpdateOrder = "start-first"
+)
+
+// UpdateAction is the response to a new config that fails.
+type UpdateAction string
+
+// The values of "update.on-failure".
+const (
+	Retry    UpdateAction = "retry"
+	Rollback UpdateAction = "rollback"
+)
 
 // Ready is a service's "ready": one way to tell, and how long to wait for it.
 type Ready struct {

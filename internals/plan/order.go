@@ -46,52 +46,60 @@ func closure(names []string, next func(string) []string) []string {
 	return slices.Sorted(maps.Keys(reached))
 }
 
-// Step is a service's place in a start. A stop takes the same steps backwards.
-type Step struct {
-	*Config
-	// WaitsFor names services of earlier steps.
-	WaitsFor []string
-	// Needs names the services of the request that it requires, directly or
-	// through others that are not in the request, such as a job that is done.
-	Needs []string
+// Place is a service's place in the order of starts. Stops go the other way.
+type Place struct {
+	Name string
+	// Follows lists the services of earlier places that it may wait for.
+	Follows []Predecessor
 }
 
-// Order arranges the services of one request. Each waits for those that it
-// comes after, and for those that it requires, unless that would close a cycle.
-func (p *Plan) Order(configs []*Config) []Step {
+// Predecessor is a service that another one comes after, requires, or both.
+type Predecessor struct {
+	Name     string
+	Required bool
+}
+
+// Ordered reports whether the service says anything about others.
+func (c *Config) Ordered() bool { return len(c.After)+len(c.Before)+len(c.Requires) > 0 }
+
+// Order arranges services with no cycle. Each follows those that it comes
+// after, and those that it requires, unless that would close a cycle.
+func Order(configs []*Config) []Place {
 	g := newGraph(configs)
-	needs := make([][]string, len(g.configs))
+	required := make([][]int, len(g.configs))
 	for i, config := range g.configs {
-		for _, required := range closure(config.Requires, func(name string) []string {
-			if _, chosen := g.index[name]; chosen || p.Configs[name] == nil {
-				return nil
+		for _, name := range config.Requires {
+			if j, ok := g.index[name]; ok && j != i {
+				required[i] = append(required[i], j)
 			}
-			return p.Configs[name].Requires
-		}) {
-			j, chosen := g.index[required]
-			if !chosen {
-				continue
-			}
-			needs[i] = append(needs[i], required)
-			if !slices.Contains(g.waits[i], j) && !g.reaches(j, i) {
+		}
+		slices.Sort(required[i])
+	}
+	// Only an edge within a component can close a cycle, so only those need a search.
+	component := g.with(required).components()
+	for i := range g.configs {
+		for _, j := range required[i] {
+			if component[i] != component[j] || !g.reaches(j, i) {
 				g.waits[i] = append(g.waits[i], j)
 			}
 		}
+		slices.Sort(g.waits[i])
+		g.waits[i] = slices.Compact(g.waits[i])
 	}
 	sorted, _ := g.sort()
-	steps := make([]Step, len(sorted))
-	placed := make([]bool, len(sorted))
+	places, placed := make([]Place, len(sorted)), make([]bool, len(sorted))
 	for n, i := range sorted {
-		steps[n].Config, steps[n].Needs = g.configs[i], needs[i]
+		places[n].Name = g.configs[i].Name
 		for _, j := range g.waits[i] {
-			// A service that has left the plan may be ordered against the new one.
+			// The "after" of a service that has left the plan may contradict the new one.
 			if placed[j] {
-				steps[n].WaitsFor = append(steps[n].WaitsFor, g.configs[j].Name)
+				_, isRequired := slices.BinarySearch(required[i], j)
+				places[n].Follows = append(places[n].Follows, Predecessor{g.configs[j].Name, isRequired})
 			}
 		}
 		placed[i] = true
 	}
-	return steps
+	return places
 }
 
 // orderCycle returns a cycle of "after" and "before", with its first name
@@ -146,6 +154,41 @@ func newGraph(configs []*Config) *graph {
 		g.waits[i] = slices.Compact(g.waits[i])
 	}
 	return g
+}
+
+// with returns a copy of g that has more edges.
+func (g *graph) with(edges [][]int) *graph {
+	both := &graph{configs: g.configs, waits: make([][]int, len(edges))}
+	for i := range edges {
+		both.waits[i] = slices.Concat(g.waits[i], edges[i])
+	}
+	return both
+}
+
+// components numbers the nodes so that two are alike if each waits for the
+// other, at any remove. It is Kosaraju's algorithm.
+func (g *graph) components() []int {
+	waitedForBy := make([][]int, len(g.waits))
+	for i, waits := range g.waits {
+		for _, j := range waits {
+			waitedForBy[j] = append(waitedForBy[j], i)
+		}
+	}
+	component := make([]int, len(g.waits))
+	var assign func(i, number int)
+	assign = func(i, number int) {
+		if component[i] == 0 {
+			component[i] = number
+			for _, j := range waitedForBy[i] {
+				assign(j, number)
+			}
+		}
+	}
+	sorted, _ := g.sort()
+	for _, i := range slices.Backward(sorted) {
+		assign(i, i+1)
+	}
+	return component
 }
 
 // reaches reports whether from waits for to, at any remove.

@@ -281,26 +281,20 @@ func (*planSuite) TestArgsLayer(c *C) {
 	c.Check(err, ErrorMatches, `--args names service "ghost", which does not exist`)
 }
 
-func (*planSuite) TestOrderFollowsRequiresThroughAServiceThatIsLeftOut(c *C) {
-	p := mustStack(c, "services: {app: {override: merge, command: x, requires: [job]}, job: {override: merge, command: x, requires: [db]}, db: {override: merge, command: x}}")
-	app := p.Order([]*Config{p.Configs["app"], p.Configs["db"]})[1]
-	c.Check([]any{app.Name, app.WaitsFor, app.Needs}, DeepEquals, []any{"app", []string{"db"}, []string{"db"}})
-}
-
 func (*planSuite) TestOrder(c *C) {
 	for _, t := range []struct{ promise, a, b, want string }{
 		{"unrelated services wait for nothing", "", "", "a[] b[]"},
-		{"after alone is enough to wait", "after: [b]", "", "b[] a[b]"},
-		{"before is after, the other way round", "", "before: [a]", "b[] a[b]"},
-		{"requires orders where nothing else does", "requires: [b]", "", "b[] a[b]"},
-		{"a given order wins over requires", "requires: [b], before: [b]", "", "a[] b[a]"},
-		{"a cycle of requires cannot deadlock", "requires: [b]", "requires: [a]", "b[] a[b]"},
+		{"after alone is enough to wait", "after: [b]", "", "b[] a[{b false}]"},
+		{"before is after, the other way round", "", "before: [a]", "b[] a[{b false}]"},
+		{"requires orders where nothing else does", "requires: [b]", "", "b[] a[{b true}]"},
+		{"a given order wins over requires", "requires: [b], before: [b]", "", "a[] b[{a false}]"},
+		{"a cycle of requires cannot deadlock", "requires: [b]", "requires: [a]", "b[] a[{b true}]"},
 		{"unknown names and its own are ignored", "after: [ghost, a]", "", "a[] b[]"},
 	} {
 		p := mustStack(c, fmt.Sprintf("services: {a: {override: merge, command: x, %s}, b: {override: merge, command: x, %s}}", t.a, t.b))
 		var got []string
-		for _, step := range p.Order([]*Config{p.Configs["b"], p.Configs["a"]}) {
-			got = append(got, fmt.Sprintf("%s%v", step.Name, step.WaitsFor))
+		for _, place := range Order([]*Config{p.Configs["b"], p.Configs["a"]}) {
+			got = append(got, fmt.Sprintf("%s%v", place.Name, place.Follows))
 		}
 		c.Check(strings.Join(got, " "), Equals, t.want, Commentf("%s", t.promise))
 	}

@@ -121,6 +121,32 @@ func (p Port) DialHost() string {
 	return p.Host
 }
 
+// Overlaps reports whether two ports could not both be bound.
+func (p Port) Overlaps(other Port) bool {
+	sameHost := p.AnyHost() || other.AnyHost() || p.BindHost() == other.BindHost()
+	return sameHost && p.Protocol == other.Protocol && p.First <= other.Last && other.First <= p.Last
+}
+
+// BindHost returns the host as an address, or "" for none.
+func (p Port) BindHost() string { return strings.Replace(p.Host, defaultHost, "127.0.0.1", 1) }
+
+// SamePorts reports whether two configs declare the same ports.
+func (c *Config) SamePorts(other *Config) bool {
+	return c == other || maps.EqualFunc(c.Ports, other.Ports, func(a, b *Port) bool { return a.String() == b.String() })
+}
+
+// SharesPort reports whether two configs declare ports that overlap.
+func (c *Config) SharesPort(other *Config) bool {
+	for _, port := range c.Ports {
+		for _, rival := range other.Ports {
+			if port.Overlaps(*rival) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 func isPortName(name string) bool {
 	for i, c := range name {
 		letter := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z'
@@ -164,7 +190,7 @@ func (r *resolver) checkOverlaps(index portIndex) {
 	const everyHost, someHost = "every", "some"
 	furthest := make(map[scope]declaration)
 	for _, d := range all {
-		host, rival := strings.Replace(d.Host, defaultHost, "127.0.0.1", 1), everyHost
+		host, rival := d.BindHost(), everyHost
 		if d.AnyHost() {
 			host, rival = everyHost, someHost
 		}

@@ -52,6 +52,7 @@ func resolve(p, old *Plan) error {
 			p.Configs[name] = keepIfSame(old.Configs[name], r.resolveConfig(name, service))
 		}
 	}
+	r.checkHeldSockets()
 	for name, target := range p.LogTargets {
 		r.checkLogTarget(name, target)
 	}

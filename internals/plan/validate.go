@@ -79,13 +79,8 @@ func (r *reporter) validateService(at place, s *Service) {
 	if n := s.ReloadSignal.number(); n == unix.SIGSTOP || n == unix.SIGKILL {
 		r.fault(at.child("reload-signal"), "cannot be %s, which no program can catch", s.ReloadSignal)
 	}
-	for _, pattern := range s.Watch {
-		if _, err := filepath.Match(pattern, ""); err != nil {
-			r.fault(at.child("watch"), "has the malformed pattern %q", abridge(pattern))
-		} else if strings.Contains(pattern, "**") {
-			r.fault(at.child("watch"), `has the pattern %q, but "**" is not supported; name the directory to watch all of it`, abridge(pattern))
-		}
-	}
+	r.validatePatterns(at.child("watch"), s.Watch)
+	r.validateUpdate(at, s)
 	oneOf(r, at.child("type"), s.Type, Simple, Oneshot)
 	if s.Ready != nil {
 		r.validateReady(at.child("ready"), s.Ready)
@@ -97,6 +92,16 @@ func (r *reporter) validateService(at place, s *Service) {
 	}
 	for _, topic := range s.Notify {
 		oneOf(r, at.child("notify"), topic, TopicExit, TopicReady, TopicPorts)
+	}
+}
+
+func (r *reporter) validatePatterns(at place, patterns []string) {
+	for _, pattern := range patterns {
+		if _, err := filepath.Match(pattern, ""); err != nil {
+			r.fault(at, "has the malformed pattern %q", abridge(pattern))
+		} else if strings.Contains(pattern, "**") {
+			r.fault(at, `has the pattern %q, but "**" is not supported; name the directory to watch all of it`, abridge(pattern))
+		}
 	}
 }
 

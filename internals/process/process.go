@@ -12,12 +12,13 @@ var ErrEnded = errors.New("process has ended")
 
 // Process is a child, and the process group that it leads.
 type Process struct {
-	reaper *Reaper
-	pid    int
-	exited chan struct{}
-	gone   chan struct{}
-	exit   Exit
-	ending bool // the group has been signalled, so someone waits for it to empty
+	reaper  *Reaper
+	pid     int
+	exited  chan struct{}
+	gone    chan struct{}
+	changed func()
+	exit    Exit
+	ending  bool // the group has been signalled, so someone waits for it to empty
 	// witness is a live member of the leaderless group, as last seen. Only the
 	// reaper's loop uses it.
 	witness int

@@ -130,6 +130,7 @@ func (r *Reaper) reap() (childrenRemain bool) {
 	// Last, so that whoever sees the exit also sees whether the group went with it.
 	for _, p := range exited {
 		close(p.exited)
+		p.tellChange()
 	}
 	return childrenRemain
 }
@@ -155,6 +156,25 @@ func (r *Reaper) groupAlive(p *Process) bool {
 func (r *Reaper) forget(p *Process) {
 	delete(r.leaderless, p.pid)
 	close(p.gone)
+	p.tellChange()
+}
+
+func (p *Process) tellChange() {
+	if p.changed != nil {
+		p.changed()
+	}
+}
+
+// Sweep notices the groups that have emptied because their members moved out,
+// of which the kernel tells nothing.
+func (r *Reaper) Sweep() {
+	if !r.mu.TryLock() {
+		return // a fork may take long
+	}
+	defer r.mu.Unlock()
+	for _, p := range r.leaderless {
+		r.groupAlive(p)
+	}
 }
 
 // exists probes a process, or a group by its negated id, with the null signal.

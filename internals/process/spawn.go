@@ -34,6 +34,9 @@ type Spec struct {
 	Sockets []Socket
 	Limits  []Limit
 	Umask   *int
+	// Changed, if not nil, is called after Exited or Gone is closed. The reaper
+	// calls it, so it must neither block nor use the process.
+	Changed func()
 }
 
 // Start runs spec as the leader of a new process group. Should the daemon be
@@ -66,7 +69,7 @@ func (r *Reaper) Start(spec Spec) (*Process, error) {
 	}
 	defer runtime.KeepAlive(spec)
 
-	p := &Process{reaper: r, exited: make(chan struct{}), gone: make(chan struct{})}
+	p := &Process{reaper: r, exited: make(chan struct{}), gone: make(chan struct{}), changed: spec.Changed}
 	if spec.needsRelay() {
 		err = r.startRelayed(p, spec, path, attr)
 	} else {

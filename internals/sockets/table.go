@@ -102,7 +102,9 @@ func (t *Table) Open(service string, want []Want, owner *account.Account) ([]pro
 
 // Keep closes the service's sockets, but for those at the given addresses.
 func (t *Table) Keep(service string, addresses []string) {
-	t.drop(func(address string, s *socket) bool { return s.service == service && !slices.Contains(addresses, address) })
+	t.drop(func(address string, s *socket) bool {
+		return s.service == service && !slices.Contains(addresses, address)
+	})
 }
 
 // Close closes every socket.

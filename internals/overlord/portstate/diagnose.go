@@ -59,8 +59,9 @@ func (m *Manager) Diagnose(service, endpoint string) string {
 // ran, or nil if it is too soon for one.
 func (m *Manager) recentScan(service string) *scan {
 	m.mu.Lock()
-	since, running := m.since[service]
+	group, running := m.newest[service]
 	m.mu.Unlock()
+	since := group.since
 	if !running || time.Since(since) < minScanLife/2 {
 		return nil
 	}

@@ -18,8 +18,8 @@ import (
 // Manager knows the services' process groups. It reads /proc only when asked.
 type Manager struct {
 	mu     sync.Mutex
-	groups map[string]int
-	since  map[string]time.Time
+	groups map[int]string // the service of each
+	newest map[string]newGroup
 
 	// listing keeps a crowd of requests from blocking a thread each in /proc.
 	listing sync.Mutex
@@ -29,21 +29,30 @@ type Manager struct {
 	scannedAt time.Time
 }
 
-// New returns a manager that knows of no service.
-func New() *Manager {
-	return &Manager{groups: make(map[string]int), since: make(map[string]time.Time)}
+// newGroup is the last group that a service began.
+type newGroup struct {
+	id    int
+	since time.Time
 }
 
-// GroupChanged records a service's process group, which is 0 once it is empty.
-func (m *Manager) GroupChanged(service string, group int) {
+// New returns a manager that knows of no service.
+func New() *Manager {
+	return &Manager{groups: make(map[int]string), newest: make(map[string]newGroup)}
+}
+
+// GroupChanged records that one of a service's process groups has begun, or is empty.
+func (m *Manager) GroupChanged(service string, group int, empty bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if group == 0 {
-		delete(m.groups, service)
-		delete(m.since, service)
+	if empty {
+		delete(m.groups, group)
+		if m.newest[service].id == group {
+			delete(m.newest, service)
+		}
 		return
 	}
-	m.groups[service], m.since[service] = group, time.Now()
+	m.groups[group] = service
+	m.newest[service] = newGroup{group, time.Now()}
 }
 
 func (m *Manager) scan() *scan {
@@ -129,6 +138,13 @@ func (m *Manager) Holders() map[string]bool {
 		holders[service] = s.blind || len(h.sockets) > 0 || len(h.hiddenUIDs) > 0 && len(s.unclaimed) > 0
 	}
 	return holders
+}
+
+// MayHold reports whether one of the services has a port open, or has ports that cannot be seen.
+func (m *Manager) MayHold(services []string, port plan.Port) bool {
+	s := m.scan()
+	port.Host = "" // any address may be in the way
+	return slices.ContainsFunc(services, func(service string) bool { return s.state(service, port) != client.PortClosed })
 }
 
 var errNotBound = errors.New("nothing is bound to it")

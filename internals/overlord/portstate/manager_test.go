@@ -53,7 +53,7 @@ func (*portSuite) TestState(c *C) {
 // The scan is made up, so a diagnosis that read /proc again would not match.
 func (*portSuite) TestDiagnosesShareOneScan(c *C) {
 	m := New()
-	m.since["web"] = time.Now().Add(-time.Hour)
+	m.newest["web"] = newGroup{7, time.Now().Add(-time.Hour)}
 	m.lastScan, m.scannedAt = holds(tcp("127.0.0.1:4443", 0), tcp("[::1]:4443", 0), tcp("0.0.0.0:80", 0), tcp("[::1]:90", 0), tcp("127.0.0.1:90", 0)), time.Now()
 	for endpoint, want := range map[string]string{
 		"localhost:3333":   `service "web" listens on 80, 90 and 4443, not 3333`,
@@ -65,6 +65,6 @@ func (*portSuite) TestDiagnosesShareOneScan(c *C) {
 	} {
 		c.Check(m.Diagnose("web", endpoint), Equals, want, Commentf(endpoint))
 	}
-	m.GroupChanged("web", 0)
+	m.GroupChanged("web", 7, true)
 	c.Check(m.Diagnose("web", "localhost:3333"), Equals, "")
 }

@@ -63,9 +63,9 @@ type holding struct {
 }
 
 // takeScan finds the sockets of each group's members and of their descendants.
-func takeScan(groups map[string]int) *scan {
+func takeScan(groups map[int]string) *scan {
 	s := &scan{holdings: make(map[string]*holding, len(groups))}
-	for service := range groups {
+	for _, service := range groups {
 		s.holdings[service] = new(holding)
 	}
 	if len(groups) == 0 {
@@ -127,11 +127,7 @@ func (h *holding) inspect(pid int) []uint64 {
 }
 
 // members returns, by service, the pids in its group and of their descendants.
-func members(groups map[string]int) map[string][]int {
-	serviceOf := make(map[int]string, len(groups))
-	for service, group := range groups {
-		serviceOf[group] = service
-	}
+func members(serviceOf map[int]string) map[string][]int {
 	found, outsiders := make(map[string][]int), make(map[int][]int)
 	for _, stat := range proc.Stats() {
 		switch service, ok := serviceOf[stat.Group]; {

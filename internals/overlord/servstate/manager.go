@@ -1,32 +1,34 @@
-// Package servstate runs services. Each is a value that a pure function takes
-// from state to state (machine.go), and one goroutine owns (owner.go). Requests
-// become jobs that run in dependency order (schedule.go), and a replan's jobs
-// come from another pure function (decide.go).
+// Package servstate runs services. It is the loop around supervise.Core, which
+// makes every decision: one goroutine feeds the core its inputs, and hands each
+// effect to something that may block (loop.go). Those report back as inputs.
 package servstate
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"strings"
 	"sync"
-	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 	"gopkg.in/tomb.v2"
 
+	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/logger"
 	"github.com/pebble/pebble/internals/overlord/state"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
 	"github.com/pebble/pebble/internals/servicelog"
+	"github.com/pebble/pebble/internals/sockets"
+	"github.com/pebble/pebble/internals/supervise"
 )
 
-// Files gives the effective config of a service that has files.
+// Files gives the effective configs of services that have files.
 type Files interface {
-	// Read reads them afresh.
-	Read(*plan.Config) (*plan.Effective, error)
+	// ReadAll reads them afresh. Both results are in the order of the configs.
+	ReadAll([]*plan.Config) ([]*plan.Effective, []error)
 	// Cached goes by the last reading. Before the first it returns nil, nil.
 	Cached(*plan.Config) (*plan.Effective, error)
 }
@@ -38,10 +40,14 @@ type Prober interface {
 	Listens(ctx context.Context, service string, port plan.Port) error
 	// PortHolders names the services that have a port open, or may have.
 	PortHolders() map[string]bool
+	// MayHold reports whether one of the services has a port open, or may have.
+	MayHold(services []string, port plan.Port) bool
 }
 
 // Options are what a Manager works with.
 type Options struct {
+	// Dir is $PEBBLE, the first choice of a place for notify sockets.
+	Dir    string
 	Reaper *process.Reaper
 	Logs   *servicelog.Hub
 	State  *state.State
@@ -53,159 +59,159 @@ type Options struct {
 	// Cleared is closed once an earlier daemon's processes are gone. No
 	// service starts before then.
 	Cleared <-chan struct{}
-	// Observe is told of each change to a service, in order, by its owner.
-	Observe func(before, after View)
+
+	// These three are called one at a time, in the order of events.
+	Observe      func(before, after supervise.View)
+	GroupChanged func(supervise.GroupChanged)
 	// End is called when an action asks the daemon to exit. It must not block.
-	End func(Ending)
+	End func(supervise.Ending)
 }
 
 // Manager runs the plan's services.
 type Manager struct {
-	opts Options
-	plan atomic.Pointer[plan.Plan]
-	tomb tomb.Tomb
-	auto autoReplanner
+	opts  Options
+	tomb  tomb.Tomb
+	inbox inbox
 
-	// closing bars every start, from the moment that a shutdown is asked for.
-	closing atomic.Bool
-	// requestsCtx ends at shutdown, and with it every request but the shutdown's own.
-	requestsCtx    context.Context
-	cancelRequests context.CancelCauseFunc
-	requests       tally
+	// mu lets others read the core and the children between the loop's steps.
+	mu       sync.RWMutex
+	core     *supervise.Core
+	children map[supervise.ProcessID]*child
 
-	mu         sync.RWMutex
-	owners     map[string]*owner // made at a service's first request
-	lastTicket ticket
+	// commands are the preflights and reload commands under way. Only the loop uses the map.
+	commands map[supervise.WorkID]context.CancelFunc
+	running  sync.WaitGroup
+
+	// A fork may take long, and must not delay a signal.
+	spawns, signals worker
+	sockets         sockets.Table
+	reader          reader
+	outbox          outbox
+
+	// planMu keeps cached readings in order on their way to the core.
+	planMu sync.Mutex
+	plan   *plan.Plan
 }
 
 // New returns a manager with an empty plan.
 func New(opts Options) *Manager {
-	m := &Manager{opts: opts, owners: make(map[string]*owner)}
-	m.plan.Store(new(plan.Plan))
-	m.requestsCtx, m.cancelRequests = context.WithCancelCause(context.Background())
-	m.tomb.Go(func() error { // keeps the tomb alive while there are no owners
-		<-m.tomb.Dying()
-		return nil
-	})
+	m := &Manager{
+		opts:     opts,
+		inbox:    inbox{wake: make(chan struct{}, 1)},
+		core:     supervise.New(rand.Uint64()),
+		children: make(map[supervise.ProcessID]*child),
+		commands: make(map[supervise.WorkID]context.CancelFunc),
+		plan:     new(plan.Plan),
+	}
+	m.outbox = newOutbox(m)
+	m.reader.manager = m
+	select {
+	case <-opts.Cleared:
+		m.post(supervise.Cleared{})
+	default:
+		go func() {
+			<-opts.Cleared
+			m.post(supervise.Cleared{})
+		}()
+	}
+	m.tomb.Go(m.loop)
 	return m
 }
 
 // PlanChanged adopts a plan. It starts and stops nothing.
 func (m *Manager) PlanChanged(p *plan.Plan) {
-	old := m.plan.Swap(p)
+	m.planMu.Lock()
+	defer m.planMu.Unlock()
+	var changed []*plan.Config
 	for name, config := range p.Configs {
-		if config == old.Configs[name] {
-			continue
-		}
-		m.ConfigMayHaveChanged(name)
-		o := m.owner(name)
-		if o == nil {
-			continue
-		}
-		before := cmp.Or(old.Configs[name], new(plan.Config))
-		if before.Ready != config.Ready {
-			o.send(replanned{})
-		}
-		if before.KillDelay != config.KillDelay || before.Backoff != config.Backoff {
-			o.send(retimed{backoff: before.Backoff != config.Backoff})
+		if config.HasFiles() && config != m.plan.Configs[name] {
+			changed = append(changed, config)
 		}
 	}
-	m.retireOwners()
+	m.plan = p
+	m.postAndWait(supervise.PlanChanged{Plan: p, Readings: m.cached(changed)})
 }
 
-// retireOwners forgets services that have left the plan and come to rest.
-func (m *Manager) retireOwners() {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	p := m.plan.Load()
-	for name, o := range m.owners {
-		if p.Configs[name] != nil || o.users > 0 {
-			continue
-		}
-		if s := o.snapshot.Load(); s.idle() {
-			delete(m.owners, name)
-			close(o.retired)
-			m.opts.Logs.Remove(name)
-			m.opts.Observe(s.view(), View{Name: name})
-		}
+// ConfigMayHaveChanged says that a service's files have changed, and settled. It does not block.
+func (m *Manager) ConfigMayHaveChanged(name string) {
+	m.planMu.Lock()
+	defer m.planMu.Unlock()
+	if config := m.plan.Configs[name]; config != nil {
+		m.post(supervise.FilesChanged{Readings: m.cached([]*plan.Config{config}), Settled: true})
 	}
 }
 
-// acquire returns a service's owner, which is not retired until it is released.
-// The caller holds mu.
-func (m *Manager) acquire(name string) *owner {
-	o := m.owners[name]
-	if o == nil {
-		o = newOwner(m, name)
-		m.owners[name] = o
-		m.tomb.Go(o.loop)
-	}
-	o.users++
-	return o
+// Request asks for an action on services, and returns the change that follows it.
+func (m *Manager) Request(action client.ServiceAction, names []string) (*state.Change, error) {
+	return m.request(supervise.Request{Action: action, Names: names})
 }
 
-func (m *Manager) owner(name string) *owner {
+// Autostart starts the enabled services as the daemon starts. Nobody waits for
+// that, so a failure becomes a warning.
+func (m *Manager) Autostart() (*state.Change, error) {
+	return m.request(supervise.Request{Action: client.ServiceActionAutostart, AtBoot: true})
+}
+
+// request returns once the change has the tasks that are known at once.
+func (m *Manager) request(in supervise.Input) (*state.Change, error) {
+	m.opts.Reaper.Sweep()
+	replies := make(chan reply, 1)
+	m.inbox.add(message{input: in, replies: replies})
+	select {
+	case r := <-replies:
+		return r.change, r.err
+	case <-m.tomb.Dead():
+		return nil, supervise.ErrShuttingDown
+	}
+}
+
+// Preview returns what a replan would do if p were the plan. It runs no preflight.
+func (m *Manager) Preview(p *plan.Plan) ([]client.PreviewStep, error) {
+	readings := m.read(supervise.ToRead(p))
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return m.owners[name]
+	return m.core.Preview(p, readings)
 }
 
-// snapshotOf returns a service's state, which is the zero state if no request
-// has touched it.
-func (m *Manager) snapshotOf(name string) *snapshot {
-	if o := m.owner(name); o != nil {
-		return o.snapshot.Load()
-	}
-	return &snapshot{service: service{name: name}}
+// Services describes the named services, or all, by name.
+func (m *Manager) Services(names []string) []supervise.Info {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.core.Services(names, m.opts.DownChecks)
 }
 
-func (m *Manager) observe(before, after View) {
-	m.opts.Observe(before, after)
-	if after.Generation != before.Generation && after.Config.AutoReplan {
-		m.ConfigMayHaveChanged(after.Name) // it may have, while the start was under way
-	}
-}
-
-// effective returns the config that a start would use now.
-func (m *Manager) effective(config *plan.Config) (*plan.Effective, error) {
-	if !config.HasFiles() {
-		return config.With(plan.Files{}), nil
-	}
-	return m.opts.Files.Read(config)
-}
-
-// cachedEffective is effective without touching the disk. It may return nil.
-func (m *Manager) cachedEffective(config *plan.Config) (*plan.Effective, error) {
-	if !config.HasFiles() {
-		return config.With(plan.Files{}), nil
-	}
-	return m.opts.Files.Cached(config)
+// Reasons says, for each service that is not as planned, what is wrong and what happens next.
+func (m *Manager) Reasons() []client.StatusReason {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.core.Reasons(time.Now())
 }
 
 // Context returns what a service lends to a command that runs in its context.
 // While an env file is broken that is what its process has, or an exec check
 // would fail, and end a process that could not be started again.
 func (m *Manager) Context(name string) (*plan.Effective, error) {
-	config := m.plan.Load().Configs[name]
-	if config == nil {
+	m.mu.RLock()
+	config, want := m.core.Planned(name)
+	_, running := m.core.Serving(name)
+	m.mu.RUnlock()
+	switch {
+	case config == nil:
 		return nil, fmt.Errorf("context service %q not found", name)
+	case want != nil:
+		return want, nil
 	}
-	if cached, _ := m.cachedEffective(config); cached != nil {
-		return cached, nil
+	r := m.read([]*plan.Config{config})[0]
+	if r.Err != nil && running != nil {
+		return running, nil
 	}
-	want, err := m.effective(config)
-	if s := m.snapshotOf(name); err != nil && s.alive() {
-		return s.active, nil
-	}
-	return want, err
+	return r.Effective, r.Err
 }
 
 // CheckFailed takes a check's action on one process of a service. If another
 // has taken its place, nothing happens.
 func (m *Manager) CheckFailed(service string, generation uint64, check string, action plan.Action, reason string) {
-	if o := m.owner(service); o != nil {
-		o.send(checkTripped{generation, action, cause{ByCheck, reason, check}})
-	}
+	m.post(supervise.CheckFailed{Service: service, Generation: generation, Check: check, Action: action, Reason: reason})
 }
 
 // Signal sends a signal, by its name, to the leader of each service. One that
@@ -213,14 +219,7 @@ func (m *Manager) CheckFailed(service string, generation uint64, check string, a
 func (m *Manager) Signal(name string, services []string) error {
 	var failures []string
 	for _, service := range services {
-		s, sig := m.snapshotOf(service), unix.SignalNum(name)
-		err := errors.New("service is not running")
-		if sig == 0 {
-			err = fmt.Errorf("invalid signal name %q", name)
-		} else if s.alive() && s.leader {
-			err = s.process.Signal(sig)
-		}
-		if err != nil {
+		if err := m.signal(name, service); err != nil {
 			failures = append(failures, fmt.Sprintf("cannot send signal to %q: %v", service, err))
 		}
 	}
@@ -228,4 +227,39 @@ func (m *Manager) Signal(name string, services []string) error {
 		return errors.New(strings.Join(failures, "; "))
 	}
 	return nil
+}
+
+func (m *Manager) signal(name, service string) error {
+	m.mu.RLock()
+	id, _ := m.core.Serving(service)
+	c := m.children[id]
+	m.mu.RUnlock()
+	switch sig := unix.SignalNum(name); {
+	case sig == 0:
+		return fmt.Errorf("invalid signal name %q", name)
+	case c == nil:
+		return errors.New("service is not running")
+	default:
+		return c.process.Signal(sig)
+	}
+}
+
+// Refuse bars all further starts, and cuts short the requests under way.
+func (m *Manager) Refuse() { m.postAndWait(supervise.Close{}) }
+
+// Shutdown follows Refuse. It stops every service in reverse order, and returns
+// when the manager has nothing left running.
+func (m *Manager) Shutdown(reason string) {
+	if change, _ := m.request(supervise.Shutdown{Reason: reason}); change != nil {
+		<-change.Done()
+	}
+	m.tomb.Kill(nil)
+	_ = m.tomb.Wait() // the loop does not fail
+	m.spawns.flush()
+	m.running.Wait()
+	m.outbox.flush()
+	m.sockets.Close()
+	for _, c := range m.children {
+		c.release()
+	}
 }

@@ -1,0 +1,178 @@
+package servstate
+
+import (
+	"context"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/process"
+	"github.com/pebble/pebble/internals/sdnotify"
+	"github.com/pebble/pebble/internals/servicelog"
+	"github.com/pebble/pebble/internals/supervise"
+)
+
+// tailLines is how many of a process's last lines are kept.
+const tailLines = 20
+
+// The kernel does not tell when the members of a leaderless group move out, as
+// daemons do. So such a group is looked at a few times, at doubling intervals.
+const (
+	firstSweep = 10 * time.Millisecond
+	lastSweep  = 2 * time.Second
+)
+
+// child is the real process behind one of the core's.
+type child struct {
+	manager *Manager
+	id      supervise.ProcessID
+	service string
+	process *process.Process
+	capture *servicelog.Capture
+	notify  *sdnotify.Socket
+	// stopProbing ends the polling of its readiness. Only the loop uses it.
+	stopProbing context.CancelFunc
+
+	// mu keeps its news in order: Spawned, Exited, Emptied.
+	mu                       sync.Mutex
+	spawned, exited, emptied bool
+}
+
+func (m *Manager) spawn(e supervise.Spawn) {
+	c := &child{manager: m, id: e.Process, service: e.Config.Name, stopProbing: func() {}}
+	if err := c.start(e.Config); err != nil {
+		c.release()
+		m.post(supervise.Spawned{Process: c.id, Err: err})
+		return
+	}
+	m.inbox.add(message{input: supervise.Spawned{Process: c.id, Pid: c.process.Pid()}, child: c})
+	if c.notify != nil {
+		go c.notify.Serve(c.process.Pid(), c.notified)
+	}
+	c.mu.Lock()
+	c.spawned = true
+	c.mu.Unlock()
+	c.tellNews()
+}
+
+func (c *child) start(config *plan.Effective) error {
+	opts := &c.manager.opts
+	spec, err := processSpec(config, config.Argv, nil)
+	if err != nil {
+		return err
+	}
+	if config.Ready.Kind == plan.ReadyByNotify {
+		uid, gid := os.Getuid(), os.Getgid()
+		if spec.Account != nil {
+			uid, gid = spec.Account.UID, spec.Account.GID
+		}
+		if c.notify, err = sdnotify.Open(sdnotify.Dirs(opts.Dir), uid, gid); err != nil {
+			return err
+		}
+		if spec, err = processSpec(config, config.Argv, map[string]string{"NOTIFY_SOCKET": c.notify.Address()}); err != nil {
+			return err
+		}
+	}
+	if spec.Sockets, err = c.manager.sockets.Open(config.Name, wants(config.Listen...), spec.Account); err != nil {
+		return err
+	}
+	if c.capture, err = opts.Logs.Capture(config.Name); err != nil {
+		return err
+	}
+	defer c.capture.Start()
+	spec.Stdout, spec.Stderr = c.capture.File(), c.capture.File()
+	spec.Changed = func() { go c.tellNews() }
+	c.process, err = opts.Reaper.Start(spec)
+	return err
+}
+
+// tellNews posts whatever the core has yet to hear of the process's end.
+func (c *child) tellNews() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case !c.spawned, c.emptied, !isClosed(c.process.Exited()):
+	case !c.exited:
+		c.exited = true
+		c.emptied = isClosed(c.process.Gone())
+		news := supervise.Exited{Process: c.id, Exit: c.process.Wait(), GroupAlive: !c.emptied}
+		news.Output.Lines, news.Output.More = c.capture.Tail(tailLines)
+		c.manager.post(news)
+		if !c.emptied {
+			c.sweepAfter(firstSweep)
+		}
+	case isClosed(c.process.Gone()):
+		c.emptied = true
+		c.manager.post(supervise.Emptied{Process: c.id})
+	}
+}
+
+func (c *child) sweepAfter(pause time.Duration) {
+	time.AfterFunc(pause, func() {
+		if c.process.GroupAlive() && pause < lastSweep {
+			c.sweepAfter(2 * pause)
+		}
+	})
+}
+
+func isClosed(channel <-chan struct{}) bool {
+	select {
+	case <-channel:
+		return true
+	default:
+		return false
+	}
+}
+
+func (c *child) notified(message sdnotify.Message) {
+	if message.Extend > 0 {
+		c.manager.post(supervise.Extended{Process: c.id, By: message.Extend})
+	}
+	if message.Ready {
+		c.manager.post(supervise.Probed{Process: c.id})
+	}
+}
+
+// A signal can only fail for a process that has ended, which the core will hear
+// of, or that we may not signal, which its deadline will show.
+func (c *child) signal(e supervise.Signal) {
+	if e.LeaderOnly {
+		_ = c.process.Signal(e.Signal)
+	} else {
+		_ = c.process.SignalGroup(e.Signal)
+	}
+}
+
+func (c *child) release() {
+	c.stopProbing()
+	c.notify.Close()
+}
+
+// trackChild keeps the children and commands in step with the core's. The caller holds mu.
+func (m *Manager) trackChild(msg message) {
+	forget := func(id supervise.ProcessID) {
+		c := m.children[id]
+		delete(m.children, id)
+		c.stopProbing()
+		if c.notify != nil {
+			m.signals.do(c.notify.Close)
+		}
+	}
+	switch in := msg.input.(type) {
+	case supervise.Spawned:
+		if msg.child != nil {
+			m.children[in.Process] = msg.child
+		}
+	case supervise.Exited:
+		if !in.GroupAlive {
+			forget(in.Process)
+		}
+	case supervise.Emptied:
+		forget(in.Process)
+	case supervise.Preflighted:
+		m.endCommand(in.ID)
+	case supervise.Reloaded:
+		m.endCommand(in.ID)
+	}
+}

@@ -1,0 +1,129 @@
+package servstate
+
+import (
+	"sync"
+	"time"
+
+	"github.com/pebble/pebble/internals/supervise"
+)
+
+// message is an input on its way to the core.
+type message struct {
+	input supervise.Input
+	// child comes with Spawned.
+	child *child
+	// recorded is closed once the core has the input, and replies gets the
+	// answer to a request. Either may be nil.
+	recorded chan<- struct{}
+	replies  chan<- reply
+}
+
+// inbox never blocks a sender, as the reaper is one.
+type inbox struct {
+	mu       sync.Mutex
+	messages []message
+	wake     chan struct{}
+}
+
+func (b *inbox) add(msg message) {
+	b.mu.Lock()
+	b.messages = append(b.messages, msg)
+	b.mu.Unlock()
+	select {
+	case b.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (b *inbox) takeAll() []message {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	messages := b.messages
+	b.messages = nil
+	return messages
+}
+
+func (m *Manager) post(in supervise.Input) { m.inbox.add(message{input: in}) }
+
+// postAndWait returns once readers can see the input's result.
+func (m *Manager) postAndWait(in supervise.Input) {
+	recorded := make(chan struct{})
+	m.inbox.add(message{input: in, recorded: recorded})
+	select {
+	case <-recorded:
+	case <-m.tomb.Dead():
+	}
+}
+
+// loop is the only goroutine that changes the core. It never forks, reads a
+// file or waits for another manager.
+func (m *Manager) loop() error {
+	timer := time.NewTimer(time.Hour)
+	for {
+		if deadline := m.core.Deadline(); deadline.IsZero() {
+			timer.Stop()
+		} else {
+			timer.Reset(time.Until(deadline))
+		}
+		select {
+		case <-m.inbox.wake:
+			for _, msg := range m.inbox.takeAll() {
+				m.step(msg)
+			}
+		case <-timer.C:
+			m.step(message{input: supervise.Tick{}})
+		case <-m.tomb.Dying():
+			return nil
+		}
+	}
+}
+
+func (m *Manager) step(msg message) {
+	m.mu.Lock()
+	m.trackChild(msg)
+	effects := m.core.Step(time.Now(), msg.input)
+	m.mu.Unlock()
+	if msg.recorded != nil {
+		close(msg.recorded)
+	}
+	var reports []supervise.Effect
+	for _, effect := range effects {
+		if !m.act(effect) {
+			reports = append(reports, effect)
+		}
+	}
+	m.reader.start()
+	m.outbox.send(reports, msg.replies)
+}
+
+// act begins an effect on processes, files or sockets, and reports whether it was one.
+func (m *Manager) act(effect supervise.Effect) bool {
+	switch e := effect.(type) {
+	case supervise.ReadFiles:
+		m.reader.add(e)
+	case supervise.Preflight:
+		ctx := m.beginCommand(e.ID)
+		m.spawns.do(func() { m.preflight(ctx, e) })
+	case supervise.RunReload:
+		go m.reload(m.beginCommand(e.ID), e)
+	case supervise.Cancel:
+		m.endCommand(e.ID)
+	case supervise.FindPorts:
+		go func() { m.post(supervise.PortsFound{Holders: m.opts.Prober.PortHolders()}) }()
+	case supervise.KeepSockets:
+		m.spawns.do(func() { m.sockets.Keep(e.Service, e.Addresses) })
+	case supervise.Spawn:
+		m.spawns.do(func() { m.spawn(e) })
+	case supervise.Probe:
+		if c := m.children[e.Process]; c != nil {
+			m.probe(c, e.Ready)
+		}
+	case supervise.Signal:
+		if c := m.children[e.Process]; c != nil {
+			m.signals.do(func() { c.signal(e) })
+		}
+	default:
+		return false
+	}
+	return true
+}

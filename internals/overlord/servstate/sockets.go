@@ -1,0 +1,75 @@
+package servstate
+
+import (
+	"errors"
+	"net"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pebble/pebble/internals/account"
+	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/sockets"
+	"github.com/pebble/pebble/internals/supervise"
+)
+
+func wants(listen ...plan.Socket) []sockets.Want {
+	wanted := make([]sockets.Want, len(listen))
+	for i, s := range listen {
+		wanted[i] = sockets.Want{
+			Name: s.Name, Address: s.Address(), Path: s.Path, Host: s.Port.Host, Port: s.Port.First, UDP: s.Port.Protocol == plan.UDP,
+		}
+	}
+	return wanted
+}
+
+// openSockets opens a new config's sockets while the old process still runs. One
+// that a leaving service holds is left for the spawn to open, and makes it busy.
+func (m *Manager) openSockets(e supervise.Preflight, owner *account.Account) (busy bool, err error) {
+	for _, socket := range e.Config.Listen {
+		_, err := m.sockets.Open(e.Config.Name, wants(socket), owner)
+		failure, _ := errors.AsType[*sockets.Error](err)
+		switch {
+		case err == nil:
+		case errors.Is(err, unix.EADDRINUSE) && (slices.Contains(e.Leaving, failure.Holder) || m.heldBy(e.Leaving, socket)):
+			busy = true
+		default:
+			return false, err
+		}
+	}
+	return busy, nil
+}
+
+// heldBy reports whether a process of one of the services listens at an address, or may.
+func (m *Manager) heldBy(services []string, socket plan.Socket) bool {
+	if socket.Path == "" {
+		return m.opts.Prober.MayHold(services, socket.Port)
+	}
+	group, err := listenerGroup(socket.Path)
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	for _, c := range m.children {
+		if slices.Contains(services, c.service) && (err != nil || c.process.Pid() == group) {
+			return true
+		}
+	}
+	return false
+}
+
+// listenerGroup returns the process group of whoever began to listen at a path.
+func listenerGroup(path string) (int, error) {
+	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: path})
+	if err != nil {
+		return 0, err
+	}
+	defer conn.Close()
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	var peer *unix.Ucred
+	if failed := raw.Control(func(fd uintptr) { peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) }); failed != nil || err != nil {
+		return 0, errors.Join(failed, err)
+	}
+	return unix.Getpgid(int(peer.Pid))
+}

@@ -1,0 +1,114 @@
+package plan
+
+import (
+	"maps"
+	"net"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// maxSocketPath is what fits in the kernel's address of a unix socket.
+const maxSocketPath = 107
+
+// Socket is an item of "listen": a port or a path, which the daemon opens and
+// passes to the service.
+type Socket struct {
+	// Name is its entry in LISTEN_FDNAMES.
+	Name string
+	Port Port
+	Path string
+}
+
+// Address tells one socket from another.
+func (s Socket) Address() string {
+	if s.Path != "" {
+		return s.Path
+	}
+	return s.Port.String()
+}
+
+func encodeSockets(sockets []Socket) string {
+	var fields []string
+	for _, socket := range sockets {
+		fields = append(fields, socket.Name, socket.Address())
+	}
+	return joinFields(fields...)
+}
+
+func (r *resolver) resolveListen(at place, s *Service, c *Config) {
+	if c.Job && len(s.Listen) > 0 {
+		r.fault(at, "does not apply to a oneshot")
+	}
+	for _, item := range unique(slices.Clone(s.Listen)) {
+		switch port := s.Ports[item]; {
+		case filepath.IsAbs(item) && (len(item) > maxSocketPath || strings.Contains(item, "\x00")):
+			r.fault(at, "has the path %q, but that of a socket is at most %d bytes, with no NUL", abridge(item), maxSocketPath)
+		case filepath.IsAbs(item):
+			// A colon separates the names.
+			c.Listen = append(c.Listen, Socket{Name: strings.ReplaceAll(filepath.Base(item), ":", "_"), Path: filepath.Clean(item)})
+		case port == nil:
+			r.fault(at, `has %q, which is neither one of the service's own "ports" nor an absolute path%s`,
+				abridge(item), suggest(item, slices.Sorted(maps.Keys(s.Ports))))
+		case port.First != port.Last:
+			r.fault(at, "needs single ports, but %q is the range %s", item, port.Numbers())
+		default:
+			c.Listen = append(c.Listen, Socket{Name: item, Port: *port})
+		}
+	}
+}
+
+// checkHeldSockets refuses what would take a connection to a held port for a
+// sign of life: the kernel accepts it while no process runs.
+func (r *resolver) checkHeldSockets() {
+	type holder struct {
+		service string
+		port    Port
+	}
+	var listeners []string
+	for name, config := range r.plan.Configs {
+		if len(config.Listen) > 0 {
+			listeners = append(listeners, name)
+		}
+	}
+	if len(listeners) == 0 {
+		return
+	}
+	slices.Sort(listeners)
+	held, paths := make(map[int][]holder), make(map[string]string)
+	for _, name := range listeners {
+		for _, socket := range r.plan.Configs[name].Listen {
+			if socket.Path == "" {
+				held[socket.Port.First] = append(held[socket.Port.First], holder{name, socket.Port})
+			} else if other, taken := paths[socket.Path]; taken {
+				r.fault(place{services, name, "listen"}, "has the path %q, which service %q listens on too", socket.Path, other)
+			}
+			paths[socket.Path] = name
+		}
+	}
+	refuse := func(at place, port Port, instead string) {
+		for _, h := range held[port.First] {
+			if h.port.Overlaps(port) && (isLocal(port.Host) || !h.port.AnyHost()) {
+				r.fault(at, `would prove nothing: port %d is under "listen" of service %q, so the daemon holds it open even while no process runs; use %s`,
+					port.First, h.service, instead)
+			}
+		}
+	}
+	for name, config := range r.plan.Configs {
+		if config.Ready.Kind == ReadyByPort {
+			refuse(place{services, name, "ready.port"}, config.Ready.Port, "notify, delay or an HTTP check")
+		}
+	}
+	for name, probe := range r.plan.Probes {
+		if host, number, err := net.SplitHostPort(probe.Endpoint); err == nil && probe.Kind == TCPProbe {
+			port := portNumber(number)
+			refuse(place{checks, name, "tcp.port"}, Port{Host: host, First: port, Last: port, Protocol: TCP}, "an HTTP or exec check")
+		}
+	}
+}
+
+func isLocal(host string) bool {
+	addr, err := netip.ParseAddr(host)
+	return host == "" || host == defaultHost || err == nil && (addr.IsLoopback() || addr.IsUnspecified())
+}

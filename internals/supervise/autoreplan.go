@@ -1,0 +1,123 @@
+package supervise
+
+import (
+	"slices"
+	"time"
+
+	"github.com/pebble/pebble/internals/plan"
+)
+
+const (
+	// lookDelay lets layers that arrive together, or a replan that follows one,
+	// make a single restart.
+	lookDelay = 250 * time.Millisecond
+	// A file that changes within quietTime of a spawn or a reload was probably
+	// written by the service. After freeReplans for such changes in a row, each
+	// further one waits, doubling from quietTime up to maxLoopDelay.
+	quietTime    = 2 * time.Second
+	freeReplans  = 3
+	maxLoopDelay = time.Minute
+)
+
+// autoReplan is what a service with "auto-replan" keeps.
+type autoReplan struct {
+	lookAt time.Time
+	// loadedAt is its last spawn or reload, and changedAt the first change to its files since.
+	loadedAt, changedAt time.Time
+	streak              int
+	// delayed means that lookAt is the end of a wait in a loop.
+	delayed bool
+	// loop is the inputs that keep changing, once it has had to wait.
+	loop plan.Changes
+}
+
+func (a *autoReplan) configLoaded(now time.Time) {
+	a.loadedAt = now
+	a.changedAt = time.Time{}
+	a.delayed = false
+}
+
+// quietAt returns when a streak ends for want of a further change, or the zero time.
+func (a *autoReplan) quietAt() time.Time {
+	if a.streak == 0 || !a.changedAt.IsZero() {
+		return time.Time{}
+	}
+	return a.loadedAt.Add(quietTime)
+}
+
+func (a *autoReplan) deadline() time.Time { return earliest(a.lookAt, a.quietAt()) }
+
+// lookSoon has a service replanned soon, if it asks for that and turns out to be stale.
+func (c *Core) lookSoon(s *service) {
+	if !s.config.AutoReplan || s.auto.delayed {
+		return
+	}
+	if !c.nextLook.After(c.now) {
+		c.nextLook = c.now.Add(lookDelay)
+	}
+	s.auto.lookAt = c.nextLook
+}
+
+// lookForChange puts a stale service down for an auto-replan. It always reports
+// false, as its neighbours see nothing of that yet.
+func (c *Core) lookForChange(s *service) bool {
+	a := &s.auto
+	if c.due(a.quietAt()) {
+		a.streak = 0
+		a.loop = nil
+	}
+	if !c.due(a.lookAt) {
+		return false
+	}
+	waited := a.delayed
+	a.lookAt = time.Time{}
+	a.delayed = false
+	soonAfterLoad := !a.changedAt.IsZero() && a.changedAt.Sub(a.loadedAt) < quietTime
+	switch {
+	case c.closing, s.removed, !s.goal.up, !s.config.AutoReplan, s.update != nil:
+		// An update is followed by another look.
+	case s.unreadable != nil:
+		c.sayCannotReplan(s)
+	case !s.wantsNewConfig():
+		*a = autoReplan{loadedAt: a.loadedAt, streak: a.streak, loop: a.loop}
+		if c.due(a.quietAt()) {
+			*a = autoReplan{loadedAt: a.loadedAt}
+		}
+	case !soonAfterLoad:
+		*a = autoReplan{loadedAt: a.loadedAt}
+		c.stale = append(c.stale, s.name)
+	case a.streak >= freeReplans && !waited:
+		a.delayed = true
+		a.lookAt = c.now.Add(min(quietTime<<min(a.streak-freeReplans, 10), maxLoopDelay))
+		a.loop = s.want.ChangedFrom(s.lastConfig())
+		c.sayReplanLoop(s)
+	default:
+		a.streak++
+		c.stale = append(c.stale, s.name)
+	}
+	return false
+}
+
+// wantsNewConfig reports whether the plan has a config for the service that has
+// neither been tried nor failed.
+func (s *service) wantsNewConfig() bool {
+	switch p := s.newest(); {
+	case s.want == nil, s.rejected.isOf(s.want):
+		return false
+	case p != nil:
+		return p.config.Hash != s.want.Hash
+	case s.outcome.kind == jobDone:
+		return s.outcome.config.Hash != s.want.Hash
+	case s.retry.pending(), s.outcome.kind == failed, s.outcome.kind == cannotStart:
+		return s.tried == nil || s.tried.Hash != s.want.Hash
+	}
+	return false
+}
+
+// autoReplan replans the stale services, and touches others only as they must follow.
+func (c *Core) autoReplan() {
+	r := c.newRequest(true)
+	r.scope = slices.Compact(slices.Sorted(slices.Values(c.stale)))
+	c.stale = nil
+	c.beginReplan(r)
+}

@@ -1,0 +1,120 @@
+package supervise
+
+import (
+	"slices"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/plan"
+)
+
+func (in PlanChanged) record(c *Core) {
+	c.plan = in.Plan
+	var changed []*service
+	reorder := false
+	for name, config := range in.Plan.Configs {
+		s := c.services[name]
+		switch {
+		case s == nil:
+			s = newService(config)
+			c.services[name] = s
+			reorder = true
+		case s.config == config && !s.removed:
+			continue
+		default:
+			reorder = reorder || !sameOrder(s.config, config)
+		}
+		changed = append(changed, s)
+	}
+	if len(c.services) > len(in.Plan.Configs) {
+		for name, s := range c.services {
+			if in.Plan.Configs[name] == nil && !s.removed {
+				changed = append(changed, s)
+			}
+		}
+	}
+	if reorder {
+		c.reorder()
+	}
+	slices.SortFunc(changed, byName)
+	for _, s := range changed {
+		c.adoptConfig(s, in.Plan.Configs[s.name])
+	}
+	for _, r := range in.Readings {
+		c.noteReading(r)
+	}
+}
+
+func newService(config *plan.Config) *service {
+	return &service{name: config.Name, config: config, current: client.ServiceInactive, view: View{Name: config.Name}}
+}
+
+// adoptConfig takes up the settings that apply at once. A nil config has left the plan.
+func (c *Core) adoptConfig(s *service, config *plan.Config) {
+	c.touch(s)
+	s.removed = config == nil
+	s.want = nil
+	s.unreadable = nil
+	if s.removed {
+		return
+	}
+	old := s.config
+	s.config = config
+	if !config.HasFiles() {
+		s.setWant(config.With(plan.Files{}))
+	}
+	if config.Ready != old.Ready {
+		c.adoptReadiness(s)
+	}
+	if config.Backoff != old.Backoff {
+		c.adoptBackoff(s)
+	}
+	s.auto = autoReplan{}
+	c.lookSoon(s)
+}
+
+// adoptReadiness lets a mistake in "ready" or "type" be corrected while the
+// process runs. Only a new process can have a notify socket, or other ports.
+func (c *Core) adoptReadiness(s *service) {
+	p, ready := s.newest(), s.config.Ready
+	if p == nil || !s.config.SamePorts(p.config.Config) || ready.Kind == plan.ReadyByNotify && p.ready.Kind != plan.ReadyByNotify {
+		return
+	}
+	p.ready = ready
+	if p.phase == starting {
+		p.awaitedFrom = c.now
+		p.overdue = false
+		p.unready = nil
+		c.emit(Probe{p.id, ready})
+	}
+}
+
+func (in FilesChanged) record(c *Core) {
+	for _, r := range in.Readings {
+		if s := c.noteReading(r); s != nil && in.Settled {
+			c.lookSoon(s)
+		}
+	}
+}
+
+// noteReading keeps a reading of the plan's config, and returns its service or nil.
+func (c *Core) noteReading(r Reading) *service {
+	s := c.services[r.Config.Name]
+	if s == nil || s.removed || s.config != r.Config || r.Effective != nil && r.Effective.Config != r.Config {
+		return nil
+	}
+	if s.want != nil && r.Effective != nil && s.want.Hash != r.Effective.Hash && s.auto.changedAt.IsZero() {
+		s.auto.changedAt = c.now
+	}
+	s.setWant(r.Effective)
+	s.unreadable = r.Err
+	c.touch(s)
+	return s
+}
+
+// setWant forgets the failure of a config that is no longer the plan's.
+func (s *service) setWant(want *plan.Effective) {
+	s.want = want
+	if want != nil && !s.rejected.isOf(want) {
+		s.rejected = nil
+	}
+}

@@ -1,0 +1,187 @@
+// Package supervise decides when services start and stop. A Core is one value
+// with no clock, I/O or goroutine: Step takes the time and an Input, and returns
+// the Effects that its owner must carry out.
+//
+// Each service keeps what is wanted apart from what is:
+//
+//	goal       up or down. Only requests write it (requests.go, replan.go).
+//	update     a request that its process take up the plan's config (update.go).
+//	processes  what runs. Only facts change their phases (process.go).
+//	outcome    how it ended, if that bars a start until a request clears it.
+//	retry      the backoff, and recent failures (exits.go).
+//
+// All else is derived. After each input the gates are worked out again for the
+// services that it touched, and then for their neighbours (gates.go). Only when
+// none changes does a service act, one action at a time. Tasks observe the
+// result, and drive nothing (tasks.go). All text is made in words*.go.
+//
+// The simulator holds it to these invariants:
+//
+//   - The last request wins. Checks and auto-replan act only on a goal that is up.
+//   - A start waits only for services earlier in one acyclic order, and a stop only
+//     for later ones. Nothing waits for a process that serves on until something
+//     else has started. So there is no deadlock.
+//   - A gate is judged in the step that spawns or signals, on files read for that step.
+//   - A service has one process, or two while a start-first update replaces one.
+//   - Every deadline follows from recorded times and the current plan.
+//   - Once faults cease, what runs is what the goals say, with no further request.
+package supervise
+
+import (
+	"math/rand/v2"
+	"time"
+
+	"github.com/pebble/pebble/internals/plan"
+)
+
+// Core is the state of all services. It is not safe for concurrent use, but
+// its methods other than Step only read.
+type Core struct {
+	now      time.Time
+	random   *rand.Rand
+	plan     *plan.Plan
+	services map[string]*service
+	effects  []Effect
+	lastID   uint64
+
+	// cleared means that an earlier daemon's processes are gone, and closing
+	// that the daemon is shutting down.
+	cleared, closing bool
+
+	requests  map[RequestID]*request // until their changes end
+	processes map[ProcessID]*proc
+	work      map[WorkID]*service
+
+	// A touched service passes through these queues in turn.
+	startGates, stopGates, actions, reports queue
+	timers                                  queue
+
+	spawning  int
+	nextTurns []*service // wait for a spawn to finish
+	vacating  []*service // are about to free a port or a command
+	scanning  bool       // a FindPorts is under way
+	nextLook  time.Time  // shared, so that changes which come together make one auto-replan
+	stale     []string   // are due for an auto-replan
+}
+
+// New returns a core with an empty plan. The seed fixes the jitter of backoffs.
+func New(seed uint64) *Core {
+	return &Core{
+		random:     rand.New(rand.NewPCG(seed, 0)),
+		plan:       new(plan.Plan),
+		services:   make(map[string]*service),
+		requests:   make(map[RequestID]*request),
+		processes:  make(map[ProcessID]*proc),
+		work:       make(map[WorkID]*service),
+		startGates: queue{slot: 0, before: startsEarlier},
+		stopGates:  queue{slot: 1, before: func(a, b *service) bool { return startsEarlier(b, a) }},
+		actions:    queue{slot: 2, before: startsEarlier},
+		reports:    queue{slot: 3, before: startsEarlier},
+		timers:     queue{slot: 4, before: func(a, b *service) bool { return a.deadline.Before(b.deadline) }},
+	}
+}
+
+// Step is the only way in.
+func (c *Core) Step(now time.Time, in Input) []Effect {
+	c.now = now
+	in.record(c)
+	for c.timers.Len() > 0 && c.due(c.timers.first().deadline) {
+		c.touch(c.timers.take())
+	}
+	c.settle()
+	for c.reports.Len() > 0 {
+		c.report(c.reports.take())
+	}
+	effects := c.effects
+	c.effects = nil
+	return effects
+}
+
+// Deadline returns when the core next needs a Tick, or the zero time.
+func (c *Core) Deadline() time.Time {
+	if c.timers.Len() == 0 {
+		return time.Time{}
+	}
+	return c.timers.first().deadline
+}
+
+// touch has a service looked at again before the step ends.
+func (c *Core) touch(s *service) { c.startGates.add(s) }
+
+// settle brings every gate up to date before each action, so that none is taken
+// on an outdated view of a neighbour.
+func (c *Core) settle() {
+	for {
+		switch {
+		case c.startGates.Len() > 0:
+			s := c.startGates.take()
+			c.deriveStartGate(s)
+			c.stopGates.add(s)
+		case c.stopGates.Len() > 0:
+			s := c.stopGates.take()
+			c.deriveStopGate(s)
+			c.actions.add(s)
+		case c.actions.Len() > 0:
+			s := c.actions.take()
+			if c.passDeadline(s) || c.advanceUpdate(s) || c.stop(s) || c.start(s) || c.lookForChange(s) {
+				c.touch(s)
+			}
+			c.reports.add(s)
+		case len(c.stale) > 0:
+			c.autoReplan()
+		case len(c.nextTurns) > 0 && c.spawning < maxSpawning:
+			c.giveTurn()
+		default:
+			return
+		}
+	}
+}
+
+// report tells the outside what has become of a service, and sets its timer.
+func (c *Core) report(s *service) {
+	s.reading = nil
+	c.judgeTasks(s)
+	c.keepSockets(s)
+	c.publish(s)
+	c.timers.remove(s)
+	if s.removed && s.idle() && len(s.tasks) == 0 {
+		delete(c.services, s.name)
+		c.emit(Forgotten{s.view})
+		return
+	}
+	s.deadline = earliest(s.retry.deadline(), s.auto.deadline())
+	for _, p := range s.processes {
+		s.deadline = earliest(s.deadline, p.deadline())
+	}
+	for _, t := range s.tasks {
+		s.deadline = earliest(s.deadline, t.deadline())
+	}
+	if !s.deadline.IsZero() {
+		c.timers.add(s)
+	}
+}
+
+func (c *Core) emit(effect Effect) { c.effects = append(c.effects, effect) }
+
+// newID numbers requests, tasks, processes and work, in the order of their making.
+func (c *Core) newID() uint64 {
+	c.lastID++
+	return c.lastID
+}
+
+// due reports whether a deadline has come. The zero time is no deadline.
+func (c *Core) due(deadline time.Time) bool { return !deadline.IsZero() && !deadline.After(c.now) }
+
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
+
+func latest(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}

@@ -1,0 +1,153 @@
+package supervise
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/plan"
+)
+
+// Effect is something that the core wants done.
+type Effect interface{ isEffect() }
+
+// These effects act on processes, files and sockets.
+type (
+	// ReadFiles reads the files of configs afresh. FilesRead answers it.
+	ReadFiles struct {
+		ID      WorkID
+		Configs []*plan.Config
+	}
+	// Preflight sees whether a config could start, opens its sockets, and runs
+	// its preflight command if it has one. Preflighted answers it.
+	Preflight struct {
+		ID     WorkID
+		Config *plan.Effective
+		// Leaving names the services whose ports will be free once they have stopped.
+		Leaving []string
+	}
+	// RunReload runs a config's reload command. Reloaded answers it.
+	RunReload struct {
+		ID      WorkID
+		Config  *plan.Effective
+		MainPid int
+	}
+	// Cancel ends a preflight or a reload command, whose answer is no longer wanted.
+	Cancel struct{ ID WorkID }
+	// FindPorts asks which services hold ports. PortsFound answers it.
+	FindPorts struct{}
+	// KeepSockets closes the sockets that are held for a service, but for those listed.
+	KeepSockets struct {
+		Service   string
+		Addresses []string
+	}
+	// Spawn starts a process. Spawned answers it, and Exited and Emptied follow.
+	Spawn struct {
+		Process ProcessID
+		Config  *plan.Effective
+	}
+	// Probe polls a process's readiness in place of any earlier way. A Ready that
+	// is neither a check nor a port only ends the polling. Probed answers it.
+	Probe struct {
+		Process ProcessID
+		Ready   plan.Readiness
+	}
+	// Signal signals a process's group, or only its leader.
+	Signal struct {
+		Process    ProcessID
+		Signal     unix.Signal
+		LeaderOnly bool
+	}
+)
+
+// These effects tell others what has happened, and must be delivered in order.
+type (
+	// Accepted answers a request. Its change has been opened, if it has one.
+	Accepted struct{ Request RequestID }
+	// Refused answers a request that has changed nothing.
+	Refused struct{ Err error }
+	// ChangeOpened begins the record of a request.
+	ChangeOpened struct {
+		Request   RequestID
+		Kind      client.ChangeKind
+		Summary   string
+		Services  []string
+		Abortable bool
+	}
+	// ChangeDescribed says what a replan has turned out to touch.
+	ChangeDescribed struct {
+		Request  RequestID
+		Summary  string
+		Services []string
+	}
+	// ChangeEnded follows the end of a request's last task.
+	ChangeEnded struct{ Request RequestID }
+	// TaskAdded adds a task to a change.
+	TaskAdded struct {
+		Task    TaskID
+		Request RequestID
+		Kind    client.ChangeKind
+		Summary string
+	}
+	// TaskStarted says that a task no longer waits for its turn.
+	TaskStarted struct{ Task TaskID }
+	// TaskLogged adds to a task's log.
+	TaskLogged struct {
+		Task TaskID
+		Text string
+	}
+	// TaskEnded makes a task final: failed, held, or else done.
+	TaskEnded struct {
+		Task TaskID
+		Err  error
+		Held bool
+	}
+
+	// Log is a line for the daemon's log.
+	Log struct{ Text string }
+	// Warn is a warning notice.
+	Warn struct{ Text string }
+	// Remember is an entry for the history, less its time.
+	Remember struct{ Entry client.HistoryEntry }
+	// GroupChanged says that a process group has begun, or is empty.
+	GroupChanged struct {
+		Config *plan.Config
+		Group  int
+		Empty  bool
+	}
+	// Changed says that a service's view has changed.
+	Changed struct{ Before, After View }
+	// Forgotten says that a service has left the plan, and that nothing of it runs.
+	Forgotten struct{ Last View }
+	// Ending is a service's or a check's demand that the daemon exit.
+	Ending struct {
+		Code   int
+		Reason string
+	}
+)
+
+func (ReadFiles) isEffect()   {}
+func (Preflight) isEffect()   {}
+func (RunReload) isEffect()   {}
+func (Cancel) isEffect()      {}
+func (FindPorts) isEffect()   {}
+func (KeepSockets) isEffect() {}
+func (Spawn) isEffect()       {}
+func (Probe) isEffect()       {}
+func (Signal) isEffect()      {}
+
+func (Accepted) isEffect()        {}
+func (Refused) isEffect()         {}
+func (ChangeOpened) isEffect()    {}
+func (ChangeDescribed) isEffect() {}
+func (ChangeEnded) isEffect()     {}
+func (TaskAdded) isEffect()       {}
+func (TaskStarted) isEffect()     {}
+func (TaskLogged) isEffect()      {}
+func (TaskEnded) isEffect()       {}
+func (Log) isEffect()             {}
+func (Warn) isEffect()            {}
+func (Remember) isEffect()        {}
+func (GroupChanged) isEffect()    {}
+func (Changed) isEffect()         {}
+func (Forgotten) isEffect()       {}
+func (Ending) isEffect()          {}

@@ -1,0 +1,89 @@
+package supervise
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/process"
+)
+
+// Info is a service's entry in the API, and the counts that metrics add to it.
+type Info struct {
+	client.ServiceInfo
+	Starts     uint64
+	RestartsBy [causeClasses]int
+}
+
+// Services describes the named services, or all, by name. One that has left the
+// plan is listed for as long as anything of it runs. downChecks names the checks
+// that are down and bound to a service.
+func (c *Core) Services(names []string, downChecks func(service string) []string) []Info {
+	if len(names) == 0 {
+		names = slices.Collect(maps.Keys(c.services))
+	}
+	infos := make([]Info, 0, len(names))
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+		if s := c.services[name]; s != nil {
+			infos = append(infos, Info{s.info(downChecks(name)), s.starts, s.restarts})
+		}
+	}
+	return infos
+}
+
+func (s *service) info(downChecks []string) client.ServiceInfo {
+	changed := s.staleInputs()
+	info := client.ServiceInfo{
+		Name:         s.name,
+		Startup:      client.StartupDisabled,
+		Current:      s.current,
+		CurrentSince: s.since,
+		Restarts:     new(int(max(s.starts, 1) - 1)),
+		Stale:        len(changed) > 0,
+		Changed:      changed,
+		Notes:        s.notes(changed, downChecks),
+	}
+	if s.enabled() {
+		info.Startup = client.StartupEnabled
+	}
+	if p := s.latest; p != nil && (p.leader || p.live()) {
+		info.ConfigHash = p.config.Hash
+		if p.leader {
+			info.PID = p.pid
+		}
+	}
+	if s.want != nil {
+		info.PlanHash = s.want.Hash
+	}
+	if last := s.lastExit; last != nil {
+		info.LastExit = &client.ServiceExit{Time: last.time}
+		if last.Signal != 0 {
+			info.LastExit.Signal = process.SignalName(last.Signal)
+		} else {
+			info.LastExit.Code = new(last.Code)
+		}
+	}
+	return info
+}
+
+func (s *service) enabled() bool { return s.config.Enabled && !s.removed }
+
+// staleInputs is how a stale service differs from the plan, and empty for any other.
+func (s *service) staleInputs() plan.Changes {
+	switch {
+	case s.removed:
+		return removedInput
+	case s.latest != nil && s.latest.live() && s.want != nil:
+		return s.want.ChangedFrom(s.latest.config)
+	}
+	return nil
+}
+
+// currentRejection is why the service has not taken up the plan's config, or nil.
+func (s *service) currentRejection() *rejection {
+	if s.meantToRun() && s.rejected.isOf(s.want) {
+		return s.rejected
+	}
+	return nil
+}

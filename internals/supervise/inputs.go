@@ -1,0 +1,154 @@
+package supervise
+
+import (
+	"time"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/process"
+)
+
+// Input is a request, or a fact about the world.
+type Input interface{ record(*Core) }
+
+// The ids by which effects and inputs name things. News of one that the core no
+// longer knows is dropped.
+type (
+	// RequestID names a request and its change. A later request has a higher one.
+	RequestID uint64
+	// TaskID names a task.
+	TaskID uint64
+	// ProcessID names a process, from before it has a pid.
+	ProcessID uint64
+	// WorkID names a reading of files, a preflight or a reload command.
+	WorkID uint64
+)
+
+type (
+	// Request asks for an action on services. Accepted or Refused answers it.
+	Request struct {
+		Action client.ServiceAction
+		Names  []string
+		// AtBoot marks the daemon's own autostart, for which no client waits.
+		AtBoot bool
+	}
+	// Abort withdraws what a request has yet to do.
+	Abort struct{ Request RequestID }
+	// Close bars all further starts, and fails the tasks that wait for one.
+	Close struct{}
+	// Shutdown follows Close, and stops every service. Accepted answers it.
+	Shutdown struct{ Reason string }
+	// CheckFailed asks for a check's action on one process of a service.
+	CheckFailed struct {
+		Service    string
+		Generation uint64
+		Check      string
+		Action     plan.Action
+		// Reason is the check's own account of its failure.
+		Reason string
+	}
+)
+
+type (
+	// Tick says that the Deadline has come.
+	Tick struct{}
+	// Cleared says that an earlier daemon's processes are gone.
+	Cleared struct{}
+	// PlanChanged brings a new plan, which starts and stops nothing, and the last
+	// readings for its changed configs.
+	PlanChanged struct {
+		Plan     *plan.Plan
+		Readings []Reading
+	}
+	// FilesChanged brings the last readings, which status goes by.
+	FilesChanged struct {
+		Readings []Reading
+		// Settled means that a burst of writes is over, so auto-replan may act.
+		Settled bool
+	}
+	// FilesRead answers ReadFiles.
+	FilesRead struct {
+		ID       WorkID
+		Readings []Reading
+	}
+	// Preflighted answers Preflight.
+	Preflighted struct {
+		ID WorkID
+		// Unrunnable is why the new process is sure not to start. Suppliable means
+		// that another process could yet make what is missing.
+		Unrunnable error
+		Suppliable bool
+		Command    CommandResult
+		// PortsBusy means that a socket can be opened only once the old process has gone.
+		PortsBusy bool
+	}
+	// Reloaded answers RunReload.
+	Reloaded struct {
+		ID      WorkID
+		Command CommandResult
+	}
+	// PortsFound answers FindPorts with the services that hold one, or may.
+	PortsFound struct{ Holders map[string]bool }
+
+	// Spawned answers Spawn.
+	Spawned struct {
+		Process ProcessID
+		Pid     int
+		Err     error
+	}
+	// Probed is the result of a test of readiness. A nil Err means ready.
+	Probed struct {
+		Process ProcessID
+		Err     error
+	}
+	// Extended says that a starting process has asked for more time.
+	Extended struct {
+		Process ProcessID
+		By      time.Duration
+	}
+	// Exited says that a process's leader has ended.
+	Exited struct {
+		Process    ProcessID
+		Exit       process.Exit
+		GroupAlive bool
+		Output     Output
+	}
+	// Emptied says that a group whose leader had ended has no members left.
+	Emptied struct{ Process ProcessID }
+)
+
+// Reading is what was found on disk for one config.
+type Reading struct {
+	Config *plan.Config
+	// Effective is nil after an error, and before the first reading.
+	Effective *plan.Effective
+	Err       error
+	// Created means that a job's "creates" path exists.
+	Created bool
+}
+
+// CommandResult is how a preflight or a reload command ended. Its zero value is a success.
+type CommandResult struct {
+	Exit   process.Exit
+	Output Output
+	// Err is why it could not be run, or was cut short.
+	Err error
+}
+
+func (r CommandResult) failed() bool { return r.Err != nil || r.Exit.Code != 0 }
+
+// Output is the last lines that a process wrote.
+type Output struct {
+	Lines []string
+	// More means that others came before them.
+	More bool
+}
+
+func (Tick) record(*Core) {}
+
+func (Cleared) record(c *Core) {
+	c.cleared = true
+	for _, s := range c.services {
+		c.touch(s)
+	}
+}

@@ -1,0 +1,107 @@
+package supervise
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/pebble/pebble/internals/plan"
+)
+
+// order is a service's place in the one order that both gates use.
+type order struct {
+	// rank is above that of each predecessor.
+	rank                     int
+	predecessors, successors []edge
+}
+
+// edge leads to a neighbour. Of the two services, the later may require the earlier.
+type edge struct {
+	to       *service
+	required bool
+}
+
+func startsEarlier(a, b *service) bool {
+	return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(a.name, b.name)) < 0
+}
+
+func byName(a, b *service) int { return cmp.Compare(a.name, b.name) }
+
+func sameOrder(a, b *plan.Config) bool {
+	return slices.Equal(a.After, b.After) && slices.Equal(a.Before, b.Before) && slices.Equal(a.Requires, b.Requires)
+}
+
+// reorder links the services that have an order. One that has left the plan
+// keeps its place for as long as it runs. The queues must be empty.
+func (c *Core) reorder() {
+	linked := make(map[*service]bool)
+	configOf := func(s *service) *plan.Config { return cmp.Or(c.plan.Configs[s.name], s.config) }
+	for _, s := range c.services {
+		config := configOf(s)
+		if config.Ordered() || s.rank > 0 {
+			linked[s] = true
+		}
+		for _, name := range slices.Concat(config.After, config.Before, config.Requires) {
+			if other := c.services[name]; other != nil {
+				linked[other] = true
+			}
+		}
+	}
+	var configs []*plan.Config
+	for s := range linked {
+		configs = append(configs, configOf(s))
+		s.order = order{}
+		s.requirementsAt = [stageCount]int32{}
+		s.successorsStopping = 0
+	}
+	for i, place := range plan.Order(configs) {
+		s := c.services[place.Name]
+		s.rank = i + 1
+		for _, earlier := range place.Follows {
+			link(c.services[earlier.Name], s, earlier.Required)
+		}
+	}
+	for s := range linked {
+		c.touch(s)
+	}
+}
+
+func link(earlier, later *service, required bool) {
+	earlier.successors = append(earlier.successors, edge{later, required})
+	later.predecessors = append(later.predecessors, edge{earlier, required})
+	if required {
+		later.requirementsAt[earlier.outlook.stage]++
+	}
+	if later.holdsUpStops {
+		earlier.successorsStopping++
+	}
+}
+
+// waitsForRequirement reports whether the order has s wait for a service that it
+// requires. It does not where that would close a cycle.
+func (s *service) waitsForRequirement(name string) bool {
+	return slices.ContainsFunc(s.predecessors, func(e edge) bool { return e.required && e.to.name == name })
+}
+
+// inOrder lists the keys of services by name, but each after its predecessors.
+func inOrder[T any](services map[*service]T) []*service {
+	sorted := make([]*service, 0, len(services))
+	seen := make(map[*service]bool, len(services))
+	var visit func(*service)
+	visit = func(s *service) {
+		if seen[s] {
+			return
+		}
+		seen[s] = true
+		for _, e := range s.predecessors {
+			visit(e.to)
+		}
+		if _, listed := services[s]; listed {
+			sorted = append(sorted, s)
+		}
+	}
+	for _, s := range slices.SortedFunc(maps.Keys(services), byName) {
+		visit(s)
+	}
+	return sorted
+}

@@ -1,0 +1,117 @@
+package supervise
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/plan"
+)
+
+// beginReplan has the files read, if there are any. The replan then writes its
+// goals when they have been, but never over those of a later request.
+func (c *Core) beginReplan(r *request) {
+	configs := ToRead(c.plan)
+	if r.scope != nil {
+		reach := c.plan.Required(c.plan.Dependants(r.scope))
+		configs = slices.DeleteFunc(configs, func(config *plan.Config) bool {
+			_, reached := slices.BinarySearch(reach, config.Name)
+			return !reached
+		})
+	}
+	if len(configs) == 0 {
+		c.finishReplan(r, nil)
+		return
+	}
+	r.reading = true
+	c.emit(ReadFiles{WorkID(r.id), configs})
+}
+
+// ToRead returns the configs that a replan or a preview needs readings of.
+func ToRead(p *plan.Plan) (configs []*plan.Config) {
+	for _, config := range p.Configs {
+		if needsReading(config) {
+			configs = append(configs, config)
+		}
+	}
+	return configs
+}
+
+func (c *Core) replanInput(p *plan.Plan, readings []Reading) *replanInput {
+	x := &replanInput{plan: p, services: c.services, readings: make(map[string]Reading, len(readings))}
+	for _, r := range readings {
+		x.readings[r.Config.Name] = r
+	}
+	return x
+}
+
+func (c *Core) finishReplan(r *request, readings []Reading) {
+	r.reading = false
+	x := c.replanInput(c.plan, readings)
+	x.scope = r.scope
+	steps := make(map[*service]step)
+	var touched []string
+	for name, st := range x.decide() {
+		s := c.services[name]
+		if r.mustLeave(s) || s.goal.request > r.id && (st.verb == stop || st.verb == withdraw) {
+			continue
+		}
+		steps[s] = st
+		if st.verb != withdraw {
+			touched = append(touched, name)
+		}
+	}
+	slices.Sort(touched)
+	switch {
+	case len(touched) == 0:
+	case r.scope != nil:
+		c.open(r, client.KindReplan, touched[0], len(touched), touched)
+	default:
+		c.emit(ChangeDescribed{r.id, summary(client.KindReplan, touched[0], len(touched)), touched})
+	}
+	c.takeSteps(r, steps)
+	for _, name := range touched {
+		if s := c.services[name]; steps[s].verb == start && x.wasTurnedBack(name) && s.next.resumes {
+			c.addFailedTask(r, s, errRejected(s.rejected))
+		}
+	}
+	c.endIfFinal(r)
+}
+
+// mustLeave reports whether a service was stopped by a request that r may not
+// overrule: a later one or, for an auto-replan, any.
+func (r *request) mustLeave(s *service) bool {
+	return !s.goal.up && s.goal.request != 0 && (s.goal.request > r.id || r.scope != nil)
+}
+
+// Preview returns what a replan would do if p were the plan, by name. It needs
+// readings of ToRead(p). A file that the replan would fail on is an error.
+func (c *Core) Preview(p *plan.Plan, readings []Reading) ([]client.PreviewStep, error) {
+	x := c.replanInput(p, readings)
+	steps := x.decide()
+	preview := []client.PreviewStep{}
+	for _, name := range slices.Sorted(maps.Keys(steps)) {
+		st, r := steps[name], x.readings[name]
+		if r.Err != nil {
+			return nil, errUnreadable(name, r.Err)
+		}
+		entry := client.PreviewStep{Name: name, Changed: append([]string{}, st.changed...), Reason: st.cause.String()}
+		switch {
+		case st.verb == start && !r.Created:
+			entry.Action = client.PreviewStart
+		case st.verb == reload:
+			entry.Action = client.PreviewReload
+		case st.verb == restart && !r.Created:
+			entry.Action = client.PreviewRestart
+			if p.Configs[name].Update.Order != plan.StopFirst {
+				entry.Order = client.UpdateOrder(st.order)
+			}
+		case st.verb == restart, st.verb == stop: // a job that is already done starts nothing
+			entry.Action = client.PreviewStop
+		default:
+			continue
+		}
+		preview = append(preview, entry)
+	}
+	return preview, nil
+}

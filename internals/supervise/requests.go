@@ -1,0 +1,213 @@
+package supervise
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/pebble/pebble/client"
+)
+
+var actions = []client.ServiceAction{
+	client.ServiceActionStart, client.ServiceActionStop, client.ServiceActionRestart,
+	client.ServiceActionReload, client.ServiceActionAutostart, client.ServiceActionReplan,
+}
+
+func (in Request) record(c *Core) {
+	if err := c.refusal(in); err != nil {
+		c.emit(Refused{err})
+		return
+	}
+	r := c.newRequest(in.AtBoot)
+	switch in.Action {
+	case client.ServiceActionStart:
+		c.requestStart(r, client.KindStart, in.Names, cause{kind: startRequested})
+	case client.ServiceActionRestart:
+		c.requestStart(r, client.KindRestart, in.Names, cause{kind: restartRequested})
+	case client.ServiceActionAutostart:
+		why := cause{kind: autostartRequested}
+		if in.AtBoot {
+			why.kind = daemonStarted
+		}
+		c.requestStart(r, client.KindAutostart, c.enabled(), why)
+	case client.ServiceActionStop:
+		c.requestStop(r, in.Names)
+	case client.ServiceActionReload:
+		c.requestReload(r, in.Names)
+	case client.ServiceActionReplan:
+		c.open(r, client.KindReplan, "", 0, nil)
+		c.beginReplan(r)
+	}
+	c.endIfFinal(r)
+}
+
+// refusal returns why a request cannot be accepted, or nil.
+func (c *Core) refusal(in Request) error {
+	if !slices.Contains(actions, in.Action) {
+		return errInvalidAction(in.Action)
+	}
+	takesNames := in.Action != client.ServiceActionAutostart && in.Action != client.ServiceActionReplan
+	if takesNames && len(in.Names) == 0 {
+		return errNoNames(in.Action)
+	}
+	for _, name := range in.Names {
+		// A stop also takes a service that has left the plan, but still runs.
+		switch s := c.services[name]; {
+		case s == nil, s.removed && in.Action != client.ServiceActionStop:
+			return errUnknownService(in.Action, name)
+		case in.Action == client.ServiceActionReload:
+			if err := errCannotReload(s); err != nil {
+				return err
+			}
+		}
+	}
+	if in.Action == client.ServiceActionAutostart && len(c.enabled()) == 0 {
+		return ErrNoDefaultServices
+	}
+	if c.closing {
+		return ErrShuttingDown
+	}
+	return nil
+}
+
+func (c *Core) enabled() (names []string) {
+	for name, config := range c.plan.Configs {
+		if config.Enabled {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// requestStart starts the chosen services and all that they require. A restart
+// first stops the chosen ones, and only those.
+func (c *Core) requestStart(r *request, kind client.ChangeKind, chosen []string, why cause) {
+	all := c.plan.Required(chosen)
+	listed := chosen
+	if kind == client.KindAutostart {
+		listed = all
+	}
+	c.open(r, kind, chosen[0], len(all), listed)
+	steps := make(map[*service]step, len(all))
+	for _, name := range all {
+		for _, required := range c.plan.Configs[name].Requires {
+			steps[c.services[required]] = step{verb: start, cause: cause{kind: requiredBy, name: name}}
+		}
+	}
+	for _, name := range chosen {
+		chosenStep := step{verb: start, cause: why, named: kind != client.KindAutostart}
+		if kind == client.KindRestart {
+			chosenStep.verb = restart
+			chosenStep.own = restart
+		}
+		steps[c.services[name]] = chosenStep
+	}
+	c.takeSteps(r, steps)
+}
+
+func (c *Core) requestReload(r *request, names []string) {
+	steps := make(map[*service]step, len(names))
+	for _, name := range names {
+		steps[c.services[name]] = step{verb: reload, own: reload, cause: cause{kind: reloadRequested}, named: true}
+	}
+	c.open(r, client.KindReload, names[0], len(steps), names)
+	c.takeSteps(r, steps)
+}
+
+// requestStop stops the named services and all that require them.
+func (c *Core) requestStop(r *request, names []string) {
+	all := c.plan.Dependants(names)
+	c.open(r, client.KindStop, names[0], len(all), names)
+	steps := make(map[*service]step, len(all))
+	for _, name := range all {
+		s := c.services[name]
+		for _, required := range slices.Backward(s.config.Requires) {
+			if _, stops := slices.BinarySearch(all, required); stops {
+				steps[s] = step{verb: stop, cause: cause{kind: requirementStopped, name: required}}
+			}
+		}
+	}
+	for _, name := range names {
+		steps[c.services[name]] = step{verb: stop, cause: cause{kind: stopRequested}}
+	}
+	c.takeSteps(r, steps)
+}
+
+func (Close) record(c *Core) {
+	c.closing = true
+	for _, id := range slices.Sorted(maps.Keys(c.requests)) {
+		c.failReading(c.requests[id], ErrShuttingDown)
+	}
+	for _, s := range slices.SortedFunc(maps.Values(c.services), byName) {
+		if s.update != nil {
+			c.failUpdate(s, errCannotStart(ErrShuttingDown))
+		}
+		c.cancelWork(s)
+		c.endStartTasks(s, errCannotStart(ErrShuttingDown))
+		c.touch(s)
+	}
+}
+
+func (in Shutdown) record(c *Core) {
+	r := c.newRequest(false)
+	steps := make(map[*service]step)
+	var names []string
+	for name, s := range c.services {
+		why := cause{kind: daemonStopping, detail: in.Reason}
+		switch {
+		case len(s.processes) > 0 || s.retry.state != noRetry:
+			steps[s] = step{verb: stop, cause: why}
+			names = append(names, name)
+		case s.meantToRun():
+			steps[s] = step{verb: withdraw, cause: why}
+		}
+	}
+	if len(names) > 0 {
+		slices.Sort(names)
+		r.kind = client.KindStop
+		c.emit(ChangeOpened{Request: r.id, Kind: r.kind, Summary: shutdownSummary, Services: names})
+	}
+	c.emit(Accepted{r.id})
+	c.takeSteps(r, steps)
+	c.endIfFinal(r)
+}
+
+// An abort undoes what no other change waits for. A stop that has begun goes on.
+func (in Abort) record(c *Core) {
+	r := c.requests[in.Request]
+	if r == nil {
+		return
+	}
+	c.failReading(r, errAborted)
+	for _, t := range r.tasks {
+		if t.final || t.kind == client.KindStop && t.started {
+			continue
+		}
+		s, forUpdate := t.service, t.forUpdate
+		if t.started {
+			c.endTask(t, errAborted)
+		} else {
+			c.holdTask(t)
+		}
+		c.touch(s)
+		switch {
+		case t.kind == kindPreflight, s.hasTask(t.kind):
+		case t.kind == client.KindStop:
+			s.goal.up = s.goal.up || s.serving() != nil && !c.closing
+		case forUpdate:
+			c.dropUpdate(s)
+		case t.owns:
+			c.abortStart(s, r)
+		}
+	}
+}
+
+func (c *Core) abortStart(s *service, r *request) {
+	switch p := s.newest(); {
+	case !s.meantToRun(), s.update != nil:
+	case p == nil, p == s.serving() && p.phase != ready:
+		c.setDown(s, max(r.id, s.goal.request), cause{kind: aborted})
+	case p != s.serving() && p.phase != spawning:
+		c.terminate(p, cause{kind: aborted})
+	}
+}

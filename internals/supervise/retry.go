@@ -1,0 +1,132 @@
+package supervise
+
+import (
+	"time"
+
+	"github.com/pebble/pebble/internals/plan"
+)
+
+const (
+	// minRetry keeps a program that cannot be spawned from spinning the daemon,
+	// whatever its backoff says.
+	minRetry = 10 * time.Millisecond
+	// A service is in a loop after loopExits exits in a row, each younger than
+	// loopAge or its backoff-limit.
+	loopExits = 3
+	loopAge   = 10 * time.Second
+	// timerDelay is the least backoff-delay with which an exit with code 0 is
+	// upstream's way to write a timer, and no trouble.
+	timerDelay = time.Minute
+)
+
+// retry is the backoff before an automatic restart, and the failures that led to it.
+type retry struct {
+	state retryState
+	// troubled means that this backoff follows a failure, or is part of a loop.
+	troubled bool
+	// neverStarted means that a process has exited before it had started, and none has started since.
+	neverStarted bool
+	youngExits   int
+	delay        time.Duration
+	until        time.Time
+	// spawnErr is why the last spawn failed, if it did.
+	spawnErr error
+}
+
+type retryState uint8
+
+const (
+	noRetry     retryState = iota
+	retryNeeded            // the backoff begins once the last process has gone
+	backingOff
+	retryDue // the backoff is over, and the spawn has yet to come
+)
+
+// pending reports whether a backoff has yet to end.
+func (r *retry) pending() bool { return r.state == retryNeeded || r.state == backingOff }
+
+func (r *retry) deadline() time.Time {
+	if r.state == backingOff {
+		return r.until
+	}
+	return time.Time{}
+}
+
+// forgetIfLongLived starts the series over after a process that lived for backoff-limit.
+func (r *retry) forgetIfLongLived(p *proc, now time.Time) {
+	if now.Sub(p.startedAt) >= p.service.config.Backoff.Limit {
+		r.delay = 0
+	}
+	if !p.young(now) {
+		r.youngExits = 0
+	}
+}
+
+// startOver forgets the series, for a requested start or a new config.
+func (r *retry) startOver() {
+	r.delay = 0
+	r.youngExits = 0
+}
+
+func (p *proc) young(now time.Time) bool {
+	return now.Sub(p.startedAt) < min(p.service.config.Backoff.Limit, loopAge)
+}
+
+// looping reports whether a live process is only the latest of a series of short lives.
+func (p *proc) looping(now time.Time) bool {
+	r := &p.service.retry
+	return r.neverStarted || r.youngExits >= loopExits && (p.phase == spawning || p.young(now))
+}
+
+func (c *Core) retryAfterExit(p *proc, why cause, wasStarting bool) {
+	s, clean := p.service, why.exit.Code == 0
+	r := &s.retry
+	r.forgetIfLongLived(p, c.now)
+	if clean && s.config.Backoff.Delay >= timerDelay {
+		r.neverStarted = false
+		r.youngExits = 0
+	} else if r.neverStarted = r.neverStarted || wasStarting; p.young(c.now) {
+		r.youngExits++
+	}
+	c.restartAfterBackoff(s, why, !clean || r.neverStarted || r.youngExits >= loopExits)
+}
+
+func (c *Core) restartAfterBackoff(s *service, why cause, troubled bool) {
+	s.next = nextStart{cause: why, resumes: true}
+	s.retry.state = retryNeeded
+	s.retry.troubled = troubled
+}
+
+// advanceBackoff begins or ends a backoff, and reports whether it did.
+func (c *Core) advanceBackoff(s *service) bool {
+	switch r := &s.retry; {
+	case r.state == retryNeeded && s.wait.kind == forBackoff:
+		c.backOff(s, s.config.Backoff)
+	case c.due(r.deadline()):
+		r.state = retryDue
+	default:
+		return false
+	}
+	return true
+}
+
+// backOff waits for the next delay in the series, plus up to a tenth.
+func (c *Core) backOff(s *service, series plan.Backoff) {
+	r := &s.retry
+	r.delay = series.After(r.delay)
+	pause := max(r.delay, r.delay+time.Duration(float64(r.delay)*c.random.Float64()/10))
+	if r.spawnErr != nil {
+		pause = max(pause, minRetry)
+	}
+	r.state = backingOff
+	r.until = c.now.Add(pause)
+	c.sayBackoff(s, pause)
+}
+
+// adoptBackoff starts a backoff under way over, if its new settings end it sooner.
+func (c *Core) adoptBackoff(s *service) {
+	if s.retry.state == backingOff && c.now.Add(s.config.Backoff.Delay).Before(s.retry.until) {
+		s.retry.delay = 0
+		c.backOff(s, s.config.Backoff)
+	}
+}

@@ -1,0 +1,99 @@
+package supervise
+
+import (
+	"slices"
+
+	"github.com/pebble/pebble/internals/plan"
+)
+
+// rejection is a config that has failed, and what runs in its place.
+type rejection struct {
+	kind            rejectionKind
+	config, instead *plan.Effective
+	err             error
+	// process is the one that failed, if one was spawned. Its output is known once it has exited.
+	process *proc
+}
+
+type rejectionKind uint8
+
+const (
+	preflightFailed rejectionKind = iota
+	reloadFailed
+	replacementFailed // the next replan tries it again
+	turnedBack        // only a restart tries it again
+)
+
+// isOf reports whether this very config was rejected. r may be nil.
+func (r *rejection) isOf(config *plan.Effective) bool {
+	if r == nil || config == nil || r.config.Hash != config.Hash {
+		return false
+	}
+	return r.kind != preflightFailed || slices.Equal(r.config.Preflight, config.Preflight)
+}
+
+// bars reports whether an automatic restart must not so much as try a config.
+func (r *rejection) bars(config *plan.Effective) bool {
+	return r.isOf(config) && (r.kind == replacementFailed || r.kind == turnedBack)
+}
+
+// failure is how a new process has failed: by a cause, or with the error of its spawn.
+type failure struct {
+	cause cause
+	err   error
+}
+
+// onTrial returns how a process differs from the last good config, while a
+// failure would turn it back.
+func (p *proc) onTrial() plan.Changes {
+	s := p.service
+	if !s.config.Update.Rollback || p.proven || p.keepsOldConfig || s.lastGood == nil {
+		return nil
+	}
+	return p.config.ChangedFrom(s.lastGood)
+}
+
+// canRollBack reports whether there is something to go back to. Watched files
+// are not ours to restore.
+func (c *Core) canRollBack(p *proc) bool {
+	s := p.service
+	return s.goal.up && !s.removed && !c.closing && !p.onTrial().OnlyWatched()
+}
+
+// giveUpOnLateProcess ends a new process that is past its ready timeout, if an
+// older one or an older config can serve in its place.
+func (c *Core) giveUpOnLateProcess(s *service) bool {
+	p := s.newest()
+	if p == nil || !p.overdue || s.update != nil || p != s.replacement() && !c.canRollBack(p) {
+		return false
+	}
+	c.turnBack(p, failure{cause: cause{kind: notReadyInTime}})
+	return true
+}
+
+// turnBack gives up on a new process. The old one serves on if it still runs, and
+// otherwise the last good config starts at once.
+func (c *Core) turnBack(p *proc, how failure) {
+	s := p.service
+	if p.phase == starting || p.phase == ready {
+		c.terminate(p, how.cause)
+	}
+	if !s.goal.up {
+		return
+	}
+	r := &rejection{kind: turnedBack, config: p.config, instead: s.lastGood, err: errNewProcess(p, how), process: p}
+	if old := s.serving(); old != nil {
+		r.instead = old.config
+		if !s.config.Update.Rollback {
+			r.kind = replacementFailed
+		}
+	} else {
+		s.next = nextStart{cause: cause{kind: rolledBack, detail: r.err.Error()}, resumes: true, fresh: true, oldConfig: s.lastGood}
+		s.retry = retry{}
+	}
+	if r.config.Hash != r.instead.Hash {
+		s.rejected = r
+	}
+	c.sayTurnedBack(s, r)
+	c.endStartTasks(s, errRejected(r))
+}

@@ -1,0 +1,275 @@
+package supervise
+
+import (
+	"slices"
+	"time"
+
+	"github.com/pebble/pebble/client"
+)
+
+const kindPreflight client.ChangeKind = "preflight"
+
+// request is the record of one request, for as long as its change lasts.
+type request struct {
+	id   RequestID
+	kind client.ChangeKind
+	// unattended means that no client waits for it, so a failure is a warning.
+	unattended bool
+	// scope is the services of an auto-replan, and nil for any other request.
+	scope []string
+	// reading means that a replan waits for its files.
+	reading bool
+
+	tasks    []*task
+	open     int
+	failures []*task
+}
+
+func (r *request) failed() bool { return len(r.failures) > 0 }
+
+// task observes what becomes of one service. It drives nothing: its goal stays when it has ended.
+type task struct {
+	id      TaskID
+	request *request
+	service *service
+	kind    client.ChangeKind
+	summary string
+	created time.Time
+	// forUpdate means that it ends with the service's update, should that fail.
+	forUpdate bool
+	// owns means that its request brought the start about, so an abort undoes it.
+	owns           bool
+	started, final bool
+	err            error
+}
+
+func (c *Core) newRequest(unattended bool) *request {
+	r := &request{id: RequestID(c.newID()), unattended: unattended}
+	c.requests[r.id] = r
+	return r
+}
+
+// open begins the change of a request that touches count services.
+func (c *Core) open(r *request, kind client.ChangeKind, first string, count int, listed []string) {
+	r.kind = kind
+	c.emit(ChangeOpened{r.id, kind, summary(kind, first, count), listed, true})
+	if r.scope == nil {
+		c.emit(Accepted{r.id})
+	}
+}
+
+func (c *Core) endIfFinal(r *request) {
+	if r.open > 0 || r.reading || c.requests[r.id] == nil {
+		return
+	}
+	delete(c.requests, r.id)
+	if r.kind != "" { // otherwise it had nothing to do, and so opened no change
+		c.emit(ChangeEnded{r.id})
+	}
+	if r.unattended && r.failed() && !c.closing {
+		c.sayRequestFailed(r)
+	}
+}
+
+// failReading ends a replan that still waits for its files.
+func (c *Core) failReading(r *request, err error) {
+	if !r.reading {
+		return
+	}
+	r.reading = false
+	if r.kind != "" {
+		t := &task{request: r, kind: kindPreflight, summary: readingSummary}
+		c.announce(t)
+		c.endTask(t, err)
+	}
+	c.endIfFinal(r)
+}
+
+func (c *Core) addTask(r *request, s *service, kind client.ChangeKind) *task {
+	t := &task{request: r, service: s, kind: kind, summary: summary(kind, s.name, 1)}
+	c.announce(t)
+	s.tasks = append(s.tasks, t)
+	return t
+}
+
+// addFailedTask records why a service was not brought to the plan. The change stays open.
+func (c *Core) addFailedTask(r *request, s *service, err error) {
+	t := &task{request: r, kind: kindPreflight, summary: refusalSummary(s, err)}
+	c.announce(t)
+	c.finalize(t, TaskEnded{Task: t.id, Err: err})
+}
+
+func (c *Core) announce(t *task) {
+	t.id = TaskID(c.newID())
+	t.created = c.now
+	t.request.tasks = append(t.request.tasks, t)
+	t.request.open++
+	c.emit(TaskAdded{t.id, t.request.id, t.kind, t.summary})
+}
+
+func (c *Core) startTask(t *task) {
+	if !t.started {
+		t.started = true
+		c.emit(TaskStarted{t.id})
+	}
+}
+
+func (c *Core) endTask(t *task, err error) {
+	c.finalize(t, TaskEnded{Task: t.id, Err: err})
+	c.endIfFinal(t.request)
+}
+
+func (c *Core) holdTask(t *task) {
+	c.finalize(t, TaskEnded{Task: t.id, Held: true})
+	c.endIfFinal(t.request)
+}
+
+func (c *Core) finalize(t *task, how TaskEnded) {
+	t.final = true
+	t.err = how.Err
+	t.request.open--
+	if how.Err != nil {
+		t.request.failures = append(t.request.failures, t)
+	}
+	if t.service != nil {
+		t.service.tasks = without(t.service.tasks, t)
+	}
+	c.emit(how)
+}
+
+// openTasks returns a copy, which ending a task leaves as it is.
+func (s *service) openTasks() []*task { return slices.Clone(s.tasks) }
+
+func (s *service) hasTask(kind client.ChangeKind) bool {
+	return slices.ContainsFunc(s.tasks, func(t *task) bool { return t.kind == kind })
+}
+
+// awaitsProcess reports whether the task waits for the present start, and not for an update after it.
+func (t *task) awaitsProcess() bool {
+	return !t.forUpdate && (t.kind == client.KindStart || t.kind == client.KindReload)
+}
+
+// endStartTasks ends the tasks that wait for the present start, and returns how many there were.
+func (c *Core) endStartTasks(s *service, err error) (count int) {
+	for _, t := range s.openTasks() {
+		if t.awaitsProcess() {
+			c.endTask(t, err)
+			count++
+		}
+	}
+	return count
+}
+
+// failStartTasks warns of a requested start that fails after its change has ended.
+func (c *Core) failStartTasks(s *service, requested bool, err error) {
+	if c.endStartTasks(s, err) == 0 && requested && s.goal.up && !c.closing {
+		c.sayFailedUnwatched(s, err)
+	}
+}
+
+// failUpdateTasks gives each request that waits for the update one failed task, and holds its others.
+func (c *Core) failUpdateTasks(s *service, err error) {
+	told := make(map[*request]bool)
+	for _, t := range s.openTasks() {
+		switch {
+		case !t.forUpdate:
+		case t.kind == client.KindStop, told[t.request]:
+			c.holdTask(t)
+		default:
+			told[t.request] = true
+			c.endTask(t, err)
+		}
+	}
+}
+
+// judgeTasks ends the tasks whose answer can be read off the service.
+func (c *Core) judgeTasks(s *service) {
+	for _, t := range s.openTasks() {
+		switch {
+		case t.kind == kindPreflight:
+			if !t.forUpdate || s.update.approved {
+				c.endTask(t, nil)
+			}
+		case t.kind == client.KindStop:
+			c.judgeStop(t)
+		default:
+			c.judgeStart(t)
+		}
+	}
+}
+
+func (c *Core) judgeStop(t *task) {
+	s := t.service
+	// A process that was spawned after the task is not the task's to stop.
+	var targets []*proc
+	for _, p := range s.processes {
+		if uint64(p.id) < uint64(t.id) {
+			targets = append(targets, p)
+		}
+	}
+	in := func(phases ...phase) bool {
+		return slices.ContainsFunc(targets, func(p *proc) bool { return slices.Contains(phases, p.phase) })
+	}
+	switch {
+	case t.forUpdate && s.stage == held:
+		c.holdTask(t)
+	case len(targets) == 0:
+		c.endTask(t, nil)
+	case in(unkillable):
+		c.endTask(t, errUnkillable)
+	case in(stopping, killed):
+		c.startTask(t)
+	case !s.goal.up, s.stage != noUpdate && s.stage != held:
+		// It waits for its turn.
+	case t.request.failed():
+		c.holdTask(t)
+	default:
+		c.sayStopOverruled(t)
+		c.endTask(t, nil)
+	}
+}
+
+func (c *Core) judgeStart(t *task) {
+	s, p := t.service, t.service.newest()
+	switch {
+	case t.forUpdate && s.stage == held:
+		c.holdBack(t, s.update.wait)
+	case t.forUpdate:
+		if s.stage == reloading {
+			c.startTask(t)
+		}
+	case s.outcome.done(), p != nil && p.phase == ready && (s.stage == noUpdate || s.stage == held):
+		c.endTask(t, nil)
+	case p != nil && c.due(t.deadline()):
+		c.endTask(t, errNotReady(p, c.now))
+	case p == nil && (s.wait.held || c.due(t.deadline())):
+		c.holdBack(t, s.wait)
+	case p == nil && (!s.meantToRun() || s.retry.pending()):
+		c.endTask(t, errNeverReady)
+	case p != nil, !s.wait.closed() && s.ports.blocker == nil:
+		c.startTask(t)
+	}
+}
+
+// holdBack ends the task of a start that waits on. Its change must not pass for done.
+func (c *Core) holdBack(t *task, w wait) {
+	if t.request.failed() {
+		c.holdTask(t)
+	} else {
+		c.endTask(t, errHeld(w))
+	}
+}
+
+// deadline returns when a start task stops waiting, or the zero time. A task that
+// is younger than the process has a whole timeout of its own.
+func (t *task) deadline() time.Time {
+	s := t.service
+	switch p := s.newest(); {
+	case !t.awaitsProcess():
+	case p == nil && s.wait.overdue > 0:
+		return t.created.Add(s.wait.overdue)
+	case p != nil && p.phase == starting && !p.ready.Timed() && !p.isJob() && (s.update == nil || s.stage == held):
+		return p.readyBy(latest(t.created, p.awaitedFrom))
+	}
+	return time.Time{}
+}

@@ -1,0 +1,293 @@
+package supervise
+
+import "github.com/pebble/pebble/internals/plan"
+
+// update is a request that a running service take up the plan's config. It lasts
+// until a process is signalled or spawned for it.
+type update struct {
+	cause cause
+	// own is what its own config needs: restart, reload or nothing.
+	own verb
+	// forced means that it was asked for by name, so needs no change of config.
+	forced bool
+	// follows means that it restarts if a service that it requires does, and
+	// cascades that what requires it follows.
+	follows, cascades bool
+	// mayOverlap means that the old process was ready, and so is worth keeping.
+	mayOverlap bool
+	// approved means that the files have been read, and have passed the preflight.
+	approved bool
+
+	with   cohort
+	wait   wait // for the new process's predecessors
+	cursor int
+}
+
+// stage is how far an update has come. It is derived.
+type stage uint8
+
+const (
+	noUpdate    stage = iota
+	checking          // its preflight, or that of a requirement, has yet to pass
+	parked            // the old process serves on until something else has started
+	held              // as parked, but that start has failed or is late
+	due               // the old process stops, once its successors have
+	overlapping       // the new process starts beside the old
+	reloading
+	needless // nothing is left to do
+	stageCount
+)
+
+func (c *Core) stageOf(s *service) stage {
+	u, at := s.update, &s.requirementsAt
+	switch {
+	case u == nil && s.replacement() != nil:
+		return overlapping
+	case u == nil:
+		return noUpdate
+	case !u.approved, at[checking] > 0:
+		return checking
+	case at[due] > 0 && (u.follows || u.own == restart):
+		// The requirement stops only after this service, which therefore cannot serve on.
+		return due
+	case u.own == restart && s.handsOverPort(c.plan):
+		return due
+	case at[parked]+at[overlapping] > 0:
+		return parked
+	case u.own == leave && u.follows && at[held] > 0:
+		return held
+	case u.own == leave:
+		return needless
+	}
+	switch order := s.updateOrder(); {
+	case u.own == restart && order == plan.StopFirst:
+		return due
+	case u.wait.held || u.wait.overdue > 0:
+		return held
+	case u.wait.closed():
+		return parked
+	case u.own == reload:
+		return reloading
+	case order == plan.JobsFirst:
+		return due
+	}
+	return overlapping
+}
+
+func (s *service) updateOrder() plan.UpdateOrder {
+	switch order := s.config.Update.Order; {
+	case !s.update.mayOverlap:
+		return plan.StopFirst
+	case order == plan.StartFirst && s.passed.portsBusy:
+		return plan.JobsFirst
+	default:
+		return order
+	}
+}
+
+// askUpdate gives a running service an update, or adds to the one that it has.
+func (c *Core) askUpdate(s *service, r *request, ask update) {
+	s.setUp(r, ask.cause)
+	c.touch(s)
+	if ask.own == restart && (ask.forced || s.rejected != nil && s.rejected.kind == replacementFailed) {
+		s.rejected = nil
+	}
+	u := s.update
+	if u == nil {
+		ask.mayOverlap = s.serving().phase == ready && !s.handsOverPort(c.plan)
+		s.update = &ask
+		s.passed = approval{}
+		s.preflights = 0
+		return
+	}
+	if ask.own > u.own {
+		u.own = ask.own
+		u.cause = ask.cause
+	}
+	u.forced = u.forced || ask.forced
+	u.follows = u.follows || ask.follows
+	u.cascades = u.cascades || ask.cascades
+	u.with = ask.with
+	if s.work != nil && s.work.config == nil {
+		c.cancelWork(s) // a reading that began before this request could miss a write
+	}
+}
+
+// advanceUpdate takes an update one step further, and reports whether it did.
+func (c *Core) advanceUpdate(s *service) bool {
+	u, p := s.update, s.newest()
+	switch {
+	case u == nil:
+		return false
+	case s.removed:
+		c.failUpdate(s, errCannotStart(errLeftPlan))
+		return true
+	case p == nil && s.awaitsStart() && (s.stage == parked || s.stage == held):
+		return false // the old config comes back meanwhile
+	case p == nil:
+		c.restartForUpdate(s)
+		return true
+	case s.stage == needless:
+		c.endUpdate(s)
+		return true
+	case s.work != nil, s.processIn(spawning) != nil:
+		return false
+	case !u.approved:
+		return c.confirm(s, func(*plan.Effective) {})
+	case s.stage == due && s.successorsStopping == 0:
+		return c.confirm(s, func(*plan.Effective) { c.stopForUpdate(s) })
+	case s.stage == overlapping:
+		return c.overlap(s)
+	case s.stage == reloading && p.phase == ready && p == s.serving():
+		// A signal must not arrive before its handler is in place.
+		return c.confirm(s, func(want *plan.Effective) { c.reload(p, want) })
+	case s.stage == reloading && p.overdue:
+		c.failUpdate(s, errNotReady(p, c.now))
+		return true
+	}
+	return false
+}
+
+// confirm reads the files again, and acts if they are what the preflight passed.
+// It reports whether anything has changed.
+func (c *Core) confirm(s *service, act func(want *plan.Effective)) bool {
+	u, r := s.update, c.read(s, s.config)
+	switch {
+	case r == nil:
+		return false
+	case r.Err != nil:
+		c.failUpdate(s, r.Err)
+		return true
+	}
+	want := r.Effective
+	if u.own != leave && !u.forced && want.Hash == s.newest().config.Hash && !s.rejected.isOf(want) {
+		u.own = leave // the change has been undone
+		u.approved = u.approved || !u.follows
+		return true
+	}
+	if !s.passed.covers(want, s.mayBeSupplied()) {
+		wasApproved := u.approved
+		u.approved = false
+		return c.preflight(s, want) || wasApproved
+	}
+	u.approved = true
+	act(want)
+	return true
+}
+
+func (c *Core) stopForUpdate(s *service) {
+	for p := s.serving(); p != nil; p = s.serving() {
+		c.terminate(p, s.update.cause)
+	}
+	c.restartForUpdate(s)
+}
+
+// restartForUpdate turns the update of a service with no live process into a start.
+func (c *Core) restartForUpdate(s *service) {
+	u := s.update
+	c.cancelWork(s)
+	s.next = nextStart{cause: u.cause, named: u.forced, fresh: u.forced, resumes: true}
+	s.goal.with = u.with
+	s.outcome = outcome{}
+	s.retry.state = noRetry
+	if u.forced {
+		s.retry.startOver()
+	}
+	c.fulfilUpdate(s)
+}
+
+// overlap starts the new process beside the old. Only the newest ready process
+// serves on, so a second one either takes over now, or is ended.
+func (c *Core) overlap(s *service) bool {
+	switch second := s.replacement(); {
+	case second != nil && second.phase == ready:
+		c.handOver(second)
+	case second != nil:
+		c.terminate(second, cause{kind: newerConfig})
+	case len(s.processes) > 1, c.closing, c.waitsForPort(s):
+		return false
+	default:
+		return c.confirm(s, func(want *plan.Effective) {
+			c.spawn(s, want, nextStart{cause: s.update.cause, fresh: s.update.forced})
+			c.fulfilUpdate(s)
+		})
+	}
+	return true
+}
+
+func (c *Core) reload(p *proc, want *plan.Effective) {
+	s, changed := p.service, want.ChangedFrom(p.config)
+	switch {
+	case !p.leader || !want.CanReload(changed):
+		c.failUpdate(s, errNeedsRestart)
+	case want.ReloadCommand != nil:
+		c.emit(RunReload{c.beginWork(s, want), want, p.pid})
+	default:
+		c.emit(Signal{Process: p.id, Signal: want.ReloadSignal, LeaderOnly: true})
+		c.finishReload(p, want)
+	}
+}
+
+func (in Reloaded) record(c *Core) {
+	s, want := c.endWork(in.ID)
+	switch {
+	case s == nil, s.serving() == nil:
+	case in.Command.failed():
+		err := errCommand("reload-command", in.Command)
+		if old := s.serving().config; old.Hash != want.Hash {
+			s.rejected = &rejection{kind: reloadFailed, config: want, instead: old, err: err}
+		}
+		c.sayReloadFailed(s, err)
+		c.failUpdate(s, err)
+	default:
+		c.finishReload(s.serving(), want)
+	}
+}
+
+// finishReload leaves the update in place. A later request may have added to it,
+// and its next reading finds whether there is more to do.
+func (c *Core) finishReload(p *proc, want *plan.Effective) {
+	s, u := p.service, p.service.update
+	c.sayReloaded(p, want)
+	p.config = want
+	p.reloads++
+	s.rejected = nil
+	s.auto.configLoaded(c.now)
+	if u.own == reload {
+		u.forced = false
+		if want.ReloadCommand == nil {
+			u.own = leave
+		}
+	}
+}
+
+// endUpdate drops an update that has nothing left to do.
+func (c *Core) endUpdate(s *service) {
+	for _, t := range s.openTasks() {
+		if t.forUpdate && t.request.failed() && !t.started {
+			c.holdTask(t) // it was only to follow a requirement, whose update has failed
+		}
+	}
+	c.dropUpdate(s)
+}
+
+// failUpdate drops an update, and leaves the old process as it is.
+func (c *Core) failUpdate(s *service, err error) {
+	c.failUpdateTasks(s, err)
+	c.dropUpdate(s)
+}
+
+func (c *Core) dropUpdate(s *service) {
+	c.cancelWork(s)
+	s.passed = approval{}
+	c.fulfilUpdate(s)
+	c.lookSoon(s)
+}
+
+// fulfilUpdate leaves the update's tasks to follow the service's processes.
+func (c *Core) fulfilUpdate(s *service) {
+	s.update = nil
+	for _, t := range s.tasks {
+		t.forUpdate = false
+	}
+}

@@ -1,0 +1,111 @@
+package supervise
+
+import (
+	"time"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/process"
+)
+
+// View is what other parts of the daemon may know of a service. It is about the
+// process that serves, or last did.
+type View struct {
+	Name string
+	// Config is what that process was started with; nil before the first.
+	Config *plan.Config
+	// Refused is a newer config that has failed, or nil.
+	Refused *plan.Config
+	// Generation numbers the service's processes, from 1.
+	Generation uint64
+	StartedAt  time.Time
+	// Reload changes each time that it is reloaded.
+	Reload uint64
+	// RestartedBy is the check that caused the start, if one did.
+	RestartedBy string
+	// Exit is how it ended, if nobody asked it to.
+	Exit *process.Exit
+
+	// Fresh means that the start was asked for, or had a new config.
+	Fresh bool
+	Alive bool
+	// AwaitingReady holds until a declared "ready" is met or has timed out.
+	AwaitingReady bool
+	Ready         bool
+	// Restartable means that a failing check would restart it now.
+	Restartable      bool
+	StoppedOnRequest bool
+}
+
+func (c *Core) publish(s *service) {
+	if status := s.status(); status != s.current {
+		s.current = status
+		s.since = c.now
+	}
+	if view := s.deriveView(); view != s.view {
+		c.emit(Changed{s.view, view})
+		s.view = view
+	}
+}
+
+func (s *service) deriveView() View {
+	v := View{Name: s.name, Restartable: s.restartable(), StoppedOnRequest: s.stoppedOnRequest()}
+	p := s.latest
+	if p == nil {
+		return v
+	}
+	v.Config = p.config.Config
+	v.Generation = p.generation
+	v.StartedAt = p.startedAt
+	v.Reload = p.reloads
+	v.RestartedBy = p.startedBy.check()
+	v.Fresh = p.fresh
+	v.Alive = p.live()
+	v.AwaitingReady = p.phase == starting && p.ready.Declared() && !p.isJob() && !p.overdue
+	v.Ready = p.phase == ready
+	if s.rejected != nil && s.rejected.config.Hash != p.config.Hash {
+		v.Refused = s.rejected.config.Config
+	}
+	if last := s.lastExit; last != nil && last.of == p && !last.asked {
+		v.Exit = &last.Exit
+	}
+	return v
+}
+
+// status maps the service to the four words that clients know.
+func (s *service) status() client.ServiceStatus {
+	leads := s.latest != nil && s.latest.leader
+	switch p := s.serving(); {
+	case p != nil && p.leader:
+		return client.ServiceActive
+	case p != nil && p.phase == spawning && s.current != client.ServiceActive:
+		return s.current
+	case p == nil && s.retry.state != noRetry && !leads:
+		return client.ServiceBackoff
+	case s.outcome.kind == failed:
+		return client.ServiceError
+	}
+	return client.ServiceInactive
+}
+
+// Serving returns the process that signals for a service go to, and the config
+// that it runs. The id is 0 if its leader has exited, and the config nil if none is live.
+func (c *Core) Serving(name string) (ProcessID, *plan.Effective) {
+	s := c.services[name]
+	if s == nil || s.latest == nil || !s.latest.live() {
+		return 0, nil
+	}
+	if !s.latest.leader {
+		return 0, s.latest.config
+	}
+	return s.latest.id, s.latest.config
+}
+
+// Planned returns a service's config, which is nil if the plan has none, and that
+// config with the last reading of its files, which is nil if there is none.
+func (c *Core) Planned(name string) (*plan.Config, *plan.Effective) {
+	if s := c.services[name]; s != nil && !s.removed {
+		return s.config, s.want
+	}
+	return nil, nil
+}

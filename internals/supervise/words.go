@@ -1,0 +1,232 @@
+package supervise
+
+// This file and the other words*.go make all of the package's text. Nothing
+// reads it back.
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/plan"
+)
+
+const (
+	shutdownSummary = "Stop all running services"
+	readingSummary  = "Read the services' files"
+	// quotedLines is how many of a process's last lines go into a message.
+	quotedLines = 10
+)
+
+// summary names a change that touches count services, or a task.
+func summary(kind client.ChangeKind, first string, count int) string {
+	verb := strings.ToUpper(string(kind[:1])) + string(kind[1:])
+	switch count {
+	case 0:
+		return verb + " - no services"
+	case 1:
+		return fmt.Sprintf("%s service %q", verb, first)
+	}
+	return fmt.Sprintf("%s service %q and %d more", verb, first, count-1)
+}
+
+func refusalSummary(s *service, err error) string {
+	if _, isRejection := err.(rejectedError); isRejection { //nolint:errorlint // made here, and never wrapped
+		return fmt.Sprintf("Update service %q", s.name)
+	}
+	return fmt.Sprintf("Read the files of service %q", s.name)
+}
+
+func (k CauseClass) String() string {
+	return [causeClasses]string{"request", "config", "dependency", "check", "exit"}[k]
+}
+
+func (c cause) String() string {
+	switch c.kind {
+	case noCause:
+		return "replan"
+	case startRequested:
+		return "start requested"
+	case stopRequested:
+		return "stop requested"
+	case restartRequested:
+		return "restart requested"
+	case reloadRequested:
+		return "reload requested"
+	case autostartRequested:
+		return "autostart requested"
+	case daemonStarted:
+		return "the daemon started"
+	case daemonStopping:
+		return fmt.Sprintf("the daemon is shutting down (%s)", c.detail)
+	case aborted:
+		return "its start was aborted"
+	case isEnabled:
+		return "replan (it is enabled)"
+	case isWaiting:
+		return "replan (its last start was held)"
+	case isRemoved:
+		return "removed from the plan"
+	case isDisabled:
+		return "replan (it is no longer enabled or required)"
+	case configChanged:
+		if len(c.changed) == 0 {
+			return "replan"
+		}
+		return fmt.Sprintf("config changed (%s)", c.changed)
+	case requiredBy:
+		return fmt.Sprintf("required by %q", c.name)
+	case requirementReplaced:
+		return fmt.Sprintf("it requires %q, which is being replaced", c.name)
+	case requirementStopped:
+		return fmt.Sprintf("stop requested for %q, which it requires", c.name)
+	case checkFailed:
+		return c.detail
+	case processExited:
+		return c.exit.String()
+	case remainsOfProcess:
+		return "ending what the last process left running"
+	case notReadyInTime:
+		return "it was not ready in time"
+	case newerConfig:
+		return "a newer config came before it was ready"
+	case rolledBack:
+		return "rolled back: " + c.detail
+	}
+	return ""
+}
+
+// whyStarted gives a start's cause, and what was new in its config.
+func (p *proc) whyStarted() string {
+	why := p.startedBy
+	switch {
+	case why.kind == rolledBack:
+		return why.String()
+	case p.keepsOldConfig && why.kind == configChanged:
+		why.changed = nil
+	case len(why.changed) > 0 && why.kind != configChanged && !p.keepsOldConfig:
+		return why.String() + "; " + cause{kind: configChanged, changed: why.changed}.String()
+	}
+	switch r := p.service.rejected; {
+	case !p.keepsOldConfig:
+		return why.String()
+	case r == nil:
+		return why.String() + "; with its old config, as the new one still waits"
+	case r.kind == preflightFailed:
+		return why.String() + "; with its old config, as the preflight fails"
+	}
+	return why.String() + "; with its old config, as the new one has failed"
+}
+
+// String says what a start waits for, as the rest of a sentence about the service.
+func (w wait) String() string {
+	switch {
+	case w.kind == forLeftovers:
+		return "waits for the last daemon's processes to end"
+	case w.kind == forOwnStop && w.held:
+		return "its last process did not stop"
+	case w.kind == forOwnStop:
+		return "is being restarted"
+	case w.kind == forBackoff:
+		return "waits for its backoff"
+	case w.kind == forPort:
+		return fmt.Sprintf("waits for %q to stop", w.on.name)
+	case w.kind == forPredecessor && w.held:
+		return fmt.Sprintf("%q %s", w.on.name, w.on.failing())
+	case w.kind == forPredecessor:
+		return fmt.Sprintf("waits for %q", w.on.name)
+	}
+	return "is about to start"
+}
+
+// failing says how a service fails those that wait for it.
+func (s *service) failing() string {
+	switch p := s.latest; {
+	case s.stoppedOnRequest():
+		return "was stopped"
+	case s.goal.with == nil && p != nil && !p.readyAt.IsZero() && s.retry.spawnErr == nil && s.outcome.kind != cannotStart:
+		return "is down"
+	}
+	return "did not start"
+}
+
+// awaited says what a starting process has yet to do.
+func (p *proc) awaited() string {
+	var text string
+	switch ready := p.ready; ready.Kind {
+	case plan.ReadyByCheck:
+		text = fmt.Sprintf("waiting for check %q to pass", ready.Check)
+	case plan.ReadyByPort:
+		text = fmt.Sprintf("waiting for port %s to open", ready.Port)
+	case plan.ReadyByNotify:
+		text = "waiting for READY=1 on its notify socket"
+	case plan.ReadyByExit:
+		text = "waiting for it to finish"
+	case plan.ReadyByDelay, plan.ReadyBySurviving:
+		text = fmt.Sprintf("waiting for it to stay up for %s", ready.Wait)
+	}
+	if p.unready != nil {
+		text += " (" + p.unready.Error() + ")"
+	}
+	return text
+}
+
+func (s *service) unlessCheckFails() string {
+	if s.removed || len(s.config.RestartChecks) == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" unless check %s fails", strings.Join(s.config.RestartChecks, " or "))
+}
+
+// notRestored says which watched files a rollback cannot put back, or "".
+func notRestored(changed plan.Changes) string {
+	if watched := changed.Watched(); len(watched) > 0 {
+		return fmt.Sprintf("; a rollback cannot restore watched files, and these changed: %s", watched)
+	}
+	return ""
+}
+
+// brief rounds a duration to what a person wants to read.
+func brief(d time.Duration) time.Duration {
+	switch {
+	case d >= 10*time.Second:
+		return d.Round(time.Second)
+	case d >= time.Second:
+		return d.Round(100 * time.Millisecond)
+	}
+	return d.Round(time.Millisecond)
+}
+
+// last returns the final n lines as one text.
+func (o Output) last(n int) string {
+	const most = 2048
+	text := strings.Join(o.Lines[max(0, len(o.Lines)-n):], "\n")
+	return strings.ToValidUTF8(text[max(0, len(text)-most):], "")
+}
+
+// quoted returns the last lines as the end of a message, or "".
+func (o Output) quoted() string {
+	if text := strings.TrimSpace(o.last(quotedLines)); text != "" {
+		return ": " + text
+	}
+	return ""
+}
+
+// below returns the last few lines, to go beneath a message.
+func (o Output) below() string {
+	if text := o.last(5); text != "" {
+		return "; its last output:\n" + text
+	}
+	return ""
+}
+
+func (o Output) indented() string {
+	const indent = "    "
+	var more string
+	text := o.last(len(o.Lines))
+	if o.More || len(text) < len(strings.Join(o.Lines, "\n")) {
+		more = indent + "(...)\n"
+	}
+	return more + indent + strings.ReplaceAll(text, "\n", "\n"+indent)
+}

@@ -1,0 +1,140 @@
+package supervise
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/plan"
+)
+
+// The reasons for refusing a request that callers can tell apart.
+var (
+	ErrNoDefaultServices = errors.New("no default services")
+	ErrShuttingDown      = errors.New("the daemon is shutting down")
+)
+
+var (
+	errLeftPlan      = errors.New("it is no longer in the plan")
+	errAborted       = errors.New("service start attempt: aborted")
+	errNeverReady    = errors.New("service start attempt: it ended before it was ready")
+	errUnkillable    = errors.New("cannot stop service: process still running after SIGTERM and SIGKILL")
+	errNeedsRestart  = errors.New("cannot reload service: it has changes that need a restart; run: pebble replan")
+	errKeepsChanging = fmt.Errorf("preflight fails: the files changed during each of %d runs", maxPreflights)
+)
+
+func errInvalidAction(action client.ServiceAction) error {
+	return fmt.Errorf("invalid action %q", action)
+}
+
+func errNoNames(action client.ServiceAction) error {
+	return fmt.Errorf("cannot %s services: no service is named", action)
+}
+
+func errUnknownService(action client.ServiceAction, name string) error {
+	return fmt.Errorf("cannot %s services: service %q does not exist", action, name)
+}
+
+// errCannotReload returns nil for a service that can be asked to reload.
+func errCannotReload(s *service) error {
+	switch {
+	case !s.config.Reloads():
+		return fmt.Errorf(`cannot reload services: service %q has no "reload-signal" or "reload-command"`, s.name)
+	case !s.runs():
+		return fmt.Errorf("cannot reload services: service %q is not running", s.name)
+	}
+	return nil
+}
+
+func errUnreadable(name string, err error) error {
+	return fmt.Errorf("cannot read the files of service %q: %w", name, err)
+}
+
+func errCannotStart(err error) error { return fmt.Errorf("cannot start service: %w", err) }
+
+func errUnrunnable(err error) error { return fmt.Errorf("new config cannot start: %w", err) }
+
+func errCommand(key string, result CommandResult) error {
+	if result.Err != nil {
+		return fmt.Errorf("%s fails: %w%s", key, result.Err, result.Output.quoted())
+	}
+	return fmt.Errorf("%s fails (%s)%s", key, result.Exit, result.Output.quoted())
+}
+
+// errExited is for a process that has exited before it had started.
+func errExited(p *proc, action plan.Action) error {
+	switch last := p.service.lastExit; {
+	case p.isJob():
+		return fmt.Errorf("job %s%s", last.Exit, last.of.output.quoted())
+	case p.ready.Declared():
+		return fmt.Errorf("service start attempt: exited quickly with code %d, before it was ready, will %s", last.Code, action)
+	default:
+		return fmt.Errorf("service start attempt: exited quickly with code %d, will %s", last.Code, action)
+	}
+}
+
+// errInterrupted is for a start that a stop or a check has cut short.
+func errInterrupted(s *service, by cause) error {
+	how := "stopped"
+	if by.kind == checkFailed {
+		how = fmt.Sprintf("stopped by check %q", by.name)
+	}
+	switch p := s.newest(); {
+	case p == nil, p.phase == ready:
+		return errors.New("cannot start service: a later request stopped it")
+	case !p.ready.Declared():
+		return fmt.Errorf("service start attempt: %s before the %s okay delay", how, plan.OkayDelay)
+	}
+	return fmt.Errorf("service start attempt: %s before it was ready", how)
+}
+
+func notReady(p *proc, now time.Time) string {
+	return fmt.Sprintf("not ready after %s: timed out %s", brief(now.Sub(p.startedAt)), p.awaited())
+}
+
+func errNotReady(p *proc, now time.Time) error {
+	return fmt.Errorf("service start attempt: %s; it is left running", notReady(p, now))
+}
+
+// errHeld is for a start that waits on after its task has ended.
+func errHeld(w wait) error {
+	switch {
+	case w.kind == forOwnStop:
+		return errUnkillable
+	case w.held:
+		return fmt.Errorf("service start attempt: it is held, as %s", w)
+	case w.overdue > 0:
+		return fmt.Errorf("service start attempt: it %s, which is not ready in time", w)
+	}
+	return errors.New("service start attempt: it is held with a service that it requires")
+}
+
+// errNewProcess says how a process with a new config has failed.
+func errNewProcess(p *proc, how failure) error {
+	switch {
+	case how.err != nil:
+		return fmt.Errorf("the new process cannot start: %w", how.err)
+	case how.cause.kind == notReadyInTime:
+		return fmt.Errorf("the new process was not ready in %s, %s", p.ready.Wait, p.awaited())
+	case how.cause.kind == checkFailed:
+		return fmt.Errorf("the new process was stopped, as %s", how.cause)
+	case how.cause.exit.Signal != 0:
+		return fmt.Errorf("the new process was %s", how.cause)
+	}
+	return fmt.Errorf("the new process %s", how.cause)
+}
+
+// rejectedError tells of a new config that was given up.
+type rejectedError struct{ *rejection }
+
+func errRejected(r *rejection) error { return rejectedError{r} }
+
+func (e rejectedError) Error() string { return e.rejection.String() + e.process.output.below() }
+
+func (r *rejection) String() string {
+	if r.kind == turnedBack {
+		return "rolled back: " + r.err.Error() + notRestored(r.config.ChangedFrom(r.instead))
+	}
+	return "kept its old process: " + r.err.Error()
+}

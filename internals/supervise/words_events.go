@@ -1,0 +1,262 @@
+package supervise
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/process"
+)
+
+// sentence makes a sentence about the service.
+func (s *service) sentence(format string, args ...any) string {
+	return fmt.Sprintf("Service %q ", s.name) + fmt.Sprintf(format, args...)
+}
+
+func (c *Core) log(s *service, format string, args ...any) string {
+	text := s.sentence(format, args...)
+	c.emit(Log{text})
+	return text
+}
+
+func (c *Core) warn(s *service, format string, args ...any) { c.emit(Warn{c.log(s, format, args...)}) }
+
+// tellTasks adds to the logs of a service's tasks of one kind.
+func (c *Core) tellTasks(s *service, kind client.ChangeKind, text string) {
+	for _, t := range s.tasks {
+		if t.kind == kind {
+			c.emit(TaskLogged{t.id, text})
+		}
+	}
+}
+
+func (c *Core) remember(s *service, event client.HistoryEvent, reason string, output Output) {
+	c.emit(Remember{client.HistoryEntry{Service: s.name, Event: event, Reason: reason, Output: output.last(quotedLines)}})
+}
+
+func (c *Core) sayStarted(p *proc) {
+	s, why := p.service, p.whyStarted()
+	if p.generation > 1 {
+		c.tellTasks(s, client.KindStart, c.log(s, "restarting: %s", why))
+	}
+	c.log(s, "starting: %s", p.config.Command)
+	switch p.startedBy.kind {
+	case processExited:
+		why = "automatic restart (last process " + why + ")"
+	case checkFailed:
+		why = "automatic restart, as " + why
+	default:
+		if p == s.replacement() {
+			why += "; beside its old process"
+		}
+	}
+	c.remember(s, client.EventStart, why, Output{})
+}
+
+func (c *Core) sayCannotStart(s *service, err error) {
+	c.log(s, "cannot start: %v", err)
+	if last := s.retry.spawnErr; last != nil && last.Error() == err.Error() {
+		return
+	}
+	c.remember(s, client.EventExit, errCannotStart(err).Error(), Output{})
+	if s.next.resumes {
+		c.emit(Warn{s.sentence("cannot be started again: %v", err)})
+	}
+}
+
+func (c *Core) sayReady(p *proc) {
+	c.log(p.service, "is ready after %s.", brief(c.now.Sub(p.startedAt)))
+}
+
+func (c *Core) sayOverdue(p *proc) { c.log(p.service, "is %s", notReady(p, c.now)) }
+
+func (c *Core) sayStopping(p *proc) {
+	c.tellTasks(p.service, client.KindStop, c.log(p.service, "stopping: %s", p.stoppedBy))
+}
+
+func (c *Core) sayKilled(p *proc) {
+	text := c.log(p.service, "did not stop within its kill-delay (%s), so it is killed with SIGKILL.", *p.outlasted)
+	c.tellTasks(p.service, client.KindStop, text)
+}
+
+func (c *Core) sayUnkillable(p *proc) { c.warn(p.service, "is still running after SIGKILL.") }
+
+func (c *Core) sayStopped(p *proc) {
+	why := p.stoppedBy.String()
+	if p.superseded {
+		why = "its new process has taken over"
+	}
+	if p.outlasted != nil {
+		why += fmt.Sprintf("; killed with SIGKILL at kill-delay (%s)", *p.outlasted)
+	}
+	c.log(p.service, "stopped.")
+	var output Output
+	if r := p.service.rejected; r != nil && r.process == p {
+		output = p.output
+	}
+	c.remember(p.service, client.EventStop, why, output)
+}
+
+func (c *Core) sayRetryStopped(s *service, why cause) {
+	c.log(s, "stopped: %s", why)
+	c.remember(s, client.EventStop, why.String()+"; it was about to start again", Output{})
+}
+
+func (c *Core) sayExited(last *exit, then afterExit) {
+	p, s := last.of, last.of.service
+	var aftermath string
+	switch then {
+	case thenRestart:
+		aftermath = "it will be restarted" + notRestored(p.onTrial())
+	case thenRest:
+		aftermath = "it will not be restarted"
+		if last.Code != 0 && s.goal.up {
+			aftermath += s.unlessCheckFails()
+		}
+	case thenJobIsDone:
+		aftermath = "the job is done"
+	case thenGroupRunsOn:
+		aftermath = "its group runs on"
+	case thenShutDown:
+		aftermath = "the daemon will shut down"
+	case thenOtherServes:
+		aftermath = "its other process serves on"
+	case thenRollBack:
+		aftermath = "it will be rolled back"
+	}
+	c.remember(s, client.EventExit, last.String()+"; "+aftermath, last.of.output)
+	switch {
+	case p.isJob() && last.Code == 0:
+		c.log(s, "is done.")
+	case then == thenGroupRunsOn:
+		c.log(s, "exited with code 0, and left its process group running.")
+	case last.Signal != 0:
+		c.log(s, "stopped unexpectedly with code %d (%s)", last.Code, last.Exit)
+	default:
+		c.log(s, "stopped unexpectedly with code %d", last.Code)
+	}
+}
+
+func (c *Core) sayLastOutput(s *service, output Output) {
+	if len(output.Lines) > 0 {
+		c.tellTasks(s, client.KindStart, "Most recent service output:\n"+output.indented())
+	}
+}
+
+func (c *Core) sayDaemonLost(p *proc) {
+	c.log(p.service, "has no processes left.")
+	c.remember(p.service, client.EventExit, "what it left running has ended; it will not be restarted", Output{})
+}
+
+func (c *Core) sayBackoff(s *service, pause time.Duration) {
+	c.log(s, "waits %s before its next start.", brief(pause))
+}
+
+func (c *Core) sayEndsDaemon(s *service, key string, action plan.Action, code int) {
+	result := "failure"
+	if code == exitSuccess {
+		result = "success"
+	}
+	c.log(s, "%s action is %q, triggering %s shutdown", key, action, result)
+	c.emit(Ending{code, fmt.Sprintf("%s of service %q", key, s.name)})
+}
+
+func (c *Core) sayPreflightFailed(s *service, err error) {
+	if s.serving() != nil {
+		c.log(s, "keeps its old process: %v", err)
+	} else {
+		c.warn(s, "keeps its old config: %v", err)
+	}
+}
+
+func (c *Core) sayReloaded(p *proc, want *plan.Effective) {
+	s, why := p.service, cause{kind: configChanged, changed: want.ChangedFrom(p.config)}
+	if len(why.changed) == 0 {
+		why = s.update.cause
+	}
+	how := "its reload-command"
+	if want.ReloadCommand == nil {
+		how = process.SignalName(want.ReloadSignal)
+	}
+	c.tellTasks(s, client.KindReload, c.log(s, "reloading with %s: %s", how, why))
+	c.remember(s, client.EventReload, why.String(), Output{})
+}
+
+func (c *Core) sayReloadFailed(s *service, err error) {
+	c.log(s, "was not reloaded: %v", err)
+	c.remember(s, client.EventReload, "not reloaded, as its "+err.Error(), Output{})
+}
+
+func (c *Core) sayTurnedBack(s *service, r *rejection) {
+	c.warn(s, "%s", r)
+	if s.serving() != nil { // otherwise the start of the old config says so
+		c.remember(s, client.EventStop, r.String(), Output{})
+	}
+}
+
+func (c *Core) sayCannotReplan(s *service) {
+	c.emit(Warn{s.sentence("cannot be replanned: %v", s.unreadable)})
+}
+
+func (c *Core) sayReplanLoop(s *service) { c.warn(s, "%s", s.replanLoop()) }
+
+func (s *service) replanLoop() string {
+	return fmt.Sprintf("goes stale just after each start or reload (%s), so auto-replan backs off; it probably writes that itself", s.auto.loop)
+}
+
+func (c *Core) sayFailedUnwatched(s *service, err error) {
+	c.emit(Warn{s.sentence("failed to start: %v", err)})
+}
+
+func (c *Core) sayRequestFailed(r *request) {
+	failures := make([]string, len(r.failures))
+	for i, t := range r.failures {
+		failures[i] = fmt.Sprintf("%s (%s)", t.summary, strings.ReplaceAll(t.err.Error(), "\n", "\n  "))
+	}
+	c.emit(Warn{fmt.Sprintf("The daemon's own %s failed: %s", r.kind, strings.Join(failures, "\n- "))})
+}
+
+func (c *Core) sayNothingToStop(t *task) {
+	s := t.service
+	var text string
+	switch {
+	case s.serving() == nil && s.processIn(stopping, killed) != nil:
+		text = "already stopping."
+	case len(s.processes) > 0, s.retry.state != noRetry:
+		return
+	case s.starts == 0:
+		text = "has never been started."
+	case s.outcome.kind != noOutcome:
+		text = "had already exited."
+	default:
+		text = "already stopped."
+	}
+	c.emit(TaskLogged{t.id, s.sentence("%s", text)})
+}
+
+func (c *Core) sayStopOverruled(t *task) {
+	text := "needs no restart."
+	if t.service.goal.request > t.request.id {
+		text = "was started by a later request."
+	}
+	c.emit(TaskLogged{t.id, t.service.sentence("%s", text)})
+}
+
+func (c *Core) sayNothingToStart(t *task) {
+	switch s, p := t.service, t.service.newest(); {
+	case s.outcome.done():
+		c.emit(TaskLogged{t.id, s.sentence("is already done.")})
+	case p != nil && p.phase == ready && s.stage == noUpdate:
+		c.emit(TaskLogged{t.id, s.sentence("already started.")})
+	}
+}
+
+func (c *Core) sayAlreadyDone(s *service) {
+	text := s.sentence("is already done.")
+	if s.outcome.kind == jobSkipped {
+		text = s.sentence("is already done: %q exists.", s.config.Creates)
+	}
+	c.tellTasks(s, client.KindStart, text)
+}

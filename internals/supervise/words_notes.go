@@ -1,0 +1,91 @@
+package supervise
+
+import (
+	"fmt"
+
+	"github.com/pebble/pebble/internals/plan"
+)
+
+// notes are the few words that the Notes column has room for.
+func (s *service) notes(changed plan.Changes, downChecks []string) (notes []string) {
+	if len(changed) > 0 {
+		notes = append(notes, "stale: "+changed.String())
+	}
+	if r := s.currentRejection(); r != nil {
+		notes = append(notes, rejectionNotes[r.kind])
+	}
+	if s.unreadable != nil {
+		notes = append(notes, "bad env file")
+	}
+	note, blamed := s.lifeNote()
+	if note != "" {
+		notes = append(notes, note)
+	}
+	for _, check := range downChecks {
+		if check != blamed && !s.stoppedOnRequest() {
+			notes = append(notes, fmt.Sprintf("check %s failed", check))
+		}
+	}
+	return notes
+}
+
+var rejectionNotes = [...]string{
+	preflightFailed:   "preflight fails",
+	reloadFailed:      "reload fails",
+	replacementFailed: "new process failed",
+	turnedBack:        "rolled back",
+}
+
+// lifeNote says where the service is in its life, and which check that names.
+func (s *service) lifeNote() (note, check string) {
+	if p := s.serving(); p != nil {
+		return p.note()
+	}
+	switch w, why := s.waitingFor(), s.next.cause; {
+	case s.outcome.done():
+		return "done", ""
+	case s.outcome.kind == cannotStart, s.retry.pending() && s.retry.spawnErr != nil:
+		return "cannot start", ""
+	case s.retry.pending() && why.kind == checkFailed:
+		return fmt.Sprintf("check %s failed", why.name), why.name
+	case s.retry.pending(), s.outcome.kind != noOutcome:
+		return s.lastExit.note(), ""
+	case s.processIn(stopping, killed) != nil:
+		return "stopping", ""
+	case w.held:
+		return "held: " + w.String(), ""
+	case w.closed() && s.awaitsStart():
+		return w.String(), ""
+	}
+	return "", ""
+}
+
+func (p *proc) note() (note, check string) {
+	switch s, why := p.service, p.startedBy; {
+	case s.replacement() != nil:
+		return "being replaced", ""
+	case s.stage == parked && s.update.wait.closed():
+		return "update " + s.update.wait.String(), ""
+	case p.phase == spawning:
+	case p.phase == starting && p.isJob():
+		return "job running", ""
+	case p.overdue:
+		return "not ready: timed out", ""
+	case p.phase == starting && p.ready.Declared():
+		return "not ready", ""
+	case !p.leader:
+		return "runs in the background", ""
+	case why.kind == checkFailed:
+		return fmt.Sprintf("restarted: check %s failed", why.name), why.name
+	case why.kind == processExited && why.exit.Code != 0:
+		return "restarted: " + (&exit{Exit: why.exit}).note(), ""
+	}
+	return "", ""
+}
+
+func (e *exit) note() string {
+	if e.Signal != 0 {
+		return e.String()
+	}
+	return fmt.Sprintf("exit %d", e.Code)
+}

@@ -1,0 +1,264 @@
+package supervise
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/canonical/x-go/strutil/shlex"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/plan"
+)
+
+const (
+	replanHint = "run: pebble replan"
+	fixHint    = "fix it, then " + replanHint
+	revertHint = "to undo the last change to the plan, run: pebble revert --replan"
+)
+
+// trouble is a status reason, less its subject. Its zero value is none.
+type trouble struct {
+	status        client.State
+	message, hint string
+}
+
+// Reasons says, for each service that is not as planned, what is wrong and what
+// happens next. A service comes after those that it waits for.
+func (c *Core) Reasons(now time.Time) (reasons []client.StatusReason) {
+	required := requirements(c.plan, func(config *plan.Config) bool { return c.services[config.Name].meantToRun() })
+	for _, name := range slices.Sorted(maps.Keys(c.services)) {
+		s := c.services[name]
+		// Its life and its config are told apart, so that neither hides the other.
+		troubles := append([]trouble{s.life(now, required[name])}, s.configTroubles()...)
+		if c.closing {
+			troubles = []trouble{s.lifeAtShutdown(now)}
+		}
+		for _, t := range troubles {
+			if t.status != "" {
+				reasons = append(reasons, client.StatusReason{Kind: client.ReasonService, Name: name, Status: t.status, Message: t.message, Hint: t.hint})
+			}
+		}
+	}
+	return reasons
+}
+
+// life tells of a service that should run or be done, and is not. requirer names
+// one that requires it, if any does.
+func (s *service) life(now time.Time, requirer string) trouble {
+	retry := "fix it, then run: pebble start " + shlex.Quote(s.name)
+	if s.enabled() || requirer != "" {
+		retry = fixHint
+	}
+	switch p := s.newest(); {
+	case s.processIn(unkillable) != nil:
+		return trouble{client.StateFailed, "is still running after SIGKILL, so no new process can start", ""}
+	case s.outcome.kind == failed && s.lastExit.Code != 0:
+		message := s.lastExit.String() + ", and will not be restarted" + s.unlessCheckFails()
+		return trouble{client.StateFailed, message + s.lastExit.of.output.below(), retry}
+	case s.outcome.kind == cannotStart:
+		return trouble{client.StateFailed, "cannot start: " + s.outcome.err.Error(), retry}
+	case s.removed && p == nil:
+		return trouble{}
+	case s.runs():
+		return p.life(now)
+	case s.awaitsStart():
+		return s.lifeBeforeStart(now)
+	}
+	return s.lifeAtRest(requirer)
+}
+
+func (p *proc) life(now time.Time) trouble {
+	s, age := p.service, brief(now.Sub(p.startedAt))
+	subject := ""
+	if p == s.replacement() {
+		subject = "its new process "
+	}
+	switch {
+	case p.looping(now) && s.lastExit != nil:
+		return trouble{client.StateDegraded, s.loopTrouble(p, age), s.trialHint()}
+	case p.phase == spawning:
+		return trouble{client.StateStarting, subject + "is about to start: " + p.whyStarted(), ""}
+	case p.overdue:
+		message := fmt.Sprintf("is not ready after %s, which is past its timeout%s; it is left running, %s", age, s.tally(), p.awaited())
+		return trouble{client.StateStarting, message + notRestored(p.onTrial()), "see: pebble logs " + shlex.Quote(s.name)}
+	case p.phase == starting:
+		return trouble{client.StateStarting, fmt.Sprintf("%sstarted %s ago%s; %s", subject, age, s.tally(), p.awaited()), ""}
+	case subject != "":
+		return trouble{client.StateStarting, "its new process is ready, and takes over once it has lived a second", ""}
+	}
+	return trouble{}
+}
+
+func (s *service) loopTrouble(p *proc, age time.Duration) string {
+	message := "keeps exiting"
+	if s.retry.neverStarted {
+		message = "exited before it had started"
+	}
+	message += fmt.Sprintf(" (its last process %s)%s", s.lastExit.Exit, s.tally())
+	if p.phase != spawning {
+		message += fmt.Sprintf("; this one started %s ago", age)
+	}
+	return message + s.lastExit.of.output.below()
+}
+
+func (s *service) lifeBeforeStart(now time.Time) trouble {
+	w := s.waitingFor()
+	switch {
+	case s.pausesBetweenRuns():
+		return trouble{}
+	case s.retry.state != noRetry && s.retry.troubled:
+		return trouble{client.StateDegraded, s.retryTrouble(now), s.trialHint()}
+	case w.held:
+		return trouble{client.StateStopped, fmt.Sprintf("was not started, as %s; it will start once that is %s", w, w.on.readyOrDone()), ""}
+	case w.closed() && w.kind != forOwnStop:
+		return trouble{client.StateStarting, w.String(), ""}
+	}
+	return trouble{client.StateStarting, "is about to start: " + s.next.cause.String(), ""}
+}
+
+// waitingFor is the start gate, and then the wait for a port.
+func (s *service) waitingFor() wait {
+	if !s.wait.closed() && s.ports.blocker != nil {
+		return wait{kind: forPort, on: s.ports.blocker}
+	}
+	return s.wait
+}
+
+func (s *service) readyOrDone() string {
+	if s.config.Job {
+		return "done"
+	}
+	return "ready"
+}
+
+// retryTrouble describes a backoff that follows a failure.
+func (s *service) retryTrouble(now time.Time) string {
+	what, output := s.next.cause.String(), ""
+	if s.retry.spawnErr != nil {
+		what = "cannot start: " + s.retry.spawnErr.Error()
+	} else if s.next.cause.kind == processExited {
+		output = notRestored(s.lastExit.of.onTrial()) + s.lastExit.of.output.below()
+		if s.retry.neverStarted && s.lastExit.Code == 0 {
+			what += " before it had started (a program that daemonises must be kept in the foreground)"
+		}
+	}
+	var next string
+	switch w := s.waitingFor(); {
+	case s.retry.state == backingOff:
+		next = fmt.Sprintf("next start in %s", brief(max(s.retry.until.Sub(now), 0)))
+	case w.kind == forOwnStop:
+		next = "it starts again once it has stopped"
+	case w.kind == forPredecessor:
+		next = fmt.Sprintf("it will start once %q is %s", w.on.name, w.on.readyOrDone())
+	default:
+		next = "it " + w.String()
+	}
+	return what + s.tally() + "; " + next + output
+}
+
+// trialHint points to the way back from a config that fails, where an earlier one did not.
+func (s *service) trialHint() string {
+	if s.lastGood != nil && s.tried != nil && !s.tried.ChangedFrom(s.lastGood).OnlyWatched() {
+		return revertHint
+	}
+	return ""
+}
+
+// lifeAtRest tells of a service that no process is on its way for.
+func (s *service) lifeAtRest(requirer string) trouble {
+	stopped := func(message string) trouble { return trouble{client.StateStopped, message, replanHint} }
+	done := s.outcome.done()
+	switch {
+	case !s.enabled() && (requirer == "" || !s.down()):
+	case s.processIn(stopping, killed) != nil && !s.goal.up && !done:
+		return trouble{client.StateStopped, "is stopping: " + s.goal.cause.String(), ""}
+	case s.serving() != nil:
+		return trouble{client.StateStopped, "is about to stop: " + s.goal.cause.String(), ""}
+	case s.outcome.kind == exitedUnready && requirer != "":
+		return stopped(fmt.Sprintf("exited with code 0 before it was ready, and %q requires it", requirer))
+	case !s.enabled():
+		return stopped(fmt.Sprintf("is not running, and %q requires it", requirer))
+	case s.stoppedOnRequest() && s.goal.cause.kind == aborted:
+		return stopped("was not started, as the request was aborted")
+	case s.stoppedOnRequest():
+		return stopped("was stopped on request")
+	case s.outcome.kind == noOutcome:
+		return stopped("is enabled, but has not been started")
+	case done && !s.config.Job:
+		return stopped("is no longer a job, and has not been started")
+	case s.outcome.kind == jobDone && s.want != nil && s.want.Hash != s.outcome.config.Hash:
+		return trouble{client.StateStale, fmt.Sprintf("was done with an old config (%s)", s.want.ChangedFrom(s.outcome.config)), replanHint}
+	}
+	return trouble{}
+}
+
+// lifeAtShutdown gives no hint, and promises no start.
+func (s *service) lifeAtShutdown(now time.Time) trouble {
+	switch t := s.life(now, ""); {
+	case t.status == client.StateFailed:
+		return trouble{t.status, t.message, ""}
+	case s.processIn(stopping, killed) != nil:
+		return trouble{client.StateStopped, "is stopping", ""}
+	case len(s.processes) > 0:
+		return trouble{client.StateStopped, "is about to stop", ""}
+	}
+	return trouble{}
+}
+
+func (s *service) configTroubles() (troubles []trouble) {
+	changed, r := s.staleInputs(), s.currentRejection()
+	stale := trouble{client.StateStale, fmt.Sprintf("runs an old config (%s)", changed), ""}
+	switch {
+	case s.removed && s.processIn(stopping, killed) != nil, s.removed && !s.goal.up:
+		return []trouble{{client.StateStale, "has left the plan, and is stopping", ""}}
+	case s.removed && s.awaitsStart():
+		return []trouble{{client.StateStale, "has left the plan, and will not be restarted", replanHint}}
+	case s.removed:
+		return []trouble{{client.StateStale, "has left the plan, but has not been stopped", replanHint}}
+	case s.unreadable != nil && s.runs():
+		return []trouble{{client.StateDegraded, fmt.Sprintf("keeps running, but its next start would fail: %v", s.unreadable), fixHint}}
+	case r != nil:
+		troubles = append(troubles, s.rejectionTrouble(r, len(changed) > 0))
+	case s.auto.loop != nil:
+		troubles = append(troubles, trouble{client.StateDegraded, s.replanLoop(), `keep what it writes out of "watch" and "env-files"`})
+	case s.stage == held && s.update.wait.kind == forPredecessor:
+		stale.message += fmt.Sprintf("; it will be replaced once %q is %s", s.update.wait.on.name, s.update.wait.on.readyOrDone())
+	case s.stage == noUpdate && s.goal.up:
+		stale.hint = replanHint
+	}
+	if len(changed) > 0 {
+		troubles = append(troubles, stale)
+	}
+	return troubles
+}
+
+func (s *service) rejectionTrouble(r *rejection, stale bool) trouble {
+	t := trouble{status: client.StateDegraded, hint: fixHint}
+	switch {
+	case r.kind == turnedBack:
+		t.message = errRejected(r).Error()
+		t.hint = fmt.Sprintf("%s; to try it again, run: pebble restart %s; %s", fixHint, shlex.Quote(s.name), revertHint)
+	case r.kind == replacementFailed:
+		t.message = errRejected(r).Error()
+		t.hint += "; " + revertHint
+	case s.serving() == nil:
+		t.message = "keeps its old config, as its " + r.err.Error()
+	case stale:
+		t.message = "keeps its old process, as its " + r.err.Error()
+	default:
+		t.message = "was restarted with files on which its " + r.err.Error()
+	}
+	return t
+}
+
+func (s *service) tally() string {
+	switch s.starts {
+	case 0, 1:
+		return ""
+	case 2:
+		return "; restarted once"
+	}
+	return fmt.Sprintf("; restarted %d times", s.starts-1)
+}
