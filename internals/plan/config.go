@@ -30,18 +30,23 @@ type Config struct {
 	Name string
 	// Command is as it was written, for the log.
 	Command string
+	// Launch's Argv and WorkingDir are hashed. Env files may change all of it, so run an Effective's.
+	Launch
 
 	// What the process can observe. A change here makes it stale.
-	Argv       []string
-	Env        map[string]string // from the workload and "environment", not the env files
-	Account    account.Spec
-	WorkingDir string
-	Ports      map[string]*Port
-	Listen     []Socket
-	Watch      []string // absolute paths and patterns, those of "watch-restart" too
-	EnvFiles   []EnvFile
-	ownEnv     map[string]string // the part of Env that wins over the env files
-	endpoints  map[string]string // of the checks that restart it
+	Env           map[string]string // from the workload and "environment", not the env files
+	Account       account.Spec
+	Ports         map[string]*Port
+	Listen        []Socket
+	Watch         []string // absolute paths and patterns, those of "watch-restart" too
+	EnvFiles      []EnvFile
+	Groups        []string // names and ids, sorted
+	AccountGroups bool
+	Limits        []Limit // by name
+	Umask         *int
+	StopMode      StopMode
+	ownEnv        map[string]string // the part of Env that wins over the env files
+	endpoints     map[string]string // of the checks that restart it
 
 	// How it is supervised. A change here applies at once.
 	Enabled                 bool
@@ -52,9 +57,7 @@ type Config struct {
 	KillDelay               time.Duration
 	StopSignal              unix.Signal
 	ReloadSignal            unix.Signal // 0 if it has none
-	ReloadCommand           []string
 	watchRestart            []string
-	Preflight               []string
 	PreflightTimeout        time.Duration
 	Update                  UpdatePolicy
 	AutoReplan              bool
@@ -62,7 +65,14 @@ type Config struct {
 	Creates                 string
 	Ready                   Readiness
 	Notify                  []Topic
+	Schedule                *Schedule     // nil unless it is a scheduled job
+	JobTimeout              time.Duration // 0 for none
+	RestartLimit            RestartLimit
+	HealthReady             bool
 
+	template *template // nil without "expand-env"
+	// unset are variables whose lack fails only a start, as none may be wanted.
+	unset    []*keyError
 	fileless *Effective
 }
 
@@ -114,8 +124,8 @@ func (r Readiness) Declared() bool { return r.Kind != ReadyBySurviving }
 // Timed reports whether living for Wait is all that it takes.
 func (r Readiness) Timed() bool { return r.Kind == ReadyBySurviving || r.Kind == ReadyByDelay }
 
-// HasFiles reports whether the effective config depends on any file.
-func (c *Config) HasFiles() bool { return len(c.Watch)+len(c.EnvFiles) > 0 }
+// HasFiles reports whether the effective config takes a reading, which may fail.
+func (c *Config) HasFiles() bool { return len(c.Watch)+len(c.EnvFiles)+len(c.unset) > 0 }
 
 // Endpoint returns the host and port of a check that restarts the service, or "".
 func (c *Config) Endpoint(check string) string { return c.endpoints[check] }
@@ -129,11 +139,10 @@ func (r *resolver) resolveConfig(name string, s *Service) *Config {
 		Name:         name,
 		Command:      s.Command,
 		Ports:        s.Ports,
-		Enabled:      s.Startup == Enabled,
+		Enabled:      (s.Startup == Enabled || s.Startup == "" && s.EnabledIf != "") && r.plan.Environ.enables(s),
 		After:        s.After,
 		Before:       s.Before,
 		Requires:     s.Requires,
-		WorkingDir:   s.WorkingDir,
 		KillDelay:    orDefault(s.KillDelay, defaultKillDelay),
 		StopSignal:   cmp.Or(s.StopSignal.number(), unix.SIGTERM),
 		ReloadSignal: s.ReloadSignal.number(),
@@ -181,6 +190,14 @@ func (r *resolver) resolveConfig(name string, s *Service) *Config {
 	r.resolveLifeCycle(at, s, c)
 	r.resolveListen(at.child("listen"), s, c)
 	r.resolveUpdate(at, s, c)
+	r.resolveEnding(at, s, c)
+	r.resolveTimes(at, s, c)
+	resolveLimits(s, c)
+	if c.WorkingDir = s.WorkingDir; s.expands() {
+		c.WorkingDir = r.expand(at.child("working-dir"), s.WorkingDir, self)
+	}
+	r.resolveVariables(s, c)
+	r.checkPortVariables(at.child("ports"), s, c)
 	if !c.HasFiles() {
 		c.fileless = c.With(Files{})
 	}
@@ -260,11 +277,15 @@ func (r *resolver) resolveReady(at place, ready *Ready) Readiness {
 // absolute resolves a path against the service's working directory. The
 // daemon's own would make the hash differ from one machine to the next.
 func (r *resolver) absolute(at place, s *Service, path string) string {
-	switch {
-	case filepath.IsAbs(path):
+	if filepath.IsAbs(path) {
 		return filepath.Clean(path)
-	case path != "" && filepath.IsAbs(s.WorkingDir):
-		return filepath.Join(s.WorkingDir, path)
+	}
+	switch dir := r.baseDir(at.name, s); {
+	case path != "" && filepath.IsAbs(dir):
+		return filepath.Join(dir, path)
+	case dir == "" && s.WorkingDir != "":
+		r.fault(at, `has the path %q, which must be absolute, as env files may change "working-dir"`, abridge(path))
+		return path
 	}
 	r.fault(at, "has the path %q, which must be absolute, or relative to an absolute \"working-dir\"", abridge(path))
 	return path

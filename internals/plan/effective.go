@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -30,12 +31,18 @@ type Files struct {
 // configured against.
 type Effective struct {
 	*Config
+	// Launch hides the Config's, which knows nothing of env files.
+	Launch
 	// Environment is every declared variable, those of env files included.
 	Environment map[string]string
 	// Hash is the SHA-256 of the inputs, in hex.
 	Hash string
 
-	inputs []input // by name
+	// Err is why it cannot run: a variable is not set.
+	Err error
+
+	fromFiles map[string]string
+	inputs    []input // by name
 }
 
 // input is one named part of an Effective. An unset one is left out, so a field
@@ -47,8 +54,13 @@ func (c *Config) With(files Files) *Effective {
 	if c.fileless != nil {
 		return c.fileless
 	}
-	e := &Effective{Config: c, Environment: c.Env}
-	if len(files.Env) > 0 {
+	e := &Effective{Config: c, Launch: c.Launch, Environment: c.Env, fromFiles: files.Env}
+	if c.template != nil {
+		var faults []*keyError
+		if e.Environment, e.Launch, faults = c.fill(files.Env); len(faults) > 0 {
+			e.Err = faults[0]
+		}
+	} else if len(files.Env) > 0 {
 		e.Environment = union(union(c.Env, files.Env), c.ownEnv)
 	}
 	return e.hashed(files.Watched)
@@ -63,12 +75,12 @@ func (e *Effective) WithWatched(other *Effective) *Effective {
 			watched[path] = in.value
 		}
 	}
-	return (&Effective{Config: e.Config, Environment: e.Environment}).hashed(watched)
+	return new(*e).hashed(watched)
 }
 
 // hashed fills in the inputs and the hash.
 func (e *Effective) hashed(watched map[string]string) *Effective {
-	e.inputs = e.Config.inputs(e.Environment, watched)
+	e.inputs = e.listInputs(watched)
 	encoded := appendField(make([]byte, 0, 256), hashVersion)
 	for _, in := range e.inputs {
 		encoded = appendField(appendField(encoded, in.name), in.value)
@@ -78,27 +90,39 @@ func (e *Effective) hashed(watched map[string]string) *Effective {
 	return e
 }
 
-func (c *Config) inputs(environment, watched map[string]string) []input {
-	inputs := []input{{"command", joinFields(c.Argv...)}}
-	if !c.Account.IsZero() {
-		inputs = append(inputs, input{"user", encodeAccount(c.Account)})
+func (e *Effective) listInputs(watched map[string]string) []input {
+	inputs := []input{{"command", joinFields(e.Argv...)}}
+	if !e.Account.IsZero() {
+		inputs = append(inputs, input{"user", encodeAccount(e.Account)})
 	}
-	if c.WorkingDir != "" {
-		inputs = append(inputs, input{"working-dir", c.WorkingDir})
+	if e.WorkingDir != "" {
+		inputs = append(inputs, input{"working-dir", e.WorkingDir})
 	}
-	if len(c.Listen) > 0 {
-		inputs = append(inputs, input{"listen", encodeSockets(c.Listen)})
+	if len(e.Listen) > 0 {
+		inputs = append(inputs, input{"listen", encodeSockets(e.Listen)})
 	}
-	for key, value := range environment {
+	if len(e.Groups) > 0 || e.AccountGroups {
+		inputs = append(inputs, input{"groups", joinFields(strconv.FormatBool(e.AccountGroups), joinFields(e.Groups...))})
+	}
+	if e.Umask != nil {
+		inputs = append(inputs, input{"umask", strconv.Itoa(*e.Umask)})
+	}
+	if e.StopMode == StopTree || e.StopMode == StopLeader {
+		inputs = append(inputs, input{"stop-mode", string(e.StopMode)})
+	}
+	for _, limit := range e.Limits {
+		inputs = append(inputs, input{"limits." + limit.Name, fmt.Sprint(limit.Soft, ":", limit.Hard)})
+	}
+	for key, value := range e.Environment {
 		inputs = append(inputs, input{"environment." + key, value})
 	}
-	for name, port := range c.Ports {
+	for name, port := range e.Ports {
 		inputs = append(inputs, input{"ports." + name, port.String()})
 	}
 	for path, digest := range watched {
 		inputs = append(inputs, input{watchPrefix + path, digest})
 	}
-	for check, address := range c.endpoints {
+	for check, address := range e.endpoints {
 		inputs = append(inputs, input{"check." + check, address})
 	}
 	sorting.By(inputs, func(a, b input) int { return cmp.Compare(a.name, b.name) })

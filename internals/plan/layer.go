@@ -80,6 +80,10 @@ const (
 	Shutdown        Action = "shutdown"
 	FailureShutdown Action = "failure-shutdown"
 	SuccessShutdown Action = "success-shutdown"
+	// Exit ends the daemon with the service's own code.
+	Exit Action = "exit"
+	// Fail is for "restart-limit" alone: the service stays down.
+	Fail Action = "fail"
 )
 
 // Restarts reports whether a restarts the service.
@@ -148,7 +152,40 @@ type Service struct {
 	WatchRestart     []string       `yaml:"watch-restart,omitempty"`
 	ReloadCommand    string         `yaml:"reload-command,omitempty"`
 	PreflightTimeout *time.Duration `yaml:"preflight-timeout,omitempty"`
+
+	ExpandEnv    *bool          `yaml:"expand-env,omitempty"`
+	EnabledIf    string         `yaml:"enabled-if,omitempty"`
+	Every        *time.Duration `yaml:"every,omitempty"`
+	Cron         string         `yaml:"cron,omitempty"`
+	JobTimeout   *time.Duration `yaml:"job-timeout,omitempty"`
+	RestartLimit *Restarts      `yaml:"restart-limit,omitempty"`
+	StopCommand  string         `yaml:"stop-command,omitempty"`
+	StopMode     StopMode       `yaml:"stop-mode,omitempty"`
+	Health       Level          `yaml:"health,omitempty"`
+
+	Groups        []string `yaml:"groups,omitempty"`
+	AccountGroups *bool    `yaml:"account-groups,omitempty"`
+	// An empty limit removes one that a lower layer set.
+	Limits map[string]Bounds `yaml:"limits,omitempty"`
+	Umask  Umask             `yaml:"umask,omitempty"`
 }
+
+// Restarts is a service's "restart-limit", as written. RestartLimit is its resolved form.
+type Restarts struct {
+	Count  *int           `yaml:"count,omitempty"`
+	Within *time.Duration `yaml:"within,omitempty"`
+	Then   Action         `yaml:"then,omitempty"`
+}
+
+// StopMode says which processes are the service, and which get its stop signal.
+type StopMode string
+
+// The values of "stop-mode".
+const (
+	StopGroup  StopMode = "group"
+	StopTree   StopMode = "tree"
+	StopLeader StopMode = "leader"
+)
 
 // Update is a service's "update": how a new config takes the place of the old.
 type Update struct {

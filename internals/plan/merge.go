@@ -171,14 +171,20 @@ func mergeSection[T any, P entry[T]](
 	return merged
 }
 
-// finished drops the ports that a layer removed.
-func (s *Service) finished() *Service {
+// finish drops the ports that a layer removed, and fills in those with variables.
+func (e Environ) finish(s *Service) *Service {
 	if len(s.Ports) == 0 {
 		return s
 	}
 	done := *s
 	done.Ports = maps.Clone(s.Ports)
 	maps.DeleteFunc(done.Ports, func(_ string, port *Port) bool { return port == nil })
+	for name, port := range done.Ports {
+		if port.hasVariables() {
+			filled, _ := e.port(s, port.written) // the resolver reports it
+			done.Ports[name] = &filled
+		}
+	}
 	return &done
 }
 

@@ -15,7 +15,9 @@ import (
 // A plan derived from another shares each Config and Probe that did not change,
 // so comparing two pointers is enough to know that there is nothing to do.
 type Plan struct {
-	Layers []*Layer
+	// Environ is handed on to the plans that are derived from this one.
+	Environ Environ
+	Layers  []*Layer
 	Sections
 	Configs map[string]*Config // by service
 	Probes  map[string]*Probe  // by check
@@ -77,8 +79,8 @@ func (p *Plan) Restack(layers []*Layer) (*Plan, error) {
 // derive makes the plan of layers, which differ from p's only in what the
 // touched ones mention.
 func (p *Plan) derive(layers, touched []*Layer) (*Plan, error) {
-	next := &Plan{Layers: layers}
-	next.Services = mergeSection(p.Services, layers, touched, servicesOf, (*Service).finished)
+	next := &Plan{Environ: p.Environ, Layers: layers}
+	next.Services = mergeSection(p.Services, layers, touched, servicesOf, p.Environ.finish)
 	next.Checks = mergeSection(p.Checks, layers, touched, func(l *Layer) map[string]*Check { return l.Checks }, (*Check).finished)
 	next.LogTargets = mergeSection(p.LogTargets, layers, touched, func(l *Layer) map[string]*LogTarget { return l.LogTargets }, asItIs)
 	next.Workloads = mergeSection(p.Workloads, layers, touched, func(l *Layer) map[string]*Workload { return l.Workloads }, asItIs)

@@ -132,7 +132,7 @@ func (*planSuite) TestErrorsNameFileLineAndCause(c *C) {
 		{web("after: db"), `1: "after" of service "web" must be a list`},
 		{web(`user-id: "5"`), `1: "user-id" of service "web" must be a whole number without quotes`},
 		{web("backoff-factor: NaN"), `1: "backoff-factor" of service "web" must be at least 1`},
-		{web("on-success: explode"), `1: "on-success" of service "web" must be restart, ignore, shutdown or failure-shutdown, not "explode"`},
+		{web("on-success: explode"), `1: "on-success" of service "web" must be restart, ignore, shutdown, failure-shutdown or exit, not "explode"`},
 		{web("requires: [webb]"), `1: "requires" of service "web" names service "webb", which is not in the plan (did you mean "web"?)`},
 		{web("stop-signal: SIGNOPE"), `1: "stop-signal" of service "web" must be a signal's name`},
 		{web("watch: [relative.conf]"), `1: "watch" of service "web" has the path "relative.conf", which must be absolute`},

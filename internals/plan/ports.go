@@ -36,11 +36,16 @@ type Port struct {
 }
 
 func (p *Port) fromYAML(node *yaml.Node) (err error) {
+	if *p = (Port{written: node.Value}); p.hasVariables() {
+		return nil // it is parsed once the layers are merged
+	}
 	if *p, err = parsePort(node.Value); err != nil {
 		return fmt.Errorf("cannot be %q: %w", abridge(node.Value), err)
 	}
 	return nil
 }
+
+func (p Port) hasVariables() bool { return strings.Contains(p.written, "${") }
 
 // MarshalYAML gives the declaration as it was written.
 func (p Port) MarshalYAML() (any, error) { return PortRef(p.written).MarshalYAML() }
@@ -195,7 +200,7 @@ func (r *resolver) checkOverlaps(index portIndex) {
 			host, rival = everyHost, someHost
 		}
 		for _, where := range []string{host, rival} {
-			if other := furthest[scope{d.Protocol, where}]; other.Last >= d.First {
+			if other := furthest[scope{d.Protocol, where}]; other.Last >= d.First && d.First > 0 {
 				r.reportOverlap(d, other)
 				break
 			}

@@ -148,7 +148,10 @@ func (r *resolver) resolveExec(at place, c *ExecCheck, owners []string) *Command
 		var user account.Spec
 		command.contextEnv, _, user = r.context(c.ServiceContext, service)
 		command.Account = c.Account.Over(user)
-		command.WorkingDir = cmp.Or(c.WorkingDir, service.WorkingDir)
+		command.WorkingDir = cmp.Or(c.WorkingDir, r.baseDir(c.ServiceContext, service))
+		if command.WorkingDir == "" && service.WorkingDir != "" && len(service.EnvFiles) > 0 {
+			r.fault(at, `needs a "working-dir" of its own, as env files may change that of service %q`, c.ServiceContext)
+		}
 		owners = []string{c.ServiceContext}
 	} else if c.ServiceContext != "" {
 		mustExist(r, at.child("service-context"), "service", c.ServiceContext, r.plan.Services)

@@ -115,6 +115,11 @@ func (r *resolver) expand(at place, text string, owners []string) string {
 		if !found {
 			return expanded.String() + text
 		}
+		if strings.HasSuffix(before, "$") && at.section == services && r.plan.Services[at.name].expands() {
+			expanded.WriteString(before + "${") // an escape, for "expand-env" to undo
+			text = text[len(before)+2:]
+			continue
+		}
 		port, _ := r.findPort(at, name, owners)
 		expanded.WriteString(before + port.Numbers())
 		text = after

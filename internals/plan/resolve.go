@@ -132,6 +132,9 @@ func keepIfSame[T any](old, fresh *T) *T {
 func (r *resolver) checkReferences(name string, service *Service) {
 	for _, required := range service.Requires {
 		mustExist(r, place{services, name, "requires"}, "service", required, r.plan.Services)
+		if r.plan.Services[required].scheduled() {
+			r.fault(place{services, name, "requires"}, "names the scheduled job %q, which runs only at its own times", abridge(required))
+		}
 	}
 	if service.Workload != "" {
 		mustExist(r, place{services, name, "workload"}, "workload", service.Workload, r.plan.Workloads)

@@ -65,8 +65,8 @@ func (r *reporter) validateService(at place, s *Service) {
 		}
 	}
 	r.validateWords(at.child("preflight"), s.Preflight)
-	oneOf(r, at.child("on-success"), s.OnSuccess, Restart, Ignore, Shutdown, FailureShutdown)
-	oneOf(r, at.child("on-failure"), s.OnFailure, Restart, Ignore, Shutdown, SuccessShutdown)
+	oneOf(r, at.child("on-success"), s.OnSuccess, Restart, Ignore, Shutdown, FailureShutdown, Exit)
+	oneOf(r, at.child("on-failure"), s.OnFailure, Restart, Ignore, Shutdown, SuccessShutdown, Exit)
 	for check, action := range s.OnCheckFailure {
 		oneOf(r, at.child("on-check-failure").child(check), action, Restart, RestartOnce, Ignore, Shutdown, SuccessShutdown)
 	}
@@ -81,6 +81,11 @@ func (r *reporter) validateService(at place, s *Service) {
 	}
 	r.validatePatterns(at.child("watch"), s.Watch)
 	r.validateUpdate(at, s)
+	r.validateLifeCycle(at, s)
+	r.validateLimits(at, s)
+	if s.EnabledIf != "" && !isVariableName(s.EnabledIf) {
+		r.fault(at.child("enabled-if"), "must be the bare name of a variable, not %q", abridge(s.EnabledIf))
+	}
 	oneOf(r, at.child("type"), s.Type, Simple, Oneshot)
 	if s.Ready != nil {
 		r.validateReady(at.child("ready"), s.Ready)

@@ -26,6 +26,11 @@ func (p *Plan) Warnings() Errors {
 	for _, name := range slices.Sorted(maps.Keys(p.Probes)) {
 		r.warnOfCheck(place{section: checks, name: name}, p.Checks[name], p.Probes[name])
 	}
+	for _, config := range p.Configs {
+		for _, fault := range config.unset {
+			r.fault(fault.at, "%v here, so the daemon's environment must have it", fault.err)
+		}
+	}
 	for name, target := range p.LogTargets {
 		if target.InUse() {
 			r.warnOfLogTarget(place{section: logTargets, name: name}, target)

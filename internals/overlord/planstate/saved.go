@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 
 	"github.com/pebble/pebble/internals/plan"
@@ -23,10 +24,11 @@ type savedLayer struct {
 // as after an upgrade of the image, must not take the others with it.
 func (m *Manager) restore() (d draft, skipped, err error) {
 	saved, skipped := m.loadSaved()
-	if d, err = m.reread(new(plan.Plan), saved); err == nil || len(saved) == 0 {
+	empty := &plan.Plan{Environ: plan.NewEnviron(os.Environ())}
+	if d, err = m.reread(empty, saved); err == nil || len(saved) == 0 {
 		return d, skipped, err
 	}
-	if d, err = m.reread(new(plan.Plan), nil); err != nil {
+	if d, err = m.reread(empty, nil); err != nil {
 		return draft{}, nil, err
 	}
 	for _, a := range saved {

@@ -31,7 +31,9 @@ func Validate(paths ...string) (notes []string, warnings plan.Errors, err error)
 	for _, fault := range all.skipped {
 		all.fail("", fault)
 	}
-	p, err := all.build(plan.New)
+	empty := &plan.Plan{Environ: plan.NewEnviron(os.Environ())}
+	empty.Environ.Guessed = true
+	p, err := all.build(empty.Restack)
 	if err != nil {
 		return all.notes, nil, err
 	}

@@ -144,6 +144,7 @@ func newView(config *plan.Config, parts []*contents) *view {
 		}
 	}
 	v.effective = config.With(files)
+	v.err = cmp.Or(v.err, v.effective.Err)
 	return v
 }
 

@@ -1,0 +1,270 @@
+package plan
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Environ is the daemon's environment, which "expand-env" and "enabled-if" draw on.
+type Environ struct {
+	vars map[string]string
+	// Guessed means that the daemon's may differ, so that an unset name is only a warning.
+	Guessed bool
+}
+
+// NewEnviron takes entries as os.Environ gives them.
+func NewEnviron(entries []string) Environ {
+	vars := make(map[string]string, len(entries))
+	for _, entry := range slices.Backward(entries) {
+		name, value, _ := strings.Cut(entry, "=")
+		vars[name] = value
+	}
+	return Environ{vars: vars}
+}
+
+// enables reports whether a service's "enabled-if", if it has one, holds.
+func (e Environ) enables(s *Service) bool {
+	return s.EnabledIf == "" || !slices.Contains([]string{"", "0", "false", "no", "off"}, strings.ToLower(e.vars[s.EnabledIf]))
+}
+
+func (s *Service) expands() bool { return s != nil && orDefault(s.ExpandEnv, false) }
+
+// Launch is what a service runs, and where.
+type Launch struct {
+	Argv, Preflight, ReloadCommand, StopCommand []string
+	WorkingDir                                  string
+}
+
+// template is what "expand-env" fills in anew at each reading of the env files.
+type template struct {
+	Launch
+	ownEnv map[string]string
+	// daemon is the daemon's environment, and inherited is that with the user's HOME and USER.
+	daemon, inherited map[string]string
+}
+
+// keyError is a fault in one key of a service.
+type keyError struct {
+	at  place
+	err error
+}
+
+func (e *keyError) Error() string { return fmt.Sprintf("%q %v", e.at.key, e.err) }
+func (e *keyError) Unwrap() error { return e.err }
+
+// fill returns the declared environment and the launch, given the variables of
+// the env files. After an error they are as near as can be.
+func (c *Config) fill(files map[string]string) (env map[string]string, launch Launch, faults []*keyError) {
+	t := c.template
+	x := expander{sources: []map[string]string{files, t.daemon}}
+	expand := func(key, text string) string {
+		expanded, err := x.expand(text)
+		if err != nil && len(faults) < maxErrors {
+			faults = append(faults, &keyError{place{services, c.Name, key}, err})
+		}
+		return expanded
+	}
+	words := func(key string, written []string) (expanded []string) {
+		for _, word := range written {
+			expanded = append(expanded, expand(key, word))
+		}
+		return expanded
+	}
+	own := make(map[string]string, len(t.ownEnv))
+	for _, name := range slices.Sorted(maps.Keys(t.ownEnv)) {
+		own[name] = expand("environment."+name, t.ownEnv[name])
+	}
+	env = union(union(c.Env, files), own)
+
+	x.sources = []map[string]string{env, t.inherited}
+	launch.Argv = words("command", t.Argv)
+	launch.Preflight = words("preflight", t.Preflight)
+	launch.WorkingDir = expand("working-dir", t.WorkingDir)
+	x.sources = slices.Insert(x.sources, 0, map[string]string{"MAINPID": "${MAINPID}"}) // known only as they run
+	launch.ReloadCommand = words("reload-command", t.ReloadCommand)
+	launch.StopCommand = words("stop-command", t.StopCommand)
+	return env, launch, faults
+}
+
+// StopCommandFor returns c's stop command for a process that runs with another config, or with this one.
+func (c *Config) StopCommandFor(running *Effective) []string {
+	if c.template == nil || len(c.EnvFiles) == 0 {
+		return c.StopCommand
+	}
+	_, launch, _ := c.fill(running.fromFiles) // a stop goes ahead in any case
+	return launch.StopCommand
+}
+
+// resolveVariables applies "expand-env" as far as that can be done with no env file.
+func (r *resolver) resolveVariables(s *Service, c *Config) {
+	if !s.expands() {
+		return
+	}
+	environ := r.plan.Environ
+	c.template = &template{Launch: c.Launch, ownEnv: c.ownEnv, daemon: environ.vars, inherited: environ.vars}
+	switch user, err := c.Account.Resolve(); {
+	case err != nil: // the user may be made later, and the daemon's HOME would be wrong
+		c.template.inherited = maps.Clone(environ.vars)
+		delete(c.template.inherited, "HOME")
+		delete(c.template.inherited, "USER")
+	case user != nil && user.Name != "":
+		c.template.inherited = union(environ.vars, map[string]string{"HOME": user.Home, "USER": user.Name})
+	}
+	var faults []*keyError
+	c.Env, c.Launch, faults = c.fill(nil)
+	for _, fault := range faults {
+		switch _, unset := errors.AsType[unsetError](fault); {
+		case unset && len(s.EnvFiles) > 0: // a file may set it
+		case unset && (environ.Guessed || !environ.enables(s)):
+			c.unset = append(c.unset, fault)
+		default:
+			r.fault(fault.at, "%v", fault.err)
+		}
+	}
+}
+
+// baseDir returns the service's working directory, or "" if env files may change it.
+func (r *resolver) baseDir(name string, s *Service) string {
+	if !s.expands() || !strings.Contains(s.WorkingDir, "${") {
+		return s.WorkingDir
+	}
+	if len(s.EnvFiles) > 0 {
+		return ""
+	}
+	quiet := resolver{plan: r.plan, ports: r.ports} // resolveConfig reports the faults
+	c := &Config{Name: name}
+	c.WorkingDir = quiet.expand(place{services, name, "working-dir"}, s.WorkingDir, []string{name})
+	c.Env, c.ownEnv, c.Account = quiet.context(name, s)
+	quiet.resolveVariables(s, c)
+	if r.plan.Environ.Guessed || !r.plan.Environ.enables(s) && len(c.unset) > 0 {
+		return "/" + c.WorkingDir // it will not run, so any directory serves
+	}
+	return c.WorkingDir
+}
+
+// port fills in a declaration that has variables.
+func (e Environ) port(s *Service, written string) (Port, error) {
+	if !s.expands() {
+		return Port{written: written}, errors.New(`has a variable, which needs "expand-env: true"`)
+	}
+	x := expander{sources: []map[string]string{e.vars}}
+	text, err := x.expand(written)
+	if _, unset := errors.AsType[unsetError](err); unset && e.Guessed {
+		text = strconv.Itoa(49152 + int(crc32.ChecksumIEEE([]byte(written))%16384)) // so that what refers to it can be checked
+	} else if err != nil {
+		return Port{written: written}, err
+	}
+	port, invalid := parsePort(text)
+	if port.written = written; invalid != nil {
+		return port, fmt.Errorf("is no port once it is expanded: %w", invalid)
+	}
+	return port, err
+}
+
+// checkPortVariables reports the ports that could not be filled in.
+func (r *resolver) checkPortVariables(at place, s *Service, c *Config) {
+	for name, port := range s.Ports {
+		if !port.hasVariables() {
+			continue
+		}
+		if filled, err := r.plan.Environ.port(s, port.written); filled.First == 0 {
+			r.fault(at.child(name), "%v", err)
+		} else if err != nil {
+			c.unset = append(c.unset, &keyError{at.child(name), err})
+		}
+	}
+}
+
+type unsetError string
+
+func (name unsetError) Error() string {
+	return fmt.Sprintf("uses the variable %s, which is not set", abridge(string(name)))
+}
+
+// These quote nothing, as the text may be a secret.
+var (
+	errMalformed = errors.New(`has a "${" that is not ${NAME} or ${NAME:-default}; write "$${" to pass it on as it is`)
+	errTooLong   = errors.New("expands to more than the limit of 16 MiB")
+	errTooDeep   = fmt.Errorf("nests defaults deeper than the limit of %d", maxDefaultDepth)
+)
+
+const maxDefaultDepth = 16
+
+// expander replaces variables with the value from the first source that has them.
+type expander struct {
+	sources []map[string]string
+	spent   int
+}
+
+// expand leaves an unset variable empty, and returns the error too.
+func (x *expander) expand(text string) (string, error) {
+	expanded, _, unset, err := x.scan(text, 0)
+	return expanded, cmp.Or(err, unset)
+}
+
+// scan expands text up to its end or, within a default, up to the closing brace.
+func (x *expander) scan(text string, depth int) (expanded, rest string, unset, err error) {
+	if depth > maxDefaultDepth {
+		return "", "", nil, errTooDeep
+	}
+	var out strings.Builder
+	for text != "" {
+		switch {
+		case depth > 0 && text[0] == '}':
+			return out.String(), text[1:], unset, nil
+		case strings.HasPrefix(text, "$${"):
+			out.WriteString("${")
+			text = text[3:]
+		case strings.HasPrefix(text, "${"):
+			value, after, missing, err := x.variable(text[2:], depth)
+			if x.spent += len(value); x.spent > maxExpandedSize {
+				err = errTooLong
+			}
+			if err != nil {
+				return "", "", nil, err
+			}
+			out.WriteString(value)
+			text, unset = after, cmp.Or(unset, missing)
+		default:
+			out.WriteByte(text[0])
+			text = text[1:]
+		}
+	}
+	if depth > 0 {
+		return "", "", nil, errMalformed
+	}
+	return out.String(), "", unset, nil
+}
+
+// variable reads what follows a "${".
+func (x *expander) variable(text string, depth int) (value, rest string, unset, err error) {
+	rest = strings.TrimLeft(text, letters+digits+"_")
+	name := text[:len(text)-len(rest)]
+	if i := slices.IndexFunc(x.sources, func(vars map[string]string) bool { _, ok := vars[name]; return ok }); i >= 0 {
+		value = x.sources[i][name]
+	} else {
+		unset = unsetError(name)
+	}
+	switch {
+	case !isVariableName(name):
+	case strings.HasPrefix(rest, "}"):
+		return value, rest[1:], unset, nil
+	case strings.HasPrefix(rest, ":-"):
+		fallback, rest, unset, err := x.scan(rest[2:], depth+1)
+		if value != "" {
+			return value, rest, nil, err
+		}
+		return fallback, rest, unset, err
+	}
+	return "", "", nil, errMalformed
+}
+
+func isVariableName(name string) bool {
+	return name != "" && madeOf(name, letters+digits+"_") && !madeOf(name[:1], digits)
+}
