@@ -9,6 +9,7 @@ import (
 	"math"
 	"os"
 	"os/user"
+	"slices"
 	"strconv"
 )
 
@@ -101,6 +102,44 @@ func (s Spec) resolveUser() (*Account, error) {
 		return nil, err
 	}
 	return account, nil
+}
+
+// Groups looks up supplementary groups by name or id. With own, it adds those
+// that the group database gives a's user. A nil a is the daemon's.
+func (a *Account) Groups(named []string, own bool) (gids []int, err error) {
+	if own {
+		uid := os.Getuid()
+		if a != nil {
+			uid = a.UID
+		}
+		entry, err := user.LookupId(strconv.Itoa(uid))
+		if a != nil && a.Name != "" {
+			entry, err = user.Lookup(a.Name) // two names may share an id
+		}
+		if err != nil {
+			return nil, fmt.Errorf("user-id %d is not in the password database, so it has no account-groups", uid)
+		}
+		ids, err := entry.GroupIds()
+		if err != nil {
+			return nil, fmt.Errorf("cannot list the groups of user %q: %w", entry.Username, err)
+		}
+		named = slices.Concat(named, ids)
+	}
+	for _, name := range named {
+		gid, err := strconv.Atoi(name)
+		if err != nil {
+			entry, err := user.LookupGroup(name)
+			if err != nil {
+				return nil, lookupError("group", name, err)
+			}
+			if gid, err = agreedID("group", name, entry.Gid, nil); err != nil {
+				return nil, err
+			}
+		}
+		gids = append(gids, gid)
+	}
+	slices.Sort(gids)
+	return slices.Compact(gids), nil
 }
 
 // checkID refuses ids that would wrap around, or mean "unchanged" to the kernel.

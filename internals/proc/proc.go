@@ -108,6 +108,15 @@ func UID(pid int) (int, error) {
 	return 0, fmt.Errorf("cannot parse %s: it has no uid", path(pid, "status"))
 }
 
+// LockLimit returns a process's soft RLIMIT_LOCKS, or 0 if it has none.
+func LockLimit(pid int) (uint64, error) {
+	text, err := os.ReadFile(path(pid, "limits"))
+	_, rest, _ := bytes.Cut(text, []byte("Max file locks"))
+	var soft uint64
+	_, _ = fmt.Sscan(string(rest), &soft) // it may be "unlimited"
+	return soft, err
+}
+
 // SocketInodes lists the sockets that a process holds. For another user's
 // process that takes CAP_SYS_PTRACE, without which the error is fs.ErrPermission.
 func SocketInodes(pid int) ([]uint64, error) {

@@ -48,7 +48,7 @@ func (s Spec) checkItself() error {
 		return fmt.Errorf("cannot run as user-id %d and group-id %d: %w for the daemon, which runs as %d and %d",
 			s.Account.UID, s.Account.GID, unix.EPERM, os.Getuid(), os.Getgid())
 	}
-	if err := account.CheckGroups(s.Groups); err != nil {
+	if err := cmp.Or(s.checkScope(), account.CheckGroups(s.Groups)); err != nil {
 		return err
 	}
 	for _, limit := range s.Limits {

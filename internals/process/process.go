@@ -5,12 +5,16 @@ import (
 	"fmt"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/pebble/pebble/internals/proc"
 )
 
 // ErrEnded is the error for a signal to a process or group that is no more.
 var ErrEnded = errors.New("process has ended")
 
-// Process is a child, and the process group that it leads.
+// Process is a child, and its group: the process group that it leads, or all its
+// descendants, as its Scope says. Its main process is the child itself, the
+// leader, until that leaves a daemon which is followed.
 type Process struct {
 	reaper  *Reaper
 	pid     int
@@ -22,19 +26,37 @@ type Process struct {
 	// witness is a live member of the leaderless group, as last seen. Only the
 	// reaper's loop uses it.
 	witness int
+
+	service string
+	mark    Mark
+	scope   Scope
+	follow  bool
+	main    int // 0 once it has been reaped
+
+	// For a tree.
+	adopted proc.Stat      // the last daemon that was followed
+	seen    map[int]uint64 // when each process began that was in it at a signal
+	killing bool
 }
 
 // Pid returns the leader's pid, which is also the group's id.
 func (p *Process) Pid() int { return p.pid }
 
-// Exited is closed once the leader has been reaped. Its output may go on, as
+// Main returns the pid of the main process, or 0 if that has ended.
+func (p *Process) Main() int {
+	p.reaper.mu.Lock()
+	defer p.reaper.mu.Unlock()
+	return p.main
+}
+
+// Exited is closed once the main process has been reaped. Its output may go on, as
 // other processes can hold its pipes.
 func (p *Process) Exited() <-chan struct{} { return p.exited }
 
-// Gone is closed once the leader has been reaped and its group is empty.
+// Gone is closed once the main process has been reaped and its group is empty.
 func (p *Process) Gone() <-chan struct{} { return p.gone }
 
-// Wait blocks until the leader has been reaped, and says how it ended.
+// Wait blocks until the main process has been reaped, and says how it ended.
 func (p *Process) Wait() Exit {
 	<-p.exited
 	return p.exit
@@ -48,19 +70,22 @@ func (p *Process) GroupAlive() bool {
 	return p.reaper.groupAlive(p)
 }
 
-// Signal sends sig to the leader alone.
+// Signal sends sig to the main process alone.
 func (p *Process) Signal(sig unix.Signal) error {
 	p.reaper.mu.Lock()
 	defer p.reaper.mu.Unlock()
-	if p.reaper.leaders[p.pid] != p {
+	if p.main == 0 {
 		return ErrEnded
 	}
-	return kill(p.pid, sig)
+	return kill(p.main, sig)
 }
 
 // SignalGroup asks the whole group to end with sig. It wakes members that are
 // stopped, which could not act on the signal otherwise.
 func (p *Process) SignalGroup(sig unix.Signal) error {
+	if p.scope != ScopeGroup {
+		return p.signalTree(sig)
+	}
 	r := p.reaper
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -34,8 +34,16 @@ type Reaper struct {
 	// mu covers spawning, signalling and reaping alike: a child can die before
 	// its pid is recorded, and a reaped pid can be anyone's.
 	mu         sync.Mutex
-	leaders    map[int]*Process // not yet reaped
-	leaderless map[int]*Process // reaped, but the group is not empty
+	leaders    map[int]*Process  // by the pid of their main process, not yet reaped
+	leaderless map[int]*Process  // reaped, but the group is not empty
+	headless   map[*Process]bool // the same, for trees
+
+	mark  Mark
+	locks unix.Rlimit // the daemon's own RLIMIT_LOCKS
+	// namesMu is apart from mu, which a slow fork holds.
+	namesMu   sync.Mutex
+	lastMarks map[string]Mark
+	services  map[Mark]string
 }
 
 // NewReaper makes this process a child subreaper, and reaps until Close.
@@ -56,7 +64,12 @@ func NewReaper() (*Reaper, error) {
 		poll:       time.NewTimer(0), // children may have died before we were listening
 		leaders:    make(map[int]*Process),
 		leaderless: make(map[int]*Process),
+		headless:   make(map[*Process]bool),
+		mark:       newDaemonMark(),
+		lastMarks:  make(map[string]Mark),
+		services:   make(map[Mark]string),
 	}
+	_ = unix.Getrlimit(unix.RLIMIT_LOCKS, &r.locks) // fails only for an unknown resource
 	signal.Notify(r.sigchld, unix.SIGCHLD)
 	r.tomb.Go(r.reapLoop)
 	r.tomb.Go(r.spawnLoop)
@@ -116,8 +129,12 @@ func (r *Reaper) reap() (childrenRemain bool) {
 			break
 		}
 		if p := r.leaders[pid]; p != nil {
-			p.exit = exitOf(status)
+			p.exit, p.main = exitOf(status), 0
 			delete(r.leaders, pid)
+			if p.scope != ScopeGroup {
+				r.headless[p] = true
+				continue
+			}
 			r.leaderless[pid] = p
 			exited = append(exited, p)
 		}
@@ -127,6 +144,7 @@ func (r *Reaper) reap() (childrenRemain bool) {
 			r.poll.Reset(endingPoll)
 		}
 	}
+	r.settleTrees()
 	// Last, so that whoever sees the exit also sees whether the group went with it.
 	for _, p := range exited {
 		close(p.exited)
@@ -138,7 +156,7 @@ func (r *Reaper) reap() (childrenRemain bool) {
 // groupAlive reports whether p's group has members, and forgets it if not. The
 // caller holds mu.
 func (r *Reaper) groupAlive(p *Process) bool {
-	if r.leaders[p.pid] == p {
+	if p.main != 0 || r.headless[p] {
 		return true
 	}
 	if r.leaderless[p.pid] != p {

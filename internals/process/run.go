@@ -20,6 +20,7 @@ func (r *Reaper) Run(ctx context.Context, spec Spec, keep int) (exit Exit, outpu
 	}
 	defer reader.Close()
 	spec.Stdout, spec.Stderr = writer, writer
+	spec.Follow = false // a command is over when it exits
 	p, err := r.Start(spec)
 	writer.Close()
 	if err != nil {

@@ -34,7 +34,12 @@ type Spec struct {
 	Sockets []Socket
 	Limits  []Limit
 	Umask   *int
-	// Changed, if not nil, is called after Exited or Gone is closed. The reaper
+	// Service, if not empty, is the name under which Descendants lists it and all that it starts.
+	Service string
+	Scope   Scope
+	// Follow, in a tree, makes a daemon the main process if the last one exits 0 and leaves it behind.
+	Follow bool
+	// Changed, if not nil, is called after Exited or Gone is closed, or a daemon is followed. The reaper
 	// calls it, so it must neither block nor use the process.
 	Changed func()
 }
@@ -47,6 +52,9 @@ type Spec struct {
 func (r *Reaper) Start(spec Spec) (*Process, error) {
 	path, err := spec.Program()
 	if err != nil {
+		return nil, err
+	}
+	if err := spec.checkScope(); err != nil {
 		return nil, err
 	}
 	session := spec.Session || r.terminal
@@ -70,6 +78,10 @@ func (r *Reaper) Start(spec Spec) (*Process, error) {
 	defer runtime.KeepAlive(spec)
 
 	p := &Process{reaper: r, exited: make(chan struct{}), gone: make(chan struct{}), changed: spec.Changed}
+	p.service, p.scope, p.follow = spec.Service, spec.Scope, spec.Follow
+	if spec.Service != "" || spec.Scope != ScopeGroup {
+		p.mark = r.nextMark(spec.Service)
+	}
 	if spec.needsRelay() {
 		err = r.startRelayed(p, spec, path, attr)
 	} else {
@@ -96,13 +108,16 @@ func (r *Reaper) spawn(p *Process, path string, argv []string, attr *syscall.Pro
 func (r *Reaper) forkExec(p *Process, path string, argv []string, attr *syscall.ProcAttr) (err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if p.mark != 0 {
+		defer r.wear(p.mark)()
+	}
 	if p.pid, err = syscall.ForkExec(path, argv, attr); err != nil {
 		return err
 	}
 	if old := r.leaderless[p.pid]; old != nil {
 		r.forget(old)
 	}
-	r.leaders[p.pid] = p
+	r.leaders[p.pid], p.main = p, p.pid
 	return nil
 }
 

@@ -24,5 +24,14 @@ func processSpec(config *plan.Effective, argv []string, extra map[string]string)
 			}
 		}
 	}
-	return process.Spec{Argv: argv, Env: process.Environ(vars), Dir: config.WorkingDir, Account: user}, nil
+	spec := process.Spec{
+		Argv: argv, Env: process.Environ(vars), Dir: config.WorkingDir, Account: user, Umask: config.Umask,
+		Service: config.Name, Follow: !config.Job,
+		Scope: map[plan.StopMode]process.Scope{plan.StopTree: process.ScopeTree, plan.StopLeader: process.ScopeLeader}[config.StopMode],
+	}
+	for _, limit := range config.Limits {
+		spec.Limits = append(spec.Limits, process.Limit(limit))
+	}
+	spec.Groups, err = user.Groups(config.Groups, config.AccountGroups)
+	return spec, err
 }

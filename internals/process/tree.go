@@ -1,0 +1,197 @@
+package process
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pebble/pebble/internals/proc"
+)
+
+// Scope says which processes count as a Process's group.
+type Scope int
+
+const (
+	// ScopeGroup is the process group, which a child can leave.
+	ScopeGroup Scope = iota
+	// ScopeTree is every descendant.
+	ScopeTree
+	// ScopeLeader is every descendant too, but SignalGroup tells only the main
+	// process, and kills the rest once that has gone.
+	ScopeLeader
+)
+
+// A tree needs no polling. We are a subreaper, so every descendant is our child
+// or has an ancestor that is; and a child stays, if only as a zombie, until we reap
+// it. So a tree is empty just when none of our children is in it, and its last
+// member raises SIGCHLD.
+
+// checkScope returns why descendants cannot be known here.
+func (s Spec) checkScope() error {
+	var locks unix.Rlimit
+	switch {
+	case s.Scope == ScopeGroup:
+	case proc.Foreign():
+		return errors.New(`"stop-mode" tree and leader find descendants in /proc, which is not mounted for this PID namespace`)
+	case unix.Getrlimit(unix.RLIMIT_LOCKS, &locks) != nil || locks.Max != unix.RLIM_INFINITY:
+		return errors.New(`"stop-mode" tree and leader mark descendants with RLIMIT_LOCKS, so the daemon's hard limit on it must be unlimited`)
+	}
+	return nil
+}
+
+// orphan is a child that we have adopted.
+type orphan struct {
+	proc.Stat
+	mark Mark
+}
+
+// orphans lists our children, zombies too, but for main processes. The caller holds mu.
+func (r *Reaper) orphans() (found []orphan, err error) {
+	pids, err := proc.PIDs()
+	for _, pid := range pids {
+		if r.leaders[pid] != nil || !isChild(pid) {
+			continue
+		}
+		st, statErr := proc.ReadStat(pid)
+		mark, markErr := markOf(pid)
+		if IsShortage(statErr) || IsShortage(markErr) {
+			return nil, cmp.Or(statErr, markErr)
+		}
+		if statErr == nil {
+			found = append(found, orphan{st, mark})
+		}
+	}
+	return found, err
+}
+
+// owns reports whether a child of ours is in p's tree.
+func (p *Process) owns(o orphan) bool {
+	if o.mark.daemon() == p.mark.daemon() {
+		return o.mark == p.mark
+	}
+	started, seen := p.seen[o.PID]
+	return o.Group == p.pid || seen && started == o.Started
+}
+
+// settleTrees moves on each tree whose main process has been reaped. The caller holds mu.
+func (r *Reaper) settleTrees() {
+	if len(r.headless) == 0 {
+		return
+	}
+	orphans, err := r.orphans()
+	if IsShortage(err) {
+		r.poll.Reset(endingPoll)
+		return
+	}
+	for p := range r.headless {
+		p.settle(slices.DeleteFunc(slices.Clone(orphans), func(o orphan) bool { return !p.owns(o) }))
+	}
+}
+
+// settle takes those of our children that are in the tree.
+func (p *Process) settle(members []orphan) {
+	r, wasExited := p.reaper, isClosed(p.exited)
+	if !wasExited && p.follow && !p.ending && p.exit.Code == 0 {
+		if slices.ContainsFunc(members, func(o orphan) bool { return o.Zombie }) {
+			return // it may have just forked the daemon, and its SIGCHLD is on its way
+		}
+		if heir, ok := p.heirAmong(members); ok {
+			p.main, p.adopted = heir.PID, heir.Stat
+			r.leaders[heir.PID] = p
+			delete(r.headless, p)
+			p.tellChange()
+			return
+		}
+	}
+	if p.killing || p.ending && p.scope == ScopeLeader {
+		for _, member := range members {
+			_ = kill(member.PID, unix.SIGKILL) // its children come to us, and are next
+		}
+	}
+	if len(members) == 0 {
+		delete(r.headless, p)
+		close(p.gone)
+	}
+	if !wasExited {
+		close(p.exited)
+	}
+	if len(members) == 0 || !wasExited {
+		p.tellChange()
+	}
+}
+
+// heirAmong picks the daemon that the main process has left: the newest of its
+// orphans, and by preference one that has left the group, as daemons do.
+func (p *Process) heirAmong(members []orphan) (heir orphan, ok bool) {
+	byAge := func(a, b proc.Stat) int { return cmp.Or(cmp.Compare(a.Started, b.Started), cmp.Compare(a.PID, b.PID)) }
+	for _, o := range members {
+		left, heirLeft := o.Group != p.pid, heir.Group != p.pid
+		switch {
+		case byAge(o.Stat, p.adopted) < 0: // a bystander, and no successor
+		case !ok, left && !heirLeft, left == heirLeft && byAge(o.Stat, heir.Stat) > 0:
+			heir, ok = o, true
+		}
+	}
+	return heir, ok
+}
+
+// signalTree is SignalGroup for the scopes that are trees.
+func (p *Process) signalTree(sig unix.Signal) error {
+	all, self := proc.Stats(), unix.Getpid() // too slow for the lock
+	r := p.reaper
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if isClosed(p.gone) {
+		return ErrEnded
+	}
+	members := withOffspring(all, func(st proc.Stat) (_ struct{}, ok bool) {
+		if st.Parent == self {
+			mark, _ := markOf(st.PID)
+			ok = st.PID == p.main || r.leaders[st.PID] == nil && p.owns(orphan{st, mark})
+		}
+		return struct{}{}, ok
+	})
+	if p.seen == nil {
+		p.seen = make(map[int]uint64)
+	}
+	for st := range members {
+		p.seen[st.PID] = st.Started
+	}
+	if p.scope == ScopeLeader && p.main == 0 {
+		sig = unix.SIGKILL
+	}
+	p.ending, p.killing = true, p.killing || sig == unix.SIGKILL
+
+	// The main process comes first, or it might replace its workers.
+	toAll := p.scope == ScopeTree || p.killing
+	byGroup := false
+	var err error
+	if p.main != 0 {
+		target := p.main
+		if group, _ := unix.Getpgid(p.main); toAll && group == p.main {
+			target, byGroup = -p.main, true // which misses no child that is forked meanwhile
+		}
+		err = kill(target, sig)
+		_ = kill(target, unix.SIGCONT)
+	}
+	for st := range members {
+		if toAll && st.PID != p.main && (!byGroup || st.Group != p.main) {
+			signalExactly(st, sig)
+		}
+	}
+	if p.main == 0 {
+		r.poll.Reset(endingPoll) // in case the list missed one
+	}
+	return err
+}
+
+func isClosed(channel <-chan struct{}) bool {
+	select {
+	case <-channel:
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,114 @@
+package process
+
+import (
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"gopkg.in/check.v1"
+)
+
+func until(c *check.C, what string, holds func() bool) {
+	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			c.Fatalf("timed out waiting until %s", what)
+		}
+	}
+}
+
+// tree runs a script as the service "web". pidOf waits for a file that "echo $$ >NAME" writes.
+func (s *processSuite) tree(c *check.C, scope Scope, script string) (p *Process, pidOf func(name string) int) {
+	spec := shell(script)
+	spec.Dir, spec.Service, spec.Scope, spec.Follow = c.MkDir(), "web", scope, true
+	p, err := s.reaper.Start(spec)
+	c.Assert(err, check.IsNil)
+	return p, func(name string) (pid int) {
+		until(c, name+" is written", func() bool {
+			text, _ := os.ReadFile(spec.Dir + "/" + name)
+			pid, _ = strconv.Atoi(strings.TrimSpace(string(text)))
+			return pid > 0
+		})
+		return pid
+	}
+}
+
+// escapee is a command that leaves the session, and is orphaned.
+func escapee(name, first string) string {
+	return "(env -i setsid sh -c '" + first + " echo $$ >" + name + "; exec sleep 600' &); "
+}
+
+func (s *processSuite) TestEscapeesAreListedButOnlyATreeStopsThem(c *check.C) {
+	group, pidOf := s.tree(c, ScopeGroup, escapee("a", "")+"exec sleep 600")
+	survivor := pidOf("a")
+	tree, pidOf := s.tree(c, ScopeTree, escapee("a", "")+"exec sleep 600")
+	c.Check(pidOf("a"), check.Not(check.Equals), survivor)
+	for _, p := range []*Process{group, tree} {
+		c.Assert(p.SignalGroup(unix.SIGTERM), check.IsNil)
+		await(c, p.Gone())
+	}
+	until(c, "only the group's escapee is left", func() bool { return slices.Equal(s.reaper.Descendants()["web"], []int{survivor}) })
+	c.Check(exists(pidOf("a")), check.Equals, false)
+	c.Check(tree.SignalGroup(unix.SIGKILL), check.Equals, ErrEnded)
+}
+
+func (s *processSuite) TestADaemonIsFollowedAndItsWorkersOutliveIt(c *check.C) {
+	p, pidOf := s.tree(c, ScopeTree, "sleep 600 & "+escapee("master", "sleep 600 &")+"until [ -s master ]; do sleep 0.01; done")
+	master := pidOf("master")
+	until(c, "the master is followed", func() bool { return p.Main() == master })
+	c.Check(isClosed(p.Exited()), check.Equals, false)
+
+	c.Assert(p.Signal(unix.SIGKILL), check.IsNil)
+	c.Check(p.Wait(), check.Equals, Exit{Code: 137, Signal: unix.SIGKILL})
+	c.Check(p.GroupAlive(), check.Equals, true)
+	c.Check(s.reaper.Descendants()["web"], check.HasLen, 2)
+	c.Assert(p.SignalGroup(unix.SIGTERM), check.IsNil)
+	await(c, p.Gone())
+}
+
+func (s *processSuite) TestNoDoubleForkIsLost(c *check.C) {
+	for range 50 {
+		p, pidOf := s.tree(c, ScopeTree, `setsid sh -c 'sh -c "echo \$\$ >daemon; exec sleep 600" &' &`)
+		daemon := pidOf("daemon")
+		until(c, "the daemon is followed", func() bool { return p.Main() == daemon || isClosed(p.Exited()) })
+		c.Assert(p.Signal(unix.SIGTERM), check.IsNil)
+		await(c, p.Gone())
+		c.Assert(p.Wait().Signal, check.Equals, unix.SIGTERM)
+	}
+}
+
+func (s *processSuite) TestAFailedLauncherIsNotFollowed(c *check.C) {
+	p, _ := s.tree(c, ScopeTree, escapee("a", "")+"exit 3")
+	c.Check(p.Wait(), check.Equals, Exit{Code: 3})
+	c.Assert(p.SignalGroup(unix.SIGKILL), check.IsNil)
+	await(c, p.Gone())
+}
+
+// The leader's exit code says whether its worker was still there when it was told to stop.
+func (s *processSuite) TestALeaderIsToldAloneAndTheRestAreKilledAfterIt(c *check.C) {
+	p, pidOf := s.tree(c, ScopeLeader, escapee("deaf", `trap "" TERM;`)+
+		`sleep 600 & worker=$!; trap 'kill -USR1 $worker; wait $worker; exit $?' TERM; echo $worker >worker; wait`)
+	deaf, worker := pidOf("deaf"), pidOf("worker")
+	until(c, "the worker runs", func() bool {
+		name, _ := os.ReadFile("/proc/" + strconv.Itoa(worker) + "/comm")
+		return string(name) == "sleep\n"
+	})
+	c.Assert(p.SignalGroup(unix.SIGTERM), check.IsNil)
+	await(c, p.Gone())
+	c.Check(p.Wait(), check.Equals, Exit{Code: 128 + int(unix.SIGUSR1)})
+	c.Check(exists(deaf), check.Equals, false)
+}
+
+func (s *processSuite) TestADescendantThatLostItsMarkIsKnownByItsParent(c *check.C) {
+	p, pidOf := s.tree(c, ScopeLeader, `setsid sh -c 'echo $$ >a; exec sleep 600' & wait`)
+	c.Assert(unix.Prlimit(pidOf("a"), unix.RLIMIT_LOCKS, &s.reaper.locks, nil), check.IsNil)
+	c.Assert(p.SignalGroup(unix.SIGTERM), check.IsNil)
+	await(c, p.Gone())
+	c.Check(exists(pidOf("a")), check.Equals, false)
+
+	own, err := markOf(os.Getpid())
+	c.Assert(err, check.IsNil)
+	c.Check(own, check.Equals, Mark(s.reaper.locks.Cur))
+}
