@@ -20,6 +20,7 @@ const module = "github.com/pebble/pebble/"
 var strata = [][]string{
 	{"cmd/pebble"},
 	{"internals/cli"},
+	{"internals/takeover"},
 	{"internals/daemon"},
 	{"internals/overlord"},
 	{"internals/overlord/?*state"}, // the managers

@@ -44,7 +44,7 @@ type group struct {
 
 func groups() []group {
 	return []group{
-		{"Run", []*command{&runCommand, &enterCommand}},
+		{"Run", []*command{&runCommand, &enterCommand, &takeoverCommand}},
 		{"Info", []*command{&statusCommand, &helpCommand, &versionCommand, &completionCommand, &debugCommand}},
 		{"Plan", []*command{&addCommand, &planCommand, &replanCommand, &layersCommand, &removeLayerCommand, &validateCommand}},
 		{"Services", []*command{

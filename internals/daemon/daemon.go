@@ -52,6 +52,11 @@ type Options struct {
 
 	Args       []plan.ServiceArgs
 	Identities map[string]*client.Identity
+
+	// Outer is the socket of a daemon that this one has taken over, if any.
+	Outer string
+	// Stdout and Stderr stand in for the process's own, unless they are nil.
+	Stdout, Stderr *os.File
 }
 
 // Daemon is a started daemon. Its owner must call Wait.
@@ -76,7 +81,7 @@ func Start(opts Options) (*Daemon, error) {
 	// Each signal takes a while to catch. Nothing needs stopping until they are.
 	var catching sync.WaitGroup
 	catching.Go(func() { d.signals = catchSignals() })
-	var stderr io.Writer = os.Stderr
+	var stderr io.Writer = cmp.Or(opts.Stderr, os.Stderr)
 	if opts.Quiet {
 		stderr = io.Discard
 	}
@@ -121,7 +126,11 @@ func (d *Daemon) open(opts Options) (err error) {
 	}
 	var echo io.Writer
 	if opts.Verbose {
-		echo = os.Stdout
+		echo = cmp.Or(opts.Stdout, os.Stdout)
+	}
+	var idsAbove uint64
+	if opts.Outer != "" {
+		d.api.outer, idsAbove = newOuter(opts.Outer), maxOuterID
 	}
 	d.api.info = client.SystemInfo{BootID: newBootID(), Version: version.String(), HTTPAddress: opts.HTTP, HTTPSAddress: opts.HTTPS}
 	d.api.Overlord, err = overlord.New(overlord.Options{
@@ -131,6 +140,7 @@ func (d *Daemon) open(opts Options) (err error) {
 		NoPersist:     opts.NoPersist,
 		PersistLayers: opts.PersistLayers,
 		Log:           d.api.log,
+		IDsAbove:      idsAbove,
 		Echo:          echo,
 		End:           d.end,
 	})
@@ -179,6 +189,9 @@ func newBootID() string {
 	id[6], id[8] = id[6]&0x0f|0x40, id[8]&0x3f|0x80
 	return fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:])
 }
+
+// Overlord is the supervisor behind the API.
+func (d *Daemon) Overlord() *overlord.Overlord { return d.api.Overlord }
 
 // Autostarted is closed when the enabled services have started, or have failed to.
 func (d *Daemon) Autostarted() <-chan struct{} { return d.autostarted }

@@ -83,9 +83,10 @@ func Routes() []string {
 // api is what the handlers work with.
 type api struct {
 	*overlord.Overlord
-	log  *logger.Logger
-	info client.SystemInfo
-	tls  *tlsstate.Manager // nil without --https
+	log   *logger.Logger
+	info  client.SystemInfo
+	tls   *tlsstate.Manager // nil without --https
+	outer *outer            // nil without a takeover
 	// serving ends at shutdown, and with it every long poll.
 	serving context.Context
 	gates
@@ -143,6 +144,9 @@ func (a *api) dispatch(methods []route, r *request) error {
 		if route.method == r.Method {
 			if err := a.authorize(r, route.access); err != nil {
 				return err
+			}
+			if a.outer.owns(r) {
+				return a.outer.pass(r)
 			}
 			if route.method == get && route.access != anyone {
 				if err := r.takeTurn(); err != nil {

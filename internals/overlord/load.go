@@ -42,6 +42,9 @@ func (o *Overlord) load(opts Options) error {
 	if !opts.NoPersist {
 		inherited, importErr = o.inherit(opts.Dir)
 	}
+	if floor := opts.IDsAbove; floor > 0 && inherited == nil {
+		inherited = &state.Inheritance{Last: state.IDs{Change: floor, Task: floor, Notice: floor}}
+	}
 	o.State = state.New(o.store, inherited)
 	for _, err := range []error{o.store.Damage(), importErr, skippedLayers} {
 		if err != nil {

@@ -38,6 +38,8 @@ type Options struct {
 	Identities               map[string]*client.Identity
 	NoPersist, PersistLayers bool
 	Log                      *logger.Logger
+	// IDsAbove is below every id of a change, task or notice.
+	IDsAbove uint64
 	// Echo gets a copy of the services' output, unless it is nil.
 	Echo io.Writer
 	// End is called when an action asks the daemon to exit. It must not block.

@@ -82,6 +82,20 @@ func readUpstreamState(dir string) (*state.Inheritance, error) {
 	return inherited, nil
 }
 
+// UpstreamIdentities returns the identities in upstream's state file, with their
+// secrets. It is empty if they cannot be read.
+func UpstreamIdentities(dir string) map[string]*client.Identity {
+	identities := make(map[string]*client.Identity)
+	if inherited, _ := readUpstreamState(dir); inherited != nil {
+		for _, record := range inherited.Records {
+			if identity, ok := record.Value.(client.Identity); ok {
+				identities[record.Key] = &identity
+			}
+		}
+	}
+	return identities
+}
+
 func parseUpstreamState(text []byte) (*state.Inheritance, error) {
 	var old upstreamState
 	if err := json.Unmarshal(text, &old); err != nil {

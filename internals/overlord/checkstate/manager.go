@@ -48,8 +48,9 @@ type Manager struct {
 	opts    Options
 	probing sync.WaitGroup
 	// These two are replaced and never modified, so readers take no lock.
-	owners  atomic.Pointer[map[string]*owner]
-	boundTo atomic.Pointer[map[string][]*owner] // by service
+	owners   atomic.Pointer[map[string]*owner]
+	boundTo  atomic.Pointer[map[string][]*owner] // by service
+	follower atomic.Pointer[func(string, Summary)]
 
 	mu       sync.Mutex
 	plan     *plan.Plan
@@ -64,6 +65,17 @@ func New(opts Options) *Manager {
 	m.boundTo.Store(new(map[string][]*owner))
 	return m
 }
+
+// Summary is what a follower is told of a check. One that is removed is inactive.
+type Summary struct {
+	Level  client.CheckLevel
+	Status client.CheckStatus
+	// Passed means that it has, since it last started.
+	Passed bool
+}
+
+// Follow calls f with each later change to a check's summary, in order. It must not block.
+func (m *Manager) Follow(f func(name string, now Summary)) { m.follower.Store(&f) }
 
 // PlanChanged starts, redefines and removes checks. One that is unchanged keeps
 // its counts and its timer.

@@ -87,7 +87,14 @@ func (o *owner) handle(ev event) {
 	if o.previous != nil {
 		s.previousID = o.previous.ID()
 	}
-	o.snapshot.Store(s)
+	old := o.snapshot.Swap(s)
+	if f := o.manager.follower.Load(); f != nil && (old == nil || old.summary() != s.summary()) {
+		(*f)(s.probe.Name, s.summary())
+	}
+}
+
+func (c *check) summary() Summary {
+	return Summary{client.CheckLevel(c.probe.Level), c.status(), c.hasPassed}
 }
 
 // tick keeps a fixed rate, but does not make up for probes that were missed.

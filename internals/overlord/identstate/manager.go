@@ -5,6 +5,7 @@ package identstate
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -33,9 +34,10 @@ type Manager struct {
 	hashing  chan struct{}             // a slot for each password that may be hashed at once
 
 	// mu orders updates, and is held while they wait for the disk.
-	mu      sync.Mutex
-	unsaved []string // names that are in force, but may not be on disk
-	paired  bool
+	mu       sync.Mutex
+	unsaved  []string // names that are in force, but may not be on disk
+	paired   bool
+	follower func(map[string]*client.Identity)
 }
 
 // New loads the identities in st.
@@ -71,7 +73,19 @@ func (m *Manager) Apply(req client.IdentitiesRequest) ([]Event, error) {
 	if err != nil {
 		return nil, err
 	}
-	return m.commit(u)
+	events, err := m.commit(u)
+	if err == nil && m.follower != nil {
+		m.follower(maps.Clone(req.Identities))
+	}
+	return events, err
+}
+
+// Follow calls f with the identities of each later Apply, in order, and nil for
+// those removed. It must not block.
+func (m *Manager) Follow(f func(map[string]*client.Identity)) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.follower = f
 }
 
 // Seed is a replace for the daemon's start. It takes effect even if the disk

@@ -117,6 +117,7 @@ func (s *State) Post(o Occurrence) (id string, err error) {
 		s.store.Put(noticeRecord(n))
 	}
 	s.publish(n)
+	s.tellFollower(n)
 	return n.ID, nil
 }
 
@@ -130,7 +131,21 @@ func (s *State) Raise(o Occurrence) {
 func (s *State) raise(o Occurrence) {
 	n := s.occur(o)
 	s.publish(n)
+	s.tellFollower(n)
 	s.store.Put(noticeRecord(n))
+}
+
+// FollowNotices calls f with each later occurrence of a custom notice, in order. It must not block.
+func (s *State) FollowNotices(f func(Notice)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.follower = f
+}
+
+func (s *State) tellFollower(n Notice) {
+	if s.follower != nil && n.Type == client.NoticeCustom {
+		s.follower(n)
+	}
 }
 
 // noticeTime returns a time later than every one before it, whatever the wall

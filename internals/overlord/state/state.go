@@ -47,6 +47,7 @@ type State struct {
 	guestText    int
 	lastNotice   time.Time
 	repeated     chan struct{} // closed at the next repeat; nil if nobody waits
+	follower     func(Notice)
 
 	// latestWarning is in every reply, so health must be able to read it with no lock.
 	latestWarning atomic.Pointer[time.Time]

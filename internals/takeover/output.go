@@ -1,0 +1,37 @@
+package takeover
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// parentStream opens the outer daemon's stdout or stderr, since it would put a
+// second prefix on what we write to our own. Failing that, it returns ours.
+func parentStream(own *os.File, fd int) (*os.File, error) {
+	// A copy of its descriptor shares the offset in a file, and works for a socket
+	// or another user's pipe. It takes the right to trace, which few containers have.
+	if parent, err := unix.PidfdOpen(os.Getppid(), 0); err == nil {
+		defer unix.Close(parent)
+		if shared, err := unix.PidfdGetfd(parent, fd, 0); err == nil {
+			return os.NewFile(uintptr(shared), own.Name()), nil
+		}
+	}
+	// Without O_NONBLOCK, a pipe that has lost its reader would never open.
+	file, err := os.OpenFile(fmt.Sprintf("/proc/%d/fd/%d", os.Getppid(), fd), os.O_WRONLY|os.O_APPEND|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
+	if err != nil {
+		return own, err
+	}
+	return file, nil
+}
+
+// parentIsVerbose reports whether the outer daemon copies its services' output
+// to stdout. Juju's does, which settles a doubt.
+func parentIsVerbose() bool {
+	line, err := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", os.Getppid()))
+	args := strings.Split(string(line), "\x00")
+	return err != nil || slices.Contains(args, "--verbose") || slices.Contains(args, "-v")
+}

@@ -1,0 +1,130 @@
+// Package takeover puts this daemon in the place of one that it cannot replace,
+// such as the upstream binary that Juju runs as PID 1. That is the outer daemon.
+//
+// Run asks the outer daemon to start Serve as a service, and waits. Serve does
+// the rest, so a caller that is killed leaves nothing half done: it moves the
+// work over (move.go), and then keeps the outer daemon told of checks
+// (mirror.go) and of notices and identities (repeat.go).
+package takeover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/pebble/pebble/client"
+)
+
+const (
+	// ownName is that of our layer, our service and our check in the outer plan.
+	ownName = "takeover-daemon"
+	// patience is how long a daemon has for a request that waits on no service.
+	patience = 10 * time.Second
+	// pollEvery is the pause between looks at something that is about to change.
+	pollEvery = 20 * time.Millisecond
+)
+
+// Result describes the daemon that answers at the socket.
+type Result struct {
+	Version string
+	// Already means that it did so before, and that nothing was changed.
+	Already bool
+}
+
+// Run takes over the daemon at socket, and returns once ours answers there.
+// Only with force does it take over from a daemon of this program.
+func Run(ctx context.Context, socket string, force bool) (Result, error) {
+	at, err := placeOf(socket)
+	if err != nil {
+		return Result{}, err
+	}
+	if result, err := identify(ctx, at, force); err != nil || result.Already {
+		return result, err
+	}
+	lock, err := at.claim()
+	if err != nil {
+		return Result{}, err
+	}
+	defer lock.Close()
+	if result, err := identify(ctx, at, force); err != nil || result.Already {
+		return result, err
+	}
+	if err := at.linkOuter(); err != nil {
+		return Result{}, err
+	}
+	outer := connect(at.outer())
+	defer outer.Close()
+	if err := launch(ctx, at, outer); err != nil {
+		return Result{}, err
+	}
+	if err := await(ctx, at, outer); err != nil {
+		return Result{}, err
+	}
+	result, err := identify(ctx, at, force)
+	return Result{Version: result.Version}, err
+}
+
+func identify(ctx context.Context, at place, force bool) (Result, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	c := connect(at.socket)
+	defer c.Close()
+	info, err := c.SystemInfo(ctx)
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = fmt.Errorf("the daemon at %q did not answer in %s", at.socket, patience)
+	}
+	ours := strings.Contains(info.Version, "+")
+	return Result{info.Version, ours && (!force || at.taken())}, err
+}
+
+// launch has the outer daemon start ours, unless an earlier call already did.
+func launch(ctx context.Context, at place, outer *client.Client) error {
+	if running, err := isRunning(ctx, outer); err != nil || running {
+		return err
+	}
+	binary, err := os.Executable()
+	if err != nil {
+		return fmt.Errorf("cannot find this program's path: %w", err)
+	}
+	if err := at.markPending(); err != nil {
+		return err
+	}
+	if err := (layer{Services: map[string]service{ownName: ownService(binary, at.socket)}}).addTo(ctx, outer); err != nil {
+		return err
+	}
+	return finish(ctx, outer, outer.Start, ownName)
+}
+
+// await waits for our daemon's verdict. It has no deadline of its own, as the
+// services have theirs, but gives up on a daemon that the outer one finds hung.
+func await(ctx context.Context, at place, outer *client.Client) error {
+	for ; ; time.Sleep(pollEvery) {
+		running, err := isRunning(ctx, outer)
+		failure, readErr := os.ReadFile(at.pending())
+		switch {
+		case errors.Is(readErr, fs.ErrNotExist):
+			return nil
+		case len(failure) > 0:
+			_ = finish(ctx, outer, outer.Stop, ownName) // it is leaving by itself too
+			return errors.New(string(failure))
+		case err != nil:
+			return err
+		case !running:
+			return errors.New("the new daemon ended: see the container's log")
+		}
+		if alive, err := outer.Healthy(ctx, client.CheckFilter{Names: []string{ownName}}); err == nil && !alive {
+			return errors.New("the new daemon hangs, so the container's liveness probe now fails")
+		}
+	}
+}
+
+func isRunning(ctx context.Context, outer *client.Client) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	found, err := outer.Services(ctx, ownName)
+	return len(found) > 0 && found[0].Current == client.ServiceActive, err
+}

@@ -1,0 +1,133 @@
+package tests
+
+import (
+	"os"
+	"strings"
+
+	. "gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/client"
+)
+
+// mirrorSuite tries what Juju and Kubernetes see after a takeover.
+type mirrorSuite struct{ fixture }
+
+var _ = suite(&mirrorSuite{})
+
+const readyCheck = `
+	checks:
+	  up: {override: replace, level: ready, period: 1h, timeout: 30s, threshold: 1, exec: {command: test ! -e $WORK/broken}}`
+
+// noticers are Juju's agent from before the takeover, and one from after it.
+type noticers struct {
+	p            *pod
+	early, later *agent
+}
+
+func (p *pod) noticers() noticers { return noticers{p, &agent{d: p.outer}, &agent{d: p.dial()}} }
+
+// expect checks that each noticer has fired these hooks, and no others.
+func (n noticers) expect(hooks ...string) {
+	n.p.c.Check(n.later.fired(), Equals, strings.Join(hooks, ", "))
+	n.expectEarly(hooks...)
+}
+
+func (n noticers) expectEarly(hooks ...string) {
+	if len(hooks) > 0 && strings.HasPrefix(hooks[0], "check-") && !n.p.outerSince(11) {
+		hooks = nil // its checks have no changes
+	}
+	n.early.followUntil("the outer daemon has told", func() bool { return len(n.early.hooks) >= len(hooks) })
+	n.p.c.Check(n.early.fired(), Equals, strings.Join(hooks, ", "))
+}
+
+func (p *pod) setBroken(broken bool) {
+	if p.write("broken", ""); !broken {
+		p.c.Assert(os.Remove(p.path("broken")), IsNil)
+	}
+}
+
+func (p *pod) turn(broken bool) {
+	p.setBroken(broken)
+	p.refresh("up")
+}
+
+func (p *pod) untilProbe(level string, passes bool) {
+	p.until("the probe of "+level+" follows", func() bool { return p.passes(level) == passes })
+}
+
+func (s *mirrorSuite) TestEachOutageIsOnePairOfHooks(c *C) {
+	p := s.newPod(c, readyCheck).boot().takeover()
+	n := p.noticers()
+	n.expect()
+	for range 2 {
+		p.turn(true)
+		p.untilProbe("ready", false)
+		c.Check(p.passes("alive"), Equals, true)
+		p.turn(true)
+		p.add("charm", "checks: {other: {override: replace, period: 1h, exec: {command: 'true'}}}")
+		n.expect("check-failed up")
+		p.turn(false)
+		p.untilProbe("ready", true)
+		n.expect("check-recovered up")
+	}
+	p.turn(true)
+	p.turn(false)
+	n.expect("check-failed up", "check-recovered up")
+
+	must(p.Notify(p.ctx, "example.com/a", map[string]string{"b": "<c>"}, 0))(c)
+	n.expect("custom-notice example.com/a")
+	repeated := must(p.outer.Notices(p.ctx, client.NoticeFilter{Keys: []string{"example.com/a"}}))(c)[0]
+	c.Check(must(p.Notice(p.ctx, repeated.ID))(c).LastData, DeepEquals, map[string]string{"b": "<c>"})
+}
+
+func (s *mirrorSuite) TestMirrorsFollowThePlan(c *C) {
+	p := s.newPod(c, "").boot().takeover()
+	n := p.noticers()
+	p.add("charm", readyCheck)
+	p.add("charm", "checks: {up: {override: merge, level: alive}}")
+	p.turn(true)
+	p.untilProbe("alive", false)
+	n.expect("check-failed up")
+	must(p.StopChecks(p.ctx, "up"))(c)
+	p.untilProbe("alive", true)
+	n.expect("check-recovered up")
+	p.until("the mirror is off", func() bool { return p.outer.check("up").Level == "" })
+
+	must(p.StartChecks(p.ctx, "up"))(c)
+	p.turn(true)
+	p.untilProbe("alive", false)
+	n.expect("check-failed up")
+	p.add("charm", "checks: {up: {override: remove}}")
+	p.untilProbe("alive", true)
+	n.expect("check-recovered up")
+}
+
+func (s *mirrorSuite) TestAnOutageThatSpansTheTakeover(c *C) {
+	p := s.newPod(c, strings.Replace(readyCheck, "period: 1h, timeout: 30s", "period: 1s, timeout: 900ms", 1))
+	p.setBroken(true)
+	p.boot().untilProbe("ready", false)
+	n := p.takeover().noticers()
+	p.untilCheck("up", client.CheckDown)
+	p.untilProbe("ready", false)
+	n.expect("check-failed up")
+	p.setBroken(false)
+	p.until("the mirror takes its place", func() bool { return !strings.Contains(must(p.outer.Plan(p.ctx))(c), "exec:") })
+	p.untilCheck("up", client.CheckUp)
+	n.expect("check-recovered up")
+}
+
+func (s *mirrorSuite) TestAHangFailsOnlyItsOwnCheck(c *C) {
+	p := s.newPod(c, readyCheck).boot().takeover()
+	n := p.noticers()
+	p.signalOurs("SIGSTOP")
+	defer p.signalOurs("SIGCONT")
+	p.untilProbe("alive", false)
+	n.expectEarly("check-failed takeover-daemon")
+}
+
+func (s *mirrorSuite) TestAShutdownFiresNoHook(c *C) {
+	p := s.newPod(c, workload).boot().takeover()
+	p.replan()
+	c.Check(p.stop(), Equals, 0)
+	p.boot().takeover().noticers().expect()
+}

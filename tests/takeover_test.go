@@ -1,0 +1,274 @@
+package tests
+
+import (
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	. "gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/client"
+)
+
+// takeoverSuite tries the takeover itself, and the pair's ends.
+type takeoverSuite struct{ fixture }
+
+var _ = suite(&takeoverSuite{})
+
+// workload notes each start and stop, and takes a while over the stop.
+const workload = `
+	services:
+	  web:
+	    override: replace
+	    startup: enabled
+	    command: sh -c 'trap "sleep 0.3; echo stop >> $WORK/events; exit" TERM; test -e $WORK/refuse && rm $WORK/refuse && exit 3;
+	      echo start >> $WORK/events; echo hello; sleep 600 & wait'
+	    on-failure: shutdown
+	    on-check-failure: {up: restart}
+	  spare: {override: replace, command: sleep 600}
+	checks:
+	  up: {override: replace, level: alive, period: 1h, timeout: 30s, threshold: 1, exec: {command: test ! -e $WORK/broken}}`
+
+func (s *takeoverSuite) running(c *C) *pod {
+	p := s.newPod(c, workload).boot()
+	p.replan()
+	return p
+}
+
+func (s *takeoverSuite) TestMovesTheWork(c *C) {
+	var forwarded atomic.Int32
+	loki := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { forwarded.Add(1) }))
+	defer loki.Close()
+	p := s.running(c)
+	p.add("charm", fmt.Sprintf("log-targets: {loki: {override: replace, type: loki, location: %q, services: [all]}}", loki.URL))
+	before := p.bootID()
+
+	var refused atomic.Int32
+	done := make(chan struct{})
+	go func() {
+		for {
+			select {
+			case <-done:
+				return
+			case <-time.After(time.Millisecond):
+			}
+			if conn, err := net.Dial("unix", p.socket); err != nil {
+				refused.Add(1)
+			} else {
+				conn.Close()
+			}
+		}
+	}()
+	defer close(done)
+	p.takeover()
+	c.Check(refused.Load(), Equals, int32(0))
+
+	after := p.bootID()
+	c.Check(after, Not(Equals), before)
+	c.Check(p.events(), Equals, "start stop start")
+	c.Check(p.service("web").Current, Equals, client.ServiceActive)
+	c.Check(p.service("spare").Current, Equals, client.ServiceInactive)
+	c.Check(p.check("up").Status, Equals, client.CheckUp)
+	c.Check(must(p.Plan(p.ctx))(c), Not(Contains), "takeover")
+	c.Check(must(p.Status(p.ctx))(c).Status, Equals, client.StateOK)
+	p.until("logs are forwarded", func() bool { return forwarded.Load() > 0 })
+
+	plan := must(p.outer.Plan(p.ctx))(c)
+	c.Check(plan, Not(Matches), `(?s).*(startup: enabled|up: restart|exec:).*`)
+	c.Check(plan, Contains, "- -all")
+	c.Check(p.outer.service("web").Current, Equals, client.ServiceInactive)
+	p.until("the output is in the log twice", func() bool { return strings.Count(p.log(), "Z [web] hello\n") == 2 })
+	c.Check(p.log(), Not(Contains), "[takeover-daemon]")
+
+	output, code := p.tryTakeover()
+	c.Check(code, Equals, 0)
+	c.Check(output, Matches, "Nothing to do: .*\n")
+	p.replan()
+	c.Check(p.bootID(), Equals, after)
+	c.Check(must(p.outer.Plan(p.ctx))(c), Equals, plan)
+
+	c.Check(p.stop(), Equals, 0)
+	c.Check(p.events(), Equals, "start stop start stop")
+}
+
+func (s *takeoverSuite) TestLeavesOurOwnDaemonAlone(c *C) {
+	d := s.run(c, "")
+	c.Check(d.cli("takeover"), Matches, "Nothing to do: .*\n")
+	c.Check(must(d.Plan(d.ctx))(c), Equals, "{}\n")
+	_, err := os.Stat(d.socket + ".d")
+	c.Check(err, ErrorMatches, ".*no such file.*")
+}
+
+func (s *takeoverSuite) TestAFailureGivesEverythingBack(c *C) {
+	p := s.running(c)
+	before := p.bootID()
+	p.add("charm", "services: {web: {override: merge, summary: old}}")
+	failsWith := func(reason, events string) {
+		output, code := p.tryTakeover()
+		c.Check(code, Equals, 1)
+		c.Check(output, Matches, "(?s)error: cannot take over: "+reason+".*")
+		c.Check(p.bootID(), Equals, before)
+		c.Check(p.events(), Equals, events)
+		c.Check(p.service("web").Current, Equals, client.ServiceActive)
+		c.Check(p.service("web").Startup, Equals, client.StartupEnabled)
+		c.Check(p.check("up").Status, Equals, client.CheckUp)
+		c.Check(p.service("takeover-daemon").Current, Equals, client.ServiceInactive)
+		c.Check(p.service("takeover-daemon").Startup, Equals, client.StartupDisabled)
+	}
+	obstacle := p.write("pebble.socket.d/layers", "")
+	failsWith("cannot start the new daemon: .*layers", "start")
+	c.Assert(os.Remove(obstacle), IsNil)
+
+	p.write("refuse", "")
+	failsWith(`service "web" does not run under the new daemon: `, "start stop start")
+	c.Check(p.check("takeover-daemon").Level, Equals, client.CheckLevel(""))
+	c.Check((&agent{d: p.outer}).fired(), Equals, "")
+	p.add("charm", "services: {web: {override: merge, summary: new}}")
+	c.Check(must(p.Plan(p.ctx))(c), Contains, "summary: new", Commentf("our layer must hide none of the charm's"))
+
+	p.takeover()
+	c.Check(must(p.Plan(p.ctx))(c), Not(Contains), "takeover")
+	c.Check(p.outer.check("takeover-daemon").Status, Equals, client.CheckUp)
+	c.Check(p.events(), Equals, "start stop start stop start")
+}
+
+func (s *takeoverSuite) TestSeveralAtOnceAndOneKilled(c *C) {
+	p := s.running(c)
+	killed := p.command(takeoverArgs()...)
+	c.Assert(killed.Start(), IsNil)
+	p.until("our daemon starts", func() bool {
+		found := must(p.Services(p.ctx, "takeover-daemon"))(c)
+		return len(found) > 0 && found[0].Current == client.ServiceActive
+	})
+	results := make(chan string)
+	for range 3 {
+		go func() {
+			output, err := p.command(takeoverArgs()...).CombinedOutput()
+			results <- fmt.Sprint(err, " ", string(output))
+		}()
+	}
+	c.Assert(killed.Process.Kill(), IsNil)
+	_ = killed.Wait()
+	for range 3 {
+		c.Check(<-results, Matches, "<nil> (Took over|Nothing to do): .*\n")
+	}
+	c.Check(p.events(), Equals, "start stop start")
+}
+
+func (s *takeoverSuite) TestTheContainerEndsWithOurDaemonAndComesBack(c *C) {
+	p := s.newPod(c, "services: {web: {override: replace, command: sleep 600}}")
+	quit := func(code int) func() {
+		return func() {
+			p.add("charm", fmt.Sprintf(`services: {job: {override: replace, command: "sh -c 'sleep 0.2; exit %d'", ready: {delay: 1ms},
+				on-success: shutdown, on-failure: shutdown}}`, code))
+			must(p.Start(p.ctx, "job"))(c)
+		}
+	}
+	for _, t := range []struct {
+		how  string
+		end  func()
+		code int
+	}{
+		{"a crash", func() { p.signalOurs("SIGKILL") }, 10},
+		{"a clean exit", quit(0), 0},
+		{"the outer daemon's death", func() { p.stopWith(syscall.SIGKILL) }, -1},
+		{"a failure", quit(7), 10},
+	} {
+		p.boot().takeover()
+		p.do(p.Start(p.ctx, "web"))
+		c.Check(p.passes("alive"), Equals, true, Commentf("before %s", t.how))
+		c.Check((&agent{d: p.outer}).fired()+(&agent{d: p.daemon}).fired(), Equals, "", Commentf("before %s", t.how))
+		t.end()
+		c.Check(p.exitCode(), Equals, t.code, Commentf("%s", t.how))
+	}
+}
+
+func (s *takeoverSuite) TestTheOuterDaemonNeedNotBePID1(c *C) {
+	p := s.newPod(c, workload)
+	p.nested = true
+	p.boot().takeover().replan()
+	p.untilLogged("Z [web] hello\n")
+	c.Check(p.log(), Not(Contains), "[takeover-daemon]")
+	p.stopWith(syscall.SIGKILL)
+	p.until("our daemon ends too", func() bool {
+		p.Close()
+		_, err := p.SystemInfo(p.ctx)
+		return err != nil
+	})
+}
+
+func (s *takeoverSuite) TestJujusNonRootUsers(c *C) {
+	needRoot(c)
+	needPrograms(c, "setpriv")
+	if !s.newPod(c, "").boot().outerSince(15) {
+		c.Skip("the outer daemon has no identities")
+	}
+	p := s.newPod(c, workload)
+	p.uid = 584792
+	p.boot("--identities", p.write("identities.yaml", "identities: {charm: {access: admin, local: {user-id: 170}}}"))
+	as := func(uid uint32, args ...string) string {
+		cmd := p.command(args...)
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uid, Gid: uid}}
+		output, _ := cmd.CombinedOutput()
+		return string(output)
+	}
+	private := strings.Fields(as(170, "notify", "example.com/private"))[2]
+	c.Check(as(170, takeoverArgs()...), Matches, "error: cannot take over: the daemon runs as uid 584792.*\n")
+	c.Assert(as(170, append([]string{"exec", "--", pebbleBinary}, takeoverArgs()...)...), Matches, "Took over: .*\n")
+	c.Check(as(170, "start", "web"), Equals, "")
+	c.Check(as(171, "stop", "web"), Contains, "denied")
+	c.Check(as(170, "notice", private), Contains, "example.com/private")
+	c.Check(as(171, "notice", private), Contains, "another user's")
+	p.untilLogged("Z [web] hello\n")
+	c.Check(p.log(), Not(Contains), "[takeover-daemon]")
+
+	c.Assert(p.EditIdentities(p.ctx, client.IdentityActionRemove, map[string]*client.Identity{"charm": nil}), IsNil)
+	p.until("it is removed there too", func() bool { return len(must(p.outer.Identities(p.ctx))(c)) == 0 })
+
+	c.Check(p.stop(), Equals, 0)
+	c.Assert(os.RemoveAll(p.socket+".d"), IsNil)
+	c.Check(p.boot().cli(takeoverArgs()...), Matches, "Took over: .*\n", Commentf("root may do it for that user"))
+}
+
+func (s *takeoverSuite) TestKeepsAPassword(c *C) {
+	p := s.newPod(c, "").boot()
+	if os.Getenv("PEER") == "" || !p.outerSince(19) {
+		c.Skip("it needs a PEER that has passwords")
+	}
+	c.Assert(p.EditIdentities(p.ctx, client.IdentityActionAdd, map[string]*client.Identity{
+		"bob": {Access: client.AccessUntrusted, Basic: &client.BasicIdentity{Password: sesameHash}},
+	}), IsNil)
+	p.takeover()
+	bob := must(client.New(client.Config{Socket: p.socket, Username: "bob", Password: "sesame"}))(c)
+	defer bob.Close()
+	_, err := bob.Services(p.ctx)
+	c.Check(err, ErrorMatches, "access denied", Commentf("a password that matched nobody would leave our uid's rights"))
+}
+
+func (s *takeoverSuite) TestOuterIDsAreStillAnswered(c *C) {
+	p := s.newPod(c, "").boot()
+	process := p.command("exec", "--", "sh", "-c", "echo > began; until test -e go; do sleep 0.05; done; exit 4")
+	c.Assert(process.Start(), IsNil)
+	p.until("the exec begins", func() bool { return p.read("began") != "" })
+	theirs := must(p.Changes(p.ctx, client.ChangeFilter{}))(c)[0]
+	notice := must(p.Notify(p.ctx, "example.com/old", nil, 0))(c)
+	p.takeover()
+
+	c.Check(must(p.Change(p.ctx, theirs.ID))(c).Summary, Equals, theirs.Summary)
+	c.Check(must(p.Notice(p.ctx, notice))(c).Key, Equals, "example.com/old")
+	p.write("go", "")
+	c.Check(process.Wait(), ErrorMatches, "exit status 4")
+	_, err := p.Change(p.ctx, "999")
+	c.Check(err, ErrorMatches, "cannot find change .*")
+
+	c.Check(must(p.Changes(p.ctx, client.ChangeFilter{Select: client.ChangesAll}))(c), HasLen, 0)
+	c.Check(must(p.Notices(p.ctx, client.NoticeFilter{AllUsers: true}))(c), HasLen, 0)
+	c.Check(must(strconv.Atoi(must(p.Notify(p.ctx, "example.com/new", nil, 0))(c)))(c), Equals, 1_000_000_001)
+}
