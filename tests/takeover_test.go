@@ -243,7 +243,7 @@ func (s *takeoverSuite) TestKeepsAPassword(c *C) {
 		c.Skip("it needs a PEER that has passwords")
 	}
 	c.Assert(p.EditIdentities(p.ctx, client.IdentityActionAdd, map[string]*client.Identity{
-		"bob": {Access: client.AccessUntrusted, Basic: &client.BasicIdentity{Password: sesameHash}},
+		"bob": {Access: client.AccessMetrics, Basic: &client.BasicIdentity{Password: sesameHash}},
 	}), IsNil)
 	p.takeover()
 	bob := must(client.New(client.Config{Socket: p.socket, Username: "bob", Password: "sesame"}))(c)

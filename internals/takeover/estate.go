@@ -48,7 +48,9 @@ func survey(ctx context.Context, outer *client.Client) (e *estate, err error) {
 	}
 	e.services = slices.DeleteFunc(e.services, func(s client.ServiceInfo) bool { return s.Name == ownName })
 	e.checks = slices.DeleteFunc(e.checks, func(c client.CheckInfo) bool { return c.Name == ownName })
-	if e.identities, err = outer.Identities(ctx); err != nil && !lacksRoute(err) {
+	if e.identities, err = outer.Identities(ctx); lacksRoute(err) {
+		e.identities = nil
+	} else if err != nil {
 		return nil, err
 	}
 	e.restoreSecrets()

@@ -73,7 +73,7 @@ func (m *move) startDaemon(e *estate, opts daemon.Options) (err error) {
 		return err
 	}
 	opts.Dir, opts.Socket, opts.Outer, opts.CopyOnce = m.at.home(), m.at.inner(), m.at.outer(), ""
-	opts.Hold, opts.NeedAPI, opts.Identities = true, true, e.identities
+	opts.Hold, opts.NeedAPI = true, true
 	opts.Verbose = opts.Verbose || parentIsVerbose()
 	opts.Stderr, _ = parentStream(os.Stderr, 2)
 	if opts.Stdout, err = parentStream(os.Stdout, 1); err != nil && opts.Verbose {
@@ -83,6 +83,7 @@ func (m *move) startDaemon(e *estate, opts daemon.Options) (err error) {
 		return err
 	}
 	o := m.daemon.Overlord()
+	o.Identities.Overlay(e.identities)
 	for _, warning := range e.warnings {
 		o.State.Warn(warning)
 	}

@@ -24,6 +24,8 @@ const (
 	ownName = "takeover-daemon"
 	// patience is how long a daemon has for a request that waits on no service.
 	patience = 10 * time.Second
+	// startTimeout is how long ours has to begin listening.
+	startTimeout = 30 * time.Second
 	// pollEvery is the pause between looks at something that is about to change.
 	pollEvery = 20 * time.Millisecond
 )
@@ -65,6 +67,9 @@ func Run(ctx context.Context, socket string, force bool) (Result, error) {
 		return Result{}, err
 	}
 	result, err := identify(ctx, at, force)
+	if err == nil && !result.Already {
+		err = fmt.Errorf("service %q runs, but another daemon has its socket", ownName)
+	}
 	return Result{Version: result.Version}, err
 }
 
@@ -99,10 +104,12 @@ func launch(ctx context.Context, at place, outer *client.Client) error {
 	return finish(ctx, outer, outer.Start, ownName)
 }
 
-// await waits for our daemon's verdict. It has no deadline of its own, as the
-// services have theirs, but gives up on a daemon that the outer one finds hung.
+// await waits for our daemon's verdict. Once that listens there is no deadline:
+// the services have theirs, and the outer daemon watches for a hang.
 func await(ctx context.Context, at place, outer *client.Client) error {
+	began, listened := time.Now(), false
 	for ; ; time.Sleep(pollEvery) {
+		listened = listened || listens(at.inner())
 		running, err := isRunning(ctx, outer)
 		failure, readErr := os.ReadFile(at.pending())
 		switch {
@@ -115,6 +122,8 @@ func await(ctx context.Context, at place, outer *client.Client) error {
 			return err
 		case !running:
 			return errors.New("the new daemon ended: see the container's log")
+		case !listened && time.Since(began) > startTimeout:
+			return errors.Join(fmt.Errorf("the new daemon did not start in %s", startTimeout), finish(ctx, outer, outer.Stop, ownName))
 		}
 		if alive, err := outer.Healthy(ctx, client.CheckFilter{Names: []string{ownName}}); err == nil && !alive {
 			return errors.New("the new daemon hangs, so the container's liveness probe now fails")

@@ -51,3 +51,15 @@ func (m *Manager) Adopt(records []store.Record) (adopted []store.Record) {
 	m.snapshot.Store(newSnapshot(identities))
 	return adopted
 }
+
+// Overlay puts in force the identities that another daemon keeps, each as it is,
+// and in the place of any with its name.
+func (m *Manager) Overlay(declared map[string]*client.Identity) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	identities := maps.Clone(m.snapshot.Load().byName)
+	for name, id := range declared {
+		identities[name] = newIdentity(name, *id)
+	}
+	m.snapshot.Store(newSnapshot(identities))
+}
