@@ -30,8 +30,9 @@ type savedGroup struct {
 // groupRecord keeps the running process groups on disk, so that after a
 // "kill -9" the next daemon can end them before it starts a second copy.
 type groupRecord struct {
-	store *store.Store
-	self  process.Supervisor
+	store  *store.Store
+	reaper *process.Reaper
+	self   process.Supervisor
 	// What a daemon that did not shut down left behind.
 	predecessor *process.Supervisor
 	leftovers   map[string]savedGroup
@@ -39,12 +40,12 @@ type groupRecord struct {
 	cancel, cleared chan struct{}
 }
 
-func loadGroupRecord(st *store.Store) *groupRecord {
-	g := &groupRecord{store: st, cancel: make(chan struct{}), cleared: make(chan struct{})}
+func loadGroupRecord(st *store.Store, reaper *process.Reaper) *groupRecord {
+	g := &groupRecord{store: st, reaper: reaper, cancel: make(chan struct{}), cleared: make(chan struct{})}
 	// PID 1 takes its whole namespace with it. Otherwise, with no usable /proc,
 	// the realm stays empty: then nothing is ever signalled on its word.
 	if os.Getpid() != 1 {
-		if self, err := process.Self(); err == nil {
+		if self, err := reaper.Self(); err == nil {
 			g.self = self
 		}
 	}
@@ -115,7 +116,9 @@ func (g *groupRecord) update(config *plan.Config, group int, empty bool) {
 		return
 	}
 	record.Value = savedGroup{
-		Group:   process.Group{ID: group, Began: process.Now(), StopSignal: config.StopSignal, KillDelay: config.KillDelay},
+		Group: process.Group{
+			ID: group, Began: process.Now(), StopSignal: config.StopSignal, KillDelay: config.KillDelay, Mark: g.reaper.ServiceMark(config.Name),
+		},
 		Service: config.Name,
 	}
 	if g.self.NeedsGroups() {

@@ -35,7 +35,7 @@ func (o *Overlord) load(opts Options) error {
 	if o.reaper, err = process.NewReaper(); err != nil {
 		return err
 	}
-	o.groups = loadGroupRecord(o.store)
+	o.groups = loadGroupRecord(o.store, o.reaper)
 	o.Identities = identstate.New(o.store)
 	var inherited *state.Inheritance
 	var importErr error

@@ -76,7 +76,7 @@ func New(opts Options) (*Overlord, error) {
 		return nil, err
 	}
 	o.Logs = servicelog.NewHub(opts.Echo)
-	o.Ports = portstate.New()
+	o.Ports = portstate.New(o.reaper.Descendants)
 	o.Commands = cmdstate.New(o.reaper, o.State, o.log)
 	o.notifier = notifystate.New(o.State.Raise, o.Ports.List)
 	o.forwarding = logstate.New(o.Logs, o.log, "pebble/"+version.String(), func(target string, err error) {

@@ -72,7 +72,7 @@ type Umask string
 
 func (u *Umask) fromYAML(node *yaml.Node) error {
 	if *u = Umask(node.Value); *u != "" && u.bits() == nil {
-		return fmt.Errorf(`must be octal, from "000" to "777", not %q`, abridge(node.Value))
+		return fmt.Errorf(`must be a number in octal, from "000" to "777", not %q`, abridge(node.Value))
 	}
 	return nil
 }

@@ -1,7 +1,9 @@
 package process
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"os"
 	"strings"
 	"time"
@@ -31,11 +33,13 @@ type Supervisor struct {
 	Began   Ticks  `json:"began"`
 	// Terminal means that it had one, so each of its groups was a session of its own.
 	Terminal bool `json:"terminal,omitempty"`
+	// Mark is what the marks of all its services' processes have in common.
+	Mark Mark `json:"mark,omitempty"`
 }
 
 // Self identifies this process. It fails where /proc is missing or foreign.
-func Self() (Supervisor, error) {
-	self := Supervisor{Pid: os.Getpid(), Began: Now(), Terminal: hasTerminal()}
+func (r *Reaper) Self() (Supervisor, error) {
+	self := Supervisor{Pid: os.Getpid(), Began: Now(), Terminal: r.terminal, Mark: r.mark}
 	if proc.Foreign() {
 		return self, fmt.Errorf("cannot find process %d in /proc", self.Pid)
 	}
@@ -76,30 +80,33 @@ type Group struct {
 	Began      Ticks         `json:"began"`
 	StopSignal unix.Signal   `json:"stop-signal"`
 	KillDelay  time.Duration `json:"kill-delay"`
+	// Mark is its service's, so that those who have left it are stopped in the same way.
+	Mark Mark `json:"mark,omitempty"`
 }
 
 // unrecordedKillDelay is for a group that its daemon had no time to record.
 const unrecordedKillDelay = 5 * time.Second
 
-// EndLeftovers ends what the dead daemon s left in the given groups, and
-// returns once it is gone or cancel is closed. The caller must be in s's realm.
+// EndLeftovers ends what the dead daemon s left, in the given groups or with its
+// mark, and returns once it is gone or cancel is closed. The caller must be in
+// s's realm.
 func (s Supervisor) EndLeftovers(cancel <-chan struct{}, groups []Group) (ended int) {
-	began, limit := time.Now(), Now()
-	known := make(map[int]Group)
+	began := time.Now()
+	search := search{Supervisor: s, limit: Now(), groups: make(map[int]*Group), marks: make(map[Mark]*Group), found: make(map[identity]*Group)}
 	for _, group := range groups {
-		known[group.ID] = group
+		search.groups[group.ID], search.marks[group.Mark] = &group, &group
 	}
 	sent := make(map[int]unix.Signal)
 	for {
 		waiting := false
-		for _, left := range s.leftovers(known, limit) {
-			sig, overdue := left.group.StopSignal, time.Since(began)-left.group.KillDelay
+		for left, group := range search.leftovers() {
+			sig, overdue := group.StopSignal, time.Since(began)-group.KillDelay
 			if overdue > 0 {
 				sig = unix.SIGKILL
 			}
 			if sent[left.PID] != sig {
 				sent[left.PID] = sig
-				signalExactly(left.Stat, sig)
+				signalExactly(left, sig)
 			}
 			waiting = waiting || overdue < killWait
 		}
@@ -114,33 +121,71 @@ func (s Supervisor) EndLeftovers(cancel <-chan struct{}, groups []Group) (ended 
 	}
 }
 
-type leftover struct {
-	proc.Stat
-	group Group
+// identity tells a process from others that have had its pid.
+type identity struct {
+	pid     int
+	started uint64
 }
 
-// leftovers finds the live members of known groups. If s led its session, then
-// the session's other groups were its children too, recorded or not, and those
-// that began before limit are added to known.
-func (s Supervisor) leftovers(known map[int]Group, limit Ticks) []leftover {
-	ownSession, _ := unix.Getsid(0)
-	ledSession := s.leadsChildren() && s.Session != ownSession && !reused(s.Pid, s.Began)
-	var found []leftover
-	for _, st := range proc.Stats() {
-		if st.Session != s.sessionOf(st.Group) || st.Zombie || Ticks(st.Started) < s.Began ||
-			st.Group == unix.Getpgrp() || st.Parent == os.Getpid() {
-			continue
+func identityOf(st proc.Stat) identity { return identity{st.PID, st.Started} }
+
+// search is the search for a dead daemon's processes.
+type search struct {
+	Supervisor
+	limit  Ticks // when it began
+	groups map[int]*Group
+	marks  map[Mark]*Group
+	// found keeps those that were known only by a parent, which may since have ended.
+	found map[identity]*Group
+}
+
+// leftovers returns the live ones, each with the group that says how to stop it.
+func (s search) leftovers() map[proc.Stat]*Group {
+	// This daemon may have been started from one of them, such as a shell under sshd.
+	spared := map[int]bool{os.Getpid(): true}
+	for st, err := proc.ReadStat(os.Getppid()); err == nil && !spared[st.PID]; st, err = proc.ReadStat(st.Parent) {
+		spared[st.PID] = true
+	}
+	left := withOffspring(proc.Stats(), func(st proc.Stat) (*Group, bool) {
+		if spared[st.PID] || Ticks(st.Started) < s.Began || st.Group == unix.Getpgrp() || st.Parent == os.Getpid() {
+			return nil, true
 		}
-		group, ok := known[st.Group]
-		if !ok && ledSession && st.Group != s.Pid && Ticks(st.Started) <= limit {
-			group, ok = Group{st.Group, limit, unix.SIGTERM, unrecordedKillDelay}, true
-			known[group.ID] = group
-		}
-		if ok && !reused(group.ID, group.Began) {
-			found = append(found, leftover{st, group})
+		group := cmp.Or(s.found[identityOf(st)], s.byGroup(st), s.byMark(st))
+		return group, group != nil
+	})
+	maps.DeleteFunc(left, func(_ proc.Stat, group *Group) bool { return group == nil })
+	for st, group := range left {
+		s.found[identityOf(st)] = group
+	}
+	return left
+}
+
+// byGroup knows the members of recorded groups. If the daemon led its session, then
+// the session's other groups were its children too, if they began before the search.
+func (s search) byGroup(st proc.Stat) *Group {
+	if st.Session != s.sessionOf(st.Group) {
+		return nil
+	}
+	if s.groups[st.Group] == nil && st.Group != s.Pid && Ticks(st.Started) <= s.limit {
+		if ownSession, _ := unix.Getsid(0); s.leadsChildren() && s.Session != ownSession && !reused(s.Pid, s.Began) {
+			s.groups[st.Group] = s.unrecorded(st)
 		}
 	}
-	return found
+	if group := s.groups[st.Group]; group != nil && !reused(st.Group, group.Began) {
+		return group
+	}
+	return nil
+}
+
+func (s search) byMark(st proc.Stat) *Group {
+	if mark, _ := markOf(st.PID); s.Mark != 0 && mark.daemon() == s.Mark {
+		return cmp.Or(s.marks[mark.service()], s.unrecorded(st))
+	}
+	return nil
+}
+
+func (s search) unrecorded(st proc.Stat) *Group {
+	return &Group{ID: st.Group, Began: s.limit, StopSignal: unix.SIGTERM, KillDelay: unrecordedKillDelay}
 }
 
 // reused reports whether pid now belongs to a process that began after it was recorded.

@@ -34,8 +34,8 @@ type Process struct {
 	main    int // 0 once it has been reaped
 
 	// For a tree.
-	adopted proc.Stat      // the last daemon that was followed
-	seen    map[int]uint64 // when each process began that was in it at a signal
+	adopted proc.Stat         // the last daemon that was followed
+	seen    map[identity]bool // those that were in it at a signal, marked or not
 	killing bool
 }
 

@@ -134,7 +134,7 @@ func (s *processSuite) leftover(c *check.C) (Supervisor, Group) {
 	if _, err := exec.LookPath("bash"); err != nil {
 		c.Skip("bash is not on the PATH")
 	}
-	self, err := Self()
+	self, err := s.reaper.Self()
 	c.Assert(err, check.IsNil)
 	file := c.MkDir() + "/pid"
 	s.start(c, fmt.Sprintf(`exec bash -c 'set -m; sleep 600 & echo $! >%s; echo; exec sleep 600'`, file))

@@ -71,8 +71,7 @@ func (p *Process) owns(o orphan) bool {
 	if o.mark.daemon() == p.mark.daemon() {
 		return o.mark == p.mark
 	}
-	started, seen := p.seen[o.PID]
-	return o.Group == p.pid || seen && started == o.Started
+	return o.Group == p.pid || p.seen[identityOf(o.Stat)]
 }
 
 // settleTrees moves on each tree whose main process has been reaped. The caller holds mu.
@@ -154,10 +153,10 @@ func (p *Process) signalTree(sig unix.Signal) error {
 		return struct{}{}, ok
 	})
 	if p.seen == nil {
-		p.seen = make(map[int]uint64)
+		p.seen = make(map[identity]bool)
 	}
 	for st := range members {
-		p.seen[st.PID] = st.Started
+		p.seen[identityOf(st)] = true
 	}
 	if p.scope == ScopeLeader && p.main == 0 {
 		sig = unix.SIGKILL

@@ -17,6 +17,8 @@ import (
 
 // Manager knows the services' process groups. It reads /proc only when asked.
 type Manager struct {
+	descendants func() map[string][]int
+
 	mu     sync.Mutex
 	groups map[int]string // the service of each
 	newest map[string]newGroup
@@ -35,9 +37,9 @@ type newGroup struct {
 	since time.Time
 }
 
-// New returns a manager that knows of no service.
-func New() *Manager {
-	return &Manager{groups: make(map[int]string), newest: make(map[string]newGroup)}
+// New returns a manager that knows of no service. descendants lists the pids of each.
+func New(descendants func() map[string][]int) *Manager {
+	return &Manager{descendants: descendants, groups: make(map[int]string), newest: make(map[string]newGroup)}
 }
 
 // GroupChanged records that one of a service's process groups has begun, or is empty.
@@ -56,10 +58,15 @@ func (m *Manager) GroupChanged(service string, group int, empty bool) {
 }
 
 func (m *Manager) scan() *scan {
+	members := m.descendants()
 	m.mu.Lock()
-	groups := maps.Clone(m.groups)
+	for _, service := range m.groups {
+		if members[service] == nil {
+			members[service] = []int{} // it runs, though /proc may not show it
+		}
+	}
 	m.mu.Unlock()
-	return takeScan(groups)
+	return takeScan(members)
 }
 
 // List returns the declared ports of the named services, or of all, and the

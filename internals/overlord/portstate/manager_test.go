@@ -52,7 +52,7 @@ func (*portSuite) TestState(c *C) {
 
 // The scan is made up, so a diagnosis that read /proc again would not match.
 func (*portSuite) TestDiagnosesShareOneScan(c *C) {
-	m := New()
+	m := New(nil)
 	m.newest["web"] = newGroup{7, time.Now().Add(-time.Hour)}
 	m.lastScan, m.scannedAt = holds(tcp("127.0.0.1:4443", 0), tcp("[::1]:4443", 0), tcp("0.0.0.0:80", 0), tcp("[::1]:90", 0), tcp("127.0.0.1:90", 0)), time.Now()
 	for endpoint, want := range map[string]string{

@@ -62,23 +62,23 @@ type holding struct {
 	hiddenUIDs []int
 }
 
-// takeScan finds the sockets of each group's members and of their descendants.
-func takeScan(groups map[int]string) *scan {
-	s := &scan{holdings: make(map[string]*holding, len(groups))}
-	for _, service := range groups {
+// takeScan finds the sockets of each service's processes.
+func takeScan(members map[string][]int) *scan {
+	s := &scan{holdings: make(map[string]*holding, len(members))}
+	for service := range members {
 		s.holdings[service] = new(holding)
 	}
-	if len(groups) == 0 {
+	if len(members) == 0 {
 		return s
 	}
 	tcp, err := readSockets(plan.TCP)
 	udp, _ := readSockets(plan.UDP)
-	s.blind = err != nil
+	s.blind = err != nil || proc.Foreign()
 	if s.blind {
 		return s
 	}
 	holders := make(map[uint64][]string)
-	for service, pids := range members(groups) {
+	for service, pids := range members {
 		for _, pid := range pids {
 			for _, inode := range s.holdings[service].inspect(pid) {
 				if !slices.Contains(holders[inode], service) {
@@ -124,26 +124,4 @@ func (h *holding) inspect(pid int) []uint64 {
 		}
 	}
 	return inodes
-}
-
-// members returns, by service, the pids in its group and of their descendants.
-func members(serviceOf map[int]string) map[string][]int {
-	found, outsiders := make(map[string][]int), make(map[int][]int)
-	for _, stat := range proc.Stats() {
-		switch service, ok := serviceOf[stat.Group]; {
-		case stat.Zombie:
-		case ok:
-			found[service] = append(found[service], stat.PID)
-		default:
-			outsiders[stat.Parent] = append(outsiders[stat.Parent], stat.PID)
-		}
-	}
-	for service, pids := range found {
-		for i := 0; i < len(pids); i++ {
-			pids = append(pids, outsiders[pids[i]]...)
-			delete(outsiders, pids[i])
-		}
-		found[service] = pids
-	}
-	return found
 }

@@ -1,0 +1,107 @@
+package plan
+
+import (
+	"regexp"
+	"strings"
+
+	. "gopkg.in/check.v1"
+)
+
+type environSuite struct{}
+
+var _ = Suite(&environSuite{})
+
+func under(c *C, environ Environ, text string) (*Plan, error) {
+	return (&Plan{Environ: environ}).Add(mustParse(c, "base", text), Placement{})
+}
+
+func mustUnder(c *C, text string, environ ...string) *Plan {
+	p, err := under(c, NewEnviron(environ), text)
+	c.Assert(err, IsNil)
+	return p
+}
+
+func expanding(keys string) string {
+	return "services: {web: {override: replace, expand-env: true, " + keys + "}}\n"
+}
+
+func (*environSuite) TestWords(c *C) {
+	for word, want := range map[string]string{
+		"${A}":                  "one two",
+		"<${A}${EMPTY}>":        "<one two>",
+		"${EMPTY:-x}${NO:-y}":   "xy",
+		"${NO:-}":               "",
+		"${A:-${NO}}":           "one two",
+		"${NO:-${NOR:-${A}}}}":  "one two}",
+		"${NO:-${ports.http}}":  "80",
+		"${AGAIN}":              "${A} ${ports.http}",
+		"$${A} $${ports.http}":  "${A} ${ports.http}",
+		"$A $$ $ {A} $(A) ${A}": "$A $$ $ {A} $(A) one two",
+	} {
+		p := mustUnder(c, expanding(`ports: {http: 80}, command: "serve '`+word+`'"`), "A=one two", "EMPTY=", "AGAIN=${A} ${ports.http}")
+		c.Check(effectiveOf(p, "web").Argv, DeepEquals, []string{"serve", want}, Commentf("%s", word))
+	}
+	plain := mustUnder(c, "services: {web: {override: replace, command: 'serve ${A} $${A}'}}", "A=b")
+	c.Check(plain.Configs["web"].Argv, DeepEquals, []string{"serve", "${A}", "$${A}"})
+}
+
+func (*environSuite) TestEachKeyDrawsOnItsOwnSources(c *C) {
+	config := mustUnder(c, expanding(`command: 'serve ${A} ${B} ${C}', env-files: [/env], working-dir: '/${C}', ports: {http: '${B}'},
+		environment: {A: '${A:-0}-${B}', D: '${A}'}, preflight: 'test ${A}', stop-command: 'quit ${C} ${MAINPID}'`), "A=daemon", "B=81").Configs["web"]
+	e := config.With(Files{Env: map[string]string{"B": "82", "C": "file"}})
+	c.Assert(e.Err, IsNil)
+	c.Check(e.Environment, DeepEquals, map[string]string{"A": "daemon-82", "B": "82", "C": "file", "D": "daemon"})
+	c.Check(e.Launch, DeepEquals, Launch{
+		Argv: []string{"serve", "daemon-82", "82", "file"}, Preflight: []string{"test", "daemon-82"},
+		StopCommand: []string{"quit", "file", "${MAINPID}"}, WorkingDir: "/file",
+	})
+	c.Check(e.Ports["http"].First, Equals, 81)
+	c.Check(config.StopCommandFor(e), DeepEquals, e.StopCommand)
+	c.Check(e.WithWatched(e).Hash, Equals, e.Hash)
+	c.Check(config.With(Files{}).Err, ErrorMatches, `"command" uses the variable C, which is not set`)
+}
+
+func (*environSuite) TestHashedExpandedAndShownAsWritten(c *C) {
+	p := mustUnder(c, expanding(`command: 'serve ${A}', ports: {http: '${PORT}'}, working-dir: '/${A}', watch: [conf]`)+
+		"checks: {up: {override: merge, exec: {command: test, service-context: web}}}", "A=a", "PORT=80")
+	literal := mustStack(c, "services: {web: {override: replace, command: serve a, ports: {http: 80}, working-dir: /a, watch: [/a/conf]}}")
+	c.Check(effectiveOf(p, "web").Hash, Equals, effectiveOf(literal, "web").Hash)
+	c.Check(p.Probes["up"].Exec.WorkingDir, Equals, "/a")
+	c.Check(printed(c, p), Matches, `(?s).*serve \$\{A}.*http: \$\{PORT}.*`)
+}
+
+func (*environSuite) TestRefusals(c *C) {
+	for text, want := range map[string]string{
+		expanding(`command: '${NO}'`):                                        `"command" of service "web" uses the variable NO, which is not set`,
+		expanding(`command: a, environment: {A: a, B: '${A}'}`):              `"environment.B" of service "web" uses the variable A,`,
+		expanding(`command: a, env-files: [/e], ports: {p: '${NO}'}`):        `"ports.p" of service "web" uses the variable NO,`,
+		expanding(`command: a, ports: {p: '${NO:-http}'}`):                   `is no port once it is expanded: a port must be a number`,
+		expanding(`command: '${A%b}', env-files: [/e]`):                      `that is not ${NAME} or ${NAME:-default}`,
+		expanding(`command: '${A:-b c}'`):                                    `that is not ${NAME} or ${NAME:-default}`,
+		expanding(`command: '` + strings.Repeat("${A:-", 99) + `'`):          `nests defaults deeper than the limit`,
+		expanding(`command: '` + strings.Repeat("${BIG} ", 99) + `'`):        `expands to more than the limit`,
+		expanding(`command: a, working-dir: '/${A}', env-files: [relative]`): `as env files may change "working-dir"`,
+		web(`ports: {p: '${BIG}'}`):                                          `needs "expand-env: true"`,
+	} {
+		_, err := under(c, NewEnviron([]string{"BIG=" + strings.Repeat("x", 1<<20)}), text)
+		c.Check(err, ErrorMatches, "(?s)base:1: .*"+regexp.QuoteMeta(want)+".*", Commentf("%s", text))
+	}
+}
+
+func (*environSuite) TestAGuessedEnvironmentOnlyWarnsOfUnsetNames(c *C) {
+	p, err := under(c, Environ{Guessed: true}, expanding(`command: '${A}', ports: {p: '${B}'}, ready: {port: p}, working-dir: '${C}', watch: [conf]`))
+	c.Assert(err, IsNil)
+	c.Check(p.Warnings(), HasLen, 3)
+	_, err = under(c, Environ{Guessed: true}, expanding(`command: '${'`))
+	c.Check(err, NotNil)
+}
+
+func (*environSuite) TestEnabledIf(c *C) {
+	for value, want := range map[string]bool{"X=1": false, "ON=": false, "ON=0": false, "ON=False": false, "ON=NO": false, "ON=off": false, "ON=1": true, "ON=x": true} {
+		for keys, may := range map[string]bool{"": true, "startup: enabled": true, "startup: disabled": false} {
+			c.Check(mustUnder(c, web("enabled-if: ON, "+keys), value).Configs["web"].Enabled, Equals, want && may, Commentf("%s, %s", value, keys))
+		}
+	}
+	off := mustUnder(c, expanding(`enabled-if: ON, command: '${NO}'`)).Configs["web"]
+	c.Check(off.With(Files{}).Err, ErrorMatches, ".*NO, which is not set", Commentf("only a start needs it"))
+}
