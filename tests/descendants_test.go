@@ -1,0 +1,72 @@
+package tests
+
+import (
+	"fmt"
+	"syscall"
+
+	. "gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/client"
+)
+
+// descendantsSuite tries programs that leave their process group.
+type descendantsSuite struct{ fixture }
+
+var _ = suite(&descendantsSuite{})
+
+func redisLayer(port int, keys string) string {
+	return fmt.Sprintf(`
+		services:
+		  server:
+		    {override: replace, startup: enabled, backoff-delay: 10ms, ports: {main: %d}, %s,
+		     command: "redis-server --bind 127.0.0.1 --port ${ports.main} --daemonize yes --pidfile $WORK/pid"}`, port, keys)
+}
+
+// checkFollowed takes a service whose daemon writes $WORK/pid through a crash and a stop.
+func (d *daemon) checkFollowed() {
+	first := d.start().settle().pidIn("pid")
+	d.c.Check(d.service("server").Current, Equals, client.ServiceActive)
+	d.c.Check(d.cli("ports"), Contains, "listening")
+	d.write("pid", "")
+	d.c.Assert(syscall.Kill(first, syscall.SIGKILL), IsNil)
+	second := d.pidIn("pid")
+	d.c.Check(d.log(), Contains, "SIGKILL")
+	d.c.Check(d.restarts("server"), Equals, 1)
+	d.do(d.Stop(d.ctx, "server"))
+	d.c.Check(isRunning(second), Equals, false)
+	d.c.Check(d.children(), HasLen, 0)
+}
+
+func (s *descendantsSuite) TestDaemonisedRedis(c *C) {
+	needPrograms(c, "redis-server")
+	s.newDaemon(c, redisLayer(freePort(c), "stop-mode: tree, ready: {port: main}")).checkFollowed()
+}
+
+// Its workers outlive a killed master, and hold the port.
+func (s *descendantsSuite) TestDaemonisedNginx(c *C) {
+	needPrograms(c, "nginx")
+	for _, mode := range []string{"tree", "leader"} {
+		port := freePort(c)
+		d := s.newDaemon(c, fmt.Sprintf(`
+			services:
+			  server:
+			    {override: replace, startup: enabled, backoff-delay: 10ms, ports: {main: %d}, stop-mode: %s,
+			     command: nginx -p $WORK -e $WORK/errors -c $WORK/nginx.conf}`, port, mode))
+		d.write("nginx.conf", fmt.Sprintf(`user root; pid pid; worker_processes 2; events {} http {
+			access_log off; client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+			server { listen 127.0.0.1:%d; } }`, port))
+		d.checkFollowed()
+		c.Check(d.read("errors"), Not(Contains), "Address already in use")
+	}
+}
+
+func (s *descendantsSuite) TestAnEscapeeIsSeenByPortsAndEndedAfterACrash(c *C) {
+	needPrograms(c, "redis-server")
+	d := s.run(c, redisLayer(freePort(c), "type: oneshot"))
+	escapee := d.pidIn("pid")
+	d.until("its port is seen", func() bool { return must(d.Ports(d.ctx))(c)[0].State == client.PortListening })
+	d.stopWith(syscall.SIGKILL)
+	c.Check(isRunning(escapee), Equals, true)
+	d.start("--hold").untilLogged("that it left running")
+	c.Check(isRunning(escapee), Equals, false)
+}
