@@ -107,7 +107,7 @@ func (s *service) wantsNewConfig() bool {
 	case p != nil:
 		return p.config.Hash != s.want.Hash
 	case s.outcome.kind == jobDone:
-		return s.outcome.config.Hash != s.want.Hash
+		return s.config.Enabled && s.outcome.config.Hash != s.want.Hash
 	case s.retry.pending(), s.outcome.kind == failed, s.outcome.kind == cannotStart:
 		return s.tried == nil || s.tried.Hash != s.want.Hash
 	}

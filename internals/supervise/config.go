@@ -79,6 +79,9 @@ func (c *Core) adoptReadiness(s *service) {
 	if p == nil || !s.config.SamePorts(p.config.Config) || ready.Kind == plan.ReadyByNotify && p.ready.Kind != plan.ReadyByNotify {
 		return
 	}
+	if s.config.Job && p.phase != spawning && !p.leader {
+		return // a job is done at its leader's exit, which has passed
+	}
 	p.ready = ready
 	if p.phase == starting {
 		p.awaitedFrom = c.now

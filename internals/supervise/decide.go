@@ -148,7 +148,7 @@ func (x *replanInput) decideLive(config *plan.Config, s *service, why cause) ste
 	return step{}
 }
 
-// orderFor foresees the order of a restart, which stageOf settles as it goes.
+// orderFor foresees the order of a restart, which deriveStage settles as it goes.
 func (x *replanInput) orderFor(config *plan.Config, s *service) plan.UpdateOrder {
 	old := s.serving()
 	bindsItself := func(socket plan.Socket) bool {

@@ -57,6 +57,8 @@ type outlook struct {
 	holdsFollowers bool
 	// comingUp means that even an automatic restart of what requires it waits.
 	comingUp bool
+	// unwanted means that no request wants it up, so nothing waits for it at a remove.
+	unwanted bool
 	// stage is that of an update which also restarts what requires it.
 	stage stage
 }
@@ -70,7 +72,7 @@ func (c *Core) deriveStartGate(s *service) {
 	if u := s.update; u != nil {
 		u.wait = s.waitForPredecessors(u.with, &u.cursor)
 	}
-	s.stage = c.stageOf(s)
+	s.stage = s.deriveStage()
 
 	before := s.outlook
 	s.outlook = s.deriveOutlook()
@@ -147,6 +149,7 @@ func (s *service) deriveOutlook() (o outlook) {
 	if s.update != nil && s.update.cascades || s.stage == overlapping {
 		o.stage = s.stage
 	}
+	o.unwanted = !s.goal.up && !s.outcome.done()
 	o.obstacle = s.obstacle()
 	if o.obstacle.closed() {
 		p := s.newest()
@@ -155,7 +158,7 @@ func (s *service) deriveOutlook() (o outlook) {
 		o.comingUp = s.meantToRun() && o.obstacle.overdue == 0 && (!o.obstacle.held || s.retry.pending())
 	} else if s.stage != held {
 		o.behind = s.searchPredecessors(&s.behindCursor, func(e edge) wait {
-			if !e.required || !e.to.goal.up && !e.to.outcome.done() {
+			if !e.required || e.to.outlook.unwanted {
 				return wait{}
 			}
 			return e.to.outlook.firstWait()

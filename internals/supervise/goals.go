@@ -130,6 +130,7 @@ func (c *Core) askStart(s *service, r *request, st step, with cohort) bool {
 	} else {
 		s.setUp(r, st.cause)
 	}
+	c.lookSoon(s) // a stop that this overrules may have kept auto-replan from it
 	if s.serving() != nil || !st.named && s.surelyDone() {
 		return false
 	}

@@ -100,8 +100,8 @@ func (in PortsFound) record(c *Core) {
 // may be just what it would wait for.
 func (s *service) handsOverPort(to *plan.Plan) bool {
 	p, config := s.serving(), to.Configs[s.name]
-	if p == nil || config == nil || p.config.SamePorts(config) {
-		return false
+	if p == nil || config == nil || p.config.SamePorts(config) || config.Update.Order == plan.StopFirst && len(config.Requires) == 0 {
+		return false // the last of these never serves on, so the search is spared
 	}
 	for name, other := range to.Configs {
 		if name != s.name && other.SharesPort(p.config.Config) {
@@ -131,17 +131,20 @@ func (c *Core) keepSockets(s *service) {
 		}
 	}
 	if s.meantToRun() {
-		add(s.passed.config, nil)
-		add(s.next.oldConfig, nil)
+		add(s.passed.config, s.config)
 		if s.work != nil {
-			add(s.work.config, nil)
+			add(s.work.config, s.config)
 		}
+	}
+	if s.awaitsStart() {
+		add(s.tried, s.config)
+		add(s.lastConfig(), s.config)
+	}
+	// An old config's own ports may be another's by now, and that one what it waits for.
+	if s.awaitsStart() && s.wait.kind != forPredecessor {
+		add(s.next.oldConfig, nil)
 		if s.rejected != nil {
 			add(s.rejected.instead, nil)
-		}
-		if s.awaitsStart() {
-			add(s.tried, s.config)
-			add(s.lastConfig(), s.config)
 		}
 	}
 	slices.Sort(keep)

@@ -51,11 +51,12 @@ func (c *Core) finishReplan(r *request, readings []Reading) {
 	x.scope = r.scope
 	steps := make(map[*service]step)
 	var touched []string
-	for name, st := range x.decide() {
+	decided := x.decide()
+	for _, name := range c.leftAlone(r, decided) {
+		delete(decided, name)
+	}
+	for name, st := range decided {
 		s := c.services[name]
-		if r.mustLeave(s) || s.goal.request > r.id && (st.verb == stop || st.verb == withdraw) {
-			continue
-		}
 		steps[s] = st
 		if st.verb != withdraw {
 			touched = append(touched, name)
@@ -76,6 +77,25 @@ func (c *Core) finishReplan(r *request, readings []Reading) {
 		}
 	}
 	c.endIfFinal(r)
+}
+
+// leftAlone names the services whose steps would overrule another request, or
+// would start them without a requirement that must stay stopped.
+func (c *Core) leftAlone(r *request, steps map[string]step) (names []string) {
+	var stopped []string
+	for name, st := range steps {
+		switch s := c.services[name]; {
+		case r.mustLeave(s):
+			stopped = append(stopped, name)
+		case s.goal.request > r.id && (st.verb == stop || st.verb == withdraw):
+			names = append(names, name)
+		}
+	}
+	if len(stopped) == 0 {
+		return names
+	}
+	unstarted := slices.DeleteFunc(c.plan.Dependants(stopped), func(name string) bool { return c.services[name].runs() })
+	return append(names, unstarted...)
 }
 
 // mustLeave reports whether a service was stopped by a request that r may not

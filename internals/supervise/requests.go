@@ -96,13 +96,19 @@ func (c *Core) requestStart(r *request, kind client.ChangeKind, chosen []string,
 	}
 	for _, name := range chosen {
 		chosenStep := step{verb: start, cause: why, named: kind != client.KindAutostart}
-		if kind == client.KindRestart {
+		if kind == client.KindRestart && !c.services[name].isBeingSpawnedAsPlanned() {
 			chosenStep.verb = restart
 			chosenStep.own = restart
 		}
 		steps[c.services[name]] = chosenStep
 	}
 	c.takeSteps(r, steps)
+}
+
+// isBeingSpawnedAsPlanned reports whether the process that a restart would ask for is already on its way.
+func (s *service) isBeingSpawnedAsPlanned() bool {
+	p := s.newest()
+	return p != nil && p.phase == spawning && s.update == nil && p.config.Config == s.config && !s.config.HasFiles()
 }
 
 func (c *Core) requestReload(r *request, names []string) {
@@ -194,6 +200,7 @@ func (in Abort) record(c *Core) {
 		case t.kind == kindPreflight, s.hasTask(t.kind):
 		case t.kind == client.KindStop:
 			s.goal.up = s.goal.up || s.serving() != nil && !c.closing
+			c.lookSoon(s)
 		case forUpdate:
 			c.dropUpdate(s)
 		case t.owns:
@@ -209,5 +216,6 @@ func (c *Core) abortStart(s *service, r *request) {
 		c.setDown(s, max(r.id, s.goal.request), cause{kind: aborted})
 	case p != s.serving() && p.phase != spawning:
 		c.terminate(p, cause{kind: aborted})
+		c.lookSoon(s)
 	}
 }

@@ -100,7 +100,7 @@ func (c *Core) spawn(s *service, config *plan.Effective, how nextStart) {
 	if s.tried == nil || s.tried.Hash != config.Hash {
 		s.retry.startOver()
 	}
-	if !how.resumes {
+	if !how.resumes || s.rejected != nil && s.rejected.kind == reloadFailed {
 		s.rejected = nil
 	}
 	s.goal.with = nil

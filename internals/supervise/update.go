@@ -15,6 +15,8 @@ type update struct {
 	follows, cascades bool
 	// mayOverlap means that the old process was ready, and so is worth keeping.
 	mayOverlap bool
+	// handsOverPort means that another service needs a port of the old process.
+	handsOverPort bool
 	// approved means that the files have been read, and have passed the preflight.
 	approved bool
 
@@ -38,7 +40,7 @@ const (
 	stageCount
 )
 
-func (c *Core) stageOf(s *service) stage {
+func (s *service) deriveStage() stage {
 	u, at := s.update, &s.requirementsAt
 	switch {
 	case u == nil && s.replacement() != nil:
@@ -50,7 +52,7 @@ func (c *Core) stageOf(s *service) stage {
 	case at[due] > 0 && (u.follows || u.own == restart):
 		// The requirement stops only after this service, which therefore cannot serve on.
 		return due
-	case u.own == restart && s.handsOverPort(c.plan):
+	case u.own == restart && u.handsOverPort:
 		return due
 	case at[parked]+at[overlapping] > 0:
 		return parked
@@ -76,7 +78,7 @@ func (c *Core) stageOf(s *service) stage {
 
 func (s *service) updateOrder() plan.UpdateOrder {
 	switch order := s.config.Update.Order; {
-	case !s.update.mayOverlap:
+	case !s.update.mayOverlap, s.update.handsOverPort:
 		return plan.StopFirst
 	case order == plan.StartFirst && s.passed.portsBusy:
 		return plan.JobsFirst
@@ -92,9 +94,10 @@ func (c *Core) askUpdate(s *service, r *request, ask update) {
 	if ask.own == restart && (ask.forced || s.rejected != nil && s.rejected.kind == replacementFailed) {
 		s.rejected = nil
 	}
+	ask.handsOverPort = s.handsOverPort(c.plan)
 	u := s.update
 	if u == nil {
-		ask.mayOverlap = s.serving().phase == ready && !s.handsOverPort(c.plan)
+		ask.mayOverlap = s.serving().phase == ready
 		s.update = &ask
 		s.passed = approval{}
 		s.preflights = 0
@@ -107,6 +110,7 @@ func (c *Core) askUpdate(s *service, r *request, ask update) {
 	u.forced = u.forced || ask.forced
 	u.follows = u.follows || ask.follows
 	u.cascades = u.cascades || ask.cascades
+	u.handsOverPort = ask.handsOverPort
 	u.with = ask.with
 	if s.work != nil && s.work.config == nil {
 		c.cancelWork(s) // a reading that began before this request could miss a write

@@ -1,0 +1,436 @@
+package supervise
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/plan"
+)
+
+// taskLimit is longer than any chain of the world's timeouts.
+const taskLimit = 45 * time.Second
+
+type violation string
+
+func violated(format string, args ...any) { panic(violation(fmt.Sprintf(format, args...))) }
+
+// situations are what the histories must reach between them.
+var situations = []string{
+	"a start recovers after its change has ended", "two processes overlap", "a third config ends a second", "an old process waits for a job",
+	"an overlap falls back to stopping first", "a rollback", "a replacement fails", "a failed preflight", "a reload", "a port is waited for",
+	"auto-replan backs off", "a process will not die", "a stop during an overlap", "a shutdown during an overlap", "an aborted start",
+}
+
+// expectations is what the world has worked out for itself about a service.
+type expectations struct {
+	// stoppedBy is the number of the request that has stopped it, until a later one may start it.
+	stoppedBy int
+	// needs is what it required when a start was last asked of it, until its spawn.
+	needs []string
+	// passed has the hashes that have passed its preflight.
+	passed      map[string]bool
+	spawnFailed bool
+}
+
+func (w *world) noteRequest(action client.ServiceAction, names []string) {
+	if len(names) > 0 && w.plan.Configs[names[0]] == nil && (action != client.ServiceActionStop || w.core.services[names[0]] == nil) {
+		return // it is refused
+	}
+	switch action {
+	case client.ServiceActionStop:
+		for _, name := range w.plan.Dependants(names) {
+			w.service(name).stoppedBy = w.requests
+		}
+	case client.ServiceActionStart, client.ServiceActionRestart:
+		w.allow(w.plan.Required(names), w.requests)
+	case client.ServiceActionAutostart:
+		w.allowPlanned(w.requests)
+	case client.ServiceActionReplan:
+		if len(ToRead(w.plan)) == 0 {
+			w.allowPlanned(w.requests)
+		}
+	case client.ServiceActionReload:
+	}
+}
+
+func (w *world) noteReadingEnds(id WorkID) {
+	if change := w.changes[RequestID(id)]; change != nil {
+		w.allowPlanned(change.number)
+	}
+}
+
+// allowPlanned lets a replan start what is enabled, and what any service that has not been stopped requires.
+func (w *world) allowPlanned(request int) {
+	var names []string
+	for name, config := range w.plan.Configs {
+		if config.Enabled || w.service(name).stoppedBy == 0 {
+			names = append(names, name)
+		}
+	}
+	w.allow(w.plan.Required(names), request)
+}
+
+func (w *world) allow(names []string, request int) {
+	for _, name := range names {
+		if s := w.service(name); s.stoppedBy < request {
+			s.stoppedBy = 0
+		}
+	}
+}
+
+// The abort of a stop leaves running what has not been signalled.
+func (w *world) noteAbort(change *fakeChange) {
+	for _, t := range w.tasks {
+		if t.change == change && t.kind == client.KindStop && len(t.service.processes) > 0 {
+			t.service.stoppedBy = 0
+		}
+	}
+}
+
+func (w *world) noteTask(t *fakeTask) {
+	if t.kind == client.KindStart && w.plan.Configs[t.service.name] != nil && w.core.services[t.service.name].goal.with != nil {
+		t.service.needs = slices.DeleteFunc(slices.Clone(w.plan.Configs[t.service.name].Requires), func(name string) bool {
+			return w.service(name).stoppedBy != 0
+		})
+	}
+}
+
+func (w *world) checkEffect(effect Effect) {
+	switch e := effect.(type) {
+	case Spawn:
+		w.checkSpawn(w.service(e.Config.Name), e.Config)
+	case Signal:
+		w.checkSignal(w.process(e.Process), e)
+	case RunReload:
+		w.checkVetted(w.service(e.Config.Name))
+	case TaskEnded:
+		if t := w.tasks[e.Task]; e.Err == nil && !e.Held {
+			w.checkTaskIsDone(t)
+		}
+	case ChangeEnded:
+		for _, t := range w.tasks {
+			if t.change == w.changes[e.Request] {
+				violated("a change has ended before its task")
+			}
+		}
+	}
+}
+
+func (w *world) checkSpawn(s *fakeService, config *plan.Effective) {
+	planned := w.plan.Configs[s.name]
+	switch {
+	case w.closed:
+		violated("%s is spawned during the shutdown", s.name)
+	case s.stoppedBy != 0:
+		violated("%s is spawned after a later stop", s.name)
+	case planned == nil:
+		violated("%s is spawned though it has left the plan", s.name)
+	case len(s.processes) > 1 || len(s.processes) == 1 && planned.Update.Order != plan.StartFirst:
+		violated("%s is spawned beside another copy", s.name)
+	}
+	if r := w.read(config.Config); r.Err == nil && config.WithWatched(r.Effective).Hash != config.Hash {
+		violated("%s is recorded with files that it will not find", s.name)
+	}
+	p := w.core.services[s.name].newest()
+	if !p.keepsOldConfig && config.Hash != w.read(planned).Effective.Hash {
+		violated("%s is not spawned with the current plan", s.name)
+	}
+	if r := p.service.rejected; r.isOf(config) && r.kind == turnedBack {
+		violated("%s is spawned again with a config that was rolled back", s.name)
+	}
+	for _, other := range w.services {
+		for _, held := range other.processes {
+			leaving := held.signalled && !w.willNotDie(held) || other.stoppedBy != 0 && !held.signalled
+			moved := w.plan.Configs[other.name] == nil || !held.config.SamePorts(w.plan.Configs[other.name])
+			if other != s && leaving && moved && held.config.SharesPort(planned) {
+				violated("%s is spawned on a port that %s still holds", s.name, other.name)
+			}
+		}
+	}
+	for _, name := range s.needs {
+		if w.core.services[s.name].waitsForRequirement(name) && p.requested && !p.keepsOldConfig && !w.isAvailable(w.service(name)) {
+			violated("%s is spawned before %s, which it requires", s.name, name)
+		}
+	}
+	s.needs = nil
+}
+
+func (w *world) willNotDie(p *fakeProcess) bool {
+	return !p.killedAt.IsZero() && w.now.Sub(p.killedAt) >= killWait
+}
+
+// isReady judges by the way that the process was spawned to be ready in, or the plan's.
+func (w *world) isReady(p *fakeProcess) bool {
+	if !p.spawned || p.signalled || !p.leader && p.exit.Code != 0 {
+		return false
+	}
+	// A corrected "ready" may have applied in between.
+	return p.ready || w.now.Sub(p.spawnedAt) >= 100*time.Millisecond && (p.config.Ready.Kind != plan.ReadyByNotify || w.core.processes[p.id].ready.Timed() || w.core.processes[p.id].phase == ready)
+}
+
+// hasFinished reports whether a service last exited by itself with code 0, or was found to have no need to run.
+func (w *world) hasFinished(s *fakeService) bool {
+	inCore := w.core.services[s.name]
+	return s.exitedCleanly || inCore != nil && inCore.outcome.kind == jobSkipped
+}
+
+func (w *world) isAvailable(s *fakeService) bool {
+	return slices.ContainsFunc(s.processes, w.isReady) || w.hasFinished(s)
+}
+
+func (w *world) checkSignal(p *fakeProcess, e Signal) {
+	s, inCore := p.service, w.core.processes[p.id]
+	switch why := inCore.stoppedBy.kind; {
+	case e.LeaderOnly:
+		w.checkVetted(s)
+	case p.signalled:
+	case inCore.superseded:
+		if !slices.ContainsFunc(s.processes, func(other *fakeProcess) bool { return other.id > p.id && w.isReady(other) }) {
+			violated("%s hands over to a process that is not ready", s.name)
+		}
+	case why == configChanged, why == restartRequested, why == requirementReplaced:
+		w.checkVetted(s)
+	case why == stopRequested, why == requirementStopped, why == daemonStopping:
+		for _, e := range w.core.services[s.name].successors {
+			if other := w.service(e.to.name); other.live() != nil && (other.stoppedBy != 0 || why == daemonStopping) {
+				violated("%s is stopped before %s, which comes after it", s.name, other.name)
+			}
+		}
+	}
+}
+
+// checkVetted holds when a running process is stopped or reloaded for a new config.
+func (w *world) checkVetted(s *fakeService) {
+	config := w.plan.Configs[s.name]
+	switch r := w.read(config); {
+	case r.Err != nil:
+		violated("%s is disturbed for a config that cannot be read", s.name)
+	case config.Preflight != nil && !s.passed[r.Effective.Hash]:
+		violated("%s is disturbed for files that have not passed its preflight", s.name)
+	}
+}
+
+func (w *world) checkTaskIsDone(t *fakeTask) {
+	switch s := t.service; {
+	case t.kind == client.KindStart && !w.isAvailable(s):
+		violated("the start of %s is done, but it is not ready", s.name)
+	case t.kind == client.KindStop && s.stoppedBy == t.change.number && s.live() != nil:
+		violated("the stop of %s is done, but it runs", s.name)
+	}
+}
+
+func (w *world) checkTwins(change *fakeChange) {
+	twin := change.twin
+	if twin != nil && twin.ended && !twin.withdrew && !change.withdrew && twin.failed != change.failed && w.requests == max(change.number, twin.number) && w.lastMoveWas(change) {
+		violated("two identical requests have ended differently")
+	}
+}
+
+// lastMoveWas reports whether nothing has been done to the world since a change began.
+func (w *world) lastMoveWas(change *fakeChange) bool { return change.movedAt == w.moves }
+
+func (w *world) checkTasksEnd() {
+	for id, t := range w.tasks {
+		if w.now.Sub(latest(t.began, w.lastMove)) > taskLimit {
+			violated("task %d has not ended", id)
+		}
+	}
+}
+
+// touchAll is an input that has every service looked at again.
+type touchAll struct{}
+
+func (touchAll) record(c *Core) {
+	for _, s := range c.services {
+		c.touch(s)
+	}
+}
+
+func (w *world) checkAfterStep() {
+	before := make(map[*service]gates, len(w.core.services))
+	for _, s := range w.core.services {
+		before[s] = s.gates
+		w.noteSituations(s)
+	}
+	if effects := w.core.Step(w.now, touchAll{}); len(effects) > 0 {
+		violated("a full pass does more: %#v", effects[0])
+	}
+	for s, was := range before {
+		var at [stageCount]int32
+		for _, e := range s.predecessors {
+			if e.required {
+				at[e.to.outlook.stage]++
+			}
+		}
+		stopping := len(slices.DeleteFunc(slices.Clone(s.successors), func(e edge) bool { return !e.to.holdsUpStops }))
+		if s.gates != was || at != s.requirementsAt || stopping != s.successorsStopping {
+			violated("a full pass changes the gates of %s", s.name)
+		}
+	}
+	if deadline := w.core.Deadline(); !deadline.IsZero() && !deadline.After(w.now) {
+		violated("a deadline that has come is still set")
+	}
+	if len(w.core.requests) > len(w.changes)+len(serviceNames) {
+		violated("requests are kept after their changes")
+	}
+	if w.unseenWrites == 0 && !w.closed && len(w.core.Reasons(w.now)) == 0 {
+		if wrong := w.differenceFromPlan(); wrong != "" {
+			violated("the status is ok, but %s", wrong)
+		}
+	}
+	if w.steps++; w.steps%8 == 0 {
+		w.core.Services(nil, func(string) []string { return nil }) // it must not panic
+	}
+}
+
+func (w *world) noteSituations(s *service) {
+	note := func(what string, holds bool) {
+		if holds {
+			w.seen[what] = true
+		}
+	}
+	p, oldest := s.newest(), s.processIn(stopping)
+	note("a start recovers after its change has ended", p != nil && p.phase == spawning && p.requested && len(s.tasks) == 0)
+	note("two processes overlap", s.replacement() != nil)
+	note("a third config ends a second", oldest != nil && oldest.stoppedBy.kind == newerConfig)
+	note("an old process waits for a job", s.stage == parked && s.update.wait.closed() && s.update.wait.on.config.Job)
+	note("an overlap falls back to stopping first", s.stage == due && s.updateOrder() == plan.StartFirst)
+	note("a rollback", p != nil && p.startedBy.kind == rolledBack)
+	note("a replacement fails", s.rejected != nil && s.rejected.kind == replacementFailed)
+	note("a failed preflight", s.rejected != nil && s.rejected.kind == preflightFailed)
+	note("a reload", p != nil && p.reloads > 0)
+	note("a port is waited for", s.ports.blocker != nil)
+	note("auto-replan backs off", s.auto.delayed)
+	note("a process will not die", s.processIn(unkillable) != nil)
+	note("a stop during an overlap", len(s.processes) == 2 && s.goal.cause.kind == stopRequested)
+	note("a shutdown during an overlap", len(s.processes) == 2 && s.goal.cause.kind == daemonStopping)
+	note("an aborted start", s.goal.cause.kind == aborted)
+}
+
+// differenceFromPlan is the naive oracle. It says how what runs is not what the plan says, or "".
+func (w *world) differenceFromPlan() string {
+	var running []string
+	for _, name := range serviceNames {
+		s, config := w.service(name), w.plan.Configs[name]
+		for _, p := range s.processes {
+			switch {
+			case config == nil:
+				return name + " has left the plan, and runs"
+			case !p.leader || p.signalled || s.stoppedBy != 0 || !w.core.services[name].goal.up:
+			case !w.isReady(p):
+				return name + " is not ready"
+			case w.read(config).Err != nil || w.core.processes[p.id].config.Hash != w.read(config).Effective.Hash:
+				return name + " runs an old config"
+			case p.config.Environment["V"] != config.Env["V"]:
+				return name + " has an old environment"
+			default:
+				running = append(running, config.Requires...)
+			}
+		}
+		if config != nil && config.Enabled && !w.isAvailable(s) {
+			return name + " is enabled, and does not run"
+		}
+	}
+	for _, name := range w.plan.Required(running) {
+		if !w.isAvailable(w.service(name)) {
+			return name + " is required, and does not run"
+		}
+	}
+	return ""
+}
+
+// checkAtRest holds once the faults have ceased, with no further request.
+func (w *world) checkAtRest() {
+	if len(w.changes)+len(w.tasks)+len(w.core.requests)+len(w.core.work)+len(w.core.vacating)+len(w.core.nextTurns) > 0 {
+		violated("at rest, something is kept for a request")
+	}
+	for name, s := range w.core.services {
+		processes := w.service(name).processes
+		switch {
+		case !s.goal.up && len(processes) > 0:
+			violated("at rest, %s runs though it was stopped", name)
+		case !s.meantToRun(), w.isBlockedForGood(s):
+		case len(processes) != 1 || !w.isReady(processes[0]):
+			violated("at rest, %s does not run", name)
+		case s.update != nil && !w.waitsOnFailure(s):
+			violated("at rest, the update of %s is not done", name)
+		case s.config.AutoReplan && s.update == nil && s.rejected == nil && len(s.staleInputs()) > 0 && !s.removed:
+			violated("at rest, %s has auto-replan and is stale", name)
+		}
+		for _, p := range processes {
+			for _, socket := range p.config.Listen {
+				if p.leader && w.sockets[socket.Address()] != name {
+					violated("at rest, a socket of %s is not held", name)
+				}
+			}
+		}
+	}
+	for address, holder := range w.sockets {
+		if s := w.core.services[holder]; s == nil || s.idle() {
+			violated("at rest, %s is held for %s, which is not to run", address, holder)
+		}
+	}
+	if reasons := w.core.Reasons(w.now); len(reasons) > 0 && w.differenceFromPlan() == "" && !w.hasLastingFailure() {
+		violated("the status is not ok, though what runs is what the plan says: %v", reasons)
+	}
+}
+
+// isBlockedForGood reports whether a start waits for a service that has failed or
+// was stopped, or for a port that another service's old config holds.
+func (w *world) isBlockedForGood(s *service) bool {
+	if s.serving() != nil {
+		return false
+	}
+	return w.waitsOnFailure(s) || s.retry.spawnErr != nil && w.service(s.name).spawnFailed && len(s.tried.Listen) > 0
+}
+
+func (w *world) waitsOnFailure(s *service) bool {
+	return slices.ContainsFunc(s.predecessors, func(e edge) bool {
+		gaveUp := !e.to.outcome.satisfies() && !e.to.meantToRun()
+		return gaveUp || w.isBlockedForGood(e.to) || w.waitsOnFailure(e.to)
+	})
+}
+
+// hasLastingFailure reports what the status tells of beyond what runs: a failure
+// that no request has dealt with, or a job that is done with an old config.
+func (w *world) hasLastingFailure() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(w.core.services)), func(s *service) bool {
+		outdated := s.outcome.done() && s.enabled() && (!s.config.Job || s.outcome.config.Hash != s.want.Hash)
+		stopped := s.enabled() && s.stoppedOnRequest()
+		return s.outcome.kind == failed || s.outcome.kind == cannotStart || s.outcome.kind == exitedUnready || s.rejected != nil ||
+			outdated || stopped || w.isBlockedForGood(s) && s.meantToRun() || s.removed || s.latest != nil && s.latest.live() && !s.latest.leader
+	})
+}
+
+// checkThatAReplanMendsAll holds with no faults left. Only a restart tries a config that was rolled back.
+func (w *world) checkThatAReplanMendsAll() {
+	settle := func(change *fakeChange) *fakeChange {
+		w.lastMove = w.now
+		w.pass(taskLimit)
+		return change
+	}
+	for _, name := range serviceNames {
+		if s := w.core.services[name]; s != nil && (s.rejected != nil && s.rejected.kind == turnedBack || s.outcome.kind == failed || s.outcome.kind == cannotStart) {
+			settle(w.request(client.ServiceActionStop, name))
+		}
+	}
+	if settle(w.request(client.ServiceActionReplan)).failed {
+		violated("a replan fails with no fault left")
+	}
+	if reasons := w.core.Reasons(w.now); len(reasons) > 0 {
+		violated("after a replan the status is not ok: %v", reasons)
+	}
+	if settle(w.request(client.ServiceActionReplan)).tasks > 0 {
+		violated("a second replan has something to do")
+	}
+}
+
+func (w *world) checkNothingIsLeft() {
+	c := w.core
+	if len(c.processes)+len(c.requests)+len(c.work)+len(w.sockets)+len(w.changes) > 0 {
+		violated("something is left after the shutdown: %d processes, %d requests, %d works, sockets %v", len(c.processes), len(c.requests), len(c.work), w.sockets)
+	}
+}
