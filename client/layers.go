@@ -36,7 +36,7 @@ type Layer struct {
 }
 
 // LayersRequest is the body of POST /v1/layers. A removal uses only the
-// layer's Label, and a reread none of it.
+// layer's Label, and a reread or a revert none of it.
 type LayersRequest struct {
 	Action LayerAction `json:"action"`
 	// Format must be [FormatYAML] for an add.
@@ -55,6 +55,7 @@ const (
 	LayerActionAdd    LayerAction = "add"
 	LayerActionRemove LayerAction = "remove"
 	LayerActionReread LayerAction = "reread"
+	LayerActionRevert LayerAction = "revert"
 )
 
 // PreviewRequest is the body of POST /v1/preview. Its zero value asks about a
@@ -64,6 +65,8 @@ type PreviewRequest struct {
 	Layer
 	// Reread takes the layers directory as reloaded first.
 	Reread bool `json:"reread,omitempty"`
+	// Revert takes the last change to the plan as undone first.
+	Revert bool `json:"revert,omitempty"`
 }
 
 // Preview is what a replan would do.
@@ -135,6 +138,12 @@ func (c *Client) RemoveLayer(ctx context.Context, label string) error {
 // through the API.
 func (c *Client) RereadLayers(ctx context.Context) error {
 	return c.editLayers(ctx, "rereading layers", LayersRequest{Action: LayerActionReread})
+}
+
+// RevertLayers puts the layers back as they were before the last request that
+// changed the plan. It can go back ten steps.
+func (c *Client) RevertLayers(ctx context.Context) error {
+	return c.editLayers(ctx, "reverting layers", LayersRequest{Action: LayerActionRevert})
 }
 
 // editLayers sends an action that upstream lacks. Its refusal looks like any

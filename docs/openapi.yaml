@@ -152,7 +152,7 @@ paths:
         default: {$ref: '#/components/responses/Refusal'}
     post:
       operationId: changeServices
-      summary: Start, stop, restart or replan
+      summary: Start, stop, restart, reload or replan
       x-access: admin
       requestBody:
         required: true
@@ -238,7 +238,7 @@ paths:
         default: {$ref: '#/components/responses/Refusal'}
     post:
       operationId: changeLayers
-      summary: Add or remove a layer, or reread the directory
+      summary: Add or remove a layer, reread the directory, or undo the last change
       x-access: admin
       requestBody:
         required: true
@@ -746,7 +746,7 @@ components:
       type: object
       required: [action]
       properties:
-        action: {type: string, enum: [start, stop, restart, autostart, replan]}
+        action: {type: string, enum: [start, stop, restart, reload, autostart, replan]}
         services: {type: array, items: {type: string}, description: "Required, but refused for autostart and replan"}
     SignalRequest:
       type: object
@@ -765,7 +765,7 @@ components:
       type: object
       required: [action]
       properties:
-        action: {type: string, enum: [add, remove, reread]}
+        action: {type: string, enum: [add, remove, reread, revert]}
         format: {type: string, enum: [yaml], description: Required for add}
         label: {type: string}
         layer: {type: string, description: "YAML, as in layer.schema.json"}
@@ -781,6 +781,7 @@ components:
         combine: {type: boolean, description: Merge into the layer with this label}
         inner: {type: boolean, description: Let a dir/name label go before later layers}
         reread: {type: boolean}
+        revert: {type: boolean}
     Preview:
       type: object
       required: [services]
@@ -794,6 +795,7 @@ components:
         action: {type: string, enum: [start, restart, reload, stop]}
         changed: {type: array, items: {type: string}}
         reason: {type: string, description: "Why, for a person"}
+        order: {type: string, enum: [stop-first, jobs-first, start-first], description: "What a restart would use, if the service asks for another than stop-first"}
     CheckInfo:
       type: object
       required: [name, startup, status, successes, threshold, consecutive-failures, restarts, starting]

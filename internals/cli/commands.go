@@ -46,9 +46,9 @@ func groups() []group {
 	return []group{
 		{"Run", []*command{&runCommand, &enterCommand, &takeoverCommand}},
 		{"Info", []*command{&statusCommand, &helpCommand, &versionCommand, &completionCommand, &debugCommand}},
-		{"Plan", []*command{&addCommand, &planCommand, &replanCommand, &layersCommand, &removeLayerCommand, &validateCommand}},
+		{"Plan", []*command{&addCommand, &planCommand, &replanCommand, &revertCommand, &layersCommand, &removeLayerCommand, &validateCommand}},
 		{"Services", []*command{
-			&servicesCommand, &logsCommand, &startCommand, &restartCommand, &signalCommand, &stopCommand,
+			&servicesCommand, &logsCommand, &startCommand, &restartCommand, &reloadCommand, &signalCommand, &stopCommand,
 			&historyCommand, &portsCommand, &autostartCommand,
 		}},
 		{"Checks", []*command{&checksCommand, &checkCommand, &startChecksCommand, &stopChecksCommand, &healthCommand}},

@@ -57,16 +57,7 @@ log targets follow the new plan at once. Services follow it at the next replan.`
 			if err := a.client.AddLayer(ctx, layer); err != nil {
 				return err
 			}
-			added := fmt.Sprintf("Layer %q added successfully from %q", label, path)
-			if change.noWait {
-				a.remark(added) // stdout is for the change's id alone
-			} else {
-				a.println(added)
-			}
-			if err := a.out.Flush(); err != nil || !*replan {
-				return err
-			}
-			return a.follow(ctx, change, a.client.Replan)
+			return a.thenReplan(ctx, fmt.Sprintf("Layer %q added successfully from %q", label, path), *replan, change)
 		}
 	},
 }
@@ -97,6 +88,43 @@ to do it does nothing, so it is safe to run at any time.`,
 	},
 }
 
+var revertCommand = command{
+	name:    "revert",
+	summary: "Undo the last change to the plan",
+	details: `This puts the layers back as they were before the last request that changed the
+plan, and can go back ten steps. No file is restored, and services follow at
+the next replan.`,
+	example: "pebble revert --replan",
+	setup: func(a *app, flags *flagSet) action {
+		replan := flags.Bool("replan", false, "replan once the layers are back")
+		dryRun, format := flags.dryRun()
+		change := flags.change()
+		flags.needs("no-wait", "replan")
+		return func(ctx context.Context, _ []string) error {
+			if *dryRun {
+				return a.preview(ctx, client.PreviewRequest{Revert: true}, *format)
+			}
+			if err := a.client.RevertLayers(ctx); err != nil {
+				return err
+			}
+			return a.thenReplan(ctx, "Reverted the last change to the plan", *replan, change)
+		}
+	},
+}
+
+// thenReplan tells of a change to the layers, and replans if that was asked for.
+func (a *app) thenReplan(ctx context.Context, done string, replan bool, change *changeFlags) error {
+	if change.noWait {
+		a.remark(done) // stdout is for the change's id alone
+	} else {
+		a.println(done)
+	}
+	if err := a.out.Flush(); err != nil || !replan {
+		return err
+	}
+	return a.follow(ctx, change, a.client.Replan)
+}
+
 // dryRun declares --dry-run, and the --format of what it prints.
 func (f *flagSet) dryRun() (*bool, *format) {
 	f.exclusive("dry-run", "no-wait")
@@ -117,7 +145,11 @@ func (a *app) preview(ctx context.Context, req client.PreviewRequest, format for
 	}
 	t := a.newTable("Service", "Action", "Changed", "Reason")
 	for _, step := range preview.Services {
-		t.row(step.Name, string(step.Action), strings.Join(step.Changed, ", "), step.Reason)
+		reason := step.Reason
+		if step.Order != "" {
+			reason += "; " + string(step.Order)
+		}
+		t.row(step.Name, string(step.Action), strings.Join(step.Changed, ", "), reason)
 	}
 	return t.flush()
 }

@@ -72,6 +72,16 @@ var restartCommand = command{
 	setup:     func(a *app, flags *flagSet) action { return a.changeServices(flags, (*client.Client).Restart) },
 }
 
+var reloadCommand = command{
+	name: "reload", usage: "SERVICE...", minArgs: 1, maxArgs: many,
+	summary: "Have running services read their files again",
+	details: `Each needs a reload-signal or a reload-command. Its preflight runs first, and
+one whose config needs a restart is left as it is.`,
+	example:   "pebble reload nginx",
+	completes: []argKind{serviceArg},
+	setup:     func(a *app, flags *flagSet) action { return a.changeServices(flags, (*client.Client).Reload) },
+}
+
 func (a *app) changeServices(flags *flagSet, begin func(*client.Client, context.Context, ...string) (string, error)) action {
 	change := flags.change()
 	return func(ctx context.Context, names []string) error {

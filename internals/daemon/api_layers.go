@@ -52,6 +52,8 @@ func (a *api) changeLayers(r *request) (err error) {
 		}
 	case client.LayerActionReread:
 		update.Reread = true
+	case client.LayerActionRevert:
+		update.Revert = true
 	default:
 		return badRequest("invalid action %q", body.Action)
 	}
@@ -86,6 +88,7 @@ func (a *api) preview(r *request) (err error) {
 		}
 	}
 	update.Reread = body.Reread
+	update.Revert = body.Revert
 	p, err := a.Plans.Try(update)
 	if err != nil {
 		return badRequest("%v", err)

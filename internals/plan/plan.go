@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 
@@ -108,6 +109,12 @@ func (p *Plan) derive(layers, touched []*Layer) (*Plan, error) {
 }
 
 func servicesOf(l *Layer) map[string]*Service { return l.Services }
+
+// SaysTheSameAs reports whether p has the same sections as the plan that it was derived from.
+func (p *Plan) SaysTheSameAs(old *Plan) bool {
+	return maps.Equal(p.Services, old.Services) && maps.Equal(p.Checks, old.Checks) && maps.Equal(p.LogTargets, old.LogTargets) &&
+		maps.Equal(p.Workloads, old.Workloads) && p.Pairing == old.Pairing
+}
 
 // YAML returns the merged sections, as "pebble plan" prints them.
 func (p *Plan) YAML() ([]byte, error) { return yaml.Marshal(p.Sections) }

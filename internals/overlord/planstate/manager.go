@@ -38,6 +38,7 @@ type Manager struct {
 	serial   int // of the last addition
 	// dormant holds the labels of saved layers that could not be restored.
 	dormant   map[string]bool
+	earlier []layerState // oldest first
 	listeners []func(*plan.Plan)
 }
 
@@ -85,6 +86,8 @@ func (m *Manager) Listen(f func(*plan.Plan)) {
 
 // Update is a change to the layers. Its parts apply in the order of its fields.
 type Update struct {
+	// Revert undoes the last update that changed the plan.
+	Revert bool
 	// Reread loads the layers directory again, and keeps the added layers.
 	Reread bool
 	// Remove is the label of a layer to drop.
@@ -105,6 +108,7 @@ func (m *Manager) Apply(u Update) error {
 	if err := m.save(d.added, u.Remove); err != nil {
 		return SaveError{err}
 	}
+	m.keepWayBack(u, d.plan)
 	m.adopt(d)
 	return nil
 }
@@ -119,6 +123,11 @@ func (m *Manager) Try(u Update) (*plan.Plan, error) {
 
 func (m *Manager) draft(u Update) (d draft, err error) {
 	d = draft{plan: m.Plan(), added: m.added}
+	if u.Revert {
+		if d, err = m.revert(); err != nil {
+			return draft{}, err
+		}
+	}
 	if u.Reread {
 		if d, err = m.reread(d.plan, d.added); err != nil {
 			return draft{}, err
