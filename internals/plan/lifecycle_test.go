@@ -51,6 +51,21 @@ func (*lifeCycleSuite) TestDefaultsAndMerging(c *C) {
 	c.Check(config.StopMode, Equals, StopGroup)
 }
 
+func (*lifeCycleSuite) TestEveryKeySurvivesBeingSaved(c *C) {
+	texts := []string{"limits: {core: null, stack: '1:unlimited'}", "ports: {http: '${PORT:-80}'}", "umask: 027"}
+	for key, t := range serviceKeys {
+		if key != "override" && key != "command" {
+			texts = append(texts, key+": "+t.value)
+		}
+	}
+	for _, keys := range texts {
+		layer := mustParse(c, "a", web(keys))
+		saved, err := layer.YAML()
+		c.Assert(err, IsNil)
+		c.Check(mustParse(c, "a", string(saved)).Document, DeepEquals, layer.Document, Commentf("%s", keys))
+	}
+}
+
 func (*lifeCycleSuite) TestRefusals(c *C) {
 	for keys, want := range map[string]string{
 		"every: 1h":                                   `"every" of service "web" needs "type: oneshot"`,

@@ -32,7 +32,9 @@ type Limit struct {
 type Bounds string
 
 func (b *Bounds) fromYAML(node *yaml.Node) error {
-	*b = Bounds(node.Value)
+	if *b = Bounds(node.Value); *b == "" {
+		return nil // a removal, as a saved layer has it
+	}
 	_, _, err := b.parse()
 	return err
 }

@@ -94,7 +94,7 @@ func (r *Reaper) startRelayed(p *Process, spec Spec, path string, attr *syscall.
 	_ = json.NewEncoder(line).Encode(o) // if the relay was killed, its exit says so
 	var failure relayFailure
 	if reply, _ := io.ReadAll(line); json.Unmarshal(reply, &failure) != nil {
-		return nil //nolint:nilerr // no reply is success
+		return nil // no reply is success
 	}
 	if failure.Step == "" {
 		return failure.Errno
@@ -152,7 +152,7 @@ func (o orders) obey() (step string, err error) {
 		unix.Umask(*o.Umask)
 	}
 	for _, limit := range o.Limits {
-		if err := limit.apply(); err != nil {
+		if err := limit.makeRoom(); err != nil {
 			return fmt.Sprintf("set the limit %q", limit.Name), err
 		}
 	}
@@ -167,6 +167,12 @@ func (o orders) obey() (step string, err error) {
 	if dir != "" {
 		if err := unix.Chdir(dir); err != nil {
 			return "", err
+		}
+	}
+	// Last, as the runtime needs signals and memory for the steps above.
+	for _, limit := range o.Limits {
+		if err := limit.apply(); err != nil {
+			return fmt.Sprintf("set the limit %q", limit.Name), err
 		}
 	}
 	return "", syscall.Exec(path, argv, env)

@@ -52,6 +52,18 @@ func (s *processSuite) TestRelayedAsAnotherUser(c *check.C) {
 	}
 }
 
+func (s *processSuite) TestLimitsThatTheRelayCouldNotLiveWith(c *check.C) {
+	spec := Spec{Argv: []string{"grep", "-E", "^Sig(Blk|Pnd)", "/proc/self/status"}}
+	if os.Getuid() == 0 {
+		spec.Account = &account.Account{UID: 4321, GID: 4322}
+	}
+	spec.Limits = []Limit{
+		{"sigpending", unix.RLIMIT_SIGPENDING, 0, 0}, {"nproc", unix.RLIMIT_NPROC, 1, 1}, {"as", unix.RLIMIT_AS, 64 << 20, 64 << 20},
+		{"nofile", unix.RLIMIT_NOFILE, unix.RLIM_INFINITY, unix.RLIM_INFINITY},
+	}
+	c.Check(s.output(c, spec), check.Matches, `SigPnd:\s+0+\nSigBlk:\s+0+\n`)
+}
+
 func (s *processSuite) TestRelayedErrorsNameTheirCause(c *check.C) {
 	dir := c.MkDir()
 	install(c, dir+"/text", "no program")
