@@ -1,17 +1,18 @@
 GO ?= go
+PYTHON ?= python3
 BUILD := CGO_ENABLED=0 $(GO) build -trimpath -ldflags='-s -w'
 
 # The race detector needs a C compiler. Without one the tests still run.
 RACE := $(if $(filter 1,$(shell $(GO) env CGO_ENABLED)),-race)
 
-.PHONY: build bench dist demo test test-ops soak endurance lint clean
+.PHONY: build bench dist demo test test-ops test-python soak endurance lint lint-python clean
 
 build:
 	$(BUILD) -o bin/ ./cmd/pebble ./examples/admission-webhook
 
 # ARCHES and RELEASE narrow and name it: make dist ARCHES=amd64 RELEASE=1.0.0
 dist:
-	GO="$(GO)" scripts/dist.sh
+	GO="$(GO)" PYTHON="$(PYTHON)" scripts/dist.sh
 
 demo: build
 	@PATH="$(CURDIR)/bin:$$PATH" examples/admission-webhook/demo.sh
@@ -22,6 +23,10 @@ test:
 # OPS_DIR is a checkout of canonical/operator, and PYTHON one that can run its tests.
 test-ops:
 	$(GO) test ./tests -count=1 -v -run Test/opsSuite
+
+# Tests that need ops skip without OPS_DIR, and those of a takeover without PEER.
+test-python:
+	$(PYTHON) -B -m pytest -q python examples/charm -c python/pyproject.toml
 
 # SOAK is how long the model test runs, and SEED repeats its requests.
 SOAK ?= 10m
@@ -39,6 +44,15 @@ bench: build
 lint:
 	$(GO) vet ./...
 	$(GO) tool -modfile=.ci/tools.mod golangci-lint run
+
+# Without OPS_DIR the types of ops are unknown, and the rest is still checked.
+lint-python:
+	$(PYTHON) -m ruff check --config .ci/ruff.toml .
+	$(PYTHON) -m ruff format --config .ci/ruff.toml --check .
+	$(if $(OPS_DIR),,@echo "OPS_DIR is not set, so the calls to ops are not type-checked")
+	MYPYPATH="$(OPS_DIR)" $(PYTHON) -m mypy --config-file python/pyproject.toml \
+		$(if $(OPS_DIR),,--ignore-missing-imports --allow-subclassing-any --no-warn-return-any) \
+		python/pebble_charm python/backend examples/charm/src
 
 clean:
 	rm -rf bin dist

@@ -1,10 +1,10 @@
 #!/bin/sh
-# Builds the release archives and their checksums into $DIST (by default dist/).
-# The same commit and Go release give the same bytes, wherever it is checked out.
+# Builds the release archives, the Python wheels and their checksums into $DIST (by default dist/).
+# The same commit, Go release and zlib give the same bytes, wherever it is checked out.
 set -eu
 cd "$(dirname "$0")/.."
 
-: "${GO:=go}" "${DIST:=dist}" "${ARCHES:=amd64 arm64 ppc64le s390x riscv64}"
+: "${GO:=go}" "${PYTHON:=python3}" "${DIST:=dist}" "${ARCHES:=amd64 arm64 ppc64le s390x riscv64}"
 : "${RELEASE:=$(git describe --tags --always --dirty --abbrev=12 2>/dev/null || echo dev)}"
 : "${SOURCE_DATE_EPOCH:=$(git log -1 --format=%ct 2>/dev/null || echo 0)}"
 RELEASE=${RELEASE#v}
@@ -22,7 +22,13 @@ build() {
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 mkdir -p "$DIST" "$work/extras/completions"
-rm -f "$DIST"/pebble_*.tar.gz
+rm -f "$DIST"/pebble_*.tar.gz "$DIST"/pebble_*.whl
+
+wheels=yes
+if ! "$PYTHON" -c 'import sys; sys.exit(sys.version_info < (3, 9))' 2>/dev/null; then
+	wheels=
+	echo "warning: no wheels are built, as $PYTHON is not Python 3.9 or later" >&2
+fi
 
 build "$work/native"
 "$work/native" help --man >"$work/extras/pebble.8"
@@ -40,7 +46,8 @@ for arch in $ARCHES; do
 	tar -C "$work" -cf "$work/$name.tar" --format=ustar --sort=name --mtime="@$SOURCE_DATE_EPOCH" \
 		--owner=0 --group=0 --numeric-owner --mode=u=rwX,go=rX,a-s "$name"
 	gzip -9n <"$work/$name.tar" >"$DIST/$name.tar.gz"
+	[ -z "$wheels" ] || RELEASE=$RELEASE PEBBLE_BINARY=$work/$name/pebble "$PYTHON" -B python/backend/build_backend.py "$DIST"
 done
 
 cd "$DIST"
-sha256sum pebble_*.tar.gz | tee SHA256SUMS
+sha256sum pebble_*.tar.gz ${wheels:+pebble_*.whl} | tee SHA256SUMS

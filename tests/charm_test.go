@@ -9,10 +9,12 @@ import (
 	"path/filepath"
 
 	. "gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/client"
 )
 
 // charmSuite runs examples/charm on the real ops, whose checkout $OPS_DIR names.
-// Shell scripts stand in for Juju's hook commands.
+// Shell scripts stand in for Juju's hook commands, and $PEER, if set, is Juju's daemon.
 type charmSuite struct{ fixture }
 
 var _ = suite(&charmSuite{})
@@ -34,6 +36,9 @@ runpy.run_path(sys.argv[1], run_name="__main__")
 // deployCharm returns a function that runs one hook, and gives the status that it set.
 func deployCharm(d *daemon) func(hook string, port int) string {
 	d.write("charm/metadata.yaml", string(must(os.ReadFile("../examples/charm/charmcraft.yaml"))(d.c)))
+	// The package as a wheel would install it.
+	d.c.Assert(os.CopyFS(d.path("venv/pebble_charm"), os.DirFS("../python/pebble_charm")), IsNil)
+	d.c.Assert(os.Symlink(pebbleBinary, d.path("venv/pebble_charm/pebble")), IsNil)
 	for name, script := range map[string]string{
 		"juju-log":     "",
 		"is-leader":    "echo false",
@@ -49,7 +54,7 @@ func deployCharm(d *daemon) func(hook string, port int) string {
 		cmd := exec.Command(cmp.Or(os.Getenv("PYTHON"), "python3"), "-B", "-c", dispatchCharm, must(filepath.Abs("../examples/charm/src/charm.py"))(d.c))
 		cmd.Dir = d.work
 		cmd.Env = []string{
-			"PATH=" + d.path("tools") + ":" + os.Getenv("PATH"), "PYTHONPATH=" + os.Getenv("OPS_DIR"), "SOCKET=" + d.socket, fmt.Sprint("PORT=", port),
+			"PATH=" + d.path("tools") + ":" + os.Getenv("PATH"), "PYTHONPATH=" + d.path("venv") + ":" + os.Getenv("OPS_DIR"), "SOCKET=" + d.socket, fmt.Sprint("PORT=", port),
 			"JUJU_VERSION=3.6.0", "JUJU_MODEL_NAME=test", "JUJU_UNIT_NAME=admission-webhook/0", "JUJU_WORKLOAD_NAME=webhook",
 			"JUJU_CHARM_DIR=" + d.path("charm"), "JUJU_DISPATCH_PATH=hooks/" + hook,
 		}
@@ -60,14 +65,28 @@ func deployCharm(d *daemon) func(hook string, port int) string {
 	}
 }
 
+// newContainer is a daemon as Juju would run it.
+func (s *charmSuite) newContainer(c *C) *daemon {
+	d := s.newDaemon(c, "{}")
+	d.prepare = func(cmd *exec.Cmd) { cmd.Path = cmp.Or(os.Getenv("PEER"), cmd.Path) }
+	return d
+}
+
+// reconnect drops the client's connections, which stay with the outer daemon after a takeover.
+func (d *daemon) reconnect() {
+	d.Close()
+	d.Client = must(client.New(client.Config{Socket: d.socket}))(d.c)
+}
+
 func (s *charmSuite) TestLifeOfAUnit(c *C) {
-	d, first, second := s.newDaemon(c, ""), freePort(c), freePort(c)
+	d, first, second := s.newContainer(c), freePort(c), freePort(c)
 	d.env = append(d.env, "PATH="+filepath.Dir(webhookBinary))
 	hook := deployCharm(d)
-	c.Check(hook("install", first), Matches, "waiting .*waiting for Pebble\n")
+	c.Check(hook("install", first), Matches, "waiting .*waiting for Pebble.*\n")
 
 	d.start("--hold")
 	c.Check(hook("webhook-pebble-ready", first), Matches, `active\W*`)
+	d.reconnect()
 	c.Check(hook("update-status", first), Matches, `active\W*`)
 	c.Check(d.restarts("webhook"), Equals, 0)
 
@@ -86,4 +105,52 @@ func (s *charmSuite) TestLifeOfAUnit(c *C) {
 	d.env = append(d.env, "PATH="+d.work)
 	d.start("--hold")
 	c.Check(hook("webhook-pebble-ready", second), Matches, "blocked .*webhook: .*admission-webhook.*\n")
+}
+
+// checkHooks lists the hooks that Juju's noticer would fire for checks, going by one daemon.
+func checkHooks(d *daemon, at *client.Client) (hooks []string) {
+	for _, notice := range must(at.Notices(d.ctx, client.NoticeFilter{Types: []client.NoticeType{client.NoticeChangeUpdate}}))(d.c) {
+		name := notice.LastData["check-name"]
+		if name == "" {
+			continue
+		}
+		switch fmt.Sprint(notice.LastData["kind"], " ", must(at.Change(d.ctx, notice.Key))(d.c).Status) {
+		case "perform-check Error":
+			hooks = append(hooks, "check-failed "+name)
+		case "recover-check Done":
+			hooks = append(hooks, "check-recovered "+name)
+		}
+	}
+	return hooks
+}
+
+func (s *charmSuite) TestAWrongPortFiresOneCheckFailed(c *C) {
+	d, right, wrong := s.newContainer(c), freePort(c), freePort(c)
+	// This image's webhook has its port built in.
+	c.Assert(os.Chmod(d.write("bin/admission-webhook", fmt.Sprintf("#!/bin/sh\nexec %s %d\n", webhookBinary, right)), 0o755), IsNil)
+	d.env = append(d.env, "PATH="+d.path("bin"))
+	hook := deployCharm(d)
+	d.start("--hold")
+	c.Assert(os.Link(d.socket, d.path("juju.socket")), IsNil)
+	jujus := must(client.New(client.Config{Socket: d.path("juju.socket")}))(c)
+	defer jujus.Close()
+	c.Check(hook("webhook-pebble-ready", right), Matches, `active\W*`)
+	d.reconnect()
+	d.add("haste", `
+		services: {webhook: {override: merge, backoff-delay: 10ms, ready: {port: https, timeout: 1s}}}
+		checks: {webhook-up: {override: merge, period: 200ms}}`)
+
+	c.Check(hook("config-changed", wrong), Matches, "blocked .*\n")
+	d.until("the check has restarted the webhook twice", func() bool { return d.restarts("webhook") >= 3 })
+	c.Check(hook("update-status", wrong), Matches, "blocked .*\n")
+	for _, at := range []*client.Client{d.Client, jujus} {
+		d.until("the outage is told", func() bool { return len(checkHooks(d, at)) > 0 })
+		c.Check(checkHooks(d, at), DeepEquals, []string{"check-failed webhook-up"})
+	}
+
+	c.Check(hook("config-changed", right), Matches, `active\W*`)
+	for _, at := range []*client.Client{d.Client, jujus} {
+		d.until("the recovery is told", func() bool { return len(checkHooks(d, at)) > 1 })
+		c.Check(checkHooks(d, at), DeepEquals, []string{"check-failed webhook-up", "check-recovered webhook-up"})
+	}
 }

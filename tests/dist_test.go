@@ -31,7 +31,7 @@ func (s *distSuite) withRelease(c *C, layer string) *daemon {
 	d := s.newDaemon(c, layer)
 	d.script(`
 		mkdir origin && cd origin
-		for path in Makefile go.mod go.sum .gitignore scripts cmd client internals; do cp -R "$CHECKOUT/$path" .; done
+		for path in Makefile go.mod go.sum .gitignore scripts cmd client internals python; do cp -R "$CHECKOUT/$path" .; done
 		git init -q && git add . && git -c user.name=Test -c user.email=test@example.com commit -qm Release && git tag v1.2.3`)
 	return d
 }
@@ -45,7 +45,11 @@ func (s *distSuite) TestTheArchiveIsReproducibleAndRuns(c *C) {
 		(umask 077 && git clone -q "file://$PWD/origin" "another place" && TZ=Asia/Tokyo make -C "another place" dist)
 		tar -xzf origin/dist/*.tar.gz`)
 	sums := d.read("origin/dist/SHA256SUMS")
-	c.Check(sums, Equals, fmt.Sprintf("%x  %s.tar.gz\n", sha256.Sum256([]byte(d.read("origin/dist/"+name+".tar.gz"))), name))
+	want := ""
+	for _, path := range append([]string{d.path("origin/dist/" + name + ".tar.gz")}, must(filepath.Glob(d.path("origin/dist/*.whl")))(c)...) {
+		want += fmt.Sprintf("%x  %s\n", sha256.Sum256(must(os.ReadFile(path))(c)), filepath.Base(path))
+	}
+	c.Check(sums, Equals, want)
 	c.Check(d.read("another place/dist/SHA256SUMS"), Equals, sums)
 	c.Check(d.read(name+"/pebble.8"), Matches, `(?s)\.TH PEBBLE 8 .*v1\.32\.1\+1\.2\.3.*`)
 	for shell, file := range map[string]string{"bash": "pebble.bash", "zsh": "_pebble", "fish": "pebble.fish"} {
@@ -55,6 +59,32 @@ func (s *distSuite) TestTheArchiveIsReproducibleAndRuns(c *C) {
 	d.prepare = func(cmd *exec.Cmd) { cmd.Path = d.path(name + "/pebble") }
 	c.Check(must(d.start().SystemInfo(d.ctx))(c).Version, Equals, "v1.32.1+1.2.3")
 	d.until("the check restarts its service again", func() bool { return d.restarts("admission-webhook") >= 2 })
+}
+
+func (s *distSuite) TestThePythonPackageInstallsWithItsBinary(c *C) {
+	const findPython = `python=${PYTHON:-python3}`
+	if exec.Command("sh", "-c", findPython+`; $python -c 'import pip, sys; sys.exit(sys.version_info < (3, 10))'`).Run() != nil {
+		c.Skip("it needs Python 3.10 or later, with pip")
+	}
+	d := s.withRelease(c, "")
+	d.script(findPython + `
+		make -C origin dist ARCHES=` + runtime.GOARCH + `
+		install="$python -m pip install --no-index --no-deps --no-cache-dir --target"
+		$install from-wheel origin/dist/pebble_charm-1.2.3-py3-none-manylinux*.whl
+		$install from-git "git+file://$PWD/origin#subdirectory=python"
+		PEBBLE_BINARY= $install bare "git+file://$PWD/origin#subdirectory=python"
+		test -e bare/pebble_charm/py.typed
+		test ! -e bare/pebble_charm/pebble`)
+	for _, site := range []string{"from-wheel", "from-git"} {
+		c.Check(d.script(site+"/pebble_charm/pebble version --client"), Equals, "v1.32.1+1.2.3\n")
+		c.Check(d.read(site+"/pebble_charm-1.2.3.dist-info/METADATA"), Contains, "\nRequires-Dist: ops")
+	}
+}
+
+func (s *distSuite) TestWithoutPythonThereAreOnlyArchives(c *C) {
+	d := s.withRelease(c, "")
+	c.Check(d.script("make -C origin dist PYTHON=no-such-python ARCHES="+runtime.GOARCH), Contains, "no wheels are built")
+	c.Check(d.lines("origin/dist/SHA256SUMS"), HasLen, 1)
 }
 
 func (s *distSuite) TestGoInstallReportsTheRelease(c *C) {

@@ -1,7 +1,7 @@
 name: admission-webhook
 type: charm
 summary: The example webhook, under Pebble
-description: Sends its layer and replans on every hook, and reports the daemon's status as its own.
+description: Applies its layer on every hook, and reports the daemon's status as its own.
 base: ubuntu@24.04
 platforms:
   amd64:
@@ -9,6 +9,9 @@ parts:
   charm:
     plugin: charm
     source: .
+    # pebble-charm comes from git, and builds its binary as it is installed.
+    build-packages: [git]
+    build-snaps: [go]
 containers:
   webhook:
     resource: image

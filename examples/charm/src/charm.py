@@ -1,64 +1,44 @@
 #!/usr/bin/env python3
-"""The admission-webhook charm: send the layer, replan, and report what the daemon says."""
+"""The admission-webhook charm: apply the layer on every hook, and report what the daemon says."""
 
 import contextlib
-import json
 
 import ops
 
-# A string, because ops drops the keys that it does not know from a dict or a Layer.
-# The port is written once, and reaches both the process and its check.
-LAYER = """
-services:
-  webhook:
-    override: replace
-    command: admission-webhook ${ports.https}
-    startup: enabled
-    ports: {https: %d}
-    ready: {port: https}
-    on-check-failure: {webhook-up: restart}
-checks:
-  webhook-up:
-    override: replace
-    period: 30s
-    threshold: 4
-    tcp:
-      port: ${ports.https}
-"""
+from pebble_charm import adopt
+
+
+def layer(port: int) -> dict[str, object]:
+    """The port is written once, and reaches both the process and its check."""
+    return {
+        "services": {
+            "webhook": {
+                "override": "replace",
+                "command": "admission-webhook ${ports.https}",
+                "startup": "enabled",
+                "ports": {"https": port},
+                "ready": {"port": "https", "timeout": "10s"},
+                "on-check-failure": {"webhook-up": "restart"},
+            }
+        },
+        "checks": {"webhook-up": {"override": "replace", "period": "5s", "tcp": {"port": "${ports.https}"}}},
+    }
 
 
 class WebhookCharm(ops.CharmBase):
-    def __init__(self, framework: ops.Framework):
+    def __init__(self, framework: ops.Framework) -> None:
         super().__init__(framework)
         # ops emits this at the end of every hook.
         framework.observe(self.on.collect_unit_status, self._reconcile)
 
-    def _reconcile(self, event: ops.CollectStatusEvent):
-        container = self.unit.get_container("webhook")
+    def _reconcile(self, event: ops.CollectStatusEvent) -> None:
         port = int(self.config["port"])
-        try:
-            # No comparison first: the daemon restarts only what has changed.
-            container.add_layer("webhook", LAYER % port, combine=True)
-            with contextlib.suppress(ops.pebble.ChangeError):  # the status will say why
-                container.replan()
+        container = adopt(self.unit.get_container("webhook"))
+        # The status tells of a container that is not up yet, and of a port that is refused.
+        with contextlib.suppress(ops.pebble.ConnectionError, ops.pebble.APIError):
+            container.apply("webhook", layer(port))
             self.unit.set_ports(port)
-            event.add_status(daemon_status(container.pebble))
-        except ops.pebble.ConnectionError:
-            event.add_status(ops.WaitingStatus("waiting for Pebble"))
-        except ops.pebble.APIError as refusal:
-            event.add_status(ops.BlockedStatus(refusal.message))
-
-
-def daemon_status(client: ops.pebble.Client) -> ops.StatusBase:
-    """Turn GET /v1/status, for which ops has no method, into a unit's status."""
-    with client.opener.open(client.base_url + "/v1/status", timeout=client.timeout) as reply:
-        status = json.load(reply)["result"]
-    if status["status"] == "ok":
-        return ops.ActiveStatus()
-    message = "; ".join(f"{r['name']}: {r['message']}" for r in status["reasons"])
-    if status["status"] in ("starting", "stale"):
-        return ops.MaintenanceStatus(message)
-    return ops.BlockedStatus(message)
+        event.add_status(container.unit_status())
 
 
 if __name__ == "__main__":

@@ -1,0 +1,101 @@
+"""The daemon's routes, most of which ops has no method for."""
+
+import contextlib
+import http.client
+import json
+import urllib.error
+import urllib.parse
+import urllib.request
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+import ops
+
+from ._plan import Plan, parse_plan
+from ._takeover import take_over
+from ._values import ApplyResult, HistoryEntry, Port, Reason, Status, Step, decode, parse_time
+
+
+class Daemon(Protocol):
+    """The real daemon, or what stands in for it under ops.testing."""
+
+    def take_over(self, binary: Path) -> None: ...
+    def add_layer(self, label: str, layer: str, combine: bool) -> None: ...
+    def replan(self, timeout: float) -> ApplyResult: ...
+    def plan(self) -> Plan: ...
+    def plan_hashes(self) -> dict[str, str]: ...
+    def status(self) -> Status: ...
+    def history(self, services: Sequence[str]) -> list[HistoryEntry]: ...
+    def ports(self, services: Sequence[str]) -> list[Port]: ...
+    def preview(self, label: str | None = None, layer: str | None = None) -> list[Step]: ...
+
+
+@contextlib.contextmanager
+def connection_errors() -> Iterator[None]:
+    """Raise one kind of error for a lost connection. ops lets others through once a request has been sent."""
+    try:
+        yield
+    except (OSError, http.client.HTTPException) as failure:
+        raise ops.pebble.ConnectionError(f"cannot reach Pebble: {failure}") from failure
+
+
+class RealDaemon:
+    def __init__(self, client: ops.pebble.Client) -> None:
+        self._client = client
+
+    @connection_errors()
+    def take_over(self, binary: Path) -> None:
+        take_over(self._client, binary)
+
+    @connection_errors()
+    def add_layer(self, label: str, layer: str, combine: bool) -> None:
+        self._client.add_layer(label, layer, combine=combine)
+
+    @connection_errors()
+    def replan(self, timeout: float) -> ApplyResult:
+        try:
+            change_id = self._client.replan_services(timeout=0)
+            with contextlib.suppress(ops.pebble.TimeoutError):
+                self._client.wait_change(change_id, timeout=timeout)
+            change = self._client.get_change(change_id)
+        except ops.pebble.APIError as refusal:
+            return ApplyResult(error=refusal.message)
+        if change.ready and change.status != "Done":
+            return ApplyResult(error=change.err or "the replan was aborted")
+        return ApplyResult(pending=not change.ready)
+
+    def plan(self) -> Plan:
+        return parse_plan(self._request("/v1/plan?format=yaml"))
+
+    def plan_hashes(self) -> dict[str, str]:
+        return {service["name"]: service.get("plan-hash", "") for service in self._request("/v1/services")}
+
+    def status(self) -> Status:
+        return Status([decode(Reason, r, state=r["status"]) for r in self._request("/v1/status")["reasons"]])
+
+    def history(self, services: Sequence[str]) -> list[HistoryEntry]:
+        entries = self._request(f"/v1/history?{_query(services)}")
+        return [decode(HistoryEntry, entry, time=parse_time(entry["time"])) for entry in entries]
+
+    def ports(self, services: Sequence[str]) -> list[Port]:
+        return [decode(Port, port) for port in self._request(f"/v1/ports?{_query(services)}")]
+
+    def preview(self, label: str | None = None, layer: str | None = None) -> list[Step]:
+        body = {} if layer is None else {"label": label, "layer": layer, "combine": True}
+        return [decode(Step, step) for step in self._request("/v1/preview", json.dumps(body).encode())["services"]]
+
+    @connection_errors()
+    def _request(self, path: str, body: bytes | None = None) -> Any:
+        request = urllib.request.Request(self._client.base_url + path, body, {"Content-Type": "application/json"})
+        try:
+            with self._client.opener.open(request, timeout=self._client.timeout) as reply:
+                return json.load(reply)["result"]
+        except urllib.error.HTTPError as refusal:
+            with refusal:
+                said = json.load(refusal)
+            raise ops.pebble.APIError(said, refusal.code, refusal.reason, said["result"]["message"]) from None
+
+
+def _query(services: Sequence[str]) -> str:
+    return urllib.parse.urlencode({"services": services}, doseq=True)

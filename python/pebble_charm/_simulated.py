@@ -1,0 +1,126 @@
+"""The daemon under ops.testing, whose simulated Pebble knows only upstream's keys and routes."""
+
+import copy
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, cast
+
+import ops
+import yaml
+
+from ._plan import SECTIONS, Plan, layer_text, parse_plan
+from ._values import ApplyResult, HistoryEntry, Port, Reason, Status, Step
+
+_fakes: list["FakeDaemon"] = []
+
+
+@dataclasses.dataclass(eq=False)
+class FakeDaemon:
+    """Answers for the container of this name, inside a `with` block.
+
+    with FakeDaemon("app", replan_error="no space left") as daemon:
+        state = context.run(context.on.config_changed(), state)
+    assert daemon.layers["app"]["services"]["app"]["ports"] == {"http": 8080}
+    """
+
+    container: str
+    status: Status | None = None
+    """By default it follows the services and checks of the test's state."""
+    history: Sequence[HistoryEntry] = ()
+    ports: Sequence[Port] = ()
+    preview: Sequence[Step] = ()
+    refusal: str | None = None
+    """Refuses every layer with this message."""
+    replan_error: str | None = None
+    """Fails every replan with this message."""
+    layers: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict, init=False)
+    """The last layer that the charm sent under each label, with every key."""
+
+    def __enter__(self) -> "FakeDaemon":
+        _fakes.append(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _fakes.remove(self)
+
+
+class SimulatedDaemon:
+    """Passes on what ops.testing can simulate, and takes the rest from a FakeDaemon."""
+
+    def __init__(self, container: ops.Container) -> None:
+        self._client = container.pebble
+        self._default = FakeDaemon(container.name)
+
+    def _connect(self) -> FakeDaemon:
+        self._client.get_system_info()  # raises unless the test lets the charm connect
+        return next((fake for fake in reversed(_fakes) if fake.container == self._default.container), self._default)
+
+    def _accept(self) -> FakeDaemon:
+        fake = self._connect()
+        if fake.refusal is not None:
+            raise ops.pebble.APIError({}, 400, "Bad Request", fake.refusal)
+        return fake
+
+    def take_over(self, binary: Path) -> None:
+        self._connect()
+
+    def add_layer(self, label: str, layer: str, combine: bool) -> None:
+        fake, sent = self._accept(), yaml.safe_load(layer) or {}
+        # ops.testing cannot remove an entry, and fails on an attempt or on an empty section.
+        kept = {
+            section: {name: entry for name, entry in (sent.get(section) or {}).items() if not _removes(entry)}
+            for section in SECTIONS
+        }
+        self._client.add_layer(label, layer_text(sent | kept), combine=combine)
+        fake.layers[label] = sent
+
+    def replan(self, timeout: float) -> ApplyResult:
+        error = self._connect().replan_error
+        if error is None:
+            self._client.replan_services()
+        return ApplyResult(error=error)
+
+    def plan(self) -> Plan:
+        layers = self._connect().layers.values()
+        plan = cast(dict[str, Any], parse_plan(self._client.get_plan().to_yaml()))
+        for section in SECTIONS:
+            for layer in reversed(layers):
+                for name, entry in (layer.get(section) or {}).items():
+                    if name in plan[section]:
+                        plan[section][name] = copy.deepcopy(entry) | plan[section][name]
+        return cast(Plan, plan)
+
+    def plan_hashes(self) -> dict[str, str]:
+        return {}
+
+    def status(self) -> Status:
+        fake = self._connect()
+        if fake.status is not None:
+            return fake.status
+        if fake.replan_error is not None:  # so that this, and not a service that it left stopped, is the news
+            return Status([Reason("daemon", "replan", "failed", fake.replan_error)])
+        reasons = [
+            Reason("check", check.name, "degraded", f"check {check.name} is down")
+            for check in self._client.get_checks()
+            if check.status == ops.pebble.CheckStatus.DOWN
+        ]
+        reasons += [
+            Reason("service", service.name, "stopped", "is not running")
+            for service in self._client.get_services()
+            if service.startup == ops.pebble.ServiceStartup.ENABLED and not service.is_running()
+        ]
+        return Status(reasons)
+
+    def history(self, services: Sequence[str]) -> list[HistoryEntry]:
+        return [entry for entry in self._connect().history if not services or entry.service in services]
+
+    def ports(self, services: Sequence[str]) -> list[Port]:
+        return [port for port in self._connect().ports if not services or port.service in services]
+
+    def preview(self, label: str | None = None, layer: str | None = None) -> list[Step]:
+        return list((self._connect() if layer is None else self._accept()).preview)
+
+
+def _removes(entry: dict[str, object]) -> bool:
+    return entry.get("override") == "remove"

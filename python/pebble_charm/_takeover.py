@@ -1,0 +1,55 @@
+"""Puts this project's daemon in the place of the one that Juju started."""
+
+import logging
+import re
+from pathlib import Path, PurePosixPath
+
+import ops
+
+logger = logging.getLogger(__package__)
+
+PACKAGED_BINARY = Path(__file__).with_name("pebble")
+
+# The takeover stops and starts what runs, so this is only a last resort.
+_TIMEOUT = 600.0
+
+
+class AdoptError(ops.pebble.Error):
+    """The takeover failed, or there is no binary for it. Juju's own daemon goes on as before."""
+
+
+def take_over(client: ops.pebble.Client, binary: Path) -> None:
+    if "+" in client.get_system_info().version:  # upstream's never has one
+        return
+    socket = workload_socket(client.socket_path)
+    path = socket.with_name("pebble-takeover")
+    try:
+        client.push(str(path), _read(binary), permissions=0o755)
+        process = client.exec(
+            [str(path), "takeover"], environment={"PEBBLE_SOCKET": str(socket)}, timeout=_TIMEOUT, combine_stderr=True
+        )
+        logger.info("%s", process.wait_output()[0].strip())
+    except ops.pebble.ExecError as failure:
+        said = str(failure.stdout or "").strip().removeprefix("error: ")
+        raise AdoptError(said or f"cannot take over: {path} exited with code {failure.exit_code}") from failure
+    except ops.pebble.ChangeError as failure:
+        raise AdoptError(f"cannot take over: {' '.join(failure.err.split())}") from failure
+    except (ops.pebble.PathError, ops.pebble.APIError) as failure:
+        raise AdoptError(f"cannot take over with {path}: {failure}") from failure
+
+
+def workload_socket(socket: str) -> PurePosixPath:
+    """Give the socket's path as the workload sees it. Juju mounts its directory at another place there."""
+    return PurePosixPath(re.sub(r"^/charm/containers/[^/]+/", "/charm/container/", str(Path(socket).absolute())))
+
+
+def _read(binary: Path) -> bytes:
+    if binary == PACKAGED_BINARY and not binary.exists():
+        raise AdoptError(
+            "pebble-charm was installed without its binary: install a release's wheel, "
+            "install from git where Go is on the PATH, or pass binary= to adopt"
+        )
+    try:
+        return binary.read_bytes()
+    except OSError as failure:
+        raise AdoptError(f"cannot read the binary {binary}: {failure.strerror}") from failure

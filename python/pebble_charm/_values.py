@@ -1,0 +1,104 @@
+"""What the daemon reports, as typed values."""
+
+import dataclasses
+import datetime
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypeVar, get_args
+
+State = Literal["ok", "stale", "starting", "stopped", "degraded", "failed"]
+
+
+def severity(state: State) -> int:
+    """Rank a state from best to worst. One that a newer daemon has added counts as the worst."""
+    states = get_args(State)
+    return states.index(state) if state in states else len(states)
+
+
+@dataclasses.dataclass(frozen=True)
+class Reason:
+    """One part that is not as planned."""
+
+    kind: Literal["service", "check", "log-target", "daemon"]
+    name: str
+    state: State
+    message: str
+    hint: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Status:
+    """Whether what runs is what the plan says, and every reason why not."""
+
+    reasons: Sequence[Reason] = ()
+
+    @property
+    def state(self) -> State:
+        """The worst state of any part."""
+        return max((reason.state for reason in self.reasons), key=severity, default="ok")
+
+
+@dataclasses.dataclass(frozen=True)
+class HistoryEntry:
+    """Why a service started or stopped."""
+
+    time: datetime.datetime
+    service: str
+    event: Literal["start", "reload", "stop", "exit"]
+    reason: str
+    output: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Port:
+    """A port that a service declares or holds. Only a declared one has a name."""
+
+    service: str
+    name: str
+    protocol: Literal["tcp", "udp"]
+    port: int
+    state: Literal["listening", "closed", "undeclared", "unknown"]
+    end_port: int | None = None
+    host: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    """What a replan does to one service, and the inputs whose change calls for it."""
+
+    name: str
+    action: Literal["start", "restart", "reload", "stop"]
+    changed: Sequence[str] = ()
+    reason: str = ""
+    order: Literal["stop-first", "jobs-first", "start-first"] | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class ApplyResult:
+    """What `apply` set out to do, and how that went."""
+
+    steps: Sequence[Step] = ()
+    error: str | None = None
+    """Why a file could not be pushed, or why the replan failed."""
+    pending: bool = False
+    """The replan was still under way when `apply` stopped waiting. It goes on."""
+
+    @property
+    def ok(self) -> bool:
+        """The replan has ended, and succeeded."""
+        return self.error is None and not self.pending
+
+
+_Value = TypeVar("_Value", Reason, HistoryEntry, Port, Step)
+
+
+def decode(kind: type[_Value], reply: Mapping[str, Any], **converted: object) -> _Value:
+    """Make a value from the API's JSON, without the fields that a newer daemon has added."""
+    given: dict[str, Any] = {key.replace("-", "_"): value for key, value in reply.items()} | converted
+    return kind(**{field.name: given[field.name] for field in dataclasses.fields(kind) if field.name in given})
+
+
+def parse_time(text: str) -> datetime.datetime:
+    """Read RFC 3339 as Go writes it. Python 3.10 takes no "Z", and only whole microseconds."""
+    text = re.sub(r"\.(\d+)", lambda fraction: f".{fraction[1]:0<6.6}", text)
+    return datetime.datetime.fromisoformat(text.replace("Z", "+00:00"))

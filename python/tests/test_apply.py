@@ -1,0 +1,169 @@
+"""The container's methods, against the real daemon."""
+
+import datetime
+import socket
+import threading
+
+import pytest
+
+ops = pytest.importorskip("ops", reason="OPS_DIR does not name a checkout of canonical/operator")
+
+from pebble_charm import Port, _daemon, adopt
+
+
+@pytest.fixture
+def hook(workload, binary):
+    """Gives the container as a new hook has it."""
+    workload.start(binary)
+    return lambda: adopt(workload.container())
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """Lists the seconds that each replan was given."""
+    given, replan = [], _daemon.RealDaemon.replan
+    monkeypatch.setattr(_daemon.RealDaemon, "replan", lambda self, wait: given.append(wait) or replan(self, wait))
+    return given
+
+
+def layer(**keys):
+    app = {"override": "replace", "command": "sleep 600", "startup": "enabled", "ready": {"delay": "1ms"}}
+    return {"services": {"app": app | {key.replace("_", "-"): value for key, value in keys.items()}}}
+
+
+def actions(steps):
+    return [(step.name, step.action) for step in steps]
+
+
+@pytest.fixture
+def closed_port():
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
+
+
+def test_only_a_change_restarts(hook, workload):
+    config = workload.dir / "new/app.conf"
+    watching = layer(watch=[config])
+    assert actions(hook().apply("app", watching, files={str(config): "one"}).steps) == [("app", "start")]
+    same = hook().apply("app", watching, files={str(config): b"one"})
+    assert same.ok
+    assert same.steps == []
+    changed = hook().apply("app", watching, files={str(config): "two"})
+    assert changed.ok
+    assert changed.steps[0].changed == [f"watch.{config}"]
+    assert hook().unit_status() == ops.ActiveStatus()
+
+    history = hook().history("app")
+    assert [entry.event for entry in history] == ["start", "stop", "start"]
+    assert history[-1].time <= datetime.datetime.now(datetime.timezone.utc)
+
+
+def test_our_keys_survive_a_round_trip(hook, closed_port):
+    container = hook()
+    assert container.plan() == {"services": {}, "checks": {}, "log-targets": {}}
+    texts = {str(i): text for i, text in enumerate(["yes", "027", "1:30", "1e3", "null", "=", "2026-01-02", "a\nb"])}
+    container.add_layer("app", layer(ports={"http": closed_port}, environment=texts))
+    plan = container.plan()
+    assert plan["services"]["app"]["ports"] == {"http": closed_port}
+    assert plan["services"]["app"]["environment"] == texts
+    assert container.apply("app", plan).ok
+    assert container.plan() == plan
+    assert container.ports("app") == [Port("app", "http", "tcp", closed_port, "closed")]
+
+    assert actions(container.preview("app", layer(command="sleep 601"))) == [("app", "restart")]
+    assert container.preview() == []
+
+
+@pytest.mark.parametrize("form", [lambda plain: plain.to_yaml(), lambda plain: plain])
+def test_a_layer_may_be_text_or_from_ops(hook, form):
+    assert hook().apply("app", form(ops.pebble.Layer(layer()))).ok
+    assert hook().get_service("app").is_running()
+
+
+def test_a_refused_layer_changes_nothing(hook, workload):
+    container, config = hook(), workload.dir / "app.conf"
+    container.apply("app", layer(), files={str(config): "good"})
+    with pytest.raises(ops.pebble.APIError, match="70000"):
+        container.apply("app", layer(ports={"http": 70000}), files={str(config): "bad"})
+    assert config.read_text() == "good"
+    assert container.unit_status().name == "blocked"
+    assert "70000" in container.unit_status().message
+    container.apply("app", layer())
+    assert container.unit_status() == ops.ActiveStatus()
+
+
+def test_a_failed_push_is_in_the_result(hook):
+    container = hook()
+    assert "cannot push a file" in container.apply("app", layer(), files={"relative": ""}).error
+    assert container.plan()["services"] == {}
+    assert container.unit_status().name == "blocked"
+
+
+def test_a_failed_replan_is_in_the_result_and_the_status(hook):
+    container = hook()
+    result = container.apply("app", layer(command="sh -c 'echo no disk; exit 3'", ready=None, on_failure="ignore"))
+    assert not result.ok
+    assert "code 3" in result.error
+    assert container.unit_status() == ops.BlockedStatus("app: exited with code 3, and will not be restarted: no disk")
+    assert container.status().state == "failed"
+
+
+def test_only_the_first_hook_waits_for_a_workload_that_stays_unready(hook, waits, closed_port):
+    unready = layer(ready={"port": closed_port, "timeout": "3s"})
+    unready["services"]["next"] = layer(requires=["app"])["services"]["app"]
+    assert hook().apply("app", unready).error
+    for _ in range(2):
+        container = hook()
+        assert container.apply("app", unready).pending
+        assert container.unit_status().name == "blocked"
+    assert waits[0] > 3
+    assert max(waits[1:]) <= 2
+
+
+def test_a_failure_that_is_tried_again_stays_blocked_until_a_new_config(hook, waits, workload):
+    script, ran = workload.dir / "job", workload.dir / "ran"
+    job = layer(type="oneshot", ready=None, command=f"sh {script}", watch=[script])
+    slow_failure = {str(script): f"test -e {ran} && sleep 600; touch {ran}; exit 3"}
+    assert hook().apply("app", job, files=slow_failure).error
+
+    container = hook()
+    assert container.apply("app", job, files=slow_failure).pending
+    assert container.status().state == "starting"
+    assert container.unit_status().name == "blocked"
+
+    assert container.apply("app", job, files={str(script): "true"}).ok
+    assert container.unit_status() == ops.ActiveStatus()
+    assert [wait > 300 for wait in waits] == [True, False, True]
+
+
+def test_a_given_timeout_leaves_the_replan_running(hook):
+    container = hook()
+    result = container.apply("app", layer(ready={"notify": True}), timeout=0)
+    assert (result.pending, result.error, result.ok) == (True, None, False)
+    assert container.unit_status().name == "maintenance"
+
+
+def test_a_log_target_that_is_down_does_not_block(hook, workload, closed_port):
+    target = {"override": "replace", "type": "loki", "location": f"http://127.0.0.1:{closed_port}", "services": ["all"]}
+    container = hook()
+    container.apply("app", layer(command="sh -c 'echo hello; exec sleep 600'") | {"log-targets": {"loki": target}})
+    workload.until("the target is reported", lambda: container.status().state == "degraded")
+    assert container.unit_status().name == "active"
+    assert "loki" in container.unit_status().message
+
+
+def test_a_connection_that_drops_is_a_connection_error(workload):
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(workload.socket))
+        listener.listen()
+
+        def hang_up():
+            for _ in range(2):
+                with listener.accept()[0] as connection:
+                    connection.recv(4096)
+
+        threading.Thread(target=hang_up, daemon=True).start()
+        container = adopt(workload.container())
+        with pytest.raises(ops.pebble.ConnectionError):
+            container.apply("app", layer())
