@@ -26,7 +26,11 @@ def take_over(client: ops.pebble.Client, binary: Path) -> None:
     try:
         client.push(str(path), _read(binary), permissions=0o755)
         process = client.exec(
-            [str(path), "takeover"], environment={"PEBBLE_SOCKET": str(socket)}, timeout=_TIMEOUT, combine_stderr=True
+            [str(path), "takeover"],
+            environment={"PEBBLE_SOCKET": str(socket)},
+            working_dir="/",  # upstream would want the user's home, which an image may lack
+            timeout=_TIMEOUT,
+            combine_stderr=True,
         )
         logger.info("%s", process.wait_output()[0].strip())
     except ops.pebble.ExecError as failure:

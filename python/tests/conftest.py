@@ -48,6 +48,7 @@ class Workload:
 
     def start(self, program):
         env = {"PATH": os.environ["PATH"], "PEBBLE": str(self.dir / "pebble"), "PEBBLE_SOCKET": str(self.socket)}
+        env["HOME"] = str(self.dir / "missing")  # as in a bare image
         self.process = subprocess.Popen([program, "run", "--create-dirs", "--hold"], env=env)
         self.until("the daemon answers", self.container().can_connect)
 

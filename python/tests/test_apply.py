@@ -167,3 +167,17 @@ def test_a_connection_that_drops_is_a_connection_error(workload):
         container = adopt(workload.container())
         with pytest.raises(ops.pebble.ConnectionError):
             container.apply("app", layer())
+
+
+@pytest.mark.parametrize("update", [{"order": "start-first"}, {"on-failure": "rollback"}])
+def test_an_update_that_was_turned_back_blocks_without_a_long_wait(hook, waits, update):
+    assert hook().apply("app", layer(update=update)).ok
+    bad = layer(update=update, command="sleep 601", ready={"notify": True, "timeout": "3s"})
+    first = hook().apply("app", bad)
+    assert first.steps[0].order == update.get("order", "stop-first")
+    assert first.error
+    container = hook()
+    assert not container.apply("app", bad).ok
+    assert waits[-1] <= 2
+    assert container.unit_status().name == "blocked"
+    assert container.get_service("app").is_running()
