@@ -71,6 +71,7 @@ class Step:
     changed: Sequence[str] = ()
     reason: str = ""
     order: Literal["stop-first", "jobs-first", "start-first"] | None = None
+    """That of a restart, unless it is the default, stop-first."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -174,7 +174,7 @@ def test_an_update_that_was_turned_back_blocks_without_a_long_wait(hook, waits, 
     assert hook().apply("app", layer(update=update)).ok
     bad = layer(update=update, command="sleep 601", ready={"notify": True, "timeout": "3s"})
     first = hook().apply("app", bad)
-    assert first.steps[0].order == update.get("order", "stop-first")
+    assert first.steps[0].order == update.get("order")
     assert first.error
     container = hook()
     assert not container.apply("app", bad).ok
