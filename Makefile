@@ -8,7 +8,7 @@ RACE := $(if $(filter 1,$(shell $(GO) env CGO_ENABLED)),-race)
 .PHONY: build bench dist demo test test-ops test-python soak endurance lint lint-python clean
 
 build:
-	$(BUILD) -o bin/ ./cmd/pebble ./examples/admission-webhook
+	$(BUILD) -o bin/ ./cmd/pebble ./examples/admission-webhook/...
 
 # ARCHES and RELEASE narrow and name it: make dist ARCHES=amd64 RELEASE=1.0.0
 dist:

@@ -11,8 +11,6 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"syscall"
 
 	. "gopkg.in/check.v1"
@@ -62,24 +60,15 @@ func (s *examplesSuite) TestNginx(c *C) {
 	c.Assert(d.cli("status", "--wait", "1m"), Equals, "ok\n")
 	pid := d.service("nginx").PID
 
-	var served atomic.Int64
-	var over atomic.Bool
-	var load sync.WaitGroup
-	load.Go(func() {
-		for ; !over.Load(); served.Add(1) {
-			if page := fetchPage(url); !strings.HasPrefix(page, "version ") {
-				c.Errorf("a request failed: %s", page)
-			}
-		}
-	})
-	defer load.Wait()
-	defer over.Store(true)
+	stopAsking := keepAsking(c, url, func(page string) bool { return strings.HasPrefix(page, "version ") })
+	defer stopAsking()
 	push := func(old, replacement string) {
 		d.cli("push", d.write("next.conf", strings.Replace(d.read("nginx.conf"), old, replacement, 1)), d.path("nginx.conf"))
 	}
 	untilServed := func(page string) {
-		enough := served.Load() + 50
-		d.until("nginx serves "+page, func() bool { return served.Load() > enough && fetchPage(url) == page+"\n" })
+		for range 50 {
+			d.until("nginx serves "+page, func() bool { return fetchPage(url) == page+"\n" })
+		}
 	}
 
 	untilServed("version one")
@@ -100,22 +89,70 @@ func (s *examplesSuite) TestNginx(c *C) {
 
 	c.Check(d.service("nginx").PID, Equals, pid)
 	c.Check(d.events("nginx"), DeepEquals, []client.HistoryEvent{client.EventStart, client.EventReload})
-	c.Logf("%d requests", served.Load())
+	c.Logf("%d requests", stopAsking())
 }
 
 func (s *examplesSuite) installStack(c *C) (*daemon, string) {
-	needPrograms(c, "nginx", "initdb", "postgres", "psql", "pg_isready")
-	d, url := s.install(c, "stack", "nginx.conf", "migration.sql", "as-root.yaml")
-	c.Assert(goBuild(d.path("app"), "../examples/stack/app", false), IsNil)
-	return d, url
+	needPrograms(c, "nginx", "gunicorn", "initdb", "postgres", "psql", "pg_isready")
+	return s.install(c, "stack", "nginx.conf", "migration.sql", "app.py", "as-root.yaml")
+}
+
+// spareRoot has PostgreSQL run as nobody, if the tests run as root.
+func (d *daemon) spareRoot() {
+	if os.Getuid() == 0 {
+		d.write("pebble/layers/002-as-root.yaml", d.read("as-root.yaml"))
+		d.c.Assert(exec.Command("install", "-d", "-o", "nobody", d.path("data")).Run(), IsNil)
+	}
+}
+
+func (s *examplesSuite) TestStackComesUpThoughTheDatabaseFailsAtFirst(c *C) {
+	d, url := s.installStack(c)
+	d.spareRoot()
+	d.write("pebble/layers/003-flaky.yaml", d.expand(`
+		services:
+		  db:
+		    override: merge
+		    command: sh -c 'mkdir failed-once 2>&- && exit 1; exec "$@"' sh postgres -D data -h 127.0.0.1 -p ${ports.sql} -k ''`))
+	d.launch()
+	c.Assert(d.cli("status", "--wait", "1m"), Equals, "ok\n")
+	c.Check(d.restarts("db"), Equals, 1)
+	c.Check(fetchPage(url), Equals, "visit 1\n")
+}
+
+func (s *examplesSuite) TestChangesToTheStackCostNoRequest(c *C) {
+	d, url := s.installStack(c)
+	d.spareRoot()
+	d.launch()
+	c.Assert(d.cli("status", "--wait", "1m"), Equals, "ok\n")
+	stopAsking := keepAsking(c, url, func(page string) bool { return strings.HasPrefix(page, "visit") })
+	defer stopAsking()
+	change := func(service, keys string) client.Change {
+		d.add("change", fmt.Sprintf("services: {%s: {override: merge, %s}}", service, keys))
+		return d.try(d.Replan(d.ctx))
+	}
+	for i := range 20 {
+		c.Assert(change("app", fmt.Sprintf("environment: {WORD: visit%d}", i)).Err, Equals, "")
+	}
+	c.Check(d.restarts("proxy"), Equals, 0)
+	for i := range 3 {
+		c.Assert(change("proxy", fmt.Sprintf("environment: {V: %d}", i)).Err, Equals, "")
+	}
+	for keys, why := range map[string]string{
+		"command: gunicorn --preload no_such:app":  "No module named 'no_such'",
+		"command: sleep 600, ready: {timeout: 1s}": "was not ready",
+	} {
+		c.Check(change("app", keys).Err, Matches, `(?s).*rolled back.*`+why+".*")
+		d.cli("revert")
+	}
+	d.write("migration.sql", d.read("migration.sql")+"ALTER TABLE vists ADD who text;\n")
+	c.Check(change("app", "environment: {WORD: unmigrated}").Err, Contains, `relation "vists" does not exist`)
+	c.Check(fetchPage(url), Matches, `visit19 \d+\n`)
+	measured("stack: %d requests through 23 good changes and 3 bad ones", stopAsking())
 }
 
 func (s *examplesSuite) TestStackHoldsBackForFailingMigration(c *C) {
 	d, url := s.installStack(c)
-	if os.Getuid() == 0 {
-		d.write("pebble/layers/002-as-root.yaml", d.read("as-root.yaml"))
-		c.Assert(exec.Command("install", "-d", "-o", "nobody", d.path("data")).Run(), IsNil)
-	}
+	d.spareRoot()
 	migration := d.read("migration.sql")
 	d.write("migration.sql", migration+"ALTER TABLE vists ADD who text;\n")
 	d.start()
@@ -160,7 +197,7 @@ func (s *examplesSuite) TestStackAsOrdinaryUser(c *C) {
 func (s *examplesSuite) TestLayersInTheManualAreValid(c *C) {
 	d := s.newDaemon(c, "")
 	wholeLayer := regexp.MustCompile("(?s)```yaml\n((?:services|summary):.*?)```")
-	for _, page := range []string{"files.md", "readiness.md", "ports.md", "status.md"} {
+	for _, page := range []string{"files.md", "readiness.md", "ports.md", "status.md", "updates.md"} {
 		blocks := wholeLayer.FindAllSubmatch(must(os.ReadFile("../docs/"+page))(c), -1)
 		c.Check(blocks, Not(HasLen), 0, Commentf("%s", page))
 		for i, block := range blocks {

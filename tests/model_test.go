@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -42,6 +43,7 @@ exec 9>"$WORK/lock.$1"
 flock -n -E 77 9
 [ $? = 77 ] && echo "$1" >>"$WORK/doubles"
 [ "$MANNER" = plain ] || sleep 3600 &
+[ "$MANNER" = serving ] && exec $WEBHOOK "$2" 2>>"$WORK/webhook.log"
 exec sleep 3600
 `
 
@@ -51,6 +53,17 @@ type model struct {
 	probeURL string
 	broken   [modelServices]atomic.Bool // whether each check fails
 	requests atomic.Int64
+	// ports has one more than there are services, so that a service can take another's old port.
+	ports [modelServices + 1]int
+
+	mu      sync.Mutex
+	changes []modelChange // of this round
+}
+
+// modelChange is a change that a client began.
+type modelChange struct {
+	id      string
+	aborted bool
 }
 
 // The seed fixes what each client sends, but not how the clients interleave.
@@ -69,6 +82,9 @@ func (s *modelSuite) TestRandomRequestsKeepThePromises(c *C) {
 	}))
 	s.cleanup(probes.Close)
 	m.probeURL = probes.URL
+	for i := range m.ports {
+		m.ports[i] = freePort(c)
+	}
 	m.write("service.sh", m.expand(modelScript))
 	m.start()
 
@@ -76,8 +92,9 @@ func (s *modelSuite) TestRandomRequestsKeepThePromises(c *C) {
 	for began := time.Now(); time.Since(began) < soak && !c.Failed(); rounds++ {
 		c.Assert(m.storm(seed, rounds), IsNil, Commentf("round %d:\n%s", rounds, m.logTail()))
 		m.calm()
-		m.try(m.Replan(m.ctx)) // earlier requests may be under way, and cut a start short
 		m.settle()
+		m.judgeChanges()
+		m.mendAndReplan()
 		m.checkThatThePlanRuns()
 		c.Assert(m.read("doubles"), Equals, "", Commentf("round %d:\n%s", rounds, m.logTail()))
 	}
@@ -115,6 +132,7 @@ func serviceName(i int) string { return fmt.Sprintf("s%d", i) }
 
 // storm runs one round of every client at once.
 func (m *model) storm(seed, round uint64) error {
+	_ = os.Remove(m.path("calm")) // the first round has none
 	var clients sync.WaitGroup
 	errs := make([]error, modelClients)
 	for i := range uint64(modelClients) {
@@ -157,8 +175,13 @@ func (m *model) step(random *rand.Rand) (err error) {
 	default:
 		m.broken[i].Store(random.IntN(3) > 0)
 	}
-	if random.IntN(10) == 0 && change != "" {
-		_, err = m.AbortChange(ctx, change)
+	if aborts := random.IntN(10) == 0; change != "" {
+		if aborts {
+			_, err = m.AbortChange(ctx, change)
+		}
+		m.mu.Lock()
+		m.changes = append(m.changes, modelChange{change, aborts})
+		m.mu.Unlock()
 	}
 	if _, refused := errors.AsType[*client.Error](err); refused {
 		return nil
@@ -169,31 +192,40 @@ func (m *model) step(random *rand.Rand) (err error) {
 func (m *model) randomLayer(random *rand.Rand, i int) string {
 	pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
 	other := serviceName((i + 1 + random.IntN(modelServices-1)) % modelServices)
+	manner, ready := pick("plain", "forking", "stubborn", "serving", "mute"), "{delay: 30ms}"
+	switch manner {
+	case "serving":
+		ready = "{port: p, timeout: 1m}"
+	case "mute": // it is not ready until the calm
+		ready = "{check: calm, timeout: 80ms}"
+	}
 	return fmt.Sprintf(`
 		services:
 		  s%[1]d:
 		    override: replace
-		    command: sh $WORK/service.sh s%[1]d
+		    command: sh $WORK/service.sh s%[1]d ${ports.p}
+		    ports: {p: %[10]d}
 		    environment: {VERSION: "%d", MANNER: %s}
 		    startup: %s
 		    on-failure: %s
 		    on-check-failure: {c%[1]d: restart}
-		    ready: {delay: 30ms}
+		    ready: %[11]s
 		    kill-delay: 40ms
 		    backoff-delay: 20ms
 		    backoff-limit: 100ms
 		    %[6]s
 		    %s
 		checks:
+		  calm: {override: replace, startup: disabled, exec: {command: test -e $WORK/calm}}
 		  c%[1]d:
 		    override: replace
 		    period: 60ms
 		    threshold: %[8]d
 		    http: {url: %s/%[1]d}`,
-		i, random.IntN(3), pick("plain", "forking", "stubborn"), pick("enabled", "enabled", "disabled"), pick("restart", "restart", "ignore"),
+		i, random.IntN(3), manner, pick("enabled", "enabled", "disabled"), pick("restart", "restart", "ignore"),
 		pick("", "", "", "after: ["+other+"]", "before: ["+other+"]", "requires: ["+other+"]"),
 		pick("", "", `preflight: "true"`, "auto-replan: true", "watch: [$WORK/config."+serviceName(i)+"]"),
-		1+random.IntN(3), m.probeURL)
+		1+random.IntN(3), m.probeURL, m.ports[(i+random.IntN(2))%len(m.ports)], ready)
 }
 
 // observe reads what an operator would, in the middle of a storm.
@@ -213,6 +245,7 @@ func (m *model) observe() error {
 
 // calm ends every fault, and waits until the daemon has heard of each.
 func (m *model) calm() {
+	m.write("calm", "")
 	for i := range m.broken {
 		m.broken[i].Store(false)
 	}
@@ -221,6 +254,44 @@ func (m *model) calm() {
 	}
 	m.until("each kill is noticed", func() bool {
 		return !slices.ContainsFunc(must(m.Services(m.ctx))(m.c), func(s client.ServiceInfo) bool { return s.PID != 0 && isDoomed(s.PID) })
+	})
+}
+
+// excuses are the ways in which a storm may make a task fail.
+var excuses = regexp.MustCompile(`a later request stopped it|stopped (by check "c\d" )?before it was ready|exited quickly|not ready after|` +
+	`not ready in time|it is held, as|no longer in the plan|aborted`)
+
+// judgeChanges holds each change of the round to its tasks, and each failure to a cause that the storm gave.
+func (m *model) judgeChanges() {
+	for _, began := range m.changes {
+		change := must(m.Change(m.ctx, began.id))(m.c)
+		where, failed := Commentf("%+v", change), false
+		for _, task := range change.Tasks {
+			if task.Status == client.ChangeError {
+				failed = true
+				m.c.Check(task.Log[len(task.Log)-1], Matches, `(?s).*(`+excuses.String()+`).*`, where)
+			}
+		}
+		held := slices.ContainsFunc(change.Tasks, func(task client.Task) bool { return task.Status == client.ChangeHold })
+		m.c.Check(change.Status == client.ChangeError, Equals, failed, where)
+		m.c.Check(failed && change.Kind == client.KindStop, Equals, false, where)
+		m.c.Check(held && !failed && !began.aborted, Equals, false, Commentf("work was left undone in silence: %+v", change))
+	}
+	m.changes = nil
+}
+
+// mendAndReplan expects success: no fault is left, and no other request is under way.
+func (m *model) mendAndReplan() {
+	for _, layer := range must(m.Layers(m.ctx))(m.c) {
+		if name := layer.Label; layer.Source == client.LayerFromAPI {
+			m.add(name, "services: {"+name+": {override: merge, ready: {timeout: 1m}}}") // a busy machine may need it
+		}
+	}
+	m.replan()
+	m.until("only disabled services that were killed are amiss", func() bool {
+		return !slices.ContainsFunc(must(m.Status(m.ctx))(m.c).Reasons, func(reason client.StatusReason) bool {
+			return reason.Status != client.StateFailed || m.service(reason.Name).Startup == client.StartupEnabled
+		})
 	})
 }
 

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Tells the story of a check on the wrong port, against a real daemon.
-# It needs pebble and admission-webhook on the PATH: "make demo" sees to that.
+# Tells the story of a check on the wrong port, and of a bad change, against a real daemon.
+# It needs pebble, admission-webhook and webhook-client on the PATH: "make demo" sees to that.
 set -eu
 
 cd "$(dirname "$0")"
@@ -70,3 +70,19 @@ show add fix corrected.yaml
 show replan
 show services
 show status
+
+say "Now the daemon holds the port, and a client never lets up."
+show add guard guarded.yaml --replan
+webhook-client http://127.0.0.1:4443/healthz &
+client=$!
+await '"successes":[1-9]' checks --format json
+
+say "A bad change is turned back."
+show add typo bad.yaml --replan 2>&1 || true
+show status || true
+show revert --replan
+show status
+
+say "The client saw none of it."
+kill "$client"
+wait "$client"

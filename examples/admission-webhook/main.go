@@ -1,6 +1,6 @@
 // Admission-webhook is a small Kubernetes admission webhook that allows
-// everything. It is here to be supervised: it takes its port as an argument,
-// and shuts down gracefully on SIGTERM.
+// everything. It is here to be supervised: it takes its port as an argument or
+// as a passed socket, says when it is ready, and shuts down gracefully on SIGTERM.
 package main
 
 import (
@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"strconv"
 	"syscall"
 	"time"
 )
@@ -22,6 +23,9 @@ func main() {
 	if len(os.Args) != 2 {
 		log.Fatal("usage: admission-webhook PORT")
 	}
+	if policy := os.Getenv("POLICY"); policy != "" && policy != "allow" {
+		log.Fatalf("unknown policy %q", policy)
+	}
 	if err := serve(os.Args[1]); err != nil {
 		log.Fatal(err)
 	}
@@ -30,7 +34,7 @@ func main() {
 func serve(port string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
 	defer stop()
-	listener, err := net.Listen("tcp", net.JoinHostPort("127.0.0.1", port))
+	listener, err := listen(port)
 	if err != nil {
 		return err
 	}
@@ -42,11 +46,28 @@ func serve(port string) error {
 	server := &http.Server{Handler: routes, ReadHeaderTimeout: 5 * time.Second}
 	drained := make(chan error, 1)
 	context.AfterFunc(ctx, func() { drained <- server.Shutdown(context.Background()) })
+	sayReady()
 	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 		return err
 	}
 	log.Print("shutting down")
 	return <-drained
+}
+
+// listen takes the first passed socket, if there is one.
+func listen(port string) (net.Listener, error) {
+	if os.Getenv("LISTEN_PID") == strconv.Itoa(os.Getpid()) {
+		return net.FileListener(os.NewFile(3, "passed"))
+	}
+	return net.Listen("tcp", net.JoinHostPort("127.0.0.1", port))
+}
+
+// sayReady is sd_notify, for a supervisor that listens for it.
+func sayReady() {
+	if conn, err := net.Dial("unixgram", os.Getenv("NOTIFY_SOCKET")); err == nil {
+		fmt.Fprint(conn, "READY=1")
+		conn.Close()
+	}
 }
 
 // review is the part of an AdmissionReview that matters here.

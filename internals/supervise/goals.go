@@ -190,6 +190,9 @@ func (c *Core) askStop(s *service, r *request, why cause) {
 func (c *Core) setDown(s *service, by RequestID, why cause) {
 	c.cancelWork(s)
 	s.goal = goal{request: by, cause: why}
+	if s.next.done != nil && len(s.processes) == 0 {
+		s.outcome = outcome{kind: jobDone, config: s.next.done} // it was to run again, and has not
+	}
 	s.next = nextStart{}
 	s.retry = retry{}
 	s.passed = approval{}

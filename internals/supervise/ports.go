@@ -53,7 +53,9 @@ func (c *Core) wakePortWaiters(s *service) {
 
 // waitsForPort is the last gate before a spawn.
 func (c *Core) waitsForPort(s *service) bool {
-	before := s.ports.blocker
+	if blocker := s.ports.blocker; blocker != nil && blocker.mayHoldWhatItNeeds(s) {
+		return true
+	}
 	s.ports.blocker = nil
 	// The last to begin stopping is likely the last to finish, which saves waking often.
 	for _, other := range slices.Backward(c.vacating) {
@@ -61,9 +63,7 @@ func (c *Core) waitsForPort(s *service) bool {
 			continue
 		}
 		s.ports.blocker = other
-		if other != before {
-			other.ports.waiters = append(other.ports.waiters, s)
-		}
+		other.ports.waiters = append(other.ports.waiters, s)
 		if other.ports.holds == mayHold && !c.scanning {
 			c.scanning = true
 			c.emit(FindPorts{})

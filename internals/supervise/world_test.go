@@ -45,6 +45,7 @@ type world struct {
 	lastMove     time.Time
 	// spawnsFree and readsFree keep each of those in order, as the loop does.
 	spawnsFree, readsFree time.Time
+	readAsked             time.Time
 	unseenWrites          int
 
 	seen   map[string]bool
@@ -258,7 +259,12 @@ func (w *world) calm() {
 func (w *world) carryOut(effect Effect) {
 	switch e := effect.(type) {
 	case ReadFiles:
-		w.inTurn(&w.readsFree, pick(w.random, time.Millisecond, time.Millisecond, 40*time.Millisecond), func() {
+		takes := pick(w.random, time.Millisecond, time.Millisecond, 40*time.Millisecond)
+		if w.readAsked.Equal(w.now) && w.readsFree.After(w.now) {
+			takes = 0 // they share a pass
+		}
+		w.readAsked = w.now
+		w.inTurn(&w.readsFree, takes, func() {
 			w.step(FilesChanged{Readings: w.readAll(ToRead(w.plan))})
 			w.noteReadingEnds(e.ID)
 			w.step(FilesRead{e.ID, w.readAll(e.Configs)})
@@ -481,6 +487,7 @@ func (w *world) remove(p *fakeProcess) {
 func (w *world) empty(p *fakeProcess) {
 	if !p.gone {
 		w.remove(p)
+		p.service.exitedCleanly = p.service.exitedCleanly || !p.signalled && p.exit.Code == 0
 		w.step(Emptied{p.id})
 	}
 }

@@ -1,4 +1,4 @@
-summary: PostgreSQL, a migration, an application and nginx, each when the last is ready
+summary: PostgreSQL, a migration, gunicorn and nginx, each when the last is ready
 
 services:
   initdb:
@@ -36,28 +36,37 @@ services:
     startup: enabled
     requires: [db, migrate]
     working-dir: /tmp/pebble-stack
-    command: ./app ${ports.app}
+    command: gunicorn --preload --workers 2 app:app # without --preload it is "ready" before the app has loaded
     environment:
       DATABASE_URL: postgresql://app@127.0.0.1:${ports.sql}/postgres
+      WORD: visit
+    watch: [app.py]
+    stop-mode: leader # a signal to the whole group would end the psql of a request under way
     ports:
       app: 127.0.0.1:8081
+    listen: [app]
     ready:
-      port: app
+      notify: true
+    update:
+      order: start-first
+      on-failure: rollback
 
   proxy:
     override: replace
     startup: enabled
     requires: [app]
     working-dir: /tmp/pebble-stack
-    command: nginx -p ./ -e stderr -c nginx.conf -g 'daemon off;'
+    command: env NGINX=3; nginx -p ./ -e stderr -c nginx.conf -g 'daemon off;' # NGINX names the passed socket
     watch: [nginx.conf]
     preflight: nginx -p ./ -e stderr -c nginx.conf -t -q
     reload-signal: SIGHUP
     stop-signal: SIGQUIT
     ports:
       http: 127.0.0.1:8080
-    ready:
-      port: http
+    listen: [http]
+    update:
+      order: start-first
+      on-failure: rollback
 
 checks:
   db-up:

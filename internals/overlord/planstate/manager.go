@@ -38,7 +38,7 @@ type Manager struct {
 	serial   int // of the last addition
 	// dormant holds the labels of saved layers that could not be restored.
 	dormant   map[string]bool
-	earlier []layerState // oldest first
+	earlier   []layerState // oldest first
 	listeners []func(*plan.Plan)
 }
 

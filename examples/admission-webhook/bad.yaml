@@ -1,0 +1,7 @@
+summary: A typo
+
+services:
+  admission-webhook:
+    override: merge
+    environment:
+      POLICY: alow
