@@ -205,9 +205,9 @@ func (m *model) randomLayer(random *rand.Rand, i int) string {
 		    override: replace
 		    command: sh $WORK/service.sh s%[1]d ${ports.p}
 		    ports: {p: %[10]d}
-		    environment: {VERSION: "%d", MANNER: %s}
-		    startup: %s
-		    on-failure: %s
+		    environment: {VERSION: "%[2]d", MANNER: %[3]s}
+		    startup: %[4]s
+		    on-failure: %[5]s
 		    on-check-failure: {c%[1]d: restart}
 		    ready: %[11]s
 		    kill-delay: 40ms
