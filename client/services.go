@@ -18,6 +18,8 @@ type ServiceInfo struct {
 	PID int `json:"pid,omitempty"`
 	// Restarts counts the starts after the first, since the daemon began.
 	Restarts *int `json:"restarts,omitempty"`
+	// Crashes counts those of the restarts that followed an exit or a failed check.
+	Crashes *int `json:"crashes,omitempty"`
 	// Stale is true while the process runs with a config that is no longer
 	// the plan's. Changed then names the inputs that differ.
 	Stale   bool     `json:"stale"`
@@ -27,6 +29,10 @@ type ServiceInfo struct {
 	ConfigHash string       `json:"config-hash,omitempty"`
 	PlanHash   string       `json:"plan-hash,omitempty"`
 	LastExit   *ServiceExit `json:"last-exit,omitempty"`
+	// Next says to a person what the daemon will do about it with no request.
+	Next string `json:"next,omitempty"`
+	// NextRun is set for a job that is scheduled.
+	NextRun time.Time `json:"next-run,omitzero"`
 	// Notes are short remarks for people, such as "stale: command".
 	Notes []string `json:"notes,omitempty"`
 }

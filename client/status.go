@@ -30,6 +30,10 @@ type StatusReason struct {
 	Kind   ReasonKind `json:"kind"`
 	Name   string     `json:"name"`
 	Status State      `json:"status"`
+	// Service is the one that the reason belongs under, if any. Cause is another
+	// service, whose trouble brings this one about.
+	Service string `json:"service,omitempty"`
+	Cause   string `json:"cause,omitempty"`
 	// Message may have several lines.
 	Message string `json:"message"`
 	// Hint says what to do about it.
@@ -65,6 +69,7 @@ const (
 	EventStart  HistoryEvent = "start"
 	EventReload HistoryEvent = "reload"
 	EventStop   HistoryEvent = "stop"
+	EventSignal HistoryEvent = "signal"
 	EventExit   HistoryEvent = "exit"
 )
 

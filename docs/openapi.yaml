@@ -692,13 +692,15 @@ components:
         status: {$ref: '#/components/schemas/State'}
         message: {type: string}
         hint: {type: string}
+        service: {type: string, description: The service that it belongs under}
+        cause: {type: string, description: Another service whose trouble brings this one about}
     HistoryEntry:
       type: object
       required: [time, service, event, reason]
       properties:
         time: {$ref: '#/components/schemas/Time'}
         service: {type: string}
-        event: {type: string, enum: [start, reload, stop, exit]}
+        event: {type: string, enum: [start, reload, stop, exit, signal]}
         reason: {type: string}
         output: {type: string, description: The last lines before an exit that nobody asked for}
     PortInfo:
@@ -729,6 +731,9 @@ components:
         current-since: {$ref: '#/components/schemas/Time'}
         pid: {type: integer}
         restarts: {type: integer, description: Starts after the first}
+        crashes: {type: integer, description: The restarts that followed an exit or a failed check}
+        next: {type: string, description: "What the daemon will do about it, for a person"}
+        next-run: {$ref: '#/components/schemas/Time'}
         stale: {type: boolean, description: It runs an old config}
         changed: {type: array, items: {type: string}, description: The inputs that make it stale}
         config-hash: {type: string, description: What it runs with; for admins}

@@ -119,6 +119,20 @@ func (s *examplesSuite) TestStackComesUpThoughTheDatabaseFailsAtFirst(c *C) {
 	c.Check(fetchPage(url), Equals, "visit 1\n")
 }
 
+func (s *examplesSuite) TestPostgreSQLComesBackThoughABackendIsBusy(c *C) {
+	d, url := s.installStack(c)
+	d.spareRoot()
+	d.write("pebble/layers/003-busy.yaml", `services: {busy: {override: replace, on-failure: ignore,
+	  command: "psql postgresql://app@127.0.0.1:${ports.sql}/postgres -c 'DO $$ BEGIN LOOP END LOOP; END $$'"}}`)
+	d.launch()
+	c.Assert(d.cli("status", "--wait", "1m"), Equals, "ok\n")
+	d.do(d.Start(d.ctx, "busy"))
+	d.kill("db")
+	d.until("the database is back", func() bool { return d.restarts("db") > 0 && strings.HasPrefix(fetchPage(url), "visit") })
+	c.Check(d.restarts("db"), Equals, 1)
+	d.do(d.Start(d.ctx, "vacuum"))
+}
+
 func (s *examplesSuite) TestChangesToTheStackCostNoRequest(c *C) {
 	d, url := s.installStack(c)
 	d.spareRoot()

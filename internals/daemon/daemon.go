@@ -239,7 +239,23 @@ func (d *Daemon) Wait() int {
 	d.api.Shutdown(ending.Reason)
 	d.awaitOwner()
 	d.close()
+	tellLastOutput(ending.LastOutput)
 	return ending.Code
+}
+
+// tellLastOutput bypasses the log, which may be quiet. A stderr that nobody reads must not delay the exit for long.
+func tellLastOutput(text string) {
+	written := make(chan struct{})
+	go func() {
+		defer close(written)
+		if text != "" {
+			_, _ = os.Stderr.WriteString(text)
+		}
+	}()
+	select {
+	case <-written:
+	case <-time.After(time.Second):
+	}
 }
 
 func (d *Daemon) close() {

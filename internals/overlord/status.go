@@ -29,7 +29,7 @@ func (o *Overlord) Status() client.Status {
 // stopping is still alive, but wants no more traffic.
 func (o *Overlord) Healthy(level plan.Level, names []string) bool {
 	asksReady := level == plan.LevelReady || level == "" && len(names) == 0
-	if asksReady && o.stopping.Load() {
+	if asksReady && (o.stopping.Load() || !o.Services.Ready()) {
 		return false
 	}
 	return o.Checks.Healthy(level, names)

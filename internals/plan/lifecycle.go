@@ -39,7 +39,7 @@ func (r *reporter) validateLifeCycle(at place, s *Service) {
 func (r *resolver) resolveEnding(at place, s *Service, c *Config) {
 	c.StopCommand = r.resolveCommand(at.child("stop-command"), s.StopCommand)
 	c.StopMode = cmp.Or(s.StopMode, StopGroup)
-	c.HealthReady = s.Health == LevelReady
+	c.HealthReady = s.Health == LevelReady && (c.Enabled || s.EnabledIf == "") // one that is switched off would never be ready
 	if limit := s.RestartLimit; limit != nil {
 		if limit.Count == nil {
 			r.fault(at.child("restart-limit"), `needs a "count"`)

@@ -102,13 +102,13 @@ func (c *Core) lookForChange(s *service) bool {
 // neither been tried nor failed.
 func (s *service) wantsNewConfig() bool {
 	switch p := s.newest(); {
-	case s.want == nil, s.rejected.isOf(s.want):
+	case s.want == nil, s.rejected.isOf(s.want), s.config.Schedule != nil:
 		return false
 	case p != nil:
 		return p.config.Hash != s.want.Hash
 	case s.outcome.kind == jobDone:
 		return s.config.Enabled && s.outcome.config.Hash != s.want.Hash
-	case s.retry.pending(), s.outcome.kind == failed, s.outcome.kind == cannotStart:
+	case s.retry.pending(), s.outcome.isFailure():
 		return s.tried == nil || s.tried.Hash != s.want.Hash
 	}
 	return false

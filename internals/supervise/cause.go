@@ -1,8 +1,9 @@
 package supervise
 
 import (
+	"time"
+
 	"github.com/pebble/pebble/internals/plan"
-	"github.com/pebble/pebble/internals/process"
 )
 
 // cause is why something is done to a service.
@@ -11,7 +12,9 @@ type cause struct {
 	// name is the other service, or the check.
 	name    string
 	changed plan.Changes
-	exit    process.Exit
+	exit    *exit
+	// limit is the job-timeout that has passed.
+	limit time.Duration
 	// detail comes from outside: a check's account, or what ended the daemon.
 	detail string
 }
@@ -31,6 +34,7 @@ const (
 	aborted
 
 	isEnabled
+	isScheduled
 	isWaiting
 	isRemoved
 	isDisabled
@@ -44,7 +48,9 @@ const (
 	processExited
 	remainsOfProcess
 	notReadyInTime
+	jobTimedOut
 	newerConfig
+	becameJob
 	rolledBack
 )
 
@@ -63,13 +69,13 @@ const (
 
 func (c cause) class() CauseClass {
 	switch c.kind {
-	case configChanged, rolledBack:
+	case configChanged:
 		return ByConfig
 	case requiredBy, requirementReplaced:
 		return ByDependency
 	case checkFailed:
 		return ByCheck
-	case processExited:
+	case processExited, rolledBack:
 		return ByExit
 	default:
 		return ByRequest

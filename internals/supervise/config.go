@@ -68,6 +68,9 @@ func (c *Core) adoptConfig(s *service, config *plan.Config) {
 	if config.Backoff != old.Backoff {
 		c.adoptBackoff(s)
 	}
+	if s.outcome.kind == betweenRuns && config.Schedule == nil {
+		c.setDown(s, 0, cause{}) // it is no longer scheduled, and has never been asked to run
+	}
 	s.auto = autoReplan{}
 	c.lookSoon(s)
 }

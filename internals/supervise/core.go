@@ -8,7 +8,7 @@
 //	update     a request that its process take up the plan's config (update.go).
 //	processes  what runs. Only facts change their phases (process.go).
 //	outcome    how it ended, if that bars a start until a request clears it.
-//	retry      the backoff, and recent failures (exits.go).
+//	retry      the backoff, and recent failures (exits.go, retry.go).
 //
 // All else is derived. After each input the gates are worked out again for the
 // services that it touched, and then for their neighbours (gates.go). Only when
@@ -17,7 +17,7 @@
 //
 // The simulator holds it to these invariants:
 //
-//   - The last request wins. Checks and auto-replan act only on a goal that is up.
+//   - The last request wins. Checks, schedules and auto-replan act only on a goal that is up.
 //   - A start waits only for services earlier in one acyclic order, and a stop only
 //     for later ones. Nothing waits for a process that serves on until something
 //     else has started. So there is no deadlock.
@@ -56,6 +56,7 @@ type Core struct {
 	startGates, stopGates, actions, reports queue
 	timers                                  queue
 
+	unready   int // counts the services that keep the daemon from being ready
 	spawning  int
 	nextTurns []*service // wait for a spawn to finish
 	vacating  []*service // are about to free a port or a command
@@ -123,7 +124,7 @@ func (c *Core) settle() {
 			c.actions.add(s)
 		case c.actions.Len() > 0:
 			s := c.actions.take()
-			if c.passDeadline(s) || c.advanceUpdate(s) || c.stop(s) || c.start(s) || c.lookForChange(s) {
+			if c.passDeadline(s) || c.keepSchedule(s) || c.advanceUpdate(s) || c.stop(s) || c.start(s) || c.lookForChange(s) {
 				c.touch(s)
 			}
 			c.reports.add(s)
@@ -149,7 +150,7 @@ func (c *Core) report(s *service) {
 		c.emit(Forgotten{s.view})
 		return
 	}
-	s.deadline = earliest(s.retry.deadline(), s.auto.deadline())
+	s.deadline = earliest(earliest(s.retry.deadline(), s.auto.deadline()), s.schedule.deadline(c.now))
 	for _, p := range s.processes {
 		s.deadline = earliest(s.deadline, p.deadline())
 	}

@@ -58,7 +58,7 @@ func (x *replanInput) shouldRun(config *plan.Config) bool {
 	if s.waitsForOthers() {
 		return config.Enabled || s.goal.forItself
 	}
-	return s.meantToRun() || config.Enabled && !x.isDone(config.Name)
+	return s.meantToRun() || config.Enabled && (config.Schedule != nil || !x.isDone(config.Name))
 }
 
 // waitsForOthers reports whether a requested start waits for a predecessor.
@@ -98,6 +98,9 @@ func (x *replanInput) decideAlone(name string) step {
 	if !config.Enabled && required {
 		why = cause{kind: requiredBy, name: requirer}
 	}
+	if config.Schedule != nil {
+		return x.decideScheduled(config, s)
+	}
 	if s.runs() || s.serving() != nil && (config.Enabled || required) {
 		return x.decideLive(config, s, why)
 	}
@@ -119,6 +122,23 @@ func (x *replanInput) decideAlone(name string) step {
 	case s.waitsForOthers():
 		startStep.cause = cause{kind: isWaiting}
 		return startStep
+	}
+	return step{}
+}
+
+// decideScheduled never runs a job. A run under way ends with the config that it began with.
+func (x *replanInput) decideScheduled(config *plan.Config, s *service) step {
+	changed := x.changes(config.Name)
+	wasServer := s.serving() != nil && !s.serving().config.Job && len(changed) > 0
+	switch {
+	case wasServer && !config.Enabled:
+		return step{verb: stop, cause: cause{kind: configChanged, changed: changed}, changed: changed}
+	case wasServer:
+		return step{verb: resume, cause: cause{kind: configChanged, changed: changed}, changed: changed}
+	case config.Enabled && !s.goal.up:
+		return step{verb: resume, cause: cause{kind: isEnabled}}
+	case s.waitsForOthers() && !x.shouldRun(config):
+		return step{verb: withdraw, cause: cause{kind: isDisabled}}
 	}
 	return step{}
 }
@@ -177,7 +197,7 @@ func (x *replanInput) addDependants() {
 		for _, name := range slices.Sorted(slices.Values(dependants[queue[0]])) {
 			st, s := x.steps[name], x.service(name)
 			keepsRunning := s.runs() || s.serving() != nil && st.verb != leave
-			if st.follows || !keepsRunning || x.reading(name).Effective == nil || x.wasTurnedBack(name) {
+			if st.follows || !keepsRunning || x.plan.Configs[name].Schedule != nil || x.reading(name).Effective == nil || x.wasTurnedBack(name) {
 				continue
 			}
 			if !stops(st) {

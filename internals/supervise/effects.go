@@ -31,7 +31,14 @@ type (
 		Config  *plan.Effective
 		MainPid int
 	}
-	// Cancel ends a preflight or a reload command, whose answer is no longer wanted.
+	// RunStop runs a process's stop-command, whose WorkID is the process's id. StopCommandEnded answers it.
+	RunStop struct {
+		Process ProcessID
+		Config  *plan.Effective
+		Argv    []string
+		MainPid int
+	}
+	// Cancel ends a command whose answer is no longer wanted.
 	Cancel struct{ ID WorkID }
 	// FindPorts asks which services hold ports. PortsFound answers it.
 	FindPorts struct{}
@@ -122,12 +129,15 @@ type (
 	Ending struct {
 		Code   int
 		Reason string
+		// LastOutput tells what the service last wrote, in whole lines. It may be empty.
+		LastOutput string
 	}
 )
 
 func (ReadFiles) isEffect()   {}
 func (Preflight) isEffect()   {}
 func (RunReload) isEffect()   {}
+func (RunStop) isEffect()     {}
 func (Cancel) isEffect()      {}
 func (FindPorts) isEffect()   {}
 func (KeepSockets) isEffect() {}

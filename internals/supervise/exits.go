@@ -10,6 +10,7 @@ const (
 	exitSuccess       = 0
 	exitServiceFailed = 10
 	exitCheckFailed   = 11
+	exitCannotRun     = 127
 )
 
 // afterExit is what follows an exit that nobody asked for.
@@ -23,16 +24,17 @@ const (
 	thenShutDown
 	thenOtherServes // it was one of two
 	thenRollBack
+	thenGiveUp
 )
 
 // exitAction returns the key and the action that the plan has for an exit.
 func (c *Core) exitAction(last *exit) (key string, action plan.Action) {
 	s := last.of.service
 	key, action = "on-failure", s.config.OnFailure
-	if last.Code == 0 {
+	if last.clean() {
 		key, action = "on-success", s.config.OnSuccess
 	}
-	jobSucceeded := last.of.isJob() && last.Code == 0
+	jobSucceeded := last.of.isJob() && last.clean()
 	if c.closing || s.removed || !s.goal.up || jobSucceeded && action == plan.Restart {
 		action = plan.Ignore
 	}
@@ -40,7 +42,7 @@ func (c *Core) exitAction(last *exit) (key string, action plan.Action) {
 }
 
 func (c *Core) afterExit(last *exit) afterExit {
-	p, clean := last.of, last.Code == 0
+	p, clean := last.of, last.clean()
 	_, action := c.exitAction(last)
 	switch ignored := action == plan.Ignore; {
 	case ignored && clean && last.groupAlive && !p.isJob():
@@ -49,6 +51,8 @@ func (c *Core) afterExit(last *exit) afterExit {
 		return thenOtherServes
 	case c.canRollBack(p):
 		return thenRollBack
+	case action == plan.Restart && !p.service.isTimer(last) && c.atRestartLimit(p.service):
+		return thenGiveUp
 	case action == plan.Restart:
 		return thenRestart
 	case !ignored:
@@ -68,9 +72,11 @@ func (c *Core) takeExitAction(p *proc) {
 	if then == thenGroupRunsOn {
 		return
 	}
-	wasStarting, wasReplacement := p.phase == starting, p == s.replacement()
-	why := cause{kind: processExited, exit: last.Exit}
-	c.leaveStart(p, lingering)
+	wasStarting, wasReplacement := p.readyAt.IsZero(), p == s.replacement()
+	why := cause{kind: processExited, exit: last}
+	if p.live() {
+		c.leaveStart(p, lingering)
+	}
 	c.lookSoon(s)
 
 	switch {
@@ -79,7 +85,7 @@ func (c *Core) takeExitAction(p *proc) {
 		return
 	case then == thenOtherServes:
 		return
-	case p.isJob() && last.Code == 0:
+	case p.isJob() && last.clean():
 		c.endStartTasks(s, nil)
 	case wasStarting:
 		c.failStart(p, action)
@@ -87,22 +93,47 @@ func (c *Core) takeExitAction(p *proc) {
 	switch {
 	case then == thenRestart:
 		c.retryAfterExit(p, why, wasStarting)
+	case then == thenGiveUp:
+		c.giveUp(s, outcome{exit: last}, last.code())
 	case then == thenJobIsDone:
-		s.outcome = outcome{kind: jobDone, config: p.config}
-		s.retry = retry{}
+		s.rest(outcome{kind: jobDone, config: p.config})
 	case !s.goal.up:
-	case then == thenRest && last.Code == 0:
-		s.outcome = cleanOutcome(p, wasStarting)
+	case then == thenRest && last.clean():
+		s.rest(cleanOutcome(p, wasStarting))
 	default:
-		s.outcome = outcome{kind: failed}
+		s.rest(outcome{kind: failed, exit: last})
 	}
 	if then == thenShutDown {
-		code := exitSuccess
-		if action == plan.FailureShutdown || action == plan.Shutdown && last.Code != 0 {
-			code = exitServiceFailed
-		}
-		c.endDaemon(s, key, action, code)
+		c.endDaemon(s, key, action, last.daemonCode(action), p.output)
 	}
+}
+
+// code is the service's own. A job that has timed out has failed, whatever it says.
+func (e *exit) code() int {
+	if e.Code == 0 && !e.clean() {
+		return exitServiceFailed
+	}
+	return e.Code
+}
+
+func (e *exit) daemonCode(action plan.Action) int {
+	switch {
+	case action == plan.Exit:
+		return e.code()
+	case action == plan.FailureShutdown, action == plan.Shutdown && !e.clean():
+		return exitServiceFailed
+	}
+	return exitSuccess
+}
+
+// rest bars a start until a request, a check or a schedule clears the outcome.
+func (s *service) rest(how outcome) {
+	s.outcome = how
+	s.goal.with = nil
+	s.next = nextStart{}
+	s.retry.state = noRetry
+	s.retry.spawnErr = nil
+	s.retry.neverStarted = false
 }
 
 func cleanOutcome(p *proc, wasStarting bool) outcome {
@@ -122,7 +153,7 @@ func (c *Core) loseDaemon(p *proc) {
 	c.leaveStart(p, lingering)
 	c.drop(p)
 	if s.awaitsStart() {
-		s.outcome = cleanOutcome(p, wasStarting)
+		s.rest(cleanOutcome(p, wasStarting))
 	}
 }
 
@@ -141,18 +172,18 @@ func (c *Core) failSpawn(s *service, p *proc, err error) {
 		return
 	}
 	c.endStartTasks(s, errCannotStart(err))
-	switch {
+	switch retries := process.IsShortage(err) || s.next.resumes && !s.config.Job; {
 	case !s.goal.up, s.serving() != nil:
-	case process.IsShortage(err) || s.next.resumes && !s.config.Job:
-		s.next.resumes = true
-		s.next.oldConfig = nil
-		s.retry.state = retryNeeded
-		s.retry.troubled = true
+	case s.config.OnFailure == plan.Exit && !c.closing:
+		s.rest(outcome{kind: cannotStart, err: err})
+		c.endDaemon(s, "on-failure", plan.Exit, exitCannotRun, Output{Lines: []string{errCannotStart(err).Error()}})
+	case retries && c.atRestartLimit(s):
+		c.giveUp(s, outcome{err: err}, exitCannotRun)
+	case retries:
+		c.restartAfterBackoff(s, s.next.cause, true)
 		s.retry.spawnErr = err
 	default:
-		s.outcome = outcome{kind: cannotStart, err: err}
-		s.retry = retry{}
-		s.next = nextStart{}
+		s.rest(outcome{kind: cannotStart, err: err})
 	}
 }
 
@@ -163,9 +194,9 @@ func (in CheckFailed) record(c *Core) {
 	}
 	switch in.Action {
 	case plan.Shutdown:
-		c.endDaemon(s, "on-check-failure", in.Action, exitCheckFailed)
+		c.endDaemon(s, "on-check-failure", in.Action, exitCheckFailed, Output{})
 	case plan.SuccessShutdown:
-		c.endDaemon(s, "on-check-failure", in.Action, exitSuccess)
+		c.endDaemon(s, "on-check-failure", in.Action, exitSuccess, Output{})
 	case plan.Restart, plan.RestartOnce:
 		// Otherwise the process has been replaced, or is about to be.
 		if s.restartable() && !s.removed && s.latest.generation == in.Generation {
@@ -178,7 +209,7 @@ func (in CheckFailed) record(c *Core) {
 
 // restartable reports whether a failing check would restart the service now.
 func (s *service) restartable() bool {
-	return s.goal.up && s.latest != nil && (s.latest == s.serving() || s.outcome.kind == failed)
+	return s.goal.up && s.latest != nil && (s.latest == s.serving() || s.outcome.kind == failed && s.config.Schedule == nil)
 }
 
 func (c *Core) restartByCheck(p *proc, why cause) {
@@ -197,10 +228,32 @@ func (c *Core) restartByCheck(p *proc, why cause) {
 		c.terminate(p, why)
 		s.retry.forgetIfLongLived(p, c.now)
 	}
-	c.restartAfterBackoff(s, why, true)
+	if c.atRestartLimit(s) {
+		c.giveUp(s, outcome{cause: &why}, exitCheckFailed)
+	} else {
+		c.restartAfterBackoff(s, why, true)
+	}
 }
 
-func (c *Core) endDaemon(s *service, key string, action plan.Action, code int) {
-	c.sayEndsDaemon(s, key, action, code)
+// giveUp makes a failure final, and takes the restart-limit's action. code is the service's own.
+func (c *Core) giveUp(s *service, how outcome, code int) {
+	how.kind = gaveUp
+	s.rest(how)
+	c.sayGaveUp(s)
+	var output Output
+	if how.exit != nil {
+		output = how.exit.of.output
+	}
+	switch then := s.config.RestartLimit.Then; {
+	case c.closing:
+	case then == plan.Shutdown:
+		c.endDaemon(s, "restart-limit", then, exitServiceFailed, output)
+	case then == plan.Exit:
+		c.endDaemon(s, "restart-limit", then, code, output)
+	}
+}
+
+func (c *Core) endDaemon(s *service, key string, action plan.Action, code int, output Output) {
+	c.sayEndsDaemon(s, key, action, code, output)
 	Close{}.record(c)
 }

@@ -20,6 +20,7 @@ const (
 	await    // a start or an update is under way
 	withdraw // a start that still waits is no longer wanted
 	recheck  // it runs files that have failed its preflight, which runs again
+	resume   // a scheduled job is to run at its times, and not now
 	refuse   // its new config cannot be read, or was rolled back
 )
 
@@ -93,6 +94,11 @@ func (c *Core) takeStep(r *request, s *service, st step, with cohort) {
 	case st.verb == refuse:
 	case st.verb == stop, st.verb == withdraw:
 		c.askStop(s, r, st.cause)
+	case st.verb == resume:
+		c.askSchedule(s, r, st.cause)
+		t := c.addTask(r, s, client.KindStart)
+		c.saySchedule(t)
+		c.finalize(t, TaskEnded{Task: t.id})
 	case st.updates(s):
 		c.askUpdate(s, r, update{
 			cause: st.cause, own: st.own, forced: st.named || st.follows && !s.waitsForRequirement(st.cause.name) && st.own != restart,
@@ -129,6 +135,9 @@ func (c *Core) askStart(s *service, r *request, st step, with cohort) bool {
 		s.goal.request = r.id
 	} else {
 		s.setUp(r, st.cause)
+	}
+	if st.verb != await {
+		s.retry.restarts = nil
 	}
 	c.lookSoon(s) // a stop that this overrules may have kept auto-replan from it
 	if s.serving() != nil || !st.named && s.surelyDone() {

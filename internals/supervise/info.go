@@ -3,6 +3,7 @@ package supervise
 import (
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/plan"
@@ -19,20 +20,20 @@ type Info struct {
 // Services describes the named services, or all, by name. One that has left the
 // plan is listed for as long as anything of it runs. downChecks names the checks
 // that are down and bound to a service.
-func (c *Core) Services(names []string, downChecks func(service string) []string) []Info {
+func (c *Core) Services(now time.Time, names []string, downChecks func(service string) []string) []Info {
 	if len(names) == 0 {
 		names = slices.Collect(maps.Keys(c.services))
 	}
 	infos := make([]Info, 0, len(names))
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
 		if s := c.services[name]; s != nil {
-			infos = append(infos, Info{s.info(downChecks(name)), s.starts, s.restarts})
+			infos = append(infos, Info{s.info(now, downChecks(name)), s.starts, s.restarts})
 		}
 	}
 	return infos
 }
 
-func (s *service) info(downChecks []string) client.ServiceInfo {
+func (s *service) info(now time.Time, downChecks []string) client.ServiceInfo {
 	changed := s.staleInputs()
 	info := client.ServiceInfo{
 		Name:         s.name,
@@ -40,6 +41,9 @@ func (s *service) info(downChecks []string) client.ServiceInfo {
 		Current:      s.current,
 		CurrentSince: s.since,
 		Restarts:     new(int(max(s.starts, 1) - 1)),
+		Crashes:      new(s.restarts[ByExit] + s.restarts[ByCheck]),
+		Next:         s.whatIsNext(now),
+		NextRun:      s.schedule.next.Round(0),
 		Stale:        len(changed) > 0,
 		Changed:      changed,
 		Notes:        s.notes(changed, downChecks),
@@ -50,7 +54,7 @@ func (s *service) info(downChecks []string) client.ServiceInfo {
 	if p := s.latest; p != nil && (p.leader || p.live()) {
 		info.ConfigHash = p.config.Hash
 		if p.leader {
-			info.PID = p.pid
+			info.PID = p.mainPid
 		}
 	}
 	if s.want != nil {

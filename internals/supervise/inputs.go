@@ -111,7 +111,19 @@ type (
 		Process    ProcessID
 		Exit       process.Exit
 		GroupAlive bool
-		Output     Output
+		// OutOfMemory means that the kernel is known to have killed it.
+		OutOfMemory bool
+		Output      Output
+	}
+	// Followed says that a daemon which the leader left behind has taken its place.
+	Followed struct {
+		Process ProcessID
+		Pid     int
+	}
+	// StopCommandEnded answers RunStop.
+	StopCommandEnded struct {
+		Process ProcessID
+		Command CommandResult
 	}
 	// Emptied says that a group whose leader had ended has no members left.
 	Emptied struct{ Process ProcessID }
@@ -127,7 +139,7 @@ type Reading struct {
 	Created bool
 }
 
-// CommandResult is how a preflight or a reload command ended. Its zero value is a success.
+// CommandResult is how one of a service's further commands ended. Its zero value is a success.
 type CommandResult struct {
 	Exit   process.Exit
 	Output Output

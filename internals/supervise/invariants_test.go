@@ -22,6 +22,7 @@ var situations = []string{
 	"a start recovers after its change has ended", "two processes overlap", "a third config ends a second", "an old process waits for a job",
 	"an overlap falls back to stopping first", "a rollback", "a replacement fails", "a failed preflight", "a reload", "a port is waited for",
 	"auto-replan backs off", "a process will not die", "a stop during an overlap", "a shutdown during an overlap", "an aborted start",
+	"a scheduled run", "a job times out", "a service gives up", "a stop-command", "a service ends the daemon",
 }
 
 // expectations is what the world has worked out for itself about a service.
@@ -33,6 +34,13 @@ type expectations struct {
 	// passed has the hashes that have passed its preflight.
 	passed      map[string]bool
 	spawnFailed bool
+	spawnedAt   time.Time
+	// hadNoSchedule means that the plan has had it with none, so a replan may have asked for a run.
+	hadNoSchedule bool
+	// automatic has the times of its automatic restarts since the last request or change.
+	automatic     []time.Time
+	automaticAt   int
+	automaticHash string
 }
 
 func (w *world) noteRequest(action client.ServiceAction, names []string) {
@@ -104,6 +112,8 @@ func (w *world) checkEffect(effect Effect) {
 		w.checkSpawn(w.service(e.Config.Name), e.Config)
 	case Signal:
 		w.checkSignal(w.process(e.Process), e)
+	case RunStop:
+		w.checkSignal(w.process(e.Process), Signal{})
 	case RunReload:
 		w.checkVetted(w.service(e.Config.Name))
 	case TaskEnded:
@@ -156,6 +166,30 @@ func (w *world) checkSpawn(s *fakeService, config *plan.Effective) {
 		}
 	}
 	s.needs = nil
+	w.checkCause(s, p.startedBy.kind, planned)
+}
+
+func (w *world) checkCause(s *fakeService, why causeKind, planned *plan.Config) {
+	byPlan := why == isEnabled || why == autostartRequested || why == configChanged || why == requirementReplaced
+	if byPlan && !s.hadNoSchedule {
+		violated("%s is scheduled, but runs because of a boot or a replan", s.name)
+	}
+	if s.automaticAt != w.moves || why != processExited || s.automaticHash != w.core.services[s.name].tried.Hash {
+		s.automatic, s.automaticAt, s.automaticHash = nil, w.moves, w.core.services[s.name].tried.Hash
+		return
+	}
+	s.automatic = append(s.automatic, w.now)
+	if limit, n := planned.RestartLimit, len(s.automatic); limit.Count > 0 && n > limit.Count && w.now.Sub(s.automatic[n-1-limit.Count]) < limit.Within {
+		violated("%s is restarted past its restart-limit", s.name)
+	}
+}
+
+// checkScheduleIsKept holds a while after the faults have ceased.
+func (w *world) checkScheduleIsKept(s *fakeService) {
+	inCore := w.core.services[s.name]
+	if inCore != nil && inCore.scheduled() && !w.closed && !s.made && (s.live() == nil || s.live().config.Job) && !w.waitsOnFailure(inCore) && w.now.Sub(s.spawnedAt) > 10*time.Second {
+		violated("%s is scheduled, but does not run", s.name)
+	}
 }
 
 func (w *world) willNotDie(p *fakeProcess) bool {
@@ -175,6 +209,10 @@ func (w *world) isReady(p *fakeProcess) bool {
 func (w *world) hasFinished(s *fakeService) bool {
 	inCore := w.core.services[s.name]
 	return s.exitedCleanly || inCore != nil && inCore.outcome.kind == jobSkipped
+}
+
+func (w *world) isScheduled(name string) bool {
+	return w.plan.Configs[name] != nil && w.plan.Configs[name].Schedule != nil
 }
 
 func (w *world) isAvailable(s *fakeService) bool {
@@ -215,7 +253,7 @@ func (w *world) checkVetted(s *fakeService) {
 
 func (w *world) checkTaskIsDone(t *fakeTask) {
 	switch s := t.service; {
-	case t.kind == client.KindStart && !w.isAvailable(s):
+	case t.kind == client.KindStart && !w.isAvailable(s) && (t.change.kind == client.KindStart || !w.isScheduled(s.name)):
 		violated("the start of %s is done, but it is not ready", s.name)
 	case t.kind == client.KindStop && s.stoppedBy == t.change.number && s.live() != nil:
 		violated("the stop of %s is done, but it runs", s.name)
@@ -282,7 +320,7 @@ func (w *world) checkAfterStep() {
 		}
 	}
 	if w.steps++; w.steps%8 == 0 {
-		w.core.Services(nil, func(string) []string { return nil }) // it must not panic
+		w.core.Services(w.now, nil, func(string) []string { return nil }) // it must not panic
 	}
 }
 
@@ -307,6 +345,11 @@ func (w *world) noteSituations(s *service) {
 	note("a process will not die", s.processIn(unkillable) != nil)
 	note("a stop during an overlap", len(s.processes) == 2 && s.goal.cause.kind == stopRequested)
 	note("a shutdown during an overlap", len(s.processes) == 2 && s.goal.cause.kind == daemonStopping)
+	note("a scheduled run", p != nil && p.startedBy.kind == isScheduled)
+	note("a job times out", oldest != nil && oldest.stoppedBy.kind == jobTimedOut)
+	note("a service gives up", s.outcome.kind == gaveUp)
+	note("a stop-command", oldest != nil && oldest.inStopCommand)
+	note("a service ends the daemon", w.closed && s.outcome.isFailure() && s.config.OnFailure == plan.Exit)
 	note("an aborted start", s.goal.cause.kind == aborted)
 }
 
@@ -315,6 +358,13 @@ func (w *world) differenceFromPlan() string {
 	var running []string
 	for _, name := range serviceNames {
 		s, config := w.service(name), w.plan.Configs[name]
+		if w.isScheduled(name) && config.Enabled {
+			if s.stoppedBy != 0 {
+				return name + " is paused"
+			}
+			running = append(running, config.Requires...)
+			continue
+		}
 		for _, p := range s.processes {
 			switch {
 			case config == nil:
@@ -400,7 +450,7 @@ func (w *world) hasLastingFailure() bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(w.core.services)), func(s *service) bool {
 		outdated := s.outcome.done() && s.enabled() && (!s.config.Job || s.outcome.config.Hash != s.want.Hash)
 		stopped := s.enabled() && s.stoppedOnRequest()
-		return s.outcome.kind == failed || s.outcome.kind == cannotStart || s.outcome.kind == exitedUnready || s.rejected != nil ||
+		return s.outcome.isFailure() || s.outcome.kind == exitedUnready || s.rejected != nil ||
 			outdated || stopped || w.isBlockedForGood(s) && s.meantToRun() || s.removed || s.latest != nil && s.latest.live() && !s.latest.leader
 	})
 }
@@ -413,7 +463,7 @@ func (w *world) checkThatAReplanMendsAll() {
 		return change
 	}
 	for _, name := range serviceNames {
-		if s := w.core.services[name]; s != nil && (s.rejected != nil && s.rejected.kind == turnedBack || s.outcome.kind == failed || s.outcome.kind == cannotStart) {
+		if s := w.core.services[name]; s != nil && (s.rejected != nil && s.rejected.kind == turnedBack || s.outcome.isFailure()) {
 			settle(w.request(client.ServiceActionStop, name))
 		}
 	}

@@ -62,8 +62,17 @@ func randomService(random *rand.Rand, name string) *plan.Service {
 		s.EnvFiles = []string{"/" + name}
 	}
 	s.Preflight = pick(random, "", "", "check")
+	s.StopCommand = pick(random, "", "", "", "halt")
+	if oneIn(random, 5) {
+		s.RestartLimit = &plan.Restarts{Count: new(2), Within: new(20 * time.Second), Then: pick(random, plan.Fail, plan.Fail, plan.Fail, plan.Exit)}
+	}
+	if oneIn(random, 40) {
+		s.OnFailure = plan.Exit
+	}
 	if oneIn(random, 4) {
 		s.Type = plan.Oneshot
+		s.Every = pick(random, nil, nil, new(2*time.Second))
+		s.JobTimeout = pick(random, nil, new(4*time.Second))
 		s.Creates = pick(random, "", "", "/made/"+name)
 		return s
 	}
@@ -124,6 +133,9 @@ func (w *world) edit(change func(map[string]*plan.Service)) {
 		}
 	}
 	w.plan = p
+	for name, s := range w.services {
+		s.hadNoSchedule = s.hadNoSchedule || p.Configs[name] != nil && p.Configs[name].Schedule == nil
+	}
 	w.step(PlanChanged{p, w.readAll(ToRead(p))})
 }
 
@@ -209,10 +221,12 @@ func (w *world) swapPorts(one, other string) {
 // finish ends the history with a shutdown: at once, or after the faults have ceased.
 func (w *world) finish() {
 	w.moves++
-	if !oneIn(w.random, 5) {
+	if !oneIn(w.random, 5) && !w.closed {
 		w.calm()
-		w.checkAtRest()
-		w.checkThatAReplanMendsAll()
+		if !w.closed {
+			w.checkAtRest()
+			w.checkThatAReplanMendsAll()
+		}
 	}
 	w.tracef("> shutdown")
 	w.closed = true

@@ -3,8 +3,6 @@ package supervise
 import (
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
 )
@@ -20,11 +18,12 @@ type proc struct {
 	config *plan.Effective
 	ready  plan.Readiness
 
-	phase      phase
-	leader     bool // has not exited
-	pid        int
-	generation uint64
-	reloads    uint64
+	phase  phase
+	leader bool // has not exited
+	// pid is its group's id too. mainPid differs once a daemon that it left is followed.
+	pid, mainPid int
+	generation   uint64
+	reloads      uint64
 
 	startedBy cause
 	startedAt time.Time
@@ -46,6 +45,8 @@ type proc struct {
 	stoppedBy   cause
 	signalledAt time.Time
 	superseded  bool
+	// inStopCommand means that its stop-command runs, and emptied that its group has not waited for that.
+	inStopCommand, emptied bool
 	// outlasted is the kill-delay that it did not stop within, if so.
 	outlasted *time.Duration
 
@@ -60,7 +61,7 @@ const (
 	starting         // not ready yet
 	ready            // its leader may have left the group behind as a daemon
 	lingering        // its leader has ended unasked, and its group is not empty
-	stopping         // it has had its stop signal
+	stopping         // it has had its stop-command, and then its stop signal
 	killed           // it has had SIGKILL
 	unkillable       // it stays on record, so that no second copy starts beside it
 )
@@ -77,6 +78,7 @@ const (
 	passedProbe fact = iota
 	leaderExited
 	groupEmptied
+	stopCommandEnded
 	timeUp
 )
 
@@ -103,16 +105,20 @@ func (c *Core) answer(p *proc, f fact) {
 	case on{lingering, groupEmptied}:
 		c.drop(p)
 
+	case on{stopping, stopCommandEnded}:
+		c.sendStopSignal(p)
 	case on{stopping, timeUp}:
-		p.outlasted = new(p.service.config.KillDelay)
-		c.sayKilled(p)
-		c.kill(p)
+		c.endKillDelay(p)
+	case on{stopping, leaderExited}, on{killed, leaderExited}:
+		if p.stoppedBy.kind == jobTimedOut {
+			c.takeExitAction(p)
+		}
 	case on{killed, timeUp}:
 		p.phase = unkillable
 		c.sayUnkillable(p)
 	case on{stopping, groupEmptied}, on{killed, groupEmptied}, on{unkillable, groupEmptied}:
-		c.sayStopped(p)
-		c.drop(p)
+		p.emptied = true
+		c.finishStop(p)
 	}
 	c.touch(p.service)
 }
@@ -123,6 +129,8 @@ func (p *proc) deadline() time.Time {
 	switch {
 	case p.phase == starting && p.ready.Timed():
 		return p.startedAt.Add(p.ready.Wait)
+	case p.phase == starting && p.isJob() && config.JobTimeout > 0:
+		return p.startedAt.Add(config.JobTimeout)
 	case p.phase == starting && !p.isJob() && !p.overdue:
 		return p.readyBy(p.awaitedFrom)
 	case p.phase == ready && p == p.service.replacement():
@@ -169,6 +177,7 @@ func (in Spawned) record(c *Core) {
 	p.phase = starting
 	p.leader = true
 	p.pid = in.Pid
+	p.mainPid = in.Pid
 	p.generation = s.starts
 	p.startedAt = c.now
 	p.awaitedFrom = c.now
@@ -179,6 +188,8 @@ func (in Spawned) record(c *Core) {
 	c.emit(Probe{p.id, p.ready})
 	c.sayStarted(p)
 }
+
+func (in Followed) record(c *Core) { c.processes[in.Process].mainPid = in.Pid }
 
 func (in Probed) record(c *Core) {
 	switch p := c.processes[in.Process]; {
@@ -204,12 +215,18 @@ type exit struct {
 	time       time.Time
 	asked      bool
 	groupAlive bool
+	// outOfMemory means that the kernel killed it, and timedOut is the job-timeout that it ran past, or 0.
+	outOfMemory bool
+	timedOut    time.Duration
 }
+
+func (e *exit) clean() bool { return e.Code == 0 && e.timedOut == 0 }
 
 func (in Exited) record(c *Core) {
 	p := c.processes[in.Process]
 	p.leader = false
-	p.service.lastExit = &exit{Exit: in.Exit, of: p, time: c.now, asked: !p.live(), groupAlive: in.GroupAlive}
+	p.service.lastExit = &exit{Exit: in.Exit, of: p, time: c.now, asked: !p.live(), groupAlive: in.GroupAlive, outOfMemory: in.OutOfMemory}
+	p.service.lastExit.timedOut = p.stoppedBy.limit
 	p.output = in.Output
 	c.answer(p, leaderExited)
 	if !in.GroupAlive {
@@ -245,6 +262,10 @@ func (c *Core) endStartTime(p *proc) {
 		c.becomeReady(p)
 		return
 	}
+	if p.isJob() {
+		c.terminate(p, cause{kind: jobTimedOut, limit: p.service.config.JobTimeout})
+		return
+	}
 	p.overdue = true
 	c.sayOverdue(p)
 }
@@ -269,21 +290,6 @@ func (c *Core) handOver(to *proc) {
 	c.terminate(old, to.startedBy)
 }
 
-// terminate asks a process's group to end.
-func (c *Core) terminate(p *proc, why cause) {
-	c.leaveStart(p, stopping)
-	p.stoppedBy = why
-	p.signalledAt = c.now
-	c.emit(Signal{Process: p.id, Signal: p.service.config.StopSignal})
-	c.sayStopping(p)
-}
-
-func (c *Core) kill(p *proc) {
-	c.leaveStart(p, killed)
-	p.signalledAt = c.now
-	c.emit(Signal{Process: p.id, Signal: unix.SIGKILL})
-}
-
 // drop forgets a process that never began, or whose group is empty.
 func (c *Core) drop(p *proc) {
 	p.service.processes = without(p.service.processes, p)
@@ -291,25 +297,4 @@ func (c *Core) drop(p *proc) {
 	if p.pid != 0 {
 		c.emit(GroupChanged{Config: p.config.Config, Group: p.pid, Empty: true})
 	}
-}
-
-// stop signals one process that has no reason to run on, and reports whether there was one.
-func (c *Core) stop(s *service) bool {
-	p := s.processIn(starting, ready, lingering)
-	switch remains := s.processIn(lingering); {
-	case p == nil:
-		return false
-	case s.goal.up && remains != nil && s.outcome.kind == noOutcome:
-		c.terminate(remains, cause{kind: remainsOfProcess})
-	case s.goal.up:
-		return c.giveUpOnLateProcess(s)
-	case s.successorsStopping > 0:
-		return false
-	case s.goal.cause.kind == aborted && p.phase == starting:
-		p.stoppedBy = s.goal.cause
-		c.kill(p)
-	default:
-		c.terminate(p, s.goal.cause)
-	}
-	return true
 }

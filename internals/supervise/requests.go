@@ -100,6 +100,9 @@ func (c *Core) requestStart(r *request, kind client.ChangeKind, chosen []string,
 			chosenStep.verb = restart
 			chosenStep.own = restart
 		}
+		if !chosenStep.named && c.plan.Configs[name].Schedule != nil {
+			chosenStep.verb = resume
+		}
 		steps[c.services[name]] = chosenStep
 	}
 	c.takeSteps(r, steps)

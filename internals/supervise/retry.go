@@ -29,6 +29,8 @@ type retry struct {
 	youngExits   int
 	delay        time.Duration
 	until        time.Time
+	// restarts has the times of the last automatic ones, for restart-limit.
+	restarts []time.Time
 	// spawnErr is why the last spawn failed, if it did.
 	spawnErr error
 }
@@ -66,6 +68,7 @@ func (r *retry) forgetIfLongLived(p *proc, now time.Time) {
 func (r *retry) startOver() {
 	r.delay = 0
 	r.youngExits = 0
+	r.restarts = nil
 }
 
 func (p *proc) young(now time.Time) bool {
@@ -78,15 +81,28 @@ func (p *proc) looping(now time.Time) bool {
 	return r.neverStarted || r.youngExits >= loopExits && (p.phase == spawning || p.young(now))
 }
 
+func (s *service) isTimer(last *exit) bool {
+	return last.clean() && s.config.Backoff.Delay >= timerDelay
+}
+
+// atRestartLimit reports whether the service has had all the automatic restarts that it may.
+func (c *Core) atRestartLimit(s *service) bool {
+	limit, times := s.config.RestartLimit, s.retry.restarts
+	return limit.Count > 0 && len(times) >= limit.Count && c.now.Sub(times[len(times)-limit.Count]) < limit.Within
+}
+
 func (c *Core) retryAfterExit(p *proc, why cause, wasStarting bool) {
-	s, clean := p.service, why.exit.Code == 0
+	s, clean := p.service, why.exit.clean()
 	r := &s.retry
 	r.forgetIfLongLived(p, c.now)
-	if clean && s.config.Backoff.Delay >= timerDelay {
+	if s.isTimer(why.exit) {
 		r.neverStarted = false
 		r.youngExits = 0
-	} else if r.neverStarted = r.neverStarted || wasStarting; p.young(c.now) {
-		r.youngExits++
+	} else {
+		r.neverStarted = r.neverStarted || wasStarting
+		if p.young(c.now) {
+			r.youngExits++
+		}
 	}
 	c.restartAfterBackoff(s, why, !clean || r.neverStarted || r.youngExits >= loopExits)
 }
@@ -104,6 +120,9 @@ func (c *Core) advanceBackoff(s *service) bool {
 		c.backOff(s, s.config.Backoff)
 	case c.due(r.deadline()):
 		r.state = retryDue
+		if count := s.config.RestartLimit.Count; count > 0 {
+			r.restarts = append(r.restarts[max(0, len(r.restarts)+1-count):], c.now)
+		}
 	default:
 		return false
 	}

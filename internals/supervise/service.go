@@ -25,6 +25,7 @@ type service struct {
 	retry     retry
 	next      nextStart
 	auto      autoReplan
+	schedule  schedule
 	tasks     []*task // those that are not final
 
 	// Its files and its preflight; see prepare.go.
@@ -48,6 +49,7 @@ type service struct {
 	gates
 	ports      portWaits
 	awaitsTurn bool
+	unready    bool
 	sockets    []string
 	view       View
 	current    client.ServiceStatus
@@ -94,8 +96,10 @@ type outcome struct {
 	kind outcomeKind
 	// config is what a job is done with.
 	config *plan.Effective
-	// err is why it cannot start.
-	err error
+	// exit is how it failed, and err why it cannot start. One that gave up has either, or its cause is a check.
+	exit  *exit
+	err   error
+	cause *cause
 }
 
 type outcomeKind uint8
@@ -108,13 +112,21 @@ const (
 	exitedUnready // with code 0, before its declared "ready"
 	failed
 	cannotStart
+	gaveUp      // at its restart-limit
+	betweenRuns // it is scheduled, and has yet to run
 )
 
 func (o outcome) done() bool { return o.kind == jobDone || o.kind == jobSkipped }
 
+func (o outcome) isFailure() bool {
+	return o.kind == failed || o.kind == cannotStart || o.kind == gaveUp
+}
+
 // satisfies reports whether what requires the service may go ahead. An exit with
 // code 0 under "ignore" is upstream's way to write a job.
-func (o outcome) satisfies() bool { return o.done() || o.kind == exitedCleanly }
+func (o outcome) satisfies() bool {
+	return o.done() || o.kind == exitedCleanly || o.kind == betweenRuns
+}
 
 // serving returns the oldest live process, which is the service to its clients, or nil.
 func (s *service) serving() *proc {

@@ -56,6 +56,9 @@ func (h history) run(traced bool) (w *world, broken string) {
 	}()
 	w.boot()
 	for _, move := range h.moves {
+		if w.closed {
+			break // a service has ended the daemon
+		}
 		w.move(rand.New(rand.NewPCG(move, 2)))
 	}
 	w.finish()

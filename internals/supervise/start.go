@@ -73,10 +73,7 @@ func (s *service) needsPreflight(want *plan.Effective) bool {
 }
 
 func (c *Core) skipJob(s *service, how outcome) {
-	s.outcome = how
-	s.goal.with = nil
-	s.next = nextStart{}
-	s.retry = retry{}
+	s.rest(how)
 	c.sayAlreadyDone(s)
 }
 

@@ -225,7 +225,7 @@ func (c *Core) reload(p *proc, want *plan.Effective) {
 	case !p.leader || !want.CanReload(changed):
 		c.failUpdate(s, errNeedsRestart)
 	case want.ReloadCommand != nil:
-		c.emit(RunReload{c.beginWork(s, want), want, p.pid})
+		c.emit(RunReload{c.beginWork(s, want), want, p.mainPid})
 	default:
 		c.emit(Signal{Process: p.id, Signal: want.ReloadSignal, LeaderOnly: true})
 		c.finishReload(p, want)

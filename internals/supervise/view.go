@@ -42,10 +42,28 @@ func (c *Core) publish(s *service) {
 		s.current = status
 		s.since = c.now
 	}
+	if unready := s.config.HealthReady && !s.removed && !s.isReadyOrDone(); unready != s.unready {
+		s.unready = unready
+		if unready {
+			c.unready++
+		} else {
+			c.unready--
+		}
+	}
 	if view := s.deriveView(); view != s.view {
 		c.emit(Changed{s.view, view})
 		s.view = view
 	}
+}
+
+// Ready reports whether each service with "health: ready" is ready or done.
+func (c *Core) Ready() bool { return c.unready == 0 }
+
+func (s *service) isReadyOrDone() bool {
+	if s.scheduled() {
+		return !s.schedule.failure.isFailure() && !s.retry.neverStarted
+	}
+	return s.outcome.done() || s.runs() && s.serving().phase == ready
 }
 
 func (s *service) deriveView() View {
@@ -82,7 +100,7 @@ func (s *service) status() client.ServiceStatus {
 		return s.current
 	case p == nil && s.retry.state != noRetry && !leads:
 		return client.ServiceBackoff
-	case s.outcome.kind == failed:
+	case s.outcome.kind == failed, s.outcome.kind == gaveUp:
 		return client.ServiceError
 	}
 	return client.ServiceInactive

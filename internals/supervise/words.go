@@ -64,6 +64,10 @@ func (c cause) String() string {
 		return "its start was aborted"
 	case isEnabled:
 		return "replan (it is enabled)"
+	case isScheduled:
+		return "its schedule (" + c.detail + ")"
+	case jobTimedOut:
+		return fmt.Sprintf("it ran past its job-timeout (%s)", c.limit)
 	case isWaiting:
 		return "replan (its last start was held)"
 	case isRemoved:
@@ -89,12 +93,43 @@ func (c cause) String() string {
 		return "ending what the last process left running"
 	case notReadyInTime:
 		return "it was not ready in time"
+	case becameJob:
+		return "it has become a scheduled job"
 	case newerConfig:
 		return "a newer config came before it was ready"
 	case rolledBack:
 		return "rolled back: " + c.detail
 	}
 	return ""
+}
+
+func (e *exit) String() string {
+	switch {
+	case e.timedOut > 0:
+		return fmt.Sprintf("timed out after %s", e.timedOut)
+	case e.outOfMemory:
+		return "killed by the kernel, as the container ran out of memory"
+	}
+	return e.Exit.String()
+}
+
+// String says how a service has failed.
+func (o outcome) String() string {
+	switch {
+	case o.err != nil:
+		return "cannot start: " + o.err.Error()
+	case o.cause != nil:
+		return o.cause.String()
+	}
+	return o.exit.String()
+}
+
+// lastOutput returns what goes beneath the message of a failure.
+func (o outcome) lastOutput() string {
+	if o.exit == nil {
+		return ""
+	}
+	return o.exit.of.output.below()
 }
 
 // whyStarted gives a start's cause, and what was new in its config.

@@ -66,7 +66,7 @@ func errCommand(key string, result CommandResult) error {
 func errExited(p *proc, action plan.Action) error {
 	switch last := p.service.lastExit; {
 	case p.isJob():
-		return fmt.Errorf("job %s%s", last.Exit, last.of.output.quoted())
+		return fmt.Errorf("job %s%s", last, last.of.output.quoted())
 	case p.ready.Declared():
 		return fmt.Errorf("service start attempt: exited quickly with code %d, before it was ready, will %s", last.Code, action)
 	default:

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
@@ -38,7 +40,7 @@ func (c *Core) remember(s *service, event client.HistoryEvent, reason string, ou
 
 func (c *Core) sayStarted(p *proc) {
 	s, why := p.service, p.whyStarted()
-	if p.generation > 1 {
+	if p.generation > 1 && p.startedBy.kind != isScheduled {
 		c.tellTasks(s, client.KindStart, c.log(s, "restarting: %s", why))
 	}
 	c.log(s, "starting: %s", p.config.Command)
@@ -112,7 +114,9 @@ func (c *Core) sayExited(last *exit, then afterExit) {
 		aftermath = "it will be restarted" + notRestored(p.onTrial())
 	case thenRest:
 		aftermath = "it will not be restarted"
-		if last.Code != 0 && s.goal.up {
+		if s.scheduled() {
+			aftermath = "it will run again at its next time"
+		} else if !last.clean() && s.goal.up {
 			aftermath += s.unlessCheckFails()
 		}
 	case thenJobIsDone:
@@ -123,17 +127,21 @@ func (c *Core) sayExited(last *exit, then afterExit) {
 		aftermath = "the daemon will shut down"
 	case thenOtherServes:
 		aftermath = "its other process serves on"
+	case thenGiveUp:
+		aftermath = "it has reached its restart-limit"
 	case thenRollBack:
 		aftermath = "it will be rolled back"
 	}
 	c.remember(s, client.EventExit, last.String()+"; "+aftermath, last.of.output)
 	switch {
-	case p.isJob() && last.Code == 0:
+	case last.timedOut > 0:
+		c.log(s, "has failed: it %s.", last)
+	case p.isJob() && last.clean():
 		c.log(s, "is done.")
 	case then == thenGroupRunsOn:
 		c.log(s, "exited with code 0, and left its process group running.")
-	case last.Signal != 0:
-		c.log(s, "stopped unexpectedly with code %d (%s)", last.Code, last.Exit)
+	case last.Signal != 0, last.outOfMemory:
+		c.log(s, "stopped unexpectedly with code %d (%s)", last.Code, last)
 	default:
 		c.log(s, "stopped unexpectedly with code %d", last.Code)
 	}
@@ -154,14 +162,42 @@ func (c *Core) sayBackoff(s *service, pause time.Duration) {
 	c.log(s, "waits %s before its next start.", brief(pause))
 }
 
-func (c *Core) sayEndsDaemon(s *service, key string, action plan.Action, code int) {
+func (c *Core) sayEndsDaemon(s *service, key string, action plan.Action, code int, output Output) {
 	result := "failure"
 	if code == exitSuccess {
 		result = "success"
 	}
 	c.log(s, "%s action is %q, triggering %s shutdown", key, action, result)
-	c.emit(Ending{code, fmt.Sprintf("%s of service %q", key, s.name)})
+	ending := Ending{Code: code, Reason: fmt.Sprintf("%s of service %q", key, s.name)}
+	if len(output.Lines) > 0 {
+		ending.LastOutput = s.sentence("has ended the daemon. Its last output:\n%s\n", output.indented())
+	}
+	c.emit(ending)
 }
+
+func (c *Core) sayGaveUp(s *service) {
+	c.warn(s, "%s", s.gaveUp())
+	if s.outcome.exit == nil { // otherwise the exit says so
+		c.remember(s, client.EventStop, s.gaveUp(), Output{})
+	}
+}
+
+func (s *service) gaveUp() string {
+	limit := s.config.RestartLimit
+	return fmt.Sprintf("gave up at its restart-limit of %d in %s: %s", limit.Count, limit.Within, s.outcome)
+}
+
+func (c *Core) sayStopCommandEnded(p *proc, result CommandResult) {
+	if result.failed() {
+		c.tellTasks(p.service, client.KindStop, c.log(p.service, "gets its stop signal, as its %v", errCommand("stop-command", result)))
+	}
+}
+
+func (c *Core) saySchedule(t *task) {
+	c.emit(TaskLogged{t.id, t.service.sentence("runs on its schedule (%s).", t.service.config.Schedule)})
+}
+
+func (c *Core) sayRunSkipped(s *service) { c.log(s, "skips a run, as the last has not finished.") }
 
 func (c *Core) sayPreflightFailed(s *service, err error) {
 	if s.serving() != nil {
@@ -259,4 +295,9 @@ func (c *Core) sayAlreadyDone(s *service) {
 		text = s.sentence("is already done: %q exists.", s.config.Creates)
 	}
 	c.tellTasks(s, client.KindStart, text)
+}
+
+// Signalled is the history's entry for a signal that someone asked for.
+func Signalled(service string, signal unix.Signal) Remember {
+	return Remember{client.HistoryEntry{Service: service, Event: client.EventSignal, Reason: process.SignalName(signal) + " requested"}}
 }

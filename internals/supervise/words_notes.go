@@ -2,6 +2,7 @@ package supervise
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/pebble/pebble/internals/plan"
 )
@@ -42,8 +43,13 @@ func (s *service) lifeNote() (note, check string) {
 		return p.note()
 	}
 	switch w, why := s.waitingFor(), s.next.cause; {
+	case s.scheduled() && s.outcome.satisfies():
+		return "scheduled", ""
 	case s.outcome.done():
 		return "done", ""
+	case s.outcome.kind == betweenRuns:
+	case s.outcome.kind == gaveUp:
+		return "gave up", ""
 	case s.outcome.kind == cannotStart, s.retry.pending() && s.retry.spawnErr != nil:
 		return "cannot start", ""
 	case s.retry.pending() && why.kind == checkFailed:
@@ -78,14 +84,47 @@ func (p *proc) note() (note, check string) {
 	case why.kind == checkFailed:
 		return fmt.Sprintf("restarted: check %s failed", why.name), why.name
 	case why.kind == processExited && why.exit.Code != 0:
-		return "restarted: " + (&exit{Exit: why.exit}).note(), ""
+		return "restarted: " + why.exit.note(), ""
 	}
 	return "", ""
 }
 
 func (e *exit) note() string {
-	if e.Signal != 0 {
+	switch {
+	case e.outOfMemory:
+		return "out of memory"
+	case e.Signal != 0, e.timedOut > 0:
 		return e.String()
 	}
 	return fmt.Sprintf("exit %d", e.Code)
+}
+
+// whatIsNext says what the daemon will do about the service with no request, or "".
+func (s *service) whatIsNext(now time.Time) string {
+	switch p, w := s.newest(), s.waitingFor(); {
+	case s.stage == parked && s.update.wait.closed(), s.stage == held && s.update.wait.closed():
+		return fmt.Sprintf("it will be replaced once %q is %s", s.update.wait.on.name, s.update.wait.on.readyOrDone())
+	case s.replacement() != nil:
+		return "its new process takes over once it is ready"
+	case s.update != nil && s.update.own == reload:
+		return "it will be reloaded"
+	case s.update != nil:
+		return "it will be restarted"
+	case p != nil && !s.goal.up:
+		return "it stops once what depends on it has"
+	case p != nil && p.phase == starting:
+		return p.awaited()
+	case !s.awaitsStart() && !s.schedule.next.IsZero():
+		return fmt.Sprintf("next run in %s", brief(max(s.schedule.next.Sub(now), 0)))
+	case !s.awaitsStart():
+		return ""
+	case s.retry.state == backingOff:
+		return fmt.Sprintf("next start in %s", brief(max(s.retry.until.Sub(now), 0)))
+	case w.kind == forOwnStop:
+		return "it starts again once it has stopped"
+	case w.kind == forPredecessor:
+		return fmt.Sprintf("it will start once %q is %s", w.on.name, w.on.readyOrDone())
+	default:
+		return "it " + w.String()
+	}
 }

@@ -15,7 +15,7 @@ import (
 const (
 	replanHint = "run: pebble replan"
 	fixHint    = "fix it, then " + replanHint
-	revertHint = "to undo the last change to the plan, run: pebble revert --replan"
+	revertHint = "to undo the last change, run: pebble revert --replan"
 )
 
 // trouble is a status reason, less its subject. Its zero value is none.
@@ -25,40 +25,67 @@ type trouble struct {
 }
 
 // Reasons says, for each service that is not as planned, what is wrong and what
-// happens next. A service comes after those that it waits for.
+// happens next.
 func (c *Core) Reasons(now time.Time) (reasons []client.StatusReason) {
-	required := requirements(c.plan, func(config *plan.Config) bool { return c.services[config.Name].meantToRun() })
+	required := requirements(c.plan, func(config *plan.Config) bool {
+		s := c.services[config.Name]
+		return s.meantToRun() || s.scheduled()
+	})
 	for _, name := range slices.Sorted(maps.Keys(c.services)) {
 		s := c.services[name]
 		// Its life and its config are told apart, so that neither hides the other.
-		troubles := append([]trouble{s.life(now, required[name])}, s.configTroubles()...)
+		troubles := append([]trouble{s.life(now, required[name])}, s.configTroubles(now)...)
 		if c.closing {
 			troubles = []trouble{s.lifeAtShutdown(now)}
 		}
 		for _, t := range troubles {
 			if t.status != "" {
-				reasons = append(reasons, client.StatusReason{Kind: client.ReasonService, Name: name, Status: t.status, Message: t.message, Hint: t.hint})
+				reasons = append(reasons, client.StatusReason{
+					Kind: client.ReasonService, Name: name, Service: name, Cause: s.troubledBy(), Status: t.status, Message: t.message, Hint: t.hint,
+				})
 			}
 		}
 	}
 	return reasons
 }
 
+// troubledBy names the service that this one waits for, or a requirement that is down, or "".
+func (s *service) troubledBy() string {
+	if w := s.waitingFor(); w.on != nil && s.awaitsStart() {
+		return w.on.name
+	}
+	if s.update != nil && s.update.wait.on != nil {
+		return s.update.wait.on.name
+	}
+	for _, e := range s.predecessors {
+		if e.required && e.to.outlook.obstacle.closed() {
+			return e.to.name
+		}
+	}
+	return ""
+}
+
 // life tells of a service that should run or be done, and is not. requirer names
 // one that requires it, if any does.
 func (s *service) life(now time.Time, requirer string) trouble {
 	retry := "fix it, then run: pebble start " + shlex.Quote(s.name)
-	if s.enabled() || requirer != "" {
+	if s.enabled() && s.config.Schedule == nil || requirer != "" {
 		retry = fixHint
 	}
 	switch p := s.newest(); {
 	case s.processIn(unkillable) != nil:
 		return trouble{client.StateFailed, "is still running after SIGKILL, so no new process can start", ""}
-	case s.outcome.kind == failed && s.lastExit.Code != 0:
-		message := s.lastExit.String() + ", and will not be restarted" + s.unlessCheckFails()
-		return trouble{client.StateFailed, message + s.lastExit.of.output.below(), retry}
+	case s.scheduled() && s.schedule.failure.isFailure():
+		last := s.schedule.failure
+		return trouble{client.StateDegraded, "its last run failed: " + last.String() + "; " + s.whatIsNext(now) + last.lastOutput(), "to run it now: pebble start " + shlex.Quote(s.name)}
+	case s.outcome.kind == failed && !s.outcome.exit.clean():
+		return trouble{client.StateFailed, s.outcome.String() + ", and will not be restarted" + s.unlessCheckFails() + s.outcome.lastOutput(), retry}
+	case s.outcome.kind == gaveUp:
+		return trouble{client.StateFailed, s.gaveUp() + s.outcome.lastOutput(), retry}
 	case s.outcome.kind == cannotStart:
-		return trouble{client.StateFailed, "cannot start: " + s.outcome.err.Error(), retry}
+		return trouble{client.StateFailed, s.outcome.String(), retry}
+	case s.scheduled() && !s.retry.neverStarted && !s.wait.held:
+		return trouble{} // a run is as planned
 	case s.removed && p == nil:
 		return trouble{}
 	case s.runs():
@@ -96,7 +123,7 @@ func (s *service) loopTrouble(p *proc, age time.Duration) string {
 	if s.retry.neverStarted {
 		message = "exited before it had started"
 	}
-	message += fmt.Sprintf(" (its last process %s)%s", s.lastExit.Exit, s.tally())
+	message += fmt.Sprintf(" (its last process %s)%s", s.lastExit, s.tally())
 	if p.phase != spawning {
 		message += fmt.Sprintf("; this one started %s ago", age)
 	}
@@ -110,6 +137,8 @@ func (s *service) lifeBeforeStart(now time.Time) trouble {
 		return trouble{}
 	case s.retry.state != noRetry && s.retry.troubled:
 		return trouble{client.StateDegraded, s.retryTrouble(now), s.trialHint()}
+	case s.processIn(stopping, killed) != nil && s.latest.leader && s.latest.stoppedBy.kind == jobTimedOut:
+		return trouble{client.StateDegraded, "is stopping: " + s.latest.stoppedBy.String(), ""}
 	case w.held:
 		return trouble{client.StateStopped, fmt.Sprintf("was not started, as %s; it will start once that is %s", w, w.on.readyOrDone()), ""}
 	case w.closed() && w.kind != forOwnStop:
@@ -140,22 +169,11 @@ func (s *service) retryTrouble(now time.Time) string {
 		what = "cannot start: " + s.retry.spawnErr.Error()
 	} else if s.next.cause.kind == processExited {
 		output = notRestored(s.lastExit.of.onTrial()) + s.lastExit.of.output.below()
-		if s.retry.neverStarted && s.lastExit.Code == 0 {
-			what += " before it had started (a program that daemonises must be kept in the foreground)"
+		if s.retry.neverStarted && s.lastExit.clean() {
+			what += " before it had started (if it daemonises, keep it in the foreground or use \"stop-mode: tree\")"
 		}
 	}
-	var next string
-	switch w := s.waitingFor(); {
-	case s.retry.state == backingOff:
-		next = fmt.Sprintf("next start in %s", brief(max(s.retry.until.Sub(now), 0)))
-	case w.kind == forOwnStop:
-		next = "it starts again once it has stopped"
-	case w.kind == forPredecessor:
-		next = fmt.Sprintf("it will start once %q is %s", w.on.name, w.on.readyOrDone())
-	default:
-		next = "it " + w.String()
-	}
-	return what + s.tally() + "; " + next + output
+	return what + s.tally() + "; " + s.whatIsNext(now) + output
 }
 
 // trialHint points to the way back from a config that fails, where an earlier one did not.
@@ -169,7 +187,7 @@ func (s *service) trialHint() string {
 // lifeAtRest tells of a service that no process is on its way for.
 func (s *service) lifeAtRest(requirer string) trouble {
 	stopped := func(message string) trouble { return trouble{client.StateStopped, message, replanHint} }
-	done := s.outcome.done()
+	done := s.outcome.done() && s.config.Schedule == nil
 	switch {
 	case !s.enabled() && (requirer == "" || !s.down()):
 	case s.processIn(stopping, killed) != nil && !s.goal.up && !done:
@@ -180,11 +198,13 @@ func (s *service) lifeAtRest(requirer string) trouble {
 		return stopped(fmt.Sprintf("exited with code 0 before it was ready, and %q requires it", requirer))
 	case !s.enabled():
 		return stopped(fmt.Sprintf("is not running, and %q requires it", requirer))
+	case s.config.Schedule != nil && s.goal.request != 0:
+		return stopped("was stopped on request, so its schedule is paused")
 	case s.stoppedOnRequest() && s.goal.cause.kind == aborted:
 		return stopped("was not started, as the request was aborted")
 	case s.stoppedOnRequest():
 		return stopped("was stopped on request")
-	case s.outcome.kind == noOutcome:
+	case s.outcome.kind == noOutcome, s.config.Schedule != nil:
 		return stopped("is enabled, but has not been started")
 	case done && !s.config.Job:
 		return stopped("is no longer a job, and has not been started")
@@ -207,7 +227,7 @@ func (s *service) lifeAtShutdown(now time.Time) trouble {
 	return trouble{}
 }
 
-func (s *service) configTroubles() (troubles []trouble) {
+func (s *service) configTroubles(now time.Time) (troubles []trouble) {
 	changed, r := s.staleInputs(), s.currentRejection()
 	stale := trouble{client.StateStale, fmt.Sprintf("runs an old config (%s)", changed), ""}
 	switch {
@@ -223,8 +243,10 @@ func (s *service) configTroubles() (troubles []trouble) {
 		troubles = append(troubles, s.rejectionTrouble(r, len(changed) > 0))
 	case s.auto.loop != nil:
 		troubles = append(troubles, trouble{client.StateDegraded, s.replanLoop(), `keep what it writes out of "watch" and "env-files"`})
-	case s.stage == held && s.update.wait.kind == forPredecessor:
-		stale.message += fmt.Sprintf("; it will be replaced once %q is %s", s.update.wait.on.name, s.update.wait.on.readyOrDone())
+	case s.config.Schedule != nil:
+		stale.message += "; its next run will have the new one"
+	case s.update != nil:
+		stale.message += "; " + s.whatIsNext(now)
 	case s.stage == noUpdate && s.goal.up:
 		stale.hint = replanHint
 	}
@@ -239,7 +261,7 @@ func (s *service) rejectionTrouble(r *rejection, stale bool) trouble {
 	switch {
 	case r.kind == turnedBack:
 		t.message = errRejected(r).Error()
-		t.hint = fmt.Sprintf("%s; to try it again, run: pebble restart %s; %s", fixHint, shlex.Quote(s.name), revertHint)
+		t.hint = fmt.Sprintf("to try it again, run: pebble restart %s; %s", shlex.Quote(s.name), revertHint)
 	case r.kind == replacementFailed:
 		t.message = errRejected(r).Error()
 		t.hint += "; " + revertHint

@@ -253,7 +253,13 @@ func (w *world) calm() {
 			}
 		}
 	}
-	w.pass(3 * time.Minute)
+	w.pass(taskLimit)
+	// A schedule never rests, so it is taken away once it has been seen to be kept.
+	for _, name := range serviceNames {
+		w.checkScheduleIsKept(w.service(name))
+		w.editService(name, func(s *plan.Service) { s.Every = nil })
+	}
+	w.pass(2 * time.Minute)
 }
 
 func (w *world) carryOut(effect Effect) {
@@ -274,6 +280,15 @@ func (w *world) carryOut(effect Effect) {
 	case RunReload:
 		result := w.commandResult(e.Config)
 		w.after(20*time.Millisecond, func() { w.step(Reloaded{e.ID, result}) })
+	case RunStop:
+		p := w.process(e.Process)
+		p.signalled = true
+		if oneIn(w.random, 2) {
+			w.signal(p, Signal{Signal: unix.SIGTERM}) // as the command would
+		}
+		w.after(pick(w.random, 5*time.Millisecond, 5*time.Millisecond, 3*time.Second), func() { w.step(StopCommandEnded{Process: e.Process}) })
+	case Ending:
+		w.closed = true
 	case FindPorts:
 		w.after(5*time.Millisecond, func() {
 			holders := make(map[string]bool)
@@ -423,6 +438,7 @@ func (w *world) spawn(p *fakeProcess) {
 	p.spawned, p.leader, p.spawnedAt = true, true, w.now
 	p.service.exitedCleanly = false
 	p.service.spawnFailed = false
+	p.service.spawnedAt = w.now
 	w.step(Spawned{Process: p.id, Pid: int(p.id)})
 	w.behave(p)
 }
@@ -448,8 +464,10 @@ func (w *world) behave(p *fakeProcess) {
 	case "writes":
 		w.after(10*time.Millisecond, func() { w.write(p.service.name, fmt.Sprint(p.id)) })
 	}
-	if p.config.Job {
+	if p.config.Job && (p.manner != "hangs" || p.config.JobTimeout == 0) {
 		w.exitAfter(p, pick(w.random, 60*time.Millisecond, 60*time.Millisecond, 2500*time.Millisecond), 0, false)
+	} else if p.config.Job {
+		w.exitAfter(p, 6*time.Second, 0, false)
 	} else if p.manner != "hangs" {
 		w.after(pick(w.random, 60*time.Millisecond, 600*time.Millisecond), func() { w.sayReady(p) })
 	}

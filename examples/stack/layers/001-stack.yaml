@@ -15,6 +15,9 @@ services:
     requires: [initdb]
     working-dir: /tmp/pebble-stack
     command: postgres -D data -h 127.0.0.1 -p ${ports.sql} -k ''
+    stop-mode: leader # its backends leave the group, and one that outlived a crash would block the restart
+    restart-limit: {count: 5, within: 10m, then: exit}
+    health: ready
     stop-signal: SIGINT # PostgreSQL's fast shutdown; SIGTERM waits for every client
     ports:
       sql: 127.0.0.1:5433
@@ -30,6 +33,16 @@ services:
     working-dir: /tmp/pebble-stack
     command: psql postgresql://app@127.0.0.1:${ports.sql}/postgres -X -1 -v ON_ERROR_STOP=1 -f migration.sql
     watch: [migration.sql]
+    job-timeout: 10m
+
+  vacuum:
+    override: replace
+    startup: enabled
+    type: oneshot
+    requires: [db]
+    cron: "0 3 * * *"
+    job-timeout: 1h
+    command: vacuumdb -h 127.0.0.1 -p ${ports.sql} -U app --analyze postgres
 
   app:
     override: replace

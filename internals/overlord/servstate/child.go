@@ -4,7 +4,10 @@ import (
 	"context"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
@@ -33,6 +36,7 @@ type child struct {
 	notify  *sdnotify.Socket
 	// stopProbing ends the polling of its readiness. Only the loop uses it.
 	stopProbing context.CancelFunc
+	killed      atomic.Bool // by the daemon
 
 	// mu keeps its news in order: Spawned, Exited, Emptied.
 	mu                       sync.Mutex
@@ -87,16 +91,21 @@ func (c *child) start(config *plan.Effective) error {
 	return err
 }
 
-// tellNews posts whatever the core has yet to hear of the process's end.
+// tellNews posts whatever the core has yet to hear of the process.
 func (c *child) tellNews() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
-	case !c.spawned, c.emptied, !isClosed(c.process.Exited()):
+	case !c.spawned, c.emptied:
+	case !isClosed(c.process.Exited()):
+		if main := c.process.Main(); main != 0 && main != c.process.Pid() {
+			c.manager.post(supervise.Followed{Process: c.id, Pid: main})
+		}
 	case !c.exited:
 		c.exited = true
 		c.emptied = isClosed(c.process.Gone())
 		news := supervise.Exited{Process: c.id, Exit: c.process.Wait(), GroupAlive: !c.emptied}
+		news.OutOfMemory = c.wasKilledForMemory(news.Exit)
 		news.Output.Lines, news.Output.More = c.capture.Tail(tailLines)
 		c.manager.post(news)
 		if !c.emptied {
@@ -134,14 +143,20 @@ func (c *child) notified(message sdnotify.Message) {
 	}
 }
 
-// A signal can only fail for a process that has ended, which the core will hear
-// of, or that we may not signal, which its deadline will show.
-func (c *child) signal(e supervise.Signal) {
-	if e.LeaderOnly {
-		_ = c.process.Signal(e.Signal)
-	} else {
-		_ = c.process.SignalGroup(e.Signal)
+func (c *child) signal(e supervise.Signal) error {
+	if e.Signal == unix.SIGKILL {
+		c.killed.Store(true)
 	}
+	if e.LeaderOnly {
+		return c.process.Signal(e.Signal)
+	}
+	return c.process.SignalGroup(e.Signal)
+}
+
+// wasKilledForMemory takes 137 for a kill too, which is how a shell reports its child's.
+func (c *child) wasKilledForMemory(exit process.Exit) bool {
+	ask := c.manager.opts.KilledForMemory
+	return exit.Code == 128+int(unix.SIGKILL) && !c.killed.Load() && ask != nil && ask()
 }
 
 func (c *child) release() {
@@ -174,5 +189,7 @@ func (m *Manager) trackChild(msg message) {
 		m.endCommand(in.ID)
 	case supervise.Reloaded:
 		m.endCommand(in.ID)
+	case supervise.StopCommandEnded:
+		m.endCommand(supervise.WorkID(in.Process))
 	}
 }

@@ -52,7 +52,7 @@ func (m *Manager) preflight(ctx context.Context, e supervise.Preflight) {
 	}
 	go func() {
 		defer m.running.Done()
-		result.Command = m.runCommand(ctx, e.Config, e.Config.Preflight, nil)
+		result.Command = m.runInTime(ctx, e.Config, e.Config.Preflight, nil)
 		m.post(result)
 	}()
 }
@@ -60,7 +60,14 @@ func (m *Manager) preflight(ctx context.Context, e supervise.Preflight) {
 func (m *Manager) reload(ctx context.Context, e supervise.RunReload) {
 	defer m.running.Done()
 	argv, vars := withMainPid(e.Config.ReloadCommand, e.MainPid)
-	m.post(supervise.Reloaded{ID: e.ID, Command: m.runCommand(ctx, e.Config, argv, vars)})
+	m.post(supervise.Reloaded{ID: e.ID, Command: m.runInTime(ctx, e.Config, argv, vars)})
+}
+
+// runStop needs no timeout, as the core cancels it at kill-delay.
+func (m *Manager) runStop(ctx context.Context, e supervise.RunStop) {
+	defer m.running.Done()
+	argv, vars := withMainPid(e.Argv, e.MainPid)
+	m.post(supervise.StopCommandEnded{Process: e.Process, Command: m.run(ctx, e.Config, argv, vars)})
 }
 
 // withMainPid fills in $MAINPID where it is a whole word, and returns it as a variable too.
@@ -74,14 +81,20 @@ func withMainPid(command []string, pid int) (argv []string, vars map[string]stri
 	return argv, map[string]string{"MAINPID": strconv.Itoa(pid)}
 }
 
-// runCommand runs argv as the service would, for up to its preflight-timeout.
-func (m *Manager) runCommand(ctx context.Context, config *plan.Effective, argv []string, vars map[string]string) (result supervise.CommandResult) {
+// runInTime is run for up to the service's preflight-timeout.
+func (m *Manager) runInTime(ctx context.Context, config *plan.Effective, argv []string, vars map[string]string) supervise.CommandResult {
 	ctx, cancel := context.WithTimeoutCause(ctx, config.PreflightTimeout, fmt.Errorf("timed out after %s", config.PreflightTimeout))
 	defer cancel()
+	return m.run(ctx, config, argv, vars)
+}
+
+// run runs argv as the service would.
+func (m *Manager) run(ctx context.Context, config *plan.Effective, argv []string, vars map[string]string) (result supervise.CommandResult) {
 	spec, err := processSpec(config, argv, vars)
 	if err != nil || ctx.Err() != nil {
 		return supervise.CommandResult{Err: errors.Join(err, context.Cause(ctx))}
 	}
+	spec.Follow = false // it has ended when it exits, whatever it leaves
 	var output string
 	result.Exit, output, result.Err = m.opts.Reaper.Run(ctx, spec, commandOutput)
 	result.Output.Lines = strings.Split(strings.TrimSpace(output), "\n")

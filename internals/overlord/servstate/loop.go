@@ -106,6 +106,8 @@ func (m *Manager) act(effect supervise.Effect) bool {
 		m.spawns.do(func() { m.preflight(ctx, e) })
 	case supervise.RunReload:
 		go m.reload(m.beginCommand(e.ID), e)
+	case supervise.RunStop:
+		go m.runStop(m.beginCommand(supervise.WorkID(e.Process)), e)
 	case supervise.Cancel:
 		m.endCommand(e.ID)
 	case supervise.FindPorts:
@@ -120,7 +122,9 @@ func (m *Manager) act(effect supervise.Effect) bool {
 		}
 	case supervise.Signal:
 		if c := m.children[e.Process]; c != nil {
-			m.signals.do(func() { c.signal(e) })
+			// It can only fail for a process that has ended, which the core will hear
+			// of, or that we may not signal, which its deadline will show.
+			m.signals.do(func() { _ = c.signal(e) })
 		}
 	default:
 		return false

@@ -56,6 +56,8 @@ type Options struct {
 	Prober Prober
 	// DownChecks names the checks that are down and bound to a service.
 	DownChecks func(service string) []string
+	// KilledForMemory, if not nil, is asked about each SIGKILL that the daemon did not send.
+	KilledForMemory func() bool
 	// Cleared is closed once an earlier daemon's processes are gone. No
 	// service starts before then.
 	Cleared <-chan struct{}
@@ -177,7 +179,7 @@ func (m *Manager) Preview(p *plan.Plan) ([]client.PreviewStep, error) {
 func (m *Manager) Services(names []string) []supervise.Info {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return m.core.Services(names, m.opts.DownChecks)
+	return m.core.Services(time.Now(), names, m.opts.DownChecks)
 }
 
 // Reasons says, for each service that is not as planned, what is wrong and what happens next.
@@ -185,6 +187,13 @@ func (m *Manager) Reasons() []client.StatusReason {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	return m.core.Reasons(time.Now())
+}
+
+// Ready reports whether each service with "health: ready" is ready or done.
+func (m *Manager) Ready() bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.core.Ready()
 }
 
 // Context returns what a service lends to a command that runs in its context.
@@ -240,7 +249,9 @@ func (m *Manager) signal(name, service string) error {
 	case c == nil:
 		return errors.New("service is not running")
 	default:
-		return c.process.Signal(sig)
+		// The entry goes first, as the exit that it may cause must not come before it.
+		m.outbox.send([]supervise.Effect{supervise.Signalled(service, sig)}, nil)
+		return c.signal(supervise.Signal{Signal: sig, LeaderOnly: true})
 	}
 }
 

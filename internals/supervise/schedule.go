@@ -1,0 +1,76 @@
+package supervise
+
+import "time"
+
+// schedule is what a job with "every" or "cron" keeps. Between runs its goal
+// stays up, and its outcome bars a start until the next run is due.
+type schedule struct {
+	// next is on the wall clock for a cron line, and zero while it is not scheduled.
+	next time.Time
+	// of is the schedule that next was worked out from.
+	of string
+	// failure is the outcome of the last run, from a failure until a success.
+	failure outcome
+}
+
+// scheduled reports whether the service is a job that runs at its times.
+func (s *service) scheduled() bool { return s.goal.up && s.enabled() && s.config.Schedule != nil }
+
+// keepSchedule starts a run that is due, and reports whether it did. A time that
+// passes during a run is skipped.
+func (c *Core) keepSchedule(s *service) bool {
+	sc := &s.schedule
+	switch {
+	case s.config.Schedule == nil, s.outcome.done():
+		sc.failure = outcome{}
+	case s.outcome.isFailure():
+		sc.failure = s.outcome
+	}
+	if !s.scheduled() || c.closing {
+		sc.next = time.Time{}
+		return false
+	}
+	if of := s.config.Schedule.String(); sc.next.IsZero() || of != sc.of {
+		sc.next = s.config.Schedule.Next(c.now)
+		sc.of = of
+	}
+	if !c.due(sc.next) {
+		return false
+	}
+	// From the time that was due, so that an interval does not drift.
+	if sc.next = s.config.Schedule.Next(sc.next); c.due(sc.next) {
+		sc.next = s.config.Schedule.Next(c.now)
+	}
+	if s.outcome.kind == noOutcome {
+		c.sayRunSkipped(s)
+		return false
+	}
+	s.outcome = outcome{}
+	s.retry = retry{}
+	s.next = nextStart{cause: cause{kind: isScheduled, detail: sc.of}, named: true, fresh: true}
+	s.goal.with = make(cohort)
+	for _, name := range c.plan.Required([]string{s.name}) {
+		s.goal.with[c.services[name]] = true
+	}
+	return true
+}
+
+// deadline is on the monotonic clock, as all others are, so that a step of the
+// wall clock cannot put them out of order.
+func (sc *schedule) deadline(now time.Time) time.Time {
+	if sc.next.IsZero() {
+		return time.Time{}
+	}
+	return now.Add(sc.next.Sub(now))
+}
+
+// askSchedule has a job run at its times from now on, and not now.
+func (c *Core) askSchedule(s *service, r *request, why cause) {
+	if why.kind == configChanged { // its process is from before it became a job
+		c.askStop(s, r, why)
+	}
+	if !s.goal.up && (s.serving() == nil || why.kind == configChanged) && s.outcome.kind == noOutcome {
+		s.outcome = outcome{kind: betweenRuns}
+	}
+	s.setUp(r, why)
+}

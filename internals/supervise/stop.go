@@ -1,0 +1,83 @@
+package supervise
+
+import "golang.org/x/sys/unix"
+
+// stop signals one process that has no reason to run on, and reports whether there was one.
+func (c *Core) stop(s *service) bool {
+	p := s.processIn(starting, ready, lingering)
+	switch remains := s.processIn(lingering); {
+	case p == nil:
+		return false
+	case s.goal.up && remains != nil && s.outcome.kind == noOutcome:
+		c.terminate(remains, cause{kind: remainsOfProcess})
+	case s.outcome.kind == betweenRuns && p.live():
+		c.terminate(p, cause{kind: becameJob})
+	case s.goal.up:
+		return c.giveUpOnLateProcess(s)
+	case s.successorsStopping > 0:
+		return false
+	case s.goal.cause.kind == aborted && p.phase == starting:
+		p.stoppedBy = s.goal.cause
+		c.kill(p)
+	default:
+		c.terminate(p, s.goal.cause)
+	}
+	return true
+}
+
+// terminate asks a process's group to end: with its stop-command, if it has one, and then its stop signal.
+func (c *Core) terminate(p *proc, why cause) {
+	c.leaveStart(p, stopping)
+	p.stoppedBy = why
+	p.signalledAt = c.now
+	if config := p.service.config; config.StopCommand != nil && p.leader {
+		p.inStopCommand = true
+		c.emit(RunStop{p.id, p.config, config.StopCommandFor(p.config), p.mainPid})
+	} else {
+		c.sendStopSignal(p)
+	}
+	c.sayStopping(p)
+}
+
+func (in StopCommandEnded) record(c *Core) {
+	if p := c.processes[in.Process]; p != nil && p.inStopCommand {
+		p.inStopCommand = false
+		c.sayStopCommandEnded(p, in.Command)
+		c.answer(p, stopCommandEnded)
+	}
+}
+
+func (c *Core) sendStopSignal(p *proc) {
+	if !c.finishStop(p) {
+		c.emit(Signal{Process: p.id, Signal: p.service.config.StopSignal})
+	}
+}
+
+func (c *Core) endKillDelay(p *proc) {
+	if p.inStopCommand {
+		p.inStopCommand = false
+		c.emit(Cancel{WorkID(p.id)})
+	}
+	if !c.finishStop(p) {
+		p.outlasted = new(p.service.config.KillDelay)
+		c.sayKilled(p)
+		c.kill(p)
+	}
+}
+
+func (c *Core) kill(p *proc) {
+	c.leaveStart(p, killed)
+	p.signalledAt = c.now
+	c.emit(Signal{Process: p.id, Signal: unix.SIGKILL})
+}
+
+// finishStop forgets a process whose group is empty, and reports whether it did.
+// It waits for a stop-command, which must not run beside the next process.
+func (c *Core) finishStop(p *proc) bool {
+	if !p.emptied || p.inStopCommand {
+		return false
+	}
+	c.sayStopped(p)
+	c.drop(p)
+	return true
+}

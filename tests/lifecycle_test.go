@@ -1,0 +1,157 @@
+package tests
+
+import (
+	"fmt"
+	"os"
+	"time"
+
+	. "gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/client"
+)
+
+// lifecycleSuite tries schedules, job-timeout, restart-limit, the exit action, stop-command and health.
+type lifecycleSuite struct{ fixture }
+
+var _ = suite(&lifecycleSuite{})
+
+// scheduledJob records each run, and fails while $WORK/broken exists.
+func scheduledJob(keys string) string {
+	return `services: {job: {override: replace, type: oneshot, startup: enabled, command: "sh -c 'echo x >>runs; ! cat broken'", ` + keys + "}}"
+}
+
+func (s *lifecycleSuite) TestOnlyItsScheduleOrAStartRunsAJob(c *C) {
+	d := s.run(c, scheduledJob(`cron: "0 0 1 1 *"`))
+	d.add("new", "services: {job: {override: merge, environment: {V: 2}}}")
+	c.Check(d.replan().Tasks, HasLen, 0)
+	c.Check(d.cli("status"), Equals, "ok\n")
+	c.Check(d.events("job"), HasLen, 0)
+	next := d.service("job").NextRun
+	c.Check(next.Local().Format("01-02 15:04"), Equals, "01-01 00:00")
+
+	d.do(d.Start(d.ctx, "job"))
+	c.Check(d.lines("runs"), HasLen, 1)
+	c.Check(d.service("job").NextRun, Equals, next)
+	d.do(d.Stop(d.ctx, "job"))
+	c.Check(d.service("job").NextRun, Equals, time.Time{})
+	c.Check(d.statusText(), Contains, "its schedule is paused")
+	d.replan()
+	c.Check(d.service("job").NextRun, Equals, next)
+	c.Check(d.lines("runs"), HasLen, 1)
+	c.Check(d.tryAdd("needy", "services:"+idler("web", "requires: [job]")), Contains, "schedule")
+}
+
+func (s *lifecycleSuite) TestAFailedRunIsDegradedUntilOneSucceeds(c *C) {
+	d := s.newDaemon(c, scheduledJob("every: 50ms"))
+	broken := d.write("broken", "disk full\n")
+	d.start().untilStatus(client.StateDegraded)
+	d.until("it has run a few times more", func() bool {
+		c.Assert(d.statusText(), Matches, `(?s)degraded\n.*its last run failed: exited with code 1.*disk full.*`)
+		return len(d.lines("runs")) > 5
+	})
+	c.Assert(os.Remove(broken), IsNil)
+	d.untilStatus(client.StateOK)
+}
+
+func (s *lifecycleSuite) TestARunWaitsForWhatTheJobRequires(c *C) {
+	d := s.run(c, flakyDB+"\n  job: {override: replace, type: oneshot, startup: enabled, command: touch ran, every: 20ms, requires: [db]}"+wellCheck)
+	d.untilNoted("job", `held: "db" did not start`)
+	c.Check(d.events("job"), HasLen, 0)
+	d.write("well", "")
+	d.until("it runs", func() bool { return len(d.events("job")) > 0 })
+}
+
+func (s *lifecycleSuite) TestAJobThatTimesOutHasFailedWhateverItsCode(c *C) {
+	d := s.run(c, "services:"+idler("app", "requires: [job]")+`
+	  job: {override: replace, type: oneshot, job-timeout: 500ms, command: "sh -c 'trap \"exit 0\" TERM; sleep 600 & wait'"}`, "--hold")
+	c.Check(d.try(d.Replan(d.ctx)).Err, Contains, "job timed out after 500ms")
+	d.untilStatus(client.StateFailed)
+	c.Check(d.events("app"), HasLen, 0)
+}
+
+const crashLoop = `services: {web: {override: replace, startup: enabled, command: "sh -c 'echo last words; exit 3'", backoff-delay: 1ms, %s}}`
+
+func (s *lifecycleSuite) TestTheFailureAfterTheRestartLimitIsFinal(c *C) {
+	d := s.run(c, fmt.Sprintf(crashLoop, "restart-limit: {count: 3}"))
+	c.Check(d.untilStatus(client.StateFailed).Reasons[0].Message, Matches, `(?s)gave up at its restart-limit of 3 in 10m0s: exited with code 3.*last words`)
+	web := d.service("web")
+	c.Check([]any{web.Current, *web.Restarts, *web.Crashes}, DeepEquals, []any{client.ServiceError, 3, 3})
+	d.try(d.Start(d.ctx, "web"))
+	d.untilStatus(client.StateFailed)
+	c.Check(d.restarts("web"), Equals, 7, Commentf("a request clears the count"))
+
+	d = s.run(c, fmt.Sprintf(crashLoop, "backoff-factor: 1, restart-limit: {count: 3, within: 1ms}"))
+	d.until("old restarts do not count", func() bool { return d.restarts("web") > 10 })
+}
+
+func (s *lifecycleSuite) TestRestartsByACheckCountTowardsTheLimit(c *C) {
+	d := s.run(c, "services:"+idler("web", "backoff-delay: 1ms, restart-limit: {count: 2}, on-check-failure: {up: restart}")+`
+	checks: {up: {override: replace, period: 50ms, threshold: 1, exec: {command: "false"}}}`)
+	d.untilNoted("web", "gave up")
+	c.Check(d.restarts("web"), Equals, 2)
+}
+
+func (s *lifecycleSuite) TestAServiceEndsTheDaemonWithItsOwnCode(c *C) {
+	for keys, want := range map[string]struct {
+		code int
+		says string
+	}{
+		`on-failure: exit`:                                           {3, "last words"},
+		`on-failure: shutdown`:                                       {10, "last words"},
+		`on-success: exit, command: echo bye`:                        {0, "bye"},
+		`on-failure: exit, command: "sh -c 'echo ouch; kill -9 $$'"`: {137, "ouch"},
+		`on-failure: exit, command: /no/such`:                        {127, "no such file"},
+		`restart-limit: {count: 1, then: exit}`:                      {3, "last words"},
+		`restart-limit: {count: 1, then: shutdown}`:                  {10, "last words"},
+	} {
+		d := s.newDaemon(c, fmt.Sprintf(crashLoop, ""))
+		d.write("pebble/layers/002-keys.yaml", "services: {web: {override: merge, "+keys+"}}")
+		_, stderr, code := d.tryCLI("run")
+		c.Check(code, Equals, want.code, Commentf("%s", keys))
+		c.Check(stderr, Matches, `(?s).*Its last output:\n[^\n]*`+want.says+`[^\n]*\n`, Commentf("%s", keys))
+	}
+}
+
+func (s *lifecycleSuite) TestAStopCommandRunsBeforeTheSignal(c *C) {
+	d := s.runTracked(c, [2]string{"web", `startup: enabled, environment: {V: own}, stop-command: "sh -c 'echo command $V $MAINPID $0 >>events' $MAINPID"`})
+	pid := d.service("web").PID
+	d.do(d.Stop(d.ctx, "web"))
+	c.Check(d.lines("events"), DeepEquals, []string{"start web", fmt.Sprint("command own ", pid, " ", pid), "stop web"})
+}
+
+func (s *lifecycleSuite) TestAStopCommandHasOnlyTheKillDelay(c *C) {
+	d := s.run(c, "services:"+idler("hangs", `kill-delay: 500ms, stop-command: "sh -c 'echo $$ >command; exec sleep 600'"`)+idler("fails", "kill-delay: 1h, stop-command: /no/such"))
+	c.Check(fmt.Sprint(d.do(d.Stop(d.ctx, "hangs")).Tasks[0].Log), Contains, "killed with SIGKILL")
+	d.until("the command has ended too", func() bool { return !isRunning(d.pidIn("command")) })
+	c.Check(fmt.Sprint(d.do(d.Stop(d.ctx, "fails")).Tasks[0].Log), Contains, "stop-command fails")
+}
+
+func (s *lifecycleSuite) TestHealthWaitsForServicesThatAskForIt(c *C) {
+	d := s.newDaemon(c, migration("health: ready")+idler("web", "health: ready")+idler("off", "health: ready, enabled-if: NO_SUCH_VARIABLE"))
+	healthy := func() (levels []client.CheckLevel) {
+		for _, level := range []client.CheckLevel{"", client.LevelReady, client.LevelAlive} {
+			if must(d.Healthy(d.ctx, client.CheckFilter{Level: level}))(c) {
+				levels = append(levels, level)
+			}
+		}
+		return levels
+	}
+	onlyAlive := []client.CheckLevel{client.LevelAlive}
+	broken := d.write("broken", "")
+	d.start().settle()
+	c.Check(healthy(), DeepEquals, onlyAlive)
+	c.Assert(os.Remove(broken), IsNil)
+	d.replan()
+	c.Check(healthy(), HasLen, 3)
+	d.do(d.Stop(d.ctx, "web"))
+	c.Check(healthy(), DeepEquals, onlyAlive)
+}
+
+func (s *lifecycleSuite) TestAFollowedDaemonIsTheMainProcess(c *C) {
+	needPrograms(c, "setsid")
+	d := s.run(c, `services: {web: {override: replace, startup: enabled, stop-mode: tree, stop-command: "sh -c 'echo $MAINPID >stopped'",
+		 command: "setsid --fork sh -c 'echo $$ >pid; exec sleep 600'"}}`)
+	c.Check(d.service("web").PID, Equals, d.pidIn("pid"))
+	d.do(d.Stop(d.ctx, "web"))
+	c.Check(d.pidIn("stopped"), Equals, d.pidIn("pid"))
+}
