@@ -23,6 +23,7 @@ var cases = []benchCase{
 	{name: "cold-start", rounds: 21, measure: coldStart},
 	{name: "idle-1", rounds: 1, measure: func(s *subject) []figure { return idle(s, 1) }},
 	{name: "idle-100", rounds: 1, measure: func(s *subject) []figure { return idle(s, 100) }},
+	{name: "takeover", rounds: 1, measure: takeover},
 	{name: "probe", rounds: 3, measure: func(s *subject) []figure { return probes(s, 100, 100*time.Millisecond) }},
 	{name: "probe-floor", rounds: 3, measure: probeFloor, alone: true},
 	{name: "services-100", rounds: 3, measure: hundredServices},

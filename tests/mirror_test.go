@@ -121,8 +121,12 @@ func (s *mirrorSuite) TestAHangFailsOnlyItsOwnCheck(c *C) {
 	n := p.noticers()
 	p.signalOurs("SIGSTOP")
 	defer p.signalOurs("SIGCONT")
+	_, _ = p.outer.RefreshCheck(p.ctx, "takeover-daemon") // or else we wait for its period
 	p.untilProbe("alive", false)
 	n.expectEarly("check-failed takeover-daemon")
+	p.signalOurs("SIGCONT")
+	p.untilProbe("alive", true)
+	n.expectEarly("check-recovered takeover-daemon")
 }
 
 func (s *mirrorSuite) TestAShutdownFiresNoHook(c *C) {

@@ -31,7 +31,7 @@ func (f *fixture) newPod(c *C, layer string) *pod {
 	p := &pod{daemon: f.newDaemon(c, ""), f: f, address: fmt.Sprint("127.0.0.1:", freePort(c)), uid: os.Getuid()}
 	p.nested = exec.Command("unshare", "-pf", "--mount-proc", "true").Run() != nil
 	c.Assert(os.RemoveAll(p.dir), IsNil)
-	p.write("image/layers/001-base.yaml", p.expand(layer))
+	p.write("image/layers/001-base.yaml", p.expand(cmp.Or(layer, "{}")))
 	p.socket = p.path("pebble.socket")
 	p.env = append(p.env, "PEBBLE_SOCKET="+p.socket, "PEBBLE_COPY_ONCE="+p.path("image"))
 	p.Client = p.dial().Client

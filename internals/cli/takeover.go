@@ -28,7 +28,7 @@ the daemon's version changes only with a new container.`,
 				}
 				return exitWith(takeover.Serve(*serve, options))
 			}
-			result, err := takeover.Run(ctx, client.SocketPath(), *force)
+			result, err := takeover.Perform(ctx, client.SocketPath(), *force)
 			switch {
 			case err != nil:
 				return fmt.Errorf("cannot take over: %w", err)

@@ -23,8 +23,8 @@ const (
 	often = 500 * time.Millisecond
 	// mirrorPoll is the pause while a mirror has yet to turn.
 	mirrorPoll = 50 * time.Millisecond
-	// The check for a hang allows as long a silence as Kubernetes would.
-	watchPeriod, watchTimeout = 20 * time.Second, 15 * time.Second
+	// The check for a hang allows about as long a silence as Kubernetes would.
+	watchPeriod, watchTimeout = 45 * time.Second, 10 * time.Second
 )
 
 // mirror keeps a check in the outer daemon for each of ours, which Kubernetes'
@@ -55,6 +55,7 @@ func newMirror(outer *client.Client, o *overlord.Overlord, checks []client.Check
 	go serveProbes(listener, func(name string) bool {
 		if name == ownName {
 			o.Status() // which hangs if the daemon does
+			m.nudge()
 		}
 		m.mu.Lock()
 		defer m.mu.Unlock()
@@ -122,6 +123,10 @@ func (m *mirror) update(name string, change func(*image)) {
 		m.images[name] = new(image)
 	}
 	change(m.images[name])
+	m.nudge()
+}
+
+func (m *mirror) nudge() {
 	select {
 	case m.wake <- struct{}{}:
 	default:
@@ -196,6 +201,9 @@ func (m *mirror) compare(infos []client.CheckInfo) (changed map[string]definitio
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	changed, behind = make(map[string]definition), make(map[string]bool)
+	if down[ownName] && m.canRefresh { // we hung, and have come back
+		behind[ownName] = false
+	}
 	for name, i := range m.images {
 		switch want := i.advance(down[name], m.canRefresh, time.Now()); {
 		case want != i.defined:

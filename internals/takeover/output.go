@@ -20,12 +20,16 @@ func parentStream(own *os.File, fd int) (*os.File, error) {
 			return os.NewFile(uintptr(shared), own.Name()), nil
 		}
 	}
-	// Without O_NONBLOCK, a pipe that has lost its reader would never open.
-	file, err := os.OpenFile(fmt.Sprintf("/proc/%d/fd/%d", os.Getppid(), fd), os.O_WRONLY|os.O_APPEND|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
+	file, err := reopen(os.Getppid(), fd)
 	if err != nil {
 		return own, err
 	}
 	return file, nil
+}
+
+// reopen does not block, or a pipe that has lost its reader would never open.
+func reopen(pid, fd int) (*os.File, error) {
+	return os.OpenFile(fmt.Sprintf("/proc/%d/fd/%d", pid, fd), os.O_WRONLY|os.O_APPEND|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
 }
 
 // parentIsVerbose reports whether the outer daemon copies its services' output

@@ -1,7 +1,7 @@
 // Package takeover puts this daemon in the place of one that it cannot replace,
 // such as the upstream binary that Juju runs as PID 1. That is the outer daemon.
 //
-// Run asks the outer daemon to start Serve as a service, and waits. Serve does
+// Perform asks the outer daemon to start Serve as a service, and waits. Serve does
 // the rest, so a caller that is killed leaves nothing half done: it moves the
 // work over (move.go), and then keeps the outer daemon told of checks
 // (mirror.go) and of notices and identities (repeat.go).
@@ -30,50 +30,50 @@ const (
 	pollEvery = 20 * time.Millisecond
 )
 
-// Result describes the daemon that answers at the socket.
-type Result struct {
+// Outcome describes the daemon that answers at the socket.
+type Outcome struct {
 	Version string
 	// Already means that it did so before, and that nothing was changed.
 	Already bool
 }
 
-// Run takes over the daemon at socket, and returns once ours answers there.
+// Perform takes over the daemon at socket, and returns once ours answers there.
 // Only with force does it take over from a daemon of this program.
-func Run(ctx context.Context, socket string, force bool) (Result, error) {
+func Perform(ctx context.Context, socket string, force bool) (Outcome, error) {
 	at, err := placeOf(socket)
 	if err != nil {
-		return Result{}, err
+		return Outcome{}, err
 	}
 	if result, err := identify(ctx, at, force); err != nil || result.Already {
 		return result, err
 	}
 	lock, err := at.claim()
 	if err != nil {
-		return Result{}, err
+		return Outcome{}, err
 	}
 	defer lock.Close()
 	if result, err := identify(ctx, at, force); err != nil || result.Already {
 		return result, err
 	}
 	if err := at.linkOuter(); err != nil {
-		return Result{}, err
+		return Outcome{}, err
 	}
 	outer := connect(at.outer())
 	defer outer.Close()
 	if err := launch(ctx, at, outer); err != nil {
-		return Result{}, err
+		return Outcome{}, err
 	}
 	if err := await(ctx, at, outer); err != nil {
-		return Result{}, err
+		return Outcome{}, err
 	}
 	result, err := identify(ctx, at, force)
 	if err == nil && !result.Already {
 		err = fmt.Errorf("service %q runs, but another daemon has its socket", ownName)
 	}
-	return Result{Version: result.Version}, err
+	return Outcome{Version: result.Version}, err
 }
 
-func identify(ctx context.Context, at place, force bool) (Result, error) {
+func identify(ctx context.Context, at place, force bool) (Outcome, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	c := connect(at.socket)
@@ -83,7 +83,7 @@ func identify(ctx context.Context, at place, force bool) (Result, error) {
 		err = fmt.Errorf("the daemon at %q did not answer in %s", at.socket, patience)
 	}
 	ours := strings.Contains(info.Version, "+")
-	return Result{info.Version, ours && (!force || at.taken())}, err
+	return Outcome{info.Version, ours && (!force || at.taken())}, err
 }
 
 // launch has the outer daemon start ours, unless an earlier call already did.
