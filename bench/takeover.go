@@ -43,14 +43,13 @@ func takeover(s *subject) []figure {
 		return sum
 	}
 	cpu := func(pid int) float64 { return milliseconds(cpuClock(int32(^pid<<3 | 2))) }
-	resident := func(pid int) float64 {
-		return float64(must(must(procfs.NewProc(pid)).ProcSMapsRollup()).Rss) / (1 << 20)
-	}
+	memory := func(pid int) procfs.ProcSMapsRollup { return must(must(procfs.NewProc(pid)).ProcSMapsRollup()) }
 	before := total(cpu)
 	time.Sleep(window)
 	return []figure{
 		{"takeover, ms", elapsed},
 		{"idle CPU, ms/s", (total(cpu) - before) / window.Seconds()},
-		{"resident, MiB", total(resident)},
+		{"resident, MiB", total(func(pid int) float64 { return float64(memory(pid).Rss) }) / (1 << 20)},
+		{"anonymous, MiB", total(func(pid int) float64 { return float64(memory(pid).Anonymous) }) / (1 << 20)},
 	}
 }

@@ -98,6 +98,28 @@ func (s *takeoverSuite) TestMovesTheWork(c *C) {
 	c.Check(p.events(), Equals, "start stop start stop")
 }
 
+func (s *takeoverSuite) TestAServiceThatWasFailingMayGoOnFailing(c *C) {
+	p := s.newPod(c, `services: {bad: {override: replace, command: "sh -c 'test -e $WORK/die && exit 1; exec sleep 600'", backoff-delay: 1h, backoff-limit: 1h}}`).boot()
+	p.do(p.Start(p.ctx, "bad"))
+	p.write("die", "")
+	p.kill("bad")
+	p.untilService("bad", client.ServiceBackoff)
+	p.takeover().untilService("bad", client.ServiceBackoff)
+	c.Check(p.outer.service("bad").Current, Equals, client.ServiceInactive)
+}
+
+func (s *takeoverSuite) TestALayerThatComesMeanwhileIsNotLost(c *C) {
+	p := s.running(c)
+	before, command := p.bootID(), p.command(takeoverArgs()...)
+	c.Assert(command.Start(), IsNil)
+	p.until("the service stops there", func() bool { return strings.HasPrefix(p.events(), "start stop") })
+	p.outer.add("late", "services: {late: {override: replace, command: sleep 600}}")
+	c.Check(command.Wait(), ErrorMatches, "exit status 1")
+	c.Check(p.bootID(), Equals, before, Commentf("the socket is swapped back"))
+	c.Check(p.events(), Equals, "start stop start stop start")
+	c.Check(p.takeover().service("late").Current, Equals, client.ServiceInactive)
+}
+
 func (s *takeoverSuite) TestLeavesOurOwnDaemonAlone(c *C) {
 	d := s.run(c, "")
 	c.Check(d.cli("takeover"), Matches, "Nothing to do: .*\n")
@@ -265,6 +287,10 @@ func (s *takeoverSuite) TestOuterIDsAreStillAnswered(c *C) {
 	c.Check(must(p.Notice(p.ctx, notice))(c).Key, Equals, "example.com/old")
 	p.write("go", "")
 	c.Check(process.Wait(), ErrorMatches, "exit status 4")
+	var output strings.Builder // it is asked for there, and its websockets come to us
+	echo := must(p.outer.Exec(p.ctx, client.ExecRequest{Command: []string{"cat"}}, client.Streams{Stdin: strings.NewReader("hi"), Stdout: &output}))(c)
+	c.Check(must(echo.Wait(p.ctx))(c), Equals, 0)
+	c.Check(output.String(), Equals, "hi")
 	_, err := p.Change(p.ctx, "999")
 	c.Check(err, ErrorMatches, "cannot find change .*")
 

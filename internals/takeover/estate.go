@@ -146,9 +146,9 @@ func (e *estate) savePlan(home string) error {
 	return os.WriteFile(filepath.Join(dir, "001-outer-plan.yaml"), e.plan, 0o600)
 }
 
-func (e *estate) servicesIn(statuses ...client.ServiceStatus) (names []string) {
+func (e *estate) servicesIn(status client.ServiceStatus) (names []string) {
 	for _, s := range e.services {
-		if slices.Contains(statuses, s.Current) {
+		if s.Current == status {
 			names = append(names, s.Name)
 		}
 	}

@@ -24,7 +24,9 @@ type move struct {
 	mirror   *mirror
 	repeater *repeater
 
-	stoppedServices, stoppedChecks []string
+	// Of the stopped services, running ones ran there, and failing ones were in backoff.
+	running, failing, stoppedChecks []string
+	swapped                         bool
 }
 
 func (m *move) run(ctx context.Context, opts daemon.Options) error {
@@ -55,6 +57,7 @@ func (m *move) run(ctx context.Context, opts daemon.Options) error {
 	if err := m.at.swap(); err != nil {
 		return err
 	}
+	m.swapped = true
 	if plan, err := readPlan(ctx, m.outer); err != nil {
 		return err
 	} else if !bytes.Equal(plan, e.plan) {
@@ -100,16 +103,16 @@ func (m *move) stopThere(ctx context.Context, e *estate) error {
 			return err
 		}
 	}
-	m.stoppedServices = e.servicesIn(client.ServiceActive, client.ServiceBackoff)
-	return finish(ctx, m.outer, m.outer.Stop, m.stoppedServices...)
+	m.running, m.failing = e.servicesIn(client.ServiceActive), e.servicesIn(client.ServiceBackoff)
+	return finish(ctx, m.outer, m.outer.Stop, slices.Concat(m.running, m.failing)...)
 }
 
 // startHere fails for a service that ran there and does not run here. One that
 // was failing there may go on failing.
 func (m *move) startHere(ctx context.Context, e *estate) error {
 	o := m.daemon.Overlord()
-	if len(m.stoppedServices) > 0 {
-		change, err := o.Services.Request(client.ServiceActionStart, m.stoppedServices)
+	if names := slices.Concat(m.running, m.failing); len(names) > 0 {
+		change, err := o.Services.Request(client.ServiceActionStart, names)
 		if err != nil {
 			return err
 		}
@@ -118,9 +121,8 @@ func (m *move) startHere(ctx context.Context, e *estate) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		wanted := e.servicesIn(client.ServiceActive)
 		for _, s := range o.Services.Services(nil) {
-			if failure := change.Info().Err; failure != "" && s.Current != client.ServiceActive && slices.Contains(wanted, s.Name) {
+			if failure := change.Info().Err; failure != "" && s.Current != client.ServiceActive && slices.Contains(m.running, s.Name) {
 				return fmt.Errorf("service %q does not run under the new daemon: %s", s.Name, failure)
 			}
 		}
@@ -133,12 +135,16 @@ func (m *move) startHere(ctx context.Context, e *estate) error {
 // stop us: to exit unasked would end the container. If ctx has ended, that is
 // ending anyway, and nothing is started.
 func (m *move) undo(ctx context.Context, failure error) {
-	errs := []error{m.at.swapBack()}
+	var errs []error
+	if m.swapped {
+		errs = append(errs, m.at.swapBack())
+	}
 	if m.daemon != nil {
 		m.daemon.Stop()
 		m.daemon.Wait()
 	}
-	errs = append(errs, finish(ctx, m.outer, m.outer.Start, m.stoppedServices...))
+	errs = append(errs, finish(ctx, m.outer, m.outer.Start, m.running...))
+	_ = finish(ctx, m.outer, m.outer.Start, m.failing...)
 	if len(m.stoppedChecks) > 0 {
 		_, err := m.outer.StartChecks(ctx, m.stoppedChecks...)
 		errs = append(errs, err)

@@ -112,9 +112,6 @@ func (p place) swap() error { return os.Rename(p.inner(), p.socket) }
 
 // swapBack puts the outer daemon's socket in place.
 func (p place) swapBack() error {
-	if sameFile(p.socket, p.outer()) {
-		return nil
-	}
 	if err := relink(p.outer(), p.inner()); err != nil {
 		return err
 	}
