@@ -43,7 +43,7 @@ func followParent() {
 			if n, err := unix.Poll([]unix.PollFd{{Fd: int32(parent), Events: unix.POLLIN}}, -1); n > 0 {
 				_ = unix.Kill(os.Getpid(), unix.SIGTERM)
 				return
-			} else if err != unix.EINTR { //nolint:errorlint // it is a bare Errno
+			} else if err != unix.EINTR {
 				return
 			}
 		}
