@@ -1,5 +1,5 @@
 // Bench measures a pebble binary from outside, beside another if $PEER names
-// one. Lower is better for every figure.
+// one, and beside runit if $RUNSVDIR names that program. Lower is better for every figure.
 //
 //	bench BINARY [CASE...]
 //
@@ -9,6 +9,7 @@ package main
 import (
 	"fmt"
 	"log"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -27,6 +28,8 @@ type benchCase struct {
 	measure func(*subject) []figure
 	// alone leaves the peer out.
 	alone bool
+	// runit gives the same figures for runit, in the cases that it can run.
+	runit func(*subject) []figure
 }
 
 func main() {
@@ -34,41 +37,59 @@ func main() {
 	if len(os.Args) < 2 {
 		log.Fatal("usage: bench BINARY [CASE...]")
 	}
-	ours, peer, chosen := must(filepath.Abs(os.Args[1])), os.Getenv("PEER"), os.Args[2:]
-	if peer == "" {
-		fmt.Println("PEER is not set, so there is nothing to compare with.")
+	if os.Args[1] == serveFlag {
+		serve(os.Args[2])
+		return
 	}
-	const row = "%-16s %-28s %10s %10s %7s\n"
-	fmt.Printf(row, "case", "figure", "ours", "peer", "ratio")
+	ours, peer, runit, chosen := os.Args[1], os.Getenv("PEER"), os.Getenv("RUNSVDIR"), os.Args[2:]
+	if peer == "" {
+		fmt.Println("PEER is not set, so upstream is skipped.")
+	}
+	if runit == "" {
+		fmt.Println("RUNSVDIR is not set, so runit is skipped.")
+	}
+	const row = "%-18s %-28s %10s %s %s\n"
+	fmt.Printf(row, "case", "figure", "ours", fmt.Sprintf(peerColumns, "peer", "ratio"), fmt.Sprintf(peerColumns, "runit", "ratio"))
 	for _, bc := range cases {
 		if len(chosen) > 0 && !slices.Contains(chosen, bc.name) {
 			continue
 		}
-		var ourRuns, peerRuns [][]figure
-		for range bc.rounds { // alternating, so that both meet the same noise
-			ourRuns = append(ourRuns, run(bc, ours, false))
+		var ourRuns, peerRuns, runitRuns [][]figure
+		for range bc.rounds { // alternating, so that all meet the same noise
+			ourRuns = append(ourRuns, run(bc.measure, ours, false))
 			if peer != "" && !bc.alone {
-				peerRuns = append(peerRuns, run(bc, must(filepath.Abs(peer)), true))
+				peerRuns = append(peerRuns, run(bc.measure, peer, true))
+			}
+			if runit != "" && bc.runit != nil {
+				runitRuns = append(runitRuns, run(bc.runit, runit, true))
 			}
 		}
 		for i, f := range ourRuns[0] {
-			value, theirs, ratio := medianAt(ourRuns, i), "-", "-"
-			if len(peerRuns) > 0 {
-				peerValue := medianAt(peerRuns, i)
-				theirs = show(peerValue)
-				if peerValue > 0 {
-					ratio = fmt.Sprintf("%.3f", value/peerValue)
-				}
-			}
-			fmt.Printf(row, bc.name, f.name, show(value), theirs, ratio)
+			value := medianAt(ourRuns, i)
+			fmt.Printf(row, bc.name, f.name, show(value), compare(value, peerRuns, i), compare(value, runitRuns, i))
 		}
 	}
 }
 
-func run(bc benchCase, binary string, isPeer bool) []figure {
-	s := newSubject(binary, isPeer)
+const peerColumns = "%10s %7s"
+
+// compare shows figure i of a peer's runs, and our ratio to it.
+func compare(ours float64, runs [][]figure, i int) string {
+	theirs, ratio := "-", "-"
+	if len(runs) > 0 {
+		value := medianAt(runs, i)
+		theirs = show(value)
+		if value > 0 {
+			ratio = fmt.Sprintf("%.3f", ours/value)
+		}
+	}
+	return fmt.Sprintf(peerColumns, theirs, ratio)
+}
+
+func run(measure func(*subject) []figure, binary string, isPeer bool) []figure {
+	s := newSubject(must(filepath.Abs(binary)), isPeer)
 	defer s.close()
-	return bc.measure(s)
+	return measure(s)
 }
 
 func medianAt(runs [][]figure, i int) float64 {
@@ -85,7 +106,7 @@ func medianOf(n int, sample func(int) float64) float64 {
 }
 
 func show(value float64) string {
-	if value >= 100 {
+	if value >= 100 || value == math.Trunc(value) {
 		return fmt.Sprintf("%.0f", value)
 	}
 	return fmt.Sprintf("%.2f", value)

@@ -67,6 +67,10 @@ func (s *subject) prepare(layer string, args ...string) (launch func()) {
 // start returns once the daemon has started its enabled services.
 func (s *subject) start(layer string, args ...string) {
 	s.prepare(layer, args...)()
+	s.awaitStartup()
+}
+
+func (s *subject) awaitStartup() {
 	for {
 		services := must(s.Services(s.ctx))
 		waiting := slices.ContainsFunc(services, func(info client.ServiceInfo) bool {
@@ -102,9 +106,13 @@ func cpuClock(id int32) time.Duration {
 	return time.Duration(now.Nano())
 }
 
-// proc returns the number after "field:" in one of the daemon's /proc files.
 func (s *subject) proc(file, field string) float64 {
-	text := "\n" + string(must(os.ReadFile(fmt.Sprintf("/proc/%d/%s", s.daemon.Process.Pid, file))))
+	return procField(s.daemon.Process.Pid, file, field)
+}
+
+// procField returns the number after "field:" in one of a process's /proc files.
+func procField(pid int, file, field string) float64 {
+	text := "\n" + string(must(os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file))))
 	_, rest, _ := strings.Cut(text, "\n"+field+":")
 	return must(strconv.ParseFloat(strings.Fields(rest)[0], 64))
 }
@@ -129,6 +137,19 @@ func (b *beacon) service(name string) string {
 }
 
 func (b *beacon) wait() { must(b.lines.ReadString('\n')) }
+
+// pid waits for a service that reports its pid.
+func (b *beacon) pid() int {
+	return must(strconv.Atoi(strings.TrimSpace(must(b.lines.ReadString('\n')))))
+}
+
+// kill ends one process, by the pid that it has reported.
+func kill(pid int) {
+	if pid < 2 {
+		panic(fmt.Sprint("no service has the pid ", pid))
+	}
+	check(unix.Kill(pid, unix.SIGKILL))
+}
 
 // timed returns how long f takes, in milliseconds.
 func timed(f func()) float64 {
