@@ -1,8 +1,16 @@
 // Package store keeps the daemon's state in one file: a journal of JSON
 // records, each named by a table and a key.
 //
-// Supervision never waits for it. Put queues records for a background writer,
-// and only Commit waits for the disk. A failure is reported, and retried.
+// Supervision never waits for it. There are five ways to write:
+//
+//	method    the records are written         the caller waits for  on failure they are
+//	PutLater  with the next write, or Close   nothing               retried
+//	PutSoon   after a short pause             nothing               retried
+//	Put       at once, in the background      nothing               retried
+//	Write     at once, by the caller          the write             retried; it returns why
+//	Commit    at once, and synced             the sync              dropped; it returns why
+//
+// What is written outlives the process. Only what is synced outlives a power cut.
 //
 // # Format
 //
