@@ -67,7 +67,7 @@ func (a *api) changeLayers(r *request) (err error) {
 }
 
 func adding(layer client.Layer) (planstate.Update, error) {
-	parsed, err := plan.Parse(layer.Label, cmp.Or(layer.File, layer.Label), []byte(layer.YAML))
+	parsed, err := planstate.Parse(layer.Label, cmp.Or(layer.File, layer.Label), []byte(layer.YAML))
 	if err != nil {
 		return planstate.Update{}, badRequest("cannot parse layer YAML: %v", err)
 	}

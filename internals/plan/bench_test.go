@@ -39,9 +39,24 @@ func BenchmarkHash(b *testing.B) {
 	if err != nil {
 		b.Fatal(err)
 	}
-	files := Files{Watched: map[string]string{"/etc/web": strings.Repeat("0", 64)}}
+	files := Files{Watched: PairsOf(map[string]string{"/etc/web": strings.Repeat("0", 64)})}
 	b.ReportAllocs()
 	for b.Loop() {
 		p.Configs["web"].With(files)
+	}
+}
+
+func BenchmarkAddService(b *testing.B) {
+	layer, _ := Parse("more", "more", []byte("services: {more: {override: replace, command: sleep 600}}"))
+	for _, n := range []int{100, 1000} {
+		b.Run(fmt.Sprint(n), func(b *testing.B) {
+			p := planOfSize(b, n)
+			b.ReportAllocs()
+			for b.Loop() {
+				if _, err := p.Add(layer, Placement{}); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
 	}
 }

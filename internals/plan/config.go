@@ -166,6 +166,7 @@ func (r *resolver) resolveConfig(name string, s *Service) *Config {
 	if s.Workload != "" && !s.Account.IsZero() {
 		r.fault(at.child("workload"), "sets the user and group, so the service cannot set them too")
 	}
+	c.Watch = slices.Grow(c.Watch, len(s.Watch)+len(s.WatchRestart))
 	for _, path := range s.Watch {
 		c.Watch = append(c.Watch, r.absolute(at.child("watch"), s, path))
 	}
@@ -198,7 +199,7 @@ func (r *resolver) resolveConfig(name string, s *Service) *Config {
 	}
 	r.resolveVariables(s, c)
 	r.checkPortVariables(at.child("ports"), s, c)
-	if !c.HasFiles() {
+	if !c.HasFiles() && len(r.errs) == 0 {
 		c.fileless = c.With(Files{})
 	}
 	return c

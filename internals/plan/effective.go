@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/pebble/pebble/internals/account"
-	"github.com/pebble/pebble/internals/sorting"
 )
 
 // hashVersion begins every encoding. Changing it, or how any input is encoded,
@@ -19,12 +18,15 @@ const hashVersion = "pebble-config-v1"
 
 const watchPrefix = "watch."
 
+// hashChunk is how much of an encoding is held at once.
+const hashChunk = 1024
+
 // Files is what was read from a service's env files and watched paths.
 type Files struct {
 	Env map[string]string
-	// Watched maps each path to a digest of its contents, or to a word for its
-	// state, such as "missing".
-	Watched map[string]string
+	// Watched pairs each path with a digest of its contents, or with a word for
+	// its state, such as "missing".
+	Watched Pairs
 }
 
 // Effective is everything that a service's process could observe or was
@@ -42,12 +44,16 @@ type Effective struct {
 	Err error
 
 	fromFiles map[string]string
-	inputs    []input // by name
+	watched   Pairs
 }
 
-// input is one named part of an Effective. An unset one is left out, so a field
-// that a later release adds changes no hash until it is used.
-type input struct{ name, value string }
+// inputGroup is the inputs of one kind. Each is named by prefix and its key. An
+// unset one is left out, so a field that a later release adds changes no hash
+// until it is used.
+type inputGroup struct {
+	prefix string
+	Pairs
+}
 
 // With returns the effective config, given the contents of c's files.
 func (c *Config) With(files Files) *Effective {
@@ -69,64 +75,54 @@ func (c *Config) With(files Files) *Effective {
 // WithWatched returns e's command and environment beside the watched files of
 // other, which is a later reading of the same config.
 func (e *Effective) WithWatched(other *Effective) *Effective {
-	watched := make(map[string]string)
-	for _, in := range other.inputs {
-		if path, ok := strings.CutPrefix(in.name, watchPrefix); ok {
-			watched[path] = in.value
-		}
-	}
-	return new(*e).hashed(watched)
+	return new(*e).hashed(other.watched)
 }
 
-// hashed fills in the inputs and the hash.
-func (e *Effective) hashed(watched map[string]string) *Effective {
-	e.inputs = e.listInputs(watched)
+// hashed fills in the watched files and the hash.
+func (e *Effective) hashed(watched Pairs) *Effective {
+	e.watched = watched
+	hash := sha256.New()
 	encoded := appendField(make([]byte, 0, 256), hashVersion)
-	for _, in := range e.inputs {
-		encoded = appendField(appendField(encoded, in.name), in.value)
+	for _, group := range e.inputs() {
+		for _, in := range group.sorted {
+			encoded = appendField(appendField(encoded, group.prefix, in.key), in.value)
+			if len(encoded) > hashChunk {
+				hash.Write(encoded)
+				encoded = encoded[:0]
+			}
+		}
 	}
-	sum := sha256.Sum256(encoded)
-	e.Hash = hex.EncodeToString(sum[:])
+	hash.Write(encoded)
+	e.Hash = hex.EncodeToString(hash.Sum(nil))
 	return e
 }
 
-func (e *Effective) listInputs(watched map[string]string) []input {
-	inputs := []input{{"command", joinFields(e.Argv...)}}
-	if !e.Account.IsZero() {
-		inputs = append(inputs, input{"user", encodeAccount(e.Account)})
+// inputs returns what is hashed: always the same groups, which must be in order of name.
+func (e *Effective) inputs() []inputGroup {
+	single := func(name string, isSet bool, value string) inputGroup {
+		if !isSet {
+			return inputGroup{prefix: name}
+		}
+		return inputGroup{name, Pairs{[]pair{{value: value}}}}
 	}
-	if e.WorkingDir != "" {
-		inputs = append(inputs, input{"working-dir", e.WorkingDir})
-	}
-	if len(e.Listen) > 0 {
-		inputs = append(inputs, input{"listen", encodeSockets(e.Listen)})
-	}
-	if len(e.Groups) > 0 || e.AccountGroups {
-		inputs = append(inputs, input{"groups", joinFields(strconv.FormatBool(e.AccountGroups), joinFields(e.Groups...))})
-	}
-	if e.Umask != nil {
-		inputs = append(inputs, input{"umask", strconv.Itoa(*e.Umask)})
-	}
-	if e.StopMode == StopTree || e.StopMode == StopLeader {
-		inputs = append(inputs, input{"stop-mode", string(e.StopMode)})
-	}
+	var limits Pairs
 	for _, limit := range e.Limits {
-		inputs = append(inputs, input{"limits." + limit.Name, fmt.Sprint(limit.Soft, ":", limit.Hard)})
+		limits.sorted = append(limits.sorted, pair{limit.Name, fmt.Sprint(limit.Soft, ":", limit.Hard)})
 	}
-	for key, value := range e.Environment {
-		inputs = append(inputs, input{"environment." + key, value})
+	return []inputGroup{
+		{"check.", PairsOf(e.endpoints)},
+		single("command", true, joinFields(e.Argv...)),
+		{"environment.", PairsOf(e.Environment)},
+		single("groups", len(e.Groups) > 0 || e.AccountGroups, joinFields(strconv.FormatBool(e.AccountGroups), joinFields(e.Groups...))),
+		{"limits.", limits},
+		single("listen", len(e.Listen) > 0, encodeSockets(e.Listen)),
+		{"ports.", pairsOf(e.Ports, (*Port).String)},
+		single("stop-mode", e.StopMode == StopTree || e.StopMode == StopLeader, string(e.StopMode)),
+		single("umask", e.Umask != nil, strconv.Itoa(orDefault(e.Umask, 0))),
+		single("user", !e.Account.IsZero(), encodeAccount(e.Account)),
+		{watchPrefix, e.watched},
+		single("working-dir", e.WorkingDir != "", e.WorkingDir),
 	}
-	for name, port := range e.Ports {
-		inputs = append(inputs, input{"ports." + name, port.String()})
-	}
-	for path, digest := range watched {
-		inputs = append(inputs, input{watchPrefix + path, digest})
-	}
-	for check, address := range e.endpoints {
-		inputs = append(inputs, input{"check." + check, address})
-	}
-	sorting.By(inputs, func(a, b input) int { return cmp.Compare(a.name, b.name) })
-	return inputs
 }
 
 func encodeAccount(a account.Spec) string {
@@ -139,9 +135,17 @@ func encodeAccount(a account.Spec) string {
 	return joinFields(a.User, id(a.UserID), a.Group, id(a.GroupID))
 }
 
-// appendField writes LENGTH:TEXT, so no two lists of fields encode alike.
-func appendField(encoded []byte, text string) []byte {
-	return append(append(strconv.AppendInt(encoded, int64(len(text)), 10), ':'), text...)
+// appendField writes LENGTH:TEXT, so no two lists of fields encode alike. The text may come in parts.
+func appendField(encoded []byte, parts ...string) []byte {
+	length := 0
+	for _, part := range parts {
+		length += len(part)
+	}
+	encoded = append(strconv.AppendInt(encoded, int64(length), 10), ':')
+	for _, part := range parts {
+		encoded = append(encoded, part...)
+	}
+	return encoded
 }
 
 func joinFields(fields ...string) string {
@@ -162,18 +166,13 @@ func (e *Effective) ChangedFrom(old *Effective) Changes {
 		return nil
 	}
 	var changed Changes
-	for a, b := e.inputs, old.inputs; len(a)+len(b) > 0; {
-		switch {
-		case len(b) == 0 || len(a) > 0 && a[0].name < b[0].name:
-			changed, a = append(changed, a[0].name), a[1:]
-		case len(a) == 0 || b[0].name < a[0].name:
-			changed, b = append(changed, b[0].name), b[1:]
-		default:
-			if a[0].value != b[0].value {
-				changed = append(changed, a[0].name)
+	before := old.inputs()
+	for i, group := range e.inputs() {
+		zip(group.sorted, before[i].sorted, func(now, was *pair) {
+			if now == nil || was == nil || now.value != was.value {
+				changed = append(changed, group.prefix+cmp.Or(now, was).key)
 			}
-			a, b = a[1:], b[1:]
-		}
+		})
 	}
 	return changed
 }

@@ -17,9 +17,9 @@ var _ = Suite(&effectiveSuite{})
 
 // effectiveOf reads no disk: each file's contents are its own path.
 func effectiveOf(p *Plan, service string) *Effective {
-	config, files := p.Configs[service], Files{Env: map[string]string{}, Watched: map[string]string{}}
+	config, files := p.Configs[service], Files{Env: map[string]string{}}
 	for _, path := range config.Watch {
-		files.Watched[path] = path
+		files.Watched = MergePairs([]Pairs{files.Watched, PairsOf(map[string]string{path: path})})
 	}
 	for _, file := range config.EnvFiles {
 		files.Env["FROM_FILE"] = file.Path

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/pebble/pebble/internals/account"
 )
 
 // Environ is the daemon's environment, which "expand-env" and "enabled-if" draw on.
@@ -16,6 +18,18 @@ type Environ struct {
 	vars map[string]string
 	// Guessed means that the daemon's may differ, so that an unset name is only a warning.
 	Guessed bool
+	Users   Users
+}
+
+// Users looks an account up. It is the caller's, as this package reads no file.
+// With a nil Users every account is accepted, and none has a name or a home.
+type Users func(account.Spec) (*account.Account, error)
+
+func (u Users) find(spec account.Spec) (*account.Account, error) {
+	if u == nil {
+		return nil, nil
+	}
+	return u(spec)
 }
 
 // NewEnviron takes entries as os.Environ gives them.
@@ -108,7 +122,7 @@ func (r *resolver) resolveVariables(s *Service, c *Config) {
 	}
 	environ := r.plan.Environ
 	c.template = &template{Launch: c.Launch, ownEnv: c.ownEnv, daemon: environ.vars, inherited: environ.vars}
-	switch user, err := c.Account.Resolve(); {
+	switch user, err := environ.Users.find(c.Account); {
 	case err != nil: // the user may be made later, and the daemon's HOME would be wrong
 		c.template.inherited = maps.Clone(environ.vars)
 		delete(c.template.inherited, "HOME")

@@ -59,6 +59,14 @@ func (r *resolver) resolveListen(at place, s *Service, c *Config) {
 	}
 }
 
+// mayClashWithHeldSockets reports whether what changed holds a socket or connects to a port.
+func (r *resolver) mayClashWithHeldSockets(changedProbes []string) bool {
+	return len(changedProbes) > 0 || slices.ContainsFunc(r.plan.changedConfigs, func(name string) bool {
+		config := r.plan.Configs[name]
+		return config != nil && (len(config.Listen) > 0 || config.Ready.Kind == ReadyByPort)
+	})
+}
+
 // checkHeldSockets refuses what would take a connection to a held port for a
 // sign of life: the kernel accepts it while no process runs.
 func (r *resolver) checkHeldSockets() {

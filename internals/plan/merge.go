@@ -129,18 +129,19 @@ func union[K comparable, V any](lower, upper map[K]V) map[K]V {
 	if len(upper) == 0 {
 		return lower
 	}
-	both := make(map[K]V, len(lower)+len(upper))
-	maps.Copy(both, lower)
+	if len(lower) == 0 {
+		return maps.Clone(upper)
+	}
+	both := maps.Clone(lower) // many times faster than a copy
 	maps.Copy(both, upper)
 	return both
 }
 
-// mergeSection brings a section of a plan up to date with layers. Only entries
-// that the touched layers mention are merged again, and one that comes out the
-// same keeps its address, which is how later steps know to skip it.
+// mergeSection brings a section of a plan up to date with layers, and names the
+// entries that changed. Only those that the touched layers mention are merged again.
 func mergeSection[T any, P entry[T]](
-	old map[string]P, layers, touched []*Layer, of func(*Layer) map[string]P, finish func(P) P,
-) map[string]P {
+	old map[string]*T, layers, touched []*Layer, of func(*Layer) map[string]P, finish func(P) P,
+) (merged map[string]*T, changed []string) {
 	affected := make(map[string]P)
 	for _, layer := range touched {
 		for name := range of(layer) {
@@ -148,7 +149,11 @@ func mergeSection[T any, P entry[T]](
 		}
 	}
 	if len(affected) == 0 {
-		return old
+		return old, nil
+	}
+	names := slices.Collect(maps.Keys(affected))
+	if isNewOnTop := len(touched) == 1 && len(layers) > 0 && touched[0] == layers[len(layers)-1]; isNewOnTop && !hasAny(old, names) {
+		layers = touched // those beneath have nothing to merge with
 	}
 	for _, layer := range layers {
 		for name, e := range of(layer) {
@@ -160,15 +165,12 @@ func mergeSection[T any, P entry[T]](
 			}
 		}
 	}
-	merged := union(old, affected)
-	for name, e := range affected {
-		if e == nil || *e.override() == Remove {
-			delete(merged, name)
-		} else {
-			merged[name] = keepIfSame(old[name], finish(e))
+	return update(old, names, func(name string) *T {
+		if e := affected[name]; e != nil && *e.override() != Remove {
+			return finish(e)
 		}
-	}
-	return merged
+		return nil
+	})
 }
 
 // finish drops the ports that a layer removed, and fills in those with variables.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/pebble/pebble/internals/sorting"
 )
@@ -102,19 +103,34 @@ func Order(configs []*Config) []Place {
 	return places
 }
 
-// orderCycle returns a cycle of "after" and "before", with its first name
-// repeated at the end, or nil.
-func orderCycle(configs map[string]*Config) []string {
-	involved := make(map[*Config]bool)
-	for _, config := range configs {
-		for _, name := range slices.Concat(config.After, config.Before) {
-			if other := configs[name]; other != nil {
-				involved[config], involved[other] = true, true
-			}
+// InOrder reports whether a service has "after", "before" or "requires", or is
+// named by one. Any other can come and go with no effect on the order.
+func (p *Plan) InOrder(name string) bool { return p.ordered[name] }
+
+// resolveOrder finds the services that are in the order, and refuses a cycle of "after" and "before".
+func (r *resolver) resolveOrder() {
+	p := r.plan
+	p.ordered = r.old.ordered
+	if !slices.ContainsFunc(p.changedConfigs, func(name string) bool {
+		return r.old.InOrder(name) || p.Configs[name] != nil && p.Configs[name].Ordered()
+	}) {
+		return
+	}
+	p.ordered = make(map[string]bool)
+	for name, config := range p.Configs {
+		for _, other := range slices.Concat(config.After, config.Before, config.Requires) {
+			p.ordered[name], p.ordered[other] = true, true
 		}
 	}
-	_, cycle := newGraph(slices.Collect(maps.Keys(involved))).sort()
-	return cycle
+	var configs []*Config
+	for name := range p.ordered {
+		if config := p.Configs[name]; config != nil {
+			configs = append(configs, config)
+		}
+	}
+	if _, cycle := newGraph(configs).sort(); cycle != nil {
+		r.fault(place{services, cycle[0], "after"}, "is part of a cycle: %s", abridge(strings.Join(cycle, " after ")))
+	}
 }
 
 // graph says which services wait for which, by their index in order of name.

@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"reflect"
 	"slices"
+	"weak"
 
 	"gopkg.in/yaml.v3"
 )
@@ -24,6 +26,26 @@ type Plan struct {
 	Probes  map[string]*Probe  // by check
 	// Bindings lists, by check, the services that depend on it, in order of name.
 	Bindings map[string][]Binding
+
+	ordered map[string]bool // the services that InOrder reports
+	// changedConfigs names the configs that are not those of parent, which this was derived from.
+	changedConfigs []string
+	parent         weak.Pointer[Plan]
+}
+
+// ChangedSince names the services whose config is new, different or gone. If p
+// was derived from old, it need not compare them all.
+func (p *Plan) ChangedSince(old *Plan) iter.Seq[string] {
+	if p.parent.Value() == old {
+		return slices.Values(p.changedConfigs)
+	}
+	var changed []string
+	for name := range union(old.Configs, p.Configs) {
+		if p.Configs[name] != old.Configs[name] {
+			changed = append(changed, name)
+		}
+	}
+	return slices.Values(changed)
 }
 
 // ErrNoLayer is the cause of Remove's error for an unknown label.
@@ -50,6 +72,7 @@ func (p *Plan) Add(layer *Layer, how Placement) (*Plan, error) {
 	case isNew && i < len(p.Layers) && !how.Inner:
 		return nil, fmt.Errorf(`layer %q belongs beneath layer %q, which needs the "inner" option`, layer.Label, p.Layers[i].Label)
 	case isNew:
+		layer = layers[i]
 	case how.Combine && p.Layers[i].saysTheSameAs(layers[i]), !how.Combine && p.Layers[i].saysTheSameAs(layer):
 		return p, nil
 	case !how.Combine:
@@ -80,11 +103,12 @@ func (p *Plan) Restack(layers []*Layer) (*Plan, error) {
 // derive makes the plan of layers, which differ from p's only in what the
 // touched ones mention.
 func (p *Plan) derive(layers, touched []*Layer) (*Plan, error) {
-	next := &Plan{Environ: p.Environ, Layers: layers}
-	next.Services = mergeSection(p.Services, layers, touched, servicesOf, p.Environ.finish)
-	next.Checks = mergeSection(p.Checks, layers, touched, func(l *Layer) map[string]*Check { return l.Checks }, (*Check).finished)
-	next.LogTargets = mergeSection(p.LogTargets, layers, touched, func(l *Layer) map[string]*LogTarget { return l.LogTargets }, asItIs)
-	next.Workloads = mergeSection(p.Workloads, layers, touched, func(l *Layer) map[string]*Workload { return l.Workloads }, asItIs)
+	next := &Plan{Environ: p.Environ, Layers: layers, parent: weak.Make(p)}
+	var changed changedEntries
+	next.Services, changed.services = mergeSection(p.Services, layers, touched, servicesOf, p.Environ.finish)
+	next.Checks, changed.checks = mergeSection(p.Checks, layers, touched, func(l *Layer) map[string]*Check { return l.Checks }, (*Check).finished)
+	next.LogTargets, _ = mergeSection(p.LogTargets, layers, touched, func(l *Layer) map[string]*LogTarget { return l.LogTargets }, asItIs)
+	next.Workloads, changed.workloads = mergeSection(p.Workloads, layers, touched, func(l *Layer) map[string]*Workload { return l.Workloads }, asItIs)
 	for _, layer := range layers {
 		next.Pairing.Mode = cmp.Or(layer.Pairing.Mode, next.Pairing.Mode)
 	}
@@ -102,7 +126,7 @@ func (p *Plan) derive(layers, touched []*Layer) (*Plan, error) {
 			return nil, Errors{{Message: fmt.Sprintf("the plan would have %d %s, more than the limit of %d", limit.have, limit.what, limit.most)}}
 		}
 	}
-	if err := resolve(next, p); err != nil {
+	if err := resolve(next, p, changed); err != nil {
 		return nil, err
 	}
 	return next, nil

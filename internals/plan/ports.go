@@ -12,8 +12,6 @@ import (
 	"strings"
 
 	"gopkg.in/yaml.v3"
-
-	"github.com/pebble/pebble/internals/sorting"
 )
 
 // Protocol is the transport of a port.
@@ -165,26 +163,42 @@ func isPortName(name string) bool {
 // declaration is a named port and the service that has it.
 type declaration struct {
 	service, name string
-	Port
+	*Port
+}
+
+func (s *Service) hasPorts() bool { return s != nil && len(s.Ports) > 0 }
+
+func declarationsOf(entries map[string]*Service) []declaration {
+	total := 0
+	for _, entry := range entries {
+		total += len(entry.Ports)
+	}
+	all := make([]declaration, 0, total)
+	for service, entry := range entries {
+		for name, port := range entry.Ports {
+			all = append(all, declaration{service, name, port})
+		}
+	}
+	return all
 }
 
 // portIndex holds a plan's declarations by name.
 type portIndex map[string][]declaration
 
-func indexPorts(entries map[string]*Service) portIndex {
-	index := make(portIndex)
-	for service, entry := range entries {
-		for name, port := range entry.Ports {
-			index[name] = append(index[name], declaration{service, name, *port})
+// portsNamed returns every declaration of a name.
+func (r *resolver) portsNamed(name string) []declaration {
+	if len(r.ports) == 0 {
+		for _, d := range declarationsOf(r.plan.Services) {
+			r.ports[d.name] = append(r.ports[d.name], d)
 		}
 	}
-	return index
+	return r.ports[name]
 }
 
 // checkOverlaps reports declarations that could not both be bound.
-func (r *resolver) checkOverlaps(index portIndex) {
-	all := slices.Concat(slices.Collect(maps.Values(index))...)
-	sorting.By(all, func(a, b declaration) int {
+func (r *resolver) checkOverlaps() {
+	all := declarationsOf(r.plan.Services)
+	slices.SortFunc(all, func(a, b declaration) int {
 		return cmp.Or(cmp.Compare(a.First, b.First), cmp.Compare(a.service, b.service), cmp.Compare(a.name, b.name))
 	})
 	// Sweep upwards, remembering what reaches furthest on each host.
@@ -200,13 +214,13 @@ func (r *resolver) checkOverlaps(index portIndex) {
 			host, rival = everyHost, someHost
 		}
 		for _, where := range []string{host, rival} {
-			if other := furthest[scope{d.Protocol, where}]; other.Last >= d.First && d.First > 0 {
+			if other, ok := furthest[scope{d.Protocol, where}]; ok && other.Last >= d.First && d.First > 0 {
 				r.reportOverlap(d, other)
 				break
 			}
 		}
 		for _, where := range []string{host, someHost} {
-			if key := (scope{d.Protocol, where}); d.Last > furthest[key].Last {
+			if key := (scope{d.Protocol, where}); furthest[key].Port == nil || d.Last > furthest[key].Last {
 				furthest[key] = d
 			}
 		}

@@ -63,18 +63,18 @@ func (r *resolver) findPort(at place, reference string, owners []string) (Port, 
 	var found []declaration
 	for _, owner := range owners {
 		if service := r.plan.Services[owner]; service != nil && service.Ports[name] != nil {
-			found = append(found, declaration{owner, name, *service.Ports[name]})
+			found = append(found, declaration{owner, name, service.Ports[name]})
 		}
 	}
 	if len(found) == 0 && !qualified {
-		found = r.ports[name]
+		found = r.portsNamed(name)
 	}
 	switch len(found) {
 	case 0:
 		r.fault(at, "refers to ${ports.%s}, which no service declares; note that ops drops \"ports\" "+
 			"from a layer given as a dict, so a charm must send a YAML string", abridge(reference))
 	case 1:
-		return found[0].Port, true
+		return *found[0].Port, true
 	default:
 		if len(r.errs) < maxErrors {
 			rivals := make([]string, len(found))

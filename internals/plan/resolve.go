@@ -1,105 +1,120 @@
 package plan
 
 import (
-	"cmp"
 	"maps"
 	"reflect"
 	"slices"
 	"strings"
-
-	"github.com/pebble/pebble/internals/sorting"
 )
 
-// Binding is a service's stake in a check.
-type Binding struct {
-	Service string
-	// Action is empty if the service names the check only in "ready".
-	Action Action
-	// Ready is set if the service is ready when the check passes.
-	Ready bool
-}
+// changedEntries names the entries that an update adds, alters or removes.
+type changedEntries struct{ services, checks, workloads []string }
 
 // resolver turns merged entries into Configs and Probes, and reports whatever
-// is wrong with the plan as a whole.
+// is wrong with the plan as a whole. The old plan is valid, so it looks only at
+// what the changed entries can bear on.
 type resolver struct {
 	reporter
 	plan, old *Plan
-	ports     portIndex
+	changed   changedEntries
+	ports     portIndex // empty until a reference needs it
 	// portsChanged means that any reference may now resolve differently.
 	portsChanged bool
 }
 
-func resolve(p, old *Plan) error {
-	r := &resolver{reporter: reporter{layers: p.Layers}, plan: p, old: old, ports: indexPorts(p.Services)}
-	r.portsChanged = hasNewPorts(p, old) || hasNewPorts(old, p)
+func resolve(p, old *Plan, changed changedEntries) error {
+	r := &resolver{reporter: reporter{layers: p.Layers}, plan: p, old: old, changed: changed, ports: make(portIndex)}
+	r.portsChanged = slices.ContainsFunc(changed.services, func(name string) bool {
+		return p.Services[name].hasPorts() || old.Services[name].hasPorts()
+	})
 	if r.portsChanged {
-		r.checkOverlaps(r.ports)
+		r.checkOverlaps()
 	}
-	p.Bindings = bindingsOf(p.Services)
+	p.Bindings = r.rebind()
 
-	p.Probes = make(map[string]*Probe, len(p.Checks))
-	for name, check := range p.Checks {
-		p.Probes[name] = old.Probes[name]
-		if r.probeOutdated(name, check) {
-			p.Probes[name] = keepIfSame(old.Probes[name], r.resolveProbe(name, check))
+	serviceNames, checkNames := r.affected()
+	var changedProbes []string
+	p.Probes, changedProbes = update(old.Probes, checkNames, func(name string) *Probe {
+		switch check := p.Checks[name]; {
+		case check == nil:
+			return nil
+		case r.probeOutdated(name, check):
+			return r.resolveProbe(name, check)
 		}
-	}
-	p.Configs = make(map[string]*Config, len(p.Services))
-	for name, service := range p.Services {
-		r.checkReferences(name, service)
-		p.Configs[name] = old.Configs[name]
-		if r.configOutdated(name, service) {
-			p.Configs[name] = keepIfSame(old.Configs[name], r.resolveConfig(name, service))
+		return old.Probes[name]
+	})
+	p.Configs, p.changedConfigs = update(old.Configs, serviceNames, func(name string) *Config {
+		service := p.Services[name]
+		if service == nil {
+			return nil
 		}
+		if r.checkReferences(name, service); r.configOutdated(name, service) {
+			return r.resolveConfig(name, service)
+		}
+		return old.Configs[name]
+	})
+	if r.mayClashWithHeldSockets(changedProbes) {
+		r.checkHeldSockets()
 	}
-	r.checkHeldSockets()
 	for name, target := range p.LogTargets {
 		r.checkLogTarget(name, target)
 	}
-	for name, workload := range p.Workloads {
-		if workload == old.Workloads[name] {
-			continue
-		}
-		if _, err := workload.Account.Resolve(); err != nil {
-			r.fault(place{section: workloads, name: name}, "cannot be used: %v", err)
+	for _, name := range changed.workloads {
+		if workload := p.Workloads[name]; workload != nil {
+			if _, err := p.Environ.Users.find(workload.Account); err != nil {
+				r.fault(place{section: workloads, name: name}, "cannot be used: %v", err)
+			}
 		}
 	}
-	if cycle := orderCycle(p.Configs); cycle != nil {
-		r.fault(place{services, cycle[0], "after"}, "is part of a cycle: %s", abridge(strings.Join(cycle, " after ")))
-	}
+	r.resolveOrder()
 	return r.errs.Err()
 }
 
-// hasNewPorts reports whether a service with ports is in p, but not as it is in other.
-func hasNewPorts(p, other *Plan) bool {
-	for name, service := range p.Services {
-		if len(service.Ports) > 0 && service != other.Services[name] {
-			return true
+// affected names the services and checks to look at. If entries are only added,
+// and bring no ports, those are the new ones and the services that already name
+// a new check. Otherwise any entry may refer to one that has changed.
+func (r *resolver) affected() (serviceNames, checkNames []string) {
+	serviceNames, checkNames = slices.Clone(r.changed.services), slices.Clone(r.changed.checks)
+	if r.portsChanged || hasAny(r.old.Services, serviceNames) || hasAny(r.old.Checks, checkNames) || len(r.changed.workloads) > 0 {
+		serviceNames = slices.AppendSeq(serviceNames, maps.Keys(r.plan.Services))
+		checkNames = slices.AppendSeq(checkNames, maps.Keys(r.plan.Checks))
+		return serviceNames, checkNames
+	}
+	for _, check := range checkNames {
+		for _, binding := range r.plan.Bindings[check] {
+			serviceNames = append(serviceNames, binding.Service)
 		}
 	}
-	return false
+	return serviceNames, checkNames
 }
 
-func bindingsOf(entries map[string]*Service) map[string][]Binding {
-	bindings := make(map[string][]Binding)
-	for name, service := range entries {
-		readyCheck := ""
-		if service.Ready != nil {
-			readyCheck = service.Ready.Check
+func hasAny[T any](entries map[string]*T, names []string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return entries[name] != nil })
+}
+
+// update returns old with the named entries made anew, and the names of those
+// that differ. Nil removes an entry. One that comes out the same keeps its
+// address, which is how later steps know to skip it.
+func update[T any](old map[string]*T, names []string, makeEntry func(name string) *T) (updated map[string]*T, changed []string) {
+	fresh := make(map[string]*T)
+	for _, name := range names {
+		if _, done := fresh[name]; done {
+			continue
 		}
-		for check, action := range service.OnCheckFailure {
-			if action != "" {
-				bindings[check] = append(bindings[check], Binding{name, action, check == readyCheck})
-			}
-		}
-		if readyCheck != "" && service.OnCheckFailure[readyCheck] == "" {
-			bindings[readyCheck] = append(bindings[readyCheck], Binding{Service: name, Ready: true})
+		if e := keepIfSame(old[name], makeEntry(name)); e != old[name] {
+			fresh[name], changed = e, append(changed, name)
 		}
 	}
-	for _, list := range bindings {
-		sorting.By(list, func(a, b Binding) int { return cmp.Compare(a.Service, b.Service) })
+	if old == nil {
+		return fresh, changed
 	}
-	return bindings
+	updated = union(old, fresh)
+	for _, name := range changed {
+		if fresh[name] == nil {
+			delete(updated, name)
+		}
+	}
+	return updated, changed
 }
 
 func (r *resolver) probeOutdated(name string, check *Check) bool {
@@ -122,7 +137,7 @@ func (r *resolver) configOutdated(name string, service *Service) bool {
 }
 
 func keepIfSame[T any](old, fresh *T) *T {
-	if reflect.DeepEqual(old, fresh) {
+	if old == fresh || reflect.DeepEqual(old, fresh) {
 		return old
 	}
 	return fresh

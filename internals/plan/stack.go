@@ -31,7 +31,7 @@ const OrderStep = 1000
 func placeFor(layers []*Layer, label string) (index, order int) {
 	dir, _, inDir := strings.Cut(label, "/")
 	for i, layer := range slices.Backward(layers) {
-		if other, _, _ := strings.Cut(layer.Label, "/"); other == dir {
+		if rest, ok := strings.CutPrefix(layer.Label, dir); ok && (rest == "" || rest[0] == '/') {
 			return i + 1, layer.Order + 1
 		}
 	}

@@ -100,7 +100,7 @@ func (p *Plan) ProbingPorts(running map[string]*Config) *Plan {
 			moved.Services[name] = &old
 		}
 	}
-	ports := indexPorts(moved.Services)
+	ports := make(portIndex)
 	for name, check := range p.Checks {
 		r := &resolver{reporter: reporter{layers: p.Layers}, plan: &moved, old: p, ports: ports}
 		if probe := r.resolveProbe(name, check); len(r.errs) == 0 {

@@ -136,10 +136,21 @@ func (r *reporter) validateCheck(at place, c *Check) {
 	}
 	if c.Exec != nil {
 		r.validateWords(at.child("exec.command"), c.Exec.Command)
-		if _, err := c.Exec.Account.Resolve(); err != nil {
-			r.fault(at.child("exec"), "cannot run: %v", err)
+	}
+}
+
+// CheckUsers returns the faults of the exec checks whose account cannot be found.
+func (l *Layer) CheckUsers(users Users) Errors {
+	r := reporter{layers: []*Layer{l}}
+	for name, check := range l.Checks {
+		if check.Exec == nil {
+			continue
+		}
+		if _, err := users.find(check.Exec.Account); err != nil {
+			r.fault(place{checks, name, "exec"}, "cannot run: %v", err)
 		}
 	}
+	return r.errs
 }
 
 func (r *reporter) validateLogTarget(at place, t *LogTarget) {

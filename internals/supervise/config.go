@@ -8,29 +8,23 @@ import (
 )
 
 func (in PlanChanged) record(c *Core) {
+	old := c.plan
 	c.plan = in.Plan
 	var changed []*service
 	reorder := false
-	for name, config := range in.Plan.Configs {
-		s := c.services[name]
+	for name := range in.Plan.ChangedSince(old) {
+		s, config := c.services[name], in.Plan.Configs[name]
 		switch {
 		case s == nil:
 			s = newService(config)
 			c.services[name] = s
-			reorder = true
-		case s.config == config && !s.removed:
-			continue
+			reorder = reorder || in.Plan.InOrder(name) || c.linksToDeparted
+		case config == nil:
+			c.linksToDeparted = c.linksToDeparted || s.rank > 0
 		default:
 			reorder = reorder || !sameOrder(s.config, config)
 		}
 		changed = append(changed, s)
-	}
-	if len(c.services) > len(in.Plan.Configs) {
-		for name, s := range c.services {
-			if in.Plan.Configs[name] == nil && !s.removed {
-				changed = append(changed, s)
-			}
-		}
 	}
 	if reorder {
 		c.reorder()

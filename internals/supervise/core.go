@@ -63,6 +63,10 @@ type Core struct {
 	scanning  bool       // a FindPorts is under way
 	nextLook  time.Time  // shared, so that changes which come together make one auto-replan
 	stale     []string   // are due for an auto-replan
+
+	// linksToDeparted means that the order has a service which has left the plan, so
+	// the plan cannot say whether a new one has a place in it.
+	linksToDeparted bool
 }
 
 // New returns a core with an empty plan. The seed fixes the jitter of backoffs.

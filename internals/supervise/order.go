@@ -48,7 +48,9 @@ func (c *Core) reorder() {
 		}
 	}
 	var configs []*plan.Config
+	c.linksToDeparted = false
 	for s := range linked {
+		c.linksToDeparted = c.linksToDeparted || c.plan.Configs[s.name] == nil
 		configs = append(configs, configOf(s))
 		s.order = order{}
 		s.requirementsAt = [stageCount]int32{}

@@ -204,7 +204,7 @@ func (w *world) read(config *plan.Config) Reading {
 	}
 	var files plan.Files
 	if len(config.Watch) > 0 {
-		files.Watched = map[string]string{config.Watch[0]: s.contents}
+		files.Watched = plan.PairsOf(map[string]string{config.Watch[0]: s.contents})
 	}
 	if len(config.EnvFiles) > 0 {
 		files.Env = map[string]string{"FILE": s.contents}

@@ -45,11 +45,13 @@ type Manager struct {
 	timings   timings
 	running   sync.WaitGroup
 
-	mu      sync.Mutex
-	active  map[string]*forwarder
-	retired []*forwarder            // oldest first
-	configs map[string]*plan.Config // by service; replaced, and never modified
-	stopped bool
+	mu       sync.Mutex
+	active   map[string]*forwarder
+	retired  []*forwarder // oldest first
+	plan     *plan.Plan
+	departed map[string]*plan.Config // of services that have left the plan
+	configs  map[string]*plan.Config // by service; replaced, and never modified
+	stopped  bool
 }
 
 // New returns a manager with no targets. It calls report with an error once a
@@ -58,6 +60,8 @@ type Manager struct {
 // manager's own goroutines.
 func New(hub *servicelog.Hub, log *logger.Logger, userAgent string, report func(target string, err error), warn func(message string)) *Manager {
 	return &Manager{
+		plan:      new(plan.Plan),
+		departed:  make(map[string]*plan.Config),
 		hub:       hub,
 		log:       log,
 		userAgent: userAgent,
@@ -99,17 +103,19 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 // rememberConfigs keeps the config of a service that has left the plan for as
 // long as it may write, so that its last lines keep their labels.
 func (m *Manager) rememberConfigs(p *plan.Plan) {
-	if len(p.LogTargets) == 0 {
-		m.configs = p.Configs
-		return
-	}
-	configs := maps.Clone(p.Configs)
-	for name, config := range m.configs {
-		if configs[name] == nil && m.hub.Has(name) {
-			configs[name] = config
+	for name := range p.ChangedSince(m.plan) {
+		if p.Configs[name] == nil {
+			m.departed[name] = m.plan.Configs[name]
 		}
 	}
-	m.configs = configs
+	maps.DeleteFunc(m.departed, func(name string, _ *plan.Config) bool {
+		return len(p.LogTargets) == 0 || p.Configs[name] != nil || !m.hub.Has(name)
+	})
+	m.plan, m.configs = p, p.Configs
+	if len(m.departed) > 0 {
+		m.configs = maps.Clone(m.departed)
+		maps.Copy(m.configs, p.Configs)
+	}
 }
 
 // Stop sends what services have written and is still unsent, trying for two

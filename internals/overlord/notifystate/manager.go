@@ -78,8 +78,8 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 	defer m.mu.Unlock()
 	old := m.plan
 	m.plan = p
-	for name, s := range m.services {
-		if config := p.Configs[name]; config != nil && config != old.Configs[name] && config.Notifies(plan.TopicPorts) && s.Alive {
+	for name := range p.ChangedSince(old) {
+		if s, config := m.services[name], p.Configs[name]; s != nil && config != nil && config.Notifies(plan.TopicPorts) && s.Alive {
 			m.lookAgain(s, minPortPoll)
 		}
 	}

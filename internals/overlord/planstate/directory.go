@@ -140,7 +140,7 @@ func (r *reading) readFile(path, label string, order int) {
 }
 
 func (r *reading) parse(text []byte, path, label string, order int) {
-	layer, err := plan.Parse(label, path, text)
+	layer, err := Parse(label, path, text)
 	if err != nil {
 		r.fail(path, err)
 	}

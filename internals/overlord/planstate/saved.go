@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 
 	"github.com/pebble/pebble/internals/plan"
@@ -24,7 +23,7 @@ type savedLayer struct {
 // as after an upgrade of the image, must not take the others with it.
 func (m *Manager) restore() (d draft, skipped, err error) {
 	saved, skipped := m.loadSaved()
-	empty := &plan.Plan{Environ: plan.NewEnviron(os.Environ())}
+	empty := emptyPlan()
 	if d, err = m.reread(empty, saved); err == nil || len(saved) == 0 {
 		return d, skipped, err
 	}
@@ -54,7 +53,7 @@ func (m *Manager) loadSaved() (added []addition, err error) {
 	}
 	for label, saved := range store.Load[savedLayer](m.opts.Store, layerTable) {
 		m.serial = max(m.serial, saved.Serial)
-		layer, parseErr := plan.Parse(label, label, []byte(saved.YAML))
+		layer, parseErr := Parse(label, label, []byte(saved.YAML))
 		if parseErr != nil {
 			err = errors.Join(err, m.setAside(label, parseErr))
 			continue
@@ -71,8 +70,12 @@ func (m *Manager) save(next []addition, removed string) error {
 	if m.opts.Store == nil {
 		return nil
 	}
-	gone := make(map[string]*plan.Layer, len(m.added))
-	for _, a := range m.added {
+	current := m.added
+	for len(current) > 0 && len(next) > 0 && current[0] == next[0] {
+		current, next = current[1:], next[1:]
+	}
+	gone := make(map[string]*plan.Layer, len(current))
+	for _, a := range current {
 		gone[a.layer.Label] = a.layer
 	}
 	if m.dormant[removed] {

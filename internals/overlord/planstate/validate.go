@@ -31,7 +31,7 @@ func Validate(paths ...string) (notes []string, warnings plan.Errors, err error)
 	for _, fault := range all.skipped {
 		all.fail("", fault)
 	}
-	empty := &plan.Plan{Environ: plan.NewEnviron(os.Environ())}
+	empty := emptyPlan()
 	empty.Environ.Guessed = true
 	p, err := all.build(empty.Restack)
 	if err != nil {

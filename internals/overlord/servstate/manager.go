@@ -125,8 +125,8 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 	m.planMu.Lock()
 	defer m.planMu.Unlock()
 	var changed []*plan.Config
-	for name, config := range p.Configs {
-		if config.HasFiles() && config != m.plan.Configs[name] {
+	for name := range p.ChangedSince(m.plan) {
+		if config := p.Configs[name]; config != nil && config.HasFiles() {
 			changed = append(changed, config)
 		}
 	}

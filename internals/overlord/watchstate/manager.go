@@ -42,6 +42,7 @@ type Manager struct {
 	opts Options
 
 	mu       sync.Mutex
+	plan     *plan.Plan
 	services map[string]*service
 	sources  map[item]*source
 	watcher  watcher
@@ -64,24 +65,28 @@ type service struct {
 
 // New returns a manager that does nothing until a plan names a file.
 func New(opts Options) *Manager {
-	return &Manager{opts: opts, services: make(map[string]*service), sources: make(map[item]*source), watcher: watcher{open: unix.InotifyInit1}}
+	return &Manager{
+		opts: opts, plan: new(plan.Plan), services: make(map[string]*service), sources: make(map[item]*source),
+		watcher: watcher{open: unix.InotifyInit1},
+	}
 }
 
 // PlanChanged begins to follow the files of new services, and forgets the rest.
 func (m *Manager) PlanChanged(p *plan.Plan) {
 	var unread []*service
 	m.mu.Lock()
-	for name, s := range m.services {
-		if config := p.Configs[name]; config == nil || !config.HasFiles() {
+	followed := false // whether any of the changed services has files, or had
+	for name := range p.ChangedSince(m.plan) {
+		config, s := p.Configs[name], m.services[name]
+		hasFiles := config != nil && config.HasFiles()
+		followed = followed || hasFiles || s != nil
+		switch {
+		case !hasFiles && s != nil:
 			s.timer.Stop()
 			delete(m.services, name)
 			m.opts.Report(name, nil)
-		}
-	}
-	for name, config := range p.Configs {
-		s := m.services[name]
-		switch {
-		case !config.HasFiles() || m.closed || s != nil && s.config == config:
+			continue
+		case !hasFiles || m.closed:
 			continue
 		case s == nil:
 			s = new(service)
@@ -95,7 +100,10 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 		s.config, s.view = config, nil
 		unread = append(unread, s)
 	}
-	m.assignSources()
+	m.plan = p
+	if followed {
+		m.assignSources()
+	}
 	m.mu.Unlock()
 	if len(unread) == 0 {
 		return

@@ -76,7 +76,7 @@ func (s *watchSuite) awaitChange(c *C) {
 	}
 	cached, err := s.manager.Cached(s.config)
 	c.Assert(err, IsNil)
-	c.Check(cached.Hash, Equals, s.config.With(plan.Files{Watched: readPattern(s.config.Watch[0]).values}).Hash)
+	c.Check(cached.Hash, Equals, s.config.With(plan.Files{Watched: plan.PairsOf(readPattern(s.config.Watch[0]).values)}).Hash)
 }
 
 func (s *watchSuite) TestWhatAPatternMatches(c *C) {
@@ -169,7 +169,7 @@ func (s *watchSuite) awaitAll(c *C, configs []*plan.Config) {
 	for _, config := range configs {
 		cached, err := s.manager.Cached(config)
 		c.Assert(err, IsNil)
-		c.Check(cached.Hash, Equals, config.With(plan.Files{Watched: readPattern(config.Watch[0]).values}).Hash)
+		c.Check(cached.Hash, Equals, config.With(plan.Files{Watched: plan.PairsOf(readPattern(config.Watch[0]).values)}).Hash)
 	}
 }
 

@@ -18,6 +18,7 @@ import (
 
 	"github.com/pebble/pebble/internals/envfile"
 	"github.com/pebble/pebble/internals/phrase"
+	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
 	"github.com/pebble/pebble/internals/textfile"
 )
@@ -76,6 +77,7 @@ func read(it item, digests map[string]digest) *reading {
 	if err := r.overBudget(); err != nil {
 		r.values = map[string]string{it.path: r.troubled(it.path, overLimit, err)}
 	}
+	r.sorted = plan.PairsOf(r.values)
 	return r
 }
 

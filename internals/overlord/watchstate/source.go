@@ -43,6 +43,8 @@ type source struct {
 type contents struct {
 	// values has an env file's variables, or each watched path's digest.
 	values map[string]string
+	// sorted is the digests as each service's hash takes them.
+	sorted plan.Pairs
 	// err means that the reading is no good, so a service cannot start.
 	err error
 	// trouble is the first watched path whose contents cannot be seen.
@@ -128,21 +130,19 @@ type view struct {
 
 func newView(config *plan.Config, parts []*contents) *view {
 	v := &view{parts: parts}
-	files := plan.Files{Env: map[string]string{}, Watched: map[string]string{}}
+	files := plan.Files{Env: map[string]string{}}
 	for i, file := range config.EnvFiles {
 		if err := parts[i].err; err != nil && v.err == nil && (!file.Optional || !isMissing(err)) {
 			v.err = fmt.Errorf("env file: %w", err)
 		}
 		maps.Copy(files.Env, parts[i].values)
 	}
+	var watched []plan.Pairs
 	for _, part := range parts[len(config.EnvFiles):] {
 		v.err, v.trouble = cmp.Or(v.err, part.err), cmp.Or(v.trouble, part.trouble)
-		if len(files.Watched) == 0 {
-			files.Watched = maps.Clone(part.values) // much faster than a copy
-		} else {
-			maps.Copy(files.Watched, part.values)
-		}
+		watched = append(watched, part.sorted)
 	}
+	files.Watched = plan.MergePairs(watched)
 	v.effective = config.With(files)
 	v.err = cmp.Or(v.err, v.effective.Err)
 	return v

@@ -1,0 +1,100 @@
+package plan
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/pebble/pebble/internals/testutil"
+)
+
+// drawEntry draws a layer of one service or check, which may name others that come later.
+func drawEntry(t *rapid.T, label string) *Layer {
+	service, check := rapid.SampledFrom([]string{"a", "b", "c", "d"}), rapid.SampledFrom([]string{"x", "y"})
+	other, bound := service.Draw(t, "other"), check.Draw(t, "bound")
+	text := fmt.Sprintf("services: {%s: {%s}}", service.Draw(t, "service"), rapid.SampledFrom([]string{
+		"override: remove", "KEYS", "KEYS, after: [" + other + "]", "KEYS, before: [" + other + "]", "KEYS, after: [a], before: [b]",
+		"KEYS, requires: [" + other + "]", "KEYS, on-check-failure: {" + bound + ": restart}", "KEYS, ready: {check: " + bound + "}",
+		"KEYS, ports: {p: 80}, listen: [p]", "KEYS, ports: {p: 81}", "KEYS, ready: {port: 80}", "KEYS, listen: [/run/s]",
+		"KEYS, environment: {P: '${ports.p}'}",
+	}).Draw(t, "keys"))
+	if rapid.IntRange(0, 3).Draw(t, "kind") == 0 {
+		text = fmt.Sprintf("checks: {%s: {%s}}", bound, rapid.SampledFrom([]string{
+			"override: remove", "override: replace, tcp: {port: 80}", "override: replace, tcp: {port: '${ports.p}'}",
+			"override: replace, exec: {command: run, service-context: " + other + "}",
+		}).Draw(t, "keys"))
+	}
+	layer, err := Parse(label, label, []byte(strings.Replace(text, "KEYS", "override: merge, command: run", 1)))
+	if err != nil {
+		t.Fatalf("%v in\n%s", err, text)
+	}
+	return layer
+}
+
+// A new entry is resolved with little of the plan in view, which must not show.
+func TestAPlanThatGrowsAgreesWithMergingAfresh(t *testing.T) {
+	testutil.Property(t, func(t *rapid.T) {
+		p := new(Plan)
+		for i := range 30 {
+			layer := drawEntry(t, fmt.Sprint("layer", i))
+			next, err := p.Add(layer, Placement{})
+			layers := Stack(p.Layers, layer)
+			if len(p.Layers) > 0 && rapid.IntRange(0, 2).Draw(t, "remove") == 0 {
+				gone := rapid.IntRange(0, len(p.Layers)-1).Draw(t, "gone")
+				next, err = p.Remove(p.Layers[gone].Label)
+				layers = slices.Concat(p.Layers[:gone], p.Layers[gone+1:])
+			}
+			fresh, freshErr := New(layers)
+			if mustAgree(t, next, fresh, err, freshErr); err != nil {
+				continue
+			}
+			if !maps.EqualFunc(next.Bindings, fresh.Bindings, slices.Equal) || !maps.Equal(next.ordered, fresh.ordered) {
+				t.Fatalf("bindings %v and order %v, but afresh %v and %v", next.Bindings, next.ordered, fresh.Bindings, fresh.ordered)
+			}
+			recorded, compared := slices.Sorted(next.ChangedSince(p)), slices.Sorted(next.ChangedSince(new(*p)))
+			if !reflect.DeepEqual(recorded, compared) {
+				t.Fatalf("%q are recorded as changed, but %q differ", recorded, compared)
+			}
+			p = next
+		}
+	})
+}
+
+func TestANewServiceCanCloseACycleThatItDoesNotMention(t *testing.T) {
+	_, err := stack(
+		"services: {a: {override: merge, command: a, after: [x], before: [b]}, b: {override: merge, command: b, before: [x]}}",
+		"services: {x: {override: merge, command: x}}")
+	if err == nil || !strings.Contains(err.Error(), "a after x after b after a") {
+		t.Fatalf("want the cycle, got %v", err)
+	}
+}
+
+// Released hashes take the inputs in order of name.
+func TestInputGroupsAreInOrderOfName(t *testing.T) {
+	groups := (&Effective{Config: new(Config)}).inputs()
+	for i, group := range groups[1:] {
+		if before := groups[i].prefix; group.prefix <= before || strings.HasPrefix(group.prefix, before) {
+			t.Errorf("the inputs of %q do not all come after those of %q", group.prefix, before)
+		}
+	}
+}
+
+func TestMergedPairsAreThoseOfTheMergedMaps(t *testing.T) {
+	testutil.Property(t, func(t *rapid.T) {
+		word := rapid.StringOfN(rapid.SampledFrom([]rune("ab")), 0, 2, -1)
+		var parts []Pairs
+		whole := make(map[string]string)
+		for _, part := range rapid.SliceOfN(rapid.MapOf(word, word), 0, 5).Draw(t, "parts") {
+			parts = append(parts, PairsOf(part))
+			maps.Copy(whole, part)
+		}
+		if got, want := MergePairs(parts), PairsOf(whole); !slices.Equal(got.sorted, want.sorted) {
+			t.Fatalf("got %q, want %q", got, want)
+		}
+	})
+}
