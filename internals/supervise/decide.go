@@ -132,9 +132,9 @@ func (x *replanInput) decideScheduled(config *plan.Config, s *service) step {
 	wasServer := s.serving() != nil && !s.serving().config.Job && len(changed) > 0
 	switch {
 	case wasServer && !config.Enabled:
-		return step{verb: stop, cause: cause{kind: configChanged, changed: changed}, changed: changed}
+		return step{verb: stop, cause: cause{kind: becameJob}, changed: changed}
 	case wasServer:
-		return step{verb: resume, cause: cause{kind: configChanged, changed: changed}, changed: changed}
+		return step{verb: resume, cause: cause{kind: becameJob}, changed: changed}
 	case config.Enabled && !s.goal.up:
 		return step{verb: resume, cause: cause{kind: isEnabled}}
 	case s.waitsForOthers() && !x.shouldRun(config):

@@ -126,7 +126,7 @@ func (c *Core) Preview(p *plan.Plan, readings []Reading) ([]client.PreviewStep, 
 			if p.Configs[name].Update.Order != plan.StopFirst {
 				entry.Order = client.UpdateOrder(st.order)
 			}
-		case st.verb == restart, st.verb == stop, st.verb == resume && len(st.changed) > 0: // a job that is already done starts nothing
+		case st.verb == restart, st.verb == stop, st.cause.kind == becameJob: // a job that is already done starts nothing
 			entry.Action = client.PreviewStop
 		default:
 			continue

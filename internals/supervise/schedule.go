@@ -66,10 +66,10 @@ func (sc *schedule) deadline(now time.Time) time.Time {
 
 // askSchedule has a job run at its times from now on, and not now.
 func (c *Core) askSchedule(s *service, r *request, why cause) {
-	if why.kind == configChanged { // its process is from before it became a job
+	if why.kind == becameJob {
 		c.askStop(s, r, why)
 	}
-	if !s.goal.up && (s.serving() == nil || why.kind == configChanged) && s.outcome.kind == noOutcome {
+	if !s.goal.up && (s.serving() == nil || why.kind == becameJob) && s.outcome.kind == noOutcome {
 		s.outcome = outcome{kind: betweenRuns}
 	}
 	s.setUp(r, why)
