@@ -28,6 +28,11 @@ test-ops:
 test-python:
 	$(PYTHON) -B -m pytest -q python examples/charm -c python/pyproject.toml
 
+# HISTORIES is how many random histories the core is held to, and SEED the first.
+HISTORIES ?= 1000000
+simulate:
+	HISTORIES=$(HISTORIES) GOGC=800 $(GO) test ./internals/supervise -count=1 -timeout 0 -v -check.vv -check.f simulatorSuite
+
 # SOAK is how long the model test runs, and SEED repeats its requests.
 SOAK ?= 10m
 soak:

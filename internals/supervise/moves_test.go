@@ -161,6 +161,8 @@ func (w *world) move(random *rand.Rand) {
 	w.moves++
 	w.lastMove = w.now
 	switch roll := random.IntN(100); {
+	case roll < 4:
+		w.editService(name, func(s *plan.Service) { s.Requires = []string{pick(random, serviceNames...)} })
 	case roll < 22:
 		w.editService(name, func(s *plan.Service) {
 			s.Environment = map[string]string{"MANNER": randomManner(random), "V": fmt.Sprint(random.IntN(3))}

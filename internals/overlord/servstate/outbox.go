@@ -20,10 +20,11 @@ type outbox struct {
 	// Only the worker uses these. They hold what is not final.
 	changes map[supervise.RequestID]*state.Change
 	tasks   map[supervise.TaskID]*state.Task
+	tidier  tidier
 }
 
 func newOutbox(m *Manager) outbox {
-	return outbox{new(worker), m, make(map[supervise.RequestID]*state.Change), make(map[supervise.TaskID]*state.Task)}
+	return outbox{worker: new(worker), manager: m, changes: make(map[supervise.RequestID]*state.Change), tasks: make(map[supervise.TaskID]*state.Task)}
 }
 
 // send delivers one step's reports, and only then answers its request.
@@ -60,8 +61,10 @@ func (o *outbox) deliver(report supervise.Effect, answer *reply) {
 	case supervise.ChangeEnded:
 		o.changes[r.Request].End()
 		delete(o.changes, r.Request)
+		o.tidier.changeEnded()
 	case supervise.TaskAdded:
 		o.tasks[r.Task] = o.changes[r.Request].AddTask(r.Kind, r.Summary)
+		o.tidier.taskAdded()
 	case supervise.TaskStarted:
 		o.tasks[r.Task].Start()
 	case supervise.TaskLogged:
