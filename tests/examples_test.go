@@ -92,6 +92,19 @@ func (s *examplesSuite) TestNginx(c *C) {
 	c.Logf("%d requests", stopAsking())
 }
 
+func (s *examplesSuite) TestThePortOfASupervisordImage(c *C) {
+	needPrograms(c, "nginx", "uwsgi")
+	d, url := s.install(c, "uwsgi-nginx", "nginx.conf", "main.py")
+	d.env = append(d.env, "UWSGI_PROCESSES=3", "PRE_START="+d.write("prestart.sh", "echo ran >prestarted"))
+	d.launch()
+	c.Assert(d.cli("status", "--wait", "1m"), Equals, "ok\n")
+	c.Check(fetchPage(url+"/home"), Equals, "hello from /home\n")
+	c.Check(d.read("prestarted"), Equals, "ran\n")
+	c.Check(childrenOf(c, d.service("uwsgi").PID), HasLen, 3)
+	d.kill("uwsgi")
+	c.Check(d.exitCode(), Equals, 137)
+}
+
 func (s *examplesSuite) installStack(c *C) (*daemon, string) {
 	needPrograms(c, "nginx", "gunicorn", "initdb", "postgres", "psql", "pg_isready")
 	return s.install(c, "stack", "nginx.conf", "migration.sql", "app.py", "as-root.yaml")
@@ -211,7 +224,7 @@ func (s *examplesSuite) TestStackAsOrdinaryUser(c *C) {
 func (s *examplesSuite) TestLayersInTheManualAreValid(c *C) {
 	d := s.newDaemon(c, "")
 	wholeLayer := regexp.MustCompile("(?s)```yaml\n((?:services|summary):.*?)```")
-	for _, page := range []string{"files.md", "readiness.md", "ports.md", "status.md", "updates.md"} {
+	for _, page := range []string{"files.md", "readiness.md", "ports.md", "status.md", "updates.md", "porting.md"} {
 		blocks := wholeLayer.FindAllSubmatch(must(os.ReadFile("../docs/"+page))(c), -1)
 		c.Check(blocks, Not(HasLen), 0, Commentf("%s", page))
 		for i, block := range blocks {
