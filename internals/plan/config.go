@@ -70,7 +70,8 @@ type Config struct {
 	RestartLimit            RestartLimit
 	HealthReady             bool
 
-	template *template // nil without "expand-env"
+	refersToPorts bool
+	template      *template // nil without "expand-env"
 	// unset are variables whose lack fails only a start, as none may be wanted.
 	unset    []*keyError
 	fileless *Effective
@@ -135,6 +136,7 @@ func (c *Config) Notifies(topic Topic) bool { return slices.Contains(c.Notify, t
 
 func (r *resolver) resolveConfig(name string, s *Service) *Config {
 	at, self := place{section: services, name: name}, []string{name}
+	referencesBefore := r.references
 	c := &Config{
 		Name:         name,
 		Command:      s.Command,
@@ -166,8 +168,7 @@ func (r *resolver) resolveConfig(name string, s *Service) *Config {
 	if s.Workload != "" && !s.Account.IsZero() {
 		r.fault(at.child("workload"), "sets the user and group, so the service cannot set them too")
 	}
-	c.Watch = slices.Grow(c.Watch, len(s.Watch)+len(s.WatchRestart))
-	for _, path := range s.Watch {
+	for _, path := range unique(s.Watch) {
 		c.Watch = append(c.Watch, r.absolute(at.child("watch"), s, path))
 	}
 	for _, path := range s.EnvFiles {
@@ -199,6 +200,7 @@ func (r *resolver) resolveConfig(name string, s *Service) *Config {
 	}
 	r.resolveVariables(s, c)
 	r.checkPortVariables(at.child("ports"), s, c)
+	c.refersToPorts = r.references > referencesBefore
 	if !c.HasFiles() && len(r.errs) == 0 {
 		c.fileless = c.With(Files{})
 	}

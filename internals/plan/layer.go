@@ -1,6 +1,6 @@
 // Package plan turns layers into a plan: it parses, merges, validates, orders
 // and hashes. Every value that it returns is immutable, and it has no
-// goroutines, clocks or processes.
+// goroutines, clocks, files or processes.
 package plan
 
 import (

@@ -41,7 +41,7 @@ func (r *resolver) resolveListen(at place, s *Service, c *Config) {
 	if c.Job && len(s.Listen) > 0 {
 		r.fault(at, "does not apply to a oneshot")
 	}
-	for _, item := range unique(slices.Clone(s.Listen)) {
+	for _, item := range unique(s.Listen) {
 		switch port := s.Ports[item]; {
 		case filepath.IsAbs(item) && (len(item) > maxSocketPath || strings.Contains(item, "\x00")):
 			r.fault(at, "has the path %q, but that of a socket is at most %d bytes, with no NUL", abridge(item), maxSocketPath)

@@ -93,13 +93,15 @@ func mergeLists(lower, upper reflect.Value) reflect.Value {
 	return merged
 }
 
-func unique(items []string) []string {
-	seen := make(map[string]bool, len(items))
-	return slices.DeleteFunc(items, func(item string) bool {
-		repeated := seen[item]
-		seen[item] = true
-		return repeated
-	})
+// unique returns the first of each item, in a new list.
+func unique(items []string) (kept []string) {
+	seen := make(map[string]bool)
+	for _, item := range items {
+		if !seen[item] {
+			seen[item], kept = true, append(kept, item)
+		}
+	}
+	return kept
 }
 
 // Combine returns the one layer that has the effect of upper on top of l.

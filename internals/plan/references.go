@@ -56,6 +56,7 @@ func cutReference(text string) (before, name, after string, found bool) {
 // findPort resolves "NAME" or "SERVICE.NAME". A bare name is that of one of the
 // owners, or else the only one in the plan.
 func (r *resolver) findPort(at place, reference string, owners []string) (Port, bool) {
+	r.references++
 	name, qualified := reference, false
 	if dot := strings.LastIndexByte(reference, '.'); dot >= 0 {
 		owners, name, qualified = []string{reference[:dot]}, reference[dot+1:], true

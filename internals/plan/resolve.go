@@ -20,6 +20,8 @@ type resolver struct {
 	ports     portIndex // empty until a reference needs it
 	// portsChanged means that any reference may now resolve differently.
 	portsChanged bool
+	// references counts those to ports that have been looked up.
+	references int
 }
 
 func resolve(p, old *Plan, changed changedEntries) error {
@@ -125,7 +127,10 @@ func (r *resolver) probeOutdated(name string, check *Check) bool {
 }
 
 func (r *resolver) configOutdated(name string, service *Service) bool {
-	if service != r.old.Services[name] || r.portsChanged || r.plan.Workloads[service.Workload] != r.old.Workloads[service.Workload] {
+	if service != r.old.Services[name] || r.plan.Workloads[service.Workload] != r.old.Workloads[service.Workload] {
+		return true
+	}
+	if r.portsChanged && r.old.Configs[name].refersToPorts {
 		return true
 	}
 	for check := range service.OnCheckFailure {

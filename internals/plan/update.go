@@ -59,7 +59,7 @@ func (r *reporter) validateUpdate(at place, s *Service) {
 func (r *resolver) resolveUpdate(at place, s *Service, c *Config) {
 	c.PreflightTimeout = orDefault(s.PreflightTimeout, defaultPreflightTimeout)
 	c.ReloadCommand = r.resolveCommand(at.child("reload-command"), s.ReloadCommand)
-	for _, path := range s.WatchRestart {
+	for _, path := range unique(s.WatchRestart) {
 		c.watchRestart = append(c.watchRestart, r.absolute(at.child("watch-restart"), s, path))
 	}
 	c.Watch = append(c.Watch, c.watchRestart...)
