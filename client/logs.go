@@ -29,6 +29,10 @@ type LogFilter struct {
 	N int
 	// Follow goes on to give new entries as they are written.
 	Follow bool
+	// Since and Grep, a regular expression, leave out the entries that are older or do
+	// not match. N counts the rest. An upstream daemon ignores both.
+	Since time.Time
+	Grep  string
 }
 
 // Logs yields the services' output, oldest first. An error is the last thing
@@ -36,7 +40,11 @@ type LogFilter struct {
 func (c *Client) Logs(ctx context.Context, filter LogFilter) iter.Seq2[LogEntry, error] {
 	q := query{}.with("services", filter.Services...).
 		with("n", strconv.Itoa(filter.N)).
-		with("follow", strconv.FormatBool(filter.Follow))
+		with("follow", strconv.FormatBool(filter.Follow)).
+		with("grep", filter.Grep)
+	if !filter.Since.IsZero() {
+		q = q.with("since", filter.Since.Format(time.RFC3339Nano))
+	}
 	return func(yield func(LogEntry, error) bool) {
 		resp, err := c.stream(c.newRequest(ctx, http.MethodGet, "/v1/logs", q, nil))
 		if err != nil {

@@ -25,6 +25,11 @@ const (
 	StateFailed   State = "failed"   // something failed, and will not be retried
 )
 
+// States lists the states, from best to worst.
+func States() []State {
+	return []State{StateOK, StateStale, StateStarting, StateStopped, StateDegraded, StateFailed}
+}
+
 // StatusReason is one part that is not as planned.
 type StatusReason struct {
 	Kind   ReasonKind `json:"kind"`

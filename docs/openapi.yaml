@@ -117,6 +117,24 @@ paths:
                   - {$ref: '#/components/schemas/Sync'}
                   - {required: [result], properties: {result: {type: array, items: {$ref: '#/components/schemas/PortInfo'}}}}
         default: {$ref: '#/components/responses/Refusal'}
+  /v1/processes:
+    get:
+      operationId: getProcesses
+      summary: List the processes of services, and strays
+      x-access: read
+      x-added: true
+      parameters:
+        - {name: services, in: query, schema: {type: array, items: {type: string}}, description: "Repeated, comma-separated or both"}
+      responses:
+        '200':
+          description: By service, strays last
+          content:
+            application/json:
+              schema:
+                allOf:
+                  - {$ref: '#/components/schemas/Sync'}
+                  - {required: [result], properties: {result: {type: array, items: {$ref: '#/components/schemas/ProcessInfo'}}}}
+        default: {$ref: '#/components/responses/Refusal'}
   /v1/logs:
     get:
       operationId: getLogs
@@ -124,7 +142,9 @@ paths:
       x-access: read
       parameters:
         - {name: services, in: query, schema: {type: array, items: {type: string}}, description: "Repeated, comma-separated or both"}
-        - {name: n, in: query, schema: {type: integer, minimum: -1}, description: "Past entries; -1 is all; by default 30, or 0 with follow"}
+        - {name: n, in: query, schema: {type: integer, minimum: -1}, description: "Past entries; -1 is all; by default all with since or grep, or else 30, or 0 with follow"}
+        - {name: since, in: query, schema: {type: string, format: date-time}, description: Leaves out older entries}
+        - {name: grep, in: query, schema: {type: string, maxLength: 1024}, description: "Leaves out entries that do not match this RE2 pattern; n counts the rest"}
         - {name: follow, in: query, schema: {type: boolean}}
       responses:
         '200':
@@ -714,6 +734,18 @@ components:
         end-port: {type: integer}
         host: {type: string}
         state: {type: string, enum: [listening, closed, undeclared, unknown]}
+    ProcessInfo:
+      type: object
+      required: [service, pid, parent, name, state, memory-bytes, cpu-seconds]
+      properties:
+        service: {type: string, description: Empty for a stray}
+        pid: {type: integer}
+        parent: {type: integer}
+        name: {type: string}
+        state: {type: string, description: "running, sleeping, blocked, stopped, traced or zombie"}
+        memory-bytes: {type: integer, description: With its share of each shared page}
+        cpu-seconds: {type: number}
+        args: {type: array, items: {type: string}, description: Only for admins}
     LogEntry:
       type: object
       required: [time, service, message]

@@ -56,6 +56,7 @@ var neededRights = map[string]right{
 	"GET /v1/logs":              readRight,
 	"GET /v1/notices":           readRight,
 	"GET /v1/notices/{id}":      readRight,
+	"GET /v1/processes":         readRight,
 	"GET /v1/ports":             readRight,
 	"GET /v1/services":          readRight,
 	"GET /v1/services/{name}":   readRight,

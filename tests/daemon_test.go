@@ -44,7 +44,10 @@ func (d *daemon) scrape() map[string]float64 {
 }
 
 func (s *daemonSuite) TestPrometheusParsesTheMetrics(c *C) {
-	c.Check(s.run(c, "").scrape(), HasLen, 0)
+	c.Check(s.run(c, "").scrape(), DeepEquals, map[string]float64{
+		"pebble_status,ok": 1, "pebble_status,stale": 0, "pebble_status,starting": 0,
+		"pebble_status,stopped": 0, "pebble_status,degraded": 0, "pebble_status,failed": 0,
+	})
 	d := s.run(c, `
 		services:
 		  web: {override: replace, command: sleep 600, startup: enabled, ready: {delay: 10ms}}

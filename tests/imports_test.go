@@ -27,7 +27,7 @@ var strata = [][]string{
 	{"internals/overlord/state", "internals/supervise", "internals/outbound"},
 	{"internals/sockets"},
 	{"internals/plan", "internals/process", "internals/servicelog", "internals/store", "internals/files", "internals/envfile", "internals/sdnotify"},
-	{"internals/account", "internals/logger", "internals/proc", "internals/textfile", "internals/version", "internals/testutil"},
+	{"internals/account", "internals/logger", "internals/proc", "internals/cgroup", "internals/textfile", "internals/version", "internals/testutil"},
 	{"client", "internals/sorting", "internals/phrase"},
 	{"client/formdata"},
 }

@@ -71,7 +71,7 @@ func (s *openAPISuite) TestSchemasHaveTheFieldsOfTheWireTypes(c *C) {
 		}
 	}
 	for _, root := range []any{
-		client.Health{}, client.SystemInfo{}, client.Status{}, client.HistoryEntry{}, client.PortInfo{}, client.LogEntry{},
+		client.Health{}, client.SystemInfo{}, client.Status{}, client.HistoryEntry{}, client.PortInfo{}, client.ProcessInfo{}, client.LogEntry{},
 		client.ServiceInfo{}, client.ServicesRequest{}, client.SignalRequest{},
 		client.LayerInfo{}, client.LayersRequest{}, client.PreviewRequest{}, client.Preview{},
 		client.ChecksRequest{}, client.ChecksResult{}, client.RefreshRequest{}, client.RefreshResult{},
@@ -146,6 +146,7 @@ func (s *openAPISuite) TestRealRequestsAndRepliesValidate(c *C) {
 		{200, "GET /v1/services", ""},
 		{200, "GET /v1/history", ""},
 		{200, "GET /v1/ports", ""},
+		{200, "GET /v1/processes", ""},
 		{200, "GET /v1/logs?n=1", ""},
 		{400, "GET /v1/services/{name}", ""},
 		{400, "POST /v1/services/{name}", ""},

@@ -3,37 +3,61 @@ package cli
 import (
 	"context"
 	"errors"
+	"regexp"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/servicelog"
 )
 
 var logsCommand = command{
 	name: "logs", usage: "[SERVICE...]", maxArgs: many,
-	summary:   "Show the output of services",
-	details:   "The lines of all the chosen services are merged, oldest first.",
+	summary: "Show the output of services",
+	details: `The lines of all the chosen services are merged, oldest first. --since and --grep
+search all that is kept, and -n then picks the last of what they find.`,
 	example:   "pebble logs -f -n 100 web",
 	completes: []argKind{serviceArg},
 	setup: func(a *app, flags *flagSet) action {
 		filter, format := client.LogFilter{N: 30}, formatText
 		value(flags, &filter.N, "lines", "n", "show the last `N` lines, or \"all\" (default 30)", parseLineCount)
 		flags.BoolVarP(&filter.Follow, "follow", "f", false, "go on showing new lines, until interrupted")
+		var search servicelog.Query
+		value(flags, &search.Since, "since", "", "only lines since `WHEN`, such as 10m or a time in RFC 3339", parseSince)
+		value(flags, &search.Grep, "grep", "", "only lines that match `REGEXP`", regexp.Compile)
 		choice(flags, &format, "format", "print in this `FORMAT`", formatText, formatJSON)
 		return func(ctx context.Context, services []string) error {
-			filter.Services = services
+			filter.Services, filter.Since = services, search.Since
+			if search.Grep != nil {
+				filter.Grep = search.Grep.String()
+			}
+			if (flags.Changed("since") || flags.Changed("grep")) && !flags.Changed("lines") {
+				filter.N = client.AllLogs
+			}
 			if filter.Follow {
 				var stop context.CancelFunc
 				ctx, stop = interruptible(ctx)
 				defer stop()
 			}
-			err := a.printLogs(ctx, filter, format)
+			err := a.printLogs(ctx, filter, search, format)
 			if ctx.Err() != nil {
 				return nil // an interrupt is how a follow is meant to end
 			}
 			return err
 		}
 	},
+}
+
+func parseSince(text string) (time.Time, error) {
+	if ago, err := time.ParseDuration(text); err == nil && ago >= 0 {
+		return time.Now().Add(-ago), nil
+	}
+	since, err := time.Parse(time.RFC3339, text)
+	if err != nil {
+		return since, errors.New(`it must be a duration such as "10m", or a time such as "2026-01-02T03:04:05Z"`)
+	}
+	return since, nil
 }
 
 func parseLineCount(text string) (int, error) {
@@ -47,12 +71,13 @@ func parseLineCount(text string) (int, error) {
 	return n, nil
 }
 
-func (a *app) printLogs(ctx context.Context, filter client.LogFilter, format format) error {
+func (a *app) printLogs(ctx context.Context, filter client.LogFilter, search servicelog.Query, format format) error {
 	onTerminal := isTerminal(a.stdout)
 	for entry, err := range a.client.Logs(ctx, filter) {
 		switch {
 		case err != nil:
 			return err
+		case search.Omits(servicelog.Entry(entry)): // an upstream daemon sends them all
 		case format == formatJSON:
 			if err := a.printData(format, entry); err != nil {
 				return err

@@ -19,6 +19,7 @@ var environment = []struct{ name, meaning string }{
 	{"PEBBLE_CLIENT_KEY", "A PEM file with its key, if that is not in the same file."},
 	{"PEBBLE_COPY_ONCE", "A directory that the daemon copies into $PEBBLE, if that is empty or missing."},
 	{"PEBBLE_PERSIST", `If "never", the daemon keeps no state on disk.`},
+	{"PEBBLE_LOG_FORMAT", "The default of --log-format."},
 	{"PEBBLE_VERBOSE", `If "1", the same as --verbose.`},
 	{"PEBBLE_DEBUG", `If "1", DEBUG lines are logged.`},
 	{"NO_COLOR", "If set, nothing is coloured."},

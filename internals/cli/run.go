@@ -1,13 +1,17 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
+	"slices"
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/daemon"
 	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/servicelog"
 )
 
 var runCommand = command{
@@ -29,6 +33,8 @@ type daemonFlags struct {
 	identitiesFile string
 }
 
+var logFormats = []servicelog.Format{servicelog.Text, servicelog.Raw, servicelog.JSON}
+
 func (f *flagSet) daemon() *daemonFlags {
 	var d daemonFlags
 	f.BoolVar(&d.CreateDirs, "create-dirs", false, "create $PEBBLE if it is missing")
@@ -36,6 +42,7 @@ func (f *flagSet) daemon() *daemonFlags {
 	f.StringVar(&d.HTTP, "http", "", "also serve health and metrics on `ADDR`, such as :4000")
 	f.StringVar(&d.HTTPS, "https", "", "also serve the whole API on `ADDR`, over TLS")
 	f.BoolVarP(&d.Verbose, "verbose", "v", false, "copy the services' output to stdout")
+	choice(f, &d.LogFormat, "log-format", "the `FORMAT` of that copy", logFormats...)
 	f.Var(&d.args, "args", "replace a service's default arguments: `SERVICE [ARG...] [;]`")
 	f.StringVar(&d.identitiesFile, "identities", "", "add, update or remove the identities in `FILE` first")
 	f.BoolVar(&d.PersistLayers, "persist-layers", false, "keep the layers added through the API for the next run")
@@ -53,6 +60,10 @@ func (d *daemonFlags) options() (options daemon.Options, err error) {
 		options.Verbose = true
 	}
 	options.Quiet = options.Quiet && !options.Verbose
+	options.LogFormat = cmp.Or(options.LogFormat, servicelog.Format(os.Getenv("PEBBLE_LOG_FORMAT")), servicelog.Text)
+	if !slices.Contains(logFormats, options.LogFormat) {
+		return options, fmt.Errorf("PEBBLE_LOG_FORMAT must be text, raw or json, not %q", options.LogFormat)
+	}
 	for _, words := range d.args {
 		if len(words) == 0 {
 			return options, errors.New("--args requires a service name")

@@ -3,8 +3,11 @@ package daemon
 import (
 	"bufio"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
+	"regexp"
+	"regexp/syntax"
 	"strconv"
 	"sync"
 	"time"
@@ -13,24 +16,64 @@ import (
 	"github.com/pebble/pebble/internals/servicelog"
 )
 
-const defaultLogLines = 30
+const (
+	defaultLogLines = 30
+	maxGrep         = 1024
+)
 
 // logBuffers are borrowed for one batch, so an idle follower holds none.
 var logBuffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, replyPiece) }}
 
-func (a *api) logs(r *request) (err error) {
-	query := servicelog.Query{Services: r.list("services")}
+func (r *request) logQuery() (query servicelog.Query, err error) {
+	query.Services = r.list("services")
 	if query.Follow, err = r.flag("follow"); err != nil {
-		return err
+		return query, err
 	}
-	if n := r.query.Get("n"); n != "" {
-		if query.N, err = strconv.Atoi(n); err != nil || query.N < -1 {
-			return badRequest("n must be a count, or -1 for all, not %q", n)
+	since, grep := r.query.Get("since"), r.query.Get("grep")
+	if since != "" {
+		if query.Since, err = time.Parse(time.RFC3339, since); err != nil {
+			return query, badRequest("since must be a time in RFC 3339, not %q", since)
 		}
-	} else if !query.Follow {
+	}
+	if grep != "" {
+		if query.Grep, err = compileGrep(grep); err != nil {
+			return query, badRequest("invalid grep: %v", err)
+		}
+	}
+	switch n := r.query.Get("n"); {
+	case n != "":
+		if query.N, err = strconv.Atoi(n); err != nil || query.N < -1 {
+			return query, badRequest("n must be a count, or -1 for all, not %q", n)
+		}
+	case since != "" || grep != "":
+		query.N = client.AllLogs
+	case !query.Follow:
 		query.N = defaultLogLines
 	}
+	return query, nil
+}
 
+// compileGrep bounds a pattern with its repeats written out, as that is what each byte of output costs.
+func compileGrep(pattern string) (*regexp.Regexp, error) {
+	tooLong := fmt.Errorf("it is longer than %d bytes, with its repeats written out", maxGrep)
+	if len(pattern) > maxGrep {
+		return nil, tooLong
+	}
+	parsed, err := syntax.Parse(pattern, syntax.Perl)
+	if err != nil {
+		return nil, err
+	}
+	if program, err := syntax.Compile(parsed.Simplify()); err != nil || len(program.Inst) > 2*maxGrep {
+		return nil, tooLong
+	}
+	return regexp.Compile(pattern)
+}
+
+func (a *api) logs(r *request) error {
+	query, err := r.logQuery()
+	if err != nil {
+		return err
+	}
 	r.w.Header().Set("Content-Type", "application/x-ndjson")
 	control, began, backlog := http.NewResponseController(r.w), time.Now(), a.Logs.BacklogWeight(query)
 	r.hold(backlog)

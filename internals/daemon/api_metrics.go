@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/pebble/pebble/client"
@@ -33,6 +34,25 @@ func (a *api) metrics(r *request) error {
 		for cause, count := range s.RestartsBy {
 			e.sample(count, label("service", s.Name), label("cause", supervise.CauseClass(cause).String()))
 		}
+	}
+	names := make([]string, len(services))
+	for i, s := range services {
+		names[i] = s.Name
+	}
+	if totals := a.Processes.Totals(names); totals != nil {
+		e.family("pebble_service_memory_bytes", gauge, "Memory of the service's processes, with shared pages counted once.")
+		for _, name := range names {
+			e.measure(float64(totals[name].MemoryBytes), label("service", name))
+		}
+		e.family("pebble_service_cpu_seconds_total", counter, "CPU time of the service's processes.")
+		for _, name := range names {
+			e.measure(totals[name].CPUSeconds, label("service", name))
+		}
+	}
+	e.family("pebble_status", gauge, "1 for the daemon's status, and 0 for the others.")
+	status := a.Status().Status
+	for _, state := range client.States() {
+		e.sample(oneIf(state == status), label("status", string(state)))
 	}
 
 	e.family("pebble_check_up", gauge, "1 while the check is up, and 0 while it is down.")
@@ -77,8 +97,10 @@ func (e *exposition) family(name string, kind metricKind, help string) {
 	e.name, e.header = name, fmt.Sprintf("# HELP %s %s\n# TYPE %[1]s %[3]s\n", name, help, kind)
 }
 
-func (e *exposition) sample(value int, labels ...string) {
-	e.text = fmt.Appendf(e.text, "%s%s{%s} %d\n", e.header, e.name, strings.Join(labels, ","), value)
+func (e *exposition) sample(value int, labels ...string) { e.measure(float64(value), labels...) }
+
+func (e *exposition) measure(value float64, labels ...string) {
+	e.text = fmt.Appendf(e.text, "%s%s{%s} %s\n", e.header, e.name, strings.Join(labels, ","), strconv.FormatFloat(value, 'f', -1, 64))
 	e.header = ""
 }
 

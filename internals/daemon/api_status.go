@@ -4,6 +4,7 @@ import (
 	"net/http"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/overlord/identstate"
 	"github.com/pebble/pebble/internals/plan"
 )
 
@@ -34,4 +35,12 @@ func (a *api) status(r *request) error  { return r.sync(a.Status()) }
 func (a *api) history(r *request) error { return syncList(r, a.State.History(r.list("services"))) }
 func (a *api) ports(r *request) error {
 	return syncList(r, a.Ports.List(a.Plans.Plan(), r.list("services")))
+}
+
+func (a *api) processes(r *request) error {
+	processes, err := a.Processes.List(r.list("services"), r.caller.level == identstate.Admin)
+	if err != nil {
+		return err
+	}
+	return syncList(r, processes)
 }

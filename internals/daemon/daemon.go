@@ -27,6 +27,7 @@ import (
 	"github.com/pebble/pebble/internals/overlord/tlsstate"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
+	"github.com/pebble/pebble/internals/servicelog"
 	"github.com/pebble/pebble/internals/supervise"
 	"github.com/pebble/pebble/internals/version"
 )
@@ -47,6 +48,8 @@ type Options struct {
 	CreateDirs, Hold, Verbose, NoPersist, PersistLayers bool
 	// Quiet drops the daemon's own log, and Debug adds to it.
 	Quiet, Debug bool
+	// LogFormat is how Verbose writes the services' output.
+	LogFormat servicelog.Format
 	// NeedAPI makes it an error if the socket cannot be made.
 	NeedAPI bool
 
@@ -142,6 +145,7 @@ func (d *Daemon) open(opts Options) (err error) {
 		Log:           d.api.log,
 		IDsAbove:      idsAbove,
 		Echo:          echo,
+		EchoFormat:    opts.LogFormat,
 		End:           d.end,
 	})
 	if err == nil && noAPI != nil {

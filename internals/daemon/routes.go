@@ -32,6 +32,7 @@ var routes = []route{
 	{get, "/v1/status", reader, (*api).status},
 	{get, "/v1/history", reader, (*api).history},
 	{get, "/v1/ports", reader, (*api).ports},
+	{get, "/v1/processes", reader, (*api).processes},
 	{get, "/v1/logs", reader, (*api).logs},
 
 	{get, "/v1/services", reader, (*api).services},

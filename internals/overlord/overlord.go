@@ -17,6 +17,7 @@ import (
 	"github.com/pebble/pebble/internals/overlord/notifystate"
 	"github.com/pebble/pebble/internals/overlord/planstate"
 	"github.com/pebble/pebble/internals/overlord/portstate"
+	"github.com/pebble/pebble/internals/overlord/procstate"
 	"github.com/pebble/pebble/internals/overlord/servstate"
 	"github.com/pebble/pebble/internals/overlord/state"
 	"github.com/pebble/pebble/internals/overlord/watchstate"
@@ -41,7 +42,8 @@ type Options struct {
 	// IDsAbove is below every id of a change, task or notice.
 	IDsAbove uint64
 	// Echo gets a copy of the services' output, unless it is nil.
-	Echo io.Writer
+	Echo       io.Writer
+	EchoFormat servicelog.Format
 	// End is called when an action asks the daemon to exit. It must not block.
 	End func(supervise.Ending)
 }
@@ -55,6 +57,7 @@ type Overlord struct {
 	Commands   *cmdstate.Manager
 	Identities *identstate.Manager
 	Ports      *portstate.Manager
+	Processes  *procstate.Manager
 	Logs       *servicelog.Hub
 
 	log        *logger.Logger
@@ -76,6 +79,8 @@ func New(opts Options) (*Overlord, error) {
 		return nil, err
 	}
 	o.Logs = servicelog.NewHub(opts.Echo)
+	o.Logs.EchoAs(opts.EchoFormat)
+	o.Processes = procstate.New(o.reaper.Descendants)
 	o.Ports = portstate.New(o.reaper.Descendants)
 	o.Commands = cmdstate.New(o.reaper, o.State, o.log)
 	o.notifier = notifystate.New(o.State.Raise, o.Ports.List)
@@ -109,6 +114,7 @@ func New(opts Options) (*Overlord, error) {
 		Diagnose: o.Ports.Diagnose,
 	})
 	o.Plans.Listen(func(p *plan.Plan) {
+		o.Logs.SetLimits(logLimits(p))
 		o.files.PlanChanged(p)
 		o.notifier.PlanChanged(p)
 		o.Services.PlanChanged(p)

@@ -44,6 +44,16 @@ func (o *Overlord) groupChanged(g supervise.GroupChanged) {
 	o.Ports.GroupChanged(g.Config.Name, g.Group, g.Empty)
 }
 
+func logLimits(p *plan.Plan) map[string]int {
+	limits := make(map[string]int)
+	for name, config := range p.Configs {
+		if config.LogBuffer > 0 {
+			limits[name] = config.LogBuffer
+		}
+	}
+	return limits
+}
+
 // prober is how the manager of services sees checks and ports.
 type prober struct{ *Overlord }
 

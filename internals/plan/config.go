@@ -69,6 +69,7 @@ type Config struct {
 	JobTimeout              time.Duration // 0 for none
 	RestartLimit            RestartLimit
 	HealthReady             bool
+	LogBuffer               int // in bytes; 0 for the default
 
 	refersToPorts bool
 	template      *template // nil without "expand-env"
@@ -151,6 +152,7 @@ func (r *resolver) resolveConfig(name string, s *Service) *Config {
 		AutoReplan:   orDefault(s.AutoReplan, false),
 		Job:          s.Type == Oneshot,
 		Notify:       s.Notify,
+		LogBuffer:    s.LogBuffer.bytes(),
 		Backoff: Backoff{
 			Delay:  orDefault(s.BackoffDelay, defaultBackoffDelay),
 			Limit:  orDefault(s.BackoffLimit, defaultBackoffLimit),

@@ -168,6 +168,8 @@ type Service struct {
 	// An empty limit removes one that a lower layer set.
 	Limits map[string]Bounds `yaml:"limits,omitempty"`
 	Umask  Umask             `yaml:"umask,omitempty"`
+
+	LogBuffer BufferSize `yaml:"log-buffer,omitempty"`
 }
 
 // Restarts is a service's "restart-limit", as written. RestartLimit is its resolved form.

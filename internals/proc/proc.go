@@ -1,19 +1,17 @@
-// Package proc reads the little that the daemon needs from /proc: processes,
-// their sockets, and the socket tables. Any process may be gone by the time that
-// a caller looks at what was read.
-//
-// prometheus/procfs would do, but its init slows every run of the CLI. The
-// tests hold this package to what it reads.
+// Package proc gives the little that the daemon needs from /proc: processes, what
+// they use, and their sockets. Any process may be gone by the time that a caller
+// looks at what was read.
 package proc
 
 import (
-	"bytes"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"strconv"
 	"strings"
+	"sync/atomic"
+
+	"github.com/prometheus/procfs"
 )
 
 // Stat is a process's place among the others.
@@ -25,14 +23,47 @@ type Stat struct {
 	Zombie bool
 }
 
+var mounted atomic.Pointer[procfs.FS]
+
+// mount looks for /proc until it has once been found.
+func mount() (procfs.FS, error) {
+	if known := mounted.Load(); known != nil {
+		return *known, nil
+	}
+	found, err := procfs.NewDefaultFS()
+	if err == nil {
+		mounted.Store(&found)
+	}
+	return found, err
+}
+
+// read applies one of procfs's readers to a process.
+func read[T any](pid int, reader func(procfs.Proc) (T, error)) (none T, err error) {
+	root, err := mount()
+	if err != nil {
+		return none, err
+	}
+	process, err := root.Proc(pid)
+	if err != nil {
+		return none, err
+	}
+	return reader(process)
+}
+
+func all() (procfs.Procs, error) {
+	root, err := mount()
+	if err != nil {
+		return nil, err
+	}
+	return root.AllProcs()
+}
+
 // PIDs lists the processes, in no order.
 func PIDs() ([]int, error) {
-	names, err := list("/proc")
-	var pids []int
-	for _, name := range names {
-		if pid, err := strconv.Atoi(name); err == nil {
-			pids = append(pids, pid)
-		}
+	processes, err := all()
+	pids := make([]int, len(processes))
+	for i, process := range processes {
+		pids[i] = process.PID
 	}
 	return pids, err
 }
@@ -40,11 +71,8 @@ func PIDs() ([]int, error) {
 // Self returns our pid as /proc has it. That is not os.Getpid if /proc was
 // mounted for another PID namespace.
 func Self() (int, error) {
-	target, err := os.Readlink("/proc/self")
-	if err != nil {
-		return 0, err
-	}
-	return strconv.Atoi(target)
+	self, err := procfs.Self()
+	return self.PID, err
 }
 
 // Foreign reports whether /proc is missing, or has another PID namespace's ids.
@@ -55,11 +83,11 @@ func Foreign() bool {
 
 // Stats describes every process that can be read.
 func Stats() []Stat {
-	pids, _ := PIDs()
-	stats := make([]Stat, 0, len(pids))
-	for _, pid := range pids {
-		if stat, err := ReadStat(pid); err == nil {
-			stats = append(stats, stat)
+	processes, _ := all()
+	stats := make([]Stat, 0, len(processes))
+	for _, process := range processes {
+		if stat, err := process.Stat(); err == nil {
+			stats = append(stats, statOf(stat))
 		}
 	}
 	return stats
@@ -67,67 +95,34 @@ func Stats() []Stat {
 
 // ReadStat describes one process.
 func ReadStat(pid int) (Stat, error) {
-	text, err := os.ReadFile(path(pid, "stat"))
-	if err != nil {
-		return Stat{}, err
-	}
-	return parseStat(pid, text)
+	stat, err := read(pid, procfs.Proc.Stat)
+	return statOf(stat), err
 }
 
-func parseStat(pid int, text []byte) (Stat, error) {
-	// The fields, counted from the end of the program's name, which may itself
-	// hold spaces and parentheses.
-	const state, parent, group, session, threads, started = 0, 1, 2, 3, 17, 19
-	fields := strings.Fields(string(text[bytes.LastIndexByte(text, ')')+1:]))
-	if len(fields) <= started {
-		return Stat{}, fmt.Errorf("cannot parse %s: it is too short", path(pid, "stat"))
-	}
-	stat := Stat{PID: pid, Zombie: fields[state] == "Z" && fields[threads] == "1"}
-	var errs [4]error
-	stat.Parent, errs[0] = strconv.Atoi(fields[parent])
-	stat.Group, errs[1] = strconv.Atoi(fields[group])
-	stat.Session, errs[2] = strconv.Atoi(fields[session])
-	stat.Started, errs[3] = strconv.ParseUint(fields[started], 10, 64)
-	if err := errors.Join(errs[:]...); err != nil {
-		return Stat{}, fmt.Errorf("cannot parse %s: %w", path(pid, "stat"), err)
-	}
-	return stat, nil
+func statOf(s procfs.ProcStat) Stat {
+	return Stat{s.PID, s.PPID, s.PGRP, s.Session, s.Starttime, s.State == "Z" && s.NumThreads == 1}
 }
 
 // UID returns a process's effective user id.
 func UID(pid int) (int, error) {
-	text, err := os.ReadFile(path(pid, "status"))
-	if err != nil {
-		return 0, err
-	}
-	for line := range strings.Lines(string(text)) {
-		if fields := strings.Fields(line); len(fields) > 2 && fields[0] == "Uid:" {
-			return strconv.Atoi(fields[2])
-		}
-	}
-	return 0, fmt.Errorf("cannot parse %s: it has no uid", path(pid, "status"))
+	status, err := read(pid, procfs.Proc.NewStatus)
+	return int(status.UIDs[1]), err
 }
 
-// LockLimit returns a process's soft RLIMIT_LOCKS, or 0 if it has none.
+// LockLimit returns a process's soft RLIMIT_LOCKS.
 func LockLimit(pid int) (uint64, error) {
-	text, err := os.ReadFile(path(pid, "limits"))
-	_, rest, _ := bytes.Cut(text, []byte("Max file locks"))
-	var soft uint64
-	_, _ = fmt.Sscan(string(rest), &soft) // it may be "unlimited"
-	return soft, err
+	limits, err := read(pid, procfs.Proc.Limits)
+	return limits.FileLocks, err
 }
 
 // SocketInodes lists the sockets that a process holds. For another user's
 // process that takes CAP_SYS_PTRACE, without which the error is fs.ErrPermission.
 func SocketInodes(pid int) ([]uint64, error) {
-	dir := path(pid, "fd/")
-	names, err := list(dir)
-	if err != nil {
-		return nil, err
-	}
+	fds, err := read(pid, procfs.Proc.FileDescriptors)
 	var inodes []uint64
-	for _, name := range names {
-		target, err := os.Readlink(dir + name)
+	for _, fd := range fds {
+		// procfs would pass over a refusal in silence.
+		target, err := os.Readlink("/proc/" + strconv.Itoa(pid) + "/fd/" + strconv.Itoa(int(fd)))
 		if errors.Is(err, fs.ErrPermission) { // otherwise it has just been closed
 			return nil, err
 		}
@@ -137,16 +132,5 @@ func SocketInodes(pid int) ([]uint64, error) {
 			}
 		}
 	}
-	return inodes, nil
-}
-
-func path(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
-
-func list(dir string) ([]string, error) {
-	file, err := os.Open(dir)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	return file.Readdirnames(0)
+	return inodes, err
 }

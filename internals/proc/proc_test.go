@@ -7,8 +7,8 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -59,15 +59,19 @@ func (*procSuite) TestChildBecomesZombieThenGoes(c *C) {
 	c.Check(errors.Is(err, fs.ErrNotExist), Equals, true)
 }
 
-func (*procSuite) TestParseStat(c *C) {
-	stat, err := parseStat(7, []byte("7 (a) Z 1 (\n) Z 2 3 4 0 -1 0 0 0 0 0 0 0 0 0 20 0 5 0 99 0 0\n"))
+func (*procSuite) TestANameMayHoldAnything(c *C) {
+	const name = "a) Z 1 (\n"
+	program := filepath.Join(c.MkDir(), name)
+	c.Assert(os.Symlink("/bin/sh", program), IsNil)
+	cmd := exec.Command(program, "-c", "read line")
+	stdin, err := cmd.StdinPipe()
 	c.Assert(err, IsNil)
-	c.Check(stat, Equals, Stat{PID: 7, Parent: 2, Group: 3, Session: 4, Started: 99}, Commentf("other threads still run"))
-
-	for _, text := range []string{"", "7 (a) S 2 3", "7 (a) S x 3 4 0 -1 0 0 0 0 0 0 0 0 0 20 0 5 0 99"} {
-		_, err := parseStat(7, []byte(text))
-		c.Check(err, ErrorMatches, "cannot parse /proc/7/stat: .*")
-	}
+	c.Assert(cmd.Start(), IsNil)
+	usage, err := ReadUsage(cmd.Process.Pid)
+	c.Check(err, IsNil)
+	c.Check([]any{usage.Name, usage.Parent, usage.Zombie}, DeepEquals, []any{name, os.Getpid(), false})
+	stdin.Close()
+	c.Check(cmd.Wait(), ErrorMatches, "exit status 1")
 }
 
 func (*procSuite) TestFindsOurSockets(c *C) {
@@ -102,9 +106,4 @@ func (*procSuite) TestFindsOurSockets(c *C) {
 		c.Check(ours(TCPListeners()), DeepEquals, []string{tcp.Addr().String()})
 		c.Check(ours(UDPListeners()), DeepEquals, []string{udp.LocalAddr().String()})
 	}
-}
-
-func (*procSuite) TestDamagedTableIsAnError(c *C) {
-	_, err := parseTable(strings.NewReader("0: 0100:0050 00000000:0000 0A 0:0 0:0 0 0 0 12\n"), stateListen)
-	c.Check(err, ErrorMatches, `"0100:0050" is not an address`)
 }

@@ -56,6 +56,7 @@ func (h *Hub) Capture(name string) (*Capture, error) {
 		c.service = &service{name: name}
 		h.services[name] = c.service
 	}
+	c.service.ring.resize(int64(h.limits[name]))
 	h.captures++
 	c.id = h.captures
 	c.service.live = append(c.service.live, c)

@@ -2,7 +2,7 @@
 //
 // A Capture drains one process's pipe. Its output goes three ways:
 //
-//   - to the service's ring, which keeps the newest 100 KiB;
+//   - to the service's ring, which keeps the newest 100 KiB unless told otherwise;
 //   - to each Feed (a follower or a log target), whose bounded queue drops its
 //     oldest text rather than hold up a service;
 //   - to the echo (stdout under --verbose), which does hold up a service for as
@@ -26,6 +26,7 @@ type Hub struct {
 
 	mu       sync.Mutex // never held during a system call
 	services map[string]*service
+	limits   map[string]int
 	feeds    []*Feed
 	seq      uint64 // counts publications, so that a feed can resume
 	captures uint32 // counts captures, to tell their output apart
@@ -47,6 +48,17 @@ func NewHub(echo io.Writer) *Hub {
 		h.echo = newEcho(echo)
 	}
 	return h
+}
+
+// SetLimits says how many bytes to keep for each service, from now on. One that
+// is missing, or 0, keeps the default.
+func (h *Hub) SetLimits(limits map[string]int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.limits = limits
+	for name, s := range h.services {
+		s.ring.resize(int64(limits[name]))
+	}
 }
 
 // Has reports whether a service has ever been captured, and not yet been freed.

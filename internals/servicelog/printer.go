@@ -19,6 +19,9 @@ type printer struct {
 	epoch time.Time
 	began atomic.Int64 // the write under way, as time since epoch; 0 if none
 
+	format Format            // empty for Text
+	held   map[uint32][]byte // unfinished lines, by capture, in the other formats
+
 	out, prefix []byte
 	open        uint32 // the capture whose line is unfinished, or 0
 	midLine     bool   // the last byte that w took was not a newline
@@ -47,10 +50,13 @@ func (p *printer) blockedFor() time.Duration {
 func (p *printer) print(batch *echoBatch) {
 	text := batch.text
 	for _, part := range batch.parts {
-		if p.reportLoss() {
-			p.printPart(part.origin, text[:part.size])
-		} else {
+		switch {
+		case !p.reportLoss():
 			p.lost += bytes.Count(text[:part.size], newline)
+		case p.format == "":
+			p.printPart(part.origin, text[:part.size])
+		default:
+			p.printWhole(part.origin, text[:part.size])
 		}
 		text = text[part.size:]
 		p.lost += part.dropped
@@ -114,9 +120,13 @@ func (p *printer) reportLoss() bool {
 	if p.midLine {
 		line = append(line, '\n')
 	}
-	line = logger.AppendPrefix(line, time.Now(), "pebble")
-	line = fmt.Appendf(line, "Stdout was blocked: dropped %d lines of service output.\n", p.lost)
-	if len(p.write(line)) > 0 {
+	clear(p.held) // their ends may be among the lost
+	if notice := fmt.Sprintf("Stdout was blocked: dropped %d lines of service output.", p.lost); p.format == JSON {
+		line = append(line, jsonLine(time.Now(), "pebble", notice)...)
+	} else {
+		line = append(logger.AppendPrefix(line, time.Now(), "pebble"), notice...)
+	}
+	if len(p.write(append(line, '\n'))) > 0 {
 		return false
 	}
 	p.lost = 0

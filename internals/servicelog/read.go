@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"math"
+	"regexp"
 	"slices"
+	"time"
 
 	"github.com/pebble/pebble/internals/sorting"
 )
@@ -22,6 +24,23 @@ type Query struct {
 	N int
 	// Follow goes on with each new entry.
 	Follow bool
+	// Since and Grep, if set, leave out the entries that are older or do not
+	// match. N counts the rest.
+	Since time.Time
+	Grep  *regexp.Regexp
+}
+
+// Omits reports whether Since or Grep leaves an entry out. A gap is always told.
+func (q Query) Omits(e Entry) bool {
+	return e.Time.Before(q.Since) || q.Grep != nil && e.Message != Truncated && !q.Grep.MatchString(e.Message)
+}
+
+// depth is how many of a service's newest lines may be needed, or -1 for all.
+func (q Query) depth() int {
+	if q.Grep != nil {
+		return -1
+	}
+	return q.N
 }
 
 // Read passes the entries that q asks for to emit, oldest first, in batches
@@ -41,7 +60,7 @@ func (h *Hub) Read(ctx context.Context, q Query, emit func([]Entry) error) error
 	h.mu.Lock()
 	for name, s := range h.services {
 		if q.N != 0 && selects(name) {
-			backlogs = append(backlogs, s.backlog(q.N, 0, !q.Follow))
+			backlogs = append(backlogs, s.backlog(q.depth(), 0, !q.Follow))
 		}
 	}
 	if q.Follow {
@@ -51,7 +70,7 @@ func (h *Hub) Read(ctx context.Context, q Query, emit func([]Entry) error) error
 	}
 	h.mu.Unlock()
 
-	out := batcher{ctx: ctx, emit: emit}
+	out := batcher{ctx: ctx, query: q, emit: emit}
 	if err := out.backlog(mergeByTime(backlogs), q.N); err != nil || !q.Follow {
 		return err
 	}
@@ -72,6 +91,7 @@ func (h *Hub) Read(ctx context.Context, q Query, emit func([]Entry) error) error
 // batcher gives entries to one reader, a bounded batch at a time.
 type batcher struct {
 	ctx   context.Context
+	query Query
 	emit  func([]Entry) error
 	batch []Entry
 }
@@ -79,7 +99,7 @@ type batcher struct {
 // backlog emits the last n entries of chunks, or all if n is negative.
 func (b *batcher) backlog(chunks []chunk, n int) error {
 	if n >= 0 {
-		chunks = lastEntries(chunks, n)
+		chunks = b.lastEntries(chunks, n)
 	}
 	for _, c := range chunks {
 		for c.text != "" {
@@ -107,6 +127,7 @@ func (b *batcher) drain(feed *Feed) error {
 }
 
 func (b *batcher) flush() error {
+	b.batch = slices.DeleteFunc(b.batch, b.query.Omits)
 	if err := b.ctx.Err(); err != nil || len(b.batch) == 0 {
 		return err
 	}
@@ -116,14 +137,14 @@ func (b *batcher) flush() error {
 	return err
 }
 
-// lastEntries cuts chunks down to their last n entries.
-func lastEntries(chunks []chunk, n int) []chunk {
+// lastEntries cuts chunks down to their last n entries that the query keeps.
+func (b *batcher) lastEntries(chunks []chunk, n int) []chunk {
 	var scratch []Entry
 	// skip takes up to limit entries from c, and returns how many there were.
 	skip := func(c *chunk, limit int) (count int) {
-		for c.text != "" && count < limit {
+		for c.text != "" && count < limit && b.ctx.Err() == nil {
 			scratch = c.take(scratch[:0], min(limit-count, readBatch), false)
-			count += len(scratch)
+			count += len(slices.DeleteFunc(scratch, b.query.Omits))
 		}
 		return count
 	}

@@ -21,7 +21,7 @@ func (h *Hub) BacklogWeight(q Query) (size int) {
 			continue
 		}
 		marks := s.ring.marks
-		if q.N > 0 {
+		if q.depth() > 0 {
 			marks = marks[max(0, len(marks)-q.N):] // each has a line at least
 		}
 		for _, m := range marks {

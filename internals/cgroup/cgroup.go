@@ -1,0 +1,93 @@
+// Package cgroup tells, from the container's memory cgroup, whether the kernel has
+// killed a process for want of memory. It only reads.
+package cgroup
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+const (
+	// firstLook keeps the first reading out of the way of the daemon's start.
+	firstLook = 20 * time.Millisecond
+	// claimTime is how long kills that were noticed together wait for their exits.
+	// The rest were of processes that are not our children.
+	claimTime = 2 * time.Second
+)
+
+// Kills follows the cgroup's count of kills. The kernel does not say whose they were.
+type Kills struct {
+	root, membership string
+
+	mu        sync.Mutex
+	looked    bool
+	count     int
+	unclaimed int
+	noticed   time.Time
+}
+
+// Watch takes the cgroups' mount point, and the file that says which are ours.
+func Watch(root, membership string) *Kills {
+	k := &Kills{root: root, membership: membership}
+	time.AfterFunc(firstLook, func() {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		k.look()
+	})
+	return k
+}
+
+// Claim reports whether there is a new kill to explain a SIGKILL. Each explains one.
+func (k *Kills) Claim() bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.look()
+	if k.unclaimed == 0 || time.Since(k.noticed) > claimTime {
+		return false
+	}
+	k.unclaimed--
+	return true
+}
+
+func (k *Kills) look() {
+	count, ok := k.read()
+	if !ok {
+		return
+	}
+	if k.looked && count > k.count {
+		if time.Since(k.noticed) > claimTime {
+			k.unclaimed = 0
+		}
+		k.unclaimed, k.noticed = k.unclaimed+count-k.count, time.Now()
+	}
+	k.looked, k.count = true, count
+}
+
+// read tries our own cgroup and then the top one, which is ours in most containers.
+func (k *Kills) read() (count int, ok bool) {
+	var v1, v2 string
+	membership, _ := os.ReadFile(k.membership)
+	for line := range strings.Lines(string(membership)) {
+		switch fields := strings.SplitN(strings.TrimSpace(line), ":", 3); {
+		case len(fields) < 3:
+		case fields[1] == "":
+			v2 = fields[2]
+		case slices.Contains(strings.Split(fields[1], ","), "memory"):
+			v1 = fields[2]
+		}
+	}
+	for _, file := range []string{"memory/" + v1 + "/memory.oom_control", "memory/memory.oom_control", v2 + "/memory.events", "memory.events"} {
+		text, _ := os.ReadFile(filepath.Join(k.root, file))
+		for line := range strings.Lines(string(text)) {
+			if _, err := fmt.Sscanf(line, "oom_kill %d", &count); err == nil {
+				return count, true
+			}
+		}
+	}
+	return 0, false
+}
