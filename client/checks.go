@@ -32,6 +32,10 @@ type CheckInfo struct {
 	Starting bool `json:"starting"`
 	// Next tells a person what is coming, such as "restart web after 2 more".
 	Next string `json:"next,omitempty"`
+	// Outlook says what the counts mean, such as "2 of 4 failures, then web restarts".
+	Outlook string `json:"outlook,omitempty"`
+	// Services are those that name the check in "on-check-failure" or "ready".
+	Services []string `json:"services,omitempty"`
 }
 
 // CheckLevel says which probe of /v1/health a check feeds. It may be unset.

@@ -852,6 +852,8 @@ components:
         last-checked: {$ref: '#/components/schemas/Time'}
         starting: {type: boolean, description: In a start period or a grace time}
         next: {type: string, description: "What is coming, for a person"}
+        outlook: {type: string, description: "What the counts mean, for a person"}
+        services: {type: array, items: {type: string}, description: Those that are bound to it}
     ChecksRequest:
       type: object
       required: [action, checks]

@@ -36,7 +36,7 @@ func (d *daemon) scrape() map[string]float64 {
 			for _, label := range metric.GetLabel() {
 				key += "," + label.GetValue()
 			}
-			d.c.Check(metric.GetCounter() != nil, Equals, strings.HasSuffix(name, "_count"), Commentf("the type of %s", name))
+			d.c.Check(metric.GetCounter() != nil, Equals, strings.HasSuffix(name, "_count") || strings.HasSuffix(name, "_total"), Commentf("the type of %s", name))
 			samples[key] = metric.GetGauge().GetValue() + metric.GetCounter().GetValue()
 		}
 	}

@@ -28,6 +28,9 @@ only the changes that were asked for it are listed.`,
 				return fmt.Errorf(`cannot list changes by id: try "pebble tasks %s"`, id)
 			}
 			changes, err := a.client.Changes(ctx, filter)
+			if err == nil && len(changes) == 0 {
+				a.remarkUnknown(ctx, serviceArg, args)
+			}
 			switch {
 			case err != nil:
 				return err
@@ -113,13 +116,27 @@ func (a *app) printTasks(tasks []client.Task, times *timeStyle) error {
 		if len(task.Log) == 0 {
 			continue
 		}
-		a.printf("\n%s\n%s\n\n", strings.Repeat(".", 70), escape(task.Summary))
+		a.printf("\n%s\n", strings.Repeat(".", 70))
+		a.printFitted(escape(task.Summary) + "\n")
 		for _, entry := range task.Log {
-			a.println(indentRest(escapeLines(entry)))
+			a.printFitted(indentRest(escapeLines(entry)))
 		}
 	}
 	a.println("")
 	return nil
+}
+
+// printFitted wraps text on a terminal, and indents what it wraps.
+func (a *app) printFitted(text string) {
+	const indent = "    "
+	if width := a.screenWidth(); width > 0 {
+		var lines []string
+		for line := range strings.SplitSeq(text, "\n") {
+			lines = append(lines, strings.Join(fit(line, width-len(indent)), "\n"+indent))
+		}
+		text = strings.Join(lines, "\n")
+	}
+	a.println(text)
 }
 
 // indentRest indents an entry's later lines, so that none can pass for an entry.

@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/phrase"
 )
 
 // checkData is a check as --format shows it. Unlike the API it always has
@@ -33,9 +35,9 @@ func newCheckData(c client.CheckInfo) checkData {
 var checksCommand = command{
 	name: "checks", usage: "[CHECK...]", maxArgs: many,
 	summary: "List health checks and their states",
-	details: `Failures counts towards the check's next action, which Next names. Restarts
-counts those that the check has caused. Change shows the latest error for as
-long as the check is failing.`,
+	details: `On a terminal, a check that fails has its counts, what comes next and its error
+under its row. Piped, Failures counts towards the action that Next names, and
+Change has the error. Restarts counts those that the check has caused.`,
 	example:   "pebble checks --level ready",
 	completes: []argKind{checkArg},
 	setup: func(a *app, flags *flagSet) action {
@@ -45,6 +47,9 @@ long as the check is failing.`,
 		return func(ctx context.Context, names []string) error {
 			filter.Names = names
 			checks, err := a.client.Checks(ctx, filter)
+			if err == nil && (len(checks) != len(names) || strings.Contains(strings.Join(names, ""), ",")) {
+				a.remarkUnknown(ctx, checkArg, names)
+			}
 			switch {
 			case err != nil:
 				return err
@@ -60,6 +65,8 @@ long as the check is failing.`,
 			case len(checks) == 0:
 				a.remark("No matching health checks.")
 				return nil
+			case a.screenWidth() > 0:
+				return a.showChecks(ctx, checks)
 			}
 			return a.printChecks(ctx, checks)
 		}
@@ -82,6 +89,55 @@ func (a *app) printChecks(ctx context.Context, checks []client.CheckInfo) error 
 			optional(c.Restarts), c.Next)
 	}
 	return t.flush()
+}
+
+// showChecks is the listing for a terminal.
+func (a *app) showChecks(ctx context.Context, checks []client.CheckInfo) error {
+	t := a.newTable("Check", "Level", "Startup", "Status", "Successes", "Restarts", "Change")
+	var waitedFor []string
+	for _, c := range checks {
+		t.row(c.Name, string(c.Level), string(c.Startup), checkStatus(c), optional(c.Successes), optional(c.Restarts), c.ChangeID)
+		problem := a.checkError(ctx, c)
+		if c.Starting {
+			problem = c.LastError
+		}
+		t.under(checkOutlook(c), plainCheckError(c, problem))
+		if problem != "" || c.Starting {
+			waitedFor = append(waitedFor, c.Services...)
+		}
+	}
+	return cmp.Or(t.flush(), a.printFooter(a.troubles(ctx), func(r client.StatusReason) bool {
+		return r.Kind == client.ReasonService && slices.Contains(waitedFor, r.Service)
+	}))
+}
+
+// checkStatus tells a start period from "up". One that is down stays so until it passes.
+func checkStatus(c client.CheckInfo) string {
+	if c.Starting && c.Status == client.CheckUp {
+		return "starting"
+	}
+	return string(c.Status)
+}
+
+// checkOutlook says what a check's counts mean. An upstream daemon gives only the counts.
+func checkOutlook(c client.CheckInfo) string {
+	switch {
+	case c.Outlook != "" || !isFailing(c):
+		return escape(c.Outlook)
+	case c.Status == client.CheckDown:
+		return "down for " + count(c.Failures, "probe", "probes")
+	}
+	return fmt.Sprintf("%d of %d failures", c.Failures, c.Threshold)
+}
+
+// plainCheckError quotes the later lines of an error, which are a reply or a command's output.
+func plainCheckError(c client.CheckInfo, problem string) string {
+	var only string
+	if len(c.Services) == 1 {
+		only = c.Services[0]
+	}
+	first, rest, _ := strings.Cut(phrase.Plain(problem, only), "\n")
+	return strings.TrimRight(escapeLines(first)+"\n"+quote(rest), "\n")
 }
 
 // isFailing looks past Failures, which a restart sets back to zero.
@@ -185,6 +241,7 @@ func (a *app) findCheck(ctx context.Context, name string, refresh bool) (client.
 			return client.RefreshResult{Info: check}, nil
 		}
 	}
+	a.remarkUnknown(ctx, checkArg, []string{name})
 	return client.RefreshResult{}, fmt.Errorf("cannot find check %q", name)
 }
 
@@ -234,6 +291,9 @@ it exits 0 either way. The level "ready" takes in the "alive" checks too.`,
 		return func(ctx context.Context, names []string) error {
 			filter.Names = names
 			healthy, err := a.client.Healthy(ctx, filter)
+			if err == nil {
+				a.remarkUnknown(ctx, checkArg, names)
+			}
 			switch {
 			case err != nil:
 				return err

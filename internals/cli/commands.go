@@ -49,7 +49,7 @@ func groups() []group {
 		{"Plan", []*command{&addCommand, &planCommand, &replanCommand, &revertCommand, &layersCommand, &removeLayerCommand, &validateCommand}},
 		{"Services", []*command{
 			&servicesCommand, &logsCommand, &startCommand, &restartCommand, &reloadCommand, &signalCommand, &stopCommand,
-			&historyCommand, &portsCommand, &autostartCommand,
+			&historyCommand, &psCommand, &portsCommand, &autostartCommand,
 		}},
 		{"Checks", []*command{&checksCommand, &checkCommand, &startChecksCommand, &stopChecksCommand, &healthCommand}},
 		{"Files", []*command{&pushCommand, &pullCommand, &lsCommand, &mkdirCommand, &rmCommand, &execCommand}},

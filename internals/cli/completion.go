@@ -144,14 +144,22 @@ func (a *app) liveNames(ctx context.Context, kind argKind) (names []string) {
 	defer c.Close()
 	ctx, cancel := context.WithTimeout(ctx, completionTimeout)
 	defer cancel()
+	names, _ = namesOf(ctx, c, kind)
+	return names
+}
+
+// namesOf lists the daemon's things of one kind.
+func namesOf(ctx context.Context, c *client.Client, kind argKind) (names []string, err error) {
 	switch kind {
 	case serviceArg:
-		services, _ := c.Services(ctx)
+		var services []client.ServiceInfo
+		services, err = c.Services(ctx)
 		for _, service := range services {
 			names = append(names, service.Name)
 		}
 	case checkArg:
-		checks, _ := c.Checks(ctx, client.CheckFilter{})
+		var checks []client.CheckInfo
+		checks, err = c.Checks(ctx, client.CheckFilter{})
 		for _, check := range checks {
 			names = append(names, check.Name)
 		}
@@ -167,5 +175,5 @@ func (a *app) liveNames(ctx context.Context, kind argKind) (names []string) {
 		}
 	}
 	slices.Sort(names)
-	return names
+	return names, err
 }

@@ -1,23 +1,34 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/phrase"
 )
 
 var historyCommand = command{
 	name: "history", usage: "[SERVICE...]", maxArgs: many,
 	summary: "Show when services started, stopped and exited, and why",
 	details: `Events are listed oldest first, and outlive the daemon. Under an exit that
-nobody asked for are the last lines that the service wrote.`,
+nobody asked for are the last lines that the service wrote. On a terminal, a
+crash loop is folded into its last round, with a count.`,
 	example:   "pebble history web",
 	completes: []argKind{serviceArg},
 	setup: func(a *app, flags *flagSet) action {
 		format, times := flags.format(), flags.timeStyle()
 		return func(ctx context.Context, services []string) error {
 			history, err := a.client.History(ctx, services...)
+			if err == nil { // one that has left the plan may still have a history
+				a.remarkUnknown(ctx, serviceArg, slices.DeleteFunc(slices.Clone(services), func(name string) bool {
+					return slices.ContainsFunc(history, func(e client.HistoryEntry) bool { return e.Service == name })
+				}))
+			}
 			switch {
 			case err != nil:
 				return err
@@ -26,6 +37,8 @@ nobody asked for are the last lines that the service wrote.`,
 			case len(history) == 0:
 				a.remark("No history.")
 				return nil
+			case a.screenWidth() > 0:
+				return cmp.Or(a.showHistory(history, times), a.printFooter(a.troubles(ctx), about(services)))
 			}
 			return a.printHistory(history, times)
 		}
@@ -41,4 +54,60 @@ func (a *app) printHistory(history []client.HistoryEntry, times *timeStyle) erro
 		}
 	}
 	return t.flush()
+}
+
+// showHistory is the listing for a terminal.
+func (a *app) showHistory(history []client.HistoryEntry, times *timeStyle) error {
+	t := a.newTable("Time", "Service", "Event", "Reason")
+	t.movable = []string{"Reason"}
+	for _, e := range fold(history) {
+		t.row(times.precisely().format(e.Time), e.Service, e.event(), e.reason(times))
+		t.under(quote(e.Output))
+	}
+	return t.flush()
+}
+
+// foldedEntry is the last of a run of entries that say the same.
+type foldedEntry struct {
+	client.HistoryEntry
+	times int
+	first time.Time
+}
+
+func (e foldedEntry) event() string {
+	if e.times > 1 {
+		return fmt.Sprintf("%s ×%d", e.Event, e.times)
+	}
+	return string(e.Event)
+}
+
+func (e foldedEntry) reason(times *timeStyle) string {
+	reason := phrase.Plain(e.Reason, e.Service)
+	if e.times > 1 {
+		reason += fmt.Sprintf("; %d times since %s", e.times, strings.TrimPrefix(times.precisely().format(e.first), "today at "))
+	}
+	return reason
+}
+
+// fold keeps the last round of each crash loop. Whatever a person did to a service ends its loop.
+func fold(history []client.HistoryEntry) []foldedEntry {
+	folded, rounds := make([]foldedEntry, len(history)), make(map[string][]*foldedEntry)
+	for i, entry := range history {
+		e, round := &folded[i], rounds[entry.Service]
+		*e = foldedEntry{entry, 1, entry.Time}
+		if e.Event != client.EventExit && !slices.ContainsFunc([]string{"automatic restart", "check ", "its schedule"}, func(prefix string) bool {
+			return strings.HasPrefix(e.Reason, prefix)
+		}) {
+			delete(rounds, e.Service)
+			continue
+		}
+		if j := slices.IndexFunc(round, func(old *foldedEntry) bool { return old.Event == e.Event }); j >= 0 {
+			if old := round[j]; old.Reason == e.Reason {
+				e.times, e.first, old.times = old.times+1, old.first, 0
+			}
+			round = slices.Delete(round, j, j+1)
+		}
+		rounds[e.Service] = append(round, e)
+	}
+	return slices.DeleteFunc(folded, func(e foldedEntry) bool { return e.times == 0 })
 }

@@ -15,8 +15,8 @@ import (
 var logsCommand = command{
 	name: "logs", usage: "[SERVICE...]", maxArgs: many,
 	summary: "Show the output of services",
-	details: `The lines of all the chosen services are merged, oldest first. --since and --grep
-search all that is kept, and -n then picks the last of what they find.`,
+	details: `The lines of all the chosen services are merged, oldest first. --since and
+--grep search all that is kept, and -n then picks the last of what they find.`,
 	example:   "pebble logs -f -n 100 web",
 	completes: []argKind{serviceArg},
 	setup: func(a *app, flags *flagSet) action {
@@ -35,6 +35,7 @@ search all that is kept, and -n then picks the last of what they find.`,
 			if (flags.Changed("since") || flags.Changed("grep")) && !flags.Changed("lines") {
 				filter.N = client.AllLogs
 			}
+			a.remarkUnknown(ctx, serviceArg, services)
 			if filter.Follow {
 				var stop context.CancelFunc
 				ctx, stop = interruptible(ctx)

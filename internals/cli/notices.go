@@ -80,12 +80,13 @@ var noticesCommand = command{
 
 func (a *app) printNotices(notices []client.Notice, times *timeStyle) error {
 	t := a.newTable("ID", "User", "Type", "Key", "First", "Repeated", "Occurrences")
+	t.movable = []string{"Key", "First"}
 	for _, n := range notices {
 		user, key := "public", n.Key
 		if n.UserID != nil {
 			user = strconv.FormatUint(uint64(*n.UserID), 10)
 		}
-		if len(key) > 32 {
+		if len(key) > 32 && t.width == 0 {
 			key = firstBytes(key, 14) + "..." + lastBytes(key, 15)
 		}
 		t.row(n.ID, user, string(n.Type), key, times.format(n.FirstOccurred), times.format(n.LastRepeated),

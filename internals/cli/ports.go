@@ -21,7 +21,8 @@ var portsCommand = command{
 		format := flags.format()
 		return func(ctx context.Context, services []string) error {
 			ports, err := a.client.Ports(ctx)
-			if len(services) > 0 {
+			if err == nil && len(services) > 0 {
+				a.remarkUnknown(ctx, serviceArg, services)
 				ports = slices.DeleteFunc(ports, func(p client.PortInfo) bool { return !slices.Contains(services, p.Service) })
 			}
 			switch {
@@ -35,13 +36,16 @@ var portsCommand = command{
 			}
 			t := a.newTable("Service", "Name", "Protocol", "Port", "Host", "State")
 			for _, p := range ports {
-				number := strconv.Itoa(p.Port)
-				if p.EndPort > p.Port {
-					number += "-" + strconv.Itoa(p.EndPort)
-				}
-				t.row(p.Service, p.Name, string(p.Protocol), number, p.Host, string(p.State))
+				t.row(p.Service, p.Name, string(p.Protocol), portNumbers(p), p.Host, string(p.State))
 			}
 			return t.flush()
 		}
 	},
+}
+
+func portNumbers(p client.PortInfo) string {
+	if p.EndPort > p.Port {
+		return strconv.Itoa(p.Port) + "-" + strconv.Itoa(p.EndPort)
+	}
+	return strconv.Itoa(p.Port)
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,14 +13,18 @@ import (
 var servicesCommand = command{
 	name: "services", usage: "[SERVICE...]", maxArgs: many,
 	summary: "List services and their states",
-	details: `Restarts counts the starts after the first. Notes says what is amiss, such as a
-process that runs with an old config.`,
+	details: `Restarts counts the starts after the first. A terminal also shows how many
+followed a crash or a failed check, and under each service what is amiss and
+what comes next. Piped, Notes says that in short.`,
 	example:   "pebble services web db",
 	completes: []argKind{serviceArg},
 	setup: func(a *app, flags *flagSet) action {
 		format, times := flags.format(), flags.timeStyle()
 		return func(ctx context.Context, names []string) error {
 			services, err := a.client.Services(ctx, names...)
+			if err == nil && (len(services) != len(names) || strings.Contains(strings.Join(names, ""), ",")) {
+				a.remarkUnknown(ctx, serviceArg, names)
+			}
 			switch {
 			case err != nil:
 				return err
@@ -35,6 +40,8 @@ process that runs with an old config.`,
 			case len(services) == 0:
 				a.remark("No matching services.")
 				return nil
+			case a.screenWidth() > 0:
+				return a.showServices(ctx, services, times)
 			}
 			t := a.newTable("Service", "Startup", "Current", "Since", "Restarts", "Notes")
 			for _, s := range services {
@@ -44,6 +51,36 @@ process that runs with an old config.`,
 			return t.flush()
 		}
 	},
+}
+
+// showServices is the listing for a terminal.
+func (a *app) showServices(ctx context.Context, services []client.ServiceInfo, times *timeStyle) error {
+	reasons := a.troubles(ctx)
+	troubles := make(map[string][]string)
+	for _, r := range causesFirst(reasons) {
+		troubles[r.Service] = append(troubles[r.Service], a.paint(string(r.Status), escape(string(r.Status)))+": "+reasonText(r, false))
+	}
+	t := a.newTable("Service", "Startup", "Current", "Since", "Restarts")
+	for _, s := range services {
+		t.row(s.Name, string(s.Startup), string(s.Current), times.format(s.CurrentSince), restartCount(s))
+		if len(troubles[s.Name]) > 0 {
+			t.under(troubles[s.Name]...)
+		} else {
+			t.under(escape(strings.Join(s.Notes, "; ")), escape(s.Next))
+		}
+	}
+	return cmp.Or(t.flush(), a.printFooter(reasons, func(client.StatusReason) bool { return false }))
+}
+
+// restartCount tells crashes from deploys and requests.
+func restartCount(s client.ServiceInfo) string {
+	switch {
+	case s.Restarts == nil || s.Crashes == nil || *s.Restarts == 0:
+		return optional(s.Restarts)
+	case *s.Crashes == 0:
+		return fmt.Sprintf("%d (no crash)", *s.Restarts)
+	}
+	return fmt.Sprintf("%d (%s)", *s.Restarts, count(*s.Crashes, "crash", "crashes"))
 }
 
 var startCommand = command{
@@ -85,6 +122,7 @@ one whose config needs a restart is left as it is.`,
 func (a *app) changeServices(flags *flagSet, begin func(*client.Client, context.Context, ...string) (string, error)) action {
 	change := flags.change()
 	return func(ctx context.Context, names []string) error {
+		change.named = names
 		return a.follow(ctx, change, func(ctx context.Context) (string, error) { return begin(a.client, ctx, names...) })
 	}
 }

@@ -2,16 +2,12 @@ package cli
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
-	"slices"
-	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/pebble/pebble/client"
-	"github.com/pebble/pebble/internals/sorting"
 )
 
 // The daemon derives its status on request, so there is nothing to long-poll.
@@ -22,7 +18,7 @@ const (
 )
 
 var statusCommand = command{
-	name:    "status",
+	name: "status", usage: "[SERVICE]", maxArgs: 1,
 	summary: "Say whether what runs is what the plan says, and if not, why",
 	details: `The first line is the worst state of any part. The exit code is 0 only for "ok".
 
@@ -31,22 +27,29 @@ var statusCommand = command{
   stopped   an enabled service is not running, by request or --hold
   starting  a service or a check is not ready yet
   stale     a service runs with an old config
-  ok        none of these`,
-	example: "pebble status --wait 1m",
+  ok        none of these
+
+With SERVICE it is one page about that service, and the exit code is for it
+alone: its state, processes, ports, checks, last events and last output.`,
+	example:   "pebble status --wait 1m",
+	completes: []argKind{serviceArg},
 	setup: func(a *app, flags *flagSet) action {
 		wait := flags.duration("wait", "wait up to `DURATION` for \"ok\"")
 		watch := flags.Bool("watch", false, "keep showing the status, until interrupted")
-		format := flags.format()
+		format, times := flags.format(), flags.timeStyle()
 		flags.exclusive("wait", "watch")
-		return func(ctx context.Context, _ []string) error {
+		return func(ctx context.Context, names []string) error {
 			if *watch {
-				return a.watchStatus(ctx, *format)
+				return a.watchStatus(ctx, names, *format, times)
 			}
-			status, err := a.awaitOK(ctx, *wait)
+			p, err := a.awaitOK(ctx, names, *wait)
+			if err == nil {
+				err = a.fillPage(ctx, &p)
+			}
 			if err != nil {
 				return err
 			}
-			if err := a.printStatus(status, *format); err != nil || status.Status == client.StateOK {
+			if err := a.printStatus(p, *format, times); err != nil || p.Status.Status == client.StateOK {
 				return err
 			}
 			return exitCode(1)
@@ -56,7 +59,7 @@ var statusCommand = command{
 
 // awaitOK returns the status once it is ok, or as it is when patience runs out.
 // A daemon that is not up yet is waited for too.
-func (a *app) awaitOK(ctx context.Context, patience time.Duration) (client.Status, error) {
+func (a *app) awaitOK(ctx context.Context, names []string, patience time.Duration) (page, error) {
 	deadline := time.Now().Add(patience)
 	if patience > 0 {
 		defer a.animate(func(frame int) string { return spinner(frame) + ` Waiting for "ok"` })()
@@ -66,13 +69,13 @@ func (a *app) awaitOK(ctx context.Context, patience time.Duration) (client.Statu
 		defer cancel()
 	}
 	for pause := firstStatusPause; ; pause = min(pause+pause/4, lastStatusPause) {
-		status, err := a.client.Status(ctx)
+		p, err := a.readPage(ctx, names)
 		if errors.Is(err, context.DeadlineExceeded) {
-			return status, &client.ConnectionError{Err: fmt.Errorf("no answer within %v", patience)}
+			return p, &client.ConnectionError{Err: fmt.Errorf("no answer within %v", patience)}
 		}
 		left := time.Until(deadline)
-		if status.Status == client.StateOK || left <= 0 || err != nil && !isUnreachable(err) {
-			return status, err
+		if p.Status.Status == client.StateOK || left <= 0 || err != nil && !isUnreachable(err) {
+			return p, err
 		}
 		time.Sleep(min(pause, left))
 	}
@@ -85,19 +88,22 @@ func isUnreachable(err error) bool {
 
 // watchStatus shows the status each time that it changes: in place on a
 // terminal, and otherwise one after another.
-func (a *app) watchStatus(ctx context.Context, format format) error {
+func (a *app) watchStatus(ctx context.Context, names []string, format format, times *timeStyle) error {
 	ctx, stop := interruptible(ctx)
 	defer stop()
 	var shown string
 	for {
-		status, err := a.client.Status(ctx)
+		p, err := a.readPage(ctx, names)
+		if err == nil {
+			err = a.fillPage(ctx, &p)
+		}
 		switch {
 		case ctx.Err() != nil:
 			return nil
 		case err != nil:
 			return err
 		}
-		if latest := fmt.Sprint(status); latest != shown {
+		if latest, _ := json.Marshal(p); string(latest) != shown {
 			switch {
 			case format == formatText && isTerminal(a.stdout):
 				a.printf("%s", clearScreen)
@@ -106,10 +112,10 @@ func (a *app) watchStatus(ctx context.Context, format format) error {
 			case format == formatText && shown != "":
 				a.println("")
 			}
-			if err := errors.Join(a.printStatus(status, format), a.out.Flush()); err != nil {
+			if err := errors.Join(a.printStatus(p, format, times), a.out.Flush()); err != nil {
 				return err
 			}
-			shown = latest
+			shown = string(latest)
 		}
 		select {
 		case <-time.After(lastStatusPause):
@@ -118,48 +124,13 @@ func (a *app) watchStatus(ctx context.Context, format format) error {
 	}
 }
 
-func (a *app) printStatus(status client.Status, format format) error {
-	if format != formatText {
-		return a.printData(format, status)
+func (a *app) printStatus(p page, format format, times *timeStyle) error {
+	switch {
+	case format != formatText:
+		return a.printData(format, p)
+	case p.Service != nil:
+		return a.printPage(p, times)
 	}
-	a.println(a.paint(status.Status, escape(string(status.Status))))
-	width := 0
-	for _, reason := range status.Reasons {
-		width = max(width, utf8.RuneCountInString(escape(reason.Name)))
-	}
-	for _, reason := range byPart(status.Reasons) {
-		text := strings.TrimRight(reason.Message, "\n")
-		if reason.Hint != "" {
-			text += "\n" + reason.Hint
-		}
-		name := a.paint(reason.Status, fmt.Sprintf("%-*s", width, escape(reason.Name)))
-		a.printf("%s  %s\n", name, strings.ReplaceAll(escapeLines(text), "\n", "\n"+strings.Repeat(" ", width+2)))
-	}
-	return nil
-}
-
-// byPart moves each reason up beside the first, and worst, about the same part.
-func byPart(reasons []client.StatusReason) []client.StatusReason {
-	first := make(map[string]int)
-	for i, reason := range slices.Backward(reasons) {
-		first[reason.Name] = i
-	}
-	return sorting.By(slices.Clone(reasons), func(a, b client.StatusReason) int { return first[a.Name] - first[b.Name] })
-}
-
-// paint gives text the colour of a state, if stdout takes colour.
-func (a *app) paint(state client.State, text string) string {
-	if os.Getenv("NO_COLOR") != "" || os.Getenv("TERM") == "dumb" || !isTerminal(a.stdout) {
-		return text
-	}
-	colour := yellow
-	switch state {
-	case client.StateOK:
-		colour = green
-	case client.StateStarting:
-		colour = cyan
-	case client.StateDegraded, client.StateFailed:
-		colour = red
-	}
-	return colour + text + resetColour
+	a.println(a.paint(string(p.Status.Status), escape(string(p.Status.Status))))
+	return a.printReasons(p.Reasons, true)
 }

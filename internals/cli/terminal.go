@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"io"
 	"os"
 	"strconv"
@@ -56,6 +57,34 @@ func lineWidth(w io.Writer) int {
 		return 80
 	}
 	return min(width, 100)
+}
+
+// screenWidth is the width that listings must fit, or 0 if they are piped.
+func (a *app) screenWidth() int {
+	if !isTerminal(a.stdout) {
+		return 0
+	}
+	width, _ := terminalSize(a.stdout)
+	return cmp.Or(width, lineWidth(a.stdout))
+}
+
+// paint gives text the colour of a state, if stdout takes colour.
+func (a *app) paint(state, text string) string {
+	var colour string
+	switch state {
+	case "ok", "active", "up", "listening", "Done":
+		colour = green
+	case "starting", "Doing":
+		colour = cyan
+	case "stale", "stopped", "backoff", "failing", "undeclared", "blocked", "zombie", "signal", "Hold", "Abort":
+		colour = yellow
+	case "degraded", "failed", "error", "down", "closed", "exit", "Error":
+		colour = red
+	}
+	if colour == "" || os.Getenv("NO_COLOR") != "" || os.Getenv("TERM") == "dumb" || !isTerminal(a.stdout) {
+		return text
+	}
+	return colour + text + resetColour
 }
 
 // screen returns the stream on which a person is watching, or nil.

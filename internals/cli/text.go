@@ -49,7 +49,7 @@ func wrap(text string, width int) []string {
 			switch {
 			case i == 0:
 				line = word
-			case utf8.RuneCountInString(line)+1+utf8.RuneCountInString(word) > width:
+			case displayWidth(line)+1+displayWidth(word) > width:
 				lines, line = append(lines, line), word
 			default:
 				line += " " + word

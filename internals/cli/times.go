@@ -10,9 +10,12 @@ const logTimeLayout = "2006-01-02T15:04:05.000Z07:00"
 
 // timeStyle is how tables show times.
 type timeStyle struct {
-	absolute bool
-	now      func() time.Time
+	absolute, seconds bool
+	now               func() time.Time
 }
+
+// precisely is the same style, with seconds.
+func (s *timeStyle) precisely() *timeStyle { return &timeStyle{s.absolute, true, s.now} }
 
 // format is empty for the zero time.
 func (s *timeStyle) format(t time.Time) string {
@@ -25,6 +28,9 @@ func (s *timeStyle) format(t time.Time) string {
 	now := s.now()
 	t = t.In(now.Location())
 	clock := t.Format("15:04 MST")
+	if s.seconds {
+		clock = t.Format("15:04:05 MST")
+	}
 	switch days := dayNumber(t) - dayNumber(now); {
 	case days < -60 || days > 60:
 		return t.Format(time.DateOnly)

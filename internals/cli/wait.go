@@ -4,12 +4,21 @@ import (
 	"context"
 	"os"
 	"os/signal"
+	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"syscall"
+
+	"github.com/pebble/pebble/client"
 )
 
 // changeFlags are the flags of a command that begins a change.
-type changeFlags struct{ noWait bool }
+type changeFlags struct {
+	noWait bool
+	// named are the services that the command was given, if it takes any.
+	named []string
+}
 
 func (f *flagSet) change() *changeFlags {
 	var flags changeFlags
@@ -46,10 +55,38 @@ func (a *app) follow(ctx context.Context, flags *changeFlags, begin func(context
 		return escape(change.Summary)
 	})
 	stop := a.animate(func(frame int) string { return spinner(frame) + " " + summary() })
-	_, err = a.client.WaitChange(ctx, id)
+	change, err := a.client.WaitChange(ctx, id)
 	cancel()
 	stop()
+	if change.Kind == client.KindStop || change.Kind == client.KindRestart {
+		a.remarkOthersStopped(change, flags.named)
+	}
 	return err
+}
+
+// remarkOthersStopped says what a change took down besides the named services.
+func (a *app) remarkOthersStopped(change client.Change, named []string) {
+	var stopped, restarted []string
+	for _, task := range change.Tasks {
+		_, quoted, _ := strings.Cut(task.Summary, " service ")
+		name, err := strconv.Unquote(quoted)
+		if err != nil || task.Status != client.ChangeDone || slices.Contains(named, name) {
+			continue
+		}
+		// The log of a stop that had nothing to do says that instead.
+		didStop := len(task.Log) == 0 || strings.Contains(strings.Join(task.Log, "\n"), quoted+" stopping: ")
+		if i := slices.Index(stopped, name); task.Kind == client.KindStart && i >= 0 {
+			stopped, restarted = slices.Delete(stopped, i, i+1), append(restarted, name)
+		} else if task.Kind == client.KindStop && didStop {
+			stopped = append(stopped, name)
+		}
+	}
+	if len(stopped) > 0 {
+		a.remark("Also stopped: " + escape(strings.Join(stopped, ", ")))
+	}
+	if len(restarted) > 0 {
+		a.remark("Also restarted: " + escape(strings.Join(restarted, ", ")))
+	}
 }
 
 // interruptible returns a context that ends when the program is asked to.

@@ -68,7 +68,11 @@ func (a *app) printWarnings(warnings []client.Notice, times *timeStyle, verbose 
 			field("expires-after", w.ExpireAfter.String())
 		}
 		a.println("warning: |")
-		for _, line := range wrap(escapeLines(w.Key), lineWidth(a.stdout)-len(indent)) {
+		breakUp := wrap
+		if a.screenWidth() > 0 {
+			breakUp = fit
+		}
+		for _, line := range breakUp(escapeLines(w.Key), lineWidth(a.stdout)-len(indent)) {
 			a.println(indent + line)
 		}
 	}

@@ -118,6 +118,7 @@ var serviceKeys = map[string]struct{ value, changes string }{
 	"creates":           {"/data, type: oneshot", live},
 	"ready":             {"{check: other}", live},
 	"notify":            {"[exit]", live},
+	"log-buffer":        {"8MiB", live},
 }
 
 var checkKeys = map[string]struct{ check, value, changes string }{

@@ -1,7 +1,6 @@
 package checkstate
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -88,98 +87,13 @@ func (s *snapshot) info() client.CheckInfo {
 		LastChecked:         s.lastChecked,
 		Starting:            s.running && (s.startPeriod(now) != "" || s.inGrace(now)),
 		Next:                s.upcoming(now),
+		Outlook:             s.outlook(now),
+	}
+	for _, w := range s.wards {
+		info.Services = append(info.Services, w.Service)
 	}
 	if s.probe.Enabled {
 		info.Startup = client.StartupEnabled
 	}
 	return info
-}
-
-// upcoming says what a failing check will do next, such as "restart web after 2 more".
-func (c *check) upcoming(now time.Time) string {
-	if !c.running || c.lastError == "" {
-		return ""
-	}
-	var soonest *ward
-	fewest := 0
-	for i := range c.wards {
-		w := &c.wards[i]
-		left := c.probe.Threshold - c.consecutive
-		if w.rearms() {
-			left = c.probe.Threshold - w.failures
-		}
-		acts := w.Action != "" && w.Action != plan.Ignore && (w.rearms() || left > 0)
-		if acts && w.beyondReach(c.probe) == "" && (soonest == nil || left < fewest) {
-			soonest, fewest = w, left
-		}
-	}
-	switch {
-	case soonest == nil:
-		return c.underWay()
-	case !soonest.Action.Restarts():
-		return fmt.Sprintf("shut down after %d more", fewest)
-	case soonest.tripped:
-		return fmt.Sprintf("restart %s now", soonest.Service)
-	case soonest.grace > 0 && now.Before(soonest.countsFrom(c.probe)):
-		grace := soonest.countsFrom(c.probe).Sub(now).Truncate(time.Second) + time.Second
-		return fmt.Sprintf("restart %s after %s of grace and %d more", soonest.Service, grace, fewest)
-	}
-	return fmt.Sprintf("restart %s after %d more", soonest.Service, max(fewest, 1))
-}
-
-// underWay names a restart that the check has asked for, and that has not happened yet.
-func (c *check) underWay() string {
-	for _, w := range c.wards {
-		if w.tripped && !w.service.StoppedOnRequest {
-			return fmt.Sprintf("restart %s now", w.Service)
-		}
-	}
-	return ""
-}
-
-// Reasons lists the checks that are down, starting, or stopped though enabled. One
-// that runs, and whose services were all stopped on request, is left out.
-func (m *Manager) Reasons() (reasons []client.StatusReason) {
-	now := time.Now()
-	for _, s := range m.snapshots(nil) {
-		if status, message := s.reason(now); status != client.StateOK {
-			reason := client.StatusReason{Kind: client.ReasonCheck, Name: s.probe.Name, Status: status, Message: message}
-			if status == client.StateStopped {
-				reason.Hint = "run: pebble replan"
-			}
-			reasons = append(reasons, reason)
-		}
-	}
-	return reasons
-}
-
-func (c *check) reason(now time.Time) (client.State, string) {
-	if !c.running && c.probe.Enabled {
-		return client.StateStopped, fmt.Sprintf("check %s was stopped on request", c.probe.Name)
-	}
-	expected := len(c.wards) == 0 || slices.ContainsFunc(c.wards, func(w ward) bool { return !w.service.StoppedOnRequest })
-	if !c.running || !expected {
-		return client.StateOK, ""
-	}
-	if !c.down {
-		if why := c.startPeriod(now); why != "" {
-			return client.StateStarting, fmt.Sprintf("check %s does not count yet: %s", c.probe.Name, why)
-		}
-		return client.StateOK, ""
-	}
-	message := fmt.Sprintf("check %s is down (%s)", c.probe.Name, c.lastError)
-	if c.restarts == 1 {
-		message += "; it has caused 1 restart"
-	} else if c.restarts > 1 {
-		message += fmt.Sprintf("; it has caused %d restarts", c.restarts)
-	}
-	if next := c.upcoming(now); next != "" {
-		return client.StateDegraded, message + "; next: " + next
-	}
-	for i := range c.wards {
-		if w := &c.wards[i]; w.rearms() {
-			return client.StateDegraded, message + "; no restart is coming, as " + w.beyondReach(c.probe)
-		}
-	}
-	return client.StateDegraded, message + "; it will take no action"
 }

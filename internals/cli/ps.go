@@ -1,0 +1,88 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/pebble/pebble/client"
+)
+
+var psCommand = command{
+	name: "ps", usage: "[SERVICE...]", maxArgs: many,
+	summary: "List the processes of services, with their memory and CPU",
+	details: `Memory is a process's share of the pages that it uses, so the column can be
+summed. A stray belongs to no service. Only admins see arguments.`,
+	example:   "pebble ps web",
+	completes: []argKind{serviceArg},
+	setup: func(a *app, flags *flagSet) action {
+		format := flags.format()
+		return func(ctx context.Context, services []string) error {
+			processes, err := a.client.Processes(ctx, services...)
+			if err != nil {
+				return err
+			}
+			a.remarkUnknown(ctx, serviceArg, services)
+			switch {
+			case *format != formatText:
+				return printList(a, *format, "processes", processes)
+			case len(processes) == 0:
+				a.remark("No processes.")
+			case a.screenWidth() > 0:
+				t := a.newTable("Service", "PID", "State", "Memory", "CPU", "Command")
+				walkTree(processes, func(p client.ProcessInfo, cells []string) {
+					t.row(append([]string{cmp.Or(p.Service, "(stray)")}, cells...)...)
+				})
+				err = t.flush()
+			default:
+				t := a.newTable("Service", "PID", "Parent", "Name", "State", "Memory", "CPU", "Arguments")
+				for _, p := range processes {
+					t.row(p.Service, strconv.Itoa(p.PID), strconv.Itoa(p.Parent), p.Name, p.State, memorySize(p.MemoryBytes),
+						cpuTime(p.CPUSeconds), strings.Join(p.Args, " "))
+				}
+				err = t.flush()
+			}
+			return cmp.Or(err, a.printFooter(a.troubles(ctx), about(services)))
+		}
+	},
+}
+
+// walkTree visits each process after its parent, with its cells from PID to Command.
+func walkTree(processes []client.ProcessInfo, visit func(p client.ProcessInfo, cells []string)) {
+	const deepest = 6
+	children, listed := make(map[int][]client.ProcessInfo), make(map[int]bool)
+	for _, p := range processes {
+		children[p.Parent], listed[p.PID] = append(children[p.Parent], p), true
+	}
+	var walk func(level []client.ProcessInfo, depth int)
+	walk = func(level []client.ProcessInfo, depth int) {
+		for _, p := range level {
+			command := cmp.Or(strings.Join(p.Args, " "), p.Name)
+			if depth > 0 {
+				command = strings.Repeat("  ", min(depth, deepest)-1) + "└ " + command
+			}
+			visit(p, []string{strconv.Itoa(p.PID), p.State, memorySize(p.MemoryBytes), cpuTime(p.CPUSeconds), command})
+			walk(children[p.PID], depth+1)
+		}
+	}
+	walk(slices.DeleteFunc(slices.Clone(processes), func(p client.ProcessInfo) bool { return listed[p.Parent] }), 0)
+}
+
+// memorySize is in the units of a container's limit.
+func memorySize(bytes int64) string {
+	if bytes >= 1<<30 {
+		return fmt.Sprintf("%.2fGiB", float64(bytes)/(1<<30))
+	}
+	return fmt.Sprintf("%.1fMiB", float64(bytes)/(1<<20))
+}
+
+func cpuTime(seconds float64) string {
+	if seconds < 60 {
+		return fmt.Sprintf("%.2fs", seconds)
+	}
+	return (time.Duration(seconds) * time.Second).String()
+}

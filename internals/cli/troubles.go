@@ -1,0 +1,103 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/sorting"
+)
+
+// subject is what a reason is listed under.
+func subject(r client.StatusReason) string { return cmp.Or(r.Service, r.Name) }
+
+// causesFirst takes reasons that are worst first, and gathers them by subject, each after its cause.
+func causesFirst(reasons []client.StatusReason) (ordered []client.StatusReason) {
+	bySubject := make(map[string][]client.StatusReason)
+	for _, r := range reasons {
+		bySubject[subject(r)] = append(bySubject[subject(r)], r)
+	}
+	var tell func(name string)
+	tell = func(name string) {
+		own := bySubject[name]
+		delete(bySubject, name)
+		for _, r := range own {
+			tell(r.Cause)
+		}
+		ordered = append(ordered, sorting.By(own, func(a, b client.StatusReason) int {
+			if a.Status != b.Status {
+				return 0
+			}
+			return cmp.Compare(b.Kind, a.Kind) // the service before its checks
+		})...)
+	}
+	for _, r := range reasons {
+		if r.Kind == client.ReasonDaemon {
+			tell(subject(r))
+		}
+	}
+	for _, r := range reasons {
+		tell(subject(r))
+	}
+	return ordered
+}
+
+// reasonText is a reason and its hint, made safe. The service's last output is quoted, or left out.
+func reasonText(r client.StatusReason, withOutput bool) string {
+	const lead = "; its last output:\n"
+	message, output, hasOutput := strings.Cut(strings.TrimRight(r.Message, "\n"), lead)
+	text := escapeLines(message)
+	if hasOutput && withOutput {
+		text += lead + quote(output)
+	}
+	return strings.TrimRight(text+"\n"+escapeLines(r.Hint), "\n")
+}
+
+// printReasons names each subject once on a terminal, and on every reason when piped.
+func (a *app) printReasons(reasons []client.StatusReason, withOutput bool) error {
+	t, last, width := a.newTable(), "", 0
+	for _, r := range reasons {
+		width = max(width, displayWidth(escape(subject(r))))
+	}
+	for _, r := range causesFirst(reasons) {
+		switch name := escape(subject(r)); {
+		case t.width == 0:
+			text := escapeLines(strings.TrimRight(strings.TrimRight(r.Message, "\n")+"\n"+r.Hint, "\n"))
+			a.printf("%s  %s\n", pad(name, width), strings.ReplaceAll(text, "\n", pad("\n", width+3)))
+		case name == last:
+			t.add("", reasonText(r, withOutput))
+		default:
+			t.add(a.paint(string(r.Status), name), reasonText(r, withOutput))
+			last = name
+		}
+	}
+	return t.flush()
+}
+
+// troubles returns the status's reasons if a person is reading. A listing can do without them.
+func (a *app) troubles(ctx context.Context) []client.StatusReason {
+	if a.screenWidth() == 0 {
+		return nil
+	}
+	status, _ := a.client.Status(ctx)
+	return status.Reasons
+}
+
+// printFooter ends a listing with those of the reasons that it keeps, and the daemon's own.
+func (a *app) printFooter(reasons []client.StatusReason, keep func(client.StatusReason) bool) error {
+	reasons = slices.DeleteFunc(reasons, func(r client.StatusReason) bool { return r.Kind != client.ReasonDaemon && !keep(r) })
+	if len(reasons) == 0 {
+		return nil
+	}
+	a.println("\nNot as planned:")
+	return a.printReasons(reasons, false)
+}
+
+// about keeps the reasons under the named services, or under any.
+func about(services []string) func(client.StatusReason) bool {
+	return func(r client.StatusReason) bool {
+		return r.Service != "" && (len(services) == 0 || slices.Contains(services, r.Service))
+	}
+}
