@@ -100,7 +100,7 @@ func (f *flagSet) format() *format {
 }
 
 func (f *flagSet) timeStyle() *timeStyle {
-	style := &timeStyle{now: time.Now}
+	style := &timeStyle{now: clock}
 	f.BoolVar(&style.absolute, "abs-time", false, "show times in RFC 3339")
 	return style
 }

@@ -38,7 +38,7 @@ crash loop is folded into its last round, with a count.`,
 				a.remark("No history.")
 				return nil
 			case a.screenWidth() > 0:
-				return cmp.Or(a.showHistory(history, times), a.printFooter(a.troubles(ctx), about(services)))
+				return cmp.Or(a.showHistory(history, times), a.printFooter(a.troubles(ctx), underAny(services)))
 			}
 			return a.printHistory(history, times)
 		}
@@ -59,7 +59,6 @@ func (a *app) printHistory(history []client.HistoryEntry, times *timeStyle) erro
 // showHistory is the listing for a terminal.
 func (a *app) showHistory(history []client.HistoryEntry, times *timeStyle) error {
 	t := a.newTable("Time", "Service", "Event", "Reason")
-	t.movable = []string{"Reason"}
 	for _, e := range fold(history) {
 		t.row(times.precisely().format(e.Time), e.Service, e.event(), e.reason(times))
 		t.under(quote(e.Output))

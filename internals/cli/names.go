@@ -36,9 +36,11 @@ func nearest(name string, names []string) string {
 	distance := func(other string) int {
 		name, other := strings.ToLower(name), strings.ToLower(other)
 		if strings.Contains(other, name) {
-			return 1
+			return 2
 		}
-		return levenshtein.ComputeDistance(name, other)
+		// Sorted letters favour a name in which two were swapped.
+		letters := func(s string) string { return string(slices.Sorted(slices.Values([]rune(s)))) }
+		return levenshtein.ComputeDistance(name, other) + levenshtein.ComputeDistance(letters(name), letters(other))
 	}
 	return fmt.Sprintf("; the nearest is %q", slices.MinFunc(names, func(a, b string) int { return distance(a) - distance(b) }))
 }

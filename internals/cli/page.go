@@ -115,7 +115,7 @@ func (a *app) printPage(p page, times *timeStyle) error {
 		switch {
 		case r.Kind == client.ReasonCheck && isOwnCheck: // told under Checks
 		case r.Service == s.Name:
-			troubles = append(troubles, reasonText(r, false))
+			troubles = append(troubles, withoutClause(reasonText(r, false), s.Next))
 		default:
 			causes = append(causes, escape(subject(r))+": "+reasonText(r, false))
 		}
@@ -125,13 +125,15 @@ func (a *app) printPage(p page, times *timeStyle) error {
 	if len(p.Reasons) == 0 {
 		fact("Notes", escape(strings.Join(s.Notes, "; ")))
 	}
-	// A reason says what is next itself, and a countdown that was read twice would differ.
-	if next := escape(s.Next); len(troubles) == 0 || !strings.Contains(strings.Join(troubles, "\n"), strings.TrimRight(next, "0123456789.hms")) {
-		fact("Next", next)
-	}
+	fact("Next", escape(s.Next))
 	for _, c := range p.Checks {
-		status := checkStatus(c)
-		checks = append(checks, strings.TrimSuffix(escape(c.Name)+" is "+a.paint(status, escape(status))+": "+checkOutlook(c), ": "))
+		status, outlook := checkStatus(c), checkOutlook(c)
+		if rest, isDown := strings.CutPrefix(outlook, "down"); isDown {
+			outlook = rest
+		} else if outlook != "" {
+			outlook = "; " + outlook
+		}
+		checks = append(checks, escape(c.Name)+" is "+a.paint(status, escape(status))+outlook)
 		if problem := plainCheckError(c, c.LastError); problem != "" && c.Status != client.CheckInactive {
 			checks = append(checks, problem)
 		}
@@ -171,9 +173,21 @@ func (a *app) printPage(p page, times *timeStyle) error {
 	if len(p.Logs) > 0 {
 		t := newTable("\nLast output\n")
 		for _, entry := range p.Logs {
-			t.add(entry.Time.Local().Format(time.TimeOnly), quote(entry.Message+"\n"))
+			t.add(entry.Time.In(times.now().Location()).Format(time.TimeOnly), quote(entry.Message+"\n"))
 		}
 		err = cmp.Or(err, t.flush())
 	}
 	return err
+}
+
+// withoutClause drops the end of a reason's first line, from a clause that begins
+// as next does. A countdown that was read twice could contradict itself.
+func withoutClause(reason, next string) string {
+	first, _, _ := strings.Cut(reason, "\n")
+	if words := strings.Fields(next); len(words) > 2 {
+		if i := strings.LastIndex(first, "; "+strings.Join(words[:3], " ")); i >= 0 {
+			return first[:i] + reason[len(first):]
+		}
+	}
+	return reason
 }

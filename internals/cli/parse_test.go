@@ -24,7 +24,8 @@ func (s *cliSuite) TestFlagSpellings(c *C) {
 		`exec -ti --uid 0 -- --help`: `POST /v1/exec {"command":["--help"],"environment":{"TERM":"xterm"},"user-id":0,"terminal":true,"interactive":true,"split-stderr":true}`,
 	} {
 		pebble(strings.Fields(line)...)
-		c.Check(s.sent(), DeepEquals, []string{want}, Commentf("%s", line))
+		sent := slices.DeleteFunc(s.sent(), func(request string) bool { return request == "GET /v1/services" }) // to know the names
+		c.Check(sent, DeepEquals, []string{want}, Commentf("%s", line))
 	}
 }
 

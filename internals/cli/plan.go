@@ -144,7 +144,6 @@ func (a *app) preview(ctx context.Context, req client.PreviewRequest, format for
 		return nil
 	}
 	t := a.newTable("Service", "Action", "Changed", "Reason")
-	t.movable = []string{"Reason"}
 	for _, step := range preview.Services {
 		reason := step.Reason
 		if step.Order != "" {

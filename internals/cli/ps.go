@@ -46,7 +46,7 @@ summed. A stray belongs to no service. Only admins see arguments.`,
 				}
 				err = t.flush()
 			}
-			return cmp.Or(err, a.printFooter(a.troubles(ctx), about(services)))
+			return cmp.Or(err, a.printFooter(a.troubles(ctx), underAny(services)))
 		}
 	},
 }

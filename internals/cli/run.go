@@ -60,8 +60,8 @@ func (d *daemonFlags) options() (options daemon.Options, err error) {
 		options.Verbose = true
 	}
 	options.Quiet = options.Quiet && !options.Verbose
-	options.LogFormat = cmp.Or(options.LogFormat, servicelog.Format(os.Getenv("PEBBLE_LOG_FORMAT")), servicelog.Text)
-	if !slices.Contains(logFormats, options.LogFormat) {
+	options.LogFormat = cmp.Or(options.LogFormat, servicelog.Format(os.Getenv("PEBBLE_LOG_FORMAT")))
+	if options.LogFormat != "" && !slices.Contains(logFormats, options.LogFormat) {
 		return options, fmt.Errorf("PEBBLE_LOG_FORMAT must be text, raw or json, not %q", options.LogFormat)
 	}
 	for _, words := range d.args {

@@ -58,7 +58,11 @@ func (a *app) showServices(ctx context.Context, services []client.ServiceInfo, t
 	reasons := a.troubles(ctx)
 	troubles := make(map[string][]string)
 	for _, r := range causesFirst(reasons) {
-		troubles[r.Service] = append(troubles[r.Service], a.paint(string(r.Status), escape(string(r.Status)))+": "+reasonText(r, false))
+		text := reasonText(r, false)
+		if r.Status != client.StateStopped { // which its words say
+			text = a.paint(string(r.Status), escape(string(r.Status))) + ": " + text
+		}
+		troubles[r.Service] = append(troubles[r.Service], text)
 	}
 	t := a.newTable("Service", "Startup", "Current", "Since", "Restarts")
 	for _, s := range services {
@@ -66,7 +70,7 @@ func (a *app) showServices(ctx context.Context, services []client.ServiceInfo, t
 		if len(troubles[s.Name]) > 0 {
 			t.under(troubles[s.Name]...)
 		} else {
-			t.under(escape(strings.Join(s.Notes, "; ")), escape(s.Next))
+			t.under(escape(strings.Trim(strings.Join(append(s.Notes, s.Next), "; "), "; ")))
 		}
 	}
 	return cmp.Or(t.flush(), a.printFooter(reasons, func(client.StatusReason) bool { return false }))

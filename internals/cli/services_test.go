@@ -85,7 +85,9 @@ up     alive  enabled   down      0          0/4       8 (timed out)    3       
 `))
 	c.Check(pebble("check", "old").stdout, Matches, "(?s)name: old\n.*\nlogs: \\|\n    T ERROR first\n    T ERROR exit 2\n    why\n")
 	c.Check(pebble("checks", "--format=json").stdout, Matches, `.*"status":"down","successes":0,"failures":0,"threshold":4.*\n`)
-	c.Check(pebble("check", "ghost"), Equals, fails(`cannot find check "ghost"`))
+	c.Check(pebble("check", "odl"), Equals, outcome{code: 1, stderr: `No check is named "odl"; the nearest is "old".
+error: cannot find check "odl"
+`})
 }
 
 func (*cliSuite) TestLongCheckErrorsAreCutButNotADiagnosis(c *C) {

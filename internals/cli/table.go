@@ -23,7 +23,8 @@ type table struct {
 	width   int // 0 when piped
 	columns []string
 	rows    []tableRow
-	// movable names the columns that go under their rows, in turn, until the rest fit.
+	// movable names the columns that go under their rows, in turn, until the rest
+	// fit. A Reason, which is last, goes under just the rows where it does not fit.
 	movable []string
 }
 
@@ -74,6 +75,9 @@ func (t *table) flush() error {
 	}
 	widths := t.fittedWidths()
 	for _, row := range t.rows {
+		if last := len(widths) - 1; slices.Contains(t.columns, "Reason") && displayWidth(row.cells[last]) > widths[last] {
+			row = tableRow{row.cells[:last], slices.Insert(row.under, 0, row.cells[last])}
+		}
 		t.printCells(row.cells, widths)
 		for _, text := range row.under {
 			t.app.printWrapped("", text, underIndent, t.width)
@@ -110,10 +114,7 @@ func (t *table) moveUnder(column string) {
 	for i := range t.rows {
 		row := &t.rows[i]
 		if text := row.cells[at]; i > 0 && text != "-" {
-			if column != "Reason" {
-				text = strings.ToLower(column) + ": " + text
-			}
-			row.under = slices.Insert(row.under, 0, text)
+			row.under = append(row.under, strings.ToLower(column)+": "+text)
 		}
 		row.cells = slices.Delete(row.cells, at, at+1)
 	}
@@ -124,11 +125,18 @@ func (t *table) fittedWidths() []int {
 	widths := t.naturalWidths()
 	last := len(widths) - 1
 	for i, width := range widths {
-		least := t.width / 3
-		if i == last {
-			least = leastProse
+		switch excess := t.excess(widths); {
+		case excess <= 0:
+		case i == last:
+			widths[i] = max(width-excess, min(width, leastProse))
+		case width > t.width/3: // the others need not make room for a name that cannot have it
+			widths[i] = 0
+			for _, row := range t.rows {
+				if i < len(row.cells) && displayWidth(row.cells[i]) <= t.width/3 {
+					widths[i] = max(widths[i], displayWidth(row.cells[i]))
+				}
+			}
 		}
-		widths[i] -= max(0, min(t.excess(widths), width-least))
 	}
 	for last >= 0 && t.excess(widths) > 0 && slices.Max(widths) > 1 {
 		widths[slices.Index(widths, slices.Max(widths))]--
@@ -144,7 +152,7 @@ func (t *table) printCells(cells []string, widths []int) {
 			t.app.printWrapped("", line, 0, t.width)
 			line = ""
 		}
-		if i == len(cells)-1 {
+		if i == len(widths)-1 {
 			t.app.printWrapped(line, cell, start, t.width)
 			return
 		}
@@ -153,7 +161,7 @@ func (t *table) printCells(cells []string, widths []int) {
 		}
 		start += widths[i] + columnGap
 	}
-	t.app.println("")
+	t.app.printWrapped("", line, 0, t.width)
 }
 
 // printWrapped prints text between an indent and the width, with lead before its first line.

@@ -65,7 +65,8 @@ func (a *app) screenWidth() int {
 		return 0
 	}
 	width, _ := terminalSize(a.stdout)
-	return cmp.Or(width, lineWidth(a.stdout))
+	columns, _ := strconv.Atoi(os.Getenv("COLUMNS"))
+	return cmp.Or(width, max(columns, 0), 80)
 }
 
 // paint gives text the colour of a state, if stdout takes colour.

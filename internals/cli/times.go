@@ -8,6 +8,9 @@ import (
 // logTimeLayout stamps log lines, to the millisecond.
 const logTimeLayout = "2006-01-02T15:04:05.000Z07:00"
 
+// clock is what times are shown relative to.
+var clock = time.Now
+
 // timeStyle is how tables show times.
 type timeStyle struct {
 	absolute, seconds bool

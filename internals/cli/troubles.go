@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/pebble/pebble/client"
-	"github.com/pebble/pebble/internals/sorting"
 )
 
 // subject is what a reason is listed under.
@@ -26,12 +25,12 @@ func causesFirst(reasons []client.StatusReason) (ordered []client.StatusReason) 
 		for _, r := range own {
 			tell(r.Cause)
 		}
-		ordered = append(ordered, sorting.By(own, func(a, b client.StatusReason) int {
-			if a.Status != b.Status {
-				return 0
-			}
-			return cmp.Compare(b.Kind, a.Kind) // the service before its checks
-		})...)
+		// A service that fails, or is not running, is why its checks fail.
+		isRoot := func(r client.StatusReason) bool {
+			return r.Kind == client.ReasonService && r.Status != client.StateStale && r.Status != client.StateStarting
+		}
+		ordered = append(ordered, slices.DeleteFunc(slices.Clone(own), func(r client.StatusReason) bool { return !isRoot(r) })...)
+		ordered = append(ordered, slices.DeleteFunc(own, isRoot)...)
 	}
 	for _, r := range reasons {
 		if r.Kind == client.ReasonDaemon {
@@ -95,8 +94,8 @@ func (a *app) printFooter(reasons []client.StatusReason, keep func(client.Status
 	return a.printReasons(reasons, false)
 }
 
-// about keeps the reasons under the named services, or under any.
-func about(services []string) func(client.StatusReason) bool {
+// underAny keeps the reasons under the named services, or under any.
+func underAny(services []string) func(client.StatusReason) bool {
 	return func(r client.StatusReason) bool {
 		return r.Service != "" && (len(services) == 0 || slices.Contains(services, r.Service))
 	}

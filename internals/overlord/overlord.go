@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/cgroup"
 	"github.com/pebble/pebble/internals/logger"
 	"github.com/pebble/pebble/internals/overlord/checkstate"
 	"github.com/pebble/pebble/internals/overlord/cmdstate"
@@ -105,6 +106,8 @@ func New(opts Options) (*Overlord, error) {
 		Observe:      o.serviceChanged,
 		GroupChanged: o.groupChanged,
 		End:          opts.End,
+
+		KilledForMemory: cgroup.Watch("/sys/fs/cgroup", "/proc/self/cgroup").Claim,
 	})
 	o.Checks = checkstate.New(checkstate.Options{
 		Reaper:   o.reaper,

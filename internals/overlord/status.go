@@ -5,25 +5,47 @@ import (
 	"slices"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/sorting"
 )
-
-// bestToWorst ranks the states.
-var bestToWorst = []client.State{
-	client.StateOK, client.StateStale, client.StateStarting, client.StateStopped, client.StateDegraded, client.StateFailed,
-}
 
 // Status says whether what runs is what the plan says, and if not, why. It is
 // derived on each call and never stored, so it cannot itself go stale.
 func (o *Overlord) Status() client.Status {
 	if o.stopping.Load() {
-		// The checks have been ended, and will take no action.
-		stopping := client.StatusReason{Kind: client.ReasonDaemon, Name: "daemon", Status: client.StateStopped, Message: "is stopping"}
-		return summarize([]client.StatusReason{stopping}, o.Services.Reasons(), o.State.Problems())
+		const message = "is stopping\nits checks have ended, and it exits once its services have stopped"
+		stopping := client.StatusReason{Kind: client.ReasonDaemon, Name: "daemon", Status: client.StateStopped, Message: message}
+		return explain(summarize([]client.StatusReason{stopping}, o.Services.Reasons(), o.State.Problems()), o.Plans.Plan())
 	}
-	return summarize(o.Services.Reasons(), o.Checks.Reasons(), o.State.Problems())
+	return explain(summarize(o.Services.Reasons(), o.Checks.Reasons(), o.State.Problems()), o.Plans.Plan())
 }
+
+// explain puts reasons in plain words, and gives a cause to a service's trouble
+// where one that it requires, or comes after, is in trouble too.
+func explain(status client.Status, p *plan.Plan) client.Status {
+	troubled := make(map[string]bool)
+	for i := range status.Reasons {
+		r := &status.Reasons[i]
+		if r.Kind == client.ReasonService {
+			r.Service = r.Name
+		}
+		r.Message = phrase.Plain(r.Message, r.Service)
+		troubled[r.Service] = troubled[r.Service] || rank(r.Status) >= rank(client.StateStopped)
+	}
+	for i := range status.Reasons {
+		r := &status.Reasons[i]
+		if config := p.Configs[r.Service]; config != nil && r.Cause == "" && rank(r.Status) >= rank(client.StateDegraded) {
+			needs := slices.Concat(config.Requires, config.After)
+			if j := slices.IndexFunc(needs, func(name string) bool { return troubled[name] }); j >= 0 {
+				r.Cause = needs[j]
+			}
+		}
+	}
+	return status
+}
+
+func rank(state client.State) int { return slices.Index(client.States(), state) }
 
 // Healthy answers a probe about the named checks, or about all. A daemon that is
 // stopping is still alive, but wants no more traffic.
@@ -40,7 +62,7 @@ func summarize(parts ...[]client.StatusReason) client.Status {
 	reasons := append([]client.StatusReason{}, slices.Concat(parts...)...)
 	sorting.By(reasons, func(a, b client.StatusReason) int {
 		return cmp.Or(
-			cmp.Compare(slices.Index(bestToWorst, b.Status), slices.Index(bestToWorst, a.Status)),
+			cmp.Compare(rank(b.Status), rank(a.Status)),
 			cmp.Compare(a.Name, b.Name),
 		)
 	})

@@ -34,3 +34,20 @@ func (*phraseSuite) TestWithoutPath(c *C) {
 	c.Check(WithoutPath(io.EOF), Equals, io.EOF)
 	c.Check(WithoutPath(nil), IsNil)
 }
+
+func TestPlain(t *testing.T) {
+	const refused = "dial tcp 127.0.0.1:3333: connect: connection refused"
+	for message, want := range map[string]string{
+		"down (" + refused + "); next":                             "down (connection refused at 127.0.0.1:3333); next",
+		refused + `; service "web" listens on 4443, not 3333`:      "connection refused; it listens on 4443, not 3333",
+		refused + `; service "db" has no TCP port open`:            `connection refused; service "db" has no TCP port open`,
+		`Get "http://[::1]:1/": dial tcp [::1]:1: i/o timeout`:     "i/o timeout at [::1]:1",
+		"dial tcp: lookup db.local: no such host":                  "lookup db.local: no such host",
+		"read tcp 1.1.1.1:1->2.2.2.2:2: read: connection reset":    "connection reset at 2.2.2.2:2",
+		"exited; its last output:\n" + refused + "\nis left alone": "exited; its last output:\n" + refused + "\nis left alone",
+	} {
+		if got := Plain(message, "web"); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
