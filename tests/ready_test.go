@@ -19,7 +19,7 @@ func (d *daemon) checkWaitsFor(awaited string, open func()) {
 	d.start().untilNoted("app", `waits for "db"`)
 	d.untilNoted("db", "not ready")
 	status, _, _ := d.tryCLI("status")
-	d.c.Check(status, Matches, `(?s)starting\n.*\ndb +started .* ago; waiting for `+awaited+`.*`)
+	d.c.Check(status, Matches, `(?s)starting\ndb +started .* ago; waiting for `+awaited+`.*`)
 	d.c.Check(d.events("app"), HasLen, 0)
 	open()
 	d.untilStatus(client.StateOK)

@@ -141,6 +141,8 @@ func (c *check) reason(now time.Time) (client.State, string) {
 		return client.StateStopped, fmt.Sprintf("check %s was stopped on request", name)
 	case !c.running, len(c.wards) > 0 && !slices.ContainsFunc(c.wards, expected), !c.down && starting == "":
 		return client.StateOK, ""
+	case !c.down && slices.ContainsFunc(c.wards, func(w ward) bool { return w.service.AwaitingReady }):
+		return client.StateOK, "" // the service says that it is starting
 	case !c.down:
 		return client.StateStarting, fmt.Sprintf("check %s does not count yet: %s", name, starting)
 	case c.underWay() != nil && len(c.wards) == 1: // the service's own reason has the error, and what is next
@@ -151,6 +153,8 @@ func (c *check) reason(now time.Time) (client.State, string) {
 		message += "; it has caused " + counted(c.restarts, "restart")
 	}
 	switch next := c.upcoming(now); {
+	case starting != "":
+		message += "; failures do not count yet: " + starting
 	case strings.HasSuffix(next, " 1 more"):
 		message += "; next: " + next + " failure"
 	case strings.HasSuffix(next, " more"):
