@@ -275,12 +275,20 @@ func (s *service) rejectionTrouble(r *rejection, stale bool) trouble {
 	return t
 }
 
+// tally counts restarts, and tells crashes from deploys unless all were crashes.
 func (s *service) tally() string {
-	switch s.starts {
-	case 0, 1:
-		return ""
-	case 2:
-		return "; restarted once"
+	restarts, crashes := int(s.starts)-1, s.restarts[ByExit]+s.restarts[ByCheck]
+	text := fmt.Sprintf("; restarted %d times", restarts)
+	if restarts == 1 {
+		text = "; restarted once"
 	}
-	return fmt.Sprintf("; restarted %d times", s.starts-1)
+	switch {
+	case restarts < 1:
+		return ""
+	case crashes == restarts:
+		return text
+	case crashes == 0:
+		return text + " (no crash)"
+	}
+	return fmt.Sprintf("%s (%d after a crash)", text, crashes)
 }
