@@ -50,9 +50,10 @@ func (d *daemon) inTmux(width int, args string) string {
 }
 
 // checkScreens wants each screen to match a pattern, however it is wrapped, and returns that of status.
-func (d *daemon) checkScreens(state, service, pattern string) (status string) {
+// A recording has the second of each pair of aliases in place of the first.
+func (d *daemon) checkScreens(state, service, pattern string, aliases ...string) (status string) {
 	if *recordScreens {
-		d.record(state, service)
+		d.record(state, service, aliases)
 	}
 	for _, width := range []int{80, 120} {
 		for _, args := range []string{"services", "checks", "status " + service, "history", "ps", "status"} {
@@ -66,7 +67,7 @@ func (d *daemon) checkScreens(state, service, pattern string) (status string) {
 	return status
 }
 
-func (d *daemon) record(state, service string) {
+func (d *daemon) record(state, service string, aliases []string) {
 	var logs []client.LogEntry
 	for entry := range d.Logs(d.ctx, client.LogFilter{Services: []string{service}, N: 8}) {
 		logs = append(logs, entry)
@@ -76,7 +77,7 @@ func (d *daemon) record(state, service string) {
 		"checks": must(d.Checks(d.ctx, client.CheckFilter{}))(d.c), "history": must(d.History(d.ctx))(d.c),
 		"ports": must(d.Ports(d.ctx))(d.c), "processes": must(d.Processes(d.ctx))(d.c), "time": time.Now(),
 	}))(d.c)
-	tidy := strings.NewReplacer(d.work, "/srv", webhookBinary, "admission-webhook", `},{`, "},\n{").Replace(string(text))
+	tidy := strings.NewReplacer(append(aliases, d.work, "/srv", webhookBinary, "admission-webhook", `},{`, "},\n{")...).Replace(string(text))
 	d.c.Assert(os.WriteFile("../internals/cli/testdata/"+state+".json", []byte(tidy+"\n"), 0o644), IsNil)
 }
 
@@ -102,7 +103,8 @@ func (s *screensSuite) TestTheWebhookFault(c *C) {
 	d.until("it has been restarted twice", func() bool { return d.restarts("admission-webhook") >= 2 })
 	d.add("slow", "services: {admission-webhook: {override: merge, backoff-delay: 1h, backoff-limit: 1h}}")
 	d.until("the count has begun again", func() bool { return d.check("webhook-up").Failures >= 2 })
-	status := d.checkScreens("webhook", "admission-webhook", "connection refused")
+	status := d.checkScreens("webhook", "admission-webhook", "connection refused",
+		fmt.Sprint(" ", right), " 4443", fmt.Sprintf(`"%d"`, right), `"4443"`, fmt.Sprint(" ", wrong), " 3333", fmt.Sprint(":", right), ":4443", fmt.Sprint(":", wrong), ":3333")
 	c.Check(strings.Count(status, "connection refused"), Equals, 1, Commentf("%s", status))
 	c.Check(status, Contains, fmt.Sprintf("connection refused; it listens on %d, not %d", right, wrong))
 }

@@ -106,3 +106,19 @@ func (s *cliSuite) TestRemarksOnNamesThatMatchNothing(c *C) {
 	}
 	c.Check(pebble("status", "bd"), Equals, fails(`cannot find service "bd"; the nearest is "db"`))
 }
+
+func (*cliSuite) TestTheManualShowsGoldenScreens(c *C) {
+	var golden string
+	paths, _ := filepath.Glob("testdata/*.txt")
+	for _, path := range paths {
+		golden += read(c, path)
+	}
+	for _, page := range []string{"README.md", "docs/status.md", "docs/checks.md", "docs/cli.md"} {
+		blocks := strings.Split(read(c, "../../"+page), "```console\n")[1:]
+		c.Check(blocks, Not(HasLen), 0, Commentf("%s", page))
+		for _, block := range blocks {
+			block, _, _ = strings.Cut(block, "```")
+			c.Check(strings.Contains(golden, block), Equals, true, Commentf("%s shows what no golden screen has:\n%s", page, block))
+		}
+	}
+}
