@@ -278,3 +278,8 @@ func (s *healingSuite) TestAServiceMayExtendItsReadyTimeout(c *C) {
 		time.sleep(600)`))
 	d.start().do(d.Start(d.ctx, "db"))
 }
+
+func (s *healingSuite) TestACleanExitBeforeADeclaredReadyIsNotOK(c *C) {
+	d := s.run(c, `services: {web: {override: replace, startup: enabled, command: "true", on-success: ignore, ready: {notify: true}}}`)
+	c.Check(d.statusText(), Matches, `(?s)degraded\n.*exited with code 0 before it was ready.*`)
+}

@@ -3,6 +3,7 @@ package tests
 import (
 	"fmt"
 	"os"
+	"strconv"
 	"time"
 
 	. "gopkg.in/check.v1"
@@ -154,4 +155,24 @@ func (s *lifecycleSuite) TestAFollowedDaemonIsTheMainProcess(c *C) {
 	c.Check(d.service("web").PID, Equals, d.pidIn("pid"))
 	d.do(d.Stop(d.ctx, "web"))
 	c.Check(d.pidIn("stopped"), Equals, d.pidIn("pid"))
+}
+
+func (s *lifecycleSuite) TestGivingUpEndsWhatIsLeftAndSparesCleanExits(c *C) {
+	d := s.run(c, `
+		services:
+		  forks: {override: replace, startup: enabled, command: "sh -c 'sleep 600 & echo $! >>workers; exit 1'", backoff-delay: 1ms, restart-limit: {count: 1}}
+		  recycles: {override: replace, startup: enabled, command: sleep 0.1, ready: {delay: 0s}, backoff-delay: 1ms, backoff-limit: 1ms, restart-limit: {count: 1}}`)
+	d.untilNoted("forks", "gave up")
+	d.until("its last worker has gone", func() bool { return !isRunning(must(strconv.Atoi(d.lines("workers")[1]))(c)) })
+	d.until("a clean exit after a whole life is no failure", func() bool { return d.restarts("recycles") > 3 })
+}
+
+func (s *lifecycleSuite) TestAnAbortEndsOneRunAndNotTheSchedule(c *C) {
+	d := s.run(c, scheduledJob("every: 1h"))
+	d.add("slow", "services: {job: {override: merge, command: sleep 600}}")
+	start := must(d.Start(d.ctx, "job"))(c)
+	d.untilService("job", client.ServiceActive)
+	must(d.AbortChange(d.ctx, start))(c)
+	d.untilNoted("job", "scheduled")
+	d.untilStatus(client.StateOK)
 }

@@ -339,3 +339,91 @@ func (s *updateSuite) TestHandoversLeaveNothingBehind(c *C) {
 	c.Check(childrenOf(c, d.cmd.Process.Pid), HasLen, services)
 	c.Check(strings.Count(d.cli("history", "s0"), "beside its old process"), Equals, rounds+1)
 }
+
+func (s *updateSuite) TestAnotherConfigsReadyLetsNoProcessPassItsTrial(c *C) {
+	d := s.run(c, "services:"+idler("web", "update: {order: start-first}"))
+	pid := d.service("web").PID
+	d.add("hangs", "services: {web: {override: merge, command: sleep 601, ready: {notify: true, timeout: 1500ms}}}")
+	replan := must(d.Replan(d.ctx))(c)
+	d.untilNoted("web", "being replaced")
+	d.cli("revert")
+	c.Check(d.try(replan, nil).Err, Contains, "was not ready")
+	c.Check(d.service("web").PID, Equals, pid)
+}
+
+func (s *updateSuite) TestAUnixSocketPassesFromOneServiceToAnother(c *C) {
+	d := s.run(c, "services:\n  old:"+lingering+"\n    listen: [$WORK/web.sock]")
+	d.pidIn("pid")
+	d.add("rename", "services:\n  old: {override: remove}"+idler("new", "listen: [$WORK/web.sock]"))
+	replan := must(d.Replan(d.ctx))(c)
+	d.untilNoted("new", `waits for "old" to stop`)
+	d.write("go", "")
+	d.do(replan, nil)
+}
+
+func (s *updateSuite) TestARollbackNeedsNothingThatTheBadLayerTookAway(c *C) {
+	port := freePort(c)
+	const layer = `
+		services:
+		  web: {override: replace, startup: enabled, %s, ports: {http: "%s"}, listen: [http], environment: {PORT: "${ports.http}"},
+		    ready: {check: %s}, on-failure: exit, update: {on-failure: rollback}}
+		checks:
+		  %[3]s: {override: replace, exec: {command: test -e $WORK/%[3]s}}
+		  context: {override: replace, exec: {command: "sh -c 'test -z $V'", service-context: web}}`
+	d := s.run(c, "")
+	d.write("first", "")
+	d.add("good", fmt.Sprintf(layer, "command: sleep 600", fmt.Sprint(port), "first"))
+	d.replan()
+	d.add("bad", fmt.Sprintf(layer, crashes, fmt.Sprint("127.0.0.1:", port), "second")+"\n  first: {override: remove}")
+	d.add("bad", "services: {web: {override: merge, environment: {V: new}}}")
+	d.try(d.Replan(d.ctx))
+	d.until("the old config is ready", func() bool { return d.restarts("web") == 2 && !strings.Contains(d.statusText(), "started") })
+	c.Check(canConnect(port), Equals, true)
+	c.Check(d.refresh("context").Error, Equals, "")
+}
+
+func (s *updateSuite) TestAConfigThatWasRolledBackStaysBarredUntilItChanges(c *C) {
+	w := s.runSite(c, "on-failure: rollback", "\n    requires: [db]"+idler("db", ""))
+	good := w.service("web").ConfigHash
+	w.set(`command: "sh -c 'sleep 1; exec $WEBHOOK 0'", ready: {timeout: 300ms}`)
+	w.until("it is back", w.answers)
+	w.do(w.Stop(w.ctx, "web"))
+	c.Check(w.try(w.Replan(w.ctx)).Err, Contains, "rolled back")
+	restarts := w.restarts("web")
+	w.add("db", "services: {db: {override: merge, environment: {V: 2}}}")
+	w.try(w.Replan(w.ctx))
+	c.Check([]any{w.restarts("web"), w.service("web").ConfigHash}, DeepEquals, []any{restarts + 1, good})
+	c.Check(w.set("ready: {timeout: 1m}").Err, Equals, "")
+}
+
+func (s *updateSuite) TestAnAbortedTrialIsRolledBack(c *C) {
+	w := s.runSite(c, "on-failure: rollback", "")
+	w.add("change", "services: {web: {override: merge, "+neverReady+"}}")
+	replan := must(w.Replan(w.ctx))(c)
+	w.pidIn("hung")
+	w.untilNoted("web", "not ready")
+	must(w.AbortChange(w.ctx, replan))(c)
+	w.until("the old config serves", w.answers)
+}
+
+func (s *updateSuite) TestUndoingAHeldUpdateRestartsNothing(c *C) {
+	w := s.runSite(c, "order: jobs-first", `
+		    requires: [migrate]
+		  migrate: {override: replace, type: oneshot, command: "true"}`+idler("proxy", "requires: [web]"))
+	w.add("bad", `services: {migrate: {override: merge, command: "false"}, web: {override: merge, environment: {V: 2}}}`)
+	w.try(w.Replan(w.ctx))
+	w.cli("revert", "--replan")
+	w.untilStatus(client.StateOK)
+	c.Check([]int{w.restarts("web"), w.restarts("proxy")}, DeepEquals, []int{0, 0})
+}
+
+func (s *updateSuite) TestAReloadThatComesDuringAnotherRunsToo(c *C) {
+	d := s.run(c, "services:"+idler("web", `reload-command: "sh -c 'echo x >>reloads; until [ -e go ]; do sleep 0.02; done'"`))
+	first := must(d.Reload(d.ctx, "web"))(c)
+	d.until("the first has begun", func() bool { return len(d.lines("reloads")) == 1 })
+	second := must(d.Reload(d.ctx, "web"))(c)
+	d.write("go", "")
+	d.do(first, nil)
+	d.do(second, nil)
+	c.Check(d.lines("reloads"), HasLen, 2)
+}

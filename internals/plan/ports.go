@@ -138,8 +138,18 @@ func (c *Config) SamePorts(other *Config) bool {
 	return c == other || maps.EqualFunc(c.Ports, other.Ports, func(a, b *Port) bool { return a.String() == b.String() })
 }
 
-// SharesPort reports whether two configs declare ports that overlap.
-func (c *Config) SharesPort(other *Config) bool {
+// SameAddresses reports whether two configs declare the same ports, and listen on the same sockets.
+func (c *Config) SameAddresses(other *Config) bool {
+	return c.SamePorts(other) && slices.EqualFunc(c.Listen, other.Listen, func(a, b Socket) bool { return a.Address() == b.Address() })
+}
+
+// SharesAddress reports whether two configs declare ports that overlap, or listen on one path.
+func (c *Config) SharesAddress(other *Config) bool {
+	for _, socket := range c.Listen {
+		if socket.Path != "" && slices.ContainsFunc(other.Listen, func(rival Socket) bool { return rival.Path == socket.Path }) {
+			return true
+		}
+	}
 	for _, port := range c.Ports {
 		for _, rival := range other.Ports {
 			if port.Overlaps(*rival) {

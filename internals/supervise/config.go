@@ -1,6 +1,7 @@
 package supervise
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/pebble/pebble/client"
@@ -59,6 +60,13 @@ func (c *Core) adoptConfig(s *service, config *plan.Config) {
 	if config.Ready != old.Ready {
 		c.adoptReadiness(s)
 	}
+	if s.rejected != nil && s.rejected.process != nil && (config.Ready != old.Ready || config.Update != old.Update) {
+		s.rejected = nil // what it failed by has changed
+	}
+	if s.update != nil {
+		s.update.approved = false
+		s.preflights = 0
+	}
 	if config.Backoff != old.Backoff {
 		c.adoptBackoff(s)
 	}
@@ -76,6 +84,9 @@ func (c *Core) adoptReadiness(s *service) {
 	if p == nil || !s.config.SamePorts(p.config.Config) || ready.Kind == plan.ReadyByNotify && p.ready.Kind != plan.ReadyByNotify {
 		return
 	}
+	if p.config.Update.MayRunOldConfig() && differInPlan(p.config.Config, s.config) {
+		return // another config's "ready" could let a bad process pass its trial
+	}
 	if s.config.Job && p.phase != spawning && !p.leader {
 		return // a job is done at its leader's exit, which has passed
 	}
@@ -86,6 +97,11 @@ func (c *Core) adoptReadiness(s *service) {
 		p.unready = nil
 		c.emit(Probe{p.id, ready})
 	}
+}
+
+// differInPlan reports whether two configs would differ even with the same files.
+func differInPlan(a, b *plan.Config) bool {
+	return a != b && a.With(plan.Files{}).Hash != b.With(plan.Files{}).Hash
 }
 
 func (in FilesChanged) record(c *Core) {
@@ -102,8 +118,11 @@ func (c *Core) noteReading(r Reading) *service {
 	if s == nil || s.removed || s.config != r.Config || r.Effective != nil && r.Effective.Config != r.Config {
 		return nil
 	}
-	if s.want != nil && r.Effective != nil && s.want.Hash != r.Effective.Hash && s.auto.changedAt.IsZero() {
-		s.auto.changedAt = c.now
+	if s.want != nil && r.Effective != nil && s.want.Hash != r.Effective.Hash {
+		s.auto.changedAt = cmp.Or(s.auto.changedAt, c.now)
+		if s.update != nil {
+			s.update.approved = false
+		}
 	}
 	s.setWant(r.Effective)
 	s.unreadable = r.Err

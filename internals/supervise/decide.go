@@ -20,18 +20,18 @@ type replanInput struct {
 	scope []string
 
 	// required says, for each service that one which runs or should requires, which one.
-	required map[string]string
-	steps    map[string]step
+	required  map[string]string
+	decisions map[string]decision
 }
 
-// decide is replan, as a pure function: the steps that bring the services in
+// decide is replan, as a pure function: the decisions that bring the services in
 // scope to the plan, and those that others must take with them.
-func (x *replanInput) decide() map[string]step {
-	x.steps = make(map[string]step)
+func (x *replanInput) decide() map[string]decision {
+	x.decisions = make(map[string]decision)
 	x.required = requirements(x.plan, x.shouldRun)
 	consider := func(name string) {
-		if st := x.decideAlone(name); st.verb != leave {
-			x.steps[name] = st
+		if d := x.decideAlone(name); d.verb != leave {
+			x.decisions[name] = d
 		}
 	}
 	for _, name := range x.scope {
@@ -49,7 +49,7 @@ func (x *replanInput) decide() map[string]step {
 	}
 	x.addDependants()
 	x.addRequired()
-	return x.steps
+	return x.decisions
 }
 
 // shouldRun reports whether a service runs, or is to, for its own sake.
@@ -85,13 +85,13 @@ func requirements(p *plan.Plan, isRoot func(*plan.Config) bool) map[string]strin
 	return required
 }
 
-func (x *replanInput) decideAlone(name string) step {
+func (x *replanInput) decideAlone(name string) decision {
 	config, s := x.plan.Configs[name], x.service(name)
 	if config == nil {
 		if s.idle() {
-			return step{}
+			return decision{}
 		}
-		return step{verb: stop, cause: cause{kind: isRemoved}, changed: removedInput}
+		return decision{verb: stop, cause: cause{kind: isRemoved}, changed: removedInput}
 	}
 	requirer, required := x.required[name]
 	why := cause{kind: isEnabled}
@@ -106,66 +106,66 @@ func (x *replanInput) decideAlone(name string) step {
 	}
 
 	changed := x.changes(name)
-	startStep := step{verb: start, cause: why, changed: changed}
+	toStart := decision{verb: start, cause: why, changed: changed}
 	if len(changed) > 0 {
-		startStep.cause = cause{kind: configChanged, changed: changed}
+		toStart.cause = cause{kind: configChanged, changed: changed}
 	}
 	switch {
 	case s.waitsForOthers() && !required && !x.shouldRun(config):
-		return step{verb: withdraw, cause: cause{kind: isDisabled}}
+		return decision{verb: withdraw, cause: cause{kind: isDisabled}}
 	case s.awaitsStart() && !s.retry.pending() && !s.waitsForOthers():
-		return step{verb: await}
+		return decision{verb: await}
 	case x.isDone(name):
-		return step{}
+		return decision{}
 	case config.Enabled, required && (s.down() || s.outcome.kind == jobSkipped), s.retry.pending() && len(changed) > 0:
-		return startStep
+		return toStart
 	case s.waitsForOthers():
-		startStep.cause = cause{kind: isWaiting}
-		return startStep
+		toStart.cause = cause{kind: isWaiting}
+		return toStart
 	}
-	return step{}
+	return decision{}
 }
 
 // decideScheduled never runs a job. A run under way ends with the config that it began with.
-func (x *replanInput) decideScheduled(config *plan.Config, s *service) step {
+func (x *replanInput) decideScheduled(config *plan.Config, s *service) decision {
 	changed := x.changes(config.Name)
 	wasServer := s.serving() != nil && !s.serving().config.Job && len(changed) > 0
 	switch {
 	case wasServer && !config.Enabled:
-		return step{verb: stop, cause: cause{kind: becameJob}, changed: changed}
+		return decision{verb: stop, cause: cause{kind: becameJob}, changed: changed}
 	case wasServer:
-		return step{verb: resume, cause: cause{kind: becameJob}, changed: changed}
+		return decision{verb: resume, cause: cause{kind: becameJob}, changed: changed}
 	case config.Enabled && !s.goal.up:
-		return step{verb: resume, cause: cause{kind: isEnabled}}
+		return decision{verb: resume, cause: cause{kind: isEnabled}}
 	case s.waitsForOthers() && !x.shouldRun(config):
-		return step{verb: withdraw, cause: cause{kind: isDisabled}}
+		return decision{verb: withdraw, cause: cause{kind: isDisabled}}
 	}
-	return step{}
+	return decision{}
 }
 
 // decideLive decides for a service that has a live process, and is to keep one.
-func (x *replanInput) decideLive(config *plan.Config, s *service, why cause) step {
+func (x *replanInput) decideLive(config *plan.Config, s *service, why cause) decision {
 	p, r, changed := s.newest(), x.reading(config.Name), x.changes(config.Name)
 	changedCause := cause{kind: configChanged, changed: changed}
 	// A reload waits until the process is ready, which with its old config it may never be.
 	reloadable := p.leader && (p.phase == ready || p.ready.Timed()) && config.CanReload(changed)
 	switch {
 	case r.Err != nil && s.goal.up:
-		return step{verb: refuse, err: r.Err}
-	case x.wasTurnedBack(config.Name) && s.goal.up:
-		return step{verb: refuse, err: errRejected(s.rejected)}
+		return decision{verb: refuse, err: r.Err}
+	case x.isRolledBack(config.Name) && s.goal.up:
+		return decision{verb: refuse, err: errRejected(s.rejected)}
 	case len(changed) > 0 && reloadable:
-		return step{verb: reload, own: reload, cause: changedCause, changed: changed}
+		return decision{verb: reload, own: reload, cause: changedCause, changed: changed}
 	case len(changed) > 0:
-		return step{verb: restart, own: restart, cause: changedCause, changed: changed, order: x.orderFor(config, s)}
+		return decision{verb: restart, own: restart, cause: changedCause, changed: changed, order: x.orderFor(config, s)}
 	case !s.goal.up:
-		return step{verb: start, cause: why}
+		return decision{verb: start, cause: why}
 	case s.rejected.isOf(r.Effective) && s.rejected.kind == preflightFailed:
-		return step{verb: recheck}
-	case p.phase != ready, s.stage != noUpdate:
-		return step{verb: await}
+		return decision{verb: recheck}
+	case p.phase != ready, s.stage != stageNone:
+		return decision{verb: await}
 	}
-	return step{}
+	return decision{}
 }
 
 // orderFor foresees the order of a restart, which deriveStage settles as it goes.
@@ -187,7 +187,7 @@ func (x *replanInput) orderFor(config *plan.Config, s *service) plan.UpdateOrder
 
 // addDependants restarts what runs and requires a service that stops for its restart.
 func (x *replanInput) addDependants() {
-	stops := func(st step) bool { return st.verb == restart && st.order != plan.StartFirst }
+	stops := func(d decision) bool { return d.verb == restart && d.order != plan.StartFirst }
 	queue := x.namesWhere(stops)
 	if len(queue) == 0 {
 		return
@@ -195,22 +195,22 @@ func (x *replanInput) addDependants() {
 	dependants := x.plan.RequiredBy()
 	for ; len(queue) > 0; queue = queue[1:] {
 		for _, name := range slices.Sorted(slices.Values(dependants[queue[0]])) {
-			st, s := x.steps[name], x.service(name)
-			keepsRunning := s.runs() || s.serving() != nil && st.verb != leave
-			if st.follows || !keepsRunning || x.plan.Configs[name].Schedule != nil || x.reading(name).Effective == nil || x.wasTurnedBack(name) {
+			d, s := x.decisions[name], x.service(name)
+			keepsRunning := s.runs() || s.serving() != nil && d.verb != leave
+			if d.follows || !keepsRunning || x.plan.Configs[name].Schedule != nil || x.reading(name).Effective == nil {
 				continue
 			}
-			if !stops(st) {
+			if !stops(d) {
 				queue = append(queue, name)
 			}
-			if st.verb != restart {
-				st.cause = cause{kind: requirementReplaced, name: queue[0]}
+			if d.verb != restart {
+				d.cause = cause{kind: requirementReplaced, name: queue[0]}
 			}
-			st.verb = restart
-			st.follows = true
-			st.order = plan.StopFirst
-			st.changed = x.changes(name)
-			x.steps[name] = st
+			d.verb = restart
+			d.follows = true
+			d.order = plan.StopFirst
+			d.changed = x.changes(name)
+			x.decisions[name] = d
 		}
 	}
 }
@@ -218,24 +218,24 @@ func (x *replanInput) addDependants() {
 // addRequired starts what is not running, and is required by a service that starts.
 func (x *replanInput) addRequired() {
 	starts := func(config *plan.Config) bool {
-		verb := x.steps[config.Name].verb
+		verb := x.decisions[config.Name].verb
 		return verb == start || verb == restart
 	}
 	for name, requirer := range requirements(x.plan, starts) {
 		switch s := x.service(name); {
-		case x.steps[name].verb != leave, x.isDone(name):
-		case s.runs() && s.newest().phase == ready && s.stage == noUpdate:
+		case x.decisions[name].verb != leave, x.isDone(name):
+		case s.runs() && s.newest().phase == ready && s.stage == stageNone:
 		case s.meantToRun() && !s.retry.pending():
-			x.steps[name] = step{verb: await}
+			x.decisions[name] = decision{verb: await}
 		default:
-			x.steps[name] = step{verb: start, cause: cause{kind: requiredBy, name: requirer}, changed: x.changes(name)}
+			x.decisions[name] = decision{verb: start, cause: cause{kind: requiredBy, name: requirer}, changed: x.changes(name)}
 		}
 	}
 }
 
-func (x *replanInput) namesWhere(holds func(step) bool) (names []string) {
-	for name, st := range x.steps {
-		if holds(st) {
+func (x *replanInput) namesWhere(holds func(decision) bool) (names []string) {
+	for name, d := range x.decisions {
+		if holds(d) {
 			names = append(names, name)
 		}
 	}
@@ -267,16 +267,16 @@ func (x *replanInput) isDone(name string) bool {
 	}
 }
 
-// wasTurnedBack reports whether the plan's config is one that was rolled back.
-func (x *replanInput) wasTurnedBack(name string) bool {
+// isRolledBack reports whether the plan's config is one that was rolled back.
+func (x *replanInput) isRolledBack(name string) bool {
 	rejected := x.service(name).rejected
-	return rejected.isOf(x.reading(name).Effective) && rejected.kind == turnedBack
+	return rejected.isOf(x.reading(name).Effective) && rejected.kind == wasRolledBack
 }
 
 // changes is how the plan differs from what the service last ran with.
 func (x *replanInput) changes(name string) plan.Changes {
 	s, want := x.service(name), x.reading(name).Effective
-	if last := s.lastConfig(); last != nil && want != nil && s.starts+uint64(len(s.processes)) > 0 && !x.wasTurnedBack(name) {
+	if last := s.lastConfig(); last != nil && want != nil && s.starts+uint64(len(s.processes)) > 0 && !x.isRolledBack(name) {
 		return want.ChangedFrom(last)
 	}
 	return nil

@@ -17,8 +17,8 @@ type (
 		ID      WorkID
 		Configs []*plan.Config
 	}
-	// Preflight sees whether a config could start, opens its sockets, and runs
-	// its preflight command if it has one. Preflighted answers it.
+	// Preflight precedes every update. It sees whether a config could start, opens
+	// its sockets, and runs its "preflight" command if it has one. Preflighted answers it.
 	Preflight struct {
 		ID     WorkID
 		Config *plan.Effective

@@ -51,7 +51,7 @@ func (c *Core) afterExit(last *exit) afterExit {
 		return thenOtherServes
 	case c.canRollBack(p):
 		return thenRollBack
-	case action == plan.Restart && !p.service.isTimer(last) && c.atRestartLimit(p.service):
+	case action == plan.Restart && c.isFailure(last) && c.atRestartLimit(p.service):
 		return thenGiveUp
 	case action == plan.Restart:
 		return thenRestart
@@ -61,6 +61,11 @@ func (c *Core) afterExit(last *exit) afterExit {
 		return thenJobIsDone
 	}
 	return thenRest
+}
+
+// isFailure counts an exit with code 0 too if it cuts a life short, unless that is a timer's.
+func (c *Core) isFailure(last *exit) bool {
+	return !last.clean() || last.of.young(c.now) && !last.of.service.isTimer(last)
 }
 
 // takeExitAction answers the exit of a leader that nobody asked to end.
@@ -81,7 +86,7 @@ func (c *Core) takeExitAction(p *proc) {
 
 	switch {
 	case wasReplacement, then == thenRollBack:
-		c.turnBack(p, failure{cause: why})
+		c.rollBack(p, failure{cause: why})
 		return
 	case then == thenOtherServes:
 		return
@@ -168,7 +173,7 @@ func (c *Core) failSpawn(s *service, p *proc, err error) {
 	s.goal.with = nil
 	c.sayCannotStart(s, err)
 	if p != nil && (s.serving() != nil || c.canRollBack(p)) {
-		c.turnBack(p, failure{err: err})
+		c.rollBack(p, failure{err: err})
 		return
 	}
 	c.endStartTasks(s, errCannotStart(err))
@@ -184,54 +189,6 @@ func (c *Core) failSpawn(s *service, p *proc, err error) {
 		s.retry.spawnErr = err
 	default:
 		s.rest(outcome{kind: cannotStart, err: err})
-	}
-}
-
-func (in CheckFailed) record(c *Core) {
-	s := c.services[in.Service]
-	if s == nil || c.closing || !s.meantToRun() && !s.restartable() {
-		return
-	}
-	switch in.Action {
-	case plan.Shutdown:
-		c.endDaemon(s, "on-check-failure", in.Action, exitCheckFailed, Output{})
-	case plan.SuccessShutdown:
-		c.endDaemon(s, "on-check-failure", in.Action, exitSuccess, Output{})
-	case plan.Restart, plan.RestartOnce:
-		// Otherwise the process has been replaced, or is about to be.
-		if s.restartable() && !s.removed && s.latest.generation == in.Generation {
-			c.restartByCheck(s.latest, cause{kind: checkFailed, name: in.Check, detail: in.Reason})
-			c.touch(s)
-		}
-	case plan.Ignore, plan.FailureShutdown:
-	}
-}
-
-// restartable reports whether a failing check would restart the service now.
-func (s *service) restartable() bool {
-	return s.goal.up && s.latest != nil && (s.latest == s.serving() || s.outcome.kind == failed && s.config.Schedule == nil)
-}
-
-func (c *Core) restartByCheck(p *proc, why cause) {
-	s := p.service
-	switch {
-	case s.outcome.kind == failed:
-		s.outcome = outcome{}
-	case s.replacement() != nil:
-		c.terminate(p, why)
-		return
-	case c.canRollBack(p):
-		c.turnBack(p, failure{cause: why})
-		return
-	default:
-		c.endStartTasks(s, errInterrupted(s, why))
-		c.terminate(p, why)
-		s.retry.forgetIfLongLived(p, c.now)
-	}
-	if c.atRestartLimit(s) {
-		c.giveUp(s, outcome{cause: &why}, exitCheckFailed)
-	} else {
-		c.restartAfterBackoff(s, why, true)
 	}
 }
 

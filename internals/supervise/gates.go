@@ -146,7 +146,7 @@ func (s *service) deriveOutlook() (o outlook) {
 	if s.removed {
 		return o
 	}
-	if s.update != nil && s.update.cascades || s.stage == overlapping {
+	if s.update != nil && s.update.cascades || s.stage == stageOverlapping {
 		o.stage = s.stage
 	}
 	o.unwanted = !s.goal.up && !s.outcome.done()
@@ -156,7 +156,7 @@ func (s *service) deriveOutlook() (o outlook) {
 		requested := s.goal.with != nil || s.update != nil || p != nil && p.requested
 		o.holdsFollowers = s.config.Ready.Declared() || requested && !o.obstacle.held
 		o.comingUp = s.meantToRun() && o.obstacle.overdue == 0 && (!o.obstacle.held || s.retry.pending())
-	} else if s.stage != held {
+	} else if s.stage != stageHeld {
 		o.behind = s.searchPredecessors(&s.behindCursor, func(e edge) wait {
 			if !e.required || e.to.outlook.unwanted {
 				return wait{}
@@ -178,7 +178,7 @@ func (s *service) obstacle() wait {
 	case p == nil:
 		w.held = s.wait.held
 		w.overdue = s.wait.overdue
-	case s.stage != noUpdate && s.stage != held:
+	case s.stage != stageNone && s.stage != stageHeld:
 		// It is about to be replaced or reloaded.
 	case p.phase == ready:
 		return wait{}
@@ -216,8 +216,8 @@ func (s *service) leaving() bool {
 		return true
 	case !s.goal.up:
 		return s.processIn(spawning, starting, ready, lingering) != nil
-	case s.stage == checking:
+	case s.stage == stageChecking:
 		return s.update.follows || s.update.own == restart && s.updateOrder() == plan.StopFirst
 	}
-	return s.stage == due
+	return s.stage == stageDue
 }

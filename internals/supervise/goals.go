@@ -24,8 +24,8 @@ const (
 	refuse   // its new config cannot be read, or was rolled back
 )
 
-// step is a verb and its reason.
-type step struct {
+// decision is a verb and its reason.
+type decision struct {
 	verb    verb
 	cause   cause
 	changed plan.Changes
@@ -35,47 +35,47 @@ type step struct {
 	own     verb
 	follows bool
 	order   plan.UpdateOrder
-	// err is why it is refused.
+	// err is why its own new config is refused.
 	err error
 }
 
-// takeSteps writes a request's goals, and gives it tasks to observe them with:
+// applyDecisions writes a request's goals, and gives it tasks to observe them with:
 // the preflights, the stops in reverse order, and then the starts.
-func (c *Core) takeSteps(r *request, steps map[*service]step) {
-	ordered, with := inOrder(steps), c.cohortOf(r, steps)
+func (c *Core) applyDecisions(r *request, decisions map[*service]decision) {
+	ordered, with := inOrder(decisions), c.cohortOf(r, decisions)
 	for _, s := range ordered {
-		switch st := steps[s]; {
-		case st.verb == refuse:
-			c.addFailedTask(r, s, st.err)
-		case st.updates(s) && s.config.Preflight != nil && (s.update == nil || !s.update.approved):
+		switch d := decisions[s]; {
+		case d.err != nil:
+			c.addFailedTask(r, s, d.err)
+		case d.updates(s) && s.config.Preflight != nil && (s.update == nil || !s.update.approved):
 			t := c.addTask(r, s, kindPreflight)
 			t.forUpdate = true
 			c.startTask(t)
 		}
 	}
 	for _, s := range slices.Backward(ordered) {
-		st := steps[s]
-		if st.verb == stop || st.verb == restart || st.verb == await && s.processIn(stopping, killed) != nil && s.serving() == nil {
+		d := decisions[s]
+		if d.verb == stop || d.verb == restart || d.verb == await && s.processIn(stopping, killed) != nil && s.serving() == nil {
 			t := c.addTask(r, s, client.KindStop)
-			t.forUpdate = st.updates(s)
+			t.forUpdate = d.updates(s)
 			c.sayNothingToStop(t)
 		}
 	}
 	for _, s := range ordered {
-		c.takeStep(r, s, steps[s], with)
+		c.applyDecision(r, s, decisions[s], with)
 	}
 }
 
-// updates reports whether the step is for a live process to take.
-func (st step) updates(s *service) bool {
-	return (st.verb == restart || st.verb == reload || st.verb == recheck) && s.serving() != nil
+// updates reports whether the decision is for a live process to take.
+func (d decision) updates(s *service) bool {
+	return (d.verb == restart || d.verb == reload || d.verb == recheck) && s.serving() != nil
 }
 
-// cohortOf returns the services that steps bring up, and all that those require.
-func (c *Core) cohortOf(r *request, steps map[*service]step) cohort {
+// cohortOf returns the services that decisions bring up, and all that those require.
+func (c *Core) cohortOf(r *request, decisions map[*service]decision) cohort {
 	var names []string
-	for s, st := range steps {
-		if st.verb != stop && st.verb != withdraw && st.verb != refuse {
+	for s, d := range decisions {
+		if d.verb != stop && d.verb != withdraw && d.verb != refuse {
 			names = append(names, s.name)
 		}
 	}
@@ -88,27 +88,30 @@ func (c *Core) cohortOf(r *request, steps map[*service]step) cohort {
 	return with
 }
 
-func (c *Core) takeStep(r *request, s *service, st step, with cohort) {
+func (c *Core) applyDecision(r *request, s *service, d decision, with cohort) {
 	c.touch(s)
 	switch {
-	case st.verb == refuse:
-	case st.verb == stop, st.verb == withdraw:
-		c.askStop(s, r, st.cause)
-	case st.verb == resume:
-		c.askSchedule(s, r, st.cause)
+	case d.verb == refuse:
+	case d.verb == stop, d.verb == withdraw:
+		c.askStop(s, r, d.cause)
+	case d.verb == resume:
+		c.askSchedule(s, r, d.cause)
 		t := c.addTask(r, s, client.KindStart)
 		c.saySchedule(t)
 		c.finalize(t, TaskEnded{Task: t.id})
-	case st.updates(s):
-		c.askUpdate(s, r, update{
-			cause: st.cause, own: st.own, forced: st.named || st.follows && !s.waitsForRequirement(st.cause.name) && st.own != restart,
-			follows: st.follows, cascades: !st.named, with: with,
-		})
-		if st.verb == recheck {
+	case d.updates(s):
+		ask := update{cause: d.cause, own: d.own, forced: d.named, follows: d.follows, cascades: !d.named, with: with}
+		if d.cause.kind == requirementReplaced && !s.waitsForRequirement(d.cause.name) {
+			// The order has no edge by which it could see that restart come, or be called off.
+			ask.own = restart
+			ask.forced = true
+		}
+		c.askUpdate(s, r, ask)
+		if d.verb == recheck {
 			return
 		}
 		kind := client.KindStart
-		if st.verb == reload {
+		if d.verb == reload {
 			kind = client.KindReload
 		}
 		t := c.addTask(r, s, kind)
@@ -116,7 +119,7 @@ func (c *Core) takeStep(r *request, s *service, st step, with cohort) {
 		t.owns = true
 	default:
 		t := c.addTask(r, s, client.KindStart)
-		t.owns = c.askStart(s, r, st, with)
+		t.owns = c.askStart(s, r, d, with)
 		c.sayNothingToStart(t)
 	}
 }
@@ -129,42 +132,42 @@ func (s *service) setUp(r *request, why cause) {
 
 // askStart has a service started unless it runs or is done. It reports whether
 // that takes a new process.
-func (c *Core) askStart(s *service, r *request, st step, with cohort) bool {
+func (c *Core) askStart(s *service, r *request, d decision, with cohort) bool {
 	wasStopped, underWay := s.stoppedOnRequest(), s.awaitsStart() && s.next.resumes
-	if st.verb == await {
+	if d.verb == await {
 		s.goal.request = r.id
 	} else {
-		s.setUp(r, st.cause)
+		s.setUp(r, d.cause)
 	}
-	if st.verb != await {
+	if d.verb != await {
 		s.retry.restarts = nil
 	}
 	c.lookSoon(s) // a stop that this overrules may have kept auto-replan from it
-	if s.serving() != nil || !st.named && s.surelyDone() {
+	if s.serving() != nil || !d.named && s.surelyDone() {
 		return false
 	}
 	s.goal.with = with
-	if st.verb == await {
+	if d.verb == await {
 		return false
 	}
 
 	// A restart that is under way keeps its reason, unless a new config or a
 	// person's request cuts its backoff short.
-	if !underWay || s.retry.state != noRetry && (st.named || st.cause.kind == configChanged) {
-		s.next.cause = st.cause
+	if !underWay || s.retry.state != noRetry && (d.named || d.cause.kind == configChanged) {
+		s.next.cause = d.cause
 	}
-	if st.named || wasStopped {
+	if d.named || wasStopped {
 		s.retry.startOver()
 		s.next.fresh = true
 	}
-	s.next.named = s.next.named || st.named
+	s.next.named = s.next.named || d.named
 	if s.outcome.kind == jobDone {
 		s.next.done = s.outcome.config
 	}
 	if s.outcome.kind != noOutcome && s.rejected != nil {
 		s.next.resumes = true // so that the rejected config is not taken up unchecked
 	}
-	if retries := st.verb == restart || s.rejected != nil && s.rejected.kind == replacementFailed; retries {
+	if retries := d.verb == restart || s.rejected != nil && s.rejected.kind == replacementFailed; retries {
 		s.rejected = nil
 		s.next.oldConfig = nil
 	}

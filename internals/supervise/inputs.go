@@ -20,7 +20,8 @@ type (
 	TaskID uint64
 	// ProcessID names a process, from before it has a pid.
 	ProcessID uint64
-	// WorkID names a reading of files, a preflight or a reload command.
+	// WorkID names a reading of files or a command. All ids come from one counter, so
+	// a replan's reading has its request's number, and a stop-command its process's.
 	WorkID uint64
 )
 

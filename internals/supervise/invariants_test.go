@@ -148,14 +148,14 @@ func (w *world) checkSpawn(s *fakeService, config *plan.Effective) {
 	if !p.keepsOldConfig && config.Hash != w.read(planned).Effective.Hash {
 		violated("%s is not spawned with the current plan", s.name)
 	}
-	if r := p.service.rejected; r.isOf(config) && r.kind == turnedBack {
+	if r := p.service.rejected; r.isOf(config) && r.kind == wasRolledBack {
 		violated("%s is spawned again with a config that was rolled back", s.name)
 	}
 	for _, other := range w.services {
 		for _, held := range other.processes {
 			leaving := held.signalled && !w.willNotDie(held) || other.stoppedBy != 0 && !held.signalled
 			moved := w.plan.Configs[other.name] == nil || !held.config.SamePorts(w.plan.Configs[other.name])
-			if other != s && leaving && moved && held.config.SharesPort(planned) {
+			if other != s && leaving && moved && held.config.SharesAddress(planned) {
 				violated("%s is spawned on a port that %s still holds", s.name, other.name)
 			}
 		}
@@ -226,7 +226,10 @@ func (w *world) checkSignal(p *fakeProcess, e Signal) {
 		w.checkVetted(s)
 	case p.signalled:
 	case inCore.superseded:
-		if !slices.ContainsFunc(s.processes, func(other *fakeProcess) bool { return other.id > p.id && w.isReady(other) }) {
+		proven := func(other *fakeProcess) bool {
+			return other.id > p.id && w.isReady(other) && w.now.Sub(other.spawnedAt) >= time.Second
+		}
+		if !slices.ContainsFunc(s.processes, proven) {
 			violated("%s hands over to a process that is not ready", s.name)
 		}
 	case why == configChanged, why == restartRequested, why == requirementReplaced:
@@ -246,6 +249,7 @@ func (w *world) checkVetted(s *fakeService) {
 	switch r := w.read(config); {
 	case r.Err != nil:
 		violated("%s is disturbed for a config that cannot be read", s.name)
+	case w.core.services[s.name].rejected.bars(r.Effective): // it comes back with its old config
 	case config.Preflight != nil && !s.passed[r.Effective.Hash]:
 		violated("%s is disturbed for files that have not passed its preflight", s.name)
 	}
@@ -334,8 +338,8 @@ func (w *world) noteSituations(s *service) {
 	note("a start recovers after its change has ended", p != nil && p.phase == spawning && p.requested && len(s.tasks) == 0)
 	note("two processes overlap", s.replacement() != nil)
 	note("a third config ends a second", oldest != nil && oldest.stoppedBy.kind == newerConfig)
-	note("an old process waits for a job", s.stage == parked && s.update.wait.closed() && s.update.wait.on.config.Job)
-	note("an overlap falls back to stopping first", s.stage == due && s.updateOrder() == plan.StartFirst)
+	note("an old process waits for a job", s.stage == stageParked && s.update.wait.closed() && s.update.wait.on.config.Job)
+	note("an overlap falls back to stopping first", s.stage == stageDue && s.updateOrder() == plan.StartFirst)
 	note("a rollback", p != nil && p.startedBy.kind == rolledBack)
 	note("a replacement fails", s.rejected != nil && s.rejected.kind == replacementFailed)
 	note("a failed preflight", s.rejected != nil && s.rejected.kind == preflightFailed)
@@ -455,7 +459,7 @@ func (w *world) hasLastingFailure() bool {
 	})
 }
 
-// checkThatAReplanMendsAll holds with no faults left. Only a restart tries a config that was rolled back.
+// checkThatAReplanMendsAll holds with no faults left. A config that was rolled back must be changed first.
 func (w *world) checkThatAReplanMendsAll() {
 	settle := func(change *fakeChange) *fakeChange {
 		w.lastMove = w.now
@@ -463,8 +467,13 @@ func (w *world) checkThatAReplanMendsAll() {
 		return change
 	}
 	for _, name := range serviceNames {
-		if s := w.core.services[name]; s != nil && (s.rejected != nil && s.rejected.kind == turnedBack || s.outcome.isFailure()) {
+		if s := w.core.services[name]; s != nil && (s.outcome.isFailure() || s.outcome.kind == exitedUnready) {
 			settle(w.request(client.ServiceActionStop, name))
+		}
+	}
+	for _, name := range serviceNames {
+		if s := w.core.services[name]; s != nil && s.rejected != nil && s.rejected.kind == wasRolledBack {
+			w.editService(name, func(s *plan.Service) { s.Environment = map[string]string{"V": "mended"} })
 		}
 	}
 	if settle(w.request(client.ServiceActionReplan)).failed {

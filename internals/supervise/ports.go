@@ -27,7 +27,7 @@ const (
 )
 
 func (c *Core) deriveVacating(s *service, leaving bool) {
-	vacating := leaving && slices.ContainsFunc(s.processes, func(p *proc) bool { return s.removed || !p.config.SamePorts(s.config) })
+	vacating := leaving && slices.ContainsFunc(s.processes, func(p *proc) bool { return s.removed || !p.config.SameAddresses(s.config) })
 	switch {
 	case vacating == s.ports.vacating:
 		return
@@ -80,7 +80,7 @@ func (s *service) mayHoldWhatItNeeds(starter *service) bool {
 	isNew := last == nil || !slices.Equal(last.Argv, config.Argv) || !last.SamePorts(config)
 	return slices.ContainsFunc(s.processes, func(p *proc) bool {
 		renamed := s.removed && p.config.Command == config.Command
-		return p.config.SharesPort(config) || isNew && (renamed || s.ports.holds != holdsNone)
+		return p.config.SharesAddress(config) || isNew && (renamed || s.ports.holds != holdsNone)
 	})
 }
 
@@ -100,11 +100,11 @@ func (in PortsFound) record(c *Core) {
 // may be just what it would wait for.
 func (s *service) handsOverPort(to *plan.Plan) bool {
 	p, config := s.serving(), to.Configs[s.name]
-	if p == nil || config == nil || p.config.SamePorts(config) || config.Update.Order == plan.StopFirst && len(config.Requires) == 0 {
+	if p == nil || config == nil || p.config.SameAddresses(config) || config.Update.Order == plan.StopFirst && len(config.Requires) == 0 {
 		return false // the last of these never serves on, so the search is spared
 	}
 	for name, other := range to.Configs {
-		if name != s.name && other.SharesPort(p.config.Config) {
+		if name != s.name && other.SharesAddress(p.config.Config) {
 			return true
 		}
 	}
@@ -136,22 +136,29 @@ func (c *Core) keepSockets(s *service) {
 			add(s.work.config, s.config)
 		}
 	}
-	if s.awaitsStart() {
+	switch old := s.nextOldConfig(); {
+	case !s.awaitsStart():
+	case old == nil:
 		add(s.tried, s.config)
 		add(s.lastConfig(), s.config)
-	}
-	// An old config's own ports may be another's by now, and that one what it waits for.
-	if s.awaitsStart() && s.wait.kind != forPredecessor {
-		add(s.next.oldConfig, nil)
-		if s.rejected != nil {
-			add(s.rejected.instead, nil)
-		}
+	case s.wait.kind == forPredecessor:
+		add(old, s.config) // its other ports may by now be those of the service that it waits for
+	default:
+		add(old, nil)
 	}
 	slices.Sort(keep)
 	if keep = slices.Compact(keep); !slices.Equal(keep, s.sockets) {
 		s.sockets = keep
 		c.emit(KeepSockets{s.name, keep})
 	}
+}
+
+// nextOldConfig returns the config that the next start will run in place of the plan's, or nil.
+func (s *service) nextOldConfig() *plan.Effective {
+	if s.next.oldConfig == nil && s.rejected != nil {
+		return s.rejected.instead
+	}
+	return s.next.oldConfig
 }
 
 func listensOn(config *plan.Config, socket plan.Socket) bool {

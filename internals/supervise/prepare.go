@@ -13,11 +13,14 @@ const maxPreflights = 3
 type work struct {
 	id WorkID
 	// config is what a command runs for. It is nil for a reading.
-	config *plan.Effective
+	config  *plan.Effective
+	reloads bool
 }
 
+func (w *work) isReload() bool { return w != nil && w.reloads }
+
 func (c *Core) beginWork(s *service, config *plan.Effective) WorkID {
-	s.work = &work{WorkID(c.newID()), config}
+	s.work = &work{id: WorkID(c.newID()), config: config}
 	c.work[s.work.id] = s
 	return s.work.id
 }

@@ -189,7 +189,12 @@ func (in Spawned) record(c *Core) {
 	c.sayStarted(p)
 }
 
-func (in Followed) record(c *Core) { c.processes[in.Process].mainPid = in.Pid }
+func (in Followed) record(c *Core) {
+	if p := c.processes[in.Process]; p.mainPid != in.Pid {
+		p.mainPid = in.Pid
+		c.sayFollowed(p)
+	}
+}
 
 func (in Probed) record(c *Core) {
 	switch p := c.processes[in.Process]; {

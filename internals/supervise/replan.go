@@ -49,16 +49,16 @@ func (c *Core) finishReplan(r *request, readings []Reading) {
 	r.reading = false
 	x := c.replanInput(c.plan, readings)
 	x.scope = r.scope
-	steps := make(map[*service]step)
+	decisions := make(map[*service]decision)
 	var touched []string
 	decided := x.decide()
 	for _, name := range c.leftAlone(r, decided) {
 		delete(decided, name)
 	}
-	for name, st := range decided {
+	for name, d := range decided {
 		s := c.services[name]
-		steps[s] = st
-		if st.verb != withdraw {
+		decisions[s] = d
+		if d.verb != withdraw {
 			touched = append(touched, name)
 		}
 	}
@@ -70,24 +70,24 @@ func (c *Core) finishReplan(r *request, readings []Reading) {
 	default:
 		c.emit(ChangeDescribed{r.id, summary(client.KindReplan, touched[0], len(touched)), touched})
 	}
-	c.takeSteps(r, steps)
+	c.applyDecisions(r, decisions)
 	for _, name := range touched {
-		if s := c.services[name]; steps[s].verb == start && x.wasTurnedBack(name) && s.next.resumes {
+		if s := c.services[name]; decisions[s].verb == start && x.isRolledBack(name) {
 			c.addFailedTask(r, s, errRejected(s.rejected))
 		}
 	}
 	c.endIfFinal(r)
 }
 
-// leftAlone names the services whose steps would overrule another request, or
+// leftAlone names the services whose decisions would overrule another request, or
 // would start them without a requirement that must stay stopped.
-func (c *Core) leftAlone(r *request, steps map[string]step) (names []string) {
+func (c *Core) leftAlone(r *request, decisions map[string]decision) (names []string) {
 	var stopped []string
-	for name, st := range steps {
+	for name, d := range decisions {
 		switch s := c.services[name]; {
 		case r.mustLeave(s):
 			stopped = append(stopped, name)
-		case s.goal.request > r.id && (st.verb == stop || st.verb == withdraw):
+		case s.goal.request > r.id && (d.verb == stop || d.verb == withdraw):
 			names = append(names, name)
 		}
 	}
@@ -108,25 +108,25 @@ func (r *request) mustLeave(s *service) bool {
 // readings of ToRead(p). A file that the replan would fail on is an error.
 func (c *Core) Preview(p *plan.Plan, readings []Reading) ([]client.PreviewStep, error) {
 	x := c.replanInput(p, readings)
-	steps := x.decide()
+	decisions := x.decide()
 	preview := []client.PreviewStep{}
-	for _, name := range slices.Sorted(maps.Keys(steps)) {
-		st, r := steps[name], x.readings[name]
+	for _, name := range slices.Sorted(maps.Keys(decisions)) {
+		d, r := decisions[name], x.readings[name]
 		if r.Err != nil {
 			return nil, errUnreadable(name, r.Err)
 		}
-		entry := client.PreviewStep{Name: name, Changed: append([]string{}, st.changed...), Reason: st.cause.String()}
+		entry := client.PreviewStep{Name: name, Changed: append([]string{}, d.changed...), Reason: d.cause.String()}
 		switch {
-		case st.verb == start && !r.Created:
+		case d.verb == start && !r.Created:
 			entry.Action = client.PreviewStart
-		case st.verb == reload:
+		case d.verb == reload:
 			entry.Action = client.PreviewReload
-		case st.verb == restart && !r.Created:
+		case d.verb == restart && !r.Created:
 			entry.Action = client.PreviewRestart
 			if p.Configs[name].Update.Order != plan.StopFirst {
-				entry.Order = client.UpdateOrder(st.order)
+				entry.Order = client.UpdateOrder(d.order)
 			}
-		case st.verb == restart, st.verb == stop, st.cause.kind == becameJob: // a job that is already done starts nothing
+		case d.verb == restart, d.verb == stop, d.cause.kind == becameJob: // a job that is already done starts nothing
 			entry.Action = client.PreviewStop
 		default:
 			continue

@@ -88,24 +88,24 @@ func (c *Core) requestStart(r *request, kind client.ChangeKind, chosen []string,
 		listed = all
 	}
 	c.open(r, kind, chosen[0], len(all), listed)
-	steps := make(map[*service]step, len(all))
+	decisions := make(map[*service]decision, len(all))
 	for _, name := range all {
 		for _, required := range c.plan.Configs[name].Requires {
-			steps[c.services[required]] = step{verb: start, cause: cause{kind: requiredBy, name: name}}
+			decisions[c.services[required]] = decision{verb: start, cause: cause{kind: requiredBy, name: name}}
 		}
 	}
 	for _, name := range chosen {
-		chosenStep := step{verb: start, cause: why, named: kind != client.KindAutostart}
+		chosenOne := decision{verb: start, cause: why, named: kind != client.KindAutostart}
 		if kind == client.KindRestart && !c.services[name].isBeingSpawnedAsPlanned() {
-			chosenStep.verb = restart
-			chosenStep.own = restart
+			chosenOne.verb = restart
+			chosenOne.own = restart
 		}
-		if !chosenStep.named && c.plan.Configs[name].Schedule != nil {
-			chosenStep.verb = resume
+		if !chosenOne.named && c.plan.Configs[name].Schedule != nil {
+			chosenOne.verb = resume
 		}
-		steps[c.services[name]] = chosenStep
+		decisions[c.services[name]] = chosenOne
 	}
-	c.takeSteps(r, steps)
+	c.applyDecisions(r, decisions)
 }
 
 // isBeingSpawnedAsPlanned reports whether the process that a restart would ask for is already on its way.
@@ -115,31 +115,31 @@ func (s *service) isBeingSpawnedAsPlanned() bool {
 }
 
 func (c *Core) requestReload(r *request, names []string) {
-	steps := make(map[*service]step, len(names))
+	decisions := make(map[*service]decision, len(names))
 	for _, name := range names {
-		steps[c.services[name]] = step{verb: reload, own: reload, cause: cause{kind: reloadRequested}, named: true}
+		decisions[c.services[name]] = decision{verb: reload, own: reload, cause: cause{kind: reloadRequested}, named: true}
 	}
-	c.open(r, client.KindReload, names[0], len(steps), names)
-	c.takeSteps(r, steps)
+	c.open(r, client.KindReload, names[0], len(decisions), names)
+	c.applyDecisions(r, decisions)
 }
 
 // requestStop stops the named services and all that require them.
 func (c *Core) requestStop(r *request, names []string) {
 	all := c.plan.Dependants(names)
 	c.open(r, client.KindStop, names[0], len(all), names)
-	steps := make(map[*service]step, len(all))
+	decisions := make(map[*service]decision, len(all))
 	for _, name := range all {
 		s := c.services[name]
 		for _, required := range slices.Backward(s.config.Requires) {
 			if _, stops := slices.BinarySearch(all, required); stops {
-				steps[s] = step{verb: stop, cause: cause{kind: requirementStopped, name: required}}
+				decisions[s] = decision{verb: stop, cause: cause{kind: requirementStopped, name: required}}
 			}
 		}
 	}
 	for _, name := range names {
-		steps[c.services[name]] = step{verb: stop, cause: cause{kind: stopRequested}}
+		decisions[c.services[name]] = decision{verb: stop, cause: cause{kind: stopRequested}}
 	}
-	c.takeSteps(r, steps)
+	c.applyDecisions(r, decisions)
 }
 
 func (Close) record(c *Core) {
@@ -159,16 +159,16 @@ func (Close) record(c *Core) {
 
 func (in Shutdown) record(c *Core) {
 	r := c.newRequest(false)
-	steps := make(map[*service]step)
+	decisions := make(map[*service]decision)
 	var names []string
 	for name, s := range c.services {
 		why := cause{kind: daemonStopping, detail: in.Reason}
 		switch {
 		case len(s.processes) > 0 || s.retry.state != noRetry:
-			steps[s] = step{verb: stop, cause: why}
+			decisions[s] = decision{verb: stop, cause: why}
 			names = append(names, name)
 		case s.meantToRun():
-			steps[s] = step{verb: withdraw, cause: why}
+			decisions[s] = decision{verb: withdraw, cause: why}
 		}
 	}
 	if len(names) > 0 {
@@ -177,11 +177,11 @@ func (in Shutdown) record(c *Core) {
 		c.emit(ChangeOpened{Request: r.id, Kind: r.kind, Summary: shutdownSummary, Services: names})
 	}
 	c.emit(Accepted{r.id})
-	c.takeSteps(r, steps)
+	c.applyDecisions(r, decisions)
 	c.endIfFinal(r)
 }
 
-// An abort undoes what no other change waits for. A stop that has begun goes on.
+// An abort undoes what no other change waits for. A stop or a reload-command that has begun goes on.
 func (in Abort) record(c *Core) {
 	r := c.requests[in.Request]
 	if r == nil {
@@ -189,7 +189,7 @@ func (in Abort) record(c *Core) {
 	}
 	c.failReading(r, errAborted)
 	for _, t := range r.tasks {
-		if t.final || t.kind == client.KindStop && t.started {
+		if t.final || t.kind == client.KindStop && t.started || t.kind == client.KindReload && t.service.work.isReload() {
 			continue
 		}
 		s, forUpdate := t.service, t.forUpdate
@@ -215,6 +215,14 @@ func (in Abort) record(c *Core) {
 func (c *Core) abortStart(s *service, r *request) {
 	switch p := s.newest(); {
 	case !s.meantToRun(), s.update != nil:
+	case s.scheduled():
+		s.rest(outcome{kind: betweenRuns}) // only this run is ended
+	case p == nil && s.next.resumes && s.config.Update.Rollback:
+		s.next.oldConfig = s.lastConfig()
+	case p != nil && p == s.serving() && p.phase != ready && c.canRollBack(p):
+		if p.phase == starting {
+			c.rollBack(p, failure{cause: cause{kind: aborted}})
+		}
 	case p == nil, p == s.serving() && p.phase != ready:
 		c.setDown(s, max(r.id, s.goal.request), cause{kind: aborted})
 	case p != s.serving() && p.phase != spawning:

@@ -21,7 +21,7 @@ const (
 	preflightFailed rejectionKind = iota
 	reloadFailed
 	replacementFailed // the next replan tries it again
-	turnedBack        // only a restart tries it again
+	wasRolledBack     // only a restart tries it again
 )
 
 // isOf reports whether this very config was rejected. r may be nil.
@@ -34,7 +34,7 @@ func (r *rejection) isOf(config *plan.Effective) bool {
 
 // bars reports whether an automatic restart must not so much as try a config.
 func (r *rejection) bars(config *plan.Effective) bool {
-	return r.isOf(config) && (r.kind == replacementFailed || r.kind == turnedBack)
+	return r.isOf(config) && (r.kind == replacementFailed || r.kind == wasRolledBack)
 }
 
 // failure is how a new process has failed: by a cause, or with the error of its spawn.
@@ -43,9 +43,9 @@ type failure struct {
 	err   error
 }
 
-// onTrial returns how a process differs from the last good config, while a
+// changesOnTrial returns how a process differs from the last good config, while a
 // failure would turn it back.
-func (p *proc) onTrial() plan.Changes {
+func (p *proc) changesOnTrial() plan.Changes {
 	s := p.service
 	if !s.config.Update.Rollback || p.proven || p.keepsOldConfig || s.lastGood == nil {
 		return nil
@@ -56,8 +56,8 @@ func (p *proc) onTrial() plan.Changes {
 // canRollBack reports whether there is something to go back to. Watched files
 // are not ours to restore.
 func (c *Core) canRollBack(p *proc) bool {
-	s := p.service
-	return s.goal.up && !s.removed && !c.closing && !p.onTrial().OnlyWatched()
+	s, changed := p.service, p.changesOnTrial()
+	return s.goal.up && !s.removed && !c.closing && len(changed) > len(changed.Watched())
 }
 
 // giveUpOnLateProcess ends a new process that is past its ready timeout, if an
@@ -67,13 +67,13 @@ func (c *Core) giveUpOnLateProcess(s *service) bool {
 	if p == nil || !p.overdue || s.update != nil || p != s.replacement() && !c.canRollBack(p) {
 		return false
 	}
-	c.turnBack(p, failure{cause: cause{kind: notReadyInTime}})
+	c.rollBack(p, failure{cause: cause{kind: notReadyInTime}})
 	return true
 }
 
-// turnBack gives up on a new process. The old one serves on if it still runs, and
+// rollBack gives up on a new process. The old one serves on if it still runs, and
 // otherwise the last good config starts at once.
-func (c *Core) turnBack(p *proc, how failure) {
+func (c *Core) rollBack(p *proc, how failure) {
 	s := p.service
 	if p.phase == starting || p.phase == ready {
 		c.terminate(p, how.cause)
@@ -81,7 +81,7 @@ func (c *Core) turnBack(p *proc, how failure) {
 	if !s.goal.up {
 		return
 	}
-	r := &rejection{kind: turnedBack, config: p.config, instead: s.lastGood, err: errNewProcess(p, how), process: p}
+	r := &rejection{kind: wasRolledBack, config: p.config, instead: s.lastGood, err: errNewProcess(p, how), process: p}
 	if old := s.serving(); old != nil {
 		r.instead = old.config
 		if !s.config.Update.Rollback {
@@ -94,6 +94,6 @@ func (c *Core) turnBack(p *proc, how failure) {
 	if r.config.Hash != r.instead.Hash {
 		s.rejected = r
 	}
-	c.sayTurnedBack(s, r)
+	c.sayRolledBack(s, r)
 	c.endStartTasks(s, errRejected(r))
 }

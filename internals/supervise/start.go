@@ -38,7 +38,7 @@ func (c *Core) start(s *service) bool {
 	case s.update != nil:
 		// The update still waits for what the new config needs, such as a migration.
 		s.next.oldConfig = s.lastConfig()
-	case s.next.resumes && s.rejected.bars(want):
+	case s.rejected.bars(want) && (s.next.resumes || s.rejected.kind == wasRolledBack):
 		s.next.oldConfig = s.rejected.instead
 	case s.needsPreflight(want):
 		return c.preflight(s, want)
@@ -89,6 +89,9 @@ func (c *Core) spawn(s *service, config *plan.Effective, how nextStart) {
 		fresh:          how.fresh,
 		keepsOldConfig: how.oldConfig != nil,
 	}
+	if p.ready.Kind == plan.ReadyByCheck && c.plan.Probes[p.ready.Check] == nil { // an old config's check may have left the plan
+		p.ready = plan.Readiness{Kind: plan.ReadyBySurviving, Wait: plan.OkayDelay}
+	}
 	p.startedBy.changed = nil
 	if last := s.lastConfig(); last != nil && s.starts > 0 && last.Hash != config.Hash {
 		p.startedBy.changed = config.ChangedFrom(last)
@@ -97,7 +100,7 @@ func (c *Core) spawn(s *service, config *plan.Effective, how nextStart) {
 	if s.tried == nil || s.tried.Hash != config.Hash {
 		s.retry.startOver()
 	}
-	if !how.resumes || s.rejected != nil && s.rejected.kind == reloadFailed {
+	if !how.resumes && how.oldConfig == nil || s.rejected != nil && s.rejected.kind == reloadFailed {
 		s.rejected = nil
 	}
 	s.goal.with = nil

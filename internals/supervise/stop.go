@@ -8,8 +8,10 @@ func (c *Core) stop(s *service) bool {
 	switch remains := s.processIn(lingering); {
 	case p == nil:
 		return false
-	case s.goal.up && remains != nil && s.outcome.kind == noOutcome:
+	case s.goal.up && remains != nil && (s.outcome.kind == noOutcome || s.outcome.kind == gaveUp):
 		c.terminate(remains, cause{kind: remainsOfProcess})
+	case s.outcome.kind == betweenRuns && p.live() && p.config.Job:
+		c.terminate(p, cause{kind: aborted})
 	case s.outcome.kind == betweenRuns && p.live():
 		c.terminate(p, cause{kind: becameJob})
 	case s.goal.up:

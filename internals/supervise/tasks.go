@@ -211,7 +211,7 @@ func (c *Core) judgeStop(t *task) {
 		return slices.ContainsFunc(targets, func(p *proc) bool { return slices.Contains(phases, p.phase) })
 	}
 	switch {
-	case t.forUpdate && s.stage == held:
+	case t.forUpdate && s.stage == stageHeld:
 		c.holdTask(t)
 	case len(targets) == 0:
 		c.endTask(t, nil)
@@ -219,7 +219,7 @@ func (c *Core) judgeStop(t *task) {
 		c.endTask(t, errUnkillable)
 	case in(stopping, killed):
 		c.startTask(t)
-	case !s.goal.up, s.stage != noUpdate && s.stage != held:
+	case !s.goal.up, s.stage != stageNone && s.stage != stageHeld:
 		// It waits for its turn.
 	case t.request.failed():
 		c.holdTask(t)
@@ -232,13 +232,13 @@ func (c *Core) judgeStop(t *task) {
 func (c *Core) judgeStart(t *task) {
 	s, p := t.service, t.service.newest()
 	switch {
-	case t.forUpdate && s.stage == held:
+	case t.forUpdate && s.stage == stageHeld:
 		c.holdBack(t, s.update.wait)
 	case t.forUpdate:
-		if s.stage == reloading {
+		if s.stage == stageReloading {
 			c.startTask(t)
 		}
-	case s.outcome.done(), p != nil && p.phase == ready && (s.stage == noUpdate || s.stage == held):
+	case s.outcome.done(), p != nil && p.phase == ready && (s.stage == stageNone || s.stage == stageHeld):
 		c.endTask(t, nil)
 	case p != nil && c.due(t.deadline()):
 		c.endTask(t, errNotReady(p, c.now))
@@ -268,7 +268,7 @@ func (t *task) deadline() time.Time {
 	case !t.awaitsProcess():
 	case p == nil && s.wait.overdue > 0:
 		return t.created.Add(s.wait.overdue)
-	case p != nil && p.phase == starting && !p.ready.Timed() && !p.isJob() && (s.update == nil || s.stage == held):
+	case p != nil && p.phase == starting && !p.ready.Timed() && !p.isJob() && (s.update == nil || s.stage == stageHeld):
 		return p.readyBy(latest(t.created, p.awaitedFrom))
 	}
 	return time.Time{}

@@ -29,14 +29,14 @@ type update struct {
 type stage uint8
 
 const (
-	noUpdate    stage = iota
-	checking          // its preflight, or that of a requirement, has yet to pass
-	parked            // the old process serves on until something else has started
-	held              // as parked, but that start has failed or is late
-	due               // the old process stops, once its successors have
-	overlapping       // the new process starts beside the old
-	reloading
-	needless // nothing is left to do
+	stageNone        stage = iota
+	stageChecking          // its preflight, or that of a requirement, has yet to pass
+	stageParked            // the old process serves on until something else has started
+	stageHeld              // as parked, but that start has failed or is late
+	stageDue               // the old process stops, once its successors have
+	stageOverlapping       // the new process starts beside the old
+	stageReloading
+	stageNeedless // nothing is left to do
 	stageCount
 )
 
@@ -44,36 +44,36 @@ func (s *service) deriveStage() stage {
 	u, at := s.update, &s.requirementsAt
 	switch {
 	case u == nil && s.replacement() != nil:
-		return overlapping
+		return stageOverlapping
 	case u == nil:
-		return noUpdate
-	case !u.approved, at[checking] > 0:
-		return checking
-	case at[due] > 0 && (u.follows || u.own == restart):
+		return stageNone
+	case !u.approved, at[stageChecking] > 0:
+		return stageChecking
+	case at[stageDue] > 0 && (u.follows || u.own == restart):
 		// The requirement stops only after this service, which therefore cannot serve on.
-		return due
+		return stageDue
 	case u.own == restart && u.handsOverPort:
-		return due
-	case at[parked]+at[overlapping] > 0:
-		return parked
-	case u.own == leave && u.follows && at[held] > 0:
-		return held
+		return stageDue
+	case at[stageParked]+at[stageOverlapping] > 0:
+		return stageParked
+	case u.own == leave && u.follows && at[stageHeld] > 0:
+		return stageHeld
 	case u.own == leave:
-		return needless
+		return stageNeedless
 	}
 	switch order := s.updateOrder(); {
 	case u.own == restart && order == plan.StopFirst:
-		return due
+		return stageDue
 	case u.wait.held || u.wait.overdue > 0:
-		return held
+		return stageHeld
 	case u.wait.closed():
-		return parked
+		return stageParked
 	case u.own == reload:
-		return reloading
+		return stageReloading
 	case order == plan.JobsFirst:
-		return due
+		return stageDue
 	}
-	return overlapping
+	return stageOverlapping
 }
 
 func (s *service) updateOrder() plan.UpdateOrder {
@@ -126,26 +126,26 @@ func (c *Core) advanceUpdate(s *service) bool {
 	case s.removed:
 		c.failUpdate(s, errCannotStart(errLeftPlan))
 		return true
-	case p == nil && s.awaitsStart() && (s.stage == parked || s.stage == held):
+	case p == nil && s.awaitsStart() && (s.stage == stageParked || s.stage == stageHeld):
 		return false // the old config comes back meanwhile
 	case p == nil:
 		c.restartForUpdate(s)
 		return true
-	case s.stage == needless:
+	case s.stage == stageNeedless:
 		c.endUpdate(s)
 		return true
 	case s.work != nil, s.processIn(spawning) != nil:
 		return false
 	case !u.approved:
 		return c.confirm(s, func(*plan.Effective) {})
-	case s.stage == due && s.successorsStopping == 0:
+	case s.stage == stageDue && s.successorsStopping == 0:
 		return c.confirm(s, func(*plan.Effective) { c.stopForUpdate(s) })
-	case s.stage == overlapping:
+	case s.stage == stageOverlapping:
 		return c.overlap(s)
-	case s.stage == reloading && p.phase == ready && p == s.serving():
+	case s.stage == stageReloading && p.phase == ready && p == s.serving():
 		// A signal must not arrive before its handler is in place.
 		return c.confirm(s, func(want *plan.Effective) { c.reload(p, want) })
-	case s.stage == reloading && p.overdue:
+	case s.stage == stageReloading && p.overdue:
 		c.failUpdate(s, errNotReady(p, c.now))
 		return true
 	}
@@ -169,7 +169,8 @@ func (c *Core) confirm(s *service, act func(want *plan.Effective)) bool {
 		u.approved = u.approved || !u.follows
 		return true
 	}
-	if !s.passed.covers(want, s.mayBeSupplied()) {
+	keepsOldConfig := u.own == leave && s.rejected.bars(want)
+	if !keepsOldConfig && !s.passed.covers(want, s.mayBeSupplied()) {
 		wasApproved := u.approved
 		u.approved = false
 		return c.preflight(s, want) || wasApproved
@@ -201,11 +202,11 @@ func (c *Core) restartForUpdate(s *service) {
 }
 
 // overlap starts the new process beside the old. Only the newest ready process
-// serves on, so a second one either takes over now, or is ended.
+// serves on, so a second one is ended, or is let take over once it has lived a second.
 func (c *Core) overlap(s *service) bool {
 	switch second := s.replacement(); {
 	case second != nil && second.phase == ready:
-		c.handOver(second)
+		return false
 	case second != nil:
 		c.terminate(second, cause{kind: newerConfig})
 	case len(s.processes) > 1, c.closing, c.waitsForPort(s):
@@ -225,7 +226,9 @@ func (c *Core) reload(p *proc, want *plan.Effective) {
 	case !p.leader || !want.CanReload(changed):
 		c.failUpdate(s, errNeedsRestart)
 	case want.ReloadCommand != nil:
+		s.update.forced = false // a request that comes meanwhile sets it again
 		c.emit(RunReload{c.beginWork(s, want), want, p.mainPid})
+		s.work.reloads = true
 	default:
 		c.emit(Signal{Process: p.id, Signal: want.ReloadSignal, LeaderOnly: true})
 		c.finishReload(p, want)
@@ -257,11 +260,9 @@ func (c *Core) finishReload(p *proc, want *plan.Effective) {
 	p.reloads++
 	s.rejected = nil
 	s.auto.configLoaded(c.now)
-	if u.own == reload {
+	if u.own == reload && want.ReloadCommand == nil {
+		u.own = leave
 		u.forced = false
-		if want.ReloadCommand == nil {
-			u.own = leave
-		}
 	}
 }
 

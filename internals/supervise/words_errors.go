@@ -117,7 +117,7 @@ func errNewProcess(p *proc, how failure) error {
 		return fmt.Errorf("the new process cannot start: %w", how.err)
 	case how.cause.kind == notReadyInTime:
 		return fmt.Errorf("the new process was not ready in %s, %s", p.ready.Wait, p.awaited())
-	case how.cause.kind == checkFailed:
+	case how.cause.kind == checkFailed, how.cause.kind == aborted:
 		return fmt.Errorf("the new process was stopped, as %s", how.cause)
 	case how.cause.exit.Signal != 0:
 		return fmt.Errorf("the new process was %s", how.cause)
@@ -133,7 +133,7 @@ func errRejected(r *rejection) error { return rejectedError{r} }
 func (e rejectedError) Error() string { return e.rejection.String() + e.process.output.below() }
 
 func (r *rejection) String() string {
-	if r.kind == turnedBack {
+	if r.kind == wasRolledBack {
 		return "rolled back: " + r.err.Error() + notRestored(r.config.ChangedFrom(r.instead))
 	}
 	return "kept its old process: " + r.err.Error()

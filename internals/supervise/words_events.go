@@ -68,6 +68,10 @@ func (c *Core) sayCannotStart(s *service, err error) {
 	}
 }
 
+func (c *Core) sayFollowed(p *proc) {
+	c.log(p.service, "exited with code 0, and left process %d, which is now its main process.", p.mainPid)
+}
+
 func (c *Core) sayReady(p *proc) {
 	c.log(p.service, "is ready after %s.", brief(c.now.Sub(p.startedAt)))
 }
@@ -111,7 +115,7 @@ func (c *Core) sayExited(last *exit, then afterExit) {
 	var aftermath string
 	switch then {
 	case thenRestart:
-		aftermath = "it will be restarted" + notRestored(p.onTrial())
+		aftermath = "it will be restarted" + notRestored(p.changesOnTrial())
 	case thenRest:
 		aftermath = "it will not be restarted"
 		if s.scheduled() {
@@ -225,7 +229,7 @@ func (c *Core) sayReloadFailed(s *service, err error) {
 	c.remember(s, client.EventReload, "not reloaded, as its "+err.Error(), Output{})
 }
 
-func (c *Core) sayTurnedBack(s *service, r *rejection) {
+func (c *Core) sayRolledBack(s *service, r *rejection) {
 	c.warn(s, "%s", r)
 	if s.serving() != nil { // otherwise the start of the old config says so
 		c.remember(s, client.EventStop, r.String(), Output{})
@@ -284,7 +288,7 @@ func (c *Core) sayNothingToStart(t *task) {
 	switch s, p := t.service, t.service.newest(); {
 	case s.outcome.done():
 		c.emit(TaskLogged{t.id, s.sentence("is already done.")})
-	case p != nil && p.phase == ready && s.stage == noUpdate:
+	case p != nil && p.phase == ready && s.stage == stageNone:
 		c.emit(TaskLogged{t.id, s.sentence("already started.")})
 	}
 }

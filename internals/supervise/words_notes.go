@@ -34,7 +34,7 @@ var rejectionNotes = [...]string{
 	preflightFailed:   "preflight fails",
 	reloadFailed:      "reload fails",
 	replacementFailed: "new process failed",
-	turnedBack:        "rolled back",
+	wasRolledBack:     "rolled back",
 }
 
 // lifeNote says where the service is in its life, and which check that names.
@@ -70,7 +70,7 @@ func (p *proc) note() (note, check string) {
 	switch s, why := p.service, p.startedBy; {
 	case s.replacement() != nil:
 		return "being replaced", ""
-	case s.stage == parked && s.update.wait.closed():
+	case s.stage == stageParked && s.update.wait.closed():
 		return "update " + s.update.wait.String(), ""
 	case p.phase == spawning:
 	case p.phase == starting && p.isJob():
@@ -102,7 +102,7 @@ func (e *exit) note() string {
 // whatIsNext says what the daemon will do about the service with no request, or "".
 func (s *service) whatIsNext(now time.Time) string {
 	switch p, w := s.newest(), s.waitingFor(); {
-	case s.stage == parked && s.update.wait.closed(), s.stage == held && s.update.wait.closed():
+	case s.stage == stageParked && s.update.wait.closed(), s.stage == stageHeld && s.update.wait.closed():
 		return fmt.Sprintf("it will be replaced once %q is %s", s.update.wait.on.name, s.update.wait.on.readyOrDone())
 	case s.replacement() != nil:
 		return "its new process takes over once it is ready"

@@ -80,6 +80,8 @@ func (s *service) life(now time.Time, requirer string) trouble {
 		return trouble{client.StateDegraded, "its last run failed: " + last.String() + "; " + s.whatIsNext(now) + last.lastOutput(), "to run it now: pebble start " + shlex.Quote(s.name)}
 	case s.outcome.kind == failed && !s.outcome.exit.clean():
 		return trouble{client.StateFailed, s.outcome.String() + ", and will not be restarted" + s.unlessCheckFails() + s.outcome.lastOutput(), retry}
+	case s.outcome.kind == exitedUnready:
+		return trouble{client.StateDegraded, "exited with code 0 before it was ready, and will not be restarted", retry}
 	case s.outcome.kind == gaveUp:
 		return trouble{client.StateFailed, s.gaveUp() + s.outcome.lastOutput(), retry}
 	case s.outcome.kind == cannotStart:
@@ -109,7 +111,7 @@ func (p *proc) life(now time.Time) trouble {
 		return trouble{client.StateStarting, subject + "is about to start: " + p.whyStarted(), ""}
 	case p.overdue:
 		message := fmt.Sprintf("is not ready after %s, which is past its timeout%s; it is left running, %s", age, s.tally(), p.awaited())
-		return trouble{client.StateStarting, message + notRestored(p.onTrial()), "see: pebble logs " + shlex.Quote(s.name)}
+		return trouble{client.StateStarting, message + notRestored(p.changesOnTrial()), "see: pebble logs " + shlex.Quote(s.name)}
 	case p.phase == starting:
 		return trouble{client.StateStarting, fmt.Sprintf("%sstarted %s ago%s; %s", subject, age, s.tally(), p.awaited()), ""}
 	case subject != "":
@@ -168,7 +170,7 @@ func (s *service) retryTrouble(now time.Time) string {
 	if s.retry.spawnErr != nil {
 		what = "cannot start: " + s.retry.spawnErr.Error()
 	} else if s.next.cause.kind == processExited {
-		output = notRestored(s.lastExit.of.onTrial()) + s.lastExit.of.output.below()
+		output = notRestored(s.lastExit.of.changesOnTrial()) + s.lastExit.of.output.below()
 		if s.retry.neverStarted && s.lastExit.clean() {
 			what += " before it had started (if it daemonises, keep it in the foreground or use \"stop-mode: tree\")"
 		}
@@ -178,7 +180,7 @@ func (s *service) retryTrouble(now time.Time) string {
 
 // trialHint points to the way back from a config that fails, where an earlier one did not.
 func (s *service) trialHint() string {
-	if s.lastGood != nil && s.tried != nil && !s.tried.ChangedFrom(s.lastGood).OnlyWatched() {
+	if s.lastGood != nil && s.tried != nil && differInPlan(s.tried.Config, s.lastGood.Config) {
 		return revertHint
 	}
 	return ""
@@ -194,8 +196,6 @@ func (s *service) lifeAtRest(requirer string) trouble {
 		return trouble{client.StateStopped, "is stopping: " + s.goal.cause.String(), ""}
 	case s.serving() != nil:
 		return trouble{client.StateStopped, "is about to stop: " + s.goal.cause.String(), ""}
-	case s.outcome.kind == exitedUnready && requirer != "":
-		return stopped(fmt.Sprintf("exited with code 0 before it was ready, and %q requires it", requirer))
 	case !s.enabled():
 		return stopped(fmt.Sprintf("is not running, and %q requires it", requirer))
 	case s.config.Schedule != nil && s.goal.request != 0:
@@ -247,7 +247,7 @@ func (s *service) configTroubles(now time.Time) (troubles []trouble) {
 		stale.message += "; its next run will have the new one"
 	case s.update != nil:
 		stale.message += "; " + s.whatIsNext(now)
-	case s.stage == noUpdate && s.goal.up:
+	case s.stage == stageNone && s.goal.up:
 		stale.hint = replanHint
 	}
 	if len(changed) > 0 {
@@ -259,12 +259,14 @@ func (s *service) configTroubles(now time.Time) (troubles []trouble) {
 func (s *service) rejectionTrouble(r *rejection, stale bool) trouble {
 	t := trouble{status: client.StateDegraded, hint: fixHint}
 	switch {
-	case r.kind == turnedBack:
+	case r.process != nil:
 		t.message = errRejected(r).Error()
-		t.hint = fmt.Sprintf("to try it again, run: pebble restart %s; %s", shlex.Quote(s.name), revertHint)
-	case r.kind == replacementFailed:
-		t.message = errRejected(r).Error()
-		t.hint += "; " + revertHint
+		if r.kind == wasRolledBack {
+			t.hint = "to try it again, run: pebble restart " + shlex.Quote(s.name)
+		}
+		if differInPlan(r.config.Config, r.instead.Config) {
+			t.hint += "; " + revertHint
+		}
 	case s.serving() == nil:
 		t.message = "keeps its old config, as its " + r.err.Error()
 	case stale:

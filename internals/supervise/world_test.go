@@ -317,6 +317,7 @@ func (w *world) carryOut(effect Effect) {
 		w.service(e.After.Name).view = e.After
 	case Forgotten:
 		w.service(e.Last.Name).exitedCleanly = false
+		w.service(e.Last.Name).stoppedBy = 0
 	case Log:
 		w.tracef("  %s", e.Text)
 	case Warn:
@@ -409,7 +410,7 @@ func (w *world) openSockets(config *plan.Effective) string {
 	for _, socket := range config.Listen {
 		holder := w.sockets[socket.Address()]
 		for _, name := range serviceNames {
-			if holder == "" && slices.ContainsFunc(w.service(name).processes, func(p *fakeProcess) bool { return p.spawned && p.config.SharesPort(config.Config) }) {
+			if holder == "" && slices.ContainsFunc(w.service(name).processes, func(p *fakeProcess) bool { return p.spawned && p.config.SharesAddress(config.Config) }) {
 				return name
 			}
 		}

@@ -1,6 +1,13 @@
 // Package servstate runs services. It is the loop around supervise.Core, which
 // makes every decision: one goroutine feeds the core its inputs, and hands each
 // effect to something that may block (loop.go). Those report back as inputs.
+//
+//	child.go      forks a process, and tells of its end
+//	readiness.go  polls a ready check or port
+//	commands.go   runs preflights, reload-commands and stop-commands
+//	reader.go     reads files
+//	sockets.go    opens held sockets ahead of a spawn
+//	outbox.go     tells the log, the state and other managers, in order
 package servstate
 
 import (
@@ -198,7 +205,8 @@ func (m *Manager) Ready() bool {
 
 // Context returns what a service lends to a command that runs in its context.
 // While an env file is broken that is what its process has, or an exec check
-// would fail, and end a process that could not be started again.
+// would fail, and end a process that could not be started again. So it is for a
+// service whose "update" may leave an old config running.
 func (m *Manager) Context(name string) (*plan.Effective, error) {
 	m.mu.RLock()
 	config, want := m.core.Planned(name)
@@ -207,6 +215,8 @@ func (m *Manager) Context(name string) (*plan.Effective, error) {
 	switch {
 	case config == nil:
 		return nil, fmt.Errorf("context service %q not found", name)
+	case running != nil && config.Update.MayRunOldConfig():
+		return running, nil
 	case want != nil:
 		return want, nil
 	}

@@ -1,0 +1,51 @@
+package supervise
+
+import "github.com/pebble/pebble/internals/plan"
+
+func (in CheckFailed) record(c *Core) {
+	s := c.services[in.Service]
+	if s == nil || c.closing || !s.meantToRun() && !s.restartable() {
+		return
+	}
+	switch in.Action {
+	case plan.Shutdown:
+		c.endDaemon(s, "on-check-failure", in.Action, exitCheckFailed, Output{})
+	case plan.SuccessShutdown:
+		c.endDaemon(s, "on-check-failure", in.Action, exitSuccess, Output{})
+	case plan.Restart, plan.RestartOnce:
+		// Otherwise the process has been replaced, or is about to be.
+		if s.restartable() && !s.removed && s.latest.generation == in.Generation {
+			c.restartByCheck(s.latest, cause{kind: checkFailed, name: in.Check, detail: in.Reason})
+			c.touch(s)
+		}
+	case plan.Ignore, plan.FailureShutdown:
+	}
+}
+
+// restartable reports whether a failing check would restart the service now.
+func (s *service) restartable() bool {
+	return s.goal.up && s.latest != nil && (s.latest == s.serving() || s.outcome.kind == failed && s.config.Schedule == nil)
+}
+
+func (c *Core) restartByCheck(p *proc, why cause) {
+	s := p.service
+	switch {
+	case s.outcome.kind == failed:
+		s.outcome = outcome{}
+	case s.replacement() != nil:
+		c.terminate(p, why)
+		return
+	case c.canRollBack(p):
+		c.rollBack(p, failure{cause: why})
+		return
+	default:
+		c.endStartTasks(s, errInterrupted(s, why))
+		c.terminate(p, why)
+		s.retry.forgetIfLongLived(p, c.now)
+	}
+	if c.atRestartLimit(s) {
+		c.giveUp(s, outcome{cause: &why}, exitCheckFailed)
+	} else {
+		c.restartAfterBackoff(s, why, true)
+	}
+}
