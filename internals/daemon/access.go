@@ -24,8 +24,8 @@ const (
 	scraper
 	reader
 	admin
-	// suitor is any client over HTTPS, while the pairing window is open.
-	suitor
+	// pairingClient is any client over HTTPS, while the pairing window is open.
+	pairingClient
 )
 
 // caller is who sent a request.
@@ -80,7 +80,7 @@ func (a *api) admits(r *request, need access) bool {
 		return level >= identstate.Read
 	case admin:
 		return level == identstate.Admin
-	case suitor:
+	case pairingClient:
 		return r.conn.transport == secureHTTP && a.Identities.PairingOpen()
 	default:
 		return false

@@ -29,7 +29,7 @@ func (a *api) changeServices(r *request) error {
 	if takesNone && len(body.Services) > 0 {
 		return badRequest("%s takes no service names", body.Action)
 	}
-	change, err := a.Request(body.Action, body.Services)
+	change, err := a.RequestServices(body.Action, body.Services)
 	if err != nil {
 		refusal := badRequest("%v", err)
 		if errors.Is(err, supervise.ErrNoDefaultServices) {

@@ -153,21 +153,21 @@ func (c *conn) reweigh(update func()) {
 // trust lifts every limit but that on descriptors.
 func (c *conn) trust() {
 	if !c.admin.Swap(true) {
-		c.leave(&c.server.strangers, &c.server.guests, &c.server.heavy)
+		c.leave(&c.server.unauthenticated, &c.server.nonAdmins, &c.server.heavy)
 	}
 }
 
-// recognize moves a declared identity's connection out of the way of strangers.
+// recognize moves a declared identity's connection to a limit that a flood of unauthenticated ones does not touch.
 func (c *conn) recognize() {
 	if !c.admin.Load() {
-		c.leave(&c.server.strangers)
-		c.server.guests.add(c, 1)
+		c.leave(&c.server.unauthenticated)
+		c.server.nonAdmins.add(c, 1)
 	}
 }
 
-func (c *conn) leave(crowds ...*crowd) {
-	for _, crowd := range crowds {
-		crowd.remove(c)
+func (c *conn) leave(limiters ...*connLimiter) {
+	for _, limiter := range limiters {
+		limiter.remove(c)
 	}
 }
 

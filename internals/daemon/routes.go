@@ -64,7 +64,7 @@ var routes = []route{
 
 	{get, "/v1/identities", reader, (*api).identities},
 	{post, "/v1/identities", admin, (*api).changeIdentities},
-	{post, "/v1/pairing", suitor, (*api).pair},
+	{post, "/v1/pairing", pairingClient, (*api).pair},
 	{post, "/v1/pairing/open", admin, (*api).openPairing},
 
 	{get, "/v1/services/{name}", reader, (*api).notImplemented},

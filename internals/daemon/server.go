@@ -19,12 +19,12 @@ import (
 
 // The limits on connections. The manual states each.
 const (
-	maxHeaderBytes = 64 << 10
-	headerTimeout  = 10 * time.Second
-	idleTimeout    = 2 * time.Minute
-	maxStrangers   = 512
-	maxGuests      = 256
-	maxStreams     = 32
+	maxHeaderBytes     = 64 << 10
+	headerTimeout      = 10 * time.Second
+	idleTimeout        = 2 * time.Minute
+	maxUnauthenticated = 512
+	maxNonAdmins       = 256
+	maxStreams         = 32
 	// drainTimeout is how long open requests get at shutdown.
 	drainTimeout = time.Second
 )
@@ -34,16 +34,16 @@ type server struct {
 	http      http.Server
 	listeners []net.Listener
 	serving   sync.WaitGroup
-	// strangers have not authenticated, and guests have, but not as admins. The
-	// bound on everyone keeps descriptors for the services.
-	strangers, guests, everyone crowd
+	// nonAdmins are the connections of declared identities. The bound on everyone
+	// keeps descriptors for the services.
+	unauthenticated, nonAdmins, everyone connLimiter
 	// heavy are the non-admins that hold much memory, and is bounded in bytes.
-	heavy crowd
+	heavy connLimiter
 }
 
 // listen adds a listener. Only one for HTTPS has a config.
 func (s *server) listen(listener net.Listener, via transport, config *tls.Config) {
-	listener = door{listener, s, via}
+	listener = limitedListener{listener, s, via}
 	if config != nil {
 		listener = tls.NewListener(listener, config)
 	}
@@ -53,8 +53,8 @@ func (s *server) listen(listener net.Listener, via transport, config *tls.Config
 func (s *server) serve(handler http.Handler, errorLog *logger.Logger) {
 	files := unix.Rlimit{Cur: unix.RLIM_INFINITY}
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files)
-	s.strangers.limit, s.everyone.limit = int(min(maxStrangers, files.Cur/4)), int(min(math.MaxInt32, files.Cur/2))
-	s.guests.limit, s.heavy.limit = maxGuests, maxWeight
+	s.unauthenticated.limit, s.everyone.limit = int(min(maxUnauthenticated, files.Cur/4)), int(min(math.MaxInt32, files.Cur/2))
+	s.nonAdmins.limit, s.heavy.limit = maxNonAdmins, maxWeight
 	s.http.Handler = handler
 	s.http.MaxHeaderBytes, s.http.ReadHeaderTimeout, s.http.IdleTimeout = maxHeaderBytes, headerTimeout, idleTimeout
 	// A frame's buffer is made on its header alone, so the frames are the smallest allowed.
@@ -69,7 +69,7 @@ func (s *server) serve(handler http.Handler, errorLog *logger.Logger) {
 			c.idle()
 		case http.StateClosed, http.StateHijacked:
 			c.cancel()
-			c.leave(&s.strangers, &s.guests, &s.everyone, &s.heavy)
+			c.leave(&s.unauthenticated, &s.nonAdmins, &s.everyone, &s.heavy)
 		default:
 		}
 	}
@@ -82,7 +82,7 @@ func (s *server) serve(handler http.Handler, errorLog *logger.Logger) {
 	}
 }
 
-func (s *server) greet(accepted net.Conn, via transport) *conn {
+func (s *server) newConn(accepted net.Conn, via transport) *conn {
 	c := &conn{Conn: accepted, server: s, transport: via, requests: make(map[*http.Request]int)}
 	c.kept, c.cancel = context.WithCancel(context.Background())
 	if local, ok := accepted.(*net.UnixConn); ok {
@@ -91,7 +91,7 @@ func (s *server) greet(accepted net.Conn, via transport) *conn {
 	if c.uid != nil && isPrivileged(*c.uid) {
 		c.admin.Store(true)
 	} else {
-		s.strangers.add(c, 1)
+		s.unauthenticated.add(c, 1)
 	}
 	s.everyone.add(c, 1)
 	return c
@@ -110,8 +110,8 @@ func (s *server) close() {
 	}
 }
 
-// door is a listener whose connections the server has greeted.
-type door struct {
+// limitedListener is a listener whose connections the server counts against its limits.
+type limitedListener struct {
 	net.Listener
 	server *server
 	via    transport
@@ -119,11 +119,11 @@ type door struct {
 
 // Accept outlasts a shortage of descriptors or memory. The server itself gives
 // up on some of those errors, and waits up to a second on others.
-func (d door) Accept() (net.Conn, error) {
+func (d limitedListener) Accept() (net.Conn, error) {
 	for {
 		accepted, err := d.Listener.Accept()
 		if err == nil {
-			return d.server.greet(accepted, d.via), nil
+			return d.server.newConn(accepted, d.via), nil
 		} else if errno := unix.Errno(0); !errors.As(err, &errno) {
 			return nil, err
 		}

@@ -154,8 +154,8 @@ func (o *Overlord) Autostart(done chan<- struct{}) {
 	}()
 }
 
-// Request asks for an action on services. A replan also starts the enabled checks.
-func (o *Overlord) Request(action client.ServiceAction, names []string) (*state.Change, error) {
+// RequestServices asks for an action on services. A replan also starts the enabled checks.
+func (o *Overlord) RequestServices(action client.ServiceAction, names []string) (*state.Change, error) {
 	change, err := o.Services.Request(action, names)
 	if err == nil && action == client.ServiceActionReplan {
 		o.Checks.StartEnabled()

@@ -7,9 +7,9 @@ import (
 	"time"
 )
 
-// crowd is a bounded set of connections, each with a size. Past the limit the
+// connLimiter is a bounded set of connections, each with a size. Past the limit the
 // oldest is dropped, not the newest: a flood cannot then keep a health probe out.
-type crowd struct {
+type connLimiter struct {
 	limit int
 
 	mu       sync.Mutex
@@ -26,26 +26,26 @@ type member struct {
 
 // add takes in a connection, or changes the size of one that it has. Only
 // others are dropped for it, so one that is larger than the limit stays alone.
-func (c *crowd) add(newcomer *conn, size int) {
+func (c *connLimiter) add(added *conn, size int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.elements == nil {
 		c.elements = make(map[*conn]*list.Element)
 	}
-	if c.elements[newcomer] == nil {
-		c.elements[newcomer] = c.byAge.PushBack(&member{conn: newcomer, joined: time.Now()})
+	if c.elements[added] == nil {
+		c.elements[added] = c.byAge.PushBack(&member{conn: added, joined: time.Now()})
 	}
-	m := c.elements[newcomer].Value.(*member)
+	m := c.elements[added].Value.(*member)
 	c.size, m.size = c.size+size-m.size, size
-	for oldest := c.inTheWay(newcomer, size); oldest != nil; oldest = c.inTheWay(newcomer, size) {
+	for oldest := c.inTheWay(added, size); oldest != nil; oldest = c.inTheWay(added, size) {
 		c.forget(oldest.conn)
 		oldest.conn.drop()
 	}
 }
 
 // inTheWay returns who must go for a connection to have a size, or nil.
-func (c *crowd) inTheWay(newcomer *conn, size int) *member {
-	own, oldest := c.elements[newcomer], c.byAge.Front()
+func (c *connLimiter) inTheWay(added *conn, size int) *member {
+	own, oldest := c.elements[added], c.byAge.Front()
 	if own != nil {
 		size -= own.Value.(*member).size
 		if oldest == own {
@@ -59,10 +59,10 @@ func (c *crowd) inTheWay(newcomer *conn, size int) *member {
 }
 
 // awaitRoom waits for as long as add would drop a member that is younger than grace.
-func (c *crowd) awaitRoom(ctx context.Context, newcomer *conn, size int, grace time.Duration) {
+func (c *connLimiter) awaitRoom(ctx context.Context, added *conn, size int, grace time.Duration) {
 	for ctx.Err() == nil {
 		c.mu.Lock()
-		oldest := c.inTheWay(newcomer, size)
+		oldest := c.inTheWay(added, size)
 		c.mu.Unlock()
 		if oldest == nil || time.Since(oldest.joined) >= grace {
 			return
@@ -71,33 +71,15 @@ func (c *crowd) awaitRoom(ctx context.Context, newcomer *conn, size int, grace t
 	}
 }
 
-func (c *crowd) remove(leaver *conn) {
+func (c *connLimiter) remove(removed *conn) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.forget(leaver)
+	c.forget(removed)
 }
 
-func (c *crowd) forget(leaver *conn) {
-	if element := c.elements[leaver]; element != nil {
+func (c *connLimiter) forget(removed *conn) {
+	if element := c.elements[removed]; element != nil {
 		c.size -= c.byAge.Remove(element).(*member).size
-		delete(c.elements, leaver)
+		delete(c.elements, removed)
 	}
 }
-
-// gate lets a few requests through at once, in order. Unlike a mutex, it keeps
-// no request waiting whose connection was dropped, so its queue is bounded too.
-type gate chan struct{}
-
-func (g gate) enter(ctx context.Context) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	select {
-	case g <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (g gate) leave() { <-g }
