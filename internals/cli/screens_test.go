@@ -118,7 +118,9 @@ func (*cliSuite) TestTheManualShowsGoldenScreens(c *C) {
 		c.Check(blocks, Not(HasLen), 0, Commentf("%s", page))
 		for _, block := range blocks {
 			block, _, _ = strings.Cut(block, "```")
-			c.Check(strings.Contains(golden, block), Equals, true, Commentf("%s shows what no golden screen has:\n%s", page, block))
+			for screen := range strings.SplitSeq(block, "$ pebble ") {
+				c.Check(strings.Contains(golden, screen), Equals, true, Commentf("%s shows what no golden screen has:\n%s", page, screen))
+			}
 		}
 	}
 }
