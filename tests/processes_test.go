@@ -50,13 +50,17 @@ func (d *daemon) agreesWithKernel(service string, processes int) {
 
 func (s *processesSuite) TestGunicornAndPostgreSQL(c *C) {
 	needRoot(c)
-	needPrograms(c, "gunicorn", "initdb", "postgres")
+	needPrograms(c, "gunicorn", "initdb", "postgres", "setpriv")
 	d := s.newDaemon(c, fmt.Sprintf(`
 		services:
 		  app: {override: replace, command: "gunicorn --preload -w 4 -b 127.0.0.1:${ports.http} wsgiref.simple_server:demo_app", ports: {http: %d}, ready: {port: http}, startup: enabled}
 		  init: {override: replace, command: initdb --no-sync -D $WORK/data, user: nobody, type: oneshot}
 		  db: {override: replace, command: "postgres -D $WORK/data -h 127.0.0.1 -p ${ports.sql} -k ''", user: nobody, ports: {sql: %d}, ready: {port: sql}, startup: enabled, requires: [init], after: [init]}`,
-		freePort(c), freePort(c))).start().settle()
+		freePort(c), freePort(c)))
+	d.prepare = func(cmd *exec.Cmd) { // as in a container
+		cmd.Path, cmd.Args = must(exec.LookPath("setpriv"))(c), append([]string{"setpriv", "--bounding-set", "-sys_ptrace"}, cmd.Args...)
+	}
+	d.start().settle()
 	d.agreesWithKernel("app", 5)
 	d.agreesWithKernel("db", 5) // each has left its group
 

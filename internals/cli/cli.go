@@ -57,7 +57,7 @@ func (a *app) run(ctx context.Context, args []string) error {
 	}
 	defer a.client.Close()
 	if err := call.run(ctx, call.args); err != nil {
-		if refused, ok := errors.AsType[*client.Error](err); ok && strings.Contains(refused.Message, "exist") {
+		if refused, ok := errors.AsType[*client.Error](err); ok && refused.Kind == "" {
 			a.explainRefusal(ctx, call)
 		}
 		return err
