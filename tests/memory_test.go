@@ -157,6 +157,8 @@ func (s *memorySuite) TestDenseLayersFit(c *C) {
 		{"different names", service + "before: [" + shortWords(800_000, "%s,") + "]", ""},
 		{"comments", service + "after: [" + strings.Repeat("s,#\n", 1_000_000) + "]", ""},
 		{"variables", service + "environment: {" + shortWords(800_000, "%s,") + "}", ""},
+		{"watches", service + "working-dir: /none\n  watch: [" + strings.Repeat("a,", 2_000_000) + "]", ""},
+		{"overlapping ports", service + "ports: {" + shortWords(400_000, "p%s: 1,") + "}", "overlaps"},
 		{"removals", "services: {_: &r {override: remove}," + shortWords(440_000, "%s: *r,") + "}", ""},
 		{"arguments", "services: {s: {override: replace, command: " + strings.Repeat("a ", 2_000_000) + "}}", ""},
 		{"aliases", service + "environment: &e {" + shortWords(100_000, "%s,") + "}\n" + repeated(12, " t%d: {override: replace, command: x, environment: *e}\n"), ""},

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -71,6 +72,16 @@ func TestANewServiceCanCloseACycleThatItDoesNotMention(t *testing.T) {
 		"services: {x: {override: merge, command: x}}")
 	if err == nil || !strings.Contains(err.Error(), "a after x after b after a") {
 		t.Fatalf("want the cycle, got %v", err)
+	}
+}
+
+func TestALongerPeriodRestoresATimeoutThatWasCutShort(t *testing.T) {
+	p, err := stack("checks: {up: {override: merge, tcp: {port: 1}, period: 1s, timeout: 5s}}", "checks: {up: {override: merge, period: 9s}}")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := p.Probes["up"].Timeout; got != 5*time.Second {
+		t.Fatalf("the timeout is %s, not 5s", got)
 	}
 }
 

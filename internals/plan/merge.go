@@ -141,6 +141,7 @@ func union[K comparable, V any](lower, upper map[K]V) map[K]V {
 
 // mergeSection brings a section of a plan up to date with layers, and names the
 // entries that changed. Only those that the touched layers mention are merged again.
+// A later layer may merge into what finish returns, so that must lose nothing.
 func mergeSection[T any, P entry[T]](
 	old map[string]*T, layers, touched []*Layer, of func(*Layer) map[string]P, finish func(P) P,
 ) (merged map[string]*T, changed []string) {
@@ -154,8 +155,11 @@ func mergeSection[T any, P entry[T]](
 		return old, nil
 	}
 	names := slices.Collect(maps.Keys(affected))
-	if isNewOnTop := len(touched) == 1 && len(layers) > 0 && touched[0] == layers[len(layers)-1]; isNewOnTop && !hasAny(old, names) {
-		layers = touched // those beneath have nothing to merge with
+	if isNewOnTop := len(touched) == 1 && len(layers) > 0 && touched[0] == layers[len(layers)-1]; isNewOnTop {
+		layers = touched // old has what those beneath amount to
+		for _, name := range names {
+			affected[name] = old[name]
+		}
 	}
 	for _, layer := range layers {
 		for name, e := range of(layer) {
@@ -194,6 +198,9 @@ func (e Environ) finish(s *Service) *Service {
 
 // finished fills in what the plan shows of a check, whether written or not.
 func (c *Check) finished() *Check {
+	if c == nil {
+		return nil
+	}
 	done := *c
 	done.Threshold = cmp.Or(c.Threshold, defaultThreshold)
 	if period := orDefault(c.Period, defaultPeriod); c.Timeout != nil && *c.Timeout > period {

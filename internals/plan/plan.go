@@ -27,7 +27,8 @@ type Plan struct {
 	// Bindings lists, by check, the services that depend on it, in order of name.
 	Bindings map[string][]Binding
 
-	ordered map[string]bool // the services that InOrder reports
+	writtenChecks map[string]*Check // Checks, with no default filled in and no timeout cut short
+	ordered       map[string]bool   // the services that InOrder reports
 	// changedConfigs names the configs that are not those of parent, which this was derived from.
 	changedConfigs []string
 	parent         weak.Pointer[Plan]
@@ -106,7 +107,9 @@ func (p *Plan) derive(layers, touched []*Layer) (*Plan, error) {
 	next := &Plan{Environ: p.Environ, Layers: layers, parent: weak.Make(p)}
 	var changed changedEntries
 	next.Services, changed.services = mergeSection(p.Services, layers, touched, servicesOf, p.Environ.finish)
-	next.Checks, changed.checks = mergeSection(p.Checks, layers, touched, func(l *Layer) map[string]*Check { return l.Checks }, (*Check).finished)
+	var rewritten []string
+	next.writtenChecks, rewritten = mergeSection(p.writtenChecks, layers, touched, func(l *Layer) map[string]*Check { return l.Checks }, asItIs)
+	next.Checks, changed.checks = update(p.Checks, rewritten, func(name string) *Check { return next.writtenChecks[name].finished() })
 	next.LogTargets, _ = mergeSection(p.LogTargets, layers, touched, func(l *Layer) map[string]*LogTarget { return l.LogTargets }, asItIs)
 	next.Workloads, changed.workloads = mergeSection(p.Workloads, layers, touched, func(l *Layer) map[string]*Workload { return l.Workloads }, asItIs)
 	for _, layer := range layers {
