@@ -154,7 +154,7 @@ func (s *adoptSuite) TestAnotherModuleDrivesItThroughTheClient(c *C) {
 		linked = append(linked, dependency.Path)
 	}
 	c.Check(linked, DeepEquals, []string{"github.com/gorilla/websocket", module}, Commentf("only exec needs a library"))
-	c.Check(strings.Contains(d.read("driver/driver"), module+"/internals"), Equals, false)
+	c.Check(d.read("driver/driver"), Not(Contains), module+"/internals")
 
 	driver := exec.Command(d.path("driver/driver"))
 	driver.Env = d.env

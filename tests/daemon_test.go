@@ -127,7 +127,7 @@ func (s *daemonSuite) TestEnterRunsACommandAndLeavesNothing(c *C) {
 	c.Check(d.read("pid"), Equals, "")
 
 	c.Check(d.cli("enter", "--run", "exec", "cat", d.path("args")), Equals, "default\n")
-	c.Check(isRunning(d.pidIn("pid")), Equals, false)
+	c.Check(d.pidIn("pid"), Not(Runs))
 	_, stderr, code = d.tryCLI("enter", "restart", "web")
 	c.Check(stderr, Contains, `cannot use "restart" with "enter"`)
 	c.Check(code, Equals, 1)
@@ -147,7 +147,8 @@ func (s *daemonSuite) TestEnterLetsItsCommandCleanUpAfterASignal(c *C) {
 		child := d.pidIn("child")
 		c.Check(d.stop(), Equals, t.code)
 		c.Check(d.read("left"), Equals, t.left)
-		c.Check(isRunning(child) || isRunning(d.pidIn("pid")), Equals, false)
+		c.Check(child, Not(Runs))
+		c.Check(d.pidIn("pid"), Not(Runs))
 	}
 }
 
@@ -165,7 +166,7 @@ func (s *daemonSuite) TestEnterAsARocksEntrypoint(c *C) {
 		pid := d.start(strings.Fields(words)...).pidIn("pid")
 		c.Check(d.read("args"), Equals, args+"\n", Commentf("%s", words))
 		c.Check(d.settle().stop(), Equals, 0, Commentf("%s", words))
-		c.Check(isRunning(pid), Equals, false)
+		c.Check(pid, Not(Runs))
 	}
 }
 

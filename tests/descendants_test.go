@@ -33,7 +33,7 @@ func (d *daemon) checkFollowed() {
 	d.c.Check(d.log(), Contains, "SIGKILL")
 	d.c.Check(d.restarts("server"), Equals, 1)
 	d.do(d.Stop(d.ctx, "server"))
-	d.c.Check(isRunning(second), Equals, false)
+	d.c.Check(second, Not(Runs))
 	d.c.Check(d.children(), HasLen, 0)
 }
 
@@ -66,7 +66,7 @@ func (s *descendantsSuite) TestAnEscapeeIsSeenByPortsAndEndedAfterACrash(c *C) {
 	escapee := d.pidIn("pid")
 	d.until("its port is seen", func() bool { return must(d.Ports(d.ctx))(c)[0].State == client.PortListening })
 	d.stopWith(syscall.SIGKILL)
-	c.Check(isRunning(escapee), Equals, true)
+	c.Check(escapee, Runs)
 	d.start("--hold").untilLogged("that it left running")
-	c.Check(isRunning(escapee), Equals, false)
+	c.Check(escapee, Not(Runs))
 }

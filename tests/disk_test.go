@@ -12,6 +12,7 @@ import (
 	. "gopkg.in/check.v1"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/testutil"
 )
 
 type diskSuite struct{ fixture }
@@ -149,7 +150,7 @@ func (s *diskSuite) TestReadOnlyAtStart(c *C) {
 
 	d.start().settle()
 	for range 3 {
-		c.Check(idNumber(c, d.replan().ID) > idNumber(c, unsaved), Equals, true)
+		c.Check(idNumber(c, d.replan().ID), testutil.Above, idNumber(c, unsaved))
 	}
 }
 
@@ -158,7 +159,7 @@ func (s *diskSuite) TestReadOnlyWithNoRoomForTheSocket(c *C) {
 	pid := d.pidIn("nap.pid")
 	d.untilLogged("there is no API socket")
 	c.Check(d.stop(), Equals, 0)
-	c.Check(isRunning(pid), Equals, false)
+	c.Check(pid, Not(Runs))
 }
 
 func (s *diskSuite) TestDamagedStateIsKeptAndNoIDIsReused(c *C) {

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	. "gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/internals/testutil"
 )
 
 // docsSuite keeps the manual true.
@@ -60,7 +62,7 @@ func (s *docsSuite) TestEveryLayerIsValid(c *C) {
 			}
 		}
 	}
-	c.Check(count > 5, Equals, true)
+	c.Check(count, testutil.Above, 5)
 }
 
 func (s *docsSuite) TestLinksLeadSomewhere(c *C) {

@@ -11,6 +11,7 @@ import (
 	. "gopkg.in/check.v1"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/testutil"
 )
 
 type enduranceSuite struct{ fixture }
@@ -37,11 +38,11 @@ func (s *enduranceSuite) TestNothingPilesUp(c *C) {
 	measured("after 10 crashes, 10 replans and 1 exec: %+v", light)
 	measured("after %d crashes, %[1]d replans and %d execs: %+v", scaled(10000), scaled(1000), heavy)
 	const slack = 5 // for what is on its way out
-	c.Check(heavy.descriptors <= light.descriptors+slack, Equals, true)
-	c.Check(heavy.goroutines <= light.goroutines+slack, Equals, true)
-	c.Check(heavy.stateKiB < 16<<10, Equals, true)
+	c.Check(heavy.descriptors, testutil.AtMost, light.descriptors+slack)
+	c.Check(heavy.goroutines, testutil.AtMost, light.goroutines+slack)
+	c.Check(heavy.stateKiB, testutil.Below, 16<<10)
 	if !raceEnabled() { // the detector's own memory is far more than the daemon's
-		c.Check(heavy.memoryKiB < 64<<10, Equals, true)
+		c.Check(heavy.memoryKiB, testutil.Below, 64<<10)
 	}
 }
 
@@ -90,7 +91,7 @@ func (s *enduranceSuite) footprintAfter(c *C, crashes, replans, execs int) footp
 	held := footprint{descriptors: d.descriptors(), memoryKiB: d.memoryKiB(), stateKiB: len(d.read(journalFile)) >> 10}
 	d.stopWith(syscall.SIGTRAP) // the runtime lists its goroutines as it dies
 	held.goroutines = strings.Count(d.log(), "\ngoroutine ") - strings.Count(d.log(), "[GC worker")
-	c.Assert(held.goroutines > 0, Equals, true)
+	c.Assert(held.goroutines, testutil.Above, 0)
 	return held
 }
 

@@ -50,7 +50,7 @@ func (s *execSuite) TestAnEscapedHolderOfThePipesCannotHoldATimeoutOpen(c *C) {
 	c.Check(stdout, Equals, "before\n")
 	c.Check(stderr, Contains, "timed out after 1s")
 	d.until("the group has gone", func() bool { return !isRunning(d.pidIn("member")) })
-	c.Check(isRunning(d.pidIn("escaped")), Equals, true)
+	c.Check(d.pidIn("escaped"), Runs)
 }
 
 func (s *execSuite) TestArgumentsAndEnvironmentStayPrivate(c *C) {
@@ -80,7 +80,7 @@ func (s *execSuite) TestShutdownEndsCommands(c *C) {
 	p := must(d.Exec(d.ctx, client.ExecRequest{Command: []string{"sh", "-c", "trap '' TERM; sleep 600 & echo $! >child; wait"}}, client.Streams{}))(c)
 	child := d.pidIn("child")
 	c.Check(d.stop(), Equals, 0)
-	c.Check(isRunning(child), Equals, false)
+	c.Check(child, Not(Runs))
 	d.start()
 	c.Check(must(p.Wait(d.ctx))(c), Equals, 137)
 }

@@ -80,7 +80,7 @@ func (s *faultsSuite) TestSIGTERMDuringAStart(c *C) {
 	d := s.scripted(c, "echo $$ >$WORK/pid; exec sleep 3600", "ready: {notify: true, timeout: 1h}").start()
 	pid := d.pidIn("pid")
 	c.Check(d.stop(), Equals, 0)
-	c.Check(isRunning(pid), Equals, false)
+	c.Check(pid, Not(Runs))
 }
 
 func (s *faultsSuite) TestSIGTERMDuringAPreflight(c *C) {
@@ -89,7 +89,8 @@ func (s *faultsSuite) TestSIGTERMDuringAPreflight(c *C) {
 	must(d.Replan(d.ctx))(c)
 	preflight, service := d.pidIn("preflight"), d.pidIn("nap.pid")
 	c.Check(d.stop(), Equals, 0)
-	c.Check(isRunning(preflight) || isRunning(service), Equals, false)
+	c.Check(preflight, Not(Runs))
+	c.Check(service, Not(Runs))
 }
 
 // Requests keep coming until the daemon has gone.
@@ -136,7 +137,7 @@ func (s *faultsSuite) TestSIGTERMWithFollowersAndPollsOpen(c *C) {
 	follower := get("/v1/logs?follow=true")
 	must(follower.Read(make([]byte, 1)))(c)
 	c.Check(d.stop(), Equals, 0)
-	c.Check(isRunning(pid), Equals, false)
+	c.Check(pid, Not(Runs))
 	c.Check(readUntilClosed(c, follower), Matches, "(?s).*\r\n0\r\n\r\n") // the stream ends, and is not cut off
 }
 
@@ -146,16 +147,16 @@ func (s *faultsSuite) TestGrandchildHoldsThePipe(c *C) {
 	holder := d.pidIn("holders")
 	d.checkSupervises("app")
 	d.do(d.Stop(d.ctx, "app"))
-	c.Check(isRunning(holder), Equals, true)
+	c.Check(holder, Runs)
 	c.Check(d.stop(), Equals, 0)
-	c.Check(isRunning(holder), Equals, false)
+	c.Check(holder, Not(Runs))
 }
 
 func (s *faultsSuite) TestWorkersOutliveTheirLeader(c *C) {
 	d := s.scripted(c, "trap '' TERM; sleep 3600 & echo $! >>$WORK/workers; wait", atOnce, "kill-delay: 100ms").start().settle()
 	worker := d.pidIn("workers")
 	d.checkSupervises("app")
-	c.Check(isRunning(worker), Equals, false)
+	c.Check(worker, Not(Runs))
 }
 
 func (s *faultsSuite) TestAZombieIsAllThatIsLeftOfAGroup(c *C) {
@@ -187,7 +188,7 @@ func (s *faultsSuite) TestChildIgnoresSIGTERM(c *C) {
 	d := s.scripted(c, "trap '' TERM; echo $$ >$WORK/pid; exec sleep 3600", atOnce, "kill-delay: 100ms").start().settle()
 	pid := d.pidIn("pid")
 	c.Check(fmt.Sprint(d.do(d.Stop(d.ctx, "app")).Tasks[0].Log), Contains, "killed with SIGKILL")
-	c.Check(isRunning(pid), Equals, false)
+	c.Check(pid, Not(Runs))
 }
 
 func (s *faultsSuite) TestStoppedProcessEndsWithoutSIGKILL(c *C) {

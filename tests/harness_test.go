@@ -20,6 +20,7 @@ import (
 	. "gopkg.in/check.v1"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/testutil"
 )
 
 // patience is how long a test waits for something that should happen. It is
@@ -372,11 +373,12 @@ func needPrograms(c *C, names ...string) {
 	}
 }
 
-// Contains checks that a string holds another.
-var Contains Checker = containsChecker{&CheckerInfo{Name: "Contains", Params: []string{"text", "part"}}}
+var Contains = testutil.Contains
 
-type containsChecker struct{ *CheckerInfo }
-
-func (containsChecker) Check(params []any, _ []string) (bool, string) {
-	return strings.Contains(fmt.Sprint(params[0]), params[1].(string)), ""
-}
+// Runs checks that a pid is a live process, and shows what it is.
+var Runs = testutil.NewChecker("Runs", []string{"process"}, func(params []any) bool {
+	pid := params[0].(int)
+	command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+	params[0] = fmt.Sprintf("%d %q", pid, command)
+	return isRunning(pid)
+})

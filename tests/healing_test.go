@@ -2,6 +2,7 @@ package tests
 
 import (
 	"fmt"
+	"net"
 	"net/http"
 	"os"
 	"strings"
@@ -266,17 +267,19 @@ func (s *healingSuite) TestAShutdownIsAliveButNotReady(c *C) {
 	c.Check(d.exitCode(), Equals, 0)
 }
 
+// The clock is a job that takes longer than the timeout, and begins after the extension.
 func (s *healingSuite) TestAServiceMayExtendItsReadyTimeout(c *C) {
-	needPrograms(c, "python3")
-	d := s.newDaemon(c, "services: {db: {override: replace, command: python3 $WORK/db.py, ready: {notify: true, timeout: 2s}}}")
-	d.write("db.py", d.expand(`
-		import os, socket, time
-		say = lambda text: socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM).sendto(text, os.environ["NOTIFY_SOCKET"])
-		say(b"EXTEND_TIMEOUT_USEC=60000000\0")
-		time.sleep(2.5)
-		say(b"READY=1\0")
-		time.sleep(600)`))
-	d.start().do(d.Start(d.ctx, "db"))
+	d := s.run(c, "services:"+strings.Replace(recorder("db", "$NOTIFY_SOCKET", ""), "delay: 1ms", "notify: true, timeout: 1h", 1)+`
+	  clock: {override: replace, type: oneshot, command: sleep 2.5}`, "--hold")
+	start := must(d.Start(d.ctx, "db"))(c)
+	d.until("the socket is named", func() bool { return len(d.lines("db.seen")) > 0 })
+	conn := must(net.Dial("unixgram", d.lines("db.seen")[0]))(c)
+	defer conn.Close()
+	must(fmt.Fprint(conn, "EXTEND_TIMEOUT_USEC=3600000000\x00"))(c)
+	d.add("hasty", "services: {db: {override: merge, ready: {timeout: 2s}}}")
+	d.do(d.Start(d.ctx, "clock"))
+	must(fmt.Fprint(conn, "READY=1\x00"))(c)
+	d.do(start, nil)
 }
 
 func (s *healingSuite) TestACleanExitBeforeADeclaredReadyIsNotOK(c *C) {

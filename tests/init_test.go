@@ -67,7 +67,7 @@ func (s *initSuite) TestEachShutdownSignalStopsServicesAndThenOrphans(c *C) {
 		orphan := d.start().pidIn("orphan")
 		c.Check(d.stopWith(sig), Equals, 0)
 		c.Check(d.lines("ended"), DeepEquals, []string{"web", "orphan"}, Commentf("%s", sig))
-		c.Check(isRunning(orphan), Equals, false)
+		c.Check(orphan, Not(Runs))
 		_, err := os.Stat(d.socket)
 		c.Check(os.IsNotExist(err), Equals, true)
 	}

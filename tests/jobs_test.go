@@ -94,7 +94,7 @@ func (s *jobsSuite) TestStopEndsARunningJob(c *C) {
 	d.untilNoted("job", "job running")
 	pid := d.service("job").PID
 	d.do(d.Stop(d.ctx, "job"))
-	c.Check(isRunning(pid), Equals, false)
+	c.Check(pid, Not(Runs))
 	c.Check(d.settle().events("app"), HasLen, 0)
 	c.Check(d.untilStatus(client.StateStopped).Reasons, HasLen, 2)
 }

@@ -42,7 +42,7 @@ func (s *layersSuite) TestOverrideRemove(c *C) {
 	c.Check(d.layerList(), HasLen, 1)
 	d.cli("add", "gone", gone, "--replan")
 	c.Check(d.cli("plan"), Equals, "{}\n")
-	c.Check(isRunning(pid), Equals, false)
+	c.Check(pid, Not(Runs))
 
 	d.cli("remove-layer", "gone")
 	d.replan()

@@ -3,7 +3,6 @@ package tests
 import (
 	"bufio"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -16,6 +15,7 @@ import (
 	. "gopkg.in/check.v1"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/testutil"
 )
 
 type limitsSuite struct{ fixture }
@@ -38,7 +38,7 @@ func (f *fixture) sendRawTo(c *C, network, address, text string) net.Conn {
 // readUntilClosed fails the test if the daemon does not close the connection.
 func readUntilClosed(c *C, conn net.Conn) string {
 	text, err := io.ReadAll(conn)
-	c.Assert(errors.Is(err, os.ErrDeadlineExceeded), Equals, false)
+	c.Assert(err, Not(testutil.ErrorIs), os.ErrDeadlineExceeded)
 	return string(text)
 }
 
@@ -79,7 +79,7 @@ func (s *limitsSuite) TestLayersPastALimitAreRefused(c *C) {
 	} {
 		err := d.tryAdd("big", t.layer)
 		c.Check(err, ErrorMatches, "(?s).*"+t.complaint+".*")
-		c.Check(len(fmt.Sprint(err)) < 64<<10, Equals, true)
+		c.Check(len(fmt.Sprint(err)), testutil.Below, 64<<10)
 	}
 	c.Check(must(d.Plan(d.ctx))(c), Equals, before)
 }
@@ -112,7 +112,7 @@ func (s *limitsSuite) TestCostGrowsNoFasterThanALayer(c *C) {
 		measured("a chain of %d services: added, previewed and replanned in %.2f s of CPU and %d KiB", count, must(d.proc().Stat())(c).CPUTime(), peak)
 		return peak
 	}
-	c.Check(peakFor(10000) < 10*peakFor(1000), Equals, true)
+	c.Check(peakFor(10000), testutil.Below, 10*peakFor(1000))
 }
 
 // The file is sparse, and far larger than the machine's memory.
@@ -163,7 +163,7 @@ func (s *limitsSuite) TestStalledAdminsLeaveDescriptorsForOthers(c *C) {
 		s.sendRaw(d, "POST /v1/services HTTP/1.1\r\nHost: pebble\r\nContent-Length: 2\r\n\r\n")
 	}
 	c.Check(readUntilClosed(c, s.sendRaw(d, "GET /v1/health HTTP/1.0\r\n\r\n")), Contains, "200 OK")
-	c.Check(d.descriptors() < 100, Equals, true)
+	c.Check(d.descriptors(), testutil.Below, 100)
 }
 
 func (s *limitsSuite) TestLongLinesStayBounded(c *C) {
@@ -185,7 +185,7 @@ func (s *limitsSuite) TestFloodOfStrangersKeepsNobodyOut(c *C) {
 		s.sendRawTo(c, "tcp", address, "GET /v1/health HTTP/1.1\r\n")
 		if i%100 == 99 {
 			c.Assert(readUntilClosed(c, s.sendRawTo(c, "tcp", address, "GET /v1/health HTTP/1.0\r\n\r\n")), Contains, "200 OK")
-			c.Assert(d.descriptors() <= quiet+512+10, Equals, true)
+			c.Assert(d.descriptors(), testutil.AtMost, quiet+512+10)
 		}
 	}
 	d.checkSupervises("nap")
@@ -217,6 +217,6 @@ func (s *stallSuite) TestStalledClientsAreDropped(c *C) {
 	})
 	c.Check(readUntilClosed(c, inHeader), Not(Contains), "200 OK")
 	c.Check(readUntilClosed(c, inBody), Contains, "cannot read request body")
-	c.Check(len(readUntilClosed(c, inRead)) < 2<<20, Equals, true)
+	c.Check(len(readUntilClosed(c, inRead)), testutil.Below, 2<<20)
 	c.Check(d.stop(), Equals, 0)
 }

@@ -133,7 +133,7 @@ func (s *preflightSuite) TestHungPreflightHoldsUpNoShutdown(c *C) {
 	pid := d.pidIn("pid")
 	c.Check(d.service("web").Current, Equals, client.ServiceActive)
 	c.Check(d.stop(), Equals, 0)
-	c.Check(isRunning(pid), Equals, false)
+	c.Check(pid, Not(Runs))
 }
 
 func (s *preflightSuite) TestARefusedConfigIsNotStartedAfterADeath(c *C) {

@@ -71,7 +71,7 @@ func (s *replanSuite) TestRemovedServiceRunsUntilReplan(c *C) {
 	info := d.service("old")
 	c.Check([]any{info.Current, info.Changed}, DeepEquals, []any{client.ServiceActive, []string{"removed"}})
 	d.replan()
-	c.Check(isRunning(info.PID), Equals, false)
+	c.Check(info.PID, Not(Runs))
 	c.Check(must(d.Services(d.ctx))(c), HasLen, 0)
 }
 
@@ -151,9 +151,9 @@ func (s *replanSuite) TestALaunchersDaemonIsTheService(c *C) {
 	d.replan()
 	pid := d.pidIn("pids")
 	c.Check(d.replan().Tasks, HasLen, 0)
-	c.Check(isRunning(pid), Equals, true)
+	c.Check(pid, Runs)
 	d.do(d.Stop(d.ctx, "web"))
-	c.Check(isRunning(pid), Equals, false)
+	c.Check(pid, Not(Runs))
 }
 
 func (s *replanSuite) TestARefusedLayerLeavesNothing(c *C) {

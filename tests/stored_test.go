@@ -14,6 +14,7 @@ import (
 	. "gopkg.in/check.v1"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/testutil"
 )
 
 // Each directory in testdata/stored is a $PEBBLE that a release wrote, with what
@@ -159,7 +160,7 @@ func (s *storedSuite) TestClockStepsBack(c *C) {
 	d.write(journalFile, withNewChecksums(postdate([]byte(d.read(journalFile)), 365)))
 
 	cursor := must(d.start().settle().Notices(d.ctx, client.NoticeFilter{Keys: []string{"example.com/before"}}))(c)[0].LastRepeated
-	c.Assert(time.Until(cursor) > 300*24*time.Hour, Equals, true)
+	c.Assert(time.Until(cursor), testutil.Above, 300*24*time.Hour)
 	d.checkSupervises("nap")
 	d.notify("example.com/after")
 	c.Check(must(d.Notices(d.ctx, client.NoticeFilter{Types: []client.NoticeType{client.NoticeCustom}, After: cursor}))(c), HasLen, 1)

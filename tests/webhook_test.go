@@ -9,6 +9,7 @@ import (
 	. "gopkg.in/check.v1"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/testutil"
 )
 
 // webhookSuite is the story that this supervisor was written for: a healthy
@@ -53,9 +54,9 @@ func (s *webhookSuite) TestRestartsGoOnUntilThePortIsCorrected(c *C) {
 	d.untilLogged(`a grace time of 2s`)
 	log := d.log()
 	beforeGrace, _, _ := strings.Cut(log, "a grace time of 1s")
-	c.Check(strings.Count(beforeGrace, "Check \"webhook-up\" failure 4/4") >= 4, Equals, true)
+	c.Check(strings.Count(beforeGrace, "Check \"webhook-up\" failure 4/4"), testutil.AtLeast, 4)
 	counts := regexp.MustCompile(`(\d+)/4\b`).FindAllStringSubmatch(shown+log, -1)
-	c.Check(len(counts) > 5*webhookThreshold, Equals, true)
+	c.Check(len(counts), testutil.Above, 5*webhookThreshold)
 	for _, count := range counts {
 		c.Assert(must(strconv.Atoi(count[1]))(c) <= webhookThreshold, Equals, true, Commentf("%s", count[0]))
 	}
@@ -82,7 +83,7 @@ func (s *webhookSuite) TestBreakingThePortRestartsAHealthyService(c *C) {
 	after := d.service("admission-webhook")
 	c.Check(*after.Restarts, Equals, *before.Restarts+1)
 	c.Check(after.ConfigHash, Not(Equals), before.ConfigHash)
-	c.Check(isRunning(before.PID), Equals, false)
+	c.Check(before.PID, Not(Runs))
 }
 
 func (s *webhookSuite) TestTheSameLayerRestartsNothing(c *C) {

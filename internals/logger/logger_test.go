@@ -12,6 +12,8 @@ import (
 	"testing"
 
 	"gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/internals/testutil"
 )
 
 func Test(t *testing.T) { check.TestingT(t) }
@@ -51,7 +53,7 @@ func (*loggerSuite) TestTextStaysOnOneLine(c *check.C) {
 	} {
 		line := logged(false, func(l *Logger) { l.Printf("%s", text) })
 		c.Check(line[prefixSize:], check.Equals, want+"\n")
-		c.Check(len(line) <= AtomicWrite, check.Equals, true)
+		c.Check(len(line), testutil.AtMost, AtomicWrite)
 	}
 }
 

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	. "gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/internals/testutil"
 )
 
 func Test(t *testing.T) { TestingT(t) }
@@ -162,7 +164,7 @@ func (*planSuite) TestEveryErrorAtOnceAndNoValues(c *C) {
 	_, err := stack("services:\n  a:\n    override: merge\n    comand: x\n    environment: {KEY: [secret]}\n    on-failure: boom\n")
 	c.Assert(err, FitsTypeOf, Errors{})
 	c.Check(err, ErrorMatches, `.*:4: .*"comand".*\n.*:5: .*environment.KEY.*\n.*:6: .*"boom"`)
-	c.Check(strings.Contains(err.Error(), "secret"), Equals, false)
+	c.Check(err.Error(), Not(testutil.Contains), "secret")
 }
 
 func (*planSuite) TestPlanErrorPointsAtTheLayerThatSaidIt(c *C) {

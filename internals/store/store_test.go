@@ -3,7 +3,6 @@ package store
 import (
 	"bytes"
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -13,6 +12,8 @@ import (
 
 	"go.uber.org/goleak"
 	"gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/internals/testutil"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -130,7 +131,7 @@ func (s *storeSuite) TestRandomUseMatchesAMapAndStaysSmall(c *check.C) {
 			c.Assert(store.Close(), check.IsNil)
 			store = Open(s.path)
 			c.Assert(store.Damage(), check.IsNil)
-			c.Assert(maps.Equal(Load[string](store, words), model), check.Equals, true)
+			c.Assert(Load[string](store, words), check.DeepEquals, model)
 		case n < 4:
 			c.Assert(store.Commit(rec), check.IsNil)
 		case n < 30:
@@ -143,8 +144,8 @@ func (s *storeSuite) TestRandomUseMatchesAMapAndStaysSmall(c *check.C) {
 	}
 	settle(c, store)
 	c.Assert(store.Close(), check.IsNil)
-	c.Check(maps.Equal(s.afterCrash(c), model), check.Equals, true)
-	c.Check(len(contentsOf(c, s.path)) < 2*compactSlack, check.Equals, true)
+	c.Check(s.afterCrash(c), check.DeepEquals, model)
+	c.Check(len(contentsOf(c, s.path)), testutil.Below, 2*compactSlack)
 	store = Open(s.path)
 	c.Check(Load[[]int](store, "unknown"), check.DeepEquals, map[string][]int{"k": {1}})
 	c.Check(store.Close(), check.IsNil)

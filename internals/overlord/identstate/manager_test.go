@@ -22,6 +22,7 @@ import (
 	"github.com/pebble/pebble/internals/overlord/identstate"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/store"
+	"github.com/pebble/pebble/internals/testutil"
 )
 
 func Test(t *testing.T) {
@@ -226,7 +227,7 @@ func (s *identSuite) TestFailingDisk(c *C) {
 	c.Check(s.mustApply(c, "replace", identities{"ghost": nil}), HasLen, 0)
 
 	_, err := s.apply("add", identities{"b": local("admin", 2)})
-	c.Check(errors.Is(err, identstate.ErrNotSaved), Equals, true)
+	c.Check(err, testutil.ErrorIs, identstate.ErrNotSaved)
 	c.Check(s.levels(), Equals, "")
 
 	_, err = s.m.Seed(identities{"b": local("admin", 2)})

@@ -20,6 +20,7 @@ import (
 	"github.com/pebble/pebble/internals/logger"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/servicelog"
+	"github.com/pebble/pebble/internals/testutil"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -252,7 +253,7 @@ func (s *forwardSuite) TestABurstLargerThanTheRingArrivesWhole(c *check.C) {
 	}
 	s.say(c, "a", strings.Join(want, "\n")+"\n")
 	loki.answer(204)
-	c.Check(slices.Equal(loki.await(c, want[len(want)-1]), want), check.Equals, true)
+	c.Check(loki.await(c, want[len(want)-1]), check.DeepEquals, want)
 }
 
 func (s *forwardSuite) TestALongOutageLosesTheOldestAndSaysSo(c *check.C) {
@@ -265,7 +266,7 @@ func (s *forwardSuite) TestALongOutageLosesTheOldestAndSaysSo(c *check.C) {
 	s.manager.Stop()
 	lines := loki.await(c, "last")
 	c.Check(lines[:2], check.DeepEquals, []string{"first", servicelog.Truncated})
-	c.Check(len(lines) <= queueSize/4000+3, check.Equals, true)
+	c.Check(len(lines), testutil.AtMost, queueSize/4000+3)
 }
 
 func (s *forwardSuite) TestOnlyARefusalDropsABatch(c *check.C) {

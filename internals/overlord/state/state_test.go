@@ -17,6 +17,7 @@ import (
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/store"
+	"github.com/pebble/pebble/internals/testutil"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -70,7 +71,7 @@ func (s *stateSuite) TestIDsGoOnAfterAnExitAndSkipAfterAKill(c *check.C) {
 	s.restart(c)
 	c.Check(s.finished(nil).ID(), check.Equals, "2")
 	s.restart(c)
-	c.Check(number(s.finished(nil).ID()) > idBlock, check.Equals, true)
+	c.Check(number(s.finished(nil).ID()), testutil.Above, idBlock)
 }
 
 func (s *stateSuite) TestIDsAreNotReusedAfterTheFileIsLost(c *check.C) {
@@ -81,7 +82,7 @@ func (s *stateSuite) TestIDsAreNotReusedAfterTheFileIsLost(c *check.C) {
 	c.Assert(s.store.Close(), check.IsNil)
 	c.Assert(os.WriteFile(s.path, []byte("rubbish\n"), 0o600), check.IsNil)
 	s.State = New(store.Open(s.path), nil)
-	c.Check(number(s.finished(nil).ID()) > last, check.Equals, true)
+	c.Check(number(s.finished(nil).ID()), testutil.Above, last)
 }
 
 func (s *stateSuite) TestInterruptedChangeEndsInErrorWithNoNotice(c *check.C) {
@@ -146,7 +147,7 @@ func (s *stateSuite) TestHistoryIsBounded(c *check.C) {
 	for _, entry := range s.History(nil) {
 		size += len(entry.Reason)
 	}
-	c.Check(size <= maxHistoryText, check.Equals, true)
+	c.Check(size, testutil.AtMost, maxHistoryText)
 	c.Check(s.History([]string{"loop"}), check.HasLen, 0)
 	c.Check(s.History([]string{"99"}), check.HasLen, 100)
 }
@@ -205,7 +206,7 @@ func (s *stateSuite) TestNoticeTakesNoMoreRoomThanItsText(c *check.C) {
 	c.Assert(err, check.IsNil)
 	info, err := os.Stat(s.path)
 	c.Assert(err, check.IsNil)
-	c.Check(info.Size() < 5000, check.Equals, true)
+	c.Check(info.Size(), testutil.Below, 5000)
 }
 
 // A notice from next year is what a step back of the wall clock leaves.
