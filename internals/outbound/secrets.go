@@ -6,9 +6,8 @@ import (
 	"html"
 	"net"
 	"net/url"
+	"slices"
 	"strings"
-
-	"github.com/pebble/pebble/internals/sorting"
 )
 
 // minSecret keeps the "1" of "?full=1" from being struck out wherever it occurs.
@@ -39,7 +38,8 @@ func Redact(u *url.URL, text string) string {
 		}
 	}
 	// The longest go first, as one may hold another.
-	for _, form := range sorting.By(forms, func(a, b string) int { return len(b) - len(a) }) {
+	slices.SortStableFunc(forms, func(a, b string) int { return len(b) - len(a) })
+	for _, form := range forms {
 		text = strings.ReplaceAll(text, form, "***")
 	}
 	return text

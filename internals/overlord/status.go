@@ -7,7 +7,6 @@ import (
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/plan"
-	"github.com/pebble/pebble/internals/sorting"
 )
 
 // Status says whether what runs is what the plan says, and if not, why. It is
@@ -60,7 +59,7 @@ func (o *Overlord) Healthy(level plan.Level, names []string) bool {
 // summarize is as bad as the worst reason, and keeps them all, worst first.
 func summarize(parts ...[]client.StatusReason) client.Status {
 	reasons := append([]client.StatusReason{}, slices.Concat(parts...)...)
-	sorting.By(reasons, func(a, b client.StatusReason) int {
+	slices.SortStableFunc(reasons, func(a, b client.StatusReason) int {
 		return cmp.Or(
 			cmp.Compare(rank(b.Status), rank(a.Status)),
 			cmp.Compare(a.Name, b.Name),

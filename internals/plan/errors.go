@@ -9,7 +9,6 @@ import (
 	"github.com/agnivade/levenshtein"
 
 	"github.com/pebble/pebble/internals/phrase"
-	"github.com/pebble/pebble/internals/sorting"
 )
 
 // The limits on layers. The manual states each.
@@ -71,7 +70,7 @@ func (errs Errors) Err() error {
 	if len(errs) == 0 {
 		return nil
 	}
-	errs = sorting.By(errs, func(a, b *Error) int {
+	slices.SortStableFunc(errs, func(a, b *Error) int {
 		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Message, b.Message))
 	})
 	return slices.CompactFunc(errs, func(a, b *Error) bool { return *a == *b })

@@ -5,8 +5,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-
-	"github.com/pebble/pebble/internals/sorting"
 )
 
 // Required returns the named services and, transitively, all that they require, sorted.
@@ -145,7 +143,7 @@ type graph struct {
 // newGraph has the edges of "after" and "before".
 func newGraph(configs []*Config) *graph {
 	g := &graph{
-		configs: sorting.By(slices.Clone(configs), func(a, b *Config) int { return cmp.Compare(a.Name, b.Name) }),
+		configs: slices.SortedFunc(slices.Values(configs), func(a, b *Config) int { return cmp.Compare(a.Name, b.Name) }),
 		index:   make(map[string]int, len(configs)),
 		waits:   make([][]int, len(configs)),
 		marks:   make([]int, len(configs)),

@@ -7,8 +7,6 @@ import (
 	"regexp"
 	"slices"
 	"time"
-
-	"github.com/pebble/pebble/internals/sorting"
 )
 
 const (
@@ -173,7 +171,7 @@ func mergeByTime(backlogs [][]chunk) []chunk {
 			all = append(all, keyed{latest, &backlog[i]})
 		}
 	}
-	sorting.By(all, func(a, b keyed) int { return cmp.Compare(a.key, b.key) })
+	slices.SortStableFunc(all, func(a, b keyed) int { return cmp.Compare(a.key, b.key) })
 	merged := make([]chunk, len(all))
 	for i, k := range all {
 		merged[i] = *k.chunk

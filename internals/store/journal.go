@@ -11,8 +11,6 @@ import (
 	"path/filepath"
 	"slices"
 	"syscall"
-
-	"github.com/pebble/pebble/internals/sorting"
 )
 
 const (
@@ -175,7 +173,7 @@ func (j *journal) compact() error {
 	c := parse(data[:min(j.size, int64(len(data)))])
 	j.damaged = j.damaged || c.damage != "" || c.newer != 0
 	var lines []byte
-	for _, id := range sorting.By(slices.Collect(maps.Keys(c.values)), func(a, b id) int {
+	for _, id := range slices.SortedFunc(maps.Keys(c.values), func(a, b id) int {
 		return cmp.Or(cmp.Compare(a.table, b.table), cmp.Compare(a.key, b.key))
 	}) {
 		if lines, err = appendRecords(lines, Record{id.table, id.key, c.values[id]}); err != nil {

@@ -13,7 +13,6 @@ import (
 
 	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/plan"
-	"github.com/pebble/pebble/internals/sorting"
 	"github.com/pebble/pebble/internals/textfile"
 )
 
@@ -61,7 +60,7 @@ func readDirectory(dir string) *reading {
 	} else if target, err := os.Readlink(dir); err == nil {
 		r.notef("Skipping %q: it is a link to %q, which does not exist.", dir, target)
 	}
-	sorting.By(r.layers, func(a, b *plan.Layer) int { return cmp.Compare(a.Order, b.Order) })
+	slices.SortStableFunc(r.layers, func(a, b *plan.Layer) int { return cmp.Compare(a.Order, b.Order) })
 	return r
 }
 

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/pebble/pebble/internals/plan"
-	"github.com/pebble/pebble/internals/sorting"
 	"github.com/pebble/pebble/internals/store"
 )
 
@@ -61,7 +60,7 @@ func (m *Manager) loadSaved() (added []addition, err error) {
 		layer.Source = plan.SourceAPI
 		added = append(added, addition{saved.Serial, layer})
 	}
-	sorting.By(added, func(a, b addition) int { return cmp.Compare(a.serial, b.serial) })
+	slices.SortStableFunc(added, func(a, b addition) int { return cmp.Compare(a.serial, b.serial) })
 	return added, err
 }
 

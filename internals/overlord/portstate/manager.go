@@ -12,7 +12,6 @@ import (
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/plan"
-	"github.com/pebble/pebble/internals/sorting"
 )
 
 // Manager knows the services' process groups. It reads /proc only when asked.
@@ -116,7 +115,7 @@ func (s *scan) list(service string, declared map[string]*plan.Port) (infos []cli
 		}
 		infos = append(infos, info)
 	}
-	sorting.By(infos, func(a, b client.PortInfo) int {
+	slices.SortStableFunc(infos, func(a, b client.PortInfo) int {
 		return cmp.Or(cmp.Compare(a.Port, b.Port), cmp.Compare(a.Protocol, b.Protocol), cmp.Compare(a.Host, b.Host))
 	})
 	return slices.Compact(infos)

@@ -11,7 +11,6 @@ import (
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/proc"
-	"github.com/pebble/pebble/internals/sorting"
 )
 
 const ticksPerSecond = 100
@@ -66,12 +65,13 @@ func (m *Manager) List(services []string, withArgs bool) ([]client.ProcessInfo, 
 			list = append(list, info)
 		}
 	}
-	return sorting.By(list, func(a, b client.ProcessInfo) int {
+	slices.SortStableFunc(list, func(a, b client.ProcessInfo) int {
 		if a.Service == "" || b.Service == "" {
 			return cmp.Compare(b.Service, a.Service)
 		}
 		return cmp.Compare(a.Service, b.Service)
-	}), nil
+	})
+	return list, nil
 }
 
 // measure reads one service's processes. Where the kernel will not divide their

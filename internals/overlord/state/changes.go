@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/pebble/pebble/client"
-	"github.com/pebble/pebble/internals/sorting"
 	"github.com/pebble/pebble/internals/store"
 )
 
@@ -49,7 +48,7 @@ func (s *State) Changes(which client.ChangeSelector, service string) []client.Ch
 			found = append(found, c)
 		}
 	}
-	sorting.By(found, func(a, b *Change) int { return cmp.Compare(number(a.data.ID), number(b.data.ID)) })
+	slices.SortFunc(found, func(a, b *Change) int { return cmp.Compare(number(a.data.ID), number(b.data.ID)) })
 	infos := make([]client.Change, len(found))
 	for i, c := range found {
 		infos[i] = c.snapshot()
@@ -106,7 +105,7 @@ func (s *State) loadChanges() (notices []client.Notice) {
 		}
 		s.changes[id], loaded = c, append(loaded, c)
 	}
-	sorting.By(loaded, func(a, b *Change) int { return a.data.ReadyTime.Compare(b.data.ReadyTime) })
+	slices.SortStableFunc(loaded, func(a, b *Change) int { return a.data.ReadyTime.Compare(b.data.ReadyTime) })
 	for _, c := range loaded {
 		s.retire(c)
 	}

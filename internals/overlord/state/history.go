@@ -8,7 +8,6 @@ import (
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/phrase"
-	"github.com/pebble/pebble/internals/sorting"
 	"github.com/pebble/pebble/internals/store"
 )
 
@@ -46,7 +45,7 @@ func (h *history) load(st *store.Store) {
 	for key, entry := range store.Load[client.HistoryEntry](st, historyTable) {
 		saved = append(saved, numberedEntry{number(key), entry})
 	}
-	sorting.By(saved, byNumber)
+	slices.SortFunc(saved, byNumber)
 	for _, entry := range saved {
 		h.add(st, entry)
 	}
@@ -98,7 +97,7 @@ func (s *State) History(services []string) []client.HistoryEntry {
 		numbered = append(numbered, s.history.byService[service]...)
 	}
 	s.mu.Unlock()
-	sorting.By(numbered, byNumber)
+	slices.SortFunc(numbered, byNumber)
 	entries := make([]client.HistoryEntry, len(numbered))
 	for i, entry := range numbered {
 		entries[i] = entry.HistoryEntry

@@ -5,10 +5,10 @@ import (
 	"container/list"
 	"encoding/json"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/pebble/pebble/client"
-	"github.com/pebble/pebble/internals/sorting"
 	"github.com/pebble/pebble/internals/store"
 )
 
@@ -270,7 +270,7 @@ func (s *State) dropNotice(n *notice) {
 }
 
 func (s *State) loadNotices(saved []Notice) {
-	sorting.By(saved, func(a, b Notice) int { return a.LastRepeated.Compare(b.LastRepeated) })
+	slices.SortStableFunc(saved, func(a, b Notice) int { return a.LastRepeated.Compare(b.LastRepeated) })
 	now := time.Now()
 	for _, n := range saved {
 		sawID(&s.last.Notice, n.ID)
