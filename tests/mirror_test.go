@@ -116,6 +116,22 @@ func (s *mirrorSuite) TestAnOutageThatSpansTheTakeover(c *C) {
 	n.expect("check-recovered up")
 }
 
+func (s *mirrorSuite) TestAnOutageStaysInTheStatusUntilItsCheckPasses(c *C) {
+	p := s.newPod(c, strings.Replace(readyCheck, "threshold: 1", "threshold: 2", 1)).boot()
+	if !p.outerSince(20) {
+		c.Skip("the outer daemon cannot refresh a check")
+	}
+	p.turn(true)
+	p.turn(true)
+	p.untilProbe("ready", false)
+	status := must(p.takeover().Status(p.ctx))(c)
+	c.Assert(status.Status, Equals, client.StateDegraded)
+	c.Check(status.Reasons[0].Message, Contains, "check up was down before the takeover")
+	p.turn(false)
+	p.until("the status is ok", func() bool { return must(p.Status(p.ctx))(c).Status == client.StateOK })
+	p.untilProbe("ready", true)
+}
+
 func (s *mirrorSuite) TestAHangFailsOnlyItsOwnCheck(c *C) {
 	p := s.newPod(c, readyCheck).boot().takeover()
 	n := p.noticers()

@@ -120,6 +120,32 @@ func (s *takeoverSuite) TestALayerThatComesMeanwhileIsNotLost(c *C) {
 	c.Check(p.takeover().service("late").Current, Equals, client.ServiceInactive)
 }
 
+func (s *takeoverSuite) TestAnotherRequestThatComesMeanwhileIsNotLost(c *C) {
+	p := s.running(c)
+	failsFor := func(what string, request func()) {
+		var output strings.Builder
+		events, command := p.events(), p.command(takeoverArgs()...)
+		command.Stderr = &output
+		c.Assert(command.Start(), IsNil)
+		p.until("the service starts here", func() bool { return p.events() == events+" stop start" })
+		request()
+		c.Check(command.Wait(), ErrorMatches, "exit status 1")
+		c.Check(output.String(), Contains, what+" changed meanwhile")
+	}
+	if p.outerSince(15) {
+		failsFor("identities", func() {
+			charm := &client.Identity{Access: client.AccessAdmin, Local: &client.LocalIdentity{UserID: new(uint32(170))}}
+			c.Assert(p.outer.EditIdentities(p.ctx, client.IdentityActionAdd, map[string]*client.Identity{"charm": charm}), IsNil)
+		})
+	}
+	failsFor("services", func() { must(p.outer.Start(p.ctx, "spare"))(c) })
+	failsFor("services", func() { must(p.outer.Stop(p.ctx, "web"))(c) })
+	p.takeover()
+	c.Check(p.service("web").Current, Equals, client.ServiceInactive)
+	c.Check(p.service("spare").Current, Equals, client.ServiceActive)
+	c.Check(p.outer.service("spare").Current, Equals, client.ServiceInactive)
+}
+
 func (s *takeoverSuite) TestLeavesOurOwnDaemonAlone(c *C) {
 	d := s.run(c, "")
 	c.Check(d.cli("takeover"), Matches, "Nothing to do: .*\n")

@@ -41,7 +41,7 @@ func (o *outer) owns(r *request) bool {
 	return err == nil && id <= maxOuterID
 }
 
-// pass hands on a request that we have authorized. It goes with our own rights.
+// pass forwards a request that we have authorized. The outer daemon sees it as ours.
 func (o *outer) pass(r *request) (failure error) {
 	proxy := httputil.ReverseProxy{
 		Transport: o.transport,

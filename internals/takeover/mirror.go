@@ -17,28 +17,30 @@ import (
 
 // Each probe makes the outer daemon rewrite its state file, so there are few.
 const (
-	// rarely is the period of a mirror that we prompt.
-	rarely = 365 * 24 * time.Hour
-	// often is that of one that must turn, where the outer daemon cannot refresh.
-	often = 500 * time.Millisecond
-	// mirrorPoll is the pause while a mirror has yet to turn.
+	// idlePeriod is for a mirror that is probed only when we ask.
+	idlePeriod = 365 * 24 * time.Hour
+	// busyPeriod is for a failing one, where the outer daemon cannot probe on request.
+	busyPeriod = 500 * time.Millisecond
+	// mirrorPoll is the pause while a mirror lags behind its check.
 	mirrorPoll = 50 * time.Millisecond
 	// The check for a hang allows about as long a silence as Kubernetes would.
-	watchPeriod, watchTimeout = 45 * time.Second, 10 * time.Second
+	hangPeriod, hangTimeout = 45 * time.Second, 10 * time.Second
 )
 
 // mirror keeps a check in the outer daemon for each of ours, which Kubernetes'
-// probes and Juju's noticer go by. Each asks a port of ours how it is.
+// probes and Juju's noticer go by. Each probes a loopback port of ours.
 type mirror struct {
-	outer   *client.Client
-	checks  *checkstate.Manager
-	address string
+	outer    *client.Client
+	overlord *overlord.Overlord
+	address  string
+	// downAtTakeover names the checks that began as inherited.
+	downAtTakeover []string
 	// What the outer daemon can do with a check.
 	canStop, canRefresh bool
 	wake                chan struct{}
 
 	mu     sync.Mutex
-	images map[string]*image
+	byName map[string]*mirrored
 }
 
 // newMirror follows our checks, and listens for probes. It changes nothing in the outer daemon.
@@ -47,27 +49,29 @@ func newMirror(outer *client.Client, o *overlord.Overlord, checks []client.Check
 	if err != nil {
 		return nil, fmt.Errorf("cannot listen for the outer daemon's probes: %w", err)
 	}
-	m := &mirror{outer: outer, checks: o.Checks, address: listener.Addr().String(), wake: make(chan struct{}, 1), images: make(map[string]*image)}
+	m := &mirror{outer: outer, overlord: o, address: listener.Addr().String(), wake: make(chan struct{}, 1), byName: make(map[string]*mirrored)}
 	for _, c := range checks {
-		m.images[c.Name] = &image{inherited: c.Status == client.CheckDown, ours: checkstate.Summary{Level: c.Level}}
+		m.byName[c.Name] = &mirrored{inherited: c.Status == client.CheckDown, ours: checkstate.Summary{Level: c.Level}}
+		if c.Status == client.CheckDown {
+			m.downAtTakeover = append(m.downAtTakeover, c.Name)
+		}
 	}
 	o.Checks.Follow(m.checkChanged)
 	go serveProbes(listener, func(name string) bool {
 		if name == ownName {
 			o.Status() // which hangs if the daemon does
-			m.nudge()
+			m.wakeUp()
 		}
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		return m.images[name] == nil || !m.images[name].failing
+		return m.byName[name] == nil || !m.byName[name].failing
 	})
-
 	return m, nil
 }
 
-// watch starts the check for a hang, and learns from it what the outer daemon can do.
-func (m *mirror) watch(ctx context.Context) error {
-	if err := m.define(ctx, layer{}, map[string]definition{ownName: {level: client.LevelAlive, period: watchPeriod}}); err != nil {
+// addHangCheck starts the check for a hang, and learns from it what the outer daemon can do.
+func (m *mirror) addHangCheck(ctx context.Context) error {
+	if err := m.define(ctx, layer{}, map[string]definition{ownName: {level: client.LevelAlive, period: hangPeriod}}); err != nil {
 		return err
 	}
 	infos, err := m.outer.Checks(ctx, client.CheckFilter{Names: []string{ownName}})
@@ -84,7 +88,7 @@ func (m *mirror) watch(ctx context.Context) error {
 	return err
 }
 
-func (m *mirror) unwatch(ctx context.Context) error {
+func (m *mirror) disableHangCheck(ctx context.Context) error {
 	return m.define(ctx, layer{}, map[string]definition{ownName: switchedOff})
 }
 
@@ -93,7 +97,7 @@ func (m *mirror) define(ctx context.Context, l layer, checks map[string]definiti
 	l.Checks = make(map[string]check)
 	var off []string
 	for name, d := range checks {
-		c := check{Override: "replace", Level: d.level, Period: d.period, Timeout: min(watchTimeout, d.period/10*9), Threshold: 1}
+		c := check{Override: "replace", Level: d.level, Period: d.period, Timeout: min(hangTimeout, d.period/10*9), Threshold: 1}
 		c.HTTP.URL = "http://" + m.address + "/?check=" + url.QueryEscape(name)
 		if d.off && m.canStop {
 			c.Startup, off = client.StartupDisabled, append(off, name)
@@ -112,35 +116,35 @@ func (m *mirror) define(ctx context.Context, l layer, checks map[string]definiti
 // checkChanged is called under the check's lock, and never waits.
 func (m *mirror) checkChanged(name string, now checkstate.Summary) {
 	if name != ownName {
-		m.update(name, func(i *image) { i.follow(now) })
+		m.update(name, func(c *mirrored) { c.follow(now) })
 	}
 }
 
-func (m *mirror) update(name string, change func(*image)) {
+func (m *mirror) update(name string, change func(*mirrored)) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.images[name] == nil {
-		m.images[name] = new(image)
+	if m.byName[name] == nil {
+		m.byName[name] = new(mirrored)
 	}
-	change(m.images[name])
-	m.nudge()
+	change(m.byName[name])
+	m.wakeUp()
 }
 
-func (m *mirror) nudge() {
+func (m *mirror) wakeUp() {
 	select {
 	case m.wake <- struct{}{}:
 	default:
 	}
 }
 
-// run keeps the mirrors true for good. It sleeps while they all are.
-func (m *mirror) run(report func(error)) {
+// run never returns. It sleeps while every mirror agrees with its check.
+func (m *mirror) run() {
 	for {
 		pause, err := m.step(context.Background(), layer{})
 		if err != nil {
 			pause, err = time.Second, fmt.Errorf("the outer daemon's checks do not follow ours: %w", err)
 		}
-		report(err)
+		m.overlord.Report(client.ReasonDaemon, "mirror", err)
 		var again <-chan time.Time
 		if pause > 0 {
 			again = time.After(pause)
@@ -153,10 +157,11 @@ func (m *mirror) run(report func(error)) {
 }
 
 // step brings each mirror nearer to its check, and adds l in the same layer. It
-// returns when to look again, or 0 if only news can call for that.
+// returns when to look again, or 0 to wait for a change to one of our checks.
 func (m *mirror) step(ctx context.Context, l layer) (pause time.Duration, err error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
+	m.reportInherited()
 	infos, err := m.outer.Checks(ctx, client.CheckFilter{})
 	if err != nil {
 		return 0, err
@@ -167,19 +172,33 @@ func (m *mirror) step(ctx context.Context, l layer) (pause time.Duration, err er
 			return 0, err
 		}
 		for name, d := range changed {
-			m.update(name, func(i *image) { i.defined = d })
+			m.update(name, func(c *mirrored) { c.defined = d })
 		}
 	}
 	for name, failing := range behind {
-		if err := m.prompt(ctx, name, failing); err != nil {
+		if err := m.probeNow(ctx, name, failing); err != nil {
 			return 0, err
 		}
 	}
 	return pause, nil
 }
 
-// prompt has the outer daemon probe a mirror now.
-func (m *mirror) prompt(ctx context.Context, name string, failing bool) error {
+// reportInherited keeps an inherited outage in the status, since our own check
+// starts as up, and reads so until it has failed as often as its threshold.
+func (m *mirror) reportInherited() {
+	for _, name := range m.downAtTakeover {
+		var outage error
+		m.mu.Lock()
+		if c := m.byName[name]; c.inherited && c.ours.Status != client.CheckDown {
+			outage = fmt.Errorf("check %s was down before the takeover, and has not passed since", name)
+		}
+		m.mu.Unlock()
+		m.overlord.Report(client.ReasonCheck, name, outage)
+	}
+}
+
+// probeNow has the outer daemon probe a mirror now.
+func (m *mirror) probeNow(ctx context.Context, name string, failing bool) error {
 	result, err := m.outer.RefreshCheck(ctx, name)
 	switch {
 	case err != nil:
@@ -204,31 +223,31 @@ func (m *mirror) compare(infos []client.CheckInfo) (changed map[string]definitio
 	if down[ownName] && m.canRefresh { // we hung, and have come back
 		behind[ownName] = false
 	}
-	for name, i := range m.images {
-		switch want := i.advance(down[name], m.canRefresh, time.Now()); {
-		case want != i.defined:
+	for name, c := range m.byName {
+		switch want := c.advance(down[name], m.canRefresh, time.Now()); {
+		case want != c.defined:
 			changed[name] = want
-		case i.inherited && down[name]:
+		case c.inherited && down[name]:
 			pause = cmp.Or(pause, time.Second)
-		case i.inherited:
+		case c.inherited:
 			m.confirm(name)
-		case down[name] != i.failing:
+		case down[name] != c.failing:
 			pause = mirrorPoll
 			if m.canRefresh {
-				behind[name] = i.failing
+				behind[name] = c.failing
 			}
-		case i.turns > 0:
+		case c.flips > 0:
 			pause = mirrorPoll
 		}
 	}
 	return changed, behind, pause
 }
 
-// confirm follows an inherited check that has passed there. Ours probes first,
-// or its stale verdict would be shown as a new outage.
+// confirm lets a mirror replace an inherited check that has passed there. Ours
+// probes first, or its last failure would be shown as a new outage.
 func (m *mirror) confirm(name string) {
 	go func() {
-		_, _ = m.checks.Refresh(context.Background(), name) // whatever comes of it, we hear
-		m.update(name, func(i *image) { i.inherited = false })
+		_, _ = m.overlord.Checks.Refresh(context.Background(), name) // checkChanged gets the result
+		m.update(name, func(c *mirrored) { c.inherited = false })
 	}()
 }

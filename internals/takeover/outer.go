@@ -67,7 +67,7 @@ func ownService(binary, socket string) service {
 }
 
 func (l layer) addTo(ctx context.Context, outer *client.Client) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	text, err := yaml.Marshal(l)
 	if err == nil {
@@ -79,16 +79,15 @@ func (l layer) addTo(ctx context.Context, outer *client.Client) error {
 	return nil
 }
 
-// finish starts or stops services, if any are named, and waits for the change.
-func finish(ctx context.Context, outer *client.Client, act func(context.Context, ...string) (string, error), names ...string) error {
+// runChange starts or stops services, if any are named, and waits for the change.
+func runChange(ctx context.Context, outer *client.Client, act func(context.Context, ...string) (string, error), names ...string) (id string, err error) {
 	if len(names) == 0 {
-		return nil
+		return "", nil
 	}
-	id, err := act(ctx, names...)
-	if err == nil {
+	if id, err = act(ctx, names...); err == nil {
 		_, err = outer.WaitChange(ctx, id)
 	}
-	return err
+	return id, err
 }
 
 func connect(socket string) *client.Client {
@@ -97,7 +96,7 @@ func connect(socket string) *client.Client {
 }
 
 func listens(socket string) bool {
-	conn, err := net.DialTimeout("unix", socket, patience)
+	conn, err := net.DialTimeout("unix", socket, requestTimeout)
 	if err == nil {
 		conn.Close()
 	}

@@ -33,7 +33,7 @@ func reopen(pid, fd int) (*os.File, error) {
 }
 
 // parentIsVerbose reports whether the outer daemon copies its services' output
-// to stdout. Juju's does, which settles a doubt.
+// to stdout. If that cannot be read it assumes so, as Juju's does.
 func parentIsVerbose() bool {
 	line, err := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", os.Getppid()))
 	args := strings.Split(string(line), "\x00")

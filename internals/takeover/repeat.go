@@ -43,14 +43,14 @@ func (r *repeater) notice(n state.Notice) {
 	})
 }
 
-// identities keeps one that was removed from coming back with the next
-// container. One for our own uid is kept back, as it could lock us out.
+// identities repeats an edit, or the next container would take the old ones from the
+// outer daemon again. It skips a non-admin for our own uid, which would lock us out.
 func (r *repeater) identities(changed map[string]*client.Identity) {
 	maps.DeleteFunc(changed, func(_ string, id *client.Identity) bool {
 		return id != nil && id.Local != nil && int(*id.Local.UserID) == os.Geteuid() && id.Access != client.AccessAdmin
 	})
 	r.enqueue(func(ctx context.Context) error {
-		// An old one lacks identities, or a kind of them. Ours are saved here as well.
+		// An old outer daemon lacks identities, or a kind of them. Ours are saved here as well.
 		if err := r.outer.EditIdentities(ctx, client.IdentityActionReplace, changed); !errors.As(err, new(*client.Error)) {
 			return err
 		}

@@ -7,7 +7,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/daemon"
 )
 
@@ -16,16 +15,15 @@ import (
 func Serve(socket string, opts daemon.Options) int {
 	ctx, stop := signal.NotifyContext(context.Background(), unix.SIGTERM, unix.SIGINT, unix.SIGQUIT, unix.SIGHUP)
 	defer stop()
-	at := place{socket}
+	at := paths{socket}
 	m := &move{at: at, outer: connect(at.outer())}
 	followParent()
 	if err := m.run(ctx, opts); err != nil {
 		m.undo(ctx, err)
 		return 0
 	}
-	o := m.daemon.Overlord()
-	go m.repeater.run(o.State.Warn)
-	go m.mirror.run(func(err error) { o.Report(client.ReasonDaemon, "mirror", err) })
+	go m.repeater.run(m.daemon.Overlord().State.Warn)
+	go m.mirror.run()
 	code := m.daemon.Wait()
 	m.repeater.drain()
 	return code

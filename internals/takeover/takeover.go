@@ -3,8 +3,8 @@
 //
 // Perform asks the outer daemon to start Serve as a service, and waits. Serve does
 // the rest, so a caller that is killed leaves nothing half done: it moves the
-// work over (move.go), and then keeps the outer daemon told of checks
-// (mirror.go) and of notices and identities (repeat.go).
+// work over (move.go), and from then on copies to the outer daemon the state of
+// our checks (mirror.go), and our notices and identities (repeat.go).
 package takeover
 
 import (
@@ -20,13 +20,13 @@ import (
 )
 
 const (
-	// ownName is that of our layer, our service and our check in the outer plan.
+	// ownName is the name of our layer, our service and our check in the outer plan.
 	ownName = "takeover-daemon"
-	// patience is how long a daemon has for a request that waits on no service.
-	patience = 10 * time.Second
+	// requestTimeout is how long a daemon has for a request that waits on no service.
+	requestTimeout = 10 * time.Second
 	// startTimeout is how long ours has to begin listening.
 	startTimeout = 30 * time.Second
-	// pollEvery is the pause between looks at something that is about to change.
+	// pollEvery is the pause between looks at a takeover's progress.
 	pollEvery = 20 * time.Millisecond
 )
 
@@ -40,14 +40,14 @@ type Outcome struct {
 // Perform takes over the daemon at socket, and returns once ours answers there.
 // Only with force does it take over from a daemon of this program.
 func Perform(ctx context.Context, socket string, force bool) (Outcome, error) {
-	at, err := placeOf(socket)
+	at, err := pathsOf(socket)
 	if err != nil {
 		return Outcome{}, err
 	}
 	if result, err := identify(ctx, at, force); err != nil || result.Already {
 		return result, err
 	}
-	lock, err := at.claim()
+	lock, err := at.lock()
 	if err != nil {
 		return Outcome{}, err
 	}
@@ -73,21 +73,22 @@ func Perform(ctx context.Context, socket string, force bool) (Outcome, error) {
 	return Outcome{Version: result.Version}, err
 }
 
-func identify(ctx context.Context, at place, force bool) (Outcome, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+// identify asks the socket who answers.
+func identify(ctx context.Context, at paths, force bool) (Outcome, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	c := connect(at.socket)
 	defer c.Close()
 	info, err := c.SystemInfo(ctx)
 	if errors.Is(err, context.DeadlineExceeded) {
-		err = fmt.Errorf("the daemon at %q did not answer in %s", at.socket, patience)
+		err = fmt.Errorf("the daemon at %q did not answer in %s", at.socket, requestTimeout)
 	}
 	ours := strings.Contains(info.Version, "+")
 	return Outcome{info.Version, ours && (!force || at.taken())}, err
 }
 
 // launch has the outer daemon start ours, unless an earlier call already did.
-func launch(ctx context.Context, at place, outer *client.Client) error {
+func launch(ctx context.Context, at paths, outer *client.Client) error {
 	if running, err := isRunning(ctx, outer); err != nil || running {
 		return err
 	}
@@ -101,12 +102,13 @@ func launch(ctx context.Context, at place, outer *client.Client) error {
 	if err := (layer{Services: map[string]service{ownName: ownService(binary, at.socket)}}).addTo(ctx, outer); err != nil {
 		return err
 	}
-	return finish(ctx, outer, outer.Start, ownName)
+	_, err = runChange(ctx, outer, outer.Start, ownName)
+	return err
 }
 
-// await waits for our daemon's verdict. Once that listens there is no deadline:
-// the services have theirs, and the outer daemon watches for a hang.
-func await(ctx context.Context, at place, outer *client.Client) error {
+// await waits for Serve to succeed or fail. Once our daemon listens there is no
+// deadline: the services have theirs, and the outer daemon watches for a hang.
+func await(ctx context.Context, at paths, outer *client.Client) error {
 	began, listened := time.Now(), false
 	for ; ; time.Sleep(pollEvery) {
 		listened = listened || listens(at.inner())
@@ -116,14 +118,15 @@ func await(ctx context.Context, at place, outer *client.Client) error {
 		case errors.Is(readErr, fs.ErrNotExist):
 			return nil
 		case len(failure) > 0:
-			_ = finish(ctx, outer, outer.Stop, ownName) // it is leaving by itself too
+			_, _ = runChange(ctx, outer, outer.Stop, ownName) // it has asked for its own stop too
 			return errors.New(string(failure))
 		case err != nil:
 			return err
 		case !running:
 			return errors.New("the new daemon ended: see the container's log")
 		case !listened && time.Since(began) > startTimeout:
-			return errors.Join(fmt.Errorf("the new daemon did not start in %s", startTimeout), finish(ctx, outer, outer.Stop, ownName))
+			_, err := runChange(ctx, outer, outer.Stop, ownName)
+			return errors.Join(fmt.Errorf("the new daemon did not start in %s", startTimeout), err)
 		}
 		if alive, err := outer.Healthy(ctx, client.CheckFilter{Names: []string{ownName}}); err == nil && !alive {
 			return errors.New("the new daemon hangs, so the container's liveness probe now fails")
@@ -132,7 +135,7 @@ func await(ctx context.Context, at place, outer *client.Client) error {
 }
 
 func isRunning(ctx context.Context, outer *client.Client) (bool, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	found, err := outer.Services(ctx, ownName)
 	return len(found) > 0 && found[0].Current == client.ServiceActive, err

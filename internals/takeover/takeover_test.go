@@ -59,41 +59,41 @@ func (*outputSuite) TestAFullPipeIsWaitedFor(c *C) {
 func TestAMirrorCatchesUpAndInventsNoOutage(t *testing.T) {
 	statuses := rapid.SampledFrom([]client.CheckStatus{client.CheckUp, client.CheckDown, client.CheckInactive})
 	testutil.Property(t, func(t *rapid.T) {
-		var i image
+		var c mirrored
 		canRefresh, now := rapid.Bool().Draw(t, "canRefresh"), time.Now()
 		downThere, outages, shown, overrun := false, 0, 0, false
 		step := func() {
 			now = now.Add(shortestOutage / 2)
-			if want := i.advance(downThere, canRefresh, now); want != i.defined {
+			if want := c.advance(downThere, canRefresh, now); want != c.defined {
 				if downThere {
-					t.Fatalf("a check that is down was redefined, which is a false recovery: %+v", i)
+					t.Fatalf("a check that is down was redefined, which is a false recovery: %+v", c)
 				}
-				i.defined = want
-			} else if !want.off && (canRefresh || want.period == often) {
-				if i.failing && !downThere {
+				c.defined = want
+			} else if !want.off && (canRefresh || want.period == busyPeriod) {
+				if c.failing && !downThere {
 					shown++
 				}
-				downThere = i.failing
+				downThere = c.failing
 			}
 		}
 		for _, status := range rapid.SliceOfN(statuses, 1, 30).Draw(t, "statuses") {
-			if status == client.CheckDown && i.ours.Status != status {
+			if status == client.CheckDown && c.ours.Status != status {
 				outages++
 			}
-			overrun = overrun || i.turns == maxTurns
-			i.follow(checkstate.Summary{Status: status, Level: client.LevelReady})
+			overrun = overrun || c.flips == maxFlips
+			c.follow(checkstate.Summary{Status: status, Level: client.LevelReady})
 			for range rapid.IntRange(0, 4).Draw(t, "steps") {
 				step()
 			}
 		}
-		for range 10 * maxTurns {
+		for range 10 * maxFlips {
 			step()
 		}
-		if downThere != (i.ours.Status == client.CheckDown) || i.defined.off != (i.ours.Status == client.CheckInactive) {
-			t.Fatalf("it did not catch up: down there is %v, with %+v", downThere, i)
+		if downThere != (c.ours.Status == client.CheckDown) || c.defined.off != (c.ours.Status == client.CheckInactive) {
+			t.Fatalf("it did not catch up: down there is %v, with %+v", downThere, c)
 		}
-		if shown > outages || shown < outages && !overrun || !downThere && i.defined.period != rarely {
-			t.Fatalf("%d outages were shown as %d, with %+v", outages, shown, i)
+		if shown > outages || shown < outages && !overrun || !downThere && c.defined.period != idlePeriod {
+			t.Fatalf("%d outages were shown as %d, with %+v", outages, shown, c)
 		}
 	})
 }

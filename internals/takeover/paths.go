@@ -10,35 +10,35 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// place is the socket that callers know, and our directory beside it.
-type place struct{ socket string }
+// paths names the socket that clients use, and the files in our directory beside it.
+type paths struct{ socket string }
 
-func placeOf(socket string) (place, error) {
+func pathsOf(socket string) (paths, error) {
 	socket, err := filepath.Abs(socket)
 	if err == nil {
 		socket, err = filepath.EvalSymlinks(socket)
 	}
 	if err != nil {
-		return place{}, fmt.Errorf("there is no daemon's socket: %w", err)
+		return paths{}, fmt.Errorf("there is no daemon's socket: %w", err)
 	}
-	return place{socket}, nil
+	return paths{socket}, nil
 }
 
 // home is our daemon's $PEBBLE.
-func (p place) home() string { return p.socket + ".d" }
+func (p paths) home() string { return p.socket + ".d" }
 
 // outer is a second name for the outer daemon's socket.
-func (p place) outer() string { return filepath.Join(p.home(), "outer") }
+func (p paths) outer() string { return filepath.Join(p.home(), "outer") }
 
 // inner is where our daemon listens until the swap.
-func (p place) inner() string { return filepath.Join(p.home(), "inner") }
+func (p paths) inner() string { return filepath.Join(p.home(), "inner") }
 
 // pending exists until a takeover has succeeded. After a failure it holds the reason.
-func (p place) pending() string { return filepath.Join(p.home(), "pending") }
+func (p paths) pending() string { return filepath.Join(p.home(), "pending") }
 
-// claim makes our directory, and waits for any other takeover to end. The lock
+// lock makes our directory, and waits for any other takeover to end. The lock
 // lasts until the file is closed.
-func (p place) claim() (*os.File, error) {
+func (p paths) lock() (*os.File, error) {
 	if len(p.outer()) >= len(unix.RawSockaddrUnix{}.Path) {
 		return nil, fmt.Errorf("socket path %q is longer than the system's limit of 107 bytes", p.outer())
 	}
@@ -61,12 +61,12 @@ func (p place) claim() (*os.File, error) {
 	}
 	if err != nil {
 		lock.Close()
-		return nil, fmt.Errorf("cannot claim %q: %w", p.home(), err)
+		return nil, fmt.Errorf("cannot lock %q: %w", p.home(), err)
 	}
 	return lock, nil
 }
 
-func (p place) markPending() error {
+func (p paths) markPending() error {
 	file, err := p.create(p.pending())
 	if err != nil {
 		return err
@@ -75,7 +75,7 @@ func (p place) markPending() error {
 }
 
 // create makes an empty file that our daemon can write to.
-func (p place) create(path string) (*os.File, error) {
+func (p paths) create(path string) (*os.File, error) {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|unix.O_NOFOLLOW, 0o600)
 	if err != nil {
 		return nil, err
@@ -88,7 +88,7 @@ func (p place) create(path string) (*os.File, error) {
 }
 
 // giveToOwner is for root, as our daemon will run as the outer one's user.
-func (p place) giveToOwner(path string) error {
+func (p paths) giveToOwner(path string) error {
 	var socket unix.Stat_t
 	if err := unix.Stat(p.socket, &socket); err != nil || int(socket.Uid) == os.Geteuid() {
 		return err
@@ -96,11 +96,11 @@ func (p place) giveToOwner(path string) error {
 	return os.Lchown(path, int(socket.Uid), -1)
 }
 
-// taken reports whether an outer daemon listens behind another socket than the known one.
-func (p place) taken() bool { return !sameFile(p.socket, p.outer()) && listens(p.outer()) }
+// taken reports whether the sockets are swapped, and the outer daemon still listens.
+func (p paths) taken() bool { return !sameFile(p.socket, p.outer()) && listens(p.outer()) }
 
 // linkOuter replaces the dead link that an earlier container may have left.
-func (p place) linkOuter() error {
+func (p paths) linkOuter() error {
 	if listens(p.outer()) {
 		return nil
 	}
@@ -108,10 +108,10 @@ func (p place) linkOuter() error {
 }
 
 // swap puts our socket in place. A rename leaves no moment without a listener.
-func (p place) swap() error { return os.Rename(p.inner(), p.socket) }
+func (p paths) swap() error { return os.Rename(p.inner(), p.socket) }
 
 // swapBack puts the outer daemon's socket in place.
-func (p place) swapBack() error {
+func (p paths) swapBack() error {
 	if err := relink(p.outer(), p.inner()); err != nil {
 		return err
 	}
