@@ -211,25 +211,30 @@ func (s *updateSuite) TestJobsFirstServesOnThroughAFailedMigration(c *C) {
 }
 
 func (s *updateSuite) TestEachKindOfFailureIsRolledBack(c *C) {
-	const checks = "\nchecks: {up: {override: replace, period: 50ms, threshold: 1, exec: {command: test ! -e $WORK/sick}}}"
+	const checks = "\nchecks: {up: {override: replace, period: 1h, timeout: 1m, threshold: 1, exec: {command: test ! -e $WORK/sick}}}"
 	for keys, why := range map[string]string{
 		crashes: "exited with code 3",
 		`command: "sh -c 'echo no such setting; exec sleep 600'", ready: {timeout: 1s}`:                                          "was not ready in 1s",
 		`command: "sh -c 'echo no such setting; trap \"rm sick; exit\" TERM; touch sick; sleep 600 & wait'", ready: {delay: 0s}`: `check "up" failed`,
 	} {
-		w := s.runSite(c, "on-failure: rollback", "\n    on-check-failure: {up: restart}"+checks)
+		w := s.runSite(c, "on-failure: rollback", "\n    on-check-failure: {up: restart-once}"+checks)
 		good := w.service("web").ConfigHash
 		w.add("slow", "services: {web: {override: merge, backoff-delay: 1h, backoff-limit: 1h}}")
 		w.set(keys)
+		untilBack := func(restarts int) {
+			w.until("the last good config serves", func() bool {
+				return w.refresh("up").Error == "" && w.restarts("web") == restarts && w.service("web").ConfigHash == good && w.answers()
+			})
+		}
+		untilBack(2)
 		w.untilWarned("rolled back")
-		w.until("the last good config serves", func() bool { return w.service("web").ConfigHash == good && w.answers() })
 		c.Check(w.statusText(), Matches, `(?s)degraded\n.*rolled back: [^\n]*`+why+`.*no such setting.*pebble revert.*`)
 		c.Check(w.cli("history"), Matches, `(?s).*no such setting.*rolled back: .*`)
 
 		c.Check(w.try(w.Replan(w.ctx)).Err, Contains, why)
 		c.Check(w.restarts("web"), Equals, 2, Commentf("a replan does not try it again"))
 		w.try(w.Restart(w.ctx, "web"))
-		w.until("a restart has tried it again", func() bool { return w.restarts("web") == 4 })
+		untilBack(4)
 		w.cli("revert", "--replan")
 		w.untilStatus(client.StateOK)
 	}
