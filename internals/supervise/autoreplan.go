@@ -38,14 +38,14 @@ func (a *autoReplan) configLoaded(now time.Time) {
 }
 
 // quietAt returns when a streak ends for want of a further change, or the zero time.
-func (a *autoReplan) quietAt() time.Time {
-	if a.streak == 0 || !a.changedAt.IsZero() {
+// A trial that hangs is no quiet: its rollback may write the file again.
+func (s *service) quietAt() time.Time {
+	a, p := &s.auto, s.newest()
+	if a.streak == 0 || !a.changedAt.IsZero() || s.config.Update.Rollback && s.meantToRun() && (p == nil || p.phase != ready) {
 		return time.Time{}
 	}
 	return a.loadedAt.Add(quietTime)
 }
-
-func (a *autoReplan) deadline() time.Time { return earliest(a.lookAt, a.quietAt()) }
 
 // lookSoon has a service replanned soon, if it asks for that and turns out to be stale.
 func (c *Core) lookSoon(s *service) {
@@ -62,7 +62,7 @@ func (c *Core) lookSoon(s *service) {
 // false, as its neighbours see nothing of that yet.
 func (c *Core) lookForChange(s *service) bool {
 	a := &s.auto
-	if c.due(a.quietAt()) {
+	if c.due(s.quietAt()) {
 		a.streak = 0
 		a.loop = nil
 	}
@@ -80,7 +80,7 @@ func (c *Core) lookForChange(s *service) bool {
 		c.sayCannotReplan(s)
 	case !s.wantsNewConfig():
 		*a = autoReplan{loadedAt: a.loadedAt, streak: a.streak, loop: a.loop}
-		if c.due(a.quietAt()) {
+		if c.due(s.quietAt()) {
 			*a = autoReplan{loadedAt: a.loadedAt}
 		}
 	case !soonAfterLoad:

@@ -144,6 +144,9 @@ func (c *Core) settle() {
 
 // report tells the outside what has become of a service, and sets its timer.
 func (c *Core) report(s *service) {
+	if c.services[s.name] != s {
+		return // it has been forgotten, and only a former neighbour still points to it
+	}
 	s.reading = nil
 	c.judgeTasks(s)
 	c.keepSockets(s)
@@ -154,7 +157,7 @@ func (c *Core) report(s *service) {
 		c.emit(Forgotten{s.view})
 		return
 	}
-	s.deadline = earliest(earliest(s.retry.deadline(), s.auto.deadline()), s.schedule.deadline(c.now))
+	s.deadline = earliest(s.retry.deadline(), s.auto.lookAt, s.quietAt(), s.schedule.deadline(c.now))
 	for _, p := range s.processes {
 		s.deadline = earliest(s.deadline, p.deadline())
 	}
@@ -177,11 +180,14 @@ func (c *Core) newID() uint64 {
 // due reports whether a deadline has come. The zero time is no deadline.
 func (c *Core) due(deadline time.Time) bool { return !deadline.IsZero() && !deadline.After(c.now) }
 
-func earliest(a, b time.Time) time.Time {
-	if a.IsZero() || !b.IsZero() && b.Before(a) {
-		return b
+// earliest returns the first of some deadlines, or the zero time if none is set.
+func earliest(deadlines ...time.Time) (first time.Time) {
+	for _, deadline := range deadlines {
+		if first.IsZero() || !deadline.IsZero() && deadline.Before(first) {
+			first = deadline
+		}
 	}
-	return a
+	return first
 }
 
 func latest(a, b time.Time) time.Time {

@@ -49,6 +49,12 @@ func (x *replanInput) decide() map[string]decision {
 	}
 	x.addDependants()
 	x.addRequired()
+	for name, d := range x.decisions {
+		if (d.verb == start || d.verb == await) && x.isRolledBack(name) {
+			d.err = errRejected(x.service(name).rejected) // it starts with its old config
+			x.decisions[name] = d
+		}
+	}
 	return x.decisions
 }
 
@@ -160,7 +166,7 @@ func (x *replanInput) decideLive(config *plan.Config, s *service, why cause) dec
 		return decision{verb: restart, own: restart, cause: changedCause, changed: changed, order: x.orderFor(config, s)}
 	case !s.goal.up:
 		return decision{verb: start, cause: why}
-	case s.rejected.isOf(r.Effective) && s.rejected.kind == preflightFailed:
+	case p.phase == ready && s.rejected.isOf(r.Effective) && s.rejected.kind == preflightFailed:
 		return decision{verb: recheck}
 	case p.phase != ready, s.stage != stageNone:
 		return decision{verb: await}

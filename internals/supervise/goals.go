@@ -147,6 +147,9 @@ func (c *Core) askStart(s *service, r *request, d decision, with cohort) bool {
 		return false
 	}
 	s.goal.with = with
+	if s.rejected == nil {
+		s.next.oldConfig = nil
+	}
 	if d.verb == await {
 		return false
 	}

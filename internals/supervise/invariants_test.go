@@ -187,7 +187,7 @@ func (w *world) checkCause(s *fakeService, why causeKind, planned *plan.Config) 
 // checkScheduleIsKept holds a while after the faults have ceased.
 func (w *world) checkScheduleIsKept(s *fakeService) {
 	inCore := w.core.services[s.name]
-	if inCore != nil && inCore.scheduled() && !w.closed && !s.made && (s.live() == nil || s.live().config.Job) && !w.waitsOnFailure(inCore) && w.now.Sub(s.spawnedAt) > 10*time.Second {
+	if inCore != nil && inCore.scheduled() && !w.closed && !s.made && (inCore.serving() == nil || inCore.serving().config.Job) && !w.waitsOnFailure(inCore) && w.now.Sub(s.spawnedAt) > 10*time.Second {
 		violated("%s is scheduled, but does not run", s.name)
 	}
 }
@@ -453,7 +453,7 @@ func (w *world) waitsOnFailure(s *service) bool {
 func (w *world) hasLastingFailure() bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(w.core.services)), func(s *service) bool {
 		outdated := s.outcome.done() && s.enabled() && (!s.config.Job || s.outcome.config.Hash != s.want.Hash)
-		stopped := s.enabled() && s.stoppedOnRequest()
+		stopped := s.stoppedOnRequest() && (s.enabled() || s.goal.cause.kind == aborted)
 		return s.outcome.isFailure() || s.outcome.kind == exitedUnready || s.rejected != nil ||
 			outdated || stopped || w.isBlockedForGood(s) && s.meantToRun() || s.removed || s.latest != nil && s.latest.live() && !s.latest.leader
 	})

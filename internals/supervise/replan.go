@@ -71,11 +71,6 @@ func (c *Core) finishReplan(r *request, readings []Reading) {
 		c.emit(ChangeDescribed{r.id, summary(client.KindReplan, touched[0], len(touched)), touched})
 	}
 	c.applyDecisions(r, decisions)
-	for _, name := range touched {
-		if s := c.services[name]; decisions[s].verb == start && x.isRolledBack(name) {
-			c.addFailedTask(r, s, errRejected(s.rejected))
-		}
-	}
 	c.endIfFinal(r)
 }
 

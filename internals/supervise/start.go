@@ -100,7 +100,9 @@ func (c *Core) spawn(s *service, config *plan.Effective, how nextStart) {
 	if s.tried == nil || s.tried.Hash != config.Hash {
 		s.retry.startOver()
 	}
-	if !how.resumes && how.oldConfig == nil || s.rejected != nil && s.rejected.kind == reloadFailed {
+	// A rejection ends when its config is started after all, unless a preflight still fails on it.
+	isFirstStart := !how.resumes && how.oldConfig == nil
+	if isFirstStart || s.rejected.isOf(config) && s.rejected.kind != preflightFailed {
 		s.rejected = nil
 	}
 	s.goal.with = nil

@@ -147,7 +147,7 @@ func (p *proc) whyStarted() string {
 	case !p.keepsOldConfig:
 		return why.String()
 	case r == nil:
-		return why.String() + "; with its old config, as the new one still waits"
+		return why.String() + "; with its old config"
 	case r.kind == preflightFailed:
 		return why.String() + "; with its old config, as the preflight fails"
 	}
