@@ -108,6 +108,12 @@ func (s *takeoverSuite) TestAServiceThatWasFailingMayGoOnFailing(c *C) {
 	c.Check(p.outer.service("bad").Current, Equals, client.ServiceInactive)
 }
 
+func (s *takeoverSuite) TestValuesKeepTheirNewlines(c *C) {
+	p := s.newPod(c, `services: {web: {override: replace, command: sleep 600, environment: {A: "\na\n", B: "\n\nb", C: " c\n\n", D: "d\n|4"}}}`)
+	output := p.boot().takeover().cli("exec", "--context", "web", "--", "sh", "-c", `printf '%s,' "$A" "$B" "$C" "$D"`)
+	c.Check(output, Equals, "\na\n,\n\nb, c\n\n,d\n|4,")
+}
+
 func (s *takeoverSuite) TestALayerThatComesMeanwhileIsNotLost(c *C) {
 	p := s.running(c)
 	before, command := p.bootID(), p.command(takeoverArgs()...)

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"slices"
+	"strings"
 
 	"gopkg.in/yaml.v3"
 
@@ -99,8 +100,13 @@ func readPlan(ctx context.Context, outer *client.Client) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	var root yaml.Node
+	if err := yaml.Unmarshal([]byte(text), &root); err != nil {
+		return nil, fmt.Errorf("its plan is not valid YAML: %w", err)
+	}
+	restoreNewlines(&root, strings.Split(text, "\n"))
 	var sections map[string]map[string]yaml.Node
-	if err := yaml.Unmarshal([]byte(text), &sections); err != nil {
+	if err := root.Decode(&sections); err != nil {
 		return nil, err
 	}
 	for name, entries := range sections {
@@ -112,6 +118,22 @@ func readPlan(ctx context.Context, outer *client.Client) ([]byte, error) {
 		}
 	}
 	return yaml.Marshal(sections)
+}
+
+// restoreNewlines puts back the first newline of each value that begins with one,
+// which yaml.v3 drops when it writes a block. It gives such a block an explicit
+// indent, as in "|4", and otherwise does so only if the value begins with a space.
+func restoreNewlines(n *yaml.Node, lines []string) {
+	if n.Style == yaml.LiteralStyle && n.Line <= len(lines) {
+		header := lines[n.Line-1][strings.LastIndexByte(lines[n.Line-1], '|')+1:]
+		if strings.ContainsAny(header, "123456789") && !strings.HasPrefix(n.Value, " ") {
+			n.Value = "\n" + n.Value
+		}
+		n.Style = yaml.DoubleQuotedStyle // or we would drop it again
+	}
+	for _, child := range n.Content {
+		restoreNewlines(child, lines)
+	}
 }
 
 // disablingLayer switches off the services and log targets of a plan.
