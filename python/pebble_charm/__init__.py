@@ -8,7 +8,7 @@ event.add_status(container.unit_status())
 from ._container import Container, adopt
 from ._plan import Plan
 from ._takeover import AdoptError
-from ._values import ApplyResult, HistoryEntry, Port, Reason, Status, Step
+from ._values import ApplyResult, HistoryEntry, Port, Reason, ServiceState, Status, Step
 
 __all__ = [
     "AdoptError",
@@ -18,6 +18,7 @@ __all__ = [
     "Plan",
     "Port",
     "Reason",
+    "ServiceState",
     "Status",
     "Step",
     "adopt",

@@ -17,7 +17,7 @@ from ._simulated import SimulatedDaemon
 from ._summary import level_of, one_line, summarize
 from ._takeover import PACKAGED_BINARY
 from ._timeout import replan_timeout
-from ._values import ApplyResult, HistoryEntry, Port, Reason, Status, Step
+from ._values import ApplyResult, HistoryEntry, Port, Reason, ServiceState, Status, Step
 
 logger = logging.getLogger(__package__)
 
@@ -66,8 +66,8 @@ class Container(ops.Container):
         self._routes: Daemon = RealDaemon(client) if hasattr(client, "opener") else SimulatedDaemon(container)
         self._binary = PACKAGED_BINARY
         self._is_ours = False
-        # What unit_status must tell and the daemon cannot, by label.
-        self._not_applied: dict[str, ops.StatusBase] = {}
+        # Failures of this hook's applies that the daemon's status does not show.
+        self._not_applied: dict[str, ops.StatusBase] = {}  # by label
         self._replan_error: str | None = None
         self._retried: list[Reason] = []
 
@@ -125,8 +125,8 @@ class Container(ops.Container):
 
     def _apply(self, label: str, layer: str, files: Mapping[str, str | bytes], timeout: float | None) -> ApplyResult:
         daemon = self._daemon()
-        troubles = [r for r in daemon.status().reasons if r.kind == "service" and r.state not in ("stale", "stopped")]
-        troubled_config = (daemon.plan(), daemon.plan_hashes()) if troubles else None
+        problems = [r for r in daemon.status().reasons if r.kind == "service" and r.state not in ("stale", "stopped")]
+        failing_config = (daemon.plan(), _hashes(daemon)) if problems else None
         if files:
             daemon.preview(label, layer)  # a layer that is refused must leave the files alone
         with connection_errors():
@@ -135,13 +135,13 @@ class Container(ops.Container):
         daemon.add_layer(label, layer, True)
         steps, plan = daemon.preview(), daemon.plan()  # a preview rereads the watched files, for the hashes too
 
-        # With the config that was in trouble before, a full wait would hold up every hook.
-        retry = troubled_config is not None and troubled_config == (plan, daemon.plan_hashes())
+        # This config was failing or starting before, so a full wait would hold up every hook.
+        retry = failing_config is not None and failing_config == (plan, _hashes(daemon))
         if timeout is None:
             timeout = _IDLE_WAIT if not steps else _RETRY_WAIT if retry else replan_timeout(plan, steps)
         result = daemon.replan(timeout)
         self._replan_error = result.error
-        self._retried = [r for r in troubles if retry and result.pending and level_of(r) == "blocked"]
+        self._retried = [r for r in problems if retry and result.pending and level_of(r) == "blocked"]
         return dataclasses.replace(result, steps=steps)
 
     def unit_status(self) -> ops.StatusBase:
@@ -164,6 +164,10 @@ class Container(ops.Container):
         """Say whether what runs is what the plan says, and why not."""
         return self._daemon().status()
 
+    def services(self) -> list[ServiceState]:
+        """List every service, with its counts and what comes next."""
+        return self._daemon().services()
+
     def history(self, *services: str) -> list[HistoryEntry]:
         """List why the named services, or all, started and stopped. The oldest comes first."""
         return self._daemon().history(services)
@@ -181,6 +185,10 @@ class Container(ops.Container):
     def plan(self) -> Plan:
         """Get the combined plan with every key, where `get_plan` has only those that ops knows."""
         return self._daemon().plan()
+
+
+def _hashes(daemon: Daemon) -> dict[str, str]:
+    return {service.name: service.plan_hash for service in daemon.services()}
 
 
 def _text(layer: Layer) -> str:

@@ -14,7 +14,7 @@ import ops
 
 from ._plan import Plan, parse_plan
 from ._takeover import take_over
-from ._values import ApplyResult, HistoryEntry, Port, Reason, Status, Step, decode, parse_time
+from ._values import ApplyResult, HistoryEntry, Port, Reason, ServiceState, Status, Step, decode, parse_time
 
 
 class Daemon(Protocol):
@@ -24,7 +24,7 @@ class Daemon(Protocol):
     def add_layer(self, label: str, layer: str, combine: bool) -> None: ...
     def replan(self, timeout: float) -> ApplyResult: ...
     def plan(self) -> Plan: ...
-    def plan_hashes(self) -> dict[str, str]: ...
+    def services(self) -> list[ServiceState]: ...
     def status(self) -> Status: ...
     def history(self, services: Sequence[str]) -> list[HistoryEntry]: ...
     def ports(self, services: Sequence[str]) -> list[Port]: ...
@@ -68,8 +68,11 @@ class RealDaemon:
     def plan(self) -> Plan:
         return parse_plan(self._request("/v1/plan?format=yaml"))
 
-    def plan_hashes(self) -> dict[str, str]:
-        return {service["name"]: service.get("plan-hash", "") for service in self._request("/v1/services")}
+    def services(self) -> list[ServiceState]:
+        return [
+            decode(ServiceState, service, next_run=parse_time(service["next-run"]) if "next-run" in service else None)
+            for service in self._request("/v1/services")
+        ]
 
     def status(self) -> Status:
         return Status([decode(Reason, r, state=r["status"]) for r in self._request("/v1/status")["reasons"]])
@@ -93,8 +96,10 @@ class RealDaemon:
                 return json.load(reply)["result"]
         except urllib.error.HTTPError as refusal:
             with refusal:
-                said = json.load(refusal)
-            raise ops.pebble.APIError(said, refusal.code, refusal.reason, said["result"]["message"]) from None
+                reply_body = json.load(refusal)
+            raise ops.pebble.APIError(
+                reply_body, refusal.code, refusal.reason, reply_body["result"]["message"]
+            ) from None
 
 
 def _query(services: Sequence[str]) -> str:

@@ -78,6 +78,7 @@ Service = TypedDict(
         "stop-signal": str,
         "stop-mode": str,
         "kill-delay": str,
+        "log-buffer": str,
         "notify": list[str],
     },
     total=False,

@@ -10,7 +10,7 @@ import ops
 import yaml
 
 from ._plan import SECTIONS, Plan, layer_text, parse_plan
-from ._values import ApplyResult, HistoryEntry, Port, Reason, Status, Step
+from ._values import ApplyResult, HistoryEntry, Port, Reason, ServiceState, Status, Step
 
 _fakes: list["FakeDaemon"] = []
 
@@ -91,14 +91,15 @@ class SimulatedDaemon:
                         plan[section][name] = copy.deepcopy(entry) | plan[section][name]
         return cast(Plan, plan)
 
-    def plan_hashes(self) -> dict[str, str]:
-        return {}
+    def services(self) -> list[ServiceState]:
+        services = self._client.get_services()
+        return [ServiceState(service.name, "active" if service.is_running() else "inactive") for service in services]
 
     def status(self) -> Status:
         fake = self._connect()
         if fake.status is not None:
             return fake.status
-        if fake.replan_error is not None:  # so that this, and not a service that it left stopped, is the news
+        if fake.replan_error is not None:  # the error must outrank the services that it left stopped
             return Status([Reason("daemon", "replan", "failed", fake.replan_error)])
         reasons = [
             Reason("check", check.name, "degraded", f"check {check.name} is down")
@@ -106,7 +107,7 @@ class SimulatedDaemon:
             if check.status == ops.pebble.CheckStatus.DOWN
         ]
         reasons += [
-            Reason("service", service.name, "stopped", "is not running")
+            Reason("service", service.name, "stopped", "is not running", service=service.name)
             for service in self._client.get_services()
             if service.startup == ops.pebble.ServiceStartup.ENABLED and not service.is_running()
         ]

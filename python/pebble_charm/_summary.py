@@ -12,35 +12,41 @@ WIDTH = 120
 
 def summarize(reasons: Sequence[Reason], error: str | None = None) -> tuple[Level, str]:
     """Give the level and the message of a unit's status. `error` is that of a failed `apply`."""
-    worst = max(reasons, key=lambda r: (get_args(Level).index(level_of(r)), severity(r.state)), default=None)
+    worst = max(reasons, key=_rank, default=None)
     level = level_of(worst) if worst else "active"
     if error is not None and level != "blocked":
         return "blocked", one_line(error)
     if worst is None:
         return level, ""
     others = len({(reason.kind, reason.name) for reason in reasons}) - 1
-    return level, one_line(_describe(worst), f" (+{others} more)" if others else "")
+    suffix = f" (+{others} more)" if others else ""
+    return level, _describe(worst, WIDTH - len(suffix)) + suffix
 
 
 def level_of(reason: Reason) -> Level:
     if reason.kind == "log-target" or reason.state == "ok":
         return "active"
-    # A service that is past its ready.timeout is still "starting", but has failed its replan.
-    if reason.state in ("starting", "stale") and "past its timeout" not in reason.message:
+    # A start has a hint only once it needs a person, as when it is past its ready.timeout.
+    if reason.state == "stale" or (reason.state == "starting" and not reason.hint):
         return "maintenance"
     return "blocked"
 
 
-def _describe(reason: Reason) -> str:
-    message, *output = reason.message.strip().split("\n")
-    if output:  # its last line says more than the tally of restarts does
-        message = f"{message.partition(';')[0].rstrip(':')}: {output[-1]}"
-    named = reason.kind != "service" and reason.name in message
-    return message if named else f"{reason.name}: {message}"
+def _rank(reason: Reason) -> tuple[int, bool, int]:
+    """Within a level, a cause outranks what it brings about."""
+    return get_args(Level).index(level_of(reason)), not reason.cause, severity(reason.state)
 
 
-def one_line(text: str, suffix: str = "") -> str:
-    text = text.removeprefix("cannot perform the following tasks:\n- ")
+def _describe(reason: Reason, width: int) -> str:
+    """Join the message's first line and its last, which is the end of any output."""
+    first, *rest = reason.message.strip().split("\n")
+    if reason.kind == "service" or reason.name not in first:
+        first = f"{reason.name}: {first}"
+    last = " " + one_line(rest[-1], max(width // 2, width - len(first) - 1)) if rest else ""
+    return one_line(first, width - len(last)) + last
+
+
+def one_line(text: str, width: int = WIDTH) -> str:
+    text = text.removeprefix("cannot perform the following tasks:\n- ")  # every failed change begins so
     text = " ".join("".join(char if char.isprintable() else " " for char in text).split())
-    room = WIDTH - len(suffix)
-    return (text if len(text) <= room else text[: room - 3] + "...") + suffix
+    return text if len(text) <= width else text[: width - 3] + "..."

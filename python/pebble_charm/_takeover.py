@@ -10,7 +10,7 @@ logger = logging.getLogger(__package__)
 
 PACKAGED_BINARY = Path(__file__).with_name("pebble")
 
-# The takeover stops and starts what runs, so this is only a last resort.
+# The takeover stops and starts what runs, which has its own timeouts, so this one is generous.
 _TIMEOUT = 600.0
 
 
@@ -34,8 +34,8 @@ def take_over(client: ops.pebble.Client, binary: Path) -> None:
         )
         logger.info("%s", process.wait_output()[0].strip())
     except ops.pebble.ExecError as failure:
-        said = str(failure.stdout or "").strip().removeprefix("error: ")
-        raise AdoptError(said or f"cannot take over: {path} exited with code {failure.exit_code}") from failure
+        output = str(failure.stdout or "").strip().removeprefix("error: ")
+        raise AdoptError(output or f"cannot take over: {path} exited with code {failure.exit_code}") from failure
     except ops.pebble.ChangeError as failure:
         raise AdoptError(f"cannot take over: {' '.join(failure.err.split())}") from failure
     except (ops.pebble.PathError, ops.pebble.APIError) as failure:

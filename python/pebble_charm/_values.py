@@ -24,6 +24,11 @@ class Reason:
     state: State
     message: str
     hint: str = ""
+    """What a person can do about it."""
+    service: str = ""
+    """The service that this part is, or is bound to."""
+    cause: str = ""
+    """Another service, whose trouble brings this one about."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,12 +44,29 @@ class Status:
 
 
 @dataclasses.dataclass(frozen=True)
+class ServiceState:
+    """What a service is doing, with the fields that `ops.pebble.ServiceInfo` lacks."""
+
+    name: str
+    current: str
+    restarts: int = 0
+    crashes: int = 0
+    """How many of the restarts followed an exit or a failed check."""
+    stale: bool = False
+    plan_hash: str = ""
+    """That of the config that a start would use now."""
+    next: str = ""
+    """Says to a person what the daemon will do about it with no request."""
+    next_run: datetime.datetime | None = None
+
+
+@dataclasses.dataclass(frozen=True)
 class HistoryEntry:
     """Why a service started or stopped."""
 
     time: datetime.datetime
     service: str
-    event: Literal["start", "reload", "stop", "exit"]
+    event: Literal["start", "reload", "signal", "stop", "exit"]
     reason: str
     output: str = ""
 
@@ -90,7 +112,7 @@ class ApplyResult:
         return self.error is None and not self.pending
 
 
-_Value = TypeVar("_Value", Reason, HistoryEntry, Port, Step)
+_Value = TypeVar("_Value", Reason, ServiceState, HistoryEntry, Port, Step)
 
 
 def decode(kind: type[_Value], reply: Mapping[str, Any], **converted: object) -> _Value:

@@ -105,7 +105,9 @@ def test_a_failed_replan_is_in_the_result_and_the_status(hook):
     result = container.apply("app", layer(command="sh -c 'echo no disk; exit 3'", ready=None, on_failure="ignore"))
     assert not result.ok
     assert "code 3" in result.error
-    assert container.unit_status() == ops.BlockedStatus("app: exited with code 3, and will not be restarted: no disk")
+    assert container.unit_status() == ops.BlockedStatus(
+        "app: exited with code 3, and will not be restarted; its last output: no disk"
+    )
     assert container.status().state == "failed"
 
 
@@ -113,6 +115,8 @@ def test_only_the_first_hook_waits_for_a_workload_that_stays_unready(hook, waits
     unready = layer(ready={"port": closed_port, "timeout": "3s"})
     unready["services"]["next"] = layer(requires=["app"])["services"]["app"]
     assert hook().apply("app", unready).error
+    assert hook().unit_status().name == "blocked"
+    assert {reason.service: reason.cause for reason in hook().status().reasons} == {"app": "", "next": "app"}
     for _ in range(2):
         container = hook()
         assert container.apply("app", unready).pending
@@ -135,6 +139,24 @@ def test_a_failure_that_is_tried_again_stays_blocked_until_a_new_config(hook, wa
     assert container.apply("app", job, files={str(script): "true"}).ok
     assert container.unit_status() == ops.ActiveStatus()
     assert [wait > 300 for wait in waits] == [True, False, True]
+
+
+def test_a_scheduled_job_keeps_its_time_and_blocks_while_its_last_run_has_failed(hook, workload):
+    job = layer(type="oneshot", ready=None, every="1h", command=f"test -e {workload.dir}/fine")
+    assert hook().apply("app", job).ok
+    [scheduled] = hook().services()
+    assert scheduled.next_run > datetime.datetime.now(datetime.timezone.utc)
+    assert hook().unit_status() == ops.ActiveStatus()
+
+    with pytest.raises(ops.pebble.ChangeError):
+        hook().start("app")
+    container = hook()
+    assert container.apply("app", job).steps == []
+    assert container.unit_status().name == "blocked"
+    assert abs(container.services()[0].next_run - scheduled.next_run) < datetime.timedelta(milliseconds=10)
+    (workload.dir / "fine").touch()
+    hook().start("app")
+    assert hook().unit_status() == ops.ActiveStatus()
 
 
 def test_a_given_timeout_leaves_the_replan_running(hook):

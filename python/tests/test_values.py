@@ -72,7 +72,11 @@ def test_the_timeout_follows_the_plan(service, action, want):
 
 LOKI = Reason("log-target", "loki", "degraded", 'cannot send to log target "loki"')
 STARTING = Reason("service", "db", "starting", "started 2s ago")
-CRASH = Reason("service", "app", "degraded", "exited with code 3; next start in 1s; its last output:\none\nno\tdisk")
+OVERDUE = Reason("service", "web", "starting", "is late", hint="see its logs")
+STOPPED = Reason("service", "db", "stopped", "was stopped")
+HELD = Reason("service", "app", "degraded", "cannot reach db", cause="db")
+EXITED = "exited with code 3; next start in 1s; its last output:"
+CRASH = Reason("service", "app", "degraded", f"{EXITED}\none\nno\tdisk")
 
 
 @pytest.mark.parametrize(
@@ -81,7 +85,9 @@ CRASH = Reason("service", "app", "degraded", "exited with code 3; next start in 
         ([], None, ("active", "")),
         ([LOKI], None, ("active", LOKI.message)),
         ([LOKI, STARTING], None, ("maintenance", "db: started 2s ago (+1 more)")),
-        ([LOKI, STARTING, CRASH], "ignored", ("blocked", "app: exited with code 3: no disk (+2 more)")),
+        ([LOKI, STARTING, CRASH], "ignored", ("blocked", f"app: {EXITED} no disk (+2 more)")),
+        ([STARTING, OVERDUE], None, ("blocked", "web: is late (+1 more)")),
+        ([HELD, STOPPED], None, ("blocked", "db: was stopped (+1 more)")),
         ([STARTING], "cannot perform the following tasks:\n- Start (why)", ("blocked", "Start (why)")),
     ],
 )
@@ -94,3 +100,6 @@ def test_a_summary_is_one_short_line():
     assert len(message) == WIDTH
     assert message.isprintable()
     assert message.endswith("... (+1 more)")
+    _, message = summarize([Reason("service", "a", "failed", "long " * 999 + "\nno disk")])
+    assert len(message) == WIDTH
+    assert message.endswith("... no disk")
