@@ -47,7 +47,7 @@ const (
 	LevelReady CheckLevel = "ready"
 )
 
-// CheckStatus is a check's verdict.
+// CheckStatus says whether a check is up, down or not running.
 type CheckStatus string
 
 // The values of [CheckStatus].

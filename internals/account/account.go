@@ -37,10 +37,12 @@ func (s Spec) IsZero() bool { return s == Spec{} }
 // one field, so that a name from one side never meets an id from the other.
 func (s Spec) Over(base Spec) Spec {
 	if s.User == "" && s.UserID == nil {
-		s.User, s.UserID = base.User, base.UserID
+		s.User = base.User
+		s.UserID = base.UserID
 	}
 	if s.Group == "" && s.GroupID == nil {
-		s.Group, s.GroupID = base.Group, base.GroupID
+		s.Group = base.Group
+		s.GroupID = base.GroupID
 	}
 	return s
 }

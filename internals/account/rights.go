@@ -13,12 +13,20 @@ import (
 // A container may give the daemon a group other than its user's own. Where it
 // cannot change that, to name the user and the user's group is to name the daemon.
 func (a *Account) IsCurrent() bool {
-	return a == nil || a.UID == os.Getuid() && (a.GID == os.Getgid() || a.usualGroup && !Capable(unix.CAP_SETGID))
+	if a == nil {
+		return true
+	}
+	sameGroup := a.GID == os.Getgid() || a.usualGroup && !Capable(unix.CAP_SETGID)
+	return a.UID == os.Getuid() && sameGroup
 }
 
 // CanBeAssumed reports whether the daemon has the privilege to run a process as a.
 func (a *Account) CanBeAssumed() bool {
-	return a.IsCurrent() || Capable(unix.CAP_SETGID) && (a.UID == os.Getuid() || a.UID == os.Geteuid() || Capable(unix.CAP_SETUID))
+	if a.IsCurrent() {
+		return true
+	}
+	maySetUser := a.UID == os.Getuid() || a.UID == os.Geteuid() || Capable(unix.CAP_SETUID)
+	return maySetUser && Capable(unix.CAP_SETGID)
 }
 
 // MaySetGroups reports whether the daemon may choose a process's supplementary groups.

@@ -106,7 +106,7 @@ func (a *app) showChecks(ctx context.Context, checks []client.CheckInfo) error {
 			waitedFor = append(waitedFor, c.Services...)
 		}
 	}
-	return cmp.Or(t.flush(), a.printFooter(a.troubles(ctx), func(r client.StatusReason) bool {
+	return cmp.Or(t.flush(), a.printFooter(a.footerReasons(ctx), func(r client.StatusReason) bool {
 		return r.Kind == client.ReasonService && slices.Contains(waitedFor, r.Service)
 	}))
 }
@@ -125,7 +125,7 @@ func checkOutlook(c client.CheckInfo) string {
 	case c.Outlook != "" || !isFailing(c):
 		return escape(c.Outlook)
 	case c.Status == client.CheckDown:
-		return "down for " + count(c.Failures, "probe", "probes")
+		return "down for " + phrase.Count(c.Failures, "probe", "probes")
 	}
 	return fmt.Sprintf("%d of %d failures", c.Failures, c.Threshold)
 }

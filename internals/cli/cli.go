@@ -52,7 +52,7 @@ func (a *app) run(ctx context.Context, args []string) error {
 	if call.local {
 		return call.run(ctx, call.args)
 	}
-	if a.client, err = a.connect(daemonPatience); err != nil {
+	if a.client, err = a.connect(daemonWait); err != nil {
 		return err
 	}
 	defer a.client.Close()

@@ -118,7 +118,7 @@ func (a *app) candidates(ctx context.Context, kind argKind, given []string) ([]s
 		return nil, cobra.ShellCompDirectiveDefault
 	case commandArg, entryArg:
 		for cmd := range a.commands {
-			enterable := checkEntry(cmd, false, false) == nil || cmd == &stopCommand
+			enterable := checkEnterCommand(cmd, false, false) == nil || cmd == &stopCommand
 			if !cmd.hidden && (kind == commandArg || enterable) {
 				words = append(words, cmd.name)
 			}

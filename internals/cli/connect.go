@@ -11,9 +11,9 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// daemonPatience is how long a query waits for a daemon to appear, so that
+// daemonWait is how long a query waits for a daemon to appear, so that
 // "pebble run & pebble services" works.
-const daemonPatience = 5 * time.Second
+const daemonWait = 5 * time.Second
 
 // connect returns a client for the daemon that the environment names.
 func (a *app) connect(patience time.Duration) (*client.Client, error) {

@@ -78,7 +78,7 @@ func (d *destination) commit() error {
 			return err
 		}
 		return os.Rename(d.Name(), d.path)
-	case d.standIn() && os.Rename(d.Name(), d.path) == nil:
+	case d.copyOwnerAndMode() && os.Rename(d.Name(), d.path) == nil:
 		return d.Close()
 	}
 	// A bind mount, a hard link or another user's file can only be rewritten.
@@ -92,9 +92,9 @@ func (d *destination) commit() error {
 	return errors.Join(d.old.Truncate(size), d.old.Close())
 }
 
-// standIn gives the scratch file the old one's owner and mode, and reports
+// copyOwnerAndMode gives the scratch file the old one's owner and mode, and reports
 // whether it can now take its place unnoticed.
-func (d *destination) standIn() bool {
+func (d *destination) copyOwnerAndMode() bool {
 	info, err := d.old.Stat()
 	if err != nil {
 		return false

@@ -44,19 +44,21 @@ var enterCommand = command{
 			if call.command == &helpCommand && (!*run || words[0] != helpCommand.name) {
 				return call.run(ctx, call.args)
 			}
-			if err := checkEntry(call.command, *run, settings.Verbose); err != nil {
+			if err := checkEnterCommand(call.command, *run, settings.Verbose); err != nil {
 				return err
 			}
 			staysUp := call.command == &startCommand || call.command == &stopCommand
-			settings.Hold, settings.Quiet, settings.NeedAPI = !*run, !staysUp, true
+			settings.Hold = !*run
+			settings.Quiet = !staysUp
+			settings.NeedAPI = true
 			return a.enter(ctx, settings, call, staysUp)
 		}
 	},
 }
 
-// checkEntry refuses a command that makes no sense against a daemon that has
+// checkEnterCommand refuses a command that makes no sense against a daemon that has
 // only just started.
-func checkEntry(cmd *command, run, verbose bool) error {
+func checkEnterCommand(cmd *command, run, verbose bool) error {
 	switch cmd {
 	case &helpCommand, &versionCommand, &planCommand, &servicesCommand, &lsCommand:
 		if run {

@@ -50,14 +50,16 @@ signals and exit code are this program's. It gets a terminal if stdout is one.`,
 		flags.exclusive("interactive", "no-interactive")
 		flags.require(func() error {
 			req.Terminal = *tty || !*noTTY && isTerminal(a.stdout)
-			req.Interactive = *interactive || !*notInteractive && req.Terminal && isTerminal(a.stdin) && isTerminal(a.stdout)
+			onTerminal := req.Terminal && isTerminal(a.stdin) && isTerminal(a.stdout)
+			req.Interactive = *interactive || !*notInteractive && onTerminal
 			if req.Interactive && !req.Terminal {
 				return errors.New("cannot use -i without a terminal (add -t)")
 			}
 			return nil
 		})
 		return func(ctx context.Context, argv []string) error {
-			req.Command, req.Timeout = argv, client.Duration(*timeout)
+			req.Command = argv
+			req.Timeout = client.Duration(*timeout)
 			return a.exec(ctx, req)
 		}
 	},
@@ -94,11 +96,11 @@ func (a *app) exec(ctx context.Context, req client.ExecRequest) error {
 	if err != nil {
 		return err
 	}
-	return a.attend(ctx, process, signals, req.Terminal)
+	return a.forwardSignals(ctx, process, signals, req.Terminal)
 }
 
-// attend passes signals on to a command until it ends.
-func (a *app) attend(ctx context.Context, process *client.Process, signals <-chan os.Signal, hasTerminal bool) error {
+// forwardSignals passes signals on to a command until it ends.
+func (a *app) forwardSignals(ctx context.Context, process *client.Process, signals <-chan os.Signal, hasTerminal bool) error {
 	ended := make(chan error, 1)
 	go func() {
 		code, err := process.Wait(ctx)

@@ -38,7 +38,7 @@ crash loop is folded into its last round, with a count.`,
 				a.remark("No history.")
 				return nil
 			case a.screenWidth() > 0:
-				return cmp.Or(a.showHistory(history, times), a.printFooter(a.troubles(ctx), underAny(services)))
+				return cmp.Or(a.showHistory(history, times), a.printFooter(a.footerReasons(ctx), aboutServices(services)))
 			}
 			return a.printHistory(history, times)
 		}
@@ -102,7 +102,9 @@ func fold(history []client.HistoryEntry) []foldedEntry {
 		}
 		if j := slices.IndexFunc(round, func(old *foldedEntry) bool { return old.Event == e.Event }); j >= 0 {
 			if old := round[j]; old.Reason == e.Reason {
-				e.times, e.first, old.times = old.times+1, old.first, 0
+				e.times = old.times + 1
+				e.first = old.first
+				old.times = 0
 			}
 			round = slices.Delete(round, j, j+1)
 		}

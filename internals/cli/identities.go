@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/phrase"
 )
 
 const identityFileHelp = `The file is YAML. Each identity has an access level, and at least one way to be
@@ -149,7 +150,7 @@ func (a *app) editIdentities(ctx context.Context, path string, action client.Ide
 	if err := a.client.EditIdentities(ctx, action, identities); err != nil {
 		return err
 	}
-	a.printf("%s %s.\n", verb, count(len(identities), adjective+"identity", adjective+"identities"))
+	a.printf("%s %s.\n", verb, phrase.Count(len(identities), adjective+"identity", adjective+"identities"))
 	return nil
 }
 

@@ -28,7 +28,8 @@ var logsCommand = command{
 		value(flags, &search.Grep, "grep", "", "only lines that match `REGEXP`", regexp.Compile)
 		choice(flags, &format, "format", "print in this `FORMAT`", formatText, formatJSON)
 		return func(ctx context.Context, services []string) error {
-			filter.Services, filter.Since = services, search.Since
+			filter.Services = services
+			filter.Since = search.Since
 			if search.Grep != nil {
 				filter.Grep = search.Grep.String()
 			}

@@ -55,7 +55,9 @@ var noticesCommand = command{
 		timeout := flags.duration("timeout", "wait up to `DURATION` for a first match")
 		format, times := flags.format(), flags.timeStyle()
 		return func(ctx context.Context, _ []string) error {
-			filter.AllUsers, filter.Wait, filter.After = users != "", *timeout, a.loadCursors().NoticesOkayed
+			filter.AllUsers = users != ""
+			filter.Wait = *timeout
+			filter.After = a.loadCursors().NoticesOkayed
 			notices, err := a.client.Notices(ctx, filter)
 			if err != nil {
 				return err

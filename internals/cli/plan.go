@@ -50,7 +50,9 @@ log targets follow the new plan at once. Services follow it at the next replan.`
 			if label == "" {
 				return errors.New("cannot add a layer with an empty label")
 			}
-			layer.Label, layer.YAML, layer.File = label, string(text), filepath.Base(path)
+			layer.Label = label
+			layer.YAML = string(text)
+			layer.File = filepath.Base(path)
 			if *dryRun {
 				return a.preview(ctx, client.PreviewRequest{Layer: layer}, *format)
 			}

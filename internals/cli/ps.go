@@ -46,7 +46,7 @@ summed. A stray belongs to no service. Only admins see arguments.`,
 				}
 				err = t.flush()
 			}
-			return cmp.Or(err, a.printFooter(a.troubles(ctx), underAny(services)))
+			return cmp.Or(err, a.printFooter(a.footerReasons(ctx), aboutServices(services)))
 		}
 	},
 }
@@ -56,7 +56,8 @@ func walkTree(processes []client.ProcessInfo, visit func(p client.ProcessInfo, c
 	const deepest = 6
 	children, listed := make(map[int][]client.ProcessInfo), make(map[int]bool)
 	for _, p := range processes {
-		children[p.Parent], listed[p.PID] = append(children[p.Parent], p), true
+		children[p.Parent] = append(children[p.Parent], p)
+		listed[p.PID] = true
 	}
 	var walk func(level []client.ProcessInfo, depth int)
 	walk = func(level []client.ProcessInfo, depth int) {

@@ -52,7 +52,8 @@ func (f *flagSet) daemon() *daemonFlags {
 // options completes the flags with the environment, and the files that they name.
 func (d *daemonFlags) options() (options daemon.Options, err error) {
 	options = d.Options
-	options.Dir, options.Socket = client.Dir(), client.SocketPath()
+	options.Dir = client.Dir()
+	options.Socket = client.SocketPath()
 	options.CopyOnce = os.Getenv("PEBBLE_COPY_ONCE")
 	options.NoPersist = os.Getenv("PEBBLE_PERSIST") == "never"
 	options.Debug = debugging()

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/phrase"
 )
 
 var servicesCommand = command{
@@ -55,7 +56,7 @@ what comes next. Piped, Notes says that in short.`,
 
 // showServices is the listing for a terminal.
 func (a *app) showServices(ctx context.Context, services []client.ServiceInfo, times *timeStyle) error {
-	reasons := a.troubles(ctx)
+	reasons := a.footerReasons(ctx)
 	troubles := make(map[string][]string)
 	for _, r := range causesFirst(reasons) {
 		text := reasonText(r, false)
@@ -84,7 +85,7 @@ func restartCount(s client.ServiceInfo) string {
 	case *s.Crashes == 0:
 		return fmt.Sprintf("%d (no crash)", *s.Restarts)
 	}
-	return fmt.Sprintf("%d (%s)", *s.Restarts, count(*s.Crashes, "crash", "crashes"))
+	return fmt.Sprintf("%d (%s)", *s.Restarts, phrase.Count(*s.Crashes, "crash", "crashes"))
 }
 
 var startCommand = command{

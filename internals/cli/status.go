@@ -74,7 +74,8 @@ func (a *app) awaitOK(ctx context.Context, names []string, patience time.Duratio
 			return p, &client.ConnectionError{Err: fmt.Errorf("no answer within %v", patience)}
 		}
 		left := time.Until(deadline)
-		if p.Status.Status == client.StateOK || left <= 0 || err != nil && !isUnreachable(err) {
+		failed := err != nil && !isUnreachable(err)
+		if p.Status.Status == client.StateOK || left <= 0 || failed {
 			return p, err
 		}
 		time.Sleep(min(pause, left))

@@ -12,8 +12,8 @@ const (
 	columnGap = 2
 	// underIndent sets off what goes under a row.
 	underIndent = 2
-	// leastProse is the narrowest that a last column is wrapped to.
-	leastProse = 24
+	// minLastColumn is the narrowest that a last column is wrapped to.
+	minLastColumn = 24
 )
 
 // table lines up rows of cells. Piped, a row is one line, however long. On a
@@ -128,7 +128,7 @@ func (t *table) fittedWidths() []int {
 		switch excess := t.excess(widths); {
 		case excess <= 0:
 		case i == last:
-			widths[i] = max(width-excess, min(width, leastProse))
+			widths[i] = max(width-excess, min(width, minLastColumn))
 		case width > t.width/3: // the others need not make room for a name that cannot have it
 			widths[i] = 0
 			for _, row := range t.rows {

@@ -82,7 +82,8 @@ func (a *app) paint(state, text string) string {
 	case "degraded", "failed", "error", "down", "closed", "exit", "Error":
 		colour = red
 	}
-	if colour == "" || os.Getenv("NO_COLOR") != "" || os.Getenv("TERM") == "dumb" || !isTerminal(a.stdout) {
+	colourOff := os.Getenv("NO_COLOR") != "" || os.Getenv("TERM") == "dumb"
+	if colour == "" || colourOff || !isTerminal(a.stdout) {
 		return text
 	}
 	return colour + text + resetColour

@@ -60,14 +60,6 @@ func wrap(text string, width int) []string {
 	return lines
 }
 
-// count is a number with its noun, such as "1 identity" or "2 identities".
-func count(n int, one, several string) string {
-	if n == 1 {
-		return "1 " + one
-	}
-	return strconv.Itoa(n) + " " + several
-}
-
 // byteSize is exact up to 5000B, and then has three digits: 5.00kB, 12.3kB, 100MB.
 func byteSize(size int64) string {
 	if size <= 5000 {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/overlord/planstate"
+	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/plan"
 )
 
@@ -33,7 +34,7 @@ warning of what a daemon would accept, though it can never work.`,
 				for _, fault := range faults {
 					a.remark(escape(fault.Error()))
 				}
-				return fmt.Errorf("found %s in the layers", count(len(faults), "problem", "problems"))
+				return fmt.Errorf("found %s in the layers", phrase.Count(len(faults), "problem", "problems"))
 			} else if err != nil {
 				return err
 			}
@@ -41,7 +42,7 @@ warning of what a daemon would accept, though it can never work.`,
 				a.remark("warning: " + escape(warning.Error()))
 			}
 			if *strict && len(warnings) > 0 {
-				return fmt.Errorf("found %s in the layers", count(len(warnings), "warning", "warnings"))
+				return fmt.Errorf("found %s in the layers", phrase.Count(len(warnings), "warning", "warnings"))
 			}
 			a.println("The layers are valid.")
 			return nil

@@ -21,18 +21,18 @@ const (
 
 	maxText   = 4000 // with its prefix, a line is still one atomic write
 	maxQueued = 1 << 20
-	// linger follows a write of busyLines or more, so that a busy log is written
+	// batchDelay follows a write of busyLines or more, so that a busy log is written
 	// in batches while a quiet one is written at once.
-	linger       = 5 * time.Millisecond
+	batchDelay   = 5 * time.Millisecond
 	busyLines    = 8
 	closeTimeout = time.Second
 )
 
 // Logger is the daemon's log. It is safe for concurrent use.
 type Logger struct {
-	w     io.Writer
-	debug bool
-	hurry chan struct{} // cuts a linger short
+	w         io.Writer
+	debug     bool
+	skipDelay chan struct{} // cuts batchDelay short
 
 	mu      sync.Mutex
 	queue   []byte
@@ -47,7 +47,7 @@ type Logger struct {
 
 // New returns a logger that writes to w, and shows Debugf only if debug is set.
 func New(w io.Writer, debug bool) *Logger {
-	return &Logger{w: w, debug: debug, hurry: make(chan struct{}, 1)}
+	return &Logger{w: w, debug: debug, skipDelay: make(chan struct{}, 1)}
 }
 
 // Printf logs one line. Text past 4000 bytes is cut.
@@ -73,7 +73,7 @@ func (l *Logger) Close() {
 		return
 	}
 	select {
-	case l.hurry <- struct{}{}:
+	case l.skipDelay <- struct{}{}:
 	default:
 	}
 	select {
@@ -103,7 +103,8 @@ func (l *Logger) drain() {
 		l.mu.Lock()
 		if len(l.queue) == 0 {
 			close(l.done)
-			l.queue, l.done = nil, nil
+			l.queue = nil
+			l.done = nil
 			l.mu.Unlock()
 			return
 		}
@@ -117,8 +118,8 @@ func (l *Logger) drain() {
 		l.reportLoss()
 		if !closing && bytes.Count(batch, []byte{'\n'}) >= busyLines {
 			select {
-			case <-time.After(linger):
-			case <-l.hurry:
+			case <-time.After(batchDelay):
+			case <-l.skipDelay:
 			}
 		}
 	}

@@ -27,7 +27,7 @@ func (c *checkPorts) planChanged(p *plan.Plan, checks *checkstate.Manager) {
 func (c *checkPorts) serviceRuns(name string, config *plan.Config, checks *checkstate.Manager) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	differed := c.differs(name)
+	differed := c.runsOtherPorts(name)
 	delete(c.running, name)
 	if config != nil && len(config.Ports) > 0 {
 		if c.running == nil {
@@ -35,20 +35,23 @@ func (c *checkPorts) serviceRuns(name string, config *plan.Config, checks *check
 		}
 		c.running[name] = config
 	}
-	if differed || c.differs(name) {
+	if differed || c.runsOtherPorts(name) {
 		c.apply(checks)
 	}
 }
 
-func (c *checkPorts) differs(name string) bool {
+func (c *checkPorts) runsOtherPorts(name string) bool {
 	running, planned := c.running[name], c.plan.Configs[name]
-	return running != nil && planned != nil && planned.Update.MayRunOldConfig() && !running.SamePorts(planned)
+	if running == nil || planned == nil {
+		return false
+	}
+	return planned.Update.MayRunOldConfig() && !running.SamePorts(planned)
 }
 
 func (c *checkPorts) apply(checks *checkstate.Manager) {
 	old := make(map[string]*plan.Config)
 	for name, config := range c.running {
-		if c.differs(name) {
+		if c.runsOtherPorts(name) {
 			old[name] = config
 		}
 	}

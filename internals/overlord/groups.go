@@ -43,7 +43,7 @@ type groupRecord struct {
 func loadGroupRecord(st *store.Store, reaper *process.Reaper) *groupRecord {
 	g := &groupRecord{store: st, reaper: reaper, cancel: make(chan struct{}), cleared: make(chan struct{})}
 	// PID 1 takes its whole namespace with it. Otherwise, with no usable /proc,
-	// the realm stays empty: then nothing is ever signalled on its word.
+	// the realm stays empty: then no recorded group is ever signalled.
 	if os.Getpid() != 1 {
 		if self, err := reaper.Self(); err == nil {
 			g.self = self
@@ -53,18 +53,19 @@ func loadGroupRecord(st *store.Store, reaper *process.Reaper) *groupRecord {
 	if old, ok := store.Load[process.Supervisor](st, supervisorTable)[supervisorKey]; ok {
 		g.predecessor = &old
 	} else {
-		g.claim()
+		g.replaceRecords()
 	}
 	return g
 }
 
-// claim replaces the last daemon's records with ours.
-func (g *groupRecord) claim() {
+// replaceRecords replaces the last daemon's records with ours.
+func (g *groupRecord) replaceRecords() {
 	for key := range g.leftovers {
 		g.store.PutLater(store.Record{Table: groupTable, Key: key})
 	}
 	g.store.PutLater(store.Record{Table: supervisorTable, Key: supervisorKey, Value: g.self})
-	g.predecessor, g.leftovers = nil, nil
+	g.predecessor = nil
+	g.leftovers = nil
 }
 
 // takeOver ends what the last daemon left, and returns a channel that is closed
@@ -97,7 +98,7 @@ func (g *groupRecord) takeOver(st *state.State, log *logger.Logger) <-chan struc
 			const reason = "the last daemon was killed, or crashed, while it ran"
 			st.Remember(client.HistoryEntry{Time: time.Now(), Service: service, Event: client.EventStop, Reason: reason})
 		}
-		g.claim()
+		g.replaceRecords()
 		_ = g.store.Write() // a failure is reported through the store's health
 	}()
 	return g.cleared

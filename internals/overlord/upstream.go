@@ -19,7 +19,7 @@ const (
 	maxUpstreamStateSize = 256 << 20
 )
 
-// importTable has a record for as long as an import that failed is owed.
+// importTable has a record for as long as an import that failed is still to be tried again.
 const importTable store.Table = "import"
 
 const importKey = "owed"
@@ -41,23 +41,23 @@ type upstreamState struct {
 }
 
 // inherit imports upstream's state at the first start, and at each later one until
-// that has worked: an identity that was lost could be one that holds a user down.
+// that has worked: an identity that was lost could be one that limits a user's rights.
 func (o *Overlord) inherit(dir string) (*state.Inheritance, error) {
-	owed := store.Load[bool](o.store, importTable)[importKey]
-	if !o.store.Fresh() && !owed {
+	pending := store.Load[bool](o.store, importTable)[importKey]
+	if !o.store.Fresh() && !pending {
 		return nil, nil
 	}
-	settled := store.Record{Table: importTable, Key: importKey}
+	clearPending := store.Record{Table: importTable, Key: importKey}
 	inherited, err := readUpstreamState(dir)
 	switch {
 	case err != nil:
 		o.store.PutLater(store.Record{Table: importTable, Key: importKey, Value: true})
 	case inherited == nil:
-		o.store.PutLater(settled)
+		o.store.PutLater(clearPending)
 	default:
 		inherited.Records = o.Identities.Adopt(inherited.Records)
-		if owed {
-			inherited.Records = append(inherited.Records, settled)
+		if pending {
+			inherited.Records = append(inherited.Records, clearPending)
 		}
 		o.log.Printf("Imported the identities and custom notices of %q.", upstreamStateFile)
 	}

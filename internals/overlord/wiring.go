@@ -19,7 +19,7 @@ func (o *Overlord) serviceChanged(before, after supervise.View) {
 	}
 	o.Checks.ServiceChanged(after.Name, checkstate.Service{
 		Config:           after.Config,
-		Refused:          after.Refused,
+		FailedConfig:     after.Refused,
 		Generation:       after.Generation,
 		StartedAt:        after.StartedAt,
 		Reload:           after.Reload,

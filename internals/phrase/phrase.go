@@ -4,6 +4,7 @@ package phrase
 import (
 	"errors"
 	"io/fs"
+	"strconv"
 	"strings"
 )
 
@@ -13,6 +14,14 @@ func Abridge(text string, limit int) string {
 		return text
 	}
 	return strings.ToValidUTF8(text[:limit], "") + "..."
+}
+
+// Count is a number with its noun, such as "1 identity" or "2 identities".
+func Count(n int, one, several string) string {
+	if n == 1 {
+		return "1 " + one
+	}
+	return strconv.Itoa(n) + " " + several
 }
 
 // Join lists words as a sentence does: "a, b or c".

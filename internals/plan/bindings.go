@@ -6,7 +6,7 @@ import (
 	"slices"
 )
 
-// Binding is a service's stake in a check.
+// Binding is how a service uses a check.
 type Binding struct {
 	Service string
 	// Action is empty if the service names the check only in "ready".

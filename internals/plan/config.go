@@ -218,8 +218,8 @@ func (r *resolver) resolveCommand(at place, command string) []string {
 	return r.expandWords(at, words, []string{at.name})
 }
 
-// context returns what a service lends to its process, and to checks that
-// borrow it: its whole environment, its own part of that, and its user.
+// context returns what a service gives its process, and the checks that name it as
+// "service-context": its whole environment, its own part of that, and its user.
 func (r *resolver) context(name string, s *Service) (env, own map[string]string, user account.Spec) {
 	self := []string{name}
 	own = r.expandValues(place{services, name, "environment"}, s.Environment, self)
@@ -234,14 +234,16 @@ func (r *resolver) context(name string, s *Service) (env, own map[string]string,
 // resolveLifeCycle settles when the service has started, and what follows an exit.
 func (r *resolver) resolveLifeCycle(at place, s *Service, c *Config) {
 	if !c.Job {
-		c.OnSuccess, c.OnFailure = cmp.Or(s.OnSuccess, Restart), cmp.Or(s.OnFailure, Restart)
+		c.OnSuccess = cmp.Or(s.OnSuccess, Restart)
+		c.OnFailure = cmp.Or(s.OnFailure, Restart)
 		c.Ready = r.resolveReady(at.child("ready"), s.Ready)
 		if s.Creates != "" {
 			r.fault(at.child("creates"), `needs "type: oneshot"`)
 		}
 		return
 	}
-	c.OnSuccess, c.OnFailure = cmp.Or(s.OnSuccess, Ignore), cmp.Or(s.OnFailure, Ignore)
+	c.OnSuccess = cmp.Or(s.OnSuccess, Ignore)
+	c.OnFailure = cmp.Or(s.OnFailure, Ignore)
 	c.Ready = Readiness{Kind: ReadyByExit}
 	if s.Ready != nil {
 		r.fault(at.child("ready"), "does not apply to a oneshot, which is done when it exits 0")

@@ -36,7 +36,9 @@ type scalar interface {
 }
 
 func (d *decoder) decodeDocument(root textfile.Node, document *Document) {
-	d.unreadable, d.misread, d.surplus = make(map[place]bool), make(map[place]bool), make(map[uint64]reflect.Value)
+	d.unreadable = make(map[place]bool)
+	d.misread = make(map[place]bool)
+	d.surplus = make(map[uint64]reflect.Value)
 	d.decode(root, reflect.ValueOf(document).Elem(), place{})
 }
 
@@ -205,7 +207,8 @@ func (d *decoder) ownPairs(node textfile.Node, at place, lines map[string]int, y
 		case repeated:
 			d.fault(key, at, "has the key %q twice (first on line %d)", abridge(key.Value), first)
 		case key.Tag == "!!merge":
-			lines[key.Value], merged = key.Line, child
+			lines[key.Value] = key.Line
+			merged = child
 		default:
 			lines[key.Value] = key.Line
 			yield(key, child)
@@ -286,12 +289,14 @@ func keysOf(t reflect.Type) *keys {
 	for i := range t.NumField() {
 		field := t.Field(i)
 		if name, _, _ := strings.Cut(field.Tag.Get("yaml"), ","); name != "" {
-			k.names, k.fields[name] = append(k.names, name), field.Index
+			k.names = append(k.names, name)
+			k.fields[name] = field.Index
 			continue
 		}
 		inner := keysOf(field.Type)
 		for _, name := range inner.names {
-			k.names, k.fields[name] = append(k.names, name), append([]int{i}, inner.fields[name]...)
+			k.names = append(k.names, name)
+			k.fields[name] = append([]int{i}, inner.fields[name]...)
 		}
 	}
 	keyCache.Store(t, k)

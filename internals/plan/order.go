@@ -117,7 +117,8 @@ func (r *resolver) resolveOrder() {
 	p.ordered = make(map[string]bool)
 	for name, config := range p.Configs {
 		for _, other := range slices.Concat(config.After, config.Before, config.Requires) {
-			p.ordered[name], p.ordered[other] = true, true
+			p.ordered[name] = true
+			p.ordered[other] = true
 		}
 	}
 	var configs []*Config
@@ -180,7 +181,7 @@ func (g *graph) with(edges [][]int) *graph {
 }
 
 // components numbers the nodes so that two are alike if each waits for the
-// other, at any remove. It is Kosaraju's algorithm.
+// other, directly or not. It is Kosaraju's algorithm.
 func (g *graph) components() []int {
 	waitedForBy := make([][]int, len(g.waits))
 	for i, waits := range g.waits {
@@ -205,7 +206,7 @@ func (g *graph) components() []int {
 	return component
 }
 
-// reaches reports whether from waits for to, at any remove.
+// reaches reports whether from waits for to, directly or not.
 func (g *graph) reaches(from, to int) bool {
 	g.search++
 	var visit func(int) bool

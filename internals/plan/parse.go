@@ -30,7 +30,7 @@ func Parse(label, file string, text []byte) (*Layer, error) {
 		return nil, Errors{{whole, "aliases expand to more than the limit of 16 MiB"}}
 	}
 	if len(text) > largeLayer {
-		runtime.GC() // or the plan that is made next would be built on top of the parser's litter
+		runtime.GC() // frees the parser's nodes before the plan is built, which lowers the peak
 	}
 	layer.misread = d.misread
 	r := reporter{layers: []*Layer{layer}, errs: d.errs}

@@ -71,13 +71,15 @@ func parsePort(text string) (Port, error) {
 		} else if host != "" && host != "localhost" {
 			return Port{}, errors.New("the host must be an IP address or localhost")
 		}
-		port.Host, numbers = host, rest
+		port.Host = host
+		numbers = rest
 	}
 	first, last, isRange := strings.Cut(numbers, "-")
 	if !isRange {
 		last = first
 	}
-	port.First, port.Last = portNumber(first), portNumber(last)
+	port.First = portNumber(first)
+	port.Last = portNumber(last)
 	switch {
 	case port.First == 0 || port.Last == 0:
 		return Port{}, errors.New("a port must be a number from 1 to 65535")
@@ -237,7 +239,7 @@ func (r *resolver) checkOverlaps() {
 	}
 }
 
-// reportOverlap lays the fault on the declaration that is new, if only one is.
+// reportOverlap reports the fault at the declaration that is new, if only one is.
 func (r *resolver) reportOverlap(d, other declaration) {
 	if r.plan.Services[d.service] == r.old.Services[d.service] {
 		d, other = other, d

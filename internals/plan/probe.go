@@ -88,12 +88,15 @@ func (r *resolver) resolveProbe(name string, c *Check) *Probe {
 	case count(c.HTTP != nil, c.TCP != nil, c.Exec != nil) != 1:
 		r.fault(at, `must have exactly one of "http", "tcp" and "exec" (changing its kind takes "override: replace")`)
 	case c.HTTP != nil:
-		p.Kind, p.HTTP = HTTPProbe, r.resolveHTTP(at.child("http"), c.HTTP, owners)
+		p.Kind = HTTPProbe
+		p.HTTP = r.resolveHTTP(at.child("http"), c.HTTP, owners)
 		p.Endpoint = urlEndpoint(p.HTTP.URL)
 	case c.TCP != nil:
-		p.Kind, p.Endpoint = TCPProbe, r.resolveTCP(at.child("tcp"), c.TCP, owners)
+		p.Kind = TCPProbe
+		p.Endpoint = r.resolveTCP(at.child("tcp"), c.TCP, owners)
 	default:
-		p.Kind, p.Exec = ExecProbe, r.resolveExec(at.child("exec"), c.Exec, owners)
+		p.Kind = ExecProbe
+		p.Exec = r.resolveExec(at.child("exec"), c.Exec, owners)
 	}
 	return p
 }

@@ -89,7 +89,8 @@ func (p *Plan) ProbingPorts(running map[string]*Config) *Plan {
 		return p
 	}
 	moved := *p
-	moved.Services, moved.Probes = maps.Clone(p.Services), maps.Clone(p.Probes)
+	moved.Services = maps.Clone(p.Services)
+	moved.Probes = maps.Clone(p.Probes)
 	for name, config := range running {
 		if entry := p.Services[name]; entry != nil {
 			old := *entry

@@ -37,10 +37,12 @@ func ReadUsage(pid int) (Usage, error) {
 		if rollup, err := p.ProcSMapsRollup(); err == nil {
 			u.Memory = int64(rollup.Pss)
 		} else if status, err := p.NewStatus(); err == nil {
-			u.Memory, u.Shared = int64(status.RssAnon), int64(status.RssFile+status.RssShmem)
+			u.Memory = int64(status.RssAnon)
+			u.Shared = int64(status.RssFile + status.RssShmem)
 			asOwner(status, func() {
 				if rollup, err := p.ProcSMapsRollup(); err == nil {
-					u.Memory, u.Shared = int64(rollup.Pss), 0
+					u.Memory = int64(rollup.Pss)
+					u.Shared = 0
 				}
 			})
 		}

@@ -99,7 +99,7 @@ func (s Spec) checkDir() error {
 		return nil
 	}
 	switch info, err := os.Stat(s.Dir); {
-	case leadsNowhere(err):
+	case failsForAnyUser(err):
 		return fmt.Errorf("working-dir %q does not exist", s.Dir)
 	case err == nil && !info.IsDir():
 		return fmt.Errorf("working-dir %q is not a directory", s.Dir)
@@ -107,8 +107,8 @@ func (s Spec) checkDir() error {
 	return nil
 }
 
-// leadsNowhere reports whether a path would fail for any user, and not only for us.
-func leadsNowhere(err error) bool {
+// failsForAnyUser reports whether a path would fail for any user, and not only for us.
+func failsForAnyUser(err error) bool {
 	errno, _ := errors.AsType[unix.Errno](err)
 	return errno == unix.ENOENT || errno == unix.ENOTDIR || errno == unix.ELOOP || errno == unix.ENAMETOOLONG
 }

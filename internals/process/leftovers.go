@@ -94,7 +94,8 @@ func (s Supervisor) EndLeftovers(cancel <-chan struct{}, groups []Group) (ended 
 	began := time.Now()
 	search := search{Supervisor: s, limit: Now(), groups: make(map[int]*Group), marks: make(map[Mark]*Group), found: make(map[identity]*Group)}
 	for _, group := range groups {
-		search.groups[group.ID], search.marks[group.Mark] = &group, &group
+		search.groups[group.ID] = &group
+		search.marks[group.Mark] = &group
 	}
 	sent := make(map[int]unix.Signal)
 	for {
@@ -146,7 +147,7 @@ func (s search) leftovers() map[proc.Stat]*Group {
 	for st, err := proc.ReadStat(os.Getppid()); err == nil && !spared[st.PID]; st, err = proc.ReadStat(st.Parent) {
 		spared[st.PID] = true
 	}
-	left := withOffspring(proc.Stats(), func(st proc.Stat) (*Group, bool) {
+	left := withDescendants(proc.Stats(), func(st proc.Stat) (*Group, bool) {
 		if spared[st.PID] || Ticks(st.Started) < s.Began || st.Group == unix.Getpgrp() || st.Parent == os.Getpid() {
 			return nil, true
 		}

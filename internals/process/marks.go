@@ -57,8 +57,8 @@ func (r *Reaper) ServiceMark(service string) Mark {
 	return r.lastMarks[service].service()
 }
 
-// wear gives the daemon a mark for its next child to inherit, until the result is called.
-func (r *Reaper) wear(mark Mark) (takeOff func()) {
+// setOwnMark marks the daemon itself until restore is called, so that its next child inherits the mark.
+func (r *Reaper) setOwnMark(mark Mark) (restore func()) {
 	_ = unix.Setrlimit(unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: uint64(mark), Max: r.locks.Max}) // see checkScope
 	return func() { _ = unix.Setrlimit(unix.RLIMIT_LOCKS, &r.locks) }
 }
@@ -68,7 +68,7 @@ func (r *Reaper) wear(mark Mark) (takeOff func()) {
 func (r *Reaper) Descendants() map[string][]int {
 	groups := make(map[int]string)
 	r.mu.Lock()
-	for _, processes := range []map[int]*Process{r.leaders, r.leaderless} {
+	for _, processes := range []map[int]*Process{r.leaders, r.reapedGroups} {
 		for pid, p := range processes {
 			groups[pid] = p.service
 		}
@@ -77,7 +77,7 @@ func (r *Reaper) Descendants() map[string][]int {
 
 	found := make(map[string][]int)
 	self := unix.Getpid()
-	for st, service := range withOffspring(ownNamespace(), func(st proc.Stat) (string, bool) {
+	for st, service := range withDescendants(ownNamespace(), func(st proc.Stat) (string, bool) {
 		service := groups[st.Group]
 		if service == "" && st.Parent == self { // an orphan: any other is known by its parent
 			mark, _ := markOf(st.PID)
@@ -92,9 +92,9 @@ func (r *Reaper) Descendants() map[string][]int {
 	return found
 }
 
-// withOffspring returns the live processes that have an owner, and gives those
+// withDescendants returns the live processes that have an owner, and gives those
 // that have none their parent's: su and its like reset a mark.
-func withOffspring[T any](all []proc.Stat, ownerOf func(proc.Stat) (T, bool)) map[proc.Stat]T {
+func withDescendants[T any](all []proc.Stat, ownerOf func(proc.Stat) (T, bool)) map[proc.Stat]T {
 	owned, children := make(map[proc.Stat]T), make(map[int][]proc.Stat)
 	var queue []proc.Stat
 	for _, st := range all {

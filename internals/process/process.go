@@ -9,7 +9,7 @@ import (
 	"github.com/pebble/pebble/internals/proc"
 )
 
-// ErrEnded is the error for a signal to a process or group that is no more.
+// ErrEnded is the error for a signal to a process or group that has ended.
 var ErrEnded = errors.New("process has ended")
 
 // Process is a child, and its group: the process group that it leads, or all its
@@ -23,9 +23,9 @@ type Process struct {
 	changed func()
 	exit    Exit
 	ending  bool // the group has been signalled, so someone waits for it to empty
-	// witness is a live member of the leaderless group, as last seen. Only the
+	// liveMember is a live member of the group after its leader was reaped, as last seen. Only the
 	// reaper's loop uses it.
-	witness int
+	liveMember int
 
 	service string
 	mark    Mark

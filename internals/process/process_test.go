@@ -16,7 +16,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	Relay()
+	ExecHelper()
 	goleak.VerifyTestMain(m)
 }
 

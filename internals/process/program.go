@@ -90,7 +90,7 @@ func (s Spec) locate(path string) string {
 // checkProgram follows a program to its interpreter or loader, as the kernel does.
 func (s Spec) checkProgram(path string, depth int) error {
 	switch info, err := os.Stat(s.locate(path)); {
-	case leadsNowhere(err):
+	case failsForAnyUser(err):
 		return phrase.WithoutPath(err)
 	case err == nil && !info.Mode().IsRegular():
 		return fmt.Errorf("%w: it is not a regular file", unix.EACCES)
@@ -112,7 +112,7 @@ func (s Spec) checkProgram(path string, depth int) error {
 		return s.checkScript(strings.Trim(string(head[2:end]), " \t"), depth)
 	}
 	if loader := loaderOf(file); loader != "" {
-		if _, err := os.Stat(s.locate(loader)); leadsNowhere(err) {
+		if _, err := os.Stat(s.locate(loader)); failsForAnyUser(err) {
 			return fmt.Errorf("its loader %q: %w (was it built for another C library?)", loader, phrase.WithoutPath(err))
 		}
 	}
@@ -157,7 +157,7 @@ func (s Spec) envLacks(word string) bool {
 		list = DefaultPath + ":."
 	}
 	for dir := range strings.SplitSeq(list, ":") {
-		if _, err := os.Stat(s.locate(cmp.Or(dir, ".") + "/" + word)); !leadsNowhere(err) {
+		if _, err := os.Stat(s.locate(cmp.Or(dir, ".") + "/" + word)); !failsForAnyUser(err) {
 			return false
 		}
 	}

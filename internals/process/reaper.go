@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-	"gopkg.in/tomb.v2"
 )
 
 // endingPoll is how often a group that has been told to end is looked at. It
@@ -23,7 +22,8 @@ const endingPoll = 50 * time.Millisecond
 
 // Reaper owns every child of this process. There must be only one at a time.
 type Reaper struct {
-	tomb     tomb.Tomb
+	loops    sync.WaitGroup
+	closing  chan struct{}
 	sigchld  chan os.Signal
 	spawns   chan func()
 	poll     *time.Timer
@@ -33,10 +33,10 @@ type Reaper struct {
 
 	// mu covers spawning, signalling and reaping alike: a child can die before
 	// its pid is recorded, and a reaped pid can be anyone's.
-	mu         sync.Mutex
-	leaders    map[int]*Process  // by the pid of their main process, not yet reaped
-	leaderless map[int]*Process  // reaped, but the group is not empty
-	headless   map[*Process]bool // the same, for trees
+	mu           sync.Mutex
+	leaders      map[int]*Process  // by the pid of their main process, not yet reaped
+	reapedGroups map[int]*Process  // by group: the leader is reaped, but members remain
+	reapedTrees  map[*Process]bool // the main process is reaped, but descendants remain
 
 	mark  Mark
 	locks unix.Rlimit // the daemon's own RLIMIT_LOCKS
@@ -56,57 +56,58 @@ func NewReaper() (*Reaper, error) {
 		return nil, fmt.Errorf("cannot open %s: %w", os.DevNull, err)
 	}
 	r := &Reaper{
-		null:       null,
-		self:       findSelf(),
-		terminal:   hasTerminal(),
-		sigchld:    make(chan os.Signal, 1),
-		spawns:     make(chan func()),
-		poll:       time.NewTimer(0), // children may have died before we were listening
-		leaders:    make(map[int]*Process),
-		leaderless: make(map[int]*Process),
-		headless:   make(map[*Process]bool),
-		mark:       newDaemonMark(),
-		lastMarks:  make(map[string]Mark),
-		services:   make(map[Mark]string),
+		closing:      make(chan struct{}),
+		null:         null,
+		self:         findSelf(),
+		terminal:     hasTerminal(),
+		sigchld:      make(chan os.Signal, 1),
+		spawns:       make(chan func()),
+		poll:         time.NewTimer(0), // children may have died before we were listening
+		leaders:      make(map[int]*Process),
+		reapedGroups: make(map[int]*Process),
+		reapedTrees:  make(map[*Process]bool),
+		mark:         newDaemonMark(),
+		lastMarks:    make(map[string]Mark),
+		services:     make(map[Mark]string),
 	}
 	_ = unix.Getrlimit(unix.RLIMIT_LOCKS, &r.locks) // fails only for an unknown resource
 	signal.Notify(r.sigchld, unix.SIGCHLD)
-	r.tomb.Go(r.reapLoop)
-	r.tomb.Go(r.spawnLoop)
+	r.loops.Go(r.reapLoop)
+	r.loops.Go(r.spawnLoop)
 	return r, nil
 }
 
 // Close stops reaping. Children that still run get their parent-death signal.
 func (r *Reaper) Close() {
-	r.tomb.Kill(nil)
-	_ = r.tomb.Wait() // neither loop fails
+	close(r.closing)
+	r.loops.Wait()
 	signal.Stop(r.sigchld)
 	r.null.Close()
 }
 
 // spawnLoop forks every child from one thread that lives as long as the
 // reaper, because the parent-death signal follows the thread, not the process.
-func (r *Reaper) spawnLoop() error {
+func (r *Reaper) spawnLoop() {
 	runtime.LockOSThread()
 	for {
 		select {
 		case spawn := <-r.spawns:
 			spawn()
-		case <-r.tomb.Dying():
-			return nil
+		case <-r.closing:
+			return
 		}
 	}
 }
 
-func (r *Reaper) reapLoop() error {
+func (r *Reaper) reapLoop() {
 	for {
 		select {
 		case <-r.sigchld:
 		case <-r.poll.C:
 			r.forgetDeadGroups()
-		case <-r.tomb.Dying():
+		case <-r.closing:
 			r.reap()
-			return nil
+			return
 		}
 		r.reap()
 	}
@@ -129,26 +130,27 @@ func (r *Reaper) reap() (childrenRemain bool) {
 			break
 		}
 		if p := r.leaders[pid]; p != nil {
-			p.exit, p.main = exitOf(status), 0
+			p.exit = exitOf(status)
+			p.main = 0
 			delete(r.leaders, pid)
 			if p.scope != ScopeGroup {
-				r.headless[p] = true
+				r.reapedTrees[p] = true
 				continue
 			}
-			r.leaderless[pid] = p
+			r.reapedGroups[pid] = p
 			exited = append(exited, p)
 		}
 	}
-	for _, p := range r.leaderless {
+	for _, p := range r.reapedGroups {
 		if r.groupAlive(p) && p.ending {
 			r.poll.Reset(endingPoll)
 		}
 	}
-	r.settleTrees()
+	r.updateTrees()
 	// Last, so that whoever sees the exit also sees whether the group went with it.
 	for _, p := range exited {
 		close(p.exited)
-		p.tellChange()
+		p.notifyChanged()
 	}
 	return childrenRemain
 }
@@ -156,14 +158,14 @@ func (r *Reaper) reap() (childrenRemain bool) {
 // groupAlive reports whether p's group has members, and forgets it if not. The
 // caller holds mu.
 func (r *Reaper) groupAlive(p *Process) bool {
-	if p.main != 0 || r.headless[p] {
+	if p.main != 0 || r.reapedTrees[p] {
 		return true
 	}
-	if r.leaderless[p.pid] != p {
+	if r.reapedGroups[p.pid] != p {
 		return false
 	}
 	// The kernel does not reuse a pid while it names a group. So if it names a
-	// process again, our group emptied unseen and this one is a stranger's.
+	// process again, our group emptied unseen and the id now belongs to another.
 	if exists(p.pid) || !exists(-p.pid) {
 		r.forget(p)
 		return false
@@ -172,12 +174,12 @@ func (r *Reaper) groupAlive(p *Process) bool {
 }
 
 func (r *Reaper) forget(p *Process) {
-	delete(r.leaderless, p.pid)
+	delete(r.reapedGroups, p.pid)
 	close(p.gone)
-	p.tellChange()
+	p.notifyChanged()
 }
 
-func (p *Process) tellChange() {
+func (p *Process) notifyChanged() {
 	if p.changed != nil {
 		p.changed()
 	}
@@ -190,7 +192,7 @@ func (r *Reaper) Sweep() {
 		return // a fork may take long
 	}
 	defer r.mu.Unlock()
-	for _, p := range r.leaderless {
+	for _, p := range r.reapedGroups {
 		r.groupAlive(p)
 	}
 }

@@ -19,7 +19,8 @@ func (r *Reaper) Run(ctx context.Context, spec Spec, keep int) (exit Exit, outpu
 		return Exit{}, "", err
 	}
 	defer reader.Close()
-	spec.Stdout, spec.Stderr = writer, writer
+	spec.Stdout = writer
+	spec.Stderr = writer
 	spec.Follow = false // a command is over when it exits
 	p, err := r.Start(spec)
 	writer.Close()

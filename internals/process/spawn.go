@@ -30,7 +30,7 @@ type Spec struct {
 	Session, ControllingTerminal bool
 	// Groups, unless nil, are its supplementary groups.
 	Groups []int
-	// Sockets become descriptors 3 and up. These three need Relay to be called by main.
+	// Sockets become descriptors 3 and up. These three need ExecHelper to be called by main.
 	Sockets []Socket
 	Limits  []Limit
 	Umask   *int
@@ -73,17 +73,19 @@ func (r *Reaper) Start(spec Spec) (*Process, error) {
 		attr.Files = append(attr.Files, cmp.Or(file, r.null).Fd())
 	}
 	for _, file := range slices.Compact([]*os.File{spec.Stdin, spec.Stdout, spec.Stderr}) {
-		letReopen(file)
+		allowReopen(file)
 	}
 	defer runtime.KeepAlive(spec)
 
 	p := &Process{reaper: r, exited: make(chan struct{}), gone: make(chan struct{}), changed: spec.Changed}
-	p.service, p.scope, p.follow = spec.Service, spec.Scope, spec.Follow
+	p.service = spec.Service
+	p.scope = spec.Scope
+	p.follow = spec.Follow
 	if spec.Service != "" || spec.Scope != ScopeGroup {
 		p.mark = r.nextMark(spec.Service)
 	}
-	if spec.needsRelay() {
-		err = r.startRelayed(p, spec, path, attr)
+	if spec.needsHelper() {
+		err = r.startWithHelper(p, spec, path, attr)
 	} else {
 		err = r.spawn(p, path, spec.Argv, attr)
 	}
@@ -100,7 +102,7 @@ func (r *Reaper) spawn(p *Process, path string, argv []string, attr *syscall.Pro
 	select {
 	case r.spawns <- func() { done <- r.forkExec(p, path, argv, attr) }:
 		return <-done
-	case <-r.tomb.Dying():
+	case <-r.closing:
 		return errors.New("the daemon is shutting down")
 	}
 }
@@ -109,21 +111,22 @@ func (r *Reaper) forkExec(p *Process, path string, argv []string, attr *syscall.
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if p.mark != 0 {
-		defer r.wear(p.mark)()
+		defer r.setOwnMark(p.mark)()
 	}
 	if p.pid, err = syscall.ForkExec(path, argv, attr); err != nil {
 		return err
 	}
-	if old := r.leaderless[p.pid]; old != nil {
+	if old := r.reapedGroups[p.pid]; old != nil {
 		r.forget(old)
 	}
-	r.leaders[p.pid], p.main = p, p.pid
+	r.leaders[p.pid] = p
+	p.main = p.pid
 	return nil
 }
 
-// letReopen lets a process open a pipe again as /dev/stdout or its like, whichever
+// allowReopen lets a process open a pipe again as /dev/stdout or its like, whichever
 // user it is or becomes. Nobody else gains, as the only path is through its own /proc.
-func letReopen(file *os.File) {
+func allowReopen(file *os.File) {
 	if info, err := file.Stat(); err == nil && info.Mode().Type() == os.ModeNamedPipe {
 		_ = file.Chmod(0o666) // most programs never need it
 	}
@@ -157,7 +160,8 @@ func openNull() (*os.File, error) {
 func (s Spec) credential() *syscall.Credential {
 	c := &syscall.Credential{Uid: uint32(os.Getuid()), Gid: uint32(os.Getgid())}
 	if !s.Account.IsCurrent() {
-		c.Uid, c.Gid = uint32(s.Account.UID), uint32(s.Account.GID)
+		c.Uid = uint32(s.Account.UID)
+		c.Gid = uint32(s.Account.GID)
 	} else if s.Groups == nil || !account.MaySetGroups() && account.CheckGroups(s.Groups) == nil {
 		return nil
 	}

@@ -74,9 +74,9 @@ func (p *Process) owns(o orphan) bool {
 	return o.Group == p.pid || p.seen[identityOf(o.Stat)]
 }
 
-// settleTrees moves on each tree whose main process has been reaped. The caller holds mu.
-func (r *Reaper) settleTrees() {
-	if len(r.headless) == 0 {
+// updateTrees updates each tree whose main process has been reaped. The caller holds mu.
+func (r *Reaper) updateTrees() {
+	if len(r.reapedTrees) == 0 {
 		return
 	}
 	orphans, err := r.orphans()
@@ -84,23 +84,26 @@ func (r *Reaper) settleTrees() {
 		r.poll.Reset(endingPoll)
 		return
 	}
-	for p := range r.headless {
-		p.settle(slices.DeleteFunc(slices.Clone(orphans), func(o orphan) bool { return !p.owns(o) }))
+	for p := range r.reapedTrees {
+		p.updateTree(slices.DeleteFunc(slices.Clone(orphans), func(o orphan) bool { return !p.owns(o) }))
 	}
 }
 
-// settle takes those of our children that are in the tree.
-func (p *Process) settle(members []orphan) {
+// updateTree follows a daemon, kills the members or ends the tree, as is due.
+// members are those of our children that are in the tree.
+func (p *Process) updateTree(members []orphan) {
 	r, wasExited := p.reaper, isClosed(p.exited)
-	if !wasExited && p.follow && !p.ending && p.exit.Code == 0 {
+	mayHaveDaemonized := p.follow && !p.ending && p.exit.Code == 0
+	if !wasExited && mayHaveDaemonized {
 		if slices.ContainsFunc(members, func(o orphan) bool { return o.Zombie }) {
 			return // it may have just forked the daemon, and its SIGCHLD is on its way
 		}
-		if heir, ok := p.heirAmong(members); ok {
-			p.main, p.adopted = heir.PID, heir.Stat
-			r.leaders[heir.PID] = p
-			delete(r.headless, p)
-			p.tellChange()
+		if successor, ok := p.daemonAmong(members); ok {
+			p.main = successor.PID
+			p.adopted = successor.Stat
+			r.leaders[successor.PID] = p
+			delete(r.reapedTrees, p)
+			p.notifyChanged()
 			return
 		}
 	}
@@ -110,30 +113,30 @@ func (p *Process) settle(members []orphan) {
 		}
 	}
 	if len(members) == 0 {
-		delete(r.headless, p)
+		delete(r.reapedTrees, p)
 		close(p.gone)
 	}
 	if !wasExited {
 		close(p.exited)
 	}
 	if len(members) == 0 || !wasExited {
-		p.tellChange()
+		p.notifyChanged()
 	}
 }
 
-// heirAmong picks the daemon that the main process has left: the newest of its
+// daemonAmong picks the daemon that the main process has left: the newest of its
 // orphans, and by preference one that has left the group, as daemons do.
-func (p *Process) heirAmong(members []orphan) (heir orphan, ok bool) {
+func (p *Process) daemonAmong(members []orphan) (successor orphan, ok bool) {
 	byAge := func(a, b proc.Stat) int { return cmp.Or(cmp.Compare(a.Started, b.Started), cmp.Compare(a.PID, b.PID)) }
 	for _, o := range members {
-		left, heirLeft := o.Group != p.pid, heir.Group != p.pid
+		left, successorLeft := o.Group != p.pid, successor.Group != p.pid
 		switch {
-		case byAge(o.Stat, p.adopted) < 0: // a bystander, and no successor
-		case !ok, left && !heirLeft, left == heirLeft && byAge(o.Stat, heir.Stat) > 0:
-			heir, ok = o, true
+		case byAge(o.Stat, p.adopted) < 0: // older than the last daemon, so not forked by it
+		case !ok, left && !successorLeft, left == successorLeft && byAge(o.Stat, successor.Stat) > 0:
+			successor, ok = o, true
 		}
 	}
-	return heir, ok
+	return successor, ok
 }
 
 // signalTree is SignalGroup for the scopes that are trees.
@@ -145,7 +148,7 @@ func (p *Process) signalTree(sig unix.Signal) error {
 	if isClosed(p.gone) {
 		return ErrEnded
 	}
-	members := withOffspring(all, func(st proc.Stat) (_ struct{}, ok bool) {
+	members := withDescendants(all, func(st proc.Stat) (_ struct{}, ok bool) {
 		if st.Parent == self {
 			mark, _ := markOf(st.PID)
 			ok = st.PID == p.main || r.leaders[st.PID] == nil && p.owns(orphan{st, mark})
@@ -161,7 +164,8 @@ func (p *Process) signalTree(sig unix.Signal) error {
 	if p.scope == ScopeLeader && p.main == 0 {
 		sig = unix.SIGKILL
 	}
-	p.ending, p.killing = true, p.killing || sig == unix.SIGKILL
+	p.ending = true
+	p.killing = p.killing || sig == unix.SIGKILL
 
 	// The main process comes first, or it might replace its workers.
 	toAll := p.scope == ScopeTree || p.killing
@@ -176,7 +180,8 @@ func (p *Process) signalTree(sig unix.Signal) error {
 		_ = kill(target, unix.SIGCONT)
 	}
 	for st := range members {
-		if toAll && st.PID != p.main && (!byGroup || st.Group != p.main) {
+		signalled := st.PID == p.main || byGroup && st.Group == p.main
+		if toAll && !signalled {
 			signalExactly(st, sig)
 		}
 	}

@@ -14,7 +14,7 @@ import (
 func (r *Reaper) forgetDeadGroups() {
 	var ending []*Process
 	r.mu.Lock()
-	for _, p := range r.leaderless {
+	for _, p := range r.reapedGroups {
 		if p.ending {
 			ending = append(ending, p)
 		}
@@ -35,9 +35,10 @@ func (r *Reaper) forgetDeadGroups() {
 	}
 }
 
-// onlyZombies lists all processes only once the last witness has gone.
+// onlyZombies reports whether all members of the group are zombies. It lists all
+// processes only if the member that it last saw alive has gone.
 func (p *Process) onlyZombies(processes func() []proc.Stat) bool {
-	if st, err := proc.ReadStat(p.witness); err == nil && st.Group == p.pid && !st.Zombie {
+	if st, err := proc.ReadStat(p.liveMember); err == nil && st.Group == p.pid && !st.Zombie {
 		return false
 	}
 	zombies := 0
@@ -47,7 +48,7 @@ func (p *Process) onlyZombies(processes func() []proc.Stat) bool {
 		case st.Zombie:
 			zombies++
 		default:
-			p.witness = st.PID
+			p.liveMember = st.PID
 			return false
 		}
 	}

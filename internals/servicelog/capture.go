@@ -72,7 +72,8 @@ func (c *Capture) open() (err error) {
 		return os.NewSyscallError("pipe", err)
 	}
 	_, err = unix.FcntlInt(uintptr(fds[0]), unix.F_SETFL, unix.O_NONBLOCK)
-	c.r, c.w = os.NewFile(uintptr(fds[0]), "|0"), os.NewFile(uintptr(fds[1]), "|1")
+	c.r = os.NewFile(uintptr(fds[0]), "|0")
+	c.w = os.NewFile(uintptr(fds[1]), "|1")
 	if err == nil {
 		err = c.r.SetReadDeadline(time.Time{}) // fails if the poller refused it
 	}

@@ -14,8 +14,8 @@ const (
 	echoLimit = 4 << 20
 	// stallTimeout is how long one write may take before the echo is skipped.
 	stallTimeout = 5 * time.Second
-	// flushPatience is the same at exit, which the host will not wait long for.
-	flushPatience = 2 * time.Second
+	// exitStallTimeout is the same at exit, which the host will not wait long for.
+	exitStallTimeout = 2 * time.Second
 )
 
 // echo is the queue between the captures and stdout.
@@ -98,7 +98,7 @@ func (e *echo) flush() (written bool) {
 		if written {
 			return 0
 		}
-		return flushPatience - e.printer.blockedFor()
+		return exitStallTimeout - e.printer.blockedFor()
 	})
 	return written
 }
@@ -125,7 +125,8 @@ func (e *echo) waitWhile(remaining func() time.Duration) {
 func (e *echo) run() {
 	for batch := e.next(); batch != nil; batch = e.next() {
 		e.printer.print(batch)
-		batch.text, batch.parts = batch.text[:0], batch.parts[:0]
+		batch.text = batch.text[:0]
+		batch.parts = batch.parts[:0]
 		echoBatches.Put(batch)
 	}
 }
@@ -134,7 +135,8 @@ func (e *echo) next() *echoBatch {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	batch := e.queue
-	e.queue, e.running = nil, batch != nil
+	e.queue = nil
+	e.running = batch != nil
 	if e.moved != nil {
 		close(e.moved)
 		e.moved = nil

@@ -135,7 +135,7 @@ func (*echoSuite) TestCloseGivesUpOnAStalledStdout(c *check.C) {
 	defer closeAll()
 	spawn(c, hub, "a").say(numbered(0, 10_000))
 	hub.Close()
-	c.Check(hub.echo.printer.blockedFor() >= flushPatience, check.Equals, true)
+	c.Check(hub.echo.printer.blockedFor() >= exitStallTimeout, check.Equals, true)
 }
 
 func (*echoSuite) TestAClosedStdoutIsSkipped(c *check.C) {

@@ -56,7 +56,8 @@ func (c *chunk) lines() int { return strings.Count(c.text, "\n") }
 // take moves entries from the front of c to dst, until dst has limit of them.
 func (c *chunk) take(dst []Entry, limit int, whole bool) []Entry {
 	if c.continued {
-		c.text, c.continued = strings.TrimPrefix(c.text, "\n"), false
+		c.text = strings.TrimPrefix(c.text, "\n")
+		c.continued = false
 	}
 	longest, room := maxMessage, max(maxJSONLine-jsonFrame-jsonSize(c.service), minJSONMessage)
 	if whole {

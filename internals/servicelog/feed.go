@@ -141,7 +141,8 @@ func (f *Feed) shorten(c, rest chunk) {
 func (f *Feed) Discard() {
 	f.hub.mu.Lock()
 	defer f.hub.mu.Unlock()
-	f.queue, f.size = nil, 0
+	f.queue = nil
+	f.size = 0
 	clear(f.lost)
 }
 

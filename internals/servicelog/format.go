@@ -24,7 +24,8 @@ const maxHeld = 1 << 20
 // EchoAs sets the echo's format. It must come before the first Capture.
 func (h *Hub) EchoAs(format Format) {
 	if h.echo != nil && (format == Raw || format == JSON) {
-		h.echo.printer.format, h.echo.printer.held = format, make(map[uint32][]byte)
+		h.echo.printer.format = format
+		h.echo.printer.held = make(map[uint32][]byte)
 	}
 }
 
@@ -48,7 +49,8 @@ func (p *printer) printWhole(from origin, text []byte) {
 			p.lost += bytes.Count(text, newline)
 			return
 		}
-		p.out, text = append(append(p.out, line...), '\n'), rest
+		p.out = append(append(p.out, line...), '\n')
+		text = rest
 	}
 }
 

@@ -73,7 +73,8 @@ func (h *Hub) Remove(name string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if s := h.services[name]; s != nil {
-		s.ring, s.removed = ring{}, true
+		s.ring = ring{}
+		s.removed = true
 		h.release(s)
 	}
 }

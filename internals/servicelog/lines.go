@@ -69,7 +69,8 @@ func (c *Capture) keep(lines []byte, time int64) {
 func (c *Capture) extend(text []byte) {
 	line := &c.line
 	if room := maxUnfinished - len(line.text); len(text) > room {
-		line.text, text = append(line.text, text[:room]...), text[room:]
+		line.text = append(line.text, text[:room]...)
+		text = text[room:]
 		c.spill()
 	}
 	line.text = append(line.text, text...)
@@ -109,7 +110,9 @@ func (c *Capture) publishUpTo(end int) {
 	if end > line.shown {
 		from := origin{service: c.service.name, capture: c.id, time: line.time, continued: line.begun}
 		c.hub.publish(from, line.text[line.shown:end])
-		line.shown, line.seq, line.begun = end, c.hub.seq, true
+		line.shown = end
+		line.seq = c.hub.seq
+		line.begun = true
 	}
 }
 

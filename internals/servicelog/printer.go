@@ -74,7 +74,8 @@ func (p *printer) printPart(from origin, text []byte) {
 		prefix = nil
 	} else {
 		if p.open != 0 {
-			p.out, p.open = append(p.out, '\n'), 0
+			p.out = append(p.out, '\n')
+			p.open = 0
 		}
 		if from.continued {
 			text = bytes.TrimPrefix(text, newline)
@@ -84,7 +85,8 @@ func (p *printer) printPart(from origin, text []byte) {
 		size := bytes.IndexByte(text, '\n') + 1
 		p.open = 0
 		if size == 0 {
-			size, p.open = len(text), from.capture
+			size = len(text)
+			p.open = from.capture
 		}
 		if len(p.out)+len(prefix)+size > p.size && !p.flush() {
 			p.lost += bytes.Count(text, newline)

@@ -147,9 +147,9 @@ func removeStale(path string) error {
 	}
 }
 
-// revive reports whether clients can still reach the socket. A server may have
+// ensureListening reports whether clients can still reach the socket. A server may have
 // shut it down as it left, which is mended here, or removed its file.
-func (s *socket) revive() bool {
+func (s *socket) ensureListening() bool {
 	return (s.want.Path == "" || s.hasFile()) && s.listen() == nil
 }
 
@@ -159,8 +159,8 @@ func (s *socket) hasFile() bool {
 	return err == nil && os.SameFile(s.file, now)
 }
 
-// giveTo makes the socket look as if owner had opened it. It serves without that.
-func (s *socket) giveTo(owner *account.Account) {
+// setOwner makes the socket look as if owner had opened it. It serves without that.
+func (s *socket) setOwner(owner *account.Account) {
 	if owner.IsCurrent() {
 		return
 	}

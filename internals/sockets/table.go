@@ -67,7 +67,7 @@ func (t *Table) Open(service string, want []Want, owner *account.Account) ([]pro
 		switch s := t.held[w.Address]; {
 		case s != nil && s.service != service:
 			failure = &Error{w, s.service, unix.EADDRINUSE}
-		case opened[w.Address] != nil, s != nil && s.revive():
+		case opened[w.Address] != nil, s != nil && s.ensureListening():
 		default:
 			if s, err := open(service, w); err != nil {
 				failure = &Error{Want: w, Err: err}
@@ -94,7 +94,7 @@ func (t *Table) Open(service string, want []Want, owner *account.Account) ([]pro
 	}
 	sockets := make([]process.Socket, len(want))
 	for i, w := range want {
-		t.held[w.Address].giveTo(owner)
+		t.held[w.Address].setOwner(owner)
 		sockets[i] = process.Socket{FD: t.held[w.Address].fd, Name: w.Name}
 	}
 	return sockets, nil

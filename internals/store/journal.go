@@ -30,10 +30,10 @@ type journal struct {
 	compactAt int64
 	sync      func(*os.File) error
 
-	readOnly  bool // file could not be opened for writing
-	ragged    bool // there may be bytes past size
-	damaged   bool // file must be kept as it is, and replaced
-	dirSynced bool // file's name is known to be durable
+	readOnly      bool // file could not be opened for writing
+	hasExtraBytes bool // there may be bytes past size
+	damaged       bool // file must be kept as it is, and replaced
+	dirSynced     bool // file's name is known to be durable
 }
 
 // open reads the file. It returns fs.ErrNotExist if there is none.
@@ -56,7 +56,10 @@ func (j *journal) open() (contents, error) {
 		_ = file.Close()
 		return contents{}, err
 	}
-	j.file, j.size, j.ragged, j.damaged = file, c.size, c.size < int64(len(data)), c.damage != ""
+	j.file = file
+	j.size = c.size
+	j.hasExtraBytes = c.size < int64(len(data))
+	j.damaged = c.damage != ""
 	for id, value := range c.values {
 		j.compactAt += 2 * int64(len(id.table)+len(id.key)+len(value)+lineOverhead)
 	}
@@ -91,7 +94,7 @@ func (j *journal) append(lines []byte) error {
 	return nil
 }
 
-// commit is append, and makes the file durable. Once it is, wanted has the last word.
+// commit is append, and makes the file durable. If wanted then returns false, the lines are taken back.
 func (j *journal) commit(lines []byte, wanted func() bool) error {
 	if err := j.append(lines); err != nil {
 		return err
@@ -114,7 +117,8 @@ func (j *journal) commit(lines []byte, wanted func() bool) error {
 
 // rollBack cuts the file to size. If it cannot, prepare tries again.
 func (j *journal) rollBack(size int64) {
-	j.size, j.ragged = size, j.file.Truncate(size) != nil
+	j.size = size
+	j.hasExtraBytes = j.file.Truncate(size) != nil
 }
 
 // seal records the length in the header, so that a reader notices a shorter file.
@@ -145,13 +149,14 @@ func (j *journal) prepare() error {
 			return err
 		}
 		_ = j.file.Close()
-		j.file, j.readOnly = file, false
+		j.file = file
+		j.readOnly = false
 	}
-	if j.ragged {
+	if j.hasExtraBytes {
 		if err := j.file.Truncate(j.size); err != nil {
 			return err
 		}
-		j.ragged = false
+		j.hasExtraBytes = false
 	}
 	return nil
 }
@@ -266,7 +271,7 @@ func (j *journal) close() error {
 	if j.file == nil {
 		return nil
 	}
-	if j.ragged && !j.readOnly && !j.damaged {
+	if j.hasExtraBytes && !j.readOnly && !j.damaged {
 		j.rollBack(j.size)
 	}
 	var err error

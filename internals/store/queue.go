@@ -50,7 +50,8 @@ func (q *queue) take(extra []Record) []Record {
 	}) {
 		recs = append(recs, entry.Record)
 	}
-	q.waiting, q.writing = make(map[id]queued), make(map[id]bool, len(recs)+len(extra))
+	q.waiting = make(map[id]queued)
+	q.writing = make(map[id]bool, len(recs)+len(extra))
 	for _, rec := range slices.Concat(recs, extra) {
 		q.writing[rec.id()] = true
 	}

@@ -75,15 +75,15 @@ type Store struct {
 
 	pausing atomic.Bool // a PutSoon has yet to wake the writer
 
-	mu      sync.Mutex // never held during a system call
-	loaded  map[Table]map[string]json.RawMessage
-	queue   queue
-	off     error // why nothing can be saved any more
-	fault   error
-	wanted  bool // the writer has work
-	running bool // the writer runs, or waits to retry
-	retry   *time.Timer
-	backoff time.Duration
+	mu       sync.Mutex // never held during a system call
+	loaded   map[Table]map[string]json.RawMessage
+	queue    queue
+	disabled error // why nothing can be saved any more
+	fault    error
+	wanted   bool // the writer has work
+	running  bool // the writer runs, or waits to retry
+	retry    *time.Timer
+	backoff  time.Duration
 
 	healthMu sync.Mutex // puts the calls of onHealth in order
 	onHealth func(error)
@@ -111,8 +111,8 @@ func Open(path string) *Store {
 	case errors.Is(err, fs.ErrNotExist):
 		s.fresh = true
 	case err != nil:
-		s.off = fmt.Errorf("cannot use state file %q, so nothing is saved: %w", path, phrase.WithoutPath(err))
-		s.fault = s.off
+		s.disabled = fmt.Errorf("cannot use state file %q, so nothing is saved: %w", path, phrase.WithoutPath(err))
+		s.fault = s.disabled
 	}
 	for id, value := range c.values {
 		if s.loaded[id.table] == nil {
@@ -158,7 +158,8 @@ func Load[T any](s *Store, t Table) map[string]T {
 // the store.
 func (s *Store) OnHealth(report func(err error)) {
 	s.healthMu.Lock()
-	s.onHealth, s.failing = report, false
+	s.onHealth = report
+	s.failing = false
 	s.healthMu.Unlock()
 	s.announce()
 }

@@ -48,7 +48,7 @@ func (s *Store) PutSoon(recs ...Record) {
 func (s *Store) PutLater(recs ...Record) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.path != "" && s.off == nil {
+	if s.path != "" && s.disabled == nil {
 		for _, rec := range recs {
 			s.queue.add(rec)
 		}
@@ -121,8 +121,8 @@ func (tx *transaction) decide() bool { return tx.decided.CompareAndSwap(false, t
 // Close writes what is queued, waiting two seconds at most. Nothing is saved after it.
 func (s *Store) Close() error {
 	s.mu.Lock()
-	unused := s.path == "" || s.off != nil
-	s.off = cmp.Or(s.off, s.saveError(errClosed))
+	unused := s.path == "" || s.disabled != nil
+	s.disabled = cmp.Or(s.disabled, s.saveError(errClosed))
 	if s.retry != nil {
 		s.retry.Stop()
 	}
@@ -153,10 +153,10 @@ func (s *Store) acquire(timeout <-chan time.Time) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.off != nil {
+	if s.disabled != nil {
 		s.release()
 	}
-	return s.off
+	return s.disabled
 }
 
 func (s *Store) release() { <-s.disk }
@@ -208,14 +208,14 @@ func (s *Store) flush(tx *transaction) error {
 // watch runs write and records its outcome as the store's health. A write that
 // hangs is a fault too.
 func (s *Store) watch(write func() error) error {
-	barked := make(chan struct{})
+	timedOut := make(chan struct{})
 	watchdog := time.AfterFunc(s.timeout/2, func() {
 		s.setFault(s.saveError(errStuck))
-		close(barked)
+		close(timedOut)
 	})
 	err := s.saveError(write())
 	if !watchdog.Stop() {
-		<-barked
+		<-timedOut
 	}
 	s.setFault(err)
 	return err
@@ -225,7 +225,7 @@ func (s *Store) watch(write func() error) error {
 func (s *Store) wake() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.path == "" || s.off != nil {
+	if s.path == "" || s.disabled != nil {
 		return
 	}
 	s.wanted = true
@@ -253,7 +253,8 @@ func (s *Store) run() {
 func (s *Store) stillWanted() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.running, s.wanted = s.wanted, false
+	s.running = s.wanted
+	s.wanted = false
 	if !s.running {
 		s.backoff = 0
 	}
@@ -263,8 +264,9 @@ func (s *Store) stillWanted() bool {
 func (s *Store) retryLater() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.off == nil {
-		s.wanted, s.backoff = true, min(max(2*s.backoff, firstRetry), slowestRetry)
+	if s.disabled == nil {
+		s.wanted = true
+		s.backoff = min(max(2*s.backoff, firstRetry), slowestRetry)
 		s.retry = time.AfterFunc(s.backoff, s.run)
 	}
 }

@@ -10,10 +10,10 @@ import (
 )
 
 const (
-	// freeRestarts is how many restarts in a row, with no pass, come with no grace.
-	freeRestarts = 3
-	maxGrace     = 10 * time.Minute
-	// maxNamed is how many services one message speaks of. Each of them gets a copy.
+	// restartsWithoutGrace is how many restarts in a row, with no pass, come with no grace.
+	restartsWithoutGrace = 3
+	maxGrace             = 10 * time.Minute
+	// maxNamed is how many services one message names, as it is stored once for each of them.
 	maxNamed = 3
 )
 
@@ -28,8 +28,10 @@ type Service struct {
 	Reload uint64
 	// RestartedBy is the check that caused the last start, if one did.
 	RestartedBy string
-	// Config is its last process's. Refused is a newer one that failed its preflight, or nil.
-	Config, Refused *plan.Config
+	// Config is its last process's config.
+	Config *plan.Config
+	// FailedConfig is a newer one that failed its preflight or was rolled back, or nil.
+	FailedConfig *plan.Config
 
 	Alive, AwaitingReady, Restartable, StoppedOnRequest bool
 }
@@ -38,10 +40,10 @@ type Service struct {
 // a new one, and readers get a copy.
 type check struct {
 	probe *plan.Probe
-	wards []ward
+	bound []boundService
 
 	running   bool
-	run       uint64 // counts its starts, and dates every probe
+	run       uint64 // counts its starts, so that a probe from before the last one is ignored
 	startedAt time.Time
 	hasPassed bool
 
@@ -54,59 +56,71 @@ type check struct {
 	totalPasses, totalFailures int
 }
 
-// ward is a bound service, and the check's case against its current process.
-type ward struct {
+// boundService is a service that names the check, with the check's counts for its current process.
+type boundService struct {
 	plan.Binding
 	service Service
 
-	failures int  // never above the threshold
-	tripped  bool // the restart has been asked for
-	passed   bool
-	readyAt  time.Time
-	streak   int // restarts by this check since the last pass
-	grace    time.Duration
+	failures       int  // never above the threshold
+	restartAsked   bool // the restart has been asked for
+	passed         bool
+	readyAt        time.Time
+	restartsInARow int // restarts by this check since the last pass
+	grace          time.Duration
 }
 
-// rearms reports whether the check restarts the service again and again.
-func (w *ward) rearms() bool { return w.Action == plan.Restart }
+// keepsRestarting reports whether the check restarts the service again and again.
+func (b boundService) keepsRestarting() bool { return b.Action == plan.Restart }
 
-// beyondReach returns why the check cannot restart the service now, or "".
-func (w *ward) beyondReach(p *plan.Probe) string {
-	switch s := &w.service; {
+// awaitsRestart reports whether the check has asked for a restart that is still to come.
+func (b boundService) awaitsRestart() bool { return b.restartAsked && b.shouldRun() }
+
+// shouldRun reports whether the service should be running, as far as a check knows.
+func (b boundService) shouldRun() bool { return !b.service.StoppedOnRequest }
+
+// hasAction reports whether the check's failure has any effect on the service.
+func (b boundService) hasAction() bool { return b.Action != "" && b.Action != plan.Ignore }
+
+// whyNoRestart returns why the check cannot restart the service now, or "".
+func (b boundService) whyNoRestart(p *plan.Probe) string {
+	s := &b.service
+	probesFailedConfig := s.FailedConfig != nil && s.FailedConfig.Endpoint(p.Name) == p.Endpoint
+	switch {
 	case !s.Restartable:
-		return fmt.Sprintf("service %q is not running", w.Service)
-	case s.Alive && s.Refused != nil && s.Refused.Endpoint(p.Name) == p.Endpoint && s.Config.Endpoint(p.Name) != p.Endpoint:
+		return fmt.Sprintf("service %q is not running", b.Service)
+	case s.Alive && probesFailedConfig && s.Config.Endpoint(p.Name) != p.Endpoint:
 		// It would come back on its old port.
-		return fmt.Sprintf("service %q cannot move to %s while its preflight fails", w.Service, p.Endpoint)
+		return fmt.Sprintf("service %q cannot move to %s while its preflight fails", b.Service, p.Endpoint)
 	}
 	return ""
 }
 
 // countsFrom is when a probe must have begun to count against the process.
-func (w *ward) countsFrom(p *plan.Probe) time.Time {
-	return w.service.StartedAt.Add(max(p.Period, w.grace))
+func (b boundService) countsFrom(p *plan.Probe) time.Time {
+	return b.service.StartedAt.Add(max(p.Period, b.grace))
 }
 
-// graceAfter doubles from threshold × period, once the free restarts are used.
-func graceAfter(streak int, p *plan.Probe) time.Duration {
-	if streak <= freeRestarts {
+// graceAfter doubles from threshold × period, after restartsWithoutGrace.
+func graceAfter(restartsInARow int, p *plan.Probe) time.Duration {
+	if restartsInARow <= restartsWithoutGrace {
 		return 0
 	}
-	doublings := min(streak-freeRestarts-1, 60)
+	doublings := min(restartsInARow-restartsWithoutGrace-1, 60)
 	return time.Duration(min(float64(p.Threshold)*float64(p.Period)*float64(int64(1)<<doublings), float64(maxGrace)))
 }
 
 // startPeriod returns why failures at a time count for nothing, or "".
 func (c *check) startPeriod(at time.Time) string {
 	period, anyStarted := c.probe.StartPeriod, false
-	for i := range c.wards {
-		w := &c.wards[i]
-		anyStarted = anyStarted || w.service.Generation > 0
+	for i := range c.bound {
+		b := &c.bound[i]
+		anyStarted = anyStarted || b.service.Generation > 0
+		inStartPeriod := period > 0 && at.Before(b.service.StartedAt.Add(period))
 		switch {
-		case w.service.AwaitingReady, at.Before(w.readyAt):
-			return fmt.Sprintf("service %q is not ready yet", w.Service)
-		case w.service.Alive && !w.passed && period > 0 && at.Before(w.service.StartedAt.Add(period)):
-			return fmt.Sprintf("service %q is in its start period of %s", w.Service, period)
+		case b.service.AwaitingReady, at.Before(b.readyAt):
+			return fmt.Sprintf("service %q is not ready yet", b.Service)
+		case b.service.Alive && !b.passed && inStartPeriod:
+			return fmt.Sprintf("service %q is in its start period of %s", b.Service, period)
 		}
 	}
 	if !anyStarted && !c.hasPassed && at.Before(c.startedAt.Add(period)) {
@@ -116,17 +130,17 @@ func (c *check) startPeriod(at time.Time) string {
 }
 
 // failures counts towards the next action: it is the highest count among the
-// services that a restart awaits, or if there are none, among all that re-arm.
+// services that a restart awaits, or if there are none, among all that it keeps restarting.
 func (c *check) failures() int {
 	awaited, highest := -1, -1
-	for i := range c.wards {
-		w := &c.wards[i]
-		if !w.rearms() {
+	for i := range c.bound {
+		b := &c.bound[i]
+		if !b.keepsRestarting() {
 			continue
 		}
-		highest = max(highest, w.failures)
-		if w.beyondReach(c.probe) == "" || w.tripped && !w.service.StoppedOnRequest {
-			awaited = max(awaited, w.failures)
+		highest = max(highest, b.failures)
+		if b.whyNoRestart(c.probe) == "" || b.awaitsRestart() {
+			awaited = max(awaited, b.failures)
 		}
 	}
 	switch {
@@ -149,7 +163,7 @@ func (c *check) status() client.CheckStatus {
 }
 
 func (c *check) inGrace(now time.Time) bool {
-	return slices.ContainsFunc(c.wards, func(w ward) bool {
-		return w.rearms() && w.service.Alive && w.grace > 0 && now.Before(w.countsFrom(c.probe))
+	return slices.ContainsFunc(c.bound, func(b boundService) bool {
+		return b.keepsRestarting() && b.service.Alive && b.grace > 0 && now.Before(b.countsFrom(c.probe))
 	})
 }

@@ -17,13 +17,13 @@ type Info struct {
 
 // snapshots returns the named checks, or all, by name.
 func (m *Manager) snapshots(names []string) (found []*snapshot) {
-	owners := *m.owners.Load()
+	runners := *m.runners.Load()
 	if len(names) == 0 {
-		names = slices.Collect(maps.Keys(owners))
+		names = slices.Collect(maps.Keys(runners))
 	}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		if o := owners[name]; o != nil {
-			found = append(found, o.snapshot.Load())
+		if r := runners[name]; r != nil {
+			found = append(found, r.snapshot.Load())
 		}
 	}
 	return found
@@ -44,14 +44,16 @@ func (m *Manager) Checks(names []string) []Info {
 func (m *Manager) Healthy(level plan.Level, names []string) bool {
 	now := time.Now()
 	names = slices.Sorted(slices.Values(names)) // anyone may send thousands
-	for name, o := range *m.owners.Load() {
+	for name, r := range *m.runners.Load() {
 		_, named := slices.BinarySearch(names, name)
-		s := o.snapshot.Load()
-		selected := level == "" || s.probe.Level == level || s.probe.Level == plan.LevelAlive
-		if !s.running || !selected || len(names) > 0 && !named {
+		s := r.snapshot.Load()
+		hasName := named || len(names) == 0
+		hasLevel := level == "" || s.probe.Level == level || s.probe.Level == plan.LevelAlive
+		if !s.running || !hasLevel || !hasName {
 			continue
 		}
-		if s.down || level == plan.LevelReady && s.probe.Level == level && s.startPeriod(now) != "" {
+		gatesReady := level == plan.LevelReady && s.probe.Level == level
+		if s.down || gatesReady && s.startPeriod(now) != "" {
 			return false
 		}
 	}
@@ -60,8 +62,8 @@ func (m *Manager) Healthy(level plan.Level, names []string) bool {
 
 // DownFor returns the checks that are down and bound to a service, by name.
 func (m *Manager) DownFor(service string) (names []string) {
-	for _, o := range (*m.boundTo.Load())[service] {
-		if s := o.snapshot.Load(); s.status() == client.CheckDown {
+	for _, r := range (*m.boundTo.Load())[service] {
+		if s := r.snapshot.Load(); s.status() == client.CheckDown {
 			names = append(names, s.probe.Name)
 		}
 	}
@@ -89,8 +91,8 @@ func (s *snapshot) info() client.CheckInfo {
 		Next:                s.upcoming(now),
 		Outlook:             s.outlook(now),
 	}
-	for _, w := range s.wards {
-		info.Services = append(info.Services, w.Service)
+	for _, b := range s.bound {
+		info.Services = append(info.Services, b.Service)
 	}
 	if s.probe.Enabled {
 		info.Startup = client.StartupEnabled

@@ -1,5 +1,6 @@
 // Package checkstate runs health checks. Each is a value that a pure function
-// takes from state to state (machine.go), and an owner that acts on it (owner.go).
+// takes from state to state (rules.go), and a runner that probes and applies the
+// effects (runner.go, effects.go).
 //
 // A check keeps two counts. Consecutive failures decide its status, and only a
 // pass resets them. Failures against a service's process decide that service's
@@ -29,7 +30,7 @@ var ErrUnknown = errors.New("cannot find checks in plan")
 type Services interface {
 	// CheckFailed takes an action on one process of a service.
 	CheckFailed(service string, generation uint64, check string, action plan.Action, reason string)
-	// Context returns what a service lends to an exec check.
+	// Context returns the config whose environment an exec check with "service-context" takes.
 	Context(service string) (*plan.Effective, error)
 }
 
@@ -48,8 +49,8 @@ type Manager struct {
 	opts    Options
 	probing sync.WaitGroup
 	// These two are replaced and never modified, so readers take no lock.
-	owners   atomic.Pointer[map[string]*owner]
-	boundTo  atomic.Pointer[map[string][]*owner] // by service
+	runners  atomic.Pointer[map[string]*runner]
+	boundTo  atomic.Pointer[map[string][]*runner] // by service
 	follower atomic.Pointer[func(string, Summary)]
 
 	mu       sync.Mutex
@@ -61,8 +62,8 @@ type Manager struct {
 // New returns a manager with no checks.
 func New(opts Options) *Manager {
 	m := &Manager{opts: opts, plan: new(plan.Plan), services: make(map[string]Service)}
-	m.owners.Store(new(map[string]*owner))
-	m.boundTo.Store(new(map[string][]*owner))
+	m.runners.Store(new(map[string]*runner))
+	m.boundTo.Store(new(map[string][]*runner))
 	return m
 }
 
@@ -85,36 +86,36 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 	if m.closed {
 		return
 	}
-	old := *m.owners.Load()
-	owners, boundTo := make(map[string]*owner, len(p.Probes)), make(map[string][]*owner)
+	old := *m.runners.Load()
+	runners, boundTo := make(map[string]*runner, len(p.Probes)), make(map[string][]*runner)
 	var affected []string
 	for name, probe := range p.Probes {
-		owners[name] = old[name]
+		runners[name] = old[name]
 		if old[name] == nil {
-			owners[name] = &owner{manager: m, check: new(check)}
+			runners[name] = &runner{manager: m, check: new(check)}
 		}
 		if probe != m.plan.Probes[name] || !slices.Equal(p.Bindings[name], m.plan.Bindings[name]) {
 			affected = append(affected, name)
 		}
 		for _, binding := range p.Bindings[name] {
-			boundTo[binding.Service] = append(boundTo[binding.Service], owners[name])
+			boundTo[binding.Service] = append(boundTo[binding.Service], runners[name])
 		}
 	}
 	slices.Sort(affected)
 	for _, name := range affected {
-		var wards []ward
+		var bound []boundService
 		for _, binding := range p.Bindings[name] {
-			wards = append(wards, ward{Binding: binding, service: m.services[binding.Service]})
+			bound = append(bound, boundService{Binding: binding, service: m.services[binding.Service]})
 		}
-		owners[name].send(defined{p.Probes[name], wards})
+		runners[name].send(defined{p.Probes[name], bound})
 	}
 	m.plan = p
 	m.boundTo.Store(&boundTo)
-	m.owners.Store(&owners)
-	for name, o := range old {
-		if owners[name] == nil {
-			o.send(stopAsked{})
-			o.retire()
+	m.runners.Store(&runners)
+	for name, r := range old {
+		if runners[name] == nil {
+			r.send(stopAsked{})
+			r.retire()
 		}
 	}
 }
@@ -131,8 +132,8 @@ func (m *Manager) ServiceChanged(name string, service Service) {
 	} else {
 		m.services[name] = service
 	}
-	for _, o := range (*m.boundTo.Load())[name] {
-		o.send(serviceChanged{name, service})
+	for _, r := range (*m.boundTo.Load())[name] {
+		r.send(serviceChanged{name, service})
 	}
 }
 
@@ -143,14 +144,14 @@ func (m *Manager) Start(names []string) ([]string, error) { return m.toggle(name
 func (m *Manager) Stop(names []string) ([]string, error) { return m.toggle(names, stopAsked{}) }
 
 func (m *Manager) toggle(names []string, ev event) ([]string, error) {
-	owners := *m.owners.Load()
+	runners := *m.runners.Load()
 	names = slices.Compact(slices.Sorted(slices.Values(names)))
-	if unknown := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return owners[name] != nil }); len(unknown) > 0 {
+	if unknown := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return runners[name] != nil }); len(unknown) > 0 {
 		return nil, fmt.Errorf("%w: %s", ErrUnknown, strings.Join(unknown, ", "))
 	}
 	changed := []string{}
 	for _, name := range names {
-		if owners[name].send(ev) {
+		if runners[name].send(ev) {
 			changed = append(changed, name)
 		}
 	}
@@ -159,9 +160,9 @@ func (m *Manager) toggle(names []string, ev event) ([]string, error) {
 
 // StartEnabled starts every stopped check that is enabled, as a replan does.
 func (m *Manager) StartEnabled() {
-	for _, o := range *m.owners.Load() {
-		if s := o.snapshot.Load(); !s.running && s.probe.Enabled {
-			o.send(startAsked{})
+	for _, r := range *m.runners.Load() {
+		if s := r.snapshot.Load(); !s.running && s.probe.Enabled {
+			r.send(startAsked{})
 		}
 	}
 }
@@ -170,14 +171,14 @@ func (m *Manager) StartEnabled() {
 // its period begins again.
 func (m *Manager) Refresh(ctx context.Context, name string) (client.RefreshResult, error) {
 	for {
-		o := (*m.owners.Load())[name]
-		if o == nil {
+		r := (*m.runners.Load())[name]
+		if r == nil {
 			return client.RefreshResult{}, fmt.Errorf("%w: %s", ErrUnknown, name)
 		}
 		outcome := make(chan error, 1)
-		if s := o.snapshot.Load(); !s.running {
+		if s := r.snapshot.Load(); !s.running {
 			outcome <- m.probe(ctx, &s.check)
-		} else if !o.call(func() { o.refresh(outcome) }) {
+		} else if !r.call(func() { r.refresh(outcome) }) {
 			return client.RefreshResult{}, errInterrupted
 		}
 		select {
@@ -185,7 +186,7 @@ func (m *Manager) Refresh(ctx context.Context, name string) (client.RefreshResul
 			if errors.Is(err, errInterrupted) {
 				continue
 			}
-			result := client.RefreshResult{Info: o.snapshot.Load().info()}
+			result := client.RefreshResult{Info: r.snapshot.Load().info()}
 			if err != nil {
 				result.Error = err.Error()
 			}
@@ -198,11 +199,11 @@ func (m *Manager) Refresh(ctx context.Context, name string) (client.RefreshResul
 
 // Passes probes once, for a service's readiness, and counts nothing.
 func (m *Manager) Passes(ctx context.Context, name string) error {
-	o := (*m.owners.Load())[name]
-	if o == nil {
+	r := (*m.runners.Load())[name]
+	if r == nil {
 		return fmt.Errorf("%w: %s", ErrUnknown, name)
 	}
-	return m.probe(ctx, &o.snapshot.Load().check)
+	return m.probe(ctx, &r.snapshot.Load().check)
 }
 
 // Close stops all probing. The checks' changes are left running and their
@@ -210,8 +211,8 @@ func (m *Manager) Passes(ctx context.Context, name string) error {
 func (m *Manager) Close() {
 	m.mu.Lock()
 	m.closed = true
-	for _, o := range *m.owners.Load() {
-		o.retire()
+	for _, r := range *m.runners.Load() {
+		r.retire()
 	}
 	m.mu.Unlock()
 	m.probing.Wait()

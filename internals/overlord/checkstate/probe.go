@@ -27,11 +27,11 @@ func (m *Manager) probe(ctx context.Context, c *check) error {
 		return err
 	}
 	findings := 0
-	for _, w := range c.wards {
-		if !w.service.Alive || findings == maxNamed {
+	for _, b := range c.bound {
+		if !b.service.Alive || findings == maxNamed {
 			continue
 		}
-		if finding := m.opts.Diagnose(w.Service, c.probe.Endpoint); finding != "" {
+		if finding := m.opts.Diagnose(b.Service, c.probe.Endpoint); finding != "" {
 			findings++
 			err = fmt.Errorf("%w; %s", err, finding)
 		}

@@ -52,8 +52,8 @@ type Identity struct {
 
 // newIdentity takes anything, since what was saved or imported may break
 // today's rules. A part that makes no sense matches nobody, and a level that
-// makes none grants nothing. Dropping the identity instead could raise a uid
-// that it holds down.
+// makes none grants nothing. Dropping the identity instead could give more
+// rights to a uid that it restricts.
 func newIdentity(name string, declared client.Identity) *Identity {
 	id := &Identity{Name: name, declared: declared}
 	id.Access = max(Untrusted, Access(slices.Index(accessNames[:], declared.Access)))

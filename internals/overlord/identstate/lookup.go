@@ -18,18 +18,18 @@ func newSnapshot(identities map[string]*Identity) *snapshot {
 	s := &snapshot{byName: identities, byUID: make(map[uint32]*Identity), byCertificate: make(map[string]*Identity)}
 	for _, id := range identities {
 		if id.UID != nil {
-			s.byUID[*id.UID] = lesser(id, s.byUID[*id.UID])
+			s.byUID[*id.UID] = lessPrivileged(id, s.byUID[*id.UID])
 		}
 		if key := string(id.certificate); key != "" {
-			s.byCertificate[key] = lesser(id, s.byCertificate[key])
+			s.byCertificate[key] = lessPrivileged(id, s.byCertificate[key])
 		}
 	}
 	return s
 }
 
-// lesser settles a credential that two identities share, always the same way
+// lessPrivileged settles a credential that two identities share, always the same way
 // and on the safe side.
-func lesser(id, rival *Identity) *Identity {
+func lessPrivileged(id, rival *Identity) *Identity {
 	if rival != nil && (rival.Access < id.Access || rival.Access == id.Access && rival.Name < id.Name) {
 		return rival
 	}

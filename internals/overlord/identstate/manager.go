@@ -107,7 +107,7 @@ func (m *Manager) Seed(identities map[string]*client.Identity) ([]Event, error) 
 }
 
 // commit saves an update together with extra, and puts it in force. It also
-// saves what is still owed, since success tells the client that all is on disk.
+// saves the unsaved names, since success tells the client that all is on disk.
 func (m *Manager) commit(u *update, extra ...store.Record) ([]Event, error) {
 	if records := append(u.records(append(u.names(), m.unsaved...)), extra...); len(records) > 0 {
 		if err := m.store.Commit(records...); err != nil {

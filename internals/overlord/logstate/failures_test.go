@@ -57,7 +57,7 @@ func numbered(prefix string, n int) (lines []string, text string) {
 func (*forwardSuite) TestEachProtocolSaysWhatIsRetried(c *check.C) {
 	retried := func(format httpFormat) (codes []int) {
 		for _, code := range []int{200, 204, 302, 400, 401, 408, 413, 429, 500, 501, 502, 503, 504, 507} {
-			err := format.judge(&reply{code: code}, 1, &labeller{})
+			err := format.outcome(&reply{code: code}, 1, &labeller{})
 			c.Check(err == nil, check.Equals, code < 300, check.Commentf("%d", code))
 			if err != nil && !isRefusal(err) {
 				codes = append(codes, code)
@@ -71,7 +71,7 @@ func (*forwardSuite) TestEachProtocolSaysWhatIsRetried(c *check.C) {
 
 func (s *forwardSuite) TestABadStreamCostsTheOthersNothing(c *check.C) {
 	for _, status := range []int{400, 429, 500} {
-		s.manager.timings.suspicion = 0
+		s.manager.timings.beforeIsolating = 0
 		loki := s.collector(204).follow(hating(`"pebble_service":"a"`, status))
 		s.use(target(plan.Loki, loki.url))
 		want, _ := numbered("good", 5)
@@ -88,7 +88,7 @@ func (s *forwardSuite) TestABadStreamCostsTheOthersNothing(c *check.C) {
 }
 
 func (s *forwardSuite) TestABadStreamsRetryAfterIsItsOwn(c *check.C) {
-	s.manager.timings.suspicion = 0
+	s.manager.timings.beforeIsolating = 0
 	loki := s.collector(204).follow(hating("bad", 429))
 	s.use(target(plan.Loki, loki.url))
 	s.say(c, "a", "bad\n")
@@ -116,7 +116,7 @@ func (s *forwardSuite) TestABadStreamsRetryAfterIsItsOwn(c *check.C) {
 }
 
 func (s *forwardSuite) TestBadBatchesAreGivenUpOnlyOnceOthersAreAccepted(c *check.C) {
-	s.manager.timings.suspicion = 0
+	s.manager.timings.beforeIsolating = 0
 	loki := s.collector(204).follow(hating("poison", 500))
 	s.use(target(plan.Loki, loki.url))
 	s.say(c, "a", strings.Repeat("poison\n", 2*maxBatch))
@@ -128,7 +128,7 @@ func (s *forwardSuite) TestBadBatchesAreGivenUpOnlyOnceOthersAreAccepted(c *chec
 }
 
 func (s *forwardSuite) TestAnOutageLosesNothingThoughOtherLinesAreTried(c *check.C) {
-	s.manager.timings.suspicion = 0
+	s.manager.timings.beforeIsolating = 0
 	loki := s.collector(503)
 	s.use(target(plan.Loki, loki.url))
 	first, text := numbered("a", 1500)
@@ -203,7 +203,7 @@ func (s *forwardSuite) TestAPartialRejectionIsToldAndNotRetried(c *check.C) {
 	s.manager.Stop()
 	c.Check(otel.requests(), check.HasLen, 1)
 	for body, want := range map[string]bool{`{"partialSuccess":{"rejectedLogRecords":2}}`: true, `{"partialSuccess":{"errorMessage":"a"}}`: false, "": false} {
-		c.Check(isRefusal(otlpJudge(&reply{code: 200, body: body}, 2, nil)), check.Equals, want, check.Commentf("%s", body))
+		c.Check(isRefusal(otlpOutcome(&reply{code: 200, body: body}, 2, nil)), check.Equals, want, check.Commentf("%s", body))
 	}
 }
 

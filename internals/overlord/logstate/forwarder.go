@@ -41,10 +41,10 @@ type forwarder struct {
 	timings timings
 	labels  atomic.Pointer[labeller]
 
-	// quietUntil is when the server's Retry-After ends.
-	quietUntil time.Time
+	// retryAt is when the server's Retry-After ends.
+	retryAt time.Time
 	// suspects are the services whose latest lines were given up. Each has a
-	// quietUntil of its own, so that it does not hold the others up.
+	// retryAt of its own, so that it does not hold the others up.
 	suspects map[string]time.Time
 
 	ctx      context.Context // ends a while after stop, to cut a request short
@@ -59,7 +59,8 @@ type forwarder struct {
 func newForwarder(to destination, sender sender, box *outbox, health *health, timings timings) *forwarder {
 	f := &forwarder{to: to, sender: sender, outbox: box, health: health, timings: timings, suspects: make(map[string]time.Time)}
 	f.ctx, f.cancel = context.WithCancel(context.Background())
-	f.stopping, f.done = make(chan struct{}), make(chan struct{})
+	f.stopping = make(chan struct{})
+	f.done = make(chan struct{})
 	return f
 }
 
@@ -70,7 +71,7 @@ func (f *forwarder) stop(how ending) {
 	defer f.mu.Unlock()
 	if f.ending == 0 {
 		close(f.stopping)
-		time.AfterFunc(f.timings.farewell, f.cancel)
+		time.AfterFunc(f.timings.finalFlush, f.cancel)
 	}
 	f.ending = how
 }
@@ -91,7 +92,7 @@ func (f *forwarder) gather() bool {
 	var due <-chan time.Time
 	for {
 		switch {
-		case f.ends() != 0:
+		case f.endingMode() != 0:
 			return false
 		case f.outbox.fill():
 			return true
@@ -112,8 +113,8 @@ func (f *forwarder) deliver() {
 	s := stall{began: time.Now()}
 	for delay := f.timings.firstRetry; ; delay = min(2*delay, f.timings.slowestRetry) {
 		err := f.attempt()
-		if err != nil && f.mayBeToBlame(&s, err) && f.othersAreAccepted(&s) {
-			f.settle()
+		if err != nil && f.batchMayBeAtFault(&s, err) && f.othersAreAccepted(&s) {
+			f.dropFailingServices()
 		}
 		if len(f.outbox.batch) == 0 || !f.pause(jittered(delay)) {
 			return
@@ -169,10 +170,10 @@ func (f *forwarder) send(entries []servicelog.Entry) ([]servicelog.Entry, error)
 
 // request sends the first n entries, once the server is ready for them.
 func (f *forwarder) request(entries []servicelog.Entry) (n int, err error) {
-	if wait := time.Until(f.quietUntil); wait > 0 {
+	if wait := time.Until(f.retryAt); wait > 0 {
 		f.pause(wait) // at the end, a last try is better than none
 	}
-	if f.ends() == handOver {
+	if f.endingMode() == handOver {
 		return 0, errHandedOver
 	}
 	suspect := f.suspectIn(entries)
@@ -195,7 +196,7 @@ func (f *forwarder) request(entries []servicelog.Entry) (n int, err error) {
 			if until := time.Now().Add(r.retryAfter + rand.N(f.timings.firstRetry)); suspect != "" {
 				f.suspects[suspect] = until
 			} else {
-				f.quietUntil = until
+				f.retryAt = until
 			}
 		}
 	}
@@ -240,8 +241,8 @@ func (f *forwarder) refill() bool {
 	return f.ending == flush && f.ctx.Err() == nil && (f.outbox.fill() || len(f.outbox.batch) > 0)
 }
 
-// ends returns how f is to end, or 0 while it runs.
-func (f *forwarder) ends() ending {
+// endingMode returns how f is to end, or 0 while it runs.
+func (f *forwarder) endingMode() ending {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.ending

@@ -19,11 +19,11 @@ var errNoAnswer = errors.New("it does not answer")
 // health follows a target's attempts. It logs each new kind of failure once,
 // and reports one that lasts.
 type health struct {
-	target   string
-	log      *logger.Logger
-	report   func(target string, err error)
-	warn     func(message string)
-	patience time.Duration
+	target      string
+	log         *logger.Logger
+	report      func(target string, err error)
+	warn        func(message string)
+	reportAfter time.Duration
 
 	mu       sync.Mutex
 	outage   *time.Timer // runs from the first attempt since the last success
@@ -43,7 +43,7 @@ func (h *health) trying() {
 		return
 	}
 	var outage *time.Timer
-	outage = time.AfterFunc(h.patience, func() {
+	outage = time.AfterFunc(h.reportAfter, func() {
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		if h.outage == outage {
@@ -103,7 +103,7 @@ func (h *health) dropped(entries []servicelog.Entry, why *refusal) {
 	switch since := cmp.Or(h.refusing, time.Now()); {
 	case lost < len(entries):
 		h.reset()
-	case time.Since(since) < h.patience:
+	case time.Since(since) < h.reportAfter:
 		h.reset()
 		h.refusing = since
 	default:
@@ -112,10 +112,10 @@ func (h *health) dropped(entries []servicelog.Entry, why *refusal) {
 	}
 }
 
-// quote logs a server's words only for debugging: they may hold labels, and so the environment.
+// quote logs a server's reply only for debugging: they may hold labels, and so the environment.
 func (h *health) quote(err error) {
 	if r, ok := errors.AsType[*reply](err); ok && r.body != "" {
-		h.log.Debugf("Target %q said: %s", h.target, r.words())
+		h.log.Debugf("Target %q said: %s", h.target, r.excerpt())
 	}
 }
 
@@ -135,7 +135,8 @@ func (h *health) endOutage() {
 	if h.outage != nil {
 		h.outage.Stop()
 	}
-	h.outage, h.cause = nil, nil
+	h.outage = nil
+	h.cause = nil
 }
 
 func (h *health) reset() {
@@ -143,5 +144,7 @@ func (h *health) reset() {
 	if h.reported {
 		h.report(h.target, nil)
 	}
-	h.logged, h.reported, h.refusing = "", false, time.Time{}
+	h.logged = ""
+	h.reported = false
+	h.refusing = time.Time{}
 }

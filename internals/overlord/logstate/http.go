@@ -32,8 +32,8 @@ type httpFormat struct {
 	path        string // added to the location
 	contentType string
 	payload     func([]stream) any
-	// judge returns nil, a *refusal, or r if the lines are worth another try.
-	judge func(r *reply, lines int, labels *labeller) error
+	// outcome returns nil, a *refusal, or r if the lines are worth another try.
+	outcome func(r *reply, lines int, labels *labeller) error
 }
 
 // stream is the part of a batch that one service wrote.
@@ -85,10 +85,11 @@ func (s *httpSender) send(ctx context.Context, entries []servicelog.Entry, label
 			return 0, plain(outbound.Cause(s.url, err))
 		}
 		if r.code == http.StatusRequestEntityTooLarge && n > 1 {
-			s.limit, s.loweredAt = len(body)/2, time.Now()
+			s.limit = len(body) / 2
+			s.loweredAt = time.Now()
 			continue
 		}
-		err = s.format.judge(r, n, labels)
+		err = s.format.outcome(r, n, labels)
 		if err != nil && !isRefusal(err) {
 			n = 0
 		}

@@ -12,10 +12,10 @@ import (
 
 // loki is the JSON form of Loki's push API. The location is the whole URL.
 func loki() httpFormat {
-	return httpFormat{contentType: "application/json; charset=utf-8", payload: lokiPayload, judge: lokiJudge}
+	return httpFormat{contentType: "application/json; charset=utf-8", payload: lokiPayload, outcome: lokiOutcome}
 }
 
-func lokiJudge(r *reply, _ int, labels *labeller) error {
+func lokiOutcome(r *reply, _ int, labels *labeller) error {
 	switch {
 	case r.code/100 == 2:
 		return nil

@@ -26,13 +26,13 @@ const (
 
 // timings are the delays of a forwarder.
 type timings struct {
-	gather       time.Duration // from a batch's first line to its sending
-	request      time.Duration // for one attempt
-	firstRetry   time.Duration
-	slowestRetry time.Duration
-	suspicion    time.Duration // of failure before the batch itself may be to blame
-	outage       time.Duration // of failure before it is reported
-	farewell     time.Duration // for a forwarder to finish, once told to
+	gather          time.Duration // from a batch's first line to its sending
+	request         time.Duration // for one attempt
+	firstRetry      time.Duration
+	slowestRetry    time.Duration
+	beforeIsolating time.Duration // of failure before the batch itself may be to blame
+	outage          time.Duration // of failure before it is reported
+	finalFlush      time.Duration // for a forwarder to finish, once told to
 }
 
 // Manager runs a forwarder for each log target in use.
@@ -45,13 +45,13 @@ type Manager struct {
 	timings   timings
 	running   sync.WaitGroup
 
-	mu       sync.Mutex
-	active   map[string]*forwarder
-	retired  []*forwarder // oldest first
-	plan     *plan.Plan
-	departed map[string]*plan.Config // of services that have left the plan
-	configs  map[string]*plan.Config // by service; replaced, and never modified
-	stopped  bool
+	mu             sync.Mutex
+	active         map[string]*forwarder
+	retired        []*forwarder // oldest first
+	plan           *plan.Plan
+	removedConfigs map[string]*plan.Config // of services that have left the plan
+	configs        map[string]*plan.Config // by service; replaced, and never modified
+	stopped        bool
 }
 
 // New returns a manager with no targets. It calls report with an error once a
@@ -60,22 +60,22 @@ type Manager struct {
 // manager's own goroutines.
 func New(hub *servicelog.Hub, log *logger.Logger, userAgent string, report func(target string, err error), warn func(message string)) *Manager {
 	return &Manager{
-		plan:      new(plan.Plan),
-		departed:  make(map[string]*plan.Config),
-		hub:       hub,
-		log:       log,
-		userAgent: userAgent,
-		report:    report,
-		warn:      warn,
-		active:    make(map[string]*forwarder),
+		plan:           new(plan.Plan),
+		removedConfigs: make(map[string]*plan.Config),
+		hub:            hub,
+		log:            log,
+		userAgent:      userAgent,
+		report:         report,
+		warn:           warn,
+		active:         make(map[string]*forwarder),
 		timings: timings{
-			gather:       time.Second,
-			request:      10 * time.Second,
-			firstRetry:   250 * time.Millisecond,
-			slowestRetry: 5 * time.Second,
-			suspicion:    2500 * time.Millisecond,
-			outage:       5 * time.Second,
-			farewell:     2 * time.Second,
+			gather:          time.Second,
+			request:         10 * time.Second,
+			firstRetry:      250 * time.Millisecond,
+			slowestRetry:    5 * time.Second,
+			beforeIsolating: 2500 * time.Millisecond,
+			outage:          5 * time.Second,
+			finalFlush:      2 * time.Second,
 		},
 	}
 }
@@ -105,15 +105,16 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 func (m *Manager) rememberConfigs(p *plan.Plan) {
 	for name := range p.ChangedSince(m.plan) {
 		if p.Configs[name] == nil {
-			m.departed[name] = m.plan.Configs[name]
+			m.removedConfigs[name] = m.plan.Configs[name]
 		}
 	}
-	maps.DeleteFunc(m.departed, func(name string, _ *plan.Config) bool {
+	maps.DeleteFunc(m.removedConfigs, func(name string, _ *plan.Config) bool {
 		return len(p.LogTargets) == 0 || p.Configs[name] != nil || !m.hub.Has(name)
 	})
-	m.plan, m.configs = p, p.Configs
-	if len(m.departed) > 0 {
-		m.configs = maps.Clone(m.departed)
+	m.plan = p
+	m.configs = p.Configs
+	if len(m.removedConfigs) > 0 {
+		m.configs = maps.Clone(m.removedConfigs)
 		maps.Copy(m.configs, p.Configs)
 	}
 }
@@ -139,7 +140,7 @@ func (m *Manager) apply(name string, target *plan.LogTarget) {
 	f := m.active[name]
 	switch {
 	case f == nil:
-		f = m.start(name, to, labels, m.recall(name))
+		f = m.start(name, to, labels, m.takeRetired(name))
 	case f.to != to:
 		f.stop(handOver)
 		f = m.start(name, to, labels, f)
@@ -153,18 +154,18 @@ func (m *Manager) apply(name string, target *plan.LogTarget) {
 // start runs a forwarder that goes on from where previous, if any, leaves off.
 func (m *Manager) start(name string, to destination, labels *labeller, previous *forwarder) *forwarder {
 	var box *outbox
-	var turn <-chan struct{}
+	var previousDone <-chan struct{}
 	if previous != nil {
-		box, turn = previous.outbox, previous.done
+		box, previousDone = previous.outbox, previous.done
 	} else {
 		box = &outbox{feed: m.hub.NewWholeFeed(queueSize)}
 	}
-	health := &health{target: name, log: m.log, report: m.report, warn: m.warn, patience: m.timings.outage}
+	health := &health{target: name, log: m.log, report: m.report, warn: m.warn, reportAfter: m.timings.outage}
 	f := newForwarder(to, newSender(to, m.userAgent), box, health, m.timings)
 	f.labels.Store(labels)
 	m.running.Go(func() {
-		if turn != nil {
-			<-turn
+		if previousDone != nil {
+			<-previousDone
 		}
 		f.run()
 	})
@@ -181,8 +182,8 @@ func (m *Manager) retire(f *forwarder) {
 	}
 }
 
-// recall returns the last forwarder of a target that was removed, or nil.
-func (m *Manager) recall(name string) *forwarder {
+// takeRetired returns the last forwarder of a target that was removed, or nil.
+func (m *Manager) takeRetired(name string) *forwarder {
 	i := slices.IndexFunc(m.retired, func(f *forwarder) bool { return f.health.target == name })
 	if i < 0 {
 		return nil

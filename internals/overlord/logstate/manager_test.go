@@ -27,7 +27,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func Test(t *testing.T) { check.TestingT(t) }
 
-const patience = 30 * time.Second
+const reportAfter = 30 * time.Second
 
 type forwardSuite struct {
 	hub     *servicelog.Hub
@@ -54,13 +54,13 @@ func (s *forwardSuite) SetUpTest(*check.C) {
 		s.warnings = append(s.warnings, message)
 	})
 	s.manager.timings = timings{
-		gather:       time.Millisecond,
-		firstRetry:   time.Millisecond,
-		slowestRetry: 10 * time.Millisecond,
-		suspicion:    time.Hour,
-		outage:       50 * time.Millisecond,
-		request:      patience,
-		farewell:     patience,
+		gather:          time.Millisecond,
+		firstRetry:      time.Millisecond,
+		slowestRetry:    10 * time.Millisecond,
+		beforeIsolating: time.Hour,
+		outage:          50 * time.Millisecond,
+		request:         reportAfter,
+		finalFlush:      reportAfter,
 	}
 }
 
@@ -73,7 +73,7 @@ func (s *forwardSuite) TearDownTest(*check.C) {
 }
 
 func eventually(c *check.C, what string, done func() bool) {
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(reportAfter); !done(); time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
 			c.Fatalf("timed out waiting for %s", what)
 		}
@@ -297,7 +297,7 @@ func (s *forwardSuite) TestAnOutageIsReportedUntilItEnds(c *check.C) {
 }
 
 func (s *forwardSuite) TestAHungTargetIsReportedAndLeftBehind(c *check.C) {
-	s.manager.timings.farewell = 10 * time.Millisecond
+	s.manager.timings.finalFlush = 10 * time.Millisecond
 	s.use(target(plan.Loki, s.collector(0).url))
 	s.say(c, "a", "line\n")
 	c.Check(s.awaitFault(c), check.ErrorMatches, `cannot send logs to target "t": it does not answer`)

@@ -12,10 +12,10 @@ import (
 // otlp is OpenTelemetry's protocol, as JSON over HTTP. Its own Go packages
 // would add megabytes to the binary, so only the tests use them.
 func otlp() httpFormat {
-	return httpFormat{path: "v1/logs", contentType: "application/json", payload: otlpPayload, judge: otlpJudge}
+	return httpFormat{path: "v1/logs", contentType: "application/json", payload: otlpPayload, outcome: otlpOutcome}
 }
 
-func otlpJudge(r *reply, lines int, _ *labeller) error {
+func otlpOutcome(r *reply, lines int, _ *labeller) error {
 	switch r.code {
 	case http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
 		return r

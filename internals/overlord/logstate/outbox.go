@@ -21,11 +21,11 @@ type outbox struct {
 	repeats map[string]*instant // by service
 }
 
-// instant is what a service has said in its latest millisecond.
+// instant is what a service has written in its latest millisecond.
 type instant struct {
-	time   time.Time
-	offset time.Duration
-	said   map[string]bool // since offset last grew
+	time     time.Time
+	offset   time.Duration
+	messages map[string]bool // since offset last grew
 }
 
 // fill tops up the batch from the feed, and reports whether it should go at once.
@@ -42,37 +42,39 @@ func (o *outbox) fill() (eager bool) {
 		}
 		for i := had; i < len(o.batch); i++ {
 			size += len(o.batch[i].Message)
-			o.distinguish(&o.batch[i])
+			o.offsetRepeat(&o.batch[i])
 		}
 	}
 	return len(o.batch) >= eagerBatch || size >= maxBatchBytes
 }
 
-// distinguish moves a repeated line, and those after it in its millisecond, on
+// offsetRepeat moves a repeated line, and those after it in its millisecond, on
 // by a nanosecond. Loki takes the same text at the same time for a resend, and
 // drops it.
-func (o *outbox) distinguish(entry *servicelog.Entry) {
+func (o *outbox) offsetRepeat(entry *servicelog.Entry) {
 	at := o.repeats[entry.Service]
 	if at == nil {
 		if o.repeats == nil {
 			o.repeats = make(map[string]*instant)
 		}
-		at = &instant{said: make(map[string]bool)}
+		at = &instant{messages: make(map[string]bool)}
 		o.repeats[entry.Service] = at
 	}
 	switch {
 	case !at.time.Equal(entry.Time):
-		at.time, at.offset = entry.Time, 0
-		clear(at.said)
-	case at.said[entry.Message], len(at.said) == maxBatch:
+		at.time = entry.Time
+		at.offset = 0
+		clear(at.messages)
+	case at.messages[entry.Message], len(at.messages) == maxBatch:
 		at.offset = min(at.offset+1, time.Millisecond-1)
-		clear(at.said)
+		clear(at.messages)
 	}
-	at.said[entry.Message] = true
+	at.messages[entry.Message] = true
 	entry.Time = entry.Time.Add(at.offset)
 }
 
 func (o *outbox) discard() {
 	o.feed.Discard()
-	o.batch, o.repeats = nil, nil
+	o.batch = nil
+	o.repeats = nil
 }

@@ -80,7 +80,7 @@ func (s *forwardSuite) TestSyslogOverTCPSurvivesAServerRestart(c *check.C) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	c.Assert(err, check.IsNil)
 	defer listener.Close()
-	c.Assert(listener.(*net.TCPListener).SetDeadline(time.Now().Add(patience)), check.IsNil)
+	c.Assert(listener.(*net.TCPListener).SetDeadline(time.Now().Add(reportAfter)), check.IsNil)
 	sender := newSyslogSender("tcp://" + listener.Addr().String())
 	defer sender.close()
 	labels := &labeller{templates: map[string]string{"b": `x"]\y`, "a": "1"}}
@@ -110,7 +110,7 @@ func (s *forwardSuite) TestSyslogOverTCPSurvivesAServerRestart(c *check.C) {
 func (s *forwardSuite) TestSyslogOverUDP(c *check.C) {
 	server, err := net.ListenPacket("udp", "127.0.0.1:0")
 	c.Assert(err, check.IsNil)
-	c.Assert(server.SetDeadline(time.Now().Add(patience)), check.IsNil)
+	c.Assert(server.SetDeadline(time.Now().Add(reportAfter)), check.IsNil)
 	s.use(target(plan.Syslog, "udp://"+server.LocalAddr().String()))
 	s.say(c, "a", "short\n"+strings.Repeat("é", 2040)+"\n")
 	datagram := make([]byte, 8192)

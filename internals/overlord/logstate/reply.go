@@ -16,7 +16,7 @@ import (
 const (
 	// maxRetryAfter keeps one mistaken header from silencing a target for good.
 	maxRetryAfter = 10 * time.Minute
-	maxWords      = 512
+	maxExcerpt    = 512
 )
 
 // reply is an HTTP server's answer. As an error, it says only the status.
@@ -31,7 +31,7 @@ func (r *reply) Error() string {
 	return strings.TrimSpace(fmt.Sprintf("server answered %d %s", r.code, http.StatusText(r.code)))
 }
 
-func (r *reply) words() string { return phrase.Abridge(outbound.Redact(r.from, r.body), maxWords) }
+func (r *reply) excerpt() string { return phrase.Abridge(outbound.Redact(r.from, r.body), maxExcerpt) }
 
 // retryAfter reads seconds or a date, which goes by the server's clock if it tells it.
 func retryAfter(header http.Header, now time.Time) time.Duration {

@@ -20,8 +20,8 @@ const (
 	suspiciousFailures = 4
 	// maxTrials is how many other services are tried after one failure.
 	maxTrials = 3
-	// lastChances is how often lines may fail once others were accepted.
-	lastChances = 3
+	// maxLoneFailures is how often lines may fail once others were accepted.
+	maxLoneFailures = 3
 )
 
 // stall is the failures of one batch.
@@ -31,14 +31,15 @@ type stall struct {
 	tried    map[string]bool // services whose lines have failed alone
 }
 
-// mayBeToBlame counts a failure, and reports whether it is time to doubt the batch.
-func (f *forwarder) mayBeToBlame(s *stall, err error) bool {
+// batchMayBeAtFault counts a failure, and reports whether the batch itself, and not an outage, may be the cause.
+func (f *forwarder) batchMayBeAtFault(s *stall, err error) bool {
 	s.failures++
-	if f.to.protocol == plan.Syslog || unreachable(err) || f.ends() != 0 {
+	if f.to.protocol == plan.Syslog || unreachable(err) || f.endingMode() != 0 {
 		return false
 	}
-	return f.suspectIn(f.outbox.batch) != "" ||
-		time.Since(s.began) >= f.timings.suspicion && (s.failures >= suspiciousFailures || errors.Is(err, errNoAnswer))
+	failsOften := s.failures >= suspiciousFailures || errors.Is(err, errNoAnswer)
+	failsLong := time.Since(s.began) >= f.timings.beforeIsolating
+	return f.suspectIn(f.outbox.batch) != "" || failsOften && failsLong
 }
 
 func (f *forwarder) isSuspect(entry servicelog.Entry) bool {
@@ -109,29 +110,31 @@ func (f *forwarder) sendEarly(entry servicelog.Entry, remove func()) bool {
 	return err == nil
 }
 
-// settle sends each service's part of the batch alone, and gives up those that
+// dropFailingServices sends each service's part of the batch alone, and gives up those that
 // keep failing. It leaves the rest if the target goes down after all.
-func (f *forwarder) settle() {
+func (f *forwarder) dropFailingServices() {
 	box := f.outbox
-	for chance := 1; len(box.batch) > 0; chance++ {
+	for round := 1; len(box.batch) > 0; round++ {
 		groups := byService(box.batch)
 		for i, lines := range groups {
 			var err error
 			groups[i], err = f.send(lines)
-			if unreachable(err) || f.ends() != 0 {
+			if unreachable(err) || f.endingMode() != 0 {
 				box.batch = slices.Concat(groups...)
 				return
 			}
-			if service := lines[0].Service; err != nil && (chance == lastChances || f.isSuspect(lines[0]) || errors.Is(err, errNoAnswer)) {
+			isLastTry := round == maxLoneFailures || f.isSuspect(lines[0]) || errors.Is(err, errNoAnswer)
+			if service := lines[0].Service; err != nil && isLastTry {
 				f.health.dropped(groups[i], &refusal{cause: fmt.Errorf("%w, while other lines were accepted", err)})
 				groups[i] = nil
 				if !f.isSuspect(lines[0]) {
-					f.suspects[service], f.quietUntil = f.quietUntil, time.Time{} // it was this service that drew it
+					f.suspects[service] = f.retryAt // the Retry-After was for this service alone
+					f.retryAt = time.Time{}
 				}
 			}
 		}
 		if box.batch = slices.Concat(groups...); len(box.batch) > 0 {
-			f.pause(jittered(time.Duration(chance) * f.timings.firstRetry))
+			f.pause(jittered(time.Duration(round) * f.timings.firstRetry))
 		}
 	}
 }

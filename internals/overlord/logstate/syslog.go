@@ -76,15 +76,15 @@ func (s *syslogSender) close() {
 // many were written whole.
 func writeFrames(conn net.Conn, entries []servicelog.Entry, formatter *syslogFormatter) (int, error) {
 	var frames, message []byte
-	ends := make([]int, len(entries))
+	endingMode := make([]int, len(entries))
 	for i, entry := range entries {
 		message = formatter.append(message[:0], entry)
 		frames = append(strconv.AppendInt(frames, int64(len(message)), 10), ' ')
 		frames = append(frames, message...)
-		ends[i] = len(frames)
+		endingMode[i] = len(frames)
 	}
 	n, err := conn.Write(frames)
-	whole, _ := slices.BinarySearch(ends, n+1)
+	whole, _ := slices.BinarySearch(endingMode, n+1)
 	return whole, err
 }
 

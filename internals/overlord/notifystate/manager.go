@@ -1,5 +1,5 @@
 // Package notifystate raises the custom notices that services ask for with
-// "notify". Each costs a charm a hook, so it raises one only for news, and
+// "notify". Each costs a charm a hook, so it raises one only for a change of state, and
 // keeps quiet through a crash loop.
 package notifystate
 
@@ -21,8 +21,8 @@ const (
 	// A crash loop is over when a process has lived for its backoff-limit, and
 	// for at least minStable.
 	minStable = 5 * time.Second
-	// maxProbation bounds the wait before a first recovery is told.
-	maxProbation = 3 * time.Second
+	// maxRecoveryDelay bounds the wait before the notice of a first recovery.
+	maxRecoveryDelay = 3 * time.Second
 	// The kernel cannot tell us of a new port, so ports are polled, more slowly
 	// as the process ages.
 	minPortPoll = 50 * time.Millisecond
@@ -58,13 +58,13 @@ type Manager struct {
 
 type service struct {
 	Service
-	name      string
-	startedAt time.Time
-	lastRun   time.Duration
-	falls     int    // ends in a row, none after a stable run
-	told      string // the last state in its own notice, while that is still the news
-	open      map[string]client.PortInfo
-	timer     *time.Timer
+	name         string
+	startedAt    time.Time
+	lastRun      time.Duration
+	crashes      int    // ends in a row, none after a stable run
+	lastNotified string // the last state in its own notice, or "" if the next is to be raised in any case
+	open         map[string]client.PortInfo
+	timer        *time.Timer
 }
 
 // New returns a manager that knows of no service.
@@ -79,13 +79,15 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 	old := m.plan
 	m.plan = p
 	for name := range p.ChangedSince(old) {
-		if s, config := m.services[name], p.Configs[name]; s != nil && config != nil && config.Notifies(plan.TopicPorts) && s.Alive {
-			m.lookAgain(s, minPortPoll)
+		s, config := m.services[name], p.Configs[name]
+		wantsPorts := config != nil && config.Notifies(plan.TopicPorts)
+		if wantsPorts && s != nil && s.Alive {
+			m.pollAfter(s, minPortPoll)
 		}
 	}
 }
 
-// ServiceChanged takes news of a service. The zero Service forgets it.
+// ServiceChanged takes the new state of a service. The zero Service forgets it.
 func (m *Manager) ServiceChanged(name string, now Service) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -103,7 +105,8 @@ func (m *Manager) ServiceChanged(name string, now Service) {
 	if now.Generation != before.Generation {
 		s.startedAt = time.Now()
 		if now.Deliberate {
-			s.falls, s.told = 0, ""
+			s.crashes = 0
+			s.lastNotified = ""
 		}
 	}
 	config := m.plan.Configs[name]
@@ -111,71 +114,73 @@ func (m *Manager) ServiceChanged(name string, now Service) {
 		return
 	}
 	if before.Alive && !now.Alive {
-		m.fell(s, config)
+		m.processEnded(s, config)
 	}
 	if now.Exit != nil && now.Exit != before.Exit && config.Notifies(plan.TopicExit) {
 		data := map[string]string{"code": strconv.Itoa(now.Exit.Code)}
 		if now.Exit.Signal != 0 {
 			data["signal"] = process.SignalName(now.Exit.Signal)
 		}
-		m.tell(s, stateExited, data)
+		m.notifyState(s, stateExited, data)
 	}
 	if now.Alive {
-		m.review(s, config, now.Ready && !before.Ready)
+		m.notifyIfHealthy(s, config, now.Ready && !before.Ready)
 	}
 }
 
-func (m *Manager) fell(s *service, config *plan.Config) {
+func (m *Manager) processEnded(s *service, config *plan.Config) {
 	if s.untilStable(config) <= 0 {
-		s.falls, s.told = 0, ""
+		s.crashes = 0
+		s.lastNotified = ""
 	}
 	s.lastRun = time.Since(s.startedAt)
-	s.falls++
-	if s.told == stateReady {
-		s.told = ""
+	s.crashes++
+	if s.lastNotified == stateReady {
+		s.lastNotified = ""
 	}
-	m.tellPorts(s, nil)
+	m.notifyPorts(s, nil)
 }
 
 func (s *service) untilStable(config *plan.Config) time.Duration {
 	return max(config.Backoff.Limit, minStable) - time.Since(s.startedAt)
 }
 
-// untilTrusted is how much longer good news must wait. After one fall the new
+// notifyDelay is how much longer a notice of recovery must wait. After one crash the new
 // process need only outlast the old; after more it must be stable.
-func (s *service) untilTrusted(config *plan.Config) time.Duration {
-	switch s.falls {
+func (s *service) notifyDelay(config *plan.Config) time.Duration {
+	switch s.crashes {
 	case 0:
 		return 0
 	case 1:
-		return min(2*s.lastRun, maxProbation) - time.Since(s.startedAt)
+		return min(2*s.lastRun, maxRecoveryDelay) - time.Since(s.startedAt)
 	}
 	return s.untilStable(config)
 }
 
-// review tells the good news of a live service, once it can be trusted.
-func (m *Manager) review(s *service, config *plan.Config, justReady bool) {
-	if wait := s.untilTrusted(config); wait > 0 {
-		m.lookAgain(s, wait)
+// notifyIfHealthy raises "ready" for a live service and polls its ports, once notifyDelay has passed.
+func (m *Manager) notifyIfHealthy(s *service, config *plan.Config, justReady bool) {
+	if wait := s.notifyDelay(config); wait > 0 {
+		m.pollAfter(s, wait)
 		return
 	}
-	if s.Ready && (justReady || s.falls > 0) && config.Notifies(plan.TopicReady) {
-		m.tell(s, stateReady, map[string]string{})
+	newlyReady := s.Ready && (justReady || s.crashes > 0)
+	if newlyReady && config.Notifies(plan.TopicReady) {
+		m.notifyState(s, stateReady, map[string]string{})
 	}
 	if config.Notifies(plan.TopicPorts) && len(config.Ports)+len(s.open) > 0 {
-		m.lookAgain(s, min(max(time.Since(s.startedAt)/10, minPortPoll), maxPortPoll))
+		m.pollAfter(s, min(max(time.Since(s.startedAt)/10, minPortPoll), maxPortPoll))
 	}
 }
 
-func (m *Manager) lookAgain(s *service, after time.Duration) {
+func (m *Manager) pollAfter(s *service, after time.Duration) {
 	if s.timer == nil {
-		s.timer = time.AfterFunc(after, func() { m.look(s) })
+		s.timer = time.AfterFunc(after, func() { m.poll(s) })
 	} else {
 		s.timer.Reset(after)
 	}
 }
 
-func (m *Manager) look(s *service) {
+func (m *Manager) poll(s *service) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	p, generation := m.plan, s.Generation
@@ -183,27 +188,29 @@ func (m *Manager) look(s *service) {
 	if config == nil || !s.Alive || m.closed {
 		return
 	}
-	if config.Notifies(plan.TopicPorts) && s.untilTrusted(config) <= 0 {
+	if config.Notifies(plan.TopicPorts) && s.notifyDelay(config) <= 0 {
 		m.mu.Unlock()
 		ports := m.listPorts(p, []string{s.name})
 		m.mu.Lock()
 		if !s.Alive || s.Generation != generation || m.closed {
 			return
 		}
-		m.tellPorts(s, ports)
+		m.notifyPorts(s, ports)
 	}
-	m.review(s, config, false)
+	m.notifyIfHealthy(s, config, false)
 }
 
-func (m *Manager) tell(s *service, news string, data map[string]string) {
-	if s.told != news {
-		s.told, data["state"], data["service"] = news, news, s.name
-		m.raise(state.Occurrence{Type: client.NoticeCustom, Key: "pebble.local/service/" + fold(s.name), Data: data})
+func (m *Manager) notifyState(s *service, newState string, data map[string]string) {
+	if s.lastNotified != newState {
+		s.lastNotified = newState
+		data["state"] = newState
+		data["service"] = s.name
+		m.raise(state.Occurrence{Type: client.NoticeCustom, Key: "pebble.local/service/" + keyWord(s.name), Data: data})
 	}
 }
 
-// tellPorts raises a notice for each declared port that has opened or closed.
-func (m *Manager) tellPorts(s *service, ports []client.PortInfo) {
+// notifyPorts raises a notice for each declared port that has opened or closed.
+func (m *Manager) notifyPorts(s *service, ports []client.PortInfo) {
 	open := make(map[string]client.PortInfo)
 	for _, port := range ports {
 		if port.State != client.PortListening {
@@ -211,22 +218,22 @@ func (m *Manager) tellPorts(s *service, ports []client.PortInfo) {
 		}
 		open[port.Name] = port
 		if s.open[port.Name] != port {
-			m.tellPort(port)
+			m.notifyPort(port)
 		}
 	}
 	for name, port := range s.open {
 		if _, still := open[name]; !still {
 			port.State = client.PortClosed
-			m.tellPort(port)
+			m.notifyPort(port)
 		}
 	}
 	s.open = open
 }
 
-func (m *Manager) tellPort(port client.PortInfo) {
+func (m *Manager) notifyPort(port client.PortInfo) {
 	m.raise(state.Occurrence{
 		Type: client.NoticeCustom,
-		Key:  "pebble.local/port/" + fold(port.Service) + "/" + fold(port.Name),
+		Key:  "pebble.local/port/" + keyWord(port.Service) + "/" + keyWord(port.Name),
 		Data: map[string]string{
 			"state":    string(port.State),
 			"service":  port.Service,
@@ -237,9 +244,9 @@ func (m *Manager) tellPort(port client.PortInfo) {
 	})
 }
 
-// fold fits a name to a word of a notice's key: lower-case letters and digits,
+// keyWord fits a name to a word of a notice's key: lower-case letters and digits,
 // with single hyphens inside. The exact name is in the notice's data.
-func fold(name string) string {
+func keyWord(name string) string {
 	const most = 100
 	word := strings.Join(strings.FieldsFunc(strings.ToLower(name), func(c rune) bool {
 		return (c < 'a' || c > 'z') && (c < '0' || c > '9')
@@ -250,7 +257,7 @@ func fold(name string) string {
 	return word
 }
 
-// Close stops the notices: a shutdown is no news to a charm.
+// Close stops the notices: a charm needs no hook for each service that a shutdown stops.
 func (m *Manager) Close() {
 	m.mu.Lock()
 	defer m.mu.Unlock()

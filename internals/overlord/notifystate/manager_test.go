@@ -24,17 +24,17 @@ func Test(t *testing.T) {
 
 // life drives one service, and collects the states in its notices.
 type life struct {
-	manager    *Manager
-	generation uint64
-	listening  atomic.Bool
-	told       chan string
+	manager      *Manager
+	generation   uint64
+	listening    atomic.Bool
+	lastNotified chan string
 }
 
-func (l *life) Raise(o state.Occurrence) { l.told <- o.Data["state"] }
+func (l *life) Raise(o state.Occurrence) { l.lastNotified <- o.Data["state"] }
 
-func (s *notifySuite) live(topics []plan.Topic, story func(*life)) (told string) {
+func (s *notifySuite) live(topics []plan.Topic, story func(*life)) (lastNotified string) {
 	synctest.Test(s.t, func(*testing.T) {
-		l := &life{told: make(chan string, 1000)}
+		l := &life{lastNotified: make(chan string, 1000)}
 		l.manager = New(l.Raise, func(*plan.Plan, []string) []client.PortInfo {
 			if l.listening.Load() {
 				return []client.PortInfo{{Service: "web", Name: "http", State: client.PortListening}}
@@ -45,11 +45,11 @@ func (s *notifySuite) live(topics []plan.Topic, story func(*life)) (told string)
 		l.manager.PlanChanged(&plan.Plan{Configs: map[string]*plan.Config{"web": config}})
 		story(l)
 		l.manager.Close()
-		for len(l.told) > 0 {
-			told += " " + <-l.told
+		for len(l.lastNotified) > 0 {
+			lastNotified += " " + <-l.lastNotified
 		}
 	})
-	return strings.TrimSpace(told)
+	return strings.TrimSpace(lastNotified)
 }
 
 // run starts a process, which is soon ready, and lets it run.
@@ -101,6 +101,6 @@ func (s *notifySuite) TestRequestedRestartIsNoExit(c *C) {
 
 func (*notifySuite) TestFold(c *C) {
 	for name, want := range map[string]string{"web": "web", "My__Web.1-": "my-web-1", "日本": "[0-9a-f]{16}", strings.Repeat("a", 200): "[0-9a-f]{16}"} {
-		c.Check(fold(name), Matches, want)
+		c.Check(keyWord(name), Matches, want)
 	}
 }

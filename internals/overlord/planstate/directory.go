@@ -104,7 +104,8 @@ func (r *reading) readLenient(path string, parent *slot, taken map[string]string
 		r.skipped = append(r.skipped, err)
 		return
 	}
-	r.layers, r.lenient = append(r.layers, alone.layers...), append(r.lenient, alone.layers...)
+	r.layers = append(r.layers, alone.layers...)
+	r.lenient = append(r.lenient, alone.layers...)
 }
 
 func (r *reading) readEntry(path string, parent *slot, taken map[string]string) {
@@ -147,7 +148,8 @@ func (r *reading) parse(text []byte, path, label string, order int) {
 		r.unparsed = true
 		return
 	}
-	layer.Order, layer.Source = order, plan.SourceFile
+	layer.Order = order
+	layer.Source = plan.SourceFile
 	r.layers = append(r.layers, layer)
 	r.notes = append(r.notes, layer.Remarks()...)
 }

@@ -36,10 +36,10 @@ type Manager struct {
 	updating sync.Mutex
 	added    []addition
 	serial   int // of the last addition
-	// dormant holds the labels of saved layers that could not be restored.
-	dormant   map[string]bool
-	earlier   []layerState // oldest first
-	listeners []func(*plan.Plan)
+	// unrestored holds the labels of saved layers that could not be restored.
+	unrestored map[string]bool
+	earlier    []layerState // oldest first
+	listeners  []func(*plan.Plan)
 }
 
 // addition is what the API has put under one label. For a label that is also a
@@ -57,13 +57,13 @@ type draft struct {
 	notes []string
 }
 
-// SaveError reports an update that was valid, but could not be made to last.
+// SaveError reports an update that was valid, but could not be saved.
 type SaveError struct{ error }
 
 // New loads the layers directory. It also returns why saved layers were left
 // out, if they were: that must not keep the daemon from starting.
 func New(opts Options) (m *Manager, skipped, err error) {
-	m = &Manager{opts: opts, dormant: make(map[string]bool)}
+	m = &Manager{opts: opts, unrestored: make(map[string]bool)}
 	d, skipped, err := m.restore()
 	if err != nil {
 		return nil, nil, err
@@ -102,13 +102,14 @@ func (m *Manager) Apply(u Update) error {
 	m.updating.Lock()
 	defer m.updating.Unlock()
 	d, err := m.draft(u)
-	if err != nil || d.plan == m.Plan() && !m.dormant[u.Remove] {
+	unchanged := d.plan == m.Plan() && !m.unrestored[u.Remove]
+	if err != nil || unchanged {
 		return err
 	}
 	if err := m.save(d.added, u.Remove); err != nil {
 		return SaveError{err}
 	}
-	m.keepWayBack(u, d.plan)
+	m.recordForRevert(u, d.plan)
 	m.adopt(d)
 	return nil
 }
@@ -137,7 +138,7 @@ func (m *Manager) draft(u Update) (d draft, err error) {
 		switch without, err := d.plan.Remove(u.Remove); {
 		case err == nil:
 			d.plan = without
-		case !m.dormant[u.Remove] || !errors.Is(err, plan.ErrNoLayer):
+		case !m.unrestored[u.Remove] || !errors.Is(err, plan.ErrNoLayer):
 			return draft{}, err
 		}
 		d.added = slices.DeleteFunc(slices.Clone(d.added), func(a addition) bool { return a.layer.Label == u.Remove })
@@ -158,7 +159,9 @@ func (m *Manager) add(d *draft, layer *plan.Layer, how plan.Placement) error {
 	if err != nil || next == d.plan {
 		return err
 	}
-	d.plan, d.added, d.notes = next, slices.Clone(d.added), append(d.notes, layer.Remarks()...)
+	d.plan = next
+	d.added = slices.Clone(d.added)
+	d.notes = append(d.notes, layer.Remarks()...)
 	if i := slices.IndexFunc(d.added, func(a addition) bool { return a.layer.Label == layer.Label }); i >= 0 {
 		d.added[i].layer = d.added[i].layer.Combine(layer)
 	} else {

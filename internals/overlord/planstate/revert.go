@@ -29,9 +29,9 @@ func (m *Manager) revert() (draft, error) {
 	return draft{plan: p, added: last.added}, err
 }
 
-// keepWayBack is called before an update's plan is adopted. A request that only
+// recordForRevert is called before an update's plan is adopted. A request that only
 // sends again what the plan already says is no step to undo.
-func (m *Manager) keepWayBack(u Update, next *plan.Plan) {
+func (m *Manager) recordForRevert(u Update, next *plan.Plan) {
 	switch current := m.Plan(); {
 	case u.Revert:
 		m.earlier = slices.Delete(m.earlier, len(m.earlier)-1, len(m.earlier))

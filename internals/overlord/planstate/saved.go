@@ -19,7 +19,7 @@ type savedLayer struct {
 }
 
 // restore stacks the saved layers on the directory's. One that no longer fits,
-// as after an upgrade of the image, must not take the others with it.
+// as after an upgrade of the image, must not keep the others from loading.
 func (m *Manager) restore() (d draft, skipped, err error) {
 	saved, skipped := m.loadSaved()
 	empty := emptyPlan()
@@ -31,7 +31,7 @@ func (m *Manager) restore() (d draft, skipped, err error) {
 	}
 	for _, a := range saved {
 		if next, err := m.reread(d.plan, append(slices.Clone(d.added), a)); err != nil {
-			skipped = errors.Join(skipped, m.setAside(a.layer.Label, err))
+			skipped = errors.Join(skipped, m.markUnrestored(a.layer.Label, err))
 		} else {
 			d = next
 		}
@@ -39,9 +39,9 @@ func (m *Manager) restore() (d draft, skipped, err error) {
 	return d, skipped, nil
 }
 
-// setAside leaves a layer in the store, as the next start may suit it again.
-func (m *Manager) setAside(label string, cause error) error {
-	m.dormant[label] = true
+// markUnrestored leaves a layer in the store, as the next start may suit it again.
+func (m *Manager) markUnrestored(label string, cause error) error {
+	m.unrestored[label] = true
 	return fmt.Errorf("cannot restore layer %q (add it again, or forget it with remove-layer): %w", label, cause)
 }
 
@@ -54,7 +54,7 @@ func (m *Manager) loadSaved() (added []addition, err error) {
 		m.serial = max(m.serial, saved.Serial)
 		layer, parseErr := Parse(label, label, []byte(saved.YAML))
 		if parseErr != nil {
-			err = errors.Join(err, m.setAside(label, parseErr))
+			err = errors.Join(err, m.markUnrestored(label, parseErr))
 			continue
 		}
 		layer.Source = plan.SourceAPI
@@ -77,7 +77,7 @@ func (m *Manager) save(next []addition, removed string) error {
 	for _, a := range current {
 		gone[a.layer.Label] = a.layer
 	}
-	if m.dormant[removed] {
+	if m.unrestored[removed] {
 		gone[removed] = nil
 	}
 	var records []store.Record
@@ -101,7 +101,7 @@ func (m *Manager) save(next []addition, removed string) error {
 		return err
 	}
 	for _, record := range records {
-		delete(m.dormant, record.Key)
+		delete(m.unrestored, record.Key)
 	}
 	return nil
 }

@@ -27,7 +27,7 @@ func (m *Manager) Diagnose(service, endpoint string) string {
 		return ""
 	}
 	s := m.recentScan(service)
-	if s == nil || s.blind || s.holdings[service] == nil {
+	if s == nil || s.procUnusable || s.holdings[service] == nil {
 		return ""
 	}
 	h := s.holdings[service]

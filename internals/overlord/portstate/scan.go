@@ -47,9 +47,9 @@ func readSockets(protocol plan.Protocol) ([]socket, error) {
 
 // scan is who listens where, at one moment.
 type scan struct {
-	// blind means that /proc cannot be read at all.
-	blind    bool
-	holdings map[string]*holding // by service
+	// procUnusable means that /proc cannot be read at all.
+	procUnusable bool
+	holdings     map[string]*holding // by service
 	// unclaimed are the sockets that no service was seen to hold.
 	unclaimed []socket
 }
@@ -73,8 +73,8 @@ func takeScan(members map[string][]int) *scan {
 	}
 	tcp, err := readSockets(plan.TCP)
 	udp, _ := readSockets(plan.UDP)
-	s.blind = err != nil || proc.Foreign()
-	if s.blind {
+	s.procUnusable = err != nil || proc.Foreign()
+	if s.procUnusable {
 		return s
 	}
 	holders := make(map[uint64][]string)

@@ -125,7 +125,8 @@ func (old meter) next(usages []proc.Usage) meter {
 	m := meter{live: make(map[int]proc.Usage, len(usages)), ended: old.ended}
 	var live int64
 	for _, u := range usages {
-		m.live[u.PID], live = u, live+u.CPU+u.ChildCPU
+		m.live[u.PID] = u
+		live = live + u.CPU + u.ChildCPU
 	}
 	survives := func(u proc.Usage) bool { now, ok := m.live[u.PID]; return ok && now.Started == u.Started }
 	for _, u := range old.live {

@@ -25,7 +25,7 @@ type Change struct {
 	done      chan struct{}
 	started   bool
 	pinned    bool
-	outlived  bool // it would have been pruned, but for its pin
+	pruneDue  bool // it would have been pruned, but for its pin
 }
 
 // ChangeSpec describes a change to begin.
@@ -101,7 +101,8 @@ func (c *Change) Wait(ctx context.Context) (client.Change, error) {
 func (c *Change) Describe(summary string, services []string) {
 	c.state.mu.Lock()
 	defer c.state.mu.Unlock()
-	c.data.Summary, c.services = summary, services
+	c.data.Summary = summary
+	c.services = services
 }
 
 // Pin keeps the change from being pruned, for as long as something refers to it.
@@ -109,7 +110,7 @@ func (c *Change) Pin(pinned bool) {
 	c.state.mu.Lock()
 	defer c.state.mu.Unlock()
 	c.pinned = pinned
-	if !pinned && c.outlived {
+	if !pinned && c.pruneDue {
 		c.state.dropChange(c)
 	}
 }
@@ -142,7 +143,7 @@ func (c *Change) End() {
 	if c.data.Ready {
 		return
 	}
-	c.conclude()
+	c.markReady()
 	c.announce() // after the status is set: Juju reads it on seeing the notice
 	if len(c.data.Tasks) == 0 {
 		s.store.PutLater(c.record()) // nothing was done, so nothing need be written
@@ -153,7 +154,7 @@ func (c *Change) End() {
 	s.pruneChanges()
 }
 
-func (c *Change) conclude() {
+func (c *Change) markReady() {
 	now := time.Now()
 	ran := len(c.data.Tasks) == 0
 	var failures strings.Builder
@@ -176,11 +177,14 @@ func (c *Change) conclude() {
 	}
 	switch {
 	case failures.Len() > 0:
-		c.data.Status, c.data.Err = client.ChangeError, "cannot perform the following tasks:"+failures.String()
+		c.data.Status = client.ChangeError
+		c.data.Err = "cannot perform the following tasks:" + failures.String()
 	case ran:
 		c.data.Status = client.ChangeDone
 	default:
 		c.data.Status = client.ChangeHold
 	}
-	c.data.Ready, c.data.ReadyTime, c.abort = true, now, nil
+	c.data.Ready = true
+	c.data.ReadyTime = now
+	c.abort = nil
 }

@@ -43,8 +43,9 @@ func (s *State) Changes(which client.ChangeSelector, service string) []client.Ch
 	defer s.mu.Unlock()
 	var found []*Change
 	for _, c := range s.changes {
-		if (which == client.ChangesAll || c.data.Ready == (which == client.ChangesReady)) &&
-			(service == "" || slices.Contains(c.services, service)) {
+		selected := which == client.ChangesAll || c.data.Ready == (which == client.ChangesReady)
+		forService := service == "" || slices.Contains(c.services, service)
+		if selected && forService {
 			found = append(found, c)
 		}
 	}
@@ -82,7 +83,7 @@ func (c *Change) announce() {
 	if c.checkName != "" {
 		data["check-name"] = c.checkName
 	}
-	c.state.publish(c.state.occur(Occurrence{Type: client.NoticeChangeUpdate, Key: c.data.ID, Data: data}))
+	c.state.publish(c.state.withOccurrence(Occurrence{Type: client.NoticeChangeUpdate, Key: c.data.ID, Data: data}))
 }
 
 // loadChanges takes in the saved changes, and returns their notices.
@@ -99,11 +100,12 @@ func (s *State) loadChanges() (notices []client.Notice) {
 		} else if n := saved.Notice; n != nil && n.Key == id {
 			notices = append(notices, *n)
 		}
-		sawID(&s.last.Change, id)
+		raiseLastID(&s.last.Change, id)
 		for _, task := range c.data.Tasks {
-			sawID(&s.last.Task, task.ID)
+			raiseLastID(&s.last.Task, task.ID)
 		}
-		s.changes[id], loaded = c, append(loaded, c)
+		s.changes[id] = c
+		loaded = append(loaded, c)
 	}
 	slices.SortStableFunc(loaded, func(a, b *Change) int { return a.data.ReadyTime.Compare(b.data.ReadyTime) })
 	for _, c := range loaded {
@@ -123,7 +125,7 @@ func (c *Change) interrupt() {
 			}
 		}
 	}
-	c.conclude()
+	c.markReady()
 }
 
 var errInterrupted = errors.New("the daemon ended before this did")
@@ -159,11 +161,12 @@ func (s *State) pruneChanges() {
 		if fits && c.data.ReadyTime.After(expired) {
 			return
 		}
-		s.ended[0], s.ended = nil, s.ended[1:]
+		s.ended[0] = nil // frees it
+		s.ended = s.ended[1:]
 		s.endedTasks -= len(c.data.Tasks)
 		s.endedText -= c.textSize()
 		// A pinned one leaves the count, or many checks would crowd out every request.
-		c.outlived = true
+		c.pruneDue = true
 		if !c.pinned {
 			s.dropChange(c)
 		}

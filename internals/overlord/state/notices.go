@@ -16,11 +16,11 @@ import (
 const (
 	maxCustomNotices = 10000
 	maxWarnings      = 1000
-	// maxGuestText bounds the keys and data of all users but root and the daemon's own.
-	maxGuestText = 8 << 20
+	// maxUnprivilegedBytes bounds the keys and data of all users but root and the daemon's own.
+	maxUnprivilegedBytes = 8 << 20
 )
 
-// Occurrence is one happening of a notice.
+// Occurrence is one raising of a notice.
 type Occurrence struct {
 	// UserID is the owner, or nil for a public notice.
 	UserID      *uint32
@@ -78,8 +78,8 @@ func keyOf(userID *uint32, kind client.NoticeType, key string) noticeKey {
 
 func (n *notice) packed() Notice { return Notice{n.Notice, n.data} }
 
-// guestText is what a notice counts toward maxGuestText.
-func (n *notice) guestText() int {
+// unprivilegedBytes is what a notice counts toward maxUnprivilegedBytes.
+func (n *notice) unprivilegedBytes() int {
 	if n.UserID == nil || *n.UserID == 0 || *n.UserID == ownUID {
 		return 0
 	}
@@ -104,7 +104,7 @@ func (s *State) Post(o Occurrence) (id string, err error) {
 	s.posting.Lock()
 	defer s.posting.Unlock()
 	s.mu.Lock()
-	n := s.occur(o)
+	n := s.withOccurrence(o)
 	s.mu.Unlock()
 	if err := s.store.Commit(noticeRecord(n)); err != nil {
 		return "", err
@@ -117,7 +117,7 @@ func (s *State) Post(o Occurrence) (id string, err error) {
 		s.store.Put(noticeRecord(n))
 	}
 	s.publish(n)
-	s.tellFollower(n)
+	s.notifyFollower(n)
 	return n.ID, nil
 }
 
@@ -129,9 +129,9 @@ func (s *State) Raise(o Occurrence) {
 }
 
 func (s *State) raise(o Occurrence) {
-	n := s.occur(o)
+	n := s.withOccurrence(o)
 	s.publish(n)
-	s.tellFollower(n)
+	s.notifyFollower(n)
 	s.store.Put(noticeRecord(n))
 }
 
@@ -142,7 +142,7 @@ func (s *State) FollowNotices(f func(Notice)) {
 	s.follower = f
 }
 
-func (s *State) tellFollower(n Notice) {
+func (s *State) notifyFollower(n Notice) {
 	if s.follower != nil && n.Type == client.NoticeCustom {
 		s.follower(n)
 	}
@@ -159,8 +159,8 @@ func (s *State) noticeTime() time.Time {
 	return now
 }
 
-// occur returns the notice as it will be once the occurrence is published.
-func (s *State) occur(o Occurrence) Notice {
+// withOccurrence returns the notice as it will be once the occurrence is published.
+func (s *State) withOccurrence(o Occurrence) Notice {
 	now := s.noticeTime()
 	n := client.Notice{UserID: o.UserID, Type: o.Type, Key: o.Key, FirstOccurred: now, LastRepeated: now}
 	if old := s.notices[keyOf(o.UserID, o.Type, o.Key)]; old != nil && !old.expired(now) {
@@ -172,8 +172,10 @@ func (s *State) occur(o Occurrence) Notice {
 		n.ID = s.nextID(&s.last.Notice)
 	}
 	n.Occurrences++
-	n.LastOccurred, n.LastData = now, o.Data
-	n.RepeatAfter, n.ExpireAfter = client.Duration(o.RepeatAfter), client.Duration(keepFor)
+	n.LastOccurred = now
+	n.LastData = o.Data
+	n.RepeatAfter = client.Duration(o.RepeatAfter)
+	n.ExpireAfter = client.Duration(keepFor)
 	return pack(n)
 }
 
@@ -199,18 +201,20 @@ func (s *State) publish(updated Notice) {
 		s.makeRoom(updated.Type)
 		n = &notice{Notice: updated.Notice}
 		n.element = s.byRepeat.PushBack(n)
-		s.notices[n.key()], s.noticesByID[n.ID] = n, n
+		s.notices[n.key()] = n
+		s.noticesByID[n.ID] = n
 		s.noticeCounts[n.Type]++
 	} else {
-		s.guestText -= n.guestText()
+		s.unprivilegedBytes -= n.unprivilegedBytes()
 	}
-	n.Notice, n.data = updated.Notice, updated.Data
-	s.guestText += n.guestText()
+	n.Notice = updated.Notice
+	n.data = updated.Data
+	s.unprivilegedBytes += n.unprivilegedBytes()
 	if repeated {
 		s.byRepeat.MoveToBack(n.element)
 	}
-	for s.guestText > maxGuestText {
-		s.dropFromRichest((*notice).guestText)
+	for s.unprivilegedBytes > maxUnprivilegedBytes {
+		s.dropFromLargestOwner((*notice).unprivilegedBytes)
 	}
 	if !repeated {
 		return
@@ -227,8 +231,10 @@ func (s *State) publish(updated Notice) {
 // makeRoom drops one notice if a type is full.
 func (s *State) makeRoom(kind client.NoticeType) {
 	count := s.noticeCounts[kind]
-	if kind == client.NoticeCustom && count >= maxCustomNotices || kind == client.NoticeWarning && count >= maxWarnings {
-		s.dropFromRichest(func(n *notice) int {
+	customFull := kind == client.NoticeCustom && count >= maxCustomNotices
+	warningsFull := kind == client.NoticeWarning && count >= maxWarnings
+	if customFull || warningsFull {
+		s.dropFromLargestOwner(func(n *notice) int {
 			if n.Type == kind {
 				return 1
 			}
@@ -237,25 +243,25 @@ func (s *State) makeRoom(kind client.NoticeType) {
 	}
 }
 
-// dropFromRichest drops the oldest notice of the user who has the most by some
+// dropFromLargestOwner drops the oldest notice of the user who has the most by some
 // measure, so that one user's flood cannot displace another's notices.
-func (s *State) dropFromRichest(measure func(*notice) int) {
+func (s *State) dropFromLargestOwner(measure func(*notice) int) {
 	totals, oldest := make(map[owner]int), make(map[owner]*notice)
-	var richest owner
+	var largest owner
 	for key, n := range s.notices {
 		amount := measure(n)
 		if amount == 0 {
 			continue
 		}
 		totals[key.owner] += amount
-		if totals[key.owner] > totals[richest] {
-			richest = key.owner
+		if totals[key.owner] > totals[largest] {
+			largest = key.owner
 		}
 		if old := oldest[key.owner]; old == nil || n.LastOccurred.Before(old.LastOccurred) {
 			oldest[key.owner] = n
 		}
 	}
-	s.dropNotice(oldest[richest])
+	s.dropNotice(oldest[largest])
 }
 
 func (s *State) dropNotice(n *notice) {
@@ -263,7 +269,7 @@ func (s *State) dropNotice(n *notice) {
 	delete(s.notices, n.key())
 	delete(s.noticesByID, n.ID)
 	s.noticeCounts[n.Type]--
-	s.guestText -= n.guestText()
+	s.unprivilegedBytes -= n.unprivilegedBytes()
 	if n.Type != client.NoticeChangeUpdate {
 		s.store.PutLater(store.Record{Table: noticeTable, Key: n.ID})
 	}
@@ -273,7 +279,7 @@ func (s *State) loadNotices(saved []Notice) {
 	slices.SortStableFunc(saved, func(a, b Notice) int { return a.LastRepeated.Compare(b.LastRepeated) })
 	now := time.Now()
 	for _, n := range saved {
-		sawID(&s.last.Notice, n.ID)
+		raiseLastID(&s.last.Notice, n.ID)
 		if (&notice{Notice: n.Notice}).expired(now) {
 			s.store.PutLater(store.Record{Table: noticeTable, Key: n.ID})
 			continue

@@ -30,7 +30,7 @@ func (s *State) warn(message string) {
 
 // Report records a failure that no request is waiting for. It raises a warning,
 // and is a reason in Problems until the same subject is reported with a nil
-// error. Report returns whether this is news.
+// error. Report returns whether this changed anything.
 func (s *State) Report(kind client.ReasonKind, name string, err error) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -40,14 +40,14 @@ type State struct {
 	endedTasks int
 	endedText  int
 
-	notices      map[noticeKey]*notice
-	noticesByID  map[string]*notice
-	byRepeat     list.List // of *notice, oldest first
-	noticeCounts map[client.NoticeType]int
-	guestText    int
-	lastNotice   time.Time
-	repeated     chan struct{} // closed at the next repeat; nil if nobody waits
-	follower     func(Notice)
+	notices           map[noticeKey]*notice
+	noticesByID       map[string]*notice
+	byRepeat          list.List // of *notice, oldest first
+	noticeCounts      map[client.NoticeType]int
+	unprivilegedBytes int
+	lastNotice        time.Time
+	repeated          chan struct{} // closed at the next repeat; nil if nobody waits
+	follower          func(Notice)
 
 	// latestWarning is in every reply, so health must be able to read it with no lock.
 	latestWarning atomic.Pointer[time.Time]
@@ -160,8 +160,8 @@ func (s *State) reserve() store.Record {
 	return store.Record{Table: idsTable, Key: "last", Value: s.reserved}
 }
 
-// sawID keeps a counter ahead of a loaded id, in case its own record was lost.
-func sawID(counter *uint64, id string) {
+// raiseLastID keeps a counter ahead of a loaded id, in case its own record was lost.
+func raiseLastID(counter *uint64, id string) {
 	*counter = max(*counter, number(id))
 }
 

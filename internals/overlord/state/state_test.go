@@ -180,7 +180,7 @@ func (s *stateSuite) TestGuestsNoticesAreBoundedInBytes(c *check.C) {
 		c.Check(s.present(NoticeFilter{UserID: &ownUID}), check.HasLen, count)
 		c.Check(s.present(NoticeFilter{UserID: new(uint32(quiet))}), check.HasLen, count)
 		kept := s.present(NoticeFilter{UserID: new(uint32(flooder))})
-		c.Assert(kept, check.HasLen, (maxGuestText-count*16)/4096)
+		c.Assert(kept, check.HasLen, (maxUnprivilegedBytes-count*16)/4096)
 		c.Check(kept[len(kept)-1].Key, check.Equals, "a.b/2199")
 		c.Check(kept[0].Data, check.HasLen, 4088)
 		s.restart(c)

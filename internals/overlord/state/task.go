@@ -95,7 +95,8 @@ func (t *Task) update(edit func(*client.Task)) {
 }
 
 func setStatus(task *client.Task, status client.ChangeStatus) {
-	task.Status, task.Progress.Done = status, 1
+	task.Status = status
+	task.Progress.Done = 1
 	if status != client.ChangeDoing {
 		task.ReadyTime = time.Now()
 	}

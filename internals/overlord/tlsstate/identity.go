@@ -82,7 +82,8 @@ func (id *identity) loadCertificate(path string) error {
 		return nil
 	}
 	template := id.template(identityLifetime)
-	template.IsCA, template.MaxPathLenZero = true, true
+	template.IsCA = true
+	template.MaxPathLenZero = true
 	template.KeyUsage = x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature
 	if id.certificate, err = id.sign(template, template, id.public()); err != nil {
 		return err

@@ -80,7 +80,8 @@ func (m *Manager) newLeaf() (*tls.Certificate, error) {
 	template.KeyUsage = x509.KeyUsageDigitalSignature
 	template.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
 	// Both have one name, so only key ids tell OpenSSL that it is not self-signed.
-	template.SubjectKeyId, template.AuthorityKeyId = public[:20], m.identity.certificate.SubjectKeyId
+	template.SubjectKeyId = public[:20]
+	template.AuthorityKeyId = m.identity.certificate.SubjectKeyId
 	leaf, err := m.identity.sign(template, m.identity.certificate, public)
 	if err != nil {
 		return nil, err

@@ -38,18 +38,18 @@ func served(c *C, m *tlsstate.Manager) *tls.Certificate {
 	return certificate
 }
 
-// handshake returns the chain that the client saw, and the server's verdict.
+// handshake returns the chain that the client saw, and the server's error.
 func handshake(m *tlsstate.Manager, config *tls.Config) ([]*x509.Certificate, error) {
 	near, far := net.Pipe()
-	verdict := make(chan error, 1)
+	serverErr := make(chan error, 1)
 	go func() {
 		defer far.Close()
-		verdict <- tls.Server(far, m.Config()).Handshake()
+		serverErr <- tls.Server(far, m.Config()).Handshake()
 	}()
 	config.InsecureSkipVerify = true
 	conn := tls.Client(near, config)
 	_, _ = io.Copy(io.Discard, conn) // until the server hangs up
-	return conn.ConnectionState().PeerCertificates, <-verdict
+	return conn.ConnectionState().PeerCertificates, <-serverErr
 }
 
 func (*tlsSuite) TestHandshake(c *C) {

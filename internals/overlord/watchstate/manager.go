@@ -1,6 +1,6 @@
 // Package watchstate reads the env files and the watched files of services, and
 // keeps what it read up to date. An event from the kernel only ever means "read
-// again": what has changed is for the digests to say.
+// again": comparing digests decides whether anything changed.
 package watchstate
 
 import (
@@ -23,11 +23,11 @@ const (
 	maxBurst  = 10 * time.Second
 	// pollInterval applies where inotify is refused.
 	pollInterval = 700 * time.Millisecond
-	// firstReadPatience is how long a new plan waits for its files to be read.
-	firstReadPatience = 100 * time.Millisecond
+	// firstReadWait is how long a new plan waits for its files to be read.
+	firstReadWait = 100 * time.Millisecond
 )
 
-// Options are a Manager's ways to tell of things. None may call the Manager's
+// Options are a Manager's callbacks. None may call the Manager's
 // PlanChanged or Close.
 type Options struct {
 	// Changed is called when a service's files have changed and settled.
@@ -55,12 +55,12 @@ type service struct {
 	view   *view     // nil until the first reading
 	asOf   time.Time // view has every write from before this; a slow reading must not replace a later one
 
-	timer      *time.Timer
-	stirred    time.Time // when its files last may have changed
-	burstBegan time.Time // zero unless a reading is due
-	polled     bool
-	unsettled  int  // polls in a row that have each found a change
-	untold     bool // a change that Changed has not been called for
+	timer         *time.Timer
+	lastEvent     time.Time // when its files last may have changed
+	burstBegan    time.Time // zero unless a reading is due
+	polled        bool
+	changingPolls int  // polls in a row that have each found a change
+	pendingNotify bool // a change that Changed has not been called for
 }
 
 // New returns a manager that does nothing until a plan names a file.
@@ -94,10 +94,12 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 			s.timer.Stop()
 			m.services[name] = s
 		case s.view != nil && slices.Equal(s.config.Watch, config.Watch) && slices.Equal(s.config.EnvFiles, config.EnvFiles):
-			s.config, s.view = config, newView(config, s.view.parts)
+			s.config = config
+			s.view = newView(config, s.view.parts)
 			continue
 		}
-		s.config, s.view = config, nil
+		s.config = config
+		s.view = nil
 		unread = append(unread, s)
 	}
 	m.plan = p
@@ -118,7 +120,7 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 	}()
 	select {
 	case <-done:
-	case <-time.After(firstReadPatience):
+	case <-time.After(firstReadWait):
 	}
 }
 
@@ -160,8 +162,8 @@ func (m *Manager) ReadAll(configs []*plan.Config) ([]*plan.Effective, []error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, config := range configs {
-		if s := m.services[config.Name]; s != nil && s.untold && !s.polled && !m.closed {
-			s.stir() // inotify may never tell of it, as on a network file system
+		if s := m.services[config.Name]; s != nil && s.pendingNotify && !s.polled && !m.closed {
+			s.debounce() // inotify may never report it, as on a network file system
 		}
 	}
 	return effectives, errs
@@ -183,49 +185,54 @@ func (m *Manager) readAndKeep(config *plan.Config, p *pass) *view {
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if s := m.services[config.Name]; s != nil && s.config == config && !m.closed && (s.view == nil || !p.since.Before(s.asOf)) {
+	s = m.services[config.Name]
+	if s == nil || s.config != config || m.closed {
+		return v
+	}
+	if isNewest := s.view == nil || !p.since.Before(s.asOf); isNewest {
 		s.asOf = p.since
-		m.adopt(s, v)
+		m.setView(s, v)
 	}
 	return v
 }
 
-func (m *Manager) adopt(s *service, v *view) {
+func (m *Manager) setView(s *service, v *view) {
 	if old := s.view; old == nil || old.effective.Hash != v.effective.Hash || fmt.Sprint(old.err) != fmt.Sprint(v.err) {
-		s.untold = true
+		s.pendingNotify = true
 	}
 	s.view = v
-	if v.trouble != nil {
-		m.opts.Report(s.config.Name, fmt.Errorf("service %q: %w", s.config.Name, v.trouble))
+	if v.unreadable != nil {
+		m.opts.Report(s.config.Name, fmt.Errorf("service %q: %w", s.config.Name, v.unreadable))
 	} else {
 		m.opts.Report(s.config.Name, nil)
 	}
 
-	var refusal error
+	var watchErr error
 	for _, it := range itemsOf(s.config) {
-		refusal = cmp.Or(refusal, m.sources[it].refusal)
+		watchErr = cmp.Or(watchErr, m.sources[it].watchErr)
 	}
-	if refusal != nil && !s.polled {
-		m.opts.Warn(fmt.Sprintf("Polling the files of service %q every %s, as inotify is refused: %v", s.config.Name, pollInterval, refusal))
+	if watchErr != nil && !s.polled {
+		m.opts.Warn(fmt.Sprintf("Polling the files of service %q every %s, as inotify is refused: %v", s.config.Name, pollInterval, watchErr))
 	}
-	if s.polled = refusal != nil; s.polled {
+	s.polled = watchErr != nil
+	if s.polled {
 		s.timer.Reset(pollInterval)
 	} else if process.IsShortage(v.err) {
-		s.doubt() // it may be readable by then
+		s.scheduleRead() // it may be readable by then
 	}
 }
 
-// stir puts off the next reading until the files are quiet.
-func (s *service) stir() {
-	s.doubt()
+// debounce puts off the next reading until the files are quiet.
+func (s *service) debounce() {
+	s.scheduleRead()
 	if time.Since(s.burstBegan) < maxBurst {
 		s.timer.Reset(quietTime)
 	}
 }
 
-// doubt asks for a reading that begins after now, and puts off none that is due.
-func (s *service) doubt() {
-	s.stirred = time.Now()
+// scheduleRead asks for a reading that begins after now, and puts off none that is due.
+func (s *service) scheduleRead() {
+	s.lastEvent = time.Now()
 	if s.burstBegan.IsZero() {
 		s.burstBegan = time.Now()
 		s.timer.Reset(quietTime)
@@ -237,13 +244,13 @@ func (s *service) doubt() {
 func (m *Manager) refresh(s *service) {
 	since := time.Now().Add(-quietTime / 2)
 	m.mu.Lock()
-	since = slices.MaxFunc([]time.Time{since, s.stirred, s.asOf}, time.Time.Compare)
+	since = slices.MaxFunc([]time.Time{since, s.lastEvent, s.asOf}, time.Time.Compare)
 	s.burstBegan = time.Time{}
 	m.mu.Unlock()
 	m.update(s, newPass(since))
 }
 
-// update reads a service's files, and tells of a change.
+// update reads a service's files, and calls Changed if they have changed.
 func (m *Manager) update(s *service, p *pass) {
 	m.mu.Lock()
 	config, before := s.config, s.view
@@ -253,19 +260,19 @@ func (m *Manager) update(s *service, p *pass) {
 
 	m.mu.Lock()
 	if s.config != config && m.services[config.Name] == s {
-		s.stir() // a new plan came in between, so the reading was not kept
+		s.debounce() // a new plan came in between, so the reading was not kept
 	}
 	// A poll knows that a burst is over only when two readings agree.
-	inBurst := s.polled && before != nil && s.view != nil && before.effective.Hash != s.view.effective.Hash &&
-		time.Duration(s.unsettled)*pollInterval < maxBurst
-	s.unsettled++
+	changed := before != nil && s.view != nil && before.effective.Hash != s.view.effective.Hash
+	inBurst := s.polled && changed && time.Duration(s.changingPolls)*pollInterval < maxBurst
+	s.changingPolls++
 	if !inBurst {
-		s.unsettled = 0
+		s.changingPolls = 0
 	}
-	tell := s.untold && !inBurst
-	s.untold = s.untold && inBurst
+	notify := s.pendingNotify && !inBurst
+	s.pendingNotify = s.pendingNotify && inBurst
 	m.mu.Unlock()
-	if tell {
+	if notify {
 		m.opts.Changed(config.Name)
 	}
 }

@@ -94,7 +94,7 @@ func (s *watchSuite) TestWhatAPatternMatches(c *C) {
 		"d/none":     "d/none",
 	} {
 		r := readPattern(s.path(pattern))
-		c.Check(r.trouble, IsNil)
+		c.Check(r.unreadable, IsNil)
 		c.Check(strings.ReplaceAll(strings.Join(slices.Sorted(maps.Keys(r.values)), " "), s.dir+"/", ""), Equals, want)
 	}
 }
@@ -107,7 +107,7 @@ func (s *watchSuite) TestTooManyFiles(c *C) {
 	}
 	r := readPattern(s.path("d"))
 	c.Check(r.values, DeepEquals, map[string]string{s.path("d"): overLimit})
-	c.Check(r.trouble, ErrorMatches, ".* will not be noticed: it has more than the limit of 10000 files")
+	c.Check(r.unreadable, ErrorMatches, ".* will not be noticed: it has more than the limit of 10000 files")
 }
 
 func (s *watchSuite) TestFollowsADirectorySwappedAboveTheFile(c *C) {

@@ -8,7 +8,7 @@ import (
 
 const mountTable = "/proc/self/mountinfo"
 
-// followMounts stirs the sources that a mount or an unmount concerns, until the
+// followMounts schedules a reading of the sources that a mount or an unmount concerns, until the
 // table is closed. Neither raises an inotify event, but each wakes the table's readers.
 func (m *Manager) followMounts(table *os.File, known map[string]string) {
 	conn, err := table.SyscallConn()
@@ -22,7 +22,7 @@ func (m *Manager) followMounts(table *os.File, known map[string]string) {
 		for _, pair := range [][2]map[string]string{{known, now}, {now, known}} {
 			for line, point := range pair[0] {
 				if pair[1][line] == "" && !m.closed {
-					m.stirAt(point)
+					m.debounceAt(point)
 				}
 			}
 		}
@@ -31,10 +31,10 @@ func (m *Manager) followMounts(table *os.File, known map[string]string) {
 	})
 }
 
-func (m *Manager) stirAt(path string) {
+func (m *Manager) debounceAt(path string) {
 	for _, src := range m.sources {
 		if parent := src.interests[filepath.Dir(path)]; src.interests[path] != nil || parent != nil && parent.covers(filepath.Base(path)) {
-			src.stir()
+			src.debounce()
 		}
 	}
 }

@@ -75,7 +75,7 @@ func read(it item, digests map[string]digest) *reading {
 	}
 	r.glob("/", strings.Split(strings.TrimPrefix(it.path, "/"), "/"), false)
 	if err := r.overBudget(); err != nil {
-		r.values = map[string]string{it.path: r.troubled(it.path, overLimit, err)}
+		r.values = map[string]string{it.path: r.noteUnreadable(it.path, overLimit, err)}
 	}
 	r.sorted = plan.PairsOf(r.values)
 	return r
@@ -95,13 +95,13 @@ func isMissing(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
 }
 
-func (r *reading) troubled(path, state string, cause error) string {
+func (r *reading) noteUnreadable(path, state string, cause error) string {
 	cause = phrase.WithoutPath(cause)
 	if r.err == nil && process.IsShortage(cause) {
 		r.err = fmt.Errorf("cannot read %q: %w", path, cause) // our own trouble is no change to the file
 	}
-	if r.trouble == nil {
-		r.trouble = fmt.Errorf("changes to %q will not be noticed: %w", path, cause)
+	if r.unreadable == nil {
+		r.unreadable = fmt.Errorf("changes to %q will not be noticed: %w", path, cause)
 	}
 	return state
 }
@@ -118,7 +118,7 @@ func (r *reading) glob(dir string, elements []string, matched bool) {
 	dir = filepath.Join(dir, filepath.Join(elements[:wild]...))
 	names, err := r.list(r.follow("/", dir), elements[wild])
 	if err != nil && !isMissing(err) {
-		r.values[dir] = r.troubled(dir, unreadable, err)
+		r.values[dir] = r.noteUnreadable(dir, unreadable, err)
 	}
 	for _, name := range names {
 		if ok, _ := filepath.Match(elements[wild], name); ok && (name[0] != '.' || elements[wild][0] == '.') {
@@ -160,20 +160,20 @@ func (r *reading) digestPath(path, target string, named bool, ancestors []string
 			r.values[path] = missing
 		}
 	case err != nil:
-		r.values[path] = r.troubled(path, unreadable, err)
+		r.values[path] = r.noteUnreadable(path, unreadable, err)
 	case info.IsDir() && !slices.Contains(ancestors, target):
 		names, err := r.list(target, everyName)
 		if err != nil {
-			r.values[path] = r.troubled(path, unreadable, err)
+			r.values[path] = r.noteUnreadable(path, unreadable, err)
 		}
 		for _, name := range names {
 			r.digestPath(filepath.Join(path, name), r.follow(target, name), false, append(ancestors, target))
 		}
 	case info.Size() > maxFileSize && info.Mode().IsRegular():
-		r.values[path] = r.troubled(path, overLimit, fmt.Errorf("it is %w", &textfile.TooLargeError{Limit: maxFileSize}))
+		r.values[path] = r.noteUnreadable(path, overLimit, fmt.Errorf("it is %w", &textfile.TooLargeError{Limit: maxFileSize}))
 	case named || info.Mode().IsRegular():
 		if r.values[path], err = r.digest(path, target); err != nil {
-			r.values[path] = r.troubled(path, unreadable, err)
+			r.values[path] = r.noteUnreadable(path, unreadable, err)
 		}
 	}
 }

@@ -32,7 +32,7 @@ type source struct {
 	// Guarded by the manager's lock.
 	users     map[*service]bool
 	interests map[string]*interest
-	refusal   error // why it cannot be watched
+	watchErr  error // why it cannot be watched
 
 	reading  sync.Mutex // held throughout, so that those who wait can share the next
 	contents *contents  // the same pointer for as long as nothing changes
@@ -47,12 +47,12 @@ type contents struct {
 	sorted plan.Pairs
 	// err means that the reading is no good, so a service cannot start.
 	err error
-	// trouble is the first watched path whose contents cannot be seen.
-	trouble error
+	// unreadable is the first watched path whose contents cannot be seen.
+	unreadable error
 }
 
 func (c *contents) equal(other *contents) bool {
-	return other != nil && maps.Equal(c.values, other.values) && fmt.Sprint(c.err, c.trouble) == fmt.Sprint(other.err, other.trouble)
+	return other != nil && maps.Equal(c.values, other.values) && fmt.Sprint(c.err, c.unreadable) == fmt.Sprint(other.err, other.unreadable)
 }
 
 // pass is one look at the files of any number of services.
@@ -104,42 +104,45 @@ func (m *Manager) fetch(it item, p *pass) *contents {
 
 func (m *Manager) watch(src *source, interests map[string]*interest) {
 	src.interests = interests
-	if src.refusal = m.watcher.start(m); src.refusal != nil {
+	if src.watchErr = m.watcher.start(m); src.watchErr != nil {
 		return
 	}
 	var unseen bool
-	if unseen, src.refusal = m.watcher.set(src, interests); unseen && src.refusal == nil {
+	if unseen, src.watchErr = m.watcher.set(src, interests); unseen && src.watchErr == nil {
 		for s := range src.users {
-			s.doubt() // something may have changed before the watch began
+			s.scheduleRead() // something may have changed before the watch began
 		}
 	}
 }
 
-func (src *source) stir() {
+func (src *source) debounce() {
 	for s := range src.users {
-		s.stir()
+		s.debounce()
 	}
 }
 
 // view is a service's config together with its files.
 type view struct {
-	parts        []*contents // in the order of itemsOf
-	effective    *plan.Effective
-	err, trouble error
+	parts           []*contents // in the order of itemsOf
+	effective       *plan.Effective
+	err, unreadable error
 }
 
 func newView(config *plan.Config, parts []*contents) *view {
 	v := &view{parts: parts}
 	files := plan.Files{Env: map[string]string{}}
 	for i, file := range config.EnvFiles {
-		if err := parts[i].err; err != nil && v.err == nil && (!file.Optional || !isMissing(err)) {
+		err := parts[i].err
+		skipped := file.Optional && isMissing(err)
+		if err != nil && !skipped && v.err == nil {
 			v.err = fmt.Errorf("env file: %w", err)
 		}
 		maps.Copy(files.Env, parts[i].values)
 	}
 	var watched []plan.Pairs
 	for _, part := range parts[len(config.EnvFiles):] {
-		v.err, v.trouble = cmp.Or(v.err, part.err), cmp.Or(v.trouble, part.trouble)
+		v.err = cmp.Or(v.err, part.err)
+		v.unreadable = cmp.Or(v.unreadable, part.unreadable)
 		watched = append(watched, part.sorted)
 	}
 	files.Watched = plan.MergePairs(watched)

@@ -74,7 +74,8 @@ func (w *watcher) start(m *Manager) (err error) {
 		return err
 	}
 	w.inotify = os.NewFile(uintptr(w.fd), "inotify")
-	w.byWatch, w.bySource = make(map[int]map[*source]*interest), make(map[*source]map[int]*interest)
+	w.byWatch = make(map[int]map[*source]*interest)
+	w.bySource = make(map[*source]map[int]*interest)
 	go m.listen(w.inotify)
 	if table, err := os.Open(mountTable); err == nil {
 		w.mounts = table
@@ -132,7 +133,8 @@ func (w *watcher) add(s *source, in *interest) error {
 	if same := w.bySource[s][watch]; same != nil { // two paths to one inode
 		in.absorb(same)
 	}
-	w.bySource[s][watch], w.byWatch[watch][s] = in, in
+	w.bySource[s][watch] = in
+	w.byWatch[watch][s] = in
 	return nil
 }
 
@@ -148,17 +150,17 @@ func (m *Manager) listen(inotify *os.File) {
 			// The fields of an inotify_event: wd, mask, cookie, len and name.
 			word := binary.NativeEndian.Uint32
 			end := unix.SizeofInotifyEvent + word(rest[12:])
-			m.watcher.stirFor(int(word(rest)), word(rest[4:]), unix.ByteSliceToString(rest[unix.SizeofInotifyEvent:end]))
+			m.watcher.debounceFor(int(word(rest)), word(rest[4:]), unix.ByteSliceToString(rest[unix.SizeofInotifyEvent:end]))
 			rest = rest[end:]
 		}
 		m.mu.Unlock()
 	}
 }
 
-func (w *watcher) stirFor(watch int, events uint32, name string) {
+func (w *watcher) debounceFor(watch int, events uint32, name string) {
 	if events&unix.IN_Q_OVERFLOW != 0 {
 		for s := range w.bySource {
-			s.stir()
+			s.debounce()
 		}
 		return
 	}
@@ -166,11 +168,12 @@ func (w *watcher) stirFor(watch int, events uint32, name string) {
 		if !in.covers(name) {
 			continue
 		}
-		s.stir()
+		s.debounce()
 		// What has just appeared may still be being filled, which is part of this burst.
 		if events&(unix.IN_CREATE|unix.IN_MOVED_TO) != 0 && (events&unix.IN_ISDIR != 0 || in.events&writeEvents == 0) {
 			arrival := newInterest(filepath.Join(in.path, name))
-			arrival.events, arrival.patterns[everyName] = writeEvents|entryEvents, true
+			arrival.events = writeEvents | entryEvents
+			arrival.patterns[everyName] = true
 			_ = w.add(s, arrival) // the next reading tries again
 		}
 	}

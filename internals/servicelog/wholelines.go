@@ -18,7 +18,8 @@ type heldLine struct {
 // is one entry, even if it is written in parts over a few seconds.
 func (h *Hub) NewWholeFeed(limit int) *Feed {
 	f := h.NewFeed(limit)
-	f.whole, f.held = true, make(map[uint32]*heldLine)
+	f.whole = true
+	f.held = make(map[uint32]*heldLine)
 	return f
 }
 

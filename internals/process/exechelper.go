@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -19,13 +17,13 @@ import (
 )
 
 // Go runs none of our code between fork and exec. So a child that needs its own
-// pid in LISTEN_PID, limits or a umask begins as a copy of this program, the relay,
-// which sets them and then becomes the command. It starts as the daemon's user with
-// no environment, so that neither can keep it from running, and takes its orders
-// from a socket. That closes on exec, or else carries back a failure.
+// pid in LISTEN_PID, limits or a umask begins as a copy of this program, the exec
+// helper, which sets them and then executes the command. It starts as the daemon's
+// user with no environment, so that neither can keep it from running, and reads its
+// request from a socket. That closes on exec, or else carries back a failure.
 
-// relayName is the relay's argv[0]. Its one argument is the socket's descriptor.
-const relayName = "pebble: starting a service"
+// helperName is the helper's argv[0]. Its one argument is the socket's descriptor.
+const helperName = "pebble: starting a service"
 
 // Socket is an open socket to pass as systemd does. The caller keeps its descriptor.
 type Socket struct {
@@ -33,7 +31,7 @@ type Socket struct {
 	Name string
 }
 
-type orders struct {
+type helperRequest struct {
 	// Strings are the directory, the program, Words words and the environment.
 	// They are bytes, as JSON would alter text that is not UTF-8.
 	Strings    [][]byte
@@ -45,19 +43,19 @@ type orders struct {
 	Parent     int
 }
 
-type relayFailure struct {
+type helperFailure struct {
 	// Step is empty for a failure that a direct spawn could have had as well.
 	Step  string
 	Errno unix.Errno
 }
 
-func (f *relayFailure) Error() string { return "cannot " + f.Step + ": " + f.Errno.Error() }
-func (f *relayFailure) Unwrap() error { return f.Errno }
+func (f *helperFailure) Error() string { return "cannot " + f.Step + ": " + f.Errno.Error() }
+func (f *helperFailure) Unwrap() error { return f.Errno }
 
-func (s Spec) needsRelay() bool { return len(s.Sockets) > 0 || len(s.Limits) > 0 || s.Umask != nil }
+func (s Spec) needsHelper() bool { return len(s.Sockets) > 0 || len(s.Limits) > 0 || s.Umask != nil }
 
-// startRelayed returns once the relay has become the command, or has failed to.
-func (r *Reaper) startRelayed(p *Process, spec Spec, path string, attr *syscall.ProcAttr) error {
+// startWithHelper returns once the helper has become the command, or has failed to.
+func (r *Reaper) startWithHelper(p *Process, spec Spec, path string, attr *syscall.ProcAttr) error {
 	if err := spec.checkItself(); err != nil {
 		return err
 	}
@@ -69,31 +67,33 @@ func (r *Reaper) startRelayed(p *Process, spec Spec, path string, attr *syscall.
 	if err != nil {
 		return err
 	}
-	line := os.NewFile(uintptr(pair[0]), "relay")
-	defer line.Close()
+	socket := os.NewFile(uintptr(pair[0]), "exec helper")
+	defer socket.Close()
 
-	o := orders{Words: len(spec.Argv), Listens: len(spec.Sockets) > 0, Limits: spec.Limits, Umask: spec.Umask, Parent: os.Getpid()}
+	req := helperRequest{Words: len(spec.Argv), Listens: len(spec.Sockets) > 0, Limits: spec.Limits, Umask: spec.Umask, Parent: os.Getpid()}
 	for _, text := range slices.Concat([]string{spec.Dir, path}, spec.Argv, spec.listenEnv()) {
-		o.Strings = append(o.Strings, []byte(text))
+		req.Strings = append(req.Strings, []byte(text))
 	}
-	o.Credential, attr.Sys.Credential = attr.Sys.Credential, nil
-	attr.Dir, attr.Env = "", nil
-	for _, socket := range spec.Sockets {
-		attr.Files = append(attr.Files, uintptr(socket.FD))
+	req.Credential = attr.Sys.Credential
+	attr.Sys.Credential = nil
+	attr.Dir = ""
+	attr.Env = nil
+	for _, passed := range spec.Sockets {
+		attr.Files = append(attr.Files, uintptr(passed.FD))
 	}
-	argv := []string{relayName, strconv.Itoa(len(attr.Files))}
+	argv := []string{helperName, strconv.Itoa(len(attr.Files))}
 	attr.Files = append(attr.Files, uintptr(pair[1]))
 	err = r.spawn(p, self, argv, attr)
 	unix.Close(pair[1])
 	if errno, ok := errors.AsType[unix.Errno](err); ok {
-		return &relayFailure{"run the daemon's own program, " + self, errno}
+		return &helperFailure{"run the daemon's own program, " + self, errno}
 	} else if err != nil {
 		return err
 	}
 
-	_ = json.NewEncoder(line).Encode(o) // if the relay was killed, its exit says so
-	var failure relayFailure
-	if reply, _ := io.ReadAll(line); json.Unmarshal(reply, &failure) != nil {
+	_ = json.NewEncoder(socket).Encode(req) // if the helper was killed, its exit says so
+	var failure helperFailure
+	if reply, _ := io.ReadAll(socket); json.Unmarshal(reply, &failure) != nil {
 		return nil // no reply is success
 	}
 	if failure.Step == "" {
@@ -118,50 +118,50 @@ func (s Spec) listenEnv() []string {
 	return append(env, "LISTEN_FDS="+strconv.Itoa(len(names)), "LISTEN_FDNAMES="+strings.Join(names, ":"))
 }
 
-// Relay does not return if this process was started as a relay. It must come
+// ExecHelper does not return if this process was started as an exec helper. It must come
 // first in the main function of any program that starts a Spec which needs one.
-func Relay() {
-	if len(os.Args) != 2 || os.Args[0] != relayName {
+func ExecHelper() {
+	if len(os.Args) != 2 || os.Args[0] != helperName {
 		return
 	}
 	fd, _ := strconv.Atoi(os.Args[1])
-	line := os.NewFile(uintptr(fd), "relay")
-	var o orders
-	if json.NewDecoder(line).Decode(&o) == nil {
+	socket := os.NewFile(uintptr(fd), "exec helper")
+	var req helperRequest
+	if json.NewDecoder(socket).Decode(&req) == nil {
 		closeOnExecFrom(fd)
-		step, err := o.obey()
+		step, err := req.execute()
 		errno, _ := errors.AsType[unix.Errno](err)
-		_ = json.NewEncoder(line).Encode(relayFailure{step, errno}) // the daemon may be gone
+		_ = json.NewEncoder(socket).Encode(helperFailure{step, errno}) // the daemon may be gone
 	}
 	os.Exit(127)
 }
 
-// obey returns only if it fails.
-func (o orders) obey() (step string, err error) {
+// execute returns only if it fails.
+func (req helperRequest) execute() (step string, err error) {
 	runtime.LockOSThread() // ids and the parent-death signal are a thread's, and exec keeps only this one
 	debug.SetGCPercent(-1) // a collection might want threads or memory that the limits deny
-	texts := make([]string, len(o.Strings))
-	for i, text := range o.Strings {
+	texts := make([]string, len(req.Strings))
+	for i, text := range req.Strings {
 		texts[i] = string(text)
 	}
-	dir, path, argv, env := texts[0], texts[1], texts[2:2+o.Words], texts[2+o.Words:]
-	if o.Listens {
+	dir, path, argv, env := texts[0], texts[1], texts[2:2+req.Words], texts[2+req.Words:]
+	if req.Listens {
 		env = append(env, "LISTEN_PID="+strconv.Itoa(os.Getpid()))
 	}
-	if o.Umask != nil {
-		unix.Umask(*o.Umask)
+	if req.Umask != nil {
+		unix.Umask(*req.Umask)
 	}
-	for _, limit := range o.Limits {
+	for _, limit := range req.Limits {
 		if err := limit.makeRoom(); err != nil {
 			return fmt.Sprintf("set the limit %q", limit.Name), err
 		}
 	}
-	if err := assume(o.Credential); err != nil {
+	if err := setCredential(req.Credential); err != nil {
 		return "", err
 	}
 	// A change of user clears the signal, and the daemon may have died meanwhile.
 	_ = unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGTERM), 0, 0, 0)
-	if os.Getppid() != o.Parent {
+	if os.Getppid() != req.Parent {
 		return "", unix.ESRCH
 	}
 	if dir != "" {
@@ -170,7 +170,7 @@ func (o orders) obey() (step string, err error) {
 		}
 	}
 	// Last, as the runtime needs signals and memory for the steps above.
-	for _, limit := range o.Limits {
+	for _, limit := range req.Limits {
 		if err := limit.apply(); err != nil {
 			return fmt.Sprintf("set the limit %q", limit.Name), err
 		}
@@ -178,7 +178,7 @@ func (o orders) obey() (step string, err error) {
 	return "", syscall.Exec(path, argv, env)
 }
 
-func assume(c *syscall.Credential) error {
+func setCredential(c *syscall.Credential) error {
 	if c == nil {
 		return nil
 	}
@@ -203,37 +203,3 @@ func closeOnExecFrom(first int) {
 		}
 	}
 }
-
-// program is where this program was found as the daemon began.
-type program struct {
-	name string
-	file os.FileInfo
-}
-
-func findSelf() (self program) {
-	if hasOwnLink() {
-		return self
-	}
-	if name, err := exec.LookPath(os.Args[0]); err == nil {
-		self.name, _ = filepath.Abs(name)
-		self.file, _ = os.Stat(self.name)
-	}
-	return self
-}
-
-// ownLink leads to the running program even after its file has been replaced.
-const ownLink = "/proc/self/exe"
-
-func hasOwnLink() bool { return unix.Access(ownLink, unix.F_OK) == nil }
-
-func (p program) path() (string, error) {
-	if hasOwnLink() {
-		return ownLink, nil
-	}
-	if now, err := os.Stat(p.name); err == nil && os.SameFile(p.file, now) {
-		return p.name, nil
-	}
-	return "", errNoSelf
-}
-
-var errNoSelf = errors.New("listen, limits and umask need the daemon's own program, which has been moved or replaced, and there is no /proc to find it by")

@@ -23,7 +23,7 @@ func (s *processSuite) TestSocketsArePassedAndNothingElse(c *check.C) {
 	defer unix.Close(pair[0])
 	defer unix.Close(pair[1])
 	spec := shell(`echo from 3 >&3; read line <&4; echo $line $((LISTEN_PID-$$)) $LISTEN_FDS $LISTEN_FDNAMES $LISTEN_PIDFDID $LISTEN_ON; ls /proc/$$/fd`)
-	spec.Env = append(spec.Env, "LISTEN_PID=1", "LISTEN_FDS=9", "LISTEN_PIDFDID=7", "LISTEN_ON=all", "GOMEMLIMIT=not for the relay")
+	spec.Env = append(spec.Env, "LISTEN_PID=1", "LISTEN_FDS=9", "LISTEN_PIDFDID=7", "LISTEN_ON=all", "GOMEMLIMIT=not for the helper")
 	spec.Sockets = []Socket{{pair[1], "http"}, {pair[0], "admin"}}
 	c.Check(s.output(c, spec), check.Equals, "from 3 0 2 http:admin all\n0\n1\n2\n3\n4\n")
 }

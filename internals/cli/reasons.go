@@ -18,12 +18,12 @@ func causesFirst(reasons []client.StatusReason) (ordered []client.StatusReason) 
 	for _, r := range reasons {
 		bySubject[subject(r)] = append(bySubject[subject(r)], r)
 	}
-	var tell func(name string)
-	tell = func(name string) {
+	var add func(name string)
+	add = func(name string) {
 		own := bySubject[name]
 		delete(bySubject, name)
 		for _, r := range own {
-			tell(r.Cause)
+			add(r.Cause)
 		}
 		// A service that fails, or is not running, is why its checks fail.
 		isRoot := func(r client.StatusReason) bool {
@@ -34,11 +34,11 @@ func causesFirst(reasons []client.StatusReason) (ordered []client.StatusReason) 
 	}
 	for _, r := range reasons {
 		if r.Kind == client.ReasonDaemon {
-			tell(subject(r))
+			add(subject(r))
 		}
 	}
 	for _, r := range reasons {
-		tell(subject(r))
+		add(subject(r))
 	}
 	return ordered
 }
@@ -75,8 +75,8 @@ func (a *app) printReasons(reasons []client.StatusReason, withOutput bool) error
 	return t.flush()
 }
 
-// troubles returns the status's reasons if a person is reading. A listing can do without them.
-func (a *app) troubles(ctx context.Context) []client.StatusReason {
+// footerReasons returns the status's reasons if a person is reading. A listing can do without them.
+func (a *app) footerReasons(ctx context.Context) []client.StatusReason {
 	if a.screenWidth() == 0 {
 		return nil
 	}
@@ -94,8 +94,8 @@ func (a *app) printFooter(reasons []client.StatusReason, keep func(client.Status
 	return a.printReasons(reasons, false)
 }
 
-// underAny keeps the reasons under the named services, or under any.
-func underAny(services []string) func(client.StatusReason) bool {
+// aboutServices keeps the reasons under the named services, or under any.
+func aboutServices(services []string) func(client.StatusReason) bool {
 	return func(r client.StatusReason) bool {
 		return r.Service != "" && (len(services) == 0 || slices.Contains(services, r.Service))
 	}

@@ -22,7 +22,7 @@ func Test(t *testing.T) { TestingT(t) }
 
 const period, threshold = 10 * time.Second, 3
 
-// world plays the owner's part, and that of the services, without a clock.
+// world plays the runner's part, and that of the services, without a clock.
 type world struct {
 	check
 	now, due time.Time
@@ -51,7 +51,7 @@ func (w *world) define(edit func(*plan.Probe), bindings ...plan.Binding) *world 
 		edit(ev.probe)
 	}
 	for _, binding := range bindings {
-		ev.wards = append(ev.wards, ward{Binding: binding, service: w.services[binding.Service]})
+		ev.bound = append(ev.bound, boundService{Binding: binding, service: w.services[binding.Service]})
 	}
 	return w.on(ev)
 }
@@ -63,8 +63,8 @@ func (w *world) on(ev event) *world {
 		switch e := e.(type) {
 		case schedule:
 			w.due = e.at
-		case act:
-			w.actions = append(w.actions, fmt.Sprint(e.ward.Action, " ", e.ward.Service, " ", e.ward.service.Generation))
+		case takeAction:
+			w.actions = append(w.actions, fmt.Sprint(e.target.Action, " ", e.target.Service, " ", e.target.service.Generation))
 		case logLine:
 			w.log = append(w.log, e.text)
 		case beginChange:
@@ -149,9 +149,9 @@ func (*machineSuite) TestCounts(c *C) {
 		{"a pass resets the count", bound().fail(2).pass().fail(2), "up", 2, 2, ""},
 		{"it acts at the threshold", bound().fail(3), "down", 3, 3, "restart web 1"},
 		{"once for each process, with the count held there", bound().fail(9), "down", 3, 9, "restart web 1"},
-		{"a restart re-arms it, but does not make it up", bound().fail(3).restarted(), "down", 0, 3, "restart web 1"},
+		{"a restart resets its count, but does not make it up", bound().fail(3).restarted(), "down", 0, 3, "restart web 1"},
 		{"the new process is restarted too", bound().fail(3).restarted().fail(3), "down", 3, 6, "restart web 1, restart web 2"},
-		{"any start re-arms it, and the first probe is then too early", bound().fail(2).after(time.Second).spawn("web", Service{}).fail(3), "down", 2, 5, ""},
+		{"any start resets its count, and the first probe is then too early", bound().fail(2).after(time.Second).spawn("web", Service{}).fail(3), "down", 2, 5, ""},
 		{"a crash loop cannot look healthy", bound().fail(1).after(1).spawn("web", Service{}).fail(1).after(1).spawn("web", Service{}).fail(1), "down", 0, 3, ""},
 		{"a stopped service is left alone", bound().stopService("web").fail(9), "down", 3, 9, ""},
 		{"a check that restarts nothing keeps counting", newWorld(nil).fail(9), "down", 9, 9, ""},

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/phrase"
 )
 
 // How much of the past a service's page shows.
@@ -25,7 +26,7 @@ type page struct {
 	Logs      []client.LogEntry     `json:"logs,omitempty"`
 }
 
-// readPage takes no name, or a service's. It reads just enough for the verdict.
+// readPage takes no name, or a service's. It reads just enough to know the status.
 func (a *app) readPage(ctx context.Context, names []string) (p page, err error) {
 	if p.Status, err = a.client.Status(ctx); err != nil || len(names) == 0 {
 		return p, err
@@ -52,7 +53,7 @@ func (a *app) readPage(ctx context.Context, names []string) (p page, err error) 
 	all := p.Reasons
 	p.Status = client.Status{Status: client.StateOK, Reasons: []client.StatusReason{}}
 	for _, r := range all {
-		if r.Service == name || r.Kind == client.ReasonCheck && slices.ContainsFunc(p.Checks, func(c client.CheckInfo) bool { return c.Name == r.Name }) {
+		if r.Service == name || p.isAboutOwnCheck(r) {
 			p.Reasons = append(p.Reasons, r)
 			p.Status.Status = p.Reasons[0].Status
 		}
@@ -64,6 +65,10 @@ func (a *app) readPage(ctx context.Context, names []string) (p page, err error) 
 		}
 	}
 	return p, nil
+}
+
+func (p page) isAboutOwnCheck(r client.StatusReason) bool {
+	return r.Kind == client.ReasonCheck && slices.ContainsFunc(p.Checks, func(c client.CheckInfo) bool { return c.Name == r.Name })
 }
 
 // fillPage adds the rest of a service's page.
@@ -111,9 +116,8 @@ func (a *app) printPage(p page, times *timeStyle) error {
 	fact("State", state+"; "+escape(string(s.Startup)))
 	var causes, troubles, ports, checks []string
 	for _, r := range causesFirst(p.Reasons) {
-		isOwnCheck := slices.ContainsFunc(p.Checks, func(c client.CheckInfo) bool { return c.Name == r.Name })
 		switch {
-		case r.Kind == client.ReasonCheck && isOwnCheck: // told under Checks
+		case p.isAboutOwnCheck(r): // shown under Checks
 		case r.Service == s.Name:
 			troubles = append(troubles, withoutClause(reasonText(r, false), s.Next))
 		default:
@@ -154,7 +158,7 @@ func (a *app) printPage(p page, times *timeStyle) error {
 		memory, cpu = memory+process.MemoryBytes, cpu+process.CPUSeconds
 	}
 	if len(p.Processes) > 0 {
-		fact("Uses", fmt.Sprintf("%s of memory and %s of CPU, in %s", memorySize(memory), cpuTime(cpu), count(len(p.Processes), "process", "processes")))
+		fact("Uses", fmt.Sprintf("%s of memory and %s of CPU, in %s", memorySize(memory), cpuTime(cpu), phrase.Count(len(p.Processes), "process", "processes")))
 	}
 	err := facts.flush()
 

@@ -1,0 +1,74 @@
+package checkstate
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/overlord/state"
+)
+
+func (e schedule) apply(r *runner) {
+	r.due = e.at
+	if r.timer == nil {
+		r.timer = time.AfterFunc(time.Until(e.at), r.tick)
+	} else {
+		r.timer.Reset(time.Until(e.at))
+	}
+}
+
+func (stopProbing) apply(r *runner) {
+	if r.timer != nil {
+		r.timer.Stop()
+	}
+	if r.cancel != nil {
+		r.cancel()
+	}
+	r.overdue = false
+	answer(&r.refreshesNow, errInterrupted)
+	answer(&r.refreshesNext, errInterrupted)
+}
+
+func (e beginChange) apply(r *runner) {
+	verb, probe := "Perform", r.check.probe
+	if e.kind == client.KindRecoverCheck {
+		verb = "Recover"
+	}
+	summary := fmt.Sprintf("%s %s check %q", verb, probe.Kind, probe.Name)
+	r.change = r.manager.opts.State.Begin(state.ChangeSpec{
+		Kind:      e.kind,
+		Summary:   summary,
+		CheckName: probe.Name,
+		Abort:     func() { go r.send(stopAsked{}) },
+	})
+	r.task = r.change.AddTask(e.kind, summary)
+	r.task.Start()
+}
+
+// apply ends the running change. To Juju, a perform-check that ends in Error is
+// a failed check, and a recover-check that ends in Done is a recovered one.
+func (e endChange) apply(r *runner) {
+	r.unpin()
+	if e.statusChanged {
+		r.previous = r.change
+		r.previous.Pin(true) // the CLI reads the last error from it
+	}
+	r.task.Finish(e.err)
+	r.change.End()
+	r.change = nil
+}
+
+func (r *runner) unpin() {
+	if r.previous != nil {
+		r.previous.Pin(false)
+		r.previous = nil
+	}
+}
+
+func (e taskNote) apply(r *runner)  { r.task.Logf("%s", e.text) }
+func (e taskError) apply(r *runner) { r.task.LogError(e.err) }
+func (e logLine) apply(r *runner)   { r.manager.opts.Log.Printf("%s", e.text) }
+
+func (e takeAction) apply(r *runner) {
+	go r.manager.opts.Services.CheckFailed(e.target.Service, e.target.service.Generation, r.check.probe.Name, e.target.Action, e.reason)
+}

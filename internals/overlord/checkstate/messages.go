@@ -1,0 +1,163 @@
+package checkstate
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/phrase"
+	"github.com/pebble/pebble/internals/plan"
+)
+
+// nextAction returns the service that more failures would act on first, and how many that takes.
+func (c *check) nextAction() (soonest *boundService, fewest int) {
+	for i := range c.bound {
+		b := &c.bound[i]
+		left := c.probe.Threshold - c.consecutive
+		if b.keepsRestarting() {
+			left = c.probe.Threshold - b.failures
+		}
+		acts := b.hasAction() && (b.keepsRestarting() || left > 0)
+		if acts && b.whyNoRestart(c.probe) == "" && (soonest == nil || left < fewest) {
+			soonest, fewest = b, left
+		}
+	}
+	return soonest, fewest
+}
+
+// beingRestarted returns a service whose restart the check has asked for, and that has not started yet.
+func (c *check) beingRestarted() *boundService {
+	if i := slices.IndexFunc(c.bound, boundService.awaitsRestart); i >= 0 {
+		return &c.bound[i]
+	}
+	return nil
+}
+
+// graceLeft is in whole seconds, rounded up.
+func (c *check) graceLeft(b *boundService, now time.Time) time.Duration {
+	if left := b.countsFrom(c.probe).Sub(now); b.grace > 0 && left > 0 {
+		return left.Truncate(time.Second) + time.Second
+	}
+	return 0
+}
+
+// upcoming says what a failing check will do next, such as "restart web after 2 more".
+func (c *check) upcoming(now time.Time) string {
+	switch b, left := c.nextAction(); {
+	case !c.running || c.lastError == "", b == nil && c.beingRestarted() == nil:
+		return ""
+	case b == nil:
+		return fmt.Sprintf("restart %s now", c.beingRestarted().Service)
+	case !b.Action.Restarts():
+		return fmt.Sprintf("shut down after %d more", left)
+	case b.restartAsked:
+		return fmt.Sprintf("restart %s now", b.Service)
+	case c.graceLeft(b, now) > 0:
+		return fmt.Sprintf("restart %s after %s of grace and %d more", b.Service, c.graceLeft(b, now), left)
+	default:
+		return fmt.Sprintf("restart %s after %d more", b.Service, max(left, 1))
+	}
+}
+
+// outlook says what a check's counts mean, or "" if it passes.
+func (c *check) outlook(now time.Time) string {
+	var down string
+	if c.down {
+		down = "down for " + phrase.Count(c.consecutive, "probe", "probes") + "; "
+	}
+	tally := func(failures int) string {
+		return fmt.Sprintf("%d of %s", failures, phrase.Count(c.probe.Threshold, "failure", "failures"))
+	}
+	switch b, left := c.nextAction(); {
+	case !c.running:
+		return ""
+	case c.startPeriod(now) != "":
+		return down + "failures do not count yet: " + c.startPeriod(now)
+	case c.consecutive == 0 && !c.down:
+		return ""
+	case c.beingRestarted() != nil:
+		return down + c.beingRestarted().Service + " is being restarted"
+	case b == nil && c.down:
+		return down + c.whyNoAction()
+	case b == nil:
+		return tally(c.consecutive) + ", then it is down; " + c.whyNoAction()
+	case !b.Action.Restarts():
+		return down + tally(c.probe.Threshold-left) + ", then the daemon shuts down"
+	case c.graceLeft(b, now) > 0:
+		return fmt.Sprintf("%s%s of grace and %s, then %s restarts", down, c.graceLeft(b, now), phrase.Count(left, "failure", "failures"), b.Service)
+	default:
+		return fmt.Sprintf("%s%s, then %s restarts", down, tally(c.probe.Threshold-left), b.Service)
+	}
+}
+
+// whyNoAction says why more failures would do nothing. Whether a service that is not
+// running will start again is for the service to say.
+func (c *check) whyNoAction() string {
+	for i := range c.bound {
+		switch b := &c.bound[i]; {
+		case !b.hasAction():
+		case b.keepsRestarting() && b.service.Restartable:
+			return "no restart is coming, as " + b.whyNoRestart(c.probe)
+		case b.keepsRestarting() || !c.down:
+			return fmt.Sprintf("its failures count against %s only while that runs", b.Service)
+		case b.Action == plan.RestartOnce:
+			return fmt.Sprintf("it restarts %s only once in an outage", b.Service)
+		}
+	}
+	return "restarts nothing"
+}
+
+// Reasons lists the checks that are down, starting, or stopped though enabled. One
+// that runs, and whose services were all stopped on request, is left out.
+func (m *Manager) Reasons() (reasons []client.StatusReason) {
+	now := time.Now()
+	for _, s := range m.snapshots(nil) {
+		if status, message := s.reason(now); status != client.StateOK {
+			reason := client.StatusReason{Kind: client.ReasonCheck, Name: s.probe.Name, Status: status, Message: message}
+			if len(s.bound) > 0 {
+				reason.Service = s.bound[max(0, slices.IndexFunc(s.bound, boundService.shouldRun))].Service
+			}
+			if status == client.StateStopped {
+				reason.Hint = "run: pebble replan"
+			}
+			reasons = append(reasons, reason)
+		}
+	}
+	return reasons
+}
+
+func (c *check) reason(now time.Time) (client.State, string) {
+	name, starting := c.probe.Name, c.startPeriod(now)
+	allStopped := len(c.bound) > 0 && !slices.ContainsFunc(c.bound, boundService.shouldRun)
+	switch {
+	case !c.running && c.probe.Enabled:
+		return client.StateStopped, fmt.Sprintf("check %s was stopped on request", name)
+	case !c.running, allStopped, !c.down && starting == "":
+		return client.StateOK, ""
+	case !c.down && slices.ContainsFunc(c.bound, func(b boundService) bool { return b.service.AwaitingReady }):
+		return client.StateOK, "" // the service says that it is starting
+	case !c.down:
+		return client.StateStarting, fmt.Sprintf("check %s does not count yet: %s", name, starting)
+	case c.beingRestarted() != nil && len(c.bound) == 1: // the service's own reason has the error, and what is next
+		return client.StateDegraded, fmt.Sprintf("check %s stays down until a probe passes", name)
+	}
+	message := fmt.Sprintf("check %s is down (%s)", name, c.lastError)
+	if c.restarts > 0 {
+		message += "; it has caused " + phrase.Count(c.restarts, "restart", "restarts")
+	}
+	switch next := c.upcoming(now); {
+	case starting != "":
+		message += "; failures do not count yet: " + starting
+	case strings.HasSuffix(next, " 1 more"):
+		message += "; next: " + next + " failure"
+	case strings.HasSuffix(next, " more"):
+		message += "; next: " + next + " failures"
+	case next != "":
+		message += "; next: " + next
+	default:
+		message += "; " + strings.Replace(c.whyNoAction(), "restarts nothing", "it will take no action", 1)
+	}
+	return client.StateDegraded, message
+}
