@@ -5,7 +5,7 @@ BUILD := CGO_ENABLED=0 $(GO) build -trimpath -ldflags='-s -w'
 # The race detector needs a C compiler. Without one the tests still run.
 RACE := $(if $(filter 1,$(shell $(GO) env CGO_ENABLED)),-race)
 
-.PHONY: build bench dist demo test test-ops test-python simulate soak endurance lint lint-python clean
+.PHONY: build bench dist demo test test-short test-ops test-python simulate soak endurance lint lint-python clean
 
 build:
 	$(BUILD) -o bin/ ./cmd/pebble ./examples/admission-webhook/...
@@ -19,6 +19,10 @@ demo: build
 
 test:
 	$(GO) test $(RACE) -timeout 30m ./...
+
+# Skips the slow tests, and most of the end-to-end suites.
+test-short:
+	$(GO) test -short ./...
 
 # OPS_DIR is a checkout of canonical/operator, and PYTHON one that can run its tests.
 test-ops:

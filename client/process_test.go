@@ -73,7 +73,7 @@ func (s *clientSuite) TestExecStreams(c *C) {
 	code, err := s.exec(c, client.Streams{Stdin: strings.NewReader(content), Stdout: &stdout, Stderr: &stderr}).Wait(s.ctx)
 	c.Assert(err, IsNil)
 	c.Check(code, Equals, 7)
-	c.Check(stdout.String() == content, Equals, true)
+	c.Check(stdout.String() == content, Equals, true, Commentf("got %d bytes of %d", stdout.Len(), len(content)))
 	c.Check(stderr.String(), Equals, "oops")
 }
 

@@ -42,7 +42,8 @@ func (s *clientSuite) TestPush(c *C) {
 	c.Check(<-got, Equals, `form-data; name="request"`)
 	c.Check(<-got, Equals, `{"action":"write","files":[{"path":"/a/b","make-dirs":true}]}`+"\n")
 	c.Check(<-got, Equals, `form-data; name="files"; filename="/a/b"`)
-	c.Check(<-got == content, Equals, true)
+	received := <-got
+	c.Check(received == content, Equals, true, Commentf("got %d bytes of %d", len(received), len(content)))
 }
 
 func (s *clientSuite) TestAFailedPushDoesNotLookWhole(c *C) {
@@ -73,7 +74,7 @@ func (s *clientSuite) TestPull(c *C) {
 	})
 	var got bytes.Buffer
 	c.Check(s.client.Pull(s.ctx, "/a", &got), IsNil)
-	c.Check(got.String() == content, Equals, true)
+	c.Check(got.String() == content, Equals, true, Commentf("got %d bytes of %d", got.Len(), len(content)))
 	c.Check(s.client.Pull(s.ctx, "/missing", io.Discard), DeepEquals, &client.Error{Message: "gone", Kind: client.ErrorKindNotFound})
 	c.Check(s.client.Pull(s.ctx, "/cut", io.Discard), FitsTypeOf, &client.ConnectionError{})
 	c.Check(s.client.Pull(s.ctx, "/a", failingWriter{}), Equals, errLocal)

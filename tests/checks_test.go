@@ -19,10 +19,6 @@ func (d *daemon) healthy(level client.CheckLevel) bool {
 	return must(d.Healthy(d.ctx, client.CheckFilter{Level: level}))(d.c)
 }
 
-func (d *daemon) refresh(check string) client.RefreshResult {
-	return must(d.RefreshCheck(d.ctx, check))(d.c)
-}
-
 func (s *checksSuite) TestEachKindSaysWhyItFails(c *C) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("X-Key") != "k" {

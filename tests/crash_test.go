@@ -20,23 +20,6 @@ type crashSuite struct{ fixture }
 
 var _ = suite(&crashSuite{})
 
-// lockers has services that note in $WORK/doubles when they meet a second copy.
-// The leader of one leaves a worker behind, and the other ignores SIGTERM.
-const lockers = `
-	services:
-	  forking:
-	    override: replace
-	    command: sh $WORK/service.sh forking
-	    startup: enabled
-	    ready: {delay: 10ms}
-	  stubborn:
-	    override: replace
-	    command: sh $WORK/service.sh stubborn
-	    environment: {MANNER: stubborn}
-	    startup: enabled
-	    ready: {delay: 10ms}
-	    kill-delay: 50ms`
-
 func (s *crashSuite) newLockers(c *C) *daemon {
 	needPrograms(c, "flock")
 	d := s.newDaemon(c, lockers)
@@ -52,10 +35,11 @@ func (d *daemon) checkOneCopyRuns() {
 	d.start().settle().untilLocked()
 	d.c.Check(d.stop(), Equals, 0)
 	d.c.Check(d.read("doubles"), Equals, "", Commentf("%s", d.logTail()))
-	d.c.Check(d.isLocked("forking") || d.isLocked("stubborn"), Equals, false)
+	d.c.Check(d.lockHolders(), HasLen, 0)
 }
 
 func (s *crashSuite) TestNothingAcknowledgedIsLost(c *C) {
+	random := rand.New(rand.NewPCG(newSeed(c), 0))
 	d := s.newDaemon(c, "").start()
 	var keys, names, noticeIDs, changeIDs []string
 	for round := range 15 {
@@ -92,7 +76,7 @@ func (s *crashSuite) TestNothingAcknowledgedIsLost(c *C) {
 			}
 			return err
 		})
-		time.Sleep(rand.N(60 * time.Millisecond)) // picks the moment
+		sleepUpTo(random, 60*time.Millisecond)
 		d.stopWith(syscall.SIGKILL)
 		clients.Wait()
 
@@ -116,11 +100,11 @@ func (s *crashSuite) TestNextDaemonEndsWhatWasLeft(c *C) {
 	d.untilLocked()
 	d.notify("example.com/flush") // what was queued before it is then on disk
 	d.stopWith(syscall.SIGKILL)
-	c.Assert(d.isLocked("forking") && d.isLocked("stubborn"), Equals, true)
+	c.Assert(d.lockHolders(), DeepEquals, []string{"forking", "stubborn"})
 
 	d.checkOneCopyRuns()
 	history := must(d.start("--hold").History(d.ctx, "forking"))(c)
-	c.Check(slices.ContainsFunc(history, func(e client.HistoryEntry) bool { return strings.Contains(e.Reason, "last daemon was killed") }), Equals, true)
+	c.Check(slices.ContainsFunc(history, func(e client.HistoryEntry) bool { return strings.Contains(e.Reason, "last daemon was killed") }), Equals, true, Commentf("%+v", history))
 }
 
 func (s *crashSuite) TestSIGTERMDuringTheTakeoverStartsNothing(c *C) {
@@ -146,6 +130,7 @@ func (s *crashSuite) TestSIGTERMDuringTheTakeoverStartsNothing(c *C) {
 // The kills land in start-up, in the takeover from the daemon before, and
 // between a spawn and its record.
 func (s *crashSuite) TestKilledAtAnyMomentOfAStart(c *C) {
+	random := rand.New(rand.NewPCG(newSeed(c), 0))
 	d := s.newLockers(c)
 	d.prepare = func(cmd *exec.Cmd) { cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} }
 	for round := range 20 {
@@ -154,7 +139,7 @@ func (s *crashSuite) TestKilledAtAnyMomentOfAStart(c *C) {
 		if round%4 == 0 {
 			d.until("a service starts", func() bool { return strings.Count(d.log(), " starting: ") > starts })
 		} else {
-			time.Sleep(rand.N(30 * time.Millisecond)) // picks the moment
+			sleepUpTo(random, 30*time.Millisecond)
 		}
 		d.stopWith(syscall.SIGKILL)
 	}

@@ -1,7 +1,6 @@
 package tests
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"net"
@@ -13,8 +12,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/prometheus/common/expfmt"
-	prommodel "github.com/prometheus/common/model"
 	. "gopkg.in/check.v1"
 
 	"github.com/pebble/pebble/client"
@@ -24,24 +21,6 @@ import (
 type daemonSuite struct{ fixture }
 
 var _ = suite(&daemonSuite{})
-
-// scrape parses the metrics as Prometheus does. Its keys are like "name,label,label".
-func (d *daemon) scrape() map[string]float64 {
-	parser := expfmt.NewTextParser(prommodel.LegacyValidation)
-	samples := make(map[string]float64)
-	for name, family := range must(parser.TextToMetricFamilies(bytes.NewReader(must(d.Metrics(d.ctx))(d.c))))(d.c) {
-		d.c.Check(family.GetHelp(), Not(Equals), "")
-		for _, metric := range family.GetMetric() {
-			key := name
-			for _, label := range metric.GetLabel() {
-				key += "," + label.GetValue()
-			}
-			d.c.Check(metric.GetCounter() != nil, Equals, strings.HasSuffix(name, "_count") || strings.HasSuffix(name, "_total"), Commentf("the type of %s", name))
-			samples[key] = metric.GetGauge().GetValue() + metric.GetCounter().GetValue()
-		}
-	}
-	return samples
-}
 
 func (s *daemonSuite) TestPrometheusParsesTheMetrics(c *C) {
 	c.Check(s.run(c, "").scrape(), DeepEquals, map[string]float64{
@@ -79,7 +58,7 @@ func (s *daemonSuite) TestPrometheusParsesTheMetrics(c *C) {
 		c.Check(present && got == want, Equals, true, Commentf("%s in %v", key, samples))
 	}
 	_, present := samples["pebble_check_up,off"]
-	c.Check(present, Equals, false)
+	c.Check(present, Equals, false, Commentf("a stopped check has a sample: %v", samples))
 }
 
 func (s *daemonSuite) TestTellsSystemd(c *C) {

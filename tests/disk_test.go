@@ -4,10 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"os"
-	"os/exec"
 	"slices"
-	"strconv"
-	"strings"
 
 	. "gopkg.in/check.v1"
 
@@ -18,33 +15,6 @@ import (
 type diskSuite struct{ fixture }
 
 var _ = suite(&diskSuite{})
-
-const journalFile = "pebble/.pebble.journal"
-
-// napper is a layer with one service, which is ready at once and restarts at once.
-const napper = `
-	services:
-	  nap:
-	    override: replace
-	    command: sh -c 'echo $$ >$WORK/nap.pid; exec sleep 3600'
-	    startup: enabled
-	    ready: {delay: 10ms}
-	    backoff-delay: 10ms
-	    backoff-limit: 50ms`
-
-// inNamespaces runs each daemon under unshare(1), after a shell script.
-func (d *daemon) inNamespaces(flags, script string) *daemon {
-	needPrograms(d.c, "unshare")
-	args := append(strings.Fields(flags), "sh", "-ec")
-	if output, err := exec.Command("unshare", append(args, ":")...).CombinedOutput(); err != nil {
-		d.c.Skip(fmt.Sprintf("it needs namespaces: %s", output))
-	}
-	d.prepare = func(cmd *exec.Cmd) {
-		wrapper := exec.Command("unshare", slices.Concat(args, []string{d.expand(script) + "\nexec \"$@\"", "sh"}, cmd.Args)...)
-		cmd.Path, cmd.Args = wrapper.Path, wrapper.Args
-	}
-	return d
-}
 
 // withSocketOutside moves the socket out of $PEBBLE.
 func (d *daemon) withSocketOutside() *daemon {
@@ -67,33 +37,6 @@ const (
 // inside returns the path of a file below $WORK, through the daemon's own mounts.
 func (d *daemon) inside(name string) string {
 	return fmt.Sprintf("/proc/%d/root%s", d.cmd.Process.Pid, d.path(name))
-}
-
-// checkSupervises kills a service, and sees it come back.
-func (d *daemon) checkSupervises(name string) {
-	d.untilService(name, client.ServiceActive)
-	old := d.service(name).PID
-	d.kill(name)
-	d.until(name+" is restarted", func() bool { pid := d.service(name).PID; return pid != 0 && pid != old })
-}
-
-func (d *daemon) notify(key string) uint64 {
-	return idNumber(d.c, must(d.Notify(d.ctx, key, nil, 0))(d.c))
-}
-
-func idNumber(c *C, id string) uint64 { return must(strconv.ParseUint(id, 10, 64))(c) }
-
-func (d *daemon) customKeys() (keys []string) {
-	for _, notice := range must(d.Notices(d.ctx, client.NoticeFilter{Types: []client.NoticeType{client.NoticeCustom}}))(d.c) {
-		keys = append(keys, notice.Key)
-	}
-	return keys
-}
-
-func (d *daemon) addReader(name string, uid uint32) error {
-	return d.EditIdentities(d.ctx, client.IdentityActionAdd, map[string]*client.Identity{
-		name: {Access: client.AccessRead, Local: &client.LocalIdentity{UserID: &uid}},
-	})
 }
 
 func (s *diskSuite) TestFullAtStart(c *C) {

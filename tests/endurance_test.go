@@ -121,6 +121,8 @@ func (s *enduranceSuite) TestManyServicesAndChecks(c *C) {
 	began = time.Now()
 	c.Check(d.stop(), Equals, 0)
 	measured("%d services with %[1]d checks: started in %s, held %d KiB, shut down in %s", count, started, memory, time.Since(began))
-	c.Check(slices.ContainsFunc(pids, isRunning), Equals, false)
+	for _, pid := range pids {
+		c.Check(pid, Not(Runs))
+	}
 	c.Check(d.log(), Not(Contains), "SIGKILL")
 }

@@ -7,7 +7,6 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -23,37 +22,6 @@ import (
 type faultsSuite struct{ fixture }
 
 var _ = suite(&faultsSuite{})
-
-// scripted makes a daemon whose one service, "app", runs a shell script.
-func (f *fixture) scripted(c *C, script string, settings ...string) *daemon {
-	d := f.newDaemon(c, `
-		services:
-		  app:
-		    override: replace
-		    command: sh $WORK/app.sh
-		    startup: enabled
-		    backoff-delay: 10ms
-		    backoff-limit: 50ms
-		    `+strings.Join(settings, "\n    "))
-	d.write("app.sh", d.expand(script))
-	return d
-}
-
-const atOnce = "ready: {delay: 10ms}"
-
-func (d *daemon) checkHealthy() {
-	d.c.Check(must(d.Healthy(d.ctx, client.CheckFilter{}))(d.c), Equals, true)
-}
-
-// childrenOf lists a process's children, zombies too.
-func childrenOf(c *C, parent int) (pids []int) {
-	for _, proc := range must(procfs.AllProcs())(c) {
-		if stat, err := proc.Stat(); err == nil && stat.PPID == parent {
-			pids = append(pids, proc.PID)
-		}
-	}
-	return pids
-}
 
 func (s *faultsSuite) TestOutputThatIsUnreadOrClosed(c *C) {
 	for _, closed := range []bool{false, true} {
@@ -95,6 +63,7 @@ func (s *faultsSuite) TestSIGTERMDuringAPreflight(c *C) {
 
 // Requests keep coming until the daemon has gone.
 func (s *faultsSuite) TestSIGTERMAtAnyMomentOfAReplan(c *C) {
+	random := rand.New(rand.NewPCG(newSeed(c), 0))
 	needPrograms(c, "flock")
 	d := s.newDaemon(c, lockers)
 	d.write("service.sh", d.expand(modelScript))
@@ -102,6 +71,7 @@ func (s *faultsSuite) TestSIGTERMAtAnyMomentOfAReplan(c *C) {
 		d.start()
 		var clients sync.WaitGroup
 		for range 2 {
+			random := rand.New(rand.NewPCG(random.Uint64(), 0)) // its own, as a Rand is for one goroutine
 			clients.Go(func() {
 				for n := 0; ; n++ {
 					err := d.tryAdd("new", fmt.Sprintf(`
@@ -115,14 +85,14 @@ func (s *faultsSuite) TestSIGTERMAtAnyMomentOfAReplan(c *C) {
 						return
 					}
 					_, _ = d.Replan(d.ctx) // refused once the shutdown has begun
-					time.Sleep(rand.N(20 * time.Millisecond))
+					sleepUpTo(random, 20*time.Millisecond)
 				}
 			})
 		}
-		time.Sleep(rand.N(150 * time.Millisecond)) // picks the moment
+		sleepUpTo(random, 150*time.Millisecond)
 		c.Check(d.stop(), Equals, 0)
 		clients.Wait()
-		c.Assert(d.isLocked("forking") || d.isLocked("stubborn"), Equals, false)
+		c.Assert(d.lockHolders(), HasLen, 0)
 	}
 	c.Check(d.log(), Not(Contains), "orphaned")
 	c.Check(d.read("doubles"), Equals, "")
@@ -211,7 +181,9 @@ func (s *faultsSuite) TestOrphansAreReapedAndEnded(c *C) {
 	var children []int
 	d.until("only the living are left", func() bool { children = childrenOf(c, d.cmd.Process.Pid); return len(children) == 201 })
 	c.Check(d.stop(), Equals, 0)
-	c.Check(slices.ContainsFunc(children, isRunning), Equals, false)
+	for _, pid := range children {
+		c.Check(pid, Not(Runs))
+	}
 }
 
 func (s *faultsSuite) TestOrphansAsPID1(c *C) {

@@ -1,22 +1,19 @@
 package tests
 
 import (
-	"bytes"
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"net"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"time"
 
-	"github.com/prometheus/procfs"
 	. "gopkg.in/check.v1"
 
 	"github.com/pebble/pebble/client"
@@ -224,161 +221,23 @@ func (d *daemon) untilLogged(text string) {
 	d.until(fmt.Sprintf("%q is logged", text), func() bool { return strings.Contains(d.log(), text) })
 }
 
-func (d *daemon) command(args ...string) *exec.Cmd {
-	cmd := exec.Command(pebbleBinary, args...)
-	cmd.Env, cmd.Dir = d.env, d.work
-	return cmd
-}
-
-// tryCLI runs the command line.
-func (d *daemon) tryCLI(args ...string) (stdout, stderr string, code int) {
-	var out, errOut bytes.Buffer
-	cmd := d.command(args...)
-	cmd.Stdout, cmd.Stderr = &out, &errOut
-	if err := cmd.Run(); !errors.As(err, new(*exec.ExitError)) {
-		d.c.Assert(err, IsNil)
-	}
-	return out.String(), errOut.String(), cmd.ProcessState.ExitCode()
-}
-
-// cli runs a command that should succeed, and returns its stdout.
-func (d *daemon) cli(args ...string) string {
-	stdout, stderr, code := d.tryCLI(args...)
-	d.c.Assert(code, Equals, 0, Commentf("pebble %s: %s", strings.Join(args, " "), stderr))
-	return stdout
-}
-
-// tryAdd combines a layer under a label.
-func (d *daemon) tryAdd(label, layer string) error {
-	return d.AddLayer(d.ctx, client.Layer{Label: label, YAML: d.expand(layer), Combine: true})
-}
-
-func (d *daemon) add(label, layer string) { d.c.Assert(d.tryAdd(label, layer), IsNil) }
-
-// try waits for the change that a request began, however it ends: d.try(d.Start(d.ctx, "web")).
-func (d *daemon) try(id string, err error) client.Change {
-	d.c.Assert(err, IsNil)
-	ctx, cancel := context.WithTimeout(d.ctx, patience)
-	defer cancel()
-	if _, err := d.WaitChange(ctx, id); !errors.As(err, new(*client.ChangeFailedError)) {
-		d.c.Assert(err, IsNil, Commentf("%s", d.logTail()))
-	}
-	return must(d.Change(d.ctx, id))(d.c)
-}
-
-// do is try for a change that should succeed.
-func (d *daemon) do(id string, err error) client.Change {
-	change := d.try(id, err)
-	d.c.Assert(change.Status, Equals, client.ChangeDone, Commentf("%s", change.Err))
-	return change
-}
-
-func (d *daemon) replan() client.Change { return d.do(d.Replan(d.ctx)) }
-
-func (d *daemon) service(name string) client.ServiceInfo {
-	infos := must(d.Services(d.ctx, name))(d.c)
-	d.c.Assert(infos, HasLen, 1)
-	return infos[0]
-}
-
-func (d *daemon) restarts(name string) int { return *d.service(name).Restarts }
-
-func (d *daemon) untilService(name string, status client.ServiceStatus) {
-	d.until(fmt.Sprintf("%s is %s", name, status), func() bool { return d.service(name).Current == status })
-}
-
-func (d *daemon) untilNoted(name, note string) {
-	d.until(fmt.Sprintf("%s has the note %q", name, note), func() bool { return slices.Contains(d.service(name).Notes, note) })
-}
-
-// statusText is what "pebble status" prints, whatever its exit code.
-func (d *daemon) statusText() string {
-	text, _, _ := d.tryCLI("status")
-	return text
-}
-
-func (d *daemon) check(name string) client.CheckInfo {
-	infos := must(d.Checks(d.ctx, client.CheckFilter{Names: []string{name}}))(d.c)
-	d.c.Assert(infos, HasLen, 1)
-	return infos[0]
-}
-
-func (d *daemon) untilCheck(name string, status client.CheckStatus) {
-	d.until(fmt.Sprintf("check %s is %s", name, status), func() bool { return d.check(name).Status == status })
-}
-
-func (d *daemon) untilStatus(state client.State) (status client.Status) {
-	d.until(fmt.Sprintf("the status is %s", state), func() bool {
-		status = must(d.Status(d.ctx))(d.c)
-		return status.Status == state
-	})
-	return status
-}
-
-// untilWarned waits for a warning that holds text.
-func (d *daemon) untilWarned(text string) {
-	d.until(fmt.Sprintf("a warning says %q", text), func() bool {
-		warnings := must(d.Notices(d.ctx, client.NoticeFilter{Types: []client.NoticeType{client.NoticeWarning}}))(d.c)
-		return slices.ContainsFunc(warnings, func(n client.Notice) bool { return strings.Contains(n.Key, text) })
-	})
-}
-
-// kill signals a service's leader through the API.
-func (d *daemon) kill(name string) { d.c.Assert(d.Signal(d.ctx, "SIGKILL", name), IsNil) }
-
-// pidIn waits for a file below $WORK to hold a line, and returns it as a pid.
-func (d *daemon) pidIn(name string) int {
-	d.until(name+" is written", func() bool { return strings.HasSuffix(d.read(name), "\n") })
-	return must(strconv.Atoi(d.lines(name)[0]))(d.c)
-}
-
-// isRunning reports whether a pid is a live process, and not a zombie.
-func isRunning(pid int) bool {
-	proc, err := procfs.NewProc(pid)
-	if err != nil {
-		return false
-	}
-	stat, err := proc.Stat()
-	return err == nil && stat.State != "Z"
-}
-
-var lastPort atomic.Int32
-
-// freePort returns a loopback port that no other test here has been given. It
-// is below the kernel's ephemeral range, so no outgoing connection takes it.
-func freePort(c *C) int {
-	for range 1000 {
-		port := 10000 + (os.Getpid()%100*200+int(lastPort.Add(1)))%20000
-		if listener, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", port)); err == nil {
-			listener.Close()
-			return port
-		}
-	}
-	c.Fatal("no port is free")
-	return 0
-}
-
-func needRoot(c *C) {
-	if os.Getuid() != 0 {
-		c.Skip("it needs root")
-	}
-}
-
-// needPrograms skips the test unless each program is on the PATH.
-func needPrograms(c *C, names ...string) {
-	for _, name := range names {
-		if _, err := exec.LookPath(name); err != nil {
-			c.Skip(name + " is not on the PATH")
-		}
-	}
-}
-
 var Contains = testutil.Contains
 
-// Runs checks that a pid is a live process, and shows what it is.
-var Runs = testutil.NewChecker("Runs", []string{"process"}, func(params []any) bool {
-	pid := params[0].(int)
-	command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
-	params[0] = fmt.Sprintf("%d %q", pid, command)
-	return isRunning(pid)
-})
+const journalFile = "pebble/.pebble.journal"
+
+func (d *daemon) moveFile(from, to string) { d.c.Assert(os.Rename(d.path(from), d.path(to)), IsNil) }
+
+// measured prints a figure for the manual, which "go test -v" shows.
+func measured(format string, args ...any) { fmt.Printf("measured: "+format+"\n", args...) }
+
+// newSeed returns SEED from the environment, or a random one. A test that fails prints it.
+func newSeed(c *C) uint64 {
+	seed := must(strconv.ParseUint(cmp.Or(os.Getenv("SEED"), fmt.Sprint(rand.Uint32())), 10, 64))(c)
+	c.Logf("SEED=%d", seed)
+	return seed
+}
+
+// sleepUpTo picks the moment of a signal or a request.
+func sleepUpTo(random *rand.Rand, limit time.Duration) {
+	time.Sleep(time.Duration(random.Int64N(int64(limit))))
+}

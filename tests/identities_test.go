@@ -20,9 +20,6 @@ type identitiesSuite struct{ fixture }
 
 var _ = suite(&identitiesSuite{})
 
-// sesameHash is the output of: openssl passwd -6 -salt salt sesame
-const sesameHash = "$6$salt$14r3nF05sTyFT6Az9BZiefcxxdriB1dtvMNuQlud3vnILbBU4O2UmqOCZ7Uvskulee0.2lRLq3wyq7GYJOdU80"
-
 func (s *identitiesSuite) connect(c *C, config client.Config) *client.Client {
 	other := must(client.New(config))(c)
 	s.cleanup(other.Close)

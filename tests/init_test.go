@@ -9,36 +9,15 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/prometheus/procfs"
 	. "gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/internals/testutil"
 )
 
 // initSuite tries the daemon as the first process of a container.
 type initSuite struct{ fixture }
 
 var _ = suite(&initSuite{})
-
-// asPID1 makes the daemon the first process of a new PID namespace, with its own /proc.
-func (d *daemon) asPID1() *daemon {
-	if err := exec.Command("unshare", "-pf", "--mount-proc", "true").Run(); err != nil {
-		d.c.Skip("it needs the right to make namespaces")
-	}
-	d.prepare = func(cmd *exec.Cmd) {
-		cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", `mount -t proc proc /proc && exec "$@"`, "sh"}, cmd.Args...)
-		cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID, Unshareflags: syscall.CLONE_NEWNS}
-	}
-	return d
-}
-
-// children lists the daemon's children, zombies included, by name.
-func (d *daemon) children() (names []string) {
-	for _, proc := range must(procfs.AllProcs())(d.c) {
-		if stat, err := proc.Stat(); err == nil && stat.PPID == d.cmd.Process.Pid {
-			names = append(names, stat.Comm)
-		}
-	}
-	return names
-}
 
 func (s *initSuite) TestRunsRedisAndReapsOrphans(c *C) {
 	needPrograms(c, "redis-server")
@@ -69,7 +48,7 @@ func (s *initSuite) TestEachShutdownSignalStopsServicesAndThenOrphans(c *C) {
 		c.Check(d.lines("ended"), DeepEquals, []string{"web", "orphan"}, Commentf("%s", sig))
 		c.Check(orphan, Not(Runs))
 		_, err := os.Stat(d.socket)
-		c.Check(os.IsNotExist(err), Equals, true)
+		c.Check(err, testutil.ErrorIs, os.ErrNotExist)
 	}
 }
 

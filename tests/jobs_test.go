@@ -12,13 +12,6 @@ type jobsSuite struct{ fixture }
 
 var _ = suite(&jobsSuite{})
 
-// migration is a layer with a job that records each run, and fails while
-// $WORK/broken exists.
-func migration(keys string) string {
-	return "services:" + idler("app", "requires: [job]") + `
-	  job: {override: replace, type: oneshot, command: "sh -c 'echo x$V >>$WORK/job.seen; ! cat $WORK/broken'", ` + keys + "}"
-}
-
 func (s *jobsSuite) TestRunsOnceForEachHashAndDaemon(c *C) {
 	d := s.run(c, migration("startup: enabled"))
 	c.Check(d.service("job").Notes, DeepEquals, []string{"done"})

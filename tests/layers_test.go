@@ -18,13 +18,6 @@ type layersSuite struct{ fixture }
 
 var _ = suite(&layersSuite{})
 
-func (d *daemon) layerList() (list []string) {
-	for _, layer := range must(d.Layers(d.ctx))(d.c) {
-		list = append(list, fmt.Sprint(layer.Order, " ", layer.Label, " ", layer.Source))
-	}
-	return list
-}
-
 // refusal runs a command that should fail, and returns its stderr.
 func (d *daemon) refusal(args ...string) string {
 	_, stderr, code := d.tryCLI(args...)

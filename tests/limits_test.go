@@ -1,17 +1,14 @@
 package tests
 
 import (
-	"bufio"
 	"encoding/json"
 	"fmt"
 	"io"
 	"net"
-	"net/http"
 	"os"
 	"strings"
 	"time"
 
-	"github.com/prometheus/procfs"
 	. "gopkg.in/check.v1"
 
 	"github.com/pebble/pebble/client"
@@ -22,45 +19,12 @@ type limitsSuite struct{ fixture }
 
 var _ = suite(&limitsSuite{})
 
-// sendRaw opens a connection to the daemon's socket, and writes text to it.
-func (f *fixture) sendRaw(d *daemon, text string) net.Conn {
-	return f.sendRawTo(d.c, "unix", d.socket, text)
-}
-
 func (f *fixture) sendRawTo(c *C, network, address, text string) net.Conn {
 	conn := must(net.Dial(network, address))(c)
 	f.cleanup(func() { conn.Close() })
 	c.Assert(conn.SetDeadline(time.Now().Add(patience)), IsNil)
 	_, _ = io.WriteString(conn, text) // a refusal may come before the end
 	return conn
-}
-
-// readUntilClosed fails the test if the daemon does not close the connection.
-func readUntilClosed(c *C, conn net.Conn) string {
-	text, err := io.ReadAll(conn)
-	c.Assert(err, Not(testutil.ErrorIs), os.ErrDeadlineExceeded)
-	return string(text)
-}
-
-// readReply returns the status and the body of one reply.
-func readReply(c *C, conn net.Conn) (status int, body string) {
-	reply, err := http.ReadResponse(bufio.NewReader(conn), nil)
-	c.Assert(err, IsNil)
-	defer reply.Body.Close()
-	return reply.StatusCode, string(must(io.ReadAll(reply.Body))(c))
-}
-
-func (d *daemon) proc() procfs.Proc { return must(procfs.NewProc(d.cmd.Process.Pid))(d.c) }
-
-func (d *daemon) descriptors() int { return must(d.proc().FileDescriptorsLen())(d.c) }
-
-// repeated formats each number below count, and joins the results.
-func repeated(count int, format string) string {
-	var text strings.Builder
-	for i := range count {
-		fmt.Fprintf(&text, format, i)
-	}
-	return text.String()
 }
 
 func (s *limitsSuite) TestLayersPastALimitAreRefused(c *C) {

@@ -22,6 +22,12 @@ var pebbleBinary, webhookBinary string
 // suites run side by side, as they spend most of their time waiting.
 var suites []any
 
+// shortSuites are those that "go test -short" runs. Each takes a few seconds.
+var shortSuites = []string{
+	"checksSuite", "crossingSuite", "execSuite", "identitiesSuite", "jobsSuite", "lifecycleSuite",
+	"openAPISuite", "readySuite", "replanSuite", "schemaSuite", "statusSuite", "storedSuite",
+}
+
 // suite registers a check.v1 suite. Run one with: go test ./tests -run Test/nameSuite
 func suite(s any) bool {
 	suites = append(suites, s)
@@ -30,7 +36,11 @@ func suite(s any) bool {
 
 func Test(t *testing.T) {
 	for _, s := range suites {
-		t.Run(strings.TrimPrefix(fmt.Sprintf("%T", s), "*tests."), func(t *testing.T) {
+		name := strings.TrimPrefix(fmt.Sprintf("%T", s), "*tests.")
+		t.Run(name, func(t *testing.T) {
+			if testing.Short() && !slices.Contains(shortSuites, name) {
+				t.Skip("-short runs only the quick suites")
+			}
 			t.Parallel()
 			var output strings.Builder
 			result := Run(s, &RunConf{Output: &output, Verbose: true, Filter: *testFilter})

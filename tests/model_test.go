@@ -35,18 +35,6 @@ const (
 	modelSteps    = 40 // for each client in each round
 )
 
-// modelScript holds a lock for as long as any process of its group lives, so a
-// second copy beside even a worker of the first leaves a line in "doubles".
-const modelScript = `
-[ "$MANNER" = stubborn ] && trap '' TERM
-exec 9>"$WORK/lock.$1"
-flock -n -E 77 9
-[ $? = 77 ] && echo "$1" >>"$WORK/doubles"
-[ "$MANNER" = plain ] || sleep 3600 &
-[ "$MANNER" = serving ] && exec $WEBHOOK "$2" 2>>"$WORK/webhook.log"
-exec sleep 3600
-`
-
 // model is a daemon under random requests.
 type model struct {
 	*daemon
@@ -69,9 +57,8 @@ type modelChange struct {
 // The seed fixes what each client sends, but not how the clients interleave.
 func (s *modelSuite) TestRandomRequestsKeepThePromises(c *C) {
 	needPrograms(c, "flock")
-	seed := must(strconv.ParseUint(cmp.Or(os.Getenv("SEED"), fmt.Sprint(rand.Uint32())), 10, 64))(c)
+	seed := newSeed(c)
 	soak := must(time.ParseDuration(cmp.Or(os.Getenv("SOAK"), "5s")))(c)
-	c.Logf("SEED=%d", seed)
 
 	m := &model{daemon: s.newDaemon(c, "")}
 	m.ctx = context.Background() // a soak outlasts the harness's limit
@@ -100,7 +87,7 @@ func (s *modelSuite) TestRandomRequestsKeepThePromises(c *C) {
 	}
 	c.Check(m.stop(), Equals, 0)
 	for i := range modelServices {
-		c.Check(m.isLocked(serviceName(i)), Equals, false)
+		c.Check(m.isLocked(serviceName(i)), Equals, false, Commentf("%s still runs", serviceName(i)))
 	}
 	measured("model: seed %d, %d rounds, %d requests, %d starts", seed, rounds, m.requests.Load(), strings.Count(m.log(), `" starting: `))
 }
@@ -124,11 +111,6 @@ func (s *modelSuite) TestReplanOverrulesAnEarlierStopThatWaits(c *C) {
 	c.Check(d.service("db").Current, Equals, client.ServiceActive)
 	c.Check(d.service("web").Current, Equals, client.ServiceActive)
 }
-
-// measured prints a figure for the manual, which "go test -v" shows.
-func measured(format string, args ...any) { fmt.Printf("measured: "+format+"\n", args...) }
-
-func serviceName(i int) string { return fmt.Sprintf("s%d", i) }
 
 // storm runs one round of every client at once.
 func (m *model) storm(seed, round uint64) error {
@@ -333,15 +315,4 @@ func (m *model) checkThatThePlanRuns() {
 				slices.Contains(environ, "VERSION="+want.Environment["VERSION"]) && slices.Contains(environ, "MANNER="+want.Environment["MANNER"])
 		})
 	}
-}
-
-// isLocked reports whether a process holds $WORK/lock.NAME. It does not try the
-// lock, as a service that started at that moment would take it for a double.
-func (d *daemon) isLocked(name string) bool {
-	lock, err := os.Stat(d.path("lock." + name))
-	if err != nil {
-		return false
-	}
-	inode := fmt.Sprintf(":%d ", lock.Sys().(*syscall.Stat_t).Ino)
-	return strings.Contains(string(must(os.ReadFile("/proc/locks"))(d.c)), inode)
 }

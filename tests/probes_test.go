@@ -1,13 +1,9 @@
 package tests
 
 import (
-	"encoding/pem"
 	"fmt"
-	"io"
-	"log"
 	"net"
 	"net/http"
-	"net/http/httptest"
 	"os"
 	"strings"
 	"sync/atomic"
@@ -22,21 +18,6 @@ import (
 type probesSuite struct{ fixture }
 
 var _ = suite(&probesSuite{})
-
-func (f *fixture) serveHTTP(handle http.HandlerFunc) string {
-	server := httptest.NewServer(handle)
-	f.cleanup(server.Close)
-	return server.URL
-}
-
-// serveHTTPS returns a server's URL, and the authority that vouches for it.
-func (f *fixture) serveHTTPS(handler http.Handler) (url, authority string) {
-	server := httptest.NewUnstartedServer(handler)
-	server.Config.ErrorLog, server.EnableHTTP2 = log.New(io.Discard, "", 0), true
-	server.StartTLS()
-	f.cleanup(server.Close)
-	return server.URL, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}))
-}
 
 // probe defines the check "up", and returns the error of one probe.
 func (d *daemon) probe(timeout, keys string, args ...any) string {

@@ -208,15 +208,6 @@ func (s *replanSuite) TestWhatWaitsForALateServiceOutlastsItsRestart(c *C) {
 	d.untilService("app", client.ServiceActive)
 }
 
-// lingering takes until $WORK/go exists to stop. It kills its child, which misses
-// a signal that comes between its fork and its exec.
-const lingering = `
-		    override: replace
-		    command: sh -c 'trap "until [ -e go ]; do sleep 0.05; done; kill -9 \$!; exit" TERM; echo $$ > pid; sleep 600 & wait'
-		    kill-delay: 1h
-		    ready: {delay: 0s}
-		    startup: enabled`
-
 func (s *replanSuite) TestASlowRemovalKeepsNoOtherServiceDown(c *C) {
 	d := s.run(c, "services:\n  web: {override: replace, command: sleep 600, startup: enabled, ready: {delay: 0s}}\n  old:"+lingering)
 	d.pidIn("pid")

@@ -19,15 +19,6 @@ type spawnSuite struct{ fixture }
 
 var _ = suite(&spawnSuite{})
 
-func (d *daemon) runningAs(c *C, uid, gid int) *daemon {
-	needRoot(c)
-	c.Assert(os.Chown(d.dir, uid, gid), IsNil)
-	d.prepare = func(cmd *exec.Cmd) {
-		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}}
-	}
-	return d
-}
-
 func (s *spawnSuite) TestTheDaemonsOwnUserUnderAnotherGroup(c *C) {
 	nobody := must(user.Lookup("nobody"))(c)
 	d := s.newDaemon(c, "services:"+

@@ -20,13 +20,6 @@ type statusSuite struct{ fixture }
 
 var _ = suite(&statusSuite{})
 
-func (d *daemon) events(name string) (events []client.HistoryEvent) {
-	for _, entry := range must(d.History(d.ctx, name))(d.c) {
-		events = append(events, entry.Event)
-	}
-	return events
-}
-
 // Each step makes the status worse, and no earlier reason may vanish.
 func (s *statusSuite) TestWorstPartWinsAndHidesNothing(c *C) {
 	d := s.run(c, "services:"+idler("old", "")+idler("halted", ""))

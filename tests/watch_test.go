@@ -19,26 +19,6 @@ type watchSuite struct{ fixture }
 
 var _ = suite(&watchSuite{})
 
-// idler is a layer entry for an enabled service that is ready at once. keys are
-// more of its keys, in flow style.
-func idler(name, keys string) string {
-	return fmt.Sprintf("\n  %s: {override: replace, startup: enabled, command: sleep 600, ready: {delay: 1ms}, %s}", name, keys)
-}
-
-// recorder is like idler, but each of its processes appends a shell word to $WORK/NAME.seen.
-func recorder(name, word, keys string) string {
-	command := fmt.Sprintf(`"sh -c 'echo %s >>$WORK/%s.seen; exec sleep 600'"`, word, name)
-	return strings.Replace(idler(name, keys), "sleep 600", command, 1)
-}
-
-// untilSeen waits until a recorder's latest process has seen the last of all.
-func (d *daemon) untilSeen(name string, all ...string) {
-	d.until(name+" has seen "+all[len(all)-1], func() bool { return strings.HasSuffix(d.read(name+".seen"), all[len(all)-1]+"\n") })
-	d.c.Assert(d.lines(name+".seen"), DeepEquals, all)
-}
-
-func (d *daemon) moveFile(from, to string) { d.c.Assert(os.Rename(d.path(from), d.path(to)), IsNil) }
-
 // projectVolume updates $WORK/volume as the kubelet updates a ConfigMap.
 func (d *daemon) projectVolume(version, text string) {
 	old, _ := os.Readlink(d.path("volume/..data"))
@@ -237,14 +217,6 @@ func (s *watchSuite) TestPollsWhereInotifyIsRefused(c *C) {
 		d.write("conf", "two")
 		d.untilSeen("web", "one", "two")
 	}
-}
-
-// beneath has the daemon started by a command that ends by executing it.
-func (d *daemon) beneath(wrapper ...string) *daemon {
-	d.prepare = func(cmd *exec.Cmd) {
-		cmd.Path, cmd.Args = must(exec.LookPath(wrapper[0]))(d.c), append(wrapper[:len(wrapper):len(wrapper)], cmd.Args...)
-	}
-	return d
 }
 
 func (s *watchSuite) TestABrokenEnvFileFailsNoCheck(c *C) {

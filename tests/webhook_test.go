@@ -20,23 +20,6 @@ var _ = suite(&webhookSuite{})
 
 const webhookThreshold = 4
 
-func webhookLayer(listens, probed int) string {
-	return fmt.Sprintf(`
-		services:
-		  admission-webhook:
-		    override: replace
-		    command: $WEBHOOK %d
-		    startup: enabled
-		    backoff-delay: 10ms
-		    on-check-failure: {webhook-up: restart}
-		checks:
-		  webhook-up:
-		    override: replace
-		    period: 250ms
-		    threshold: %d
-		    tcp: {port: %d}`, listens, webhookThreshold, probed)
-}
-
 func (s *webhookSuite) TestRestartsGoOnUntilThePortIsCorrected(c *C) {
 	right, wrong := freePort(c), freePort(c)
 	d := s.newDaemon(c, webhookLayer(right, wrong)).start()

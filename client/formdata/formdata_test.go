@@ -81,7 +81,7 @@ func write(parts ...part) (form, boundary string) {
 
 func (*formSuite) TestWireFormat(c *C) {
 	form, boundary := write(part{"files", `/é/a"b\c`, "BYTES"}, part{"response", "", "{}"})
-	c.Check(len(boundary) >= 32, Equals, true)
+	c.Check(len(boundary) >= 32, Equals, true, Commentf("%q", boundary))
 	c.Check(strings.ReplaceAll(form, boundary, "B"), Equals, strings.ReplaceAll(`--B
 Content-Disposition: form-data; name="files"; filename="/é/a\"b\\c"
 Content-Type: application/octet-stream
@@ -104,7 +104,7 @@ func (*formSuite) TestLargeContentInAnyReadSize(c *C) {
 	for _, wrap := range []func(io.Reader) io.Reader{iotest.HalfReader, iotest.DataErrReader} {
 		got, err := read(wrap(strings.NewReader(form)), boundary)
 		c.Assert(err, IsNil)
-		c.Check(slices.Equal(got, want), Equals, true)
+		c.Check(slices.Equal(got, want), Equals, true, Commentf("got %.40q", got))
 	}
 }
 

@@ -57,7 +57,8 @@ func (s *cliSuite) TestAHangUpLeavesTheCommandRunning(c *C) {
 	got := pebble("exec", "true")
 	c.Check(got.code, Equals, 0)
 	c.Check(got.stderr, Matches, ".*SIGHUP.*\n")
-	c.Check(websocket.IsCloseError(<-hungUp, websocket.CloseNormalClosure), Equals, true)
+	closed := <-hungUp
+	c.Check(websocket.IsCloseError(closed, websocket.CloseNormalClosure), Equals, true, Commentf("%v", closed))
 }
 
 func (s *cliSuite) TestExecOnATerminalGetsOneWithASingleStream(c *C) {

@@ -3,6 +3,7 @@ package cli
 import (
 	"io"
 	"net/http"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -135,7 +136,7 @@ proxy  preflight fails:
 	c.Check(pebble("status"), Equals, outcome{code: 1, stdout: plain})
 	c.Check(pebble("status", "--wait", "30ms"), Equals, outcome{code: 1, stdout: plain})
 	c.Check(pebble("status", "--format=json").code, Equals, 1)
-	c.Check(strings.HasPrefix(onTerminal(c, "status"), red+"degraded"+resetColour), Equals, true)
+	c.Check(onTerminal(c, "status"), Matches, "(?s)"+regexp.QuoteMeta(red+"degraded"+resetColour)+".*")
 	s.t.Setenv("NO_COLOR", "1")
 	c.Check(onTerminal(c, "status"), Equals, plain)
 }

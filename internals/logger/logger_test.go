@@ -73,6 +73,7 @@ func (*loggerSuite) TestAuditIsAlwaysValidJSON(c *check.C) {
 }
 
 func (*loggerSuite) TestAFullOutputBlocksNobodyAndDropsAreCounted(c *check.C) {
+	testutil.SkipIfShort(c)
 	r, w, err := os.Pipe()
 	c.Assert(err, check.IsNil)
 	defer r.Close()

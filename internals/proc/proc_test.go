@@ -15,6 +15,8 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 	. "gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/internals/testutil"
 )
 
 func Test(t *testing.T) { TestingT(t) }
@@ -34,7 +36,7 @@ func (*procSuite) TestSelfAgreesWithProcfs(c *C) {
 	got, err := ReadStat(pid)
 	c.Assert(err, IsNil)
 	c.Check(got, Equals, Stat{PID: want.PID, Parent: want.PPID, Group: want.PGRP, Session: want.Session, Started: want.Starttime})
-	c.Check(slices.Contains(Stats(), got), Equals, true)
+	c.Check(slices.Contains(Stats(), got), Equals, true, Commentf("%+v is not listed", got))
 	uid, err := UID(pid)
 	c.Assert(err, IsNil)
 	c.Check(uid, Equals, os.Geteuid())
@@ -54,9 +56,9 @@ func (*procSuite) TestChildBecomesZombieThenGoes(c *C) {
 
 	c.Assert(cmd.Wait(), IsNil)
 	_, err = ReadStat(pid)
-	c.Check(errors.Is(err, fs.ErrNotExist), Equals, true)
+	c.Check(err, testutil.ErrorIs, fs.ErrNotExist)
 	_, err = SocketInodes(pid)
-	c.Check(errors.Is(err, fs.ErrNotExist), Equals, true)
+	c.Check(err, testutil.ErrorIs, fs.ErrNotExist)
 }
 
 func (*procSuite) TestANameMayHoldAnything(c *C) {

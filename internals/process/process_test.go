@@ -34,7 +34,7 @@ func (s *processSuite) SetUpTest(c *check.C) {
 
 func (s *processSuite) TearDownTest(c *check.C) {
 	s.reaper.EndOrphans(0)
-	c.Check(s.reaper.reap(), check.Equals, false)
+	c.Check(s.reaper.reap(), check.Equals, false, check.Commentf("the test left a child running"))
 	s.reaper.Close()
 }
 
@@ -118,7 +118,7 @@ func (s *processSuite) TestSpawnErrorsNameTheirCause(c *check.C) {
 	spec.Dir = c.MkDir() + "/missing"
 	_, err := s.reaper.Start(spec)
 	c.Check(err, check.ErrorMatches, `working-dir ".*/missing" does not exist`)
-	c.Check(IsShortage(err), check.Equals, false)
+	c.Check(IsShortage(err), check.Equals, false, check.Commentf("%v", err))
 	c.Check(IsShortage(spawnError(Spec{}, "/bin/sh", unix.EAGAIN)), check.Equals, true)
 }
 

@@ -9,6 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 	"gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/internals/testutil"
 )
 
 func until(c *check.C, what string, holds func() bool) {
@@ -69,6 +71,7 @@ func (s *processSuite) TestADaemonIsFollowedAndItsWorkersOutliveIt(c *check.C) {
 }
 
 func (s *processSuite) TestNoDoubleForkIsLost(c *check.C) {
+	testutil.SkipIfShort(c)
 	for range 50 {
 		p, pidOf := s.tree(c, ScopeTree, `setsid sh -c 'sh -c "echo \$\$ >daemon; exec sleep 600" &' &`)
 		daemon := pidOf("daemon")

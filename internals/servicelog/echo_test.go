@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/internals/testutil"
 )
 
 type echoSuite struct{}
@@ -78,7 +80,7 @@ func (*echoSuite) TestALongLineIsNotBroken(c *check.C) {
 	line := strings.Repeat("é", 150_000) + "\n"
 	spawn(c, hub, "a").say(line)
 	hub.Close()
-	c.Check(out.String() == "T [a] "+line, check.Equals, true)
+	c.Check(out.String(), testutil.SameText, "T [a] "+line)
 }
 
 func (*echoSuite) TestASlowStdoutLosesNothing(c *check.C) {
@@ -104,7 +106,8 @@ func (*echoSuite) TestASlowStdoutLosesNothing(c *check.C) {
 		name, text, _ := strings.Cut(lines.Text()[timeSize:], " ")
 		got[name].WriteString(text)
 	}
-	c.Check(got["[a]"].String() == want && got["[b]"].String() == want, check.Equals, true)
+	c.Check(got["[a]"].String(), testutil.SameText, want)
+	c.Check(got["[b]"].String(), testutil.SameText, want)
 }
 
 func (*echoSuite) TestAStalledStdoutIsSkipped(c *check.C) {
@@ -131,11 +134,12 @@ func (*echoSuite) TestAStalledStdoutIsSkipped(c *check.C) {
 }
 
 func (*echoSuite) TestCloseGivesUpOnAStalledStdout(c *check.C) {
+	testutil.SkipIfShort(c)
 	hub, _, closeAll := pipedHub(c)
 	defer closeAll()
 	spawn(c, hub, "a").say(numbered(0, 10_000))
 	hub.Close()
-	c.Check(hub.echo.printer.blockedFor() >= exitStallTimeout, check.Equals, true)
+	c.Check(hub.echo.printer.blockedFor(), testutil.AtLeast, exitStallTimeout)
 }
 
 func (*echoSuite) TestAClosedStdoutIsSkipped(c *check.C) {

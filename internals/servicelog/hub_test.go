@@ -15,6 +15,8 @@ import (
 
 	"go.uber.org/goleak"
 	"gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/internals/testutil"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -142,6 +144,7 @@ func (s *hubSuite) TestAClockSetBackKeepsTheOrder(c *check.C) {
 
 func (s *hubSuite) TestTheRingKeepsTheNewestWholeLines(c *check.C) {
 	for seed := range uint64(6) {
+		c.Logf("seed %d", seed)
 		random := rand.New(rand.NewPCG(seed, 0))
 		name, text := fmt.Sprint(seed), numbered(0, 50_000)
 		w := spawn(c, s.hub, name)
@@ -152,8 +155,9 @@ func (s *hubSuite) TestTheRingKeepsTheNewestWholeLines(c *check.C) {
 			rest = rest[n:]
 		}
 		kept := s.last(c, -1, name)
-		c.Check(strings.HasSuffix(text, "\n"+strings.Join(kept, "\n")+"\n"), check.Equals, true)
-		c.Check(len(kept) >= ringSize/len("2006-01-02T15:04:05.000Z [a] \n"), check.Equals, true)
+		tail := "\n" + strings.Join(kept, "\n") + "\n"
+		c.Check(tail, testutil.SameText, text[max(0, len(text)-len(tail)):])
+		c.Check(len(kept), testutil.AtLeast, ringSize/len("2006-01-02T15:04:05.000Z [a] \n"))
 		c.Check(w.service.ring.data, check.HasLen, ringSize)
 	}
 }
@@ -170,7 +174,8 @@ func (s *hubSuite) TestPiecesFitUpstreamsClient(c *check.C) {
 			encoder := json.NewEncoder(&encoded)
 			encoder.SetEscapeHTML(false)
 			c.Assert(encoder.Encode(map[string]any{"time": entry.Time, "service": name, "message": entry.Message}), check.IsNil)
-			c.Assert(encoded.Len() <= maxJSONLine && len(entry.Message) <= maxMessage, check.Equals, true)
+			c.Assert(encoded.Len(), testutil.AtMost, maxJSONLine)
+			c.Assert(len(entry.Message), testutil.AtMost, maxMessage)
 			c.Assert(utf8.ValidString(entry.Message), check.Equals, utf8.ValidString(unit))
 			c.Assert(entry.Message, check.Not(check.Equals), "")
 			c.Assert(entry.Time, check.Equals, entries[0].Time)
@@ -181,7 +186,7 @@ func (s *hubSuite) TestPiecesFitUpstreamsClient(c *check.C) {
 func (s *hubSuite) TestAnEndlessLineIsBounded(c *check.C) {
 	w := spawn(c, s.hub, "a")
 	w.say(strings.Repeat("x", 2<<20))
-	c.Check(len(strings.Join(s.last(c, -1), "")) <= ringSize+maxUnfinished, check.Equals, true)
+	c.Check(len(strings.Join(s.last(c, -1), "")), testutil.AtMost, ringSize+maxUnfinished)
 	w.say("\nnext\n")
 	c.Check(strings.Join(s.last(c, 2), " "), check.Matches, "x+ next")
 }
@@ -248,7 +253,7 @@ func (s *hubSuite) TestAFollowerSeesLaterServicesAndUnfinishedLines(c *check.C) 
 	c.Check(s.last(c, 2), check.DeepEquals, []string{"prompt> €", "next"})
 	s.hub.Close()
 	_, open := <-follower
-	c.Check(open, check.Equals, false)
+	c.Check(open, check.Equals, false, check.Commentf("the follower got an entry after Close"))
 }
 
 func (s *hubSuite) TestASlowFollowerIsOvertaken(c *check.C) {

@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/internals/testutil"
 )
 
 func (s *hubSuite) wholeFeed() *Feed {
@@ -44,6 +46,7 @@ func (s *hubSuite) TestAWholeFeedCutsALongerLineBetweenCharacters(c *check.C) {
 }
 
 func (s *hubSuite) TestAWholeFeedDoesNotWaitForEver(c *check.C) {
+	testutil.SkipIfShort(c)
 	w, feed := spawn(c, s.hub, "a"), s.wholeFeed()
 	w.say("prompt")
 	eventually(c, "the unfinished line", func() bool { return slices.Equal(lengths(feed), []int{len("prompt")}) })

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/internals/testutil"
 )
 
 // watchHealth returns a function that waits for the next report.
@@ -53,7 +55,9 @@ func (s *storeSuite) TestAFullDiskIsSurvived(c *check.C) {
 	c.Check(health(), check.IsNil)
 	c.Assert(store.Close(), check.IsNil)
 	found := s.afterCrash(c)
-	c.Check(len(found) == 2 && found["a"] == "1" && found["kept"] == big, check.Equals, true)
+	c.Check(len(found), check.Equals, 2)
+	c.Check(found["a"], check.Equals, "1")
+	c.Check(found["kept"], testutil.SameText, big)
 }
 
 func (s *storeSuite) TestAnUnusableDirectoryAtStartIsRetried(c *check.C) {

@@ -115,7 +115,9 @@ func (*storeSuite) TestNoPathSavesNothing(c *check.C) {
 }
 
 func (s *storeSuite) TestRandomUseMatchesAMapAndStaysSmall(c *check.C) {
-	random := rand.New(rand.NewPCG(1, 2))
+	const seed = 1
+	c.Logf("seed %d", seed)
+	random := rand.New(rand.NewPCG(seed, 2))
 	store, model := Open(s.path), table{}
 	store.Put(Record{"unknown", "k", []int{1}})
 	for i := range 2000 {

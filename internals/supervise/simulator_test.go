@@ -14,6 +14,8 @@ import (
 	"testing"
 
 	. "gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/internals/testutil"
 )
 
 func Test(t *testing.T) { TestingT(t) }
@@ -83,7 +85,7 @@ func numberFromEnv(c *C, name, fallback string) uint64 {
 }
 
 func (*simulatorSuite) TestRandomHistories(c *C) {
-	first, count := numberFromEnv(c, "SEED", "0"), numberFromEnv(c, "HISTORIES", "1500")
+	first, count := numberFromEnv(c, "SEED", "0"), numberFromEnv(c, "HISTORIES", strconv.Itoa(testutil.Rounds(1500)))
 	var (
 		mu      sync.Mutex
 		failing []uint64

@@ -11,6 +11,7 @@ import (
 	"gopkg.in/check.v1"
 
 	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/testutil"
 )
 
 func (col *collector) follow(rule func(w http.ResponseWriter, body string) int) *collector {
@@ -208,6 +209,7 @@ func (s *forwardSuite) TestAPartialRejectionIsToldAndNotRetried(c *check.C) {
 }
 
 func (s *forwardSuite) TestRetryAfterIsHonoured(c *check.C) {
+	testutil.SkipIfShort(c)
 	var times []time.Time
 	otel := s.collector(200).follow(func(w http.ResponseWriter, _ string) int {
 		if times = append(times, time.Now()); len(times) > 1 {

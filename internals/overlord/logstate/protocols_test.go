@@ -17,6 +17,7 @@ import (
 
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/servicelog"
+	"github.com/pebble/pebble/internals/testutil"
 )
 
 func (s *forwardSuite) TestLoki(c *check.C) {
@@ -44,7 +45,7 @@ func (s *forwardSuite) TestRepeatedLinesHaveDistinctTimes(c *check.C) {
 	s.say(c, "a", strings.Repeat("same\n", 500)+"end\n")
 	loki.await(c, "end")
 	times, _ := loki.values(c)
-	c.Check(slices.IsSorted(times), check.Equals, true)
+	c.Check(times, check.DeepEquals, slices.Sorted(slices.Values(times)))
 	c.Check(slices.Compact(times[:500]), check.HasLen, 500)
 }
 
@@ -71,7 +72,7 @@ func (s *forwardSuite) TestOpenTelemetry(c *check.C) {
 	scope := data.ResourceLogs[0].ScopeLogs[0]
 	c.Check(scope.Scope.Name, check.Equals, "pebble")
 	c.Check(scope.LogRecords[0].Body.GetStringValue(), check.Equals, "héllo \ufffd")
-	c.Check(time.Unix(0, int64(scope.LogRecords[0].TimeUnixNano)).Before(began), check.Equals, false)
+	c.Check(int64(scope.LogRecords[0].TimeUnixNano), testutil.AtLeast, began.UnixNano())
 }
 
 const syslogPrefix = `<13>1 \d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z \S+ a - - `

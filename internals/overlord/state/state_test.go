@@ -163,6 +163,7 @@ func (s *stateSuite) TestOneUsersFloodDisplacesOnlyTheirOwnNotices(c *check.C) {
 }
 
 func (s *stateSuite) TestGuestsNoticesAreBoundedInBytes(c *check.C) {
+	testutil.SkipIfShort(c)
 	s.restart(c)
 	const count, quiet, flooder = 2200, 70001, 70002
 	raise := func(uid uint32, size int) {

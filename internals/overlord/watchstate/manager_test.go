@@ -15,6 +15,7 @@ import (
 	. "gopkg.in/check.v1"
 
 	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/testutil"
 )
 
 func Test(t *testing.T) { TestingT(t) }
@@ -111,6 +112,7 @@ func (s *watchSuite) TestTooManyFiles(c *C) {
 }
 
 func (s *watchSuite) TestFollowsADirectorySwappedAboveTheFile(c *C) {
+	testutil.SkipIfShort(c)
 	s.write(c, "app/etc/conf", "one")
 	s.watch(c, "app/etc/conf")
 	s.write(c, "next/etc/conf", "two")
@@ -123,6 +125,7 @@ func (s *watchSuite) TestFollowsADirectorySwappedAboveTheFile(c *C) {
 
 // A file that is bind-mounted into a container is written in just this way.
 func (s *watchSuite) TestSeesAWriteThroughAnotherName(c *C) {
+	testutil.SkipIfShort(c)
 	for i, pattern := range []string{"0/a.conf", "1/*.conf", "2"} {
 		name, other := fmt.Sprint(i, "/a.conf"), fmt.Sprint("other", i)
 		s.write(c, name, "one")
@@ -249,6 +252,7 @@ func (s *watchSuite) TestForgetsItsWatches(c *C) {
 }
 
 func (s *watchSuite) TestPollsAndSaysSoOnce(c *C) {
+	testutil.SkipIfShort(c)
 	s.manager.watcher.open = func(int) (int, error) { return -1, unix.ENOSYS }
 	s.watch(c, "conf")
 	s.write(c, "conf", "one")

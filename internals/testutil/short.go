@@ -1,0 +1,22 @@
+package testutil
+
+import (
+	"testing"
+
+	"gopkg.in/check.v1"
+)
+
+// SkipIfShort keeps a test that takes a second or more out of "go test -short".
+func SkipIfShort(c *check.C) {
+	if testing.Short() {
+		c.Skip("it is too slow for -short")
+	}
+}
+
+// Rounds is how many rounds a random test runs: a fifth of them under -short.
+func Rounds(full int) int {
+	if testing.Short() {
+		return full / 5
+	}
+	return full
+}
