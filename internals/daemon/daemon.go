@@ -14,8 +14,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"runtime/debug"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -31,13 +29,6 @@ import (
 	"github.com/pebble/pebble/internals/supervise"
 	"github.com/pebble/pebble/internals/version"
 )
-
-// gcPercent trades a little CPU for a smaller heap, which every pod pays for. It
-// is set here and not through GOGC, which the services would inherit.
-const gcPercent = 40
-
-// firstSpawns is how long the first services have the processors to themselves.
-const firstSpawns = 10 * time.Millisecond
 
 // Options are the flags and the environment of "pebble run".
 type Options struct {
@@ -80,10 +71,8 @@ type Daemon struct {
 // service has been started.
 func Start(opts Options) (*Daemon, error) {
 	d := &Daemon{endings: make(chan supervise.Ending, 1), autostarted: make(chan struct{}), stopped: make(chan struct{})}
-	debug.SetGCPercent(gcPercent)
-	// Each signal takes a while to catch. Nothing needs stopping until they are.
-	var catching sync.WaitGroup
-	catching.Go(func() { d.signals = catchSignals() })
+	d.signals = catchSignals()
+	tightenCollector()
 	var stderr io.Writer = cmp.Or(opts.Stderr, os.Stderr)
 	if opts.Quiet {
 		stderr = io.Discard
@@ -92,9 +81,7 @@ func Start(opts Options) (*Daemon, error) {
 	d.api.log = logger.New(stderr, opts.Debug)
 	d.api.serving, d.stopServing = context.WithCancel(context.Background())
 	d.systemd = findSystemd()
-	err := d.open(opts)
-	catching.Wait()
-	if err != nil {
+	if err := d.open(opts); err != nil {
 		d.close()
 		return nil, err
 	}
@@ -108,7 +95,7 @@ func Start(opts Options) (*Daemon, error) {
 	}
 	d.server.serve(d.api.router(), d.api.log)
 	d.systemd.ready(d.api.serving)
-	time.AfterFunc(firstSpawns, func() { d.api.log.Debugf("Reserved %d threads.", process.ReserveThreads()) })
+	go func() { d.api.log.Debugf("Reserved %d threads.", process.ReserveThreads()) }()
 	return d, nil
 }
 

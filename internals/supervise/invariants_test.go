@@ -454,7 +454,8 @@ func (w *world) hasLastingFailure() bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(w.core.services)), func(s *service) bool {
 		outdated := s.outcome.done() && s.enabled() && (!s.config.Job || s.outcome.config.Hash != s.want.Hash)
 		stopped := s.stoppedOnRequest() && (s.enabled() || s.goal.cause.kind == aborted)
-		return s.outcome.isFailure() || s.outcome.kind == exitedUnready || s.rejected != nil ||
+		exitOvertaken := !s.goal.up && s.outcome.kind == noOutcome && w.service(s.name).exitedCleanly
+		return exitOvertaken || s.outcome.isFailure() || s.outcome.kind == exitedUnready || s.rejected != nil ||
 			outdated || stopped || w.isBlockedForGood(s) && s.meantToRun() || s.removed || s.latest != nil && s.latest.live() && !s.latest.leader
 	})
 }

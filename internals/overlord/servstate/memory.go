@@ -1,6 +1,7 @@
 package servstate
 
 import (
+	"runtime"
 	"runtime/debug"
 	"time"
 )
@@ -28,7 +29,13 @@ func (t *tidier) changeEnded() {
 	}
 	t.tasks = 0
 	if t.timer == nil {
-		t.timer = time.AfterFunc(burstPause, debug.FreeOSMemory)
+		t.timer = time.AfterFunc(burstPause, returnGarbage)
 	}
 	t.timer.Reset(burstPause)
+}
+
+// returnGarbage collects twice, as pooled buffers outlive one collection.
+func returnGarbage() {
+	runtime.GC()
+	debug.FreeOSMemory()
 }
