@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -35,11 +36,13 @@ type Capture struct {
 
 	reading   sync.Mutex // held from a read until its bytes are stored
 	fullReads int
+	chatty    atomic.Bool // its pipe was enlarged, and it is never parked
 
 	// Guarded by hub.mu.
 	line   unfinished
 	stored int64 // bytes ever put in the ring
 	ended  bool
+	parked bool // no goroutine drains it
 }
 
 // Capture makes the pipe for one process of a service. The caller passes File
@@ -93,7 +96,36 @@ func (c *Capture) File() *os.File { return c.w }
 // background until every process that holds it has let go.
 func (c *Capture) Start() {
 	_ = c.w.Close()
-	go c.drain()
+	if !c.park() {
+		go c.drain()
+	}
+}
+
+// park leaves an empty pipe with no goroutine until wake, and reports whether it
+// did. An unfinished line needs one, as it is shown at a deadline.
+func (c *Capture) park() bool {
+	c.hub.mu.Lock()
+	parked := len(c.line.text) == 0
+	c.parked = parked
+	c.hub.mu.Unlock()
+	if parked && !c.hub.idle.watch(c) {
+		return !c.unpark() // unless wake has just begun another goroutine
+	}
+	return parked
+}
+
+func (c *Capture) unpark() (wasParked bool) {
+	c.hub.mu.Lock()
+	defer c.hub.mu.Unlock()
+	wasParked = c.parked
+	c.parked = false
+	return wasParked
+}
+
+func (c *Capture) wake() {
+	if c.unpark() {
+		go c.drain()
+	}
 }
 
 // Tail returns the last n lines written to this capture, including those still
@@ -126,26 +158,37 @@ func (c *Capture) Tail(n int) (lines []string, more bool) {
 	return lines, more
 }
 
+// drain reads until the pipe ends, or is empty and can be parked.
 func (c *Capture) drain() {
-	defer c.end()
 	var readErr error
+	var parked bool
 	readOnce := func(fd uintptr) bool {
 		_, readErr = c.read(int(fd))
 		return !errors.Is(readErr, unix.EAGAIN)
+	}
+	readOrPark := func(fd uintptr) bool {
+		if readOnce(fd) {
+			return true
+		}
+		parked = !c.chatty.Load() && c.park()
+		return parked
 	}
 	for readErr == nil || errors.Is(readErr, unix.EAGAIN) {
 		if c.hub.echo != nil {
 			c.hub.echo.waitForRoom()
 		}
-		switch err := c.pipe.Read(readOnce); {
+		switch err := c.pipe.Read(readOrPark); {
+		case parked:
+			return
 		case errors.Is(err, os.ErrDeadlineExceeded):
 			// The rest of the line may have come while we waited for the echo.
 			_ = c.pipe.Control(func(fd uintptr) { readOnce(fd) })
 			c.showIfDue()
 		case err != nil:
-			return
+			readErr = err
 		}
 	}
+	c.end()
 }
 
 // catchUp stores what is in the pipe now, and no more: its writer may never pause.
@@ -158,6 +201,7 @@ func (c *Capture) catchUp() {
 			n, err = c.read(int(fd))
 		}
 	})
+	c.wake() // it may have left a line unfinished
 }
 
 // read stores the result of one read, which does not block.
@@ -175,6 +219,7 @@ func (c *Capture) read(fd int) (int, error) {
 	case n == readSize:
 		c.fullReads++
 		if c.fullReads == chattyReads {
+			c.chatty.Store(true)
 			_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, chattyPipeSize) // only an optimisation
 		}
 	}
@@ -197,4 +242,5 @@ func (c *Capture) end() {
 	}
 	h.mu.Unlock()
 	_ = c.r.Close()
+	h.idle.forget(c)
 }

@@ -23,6 +23,7 @@ import (
 type Hub struct {
 	echo *echo         // nil unless verbose
 	done chan struct{} // closed by Close
+	idle idlePipes
 
 	mu       sync.Mutex // never held during a system call
 	services map[string]*service
@@ -116,6 +117,7 @@ func (h *Hub) Close() error {
 		c.catchUp()
 		c.end()
 	}
+	h.idle.close()
 	close(h.done)
 	if h.echo != nil && !h.echo.flush() {
 		return errors.New("stdout is blocked, so the last output of services is dropped")
