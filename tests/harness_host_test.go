@@ -25,6 +25,12 @@ func needRoot(c *C) {
 	}
 }
 
+func needNoRaceDetector(c *C) {
+	if raceEnabled() {
+		c.Skip("the race detector's own memory is far more than the daemon's")
+	}
+}
+
 // needPrograms skips the test unless each program is on the PATH.
 func needPrograms(c *C, names ...string) {
 	for _, name := range names {
@@ -151,3 +157,5 @@ func (d *daemon) isLocked(name string) bool {
 	inode := fmt.Sprintf(":%d ", lock.Sys().(*syscall.Stat_t).Ino)
 	return strings.Contains(string(must(os.ReadFile("/proc/locks"))(d.c)), inode)
 }
+
+func (d *daemon) peakMiB() uint64 { return must(d.proc().NewStatus())(d.c).VmHWM >> 20 }

@@ -8,6 +8,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
+	"fmt"
 	"io"
 	"log"
 	"net"
@@ -120,4 +121,10 @@ func (f *fixture) serveHTTPS(handler http.Handler) (url, authority string) {
 	server.StartTLS()
 	f.cleanup(server.Close)
 	return server.URL, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}))
+}
+
+const strangerUID, guestUID = 54321, 54322
+
+func noticeOf(key int, data string) string {
+	return fmt.Sprintf(`{"action":"add","type":"custom","key":"a.b/n%d","data":{%s"-":""}}`, key, data)
 }

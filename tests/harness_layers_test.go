@@ -3,6 +3,7 @@ package tests
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	. "gopkg.in/check.v1"
@@ -150,4 +151,13 @@ exec sleep 3600
 // lockHolders names the services of lockers that still have a process.
 func (d *daemon) lockHolders() []string {
 	return slices.DeleteFunc([]string{"forking", "stubborn"}, func(name string) bool { return !d.isLocked(name) })
+}
+
+// shortWords formats that many different words, each as short as can be.
+func shortWords(count int, format string) string {
+	var text strings.Builder
+	for i := range count {
+		fmt.Fprintf(&text, format, strconv.FormatInt(int64(i), 36))
+	}
+	return text.String()
 }

@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"os"
 	"strings"
+	"sync"
 	"time"
 
 	. "gopkg.in/check.v1"
@@ -183,4 +185,24 @@ func (s *stallSuite) TestStalledClientsAreDropped(c *C) {
 	c.Check(readUntilClosed(c, inBody), Contains, "cannot read request body")
 	c.Check(len(readUntilClosed(c, inRead)), testutil.Below, 2<<20)
 	c.Check(d.stop(), Equals, 0)
+}
+
+func (s *limitsSuite) TestManyReadersEachGetAllOfALongList(c *C) {
+	needRoot(c)
+	d := s.run(c, "")
+	reader := s.onSocket(d, strangerUID)
+	for i := range 200 {
+		reader.request(c, http.MethodPost, "/v1/notices", noticeOf(i, `"k":"`+strings.Repeat("x", 4000)+`",`))
+	}
+	var readers sync.WaitGroup
+	for range 100 {
+		readers.Go(func() {
+			reply, body := reader.request(c, http.MethodGet, "/v1/notices?types=custom", "")
+			var envelope client.Envelope[[]client.Notice]
+			c.Check(json.Unmarshal(body, &envelope), IsNil)
+			c.Check(envelope.Result, HasLen, 200)
+			c.Check(reply.TransferEncoding, DeepEquals, []string{"chunked"})
+		})
+	}
+	readers.Wait()
 }

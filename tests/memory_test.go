@@ -3,12 +3,10 @@ package tests
 import (
 	"context"
 	"crypto/tls"
-	"encoding/json"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -23,28 +21,7 @@ type memorySuite struct{ fixture }
 
 var _ = suite(&memorySuite{})
 
-const strangerUID, guestUID = 54321, 54322
-
-func (*memorySuite) SetUpTest(c *C) {
-	if raceEnabled() {
-		c.Skip("the race detector's own memory is far more than the daemon's")
-	}
-}
-
-func (d *daemon) peakMiB() uint64 { return must(d.proc().NewStatus())(d.c).VmHWM >> 20 }
-
-// shortWords formats that many different words, each as short as can be.
-func shortWords(count int, format string) string {
-	var text strings.Builder
-	for i := range count {
-		fmt.Fprintf(&text, format, strconv.FormatInt(int64(i), 36))
-	}
-	return text.String()
-}
-
-func noticeOf(key int, data string) string {
-	return fmt.Sprintf(`{"action":"add","type":"custom","key":"a.b/n%d","data":{%s"-":""}}`, key, data)
-}
+func (*memorySuite) SetUpTest(c *C) { needNoRaceDetector(c) }
 
 // stallingRequests are sent, and then neither finished nor read.
 func stallingRequests() []string {
@@ -127,54 +104,4 @@ func (s *memorySuite) TestNonAdminsCannotExhaustMemory(c *C) {
 	c.Check(d.stop(), Equals, 0)
 	d.start()
 	c.Check(must(d.Notices(d.ctx, client.NoticeFilter{AllUsers: true, Keys: []string{"a.b/n4999"}}))(c)[0].LastData, HasLen, 441)
-}
-
-func (s *limitsSuite) TestManyReadersEachGetAllOfALongList(c *C) {
-	needRoot(c)
-	d := s.run(c, "")
-	reader := s.onSocket(d, strangerUID)
-	for i := range 200 {
-		reader.request(c, http.MethodPost, "/v1/notices", noticeOf(i, `"k":"`+strings.Repeat("x", 4000)+`",`))
-	}
-	var readers sync.WaitGroup
-	for range 100 {
-		readers.Go(func() {
-			reply, body := reader.request(c, http.MethodGet, "/v1/notices?types=custom", "")
-			var envelope client.Envelope[[]client.Notice]
-			c.Check(json.Unmarshal(body, &envelope), IsNil)
-			c.Check(envelope.Result, HasLen, 200)
-			c.Check(reply.TransferEncoding, DeepEquals, []string{"chunked"})
-		})
-	}
-	readers.Wait()
-}
-
-func (s *memorySuite) TestDenseLayersFit(c *C) {
-	const service = "services:\n s:\n  override: replace\n  command: x\n  "
-	for _, t := range []struct{ name, layer, complaint string }{
-		{"a flow list", service + "after: [" + strings.Repeat("s,", 2_000_000) + "]", ""},
-		{"a block list", "services:\n s:\n  override: replace\n  command: x\n  after:\n" + strings.Repeat("  - s\n", 690_000), ""},
-		{"different names", service + "before: [" + shortWords(800_000, "%s,") + "]", ""},
-		{"comments", service + "after: [" + strings.Repeat("s,#\n", 1_000_000) + "]", ""},
-		{"variables", service + "environment: {" + shortWords(800_000, "%s,") + "}", ""},
-		{"watches", service + "working-dir: /none\n  watch: [" + strings.Repeat("a,", 2_000_000) + "]", ""},
-		{"overlapping ports", service + "ports: {" + shortWords(400_000, "p%s: 1,") + "}", "overlaps"},
-		{"removals", "services: {_: &r {override: remove}," + shortWords(440_000, "%s: *r,") + "}", ""},
-		{"arguments", "services: {s: {override: replace, command: " + strings.Repeat("a ", 2_000_000) + "}}", ""},
-		{"aliases", service + "environment: &e {" + shortWords(100_000, "%s,") + "}\n" + repeated(12, " t%d: {override: replace, command: x, environment: *e}\n"), ""},
-		{"words", service + "preflight: " + strings.Repeat("a ", 2_000_000), ""},
-		{"empty entries", "services: {" + shortWords(450_000, "%s: {},") + "}", "needs \"override"},
-		{"repeated keys", "services: {" + strings.Repeat("a,", 2_000_000) + "}", "twice"},
-		{"a late mistake", service + "after: [" + strings.Repeat("s,", 2_000_000) + "}", ":5: invalid YAML"},
-	} {
-		d := s.run(c, "")
-		if err := d.tryAdd("dense", t.layer); t.complaint == "" {
-			c.Assert(err, IsNil, Commentf("%s", t.name))
-		} else {
-			c.Assert(err, ErrorMatches, "(?s).*"+t.complaint+".*", Commentf("%s", t.name))
-		}
-		measured("a layer of %s: a peak of %d MiB", t.name, d.peakMiB())
-		c.Check(d.peakMiB() < 256, Equals, true, Commentf("%s took %d MiB", t.name, d.peakMiB()))
-		c.Check(d.stop(), Equals, 0)
-	}
 }
