@@ -140,10 +140,10 @@ func plainCheckError(c client.CheckInfo, problem string) string {
 	return strings.TrimRight(escapeLines(first)+"\n"+quote(rest), "\n")
 }
 
-// isFailing looks past Failures, which a restart sets back to zero.
+// isFailing also reads ConsecutiveFailures, as a restart sets Failures back to zero.
 func isFailing(c client.CheckInfo) bool {
-	return c.ChangeID != "" &&
-		(c.Status == client.CheckDown || c.Failures > 0 || c.ConsecutiveFailures != nil && *c.ConsecutiveFailures > 0)
+	lastFailed := c.Failures > 0 || c.ConsecutiveFailures != nil && *c.ConsecutiveFailures > 0
+	return c.ChangeID != "" && (c.Status == client.CheckDown || lastFailed)
 }
 
 // checkError returns why a check is failing, if it is.
@@ -185,7 +185,7 @@ func (a *app) checkLog(ctx context.Context, c client.CheckInfo) ([]string, error
 }
 
 // shortenError fits an error to its cell. The diagnosis of a refused
-// connection is spared: it ends with the answer, the port that is listening.
+// connection gets more room, as it ends with the port that is listening.
 func shortenError(problem, changeID string) string {
 	limit := 70
 	if strings.Contains(problem, "connection refused; service ") {
@@ -275,36 +275,4 @@ func (a *app) changeChecks(change func(*client.Client, context.Context, ...strin
 		}
 		return nil
 	}
-}
-
-var healthCommand = command{
-	name: "health", usage: "[CHECK...]", maxArgs: many,
-	summary: "Say whether any health check is down",
-	details: `This prints "healthy" and exits 0, or "unhealthy" and exits 1. As JSON or YAML
-it exits 0 either way. The level "ready" takes in the "alive" checks too.`,
-	example:   "pebble health --level alive",
-	completes: []argKind{checkArg},
-	setup: func(a *app, flags *flagSet) action {
-		var filter client.CheckFilter
-		flags.level(&filter.Level)
-		format := flags.format()
-		return func(ctx context.Context, names []string) error {
-			filter.Names = names
-			healthy, err := a.client.Healthy(ctx, filter)
-			if err == nil {
-				a.remarkUnknown(ctx, checkArg, names)
-			}
-			switch {
-			case err != nil:
-				return err
-			case *format != formatText:
-				return a.printData(*format, client.Health{Healthy: healthy})
-			case !healthy:
-				a.println("unhealthy")
-				return exitCode(1)
-			}
-			a.println("healthy")
-			return nil
-		}
-	},
 }

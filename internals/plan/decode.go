@@ -49,14 +49,14 @@ func (d *decoder) fault(node textfile.Node, at place, format string, args ...any
 	}
 }
 
-func (d *decoder) misreading(node textfile.Node, at place, cause string) {
+func (d *decoder) valueFault(node textfile.Node, at place, cause string) {
 	if len(d.errs) < maxErrors {
 		d.misread[at] = true
 	}
 	d.fault(node, at, "%s", cause)
 }
 
-func (d *decoder) remember(key textfile.Node, at place) {
+func (d *decoder) recordPosition(key textfile.Node, at place) {
 	if len(d.positions) < maxPositions {
 		d.positions[at] = Position{d.file, key.Line}
 	}
@@ -80,12 +80,13 @@ func (d *decoder) decode(node textfile.Node, v reflect.Value, at place) {
 		v = v.Elem()
 	}
 	_, custom := v.Addr().Interface().(scalar)
+	isCollection := v.Kind() == reflect.Struct || v.Kind() == reflect.Map || v.Kind() == reflect.Slice
 	switch {
-	case custom || v.Kind() != reflect.Struct && v.Kind() != reflect.Map && v.Kind() != reflect.Slice:
+	case custom || !isCollection:
 		if node.Kind != yaml.ScalarNode {
-			d.misreading(node, at, "must be a single value, not a list or a map")
+			d.valueFault(node, at, "must be a single value, not a list or a map")
 		} else if err := decodeScalar(node.Node, v); err != nil {
-			d.misreading(node, at, err.Error())
+			d.valueFault(node, at, err.Error())
 		}
 	case v.Kind() == reflect.Slice:
 		d.decodeList(node, v, at)
@@ -112,7 +113,7 @@ func (d *decoder) decodeList(node textfile.Node, v reflect.Value, at place) {
 			d.decode(item, v.Index(v.Len()-1), at)
 		}
 	}
-	if v.Len() < v.Cap()/2 { // nulls are free of the budget, so they must keep no room
+	if v.Len() < v.Cap()/2 { // the budget does not cover room for nulls, so give it back
 		v.Set(reflect.AppendSlice(reflect.Zero(v.Type()), v))
 	}
 }
@@ -129,7 +130,7 @@ func (d *decoder) decodeMap(node textfile.Node, v reflect.Value, at place) {
 			continue
 		}
 		if v.Type().Elem().Kind() == reflect.Pointer {
-			d.remember(key, here)
+			d.recordPosition(key, here)
 		}
 		if isSection && isNull(value) {
 			d.fault(key, here, "has no keys (to drop it, write \"override: remove\")")
@@ -138,19 +139,19 @@ func (d *decoder) decodeMap(node textfile.Node, v reflect.Value, at place) {
 		element := reflect.New(v.Type().Elem()).Elem()
 		d.decode(value, element, here)
 		if isSection && v.Len() >= MaxEntries {
-			element = d.share(element)
+			element = d.deduplicate(element)
 		}
 		v.SetMapIndex(reflect.ValueOf(key.Value), element)
 	}
 }
 
-var shareSeed = maphash.MakeSeed()
+var entrySeed = maphash.MakeSeed()
 
-// share returns an earlier entry that says the same, if there is one. Only the
+// deduplicate returns an earlier entry that says the same, if there is one. Only the
 // plan's entries are limited, so a layer may have half a million removals.
-func (d *decoder) share(entry reflect.Value) reflect.Value {
+func (d *decoder) deduplicate(entry reflect.Value) reflect.Value {
 	text, _ := json.Marshal(entry.Interface()) // it only finds a candidate
-	hash := maphash.Bytes(shareSeed, text)
+	hash := maphash.Bytes(entrySeed, text)
 	if earlier, ok := d.surplus[hash]; ok && reflect.DeepEqual(earlier.Interface(), entry.Interface()) {
 		return earlier
 	}
@@ -169,7 +170,7 @@ func (d *decoder) decodeStruct(node textfile.Node, v reflect.Value, at place) {
 			continue
 		}
 		here := at.child(key.Value)
-		d.remember(key, here)
+		d.recordPosition(key, here)
 		d.decode(value, v.FieldByIndex(index), here)
 	}
 }

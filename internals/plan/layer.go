@@ -224,8 +224,8 @@ type Ready struct {
 	Timeout *time.Duration `yaml:"timeout,omitempty"`
 }
 
-func (r *Ready) ways() int {
-	return count(r.Check != "", r.Port != "", r.Notify, r.Delay != nil)
+func (r *Ready) kinds() int {
+	return countTrue(r.Check != "", r.Port != "", r.Notify, r.Delay != nil)
 }
 
 // Level is the health level that a check belongs to.
@@ -348,7 +348,7 @@ type Pairing struct {
 	Mode PairingMode `yaml:"mode,omitempty"`
 }
 
-func count(conditions ...bool) (n int) {
+func countTrue(conditions ...bool) (n int) {
 	for _, holds := range conditions {
 		if holds {
 			n++

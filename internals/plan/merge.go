@@ -49,7 +49,7 @@ func mergeInto(dst, src reflect.Value) {
 	case src.Kind() == reflect.Pointer && src.Elem().Kind() == reflect.Struct:
 		merged := reflect.New(src.Type().Elem())
 		merged.Elem().Set(dst.Elem())
-		if ready, ok := src.Interface().(*Ready); ok && ready.ways() > 0 {
+		if ready, ok := src.Interface().(*Ready); ok && ready.kinds() > 0 {
 			// A service has one way to be ready, so a new one displaces the old.
 			merged = reflect.ValueOf(&Ready{Timeout: dst.Interface().(*Ready).Timeout})
 		}
@@ -209,7 +209,7 @@ func (c *Check) finished() *Check {
 	return &done
 }
 
-func asItIs[T any](e *T) *T { return e }
+func unchanged[T any](e *T) *T { return e }
 
 func orDefault[T any](value *T, fallback T) T {
 	if value == nil {

@@ -108,10 +108,10 @@ func (p *Plan) derive(layers, touched []*Layer) (*Plan, error) {
 	var changed changedEntries
 	next.Services, changed.services = mergeSection(p.Services, layers, touched, servicesOf, p.Environ.finish)
 	var rewritten []string
-	next.writtenChecks, rewritten = mergeSection(p.writtenChecks, layers, touched, func(l *Layer) map[string]*Check { return l.Checks }, asItIs)
+	next.writtenChecks, rewritten = mergeSection(p.writtenChecks, layers, touched, func(l *Layer) map[string]*Check { return l.Checks }, unchanged)
 	next.Checks, changed.checks = update(p.Checks, rewritten, func(name string) *Check { return next.writtenChecks[name].finished() })
-	next.LogTargets, _ = mergeSection(p.LogTargets, layers, touched, func(l *Layer) map[string]*LogTarget { return l.LogTargets }, asItIs)
-	next.Workloads, changed.workloads = mergeSection(p.Workloads, layers, touched, func(l *Layer) map[string]*Workload { return l.Workloads }, asItIs)
+	next.LogTargets, _ = mergeSection(p.LogTargets, layers, touched, func(l *Layer) map[string]*LogTarget { return l.LogTargets }, unchanged)
+	next.Workloads, changed.workloads = mergeSection(p.Workloads, layers, touched, func(l *Layer) map[string]*Workload { return l.Workloads }, unchanged)
 	for _, layer := range layers {
 		next.Pairing.Mode = cmp.Or(layer.Pairing.Mode, next.Pairing.Mode)
 	}

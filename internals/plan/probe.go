@@ -85,7 +85,7 @@ func (r *resolver) resolveProbe(name string, c *Check) *Probe {
 		owners = append(owners, binding.Service)
 	}
 	switch {
-	case count(c.HTTP != nil, c.TCP != nil, c.Exec != nil) != 1:
+	case countTrue(c.HTTP != nil, c.TCP != nil, c.Exec != nil) != 1:
 		r.fault(at, `must have exactly one of "http", "tcp" and "exec" (changing its kind takes "override: replace")`)
 	case c.HTTP != nil:
 		p.Kind = HTTPProbe

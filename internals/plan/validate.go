@@ -111,7 +111,7 @@ func (r *reporter) validatePatterns(at place, patterns []string) {
 }
 
 func (r *reporter) validateReady(at place, ready *Ready) {
-	if ready.ways() > 1 {
+	if ready.kinds() > 1 {
 		r.fault(at, "must have only one of check, port, notify and delay")
 	}
 	r.notNegative(at.child("delay"), ready.Delay)

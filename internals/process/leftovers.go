@@ -148,7 +148,8 @@ func (s search) leftovers() map[proc.Stat]*Group {
 		spared[st.PID] = true
 	}
 	left := withDescendants(proc.Stats(), func(st proc.Stat) (*Group, bool) {
-		if spared[st.PID] || Ticks(st.Started) < s.Began || st.Group == unix.Getpgrp() || st.Parent == os.Getpid() {
+		isOurs := st.Group == unix.Getpgrp() || st.Parent == os.Getpid()
+		if spared[st.PID] || Ticks(st.Started) < s.Began || isOurs {
 			return nil, true
 		}
 		group := cmp.Or(s.found[identityOf(st)], s.byGroup(st), s.byMark(st))

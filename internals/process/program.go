@@ -133,7 +133,8 @@ func (s Spec) checkScript(line string, depth int) error {
 	interpreter := words[0]
 	err := s.checkProgram(interpreter, depth+1)
 	// The kernel would start env, but only for it to fail.
-	if err == nil && len(words) == 2 && (interpreter == "/usr/bin/env" || interpreter == "/bin/env") && s.envLacks(words[1]) {
+	isEnv := interpreter == "/usr/bin/env" || interpreter == "/bin/env"
+	if err == nil && isEnv && len(words) == 2 && s.envLacks(words[1]) {
 		interpreter, err = words[1], exec.ErrNotFound
 	}
 	switch {

@@ -28,9 +28,12 @@ type Query struct {
 	Grep  *regexp.Regexp
 }
 
-// Omits reports whether Since or Grep leaves an entry out. A gap is always told.
+// Omits reports whether Since or Grep leaves an entry out. Grep never leaves out the mark of a gap.
 func (q Query) Omits(e Entry) bool {
-	return e.Time.Before(q.Since) || q.Grep != nil && e.Message != Truncated && !q.Grep.MatchString(e.Message)
+	if e.Time.Before(q.Since) {
+		return true
+	}
+	return q.Grep != nil && e.Message != Truncated && !q.Grep.MatchString(e.Message)
 }
 
 // depth is how many of a service's newest lines may be needed, or -1 for all.

@@ -1,6 +1,7 @@
 package identstate
 
 import (
+	"cmp"
 	"crypto/x509"
 	"errors"
 	"slices"
@@ -30,7 +31,7 @@ func newSnapshot(identities map[string]*Identity) *snapshot {
 // lessPrivileged settles a credential that two identities share, always the same way
 // and on the safe side.
 func lessPrivileged(id, rival *Identity) *Identity {
-	if rival != nil && (rival.Access < id.Access || rival.Access == id.Access && rival.Name < id.Name) {
+	if rival != nil && cmp.Or(cmp.Compare(rival.Access, id.Access), cmp.Compare(rival.Name, id.Name)) < 0 {
 		return rival
 	}
 	return id

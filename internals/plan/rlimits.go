@@ -97,7 +97,9 @@ func (r *reporter) validateLimits(at place, s *Service) {
 		}
 	}
 	for _, group := range s.Groups {
-		if id, err := strconv.ParseInt(group, 10, 64); group == "" || err == nil && (id < 0 || id >= 1<<32-1) {
+		id, err := strconv.ParseInt(group, 10, 64)
+		outOfRange := err == nil && (id < 0 || id >= 1<<32-1)
+		if group == "" || outOfRange {
 			r.fault(at.child("groups"), "has %q, which is neither the name nor the id of a group", group)
 		}
 	}
