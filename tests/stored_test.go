@@ -60,7 +60,11 @@ func (s *storedSuite) SetUpSuite(c *C) {
 		  up: {override: replace, startup: disabled, period: 1h, exec: {command: "true"}}`, "--persist-layers")
 	d.add("charm", "services: {web: {override: merge, environment: {MODE: fast}}}")
 	d.add("extra", "services: {spare: {override: replace, command: sleep 1}}")
+	d.add("keys", `services: {
+		 nightly: {override: replace, type: oneshot, startup: enabled, command: "true", cron: "0 3 * * *", job-timeout: 1h, umask: "027"},
+		 spare: {override: merge, ports: {http: 8080}, listen: [http], limits: {nofile: 4096}, update: {order: start-first, on-failure: rollback}}}`)
 	d.try(d.Replan(d.ctx))
+	c.Assert(d.Signal(d.ctx, "SIGCONT", "web"), IsNil)
 	must(d.StartChecks(d.ctx, "up"))(c)
 	must(d.StopChecks(d.ctx, "up"))(c)
 	d.cli("exec", "true")
