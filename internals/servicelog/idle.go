@@ -63,7 +63,7 @@ func (p *idlePipes) wakeAll(fd uintptr) bool {
 	var events [32]unix.EpollEvent
 	for {
 		n, err := unix.EpollWait(int(fd), events[:], 0)
-		if n <= 0 && err != unix.EINTR { //nolint:errorlint // a bare errno
+		if n <= 0 && err != unix.EINTR {
 			return false
 		}
 		for _, event := range events[:max(n, 0)] {

@@ -138,8 +138,6 @@ func (c *Core) askStart(s *service, r *request, d decision, with cohort) bool {
 		s.goal.request = r.id
 	} else {
 		s.setUp(r, d.cause)
-	}
-	if d.verb != await {
 		s.retry.restarts = nil
 	}
 	c.lookSoon(s) // a stop that this overrules may have kept auto-replan from it

@@ -185,12 +185,12 @@ func (c *Core) failUpdateTasks(s *service, err error) {
 // judgeTasks ends the tasks whose answer can be read off the service.
 func (c *Core) judgeTasks(s *service) {
 	for _, t := range s.openTasks() {
-		switch {
-		case t.kind == kindPreflight:
+		switch t.kind {
+		case kindPreflight:
 			if !t.forUpdate || s.update.approved {
 				c.endTask(t, nil)
 			}
-		case t.kind == client.KindStop:
+		case client.KindStop:
 			c.judgeStop(t)
 		default:
 			c.judgeStart(t)

@@ -130,7 +130,7 @@ type rejectedError struct{ *rejection }
 
 func errRejected(r *rejection) error { return rejectedError{r} }
 
-func (e rejectedError) Error() string { return e.rejection.String() + e.process.output.below() }
+func (e rejectedError) Error() string { return e.String() + e.process.output.below() }
 
 func (r *rejection) String() string {
 	if r.kind == wasRolledBack {

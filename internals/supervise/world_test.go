@@ -465,11 +465,12 @@ func (w *world) behave(p *fakeProcess) {
 	case "writes":
 		w.after(10*time.Millisecond, func() { w.write(p.service.name, fmt.Sprint(p.id)) })
 	}
-	if p.config.Job && (p.manner != "hangs" || p.config.JobTimeout == 0) {
+	switch {
+	case p.config.Job && (p.manner != "hangs" || p.config.JobTimeout == 0):
 		w.exitAfter(p, pick(w.random, 60*time.Millisecond, 60*time.Millisecond, 2500*time.Millisecond), 0, false)
-	} else if p.config.Job {
+	case p.config.Job:
 		w.exitAfter(p, 6*time.Second, 0, false)
-	} else if p.manner != "hangs" {
+	case p.manner != "hangs":
 		w.after(pick(w.random, 60*time.Millisecond, 600*time.Millisecond), func() { w.sayReady(p) })
 	}
 }
