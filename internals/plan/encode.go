@@ -3,6 +3,7 @@ package plan
 import (
 	"fmt"
 	"reflect"
+	"strings"
 
 	"gopkg.in/yaml.v3"
 )
@@ -49,4 +50,20 @@ func encode(v reflect.Value) *yaml.Node {
 
 func quoted(text string) *yaml.Node {
 	return &yaml.Node{Kind: yaml.ScalarNode, Style: yaml.DoubleQuotedStyle, Value: text}
+}
+
+// Variables is the value of an "environment" key.
+type Variables map[string]string
+
+// MarshalYAML quotes the values that yaml would write as a block that reads back
+// differently: those of several lines that begin with a newline or a tab.
+func (v Variables) MarshalYAML() (any, error) {
+	values := make(map[string]any, len(v))
+	for name, value := range v {
+		values[name] = value
+		if strings.Contains(value, "\n") && strings.ContainsAny(value[:1], "\n\t") {
+			values[name] = quoted(value)
+		}
+	}
+	return values, nil
 }

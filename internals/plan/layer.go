@@ -120,10 +120,10 @@ type Service struct {
 	Before   []string `yaml:"before,omitempty"`
 	Requires []string `yaml:"requires,omitempty"`
 
-	Workload    string            `yaml:"workload,omitempty"`
-	Environment map[string]string `yaml:"environment,omitempty"`
-	Account     account.Spec      `yaml:",inline"`
-	WorkingDir  string            `yaml:"working-dir,omitempty"`
+	Workload    string       `yaml:"workload,omitempty"`
+	Environment Variables    `yaml:"environment,omitempty"`
+	Account     account.Spec `yaml:",inline"`
+	WorkingDir  string       `yaml:"working-dir,omitempty"`
 
 	OnSuccess      Action            `yaml:"on-success,omitempty"`
 	OnFailure      Action            `yaml:"on-failure,omitempty"`
@@ -275,11 +275,11 @@ type TCPCheck struct {
 
 // ExecCheck is a check's "exec".
 type ExecCheck struct {
-	Command        string            `yaml:"command,omitempty"`
-	ServiceContext string            `yaml:"service-context,omitempty"`
-	Environment    map[string]string `yaml:"environment,omitempty"`
-	Account        account.Spec      `yaml:",inline"`
-	WorkingDir     string            `yaml:"working-dir,omitempty"`
+	Command        string       `yaml:"command,omitempty"`
+	ServiceContext string       `yaml:"service-context,omitempty"`
+	Environment    Variables    `yaml:"environment,omitempty"`
+	Account        account.Spec `yaml:",inline"`
+	WorkingDir     string       `yaml:"working-dir,omitempty"`
 }
 
 // LogTargetType is the protocol that a log target speaks.
@@ -328,9 +328,9 @@ func (t *LogTarget) InUse() bool {
 
 // Workload is an entry of "workloads": a user and an environment that services share.
 type Workload struct {
-	Override    Override          `yaml:"override,omitempty"`
-	Environment map[string]string `yaml:"environment,omitempty"`
-	Account     account.Spec      `yaml:",inline"`
+	Override    Override     `yaml:"override,omitempty"`
+	Environment Variables    `yaml:"environment,omitempty"`
+	Account     account.Spec `yaml:",inline"`
 }
 
 // PairingMode says how often a client may pair.

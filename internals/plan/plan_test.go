@@ -197,7 +197,7 @@ func (*planSuite) TestMergeRules(c *C) {
 	c.Check(service.Summary, Equals, "kept")
 	c.Check(service.After, DeepEquals, []string{"a", "b", "c"})
 	c.Check(*service.KillDelay, Equals, time.Duration(0))
-	c.Check(service.Environment, DeepEquals, map[string]string{"A": "1", "B": ""})
+	c.Check(service.Environment, DeepEquals, Variables{"A": "1", "B": ""})
 	c.Check(service.Ports, HasLen, 1)
 	c.Check(p.Configs["web"].Ready.Kind, Equals, ReadyByPort)
 	c.Check(p.Configs["web"].Ready.Wait, Equals, 9*time.Second)
@@ -299,5 +299,13 @@ func (*planSuite) TestOrder(c *C) {
 			got = append(got, fmt.Sprintf("%s%v", place.Name, place.Follows))
 		}
 		c.Check(strings.Join(got, " "), Equals, t.want, Commentf("%s", t.promise))
+	}
+}
+
+func (*planSuite) TestAPrintedValueReadsBackTheSame(c *C) {
+	for _, value := range []string{"\nx", "\n", "\ta\nb", " a\nb", "a\nb\n\n", "\ta", ""} {
+		first := mustStack(c, web(fmt.Sprintf("environment: {V: %q}", value)))
+		second := mustStack(c, printed(c, first))
+		c.Check(second.Services["web"].Environment["V"], Equals, value)
 	}
 }
