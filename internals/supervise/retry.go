@@ -85,6 +85,13 @@ func (s *service) isTimer(last *exit) bool {
 	return last.clean() && s.config.Backoff.Delay >= timerDelay
 }
 
+// countRestart is called at the spawn, which a requirement may put off well past the backoff.
+func (r *retry) countRestart(limit plan.RestartLimit, now time.Time) {
+	if limit.Count > 0 {
+		r.restarts = append(r.restarts[max(0, len(r.restarts)+1-limit.Count):], now)
+	}
+}
+
 // atRestartLimit reports whether the service has had all the automatic restarts that it may.
 func (c *Core) atRestartLimit(s *service) bool {
 	limit, times := s.config.RestartLimit, s.retry.restarts
@@ -120,9 +127,6 @@ func (c *Core) advanceBackoff(s *service) bool {
 		c.backOff(s, s.config.Backoff)
 	case c.due(r.deadline()):
 		r.state = retryDue
-		if count := s.config.RestartLimit.Count; count > 0 {
-			r.restarts = append(r.restarts[max(0, len(r.restarts)+1-count):], c.now)
-		}
 	default:
 		return false
 	}

@@ -125,6 +125,12 @@ func (*simulatorSuite) TestRandomHistories(c *C) {
 	}
 }
 
+// The first 300,000 seeds never reach this history.
+func (*simulatorSuite) TestARestartThatARequirementPutsOffCountsWhenItSpawns(c *C) {
+	_, broken := newHistory(312964).run(false)
+	c.Check(broken, Equals, "")
+}
+
 func (*simulatorSuite) TestASeedReplaysExactly(c *C) {
 	for seed := range uint64(30) {
 		first, _ := newHistory(seed).run(true)
