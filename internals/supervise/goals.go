@@ -119,6 +119,7 @@ func (c *Core) applyDecision(r *request, s *service, d decision, with cohort) {
 		t.owns = true
 	default:
 		t := c.addTask(r, s, client.KindStart)
+		t.forUpdate = d.verb == restart && s.update != nil // its process exited in the middle of one
 		t.owns = c.askStart(s, r, d, with)
 		c.sayNothingToStart(t)
 	}
@@ -173,7 +174,7 @@ func (c *Core) askStart(s *service, r *request, d decision, with cohort) bool {
 		s.next.oldConfig = nil
 	}
 	if s.retry.pending() {
-		s.retry.state = retryDue
+		s.retry.state = retryCutShort
 	}
 	s.outcome = outcome{}
 	if s.work != nil && s.work.config == nil {

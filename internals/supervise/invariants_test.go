@@ -398,8 +398,13 @@ func (w *world) differenceFromPlan() string {
 
 // checkAtRest holds once the faults have ceased, with no further request.
 func (w *world) checkAtRest() {
-	if len(w.changes)+len(w.tasks)+len(w.core.requests)+len(w.core.work)+len(w.core.vacating)+len(w.core.nextTurns) > 0 {
+	if len(w.changes)+len(w.tasks)+len(w.core.requests)+len(w.core.vacating)+len(w.core.nextTurns) > 0 {
 		violated("at rest, something is kept for a request")
+	}
+	for _, s := range w.core.work {
+		if s.retry.state != retryDue { // one that can never start reads its files for each try
+			violated("at rest, work is kept for %s", s.name)
+		}
 	}
 	for name, s := range w.core.services {
 		processes := w.service(name).processes

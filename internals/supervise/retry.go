@@ -41,7 +41,8 @@ const (
 	noRetry     retryState = iota
 	retryNeeded            // the backoff begins once the last process has gone
 	backingOff
-	retryDue // the backoff is over, and the spawn has yet to come
+	retryDue      // the backoff is over, and the spawn has yet to come
+	retryCutShort // as retryDue, but a request ended the backoff, so restart-limit does not count it
 )
 
 // pending reports whether a backoff has yet to end.

@@ -125,10 +125,15 @@ func (*simulatorSuite) TestRandomHistories(c *C) {
 	}
 }
 
-// The first 300,000 seeds never reach this history.
-func (*simulatorSuite) TestARestartThatARequirementPutsOffCountsWhenItSpawns(c *C) {
-	_, broken := newHistory(312964).run(false)
-	c.Check(broken, Equals, "")
+// Each of these reaches a case that the quick share of seeds does not.
+func (*simulatorSuite) TestRareHistories(c *C) {
+	for seed, what := range map[uint64]string{
+		312964: "a requirement puts off a restart that restart-limit counts",
+		379934: "two restarts come just after an exit in the middle of an update",
+	} {
+		_, broken := newHistory(seed).run(false)
+		c.Check(broken, Equals, "", Commentf("SEED=%d: %s", seed, what))
+	}
 }
 
 func (*simulatorSuite) TestASeedReplaysExactly(c *C) {

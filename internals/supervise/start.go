@@ -99,7 +99,7 @@ func (c *Core) spawn(s *service, config *plan.Effective, how nextStart) {
 	}
 	if s.tried == nil || s.tried.Hash != config.Hash {
 		s.retry.startOver()
-	} else if s.retry.state == retryDue && !p.requested {
+	} else if s.retry.state == retryDue {
 		s.retry.countRestart(s.config.RestartLimit, c.now)
 	}
 	// A rejection ends when its config is started after all, unless a preflight still fails on it.

@@ -339,6 +339,7 @@ func (w *world) record(effect Effect) {
 		t := &fakeTask{change: w.changes[e.Request], kind: e.Kind, began: w.now}
 		if _, name, named := strings.Cut(e.Summary, `"`); named {
 			t.service = w.service(name[:1])
+			t.service.automaticAt = -1 // an automatic replan clears the count, as any request does
 		}
 		t.change.tasks++
 		w.tasks[e.Task] = t
