@@ -72,13 +72,13 @@ func sayReady() {
 
 // review is the part of an AdmissionReview that matters here.
 type review struct {
-	APIVersion string   `json:"apiVersion"`
-	Kind       string   `json:"kind"`
-	Request    *verdict `json:"request,omitempty"`
-	Response   *verdict `json:"response,omitempty"`
+	APIVersion string     `json:"apiVersion"`
+	Kind       string     `json:"kind"`
+	Request    *admission `json:"request,omitempty"`
+	Response   *admission `json:"response,omitempty"`
 }
 
-type verdict struct {
+type admission struct {
 	UID     string `json:"uid"`
 	Allowed bool   `json:"allowed"`
 }
@@ -90,7 +90,7 @@ func validate(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")
-	answer := review{APIVersion: asked.APIVersion, Kind: asked.Kind, Response: &verdict{asked.Request.UID, true}}
+	answer := review{APIVersion: asked.APIVersion, Kind: asked.Kind, Response: &admission{asked.Request.UID, true}}
 	if err := json.NewEncoder(w).Encode(answer); err != nil {
 		log.Printf("cannot answer: %v", err)
 	}

@@ -2,7 +2,6 @@ package files_test
 
 import (
 	"bytes"
-	"errors"
 	"io"
 	"io/fs"
 	"os"
@@ -19,6 +18,7 @@ import (
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/files"
+	"github.com/pebble/pebble/internals/testutil"
 )
 
 func Test(t *testing.T) { TestingT(t) }
@@ -80,7 +80,7 @@ func (s *filesSuite) TestWriteReplacesAtomically(c *C) {
 
 	large := bytes.Repeat([]byte("new"), 2<<20)
 	c.Assert(files.Write(client.WriteFile{Path: s.path("f")}, bytes.NewBuffer(large)), IsNil)
-	c.Check(s.content(c, "f") == string(large), Equals, true)
+	c.Check(s.content(c, "f"), testutil.SameText, string(large))
 	c.Check(s.mode(c, "f"), Equals, "-rw-r--r--")
 	c.Check(s.names(c, "", ""), Equals, "f")
 	c.Check(iotest.TestReader(earlier, []byte("old")), IsNil)
@@ -199,7 +199,7 @@ func (s *filesSuite) TestRemove(c *C) {
 	c.Check(files.Remove(client.RemovePath{Path: s.path("tree/f")}), IsNil)
 	c.Check(files.Kind(files.Remove(client.RemovePath{Path: s.path("tree/f")})), Equals, client.ErrorKindNotFound)
 	c.Check(files.Remove(client.RemovePath{Path: s.path("tree")}), ErrorMatches, ".*: directory not empty")
-	c.Check(errors.Is(files.Remove(client.RemovePath{Path: "no-such-file"}), files.ErrRelative), Equals, true)
+	c.Check(files.Remove(client.RemovePath{Path: "no-such-file"}), testutil.ErrorIs, files.ErrRelative)
 	for range 2 {
 		c.Check(files.Remove(client.RemovePath{Path: s.path("tree"), Recursive: true}), IsNil)
 	}
@@ -226,7 +226,7 @@ func (s *filesSuite) TestList(c *C) {
 	c.Check(file.Path, Equals, s.path("a.txt"))
 	c.Check(*file.Size, Equals, int64(5))
 	c.Check(file.Permissions, Equals, client.Permissions("064"))
-	c.Check(file.LastModified.Equal(time.Unix(1e9, 0)), Equals, true)
+	c.Check(file.LastModified.Equal(time.Unix(1e9, 0)), Equals, true, Commentf("%v", file.LastModified))
 	c.Check(file.UserID, Equals, os.Getuid())
 
 	c.Check(s.names(c, "", "[al]*"), Equals, "a.txt link")

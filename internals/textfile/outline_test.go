@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"gopkg.in/yaml.v3"
+
+	"github.com/pebble/pebble/internals/testutil"
 )
 
 // describe writes out all that a reader of the documents can learn.
@@ -70,8 +72,10 @@ func FuzzOutline(f *testing.F) {
 func TestOutlineOfShuffledSyntax(t *testing.T) {
 	pieces := strings.Split("a|b|é|1|~|<<| | |  |\t|\n|\n|\n |\n  |\n    |\u2028|\u0085|: |: |:|- |- |-|? |,|, |[|]|{|}|'|\"|\\|\\n|#| #c|&x |*x|! |!!str |!t |---|...|>|>+|>1|%", "|")
 	pieces = append(pieces, "|", "|-", "|2")
-	random := rand.New(rand.NewPCG(1, 2))
-	for i := 0; i < 30000 && !t.Failed(); i++ {
+	const seed = 1
+	t.Logf("seed %d", seed)
+	random := rand.New(rand.NewPCG(seed, 2))
+	for i := 0; i < testutil.Rounds(30000) && !t.Failed(); i++ {
 		text := ""
 		if i%2 == 0 {
 			text = outlineSeeds[random.IntN(len(outlineSeeds))]

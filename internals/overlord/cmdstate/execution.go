@@ -112,7 +112,7 @@ func (e *execution) connect(name client.ExecSocket, upgrade func() (*websocket.C
 // ctx aborts it.
 func (e *execution) run(ctx context.Context) (exitCode int, err error) {
 	var p *process.Process
-	var pipes *plumbing
+	var pipes *commandIO
 	if err = e.awaitStreams(ctx); err == nil {
 		p, pipes, err = e.spawn()
 	}
@@ -163,10 +163,10 @@ func (e *execution) awaitStreams(ctx context.Context) error {
 	return nil
 }
 
-func (e *execution) spawn() (*process.Process, *plumbing, error) {
+func (e *execution) spawn() (*process.Process, *commandIO, error) {
 	spec := e.cmd.spec()
-	pipes := &plumbing{}
-	defer pipes.closeFarEnds()
+	pipes := &commandIO{}
+	defer pipes.closeCommandEnds()
 	if err := pipes.connect(e.cmd, &spec); err != nil {
 		pipes.close()
 		return nil, nil, fmt.Errorf("cannot set up the command's input and output: %w", err)
@@ -182,7 +182,7 @@ func (e *execution) spawn() (*process.Process, *plumbing, error) {
 // supervise waits for the leader to exit and for its output to be sent, and
 // reports whether both happened before ctx ended. If not it kills the group,
 // and waits only a bounded time for the group, its pipes and the client.
-func (e *execution) supervise(ctx context.Context, p *process.Process, pipes *plumbing, senders *sync.WaitGroup) (completed bool) {
+func (e *execution) supervise(ctx context.Context, p *process.Process, pipes *commandIO, senders *sync.WaitGroup) (completed bool) {
 	sent := make(chan struct{})
 	go func() {
 		senders.Wait()

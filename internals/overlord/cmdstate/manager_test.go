@@ -27,6 +27,7 @@ import (
 	"github.com/pebble/pebble/internals/overlord/state"
 	"github.com/pebble/pebble/internals/process"
 	"github.com/pebble/pebble/internals/store"
+	"github.com/pebble/pebble/internals/testutil"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -149,7 +150,7 @@ func readAll(c *C, conn *websocket.Conn) string { return readUntil(c, conn, "") 
 func readPid(c *C, conn *websocket.Conn) int {
 	pid, err := strconv.Atoi(strings.TrimSpace(readUntil(c, conn, "\n")))
 	c.Assert(err, IsNil)
-	c.Assert(pid > 1, Equals, true)
+	c.Assert(pid, testutil.Above, 1)
 	return pid
 }
 
@@ -185,7 +186,7 @@ func (s *execSuite) TestOutputAndExitCode(c *C) {
 func (s *execSuite) TestLargeInputComesBackWhole(c *C) {
 	r, input := s.shell(c, "cat", client.ExecRequest{}), strings.Repeat("0123456789\n", 400000)
 	go feed(c, r.stdio, input)
-	c.Check(readAll(c, r.stdio) == input, Equals, true)
+	c.Check(readAll(c, r.stdio), testutil.SameText, input)
 	c.Check(r.exitCode(c), Equals, 0)
 }
 
@@ -198,6 +199,7 @@ func (s *execSuite) TestUnreadInputBlocksNobody(c *C) {
 }
 
 func (s *execSuite) TestBackgroundChildNeitherDelaysNorDies(c *C) {
+	testutil.SkipIfShort(c)
 	for _, terminal := range []bool{false, true} {
 		r := s.shell(c, "sleep 60 & echo $!; read go; head -c 300000 /dev/zero", client.ExecRequest{Terminal: terminal})
 		child := readPid(c, r.stdio)
@@ -215,6 +217,7 @@ func (s *execSuite) TestOutputThatPassesThroughAChildIsKept(c *C) {
 }
 
 func (s *execSuite) TestBackgroundChildMayGoOnWriting(c *C) {
+	testutil.SkipIfShort(c)
 	dir := c.MkDir()
 	r := s.shell(c, "(until [ -e go ]; do sleep 0.01; done; seq 100000 && touch done) &", client.ExecRequest{WorkingDir: dir})
 	readAll(c, r.stdio)
@@ -224,6 +227,7 @@ func (s *execSuite) TestBackgroundChildMayGoOnWriting(c *C) {
 }
 
 func (s *execSuite) TestTalkativeBackgroundChildCannotGoOnForEver(c *C) {
+	testutil.SkipIfShort(c)
 	r := s.shell(c, "yes & read go", client.ExecRequest{})
 	readUntil(c, r.stdio, "y")
 	feed(c, r.stdio, "\n")
@@ -242,6 +246,7 @@ func (s *execSuite) TestTimeoutEndsTheGroup(c *C) {
 }
 
 func (s *execSuite) TestTimeoutDoesNotWaitForAClientThatDoesNotRead(c *C) {
+	testutil.SkipIfShort(c)
 	_, failure := s.shell(c, "yes", client.ExecRequest{Timeout: client.Duration(200 * time.Millisecond)}).wait(c)
 	c.Check(failure, Matches, "(?s).*timed out.*")
 }
@@ -259,7 +264,7 @@ func (s *execSuite) TestCutShortKillsTheGroup(c *C) {
 		eventually(c, "the child has gone", func() bool { return !alive(child) })
 	}
 	_, _, err := s.m.Exec(client.ExecRequest{Command: []string{"true"}, WorkingDir: "/"}, cmdstate.Defaults{})
-	c.Check(errors.Is(err, cmdstate.ErrStopped), Equals, true)
+	c.Check(err, testutil.ErrorIs, cmdstate.ErrStopped)
 }
 
 // Either leader would exit if it were let know that its stream has broken.
@@ -288,6 +293,7 @@ func (s *execSuite) TestALostClientWithNoControlSocket(c *C) {
 }
 
 func (s *execSuite) TestABrokenStreamAloneOnlyEndsTheInput(c *C) {
+	testutil.SkipIfShort(c)
 	r := s.shell(c, "cat; exit 3", client.ExecRequest{})
 	r.stdio.Close()
 	c.Check(r.exitCode(c), Equals, 3)
@@ -297,7 +303,7 @@ func (s *execSuite) TestGoodbyeLeavesItRunning(c *C) {
 	r := s.shell(c, "cat; head -c 20000000 /dev/zero", client.ExecRequest{})
 	c.Assert(r.control.WriteMessage(websocket.CloseMessage, websocket.FormatCloseMessage(websocket.CloseNormalClosure, "")), IsNil)
 	_, _, err := r.control.ReadMessage()
-	c.Check(websocket.IsCloseError(err, websocket.CloseNormalClosure), Equals, true)
+	c.Check(websocket.IsCloseError(err, websocket.CloseNormalClosure), Equals, true, Commentf("%v", err))
 	s.hangUp()
 	c.Check(r.exitCode(c), Equals, 0)
 }
@@ -396,10 +402,10 @@ func (s *execSuite) TestFailedSpawnStillEndsTheStreams(c *C) {
 func (s *execSuite) TestConnect(c *C) {
 	refuse := func() (*websocket.Conn, error) { return nil, errors.New("not a websocket") }
 	r := s.begin(c, client.ExecRequest{Command: []string{"true"}, WorkingDir: "/", SplitStderr: true}, cmdstate.Defaults{})
-	c.Check(errors.Is(s.m.Connect("999", "stdio", refuse), cmdstate.ErrNotFound), Equals, true)
-	c.Check(errors.Is(s.m.Connect(r.TaskID, "bogus", refuse), cmdstate.ErrNotFound), Equals, true)
+	c.Check(s.m.Connect("999", "stdio", refuse), testutil.ErrorIs, cmdstate.ErrNotFound)
+	c.Check(s.m.Connect(r.TaskID, "bogus", refuse), testutil.ErrorIs, cmdstate.ErrNotFound)
 	other := s.state.Begin(state.ChangeSpec{Kind: client.KindStart}).AddTask(client.KindStart, "")
-	c.Check(errors.Is(s.m.Connect(other.ID(), "stdio", refuse), cmdstate.ErrNotExec), Equals, true)
+	c.Check(s.m.Connect(other.ID(), "stdio", refuse), testutil.ErrorIs, cmdstate.ErrNotExec)
 
 	c.Check(s.m.Connect(r.TaskID, "stdio", refuse), ErrorMatches, ".*: not a websocket")
 	s.dial(c, r, "stdio")

@@ -8,19 +8,19 @@ import (
 	"github.com/pebble/pebble/internals/process"
 )
 
-// plumbing is the pipes and the terminal between the daemon and a command.
-type plumbing struct {
+// commandIO is the pipes and the terminal between the daemon and a command.
+type commandIO struct {
 	// For each of the command's streams, where what the client sends goes (nil
 	// for nowhere), and what it is sent.
 	inputs   []io.WriteCloser
 	outputs  []output
 	terminal *terminal // nil if there is none
 
-	nearEnds, farEnds []*os.File
+	daemonEnds, commandEnds []*os.File
 }
 
-// connect makes what cmd asks for, and puts the far ends in spec.
-func (p *plumbing) connect(cmd *command, spec *process.Spec) (err error) {
+// connect makes what cmd asks for, and puts the command's ends in spec.
+func (p *commandIO) connect(cmd *command, spec *process.Spec) (err error) {
 	var stdin io.WriteCloser
 	var stdout *os.File
 	if cmd.Terminal {
@@ -66,30 +66,30 @@ func (p *plumbing) connect(cmd *command, spec *process.Spec) (err error) {
 	return nil
 }
 
-func (p *plumbing) own(near, far *os.File) {
-	p.nearEnds, p.farEnds = append(p.nearEnds, near), append(p.farEnds, far)
+func (p *commandIO) own(daemonEnd, commandEnd *os.File) {
+	p.daemonEnds, p.commandEnds = append(p.daemonEnds, daemonEnd), append(p.commandEnds, commandEnd)
 }
 
-func (p *plumbing) addStream(input io.WriteCloser, source *os.File) {
+func (p *commandIO) addStream(input io.WriteCloser, source *os.File) {
 	p.inputs, p.outputs = append(p.inputs, input), append(p.outputs, output{source})
 }
 
 // takeHeld returns the outputs that a process still has open, which close then spares.
-func (p *plumbing) takeHeld() (held []output) {
+func (p *commandIO) takeHeld() (held []output) {
 	for _, o := range p.outputs {
 		if o.held() {
 			held = append(held, o)
-			p.nearEnds = slices.DeleteFunc(p.nearEnds, func(file *os.File) bool { return file == o.file })
+			p.daemonEnds = slices.DeleteFunc(p.daemonEnds, func(file *os.File) bool { return file == o.file })
 		}
 	}
 	return held
 }
 
-// closeFarEnds closes the daemon's copies of the command's ends.
-func (p *plumbing) closeFarEnds() { closeAll(p.farEnds) }
+// closeCommandEnds closes the daemon's copies of the command's ends.
+func (p *commandIO) closeCommandEnds() { closeAll(p.commandEnds) }
 
 // close closes the daemon's own ends, which interrupts any read or write.
-func (p *plumbing) close() { closeAll(p.nearEnds) }
+func (p *commandIO) close() { closeAll(p.daemonEnds) }
 
 func closeAll(files []*os.File) {
 	for _, file := range files {
