@@ -24,7 +24,7 @@ var suites []any
 
 // shortSuites are those that "go test -short" runs. Each takes a few seconds.
 var shortSuites = []string{
-	"checksSuite", "crossingSuite", "execSuite", "identitiesSuite", "jobsSuite", "lifecycleSuite",
+	"checksSuite", "execSuite", "identitiesSuite", "jobsSuite",
 	"openAPISuite", "readySuite", "replanSuite", "schemaSuite", "statusSuite", "storedSuite",
 }
 
