@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/signal"
 	"strings"
-	"sync"
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
@@ -83,15 +82,12 @@ func (a *app) exec(ctx context.Context, req client.ExecRequest) error {
 		defer func() { _ = term.Restore(fd, state) }() // it may have hung up
 	}
 
-	// Catching a dozen signals takes as long as starting the command, so both
-	// happen at once. They stay caught, as the program ends with the command.
-	// Until it has started, an interrupt gives up on it.
+	// The signals stay caught, as the program ends with the command. Until it
+	// has started, an interrupt gives up on it.
 	starting, started := interruptible(ctx)
 	signals := make(chan os.Signal, len(caught))
-	var catching sync.WaitGroup
-	catching.Go(func() { signal.Notify(signals, caught...) })
+	signal.Notify(signals, caught...)
 	process, err := a.client.Exec(starting, req, streams)
-	catching.Wait()
 	started()
 	if err != nil {
 		return err

@@ -86,7 +86,7 @@ func (g *groupRecord) takeOver(st *state.State, log *logger.Logger) <-chan struc
 		}
 		if g.self.Realm != "" && g.self.Realm == g.predecessor.Realm {
 			if ended := g.predecessor.EndLeftovers(g.cancel, groups); ended > 0 {
-				log.Printf("Ended %d processes that it left running.", ended)
+				log.Printf("Ended the processes that it left running (%d).", ended)
 			}
 		}
 		select {

@@ -55,7 +55,7 @@ func (c *Core) applyDecisions(r *request, decisions map[*service]decision) {
 	}
 	for _, s := range slices.Backward(ordered) {
 		d := decisions[s]
-		if d.verb == stop || d.verb == restart || d.verb == await && s.processIn(stopping, killed) != nil && s.serving() == nil {
+		if d.verb == stop || d.verb == restart || d.verb == await && s.stopsBeforeStart() {
 			t := c.addTask(r, s, client.KindStop)
 			t.forUpdate = d.updates(s)
 			c.sayNothingToStop(t)
@@ -64,6 +64,13 @@ func (c *Core) applyDecisions(r *request, decisions map[*service]decision) {
 	for _, s := range ordered {
 		c.applyDecision(r, s, decisions[s], with)
 	}
+}
+
+// stopsBeforeStart reports whether the request whose start is under way still waits
+// for a stop. One that joins it gets the same tasks, and so ends the same way.
+func (s *service) stopsBeforeStart() bool {
+	isStop := func(t *task) bool { return t.kind == client.KindStop && t.request.id == s.goal.request }
+	return s.serving() == nil && slices.ContainsFunc(s.openTasks(), isStop)
 }
 
 // updates reports whether the decision is for a live process to take.

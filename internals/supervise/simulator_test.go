@@ -129,6 +129,7 @@ func (*simulatorSuite) TestRandomHistories(c *C) {
 func (*simulatorSuite) TestRareHistories(c *C) {
 	for seed, what := range map[uint64]string{
 		312964: "a requirement puts off a restart that restart-limit counts",
+		548266: "two replans follow a stop whose process cannot be killed",
 		379934: "two restarts come just after an exit in the middle of an update",
 	} {
 		_, broken := newHistory(seed).run(false)

@@ -90,7 +90,7 @@ func (b boundService) whyNoRestart(p *plan.Probe) string {
 		return fmt.Sprintf("service %q is not running", b.Service)
 	case s.Alive && probesFailedConfig && s.Config.Endpoint(p.Name) != p.Endpoint:
 		// It would come back on its old port.
-		return fmt.Sprintf("service %q cannot move to %s while its preflight fails", b.Service, p.Endpoint)
+		return fmt.Sprintf("service %q cannot move to %s while its new config fails", b.Service, p.Endpoint)
 	}
 	return ""
 }
