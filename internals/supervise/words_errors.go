@@ -125,12 +125,13 @@ func errNewProcess(p *proc, how failure) error {
 	return fmt.Errorf("the new process %s", how.cause)
 }
 
-// rejectedError tells of a new config that was given up.
-type rejectedError struct{ *rejection }
+// rejectedError tells of a new config that was given up. It holds only text, as
+// an effect is read by other goroutines while the core moves on.
+type rejectedError string
 
-func errRejected(r *rejection) error { return rejectedError{r} }
+func errRejected(r *rejection) error { return rejectedError(r.String() + r.process.output.below()) }
 
-func (e rejectedError) Error() string { return e.String() + e.process.output.below() }
+func (e rejectedError) Error() string { return string(e) }
 
 func (r *rejection) String() string {
 	if r.kind == wasRolledBack {
