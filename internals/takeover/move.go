@@ -37,16 +37,9 @@ func (m *move) run(ctx context.Context, opts daemon.Options) error {
 	if err := m.startDaemon(before, opts); err != nil {
 		return fmt.Errorf("cannot start the new daemon: %w", err)
 	}
-	o := m.daemon.Overlord()
-	if m.mirror, err = newMirror(m.outer, o, before.checks); err != nil {
+	if err := m.linkToOuter(ctx, before); err != nil {
 		return err
 	}
-	if err := m.mirror.addHangCheck(ctx); err != nil {
-		return err
-	}
-	m.repeater = newRepeater(m.outer)
-	o.State.FollowNotices(m.repeater.notice)
-	o.Identities.Follow(m.repeater.identities)
 
 	if err := m.stopThere(ctx, before); err != nil {
 		return fmt.Errorf("cannot stop the outer daemon's work: %w", err)
@@ -98,6 +91,21 @@ func (m *move) startDaemon(before *snapshot, opts daemon.Options) (err error) {
 	}
 	_, err = o.Checks.Stop(before.checksIn(client.CheckUp, client.CheckDown, client.CheckInactive))
 	return err
+}
+
+// linkToOuter sets up what tells the outer daemon of our checks, notices and identities.
+func (m *move) linkToOuter(ctx context.Context, before *snapshot) (err error) {
+	ours := m.daemon.Overlord()
+	if m.mirror, err = newMirror(m.outer, ours, before.checks); err == nil {
+		err = m.mirror.addHangCheck(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	m.repeater = newRepeater(m.outer)
+	ours.State.FollowNotices(m.repeater.notice)
+	ours.Identities.Follow(m.repeater.identities)
+	return nil
 }
 
 // stopThere stops checks first, or they would fail for want of the services.
