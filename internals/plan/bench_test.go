@@ -20,7 +20,11 @@ func planOfSize(b *testing.B, n int) *Plan {
 }
 
 func BenchmarkMerge(b *testing.B) {
-	layer, _ := Parse("more", "more", []byte("services: {s0: {override: merge, environment: {A: b}}}"))
+	benchmarkAdding(b, "services: {s0: {override: merge, environment: {A: b}}}")
+}
+
+func benchmarkAdding(b *testing.B, text string) {
+	layer, _ := Parse("more", "more", []byte(text))
 	for _, n := range []int{100, 1000} {
 		b.Run(fmt.Sprint(n), func(b *testing.B) {
 			p := planOfSize(b, n)
@@ -47,16 +51,5 @@ func BenchmarkHash(b *testing.B) {
 }
 
 func BenchmarkAddService(b *testing.B) {
-	layer, _ := Parse("more", "more", []byte("services: {more: {override: replace, command: sleep 600}}"))
-	for _, n := range []int{100, 1000} {
-		b.Run(fmt.Sprint(n), func(b *testing.B) {
-			p := planOfSize(b, n)
-			b.ReportAllocs()
-			for b.Loop() {
-				if _, err := p.Add(layer, Placement{}); err != nil {
-					b.Fatal(err)
-				}
-			}
-		})
-	}
+	benchmarkAdding(b, "services: {more: {override: replace, command: sleep 600}}")
 }
