@@ -46,6 +46,7 @@ func newService(config *plan.Config) *service {
 // adoptConfig takes up the settings that apply at once. A nil config has left the plan.
 func (c *Core) adoptConfig(s *service, config *plan.Config) {
 	c.touch(s)
+	c.wakePortWaiters(s)
 	s.removed = config == nil
 	s.want = nil
 	s.unreadable = nil

@@ -153,9 +153,7 @@ func (c *Core) askStart(s *service, r *request, d decision, with cohort) bool {
 		return false
 	}
 	s.goal.with = with
-	if s.rejected == nil {
-		s.next.oldConfig = nil
-	}
+	s.next.oldConfig = nil // start judges the plan's config again
 	if d.verb == await {
 		return false
 	}
@@ -178,7 +176,6 @@ func (c *Core) askStart(s *service, r *request, d decision, with cohort) bool {
 	}
 	if retries := d.verb == restart || s.rejected != nil && s.rejected.kind == replacementFailed; retries {
 		s.rejected = nil
-		s.next.oldConfig = nil
 	}
 	if s.retry.pending() {
 		s.retry.state = retryCutShort

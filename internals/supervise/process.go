@@ -299,6 +299,7 @@ func (c *Core) handOver(to *proc) {
 func (c *Core) drop(p *proc) {
 	p.service.processes = without(p.service.processes, p)
 	delete(c.processes, p.id)
+	c.wakePortWaiters(p.service)
 	if p.pid != 0 {
 		c.emit(GroupChanged{Config: p.config.Config, Group: p.pid, Empty: true})
 	}

@@ -66,8 +66,11 @@ func (c *Core) startOldConfig(s *service, old *plan.Effective) bool {
 // pass. A first start has no old config to come back with, and so needs none.
 func (s *service) needsPreflight(want *plan.Effective) bool {
 	last := s.lastConfig()
-	if !s.next.resumes || last == nil || last.Hash == want.Hash || s.passed.covers(want, false) {
+	if !s.next.resumes || last == nil || s.passed.covers(want, false) {
 		return false
+	}
+	if last.Hash == want.Hash {
+		return s.rejected.isOf(want) // it has run, but has failed a preflight since
 	}
 	return want.Preflight != nil || s.rejected != nil || s.passed.config != nil
 }
