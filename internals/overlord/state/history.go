@@ -2,6 +2,7 @@ package state
 
 import (
 	"cmp"
+	"container/list"
 	"maps"
 	"slices"
 	"strconv"
@@ -21,10 +22,18 @@ const (
 
 // history is what happened to each service, oldest first.
 type history struct {
-	byService map[string][]numberedEntry
-	total     int
-	text      int
-	last      uint64
+	byService map[string]*serviceHistory
+	// byQuiet has each *serviceHistory, the one whose last entry is oldest first.
+	byQuiet list.List
+	total   int
+	text    int
+	last    uint64
+}
+
+type serviceHistory struct {
+	name    string
+	entries []numberedEntry
+	place   *list.Element // in byQuiet
 }
 
 // numberedEntry is ordered by its number, as the clock may step.
@@ -40,7 +49,7 @@ func (e numberedEntry) textSize() int { return len(e.Service) + len(e.Reason) + 
 func byNumber(a, b numberedEntry) int { return cmp.Compare(a.number, b.number) }
 
 func (h *history) load(st *store.Store) {
-	h.byService = make(map[string][]numberedEntry)
+	h.byService = make(map[string]*serviceHistory)
 	var saved []numberedEntry
 	for key, entry := range store.Load[client.HistoryEntry](st, historyTable) {
 		saved = append(saved, numberedEntry{number(key), entry})
@@ -53,26 +62,31 @@ func (h *history) load(st *store.Store) {
 
 func (h *history) add(st *store.Store, entry numberedEntry) {
 	h.last = entry.number
-	h.byService[entry.Service] = append(h.byService[entry.Service], entry)
+	service := h.byService[entry.Service]
+	if service == nil {
+		service = &serviceHistory{name: entry.Service}
+		service.place = h.byQuiet.PushBack(service)
+		h.byService[service.name] = service
+	}
+	h.byQuiet.MoveToBack(service.place)
+	service.entries = append(service.entries, entry)
 	h.total++
 	h.text += entry.textSize()
-	h.trim(st, entry.Service, maxServiceHistory)
+	h.trim(st, service, maxServiceHistory)
 	for h.total > maxHistory || h.text > maxHistoryText {
-		newest := func(service string) numberedEntry { return h.byService[service][len(h.byService[service])-1] }
-		quietest := slices.MinFunc(slices.Collect(maps.Keys(h.byService)), func(a, b string) int { return byNumber(newest(a), newest(b)) })
+		quietest := h.byQuiet.Remove(h.byQuiet.Front()).(*serviceHistory)
 		h.trim(st, quietest, 0)
-		delete(h.byService, quietest)
+		delete(h.byService, quietest.name)
 	}
 }
 
-func (h *history) trim(st *store.Store, service string, keep int) {
-	entries := h.byService[service]
-	excess := max(0, len(entries)-keep)
-	for _, old := range entries[:excess] {
+func (h *history) trim(st *store.Store, service *serviceHistory, keep int) {
+	excess := max(0, len(service.entries)-keep)
+	for _, old := range service.entries[:excess] {
 		h.text -= old.textSize()
 		st.PutLater(store.Record{Table: historyTable, Key: old.key()})
 	}
-	h.byService[service] = slices.Delete(entries, 0, excess)
+	service.entries = slices.Delete(service.entries, 0, excess)
 	h.total -= excess
 }
 
@@ -93,8 +107,10 @@ func (s *State) History(services []string) []client.HistoryEntry {
 		services = slices.Collect(maps.Keys(s.history.byService))
 	}
 	var numbered []numberedEntry
-	for _, service := range slices.Compact(slices.Sorted(slices.Values(services))) {
-		numbered = append(numbered, s.history.byService[service]...)
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(services))) {
+		if service := s.history.byService[name]; service != nil {
+			numbered = append(numbered, service.entries...)
+		}
 	}
 	s.mu.Unlock()
 	slices.SortFunc(numbered, byNumber)

@@ -132,6 +132,16 @@ func (s *stateSuite) TestTextOfChangesIsBounded(c *check.C) {
 	c.Check(maxEndedText/2 < size && size <= maxEndedText, check.Equals, true, check.Commentf("%d", size))
 }
 
+func (s *stateSuite) TestHistoryForgetsTheQuietestService(c *check.C) {
+	for i := range maxHistory {
+		s.Remember(client.HistoryEntry{Service: fmt.Sprint(i)})
+	}
+	s.Remember(client.HistoryEntry{Service: "0"})
+	c.Check(s.History([]string{"0"}), check.HasLen, 2)
+	c.Check(s.History([]string{"1"}), check.HasLen, 0)
+	c.Check(s.History(nil), check.HasLen, maxHistory)
+}
+
 func (s *stateSuite) TestHistoryIsBounded(c *check.C) {
 	for i := range maxServiceHistory + 1 {
 		s.Remember(client.HistoryEntry{Service: "loop", Reason: fmt.Sprint(i)})
