@@ -116,8 +116,10 @@ func New(opts Options) (*Overlord, error) {
 		Services: o.Services,
 		Diagnose: o.Ports.Diagnose,
 	})
+	previous := new(plan.Plan)
 	o.Plans.Listen(func(p *plan.Plan) {
-		o.Logs.SetLimits(logLimits(p))
+		o.setLogLimits(p, previous)
+		previous = p
 		o.files.PlanChanged(p)
 		o.notifier.PlanChanged(p)
 		o.Services.PlanChanged(p)

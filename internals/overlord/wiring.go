@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"slices"
 	"time"
 
 	"github.com/pebble/pebble/internals/overlord/checkstate"
@@ -44,14 +45,21 @@ func (o *Overlord) groupChanged(g supervise.GroupChanged) {
 	o.Ports.GroupChanged(g.Config.Name, g.Group, g.Empty)
 }
 
-func logLimits(p *plan.Plan) map[string]int {
+// setLogLimits sizes the services' log buffers, if the new plan may have changed one.
+func (o *Overlord) setLogLimits(p, old *plan.Plan) {
+	hasLimit := func(config *plan.Config) bool { return config != nil && config.LogBuffer > 0 }
+	if !slices.ContainsFunc(p.Configs.ChangedSince(old.Configs), func(name string) bool {
+		return hasLimit(p.Configs.Get(name)) || hasLimit(old.Configs.Get(name))
+	}) {
+		return
+	}
 	limits := make(map[string]int)
-	for name, config := range p.Configs {
-		if config.LogBuffer > 0 {
+	for name, config := range p.Configs.All() {
+		if hasLimit(config) {
 			limits[name] = config.LogBuffer
 		}
 	}
-	return limits
+	o.Logs.SetLimits(limits)
 }
 
 // prober is how the manager of services sees checks and ports.

@@ -46,7 +46,7 @@ func BenchmarkHash(b *testing.B) {
 	files := Files{Watched: PairsOf(map[string]string{"/etc/web": strings.Repeat("0", 64)})}
 	b.ReportAllocs()
 	for b.Loop() {
-		p.Configs["web"].With(files)
+		p.Configs.Get("web").With(files)
 	}
 }
 

@@ -33,15 +33,15 @@ func bindingsOf(name string, s *Service) map[string]Binding {
 }
 
 // rebind returns the old plan's bindings with those of the changed services made anew.
-func (r *resolver) rebind() map[string][]Binding {
+func (r *resolver) rebind(changed []string) map[string][]Binding {
 	lists := make(map[string][]Binding) // of each check that they name, or did
-	for _, name := range r.changed.services {
-		for check := range bindingsOf(name, r.old.Services[name]) {
+	for _, name := range changed {
+		for check := range bindingsOf(name, r.old.Services.Get(name)) {
 			lists[check] = nil
 		}
 	}
-	for _, name := range r.changed.services {
-		for check, binding := range bindingsOf(name, r.plan.Services[name]) {
+	for _, name := range changed {
+		for check, binding := range bindingsOf(name, r.plan.Services.Get(name)) {
 			lists[check] = append(lists[check], binding)
 		}
 	}
@@ -50,7 +50,7 @@ func (r *resolver) rebind() map[string][]Binding {
 	}
 	for check, list := range lists {
 		for _, binding := range r.old.Bindings[check] {
-			if r.plan.Services[binding.Service] == r.old.Services[binding.Service] {
+			if r.plan.Services.Get(binding.Service) == r.old.Services.Get(binding.Service) {
 				list = append(list, binding)
 			}
 		}

@@ -178,7 +178,7 @@ func (r *resolver) resolveConfig(name string, s *Service) *Config {
 		c.EnvFiles = append(c.EnvFiles, EnvFile{r.absolute(at.child("env-files"), s, path), optional})
 	}
 	for check, action := range s.OnCheckFailure {
-		probe := r.plan.Probes[check]
+		probe := r.plan.Probes.Get(check)
 		if probe == nil || !action.Restarts() {
 			continue
 		}
@@ -223,7 +223,7 @@ func (r *resolver) resolveCommand(at place, command string) []string {
 func (r *resolver) context(name string, s *Service) (env, own map[string]string, user account.Spec) {
 	self := []string{name}
 	own = r.expandValues(place{services, name, "environment"}, s.Environment, self)
-	workload := r.plan.Workloads[s.Workload]
+	workload := r.plan.Workloads.Get(s.Workload)
 	if workload == nil {
 		return own, own, s.Account
 	}

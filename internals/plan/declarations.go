@@ -13,13 +13,8 @@ type declaration struct {
 
 func (s *Service) hasPorts() bool { return s != nil && len(s.Ports) > 0 }
 
-func declarationsOf(entries map[string]*Service) []declaration {
-	total := 0
-	for _, entry := range entries {
-		total += len(entry.Ports)
-	}
-	all := make([]declaration, 0, total)
-	for service, entry := range entries {
+func (p *Plan) declarations() (all []declaration) {
+	for service, entry := range p.Services.All() {
 		for name, port := range entry.Ports {
 			all = append(all, declaration{service, name, port})
 		}
@@ -33,7 +28,7 @@ type portIndex map[string][]declaration
 // portsNamed returns every declaration of a name.
 func (r *resolver) portsNamed(name string) []declaration {
 	if len(r.ports) == 0 {
-		for _, d := range declarationsOf(r.plan.Services) {
+		for _, d := range r.plan.declarations() {
 			r.ports[d.name] = append(r.ports[d.name], d)
 		}
 	}
@@ -42,7 +37,7 @@ func (r *resolver) portsNamed(name string) []declaration {
 
 // checkOverlaps reports declarations that could not both be bound.
 func (r *resolver) checkOverlaps() {
-	all := declarationsOf(r.plan.Services)
+	all := r.plan.declarations()
 	slices.SortFunc(all, func(a, b declaration) int {
 		return cmp.Or(cmp.Compare(a.First, b.First), cmp.Compare(a.service, b.service), cmp.Compare(a.name, b.name))
 	})
@@ -74,7 +69,7 @@ func (r *resolver) checkOverlaps() {
 
 // reportOverlap reports the fault at the declaration that is new, if only one is.
 func (r *resolver) reportOverlap(d, other declaration) {
-	if r.plan.Services[d.service] == r.old.Services[d.service] {
+	if r.plan.Services.Get(d.service) == r.old.Services.Get(d.service) {
 		d, other = other, d
 	}
 	at := place{services, d.service, "ports." + d.name}

@@ -145,13 +145,11 @@ func (d *decoder) decodeMap(node textfile.Node, v reflect.Value, at place) {
 	}
 }
 
-var entrySeed = maphash.MakeSeed()
-
 // deduplicate returns an earlier entry that says the same, if there is one. Only the
 // plan's entries are limited, so a layer may have half a million removals.
 func (d *decoder) deduplicate(entry reflect.Value) reflect.Value {
 	text, _ := json.Marshal(entry.Interface()) // it only finds a candidate
-	hash := maphash.Bytes(entrySeed, text)
+	hash := maphash.Bytes(hashSeed, text)
 	if earlier, ok := d.surplus[hash]; ok && reflect.DeepEqual(earlier.Interface(), entry.Interface()) {
 		return earlier
 	}

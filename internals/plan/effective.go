@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
@@ -84,7 +83,7 @@ func (e *Effective) hashed(watched Pairs) *Effective {
 	hash := sha256.New()
 	encoded := appendField(make([]byte, 0, 256), hashVersion)
 	for _, group := range e.inputs() {
-		for _, in := range group.sorted {
+		for _, in := range group.Pairs {
 			encoded = appendField(appendField(encoded, group.prefix, in.key), in.value)
 			if len(encoded) > hashChunk {
 				hash.Write(encoded)
@@ -103,11 +102,15 @@ func (e *Effective) inputs() []inputGroup {
 		if !isSet {
 			return inputGroup{prefix: name}
 		}
-		return inputGroup{name, Pairs{[]pair{{value: value}}}}
+		return inputGroup{name, Pairs{{value: value}}}
 	}
 	var limits Pairs
 	for _, limit := range e.Limits {
-		limits.sorted = append(limits.sorted, pair{limit.Name, fmt.Sprint(limit.Soft, ":", limit.Hard)})
+		limits = append(limits, pair[string]{limit.Name, fmt.Sprint(limit.Soft, ":", limit.Hard)})
+	}
+	ports := make(map[string]string)
+	for name, port := range e.Ports {
+		ports[name] = port.String()
 	}
 	return []inputGroup{
 		{"check.", PairsOf(e.endpoints)},
@@ -116,7 +119,7 @@ func (e *Effective) inputs() []inputGroup {
 		single("groups", len(e.Groups) > 0 || e.AccountGroups, joinFields(strconv.FormatBool(e.AccountGroups), joinFields(e.Groups...))),
 		{"limits.", limits},
 		single("listen", len(e.Listen) > 0, encodeSockets(e.Listen)),
-		{"ports.", pairsOf(e.Ports, (*Port).String)},
+		{"ports.", PairsOf(ports)},
 		single("stop-mode", e.StopMode == StopTree || e.StopMode == StopLeader, string(e.StopMode)),
 		single("umask", e.Umask != nil, strconv.Itoa(orDefault(e.Umask, 0))),
 		single("user", !e.Account.IsZero(), encodeAccount(e.Account)),
@@ -168,11 +171,9 @@ func (e *Effective) ChangedFrom(old *Effective) Changes {
 	var changed Changes
 	before := old.inputs()
 	for i, group := range e.inputs() {
-		zip(group.sorted, before[i].sorted, func(now, was *pair) {
-			if now == nil || was == nil || now.value != was.value {
-				changed = append(changed, group.prefix+cmp.Or(now, was).key)
-			}
-		})
+		for _, key := range differingKeys(group.Pairs, before[i].Pairs) {
+			changed = append(changed, group.prefix+key)
+		}
 	}
 	return changed
 }

@@ -59,23 +59,22 @@ func (r *resolver) resolveListen(at place, s *Service, c *Config) {
 	}
 }
 
-// mayClashWithHeldSockets reports whether what changed holds a socket or connects to a port.
-func (r *resolver) mayClashWithHeldSockets(changedProbes []string) bool {
-	return len(changedProbes) > 0 || slices.ContainsFunc(r.plan.changedConfigs, func(name string) bool {
-		config := r.plan.Configs[name]
-		return config != nil && (len(config.Listen) > 0 || config.Ready.Kind == ReadyByPort)
-	})
-}
-
 // checkHeldSockets refuses what would take a connection to a held port for a
 // sign of life: the kernel accepts it while no process runs.
-func (r *resolver) checkHeldSockets() {
+func (r *resolver) checkHeldSockets(changed []string) {
+	holdsOrConnects := func(name string) bool {
+		config := r.plan.Configs.Get(name)
+		return config != nil && (len(config.Listen) > 0 || config.Ready.Kind == ReadyByPort)
+	}
+	if !slices.ContainsFunc(changed, holdsOrConnects) && r.plan.Probes.ChangedSince(r.old.Probes) == nil {
+		return
+	}
 	type holder struct {
 		service string
 		port    Port
 	}
 	var listeners []string
-	for name, config := range r.plan.Configs {
+	for name, config := range r.plan.Configs.All() {
 		if len(config.Listen) > 0 {
 			listeners = append(listeners, name)
 		}
@@ -86,7 +85,7 @@ func (r *resolver) checkHeldSockets() {
 	slices.Sort(listeners)
 	held, paths := make(map[int][]holder), make(map[string]string)
 	for _, name := range listeners {
-		for _, socket := range r.plan.Configs[name].Listen {
+		for _, socket := range r.plan.Configs.Get(name).Listen {
 			if socket.Path == "" {
 				held[socket.Port.First] = append(held[socket.Port.First], holder{name, socket.Port})
 			} else if other, taken := paths[socket.Path]; taken {
@@ -103,12 +102,12 @@ func (r *resolver) checkHeldSockets() {
 			}
 		}
 	}
-	for name, config := range r.plan.Configs {
+	for name, config := range r.plan.Configs.All() {
 		if config.Ready.Kind == ReadyByPort {
 			refuse(place{services, name, "ready.port"}, config.Ready.Port, "notify, delay or an HTTP check")
 		}
 	}
-	for name, probe := range r.plan.Probes {
+	for name, probe := range r.plan.Probes.All() {
 		if host, number, err := net.SplitHostPort(probe.Endpoint); err == nil && probe.Kind == TCPProbe {
 			port := portNumber(number)
 			refuse(place{checks, name, "tcp.port"}, Port{Host: host, First: port, Last: port, Protocol: TCP}, "an HTTP or exec check")

@@ -139,49 +139,42 @@ func union[K comparable, V any](lower, upper map[K]V) map[K]V {
 	return both
 }
 
-// mergeSection brings a section of a plan up to date with layers, and names the
-// entries that changed. Only those that the touched layers mention are merged again.
-// A later layer may merge into what finish returns, so that must lose nothing.
-func mergeSection[T any, P entry[T]](
-	old map[string]*T, layers, touched []*Layer, of func(*Layer) map[string]P, finish func(P) P,
-) (merged map[string]*T, changed []string) {
-	affected := make(map[string]P)
+// mergeSection returns what layers make of each entry that the touched ones
+// mention, with nil for one that is gone. old is the section without the change.
+func mergeSection[T any, P entry[T]](old Map[T], layers, touched []*Layer, of func(*Layer) map[string]*T) map[string]*T {
+	merged := make(map[string]*T)
 	for _, layer := range touched {
 		for name := range of(layer) {
-			affected[name] = nil
+			merged[name] = nil
 		}
 	}
-	if len(affected) == 0 {
-		return old, nil
+	if len(merged) == 0 {
+		return nil
 	}
-	names := slices.Collect(maps.Keys(affected))
 	if isNewOnTop := len(touched) == 1 && len(layers) > 0 && touched[0] == layers[len(layers)-1]; isNewOnTop {
 		layers = touched // old has what those beneath amount to
-		for _, name := range names {
-			affected[name] = old[name]
+		for name := range merged {
+			merged[name] = old.Get(name)
 		}
 	}
 	for _, layer := range layers {
-		for name, e := range of(layer) {
-			if lower, ok := affected[name]; ok {
-				if lower != nil && *lower.override() == Remove {
-					lower = nil
-				}
-				affected[name] = overlay(lower, e)
+		for name, upper := range of(layer) {
+			switch lower, mentioned := merged[name]; {
+			case !mentioned:
+			case *P(upper).override() == Remove:
+				merged[name] = nil
+			default:
+				merged[name] = overlay[T, P](lower, upper)
 			}
 		}
 	}
-	return update(old, names, func(name string) *T {
-		if e := affected[name]; e != nil && *e.override() != Remove {
-			return finish(e)
-		}
-		return nil
-	})
+	return merged
 }
 
-// finish drops the ports that a layer removed, and fills in those with variables.
-func (e Environ) finish(s *Service) *Service {
-	if len(s.Ports) == 0 {
+// fillPorts drops the ports that a layer removed, and fills in those with
+// variables. A later layer may merge into the result, so it keeps them as written too.
+func (e Environ) fillPorts(s *Service) *Service {
+	if !s.hasPorts() {
 		return s
 	}
 	done := *s
@@ -196,8 +189,8 @@ func (e Environ) finish(s *Service) *Service {
 	return &done
 }
 
-// finished fills in what the plan shows of a check, whether written or not.
-func (c *Check) finished() *Check {
+// shown fills in what the plan shows of a check, whether written or not.
+func (c *Check) shown() *Check {
 	if c == nil {
 		return nil
 	}
@@ -208,8 +201,6 @@ func (c *Check) finished() *Check {
 	}
 	return &done
 }
-
-func unchanged[T any](e *T) *T { return e }
 
 func orDefault[T any](value *T, fallback T) T {
 	if value == nil {

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"reflect"
 	"slices"
-	"weak"
 
 	"gopkg.in/yaml.v3"
 )
@@ -21,32 +20,25 @@ type Plan struct {
 	// Environ is handed on to the plans that are derived from this one.
 	Environ Environ
 	Layers  []*Layer
-	Sections
-	Configs map[string]*Config // by service
-	Probes  map[string]*Probe  // by check
+
+	// The layers' sections, merged.
+	Services   Map[Service]
+	Checks     Map[Check]
+	LogTargets Map[LogTarget]
+	Workloads  Map[Workload]
+	Pairing    Pairing
+
+	Configs Map[Config] // by service
+	Probes  Map[Probe]  // by check
 	// Bindings lists, by check, the services that depend on it, in order of name.
 	Bindings map[string][]Binding
 
-	writtenChecks map[string]*Check // Checks, with no default filled in and no timeout cut short
-	ordered       map[string]bool   // the services that InOrder reports
-	// changedConfigs names the configs that are not those of parent, which this was derived from.
-	changedConfigs []string
-	parent         weak.Pointer[Plan]
+	ordered map[string]bool // the services that InOrder reports
 }
 
-// ChangedSince names the services whose config is new, different or gone. If p
-// was derived from old, it need not compare them all.
+// ChangedSince names the services whose config is new, different or gone.
 func (p *Plan) ChangedSince(old *Plan) iter.Seq[string] {
-	if p.parent.Value() == old {
-		return slices.Values(p.changedConfigs)
-	}
-	var changed []string
-	for name := range union(old.Configs, p.Configs) {
-		if p.Configs[name] != old.Configs[name] {
-			changed = append(changed, name)
-		}
-	}
-	return slices.Values(changed)
+	return slices.Values(p.Configs.ChangedSince(old.Configs))
 }
 
 // ErrNoLayer is the cause of Remove's error for an unknown label.
@@ -104,14 +96,18 @@ func (p *Plan) Restack(layers []*Layer) (*Plan, error) {
 // derive makes the plan of layers, which differ from p's only in what the
 // touched ones mention.
 func (p *Plan) derive(layers, touched []*Layer) (*Plan, error) {
-	next := &Plan{Environ: p.Environ, Layers: layers, parent: weak.Make(p)}
-	var changed changedEntries
-	next.Services, changed.services = mergeSection(p.Services, layers, touched, servicesOf, p.Environ.finish)
-	var rewritten []string
-	next.writtenChecks, rewritten = mergeSection(p.writtenChecks, layers, touched, func(l *Layer) map[string]*Check { return l.Checks }, unchanged)
-	next.Checks, changed.checks = update(p.Checks, rewritten, func(name string) *Check { return next.writtenChecks[name].finished() })
-	next.LogTargets, _ = mergeSection(p.LogTargets, layers, touched, func(l *Layer) map[string]*LogTarget { return l.LogTargets }, unchanged)
-	next.Workloads, changed.workloads = mergeSection(p.Workloads, layers, touched, func(l *Layer) map[string]*Workload { return l.Workloads }, unchanged)
+	merged := mergeSection(p.Services, layers, touched, servicesOf)
+	for name, service := range merged {
+		merged[name] = p.Environ.fillPorts(service)
+	}
+	next := &Plan{
+		Environ:    p.Environ,
+		Layers:     layers,
+		Services:   p.Services.With(merged),
+		Checks:     p.Checks.With(mergeSection(p.Checks, layers, touched, checksOf)),
+		LogTargets: p.LogTargets.With(mergeSection(p.LogTargets, layers, touched, logTargetsOf)),
+		Workloads:  p.Workloads.With(mergeSection(p.Workloads, layers, touched, workloadsOf)),
+	}
 	for _, layer := range layers {
 		next.Pairing.Mode = cmp.Or(layer.Pairing.Mode, next.Pairing.Mode)
 	}
@@ -120,31 +116,44 @@ func (p *Plan) derive(layers, touched []*Layer) (*Plan, error) {
 		have, most int
 	}{
 		{"layers", len(layers), MaxLayers},
-		{"services", len(next.Services), MaxEntries},
-		{"checks", len(next.Checks), MaxEntries},
-		{"workloads", len(next.Workloads), MaxEntries},
-		{"log targets", len(next.LogTargets), MaxLogTargets},
+		{"services", next.Services.Len(), MaxEntries},
+		{"checks", next.Checks.Len(), MaxEntries},
+		{"workloads", next.Workloads.Len(), MaxEntries},
+		{"log targets", next.LogTargets.Len(), MaxLogTargets},
 	} {
 		if limit.have > limit.most {
 			return nil, Errors{{Message: fmt.Sprintf("the plan would have %d %s, more than the limit of %d", limit.have, limit.what, limit.most)}}
 		}
 	}
-	if err := resolve(next, p, changed); err != nil {
+	if err := resolve(next, p); err != nil {
 		return nil, err
 	}
 	return next, nil
 }
 
-func servicesOf(l *Layer) map[string]*Service { return l.Services }
+func servicesOf(l *Layer) map[string]*Service     { return l.Services }
+func checksOf(l *Layer) map[string]*Check         { return l.Checks }
+func logTargetsOf(l *Layer) map[string]*LogTarget { return l.LogTargets }
+func workloadsOf(l *Layer) map[string]*Workload   { return l.Workloads }
 
-// SaysTheSameAs reports whether p has the same sections as the plan that it was derived from.
+// SaysTheSameAs reports whether p prints the same as the plan that it was derived from.
 func (p *Plan) SaysTheSameAs(old *Plan) bool {
-	return maps.Equal(p.Services, old.Services) && maps.Equal(p.Checks, old.Checks) && maps.Equal(p.LogTargets, old.LogTargets) &&
-		maps.Equal(p.Workloads, old.Workloads) && p.Pairing == old.Pairing
+	checks := slices.DeleteFunc(p.Checks.ChangedSince(old.Checks), func(name string) bool {
+		return reflect.DeepEqual(p.Checks.Get(name).shown(), old.Checks.Get(name).shown())
+	})
+	changed := slices.Concat(checks, p.Services.ChangedSince(old.Services),
+		p.LogTargets.ChangedSince(old.LogTargets), p.Workloads.ChangedSince(old.Workloads))
+	return len(changed) == 0 && p.Pairing == old.Pairing
 }
 
 // YAML returns the merged sections, as "pebble plan" prints them.
-func (p *Plan) YAML() ([]byte, error) { return yaml.Marshal(p.Sections) }
+func (p *Plan) YAML() ([]byte, error) {
+	checks := make(map[string]*Check)
+	for name, check := range p.Checks.All() {
+		checks[name] = check.shown()
+	}
+	return yaml.Marshal(Sections{maps.Collect(p.Services.All()), checks, maps.Collect(p.LogTargets.All()), maps.Collect(p.Workloads.All()), p.Pairing})
+}
 
 // File returns the name that the layer was parsed under.
 func (l *Layer) File() string { return l.positions[place{}].File }

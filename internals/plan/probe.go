@@ -75,7 +75,7 @@ func (r *resolver) resolveProbe(name string, c *Check) *Probe {
 		Level:       c.Level,
 		Period:      orDefault(c.Period, defaultPeriod),
 		StartPeriod: orDefault(c.StartPeriod, 0),
-		Threshold:   max(c.Threshold, 1),
+		Threshold:   max(cmp.Or(c.Threshold, defaultThreshold), 1),
 	}
 	p.Timeout = min(orDefault(c.Timeout, defaultTimeout), p.Period)
 
@@ -147,7 +147,7 @@ func (r *resolver) resolveExec(at place, c *ExecCheck, owners []string) *Command
 		r.fault(at, `needs a "command"`)
 	}
 	command := &Command{Account: c.Account, WorkingDir: c.WorkingDir, Context: c.ServiceContext}
-	if service := r.plan.Services[c.ServiceContext]; service != nil {
+	if service := r.plan.Services.Get(c.ServiceContext); service != nil {
 		var user account.Spec
 		command.contextEnv, _, user = r.context(c.ServiceContext, service)
 		command.Account = c.Account.Over(user)

@@ -47,11 +47,15 @@ func baseLayer(t *rapid.T) *Layer {
 	return layer
 }
 
+func sameEntries[T any](a, b Map[T]) bool {
+	return reflect.DeepEqual(maps.Collect(a.All()), maps.Collect(b.All()))
+}
+
 func mustAgree(t *rapid.T, a, b *Plan, errA, errB error) {
 	if (errA == nil) != (errB == nil) {
 		t.Fatalf("one plan is valid and the other is not: %v; %v", errA, errB)
 	}
-	if errA == nil && (!reflect.DeepEqual(a.Configs, b.Configs) || !reflect.DeepEqual(a.Probes, b.Probes)) {
+	if errA == nil && (!sameEntries(a.Configs, b.Configs) || !sameEntries(a.Probes, b.Probes)) {
 		textA, _ := a.YAML()
 		textB, _ := b.YAML()
 		t.Fatalf("the plans differ:\n%s\n%s", textA, textB)
@@ -140,7 +144,7 @@ func (o observable) effective(t *rapid.T) *Effective {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return p.Configs["web"].With(Files{})
+	return p.Configs.Get("web").With(Files{})
 }
 
 func TestHashesAreEqualExactlyWhenInputsAre(t *testing.T) {

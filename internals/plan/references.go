@@ -63,7 +63,7 @@ func (r *resolver) findPort(at place, reference string, owners []string) (Port, 
 	}
 	var found []declaration
 	for _, owner := range owners {
-		if service := r.plan.Services[owner]; service != nil && service.Ports[name] != nil {
+		if service := r.plan.Services.Get(owner); service != nil && service.Ports[name] != nil {
 			found = append(found, declaration{owner, name, service.Ports[name]})
 		}
 	}
@@ -116,7 +116,7 @@ func (r *resolver) expand(at place, text string, owners []string) string {
 		if !found {
 			return expanded.String() + text
 		}
-		if strings.HasSuffix(before, "$") && at.section == services && r.plan.Services[at.name].expands() {
+		if strings.HasSuffix(before, "$") && at.section == services && r.plan.Services.Get(at.name).expands() {
 			expanded.WriteString(before + "${") // an escape, for "expand-env" to undo
 			text = text[len(before)+2:]
 			continue

@@ -88,25 +88,26 @@ func (p *Plan) ProbingPorts(running map[string]*Config) *Plan {
 	if len(running) == 0 {
 		return p
 	}
-	moved := *p
-	moved.Services = maps.Clone(p.Services)
-	moved.Probes = maps.Clone(p.Probes)
+	withOldPorts := make(map[string]*Service)
 	for name, config := range running {
-		if entry := p.Services[name]; entry != nil {
+		if entry := p.Services.Get(name); entry != nil {
 			old := *entry
 			old.Ports = maps.Clone(entry.Ports)
 			for port := range old.Ports {
 				old.Ports[port] = cmp.Or(config.Ports[port], entry.Ports[port])
 			}
-			moved.Services[name] = &old
+			withOldPorts[name] = &old
 		}
 	}
-	ports := make(portIndex)
-	for name, check := range p.Checks {
+	moved := *p
+	moved.Services = p.Services.With(withOldPorts)
+	probes, ports := make(map[string]*Probe), make(portIndex)
+	for name, check := range p.Checks.All() {
 		r := &resolver{reporter: reporter{layers: p.Layers}, plan: &moved, old: p, ports: ports}
 		if probe := r.resolveProbe(name, check); len(r.errs) == 0 {
-			moved.Probes[name] = keepIfSame(p.Probes[name], probe)
+			probes[name] = probe
 		}
 	}
+	moved.Probes = p.Probes.With(probes)
 	return &moved
 }

@@ -3,7 +3,6 @@ package plan
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"net/netip"
 	"net/url"
@@ -23,15 +22,15 @@ const (
 // daemon must too. No warning quotes a URL or a header's value.
 func (p *Plan) Warnings() Errors {
 	r := &reporter{layers: p.Layers}
-	for _, name := range slices.Sorted(maps.Keys(p.Probes)) {
-		r.warnOfCheck(place{section: checks, name: name}, p.Checks[name], p.Probes[name])
+	for _, name := range slices.Sorted(slices.Values(p.Probes.Names())) {
+		r.warnOfCheck(place{section: checks, name: name}, p.Checks.Get(name), p.Probes.Get(name))
 	}
-	for _, config := range p.Configs {
+	for _, config := range p.Configs.All() {
 		for _, fault := range config.unset {
 			r.fault(fault.at, "%v here, so the daemon's environment must have it", fault.err)
 		}
 	}
-	for name, target := range p.LogTargets {
+	for name, target := range p.LogTargets.All() {
 		if target.InUse() {
 			r.warnOfLogTarget(place{section: logTargets, name: name}, target)
 		}

@@ -14,7 +14,7 @@ func (in PlanChanged) record(c *Core) {
 	var changed []*service
 	reorder := false
 	for name := range in.Plan.ChangedSince(old) {
-		s, config := c.services[name], in.Plan.Configs[name]
+		s, config := c.services[name], in.Plan.Configs.Get(name)
 		switch {
 		case s == nil:
 			s = newService(config)
@@ -32,7 +32,7 @@ func (in PlanChanged) record(c *Core) {
 	}
 	slices.SortFunc(changed, byName)
 	for _, s := range changed {
-		c.adoptConfig(s, in.Plan.Configs[s.name])
+		c.adoptConfig(s, in.Plan.Configs.Get(s.name))
 	}
 	for _, r := range in.Readings {
 		c.noteReading(r)

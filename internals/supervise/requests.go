@@ -70,7 +70,7 @@ func (c *Core) refusal(in Request) error {
 }
 
 func (c *Core) enabled() (names []string) {
-	for name, config := range c.plan.Configs {
+	for name, config := range c.plan.Configs.All() {
 		if config.Enabled {
 			names = append(names, name)
 		}
@@ -90,7 +90,7 @@ func (c *Core) requestStart(r *request, kind client.ChangeKind, chosen []string,
 	c.open(r, kind, chosen[0], len(all), listed)
 	decisions := make(map[*service]decision, len(all))
 	for _, name := range all {
-		for _, required := range c.plan.Configs[name].Requires {
+		for _, required := range c.plan.Configs.Get(name).Requires {
 			decisions[c.services[required]] = decision{verb: start, cause: cause{kind: requiredBy, name: name}}
 		}
 	}
@@ -100,7 +100,7 @@ func (c *Core) requestStart(r *request, kind client.ChangeKind, chosen []string,
 			chosenOne.verb = restart
 			chosenOne.own = restart
 		}
-		if !chosenOne.named && c.plan.Configs[name].Schedule != nil {
+		if !chosenOne.named && c.plan.Configs.Get(name).Schedule != nil {
 			chosenOne.verb = resume
 		}
 		decisions[c.services[name]] = chosenOne

@@ -87,14 +87,14 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 		return
 	}
 	old := *m.runners.Load()
-	runners, boundTo := make(map[string]*runner, len(p.Probes)), make(map[string][]*runner)
+	runners, boundTo := make(map[string]*runner, p.Probes.Len()), make(map[string][]*runner)
 	var affected []string
-	for name, probe := range p.Probes {
+	for name, probe := range p.Probes.All() {
 		runners[name] = old[name]
 		if old[name] == nil {
 			runners[name] = &runner{manager: m, check: new(check)}
 		}
-		if probe != m.plan.Probes[name] || !slices.Equal(p.Bindings[name], m.plan.Bindings[name]) {
+		if probe != m.plan.Probes.Get(name) || !slices.Equal(p.Bindings[name], m.plan.Bindings[name]) {
 			affected = append(affected, name)
 		}
 		for _, binding := range p.Bindings[name] {
@@ -107,7 +107,7 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 		for _, binding := range p.Bindings[name] {
 			bound = append(bound, boundService{Binding: binding, service: m.services[binding.Service]})
 		}
-		runners[name].send(defined{p.Probes[name], bound})
+		runners[name].send(defined{p.Probes.Get(name), bound})
 	}
 	m.plan = p
 	m.boundTo.Store(&boundTo)

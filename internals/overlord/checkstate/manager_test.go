@@ -28,13 +28,13 @@ func (s *managerSuite) TearDownTest(*C) { s.Close() }
 
 func (s *managerSuite) TestAnIdleCheckHoldsNoGoroutine(c *C) {
 	const checks = 1000
-	p := &plan.Plan{Probes: make(map[string]*plan.Probe)}
+	probes := make(map[string]*plan.Probe)
 	for i := range checks {
 		name := fmt.Sprint(i)
-		p.Probes[name] = &plan.Probe{Name: name, Enabled: true, Period: time.Hour, Threshold: 1}
+		probes[name] = &plan.Probe{Name: name, Enabled: true, Period: time.Hour, Threshold: 1}
 	}
 	before := runtime.NumGoroutine()
-	s.PlanChanged(p)
+	s.PlanChanged(&plan.Plan{Probes: plan.MapOf(probes)})
 	c.Check((runtime.NumGoroutine()-before)/(checks/10), Equals, 0)
 }
 
@@ -43,10 +43,10 @@ func (s *managerSuite) TestAHungProbeHoldsNothingUp(c *C) {
 	c.Assert(err, IsNil)
 	defer listener.Close()
 	s.PlanChanged(&plan.Plan{
-		Probes: map[string]*plan.Probe{"up": {
+		Probes: plan.MapOf(map[string]*plan.Probe{"up": {
 			Name: "up", Enabled: true, Period: time.Millisecond, Timeout: time.Hour, Threshold: 1,
 			Kind: plan.HTTPProbe, HTTP: &plan.HTTPCheck{URL: "https://" + listener.Addr().String()},
-		}},
+		}}),
 		Bindings: map[string][]plan.Binding{"up": {restarts("web")}},
 	})
 	conn, err := listener.Accept()

@@ -50,7 +50,7 @@ type Manager struct {
 	retired        []*forwarder // oldest first
 	plan           *plan.Plan
 	removedConfigs map[string]*plan.Config // of services that have left the plan
-	configs        map[string]*plan.Config // by service; replaced, and never modified
+	configs        plan.Map[plan.Config]   // those of the plan, and removedConfigs
 	stopped        bool
 }
 
@@ -88,12 +88,12 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 		return
 	}
 	for name, f := range m.active {
-		if !p.LogTargets[name].InUse() {
+		if !p.LogTargets.Get(name).InUse() {
 			m.retire(f)
 		}
 	}
 	m.rememberConfigs(p)
-	for name, target := range p.LogTargets {
+	for name, target := range p.LogTargets.All() {
 		if target.InUse() {
 			m.apply(name, target)
 		}
@@ -104,19 +104,15 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 // long as it may write, so that its last lines keep their labels.
 func (m *Manager) rememberConfigs(p *plan.Plan) {
 	for name := range p.ChangedSince(m.plan) {
-		if p.Configs[name] == nil {
-			m.removedConfigs[name] = m.plan.Configs[name]
+		if p.Configs.Get(name) == nil {
+			m.removedConfigs[name] = m.plan.Configs.Get(name)
 		}
 	}
 	maps.DeleteFunc(m.removedConfigs, func(name string, _ *plan.Config) bool {
-		return len(p.LogTargets) == 0 || p.Configs[name] != nil || !m.hub.Has(name)
+		return p.LogTargets.Len() == 0 || p.Configs.Get(name) != nil || !m.hub.Has(name)
 	})
 	m.plan = p
-	m.configs = p.Configs
-	if len(m.removedConfigs) > 0 {
-		m.configs = maps.Clone(m.removedConfigs)
-		maps.Copy(m.configs, p.Configs)
-	}
+	m.configs = p.Configs.With(m.removedConfigs)
 }
 
 // Stop sends what services have written and is still unsent, trying for two

@@ -79,7 +79,7 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 	old := m.plan
 	m.plan = p
 	for name := range p.ChangedSince(old) {
-		s, config := m.services[name], p.Configs[name]
+		s, config := m.services[name], p.Configs.Get(name)
 		wantsPorts := config != nil && config.Notifies(plan.TopicPorts)
 		if wantsPorts && s != nil && s.Alive {
 			m.pollAfter(s, minPortPoll)
@@ -109,7 +109,7 @@ func (m *Manager) ServiceChanged(name string, now Service) {
 			s.lastNotified = ""
 		}
 	}
-	config := m.plan.Configs[name]
+	config := m.plan.Configs.Get(name)
 	if config == nil || len(config.Notify) == 0 || m.closed {
 		return
 	}
@@ -184,7 +184,7 @@ func (m *Manager) poll(s *service) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	p, generation := m.plan, s.Generation
-	config := p.Configs[s.name]
+	config := p.Configs.Get(s.name)
 	if config == nil || !s.Alive || m.closed {
 		return
 	}

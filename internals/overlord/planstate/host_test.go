@@ -39,5 +39,5 @@ func (*hostSuite) TestHomeExpandsToThatOfTheServicesUser(c *C) {
 	empty.Environ = plan.Environ{Users: empty.Environ.Users} // with no HOME of its own
 	p, err := empty.Add(layer, plan.Placement{})
 	c.Assert(err, IsNil)
-	c.Check(p.Configs["web"].Argv, DeepEquals, []string{"run", root.HomeDir, "root"})
+	c.Check(p.Configs.Get("web").Argv, DeepEquals, []string{"run", root.HomeDir, "root"})
 }

@@ -148,7 +148,7 @@ func (m *Manager) draft(u Update) (d draft, err error) {
 			return draft{}, err
 		}
 	}
-	if !maps.EqualFunc(d.plan.Workloads, m.Plan().Workloads, func(a, b *plan.Workload) bool { return a == b || reflect.DeepEqual(a, b) }) {
+	if !reflect.DeepEqual(maps.Collect(d.plan.Workloads.All()), maps.Collect(m.Plan().Workloads.All())) {
 		return draft{}, errors.New("workloads cannot change while the daemon runs")
 	}
 	return d, nil
@@ -160,9 +160,9 @@ func (m *Manager) add(d *draft, layer *plan.Layer, how plan.Placement) error {
 		return err
 	}
 	d.plan = next
-	d.added = slices.Clone(d.added)
 	d.notes = append(d.notes, layer.Remarks()...)
 	if i := slices.IndexFunc(d.added, func(a addition) bool { return a.layer.Label == layer.Label }); i >= 0 {
+		d.added = slices.Clone(d.added)
 		d.added[i].layer = d.added[i].layer.Combine(layer)
 	} else {
 		m.serial++

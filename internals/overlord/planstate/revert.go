@@ -26,7 +26,7 @@ func (m *Manager) revert() (draft, error) {
 	}
 	last := m.earlier[len(m.earlier)-1]
 	p, err := m.Plan().Restack(last.layers)
-	return draft{plan: p, added: last.added}, err
+	return draft{plan: p, added: slices.Clip(last.added)}, err // or an append could overwrite the current ones
 }
 
 // recordForRevert is called before an update's plan is adopted. A request that only

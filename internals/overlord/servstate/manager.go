@@ -133,7 +133,7 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 	defer m.planMu.Unlock()
 	var changed []*plan.Config
 	for name := range p.ChangedSince(m.plan) {
-		if config := p.Configs[name]; config != nil && config.HasFiles() {
+		if config := p.Configs.Get(name); config != nil && config.HasFiles() {
 			changed = append(changed, config)
 		}
 	}
@@ -145,7 +145,7 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 func (m *Manager) ConfigMayHaveChanged(name string) {
 	m.planMu.Lock()
 	defer m.planMu.Unlock()
-	if config := m.plan.Configs[name]; config != nil {
+	if config := m.plan.Configs.Get(name); config != nil {
 		m.post(supervise.FilesChanged{Readings: m.cached([]*plan.Config{config}), Settled: true})
 	}
 }
