@@ -75,12 +75,14 @@ type Overlord struct {
 // New loads the state and the layers, and starts the checks. It starts no service.
 func New(opts Options) (*Overlord, error) {
 	o := &Overlord{log: opts.Log}
-	if err := o.load(opts); err != nil {
+	err := o.load(opts)
+	if err == nil {
+		o.Logs, err = servicelog.NewHub(opts.Echo, opts.EchoFormat)
+	}
+	if err != nil {
 		o.Close()
 		return nil, err
 	}
-	o.Logs = servicelog.NewHub(opts.Echo)
-	o.Logs.EchoAs(opts.EchoFormat)
 	o.Processes = procstate.New(o.reaper.Descendants)
 	o.Ports = portstate.New(o.reaper.Descendants)
 	o.Commands = cmdstate.New(o.reaper, o.State, o.log)

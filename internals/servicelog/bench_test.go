@@ -46,13 +46,14 @@ func BenchmarkCaptureWithEcho(b *testing.B) {
 func benchmarkCapture(b *testing.B, echo io.Writer) {
 	command := flood(b)
 	for b.Loop() {
-		hub := NewHub(echo)
+		hub, err := NewHub(echo, Text)
+		must(b, err)
 		capture, err := hub.Capture("s")
 		must(b, err)
 		cmd := command()
-		cmd.Stdout = capture.File()
+		cmd.Stdout = capture.File
 		must(b, cmd.Start())
-		capture.Start()
+		capture.File.Close()
 		must(b, cmd.Wait())
 		hub.Close()
 	}
@@ -60,14 +61,15 @@ func benchmarkCapture(b *testing.B, echo io.Writer) {
 
 // BenchmarkRespawn is what a capture adds to each start and exit.
 func BenchmarkRespawn(b *testing.B) {
-	hub := NewHub(nil)
+	hub, err := NewHub(nil, Text)
+	must(b, err)
 	defer hub.Close()
 	b.ReportAllocs()
 	for b.Loop() {
 		capture, err := hub.Capture("s")
 		must(b, err)
-		must(b, capture.File().Close())
+		must(b, capture.File.Close())
 		capture.Tail(20)
-		capture.drain()
+		capture.readNext()
 	}
 }

@@ -1,6 +1,7 @@
 package servicelog
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -8,8 +9,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -28,27 +27,28 @@ var readBuffers = sync.Pool{New: func() any { return new([readSize]byte) }}
 
 // Capture is the stdout and stderr of one process and its descendants.
 type Capture struct {
+	// File is the write end of the pipe, which blocks, as programs expect. The caller
+	// passes it to the process, and then closes it whether or not the spawn worked.
+	File *os.File
+
 	hub     *Hub
 	service *service
 	id      uint32
-	r, w    *os.File
-	pipe    syscall.RawConn // of r
 
 	reading   sync.Mutex // held from a read until its bytes are stored
+	pipe      int        // the read end, or -1 once that is closed
 	fullReads int
-	chatty    atomic.Bool // its pipe was enlarged, and it is never parked
 
 	// Guarded by hub.mu.
 	line   unfinished
-	stored int64 // bytes ever put in the ring
-	ended  bool
-	parked bool // no goroutine drains it
+	timer  *time.Timer // runs until line.due
+	stored int64       // bytes ever put in the ring
 }
 
-// Capture makes the pipe for one process of a service. The caller passes File
-// to the process, and then calls Start whether or not the spawn worked.
+// Capture makes the pipe for one process of a service. It is read in the background
+// until every process that holds it has let go.
 func (h *Hub) Capture(name string) (*Capture, error) {
-	c := &Capture{hub: h}
+	c := &Capture{hub: h, id: h.lastID.Add(1)}
 	if err := c.open(); err != nil {
 		return nil, fmt.Errorf("cannot capture the output of service %q: %w", name, err)
 	}
@@ -60,72 +60,22 @@ func (h *Hub) Capture(name string) (*Capture, error) {
 		h.services[name] = c.service
 	}
 	c.service.ring.resize(int64(h.limits[name]))
-	h.captures++
-	c.id = h.captures
 	c.service.live = append(c.service.live, c)
 	c.service.removed = false
+	h.captures[c.id] = c
 	return c, nil
 }
 
-// open makes a pipe whose write end blocks, as programs expect. That of
-// os.Pipe would first be made non-blocking and registered with the poller.
-func (c *Capture) open() (err error) {
+func (c *Capture) open() error {
 	var fds [2]int
 	if err := unix.Pipe2(fds[:], unix.O_CLOEXEC); err != nil {
 		return os.NewSyscallError("pipe", err)
 	}
-	_, err = unix.FcntlInt(uintptr(fds[0]), unix.F_SETFL, unix.O_NONBLOCK)
-	c.r = os.NewFile(uintptr(fds[0]), "|0")
-	c.w = os.NewFile(uintptr(fds[1]), "|1")
-	if err == nil {
-		err = c.r.SetReadDeadline(time.Time{}) // fails if the poller refused it
-	}
-	if err == nil {
-		c.pipe, err = c.r.SyscallConn()
-	}
-	if err != nil {
-		return errors.Join(err, c.r.Close(), c.w.Close())
+	c.pipe, c.File = fds[0], os.NewFile(uintptr(fds[1]), "|1")
+	if err := cmp.Or(unix.SetNonblock(c.pipe, true), c.hub.poller.control(unix.EPOLL_CTL_ADD, c.pipe, c.id)); err != nil {
+		return errors.Join(err, unix.Close(c.pipe), c.File.Close())
 	}
 	return nil
-}
-
-// File returns the write end of the pipe. Start closes it.
-func (c *Capture) File() *os.File { return c.w }
-
-// Start closes our copy of the write end, and drains the pipe in the
-// background until every process that holds it has let go.
-func (c *Capture) Start() {
-	_ = c.w.Close()
-	if !c.park() {
-		go c.drain()
-	}
-}
-
-// park leaves an empty pipe with no goroutine until wake, and reports whether it
-// did. An unfinished line needs one, as it is shown at a deadline.
-func (c *Capture) park() bool {
-	c.hub.mu.Lock()
-	parked := len(c.line.text) == 0
-	c.parked = parked
-	c.hub.mu.Unlock()
-	if parked && !c.hub.idle.watch(c) {
-		return !c.unpark() // unless wake has just begun another goroutine
-	}
-	return parked
-}
-
-func (c *Capture) unpark() (wasParked bool) {
-	c.hub.mu.Lock()
-	defer c.hub.mu.Unlock()
-	wasParked = c.parked
-	c.parked = false
-	return wasParked
-}
-
-func (c *Capture) wake() {
-	if c.unpark() {
-		go c.drain()
-	}
 }
 
 // Tail returns the last n lines written to this capture, including those still
@@ -158,59 +108,33 @@ func (c *Capture) Tail(n int) (lines []string, more bool) {
 	return lines, more
 }
 
-// drain reads until the pipe ends, or is empty and can be parked.
-func (c *Capture) drain() {
-	var readErr error
-	var parked bool
-	readOnce := func(fd uintptr) bool {
-		_, readErr = c.read(int(fd))
-		return !errors.Is(readErr, unix.EAGAIN)
+// readNext reads once, when the echo has room, and ends the capture at the end of its pipe.
+func (c *Capture) readNext() {
+	if c.hub.echo != nil {
+		c.hub.echo.waitForRoom()
 	}
-	readOrPark := func(fd uintptr) bool {
-		if readOnce(fd) {
-			return true
-		}
-		parked = !c.chatty.Load() && c.park()
-		return parked
+	if _, err := c.read(); err != nil && !errors.Is(err, unix.EAGAIN) {
+		c.end()
 	}
-	for readErr == nil || errors.Is(readErr, unix.EAGAIN) {
-		if c.hub.echo != nil {
-			c.hub.echo.waitForRoom()
-		}
-		switch err := c.pipe.Read(readOrPark); {
-		case parked:
-			return
-		case errors.Is(err, os.ErrDeadlineExceeded):
-			// The rest of the line may have come while we waited for the echo.
-			_ = c.pipe.Control(func(fd uintptr) { readOnce(fd) })
-			c.showIfDue()
-		case err != nil:
-			readErr = err
-		}
-	}
-	c.end()
 }
 
 // catchUp stores what is in the pipe now, and no more: its writer may never pause.
 func (c *Capture) catchUp() {
-	_ = c.pipe.Control(func(fd uintptr) { // fails only once there is no pipe to read
-		c.reading.Lock() // lets a read that is under way store its bytes
-		waiting, err := unix.IoctlGetInt(int(fd), unix.TIOCINQ)
-		c.reading.Unlock()
-		for n := 0; waiting > 0 && err == nil; waiting -= n {
-			n, err = c.read(int(fd))
-		}
-	})
-	c.wake() // it may have left a line unfinished
+	c.reading.Lock() // lets a read that is under way store its bytes
+	waiting, err := unix.IoctlGetInt(c.pipe, unix.TIOCINQ)
+	c.reading.Unlock()
+	for n := 0; waiting > 0 && err == nil; waiting -= n {
+		n, err = c.read()
+	}
 }
 
 // read stores the result of one read, which does not block.
-func (c *Capture) read(fd int) (int, error) {
+func (c *Capture) read() (int, error) {
 	c.reading.Lock()
 	defer c.reading.Unlock()
 	buffer := readBuffers.Get().(*[readSize]byte)
 	defer readBuffers.Put(buffer)
-	n, err := unix.Read(fd, buffer[:])
+	n, err := unix.Read(c.pipe, buffer[:])
 	switch {
 	case err != nil:
 		return 0, err
@@ -219,28 +143,33 @@ func (c *Capture) read(fd int) (int, error) {
 	case n == readSize:
 		c.fullReads++
 		if c.fullReads == chattyReads {
-			c.chatty.Store(true)
-			_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, chattyPipeSize) // only an optimisation
+			_, _ = unix.FcntlInt(uintptr(c.pipe), unix.F_SETPIPE_SZ, chattyPipeSize) // only an optimisation
 		}
 	}
 	c.store(buffer[:n], time.Now())
 	return n, nil
 }
 
-// end finishes the last line and closes the pipe. It may be called twice.
+// end closes the pipe and finishes the last line. It may be called twice.
 func (c *Capture) end() {
 	h := c.hub
-	h.mu.Lock()
-	if !c.ended {
-		c.ended = true
-		if len(c.line.text) > 0 {
-			c.finishLine([]byte{'\n'})
-		}
-		c.line = unfinished{}
-		c.service.live = slices.DeleteFunc(c.service.live, func(other *Capture) bool { return other == c })
-		h.release(c.service)
+	c.reading.Lock()
+	defer c.reading.Unlock()
+	if c.pipe < 0 {
+		return
 	}
-	h.mu.Unlock()
-	_ = c.r.Close()
-	h.idle.forget(c)
+	// Closing alone would leave it polled, while a child between fork and exec has a copy.
+	_ = h.poller.control(unix.EPOLL_CTL_DEL, c.pipe, c.id)
+	unix.Close(c.pipe)
+	c.pipe = -1
+
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if len(c.line.text) > 0 {
+		c.finishLine([]byte{'\n'})
+	}
+	c.line = unfinished{}
+	delete(h.captures, c.id)
+	c.service.live = slices.DeleteFunc(c.service.live, func(other *Capture) bool { return other == c })
+	h.release(c.service)
 }

@@ -43,8 +43,11 @@ type echoPart struct {
 
 var echoBatches = sync.Pool{New: func() any { return new(echoBatch) }}
 
-func newEcho(w io.Writer) *echo {
-	return &echo{printer: printer{w: w, size: writeSize(w), epoch: time.Now()}, patience: stallTimeout}
+func newEcho(w io.Writer, format Format) *echo {
+	return &echo{
+		printer:  printer{w: w, size: writeSize(w), epoch: time.Now(), format: format, held: make(map[uint32][]byte)},
+		patience: stallTimeout,
+	}
 }
 
 // add queues a copy of text, unless the queue is full and stdout has stalled.

@@ -51,7 +51,7 @@ func pipedHub(c *check.C) (hub *Hub, lines *bufio.Scanner, closeAll func()) {
 	r, w, err := os.Pipe()
 	c.Assert(err, check.IsNil)
 	c.Assert(r.SetReadDeadline(time.Now().Add(patience)), check.IsNil)
-	hub = NewHub(w)
+	hub = newHub(c, w)
 	return hub, bufio.NewScanner(r), func() {
 		c.Check(r.Close(), check.IsNil)
 		hub.Close()
@@ -61,7 +61,7 @@ func pipedHub(c *check.C) (hub *Hub, lines *bufio.Scanner, closeAll func()) {
 
 func (*echoSuite) TestAnUnfinishedLineAppearsAndGoesOn(c *check.C) {
 	var out screen
-	hub := NewHub(&out)
+	hub := newHub(c, &out)
 	a, b := spawn(c, hub, "a"), spawn(c, hub, "b\nforged")
 	a.say("loading")
 	eventually(c, "the unfinished line", func() bool { return out.String() == "T [a] loading" })
@@ -76,7 +76,7 @@ func (*echoSuite) TestAnUnfinishedLineAppearsAndGoesOn(c *check.C) {
 
 func (*echoSuite) TestALongLineIsNotBroken(c *check.C) {
 	var out screen
-	hub := NewHub(&out)
+	hub := newHub(c, &out)
 	line := strings.Repeat("é", 150_000) + "\n"
 	spawn(c, hub, "a").say(line)
 	hub.Close()
@@ -144,7 +144,7 @@ func (*echoSuite) TestCloseGivesUpOnAStalledStdout(c *check.C) {
 
 func (*echoSuite) TestAClosedStdoutIsSkipped(c *check.C) {
 	out := screen{broken: true}
-	hub := NewHub(&out)
+	hub := newHub(c, &out)
 	w := spawn(c, hub, "a")
 	w.say(numbered(0, 100_000))
 	hub.echo.flush()

@@ -38,6 +38,7 @@ func (h *Hub) NewFeed(limit int) *Feed {
 		ready: make(chan struct{}, 1),
 		left:  make(map[string]uint64),
 		lost:  make(map[string]origin),
+		held:  make(map[uint32]*heldLine),
 	}
 }
 
@@ -144,14 +145,6 @@ func (f *Feed) Discard() {
 	f.queue = nil
 	f.size = 0
 	clear(f.lost)
-}
-
-func (f *Feed) add(c chunk) {
-	if f.whole {
-		f.join(c)
-	} else {
-		f.enqueue(c)
-	}
 }
 
 func (f *Feed) enqueue(c chunk) {

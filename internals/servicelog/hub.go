@@ -1,6 +1,6 @@
 // Package servicelog collects what services write, and hands it to readers.
 //
-// A Capture drains one process's pipe. Its output goes three ways:
+// A Capture is one process's pipe, and one goroutine reads them all. Output goes three ways:
 //
 //   - to the service's ring, which keeps the newest 100 KiB unless told otherwise;
 //   - to each Feed (a follower or a log target), whose bounded queue drops its
@@ -13,25 +13,30 @@
 package servicelog
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 )
 
 // Hub holds the output of every service. It is safe for concurrent use.
 type Hub struct {
-	echo *echo         // nil unless verbose
-	done chan struct{} // closed by Close
-	idle idlePipes
+	echo   *echo // nil unless verbose
+	poller *poller
+	lastID atomic.Uint32 // of a capture
+	closed atomic.Bool
+	done   chan struct{} // closed by Close
 
 	mu       sync.Mutex // never held during a system call
 	services map[string]*service
+	captures map[uint32]*Capture // those that have not ended
 	limits   map[string]int
 	feeds    []*Feed
 	seq      uint64 // counts publications, so that a feed can resume
-	captures uint32 // counts captures, to tell their output apart
-	closed   bool
 }
 
 // service is the output of all the processes of one service.
@@ -43,12 +48,24 @@ type service struct {
 }
 
 // NewHub returns an empty hub that copies all output to echo, unless it is nil.
-func NewHub(echo io.Writer) *Hub {
-	h := &Hub{services: make(map[string]*service), done: make(chan struct{})}
-	if echo != nil {
-		h.echo = newEcho(echo)
+func NewHub(echo io.Writer, format Format) (*Hub, error) {
+	poller, err := newPoller()
+	if err != nil {
+		return nil, fmt.Errorf("cannot poll the output of services: %w", err)
 	}
-	return h
+	h := &Hub{poller: poller, done: make(chan struct{}), services: make(map[string]*service), captures: make(map[uint32]*Capture)}
+	if echo != nil {
+		h.echo = newEcho(echo, format)
+	}
+	go poller.run(func(id uint32) {
+		h.mu.Lock()
+		c := h.captures[id]
+		h.mu.Unlock()
+		if c != nil {
+			c.readNext()
+		}
+	})
+	return h, nil
 }
 
 // SetLimits says how many bytes to keep for each service, from now on. One that
@@ -106,18 +123,14 @@ func (h *Hub) Flush() {
 // follows, and waits for the echo unless that stalls, which is its one error.
 // Output can still be read.
 func (h *Hub) Close() error {
-	h.mu.Lock()
-	again := h.closed
-	h.closed = true
-	h.mu.Unlock()
-	if again {
+	if h.closed.Swap(true) {
 		return nil
 	}
 	for _, c := range h.liveCaptures() {
 		c.catchUp()
 		c.end()
 	}
-	h.idle.close()
+	h.poller.epoll.Close()
 	close(h.done)
 	if h.echo != nil && !h.echo.flush() {
 		return errors.New("stdout is blocked, so the last output of services is dropped")
@@ -125,13 +138,11 @@ func (h *Hub) Close() error {
 	return nil
 }
 
-func (h *Hub) liveCaptures() (live []*Capture) {
+func (h *Hub) liveCaptures() []*Capture {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for _, s := range h.services {
-		live = append(live, s.live...)
-	}
-	return live
+	// Oldest first, so that the last lines of a service's processes keep their order.
+	return slices.SortedFunc(maps.Values(h.captures), func(a, b *Capture) int { return cmp.Compare(a.id, b.id) })
 }
 
 // publish passes text to the echo and the feeds. The caller holds h.mu, and

@@ -6,9 +6,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 	"unicode/utf8"
@@ -27,8 +29,14 @@ type hubSuite struct{ hub *Hub }
 
 var _ = check.Suite(&hubSuite{})
 
-func (s *hubSuite) SetUpTest(*check.C)    { s.hub = NewHub(nil) }
+func (s *hubSuite) SetUpTest(c *check.C)  { s.hub = newHub(c, nil) }
 func (s *hubSuite) TearDownTest(*check.C) { s.hub.Close() }
+
+func newHub(c *check.C, echo io.Writer) *Hub {
+	hub, err := NewHub(echo, Text)
+	c.Assert(err, check.IsNil)
+	return hub
+}
 
 const patience = 30 * time.Second
 
@@ -49,23 +57,22 @@ type writer struct {
 func spawn(c *check.C, h *Hub, service string) writer {
 	capture, err := h.Capture(service)
 	c.Assert(err, check.IsNil)
-	go capture.drain()
 	return writer{capture, c}
 }
 
 // say returns once the hub has the text.
 func (w writer) say(text string) {
-	_, err := w.File().WriteString(text)
+	_, err := w.File.WriteString(text)
 	w.c.Check(err, check.IsNil)
 	w.catchUp()
 }
 
 func (w writer) exit() {
-	w.c.Check(w.File().Close(), check.IsNil)
+	w.c.Check(w.File.Close(), check.IsNil)
 	eventually(w.c, "the end of output", func() bool {
 		w.hub.mu.Lock()
 		defer w.hub.mu.Unlock()
-		return w.ended
+		return w.hub.captures[w.id] == nil
 	})
 }
 
@@ -211,9 +218,9 @@ func (s *hubSuite) TestTailSeesWhatIsStillInThePipe(c *check.C) {
 	for range 200 {
 		capture, err := s.hub.Capture("a")
 		c.Assert(err, check.IsNil)
-		_, err = capture.File().WriteString("last\nwords")
+		_, err = capture.File.WriteString("last\nwords")
 		c.Assert(err, check.IsNil)
-		capture.Start()
+		capture.File.Close()
 		lines, more := capture.Tail(5)
 		c.Assert(lines, check.DeepEquals, []string{"last", "words"})
 		c.Assert(more, check.Equals, false)
@@ -302,4 +309,20 @@ func (s *hubSuite) TestRemoveForgetsAService(c *check.C) {
 	w.say("from a grandchild\n")
 	w.exit()
 	c.Check(s.hub.services, check.HasLen, 0)
+}
+
+func (s *hubSuite) TestAFloodDoesNotStarveAnotherService(c *check.C) {
+	loud, quiet := spawn(c, s.hub, "loud"), spawn(c, s.hub, "quiet")
+	var flooding sync.WaitGroup
+	defer flooding.Wait()
+	defer loud.File.Close()
+	flooding.Go(func() {
+		for lines, err := numbered(0, 50_000), error(nil); err == nil; {
+			_, err = loud.File.WriteString(lines)
+		}
+	})
+	eventually(c, "the flood", func() bool { return len(s.last(c, 1, "loud")) > 0 })
+	_, err := quiet.File.WriteString("heard\n")
+	c.Assert(err, check.IsNil)
+	eventually(c, "the quiet service's line", func() bool { return len(s.last(c, 1, "quiet")) > 0 })
 }

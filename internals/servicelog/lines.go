@@ -30,10 +30,7 @@ type unfinished struct {
 func (c *Capture) store(data []byte, now time.Time) {
 	c.hub.mu.Lock()
 	defer c.hub.mu.Unlock()
-	if c.ended {
-		return
-	}
-	line, wasDue := &c.line, c.line.due
+	line := &c.line
 	if len(line.text) > 0 {
 		if i := bytes.IndexByte(data, '\n'); i >= 0 {
 			c.finishLine(data[:i+1])
@@ -52,10 +49,11 @@ func (c *Capture) store(data []byte, now time.Time) {
 		c.extend(data)
 		if line.due.IsZero() {
 			line.due = now.Add(showDelay)
+			if c.timer == nil {
+				c.timer = time.AfterFunc(showDelay, c.showIfDue)
+			}
+			c.timer.Reset(showDelay)
 		}
-	}
-	if !line.due.Equal(wasDue) {
-		_ = c.r.SetReadDeadline(line.due) // fails only once the pipe is closed
 	}
 }
 
@@ -119,13 +117,11 @@ func (c *Capture) publishUpTo(end int) {
 // show publishes the unfinished line as far as it goes. The caller holds hub.mu.
 func (c *Capture) show() {
 	c.publishUpTo(wholeRunes(c.line.text))
-	if !c.line.due.IsZero() {
-		c.line.due = time.Time{}
-		_ = c.r.SetReadDeadline(c.line.due)
-	}
+	c.line.due = time.Time{}
 }
 
 func (c *Capture) showIfDue() {
+	c.readNext() // the rest of the line may be in the pipe, waiting for the echo
 	c.hub.mu.Lock()
 	defer c.hub.mu.Unlock()
 	if !time.Now().Before(c.line.due) {

@@ -2,6 +2,7 @@ package servicelog
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"io"
 	"sync/atomic"
@@ -10,17 +11,30 @@ import (
 	"github.com/pebble/pebble/internals/logger"
 )
 
+// Format is how the echo writes a line. The zero Format is Text.
+type Format string
+
+// The formats.
+const (
+	Text Format = "text" // after its time and service
+	Raw  Format = "raw"  // as it was written
+	JSON Format = "json" // as an object with its time and service
+)
+
+// maxHeld is how much of a line the raw and JSON formats hold back for its end.
+const maxHeld = 1 << 20
+
 var newline = []byte{'\n'}
 
-// printer writes output to stdout with a prefix on each line.
+// printer writes output to stdout, in a Format.
 type printer struct {
 	w     io.Writer
 	size  int // of the largest write
 	epoch time.Time
 	began atomic.Int64 // the write under way, as time since epoch; 0 if none
 
-	format Format            // empty for Text
-	held   map[uint32][]byte // unfinished lines, by capture, in the other formats
+	format Format
+	held   map[uint32][]byte // unfinished lines, by capture, for Raw and JSON
 
 	out, prefix []byte
 	open        uint32 // the capture whose line is unfinished, or 0
@@ -53,10 +67,10 @@ func (p *printer) print(batch *echoBatch) {
 		switch {
 		case !p.reportLoss():
 			p.lost += bytes.Count(text[:part.size], newline)
-		case p.format == "":
-			p.printPart(part.origin, text[:part.size])
-		default:
+		case p.format == Raw, p.format == JSON:
 			p.printWhole(part.origin, text[:part.size])
+		default:
+			p.printPart(part.origin, text[:part.size])
 		}
 		text = text[part.size:]
 		p.lost += part.dropped
@@ -95,6 +109,43 @@ func (p *printer) printPart(from origin, text []byte) {
 		p.out = append(append(p.out, prefix...), text[:size]...)
 		text, prefix = text[size:], p.prefix
 	}
+}
+
+// printWhole prints only whole lines, as a program will parse them. Every
+// capture ends its last line.
+func (p *printer) printWhole(from origin, text []byte) {
+	if from.continued {
+		text = append(p.held[from.capture], text...)
+	}
+	delete(p.held, from.capture)
+	for len(text) > 0 {
+		line, rest, whole := bytes.Cut(text, newline)
+		if !whole && len(line) < maxHeld {
+			p.held[from.capture] = bytes.Clone(line)
+			return
+		}
+		if p.format == JSON {
+			line = jsonLine(time.Unix(0, from.time), from.service, string(line))
+		}
+		if len(p.out)+len(line) >= p.size && !p.flush() {
+			p.lost += bytes.Count(text, newline)
+			return
+		}
+		p.out = append(append(p.out, line...), '\n')
+		text = rest
+	}
+}
+
+func jsonLine(t time.Time, service, message string) []byte {
+	var line bytes.Buffer
+	encoder := json.NewEncoder(&line)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(struct { // strings always encode
+		Time    string `json:"time"`
+		Service string `json:"service"`
+		Message string `json:"message"`
+	}{t.UTC().Format(logger.TimeFormat), service, message})
+	return bytes.TrimSuffix(line.Bytes(), newline)
 }
 
 // flush writes p.out, and counts the lines that stdout refused.

@@ -7,11 +7,15 @@ import (
 	"regexp"
 	"slices"
 	"time"
+	"unsafe"
 )
 
 const (
 	followerQueue = 512 << 10
 	readBatch     = 512
+	// FollowerWeight is about the most memory that Read holds for a follower whose
+	// emit has stalled: its queue, and the batch that it took from there.
+	FollowerWeight = 2 * followerQueue
 )
 
 // Query says what Read returns.
@@ -44,16 +48,21 @@ func (q Query) depth() int {
 	return q.N
 }
 
+// selector returns the test for whether q reads a service.
+func (q Query) selector() func(service string) bool {
+	named := make(map[string]bool, len(q.Services))
+	for _, name := range q.Services {
+		named[name] = true
+	}
+	return func(service string) bool { return len(named) == 0 || named[service] }
+}
+
 // Read passes the entries that q asks for to emit, oldest first, in batches
 // that are never empty and are valid only during the call. A slow emit holds
 // up nothing else. Read returns the error of emit or of ctx; it returns nil
 // after the backlog or, when following, once the hub is closed.
 func (h *Hub) Read(ctx context.Context, q Query, emit func([]Entry) error) error {
-	named := make(map[string]bool, len(q.Services))
-	for _, name := range q.Services {
-		named[name] = true
-	}
-	selects := func(service string) bool { return len(named) == 0 || named[service] }
+	selects := q.selector()
 
 	// One hold of the lock divides the backlog from what follows.
 	var backlogs [][]chunk
@@ -71,8 +80,8 @@ func (h *Hub) Read(ctx context.Context, q Query, emit func([]Entry) error) error
 	}
 	h.mu.Unlock()
 
-	out := batcher{ctx: ctx, query: q, emit: emit}
-	if err := out.backlog(mergeByTime(backlogs), q.N); err != nil || !q.Follow {
+	backlog := &Feed{hub: h, queue: q.newest(ctx, mergeByTime(backlogs))} // which nothing adds to
+	if err := q.drain(ctx, backlog, emit); err != nil || !q.Follow {
 		return err
 	}
 	for {
@@ -80,75 +89,43 @@ func (h *Hub) Read(ctx context.Context, q Query, emit func([]Entry) error) error
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-h.done:
-			return out.drain(feed)
+			return q.drain(ctx, feed, emit)
 		case <-feed.Ready():
-			if err := out.drain(feed); err != nil {
+			if err := q.drain(ctx, feed, emit); err != nil {
 				return err
 			}
 		}
 	}
 }
 
-// batcher gives entries to one reader, a bounded batch at a time.
-type batcher struct {
-	ctx   context.Context
-	query Query
-	emit  func([]Entry) error
-	batch []Entry
-}
-
-// backlog emits the last n entries of chunks, or all if n is negative.
-func (b *batcher) backlog(chunks []chunk, n int) error {
-	if n >= 0 {
-		chunks = b.lastEntries(chunks, n)
-	}
-	for _, c := range chunks {
-		for c.text != "" {
-			b.batch = c.take(b.batch, readBatch, false)
-			if len(b.batch) == readBatch {
-				if err := b.flush(); err != nil {
-					return err
-				}
+// drain emits what q keeps of a feed, until that is empty.
+func (q Query) drain(ctx context.Context, feed *Feed, emit func([]Entry) error) error {
+	for batch := feed.Take(nil, readBatch); len(batch) > 0 && ctx.Err() == nil; batch = feed.Take(batch[:0], readBatch) {
+		if kept := slices.DeleteFunc(batch, q.Omits); len(kept) > 0 {
+			if err := emit(kept); err != nil {
+				return err
 			}
 		}
+		clear(batch) // or it would pin their text
 	}
-	return b.flush()
+	return ctx.Err()
 }
 
-func (b *batcher) drain(feed *Feed) error {
-	for {
-		b.batch = feed.Take(b.batch, readBatch)
-		if len(b.batch) == 0 {
-			return nil
-		}
-		if err := b.flush(); err != nil {
-			return err
-		}
+// newest cuts chunks down to the last N entries that q keeps.
+func (q Query) newest(ctx context.Context, chunks []chunk) []chunk {
+	if q.N < 0 {
+		return chunks
 	}
-}
-
-func (b *batcher) flush() error {
-	b.batch = slices.DeleteFunc(b.batch, b.query.Omits)
-	if err := b.ctx.Err(); err != nil || len(b.batch) == 0 {
-		return err
-	}
-	err := b.emit(b.batch)
-	clear(b.batch)
-	b.batch = b.batch[:0]
-	return err
-}
-
-// lastEntries cuts chunks down to their last n entries that the query keeps.
-func (b *batcher) lastEntries(chunks []chunk, n int) []chunk {
 	var scratch []Entry
 	// skip takes up to limit entries from c, and returns how many there were.
 	skip := func(c *chunk, limit int) (count int) {
-		for c.text != "" && count < limit && b.ctx.Err() == nil {
+		for c.text != "" && count < limit && ctx.Err() == nil {
 			scratch = c.take(scratch[:0], min(limit-count, readBatch), false)
-			count += len(slices.DeleteFunc(scratch, b.query.Omits))
+			count += len(slices.DeleteFunc(scratch, q.Omits))
 		}
 		return count
 	}
+	n := q.N
 	for i, c := range slices.Backward(chunks) {
 		n -= skip(&c, math.MaxInt)
 		if n <= 0 {
@@ -180,4 +157,29 @@ func mergeByTime(backlogs [][]chunk) []chunk {
 		merged[i] = *k.chunk
 	}
 	return merged
+}
+
+// BacklogWeight is about the most memory that Read would now hold for the
+// entries that q begins with.
+func (h *Hub) BacklogWeight(q Query) (size int) {
+	const perChunk = 3 * int(unsafe.Sizeof(chunk{})) // it is listed, sorted and merged
+	selects := q.selector()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for name, s := range h.services {
+		if q.N == 0 || !selects(name) {
+			continue
+		}
+		marks := s.ring.marks
+		if q.depth() > 0 {
+			marks = marks[max(0, len(marks)-q.N):] // each has a line at least
+		}
+		for _, m := range marks {
+			size += int(m.size) + perChunk
+		}
+		for _, c := range s.live {
+			size += len(c.line.text)
+		}
+	}
+	return size
 }

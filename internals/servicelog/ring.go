@@ -113,9 +113,9 @@ func (r *ring) span(from, to int64) span {
 func (r *ring) backward() iter.Seq2[mark, span] {
 	return func(yield func(mark, span) bool) {
 		end := r.end
-		for i := len(r.marks) - 1; i >= 0; i-- {
-			start := end - int64(r.marks[i].size)
-			if !yield(r.marks[i], r.span(start, end)) {
+		for _, m := range slices.Backward(r.marks) {
+			start := end - int64(m.size)
+			if !yield(m, r.span(start, end)) {
 				return
 			}
 			end = start

@@ -19,12 +19,11 @@ type heldLine struct {
 func (h *Hub) NewWholeFeed(limit int) *Feed {
 	f := h.NewFeed(limit)
 	f.whole = true
-	f.held = make(map[uint32]*heldLine)
 	return f
 }
 
-// join adds c to what is held of its line, and queues that once it is done.
-func (f *Feed) join(c chunk) {
+// add queues c. A whole feed first joins it to what is held of its line, until that is done.
+func (f *Feed) add(c chunk) {
 	ends := strings.HasSuffix(c.text, "\n")
 	line := f.held[c.capture]
 	switch {
@@ -32,7 +31,7 @@ func (f *Feed) join(c chunk) {
 		if line.text += c.text; ends || len(line.text) > maxWholeLine {
 			f.release(line)
 		}
-	case ends:
+	case ends, !f.whole:
 		f.enqueue(c)
 	default:
 		line = &heldLine{chunk: c}

@@ -41,8 +41,10 @@ type forwardSuite struct {
 
 var _ = check.Suite(&forwardSuite{})
 
-func (s *forwardSuite) SetUpTest(*check.C) {
-	s.hub, s.health, s.cleanup = servicelog.NewHub(nil), make(map[string]error), nil
+func (s *forwardSuite) SetUpTest(c *check.C) {
+	hub, err := servicelog.NewHub(nil, servicelog.Text)
+	c.Assert(err, check.IsNil)
+	s.hub, s.health, s.cleanup = hub, make(map[string]error), nil
 	s.warnings = nil
 	s.manager = New(s.hub, logger.New(io.Discard, false), "pebble/test", func(target string, err error) {
 		s.mu.Lock()
@@ -101,11 +103,11 @@ func (s *forwardSuite) say(c *check.C, service, text string) {
 	capture, err := s.hub.Capture(service)
 	c.Assert(err, check.IsNil)
 	for piece := range strings.Lines(text) {
-		_, err = capture.File().WriteString(piece)
+		_, err = capture.File.WriteString(piece)
 		c.Assert(err, check.IsNil)
 		capture.Tail(0)
 	}
-	capture.Start()
+	capture.File.Close()
 }
 
 func (s *forwardSuite) fault() error {

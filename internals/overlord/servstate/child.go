@@ -84,8 +84,8 @@ func (c *child) start(config *plan.Effective) error {
 	if c.capture, err = opts.Logs.Capture(config.Name); err != nil {
 		return err
 	}
-	defer c.capture.Start()
-	spec.Stdout, spec.Stderr = c.capture.File(), c.capture.File()
+	defer c.capture.File.Close()
+	spec.Stdout, spec.Stderr = c.capture.File, c.capture.File
 	spec.Changed = func() { go c.tellNews() }
 	c.process, err = opts.Reaper.Start(spec)
 	return err
