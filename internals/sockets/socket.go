@@ -12,38 +12,34 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pebble/pebble/internals/account"
+	"github.com/pebble/pebble/internals/plan"
 )
 
 // backlog is cut by the kernel to the largest that it allows.
 const backlog = math.MaxInt32
 
 type socket struct {
+	plan.Socket
 	service string
-	want    Want
 	fd      int
-	file    fs.FileInfo // what binding made at want.Path
+	file    fs.FileInfo // what binding made at Path
 }
 
-func open(service string, w Want) (*socket, error) {
-	s := &socket{service: service, want: w, fd: -1}
+// open binds and listens. After an error the socket must still be closed.
+func (s *socket) open() error {
 	bind := s.bindPort
-	if w.Path != "" {
+	if s.Path != "" {
 		bind = s.bindPath
 	}
-	err := bind()
-	if err == nil {
-		err = s.listen()
+	if err := bind(); err != nil {
+		return err
 	}
-	if err != nil {
-		s.close()
-		return nil, err
-	}
-	return s, nil
+	return s.listen()
 }
 
 func (s *socket) create(family int) (err error) {
 	kind := unix.SOCK_STREAM
-	if s.want.UDP {
+	if s.Port.Protocol == plan.UDP {
 		kind = unix.SOCK_DGRAM
 	}
 	s.fd, err = unix.Socket(family, kind|unix.SOCK_CLOEXEC, 0)
@@ -51,14 +47,14 @@ func (s *socket) create(family int) (err error) {
 }
 
 func (s *socket) listen() error {
-	if s.want.UDP {
+	if s.Port.Protocol == plan.UDP {
 		return nil
 	}
 	return unix.Listen(s.fd, backlog)
 }
 
 func (s *socket) bindPort() error {
-	switch s.want.Host {
+	switch s.Port.Host {
 	case "localhost":
 		return s.bindIP(netip.AddrFrom4([4]byte{127, 0, 0, 1}))
 	case "":
@@ -67,23 +63,23 @@ func (s *socket) bindPort() error {
 		}
 		return s.bindIP(netip.IPv4Unspecified()) // the kernel has no IPv6
 	}
-	addr, err := netip.ParseAddr(s.want.Host)
+	addr, err := netip.ParseAddr(s.Port.Host)
 	if err != nil {
-		return fmt.Errorf("%q is not an IP address", s.want.Host)
+		return fmt.Errorf("%q is not an IP address", s.Port.Host)
 	}
 	return s.bindIP(addr.Unmap())
 }
 
 func (s *socket) bindIP(addr netip.Addr) error {
-	family, name := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Addr: addr.As16(), Port: s.want.Port})
+	family, name := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Addr: addr.As16(), Port: s.Port.First})
 	if addr.Is4() {
-		family, name = unix.AF_INET, &unix.SockaddrInet4{Addr: addr.As4(), Port: s.want.Port}
+		family, name = unix.AF_INET, &unix.SockaddrInet4{Addr: addr.As4(), Port: s.Port.First}
 	}
 	err := s.create(family)
 	if err == nil && addr.Is6() {
 		err = unix.SetsockoptInt(s.fd, unix.IPPROTO_IPV6, unix.IPV6_V6ONLY, 0)
 	}
-	if err == nil && !s.want.UDP { // for UDP it would let two share the port
+	if err == nil && s.Port.Protocol != plan.UDP { // for UDP it would let two share the port
 		err = unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
 	}
 	if err != nil {
@@ -93,7 +89,7 @@ func (s *socket) bindIP(addr netip.Addr) error {
 }
 
 func (s *socket) bindPath() error {
-	path := s.want.Path
+	path := s.Path
 	if limit := len(unix.RawSockaddrUnix{}.Path) - 1; len(path) > limit {
 		return fmt.Errorf("the path takes %d bytes, over the kernel's limit of %d", len(path), limit)
 	}
@@ -150,12 +146,12 @@ func removeStale(path string) error {
 // ensureListening reports whether clients can still reach the socket. A server may have
 // shut it down as it left, which is mended here, or removed its file.
 func (s *socket) ensureListening() bool {
-	return (s.want.Path == "" || s.hasFile()) && s.listen() == nil
+	return (s.Path == "" || s.hasFile()) && s.listen() == nil
 }
 
 // hasFile is exact, as a bound socket keeps its file's inode from being reused.
 func (s *socket) hasFile() bool {
-	now, err := os.Lstat(s.want.Path)
+	now, err := os.Lstat(s.Path)
 	return err == nil && os.SameFile(s.file, now)
 }
 
@@ -166,13 +162,13 @@ func (s *socket) setOwner(owner *account.Account) {
 	}
 	_ = unix.Fchown(s.fd, owner.UID, owner.GID)
 	if s.hasFile() {
-		_ = os.Lchown(s.want.Path, owner.UID, owner.GID)
+		_ = os.Lchown(s.Path, owner.UID, owner.GID)
 	}
 }
 
 func (s *socket) close() {
 	if s.hasFile() {
-		_ = os.Remove(s.want.Path) // if it stays, it is replaced as stale
+		_ = os.Remove(s.Path) // if it stays, it is replaced as stale
 	}
 	if s.fd >= 0 {
 		unix.Close(s.fd)

@@ -7,33 +7,20 @@ package sockets
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/pebble/pebble/internals/account"
+	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
 )
-
-// Want describes a socket: a unix one at Path, or else Port on Host.
-type Want struct {
-	// Name is what LISTEN_FDNAMES calls it.
-	Name string
-	// Address identifies it in the table, and names it in errors.
-	Address string
-	Path    string
-	// Host is an IP address, "localhost", or "" for every address of both families.
-	Host string
-	Port int
-	UDP  bool
-}
 
 // Error is why a socket could not be opened. It matches syscall.EADDRINUSE if
 // the address is taken.
 type Error struct {
-	Want Want
+	Address string
 	// Holder is the service for which the table holds that very address, if any.
 	Holder string
 	Err    error
@@ -41,9 +28,9 @@ type Error struct {
 
 func (e *Error) Error() string {
 	if e.Holder != "" {
-		return fmt.Sprintf("cannot listen on %s: %v by service %q", e.Want.Address, e.Err, e.Holder)
+		return fmt.Sprintf("cannot listen on %s: %v by service %q", e.Address, e.Err, e.Holder)
 	}
-	return fmt.Sprintf("cannot listen on %s: %v", e.Want.Address, e.Err)
+	return fmt.Sprintf("cannot listen on %s: %v", e.Address, e.Err)
 }
 
 func (e *Error) Unwrap() error { return e.Err }
@@ -58,28 +45,27 @@ type Table struct {
 // Open returns the service's sockets in the order wanted, and opens those that
 // it does not hold yet, for owner. After an error, which is an *Error, the table
 // is as it was. The descriptors stay the table's, and last until Keep drops them.
-func (t *Table) Open(service string, want []Want, owner *account.Account) ([]process.Socket, error) {
+func (t *Table) Open(service string, want []plan.Socket, owner *account.Account) ([]process.Socket, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	opened := make(map[string]*socket)
-	for _, w := range want {
-		var failure *Error
-		switch s := t.held[w.Address]; {
-		case s != nil && s.service != service:
-			failure = &Error{w, s.service, unix.EADDRINUSE}
-		case opened[w.Address] != nil, s != nil && s.ensureListening():
-		default:
-			if s, err := open(service, w); err != nil {
-				failure = &Error{Want: w, Err: err}
-			} else {
-				opened[w.Address] = s
-			}
+	defer func() { // after an error, these have not gone to the table
+		for _, s := range opened {
+			s.close()
 		}
-		if failure != nil {
-			for _, s := range opened {
-				s.close()
-			}
-			return nil, failure
+	}()
+	for _, w := range want {
+		address := w.Address()
+		held := t.held[address]
+		if held != nil && held.service != service {
+			return nil, &Error{address, held.service, unix.EADDRINUSE}
+		}
+		if opened[address] != nil || held != nil && held.ensureListening() {
+			continue
+		}
+		opened[address] = &socket{Socket: w, service: service, fd: -1}
+		if err := opened[address].open(); err != nil {
+			return nil, &Error{Address: address, Err: err}
 		}
 	}
 
@@ -91,35 +77,35 @@ func (t *Table) Open(service string, want []Want, owner *account.Account) ([]pro
 			dead.close()
 		}
 		t.held[address] = s
+		delete(opened, address)
 	}
 	sockets := make([]process.Socket, len(want))
 	for i, w := range want {
-		t.held[w.Address].setOwner(owner)
-		sockets[i] = process.Socket{FD: t.held[w.Address].fd, Name: w.Name}
+		s := t.held[w.Address()]
+		s.setOwner(owner)
+		sockets[i] = process.Socket{FD: s.fd, Name: w.Name}
 	}
 	return sockets, nil
 }
 
 // Keep closes the service's sockets, but for those at the given addresses.
 func (t *Table) Keep(service string, addresses []string) {
-	t.drop(func(address string, s *socket) bool {
-		return s.service == service && !slices.Contains(addresses, address)
-	})
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for address, s := range t.held {
+		if s.service == service && !slices.Contains(addresses, address) {
+			s.close()
+			delete(t.held, address)
+		}
+	}
 }
 
 // Close closes every socket.
 func (t *Table) Close() {
-	t.drop(func(string, *socket) bool { return true })
-}
-
-func (t *Table) drop(unwanted func(address string, s *socket) bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	maps.DeleteFunc(t.held, func(address string, s *socket) bool {
-		if !unwanted(address, s) {
-			return false
-		}
+	for _, s := range t.held {
 		s.close()
-		return true
-	})
+	}
+	clear(t.held)
 }

@@ -2,7 +2,6 @@ package sockets
 
 import (
 	"errors"
-	"fmt"
 	"net"
 	"os"
 	"syscall"
@@ -10,6 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 	"gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/internals/plan"
 )
 
 func Test(t *testing.T) { check.TestingT(t) }
@@ -22,33 +23,34 @@ func (s *tableSuite) SetUpTest(*check.C)    { s.table = new(Table) }
 func (s *tableSuite) TearDownTest(*check.C) { s.table.Close() }
 
 // taken returns a port, and the listener that holds it.
-func taken(c *check.C) (Want, net.Listener) {
+func taken(c *check.C) (plan.Socket, net.Listener) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	c.Assert(err, check.IsNil)
-	return Want{Name: "http", Address: listener.Addr().String(), Host: "127.0.0.1", Port: listener.Addr().(*net.TCPAddr).Port}, listener
+	port := listener.Addr().(*net.TCPAddr).Port
+	return plan.Socket{Name: "http", Port: plan.Port{Host: "127.0.0.1", First: port, Last: port, Protocol: plan.TCP}}, listener
 }
 
-func free(c *check.C) Want {
+func free(c *check.C) plan.Socket {
 	want, listener := taken(c)
 	listener.Close()
 	return want
 }
 
-func at(path string) Want { return Want{Name: "unix", Address: path, Path: path} }
+func at(path string) plan.Socket { return plan.Socket{Name: "unix", Path: path} }
 
-func dial(w Want) error {
-	network := "tcp"
+func dial(w plan.Socket) error {
+	network, address := "tcp", net.JoinHostPort(w.Port.Host, w.Port.Numbers())
 	if w.Path != "" {
-		network = "unix"
+		network, address = "unix", w.Path
 	}
-	conn, err := net.Dial(network, w.Address)
+	conn, err := net.Dial(network, address)
 	if err == nil {
 		conn.Close()
 	}
 	return err
 }
 
-func (s *tableSuite) open(c *check.C, want ...Want) (fd int) {
+func (s *tableSuite) open(c *check.C, want ...plan.Socket) (fd int) {
 	sockets, err := s.table.Open("web", want, nil)
 	c.Assert(err, check.IsNil)
 	c.Assert(sockets, check.HasLen, len(want))
@@ -64,7 +66,7 @@ func (s *tableSuite) TestSocketsAreHeldUntilDropped(c *check.C) {
 	s.table.Keep("other", nil)
 	c.Check(dial(path), check.IsNil)
 
-	s.table.Keep("web", []string{port.Address})
+	s.table.Keep("web", []string{port.Address()})
 	c.Check(dial(port), check.IsNil)
 	c.Check(dial(path), check.ErrorMatches, ".*no such file or directory")
 	s.table.Keep("web", nil)
@@ -76,22 +78,22 @@ func (s *tableSuite) TestATakenAddressChangesNothing(c *check.C) {
 	defer listener.Close()
 	old, fresh := free(c), at(c.MkDir()+"/web.sock")
 	s.open(c, old)
-	_, err := s.table.Open("web", []Want{old, fresh, busy}, nil)
-	c.Check(err, check.DeepEquals, &Error{Want: busy, Err: syscall.EADDRINUSE})
+	_, err := s.table.Open("web", []plan.Socket{old, fresh, busy}, nil)
+	c.Check(err, check.DeepEquals, &Error{Address: busy.Address(), Err: syscall.EADDRINUSE})
 	c.Check(dial(old), check.IsNil)
 	c.Check(dial(fresh), check.NotNil)
 
-	_, err = s.table.Open("other", []Want{old}, nil)
+	_, err = s.table.Open("other", []plan.Socket{old}, nil)
 	c.Check(err, check.ErrorMatches, `cannot listen on .*: address already in use by service "web"`)
 	c.Check(errors.Unwrap(err), check.Equals, syscall.EADDRINUSE)
 }
 
 func (s *tableSuite) TestAUDPPortIsNotShared(c *check.C) {
 	port := free(c)
-	port.UDP = true
+	port.Port.Protocol = plan.UDP
 	s.open(c, port)
-	port.Address = "the same by another name"
-	_, err := s.table.Open("other", []Want{port}, nil)
+	port.Port.Host = "localhost" // the same by another name
+	_, err := s.table.Open("other", []plan.Socket{port}, nil)
 	c.Check(errors.Unwrap(err), check.Equals, syscall.EADDRINUSE)
 }
 
@@ -102,17 +104,18 @@ func (s *tableSuite) TestNoHostIsBothFamilies(c *check.C) {
 	}
 	probe.Close()
 	port := free(c)
-	port.Host = ""
+	port.Port.Host = ""
 	s.open(c, port)
 	c.Check(dial(port), check.IsNil)
-	c.Check(dial(Want{Address: fmt.Sprint("[::1]:", port.Port)}), check.IsNil)
+	port.Port.Host = "::1"
+	c.Check(dial(port), check.IsNil)
 }
 
 func (s *tableSuite) TestOnlyAStaleFileIsReplaced(c *check.C) {
 	path := at(c.MkDir() + "/web.sock")
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path.Path})
 	c.Assert(err, check.IsNil)
-	_, err = s.table.Open("web", []Want{path}, nil)
+	_, err = s.table.Open("web", []plan.Socket{path}, nil)
 	c.Check(errors.Unwrap(err), check.Equals, syscall.EADDRINUSE)
 	listener.SetUnlinkOnClose(false)
 	listener.Close()
@@ -121,7 +124,7 @@ func (s *tableSuite) TestOnlyAStaleFileIsReplaced(c *check.C) {
 
 	file := at(c.MkDir() + "/data")
 	c.Assert(os.WriteFile(file.Path, nil, 0o600), check.IsNil)
-	_, err = s.table.Open("web", []Want{file}, nil)
+	_, err = s.table.Open("web", []plan.Socket{file}, nil)
 	c.Check(err, check.ErrorMatches, ".*a file that is not a socket is in the way")
 	c.Check(os.Remove(file.Path), check.IsNil)
 }

@@ -78,7 +78,7 @@ func (c *child) start(config *plan.Effective) error {
 			return err
 		}
 	}
-	if spec.Sockets, err = c.manager.sockets.Open(config.Name, wants(config.Listen...), spec.Account); err != nil {
+	if spec.Sockets, err = c.manager.sockets.Open(config.Name, config.Listen, spec.Account); err != nil {
 		return err
 	}
 	if c.capture, err = opts.Logs.Capture(config.Name); err != nil {

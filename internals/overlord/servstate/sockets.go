@@ -13,21 +13,11 @@ import (
 	"github.com/pebble/pebble/internals/supervise"
 )
 
-func wants(listen ...plan.Socket) []sockets.Want {
-	wanted := make([]sockets.Want, len(listen))
-	for i, s := range listen {
-		wanted[i] = sockets.Want{
-			Name: s.Name, Address: s.Address(), Path: s.Path, Host: s.Port.Host, Port: s.Port.First, UDP: s.Port.Protocol == plan.UDP,
-		}
-	}
-	return wanted
-}
-
 // openSockets opens a new config's sockets while the old process still runs. One
 // that a leaving service holds is left for the spawn to open, and makes it busy.
 func (m *Manager) openSockets(e supervise.Preflight, owner *account.Account) (busy bool, err error) {
 	for _, socket := range e.Config.Listen {
-		_, err := m.sockets.Open(e.Config.Name, wants(socket), owner)
+		_, err := m.sockets.Open(e.Config.Name, []plan.Socket{socket}, owner)
 		failure, _ := errors.AsType[*sockets.Error](err)
 		switch {
 		case err == nil:
