@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/pebble/pebble/internals/overlord/checkstate"
-	"github.com/pebble/pebble/internals/overlord/notifystate"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/supervise"
 )
@@ -18,26 +17,8 @@ func (o *Overlord) serviceChanged(before, after supervise.View) {
 	if after.Config != before.Config {
 		o.checkPorts.serviceRuns(after.Name, after.Config, o.Checks)
 	}
-	o.Checks.ServiceChanged(after.Name, checkstate.Service{
-		Config:           after.Config,
-		FailedConfig:     after.Refused,
-		Generation:       after.Generation,
-		StartedAt:        after.StartedAt,
-		Reload:           after.Reload,
-		Fresh:            after.Fresh,
-		RestartedBy:      after.RestartedBy,
-		Alive:            after.Alive,
-		AwaitingReady:    after.AwaitingReady,
-		Restartable:      after.Restartable,
-		StoppedOnRequest: after.StoppedOnRequest,
-	})
-	o.notifier.ServiceChanged(after.Name, notifystate.Service{
-		Generation: after.Generation,
-		Deliberate: after.Fresh || before.Exit == nil && after.RestartedBy == "",
-		Alive:      after.Alive,
-		Ready:      after.Ready,
-		Exit:       after.Exit,
-	})
+	o.Checks.ServiceChanged(after)
+	o.notifier.ServiceChanged(after)
 }
 
 func (o *Overlord) groupChanged(g supervise.GroupChanged) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/supervise"
 )
 
 const (
@@ -17,25 +18,6 @@ const (
 	maxNamed = 3
 )
 
-// Service is what a check knows of a service that is bound to it.
-type Service struct {
-	// Generation counts its processes; it is 0 before the first.
-	Generation uint64
-	StartedAt  time.Time
-	// Fresh means that the last start was asked for, or had a new config.
-	Fresh bool
-	// Reload changes each time that it is reloaded with a new config.
-	Reload uint64
-	// RestartedBy is the check that caused the last start, if one did.
-	RestartedBy string
-	// Config is its last process's config.
-	Config *plan.Config
-	// FailedConfig is a newer one that failed its preflight or was rolled back, or nil.
-	FailedConfig *plan.Config
-
-	Alive, AwaitingReady, Restartable, StoppedOnRequest bool
-}
-
 // check is all that is known about one check. It is a plain value: next returns
 // a new one, and readers get a copy.
 type check struct {
@@ -45,28 +27,37 @@ type check struct {
 	running   bool
 	run       uint64 // counts its starts, so that a probe from before the last one is ignored
 	startedAt time.Time
-	hasPassed bool
+	results
 
-	down                   bool
-	successes, consecutive int
-	restarts               int
-	lastError              string
-	lastChecked            time.Time
+	restarts int
 	// For metrics: since the check was defined.
 	totalPasses, totalFailures int
 }
 
-// boundService is a service that names the check, with the check's counts for its current process.
+// results are those of the probes since a check last started.
+type results struct {
+	down, hasPassed        bool
+	successes, consecutive int
+	lastError              string
+	lastChecked            time.Time
+}
+
+// boundService is a service that names the check.
 type boundService struct {
 	plan.Binding
-	service Service
+	service supervise.View
 
-	failures       int  // never above the threshold
-	restartAsked   bool // the restart has been asked for
-	passed         bool
+	processCounts
 	readyAt        time.Time
 	restartsInARow int // restarts by this check since the last pass
-	grace          time.Duration
+}
+
+// processCounts are what a check holds against a service's current process.
+type processCounts struct {
+	failures     int // never above the threshold
+	restartAsked bool
+	passed       bool
+	grace        time.Duration
 }
 
 // keepsRestarting reports whether the check restarts the service again and again.
@@ -84,7 +75,7 @@ func (b boundService) hasAction() bool { return b.Action != "" && b.Action != pl
 // whyNoRestart returns why the check cannot restart the service now, or "".
 func (b boundService) whyNoRestart(p *plan.Probe) string {
 	s := &b.service
-	probesFailedConfig := s.FailedConfig != nil && s.FailedConfig.Endpoint(p.Name) == p.Endpoint
+	probesFailedConfig := s.Refused != nil && s.Refused.Endpoint(p.Name) == p.Endpoint
 	switch {
 	case !s.Restartable:
 		return fmt.Sprintf("service %q is not running", b.Service)
@@ -107,6 +98,14 @@ func graceAfter(restartsInARow int, p *plan.Probe) time.Duration {
 	}
 	doublings := min(restartsInARow-restartsWithoutGrace-1, 60)
 	return time.Duration(min(float64(p.Threshold)*float64(p.Period)*float64(int64(1)<<doublings), float64(maxGrace)))
+}
+
+// firstBound returns the first bound service that matches, or nil.
+func (c *check) firstBound(matches func(boundService) bool) *boundService {
+	if i := slices.IndexFunc(c.bound, matches); i >= 0 {
+		return &c.bound[i]
+	}
+	return nil
 }
 
 // startPeriod returns why failures at a time count for nothing, or "".

@@ -39,7 +39,7 @@ func (e beginChange) apply(r *runner) {
 		Kind:      e.kind,
 		Summary:   summary,
 		CheckName: probe.Name,
-		Abort:     func() { go r.send(stopAsked{}) },
+		Abort:     func() { go r.send((*transition).stop) },
 	})
 	r.task = r.change.AddTask(e.kind, summary)
 	r.task.Start()

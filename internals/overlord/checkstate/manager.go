@@ -21,6 +21,7 @@ import (
 	"github.com/pebble/pebble/internals/overlord/state"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
+	"github.com/pebble/pebble/internals/supervise"
 )
 
 // ErrUnknown is the cause of the error for a name that is not in the plan.
@@ -55,13 +56,13 @@ type Manager struct {
 
 	mu       sync.Mutex
 	plan     *plan.Plan
-	services map[string]Service
+	services map[string]supervise.View
 	closed   bool
 }
 
 // New returns a manager with no checks.
 func New(opts Options) *Manager {
-	m := &Manager{opts: opts, plan: new(plan.Plan), services: make(map[string]Service)}
+	m := &Manager{opts: opts, plan: new(plan.Plan), services: make(map[string]supervise.View)}
 	m.runners.Store(new(map[string]*runner))
 	m.boundTo.Store(new(map[string][]*runner))
 	return m
@@ -107,41 +108,39 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 		for _, binding := range p.Bindings[name] {
 			bound = append(bound, boundService{Binding: binding, service: m.services[binding.Service]})
 		}
-		runners[name].send(defined{p.Probes.Get(name), bound})
+		runners[name].send(func(t *transition) { t.define(p.Probes.Get(name), bound) })
 	}
 	m.plan = p
 	m.boundTo.Store(&boundTo)
 	m.runners.Store(&runners)
 	for name, r := range old {
 		if runners[name] == nil {
-			r.send(stopAsked{})
+			r.send((*transition).stop)
 			r.retire()
 		}
 	}
 }
 
 // ServiceChanged tells the checks that are bound to a service about it.
-func (m *Manager) ServiceChanged(name string, service Service) {
+func (m *Manager) ServiceChanged(service supervise.View) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.services[name] == service {
-		return
+	m.services[service.Name] = service
+	if service == (supervise.View{Name: service.Name}) {
+		delete(m.services, service.Name)
 	}
-	if service == (Service{}) {
-		delete(m.services, name)
-	} else {
-		m.services[name] = service
-	}
-	for _, r := range (*m.boundTo.Load())[name] {
-		r.send(serviceChanged{name, service})
+	for _, r := range (*m.boundTo.Load())[service.Name] {
+		r.send(func(t *transition) { t.serviceChanged(service) })
 	}
 }
 
 // Start starts checks, and returns the names of those that were stopped.
-func (m *Manager) Start(names []string) ([]string, error) { return m.toggle(names, startAsked{}) }
+func (m *Manager) Start(names []string) ([]string, error) {
+	return m.toggle(names, (*transition).start)
+}
 
 // Stop stops checks, and returns the names of those that were running.
-func (m *Manager) Stop(names []string) ([]string, error) { return m.toggle(names, stopAsked{}) }
+func (m *Manager) Stop(names []string) ([]string, error) { return m.toggle(names, (*transition).stop) }
 
 func (m *Manager) toggle(names []string, ev event) ([]string, error) {
 	runners := *m.runners.Load()
@@ -162,7 +161,7 @@ func (m *Manager) toggle(names []string, ev event) ([]string, error) {
 func (m *Manager) StartEnabled() {
 	for _, r := range *m.runners.Load() {
 		if s := r.snapshot.Load(); !s.running && s.probe.Enabled {
-			r.send(startAsked{})
+			r.send((*transition).start)
 		}
 	}
 }

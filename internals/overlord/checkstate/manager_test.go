@@ -14,6 +14,7 @@ import (
 	"github.com/pebble/pebble/internals/overlord/state"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/store"
+	"github.com/pebble/pebble/internals/supervise"
 )
 
 type managerSuite struct{ *Manager }
@@ -52,7 +53,7 @@ func (s *managerSuite) TestAHungProbeHoldsNothingUp(c *C) {
 	conn, err := listener.Accept()
 	c.Assert(err, IsNil)
 	defer conn.Close()
-	s.ServiceChanged("web", Service{Generation: 1, Alive: true})
+	s.ServiceChanged(supervise.View{Name: "web", Generation: 1, Alive: true})
 	c.Check(s.DownFor("web"), HasLen, 0)
 
 	s.PlanChanged(new(plan.Plan))

@@ -28,12 +28,7 @@ func (c *check) nextAction() (soonest *boundService, fewest int) {
 }
 
 // beingRestarted returns a service whose restart the check has asked for, and that has not started yet.
-func (c *check) beingRestarted() *boundService {
-	if i := slices.IndexFunc(c.bound, boundService.awaitsRestart); i >= 0 {
-		return &c.bound[i]
-	}
-	return nil
-}
+func (c *check) beingRestarted() *boundService { return c.firstBound(boundService.awaitsRestart) }
 
 // graceLeft is in whole seconds, rounded up.
 func (c *check) graceLeft(b *boundService, now time.Time) time.Duration {

@@ -23,7 +23,7 @@ const (
 // services do listen.
 func (m *Manager) probe(ctx context.Context, c *check) error {
 	err := m.attempt(ctx, c.probe)
-	if err == nil || !errors.Is(err, syscall.ECONNREFUSED) {
+	if !errors.Is(err, syscall.ECONNREFUSED) {
 		return err
 	}
 	findings := 0

@@ -9,29 +9,12 @@ import (
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/supervise"
 )
 
-// event is something that happens to a check.
-type event interface{ applyTo(*transition) }
-
-type (
-	// defined brings the plan's probe and bindings, and the state of each bound service.
-	defined struct {
-		probe *plan.Probe
-		bound []boundService
-	}
-	startAsked     struct{}
-	stopAsked      struct{}
-	serviceChanged struct {
-		name    string
-		service Service
-	}
-	probed struct {
-		run   uint64
-		began time.Time
-		err   error
-	}
-)
+// event is something that happens to a check. It calls one of define, start, stop,
+// serviceChanged and probed.
+type event func(*transition)
 
 // effect is something that a transition wants done. The runner does it.
 type effect interface{ apply(*runner) }
@@ -69,7 +52,7 @@ type transition struct {
 func (c check) next(ev event, now time.Time) (check, []effect) {
 	t := transition{check: c, now: now}
 	t.bound = slices.Clone(c.bound)
-	ev.applyTo(&t)
+	ev(&t)
 	return t.check, t.effects
 }
 
@@ -79,46 +62,42 @@ func (t *transition) logf(format string, args ...any) {
 	t.do(logLine{fmt.Sprintf("Check %q ", t.probe.Name) + fmt.Sprintf(format, args...)})
 }
 
-func (ev defined) applyTo(t *transition) {
+// define takes the plan's probe and bindings, and the state of each bound service.
+func (t *transition) define(probe *plan.Probe, bound []boundService) {
 	// A service that stays bound keeps its count.
-	bound := slices.Clone(ev.bound)
+	bound = slices.Clone(bound)
 	for i, b := range bound {
-		if j := slices.IndexFunc(t.bound, func(old boundService) bool { return old.Service == b.Service }); j >= 0 {
-			bound[i] = t.bound[j]
+		if old := t.boundNamed(b.Service); old != nil {
+			bound[i] = *old
 			bound[i].Binding = b.Binding
 		}
 	}
-	old := t.probe
-	t.probe = ev.probe
+	old, wasRunning := t.probe, t.running
+	t.probe = probe
 	t.bound = bound
-	if old == ev.probe {
-		return
-	}
-	wasRunning := t.running
-	if old != nil && !old.SameAs(ev.probe) {
-		stopAsked{}.applyTo(t)
+	if old != nil && old != probe && !old.SameAs(probe) {
+		t.stop()
 		t.reset()
 		t.totalPasses = 0
 		t.totalFailures = 0
 	}
-	if wasRunning || ev.probe.Enabled {
-		startAsked{}.applyTo(t)
+	if old != probe && (wasRunning || probe.Enabled) {
+		t.start()
 	}
 }
 
+func (t *transition) boundNamed(service string) *boundService {
+	return t.firstBound(func(b boundService) bool { return b.Service == service })
+}
+
 func (t *transition) reset() {
-	t.down = false
-	t.hasPassed = false
-	t.successes = 0
-	t.consecutive = 0
-	t.lastError = ""
-	t.lastChecked = time.Time{}
+	t.results = results{}
 	for i, b := range t.bound {
 		t.bound[i] = boundService{Binding: b.Binding, service: b.service}
 	}
 }
 
-func (startAsked) applyTo(t *transition) {
+func (t *transition) start() {
 	if t.running {
 		return
 	}
@@ -129,29 +108,28 @@ func (startAsked) applyTo(t *transition) {
 	t.do(beginChange{client.KindPerformCheck}, schedule{t.now.Add(t.probe.Period)})
 }
 
-// A stopped check keeps its counts, for inspection.
-func (stopAsked) applyTo(t *transition) {
+// stop keeps the counts, for inspection.
+func (t *transition) stop() {
 	if t.running {
 		t.running = false
 		t.do(stopProbing{}, endChange{})
 	}
 }
 
-func (ev serviceChanged) applyTo(t *transition) {
-	i := slices.IndexFunc(t.bound, func(b boundService) bool { return b.Service == ev.name })
-	if i < 0 {
+func (t *transition) serviceChanged(after supervise.View) {
+	b := t.boundNamed(after.Name)
+	if b == nil {
 		return
 	}
-	b := &t.bound[i]
 	before := b.service
-	b.service = ev.service
+	b.service = after
 	switch {
-	case ev.service.Generation != before.Generation:
+	case after.Generation != before.Generation:
 		t.resetForNewProcess(b)
-	case ev.service.Reload != before.Reload:
+	case after.Reload != before.Reload:
 		b.restartsInARow = 0
 		b.grace = 0
-	case before.AwaitingReady && !ev.service.AwaitingReady && ev.service.Alive:
+	case before.AwaitingReady && !after.AwaitingReady && after.Alive:
 		b.readyAt = t.now
 		awaitsPass := t.down || t.probe.StartPeriod > 0
 		if t.running && b.Ready && awaitsPass {
@@ -171,10 +149,7 @@ func (t *transition) resetForNewProcess(b *boundService) {
 	if b.service.Fresh {
 		b.restartsInARow = 0
 	}
-	b.failures = 0
-	b.restartAsked = false
-	b.passed = false
-	b.grace = 0
+	b.processCounts = processCounts{}
 	if !t.running || !b.keepsRestarting() {
 		return
 	}
@@ -187,15 +162,15 @@ func (t *transition) resetForNewProcess(b *boundService) {
 	}
 }
 
-func (ev probed) applyTo(t *transition) {
-	if !t.running || ev.run != t.run {
+func (t *transition) probed(run uint64, began time.Time, err error) {
+	if !t.running || run != t.run {
 		return // the probe began before the check was stopped or redefined
 	}
 	t.lastChecked = t.now
-	if ev.err == nil {
-		t.pass(ev.began)
+	if err == nil {
+		t.pass(began)
 	} else {
-		t.fail(ev.began, ev.err)
+		t.fail(began, err)
 	}
 }
 
@@ -217,11 +192,8 @@ func (t *transition) pass(began time.Time) {
 	for i := range t.bound {
 		// A pass that began before the process did says nothing about it.
 		if b := &t.bound[i]; !began.Before(b.service.StartedAt) {
-			b.failures = 0
-			b.restartAsked = false
-			b.passed = true
+			b.processCounts = processCounts{passed: true}
 			b.restartsInARow = 0
-			b.grace = 0
 		}
 	}
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/supervise"
 	"github.com/pebble/pebble/internals/testutil"
 )
 
@@ -26,7 +27,7 @@ const period, threshold = 10 * time.Second, 3
 type world struct {
 	check
 	now, due time.Time
-	services map[string]Service
+	services map[string]supervise.View
 	actions  []string
 	changes  []string // what Juju would hear
 	log      []string
@@ -34,7 +35,7 @@ type world struct {
 }
 
 func newWorld(edit func(*plan.Probe), bindings ...plan.Binding) *world {
-	w := &world{now: time.Unix(1e9, 0), services: make(map[string]Service)}
+	w := &world{now: time.Unix(1e9, 0), services: make(map[string]supervise.View)}
 	return w.define(edit, bindings...)
 }
 
@@ -43,17 +44,18 @@ func restarts(service string) plan.Binding {
 }
 
 // bound is a check that restarts "web", which has just been started.
-func bound() *world { return newWorld(nil, restarts("web")).spawn("web", Service{}) }
+func bound() *world { return newWorld(nil, restarts("web")).spawn("web", supervise.View{}) }
 
 func (w *world) define(edit func(*plan.Probe), bindings ...plan.Binding) *world {
-	ev := defined{probe: &plan.Probe{Name: "up", Enabled: true, Period: period, Threshold: threshold}}
+	probe := &plan.Probe{Name: "up", Enabled: true, Period: period, Threshold: threshold}
+	var bound []boundService
 	if edit != nil {
-		edit(ev.probe)
+		edit(probe)
 	}
 	for _, binding := range bindings {
-		ev.bound = append(ev.bound, boundService{Binding: binding, service: w.services[binding.Service]})
+		bound = append(bound, boundService{Binding: binding, service: w.services[binding.Service]})
 	}
-	return w.on(ev)
+	return w.on(func(t *transition) { t.define(probe, bound) })
 }
 
 func (w *world) on(ev event) *world {
@@ -80,17 +82,18 @@ func (w *world) on(ev event) *world {
 	return w
 }
 
-func (w *world) set(name string, s Service) *world {
+func (w *world) set(name string, s supervise.View) *world {
+	s.Name = name
 	w.services[name] = s
-	return w.on(serviceChanged{name, s})
+	return w.on(func(t *transition) { t.serviceChanged(s) })
 }
 
-func (w *world) spawn(name string, s Service) *world {
+func (w *world) spawn(name string, s supervise.View) *world {
 	s.Generation, s.StartedAt, s.Alive, s.Restartable = w.services[name].Generation+1, w.now, true, true
 	return w.set(name, s)
 }
 
-func (w *world) restarted() *world { return w.spawn("web", Service{RestartedBy: "up"}) }
+func (w *world) restarted() *world { return w.spawn("web", supervise.View{RestartedBy: "up"}) }
 
 func (w *world) stopService(name string) *world {
 	s := w.services[name]
@@ -109,7 +112,7 @@ func (w *world) result(err error) *world {
 		w.now = w.due
 	}
 	w.due = w.now.Add(w.probe.Period)
-	return w.on(probed{w.run, w.now, err})
+	return w.on(func(t *transition) { t.probed(w.run, w.now, err) })
 }
 
 func (w *world) pass() *world { return w.result(nil) }
@@ -151,24 +154,24 @@ func (*machineSuite) TestCounts(c *C) {
 		{"once for each process, with the count held there", bound().fail(9), "down", 3, 9, "restart web 1"},
 		{"a restart resets its count, but does not make it up", bound().fail(3).restarted(), "down", 0, 3, "restart web 1"},
 		{"the new process is restarted too", bound().fail(3).restarted().fail(3), "down", 3, 6, "restart web 1, restart web 2"},
-		{"any start resets its count, and the first probe is then too early", bound().fail(2).after(time.Second).spawn("web", Service{}).fail(3), "down", 2, 5, ""},
-		{"a crash loop cannot look healthy", bound().fail(1).after(1).spawn("web", Service{}).fail(1).after(1).spawn("web", Service{}).fail(1), "down", 0, 3, ""},
+		{"any start resets its count, and the first probe is then too early", bound().fail(2).after(time.Second).spawn("web", supervise.View{}).fail(3), "down", 2, 5, ""},
+		{"a crash loop cannot look healthy", bound().fail(1).after(1).spawn("web", supervise.View{}).fail(1).after(1).spawn("web", supervise.View{}).fail(1), "down", 0, 3, ""},
 		{"a stopped service is left alone", bound().stopService("web").fail(9), "down", 3, 9, ""},
 		{"a check that restarts nothing keeps counting", newWorld(nil).fail(9), "down", 9, 9, ""},
-		{"restart-once acts once, and keeps counting", newWorld(nil, once).spawn("web", Service{}).fail(3).restarted().fail(6), "down", 9, 9, "restart-once web 1"},
-		{"and again in the next outage", newWorld(nil, once).spawn("web", Service{}).fail(3).restarted().pass().fail(3), "down", 3, 3, "restart-once web 1, restart-once web 2"},
-		{"each service has its own count, and the highest shows", newWorld(nil, restarts("a"), restarts("b")).spawn("a", Service{}).spawn("b", Service{}).fail(2).spawn("a", Service{}).fail(1), "down", 3, 3, "restart b 1"},
+		{"restart-once acts once, and keeps counting", newWorld(nil, once).spawn("web", supervise.View{}).fail(3).restarted().fail(6), "down", 9, 9, "restart-once web 1"},
+		{"and again in the next outage", newWorld(nil, once).spawn("web", supervise.View{}).fail(3).restarted().pass().fail(3), "down", 3, 3, "restart-once web 1, restart-once web 2"},
+		{"each service has its own count, and the highest shows", newWorld(nil, restarts("a"), restarts("b")).spawn("a", supervise.View{}).spawn("b", supervise.View{}).fail(2).spawn("a", supervise.View{}).fail(1), "down", 3, 3, "restart b 1"},
 		{"an unchanged check keeps its counts", bound().fail(2).define(nil, restarts("web")), "up", 2, 2, ""},
 		{"as does one that is only disabled", bound().fail(2).define(func(p *plan.Probe) { p.Enabled = false }, restarts("web")), "up", 2, 2, ""},
 		{"a new definition begins afresh", bound().fail(3).define(func(p *plan.Probe) { p.Endpoint = "new" }, restarts("web")), "up", 0, 0, "restart web 1"},
-		{"an action that is added later still acts", newWorld(nil, plan.Binding{Service: "web", Action: plan.Ignore}).spawn("web", Service{}).fail(5).define(nil, restarts("web")).fail(1), "down", 3, 6, "restart web 1"},
-		{"a stopped check keeps its counts", bound().fail(2).on(stopAsked{}), "inactive", 2, 2, ""},
-		{"and starts again with none", bound().fail(2).on(stopAsked{}).on(startAsked{}), "up", 0, 0, ""},
-		{"a probe from before then counts for nothing", bound().on(stopAsked{}).on(startAsked{}).on(probed{run: 1, err: errors.New("old")}), "up", 0, 0, ""},
+		{"an action that is added later still acts", newWorld(nil, plan.Binding{Service: "web", Action: plan.Ignore}).spawn("web", supervise.View{}).fail(5).define(nil, restarts("web")).fail(1), "down", 3, 6, "restart web 1"},
+		{"a stopped check keeps its counts", bound().fail(2).on((*transition).stop), "inactive", 2, 2, ""},
+		{"and starts again with none", bound().fail(2).on((*transition).stop).on((*transition).start), "up", 0, 0, ""},
+		{"a probe from before then counts for nothing", bound().on((*transition).stop).on((*transition).start).on(func(t *transition) { t.probed(1, time.Time{}, errors.New("old")) }), "up", 0, 0, ""},
 		{"a start period counts nothing", newWorld(slow).fail(3), "up", 1, 1, ""},
 		{"the first pass ends it", newWorld(slow).pass().fail(1), "up", 1, 1, ""},
-		{"each start of a bound service has one", newWorld(slow, restarts("web")).pass().pass().pass().spawn("web", Service{}).fail(2), "up", 0, 0, ""},
-		{"a service that is not ready is in it", newWorld(nil, restarts("web")).spawn("web", Service{AwaitingReady: true}).fail(9), "up", 0, 0, ""},
+		{"each start of a bound service has one", newWorld(slow, restarts("web")).pass().pass().pass().spawn("web", supervise.View{}).fail(2), "up", 0, 0, ""},
+		{"a service that is not ready is in it", newWorld(nil, restarts("web")).spawn("web", supervise.View{AwaitingReady: true}).fail(9), "up", 0, 0, ""},
 	} {
 		got := []any{t.w.status(), t.w.failures(), t.w.consecutive, strings.Join(t.w.actions, ", ")}
 		c.Check(got, DeepEquals, []any{t.status, t.failures, t.consecutive, t.actions}, Commentf("%s", t.promise))
@@ -178,7 +181,7 @@ func (*machineSuite) TestCounts(c *C) {
 func (*machineSuite) TestOnlyItsOwnRestartMovesTheTimer(c *C) {
 	w := bound().fail(3)
 	due := w.due
-	c.Check(w.after(time.Second).spawn("web", Service{}).due, Equals, due)
+	c.Check(w.after(time.Second).spawn("web", supervise.View{}).due, Equals, due)
 	c.Check(w.define(nil, restarts("web")).due, Equals, due)
 	c.Check(w.restarted().due, Equals, w.now.Add(period))
 }
@@ -206,7 +209,7 @@ func (*machineSuite) TestWhatClearsTheGrace(c *C) {
 			w.set("web", reloaded)
 		},
 		"a pass":                            func(w *world) { w.pass() },
-		"a requested start or a new config": func(w *world) { w.spawn("web", Service{Fresh: true}) },
+		"a requested start or a new config": func(w *world) { w.spawn("web", supervise.View{Fresh: true}) },
 	} {
 		w := bound()
 		for range 6 {
@@ -256,11 +259,11 @@ func TestCountsStayTrueInAnyOrderOfEvents(t *testing.T) {
 			},
 			"spawn": func(t *rapid.T) {
 				name := name.Draw(t, "name")
-				w.spawn(name, Service{})
+				w.spawn(name, supervise.View{})
 				against[name] = 0
 			},
 			"stop":   func(t *rapid.T) { w.stopService(name.Draw(t, "name")) },
-			"replan": func(*rapid.T) { w.define(nil, restarts("a"), restarts("b")).on(startAsked{}) },
+			"replan": func(*rapid.T) { w.define(nil, restarts("a"), restarts("b")).on((*transition).start) },
 			"": func(t *rapid.T) {
 				if w.consecutive != inARow || w.down != (inARow >= threshold) || w.failures() > threshold {
 					t.Fatalf("after %d failures in a row it shows %d of %d, down: %v", inARow, w.failures(), w.consecutive, w.down)
@@ -281,7 +284,7 @@ func TestCountsStayTrueInAnyOrderOfEvents(t *testing.T) {
 }
 
 func (*machineSuite) TestAStoppedServiceDoesNotPinTheCount(c *C) {
-	w := newWorld(nil, restarts("idle"), restarts("web")).spawn("web", Service{}).spawn("idle", Service{}).stopService("idle")
+	w := newWorld(nil, restarts("idle"), restarts("web")).spawn("web", supervise.View{}).spawn("idle", supervise.View{}).stopService("idle")
 	w.failUntilRestart()
 	c.Check(w.failures(), Equals, 0)
 	c.Check(w.fail(1).failures(), Equals, 1)

@@ -150,14 +150,14 @@ func (r *runner) claimProbe() func() {
 		began := time.Now()
 		err := r.manager.probe(ctx, c)
 		cancel()
-		r.call(func() { r.finishProbe(probed{c.run, began, err}) })
+		r.call(func() { r.finishProbe(c.run, began, err) })
 	}
 }
 
-func (r *runner) finishProbe(result probed) {
+func (r *runner) finishProbe(run uint64, began time.Time, err error) {
 	r.cancel = nil
-	r.handle(result)
-	answer(&r.refreshesNow, result.err)
+	r.handle(func(t *transition) { t.probed(run, began, err) })
+	answer(&r.refreshesNow, err)
 	if r.overdue {
 		r.startProbe()
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/pebble/pebble/internals/overlord/state"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
+	"github.com/pebble/pebble/internals/supervise"
 )
 
 const (
@@ -35,16 +36,6 @@ const (
 	stateExited = "exited"
 )
 
-// Service is what the manager needs to know of a service.
-type Service struct {
-	Generation uint64
-	// Deliberate means that its last start did not follow a crash or a failed check.
-	Deliberate   bool
-	Alive, Ready bool
-	// Exit is how its last process ended, if nobody asked it to.
-	Exit *process.Exit
-}
-
 // Manager follows the services that have "notify".
 type Manager struct {
 	raise     func(state.Occurrence)
@@ -57,8 +48,7 @@ type Manager struct {
 }
 
 type service struct {
-	Service
-	name         string
+	supervise.View
 	startedAt    time.Time
 	lastRun      time.Duration
 	crashes      int    // ends in a row, none after a stable run
@@ -87,29 +77,29 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 	}
 }
 
-// ServiceChanged takes the new state of a service. The zero Service forgets it.
-func (m *Manager) ServiceChanged(name string, now Service) {
+// ServiceChanged takes the new state of a service. One with no process yet is forgotten.
+func (m *Manager) ServiceChanged(now supervise.View) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	s := m.services[name]
+	s := m.services[now.Name]
 	if now.Generation == 0 {
-		delete(m.services, name)
+		delete(m.services, now.Name)
 		return
 	}
 	if s == nil {
-		s = &service{name: name}
-		m.services[name] = s
+		s = new(service)
+		m.services[now.Name] = s
 	}
-	before := s.Service
-	s.Service = now
+	before := s.View
+	s.View = now
 	if now.Generation != before.Generation {
 		s.startedAt = time.Now()
-		if now.Deliberate {
+		if followsFailure := before.Exit != nil || now.RestartedBy != ""; now.Fresh || !followsFailure {
 			s.crashes = 0
 			s.lastNotified = ""
 		}
 	}
-	config := m.plan.Configs.Get(name)
+	config := m.plan.Configs.Get(now.Name)
 	if config == nil || len(config.Notify) == 0 || m.closed {
 		return
 	}
@@ -184,13 +174,13 @@ func (m *Manager) poll(s *service) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	p, generation := m.plan, s.Generation
-	config := p.Configs.Get(s.name)
+	config := p.Configs.Get(s.Name)
 	if config == nil || !s.Alive || m.closed {
 		return
 	}
 	if config.Notifies(plan.TopicPorts) && s.notifyDelay(config) <= 0 {
 		m.mu.Unlock()
-		ports := m.listPorts(p, []string{s.name})
+		ports := m.listPorts(p, []string{s.Name})
 		m.mu.Lock()
 		if !s.Alive || s.Generation != generation || m.closed {
 			return
@@ -204,8 +194,8 @@ func (m *Manager) notifyState(s *service, newState string, data map[string]strin
 	if s.lastNotified != newState {
 		s.lastNotified = newState
 		data["state"] = newState
-		data["service"] = s.name
-		m.raise(state.Occurrence{Type: client.NoticeCustom, Key: "pebble.local/service/" + keyWord(s.name), Data: data})
+		data["service"] = s.Name
+		m.raise(state.Occurrence{Type: client.NoticeCustom, Key: "pebble.local/service/" + keyWord(s.Name), Data: data})
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/pebble/pebble/internals/overlord/state"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
+	"github.com/pebble/pebble/internals/supervise"
 )
 
 type notifySuite struct{ t *testing.T }
@@ -55,15 +56,15 @@ func (s *notifySuite) live(topics []plan.Topic, story func(*life)) (lastNotified
 // run starts a process, which is soon ready, and lets it run.
 func (l *life) run(deliberate bool, span time.Duration) {
 	l.generation++
-	l.manager.ServiceChanged("web", Service{Generation: l.generation, Deliberate: deliberate, Alive: true})
-	l.manager.ServiceChanged("web", Service{Generation: l.generation, Deliberate: deliberate, Alive: true, Ready: true})
+	l.manager.ServiceChanged(supervise.View{Name: "web", Generation: l.generation, Fresh: deliberate, Alive: true})
+	l.manager.ServiceChanged(supervise.View{Name: "web", Generation: l.generation, Fresh: deliberate, Alive: true, Ready: true})
 	l.listening.Store(true)
 	time.Sleep(span)
 }
 
 func (l *life) end(exit *process.Exit) {
 	l.listening.Store(false)
-	l.manager.ServiceChanged("web", Service{Generation: l.generation, Exit: exit})
+	l.manager.ServiceChanged(supervise.View{Name: "web", Generation: l.generation, Exit: exit})
 }
 
 func (s *notifySuite) TestCrashLoop(c *C) {
