@@ -63,11 +63,7 @@ func (s Spec) Resolve() (*Account, error) {
 	usual := account.GID
 	switch {
 	case s.Group != "":
-		entry, err := user.LookupGroup(s.Group)
-		if err != nil {
-			return nil, lookupError("group", s.Group, err)
-		}
-		if account.GID, err = agreedID("group", s.Group, entry.Gid, s.GroupID); err != nil {
+		if account.GID, err = lookupGroup(s.Group, s.GroupID); err != nil {
 			return nil, err
 		}
 	case s.GroupID != nil:
@@ -130,11 +126,7 @@ func (a *Account) Groups(named []string, own bool) (gids []int, err error) {
 	for _, name := range named {
 		gid, err := strconv.Atoi(name)
 		if err != nil {
-			entry, err := user.LookupGroup(name)
-			if err != nil {
-				return nil, lookupError("group", name, err)
-			}
-			if gid, err = agreedID("group", name, entry.Gid, nil); err != nil {
+			if gid, err = lookupGroup(name, nil); err != nil {
 				return nil, err
 			}
 		}
@@ -142,6 +134,14 @@ func (a *Account) Groups(named []string, own bool) (gids []int, err error) {
 	}
 	slices.Sort(gids)
 	return slices.Compact(gids), nil
+}
+
+func lookupGroup(name string, declared *int) (gid int, err error) {
+	entry, err := user.LookupGroup(name)
+	if err != nil {
+		return 0, lookupError("group", name, err)
+	}
+	return agreedID("group", name, entry.Gid, declared)
 }
 
 // checkID refuses ids that would wrap around, or mean "unchanged" to the kernel.
@@ -164,9 +164,7 @@ func agreedID(kind, name, found string, declared *int) (int, error) {
 }
 
 func lookupError(kind, name string, err error) error {
-	var unknownUser user.UnknownUserError
-	var unknownGroup user.UnknownGroupError
-	if errors.As(err, &unknownUser) || errors.As(err, &unknownGroup) || errors.Is(err, fs.ErrNotExist) {
+	if errors.As(err, new(user.UnknownUserError)) || errors.As(err, new(user.UnknownGroupError)) || errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("unknown %s %q", kind, name)
 	}
 	return fmt.Errorf("cannot look up %s %q: %w", kind, name, err)

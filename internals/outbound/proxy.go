@@ -4,7 +4,6 @@ import (
 	"context"
 	"net"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"os"
 	"slices"
@@ -19,13 +18,13 @@ const maxLookup = 500 * time.Millisecond
 // addresses mean another machine or none.
 func proxyFor(r *http.Request) (*url.URL, error) {
 	proxy, err := http.ProxyFromEnvironment(r)
-	if proxy != nil && isOwn(r.Context(), r.URL.Hostname()) {
+	if proxy != nil && isOwnHost(r.Context(), r.URL.Hostname()) {
 		return nil, nil
 	}
 	return proxy, err
 }
 
-func isOwn(ctx context.Context, host string) bool {
+func isOwnHost(ctx context.Context, host string) bool {
 	name := strings.ToLower(strings.TrimSuffix(host, "."))
 	hostname, _ := os.Hostname()
 	if name == "" || strings.HasSuffix("."+name, ".localhost") || strings.EqualFold(name, hostname) {
@@ -37,35 +36,18 @@ func isOwn(ctx context.Context, host string) bool {
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	addresses, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", host) // a name that we cannot find is the proxy's to find
-	return slices.ContainsFunc(addresses, isOwnAddress)
+	addresses, _ := net.DefaultResolver.LookupIP(ctx, "ip", host) // a name that we cannot find is the proxy's to find
+	return slices.ContainsFunc(addresses, IsOwn)
 }
 
-func isOwnAddress(address netip.Addr) bool {
-	ip := net.IP(address.AsSlice())
-	if ip.IsLoopback() || ip.IsUnspecified() {
-		return true
+// IsOwn reports whether an address, which may be nil, is one of this host's.
+func IsOwn(ip net.IP) bool {
+	if ip == nil || ip.IsLoopback() || ip.IsUnspecified() {
+		return ip != nil
 	}
 	own, _ := net.InterfaceAddrs()
 	return slices.ContainsFunc(own, func(a net.Addr) bool {
 		network, ok := a.(*net.IPNet)
 		return ok && network.IP.Equal(ip)
 	})
-}
-
-type proxyKey struct{}
-
-// through returns a copy of r for which chosenProxy gives proxy.
-func through(proxy *url.URL, r *http.Request) *http.Request {
-	r = r.Clone(context.WithValue(r.Context(), proxyKey{}, proxy))
-	if r.URL.Scheme == "http" && strings.HasPrefix(proxy.Scheme, "http") && r.Host != r.URL.Host {
-		// Otherwise the proxy would be asked for the host in the Host header.
-		r.URL.Opaque = "//" + r.URL.Host + r.URL.EscapedPath()
-	}
-	return r
-}
-
-func chosenProxy(r *http.Request) (*url.URL, error) {
-	proxy, _ := r.Context().Value(proxyKey{}).(*url.URL)
-	return proxy, nil
 }

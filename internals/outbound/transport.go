@@ -8,6 +8,8 @@ import (
 	"crypto/x509"
 	"net"
 	"net/http"
+	"net/url"
+	"strings"
 	"time"
 
 	"github.com/pebble/pebble/internals/plan"
@@ -29,6 +31,7 @@ type Transport struct {
 
 	current *http.Transport
 	roots   *x509.CertPool
+	proxy   *url.URL // for the request under way
 }
 
 // RoundTrip implements http.RoundTripper.
@@ -47,7 +50,7 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if t.current == nil || roots != t.roots && !roots.Equal(t.roots) {
 		t.CloseIdleConnections()
 		t.roots, t.current = roots, &http.Transport{
-			Proxy:                  chosenProxy,
+			Proxy:                  func(*http.Request) (*url.URL, error) { return t.proxy, nil },
 			DialContext:            t.Dial,
 			TLSClientConfig:        &tls.Config{RootCAs: roots, InsecureSkipVerify: t.Trust.IsInsecure()},
 			ForceAttemptHTTP2:      secure,
@@ -56,8 +59,11 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 			MaxResponseHeaderBytes: maxHeaderBytes,
 		}
 	}
-	if proxy != nil {
-		r = through(proxy, r)
+	t.proxy = proxy
+	if proxy != nil && r.URL.Scheme == "http" && strings.HasPrefix(proxy.Scheme, "http") && r.Host != r.URL.Host {
+		// Otherwise the proxy would be asked for the host in the Host header.
+		r = r.Clone(r.Context())
+		r.URL.Opaque = "//" + r.URL.Host + r.URL.EscapedPath()
 	}
 	response, err := t.current.RoundTrip(r)
 	if err != nil {

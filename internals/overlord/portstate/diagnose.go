@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/pebble/pebble/internals/outbound"
 	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/plan"
 )
@@ -23,7 +24,7 @@ const (
 // refused a connection. It returns "" if it has nothing to add.
 func (m *Manager) Diagnose(service, endpoint string) string {
 	host, port, err := net.SplitHostPort(endpoint)
-	if err != nil || !isLocal(host) {
+	if err != nil || host != "localhost" && !outbound.IsOwn(net.ParseIP(host)) {
 		return ""
 	}
 	s := m.recentScan(service)
@@ -75,19 +76,6 @@ func (m *Manager) recentScan(service string) *scan {
 		return nil
 	}
 	return m.lastScan
-}
-
-// isLocal reports whether a host is this one, such as a pod by its own address.
-func isLocal(host string) bool {
-	ip := net.ParseIP(host)
-	if ip == nil || ip.IsLoopback() || ip.IsUnspecified() {
-		return ip != nil || host == "localhost"
-	}
-	own, _ := net.InterfaceAddrs()
-	return slices.ContainsFunc(own, func(addr net.Addr) bool {
-		network, ok := addr.(*net.IPNet)
-		return ok && network.IP.Equal(ip)
-	})
 }
 
 func joinPorts(ports []int) string {
