@@ -7,8 +7,6 @@ import (
 	"strings"
 
 	"github.com/canonical/x-go/strutil/shlex"
-	"golang.org/x/sys/unix"
-	"gopkg.in/yaml.v3"
 )
 
 // splitWords splits a command as a shell would, but expands nothing.
@@ -86,23 +84,4 @@ func ArgsLayer(beneath []*Layer, args []ServiceArgs) (*Layer, error) {
 		layer.Services[arg.Service] = &Service{Override: Merge, Command: command}
 	}
 	return layer, nil
-}
-
-// Signal is a signal's name as written: "SIGHUP" or "HUP".
-type Signal string
-
-// number returns 0 for an empty or unknown name.
-func (s Signal) number() unix.Signal {
-	if s == "" {
-		return 0
-	}
-	return unix.SignalNum("SIG" + strings.TrimPrefix(string(s), "SIG"))
-}
-
-func (s *Signal) fromYAML(node *yaml.Node) error {
-	*s = Signal(node.Value)
-	if *s != "" && s.number() == 0 {
-		return fmt.Errorf("must be a signal's name, such as SIGHUP, not %q", abridge(node.Value))
-	}
-	return nil
 }

@@ -30,27 +30,21 @@ type decoder struct {
 	surplus    map[uint64]reflect.Value // entries past the limit, by a hash of what they say
 }
 
-// scalar is a type with a syntax of its own.
-type scalar interface {
-	fromYAML(node *yaml.Node) error
-}
+// scalar is a type that reads itself from a YAML scalar.
+type scalar interface{ fromYAML(node *yaml.Node) error }
 
-func (d *decoder) decodeDocument(root textfile.Node, document *Document) {
-	d.unreadable = make(map[place]bool)
-	d.misread = make(map[place]bool)
-	d.surplus = make(map[uint64]reflect.Value)
-	d.decode(root, reflect.ValueOf(document).Elem(), place{})
-}
+// checked is a string that is kept as written, but has a syntax unless it is empty.
+type checked interface{ check() error }
 
 func (d *decoder) fault(node textfile.Node, at place, format string, args ...any) {
-	if len(d.errs) < maxErrors {
+	if !d.errs.full() {
 		d.unreadable[place{section: at.section, name: at.name}] = true
 		d.errs.add(Position{d.file, node.Line}, "%s %s", at, fmt.Sprintf(format, args...))
 	}
 }
 
 func (d *decoder) valueFault(node textfile.Node, at place, cause string) {
-	if len(d.errs) < maxErrors {
+	if !d.errs.full() {
 		d.misread[at] = true
 	}
 	d.fault(node, at, "%s", cause)
@@ -62,7 +56,7 @@ func (d *decoder) recordPosition(key textfile.Node, at place) {
 	}
 }
 
-// visit follows an alias, and charges for the node.
+// visit follows an alias, and takes the node's size from the budget.
 func (d *decoder) visit(node textfile.Node) textfile.Node {
 	node = node.Target()
 	d.budget -= len(node.Value) + 4
@@ -162,7 +156,7 @@ func (d *decoder) decodeStruct(node textfile.Node, v reflect.Value, at place) {
 	for key, value := range d.pairs(node, at) {
 		index, ok := known.fields[key.Value]
 		if !ok {
-			if len(d.errs) < maxErrors {
+			if !d.errs.full() { // suggesting is slow
 				d.fault(key, at, "has unknown key %q%s", abridge(key.Value), suggest(key.Value, known.names))
 			}
 			continue
@@ -236,37 +230,42 @@ func (d *decoder) inherit(node textfile.Node, at place, depth int, yield func(ke
 	}
 }
 
-// decodeScalar's errors complete a sentence about the key. Strings cannot fail,
-// so no environment value is ever quoted.
+// decodeScalar's errors complete a sentence about the key. Plain strings cannot
+// fail, so no environment value is ever quoted.
 func decodeScalar(node *yaml.Node, v reflect.Value) (err error) {
-	invalid := func(want string) error { return fmt.Errorf("must be %s, not %q", want, abridge(node.Value)) }
+	text := node.Value
 	switch target := v.Addr().Interface().(type) {
 	case scalar:
 		return target.fromYAML(node)
 	case *time.Duration:
-		if *target, err = time.ParseDuration(node.Value); err != nil {
-			return invalid("a duration with a unit, such as 500ms or 1m30s")
-		}
+		*target, err = time.ParseDuration(text)
+		return mustBe(err == nil, "a duration with a unit, such as 500ms or 1m30s", text)
 	case *float64:
-		if *target, err = strconv.ParseFloat(node.Value, 64); err != nil {
-			return invalid("a number")
-		}
+		*target, err = strconv.ParseFloat(text, 64)
+		return mustBe(err == nil, "a number", text)
 	case *int:
-		if node.Decode(target) != nil {
-			return invalid("a whole number without quotes")
-		}
+		return mustBe(node.Decode(target) == nil, "a whole number without quotes", text)
 	case *bool:
-		if node.Decode(target) != nil {
-			return invalid("true or false")
+		return mustBe(node.Decode(target) == nil, "true or false", text)
+	case checked:
+		if v.SetString(text); text != "" {
+			return target.check()
 		}
 	default:
-		text := node.Value
 		if node.Tag == "!!binary" && node.Decode(&text) != nil {
 			return errors.New("is not valid base64")
 		}
 		v.SetString(text)
 	}
 	return nil
+}
+
+// mustBe returns the error for a text that is not valid, and otherwise nil.
+func mustBe(valid bool, want, text string) error {
+	if valid {
+		return nil
+	}
+	return fmt.Errorf("must be %s, not %q", want, abridge(text))
 }
 
 func isNull(node textfile.Node) bool { return node.Target().ShortTag() == "!!null" }

@@ -113,7 +113,7 @@ func (e *Effective) inputs() []inputGroup {
 		ports[name] = port.String()
 	}
 	return []inputGroup{
-		{"check.", PairsOf(e.endpoints)},
+		{"check.", e.endpoints},
 		single("command", true, joinFields(e.Argv...)),
 		{"environment.", PairsOf(e.Environment)},
 		single("groups", len(e.Groups) > 0 || e.AccountGroups, joinFields(strconv.FormatBool(e.AccountGroups), joinFields(e.Groups...))),

@@ -69,7 +69,6 @@ type keyError struct {
 }
 
 func (e *keyError) Error() string { return fmt.Sprintf("%q %v", e.at.key, e.err) }
-func (e *keyError) Unwrap() error { return e.err }
 
 // fill returns the declared environment and the launch, given the variables of
 // the env files. After an error they are as near as can be.
@@ -132,12 +131,12 @@ func (r *resolver) resolveVariables(s *Service, c *Config) {
 	var faults []*keyError
 	c.Env, c.Launch, faults = c.fill(nil)
 	for _, fault := range faults {
-		switch _, unset := errors.AsType[unsetError](fault); {
+		switch _, unset := errors.AsType[unsetError](fault.err); {
 		case unset && len(s.EnvFiles) > 0: // a file may set it
 		case unset && (environ.Guessed || !environ.enables(s)):
 			c.unset = append(c.unset, fault)
 		default:
-			r.fault(fault.at, "%v", fault.err)
+			r.faultIf(fault.at, fault.err)
 		}
 	}
 }
@@ -192,4 +191,22 @@ func (r *resolver) checkPortVariables(at place, s *Service, c *Config) {
 			c.unset = append(c.unset, &keyError{at.child(name), err})
 		}
 	}
+}
+
+// fillPorts drops the ports that a layer removed, and fills in those with
+// variables. A later layer may merge into the result, so it keeps them as written too.
+func (e Environ) fillPorts(s *Service) *Service {
+	if !s.hasPorts() {
+		return s
+	}
+	done := *s
+	done.Ports = maps.Clone(s.Ports)
+	maps.DeleteFunc(done.Ports, func(_ string, port *Port) bool { return port == nil })
+	for name, port := range done.Ports {
+		if port.hasVariables() {
+			filled, _ := e.port(s, port.written) // the resolver reports it
+			done.Ports[name] = &filled
+		}
+	}
+	return &done
 }

@@ -44,8 +44,11 @@ func (errs Errors) Error() string {
 	return strings.Join(lines, "\n")
 }
 
+// full reports whether further faults are dropped.
+func (errs Errors) full() bool { return len(errs) >= maxErrors }
+
 func (errs *Errors) add(at Position, format string, args ...any) {
-	if len(*errs) < maxErrors {
+	if !errs.full() {
 		*errs = append(*errs, &Error{at, fmt.Sprintf(format, args...)})
 	}
 }
@@ -71,8 +74,15 @@ type reporter struct {
 // value that could not be decoded has had its error, and is not what was written.
 func (r *reporter) fault(at place, format string, args ...any) {
 	misread := func(l *Layer) bool { return l.misread[at] }
-	if len(r.errs) < maxErrors && !slices.ContainsFunc(r.layers, misread) {
+	if !r.errs.full() && !slices.ContainsFunc(r.layers, misread) {
 		r.errs.add(locate(r.layers, at), "%s %s", at, fmt.Sprintf(format, args...))
+	}
+}
+
+// faultIf records err, which completes a sentence about the place, unless it is nil.
+func (r *reporter) faultIf(at place, err error) {
+	if err != nil {
+		r.fault(at, "%v", err)
 	}
 }
 
@@ -93,3 +103,82 @@ func suggest(word string, known []string) string {
 
 // abridge keeps a user's text from swamping the message that quotes it.
 func abridge(text string) string { return phrase.Abridge(text, 100) }
+
+// section is a top-level key that holds named entries.
+type section string
+
+const (
+	services   section = "services"
+	checks     section = "checks"
+	logTargets section = "log-targets"
+	workloads  section = "workloads"
+	pairing    section = "pairing"
+)
+
+// place names a section, an entry in it, or a key of that entry. Keys further
+// down are joined by dots, as in "tcp.port".
+type place struct {
+	section   section
+	name, key string
+}
+
+func (p place) child(key string) place {
+	switch {
+	case p.section == "":
+		p.section = section(key)
+	case p.name == "" && p.section != pairing:
+		p.name = key
+	case p.key == "":
+		p.key = key
+	default:
+		p.key += "." + key
+	}
+	return p
+}
+
+func (p place) parent() place {
+	switch dot := strings.LastIndexByte(p.key, '.'); {
+	case dot >= 0:
+		p.key = p.key[:dot]
+	case p.key != "":
+		p.key = ""
+	case p.name != "":
+		p.name = ""
+	default:
+		p.section = ""
+	}
+	return p
+}
+
+// String names the place for an error. It says "log target", since Juju takes
+// an error that holds "log-targets" to mean that we have no such section.
+func (p place) String() string {
+	var subject string
+	switch {
+	case p.section == "":
+		return "the layer"
+	case p.name == "":
+		subject = fmt.Sprintf("%q", p.section)
+	default:
+		noun := strings.ReplaceAll(strings.TrimSuffix(string(p.section), "s"), "-", " ")
+		subject = fmt.Sprintf("%s %q", noun, abridge(p.name))
+	}
+	if p.key != "" {
+		return fmt.Sprintf("%q of %s", abridge(p.key), subject)
+	}
+	return subject
+}
+
+// locate finds the topmost layer that mentions a place, or else what holds it.
+func locate(layers []*Layer, at place) Position {
+	for ; ; at = at.parent() {
+		for _, layer := range slices.Backward(layers) {
+			if position, ok := layer.positions[at]; ok {
+				return position
+			}
+		}
+		if at == (place{}) {
+			return Position{}
+		}
+	}
+}

@@ -91,7 +91,3 @@ func (x *expander) variable(text string, depth int) (value, rest string, unset, 
 	}
 	return "", "", nil, errMalformed
 }
-
-func isVariableName(name string) bool {
-	return name != "" && madeOf(name, letters+digits+"_") && !madeOf(name[:1], digits)
-}

@@ -69,25 +69,16 @@ func (r *resolver) checkHeldSockets(changed []string) {
 	if !slices.ContainsFunc(changed, holdsOrConnects) && r.plan.Probes.ChangedSince(r.old.Probes) == nil {
 		return
 	}
-	type holder struct {
-		service string
-		port    Port
-	}
-	var listeners []string
-	for name, config := range r.plan.Configs.All() {
-		if len(config.Listen) > 0 {
-			listeners = append(listeners, name)
-		}
-	}
+	listeners := slices.DeleteFunc(r.plan.Configs.Names(), func(name string) bool { return len(r.plan.Configs.Get(name).Listen) == 0 })
 	if len(listeners) == 0 {
 		return
 	}
 	slices.Sort(listeners)
-	held, paths := make(map[int][]holder), make(map[string]string)
+	held, paths := make(map[int][]declaration), make(map[string]string)
 	for _, name := range listeners {
 		for _, socket := range r.plan.Configs.Get(name).Listen {
 			if socket.Path == "" {
-				held[socket.Port.First] = append(held[socket.Port.First], holder{name, socket.Port})
+				held[socket.Port.First] = append(held[socket.Port.First], declaration{name, socket.Name, &socket.Port})
 			} else if other, taken := paths[socket.Path]; taken {
 				r.fault(place{services, name, "listen"}, "has the path %q, which service %q listens on too", socket.Path, other)
 			}
@@ -96,7 +87,7 @@ func (r *resolver) checkHeldSockets(changed []string) {
 	}
 	refuse := func(at place, port Port, instead string) {
 		for _, h := range held[port.First] {
-			if h.port.Overlaps(port) && (isLocal(port.Host) || !h.port.AnyHost()) {
+			if h.Overlaps(port) && (isLocal(port.Host) || !h.AnyHost()) {
 				r.fault(at, `would prove nothing: port %d is under "listen" of service %q, so the daemon holds it open even while no process runs; use %s`,
 					port.First, h.service, instead)
 			}

@@ -58,8 +58,8 @@ func mergeInto(dst, src reflect.Value) {
 	case src.Kind() == reflect.Map:
 		merged := reflect.MakeMapWithSize(dst.Type(), dst.Len())
 		for _, from := range []reflect.Value{dst, src} {
-			for pairs := from.MapRange(); pairs.Next(); {
-				merged.SetMapIndex(pairs.Key(), pairs.Value())
+			for key, value := range from.Seq2() {
+				merged.SetMapIndex(key, value)
 			}
 		}
 		dst.Set(merged)
@@ -169,37 +169,6 @@ func mergeSection[T any, P entry[T]](old Map[T], layers, touched []*Layer, of fu
 		}
 	}
 	return merged
-}
-
-// fillPorts drops the ports that a layer removed, and fills in those with
-// variables. A later layer may merge into the result, so it keeps them as written too.
-func (e Environ) fillPorts(s *Service) *Service {
-	if !s.hasPorts() {
-		return s
-	}
-	done := *s
-	done.Ports = maps.Clone(s.Ports)
-	maps.DeleteFunc(done.Ports, func(_ string, port *Port) bool { return port == nil })
-	for name, port := range done.Ports {
-		if port.hasVariables() {
-			filled, _ := e.port(s, port.written) // the resolver reports it
-			done.Ports[name] = &filled
-		}
-	}
-	return &done
-}
-
-// shown fills in what the plan shows of a check, whether written or not.
-func (c *Check) shown() *Check {
-	if c == nil {
-		return nil
-	}
-	done := *c
-	done.Threshold = cmp.Or(c.Threshold, defaultThreshold)
-	if period := orDefault(c.Period, defaultPeriod); c.Timeout != nil && *c.Timeout > period {
-		done.Timeout = &period
-	}
-	return &done
 }
 
 func orDefault[T any](value *T, fallback T) T {

@@ -66,16 +66,13 @@ func (c *Config) Ordered() bool { return len(c.After)+len(c.Before)+len(c.Requir
 func Order(configs []*Config) []Place {
 	g := newGraph(configs)
 	required := make([][]int, len(g.configs))
+	whole := &graph{configs: g.configs} // with the edges of "requires" too
 	for i, config := range g.configs {
-		for _, name := range config.Requires {
-			if j, ok := g.index[name]; ok && j != i {
-				required[i] = append(required[i], j)
-			}
-		}
-		slices.Sort(required[i])
+		required[i] = g.others(i, config.Requires)
+		whole.waits = append(whole.waits, slices.Concat(g.waits[i], required[i]))
 	}
 	// Only an edge within a component can close a cycle, so only those need a search.
-	component := g.with(required).components()
+	component := whole.components()
 	for i := range g.configs {
 		for _, j := range required[i] {
 			if component[i] != component[j] || !g.reaches(j, i) {
@@ -153,31 +150,26 @@ func newGraph(configs []*Config) *graph {
 		g.index[config.Name] = i
 	}
 	for i, config := range g.configs {
-		for _, name := range config.After {
-			if j, ok := g.index[name]; ok && j != i {
-				g.waits[i] = append(g.waits[i], j)
-			}
-		}
-		for _, name := range config.Before {
-			if j, ok := g.index[name]; ok && j != i {
-				g.waits[j] = append(g.waits[j], i)
-			}
+		g.waits[i] = append(g.waits[i], g.others(i, config.After)...)
+		for _, j := range g.others(i, config.Before) {
+			g.waits[j] = append(g.waits[j], i)
 		}
 	}
-	for i := range g.waits {
-		slices.Sort(g.waits[i])
-		g.waits[i] = slices.Compact(g.waits[i])
+	for _, waits := range g.waits {
+		slices.Sort(waits)
 	}
 	return g
 }
 
-// with returns a copy of g that has more edges.
-func (g *graph) with(edges [][]int) *graph {
-	both := &graph{configs: g.configs, waits: make([][]int, len(edges))}
-	for i := range edges {
-		both.waits[i] = slices.Concat(g.waits[i], edges[i])
+// others returns, in order, the nodes that have some names, apart from self.
+func (g *graph) others(self int, names []string) (nodes []int) {
+	for _, name := range names {
+		if i, ok := g.index[name]; ok && i != self {
+			nodes = append(nodes, i)
+		}
 	}
-	return both
+	slices.Sort(nodes)
+	return nodes
 }
 
 // components numbers the nodes so that two are alike if each waits for the

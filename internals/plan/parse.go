@@ -1,38 +1,54 @@
 package plan
 
 import (
+	"reflect"
 	"runtime"
 	"strings"
 
 	"github.com/pebble/pebble/internals/textfile"
 )
 
+// The limits on layers. The manual states each.
+const (
+	MaxLayerSize  = 4 << 20
+	MaxLayers     = 10000
+	MaxEntries    = 10000 // services, checks or workloads
+	MaxLogTargets = 100
+	MaxNameLength = 512
+
+	maxExpandedSize = 4 * MaxLayerSize // with every alias written out
+	maxMergeDepth   = 32               // of "<<" inside "<<"
+	maxErrors       = 100
+	// Past maxPositions keys in a layer, an error gives the line of what holds its key.
+	maxPositions = 150_000
+)
+
 // reservedPrefix begins the labels of layers that the daemon makes itself.
 const reservedPrefix = "pebble-"
-
-const largeLayer = 1 << 20
 
 // Parse reads a layer and validates it alone; file names it in errors. The
 // error is of type Errors. If the text is YAML at all, what could be read of
 // the layer is returned as well, so that a caller can look for further faults.
 func Parse(label, file string, text []byte) (*Layer, error) {
 	whole := Position{File: file}
-	layer := &Layer{Label: label, positions: map[place]Position{{}: whole}}
 	root, fault := parseYAML(whole, text)
 	if fault != nil {
 		return nil, Errors{fault}
 	}
-	d := decoder{file: file, positions: layer.positions, budget: maxExpandedSize}
+	layer := &Layer{Label: label, positions: map[place]Position{{}: whole}, misread: make(map[place]bool)}
+	d := decoder{
+		file: file, positions: layer.positions, misread: layer.misread, budget: maxExpandedSize,
+		unreadable: make(map[place]bool), surplus: make(map[uint64]reflect.Value),
+	}
 	if root != nil {
-		d.decodeDocument(*root, &layer.Document)
+		d.decode(*root, reflect.ValueOf(&layer.Document).Elem(), place{})
 	}
 	if d.budget < 0 {
 		return nil, Errors{{whole, "aliases expand to more than the limit of 16 MiB"}}
 	}
-	if len(text) > largeLayer {
+	if len(text) > 1<<20 {
 		runtime.GC() // frees the parser's nodes before the plan is built, which lowers the peak
 	}
-	layer.misread = d.misread
 	r := reporter{layers: []*Layer{layer}, errs: d.errs}
 	switch {
 	case label == "":
@@ -70,3 +86,6 @@ func parseYAML(whole Position, text []byte) (*textfile.Node, *Error) {
 	}
 	return root, nil
 }
+
+// File returns the name that the layer was parsed under.
+func (l *Layer) File() string { return l.positions[place{}].File }

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 
 	"gopkg.in/yaml.v3"
 )
@@ -66,16 +67,13 @@ func (p *Plan) Add(layer *Layer, how Placement) (*Plan, error) {
 		return nil, fmt.Errorf(`layer %q belongs beneath layer %q, which needs the "inner" option`, layer.Label, p.Layers[i].Label)
 	case isNew:
 		layer = layers[i]
-	case how.Combine && p.Layers[i].saysTheSameAs(layers[i]), !how.Combine && p.Layers[i].saysTheSameAs(layer):
+	case how.Combine && reflect.DeepEqual(p.Layers[i].Document, layers[i].Document),
+		!how.Combine && reflect.DeepEqual(p.Layers[i].Document, layer.Document):
 		return p, nil
 	case !how.Combine:
 		return nil, fmt.Errorf("layer %q already exists", layer.Label)
 	}
 	return p.derive(layers, []*Layer{layer})
-}
-
-func (l *Layer) saysTheSameAs(other *Layer) bool {
-	return reflect.DeepEqual(l.Document, other.Document)
 }
 
 // Remove returns the plan without a layer.
@@ -155,5 +153,46 @@ func (p *Plan) YAML() ([]byte, error) {
 	return yaml.Marshal(Sections{maps.Collect(p.Services.All()), checks, maps.Collect(p.LogTargets.All()), maps.Collect(p.Workloads.All()), p.Pairing})
 }
 
-// File returns the name that the layer was parsed under.
-func (l *Layer) File() string { return l.positions[place{}].File }
+// Stack returns layers with one more in its place, without judging the result.
+// It serves to rebuild a stack that is only valid whole.
+func Stack(layers []*Layer, layer *Layer) []*Layer {
+	layers, _ = insert(layers, layer)
+	return layers
+}
+
+// insert returns a copy of layers that has layer at index i. One that already
+// has its label is combined with it.
+func insert(layers []*Layer, layer *Layer) (stacked []*Layer, i int) {
+	if i = indexOf(layers, layer.Label); i >= 0 {
+		return slices.Concat(layers[:i], []*Layer{layers[i].Combine(layer)}, layers[i+1:]), i
+	}
+	placed := *layer
+	i, placed.Order = placeFor(layers, layer.Label)
+	return slices.Concat(layers[:i], []*Layer{&placed}, layers[i:]), i
+}
+
+// OrderStep is the distance between the orders of top-level layers; those of a
+// sub-directory fall in between.
+const OrderStep = 1000
+
+// placeFor puts a new label after the last one from its directory, or else on top.
+func placeFor(layers []*Layer, label string) (index, order int) {
+	dir, _, inDir := strings.Cut(label, "/")
+	for i, layer := range slices.Backward(layers) {
+		if rest, ok := strings.CutPrefix(layer.Label, dir); ok && (rest == "" || rest[0] == '/') {
+			return i + 1, layer.Order + 1
+		}
+	}
+	if len(layers) == 0 {
+		return 0, OrderStep
+	}
+	order = (layers[len(layers)-1].Order/OrderStep + 1) * OrderStep
+	if inDir {
+		order++
+	}
+	return len(layers), order
+}
+
+func indexOf(layers []*Layer, label string) int {
+	return slices.IndexFunc(layers, func(layer *Layer) bool { return layer.Label == label })
+}

@@ -1,9 +1,9 @@
 package plan
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"net/netip"
 	"slices"
@@ -73,10 +73,7 @@ func parsePort(text string) (Port, error) {
 		port.Host = host
 		numbers = rest
 	}
-	first, last, isRange := strings.Cut(numbers, "-")
-	if !isRange {
-		last = first
-	}
+	first, last := cutRange(numbers, "-")
 	port.First = portNumber(first)
 	port.Last = portNumber(last)
 	switch {
@@ -134,39 +131,59 @@ func (p Port) Overlaps(other Port) bool {
 // BindHost returns the host as an address, or "" for none.
 func (p Port) BindHost() string { return strings.Replace(p.Host, defaultHost, "127.0.0.1", 1) }
 
-// SamePorts reports whether two configs declare the same ports.
-func (c *Config) SamePorts(other *Config) bool {
-	return c == other || maps.EqualFunc(c.Ports, other.Ports, func(a, b *Port) bool { return a.String() == b.String() })
+// declaration is a named port and the service that has it.
+type declaration struct {
+	service, name string
+	*Port
 }
 
-// SameAddresses reports whether two configs declare the same ports, and listen on the same sockets.
-func (c *Config) SameAddresses(other *Config) bool {
-	return c.SamePorts(other) && slices.EqualFunc(c.Listen, other.Listen, func(a, b Socket) bool { return a.Address() == b.Address() })
-}
+func (s *Service) hasPorts() bool { return s != nil && len(s.Ports) > 0 }
 
-// SharesAddress reports whether two configs declare ports that overlap, or listen on one path.
-func (c *Config) SharesAddress(other *Config) bool {
-	for _, socket := range c.Listen {
-		if socket.Path != "" && slices.ContainsFunc(other.Listen, func(rival Socket) bool { return rival.Path == socket.Path }) {
-			return true
+func (p *Plan) declarations() (all []declaration) {
+	for service, entry := range p.Services.All() {
+		for name, port := range entry.Ports {
+			all = append(all, declaration{service, name, port})
 		}
 	}
-	for _, port := range c.Ports {
-		for _, rival := range other.Ports {
-			if port.Overlaps(*rival) {
-				return true
+	return all
+}
+
+// checkOverlaps reports declarations that could not both be bound.
+func (r *resolver) checkOverlaps() {
+	all := r.plan.declarations()
+	slices.SortFunc(all, func(a, b declaration) int {
+		return cmp.Or(cmp.Compare(a.First, b.First), cmp.Compare(a.service, b.service), cmp.Compare(a.name, b.name))
+	})
+	// Sweep upwards, remembering what reaches furthest on each host.
+	type scope struct {
+		protocol Protocol
+		host     string
+	}
+	const everyHost, someHost = "every", "some"
+	furthest := make(map[scope]declaration)
+	for _, d := range all {
+		host, rival := d.BindHost(), everyHost
+		if d.AnyHost() {
+			host, rival = everyHost, someHost
+		}
+		for _, where := range []string{host, rival} {
+			if other, ok := furthest[scope{d.Protocol, where}]; ok && other.Last >= d.First && d.First > 0 {
+				r.reportOverlap(d, other)
+				break
+			}
+		}
+		for _, where := range []string{host, someHost} {
+			if key := (scope{d.Protocol, where}); furthest[key].Port == nil || d.Last > furthest[key].Last {
+				furthest[key] = d
 			}
 		}
 	}
-	return false
 }
 
-func isPortName(name string) bool {
-	for i, c := range name {
-		letter := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z'
-		if !letter && (i == 0 || !strings.ContainsRune("0123456789-_", c)) {
-			return false
-		}
+// reportOverlap reports the fault at the declaration that is new, if only one is.
+func (r *resolver) reportOverlap(d, other declaration) {
+	if r.plan.Services.Get(d.service) == r.old.Services.Get(d.service) {
+		d, other = other, d
 	}
-	return name != ""
+	r.fault(place{services, d.service, "ports." + d.name}, "(%s) overlaps port %q of service %q (%s)", d.Port, other.name, other.service, other.Port)
 }

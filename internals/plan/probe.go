@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"maps"
 	"net"
 	"net/url"
 	"reflect"
@@ -159,8 +160,50 @@ func (r *resolver) resolveExec(at place, c *ExecCheck, owners []string) *Command
 	} else if c.ServiceContext != "" {
 		mustExist(r, at.child("service-context"), "service", c.ServiceContext, r.plan.Services)
 	}
-	words, _ := splitWords(c.Command) // found to split when its layer was parsed
-	command.Argv = r.expandWords(at.child("command"), words, owners)
+	command.Argv = r.expandCommand(at.child("command"), c.Command, owners)
 	command.Env = r.expandValues(at.child("environment"), c.Environment, owners)
 	return command
+}
+
+// ProbingPorts returns p with checks that take some services' named ports from
+// the given configs, which are the ones that run. All else is p's.
+func (p *Plan) ProbingPorts(running map[string]*Config) *Plan {
+	if len(running) == 0 {
+		return p
+	}
+	withOldPorts := make(map[string]*Service)
+	for name, config := range running {
+		if entry := p.Services.Get(name); entry != nil {
+			old := *entry
+			old.Ports = maps.Clone(entry.Ports)
+			for port := range old.Ports {
+				old.Ports[port] = cmp.Or(config.Ports[port], entry.Ports[port])
+			}
+			withOldPorts[name] = &old
+		}
+	}
+	moved := *p
+	moved.Services = p.Services.With(withOldPorts)
+	probes, ports := make(map[string]*Probe), make(portIndex)
+	for name, check := range p.Checks.All() {
+		r := &resolver{reporter: reporter{layers: p.Layers}, plan: &moved, old: p, ports: ports}
+		if probe := r.resolveProbe(name, check); len(r.errs) == 0 {
+			probes[name] = probe
+		}
+	}
+	moved.Probes = p.Probes.With(probes)
+	return &moved
+}
+
+// shown fills in what the plan shows of a check, whether written or not.
+func (c *Check) shown() *Check {
+	if c == nil {
+		return nil
+	}
+	done := *c
+	done.Threshold = cmp.Or(c.Threshold, defaultThreshold)
+	if period := orDefault(c.Period, defaultPeriod); c.Timeout != nil && *c.Timeout > period {
+		done.Timeout = &period
+	}
+	return &done
 }

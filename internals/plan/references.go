@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -77,13 +78,9 @@ func (r *resolver) findPort(at place, reference string, owners []string) (Port, 
 	case 1:
 		return *found[0].Port, true
 	default:
-		if len(r.errs) < maxErrors {
-			rivals := make([]string, len(found))
-			for i, d := range found {
-				rivals[i] = d.service
-			}
-			slices.Sort(rivals)
-			r.fault(at, "refers to ${ports.%s}, which services %q and %q both declare; write ${ports.SERVICE.%s}", name, rivals[0], rivals[1], name)
+		if !r.errs.full() {
+			slices.SortFunc(found, func(a, b declaration) int { return cmp.Compare(a.service, b.service) })
+			r.fault(at, "refers to ${ports.%s}, which services %q and %q both declare; write ${ports.SERVICE.%[1]s}", name, found[0].service, found[1].service)
 		}
 	}
 	return Port{}, false
@@ -110,9 +107,6 @@ func (r *resolver) expand(at place, text string, owners []string) string {
 	var expanded strings.Builder
 	for {
 		before, name, after, found := cutReference(text)
-		if !found && expanded.Len() == 0 {
-			return text
-		}
 		if !found {
 			return expanded.String() + text
 		}
@@ -134,6 +128,12 @@ func (r *resolver) expandWords(at place, words, owners []string) []string {
 	return words
 }
 
+// expandCommand splits and expands a command that has no default arguments. It returns nil for "".
+func (r *resolver) expandCommand(at place, command string, owners []string) []string {
+	words, _ := splitWords(command) // found to split when its layer was parsed
+	return r.expandWords(at, words, owners)
+}
+
 // expandValues returns values itself if it holds no reference.
 func (r *resolver) expandValues(at place, values map[string]string, owners []string) map[string]string {
 	changed := make(map[string]string)
@@ -143,4 +143,17 @@ func (r *resolver) expandValues(at place, values map[string]string, owners []str
 		}
 	}
 	return union(values, changed)
+}
+
+// portIndex holds a plan's declarations by name.
+type portIndex map[string][]declaration
+
+// portsNamed returns every declaration of a name.
+func (r *resolver) portsNamed(name string) []declaration {
+	if len(r.ports) == 0 {
+		for _, d := range r.plan.declarations() {
+			r.ports[d.name] = append(r.ports[d.name], d)
+		}
+	}
+	return r.ports[name]
 }

@@ -1,9 +1,10 @@
 package plan
 
 import (
-	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -59,12 +60,71 @@ func (r *reporter) validateService(at place, s *Service) {
 	case strings.HasPrefix(at.name, "-"):
 		r.fault(at, `cannot have a name that begins with "-"`)
 	}
+	r.validateProcess(at, s)
+	r.validateStart(at, s)
+	r.validateEnd(at, s)
+	r.validateUpdate(at, s)
+}
+
+// validateProcess checks what a service runs, and with which rights.
+func (r *reporter) validateProcess(at place, s *Service) {
 	if s.Command != "" {
-		if _, _, err := splitCommand(s.Command); err != nil {
-			r.fault(at.child("command"), "%v", err)
+		_, _, err := splitCommand(s.Command)
+		r.faultIf(at.child("command"), err)
+	}
+	for name := range s.Ports {
+		if !isPortName(name) {
+			r.fault(at.child("ports").child(name), `must be named by a letter and then letters, digits, "-" or "_"`)
 		}
 	}
-	r.validateWords(at.child("preflight"), s.Preflight)
+	for name := range s.Limits {
+		if _, known := resources[name]; name == "locks" {
+			r.fault(at.child("limits"), `cannot set "locks": Linux does not enforce it, and the daemon knows a service's descendants by it`)
+		} else if !known {
+			r.fault(at.child("limits"), "has the unknown limit %q%s", abridge(name), suggest(name, slices.Sorted(maps.Keys(resources))))
+		}
+	}
+	for _, group := range s.Groups {
+		id, err := strconv.ParseInt(group, 10, 64)
+		outOfRange := err == nil && (id < 0 || id >= 1<<32-1)
+		if group == "" || outOfRange {
+			r.fault(at.child("groups"), "has %q, which is neither the name nor the id of a group", group)
+		}
+	}
+}
+
+// validateStart checks when a service starts, and how it shows that it has.
+func (r *reporter) validateStart(at place, s *Service) {
+	oneOf(r, at.child("type"), s.Type, Simple, Oneshot)
+	if s.EnabledIf != "" {
+		r.faultIf(at.child("enabled-if"), mustBe(isVariableName(s.EnabledIf), "the bare name of a variable", s.EnabledIf))
+	}
+	r.positive(at.child("every"), s.Every)
+	if s.Cron != "" {
+		_, err := parseCron(s.Cron)
+		r.faultIf(at.child("cron"), err)
+	}
+	if s.Ready != nil {
+		if s.Ready.kinds() > 1 {
+			r.fault(at.child("ready"), "must have only one of check, port, notify and delay")
+		}
+		r.notNegative(at.child("ready.delay"), s.Ready.Delay)
+		r.positive(at.child("ready.timeout"), s.Ready.Timeout)
+	}
+	oneOf(r, at.child("health"), s.Health, LevelReady)
+	for _, topic := range s.Notify {
+		oneOf(r, at.child("notify"), topic, TopicExit, TopicReady, TopicPorts)
+	}
+}
+
+// validateEnd checks how a service is stopped, and what follows an exit or a failed check.
+func (r *reporter) validateEnd(at place, s *Service) {
+	if s.StopSignal.number() == unix.SIGSTOP {
+		r.fault(at.child("stop-signal"), "cannot be SIGSTOP, which ends nothing")
+	}
+	r.validateWords(at.child("stop-command"), s.StopCommand)
+	oneOf(r, at.child("stop-mode"), s.StopMode, StopGroup, StopTree, StopLeader)
+	r.positive(at.child("job-timeout"), s.JobTimeout)
 	oneOf(r, at.child("on-success"), s.OnSuccess, Restart, Ignore, Shutdown, FailureShutdown, Exit)
 	oneOf(r, at.child("on-failure"), s.OnFailure, Restart, Ignore, Shutdown, SuccessShutdown, Exit)
 	for check, action := range s.OnCheckFailure {
@@ -73,30 +133,29 @@ func (r *reporter) validateService(at place, s *Service) {
 	if s.BackoffFactor != nil && !(*s.BackoffFactor >= 1) {
 		r.fault(at.child("backoff-factor"), "must be at least 1, not %v", *s.BackoffFactor)
 	}
-	if s.StopSignal.number() == unix.SIGSTOP {
-		r.fault(at.child("stop-signal"), "cannot be SIGSTOP, which ends nothing")
+	if limit := s.RestartLimit; limit != nil {
+		if limit.Count != nil && *limit.Count < 1 {
+			r.fault(at.child("restart-limit.count"), `must be at least 1 (for no restart at all, use "on-failure")`)
+		}
+		r.positive(at.child("restart-limit.within"), limit.Within)
+		oneOf(r, at.child("restart-limit.then"), limit.Then, Fail, Shutdown, Exit)
 	}
+}
+
+// validateUpdate checks how a service takes up a new config.
+func (r *reporter) validateUpdate(at place, s *Service) {
+	r.validatePatterns(at.child("watch"), s.Watch)
+	r.validatePatterns(at.child("watch-restart"), s.WatchRestart)
+	r.validateWords(at.child("preflight"), s.Preflight)
+	r.positive(at.child("preflight-timeout"), s.PreflightTimeout)
+	r.validateWords(at.child("reload-command"), s.ReloadCommand)
 	if n := s.ReloadSignal.number(); n == unix.SIGSTOP || n == unix.SIGKILL {
 		r.fault(at.child("reload-signal"), "cannot be %s, which no program can catch", s.ReloadSignal)
 	}
-	r.validatePatterns(at.child("watch"), s.Watch)
-	r.validateUpdate(at, s)
-	r.validateLifeCycle(at, s)
-	r.validateLimits(at, s)
-	if s.EnabledIf != "" && !isVariableName(s.EnabledIf) {
-		r.fault(at.child("enabled-if"), "must be the bare name of a variable, not %q", abridge(s.EnabledIf))
-	}
-	oneOf(r, at.child("type"), s.Type, Simple, Oneshot)
-	if s.Ready != nil {
-		r.validateReady(at.child("ready"), s.Ready)
-	}
-	for name := range s.Ports {
-		if !isPortName(name) {
-			r.fault(at.child("ports").child(name), `must be named by a letter and then letters, digits, "-" or "_"`)
-		}
-	}
-	for _, topic := range s.Notify {
-		oneOf(r, at.child("notify"), topic, TopicExit, TopicReady, TopicPorts)
+	if s.Update != nil {
+		oneOf(r, at.child("update.order"), s.Update.Order, StopFirst, JobsFirst, StartFirst)
+		oneOf(r, at.child("update.on-failure"), s.Update.OnFailure, Retry, Rollback)
+		r.notNegative(at.child("update.monitor"), s.Update.Monitor)
 	}
 }
 
@@ -110,14 +169,6 @@ func (r *reporter) validatePatterns(at place, patterns []string) {
 	}
 }
 
-func (r *reporter) validateReady(at place, ready *Ready) {
-	if ready.kinds() > 1 {
-		r.fault(at, "must have only one of check, port, notify and delay")
-	}
-	r.notNegative(at.child("delay"), ready.Delay)
-	r.positive(at.child("timeout"), ready.Timeout)
-}
-
 func (r *reporter) validateCheck(at place, c *Check) {
 	oneOf(r, at.child("level"), c.Level, LevelAlive, LevelReady)
 	oneOf(r, at.child("startup"), c.Startup, Enabled, Disabled)
@@ -127,9 +178,9 @@ func (r *reporter) validateCheck(at place, c *Check) {
 		r.fault(at.child("timeout"), "must not be zero")
 	}
 	if c.TCP != nil && c.TCP.Port != "" {
-		if _, isNumber := c.TCP.Port.number(); !isNumber && !c.TCP.Port.isReference() {
-			r.fault(at.child("tcp.port"), "must be a number or a reference such as ${ports.http}, not %q", abridge(string(c.TCP.Port)))
-		}
+		port := c.TCP.Port
+		_, isNumber := port.number()
+		r.faultIf(at.child("tcp.port"), mustBe(isNumber || port.isReference(), "a number or a reference such as ${ports.http}", string(port)))
 	}
 	if c.HTTP != nil {
 		r.validateTrust(at.child("http"), c.HTTP.Trust)
@@ -170,11 +221,9 @@ func (r *reporter) validateTrust(at place, t Trust) {
 }
 
 func (r *reporter) validateWords(at place, command string) {
-	if command == "" {
-		return
-	}
-	if _, err := splitWords(command); err != nil {
-		r.fault(at, "%v", err)
+	if command != "" {
+		_, err := splitWords(command)
+		r.faultIf(at, err)
 	}
 }
 
@@ -188,18 +237,4 @@ func (r *reporter) notNegative(at place, d *time.Duration) {
 	if d != nil && *d < 0 {
 		r.fault(at, "must not be negative")
 	}
-}
-
-// Remarks lists what is accepted in l, but is probably not what was meant.
-func (l *Layer) Remarks() (remarks []string) {
-	for name, service := range l.Services {
-		if name == "all" || name == "default" || name == "none" {
-			remarks = append(remarks, fmt.Sprintf("Service name %q is deprecated, as it is also a keyword.", name))
-		}
-		if s := service.Startup; s != "" && s != Enabled && s != Disabled {
-			remarks = append(remarks, fmt.Sprintf("Service %q is disabled, as its startup is %q and not \"enabled\".", name, abridge(string(s))))
-		}
-	}
-	slices.Sort(remarks)
-	return remarks
 }

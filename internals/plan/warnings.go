@@ -11,13 +11,6 @@ import (
 	"unicode"
 )
 
-const (
-	letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
-	digits  = "0123456789"
-	// maxLokiLabel is the longest name of a label that Loki takes.
-	maxLokiLabel = 1024
-)
-
 // Warnings lists what can never work in p. Upstream accepts each of these, so a
 // daemon must too. No warning quotes a URL or a header's value.
 func (p *Plan) Warnings() Errors {
@@ -45,9 +38,8 @@ func (r *reporter) warnOfCheck(at place, c *Check, p *Probe) {
 	}
 	switch p.Kind {
 	case HTTPProbe:
-		if _, err := ParseHTTPURL(p.HTTP.URL); err != nil {
-			r.fault(at.child("http.url"), "%v", err)
-		}
+		_, err := ParseHTTPURL(p.HTTP.URL)
+		r.faultIf(at.child("http.url"), err)
 		for key, value := range p.HTTP.Headers {
 			if key == "" || !madeOf(key, letters+digits+"!#$%&'*+-.^_`|~") {
 				r.fault(at.child("http.headers"), "has the key %q, which is no name for a header", abridge(key))
@@ -74,9 +66,8 @@ func (r *reporter) warnOfLogTarget(at place, t *LogTarget) {
 			r.fault(at, `has "ca-file" or "insecure", but syslog is sent without TLS`)
 		}
 	}
-	if _, err := parse(t.Location); err != nil {
-		r.fault(at.child("location"), "%v", err)
-	}
+	_, err := parse(t.Location)
+	r.faultIf(at.child("location"), err)
 	for key := range t.Labels {
 		if t.Type == Loki && !IsLokiLabel(key) {
 			r.fault(at.child("labels").child(key), `is a name that Loki refuses: use letters, digits and "_", with no digit or "__" first`)
@@ -86,11 +77,9 @@ func (r *reporter) warnOfLogTarget(at place, t *LogTarget) {
 
 // IsLokiLabel reports whether Loki takes name for that of a label.
 func IsLokiLabel(name string) bool {
-	return name != "" && len(name) <= maxLokiLabel && madeOf(name, letters+digits+"_") &&
-		!madeOf(name[:1], digits) && !strings.HasPrefix(name, "__")
+	const longest = 1024
+	return isVariableName(name) && len(name) <= longest && !strings.HasPrefix(name, "__")
 }
-
-func madeOf(text, allowed string) bool { return strings.Trim(text, allowed) == "" }
 
 // ParseHTTPURL parses the URL of a check, or of a Loki or OpenTelemetry target.
 // Its error follows a subject, and quotes nothing, as a URL may hold a token.
@@ -115,11 +104,23 @@ func parseURL(text, scheme, otherScheme string) (*url.URL, error) {
 		return nil, errors.New("is malformed: look for a bad port, or a character that needs a %-escape")
 	case u.Host == "":
 		return nil, errors.New("has no host")
-	case u.Port() == "":
-		return u, nil
 	}
-	if _, _, err := net.SplitHostPort(u.Host); err != nil || portNumber(u.Port()) == 0 {
+	if _, _, err := net.SplitHostPort(u.Host); u.Port() != "" && (err != nil || portNumber(u.Port()) == 0) {
 		return nil, errors.New("has no valid port from 1 to 65535")
 	}
 	return u, nil
+}
+
+// Remarks lists what is accepted in l, but is probably not what was meant.
+func (l *Layer) Remarks() (remarks []string) {
+	for name, service := range l.Services {
+		if name == "all" || name == "default" || name == "none" {
+			remarks = append(remarks, fmt.Sprintf("Service name %q is deprecated, as it is also a keyword.", name))
+		}
+		if s := service.Startup; s != "" && s != Enabled && s != Disabled {
+			remarks = append(remarks, fmt.Sprintf("Service %q is disabled, as its startup is %q and not \"enabled\".", name, abridge(string(s))))
+		}
+	}
+	slices.Sort(remarks)
+	return remarks
 }

@@ -1,0 +1,250 @@
+package plan
+
+import (
+	"cmp"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pebble/pebble/internals/account"
+)
+
+// The defaults of a service.
+const (
+	defaultBackoffDelay     = 500 * time.Millisecond
+	defaultBackoffFactor    = 2.0
+	defaultBackoffLimit     = 30 * time.Second
+	defaultRestartWindow    = 10 * time.Minute
+	defaultKillDelay        = 5 * time.Second
+	defaultMonitor          = time.Minute
+	defaultReadyTimeout     = 25 * time.Second // ops gives up at 30
+	defaultPreflightTimeout = 20 * time.Second // leaves ops time to hear why
+)
+
+// resolveConfig turns a service, as its layers have it, into what the managers read.
+func (r *resolver) resolveConfig(name string, s *Service) *Config {
+	at, referencesBefore := place{section: services, name: name}, r.references
+	c := &Config{
+		Name:             name,
+		Command:          s.Command,
+		Ports:            s.Ports,
+		Groups:           slices.Compact(slices.Sorted(slices.Values(s.Groups))),
+		AccountGroups:    orDefault(s.AccountGroups, false),
+		Umask:            s.Umask.bits(),
+		StopMode:         cmp.Or(s.StopMode, StopGroup),
+		Enabled:          (s.Startup == Enabled || s.Startup == "" && s.EnabledIf != "") && r.plan.Environ.enables(s),
+		After:            s.After,
+		Before:           s.Before,
+		Requires:         s.Requires,
+		KillDelay:        orDefault(s.KillDelay, defaultKillDelay),
+		StopSignal:       cmp.Or(s.StopSignal.number(), unix.SIGTERM),
+		ReloadSignal:     s.ReloadSignal.number(),
+		PreflightTimeout: orDefault(s.PreflightTimeout, defaultPreflightTimeout),
+		AutoReplan:       orDefault(s.AutoReplan, false),
+		Job:              s.Type == Oneshot,
+		JobTimeout:       orDefault(s.JobTimeout, 0),
+		Notify:           s.Notify,
+		LogBuffer:        s.LogBuffer.bytes(),
+	}
+	c.HealthReady = s.Health == LevelReady && (c.Enabled || s.EnabledIf == "") // one that is switched off would never be ready
+	if c.Job {
+		r.resolveJob(at, s, c)
+	} else {
+		r.resolveSimple(at, s, c)
+	}
+	r.resolveProcess(at, s, c)
+	r.resolveListen(at.child("listen"), s, c)
+	r.resolveFiles(at, s, c)
+	r.resolveRestarts(at, s, c)
+	r.resolveUpdate(at, s, c)
+	r.resolveVariables(s, c)
+	r.checkPortVariables(at.child("ports"), s, c)
+	if s.Every != nil && s.Cron != "" {
+		r.fault(at.child("cron"), `cannot stand beside "every" (changing one for the other takes "override: replace")`)
+	}
+	c.refersToPorts = r.references > referencesBefore
+	if !c.HasFiles() && len(r.errs) == 0 {
+		c.fileless = c.With(Files{})
+	}
+	return c
+}
+
+// resolveSimple settles when a service that keeps running has started, and what follows an exit.
+func (r *resolver) resolveSimple(at place, s *Service, c *Config) {
+	c.OnSuccess = cmp.Or(s.OnSuccess, Restart)
+	c.OnFailure = cmp.Or(s.OnFailure, Restart)
+	c.Ready = r.resolveReady(at.child("ready"), s.Ready)
+	jobKeys := map[string]bool{"creates": s.Creates != "", "every": s.Every != nil, "cron": s.Cron != "", "job-timeout": s.JobTimeout != nil}
+	for key, isSet := range jobKeys {
+		if isSet {
+			r.fault(at.child(key), `needs "type: oneshot"`)
+		}
+	}
+}
+
+func (r *resolver) resolveReady(at place, ready *Ready) Readiness {
+	if ready == nil {
+		return Readiness{Kind: ReadyBySurviving, Wait: OkayDelay}
+	}
+	timeout := orDefault(ready.Timeout, defaultReadyTimeout)
+	switch {
+	case ready.Check != "":
+		return Readiness{Kind: ReadyByCheck, Wait: timeout, Check: ready.Check}
+	case ready.Port != "":
+		if n, ok := ready.Port.number(); ok && portNumber(string(ready.Port)) == 0 {
+			r.fault(at.child("port"), "must be from 1 to 65535, not %d", n)
+		}
+		return Readiness{Kind: ReadyByPort, Wait: timeout, Port: r.singlePort(at.child("port"), ready.Port, []string{at.name})}
+	case ready.Notify:
+		return Readiness{Kind: ReadyByNotify, Wait: timeout}
+	case ready.Delay != nil:
+		if ready.Timeout != nil && *ready.Delay > *ready.Timeout {
+			r.fault(at.child("delay"), "is longer than the timeout")
+		}
+		return Readiness{Kind: ReadyByDelay, Wait: *ready.Delay}
+	}
+	r.fault(at, "needs one of check, port, notify and delay")
+	return Readiness{}
+}
+
+// resolveJob settles when a oneshot runs, and what follows its exit.
+func (r *resolver) resolveJob(at place, s *Service, c *Config) {
+	c.OnSuccess = cmp.Or(s.OnSuccess, Ignore)
+	c.OnFailure = cmp.Or(s.OnFailure, Ignore)
+	c.Ready = Readiness{Kind: ReadyByExit}
+	if s.Ready != nil {
+		r.fault(at.child("ready"), "does not apply to a oneshot, which is done when it exits 0")
+	}
+	if s.OnSuccess == Restart {
+		r.fault(at.child("on-success"), "cannot be restart for a oneshot, which runs once")
+	}
+	if s.Creates != "" {
+		c.Creates = r.absolute(at.child("creates"), s, s.Creates)
+	}
+	if s.Every != nil {
+		c.Schedule = &Schedule{Every: *s.Every}
+	} else if s.Cron != "" {
+		var err error
+		c.Schedule, err = parseCron(s.Cron)
+		r.faultIf(at.child("cron"), err) // its zone's file may have gone since the layer was parsed
+	}
+}
+
+// resolveProcess settles what the service runs, as whom, and within which limits.
+func (r *resolver) resolveProcess(at place, s *Service, c *Config) {
+	if s.Command == "" {
+		r.fault(at, `needs a "command"`)
+	}
+	self := []string{c.Name}
+	fixed, defaults, _ := splitCommand(s.Command) // found to split when its layer was parsed
+	c.Launch = Launch{
+		Argv:          r.expandWords(at.child("command"), append(fixed, defaults...), self),
+		Preflight:     r.expandCommand(at.child("preflight"), s.Preflight, self),
+		ReloadCommand: r.expandCommand(at.child("reload-command"), s.ReloadCommand, self),
+		StopCommand:   r.expandCommand(at.child("stop-command"), s.StopCommand, self),
+		WorkingDir:    s.WorkingDir,
+	}
+	if s.expands() {
+		c.WorkingDir = r.expand(at.child("working-dir"), s.WorkingDir, self)
+	}
+	c.Env, c.ownEnv, c.Account = r.context(c.Name, s)
+	if s.Workload != "" && !s.Account.IsZero() {
+		r.fault(at.child("workload"), "sets the user and group, so the service cannot set them too")
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Limits)) {
+		if soft, hard, err := s.Limits[name].parse(); err == nil { // otherwise a null has removed it
+			c.Limits = append(c.Limits, Limit{name, resources[name], soft, hard})
+		}
+	}
+}
+
+// context returns what a service gives its process, and the checks that name it as
+// "service-context": its whole environment, its own part of that, and its user.
+func (r *resolver) context(name string, s *Service) (env, own map[string]string, user account.Spec) {
+	self := []string{name}
+	own = r.expandValues(place{services, name, "environment"}, s.Environment, self)
+	workload := r.plan.Workloads.Get(s.Workload)
+	if workload == nil {
+		return own, own, s.Account
+	}
+	shared := r.expandValues(place{workloads, s.Workload, "environment"}, workload.Environment, self)
+	return union(shared, own), own, workload.Account
+}
+
+func (r *resolver) resolveFiles(at place, s *Service, c *Config) {
+	for _, path := range s.EnvFiles {
+		path, optional := strings.CutPrefix(path, "-")
+		c.EnvFiles = append(c.EnvFiles, EnvFile{r.absolute(at.child("env-files"), s, path), optional})
+	}
+	for _, path := range unique(s.Watch) {
+		c.Watch = append(c.Watch, r.absolute(at.child("watch"), s, path))
+	}
+	for _, path := range unique(s.WatchRestart) {
+		c.watchRestart = append(c.watchRestart, r.absolute(at.child("watch-restart"), s, path))
+	}
+	c.Watch = append(c.Watch, c.watchRestart...)
+}
+
+// absolute resolves a path against the service's working directory. The
+// daemon's own would make the hash differ from one machine to the next.
+func (r *resolver) absolute(at place, s *Service, path string) string {
+	if filepath.IsAbs(path) {
+		return filepath.Clean(path)
+	}
+	switch dir := r.baseDir(at.name, s); {
+	case path != "" && filepath.IsAbs(dir):
+		return filepath.Join(dir, path)
+	case dir == "" && s.WorkingDir != "":
+		r.fault(at, `has the path %q, which must be absolute, as env files may change "working-dir"`, abridge(path))
+		return path
+	}
+	r.fault(at, "has the path %q, which must be absolute, or relative to an absolute \"working-dir\"", abridge(path))
+	return path
+}
+
+// resolveRestarts settles which checks restart the service, how soon it restarts, and how often.
+func (r *resolver) resolveRestarts(at place, s *Service, c *Config) {
+	for _, check := range slices.Sorted(maps.Keys(s.OnCheckFailure)) {
+		if probe := r.plan.Probes.Get(check); probe != nil && s.OnCheckFailure[check].Restarts() {
+			c.RestartChecks = append(c.RestartChecks, check)
+			if probe.Endpoint != "" {
+				c.endpoints = append(c.endpoints, pair[string]{check, probe.Endpoint})
+			}
+		}
+	}
+	c.Backoff = Backoff{
+		Delay:  orDefault(s.BackoffDelay, defaultBackoffDelay),
+		Limit:  orDefault(s.BackoffLimit, defaultBackoffLimit),
+		Factor: orDefault(s.BackoffFactor, defaultBackoffFactor),
+	}
+	if limit := s.RestartLimit; limit != nil {
+		if limit.Count == nil {
+			r.fault(at.child("restart-limit"), `needs a "count"`)
+		}
+		c.RestartLimit = RestartLimit{orDefault(limit.Count, 0), orDefault(limit.Within, defaultRestartWindow), cmp.Or(limit.Then, Fail)}
+	}
+}
+
+// resolveUpdate settles how the service takes up a new config.
+func (r *resolver) resolveUpdate(at place, s *Service, c *Config) {
+	update := orDefault(s.Update, Update{})
+	c.Update = UpdatePolicy{cmp.Or(update.Order, StopFirst), update.OnFailure == Rollback, orDefault(update.Monitor, defaultMonitor)}
+	if c.Job && c.Update.MayRunOldConfig() {
+		r.fault(at.child("update"), "does not apply to a oneshot, which has no old process to keep")
+	}
+	if c.Update.Order != StartFirst {
+		return
+	}
+	if c.Ready.Kind == ReadyByCheck || c.Ready.Kind == ReadyByPort {
+		r.fault(at.child("ready"), `cannot be a check or a port under "start-first", as the old process could answer; use notify or delay`)
+	}
+	for name := range s.Ports {
+		if !slices.Contains(s.Listen, name) {
+			r.fault(at.child("ports").child(name), `must be under "listen" for "start-first", as two processes cannot both bind it`)
+		}
+	}
+}

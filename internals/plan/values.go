@@ -1,0 +1,123 @@
+package plan
+
+import (
+	"errors"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Signal is a signal's name as written: "SIGHUP" or "HUP".
+type Signal string
+
+// number returns 0 for an empty or unknown name.
+func (s Signal) number() unix.Signal {
+	if s == "" {
+		return 0 // without building the library's table of names
+	}
+	return unix.SignalNum("SIG" + strings.TrimPrefix(string(s), "SIG"))
+}
+
+func (s Signal) check() error {
+	return mustBe(s.number() != 0, "a signal's name, such as SIGHUP", string(s))
+}
+
+// Umask is a umask as written, in octal.
+type Umask string
+
+// bits returns nil for an empty or invalid umask.
+func (u Umask) bits() *int {
+	n, err := strconv.ParseUint(strings.TrimPrefix(string(u), "0o"), 8, 9)
+	if err != nil {
+		return nil
+	}
+	return new(int(n))
+}
+
+func (u Umask) check() error {
+	return mustBe(u.bits() != nil, `a number in octal, from "000" to "777"`, string(u))
+}
+
+// BufferSize is a "log-buffer" as written, such as 8MiB.
+type BufferSize string
+
+// bytes returns 0 for a size that is empty, invalid or out of range.
+func (b BufferSize) bytes() int {
+	digits := strings.TrimRight(string(b), " kKMiB")
+	unit := map[string]uint64{"": 1, "B": 1, "kB": 1e3, "KB": 1e3, "MB": 1e6, "KiB": 1 << 10, "MiB": 1 << 20}[strings.TrimSpace(string(b[len(digits):]))]
+	n, err := strconv.ParseUint(digits, 10, 32)
+	if n *= unit; err != nil || n < 4<<10 || n > 64<<20 {
+		return 0
+	}
+	return int(n)
+}
+
+func (b BufferSize) check() error {
+	return mustBe(b.bytes() != 0, "a size from 4KiB to 64MiB, such as 512KiB or 8MiB", string(b))
+}
+
+// Bounds is an item of "limits" as written: one number, or SOFT:HARD.
+type Bounds string
+
+func (b Bounds) parse() (soft, hard uint64, err error) {
+	number := func(text string) (uint64, error) {
+		if text == "unlimited" || text == "infinity" {
+			return unix.RLIM_INFINITY, nil
+		}
+		return strconv.ParseUint(text, 10, 63)
+	}
+	first, second := cutRange(string(b), ":")
+	soft, softErr := number(first)
+	hard, hardErr := number(second)
+	err = mustBe(softErr == nil && hardErr == nil, "a whole number, unlimited, or two of those as SOFT:HARD", string(b))
+	if err == nil && soft > hard {
+		err = errors.New("has a soft limit above its hard limit")
+	}
+	return soft, hard, err
+}
+
+func (b Bounds) check() error {
+	_, _, err := b.parse()
+	return err
+}
+
+// MarshalYAML keeps a number a number, and a removal a null.
+func (b Bounds) MarshalYAML() (any, error) {
+	if b == "" {
+		return (*string)(nil), nil
+	}
+	return PortRef(b).MarshalYAML()
+}
+
+// resources are the rlimits by their usual names. Linux ignores "locks", and the
+// daemon marks descendants with it.
+var resources = map[string]int{
+	"as": unix.RLIMIT_AS, "core": unix.RLIMIT_CORE, "cpu": unix.RLIMIT_CPU, "data": unix.RLIMIT_DATA,
+	"fsize": unix.RLIMIT_FSIZE, "memlock": unix.RLIMIT_MEMLOCK, "msgqueue": unix.RLIMIT_MSGQUEUE, "nice": unix.RLIMIT_NICE,
+	"nofile": unix.RLIMIT_NOFILE, "nproc": unix.RLIMIT_NPROC, "rss": unix.RLIMIT_RSS, "rtprio": unix.RLIMIT_RTPRIO,
+	"rttime": unix.RLIMIT_RTTIME, "sigpending": unix.RLIMIT_SIGPENDING, "stack": unix.RLIMIT_STACK,
+}
+
+// cutRange cuts text in two. With no separator, both ends are all of it.
+func cutRange(text, separator string) (first, last string) {
+	if first, last, found := strings.Cut(text, separator); found {
+		return first, last
+	}
+	return text, text
+}
+
+const (
+	letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+	digits  = "0123456789"
+)
+
+func madeOf(text, allowed string) bool { return strings.Trim(text, allowed) == "" }
+
+func isVariableName(name string) bool {
+	return name != "" && madeOf(name[:1], letters+"_") && madeOf(name, letters+digits+"_")
+}
+
+func isPortName(name string) bool {
+	return name != "" && madeOf(name[:1], letters) && madeOf(name, letters+digits+"-_")
+}
