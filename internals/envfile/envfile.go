@@ -70,13 +70,8 @@ func cutAssignment(text string) (key, value, rest string, err error) {
 }
 
 func isKey(key string) bool {
-	for i, c := range key {
-		letter := c == '_' || 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z'
-		if !letter && (i == 0 || !strings.ContainsRune("0123456789.-", c)) {
-			return false
-		}
-	}
-	return true
+	const first = "_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+	return strings.Contains(first, key[:1]) && strings.Trim(key, first+"0123456789.-") == ""
 }
 
 // withoutComment trims a bare value. A "#" begins a comment only after a space.

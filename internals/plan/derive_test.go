@@ -50,7 +50,7 @@ func TestAPlanThatGrowsAgreesWithMergingAfresh(t *testing.T) {
 				next, err = p.Remove(p.Layers[gone].Label)
 				layers = slices.Concat(p.Layers[:gone], p.Layers[gone+1:])
 			}
-			fresh, freshErr := New(layers)
+			fresh, freshErr := new(Plan).Restack(layers)
 			if mustAgree(t, next, fresh, err, freshErr); err != nil {
 				continue
 			}

@@ -19,7 +19,7 @@ func FuzzLayer(f *testing.F) {
 		if layer == nil {
 			return
 		}
-		p, err := New([]*Layer{layer}) // "validate" goes on with a faulty layer
+		p, err := new(Plan).Restack([]*Layer{layer}) // "validate" goes on with a faulty layer
 		if parseErr != nil || err != nil {
 			return
 		}

@@ -45,10 +45,6 @@ func (p *Plan) ChangedSince(old *Plan) iter.Seq[string] {
 // ErrNoLayer is the cause of Remove's error for an unknown label.
 var ErrNoLayer = errors.New("does not exist")
 
-// New merges layers, which are in order, and validates the result.
-func New(layers []*Layer) (*Plan, error) {
-	return new(Plan).derive(layers, layers)
-}
 
 // Placement says how Add treats a layer's label.
 type Placement struct {
@@ -85,8 +81,7 @@ func (p *Plan) Remove(label string) (*Plan, error) {
 	return p.derive(slices.Concat(p.Layers[:i], p.Layers[i+1:]), p.Layers[i:i+1])
 }
 
-// Restack returns the plan of other layers. Unlike New, it shares with p what
-// is unchanged.
+// Restack returns the plan of other layers, which are in order. It shares with p what is unchanged.
 func (p *Plan) Restack(layers []*Layer) (*Plan, error) {
 	return p.derive(layers, slices.Concat(p.Layers, layers))
 }

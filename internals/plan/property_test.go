@@ -65,7 +65,7 @@ func mustAgree(t *rapid.T, a, b *Plan, errA, errB error) {
 // Updates redo only what they touch, which must not show in the result.
 func TestUpdatesAgreeWithMergingAfresh(t *testing.T) {
 	testutil.Property(t, func(t *rapid.T) {
-		p, _ := New([]*Layer{baseLayer(t)})
+		p, _ := new(Plan).Restack([]*Layer{baseLayer(t)})
 		for range rapid.IntRange(1, 8).Draw(t, "updates") {
 			layer := drawLayer(t, rapid.SampledFrom([]string{"one", "two", "three"}).Draw(t, "label"))
 			before, _ := p.YAML()
@@ -75,7 +75,7 @@ func TestUpdatesAgreeWithMergingAfresh(t *testing.T) {
 				next, err = p.Remove(layer.Label)
 				layers = slices.Concat(p.Layers[:i], p.Layers[i+1:])
 			}
-			fresh, freshErr := New(layers)
+			fresh, freshErr := new(Plan).Restack(layers)
 			mustAgree(t, next, fresh, err, freshErr)
 			if after, _ := p.YAML(); string(after) != string(before) {
 				t.Fatalf("an update modified the plan that it came from")
@@ -90,10 +90,10 @@ func TestUpdatesAgreeWithMergingAfresh(t *testing.T) {
 func TestCombiningIsStackingAndRepeatingChangesNothing(t *testing.T) {
 	testutil.Property(t, func(t *rapid.T) {
 		base, lower, upper := baseLayer(t), drawLayer(t, "lower"), drawLayer(t, "upper")
-		stacked, stackedErr := New([]*Layer{base, lower, upper})
-		combined, err := New([]*Layer{base, lower.Combine(upper)})
+		stacked, stackedErr := new(Plan).Restack([]*Layer{base, lower, upper})
+		combined, err := new(Plan).Restack([]*Layer{base, lower.Combine(upper)})
 		mustAgree(t, stacked, combined, stackedErr, err)
-		repeated, err := New([]*Layer{base, lower, upper, upper})
+		repeated, err := new(Plan).Restack([]*Layer{base, lower, upper, upper})
 		mustAgree(t, stacked, repeated, stackedErr, err)
 	})
 }
@@ -140,7 +140,7 @@ func (o observable) effective(t *rapid.T) *Effective {
 		layer.Services = map[string]*Service{"web": part}
 		layers = Stack(layers, layer)
 	}
-	p, err := New(layers)
+	p, err := new(Plan).Restack(layers)
 	if err != nil {
 		t.Fatal(err)
 	}

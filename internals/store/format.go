@@ -66,7 +66,7 @@ type contents struct {
 	values map[id]json.RawMessage
 	size   int64  // without a torn last line
 	damage string // the first fault found, or ""
-	newer  int    // the format version, if it is one that we do not know
+	newer  error  // set if its format is one that we do not know
 }
 
 // parse reads all that can be read of a file.
@@ -81,7 +81,7 @@ func parse(data []byte) contents {
 	_ = json.Unmarshal(first, &head) // a later version may change the other fields
 	switch {
 	case head.Format == formatName && head.Version > formatVersion:
-		c.newer = head.Version
+		c.newer = fmt.Errorf("it has format version %d, from a newer release; this one knows version %d", head.Version, formatVersion)
 		return c
 	case !bytes.HasPrefix(data, header(head.Length)):
 		c.fault("its header is not valid")

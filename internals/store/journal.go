@@ -49,10 +49,7 @@ func (j *journal) open() (contents, error) {
 	}
 	data, err := readAll(file)
 	c := parse(data)
-	if err == nil && c.newer != 0 {
-		err = fmt.Errorf("it has format version %d, from a newer release; this one knows version %d", c.newer, formatVersion)
-	}
-	if err != nil {
+	if err := cmp.Or(err, c.newer); err != nil {
 		_ = file.Close()
 		return contents{}, err
 	}
@@ -176,7 +173,7 @@ func (j *journal) compact() error {
 		return err
 	}
 	c := parse(data[:min(j.size, int64(len(data)))])
-	j.damaged = j.damaged || c.damage != "" || c.newer != 0
+	j.damaged = j.damaged || c.damage != "" || c.newer != nil
 	var lines []byte
 	for _, id := range slices.SortedFunc(maps.Keys(c.values), func(a, b id) int {
 		return cmp.Or(cmp.Compare(a.table, b.table), cmp.Compare(a.key, b.key))
@@ -192,11 +189,8 @@ func (j *journal) compact() error {
 // The temporary name is fixed, so that crashes do not litter the directory.
 func (j *journal) replace(lines []byte) (err error) {
 	temp := j.path + ".new"
-	const flags = os.O_RDWR | os.O_CREATE | os.O_EXCL
-	file, err := os.OpenFile(temp, flags, 0o600)
-	if errors.Is(err, fs.ErrExist) && os.Remove(temp) == nil {
-		file, err = os.OpenFile(temp, flags, 0o600)
-	}
+	_ = os.Remove(temp) // what a crash left, if anything
+	file, err := os.OpenFile(temp, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
@@ -268,15 +262,13 @@ func (j *journal) syncDir() error {
 }
 
 func (j *journal) close() error {
-	if j.file == nil {
+	switch {
+	case j.file == nil:
 		return nil
-	}
-	if j.hasExtraBytes && !j.readOnly && !j.damaged {
+	case j.readOnly || j.damaged:
+		return j.file.Close()
+	case j.hasExtraBytes:
 		j.rollBack(j.size)
 	}
-	var err error
-	if !j.readOnly && !j.damaged {
-		err = j.seal()
-	}
-	return errors.Join(err, j.file.Close())
+	return errors.Join(j.seal(), j.file.Close())
 }

@@ -19,10 +19,6 @@ type queued struct {
 	order uint64
 }
 
-func newQueue() queue {
-	return queue{waiting: make(map[id]queued), saved: make(map[id]bool)}
-}
-
 func (r Record) id() id { return id{r.Table, r.Key} }
 
 // add queues rec in the place of any earlier value of its key.

@@ -73,7 +73,8 @@ type Store struct {
 	disk    chan struct{} // holds a token while journal is in use
 	journal journal
 
-	pausing atomic.Bool // a PutSoon has yet to wake the writer
+	pausing atomic.Bool   // a PutSoon has yet to wake the writer
+	closed  chan struct{} // ends the writer's wait to retry
 
 	mu       sync.Mutex // never held during a system call
 	loaded   map[Table]map[string]json.RawMessage
@@ -82,8 +83,6 @@ type Store struct {
 	fault    error
 	wanted   bool // the writer has work
 	running  bool // the writer runs, or waits to retry
-	retry    *time.Timer
-	backoff  time.Duration
 
 	healthMu sync.Mutex // puts the calls of onHealth in order
 	onHealth func(error)
@@ -101,7 +100,8 @@ func Open(path string) *Store {
 		disk:    make(chan struct{}, 1),
 		journal: journal{path: path, compactAt: compactSlack, sync: (*os.File).Sync},
 		loaded:  make(map[Table]map[string]json.RawMessage),
-		queue:   newQueue(),
+		queue:   queue{waiting: make(map[id]queued), saved: make(map[id]bool)},
+		closed:  make(chan struct{}),
 	}
 	if path == "" {
 		return s

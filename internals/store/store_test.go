@@ -221,7 +221,7 @@ func FuzzParse(f *testing.F) {
 	extra, _ := appendRecords(nil, word("new", "v"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		before := parse(data)
-		if before.damage != "" || before.newer != 0 {
+		if before.damage != "" || before.newer != nil {
 			return
 		}
 		// What is found sound must stay sound, and whole, once we append to it.

@@ -66,7 +66,7 @@ func (s *Store) Write(recs ...Record) error {
 		return err
 	}
 	defer s.release()
-	err := s.flush(nil)
+	err := s.flush(transaction{})
 	if err != nil || s.journal.bloated() {
 		s.wake()
 	}
@@ -87,7 +87,8 @@ func (s *Store) Commit(recs ...Record) error {
 	if err := s.acquire(timeout); err != nil {
 		return err
 	}
-	tx := &transaction{recs: recs, line: line}
+	var decided atomic.Bool
+	tx := transaction{recs, line, func() bool { return !decided.Swap(true) }}
 	done := make(chan error, 1)
 	go func() {
 		defer s.release()
@@ -109,32 +110,28 @@ func (s *Store) Commit(recs ...Record) error {
 
 // transaction is the records of one Commit.
 type transaction struct {
-	recs    []Record
-	line    []byte
-	decided atomic.Bool
+	recs []Record
+	line []byte
+	// decide reports whether its caller is first: the writer, to keep the
+	// transaction, or the timeout, to have it undone.
+	decide func() bool
 }
-
-// decide reports whether the caller is first: the writer, to keep the
-// transaction, or its timeout, to have it undone.
-func (tx *transaction) decide() bool { return tx.decided.CompareAndSwap(false, true) }
 
 // Close writes what is queued, waiting two seconds at most. Nothing is saved after it.
 func (s *Store) Close() error {
 	s.mu.Lock()
 	unused := s.path == "" || s.disabled != nil
 	s.disabled = cmp.Or(s.disabled, s.saveError(errClosed))
-	if s.retry != nil {
-		s.retry.Stop()
-	}
 	s.mu.Unlock()
 	if unused {
 		return nil
 	}
+	close(s.closed)
 	done := make(chan error, 1)
 	go func() {
 		s.disk <- struct{}{}
 		defer s.release()
-		done <- cmp.Or(s.flush(nil), s.saveError(s.journal.close()))
+		done <- cmp.Or(s.flush(transaction{}), s.saveError(s.journal.close()))
 	}()
 	select {
 	case err := <-done:
@@ -161,32 +158,27 @@ func (s *Store) acquire(timeout <-chan time.Time) error {
 
 func (s *Store) release() { <-s.disk }
 
-// flush writes the queue, and then tx if there is one. The caller has the journal.
-func (s *Store) flush(tx *transaction) error {
-	var extra []Record
-	if tx != nil {
-		extra = tx.recs
-	}
+// flush writes the queue, and then tx unless it is zero. The caller has the journal.
+func (s *Store) flush(tx transaction) error {
 	s.pausing.Store(false) // what a PutSoon queued goes with this write
 	s.mu.Lock()
-	taken := s.queue.take(extra)
+	taken := s.queue.take(tx.recs)
 	s.mu.Unlock()
 
 	// Each has a line of its own, so that damage to one loses no other.
 	lines, recs := make([]byte, 0, len(taken)*typicalLine), make([]Record, 0, len(taken))
 	var unencodable error
 	for _, rec := range taken {
-		var err error
-		if lines, err = appendRecords(lines, rec); err != nil {
+		if longer, err := appendRecords(lines, rec); err != nil {
 			unencodable = err
-			continue
+		} else {
+			lines, recs = longer, append(recs, rec)
 		}
-		recs = append(recs, rec)
 	}
 
 	var err error
 	switch {
-	case tx != nil:
+	case tx.line != nil:
 		err = s.watch(func() error { return s.journal.commit(append(lines, tx.line...), tx.decide) })
 	case len(lines) > 0 || s.journal.damaged:
 		err = s.watch(func() error { return s.journal.append(lines) })
@@ -201,7 +193,7 @@ func (s *Store) flush(tx *transaction) error {
 		s.queue.failed(recs)
 		return err
 	}
-	s.queue.written(append(recs, extra...))
+	s.queue.written(append(recs, tx.recs...))
 	return nil
 }
 
@@ -219,4 +211,46 @@ func (s *Store) watch(write func() error) error {
 	}
 	s.setFault(err)
 	return err
+}
+
+// wake starts the background writer, unless it runs or is waiting to retry.
+func (s *Store) wake() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.path == "" || s.disabled != nil {
+		return
+	}
+	s.wanted = true
+	if !s.running {
+		s.running = true
+		go s.run()
+	}
+}
+
+// run is the background writer. It exists only while it has work.
+func (s *Store) run() {
+	var backoff time.Duration
+	for s.stillWanted() && s.acquire(nil) == nil {
+		err := s.flush(transaction{})
+		if err == nil && s.journal.bloated() {
+			_ = s.journal.compact() // nothing is lost, and it is tried again as the file grows
+		}
+		s.release()
+		if err != nil {
+			backoff = min(max(2*backoff, firstRetry), slowestRetry)
+			select {
+			case <-time.After(backoff):
+				s.wake()
+			case <-s.closed:
+			}
+		}
+	}
+}
+
+func (s *Store) stillWanted() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.running = s.wanted
+	s.wanted = false
+	return s.running
 }

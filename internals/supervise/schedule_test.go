@@ -19,7 +19,7 @@ var _ = Suite(&scheduleSuite{})
 func runTimes(c *C, keys, from string, takes time.Duration, count int) (times []string) {
 	layer, err := plan.Parse("job", "job", []byte("services: {job: {override: replace, type: oneshot, startup: enabled, command: x, "+keys+"}}"))
 	c.Assert(err, IsNil)
-	p, err := plan.New([]*plan.Layer{layer})
+	p, err := new(plan.Plan).Restack([]*plan.Layer{layer})
 	c.Assert(err, IsNil)
 	now, err := time.Parse(time.RFC3339, from)
 	c.Assert(err, IsNil)

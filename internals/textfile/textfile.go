@@ -10,9 +10,13 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"syscall"
 	"unicode/utf16"
 	"unicode/utf8"
 )
+
+// ErrNotRegular is the cause of OpenRegular's error for a directory, FIFO, socket or device.
+var ErrNotRegular = errors.New("not a regular file")
 
 // TooLargeError reports input that is past its size limit.
 type TooLargeError struct{ Limit int64 }
@@ -26,48 +30,67 @@ func (e *TooLargeError) Error() string {
 
 // Read returns the decoded text of a file of at most limit bytes. Its errors
 // are of type *fs.PathError.
-func Read(path string, limit int64) ([]byte, error) {
-	file, err := os.Open(path)
+func Read(path string, limit int64) ([]byte, error) { return read(os.Open, path, limit) }
+
+// ReadRegular is Read, for regular files only.
+func ReadRegular(path string, limit int64) ([]byte, error) { return read(OpenRegular, path, limit) }
+
+func read(open func(string) (*os.File, error), path string, limit int64) ([]byte, error) {
+	file, err := open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	return readOpen(file, limit)
-}
-
-func readOpen(file *os.File, limit int64) ([]byte, error) {
-	fail := func(err error) ([]byte, error) {
-		return nil, &fs.PathError{Op: "read", Path: file.Name(), Err: err}
-	}
+	tooLarge := &fs.PathError{Op: "read", Path: path, Err: &TooLargeError{limit}}
 	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() && info.Size() > limit {
-		return fail(&TooLargeError{limit})
+		return nil, tooLarge
 	}
 	data, err := io.ReadAll(io.LimitReader(file, limit+1))
 	if err != nil {
 		return nil, err
 	}
 	if int64(len(data)) > limit {
-		return fail(&TooLargeError{limit})
+		return nil, tooLarge
 	}
 	if data, err = Decode(data); err != nil {
-		return fail(err)
+		return nil, &fs.PathError{Op: "read", Path: path, Err: err}
 	}
 	return data, nil
+}
+
+// OpenRegular opens a regular file, following symlinks. The daemon uses it for
+// every path that a user names, as opening a FIFO or a device can block.
+func OpenRegular(path string) (*os.File, error) {
+	notRegular := &fs.PathError{Op: "open", Path: path, Err: ErrNotRegular}
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return nil, notRegular
+	}
+	// The path may have been swapped since, so open warily and look again.
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	if err != nil {
+		return nil, err
+	}
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+		file.Close()
+		return nil, notRegular
+	}
+	return file, nil
 }
 
 // Decode returns data as UTF-8 with no byte order mark and "\n" line endings.
 // It does not guess at legacy encodings: those are an error.
 func Decode(data []byte) ([]byte, error) {
 	if order := utf16Order(data); order != nil {
-		var err error
-		if data, err = fromUTF16(data, order); err != nil {
-			return nil, err
+		if len(data)%2 != 0 {
+			return nil, errors.New("UTF-16 text ends in the middle of a character")
 		}
+		units := make([]uint16, len(data)/2)
+		for i := range units {
+			units[i] = order.Uint16(data[2*i:])
+		}
+		data = []byte(string(utf16.Decode(units)))
 	}
-	const mark = "\ufeff"
-	for bytes.HasPrefix(data, []byte(mark)) {
-		data = data[len(mark):]
-	}
+	data = bytes.TrimLeft(data, "\ufeff")
 	if bytes.IndexByte(data, '\r') >= 0 {
 		data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
 		data = bytes.ReplaceAll(data, []byte("\r"), []byte("\n"))
@@ -94,15 +117,4 @@ func utf16Order(data []byte) binary.ByteOrder {
 		return binary.BigEndian
 	}
 	return nil
-}
-
-func fromUTF16(data []byte, order binary.ByteOrder) ([]byte, error) {
-	if len(data)%2 != 0 {
-		return nil, errors.New("UTF-16 text ends in the middle of a character")
-	}
-	units := make([]uint16, len(data)/2)
-	for i := range units {
-		units[i] = order.Uint16(data[2*i:])
-	}
-	return []byte(string(utf16.Decode(units))), nil
 }

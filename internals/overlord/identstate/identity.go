@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/pebble/pebble/client"
 )
@@ -17,6 +19,7 @@ const (
 	maxName       = 256
 	maxHash       = 1 << 10
 	maxPEM        = 32 << 10
+	maxRounds     = 1_000_000 // of a password's hash, which bounds the cost of one attempt
 )
 
 // Access is a level of rights. Each includes those below it.
@@ -82,6 +85,8 @@ func (id *Identity) redacted() client.Identity {
 
 func validate(name string, id *client.Identity) error {
 	switch {
+	case id == nil: // a removal
+		return nil
 	case len(name) > maxName:
 		return fmt.Errorf("its name is longer than %d characters", maxName)
 	case !validName(name):
@@ -105,14 +110,8 @@ func validate(name string, id *client.Identity) error {
 }
 
 func validName(name string) bool {
-	for i, c := range name {
-		letter := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z'
-		other := '0' <= c && c <= '9' || c == '_' || c == '-'
-		if !letter && (i == 0 || !other) {
-			return false
-		}
-	}
-	return name != ""
+	const letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+	return name != "" && strings.Contains(letters, name[:1]) && strings.Trim(name, letters+"0123456789_-") == ""
 }
 
 func validatePEM(text string) error {
@@ -125,6 +124,26 @@ func validatePEM(text string) error {
 	}
 	if _, err := x509.ParseCertificate(block.Bytes); err != nil {
 		return fmt.Errorf("its pem is not a certificate: %w", err)
+	}
+	return nil
+}
+
+// validateHash refuses only what would be costly. A hash in another form is
+// accepted, as it always has been, and matches no password.
+func validateHash(hash string) error {
+	switch {
+	case hash == "":
+		return errors.New(`"basic" needs a password, hashed as by "openssl passwd -6"`)
+	case len(hash) > maxHash:
+		return fmt.Errorf("its password hash is longer than %d bytes", maxHash)
+	}
+	// The decoder takes a list of options, in which the last one wins.
+	for field := range strings.FieldsFuncSeq(hash, func(c rune) bool { return c == '$' || c == ',' }) {
+		if digits, ok := strings.CutPrefix(field, "rounds="); ok {
+			if rounds, _ := strconv.ParseUint(digits, 10, 64); rounds > maxRounds { // overflow gives the maximum
+				return fmt.Errorf("its password hash has more than %d rounds", maxRounds)
+			}
+		}
 	}
 	return nil
 }

@@ -5,7 +5,10 @@ import (
 	"crypto/x509"
 	"errors"
 	"slices"
+	"strings"
 	"time"
+
+	"github.com/go-crypt/crypt/algorithm/shacrypt"
 )
 
 // snapshot is all the identities at one moment. It is never modified.
@@ -63,4 +66,46 @@ func checkUsable(certificate *x509.Certificate) error {
 		return errors.New("the certificate is not for client authentication")
 	}
 	return nil
+}
+
+// Anyone who can connect can have a password hashed, so the cost of one attempt
+// and the number that run at once are both bounded.
+const (
+	maxPassword = 1 << 10
+	// maxHashWait keeps a flood from leaving a queue that outlasts it.
+	maxHashWait = 5 * time.Second
+)
+
+// ByPassword returns the basic identity with a name if the password is its
+// own, or else nil. It may wait for its turn to hash.
+func (m *Manager) ByPassword(name, password string) *Identity {
+	if len(password) > maxPassword || m.withPassword(name) == nil {
+		return nil
+	}
+	select {
+	case m.hashing <- struct{}{}:
+		defer func() { <-m.hashing }()
+	case <-time.After(maxHashWait):
+		return nil
+	}
+	// It may have been changed or removed during the wait.
+	if id := m.withPassword(name); id != nil && matches(id.declared.Basic.Password, password) {
+		return id
+	}
+	return nil
+}
+
+func (m *Manager) withPassword(name string) *Identity {
+	if id := m.snapshot.Load().byName[name]; id != nil && id.declared.Basic != nil {
+		return id
+	}
+	return nil
+}
+
+func matches(hash, password string) bool {
+	if !strings.HasPrefix(hash, "$6$") || validateHash(hash) != nil {
+		return false
+	}
+	digest, err := shacrypt.Decode(hash)
+	return err == nil && digest.Match(password)
 }

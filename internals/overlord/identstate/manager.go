@@ -3,9 +3,12 @@
 package identstate
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
+	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,9 +21,9 @@ import (
 const (
 	identityTable store.Table = "identity"
 	pairingTable  store.Table = "pairing"
-
-	pairedKey = "paired"
 )
+
+var pairedRecord = store.Record{Table: pairingTable, Key: "paired", Value: true}
 
 // ErrNotSaved is in the error of a valid request that the disk refused.
 var ErrNotSaved = errors.New("cannot save identities")
@@ -44,8 +47,8 @@ type Manager struct {
 func New(st *store.Store) *Manager {
 	m := &Manager{
 		store:   st,
-		hashing: make(chan struct{}, hashingSlots()),
-		paired:  store.Load[bool](st, pairingTable)[pairedKey],
+		hashing: make(chan struct{}, min(max(runtime.GOMAXPROCS(0)/2, 1), 4)), // leaves half of the processors to all else
+		paired:  store.Load[bool](st, pairingTable)[pairedRecord.Key],
 	}
 	identities := make(map[string]*Identity)
 	for name, declared := range store.Load[client.Identity](st, identityTable) {
@@ -99,8 +102,8 @@ func (m *Manager) Seed(identities map[string]*client.Identity) ([]Event, error) 
 		return nil, err
 	}
 	if _, err := m.commit(u); err != nil {
-		m.store.Put(u.records(u.names())...)
-		m.unsaved = append(m.unsaved, u.names()...)
+		m.store.Put(u.records(u.changed)...)
+		m.unsaved = append(m.unsaved, u.changed...)
 		m.snapshot.Store(newSnapshot(u.identities))
 	}
 	return u.events, nil
@@ -109,7 +112,7 @@ func (m *Manager) Seed(identities map[string]*client.Identity) ([]Event, error) 
 // commit saves an update together with extra, and puts it in force. It also
 // saves the unsaved names, since success tells the client that all is on disk.
 func (m *Manager) commit(u *update, extra ...store.Record) ([]Event, error) {
-	if records := append(u.records(append(u.names(), m.unsaved...)), extra...); len(records) > 0 {
+	if records := append(u.records(slices.Concat(u.changed, m.unsaved)), extra...); len(records) > 0 {
 		if err := m.store.Commit(records...); err != nil {
 			return nil, fmt.Errorf("%w: %w", ErrNotSaved, err)
 		}
@@ -117,4 +120,58 @@ func (m *Manager) commit(u *update, extra ...store.Record) ([]Event, error) {
 		m.snapshot.Store(newSnapshot(u.identities))
 	}
 	return u.events, nil
+}
+
+// Import turns the identities map of upstream's state file into records for
+// the store. It takes each as it is, whatever the rules for new ones.
+func Import(identities json.RawMessage, paired bool) ([]store.Record, error) {
+	var declared map[string]*client.Identity
+	if len(identities) > 0 {
+		if err := json.Unmarshal(identities, &declared); err != nil {
+			return nil, fmt.Errorf("cannot import identities: %w", err)
+		}
+	}
+	var records []store.Record
+	for _, name := range slices.Sorted(maps.Keys(declared)) {
+		if id := declared[name]; id != nil {
+			records = append(records, store.Record{Table: identityTable, Key: name, Value: *id})
+		}
+	}
+	if paired {
+		records = append(records, pairedRecord)
+	}
+	return records, nil
+}
+
+// Adopt puts Import's records in force, and returns those that the caller is to
+// save. An identity that exists by now stays as it is.
+func (m *Manager) Adopt(records []store.Record) (adopted []store.Record) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	identities := maps.Clone(m.snapshot.Load().byName)
+	for _, record := range records {
+		if declared, ok := record.Value.(client.Identity); ok {
+			if identities[record.Key] != nil {
+				continue
+			}
+			identities[record.Key] = newIdentity(record.Key, declared)
+			m.unsaved = append(m.unsaved, record.Key)
+		}
+		m.paired = m.paired || record.Table == pairingTable
+		adopted = append(adopted, record)
+	}
+	m.snapshot.Store(newSnapshot(identities))
+	return adopted
+}
+
+// Overlay puts in force the identities that another daemon keeps, each as it is,
+// and in the place of any with its name.
+func (m *Manager) Overlay(declared map[string]*client.Identity) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	identities := maps.Clone(m.snapshot.Load().byName)
+	for name, id := range declared {
+		identities[name] = newIdentity(name, *id)
+	}
+	m.snapshot.Store(newSnapshot(identities))
 }

@@ -11,7 +11,6 @@ import (
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/plan"
-	"github.com/pebble/pebble/internals/store"
 )
 
 // Whoever comes first during a window becomes an admin, so it is short.
@@ -71,7 +70,7 @@ func (m *Manager) Pair(mode plan.PairingMode, certificate *x509.Certificate) ([]
 	if err != nil {
 		return nil, err
 	}
-	events, err := m.commit(u, pairedRecord())
+	events, err := m.commit(u, pairedRecord)
 	m.paired = m.paired || err == nil
 	return events, err
 }
@@ -92,8 +91,4 @@ func (s *snapshot) freeName() string {
 			return name
 		}
 	}
-}
-
-func pairedRecord() store.Record {
-	return store.Record{Table: pairingTable, Key: pairedKey, Value: true}
 }

@@ -41,6 +41,7 @@ const (
 type update struct {
 	identities map[string]*Identity
 	events     []Event
+	changed    []string // the events' names
 }
 
 func prepare(current *snapshot, req client.IdentitiesRequest) (*update, error) {
@@ -50,9 +51,10 @@ func prepare(current *snapshot, req client.IdentitiesRequest) (*update, error) {
 		return nil, err
 	}
 	for _, name := range names {
-		if err := u.set(name, req.Identities[name]); err != nil {
+		if err := validate(name, req.Identities[name]); err != nil {
 			return nil, fmt.Errorf("cannot %s identity %.300q: %w", req.Action, name, err)
 		}
+		u.set(name, req.Identities[name])
 	}
 	if err := u.checkWhole(); err != nil {
 		return nil, fmt.Errorf("cannot %s identities: %w", req.Action, err)
@@ -101,29 +103,23 @@ func listNames(names []string) string {
 }
 
 // set adds or replaces an identity, or removes it if declared is nil.
-func (u *update) set(name string, declared *client.Identity) error {
-	old := u.identities[name]
+func (u *update) set(name string, declared *client.Identity) {
+	event := Event{Kind: Updated, Name: name}
+	switch old := u.identities[name]; {
+	case old == nil && declared == nil, old != nil && reflect.DeepEqual(&old.declared, declared):
+		return
+	case old == nil:
+		event.Kind = Created
+	}
 	if declared == nil {
-		if old != nil {
-			delete(u.identities, name)
-			u.events = append(u.events, Event{Kind: Deleted, Name: name})
-		}
-		return nil
+		event.Kind = Deleted
+		delete(u.identities, name)
+	} else {
+		u.identities[name] = newIdentity(name, *declared)
+		event.Access = u.identities[name].Access
 	}
-	if err := validate(name, declared); err != nil {
-		return err
-	}
-	kind := Created
-	if old != nil {
-		if reflect.DeepEqual(old.declared, *declared) {
-			return nil
-		}
-		kind = Updated
-	}
-	id := newIdentity(name, *declared)
-	u.identities[name] = id
-	u.events = append(u.events, Event{Kind: kind, Name: name, Access: id.Access})
-	return nil
+	u.events = append(u.events, event)
+	u.changed = append(u.changed, name)
 }
 
 // checkWhole checks the rules that span identities. It blames only what this
@@ -147,22 +143,14 @@ func (u *update) checkWhole() error {
 	return nil
 }
 
-// names lists the identities that the update changes.
-func (u *update) names() []string {
-	names := make([]string, len(u.events))
-	for i, event := range u.events {
-		names[i] = event.Name
-	}
-	return names
-}
-
-func (u *update) records(names []string) []store.Record {
-	records := make([]store.Record, len(names))
-	for i, name := range names {
-		records[i] = store.Record{Table: identityTable, Key: name}
+// records returns the named identities as they are to be saved.
+func (u *update) records(names []string) (records []store.Record) {
+	for _, name := range names {
+		record := store.Record{Table: identityTable, Key: name}
 		if id := u.identities[name]; id != nil {
-			records[i].Value = id.declared
+			record.Value = id.declared
 		}
+		records = append(records, record)
 	}
 	return records
 }

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/pebble/pebble/internals/account"
 	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/textfile"
@@ -78,21 +79,21 @@ func (r *reading) readLevel(dir string, parent *slot) {
 		return
 	}
 	// ".yml" files go last, so that in a clash it is they that are skipped.
-	isLenient := func(name string) bool { return filepath.Ext(name) == ".yml" }
+	var lenient []string
 	taken := make(map[string]string)
-	for _, lenient := range []bool{false, true} {
-		for _, entry := range entries {
-			path := filepath.Join(dir, entry.Name())
-			switch ext := filepath.Ext(path); {
-			case isLenient(path) != lenient:
-			case lenient:
-				r.readLenient(path, parent, taken)
-			case ext == ".yaml" || ext == ".d":
-				r.readEntry(path, parent, taken)
-			case looksLikeLayer(entry.Name()):
-				r.notef("Skipping %q: a layer's name must end in \".yaml\".", path)
-			}
+	for _, entry := range entries {
+		path := filepath.Join(dir, entry.Name())
+		switch ext := filepath.Ext(path); {
+		case ext == ".yml":
+			lenient = append(lenient, path)
+		case ext == ".yaml" || ext == ".d":
+			r.readEntry(path, parent, taken)
+		case looksLikeLayer(entry.Name()):
+			r.notef("Skipping %q: a layer's name must end in \".yaml\".", path)
 		}
+	}
+	for _, path := range lenient {
+		r.readLenient(path, parent, taken)
 	}
 }
 
@@ -123,24 +124,19 @@ func (r *reading) readEntry(path string, parent *slot, taken map[string]string) 
 	case info.IsDir():
 		r.readLevel(path, &at)
 	case parent != nil:
-		r.readFile(path, parent.label+"/"+at.label, parent.number*plan.OrderStep+at.number)
+		r.readFile(textfile.ReadRegular, path, parent.label+"/"+at.label, parent.number*plan.OrderStep+at.number)
 	default:
-		r.readFile(path, at.label, at.number*plan.OrderStep)
+		r.readFile(textfile.ReadRegular, path, at.label, at.number*plan.OrderStep)
 	}
 }
 
-func (r *reading) readFile(path, label string, order int) {
-	text, err := textfile.ReadRegular(path, plan.MaxLayerSize)
-	if err != nil {
-		r.fail(path, err)
-		r.unparsed = true
-		return
+// readFile takes the way to read, as a path that is given to Validate may be a pipe.
+func (r *reading) readFile(read func(path string, limit int64) ([]byte, error), path, label string, order int) {
+	text, err := read(path, plan.MaxLayerSize)
+	var layer *plan.Layer
+	if err == nil {
+		layer, err = Parse(label, path, text)
 	}
-	r.parse(text, path, label, order)
-}
-
-func (r *reading) parse(text []byte, path, label string, order int) {
-	layer, err := Parse(label, path, text)
 	if err != nil {
 		r.fail(path, err)
 	}
@@ -221,4 +217,14 @@ func (r *reading) build(stack func(files []*plan.Layer) (*plan.Plan, error)) (*p
 		}
 	}
 	return p, err
+}
+
+// Parse is plan.Parse, and also looks up the users of the layer's checks.
+func Parse(label, file string, text []byte) (*plan.Layer, error) {
+	layer, err := plan.Parse(label, file, text)
+	if layer == nil {
+		return nil, err
+	}
+	faults, _ := errors.AsType[plan.Errors](err)
+	return layer, append(faults, layer.CheckUsers(account.Spec.Resolve)...).Err()
 }

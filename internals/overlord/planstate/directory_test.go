@@ -28,7 +28,7 @@ func load(c *C, files ...string) (layers, notes string, err error) {
 		c.Assert(os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644), IsNil)
 	}
 	r := readDirectory(dir)
-	p, err := r.build(plan.New)
+	p, err := r.build(new(plan.Plan).Restack)
 	if err != nil {
 		return "", "", err
 	}

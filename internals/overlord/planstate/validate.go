@@ -20,11 +20,8 @@ func Validate(paths ...string) (notes []string, warnings plan.Errors, err error)
 				dir.notef("There are no layers in %q.", layersIn(path))
 			}
 			all.absorb(dir)
-		} else if text, err := textfile.Read(path, plan.MaxLayerSize); err == nil {
-			all.parse(text, path, "file:"+filepath.Base(path), 0)
 		} else {
-			all.fail(path, err)
-			all.unparsed = true
+			all.readFile(textfile.Read, path, "file:"+filepath.Base(path), 0)
 		}
 	}
 	// A ".yml" layer that a daemon would skip is a fault here, where it can still be mended.

@@ -2,7 +2,6 @@ package state
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 	"time"
 
@@ -41,20 +40,15 @@ func (s *State) ChangeOfTask(id string) *Change {
 func (s *State) Changes(which client.ChangeSelector, service string) []client.Change {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var found []*Change
+	found := []client.Change{}
 	for _, c := range s.changes {
 		selected := which == client.ChangesAll || c.data.Ready == (which == client.ChangesReady)
-		forService := service == "" || slices.Contains(c.services, service)
-		if selected && forService {
-			found = append(found, c)
+		if selected && (service == "" || slices.Contains(c.services, service)) {
+			found = append(found, c.snapshot())
 		}
 	}
-	slices.SortFunc(found, func(a, b *Change) int { return cmp.Compare(number(a.data.ID), number(b.data.ID)) })
-	infos := make([]client.Change, len(found))
-	for i, c := range found {
-		infos[i] = c.snapshot()
-	}
-	return infos
+	slices.SortFunc(found, func(a, b client.Change) int { return cmp.Compare(number(a.ID), number(b.ID)) })
+	return found
 }
 
 // savedChange holds a change together with its notice, so that the notice can
@@ -68,13 +62,13 @@ type savedChange struct {
 func (c *Change) record() store.Record {
 	saved := savedChange{Change: c.snapshot(), Services: c.services}
 	if n := c.state.notices[c.noticeKey()]; n != nil {
-		saved.Notice = new(n.Notice)
+		saved.Notice = new(n.Notice.Notice)
 	}
 	return store.Record{Table: changeTable, Key: c.data.ID, Value: saved}
 }
 
 func (c *Change) noticeKey() noticeKey {
-	return noticeKey{kind: client.NoticeChangeUpdate, key: c.data.ID}
+	return noticeKey{public, client.NoticeChangeUpdate, c.data.ID}
 }
 
 // announce raises the change's change-update notice.
@@ -87,8 +81,7 @@ func (c *Change) announce() {
 }
 
 // loadChanges takes in the saved changes, and returns their notices.
-func (s *State) loadChanges() (notices []client.Notice) {
-	var loaded []*Change
+func (s *State) loadChanges() (notices []Notice) {
 	for id, saved := range store.Load[savedChange](s.store, changeTable) {
 		c := &Change{state: s, data: saved.Change, services: saved.Services, done: make(chan struct{})}
 		c.data.ID = id
@@ -98,19 +91,16 @@ func (s *State) loadChanges() (notices []client.Notice) {
 			c.interrupt()
 			s.store.PutLater(c.record())
 		} else if n := saved.Notice; n != nil && n.Key == id {
-			notices = append(notices, *n)
+			notices = append(notices, pack(*n))
 		}
 		raiseLastID(&s.last.Change, id)
 		for _, task := range c.data.Tasks {
 			raiseLastID(&s.last.Task, task.ID)
 		}
 		s.changes[id] = c
-		loaded = append(loaded, c)
-	}
-	slices.SortStableFunc(loaded, func(a, b *Change) int { return a.data.ReadyTime.Compare(b.data.ReadyTime) })
-	for _, c := range loaded {
 		s.retire(c)
 	}
+	slices.SortFunc(s.ended, func(a, b *Change) int { return a.data.ReadyTime.Compare(b.data.ReadyTime) })
 	return notices
 }
 
@@ -120,16 +110,14 @@ func (c *Change) interrupt() {
 	if kind := c.data.Kind; kind != client.KindPerformCheck && kind != client.KindRecoverCheck && kind != client.KindExec {
 		for i := range c.data.Tasks {
 			if task := &c.data.Tasks[i]; task.Status == client.ChangeDoing {
-				appendLog(task, logEntry("ERROR", errInterrupted.Error()))
-				setStatus(task, client.ChangeError)
+				fail(task, "the daemon ended before this did")
 			}
 		}
 	}
 	c.markReady()
 }
 
-var errInterrupted = errors.New("the daemon ended before this did")
-
+// retire counts an ended change among those that can be pruned.
 func (s *State) retire(c *Change) {
 	close(c.done)
 	s.ended = append(s.ended, c)

@@ -31,7 +31,6 @@ type history struct {
 }
 
 type serviceHistory struct {
-	name    string
 	entries []numberedEntry
 	place   *list.Element // in byQuiet
 }
@@ -64,9 +63,9 @@ func (h *history) add(st *store.Store, entry numberedEntry) {
 	h.last = entry.number
 	service := h.byService[entry.Service]
 	if service == nil {
-		service = &serviceHistory{name: entry.Service}
+		service = new(serviceHistory)
 		service.place = h.byQuiet.PushBack(service)
-		h.byService[service.name] = service
+		h.byService[entry.Service] = service
 	}
 	h.byQuiet.MoveToBack(service.place)
 	service.entries = append(service.entries, entry)
@@ -75,8 +74,8 @@ func (h *history) add(st *store.Store, entry numberedEntry) {
 	h.trim(st, service, maxServiceHistory)
 	for h.total > maxHistory || h.text > maxHistoryText {
 		quietest := h.byQuiet.Remove(h.byQuiet.Front()).(*serviceHistory)
+		delete(h.byService, quietest.entries[0].Service)
 		h.trim(st, quietest, 0)
-		delete(h.byService, quietest.name)
 	}
 }
 

@@ -14,7 +14,7 @@ func (s *State) Notice(id string) (Notice, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if n := s.noticesByID[id]; n != nil && !n.expired(time.Now()) {
-		return n.packed(), true
+		return n.Notice, true
 	}
 	return Notice{}, false
 }
@@ -30,11 +30,11 @@ type NoticeFilter struct {
 }
 
 // matching yields the newest first. It needs the lock, and the keys to be sorted.
-func (s *State) matching(f NoticeFilter) iter.Seq[*notice] {
-	return func(yield func(*notice) bool) {
+func (s *State) matching(f NoticeFilter) iter.Seq[*keptNotice] {
+	return func(yield func(*keptNotice) bool) {
 		now := time.Now()
-		for e := s.byRepeat.Back(); e != nil && e.Value.(*notice).LastRepeated.After(f.After); e = e.Prev() {
-			n := e.Value.(*notice)
+		for e := s.byRepeat.Back(); e != nil && e.Value.(*keptNotice).LastRepeated.After(f.After); e = e.Prev() {
+			n := e.Value.(*keptNotice)
 			_, hasKey := slices.BinarySearch(f.Keys, n.Key)
 			matches := (f.UserID == nil || n.UserID == nil || *f.UserID == *n.UserID) &&
 				(len(f.Types) == 0 || slices.Contains(f.Types, n.Type)) &&
@@ -55,8 +55,8 @@ func (s *State) AwaitNotice(ctx context.Context, filter NoticeFilter) {
 			s.mu.Unlock()
 			return
 		}
-		if newest := s.byRepeat.Back(); newest != nil && newest.Value.(*notice).LastRepeated.After(filter.After) {
-			filter.After = newest.Value.(*notice).LastRepeated // a long poll looks at each repeat once
+		if newest := s.byRepeat.Back(); newest != nil && newest.Value.(*keptNotice).LastRepeated.After(filter.After) {
+			filter.After = newest.Value.(*keptNotice).LastRepeated // a long poll looks at each repeat once
 		}
 		if s.repeated == nil {
 			s.repeated = make(chan struct{})
@@ -105,4 +105,12 @@ func (s *State) Listed(listing []NoticeRef) iter.Seq[Notice] {
 			}
 		}
 	}
+}
+
+// LatestWarning returns when a warning last repeated, or the zero time.
+func (s *State) LatestWarning() time.Time {
+	if latest := s.latestWarning.Load(); latest != nil {
+		return *latest
+	}
+	return time.Time{}
 }

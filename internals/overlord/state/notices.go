@@ -4,11 +4,20 @@ import (
 	"bytes"
 	"container/list"
 	"encoding/json"
+	"os"
 	"slices"
 	"time"
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/store"
+)
+
+// The most notices that are kept of a type. Those of changes go with their changes.
+const (
+	maxCustomNotices = 10000
+	maxWarnings      = 1000
+	// maxUnprivilegedBytes bounds the keys and data of all users but root and the daemon's own.
+	maxUnprivilegedBytes = 8 << 20
 )
 
 // Occurrence is one raising of a notice.
@@ -43,35 +52,34 @@ func pack(n client.Notice) Notice {
 	return packed
 }
 
-type notice struct {
-	client.Notice
-	data    json.RawMessage
+// keptNotice is a notice and its place in State.byRepeat.
+type keptNotice struct {
+	Notice
 	element *list.Element
 }
 
-type owner struct {
-	uid     uint32
-	private bool
-}
+// owner is a user's id, or public.
+type owner int64
 
+const public owner = -1
+
+// noticeKey is what makes two occurrences the same notice.
 type noticeKey struct {
-	owner
-	kind client.NoticeType
-	key  string
+	owner owner
+	kind  client.NoticeType
+	key   string
 }
 
 func keyOf(userID *uint32, kind client.NoticeType, key string) noticeKey {
 	if userID == nil {
-		return noticeKey{kind: kind, key: key}
+		return noticeKey{public, kind, key}
 	}
-	return noticeKey{owner{*userID, true}, kind, key}
+	return noticeKey{owner(*userID), kind, key}
 }
 
-func (n *notice) packed() Notice { return Notice{n.Notice, n.data} }
+func (n *Notice) key() noticeKey { return keyOf(n.UserID, n.Type, n.Key) }
 
-func (n *notice) key() noticeKey { return keyOf(n.UserID, n.Type, n.Key) }
-
-func (n *notice) expired(now time.Time) bool {
+func (n *Notice) expired(now time.Time) bool {
 	return n.ExpireAfter > 0 && now.Sub(n.LastOccurred) > time.Duration(n.ExpireAfter)
 }
 
@@ -145,7 +153,7 @@ func (s *State) withOccurrence(o Occurrence) Notice {
 	now := s.noticeTime()
 	n := client.Notice{UserID: o.UserID, Type: o.Type, Key: o.Key, FirstOccurred: now, LastRepeated: now}
 	if old := s.notices[keyOf(o.UserID, o.Type, o.Key)]; old != nil && !old.expired(now) {
-		n = old.Notice
+		n = old.Notice.Notice
 		if now.Sub(n.LastRepeated) >= o.RepeatAfter {
 			n.LastRepeated = now
 		}
@@ -172,7 +180,7 @@ func restamp(n Notice, now time.Time) Notice {
 
 // publish makes a notice visible, and wakes pollers if it has repeated.
 func (s *State) publish(updated Notice) {
-	n := s.notices[keyOf(updated.UserID, updated.Type, updated.Key)]
+	n := s.notices[updated.key()]
 	if n != nil && n.ID != updated.ID {
 		s.dropNotice(n)
 		n = nil
@@ -180,26 +188,24 @@ func (s *State) publish(updated Notice) {
 	repeated := n == nil || !updated.LastRepeated.Equal(n.LastRepeated)
 	if n == nil {
 		s.makeRoom(updated.Type)
-		n = &notice{Notice: updated.Notice}
+		n = new(keptNotice)
 		n.element = s.byRepeat.PushBack(n)
-		s.notices[n.key()] = n
-		s.noticesByID[n.ID] = n
-		s.noticeCounts[n.Type]++
-	} else {
-		s.unprivilegedBytes -= n.unprivilegedBytes()
+		s.notices[updated.key()] = n
+		s.noticesByID[updated.ID] = n
+		s.noticeCounts[updated.Type]++
 	}
-	n.Notice = updated.Notice
-	n.data = updated.Data
-	s.unprivilegedBytes += n.unprivilegedBytes()
+	s.unprivilegedBytes += updated.unprivilegedBytes() - n.unprivilegedBytes()
+	n.Notice = updated
 	if repeated {
-		s.byRepeat.MoveToBack(n.element)
+		s.announceRepeat(n)
 	}
 	for s.unprivilegedBytes > maxUnprivilegedBytes {
-		s.dropFromLargestOwner((*notice).unprivilegedBytes)
+		s.dropFromLargestOwner((*Notice).unprivilegedBytes)
 	}
-	if !repeated {
-		return
-	}
+}
+
+func (s *State) announceRepeat(n *keptNotice) {
+	s.byRepeat.MoveToBack(n.element)
 	if n.Type == client.NoticeWarning {
 		s.latestWarning.Store(new(n.LastRepeated))
 	}
@@ -209,7 +215,7 @@ func (s *State) publish(updated Notice) {
 	}
 }
 
-func (s *State) dropNotice(n *notice) {
+func (s *State) dropNotice(n *keptNotice) {
 	s.byRepeat.Remove(n.element)
 	delete(s.notices, n.key())
 	delete(s.noticesByID, n.ID)
@@ -225,7 +231,7 @@ func (s *State) loadNotices(saved []Notice) {
 	now := time.Now()
 	for _, n := range saved {
 		raiseLastID(&s.last.Notice, n.ID)
-		if (&notice{Notice: n.Notice}).expired(now) {
+		if n.expired(now) {
 			s.store.PutLater(store.Record{Table: noticeTable, Key: n.ID})
 			continue
 		}
@@ -236,10 +242,48 @@ func (s *State) loadNotices(saved []Notice) {
 	}
 }
 
-// LatestWarning returns when a warning last repeated, or the zero time.
-func (s *State) LatestWarning() time.Time {
-	if latest := s.latestWarning.Load(); latest != nil {
-		return *latest
+// unprivilegedBytes is what a notice counts toward maxUnprivilegedBytes.
+func (n *Notice) unprivilegedBytes() int {
+	if n.UserID == nil || *n.UserID == 0 || *n.UserID == ownUID {
+		return 0
 	}
-	return time.Time{}
+	return len(n.Key) + len(n.Data)
+}
+
+var ownUID = uint32(os.Getuid())
+
+// makeRoom drops one notice if a type is full.
+func (s *State) makeRoom(kind client.NoticeType) {
+	count := s.noticeCounts[kind]
+	customFull := kind == client.NoticeCustom && count >= maxCustomNotices
+	warningsFull := kind == client.NoticeWarning && count >= maxWarnings
+	if customFull || warningsFull {
+		s.dropFromLargestOwner(func(n *Notice) int {
+			if n.Type == kind {
+				return 1
+			}
+			return 0
+		})
+	}
+}
+
+// dropFromLargestOwner drops the oldest notice of the user who has the most by some
+// measure, so that one user's flood cannot displace another's notices.
+func (s *State) dropFromLargestOwner(measure func(*Notice) int) {
+	totals, oldest := make(map[owner]int), make(map[owner]*keptNotice)
+	var largest owner
+	for key, n := range s.notices {
+		amount := measure(&n.Notice)
+		if amount == 0 {
+			continue
+		}
+		totals[key.owner] += amount
+		if totals[key.owner] > totals[largest] {
+			largest = key.owner
+		}
+		if old := oldest[key.owner]; old == nil || n.LastOccurred.Before(old.LastOccurred) {
+			oldest[key.owner] = n
+		}
+	}
+	s.dropNotice(oldest[largest])
 }

@@ -18,14 +18,10 @@ type subject struct {
 }
 
 // Warn raises a warning about something that has happened and is over.
-func (s *State) Warn(message string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.warn(message)
-}
+func (s *State) Warn(message string) { s.Raise(warning(message)) }
 
-func (s *State) warn(message string) {
-	s.raise(Occurrence{Type: client.NoticeWarning, Key: phrase.Abridge(message, maxWarningLength), RepeatAfter: warningRepeat})
+func warning(message string) Occurrence {
+	return Occurrence{Type: client.NoticeWarning, Key: phrase.Abridge(message, maxWarningLength), RepeatAfter: warningRepeat}
 }
 
 // Report records a failure that no request is waiting for. It raises a warning,
@@ -44,7 +40,7 @@ func (s *State) Report(kind client.ReasonKind, name string, err error) bool {
 		return false
 	}
 	s.problems[about] = err.Error()
-	s.warn(err.Error())
+	s.raise(warning(err.Error()))
 	return true
 }
 

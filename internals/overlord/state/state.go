@@ -5,6 +5,7 @@ package state
 
 import (
 	"container/list"
+	"maps"
 	"slices"
 	"strconv"
 	"sync"
@@ -40,9 +41,9 @@ type State struct {
 	endedTasks int
 	endedText  int
 
-	notices           map[noticeKey]*notice
-	noticesByID       map[string]*notice
-	byRepeat          list.List // of *notice, oldest first
+	notices           map[noticeKey]*keptNotice
+	noticesByID       map[string]*keptNotice
+	byRepeat          list.List // of *keptNotice, oldest first
 	noticeCounts      map[client.NoticeType]int
 	unprivilegedBytes int
 	lastNotice        time.Time
@@ -81,19 +82,13 @@ func New(st *store.Store, inherited *Inheritance) *State {
 		store:        st,
 		last:         store.Load[IDs](st, idsTable)["last"],
 		changes:      make(map[string]*Change),
-		notices:      make(map[noticeKey]*notice),
-		noticesByID:  make(map[string]*notice),
+		notices:      make(map[noticeKey]*keptNotice),
+		noticesByID:  make(map[string]*keptNotice),
 		noticeCounts: make(map[client.NoticeType]int),
 		problems:     make(map[subject]string),
 	}
 	s.history.load(st)
-	var notices []Notice
-	for _, n := range s.loadChanges() {
-		notices = append(notices, pack(n))
-	}
-	for _, n := range store.Load[Notice](st, noticeTable) {
-		notices = append(notices, n)
-	}
+	notices := slices.AppendSeq(s.loadChanges(), maps.Values(store.Load[Notice](st, noticeTable)))
 	save, records := st.Write, []store.Record(nil)
 	if inherited != nil {
 		save, records = st.Commit, inherited.Records

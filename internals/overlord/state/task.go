@@ -54,14 +54,12 @@ func (t *Task) Start() {
 
 // Logf adds an INFO entry to the task's log.
 func (t *Task) Logf(format string, args ...any) {
-	entry := logEntry("INFO", fmt.Sprintf(format, args...))
-	t.update(func(task *client.Task) { appendLog(task, entry) })
+	t.update(func(task *client.Task) { appendLog(task, "INFO", fmt.Sprintf(format, args...)) })
 }
 
 // LogError adds an ERROR entry to the task's log, and leaves the task running.
 func (t *Task) LogError(err error) {
-	entry := logEntry("ERROR", err.Error())
-	t.update(func(task *client.Task) { appendLog(task, entry) })
+	t.update(func(task *client.Task) { appendLog(task, "ERROR", err.Error()) })
 }
 
 // SetExitCode records how an exec ended.
@@ -74,10 +72,9 @@ func (t *Task) Finish(err error) {
 	t.update(func(task *client.Task) {
 		if err == nil {
 			setStatus(task, client.ChangeDone)
-			return
+		} else {
+			fail(task, err.Error())
 		}
-		appendLog(task, logEntry("ERROR", err.Error()))
-		setStatus(task, client.ChangeError)
 	})
 }
 
@@ -102,10 +99,13 @@ func setStatus(task *client.Task, status client.ChangeStatus) {
 	}
 }
 
-func logEntry(level, text string) string {
-	return time.Now().Format(time.RFC3339) + " " + level + " " + phrase.Abridge(text, maxLogLength)
+// appendLog replaces the log, as snapshots share it.
+func appendLog(task *client.Task, level, text string) {
+	entry := time.Now().Format(time.RFC3339) + " " + level + " " + phrase.Abridge(text, maxLogLength)
+	task.Log = slices.Concat(task.Log[max(0, len(task.Log)+1-maxTaskLog):], []string{entry})
 }
 
-func appendLog(task *client.Task, entry string) {
-	task.Log = slices.Concat(task.Log[max(0, len(task.Log)+1-maxTaskLog):], []string{entry})
+func fail(task *client.Task, cause string) {
+	appendLog(task, "ERROR", cause)
+	setStatus(task, client.ChangeError)
 }

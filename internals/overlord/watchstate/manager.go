@@ -145,14 +145,8 @@ func (m *Manager) assignSources() {
 	}
 }
 
-// Read reads a service's files afresh. config need not be the plan's.
-func (m *Manager) Read(config *plan.Config) (*plan.Effective, error) {
-	effectives, errs := m.ReadAll([]*plan.Config{config})
-	return effectives[0], errs[0]
-}
-
-// ReadAll is Read for many services, and reads what they share once. Both
-// results are in the order of configs.
+// ReadAll reads the files of services afresh, and those that they share once. The
+// configs need not be the plan's. Both results are in their order.
 func (m *Manager) ReadAll(configs []*plan.Config) ([]*plan.Effective, []error) {
 	effectives, errs := make([]*plan.Effective, len(configs)), make([]error, len(configs))
 	p := newPass(time.Now())
@@ -169,6 +163,7 @@ func (m *Manager) ReadAll(configs []*plan.Config) ([]*plan.Effective, []error) {
 	return effectives, errs
 }
 
+// readAndKeep returns a view of config's files, which becomes the service's if config is the plan's.
 func (m *Manager) readAndKeep(config *plan.Config, p *pass) *view {
 	parts := m.contentsOf(config, p)
 
@@ -180,16 +175,13 @@ func (m *Manager) readAndKeep(config *plan.Config, p *pass) *view {
 	}
 	m.mu.Unlock()
 	if v == nil || !slices.Equal(v.parts, parts) {
-		v = newView(config, parts)
+		v = newView(config, parts) // outside the lock, as it hashes
 	}
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	s = m.services[config.Name]
-	if s == nil || s.config != config || m.closed {
-		return v
-	}
-	if isNewest := s.view == nil || !p.since.Before(s.asOf); isNewest {
+	if s != nil && s.config == config && !m.closed && (s.view == nil || !p.since.Before(s.asOf)) {
 		s.asOf = p.since
 		m.setView(s, v)
 	}
@@ -201,11 +193,7 @@ func (m *Manager) setView(s *service, v *view) {
 		s.pendingNotify = true
 	}
 	s.view = v
-	if v.unreadable != nil {
-		m.opts.Report(s.config.Name, fmt.Errorf("service %q: %w", s.config.Name, v.unreadable))
-	} else {
-		m.opts.Report(s.config.Name, nil)
-	}
+	m.opts.Report(s.config.Name, v.unreadable)
 
 	var watchErr error
 	for _, it := range itemsOf(s.config) {

@@ -31,8 +31,9 @@ func itemsOf(config *plan.Config) (items []item) {
 type source struct {
 	// Guarded by the manager's lock.
 	users     map[*service]bool
-	interests map[string]*interest
-	watchErr  error // why it cannot be watched
+	interests map[string]*interest // by path
+	watches   map[int]*interest    // by inotify's number for the watch
+	watchErr  error                // why it cannot be watched
 
 	reading  sync.Mutex // held throughout, so that those who wait can share the next
 	contents *contents  // the same pointer for as long as nothing changes
@@ -142,7 +143,9 @@ func newView(config *plan.Config, parts []*contents) *view {
 	var watched []plan.Pairs
 	for _, part := range parts[len(config.EnvFiles):] {
 		v.err = cmp.Or(v.err, part.err)
-		v.unreadable = cmp.Or(v.unreadable, part.unreadable)
+		if part.unreadable != nil && v.unreadable == nil {
+			v.unreadable = fmt.Errorf("service %q: %w", config.Name, part.unreadable)
+		}
 		watched = append(watched, part.sorted)
 	}
 	files.Watched = plan.MergePairs(watched)

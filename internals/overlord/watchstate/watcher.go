@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -61,8 +62,7 @@ type watcher struct {
 	inotify *os.File // nil until first needed, and while refused
 	mounts  *os.File // nil too where there is no /proc
 
-	byWatch  map[int]map[*source]*interest
-	bySource map[*source]map[int]*interest
+	byWatch map[int]map[*source]*interest
 }
 
 // start opens inotify on first need.
@@ -75,7 +75,6 @@ func (w *watcher) start(m *Manager) (err error) {
 	}
 	w.inotify = os.NewFile(uintptr(w.fd), "inotify")
 	w.byWatch = make(map[int]map[*source]*interest)
-	w.bySource = make(map[*source]map[int]*interest)
 	go m.listen(w.inotify)
 	if table, err := os.Open(mountTable); err == nil {
 		w.mounts = table
@@ -90,8 +89,8 @@ func (w *watcher) set(s *source, interests map[string]*interest) (unseen bool, e
 	if w.inotify == nil {
 		return false, nil
 	}
-	old := w.bySource[s]
-	delete(w.bySource, s)
+	old := s.watches
+	s.watches = make(map[int]*interest)
 	for _, path := range slices.Sorted(maps.Keys(interests)) {
 		switch addErr := w.add(s, interests[path]); {
 		case addErr == nil:
@@ -103,7 +102,7 @@ func (w *watcher) set(s *source, interests map[string]*interest) (unseen bool, e
 			err = addErr
 		}
 	}
-	for watch, in := range w.bySource[s] {
+	for watch, in := range s.watches {
 		unseen = unseen || !in.equal(old[watch])
 		delete(old, watch)
 	}
@@ -124,16 +123,13 @@ func (w *watcher) add(s *source, in *interest) error {
 	} else if err != nil {
 		return &fs.PathError{Op: "watch", Path: in.path, Err: err}
 	}
-	if w.bySource[s] == nil {
-		w.bySource[s] = make(map[int]*interest)
-	}
 	if w.byWatch[watch] == nil {
 		w.byWatch[watch] = make(map[*source]*interest)
 	}
-	if same := w.bySource[s][watch]; same != nil { // two paths to one inode
+	if same := s.watches[watch]; same != nil { // two paths to one inode
 		in.absorb(same)
 	}
-	w.bySource[s][watch] = in
+	s.watches[watch] = in
 	w.byWatch[watch][s] = in
 	return nil
 }
@@ -150,21 +146,22 @@ func (m *Manager) listen(inotify *os.File) {
 			// The fields of an inotify_event: wd, mask, cookie, len and name.
 			word := binary.NativeEndian.Uint32
 			end := unix.SizeofInotifyEvent + word(rest[12:])
-			m.watcher.debounceFor(int(word(rest)), word(rest[4:]), unix.ByteSliceToString(rest[unix.SizeofInotifyEvent:end]))
+			m.debounceFor(int(word(rest)), word(rest[4:]), unix.ByteSliceToString(rest[unix.SizeofInotifyEvent:end]))
 			rest = rest[end:]
 		}
 		m.mu.Unlock()
 	}
 }
 
-func (w *watcher) debounceFor(watch int, events uint32, name string) {
+// debounceFor has the sources that an event concerns read again.
+func (m *Manager) debounceFor(watch int, events uint32, name string) {
 	if events&unix.IN_Q_OVERFLOW != 0 {
-		for s := range w.bySource {
+		for _, s := range m.sources {
 			s.debounce()
 		}
 		return
 	}
-	for s, in := range w.byWatch[watch] {
+	for s, in := range m.watcher.byWatch[watch] {
 		if !in.covers(name) {
 			continue
 		}
@@ -174,7 +171,54 @@ func (w *watcher) debounceFor(watch int, events uint32, name string) {
 			arrival := newInterest(filepath.Join(in.path, name))
 			arrival.events = writeEvents | entryEvents
 			arrival.patterns[everyName] = true
-			_ = w.add(s, arrival) // the next reading tries again
+			_ = m.watcher.add(s, arrival) // the next reading tries again
 		}
 	}
+}
+
+const mountTable = "/proc/self/mountinfo"
+
+// followMounts schedules a reading of the sources that a mount or an unmount concerns, until the
+// table is closed. Neither raises an inotify event, but each wakes the table's readers.
+func (m *Manager) followMounts(table *os.File, known map[string]string) {
+	conn, err := table.SyscallConn()
+	if err != nil {
+		return
+	}
+	_ = conn.Read(func(uintptr) (done bool) {
+		now := readMounts()
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		for _, pair := range [][2]map[string]string{{known, now}, {now, known}} {
+			for line, point := range pair[0] {
+				if pair[1][line] == "" && !m.closed {
+					m.debounceAt(point)
+				}
+			}
+		}
+		known = now
+		return false
+	})
+}
+
+func (m *Manager) debounceAt(path string) {
+	for _, src := range m.sources {
+		if parent := src.interests[filepath.Dir(path)]; src.interests[path] != nil || parent != nil && parent.covers(filepath.Base(path)) {
+			src.debounce()
+		}
+	}
+}
+
+// readMounts maps each line of the table to its mount point.
+func readMounts() map[string]string {
+	const mountPoint = 4
+	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
+	text, _ := os.ReadFile(mountTable) // an empty table only has every source read again
+	mounts := make(map[string]string)
+	for line := range strings.Lines(string(text)) {
+		if fields := strings.Split(line, " "); len(fields) > mountPoint {
+			mounts[line] = unescape.Replace(fields[mountPoint])
+		}
+	}
+	return mounts
 }
