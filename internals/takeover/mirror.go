@@ -5,7 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"log"
 	"net"
+	"net/http"
 	"net/url"
 	"sync"
 	"time"
@@ -13,6 +16,7 @@ import (
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/overlord"
 	"github.com/pebble/pebble/internals/overlord/checkstate"
+	"github.com/pebble/pebble/internals/plan"
 )
 
 // Each probe makes the outer daemon rewrite its state file, so there are few.
@@ -57,21 +61,30 @@ func newMirror(outer *client.Client, o *overlord.Overlord, checks []client.Check
 		}
 	}
 	o.Checks.Follow(m.checkChanged)
-	go serveProbes(listener, func(name string) bool {
-		if name == ownName {
-			o.Status() // which hangs if the daemon does
-			m.wakeUp()
-		}
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		return m.byName[name] == nil || !m.byName[name].failing
-	})
+	// It serves until the process ends, so that a shutdown fails no probe.
+	server := http.Server{Handler: m, ReadTimeout: time.Second, MaxHeaderBytes: 16 << 10, ErrorLog: log.New(io.Discard, "", 0)}
+	server.SetKeepAlivesEnabled(false)
+	go func() { _ = server.Serve(listener) }() // if it ends, the check for a hang goes down
 	return m, nil
+}
+
+// ServeHTTP answers a probe of the outer daemon's.
+func (m *mirror) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	name := r.URL.Query().Get("check")
+	if name == ownName {
+		m.overlord.Status() // which hangs if the daemon does
+		m.wakeUp()
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if c := m.byName[name]; c != nil && c.failing {
+		w.WriteHeader(http.StatusServiceUnavailable)
+	}
 }
 
 // addHangCheck starts the check for a hang, and learns from it what the outer daemon can do.
 func (m *mirror) addHangCheck(ctx context.Context) error {
-	if err := m.define(ctx, layer{}, map[string]definition{ownName: {level: client.LevelAlive, period: hangPeriod}}); err != nil {
+	if err := m.define(ctx, plan.Sections{}, map[string]definition{ownName: {level: client.LevelAlive, period: hangPeriod}}); err != nil {
 		return err
 	}
 	infos, err := m.outer.Checks(ctx, client.CheckFilter{Names: []string{ownName}})
@@ -89,22 +102,28 @@ func (m *mirror) addHangCheck(ctx context.Context) error {
 }
 
 func (m *mirror) disableHangCheck(ctx context.Context) error {
-	return m.define(ctx, layer{}, map[string]definition{ownName: switchedOff})
+	return m.define(ctx, plan.Sections{}, map[string]definition{ownName: switchedOff})
 }
 
-// define adds the checks to l, and l to the outer plan.
-func (m *mirror) define(ctx context.Context, l layer, checks map[string]definition) error {
-	l.Checks = make(map[string]check)
+// define adds the checks to a layer, and that to the outer plan.
+func (m *mirror) define(ctx context.Context, layer plan.Sections, checks map[string]definition) error {
+	layer.Checks = make(map[string]*plan.Check)
 	var off []string
 	for name, d := range checks {
-		c := check{Override: "replace", Level: d.level, Period: d.period, Timeout: min(hangTimeout, d.period/10*9), Threshold: 1}
-		c.HTTP.URL = "http://" + m.address + "/?check=" + url.QueryEscape(name)
-		if d.off && m.canStop {
-			c.Startup, off = client.StartupDisabled, append(off, name)
+		layer.Checks[name] = &plan.Check{
+			Override:  plan.Replace,
+			Level:     plan.Level(d.level),
+			Period:    &d.period,
+			Timeout:   new(min(hangTimeout, d.period/10*9)),
+			Threshold: 1,
+			HTTP:      &plan.HTTPCheck{URL: "http://" + m.address + "/?check=" + url.QueryEscape(name)},
 		}
-		l.Checks[name] = c
+		if d.off && m.canStop {
+			layer.Checks[name].Startup = plan.Disabled
+			off = append(off, name)
+		}
 	}
-	if err := l.addTo(ctx, m.outer); err != nil {
+	if err := addLayer(ctx, m.outer, layer); err != nil {
 		return err
 	}
 	if len(off) > 0 {
@@ -140,7 +159,7 @@ func (m *mirror) wakeUp() {
 // run never returns. It sleeps while every mirror agrees with its check.
 func (m *mirror) run() {
 	for {
-		pause, err := m.step(context.Background(), layer{})
+		pause, err := m.step(context.Background(), plan.Sections{})
 		if err != nil {
 			pause, err = time.Second, fmt.Errorf("the outer daemon's checks do not follow ours: %w", err)
 		}
@@ -156,9 +175,9 @@ func (m *mirror) run() {
 	}
 }
 
-// step brings each mirror nearer to its check, and adds l in the same layer. It
+// step brings each mirror nearer to its check, in the same request that adds layer. It
 // returns when to look again, or 0 to wait for a change to one of our checks.
-func (m *mirror) step(ctx context.Context, l layer) (pause time.Duration, err error) {
+func (m *mirror) step(ctx context.Context, layer plan.Sections) (pause time.Duration, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	m.reportInherited()
@@ -167,8 +186,8 @@ func (m *mirror) step(ctx context.Context, l layer) (pause time.Duration, err er
 		return 0, err
 	}
 	changed, behind, pause := m.compare(infos)
-	if len(changed)+len(l.Services)+len(l.LogTargets) > 0 {
-		if err := m.define(ctx, l, changed); err != nil {
+	if len(changed)+len(layer.Services)+len(layer.LogTargets) > 0 {
+		if err := m.define(ctx, layer, changed); err != nil {
 			return 0, err
 		}
 		for name, d := range changed {

@@ -5,11 +5,33 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"slices"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/daemon"
 )
+
+// Serve is the outer daemon's service. It takes over the socket, runs our
+// daemon until that ends, and returns the exit code.
+func Serve(socket string, opts daemon.Options) int {
+	ctx, stop := signal.NotifyContext(context.Background(), unix.SIGTERM, unix.SIGINT, unix.SIGQUIT, unix.SIGHUP)
+	defer stop()
+	at := paths{socket}
+	m := &move{at: at, outer: connect(at.outer())}
+	followParent()
+	if err := m.run(ctx, opts); err != nil {
+		m.undo(ctx, err)
+		return 0
+	}
+	go m.repeater.run(m.daemon.Overlord().State.Warn)
+	go m.mirror.run()
+	code := m.daemon.Wait()
+	m.repeater.drain()
+	return code
+}
 
 // move is one takeover, and how far it has come.
 //
@@ -58,7 +80,7 @@ func (m *move) run(ctx context.Context, opts daemon.Options) error {
 	if what := after.changedSince(before, m.stopChange); what != "" {
 		return fmt.Errorf("the outer daemon's %s changed meanwhile: try again", what)
 	}
-	off, err := disablingLayer(before.plan)
+	off, err := before.disablingLayer()
 	if err != nil {
 		return err
 	}
@@ -102,7 +124,7 @@ func (m *move) linkToOuter(ctx context.Context, before *snapshot) (err error) {
 	if err != nil {
 		return err
 	}
-	m.repeater = newRepeater(m.outer)
+	m.repeater = &repeater{outer: m.outer, backlog: make(chan func(context.Context) error, maxBacklog)}
 	ours.State.FollowNotices(m.repeater.notice)
 	ours.Identities.Follow(m.repeater.identities)
 	return nil

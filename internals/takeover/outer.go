@@ -12,64 +12,31 @@ import (
 	"gopkg.in/yaml.v3"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/plan"
 )
 
 // killDelay leaves the outer daemon the time to exit within a pod's 30 s.
 const killDelay = 28 * time.Second
 
-// layer is what we write in the outer plan, in the keys that every upstream knows.
-type layer struct {
-	Services   map[string]service   `yaml:"services,omitempty"`
-	Checks     map[string]check     `yaml:"checks,omitempty"`
-	LogTargets map[string]logTarget `yaml:"log-targets,omitempty"`
-}
-
-type service struct {
-	Override       string            `yaml:"override"`
-	Summary        string            `yaml:"summary,omitempty"`
-	Command        string            `yaml:"command,omitempty"`
-	Startup        client.Startup    `yaml:"startup,omitempty"`
-	OnSuccess      string            `yaml:"on-success,omitempty"`
-	OnFailure      string            `yaml:"on-failure,omitempty"`
-	OnCheckFailure map[string]string `yaml:"on-check-failure,omitempty"`
-	KillDelay      time.Duration     `yaml:"kill-delay,omitempty"`
-}
-
-type check struct {
-	Override  string            `yaml:"override"`
-	Level     client.CheckLevel `yaml:"level,omitempty"`
-	Startup   client.Startup    `yaml:"startup,omitempty"`
-	Period    time.Duration     `yaml:"period"`
-	Timeout   time.Duration     `yaml:"timeout"`
-	Threshold int               `yaml:"threshold"`
-	HTTP      struct {
-		URL string `yaml:"url"`
-	} `yaml:"http"`
-}
-
-type logTarget struct {
-	Override string   `yaml:"override"`
-	Services []string `yaml:"services"`
-}
-
-// ownService is never enabled: only a takeover may start it.
-func ownService(binary, socket string) service {
+// ownLayer defines our service, which is never enabled: only a takeover may start it.
+func ownLayer(binary, socket string) plan.Sections {
 	quote := func(word string) string { return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'" }
-	return service{
-		Override:  "replace",
+	return plan.Sections{Services: map[string]*plan.Service{ownName: {
+		Override:  plan.Replace,
 		Summary:   "The daemon that answers at this one's socket",
 		Command:   quote(binary) + " takeover --serve " + quote(socket),
-		Startup:   client.StartupDisabled,
-		OnSuccess: "shutdown",
-		OnFailure: "shutdown",
-		KillDelay: killDelay,
-	}
+		Startup:   plan.Disabled,
+		OnSuccess: plan.Shutdown,
+		OnFailure: plan.Shutdown,
+		KillDelay: new(killDelay),
+	}}}
 }
 
-func (l layer) addTo(ctx context.Context, outer *client.Client) error {
+// addLayer writes in the outer plan. The layer may use only keys that every upstream knows.
+func addLayer(ctx context.Context, outer *client.Client, layer plan.Sections) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	text, err := yaml.Marshal(l)
+	text, err := yaml.Marshal(layer)
 	if err == nil {
 		err = outer.AddLayer(ctx, client.Layer{Label: ownName, YAML: string(text), Combine: true})
 	}

@@ -29,10 +29,6 @@ type repeater struct {
 	dropped atomic.Bool
 }
 
-func newRepeater(outer *client.Client) *repeater {
-	return &repeater{outer: outer, backlog: make(chan func(context.Context) error, maxBacklog)}
-}
-
 // notice is for a noticer whose connection stays with the outer daemon.
 func (r *repeater) notice(n state.Notice) {
 	r.enqueue(func(ctx context.Context) error {

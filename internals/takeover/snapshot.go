@@ -15,6 +15,7 @@ import (
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/overlord"
+	"github.com/pebble/pebble/internals/plan"
 )
 
 // snapshot is the outer daemon's state, without our own service and check.
@@ -136,22 +137,24 @@ func restoreNewlines(n *yaml.Node, lines []string) {
 	}
 }
 
-// disablingLayer switches off the services and log targets of a plan.
-func disablingLayer(plan []byte) (layer, error) {
+// disablingLayer switches off the plan's services and log targets.
+func (s *snapshot) disablingLayer() (plan.Sections, error) {
 	var entries struct {
-		Services   map[string]service  `yaml:"services"`
+		Services map[string]struct {
+			OnCheckFailure map[string]plan.Action `yaml:"on-check-failure"`
+		} `yaml:"services"`
 		LogTargets map[string]struct{} `yaml:"log-targets"`
 	}
-	off := layer{Services: make(map[string]service), LogTargets: make(map[string]logTarget)}
-	err := yaml.Unmarshal(plan, &entries)
-	for name, s := range entries.Services {
-		for check := range s.OnCheckFailure {
-			s.OnCheckFailure[check] = "ignore"
+	off := plan.Sections{Services: make(map[string]*plan.Service), LogTargets: make(map[string]*plan.LogTarget)}
+	err := yaml.Unmarshal(s.plan, &entries)
+	for name, service := range entries.Services {
+		for check := range service.OnCheckFailure {
+			service.OnCheckFailure[check] = plan.Ignore
 		}
-		off.Services[name] = service{Override: "merge", Startup: client.StartupDisabled, OnCheckFailure: s.OnCheckFailure}
+		off.Services[name] = &plan.Service{Override: plan.Merge, Startup: plan.Disabled, OnCheckFailure: service.OnCheckFailure}
 	}
 	for name := range entries.LogTargets {
-		off.LogTargets[name] = logTarget{Override: "merge", Services: []string{"-all"}}
+		off.LogTargets[name] = &plan.LogTarget{Override: plan.Merge, Services: plan.Selectors{"-all"}}
 	}
 	return off, err
 }

@@ -99,7 +99,7 @@ func launch(ctx context.Context, at paths, outer *client.Client) error {
 	if err := at.markPending(); err != nil {
 		return err
 	}
-	if err := (layer{Services: map[string]service{ownName: ownService(binary, at.socket)}}).addTo(ctx, outer); err != nil {
+	if err := addLayer(ctx, outer, ownLayer(binary, at.socket)); err != nil {
 		return err
 	}
 	_, err = runChange(ctx, outer, outer.Start, ownName)

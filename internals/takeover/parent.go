@@ -1,6 +1,7 @@
 package takeover
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -38,4 +39,21 @@ func parentIsVerbose() bool {
 	line, err := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", os.Getppid()))
 	args := strings.Split(string(line), "\x00")
 	return err != nil || slices.Contains(args, "--verbose") || slices.Contains(args, "-v")
+}
+
+// followParent shuts us down if the outer daemon dies. Unless that was PID 1,
+// we would live on, and keep the next one from its socket.
+func followParent() {
+	parent, err := unix.PidfdOpen(os.Getppid(), 0)
+	if err != nil {
+		return
+	}
+	go func() {
+		for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+			_, err = unix.Poll([]unix.PollFd{{Fd: int32(parent), Events: unix.POLLIN}}, -1)
+		}
+		if err == nil {
+			_ = unix.Kill(os.Getpid(), unix.SIGTERM)
+		}
+	}()
 }
