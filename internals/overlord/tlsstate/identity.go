@@ -29,33 +29,15 @@ const (
 	clockSkew = 5 * time.Minute
 )
 
-// identity is the daemon's lasting key, with a self-signed CA certificate.
-type identity struct {
-	key         ed25519.PrivateKey
-	certificate *x509.Certificate
-}
-
-func loadIdentity(dir string) (*identity, error) {
-	dir, err := filepath.Abs(dir)
-	if err != nil {
-		return nil, err
-	}
-	id := &identity{}
-	if err := id.loadKey(filepath.Join(dir, keyFile)); err != nil {
-		return nil, err
-	}
-	return id, id.loadCertificate(filepath.Join(dir, certificateFile))
-}
-
 // loadKey never replaces a key that it cannot read: that would silently cut
 // off every client that pinned it.
-func (id *identity) loadKey(path string) error {
+func (m *Manager) loadKey(path string) error {
 	der, err := readPEM(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		if _, id.key, err = ed25519.GenerateKey(nil); err != nil {
+		if _, m.key, err = ed25519.GenerateKey(nil); err != nil {
 			return err
 		}
-		if der, err = x509.MarshalPKCS8PrivateKey(id.key); err != nil {
+		if der, err = x509.MarshalPKCS8PrivateKey(m.key); err != nil {
 			return err
 		}
 		return writePEM(path, "PRIVATE KEY", der)
@@ -64,7 +46,7 @@ func (id *identity) loadKey(path string) error {
 	}
 	parsed, _ := x509.ParsePKCS8PrivateKey(der) // a failure leaves nil, refused below
 	var ok bool
-	if id.key, ok = parsed.(ed25519.PrivateKey); !ok {
+	if m.key, ok = parsed.(ed25519.PrivateKey); !ok {
 		return fmt.Errorf("%q does not hold an Ed25519 key in PKCS #8 form", path)
 	}
 	return nil
@@ -72,41 +54,39 @@ func (id *identity) loadKey(path string) error {
 
 // loadCertificate replaces a certificate that is damaged, expired or for
 // another key, none of which is of use to any client.
-func (id *identity) loadCertificate(path string) error {
+func (m *Manager) loadCertificate(path string) error {
 	der, err := readPEM(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	id.certificate, err = x509.ParseCertificate(der)
-	if err == nil && id.public().Equal(id.certificate.PublicKey) && time.Now().Before(id.certificate.NotAfter) {
+	m.identity, err = x509.ParseCertificate(der)
+	if err == nil && m.public().Equal(m.identity.PublicKey) && time.Now().Before(m.identity.NotAfter) {
 		return nil
 	}
-	template := id.template(identityLifetime)
+	template := m.template(identityLifetime)
 	template.IsCA = true
 	template.MaxPathLenZero = true
 	template.KeyUsage = x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature
-	if id.certificate, err = id.sign(template, template, id.public()); err != nil {
+	if m.identity, err = m.sign(template, template, m.public()); err != nil {
 		return err
 	}
-	return writePEM(path, "CERTIFICATE", id.certificate.Raw)
+	return writePEM(path, "CERTIFICATE", m.identity.Raw)
 }
 
-func (id *identity) public() ed25519.PublicKey { return id.key.Public().(ed25519.PublicKey) }
+func (m *Manager) public() ed25519.PublicKey { return m.key.Public().(ed25519.PublicKey) }
 
-func (id *identity) fingerprint() string { return client.Fingerprint(id.public()) }
-
-func (id *identity) template(lifetime time.Duration) *x509.Certificate {
+func (m *Manager) template(lifetime time.Duration) *x509.Certificate {
 	now := time.Now()
 	return &x509.Certificate{
-		Subject:               pkix.Name{CommonName: "pebble-" + id.fingerprint()[:8]},
+		Subject:               pkix.Name{CommonName: "pebble-" + m.Fingerprint()[:8]},
 		NotBefore:             now.Add(-clockSkew),
 		NotAfter:              now.Add(lifetime),
 		BasicConstraintsValid: true,
 	}
 }
 
-func (id *identity) sign(template, issuer *x509.Certificate, subject ed25519.PublicKey) (*x509.Certificate, error) {
-	der, err := x509.CreateCertificate(rand.Reader, template, issuer, subject, id.key)
+func (m *Manager) sign(template, issuer *x509.Certificate, subject ed25519.PublicKey) (*x509.Certificate, error) {
+	der, err := x509.CreateCertificate(rand.Reader, template, issuer, subject, m.key)
 	if err != nil {
 		return nil, err
 	}

@@ -8,8 +8,11 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"sync"
 	"time"
+
+	"github.com/pebble/pebble/client"
 )
 
 const (
@@ -20,7 +23,8 @@ const (
 
 // Manager serves the daemon's certificates.
 type Manager struct {
-	identity *identity
+	key      ed25519.PrivateKey
+	identity *x509.Certificate // of a CA, signed by key
 
 	mu   sync.Mutex
 	leaf *tls.Certificate // made by the handshake that needs it, so no timer runs
@@ -30,15 +34,22 @@ type Manager struct {
 // The files are the ones that upstream Pebble uses, so pins survive a change
 // of daemon in either direction.
 func New(dir string) (*Manager, error) {
-	identity, err := loadIdentity(dir)
+	m := new(Manager)
+	dir, err := filepath.Abs(dir)
+	if err == nil {
+		err = m.loadKey(filepath.Join(dir, keyFile))
+	}
+	if err == nil {
+		err = m.loadCertificate(filepath.Join(dir, certificateFile))
+	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot set up the TLS identity: %w", err)
 	}
-	return &Manager{identity: identity}, nil
+	return m, nil
 }
 
 // Fingerprint identifies the daemon's key: its SHA-384, in base32.
-func (m *Manager) Fingerprint() string { return m.identity.fingerprint() }
+func (m *Manager) Fingerprint() string { return client.Fingerprint(m.public()) }
 
 // Config returns the configuration for an HTTPS server. The handshake only
 // proves that the client holds its certificate's key; what that certificate
@@ -76,18 +87,18 @@ func (m *Manager) newLeaf() (*tls.Certificate, error) {
 	if err != nil {
 		return nil, err
 	}
-	template := m.identity.template(leafLifetime)
+	template := m.template(leafLifetime)
 	template.KeyUsage = x509.KeyUsageDigitalSignature
 	template.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
 	// Both have one name, so only key ids tell OpenSSL that it is not self-signed.
 	template.SubjectKeyId = public[:20]
-	template.AuthorityKeyId = m.identity.certificate.SubjectKeyId
-	leaf, err := m.identity.sign(template, m.identity.certificate, public)
+	template.AuthorityKeyId = m.identity.SubjectKeyId
+	leaf, err := m.sign(template, m.identity, public)
 	if err != nil {
 		return nil, err
 	}
 	return &tls.Certificate{
-		Certificate: [][]byte{leaf.Raw, m.identity.certificate.Raw},
+		Certificate: [][]byte{leaf.Raw, m.identity.Raw},
 		PrivateKey:  private,
 		Leaf:        leaf,
 	}, nil
