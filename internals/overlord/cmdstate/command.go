@@ -26,9 +26,8 @@ type Defaults struct {
 // command is a request that has been checked, with all its values settled.
 type command struct {
 	client.ExecRequest
-	account *account.Account // nil for the daemon's own user
-	env     map[string]string
-	dir     string
+	env  map[string]string
+	spec process.Spec // but for its input and output
 }
 
 func resolve(req client.ExecRequest, defaults Defaults) (*command, error) {
@@ -39,13 +38,13 @@ func resolve(req client.ExecRequest, defaults Defaults) (*command, error) {
 	if err := cmd.settle(defaults); err != nil {
 		return nil, fmt.Errorf("cannot run %q: %w", req.Command[0], err)
 	}
-	if !cmd.exists() {
+	if path, err := cmd.spec.Program(); err != nil || !cmd.spec.CanExecute(path) {
 		return nil, fmt.Errorf("cannot find executable %q", req.Command[0])
 	}
 	return cmd, nil
 }
 
-func (c *command) settle(defaults Defaults) (err error) {
+func (c *command) settle(defaults Defaults) error {
 	switch {
 	case c.Timeout < 0:
 		return fmt.Errorf("timeout %s is negative", c.Timeout)
@@ -57,32 +56,30 @@ func (c *command) settle(defaults Defaults) (err error) {
 			return fmt.Errorf("environment variable %q is invalid", key)
 		}
 	}
-	if c.account, err = account.Spec(c.Owner).Over(defaults.Account).Resolve(); err != nil {
+	user, err := account.Spec(c.Owner).Over(defaults.Account).Resolve()
+	if err != nil {
 		return err
 	}
-	c.env = environment(c.account, defaults.Env, c.Environment)
+	c.env = environment(user, defaults.Env, c.Environment)
 
-	kind := "working directory"
-	c.dir = cmp.Or(c.WorkingDir, defaults.WorkingDir)
-	if c.dir == "" {
-		kind, c.dir = "home directory", cmp.Or(c.env["HOME"], "/")
+	kind, dir := "working directory", cmp.Or(c.WorkingDir, defaults.WorkingDir)
+	if dir == "" {
+		kind, dir = "home directory", cmp.Or(c.env["HOME"], "/")
 	}
-	switch info, err := os.Stat(c.dir); {
+	c.spec = process.Spec{Argv: c.Command, Dir: dir, Account: user, Session: true, ControllingTerminal: c.Interactive}
+	for key, value := range c.env {
+		c.spec.Env = append(c.spec.Env, key+"="+value)
+	}
+	slices.Sort(c.spec.Env)
+	switch info, err := os.Stat(dir); {
 	case errors.Is(err, fs.ErrNotExist):
-		return fmt.Errorf("%s %q does not exist", kind, c.dir)
+		return fmt.Errorf("%s %q does not exist", kind, dir)
 	case err != nil:
 		return err
 	case !info.IsDir():
-		return fmt.Errorf("%s %q is not a directory", kind, c.dir)
+		return fmt.Errorf("%s %q is not a directory", kind, dir)
 	}
 	return nil
-}
-
-// exists looks for the program as the spawn will.
-func (c *command) exists() bool {
-	spec := c.spec()
-	path, err := spec.Program()
-	return err == nil && spec.CanExecute(path)
 }
 
 // environment lays layers over the daemon's own variables, and fills the gaps
@@ -119,13 +116,4 @@ func environment(user *account.Account, layers ...map[string]string) map[string]
 		}
 	}
 	return env
-}
-
-func (c *command) spec() process.Spec {
-	entries := make([]string, 0, len(c.env))
-	for key, value := range c.env {
-		entries = append(entries, key+"="+value)
-	}
-	slices.Sort(entries)
-	return process.Spec{Argv: c.Command, Env: entries, Dir: c.dir, Account: c.account, Session: true, ControllingTerminal: c.Interactive}
 }

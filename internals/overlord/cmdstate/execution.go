@@ -69,9 +69,9 @@ type socket struct {
 	conn    chan *websocket.Conn
 }
 
-func newExecution(id string, cmd *command, reaper *process.Reaper, log *logger.Logger) *execution {
+func (m *Manager) newExecution(id string, cmd *command) *execution {
 	e := &execution{
-		id: id, cmd: cmd, reaper: reaper, log: log,
+		id: id, cmd: cmd, reaper: m.reaper, log: m.log,
 		sockets: make(map[client.ExecSocket]*socket), over: make(chan struct{}), controlEnded: make(chan struct{}),
 	}
 	for _, name := range append(e.streamNames(), client.SocketControl) {
@@ -112,9 +112,10 @@ func (e *execution) connect(name client.ExecSocket, upgrade func() (*websocket.C
 // ctx aborts it.
 func (e *execution) run(ctx context.Context) (exitCode int, err error) {
 	var p *process.Process
-	var pipes *commandIO
+	pipes := new(commandIO)
+	defer func() { pipes.close(e.leftovers) }()
 	if err = e.awaitStreams(ctx); err == nil {
-		p, pipes, err = e.spawn()
+		p, err = e.spawn(pipes)
 	}
 	if err != nil {
 		close(e.over)
@@ -124,7 +125,6 @@ func (e *execution) run(ctx context.Context) (exitCode int, err error) {
 		}
 		return noExitCode, err
 	}
-	defer pipes.close()
 
 	if e.cmd.Timeout > 0 {
 		var cancel context.CancelFunc
@@ -134,13 +134,13 @@ func (e *execution) run(ctx context.Context) (exitCode int, err error) {
 	e.readers.Go(func() { e.serveControl(p, pipes.terminal) })
 	var senders sync.WaitGroup
 	for i, conn := range e.streams {
-		e.readers.Go(func() { e.receive(conn, pipes.inputs[i], func() { e.streamBroke(p) }) })
+		e.readers.Go(func() { e.receive(conn, pipes.input(i), func() { e.streamBroke(p) }) })
 		senders.Go(func() { pipes.outputs[i].sendTo(conn, func() { e.awaitControl() }) })
 	}
 
 	switch completed := e.supervise(ctx, p, pipes, &senders); {
 	case completed:
-		e.leftovers = pipes.takeHeld()
+		e.leftovers = slices.DeleteFunc(slices.Clone(pipes.outputs), func(o output) bool { return !o.held() })
 		return p.Wait().Code, nil
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
 		return noExitCode, fmt.Errorf("timed out after %s: %w", e.cmd.Timeout, ctx.Err())
@@ -163,20 +163,16 @@ func (e *execution) awaitStreams(ctx context.Context) error {
 	return nil
 }
 
-func (e *execution) spawn() (*process.Process, *commandIO, error) {
-	spec := e.cmd.spec()
-	pipes := &commandIO{}
-	defer pipes.closeCommandEnds()
-	if err := pipes.connect(e.cmd, &spec); err != nil {
-		pipes.close()
-		return nil, nil, fmt.Errorf("cannot set up the command's input and output: %w", err)
-	}
-	p, err := e.reaper.Start(spec)
+func (e *execution) spawn(pipes *commandIO) (*process.Process, error) {
+	spec := e.cmd.spec
+	err := pipes.open(e.cmd, &spec)
+	defer spec.Stdin.Close()
+	defer spec.Stdout.Close()
+	defer spec.Stderr.Close()
 	if err != nil {
-		pipes.close()
-		return nil, nil, err
+		return nil, fmt.Errorf("cannot set up the command's input and output: %w", err)
 	}
-	return p, pipes, nil
+	return e.reaper.Start(spec)
 }
 
 // supervise waits for the leader to exit and for its output to be sent, and
@@ -189,12 +185,12 @@ func (e *execution) supervise(ctx context.Context, p *process.Process, pipes *co
 		close(sent)
 	}()
 	end := sync.OnceFunc(func() { close(e.over) })
-	finish := sync.OnceFunc(func() {
+	finish := func() {
 		end()
 		for _, output := range pipes.outputs {
 			output.finish()
 		}
-	})
+	}
 	select {
 	case <-p.Exited():
 		end()

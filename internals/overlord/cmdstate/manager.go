@@ -80,7 +80,7 @@ func (m *Manager) Exec(req client.ExecRequest, defaults Defaults) (changeID stri
 	change := m.state.Begin(state.ChangeSpec{Kind: client.KindExec, Summary: summary, Abort: func() { cancel(errAborted) }})
 	task := change.AddTask(client.KindExec, summary)
 	task.Start()
-	e := newExecution(task.ID(), cmd, m.reaper, m.log)
+	e := m.newExecution(task.ID(), cmd)
 	m.byTask[e.id] = e
 
 	m.running.Go(func() {
@@ -97,7 +97,7 @@ func (m *Manager) Exec(req client.ExecRequest, defaults Defaults) (changeID stri
 		}
 		e.hangUp(m.ctx)
 	})
-	return change.ID(), client.ExecResult{TaskID: e.id, Environment: cmd.env, WorkingDir: cmd.dir}, nil
+	return change.ID(), client.ExecResult{TaskID: e.id, Environment: cmd.env, WorkingDir: cmd.spec.Dir}, nil
 }
 
 // Connect gives a command one of its websockets. It calls upgrade only if the

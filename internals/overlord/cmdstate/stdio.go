@@ -5,95 +5,79 @@ import (
 	"os"
 	"slices"
 
+	"github.com/creack/pty"
+	"golang.org/x/sys/unix"
+
 	"github.com/pebble/pebble/internals/process"
 )
 
-// commandIO is the pipes and the terminal between the daemon and a command.
+// commandIO is the daemon's ends of a command's pipes and terminal.
 type commandIO struct {
-	// For each of the command's streams, where what the client sends goes (nil
-	// for nowhere), and what it is sent.
-	inputs   []io.WriteCloser
-	outputs  []output
+	outputs  []output  // one for each stream
+	stdin    *os.File  // nil if the command reads the terminal
 	terminal *terminal // nil if there is none
-
-	daemonEnds, commandEnds []*os.File
 }
 
-// connect makes what cmd asks for, and puts the command's ends in spec.
-func (p *commandIO) connect(cmd *command, spec *process.Spec) (err error) {
-	var stdin io.WriteCloser
-	var stdout *os.File
+// open makes what cmd asks for, and puts the command's ends in spec. The caller
+// closes both, after an error too.
+func (p *commandIO) open(cmd *command, spec *process.Spec) (err error) {
 	if cmd.Terminal {
-		if p.terminal, spec.Stdout, err = openTerminal(); err != nil {
-			return err
-		}
-		stdout = p.terminal.master
-		p.own(stdout, spec.Stdout)
-		p.terminal.resize(cmd.Width, cmd.Height)
-		if user := cmd.account; user != nil {
-			// Lets the command open /dev/stdout and its like. Most never do, so
-			// it may as well run where this is not allowed.
-			_ = spec.Stdout.Chown(user.UID, user.GID)
-		}
+		spec.Stdout, err = p.addTerminal(cmd)
 	} else {
-		if stdout, spec.Stdout, err = os.Pipe(); err != nil {
-			return err
-		}
-		p.own(stdout, spec.Stdout)
+		spec.Stdout, err = p.addPipe()
 	}
-
-	if cmd.Interactive {
-		stdin, spec.Stdin = p.terminal, spec.Stdout
-	} else {
-		var writer *os.File
-		if spec.Stdin, writer, err = os.Pipe(); err != nil {
-			return err
-		}
-		stdin = writer
-		p.own(writer, spec.Stdin)
+	spec.Stdin, spec.Stderr = spec.Stdout, spec.Stdout
+	if err == nil && !cmd.Interactive {
+		spec.Stdin, p.stdin, err = os.Pipe()
 	}
-	p.addStream(stdin, stdout)
-
-	spec.Stderr = spec.Stdout
-	if cmd.SplitStderr {
-		var stderr *os.File
-		if stderr, spec.Stderr, err = os.Pipe(); err != nil {
-			return err
-		}
-		p.own(stderr, spec.Stderr)
-		p.addStream(nil, stderr)
+	if err == nil && cmd.SplitStderr {
+		spec.Stderr, err = p.addPipe()
 	}
-	return nil
+	return err
 }
 
-func (p *commandIO) own(daemonEnd, commandEnd *os.File) {
-	p.daemonEnds, p.commandEnds = append(p.daemonEnds, daemonEnd), append(p.commandEnds, commandEnd)
+func (p *commandIO) addPipe() (*os.File, error) {
+	r, w, err := os.Pipe()
+	p.outputs = append(p.outputs, output{r})
+	return w, err
 }
 
-func (p *commandIO) addStream(input io.WriteCloser, source *os.File) {
-	p.inputs, p.outputs = append(p.inputs, input), append(p.outputs, output{source})
+func (p *commandIO) addTerminal(cmd *command) (*os.File, error) {
+	master, device, err := pty.Open()
+	if err != nil {
+		return nil, err
+	}
+	p.outputs = append(p.outputs, output{master})
+	p.terminal = &terminal{master: master}
+	p.terminal.resize(cmd.Width, cmd.Height)
+	if user := cmd.spec.Account; user != nil {
+		// Lets the command open /dev/stdout and its like. Most never do, so
+		// it may as well run where this is not allowed.
+		_ = device.Chown(user.UID, user.GID)
+	}
+	// pty leaves the master blocking, and a read could then not be interrupted.
+	withDescriptor(master, func(fd int) { err = unix.SetNonblock(fd, true) })
+	return device, err
 }
 
-// takeHeld returns the outputs that a process still has open, which close then spares.
-func (p *commandIO) takeHeld() (held []output) {
+// input returns where what the client sends on a stream goes, or nil for nowhere.
+func (p *commandIO) input(stream int) io.WriteCloser {
+	switch {
+	case stream > 0:
+		return nil
+	case p.stdin == nil:
+		return p.terminal
+	}
+	return p.stdin
+}
+
+// close interrupts any read or write. It spares the outputs in keep.
+func (p *commandIO) close(keep []output) {
+	p.stdin.Close()
 	for _, o := range p.outputs {
-		if o.held() {
-			held = append(held, o)
-			p.daemonEnds = slices.DeleteFunc(p.daemonEnds, func(file *os.File) bool { return file == o.file })
+		if !slices.Contains(keep, o) {
+			o.file.Close()
 		}
-	}
-	return held
-}
-
-// closeCommandEnds closes the daemon's copies of the command's ends.
-func (p *commandIO) closeCommandEnds() { closeAll(p.commandEnds) }
-
-// close closes the daemon's own ends, which interrupts any read or write.
-func (p *commandIO) close() { closeAll(p.daemonEnds) }
-
-func closeAll(files []*os.File) {
-	for _, file := range files {
-		file.Close()
 	}
 }
 

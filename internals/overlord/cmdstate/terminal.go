@@ -4,7 +4,6 @@ import (
 	"math"
 	"os"
 
-	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
 )
 
@@ -13,20 +12,6 @@ import (
 type terminal struct {
 	master  *os.File
 	midLine bool // something has been typed since the last end of line
-}
-
-func openTerminal() (t *terminal, device *os.File, err error) {
-	master, device, err := pty.Open()
-	if err != nil {
-		return nil, nil, err
-	}
-	// pty leaves the master blocking, and a read could then not be interrupted.
-	withDescriptor(master, func(fd int) { err = unix.SetNonblock(fd, true) })
-	if err != nil {
-		closeAll([]*os.File{master, device})
-		return nil, nil, err
-	}
-	return &terminal{master: master}, device, nil
 }
 
 // resize does nothing unless both numbers are above 0.
