@@ -87,9 +87,13 @@ func New(opts Options) (*Overlord, error) {
 	o.Ports = portstate.New(o.reaper.Descendants)
 	o.Commands = cmdstate.New(o.reaper, o.State, o.log)
 	o.notifier = notifystate.New(o.State.Raise, o.Ports.List)
-	o.forwarding = logstate.New(o.Logs, o.log, "pebble/"+version.String(), func(target string, err error) {
-		o.State.Report(client.ReasonLogTarget, target, err)
-	}, o.State.Warn)
+	o.forwarding = logstate.New(logstate.Options{
+		Hub:       o.Logs,
+		Log:       o.log,
+		UserAgent: "pebble/" + version.String(),
+		Report:    func(target string, err error) { o.State.Report(client.ReasonLogTarget, target, err) },
+		Warn:      o.State.Warn,
+	})
 	o.files = watchstate.New(watchstate.Options{
 		Changed: func(service string) { o.Services.ConfigMayHaveChanged(service) },
 		Report:  func(service string, err error) { o.Report(client.ReasonService, service, err) },

@@ -3,6 +3,7 @@ package logstate
 import (
 	"context"
 	"errors"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -54,14 +55,6 @@ type forwarder struct {
 
 	mu     sync.Mutex
 	ending ending
-}
-
-func newForwarder(to destination, sender sender, box *outbox, health *health, timings timings) *forwarder {
-	f := &forwarder{to: to, sender: sender, outbox: box, health: health, timings: timings, suspects: make(map[string]time.Time)}
-	f.ctx, f.cancel = context.WithCancel(context.Background())
-	f.stopping = make(chan struct{})
-	f.done = make(chan struct{})
-	return f
 }
 
 // stop tells f to end, and does not wait. A request under way may finish, as
@@ -201,6 +194,18 @@ func (f *forwarder) request(entries []servicelog.Entry) (n int, err error) {
 		}
 	}
 	return n, err
+}
+
+// byService groups entries, in order of name.
+func byService(entries []servicelog.Entry) (groups [][]servicelog.Entry) {
+	grouped := make(map[string][]servicelog.Entry)
+	for _, entry := range entries {
+		grouped[entry.Service] = append(grouped[entry.Service], entry)
+	}
+	for _, service := range slices.Sorted(maps.Keys(grouped)) {
+		groups = append(groups, grouped[service])
+	}
+	return groups
 }
 
 // soleService returns the service that wrote all of entries, or "".

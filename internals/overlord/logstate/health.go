@@ -7,7 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/pebble/pebble/internals/logger"
 	"github.com/pebble/pebble/internals/servicelog"
 )
 
@@ -19,10 +18,8 @@ var errNoAnswer = errors.New("it does not answer")
 // health follows a target's attempts. It logs each new kind of failure once,
 // and reports one that lasts.
 type health struct {
+	Options
 	target      string
-	log         *logger.Logger
-	report      func(target string, err error)
-	warn        func(message string)
 	reportAfter time.Duration
 
 	mu       sync.Mutex
@@ -57,7 +54,7 @@ func (h *health) succeeded() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.logged != "" {
-		h.log.Printf("Log target %q works again.", h.target)
+		h.Log.Printf("Log target %q works again.", h.target)
 	}
 	h.reset()
 }
@@ -74,7 +71,7 @@ func (h *health) failed(err error, expected bool) {
 func (h *health) logOnce(err error) {
 	if h.logged != err.Error() {
 		h.logged = err.Error()
-		h.log.Printf("Cannot send logs to target %q: %v", h.target, err)
+		h.Log.Printf("Cannot send logs to target %q: %v", h.target, err)
 		h.quote(err)
 	}
 }
@@ -87,17 +84,14 @@ func (h *health) dropped(entries []servicelog.Entry, why *refusal) {
 	lost := cmp.Or(why.rejected, len(entries))
 	h.lost += lost
 	if cause := why.Error(); time.Since(h.warned[cause]) >= warningGap {
-		if h.warned == nil {
-			h.warned = make(map[string]time.Time)
-		}
 		h.warned[cause] = time.Now()
 		whose := "several services"
 		if service := soleService(entries); service != "" {
 			whose = fmt.Sprintf("service %q", service)
 		}
 		message := fmt.Sprintf("log target %q did not take lines of %s, so they were dropped: %s", h.target, whose, cause)
-		h.warn(message)
-		h.log.Printf("Warning: %s (%d now, %d in all)", message, lost, h.lost)
+		h.Warn(message)
+		h.Log.Printf("Warning: %s (%d now, %d in all)", message, lost, h.lost)
 		h.quote(why)
 	}
 	switch since := cmp.Or(h.refusing, time.Now()); {
@@ -112,17 +106,17 @@ func (h *health) dropped(entries []servicelog.Entry, why *refusal) {
 	}
 }
 
-// quote logs a server's reply only for debugging: they may hold labels, and so the environment.
+// quote logs a server's reply only for debugging: it may hold labels, and so the environment.
 func (h *health) quote(err error) {
 	if r, ok := errors.AsType[*reply](err); ok && r.body != "" {
-		h.log.Debugf("Target %q said: %s", h.target, r.excerpt())
+		h.Log.Debugf("Target %q said: %s", h.target, r.excerpt())
 	}
 }
 
 func (h *health) degrade(cause error) {
 	h.logOnce(cause)
 	h.reported = true
-	h.report(h.target, fmt.Errorf("cannot send logs to target %q: %w", h.target, cause))
+	h.Report(h.target, fmt.Errorf("cannot send logs to target %q: %w", h.target, cause))
 }
 
 func (h *health) close() {
@@ -142,7 +136,7 @@ func (h *health) endOutage() {
 func (h *health) reset() {
 	h.endOutage()
 	if h.reported {
-		h.report(h.target, nil)
+		h.Report(h.target, nil)
 	}
 	h.logged = ""
 	h.reported = false

@@ -5,15 +5,16 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
-	"maps"
 	"net/http"
 	"net/url"
-	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/pebble/pebble/internals/outbound"
+	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/servicelog"
 )
@@ -25,22 +26,18 @@ const (
 	maxBody = 1 << 20
 	// tooLargeMemory is how long bodies are kept small after a 413.
 	tooLargeMemory = time.Minute
+	// maxRetryAfter keeps one mistaken header from silencing a target for good.
+	maxRetryAfter = 10 * time.Minute
+	maxExcerpt    = 512
 )
 
 // httpFormat is a protocol that posts JSON.
 type httpFormat struct {
 	path        string // added to the location
 	contentType string
-	payload     func([]stream) any
+	payload     func(byService [][]servicelog.Entry, labels *labeller) any
 	// outcome returns nil, a *refusal, or r if the lines are worth another try.
 	outcome func(r *reply, lines int, labels *labeller) error
-}
-
-// stream is the part of a batch that one service wrote.
-type stream struct {
-	service string
-	labels  map[string]string
-	entries []servicelog.Entry
 }
 
 type httpSender struct {
@@ -82,7 +79,7 @@ func (s *httpSender) send(ctx context.Context, entries []servicelog.Entry, label
 		body, n := s.encode(entries, labels)
 		r, err := s.post(ctx, body)
 		if err != nil {
-			return 0, plain(outbound.Cause(s.url, err))
+			return 0, withoutOwnPort(outbound.Cause(s.url, err))
 		}
 		if r.code == http.StatusRequestEntityTooLarge && n > 1 {
 			s.limit = len(body) / 2
@@ -106,7 +103,7 @@ func (s *httpSender) encode(entries []servicelog.Entry, labels *labeller) (body 
 		var buffer bytes.Buffer
 		encoder := json.NewEncoder(&buffer)
 		encoder.SetEscapeHTML(false)
-		_ = encoder.Encode(s.format.payload(streams(entries[:n], labels))) // it is all strings
+		_ = encoder.Encode(s.format.payload(byService(entries[:n]), labels)) // it is all strings
 		if buffer.Len() <= s.limit || n == 1 {
 			return buffer.Bytes(), n
 		}
@@ -132,24 +129,34 @@ func (s *httpSender) post(ctx context.Context, body []byte) (*reply, error) {
 
 func (s *httpSender) close() { s.client.CloseIdleConnections() }
 
-func streams(entries []servicelog.Entry, labels *labeller) (all []stream) {
-	for _, lines := range byService(entries) {
-		all = append(all, stream{lines[0].Service, labels.of(lines[0].Service), lines})
-	}
-	return all
-}
-
-// byService groups entries, in order of name.
-func byService(entries []servicelog.Entry) [][]servicelog.Entry {
-	grouped := make(map[string][]servicelog.Entry)
-	for _, entry := range entries {
-		grouped[entry.Service] = append(grouped[entry.Service], entry)
-	}
-	var groups [][]servicelog.Entry
-	for _, service := range slices.Sorted(maps.Keys(grouped)) {
-		groups = append(groups, grouped[service])
-	}
-	return groups
-}
-
 func unixNanos(t time.Time) string { return strconv.FormatInt(t.UnixNano(), 10) }
+
+// reply is an HTTP server's answer. As an error, it says only the status.
+type reply struct {
+	code       int
+	body       string
+	retryAfter time.Duration
+	from       *url.URL
+}
+
+func (r *reply) Error() string {
+	return strings.TrimSpace(fmt.Sprintf("server answered %d %s", r.code, http.StatusText(r.code)))
+}
+
+func (r *reply) excerpt() string { return phrase.Abridge(outbound.Redact(r.from, r.body), maxExcerpt) }
+
+// retryAfter reads seconds or a date, which goes by the server's clock if it tells it.
+func retryAfter(header http.Header, now time.Time) time.Duration {
+	value := header.Get("Retry-After")
+	if seconds, err := strconv.ParseUint(value, 10, 32); err == nil || errors.Is(err, strconv.ErrRange) {
+		return min(time.Duration(seconds)*time.Second, maxRetryAfter)
+	}
+	until, err := http.ParseTime(value)
+	if err != nil {
+		return 0
+	}
+	if date, err := http.ParseTime(header.Get("Date")); err == nil {
+		now = date
+	}
+	return min(max(until.Sub(now), 0), maxRetryAfter)
+}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/servicelog"
 )
 
 // loki is the JSON form of Loki's push API. The location is the whole URL.
@@ -30,24 +31,23 @@ func lokiOutcome(r *reply, _ int, labels *labeller) error {
 	return &refusal{cause: r}
 }
 
-type lokiRequest struct {
-	Streams []lokiStream `json:"streams"`
-}
-
 type lokiStream struct {
 	Labels map[string]string `json:"stream"`
 	Values [][2]string       `json:"values"` // time and text
 }
 
-func lokiPayload(streams []stream) any {
-	var request lokiRequest
-	for _, s := range streams {
-		s.labels["pebble_service"] = s.service
-		values := make([][2]string, len(s.entries))
-		for i, entry := range s.entries {
-			values[i] = [2]string{unixNanos(entry.Time), entry.Message}
+func lokiPayload(byService [][]servicelog.Entry, labels *labeller) any {
+	var request struct {
+		Streams []lokiStream `json:"streams"`
+	}
+	for _, entries := range byService {
+		service := entries[0].Service
+		stream := lokiStream{labels.of(service), make([][2]string, len(entries))}
+		stream.Labels["pebble_service"] = service
+		for i, entry := range entries {
+			stream.Values[i] = [2]string{unixNanos(entry.Time), entry.Message}
 		}
-		request.Streams = append(request.Streams, lokiStream{s.labels, values})
+		request.Streams = append(request.Streams, stream)
 	}
 	return request
 }

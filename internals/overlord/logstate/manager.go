@@ -7,6 +7,7 @@
 package logstate
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"sync"
@@ -35,38 +36,38 @@ type timings struct {
 	finalFlush      time.Duration // for a forwarder to finish, once told to
 }
 
+// Options are what a Manager works with. It calls the functions from its own goroutines.
+type Options struct {
+	Hub       *servicelog.Hub
+	Log       *logger.Logger
+	UserAgent string
+	// Report gets an error once a target has failed for five seconds, and nil when
+	// it works again, moves or is removed.
+	Report func(target string, err error)
+	// Warn is called when lines are dropped.
+	Warn func(message string)
+}
+
 // Manager runs a forwarder for each log target in use.
 type Manager struct {
-	hub       *servicelog.Hub
-	log       *logger.Logger
-	userAgent string
-	report    func(target string, err error)
-	warn      func(message string)
-	timings   timings
-	running   sync.WaitGroup
+	opts    Options
+	timings timings
+	running sync.WaitGroup
 
 	mu             sync.Mutex
 	active         map[string]*forwarder
 	retired        []*forwarder // oldest first
 	plan           *plan.Plan
 	removedConfigs map[string]*plan.Config // of services that have left the plan
-	configs        plan.Map[plan.Config]   // those of the plan, and removedConfigs
 	stopped        bool
 }
 
-// New returns a manager with no targets. It calls report with an error once a
-// target has failed for five seconds, and with nil when it works again, moves
-// or is removed. It calls warn when lines are dropped. The calls come from the
-// manager's own goroutines.
-func New(hub *servicelog.Hub, log *logger.Logger, userAgent string, report func(target string, err error), warn func(message string)) *Manager {
+// New returns a manager with no targets.
+func New(opts Options) *Manager {
 	return &Manager{
+		opts:           opts,
 		plan:           new(plan.Plan),
 		removedConfigs: make(map[string]*plan.Config),
-		hub:            hub,
-		log:            log,
-		userAgent:      userAgent,
-		report:         report,
-		warn:           warn,
 		active:         make(map[string]*forwarder),
 		timings: timings{
 			gather:          time.Second,
@@ -92,27 +93,27 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 			m.retire(f)
 		}
 	}
-	m.rememberConfigs(p)
+	configs := m.rememberConfigs(p)
 	for name, target := range p.LogTargets.All() {
 		if target.InUse() {
-			m.apply(name, target)
+			m.apply(name, target, &labeller{target.Labels, configs})
 		}
 	}
 }
 
 // rememberConfigs keeps the config of a service that has left the plan for as
 // long as it may write, so that its last lines keep their labels.
-func (m *Manager) rememberConfigs(p *plan.Plan) {
+func (m *Manager) rememberConfigs(p *plan.Plan) (all plan.Map[plan.Config]) {
 	for name := range p.ChangedSince(m.plan) {
 		if p.Configs.Get(name) == nil {
 			m.removedConfigs[name] = m.plan.Configs.Get(name)
 		}
 	}
 	maps.DeleteFunc(m.removedConfigs, func(name string, _ *plan.Config) bool {
-		return p.LogTargets.Len() == 0 || p.Configs.Get(name) != nil || !m.hub.Has(name)
+		return p.LogTargets.Len() == 0 || p.Configs.Get(name) != nil || !m.opts.Hub.Has(name)
 	})
 	m.plan = p
-	m.configs = p.Configs.With(m.removedConfigs)
+	return p.Configs.With(m.removedConfigs)
 }
 
 // Stop sends what services have written and is still unsent, trying for two
@@ -121,7 +122,7 @@ func (m *Manager) Stop() {
 	m.mu.Lock()
 	m.stopped = true
 	if len(m.active) > 0 {
-		m.hub.Flush()
+		m.opts.Hub.Flush()
 	}
 	for _, f := range m.active {
 		m.retire(f)
@@ -130,9 +131,8 @@ func (m *Manager) Stop() {
 	m.running.Wait()
 }
 
-func (m *Manager) apply(name string, target *plan.LogTarget) {
+func (m *Manager) apply(name string, target *plan.LogTarget, labels *labeller) {
 	to := destination{target.Type, target.Location, target.Trust.CAFile, target.Trust.IsInsecure()}
-	labels := &labeller{target.Labels, m.configs}
 	f := m.active[name]
 	switch {
 	case f == nil:
@@ -149,20 +149,26 @@ func (m *Manager) apply(name string, target *plan.LogTarget) {
 
 // start runs a forwarder that goes on from where previous, if any, leaves off.
 func (m *Manager) start(name string, to destination, labels *labeller, previous *forwarder) *forwarder {
-	var box *outbox
-	var previousDone <-chan struct{}
-	if previous != nil {
-		box, previousDone = previous.outbox, previous.done
-	} else {
-		box = &outbox{feed: m.hub.NewWholeFeed(queueSize)}
+	f := &forwarder{
+		to:       to,
+		sender:   newSender(to, m.opts.UserAgent),
+		health:   &health{Options: m.opts, target: name, reportAfter: m.timings.outage, warned: make(map[string]time.Time)},
+		timings:  m.timings,
+		suspects: make(map[string]time.Time),
+		stopping: make(chan struct{}),
+		done:     make(chan struct{}),
 	}
-	health := &health{target: name, log: m.log, report: m.report, warn: m.warn, reportAfter: m.timings.outage}
-	f := newForwarder(to, newSender(to, m.userAgent), box, health, m.timings)
+	f.ctx, f.cancel = context.WithCancel(context.Background())
 	f.labels.Store(labels)
+	if previous == nil {
+		f.outbox = &outbox{feed: m.opts.Hub.NewWholeFeed(queueSize), repeats: make(map[string]*instant)}
+		m.running.Go(f.run)
+		return f
+	}
+	f.outbox = previous.outbox
+	previousDone := previous.done
 	m.running.Go(func() {
-		if previousDone != nil {
-			<-previousDone
-		}
+		<-previousDone
 		f.run()
 	})
 	return f

@@ -46,15 +46,15 @@ func (s *forwardSuite) SetUpTest(c *check.C) {
 	c.Assert(err, check.IsNil)
 	s.hub, s.health, s.cleanup = hub, make(map[string]error), nil
 	s.warnings = nil
-	s.manager = New(s.hub, logger.New(io.Discard, false), "pebble/test", func(target string, err error) {
+	s.manager = New(Options{Hub: s.hub, Log: logger.New(io.Discard, false), UserAgent: "pebble/test", Report: func(target string, err error) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.health[target] = err
-	}, func(message string) {
+	}, Warn: func(message string) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.warnings = append(s.warnings, message)
-	})
+	}})
 	s.manager.timings = timings{
 		gather:          time.Millisecond,
 		firstRetry:      time.Millisecond,

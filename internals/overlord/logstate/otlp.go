@@ -7,6 +7,8 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+
+	"github.com/pebble/pebble/internals/servicelog"
 )
 
 // otlp is OpenTelemetry's protocol, as JSON over HTTP. Its own Go packages
@@ -66,17 +68,18 @@ type (
 
 const otlpServiceName = "service.name"
 
-func otlpPayload(streams []stream) any {
+func otlpPayload(byService [][]servicelog.Entry, labeller *labeller) any {
 	var request otlpRequest
-	for _, s := range streams {
+	for _, entries := range byService {
+		labels := labeller.of(entries[0].Service)
 		// Keys must be unique, so a label of this name takes the place of ours.
-		attributes := []otlpAttribute{{otlpServiceName, otlpValue{cmp.Or(s.labels[otlpServiceName], s.service)}}}
-		delete(s.labels, otlpServiceName)
-		for _, key := range slices.Sorted(maps.Keys(s.labels)) {
-			attributes = append(attributes, otlpAttribute{key, otlpValue{s.labels[key]}})
+		attributes := []otlpAttribute{{otlpServiceName, otlpValue{cmp.Or(labels[otlpServiceName], entries[0].Service)}}}
+		delete(labels, otlpServiceName)
+		for _, key := range slices.Sorted(maps.Keys(labels)) {
+			attributes = append(attributes, otlpAttribute{key, otlpValue{labels[key]}})
 		}
-		records := make([]otlpRecord, len(s.entries))
-		for i, entry := range s.entries {
+		records := make([]otlpRecord, len(entries))
+		for i, entry := range entries {
 			records[i] = otlpRecord{unixNanos(entry.Time), otlpValue{entry.Message}}
 		}
 		request.ResourceLogs = append(request.ResourceLogs, otlpResourceLogs{

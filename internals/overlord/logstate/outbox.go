@@ -54,9 +54,6 @@ func (o *outbox) fill() (eager bool) {
 func (o *outbox) offsetRepeat(entry *servicelog.Entry) {
 	at := o.repeats[entry.Service]
 	if at == nil {
-		if o.repeats == nil {
-			o.repeats = make(map[string]*instant)
-		}
 		at = &instant{messages: make(map[string]bool)}
 		o.repeats[entry.Service] = at
 	}
@@ -76,5 +73,5 @@ func (o *outbox) offsetRepeat(entry *servicelog.Entry) {
 func (o *outbox) discard() {
 	o.feed.Discard()
 	o.batch = nil
-	o.repeats = nil
+	clear(o.repeats)
 }

@@ -3,6 +3,7 @@ package logstate
 import (
 	"cmp"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"unicode"
@@ -23,21 +24,20 @@ const (
 	maxDatagramText = 4000
 )
 
-// syslogFormatter writes the messages of one batch.
-type syslogFormatter struct {
-	host    string
-	labels  *labeller
-	headers map[string]string // by service: all that stands between time and text
-}
+// syslogFormatter appends an entry to dst, as a message.
+type syslogFormatter func(dst []byte, entry servicelog.Entry) []byte
 
-func (f *syslogFormatter) append(dst []byte, entry servicelog.Entry) []byte {
-	header, ok := f.headers[entry.Service]
-	if !ok {
-		header = syslogHeader(f.host, entry.Service, f.labels.of(entry.Service))
-		f.headers[entry.Service] = header
+// newSyslogFormatter returns a formatter for one batch.
+func newSyslogFormatter(labels *labeller) syslogFormatter {
+	host, _ := os.Hostname()           // without one, the field is "-"
+	headers := make(map[string]string) // by service: all that stands between time and text
+	return func(dst []byte, entry servicelog.Entry) []byte {
+		if headers[entry.Service] == "" {
+			headers[entry.Service] = syslogHeader(host, entry.Service, labels.of(entry.Service))
+		}
+		dst = entry.Time.AppendFormat(append(dst, syslogStart...), logger.TimeFormat)
+		return append(append(dst, headers[entry.Service]...), entry.Message...)
 	}
-	dst = entry.Time.AppendFormat(append(dst, syslogStart...), logger.TimeFormat)
-	return append(append(dst, header...), entry.Message...)
 }
 
 func syslogHeader(host, service string, labels map[string]string) string {

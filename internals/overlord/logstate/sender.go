@@ -37,9 +37,24 @@ func newSender(to destination, userAgent string) sender {
 	}
 }
 
-// plain strips a network error of our own port, which would make each attempt's
-// error look new.
-func plain(err error) error {
+// refusal is the error for lines that must not be sent again as they were.
+type refusal struct {
+	cause error
+	// rejected is how many of them, if the server said so and kept the rest.
+	rejected int
+}
+
+func (r *refusal) Error() string { return r.cause.Error() }
+func (r *refusal) Unwrap() error { return r.cause }
+
+func isRefusal(err error) bool {
+	_, refused := errors.AsType[*refusal](err)
+	return refused
+}
+
+// withoutOwnPort strips a network error of its source, which would make each
+// attempt's error look new.
+func withoutOwnPort(err error) error {
 	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) || errors.Is(err, os.ErrDeadlineExceeded) {
 		return errNoAnswer
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"net"
-	"os"
 	"slices"
 	"strconv"
 	"syscall"
@@ -46,23 +45,21 @@ func (s *syslogSender) send(ctx context.Context, entries []servicelog.Entry, lab
 	if s.conn == nil {
 		conn, err := new(net.Dialer).DialContext(ctx, s.network, s.address)
 		if err != nil {
-			return 0, plain(err)
+			return 0, withoutOwnPort(err)
 		}
 		s.conn = conn
 	}
-	host, _ := os.Hostname() // without one, the field is "-"
-	formatter := &syslogFormatter{host: host, labels: labels, headers: make(map[string]string)}
 	write := writeFrames
 	if s.network == "udp" {
 		write = writeDatagrams
 	}
 	conn := s.conn
 	disarm := context.AfterFunc(ctx, func() { _ = conn.SetWriteDeadline(time.Now()) })
-	sent, err := write(conn, entries, formatter)
+	sent, err := write(conn, entries, newSyslogFormatter(labels))
 	if !disarm() || err != nil {
 		s.close()
 	}
-	return sent, plain(err)
+	return sent, withoutOwnPort(err)
 }
 
 func (s *syslogSender) close() {
@@ -74,22 +71,22 @@ func (s *syslogSender) close() {
 
 // writeFrames puts each message after its length (RFC 6587), and returns how
 // many were written whole.
-func writeFrames(conn net.Conn, entries []servicelog.Entry, formatter *syslogFormatter) (int, error) {
+func writeFrames(conn net.Conn, entries []servicelog.Entry, format syslogFormatter) (int, error) {
 	var frames, message []byte
-	endingMode := make([]int, len(entries))
+	ends := make([]int, len(entries))
 	for i, entry := range entries {
-		message = formatter.append(message[:0], entry)
+		message = format(message[:0], entry)
 		frames = append(strconv.AppendInt(frames, int64(len(message)), 10), ' ')
 		frames = append(frames, message...)
-		endingMode[i] = len(frames)
+		ends[i] = len(frames)
 	}
 	n, err := conn.Write(frames)
-	whole, _ := slices.BinarySearch(endingMode, n+1)
+	whole, _ := slices.BinarySearch(ends, n+1)
 	return whole, err
 }
 
 // writeDatagrams returns how many messages were sent and not known to be refused.
-func writeDatagrams(conn net.Conn, entries []servicelog.Entry, formatter *syslogFormatter) (int, error) {
+func writeDatagrams(conn net.Conn, entries []servicelog.Entry, format syslogFormatter) (int, error) {
 	var message []byte
 	sent := 0
 	for i, entry := range entries {
@@ -98,7 +95,7 @@ func writeDatagrams(conn net.Conn, entries []servicelog.Entry, formatter *syslog
 				time.Sleep(datagramPause)
 			}
 			entry.Message, rest = fitDatagram(rest)
-			message = formatter.append(message[:0], entry)
+			message = format(message[:0], entry)
 			_, err := conn.Write(message)
 			if err == nil {
 				err = pendingError(conn) // a closed port on this host is known at once
