@@ -2,7 +2,7 @@ package client
 
 import (
 	"context"
-	"sort"
+	"slices"
 	"time"
 )
 
@@ -110,9 +110,8 @@ type ChangeFilter struct {
 // Changes lists changes, oldest first.
 func (c *Client) Changes(ctx context.Context, filter ChangeFilter) ([]Change, error) {
 	q := query{}.with("select", string(filter.Select)).with("for", filter.Service)
-	var changes []Change
-	err := c.get(ctx, "/v1/changes", q, &changes)
-	sort.SliceStable(changes, func(i, j int) bool { return changes[i].SpawnTime.Before(changes[j].SpawnTime) })
+	changes, err := get[[]Change](ctx, c, "/v1/changes", q)
+	slices.SortStableFunc(changes, func(a, b Change) int { return a.SpawnTime.Compare(b.SpawnTime) })
 	return changes, err
 }
 
@@ -121,9 +120,7 @@ func (c *Client) Change(ctx context.Context, id string) (Change, error) {
 	if err := checkID("change", id); err != nil {
 		return Change{}, err
 	}
-	var change Change
-	err := c.get(ctx, "/v1/changes/"+id, nil, &change)
-	return change, err
+	return get[Change](ctx, c, "/v1/changes/"+id, nil)
 }
 
 // WaitChange returns a change once it has ended. Unless that was in
@@ -133,8 +130,7 @@ func (c *Client) WaitChange(ctx context.Context, id string) (Change, error) {
 	if err := checkID("change", id); err != nil {
 		return Change{}, err
 	}
-	var change Change
-	err := c.get(ctx, "/v1/changes/"+id+"/wait", nil, &change)
+	change, err := get[Change](ctx, c, "/v1/changes/"+id+"/wait", nil)
 	if err == nil && change.Status != ChangeDone {
 		err = &ChangeFailedError{change}
 	}
@@ -146,7 +142,5 @@ func (c *Client) AbortChange(ctx context.Context, id string) (Change, error) {
 	if err := checkID("change", id); err != nil {
 		return Change{}, err
 	}
-	var change Change
-	err := c.post(ctx, "/v1/changes/"+id, ChangeRequest{ChangeActionAbort}, &change)
-	return change, err
+	return post[Change](ctx, c, "/v1/changes/"+id, ChangeRequest{ChangeActionAbort})
 }

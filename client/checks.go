@@ -107,36 +107,29 @@ func (f CheckFilter) query() query {
 
 // Checks lists checks by name.
 func (c *Client) Checks(ctx context.Context, filter CheckFilter) ([]CheckInfo, error) {
-	var checks []CheckInfo
-	err := c.get(ctx, "/v1/checks", filter.query(), &checks)
-	return checks, err
+	return get[[]CheckInfo](ctx, c, "/v1/checks", filter.query())
 }
 
 // Healthy reports whether none of the checks is down. Here [LevelReady] takes
 // in the checks of [LevelAlive] too.
 func (c *Client) Healthy(ctx context.Context, filter CheckFilter) (bool, error) {
-	var health Health
-	err := c.get(ctx, "/v1/health", filter.query(), &health)
+	health, err := get[Health](ctx, c, "/v1/health", filter.query())
 	return health.Healthy, err
 }
 
 // StartChecks starts checks, and returns those that were not yet running.
 func (c *Client) StartChecks(ctx context.Context, names ...string) (changed []string, err error) {
-	var result ChecksResult
-	err = c.post(ctx, "/v1/checks", ChecksRequest{CheckActionStart, names}, &result)
+	result, err := post[ChecksResult](ctx, c, "/v1/checks", ChecksRequest{CheckActionStart, names})
 	return result.Changed, err
 }
 
 // StopChecks stops checks, and returns those that were running.
 func (c *Client) StopChecks(ctx context.Context, names ...string) (changed []string, err error) {
-	var result ChecksResult
-	err = c.post(ctx, "/v1/checks", ChecksRequest{CheckActionStop, names}, &result)
+	result, err := post[ChecksResult](ctx, c, "/v1/checks", ChecksRequest{CheckActionStop, names})
 	return result.Changed, err
 }
 
 // RefreshCheck probes now. A probe that fails is a result, not an error.
 func (c *Client) RefreshCheck(ctx context.Context, name string) (RefreshResult, error) {
-	var result RefreshResult
-	err := c.post(ctx, "/v1/checks/refresh", RefreshRequest{name}, &result)
-	return result, err
+	return post[RefreshResult](ctx, c, "/v1/checks/refresh", RefreshRequest{name})
 }

@@ -1,25 +1,75 @@
+// Package client talks to a Pebble daemon, over its unix socket or over
+// HTTP(S). It works with this project's daemon and with upstream's.
+//
+// Every call takes a context, and only that context limits how long it may
+// run. A refusal by the daemon is an [*Error]; a daemon that cannot be reached
+// gives a [*ConnectionError]; one that lacks a feature gives an
+// [*UnsupportedError].
+//
+// The structs here are the wire format. The daemon encodes and decodes these
+// same types, so the two sides cannot drift apart.
 package client
 
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"net/url"
-	"sync"
+	"os"
+	"path/filepath"
+	"sync/atomic"
 	"time"
 )
 
+// DefaultDir is the daemon's directory when $PEBBLE is not set.
+const DefaultDir = "/var/lib/pebble/default"
+
+// Dir returns the daemon's directory: $PEBBLE, or else [DefaultDir].
+func Dir() string {
+	return cmp.Or(os.Getenv("PEBBLE"), DefaultDir)
+}
+
+// SocketPath returns the daemon's socket: $PEBBLE_SOCKET, or else
+// .pebble.socket in [Dir].
+func SocketPath() string {
+	return cmp.Or(os.Getenv("PEBBLE_SOCKET"), filepath.Join(Dir(), ".pebble.socket"))
+}
+
+// Config says how to reach a daemon. The zero value reaches the local one.
+type Config struct {
+	// Socket is the path of the unix socket. It defaults to [SocketPath].
+	Socket string
+	// BaseURL, such as "https://host:8443", is used in place of the socket.
+	BaseURL string
+
+	// Username and Password are sent as basic auth. They default to those in
+	// BaseURL.
+	Username, Password string
+
+	// Certificate is who we are over HTTPS. The daemon requires one.
+	Certificate *tls.Certificate
+	// Fingerprint is who the daemon must be over HTTPS. Without it the
+	// system's roots decide, which suits only a proxy in front of the daemon.
+	Fingerprint string
+
+	// RetryFor is how long a GET keeps trying while the daemon cannot be
+	// reached. Other requests are never repeated.
+	RetryFor time.Duration
+
+	// Trace, if set, is given a line for each request, without its body.
+	Trace func(line string)
+}
+
 // Client talks to one daemon. It is safe for concurrent use.
 type Client struct {
-	config    Config
-	base      *url.URL
-	transport *http.Transport
-
-	mu            sync.Mutex
-	latestWarning time.Time
+	config        Config
+	base          *url.URL
+	transport     *http.Transport
+	latestWarning atomic.Pointer[time.Time]
 }
 
 // New returns a client. It does not connect until the first call.
@@ -65,7 +115,5 @@ func (c *Client) Close() {
 // LatestWarning returns when the daemon last raised a warning, as told by the
 // latest reply. It is zero if there is none.
 func (c *Client) LatestWarning() time.Time {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.latestWarning
+	return *cmp.Or(c.latestWarning.Load(), new(time.Time))
 }

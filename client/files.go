@@ -143,26 +143,22 @@ func (c *Client) ListFiles(ctx context.Context, filter FileFilter) ([]FileInfo, 
 		with("path", filter.Path).
 		with("pattern", filter.Pattern).
 		with("itself", strconv.FormatBool(filter.Itself))
-	var files []FileInfo
-	err := c.get(ctx, "/v1/files", q, &files)
-	return files, err
+	return get[[]FileInfo](ctx, c, "/v1/files", q)
 }
 
 // MakeDir makes a directory.
 func (c *Client) MakeDir(ctx context.Context, dir MakeDir) error {
-	req := FilesRequest{Action: FileActionMakeDirs, Dirs: []MakeDir{dir}}
-	return c.changeFile(ctx, req)
+	return c.changeFile(ctx, FilesRequest{Action: FileActionMakeDirs, Dirs: []MakeDir{dir}})
 }
 
 // RemovePath removes a file or a directory.
 func (c *Client) RemovePath(ctx context.Context, path RemovePath) error {
-	req := FilesRequest{Action: FileActionRemove, Paths: []RemovePath{path}}
-	return c.changeFile(ctx, req)
+	return c.changeFile(ctx, FilesRequest{Action: FileActionRemove, Paths: []RemovePath{path}})
 }
 
 func (c *Client) changeFile(ctx context.Context, req FilesRequest) error {
-	var results []FileResult
-	if err := c.post(ctx, "/v1/files", req, &results); err != nil {
+	results, err := post[[]FileResult](ctx, c, "/v1/files", req)
+	if err != nil {
 		return err
 	}
 	return soleResult(results)

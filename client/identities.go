@@ -88,26 +88,23 @@ type PairingWindow struct {
 
 // Identities returns the identities, by name.
 func (c *Client) Identities(ctx context.Context) (map[string]*Identity, error) {
-	var identities map[string]*Identity
-	err := c.get(ctx, "/v1/identities", nil, &identities)
-	return identities, err
+	return get[map[string]*Identity](ctx, c, "/v1/identities", nil)
 }
 
 // EditIdentities adds, updates, replaces or removes identities: all of them,
 // or none.
 func (c *Client) EditIdentities(ctx context.Context, action IdentityAction, identities map[string]*Identity) error {
-	return c.post(ctx, "/v1/identities", IdentitiesRequest{action, identities}, nil)
+	return c.perform(ctx, "/v1/identities", IdentitiesRequest{action, identities})
 }
 
 // OpenPairing lets one client call [Client.Pair] within the given time.
 func (c *Client) OpenPairing(ctx context.Context, duration time.Duration) (PairingWindow, error) {
-	var window PairingWindow
-	err := c.post(ctx, "/v1/pairing/open", OpenPairingRequest{Duration(duration)}, &window)
+	window, err := post[PairingWindow](ctx, c, "/v1/pairing/open", OpenPairingRequest{Duration(duration)})
 	return window, needs("opening a pairing window", err)
 }
 
 // Pair makes this client's certificate an admin identity. It needs HTTPS, and
 // an open pairing window.
 func (c *Client) Pair(ctx context.Context) error {
-	return c.post(ctx, "/v1/pairing", PairingRequest{PairingActionPair}, nil)
+	return c.perform(ctx, "/v1/pairing", PairingRequest{PairingActionPair})
 }

@@ -111,21 +111,18 @@ const (
 
 // Plan returns the combined plan, as YAML.
 func (c *Client) Plan(ctx context.Context) (string, error) {
-	var plan string
-	err := c.get(ctx, "/v1/plan", query{}.with("format", FormatYAML), &plan)
-	return plan, err
+	return get[string](ctx, c, "/v1/plan", query{}.with("format", FormatYAML))
 }
 
 // AddLayer adds a layer to the plan. No service starts or stops until
 // [Client.Replan].
 func (c *Client) AddLayer(ctx context.Context, layer Layer) error {
-	return c.post(ctx, "/v1/layers", LayersRequest{Action: LayerActionAdd, Format: FormatYAML, Layer: layer}, nil)
+	return c.perform(ctx, "/v1/layers", LayersRequest{Action: LayerActionAdd, Format: FormatYAML, Layer: layer})
 }
 
 // Layers lists the layers, in the order that they are merged.
 func (c *Client) Layers(ctx context.Context) ([]LayerInfo, error) {
-	var layers []LayerInfo
-	err := c.get(ctx, "/v1/layers", nil, &layers)
+	layers, err := get[[]LayerInfo](ctx, c, "/v1/layers", nil)
 	return layers, needs("listing layers", err)
 }
 
@@ -149,7 +146,7 @@ func (c *Client) RevertLayers(ctx context.Context) error {
 // editLayers sends an action that upstream lacks. Its refusal looks like any
 // other bad request, so whether it can list layers settles which this was.
 func (c *Client) editLayers(ctx context.Context, feature string, req LayersRequest) error {
-	err := c.post(ctx, "/v1/layers", req, nil)
+	err := c.perform(ctx, "/v1/layers", req)
 	if hasStatus(err, http.StatusBadRequest) {
 		if _, probe := c.Layers(ctx); errors.Is(probe, errors.ErrUnsupported) {
 			return &UnsupportedError{feature}
@@ -160,7 +157,6 @@ func (c *Client) editLayers(ctx context.Context, feature string, req LayersReque
 
 // Preview returns what a replan would do, and changes nothing.
 func (c *Client) Preview(ctx context.Context, req PreviewRequest) (Preview, error) {
-	var preview Preview
-	err := c.post(ctx, "/v1/preview", req, &preview)
+	preview, err := post[Preview](ctx, c, "/v1/preview", req)
 	return preview, needs("previews", err)
 }

@@ -58,8 +58,7 @@ type NoticeResult struct {
 // id. It wakes those who wait only if repeatAfter has passed since it last did.
 func (c *Client) Notify(ctx context.Context, key string, data map[string]string, repeatAfter time.Duration) (id string, err error) {
 	req := NoticeRequest{NoticeActionAdd, NoticeCustom, key, data, Duration(repeatAfter)}
-	var result NoticeResult
-	err = c.post(ctx, "/v1/notices", req, &result)
+	result, err := post[NoticeResult](ctx, c, "/v1/notices", req)
 	return result.ID, err
 }
 
@@ -96,9 +95,7 @@ func (c *Client) Notices(ctx context.Context, filter NoticeFilter) ([]Notice, er
 	if filter.Wait != 0 {
 		q.with("timeout", filter.Wait.String())
 	}
-	var notices []Notice
-	err := c.get(ctx, "/v1/notices", q, &notices)
-	return notices, err
+	return get[[]Notice](ctx, c, "/v1/notices", q)
 }
 
 // Notice returns the notice with this id.
@@ -106,7 +103,5 @@ func (c *Client) Notice(ctx context.Context, id string) (Notice, error) {
 	if err := checkID("notice", id); err != nil {
 		return Notice{}, err
 	}
-	var notice Notice
-	err := c.get(ctx, "/v1/notices/"+id, nil, &notice)
-	return notice, err
+	return get[Notice](ctx, c, "/v1/notices/"+id, nil)
 }

@@ -35,16 +35,21 @@ func (q query) with(key string, values ...string) query {
 	return q
 }
 
-// get sends a GET, and decodes the reply's result into *result.
-func (c *Client) get(ctx context.Context, path string, q query, result any) error {
-	_, err := c.roundTrip(c.newRequest(ctx, http.MethodGet, path, q, nil), result)
-	return err
+// get sends a GET, and returns the reply's result.
+func get[R any](ctx context.Context, c *Client, path string, q query) (result R, err error) {
+	_, err = c.roundTrip(c.newRequest(ctx, http.MethodGet, path, q, nil), &result)
+	return result, err
 }
 
-// post sends body as JSON, and decodes the reply's result into *result, unless
-// that is nil.
-func (c *Client) post(ctx context.Context, path string, body, result any) error {
-	_, err := c.begin(ctx, path, body, result)
+// post sends body as JSON, and returns the reply's result.
+func post[R any](ctx context.Context, c *Client, path string, body any) (result R, err error) {
+	_, err = c.begin(ctx, path, body, &result)
+	return result, err
+}
+
+// perform is a post whose result says nothing.
+func (c *Client) perform(ctx context.Context, path string, body any) error {
+	_, err := post[any](ctx, c, path, body)
 	return err
 }
 
@@ -69,11 +74,7 @@ func (c *Client) roundTrip(req *http.Request, result any) (changeID string, err 
 		return "", err
 	}
 	defer resp.Body.Close()
-	data, err := io.ReadAll(resp.Body)
-	if err != nil {
-		return "", connectionError(req.Context(), err)
-	}
-	return c.decode(resp.StatusCode, data, result)
+	return c.decode(req.Context(), resp.StatusCode, resp.Body, result)
 }
 
 func (c *Client) newRequest(ctx context.Context, method, path string, q query, body io.ReadCloser) *http.Request {
@@ -128,55 +129,14 @@ func isPermanent(err error) bool {
 	return untrusted || errors.Is(err, fs.ErrPermission)
 }
 
-// decode reads an envelope, and turns one of type error into an [*Error].
-func (c *Client) decode(statusCode int, data []byte, result any) (changeID string, err error) {
-	// An error does not fit result, but Unmarshal still fills in the type.
-	reply := Envelope[any]{Result: result}
-	err = json.Unmarshal(data, &reply)
-	switch {
-	case reply.Type != ReplySync && reply.Type != ReplyAsync:
-		return "", decodeError(statusCode, data)
-	case err != nil:
-		return "", fmt.Errorf("cannot decode reply: %w", err)
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.latestWarning = reply.LatestWarning
-	return reply.Change, nil
-}
-
-// decodeError makes an [*Error] of a reply, which may be from a proxy rather
-// than the daemon.
-func decodeError(statusCode int, data []byte) error {
-	var reply Envelope[Error]
-	if json.Unmarshal(data, &reply) != nil || reply.Result.Message == "" {
-		reply.Result.Message = fmt.Sprintf("unexpected reply from server: %d %s", statusCode, http.StatusText(statusCode))
-	}
-	reply.Result.StatusCode = statusCode
-	return &reply.Result
-}
-
 // stream returns the response to a request whose reply is no envelope, unless
 // it is a refusal. The caller closes the body.
 func (c *Client) stream(req *http.Request) (*http.Response, error) {
 	resp, err := c.send(req)
-	if err != nil {
-		return nil, err
-	}
-	if resp.StatusCode != http.StatusOK {
+	if err == nil && resp.StatusCode != http.StatusOK {
 		return nil, refusal(resp)
 	}
-	return resp, nil
-}
-
-// refusal consumes a response that failed, and returns its error.
-func refusal(resp *http.Response) error {
-	defer resp.Body.Close()
-	data, err := io.ReadAll(resp.Body)
-	if err != nil {
-		return &ConnectionError{err}
-	}
-	return decodeError(resp.StatusCode, data)
+	return resp, err
 }
 
 // checkID refuses an id that could lead a path to another route.

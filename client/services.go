@@ -94,9 +94,7 @@ type SignalRequest struct {
 // Services lists the named services, or all of them, by name. Unknown names
 // are dropped.
 func (c *Client) Services(ctx context.Context, names ...string) ([]ServiceInfo, error) {
-	var services []ServiceInfo
-	err := c.get(ctx, "/v1/services", query{}.with("names", names...), &services)
-	return services, err
+	return get[[]ServiceInfo](ctx, c, "/v1/services", query{}.with("names", names...))
 }
 
 // Start starts services, and those that they require. Like the calls below,
@@ -139,5 +137,5 @@ func (c *Client) changeServices(ctx context.Context, action ServiceAction, names
 // Signal sends a signal, such as "SIGHUP", to the main process of each
 // service. One that is not running is an error, but the others still get it.
 func (c *Client) Signal(ctx context.Context, signal string, names ...string) error {
-	return c.post(ctx, "/v1/signals", SignalRequest{signal, names}, nil)
+	return c.perform(ctx, "/v1/signals", SignalRequest{signal, names})
 }

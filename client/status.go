@@ -2,6 +2,8 @@ package client
 
 import (
 	"context"
+	"io"
+	"net/http"
 	"time"
 )
 
@@ -113,21 +115,69 @@ const (
 
 // Status says whether what runs is what the plan says.
 func (c *Client) Status(ctx context.Context) (Status, error) {
-	var status Status
-	err := c.get(ctx, "/v1/status", nil, &status)
+	status, err := get[Status](ctx, c, "/v1/status", nil)
 	return status, needs("status", err)
 }
 
 // History lists what happened to the named services, or to all, oldest first.
 func (c *Client) History(ctx context.Context, services ...string) ([]HistoryEntry, error) {
-	var history []HistoryEntry
-	err := c.get(ctx, "/v1/history", query{}.with("services", services...), &history)
+	history, err := get[[]HistoryEntry](ctx, c, "/v1/history", query{}.with("services", services...))
 	return history, needs("history", err)
 }
 
 // Ports lists the ports that services declare or listen on.
 func (c *Client) Ports(ctx context.Context) ([]PortInfo, error) {
-	var ports []PortInfo
-	err := c.get(ctx, "/v1/ports", nil, &ports)
+	ports, err := get[[]PortInfo](ctx, c, "/v1/ports", nil)
 	return ports, needs("listing ports", err)
+}
+
+// ProcessInfo is one descendant of the daemon.
+type ProcessInfo struct {
+	// Service is empty for a stray, such as what an exec has left behind.
+	Service string `json:"service"`
+	PID     int    `json:"pid"`
+	Parent  int    `json:"parent"`
+	Name    string `json:"name"`
+	// State is running, sleeping, blocked, stopped, traced or zombie.
+	State string `json:"state"`
+	// MemoryBytes has its share of each page that it shares, so it can be summed.
+	MemoryBytes int64   `json:"memory-bytes"`
+	CPUSeconds  float64 `json:"cpu-seconds"`
+	// Args may hold secrets, so only admins get them.
+	Args []string `json:"args,omitempty"`
+}
+
+// Processes lists the processes of the named services or, with no names, of all
+// services and then the strays.
+func (c *Client) Processes(ctx context.Context, services ...string) ([]ProcessInfo, error) {
+	processes, err := get[[]ProcessInfo](ctx, c, "/v1/processes", query{}.with("services", services...))
+	return processes, needs("listing processes", err)
+}
+
+// SystemInfo describes the daemon.
+type SystemInfo struct {
+	// BootID changes when the daemon restarts.
+	BootID       string `json:"boot-id"`
+	HTTPAddress  string `json:"http-address,omitempty"`
+	HTTPSAddress string `json:"https-address,omitempty"`
+	Version      string `json:"version"`
+}
+
+// SystemInfo returns the daemon's version and addresses.
+func (c *Client) SystemInfo(ctx context.Context) (SystemInfo, error) {
+	return get[SystemInfo](ctx, c, "/v1/system-info", nil)
+}
+
+// Metrics returns the daemon's metrics, in Prometheus's text format.
+func (c *Client) Metrics(ctx context.Context) ([]byte, error) {
+	resp, err := c.stream(c.newRequest(ctx, http.MethodGet, "/v1/metrics", nil, nil))
+	if err != nil {
+		return nil, err
+	}
+	defer resp.Body.Close()
+	text, err := io.ReadAll(resp.Body)
+	if err != nil {
+		return nil, connectionError(ctx, err)
+	}
+	return text, nil
 }

@@ -73,12 +73,8 @@ func (c *Client) Pull(ctx context.Context, path string, target io.Writer) error 
 		}
 		switch part.Name {
 		case PartResponse:
-			data, err := io.ReadAll(form)
-			if err != nil {
-				return connectionError(ctx, err)
-			}
 			var results []FileResult
-			if _, err := c.decode(resp.StatusCode, data, &results); err != nil {
+			if _, err := c.decode(ctx, resp.StatusCode, form, &results); err != nil {
 				return err
 			}
 			return soleResult(results)
