@@ -15,40 +15,32 @@ import (
 )
 
 func (a *api) changes(r *request) error {
-	switch which := cmp.Or(client.ChangeSelector(r.query.Get("select")), client.ChangesInProgress); which {
-	case client.ChangesInProgress, client.ChangesReady, client.ChangesAll:
-		changes := a.State.Changes(which, r.query.Get("for"))
-		size := sizeOf(changes)
-		for _, change := range changes {
-			size += sizeOf(change.Tasks)
+	which, err := r.choice("select", "in-progress", "ready", "all")
+	if err != nil {
+		return err
+	}
+	changes := a.State.Changes(cmp.Or(client.ChangeSelector(which), client.ChangesInProgress), r.query.Get("for"))
+	size := sizeOf(changes)
+	for _, change := range changes {
+		size += sizeOf(change.Tasks)
+	}
+	return syncEach(r, slices.Values(changes), size)
+}
+
+// onChange gives a handler the change that its path names.
+func (a *api) onChange(handle func(*request, *state.Change) error) func(*request) error {
+	return func(r *request) error {
+		id := mux.Vars(r.Request)["id"]
+		if change := a.State.Change(id); change != nil {
+			return handle(r, change)
 		}
-		return syncEach(r, slices.Values(changes), size)
-	default:
-		return badRequest("select must be in-progress, ready or all, not %q", which)
+		return errorf(http.StatusNotFound, "cannot find change with id %q", id)
 	}
 }
 
-func (a *api) findChange(r *request) (*state.Change, error) {
-	id := mux.Vars(r.Request)["id"]
-	if change := a.State.Change(id); change != nil {
-		return change, nil
-	}
-	return nil, errorf(http.StatusNotFound, "cannot find change with id %q", id)
-}
+func showChange(r *request, change *state.Change) error { return r.sync(change.Info()) }
 
-func (a *api) change(r *request) error {
-	change, err := a.findChange(r)
-	if err != nil {
-		return err
-	}
-	return r.sync(change.Info())
-}
-
-func (a *api) waitChange(r *request) error {
-	change, err := a.findChange(r)
-	if err != nil {
-		return err
-	}
+func waitChange(r *request, change *state.Change) error {
 	var cause error
 	if err := r.poll(math.MaxInt64, func(ctx context.Context) { _, cause = change.Wait(ctx) }); err != nil {
 		return err
@@ -63,13 +55,9 @@ func (a *api) waitChange(r *request) error {
 	}
 }
 
-func (a *api) abortChange(r *request) error {
-	change, err := a.findChange(r)
-	if err != nil {
-		return err
-	}
+func abortChange(r *request, change *state.Change) error {
 	var body client.ChangeRequest
-	if err := r.decode(&body); err != nil {
+	if err := r.decode(maxBody, &body); err != nil {
 		return err
 	}
 	if body.Action != client.ChangeActionAbort {

@@ -6,14 +6,26 @@ import (
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/overlord/checkstate"
+	"github.com/pebble/pebble/internals/plan"
 )
 
+func (a *api) health(r *request) error {
+	level, err := r.choice("level", "alive", "ready")
+	switch {
+	case err != nil:
+		return err
+	case !a.Healthy(plan.Level(level), r.list("names")):
+		return r.reply(r.envelope(client.ReplySync, http.StatusBadGateway, client.Health{}))
+	}
+	return r.sync(client.Health{Healthy: true})
+}
+
 func (a *api) checks(r *request) error {
-	level, err := r.level()
+	level, err := r.choice("level", "alive", "ready")
 	if err != nil {
 		return err
 	}
-	infos := []client.CheckInfo{}
+	var infos []client.CheckInfo
 	for _, info := range a.Checks.Checks(r.list("names")) {
 		if level == "" || info.Level == client.CheckLevel(level) {
 			infos = append(infos, info.CheckInfo)
@@ -22,11 +34,7 @@ func (a *api) checks(r *request) error {
 	return syncList(r, infos)
 }
 
-func (a *api) changeChecks(r *request) error {
-	var body client.ChecksRequest
-	if err := r.decode(&body); err != nil {
-		return err
-	}
+func (a *api) changeChecks(r *request, body client.ChecksRequest) error {
 	toggle := a.Checks.Start
 	switch {
 	case body.Action == client.CheckActionStop:
@@ -49,11 +57,7 @@ func (a *api) changeChecks(r *request) error {
 	return r.sync(client.ChecksResult{Changed: changed})
 }
 
-func (a *api) refreshCheck(r *request) error {
-	var body client.RefreshRequest
-	if err := r.decode(&body); err != nil {
-		return err
-	}
+func (a *api) refreshCheck(r *request, body client.RefreshRequest) error {
 	if body.Name == "" {
 		return badRequest("cannot refresh a check: no check is named")
 	}

@@ -12,35 +12,23 @@ import (
 	"github.com/pebble/pebble/internals/overlord/cmdstate"
 )
 
-func (a *api) exec(r *request) error {
-	var body client.ExecRequest
-	if err := r.decode(&body); err != nil {
-		return err
-	}
-	defaults, err := a.serviceContext(body.ServiceContext)
-	if err != nil {
-		return err
+func (a *api) exec(r *request, body client.ExecRequest) error {
+	var defaults cmdstate.Defaults // what a service, running or not, lends to the command
+	if body.ServiceContext != "" {
+		config, err := a.Services.Context(body.ServiceContext)
+		if err != nil {
+			return refuse(err)
+		}
+		defaults = cmdstate.Defaults{Env: config.Environment, Account: config.Account, WorkingDir: config.WorkingDir}
 	}
 	changeID, result, err := a.Commands.Exec(body, defaults)
 	if errors.Is(err, cmdstate.ErrStopped) {
 		return err
 	} else if err != nil {
-		return badRequest("%v", err)
+		return refuse(err)
 	}
 	r.audit("authz_admin", "exec", fmt.Sprintf("Executing command %q", body.Command[0]))
 	return r.async(changeID, result)
-}
-
-// serviceContext returns what a service, running or not, lends to a command.
-func (a *api) serviceContext(service string) (cmdstate.Defaults, error) {
-	if service == "" {
-		return cmdstate.Defaults{}, nil
-	}
-	config, err := a.Services.Context(service)
-	if err != nil {
-		return cmdstate.Defaults{}, badRequest("%v", err)
-	}
-	return cmdstate.Defaults{Env: config.Environment, Account: config.Account, WorkingDir: config.WorkingDir}, nil
 }
 
 func (a *api) taskWebsocket(r *request) error {
@@ -64,7 +52,7 @@ func (a *api) taskWebsocket(r *request) error {
 	case errors.Is(err, cmdstate.ErrNotFound):
 		return errorf(http.StatusNotFound, "%v", err)
 	case errors.Is(err, cmdstate.ErrNotExec), handshake != nil:
-		return badRequest("%v", err)
+		return refuse(err)
 	}
 	return err
 }

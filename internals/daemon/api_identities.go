@@ -15,36 +15,23 @@ const maxPairingBody = 4 << 10
 
 func (a *api) identities(r *request) error { return r.sync(a.Identities.List()) }
 
-func (a *api) changeIdentities(r *request) error {
-	var body client.IdentitiesRequest
-	if err := r.decode(&body); err != nil {
-		return err
-	}
-	events, err := a.Identities.Apply(body)
-	return r.identitiesChanged(events, err)
+func (a *api) changeIdentities(r *request, body client.IdentitiesRequest) error {
+	return r.identitiesChanged(a.Identities.Apply(body))
 }
 
-func (a *api) openPairing(r *request) error {
-	var body client.OpenPairingRequest
-	if err := r.decode(&body); err != nil {
-		return err
-	}
+func (a *api) openPairing(r *request, body client.OpenPairingRequest) error {
 	if a.tls == nil {
 		return badRequest("cannot open a pairing window: the daemon runs without --https")
 	}
 	until, err := a.Identities.OpenPairing(a.Plans.Plan().Pairing.Mode, time.Duration(body.Duration))
 	if err != nil {
-		return badRequest("%v", err)
+		return refuse(err)
 	}
 	r.audit("authz_admin", "open_pairing", "Opening a pairing window until "+until.Format(time.RFC3339))
 	return r.sync(client.PairingWindow{Until: until, Fingerprint: a.tls.Fingerprint()})
 }
 
-func (a *api) pair(r *request) error {
-	var body client.PairingRequest
-	if err := r.decodeUpTo(maxPairingBody, &body); err != nil {
-		return err
-	}
+func (a *api) pair(r *request, body client.PairingRequest) error {
 	if body.Action != client.PairingActionPair {
 		return badRequest("invalid action %q", body.Action)
 	}
@@ -61,7 +48,7 @@ func (r *request) identitiesChanged(events []identstate.Event, err error) error 
 	if errors.Is(err, identstate.ErrNotSaved) {
 		return err
 	} else if err != nil {
-		return badRequest("%v", err)
+		return refuse(err)
 	}
 	for _, event := range events {
 		r.audit(string(event.Kind), event.Detail(), fmt.Sprintf("Changing identity %q", event.Name))

@@ -31,11 +31,7 @@ func (a *api) layers(r *request) error {
 	return r.sync(infos)
 }
 
-func (a *api) changeLayers(r *request) (err error) {
-	var body client.LayersRequest
-	if err := r.decodeUpTo(maxLayerBody, &body); err != nil {
-		return err
-	}
+func (a *api) changeLayers(r *request, body client.LayersRequest) (err error) {
 	var update planstate.Update
 	switch body.Action {
 	case client.LayerActionAdd:
@@ -61,7 +57,7 @@ func (a *api) changeLayers(r *request) (err error) {
 	if err := a.Plans.Apply(update); errors.As(err, new(planstate.SaveError)) {
 		return err
 	} else if err != nil {
-		return badRequest("%v", err)
+		return refuse(err)
 	}
 	return r.sync(true)
 }
@@ -75,11 +71,7 @@ func adding(layer client.Layer) (planstate.Update, error) {
 	return planstate.Update{Add: parsed, Placement: plan.Placement{Combine: layer.Combine, Inner: layer.Inner}}, nil
 }
 
-func (a *api) preview(r *request) (err error) {
-	var body client.PreviewRequest
-	if err := r.decodeUpTo(maxLayerBody, &body); err != nil {
-		return err
-	}
+func (a *api) preview(r *request, body client.PreviewRequest) (err error) {
 	var update planstate.Update
 	if body.YAML != "" || body.Label != "" {
 		body.Label = cmp.Or(body.Label, "(preview)")
@@ -91,11 +83,11 @@ func (a *api) preview(r *request) (err error) {
 	update.Revert = body.Revert
 	p, err := a.Plans.Try(update)
 	if err != nil {
-		return badRequest("%v", err)
+		return refuse(err)
 	}
 	steps, err := a.Services.Preview(p)
 	if err != nil {
-		return badRequest("%v", err)
+		return refuse(err)
 	}
 	return r.sync(client.Preview{Services: steps})
 }

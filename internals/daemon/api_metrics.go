@@ -17,37 +17,33 @@ func (a *api) metrics(r *request) error {
 	checks := a.Checks.Checks(nil)
 	var e exposition
 
-	perService := func(name string, kind metricKind, help string, value func(supervise.Info) int) {
+	var names []string
+	for _, s := range services {
+		names = append(names, s.Name)
+	}
+	perService := func(name string, kind metricKind, help string, value func(supervise.Info) float64) {
 		e.family(name, kind, help)
 		for _, s := range services {
 			e.sample(value(s), label("service", s.Name))
 		}
 	}
 	perService("pebble_service_active", gauge, "1 while the service is active.",
-		func(s supervise.Info) int { return oneIf(s.Current == client.ServiceActive) })
+		func(s supervise.Info) float64 { return oneIf(s.Current == client.ServiceActive) })
 	perService("pebble_service_start_count", counter, "Processes spawned, restarts included.",
-		func(s supervise.Info) int { return int(s.Starts) })
+		func(s supervise.Info) float64 { return float64(s.Starts) })
 	perService("pebble_service_stale", gauge, "1 while the service runs an old config.",
-		func(s supervise.Info) int { return oneIf(s.Stale) })
+		func(s supervise.Info) float64 { return oneIf(s.Stale) })
 	e.family("pebble_service_restart_count", counter, "Starts after the first, by cause.")
 	for _, s := range services {
 		for cause, count := range s.RestartsBy {
-			e.sample(count, label("service", s.Name), label("cause", supervise.CauseClass(cause).String()))
+			e.sample(float64(count), label("service", s.Name), label("cause", supervise.CauseClass(cause).String()))
 		}
-	}
-	names := make([]string, len(services))
-	for i, s := range services {
-		names[i] = s.Name
 	}
 	if totals := a.Processes.Totals(names); totals != nil {
-		e.family("pebble_service_memory_bytes", gauge, "Memory of the service's processes, with shared pages counted once.")
-		for _, name := range names {
-			e.measure(float64(totals[name].MemoryBytes), label("service", name))
-		}
-		e.family("pebble_service_cpu_seconds_total", counter, "CPU time of the service's processes.")
-		for _, name := range names {
-			e.measure(totals[name].CPUSeconds, label("service", name))
-		}
+		perService("pebble_service_memory_bytes", gauge, "Memory of the service's processes, with shared pages counted once.",
+			func(s supervise.Info) float64 { return float64(totals[s.Name].MemoryBytes) })
+		perService("pebble_service_cpu_seconds_total", counter, "CPU time of the service's processes.",
+			func(s supervise.Info) float64 { return totals[s.Name].CPUSeconds })
 	}
 	e.family("pebble_status", gauge, "1 for the daemon's status, and 0 for the others.")
 	status := a.Status().Status
@@ -64,7 +60,7 @@ func (a *api) metrics(r *request) error {
 	perCheck := func(name string, kind metricKind, help string, value func(checkstate.Info) int) {
 		e.family(name, kind, help)
 		for _, c := range checks {
-			e.sample(value(c), label("check", c.Name))
+			e.sample(float64(value(c)), label("check", c.Name))
 		}
 	}
 	perCheck("pebble_check_success_count", counter, "Probes that passed since the check was defined.",
@@ -97,9 +93,7 @@ func (e *exposition) family(name string, kind metricKind, help string) {
 	e.name, e.header = name, fmt.Sprintf("# HELP %s %s\n# TYPE %[1]s %[3]s\n", name, help, kind)
 }
 
-func (e *exposition) sample(value int, labels ...string) { e.measure(float64(value), labels...) }
-
-func (e *exposition) measure(value float64, labels ...string) {
+func (e *exposition) sample(value float64, labels ...string) {
 	e.text = fmt.Appendf(e.text, "%s%s{%s} %s\n", e.header, e.name, strings.Join(labels, ","), strconv.FormatFloat(value, 'f', -1, 64))
 	e.header = ""
 }
@@ -110,7 +104,7 @@ func label(name, value string) string {
 	return name + `="` + labelEscaper.Replace(strings.ToValidUTF8(value, "\ufffd")) + `"`
 }
 
-func oneIf(condition bool) int {
+func oneIf(condition bool) float64 {
 	if condition {
 		return 1
 	}

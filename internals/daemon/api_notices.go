@@ -110,7 +110,7 @@ func (a *api) addNotice(r *request) error {
 		client.NoticeRequest
 		Text json.RawMessage `json:"data"` // its limit is on the text as sent
 	}
-	if err := r.decodeUpTo(maxNoticeBody, &body); err != nil {
+	if err := r.decode(maxNoticeBody, &body); err != nil {
 		return err
 	}
 	switch {
@@ -125,29 +125,23 @@ func (a *api) addNotice(r *request) error {
 	case len(body.Text) > maxNoticeData:
 		return badRequest("the data is larger than the limit of %d bytes", maxNoticeData)
 	}
-	id, err := a.postNotice(r, body.Text, state.Occurrence{UserID: uid, Type: body.Type, Key: body.Key, RepeatAfter: time.Duration(body.RepeatAfter)})
+	occurrence := state.Occurrence{UserID: uid, Type: body.Type, Key: body.Key, RepeatAfter: time.Duration(body.RepeatAfter)}
+	var id string
+	// The data is decoded only at the head of the queue for the disk, as a map
+	// can be ten times the size of its text.
+	err = r.through(a.posting, func() (err error) {
+		if len(body.Text) > 0 && json.Unmarshal(body.Text, &occurrence.Data) != nil {
+			return badRequest("the data must map strings to strings")
+		}
+		if id, err = a.State.Post(occurrence); err != nil {
+			return fmt.Errorf("cannot save the notice: %w", err)
+		}
+		return nil
+	})
 	if err != nil {
 		return err
 	}
 	return r.sync(client.NoticeResult{ID: id})
-}
-
-// postNotice decodes the data only at the head of the queue for the disk, as a
-// map can be ten times the size of its text.
-func (a *api) postNotice(r *request, data json.RawMessage, o state.Occurrence) (id string, err error) {
-	if !r.conn.admin.Load() {
-		if err := r.enter(a.posting); err != nil {
-			return "", err
-		}
-		defer a.posting.leave()
-	}
-	if len(data) > 0 && json.Unmarshal(data, &o.Data) != nil {
-		return "", badRequest("the data must map strings to strings")
-	}
-	if id, err = a.State.Post(o); err != nil {
-		return "", fmt.Errorf("cannot save the notice: %w", err)
-	}
-	return id, nil
 }
 
 // isNoticeKey accepts two or more words joined by dots, then one or more after

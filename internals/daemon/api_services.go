@@ -20,18 +20,14 @@ func (a *api) services(r *request) error {
 	return syncList(r, infos)
 }
 
-func (a *api) changeServices(r *request) error {
-	var body client.ServicesRequest
-	if err := r.decode(&body); err != nil {
-		return err
-	}
+func (a *api) changeServices(r *request, body client.ServicesRequest) error {
 	takesNone := body.Action == client.ServiceActionAutostart || body.Action == client.ServiceActionReplan
 	if takesNone && len(body.Services) > 0 {
 		return badRequest("%s takes no service names", body.Action)
 	}
 	change, err := a.RequestServices(body.Action, body.Services)
 	if err != nil {
-		refusal := badRequest("%v", err)
+		refusal := refuse(err)
 		if errors.Is(err, supervise.ErrNoDefaultServices) {
 			refusal.Kind = client.ErrorKindNoDefaultServices
 		}
@@ -40,11 +36,7 @@ func (a *api) changeServices(r *request) error {
 	return r.async(change.ID(), nil)
 }
 
-func (a *api) signal(r *request) error {
-	var body client.SignalRequest
-	if err := r.decode(&body); err != nil {
-		return err
-	}
+func (a *api) signal(r *request, body client.SignalRequest) error {
 	if len(body.Services) == 0 {
 		return badRequest("cannot send signal: no service is named")
 	}
@@ -52,4 +44,20 @@ func (a *api) signal(r *request) error {
 		return err
 	}
 	return r.sync(true)
+}
+
+func (a *api) systemInfo(r *request) error { return r.sync(a.info) }
+
+func (a *api) status(r *request) error  { return r.sync(a.Status()) }
+func (a *api) history(r *request) error { return syncList(r, a.State.History(r.list("services"))) }
+func (a *api) ports(r *request) error {
+	return syncList(r, a.Ports.List(a.Plans.Plan(), r.list("services")))
+}
+
+func (a *api) processes(r *request) error {
+	processes, err := a.Processes.List(r.list("services"), r.caller.level == identstate.Admin)
+	if err != nil {
+		return err
+	}
+	return syncList(r, processes)
 }

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // What non-admins can make the daemon hold. The manual states each.
@@ -175,4 +177,15 @@ func (c *conn) leave(limiters ...*connLimiter) {
 func (c *conn) drop() {
 	c.cancel()
 	c.Close()
+}
+
+func peerUID(conn *net.UnixConn) (uid *uint32) {
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			if cred, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
+				uid = &cred.Uid
+			}
+		})
+	}
+	return uid
 }

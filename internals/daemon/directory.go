@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -59,14 +60,11 @@ func claimDirectory(opts Options) (*os.File, error) {
 }
 
 func isDirectory(path string) bool {
-	if path == "" {
-		return false
-	}
 	info, err := os.Stat(path)
 	return err == nil && info.IsDir()
 }
 
-// lock takes any other error than contention for a file system without locks.
+// lock fails only if another daemon has the lock. Other errors mean a file system without locks.
 func lock(dir *os.File, socket string) error {
 	locked := func() bool { return errors.Is(unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) }
 	switch {
@@ -144,3 +142,39 @@ func copyFile(source, target string, mode fs.FileMode) error {
 	_, err = io.Copy(out, in)
 	return errors.Join(err, out.Chmod(mode), out.Close())
 }
+
+// listenUnix replaces a stale socket, but not one that answers. Anyone may
+// connect: each request is judged by its caller.
+func listenUnix(path string) (net.Listener, error) {
+	if len(path) >= len(unix.RawSockaddrUnix{}.Path) {
+		return nil, fmt.Errorf("socket path %q is longer than the system's limit of 107 bytes", path)
+	}
+	listener, err := net.Listen("unix", path)
+	if errors.Is(err, unix.EADDRINUSE) {
+		if staysTaken(func() bool { return answers(path) }) {
+			return nil, socketInUse(path)
+		}
+		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+		listener, err = net.Listen("unix", path)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Chmod(path, 0o666); err != nil {
+		listener.Close()
+		return nil, err
+	}
+	return listener, nil
+}
+
+func answers(socket string) bool {
+	conn, err := net.DialTimeout("unix", socket, time.Second)
+	if err == nil {
+		conn.Close()
+	}
+	return err == nil || errors.Is(err, unix.EAGAIN) // which is a listener with a full backlog
+}
+
+func socketInUse(socket string) error { return fmt.Errorf("socket %q already in use", socket) }

@@ -23,12 +23,12 @@ var bodyReaders = []struct {
 	handle func(*api, *request) error
 	seed   string
 }{
-	{(*api).changeServices, `{"action":"restart","services":["web"]}`},
-	{(*api).changeServices, `{"action":"replan"}`},
-	{(*api).changeChecks, `{"action":"stop","checks":["up"]}`},
-	{(*api).refreshCheck, `{"name":"up"}`},
+	{withBody((*api).changeServices), `{"action":"restart","services":["web"]}`},
+	{withBody((*api).changeServices), `{"action":"replan"}`},
+	{withBody((*api).changeChecks), `{"action":"stop","checks":["up"]}`},
+	{withBody((*api).refreshCheck), `{"name":"up"}`},
 	{(*api).addNotice, `{"action":"add","type":"custom","key":"example.com/a","repeat-after":"1h","data":{"a":"b"}}`},
-	{(*api).changeIdentities, `{"action":"replace","identities":{"a":{"access":"read","local":{"user-id":1}},"b":null}}`},
+	{withBody((*api).changeIdentities), `{"action":"replace","identities":{"a":{"access":"read","local":{"user-id":1}},"b":null}}`},
 	{tryLayer, `{"action":"add","label":"a","combine":true,"format":"yaml","layer":"services: {a: {override: replace, command: b}}"}`},
 	{decodeOnly[client.SignalRequest], `{"signal":"SIGHUP","services":["web"]}`},
 	{decodeOnly[client.PreviewRequest], `{"label":"a","layer":"{}","reread":true}`},
@@ -38,9 +38,15 @@ var bodyReaders = []struct {
 	{decodeOnly[client.FilesRequest], `{"action":"make-dirs","dirs":[{"path":"/a","permissions":"755","user":"a"}]}`},
 }
 
+func withBody[Body any](handle func(*api, *request, Body) error) func(*api, *request) error {
+	return func(a *api, r *request) error {
+		return takes(maxBody, func(r *request, body Body) error { return handle(a, r, body) })(r)
+	}
+}
+
 func decodeOnly[Body any](_ *api, r *request) error {
 	var body Body
-	if err := r.decode(&body); err != nil {
+	if err := r.decode(maxBody, &body); err != nil {
 		return err
 	}
 	return r.sync(body)
@@ -49,7 +55,7 @@ func decodeOnly[Body any](_ *api, r *request) error {
 // tryLayer makes the plan that an add would, and does not adopt it.
 func tryLayer(a *api, r *request) error {
 	var body client.LayersRequest
-	if err := r.decodeUpTo(maxLayerBody, &body); err != nil {
+	if err := r.decode(maxLayerBody, &body); err != nil {
 		return err
 	}
 	update, err := adding(body.Layer)

@@ -18,47 +18,9 @@ import (
 // replyPiece is how much of a long list is encoded before it is sent.
 const replyPiece = 32 << 10
 
-// takeTurn waits until a non-admin's reply may be built. Its size is known only
-// afterwards, so few are built at once. The turn lasts until hold or endTurn.
-func (r *request) takeTurn() error {
-	if r.conn.admin.Load() {
-		return nil
-	}
-	err := r.enter(r.api.building)
-	r.hasTurn = err == nil
-	return err
-}
-
-func (r *request) endTurn() {
-	if r.hasTurn {
-		r.hasTurn = false
-		r.api.building.leave()
-	}
-}
-
-func (r *request) enter(g gate) error {
-	ctx := r.conn.kept
-	if r.ProtoMajor > 1 {
-		ctx = r.Context() // a stream can be dropped alone
-	}
-	if g.enter(ctx) != nil {
-		return errorf(http.StatusServiceUnavailable, "the connection was dropped to make room for others")
-	}
-	return nil
-}
-
-// hold accounts for the memory that a reply keeps while the client reads it.
-func (r *request) hold(size int) {
-	if r.hasTurn && size > lightWeight {
-		r.conn.server.heavy.awaitRoom(r.conn.kept, r.conn, size, replyGrace)
-	}
-	r.conn.weighRequest(r.Request, r.head+size)
-	r.endTurn()
-}
-
 // sync replies with a result.
 func (r *request) sync(result any) error {
-	return r.reply(client.Envelope[any]{Type: client.ReplySync, StatusCode: http.StatusOK, Result: result})
+	return r.reply(r.envelope(client.ReplySync, http.StatusOK, result))
 }
 
 // async replies with the change that the request began.
@@ -66,7 +28,9 @@ func (r *request) async(changeID string, result any) error {
 	if result == nil {
 		result = json.RawMessage("null") // unlike a sync reply, it always has the key
 	}
-	return r.reply(client.Envelope[any]{Type: client.ReplyAsync, StatusCode: http.StatusAccepted, Change: changeID, Result: result})
+	envelope := r.envelope(client.ReplyAsync, http.StatusAccepted, result)
+	envelope.Change = changeID
+	return r.reply(envelope)
 }
 
 // fail replies with an error. One that carries no status is our own fault.
@@ -78,7 +42,7 @@ func (r *request) fail(err error) {
 		r.w.Header().Set("Connection", "close")
 		_ = control.EnableFullDuplex()
 	}
-	_ = r.reply(client.Envelope[any]{Type: client.ReplyError, StatusCode: failure.StatusCode, Result: failure})
+	_ = r.reply(r.envelope(client.ReplyError, failure.StatusCode, failure))
 	if r.oversize {
 		// Most clients send all before they read, and would see only a broken pipe.
 		_ = errors.Join(control.Flush(), control.SetReadDeadline(time.Now().Add(discardTimeout)))
@@ -88,12 +52,12 @@ func (r *request) fail(err error) {
 
 // reply returns an error only if it has sent nothing.
 func (r *request) reply(envelope client.Envelope[any]) error {
-	return newEncoder(jsonBody{r, envelope.StatusCode}).Encode(r.complete(envelope))
+	return newEncoder(jsonBody{r, envelope.StatusCode}).Encode(envelope)
 }
 
-func (r *request) complete(envelope client.Envelope[any]) client.Envelope[any] {
-	envelope.Status = http.StatusText(envelope.StatusCode)
-	if envelope.Type != client.ReplyError {
+func (r *request) envelope(kind client.ReplyType, status int, result any) client.Envelope[any] {
+	envelope := client.Envelope[any]{Type: kind, StatusCode: status, Status: http.StatusText(status), Result: result}
+	if kind != client.ReplyError {
 		envelope.LatestWarning = r.api.State.LatestWarning()
 	}
 	return envelope
@@ -142,7 +106,7 @@ func syncList[T any](r *request, items []T) error {
 func syncEach[T any](r *request, items iter.Seq[T], size int) error {
 	var piece bytes.Buffer
 	encoder := newEncoder(&piece)
-	if err := encoder.Encode(r.complete(client.Envelope[any]{Type: client.ReplySync, StatusCode: http.StatusOK, Result: []T{}})); err != nil {
+	if err := encoder.Encode(r.envelope(client.ReplySync, http.StatusOK, []T{})); err != nil {
 		return err
 	}
 	inside := bytes.IndexByte(piece.Bytes(), ']')
@@ -152,7 +116,8 @@ func syncEach[T any](r *request, items iter.Seq[T], size int) error {
 	for item := range items {
 		piece.WriteString(separator)
 		separator = ","
-		err := r.encode(encoder, item)
+		// One item can take megabytes, so few are encoded at once.
+		err := r.through(r.api.encoding, func() error { return encoder.Encode(item) })
 		if err != nil && !begun {
 			return err
 		} else if err != nil {
@@ -179,15 +144,4 @@ func syncEach[T any](r *request, items iter.Seq[T], size int) error {
 		r.send(http.StatusOK, "application/json", piece.Bytes())
 	}
 	return nil
-}
-
-// encode lets few non-admins encode at once, as one item can take megabytes.
-func (r *request) encode(encoder *json.Encoder, item any) error {
-	if !r.conn.admin.Load() {
-		if err := r.enter(r.api.encoding); err != nil {
-			return err
-		}
-		defer r.api.encoding.leave()
-	}
-	return encoder.Encode(item)
 }

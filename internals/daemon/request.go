@@ -7,11 +7,13 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/logger"
+	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/textfile"
 )
 
@@ -59,10 +61,19 @@ func (r *request) end() {
 	}
 }
 
-// decode reads a JSON body into v.
-func (r *request) decode(v any) error { return r.decodeUpTo(maxBody, v) }
+// takes gives a handler its JSON body, of at most limit bytes.
+func takes[Body any](limit int64, handle func(*request, Body) error) func(*request) error {
+	return func(r *request) error {
+		var body Body
+		if err := r.decode(limit, &body); err != nil {
+			return err
+		}
+		return handle(r, body)
+	}
+}
 
-func (r *request) decodeUpTo(limit int64, v any) error {
+// decode reads a JSON body into v.
+func (r *request) decode(limit int64, v any) error {
 	var body []byte
 	var err error
 	if r.ContentLength <= limit {
@@ -98,14 +109,19 @@ func (r *request) list(name string) (items []string) {
 	return items
 }
 
+// choice reads a parameter that is one of a few words, or absent.
+func (r *request) choice(name string, words ...string) (string, error) {
+	value := r.query.Get(name)
+	if value != "" && !slices.Contains(words, value) {
+		return "", badRequest("%s must be %s, not %q", name, phrase.Join(words, "or"), value)
+	}
+	return value, nil
+}
+
 // flag reads a parameter that is "true", "false" or absent.
 func (r *request) flag(name string) (bool, error) {
-	switch value := r.query.Get(name); value {
-	case "true", "false", "":
-		return value == "true", nil
-	default:
-		return false, badRequest("%s must be true or false, not %q", name, value)
-	}
+	value, err := r.choice(name, "true", "false")
+	return value == "true", err
 }
 
 // poll calls wait with the context of a long poll, which ends with the "timeout"
@@ -141,3 +157,6 @@ func errorf(status int, format string, args ...any) *client.Error {
 func badRequest(format string, args ...any) *client.Error {
 	return errorf(http.StatusBadRequest, format, args...)
 }
+
+// refuse blames the request for err.
+func refuse(err error) *client.Error { return badRequest("%v", err) }

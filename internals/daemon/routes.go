@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -20,63 +21,65 @@ type route struct {
 	method string
 	path   string
 	access access
-	handle func(*api, *request) error
+	handle func(*request) error
 }
 
 const get, post = http.MethodGet, http.MethodPost
 
-var routes = []route{
-	{get, "/v1/health", anyone, (*api).health},
-	{get, "/v1/system-info", anyone, (*api).systemInfo},
-	{get, "/v1/metrics", scraper, (*api).metrics},
-	{get, "/v1/status", reader, (*api).status},
-	{get, "/v1/history", reader, (*api).history},
-	{get, "/v1/ports", reader, (*api).ports},
-	{get, "/v1/processes", reader, (*api).processes},
-	{get, "/v1/logs", reader, (*api).logs},
+// routes keeps those of one path together.
+func (a *api) routes() []route {
+	return []route{
+		{get, "/v1/health", anyone, a.health},
+		{get, "/v1/system-info", anyone, a.systemInfo},
+		{get, "/v1/metrics", scraper, a.metrics},
+		{get, "/v1/status", reader, a.status},
+		{get, "/v1/history", reader, a.history},
+		{get, "/v1/ports", reader, a.ports},
+		{get, "/v1/processes", reader, a.processes},
+		{get, "/v1/logs", reader, a.logs},
 
-	{get, "/v1/services", reader, (*api).services},
-	{post, "/v1/services", admin, (*api).changeServices},
-	{post, "/v1/signals", admin, (*api).signal},
+		{get, "/v1/services", reader, a.services},
+		{post, "/v1/services", admin, takes(maxBody, a.changeServices)},
+		{post, "/v1/signals", admin, takes(maxBody, a.signal)},
 
-	{get, "/v1/plan", admin, (*api).plan},
-	{get, "/v1/layers", admin, (*api).layers},
-	{post, "/v1/layers", admin, (*api).changeLayers},
-	{post, "/v1/preview", admin, (*api).preview},
+		{get, "/v1/plan", admin, a.plan},
+		{get, "/v1/layers", admin, a.layers},
+		{post, "/v1/layers", admin, takes(maxLayerBody, a.changeLayers)},
+		{post, "/v1/preview", admin, takes(maxLayerBody, a.preview)},
 
-	{get, "/v1/checks", reader, (*api).checks},
-	{post, "/v1/checks", admin, (*api).changeChecks},
-	{post, "/v1/checks/refresh", admin, (*api).refreshCheck},
+		{get, "/v1/checks", reader, a.checks},
+		{post, "/v1/checks", admin, takes(maxBody, a.changeChecks)},
+		{post, "/v1/checks/refresh", admin, takes(maxBody, a.refreshCheck)},
 
-	{get, "/v1/changes", reader, (*api).changes},
-	{get, "/v1/changes/{id}", reader, (*api).change},
-	{post, "/v1/changes/{id}", admin, (*api).abortChange},
-	{get, "/v1/changes/{id}/wait", reader, (*api).waitChange},
+		{get, "/v1/changes", reader, a.changes},
+		{get, "/v1/changes/{id}", reader, a.onChange(showChange)},
+		{post, "/v1/changes/{id}", admin, a.onChange(abortChange)},
+		{get, "/v1/changes/{id}/wait", reader, a.onChange(waitChange)},
 
-	{get, "/v1/notices", reader, (*api).notices},
-	{post, "/v1/notices", reader, (*api).addNotice},
-	{get, "/v1/notices/{id}", reader, (*api).notice},
+		{get, "/v1/notices", reader, a.notices},
+		{post, "/v1/notices", reader, a.addNotice},
+		{get, "/v1/notices/{id}", reader, a.notice},
 
-	{get, "/v1/files", admin, (*api).files},
-	{post, "/v1/files", admin, (*api).changeFiles},
-	{post, "/v1/exec", admin, (*api).exec},
-	{get, "/v1/tasks/{id}/websocket/{name}", admin, (*api).taskWebsocket},
+		{get, "/v1/files", admin, a.files},
+		{post, "/v1/files", admin, a.changeFiles},
+		{post, "/v1/exec", admin, takes(maxBody, a.exec)},
+		{get, "/v1/tasks/{id}/websocket/{name}", admin, a.taskWebsocket},
 
-	{get, "/v1/identities", reader, (*api).identities},
-	{post, "/v1/identities", admin, (*api).changeIdentities},
-	{post, "/v1/pairing", pairingClient, (*api).pair},
-	{post, "/v1/pairing/open", admin, (*api).openPairing},
+		{get, "/v1/identities", reader, a.identities},
+		{post, "/v1/identities", admin, takes(maxBody, a.changeIdentities)},
+		{post, "/v1/pairing", pairingClient, takes(maxPairingBody, a.pair)},
+		{post, "/v1/pairing/open", admin, takes(maxBody, a.openPairing)},
 
-	{get, "/v1/services/{name}", reader, (*api).notImplemented},
-	{post, "/v1/services/{name}", admin, (*api).notImplemented},
+		{get, "/v1/services/{name}", reader, a.notImplemented},
+		{post, "/v1/services/{name}", admin, a.notImplemented},
+	}
 }
 
 // Routes lists every route, as in "GET /v1/changes/{id}". The access rules and
 // docs/openapi.yaml are checked against it.
-func Routes() []string {
-	names := make([]string, len(routes))
-	for i, route := range routes {
-		names[i] = route.method + " " + route.path
+func Routes() (names []string) {
+	for _, route := range new(api).routes() {
+		names = append(names, route.method+" "+route.path)
 	}
 	return names
 }
@@ -90,21 +93,15 @@ type api struct {
 	outer *outer            // nil without a takeover
 	// serving ends at shutdown, and with it every long poll.
 	serving context.Context
-	gates
-}
-
-// gates stand before work that takes memory, or that waits and cannot be interrupted.
-type gates struct{ building, encoding, posting, hashing gate }
-
-func newGates() gates {
-	return gates{building: make(gate, 2), encoding: make(gate, 2), posting: make(gate, 1), hashing: make(gate, 4)}
+	// The gates stand before work that takes memory, or that waits and cannot be interrupted.
+	building, encoding, posting, hashing gate
 }
 
 // router checks a request's path, then its method, then its caller.
 func (a *api) router() http.Handler {
 	router := mux.NewRouter().SkipClean(true)
 	router.NotFoundHandler = a.endpoint(nil)
-	for rest := routes; len(rest) > 0; {
+	for rest := a.routes(); len(rest) > 0; {
 		path, n := rest[0].path, 1
 		for n < len(rest) && rest[n].path == path {
 			n++
@@ -130,7 +127,7 @@ func (a *api) endpoint(methods []route) http.Handler {
 			r.fail(err)
 		}
 		logf := a.log.Printf
-		if isPolled(methods, r) {
+		if r.Method == get && len(methods) > 0 && isPolled(methods[0].path) {
 			logf = a.log.Debugf
 		}
 		logf("%s %s %s %d (%s)", r.Method, r.URL.RequestURI(), time.Since(began), r.status, r.conn.transport)
@@ -141,35 +138,28 @@ func (a *api) dispatch(methods []route, r *request) error {
 	if len(methods) == 0 {
 		return errorf(http.StatusNotFound, "invalid API endpoint requested")
 	}
-	for _, route := range methods {
-		if route.method == r.Method {
-			if err := a.authorize(r, route.access); err != nil {
-				return err
-			}
-			if a.outer.owns(r) {
-				return a.outer.pass(r)
-			}
-			if route.method == get && route.access != anyone {
-				if err := r.takeTurn(); err != nil {
-					return err
-				}
-			}
-			return route.handle(a, r)
+	i := slices.IndexFunc(methods, func(route route) bool { return route.method == r.Method })
+	if i < 0 {
+		return errorf(http.StatusMethodNotAllowed, "method %q not allowed", r.Method)
+	}
+	route := methods[i]
+	if err := a.authorize(r, route.access); err != nil {
+		return err
+	}
+	if a.outer.owns(r) {
+		return a.outer.pass(r)
+	}
+	if route.method == get && route.access != anyone {
+		if err := r.takeTurn(); err != nil {
+			return err
 		}
 	}
-	return errorf(http.StatusMethodNotAllowed, "method %q not allowed", r.Method)
+	return route.handle(r)
 }
 
-// isPolled reports whether a request is of a kind that would flood the log.
-func isPolled(methods []route, r *request) bool {
-	if r.Method != get || len(methods) == 0 {
-		return false
-	}
-	switch methods[0].path {
-	case "/v1/health", "/v1/system-info", "/v1/changes/{id}", "/v1/status":
-		return true
-	}
-	return false
+// isPolled reports whether a path is read so often that it would flood the log.
+func isPolled(path string) bool {
+	return slices.Contains([]string{"/v1/health", "/v1/system-info", "/v1/changes/{id}", "/v1/status"}, path)
 }
 
 func (*api) notImplemented(*request) error { return badRequest("not implemented") }

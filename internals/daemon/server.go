@@ -51,9 +51,9 @@ func (s *server) listen(listener net.Listener, via transport, config *tls.Config
 }
 
 func (s *server) serve(handler http.Handler, errorLog *logger.Logger) {
-	files := unix.Rlimit{Cur: unix.RLIM_INFINITY}
-	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files)
-	s.unauthenticated.limit, s.everyone.limit = int(min(maxUnauthenticated, files.Cur/4)), int(min(math.MaxInt32, files.Cur/2))
+	descriptors := unix.Rlimit{Cur: unix.RLIM_INFINITY}
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &descriptors)
+	s.unauthenticated.limit, s.everyone.limit = int(min(maxUnauthenticated, descriptors.Cur/4)), int(min(math.MaxInt32, descriptors.Cur/2))
 	s.nonAdmins.limit, s.heavy.limit = maxNonAdmins, maxWeight
 	s.http.Handler = handler
 	s.http.MaxHeaderBytes, s.http.ReadHeaderTimeout, s.http.IdleTimeout = maxHeaderBytes, headerTimeout, idleTimeout

@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// systemd is the service manager that started the daemon. A nil one does nothing.
+// systemd is the service manager that started the daemon. The zero value does nothing.
 type systemd struct {
 	socket   string
 	watchdog time.Duration
@@ -16,10 +16,10 @@ type systemd struct {
 
 // findSystemd takes its variables out of the environment, or a service would
 // speak to systemd in the daemon's name.
-func findSystemd() *systemd {
-	s := &systemd{socket: os.Getenv("NOTIFY_SOCKET")}
+func findSystemd() systemd {
+	s := systemd{socket: os.Getenv("NOTIFY_SOCKET")}
 	if s.socket == "" {
-		return nil
+		return s
 	}
 	// The watchdog may be meant for a process that started the daemon.
 	pid := os.Getenv("WATCHDOG_PID")
@@ -34,9 +34,9 @@ func findSystemd() *systemd {
 }
 
 // ready reports that the daemon is up, and feeds the watchdog until ctx ends.
-func (s *systemd) ready(ctx context.Context) {
+func (s systemd) ready(ctx context.Context) {
 	s.notify("READY=1")
-	if s == nil || s.watchdog == 0 {
+	if s.watchdog == 0 {
 		return
 	}
 	go func() {
@@ -52,8 +52,8 @@ func (s *systemd) ready(ctx context.Context) {
 }
 
 // notify is best effort: systemd acts on a message that does not come.
-func (s *systemd) notify(message string) {
-	if s == nil {
+func (s systemd) notify(message string) {
+	if s.socket == "" {
 		return
 	}
 	if conn, err := net.Dial("unixgram", s.socket); err == nil {

@@ -3,6 +3,7 @@ package daemon
 import (
 	"container/list"
 	"context"
+	"net/http"
 	"sync"
 	"time"
 )
@@ -82,4 +83,71 @@ func (c *connLimiter) forget(removed *conn) {
 		c.size -= c.byAge.Remove(element).(*member).size
 		delete(c.elements, removed)
 	}
+}
+
+// gate lets a few requests through at once, in order. Unlike a mutex, it keeps
+// no request waiting whose connection was dropped, so its queue is bounded too.
+type gate chan struct{}
+
+func (g gate) enter(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	select {
+	case g <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (g gate) leave() { <-g }
+
+func (r *request) enter(g gate) error {
+	ctx := r.conn.kept
+	if r.ProtoMajor > 1 {
+		ctx = r.Context() // a stream can be dropped alone
+	}
+	if g.enter(ctx) != nil {
+		return errorf(http.StatusServiceUnavailable, "the connection was dropped to make room for others")
+	}
+	return nil
+}
+
+// through does work once a gate lets the request in. An admin's does not wait.
+func (r *request) through(g gate, work func() error) error {
+	if !r.conn.admin.Load() {
+		if err := r.enter(g); err != nil {
+			return err
+		}
+		defer g.leave()
+	}
+	return work()
+}
+
+// takeTurn waits until a non-admin's reply may be built. Its size is known only
+// afterwards, so few are built at once. The turn lasts until hold or endTurn.
+func (r *request) takeTurn() error {
+	if r.conn.admin.Load() {
+		return nil
+	}
+	err := r.enter(r.api.building)
+	r.hasTurn = err == nil
+	return err
+}
+
+func (r *request) endTurn() {
+	if r.hasTurn {
+		r.hasTurn = false
+		r.api.building.leave()
+	}
+}
+
+// hold accounts for the memory that a reply keeps while the client reads it.
+func (r *request) hold(size int) {
+	if r.hasTurn && size > lightWeight {
+		r.conn.server.heavy.awaitRoom(r.conn.kept, r.conn, size, replyGrace)
+	}
+	r.conn.weighRequest(r.Request, r.head+size)
+	r.endTurn()
 }
