@@ -4,8 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"os/signal"
 	"slices"
+	"strconv"
 	"strings"
+	"sync"
+	"syscall"
 
 	"github.com/pebble/pebble/client"
 )
@@ -15,8 +20,7 @@ var changesCommand = command{
 	summary: "List the work that the daemon has done",
 	details: `Each start, stop, replan, exec and run of a check is a change. With SERVICE,
 only the changes that were asked for it are listed.`,
-	example:   "pebble changes web",
-	completes: []argKind{serviceArg},
+	example: "pebble changes web",
 	setup: func(a *app, flags *flagSet) action {
 		format, times := flags.format(), flags.timeStyle()
 		return func(ctx context.Context, args []string) error {
@@ -28,24 +32,19 @@ only the changes that were asked for it are listed.`,
 				return fmt.Errorf(`cannot list changes by id: try "pebble tasks %s"`, id)
 			}
 			changes, err := a.client.Changes(ctx, filter)
-			if err == nil && len(changes) == 0 {
+			if err != nil {
+				return err
+			} else if len(changes) == 0 {
 				a.remarkUnknown(ctx, serviceArg, args)
 			}
-			switch {
-			case err != nil:
-				return err
-			case *format != formatText:
-				return printList(a, *format, "changes", changes)
-			case len(changes) == 0:
-				a.remark("no changes found")
-				return nil
-			}
-			t := a.newTable("ID", "Status", "Spawn", "Ready", "Summary")
-			for _, c := range changes {
-				t.row(c.ID, string(c.Status), times.format(c.SpawnTime), times.format(c.ReadyTime), c.Summary)
-			}
-			t.row()
-			return t.flush()
+			return printList(a, *format, "changes", changes, "no changes found", func() {
+				t := a.newTable("ID", "Status", "Spawn", "Ready", "Summary")
+				for _, c := range changes {
+					t.row(c.ID, string(c.Status), times.format(c.SpawnTime), times.format(c.ReadyTime), c.Summary)
+				}
+				t.row()
+				t.print()
+			})
 		}
 	},
 }
@@ -80,7 +79,8 @@ error if there is no such change.`,
 			case *format != formatText:
 				return a.printData(*format, change)
 			}
-			return a.printTasks(change.Tasks, times)
+			a.printTasks(change.Tasks, times)
+			return nil
 		}
 	},
 }
@@ -90,28 +90,23 @@ error if there is no such change.`,
 func (a *app) lastChange(ctx context.Context, kind string) (client.Change, error) {
 	kind, mayBeMissing := strings.CutSuffix(kind, "?")
 	changes, err := a.client.Changes(ctx, client.ChangeFilter{Select: client.ChangesAll})
-	if err != nil {
-		return client.Change{}, err
-	}
 	for _, change := range slices.Backward(changes) {
 		if string(change.Kind) == kind {
-			return change, nil
+			return change, err
 		}
 	}
-	if mayBeMissing {
-		return client.Change{}, nil
+	if err != nil || mayBeMissing {
+		return client.Change{}, err
 	}
 	return client.Change{}, fmt.Errorf("cannot find a change of kind %q", kind)
 }
 
-func (a *app) printTasks(tasks []client.Task, times *timeStyle) error {
+func (a *app) printTasks(tasks []client.Task, times *timeStyle) {
 	t := a.newTable("Status", "Spawn", "Ready", "Summary")
 	for _, task := range tasks {
 		t.row(string(task.Status), times.format(task.SpawnTime), times.format(task.ReadyTime), task.Summary)
 	}
-	if err := t.flush(); err != nil {
-		return err
-	}
+	t.print()
 	for _, task := range tasks {
 		if len(task.Log) == 0 {
 			continue
@@ -123,31 +118,93 @@ func (a *app) printTasks(tasks []client.Task, times *timeStyle) error {
 		}
 	}
 	a.println("")
-	return nil
 }
+
+const logIndent = "    "
 
 // printFitted wraps text on a terminal, and indents what it wraps.
 func (a *app) printFitted(text string) {
-	const indent = "    "
-	if width := a.screenWidth(); width > 0 {
-		var lines []string
-		for line := range strings.SplitSeq(text, "\n") {
-			lines = append(lines, strings.Join(fit(line, width-len(indent)), "\n"+indent))
+	for line := range strings.SplitSeq(text, "\n") {
+		if width := a.screenWidth(); width > 0 {
+			line = strings.Join(fit(line, width-len(logIndent)), "\n"+logIndent)
 		}
-		text = strings.Join(lines, "\n")
+		a.println(line)
 	}
-	a.println(text)
 }
 
 // indentRest indents an entry's later lines, so that none can pass for an entry.
 func indentRest(entry string) string {
-	const indent = "    "
-	first, rest, multiline := strings.Cut(entry, "\n")
-	if !multiline {
-		return entry
+	return strings.ReplaceAll(strings.ReplaceAll(entry, "\n"+logIndent, "\n"), "\n", "\n"+logIndent)
+}
+
+func (f *flagSet) noWait() *bool {
+	return f.Bool("no-wait", false, "print the change's id, and do not wait for it")
+}
+
+// follow begins a change, and waits for it to end. An interrupt aborts the
+// change, and a second one ends the program. named are the services that were asked for.
+func (a *app) follow(ctx context.Context, noWait bool, begin func(context.Context) (string, error), named ...string) error {
+	if noWait {
+		id, err := begin(ctx)
+		if err == nil {
+			a.println(id)
+		}
+		return err
 	}
-	for line := range strings.SplitSeq(rest, "\n") {
-		first += "\n" + indent + strings.TrimPrefix(line, indent)
+
+	// Interrupts are caught from before the change exists, so none leaves it
+	// running unattended.
+	interrupted, release := signal.NotifyContext(ctx, os.Interrupt)
+	defer release()
+	context.AfterFunc(interrupted, release)
+	id, err := begin(ctx)
+	if err != nil {
+		return err
 	}
-	return first
+	ctx, cancel := context.WithCancel(ctx)
+	// An abort fails if the change has just ended, which the wait reports.
+	defer context.AfterFunc(interrupted, func() { _, _ = a.client.AbortChange(ctx, id) })()
+
+	summary := sync.OnceValue(func() string {
+		change, _ := a.client.Change(ctx, id) // the spinner can do without
+		return escape(change.Summary)
+	})
+	stop := a.animate(func(frame int) string { return spinner(frame) + " " + summary() })
+	change, err := a.client.WaitChange(ctx, id)
+	cancel()
+	stop()
+	if change.Kind == client.KindStop || change.Kind == client.KindRestart {
+		a.remarkOthersStopped(change, named)
+	}
+	return err
+}
+
+// remarkOthersStopped says what a change took down besides the named services.
+func (a *app) remarkOthersStopped(change client.Change, named []string) {
+	var stopped, restarted []string
+	for _, task := range change.Tasks {
+		_, quoted, _ := strings.Cut(task.Summary, " service ")
+		name, err := strconv.Unquote(quoted)
+		if err != nil || task.Status != client.ChangeDone || slices.Contains(named, name) {
+			continue
+		}
+		// The log of a stop that had nothing to do says that instead.
+		didStop := len(task.Log) == 0 || strings.Contains(strings.Join(task.Log, "\n"), quoted+" stopping: ")
+		if i := slices.Index(stopped, name); task.Kind == client.KindStart && i >= 0 {
+			stopped, restarted = slices.Delete(stopped, i, i+1), append(restarted, name)
+		} else if task.Kind == client.KindStop && didStop {
+			stopped = append(stopped, name)
+		}
+	}
+	if len(stopped) > 0 {
+		a.remark("Also stopped: " + escape(strings.Join(stopped, ", ")))
+	}
+	if len(restarted) > 0 {
+		a.remark("Also restarted: " + escape(strings.Join(restarted, ", ")))
+	}
+}
+
+// interruptible returns a context that ends when the program is asked to.
+func interruptible(ctx context.Context) (context.Context, context.CancelFunc) {
+	return signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 }

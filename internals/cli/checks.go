@@ -38,8 +38,7 @@ var checksCommand = command{
 	details: `On a terminal, a check that fails has its counts, what comes next and its error
 under its row. Piped, Failures counts towards the action that Next names, and
 Change has the error. Restarts counts those that the check has caused.`,
-	example:   "pebble checks --level ready",
-	completes: []argKind{checkArg},
+	example: "pebble checks --level ready",
 	setup: func(a *app, flags *flagSet) action {
 		var filter client.CheckFilter
 		flags.level(&filter.Level)
@@ -61,19 +60,19 @@ Change has the error. Restarts counts those that the check has caused.`,
 				return a.printData(*format, map[string]any{"checks": byName})
 			case len(checks) == 0 && len(names) == 0 && filter.Level == "":
 				a.remark("Plan has no health checks.")
-				return nil
 			case len(checks) == 0:
 				a.remark("No matching health checks.")
-				return nil
 			case a.screenWidth() > 0:
-				return a.showChecks(ctx, checks)
+				a.showChecks(ctx, checks)
+			default:
+				a.printChecks(ctx, checks)
 			}
-			return a.printChecks(ctx, checks)
+			return nil
 		}
 	},
 }
 
-func (a *app) printChecks(ctx context.Context, checks []client.CheckInfo) error {
+func (a *app) printChecks(ctx context.Context, checks []client.CheckInfo) {
 	t := a.newTable("Check", "Level", "Startup", "Status", "Successes", "Failures", "Change", "Restarts", "Next")
 	for _, c := range checks {
 		var successes, failures string
@@ -88,11 +87,11 @@ func (a *app) printChecks(ctx context.Context, checks []client.CheckInfo) error 
 		t.row(c.Name, string(c.Level), string(c.Startup), string(c.Status), successes, failures, change,
 			optional(c.Restarts), c.Next)
 	}
-	return t.flush()
+	t.print()
 }
 
 // showChecks is the listing for a terminal.
-func (a *app) showChecks(ctx context.Context, checks []client.CheckInfo) error {
+func (a *app) showChecks(ctx context.Context, checks []client.CheckInfo) {
 	t := a.newTable("Check", "Level", "Startup", "Status", "Successes", "Restarts", "Change")
 	var waitedFor []string
 	for _, c := range checks {
@@ -106,9 +105,10 @@ func (a *app) showChecks(ctx context.Context, checks []client.CheckInfo) error {
 			waitedFor = append(waitedFor, c.Services...)
 		}
 	}
-	return cmp.Or(t.flush(), a.printFooter(a.footerReasons(ctx), func(r client.StatusReason) bool {
+	t.print()
+	a.printFooter(a.footerReasons(ctx), func(r client.StatusReason) bool {
 		return r.Kind == client.ReasonService && slices.Contains(waitedFor, r.Service)
-	}))
+	})
 }
 
 // checkStatus tells a start period from "up". One that is down stays so until it passes.
@@ -200,10 +200,9 @@ func shortenError(problem, changeID string) string {
 
 var checkCommand = command{
 	name: "check", usage: "CHECK", minArgs: 1, maxArgs: 1,
-	summary:   "Show one health check in full",
-	details:   "The exit code is 0 even if the check is failing: use \"pebble health\" to test.",
-	example:   "pebble check up --refresh",
-	completes: []argKind{checkArg},
+	summary: "Show one health check in full",
+	details: "The exit code is 0 even if the check is failing: use \"pebble health\" to test.",
+	example: "pebble check up --refresh",
 	setup: func(a *app, flags *flagSet) action {
 		refresh := flags.Bool("refresh", false, "probe first")
 		format := flags.format()
@@ -247,19 +246,17 @@ func (a *app) findCheck(ctx context.Context, name string, refresh bool) (client.
 
 var startChecksCommand = command{
 	name: "start-checks", usage: "CHECK...", minArgs: 1, maxArgs: many,
-	summary:   "Start health checks",
-	example:   "pebble start-checks up",
-	completes: []argKind{checkArg},
-	setup:     func(a *app, _ *flagSet) action { return a.changeChecks((*client.Client).StartChecks, "started") },
+	summary: "Start health checks",
+	example: "pebble start-checks up",
+	setup:   func(a *app, _ *flagSet) action { return a.changeChecks((*client.Client).StartChecks, "started") },
 }
 
 var stopChecksCommand = command{
 	name: "stop-checks", usage: "CHECK...", minArgs: 1, maxArgs: many,
-	summary:   "Stop health checks",
-	details:   "The next replan starts those that are enabled again.",
-	example:   "pebble stop-checks up",
-	completes: []argKind{checkArg},
-	setup:     func(a *app, _ *flagSet) action { return a.changeChecks((*client.Client).StopChecks, "stopped") },
+	summary: "Stop health checks",
+	details: "The next replan starts those that are enabled again.",
+	example: "pebble stop-checks up",
+	setup:   func(a *app, _ *flagSet) action { return a.changeChecks((*client.Client).StopChecks, "stopped") },
 }
 
 func (a *app) changeChecks(change func(*client.Client, context.Context, ...string) ([]string, error), done string) action {
@@ -275,4 +272,35 @@ func (a *app) changeChecks(change func(*client.Client, context.Context, ...strin
 		}
 		return nil
 	}
+}
+
+var healthCommand = command{
+	name: "health", usage: "[CHECK...]", maxArgs: many,
+	summary: "Say whether any health check is down",
+	details: `This prints "healthy" and exits 0, or "unhealthy" and exits 1. As JSON or YAML
+it exits 0 either way. The level "ready" takes in the "alive" checks too.`,
+	example: "pebble health --level alive",
+	setup: func(a *app, flags *flagSet) action {
+		var filter client.CheckFilter
+		flags.level(&filter.Level)
+		format := flags.format()
+		return func(ctx context.Context, names []string) error {
+			filter.Names = names
+			healthy, err := a.client.Healthy(ctx, filter)
+			if err == nil {
+				a.remarkUnknown(ctx, checkArg, names)
+			}
+			switch {
+			case err != nil:
+				return err
+			case *format != formatText:
+				return a.printData(*format, client.Health{Healthy: healthy})
+			case !healthy:
+				a.println("unhealthy")
+				return exitCode(1)
+			}
+			a.println("healthy")
+			return nil
+		}
+	},
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
@@ -13,7 +14,8 @@ import (
 // completion all read it.
 type command struct {
 	name string
-	// usage shows the arguments, which number from minArgs to maxArgs.
+	// usage shows the arguments, which number from minArgs to maxArgs. Its
+	// placeholders, such as SERVICE, decide what completion offers.
 	usage            string
 	minArgs, maxArgs int
 	// summary is one line. details and example are shown as they are written.
@@ -23,8 +25,6 @@ type command struct {
 	local  bool // needs no client
 	// passthrough ends the flags at the first argument.
 	passthrough bool
-	// completes says what each argument is. The last kind stands for the rest.
-	completes []argKind
 
 	// setup declares the flags, and returns the action that reads them.
 	setup func(a *app, flags *flagSet) action
@@ -62,27 +62,29 @@ func groups() []group {
 	}
 }
 
-// commands yields every command, hidden ones too.
-func (a *app) commands(yield func(*command) bool) {
+// commands returns every command, hidden ones too.
+func (a *app) commands() (all []*command) {
 	for _, group := range a.groups {
-		for _, cmd := range group.commands {
-			if !yield(cmd) {
-				return
-			}
-		}
+		all = append(all, group.commands...)
 	}
+	return all
+}
+
+// listed returns the commands that are not hidden.
+func listed(commands []*command) []*command {
+	return slices.DeleteFunc(slices.Clone(commands), func(cmd *command) bool { return cmd.hidden })
 }
 
 // find returns the command of that name, or an error that offers the nearest.
 func (a *app) find(name string) (*command, error) {
-	for cmd := range a.commands {
+	for _, cmd := range a.commands() {
 		if cmd.name == name {
 			return cmd, nil
 		}
 	}
 	hint, nearest := `see "pebble help"`, 3
-	for cmd := range a.commands {
-		if distance := levenshtein.ComputeDistance(strings.ToLower(name), cmd.name); distance < nearest && !cmd.hidden {
+	for _, cmd := range listed(a.commands()) {
+		if distance := levenshtein.ComputeDistance(strings.ToLower(name), cmd.name); distance < nearest {
 			hint, nearest = fmt.Sprintf("did you mean %q?", cmd.name), distance
 		}
 	}
@@ -92,4 +94,60 @@ func (a *app) find(name string) (*command, error) {
 // synopsis is the command's usage line.
 func (cmd *command) synopsis() string {
 	return strings.TrimSpace("pebble " + cmd.name + " [FLAGS] " + cmd.usage)
+}
+
+// placeholders are the bare words of usage. The last stands for all later arguments.
+func (cmd *command) placeholders() []string {
+	return strings.FieldsFunc(cmd.usage, func(r rune) bool { return strings.ContainsRune(" [].", r) })
+}
+
+// invocation is a command line that has been checked, and is ready to run.
+type invocation struct {
+	*command
+	run  action
+	args []string
+}
+
+// parse finds the command and reads its flags. It changes nothing outside the
+// process, so every usage error comes before any effect.
+func (a *app) parse(words []string) (invocation, error) {
+	switch {
+	case len(words) == 0:
+		return a.parse([]string{"help"})
+	case words[0] == "-h", words[0] == "--help":
+		return a.parse(append([]string{"help"}, words[1:min(2, len(words))]...))
+	case words[0] == "--version":
+		return a.parse([]string{"version", "--client"})
+	case looksLikeFlag(words[0]):
+		return invocation{}, fmt.Errorf("unknown flag %q (flags go after the command's name)", words[0])
+	}
+	cmd, err := a.find(words[0])
+	if err != nil {
+		return invocation{}, err
+	}
+
+	flags, run := a.flagsOf(cmd)
+	err = flags.parse(words[1:], cmd.passthrough)
+	switch {
+	case flags.help:
+		return a.parse([]string{"help", cmd.name})
+	case flags.version:
+		return a.parse([]string{"version", "--client"})
+	case err != nil:
+		return invocation{}, err
+	}
+
+	args := flags.Args()
+	switch {
+	case len(args) < cmd.minArgs:
+		return invocation{}, fmt.Errorf("missing argument (usage: %s)", cmd.synopsis())
+	case len(args) > cmd.maxArgs:
+		return invocation{}, fmt.Errorf("too many arguments: %q is not expected (usage: %s)", args[cmd.maxArgs], cmd.synopsis())
+	}
+	for _, rule := range flags.rules {
+		if err := rule(); err != nil {
+			return invocation{}, err
+		}
+	}
+	return invocation{cmd, run, args}, nil
 }

@@ -4,40 +4,30 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-
-	"github.com/pebble/pebble/client"
 )
 
 // completionTimeout bounds the wait for a daemon that is there but does not
 // answer. One that is absent is not waited for at all.
 const completionTimeout = 500 * time.Millisecond
 
-// argKind says what to offer for an argument.
-type argKind int
-
+// The placeholders in a command's usage for things that the daemon can list.
 const (
-	freeArg argKind = iota
-	localFileArg
-	commandArg
-	entryArg
-	shellArg
-	signalArg
-	serviceArg
-	checkArg
-	layerArg
-	identityArg
+	serviceArg  = "SERVICE"
+	checkArg    = "CHECK"
+	layerArg    = "LABEL"
+	identityArg = "NAME"
 )
 
 var completionCommand = command{
 	name: "completion", usage: "bash|zsh|fish", minArgs: 1, maxArgs: 1, local: true,
-	summary:   "Print a shell's completion script",
-	details:   "Names of services, checks, layers and identities come from the running daemon.\nIn bash, the script needs the bash-completion package.",
-	example:   "source <(pebble completion bash)",
-	completes: []argKind{shellArg},
+	summary: "Print a shell's completion script",
+	details: "Names of services, checks, layers and identities come from the running daemon.\nIn bash, the script needs the bash-completion package.",
+	example: "source <(pebble completion bash)",
 	setup: func(a *app, _ *flagSet) action {
 		return func(_ context.Context, args []string) error {
 			root := &cobra.Command{Use: "pebble"}
@@ -63,7 +53,7 @@ func isCompletionRequest(word string) bool {
 func (a *app) complete(ctx context.Context, args []string) error {
 	root := &cobra.Command{Use: "pebble", SilenceErrors: true, SilenceUsage: true}
 	root.CompletionOptions.DisableDefaultCmd = true
-	for cmd := range a.commands {
+	for _, cmd := range a.commands() {
 		sub, err := a.completer(ctx, cmd)
 		if err != nil {
 			return err
@@ -85,10 +75,11 @@ func (a *app) completer(ctx context.Context, cmd *command) (sub *cobra.Command, 
 		Use: cmd.name, Short: cmd.summary, Hidden: cmd.hidden,
 		Run: func(*cobra.Command, []string) {}, // cobra offers only what it could run
 		ValidArgsFunction: func(_ *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
-			if len(cmd.completes) == 0 || len(args) >= cmd.maxArgs {
+			placeholders := cmd.placeholders()
+			if len(placeholders) == 0 || len(args) >= cmd.maxArgs {
 				return nil, cobra.ShellCompDirectiveNoFileComp
 			}
-			return a.candidates(ctx, cmd.completes[min(len(args), len(cmd.completes)-1)], args)
+			return a.candidates(ctx, cmd, placeholders[min(len(args), len(placeholders)-1)], args)
 		},
 	}
 	flags, _ := a.flagsOf(cmd)
@@ -102,7 +93,7 @@ func (a *app) completer(ctx context.Context, cmd *command) (sub *cobra.Command, 
 			err = sub.RegisterFlagCompletionFunc(flag.Name, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp))
 		case flag.Name == "context", flag.Name == "args":
 			err = sub.RegisterFlagCompletionFunc(flag.Name, func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
-				return a.candidates(ctx, serviceArg, nil)
+				return a.candidates(ctx, cmd, serviceArg, nil)
 			})
 		}
 	})
@@ -110,25 +101,24 @@ func (a *app) completer(ctx context.Context, cmd *command) (sub *cobra.Command, 
 }
 
 // candidates returns the words that fit an argument, less those already given.
-func (a *app) candidates(ctx context.Context, kind argKind, given []string) ([]string, cobra.ShellCompDirective) {
+func (a *app) candidates(ctx context.Context, cmd *command, placeholder string, given []string) ([]string, cobra.ShellCompDirective) {
 	var words []string
-	switch kind {
-	case freeArg:
-	case localFileArg:
+	switch placeholder {
+	case "FILE", "FILE|DIR", "LOCAL":
 		return nil, cobra.ShellCompDirectiveDefault
-	case commandArg, entryArg:
-		for cmd := range a.commands {
-			enterable := checkEnterCommand(cmd, false, false) == nil || cmd == &stopCommand
-			if !cmd.hidden && (kind == commandArg || enterable) {
-				words = append(words, cmd.name)
+	case "COMMAND": // for exec it is a program, of which we know nothing
+		for _, other := range listed(a.commands()) {
+			enterable := checkEnterCommand(other, false, false) == nil || other == &stopCommand
+			if cmd == &helpCommand || cmd == &enterCommand && enterable {
+				words = append(words, other.name)
 			}
 		}
-	case shellArg:
-		words = []string{"bash", "zsh", "fish"}
-	case signalArg:
+	case "bash|zsh|fish":
+		words = strings.Split(placeholder, "|")
+	case "SIGNAL":
 		words = []string{"HUP", "INT", "QUIT", "KILL", "USR1", "USR2", "TERM", "CONT", "STOP", "WINCH"}
-	default:
-		words = a.liveNames(ctx, kind)
+	case serviceArg, checkArg, layerArg, identityArg:
+		words = a.liveNames(ctx, placeholder)
 	}
 	// A name with a newline or a tab in it would be read as something else.
 	words = slices.DeleteFunc(words, func(word string) bool { return slices.Contains(given, word) || escape(word) != word })
@@ -136,7 +126,7 @@ func (a *app) candidates(ctx context.Context, kind argKind, given []string) ([]s
 }
 
 // liveNames asks the daemon. A failure just leaves nothing to offer.
-func (a *app) liveNames(ctx context.Context, kind argKind) (names []string) {
+func (a *app) liveNames(ctx context.Context, kind string) (names []string) {
 	c, err := a.connect(0)
 	if err != nil {
 		return nil
@@ -145,35 +135,5 @@ func (a *app) liveNames(ctx context.Context, kind argKind) (names []string) {
 	ctx, cancel := context.WithTimeout(ctx, completionTimeout)
 	defer cancel()
 	names, _ = namesOf(ctx, c, kind)
-	return names
-}
-
-// namesOf lists the daemon's things of one kind.
-func namesOf(ctx context.Context, c *client.Client, kind argKind) (names []string, err error) {
-	switch kind {
-	case serviceArg:
-		var services []client.ServiceInfo
-		services, err = c.Services(ctx)
-		for _, service := range services {
-			names = append(names, service.Name)
-		}
-	case checkArg:
-		var checks []client.CheckInfo
-		checks, err = c.Checks(ctx, client.CheckFilter{})
-		for _, check := range checks {
-			names = append(names, check.Name)
-		}
-	case layerArg:
-		layers, _ := c.Layers(ctx)
-		for _, layer := range layers {
-			names = append(names, layer.Label)
-		}
-	case identityArg:
-		identities, _ := c.Identities(ctx)
-		for name := range identities {
-			names = append(names, name)
-		}
-	}
-	slices.Sort(names)
-	return names, err
+	return slices.Sorted(slices.Values(names))
 }

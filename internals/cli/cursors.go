@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -29,10 +31,7 @@ type cursorFile struct {
 }
 
 func cursorPath() string {
-	dir := os.Getenv("XDG_CONFIG_HOME")
-	if dir == "" {
-		dir = filepath.Join(os.Getenv("HOME"), ".config")
-	}
+	dir := cmp.Or(os.Getenv("XDG_CONFIG_HOME"), filepath.Join(os.Getenv("HOME"), ".config"))
 	return filepath.Join(dir, "pebble", "cli.json")
 }
 
@@ -52,9 +51,7 @@ func readCursorFile() (cursorFile, error) {
 // loadCursors never fails: at worst, old notices are shown again.
 func (a *app) loadCursors() cursors {
 	file, err := readCursorFile()
-	if err != nil {
-		a.remark("warning: " + escape(err.Error()))
-	}
+	a.warn(err)
 	return file.BySocket[client.SocketPath()]
 }
 
@@ -69,12 +66,9 @@ func updateCursors(edit func(*cursors)) error {
 	edit(&entry)
 	file.BySocket[client.SocketPath()] = entry
 
-	data, err := json.Marshal(file)
-	if err != nil {
-		return err
-	}
 	path := cursorPath()
-	if err = os.MkdirAll(filepath.Dir(path), 0o700); err == nil {
+	data, err := json.Marshal(file)
+	if err = cmp.Or(err, os.MkdirAll(filepath.Dir(path), 0o700)); err == nil {
 		err = renameio.WriteFile(path, data, 0o600, renameio.WithTempDir(filepath.Dir(path)))
 	}
 	if err != nil {
@@ -85,11 +79,7 @@ func updateCursors(edit func(*cursors)) error {
 
 // markListed records a listing for "pebble okay". The listing itself has
 // succeeded, so a failure here is only remarked on.
-func (a *app) markListed(edit func(*cursors)) {
-	if err := updateCursors(edit); err != nil {
-		a.remark("warning: " + escape(err.Error()))
-	}
-}
+func (a *app) markListed(edit func(*cursors)) { a.warn(updateCursors(edit)) }
 
 // remindOfWarnings tells a person, never a script, of warnings not yet listed.
 func (a *app) remindOfWarnings() {
@@ -101,4 +91,28 @@ func (a *app) remindOfWarnings() {
 	if latest.After(file.BySocket[client.SocketPath()].WarningsListed) {
 		a.remark("WARNING: There are new warnings. See 'pebble warnings'.")
 	}
+}
+
+var okayCommand = command{
+	name: "okay", local: true,
+	summary: "Acknowledge the notices and warnings that were last listed",
+	details: "They are left out of your later listings, until they occur again.",
+	example: "pebble warnings && pebble okay --warnings",
+	setup: func(a *app, flags *flagSet) action {
+		onlyWarnings := flags.Bool("warnings", false, "acknowledge only the warnings")
+		return func(context.Context, []string) error {
+			switch listed := a.loadCursors(); {
+			case listed.WarningsListed.IsZero() && *onlyWarnings:
+				return errors.New(`no warnings have been listed: try "pebble warnings"`)
+			case listed.WarningsListed.IsZero() && listed.NoticesListed.IsZero():
+				return errors.New(`no notices or warnings have been listed: try "pebble notices" or "pebble warnings"`)
+			}
+			return updateCursors(func(c *cursors) {
+				c.WarningsOkayed = c.WarningsListed
+				if !*onlyWarnings {
+					c.NoticesOkayed = c.NoticesListed
+				}
+			})
+		}
+	},
 }

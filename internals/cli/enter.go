@@ -24,8 +24,7 @@ var enterCommand = command{
   start                        start the services, and keep running
   stop                         stop the services, and keep running; needs --run
   help                         start no daemon`,
-	example:   "pebble enter --run exec sh",
-	completes: []argKind{entryArg, freeArg},
+	example: "pebble enter --run exec sh",
 	setup: func(a *app, flags *flagSet) action {
 		settings := flags.daemon()
 		run := flags.Bool("run", false, "start the enabled services before the command")

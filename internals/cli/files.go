@@ -35,22 +35,17 @@ var lsCommand = command{
 			// A pattern's matches are already shown as themselves.
 			filter.Itself = *itself && filter.Pattern == ""
 			files, err := a.client.ListFiles(ctx, filter)
-			switch {
-			case err != nil:
+			if err != nil {
 				return err
-			case *format != formatText:
-				data := make([]fileData, len(files))
-				for i, file := range files {
-					data[i] = fileData{file, file.User, file.GroupID, file.Group}
-				}
-				return printList(a, *format, "files", data)
-			case *long:
+			} else if *long && *format == formatText {
 				return a.printFiles(files, times)
 			}
-			for _, file := range files {
-				a.println(escape(file.Name))
-			}
-			return nil
+			data := mapped(files, func(f client.FileInfo) fileData { return fileData{f, f.User, f.GroupID, f.Group} })
+			return printList(a, *format, "files", data, "", func() {
+				for _, file := range files {
+					a.println(escape(file.Name))
+				}
+			})
 		}
 	},
 }
@@ -68,6 +63,15 @@ func splitPattern(arg string) (client.FileFilter, error) {
 }
 
 func (a *app) printFiles(files []client.FileInfo, times *timeStyle) error {
+	typeBits := map[client.FileType]fs.FileMode{
+		client.TypeFile:      0,
+		client.TypeDirectory: fs.ModeDir,
+		client.TypeSymlink:   fs.ModeSymlink,
+		client.TypeSocket:    fs.ModeSocket,
+		client.TypeNamedPipe: fs.ModeNamedPipe,
+		client.TypeDevice:    fs.ModeDevice,
+		client.TypeUnknown:   fs.ModeIrregular,
+	}
 	t := a.newTable()
 	for _, file := range files {
 		mode, err := file.Permissions.Mode()
@@ -78,28 +82,11 @@ func (a *app) printFiles(files []client.FileInfo, times *timeStyle) error {
 		if file.Size != nil {
 			size = byteSize(*file.Size)
 		}
-		t.row((typeBits(file.Type) | mode).String(), file.User, file.Group, fmt.Sprintf("%6s", size),
+		t.row((typeBits[file.Type] | mode).String(), file.User, file.Group, fmt.Sprintf("%6s", size),
 			times.format(file.LastModified), file.Name)
 	}
-	return t.flush()
-}
-
-func typeBits(fileType client.FileType) fs.FileMode {
-	switch fileType {
-	case client.TypeFile:
-		return 0
-	case client.TypeDirectory:
-		return fs.ModeDir
-	case client.TypeSymlink:
-		return fs.ModeSymlink
-	case client.TypeSocket:
-		return fs.ModeSocket
-	case client.TypeNamedPipe:
-		return fs.ModeNamedPipe
-	case client.TypeDevice:
-		return fs.ModeDevice
-	}
-	return fs.ModeIrregular
+	t.print()
+	return nil
 }
 
 var mkdirCommand = command{

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/phrase"
 )
 
 // flagSet is a command's flags, and the rules between them.
@@ -76,14 +78,8 @@ const choicesKey = "choices"
 
 // choice declares a flag that takes one of a few words.
 func choice[T ~string](f *flagSet, target *T, name, usage string, choices ...T) {
-	words := make([]string, len(choices))
-	for i, choice := range choices {
-		words[i] = string(choice)
-	}
-	list := words[len(words)-1]
-	if len(words) > 1 {
-		list = strings.Join(words[:len(words)-1], ", ") + " or " + list
-	}
+	words := mapped(choices, func(choice T) string { return string(choice) })
+	list := phrase.Join(words, "or")
 	value(f, target, name, "", usage+": "+list, func(text string) (T, error) {
 		if !slices.Contains(words, text) {
 			return "", errors.New("it must be " + list)
@@ -100,7 +96,7 @@ func (f *flagSet) format() *format {
 }
 
 func (f *flagSet) timeStyle() *timeStyle {
-	style := &timeStyle{now: clock}
+	style := new(timeStyle)
 	f.BoolVar(&style.absolute, "abs-time", false, "show times in RFC 3339")
 	return style
 }
@@ -168,3 +164,74 @@ func (w *wordLists) Set(word string) error {
 func (*wordLists) String() string { return "" }
 
 func (*wordLists) Type() string { return "words" }
+
+// parse reads words as upstream does, which is not quite as pflag would. It
+// stops at the first problem, but what came before is set, as it may be --help.
+func (f *flagSet) parse(words []string, passthrough bool) (err error) {
+	var args []string
+	for len(words) > 0 && err == nil {
+		switch word := words[0]; {
+		case word == "--":
+			args, words = append(args, words[1:]...), nil
+		case looksLikeFlag(word):
+			words, err = f.takeFlag(word, words[1:])
+		case passthrough:
+			args, words = append(args, words...), nil
+		default:
+			args, words = append(args, word), words[1:]
+		}
+	}
+	return cmp.Or(err, f.Parse(append([]string{"--"}, args...)))
+}
+
+// takeFlag reads one long flag, or one cluster of short ones, and any value
+// that it takes from rest.
+func (f *flagSet) takeFlag(word string, rest []string) (left []string, err error) {
+	if long, ok := strings.CutPrefix(word, "--"); ok {
+		name, _, _ := strings.Cut(long, "=")
+		return f.takeValue(f.Lookup(name), "--"+name, long[len(name):], rest)
+	}
+	for i := 1; ; i++ {
+		flag, attached := f.ShorthandLookup(word[i:i+1]), word[i+1:]
+		if flag == nil || !isSwitch(flag) || attached == "" || attached[0] == '=' {
+			return f.takeValue(flag, "-"+word[i:i+1], attached, rest)
+		}
+		_ = f.Set(flag.Name, "true") // which every switch takes
+	}
+}
+
+// takeValue sets a flag that the user wrote as name. attached is what followed
+// in the same word.
+func (f *flagSet) takeValue(flag *pflag.Flag, name, attached string, rest []string) (left []string, err error) {
+	if flag == nil {
+		return nil, fmt.Errorf("unknown flag %q", name)
+	}
+	list, isList := flag.Value.(*wordLists)
+	value := strings.TrimPrefix(attached, "=")
+	switch {
+	case attached != "" && (isList || isSwitch(flag)):
+		return nil, fmt.Errorf(`cannot give %s a value with "="`, name)
+	case isList:
+		return list.take(rest), nil
+	case isSwitch(flag):
+		value = "true"
+	case attached != "":
+	case len(rest) == 0:
+		return nil, fmt.Errorf("missing value for %s", name)
+	case looksLikeFlag(rest[0]):
+		return nil, fmt.Errorf("missing value for %s (if %q is the value, join them with \"=\")", name, rest[0])
+	default:
+		value, rest = rest[0], rest[1:]
+	}
+	if unquoted, err := strconv.Unquote(value); err == nil && value[0] == '"' {
+		value = unquoted
+	}
+	if err := f.Set(flag.Name, value); err != nil {
+		return nil, fmt.Errorf("invalid value %q for --%s: %w", value, flag.Name, errors.Unwrap(err))
+	}
+	return rest, nil
+}
+
+func looksLikeFlag(word string) bool { return len(word) > 1 && word[0] == '-' }
+
+func isSwitch(flag *pflag.Flag) bool { return flag.NoOptDefVal != "" }

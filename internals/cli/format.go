@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"time"
 
 	"gopkg.in/yaml.v3"
 )
@@ -43,12 +44,18 @@ func (a *app) printData(f format, v any) error {
 	return encoder.Close()
 }
 
-// printList prints items as data, under key.
-func printList[T any](a *app, f format, key string, items []T) error {
-	if items == nil {
-		items = []T{}
+// printList prints items as data under key, if the format asks for that. As
+// text it calls show, or remarks that there are none.
+func printList[T any](a *app, f format, key string, items []T, none string, show func()) error {
+	switch {
+	case f != formatText:
+		return a.printData(f, map[string][]T{key: append([]T{}, items...)}) // never null
+	case len(items) == 0 && none != "":
+		a.remark(none)
+	default:
+		show()
 	}
-	return a.printData(f, map[string][]T{key: items})
+	return nil
 }
 
 // timeKeys are the keys whose values YAML shows as timestamps, not as strings.
@@ -108,4 +115,51 @@ func yamlString(s string) *yaml.Node {
 		return &node
 	}
 	return &yaml.Node{Kind: yaml.ScalarNode, Value: s, Style: yaml.DoubleQuotedStyle}
+}
+
+// logTimeLayout stamps log lines, to the millisecond.
+const logTimeLayout = "2006-01-02T15:04:05.000Z07:00"
+
+// clock is what times are shown relative to.
+var clock = time.Now
+
+// timeStyle is how tables show times.
+type timeStyle struct{ absolute bool }
+
+// format is empty for the zero time.
+func (s *timeStyle) format(t time.Time) string { return s.withClock(t, "15:04 MST") }
+
+// precise is format with seconds.
+func (s *timeStyle) precise(t time.Time) string { return s.withClock(t, "15:04:05 MST") }
+
+func (s *timeStyle) withClock(t time.Time, layout string) string {
+	switch {
+	case t.IsZero():
+		return ""
+	case s.absolute:
+		return t.Format(time.RFC3339)
+	}
+	now := clock()
+	t = t.In(now.Location())
+	hour := t.Format(layout)
+	switch days := dayNumber(t) - dayNumber(now); {
+	case days < -60 || days > 60:
+		return t.Format(time.DateOnly)
+	case days < -1:
+		return fmt.Sprintf("%d days ago, at %s", -days, hour)
+	case days == -1:
+		return "yesterday at " + hour
+	case days == 0:
+		return "today at " + hour
+	case days == 1:
+		return "tomorrow at " + hour
+	default:
+		return fmt.Sprintf("in %d days, at %s", days, hour)
+	}
+}
+
+// dayNumber counts calendar days, which summer time does not stretch.
+func dayNumber(t time.Time) int64 {
+	year, month, day := t.Date()
+	return time.Date(year, month, day, 0, 0, 0, 0, time.UTC).Unix() / (24 * 60 * 60)
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -18,52 +17,42 @@ var historyCommand = command{
 	details: `Events are listed oldest first, and outlive the daemon. Under an exit that
 nobody asked for are the last lines that the service wrote. On a terminal, a
 crash loop is folded into its last round, with a count.`,
-	example:   "pebble history web",
-	completes: []argKind{serviceArg},
+	example: "pebble history web",
 	setup: func(a *app, flags *flagSet) action {
 		format, times := flags.format(), flags.timeStyle()
 		return func(ctx context.Context, services []string) error {
 			history, err := a.client.History(ctx, services...)
-			if err == nil { // one that has left the plan may still have a history
-				a.remarkUnknown(ctx, serviceArg, slices.DeleteFunc(slices.Clone(services), func(name string) bool {
-					return slices.ContainsFunc(history, func(e client.HistoryEntry) bool { return e.Service == name })
-				}))
-			}
-			switch {
-			case err != nil:
+			if err != nil {
 				return err
-			case *format != formatText:
-				return printList(a, *format, "history", history)
-			case len(history) == 0:
-				a.remark("No history.")
-				return nil
-			case a.screenWidth() > 0:
-				return cmp.Or(a.showHistory(history, times), a.printFooter(a.footerReasons(ctx), aboutServices(services)))
 			}
-			return a.printHistory(history, times)
+			// One that has left the plan may still have a history.
+			a.remarkUnknown(ctx, serviceArg, slices.DeleteFunc(slices.Clone(services), func(name string) bool {
+				return slices.ContainsFunc(history, func(e client.HistoryEntry) bool { return e.Service == name })
+			}))
+			return printList(a, *format, "history", history, "No history.", func() {
+				a.printHistory(history, times)
+				a.printFooter(a.footerReasons(ctx), aboutServices(services))
+			})
 		}
 	},
 }
 
-func (a *app) printHistory(history []client.HistoryEntry, times *timeStyle) error {
+func (a *app) printHistory(history []client.HistoryEntry, times *timeStyle) {
 	t := a.newTable("Time", "Service", "Event", "Reason")
-	for _, entry := range history {
-		t.row(times.format(entry.Time), entry.Service, string(entry.Event), entry.Reason)
-		for line := range strings.Lines(entry.Output) {
-			t.row(" ", " ", " ", "| "+strings.TrimRight(line, "\r\n"))
+	if a.screenWidth() > 0 {
+		for _, e := range fold(history) {
+			t.row(times.precise(e.Time), e.Service, e.event(), e.reason(times))
+			t.under(quote(e.Output))
+		}
+	} else {
+		for _, e := range history {
+			t.row(times.format(e.Time), e.Service, string(e.Event), e.Reason)
+			for line := range strings.Lines(e.Output) {
+				t.row(" ", " ", " ", quoteMark+strings.TrimRight(line, "\r\n"))
+			}
 		}
 	}
-	return t.flush()
-}
-
-// showHistory is the listing for a terminal.
-func (a *app) showHistory(history []client.HistoryEntry, times *timeStyle) error {
-	t := a.newTable("Time", "Service", "Event", "Reason")
-	for _, e := range fold(history) {
-		t.row(times.precisely().format(e.Time), e.Service, e.event(), e.reason(times))
-		t.under(quote(e.Output))
-	}
-	return t.flush()
+	t.print()
 }
 
 // foldedEntry is the last of a run of entries that say the same.
@@ -83,7 +72,7 @@ func (e foldedEntry) event() string {
 func (e foldedEntry) reason(times *timeStyle) string {
 	reason := phrase.Plain(e.Reason, e.Service)
 	if e.times > 1 {
-		reason += fmt.Sprintf("; %d times since %s", e.times, strings.TrimPrefix(times.precisely().format(e.first), "today at "))
+		reason += fmt.Sprintf("; %d times since %s", e.times, strings.TrimPrefix(times.precise(e.first), "today at "))
 	}
 	return reason
 }
@@ -94,9 +83,10 @@ func fold(history []client.HistoryEntry) []foldedEntry {
 	for i, entry := range history {
 		e, round := &folded[i], rounds[entry.Service]
 		*e = foldedEntry{entry, 1, entry.Time}
-		if e.Event != client.EventExit && !slices.ContainsFunc([]string{"automatic restart", "check ", "its schedule"}, func(prefix string) bool {
+		isAutomatic := slices.ContainsFunc([]string{"automatic restart", "check ", "its schedule"}, func(prefix string) bool {
 			return strings.HasPrefix(e.Reason, prefix)
-		}) {
+		})
+		if e.Event != client.EventExit && !isAutomatic {
 			delete(rounds, e.Service)
 			continue
 		}

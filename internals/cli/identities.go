@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/phrase"
@@ -46,7 +47,8 @@ var identitiesCommand = command{
 			for _, name := range slices.Sorted(maps.Keys(identities)) {
 				t.row(name, string(identities[name].Access), identityTypes(identities[name]))
 			}
-			return t.flush()
+			t.print()
+			return nil
 		}
 	},
 }
@@ -65,9 +67,8 @@ func identityTypes(identity *client.Identity) string {
 
 var identityCommand = command{
 	name: "identity", usage: "NAME", minArgs: 1, maxArgs: 1,
-	summary:   "Show one identity, without its secrets",
-	example:   "pebble identity alice",
-	completes: []argKind{identityArg},
+	summary: "Show one identity, without its secrets",
+	example: "pebble identity alice",
 	setup: func(a *app, flags *flagSet) action {
 		format := flags.format()
 		return func(ctx context.Context, args []string) error {
@@ -151,4 +152,49 @@ func (a *app) editIdentities(ctx context.Context, path string, action client.Ide
 	}
 	a.printf("%s %s.\n", verb, phrase.Count(len(identities), adjective+"identity", adjective+"identities"))
 	return nil
+}
+
+var openPairingCommand = command{
+	name:    "open-pairing",
+	summary: "Let one HTTPS client pair with the daemon, for a short time",
+	details: `The first client to run "pebble pair" in that time becomes an admin. The daemon
+needs --https, and a plan whose "pairing" section allows it.`,
+	example: "pebble open-pairing --timeout 2m",
+	setup: func(a *app, flags *flagSet) action {
+		timeout := flags.duration("timeout", "close the window after `DURATION` (default 30s)")
+		*timeout = 30 * time.Second
+		format := flags.format()
+		return func(ctx context.Context, _ []string) error {
+			window, err := a.client.OpenPairing(ctx, *timeout)
+			switch {
+			case err != nil:
+				return err
+			case *format != formatText:
+				return a.printData(*format, window)
+			}
+			a.printf("Pairing is open until %s.\nFingerprint: %s\n", window.Until.Format(time.RFC3339), escape(window.Fingerprint))
+			return nil
+		}
+	},
+}
+
+var pairCommand = command{
+	name:    "pair",
+	summary: "Become an admin of a daemon whose pairing window is open",
+	details: `The daemon remembers the certificate in $PEBBLE_CLIENT_CERT. "pebble
+open-pairing", run beside the daemon, prints the fingerprint.`,
+	example: `export PEBBLE_BASEURL=https://app:8443 PEBBLE_FINGERPRINT=...
+export PEBBLE_CLIENT_CERT=cert.pem PEBBLE_CLIENT_KEY=key.pem
+pebble pair`,
+	setup: func(a *app, _ *flagSet) action {
+		return func(ctx context.Context, _ []string) error {
+			if err := a.client.Pair(ctx); isUnreachable(err) {
+				return err
+			} else if err != nil {
+				return fmt.Errorf("cannot pair (it needs HTTPS and an open pairing window): %w", err)
+			}
+			a.println("Paired.")
+			return nil
+		}
+	},
 }

@@ -17,8 +17,7 @@ var logsCommand = command{
 	summary: "Show the output of services",
 	details: `The lines of all the chosen services are merged, oldest first. --since and
 --grep search all that is kept, and -n then picks the last of what they find.`,
-	example:   "pebble logs -f -n 100 web",
-	completes: []argKind{serviceArg},
+	example: "pebble logs -f -n 100 web",
 	setup: func(a *app, flags *flagSet) action {
 		filter, format := client.LogFilter{N: 30}, formatText
 		value(flags, &filter.N, "lines", "n", "show the last `N` lines, or \"all\" (default 30)", parseLineCount)

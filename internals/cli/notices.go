@@ -27,11 +27,10 @@ var notifyCommand = command{
 				data[name] = value
 			}
 			id, err := a.client.Notify(ctx, args[0], data, *repeatAfter)
-			if err != nil {
-				return err
+			if err == nil {
+				a.println("Recorded notice " + id)
 			}
-			a.println("Recorded notice " + id)
-			return nil
+			return err
 		}
 	},
 }
@@ -65,22 +64,16 @@ var noticesCommand = command{
 			if len(notices) > 0 {
 				defer a.markListed(func(c *cursors) { c.NoticesListed = notices[len(notices)-1].LastRepeated })
 			}
-			switch {
-			case *format != formatText:
-				return printList(a, *format, "notices", notices)
-			case len(notices) > 0:
-				return a.printNotices(notices, times)
-			case *timeout > 0:
-				a.remark(fmt.Sprintf("No matching notices after waiting %v.", *timeout))
-			default:
-				a.remark("No matching notices.")
+			none := "No matching notices."
+			if *timeout > 0 {
+				none = fmt.Sprintf("No matching notices after waiting %v.", *timeout)
 			}
-			return nil
+			return printList(a, *format, "notices", notices, none, func() { a.printNotices(notices, times) })
 		}
 	},
 }
 
-func (a *app) printNotices(notices []client.Notice, times *timeStyle) error {
+func (a *app) printNotices(notices []client.Notice, times *timeStyle) {
 	t := a.newTable("ID", "User", "Type", "Key", "First", "Repeated", "Occurrences")
 	t.movable = []string{"Key", "First"}
 	for _, n := range notices {
@@ -94,7 +87,7 @@ func (a *app) printNotices(notices []client.Notice, times *timeStyle) error {
 		t.row(n.ID, user, string(n.Type), key, times.format(n.FirstOccurred), times.format(n.LastRepeated),
 			strconv.Itoa(n.Occurrences))
 	}
-	return t.flush()
+	t.print()
 }
 
 var noticeCommand = command{
@@ -146,26 +139,62 @@ func (a *app) findNotice(ctx context.Context, noticeType client.NoticeType, key 
 	return found, nil
 }
 
-var okayCommand = command{
-	name: "okay", local: true,
-	summary: "Acknowledge the notices and warnings that were last listed",
-	details: "They are left out of your later listings, until they occur again.",
-	example: "pebble warnings && pebble okay --warnings",
+var warningsCommand = command{
+	name:    "warnings",
+	summary: "List the failures that no request was waiting for",
+	details: `Examples are a restart that cannot run, or a log target that is down.
+"pebble okay" acknowledges them.`,
+	example: "pebble warnings --all",
 	setup: func(a *app, flags *flagSet) action {
-		onlyWarnings := flags.Bool("warnings", false, "acknowledge only the warnings")
-		return func(context.Context, []string) error {
-			switch listed := a.loadCursors(); {
-			case listed.WarningsListed.IsZero() && *onlyWarnings:
-				return errors.New(`no warnings have been listed: try "pebble warnings"`)
-			case listed.WarningsListed.IsZero() && listed.NoticesListed.IsZero():
-				return errors.New(`no notices or warnings have been listed: try "pebble notices" or "pebble warnings"`)
+		all := flags.Bool("all", false, "include those that have been acknowledged")
+		verbose := flags.Bool("verbose", false, "show each warning's times in full")
+		choice(flags, new(string), "unicode", "has no effect", "auto", "never", "always")
+		flags.Lookup("unicode").Hidden = true
+		format, times := flags.format(), flags.timeStyle()
+		return func(ctx context.Context, _ []string) error {
+			filter := client.NoticeFilter{Types: []client.NoticeType{client.NoticeWarning}}
+			if !*all {
+				filter.After = a.loadCursors().WarningsOkayed
 			}
-			return updateCursors(func(c *cursors) {
-				c.WarningsOkayed = c.WarningsListed
-				if !*onlyWarnings {
-					c.NoticesOkayed = c.NoticesListed
-				}
-			})
+			warnings, err := a.client.Notices(ctx, filter)
+			if err != nil {
+				return err
+			}
+			if len(warnings) > 0 && !*all {
+				defer a.markListed(func(c *cursors) { c.WarningsListed = warnings[len(warnings)-1].LastRepeated })
+			}
+			none := "No warnings."
+			if !filter.After.IsZero() {
+				none = "No further warnings."
+			}
+			return printList(a, *format, "warnings", warnings, none, func() { a.printWarnings(warnings, times, *verbose) })
 		}
 	},
+}
+
+func (a *app) printWarnings(warnings []client.Notice, times *timeStyle, verbose bool) {
+	const indent = "  "
+	field := func(name, value string) { a.printf("%-17s  %s\n", name+":", value) }
+	for i, w := range warnings {
+		if i > 0 {
+			a.println("---")
+		}
+		if verbose {
+			field("first-occurrence", times.format(w.FirstOccurred))
+			field("last-occurrence", times.format(w.LastOccurred))
+			field("last-repeated", times.format(w.LastRepeated))
+			field("repeats-after", w.RepeatAfter.String())
+			field("expires-after", w.ExpireAfter.String())
+		} else {
+			a.println("last-occurrence:  " + times.format(w.LastOccurred))
+		}
+		a.println("warning: |")
+		breakUp := wrap
+		if a.screenWidth() > 0 {
+			breakUp = fit
+		}
+		for _, line := range breakUp(escapeLines(w.Key), lineWidth(a.stdout)-len(indent)) {
+			a.println(indent + line)
+		}
+	}
 }

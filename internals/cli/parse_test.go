@@ -64,7 +64,7 @@ func (s *cliSuite) TestUsageErrorsSendNothing(c *C) {
 func (*cliSuite) TestEveryCommandHasHelpWithAWorkingExample(c *C) {
 	a := &app{groups: groups()}
 	listing, man := pebble("help", "--all").stdout, pebble("help", "--man").stdout
-	for cmd := range a.commands {
+	for _, cmd := range a.commands() {
 		about := Commentf("%s", cmd.name)
 		help := pebble("help", cmd.name)
 		c.Check(pebble(cmd.name, "--help"), Equals, help, about)
@@ -88,7 +88,7 @@ func (*cliSuite) TestEveryCommandHasHelpWithAWorkingExample(c *C) {
 
 func (*cliSuite) TestTheManualNamesEveryCommandAndVariable(c *C) {
 	manual := read(c, "../../docs/cli.md")
-	for cmd := range (&app{groups: groups()}).commands {
+	for _, cmd := range (&app{groups: groups()}).commands() {
 		c.Check(cmd == &debugCommand || strings.Contains(manual, "`"+cmd.name), Equals, true, Commentf("%s", cmd.name))
 	}
 	for _, variable := range environment {

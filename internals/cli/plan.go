@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/overlord/planstate"
+	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/textfile"
 )
@@ -31,15 +33,14 @@ var addCommand = command{
 	summary: "Add a layer to the plan",
 	details: `The layer is checked whole, and one that is refused changes nothing. Checks and
 log targets follow the new plan at once. Services follow it at the next replan.`,
-	example:   "pebble add web web.yaml --combine --replan",
-	completes: []argKind{layerArg, localFileArg},
+	example: "pebble add web web.yaml --combine --replan",
 	setup: func(a *app, flags *flagSet) action {
 		var layer client.Layer
 		flags.BoolVar(&layer.Combine, "combine", false, "merge into the layer with this label, if there is one")
 		flags.BoolVar(&layer.Inner, "inner", false, "let a \"dir/name\" label go before later layers")
 		replan := flags.Bool("replan", false, "replan once the layer is added")
 		dryRun, format := flags.dryRun()
-		change := flags.change()
+		noWait := flags.noWait()
 		flags.needs("no-wait", "replan")
 		return func(ctx context.Context, args []string) error {
 			label, path := args[0], args[1]
@@ -59,7 +60,7 @@ log targets follow the new plan at once. Services follow it at the next replan.`
 			if err := a.client.AddLayer(ctx, layer); err != nil {
 				return err
 			}
-			return a.thenReplan(ctx, fmt.Sprintf("Layer %q added successfully from %q", label, path), *replan, change)
+			return a.thenReplan(ctx, fmt.Sprintf("Layer %q added successfully from %q", label, path), *replan, *noWait)
 		}
 	},
 }
@@ -74,7 +75,7 @@ to do it does nothing, so it is safe to run at any time.`,
 	setup: func(a *app, flags *flagSet) action {
 		reread := flags.Bool("reread", false, "reload the layers directory first")
 		dryRun, format := flags.dryRun()
-		change := flags.change()
+		noWait := flags.noWait()
 		return func(ctx context.Context, surplus []string) error {
 			a.ignore(surplus)
 			if *dryRun {
@@ -85,7 +86,7 @@ to do it does nothing, so it is safe to run at any time.`,
 					return err
 				}
 			}
-			return a.follow(ctx, change, a.client.Replan)
+			return a.follow(ctx, *noWait, a.client.Replan)
 		}
 	},
 }
@@ -100,7 +101,7 @@ the next replan.`,
 	setup: func(a *app, flags *flagSet) action {
 		replan := flags.Bool("replan", false, "replan once the layers are back")
 		dryRun, format := flags.dryRun()
-		change := flags.change()
+		noWait := flags.noWait()
 		flags.needs("no-wait", "replan")
 		return func(ctx context.Context, _ []string) error {
 			if *dryRun {
@@ -109,14 +110,14 @@ the next replan.`,
 			if err := a.client.RevertLayers(ctx); err != nil {
 				return err
 			}
-			return a.thenReplan(ctx, "Reverted the last change to the plan", *replan, change)
+			return a.thenReplan(ctx, "Reverted the last change to the plan", *replan, *noWait)
 		}
 	},
 }
 
 // thenReplan tells of a change to the layers, and replans if that was asked for.
-func (a *app) thenReplan(ctx context.Context, done string, replan bool, change *changeFlags) error {
-	if change.noWait {
+func (a *app) thenReplan(ctx context.Context, done string, replan, noWait bool) error {
+	if noWait {
 		a.remark(done) // stdout is for the change's id alone
 	} else {
 		a.println(done)
@@ -124,7 +125,7 @@ func (a *app) thenReplan(ctx context.Context, done string, replan bool, change *
 	if err := a.out.Flush(); err != nil || !replan {
 		return err
 	}
-	return a.follow(ctx, change, a.client.Replan)
+	return a.follow(ctx, noWait, a.client.Replan)
 }
 
 // dryRun declares --dry-run, and the --format of what it prints.
@@ -136,24 +137,19 @@ func (f *flagSet) dryRun() (*bool, *format) {
 
 func (a *app) preview(ctx context.Context, req client.PreviewRequest, format format) error {
 	preview, err := a.client.Preview(ctx, req)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case format != formatText:
-		return printList(a, format, "services", preview.Services)
-	case len(preview.Services) == 0:
-		a.remark("No service would be touched.")
-		return nil
 	}
-	t := a.newTable("Service", "Action", "Changed", "Reason")
-	for _, step := range preview.Services {
-		reason := step.Reason
-		if step.Order != "" {
-			reason += "; " + string(step.Order)
+	return printList(a, format, "services", preview.Services, "No service would be touched.", func() {
+		t := a.newTable("Service", "Action", "Changed", "Reason")
+		for _, step := range preview.Services {
+			if step.Order != "" {
+				step.Reason += "; " + string(step.Order)
+			}
+			t.row(step.Name, string(step.Action), strings.Join(step.Changed, ", "), step.Reason)
 		}
-		t.row(step.Name, string(step.Action), strings.Join(step.Changed, ", "), reason)
-	}
-	return t.flush()
+		t.print()
+	})
 }
 
 var layersCommand = command{
@@ -164,20 +160,16 @@ var layersCommand = command{
 		format := flags.format()
 		return func(ctx context.Context, _ []string) error {
 			layers, err := a.client.Layers(ctx)
-			switch {
-			case err != nil:
+			if err != nil {
 				return err
-			case *format != formatText:
-				return printList(a, *format, "layers", layers)
-			case len(layers) == 0:
-				a.remark("Plan has no layers.")
-				return nil
 			}
-			t := a.newTable("Order", "Label", "Source")
-			for _, layer := range layers {
-				t.row(strconv.Itoa(layer.Order), layer.Label, string(layer.Source))
-			}
-			return t.flush()
+			return printList(a, *format, "layers", layers, "Plan has no layers.", func() {
+				t := a.newTable("Order", "Label", "Source")
+				for _, layer := range layers {
+					t.row(strconv.Itoa(layer.Order), layer.Label, string(layer.Source))
+				}
+				t.print()
+			})
 		}
 	},
 }
@@ -187,14 +179,50 @@ var removeLayerCommand = command{
 	summary: "Drop a layer from the plan",
 	details: `It is refused if the plan would be invalid without the layer. No file is
 deleted, and services follow at the next replan.`,
-	example:   "pebble remove-layer debug && pebble replan",
-	completes: []argKind{layerArg},
+	example: "pebble remove-layer debug && pebble replan",
 	setup: func(a *app, _ *flagSet) action {
 		return func(ctx context.Context, args []string) error {
 			if err := a.client.RemoveLayer(ctx, args[0]); err != nil {
 				return err
 			}
 			a.printf("Layer %q removed\n", args[0])
+			return nil
+		}
+	},
+}
+
+var validateCommand = command{
+	name: "validate", usage: "[FILE|DIR...]", maxArgs: many, local: true,
+	summary: "Check layers, with no daemon",
+	details: `The layers are taken as one stack, in the order given, or else from
+$PEBBLE/layers. Every error is listed, each with its file and line. So is a
+warning of what a daemon would accept, though it can never work.`,
+	example: "pebble validate layers/ override.yaml",
+	setup: func(a *app, flags *flagSet) action {
+		strict := flags.Bool("strict", false, "fail on warnings too")
+		return func(_ context.Context, paths []string) error {
+			if len(paths) == 0 {
+				paths = []string{filepath.Join(client.Dir(), "layers")}
+			}
+			notes, warnings, err := planstate.Validate(paths...)
+			for _, note := range notes {
+				a.remark("note: " + escape(note))
+			}
+			if faults, ok := errors.AsType[plan.Errors](err); ok {
+				for _, fault := range faults {
+					a.remark(escape(fault.Error()))
+				}
+				return fmt.Errorf("found %s in the layers", phrase.Count(len(faults), "problem", "problems"))
+			} else if err != nil {
+				return err
+			}
+			for _, warning := range warnings {
+				a.warn(warning)
+			}
+			if *strict && len(warnings) > 0 {
+				return fmt.Errorf("found %s in the layers", phrase.Count(len(warnings), "warning", "warnings"))
+			}
+			a.println("The layers are valid.")
 			return nil
 		}
 	},

@@ -17,8 +17,7 @@ var psCommand = command{
 	summary: "List the processes of services, with their memory and CPU",
 	details: `Memory is a process's share of the pages that it uses, so the column can be
 summed. A stray belongs to no service. Only admins see arguments.`,
-	example:   "pebble ps web",
-	completes: []argKind{serviceArg},
+	example: "pebble ps web",
 	setup: func(a *app, flags *flagSet) action {
 		format := flags.format()
 		return func(ctx context.Context, services []string) error {
@@ -27,28 +26,29 @@ summed. A stray belongs to no service. Only admins see arguments.`,
 				return err
 			}
 			a.remarkUnknown(ctx, serviceArg, services)
-			switch {
-			case *format != formatText:
-				return printList(a, *format, "processes", processes)
-			case len(processes) == 0:
-				a.remark("No processes.")
-			case a.screenWidth() > 0:
-				t := a.newTable("Service", "PID", "State", "Memory", "CPU", "Command")
-				walkTree(processes, func(p client.ProcessInfo, cells []string) {
-					t.row(append([]string{cmp.Or(p.Service, "(stray)")}, cells...)...)
-				})
-				err = t.flush()
-			default:
-				t := a.newTable("Service", "PID", "Parent", "Name", "State", "Memory", "CPU", "Arguments")
-				for _, p := range processes {
-					t.row(p.Service, strconv.Itoa(p.PID), strconv.Itoa(p.Parent), p.Name, p.State, memorySize(p.MemoryBytes),
-						cpuTime(p.CPUSeconds), strings.Join(p.Args, " "))
-				}
-				err = t.flush()
+			if *format == formatText {
+				defer a.printFooter(a.footerReasons(ctx), aboutServices(services))
 			}
-			return cmp.Or(err, a.printFooter(a.footerReasons(ctx), aboutServices(services)))
+			return printList(a, *format, "processes", processes, "No processes.", func() { a.printProcesses(processes) })
 		}
 	},
+}
+
+func (a *app) printProcesses(processes []client.ProcessInfo) {
+	if a.screenWidth() > 0 {
+		t := a.newTable("Service", "PID", "State", "Memory", "CPU", "Command")
+		walkTree(processes, func(p client.ProcessInfo, cells []string) {
+			t.row(append([]string{cmp.Or(p.Service, "(stray)")}, cells...)...)
+		})
+		t.print()
+		return
+	}
+	t := a.newTable("Service", "PID", "Parent", "Name", "State", "Memory", "CPU", "Arguments")
+	for _, p := range processes {
+		t.row(p.Service, strconv.Itoa(p.PID), strconv.Itoa(p.Parent), p.Name, p.State, memorySize(p.MemoryBytes),
+			cpuTime(p.CPUSeconds), strings.Join(p.Args, " "))
+	}
+	t.print()
 }
 
 // walkTree visits each process after its parent, with its cells from PID to Command.
@@ -86,4 +86,39 @@ func cpuTime(seconds float64) string {
 		return fmt.Sprintf("%.2fs", seconds)
 	}
 	return (time.Duration(seconds) * time.Second).String()
+}
+
+var portsCommand = command{
+	name: "ports", usage: "[SERVICE...]", maxArgs: many,
+	summary: "List the ports that services declare, and those that they hold",
+	details: `  listening   declared, and the service holds it
+  closed      declared, but the service does not hold it
+  undeclared  held, but not in the plan
+  unknown     the daemon may not see the service's sockets`,
+	example: "pebble ports",
+	setup: func(a *app, flags *flagSet) action {
+		format := flags.format()
+		return func(ctx context.Context, services []string) error {
+			ports, err := a.client.Ports(ctx)
+			if err != nil {
+				return err
+			}
+			a.remarkUnknown(ctx, serviceArg, services)
+			ports = slices.DeleteFunc(ports, func(p client.PortInfo) bool { return len(services) > 0 && !slices.Contains(services, p.Service) })
+			return printList(a, *format, "ports", ports, "No ports.", func() {
+				t := a.newTable("Service", "Name", "Protocol", "Port", "Host", "State")
+				for _, p := range ports {
+					t.row(p.Service, p.Name, string(p.Protocol), portNumbers(p), p.Host, string(p.State))
+				}
+				t.print()
+			})
+		}
+	},
+}
+
+func portNumbers(p client.PortInfo) string {
+	if p.EndPort > p.Port {
+		return strconv.Itoa(p.Port) + "-" + strconv.Itoa(p.EndPort)
+	}
+	return strconv.Itoa(p.Port)
 }

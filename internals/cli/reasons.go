@@ -55,7 +55,7 @@ func reasonText(r client.StatusReason, withOutput bool) string {
 }
 
 // printReasons names each subject once on a terminal, and on every reason when piped.
-func (a *app) printReasons(reasons []client.StatusReason, withOutput bool) error {
+func (a *app) printReasons(reasons []client.StatusReason, withOutput bool) {
 	t, last, width := a.newTable(), "", 0
 	for _, r := range reasons {
 		width = max(width, displayWidth(escape(subject(r))))
@@ -72,7 +72,7 @@ func (a *app) printReasons(reasons []client.StatusReason, withOutput bool) error
 			last = name
 		}
 	}
-	return t.flush()
+	t.print()
 }
 
 // footerReasons returns the status's reasons if a person is reading. A listing can do without them.
@@ -85,13 +85,12 @@ func (a *app) footerReasons(ctx context.Context) []client.StatusReason {
 }
 
 // printFooter ends a listing with those of the reasons that it keeps, and the daemon's own.
-func (a *app) printFooter(reasons []client.StatusReason, keep func(client.StatusReason) bool) error {
+func (a *app) printFooter(reasons []client.StatusReason, keep func(client.StatusReason) bool) {
 	reasons = slices.DeleteFunc(reasons, func(r client.StatusReason) bool { return r.Kind != client.ReasonDaemon && !keep(r) })
-	if len(reasons) == 0 {
-		return nil
+	if len(reasons) > 0 {
+		a.println("\nNot as planned:")
+		a.printReasons(reasons, false)
 	}
-	a.println("\nNot as planned:")
-	return a.printReasons(reasons, false)
 }
 
 // aboutServices keeps the reasons under the named services, or under any.

@@ -36,15 +36,12 @@ func (a *app) readPage(ctx context.Context, names []string) (p page, err error) 
 	if err != nil {
 		return page{}, err
 	}
-	var known []string
-	for _, s := range services {
-		if known = append(known, s.Name); s.Name == name {
-			p.Service = &s
-		}
-	}
-	if p.Service == nil {
+	known := mapped(services, func(s client.ServiceInfo) string { return s.Name })
+	at := slices.Index(known, name)
+	if at < 0 {
 		return page{}, fmt.Errorf("cannot find service %q%s", name, nearest(name, known))
 	}
+	p.Service = &services[at]
 	if p.Checks, err = a.client.Checks(ctx, client.CheckFilter{}); err != nil {
 		return page{}, err
 	}
@@ -94,7 +91,7 @@ func (a *app) fillPage(ctx context.Context, p *page) (err error) {
 	return nil
 }
 
-func (a *app) printPage(p page, times *timeStyle) error {
+func (a *app) printPage(p page, times *timeStyle) {
 	s := p.Service
 	newTable := func(title string, columns ...string) *table {
 		a.printf("%s", title)
@@ -103,15 +100,15 @@ func (a *app) printPage(p page, times *timeStyle) error {
 		return t
 	}
 	facts := newTable("")
-	a.printWrapped("", escape(s.Name)+": "+a.paint(string(p.Status.Status), escape(string(p.Status.Status))), 0, facts.width)
+	a.printWrapped("", escape(s.Name)+": "+a.painted(string(p.Status.Status)), 0, facts.width)
 	fact := func(label string, texts ...string) {
 		if text := strings.Join(texts, "\n"); text != "" {
 			facts.add(label, text)
 		}
 	}
-	state := a.paint(string(s.Current), escape(string(s.Current)))
+	state := a.painted(string(s.Current))
 	if !s.CurrentSince.IsZero() {
-		state += fmt.Sprintf(" since %s (%s ago)", times.precisely().format(s.CurrentSince), times.now().Sub(s.CurrentSince).Truncate(time.Second))
+		state += fmt.Sprintf(" since %s (%s ago)", times.precise(s.CurrentSince), clock().Sub(s.CurrentSince).Truncate(time.Second))
 	}
 	fact("State", state+"; "+escape(string(s.Startup)))
 	var causes, troubles, ports, checks []string
@@ -137,7 +134,7 @@ func (a *app) printPage(p page, times *timeStyle) error {
 		} else if outlook != "" {
 			outlook = "; " + outlook
 		}
-		checks = append(checks, escape(c.Name)+" is "+a.paint(status, escape(status))+outlook)
+		checks = append(checks, escape(c.Name)+" is "+a.painted(status)+outlook)
 		if problem := plainCheckError(c, c.LastError); problem != "" && c.Status != client.CheckInactive {
 			checks = append(checks, problem)
 		}
@@ -150,7 +147,7 @@ func (a *app) printPage(p page, times *timeStyle) error {
 		if port.Host != "" {
 			text += " on " + port.Host
 		}
-		ports = append(ports, escape(text)+": "+a.paint(string(port.State), escape(string(port.State))))
+		ports = append(ports, escape(text)+": "+a.painted(string(port.State)))
 	}
 	fact("Ports", ports...)
 	memory, cpu := int64(0), 0.0
@@ -160,28 +157,27 @@ func (a *app) printPage(p page, times *timeStyle) error {
 	if len(p.Processes) > 0 {
 		fact("Uses", fmt.Sprintf("%s of memory and %s of CPU, in %s", memorySize(memory), cpuTime(cpu), phrase.Count(len(p.Processes), "process", "processes")))
 	}
-	err := facts.flush()
+	facts.print()
 
 	if len(p.Processes) > 0 {
 		t := newTable("\n", "PID", "State", "Memory", "CPU", "Command")
 		walkTree(p.Processes, func(_ client.ProcessInfo, cells []string) { t.row(cells...) })
-		err = cmp.Or(err, t.flush())
+		t.print()
 	}
 	if events := fold(p.History); len(events) > 0 {
 		t := newTable("\n", "Time", "Event", "Reason")
 		for _, e := range events[max(0, len(events)-pageEvents):] {
-			t.row(times.precisely().format(e.Time), e.event(), e.reason(times))
+			t.row(times.precise(e.Time), e.event(), e.reason(times))
 		}
-		err = cmp.Or(err, t.flush())
+		t.print()
 	}
 	if len(p.Logs) > 0 {
 		t := newTable("\nLast output\n")
 		for _, entry := range p.Logs {
-			t.add(entry.Time.In(times.now().Location()).Format(time.TimeOnly), quote(entry.Message+"\n"))
+			t.add(entry.Time.In(clock().Location()).Format(time.TimeOnly), quote(entry.Message+"\n"))
 		}
-		err = cmp.Or(err, t.flush())
+		t.print()
 	}
-	return err
 }
 
 // withoutClause drops the end of a reason's first line, from a clause that begins

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,8 +16,7 @@ var servicesCommand = command{
 	details: `Restarts counts the starts after the first. A terminal also shows how many
 followed a crash or a failed check, and under each service what is amiss and
 what comes next. Piped, Notes says that in short.`,
-	example:   "pebble services web db",
-	completes: []argKind{serviceArg},
+	example: "pebble services web db",
 	setup: func(a *app, flags *flagSet) action {
 		format, times := flags.format(), flags.timeStyle()
 		return func(ctx context.Context, names []string) error {
@@ -37,31 +35,31 @@ what comes next. Piped, Notes says that in short.`,
 				return a.printData(*format, map[string]any{"services": byName})
 			case len(services) == 0 && len(names) == 0:
 				a.remark("Plan has no services.")
-				return nil
 			case len(services) == 0:
 				a.remark("No matching services.")
-				return nil
 			case a.screenWidth() > 0:
-				return a.showServices(ctx, services, times)
+				a.showServices(ctx, services, times)
+			default:
+				t := a.newTable("Service", "Startup", "Current", "Since", "Restarts", "Notes")
+				for _, s := range services {
+					t.row(s.Name, string(s.Startup), string(s.Current), times.format(s.CurrentSince),
+						optional(s.Restarts), strings.Join(s.Notes, "; "))
+				}
+				t.print()
 			}
-			t := a.newTable("Service", "Startup", "Current", "Since", "Restarts", "Notes")
-			for _, s := range services {
-				t.row(s.Name, string(s.Startup), string(s.Current), times.format(s.CurrentSince),
-					optional(s.Restarts), strings.Join(s.Notes, "; "))
-			}
-			return t.flush()
+			return nil
 		}
 	},
 }
 
 // showServices is the listing for a terminal.
-func (a *app) showServices(ctx context.Context, services []client.ServiceInfo, times *timeStyle) error {
+func (a *app) showServices(ctx context.Context, services []client.ServiceInfo, times *timeStyle) {
 	reasons := a.footerReasons(ctx)
 	troubles := make(map[string][]string)
 	for _, r := range causesFirst(reasons) {
 		text := reasonText(r, false)
 		if r.Status != client.StateStopped { // which its words say
-			text = a.paint(string(r.Status), escape(string(r.Status))) + ": " + text
+			text = a.painted(string(r.Status)) + ": " + text
 		}
 		troubles[r.Service] = append(troubles[r.Service], text)
 	}
@@ -74,7 +72,8 @@ func (a *app) showServices(ctx context.Context, services []client.ServiceInfo, t
 			t.under(escape(strings.Trim(strings.Join(append(s.Notes, s.Next), "; "), "; ")))
 		}
 	}
-	return cmp.Or(t.flush(), a.printFooter(reasons, func(client.StatusReason) bool { return false }))
+	t.print()
+	a.printFooter(reasons, func(client.StatusReason) bool { return false })
 }
 
 // restartCount tells crashes from deploys and requests.
@@ -93,25 +92,22 @@ var startCommand = command{
 	summary: "Start services, and those that they require",
 	details: `A service that is running is left alone, even if its config is old: "pebble
 replan" restarts those.`,
-	example:   "pebble start web",
-	completes: []argKind{serviceArg},
-	setup:     func(a *app, flags *flagSet) action { return a.changeServices(flags, (*client.Client).Start) },
+	example: "pebble start web",
+	setup:   func(a *app, flags *flagSet) action { return a.changeServices(flags, (*client.Client).Start) },
 }
 
 var stopCommand = command{
 	name: "stop", usage: "SERVICE...", minArgs: 1, maxArgs: many,
-	summary:   "Stop services, and those that require them",
-	example:   "pebble stop web",
-	completes: []argKind{serviceArg},
-	setup:     func(a *app, flags *flagSet) action { return a.changeServices(flags, (*client.Client).Stop) },
+	summary: "Stop services, and those that require them",
+	example: "pebble stop web",
+	setup:   func(a *app, flags *flagSet) action { return a.changeServices(flags, (*client.Client).Stop) },
 }
 
 var restartCommand = command{
 	name: "restart", usage: "SERVICE...", minArgs: 1, maxArgs: many,
-	summary:   "Stop services, then start them with the current plan",
-	example:   "pebble restart web",
-	completes: []argKind{serviceArg},
-	setup:     func(a *app, flags *flagSet) action { return a.changeServices(flags, (*client.Client).Restart) },
+	summary: "Stop services, then start them with the current plan",
+	example: "pebble restart web",
+	setup:   func(a *app, flags *flagSet) action { return a.changeServices(flags, (*client.Client).Restart) },
 }
 
 var reloadCommand = command{
@@ -119,16 +115,14 @@ var reloadCommand = command{
 	summary: "Have running services read their files again",
 	details: `Each needs a reload-signal or a reload-command. Its preflight runs first, and
 one whose config needs a restart is left as it is.`,
-	example:   "pebble reload nginx",
-	completes: []argKind{serviceArg},
-	setup:     func(a *app, flags *flagSet) action { return a.changeServices(flags, (*client.Client).Reload) },
+	example: "pebble reload nginx",
+	setup:   func(a *app, flags *flagSet) action { return a.changeServices(flags, (*client.Client).Reload) },
 }
 
 func (a *app) changeServices(flags *flagSet, begin func(*client.Client, context.Context, ...string) (string, error)) action {
-	change := flags.change()
+	noWait := flags.noWait()
 	return func(ctx context.Context, names []string) error {
-		change.named = names
-		return a.follow(ctx, change, func(ctx context.Context) (string, error) { return begin(a.client, ctx, names...) })
+		return a.follow(ctx, *noWait, func(ctx context.Context) (string, error) { return begin(a.client, ctx, names...) }, names...)
 	}
 }
 
@@ -137,10 +131,10 @@ var autostartCommand = command{
 	summary: "Start the services that are enabled",
 	example: "pebble autostart",
 	setup: func(a *app, flags *flagSet) action {
-		change := flags.change()
+		noWait := flags.noWait()
 		return func(ctx context.Context, surplus []string) error {
 			a.ignore(surplus)
-			return a.follow(ctx, change, a.client.Autostart)
+			return a.follow(ctx, *noWait, a.client.Autostart)
 		}
 	},
 }
@@ -155,10 +149,9 @@ func (a *app) ignore(surplus []string) {
 
 var signalCommand = command{
 	name: "signal", usage: "SIGNAL SERVICE...", minArgs: 2, maxArgs: many,
-	summary:   "Send a signal to the main process of services",
-	details:   "SIGNAL is a name in upper case, with or without its SIG.",
-	example:   "pebble signal HUP nginx",
-	completes: []argKind{signalArg, serviceArg},
+	summary: "Send a signal to the main process of services",
+	details: "SIGNAL is a name in upper case, with or without its SIG.",
+	example: "pebble signal HUP nginx",
 	setup: func(a *app, _ *flagSet) action {
 		return func(ctx context.Context, args []string) error {
 			name := args[0]

@@ -31,8 +31,7 @@ var statusCommand = command{
 
 With SERVICE it is one page about that service, and the exit code is for it
 alone: its state, processes, ports, checks, last events and last output.`,
-	example:   "pebble status --wait 1m",
-	completes: []argKind{serviceArg},
+	example: "pebble status --wait 1m",
 	setup: func(a *app, flags *flagSet) action {
 		wait := flags.duration("wait", "wait up to `DURATION` for \"ok\"")
 		watch := flags.Bool("watch", false, "keep showing the status, until interrupted")
@@ -130,8 +129,10 @@ func (a *app) printStatus(p page, format format, times *timeStyle) error {
 	case format != formatText:
 		return a.printData(format, p)
 	case p.Service != nil:
-		return a.printPage(p, times)
+		a.printPage(p, times)
+	default:
+		a.println(a.painted(string(p.Status.Status)))
+		a.printReasons(p.Reasons, true)
 	}
-	a.println(a.paint(string(p.Status.Status), escape(string(p.Status.Status))))
-	return a.printReasons(p.Reasons, true)
+	return nil
 }

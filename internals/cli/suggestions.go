@@ -3,14 +3,17 @@ package cli
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
+
+	"github.com/pebble/pebble/client"
 )
 
 // remarkUnknown points out each of the names that no service or check has, with the nearest that does.
-func (a *app) remarkUnknown(ctx context.Context, kind argKind, names []string) {
+func (a *app) remarkUnknown(ctx context.Context, kind string, names []string) {
 	if len(names) == 0 {
 		return
 	}
@@ -18,11 +21,10 @@ func (a *app) remarkUnknown(ctx context.Context, kind argKind, names []string) {
 	if err != nil {
 		return // the command itself reports that
 	}
-	noun := map[argKind]string{serviceArg: "service", checkArg: "check"}[kind]
 	for _, arg := range names {
 		for name := range strings.SplitSeq(arg, ",") { // as the daemon splits them
 			if name != "" && !slices.Contains(known, name) && !slices.Contains(known, arg) {
-				a.remark(fmt.Sprintf("No %s is named %q%s.", noun, name, nearest(name, known)))
+				a.remark(fmt.Sprintf("No %s is named %q%s.", strings.ToLower(kind), name, nearest(name, known)))
 			}
 		}
 	}
@@ -47,9 +49,26 @@ func nearest(name string, names []string) string {
 
 // explainRefusal adds remarks to the daemon's refusal of a command's names.
 func (a *app) explainRefusal(ctx context.Context, call invocation) {
-	if n := len(call.completes); n > 0 && len(call.args) >= n {
-		if kind := call.completes[n-1]; kind == serviceArg || kind == checkArg {
-			a.remarkUnknown(ctx, kind, call.args[n-1:])
+	for i, placeholder := range call.placeholders() {
+		if (placeholder == serviceArg || placeholder == checkArg) && i < len(call.args) {
+			a.remarkUnknown(ctx, placeholder, call.args[i:])
 		}
 	}
+}
+
+// namesOf lists the daemon's things of one kind.
+func namesOf(ctx context.Context, c *client.Client, kind string) ([]string, error) {
+	switch kind {
+	case serviceArg:
+		services, err := c.Services(ctx)
+		return mapped(services, func(s client.ServiceInfo) string { return s.Name }), err
+	case checkArg:
+		checks, err := c.Checks(ctx, client.CheckFilter{})
+		return mapped(checks, func(c client.CheckInfo) string { return c.Name }), err
+	case layerArg:
+		layers, err := c.Layers(ctx)
+		return mapped(layers, func(l client.LayerInfo) string { return l.Label }), err
+	}
+	identities, err := c.Identities(ctx)
+	return slices.Collect(maps.Keys(identities)), err
 }

@@ -60,13 +60,15 @@ func (t *table) under(texts ...string) {
 	last.under = append(last.under, slices.DeleteFunc(texts, func(text string) bool { return text == "" })...)
 }
 
-func (t *table) flush() error {
+// print leaves errors for Main to report, as printf does.
+func (t *table) print() {
 	if t.width == 0 {
 		writer := tabwriter.NewWriter(t.app.out, 5, 0, columnGap, ' ', 0)
 		for _, row := range t.rows {
-			_, _ = writer.Write([]byte(strings.Join(row.cells, "\t") + "\n")) // Flush reports errors
+			_, _ = writer.Write([]byte(strings.Join(row.cells, "\t") + "\n"))
 		}
-		return writer.Flush()
+		_ = writer.Flush()
+		return
 	}
 	for _, column := range t.movable {
 		if t.excess(t.naturalWidths()) > 0 {
@@ -83,7 +85,6 @@ func (t *table) flush() error {
 			t.app.printWrapped("", text, underIndent, t.width)
 		}
 	}
-	return nil
 }
 
 func (t *table) naturalWidths() (widths []int) {

@@ -89,6 +89,9 @@ func (a *app) paint(state, text string) string {
 	return colour + text + resetColour
 }
 
+// painted is a state, made safe and in its own colour.
+func (a *app) painted(state string) string { return a.paint(state, escape(state)) }
+
 // screen returns the stream on which a person is watching, or nil.
 func (a *app) screen() io.Writer {
 	switch {

@@ -29,7 +29,9 @@ func (*cliSuite) TestByteSize(c *C) {
 func (*cliSuite) TestTimesGoByCalendarDay(c *C) {
 	zone := time.FixedZone("NZST", 12*60*60)
 	now := time.Date(2026, 6, 15, 0, 30, 0, 0, zone)
-	style := &timeStyle{now: func() time.Time { return now }}
+	defer func() { clock = time.Now }()
+	clock = func() time.Time { return now }
+	style := new(timeStyle)
 	const day = 24 * time.Hour
 	for offset, want := range map[time.Duration]string{
 		0: "today at 00:30 NZST", -time.Hour: "yesterday at 23:30 NZST", day: "tomorrow at 00:30 NZST",
