@@ -9,6 +9,8 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,6 +20,8 @@ import (
 const (
 	idleTimeout    = 90 * time.Second
 	maxHeaderBytes = 1 << 20
+	// maxLookup is short, as behind a proxy there may be no name server that answers.
+	maxLookup = 500 * time.Millisecond
 )
 
 // Transport is an http.RoundTripper whose trust follows the disk. It makes one
@@ -77,4 +81,42 @@ func (t *Transport) CloseIdleConnections() {
 	if t.current != nil {
 		t.current.CloseIdleConnections()
 	}
+}
+
+// proxyFor obeys the environment, except for this host: to a proxy, our own
+// addresses mean another machine or none.
+func proxyFor(r *http.Request) (*url.URL, error) {
+	proxy, err := http.ProxyFromEnvironment(r)
+	if proxy != nil && isOwnHost(r.Context(), r.URL.Hostname()) {
+		return nil, nil
+	}
+	return proxy, err
+}
+
+func isOwnHost(ctx context.Context, host string) bool {
+	name := strings.ToLower(strings.TrimSuffix(host, "."))
+	hostname, _ := os.Hostname()
+	if name == "" || strings.HasSuffix("."+name, ".localhost") || strings.EqualFold(name, hostname) {
+		return true
+	}
+	limit := maxLookup
+	if deadline, ok := ctx.Deadline(); ok {
+		limit = min(limit, time.Until(deadline)/4)
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	addresses, _ := net.DefaultResolver.LookupIP(ctx, "ip", host) // a name that we cannot find is the proxy's to find
+	return slices.ContainsFunc(addresses, IsOwn)
+}
+
+// IsOwn reports whether an address, which may be nil, is one of this host's.
+func IsOwn(ip net.IP) bool {
+	if ip == nil || ip.IsLoopback() || ip.IsUnspecified() {
+		return ip != nil
+	}
+	own, _ := net.InterfaceAddrs()
+	return slices.ContainsFunc(own, func(a net.Addr) bool {
+		network, ok := a.(*net.IPNet)
+		return ok && network.IP.Equal(ip)
+	})
 }

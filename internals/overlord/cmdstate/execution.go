@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pebble/pebble/client"
-	"github.com/pebble/pebble/internals/logger"
 	"github.com/pebble/pebble/internals/process"
 )
 
@@ -45,10 +44,9 @@ const (
 
 // execution is one run of a command.
 type execution struct {
-	id     string
-	cmd    *command
-	reaper *process.Reaper
-	log    *logger.Logger
+	manager *Manager
+	id      string
+	cmd     *command
 
 	sockets map[client.ExecSocket]*socket
 	// over is closed once the leader has gone, or is known never to come.
@@ -71,8 +69,12 @@ type socket struct {
 
 func (m *Manager) newExecution(id string, cmd *command) *execution {
 	e := &execution{
-		id: id, cmd: cmd, reaper: m.reaper, log: m.log,
-		sockets: make(map[client.ExecSocket]*socket), over: make(chan struct{}), controlEnded: make(chan struct{}),
+		manager:      m,
+		id:           id,
+		cmd:          cmd,
+		sockets:      make(map[client.ExecSocket]*socket),
+		over:         make(chan struct{}),
+		controlEnded: make(chan struct{}),
 	}
 	for _, name := range append(e.streamNames(), client.SocketControl) {
 		e.sockets[name] = &socket{conn: make(chan *websocket.Conn)}
@@ -172,7 +174,7 @@ func (e *execution) spawn(pipes *commandIO) (*process.Process, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot set up the command's input and output: %w", err)
 	}
-	return e.reaper.Start(spec)
+	return e.manager.reaper.Start(spec)
 }
 
 // supervise waits for the leader to exit and for its output to be sent, and

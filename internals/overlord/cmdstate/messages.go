@@ -147,5 +147,5 @@ func decodeMessage(frame io.Reader) (message client.ExecMessage, err error) {
 }
 
 func (e *execution) skip(reason error) {
-	e.log.Printf("Exec %s: cannot act on a message: %v", e.id, reason)
+	e.manager.log.Printf("Exec %s: cannot act on a message: %v", e.id, reason)
 }

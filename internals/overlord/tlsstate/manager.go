@@ -3,22 +3,37 @@
 package tlsstate
 
 import (
+	"bytes"
 	"crypto/ed25519"
+	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"sync"
 	"time"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/files"
+	"github.com/pebble/pebble/internals/textfile"
 )
 
 const (
-	leafLifetime = time.Hour
+	keyFile         = "identity/key.pem"
+	certificateFile = "tls/identity.pem"
+	maxPEMFile      = 64 << 10
+
+	identityLifetime = 3660 * 24 * time.Hour
+	leafLifetime     = time.Hour
 	// leafRenewal is how long before its end a leaf is replaced.
 	leafRenewal = time.Minute
+	// clockSkew backdates certificates, for clients whose clock is behind ours.
+	clockSkew = 5 * time.Minute
 )
 
 // Manager serves the daemon's certificates.
@@ -109,4 +124,99 @@ func (m *Manager) newLeaf() (*tls.Certificate, error) {
 func validFor(certificate *x509.Certificate, while time.Duration) bool {
 	now := time.Now()
 	return !now.Before(certificate.NotBefore) && now.Add(while).Before(certificate.NotAfter)
+}
+
+// loadKey never replaces a key that it cannot read: that would silently cut
+// off every client that pinned it.
+func (m *Manager) loadKey(path string) error {
+	der, err := readPEM(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		if _, m.key, err = ed25519.GenerateKey(nil); err != nil {
+			return err
+		}
+		if der, err = x509.MarshalPKCS8PrivateKey(m.key); err != nil {
+			return err
+		}
+		return writePEM(path, "PRIVATE KEY", der)
+	} else if err != nil {
+		return err
+	}
+	parsed, _ := x509.ParsePKCS8PrivateKey(der) // a failure leaves nil, refused below
+	var ok bool
+	if m.key, ok = parsed.(ed25519.PrivateKey); !ok {
+		return fmt.Errorf("%q does not hold an Ed25519 key in PKCS #8 form", path)
+	}
+	return nil
+}
+
+// loadCertificate replaces a certificate that is damaged, expired or for
+// another key, none of which is of use to any client.
+func (m *Manager) loadCertificate(path string) error {
+	der, err := readPEM(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	m.identity, err = x509.ParseCertificate(der)
+	if err == nil && m.public().Equal(m.identity.PublicKey) && time.Now().Before(m.identity.NotAfter) {
+		return nil
+	}
+	template := m.template(identityLifetime)
+	template.IsCA = true
+	template.MaxPathLenZero = true
+	template.KeyUsage = x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature
+	if m.identity, err = m.sign(template, template, m.public()); err != nil {
+		return err
+	}
+	return writePEM(path, "CERTIFICATE", m.identity.Raw)
+}
+
+func (m *Manager) public() ed25519.PublicKey { return m.key.Public().(ed25519.PublicKey) }
+
+func (m *Manager) template(lifetime time.Duration) *x509.Certificate {
+	now := time.Now()
+	return &x509.Certificate{
+		Subject:               pkix.Name{CommonName: "pebble-" + m.Fingerprint()[:8]},
+		NotBefore:             now.Add(-clockSkew),
+		NotAfter:              now.Add(lifetime),
+		BasicConstraintsValid: true,
+	}
+}
+
+func (m *Manager) sign(template, issuer *x509.Certificate, subject ed25519.PublicKey) (*x509.Certificate, error) {
+	der, err := x509.CreateCertificate(rand.Reader, template, issuer, subject, m.key)
+	if err != nil {
+		return nil, err
+	}
+	return x509.ParseCertificate(der)
+}
+
+// readPEM returns the first block of a private file, or nothing if it has none.
+func readPEM(path string) ([]byte, error) {
+	if err := checkMode(filepath.Dir(path), 0o700); err != nil {
+		return nil, err
+	}
+	if err := checkMode(path, 0o600); err != nil {
+		return nil, err
+	}
+	text, err := textfile.ReadRegular(path, maxPEMFile)
+	if block, _ := pem.Decode(text); block != nil {
+		return block.Bytes, err
+	}
+	return nil, err
+}
+
+func checkMode(path string, want fs.FileMode) error {
+	info, err := os.Stat(path)
+	if err == nil && info.Mode().Perm() != want {
+		return fmt.Errorf("%q must have mode %03o, not %03o", path, want, info.Mode().Perm())
+	}
+	return err
+}
+
+func writePEM(path, blockType string, der []byte) error {
+	if err := files.MakeDir(client.MakeDir{Path: filepath.Dir(path), MakeParents: true, Permissions: "700"}); err != nil {
+		return err
+	}
+	text := pem.EncodeToMemory(&pem.Block{Type: blockType, Bytes: der})
+	return files.Write(client.WriteFile{Path: path, Permissions: "600"}, bytes.NewReader(text))
 }
