@@ -42,6 +42,8 @@ var cases = []benchCase{
 	{name: "cli", rounds: 3, measure: commands},
 	{name: "scale-100", rounds: 1, measure: func(s *subject) []figure { return scale(s, 100) }, alone: true},
 	{name: "scale-1000", rounds: 1, measure: func(s *subject) []figure { return scale(s, 1000) }, alone: true},
+	{name: "growth-1000", rounds: 1, measure: func(s *subject) []figure { return growth(s, 1000) }, alone: true},
+	{name: "growth-10000", rounds: 1, measure: func(s *subject) []figure { return growth(s, 10000) }, alone: true},
 	{name: "probe-1000", rounds: 3, measure: func(s *subject) []figure { return probes(s, 1000, time.Second) }, alone: true},
 	{name: "layers-200", rounds: 3, measure: func(s *subject) []figure { return addLayers(s, 200) }, alone: true},
 	{name: "layers-2000", rounds: 3, measure: func(s *subject) []figure { return addLayers(s, 2000) }, alone: true},
@@ -221,64 +223,4 @@ func commands(s *subject) (figures []figure) {
 		})})
 	}
 	return figures
-}
-
-// scale shows how each cost grows with the plan.
-func scale(s *subject, n int) []figure {
-	figures := idle(s, n)
-	typical := func(f func(int)) float64 {
-		return medianOf(21, func(i int) float64 { return timed(func() { f(i) }) })
-	}
-	restart := s.newBeacon("restart")
-	check(s.AddLayer(s.ctx, client.Layer{Label: "restart", YAML: "services:\n" + restart.service("s0")}))
-	s.finish(s.Replan(s.ctx))
-	restart.wait()
-	return append(figures,
-		figure{"replan, no change, ms", typical(func(int) { s.finish(s.Replan(s.ctx)) })},
-		figure{"list services, ms", typical(func(int) { must(s.Services(s.ctx)) })},
-		figure{"restart one, ms", typical(func(int) { must(s.Restart(s.ctx, "s0")); restart.wait() })},
-		figure{"add a layer, ms", typical(func(i int) {
-			check(s.AddLayer(s.ctx, client.Layer{Label: fmt.Sprint("more", i), YAML: fmt.Sprintf("services: {s1: {override: merge, summary: s%d}}", i)}))
-		})},
-	)
-}
-
-// cost returns the time that f takes, and the CPU time that the daemon spends meanwhile.
-func (s *subject) cost(f func()) (elapsed, cpu float64) {
-	before := s.cpu()
-	elapsed = timed(f)
-	return elapsed, milliseconds(s.cpu() - before)
-}
-
-// addLayers adds n layers one by one, each with a new service.
-func addLayers(s *subject, n int) []figure {
-	s.start(sleepers(1))
-	elapsed, cpu := s.cost(func() {
-		for i := range n {
-			layer := fmt.Sprintf("services: {more%d: {override: replace, command: sleep 600}}", i)
-			check(s.AddLayer(s.ctx, client.Layer{Label: fmt.Sprint("more", i), YAML: layer}))
-		}
-	})
-	return []figure{{"all added, ms", elapsed}, {"CPU, ms", cpu}}
-}
-
-// sharedWatch replans n services that watch one directory of 1,000 files. They
-// reload by a signal that does nothing, so that no spawn is counted.
-func sharedWatch(s *subject, n int) []figure {
-	check(os.Mkdir(s.path("conf"), 0o755))
-	write := func(file, version int) {
-		check(os.WriteFile(s.path(fmt.Sprint("conf/", file)), fmt.Append(nil, version), 0o644))
-	}
-	for file := range 1000 {
-		write(file, 0)
-	}
-	s.start(strings.ReplaceAll(sleepers(n), "}", fmt.Sprintf(", watch: [%s], reload-signal: SIGWINCH}", s.path("conf"))))
-	replan := func() float64 {
-		_, cpu := s.cost(func() { s.finish(s.Replan(s.ctx)) })
-		return cpu
-	}
-	return []figure{
-		{"replan, no change, CPU ms", medianOf(9, func(int) float64 { return replan() })},
-		{"replan, a write, CPU ms", medianOf(9, func(i int) float64 { write(0, i+1); return replan() })},
-	}
 }
