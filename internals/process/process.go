@@ -3,6 +3,7 @@ package process
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -82,9 +83,13 @@ func (p *Process) Signal(sig unix.Signal) error {
 
 // SignalGroup asks the whole group to end with sig. It wakes members that are
 // stopped, which could not act on the signal otherwise.
-func (p *Process) SignalGroup(sig unix.Signal) error {
+func (p *Process) SignalGroup(sig unix.Signal) error { return p.SignalGroupAsOf(sig, time.Now()) }
+
+// SignalGroupAsOf is SignalGroup for a signal that has waited in a queue. It may
+// miss a descendant that began outside the process group after it was asked for.
+func (p *Process) SignalGroupAsOf(sig unix.Signal, asked time.Time) error {
 	if p.scope != ScopeGroup {
-		return p.signalTree(sig)
+		return p.signalTree(sig, asked)
 	}
 	r := p.reaper
 	r.mu.Lock()

@@ -38,6 +38,8 @@ type Reaper struct {
 	reapedGroups map[int]*Process  // by group: the leader is reaped, but members remain
 	reapedTrees  map[*Process]bool // the main process is reaped, but descendants remain
 
+	listing listing
+
 	mark  Mark
 	locks unix.Rlimit // the daemon's own RLIMIT_LOCKS
 	// namesMu is apart from mu, which a slow fork holds.

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -139,26 +141,61 @@ func (p *Process) daemonAmong(members []orphan) (successor orphan, ok bool) {
 	return successor, ok
 }
 
-// signalTree is SignalGroup for the scopes that are trees.
-func (p *Process) signalTree(sig unix.Signal) error {
-	all, self := proc.Stats(), unix.Getpid() // too slow for the lock
+// listing is one reading of all processes. A reading takes long, so the signals of a
+// shutdown share one: with one each, 500 trees would outlast their kill-delay.
+type listing struct {
+	mu       sync.Mutex
+	began    time.Time
+	children map[int][]proc.Stat // by parent, without zombies
+}
+
+// since returns the children of each process, from a reading that began after a time.
+func (l *listing) since(t time.Time) map[int][]proc.Stat {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.began.After(t) {
+		l.began = time.Now()
+		l.children = make(map[int][]proc.Stat)
+		for _, st := range proc.Stats() {
+			if !st.Zombie && st.PID != unix.Getpid() { // so that no reused pid makes a cycle
+				l.children[st.Parent] = append(l.children[st.Parent], st)
+			}
+		}
+	}
+	return l.children
+}
+
+// members picks p's tree out of a listing. The caller holds mu.
+func (p *Process) members(children map[int][]proc.Stat) (found []proc.Stat) {
+	for _, st := range children[unix.Getpid()] {
+		if st.PID == p.main {
+			found = append(found, st)
+		} else if p.reaper.leaders[st.PID] == nil && isChild(st.PID) {
+			if mark, _ := markOf(st.PID); p.owns(orphan{st, mark}) {
+				found = append(found, st)
+			}
+		}
+	}
+	for i := 0; i < len(found); i++ { // each has one parent, so none is found twice
+		found = append(found, children[found[i].PID]...)
+	}
+	return found
+}
+
+// signalTree is SignalGroupAsOf for the scopes that are trees.
+func (p *Process) signalTree(sig unix.Signal, asked time.Time) error {
 	r := p.reaper
+	children := r.listing.since(asked) // too slow for the lock
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if isClosed(p.gone) {
 		return ErrEnded
 	}
-	members := withDescendants(all, func(st proc.Stat) (_ struct{}, ok bool) {
-		if st.Parent == self {
-			mark, _ := markOf(st.PID)
-			ok = st.PID == p.main || r.leaders[st.PID] == nil && p.owns(orphan{st, mark})
-		}
-		return struct{}{}, ok
-	})
+	members := p.members(children)
 	if p.seen == nil {
 		p.seen = make(map[identity]bool)
 	}
-	for st := range members {
+	for _, st := range members {
 		p.seen[identityOf(st)] = true
 	}
 	if p.scope == ScopeLeader && p.main == 0 {
@@ -179,7 +216,7 @@ func (p *Process) signalTree(sig unix.Signal) error {
 		err = kill(target, sig)
 		_ = kill(target, unix.SIGCONT)
 	}
-	for st := range members {
+	for _, st := range members {
 		signalled := st.PID == p.main || byGroup && st.Group == p.main
 		if toAll && !signalled {
 			signalExactly(st, sig)

@@ -56,6 +56,24 @@ func (s *processSuite) TestEscapeesAreListedButOnlyATreeStopsThem(c *check.C) {
 	c.Check(tree.SignalGroup(unix.SIGKILL), check.Equals, ErrEnded)
 }
 
+func (s *processSuite) TestSignalsThatWereAskedForTogetherShareAListing(c *check.C) {
+	start := func() *Process {
+		p, pidOf := s.tree(c, ScopeTree, escapee("a", "")+"exec sleep 600")
+		pidOf("a")
+		return p
+	}
+	stop := func(p *Process, asked time.Time) (listed time.Time) {
+		c.Assert(p.SignalGroupAsOf(unix.SIGTERM, asked), check.IsNil)
+		await(c, p.Gone())
+		return s.reaper.listing.began
+	}
+	first, second := start(), start()
+	asked := time.Now()
+	shared := stop(first, asked)
+	c.Check(stop(second, asked), check.Equals, shared)
+	c.Check(stop(start(), time.Now()), check.Not(check.Equals), shared)
+}
+
 func (s *processSuite) TestADaemonIsFollowedAndItsWorkersOutliveIt(c *check.C) {
 	p, pidOf := s.tree(c, ScopeTree, "sleep 600 & "+escapee("master", "sleep 600 &")+"until [ -s master ]; do sleep 0.01; done")
 	master := pidOf("master")

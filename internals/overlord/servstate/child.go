@@ -143,14 +143,14 @@ func (c *child) notified(message sdnotify.Message) {
 	}
 }
 
-func (c *child) signal(e supervise.Signal) error {
+func (c *child) signal(e supervise.Signal, asked time.Time) error {
 	if e.Signal == unix.SIGKILL {
 		c.killed.Store(true)
 	}
 	if e.LeaderOnly {
 		return c.process.Signal(e.Signal)
 	}
-	return c.process.SignalGroup(e.Signal)
+	return c.process.SignalGroupAsOf(e.Signal, asked)
 }
 
 // wasKilledForMemory takes 137 for a kill too, which is how a shell reports its child's.

@@ -94,7 +94,6 @@ func (m *Manager) run(ctx context.Context, config *plan.Effective, argv []string
 	if err != nil || ctx.Err() != nil {
 		return supervise.CommandResult{Err: errors.Join(err, context.Cause(ctx))}
 	}
-	spec.Follow = false // it has ended when it exits, whatever it leaves
 	var output string
 	result.Exit, output, result.Err = m.opts.Reaper.Run(ctx, spec, commandOutput)
 	result.Output.Lines = strings.Split(strings.TrimSpace(output), "\n")

@@ -124,7 +124,8 @@ func (m *Manager) act(effect supervise.Effect) bool {
 		if c := m.children[e.Process]; c != nil {
 			// It can only fail for a process that has ended, which the core will hear
 			// of, or that we may not signal, which its deadline will show.
-			m.signals.do(func() { _ = c.signal(e) })
+			asked := time.Now()
+			m.signals.do(func() { _ = c.signal(e, asked) })
 		}
 	default:
 		return false

@@ -261,7 +261,7 @@ func (m *Manager) signal(name, service string) error {
 	default:
 		// The entry goes first, as the exit that it may cause must not come before it.
 		m.outbox.send([]supervise.Effect{supervise.Signalled(service, sig)}, nil)
-		return c.signal(supervise.Signal{Signal: sig, LeaderOnly: true})
+		return c.signal(supervise.Signal{Signal: sig, LeaderOnly: true}, time.Now())
 	}
 }
 
