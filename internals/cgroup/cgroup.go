@@ -3,10 +3,10 @@
 package cgroup
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -25,7 +25,7 @@ type Kills struct {
 	root, membership string
 
 	mu        sync.Mutex
-	looked    bool
+	path      string // of the count, once it has been read
 	count     int
 	unclaimed int
 	noticed   time.Time
@@ -55,21 +55,22 @@ func (k *Kills) Claim() bool {
 }
 
 func (k *Kills) look() {
-	count, ok := k.read()
-	if !ok {
-		return
-	}
-	if k.looked && count > k.count {
+	if k.path == "" {
+		k.path = k.find()
+		k.count, _ = countIn(k.path)
+	} else if count, _ := countIn(k.path); count > k.count {
 		if time.Since(k.noticed) > claimTime {
 			k.unclaimed = 0
 		}
-		k.unclaimed, k.noticed = k.unclaimed+count-k.count, time.Now()
+		k.unclaimed += count - k.count
+		k.count = count
+		k.noticed = time.Now()
 	}
-	k.looked, k.count = true, count
 }
 
-// read tries our own cgroup and then the top one, which is ours in most containers.
-func (k *Kills) read() (count int, ok bool) {
+// find tries our own cgroup and then the top one, which is ours in most containers.
+// It returns the file that has the count, or "".
+func (k *Kills) find() string {
 	var v1, v2 string
 	membership, _ := os.ReadFile(k.membership)
 	for line := range strings.Lines(string(membership)) {
@@ -81,12 +82,21 @@ func (k *Kills) read() (count int, ok bool) {
 			v1 = fields[2]
 		}
 	}
-	for _, file := range []string{"memory/" + v1 + "/memory.oom_control", "memory/memory.oom_control", v2 + "/memory.events", "memory.events"} {
-		text, _ := os.ReadFile(filepath.Join(k.root, file))
-		for line := range strings.Lines(string(text)) {
-			if _, err := fmt.Sscanf(line, "oom_kill %d", &count); err == nil {
-				return count, true
-			}
+	for _, name := range []string{"memory/" + v1 + "/memory.oom_control", "memory/memory.oom_control", v2 + "/memory.events", "memory.events"} {
+		path := filepath.Join(k.root, name)
+		if _, ok := countIn(path); ok {
+			return path
+		}
+	}
+	return ""
+}
+
+func countIn(path string) (count int, ok bool) {
+	text, _ := os.ReadFile(path)
+	for line := range strings.Lines(string(text)) {
+		if number, found := strings.CutPrefix(line, "oom_kill "); found {
+			count, err := strconv.Atoi(strings.TrimSpace(number))
+			return count, err == nil
 		}
 	}
 	return 0, false

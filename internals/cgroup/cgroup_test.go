@@ -1,0 +1,38 @@
+package cgroup
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"gopkg.in/check.v1"
+)
+
+func Test(t *testing.T) { check.TestingT(t) }
+
+type killsSuite struct{}
+
+var _ = check.Suite(&killsSuite{})
+
+func (*killsSuite) TestEachNewKillExplainsOneExit(c *check.C) {
+	for membership, counter := range map[string]string{
+		"0::/pod/ours\n":            "pod/ours/memory.events",
+		"0::/not/mounted\n":         "memory.events",
+		"3:cpu:/\n4:memory:/ours\n": "memory/ours/memory.oom_control",
+	} {
+		root := c.MkDir()
+		write := func(name, text string) {
+			c.Assert(os.MkdirAll(filepath.Dir(filepath.Join(root, name)), 0o755), check.IsNil)
+			c.Assert(os.WriteFile(filepath.Join(root, name), []byte(text), 0o644), check.IsNil)
+		}
+		write("membership", membership)
+		kills := &Kills{root: root, membership: filepath.Join(root, "membership")}
+		var claims []bool
+		for _, count := range []int{5, 5, 7, 7, 7} {
+			write(counter, fmt.Sprintf("oom_kill_disable 0\noom_kill %d\n", count))
+			claims = append(claims, kills.Claim())
+		}
+		c.Check(claims, check.DeepEquals, []bool{false, false, true, true, false}, check.Commentf("%q", membership))
+	}
+}
