@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"syscall"
 
 	. "gopkg.in/check.v1"
 
@@ -154,6 +155,18 @@ func (s *replanSuite) TestALaunchersDaemonIsTheService(c *C) {
 	c.Check(pid, Runs)
 	d.do(d.Stop(d.ctx, "web"))
 	c.Check(pid, Not(Runs))
+}
+
+func (s *replanSuite) TestALaunchersDaemonThatCrashesHasFailed(c *C) {
+	d := s.run(c, `
+		services:
+		  web: {override: replace, command: "sh -c 'sleep 600 & echo $! > pid'", on-success: ignore, startup: enabled}`, "--hold")
+	d.replan()
+	c.Assert(syscall.Kill(d.pidIn("pid"), syscall.SIGKILL), IsNil)
+	d.untilStatus(client.StateFailed)
+	c.Check(d.service("web").LastExit.Signal, Equals, "SIGKILL")
+	d.replan()
+	c.Check(must(d.Status(d.ctx))(c).Status, Equals, client.StateOK)
 }
 
 func (s *replanSuite) TestARefusedLayerLeavesNothing(c *C) {

@@ -24,6 +24,8 @@ type Process struct {
 	changed func()
 	exit    Exit
 	ending  bool // the group has been signalled, so someone waits for it to empty
+	// orphanFailure is the last failure of a member that outlived the leader.
+	orphanFailure Exit
 	// liveMember is a live member of the group after its leader was reaped, as last seen. Only the
 	// reaper's loop uses it.
 	liveMember int
@@ -61,6 +63,13 @@ func (p *Process) Gone() <-chan struct{} { return p.gone }
 func (p *Process) Wait() Exit {
 	<-p.exited
 	return p.exit
+}
+
+// OrphanFailure blocks until the group is empty. It says how the last member to fail
+// after the leader's exit ended, and is zero if none did before the group was signalled.
+func (p *Process) OrphanFailure() Exit {
+	<-p.gone
+	return p.orphanFailure
 }
 
 // GroupAlive reports whether the group still has members. Unlike Gone, it also

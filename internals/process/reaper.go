@@ -121,28 +121,28 @@ func (r *Reaper) reap() (childrenRemain bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	var exited []*Process
-	for {
-		var status unix.WaitStatus
-		pid, err := unix.Wait4(-1, &status, unix.WNOHANG, nil)
-		if errors.Is(err, unix.EINTR) {
-			continue
-		}
-		if pid <= 0 {
-			childrenRemain = err == nil
-			break
-		}
-		if p := r.leaders[pid]; p != nil {
-			p.exit = exitOf(status)
-			p.main = 0
-			delete(r.leaders, pid)
-			if p.scope != ScopeGroup {
-				r.reapedTrees[p] = true
-				continue
+	collect := func(id int, orphanEnded func(Exit)) (childrenRemain bool) {
+		for {
+			var status unix.WaitStatus
+			pid, err := unix.Wait4(id, &status, unix.WNOHANG, nil)
+			switch p := r.leaders[pid]; {
+			case errors.Is(err, unix.EINTR):
+			case pid <= 0:
+				return err == nil
+			case p == nil:
+				orphanEnded(exitOf(status))
+			case r.mainEnded(p, exitOf(status)):
+				exited = append(exited, p)
 			}
-			r.reapedGroups[pid] = p
-			exited = append(exited, p)
 		}
 	}
+	// By group first: once an orphan is reaped, nothing tells whose it was.
+	for group, p := range r.reapedGroups {
+		if !p.ending {
+			collect(-group, p.memberEnded)
+		}
+	}
+	childrenRemain = collect(-1, func(Exit) {})
 	for _, p := range r.reapedGroups {
 		if r.groupAlive(p) && p.ending {
 			r.poll.Reset(endingPoll)
@@ -155,6 +155,26 @@ func (r *Reaper) reap() (childrenRemain bool) {
 		p.notifyChanged()
 	}
 	return childrenRemain
+}
+
+// mainEnded records the end of a main process, and reports whether that is final.
+// In a tree a daemon may yet take its place. The caller holds mu.
+func (r *Reaper) mainEnded(p *Process, exit Exit) (final bool) {
+	delete(r.leaders, p.main)
+	p.exit = exit
+	p.main = 0
+	if p.scope != ScopeGroup {
+		r.reapedTrees[p] = true
+		return false
+	}
+	r.reapedGroups[p.pid] = p
+	return true
+}
+
+func (p *Process) memberEnded(exit Exit) {
+	if exit.Code != 0 {
+		p.orphanFailure = exit
+	}
 }
 
 // groupAlive reports whether p's group has members, and forgets it if not. The

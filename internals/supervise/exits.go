@@ -148,17 +148,22 @@ func cleanOutcome(p *proc, wasStarting bool) outcome {
 	return outcome{kind: exitedCleanly}
 }
 
-// loseDaemon answers the end of what a launcher left running.
+// loseDaemon answers the end of what a launcher left running. No exit action is
+// taken: the launcher's own exit has had that.
 func (c *Core) loseDaemon(p *proc) {
 	s, wasStarting := p.service, p.phase == starting
-	c.sayDaemonLost(p)
+	how := cleanOutcome(p, wasStarting)
+	if last := s.lastExit; last.of == p && !last.clean() {
+		how = outcome{kind: failed, exit: last}
+	}
+	c.sayDaemonLost(p, how)
 	if wasStarting {
 		c.failStart(p, plan.Ignore)
 	}
 	c.leaveStart(p, lingering)
 	c.drop(p)
 	if s.awaitsStart() {
-		s.rest(cleanOutcome(p, wasStarting))
+		s.rest(how)
 	}
 }
 

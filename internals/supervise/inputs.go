@@ -127,7 +127,11 @@ type (
 		Command CommandResult
 	}
 	// Emptied says that a group whose leader had ended has no members left.
-	Emptied struct{ Process ProcessID }
+	Emptied struct {
+		Process ProcessID
+		// Failure is how one of them ended, if not with code 0.
+		Failure process.Exit
+	}
 )
 
 // Reading is what was found on disk for one config.

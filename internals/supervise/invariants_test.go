@@ -23,6 +23,7 @@ var situations = []string{
 	"an overlap falls back to stopping first", "a rollback", "a replacement fails", "a failed preflight", "a reload", "a port is waited for",
 	"auto-replan backs off", "a process will not die", "a stop during an overlap", "a shutdown during an overlap", "an aborted start",
 	"a scheduled run", "a job times out", "a service gives up", "a stop-command", "a service ends the daemon",
+	"a launcher's daemon crashes",
 }
 
 // expectations is what the world has worked out for itself about a service.

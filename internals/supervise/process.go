@@ -239,7 +239,13 @@ func (in Exited) record(c *Core) {
 	}
 }
 
-func (in Emptied) record(c *Core) { c.answer(c.processes[in.Process], groupEmptied) }
+func (in Emptied) record(c *Core) {
+	p := c.processes[in.Process]
+	if p.live() && in.Failure.Code != 0 { // a launcher's daemon has crashed
+		p.service.lastExit = &exit{Exit: in.Failure, of: p, time: c.now}
+	}
+	c.answer(p, groupEmptied)
+}
 
 // leaveStart moves a process on, and ends any polling of its readiness.
 func (c *Core) leaveStart(p *proc, to phase) {

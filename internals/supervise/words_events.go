@@ -157,9 +157,13 @@ func (c *Core) sayLastOutput(s *service, output Output) {
 	}
 }
 
-func (c *Core) sayDaemonLost(p *proc) {
-	c.log(p.service, "has no processes left.")
-	c.remember(p.service, client.EventExit, "what it left running has ended; it will not be restarted", Output{})
+func (c *Core) sayDaemonLost(p *proc, how outcome) {
+	s, reason := p.service, "what it left running has ended; it will not be restarted"
+	if how.isFailure() {
+		reason = fmt.Sprintf("what it left running has failed (%s); it will not be restarted%s", how, s.unlessCheckFails())
+	}
+	c.log(s, "has no processes left.")
+	c.remember(s, client.EventExit, reason, Output{})
 }
 
 func (c *Core) sayBackoff(s *service, pause time.Duration) {

@@ -509,7 +509,12 @@ func (w *world) empty(p *fakeProcess) {
 	if !p.gone {
 		w.remove(p)
 		p.service.exitedCleanly = p.service.exitedCleanly || !p.signalled && p.exit.Code == 0
-		w.step(Emptied{p.id})
+		news := Emptied{Process: p.id, Failure: process.Exit{Code: int(p.id % 2)}}
+		if news.Failure.Code != 0 && w.core.processes[p.id].live() {
+			p.service.exitedCleanly = false
+			w.seen["a launcher's daemon crashes"] = true
+		}
+		w.step(news)
 	}
 }
 

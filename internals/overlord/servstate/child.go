@@ -113,7 +113,7 @@ func (c *child) tellNews() {
 		}
 	case isClosed(c.process.Gone()):
 		c.emptied = true
-		c.manager.post(supervise.Emptied{Process: c.id})
+		c.manager.post(supervise.Emptied{Process: c.id, Failure: c.process.OrphanFailure()})
 	}
 }
 
