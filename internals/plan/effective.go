@@ -17,9 +17,6 @@ const hashVersion = "pebble-config-v1"
 
 const watchPrefix = "watch."
 
-// hashChunk is how much of an encoding is held at once.
-const hashChunk = 1024
-
 // Files is what was read from a service's env files and watched paths.
 type Files struct {
 	Env map[string]string
@@ -85,7 +82,7 @@ func (e *Effective) hashed(watched Pairs) *Effective {
 	for _, group := range e.inputs() {
 		for _, in := range group.Pairs {
 			encoded = appendField(appendField(encoded, group.prefix, in.key), in.value)
-			if len(encoded) > hashChunk {
+			if len(encoded) > 1024 { // so that the whole encoding is never held
 				hash.Write(encoded)
 				encoded = encoded[:0]
 			}
@@ -126,6 +123,14 @@ func (e *Effective) inputs() []inputGroup {
 		{watchPrefix, e.watched},
 		single("working-dir", e.WorkingDir != "", e.WorkingDir),
 	}
+}
+
+func encodeSockets(sockets []Socket) string {
+	var fields []string
+	for _, socket := range sockets {
+		fields = append(fields, socket.Name, socket.Address())
+	}
+	return joinFields(fields...)
 }
 
 func encodeAccount(a account.Spec) string {
@@ -179,14 +184,12 @@ func (e *Effective) ChangedFrom(old *Effective) Changes {
 }
 
 // OnlyWatched reports whether watched files are all that changed.
-func (c Changes) OnlyWatched() bool {
-	return !slices.ContainsFunc(c, func(name string) bool { return !strings.HasPrefix(name, watchPrefix) })
-}
+func (c Changes) OnlyWatched() bool { return !slices.ContainsFunc(c, isNotWatched) }
 
 // Watched returns the changes that are to watched files.
-func (c Changes) Watched() Changes {
-	return slices.DeleteFunc(slices.Clone(c), func(name string) bool { return !strings.HasPrefix(name, watchPrefix) })
-}
+func (c Changes) Watched() Changes { return slices.DeleteFunc(slices.Clone(c), isNotWatched) }
+
+func isNotWatched(input string) bool { return !strings.HasPrefix(input, watchPrefix) }
 
 // String lists the first few names, for a line of a log or a table.
 func (c Changes) String() string {

@@ -29,14 +29,6 @@ func (s Socket) Address() string {
 	return s.Port.String()
 }
 
-func encodeSockets(sockets []Socket) string {
-	var fields []string
-	for _, socket := range sockets {
-		fields = append(fields, socket.Name, socket.Address())
-	}
-	return joinFields(fields...)
-}
-
 func (r *resolver) resolveListen(at place, s *Service, c *Config) {
 	if c.Job && len(s.Listen) > 0 {
 		r.fault(at, "does not apply to a oneshot")

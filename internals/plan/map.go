@@ -99,6 +99,7 @@ func (m Map[T]) ChangedSince(old Map[T]) (names []string) {
 // that watch the same files can share one, which is sorted once.
 type Pairs []pair[string]
 
+// pair is an item of Pairs, or of a Map's bucket. Both are in order of key.
 type pair[V comparable] struct {
 	key   string
 	value V
@@ -156,15 +157,15 @@ func differingKeys[V comparable](a, b []pair[V]) (keys []string) {
 func zip[V comparable](a, b []pair[V], visit func(a, b *pair[V])) {
 	for len(a)+len(b) > 0 {
 		switch {
+		case len(a) > 0 && len(b) > 0 && a[0].key == b[0].key:
+			visit(&a[0], &b[0])
+			a, b = a[1:], b[1:]
 		case len(b) == 0 || len(a) > 0 && a[0].key < b[0].key:
 			visit(&a[0], nil)
 			a = a[1:]
-		case len(a) == 0 || b[0].key < a[0].key:
+		default:
 			visit(nil, &b[0])
 			b = b[1:]
-		default:
-			visit(&a[0], &b[0])
-			a, b = a[1:], b[1:]
 		}
 	}
 }

@@ -45,7 +45,6 @@ func (p *Plan) ChangedSince(old *Plan) iter.Seq[string] {
 // ErrNoLayer is the cause of Remove's error for an unknown label.
 var ErrNoLayer = errors.New("does not exist")
 
-
 // Placement says how Add treats a layer's label.
 type Placement struct {
 	// Combine merges the layer into one that already has its label.
