@@ -1,20 +1,23 @@
 package planstate
 
 import (
+	"io"
 	"os"
 	"os/user"
 	"path/filepath"
+	"slices"
 
 	. "gopkg.in/check.v1"
 
+	"github.com/pebble/pebble/internals/logger"
 	"github.com/pebble/pebble/internals/plan"
 )
 
-type hostSuite struct{}
+type managerSuite struct{}
 
-var _ = Suite(&hostSuite{})
+var _ = Suite(&managerSuite{})
 
-func (*hostSuite) TestUnknownUsersAreReportedInPlaceWithTheOtherFaults(c *C) {
+func (*managerSuite) TestUnknownUsersAreReportedInPlaceWithTheOtherFaults(c *C) {
 	path := filepath.Join(c.MkDir(), "a.yaml")
 	c.Assert(os.WriteFile(path, []byte(`checks:
   up:
@@ -30,7 +33,7 @@ workloads:
 .*a.yaml:7: workload "app" cannot be used: unknown user "no-such-user"`)
 }
 
-func (*hostSuite) TestHomeExpandsToThatOfTheServicesUser(c *C) {
+func (*managerSuite) TestHomeExpandsToThatOfTheServicesUser(c *C) {
 	root, err := user.Lookup("root")
 	c.Assert(err, IsNil)
 	layer, err := Parse("a", "a", []byte("services: {web: {override: merge, user: root, expand-env: true, command: 'run ${HOME} ${USER}'}}"))
@@ -40,4 +43,23 @@ func (*hostSuite) TestHomeExpandsToThatOfTheServicesUser(c *C) {
 	p, err := empty.Add(layer, plan.Placement{})
 	c.Assert(err, IsNil)
 	c.Check(p.Configs.Get("web").Argv, DeepEquals, []string{"run", root.HomeDir, "root"})
+}
+
+// The list of added layers grows in place, and shares its start with those kept for a revert.
+func (*managerSuite) TestTryingALayerAfterARevertChangesNothing(c *C) {
+	m, _, err := New(Options{Dir: c.MkDir(), Log: logger.New(io.Discard, false)})
+	c.Assert(err, IsNil)
+	layer := func(name string) *plan.Layer {
+		parsed, err := Parse(name, name, []byte("services: {"+name+": {override: merge, command: run}}"))
+		c.Assert(err, IsNil)
+		return parsed
+	}
+	for _, name := range []string{"a", "b", "c", "d"} {
+		c.Assert(m.Apply(Update{Add: layer(name)}), IsNil)
+	}
+	_, err = m.Try(Update{Revert: true, Add: layer("tried")})
+	c.Assert(err, IsNil)
+
+	c.Assert(m.Apply(Update{Reread: true}), IsNil)
+	c.Check(slices.Sorted(slices.Values(m.Plan().Configs.Names())), DeepEquals, []string{"a", "b", "c", "d"})
 }
