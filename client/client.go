@@ -60,6 +60,10 @@ type Config struct {
 	// reached. Other requests are never repeated.
 	RetryFor time.Duration
 
+	// OneShot gives each request on the unix socket a connection of its own. That
+	// is quicker for a program which makes only a few.
+	OneShot bool
+
 	// Trace, if set, is given a line for each request, without its body.
 	Trace func(line string)
 }

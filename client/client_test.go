@@ -23,6 +23,8 @@ func Test(t *testing.T) { TestingT(t) }
 
 // clientSuite has a mock daemon on a real socket. Tests give it routes.
 type clientSuite struct {
+	oneShot bool
+
 	ctx    context.Context
 	cancel context.CancelFunc
 	mux    *http.ServeMux
@@ -32,12 +34,17 @@ type clientSuite struct {
 
 var _ = Suite(&clientSuite{})
 
+// oneShotSuite holds the other way to send a request to the same tests.
+type oneShotSuite struct{ clientSuite }
+
+var _ = Suite(&oneShotSuite{clientSuite{oneShot: true}})
+
 func (s *clientSuite) SetUpTest(c *C) {
 	s.ctx, s.cancel = context.WithTimeout(context.Background(), time.Minute)
 	s.mux = http.NewServeMux()
 	socket := filepath.Join(c.MkDir(), "socket")
 	s.server = serve(c, socket, s.mux)
-	s.client = newClient(c, client.Config{Socket: socket})
+	s.client = newClient(c, client.Config{Socket: socket, OneShot: s.oneShot})
 }
 
 func (s *clientSuite) TearDownTest(*C) {

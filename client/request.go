@@ -94,7 +94,7 @@ func (c *Client) send(req *http.Request) (*http.Response, error) {
 	ctx := req.Context()
 	var deadline time.Time
 	for pause := firstRetryPause; ; pause = min(2*pause, lastRetryPause) {
-		resp, err := c.transport.RoundTrip(req)
+		resp, err := c.exchange(req)
 		c.trace(req, resp, err)
 		if err == nil {
 			return resp, nil

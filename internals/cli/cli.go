@@ -132,7 +132,7 @@ const daemonWait = 5 * time.Second
 
 // connect returns a client for the daemon that the environment names.
 func (a *app) connect(patience time.Duration) (*client.Client, error) {
-	config := client.Config{BaseURL: os.Getenv("PEBBLE_BASEURL"), RetryFor: patience}
+	config := client.Config{BaseURL: os.Getenv("PEBBLE_BASEURL"), RetryFor: patience, OneShot: true}
 	if debugging() {
 		config.Trace = func(line string) {
 			_, _ = fmt.Fprintf(a.stderr, "%s [pebble] DEBUG %s\n", time.Now().UTC().Format(logTimeLayout), escape(line))
