@@ -16,48 +16,44 @@ import (
 )
 
 var changesCommand = command{
-	name: "changes", usage: "[SERVICE]", maxArgs: 1,
+	name: "changes", usage: "[SERVICE]", maxArgs: 1, output: withFormatAndTimes,
 	summary: "List the work that the daemon has done",
 	details: `Each start, stop, replan, exec and run of a check is a change. With SERVICE,
 only the changes that were asked for it are listed.`,
 	example: "pebble changes web",
-	setup: func(a *app, flags *flagSet) action {
-		format, times := flags.format(), flags.timeStyle()
-		return func(ctx context.Context, args []string) error {
-			filter := client.ChangeFilter{Select: client.ChangesAll}
-			if len(args) > 0 {
-				filter.Service = args[0]
-			}
-			if id := filter.Service; id != "" && strings.Trim(id, "0123456789") == "" {
-				return fmt.Errorf(`cannot list changes by id: try "pebble tasks %s"`, id)
-			}
-			changes, err := a.client.Changes(ctx, filter)
-			if err != nil {
-				return err
-			} else if len(changes) == 0 {
-				a.remarkUnknown(ctx, serviceArg, args)
-			}
-			return printList(a, *format, "changes", changes, "no changes found", func() {
-				t := a.newTable("ID", "Status", "Spawn", "Ready", "Summary")
-				for _, c := range changes {
-					t.row(c.ID, string(c.Status), times.format(c.SpawnTime), times.format(c.ReadyTime), c.Summary)
-				}
-				t.row()
-				t.print()
-			})
+	run: func(ctx context.Context, a *app, args []string) error {
+		filter := client.ChangeFilter{Select: client.ChangesAll}
+		if len(args) > 0 {
+			filter.Service = args[0]
 		}
+		if id := filter.Service; id != "" && strings.Trim(id, "0123456789") == "" {
+			return fmt.Errorf(`cannot list changes by id: try "pebble tasks %s"`, id)
+		}
+		changes, err := a.client.Changes(ctx, filter)
+		if err != nil {
+			return err
+		} else if len(changes) == 0 {
+			a.remarkUnknown(ctx, serviceArg, args)
+		}
+		return printList(a, "changes", changes, "no changes found", func() {
+			t := a.newTable("ID", "Status", "Spawn", "Ready", "Summary")
+			for _, c := range changes {
+				t.row(c.ID, string(c.Status), a.when(c.SpawnTime), a.when(c.ReadyTime), c.Summary)
+			}
+			t.row()
+			t.print()
+		})
 	},
 }
 
 var tasksCommand = command{
-	name: "tasks", usage: "[ID]", maxArgs: many,
+	name: "tasks", usage: "[ID]", maxArgs: many, output: withFormatAndTimes,
 	summary: "Show the tasks of a change, and their logs",
 	details: `Name the change by its ID, or with --last. A "?" after the kind makes it no
 error if there is no such change.`,
 	example: "pebble tasks --last replan",
 	setup: func(a *app, flags *flagSet) action {
 		last := flags.String("last", "", "take the newest change of this `KIND`, such as start or replan")
-		format, times := flags.format(), flags.timeStyle()
 		flags.require(func() error {
 			if (flags.NArg() == 0) == (*last == "") {
 				return errors.New("give either a change's ID or --last KIND")
@@ -76,10 +72,10 @@ error if there is no such change.`,
 			switch {
 			case err != nil || change.ID == "":
 				return err
-			case *format != formatText:
-				return a.printData(*format, change)
+			case a.format != formatText:
+				return a.printData(change)
 			}
-			a.printTasks(change.Tasks, times)
+			a.printTasks(change.Tasks)
 			return nil
 		}
 	},
@@ -101,10 +97,10 @@ func (a *app) lastChange(ctx context.Context, kind string) (client.Change, error
 	return client.Change{}, fmt.Errorf("cannot find a change of kind %q", kind)
 }
 
-func (a *app) printTasks(tasks []client.Task, times *timeStyle) {
+func (a *app) printTasks(tasks []client.Task) {
 	t := a.newTable("Status", "Spawn", "Ready", "Summary")
 	for _, task := range tasks {
-		t.row(string(task.Status), times.format(task.SpawnTime), times.format(task.ReadyTime), task.Summary)
+		t.row(string(task.Status), a.when(task.SpawnTime), a.when(task.ReadyTime), task.Summary)
 	}
 	t.print()
 	for _, task := range tasks {

@@ -33,7 +33,7 @@ func newCheckData(c client.CheckInfo) checkData {
 }
 
 var checksCommand = command{
-	name: "checks", usage: "[CHECK...]", maxArgs: many,
+	name: "checks", usage: "[CHECK...]", maxArgs: many, output: withFormat,
 	summary: "List health checks and their states",
 	details: `On a terminal, a check that fails has its counts, what comes next and its error
 under its row. Piped, Failures counts towards the action that Next names, and
@@ -42,7 +42,6 @@ Change has the error. Restarts counts those that the check has caused.`,
 	setup: func(a *app, flags *flagSet) action {
 		var filter client.CheckFilter
 		flags.level(&filter.Level)
-		format := flags.format()
 		return func(ctx context.Context, names []string) error {
 			filter.Names = names
 			checks, err := a.client.Checks(ctx, filter)
@@ -52,12 +51,12 @@ Change has the error. Restarts counts those that the check has caused.`,
 			switch {
 			case err != nil:
 				return err
-			case *format != formatText:
+			case a.format != formatText:
 				byName := make(map[string]checkData, len(checks))
 				for _, check := range checks {
 					byName[check.Name] = newCheckData(check)
 				}
-				return a.printData(*format, map[string]any{"checks": byName})
+				return a.printData(map[string]any{"checks": byName})
 			case len(checks) == 0 && len(names) == 0 && filter.Level == "":
 				a.remark("Plan has no health checks.")
 			case len(checks) == 0:
@@ -199,13 +198,12 @@ func shortenError(problem, changeID string) string {
 }
 
 var checkCommand = command{
-	name: "check", usage: "CHECK", minArgs: 1, maxArgs: 1,
+	name: "check", usage: "CHECK", minArgs: 1, maxArgs: 1, output: withFormat,
 	summary: "Show one health check in full",
 	details: "The exit code is 0 even if the check is failing: use \"pebble health\" to test.",
 	example: "pebble check up --refresh",
 	setup: func(a *app, flags *flagSet) action {
 		refresh := flags.Bool("refresh", false, "probe first")
-		format := flags.format()
 		return func(ctx context.Context, args []string) error {
 			result, err := a.findCheck(ctx, args[0], *refresh)
 			if err != nil {
@@ -222,7 +220,7 @@ var checkCommand = command{
 					data.Logs += entry + "\n"
 				}
 			}
-			return a.printData(*format, data)
+			return a.printData(data)
 		}
 	},
 }
@@ -275,7 +273,7 @@ func (a *app) changeChecks(change func(*client.Client, context.Context, ...strin
 }
 
 var healthCommand = command{
-	name: "health", usage: "[CHECK...]", maxArgs: many,
+	name: "health", usage: "[CHECK...]", maxArgs: many, output: withFormat,
 	summary: "Say whether any health check is down",
 	details: `This prints "healthy" and exits 0, or "unhealthy" and exits 1. As JSON or YAML
 it exits 0 either way. The level "ready" takes in the "alive" checks too.`,
@@ -283,7 +281,6 @@ it exits 0 either way. The level "ready" takes in the "alive" checks too.`,
 	setup: func(a *app, flags *flagSet) action {
 		var filter client.CheckFilter
 		flags.level(&filter.Level)
-		format := flags.format()
 		return func(ctx context.Context, names []string) error {
 			filter.Names = names
 			healthy, err := a.client.Healthy(ctx, filter)
@@ -293,8 +290,8 @@ it exits 0 either way. The level "ready" takes in the "alive" checks too.`,
 			switch {
 			case err != nil:
 				return err
-			case *format != formatText:
-				return a.printData(*format, client.Health{Healthy: healthy})
+			case a.format != formatText:
+				return a.printData(client.Health{Healthy: healthy})
 			case !healthy:
 				a.println("unhealthy")
 				return exitCode(1)

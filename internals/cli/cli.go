@@ -33,12 +33,15 @@ type app struct {
 	// ownsDaemon means that the daemon is in this process, and ends with the command.
 	ownsDaemon bool
 	groups     []group
+	// format and absTime are the values of --format and --abs-time.
+	format  format
+	absTime bool
 }
 
 // Main runs a command line, without the program's name, and returns the exit
 // code.
 func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	a := &app{stdin: stdin, stdout: stdout, stderr: stderr, out: bufio.NewWriter(stdout), groups: groups()}
+	a := &app{stdin: stdin, stdout: stdout, stderr: stderr, out: bufio.NewWriter(stdout), groups: groups(), format: formatText}
 	err := a.run(context.Background(), args)
 	return a.report(cmp.Or(err, a.out.Flush()))
 }
@@ -52,13 +55,13 @@ func (a *app) run(ctx context.Context, args []string) error {
 		return err
 	}
 	if call.local {
-		return call.run(ctx, call.args)
+		return call.action(ctx, call.args)
 	}
 	if a.client, err = a.connect(daemonWait); err != nil {
 		return err
 	}
 	defer a.client.Close()
-	if err := call.run(ctx, call.args); err != nil {
+	if err := call.action(ctx, call.args); err != nil {
 		if refused, ok := errors.AsType[*client.Error](err); ok && refused.Kind == "" {
 			a.explainRefusal(ctx, call)
 		}

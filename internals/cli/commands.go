@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"slices"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
@@ -25,10 +24,21 @@ type command struct {
 	local  bool // needs no client
 	// passthrough ends the flags at the first argument.
 	passthrough bool
+	output      outputFlags
 
-	// setup declares the flags, and returns the action that reads them.
+	// A command with no flags of its own has run. Any other has setup, which
+	// declares them and returns the action that reads them.
+	run   func(ctx context.Context, a *app, args []string) error
 	setup func(a *app, flags *flagSet) action
 }
+
+// outputFlags says which of the shared flags about output a command takes.
+type outputFlags int
+
+const (
+	withFormat         outputFlags = iota + 1 // --format
+	withFormatAndTimes                        // --abs-time too
+)
 
 // action carries out a command whose flags have been parsed.
 type action func(ctx context.Context, args []string) error
@@ -72,7 +82,7 @@ func (a *app) commands() (all []*command) {
 
 // listed returns the commands that are not hidden.
 func listed(commands []*command) []*command {
-	return slices.DeleteFunc(slices.Clone(commands), func(cmd *command) bool { return cmd.hidden })
+	return filtered(commands, func(cmd *command) bool { return !cmd.hidden })
 }
 
 // find returns the command of that name, or an error that offers the nearest.
@@ -104,8 +114,8 @@ func (cmd *command) placeholders() []string {
 // invocation is a command line that has been checked, and is ready to run.
 type invocation struct {
 	*command
-	run  action
-	args []string
+	action action
+	args   []string
 }
 
 // parse finds the command and reads its flags. It changes nothing outside the

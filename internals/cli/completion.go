@@ -28,19 +28,17 @@ var completionCommand = command{
 	summary: "Print a shell's completion script",
 	details: "Names of services, checks, layers and identities come from the running daemon.\nIn bash, the script needs the bash-completion package.",
 	example: "source <(pebble completion bash)",
-	setup: func(a *app, _ *flagSet) action {
-		return func(_ context.Context, args []string) error {
-			root := &cobra.Command{Use: "pebble"}
-			switch args[0] {
-			case "bash":
-				return root.GenBashCompletionV2(a.out, true)
-			case "zsh":
-				return root.GenZshCompletion(a.out)
-			case "fish":
-				return root.GenFishCompletion(a.out, true)
-			}
-			return fmt.Errorf("cannot complete for %q: the shell must be bash, zsh or fish", args[0])
+	run: func(_ context.Context, a *app, args []string) error {
+		root := &cobra.Command{Use: "pebble"}
+		switch args[0] {
+		case "bash":
+			return root.GenBashCompletionV2(a.out, true)
+		case "zsh":
+			return root.GenZshCompletion(a.out)
+		case "fish":
+			return root.GenFishCompletion(a.out, true)
 		}
+		return fmt.Errorf("cannot complete for %q: the shell must be bash, zsh or fish", args[0])
 	},
 }
 

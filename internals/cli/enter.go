@@ -41,7 +41,7 @@ var enterCommand = command{
 			}
 			// "enter --run exec --help" has become "help", but is not refused.
 			if call.command == &helpCommand && (!*run || words[0] != helpCommand.name) {
-				return call.run(ctx, call.args)
+				return call.action(ctx, call.args)
 			}
 			if err := checkEnterCommand(call.command, *run, settings.Verbose); err != nil {
 				return err
@@ -102,7 +102,7 @@ func (a *app) enter(ctx context.Context, settings *daemonFlags, call invocation,
 		d.ExpectStop(execGrace)
 	}
 	// The outcome is reported now, as stopping the services may take long.
-	code := a.report(cmp.Or(call.run(ctx, call.args), a.out.Flush()))
+	code := a.report(cmp.Or(call.action(ctx, call.args), a.out.Flush()))
 	a.client.Close()
 	if code != 0 || !staysUp {
 		d.Stop()

@@ -19,14 +19,13 @@ type fileData struct {
 }
 
 var lsCommand = command{
-	name: "ls", usage: "PATH", minArgs: 1, maxArgs: 1,
+	name: "ls", usage: "PATH", minArgs: 1, maxArgs: 1, output: withFormatAndTimes,
 	summary: "List files on the daemon's machine",
 	details: `PATH is absolute. Its last element may be a pattern, with "*", "?" or "[".`,
 	example: "pebble ls -l '/etc/nginx/*.conf'",
 	setup: func(a *app, flags *flagSet) action {
 		long := flags.BoolP("long", "l", false, "show the mode, owner, size and time too")
 		itself := flags.BoolP("directory", "d", false, "list a directory itself, not its entries")
-		format, times := flags.format(), flags.timeStyle()
 		return func(ctx context.Context, args []string) error {
 			filter, err := splitPattern(args[0])
 			if err != nil {
@@ -37,11 +36,11 @@ var lsCommand = command{
 			files, err := a.client.ListFiles(ctx, filter)
 			if err != nil {
 				return err
-			} else if *long && *format == formatText {
-				return a.printFiles(files, times)
+			} else if *long && a.format == formatText {
+				return a.printFiles(files)
 			}
 			data := mapped(files, func(f client.FileInfo) fileData { return fileData{f, f.User, f.GroupID, f.Group} })
-			return printList(a, *format, "files", data, "", func() {
+			return printList(a, "files", data, "", func() {
 				for _, file := range files {
 					a.println(escape(file.Name))
 				}
@@ -62,7 +61,7 @@ func splitPattern(arg string) (client.FileFilter, error) {
 	return client.FileFilter{Path: arg}, nil
 }
 
-func (a *app) printFiles(files []client.FileInfo, times *timeStyle) error {
+func (a *app) printFiles(files []client.FileInfo) error {
 	typeBits := map[client.FileType]fs.FileMode{
 		client.TypeFile:      0,
 		client.TypeDirectory: fs.ModeDir,
@@ -83,7 +82,7 @@ func (a *app) printFiles(files []client.FileInfo, times *timeStyle) error {
 			size = byteSize(*file.Size)
 		}
 		t.row((typeBits[file.Type] | mode).String(), file.User, file.Group, fmt.Sprintf("%6s", size),
-			times.format(file.LastModified), file.Name)
+			a.when(file.LastModified), file.Name)
 	}
 	t.print()
 	return nil

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -27,7 +28,16 @@ type flagSet struct {
 func (a *app) flagsOf(cmd *command) (*flagSet, action) {
 	flags := &flagSet{FlagSet: pflag.NewFlagSet(cmd.name, pflag.ContinueOnError)}
 	flags.SortFlags = false
-	run := cmd.setup(a, flags)
+	run := func(ctx context.Context, args []string) error { return cmd.run(ctx, a, args) }
+	if cmd.setup != nil {
+		run = cmd.setup(a, flags)
+	}
+	if cmd.output != 0 {
+		a.formatFlag(flags)
+	}
+	if cmd.output == withFormatAndTimes {
+		flags.BoolVar(&a.absTime, "abs-time", false, "show times in RFC 3339")
+	}
 	flags.BoolVarP(&flags.help, "help", "h", false, "show this help")
 	flags.BoolVar(&flags.version, "version", false, "show the client's version")
 	flags.Lookup("version").Hidden = true
@@ -89,16 +99,8 @@ func choice[T ~string](f *flagSet, target *T, name, usage string, choices ...T) 
 	f.Lookup(name).Annotations = map[string][]string{choicesKey: words}
 }
 
-func (f *flagSet) format() *format {
-	chosen := formatText
-	choice(f, &chosen, "format", "print in this `FORMAT`", formatText, formatJSON, formatYAML)
-	return &chosen
-}
-
-func (f *flagSet) timeStyle() *timeStyle {
-	style := new(timeStyle)
-	f.BoolVar(&style.absolute, "abs-time", false, "show times in RFC 3339")
-	return style
+func (a *app) formatFlag(flags *flagSet) {
+	choice(flags, &a.format, "format", "print in this `FORMAT`", formatText, formatJSON, formatYAML)
 }
 
 func (f *flagSet) level(target *client.CheckLevel) {

@@ -20,8 +20,8 @@ const (
 )
 
 // printData prints v as one line of JSON, or else as YAML with the same keys.
-func (a *app) printData(f format, v any) error {
-	if f == formatJSON {
+func (a *app) printData(v any) error {
+	if a.format == formatJSON {
 		encoder := json.NewEncoder(a.out)
 		encoder.SetEscapeHTML(false)
 		return encoder.Encode(v)
@@ -46,10 +46,10 @@ func (a *app) printData(f format, v any) error {
 
 // printList prints items as data under key, if the format asks for that. As
 // text it calls show, or remarks that there are none.
-func printList[T any](a *app, f format, key string, items []T, none string, show func()) error {
+func printList[T any](a *app, key string, items []T, none string, show func()) error {
 	switch {
-	case f != formatText:
-		return a.printData(f, map[string][]T{key: append([]T{}, items...)}) // never null
+	case a.format != formatText:
+		return a.printData(map[string][]T{key: append([]T{}, items...)}) // never null
 	case len(items) == 0 && none != "":
 		a.remark(none)
 	default:
@@ -74,15 +74,13 @@ func yamlNode(decoder *json.Decoder, key string) (*yaml.Node, error) {
 	case json.Delim:
 		return yamlCollection(decoder, token == '{', key == "last-data")
 	case string:
-		if slices.Contains(timeKeys, key) {
-			return &yaml.Node{Kind: yaml.ScalarNode, Value: token}, nil
+		if !slices.Contains(timeKeys, key) {
+			return yamlString(token), nil
 		}
-		return yamlString(token), nil
 	case nil:
 		return &yaml.Node{Kind: yaml.ScalarNode, Value: "null"}, nil
-	default:
-		return &yaml.Node{Kind: yaml.ScalarNode, Value: fmt.Sprint(token)}, nil
 	}
+	return &yaml.Node{Kind: yaml.ScalarNode, Value: fmt.Sprint(token)}, nil
 }
 
 // yamlCollection converts the rest of an object or an array. The keys of
@@ -123,20 +121,17 @@ const logTimeLayout = "2006-01-02T15:04:05.000Z07:00"
 // clock is what times are shown relative to.
 var clock = time.Now
 
-// timeStyle is how tables show times.
-type timeStyle struct{ absolute bool }
+// when is a time as tables show it. It is empty for the zero time.
+func (a *app) when(t time.Time) string { return a.relativeTime(t, "15:04 MST") }
 
-// format is empty for the zero time.
-func (s *timeStyle) format(t time.Time) string { return s.withClock(t, "15:04 MST") }
+// whenPrecisely is when, with seconds.
+func (a *app) whenPrecisely(t time.Time) string { return a.relativeTime(t, "15:04:05 MST") }
 
-// precise is format with seconds.
-func (s *timeStyle) precise(t time.Time) string { return s.withClock(t, "15:04:05 MST") }
-
-func (s *timeStyle) withClock(t time.Time, layout string) string {
+func (a *app) relativeTime(t time.Time, layout string) string {
 	switch {
 	case t.IsZero():
 		return ""
-	case s.absolute:
+	case a.absTime:
 		return t.Format(time.RFC3339)
 	}
 	now := clock()

@@ -44,9 +44,7 @@ var debugCommand = command{
 	name: "debug", hidden: true, local: true,
 	summary: "Do nothing, as upstream's command of this name does",
 	example: "pebble debug",
-	setup: func(*app, *flagSet) action {
-		return func(context.Context, []string) error { return nil }
-	},
+	run:     func(context.Context, *app, []string) error { return nil },
 }
 
 func (a *app) printOverview(withSummaries bool) {
@@ -144,14 +142,13 @@ func roff(text string) string {
 }
 
 var versionCommand = command{
-	name:    "version",
+	name: "version", output: withFormat,
 	summary: "Show the versions of the client and the daemon",
 	details: `The part before the "+" is the release of upstream Pebble that this program
 stands in for. The part after it is this program's own.`,
 	example: "pebble version --client",
 	setup: func(a *app, flags *flagSet) action {
 		clientOnly := flags.Bool("client", false, "show only the client's, and ask no daemon")
-		format := flags.format()
 		return func(ctx context.Context, _ []string) error {
 			versions := struct {
 				Client string `json:"client"`
@@ -160,14 +157,14 @@ stands in for. The part after it is this program's own.`,
 			if !*clientOnly {
 				// As text, a daemon that does not answer is shown as "-".
 				info, err := a.client.SystemInfo(ctx)
-				if err != nil && *format != formatText {
+				if err != nil && a.format != formatText {
 					return err
 				}
 				versions.Server = info.Version
 			}
 			switch {
-			case *format != formatText:
-				return a.printData(*format, versions)
+			case a.format != formatText:
+				return a.printData(versions)
 			case *clientOnly:
 				a.println(versions.Client)
 				return nil

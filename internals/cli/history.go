@@ -12,41 +12,38 @@ import (
 )
 
 var historyCommand = command{
-	name: "history", usage: "[SERVICE...]", maxArgs: many,
+	name: "history", usage: "[SERVICE...]", maxArgs: many, output: withFormatAndTimes,
 	summary: "Show when services started, stopped and exited, and why",
 	details: `Events are listed oldest first, and outlive the daemon. Under an exit that
 nobody asked for are the last lines that the service wrote. On a terminal, a
 crash loop is folded into its last round, with a count.`,
 	example: "pebble history web",
-	setup: func(a *app, flags *flagSet) action {
-		format, times := flags.format(), flags.timeStyle()
-		return func(ctx context.Context, services []string) error {
-			history, err := a.client.History(ctx, services...)
-			if err != nil {
-				return err
-			}
-			// One that has left the plan may still have a history.
-			a.remarkUnknown(ctx, serviceArg, slices.DeleteFunc(slices.Clone(services), func(name string) bool {
-				return slices.ContainsFunc(history, func(e client.HistoryEntry) bool { return e.Service == name })
-			}))
-			return printList(a, *format, "history", history, "No history.", func() {
-				a.printHistory(history, times)
-				a.printFooter(a.footerReasons(ctx), aboutServices(services))
-			})
+	run: func(ctx context.Context, a *app, services []string) error {
+		history, err := a.client.History(ctx, services...)
+		if err != nil {
+			return err
 		}
+		// One that has left the plan may still have a history.
+		a.remarkUnknown(ctx, serviceArg, slices.DeleteFunc(slices.Clone(services), func(name string) bool {
+			return slices.ContainsFunc(history, func(e client.HistoryEntry) bool { return e.Service == name })
+		}))
+		return printList(a, "history", history, "No history.", func() {
+			a.printHistory(history)
+			a.printFooter(a.footerReasons(ctx), aboutServices(services))
+		})
 	},
 }
 
-func (a *app) printHistory(history []client.HistoryEntry, times *timeStyle) {
+func (a *app) printHistory(history []client.HistoryEntry) {
 	t := a.newTable("Time", "Service", "Event", "Reason")
 	if a.screenWidth() > 0 {
 		for _, e := range fold(history) {
-			t.row(times.precise(e.Time), e.Service, e.event(), e.reason(times))
+			t.row(a.whenPrecisely(e.Time), e.Service, e.event(), a.reasonOf(e))
 			t.under(quote(e.Output))
 		}
 	} else {
 		for _, e := range history {
-			t.row(times.format(e.Time), e.Service, string(e.Event), e.Reason)
+			t.row(a.when(e.Time), e.Service, string(e.Event), e.Reason)
 			for line := range strings.Lines(e.Output) {
 				t.row(" ", " ", " ", quoteMark+strings.TrimRight(line, "\r\n"))
 			}
@@ -69,10 +66,10 @@ func (e foldedEntry) event() string {
 	return string(e.Event)
 }
 
-func (e foldedEntry) reason(times *timeStyle) string {
+func (a *app) reasonOf(e foldedEntry) string {
 	reason := phrase.Plain(e.Reason, e.Service)
 	if e.times > 1 {
-		reason += fmt.Sprintf("; %d times since %s", e.times, strings.TrimPrefix(times.precise(e.first), "today at "))
+		reason += fmt.Sprintf("; %d times since %s", e.times, strings.TrimPrefix(a.whenPrecisely(e.first), "today at "))
 	}
 	return reason
 }

@@ -25,31 +25,28 @@ recognised:
       cert: {pem: CERTIFICATE}      # a client of --https`
 
 var identitiesCommand = command{
-	name:    "identities",
+	name: "identities", output: withFormat,
 	summary: "List the callers that the daemon knows",
 	example: "pebble identities",
-	setup: func(a *app, flags *flagSet) action {
-		format := flags.format()
-		return func(ctx context.Context, _ []string) error {
-			identities, err := a.client.Identities(ctx)
-			switch {
-			case err != nil:
-				return err
-			case *format != formatText:
-				data := map[string]*client.Identity{} // not null, when there are none
-				maps.Copy(data, identities)
-				return a.printData(*format, map[string]any{"identities": data})
-			case len(identities) == 0:
-				a.remark("No identities.")
-				return nil
-			}
-			t := a.newTable("Name", "Access", "Types")
-			for _, name := range slices.Sorted(maps.Keys(identities)) {
-				t.row(name, string(identities[name].Access), identityTypes(identities[name]))
-			}
-			t.print()
+	run: func(ctx context.Context, a *app, _ []string) error {
+		identities, err := a.client.Identities(ctx)
+		switch {
+		case err != nil:
+			return err
+		case a.format != formatText:
+			data := map[string]*client.Identity{} // not null, when there are none
+			maps.Copy(data, identities)
+			return a.printData(map[string]any{"identities": data})
+		case len(identities) == 0:
+			a.remark("No identities.")
 			return nil
 		}
+		t := a.newTable("Name", "Access", "Types")
+		for _, name := range slices.Sorted(maps.Keys(identities)) {
+			t.row(name, string(identities[name].Access), identityTypes(identities[name]))
+		}
+		t.print()
+		return nil
 	},
 }
 
@@ -66,22 +63,19 @@ func identityTypes(identity *client.Identity) string {
 }
 
 var identityCommand = command{
-	name: "identity", usage: "NAME", minArgs: 1, maxArgs: 1,
+	name: "identity", usage: "NAME", minArgs: 1, maxArgs: 1, output: withFormat,
 	summary: "Show one identity, without its secrets",
 	example: "pebble identity alice",
-	setup: func(a *app, flags *flagSet) action {
-		format := flags.format()
-		return func(ctx context.Context, args []string) error {
-			identities, err := a.client.Identities(ctx)
-			if err != nil {
-				return err
-			}
-			identity, ok := identities[args[0]]
-			if !ok {
-				return fmt.Errorf("cannot find identity %q", args[0])
-			}
-			return a.printData(*format, identity)
+	run: func(ctx context.Context, a *app, args []string) error {
+		identities, err := a.client.Identities(ctx)
+		if err != nil {
+			return err
 		}
+		identity, ok := identities[args[0]]
+		if !ok {
+			return fmt.Errorf("cannot find identity %q", args[0])
+		}
+		return a.printData(identity)
 	},
 }
 
@@ -155,7 +149,7 @@ func (a *app) editIdentities(ctx context.Context, path string, action client.Ide
 }
 
 var openPairingCommand = command{
-	name:    "open-pairing",
+	name: "open-pairing", output: withFormat,
 	summary: "Let one HTTPS client pair with the daemon, for a short time",
 	details: `The first client to run "pebble pair" in that time becomes an admin. The daemon
 needs --https, and a plan whose "pairing" section allows it.`,
@@ -163,14 +157,13 @@ needs --https, and a plan whose "pairing" section allows it.`,
 	setup: func(a *app, flags *flagSet) action {
 		timeout := flags.duration("timeout", "close the window after `DURATION` (default 30s)")
 		*timeout = 30 * time.Second
-		format := flags.format()
 		return func(ctx context.Context, _ []string) error {
 			window, err := a.client.OpenPairing(ctx, *timeout)
 			switch {
 			case err != nil:
 				return err
-			case *format != formatText:
-				return a.printData(*format, window)
+			case a.format != formatText:
+				return a.printData(window)
 			}
 			a.printf("Pairing is open until %s.\nFingerprint: %s\n", window.Until.Format(time.RFC3339), escape(window.Fingerprint))
 			return nil
@@ -186,15 +179,13 @@ open-pairing", run beside the daemon, prints the fingerprint.`,
 	example: `export PEBBLE_BASEURL=https://app:8443 PEBBLE_FINGERPRINT=...
 export PEBBLE_CLIENT_CERT=cert.pem PEBBLE_CLIENT_KEY=key.pem
 pebble pair`,
-	setup: func(a *app, _ *flagSet) action {
-		return func(ctx context.Context, _ []string) error {
-			if err := a.client.Pair(ctx); isUnreachable(err) {
-				return err
-			} else if err != nil {
-				return fmt.Errorf("cannot pair (it needs HTTPS and an open pairing window): %w", err)
-			}
-			a.println("Paired.")
-			return nil
+	run: func(ctx context.Context, a *app, _ []string) error {
+		if err := a.client.Pair(ctx); isUnreachable(err) {
+			return err
+		} else if err != nil {
+			return fmt.Errorf("cannot pair (it needs HTTPS and an open pairing window): %w", err)
 		}
+		a.println("Paired.")
+		return nil
 	},
 }

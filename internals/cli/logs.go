@@ -19,13 +19,13 @@ var logsCommand = command{
 --grep search all that is kept, and -n then picks the last of what they find.`,
 	example: "pebble logs -f -n 100 web",
 	setup: func(a *app, flags *flagSet) action {
-		filter, format := client.LogFilter{N: 30}, formatText
+		filter := client.LogFilter{N: 30}
 		value(flags, &filter.N, "lines", "n", "show the last `N` lines, or \"all\" (default 30)", parseLineCount)
 		flags.BoolVarP(&filter.Follow, "follow", "f", false, "go on showing new lines, until interrupted")
 		var search servicelog.Query
 		value(flags, &search.Since, "since", "", "only lines since `WHEN`, such as 10m or a time in RFC 3339", parseSince)
 		value(flags, &search.Grep, "grep", "", "only lines that match `REGEXP`", regexp.Compile)
-		choice(flags, &format, "format", "print in this `FORMAT`", formatText, formatJSON)
+		choice(flags, &a.format, "format", "print in this `FORMAT`", formatText, formatJSON)
 		return func(ctx context.Context, services []string) error {
 			filter.Services = services
 			filter.Since = search.Since
@@ -41,7 +41,7 @@ var logsCommand = command{
 				ctx, stop = interruptible(ctx)
 				defer stop()
 			}
-			err := a.printLogs(ctx, filter, search, format)
+			err := a.printLogs(ctx, filter, search)
 			if ctx.Err() != nil {
 				return nil // an interrupt is how a follow is meant to end
 			}
@@ -72,15 +72,15 @@ func parseLineCount(text string) (int, error) {
 	return n, nil
 }
 
-func (a *app) printLogs(ctx context.Context, filter client.LogFilter, search servicelog.Query, format format) error {
+func (a *app) printLogs(ctx context.Context, filter client.LogFilter, search servicelog.Query) error {
 	onTerminal := isTerminal(a.stdout)
 	for entry, err := range a.client.Logs(ctx, filter) {
 		switch {
 		case err != nil:
 			return err
 		case search.Omits(servicelog.Entry(entry)): // an upstream daemon sends them all
-		case format == formatJSON:
-			if err := a.printData(format, entry); err != nil {
+		case a.format == formatJSON:
+			if err := a.printData(entry); err != nil {
 				return err
 			}
 		default:

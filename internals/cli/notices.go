@@ -36,7 +36,7 @@ var notifyCommand = command{
 }
 
 var noticesCommand = command{
-	name:    "notices",
+	name: "notices", output: withFormatAndTimes,
 	summary: "List the notices that have not been acknowledged",
 	details: `These are the public notices and your own. "pebble okay" acknowledges them.`,
 	example: "pebble notices --type custom --timeout 30s",
@@ -52,7 +52,6 @@ var noticesCommand = command{
 		choice(flags, &users, "users", "those of these `USERS` (for admins)", "all")
 		flags.exclusive("uid", "users")
 		timeout := flags.duration("timeout", "wait up to `DURATION` for a first match")
-		format, times := flags.format(), flags.timeStyle()
 		return func(ctx context.Context, _ []string) error {
 			filter.AllUsers = users != ""
 			filter.Wait = *timeout
@@ -68,12 +67,12 @@ var noticesCommand = command{
 			if *timeout > 0 {
 				none = fmt.Sprintf("No matching notices after waiting %v.", *timeout)
 			}
-			return printList(a, *format, "notices", notices, none, func() { a.printNotices(notices, times) })
+			return printList(a, "notices", notices, none, func() { a.printNotices(notices) })
 		}
 	},
 }
 
-func (a *app) printNotices(notices []client.Notice, times *timeStyle) {
+func (a *app) printNotices(notices []client.Notice) {
 	t := a.newTable("ID", "User", "Type", "Key", "First", "Repeated", "Occurrences")
 	t.movable = []string{"Key", "First"}
 	for _, n := range notices {
@@ -84,20 +83,19 @@ func (a *app) printNotices(notices []client.Notice, times *timeStyle) {
 		if len(key) > 32 && t.width == 0 {
 			key = firstBytes(key, 14) + "..." + lastBytes(key, 15)
 		}
-		t.row(n.ID, user, string(n.Type), key, times.format(n.FirstOccurred), times.format(n.LastRepeated),
+		t.row(n.ID, user, string(n.Type), key, a.when(n.FirstOccurred), a.when(n.LastRepeated),
 			strconv.Itoa(n.Occurrences))
 	}
 	t.print()
 }
 
 var noticeCommand = command{
-	name: "notice", usage: "ID | TYPE KEY", minArgs: 1, maxArgs: 2,
+	name: "notice", usage: "ID | TYPE KEY", minArgs: 1, maxArgs: 2, output: withFormat,
 	summary: "Show one notice in full",
 	example: "pebble notice custom example.com/backup",
 	setup: func(a *app, flags *flagSet) action {
 		var userID *uint32
 		value(flags, &userID, "uid", "", "look among the notices of the user with this `ID` (for admins)", parseID[uint32])
-		format := flags.format()
 		return func(ctx context.Context, args []string) error {
 			var notice client.Notice
 			var err error
@@ -112,7 +110,7 @@ var noticeCommand = command{
 			if err != nil {
 				return err
 			}
-			return a.printData(*format, notice)
+			return a.printData(notice)
 		}
 	},
 }
@@ -140,7 +138,7 @@ func (a *app) findNotice(ctx context.Context, noticeType client.NoticeType, key 
 }
 
 var warningsCommand = command{
-	name:    "warnings",
+	name: "warnings", output: withFormatAndTimes,
 	summary: "List the failures that no request was waiting for",
 	details: `Examples are a restart that cannot run, or a log target that is down.
 "pebble okay" acknowledges them.`,
@@ -150,7 +148,6 @@ var warningsCommand = command{
 		verbose := flags.Bool("verbose", false, "show each warning's times in full")
 		choice(flags, new(string), "unicode", "has no effect", "auto", "never", "always")
 		flags.Lookup("unicode").Hidden = true
-		format, times := flags.format(), flags.timeStyle()
 		return func(ctx context.Context, _ []string) error {
 			filter := client.NoticeFilter{Types: []client.NoticeType{client.NoticeWarning}}
 			if !*all {
@@ -167,12 +164,12 @@ var warningsCommand = command{
 			if !filter.After.IsZero() {
 				none = "No further warnings."
 			}
-			return printList(a, *format, "warnings", warnings, none, func() { a.printWarnings(warnings, times, *verbose) })
+			return printList(a, "warnings", warnings, none, func() { a.printWarnings(warnings, *verbose) })
 		}
 	},
 }
 
-func (a *app) printWarnings(warnings []client.Notice, times *timeStyle, verbose bool) {
+func (a *app) printWarnings(warnings []client.Notice, verbose bool) {
 	const indent = "  "
 	field := func(name, value string) { a.printf("%-17s  %s\n", name+":", value) }
 	for i, w := range warnings {
@@ -180,13 +177,13 @@ func (a *app) printWarnings(warnings []client.Notice, times *timeStyle, verbose 
 			a.println("---")
 		}
 		if verbose {
-			field("first-occurrence", times.format(w.FirstOccurred))
-			field("last-occurrence", times.format(w.LastOccurred))
-			field("last-repeated", times.format(w.LastRepeated))
+			field("first-occurrence", a.when(w.FirstOccurred))
+			field("last-occurrence", a.when(w.LastOccurred))
+			field("last-repeated", a.when(w.LastRepeated))
 			field("repeats-after", w.RepeatAfter.String())
 			field("expires-after", w.ExpireAfter.String())
 		} else {
-			a.println("last-occurrence:  " + times.format(w.LastOccurred))
+			a.println("last-occurrence:  " + a.when(w.LastOccurred))
 		}
 		a.println("warning: |")
 		breakUp := wrap

@@ -19,12 +19,10 @@ var planCommand = command{
 	name:    "plan",
 	summary: "Show the plan that the layers add up to",
 	example: "pebble plan",
-	setup: func(a *app, _ *flagSet) action {
-		return func(ctx context.Context, _ []string) error {
-			text, err := a.client.Plan(ctx)
-			a.printf("%s", text)
-			return err
-		}
+	run: func(ctx context.Context, a *app, _ []string) error {
+		text, err := a.client.Plan(ctx)
+		a.printf("%s", text)
+		return err
 	},
 }
 
@@ -39,7 +37,7 @@ log targets follow the new plan at once. Services follow it at the next replan.`
 		flags.BoolVar(&layer.Combine, "combine", false, "merge into the layer with this label, if there is one")
 		flags.BoolVar(&layer.Inner, "inner", false, "let a \"dir/name\" label go before later layers")
 		replan := flags.Bool("replan", false, "replan once the layer is added")
-		dryRun, format := flags.dryRun()
+		dryRun := a.dryRunFlag(flags)
 		noWait := flags.noWait()
 		flags.needs("no-wait", "replan")
 		return func(ctx context.Context, args []string) error {
@@ -55,7 +53,7 @@ log targets follow the new plan at once. Services follow it at the next replan.`
 			layer.YAML = string(text)
 			layer.File = filepath.Base(path)
 			if *dryRun {
-				return a.preview(ctx, client.PreviewRequest{Layer: layer}, *format)
+				return a.preview(ctx, client.PreviewRequest{Layer: layer})
 			}
 			if err := a.client.AddLayer(ctx, layer); err != nil {
 				return err
@@ -74,12 +72,12 @@ to do it does nothing, so it is safe to run at any time.`,
 	example: "pebble replan --reread --dry-run",
 	setup: func(a *app, flags *flagSet) action {
 		reread := flags.Bool("reread", false, "reload the layers directory first")
-		dryRun, format := flags.dryRun()
+		dryRun := a.dryRunFlag(flags)
 		noWait := flags.noWait()
 		return func(ctx context.Context, surplus []string) error {
 			a.ignore(surplus)
 			if *dryRun {
-				return a.preview(ctx, client.PreviewRequest{Reread: *reread}, *format)
+				return a.preview(ctx, client.PreviewRequest{Reread: *reread})
 			}
 			if *reread {
 				if err := a.client.RereadLayers(ctx); err != nil {
@@ -100,12 +98,12 @@ the next replan.`,
 	example: "pebble revert --replan",
 	setup: func(a *app, flags *flagSet) action {
 		replan := flags.Bool("replan", false, "replan once the layers are back")
-		dryRun, format := flags.dryRun()
+		dryRun := a.dryRunFlag(flags)
 		noWait := flags.noWait()
 		flags.needs("no-wait", "replan")
 		return func(ctx context.Context, _ []string) error {
 			if *dryRun {
-				return a.preview(ctx, client.PreviewRequest{Revert: true}, *format)
+				return a.preview(ctx, client.PreviewRequest{Revert: true})
 			}
 			if err := a.client.RevertLayers(ctx); err != nil {
 				return err
@@ -128,19 +126,21 @@ func (a *app) thenReplan(ctx context.Context, done string, replan, noWait bool) 
 	return a.follow(ctx, noWait, a.client.Replan)
 }
 
-// dryRun declares --dry-run, and the --format of what it prints.
-func (f *flagSet) dryRun() (*bool, *format) {
-	f.exclusive("dry-run", "no-wait")
-	f.needs("format", "dry-run")
-	return f.Bool("dry-run", false, "show what a replan would then do, and change nothing"), f.format()
+// dryRunFlag declares --dry-run, and the --format of what it prints.
+func (a *app) dryRunFlag(flags *flagSet) *bool {
+	flags.exclusive("dry-run", "no-wait")
+	flags.needs("format", "dry-run")
+	dryRun := flags.Bool("dry-run", false, "show what a replan would then do, and change nothing")
+	a.formatFlag(flags)
+	return dryRun
 }
 
-func (a *app) preview(ctx context.Context, req client.PreviewRequest, format format) error {
+func (a *app) preview(ctx context.Context, req client.PreviewRequest) error {
 	preview, err := a.client.Preview(ctx, req)
 	if err != nil {
 		return err
 	}
-	return printList(a, format, "services", preview.Services, "No service would be touched.", func() {
+	return printList(a, "services", preview.Services, "No service would be touched.", func() {
 		t := a.newTable("Service", "Action", "Changed", "Reason")
 		for _, step := range preview.Services {
 			if step.Order != "" {
@@ -153,24 +153,21 @@ func (a *app) preview(ctx context.Context, req client.PreviewRequest, format for
 }
 
 var layersCommand = command{
-	name:    "layers",
+	name: "layers", output: withFormat,
 	summary: "List the layers, in the order that they are merged",
 	example: "pebble layers",
-	setup: func(a *app, flags *flagSet) action {
-		format := flags.format()
-		return func(ctx context.Context, _ []string) error {
-			layers, err := a.client.Layers(ctx)
-			if err != nil {
-				return err
-			}
-			return printList(a, *format, "layers", layers, "Plan has no layers.", func() {
-				t := a.newTable("Order", "Label", "Source")
-				for _, layer := range layers {
-					t.row(strconv.Itoa(layer.Order), layer.Label, string(layer.Source))
-				}
-				t.print()
-			})
+	run: func(ctx context.Context, a *app, _ []string) error {
+		layers, err := a.client.Layers(ctx)
+		if err != nil {
+			return err
 		}
+		return printList(a, "layers", layers, "Plan has no layers.", func() {
+			t := a.newTable("Order", "Label", "Source")
+			for _, layer := range layers {
+				t.row(strconv.Itoa(layer.Order), layer.Label, string(layer.Source))
+			}
+			t.print()
+		})
 	},
 }
 
@@ -180,14 +177,12 @@ var removeLayerCommand = command{
 	details: `It is refused if the plan would be invalid without the layer. No file is
 deleted, and services follow at the next replan.`,
 	example: "pebble remove-layer debug && pebble replan",
-	setup: func(a *app, _ *flagSet) action {
-		return func(ctx context.Context, args []string) error {
-			if err := a.client.RemoveLayer(ctx, args[0]); err != nil {
-				return err
-			}
-			a.printf("Layer %q removed\n", args[0])
-			return nil
+	run: func(ctx context.Context, a *app, args []string) error {
+		if err := a.client.RemoveLayer(ctx, args[0]); err != nil {
+			return err
 		}
+		a.printf("Layer %q removed\n", args[0])
+		return nil
 	},
 }
 

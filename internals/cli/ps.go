@@ -13,24 +13,21 @@ import (
 )
 
 var psCommand = command{
-	name: "ps", usage: "[SERVICE...]", maxArgs: many,
+	name: "ps", usage: "[SERVICE...]", maxArgs: many, output: withFormat,
 	summary: "List the processes of services, with their memory and CPU",
 	details: `Memory is a process's share of the pages that it uses, so the column can be
 summed. A stray belongs to no service. Only admins see arguments.`,
 	example: "pebble ps web",
-	setup: func(a *app, flags *flagSet) action {
-		format := flags.format()
-		return func(ctx context.Context, services []string) error {
-			processes, err := a.client.Processes(ctx, services...)
-			if err != nil {
-				return err
-			}
-			a.remarkUnknown(ctx, serviceArg, services)
-			if *format == formatText {
-				defer a.printFooter(a.footerReasons(ctx), aboutServices(services))
-			}
-			return printList(a, *format, "processes", processes, "No processes.", func() { a.printProcesses(processes) })
+	run: func(ctx context.Context, a *app, services []string) error {
+		processes, err := a.client.Processes(ctx, services...)
+		if err != nil {
+			return err
 		}
+		a.remarkUnknown(ctx, serviceArg, services)
+		if a.format == formatText {
+			defer a.printFooter(a.footerReasons(ctx), aboutServices(services))
+		}
+		return printList(a, "processes", processes, "No processes.", func() { a.printProcesses(processes) })
 	},
 }
 
@@ -70,7 +67,7 @@ func walkTree(processes []client.ProcessInfo, visit func(p client.ProcessInfo, c
 			walk(children[p.PID], depth+1)
 		}
 	}
-	walk(slices.DeleteFunc(slices.Clone(processes), func(p client.ProcessInfo) bool { return listed[p.Parent] }), 0)
+	walk(filtered(processes, func(p client.ProcessInfo) bool { return !listed[p.Parent] }), 0)
 }
 
 // memorySize is in the units of a container's limit.
@@ -89,30 +86,27 @@ func cpuTime(seconds float64) string {
 }
 
 var portsCommand = command{
-	name: "ports", usage: "[SERVICE...]", maxArgs: many,
+	name: "ports", usage: "[SERVICE...]", maxArgs: many, output: withFormat,
 	summary: "List the ports that services declare, and those that they hold",
 	details: `  listening   declared, and the service holds it
   closed      declared, but the service does not hold it
   undeclared  held, but not in the plan
   unknown     the daemon may not see the service's sockets`,
 	example: "pebble ports",
-	setup: func(a *app, flags *flagSet) action {
-		format := flags.format()
-		return func(ctx context.Context, services []string) error {
-			ports, err := a.client.Ports(ctx)
-			if err != nil {
-				return err
-			}
-			a.remarkUnknown(ctx, serviceArg, services)
-			ports = slices.DeleteFunc(ports, func(p client.PortInfo) bool { return len(services) > 0 && !slices.Contains(services, p.Service) })
-			return printList(a, *format, "ports", ports, "No ports.", func() {
-				t := a.newTable("Service", "Name", "Protocol", "Port", "Host", "State")
-				for _, p := range ports {
-					t.row(p.Service, p.Name, string(p.Protocol), portNumbers(p), p.Host, string(p.State))
-				}
-				t.print()
-			})
+	run: func(ctx context.Context, a *app, services []string) error {
+		ports, err := a.client.Ports(ctx)
+		if err != nil {
+			return err
 		}
+		a.remarkUnknown(ctx, serviceArg, services)
+		ports = slices.DeleteFunc(ports, func(p client.PortInfo) bool { return len(services) > 0 && !slices.Contains(services, p.Service) })
+		return printList(a, "ports", ports, "No ports.", func() {
+			t := a.newTable("Service", "Name", "Protocol", "Port", "Host", "State")
+			for _, p := range ports {
+				t.row(p.Service, p.Name, string(p.Protocol), portNumbers(p), p.Host, string(p.State))
+			}
+			t.print()
+		})
 	},
 }
 

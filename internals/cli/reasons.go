@@ -29,7 +29,7 @@ func causesFirst(reasons []client.StatusReason) (ordered []client.StatusReason) 
 		isRoot := func(r client.StatusReason) bool {
 			return r.Kind == client.ReasonService && r.Status != client.StateStale && r.Status != client.StateStarting
 		}
-		ordered = append(ordered, slices.DeleteFunc(slices.Clone(own), func(r client.StatusReason) bool { return !isRoot(r) })...)
+		ordered = append(ordered, filtered(own, isRoot)...)
 		ordered = append(ordered, slices.DeleteFunc(own, isRoot)...)
 	}
 	for _, r := range reasons {

@@ -59,9 +59,7 @@ func (d *daemonFlags) options() (options daemon.Options, err error) {
 	options.CopyOnce = os.Getenv("PEBBLE_COPY_ONCE")
 	options.NoPersist = os.Getenv("PEBBLE_PERSIST") == "never"
 	options.Debug = debugging()
-	if os.Getenv("PEBBLE_VERBOSE") == "1" {
-		options.Verbose = true
-	}
+	options.Verbose = options.Verbose || os.Getenv("PEBBLE_VERBOSE") == "1"
 	options.Quiet = options.Quiet && !options.Verbose
 	options.LogFormat = cmp.Or(options.LogFormat, servicelog.Format(os.Getenv("PEBBLE_LOG_FORMAT")))
 	if options.LogFormat != "" && !slices.Contains(logFormats, options.LogFormat) {

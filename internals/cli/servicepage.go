@@ -26,8 +26,8 @@ type page struct {
 	Logs      []client.LogEntry     `json:"logs,omitempty"`
 }
 
-// readPage takes no name, or a service's. It reads just enough to know the status.
-func (a *app) readPage(ctx context.Context, names []string) (p page, err error) {
+// readStatus takes no name, or a service's. It reads just enough of a page to know the status.
+func (a *app) readStatus(ctx context.Context, names []string) (p page, err error) {
 	if p.Status, err = a.client.Status(ctx); err != nil || len(names) == 0 {
 		return p, err
 	}
@@ -47,51 +47,57 @@ func (a *app) readPage(ctx context.Context, names []string) (p page, err error) 
 	}
 	p.Checks = slices.DeleteFunc(p.Checks, func(c client.CheckInfo) bool { return !slices.Contains(c.Services, name) })
 
-	all := p.Reasons
-	p.Status = client.Status{Status: client.StateOK, Reasons: []client.StatusReason{}}
-	for _, r := range all {
-		if r.Service == name || p.isAboutOwnCheck(r) {
-			p.Reasons = append(p.Reasons, r)
-			p.Status.Status = p.Reasons[0].Status
-		}
-	}
-	for seen, i := map[string]bool{name: true, "": true}, 0; i < len(p.Reasons); i++ {
-		if cause := p.Reasons[i].Cause; !seen[cause] {
-			seen[cause] = true
-			p.Reasons = append(p.Reasons, slices.DeleteFunc(slices.Clone(all), func(r client.StatusReason) bool { return r.Service != cause })...)
-		}
-	}
+	p.Status = p.ownStatus()
 	return p, nil
+}
+
+// ownStatus narrows the daemon's status to the service and its checks. The
+// reasons of whatever causes its trouble follow, and so on for theirs.
+func (p page) ownStatus() client.Status {
+	own := client.Status{Status: client.StateOK}
+	own.Reasons = filtered(p.Reasons, func(r client.StatusReason) bool { return r.Service == p.Service.Name || p.isAboutOwnCheck(r) })
+	if len(own.Reasons) > 0 {
+		own.Status = own.Reasons[0].Status
+	}
+	seen := map[string]bool{p.Service.Name: true, "": true}
+	for i := 0; i < len(own.Reasons); i++ {
+		if cause := own.Reasons[i].Cause; !seen[cause] {
+			seen[cause] = true
+			own.Reasons = append(own.Reasons, filtered(p.Reasons, func(r client.StatusReason) bool { return r.Service == cause })...)
+		}
+	}
+	return own
 }
 
 func (p page) isAboutOwnCheck(r client.StatusReason) bool {
 	return r.Kind == client.ReasonCheck && slices.ContainsFunc(p.Checks, func(c client.CheckInfo) bool { return c.Name == r.Name })
 }
 
-// fillPage adds the rest of a service's page.
-func (a *app) fillPage(ctx context.Context, p *page) (err error) {
-	if p.Service == nil {
-		return nil
+// readPage waits up to patience for "ok", and then reads the rest of a service's page.
+func (a *app) readPage(ctx context.Context, names []string, patience time.Duration) (page, error) {
+	p, err := a.awaitOK(ctx, names, patience)
+	if err != nil || p.Service == nil {
+		return p, err
 	}
 	name := p.Service.Name
 	p.Processes, _ = a.client.Processes(ctx, name) // there may be no /proc
 	if p.Ports, err = a.client.Ports(ctx); err != nil {
-		return err
+		return p, err
 	}
 	p.Ports = slices.DeleteFunc(p.Ports, func(port client.PortInfo) bool { return port.Service != name })
 	if p.History, err = a.client.History(ctx, name); err != nil {
-		return err
+		return p, err
 	}
 	for entry, err := range a.client.Logs(ctx, client.LogFilter{Services: []string{name}, N: pageLines}) {
 		if err != nil {
-			return err
+			return p, err
 		}
 		p.Logs = append(p.Logs, entry)
 	}
-	return nil
+	return p, nil
 }
 
-func (a *app) printPage(p page, times *timeStyle) {
+func (a *app) printPage(p page) {
 	s := p.Service
 	newTable := func(title string, columns ...string) *table {
 		a.printf("%s", title)
@@ -108,10 +114,10 @@ func (a *app) printPage(p page, times *timeStyle) {
 	}
 	state := a.painted(string(s.Current))
 	if !s.CurrentSince.IsZero() {
-		state += fmt.Sprintf(" since %s (%s ago)", times.precise(s.CurrentSince), clock().Sub(s.CurrentSince).Truncate(time.Second))
+		state += fmt.Sprintf(" since %s (%s ago)", a.whenPrecisely(s.CurrentSince), clock().Sub(s.CurrentSince).Truncate(time.Second))
 	}
 	fact("State", state+"; "+escape(string(s.Startup)))
-	var causes, troubles, ports, checks []string
+	var causes, troubles []string
 	for _, r := range causesFirst(p.Reasons) {
 		switch {
 		case p.isAboutOwnCheck(r): // shown under Checks
@@ -127,29 +133,10 @@ func (a *app) printPage(p page, times *timeStyle) {
 		fact("Notes", escape(strings.Join(s.Notes, "; ")))
 	}
 	fact("Next", escape(s.Next))
-	for _, c := range p.Checks {
-		status, outlook := checkStatus(c), checkOutlook(c)
-		if rest, isDown := strings.CutPrefix(outlook, "down"); isDown {
-			outlook = rest
-		} else if outlook != "" {
-			outlook = "; " + outlook
-		}
-		checks = append(checks, escape(c.Name)+" is "+a.painted(status)+outlook)
-		if problem := plainCheckError(c, c.LastError); problem != "" && c.Status != client.CheckInactive {
-			checks = append(checks, problem)
-		}
-	}
-	fact("Checks", checks...)
+	fact("Checks", mapped(p.Checks, a.describeCheck)...)
 	fact("Stale", escape(strings.Join(s.Changed, ", ")))
 	fact("Restarts", restartCount(*s))
-	for _, port := range p.Ports {
-		text := strings.TrimSpace(fmt.Sprintf("%s %s/%s", port.Name, portNumbers(port), port.Protocol))
-		if port.Host != "" {
-			text += " on " + port.Host
-		}
-		ports = append(ports, escape(text)+": "+a.painted(string(port.State)))
-	}
-	fact("Ports", ports...)
+	fact("Ports", mapped(p.Ports, a.describePort)...)
 	memory, cpu := int64(0), 0.0
 	for _, process := range p.Processes {
 		memory, cpu = memory+process.MemoryBytes, cpu+process.CPUSeconds
@@ -167,7 +154,7 @@ func (a *app) printPage(p page, times *timeStyle) {
 	if events := fold(p.History); len(events) > 0 {
 		t := newTable("\n", "Time", "Event", "Reason")
 		for _, e := range events[max(0, len(events)-pageEvents):] {
-			t.row(times.precise(e.Time), e.event(), e.reason(times))
+			t.row(a.whenPrecisely(e.Time), e.event(), a.reasonOf(e))
 		}
 		t.print()
 	}
@@ -178,6 +165,27 @@ func (a *app) printPage(p page, times *timeStyle) {
 		}
 		t.print()
 	}
+}
+
+func (a *app) describeCheck(c client.CheckInfo) string {
+	text, outlook := escape(c.Name)+" is "+a.painted(checkStatus(c)), checkOutlook(c)
+	if rest, isDown := strings.CutPrefix(outlook, "down"); isDown {
+		text += rest
+	} else if outlook != "" {
+		text += "; " + outlook
+	}
+	if problem := plainCheckError(c, c.LastError); problem != "" && c.Status != client.CheckInactive {
+		text += "\n" + problem
+	}
+	return text
+}
+
+func (a *app) describePort(port client.PortInfo) string {
+	text := strings.TrimSpace(fmt.Sprintf("%s %s/%s", port.Name, portNumbers(port), port.Protocol))
+	if port.Host != "" {
+		text += " on " + port.Host
+	}
+	return escape(text) + ": " + a.painted(string(port.State))
 }
 
 // withoutClause drops the end of a reason's first line, from a clause that begins

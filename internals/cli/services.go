@@ -11,49 +11,46 @@ import (
 )
 
 var servicesCommand = command{
-	name: "services", usage: "[SERVICE...]", maxArgs: many,
+	name: "services", usage: "[SERVICE...]", maxArgs: many, output: withFormatAndTimes,
 	summary: "List services and their states",
 	details: `Restarts counts the starts after the first. A terminal also shows how many
 followed a crash or a failed check, and under each service what is amiss and
 what comes next. Piped, Notes says that in short.`,
 	example: "pebble services web db",
-	setup: func(a *app, flags *flagSet) action {
-		format, times := flags.format(), flags.timeStyle()
-		return func(ctx context.Context, names []string) error {
-			services, err := a.client.Services(ctx, names...)
-			if err == nil && (len(services) != len(names) || strings.Contains(strings.Join(names, ""), ",")) {
-				a.remarkUnknown(ctx, serviceArg, names)
-			}
-			switch {
-			case err != nil:
-				return err
-			case *format != formatText:
-				byName := make(map[string]client.ServiceInfo, len(services))
-				for _, service := range services {
-					byName[service.Name] = service
-				}
-				return a.printData(*format, map[string]any{"services": byName})
-			case len(services) == 0 && len(names) == 0:
-				a.remark("Plan has no services.")
-			case len(services) == 0:
-				a.remark("No matching services.")
-			case a.screenWidth() > 0:
-				a.showServices(ctx, services, times)
-			default:
-				t := a.newTable("Service", "Startup", "Current", "Since", "Restarts", "Notes")
-				for _, s := range services {
-					t.row(s.Name, string(s.Startup), string(s.Current), times.format(s.CurrentSince),
-						optional(s.Restarts), strings.Join(s.Notes, "; "))
-				}
-				t.print()
-			}
-			return nil
+	run: func(ctx context.Context, a *app, names []string) error {
+		services, err := a.client.Services(ctx, names...)
+		if err == nil && (len(services) != len(names) || strings.Contains(strings.Join(names, ""), ",")) {
+			a.remarkUnknown(ctx, serviceArg, names)
 		}
+		switch {
+		case err != nil:
+			return err
+		case a.format != formatText:
+			byName := make(map[string]client.ServiceInfo, len(services))
+			for _, service := range services {
+				byName[service.Name] = service
+			}
+			return a.printData(map[string]any{"services": byName})
+		case len(services) == 0 && len(names) == 0:
+			a.remark("Plan has no services.")
+		case len(services) == 0:
+			a.remark("No matching services.")
+		case a.screenWidth() > 0:
+			a.showServices(ctx, services)
+		default:
+			t := a.newTable("Service", "Startup", "Current", "Since", "Restarts", "Notes")
+			for _, s := range services {
+				t.row(s.Name, string(s.Startup), string(s.Current), a.when(s.CurrentSince),
+					optional(s.Restarts), strings.Join(s.Notes, "; "))
+			}
+			t.print()
+		}
+		return nil
 	},
 }
 
 // showServices is the listing for a terminal.
-func (a *app) showServices(ctx context.Context, services []client.ServiceInfo, times *timeStyle) {
+func (a *app) showServices(ctx context.Context, services []client.ServiceInfo) {
 	reasons := a.footerReasons(ctx)
 	troubles := make(map[string][]string)
 	for _, r := range causesFirst(reasons) {
@@ -65,7 +62,7 @@ func (a *app) showServices(ctx context.Context, services []client.ServiceInfo, t
 	}
 	t := a.newTable("Service", "Startup", "Current", "Since", "Restarts")
 	for _, s := range services {
-		t.row(s.Name, string(s.Startup), string(s.Current), times.format(s.CurrentSince), restartCount(s))
+		t.row(s.Name, string(s.Startup), string(s.Current), a.when(s.CurrentSince), restartCount(s))
 		if len(troubles[s.Name]) > 0 {
 			t.under(troubles[s.Name]...)
 		} else {
@@ -152,13 +149,11 @@ var signalCommand = command{
 	summary: "Send a signal to the main process of services",
 	details: "SIGNAL is a name in upper case, with or without its SIG.",
 	example: "pebble signal HUP nginx",
-	setup: func(a *app, _ *flagSet) action {
-		return func(ctx context.Context, args []string) error {
-			name := args[0]
-			if name != strings.ToUpper(name) || name == strings.ToLower(name) {
-				return errors.New("signal must be a name in uppercase, such as HUP")
-			}
-			return a.client.Signal(ctx, "SIG"+strings.TrimPrefix(name, "SIG"), args[1:]...)
+	run: func(ctx context.Context, a *app, args []string) error {
+		name := args[0]
+		if name != strings.ToUpper(name) || name == strings.ToLower(name) {
+			return errors.New("signal must be a name in uppercase, such as HUP")
 		}
+		return a.client.Signal(ctx, "SIG"+strings.TrimPrefix(name, "SIG"), args[1:]...)
 	},
 }

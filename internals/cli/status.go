@@ -18,7 +18,7 @@ const (
 )
 
 var statusCommand = command{
-	name: "status", usage: "[SERVICE]", maxArgs: 1,
+	name: "status", usage: "[SERVICE]", maxArgs: 1, output: withFormatAndTimes,
 	summary: "Say whether what runs is what the plan says, and if not, why",
 	details: `The first line is the worst state of any part. The exit code is 0 only for "ok".
 
@@ -35,20 +35,16 @@ alone: its state, processes, ports, checks, last events and last output.`,
 	setup: func(a *app, flags *flagSet) action {
 		wait := flags.duration("wait", "wait up to `DURATION` for \"ok\"")
 		watch := flags.Bool("watch", false, "keep showing the status, until interrupted")
-		format, times := flags.format(), flags.timeStyle()
 		flags.exclusive("wait", "watch")
 		return func(ctx context.Context, names []string) error {
 			if *watch {
-				return a.watchStatus(ctx, names, *format, times)
+				return a.watchStatus(ctx, names)
 			}
-			p, err := a.awaitOK(ctx, names, *wait)
-			if err == nil {
-				err = a.fillPage(ctx, &p)
-			}
+			p, err := a.readPage(ctx, names, *wait)
 			if err != nil {
 				return err
 			}
-			if err := a.printStatus(p, *format, times); err != nil || p.Status.Status == client.StateOK {
+			if err := a.printStatus(p); err != nil || p.Status.Status == client.StateOK {
 				return err
 			}
 			return exitCode(1)
@@ -68,7 +64,7 @@ func (a *app) awaitOK(ctx context.Context, names []string, patience time.Duratio
 		defer cancel()
 	}
 	for pause := firstStatusPause; ; pause = min(pause+pause/4, lastStatusPause) {
-		p, err := a.readPage(ctx, names)
+		p, err := a.readStatus(ctx, names)
 		if errors.Is(err, context.DeadlineExceeded) {
 			return p, &client.ConnectionError{Err: fmt.Errorf("no answer within %v", patience)}
 		}
@@ -88,15 +84,12 @@ func isUnreachable(err error) bool {
 
 // watchStatus shows the status each time that it changes: in place on a
 // terminal, and otherwise one after another.
-func (a *app) watchStatus(ctx context.Context, names []string, format format, times *timeStyle) error {
+func (a *app) watchStatus(ctx context.Context, names []string) error {
 	ctx, stop := interruptible(ctx)
 	defer stop()
 	var shown string
 	for {
-		p, err := a.readPage(ctx, names)
-		if err == nil {
-			err = a.fillPage(ctx, &p)
-		}
+		p, err := a.readPage(ctx, names, 0)
 		switch {
 		case ctx.Err() != nil:
 			return nil
@@ -105,14 +98,14 @@ func (a *app) watchStatus(ctx context.Context, names []string, format format, ti
 		}
 		if latest, _ := json.Marshal(p); string(latest) != shown {
 			switch {
-			case format == formatText && isTerminal(a.stdout):
+			case a.format == formatText && isTerminal(a.stdout):
 				a.printf("%s", clearScreen)
-			case format == formatYAML:
+			case a.format == formatYAML:
 				a.println("---")
-			case format == formatText && shown != "":
+			case a.format == formatText && shown != "":
 				a.println("")
 			}
-			if err := errors.Join(a.printStatus(p, format, times), a.out.Flush()); err != nil {
+			if err := errors.Join(a.printStatus(p), a.out.Flush()); err != nil {
 				return err
 			}
 			shown = string(latest)
@@ -124,12 +117,12 @@ func (a *app) watchStatus(ctx context.Context, names []string, format format, ti
 	}
 }
 
-func (a *app) printStatus(p page, format format, times *timeStyle) error {
+func (a *app) printStatus(p page) error {
 	switch {
-	case format != formatText:
-		return a.printData(format, p)
+	case a.format != formatText:
+		return a.printData(p)
 	case p.Service != nil:
-		a.printPage(p, times)
+		a.printPage(p)
 	default:
 		a.println(a.painted(string(p.Status.Status)))
 		a.printReasons(p.Reasons, true)

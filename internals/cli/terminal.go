@@ -40,33 +40,27 @@ func isTerminal(stream any) bool {
 // terminalSize is zero for what is no terminal.
 func terminalSize(w io.Writer) (width, height int) {
 	if fd, ok := terminalFD(w); ok {
-		if width, height, err := term.GetSize(fd); err == nil {
-			return width, height
-		}
+		width, height, _ = term.GetSize(fd) // which is zero if it fails
 	}
-	return 0, 0
+	return width, height
+}
+
+// columnsOf is the width of w's terminal, or else $COLUMNS, or else 80.
+func columnsOf(w io.Writer) int {
+	width, _ := terminalSize(w)
+	columns, _ := strconv.Atoi(os.Getenv("COLUMNS"))
+	return cmp.Or(width, max(columns, 0), 80)
 }
 
 // lineWidth is the width that text for w should fit.
-func lineWidth(w io.Writer) int {
-	width, _ := terminalSize(w)
-	if width == 0 {
-		width, _ = strconv.Atoi(os.Getenv("COLUMNS"))
-	}
-	if width <= 0 {
-		return 80
-	}
-	return min(width, 100)
-}
+func lineWidth(w io.Writer) int { return min(columnsOf(w), 100) }
 
 // screenWidth is the width that listings must fit, or 0 if they are piped.
 func (a *app) screenWidth() int {
 	if !isTerminal(a.stdout) {
 		return 0
 	}
-	width, _ := terminalSize(a.stdout)
-	columns, _ := strconv.Atoi(os.Getenv("COLUMNS"))
-	return cmp.Or(width, max(columns, 0), 80)
+	return columnsOf(a.stdout)
 }
 
 // paint gives text the colour of a state, if stdout takes colour.

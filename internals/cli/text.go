@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -151,4 +152,9 @@ func quote(output string) string {
 		lines = append(lines, quoteMark+escapeLines(strings.TrimRight(line, "\r\n")))
 	}
 	return strings.Join(lines, "\n")
+}
+
+// filtered returns the items that keep accepts. It is never nil.
+func filtered[T any](items []T, keep func(T) bool) []T {
+	return slices.DeleteFunc(append([]T{}, items...), func(item T) bool { return !keep(item) })
 }

@@ -31,13 +31,12 @@ func (*cliSuite) TestTimesGoByCalendarDay(c *C) {
 	now := time.Date(2026, 6, 15, 0, 30, 0, 0, zone)
 	defer func() { clock = time.Now }()
 	clock = func() time.Time { return now }
-	style := new(timeStyle)
 	const day = 24 * time.Hour
 	for offset, want := range map[time.Duration]string{
 		0: "today at 00:30 NZST", -time.Hour: "yesterday at 23:30 NZST", day: "tomorrow at 00:30 NZST",
 		-60 * day: "60 days ago, at 00:30 NZST", 3 * day: "in 3 days, at 00:30 NZST", -61 * day: "2026-04-15",
 	} {
-		c.Check(style.format(now.Add(offset).UTC()), Equals, want)
+		c.Check(new(app).when(now.Add(offset).UTC()), Equals, want)
 	}
 }
 
@@ -60,8 +59,8 @@ func TestYAMLReadsBackAsTheSameText(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		key, want := text.Draw(t, "key"), text.Draw(t, "value")
 		var out bytes.Buffer
-		a := &app{out: bufio.NewWriter(&out)}
-		if err := a.printData(formatYAML, map[string]map[string]string{"last-data": {key: want}}); err != nil || a.out.Flush() != nil {
+		a := &app{out: bufio.NewWriter(&out), format: formatYAML}
+		if err := a.printData(map[string]map[string]string{"last-data": {key: want}}); err != nil || a.out.Flush() != nil {
 			t.Fatal(err)
 		}
 		var got map[string]map[string]any

@@ -60,9 +60,7 @@ var pullCommand = command{
 	summary: "Copy a file from the daemon's machine",
 	details: "REMOTE is the file's absolute path. A pull that fails leaves LOCAL as it was.",
 	example: "pebble pull /var/log/app.log app.log",
-	setup: func(a *app, _ *flagSet) action {
-		return func(ctx context.Context, args []string) error { return a.pull(ctx, args[0], args[1]) }
-	},
+	run:     func(ctx context.Context, a *app, args []string) error { return a.pull(ctx, args[0], args[1]) },
 }
 
 func (a *app) pull(ctx context.Context, remote, local string) error {
