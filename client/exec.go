@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/gorilla/websocket"
 )
@@ -250,10 +251,8 @@ func (p *Process) tell(message ExecMessage) error {
 // Detach disconnects from the command, and leaves it running.
 func (p *Process) Detach() error {
 	defer p.close()
-	p.mu.Lock()
-	defer p.mu.Unlock()
 	goodbye := websocket.FormatCloseMessage(websocket.CloseNormalClosure, "")
-	if err := p.control.WriteMessage(websocket.CloseMessage, goodbye); err != nil {
+	if err := p.control.WriteControl(websocket.CloseMessage, goodbye, time.Time{}); err != nil {
 		return &ConnectionError{err}
 	}
 	return nil

@@ -3,6 +3,7 @@ package formdata
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -19,7 +20,7 @@ const (
 	writeBlock = 256 << 10
 )
 
-var writeBlocks = sync.Pool{New: func() any { return new([writeBlock]byte) }}
+var writeBlocks = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, writeBlock) }}
 
 // Boundary returns the boundary that a form's Content-Type header declares.
 func Boundary(contentType string) (string, error) {
@@ -105,24 +106,13 @@ func (r *Reader) Read(p []byte) (int, error) {
 
 // WriteTo writes the rest of the current part to w, in large blocks.
 func (r *Reader) WriteTo(w io.Writer) (written int64, err error) {
-	block := writeBlocks.Get().(*[writeBlock]byte)
+	block := writeBlocks.Get().(*bufio.Writer)
 	defer writeBlocks.Put(block)
-	for err == nil {
-		filled, n := 0, 0
-		for ; filled < len(block) && err == nil; filled += n {
-			n, err = r.Read(block[filled:])
-		}
-		if filled > 0 {
-			n, err := w.Write(block[:filled])
-			if written += int64(n); err != nil {
-				return written, err
-			}
-		}
-	}
-	if errors.Is(err, io.EOF) {
-		err = nil
-	}
-	return written, err
+	block.Reset(struct{ io.Writer }{w}) // hides a ReadFrom, which would bypass the block
+	defer block.Reset(nil)
+	read, err := block.ReadFrom(r)
+	err = cmp.Or(block.Flush(), err)
+	return read - int64(block.Buffered()), err
 }
 
 // source remembers how its reader ended.

@@ -239,17 +239,14 @@ func (d *Daemon) Wait() int {
 
 // tellLastOutput bypasses the log, which may be quiet. A stderr that nobody reads must not delay the exit for long.
 func tellLastOutput(text string) {
-	written := make(chan struct{})
+	ctx, written := context.WithTimeout(context.Background(), time.Second)
 	go func() {
-		defer close(written)
+		defer written()
 		if text != "" {
 			_, _ = os.Stderr.WriteString(text)
 		}
 	}()
-	select {
-	case <-written:
-	case <-time.After(time.Second):
-	}
+	<-ctx.Done()
 }
 
 func (d *Daemon) close() {

@@ -8,6 +8,7 @@ package logger
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"io"
 	"sync"
@@ -30,15 +31,16 @@ const (
 
 // Logger is the daemon's log. It is safe for concurrent use.
 type Logger struct {
-	w         io.Writer
-	debug     bool
-	skipDelay chan struct{} // cuts batchDelay short
+	w     io.Writer
+	debug bool
+	// closing ends at Close, and cuts every batchDelay short.
+	closing      context.Context
+	beginClosing context.CancelFunc
 
 	mu      sync.Mutex
 	queue   []byte
 	dropped int           // lines refused since the queue filled
 	done    chan struct{} // non-nil while the writer runs; closed as it ends
-	closing bool
 
 	// Only the writer touches these.
 	failed  int  // lines that w refused
@@ -47,7 +49,9 @@ type Logger struct {
 
 // New returns a logger that writes to w, and shows Debugf only if debug is set.
 func New(w io.Writer, debug bool) *Logger {
-	return &Logger{w: w, debug: debug, skipDelay: make(chan struct{}, 1)}
+	l := &Logger{w: w, debug: debug}
+	l.closing, l.beginClosing = context.WithCancel(context.Background())
+	return l
 }
 
 // Printf logs one line. Text past 4000 bytes is cut.
@@ -65,16 +69,12 @@ func (l *Logger) Debugf(format string, args ...any) {
 // Close waits, for a second at most, until the queue is written. Lines logged
 // later are still accepted, but nothing waits for them.
 func (l *Logger) Close() {
+	l.beginClosing()
 	l.mu.Lock()
-	l.closing = true
 	done := l.done
 	l.mu.Unlock()
 	if done == nil {
 		return
-	}
-	select {
-	case l.skipDelay <- struct{}{}:
-	default:
 	}
 	select {
 	case <-done:
@@ -109,17 +109,17 @@ func (l *Logger) drain() {
 			return
 		}
 		batch, l.queue = l.queue, batch[:0]
-		dropped, closing := l.dropped, l.closing
+		dropped := l.dropped
 		l.dropped = 0
 		l.mu.Unlock()
 
 		l.write(batch)
 		l.failed += dropped
 		l.reportLoss()
-		if !closing && bytes.Count(batch, []byte{'\n'}) >= busyLines {
+		if bytes.Count(batch, []byte{'\n'}) >= busyLines {
 			select {
 			case <-time.After(batchDelay):
-			case <-l.skipDelay:
+			case <-l.closing.Done():
 			}
 		}
 	}
