@@ -36,7 +36,12 @@ func (m Map[T]) bucket(i int) []pair[*T] {
 }
 
 // Get returns the entry with a name, or nil.
-func (m Map[T]) Get(name string) *T { return lookUp(m.bucket(bucketOf(name)), name) }
+func (m Map[T]) Get(name string) *T {
+	if m.buckets == nil {
+		return nil
+	}
+	return lookUp(m.buckets[bucketOf(name)], name)
+}
 
 // All yields the entries, in no order.
 func (m Map[T]) All() iter.Seq2[string, *T] {
@@ -52,7 +57,13 @@ func (m Map[T]) All() iter.Seq2[string, *T] {
 }
 
 // Names lists the entries' names, in no order.
-func (m Map[T]) Names() []string { return m.ChangedSince(Map[T]{}) }
+func (m Map[T]) Names() []string {
+	names := make([]string, 0, m.Len())
+	for name := range m.All() {
+		names = append(names, name)
+	}
+	return names
+}
 
 // Len counts the entries.
 func (m Map[T]) Len() (n int) {
@@ -130,7 +141,7 @@ func MergePairs(parts []Pairs) Pairs {
 
 // lookUp returns the value of a key in a sorted list, or the zero value.
 func lookUp[V comparable](sorted []pair[V], key string) (value V) {
-	if i, found := slices.BinarySearchFunc(sorted, pair[V]{key: key}, byKey); found {
+	if i, found := slices.BinarySearchFunc(sorted, key, func(p pair[V], key string) int { return strings.Compare(p.key, key) }); found {
 		value = sorted[i].value
 	}
 	return value
