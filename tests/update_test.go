@@ -228,6 +228,8 @@ func (s *updateSuite) TestEachKindOfFailureIsRolledBack(c *C) {
 		}
 		untilBack(2)
 		w.untilWarned("rolled back")
+		byCheck := strings.Count(why, `check "up"`)
+		w.until("the check has counted its own rollback, and no other", func() bool { return *w.check("up").Restarts == byCheck })
 		c.Check(w.statusText(), Matches, `(?s)degraded\n.*rolled back: [^\n]*`+why+`.*no such setting.*pebble revert.*`)
 		c.Check(w.cli("history"), Matches, `(?s).*no such setting.*rolled back: .*`)
 

@@ -100,18 +100,18 @@ func New(opts Options) (*Overlord, error) {
 		Warn:    o.warn,
 	})
 	o.Services = servstate.New(servstate.Options{
-		Dir:          opts.Dir,
-		Reaper:       o.reaper,
-		Logs:         o.Logs,
-		State:        o.State,
-		Log:          o.log,
-		Files:        o.files,
-		Prober:       prober{o},
-		DownChecks:   func(service string) []string { return o.Checks.DownFor(service) },
-		Cleared:      o.groups.takeOver(o.State, o.log),
-		Observe:      o.serviceChanged,
-		GroupChanged: o.groupChanged,
-		End:          opts.End,
+		Dir:            opts.Dir,
+		Reaper:         o.reaper,
+		Logs:           o.Logs,
+		State:          o.State,
+		Log:            o.log,
+		Files:          o.files,
+		Prober:         prober{o},
+		DownChecks:     func(service string) []string { return o.Checks.DownFor(service) },
+		Cleared:        o.groups.takeOver(o.State, o.log),
+		ServiceChanged: o.serviceChanged,
+		GroupChanged:   o.groupChanged,
+		End:            opts.End,
 
 		KilledForMemory: cgroup.Watch("/sys/fs/cgroup", "/proc/self/cgroup").Claim,
 	})
@@ -129,7 +129,7 @@ func New(opts Options) (*Overlord, error) {
 		o.files.PlanChanged(p)
 		o.notifier.PlanChanged(p)
 		o.Services.PlanChanged(p)
-		o.checkPorts.planChanged(p, o.Checks)
+		o.checkPorts.planChanged(p, o.Checks) // passes it on, with the ports that really run
 		o.forwarding.PlanChanged(p)
 	})
 	return o, nil
@@ -178,7 +178,7 @@ func (o *Overlord) ExpectShutdown() { o.stopping.Store(true) }
 // merely stopping would be reported as failing.
 func (o *Overlord) Shutdown(reason string) {
 	o.ExpectShutdown()
-	o.Services.Refuse()
+	o.Services.BarStarts()
 	o.groups.stopTakingOver()
 	o.notifier.Close()
 	o.Checks.Close()

@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 	"unicode"
 )
 
@@ -22,6 +23,7 @@ func (p *Plan) Warnings() Errors {
 		for _, fault := range config.unset {
 			r.fault(fault.at, "%v here, so the daemon's environment must have it", fault.err)
 		}
+		r.warnOfShortTrial(config, p)
 	}
 	for name, target := range p.LogTargets.All() {
 		if target.InUse() {
@@ -30,6 +32,20 @@ func (p *Plan) Warnings() Errors {
 	}
 	warnings, _ := errors.AsType[Errors](r.errs.Err())
 	return warnings
+}
+
+func (r *reporter) warnOfShortTrial(config *Config, p *Plan) {
+	monitor := config.Update.Monitor
+	for _, name := range config.RestartChecks {
+		check := p.Probes.Get(name)
+		if check == nil || !config.Update.Rollback || monitor == 0 {
+			continue
+		}
+		if needs := check.StartPeriod + time.Duration(check.Threshold)*check.Period; needs > monitor {
+			r.fault(place{section: services, name: config.Name}.child("update.monitor"),
+				"is %s, but check %q takes %s to reach its threshold, so a config that fails it is not rolled back", monitor, name, needs)
+		}
+	}
 }
 
 func (r *reporter) warnOfCheck(at place, c *Check, p *Probe) {

@@ -15,7 +15,11 @@ func (*warningsSuite) TestWhatCanNeverWork(c *C) {
 	target := func(keys string) string {
 		return fmt.Sprintf("log-targets: {t: {override: merge, services: [all], %s}}", keys)
 	}
+	const onTrial = "\nservices: {web: {override: merge, command: web, on-check-failure: {c: restart}, update: {on-failure: rollback}}}"
 	for layer, want := range map[string]string{
+		check("tcp: {port: 80}") + onTrial:              "",
+		check("tcp: {port: 80}, period: 30s") + onTrial: `.*"update.monitor" of service "web" is 1m0s, but check "c" takes 1m30s .*`,
+
 		check("http: {url: 'HTTPS://u:SECRET@[::1]:8/?a=b', headers: {X-A: b}}"): "",
 		check("http: {url: 'http://:8080'}"):                                     "",
 		check("http: {url: 'localhost:80/health'}"):                              `.*:1: "http.url" of check "c" does not begin with http:// or https://`,

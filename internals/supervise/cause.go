@@ -68,13 +68,14 @@ const (
 )
 
 func (c cause) class() CauseClass {
+	if c.check() != "" {
+		return ByCheck
+	}
 	switch c.kind {
 	case configChanged:
 		return ByConfig
 	case requiredBy, requirementReplaced:
 		return ByDependency
-	case checkFailed:
-		return ByCheck
 	case processExited, rolledBack:
 		return ByExit
 	default:
@@ -84,7 +85,7 @@ func (c cause) class() CauseClass {
 
 // check returns the check that is the cause, or "".
 func (c cause) check() string {
-	if c.kind == checkFailed {
+	if c.kind == checkFailed || c.kind == rolledBack {
 		return c.name
 	}
 	return ""

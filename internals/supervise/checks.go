@@ -2,9 +2,9 @@ package supervise
 
 import "github.com/pebble/pebble/internals/plan"
 
-func (in CheckFailed) record(c *Core) {
+func (in CheckFailed) apply(c *Core) {
 	s := c.services[in.Service]
-	if s == nil || c.closing || !s.meantToRun() && !s.restartable() {
+	if s == nil || c.closing || !s.heedsChecks() {
 		return
 	}
 	switch in.Action {
@@ -15,25 +15,29 @@ func (in CheckFailed) record(c *Core) {
 	case plan.Restart, plan.RestartOnce:
 		// Otherwise the process has been replaced, or is about to be.
 		if s.restartable() && !s.removed && s.latest.generation == in.Generation {
-			c.restartByCheck(s.latest, cause{kind: checkFailed, name: in.Check, detail: in.Reason})
+			c.answerFailedCheck(s.latest, cause{kind: checkFailed, name: in.Check, detail: in.Reason})
 			c.touch(s)
 		}
 	case plan.Ignore, plan.FailureShutdown:
 	}
 }
 
+// heedsChecks takes in a service that has failed: it is not meant to run, but a check may revive it.
+func (s *service) heedsChecks() bool { return s.meantToRun() || s.restartable() }
+
 // restartable reports whether a failing check would restart the service now.
 func (s *service) restartable() bool {
 	return s.goal.up && s.latest != nil && (s.latest == s.serving() || s.outcome.kind == failed && s.config.Schedule == nil)
 }
 
-func (c *Core) restartByCheck(p *proc, why cause) {
+// answerFailedCheck restarts a service, rolls it back or gives up on it.
+func (c *Core) answerFailedCheck(p *proc, why cause) {
 	s := p.service
 	switch {
 	case s.outcome.kind == failed:
 		s.outcome = outcome{}
 	case s.replacement() != nil:
-		c.terminate(p, why)
+		c.terminate(p, why) // its replacement, which already runs, takes over
 		return
 	case c.canRollBack(p):
 		c.rollBack(p, failure{cause: why})

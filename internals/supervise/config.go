@@ -8,7 +8,7 @@ import (
 	"github.com/pebble/pebble/internals/plan"
 )
 
-func (in PlanChanged) record(c *Core) {
+func (in PlanChanged) apply(c *Core) {
 	old := c.plan
 	c.plan = in.Plan
 	var changed []*service
@@ -72,7 +72,7 @@ func (c *Core) adoptConfig(s *service, config *plan.Config) {
 		c.adoptBackoff(s)
 	}
 	if s.outcome.kind == betweenRuns && config.Schedule == nil {
-		c.setDown(s, 0, cause{}) // it is no longer scheduled, and has never been asked to run
+		c.setGoalDown(s, 0, cause{}) // it is no longer scheduled, and has never been asked to run
 	}
 	s.auto = autoReplan{}
 	c.lookSoon(s)
@@ -96,7 +96,7 @@ func (c *Core) adoptReadiness(s *service) {
 		p.awaitedFrom = c.now
 		p.overdue = false
 		p.unready = nil
-		c.emit(Probe{p.id, ready})
+		c.emit(PollReadiness{p.id, ready})
 	}
 }
 
@@ -105,7 +105,7 @@ func differInPlan(a, b *plan.Config) bool {
 	return a != b && a.With(plan.Files{}).Hash != b.With(plan.Files{}).Hash
 }
 
-func (in FilesChanged) record(c *Core) {
+func (in FilesChanged) apply(c *Core) {
 	for _, r := range in.Readings {
 		if s := c.noteReading(r); s != nil && in.Settled {
 			c.lookSoon(s)

@@ -4,9 +4,9 @@
 //
 // Each service keeps what is wanted apart from what is:
 //
-//	goal       up or down. Only requests write it (requests.go, replan.go).
+//	goal       up or down. Requests write it (goals.go); it also falls when the plan has no start for it.
 //	update     a request that its process take up the plan's config (update.go).
-//	processes  what runs. Only facts change their phases (process.go).
+//	processes  what runs. Facts change their phases (process.go), and so do our signals (stop.go).
 //	outcome    how it ended, if that bars a start until a request clears it.
 //	retry      the backoff, and recent failures (exits.go, retry.go).
 //
@@ -89,7 +89,7 @@ func New(seed uint64) *Core {
 // Step is the only way in.
 func (c *Core) Step(now time.Time, in Input) []Effect {
 	c.now = now
-	in.record(c)
+	in.apply(c)
 	for c.timers.Len() > 0 && c.due(c.timers.first().deadline) {
 		c.touch(c.timers.take())
 	}
@@ -120,6 +120,7 @@ func (c *Core) settle() {
 		switch {
 		case c.startGates.Len() > 0:
 			s := c.startGates.take()
+			s.noteServing()
 			c.deriveStartGate(s)
 			c.stopGates.add(s)
 		case c.stopGates.Len() > 0:

@@ -116,6 +116,8 @@ func (x *replanInput) decideAlone(name string) decision {
 	if len(changed) > 0 {
 		toStart.cause = cause{kind: configChanged, changed: changed}
 	}
+	requiredButMissing := required && (s.down() || s.outcome.kind == jobSkipped)
+	newConfigEndsBackoff := s.retry.pending() && len(changed) > 0
 	switch {
 	case s.waitsForOthers() && !required && !x.shouldRun(config):
 		return decision{verb: withdraw, cause: cause{kind: isDisabled}}
@@ -123,7 +125,7 @@ func (x *replanInput) decideAlone(name string) decision {
 		return decision{verb: await}
 	case x.isDone(name):
 		return decision{}
-	case config.Enabled, required && (s.down() || s.outcome.kind == jobSkipped), s.retry.pending() && len(changed) > 0:
+	case config.Enabled, requiredButMissing, newConfigEndsBackoff:
 		return toStart
 	case s.waitsForOthers():
 		toStart.cause = cause{kind: isWaiting}
@@ -140,9 +142,9 @@ func (x *replanInput) decideScheduled(config *plan.Config, s *service) decision 
 	case wasServer && !config.Enabled:
 		return decision{verb: stop, cause: cause{kind: becameJob}, changed: changed}
 	case wasServer:
-		return decision{verb: resume, cause: cause{kind: becameJob}, changed: changed}
+		return decision{verb: armSchedule, cause: cause{kind: becameJob}, changed: changed}
 	case config.Enabled && !s.goal.up:
-		return decision{verb: resume, cause: cause{kind: isEnabled}}
+		return decision{verb: armSchedule, cause: cause{kind: isEnabled}}
 	case s.waitsForOthers() && !x.shouldRun(config):
 		return decision{verb: withdraw, cause: cause{kind: isDisabled}}
 	}

@@ -52,9 +52,9 @@ type (
 		Process ProcessID
 		Config  *plan.Effective
 	}
-	// Probe polls a process's readiness in place of any earlier way. A Ready that
+	// PollReadiness polls a process's readiness in place of any earlier way. A Ready that
 	// is neither a check nor a port only ends the polling. Probed answers it.
-	Probe struct {
+	PollReadiness struct {
 		Process ProcessID
 		Ready   plan.Readiness
 	}
@@ -121,8 +121,8 @@ type (
 		Group  int
 		Empty  bool
 	}
-	// Changed says that a service's view has changed.
-	Changed struct{ Before, After View }
+	// ServiceChanged says that a service's view has changed.
+	ServiceChanged struct{ Before, After View }
 	// Forgotten says that a service has left the plan, and that nothing of it runs.
 	Forgotten struct{ Last View }
 	// Ending is a service's or a check's demand that the daemon exit.
@@ -134,16 +134,16 @@ type (
 	}
 )
 
-func (ReadFiles) isEffect()   {}
-func (Preflight) isEffect()   {}
-func (RunReload) isEffect()   {}
-func (RunStop) isEffect()     {}
-func (Cancel) isEffect()      {}
-func (FindPorts) isEffect()   {}
-func (KeepSockets) isEffect() {}
-func (Spawn) isEffect()       {}
-func (Probe) isEffect()       {}
-func (Signal) isEffect()      {}
+func (ReadFiles) isEffect()     {}
+func (Preflight) isEffect()     {}
+func (RunReload) isEffect()     {}
+func (RunStop) isEffect()       {}
+func (Cancel) isEffect()        {}
+func (FindPorts) isEffect()     {}
+func (KeepSockets) isEffect()   {}
+func (Spawn) isEffect()         {}
+func (PollReadiness) isEffect() {}
+func (Signal) isEffect()        {}
 
 func (Accepted) isEffect()        {}
 func (Refused) isEffect()         {}
@@ -158,6 +158,6 @@ func (Log) isEffect()             {}
 func (Warn) isEffect()            {}
 func (Remember) isEffect()        {}
 func (GroupChanged) isEffect()    {}
-func (Changed) isEffect()         {}
+func (ServiceChanged) isEffect()  {}
 func (Forgotten) isEffect()       {}
 func (Ending) isEffect()          {}

@@ -182,7 +182,7 @@ func (c *Core) failSpawn(s *service, p *proc, err error) {
 		return
 	}
 	c.endStartTasks(s, errCannotStart(err))
-	switch retries := process.IsShortage(err) || s.next.resumes && !s.config.Job; {
+	switch retries := process.IsShortage(err) || s.next.replaces && !s.config.Job; {
 	case !s.goal.up, s.serving() != nil:
 	case s.config.OnFailure == plan.Exit && !c.closing:
 		s.rest(outcome{kind: cannotStart, err: err})
@@ -216,6 +216,7 @@ func (c *Core) giveUp(s *service, how outcome, code int) {
 }
 
 func (c *Core) endDaemon(s *service, key string, action plan.Action, code int, output Output) {
-	c.sayEndsDaemon(s, key, action, code, output)
-	Close{}.record(c)
+	c.sayEndsDaemon(s, key, action, code)
+	c.emit(newEnding(s, key, code, output))
+	BarStarts{}.apply(c)
 }

@@ -65,9 +65,6 @@ type outlook struct {
 
 // deriveStartGate works out all that depends on a service's predecessors.
 func (c *Core) deriveStartGate(s *service) {
-	if p := s.serving(); p != nil && p.phase != spawning {
-		s.latest = p
-	}
 	s.wait = c.startGate(s)
 	if u := s.update; u != nil {
 		u.wait = s.waitForPredecessors(u.with, &u.cursor)

@@ -17,11 +17,11 @@ const (
 	restart
 	start
 	stop
-	await    // a start or an update is under way
-	withdraw // a start that still waits is no longer wanted
-	recheck  // it runs files that have failed its preflight, which runs again
-	resume   // a scheduled job is to run at its times, and not now
-	refuse   // its new config cannot be read, or was rolled back
+	await       // a start or an update is under way
+	withdraw    // a start that still waits is no longer wanted
+	recheck     // it runs files that have failed its preflight, which runs again
+	armSchedule // a scheduled job is to run at its times, and not now
+	refuse      // its new config cannot be read, or was rolled back
 )
 
 // decision is a verb and its reason.
@@ -101,7 +101,7 @@ func (c *Core) applyDecision(r *request, s *service, d decision, with cohort) {
 	case d.verb == refuse:
 	case d.verb == stop, d.verb == withdraw:
 		c.askStop(s, r, d.cause)
-	case d.verb == resume:
+	case d.verb == armSchedule:
 		c.askSchedule(s, r, d.cause)
 		t := c.addTask(r, s, client.KindStart)
 		c.saySchedule(t)
@@ -132,20 +132,20 @@ func (c *Core) applyDecision(r *request, s *service, d decision, with cohort) {
 	}
 }
 
-// setUp writes the goal of a service that a request wants to run.
-func (s *service) setUp(r *request, why cause) {
+// setGoalUp writes the goal of a service that a request wants to run.
+func (s *service) setGoalUp(r *request, why cause) {
 	forItself := !s.config.Enabled && (why.kind != requiredBy || s.goal.up && s.goal.forItself)
 	s.goal = goal{up: true, request: r.id, with: s.goal.with, forItself: forItself}
 }
 
-// askStart has a service started unless it runs or is done. It reports whether
-// that takes a new process.
+// askStart writes the goal of a service that is to run, and reports whether that
+// takes a new process. It spawns nothing: settle calls start (start.go) for that.
 func (c *Core) askStart(s *service, r *request, d decision, with cohort) bool {
-	wasStopped, underWay := s.stoppedOnRequest(), s.awaitsStart() && s.next.resumes
+	wasStopped, underWay := s.stoppedOnRequest(), s.awaitsStart() && s.next.replaces
 	if d.verb == await {
 		s.goal.request = r.id
 	} else {
-		s.setUp(r, d.cause)
+		s.setGoalUp(r, d.cause)
 		s.retry.restarts = nil
 	}
 	c.lookSoon(s) // a stop that this overrules may have kept auto-replan from it
@@ -165,14 +165,14 @@ func (c *Core) askStart(s *service, r *request, d decision, with cohort) bool {
 	}
 	if d.named || wasStopped {
 		s.retry.startOver()
-		s.next.fresh = true
+		s.next.deliberate = true
 	}
 	s.next.named = s.next.named || d.named
 	if s.outcome.kind == jobDone {
 		s.next.done = s.outcome.config
 	}
 	if s.outcome.kind != noOutcome && s.rejected != nil {
-		s.next.resumes = true // so that the rejected config is not taken up unchecked
+		s.next.replaces = true // so that the rejected config is not taken up unchecked
 	}
 	if retries := d.verb == restart || s.rejected != nil && s.rejected.kind == replacementFailed; retries {
 		s.rejected = nil
@@ -201,11 +201,11 @@ func (c *Core) askStop(s *service, r *request, why cause) {
 	if s.awaitsStart() && s.retry.state != noRetry && len(s.processes) == 0 {
 		c.sayRetryStopped(s, why)
 	}
-	c.setDown(s, r.id, why)
+	c.setGoalDown(s, r.id, why)
 }
 
-// setDown writes the goal of a service that is not to run. A job stays done.
-func (c *Core) setDown(s *service, by RequestID, why cause) {
+// setGoalDown writes the goal of a service that is not to run. A job stays done.
+func (c *Core) setGoalDown(s *service, by RequestID, why cause) {
 	c.cancelWork(s)
 	s.goal = goal{request: by, cause: why}
 	if s.next.done != nil && len(s.processes) == 0 {

@@ -8,8 +8,9 @@ import (
 	"github.com/pebble/pebble/internals/process"
 )
 
-// Input is a request, or a fact about the world.
-type Input interface{ record(*Core) }
+// Input is a request, or a fact about the world. Each one's apply method is in the
+// file of its subject: requests.go, config.go, checks.go, prepare.go, process.go, ports.go.
+type Input interface{ apply(*Core) }
 
 // The ids by which effects and inputs name things. News of one that the core no
 // longer knows is dropped.
@@ -35,9 +36,9 @@ type (
 	}
 	// Abort withdraws what a request has yet to do.
 	Abort struct{ Request RequestID }
-	// Close bars all further starts, and fails the tasks that wait for one.
-	Close struct{}
-	// Shutdown follows Close, and stops every service. Accepted answers it.
+	// BarStarts bars all further starts, and fails the tasks that wait for one.
+	BarStarts struct{}
+	// Shutdown follows BarStarts, and stops every service. Accepted answers it.
 	Shutdown struct{ Reason string }
 	// CheckFailed asks for a check's action on one process of a service.
 	CheckFailed struct {
@@ -161,9 +162,9 @@ type Output struct {
 	More bool
 }
 
-func (Tick) record(*Core) {}
+func (Tick) apply(*Core) {}
 
-func (Cleared) record(c *Core) {
+func (Cleared) apply(c *Core) {
 	c.cleared = true
 	for _, s := range c.services {
 		c.touch(s)

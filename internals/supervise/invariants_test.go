@@ -35,6 +35,8 @@ type expectations struct {
 	// passed has the hashes that have passed its preflight.
 	passed      map[string]bool
 	spawnFailed bool
+	// failedTrial is the config that was last rolled back, until the plan's is tried again.
+	failedTrial *plan.Config
 	spawnedAt   time.Time
 	// hadNoSchedule means that the plan has had it with none, so a replan may have asked for a run.
 	hadNoSchedule bool
@@ -151,6 +153,12 @@ func (w *world) checkSpawn(s *fakeService, config *plan.Effective) {
 	}
 	if r := p.service.rejected; r.isOf(config) && r.kind == wasRolledBack {
 		violated("%s is spawned again with a config that was rolled back", s.name)
+	}
+	if p.keepsOldConfig && config.Config == s.failedTrial && differInPlan(s.failedTrial, p.service.lastGood.Config) {
+		violated("%s falls back to a config that was rolled back", s.name)
+	}
+	if !p.keepsOldConfig {
+		s.failedTrial = nil
 	}
 	for _, other := range w.services {
 		for _, held := range other.processes {
@@ -286,7 +294,7 @@ func (w *world) checkTasksEnd() {
 // touchAll is an input that has every service looked at again.
 type touchAll struct{}
 
-func (touchAll) record(c *Core) {
+func (touchAll) apply(c *Core) {
 	for _, s := range c.services {
 		c.touch(s)
 	}
@@ -297,6 +305,9 @@ func (w *world) checkAfterStep() {
 	for _, s := range w.core.services {
 		before[s] = s.gates
 		w.noteSituations(s)
+		if r := s.rejected; r != nil && r.kind == wasRolledBack && s.serving() == nil {
+			w.service(s.name).failedTrial = r.config.Config
+		}
 	}
 	if effects := w.core.Step(w.now, touchAll{}); len(effects) > 0 {
 		violated("a full pass does more: %#v", effects[0])

@@ -230,7 +230,7 @@ func (w *world) finish() {
 	w.tracef("> shutdown")
 	w.closed = true
 	w.lastMove = w.now
-	w.step(Close{})
+	w.step(BarStarts{})
 	w.pass(pick(w.random, 0, 5*time.Millisecond))
 	w.step(Shutdown{"test"})
 	w.pass(taskLimit)

@@ -84,7 +84,7 @@ func (s *service) mayHoldWhatItNeeds(starter *service) bool {
 	})
 }
 
-func (in PortsFound) record(c *Core) {
+func (in PortsFound) apply(c *Core) {
 	c.scanning = false
 	for _, s := range c.vacating {
 		s.ports.holds = holdsNone

@@ -63,7 +63,7 @@ func (c *Core) read(s *service, config *plan.Config) *Reading {
 
 func needsReading(config *plan.Config) bool { return config.HasFiles() || config.Creates != "" }
 
-func (in FilesRead) record(c *Core) {
+func (in FilesRead) apply(c *Core) {
 	if r := c.requests[RequestID(in.ID)]; r != nil {
 		c.finishReplan(r, in.Readings)
 	} else if s, _ := c.endWork(in.ID); s != nil {
@@ -110,7 +110,7 @@ func (c *Core) preflight(s *service, want *plan.Effective) bool {
 	return false
 }
 
-func (in Preflighted) record(c *Core) {
+func (in Preflighted) apply(c *Core) {
 	s, config := c.endWork(in.ID)
 	switch {
 	case s == nil:
@@ -128,7 +128,7 @@ func (in Preflighted) record(c *Core) {
 
 // failPreflight keeps the old process or, if that has gone, its config.
 func (c *Core) failPreflight(s *service, config *plan.Effective, err error) {
-	s.rejected = &rejection{kind: preflightFailed, config: config, instead: s.lastConfig(), err: err}
+	s.rejected = &rejection{kind: preflightFailed, config: config, instead: s.fallback(), err: err}
 	s.passed = approval{}
 	s.preflights = 0
 	c.sayPreflightFailed(s, err)

@@ -25,10 +25,10 @@ type proc struct {
 	generation   uint64
 	reloads      uint64
 
-	startedBy cause
-	startedAt time.Time
-	// requested means that a request started it, and fresh that its checks owe it a clean slate.
-	requested, fresh bool
+	startedBy  cause
+	startedAt  time.Time
+	requested  bool // a request started it
+	deliberate bool // see View.Deliberate
 	// keepsOldConfig means that it was started so because the plan's has failed.
 	keepsOldConfig bool
 
@@ -37,9 +37,9 @@ type proc struct {
 	overdue                 bool
 	unready                 error
 
-	// Once it is ready. proven means that its config has finished any trial.
 	readyAt time.Time
-	proven  bool
+	// proven means that its config has finished any trial, and rolledBack that it has failed one. See rollback.go.
+	proven, rolledBack bool
 
 	// Once it is told to stop. superseded means that its replacement serves by then.
 	stoppedBy   cause
@@ -159,7 +159,7 @@ func (c *Core) passDeadline(s *service) bool {
 	return c.advanceBackoff(s)
 }
 
-func (in Spawned) record(c *Core) {
+func (in Spawned) apply(c *Core) {
 	p := c.processes[in.Process]
 	s := p.service
 	c.spawning--
@@ -185,18 +185,18 @@ func (in Spawned) record(c *Core) {
 	s.retry.spawnErr = nil
 	s.auto.configLoaded(c.now)
 	c.emit(GroupChanged{Config: p.config.Config, Group: p.pid})
-	c.emit(Probe{p.id, p.ready})
+	c.emit(PollReadiness{p.id, p.ready})
 	c.sayStarted(p)
 }
 
-func (in Followed) record(c *Core) {
+func (in Followed) apply(c *Core) {
 	if p := c.processes[in.Process]; p.mainPid != in.Pid {
 		p.mainPid = in.Pid
 		c.sayFollowed(p)
 	}
 }
 
-func (in Probed) record(c *Core) {
+func (in Probed) apply(c *Core) {
 	switch p := c.processes[in.Process]; {
 	case p == nil:
 	case in.Err != nil:
@@ -206,7 +206,7 @@ func (in Probed) record(c *Core) {
 	}
 }
 
-func (in Extended) record(c *Core) {
+func (in Extended) apply(c *Core) {
 	if p := c.processes[in.Process]; p != nil && p.phase == starting && !p.overdue {
 		p.extendedTo = c.now.Add(in.By)
 		c.touch(p.service)
@@ -227,7 +227,7 @@ type exit struct {
 
 func (e *exit) clean() bool { return e.Code == 0 && e.timedOut == 0 }
 
-func (in Exited) record(c *Core) {
+func (in Exited) apply(c *Core) {
 	p := c.processes[in.Process]
 	p.leader = false
 	p.service.lastExit = &exit{Exit: in.Exit, of: p, time: c.now, asked: !p.live(), groupAlive: in.GroupAlive, outOfMemory: in.OutOfMemory}
@@ -239,7 +239,7 @@ func (in Exited) record(c *Core) {
 	}
 }
 
-func (in Emptied) record(c *Core) {
+func (in Emptied) apply(c *Core) {
 	p := c.processes[in.Process]
 	if p.live() && in.Failure.Code != 0 { // a launcher's daemon has crashed
 		p.service.lastExit = &exit{Exit: in.Failure, of: p, time: c.now}
@@ -250,7 +250,7 @@ func (in Emptied) record(c *Core) {
 // leaveStart moves a process on, and ends any polling of its readiness.
 func (c *Core) leaveStart(p *proc, to phase) {
 	if p.phase == starting {
-		c.emit(Probe{Process: p.id})
+		c.emit(PollReadiness{Process: p.id})
 	}
 	p.phase = to
 }
@@ -262,7 +262,8 @@ func (c *Core) becomeReady(p *proc) {
 	p.overdue = false
 	s.retry.neverStarted = false
 	p.proven = !s.config.Update.Rollback
-	if p.proven && p != s.replacement() || s.lastGood == nil {
+	servesWithNoTrial, isFirstReady := p.proven && p != s.replacement(), s.lastGood == nil
+	if servesWithNoTrial || isFirstReady {
 		s.lastGood = p.config
 	}
 }

@@ -12,7 +12,7 @@ import (
 // goals when they have been, but never over those of a later request.
 func (c *Core) beginReplan(r *request) {
 	configs := ToRead(c.plan)
-	if r.scope != nil {
+	if r.isAutoReplan() {
 		reach := c.plan.Required(c.plan.Dependants(r.scope))
 		configs = slices.DeleteFunc(configs, func(config *plan.Config) bool {
 			_, reached := slices.BinarySearch(reach, config.Name)
@@ -65,8 +65,8 @@ func (c *Core) finishReplan(r *request, readings []Reading) {
 	slices.Sort(touched)
 	switch {
 	case len(touched) == 0:
-	case r.scope != nil:
-		c.open(r, client.KindReplan, touched[0], len(touched), touched)
+	case r.isAutoReplan():
+		c.accept(r, client.KindReplan, touched[0], len(touched), touched)
 	default:
 		c.emit(ChangeDescribed{r.id, summary(client.KindReplan, touched[0], len(touched)), touched})
 	}
@@ -96,7 +96,7 @@ func (c *Core) leftAlone(r *request, decisions map[string]decision) (names []str
 // mustLeave reports whether a service was stopped by a request that r may not
 // overrule: a later one or, for an auto-replan, any.
 func (r *request) mustLeave(s *service) bool {
-	return !s.goal.up && s.goal.request != 0 && (s.goal.request > r.id || r.scope != nil)
+	return !s.goal.up && s.goal.request != 0 && (s.goal.request > r.id || r.isAutoReplan())
 }
 
 // Preview returns what a replan would do if p were the plan, by name. It needs

@@ -12,7 +12,7 @@ var actions = []client.ServiceAction{
 	client.ServiceActionReload, client.ServiceActionAutostart, client.ServiceActionReplan,
 }
 
-func (in Request) record(c *Core) {
+func (in Request) apply(c *Core) {
 	if err := c.refusal(in); err != nil {
 		c.emit(Refused{err})
 		return
@@ -34,7 +34,7 @@ func (in Request) record(c *Core) {
 	case client.ServiceActionReload:
 		c.requestReload(r, in.Names)
 	case client.ServiceActionReplan:
-		c.open(r, client.KindReplan, "", 0, nil)
+		c.accept(r, client.KindReplan, "", 0, nil)
 		c.beginReplan(r)
 	}
 	c.endIfFinal(r)
@@ -87,7 +87,7 @@ func (c *Core) requestStart(r *request, kind client.ChangeKind, chosen []string,
 	if kind == client.KindAutostart {
 		listed = all
 	}
-	c.open(r, kind, chosen[0], len(all), listed)
+	c.accept(r, kind, chosen[0], len(all), listed)
 	decisions := make(map[*service]decision, len(all))
 	for _, name := range all {
 		for _, required := range c.plan.Configs.Get(name).Requires {
@@ -101,7 +101,7 @@ func (c *Core) requestStart(r *request, kind client.ChangeKind, chosen []string,
 			chosenOne.own = restart
 		}
 		if !chosenOne.named && c.plan.Configs.Get(name).Schedule != nil {
-			chosenOne.verb = resume
+			chosenOne.verb = armSchedule
 		}
 		decisions[c.services[name]] = chosenOne
 	}
@@ -119,14 +119,14 @@ func (c *Core) requestReload(r *request, names []string) {
 	for _, name := range names {
 		decisions[c.services[name]] = decision{verb: reload, own: reload, cause: cause{kind: reloadRequested}, named: true}
 	}
-	c.open(r, client.KindReload, names[0], len(decisions), names)
+	c.accept(r, client.KindReload, names[0], len(decisions), names)
 	c.applyDecisions(r, decisions)
 }
 
 // requestStop stops the named services and all that require them.
 func (c *Core) requestStop(r *request, names []string) {
 	all := c.plan.Dependants(names)
-	c.open(r, client.KindStop, names[0], len(all), names)
+	c.accept(r, client.KindStop, names[0], len(all), names)
 	decisions := make(map[*service]decision, len(all))
 	for _, name := range all {
 		s := c.services[name]
@@ -142,7 +142,7 @@ func (c *Core) requestStop(r *request, names []string) {
 	c.applyDecisions(r, decisions)
 }
 
-func (Close) record(c *Core) {
+func (BarStarts) apply(c *Core) {
 	c.closing = true
 	for _, id := range slices.Sorted(maps.Keys(c.requests)) {
 		c.failReading(c.requests[id], ErrShuttingDown)
@@ -157,7 +157,7 @@ func (Close) record(c *Core) {
 	}
 }
 
-func (in Shutdown) record(c *Core) {
+func (in Shutdown) apply(c *Core) {
 	r := c.newRequest(false)
 	decisions := make(map[*service]decision)
 	var names []string
@@ -182,7 +182,7 @@ func (in Shutdown) record(c *Core) {
 }
 
 // An abort undoes what no other change waits for. A stop or a reload-command that has begun goes on.
-func (in Abort) record(c *Core) {
+func (in Abort) apply(c *Core) {
 	r := c.requests[in.Request]
 	if r == nil {
 		return
@@ -217,14 +217,14 @@ func (c *Core) abortStart(s *service, r *request) {
 	case !s.meantToRun(), s.update != nil:
 	case s.scheduled():
 		s.rest(outcome{kind: betweenRuns}) // only this run is ended
-	case p == nil && s.next.resumes && s.config.Update.Rollback:
-		s.next.oldConfig = s.lastConfig()
+	case p == nil && s.next.replaces && s.config.Update.Rollback:
+		s.next.oldConfig = s.fallback()
 	case p != nil && p == s.serving() && p.phase != ready && c.canRollBack(p):
 		if p.phase == starting {
 			c.rollBack(p, failure{cause: cause{kind: aborted}})
 		}
 	case p == nil, p == s.serving() && p.phase != ready:
-		c.setDown(s, max(r.id, s.goal.request), cause{kind: aborted})
+		c.setGoalDown(s, max(r.id, s.goal.request), cause{kind: aborted})
 	case p != s.serving() && p.phase != spawning:
 		c.terminate(p, cause{kind: aborted})
 		c.lookSoon(s)

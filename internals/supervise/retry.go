@@ -116,7 +116,7 @@ func (c *Core) retryAfterExit(p *proc, why cause, wasStarting bool) {
 }
 
 func (c *Core) restartAfterBackoff(s *service, why cause, troubled bool) {
-	s.next = nextStart{cause: why, resumes: true}
+	s.next = nextStart{cause: why, replaces: true}
 	s.retry.state = retryNeeded
 	s.retry.troubled = troubled
 }

@@ -6,6 +6,9 @@ import (
 	"github.com/pebble/pebble/internals/plan"
 )
 
+// Under "update.on-failure: rollback", a new config is on trial from its spawn until
+// "update.monitor" after it is ready. A failure in that time brings back lastGood.
+
 // rejection is a config that has failed, and what runs in its place.
 type rejection struct {
 	kind            rejectionKind
@@ -57,22 +60,33 @@ func (p *proc) changesOnTrial() plan.Changes {
 // are not ours to restore.
 func (c *Core) canRollBack(p *proc) bool {
 	s, changed := p.service, p.changesOnTrial()
-	return s.goal.up && !s.removed && !c.closing && len(changed) > len(changed.Watched())
+	return s.goal.up && !s.removed && !c.closing && !changed.OnlyWatched()
+}
+
+// fallback returns the config to run while the plan's cannot be, or nil.
+func (s *service) fallback() *plan.Effective {
+	if s.newest() == nil && s.latest != nil && s.latest.rolledBack {
+		return s.lastGood
+	}
+	return s.lastConfig()
 }
 
 // giveUpOnLateProcess ends a new process that is past its ready timeout, if an
 // older one or an older config can serve in its place.
 func (c *Core) giveUpOnLateProcess(s *service) bool {
 	p := s.newest()
-	if p == nil || !p.overdue || s.update != nil || p != s.replacement() && !c.canRollBack(p) {
+	if p == nil || !p.overdue || s.update != nil {
+		return false
+	}
+	if hasFallback := p == s.replacement() || c.canRollBack(p); !hasFallback {
 		return false
 	}
 	c.rollBack(p, failure{cause: cause{kind: notReadyInTime}})
 	return true
 }
 
-// rollBack gives up on a new process. The old one serves on if it still runs, and
-// otherwise the last good config starts at once.
+// rollBack gives up on a new process. The old one serves on if it still runs. Otherwise
+// startOldConfig brings back the last good config, with no backoff, once the new one has gone.
 func (c *Core) rollBack(p *proc, how failure) {
 	s := p.service
 	if p.phase == starting || p.phase == ready {
@@ -88,7 +102,9 @@ func (c *Core) rollBack(p *proc, how failure) {
 			r.kind = replacementFailed
 		}
 	} else {
-		s.next = nextStart{cause: cause{kind: rolledBack, detail: r.err.Error()}, resumes: true, fresh: true, oldConfig: s.lastGood}
+		p.rolledBack = true
+		why := cause{kind: rolledBack, name: how.cause.check(), detail: r.err.Error()}
+		s.next = nextStart{cause: why, replaces: true, deliberate: true, oldConfig: s.lastGood}
 		s.retry = retry{}
 	}
 	if r.config.Hash != r.instead.Hash {

@@ -47,7 +47,7 @@ func (c *Core) keepSchedule(s *service) bool {
 	}
 	s.outcome = outcome{}
 	s.retry = retry{}
-	s.next = nextStart{cause: cause{kind: isScheduled, detail: sc.of}, named: true, fresh: true}
+	s.next = nextStart{cause: cause{kind: isScheduled, detail: sc.of}, named: true, deliberate: true}
 	s.goal.with = make(cohort)
 	for _, name := range c.plan.Required([]string{s.name}) {
 		s.goal.with[c.services[name]] = true
@@ -72,5 +72,5 @@ func (c *Core) askSchedule(s *service, r *request, why cause) {
 	if !s.goal.up && (s.serving() == nil || why.kind == becameJob) && s.outcome.kind == noOutcome {
 		s.outcome = outcome{kind: betweenRuns}
 	}
-	s.setUp(r, why)
+	s.setGoalUp(r, why)
 }

@@ -38,7 +38,7 @@ type service struct {
 	lastGood *plan.Effective
 
 	// The record.
-	latest   *proc           // the process that serves, or last did
+	latest   *proc           // the process that serves, or last did; see noteServing
 	tried    *plan.Effective // what the last spawn was tried with
 	lastExit *exit
 	starts   uint64
@@ -80,11 +80,11 @@ type nextStart struct {
 	cause cause
 	// named means that someone asked for this very service, so a job runs again.
 	named bool
-	// fresh means that its checks owe it a clean slate.
-	fresh bool
-	// resumes means that it takes over from a process that was meant to run: it
+	// deliberate becomes View.Deliberate.
+	deliberate bool
+	// replaces means that it takes over from a process that was meant to run: it
 	// must pass the preflight, and is retried if it cannot be spawned.
-	resumes bool
+	replaces bool
 	// oldConfig is run in place of the plan's, which has failed.
 	oldConfig *plan.Effective
 	// done is what a job last succeeded with, which need not be run again.
@@ -134,6 +134,14 @@ func (s *service) serving() *proc {
 		return s.processes[i]
 	}
 	return nil
+}
+
+// noteServing keeps latest up to date. The View, and so the generation that checks
+// count against, is made from it.
+func (s *service) noteServing() {
+	if p := s.serving(); p != nil && p.phase != spawning {
+		s.latest = p
+	}
 }
 
 // newest returns the newest live process, or nil.

@@ -131,6 +131,7 @@ func (*simulatorSuite) TestRareHistories(c *C) {
 		312964: "a requirement puts off a restart that restart-limit counts",
 		548266: "two replans follow a stop whose process cannot be killed",
 		379934: "two restarts come just after an exit in the middle of an update",
+		5941:   "a config is rolled back while a third one fails its preflight",
 		701939: "a replan finds a start that still waits, and whose preflight has failed",
 		814963: "a replan starts a config that has run, and has since failed its preflight",
 		803838: "a removed service comes back while another waits for its command",

@@ -14,7 +14,7 @@ func (c *Core) start(s *service) bool {
 	}
 	if s.removed && s.wait.kind != forOwnStop && s.wait.kind != forBackoff {
 		c.endStartTasks(s, errCannotStart(errLeftPlan))
-		c.setDown(s, s.goal.request, cause{kind: isRemoved})
+		c.setGoalDown(s, s.goal.request, cause{kind: isRemoved})
 		return true
 	}
 	if s.wait.closed() || c.closing || s.work != nil || c.waitsForTurn(s) || c.waitsForPort(s) {
@@ -37,8 +37,8 @@ func (c *Core) start(s *service) bool {
 		c.skipJob(s, outcome{kind: jobDone, config: want})
 	case s.update != nil:
 		// The update still waits for what the new config needs, such as a migration.
-		s.next.oldConfig = s.lastConfig()
-	case s.rejected.bars(want) && (s.next.resumes || s.rejected.kind == wasRolledBack):
+		s.next.oldConfig = s.fallback()
+	case s.rejected.bars(want) && (s.next.replaces || s.rejected.kind == wasRolledBack):
 		s.next.oldConfig = s.rejected.instead
 	case s.needsPreflight(want):
 		return c.preflight(s, want)
@@ -66,7 +66,7 @@ func (c *Core) startOldConfig(s *service, old *plan.Effective) bool {
 // pass. A first start has no old config to come back with, and so needs none.
 func (s *service) needsPreflight(want *plan.Effective) bool {
 	last := s.lastConfig()
-	if !s.next.resumes || last == nil || s.passed.covers(want, false) {
+	if !s.next.replaces || last == nil || s.passed.covers(want, false) {
 		return false
 	}
 	if last.Hash == want.Hash {
@@ -89,7 +89,7 @@ func (c *Core) spawn(s *service, config *plan.Effective, how nextStart) {
 		ready:          config.Ready,
 		startedBy:      how.cause,
 		requested:      s.goal.with != nil || s.serving() != nil,
-		fresh:          how.fresh,
+		deliberate:     how.deliberate,
 		keepsOldConfig: how.oldConfig != nil,
 	}
 	if p.ready.Kind == plan.ReadyByCheck && c.plan.Probes.Get(p.ready.Check) == nil { // an old config's check may have left the plan
@@ -98,7 +98,7 @@ func (c *Core) spawn(s *service, config *plan.Effective, how nextStart) {
 	p.startedBy.changed = nil
 	if last := s.lastConfig(); last != nil && s.starts > 0 && last.Hash != config.Hash {
 		p.startedBy.changed = config.ChangedFrom(last)
-		p.fresh = true
+		p.deliberate = true
 	}
 	if s.tried == nil || s.tried.Hash != config.Hash {
 		s.retry.startOver()
@@ -106,7 +106,7 @@ func (c *Core) spawn(s *service, config *plan.Effective, how nextStart) {
 		s.retry.countRestart(s.config.RestartLimit, c.now)
 	}
 	// A rejection ends when its config is started after all, unless a preflight still fails on it.
-	isFirstStart := !how.resumes && how.oldConfig == nil
+	isFirstStart := !how.replaces && how.oldConfig == nil
 	if isFirstStart || s.rejected.isOf(config) && s.rejected.kind != preflightFailed {
 		s.rejected = nil
 	}

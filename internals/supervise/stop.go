@@ -41,7 +41,7 @@ func (c *Core) terminate(p *proc, why cause) {
 	c.sayStopping(p)
 }
 
-func (in StopCommandEnded) record(c *Core) {
+func (in StopCommandEnded) apply(c *Core) {
 	if p := c.processes[in.Process]; p != nil && p.inStopCommand {
 		p.inStopCommand = false
 		c.sayStopCommandEnded(p, in.Command)

@@ -25,6 +25,8 @@ type request struct {
 	failures []*task
 }
 
+func (r *request) isAutoReplan() bool { return r.scope != nil }
+
 func (r *request) failed() bool { return len(r.failures) > 0 }
 
 // task observes what becomes of one service. It drives nothing: its goal stays when it has ended.
@@ -49,11 +51,11 @@ func (c *Core) newRequest(unattended bool) *request {
 	return r
 }
 
-// open begins the change of a request that touches count services.
-func (c *Core) open(r *request, kind client.ChangeKind, first string, count int, listed []string) {
+// accept opens the change of a request that touches count services, and answers its client.
+func (c *Core) accept(r *request, kind client.ChangeKind, first string, count int, listed []string) {
 	r.kind = kind
 	c.emit(ChangeOpened{r.id, kind, summary(kind, first, count), listed, true})
-	if r.scope == nil {
+	if !r.isAutoReplan() {
 		c.emit(Accepted{r.id})
 	}
 }

@@ -89,7 +89,7 @@ func (s *service) updateOrder() plan.UpdateOrder {
 
 // askUpdate gives a running service an update, or adds to the one that it has.
 func (c *Core) askUpdate(s *service, r *request, ask update) {
-	s.setUp(r, ask.cause)
+	s.setGoalUp(r, ask.cause)
 	c.touch(s)
 	if ask.own == restart && (ask.forced || s.rejected != nil && s.rejected.kind == replacementFailed) {
 		s.rejected = nil
@@ -137,14 +137,14 @@ func (c *Core) advanceUpdate(s *service) bool {
 	case s.work != nil, s.processIn(spawning) != nil:
 		return false
 	case !u.approved:
-		return c.confirm(s, func(*plan.Effective) {})
+		return c.afterPreflight(s, func(*plan.Effective) {}) // the stage that follows is yet to be derived
 	case s.stage == stageDue && s.successorsStopping == 0:
-		return c.confirm(s, func(*plan.Effective) { c.stopForUpdate(s) })
+		return c.afterPreflight(s, func(*plan.Effective) { c.stopForUpdate(s) })
 	case s.stage == stageOverlapping:
 		return c.overlap(s)
 	case s.stage == stageReloading && p.phase == ready && p == s.serving():
 		// A signal must not arrive before its handler is in place.
-		return c.confirm(s, func(want *plan.Effective) { c.reload(p, want) })
+		return c.afterPreflight(s, func(want *plan.Effective) { c.reload(p, want) })
 	case s.stage == stageReloading && p.overdue:
 		c.failUpdate(s, errNotReady(p, c.now))
 		return true
@@ -152,9 +152,9 @@ func (c *Core) advanceUpdate(s *service) bool {
 	return false
 }
 
-// confirm reads the files again, and acts if they are what the preflight passed.
-// It reports whether anything has changed.
-func (c *Core) confirm(s *service, act func(want *plan.Effective)) bool {
+// afterPreflight reads the files again, and acts if they are what the preflight passed.
+// Otherwise it begins that preflight. It reports whether anything has changed.
+func (c *Core) afterPreflight(s *service, act func(want *plan.Effective)) bool {
 	u, r := s.update, c.read(s, s.config)
 	switch {
 	case r == nil:
@@ -191,14 +191,14 @@ func (c *Core) stopForUpdate(s *service) {
 func (c *Core) restartForUpdate(s *service) {
 	u := s.update
 	c.cancelWork(s)
-	s.next = nextStart{cause: u.cause, named: u.forced, fresh: u.forced, resumes: true}
+	s.next = nextStart{cause: u.cause, named: u.forced, deliberate: u.forced, replaces: true}
 	s.goal.with = u.with
 	s.outcome = outcome{}
 	s.retry.state = noRetry
 	if u.forced {
 		s.retry.startOver()
 	}
-	c.fulfilUpdate(s)
+	c.detachUpdate(s)
 }
 
 // overlap starts the new process beside the old. Only the newest ready process
@@ -212,9 +212,9 @@ func (c *Core) overlap(s *service) bool {
 	case len(s.processes) > 1, c.closing, c.waitsForPort(s):
 		return false
 	default:
-		return c.confirm(s, func(want *plan.Effective) {
-			c.spawn(s, want, nextStart{cause: s.update.cause, fresh: s.update.forced})
-			c.fulfilUpdate(s)
+		return c.afterPreflight(s, func(want *plan.Effective) {
+			c.spawn(s, want, nextStart{cause: s.update.cause, deliberate: s.update.forced})
+			c.detachUpdate(s)
 		})
 	}
 	return true
@@ -235,7 +235,7 @@ func (c *Core) reload(p *proc, want *plan.Effective) {
 	}
 }
 
-func (in Reloaded) record(c *Core) {
+func (in Reloaded) apply(c *Core) {
 	s, want := c.endWork(in.ID)
 	switch {
 	case s == nil, s.serving() == nil:
@@ -285,12 +285,12 @@ func (c *Core) failUpdate(s *service, err error) {
 func (c *Core) dropUpdate(s *service) {
 	c.cancelWork(s)
 	s.passed = approval{}
-	c.fulfilUpdate(s)
+	c.detachUpdate(s)
 	c.lookSoon(s)
 }
 
-// fulfilUpdate leaves the update's tasks to follow the service's processes.
-func (c *Core) fulfilUpdate(s *service) {
+// detachUpdate forgets the update, however it has ended, and leaves its tasks to follow the service's processes.
+func (c *Core) detachUpdate(s *service) {
 	s.update = nil
 	for _, t := range s.tasks {
 		t.forUpdate = false

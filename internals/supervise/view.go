@@ -14,8 +14,8 @@ type View struct {
 	Name string
 	// Config is what that process was started with; nil before the first.
 	Config *plan.Config
-	// Refused is a newer config that has failed, or nil.
-	Refused *plan.Config
+	// RejectedConfig is a newer config that has failed, or nil.
+	RejectedConfig *plan.Config
 	// Generation numbers the service's processes, from 1.
 	Generation uint64
 	StartedAt  time.Time
@@ -26,9 +26,10 @@ type View struct {
 	// Exit is how it ended, if nobody asked it to.
 	Exit *process.Exit
 
-	// Fresh means that the start was asked for, or had a new config.
-	Fresh bool
-	Alive bool
+	// Deliberate means that the start was asked for, or had a new config. So its checks
+	// forget their restarts in a row, and the grace time that those had earned.
+	Deliberate bool
+	Alive      bool
 	// AwaitingReady holds until a declared "ready" is met or has timed out.
 	AwaitingReady bool
 	Ready         bool
@@ -37,6 +38,7 @@ type View struct {
 	StoppedOnRequest bool
 }
 
+// publish tells readers and other managers of any change to the service.
 func (c *Core) publish(s *service) {
 	if status := s.status(); status != s.current {
 		s.current = status
@@ -51,7 +53,7 @@ func (c *Core) publish(s *service) {
 		}
 	}
 	if view := s.deriveView(); view != s.view {
-		c.emit(Changed{s.view, view})
+		c.emit(ServiceChanged{s.view, view})
 		s.view = view
 	}
 }
@@ -77,12 +79,12 @@ func (s *service) deriveView() View {
 	v.StartedAt = p.startedAt
 	v.Reload = p.reloads
 	v.RestartedBy = p.startedBy.check()
-	v.Fresh = p.fresh
+	v.Deliberate = p.deliberate
 	v.Alive = p.live()
 	v.AwaitingReady = p.phase == starting && p.ready.Declared() && !p.isJob() && !p.overdue
 	v.Ready = p.phase == ready
 	if s.rejected != nil && s.rejected.config.Hash != p.config.Hash {
-		v.Refused = s.rejected.config.Config
+		v.RejectedConfig = s.rejected.config.Config
 	}
 	if last := s.lastExit; last != nil && last.of == p && !last.asked {
 		v.Exit = &last.Exit

@@ -63,7 +63,7 @@ func (c *Core) sayCannotStart(s *service, err error) {
 		return
 	}
 	c.remember(s, client.EventExit, errCannotStart(err).Error(), Output{})
-	if s.next.resumes {
+	if s.next.replaces {
 		c.emit(Warn{s.sentence("cannot be started again: %v", err)})
 	}
 }
@@ -170,17 +170,20 @@ func (c *Core) sayBackoff(s *service, pause time.Duration) {
 	c.log(s, "waits %s before its next start.", brief(pause))
 }
 
-func (c *Core) sayEndsDaemon(s *service, key string, action plan.Action, code int, output Output) {
+func (c *Core) sayEndsDaemon(s *service, key string, action plan.Action, code int) {
 	result := "failure"
 	if code == exitSuccess {
 		result = "success"
 	}
 	c.log(s, "%s action is %q, triggering %s shutdown", key, action, result)
+}
+
+func newEnding(s *service, key string, code int, output Output) Ending {
 	ending := Ending{Code: code, Reason: fmt.Sprintf("%s of service %q", key, s.name)}
 	if len(output.Lines) > 0 {
 		ending.LastOutput = s.sentence("has ended the daemon. Its last output:\n%s\n", output.indented())
 	}
-	c.emit(ending)
+	return ending
 }
 
 func (c *Core) sayGaveUp(s *service) {

@@ -307,13 +307,13 @@ func (w *world) carryOut(effect Effect) {
 		p := &fakeProcess{id: e.Process, service: w.service(e.Config.Name), config: e.Config, manner: "plain"}
 		p.service.processes = append(p.service.processes, p)
 		w.inTurn(&w.spawnsFree, 2*time.Millisecond, func() { w.spawn(p) })
-	case Probe:
+	case PollReadiness:
 		if p := w.core.processes[e.Process]; e.Ready.Kind == plan.ReadyByExit && !p.config.Job {
 			w.exitAfter(w.process(e.Process), time.Second, 0, false) // it has been declared a job since its spawn
 		}
 	case Signal:
 		w.signal(w.process(e.Process), e)
-	case Changed:
+	case ServiceChanged:
 		w.service(e.After.Name).view = e.After
 	case Forgotten:
 		w.service(e.Last.Name).exitedCleanly = false

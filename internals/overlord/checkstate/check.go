@@ -60,8 +60,8 @@ type processCounts struct {
 	grace        time.Duration
 }
 
-// keepsRestarting reports whether the check restarts the service again and again.
-func (b boundService) keepsRestarting() bool { return b.Action == plan.Restart }
+// restartsEachProcess reports whether the action is "restart", which each new process is liable to.
+func (b boundService) restartsEachProcess() bool { return b.Action == plan.Restart }
 
 // awaitsRestart reports whether the check has asked for a restart that is still to come.
 func (b boundService) awaitsRestart() bool { return b.restartAsked && b.shouldRun() }
@@ -75,7 +75,7 @@ func (b boundService) hasAction() bool { return b.Action != "" && b.Action != pl
 // whyNoRestart returns why the check cannot restart the service now, or "".
 func (b boundService) whyNoRestart(p *plan.Probe) string {
 	s := &b.service
-	probesFailedConfig := s.Refused != nil && s.Refused.Endpoint(p.Name) == p.Endpoint
+	probesFailedConfig := s.RejectedConfig != nil && s.RejectedConfig.Endpoint(p.Name) == p.Endpoint
 	switch {
 	case !s.Restartable:
 		return fmt.Sprintf("service %q is not running", b.Service)
@@ -108,8 +108,8 @@ func (c *check) firstBound(matches func(boundService) bool) *boundService {
 	return nil
 }
 
-// startPeriod returns why failures at a time count for nothing, or "".
-func (c *check) startPeriod(at time.Time) string {
+// whyNotCounted returns why failures at a time count for nothing, or "".
+func (c *check) whyNotCounted(at time.Time) string {
 	period, anyStarted := c.probe.StartPeriod, false
 	for i := range c.bound {
 		b := &c.bound[i]
@@ -128,13 +128,14 @@ func (c *check) startPeriod(at time.Time) string {
 	return ""
 }
 
-// failures counts towards the next action: it is the highest count among the
-// services that a restart awaits, or if there are none, among all that it keeps restarting.
-func (c *check) failures() int {
+// reportedFailures is the count towards the next action. That is the highest among the
+// services that it can restart or is restarting; else among all with the action
+// "restart"; else its consecutive failures.
+func (c *check) reportedFailures() int {
 	awaited, highest := -1, -1
 	for i := range c.bound {
 		b := &c.bound[i]
-		if !b.keepsRestarting() {
+		if !b.restartsEachProcess() {
 			continue
 		}
 		highest = max(highest, b.failures)
@@ -163,6 +164,6 @@ func (c *check) status() client.CheckStatus {
 
 func (c *check) inGrace(now time.Time) bool {
 	return slices.ContainsFunc(c.bound, func(b boundService) bool {
-		return b.keepsRestarting() && b.service.Alive && b.grace > 0 && now.Before(b.countsFrom(c.probe))
+		return b.restartsEachProcess() && b.service.Alive && b.grace > 0 && now.Before(b.countsFrom(c.probe))
 	})
 }

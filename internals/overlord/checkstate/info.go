@@ -53,7 +53,7 @@ func (m *Manager) Healthy(level plan.Level, names []string) bool {
 			continue
 		}
 		gatesReady := level == plan.LevelReady && s.probe.Level == level
-		if s.down || gatesReady && s.startPeriod(now) != "" {
+		if s.down || gatesReady && s.whyNotCounted(now) != "" {
 			return false
 		}
 	}
@@ -79,7 +79,7 @@ func (s *snapshot) info() client.CheckInfo {
 		Startup:             client.StartupDisabled,
 		Status:              s.status(),
 		Successes:           &s.successes,
-		Failures:            s.failures(),
+		Failures:            s.reportedFailures(),
 		Threshold:           s.probe.Threshold,
 		ChangeID:            s.changeID,
 		PrevChangeID:        s.previousID,
@@ -87,7 +87,7 @@ func (s *snapshot) info() client.CheckInfo {
 		Restarts:            &s.restarts,
 		LastError:           s.lastError,
 		LastChecked:         s.lastChecked,
-		Starting:            s.running && (s.startPeriod(now) != "" || s.inGrace(now)),
+		Starting:            s.running && (s.whyNotCounted(now) != "" || s.inGrace(now)),
 		Next:                s.upcoming(now),
 		Outlook:             s.outlook(now),
 	}

@@ -3,8 +3,8 @@
 // effects (runner.go, effects.go).
 //
 // A check keeps two counts. Consecutive failures decide its status, and only a
-// pass resets them. Failures against a service's process decide that service's
-// restart, and each new process begins with none.
+// pass resets them. Failures against a service's process decide its "restart"
+// action, and each new process begins with none. Other actions follow the status.
 package checkstate
 
 import (

@@ -16,10 +16,10 @@ func (c *check) nextAction() (soonest *boundService, fewest int) {
 	for i := range c.bound {
 		b := &c.bound[i]
 		left := c.probe.Threshold - c.consecutive
-		if b.keepsRestarting() {
+		if b.restartsEachProcess() {
 			left = c.probe.Threshold - b.failures
 		}
-		acts := b.hasAction() && (b.keepsRestarting() || left > 0)
+		acts := b.hasAction() && (b.restartsEachProcess() || left > 0)
 		if acts && b.whyNoRestart(c.probe) == "" && (soonest == nil || left < fewest) {
 			soonest, fewest = b, left
 		}
@@ -68,8 +68,8 @@ func (c *check) outlook(now time.Time) string {
 	switch b, left := c.nextAction(); {
 	case !c.running:
 		return ""
-	case c.startPeriod(now) != "":
-		return down + "failures do not count yet: " + c.startPeriod(now)
+	case c.whyNotCounted(now) != "":
+		return down + "failures do not count yet: " + c.whyNotCounted(now)
 	case c.consecutive == 0 && !c.down:
 		return ""
 	case c.beingRestarted() != nil:
@@ -93,9 +93,9 @@ func (c *check) whyNoAction() string {
 	for i := range c.bound {
 		switch b := &c.bound[i]; {
 		case !b.hasAction():
-		case b.keepsRestarting() && b.service.Restartable:
+		case b.restartsEachProcess() && b.service.Restartable:
 			return "no restart is coming, as " + b.whyNoRestart(c.probe)
-		case b.keepsRestarting() || !c.down:
+		case b.restartsEachProcess() || !c.down:
 			return fmt.Sprintf("its failures count against %s only while that runs", b.Service)
 		case b.Action == plan.RestartOnce:
 			return fmt.Sprintf("it restarts %s only once in an outage", b.Service)
@@ -124,7 +124,7 @@ func (m *Manager) Reasons() (reasons []client.StatusReason) {
 }
 
 func (c *check) reason(now time.Time) (client.State, string) {
-	name, starting := c.probe.Name, c.startPeriod(now)
+	name, starting := c.probe.Name, c.whyNotCounted(now)
 	allStopped := len(c.bound) > 0 && !slices.ContainsFunc(c.bound, boundService.shouldRun)
 	switch {
 	case !c.running && c.probe.Enabled:

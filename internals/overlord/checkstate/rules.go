@@ -146,11 +146,11 @@ func (t *transition) resetForNewProcess(b *boundService) {
 		t.restarts++
 		b.restartsInARow++
 	}
-	if b.service.Fresh {
+	if b.service.Deliberate {
 		b.restartsInARow = 0
 	}
 	b.processCounts = processCounts{}
-	if !t.running || !b.keepsRestarting() {
+	if !t.running || !b.restartsEachProcess() {
 		return
 	}
 	if causedByCheck {
@@ -201,7 +201,7 @@ func (t *transition) pass(began time.Time) {
 func (t *transition) fail(began time.Time, err error) {
 	t.lastError = err.Error()
 	threshold := t.probe.Threshold
-	if why := t.startPeriod(began); why != "" {
+	if why := t.whyNotCounted(began); why != "" {
 		t.logf("failed: %v (not counted: %s)", err, why)
 		t.do(taskNote{fmt.Sprintf("%v (not counted: %s)", err, why)})
 		return
@@ -214,7 +214,7 @@ func (t *transition) fail(began time.Time, err error) {
 			remarks = append(remarks, " (not counted towards a restart: "+why+")")
 		}
 	}
-	t.logf("failure %d/%d: %v%s", t.failures(), threshold, err, strings.Join(remarks, ""))
+	t.logf("failure %d/%d: %v%s", t.reportedFailures(), threshold, err, strings.Join(remarks, ""))
 
 	goesDown := !t.down && t.consecutive >= threshold
 	if goesDown {
@@ -225,17 +225,24 @@ func (t *transition) fail(began time.Time, err error) {
 		t.do(taskError{err})
 	}
 	for i := range t.bound {
-		b := &t.bound[i]
-		restartDue := b.keepsRestarting() && b.failures >= threshold && !b.restartAsked
-		switch {
-		case restartDue && b.whyNoRestart(t.probe) == "":
-			b.restartAsked = true
-		case b.keepsRestarting(), !b.hasAction(), !goesDown:
-			continue
-		case b.Action == plan.RestartOnce && b.whyNoRestart(t.probe) != "":
-			continue
+		if b := &t.bound[i]; t.actionIsDue(b, goesDown) {
+			b.restartAsked = b.restartsEachProcess()
+			t.do(takeAction{*b, fmt.Sprintf("check %q failed (%v)", t.probe.Name, err)})
 		}
-		t.do(takeAction{*b, fmt.Sprintf("check %q failed (%v)", t.probe.Name, err)})
+	}
+}
+
+// actionIsDue holds once for each process under "restart", and for any other action
+// as the check goes down.
+func (t *transition) actionIsDue(b *boundService, goesDown bool) bool {
+	canRestart := b.whyNoRestart(t.probe) == ""
+	switch b.Action {
+	case plan.Restart:
+		return canRestart && b.failures >= t.probe.Threshold && !b.restartAsked
+	case plan.RestartOnce:
+		return canRestart && goesDown
+	default:
+		return b.hasAction() && goesDown
 	}
 }
 
@@ -247,7 +254,7 @@ func (t *transition) countAgainst(b *boundService, began time.Time) (why string)
 		b.failures = min(b.failures+1, t.probe.Threshold)
 	}
 	switch why := b.whyNoRestart(t.probe); {
-	case !b.keepsRestarting():
+	case !b.restartsEachProcess():
 	case why != "":
 		return why
 	case young && b.grace > 0:

@@ -173,7 +173,7 @@ func (*machineSuite) TestCounts(c *C) {
 		{"each start of a bound service has one", newWorld(slow, restarts("web")).pass().pass().pass().spawn("web", supervise.View{}).fail(2), "up", 0, 0, ""},
 		{"a service that is not ready is in it", newWorld(nil, restarts("web")).spawn("web", supervise.View{AwaitingReady: true}).fail(9), "up", 0, 0, ""},
 	} {
-		got := []any{t.w.status(), t.w.failures(), t.w.consecutive, strings.Join(t.w.actions, ", ")}
+		got := []any{t.w.status(), t.w.reportedFailures(), t.w.consecutive, strings.Join(t.w.actions, ", ")}
 		c.Check(got, DeepEquals, []any{t.status, t.failures, t.consecutive, t.actions}, Commentf("%s", t.promise))
 	}
 }
@@ -209,7 +209,7 @@ func (*machineSuite) TestWhatClearsTheGrace(c *C) {
 			w.set("web", reloaded)
 		},
 		"a pass":                            func(w *world) { w.pass() },
-		"a requested start or a new config": func(w *world) { w.spawn("web", supervise.View{Fresh: true}) },
+		"a requested start or a new config": func(w *world) { w.spawn("web", supervise.View{Deliberate: true}) },
 	} {
 		w := bound()
 		for range 6 {
@@ -265,8 +265,8 @@ func TestCountsStayTrueInAnyOrderOfEvents(t *testing.T) {
 			"stop":   func(t *rapid.T) { w.stopService(name.Draw(t, "name")) },
 			"replan": func(*rapid.T) { w.define(nil, restarts("a"), restarts("b")).on((*transition).start) },
 			"": func(t *rapid.T) {
-				if w.consecutive != inARow || w.down != (inARow >= threshold) || w.failures() > threshold {
-					t.Fatalf("after %d failures in a row it shows %d of %d, down: %v", inARow, w.failures(), w.consecutive, w.down)
+				if w.consecutive != inARow || w.down != (inARow >= threshold) || w.reportedFailures() > threshold {
+					t.Fatalf("after %d failures in a row it shows %d of %d, down: %v", inARow, w.reportedFailures(), w.consecutive, w.down)
 				}
 				for i, event := range w.changes {
 					if event != []string{"failed", "recovered"}[i%2] || len(w.changes)%2 == 1 != w.down {
@@ -286,8 +286,8 @@ func TestCountsStayTrueInAnyOrderOfEvents(t *testing.T) {
 func (*machineSuite) TestAStoppedServiceDoesNotPinTheCount(c *C) {
 	w := newWorld(nil, restarts("idle"), restarts("web")).spawn("web", supervise.View{}).spawn("idle", supervise.View{}).stopService("idle")
 	w.failUntilRestart()
-	c.Check(w.failures(), Equals, 0)
-	c.Check(w.fail(1).failures(), Equals, 1)
+	c.Check(w.reportedFailures(), Equals, 0)
+	c.Check(w.fail(1).reportedFailures(), Equals, 1)
 }
 
 func (*machineSuite) TestALineNamesOnlyAFewServices(c *C) {

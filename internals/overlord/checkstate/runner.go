@@ -16,7 +16,7 @@ var errInterrupted = errors.New("the probe was interrupted")
 
 // runner applies the events of one check, one at a time. It has no goroutine: its
 // timer starts one for each probe. Probes and actions run outside its lock, so the
-// services' loop can take that lock without a deadlock.
+// services' outbox can take that lock without a deadlock.
 type runner struct {
 	manager  *Manager
 	snapshot atomic.Pointer[snapshot]

@@ -94,7 +94,7 @@ func (m *Manager) ServiceChanged(now supervise.View) {
 	s.View = now
 	if now.Generation != before.Generation {
 		s.startedAt = time.Now()
-		if followsFailure := before.Exit != nil || now.RestartedBy != ""; now.Fresh || !followsFailure {
+		if followsFailure := before.Exit != nil || now.RestartedBy != ""; now.Deliberate || !followsFailure {
 			s.crashes = 0
 			s.lastNotified = ""
 		}

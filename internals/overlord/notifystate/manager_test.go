@@ -56,8 +56,8 @@ func (s *notifySuite) live(topics []plan.Topic, story func(*life)) (lastNotified
 // run starts a process, which is soon ready, and lets it run.
 func (l *life) run(deliberate bool, span time.Duration) {
 	l.generation++
-	l.manager.ServiceChanged(supervise.View{Name: "web", Generation: l.generation, Fresh: deliberate, Alive: true})
-	l.manager.ServiceChanged(supervise.View{Name: "web", Generation: l.generation, Fresh: deliberate, Alive: true, Ready: true})
+	l.manager.ServiceChanged(supervise.View{Name: "web", Generation: l.generation, Deliberate: deliberate, Alive: true})
+	l.manager.ServiceChanged(supervise.View{Name: "web", Generation: l.generation, Deliberate: deliberate, Alive: true, Ready: true})
 	l.listening.Store(true)
 	time.Sleep(span)
 }

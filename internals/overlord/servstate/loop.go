@@ -116,7 +116,7 @@ func (m *Manager) act(effect supervise.Effect) bool {
 		m.spawns.do(func() { m.sockets.Keep(e.Service, e.Addresses) })
 	case supervise.Spawn:
 		m.spawns.do(func() { m.spawn(e) })
-	case supervise.Probe:
+	case supervise.PollReadiness:
 		if c := m.children[e.Process]; c != nil {
 			m.probe(c, e.Ready)
 		}

@@ -70,8 +70,8 @@ type Options struct {
 	Cleared <-chan struct{}
 
 	// These three are called one at a time, in the order of events.
-	Observe      func(before, after supervise.View)
-	GroupChanged func(supervise.GroupChanged)
+	ServiceChanged func(before, after supervise.View)
+	GroupChanged   func(supervise.GroupChanged)
 	// End is called when an action asks the daemon to exit. It must not block.
 	End func(supervise.Ending)
 }
@@ -265,10 +265,10 @@ func (m *Manager) signal(name, service string) error {
 	}
 }
 
-// Refuse bars all further starts, and cuts short the requests under way.
-func (m *Manager) Refuse() { m.postAndWait(supervise.Close{}) }
+// BarStarts bars all further starts, and cuts short the requests under way.
+func (m *Manager) BarStarts() { m.postAndWait(supervise.BarStarts{}) }
 
-// Shutdown follows Refuse. It stops every service in reverse order, and returns
+// Shutdown follows BarStarts. It stops every service in reverse order, and returns
 // when the manager has nothing left running.
 func (m *Manager) Shutdown(reason string) {
 	if change, _ := m.request(supervise.Shutdown{Reason: reason}); change != nil {

@@ -86,11 +86,11 @@ func (o *outbox) deliver(report supervise.Effect, answer *reply) {
 		opts.State.Remember(r.Entry)
 	case supervise.GroupChanged:
 		opts.GroupChanged(r)
-	case supervise.Changed:
-		opts.Observe(r.Before, r.After)
+	case supervise.ServiceChanged:
+		opts.ServiceChanged(r.Before, r.After)
 	case supervise.Forgotten:
 		opts.Logs.Remove(r.Last.Name)
-		opts.Observe(r.Last, supervise.View{Name: r.Last.Name})
+		opts.ServiceChanged(r.Last, supervise.View{Name: r.Last.Name})
 	case supervise.Ending:
 		opts.End(r)
 	}
