@@ -194,6 +194,7 @@ func (s *stateSuite) TestGuestsNoticesAreBoundedInBytes(c *check.C) {
 		c.Assert(kept, check.HasLen, (maxUnprivilegedBytes-count*16)/4096)
 		c.Check(kept[len(kept)-1].Key, check.Equals, "a.b/2199")
 		c.Check(kept[0].Data, check.HasLen, 4088)
+		c.Assert(s.store.Write(), check.IsNil) // on a busy machine, this much takes longer than Close waits
 		s.restart(c)
 	}
 }
