@@ -171,7 +171,7 @@ func (s *clientSuite) TestUnhealthyIsNoError(c *C) {
 	s.mux.Handle("/v1/health", reply(502, `{"type":"sync","result":{"healthy":false},"latest-warning":"2025-01-02T03:04:05Z"}`))
 	healthy, err := s.client.Healthy(s.ctx, client.CheckFilter{})
 	c.Assert(err, IsNil)
-	c.Check(healthy, Equals, false)
+	c.Check(healthy, Equals, false, Commentf("the daemon has said that it is unhealthy"))
 	c.Check(s.client.LatestWarning(), Equals, time.Date(2025, 1, 2, 3, 4, 5, 0, time.UTC))
 }
 

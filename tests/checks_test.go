@@ -60,8 +60,8 @@ func (s *checksSuite) TestAStartPeriodHoldsReadinessBack(c *C) {
 	c.Check([]any{info.Status, info.Failures, info.Starting}, DeepEquals, []any{client.CheckUp, 0, true})
 	c.Check([]bool{d.healthy(client.LevelAlive), d.healthy(client.LevelReady)}, DeepEquals, []bool{true, false})
 	d.write("up", "")
-	c.Check(d.refresh("up").Info.Starting, Equals, false)
-	c.Check(d.healthy(client.LevelReady), Equals, true)
+	c.Check(d.refresh("up").Info.Starting, Equals, false, Commentf("a pass ends the start period"))
+	c.Check(d.healthy(client.LevelReady), Equals, true, Commentf("the ready check has passed"))
 	c.Assert(os.Remove(d.path("up")), IsNil)
 	c.Check(d.refresh("up").Info.Status, Equals, client.CheckDown)
 }
@@ -81,7 +81,7 @@ func (s *checksSuite) TestActionsByBinding(c *C) {
 	c.Check([]int{d.restarts("once"), d.restarts("stopped"), d.restarts("ignored")}, DeepEquals, []int{1, 0, 0})
 	c.Check(d.service("stopped").Current, Equals, client.ServiceInactive)
 	c.Check(d.service("ignored").Notes, DeepEquals, []string{"check up failed"})
-	c.Check(d.healthy(""), Equals, false)
+	c.Check(d.healthy(""), Equals, false, Commentf("a check that is down counts, whatever its services do"))
 }
 
 func (s *checksSuite) TestAStoppedCheckWaitsForAReplan(c *C) {

@@ -45,8 +45,9 @@ func (s *crashSuite) TestNothingAcknowledgedIsLost(c *C) {
 	for round := range 15 {
 		var clients sync.WaitGroup
 		sendUntilKilled := func(send func(n int) error) {
+			c.Assert(send(round*200), IsNil) // so that each round has something to lose, however slow the disk
 			clients.Go(func() {
-				for n := range 200 {
+				for n := 1; n < 200; n++ {
 					if send(round*200+n) != nil {
 						return
 					}

@@ -62,7 +62,7 @@ func (s *mirrorSuite) TestEachOutageIsOnePairOfHooks(c *C) {
 	for range 2 {
 		p.turn(true)
 		p.untilProbe("ready", false)
-		c.Check(p.passes("alive"), Equals, true)
+		c.Check(p.passes("alive"), Equals, true, Commentf("a failing ready check leaves it alive"))
 		p.turn(true)
 		p.add("charm", "checks: {other: {override: replace, period: 1h, exec: {command: 'true'}}}")
 		n.expect("check-failed up")

@@ -43,7 +43,7 @@ func (s *replanSuite) TestStaleUntilReplanned(c *C) {
 	c.Check(first.ConfigHash, Equals, first.PlanHash)
 
 	d.add("live", "services: {web: {override: merge, summary: new, kill-delay: 9s, on-failure: ignore}}")
-	c.Check(d.service("web").Stale, Equals, false)
+	c.Check(d.service("web").Stale, Equals, false, Commentf("those keys apply with no restart"))
 	d.add("env", "services: {web: {override: merge, working-dir: $WORK, environment: {TOKEN: hunter2}}}")
 	d.do(d.Start(d.ctx, "web"))
 	stale := d.service("web")
@@ -230,7 +230,7 @@ func (s *replanSuite) TestASlowRemovalKeepsNoOtherServiceDown(c *C) {
 	defer d.write("go", "")
 	d.until("web restarts", func() bool { return d.restarts("web") == 1 })
 	d.untilService("new", client.ServiceActive)
-	c.Check(must(d.Change(d.ctx, replan))(c).Ready, Equals, false)
+	c.Check(must(d.Change(d.ctx, replan))(c).Ready, Equals, false, Commentf("the replan still waits"))
 }
 
 func (s *replanSuite) TestASecondReplanKeepsTheOrderOfStops(c *C) {

@@ -117,7 +117,7 @@ func (s *updateSuite) TestATakenPortFailsLikeAPreflight(c *C) {
 	c.Check(w.service("web").PID, Equals, pid)
 	stranger.Close()
 	w.replan()
-	c.Check(canConnect(next), Equals, true)
+	c.Check(canConnect(next), Equals, true, Commentf("the new port is open once it is free"))
 	w.until("the old port closes", func() bool { return !canConnect(w.port) })
 }
 
@@ -203,7 +203,7 @@ func (s *updateSuite) TestJobsFirstServesOnThroughAFailedMigration(c *C) {
 
 	w.kill("web")
 	w.until("the old config is back", func() bool { return w.restarts("web") == 1 && w.answers() })
-	c.Check(w.service("web").Stale, Equals, true)
+	c.Check(w.service("web").Stale, Equals, true, Commentf("the old config is not the plan's"))
 	w.write("fixed", "")
 	w.do(w.Start(w.ctx, "migrate"))
 	w.untilStatus(client.StateOK)
@@ -385,7 +385,7 @@ func (s *updateSuite) TestARollbackNeedsNothingThatTheBadLayerTookAway(c *C) {
 	d.add("bad", "services: {web: {override: merge, environment: {V: new}}}")
 	d.try(d.Replan(d.ctx))
 	d.until("the old config is ready", func() bool { return d.restarts("web") == 2 && !strings.Contains(d.statusText(), "started") })
-	c.Check(canConnect(port), Equals, true)
+	c.Check(canConnect(port), Equals, true, Commentf("the old config's socket is open again"))
 	c.Check(d.refresh("context").Error, Equals, "")
 }
 

@@ -110,7 +110,7 @@ func (s *watchSuite) TestAutoReplanTouchesOnlyItsServiceAndDependants(c *C) {
 	d.untilSeen("auto", "x")
 	d.add("more", "services: {auto: {override: merge, environment: {V: a}}, manual: {override: merge, environment: {V: a}}}")
 	d.untilSeen("auto", "x", "xa")
-	c.Check(d.settle().service("manual").Stale, Equals, true)
+	c.Check(d.settle().service("manual").Stale, Equals, true, Commentf("it has no auto-replan"))
 	c.Check(d.restarts("needy"), Equals, 1)
 }
 

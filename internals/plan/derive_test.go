@@ -83,7 +83,7 @@ func TestALongerPeriodRestoresATimeoutThatWasCutShort(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got := p.Probes.Get("up").Timeout; got != 5*time.Second {
+	if got := p.CheckConfigs.Get("up").Timeout; got != 5*time.Second {
 		t.Fatalf("the timeout is %s, not 5s", got)
 	}
 }

@@ -66,7 +66,7 @@ func (*environSuite) TestHashedExpandedAndShownAsWritten(c *C) {
 		"checks: {up: {override: merge, exec: {command: test, service-context: web}}}", "A=a", "PORT=80")
 	literal := mustStack(c, "services: {web: {override: replace, command: serve a, ports: {http: 80}, working-dir: /a, watch: [/a/conf]}}")
 	c.Check(effectiveOf(p, "web").Hash, Equals, effectiveOf(literal, "web").Hash)
-	c.Check(p.Probes.Get("up").Exec.WorkingDir, Equals, "/a")
+	c.Check(p.CheckConfigs.Get("up").Exec.WorkingDir, Equals, "/a")
 	c.Check(printed(c, p), Matches, `(?s).*serve \$\{A}.*http: \$\{PORT}.*`)
 }
 

@@ -237,7 +237,7 @@ const (
 	LevelReady Level = "ready"
 )
 
-// Check is an entry of "checks", as written. Probe is its resolved form.
+// Check is an entry of "checks", as written. CheckConfig is its resolved form.
 type Check struct {
 	Override    Override       `yaml:"override,omitempty"`
 	Level       Level          `yaml:"level,omitempty"`

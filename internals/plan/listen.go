@@ -58,7 +58,7 @@ func (r *resolver) checkHeldSockets(changed []string) {
 		config := r.plan.Configs.Get(name)
 		return config != nil && (len(config.Listen) > 0 || config.Ready.Kind == ReadyByPort)
 	}
-	if !slices.ContainsFunc(changed, holdsOrConnects) && r.plan.Probes.ChangedSince(r.old.Probes) == nil {
+	if !slices.ContainsFunc(changed, holdsOrConnects) && r.plan.CheckConfigs.ChangedSince(r.old.CheckConfigs) == nil {
 		return
 	}
 	listeners := slices.DeleteFunc(r.plan.Configs.Names(), func(name string) bool { return len(r.plan.Configs.Get(name).Listen) == 0 })
@@ -90,7 +90,7 @@ func (r *resolver) checkHeldSockets(changed []string) {
 			refuse(place{services, name, "ready.port"}, config.Ready.Port, "notify, delay or an HTTP check")
 		}
 	}
-	for name, probe := range r.plan.Probes.All() {
+	for name, probe := range r.plan.CheckConfigs.All() {
 		if host, number, err := net.SplitHostPort(probe.Endpoint); err == nil && probe.Kind == TCPProbe {
 			port := portNumber(number)
 			refuse(place{checks, name, "tcp.port"}, Port{Host: host, First: port, Last: port, Protocol: TCP}, "an HTTP or exec check")

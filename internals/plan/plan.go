@@ -15,7 +15,7 @@ import (
 
 // Plan is a valid stack of layers and what they amount to. The zero Plan is empty.
 //
-// A plan derived from another shares each Config and Probe that did not change,
+// A plan derived from another shares each Config and CheckConfig that did not change,
 // so comparing two pointers is enough to know that there is nothing to do.
 type Plan struct {
 	// Environ is handed on to the plans that are derived from this one.
@@ -29,8 +29,8 @@ type Plan struct {
 	Workloads  Map[Workload]
 	Pairing    Pairing
 
-	Configs Map[Config] // by service
-	Probes  Map[Probe]  // by check
+	Configs      Map[Config]      // by service
+	CheckConfigs Map[CheckConfig] // by check
 	// Bindings lists, by check, the services that depend on it, in order of name.
 	Bindings map[string][]Binding
 

@@ -114,7 +114,7 @@ checks:
 `)
 	c.Check(p.Configs.Get("b").Argv, DeepEquals, []string{"two"})
 	c.Check(p.Configs.Get("b").Env, DeepEquals, map[string]string{"K": "v"})
-	c.Check(p.Probes.Get("c").Exec.Env, DeepEquals, map[string]string{"K": "v"})
+	c.Check(p.CheckConfigs.Get("c").Exec.Env, DeepEquals, map[string]string{"K": "v"})
 }
 
 func (*planSuite) TestErrorsNameFileLineAndCause(c *C) {
@@ -202,7 +202,7 @@ func (*planSuite) TestMergeRules(c *C) {
 	c.Check(p.Configs.Get("web").Ready.Kind, Equals, ReadyByPort)
 	c.Check(p.Configs.Get("web").Ready.Wait, Equals, 9*time.Second)
 	c.Check(p.LogTargets.Get("t").Services, DeepEquals, Selectors{"-web", "web"})
-	c.Check(p.LogTargets.Get("t").Selects("web"), Equals, true)
+	c.Check(p.LogTargets.Get("t").Selects("web"), Equals, true, Commentf("the last selector wins"))
 }
 
 func (*planSuite) TestRemove(c *C) {
@@ -227,8 +227,8 @@ func (*planSuite) TestCombineWritesNoDefaults(c *C) {
 	p := mustStack(c, "checks: {up: {override: merge, threshold: 7, period: 1m, tcp: {port: 1}}}", "checks: {up: {override: merge, timeout: 30s}}")
 	p, err := p.Add(mustParse(c, "layer1", "checks: {up: {override: merge, level: alive}}"), Placement{Combine: true})
 	c.Assert(err, IsNil)
-	c.Check(p.Probes.Get("up").Threshold, Equals, 7)
-	c.Check(p.Probes.Get("up").Timeout, Equals, 30*time.Second)
+	c.Check(p.CheckConfigs.Get("up").Threshold, Equals, 7)
+	c.Check(p.CheckConfigs.Get("up").Timeout, Equals, 30*time.Second)
 }
 
 func (*planSuite) TestPlacement(c *C) {
@@ -254,7 +254,7 @@ func (*planSuite) TestUntouchedEntriesAreShared(c *C) {
 	after, err := before.Add(mustParse(c, "more", "services: {db: {override: merge, command: x, ports: {p: 5}}}"), Placement{})
 	c.Assert(err, IsNil)
 	c.Check(after.Configs.Get("web"), Equals, before.Configs.Get("web"))
-	c.Check(after.Probes.Get("up"), Equals, before.Probes.Get("up"))
+	c.Check(after.CheckConfigs.Get("up"), Equals, before.CheckConfigs.Get("up"))
 }
 
 func (*planSuite) TestPortReferences(c *C) {
@@ -267,7 +267,7 @@ checks:
 `
 	p := mustStack(c, layer)
 	c.Check(p.Configs.Get("a").Argv, DeepEquals, []string{"x", "81", "82", "90-99", "${HOME}"})
-	c.Check(p.Probes.Get("up").Endpoint, Equals, "localhost:81")
+	c.Check(p.CheckConfigs.Get("up").Endpoint, Equals, "localhost:81")
 	_, err := stack(layer, "services: {c: {override: merge, command: 'x ${ports.http}'}}")
 	c.Check(err, ErrorMatches, `.*which services "a" and "b" both declare; write \$\{ports.SERVICE.http\}`)
 	_, err = stack(layer, "checks: {c: {override: merge, tcp: {port: '${ports.dns}'}}}")

@@ -24,16 +24,16 @@ const (
 // ProbeKind is how a check probes. Its text appears in the summaries of changes.
 type ProbeKind string
 
-// The kinds of Probe.
+// The kinds of probe.
 const (
 	HTTPProbe ProbeKind = "HTTP"
 	TCPProbe  ProbeKind = "TCP"
 	ExecProbe ProbeKind = "exec"
 )
 
-// Probe is a check as the plan has it, with its references resolved and its
+// CheckConfig is a check as the plan has it, with its references resolved and its
 // defaults applied.
-type Probe struct {
+type CheckConfig struct {
 	Name        string
 	Enabled     bool
 	Level       Level
@@ -62,15 +62,15 @@ type Command struct {
 }
 
 // SameAs reports whether two probes differ at most in whether they start by themselves.
-func (p *Probe) SameAs(other *Probe) bool {
+func (p *CheckConfig) SameAs(other *CheckConfig) bool {
 	alike := *other
 	alike.Enabled = p.Enabled
 	return reflect.DeepEqual(*p, alike)
 }
 
-func (r *resolver) resolveProbe(name string, c *Check) *Probe {
+func (r *resolver) resolveCheck(name string, c *Check) *CheckConfig {
 	at := place{section: checks, name: name}
-	p := &Probe{
+	p := &CheckConfig{
 		Name:        name,
 		Enabled:     c.Startup != Disabled,
 		Level:       c.Level,
@@ -184,14 +184,14 @@ func (p *Plan) ProbingPorts(running map[string]*Config) *Plan {
 	}
 	moved := *p
 	moved.Services = p.Services.With(withOldPorts)
-	probes, ports := make(map[string]*Probe), make(portIndex)
+	probes, ports := make(map[string]*CheckConfig), make(portIndex)
 	for name, check := range p.Checks.All() {
 		r := &resolver{reporter: reporter{layers: p.Layers}, plan: &moved, old: p, ports: ports}
-		if probe := r.resolveProbe(name, check); len(r.errs) == 0 {
+		if probe := r.resolveCheck(name, check); len(r.errs) == 0 {
 			probes[name] = probe
 		}
 	}
-	moved.Probes = p.Probes.With(probes)
+	moved.CheckConfigs = p.CheckConfigs.With(probes)
 	return &moved
 }
 

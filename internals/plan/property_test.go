@@ -55,7 +55,7 @@ func mustAgree(t *rapid.T, a, b *Plan, errA, errB error) {
 	if (errA == nil) != (errB == nil) {
 		t.Fatalf("one plan is valid and the other is not: %v; %v", errA, errB)
 	}
-	if errA == nil && (!sameEntries(a.Configs, b.Configs) || !sameEntries(a.Probes, b.Probes)) {
+	if errA == nil && (!sameEntries(a.Configs, b.Configs) || !sameEntries(a.CheckConfigs, b.CheckConfigs)) {
 		textA, _ := a.YAML()
 		textB, _ := b.YAML()
 		t.Fatalf("the plans differ:\n%s\n%s", textA, textB)

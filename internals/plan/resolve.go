@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// resolver turns merged entries into Configs and Probes, and reports whatever
+// resolver turns merged entries into Configs and CheckConfigs, and reports whatever
 // is wrong with the plan as a whole. The old plan is valid, so it looks only at
 // what the changed entries can bear on.
 type resolver struct {
@@ -32,7 +32,7 @@ func resolve(p, old *Plan) error {
 	p.Bindings = r.rebind(changedServices)
 
 	serviceNames, checkNames := r.affected(changedServices)
-	p.Probes = old.Probes.With(r.resolveProbes(checkNames))
+	p.CheckConfigs = old.CheckConfigs.With(r.resolveChecks(checkNames))
 	p.Configs = old.Configs.With(r.resolveConfigs(serviceNames))
 	changedConfigs := p.Configs.ChangedSince(old.Configs)
 	r.checkHeldSockets(changedConfigs)
@@ -71,20 +71,20 @@ func hasAny[T any](entries Map[T], names []string) bool {
 	return slices.ContainsFunc(names, func(name string) bool { return entries.Get(name) != nil })
 }
 
-// resolveProbes returns the named probes that may have changed, with nil for one that is gone.
-func (r *resolver) resolveProbes(names []string) map[string]*Probe {
-	probes := make(map[string]*Probe)
+// resolveChecks returns the named probes that may have changed, with nil for one that is gone.
+func (r *resolver) resolveChecks(names []string) map[string]*CheckConfig {
+	probes := make(map[string]*CheckConfig)
 	for _, name := range names {
 		if check := r.plan.Checks.Get(name); check == nil {
 			probes[name] = nil
 		} else if probes[name] == nil && r.probeOutdated(name, check) {
-			probes[name] = r.resolveProbe(name, check)
+			probes[name] = r.resolveCheck(name, check)
 		}
 	}
 	return probes
 }
 
-// resolveConfigs is resolveProbes for services.
+// resolveConfigs is resolveChecks for services.
 func (r *resolver) resolveConfigs(names []string) map[string]*Config {
 	configs := make(map[string]*Config)
 	for _, name := range names {
@@ -115,7 +115,7 @@ func (r *resolver) configOutdated(name string, service *Service) bool {
 		return true
 	}
 	for check := range service.OnCheckFailure {
-		if r.plan.Probes.Get(check) != r.old.Probes.Get(check) {
+		if r.plan.CheckConfigs.Get(check) != r.old.CheckConfigs.Get(check) {
 			return true
 		}
 	}
@@ -164,8 +164,8 @@ type Binding struct {
 	Service string
 	// Action is empty if the service names the check only in "ready".
 	Action Action
-	// Ready is set if the service is ready when the check passes.
-	Ready bool
+	// DecidesReadiness means that the service is ready when the check passes.
+	DecidesReadiness bool
 }
 
 // bindingsOf returns a service's bindings by check. A nil service has none.

@@ -209,7 +209,7 @@ func (r *resolver) absolute(at place, s *Service, path string) string {
 // resolveRestarts settles which checks restart the service, how soon it restarts, and how often.
 func (r *resolver) resolveRestarts(at place, s *Service, c *Config) {
 	for _, check := range slices.Sorted(maps.Keys(s.OnCheckFailure)) {
-		if probe := r.plan.Probes.Get(check); probe != nil && s.OnCheckFailure[check].Restarts() {
+		if probe := r.plan.CheckConfigs.Get(check); probe != nil && s.OnCheckFailure[check].Restarts() {
 			c.RestartChecks = append(c.RestartChecks, check)
 			if probe.Endpoint != "" {
 				c.endpoints = append(c.endpoints, pair[string]{check, probe.Endpoint})

@@ -16,8 +16,8 @@ import (
 // daemon must too. No warning quotes a URL or a header's value.
 func (p *Plan) Warnings() Errors {
 	r := &reporter{layers: p.Layers}
-	for _, name := range slices.Sorted(slices.Values(p.Probes.Names())) {
-		r.warnOfCheck(place{section: checks, name: name}, p.Checks.Get(name), p.Probes.Get(name))
+	for _, name := range slices.Sorted(slices.Values(p.CheckConfigs.Names())) {
+		r.warnOfCheck(place{section: checks, name: name}, p.Checks.Get(name), p.CheckConfigs.Get(name))
 	}
 	for _, config := range p.Configs.All() {
 		for _, fault := range config.unset {
@@ -37,7 +37,7 @@ func (p *Plan) Warnings() Errors {
 func (r *reporter) warnOfShortTrial(config *Config, p *Plan) {
 	monitor := config.Update.Monitor
 	for _, name := range config.RestartChecks {
-		check := p.Probes.Get(name)
+		check := p.CheckConfigs.Get(name)
 		if check == nil || !config.Update.Rollback || monitor == 0 {
 			continue
 		}
@@ -48,7 +48,7 @@ func (r *reporter) warnOfShortTrial(config *Config, p *Plan) {
 	}
 }
 
-func (r *reporter) warnOfCheck(at place, c *Check, p *Probe) {
+func (r *reporter) warnOfCheck(at place, c *Check, p *CheckConfig) {
 	if p.Timeout < 0 {
 		r.fault(at.child("timeout"), "is negative, so every probe times out")
 	}

@@ -87,7 +87,7 @@ func (s *processSuite) TestDeathBySignal(c *check.C) {
 func (s *processSuite) TestGroupOutlivesItsLeader(c *check.C) {
 	p := s.start(c, "sleep 600 & echo")
 	await(c, p.Exited())
-	c.Check(p.GroupAlive(), check.Equals, true)
+	c.Check(p.GroupAlive(), check.Equals, true, check.Commentf("the worker has outlived its leader"))
 	c.Assert(p.SignalGroup(unix.SIGTERM), check.IsNil)
 	await(c, p.Gone())
 }
@@ -119,7 +119,7 @@ func (s *processSuite) TestSpawnErrorsNameTheirCause(c *check.C) {
 	_, err := s.reaper.Start(spec)
 	c.Check(err, check.ErrorMatches, `working-dir ".*/missing" does not exist`)
 	c.Check(IsShortage(err), check.Equals, false, check.Commentf("%v", err))
-	c.Check(IsShortage(spawnError(Spec{}, "/bin/sh", unix.EAGAIN)), check.Equals, true)
+	c.Check(IsShortage(spawnError(Spec{}, "/bin/sh", unix.EAGAIN)), check.Equals, true, check.Commentf("EAGAIN may pass"))
 }
 
 func (s *processSuite) TestOrphansThatIgnoreSIGTERMAreKilled(c *check.C) {

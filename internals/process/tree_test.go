@@ -52,7 +52,7 @@ func (s *processSuite) TestEscapeesAreListedButOnlyATreeStopsThem(c *check.C) {
 		await(c, p.Gone())
 	}
 	until(c, "only the group's escapee is left", func() bool { return slices.Equal(s.reaper.Descendants()["web"], []int{survivor}) })
-	c.Check(exists(pidOf("a")), check.Equals, false)
+	c.Check(exists(pidOf("a")), check.Equals, false, check.Commentf("a tree's stop ends its escapee"))
 	c.Check(tree.SignalGroup(unix.SIGKILL), check.Equals, ErrEnded)
 }
 
@@ -78,11 +78,11 @@ func (s *processSuite) TestADaemonIsFollowedAndItsWorkersOutliveIt(c *check.C) {
 	p, pidOf := s.tree(c, ScopeTree, "sleep 600 & "+escapee("master", "sleep 600 &")+"until [ -s master ]; do sleep 0.01; done")
 	master := pidOf("master")
 	until(c, "the master is followed", func() bool { return p.Main() == master })
-	c.Check(isClosed(p.Exited()), check.Equals, false)
+	c.Check(isClosed(p.Exited()), check.Equals, false, check.Commentf("a followed daemon keeps the service from exiting"))
 
 	c.Assert(p.Signal(unix.SIGKILL), check.IsNil)
 	c.Check(p.Wait(), check.Equals, Exit{Code: 137, Signal: unix.SIGKILL})
-	c.Check(p.GroupAlive(), check.Equals, true)
+	c.Check(p.GroupAlive(), check.Equals, true, check.Commentf("the workers have outlived the master"))
 	c.Check(s.reaper.Descendants()["web"], check.HasLen, 2)
 	c.Assert(p.SignalGroup(unix.SIGTERM), check.IsNil)
 	await(c, p.Gone())
@@ -119,7 +119,7 @@ func (s *processSuite) TestALeaderIsToldAloneAndTheRestAreKilledAfterIt(c *check
 	c.Assert(p.SignalGroup(unix.SIGTERM), check.IsNil)
 	await(c, p.Gone())
 	c.Check(p.Wait(), check.Equals, Exit{Code: 128 + int(unix.SIGUSR1)})
-	c.Check(exists(deaf), check.Equals, false)
+	c.Check(exists(deaf), check.Equals, false, check.Commentf("the rest are killed after the leader"))
 }
 
 func (s *processSuite) TestADescendantThatLostItsMarkIsKnownByItsParent(c *check.C) {
@@ -127,7 +127,7 @@ func (s *processSuite) TestADescendantThatLostItsMarkIsKnownByItsParent(c *check
 	c.Assert(unix.Prlimit(pidOf("a"), unix.RLIMIT_LOCKS, &s.reaper.locks, nil), check.IsNil)
 	c.Assert(p.SignalGroup(unix.SIGTERM), check.IsNil)
 	await(c, p.Gone())
-	c.Check(exists(pidOf("a")), check.Equals, false)
+	c.Check(exists(pidOf("a")), check.Equals, false, check.Commentf("its parent makes it one of the tree"))
 
 	own, err := markOf(os.Getpid())
 	c.Assert(err, check.IsNil)

@@ -208,10 +208,10 @@ func (s *hubSuite) TestTwoProcessesOfAServiceStayApart(c *check.C) {
 
 	lines, more := old.Tail(2)
 	c.Check(lines, check.DeepEquals, []string{"old 1", "old 2"})
-	c.Check(more, check.Equals, false)
+	c.Check(more, check.Equals, false, check.Commentf("the old process wrote only two lines"))
 	lines, more = current.Tail(2)
 	c.Check(lines, check.DeepEquals, []string{"new 2", "new "})
-	c.Check(more, check.Equals, true)
+	c.Check(more, check.Equals, true, check.Commentf("the new process wrote more than two lines"))
 }
 
 func (s *hubSuite) TestTailSeesWhatIsStillInThePipe(c *check.C) {
@@ -223,7 +223,7 @@ func (s *hubSuite) TestTailSeesWhatIsStillInThePipe(c *check.C) {
 		capture.File.Close()
 		lines, more := capture.Tail(5)
 		c.Assert(lines, check.DeepEquals, []string{"last", "words"})
-		c.Assert(more, check.Equals, false)
+		c.Assert(more, check.Equals, false, check.Commentf("those are all of its lines"))
 	}
 	eventually(c, "the captures to end", func() bool { return len(s.hub.liveCaptures()) == 0 })
 }

@@ -137,7 +137,7 @@ func (s *storeSuite) TestANewerFileIsNeverChanged(c *check.C) {
 func (s *storeSuite) TestAFIFOIsNotRead(c *check.C) {
 	c.Assert(syscall.Mkfifo(s.path, 0o600), check.IsNil)
 	store := Open(s.path)
-	c.Check(store.Fresh(), check.Equals, false)
+	c.Check(store.Fresh(), check.Equals, false, check.Commentf("something is at the path, though it cannot be read"))
 	c.Check(store.Commit(word("a", "1")), check.ErrorMatches, ".*: it is not a regular file")
 }
 

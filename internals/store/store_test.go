@@ -69,7 +69,7 @@ func settle(c *check.C, store *Store) {
 
 func (s *storeSuite) TestRecordsOutliveTheStore(c *check.C) {
 	store := Open(s.path)
-	c.Check(store.Fresh(), check.Equals, true)
+	c.Check(store.Fresh(), check.Equals, true, check.Commentf("there is no file yet"))
 	c.Assert(store.Write(word("a", "1")), check.IsNil)
 	c.Check(s.afterCrash(c), check.DeepEquals, table{"a": "1"})
 	c.Assert(store.Commit(word("b\n", "<2>"), Record{words, "a", nil}), check.IsNil)
@@ -82,7 +82,7 @@ func (s *storeSuite) TestRecordsOutliveTheStore(c *check.C) {
 	c.Check(store.Commit(word("e", "5")), check.ErrorMatches, "cannot save state .* shutting down")
 
 	store = Open(s.path)
-	c.Check(store.Fresh(), check.Equals, false)
+	c.Check(store.Fresh(), check.Equals, false, check.Commentf("there is a file now"))
 	c.Check(Load[string](store, words), check.DeepEquals, table{"b\n": "<2>", "c": "3", "d": "4"})
 	c.Check(Load[string](store, words), check.HasLen, 0)
 	c.Assert(store.Close(), check.IsNil)

@@ -21,8 +21,8 @@ const (
 // check is all that is known about one check. It is a plain value: next returns
 // a new one, and readers get a copy.
 type check struct {
-	probe *plan.Probe
-	bound []boundService
+	config *plan.CheckConfig
+	bound  []boundService
 
 	running   bool
 	run       uint64 // counts its starts, so that a probe from before the last one is ignored
@@ -73,7 +73,7 @@ func (b boundService) shouldRun() bool { return !b.service.StoppedOnRequest }
 func (b boundService) hasAction() bool { return b.Action != "" && b.Action != plan.Ignore }
 
 // whyNoRestart returns why the check cannot restart the service now, or "".
-func (b boundService) whyNoRestart(p *plan.Probe) string {
+func (b boundService) whyNoRestart(p *plan.CheckConfig) string {
 	s := &b.service
 	probesFailedConfig := s.RejectedConfig != nil && s.RejectedConfig.Endpoint(p.Name) == p.Endpoint
 	switch {
@@ -87,12 +87,12 @@ func (b boundService) whyNoRestart(p *plan.Probe) string {
 }
 
 // countsFrom is when a probe must have begun to count against the process.
-func (b boundService) countsFrom(p *plan.Probe) time.Time {
+func (b boundService) countsFrom(p *plan.CheckConfig) time.Time {
 	return b.service.StartedAt.Add(max(p.Period, b.grace))
 }
 
 // graceAfter doubles from threshold × period, after restartsWithoutGrace.
-func graceAfter(restartsInARow int, p *plan.Probe) time.Duration {
+func graceAfter(restartsInARow int, p *plan.CheckConfig) time.Duration {
 	if restartsInARow <= restartsWithoutGrace {
 		return 0
 	}
@@ -110,7 +110,7 @@ func (c *check) firstBound(matches func(boundService) bool) *boundService {
 
 // whyNotCounted returns why failures at a time count for nothing, or "".
 func (c *check) whyNotCounted(at time.Time) string {
-	period, anyStarted := c.probe.StartPeriod, false
+	period, anyStarted := c.config.StartPeriod, false
 	for i := range c.bound {
 		b := &c.bound[i]
 		anyStarted = anyStarted || b.service.Generation > 0
@@ -139,7 +139,7 @@ func (c *check) reportedFailures() int {
 			continue
 		}
 		highest = max(highest, b.failures)
-		if b.whyNoRestart(c.probe) == "" || b.awaitsRestart() {
+		if b.whyNoRestart(c.config) == "" || b.awaitsRestart() {
 			awaited = max(awaited, b.failures)
 		}
 	}
@@ -164,6 +164,6 @@ func (c *check) status() client.CheckStatus {
 
 func (c *check) inGrace(now time.Time) bool {
 	return slices.ContainsFunc(c.bound, func(b boundService) bool {
-		return b.restartsEachProcess() && b.service.Alive && b.grace > 0 && now.Before(b.countsFrom(c.probe))
+		return b.restartsEachProcess() && b.service.Alive && b.grace > 0 && now.Before(b.countsFrom(c.config))
 	})
 }

@@ -48,11 +48,11 @@ func (m *Manager) Healthy(level plan.Level, names []string) bool {
 		_, named := slices.BinarySearch(names, name)
 		s := r.snapshot.Load()
 		hasName := named || len(names) == 0
-		hasLevel := level == "" || s.probe.Level == level || s.probe.Level == plan.LevelAlive
+		hasLevel := level == "" || s.config.Level == level || s.config.Level == plan.LevelAlive
 		if !s.running || !hasLevel || !hasName {
 			continue
 		}
-		gatesReady := level == plan.LevelReady && s.probe.Level == level
+		gatesReady := level == plan.LevelReady && s.config.Level == level
 		if s.down || gatesReady && s.whyNotCounted(now) != "" {
 			return false
 		}
@@ -64,7 +64,7 @@ func (m *Manager) Healthy(level plan.Level, names []string) bool {
 func (m *Manager) DownFor(service string) (names []string) {
 	for _, r := range (*m.boundTo.Load())[service] {
 		if s := r.snapshot.Load(); s.status() == client.CheckDown {
-			names = append(names, s.probe.Name)
+			names = append(names, s.config.Name)
 		}
 	}
 	slices.Sort(names)
@@ -74,13 +74,13 @@ func (m *Manager) DownFor(service string) (names []string) {
 func (s *snapshot) info() client.CheckInfo {
 	now := time.Now()
 	info := client.CheckInfo{
-		Name:                s.probe.Name,
-		Level:               client.CheckLevel(s.probe.Level),
+		Name:                s.config.Name,
+		Level:               client.CheckLevel(s.config.Level),
 		Startup:             client.StartupDisabled,
 		Status:              s.status(),
 		Successes:           &s.successes,
 		Failures:            s.reportedFailures(),
-		Threshold:           s.probe.Threshold,
+		Threshold:           s.config.Threshold,
 		ChangeID:            s.changeID,
 		PrevChangeID:        s.previousID,
 		ConsecutiveFailures: &s.consecutive,
@@ -94,7 +94,7 @@ func (s *snapshot) info() client.CheckInfo {
 	for _, b := range s.bound {
 		info.Services = append(info.Services, b.Service)
 	}
-	if s.probe.Enabled {
+	if s.config.Enabled {
 		info.Startup = client.StartupEnabled
 	}
 	return info

@@ -88,14 +88,14 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 		return
 	}
 	old := *m.runners.Load()
-	runners, boundTo := make(map[string]*runner, p.Probes.Len()), make(map[string][]*runner)
+	runners, boundTo := make(map[string]*runner, p.CheckConfigs.Len()), make(map[string][]*runner)
 	var affected []string
-	for name, probe := range p.Probes.All() {
+	for name, probe := range p.CheckConfigs.All() {
 		runners[name] = old[name]
 		if old[name] == nil {
 			runners[name] = &runner{manager: m, check: new(check)}
 		}
-		if probe != m.plan.Probes.Get(name) || !slices.Equal(p.Bindings[name], m.plan.Bindings[name]) {
+		if probe != m.plan.CheckConfigs.Get(name) || !slices.Equal(p.Bindings[name], m.plan.Bindings[name]) {
 			affected = append(affected, name)
 		}
 		for _, binding := range p.Bindings[name] {
@@ -108,7 +108,7 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 		for _, binding := range p.Bindings[name] {
 			bound = append(bound, boundService{Binding: binding, service: m.services[binding.Service]})
 		}
-		runners[name].send(func(t *transition) { t.define(p.Probes.Get(name), bound) })
+		runners[name].send(func(t *transition) { t.define(p.CheckConfigs.Get(name), bound) })
 	}
 	m.plan = p
 	m.boundTo.Store(&boundTo)
@@ -160,7 +160,7 @@ func (m *Manager) toggle(names []string, ev event) ([]string, error) {
 // StartEnabled starts every stopped check that is enabled, as a replan does.
 func (m *Manager) StartEnabled() {
 	for _, r := range *m.runners.Load() {
-		if s := r.snapshot.Load(); !s.running && s.probe.Enabled {
+		if s := r.snapshot.Load(); !s.running && s.config.Enabled {
 			r.send((*transition).start)
 		}
 	}

@@ -29,13 +29,13 @@ func (s *managerSuite) TearDownTest(*C) { s.Close() }
 
 func (s *managerSuite) TestAnIdleCheckHoldsNoGoroutine(c *C) {
 	const checks = 1000
-	probes := make(map[string]*plan.Probe)
+	probes := make(map[string]*plan.CheckConfig)
 	for i := range checks {
 		name := fmt.Sprint(i)
-		probes[name] = &plan.Probe{Name: name, Enabled: true, Period: time.Hour, Threshold: 1}
+		probes[name] = &plan.CheckConfig{Name: name, Enabled: true, Period: time.Hour, Threshold: 1}
 	}
 	before := runtime.NumGoroutine()
-	s.PlanChanged(&plan.Plan{Probes: plan.MapOf(probes)})
+	s.PlanChanged(&plan.Plan{CheckConfigs: plan.MapOf(probes)})
 	c.Check((runtime.NumGoroutine()-before)/(checks/10), Equals, 0)
 }
 
@@ -44,7 +44,7 @@ func (s *managerSuite) TestAHungProbeHoldsNothingUp(c *C) {
 	c.Assert(err, IsNil)
 	defer listener.Close()
 	s.PlanChanged(&plan.Plan{
-		Probes: plan.MapOf(map[string]*plan.Probe{"up": {
+		CheckConfigs: plan.MapOf(map[string]*plan.CheckConfig{"up": {
 			Name: "up", Enabled: true, Period: time.Millisecond, Timeout: time.Hour, Threshold: 1,
 			Kind: plan.HTTPProbe, HTTP: &plan.HTTPCheck{URL: "https://" + listener.Addr().String()},
 		}}),

@@ -15,12 +15,12 @@ import (
 func (c *check) nextAction() (soonest *boundService, fewest int) {
 	for i := range c.bound {
 		b := &c.bound[i]
-		left := c.probe.Threshold - c.consecutive
+		left := c.config.Threshold - c.consecutive
 		if b.restartsEachProcess() {
-			left = c.probe.Threshold - b.failures
+			left = c.config.Threshold - b.failures
 		}
 		acts := b.hasAction() && (b.restartsEachProcess() || left > 0)
-		if acts && b.whyNoRestart(c.probe) == "" && (soonest == nil || left < fewest) {
+		if acts && b.whyNoRestart(c.config) == "" && (soonest == nil || left < fewest) {
 			soonest, fewest = b, left
 		}
 	}
@@ -32,7 +32,7 @@ func (c *check) beingRestarted() *boundService { return c.firstBound(boundServic
 
 // graceLeft is in whole seconds, rounded up.
 func (c *check) graceLeft(b *boundService, now time.Time) time.Duration {
-	if left := b.countsFrom(c.probe).Sub(now); b.grace > 0 && left > 0 {
+	if left := b.countsFrom(c.config).Sub(now); b.grace > 0 && left > 0 {
 		return left.Truncate(time.Second) + time.Second
 	}
 	return 0
@@ -63,7 +63,7 @@ func (c *check) outlook(now time.Time) string {
 		down = "down for " + phrase.Count(c.consecutive, "probe", "probes") + "; "
 	}
 	tally := func(failures int) string {
-		return fmt.Sprintf("%d of %s", failures, phrase.Count(c.probe.Threshold, "failure", "failures"))
+		return fmt.Sprintf("%d of %s", failures, phrase.Count(c.config.Threshold, "failure", "failures"))
 	}
 	switch b, left := c.nextAction(); {
 	case !c.running:
@@ -79,11 +79,11 @@ func (c *check) outlook(now time.Time) string {
 	case b == nil:
 		return tally(c.consecutive) + ", then it is down; " + c.whyNoAction()
 	case !b.Action.Restarts():
-		return down + tally(c.probe.Threshold-left) + ", then the daemon shuts down"
+		return down + tally(c.config.Threshold-left) + ", then the daemon shuts down"
 	case c.graceLeft(b, now) > 0:
 		return fmt.Sprintf("%s%s of grace and %s, then %s restarts", down, c.graceLeft(b, now), phrase.Count(left, "failure", "failures"), b.Service)
 	default:
-		return fmt.Sprintf("%s%s, then %s restarts", down, tally(c.probe.Threshold-left), b.Service)
+		return fmt.Sprintf("%s%s, then %s restarts", down, tally(c.config.Threshold-left), b.Service)
 	}
 }
 
@@ -94,7 +94,7 @@ func (c *check) whyNoAction() string {
 		switch b := &c.bound[i]; {
 		case !b.hasAction():
 		case b.restartsEachProcess() && b.service.Restartable:
-			return "no restart is coming, as " + b.whyNoRestart(c.probe)
+			return "no restart is coming, as " + b.whyNoRestart(c.config)
 		case b.restartsEachProcess() || !c.down:
 			return fmt.Sprintf("its failures count against %s only while that runs", b.Service)
 		case b.Action == plan.RestartOnce:
@@ -110,7 +110,7 @@ func (m *Manager) Reasons() (reasons []client.StatusReason) {
 	now := time.Now()
 	for _, s := range m.snapshots(nil) {
 		if status, message := s.reason(now); status != client.StateOK {
-			reason := client.StatusReason{Kind: client.ReasonCheck, Name: s.probe.Name, Status: status, Message: message}
+			reason := client.StatusReason{Kind: client.ReasonCheck, Name: s.config.Name, Status: status, Message: message}
 			if len(s.bound) > 0 {
 				reason.Service = s.bound[max(0, slices.IndexFunc(s.bound, boundService.shouldRun))].Service
 			}
@@ -124,10 +124,10 @@ func (m *Manager) Reasons() (reasons []client.StatusReason) {
 }
 
 func (c *check) reason(now time.Time) (client.State, string) {
-	name, starting := c.probe.Name, c.whyNotCounted(now)
+	name, starting := c.config.Name, c.whyNotCounted(now)
 	allStopped := len(c.bound) > 0 && !slices.ContainsFunc(c.bound, boundService.shouldRun)
 	switch {
-	case !c.running && c.probe.Enabled:
+	case !c.running && c.config.Enabled:
 		return client.StateStopped, fmt.Sprintf("check %s was stopped on request", name)
 	case !c.running, allStopped, !c.down && starting == "":
 		return client.StateOK, ""

@@ -22,7 +22,7 @@ const (
 // probe probes once. If the connection is refused, it adds where the bound
 // services do listen.
 func (m *Manager) probe(ctx context.Context, c *check) error {
-	err := m.attempt(ctx, c.probe)
+	err := m.attempt(ctx, c.config)
 	if !errors.Is(err, syscall.ECONNREFUSED) {
 		return err
 	}
@@ -31,7 +31,7 @@ func (m *Manager) probe(ctx context.Context, c *check) error {
 		if !b.service.Alive || findings == maxNamed {
 			continue
 		}
-		if finding := m.opts.Diagnose(b.Service, c.probe.Endpoint); finding != "" {
+		if finding := m.opts.Diagnose(b.Service, c.config.Endpoint); finding != "" {
 			findings++
 			err = fmt.Errorf("%w; %s", err, finding)
 		}
@@ -39,7 +39,7 @@ func (m *Manager) probe(ctx context.Context, c *check) error {
 	return err
 }
 
-func (m *Manager) attempt(ctx context.Context, p *plan.Probe) (err error) {
+func (m *Manager) attempt(ctx context.Context, p *plan.CheckConfig) (err error) {
 	deadline := time.Now().Add(p.Timeout)
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()

@@ -59,11 +59,11 @@ func (c check) next(ev event, now time.Time) (check, []effect) {
 func (t *transition) do(effects ...effect) { t.effects = append(t.effects, effects...) }
 
 func (t *transition) logf(format string, args ...any) {
-	t.do(logLine{fmt.Sprintf("Check %q ", t.probe.Name) + fmt.Sprintf(format, args...)})
+	t.do(logLine{fmt.Sprintf("Check %q ", t.config.Name) + fmt.Sprintf(format, args...)})
 }
 
 // define takes the plan's probe and bindings, and the state of each bound service.
-func (t *transition) define(probe *plan.Probe, bound []boundService) {
+func (t *transition) define(probe *plan.CheckConfig, bound []boundService) {
 	// A service that stays bound keeps its count.
 	bound = slices.Clone(bound)
 	for i, b := range bound {
@@ -72,8 +72,8 @@ func (t *transition) define(probe *plan.Probe, bound []boundService) {
 			bound[i].Binding = b.Binding
 		}
 	}
-	old, wasRunning := t.probe, t.running
-	t.probe = probe
+	old, wasRunning := t.config, t.running
+	t.config = probe
 	t.bound = bound
 	if old != nil && old != probe && !old.SameAs(probe) {
 		t.stop()
@@ -105,7 +105,7 @@ func (t *transition) start() {
 	t.running = true
 	t.startedAt = t.now
 	t.run++
-	t.do(beginChange{client.KindPerformCheck}, schedule{t.now.Add(t.probe.Period)})
+	t.do(beginChange{client.KindPerformCheck}, schedule{t.now.Add(t.config.Period)})
 }
 
 // stop keeps the counts, for inspection.
@@ -131,8 +131,8 @@ func (t *transition) serviceChanged(after supervise.View) {
 		b.grace = 0
 	case before.AwaitingReady && !after.AwaitingReady && after.Alive:
 		b.readyAt = t.now
-		awaitsPass := t.down || t.probe.StartPeriod > 0
-		if t.running && b.Ready && awaitsPass {
+		awaitsPass := t.down || t.config.StartPeriod > 0
+		if t.running && b.DecidesReadiness && awaitsPass {
 			t.do(schedule{t.now}) // probe now, so that the status follows the service's readiness
 		}
 	}
@@ -141,7 +141,7 @@ func (t *transition) serviceChanged(after supervise.View) {
 // resetForNewProcess gives a new process a full threshold. The status is left alone: only a
 // pass makes a check up.
 func (t *transition) resetForNewProcess(b *boundService) {
-	causedByCheck := b.service.RestartedBy == t.probe.Name
+	causedByCheck := b.service.RestartedBy == t.config.Name
 	if causedByCheck {
 		t.restarts++
 		b.restartsInARow++
@@ -154,9 +154,9 @@ func (t *transition) resetForNewProcess(b *boundService) {
 		return
 	}
 	if causedByCheck {
-		t.do(schedule{b.service.StartedAt.Add(t.probe.Period)})
+		t.do(schedule{b.service.StartedAt.Add(t.config.Period)})
 	}
-	b.grace = graceAfter(b.restartsInARow, t.probe)
+	b.grace = graceAfter(b.restartsInARow, t.config)
 	if b.grace > 0 {
 		t.logf("gives service %q a grace time of %s before failures count, as restarts have not helped.", b.Service, b.grace)
 	}
@@ -200,7 +200,7 @@ func (t *transition) pass(began time.Time) {
 
 func (t *transition) fail(began time.Time, err error) {
 	t.lastError = err.Error()
-	threshold := t.probe.Threshold
+	threshold := t.config.Threshold
 	if why := t.whyNotCounted(began); why != "" {
 		t.logf("failed: %v (not counted: %s)", err, why)
 		t.do(taskNote{fmt.Sprintf("%v (not counted: %s)", err, why)})
@@ -227,7 +227,7 @@ func (t *transition) fail(began time.Time, err error) {
 	for i := range t.bound {
 		if b := &t.bound[i]; t.actionIsDue(b, goesDown) {
 			b.restartAsked = b.restartsEachProcess()
-			t.do(takeAction{*b, fmt.Sprintf("check %q failed (%v)", t.probe.Name, err)})
+			t.do(takeAction{*b, fmt.Sprintf("check %q failed (%v)", t.config.Name, err)})
 		}
 	}
 }
@@ -235,10 +235,10 @@ func (t *transition) fail(began time.Time, err error) {
 // actionIsDue holds once for each process under "restart", and for any other action
 // as the check goes down.
 func (t *transition) actionIsDue(b *boundService, goesDown bool) bool {
-	canRestart := b.whyNoRestart(t.probe) == ""
+	canRestart := b.whyNoRestart(t.config) == ""
 	switch b.Action {
 	case plan.Restart:
-		return canRestart && b.failures >= t.probe.Threshold && !b.restartAsked
+		return canRestart && b.failures >= t.config.Threshold && !b.restartAsked
 	case plan.RestartOnce:
 		return canRestart && goesDown
 	default:
@@ -249,11 +249,11 @@ func (t *transition) actionIsDue(b *boundService, goesDown bool) bool {
 // countAgainst counts a failure against a service's process. For a service that
 // the check restarts, it returns why the failure brings no restart nearer, if so.
 func (t *transition) countAgainst(b *boundService, began time.Time) (why string) {
-	young := b.service.Generation > 0 && began.Before(b.countsFrom(t.probe))
+	young := b.service.Generation > 0 && began.Before(b.countsFrom(t.config))
 	if !young {
-		b.failures = min(b.failures+1, t.probe.Threshold)
+		b.failures = min(b.failures+1, t.config.Threshold)
 	}
-	switch why := b.whyNoRestart(t.probe); {
+	switch why := b.whyNoRestart(t.config); {
 	case !b.restartsEachProcess():
 	case why != "":
 		return why

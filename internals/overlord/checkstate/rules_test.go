@@ -34,7 +34,7 @@ type world struct {
 	change   client.ChangeKind
 }
 
-func newWorld(edit func(*plan.Probe), bindings ...plan.Binding) *world {
+func newWorld(edit func(*plan.CheckConfig), bindings ...plan.Binding) *world {
 	w := &world{now: time.Unix(1e9, 0), services: make(map[string]supervise.View)}
 	return w.define(edit, bindings...)
 }
@@ -46,8 +46,8 @@ func restarts(service string) plan.Binding {
 // bound is a check that restarts "web", which has just been started.
 func bound() *world { return newWorld(nil, restarts("web")).spawn("web", supervise.View{}) }
 
-func (w *world) define(edit func(*plan.Probe), bindings ...plan.Binding) *world {
-	probe := &plan.Probe{Name: "up", Enabled: true, Period: period, Threshold: threshold}
+func (w *world) define(edit func(*plan.CheckConfig), bindings ...plan.Binding) *world {
+	probe := &plan.CheckConfig{Name: "up", Enabled: true, Period: period, Threshold: threshold}
 	var bound []boundService
 	if edit != nil {
 		edit(probe)
@@ -111,7 +111,7 @@ func (w *world) result(err error) *world {
 	if w.due.After(w.now) {
 		w.now = w.due
 	}
-	w.due = w.now.Add(w.probe.Period)
+	w.due = w.now.Add(w.config.Period)
 	return w.on(func(t *transition) { t.probed(w.run, w.now, err) })
 }
 
@@ -139,7 +139,7 @@ type machineSuite struct{}
 var _ = Suite(&machineSuite{})
 
 func (*machineSuite) TestCounts(c *C) {
-	slow := func(p *plan.Probe) { p.StartPeriod = 25 * time.Second }
+	slow := func(p *plan.CheckConfig) { p.StartPeriod = 25 * time.Second }
 	once := plan.Binding{Service: "web", Action: plan.RestartOnce}
 	for _, t := range []struct {
 		promise               string
@@ -162,8 +162,8 @@ func (*machineSuite) TestCounts(c *C) {
 		{"and again in the next outage", newWorld(nil, once).spawn("web", supervise.View{}).fail(3).restarted().pass().fail(3), "down", 3, 3, "restart-once web 1, restart-once web 2"},
 		{"each service has its own count, and the highest shows", newWorld(nil, restarts("a"), restarts("b")).spawn("a", supervise.View{}).spawn("b", supervise.View{}).fail(2).spawn("a", supervise.View{}).fail(1), "down", 3, 3, "restart b 1"},
 		{"an unchanged check keeps its counts", bound().fail(2).define(nil, restarts("web")), "up", 2, 2, ""},
-		{"as does one that is only disabled", bound().fail(2).define(func(p *plan.Probe) { p.Enabled = false }, restarts("web")), "up", 2, 2, ""},
-		{"a new definition begins afresh", bound().fail(3).define(func(p *plan.Probe) { p.Endpoint = "new" }, restarts("web")), "up", 0, 0, "restart web 1"},
+		{"as does one that is only disabled", bound().fail(2).define(func(p *plan.CheckConfig) { p.Enabled = false }, restarts("web")), "up", 2, 2, ""},
+		{"a new definition begins afresh", bound().fail(3).define(func(p *plan.CheckConfig) { p.Endpoint = "new" }, restarts("web")), "up", 0, 0, "restart web 1"},
 		{"an action that is added later still acts", newWorld(nil, plan.Binding{Service: "web", Action: plan.Ignore}).spawn("web", supervise.View{}).fail(5).define(nil, restarts("web")).fail(1), "down", 3, 6, "restart web 1"},
 		{"a stopped check keeps its counts", bound().fail(2).on((*transition).stop), "inactive", 2, 2, ""},
 		{"and starts again with none", bound().fail(2).on((*transition).stop).on((*transition).start), "up", 0, 0, ""},
@@ -197,7 +197,7 @@ func (*machineSuite) TestGraceDoublesUpToTenMinutes(c *C) {
 	c.Check(w.restarts, Equals, 11)
 	c.Check(w.changes, DeepEquals, []string{"failed"})
 	c.Check(strings.Join(w.log, "\n"), Matches, `(?s).*gives service "web" a grace time of 30s.*not counted towards a restart: service "web" is in a grace time of 30s.*`)
-	c.Check(w.inGrace(w.now), Equals, true)
+	c.Check(w.inGrace(w.now), Equals, true, Commentf("a fourth restart in a row earns a grace time"))
 	c.Check(w.upcoming(w.now.Add(time.Second/2)), Equals, "restart web after 10m0s of grace and 3 more")
 }
 

@@ -88,12 +88,12 @@ func (r *runner) handle(ev event) {
 	}
 	old := r.snapshot.Swap(s)
 	if f := r.manager.follower.Load(); f != nil && (old == nil || old.summary() != s.summary()) {
-		(*f)(s.probe.Name, s.summary())
+		(*f)(s.config.Name, s.summary())
 	}
 }
 
 func (c *check) summary() Summary {
-	return Summary{client.CheckLevel(c.probe.Level), c.status(), c.hasPassed}
+	return Summary{client.CheckLevel(c.config.Level), c.status(), c.hasPassed}
 }
 
 // tick keeps a fixed rate, but does not make up for probes that were missed.
@@ -104,7 +104,7 @@ func (r *runner) tick() {
 			return
 		}
 		// The timer may have been moved just as it fired.
-		if period, now := r.check.probe.Period, time.Now(); !now.Before(r.due) {
+		if period, now := r.check.config.Period, time.Now(); !now.Before(r.due) {
 			if r.due = r.due.Add(period); r.due.Before(now) {
 				r.due = now.Add(period)
 			}
@@ -123,7 +123,7 @@ func (r *runner) refresh(outcome chan<- error) {
 		return
 	}
 	r.refreshesNext = append(r.refreshesNext, outcome)
-	schedule{time.Now().Add(r.check.probe.Period)}.apply(r)
+	schedule{time.Now().Add(r.check.config.Period)}.apply(r)
 	r.startProbe()
 }
 

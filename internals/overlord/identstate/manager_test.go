@@ -273,9 +273,9 @@ func (s *identSuite) TestImport(c *C) {
 func (s *identSuite) pair(c *C, mode plan.PairingMode, certificate *x509.Certificate) error {
 	_, err := s.m.OpenPairing(mode, 0)
 	c.Assert(err, IsNil)
-	c.Check(s.m.PairingOpen(), Equals, true)
+	c.Check(s.m.PairingOpen(), Equals, true, Commentf("a window has been opened"))
 	_, err = s.m.Pair(mode, certificate)
-	c.Check(s.m.PairingOpen(), Equals, false)
+	c.Check(s.m.PairingOpen(), Equals, false, Commentf("one pairing closes the window"))
 	return err
 }
 
@@ -317,9 +317,9 @@ func (s *identSuite) TestWindowClosesByItself(c *C) {
 		until, err := s.m.OpenPairing(plan.PairingMultiple, time.Minute)
 		c.Check(err, IsNil)
 		time.Sleep(time.Until(until) - time.Second)
-		c.Check(s.m.PairingOpen(), Equals, true)
+		c.Check(s.m.PairingOpen(), Equals, true, Commentf("a second of the window is left"))
 		time.Sleep(time.Second)
-		c.Check(s.m.PairingOpen(), Equals, false)
+		c.Check(s.m.PairingOpen(), Equals, false, Commentf("the window has run out"))
 	})
 }
 

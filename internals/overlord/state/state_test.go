@@ -278,7 +278,7 @@ func (s *stateSuite) TestLatestWarningTakesNoLock(c *check.C) {
 	go func() { latest <- s.LatestWarning() }()
 	select {
 	case at := <-latest:
-		c.Check(at.IsZero(), check.Equals, false)
+		c.Check(at.IsZero(), check.Equals, false, check.Commentf("the warning has a time"))
 	case <-time.After(time.Minute):
 		c.Error("it waits for the lock")
 	}
