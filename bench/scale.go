@@ -35,10 +35,10 @@ func (s *subject) cost(f func()) (elapsed, cpu float64) {
 	return elapsed, milliseconds(s.cpu() - before)
 }
 
-// growth times what must grow no faster than the plan: n jobs that are done, each
-// of which requires the last, and then n running services.
+// growth times requests for a whole plan: of n jobs that are done, each of which
+// requires the last, and then of n services.
 func growth(s *subject, n int) []figure {
-	s.start(sleepers(n))
+	s.start("summary: empty")
 	var chain strings.Builder
 	for i := range n {
 		requires := fmt.Sprint("j", i-1)
@@ -47,11 +47,16 @@ func growth(s *subject, n int) []figure {
 		}
 		fmt.Fprintf(&chain, "  j%d: {override: replace, type: oneshot, command: 'true', creates: /, requires: [%s]}\n", i, requires)
 	}
-	replan := medianOf(9, func(int) float64 { return timed(func() { s.finish(s.Replan(s.ctx)) }) })
 	check(s.AddLayer(s.ctx, client.Layer{Label: "jobs", YAML: "services:\n" + chain.String()}))
+	jobs := timed(func() { s.finish(s.Start(s.ctx, fmt.Sprint("j", n-1))) })
+	check(s.RemoveLayer(s.ctx, "jobs"))
+
+	check(s.AddLayer(s.ctx, client.Layer{Label: "sleepers", YAML: sleepers(n)}))
+	replan := func(int) float64 { return timed(func() { s.finish(s.Replan(s.ctx)) }) }
 	return []figure{
-		{"replan, no change, ms", replan},
-		{"chain of done jobs, ms", timed(func() { s.finish(s.Start(s.ctx, fmt.Sprint("j", n-1))) })},
+		{"chain of done jobs, ms", jobs},
+		{"replan, all start, ms", replan(0)},
+		{"replan, no change, ms", medianOf(9, replan)},
 		{"shutdown, ms", timed(s.stop)},
 	}
 }
