@@ -41,9 +41,16 @@ func (r *reporter) warnOfShortTrial(config *Config, p *Plan) {
 		if check == nil || !config.Update.Rollback || monitor == 0 {
 			continue
 		}
-		if needs := check.StartPeriod + time.Duration(check.Threshold)*check.Period; needs > monitor {
+		// Failures count from some time after the spawn, and the trial from readiness.
+		uncounted := max(check.Period, check.StartPeriod)
+		if config.Ready.Timed() {
+			uncounted = max(0, uncounted-config.Ready.Wait)
+		} else if config.Ready.Check == name {
+			uncounted = check.Period // its pass has ended the start period
+		}
+		if needs := uncounted + time.Duration(check.Threshold)*check.Period; needs > monitor {
 			r.fault(place{section: services, name: config.Name}.child("update.monitor"),
-				"is %s, but check %q takes %s to reach its threshold, so a config that fails it is not rolled back", monitor, name, needs)
+				"is %s, but check %q can take %s to reach its threshold, so a config that fails it may not be rolled back", monitor, name, needs)
 		}
 	}
 }

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"strings"
 
 	. "gopkg.in/check.v1"
 )
@@ -17,8 +18,11 @@ func (*warningsSuite) TestWhatCanNeverWork(c *C) {
 	}
 	const onTrial = "\nservices: {web: {override: merge, command: web, on-check-failure: {c: restart}, update: {on-failure: rollback}}}"
 	for layer, want := range map[string]string{
-		check("tcp: {port: 80}") + onTrial:              "",
-		check("tcp: {port: 80}, period: 30s") + onTrial: `.*"update.monitor" of service "web" is 1m0s, but check "c" takes 1m30s .*`,
+		check("tcp: {port: 80}") + onTrial:                   "",
+		check("tcp: {port: 80}, period: 30s") + onTrial:      `.*"update.monitor" of service "web" is 1m0s, but check "c" can take 1m59s .*`,
+		check("tcp: {port: 80}, period: 20s") + onTrial:      ".* can take 1m19s .*",
+		check("tcp: {port: 80}, start-period: 5m") + onTrial: ".* can take 5m29s .*",
+		check("tcp: {port: 80}, start-period: 5m") + strings.Replace(onTrial, "command", "ready: {check: c}, command", 1): "",
 
 		check("http: {url: 'HTTPS://u:SECRET@[::1]:8/?a=b', headers: {X-A: b}}"): "",
 		check("http: {url: 'http://:8080'}"):                                     "",
