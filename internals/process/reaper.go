@@ -11,6 +11,7 @@ import (
 	"runtime"
 	"sync"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -121,28 +122,28 @@ func (r *Reaper) reap() (childrenRemain bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	var exited []*Process
-	collect := func(id int, orphanEnded func(Exit)) (childrenRemain bool) {
-		for {
-			var status unix.WaitStatus
-			pid, err := unix.Wait4(id, &status, unix.WNOHANG, nil)
-			switch p := r.leaders[pid]; {
-			case errors.Is(err, unix.EINTR):
-			case pid <= 0:
-				return err == nil
-			case p == nil:
-				orphanEnded(exitOf(status))
-			case r.mainEnded(p, exitOf(status)):
-				exited = append(exited, p)
-			}
+	for {
+		pid, err := nextDeadChild()
+		if errors.Is(err, unix.EINTR) {
+			continue
+		}
+		if pid == 0 {
+			childrenRemain = err == nil
+			break
+		}
+		group, _ := unix.Getpgid(pid) // once it is reaped, nothing tells whose it was
+		var status unix.WaitStatus
+		if _, err := unix.Wait4(pid, &status, unix.WNOHANG, nil); errors.Is(err, unix.EINTR) {
+			continue
+		}
+		exit, p, owner := exitOf(status), r.leaders[pid], r.reapedGroups[group]
+		switch {
+		case p != nil && r.mainEnded(p, exit):
+			exited = append(exited, p)
+		case p == nil && owner != nil && !owner.ending && exit.Code != 0:
+			owner.orphanFailure = exit
 		}
 	}
-	// By group first: once an orphan is reaped, nothing tells whose it was.
-	for group, p := range r.reapedGroups {
-		if !p.ending {
-			collect(-group, p.memberEnded)
-		}
-	}
-	childrenRemain = collect(-1, func(Exit) {})
 	for _, p := range r.reapedGroups {
 		if r.groupAlive(p) && p.ending {
 			r.poll.Reset(endingPoll)
@@ -171,10 +172,17 @@ func (r *Reaper) mainEnded(p *Process, exit Exit) (final bool) {
 	return true
 }
 
-func (p *Process) memberEnded(exit Exit) {
-	if exit.Code != 0 {
-		p.orphanFailure = exit
+// nextDeadChild returns a child that has ended, and leaves it to be reaped. It returns 0 if none has.
+func nextDeadChild() (pid int, err error) {
+	// unix.Siginfo hides the fields that follow its first three, which are aligned as a pointer is.
+	type childInfo struct {
+		_   [3]int32
+		_   [0]uintptr
+		pid int32
 	}
+	var info unix.Siginfo
+	err = unix.Waitid(unix.P_ALL, 0, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil)
+	return int((*childInfo)(unsafe.Pointer(&info)).pid), err
 }
 
 // groupAlive reports whether p's group has members, and forgets it if not. The

@@ -168,18 +168,29 @@ func (l *listing) since(t time.Time) map[int][]proc.Stat {
 // members picks p's tree out of a listing. The caller holds mu.
 func (p *Process) members(children map[int][]proc.Stat) (found []proc.Stat) {
 	for _, st := range children[unix.Getpid()] {
-		if st.PID == p.main {
+		if p.isRoot(st) {
 			found = append(found, st)
-		} else if p.reaper.leaders[st.PID] == nil && isChild(st.PID) {
-			if mark, _ := markOf(st.PID); p.owns(orphan{st, mark}) {
-				found = append(found, st)
-			}
 		}
 	}
 	for i := 0; i < len(found); i++ { // each has one parent, so none is found twice
 		found = append(found, children[found[i].PID]...)
 	}
 	return found
+}
+
+// isRoot reports whether a listed child of ours is in p's tree. One that has been
+// reaped since still counts, as the listing has its children under it.
+func (p *Process) isRoot(st proc.Stat) bool {
+	switch {
+	case st.PID == p.main, identityOf(st) == identityOf(p.adopted):
+		return true
+	case p.reaper.leaders[st.PID] != nil:
+		return false
+	case !isChild(st.PID):
+		return st.Group == p.pid
+	}
+	mark, _ := markOf(st.PID)
+	return p.owns(orphan{st, mark})
 }
 
 // signalTree is SignalGroupAsOf for the scopes that are trees.

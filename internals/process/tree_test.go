@@ -74,6 +74,32 @@ func (s *processSuite) TestSignalsThatWereAskedForTogetherShareAListing(c *check
 	c.Check(stop(start(), time.Now()), check.Not(check.Equals), shared)
 }
 
+func (s *processSuite) TestWorkersAreSignalledThoughTheirMasterDiedSinceTheListing(c *check.C) {
+	p, pidOf := s.tree(c, ScopeTree, "sleep 600 & echo $! >worker; wait")
+	pidOf("worker")
+	asked := time.Now()
+	s.reaper.listing.since(asked)
+	c.Assert(p.Signal(unix.SIGKILL), check.IsNil)
+	await(c, p.Exited())
+	c.Assert(p.SignalGroupAsOf(unix.SIGTERM, asked), check.IsNil)
+	await(c, p.Gone())
+}
+
+func (s *processSuite) TestEachOfManyOrphansIsCountedForItsOwnGroup(c *check.C) {
+	daemons := make(map[*Process]int)
+	for range 40 {
+		p, pidOf := s.tree(c, ScopeGroup, "sleep 600 & echo $! >daemon")
+		await(c, p.Exited())
+		daemons[p] = pidOf("daemon")
+	}
+	for _, pid := range daemons {
+		c.Assert(kill(pid, unix.SIGKILL), check.IsNil)
+	}
+	for p := range daemons {
+		c.Check(p.OrphanFailure(), check.Equals, Exit{Code: 137, Signal: unix.SIGKILL})
+	}
+}
+
 func (s *processSuite) TestADaemonIsFollowedAndItsWorkersOutliveIt(c *check.C) {
 	p, pidOf := s.tree(c, ScopeTree, "sleep 600 & "+escapee("master", "sleep 600 &")+"until [ -s master ]; do sleep 0.01; done")
 	master := pidOf("master")
