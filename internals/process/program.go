@@ -4,11 +4,9 @@ import (
 	"bytes"
 	"cmp"
 	"debug/elf"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -167,25 +165,20 @@ func (s Spec) envLacks(word string) bool {
 	return true
 }
 
-// loaderOf returns the dynamic loader of a 64-bit program for this machine, or "". One
+// loaderOf returns the dynamic loader of a program for this machine, or "". One
 // for another machine may run under an emulator, which has loaders of its own.
-// elf.NewFile would also read every section, and link a debugger's worth of code.
 func loaderOf(file io.ReaderAt) string {
 	native := map[string]elf.Machine{
-		"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64, "ppc64le": elf.EM_PPC64, "riscv64": elf.EM_RISCV, "s390x": elf.EM_S390,
+		"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64, "386": elf.EM_386, "arm": elf.EM_ARM,
+		"ppc64le": elf.EM_PPC64, "riscv64": elf.EM_RISCV, "s390x": elf.EM_S390,
 	}
-	from := func(offset uint64) io.Reader { return io.NewSectionReader(file, int64(offset), math.MaxInt32) }
-	var header elf.Header64
-	err := binary.Read(from(0), binary.NativeEndian, &header)
-	is64Bit := bytes.HasPrefix(header.Ident[:], []byte(elf.ELFMAG)) && elf.Class(header.Ident[elf.EI_CLASS]) == elf.ELFCLASS64
-	if err != nil || !is64Bit || elf.Machine(header.Machine) != native[runtime.GOARCH] {
+	program, err := elf.NewFile(file)
+	if err != nil || program.Machine != native[runtime.GOARCH] {
 		return ""
 	}
-	segments := make([]elf.Prog64, header.Phnum)
-	_ = binary.Read(from(header.Phoff), binary.NativeEndian, segments) // a failure leaves them empty
-	for _, segment := range segments {
-		if elf.ProgType(segment.Type) == elf.PT_INTERP {
-			name, _ := io.ReadAll(io.LimitReader(from(segment.Off), unix.PathMax))
+	for _, segment := range program.Progs {
+		if segment.Type == elf.PT_INTERP {
+			name, _ := io.ReadAll(io.LimitReader(segment.Open(), unix.PathMax))
 			return unix.ByteSliceToString(name)
 		}
 	}
