@@ -45,7 +45,7 @@ Change has the error. Restarts counts those that the check has caused.`,
 		return func(ctx context.Context, names []string) error {
 			filter.Names = names
 			checks, err := a.client.Checks(ctx, filter)
-			if err == nil && (len(checks) != len(names) || strings.Contains(strings.Join(names, ""), ",")) {
+			if err == nil && !allFound(names, len(checks)) {
 				a.remarkUnknown(ctx, checkArg, names)
 			}
 			switch {

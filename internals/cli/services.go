@@ -19,7 +19,7 @@ what comes next. Piped, Notes says that in short.`,
 	example: "pebble services web db",
 	run: func(ctx context.Context, a *app, names []string) error {
 		services, err := a.client.Services(ctx, names...)
-		if err == nil && (len(services) != len(names) || strings.Contains(strings.Join(names, ""), ",")) {
+		if err == nil && !allFound(names, len(services)) {
 			a.remarkUnknown(ctx, serviceArg, names)
 		}
 		switch {

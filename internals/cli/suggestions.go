@@ -12,6 +12,12 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
+// allFound reports whether a listing's length shows that each name matched, which spares
+// remarkUnknown its request. A name with a comma may stand for several.
+func allFound(names []string, found int) bool {
+	return found == len(names) && !strings.Contains(strings.Join(names, ""), ",")
+}
+
 // remarkUnknown points out each of the names that no service or check has, with the nearest that does.
 func (a *app) remarkUnknown(ctx context.Context, kind string, names []string) {
 	if len(names) == 0 {
