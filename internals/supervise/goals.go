@@ -70,7 +70,7 @@ func (c *Core) applyDecisions(r *request, decisions map[*service]decision) {
 // for a stop. One that joins it gets the same tasks, and so ends the same way.
 func (s *service) stopsBeforeStart() bool {
 	isStop := func(t *task) bool { return t.kind == client.KindStop && t.request.id == s.goal.request }
-	return s.serving() == nil && slices.ContainsFunc(s.openTasks(), isStop)
+	return s.serving() == nil && slices.ContainsFunc(s.tasks, isStop)
 }
 
 // updates reports whether the decision is for a live process to take.

@@ -9,7 +9,7 @@ import (
 )
 
 // Input is a request, or a fact about the world. Each one's apply method is in the
-// file of its subject: requests.go, config.go, checks.go, prepare.go, process.go, ports.go.
+// file of its subject, such as requests.go, config.go, checks.go or process.go.
 type Input interface{ apply(*Core) }
 
 // The ids by which effects and inputs name things. News of one that the core no
