@@ -28,7 +28,7 @@ var strata = [][]string{
 	{"internals/sockets"},
 	{"internals/plan", "internals/process", "internals/servicelog", "internals/store", "internals/files", "internals/envfile", "internals/sdnotify"},
 	{"internals/account", "internals/logger", "internals/proc", "internals/cgroup", "internals/textfile", "internals/version", "internals/testutil"},
-	{"client", "internals/phrase"},
+	{"client", "internals/phrase", "internals/pathguard"},
 	{"client/formdata"},
 }
 

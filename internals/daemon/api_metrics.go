@@ -13,67 +13,85 @@ import (
 )
 
 func (a *api) metrics(r *request) error {
-	services := slices.DeleteFunc(a.Services.Services(nil), func(s supervise.Info) bool { return s.Starts == 0 })
-	checks := a.Checks.Checks(nil)
 	var e exposition
-
-	var names []string
-	for _, s := range services {
-		names = append(names, s.Name)
-	}
-	perService := func(name string, kind metricKind, help string, value func(supervise.Info) float64) {
-		e.family(name, kind, help)
-		for _, s := range services {
-			e.sample(value(s), label("service", s.Name))
-		}
-	}
-	perService("pebble_service_active", gauge, "1 while the service is active.",
-		func(s supervise.Info) float64 { return oneIf(s.Current == client.ServiceActive) })
-	perService("pebble_service_start_count", counter, "Processes spawned, restarts included.",
-		func(s supervise.Info) float64 { return float64(s.Starts) })
-	perService("pebble_service_stale", gauge, "1 while the service runs an old config.",
-		func(s supervise.Info) float64 { return oneIf(s.Stale) })
-	e.family("pebble_service_restart_count", counter, "Starts after the first, by cause.")
-	for _, s := range services {
-		for cause, count := range s.RestartsBy {
-			e.sample(float64(count), label("service", s.Name), label("cause", supervise.CauseClass(cause).String()))
-		}
-	}
-	if totals := a.Processes.Totals(names); totals != nil {
-		perService("pebble_service_memory_bytes", gauge, "Memory of the service's processes, with shared pages counted once.",
-			func(s supervise.Info) float64 { return float64(totals[s.Name].MemoryBytes) })
-		perService("pebble_service_cpu_seconds_total", counter, "CPU time of the service's processes.",
-			func(s supervise.Info) float64 { return totals[s.Name].CPUSeconds })
-	}
+	a.writeServiceMetrics(&e)
 	e.family("pebble_status", gauge, "1 for the daemon's status, and 0 for the others.")
 	status := a.Status().Status
 	for _, state := range client.States() {
 		e.sample(oneIf(state == status), label("status", string(state)))
 	}
+	writeCheckMetrics(&e, a.Checks.Checks(nil))
+	r.send(http.StatusOK, "text/plain; charset=utf-8", e.text)
+	return nil
+}
 
+func (a *api) writeServiceMetrics(e *exposition) {
+	all := a.Services.Services(nil)
+	// As upstream does, most families leave a service out until its first start.
+	started := slices.DeleteFunc(slices.Clone(all), func(s supervise.Info) bool { return s.Starts == 0 })
+	jobs := slices.DeleteFunc(slices.Clone(all), func(s supervise.Info) bool { return !s.Job })
+	each := func(services []supervise.Info, name string, kind metricKind, help string, value func(supervise.Info) float64) {
+		e.family(name, kind, help)
+		for _, s := range services {
+			e.sample(value(s), label("service", s.Name))
+		}
+	}
+
+	each(started, "pebble_service_active", gauge, "1 while the service is active.",
+		func(s supervise.Info) float64 { return oneIf(s.Current == client.ServiceActive) })
+	each(started, "pebble_service_start_count", counter, "Processes spawned, restarts included.",
+		func(s supervise.Info) float64 { return float64(s.Starts) })
+	each(started, "pebble_service_stale", gauge, "1 while the service runs an old config.",
+		func(s supervise.Info) float64 { return oneIf(s.Stale) })
+	each(all, "pebble_service_failed", gauge, "1 while the service cannot start or has failed, or a job's last run has.",
+		func(s supervise.Info) float64 { return oneIf(s.Failed) })
+	each(jobs, "pebble_job_last_success_timestamp_seconds", gauge, "When the job last succeeded under this daemon, or 0.",
+		func(s supervise.Info) float64 { return float64(max(s.LastSuccess.Unix(), 0)) })
+	// The first name is released, and the second follows Prometheus's rules for counters.
+	for _, name := range []string{"pebble_service_restart_count", "pebble_service_restarts_total"} {
+		e.family(name, counter, "Starts after the first, by cause, without scheduled runs.")
+		for _, s := range started {
+			for cause, count := range s.RestartsBy {
+				e.sample(float64(count), label("service", s.Name), label("cause", supervise.CauseClass(cause).String()))
+			}
+		}
+	}
+
+	var names []string
+	for _, s := range started {
+		names = append(names, s.Name)
+	}
+	if totals := a.Processes.Totals(names); totals != nil {
+		each(started, "pebble_service_memory_bytes", gauge, "Memory of the service's processes, with shared pages counted once.",
+			func(s supervise.Info) float64 { return float64(totals[s.Name].MemoryBytes) })
+		each(started, "pebble_service_cpu_seconds_total", counter, "CPU time of the service's processes.",
+			func(s supervise.Info) float64 { return totals[s.Name].CPUSeconds })
+	}
+}
+
+func writeCheckMetrics(e *exposition, checks []checkstate.Info) {
 	e.family("pebble_check_up", gauge, "1 while the check is up, and 0 while it is down.")
 	for _, c := range checks {
 		if c.Status != client.CheckInactive {
 			e.sample(oneIf(c.Status == client.CheckUp), label("check", c.Name))
 		}
 	}
-	perCheck := func(name string, kind metricKind, help string, value func(checkstate.Info) int) {
+	each := func(name string, kind metricKind, help string, value func(checkstate.Info) int) {
 		e.family(name, kind, help)
 		for _, c := range checks {
 			e.sample(float64(value(c)), label("check", c.Name))
 		}
 	}
-	perCheck("pebble_check_success_count", counter, "Probes that passed since the check was defined.",
+	each("pebble_check_success_count", counter, "Probes that passed since the check was defined.",
 		func(c checkstate.Info) int { return c.TotalPasses })
-	perCheck("pebble_check_failure_count", counter, "Counted probes that failed since the check was defined.",
+	each("pebble_check_failure_count", counter, "Counted probes that failed since the check was defined.",
 		func(c checkstate.Info) int { return c.TotalFailures })
-	perCheck("pebble_check_consecutive_failures", gauge, "Failures since the last pass.",
+	each("pebble_check_consecutive_failures", gauge, "Failures since the last pass.",
 		func(c checkstate.Info) int { return *c.ConsecutiveFailures })
-	perCheck("pebble_check_restart_count", counter, "Restarts that the check caused.",
-		func(c checkstate.Info) int { return *c.Restarts })
-
-	r.send(http.StatusOK, "text/plain; charset=utf-8", e.text)
-	return nil
+	// The first name is released, and the second follows Prometheus's rules for counters.
+	for _, name := range []string{"pebble_check_restart_count", "pebble_check_restarts_total"} {
+		each(name, counter, "Restarts that the check caused.", func(c checkstate.Info) int { return *c.Restarts })
+	}
 }
 
 type metricKind string

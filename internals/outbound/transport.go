@@ -47,7 +47,7 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	secure := r.URL.Scheme == "https" || proxy != nil && proxy.Scheme == "https"
 	var roots *x509.CertPool
 	if secure && !t.Trust.IsInsecure() {
-		if roots, err = authorities(t.Trust.CAFile); err != nil {
+		if roots, err = authorities(r.Context(), t.Trust.CAFile); err != nil {
 			return nil, err
 		}
 	}

@@ -2,6 +2,7 @@ package outbound
 
 import (
 	"cmp"
+	"context"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/pebble/pebble/internals/pathguard"
 	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/textfile"
 )
@@ -47,11 +49,14 @@ type source struct {
 }
 
 // authorities returns those now in caFile, or if that is "", the system's.
-func authorities(caFile string) (*x509.CertPool, error) {
+func authorities(ctx context.Context, caFile string) (*x509.CertPool, error) {
 	if caFile == "" {
 		return systemAuthorities(), nil
 	}
-	text, err := textfile.ReadRegular(caFile, maxBundleSize)
+	text, err := pathguard.Do(ctx, "ca-file\x00"+caFile, func(visit func(string)) ([]byte, error) {
+		visit(caFile)
+		return textfile.ReadRegular(caFile, maxBundleSize)
+	})
 	if err != nil {
 		return nil, fmt.Errorf("cannot read ca-file %q: %w", caFile, phrase.WithoutPath(err))
 	}

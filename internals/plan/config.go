@@ -29,6 +29,7 @@ type Config struct {
 	Account       account.Spec
 	Ports         map[string]*Port
 	Listen        []Socket
+	Nonblocking   bool     // the sockets of Listen are passed with O_NONBLOCK set
 	Watch         []string // absolute paths and patterns, those of "watch-restart" too
 	EnvFiles      []EnvFile
 	Groups        []string // names and ids, sorted
@@ -46,7 +47,7 @@ type Config struct {
 	RestartChecks           []string // those whose failure restarts it, sorted
 	Backoff                 Backoff
 	KillDelay               time.Duration
-	StopSignal              unix.Signal
+	StopSignal              unix.Signal // 0 for none
 	ReloadSignal            unix.Signal // 0 if it has none
 	watchRestart            []string
 	PreflightTimeout        time.Duration

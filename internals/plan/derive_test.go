@@ -92,7 +92,10 @@ func TestALongerPeriodRestoresATimeoutThatWasCutShort(t *testing.T) {
 func TestInputGroupsAreInOrderOfName(t *testing.T) {
 	groups := (&Effective{Config: new(Config)}).inputs()
 	for i, group := range groups[1:] {
-		if before := groups[i].prefix; group.prefix <= before || strings.HasPrefix(group.prefix, before) {
+		// A prefix that ends in a dot is followed by any key. Any other is a whole name.
+		before := groups[i].prefix
+		interleaves := strings.HasSuffix(before, ".") && strings.HasPrefix(group.prefix, before)
+		if group.prefix <= before || interleaves {
 			t.Errorf("the inputs of %q do not all come after those of %q", group.prefix, before)
 		}
 	}

@@ -116,6 +116,7 @@ func (e *Effective) inputs() []inputGroup {
 		single("groups", len(e.Groups) > 0 || e.AccountGroups, joinFields(strconv.FormatBool(e.AccountGroups), joinFields(e.Groups...))),
 		{"limits.", limits},
 		single("listen", len(e.Listen) > 0, encodeSockets(e.Listen)),
+		single("listen-nonblocking", e.Nonblocking, "true"),
 		{"ports.", PairsOf(ports)},
 		single("stop-mode", e.StopMode == StopTree || e.StopMode == StopLeader, string(e.StopMode)),
 		single("umask", e.Umask != nil, strconv.Itoa(orDefault(e.Umask, 0))),

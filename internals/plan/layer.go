@@ -133,12 +133,12 @@ type Service struct {
 	BackoffLimit   *time.Duration    `yaml:"backoff-limit,omitempty"`
 	KillDelay      *time.Duration    `yaml:"kill-delay,omitempty"`
 
-	StopSignal   Signal   `yaml:"stop-signal,omitempty"`
-	Watch        []string `yaml:"watch,omitempty"`
-	EnvFiles     []string `yaml:"env-files,omitempty"`
-	ReloadSignal Signal   `yaml:"reload-signal,omitempty"`
-	Preflight    string   `yaml:"preflight,omitempty"`
-	AutoReplan   *bool    `yaml:"auto-replan,omitempty"`
+	StopSignal   StopSignal `yaml:"stop-signal,omitempty"`
+	Watch        []string   `yaml:"watch,omitempty"`
+	EnvFiles     []string   `yaml:"env-files,omitempty"`
+	ReloadSignal Signal     `yaml:"reload-signal,omitempty"`
+	Preflight    string     `yaml:"preflight,omitempty"`
+	AutoReplan   *bool      `yaml:"auto-replan,omitempty"`
 
 	Type    ServiceType `yaml:"type,omitempty"`
 	Creates string      `yaml:"creates,omitempty"`
@@ -147,11 +147,12 @@ type Service struct {
 	Ports  map[string]*Port `yaml:"ports,omitempty"`
 	Notify []Topic          `yaml:"notify,omitempty"`
 
-	Listen           []string       `yaml:"listen,omitempty"`
-	Update           *Update        `yaml:"update,omitempty"`
-	WatchRestart     []string       `yaml:"watch-restart,omitempty"`
-	ReloadCommand    string         `yaml:"reload-command,omitempty"`
-	PreflightTimeout *time.Duration `yaml:"preflight-timeout,omitempty"`
+	Listen            []string       `yaml:"listen,omitempty"`
+	ListenNonblocking *bool          `yaml:"listen-nonblocking,omitempty"`
+	Update            *Update        `yaml:"update,omitempty"`
+	WatchRestart      []string       `yaml:"watch-restart,omitempty"`
+	ReloadCommand     string         `yaml:"reload-command,omitempty"`
+	PreflightTimeout  *time.Duration `yaml:"preflight-timeout,omitempty"`
 
 	ExpandEnv    *bool          `yaml:"expand-env,omitempty"`
 	EnabledIf    string         `yaml:"enabled-if,omitempty"`

@@ -19,12 +19,18 @@ type Socket struct {
 	Name string
 	Port Port
 	Path string
+	// IPv6Only is true for "[::]:PORT" where the service declares "0.0.0.0:PORT" too.
+	// By itself, such a socket takes clients of both families.
+	IPv6Only bool
 }
 
 // Address tells one socket from another.
 func (s Socket) Address() string {
 	if s.Path != "" {
 		return s.Path
+	}
+	if s.IPv6Only {
+		return s.Port.String() + "6"
 	}
 	return s.Port.String()
 }
@@ -33,6 +39,7 @@ func (r *resolver) resolveListen(at place, s *Service, c *Config) {
 	if c.Job && len(s.Listen) > 0 {
 		r.fault(at, "does not apply to a oneshot")
 	}
+	c.Nonblocking = orDefault(s.ListenNonblocking, false)
 	for _, item := range unique(s.Listen) {
 		switch port := s.Ports[item]; {
 		case filepath.IsAbs(item) && (len(item) > maxSocketPath || strings.Contains(item, "\x00")):
@@ -46,7 +53,7 @@ func (r *resolver) resolveListen(at place, s *Service, c *Config) {
 		case port.First != port.Last:
 			r.fault(at, "needs single ports, but %q is the range %s", item, port.Numbers())
 		default:
-			c.Listen = append(c.Listen, Socket{Name: item, Port: *port})
+			c.Listen = append(c.Listen, Socket{Name: item, Port: *port, IPv6Only: s.isIPv6Half(item)})
 		}
 	}
 }

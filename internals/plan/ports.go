@@ -139,6 +139,26 @@ type declaration struct {
 
 func (s *Service) hasPorts() bool { return s != nil && len(s.Ports) > 0 }
 
+// isIPv6Half reports whether a named port is the "[::]:PORT" of a pair whose other half is
+// "0.0.0.0:PORT". Servers such as nginx take one socket for each family, so the two do not overlap.
+func (s *Service) isIPv6Half(name string) bool {
+	port := s.Ports[name]
+	if port.Host != "::" {
+		return false
+	}
+	hasIPv4Half := false
+	for otherName, other := range s.Ports {
+		if other.First != port.First || other.Last != port.Last || other.Protocol != port.Protocol {
+			continue
+		}
+		if other.Host == "::" && otherName < name {
+			return false // this one repeats the half
+		}
+		hasIPv4Half = hasIPv4Half || other.Host == "0.0.0.0"
+	}
+	return hasIPv4Half
+}
+
 func (p *Plan) declarations() (all []declaration) {
 	for service, entry := range p.Services.All() {
 		for name, port := range entry.Ports {
@@ -150,7 +170,10 @@ func (p *Plan) declarations() (all []declaration) {
 
 // checkOverlaps reports declarations that could not both be bound.
 func (r *resolver) checkOverlaps() {
-	all := r.plan.declarations()
+	// Whatever overlaps the IPv6 half of a pair overlaps its IPv4 half too.
+	all := slices.DeleteFunc(r.plan.declarations(), func(d declaration) bool {
+		return r.plan.Services.Get(d.service).isIPv6Half(d.name)
+	})
 	slices.SortFunc(all, func(a, b declaration) int {
 		return cmp.Or(cmp.Compare(a.First, b.First), cmp.Compare(a.service, b.service), cmp.Compare(a.name, b.name))
 	})

@@ -166,21 +166,25 @@ type Binding struct {
 	Action Action
 	// DecidesReadiness means that the service is ready when the check passes.
 	DecidesReadiness bool
+	// SwitchedOff means that the service has an "enabled-if" which does not hold.
+	SwitchedOff bool
 }
 
 // bindingsOf returns a service's bindings by check. A nil service has none.
-func bindingsOf(name string, s *Service) map[string]Binding {
+func (e Environ) bindingsOf(name string, s *Service) map[string]Binding {
 	if s == nil {
 		return nil
 	}
 	bindings := make(map[string]Binding)
 	for check, action := range s.OnCheckFailure {
 		if action != "" {
-			bindings[check] = Binding{Service: name, Action: action}
+			bindings[check] = Binding{Service: name, Action: action, SwitchedOff: !e.enables(s)}
 		}
 	}
 	if s.Ready != nil && s.Ready.Check != "" {
-		bindings[s.Ready.Check] = Binding{name, s.OnCheckFailure[s.Ready.Check], true}
+		bindings[s.Ready.Check] = Binding{
+			Service: name, Action: s.OnCheckFailure[s.Ready.Check], DecidesReadiness: true, SwitchedOff: !e.enables(s),
+		}
 	}
 	return bindings
 }
@@ -189,12 +193,12 @@ func bindingsOf(name string, s *Service) map[string]Binding {
 func (r *resolver) rebind(changed []string) map[string][]Binding {
 	lists := make(map[string][]Binding) // of each check that they name, or did
 	for _, name := range changed {
-		for check := range bindingsOf(name, r.old.Services.Get(name)) {
+		for check := range r.plan.Environ.bindingsOf(name, r.old.Services.Get(name)) {
 			lists[check] = nil
 		}
 	}
 	for _, name := range changed {
-		for check, binding := range bindingsOf(name, r.plan.Services.Get(name)) {
+		for check, binding := range r.plan.Environ.bindingsOf(name, r.plan.Services.Get(name)) {
 			lists[check] = append(lists[check], binding)
 		}
 	}

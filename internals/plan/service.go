@@ -8,8 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/pebble/pebble/internals/account"
 )
 
@@ -41,7 +39,7 @@ func (r *resolver) resolveConfig(name string, s *Service) *Config {
 		Before:           s.Before,
 		Requires:         s.Requires,
 		KillDelay:        orDefault(s.KillDelay, defaultKillDelay),
-		StopSignal:       cmp.Or(s.StopSignal.number(), unix.SIGTERM),
+		StopSignal:       s.StopSignal.number(),
 		ReloadSignal:     s.ReloadSignal.number(),
 		PreflightTimeout: orDefault(s.PreflightTimeout, defaultPreflightTimeout),
 		AutoReplan:       orDefault(s.AutoReplan, false),

@@ -23,6 +23,24 @@ func (s Signal) check() error {
 	return mustBe(s.number() != 0, "a signal's name, such as SIGHUP", string(s))
 }
 
+// StopSignal is a "stop-signal" as written: a Signal, or NoSignal.
+type StopSignal string
+
+// NoSignal leaves a service to end by itself until its kill-delay.
+const NoSignal StopSignal = "none"
+
+// number returns 0 for NoSignal.
+func (s StopSignal) number() unix.Signal {
+	if s == "" {
+		return unix.SIGTERM
+	}
+	return Signal(s).number()
+}
+
+func (s StopSignal) check() error {
+	return mustBe(s == NoSignal || s.number() != 0, "a signal's name, such as SIGHUP, or none", string(s))
+}
+
 // Umask is a umask as written, in octal.
 type Umask string
 

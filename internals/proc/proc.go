@@ -21,6 +21,8 @@ type Stat struct {
 	Started uint64
 	// Zombie means that all of its threads have ended.
 	Zombie bool
+	// OnlyForked means that it has executed no program since its parent forked it.
+	OnlyForked bool
 }
 
 var mounted atomic.Pointer[procfs.FS]
@@ -100,7 +102,23 @@ func ReadStat(pid int) (Stat, error) {
 }
 
 func statOf(s procfs.ProcStat) Stat {
-	return Stat{s.PID, s.PPID, s.PGRP, s.Session, s.Starttime, s.State == "Z" && s.NumThreads == 1}
+	const forkedWithoutExec = 0x40 // the kernel's PF_FORKNOEXEC
+	return Stat{
+		PID: s.PID, Parent: s.PPID, Group: s.PGRP, Session: s.Session, Started: s.Starttime,
+		Zombie:     s.State == "Z" && s.NumThreads == 1,
+		OnlyForked: s.Flags&forkedWithoutExec != 0,
+	}
+}
+
+// MountOptions returns the options that /proc is mounted with, or nil if they cannot be read.
+func MountOptions() (options map[string]string) {
+	mounts, _ := procfs.GetMounts()
+	for _, mount := range mounts { // the last one at a place covers the others
+		if mount.MountPoint == procfs.DefaultMountPoint {
+			options = mount.SuperOptions
+		}
+	}
+	return options
 }
 
 // UID returns a process's effective user id.

@@ -2,6 +2,7 @@ package process
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -23,21 +24,27 @@ func (unsuppliableError) Is(target error) bool { return target == ErrUnsuppliabl
 
 // Check returns why spec is sure not to run, as far as that can be known without
 // trying. What is in doubt passes.
-func Check(spec Spec) error {
+func Check(ctx context.Context, spec Spec) error {
 	if err := spec.checkItself(); err != nil {
 		return unsuppliableError{err}
 	}
-	if err := spec.checkDir(); err != nil {
-		return err
+	_, err := Guard(ctx, spec, Spec.checkPaths)
+	return err
+}
+
+// checkPaths returns the program's path, or why the directory or the program is sure to fail.
+func (s Spec) checkPaths() (string, error) {
+	if err := s.checkDir(); err != nil {
+		return "", err
 	}
-	path, err := spec.Program()
+	path, err := s.Program()
 	if err != nil {
-		return err
+		return "", err
 	}
-	if err := spec.checkProgram(path, 0); err != nil {
-		return &fs.PathError{Op: "fork/exec", Path: path, Err: err}
+	if err := s.checkProgram(path, 0); err != nil {
+		return "", &fs.PathError{Op: "fork/exec", Path: path, Err: err}
 	}
-	return nil
+	return path, nil
 }
 
 func (s Spec) checkItself() error {
@@ -98,7 +105,7 @@ func (s Spec) checkDir() error {
 	if s.Dir == "" {
 		return nil
 	}
-	switch info, err := os.Stat(s.Dir); {
+	switch info, err := s.StatDir(); {
 	case failsForAnyUser(err):
 		return fmt.Errorf("working-dir %q does not exist", s.Dir)
 	case err == nil && !info.IsDir():
@@ -115,19 +122,22 @@ func failsForAnyUser(err error) bool {
 
 // spawnError names the true cause: the kernel's one errno may be about the
 // directory, the user or an interpreter, and would be read as being about the program.
-func spawnError(spec Spec, path string, cause error) error {
+func spawnError(ctx context.Context, spec Spec, path string, cause error) error {
 	err := &fs.PathError{Op: "fork/exec", Path: path, Err: cause}
 	if IsShortage(cause) {
 		return err
 	}
-	if known := Check(spec); known != nil {
+	if known := Check(ctx, spec); known != nil {
 		return known
 	}
 	switch {
 	case errors.Is(cause, unix.ENOEXEC):
 		return fmt.Errorf(`%w: it is no program for this machine, and has no "#!" line that leads to one`, err)
 	case errors.Is(cause, fs.ErrPermission) && !spec.Account.IsCurrent():
-		if barrier := cmp.Or(spec.Account.Barrier(spec.Dir), spec.Account.Barrier(spec.locate(path))); barrier != "" {
+		barrier, _ := Guard(ctx, spec, func(s Spec) (string, error) {
+			return cmp.Or(s.Account.Barrier(s.touch(s.Dir)), s.Account.Barrier(s.locate(path))), nil
+		})
+		if barrier != "" {
 			return fmt.Errorf("%w (the mode of %q keeps out user-id %d)", err, barrier, spec.Account.UID)
 		}
 		return fmt.Errorf("%w (as user-id %d, in working-dir %q)", err, spec.Account.UID, cmp.Or(spec.Dir, "."))

@@ -2,6 +2,7 @@ package process
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -22,8 +23,8 @@ func install(c *check.C, path, text string) {
 
 // judge holds Check to what the kernel then does. An empty want is for a spec that runs.
 func (s *processSuite) judge(c *check.C, spec Spec, want string, unsuppliable bool) {
-	checked := Check(spec)
-	p, err := s.reaper.Start(spec)
+	checked := Check(context.Background(), spec)
+	p, err := s.reaper.Start(context.Background(), spec)
 	if want == "" {
 		c.Check(checked, check.IsNil)
 		if c.Check(err, check.IsNil) {
@@ -67,8 +68,8 @@ func (s *processSuite) TestCheckSeesThroughEnv(c *check.C) {
 	spec := Spec{Argv: []string{c.MkDir() + "/script"}, Env: os.Environ()}
 	for line, want := range map[string]string{"sh\r": `.* ends in CRLF.*`, "no-such": `.* its interpreter "no-such": .* not found .*`} {
 		install(c, spec.Argv[0], "#!/usr/bin/env "+line+"\n")
-		c.Check(Check(spec), check.ErrorMatches, want)
-		p, err := s.reaper.Start(spec)
+		c.Check(Check(context.Background(), spec), check.ErrorMatches, want)
+		p, err := s.reaper.Start(context.Background(), spec)
 		c.Assert(err, check.IsNil)
 		c.Check(p.Wait(), check.Equals, Exit{Code: 127})
 	}
@@ -90,8 +91,8 @@ func (s *processSuite) TestCheckNamesAMissingLoader(c *check.C) {
 	program[machine], program[machine+1] = 0xfe, 0xfe
 	for _, text := range []string{string(program), "echo"} {
 		install(c, spec.Argv[0], text)
-		c.Check(Check(spec), check.IsNil)
-		_, err = s.reaper.Start(spec)
+		c.Check(Check(context.Background(), spec), check.IsNil)
+		_, err = s.reaper.Start(context.Background(), spec)
 		c.Check(err, check.ErrorMatches, `.*: exec format error: it is no program for this machine.*`)
 	}
 }
@@ -144,6 +145,6 @@ func (s *processSuite) TestASpawnErrorNamesWhatKeepsAUserOut(c *check.C) {
 	c.Assert(err, check.IsNil)
 	defer os.RemoveAll(dir)
 	install(c, dir+"/bin/app", "#!/bin/sh\n")
-	_, err = s.reaper.Start(Spec{Argv: []string{dir + "/bin/app"}, Account: &account.Account{UID: 54321, GID: 54321}})
+	_, err = s.reaper.Start(context.Background(), Spec{Argv: []string{dir + "/bin/app"}, Account: &account.Account{UID: 54321, GID: 54321}})
 	c.Check(err, check.ErrorMatches, fmt.Sprintf(`.*: permission denied \(the mode of %q keeps out user-id 54321\)`, dir))
 }

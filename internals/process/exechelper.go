@@ -1,6 +1,7 @@
 package process
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,8 +13,11 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/pebble/pebble/internals/pathguard"
 )
 
 // Go runs none of our code between fork and exec. So a child that needs its own
@@ -21,6 +25,8 @@ import (
 // helper, which sets them and then executes the command. It starts as the daemon's
 // user with no environment, so that neither can keep it from running, and reads its
 // request from a socket. That closes on exec, or else carries back a failure.
+//
+// The helper also starts a command whose paths may hang, as paths.go explains.
 
 // helperName is the helper's argv[0]. Its one argument is the socket's descriptor.
 const helperName = "pebble: starting a service"
@@ -55,7 +61,9 @@ func (f *helperFailure) Unwrap() error { return f.Errno }
 func (s Spec) needsHelper() bool { return len(s.Sockets) > 0 || len(s.Limits) > 0 || s.Umask != nil }
 
 // startWithHelper returns once the helper has become the command, or has failed to.
-func (r *Reaper) startWithHelper(p *Process, spec Spec, path string, attr *syscall.ProcAttr) error {
+func (r *Reaper) startWithHelper(
+	ctx context.Context, p *Process, spec Spec, program executable, attr *syscall.ProcAttr,
+) error {
 	if err := spec.checkItself(); err != nil {
 		return err
 	}
@@ -67,11 +75,12 @@ func (r *Reaper) startWithHelper(p *Process, spec Spec, path string, attr *sysca
 	if err != nil {
 		return err
 	}
+	_ = unix.SetNonblock(pair[0], true) // so that it takes a deadline; this fails only for a bad descriptor
 	socket := os.NewFile(uintptr(pair[0]), "exec helper")
 	defer socket.Close()
 
 	req := helperRequest{Words: len(spec.Argv), Listens: len(spec.Sockets) > 0, Limits: spec.Limits, Umask: spec.Umask, Parent: os.Getpid()}
-	for _, text := range slices.Concat([]string{spec.Dir, path}, spec.Argv, spec.listenEnv()) {
+	for _, text := range slices.Concat([]string{spec.Dir, program.path}, spec.Argv, spec.listenEnv()) {
 		req.Strings = append(req.Strings, []byte(text))
 	}
 	req.Credential = attr.Sys.Credential
@@ -91,9 +100,23 @@ func (r *Reaper) startWithHelper(p *Process, spec Spec, path string, attr *sysca
 		return err
 	}
 
+	if program.remotePath != "" {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, pathguard.Timeout)
+		defer cancel()
+	}
+	defer context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Now()) })()
 	_ = json.NewEncoder(socket).Encode(req) // if the helper was killed, its exit says so
+	reply, err := io.ReadAll(socket)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		_ = p.SignalGroup(unix.SIGKILL) // so that it does not run the command once the path answers
+		if program.remotePath != "" && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			return &pathguard.HungError{Path: program.remotePath}
+		}
+		return context.Cause(ctx)
+	}
 	var failure helperFailure
-	if reply, _ := io.ReadAll(socket); json.Unmarshal(reply, &failure) != nil {
+	if json.Unmarshal(reply, &failure) != nil {
 		return nil // no reply is success
 	}
 	if failure.Step == "" {

@@ -74,7 +74,7 @@ func (s *processSuite) TestRelayedErrorsNameTheirCause(c *check.C) {
 		`cannot set the limit "core": invalid argument`:    {Argv: []string{"true"}, Limits: []Limit{{"core", unix.RLIMIT_CORE, 1, 0}}},
 	} {
 		spec.Umask = new(0)
-		_, err := s.reaper.Start(spec)
+		_, err := s.reaper.Start(context.Background(), spec)
 		c.Check(err, check.ErrorMatches, want)
 	}
 }

@@ -16,11 +16,13 @@ import (
 // Ticks is a time since boot, in the hundredths of a second that /proc uses.
 type Ticks uint64
 
+const tick = 10 * time.Millisecond
+
 // Now returns the current time in Ticks.
 func Now() Ticks {
 	var now unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // fails only for an unknown clock
-	return Ticks(now.Nano() / int64(10*time.Millisecond))
+	return Ticks(now.Nano() / int64(tick))
 }
 
 // Supervisor identifies a daemon well enough for its successor to find the
@@ -101,13 +103,14 @@ func (s Supervisor) EndLeftovers(cancel <-chan struct{}, groups []Group) (ended 
 	for {
 		waiting := false
 		for left, group := range search.leftovers() {
-			sig, overdue := group.StopSignal, time.Since(began)-group.KillDelay
+			// Nobody is left to ask a service that has no stop signal to end, so it gets the usual one.
+			sig, overdue := cmp.Or(group.StopSignal, unix.SIGTERM), time.Since(began)-group.KillDelay
 			if overdue > 0 {
 				sig = unix.SIGKILL
 			}
 			if sent[left.PID] != sig {
 				sent[left.PID] = sig
-				signalExactly(left, sig)
+				_ = signalExactly(left, sig) // one that may not be signalled is left behind after killWait
 			}
 			waiting = waiting || overdue < killWait
 		}
@@ -194,21 +197,4 @@ func (s search) unrecorded(st proc.Stat) *Group {
 func reused(pid int, recorded Ticks) bool {
 	st, err := proc.ReadStat(pid)
 	return err == nil && Ticks(st.Started) > recorded
-}
-
-// signalExactly signals a process that is not our child, whose pid could be
-// reused at any moment: a pidfd holds on to the one that we have checked.
-func signalExactly(target proc.Stat, sig unix.Signal) {
-	if target.PID < 2 {
-		return
-	}
-	handle, err := os.FindProcess(target.PID)
-	if err != nil {
-		return
-	}
-	defer func() { _ = handle.Release() }()
-	if st, err := proc.ReadStat(target.PID); err == nil && st.Started == target.Started {
-		_ = handle.Signal(sig)
-		_ = handle.Signal(unix.SIGCONT)
-	}
 }

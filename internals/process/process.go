@@ -1,6 +1,7 @@
 package process
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -40,6 +41,11 @@ type Process struct {
 	adopted proc.Stat         // the last daemon that was followed
 	seen    map[identity]bool // those that were in it at a signal, marked or not
 	killing bool
+	// mainGroup is the process group that the last main process was in when it ended.
+	mainGroup int
+	// mainCommand is what the main process was last seen to run; see RememberCommand.
+	mainCommand  []string
+	commandTimer *time.Timer
 }
 
 // Pid returns the leader's pid, which is also the group's id.
@@ -82,6 +88,7 @@ func (p *Process) GroupAlive() bool {
 
 // Signal sends sig to the main process alone.
 func (p *Process) Signal(sig unix.Signal) error {
+	p.RememberCommand() // the signal may ask it to hand over to a new copy of itself
 	p.reaper.mu.Lock()
 	defer p.reaper.mu.Unlock()
 	if p.main == 0 {
@@ -91,7 +98,8 @@ func (p *Process) Signal(sig unix.Signal) error {
 }
 
 // SignalGroup asks the whole group to end with sig. It wakes members that are
-// stopped, which could not act on the signal otherwise.
+// stopped, which could not act on the signal otherwise. Signal 0 sends nothing,
+// and only records that the group is expected to end.
 func (p *Process) SignalGroup(sig unix.Signal) error { return p.SignalGroupAsOf(sig, time.Now()) }
 
 // SignalGroupAsOf is SignalGroup for a signal that has waited in a queue. It may
@@ -112,13 +120,16 @@ func (p *Process) SignalGroupAsOf(sig unix.Signal, asked time.Time) error {
 	} else if group, err := unix.Getpgid(p.pid); err == nil && group != p.pid {
 		_ = kill(p.pid, sig) // the leader has moved to another group
 	}
-	if err := kill(-p.pid, sig); err != nil {
-		return err
+	return cmp.Or(killAndWake(-p.pid, sig), p.checkMainWasKilled(sig))
+}
+
+// checkMainWasKilled returns a refusal if a SIGKILL to the group has passed the main process
+// by. The kernel reports success for a group if any member got the signal. The caller holds mu.
+func (p *Process) checkMainWasKilled(sig unix.Signal) error {
+	if p.main == 0 || sig != unix.SIGKILL {
+		return nil
 	}
-	if sig != unix.SIGKILL {
-		_ = kill(-p.pid, unix.SIGCONT)
-	}
-	return nil
+	return explainRefusal(kill(p.main, 0), p.main, sig)
 }
 
 // Exit is how a process ended.

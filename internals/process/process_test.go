@@ -47,7 +47,7 @@ func (s *processSuite) start(c *check.C, script string) *Process {
 	defer reader.Close()
 	spec := shell(script)
 	spec.Stdout = writer
-	p, err := s.reaper.Start(spec)
+	p, err := s.reaper.Start(context.Background(), spec)
 	writer.Close()
 	c.Assert(err, check.IsNil)
 	_, err = io.ReadFull(reader, make([]byte, 1))
@@ -68,7 +68,7 @@ func (s *processSuite) TestNoExitIsLostOrMixedUp(c *check.C) {
 	var children sync.WaitGroup
 	for code := range 200 {
 		children.Go(func() {
-			if p, err := s.reaper.Start(shell(fmt.Sprint("exit ", code))); c.Check(err, check.IsNil) {
+			if p, err := s.reaper.Start(context.Background(), shell(fmt.Sprint("exit ", code))); c.Check(err, check.IsNil) {
 				c.Check(p.Wait(), check.Equals, Exit{Code: code})
 			}
 		})
@@ -116,10 +116,10 @@ func (s *processSuite) TestRunEndsWithItsContext(c *check.C) {
 func (s *processSuite) TestSpawnErrorsNameTheirCause(c *check.C) {
 	spec := shell("true")
 	spec.Dir = c.MkDir() + "/missing"
-	_, err := s.reaper.Start(spec)
+	_, err := s.reaper.Start(context.Background(), spec)
 	c.Check(err, check.ErrorMatches, `working-dir ".*/missing" does not exist`)
 	c.Check(IsShortage(err), check.Equals, false, check.Commentf("%v", err))
-	c.Check(IsShortage(spawnError(Spec{}, "/bin/sh", unix.EAGAIN)), check.Equals, true, check.Commentf("EAGAIN may pass"))
+	c.Check(IsShortage(spawnError(context.Background(), Spec{}, "/bin/sh", unix.EAGAIN)), check.Equals, true, check.Commentf("EAGAIN may pass"))
 }
 
 func (s *processSuite) TestOrphansThatIgnoreSIGTERMAreKilled(c *check.C) {

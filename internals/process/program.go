@@ -39,7 +39,7 @@ func (s Spec) Program() (string, error) {
 	if strings.Contains(name, "/") {
 		return name, nil
 	}
-	path := Spec{}.search(name, daemons)
+	path := Spec{visit: s.visit}.search(name, daemons)
 	if path == "" && s.ownPath() != daemons {
 		path = s.search(name, s.ownPath())
 	}
@@ -79,12 +79,12 @@ func (s Spec) CanExecute(path string) bool {
 	return err == nil
 }
 
-// locate returns the daemon's way to a path that the process would use.
+// locate returns the daemon's way to a path that the process would use. The caller is about to touch it.
 func (s Spec) locate(path string) string {
 	if filepath.IsAbs(path) || s.Dir == "" {
-		return path
+		return s.touch(path)
 	}
-	return s.Dir + "/" + path
+	return s.touch(s.Dir + "/" + path)
 }
 
 // checkProgram follows a program to its interpreter or loader, as the kernel does.
@@ -106,10 +106,8 @@ func (s Spec) checkProgram(path string, depth int) error {
 		return nil // a program need not be readable
 	}
 	defer file.Close()
-	head := make([]byte, maxScriptLine)
-	_, _ = io.ReadFull(file, head) // a short file ends in NULs, as it does for the kernel
-	if end := bytes.IndexAny(head, "\n\x00"); end >= 0 && bytes.HasPrefix(head, []byte("#!")) {
-		return s.checkScript(strings.Trim(string(head[2:end]), " \t"), depth)
+	if words := scriptLine(file); len(words) > 0 {
+		return s.checkScript(words, depth)
 	}
 	if loader := loaderOf(file); loader != "" {
 		if _, err := os.Stat(s.locate(loader)); failsForAnyUser(err) {
@@ -124,12 +122,32 @@ func isNoexec(path string) bool {
 	return unix.Statfs(path, &st) == nil && st.Flags&unix.ST_NOEXEC != 0
 }
 
-// checkScript checks what follows "#!".
-func (s Spec) checkScript(line string, depth int) error {
-	words := strings.FieldsFunc(line, func(c rune) bool { return c == ' ' || c == '\t' })
-	if len(words) == 0 {
+// scriptLine returns the words that follow "#!" at the start of a file, or nil.
+func scriptLine(file io.Reader) []string {
+	head := make([]byte, maxScriptLine)
+	_, _ = io.ReadFull(file, head) // a short file ends in NULs, as it does for the kernel
+	end := bytes.IndexAny(head, "\n\x00")
+	if end < 0 || !bytes.HasPrefix(head, []byte("#!")) {
 		return nil
 	}
+	return strings.FieldsFunc(string(head[2:end]), func(c rune) bool { return c == ' ' || c == '\t' })
+}
+
+// interpreterOf returns the program that the kernel would run a script with, or "" for any other file.
+func (s Spec) interpreterOf(path string) string {
+	file, err := textfile.OpenRegular(s.locate(path))
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	if words := scriptLine(file); len(words) > 0 {
+		return words[0]
+	}
+	return ""
+}
+
+// checkScript checks the words that follow "#!".
+func (s Spec) checkScript(words []string, depth int) error {
 	interpreter := words[0]
 	err := s.checkProgram(interpreter, depth+1)
 	// The kernel would start env, but only for it to fail.

@@ -39,7 +39,8 @@ type Reaper struct {
 	reapedGroups map[int]*Process  // by group: the leader is reaped, but members remain
 	reapedTrees  map[*Process]bool // the main process is reaped, but descendants remain
 
-	listing listing
+	listing   listing
+	survivors survivors
 
 	mark  Mark
 	locks unix.Rlimit // the daemon's own RLIMIT_LOCKS
@@ -74,6 +75,7 @@ func NewReaper() (*Reaper, error) {
 		services:     make(map[Mark]string),
 	}
 	_ = unix.Getrlimit(unix.RLIMIT_LOCKS, &r.locks) // fails only for an unknown resource
+	_ = checkMarks()                                // it keeps its answer for the services that need marks
 	signal.Notify(r.sigchld, unix.SIGCHLD)
 	r.loops.Go(r.reapLoop)
 	r.loops.Go(r.spawnLoop)
@@ -138,7 +140,7 @@ func (r *Reaper) reap() (childrenRemain bool) {
 		}
 		exit, p, owner := exitOf(status), r.leaders[pid], r.reapedGroups[group]
 		switch {
-		case p != nil && r.mainEnded(p, exit):
+		case p != nil && r.mainEnded(p, exit, group):
 			exited = append(exited, p)
 		case p == nil && owner != nil && !owner.ending && exit.Code != 0:
 			owner.orphanFailure = exit
@@ -160,9 +162,13 @@ func (r *Reaper) reap() (childrenRemain bool) {
 
 // mainEnded records the end of a main process, and reports whether that is final.
 // In a tree a daemon may yet take its place. The caller holds mu.
-func (r *Reaper) mainEnded(p *Process, exit Exit) (final bool) {
+func (r *Reaper) mainEnded(p *Process, exit Exit, group int) (final bool) {
 	delete(r.leaders, p.main)
 	p.exit = exit
+	p.mainGroup = group
+	if p.commandTimer != nil {
+		p.commandTimer.Stop()
+	}
 	p.main = 0
 	if p.scope != ScopeGroup {
 		r.reapedTrees[p] = true
@@ -225,18 +231,4 @@ func (r *Reaper) Sweep() {
 	for _, p := range r.reapedGroups {
 		r.groupAlive(p)
 	}
-}
-
-// exists probes a process, or a group by its negated id, with the null signal.
-func exists(id int) bool {
-	return !errors.Is(kill(id, 0), unix.ESRCH)
-}
-
-// kill is the package's only way to signal by id. It refuses the ids that mean
-// init, our own group or every process.
-func kill(id int, sig unix.Signal) error {
-	if id > -2 && id < 2 {
-		return fmt.Errorf("cannot signal process id %d", id)
-	}
-	return unix.Kill(id, sig)
 }

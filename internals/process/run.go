@@ -3,6 +3,7 @@ package process
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 	"time"
@@ -12,8 +13,11 @@ import (
 
 // Run runs a short command, and returns how it ended and the last keep bytes
 // of its output. If ctx ends first, the command's group is killed and the error
-// is the context's cause. A process that merely holds the pipe delays nothing.
+// wraps the context's cause. A process that merely holds the pipe delays nothing.
 func (r *Reaper) Run(ctx context.Context, spec Spec, keep int) (exit Exit, output string, err error) {
+	if err := r.survivors.await(ctx, spec); err != nil {
+		return Exit{}, "", err
+	}
 	reader, writer, err := os.Pipe()
 	if err != nil {
 		return Exit{}, "", err
@@ -22,7 +26,7 @@ func (r *Reaper) Run(ctx context.Context, spec Spec, keep int) (exit Exit, outpu
 	spec.Stdout = writer
 	spec.Stderr = writer
 	spec.Follow = false // a command is over when it exits
-	p, err := r.Start(spec)
+	p, err := r.Start(ctx, spec)
 	writer.Close()
 	if err != nil {
 		return Exit{}, "", err
@@ -34,8 +38,10 @@ func (r *Reaper) Run(ctx context.Context, spec Spec, keep int) (exit Exit, outpu
 	case <-p.Exited():
 		exit = p.Wait()
 	case <-ctx.Done():
-		_ = p.SignalGroup(unix.SIGKILL) // it may have just ended
 		err = context.Cause(ctx)
+		if refusal := r.survivors.kill(spec, p); refusal != nil {
+			err = fmt.Errorf("%w, and was left running: %w", err, refusal)
+		}
 	}
 	_ = reader.SetReadDeadline(time.Now()) // a pipe always takes a deadline
 	return exit, <-tail, err

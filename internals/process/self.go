@@ -41,4 +41,9 @@ func (p program) path() (string, error) {
 	return "", errNoSelf
 }
 
+func (p program) isAvailable() bool {
+	_, err := p.path()
+	return err == nil
+}
+
 var errNoSelf = errors.New("listen, limits and umask need the daemon's own program, which has been moved or replaced, and there is no /proc to find it by")

@@ -2,6 +2,7 @@ package process
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"maps"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"syscall"
 
 	"github.com/pebble/pebble/internals/account"
+	"github.com/pebble/pebble/internals/pathguard"
 )
 
 var errEmptyCommand = errors.New("command is empty")
@@ -42,6 +44,9 @@ type Spec struct {
 	// Changed, if not nil, is called after Exited or Gone is closed, or a daemon is followed. The reaper
 	// calls it, so it must neither block nor use the process.
 	Changed func()
+
+	// visit is set within Guard, and is told of each path before it is touched.
+	visit func(path string)
 }
 
 // Start runs spec as the leader of a new process group. Should the daemon be
@@ -49,8 +54,10 @@ type Spec struct {
 //
 // If the daemon has a terminal, the group is given a session too, and so has
 // none. As a background group it would be stopped for good on touching it.
-func (r *Reaper) Start(spec Spec) (*Process, error) {
-	path, err := spec.Program()
+//
+// The context only cuts short the wait for a path that hangs.
+func (r *Reaper) Start(ctx context.Context, spec Spec) (*Process, error) {
+	program, err := Guard(ctx, spec, Spec.findExecutable)
 	if err != nil {
 		return nil, err
 	}
@@ -84,13 +91,14 @@ func (r *Reaper) Start(spec Spec) (*Process, error) {
 	if spec.Service != "" || spec.Scope != ScopeGroup {
 		p.mark = r.nextMark(spec.Service)
 	}
-	if spec.needsHelper() {
-		err = r.startWithHelper(p, spec, path, attr)
+	prefersHelper := program.remotePath != "" && r.self.isAvailable()
+	if spec.needsHelper() || prefersHelper {
+		err = r.startWithHelper(ctx, p, spec, program, attr)
 	} else {
-		err = r.spawn(p, path, spec.Argv, attr)
+		err = r.spawn(p, program.path, spec.Argv, attr)
 	}
 	if errno, ok := err.(syscall.Errno); ok { //nolint:errorlint // any other says its cause already
-		return nil, spawnError(spec, path, errno)
+		return nil, spawnError(ctx, spec, program.path, errno)
 	} else if err != nil {
 		return nil, err
 	}
@@ -121,6 +129,7 @@ func (r *Reaper) forkExec(p *Process, path string, argv []string, attr *syscall.
 	}
 	r.leaders[p.pid] = p
 	p.main = p.pid
+	p.rememberCommandLater()
 	return nil
 }
 
@@ -176,6 +185,14 @@ func (s Spec) credential() *syscall.Credential {
 func IsShortage(err error) bool {
 	errno, _ := errors.AsType[syscall.Errno](err)
 	return errno == syscall.EAGAIN || errno == syscall.EMFILE || errno == syscall.ENFILE || errno == syscall.ENOMEM
+}
+
+// IsTransient reports whether a start has failed for a reason that lies outside its
+// config and may pass by itself: a shortage, a path that hangs, or an address that is
+// taken or has not been assigned yet.
+func IsTransient(err error) bool {
+	addressUnavailable := errors.Is(err, syscall.EADDRINUSE) || errors.Is(err, syscall.EADDRNOTAVAIL)
+	return IsShortage(err) || pathguard.IsHung(err) || addressUnavailable
 }
 
 // Environ returns the daemon's environment with vars laid over it.

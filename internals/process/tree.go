@@ -2,7 +2,6 @@ package process
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -29,19 +28,6 @@ const (
 // or has an ancestor that is; and a child stays, if only as a zombie, until we reap
 // it. So a tree is empty just when none of our children is in it, and its last
 // member raises SIGCHLD.
-
-// checkScope returns why descendants cannot be known here.
-func (s Spec) checkScope() error {
-	var locks unix.Rlimit
-	switch {
-	case s.Scope == ScopeGroup:
-	case proc.Foreign():
-		return errors.New(`"stop-mode" tree and leader find descendants in /proc, which is not mounted for this PID namespace`)
-	case unix.Getrlimit(unix.RLIMIT_LOCKS, &locks) != nil || locks.Max != unix.RLIM_INFINITY:
-		return errors.New(`"stop-mode" tree and leader mark descendants with RLIMIT_LOCKS, so the daemon's hard limit on it must be unlimited`)
-	}
-	return nil
-}
 
 // orphan is a child that we have adopted.
 type orphan struct {
@@ -103,6 +89,7 @@ func (p *Process) updateTree(members []orphan) {
 		if successor, ok := p.daemonAmong(members); ok {
 			p.main = successor.PID
 			p.adopted = successor.Stat
+			p.rememberCommandLater()
 			r.leaders[successor.PID] = p
 			delete(r.reapedTrees, p)
 			p.notifyChanged()
@@ -124,21 +111,6 @@ func (p *Process) updateTree(members []orphan) {
 	if len(members) == 0 || !wasExited {
 		p.notifyChanged()
 	}
-}
-
-// daemonAmong picks the daemon that the main process has left: the newest of its
-// orphans, and by preference one that has left the group, as daemons do.
-func (p *Process) daemonAmong(members []orphan) (successor orphan, ok bool) {
-	byAge := func(a, b proc.Stat) int { return cmp.Or(cmp.Compare(a.Started, b.Started), cmp.Compare(a.PID, b.PID)) }
-	for _, o := range members {
-		left, successorLeft := o.Group != p.pid, successor.Group != p.pid
-		switch {
-		case byAge(o.Stat, p.adopted) < 0: // older than the last daemon, so not forked by it
-		case !ok, left && !successorLeft, left == successorLeft && byAge(o.Stat, successor.Stat) > 0:
-			successor, ok = o, true
-		}
-	}
-	return successor, ok
 }
 
 // listing is one reading of all processes. A reading takes long, so the signals of a
@@ -224,13 +196,16 @@ func (p *Process) signalTree(sig unix.Signal, asked time.Time) error {
 		if group, _ := unix.Getpgid(p.main); toAll && group == p.main {
 			target, byGroup = -p.main, true // which misses no child that is forked meanwhile
 		}
-		err = kill(target, sig)
-		_ = kill(target, unix.SIGCONT)
+		err = cmp.Or(killAndWake(target, sig), p.checkMainWasKilled(sig))
 	}
 	for _, st := range members {
 		signalled := st.PID == p.main || byGroup && st.Group == p.main
-		if toAll && !signalled {
-			signalExactly(st, sig)
+		if !toAll || signalled {
+			continue
+		}
+		// A worker that may not be signalled can still be ended by its main process, until it comes to a kill.
+		if refusal := signalExactly(st, sig); p.killing {
+			err = cmp.Or(err, refusal)
 		}
 	}
 	if p.main == 0 {

@@ -1,6 +1,7 @@
 package process
 
 import (
+	"context"
 	"os"
 	"slices"
 	"strconv"
@@ -25,7 +26,7 @@ func until(c *check.C, what string, holds func() bool) {
 func (s *processSuite) tree(c *check.C, scope Scope, script string) (p *Process, pidOf func(name string) int) {
 	spec := shell(script)
 	spec.Dir, spec.Service, spec.Scope, spec.Follow = c.MkDir(), "web", scope, true
-	p, err := s.reaper.Start(spec)
+	p, err := s.reaper.Start(context.Background(), spec)
 	c.Assert(err, check.IsNil)
 	return p, func(name string) (pid int) {
 		until(c, name+" is written", func() bool {

@@ -1,60 +1,103 @@
 package sockets
 
 import (
-	"errors"
+	"context"
 	"fmt"
-	"io/fs"
 	"math"
 	"net/netip"
-	"os"
-	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/pebble/pebble/internals/account"
+	"github.com/pebble/pebble/internals/pathguard"
 	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/process"
 )
 
 // backlog is cut by the kernel to the largest that it allows.
 const backlog = math.MaxInt32
 
-type socket struct {
-	plan.Socket
+// Held is one open socket. A socket that is opened again at the same address is another Held.
+// Its methods must not run beside the Table's methods for the same service.
+type Held struct {
+	spec    plan.Socket
 	service string
 	fd      int
-	file    fs.FileInfo // what binding made at Path
+	file    *socketFile // nil for a port
+	owner   *account.Account
+	// nonblocking is how the daemon last set O_NONBLOCK. Servers set it too.
+	nonblocking bool
+	lost        bool
+	queue       queueWatch
 }
 
-// open binds and listens. After an error the socket must still be closed.
-func (s *socket) open() error {
-	bind := s.bindPort
-	if s.Path != "" {
-		bind = s.bindPath
+// Address is the socket's port or path.
+func (s *Held) Address() string { return s.spec.Address() }
+
+// Lost reports whether the table has given the socket up. While a process still runs with
+// the socket, that means that it was beyond repair, and the process gets no clients from it.
+func (s *Held) Lost() bool { return s.lost }
+
+// Pass returns the socket as a process is given it under a name. The descriptor stays the table's.
+func (s *Held) Pass(name string) process.Socket { return process.Socket{FD: s.fd, Name: name} }
+
+// SetNonblocking sets or clears O_NONBLOCK, unless that is how the daemon last left it.
+// The flag is shared by every process that has the socket.
+func (s *Held) SetNonblocking(nonblocking bool) {
+	if !s.lost && s.nonblocking != nonblocking {
+		s.nonblocking = nonblocking
+		_ = unix.SetNonblock(s.fd, nonblocking) // this fails only for a bad descriptor
 	}
-	if err := bind(); err != nil {
-		return err
-	}
-	return s.listen()
 }
 
-func (s *socket) create(family int) (err error) {
+func (s *Held) isTCP() bool { return s.spec.Path == "" && s.spec.Port.Protocol != plan.UDP }
+func (s *Held) isUDP() bool { return s.spec.Path == "" && s.spec.Port.Protocol == plan.UDP }
+
+// open binds a new socket, and listens on it.
+func open(ctx context.Context, service string, spec plan.Socket) (*Held, error) {
+	s := &Held{spec: spec, service: service, fd: -1}
+	if spec.Path == "" {
+		return s.listenAfter(s.bindPort())
+	}
+	return pathguard.DoOrUndo(ctx, guardKey(spec.Path), func(visit func(string)) (*Held, error) {
+		visit(spec.Path)
+		return s.listenAfter(s.bindPath())
+	}, (*Held).discard)
+}
+
+// listenAfter finishes the opening of a socket, given the result of binding it.
+func (s *Held) listenAfter(err error) (*Held, error) {
+	if err == nil && !s.isUDP() {
+		err = unix.Listen(s.fd, backlog)
+	}
+	if err != nil {
+		s.discard()
+		return nil, err
+	}
+	return s, nil
+}
+
+// discard closes a socket that never reached the table. It may block on the socket's path.
+func (s *Held) discard() {
+	if s.file != nil {
+		s.file.remove()
+	}
+	if s.fd >= 0 {
+		unix.Close(s.fd)
+	}
+}
+
+func (s *Held) create(family int) (err error) {
 	kind := unix.SOCK_STREAM
-	if s.Port.Protocol == plan.UDP {
+	if s.isUDP() {
 		kind = unix.SOCK_DGRAM
 	}
 	s.fd, err = unix.Socket(family, kind|unix.SOCK_CLOEXEC, 0)
 	return err
 }
 
-func (s *socket) listen() error {
-	if s.Port.Protocol == plan.UDP {
-		return nil
-	}
-	return unix.Listen(s.fd, backlog)
-}
-
-func (s *socket) bindPort() error {
-	switch s.Port.Host {
+func (s *Held) bindPort() error {
+	switch s.spec.Port.Host {
 	case "localhost":
 		return s.bindIP(netip.AddrFrom4([4]byte{127, 0, 0, 1}))
 	case "":
@@ -63,114 +106,120 @@ func (s *socket) bindPort() error {
 		}
 		return s.bindIP(netip.IPv4Unspecified()) // the kernel has no IPv6
 	}
-	addr, err := netip.ParseAddr(s.Port.Host)
+	addr, err := netip.ParseAddr(s.spec.Port.Host)
 	if err != nil {
-		return fmt.Errorf("%q is not an IP address", s.Port.Host)
+		return fmt.Errorf("%q is not an IP address", s.spec.Port.Host)
 	}
 	return s.bindIP(addr.Unmap())
 }
 
-func (s *socket) bindIP(addr netip.Addr) error {
-	family, name := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Addr: addr.As16(), Port: s.Port.First})
+func (s *Held) bindIP(addr netip.Addr) error {
+	port := s.spec.Port.First
+	family, name := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Addr: addr.As16(), Port: port})
 	if addr.Is4() {
-		family, name = unix.AF_INET, &unix.SockaddrInet4{Addr: addr.As4(), Port: s.Port.First}
+		family, name = unix.AF_INET, &unix.SockaddrInet4{Addr: addr.As4(), Port: port}
 	}
-	err := s.create(family)
-	if err == nil && addr.Is6() {
-		err = unix.SetsockoptInt(s.fd, unix.IPPROTO_IPV6, unix.IPV6_V6ONLY, 0)
-	}
-	if err == nil && s.Port.Protocol != plan.UDP { // for UDP it would let two share the port
-		err = unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
-	}
-	if err != nil {
+	if err := s.create(family); err != nil {
 		return err
+	}
+
+	type option struct{ level, name, value int }
+	var options []option
+	switch {
+	case s.spec.IPv6Only:
+		options = append(options, option{unix.IPPROTO_IPV6, unix.IPV6_V6ONLY, 1})
+	case addr.Is6():
+		options = append(options, option{unix.IPPROTO_IPV6, unix.IPV6_V6ONLY, 0})
+	}
+	if s.isTCP() {
+		options = append(options,
+			// For UDP this option would let two sockets share the port.
+			option{unix.SOL_SOCKET, unix.SO_REUSEADDR, 1},
+			// Connections inherit this option. Some servers set it only on a socket that they
+			// opened, and without it each reply on a kept-alive connection waits 40 ms.
+			option{unix.IPPROTO_TCP, unix.TCP_NODELAY, 1},
+		)
+	}
+	for _, o := range options {
+		if err := unix.SetsockoptInt(s.fd, o.level, o.name, o.value); err != nil {
+			return err
+		}
 	}
 	return unix.Bind(s.fd, name)
 }
 
-func (s *socket) bindPath() error {
-	path := s.Path
-	if limit := len(unix.RawSockaddrUnix{}.Path) - 1; len(path) > limit {
-		return fmt.Errorf("the path takes %d bytes, over the kernel's limit of %d", len(path), limit)
-	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+func (s *Held) bindPath() (err error) {
+	if err := prepareFile(s.spec.Path); err != nil {
 		return err
 	}
-	if err := removeStale(path); err != nil {
+	if err := s.create(unix.AF_UNIX); err != nil {
 		return err
 	}
-	err := s.create(unix.AF_UNIX)
-	if err == nil {
-		err = unix.Bind(s.fd, &unix.SockaddrUnix{Name: path})
-	}
-	if err == nil {
-		s.file, err = os.Lstat(path)
-	}
-	if err != nil {
+	if err := unix.Bind(s.fd, &unix.SockaddrUnix{Name: s.spec.Path}); err != nil {
 		return err
 	}
-	// Whoever may write to the directory could have put a link there since.
-	err = unix.Fchmodat(unix.AT_FDCWD, path, 0o666, unix.AT_SYMLINK_NOFOLLOW)
-	if err != nil && s.file.Mode().Type() == fs.ModeSocket {
-		return os.Chmod(path, 0o666) // before Linux 6.6 there is no other way
+	if s.file, err = adoptFile(s.spec.Path); err != nil {
+		return err
 	}
+	return s.file.allowEveryone()
+}
+
+// repair undoes what a server may have done to the socket as it left: shut it down, or
+// removed its file. It returns an error that matches EADDRINUSE if a server has bound a
+// socket of its own at the path, and any other error if clients can no longer reach this one.
+func (s *Held) repair(ctx context.Context) error {
+	switch {
+	case s.isTCP():
+		if unix.Listen(s.fd, backlog) != nil {
+			return errLost // something else took the port while this socket was shut down
+		}
+	case s.events()&(unix.POLLHUP|unix.POLLRDHUP) != 0:
+		return errLost // only for TCP can a shutdown be undone
+	case s.file != nil:
+		return s.withFile(ctx, s.file.restore)
+	}
+	return nil
+}
+
+// events asks the kernel for the socket's state. Unlike Go's poller, it changes no flag.
+func (s *Held) events() int16 {
+	fds := []unix.PollFd{{Fd: int32(s.fd), Events: unix.POLLIN | unix.POLLRDHUP}}
+	_, _ = unix.Poll(fds, 0) // after a failure there are no events
+	return fds[0].Revents
+}
+
+// withFile runs work on the socket's file, and gives up if the path hangs.
+func (s *Held) withFile(ctx context.Context, work func() error) error {
+	path := s.spec.Path
+	_, err := pathguard.Do(ctx, guardKey(path), func(visit func(string)) (struct{}, error) {
+		visit(path)
+		return struct{}{}, work()
+	})
 	return err
 }
 
-// removeStale removes a socket's file if nothing listens there any more.
-func removeStale(path string) error {
-	switch info, err := os.Lstat(path); {
-	case errors.Is(err, fs.ErrNotExist):
-		return nil
-	case err != nil:
-		return err
-	case info.Mode().Type() != fs.ModeSocket:
-		return errors.New("a file that is not a socket is in the way")
-	}
-	// A datagram's connect fails on any live stream socket, whose server sees nothing of it.
-	probe, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(probe)
-	switch err := unix.Connect(probe, &unix.SockaddrUnix{Name: path}); {
-	case errors.Is(err, unix.ECONNREFUSED):
-		return os.Remove(path)
-	case err == nil, errors.Is(err, unix.EPROTOTYPE):
-		return unix.EADDRINUSE
-	default:
-		return err
-	}
-}
-
-// ensureListening reports whether clients can still reach the socket. A server may have
-// shut it down as it left, which is mended here, or removed its file.
-func (s *socket) ensureListening() bool {
-	return (s.Path == "" || s.hasFile()) && s.listen() == nil
-}
-
-// hasFile is exact, as a bound socket keeps its file's inode from being reused.
-func (s *socket) hasFile() bool {
-	now, err := os.Lstat(s.Path)
-	return err == nil && os.SameFile(s.file, now)
-}
+func guardKey(path string) string { return "socket\x00" + path }
 
 // setOwner makes the socket look as if owner had opened it. It serves without that.
-func (s *socket) setOwner(owner *account.Account) {
+func (s *Held) setOwner(ctx context.Context, owner *account.Account) {
+	s.owner = owner
 	if owner.IsCurrent() {
 		return
 	}
 	_ = unix.Fchown(s.fd, owner.UID, owner.GID)
-	if s.hasFile() {
-		_ = os.Lchown(s.Path, owner.UID, owner.GID)
+	if s.file != nil {
+		_ = s.withFile(ctx, func() error { return s.file.chown(owner) })
 	}
 }
 
-func (s *socket) close() {
-	if s.hasFile() {
-		_ = os.Remove(s.Path) // if it stays, it is replaced as stale
+func (s *Held) close(ctx context.Context) {
+	if s.file != nil {
+		// A file that stays is replaced as stale by the next socket at its path.
+		_ = s.withFile(ctx, func() error {
+			s.file.remove()
+			return nil
+		})
 	}
-	if s.fd >= 0 {
-		unix.Close(s.fd)
-	}
+	unix.Close(s.fd)
+	s.lost = true
 }

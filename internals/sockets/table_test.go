@@ -1,9 +1,11 @@
 package sockets
 
 import (
+	"context"
 	"errors"
 	"net"
 	"os"
+	"path/filepath"
 	"syscall"
 	"testing"
 
@@ -19,8 +21,10 @@ type tableSuite struct{ table *Table }
 
 var _ = check.Suite(&tableSuite{})
 
+var ctx = context.Background()
+
 func (s *tableSuite) SetUpTest(*check.C)    { s.table = new(Table) }
-func (s *tableSuite) TearDownTest(*check.C) { s.table.Close() }
+func (s *tableSuite) TearDownTest(*check.C) { s.table.Close(ctx) }
 
 // taken returns a port, and the listener that holds it.
 func taken(c *check.C) (plan.Socket, net.Listener) {
@@ -38,23 +42,32 @@ func free(c *check.C) plan.Socket {
 
 func at(path string) plan.Socket { return plan.Socket{Name: "unix", Path: path} }
 
-func dial(w plan.Socket) error {
-	network, address := "tcp", net.JoinHostPort(w.Port.Host, w.Port.Numbers())
+func connect(w plan.Socket) (net.Conn, error) {
 	if w.Path != "" {
-		network, address = "unix", w.Path
+		return net.Dial("unix", w.Path)
 	}
-	conn, err := net.Dial(network, address)
+	return net.Dial("tcp", net.JoinHostPort(w.Port.Host, w.Port.Numbers()))
+}
+
+func accept(c *check.C, held *Held) {
+	conn, _, err := unix.Accept(held.fd)
+	c.Assert(err, check.IsNil)
+	unix.Close(conn)
+}
+
+func dial(w plan.Socket) error {
+	conn, err := connect(w)
 	if err == nil {
 		conn.Close()
 	}
 	return err
 }
 
-func (s *tableSuite) open(c *check.C, want ...plan.Socket) (fd int) {
-	sockets, err := s.table.Open("web", want, nil)
+func (s *tableSuite) open(c *check.C, want ...plan.Socket) *Held {
+	sockets, err := s.table.Open(ctx, "web", want, nil)
 	c.Assert(err, check.IsNil)
 	c.Assert(sockets, check.HasLen, len(want))
-	return sockets[0].FD
+	return sockets[0]
 }
 
 func (s *tableSuite) TestSocketsAreHeldUntilDropped(c *check.C) {
@@ -63,13 +76,13 @@ func (s *tableSuite) TestSocketsAreHeldUntilDropped(c *check.C) {
 	info, err := os.Stat(path.Path)
 	c.Assert(err, check.IsNil)
 	c.Check(info.Mode().Perm(), check.Equals, os.FileMode(0o666))
-	s.table.Keep("other", nil)
+	s.table.Keep(ctx, "other", nil)
 	c.Check(dial(path), check.IsNil)
 
-	s.table.Keep("web", []string{port.Address()})
+	s.table.Keep(ctx, "web", []string{port.Address()})
 	c.Check(dial(port), check.IsNil)
 	c.Check(dial(path), check.ErrorMatches, ".*no such file or directory")
-	s.table.Keep("web", nil)
+	s.table.Keep(ctx, "web", nil)
 	c.Check(dial(port), check.ErrorMatches, ".*connection refused")
 }
 
@@ -78,12 +91,12 @@ func (s *tableSuite) TestATakenAddressChangesNothing(c *check.C) {
 	defer listener.Close()
 	old, fresh := free(c), at(c.MkDir()+"/web.sock")
 	s.open(c, old)
-	_, err := s.table.Open("web", []plan.Socket{old, fresh, busy}, nil)
+	_, err := s.table.Open(ctx, "web", []plan.Socket{old, fresh, busy}, nil)
 	c.Check(err, check.DeepEquals, &Error{Address: busy.Address(), Err: syscall.EADDRINUSE})
 	c.Check(dial(old), check.IsNil)
 	c.Check(dial(fresh), check.NotNil)
 
-	_, err = s.table.Open("other", []plan.Socket{old}, nil)
+	_, err = s.table.Open(ctx, "other", []plan.Socket{old}, nil)
 	c.Check(err, check.ErrorMatches, `cannot listen on .*: address already in use by service "web"`)
 	c.Check(errors.Unwrap(err), check.Equals, syscall.EADDRINUSE)
 }
@@ -93,16 +106,35 @@ func (s *tableSuite) TestAUDPPortIsNotShared(c *check.C) {
 	port.Port.Protocol = plan.UDP
 	s.open(c, port)
 	port.Port.Host = "localhost" // the same by another name
-	_, err := s.table.Open("other", []plan.Socket{port}, nil)
+	_, err := s.table.Open(ctx, "other", []plan.Socket{port}, nil)
 	c.Check(errors.Unwrap(err), check.Equals, syscall.EADDRINUSE)
 }
 
-func (s *tableSuite) TestNoHostIsBothFamilies(c *check.C) {
+func needIPv6(c *check.C) {
 	probe, err := net.Listen("tcp", "[::1]:0")
 	if err != nil {
 		c.Skip("there is no IPv6")
 	}
 	probe.Close()
+}
+
+func (s *tableSuite) TestEachFamilyCanHaveItsOwnSocket(c *check.C) {
+	needIPv6(c)
+	four := free(c)
+	six := four
+	four.Port.Host = "0.0.0.0"
+	six.Port.Host = "::"
+	six.IPv6Only = true
+	s.open(c, six, four)
+	s.table.Keep(ctx, "web", []string{six.Address()})
+	four.Port.Host = "127.0.0.1"
+	six.Port.Host = "::1"
+	c.Check(dial(four), check.ErrorMatches, ".*connection refused")
+	c.Check(dial(six), check.IsNil)
+}
+
+func (s *tableSuite) TestNoHostIsBothFamilies(c *check.C) {
+	needIPv6(c)
 	port := free(c)
 	port.Port.Host = ""
 	s.open(c, port)
@@ -115,7 +147,7 @@ func (s *tableSuite) TestOnlyAStaleFileIsReplaced(c *check.C) {
 	path := at(c.MkDir() + "/web.sock")
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path.Path})
 	c.Assert(err, check.IsNil)
-	_, err = s.table.Open("web", []plan.Socket{path}, nil)
+	_, err = s.table.Open(ctx, "web", []plan.Socket{path}, nil)
 	c.Check(errors.Unwrap(err), check.Equals, syscall.EADDRINUSE)
 	listener.SetUnlinkOnClose(false)
 	listener.Close()
@@ -124,16 +156,85 @@ func (s *tableSuite) TestOnlyAStaleFileIsReplaced(c *check.C) {
 
 	file := at(c.MkDir() + "/data")
 	c.Assert(os.WriteFile(file.Path, nil, 0o600), check.IsNil)
-	_, err = s.table.Open("web", []plan.Socket{file}, nil)
+	_, err = s.table.Open(ctx, "web", []plan.Socket{file}, nil)
 	c.Check(err, check.ErrorMatches, ".*a file that is not a socket is in the way")
 	c.Check(os.Remove(file.Path), check.IsNil)
 }
 
 func (s *tableSuite) TestWhatAServerUndidIsMended(c *check.C) {
 	port, path := free(c), at(c.MkDir()+"/web.sock")
-	c.Assert(unix.Shutdown(s.open(c, port, path), unix.SHUT_RDWR), check.IsNil)
+	c.Assert(unix.Shutdown(s.open(c, port, path).fd, unix.SHUT_RDWR), check.IsNil)
 	c.Assert(os.Remove(path.Path), check.IsNil)
 	s.open(c, port, path)
 	c.Check(dial(port), check.IsNil)
 	c.Check(dial(path), check.IsNil)
+}
+
+func (s *tableSuite) TestATCPShutdownAndARemovedFileAreMendedInPlace(c *check.C) {
+	port, path := free(c), at(c.MkDir()+"/web.sock")
+	tcp, local := s.open(c, port), s.open(c, path)
+	c.Assert(unix.Shutdown(tcp.fd, unix.SHUT_RDWR), check.IsNil)
+	c.Assert(os.Remove(path.Path), check.IsNil)
+	c.Assert(s.table.Mend(ctx, "web"), check.IsNil)
+	for _, held := range []*Held{tcp, local} {
+		c.Check(held.Lost(), check.Equals, false)
+		c.Assert(dial(held.spec), check.IsNil)
+		accept(c, held)
+	}
+
+	s.table.Keep(ctx, "web", nil)
+	left, err := os.ReadDir(filepath.Dir(path.Path))
+	c.Assert(err, check.IsNil)
+	c.Check(left, check.HasLen, 0)
+}
+
+func (s *tableSuite) TestASocketBeyondRepairIsLostAndOpenedAgain(c *check.C) {
+	shutDown, removed, udp := at(c.MkDir()+"/a.sock"), at(c.MkDir()+"/run/b.sock"), free(c)
+	udp.Port.Protocol = plan.UDP
+	ruined := []*Held{s.open(c, shutDown), s.open(c, removed), s.open(c, udp)}
+	c.Assert(unix.Shutdown(ruined[0].fd, unix.SHUT_RDWR), check.IsNil)
+	c.Assert(os.RemoveAll(filepath.Dir(removed.Path)), check.IsNil)
+	c.Assert(unix.Shutdown(ruined[2].fd, unix.SHUT_RDWR), check.Equals, unix.ENOTCONN) // and yet it takes effect
+	c.Assert(s.table.Mend(ctx, "web"), check.IsNil)
+	for _, held := range ruined {
+		c.Check(held.Lost(), check.Equals, true, check.Commentf("%s", held.Address()))
+		c.Check(s.table.at(held.Address()).Lost(), check.Equals, false)
+	}
+	c.Check(dial(shutDown), check.IsNil)
+	c.Check(dial(removed), check.IsNil)
+}
+
+func (s *tableSuite) TestAServerThatBindsThePathItselfIsLeftAlone(c *check.C) {
+	path := at(c.MkDir() + "/web.sock")
+	held := s.open(c, path)
+	c.Assert(os.Remove(path.Path), check.IsNil)
+	own, err := net.Listen("unix", path.Path)
+	c.Assert(err, check.IsNil)
+	defer own.Close()
+	c.Assert(s.table.Mend(ctx, "web"), check.IsNil)
+	c.Check(held.Lost(), check.Equals, false)
+	c.Check(held.file.isAt(path.Path), check.Equals, false)
+}
+
+func (s *tableSuite) TestNewDirectoriesIgnoreTheUmask(c *check.C) {
+	root := c.MkDir()
+	defer unix.Umask(unix.Umask(0o077))
+	c.Assert(os.Chmod(root, 0o700), check.IsNil)
+	s.open(c, at(root+"/run/web/web.sock"))
+	for dir, mode := range map[string]os.FileMode{"": 0o700, "/run": 0o755, "/run/web": 0o755} {
+		info, err := os.Stat(root + dir)
+		c.Assert(err, check.IsNil)
+		c.Check(info.Mode().Perm(), check.Equals, mode, check.Commentf("%q", dir))
+	}
+}
+
+func (s *tableSuite) TestConnectionsInheritNoDelay(c *check.C) {
+	held := s.open(c, free(c))
+	c.Assert(dial(held.spec), check.IsNil)
+	conn, _, err := unix.Accept(held.fd)
+	c.Assert(err, check.IsNil)
+	defer unix.Close(conn)
+	noDelay, err := unix.GetsockoptInt(conn, unix.IPPROTO_TCP, unix.TCP_NODELAY)
+	c.Assert(err, check.IsNil)
+	c.Check(noDelay, check.Equals, 1)
 }

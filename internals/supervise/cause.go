@@ -9,10 +9,10 @@ import (
 // cause is why something is done to a service.
 type cause struct {
 	kind causeKind
-	// name is the other service, or the check.
+	// name is the other service, the check, or the address of a socket.
 	name    string
 	changed plan.Changes
-	exit    *exit
+	exit    death
 	// limit is the job-timeout that has passed.
 	limit time.Duration
 	// detail comes from outside: a check's account, or what ended the daemon.
@@ -46,6 +46,7 @@ const (
 
 	checkFailed
 	processExited
+	socketLost
 	remainsOfProcess
 	notReadyInTime
 	jobTimedOut
@@ -76,6 +77,8 @@ func (c cause) class() CauseClass {
 		return ByConfig
 	case requiredBy, requirementReplaced:
 		return ByDependency
+	case socketLost:
+		return ByCheck
 	case processExited, rolledBack:
 		return ByExit
 	default:

@@ -47,6 +47,11 @@ func (c *Core) answerFailedCheck(p *proc, why cause) {
 		c.terminate(p, why)
 		s.retry.forgetIfLongLived(p, c.now)
 	}
+	c.restartUnlessAtLimit(s, why)
+}
+
+// restartUnlessAtLimit follows a fault that was found from outside the process.
+func (c *Core) restartUnlessAtLimit(s *service, why cause) {
 	if c.atRestartLimit(s) {
 		c.giveUp(s, outcome{cause: &why}, exitCheckFailed)
 	} else {

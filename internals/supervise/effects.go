@@ -25,9 +25,10 @@ type (
 		// Leaving names the services whose ports will be free once they have stopped.
 		Leaving []string
 	}
-	// RunReload runs a config's reload command. Reloaded answers it.
+	// RunReload runs a config's reload command, or else sends its reload signal. Reloaded answers it.
 	RunReload struct {
 		ID      WorkID
+		Process ProcessID
 		Config  *plan.Effective
 		MainPid int
 	}
@@ -38,7 +39,7 @@ type (
 		Argv    []string
 		MainPid int
 	}
-	// Cancel ends a command whose answer is no longer wanted.
+	// Cancel ends a command whose answer is no longer wanted, or cuts short a stalled spawn.
 	Cancel struct{ ID WorkID }
 	// FindPorts asks which services hold ports. PortsFound answers it.
 	FindPorts struct{}
@@ -58,11 +59,11 @@ type (
 		Process ProcessID
 		Ready   plan.Readiness
 	}
-	// Signal signals a process's group, or only its leader.
+	// Signal asks a process's group to end. Signal 0 sends nothing, and only says that the
+	// group is expected to end. SignalRefused answers it, if the kernel refuses.
 	Signal struct {
-		Process    ProcessID
-		Signal     unix.Signal
-		LeaderOnly bool
+		Process ProcessID
+		Signal  unix.Signal
 	}
 )
 

@@ -44,8 +44,10 @@ func (c *Core) exitAction(last *exit) (key string, action plan.Action) {
 func (c *Core) afterExit(last *exit) afterExit {
 	p, clean := last.of, last.clean()
 	_, action := c.exitAction(last)
+	// In a tree, a daemon would have been followed, so what is left of one is only helpers.
+	mayHaveLeftDaemon := last.groupAlive && !p.isJob() && p.config.StopMode == plan.StopGroup
 	switch ignored := action == plan.Ignore; {
-	case ignored && clean && last.groupAlive && !p.isJob():
+	case ignored && clean && mayHaveLeftDaemon:
 		return thenGroupRunsOn
 	case p.service.replacement() != nil:
 		return thenOtherServes
@@ -65,7 +67,7 @@ func (c *Core) afterExit(last *exit) afterExit {
 
 // isFailure counts an exit with code 0 too if it cuts a life short, unless that is a timer's.
 func (c *Core) isFailure(last *exit) bool {
-	return !last.clean() || last.of.young(c.now) && !last.of.service.isTimer(last)
+	return !last.clean() || last.of.young(c.now) && !last.of.service.isTimer(last.death)
 }
 
 // takeExitAction answers the exit of a leader that nobody asked to end.
@@ -78,7 +80,7 @@ func (c *Core) takeExitAction(p *proc) {
 		return
 	}
 	wasStarting, wasReplacement := p.readyAt.IsZero(), p == s.replacement()
-	why := cause{kind: processExited, exit: last}
+	why := cause{kind: processExited, exit: last.death}
 	if p.live() {
 		c.leaveStart(p, lingering)
 	}
@@ -91,13 +93,14 @@ func (c *Core) takeExitAction(p *proc) {
 	case then == thenOtherServes:
 		return
 	case p.isJob() && last.clean():
+		s.succeededAt = c.now
 		c.endStartTasks(s, nil)
 	case wasStarting:
 		c.failStart(p, action)
 	}
 	switch {
 	case then == thenRestart:
-		c.retryAfterExit(p, why, wasStarting)
+		c.retryAfterExit(last, wasStarting)
 	case then == thenGiveUp:
 		c.giveUp(s, outcome{exit: last}, last.code())
 	case then == thenJobIsDone:
@@ -182,7 +185,8 @@ func (c *Core) failSpawn(s *service, p *proc, err error) {
 		return
 	}
 	c.endStartTasks(s, errCannotStart(err))
-	switch retries := process.IsShortage(err) || s.next.replaces && !s.config.Job; {
+	isRestart := s.next.replaces && !s.config.Job
+	switch retries := isRestart || process.IsTransient(err); {
 	case !s.goal.up, s.serving() != nil:
 	case s.config.OnFailure == plan.Exit && !c.closing:
 		s.rest(outcome{kind: cannotStart, err: err})

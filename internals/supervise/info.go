@@ -15,6 +15,11 @@ type Info struct {
 	client.ServiceInfo
 	Starts     uint64
 	RestartsBy [causeClasses]int
+	// Failed means that the last run of a job has failed, or that a service cannot start or has been given up on.
+	Failed bool
+	Job    bool
+	// LastSuccess is when a job last succeeded under this daemon, or the zero time.
+	LastSuccess time.Time
 }
 
 // Services describes the named services, or all, by name. One that has left the
@@ -27,7 +32,14 @@ func (c *Core) Services(now time.Time, names []string, downChecks func(service s
 	infos := make([]Info, 0, len(names))
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
 		if s := c.services[name]; s != nil {
-			infos = append(infos, Info{s.info(now, downChecks(name)), s.starts, s.restarts})
+			infos = append(infos, Info{
+				ServiceInfo: s.info(now, downChecks(name)),
+				Starts:      s.starts,
+				RestartsBy:  s.restarts,
+				Failed:      s.hasFailed(),
+				Job:         s.config.Job,
+				LastSuccess: s.succeededAt,
+			})
 		}
 	}
 	return infos
@@ -40,8 +52,8 @@ func (s *service) info(now time.Time, downChecks []string) client.ServiceInfo {
 		Startup:      client.StartupDisabled,
 		Current:      s.current,
 		CurrentSince: s.since,
-		Restarts:     new(int(max(s.starts, 1) - 1)),
-		Crashes:      new(s.restarts[ByExit] + s.restarts[ByCheck]),
+		Restarts:     new(s.restartCount()),
+		Crashes:      new(s.crashCount()),
 		Next:         s.whatIsNext(now),
 		NextRun:      s.schedule.next.Round(0),
 		Stale:        len(changed) > 0,
@@ -69,6 +81,22 @@ func (s *service) info(now time.Time, downChecks []string) client.ServiceInfo {
 		}
 	}
 	return info
+}
+
+func (s *service) restartCount() (count int) {
+	for _, n := range s.restarts {
+		count += n
+	}
+	return count
+}
+
+func (s *service) crashCount() int { return s.restarts[ByExit] + s.restarts[ByCheck] }
+
+// hasFailed stays true through retries, so that an alert on it does not flap.
+func (s *service) hasFailed() bool {
+	lastRunFailed := s.scheduled() && s.schedule.failure.isFailure()
+	cannotStart := s.retry.spawnErr != nil || s.retry.neverStarted || s.outcome.kind == exitedUnready
+	return s.outcome.isFailure() || lastRunFailed || cannotStart
 }
 
 func (s *service) enabled() bool { return s.config.Enabled && !s.removed }

@@ -3,6 +3,8 @@ package supervise
 import (
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
@@ -22,7 +24,7 @@ type (
 	// ProcessID names a process, from before it has a pid.
 	ProcessID uint64
 	// WorkID names a reading of files or a command. All ids come from one counter, so
-	// a replan's reading has its request's number, and a stop-command its process's.
+	// a replan's reading has its request's number, and a spawn or a stop-command its process's.
 	WorkID uint64
 )
 
@@ -97,6 +99,31 @@ type (
 		Process ProcessID
 		Pid     int
 		Err     error
+	}
+	// Stalled says that a spawn is slow, as when one of its paths hangs, and that other
+	// spawns no longer wait for it. It may come after Spawned, and then means nothing.
+	Stalled struct{ Process ProcessID }
+	// SignalRefused says that the kernel would not deliver a Signal.
+	SignalRefused struct {
+		Process ProcessID
+		Signal  unix.Signal
+		Err     error
+	}
+	// SocketLost says that a held socket which a process was given has been shut down or
+	// removed beyond repair. Only a new process can have its replacement.
+	SocketLost struct {
+		Process ProcessID
+		Address string
+	}
+	// SocketsSeen says what a look at a service's held sockets has found.
+	SocketsSeen struct {
+		Service string
+		// Address is the socket on which clients have waited longest with none being accepted,
+		// and UnservedSince is when that began. Both are zero if no client waits.
+		Address       string
+		UnservedSince time.Time
+		// Err says that a socket's path hangs.
+		Err error
 	}
 	// Probed is the result of a test of readiness. A nil Err means ready.
 	Probed struct {

@@ -23,7 +23,8 @@ var situations = []string{
 	"an overlap falls back to stopping first", "a rollback", "a replacement fails", "a failed preflight", "a reload", "a port is waited for",
 	"auto-replan backs off", "a process will not die", "a stop during an overlap", "a shutdown during an overlap", "an aborted start",
 	"a scheduled run", "a job times out", "a service gives up", "a stop-command", "a service ends the daemon",
-	"a launcher's daemon crashes",
+	"a launcher's daemon crashes", "a spawn stalls", "a stalled spawn is called off", "a signal is refused",
+	"a reload is refused", "a socket is lost", "a stop-command hangs", "a run is skipped", "a first start is retried",
 }
 
 // expectations is what the world has worked out for itself about a service.
@@ -114,9 +115,9 @@ func (w *world) checkEffect(effect Effect) {
 	case Spawn:
 		w.checkSpawn(w.service(e.Config.Name), e.Config)
 	case Signal:
-		w.checkSignal(w.process(e.Process), e)
+		w.checkSignal(w.process(e.Process))
 	case RunStop:
-		w.checkSignal(w.process(e.Process), Signal{})
+		w.checkSignal(w.process(e.Process))
 	case RunReload:
 		w.checkVetted(w.service(e.Config.Name))
 	case TaskEnded:
@@ -202,7 +203,8 @@ func (w *world) checkScheduleIsKept(s *fakeService) {
 }
 
 func (w *world) willNotDie(p *fakeProcess) bool {
-	return !p.killedAt.IsZero() && w.now.Sub(p.killedAt) >= killWait
+	outlivesKill := !p.killedAt.IsZero() && w.now.Sub(p.killedAt) >= killWait
+	return outlivesKill || p.refusedSignal
 }
 
 // isReady judges by the way that the process was spawned to be ready in, or the plan's.
@@ -228,11 +230,9 @@ func (w *world) isAvailable(s *fakeService) bool {
 	return slices.ContainsFunc(s.processes, w.isReady) || w.hasFinished(s)
 }
 
-func (w *world) checkSignal(p *fakeProcess, e Signal) {
+func (w *world) checkSignal(p *fakeProcess) {
 	s, inCore := p.service, w.core.processes[p.id]
 	switch why := inCore.stoppedBy.kind; {
-	case e.LeaderOnly:
-		w.checkVetted(s)
 	case p.signalled:
 	case inCore.superseded:
 		proven := func(other *fakeProcess) bool {
@@ -335,8 +335,27 @@ func (w *world) checkAfterStep() {
 			violated("the status is ok, but %s", wrong)
 		}
 	}
+	w.checkSpawnsGoOn()
 	if w.steps++; w.steps%8 == 0 {
 		w.core.Services(w.now, nil, func(string) []string { return nil }) // it must not panic
+	}
+	if w.steps%256 == 0 {
+		w.checkRetainedIsBounded()
+	}
+}
+
+// checkSpawnsGoOn holds that a spawn on a hung path takes no other service's turn.
+func (w *world) checkSpawnsGoOn() {
+	underWay := 0
+	for _, s := range w.services {
+		for _, p := range s.processes {
+			if !p.spawned && !p.stalled {
+				underWay++
+			}
+		}
+	}
+	if w.core.spawning != underWay {
+		violated("%d spawns hold a turn, but %d are under way", w.core.spawning, underWay)
 	}
 }
 
@@ -366,7 +385,17 @@ func (w *world) noteSituations(s *service) {
 	note("a service gives up", s.outcome.kind == gaveUp)
 	note("a stop-command", oldest != nil && oldest.inStopCommand)
 	note("a service ends the daemon", w.closed && s.outcome.isFailure() && s.config.OnFailure == plan.Exit)
+	note("a stop-command hangs", oldest != nil && oldest.stopCommandHung)
+	note("a socket is lost", oldest != nil && oldest.stoppedBy.kind == socketLost)
+	note("a run is skipped", s.skipsRuns())
+	note("a first start is retried", s.starts == 0 && s.retry.pending())
 	note("an aborted start", s.goal.cause.kind == aborted)
+}
+
+// hasMissedATime reports whether a run has lasted for more than a whole interval of a schedule that stood throughout.
+func (w *world) hasMissedATime(p *fakeProcess) bool {
+	every := w.plan.Configs.Get(p.service.name).Schedule.Every
+	return w.now.Sub(latest(p.spawnedAt, w.lastMove)) > every && w.core.services[p.service.name].goal.up
 }
 
 // differenceFromPlan is the naive oracle. It says how what runs is not what the plan says, or "".
@@ -377,6 +406,9 @@ func (w *world) differenceFromPlan() string {
 		if w.isScheduled(name) && config.Enabled {
 			if s.stoppedBy != 0 {
 				return name + " is paused"
+			}
+			if p := s.live(); p != nil && p.config.Job && w.hasMissedATime(p) {
+				return name + " skips its runs"
 			}
 			running = append(running, config.Requires...)
 			continue
@@ -390,6 +422,8 @@ func (w *world) differenceFromPlan() string {
 				return name + " is not ready"
 			case w.read(config).Err != nil || w.core.processes[p.id].config.Hash != w.read(config).Effective.Hash:
 				return name + " runs an old config"
+			case p.lostSocketSeen:
+				return name + " has lost its socket"
 			case p.config.Environment["V"] != config.Env["V"]:
 				return name + " has an old environment"
 			default:
@@ -507,6 +541,7 @@ func (w *world) checkThatAReplanMendsAll() {
 
 func (w *world) checkNothingIsLeft() {
 	c := w.core
+	w.checkRetainedIsBounded()
 	if len(c.processes)+len(c.requests)+len(c.work)+len(w.sockets)+len(w.changes) > 0 {
 		violated("something is left after the shutdown: %d processes, %d requests, %d works, sockets %v", len(c.processes), len(c.requests), len(c.work), w.sockets)
 	}

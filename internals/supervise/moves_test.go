@@ -27,7 +27,8 @@ func randomManner(random *rand.Rand) string {
 	if oneIn(random, 2) {
 		return "plain"
 	}
-	return pick(random, "crashes", "hangs", "fades", "quits", "missing", "stubborn", "forks", "launches", "writes", "unkillable", "refused")
+	return pick(random, "crashes", "hangs", "fades", "quits", "missing", "stubborn", "forks", "launches", "writes",
+		"unkillable", "refused", "stalls", "unsignallable")
 }
 
 func randomService(random *rand.Rand, name string) *plan.Service {
@@ -63,6 +64,7 @@ func randomService(random *rand.Rand, name string) *plan.Service {
 	}
 	s.Preflight = pick(random, "", "", "check")
 	s.StopCommand = pick(random, "", "", "", "halt")
+	s.StopSignal = pick(random, "", "", "", "", "", plan.NoSignal)
 	if oneIn(random, 5) {
 		s.RestartLimit = &plan.Restarts{Count: new(2), Within: new(20 * time.Second), Then: pick(random, plan.Fail, plan.Fail, plan.Fail, plan.Exit)}
 	}
@@ -194,6 +196,10 @@ func (w *world) move(random *rand.Rand) {
 	case roll < 87:
 		w.tracef("> check of %s fails", name)
 		w.step(CheckFailed{name, w.service(name).view.Generation - pick[uint64](random, 0, 0, 1), "up", plan.Restart, "check failed"})
+	case roll < 89:
+		if p := w.service(name).live(); p != nil && len(p.config.Listen) > 0 {
+			w.loseSocket(p)
+		}
 	case roll < 97:
 		w.write(name, pick(random, "one", "two", "three", badContents, brokenContents))
 	default:

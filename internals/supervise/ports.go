@@ -111,60 +111,6 @@ func (s *service) handsOverPort(to *plan.Plan) bool {
 	return false
 }
 
-// keepSockets holds the sockets of each process, and between processes those
-// that the next will want, so that clients queue.
-func (c *Core) keepSockets(s *service) {
-	var keep []string
-	add := func(config *plan.Effective, onlyIn *plan.Config) {
-		if config == nil {
-			return
-		}
-		for _, socket := range config.Listen {
-			if onlyIn == nil || listensOn(onlyIn, socket) {
-				keep = append(keep, socket.Address())
-			}
-		}
-	}
-	for _, p := range s.processes {
-		if p.leader || p.live() || p.phase == stopping {
-			add(p.config, nil)
-		}
-	}
-	if s.meantToRun() {
-		add(s.passed.config, s.config)
-		if s.work != nil {
-			add(s.work.config, s.config)
-		}
-	}
-	switch old := s.nextOldConfig(); {
-	case !s.awaitsStart():
-	case old == nil:
-		add(s.tried, s.config)
-		add(s.lastConfig(), s.config)
-	case s.wait.kind == forPredecessor:
-		add(old, s.config) // its other ports may by now be those of the service that it waits for
-	default:
-		add(old, nil)
-	}
-	slices.Sort(keep)
-	if keep = slices.Compact(keep); !slices.Equal(keep, s.sockets) {
-		s.sockets = keep
-		c.emit(KeepSockets{s.name, keep})
-	}
-}
-
-// nextOldConfig returns the config that the next start will run in place of the plan's, or nil.
-func (s *service) nextOldConfig() *plan.Effective {
-	if s.next.oldConfig == nil && s.rejected != nil {
-		return s.rejected.instead
-	}
-	return s.next.oldConfig
-}
-
-func listensOn(config *plan.Config, socket plan.Socket) bool {
-	return slices.ContainsFunc(config.Listen, func(own plan.Socket) bool { return own.Address() == socket.Address() })
-}
-
 // without removes an item from a list that has it once.
 func without[T comparable](list []T, item T) []T {
 	i := slices.Index(list, item)

@@ -7,8 +7,13 @@ import (
 	"github.com/pebble/pebble/internals/process"
 )
 
-// killWait is how long a group may outlast SIGKILL before its stop has failed.
-const killWait = 5 * time.Second
+const (
+	// killWait is how long a group may outlast SIGKILL before its stop has failed.
+	killWait = 5 * time.Second
+	// signalGrace is how long a process has between its stop signal and SIGKILL, if its
+	// stop-command has used up the whole kill-delay.
+	signalGrace = 2 * time.Second
+)
 
 // proc is one process of a service, and the group that it leads.
 type proc struct {
@@ -32,6 +37,10 @@ type proc struct {
 	// keepsOldConfig means that it was started so because the plan's has failed.
 	keepsOldConfig bool
 
+	// While it is spawning. stalled means that other spawns no longer wait for this one,
+	// and calledOff that it has been told to give up.
+	stalled, calledOff bool
+
 	// While it is starting.
 	awaitedFrom, extendedTo time.Time
 	overdue                 bool
@@ -47,8 +56,13 @@ type proc struct {
 	superseded  bool
 	// inStopCommand means that its stop-command runs, and emptied that its group has not waited for that.
 	inStopCommand, emptied bool
+	// hadStopCommand means that it was asked to stop by a command, and stopCommandHung that
+	// the command was still running at kill-delay.
+	hadStopCommand, stopCommandHung bool
 	// outlasted is the kill-delay that it did not stop within, if so.
 	outlasted *time.Duration
+	// refusal is why the kernel would not deliver its last signal, if so.
+	refusal error
 
 	// output is its last lines, once its leader has exited.
 	output Output
@@ -79,11 +93,12 @@ const (
 	leaderExited
 	groupEmptied
 	stopCommandEnded
+	signalRefused
 	timeUp
 )
 
 // answer is each phase's answer to each fact. What is not listed changes nothing.
-// A spawning process hears only Spawned, below.
+// A spawning process hears only Stalled and Spawned, below.
 func (c *Core) answer(p *proc, f fact) {
 	type on struct {
 		phase
@@ -113,9 +128,10 @@ func (c *Core) answer(p *proc, f fact) {
 		if p.stoppedBy.kind == jobTimedOut {
 			c.takeExitAction(p)
 		}
-	case on{killed, timeUp}:
-		p.phase = unkillable
-		c.sayUnkillable(p)
+	case on{stopping, signalRefused}:
+		c.endRefusedStop(p)
+	case on{killed, timeUp}, on{killed, signalRefused}:
+		c.giveUpOnStop(p)
 	case on{stopping, groupEmptied}, on{killed, groupEmptied}, on{unkillable, groupEmptied}:
 		p.emptied = true
 		c.finishStop(p)
@@ -137,6 +153,8 @@ func (p *proc) deadline() time.Time {
 		return p.startedAt.Add(plan.OkayDelay)
 	case p.phase == ready && !p.proven:
 		return p.readyAt.Add(config.Update.Monitor)
+	case p.phase == stopping && p.stopCommandHung:
+		return p.signalledAt.Add(signalGrace)
 	case p.phase == stopping:
 		return p.signalledAt.Add(config.KillDelay)
 	case p.phase == killed:
@@ -162,16 +180,20 @@ func (c *Core) passDeadline(s *service) bool {
 func (in Spawned) apply(c *Core) {
 	p := c.processes[in.Process]
 	s := p.service
-	c.spawning--
+	if !p.stalled {
+		c.spawning--
+	}
 	c.touch(s)
 	c.lookSoon(s)
 	if in.Err != nil {
 		c.drop(p)
-		c.failSpawn(s, p, in.Err)
+		if !p.calledOff {
+			c.failSpawn(s, p, in.Err)
+		}
 		return
 	}
 	s.starts++
-	if s.starts > 1 {
+	if s.starts > 1 && p.startedBy.kind != isScheduled {
 		s.restarts[p.startedBy.class()]++
 	}
 	p.phase = starting
@@ -187,6 +209,14 @@ func (in Spawned) apply(c *Core) {
 	c.emit(GroupChanged{Config: p.config.Config, Group: p.pid})
 	c.emit(PollReadiness{p.id, p.ready})
 	c.sayStarted(p)
+}
+
+func (in Stalled) apply(c *Core) {
+	if p := c.processes[in.Process]; p != nil && p.phase == spawning && !p.stalled {
+		p.stalled = true
+		c.spawning--
+		c.touch(p.service)
+	}
 }
 
 func (in Followed) apply(c *Core) {
@@ -213,25 +243,31 @@ func (in Extended) apply(c *Core) {
 	}
 }
 
-// exit is how and when a leader ended.
-type exit struct {
+// death is how a leader ended. The cause of the next start holds one, so it must not point to
+// the process that died: each process would then keep all those before it in memory.
+type death struct {
 	process.Exit
-	of         *proc
-	time       time.Time
-	asked      bool
-	groupAlive bool
 	// outOfMemory means that the kernel killed it, and timedOut is the job-timeout that it ran past, or 0.
 	outOfMemory bool
 	timedOut    time.Duration
 }
 
-func (e *exit) clean() bool { return e.Code == 0 && e.timedOut == 0 }
+func (d death) clean() bool { return d.Code == 0 && d.timedOut == 0 }
+
+// exit is a death, with whose it was and when.
+type exit struct {
+	death
+	of         *proc
+	time       time.Time
+	asked      bool
+	groupAlive bool
+}
 
 func (in Exited) apply(c *Core) {
 	p := c.processes[in.Process]
 	p.leader = false
-	p.service.lastExit = &exit{Exit: in.Exit, of: p, time: c.now, asked: !p.live(), groupAlive: in.GroupAlive, outOfMemory: in.OutOfMemory}
-	p.service.lastExit.timedOut = p.stoppedBy.limit
+	how := death{Exit: in.Exit, outOfMemory: in.OutOfMemory, timedOut: p.stoppedBy.limit}
+	p.service.lastExit = &exit{death: how, of: p, time: c.now, asked: !p.live(), groupAlive: in.GroupAlive}
 	p.output = in.Output
 	c.answer(p, leaderExited)
 	if !in.GroupAlive {
@@ -242,7 +278,7 @@ func (in Exited) apply(c *Core) {
 func (in Emptied) apply(c *Core) {
 	p := c.processes[in.Process]
 	if p.live() && in.Failure.Code != 0 { // a launcher's daemon has crashed
-		p.service.lastExit = &exit{Exit: in.Failure, of: p, time: c.now}
+		p.service.lastExit = &exit{death: death{Exit: in.Failure}, of: p, time: c.now}
 	}
 	c.answer(p, groupEmptied)
 }

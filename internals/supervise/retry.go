@@ -82,7 +82,7 @@ func (p *proc) looping(now time.Time) bool {
 	return r.neverStarted || r.youngExits >= loopExits && (p.phase == spawning || p.young(now))
 }
 
-func (s *service) isTimer(last *exit) bool {
+func (s *service) isTimer(last death) bool {
 	return last.clean() && s.config.Backoff.Delay >= timerDelay
 }
 
@@ -99,8 +99,9 @@ func (c *Core) atRestartLimit(s *service) bool {
 	return limit.Count > 0 && len(times) >= limit.Count && c.now.Sub(times[len(times)-limit.Count]) < limit.Within
 }
 
-func (c *Core) retryAfterExit(p *proc, why cause, wasStarting bool) {
-	s, clean := p.service, why.exit.clean()
+func (c *Core) retryAfterExit(last *exit, wasStarting bool) {
+	p, why := last.of, cause{kind: processExited, exit: last.death}
+	s, clean := p.service, last.clean()
 	r := &s.retry
 	r.forgetIfLongLived(p, c.now)
 	if s.isTimer(why.exit) {

@@ -11,6 +11,27 @@ type schedule struct {
 	of string
 	// failure is the outcome of the last run, from a failure until a success.
 	failure outcome
+	// skipped counts the runs that were skipped because the process skippedFor had not ended.
+	skipped    int
+	skippedFor ProcessID
+}
+
+// skipsRuns reports whether a job has missed a time because of the run that is still under way.
+func (s *service) skipsRuns() bool {
+	p := s.serving()
+	return s.scheduled() && p != nil && p.id == s.schedule.skippedFor
+}
+
+func (s *service) countSkippedRun() {
+	sc, p := &s.schedule, s.serving()
+	if p == nil {
+		return // the run waits for a requirement or a backoff, of which the status tells
+	}
+	if p.id != sc.skippedFor {
+		sc.skippedFor = p.id
+		sc.skipped = 0
+	}
+	sc.skipped++
 }
 
 // scheduled reports whether the service is a job that runs at its times.
@@ -42,6 +63,7 @@ func (c *Core) keepSchedule(s *service) bool {
 		sc.next = s.config.Schedule.Next(c.now)
 	}
 	if s.outcome.kind == noOutcome {
+		s.countSkippedRun()
 		c.sayRunSkipped(s)
 		return false
 	}

@@ -42,7 +42,11 @@ type service struct {
 	tried    *plan.Effective // what the last spawn was tried with
 	lastExit *exit
 	starts   uint64
+	// restarts counts the starts after the first, but for a job's scheduled runs.
 	restarts [causeClasses]int
+	// succeededAt is when a job last exited with code 0.
+	succeededAt time.Time
+	socketFault socketFault
 
 	// Derived from all that, and from its neighbours.
 	order

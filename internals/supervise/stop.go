@@ -4,6 +4,7 @@ import "golang.org/x/sys/unix"
 
 // stop signals one process that has no reason to run on, and reports whether there was one.
 func (c *Core) stop(s *service) bool {
+	c.callOffStalledSpawn(s)
 	p := s.processIn(starting, ready, lingering)
 	switch remains := s.processIn(lingering); {
 	case p == nil:
@@ -27,6 +28,14 @@ func (c *Core) stop(s *service) bool {
 	return true
 }
 
+// callOffStalledSpawn keeps a stop or a shutdown from waiting for a path that hangs.
+func (c *Core) callOffStalledSpawn(s *service) {
+	if p := s.processIn(spawning); p != nil && p.stalled && !p.calledOff && !s.goal.up {
+		p.calledOff = true
+		c.emit(Cancel{WorkID(p.id)})
+	}
+}
+
 // terminate asks a process's group to end: with its stop-command, if it has one, and then its stop signal.
 func (c *Core) terminate(p *proc, why cause) {
 	c.leaveStart(p, stopping)
@@ -34,6 +43,7 @@ func (c *Core) terminate(p *proc, why cause) {
 	p.signalledAt = c.now
 	if config := p.service.config; config.StopCommand != nil && p.leader {
 		p.inStopCommand = true
+		p.hadStopCommand = true
 		c.emit(RunStop{p.id, p.config, config.StopCommandFor(p.config), p.mainPid})
 	} else {
 		c.sendStopSignal(p)
@@ -55,21 +65,54 @@ func (c *Core) sendStopSignal(p *proc) {
 	}
 }
 
+// endKillDelay kills a process. If its stop-command has hung, the process has not been
+// signalled yet, so it first gets its stop signal and a moment to act on that.
 func (c *Core) endKillDelay(p *proc) {
 	if p.inStopCommand {
 		p.inStopCommand = false
+		p.stopCommandHung = true
+		p.signalledAt = c.now
 		c.emit(Cancel{WorkID(p.id)})
+		c.sayStopCommandHung(p)
+		c.sendStopSignal(p)
+		return
 	}
-	if !c.finishStop(p) {
-		p.outlasted = new(p.service.config.KillDelay)
-		c.sayKilled(p)
-		c.kill(p)
+	p.outlasted = new(p.service.config.KillDelay)
+	c.sayKilled(p)
+	c.kill(p)
+}
+
+func (in SignalRefused) apply(c *Core) {
+	p := c.processes[in.Process]
+	if p == nil {
+		return
 	}
+	isOvertaken := p.phase == killed && in.Signal != unix.SIGKILL
+	if !isOvertaken {
+		p.refusal = in.Err
+		c.answer(p, signalRefused)
+	}
+}
+
+// endRefusedStop fails a stop whose signal was refused, as SIGKILL would be refused too.
+// But a stop-command runs as the service's user, and may have done the work.
+func (c *Core) endRefusedStop(p *proc) {
+	if p.hadStopCommand {
+		c.sayStopSignalRefused(p)
+	} else {
+		c.giveUpOnStop(p)
+	}
+}
+
+func (c *Core) giveUpOnStop(p *proc) {
+	p.phase = unkillable
+	c.sayUnkillable(p)
 }
 
 func (c *Core) kill(p *proc) {
 	c.leaveStart(p, killed)
 	p.signalledAt = c.now
+	p.refusal = nil
 	c.emit(Signal{Process: p.id, Signal: unix.SIGKILL})
 }
 

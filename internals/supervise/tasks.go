@@ -218,7 +218,7 @@ func (c *Core) judgeStop(t *task) {
 	case len(targets) == 0:
 		c.endTask(t, nil)
 	case in(unkillable):
-		c.endTask(t, errUnkillable)
+		c.endTask(t, errCannotStop(s.processIn(unkillable)))
 	case in(stopping, killed):
 		c.startTask(t)
 	case !s.goal.up, s.stage != stageNone && s.stage != stageHeld:
@@ -258,7 +258,7 @@ func (c *Core) holdBack(t *task, w wait) {
 	if t.request.failed() {
 		c.holdTask(t)
 	} else {
-		c.endTask(t, errHeld(w))
+		c.endTask(t, errHeld(t.service, w))
 	}
 }
 

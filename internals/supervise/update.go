@@ -56,6 +56,8 @@ func (s *service) deriveStage() stage {
 		return stageDue
 	case at[stageParked]+at[stageOverlapping] > 0:
 		return stageParked
+	case u.own == leave && s.work.isReload():
+		return stageReloading // the kernel has yet to accept the signal
 	case u.own == leave && u.follows && at[stageHeld] > 0:
 		return stageHeld
 	case u.own == leave:
@@ -220,19 +222,21 @@ func (c *Core) overlap(s *service) bool {
 	return true
 }
 
+// reload leaves the update in place. A later request may add to it, and its next reading
+// then finds whether there is more to do.
 func (c *Core) reload(p *proc, want *plan.Effective) {
-	s, changed := p.service, want.ChangedFrom(p.config)
-	switch {
-	case !p.leader || !want.CanReload(changed):
+	s, u := p.service, p.service.update
+	if !p.leader || !want.CanReload(want.ChangedFrom(p.config)) {
 		c.failUpdate(s, errNeedsRestart)
-	case want.ReloadCommand != nil:
-		s.update.forced = false // a request that comes meanwhile sets it again
-		c.emit(RunReload{c.beginWork(s, want), want, p.mainPid})
-		s.work.reloads = true
-	default:
-		c.emit(Signal{Process: p.id, Signal: want.ReloadSignal, LeaderOnly: true})
-		c.finishReload(p, want)
+		return
 	}
+	u.forced = false // a request that comes meanwhile sets it again
+	if want.ReloadCommand == nil {
+		// A signal is sent once. A service that answers it by rewriting its files would get it for ever.
+		u.own = leave
+	}
+	c.emit(RunReload{ID: c.beginWork(s, want), Process: p.id, Config: want, MainPid: p.mainPid})
+	s.work.reloads = true
 }
 
 func (in Reloaded) apply(c *Core) {
@@ -240,7 +244,7 @@ func (in Reloaded) apply(c *Core) {
 	switch {
 	case s == nil, s.serving() == nil:
 	case in.Command.failed():
-		err := errCommand("reload-command", in.Command)
+		err := errReload(want, in.Command)
 		if old := s.serving().config; old.Hash != want.Hash {
 			s.rejected = &rejection{kind: reloadFailed, config: want, instead: old, err: err}
 		}
@@ -251,19 +255,13 @@ func (in Reloaded) apply(c *Core) {
 	}
 }
 
-// finishReload leaves the update in place. A later request may have added to it,
-// and its next reading finds whether there is more to do.
 func (c *Core) finishReload(p *proc, want *plan.Effective) {
-	s, u := p.service, p.service.update
+	s := p.service
 	c.sayReloaded(p, want)
 	p.config = want
 	p.reloads++
 	s.rejected = nil
 	s.auto.configLoaded(c.now)
-	if u.own == reload && want.ReloadCommand == nil {
-		u.own = leave
-		u.forced = false
-	}
 }
 
 // endUpdate drops an update that has nothing left to do.

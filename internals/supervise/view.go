@@ -36,6 +36,8 @@ type View struct {
 	// Restartable means that a failing check would restart it now.
 	Restartable      bool
 	StoppedOnRequest bool
+	// Wanted means that a request has asked for it to run, and none has stopped it since.
+	Wanted bool
 }
 
 // publish tells readers and other managers of any change to the service.
@@ -69,7 +71,7 @@ func (s *service) isReadyOrDone() bool {
 }
 
 func (s *service) deriveView() View {
-	v := View{Name: s.name, Restartable: s.restartable(), StoppedOnRequest: s.stoppedOnRequest()}
+	v := View{Name: s.name, Restartable: s.restartable(), StoppedOnRequest: s.stoppedOnRequest(), Wanted: s.goal.up}
 	p := s.latest
 	if p == nil {
 		return v

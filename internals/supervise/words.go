@@ -89,6 +89,8 @@ func (c cause) String() string {
 		return c.detail
 	case processExited:
 		return c.exit.String()
+	case socketLost:
+		return fmt.Sprintf("its socket %s was shut down or removed, and has to be opened again", c.name)
 	case remainsOfProcess:
 		return "ending what the last process left running"
 	case notReadyInTime:
@@ -103,7 +105,7 @@ func (c cause) String() string {
 	return ""
 }
 
-func (e *exit) String() string {
+func (e death) String() string {
 	switch {
 	case e.timedOut > 0:
 		return fmt.Sprintf("timed out after %s", e.timedOut)

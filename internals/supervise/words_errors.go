@@ -62,6 +62,22 @@ func errCommand(key string, result CommandResult) error {
 	return fmt.Errorf("%s fails (%s)%s", key, result.Exit, result.Output.quoted())
 }
 
+// errReload is for a reload that has failed, by a command or by a signal.
+func errReload(config *plan.Effective, result CommandResult) error {
+	if config.ReloadCommand == nil {
+		return errCommand("reload-signal", result)
+	}
+	return errCommand("reload-command", result)
+}
+
+// errCannotStop is for a process that the daemon has no means left to end.
+func errCannotStop(p *proc) error {
+	if p.refusal != nil {
+		return fmt.Errorf("cannot stop service: %w", p.refusal)
+	}
+	return errUnkillable
+}
+
 // errExited is for a process that has exited before it had started.
 func errExited(p *proc, action plan.Action) error {
 	switch last := p.service.lastExit; {
@@ -81,6 +97,8 @@ func errInterrupted(s *service, by cause) error {
 		how = fmt.Sprintf("stopped by check %q", by.name)
 	}
 	switch p := s.newest(); {
+	case by.kind == socketLost:
+		return fmt.Errorf("service start attempt: %s", by)
 	case p == nil, p.phase == ready:
 		return errors.New("cannot start service: a later request stopped it")
 	case !p.ready.Declared():
@@ -98,10 +116,10 @@ func errNotReady(p *proc, now time.Time) error {
 }
 
 // errHeld is for a start that waits on after its task has ended.
-func errHeld(w wait) error {
+func errHeld(s *service, w wait) error {
 	switch {
-	case w.kind == forOwnStop:
-		return errUnkillable
+	case w.kind == forOwnStop && w.held:
+		return errCannotStop(s.processIn(unkillable))
 	case w.held:
 		return fmt.Errorf("service start attempt: it is held, as %s", w)
 	case w.overdue > 0:

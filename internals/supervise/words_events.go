@@ -47,7 +47,7 @@ func (c *Core) sayStarted(p *proc) {
 	switch p.startedBy.kind {
 	case processExited:
 		why = "automatic restart (last process " + why + ")"
-	case checkFailed:
+	case checkFailed, socketLost:
 		why = "automatic restart, as " + why
 	default:
 		if p == s.replacement() {
@@ -87,7 +87,26 @@ func (c *Core) sayKilled(p *proc) {
 	c.tellTasks(p.service, client.KindStop, text)
 }
 
-func (c *Core) sayUnkillable(p *proc) { c.warn(p.service, "is still running after SIGKILL.") }
+func (c *Core) sayUnkillable(p *proc) { c.warn(p.service, "%s.", p.whyUnkillable()) }
+
+func (p *proc) whyUnkillable() string {
+	if p.refusal != nil {
+		return "cannot be stopped (" + p.refusal.Error() + ")"
+	}
+	return "is still running after SIGKILL"
+}
+
+func (c *Core) sayStopSignalRefused(p *proc) {
+	c.tellTasks(p.service, client.KindStop, c.log(p.service, "did not get its stop signal: %v", p.refusal))
+}
+
+func (c *Core) sayStopCommandHung(p *proc) {
+	s := p.service
+	text := c.log(s, "has a stop-command that still runs at kill-delay (%s), so that is killed.", s.config.KillDelay)
+	c.tellTasks(s, client.KindStop, text)
+}
+
+func (c *Core) saySocketFault(s *service) { c.warn(s, "%s", s.socketFault) }
 
 func (c *Core) sayStopped(p *proc) {
 	why := p.stoppedBy.String()
@@ -199,9 +218,14 @@ func (s *service) gaveUp() string {
 }
 
 func (c *Core) sayStopCommandEnded(p *proc, result CommandResult) {
-	if result.failed() {
-		c.tellTasks(p.service, client.KindStop, c.log(p.service, "gets its stop signal, as its %v", errCommand("stop-command", result)))
+	if !result.failed() {
+		return
 	}
+	s, next := p.service, "gets its stop signal"
+	if s.config.StopSignal == 0 {
+		next = "is left until its kill-delay"
+	}
+	c.tellTasks(s, client.KindStop, c.log(s, "%s, as its %v", next, errCommand("stop-command", result)))
 }
 
 func (c *Core) saySchedule(t *task) {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/pebble/pebble/internals/pathguard"
 	"github.com/pebble/pebble/internals/plan"
 )
 
@@ -15,8 +16,17 @@ func (s *service) notes(changed plan.Changes, downChecks []string) (notes []stri
 	if r := s.currentRejection(); r != nil {
 		notes = append(notes, rejectionNotes[r.kind])
 	}
-	if s.unreadable != nil {
+	switch {
+	case pathguard.IsHung(s.unreadable):
+		notes = append(notes, "a path hangs")
+	case s.unreadable != nil:
 		notes = append(notes, "bad env file")
+	}
+	if s.socketFault.concerns(s.serving()) {
+		notes = append(notes, "clients wait")
+	}
+	if s.skipsRuns() {
+		notes = append(notes, "skips runs")
 	}
 	note, blamed := s.lifeNote()
 	if note != "" {
@@ -43,6 +53,8 @@ func (s *service) lifeNote() (note, check string) {
 		return p.note()
 	}
 	switch w, why := s.waitingFor(), s.next.cause; {
+	case s.processIn(unkillable) != nil:
+		return "cannot be stopped", ""
 	case s.scheduled() && s.outcome.satisfies():
 		return "scheduled", ""
 	case s.outcome.done():
@@ -54,6 +66,8 @@ func (s *service) lifeNote() (note, check string) {
 		return "cannot start", ""
 	case s.retry.pending() && why.kind == checkFailed:
 		return fmt.Sprintf("check %s failed", why.name), why.name
+	case s.retry.pending() && why.kind == socketLost:
+		return "socket lost", ""
 	case s.retry.pending(), s.outcome.kind != noOutcome:
 		return s.lastExit.note(), ""
 	case s.processIn(stopping, killed) != nil:
@@ -89,7 +103,7 @@ func (p *proc) note() (note, check string) {
 	return "", ""
 }
 
-func (e *exit) note() string {
+func (e death) note() string {
 	switch {
 	case e.outOfMemory:
 		return "out of memory"

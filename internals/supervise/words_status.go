@@ -9,6 +9,7 @@ import (
 	"github.com/canonical/x-go/strutil/shlex"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/plan"
 )
 
@@ -35,6 +36,7 @@ func (c *Core) Reasons(now time.Time) (reasons []client.StatusReason) {
 		s := c.services[name]
 		// Its life and its config are told apart, so that neither hides the other.
 		troubles := append([]trouble{s.life(now, required[name])}, s.configTroubles(now)...)
+		troubles = append(troubles, s.socketTroubles(troubles[0])...)
 		if c.closing {
 			troubles = []trouble{s.lifeAtShutdown(now)}
 		}
@@ -74,7 +76,9 @@ func (s *service) life(now time.Time, requirer string) trouble {
 	}
 	switch p := s.newest(); {
 	case s.processIn(unkillable) != nil:
-		return trouble{client.StateFailed, "is still running after SIGKILL, so no new process can start", ""}
+		return trouble{client.StateFailed, s.processIn(unkillable).whyUnkillable() + ", so no new process can start", ""}
+	case s.skipsRuns():
+		return s.skippedRunsTrouble(now)
 	case s.scheduled() && s.schedule.failure.isFailure():
 		last := s.schedule.failure
 		return trouble{client.StateDegraded, "its last run failed: " + last.String() + "; " + s.whatIsNext(now) + last.lastOutput(), "to run it now: pebble start " + shlex.Quote(s.name)}
@@ -86,7 +90,7 @@ func (s *service) life(now time.Time, requirer string) trouble {
 		return trouble{client.StateFailed, s.gaveUp() + s.outcome.lastOutput(), retry}
 	case s.outcome.kind == cannotStart:
 		return trouble{client.StateFailed, s.outcome.String(), retry}
-	case s.scheduled() && !s.retry.neverStarted && !s.wait.held:
+	case s.scheduled() && !s.retry.neverStarted && s.retry.spawnErr == nil && !s.wait.held:
 		return trouble{} // a run is as planned
 	case s.removed && p == nil:
 		return trouble{}
@@ -98,6 +102,19 @@ func (s *service) life(now time.Time, requirer string) trouble {
 	return s.lifeAtRest(requirer)
 }
 
+func (s *service) skippedRunsTrouble(now time.Time) trouble {
+	p, underWay := s.serving(), "has not been able to start"
+	if p.phase != spawning {
+		underWay = fmt.Sprintf("that began %s ago has not ended", brief(now.Sub(p.startedAt)))
+	}
+	message := fmt.Sprintf("has skipped %s, as the run %s", phrase.Count(s.schedule.skipped, "run", "runs"), underWay)
+	hint := "to end that run and begin another: pebble restart " + shlex.Quote(s.name)
+	if s.config.JobTimeout == 0 {
+		hint += `; a "job-timeout" ends such runs by itself`
+	}
+	return trouble{client.StateDegraded, message, hint}
+}
+
 func (p *proc) life(now time.Time) trouble {
 	s, age := p.service, brief(now.Sub(p.startedAt))
 	subject := ""
@@ -107,6 +124,8 @@ func (p *proc) life(now time.Time) trouble {
 	switch {
 	case p.looping(now) && s.lastExit != nil:
 		return trouble{client.StateDegraded, s.loopTrouble(p, age), s.trialHint()}
+	case p.phase == spawning && s.retry.spawnErr != nil:
+		return trouble{client.StateDegraded, "cannot start: " + s.retry.spawnErr.Error() + "; it is being tried again", ""}
 	case p.phase == spawning:
 		return trouble{client.StateStarting, subject + "is about to start: " + p.whyStarted(), ""}
 	case p.overdue:
@@ -279,7 +298,7 @@ func (s *service) rejectionTrouble(r *rejection, stale bool) trouble {
 
 // tally counts restarts, and tells crashes from deploys unless all were crashes.
 func (s *service) tally() string {
-	restarts, crashes := int(s.starts)-1, s.restarts[ByExit]+s.restarts[ByCheck]
+	restarts, crashes := s.restartCount(), s.crashCount()
 	text := fmt.Sprintf("; restarted %d times", restarts)
 	if restarts == 1 {
 		text = "; restarted once"

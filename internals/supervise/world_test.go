@@ -1,6 +1,7 @@
 package supervise
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/pathguard"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
 )
@@ -81,6 +83,10 @@ type fakeProcess struct {
 	ready, signalled      bool
 	spawnedAt, killedAt   time.Time
 	exit                  process.Exit
+	// stalled means that the core has heard that its spawn hangs.
+	stalled bool
+	// refusedSignal and lostSocketSeen mean that the core has heard of those faults.
+	refusedSignal, lostSocketSeen bool
 }
 
 type fakeChange struct {
@@ -278,8 +284,13 @@ func (w *world) carryOut(effect Effect) {
 	case Preflight:
 		w.preflight(e)
 	case RunReload:
-		result := w.commandResult(e.Config)
-		w.after(20*time.Millisecond, func() { w.step(Reloaded{e.ID, result}) })
+		w.reload(e)
+	case Cancel:
+		if p := w.core.processes[ProcessID(e.ID)]; p != nil && p.phase == spawning {
+			w.seen["a stalled spawn is called off"] = true
+			stalled := w.process(p.id)
+			w.after(time.Millisecond, func() { w.failSpawn(stalled, context.Canceled) })
+		}
 	case RunStop:
 		p := w.process(e.Process)
 		p.signalled = true
@@ -381,6 +392,30 @@ func (w *world) commandResult(config *plan.Effective) CommandResult {
 	return CommandResult{}
 }
 
+func (w *world) reload(e RunReload) {
+	result, takes := w.commandResult(e.Config), 20*time.Millisecond
+	if e.Config.ReloadCommand == nil {
+		result, takes = CommandResult{}, time.Millisecond
+		if w.faulty && w.process(e.Process).manner == "unsignallable" {
+			w.seen["a reload is refused"] = true
+			result.Err = unix.EPERM
+		}
+	}
+	w.after(takes, func() { w.step(Reloaded{e.ID, result}) })
+}
+
+// loseSocket has a process ruin its held socket. The daemon sees that at once, and again after any spawn under way.
+func (w *world) loseSocket(p *fakeProcess) {
+	if p.gone || p.signalled || w.closed {
+		return
+	}
+	w.tracef("> process %d of %s loses its socket", p.id, p.service.name)
+	isSpawning := slices.ContainsFunc(p.service.processes, func(other *fakeProcess) bool { return !other.spawned })
+	p.lostSocketSeen = !isSpawning
+	w.step(SocketLost{p.id, p.config.Listen[0].Address()})
+	w.after(time.Second, func() { w.loseSocket(p) })
+}
+
 func (w *world) preflight(e Preflight) {
 	w.inTurn(&w.spawnsFree, time.Millisecond, func() {
 		result, takes := Preflighted{ID: e.ID}, time.Duration(0)
@@ -425,18 +460,43 @@ func (w *world) openSockets(config *plan.Effective) string {
 
 func (w *world) spawn(p *fakeProcess) {
 	p.manner = w.mannerOf(p.config)
-	var err error
-	if p.manner == "missing" {
-		err = errors.New("no such program")
-	} else if w.openSockets(p.config) != "" {
-		err = unix.EADDRINUSE
+	switch {
+	case p.manner == "missing":
+		w.failSpawn(p, errors.New("no such program"))
+	case w.openSockets(p.config) != "":
+		w.failSpawn(p, unix.EADDRINUSE)
+	case p.manner == "stalls":
+		w.stall(p)
+	default:
+		w.fork(p)
 	}
-	if err != nil {
-		p.service.processes = without(p.service.processes, p)
-		p.service.spawnFailed = true
-		w.step(Spawned{Process: p.id, Err: err})
+}
+
+// stall hangs a spawn on a path, which may answer before the daemon gives up on it.
+func (w *world) stall(p *fakeProcess) {
+	w.seen["a spawn stalls"] = true
+	p.stalled = true
+	w.step(Stalled{p.id})
+	if oneIn(w.random, 2) {
+		w.after(pathguard.Timeout, func() { w.failSpawn(p, &pathguard.HungError{Path: "/mnt"}) })
 		return
 	}
+	w.after(time.Second, func() {
+		if !p.gone {
+			w.fork(p)
+		}
+	})
+}
+
+func (w *world) failSpawn(p *fakeProcess, err error) {
+	if !p.gone && !p.spawned {
+		w.remove(p)
+		p.service.spawnFailed = true
+		w.step(Spawned{Process: p.id, Err: err})
+	}
+}
+
+func (w *world) fork(p *fakeProcess) {
 	p.spawned, p.leader, p.spawnedAt = true, true, w.now
 	p.service.exitedCleanly = false
 	p.service.spawnFailed = false
@@ -519,9 +579,6 @@ func (w *world) empty(p *fakeProcess) {
 }
 
 func (w *world) signal(p *fakeProcess, e Signal) {
-	if e.LeaderOnly {
-		return
-	}
 	p.signalled = true
 	takes := pick(w.random, time.Millisecond, time.Millisecond, 400*time.Millisecond)
 	if e.Signal == unix.SIGKILL {
@@ -530,7 +587,14 @@ func (w *world) signal(p *fakeProcess, e Signal) {
 	switch {
 	case p.manner == "unkillable" && w.faulty:
 		takes = 9 * time.Second
-	case p.manner == "stubborn" && e.Signal != unix.SIGKILL:
+	case p.manner == "unsignallable" && w.faulty && e.Process != 0 && e.Signal != 0:
+		w.seen["a signal is refused"] = true
+		takes = 9 * time.Second // someone else ends it
+		w.after(time.Millisecond, func() {
+			p.refusedSignal = true
+			w.step(SignalRefused{p.id, e.Signal, unix.EPERM})
+		})
+	case p.manner == "stubborn" && e.Signal != unix.SIGKILL, e.Signal == 0:
 		return
 	}
 	w.after(takes, func() {

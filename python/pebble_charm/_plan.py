@@ -50,6 +50,7 @@ Service = TypedDict(
         "working-dir": str,
         "ports": dict[str, int | str],
         "listen": list[str],
+        "listen-nonblocking": bool,
         "after": list[str],
         "before": list[str],
         "requires": list[str],

@@ -100,6 +100,16 @@ func graceAfter(restartsInARow int, p *plan.CheckConfig) time.Duration {
 	return time.Duration(min(float64(p.Threshold)*float64(p.Period)*float64(int64(1)<<doublings), float64(maxGrace)))
 }
 
+// switchedOff reports whether "enabled-if" has turned off every service that the check is
+// bound to, and no request has started one all the same. Such a check could only fail.
+func (c *check) switchedOff() bool {
+	mayRun := func(b boundService) bool { return !b.SwitchedOff || b.service.Wanted }
+	return len(c.bound) > 0 && !slices.ContainsFunc(c.bound, mayRun)
+}
+
+// shouldProbe reports whether the check runs unless someone stops it.
+func (c *check) shouldProbe() bool { return c.config.Enabled && !c.switchedOff() }
+
 // firstBound returns the first bound service that matches, or nil.
 func (c *check) firstBound(matches func(boundService) bool) *boundService {
 	if i := slices.IndexFunc(c.bound, matches); i >= 0 {

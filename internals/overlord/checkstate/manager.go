@@ -160,7 +160,7 @@ func (m *Manager) toggle(names []string, ev event) ([]string, error) {
 // StartEnabled starts every stopped check that is enabled, as a replan does.
 func (m *Manager) StartEnabled() {
 	for _, r := range *m.runners.Load() {
-		if s := r.snapshot.Load(); !s.running && s.config.Enabled {
+		if s := r.snapshot.Load(); !s.running && s.shouldProbe() {
 			r.send((*transition).start)
 		}
 	}

@@ -66,6 +66,8 @@ func (c *check) outlook(now time.Time) string {
 		return fmt.Sprintf("%d of %s", failures, phrase.Count(c.config.Threshold, "failure", "failures"))
 	}
 	switch b, left := c.nextAction(); {
+	case !c.running && c.switchedOff():
+		return `it does not run, as "enabled-if" turns off each service that it is bound to`
 	case !c.running:
 		return ""
 	case c.whyNotCounted(now) != "":
@@ -127,7 +129,7 @@ func (c *check) reason(now time.Time) (client.State, string) {
 	name, starting := c.config.Name, c.whyNotCounted(now)
 	allStopped := len(c.bound) > 0 && !slices.ContainsFunc(c.bound, boundService.shouldRun)
 	switch {
-	case !c.running && c.config.Enabled:
+	case !c.running && c.shouldProbe():
 		return client.StateStopped, fmt.Sprintf("check %s was stopped on request", name)
 	case !c.running, allStopped, !c.down && starting == "":
 		return client.StateOK, ""

@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/pebble/pebble/internals/pathguard"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
 )
@@ -51,10 +52,27 @@ func (m *Manager) attempt(ctx context.Context, p *plan.CheckConfig) (err error) 
 	case plan.ExecProbe:
 		err = m.exec(ctx, p.Exec)
 	}
-	if err != nil && !errors.Is(err, errStatus) && !time.Now().Before(deadline) {
-		return fmt.Errorf("check timed out after %s", p.Timeout)
+	if err == nil || errors.Is(err, errStatus) || time.Now().Before(deadline) {
+		return err
 	}
-	return err
+	if cause := causeOfTimeout(err); cause != nil {
+		return fmt.Errorf("check timed out after %s: %w", p.Timeout, cause)
+	}
+	return fmt.Errorf("check timed out after %s", p.Timeout)
+}
+
+// causeOfTimeout returns the part of a late probe's error that says more than that it was late, or nil.
+func causeOfTimeout(err error) error {
+	if hung, ok := errors.AsType[*pathguard.HungError](err); ok {
+		return hung
+	}
+	if survivor, ok := errors.AsType[*process.SurvivorError](err); ok {
+		return survivor
+	}
+	if refusal, ok := errors.AsType[*process.RefusedError](err); ok {
+		return refusal
+	}
+	return nil
 }
 
 func (m *Manager) exec(ctx context.Context, command *plan.Command) error {

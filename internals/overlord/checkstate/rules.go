@@ -72,7 +72,7 @@ func (t *transition) define(probe *plan.CheckConfig, bound []boundService) {
 			bound[i].Binding = b.Binding
 		}
 	}
-	old, wasRunning := t.config, t.running
+	old, wasRunning, wasSwitchedOff := t.config, t.running, t.switchedOff()
 	t.config = probe
 	t.bound = bound
 	if old != nil && old != probe && !old.SameAs(probe) {
@@ -81,7 +81,18 @@ func (t *transition) define(probe *plan.CheckConfig, bound []boundService) {
 		t.totalPasses = 0
 		t.totalFailures = 0
 	}
-	if old != probe && (wasRunning || probe.Enabled) {
+	if old != probe && !t.switchedOff() && (wasRunning || probe.Enabled) {
+		t.start()
+	}
+	t.followSwitch(wasSwitchedOff)
+}
+
+// followSwitch stops a check whose services have just been switched off, and starts it when one comes back.
+func (t *transition) followSwitch(wasSwitchedOff bool) {
+	switch {
+	case t.switchedOff() && !wasSwitchedOff:
+		t.stop()
+	case t.shouldProbe() && wasSwitchedOff:
 		t.start()
 	}
 }
@@ -121,8 +132,9 @@ func (t *transition) serviceChanged(after supervise.View) {
 	if b == nil {
 		return
 	}
-	before := b.service
+	before, wasSwitchedOff := b.service, t.switchedOff()
 	b.service = after
+	t.followSwitch(wasSwitchedOff)
 	switch {
 	case after.Generation != before.Generation:
 		t.resetForNewProcess(b)

@@ -2,6 +2,7 @@ package cmdstate
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -28,9 +29,11 @@ type command struct {
 	client.ExecRequest
 	env  map[string]string
 	spec process.Spec // but for its input and output
+	// dirKind says in errors where spec.Dir came from.
+	dirKind string
 }
 
-func resolve(req client.ExecRequest, defaults Defaults) (*command, error) {
+func resolve(ctx context.Context, req client.ExecRequest, defaults Defaults) (*command, error) {
 	if len(req.Command) == 0 {
 		return nil, errors.New("cannot run an empty command")
 	}
@@ -38,10 +41,32 @@ func resolve(req client.ExecRequest, defaults Defaults) (*command, error) {
 	if err := cmd.settle(defaults); err != nil {
 		return nil, fmt.Errorf("cannot run %q: %w", req.Command[0], err)
 	}
-	if path, err := cmd.spec.Program(); err != nil || !cmd.spec.CanExecute(path) {
+	found, err := process.Guard(ctx, cmd.spec, func(spec process.Spec) (bool, error) {
+		if err := checkDir(spec, cmd.dirKind); err != nil {
+			return false, err
+		}
+		path, err := spec.Program()
+		return err == nil && spec.CanExecute(path), nil
+	})
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("cannot run %q: %w", req.Command[0], err)
+	case !found:
 		return nil, fmt.Errorf("cannot find executable %q", req.Command[0])
 	}
 	return cmd, nil
+}
+
+func checkDir(spec process.Spec, kind string) error {
+	switch info, err := spec.StatDir(); {
+	case errors.Is(err, fs.ErrNotExist):
+		return fmt.Errorf("%s %q does not exist", kind, spec.Dir)
+	case err != nil:
+		return err
+	case !info.IsDir():
+		return fmt.Errorf("%s %q is not a directory", kind, spec.Dir)
+	}
+	return nil
 }
 
 func (c *command) settle(defaults Defaults) error {
@@ -71,14 +96,7 @@ func (c *command) settle(defaults Defaults) error {
 		c.spec.Env = append(c.spec.Env, key+"="+value)
 	}
 	slices.Sort(c.spec.Env)
-	switch info, err := os.Stat(dir); {
-	case errors.Is(err, fs.ErrNotExist):
-		return fmt.Errorf("%s %q does not exist", kind, dir)
-	case err != nil:
-		return err
-	case !info.IsDir():
-		return fmt.Errorf("%s %q is not a directory", kind, dir)
-	}
+	c.dirKind = kind
 	return nil
 }
 

@@ -117,7 +117,7 @@ func (e *execution) run(ctx context.Context) (exitCode int, err error) {
 	pipes := new(commandIO)
 	defer func() { pipes.close(e.leftovers) }()
 	if err = e.awaitStreams(ctx); err == nil {
-		p, err = e.spawn(pipes)
+		p, err = e.spawn(ctx, pipes)
 	}
 	if err != nil {
 		close(e.over)
@@ -140,10 +140,14 @@ func (e *execution) run(ctx context.Context) (exitCode int, err error) {
 		senders.Go(func() { pipes.outputs[i].sendTo(conn, func() { e.awaitControl() }) })
 	}
 
-	switch completed := e.supervise(ctx, p, pipes, &senders); {
+	switch completed, refusal := e.supervise(ctx, p, pipes, &senders); {
 	case completed:
 		e.leftovers = slices.DeleteFunc(slices.Clone(pipes.outputs), func(o output) bool { return !o.held() })
 		return p.Wait().Code, nil
+	case refusal != nil && errors.Is(ctx.Err(), context.DeadlineExceeded):
+		return noExitCode, fmt.Errorf("timed out after %s, and was left running: %w", e.cmd.Timeout, refusal)
+	case refusal != nil:
+		return noExitCode, fmt.Errorf("cannot end the command: %w", refusal)
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
 		return noExitCode, fmt.Errorf("timed out after %s: %w", e.cmd.Timeout, ctx.Err())
 	}
@@ -165,7 +169,7 @@ func (e *execution) awaitStreams(ctx context.Context) error {
 	return nil
 }
 
-func (e *execution) spawn(pipes *commandIO) (*process.Process, error) {
+func (e *execution) spawn(ctx context.Context, pipes *commandIO) (*process.Process, error) {
 	spec := e.cmd.spec
 	err := pipes.open(e.cmd, &spec)
 	defer spec.Stdin.Close()
@@ -174,13 +178,16 @@ func (e *execution) spawn(pipes *commandIO) (*process.Process, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot set up the command's input and output: %w", err)
 	}
-	return e.manager.reaper.Start(spec)
+	return e.manager.reaper.Start(ctx, spec)
 }
 
 // supervise waits for the leader to exit and for its output to be sent, and
 // reports whether both happened before ctx ended. If not it kills the group,
 // and waits only a bounded time for the group, its pipes and the client.
-func (e *execution) supervise(ctx context.Context, p *process.Process, pipes *commandIO, senders *sync.WaitGroup) (completed bool) {
+// refusal is set if the kernel would not deliver that kill.
+func (e *execution) supervise(
+	ctx context.Context, p *process.Process, pipes *commandIO, senders *sync.WaitGroup,
+) (completed bool, refusal error) {
 	sent := make(chan struct{})
 	go func() {
 		senders.Wait()
@@ -202,13 +209,15 @@ func (e *execution) supervise(ctx context.Context, p *process.Process, pipes *co
 		finish()
 		select {
 		case <-sent:
-			return true
+			return true, nil
 		case <-ctx.Done():
 		}
 	case <-ctx.Done():
 	}
 
-	_ = p.SignalGroup(unix.SIGKILL) // it may have just ended
+	if err := p.SignalGroup(unix.SIGKILL); process.IsRefused(err) { // otherwise it may have just ended
+		refusal = err
+	}
 	await(p.Gone(), killGrace)
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) && slices.ContainsFunc(pipes.outputs, output.held) {
 		await(sent, escapeeGrace)
@@ -218,7 +227,7 @@ func (e *execution) supervise(ctx context.Context, p *process.Process, pipes *co
 		e.closeStreams() // frees a sender whose client is not reading
 		<-sent
 	}
-	return false
+	return false, refusal
 }
 
 func await(done <-chan struct{}, limit time.Duration) bool {

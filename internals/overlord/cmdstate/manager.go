@@ -64,7 +64,7 @@ func (m *Manager) Stop() {
 // Exec begins a change for a command, which is spawned once its streams have
 // been connected. A request that is refused leaves no change behind.
 func (m *Manager) Exec(req client.ExecRequest, defaults Defaults) (changeID string, result client.ExecResult, err error) {
-	cmd, err := resolve(req, defaults)
+	cmd, err := resolve(m.ctx, req, defaults)
 	if err != nil {
 		return "", result, err
 	}

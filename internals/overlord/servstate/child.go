@@ -13,6 +13,7 @@ import (
 	"github.com/pebble/pebble/internals/process"
 	"github.com/pebble/pebble/internals/sdnotify"
 	"github.com/pebble/pebble/internals/servicelog"
+	"github.com/pebble/pebble/internals/sockets"
 	"github.com/pebble/pebble/internals/supervise"
 )
 
@@ -34,6 +35,9 @@ type child struct {
 	process *process.Process
 	capture *servicelog.Capture
 	notify  *sdnotify.Socket
+	// sockets are those that it was given, and nonblocking is how its config wants them.
+	sockets     []*sockets.Held
+	nonblocking bool
 	// stopProbing ends the polling of its readiness. Only the loop uses it.
 	stopProbing context.CancelFunc
 	killed      atomic.Bool // by the daemon
@@ -43,13 +47,15 @@ type child struct {
 	spawned, exited, emptied bool
 }
 
-func (m *Manager) spawn(e supervise.Spawn) {
+func (m *Manager) spawn(ctx context.Context, e supervise.Spawn) {
+	defer m.running.Done()
 	c := &child{manager: m, id: e.Process, service: e.Config.Name, stopProbing: func() {}}
-	if err := c.start(e.Config); err != nil {
+	if err := c.start(ctx, e.Config); err != nil {
 		c.release()
 		m.post(supervise.Spawned{Process: c.id, Err: err})
 		return
 	}
+	m.socketWatch.started(c)
 	m.inbox.add(message{input: supervise.Spawned{Process: c.id, Pid: c.process.Pid()}, child: c})
 	if c.notify != nil {
 		go c.notify.Serve(c.process.Pid(), c.notified)
@@ -60,7 +66,7 @@ func (m *Manager) spawn(e supervise.Spawn) {
 	c.tellNews()
 }
 
-func (c *child) start(config *plan.Effective) error {
+func (c *child) start(ctx context.Context, config *plan.Effective) error {
 	opts := &c.manager.opts
 	spec, err := processSpec(config, config.Argv, nil)
 	if err != nil {
@@ -78,17 +84,28 @@ func (c *child) start(config *plan.Effective) error {
 			return err
 		}
 	}
-	if spec.Sockets, err = c.manager.sockets.Open(config.Name, config.Listen, spec.Account); err != nil {
+	if c.sockets, err = c.manager.sockets.Open(ctx, config.Name, config.Listen, spec.Account); err != nil {
 		return err
 	}
+	for i, socket := range c.sockets {
+		spec.Sockets = append(spec.Sockets, socket.Pass(config.Listen[i].Name))
+	}
+	c.nonblocking = config.Nonblocking
+	c.applySocketFlags()
 	if c.capture, err = opts.Logs.Capture(config.Name); err != nil {
 		return err
 	}
 	defer c.capture.File.Close()
 	spec.Stdout, spec.Stderr = c.capture.File, c.capture.File
 	spec.Changed = func() { go c.tellNews() }
-	c.process, err = opts.Reaper.Start(spec)
+	c.process, err = opts.Reaper.Start(ctx, spec)
 	return err
+}
+
+func (c *child) applySocketFlags() {
+	for _, socket := range c.sockets {
+		socket.SetNonblocking(c.nonblocking)
+	}
 }
 
 // tellNews posts whatever the core has yet to hear of the process.
@@ -139,18 +156,41 @@ func (c *child) notified(message sdnotify.Message) {
 		c.manager.post(supervise.Extended{Process: c.id, By: message.Extend})
 	}
 	if message.Ready {
-		c.manager.post(supervise.Probed{Process: c.id})
+		c.sayReady()
 	}
 }
 
-func (c *child) signal(e supervise.Signal, asked time.Time) error {
-	if e.Signal == unix.SIGKILL {
+// sayReady tells the core that the process is ready. Any wrapper has executed the server by now.
+func (c *child) sayReady() {
+	c.manager.post(supervise.Probed{Process: c.id})
+	c.process.RememberCommand()
+}
+
+// signalGroup tells the core of a refusal. Any other error means that the group has ended,
+// which the core will hear of anyway.
+func (c *child) signalGroup(sig unix.Signal, asked time.Time) {
+	if sig == unix.SIGKILL {
 		c.killed.Store(true)
 	}
-	if e.LeaderOnly {
-		return c.process.Signal(e.Signal)
+	if err := c.process.SignalGroupAsOf(sig, asked); process.IsRefused(err) {
+		c.manager.post(supervise.SignalRefused{Process: c.id, Signal: sig, Err: err})
 	}
-	return c.process.SignalGroupAsOf(e.Signal, asked)
+}
+
+func (c *child) signalMain(sig unix.Signal) error {
+	if sig == unix.SIGKILL {
+		c.killed.Store(true)
+	}
+	return c.process.Signal(sig)
+}
+
+// sendReloadSignal fails a reload only for a refusal. If the process has just ended, the next one has the new files.
+func (c *child) sendReloadSignal(e supervise.RunReload) {
+	result := supervise.Reloaded{ID: e.ID}
+	if err := c.signalMain(e.Config.ReloadSignal); process.IsRefused(err) {
+		result.Command.Err = err
+	}
+	c.manager.post(result)
 }
 
 // wasKilledForMemory takes 137 for a kill too, which is how a shell reports its child's.
@@ -170,12 +210,14 @@ func (m *Manager) trackChild(msg message) {
 		c := m.children[id]
 		delete(m.children, id)
 		c.stopProbing()
+		m.socketWatch.ended(c)
 		if c.notify != nil {
 			m.signals.do(c.notify.Close)
 		}
 	}
 	switch in := msg.input.(type) {
 	case supervise.Spawned:
+		m.endCommand(supervise.WorkID(in.Process))
 		if msg.child != nil {
 			m.children[in.Process] = msg.child
 		}

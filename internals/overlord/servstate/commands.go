@@ -16,7 +16,7 @@ import (
 // commandOutput is how many of a command's last bytes are kept.
 const commandOutput = 2048
 
-// beginCommand returns the context of a command, whose runner must call m.running.Done.
+// beginCommand returns the context of a command or a spawn, whose runner must call m.running.Done.
 func (m *Manager) beginCommand(id supervise.WorkID) context.Context {
 	ctx, cancel := context.WithCancel(context.Background())
 	m.commands[id] = cancel
@@ -31,18 +31,18 @@ func (m *Manager) endCommand(id supervise.WorkID) {
 	}
 }
 
-// preflight runs on the worker that spawns, which keeps the opening of sockets
+// preflight runs in the spawn queue, which keeps the opening of sockets
 // in order with their closing. Only the command runs elsewhere.
 func (m *Manager) preflight(ctx context.Context, e supervise.Preflight) {
 	result := supervise.Preflighted{ID: e.ID}
 	spec, err := processSpec(e.Config, e.Config.Argv, nil)
 	if err == nil {
-		err = process.Check(spec)
+		err = process.Check(ctx, spec)
 	}
 	result.Unrunnable = err
 	result.Suppliable = !errors.Is(err, process.ErrUnsuppliable)
 	if err == nil && ctx.Err() == nil {
-		result.PortsBusy, result.Unrunnable = m.openSockets(e, spec.Account)
+		result.PortsBusy, result.Unrunnable = m.openSockets(ctx, e, spec.Account)
 		result.Suppliable = false
 	}
 	if e.Config.Preflight == nil || result.Unrunnable != nil && !result.Suppliable {

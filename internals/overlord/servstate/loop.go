@@ -103,29 +103,39 @@ func (m *Manager) act(effect supervise.Effect) bool {
 		m.reader.add(e)
 	case supervise.Preflight:
 		ctx := m.beginCommand(e.ID)
-		m.spawns.do(func() { m.preflight(ctx, e) })
+		m.spawns.add(job{service: e.Config.Name, run: func() { m.preflight(ctx, e) }})
 	case supervise.RunReload:
-		go m.reload(m.beginCommand(e.ID), e)
+		if e.Config.ReloadCommand != nil {
+			go m.reload(m.beginCommand(e.ID), e)
+		} else {
+			c := m.children[e.Process]
+			m.signals.do(func() { c.sendReloadSignal(e) })
+		}
 	case supervise.RunStop:
+		m.socketWatch.stopping(m.children[e.Process])
 		go m.runStop(m.beginCommand(supervise.WorkID(e.Process)), e)
 	case supervise.Cancel:
 		m.endCommand(e.ID)
 	case supervise.FindPorts:
 		go func() { m.post(supervise.PortsFound{Holders: m.opts.Prober.PortHolders()}) }()
 	case supervise.KeepSockets:
-		m.spawns.do(func() { m.sockets.Keep(e.Service, e.Addresses) })
+		m.spawns.add(job{service: e.Service, run: func() { m.sockets.Keep(m.socketContext, e.Service, e.Addresses) }})
 	case supervise.Spawn:
-		m.spawns.do(func() { m.spawn(e) })
+		ctx := m.beginCommand(supervise.WorkID(e.Process))
+		m.spawns.add(job{
+			service: e.Config.Name,
+			run:     func() { m.spawn(ctx, e) },
+			stalled: func() { m.post(supervise.Stalled{Process: e.Process}) },
+		})
 	case supervise.PollReadiness:
 		if c := m.children[e.Process]; c != nil {
 			m.probe(c, e.Ready)
 		}
 	case supervise.Signal:
 		if c := m.children[e.Process]; c != nil {
-			// It can only fail for a process that has ended, which the core will hear
-			// of, or that we may not signal, which its deadline will show.
 			asked := time.Now()
-			m.signals.do(func() { _ = c.signal(e, asked) })
+			m.socketWatch.stopping(c)
+			m.signals.do(func() { c.signalGroup(e.Signal, asked) })
 		}
 	default:
 		return false

@@ -7,6 +7,8 @@
 //	commands.go   runs preflights, reload-commands and stop-commands
 //	reader.go     reads files
 //	sockets.go    opens held sockets ahead of a spawn
+//	socketwatch.go  mends held sockets, and sees whether clients are served
+//	spawnqueue.go   keeps forks and sockets in order, and a hung path from holding them all up
 //	outbox.go     tells the log, the state and other managers, in order
 package servstate
 
@@ -31,6 +33,9 @@ import (
 	"github.com/pebble/pebble/internals/sockets"
 	"github.com/pebble/pebble/internals/supervise"
 )
+
+// socketCloseWait is how long a shutdown waits for the files of sockets to be removed.
+const socketCloseWait = time.Second
 
 // Files gives the effective configs of services that have files.
 type Files interface {
@@ -87,15 +92,22 @@ type Manager struct {
 	core     *supervise.Core
 	children map[supervise.ProcessID]*child
 
-	// commands are the preflights and reload commands under way. Only the loop uses the map.
+	// commands are the spawns and the commands under way. Only the loop uses the map.
 	commands map[supervise.WorkID]context.CancelFunc
 	running  sync.WaitGroup
 
 	// A fork may take long, and must not delay a signal.
-	spawns, signals worker
-	sockets         sockets.Table
-	reader          reader
-	outbox          outbox
+	spawns  spawnQueue
+	signals worker
+	reader  reader
+	outbox  outbox
+
+	sockets     sockets.Table
+	socketWatch socketWatch
+	// socketContext bounds the upkeep of sockets. It ends a little after the last service
+	// has stopped, so that a path which hangs does not hold up the daemon's exit.
+	socketContext context.Context
+	endSocketWork context.CancelFunc
 
 	// planMu keeps cached readings in order on their way to the core.
 	planMu sync.Mutex
@@ -114,6 +126,8 @@ func New(opts Options) *Manager {
 	}
 	m.outbox = newOutbox(m)
 	m.reader.manager = m
+	m.socketWatch = socketWatch{manager: m, services: make(map[string]*watchedService)}
+	m.socketContext, m.endSocketWork = context.WithCancel(context.Background())
 	select {
 	case <-opts.Cleared:
 		m.post(supervise.Cleared{})
@@ -191,6 +205,7 @@ func (m *Manager) Services(names []string) []supervise.Info {
 
 // Reasons says, for each service that is not as planned, what is wrong and what happens next.
 func (m *Manager) Reasons() []client.StatusReason {
+	m.socketWatch.lookAtAll()
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	return m.core.Reasons(time.Now())
@@ -261,7 +276,7 @@ func (m *Manager) signal(name, service string) error {
 	default:
 		// The entry goes first, as the exit that it may cause must not come before it.
 		m.outbox.send([]supervise.Effect{supervise.Signalled(service, sig)}, nil)
-		return c.signal(supervise.Signal{Signal: sig, LeaderOnly: true}, time.Now())
+		return c.signalMain(sig)
 	}
 }
 
@@ -276,10 +291,12 @@ func (m *Manager) Shutdown(reason string) {
 	}
 	m.tomb.Kill(nil)
 	_ = m.tomb.Wait() // the loop does not fail
+	defer time.AfterFunc(socketCloseWait, m.endSocketWork).Stop()
+	m.socketWatch.close()
 	m.spawns.flush()
 	m.running.Wait()
 	m.outbox.flush()
-	m.sockets.Close()
+	m.sockets.Close(m.socketContext)
 	for _, c := range m.children {
 		c.release()
 	}

@@ -53,7 +53,7 @@ func (p *poll) test(ctx context.Context) {
 	switch {
 	case ctx.Err() != nil:
 	case err == nil:
-		m.post(supervise.Probed{Process: p.child.id})
+		p.child.sayReady()
 	case err.Error() != p.reported:
 		p.reported = err.Error()
 		m.post(supervise.Probed{Process: p.child.id, Err: err})

@@ -1,6 +1,7 @@
 package servstate
 
 import (
+	"context"
 	"errors"
 	"net"
 	"slices"
@@ -15,9 +16,9 @@ import (
 
 // openSockets opens a new config's sockets while the old process still runs. One
 // that a leaving service holds is left for the spawn to open, and makes it busy.
-func (m *Manager) openSockets(e supervise.Preflight, owner *account.Account) (busy bool, err error) {
+func (m *Manager) openSockets(ctx context.Context, e supervise.Preflight, owner *account.Account) (busy bool, err error) {
 	for _, socket := range e.Config.Listen {
-		_, err := m.sockets.Open(e.Config.Name, []plan.Socket{socket}, owner)
+		_, err := m.sockets.Open(ctx, e.Config.Name, []plan.Socket{socket}, owner)
 		failure, _ := errors.AsType[*sockets.Error](err)
 		switch {
 		case err == nil:

@@ -1,0 +1,91 @@
+package process
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pebble/pebble/internals/account"
+	"github.com/pebble/pebble/internals/proc"
+)
+
+// exists probes a process, or a group by its negated id, with the null signal.
+func exists(id int) bool {
+	return !errors.Is(kill(id, 0), unix.ESRCH)
+}
+
+// kill is the package's only way to signal by id. It refuses the ids that mean
+// init, our own group or every process.
+func kill(id int, sig unix.Signal) error {
+	if id > -2 && id < 2 {
+		return fmt.Errorf("cannot signal process id %d", id)
+	}
+	return explainRefusal(unix.Kill(id, sig), id, sig)
+}
+
+// killAndWake signals a process or a group, and wakes it in case it is stopped.
+func killAndWake(id int, sig unix.Signal) error {
+	if sig == 0 {
+		return nil
+	}
+	err := kill(id, sig)
+	if err == nil && sig != unix.SIGKILL {
+		_ = kill(id, unix.SIGCONT)
+	}
+	return err
+}
+
+// RefusedError says that the kernel would not let the daemon signal a process.
+type RefusedError struct {
+	Signal unix.Signal
+	// Pid is the process, or the process group.
+	Pid int
+	// LacksCapability means that the daemon has no CAP_KILL, which is nearly always the cause.
+	LacksCapability bool
+}
+
+func (e *RefusedError) Error() string {
+	cause := "a security policy forbids it"
+	if e.LacksCapability {
+		cause = "it runs as another user, and the daemon lacks CAP_KILL"
+	}
+	return fmt.Sprintf("sending %s to process %d is not permitted: %s", SignalName(e.Signal), e.Pid, cause)
+}
+
+func (e *RefusedError) Unwrap() error { return unix.EPERM }
+
+// IsRefused reports whether err is, or wraps, a RefusedError.
+func IsRefused(err error) bool {
+	_, refused := errors.AsType[*RefusedError](err)
+	return refused
+}
+
+// explainRefusal turns the kernel's bare refusal of a signal into an error that names the cause.
+func explainRefusal(err error, id int, sig unix.Signal) error {
+	if errors.Is(err, fs.ErrPermission) {
+		return &RefusedError{Signal: sig, Pid: max(id, -id), LacksCapability: !account.Capable(unix.CAP_KILL)}
+	}
+	return err
+}
+
+// signalExactly signals a process that is not our child, whose pid could be
+// reused at any moment: a pidfd holds on to the one that we have checked.
+// Its only error is a refusal, as a process that has gone needs no signal.
+func signalExactly(target proc.Stat, sig unix.Signal) error {
+	if target.PID < 2 || sig == 0 {
+		return nil
+	}
+	handle, _ := os.FindProcess(target.PID) // on Linux it always succeeds
+	defer func() { _ = handle.Release() }()
+	if st, _ := proc.ReadStat(target.PID); identityOf(st) != identityOf(target) {
+		return nil
+	}
+	if err := explainRefusal(handle.Signal(sig), target.PID, sig); IsRefused(err) {
+		return err
+	}
+	_ = handle.Signal(unix.SIGCONT)
+	return nil
+}

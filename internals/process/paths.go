@@ -1,0 +1,94 @@
+package process
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pebble/pebble/internals/pathguard"
+)
+
+// Go forks with vfork, so the forking thread waits until the child has changed its
+// directory and executed its program, and the garbage collector waits for that thread.
+// If either path hung, the whole daemon would. So Start first touches those paths under
+// a deadline. A network file system can stop answering at any moment after that, so
+// for a path on one, the exec helper changes directory and executes instead.
+
+// Guard runs work, which looks at the spec's paths, and gives up if one of them hangs.
+// The work must use the Spec that it is given, which reports each path that it touches.
+func Guard[T any](ctx context.Context, spec Spec, work func(Spec) (T, error)) (T, error) {
+	if len(spec.Argv) == 0 {
+		var none T
+		return none, errEmptyCommand
+	}
+	key := strings.Join([]string{"spawn", spec.Dir, spec.Argv[0], spec.ownPath()}, "\x00")
+	return pathguard.Do(ctx, key, func(visit func(string)) (T, error) {
+		spec.visit = visit
+		return work(spec)
+	})
+}
+
+// touch tells the guard, if there is one, that a path is about to be used. It returns the path.
+func (s Spec) touch(path string) string {
+	if s.visit != nil {
+		s.visit(path)
+	}
+	return path
+}
+
+// StatDir describes the directory that the process would run in.
+func (s Spec) StatDir() (fs.FileInfo, error) { return os.Stat(s.touch(s.Dir)) }
+
+// executable is the program of a Spec, as it was found just before a spawn.
+type executable struct {
+	path string
+	// remotePath is the first of the spawn's paths that is on a network file system, or "".
+	remotePath string
+}
+
+// findExecutable touches the paths that a spawn will: the directory, the program and its interpreters.
+func (s Spec) findExecutable() (found executable, err error) {
+	look := func(path string) {
+		if mayHang(path) && found.remotePath == "" {
+			found.remotePath = path
+		}
+	}
+	if s.Dir != "" {
+		look(s.touch(s.Dir))
+	}
+	if found.path, err = s.Program(); err != nil {
+		return found, err
+	}
+	program := found.path
+	for depth := 0; program != "" && depth <= maxInterpreters; depth++ {
+		look(s.locate(program))
+		program = s.interpreterOf(program)
+	}
+	return found, nil
+}
+
+// remoteFileSystems are the kinds of file system that depend on a server or on a process.
+var remoteFileSystems = []uint32{
+	unix.NFS_SUPER_MAGIC, unix.FUSE_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC,
+	unix.CEPH_SUPER_MAGIC, unix.V9FS_MAGIC, unix.AFS_SUPER_MAGIC, unix.AFS_FS_MAGIC, unix.CODA_SUPER_MAGIC,
+	unix.OCFS2_SUPER_MAGIC, unix.AUTOFS_SUPER_MAGIC,
+	0x01161970, // GFS2
+	0x0bd00bd0, // Lustre
+	0x47504653, // GPFS
+}
+
+// mayHang reports whether a path is on a remote file system. It uses statfs, which such
+// a file system passes on to its server, whereas stat may be answered from a cache.
+func mayHang(path string) bool {
+	var st unix.Statfs_t
+	if err := unix.Statfs(path, &st); err != nil {
+		// NFS refuses root what the service's own user may reach, and then the kind is unknown.
+		return errors.Is(err, unix.EACCES) && os.Geteuid() == 0
+	}
+	return slices.Contains(remoteFileSystems, uint32(st.Type))
+}

@@ -1,0 +1,119 @@
+package supervise
+
+import (
+	"slices"
+	"time"
+
+	"github.com/pebble/pebble/internals/plan"
+)
+
+// UnservedLimit is how long clients may wait on a held socket, with none being accepted by
+// a process that is ready, before the service is degraded.
+const UnservedLimit = 10 * time.Second
+
+// keepSockets holds the sockets of each process, and between processes those
+// that the next will want, so that clients queue.
+func (c *Core) keepSockets(s *service) {
+	var keep []string
+	add := func(config *plan.Effective, onlyIn *plan.Config) {
+		if config == nil {
+			return
+		}
+		for _, socket := range config.Listen {
+			if onlyIn == nil || listensOn(onlyIn, socket) {
+				keep = append(keep, socket.Address())
+			}
+		}
+	}
+	for _, p := range s.processes {
+		if p.leader || p.live() || p.phase == stopping {
+			add(p.config, nil)
+		}
+	}
+	if s.meantToRun() {
+		add(s.passed.config, s.config)
+		if s.work != nil {
+			add(s.work.config, s.config)
+		}
+	}
+	switch old := s.nextOldConfig(); {
+	case !s.awaitsStart():
+	case old == nil:
+		add(s.tried, s.config)
+		add(s.lastConfig(), s.config)
+	case s.wait.kind == forPredecessor:
+		add(old, s.config) // its other ports may by now be those of the service that it waits for
+	default:
+		add(old, nil)
+	}
+	slices.Sort(keep)
+	if keep = slices.Compact(keep); !slices.Equal(keep, s.sockets) {
+		s.sockets = keep
+		c.emit(KeepSockets{s.name, keep})
+	}
+}
+
+// nextOldConfig returns the config that the next start will run in place of the plan's, or nil.
+func (s *service) nextOldConfig() *plan.Effective {
+	if s.next.oldConfig == nil && s.rejected != nil {
+		return s.rejected.instead
+	}
+	return s.next.oldConfig
+}
+
+func listensOn(config *plan.Config, socket plan.Socket) bool {
+	return slices.ContainsFunc(config.Listen, func(own plan.Socket) bool { return own.Address() == socket.Address() })
+}
+
+// A process that has lost a socket is restarted. Its replacement, if it has one, is stopped
+// as well: a server that ruins a socket as it leaves would ruin the next one too.
+func (in SocketLost) apply(c *Core) {
+	p := c.processes[in.Process]
+	if p == nil || !p.live() || c.closing {
+		return
+	}
+	s := p.service
+	if !s.meantToRun() || s.removed || s.processIn(spawning) != nil {
+		return // a spawn is followed by another look at the sockets
+	}
+	why := cause{kind: socketLost, name: in.Address}
+	c.endStartTasks(s, errInterrupted(s, why))
+	s.retry.forgetIfLongLived(p, c.now)
+	for live := s.serving(); live != nil; live = s.serving() {
+		c.terminate(live, why)
+	}
+	c.restartUnlessAtLimit(s, why)
+	c.touch(s)
+}
+
+// socketFault is why clients of a process get no answer, although the process is ready.
+// The zero value is no fault.
+type socketFault struct {
+	process ProcessID
+	// address is a socket that nothing accepts from, and err says that a socket's path hangs.
+	address string
+	err     error
+}
+
+func (f socketFault) concerns(p *proc) bool { return p != nil && p.id == f.process }
+
+func (in SocketsSeen) apply(c *Core) {
+	s := c.services[in.Service]
+	if s == nil {
+		return
+	}
+	p := s.serving()
+	wasKnown := s.socketFault.concerns(p)
+	s.socketFault = socketFault{}
+	if p == nil || p.phase != ready {
+		return // clients are meant to queue until a process is ready
+	}
+	unservedTooLong := in.Address != "" && c.due(latest(in.UnservedSince, p.readyAt).Add(UnservedLimit))
+	if in.Err == nil && !unservedTooLong {
+		return
+	}
+	s.socketFault = socketFault{process: p.id, address: in.Address, err: in.Err}
+	if !wasKnown {
+		c.saySocketFault(s)
+	}
+}

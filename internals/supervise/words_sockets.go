@@ -1,0 +1,58 @@
+package supervise
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/phrase"
+)
+
+func (f socketFault) String() string {
+	if f.err != nil {
+		return "may be out of its clients' reach: " + f.err.Error()
+	}
+	return fmt.Sprintf("has clients waiting on its held socket %s, and no process has accepted one for %s; "+
+		"the usual cause is a wrapper that forks, so that the server is not the process in LISTEN_PID",
+		f.address, UnservedLimit)
+}
+
+// socketTroubles tells of a server that does not use the sockets that are held for it.
+// life is the trouble that the service's processes are in, if any.
+func (s *service) socketTroubles(life trouble) []trouble {
+	switch f := s.socketFault; {
+	case f.concerns(s.serving()) && f.err != nil:
+		return []trouble{{client.StateDegraded, f.String(), ""}}
+	case f.concerns(s.serving()):
+		const hint = `have the wrapper "exec" the server, keep that in the foreground, and see that it takes a passed socket`
+		return []trouble{{client.StateDegraded, f.String(), hint}}
+	}
+
+	var failed *proc
+	switch r := s.currentRejection(); {
+	case r != nil && r.process != nil:
+		failed = r.process
+	case s.lastExit != nil && (life.status == client.StateDegraded || life.status == client.StateFailed):
+		failed = s.lastExit.of
+	}
+	if failed == nil || len(failed.config.Listen) == 0 || !slices.ContainsFunc(failed.output.Lines, saysAddressInUse) {
+		return nil
+	}
+	var addresses []string
+	for _, socket := range failed.config.Listen {
+		addresses = append(addresses, socket.Address())
+	}
+	message := fmt.Sprintf(`said that an address is in use: the daemon holds %s for it under "listen", `+
+		"so the server cannot bind that itself", phrase.Join(addresses, "and"))
+	const hint = `have the server take the socket that it is passed as descriptor 3, or remove "listen"`
+	return []trouble{{client.StateDegraded, message, hint}}
+}
+
+// saysAddressInUse reports whether a line of a server's output is about EADDRINUSE, as the
+// C libraries, Node.js, gunicorn and Spring word it.
+func saysAddressInUse(line string) bool {
+	line = strings.ToLower(line)
+	wordings := []string{"already in use", "address in use", "eaddrinuse", "connection in use"}
+	return slices.ContainsFunc(wordings, func(wording string) bool { return strings.Contains(line, wording) })
+}
