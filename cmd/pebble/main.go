@@ -4,6 +4,7 @@ package main
 
 import (
 	"os"
+	_ "time/tzdata" // cron lines need zones, and a small image has no zone files
 
 	"github.com/pebble/pebble/internals/cli"
 	"github.com/pebble/pebble/internals/process"

@@ -122,6 +122,7 @@ func New(opts Options) (*Overlord, error) {
 		Services: o.Services,
 		Diagnose: o.Ports.Diagnose,
 	})
+	o.Plans.Listen(planstate.WarnOfZone(o.warn))
 	previous := new(plan.Plan)
 	o.Plans.Listen(func(p *plan.Plan) {
 		o.setLogLimits(p, previous)

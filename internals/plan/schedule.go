@@ -1,9 +1,7 @@
 package plan
 
 import (
-	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/robfig/cron/v3"
@@ -13,11 +11,20 @@ import (
 type Schedule struct {
 	// Every is 0 for a cron line.
 	Every time.Duration
-	// Cron is the line as it was written.
+	// Cron is the line, with its variables filled in.
 	Cron string
 
+	// times is searched in UTC, as a clock that reads like the local one but never changes.
+	// Given the real zone, the library runs on wrong days, or hangs, where a day has no midnight.
 	times cron.SpecSchedule
+	zone  *time.Location
+	// disputedDays is true for a "*/n" day field beside a restricted one. Here either
+	// field suffices, whereas Vixie cron and cronie need both to match.
+	disputedDays bool
 }
+
+// UsesLocalZone reports whether s, which may be nil, is a cron line that names no zone of its own.
+func (s *Schedule) UsesLocalZone() bool { return s != nil && s.zone == time.Local }
 
 // String returns `every 1h0m0s` or `cron "0 3 * * *"`. Schedules that read alike are alike.
 func (s *Schedule) String() string {
@@ -38,17 +45,41 @@ func (s *Schedule) Next(after time.Time) time.Time {
 		return after.Add(s.Every)
 	}
 	if s.times.Hour&everyHour == everyHour {
-		return s.times.Next(after.In(s.times.Location))
+		return s.nextOnTheClock(after)
 	}
-	// Search on a clock that reads like the local one, but never changes.
-	zone, steady := s.times.Location, s.times
-	steady.Location = time.UTC
-	for wall := steady.Next(after.UTC().Add(offsetAt(after, zone))); !wall.IsZero(); wall = steady.Next(wall) {
-		if next := firstReading(wall, zone); next.After(after) {
+	for wall := s.times.Next(after.UTC().Add(offsetAt(after, s.zone))); !wall.IsZero(); wall = s.times.Next(wall) {
+		if next := firstReading(wall, s.zone); next.After(after) {
 			return next
 		}
 	}
 	return time.Time{}
+}
+
+// nextOnTheClock returns the first moment past after at which the zone's clocks match
+// the line. It searches one period of constant offset at a time.
+func (s *Schedule) nextOnTheClock(after time.Time) time.Time {
+	for from := after; ; {
+		offset := offsetAt(from, s.zone)
+		wall := s.times.Next(after.UTC().Add(offset))
+		if wall.IsZero() {
+			return time.Time{}
+		}
+		next, end := wall.Add(-offset), endOfOffset(from, s.zone)
+		if end.IsZero() || next.Before(end) {
+			return next.In(s.zone)
+		}
+		from, after = end, end.Add(-time.Nanosecond)
+	}
+}
+
+// endOfOffset returns a later time up to which the zone keeps its offset at t, or zero if it always does.
+func endOfOffset(t time.Time, zone *time.Location) time.Time {
+	_, end := t.In(zone).ZoneBounds()
+	if !end.IsZero() && !end.After(t) {
+		// Past a zone's table of changes, Go ends each year's last period after 365 days, even in a leap year.
+		return end.Add(24 * time.Hour)
+	}
+	return end
 }
 
 // firstReading returns when the zone's clocks first reach what wall reads in UTC.
@@ -66,31 +97,4 @@ func firstReading(wall time.Time, zone *time.Location) time.Time {
 func offsetAt(t time.Time, zone *time.Location) time.Duration {
 	_, seconds := t.In(zone).Zone()
 	return time.Duration(seconds) * time.Second
-}
-
-// parseCron's errors complete a sentence about the key.
-func parseCron(line string) (*Schedule, error) {
-	fields, zone := strings.Fields(line), time.Local
-	if len(fields) > 1 && strings.HasPrefix(fields[0], "CRON_TZ=") {
-		name := strings.TrimPrefix(fields[0], "CRON_TZ=")
-		var err error
-		if zone, err = time.LoadLocation(name); err != nil {
-			return nil, fmt.Errorf("has the time zone %q, which is not in this machine's zone files (is tzdata installed?)", abridge(name))
-		}
-		fields = fields[1:]
-	}
-	const form = `must be five fields such as "0 3 * * *", or a word such as @daily, after an optional CRON_TZ=ZONE`
-	if len(fields) == 0 || strings.Contains(fields[0], "=") || fields[0] == "@every" {
-		return nil, errors.New(form)
-	}
-	parsed, err := cron.ParseStandard(strings.Join(fields, " "))
-	times, ok := parsed.(*cron.SpecSchedule)
-	if !ok {
-		return nil, fmt.Errorf("%s: %s", form, abridge(fmt.Sprint(err)))
-	}
-	if times.Minute == 0 || times.Hour == 0 || times.Next(time.Unix(0, 0).UTC()).IsZero() {
-		return nil, errors.New("names a time that never comes")
-	}
-	times.Location = zone
-	return &Schedule{Cron: line, times: *times}, nil
 }

@@ -34,7 +34,9 @@ func Validate(paths ...string) (notes []string, warnings plan.Errors, err error)
 	if err != nil {
 		return all.notes, nil, err
 	}
-	return all.notes, p.Warnings(), nil
+	warnings = p.Warnings()
+	WarnOfZone(func(message string) { warnings = append(warnings, &plan.Error{Message: message}) })(p)
+	return all.notes, warnings, nil
 }
 
 // layersIn lets a $PEBBLE directory stand for the layers directory inside it.

@@ -1,0 +1,104 @@
+package plan
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/robfig/cron/v3"
+)
+
+var errCronForm = errors.New(
+	`must be five fields such as "0 3 * * *", or a word such as @daily, after an optional CRON_TZ=ZONE`)
+
+// The day fields of a cron line, and how many fields it has.
+const (
+	dayField     = 2
+	weekdayField = 4
+	cronFields   = 5
+)
+
+// lastSunday is the number that crontab(5) gives Sunday at the end of the week.
+const lastSunday = 7
+
+// parseCron's errors complete a sentence about the key.
+func parseCron(line string) (*Schedule, error) {
+	fields, zone := strings.Fields(line), time.Local
+	if len(fields) > 1 && strings.HasPrefix(fields[0], "CRON_TZ=") {
+		name := strings.TrimPrefix(fields[0], "CRON_TZ=")
+		var err error
+		if zone, err = time.LoadLocation(name); err != nil {
+			return nil, fmt.Errorf("has the time zone %q, which is not a known name such as Europe/Paris", abridge(name))
+		}
+		fields = fields[1:]
+	}
+	if len(fields) == 0 || strings.Contains(fields[0], "=") || fields[0] == "@every" {
+		return nil, errCronForm
+	}
+	stepsThroughDays := false
+	if len(fields) == cronFields {
+		stepsThroughDays = strings.HasPrefix(fields[dayField], "*/") || strings.HasPrefix(fields[weekdayField], "*/")
+		var err error
+		if fields[weekdayField], err = withSundayFirst(fields[weekdayField]); err != nil {
+			return nil, fmt.Errorf("%w: %w", errCronForm, err)
+		}
+	}
+	parsed, err := cron.ParseStandard(strings.Join(fields, " "))
+	times, ok := parsed.(*cron.SpecSchedule)
+	if !ok {
+		return nil, fmt.Errorf("%w: %s", errCronForm, abridge(fmt.Sprint(err)))
+	}
+	times.Location = time.UTC
+	if times.Minute == 0 || times.Hour == 0 || times.Next(time.Unix(0, 0).UTC()).IsZero() {
+		return nil, errors.New("names a time that never comes")
+	}
+	const unrestricted = 1 << 63 // the library's mark on a field that is a plain "*"
+	eitherDaySuffices := (times.Dom|times.Dow)&unrestricted == 0
+	return &Schedule{Cron: line, times: *times, zone: zone, disputedDays: stepsThroughDays && eitherDaySuffices}, nil
+}
+
+// withSundayFirst rewrites a weekday field for the library, whose week runs from 0 to 6. Each item
+// that ends on Sunday, such as 7, 3-7/4 or fri-sun, becomes a list of its days. The library judges the rest.
+func withSundayFirst(field string) (string, error) {
+	items := strings.Split(field, ",")
+	for i, item := range items {
+		span, stepText, hasStep := strings.Cut(item, "/")
+		firstText, lastText := cutRange(span, "-")
+		first, last := weekdayNumber(firstText), weekdayNumber(lastText)
+		if max(first, last) > lastSunday {
+			return "", fmt.Errorf("a weekday is from 0 to 7, not %d", max(first, last))
+		}
+		if first > 0 && last == 0 {
+			last = lastSunday
+		}
+		if first < 0 || last != lastSunday {
+			continue
+		}
+		step := 1
+		if hasStep {
+			var err error
+			if step, err = strconv.Atoi(stepText); err != nil || step < 1 {
+				return "", fmt.Errorf("a step is a number from 1 up, not %q", abridge(stepText))
+			}
+		}
+		var days []string
+		for day := first; day <= last; day++ {
+			if (day-first)%step == 0 {
+				days = append(days, strconv.Itoa(day%lastSunday))
+			}
+		}
+		items[i] = strings.Join(days, ",")
+	}
+	return strings.Join(items, ","), nil
+}
+
+// weekdayNumber reads a number or a name. It returns a negative number for anything else.
+func weekdayNumber(text string) int {
+	if n, err := strconv.Atoi(text); err == nil {
+		return n
+	}
+	return slices.Index([]string{"sun", "mon", "tue", "wed", "thu", "fri", "sat"}, strings.ToLower(text))
+}
