@@ -42,9 +42,26 @@ var values = map[string]string{
 
 func (*envSuite) TestValues(c *C) {
 	for text, want := range values {
-		vars, err := Parse("env", text)
+		file, err := Parse("env", text)
 		c.Check(err, IsNil)
-		c.Check(vars, DeepEquals, map[string]string{"A": want}, Commentf("%q", text))
+		c.Check(file.Vars, DeepEquals, map[string]string{"A": want}, Commentf("%q", text))
+	}
+}
+
+func (*envSuite) TestReferencesToEarlierLines(c *C) {
+	for value, refers := range map[string]bool{
+		`$A`: true, `${A}`: true, `"x${A}y$A"`: true, `${A:-b}`: true, `$NO/$A/bin`: true, `"\\$A"`: true,
+		"\"x\n$A\"": true, `it's $A`: true,
+		`'$A'`: false, `"\$A"`: false, `\${A}`: false, `$$A`: false, `$AB`: false, `$B`: false, `$LATER`: false,
+		`x # $A`: false, `"x" # $A`: false, `$`: false,
+	} {
+		file, err := Parse("env", "# one\nA='two\nthree'\n\nexport B="+value+"\nLATER=1")
+		c.Assert(err, IsNil)
+		var want []Reference
+		if refers {
+			want = []Reference{{Line: 5, Key: "B"}}
+		}
+		c.Check(file.References, DeepEquals, want, Commentf("%s", value))
 	}
 }
 
@@ -73,9 +90,9 @@ func (*envSuite) TestFaultsGiveTheLineAndNoText(c *C) {
 func (*envSuite) TestRead(c *C) {
 	path := filepath.Join(c.MkDir(), "env")
 	c.Assert(os.WriteFile(path, []byte("\xff\xfeA\x00=\x00\xe9\x00\r\x00\n\x00"), 0o600), IsNil)
-	vars, err := Read(path)
+	file, err := Read(path)
 	c.Check(err, IsNil)
-	c.Check(vars, DeepEquals, map[string]string{"A": "é"})
+	c.Check(file.Vars, DeepEquals, map[string]string{"A": "é"})
 
 	c.Assert(os.Truncate(path, MaxSize+1), IsNil)
 	_, err = Read(path)
@@ -97,7 +114,7 @@ func FuzzParse(f *testing.F) {
 	}
 	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`)
 	f.Fuzz(func(t *testing.T, text string) {
-		vars, err := Parse("env", text)
+		file, err := Parse("env", text)
 		if err != nil {
 			if !position.MatchString(err.Error()) || !sentences[position.ReplaceAllString(err.Error(), "")] {
 				t.Fatalf("unknown error: %v", err)
@@ -105,11 +122,11 @@ func FuzzParse(f *testing.F) {
 			return
 		}
 		var written strings.Builder
-		for key, value := range vars {
+		for key, value := range file.Vars {
 			written.WriteString(key + `="` + escape.Replace(value) + "\"\n")
 		}
-		if again, err := Parse("env", written.String()); err != nil || !maps.Equal(again, vars) {
-			t.Fatalf("%q came back as %q, %v", vars, again, err)
+		if again, err := Parse("env", written.String()); err != nil || !maps.Equal(again.Vars, file.Vars) {
+			t.Fatalf("%q came back as %q, %v", file.Vars, again.Vars, err)
 		}
 	})
 }

@@ -132,7 +132,7 @@ func (m *Manager) assignSources() {
 	for _, s := range m.services {
 		for _, it := range itemsOf(s.config) {
 			if m.sources[it] == nil {
-				m.sources[it] = &source{users: make(map[*service]bool)}
+				m.sources[it] = &source{users: make(map[*service]bool), warnedOf: make(map[string]bool)}
 			}
 			m.sources[it].users[s] = true
 		}

@@ -46,8 +46,9 @@ const everyName = "*"
 // reading is one pass over an item's files.
 type reading struct {
 	*contents
-	asOf      time.Time            // it has every write from before this
-	interests map[string]*interest // by real path
+	asOf       time.Time            // it has every write from before this
+	interests  map[string]*interest // by real path
+	references []envfile.Reference  // of an env file
 
 	digests map[string]digest
 	buffer  []byte
@@ -70,7 +71,8 @@ func read(it item, digests map[string]digest) *reading {
 	}
 	if it.envFile {
 		r.follow("/", it.path)
-		r.values, r.err = envfile.Read(it.path)
+		file, err := envfile.Read(it.path)
+		r.values, r.references, r.err = file.Vars, file.References, err
 		return r
 	}
 	r.glob("/", strings.Split(strings.TrimPrefix(it.path, "/"), "/"), false)

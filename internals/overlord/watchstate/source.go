@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/pebble/pebble/internals/envfile"
+	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/plan"
 )
 
@@ -34,6 +36,7 @@ type source struct {
 	interests map[string]*interest // by path
 	watches   map[int]*interest    // by inotify's number for the watch
 	watchErr  error                // why it cannot be watched
+	warnedOf  map[string]bool      // the keys of an env file whose references have had their warning
 
 	reading  sync.Mutex // held throughout, so that those who wait can share the next
 	contents *contents  // the same pointer for as long as nothing changes
@@ -99,8 +102,25 @@ func (m *Manager) fetch(it item, p *pass) *contents {
 	defer m.mu.Unlock()
 	if m.sources[it] == src && !m.closed {
 		m.watch(src, r.interests)
+		m.warnOfReferences(it.path, src, r.references)
 	}
 	return src.contents
+}
+
+// maxReferenceWarnings keeps one env file from crowding out all other warnings.
+const maxReferenceWarnings = 100
+
+// warnOfReferences warns of each value of an env file that looks as if it were expanded.
+// It remembers keys and not lines, so that an edit higher up repeats no warning.
+func (m *Manager) warnOfReferences(path string, src *source, references []envfile.Reference) {
+	for _, reference := range references {
+		if !src.warnedOf[reference.Key] && len(src.warnedOf) < maxReferenceWarnings {
+			src.warnedOf[reference.Key] = true
+			m.opts.Warn(fmt.Sprintf("%s:%d: the value of %q refers to an earlier line, but nothing in an env file "+
+				"is expanded; write the value out, or put it in single quotes to keep it as it is",
+				path, reference.Line, phrase.Abridge(reference.Key, 100)))
+		}
+	}
 }
 
 func (m *Manager) watch(src *source, interests map[string]*interest) {
