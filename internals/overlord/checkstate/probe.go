@@ -67,6 +67,7 @@ func (m *Manager) exec(ctx context.Context, command *plan.Command) error {
 		maps.Copy(vars, service.Environment)
 	}
 	maps.Copy(vars, command.Env)
+	process.SetPWD(vars, command.WorkingDir, vars)
 	user, err := command.Account.Resolve()
 	if err != nil {
 		return err

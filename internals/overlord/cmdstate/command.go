@@ -66,6 +66,7 @@ func (c *command) settle(defaults Defaults) error {
 	if dir == "" {
 		kind, dir = "home directory", cmp.Or(c.env["HOME"], "/")
 	}
+	process.SetPWD(c.env, dir, defaults.Env, c.Environment)
 	c.spec = process.Spec{Argv: c.Command, Dir: dir, Account: user, Session: true, ControllingTerminal: c.Interactive}
 	for key, value := range c.env {
 		c.spec.Env = append(c.spec.Env, key+"="+value)

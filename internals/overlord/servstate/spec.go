@@ -17,6 +17,7 @@ func processSpec(config *plan.Effective, argv []string, extra map[string]string)
 	vars := make(map[string]string, len(config.Environment))
 	maps.Copy(vars, config.Environment)
 	maps.Copy(vars, extra)
+	process.SetPWD(vars, config.WorkingDir, config.Environment)
 	if user != nil && user.Name != "" {
 		for key, value := range map[string]string{"HOME": user.Home, "USER": user.Name} {
 			if vars[key] == "" {
