@@ -30,8 +30,12 @@ func benchmarkAdding(b *testing.B, text string) {
 			p := planOfSize(b, n)
 			b.ReportAllocs()
 			for b.Loop() {
-				if _, err := p.Add(layer, Placement{}); err != nil {
+				next, err := p.Add(layer, Placement{})
+				if err != nil {
 					b.Fatal(err)
+				}
+				if warnings := next.WarningsSince(p); warnings != nil {
+					b.Fatal(warnings)
 				}
 			}
 		})

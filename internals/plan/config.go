@@ -64,8 +64,8 @@ type Config struct {
 
 	refersToPorts bool
 	template      *template // nil without "expand-env"
-	// unset are variables whose lack fails only a start, as none may be wanted.
-	unset    []*keyError
+	// deferred are faults of variables that fail only a start, as none may be wanted.
+	deferred []*keyError
 	fileless *Effective
 }
 
@@ -143,7 +143,7 @@ func (r Readiness) Declared() bool { return r.Kind != ReadyBySurviving }
 func (r Readiness) Timed() bool { return r.Kind == ReadyBySurviving || r.Kind == ReadyByDelay }
 
 // HasFiles reports whether the effective config takes a reading, which may fail.
-func (c *Config) HasFiles() bool { return len(c.Watch)+len(c.EnvFiles)+len(c.unset) > 0 }
+func (c *Config) HasFiles() bool { return len(c.Watch)+len(c.EnvFiles)+len(c.deferred) > 0 }
 
 // Endpoint returns the host and port of a check that restarts the service, or "".
 func (c *Config) Endpoint(check string) string { return lookUp(c.endpoints, check) }

@@ -238,13 +238,14 @@ func decodeScalar(node *yaml.Node, v reflect.Value) (err error) {
 	case scalar:
 		return target.fromYAML(node)
 	case *time.Duration:
-		*target, err = time.ParseDuration(text)
-		return mustBe(err == nil, "a duration with a unit, such as 500ms or 1m30s", text)
+		*target, err = parseDuration(text)
+		return err
 	case *float64:
 		*target, err = strconv.ParseFloat(text, 64)
 		return mustBe(err == nil, "a number", text)
 	case *int:
-		return mustBe(node.Decode(target) == nil, "a whole number without quotes", text)
+		*target, err = decodeInt(node)
+		return err
 	case *bool:
 		return mustBe(node.Decode(target) == nil, "true or false", text)
 	case checked:
@@ -258,6 +259,16 @@ func decodeScalar(node *yaml.Node, v reflect.Value) (err error) {
 		v.SetString(text)
 	}
 	return nil
+}
+
+func parseDuration(text string) (time.Duration, error) {
+	duration, err := time.ParseDuration(text)
+	return duration, mustBe(err == nil, "a duration with a unit, such as 500ms or 1m30s", text)
+}
+
+func decodeInt(node *yaml.Node) (n int, err error) {
+	err = node.Decode(&n)
+	return n, mustBe(err == nil, "a whole number without quotes", node.Value)
 }
 
 // mustBe returns the error for a text that is not valid, and otherwise nil.

@@ -36,7 +36,7 @@ type Effective struct {
 	// Hash is the SHA-256 of the inputs, in hex.
 	Hash string
 
-	// Err is why it cannot run: a variable is not set.
+	// Err is why it cannot run: a variable is not set, or has a value that its key cannot take.
 	Err error
 
 	fromFiles map[string]string
@@ -64,6 +64,9 @@ func (c *Config) With(files Files) *Effective {
 		}
 	} else if len(files.Env) > 0 {
 		e.Environment = union(union(c.Env, files.Env), c.ownEnv)
+	}
+	if len(c.deferred) > 0 {
+		e.Err = c.deferred[0]
 	}
 	return e.hashed(files.Watched)
 }

@@ -39,8 +39,11 @@ func encode(v reflect.Value) *yaml.Node {
 			node.Content = append(node.Content, encode(v.Index(i)))
 		}
 	default:
-		ref, _ := v.Interface().(PortRef)
-		if _, isNumber := ref.number(); v.Kind() == reflect.String && !isNumber {
+		isNumber := false
+		if numeric, ok := v.Interface().(interface{ number() (int, bool) }); ok {
+			_, isNumber = numeric.number()
+		}
+		if v.Kind() == reflect.String && !isNumber {
 			return quoted(v.String())
 		}
 		return &yaml.Node{Kind: yaml.ScalarNode, Value: fmt.Sprint(v.Interface())}

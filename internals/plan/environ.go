@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,6 +19,8 @@ type Environ struct {
 	// Guessed means that the daemon's may differ, so that an unset name is only a warning.
 	Guessed bool
 	Users   Users
+	// Dir is the daemon's working directory, from which a relative "working-dir" starts.
+	Dir string
 }
 
 // Users looks an account up. It is the caller's, as this package reads no file.
@@ -46,6 +49,14 @@ func (e Environ) enables(s *Service) bool {
 	return s.EnabledIf == "" || !slices.Contains([]string{"", "0", "false", "no", "off"}, strings.ToLower(e.vars[s.EnabledIf]))
 }
 
+// mayBeEnabled reports whether a service is enabled, provided that its "enabled-if" holds.
+func (s *Service) mayBeEnabled() bool {
+	if s.Startup == "" {
+		return s.EnabledIf != ""
+	}
+	return s.Startup == Enabled
+}
+
 func (s *Service) expands() bool { return s != nil && orDefault(s.ExpandEnv, false) }
 
 // Launch is what a service runs, and where.
@@ -60,6 +71,7 @@ type template struct {
 	ownEnv map[string]string
 	// daemon is the daemon's environment, and inherited is that with the user's HOME and USER.
 	daemon, inherited map[string]string
+	daemonDir         string
 }
 
 // keyError is a fault in one key of a service.
@@ -70,6 +82,13 @@ type keyError struct {
 
 func (e *keyError) Error() string { return fmt.Sprintf("%q %v", e.at.key, e.err) }
 
+// deferFault records a fault that fails the service's start, and not its layer.
+func (c *Config) deferFault(fault *keyError) {
+	if len(c.deferred) < maxErrors {
+		c.deferred = append(c.deferred, fault)
+	}
+}
+
 // fill returns the declared environment and the launch, given the variables of
 // the env files. After an error they are as near as can be.
 func (c *Config) fill(files map[string]string) (env map[string]string, launch Launch, faults []*keyError) {
@@ -78,7 +97,7 @@ func (c *Config) fill(files map[string]string) (env map[string]string, launch La
 	expand := func(key, text string) string {
 		expanded, err := x.expand(text)
 		if err != nil && len(faults) < maxErrors {
-			faults = append(faults, &keyError{place{services, c.Name, key}, err})
+			faults = append(faults, &keyError{place{services, c.Name, key}, explainUnset(err, key, t.ownEnv)})
 		}
 		return expanded
 	}
@@ -95,21 +114,41 @@ func (c *Config) fill(files map[string]string) (env map[string]string, launch La
 	env = union(union(c.Env, files), own)
 
 	x.sources = []map[string]string{env, t.inherited}
+	launch.WorkingDir = expand("working-dir", t.WorkingDir)
+	x.sources = []map[string]string{env, t.pwd(launch.WorkingDir), t.inherited}
 	launch.Argv = words("command", t.Argv)
 	launch.Preflight = words("preflight", t.Preflight)
-	launch.WorkingDir = expand("working-dir", t.WorkingDir)
 	x.sources = slices.Insert(x.sources, 0, map[string]string{"MAINPID": "${MAINPID}"}) // known only as they run
 	launch.ReloadCommand = words("reload-command", t.ReloadCommand)
 	launch.StopCommand = words("stop-command", t.StopCommand)
 	return env, launch, faults
 }
 
+// pwd returns the variable that process.SetPWD gives a process in dir, if any.
+func (t *template) pwd(dir string) map[string]string {
+	if dir == "" {
+		return nil
+	}
+	if !filepath.IsAbs(dir) {
+		dir = filepath.Join(t.daemonDir, dir)
+	}
+	return map[string]string{"PWD": filepath.Clean(dir)}
+}
+
 // StopCommandFor returns c's stop command for a process that runs with another config, or with this one.
+// The command runs in that process's directory, so that is its ${PWD}.
 func (c *Config) StopCommandFor(running *Effective) []string {
-	if c.template == nil || len(c.EnvFiles) == 0 {
+	if c.template == nil {
 		return c.StopCommand
 	}
-	_, launch, _ := c.fill(running.fromFiles) // a stop goes ahead in any case
+	files := running.fromFiles
+	if len(c.EnvFiles) == 0 {
+		files = nil
+	}
+	moved := *c
+	moved.template = new(*c.template)
+	moved.template.WorkingDir = strings.ReplaceAll(running.WorkingDir, "${", "$${") // it is already expanded
+	_, launch, _ := moved.fill(files)                                               // a stop goes ahead in any case
 	return launch.StopCommand
 }
 
@@ -119,7 +158,9 @@ func (r *resolver) resolveVariables(s *Service, c *Config) {
 		return
 	}
 	environ := r.plan.Environ
-	c.template = &template{Launch: c.Launch, ownEnv: c.ownEnv, daemon: environ.vars, inherited: environ.vars}
+	c.template = &template{
+		Launch: c.Launch, ownEnv: c.ownEnv, daemon: environ.vars, inherited: environ.vars, daemonDir: environ.Dir,
+	}
 	switch user, err := environ.Users.find(c.Account); {
 	case err != nil: // the user may be made later, and the daemon's HOME would be wrong
 		c.template.inherited = maps.Clone(environ.vars)
@@ -134,7 +175,7 @@ func (r *resolver) resolveVariables(s *Service, c *Config) {
 		switch _, unset := errors.AsType[unsetError](fault.err); {
 		case unset && len(s.EnvFiles) > 0: // a file may set it
 		case unset && (environ.Guessed || !environ.enables(s)):
-			c.unset = append(c.unset, fault)
+			c.deferFault(fault)
 		default:
 			r.faultIf(fault.at, fault.err)
 		}
@@ -143,7 +184,7 @@ func (r *resolver) resolveVariables(s *Service, c *Config) {
 
 // baseDir returns the service's working directory, or "" if env files may change it.
 func (r *resolver) baseDir(name string, s *Service) string {
-	if !s.expands() || !strings.Contains(s.WorkingDir, "${") {
+	if !s.expands() || !hasVariables(s.WorkingDir) {
 		return s.WorkingDir
 	}
 	if len(s.EnvFiles) > 0 {
@@ -152,9 +193,10 @@ func (r *resolver) baseDir(name string, s *Service) string {
 	quiet := resolver{plan: r.plan, ports: r.ports} // resolveConfig reports the faults
 	c := &Config{Name: name}
 	c.WorkingDir = quiet.expand(place{services, name, "working-dir"}, s.WorkingDir, []string{name})
-	c.Env, c.ownEnv, c.Account = quiet.context(name, s)
+	quiet.resolveContext(s, c)
 	quiet.resolveVariables(s, c)
-	if r.plan.Environ.Guessed || !r.plan.Environ.enables(s) && len(c.unset) > 0 {
+	cannotStart := len(c.deferred) > 0
+	if r.plan.Environ.Guessed || cannotStart {
 		return "/" + c.WorkingDir // it will not run, so any directory serves
 	}
 	return c.WorkingDir
@@ -163,10 +205,11 @@ func (r *resolver) baseDir(name string, s *Service) string {
 // port fills in a declaration that has variables.
 func (e Environ) port(s *Service, written string) (Port, error) {
 	if !s.expands() {
-		return Port{written: written}, errors.New(`has a variable, which needs "expand-env: true"`)
+		return Port{written: written}, errNeedsExpandEnv
 	}
 	x := expander{sources: []map[string]string{e.vars}}
 	text, err := x.expand(written)
+	err = explainUnset(err, "ports", s.Environment)
 	if _, unset := errors.AsType[unsetError](err); unset && e.Guessed {
 		text = strconv.Itoa(49152 + int(crc32.ChecksumIEEE([]byte(written))%16384)) // so that what refers to it can be checked
 	} else if err != nil {
@@ -188,7 +231,7 @@ func (r *resolver) checkPortVariables(at place, s *Service, c *Config) {
 		if filled, err := r.plan.Environ.port(s, port.written); filled.First == 0 {
 			r.fault(at.child(name), "%v", err)
 		} else if err != nil {
-			c.unset = append(c.unset, &keyError{at.child(name), err})
+			c.deferFault(&keyError{at.child(name), err})
 		}
 	}
 }

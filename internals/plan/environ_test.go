@@ -34,6 +34,13 @@ func (*environSuite) TestWords(c *C) {
 		"${A:-${NO}}":           "one two",
 		"${NO:-${NOR:-${A}}}}":  "one two}",
 		"${NO:-${ports.http}}":  "80",
+		"${A:-{a:{b:4}}}":       "one two",
+		"${NO:-{a} {b}}":        "{a} {b}",
+		"${NO:-{${A}}}${A:-{}}": "{one two}one two",
+		"{${NO:-a}}":            "{a}",
+		"${A:-$${B}}":           "one two",
+		"${NO:-$${B}}":          "${B}",
+		"${NO:-{} ${NOR:-b}":    "{ b",
 		"${AGAIN}":              "${A} ${ports.http}",
 		"$${A} $${ports.http}":  "${A} ${ports.http}",
 		"$A $$ $ {A} $(A) ${A}": "$A $$ $ {A} $(A) one two",
@@ -58,7 +65,7 @@ func (*environSuite) TestEachKeyDrawsOnItsOwnSources(c *C) {
 	c.Check(e.Ports["http"].First, Equals, 81)
 	c.Check(config.StopCommandFor(e), DeepEquals, e.StopCommand)
 	c.Check(e.WithWatched(e).Hash, Equals, e.Hash)
-	c.Check(config.With(Files{}).Err, ErrorMatches, `"command" uses the variable C, which is not set`)
+	c.Check(config.With(Files{}).Err, ErrorMatches, `"working-dir" uses the variable C, which is not set`)
 }
 
 func (*environSuite) TestHashedExpandedAndShownAsWritten(c *C) {
@@ -104,4 +111,41 @@ func (*environSuite) TestEnabledIf(c *C) {
 	}
 	off := mustUnder(c, expanding(`enabled-if: ON, command: '${NO}'`)).Configs.Get("web")
 	c.Check(off.With(Files{}).Err, ErrorMatches, ".*NO, which is not set", Commentf("only a start needs it"))
+}
+
+func (*environSuite) TestAnUnsetNameThatTheEnvironmentHasIsExplained(c *C) {
+	for keys, want := range map[string]string{
+		`environment: {A: a, B: '${A}'}`:          `not set; a sibling in "environment" has that name.*`,
+		`environment: {A: a}, user: '${A}'`:       `not set; "environment" has that name.*`,
+		`environment: {A: 1}, ports: {p: '${A}'}`: `not set; "environment" has that name.*`,
+		`environment: {A: '${A}'}`:                "not set",
+		`environment: {B: b, C: '${A}'}`:          "not set",
+	} {
+		_, err := under(c, Environ{}, expanding("command: a, "+keys))
+		c.Check(err, ErrorMatches, ".* uses the variable A, which is "+want, Commentf("%s", keys))
+	}
+}
+
+func (*environSuite) TestPWDIsTheWorkingDirectory(c *C) {
+	environ := NewEnviron([]string{"PWD=/link"})
+	environ.Dir = "/daemon"
+	configOf := func(keys string) *Config {
+		p, err := under(c, environ, expanding("command: 'a ${PWD}', stop-command: 'b ${PWD}', "+keys))
+		c.Assert(err, IsNil)
+		return p.Configs.Get("web")
+	}
+	for keys, want := range map[string]string{
+		"":                          "/link",
+		"working-dir: /srv/":        "/srv",
+		"working-dir: app":          "/daemon/app",
+		"working-dir: '${PWD}/app'": "/link/app",
+		"working-dir: /srv, environment: {PWD: /mine}": "/mine",
+	} {
+		config := configOf(keys)
+		c.Check(config.Argv[1], Equals, want, Commentf("%s", keys))
+		c.Check(config.StopCommandFor(config.With(Files{}))[1], Equals, want, Commentf("%s", keys))
+	}
+	running := configOf("working-dir: /old").With(Files{})
+	c.Check(running.Environment, HasLen, 0, Commentf("PWD is not hashed"))
+	c.Check(configOf("working-dir: /new").StopCommandFor(running)[1], Equals, "/old")
 }

@@ -8,10 +8,33 @@ import (
 	"strings"
 )
 
-type unsetError string
+// unsetError is the lack of a variable.
+type unsetError struct {
+	name string
+	// hint is empty, or a clause that says why a value of that name in the layer does not count.
+	hint string
+}
 
-func (name unsetError) Error() string {
-	return fmt.Sprintf("uses the variable %s, which is not set", abridge(string(name)))
+func (e unsetError) Error() string { return e.lack() + e.hint }
+
+func (e unsetError) lack() string {
+	return fmt.Sprintf("uses the variable %s, which is not set", abridge(e.name))
+}
+
+// explainUnset adds a hint to err if it is about a name that the service's own
+// "environment" sets, and that key cannot see. Any other err is returned as it is.
+func explainUnset(err error, key string, environment map[string]string) error {
+	unset, isUnset := errors.AsType[unsetError](err)
+	if _, declared := environment[unset.name]; !isUnset || !declared {
+		return err
+	}
+	switch variable, inEnvironment := strings.CutPrefix(key, "environment."); {
+	case !inEnvironment:
+		unset.hint = `; "environment" has that name, but this key sees only the daemon's variables`
+	case variable != unset.name:
+		unset.hint = `; a sibling in "environment" has that name, but values there cannot refer to one another`
+	}
+	return unset
 }
 
 // These quote nothing, as the text may be a secret.
@@ -27,11 +50,19 @@ const maxDefaultDepth = 16
 type expander struct {
 	sources []map[string]string
 	spent   int
+	// unbalanced makes a default end at its first "}", whatever "{" came before.
+	unbalanced bool
 }
 
 // expand leaves an unset variable empty, and returns the error too.
 func (x *expander) expand(text string) (string, error) {
 	expanded, _, unset, err := x.scan(text, 0)
+	if errors.Is(err, errMalformed) {
+		// A default with a lone "{", such as ${OPEN:-{}, can only mean that brace as text.
+		x.unbalanced = true
+		expanded, _, unset, err = x.scan(text, 0)
+		x.unbalanced = false
+	}
 	return expanded, cmp.Or(err, unset)
 }
 
@@ -41,11 +72,14 @@ func (x *expander) scan(text string, depth int) (expanded, rest string, unset, e
 		return "", "", nil, errTooDeep
 	}
 	var out strings.Builder
+	openBraces := 0 // those that are plain text, as in a default of JSON
 	for text != "" {
+		mayEnd := depth > 0 && (openBraces == 0 || x.unbalanced)
 		switch {
-		case depth > 0 && text[0] == '}':
+		case mayEnd && text[0] == '}':
 			return out.String(), text[1:], unset, nil
 		case strings.HasPrefix(text, "$${"):
+			openBraces++
 			out.WriteString("${")
 			text = text[3:]
 		case strings.HasPrefix(text, "${"):
@@ -59,6 +93,12 @@ func (x *expander) scan(text string, depth int) (expanded, rest string, unset, e
 			out.WriteString(value)
 			text, unset = after, cmp.Or(unset, missing)
 		default:
+			switch text[0] {
+			case '{':
+				openBraces++
+			case '}':
+				openBraces--
+			}
 			out.WriteByte(text[0])
 			text = text[1:]
 		}
@@ -76,7 +116,7 @@ func (x *expander) variable(text string, depth int) (value, rest string, unset, 
 	if i := slices.IndexFunc(x.sources, func(vars map[string]string) bool { _, ok := vars[name]; return ok }); i >= 0 {
 		value = x.sources[i][name]
 	} else {
-		unset = unsetError(name)
+		unset = unsetError{name: name}
 	}
 	switch {
 	case !isVariableName(name):

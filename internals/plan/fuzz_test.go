@@ -23,6 +23,9 @@ func FuzzLayer(f *testing.F) {
 		if parseErr != nil || err != nil {
 			return
 		}
+		if repeated := p.WarningsSince(p); len(repeated) > 0 || len(p.Warnings()) > maxErrors {
+			t.Fatalf("warnings are repeated, or too many: %v", repeated)
+		}
 		saved, err := layer.YAML()
 		if err != nil {
 			t.Fatal(err)
@@ -48,6 +51,9 @@ func FuzzCommand(f *testing.F) {
 		words, err := splitWords(command)
 		if want, wantErr := shlex.Split(command); (err != nil) != (wantErr != nil || len(want) == 0) || err == nil && !slices.Equal(words, want) {
 			t.Fatalf("got %q, %v; shlex gives %q, %v", words, err, want, wantErr)
+		}
+		if masked := maskedWords(command); err == nil && len(masked) != len(words) {
+			t.Fatalf("%q is masked as %q", words, masked)
 		}
 		fixed, defaults, err := splitCommand(command)
 		unbracketed := slices.DeleteFunc(words, func(word string) bool { return word == "[" || word == "]" })

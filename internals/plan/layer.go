@@ -120,10 +120,10 @@ type Service struct {
 	Before   []string `yaml:"before,omitempty"`
 	Requires []string `yaml:"requires,omitempty"`
 
-	Workload    string       `yaml:"workload,omitempty"`
-	Environment Variables    `yaml:"environment,omitempty"`
-	Account     account.Spec `yaml:",inline"`
-	WorkingDir  string       `yaml:"working-dir,omitempty"`
+	Workload    string         `yaml:"workload,omitempty"`
+	Environment Variables      `yaml:"environment,omitempty"`
+	Account     ServiceAccount `yaml:",inline"`
+	WorkingDir  string         `yaml:"working-dir,omitempty"`
 
 	OnSuccess      Action            `yaml:"on-success,omitempty"`
 	OnFailure      Action            `yaml:"on-failure,omitempty"`
@@ -155,7 +155,7 @@ type Service struct {
 
 	ExpandEnv    *bool          `yaml:"expand-env,omitempty"`
 	EnabledIf    string         `yaml:"enabled-if,omitempty"`
-	Every        *time.Duration `yaml:"every,omitempty"`
+	Every        Interval       `yaml:"every,omitempty"`
 	Cron         string         `yaml:"cron,omitempty"`
 	JobTimeout   *time.Duration `yaml:"job-timeout,omitempty"`
 	RestartLimit *Restarts      `yaml:"restart-limit,omitempty"`
@@ -171,6 +171,9 @@ type Service struct {
 
 	LogBuffer BufferSize `yaml:"log-buffer,omitempty"`
 }
+
+// scheduled reports whether s, which may be nil, has a schedule.
+func (s *Service) scheduled() bool { return s != nil && (s.Every != "" || s.Cron != "") }
 
 // Restarts is a service's "restart-limit", as written. RestartLimit is its resolved form.
 type Restarts struct {

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"fmt"
 	"maps"
 	"net"
 	"net/netip"
@@ -33,21 +34,35 @@ func (r *resolver) resolveListen(at place, s *Service, c *Config) {
 	if c.Job && len(s.Listen) > 0 {
 		r.fault(at, "does not apply to a oneshot")
 	}
-	for _, item := range unique(s.Listen) {
-		switch port := s.Ports[item]; {
-		case filepath.IsAbs(item) && (len(item) > maxSocketPath || strings.Contains(item, "\x00")):
-			r.fault(at, "has the path %q, but that of a socket is at most %d bytes, with no NUL", abridge(item), maxSocketPath)
-		case filepath.IsAbs(item):
-			// A colon separates the names.
-			c.Listen = append(c.Listen, Socket{Name: strings.ReplaceAll(filepath.Base(item), ":", "_"), Path: filepath.Clean(item)})
-		case port == nil:
-			r.fault(at, `has %q, which is neither one of the service's own "ports" nor an absolute path%s`,
-				abridge(item), suggest(item, slices.Sorted(maps.Keys(s.Ports))))
-		case port.First != port.Last:
-			r.fault(at, "needs single ports, but %q is the range %s", item, port.Numbers())
-		default:
-			c.Listen = append(c.Listen, Socket{Name: item, Port: *port})
-		}
+	seen := make(map[string]bool) // after expansion, as two items may then be the same
+	for _, written := range unique(s.Listen) {
+		r.useSetting(s, c, "listen", written, func(item string) error {
+			socket, err := socketFor(item, s.Ports)
+			if err == nil && !seen[item] {
+				seen[item] = true
+				c.Listen = append(c.Listen, socket)
+			}
+			return err
+		})
+	}
+}
+
+// socketFor reads an item of "listen", which is a path or the name of one of the ports.
+func socketFor(item string, ports map[string]*Port) (Socket, error) {
+	switch port := ports[item]; {
+	case filepath.IsAbs(item) && (len(item) > maxSocketPath || strings.Contains(item, "\x00")):
+		return Socket{}, fmt.Errorf("has the path %q, but that of a socket is at most %d bytes, with no NUL",
+			abridge(item), maxSocketPath)
+	case filepath.IsAbs(item):
+		// A colon separates the names.
+		return Socket{Name: strings.ReplaceAll(filepath.Base(item), ":", "_"), Path: filepath.Clean(item)}, nil
+	case port == nil:
+		return Socket{}, fmt.Errorf(`has %q, which is neither one of the service's own "ports" nor an absolute path%s`,
+			abridge(item), suggest(item, slices.Sorted(maps.Keys(ports))))
+	case port.First != port.Last:
+		return Socket{}, fmt.Errorf("needs single ports, but %q is the range %s", item, port.Numbers())
+	default:
+		return Socket{Name: item, Port: *port}, nil
 	}
 }
 

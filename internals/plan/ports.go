@@ -42,7 +42,7 @@ func (p *Port) fromYAML(node *yaml.Node) (err error) {
 	return nil
 }
 
-func (p Port) hasVariables() bool { return strings.Contains(p.written, "${") }
+func (p Port) hasVariables() bool { return hasVariables(p.written) }
 
 // MarshalYAML gives the declaration as it was written.
 func (p Port) MarshalYAML() (any, error) { return PortRef(p.written).MarshalYAML() }

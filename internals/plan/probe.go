@@ -149,9 +149,9 @@ func (r *resolver) resolveExec(at place, c *ExecCheck, owners []string) *Command
 	}
 	command := &Command{Account: c.Account, WorkingDir: c.WorkingDir, Context: c.ServiceContext}
 	if service := r.plan.Services.Get(c.ServiceContext); service != nil {
-		var user account.Spec
-		command.contextEnv, _, user = r.context(c.ServiceContext, service)
-		command.Account = c.Account.Over(user)
+		lender := &Config{Name: c.ServiceContext}
+		r.resolveContext(service, lender)
+		command.contextEnv, command.Account = lender.Env, c.Account.Over(lender.Account)
 		command.WorkingDir = cmp.Or(c.WorkingDir, r.baseDir(c.ServiceContext, service))
 		if command.WorkingDir == "" && service.WorkingDir != "" && len(service.EnvFiles) > 0 {
 			r.fault(at, `needs a "working-dir" of its own, as env files may change that of service %q`, c.ServiceContext)

@@ -18,6 +18,8 @@ type resolver struct {
 	portsChanged bool
 	// references counts those to ports that have been looked up.
 	references int
+	// expandedBytes is how much the variables in one service's settings have brought in, which is limited.
+	expandedBytes int
 }
 
 func resolve(p, old *Plan) error {
@@ -126,7 +128,7 @@ func (r *resolver) configOutdated(name string, service *Service) bool {
 func (r *resolver) checkReferences(name string, service *Service) {
 	for _, required := range service.Requires {
 		mustExist(r, place{services, name, "requires"}, "service", required, r.plan.Services)
-		if s := r.plan.Services.Get(required); s != nil && (s.Every != nil || s.Cron != "") {
+		if s := r.plan.Services.Get(required); s.scheduled() {
 			r.fault(place{services, name, "requires"}, "names the scheduled job %q, which runs only at its own times", abridge(required))
 		}
 	}

@@ -3,14 +3,10 @@ package plan
 import (
 	"cmp"
 	"maps"
-	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/pebble/pebble/internals/account"
 )
 
 // The defaults of a service.
@@ -28,15 +24,15 @@ const (
 // resolveConfig turns a service, as its layers have it, into what the managers read.
 func (r *resolver) resolveConfig(name string, s *Service) *Config {
 	at, referencesBefore := place{section: services, name: name}, r.references
+	r.expandedBytes = 0
 	c := &Config{
 		Name:             name,
 		Command:          s.Command,
 		Ports:            s.Ports,
-		Groups:           slices.Compact(slices.Sorted(slices.Values(s.Groups))),
 		AccountGroups:    orDefault(s.AccountGroups, false),
 		Umask:            s.Umask.bits(),
 		StopMode:         cmp.Or(s.StopMode, StopGroup),
-		Enabled:          (s.Startup == Enabled || s.Startup == "" && s.EnabledIf != "") && r.plan.Environ.enables(s),
+		Enabled:          s.mayBeEnabled() && r.plan.Environ.enables(s),
 		After:            s.After,
 		Before:           s.Before,
 		Requires:         s.Requires,
@@ -58,12 +54,12 @@ func (r *resolver) resolveConfig(name string, s *Service) *Config {
 	}
 	r.resolveProcess(at, s, c)
 	r.resolveListen(at.child("listen"), s, c)
-	r.resolveFiles(at, s, c)
+	r.resolveFiles(s, c)
 	r.resolveRestarts(at, s, c)
 	r.resolveUpdate(at, s, c)
 	r.resolveVariables(s, c)
 	r.checkPortVariables(at.child("ports"), s, c)
-	if s.Every != nil && s.Cron != "" {
+	if s.Every != "" && s.Cron != "" {
 		r.fault(at.child("cron"), `cannot stand beside "every" (changing one for the other takes "override: replace")`)
 	}
 	c.refersToPorts = r.references > referencesBefore
@@ -78,7 +74,9 @@ func (r *resolver) resolveSimple(at place, s *Service, c *Config) {
 	c.OnSuccess = cmp.Or(s.OnSuccess, Restart)
 	c.OnFailure = cmp.Or(s.OnFailure, Restart)
 	c.Ready = r.resolveReady(at.child("ready"), s.Ready)
-	jobKeys := map[string]bool{"creates": s.Creates != "", "every": s.Every != nil, "cron": s.Cron != "", "job-timeout": s.JobTimeout != nil}
+	jobKeys := map[string]bool{
+		"creates": s.Creates != "", "every": s.Every != "", "cron": s.Cron != "", "job-timeout": s.JobTimeout != nil,
+	}
 	for key, isSet := range jobKeys {
 		if isSet {
 			r.fault(at.child(key), `needs "type: oneshot"`)
@@ -123,15 +121,12 @@ func (r *resolver) resolveJob(at place, s *Service, c *Config) {
 		r.fault(at.child("on-success"), "cannot be restart for a oneshot, which runs once")
 	}
 	if s.Creates != "" {
-		c.Creates = r.absolute(at.child("creates"), s, s.Creates)
+		r.useSetting(s, c, "creates", s.Creates, func(path string) (err error) {
+			c.Creates, err = r.absolute(c.Name, s, path)
+			return err
+		})
 	}
-	if s.Every != nil {
-		c.Schedule = &Schedule{Every: *s.Every}
-	} else if s.Cron != "" {
-		var err error
-		c.Schedule, err = parseCron(s.Cron)
-		r.faultIf(at.child("cron"), err) // its zone's file may have gone since the layer was parsed
-	}
+	r.resolveSchedule(s, c)
 }
 
 // resolveProcess settles what the service runs, as whom, and within which limits.
@@ -151,8 +146,9 @@ func (r *resolver) resolveProcess(at place, s *Service, c *Config) {
 	if s.expands() {
 		c.WorkingDir = r.expand(at.child("working-dir"), s.WorkingDir, self)
 	}
-	c.Env, c.ownEnv, c.Account = r.context(c.Name, s)
-	if s.Workload != "" && !s.Account.IsZero() {
+	r.resolveContext(s, c)
+	r.resolveGroups(s, c)
+	if s.Workload != "" && s.Account != (ServiceAccount{}) {
 		r.fault(at.child("workload"), "sets the user and group, so the service cannot set them too")
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Limits)) {
@@ -162,48 +158,18 @@ func (r *resolver) resolveProcess(at place, s *Service, c *Config) {
 	}
 }
 
-// context returns what a service gives its process, and the checks that name it as
+// resolveContext settles what a service gives its process, and the checks that name it as
 // "service-context": its whole environment, its own part of that, and its user.
-func (r *resolver) context(name string, s *Service) (env, own map[string]string, user account.Spec) {
-	self := []string{name}
-	own = r.expandValues(place{services, name, "environment"}, s.Environment, self)
+func (r *resolver) resolveContext(s *Service, c *Config) {
+	self := []string{c.Name}
+	c.ownEnv = r.expandValues(place{services, c.Name, "environment"}, s.Environment, self)
 	workload := r.plan.Workloads.Get(s.Workload)
 	if workload == nil {
-		return own, own, s.Account
+		c.Env, c.Account = c.ownEnv, r.resolveAccount(s, c)
+		return
 	}
 	shared := r.expandValues(place{workloads, s.Workload, "environment"}, workload.Environment, self)
-	return union(shared, own), own, workload.Account
-}
-
-func (r *resolver) resolveFiles(at place, s *Service, c *Config) {
-	for _, path := range s.EnvFiles {
-		path, optional := strings.CutPrefix(path, "-")
-		c.EnvFiles = append(c.EnvFiles, EnvFile{r.absolute(at.child("env-files"), s, path), optional})
-	}
-	for _, path := range unique(s.Watch) {
-		c.Watch = append(c.Watch, r.absolute(at.child("watch"), s, path))
-	}
-	for _, path := range unique(s.WatchRestart) {
-		c.watchRestart = append(c.watchRestart, r.absolute(at.child("watch-restart"), s, path))
-	}
-	c.Watch = append(c.Watch, c.watchRestart...)
-}
-
-// absolute resolves a path against the service's working directory. The
-// daemon's own would make the hash differ from one machine to the next.
-func (r *resolver) absolute(at place, s *Service, path string) string {
-	if filepath.IsAbs(path) {
-		return filepath.Clean(path)
-	}
-	switch dir := r.baseDir(at.name, s); {
-	case path != "" && filepath.IsAbs(dir):
-		return filepath.Join(dir, path)
-	case dir == "" && s.WorkingDir != "":
-		r.fault(at, `has the path %q, which must be absolute, as env files may change "working-dir"`, abridge(path))
-		return path
-	}
-	r.fault(at, "has the path %q, which must be absolute, or relative to an absolute \"working-dir\"", abridge(path))
-	return path
+	c.Env, c.Account = union(shared, c.ownEnv), workload.Account
 }
 
 // resolveRestarts settles which checks restart the service, how soon it restarts, and how often.
@@ -242,8 +208,12 @@ func (r *resolver) resolveUpdate(at place, s *Service, c *Config) {
 	if c.Ready.Kind == ReadyByCheck || c.Ready.Kind == ReadyByPort {
 		r.fault(at.child("ready"), `cannot be a check or a port under "start-first", as the old process could answer; use notify or delay`)
 	}
+	if slices.ContainsFunc(c.deferred, func(fault *keyError) bool { return fault.at.key == "listen" }) {
+		return // an item that could not be filled in may name any port
+	}
 	for name := range s.Ports {
-		if !slices.Contains(s.Listen, name) {
+		isHeld := func(socket Socket) bool { return socket.Path == "" && socket.Name == name }
+		if !slices.Contains(s.Listen, name) && !slices.ContainsFunc(c.Listen, isHeld) {
 			r.fault(at.child("ports").child(name), `must be under "listen" for "start-first", as two processes cannot both bind it`)
 		}
 	}

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -85,12 +86,17 @@ func (r *reporter) validateProcess(at place, s *Service) {
 		}
 	}
 	for _, group := range s.Groups {
-		id, err := strconv.ParseInt(group, 10, 64)
-		outOfRange := err == nil && (id < 0 || id >= 1<<32-1)
-		if group == "" || outOfRange {
-			r.fault(at.child("groups"), "has %q, which is neither the name nor the id of a group", group)
-		}
+		r.faultIf(at.child("groups"), checkGroup(group))
 	}
+}
+
+func checkGroup(group string) error {
+	id, err := strconv.ParseInt(group, 10, 64)
+	outOfRange := err == nil && !isID(id)
+	if group == "" || outOfRange {
+		return fmt.Errorf("has %q, which is neither the name nor the id of a group", group)
+	}
+	return nil
 }
 
 // validateStart checks when a service starts, and how it shows that it has.
@@ -99,8 +105,8 @@ func (r *reporter) validateStart(at place, s *Service) {
 	if s.EnabledIf != "" {
 		r.faultIf(at.child("enabled-if"), mustBe(isVariableName(s.EnabledIf), "the bare name of a variable", s.EnabledIf))
 	}
-	r.positive(at.child("every"), s.Every)
-	if s.Cron != "" {
+	r.positive(at.child("every"), s.Every.literal())
+	if s.Cron != "" && !hasVariables(s.Cron) {
 		_, err := parseCron(s.Cron)
 		r.faultIf(at.child("cron"), err)
 	}
@@ -161,12 +167,19 @@ func (r *reporter) validateUpdate(at place, s *Service) {
 
 func (r *reporter) validatePatterns(at place, patterns []string) {
 	for _, pattern := range patterns {
-		if _, err := filepath.Match(pattern, ""); err != nil {
-			r.fault(at, "has the malformed pattern %q", abridge(pattern))
-		} else if strings.Contains(pattern, "**") {
-			r.fault(at, `has the pattern %q, but "**" is not supported; name the directory to watch all of it`, abridge(pattern))
-		}
+		r.faultIf(at, checkPattern(pattern))
 	}
+}
+
+func checkPattern(pattern string) error {
+	if _, err := filepath.Match(pattern, ""); err != nil {
+		return fmt.Errorf("has the malformed pattern %q", abridge(pattern))
+	}
+	if strings.Contains(pattern, "**") {
+		return fmt.Errorf(`has the pattern %q, but "**" is not supported; name the directory to watch all of it`,
+			abridge(pattern))
+	}
+	return nil
 }
 
 func (r *reporter) validateCheck(at place, c *Check) {

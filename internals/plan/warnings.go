@@ -3,35 +3,138 @@ package plan
 import (
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
 	"unicode"
 )
 
-// Warnings lists what can never work in p. Upstream accepts each of these, so a
-// daemon must too. No warning quotes a URL or a header's value.
-func (p *Plan) Warnings() Errors {
-	r := &reporter{layers: p.Layers}
-	for _, name := range slices.Sorted(slices.Values(p.CheckConfigs.Names())) {
-		r.warnOfCheck(place{section: checks, name: name}, p.Checks.Get(name), p.CheckConfigs.Get(name))
-	}
-	for _, config := range p.Configs.All() {
-		for _, fault := range config.unset {
-			r.fault(fault.at, "%v here, so the daemon's environment must have it", fault.err)
+// Warnings lists what p accepts, though it can never work or does not do what people mean.
+// No warning quotes a URL, or the value of a header or of a variable.
+func (p *Plan) Warnings() Errors { return p.WarningsSince(new(Plan)) }
+
+// WarningsSince lists the warnings that p has and old had not. It looks only at the entries that differ.
+func (p *Plan) WarningsSince(old *Plan) Errors {
+	var fresh Errors
+	for _, entry := range p.changedEntries(old) {
+		if fresh.full() {
+			break
 		}
-		r.warnOfShortTrial(config, p)
-	}
-	for name, target := range p.LogTargets.All() {
-		if target.InUse() {
-			r.warnOfLogTarget(place{section: logTargets, name: name}, target)
+		warnings := p.warningsOf(entry)
+		if len(warnings) == 0 {
+			continue
+		}
+		known := old.warningsOf(entry)
+		for _, warning := range warnings {
+			if !slices.ContainsFunc(known, func(k *Error) bool { return k.Message == warning.Message }) {
+				fresh.add(warning.Position, "%s", warning.Message)
+			}
 		}
 	}
-	warnings, _ := errors.AsType[Errors](r.errs.Err())
+	warnings, _ := errors.AsType[Errors](fresh.Err())
 	return warnings
+}
+
+// changedEntries names the entries whose warnings may differ from those in old.
+func (p *Plan) changedEntries(old *Plan) (entries []place) {
+	add := func(s section, names ...[]string) {
+		for _, name := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(names...)))) {
+			entries = append(entries, place{section: s, name: name})
+		}
+	}
+	changedChecks := p.CheckConfigs.ChangedSince(old.CheckConfigs)
+	var bound []string // a check's period bears on the trials of these services
+	for _, check := range changedChecks {
+		for _, binding := range p.Bindings[check] {
+			bound = append(bound, binding.Service)
+		}
+	}
+	add(checks, changedChecks, p.Checks.ChangedSince(old.Checks))
+	add(services, bound, p.Services.ChangedSince(old.Services))
+	add(logTargets, p.LogTargets.ChangedSince(old.LogTargets))
+	add(workloads, p.Workloads.ChangedSince(old.Workloads))
+	return entries
+}
+
+// warningsOf returns the warnings about one entry, which p need not have.
+func (p *Plan) warningsOf(at place) Errors {
+	r := &reporter{layers: p.Layers}
+	switch at.section {
+	case services:
+		if service := p.Services.Get(at.name); service != nil {
+			r.warnOfService(at, service, p)
+		}
+	case checks:
+		if check := p.Checks.Get(at.name); check != nil {
+			r.warnOfCheck(at, check, p.CheckConfigs.Get(at.name))
+			r.warnOfUnexpanded(at, check)
+		}
+	case logTargets:
+		if target := p.LogTargets.Get(at.name); target.InUse() {
+			r.warnOfLogTarget(at, target)
+			r.warnOfUnexpanded(at, target)
+		}
+	case workloads:
+		if workload := p.Workloads.Get(at.name); workload != nil {
+			r.warnOfUnexpanded(at, workload)
+		}
+	case pairing:
+	}
+	return r.errs
+}
+
+func (r *reporter) warnOfService(at place, s *Service, p *Plan) {
+	config := p.Configs.Get(at.name)
+	for _, fault := range config.deferred {
+		// A daemon defers faults only for a service that is turned off, where they are expected.
+		if unset, ok := errors.AsType[unsetError](fault.err); ok && p.Environ.Guessed {
+			r.fault(fault.at, "%s here, so the daemon's environment must have it%s", unset.lack(), unset.hint)
+		}
+	}
+	r.warnOfShellSyntax(at.child("command"), s.Command)
+	r.warnOfShellSyntax(at.child("preflight"), s.Preflight)
+	r.warnOfShellSyntax(at.child("reload-command"), s.ReloadCommand)
+	r.warnOfShellSyntax(at.child("stop-command"), s.StopCommand)
+	r.warnOfUnexpanded(at, s)
+	r.warnOfSchedule(at, s, config)
+	r.warnOfShortTrial(config, p)
+	if s.Limits["rss"] != "" {
+		r.fault(at.child("limits.rss"), `has no effect, as Linux ignores that limit; limit the container's memory, `+
+			`or use "as" or "data"`)
+	}
+}
+
+func (r *reporter) warnOfSchedule(at place, s *Service, config *Config) {
+	if !s.scheduled() {
+		return
+	}
+	key := "cron"
+	if s.Every != "" {
+		key = "every"
+	}
+	if !s.mayBeEnabled() && !r.isSwitchedOff(at.name) {
+		r.fault(at.child(key), `has no effect, as the job is not enabled; with "startup: enabled" it runs at `+
+			"its times, and not at boot")
+	}
+	if config.Schedule != nil && config.Schedule.disputedDays {
+		r.fault(at.child(key), `restricts both the day and the weekday, one of them by "*/n": the job runs when `+
+			"either matches, whereas Vixie cron and cronie need both; "+
+			"if either is meant, write the step over a range, as in 1-31/2")
+	}
+}
+
+// isSwitchedOff reports whether a layer above a job's schedule disables the job, which is the way to
+// pause it. Beside the schedule, "startup: disabled" is as likely to mean "not at boot, only at its times".
+func (r *reporter) isSwitchedOff(job string) bool {
+	for _, layer := range slices.Backward(r.layers) {
+		if s := layer.Services[job]; s.scheduled() {
+			return false
+		} else if s != nil && s.Startup == Disabled {
+			return true
+		}
+	}
+	return false
 }
 
 func (r *reporter) warnOfShortTrial(config *Config, p *Plan) {
@@ -78,6 +181,7 @@ func (r *reporter) warnOfCheck(at place, c *Check, p *CheckConfig) {
 			r.fault(at.child("tcp.host"), "must be a bare name or address, with no brackets, scheme or port")
 		}
 	case ExecProbe:
+		r.warnOfShellSyntax(at.child("exec.command"), c.Exec.Command)
 	}
 }
 
@@ -102,36 +206,6 @@ func (r *reporter) warnOfLogTarget(at place, t *LogTarget) {
 func IsLokiLabel(name string) bool {
 	const longest = 1024
 	return isVariableName(name) && len(name) <= longest && !strings.HasPrefix(name, "__")
-}
-
-// ParseHTTPURL parses the URL of a check, or of a Loki or OpenTelemetry target.
-// Its error follows a subject, and quotes nothing, as a URL may hold a token.
-func ParseHTTPURL(text string) (*url.URL, error) { return parseURL(text, "http", "https") }
-
-// ParseSyslogURL is ParseHTTPURL for a syslog target.
-func ParseSyslogURL(text string) (*url.URL, error) {
-	u, err := parseURL(text, "tcp", "udp")
-	if err == nil && u.Port() == "" {
-		return nil, errors.New("has no port")
-	}
-	return u, err
-}
-
-func parseURL(text, scheme, otherScheme string) (*url.URL, error) {
-	if written, _, found := strings.Cut(strings.ToLower(text), "://"); !found || written != scheme && written != otherScheme {
-		return nil, fmt.Errorf("does not begin with %s:// or %s://", scheme, otherScheme)
-	}
-	u, err := url.Parse(text)
-	switch {
-	case err != nil:
-		return nil, errors.New("is malformed: look for a bad port, or a character that needs a %-escape")
-	case u.Host == "":
-		return nil, errors.New("has no host")
-	}
-	if _, _, err := net.SplitHostPort(u.Host); u.Port() != "" && (err != nil || portNumber(u.Port()) == 0) {
-		return nil, errors.New("has no valid port from 1 to 65535")
-	}
-	return u, nil
 }
 
 // Remarks lists what is accepted in l, but is probably not what was meant.

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 
 	. "gopkg.in/check.v1"
@@ -63,4 +64,124 @@ func (*warningsSuite) TestTrustMergesKeyByKey(c *C) {
 	c.Check(p.CheckConfigs.Get("c").HTTP.Trust, DeepEquals, Trust{CAFile: "/ca", Insecure: new(false)})
 	_, err := Parse("a", "a", []byte("log-targets: {t: {override: merge, ca-file: ca.pem}}"))
 	c.Check(err, ErrorMatches, `.*"ca-file" of log target "t" needs an absolute path.*`)
+}
+
+// commandKeys are layers in which %q stands for a command.
+var commandKeys = []string{
+	"services: {web: {override: merge, command: %q}}", web("preflight: %q"), web("reload-command: %q"),
+	web("stop-command: %q"), "checks: {c: {override: merge, exec: {command: %q}}}",
+}
+
+// checkWarning checks that a layer has one warning, which holds want, or none if want is empty.
+func checkWarning(c *C, layer, want string) {
+	got := mustStack(c, layer).Warnings().Error()
+	if want != "" {
+		want = "layer0.yaml:1: .*" + regexp.QuoteMeta(want) + ".*"
+	}
+	c.Check(got, Matches, want, Commentf("%s", layer))
+	c.Check(got, Not(Matches), "(?is).*secret.*")
+}
+
+func (*warningsSuite) TestCommands(c *C) {
+	for command, want := range map[string]string{
+		"mkdir -p x && run": "write sh -c 'mkdir -p x && run'",
+		"a&&b":              `has "&&"`, "a || b": `has "||"`, "a | b": `has "|"`, "a|b": `has "|"`, "a; b": `has ";"`,
+		"a >> log": `has ">>"`, "a >log": `has ">"`, "a 2>&1": `has "2>&1"`, "a 2>/dev/null": `has ">"`,
+		"a < in": `has "<"`, "a &": `has "&"`, "a --port=80; b": `has ";"`, "a --port=80&& b": `has "&&"`,
+		"a 'x'; b": `has ";"`, "sh -c 'a' && b": `has "&&"`, "a # note\n| b": `has "|"`,
+		"curl http://u:SECRET@db | b": "write sh -c '...'",
+		"TOKEN=SECRET run":            `begins with "TOKEN="`, "TOKEN='SECRET' run": `begins with "TOKEN="`,
+		"NGINX=3; nginx": `begins with "NGINX="`,
+
+		"sh -c 'a && b'": "", `sh -c "a \" | b"`: "", "sh -c a&&b": "", `find . -exec x {} \;`: "", "grep '|'": "",
+		"a # b && c": "", "env A=b run": "", "'A=b' run": "", "./a=b": "",
+		"env NGINX=3; nginx -g 'daemon off;'": "", "env NGINX=3;4; nginx": "",
+		"curl http://db/?a=1&b=2": "", "a --match=x|y": "", "a --db=Host=x;Port=1;": "", "a --name=<none>": "",
+
+		"a ${A}": "has ${A}, which stays as text", "a '--x=${A:-SECRET|x}'": "has ${A}", "sh ${A}": "has ${A}",
+		"sh -c 'a' ${A}": "has ${A}", "python -c '${A}'": "has ${A}", "sh script -c ${A}": "has ${A}",
+		"a x${MAINPID}": "has ${MAINPID}",
+
+		"a $A $${A}": "", "sh -c 'a ${A}'": "", "/bin/bash -lc '${A}'": "", "env B=c bash -c '${A}'": "",
+		"bash --login -euo pipefail -c -- '${A}'": "", "gosu app busybox sh -c '${A}'": "", "su app -c '${A}'": "",
+		"sh -c [ '${A}' ]": "",
+	} {
+		for _, layer := range commandKeys {
+			checkWarning(c, fmt.Sprintf(layer, command), want)
+		}
+	}
+}
+
+func (*warningsSuite) TestVariablesThatStayAsText(c *C) {
+	const lacksKey, never = `as the service lacks "expand-env: true"`, "as this key does not expand it"
+	const withPort = "services: {web: {override: merge, command: serve, ports: {p: 80}}}"
+	check := func(keys string) string { return "{" + withPort + ", checks: {c: {override: merge, " + keys + "}}}" }
+	target := func(keys string) string {
+		return "log-targets: {t: {override: merge, type: loki, services: [all], " + keys + "}}"
+	}
+	for layer, want := range map[string]string{
+		web("environment: {A: 'SECRET${B}'}"): `"environment.A" of service "web" has ${B}, which stays as text`,
+
+		web("user: '${A}'"):                                             lacksKey,
+		web("watch: [/a, '/${A}']"):                                     lacksKey,
+		web("working-dir: '/${ports.p}', ports: {p: 80}"):               lacksKey,
+		web("preflight: 'a ${MAINPID}'"):                                lacksKey,
+		web("expand-env: true, after: ['${A}']"):                        never,
+		web("expand-env: true, stop-command: 'a --pid=${MAINPID}'"):     "only where it is a whole word",
+		check("http: {url: 'http://db/SECRET/${A}'}"):                   never,
+		check("http: {url: 'http://db/', headers: {A: 'SECRET ${A}'}}"): never,
+		check("exec: {command: a, environment: {A: '${A}'}}"):           never,
+		check("exec: {command: a, working-dir: '/${ports.p}'}"):         never,
+		"workloads: {w: {override: merge, environment: {A: '${A}'}}}":   never,
+		target("location: 'http://l/${A}'"):                             never,
+
+		web("summary: '${A}', description: '${A}', stop-command: 'a ${MAINPID}'"):                        "",
+		web("ports: {p: 80}, ready: {port: '${ports.p}'}, environment: {A: '${ports.web.p}'}"):           "",
+		web("expand-env: true, user: '${A:-a}', preflight: 'a ${A:-x|y} $${A}', ports: {p: '${A:-80}'}"): "",
+		check("http: {url: 'http://db:${ports.p}/', headers: {A: '${ports.p}'}}"):                        "",
+		check("tcp: {port: '${ports.p}'}"):                                                               "",
+		target("location: 'http://l', labels: {a: '${A}'}"):                                              "",
+	} {
+		checkWarning(c, layer, want)
+	}
+}
+
+func (*warningsSuite) TestSchedulesAndLimits(c *C) {
+	const notEnabled, disputed = "has no effect, as the job is not enabled", "Vixie cron and cronie need both"
+	for keys, want := range map[string]string{
+		"every: 1h":                                         notEnabled,
+		"cron: '@daily', startup: disabled":                 notEnabled,
+		"every: 1h, startup: enabled":                       "",
+		"every: 1h, enabled-if: UNSET":                      "",
+		"startup: enabled, cron: 0 0 */2 * mon":             disputed,
+		"startup: enabled, cron: 0 0 1-7 * */7":             disputed,
+		"startup: enabled, cron: CRON_TZ=UTC 0 0 */2 * */3": disputed,
+		"startup: enabled, cron: 0 0 */2 * *":               "",
+		"startup: enabled, cron: 0 0 */1 * mon":             "",
+		"startup: enabled, cron: 0 0 1-31/2 * mon":          "",
+		"startup: enabled, cron: 0 */2 1 */2 mon":           "",
+		"limits: {rss: 1000}":                               "Linux ignores that limit",
+		"limits: {rss: null, as: 1000}":                     "",
+	} {
+		checkWarning(c, web("type: oneshot, "+keys), want)
+	}
+	paused := mustStack(c, web("type: oneshot, every: 1h, startup: enabled"),
+		"services: {web: {override: merge, startup: disabled}}")
+	c.Check(paused.Warnings(), HasLen, 0)
+}
+
+func (*warningsSuite) TestOnlyNewWarningsAreListedSinceAnEarlierPlan(c *C) {
+	p := mustStack(c, web("preflight: a && b, on-check-failure: {c: restart}, update: {on-failure: rollback}")+
+		"checks: {c: {override: merge, tcp: {port: 80}}}")
+	for layer, want := range map[string]string{
+		"services: {db: {override: merge, command: db}}":          "",
+		"services: {web: {override: merge, environment: {A: b}}}": "",
+		"services: {web: {override: remove}}":                     "",
+		"services: {web: {override: merge, limits: {rss: 1}}}":    `more:1: "limits.rss" .*`,
+		"checks: {c: {override: merge, period: 1h}}":              `.*"update.monitor" .*`,
+	} {
+		next, err := p.Add(mustParse(c, "more", layer), Placement{})
+		c.Assert(err, IsNil)
+		c.Check(next.WarningsSince(p).Error(), Matches, want, Commentf("%s", layer))
+	}
 }

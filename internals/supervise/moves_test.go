@@ -71,7 +71,7 @@ func randomService(random *rand.Rand, name string) *plan.Service {
 	}
 	if oneIn(random, 4) {
 		s.Type = plan.Oneshot
-		s.Every = pick(random, nil, nil, new(2*time.Second))
+		s.Every = pick[plan.Interval](random, "", "", "2s")
 		s.JobTimeout = pick(random, nil, new(4*time.Second))
 		s.Creates = pick(random, "", "", "/made/"+name)
 		return s

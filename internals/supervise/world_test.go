@@ -257,7 +257,7 @@ func (w *world) calm() {
 	// A schedule never rests, so it is taken away once it has been seen to be kept.
 	for _, name := range serviceNames {
 		w.checkScheduleIsKept(w.service(name))
-		w.editService(name, func(s *plan.Service) { s.Every = nil })
+		w.editService(name, func(s *plan.Service) { s.Every = "" })
 	}
 	w.pass(2 * time.Minute)
 }

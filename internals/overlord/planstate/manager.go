@@ -3,6 +3,7 @@
 package planstate
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"os"
@@ -15,6 +16,7 @@ import (
 	"github.com/pebble/pebble/internals/account"
 	"github.com/pebble/pebble/internals/logger"
 	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/process"
 	"github.com/pebble/pebble/internals/store"
 )
 
@@ -206,6 +208,9 @@ func (m *Manager) adopt(d draft) {
 	for _, note := range d.notes {
 		m.opts.Log.Printf("%s", note)
 	}
+	for _, warning := range d.plan.WarningsSince(cmp.Or(m.Plan(), new(plan.Plan))) {
+		m.opts.Log.Printf("Warning: %v", warning)
+	}
 	m.added = d.added
 	m.current.Store(d.plan)
 	for _, listener := range m.listeners {
@@ -236,9 +241,10 @@ func (m *Manager) recordForRevert(u Update, next *plan.Plan) {
 }
 
 // emptyPlan is what every plan is derived from. It brings this process's
-// environment and this machine's users.
+// environment and directory, and this machine's users.
 func emptyPlan() *plan.Plan {
 	environ := plan.NewEnviron(os.Environ())
 	environ.Users = account.Spec.Resolve
+	environ.Dir = process.Dir()
 	return &plan.Plan{Environ: environ}
 }

@@ -10,7 +10,7 @@ import (
 
 // Validate checks layer files and directories as one stack, in the order given.
 // It returns the lines that a daemon would log about them, what it would accept
-// though it can never work, and plan.Errors with every fault.
+// though it cannot be what was meant, and plan.Errors with every fault.
 func Validate(paths ...string) (notes []string, warnings plan.Errors, err error) {
 	all := new(reading)
 	for _, path := range paths {

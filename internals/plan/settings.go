@@ -1,0 +1,181 @@
+package plan
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/pebble/pebble/internals/account"
+)
+
+// A setting is a key that the daemon acts on without reading a service's env files: a schedule, a
+// user or group, or a path to read or to listen on. So under "expand-env" a setting takes its
+// variables from the daemon's environment alone, once, as the plan is resolved.
+
+var errNeedsExpandEnv = errors.New(`has a variable, which needs "expand-env: true"`)
+
+// useSetting fills in the variables of a setting, or of one of its items, and passes the value to use.
+// If there is no value, or use refuses it, the fault is reported or deferred, and useSetting returns false.
+// Without "expand-env", use gets the text as written.
+func (r *resolver) useSetting(s *Service, c *Config, key, written string, use func(value string) error) bool {
+	at := place{services, c.Name, key}
+	if !s.expands() || !hasVariables(written) {
+		err := use(written)
+		if err != nil && hasVariables(written) {
+			err = errNeedsExpandEnv
+		}
+		r.faultIf(at, err)
+		return err == nil
+	}
+	environ := r.plan.Environ
+	x := expander{sources: []map[string]string{environ.vars}, spent: r.expandedBytes}
+	value, err := x.expand(r.expand(at, written, []string{c.Name}))
+	r.expandedBytes = x.spent
+	_, unset := errors.AsType[unsetError](err)
+	malformed := err != nil && !unset
+	if err == nil && value == "" {
+		err = errors.New("is empty once it is expanded") // an empty user would be the daemon's
+	} else if err == nil {
+		err = use(value)
+	}
+	// The variable that turns a service off is often the one that a setting would use.
+	turnedOff, mayBeSetLater := !environ.enables(s), unset && environ.Guessed
+	switch {
+	case err == nil:
+		return true
+	case malformed:
+		r.faultIf(at, err)
+	case turnedOff || mayBeSetLater:
+		c.deferFault(&keyError{at, explainUnset(err, key, s.Environment)})
+	default:
+		r.faultIf(at, explainUnset(err, key, s.Environment))
+	}
+	return false
+}
+
+// resolveSchedule settles a job's "every" or "cron". As with ports, no error quotes an expanded value.
+func (r *resolver) resolveSchedule(s *Service, c *Config) {
+	if every := s.Every.literal(); every != nil {
+		c.Schedule = &Schedule{Every: *every}
+	} else if s.Every != "" {
+		r.useSetting(s, c, "every", string(s.Every), func(value string) error {
+			every, err := time.ParseDuration(value)
+			if err != nil || every <= 0 {
+				return errors.New("must expand to a duration that is greater than zero and has a unit, such as 1m30s")
+			}
+			c.Schedule = &Schedule{Every: every}
+			return nil
+		})
+	} else if s.Cron != "" {
+		r.useSetting(s, c, "cron", s.Cron, func(line string) (err error) {
+			c.Schedule, err = parseCron(line)
+			if errors.Is(err, errCronForm) && hasVariables(s.Cron) {
+				return fmt.Errorf("is no cron line once it is expanded: it %w", errCronForm)
+			}
+			return err
+		})
+	}
+}
+
+// resolveAccount returns a service's own user and group.
+func (r *resolver) resolveAccount(s *Service, c *Config) (spec account.Spec) {
+	spec.User, spec.UserID = r.resolveNameAndID(s, c, "user", s.Account.User, s.Account.UserID)
+	spec.Group, spec.GroupID = r.resolveNameAndID(s, c, "group", s.Account.Group, s.Account.GroupID)
+	return spec
+}
+
+// resolveNameAndID resolves "user" and "user-id", or "group" and "group-id". What cannot be
+// filled in becomes the name, as written. No lookup finds that name, whereas an empty one
+// would stand for the daemon's own user.
+func (r *resolver) resolveNameAndID(s *Service, c *Config, key, name string, writtenID ID) (_ string, id *int) {
+	r.useSetting(s, c, key, name, func(value string) error {
+		name = value
+		return nil
+	})
+	if writtenID == "" {
+		return name, nil
+	}
+	if n, isLiteral := writtenID.number(); isLiteral {
+		return name, &n
+	}
+	filled := r.useSetting(s, c, key+"-id", string(writtenID), func(value string) error {
+		n, err := strconv.Atoi(value)
+		if err != nil || !isID(int64(n)) {
+			return fmt.Errorf("must expand to the id of a %s, which is a whole number from 0 up", key)
+		}
+		id = &n
+		return nil
+	})
+	if !filled {
+		return string(writtenID), nil
+	}
+	return name, id
+}
+
+// isID reports whether the kernel takes n for a user or a group.
+func isID(n int64) bool { return n >= 0 && n < math.MaxUint32 }
+
+// resolveGroups settles a service's supplementary groups.
+func (r *resolver) resolveGroups(s *Service, c *Config) {
+	for _, written := range unique(s.Groups) {
+		r.useSetting(s, c, "groups", written, func(group string) error {
+			c.Groups = append(c.Groups, group)
+			return checkGroup(group)
+		})
+	}
+	c.Groups = slices.Compact(slices.Sorted(slices.Values(c.Groups)))
+}
+
+// resolveFiles settles the paths of a service's env files and watched files.
+func (r *resolver) resolveFiles(s *Service, c *Config) {
+	for _, written := range s.EnvFiles {
+		r.useSetting(s, c, "env-files", written, func(item string) error {
+			path, optional := strings.CutPrefix(item, "-")
+			path, err := r.absolute(c.Name, s, path)
+			if err == nil {
+				c.EnvFiles = append(c.EnvFiles, EnvFile{path, optional})
+			}
+			return err
+		})
+	}
+	c.watchRestart = r.resolvePatterns(s, c, "watch-restart", s.WatchRestart)
+	c.Watch = append(r.resolvePatterns(s, c, "watch", s.Watch), c.watchRestart...)
+}
+
+func (r *resolver) resolvePatterns(s *Service, c *Config, key string, items []string) (patterns []string) {
+	for _, written := range unique(items) {
+		r.useSetting(s, c, key, written, func(pattern string) error {
+			if err := checkPattern(pattern); err != nil {
+				return err
+			}
+			pattern, err := r.absolute(c.Name, s, pattern)
+			if err == nil {
+				patterns = append(patterns, pattern)
+			}
+			return err
+		})
+	}
+	return patterns
+}
+
+// absolute resolves a path against the service's working directory. The
+// daemon's own would make the hash differ from one machine to the next.
+func (r *resolver) absolute(name string, s *Service, path string) (string, error) {
+	if filepath.IsAbs(path) {
+		return filepath.Clean(path), nil
+	}
+	switch dir := r.baseDir(name, s); {
+	case path != "" && filepath.IsAbs(dir):
+		return filepath.Join(dir, path), nil
+	case dir == "" && s.WorkingDir != "":
+		return "", fmt.Errorf(`has the path %q, which must be absolute, as env files may change "working-dir"`,
+			abridge(path))
+	}
+	return "", fmt.Errorf(`has the path %q, which must be absolute, or relative to an absolute "working-dir"`,
+		abridge(path))
+}

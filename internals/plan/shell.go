@@ -1,0 +1,166 @@
+package plan
+
+import (
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// warnOfShellSyntax warns of a command that was written for a shell. No shell reads it,
+// so "mkdir -p x && run" makes a directory named "&&", and succeeds.
+func (r *reporter) warnOfShellSyntax(at place, command string) {
+	if !strings.ContainsAny(command, operatorCharacters+"=") {
+		return
+	}
+	words, err := splitWords(command)
+	if err != nil {
+		return
+	}
+	script := scriptIndex(words)
+	for i, word := range maskedWords(command) {
+		if i == 0 && assignmentStart.MatchString(word) {
+			r.fault(at, `begins with %q, which is taken for the program's name, as no shell reads a command; `+
+				`set the variable under "environment", or write %s`, abridge(assignmentStart.FindString(word)),
+				shellForm(command))
+			return
+		}
+		if operator := operatorIn(word); operator != "" && i != script {
+			r.fault(at, "has %q, which the program gets as an argument, as no shell reads a command; "+
+				"write %s, or quote it if that is meant", operator, shellForm(command))
+			return
+		}
+	}
+}
+
+// shellForm shows how to give a command to a shell. It leaves out a command
+// that is long, or that could hold the value of a variable, a URL or a header.
+func shellForm(command string) string {
+	if command != abridge(command) || !madeOf(command, letters+digits+operatorCharacters+" _-./") {
+		command = "..."
+	}
+	return "sh -c '" + command + "'"
+}
+
+const operatorCharacters = "&|;<>"
+
+var (
+	assignmentStart = regexp.MustCompile(`^[A-Za-z_]\w*=`)
+	shellOperator   = regexp.MustCompile(`^\d?[<>]&[\d-]|&&|\|\||&?>>?|<<?|[&|;]`)
+	bracedVariable  = regexp.MustCompile(`\$\{[^}]*}`)
+	// nginxSockets is how nginx is told of the sockets that it is passed.
+	nginxSockets = regexp.MustCompile(`^NGINX=(\d+;)+$`)
+)
+
+// operatorIn returns the first operator in a masked word that was probably meant for a shell, or "".
+func operatorIn(word string) string {
+	if !strings.ContainsAny(word, operatorCharacters) || nginxSockets.MatchString(word) {
+		return ""
+	}
+	word = bracedVariable.ReplaceAllLiteralString(word, string(mask))
+	valueStart := strings.IndexAny(word, "=:")
+	for _, span := range shellOperator.FindAllStringIndex(word, -1) {
+		operator := word[span[0]:span[1]]
+		// Values such as "?a=1&b=2", "--match=a|b" and "Host=a;Port=1;" reach the program as was meant.
+		inValue := valueStart >= 0 && valueStart < span[0] && len(operator) == 1
+		endsCommand := span[1] == len(word) && operator != ">" && strings.Count(word, operator) == 1
+		if !inValue || endsCommand {
+			return operator
+		}
+	}
+	return ""
+}
+
+// mask stands for a character that is quoted or escaped.
+const mask = '\''
+
+// maskedWords splits a command as splitWords does, but puts a mask in the place of each quote and
+// backslash, and of all that they protect. The lexer does not tell which characters those were.
+func maskedWords(command string) (words []string) {
+	var word []rune
+	var quote rune
+	escaped, inComment := false, false
+	for _, c := range command + "\n" {
+		switch {
+		case inComment:
+			inComment = c != '\n'
+			continue
+		case escaped:
+			escaped, c = false, mask
+		case c == '\\' && quote != '\'':
+			escaped, c = true, mask
+		case quote != 0:
+			if c == quote {
+				quote = 0
+			}
+			c = mask
+		case c == '"' || c == '\'':
+			quote, c = c, mask
+		case c == '#' && len(word) == 0:
+			inComment = true
+			continue
+		case strings.ContainsRune(" \t\r\n", c):
+			if len(word) > 0 {
+				words, word = append(words, string(word)), word[:0]
+			}
+			continue
+		}
+		word = append(word, c)
+	}
+	return words
+}
+
+var (
+	shells = []string{"sh", "ash", "bash", "rbash", "dash", "ksh", "mksh", "zsh", "csh", "tcsh", "fish"}
+	// shellRunners pass the argument of their own "-c" to a shell.
+	shellRunners = []string{"su", "runuser", "flock", "sg"}
+)
+
+// scriptIndex returns the index of the word that a shell will read as its script, or -1.
+// The shell may come after a wrapper, such as env, gosu or timeout.
+func scriptIndex(words []string) int {
+	const longestWrapper = 100 // in words; it keeps the search linear
+	for i, word := range words[:min(len(words), longestWrapper)] {
+		script := -1
+		if program := filepath.Base(word); slices.Contains(shells, program) {
+			script = shellScriptIndex(words[i+1:])
+		} else if slices.Contains(shellRunners, program) {
+			if option := slices.IndexFunc(words[i+1:], isScriptOption); option >= 0 {
+				script = option + 1
+			}
+		}
+		if script >= 0 {
+			return i + 1 + script
+		}
+	}
+	return -1
+}
+
+// shellScriptIndex is scriptIndex for a shell's own arguments: with "-c", the first that is no option.
+func shellScriptIndex(args []string) int {
+	takesScript := false
+	for i := 0; i < len(args); i++ {
+		switch arg := args[i]; {
+		case arg == "--rcfile" || arg == "--init-file":
+			i++
+		case arg == "[": // default arguments begin
+		case strings.HasPrefix(arg, "-") || strings.HasPrefix(arg, "+"):
+			takesScript = takesScript || isScriptOption(arg)
+			if !strings.HasPrefix(arg, "--") && strings.ContainsAny(arg, "oO") {
+				i++ // the name of an option follows, as in "-euo pipefail"
+			}
+		case takesScript:
+			return i
+		default:
+			return -1
+		}
+	}
+	return -1
+}
+
+// isScriptOption reports whether arg is "-c", alone or among other letters, or its long form.
+func isScriptOption(arg string) bool {
+	flags, isOption := strings.CutPrefix(arg, "-")
+	hasFlag := isOption && madeOf(flags, letters) && strings.Contains(flags, "c")
+	return hasFlag || arg == "--command"
+}

@@ -1,0 +1,40 @@
+package plan
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"strings"
+)
+
+// ParseHTTPURL parses the URL of a check, or of a Loki or OpenTelemetry target.
+// Its error follows a subject, and quotes nothing, as a URL may hold a token.
+func ParseHTTPURL(text string) (*url.URL, error) { return parseURL(text, "http", "https") }
+
+// ParseSyslogURL is ParseHTTPURL for a syslog target.
+func ParseSyslogURL(text string) (*url.URL, error) {
+	u, err := parseURL(text, "tcp", "udp")
+	if err == nil && u.Port() == "" {
+		return nil, errors.New("has no port")
+	}
+	return u, err
+}
+
+func parseURL(text, scheme, otherScheme string) (*url.URL, error) {
+	written, _, found := strings.Cut(strings.ToLower(text), "://")
+	if knownScheme := written == scheme || written == otherScheme; !found || !knownScheme {
+		return nil, fmt.Errorf("does not begin with %s:// or %s://", scheme, otherScheme)
+	}
+	u, err := url.Parse(text)
+	switch {
+	case err != nil:
+		return nil, errors.New("is malformed: look for a bad port, or a character that needs a %-escape")
+	case u.Host == "":
+		return nil, errors.New("has no host")
+	}
+	if _, _, err := net.SplitHostPort(u.Host); u.Port() != "" && (err != nil || portNumber(u.Port()) == 0) {
+		return nil, errors.New("has no valid port from 1 to 65535")
+	}
+	return u, nil
+}
