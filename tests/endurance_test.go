@@ -2,6 +2,7 @@ package tests
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"slices"
 	"strings"
@@ -44,6 +45,31 @@ func (s *enduranceSuite) TestNothingPilesUp(c *C) {
 	if !raceEnabled() { // the detector's own memory is far more than the daemon's
 		c.Check(heavy.memoryKiB, testutil.Below, 64<<10)
 	}
+}
+
+// No request comes between the crashes, as one would cut any chain from a process to those before it.
+func (s *enduranceSuite) TestMemoryIsFlatInACrashLoop(c *C) {
+	needNoRaceDetector(c)
+	d := s.newDaemon(c, `
+		services:
+		  crasher: {override: replace, startup: enabled, command: cat trace missing, backoff-delay: 1ms, backoff-limit: 1ms}`)
+	d.write("trace", strings.Repeat(strings.Repeat("x", 1000)+"\n", 20))
+	d.start()
+	// The least of several readings leaves out the garbage that has yet to be collected.
+	leastMemoryUpTo := func(restarts int) (leastKiB int) {
+		leastKiB = math.MaxInt
+		for done := 0; done < restarts; done = d.restarts("crasher") {
+			d.until("it crashes on", func() bool { return d.restarts("crasher") >= done+50 })
+			if done > restarts-500 {
+				leastKiB = min(leastKiB, int(must(d.proc().NewStatus())(c).RssAnon>>10))
+			}
+		}
+		return leastKiB
+	}
+	warmUp := max(1000, scaled(5000))
+	early, late := leastMemoryUpTo(warmUp), leastMemoryUpTo(warmUp+scaled(50000))
+	measured("in a crash loop: %d KiB after %d restarts, and %d KiB after %d more", early, warmUp, late, scaled(50000))
+	c.Check(late, testutil.Below, early+6<<10)
 }
 
 func (s *enduranceSuite) footprintAfter(c *C, crashes, replans, execs int) footprint {

@@ -122,7 +122,8 @@ func (s *lifecycleSuite) TestAStopCommandRunsBeforeTheSignal(c *C) {
 
 func (s *lifecycleSuite) TestAStopCommandHasOnlyTheKillDelay(c *C) {
 	d := s.run(c, "services:"+idler("hangs", `kill-delay: 500ms, stop-command: "sh -c 'echo $$ >command; exec sleep 600'"`)+idler("fails", "kill-delay: 1h, stop-command: /no/such"))
-	c.Check(fmt.Sprint(d.do(d.Stop(d.ctx, "hangs")).Tasks[0].Log), Contains, "killed with SIGKILL")
+	c.Check(fmt.Sprint(d.do(d.Stop(d.ctx, "hangs")).Tasks[0].Log), Contains, "stop-command that still runs at kill-delay")
+	c.Check(d.service("hangs").LastExit.Signal, Equals, "SIGTERM")
 	d.until("the command has ended too", func() bool { return !isRunning(d.pidIn("command")) })
 	c.Check(fmt.Sprint(d.do(d.Stop(d.ctx, "fails")).Tasks[0].Log), Contains, "stop-command fails")
 }
@@ -175,4 +176,83 @@ func (s *lifecycleSuite) TestAnAbortEndsOneRunAndNotTheSchedule(c *C) {
 	must(d.AbortChange(d.ctx, start))(c)
 	d.untilNoted("job", "scheduled")
 	d.untilStatus(client.StateOK)
+}
+
+func (s *lifecycleSuite) TestNoStopSignalLeavesTheServiceToFinish(c *C) {
+	for _, mode := range []string{"group", "tree", "leader"} {
+		d := s.scripted(c, `
+			trap 'echo signal >>events' TERM CONT
+			echo $$ >pid
+			until [ -e go ]; do sleep 0.05; done
+			echo finished >>events`,
+			atOnce, "stop-signal: none", "stop-command: touch asked", "kill-delay: 1h", "stop-mode: "+mode)
+		d.start().settle().pidIn("pid")
+		stop := must(d.Stop(d.ctx, "app"))(c)
+		d.until("the stop-command has ended", func() bool {
+			_, err := os.Stat(d.path("asked"))
+			return err == nil && len(d.children()) == 1
+		})
+		d.write("go", "")
+		d.do(stop, nil)
+		c.Check(d.lines("events"), DeepEquals, []string{"finished"})
+	}
+
+	d := s.run(c, "services:"+idler("deaf", "stop-signal: none, kill-delay: 50ms"))
+	d.do(d.Stop(d.ctx, "deaf"))
+	c.Check(d.service("deaf").LastExit.Signal, Equals, "SIGKILL")
+}
+
+func (s *lifecycleSuite) TestAJobThatSkipsRunsIsDegradedAndItsRunsAreNoRestarts(c *C) {
+	d := s.run(c, `
+		services:
+		  job: {override: replace, type: oneshot, startup: enabled, every: 200ms,
+		        command: "sh -c 'echo x >>runs; until [ -e go ]; do sleep 0.05; done'"}`)
+	c.Check(d.untilReason("job", "has skipped").Status, Equals, client.StateDegraded)
+	d.write("go", "")
+	d.untilStatus(client.StateOK)
+	d.until("it has run often", func() bool { return len(d.lines("runs")) > 3 })
+	c.Check(d.restarts("job"), Equals, 0)
+	c.Check(d.scrape()["pebble_service_restarts_total,job,request"], Equals, 0.0)
+}
+
+func (s *lifecycleSuite) TestTheChecksOfAServiceThatIsSwitchedOffDoNotRun(c *C) {
+	d := s.run(c, "services:"+idler("app", "on-check-failure: {shared: ignore}")+`
+		  extra: {override: replace, command: sleep 600, enabled-if: UNSET, on-check-failure: {own: ignore, shared: ignore}}
+		checks:
+		  own: {override: replace, level: alive, period: 10ms, threshold: 1, exec: {command: "false"}}
+		  shared: {override: replace, period: 1h, exec: {command: "true"}}`)
+	d.replan()
+	c.Check(d.check("own").Status, Equals, client.CheckInactive)
+	c.Check(d.check("shared").Status, Equals, client.CheckUp)
+	c.Check(d.cli("status"), Equals, "ok\n")
+
+	d.do(d.Start(d.ctx, "extra"))
+	d.untilCheck("own", client.CheckDown)
+	d.do(d.Stop(d.ctx, "extra"))
+	d.untilCheck("own", client.CheckInactive)
+	d.checkHealthy()
+
+	d.add("on", "services: {extra: {override: merge, enabled-if: PATH}}")
+	d.untilCheck("own", client.CheckDown)
+}
+
+func (s *lifecycleSuite) TestMetricsNameWhatHasFailed(c *C) {
+	d := s.newDaemon(c, scheduledJob("every: 1h"))
+	broken := d.write("broken", "")
+	d.start().add("more", "services:"+idler("fine", "")+`
+		  absent: {override: replace, startup: enabled, command: /no/such}
+		  crashes: {override: replace, startup: enabled, command: "false"}`)
+	d.try(d.Replan(d.ctx))
+	d.try(d.Start(d.ctx, "job"))
+	for name, failed := range map[string]float64{"job": 1, "absent": 1, "crashes": 1, "fine": 0} {
+		value, has := d.scrape()["pebble_service_failed,"+name]
+		c.Check(has && value == failed, Equals, true, Commentf("%s has %v", name, value))
+	}
+	c.Check(d.scrape()["pebble_job_last_success_timestamp_seconds,job"], Equals, 0.0)
+
+	c.Assert(os.Remove(broken), IsNil)
+	before := time.Now().Unix()
+	d.do(d.Start(d.ctx, "job"))
+	c.Check(d.scrape()["pebble_service_failed,job"], Equals, 0.0)
+	c.Check(int64(d.scrape()["pebble_job_last_success_timestamp_seconds,job"]) >= before, Equals, true)
 }

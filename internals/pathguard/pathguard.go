@@ -93,6 +93,7 @@ func DoOrUndo[T any](
 			path, waited := attempt.progress()
 			if waited >= Timeout {
 				close(abandoned)
+				attempt.mountsHaveChanged() // the first call notes what later ones compare with
 				return none, &HungError{path}
 			}
 			timer.Reset(Timeout - waited)
@@ -139,10 +140,14 @@ func (a *attempt) interruption(ctx context.Context) error {
 // afresh or linked elsewhere. So a new one is made when the mounts change, and otherwise
 // at doubling intervals.
 func (a *attempt) deservesSuccessor() bool {
-	if a.number >= maxAttempts {
-		return false
-	}
-	table, _ := os.ReadFile("/proc/self/mountinfo") // without /proc, the intervals alone apply
+	_, waited := a.progress()
+	isDue := a.mountsHaveChanged() || waited >= Timeout<<a.number
+	return isDue && a.number < maxAttempts
+}
+
+// mountsHaveChanged reports whether the mount table differs from that at its first call.
+func (a *attempt) mountsHaveChanged() bool {
+	table, _ := os.ReadFile("/proc/self/mountinfo") // without /proc it never changes
 	mounts := sha256.Sum256(table)
 
 	a.mu.Lock()
@@ -150,5 +155,5 @@ func (a *attempt) deservesSuccessor() bool {
 	if a.mounts == nil {
 		a.mounts = &mounts
 	}
-	return *a.mounts != mounts || time.Since(a.since) >= Timeout<<a.number
+	return *a.mounts != mounts
 }

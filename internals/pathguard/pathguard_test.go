@@ -117,3 +117,16 @@ func (s *guardSuite) TestALateResultIsUndone(c *C) {
 	})
 	c.Check(undone, DeepEquals, []string{"text"})
 }
+
+func (s *guardSuite) TestEachPassesItemsThatHang(c *C) {
+	s.withHungMount(c, func(m *mount) {
+		began, endedAfter := time.Now(), make([]time.Duration, 4)
+		Each([]string{"hung", "", "also hung", ""}, func(i int, key string) {
+			if key != "" {
+				_, _ = Do(context.Background(), key, m.read)
+			}
+			endedAfter[i] = time.Since(began)
+		})
+		c.Check(endedAfter, DeepEquals, []time.Duration{Timeout, slowItem, slowItem + Timeout, 2 * slowItem})
+	})
+}

@@ -39,8 +39,8 @@ const socketCloseWait = time.Second
 
 // Files gives the effective configs of services that have files.
 type Files interface {
-	// ReadAll reads them afresh. Both results are in the order of the configs.
-	ReadAll([]*plan.Config) ([]*plan.Effective, []error)
+	// NewReader returns a function that reads them afresh, and reads shared files once.
+	NewReader() func(*plan.Config) (*plan.Effective, error)
 	// Cached goes by the last reading. Before the first it returns nil, nil.
 	Cached(*plan.Config) (*plan.Effective, error)
 }
@@ -190,7 +190,7 @@ func (m *Manager) request(in supervise.Input) (*state.Change, error) {
 
 // Preview returns what a replan would do if p were the plan. It runs no preflight.
 func (m *Manager) Preview(p *plan.Plan) ([]client.PreviewStep, error) {
-	readings := m.read(supervise.ToRead(p))
+	readings := m.read(m.opts.Files.NewReader(), supervise.ToRead(p))
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	return m.core.Preview(p, readings)
@@ -235,7 +235,7 @@ func (m *Manager) Context(name string) (*plan.Effective, error) {
 	case want != nil:
 		return want, nil
 	}
-	r := m.read([]*plan.Config{config})[0]
+	r := m.read(m.opts.Files.NewReader(), []*plan.Config{config})[0]
 	if r.Err != nil && running != nil {
 		return running, nil
 	}

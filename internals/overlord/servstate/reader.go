@@ -1,10 +1,13 @@
 package servstate
 
 import (
+	"context"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
+	"github.com/pebble/pebble/internals/pathguard"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/supervise"
 )
@@ -50,37 +53,30 @@ func (r *reader) pass(asked []supervise.ReadFiles) {
 	defer time.AfterFunc(readPatience, next).Stop()
 	defer next()
 
-	var configs []*plan.Config
-	for _, e := range asked {
-		configs = append(configs, e.Configs...)
-	}
-	readings := r.manager.read(configs)
-	for _, e := range asked {
-		r.manager.post(supervise.FilesRead{ID: e.ID, Readings: readings[:len(e.Configs)]})
-		readings = readings[len(e.Configs):]
-	}
+	readFiles := r.manager.opts.Files.NewReader()
+	pathguard.Each(asked, func(_ int, e supervise.ReadFiles) {
+		r.manager.post(supervise.FilesRead{ID: e.ID, Readings: r.manager.read(readFiles, e.Configs)})
+	})
 }
 
 // read reads the files of configs afresh, and lets status see the result too.
-func (m *Manager) read(configs []*plan.Config) []supervise.Reading {
-	var withFiles []*plan.Config
-	for _, config := range configs {
-		if config.HasFiles() {
-			withFiles = append(withFiles, config)
-		}
-	}
-	effectives, errs := m.opts.Files.ReadAll(withFiles)
+func (m *Manager) read(
+	readFiles func(*plan.Config) (*plan.Effective, error), configs []*plan.Config,
+) []supervise.Reading {
 	readings := make([]supervise.Reading, len(configs))
-	for i, config := range configs {
-		r := supervise.Reading{Config: config, Created: exists(config.Creates)}
-		if config.HasFiles() {
-			r.Effective, effectives = effectives[0], effectives[1:]
-			r.Err, errs = errs[0], errs[1:]
-		} else {
+	pathguard.Each(configs, func(i int, config *plan.Config) {
+		r := supervise.Reading{Config: config}
+		r.Created, r.Err = exists(config.Creates)
+		switch {
+		case r.Err != nil:
+		case config.HasFiles():
+			r.Effective, r.Err = readFiles(config)
+		default:
 			r.Effective = config.With(plan.Files{})
 		}
 		readings[i] = r
-	}
+	})
+	withFiles := slices.DeleteFunc(slices.Clone(configs), func(config *plan.Config) bool { return !config.HasFiles() })
 	if len(withFiles) > 0 {
 		m.planMu.Lock()
 		defer m.planMu.Unlock()
@@ -99,10 +95,14 @@ func (m *Manager) cached(configs []*plan.Config) []supervise.Reading {
 	return readings
 }
 
-func exists(path string) bool {
+// exists reports whether a job's "creates" path, which may be "", is there. Its only error is that the path hangs.
+func exists(path string) (bool, error) {
 	if path == "" {
-		return false
+		return false, nil
 	}
-	_, err := os.Stat(path)
-	return err == nil
+	return pathguard.Do(context.Background(), "creates\x00"+path, func(visit func(string)) (bool, error) {
+		visit(path)
+		_, err := os.Stat(path)
+		return err == nil, nil
+	})
 }

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/pebble/pebble/internals/pathguard"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
 )
@@ -114,9 +115,7 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 	go func() {
 		defer close(done)
 		first := newPass(time.Now())
-		for _, s := range unread {
-			m.update(s, first)
-		}
+		pathguard.Each(unread, func(_ int, s *service) { m.update(s, first) })
 	}()
 	select {
 	case <-done:
@@ -145,22 +144,19 @@ func (m *Manager) assignSources() {
 	}
 }
 
-// ReadAll reads the files of services afresh, and those that they share once. The
-// configs need not be the plan's. Both results are in their order.
-func (m *Manager) ReadAll(configs []*plan.Config) ([]*plan.Effective, []error) {
-	effectives, errs := make([]*plan.Effective, len(configs)), make([]error, len(configs))
+// NewReader returns a function that reads a service's files afresh. Files that several calls
+// share are read once. The function is safe for concurrent use, and its config need not be the plan's.
+func (m *Manager) NewReader() func(*plan.Config) (*plan.Effective, error) {
 	p := newPass(time.Now())
-	for i, config := range configs {
-		effectives[i], errs[i] = m.readAndKeep(config, p).result()
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for _, config := range configs {
+	return func(config *plan.Config) (*plan.Effective, error) {
+		v := m.readAndKeep(config, p)
+		m.mu.Lock()
+		defer m.mu.Unlock()
 		if s := m.services[config.Name]; s != nil && s.pendingNotify && !s.polled && !m.closed {
 			s.debounce() // inotify may never report it, as on a network file system
 		}
+		return v.result()
 	}
-	return effectives, errs
 }
 
 // readAndKeep returns a view of config's files, which becomes the service's if config is the plan's.
@@ -205,7 +201,7 @@ func (m *Manager) setView(s *service, v *view) {
 	s.polled = watchErr != nil
 	if s.polled {
 		s.timer.Reset(pollInterval)
-	} else if process.IsShortage(v.err) {
+	} else if process.IsTransient(v.err) {
 		s.scheduleRead() // it may be readable by then
 	}
 }

@@ -53,7 +53,7 @@ func (s *watchSuite) configFor(pattern string) *plan.Config {
 	return &plan.Config{Name: "web", Watch: []string{s.path(pattern)}}
 }
 
-func readPattern(pattern string) *reading { return read(item{path: pattern}, map[string]digest{}) }
+func readPattern(pattern string) *reading { return read(item{path: pattern}, new(digestCache)) }
 
 // watch follows a pattern, and returns once no reading is due.
 func (s *watchSuite) watch(c *C, pattern string) {
@@ -199,7 +199,11 @@ func (s *watchSuite) TestReadAllOpensASharedFileOnce(c *C) {
 	}
 	configs = append(configs, &plan.Config{Name: "broken", EnvFiles: []plan.EnvFile{{Path: s.path("none")}}})
 	c.Check(s.opensDuring(c, "d/a.conf", func() {
-		effectives, errs := s.manager.ReadAll(configs)
+		read := s.manager.NewReader()
+		effectives, errs := make([]*plan.Effective, len(configs)), make([]error, len(configs))
+		for i, config := range configs {
+			effectives[i], errs[i] = read(config)
+		}
 		c.Check(errs[:30], DeepEquals, make([]error, 30))
 		c.Check(errs[30], ErrorMatches, "env file: .*no such file or directory")
 		c.Check(effectives[29].Config, Equals, configs[29])

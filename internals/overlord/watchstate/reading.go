@@ -1,6 +1,7 @@
 package watchstate
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -11,12 +12,14 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/pebble/pebble/internals/envfile"
+	"github.com/pebble/pebble/internals/pathguard"
 	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
@@ -50,7 +53,8 @@ type reading struct {
 	interests  map[string]*interest // by real path
 	references []envfile.Reference  // of an env file
 
-	digests map[string]digest
+	visit   func(path string) // is told of each path before it is touched
+	digests *digestCache
 	buffer  []byte
 	// What is left of the budget.
 	entries, bytes, spareWatches int64
@@ -63,14 +67,50 @@ type digest struct {
 	asOf time.Time
 }
 
+// digestCache has the digests of one pass by real path, for the files that several items match.
+type digestCache struct {
+	mu     sync.Mutex
+	byPath map[string]digest
+}
+
+func (c *digestCache) get(path string) (d digest, known bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	d, known = c.byPath[path]
+	return d, known
+}
+
+func (c *digestCache) put(path string, d digest) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.byPath == nil {
+		c.byPath = make(map[string]digest)
+	}
+	c.byPath[path] = d
+}
+
 // read takes from digests the files that have just been read, and adds the rest.
-func read(it item, digests map[string]digest) *reading {
+// If a path hangs, the reading has that error and nothing else.
+func read(it item, digests *digestCache) *reading {
+	key := fmt.Sprintf("read\x00%s\x00%t", it.path, it.envFile)
+	r, err := pathguard.Do(context.Background(), key, func(visit func(string)) (*reading, error) {
+		return readUnguarded(it, digests, visit), nil
+	})
+	if err != nil {
+		return &reading{contents: &contents{err: err}, asOf: time.Now()}
+	}
+	return r
+}
+
+func readUnguarded(it item, digests *digestCache, visit func(string)) *reading {
 	r := &reading{
+		visit:    visit,
 		contents: &contents{values: make(map[string]string)}, asOf: time.Now(), interests: make(map[string]*interest),
 		digests: digests, entries: maxEntries, bytes: maxTotalSize, spareWatches: maxSpareWatches,
 	}
 	if it.envFile {
 		r.follow("/", it.path)
+		r.visit(it.path)
 		file, err := envfile.Read(it.path)
 		r.values, r.references, r.err = file.Vars, file.References, err
 		return r
@@ -136,6 +176,7 @@ func (r *reading) list(dir, pattern string) ([]string, error) {
 	if r.entries < 0 {
 		return nil, nil
 	}
+	r.visit(dir)
 	file, err := os.OpenFile(dir, os.O_RDONLY|syscall.O_DIRECTORY, 0)
 	if err != nil {
 		return nil, err
@@ -155,6 +196,7 @@ func (r *reading) list(dir, pattern string) ([]string, error) {
 // with its symlinks resolved. Only a path that was named is worth a state when
 // it is not a file.
 func (r *reading) digestPath(path, target string, named bool, ancestors []string) {
+	r.visit(path)
 	switch info, err := os.Stat(path); {
 	case r.entries < 0 || r.bytes < 0:
 	case isMissing(err):
@@ -181,13 +223,13 @@ func (r *reading) digestPath(path, target string, named bool, ancestors []string
 }
 
 func (r *reading) digest(path, target string) (string, error) {
-	d, known := r.digests[target]
+	d, known := r.digests.get(target)
 	var err error
 	if !known {
 		d, err = r.hash(path)
 	}
 	if err == nil {
-		r.digests[target] = d
+		r.digests.put(target, d)
 	}
 	if d.asOf.Before(r.asOf) {
 		r.asOf = d.asOf
@@ -208,10 +250,18 @@ func (r *reading) hash(path string) (digest, error) {
 		r.buffer = make([]byte, 32<<10)
 	}
 	hash := sha256.New()
-	d.size, err = io.CopyBuffer(hash, io.LimitReader(file, maxFileSize), r.buffer)
+	progress := writerFunc(func(piece []byte) (int, error) {
+		r.visit(path) // a large file on a slow network does not hang
+		return hash.Write(piece)
+	})
+	d.size, err = io.CopyBuffer(progress, io.LimitReader(file, maxFileSize), r.buffer)
 	d.sum = hex.EncodeToString(hash.Sum(nil))
 	return d, err
 }
+
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(piece []byte) (int, error) { return f(piece) }
 
 // needsOwnWatch reports whether to watch a file that its directory's watch
 // covers, which does not see a write through another name. Any file may come to
@@ -246,6 +296,7 @@ func (r *reading) follow(dir, path string) (target string) {
 			dir = next
 			continue
 		}
+		r.visit(next)
 		info, err := os.Lstat(next)
 		if err == nil && info.IsDir() && len(rest) > 0 {
 			dir = r.interestIn(next, moveEvents).path

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pebble/pebble/internals/envfile"
+	"github.com/pebble/pebble/internals/pathguard"
 	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/plan"
 )
@@ -59,25 +60,32 @@ func (c *contents) equal(other *contents) bool {
 	return other != nil && maps.Equal(c.values, other.values) && fmt.Sprint(c.err, c.unreadable) == fmt.Sprint(other.err, other.unreadable)
 }
 
-// pass is one look at the files of any number of services.
+// pass is one look at the files of any number of services. It is safe for concurrent use.
 type pass struct {
 	since   time.Time // no write from before this may be missed
-	items   map[item]*contents
-	digests map[string]digest // by real path, for the files that several items match
+	digests digestCache
+
+	mu    sync.Mutex
+	items map[item]func() *contents // each reads its item at the first call
 }
 
 func newPass(since time.Time) *pass {
-	return &pass{since: since, items: make(map[item]*contents), digests: make(map[string]digest)}
+	return &pass{since: since, items: make(map[item]func() *contents)}
 }
 
 // contentsOf returns what each of a service's items holds.
-func (m *Manager) contentsOf(config *plan.Config, p *pass) (parts []*contents) {
-	for _, it := range itemsOf(config) {
+func (m *Manager) contentsOf(config *plan.Config, p *pass) []*contents {
+	items := itemsOf(config)
+	parts := make([]*contents, len(items))
+	pathguard.Each(items, func(i int, it item) {
+		p.mu.Lock()
 		if p.items[it] == nil {
-			p.items[it] = m.fetch(it, p)
+			p.items[it] = sync.OnceValue(func() *contents { return m.fetch(it, p) })
 		}
-		parts = append(parts, p.items[it])
-	}
+		fetch := p.items[it]
+		p.mu.Unlock()
+		parts[i] = fetch()
+	})
 	return parts
 }
 
@@ -87,20 +95,20 @@ func (m *Manager) fetch(it item, p *pass) *contents {
 	src := m.sources[it]
 	m.mu.Unlock()
 	if src == nil { // it is not in the plan
-		return read(it, p.digests).contents
+		return read(it, &p.digests).contents
 	}
 	src.reading.Lock()
 	defer src.reading.Unlock()
 	if src.asOf.After(p.since) {
 		return src.contents
 	}
-	r := read(it, p.digests)
+	r := read(it, &p.digests)
 	if src.asOf = r.asOf; !r.equal(src.contents) {
 		src.contents = r.contents
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.sources[it] == src && !m.closed {
+	if m.sources[it] == src && !m.closed && !pathguard.IsHung(r.err) {
 		m.watch(src, r.interests)
 		m.warnOfReferences(it.path, src, r.references)
 	}

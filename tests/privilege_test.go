@@ -1,0 +1,93 @@
+package tests
+
+import (
+	"strings"
+	"syscall"
+
+	. "gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/client"
+)
+
+// privilegeSuite runs a root daemon that may change its user, and has no other capability.
+type privilegeSuite struct{ fixture }
+
+var _ = suite(&privilegeSuite{})
+
+const (
+	asAnotherUser = "user-id: 54321, group-id: 54321"
+	lacksKill     = "the daemon lacks CAP_KILL"
+)
+
+var onlySetID = []string{"setpriv", "--bounding-set=-all,+setuid,+setgid", "--inh-caps=-all"}
+
+// withoutKill starts a daemon, and ends its services after the test, as the daemon cannot.
+func (s *privilegeSuite) withoutKill(c *C, layer string) *daemon {
+	needRoot(c)
+	needPrograms(c, "setpriv")
+	d := s.newDaemon(c, layer).beneath(onlySetID...).start().settle()
+	s.cleanup(func() {
+		_, _ = d.StopChecks(d.ctx, "slow") // only one test has it
+		for _, pid := range childrenOf(c, d.cmd.Process.Pid) {
+			_ = syscall.Kill(pid, syscall.SIGKILL)
+		}
+	})
+	return d
+}
+
+func (s *privilegeSuite) TestARefusedReloadFailsAndLeavesTheServiceStale(c *C) {
+	d := s.withoutKill(c, "services:"+idler("web", asAnotherUser+", watch: [$WORK/conf], reload-signal: SIGHUP"))
+	d.write("conf", "new")
+	c.Check(d.try(d.Replan(d.ctx)).Err, Contains, lacksKill)
+	c.Check(d.service("web").Stale, Equals, true)
+	c.Check(d.untilReason("web", lacksKill).Status, Equals, client.StateDegraded)
+	c.Check(d.try(d.Reload(d.ctx, "web")).Err, Contains, lacksKill)
+	c.Check(d.Signal(d.ctx, "SIGHUP", "web"), ErrorMatches, ".*"+lacksKill)
+}
+
+func (s *privilegeSuite) TestARefusedStopFailsWithoutWaitingForKillDelay(c *C) {
+	for _, mode := range []string{"group", "tree", "leader"} {
+		d := s.withoutKill(c, "services:"+idler("web", asAnotherUser+", kill-delay: 1h, stop-mode: "+mode))
+		pid := d.service("web").PID
+		c.Check(d.try(d.Restart(d.ctx, "web")).Err, Contains, lacksKill)
+		c.Check(d.untilReason("web", lacksKill).Status, Equals, client.StateFailed)
+
+		c.Assert(syscall.Kill(pid, syscall.SIGKILL), IsNil)
+		d.untilStatus(client.StateOK)
+	}
+}
+
+func (s *privilegeSuite) TestAStopCommandCanDoWithoutTheSignal(c *C) {
+	d := s.withoutKill(c, `
+		services:
+		  web: {override: replace, startup: enabled, ready: {delay: 1ms}, kill-delay: 1h, `+asAnotherUser+`,
+		        command: "sh -c 'until [ -e go ]; do sleep 0.05; done'", stop-command: "true"}`)
+	stop := must(d.Stop(d.ctx, "web"))(c)
+	d.untilLogged("did not get its stop signal")
+	d.write("go", "")
+	d.do(stop, nil)
+}
+
+func (s *privilegeSuite) TestProbesThatCannotBeKilledDoNotPileUp(c *C) {
+	d := s.withoutKill(c, `
+		checks:
+		  slow: {override: replace, period: 300ms, exec: {command: sleep 600, `+asAnotherUser+`}}`)
+	d.until("it has failed often", func() bool { return *d.check("slow").ConsecutiveFailures >= 5 })
+	d.untilReason("slow", lacksKill)
+	c.Check(d.children(), HasLen, 1)
+}
+
+func (s *privilegeSuite) TestAnExecThatCannotBeKilledSaysSo(c *C) {
+	d := s.withoutKill(c, "")
+	_, stderr, _ := d.tryCLI("exec", "--uid", "54321", "--gid", "54321", "--timeout", "100ms", "-w", "/", "sleep", "600")
+	c.Check(strings.Join(strings.Fields(stderr), " "), Contains, lacksKill)
+}
+
+func (s *privilegeSuite) TestATreeIsRefusedWhereProcHidesIt(c *C) {
+	needRoot(c)
+	needPrograms(c, "setpriv")
+	d := s.newDaemon(c, "services:"+idler("tree", asAnotherUser+", stop-mode: tree")+idler("group", ""))
+	d.inNamespaces("-m", `mount -t proc -o hidepid=2,gid=54322 proc /proc; set -- `+strings.Join(onlySetID, " ")+` "$@"`)
+	c.Check(d.start().untilReason("tree", "hidepid").Status, Equals, client.StateFailed)
+	d.untilService("group", client.ServiceActive)
+}
