@@ -75,27 +75,43 @@ func (a *api) logs(r *request) error {
 		return err
 	}
 	r.w.Header().Set("Content-Type", "application/x-ndjson")
-	control, began, backlog := http.NewResponseController(r.w), time.Now(), a.Logs.BacklogWeight(query)
-	r.hold(backlog)
-	if query.Follow {
-		_ = control.Flush() // the headers, so that a follower knows it is connected
+	reader := a.Logs.NewReader(query)
+	defer reader.Close()
+	r.hold(reader.BacklogWeight())
+
+	control := http.NewResponseController(r.w)
+	send := func(entries []servicelog.Entry) error {
+		return errors.Join(writeEntries(r.w, entries), control.Flush())
 	}
 	// With the headers gone, an error can only mean that the client has left.
-	_ = a.Logs.Read(r.Context(), query, func(entries []servicelog.Entry) error {
-		if query.Follow {
-			if entries[0].Time.After(began) {
-				backlog = 0
-			}
-			// Its queue fills only while a write stalls, so it weighs nothing in between.
-			r.hold(backlog + servicelog.FollowerWeight)
-			defer r.hold(0)
-		} else {
-			r.hold(backlog + replyPiece)
-			_ = control.SetWriteDeadline(time.Now().Add(stallTimeout))
-		}
-		return errors.Join(writeEntries(r.w, entries), control.Flush())
+	if query.Follow {
+		_ = control.Flush() // the headers, so that a follower knows it is connected
+		_ = r.followLogs(reader, send)
+		return nil
+	}
+	_ = reader.Backlog(r.Context(), func(entries []servicelog.Entry) error {
+		r.hold(reader.BacklogWeight() + replyPiece)
+		_ = control.SetWriteDeadline(time.Now().Add(stallTimeout))
+		return send(entries)
 	})
 	return nil
+}
+
+// followLogs sends the backlog, and then each new entry. A follower's queue fills only while the follower is
+// busy with its backlog or a write stalls, so it weighs nothing in between.
+func (r *request) followLogs(reader *servicelog.Reader, send func([]servicelog.Entry) error) error {
+	if weight := reader.BacklogWeight(); weight > 0 {
+		r.hold(weight + servicelog.FollowerWeight)
+	}
+	if err := reader.Backlog(r.Context(), send); err != nil {
+		return err
+	}
+	r.hold(0)
+	return reader.Follow(r.Context(), func(entries []servicelog.Entry) error {
+		r.hold(servicelog.FollowerWeight)
+		defer r.hold(0)
+		return send(entries)
+	})
 }
 
 func writeEntries(w io.Writer, entries []servicelog.Entry) error {

@@ -69,7 +69,7 @@ func BenchmarkRespawn(b *testing.B) {
 		capture, err := hub.Capture("s")
 		must(b, err)
 		must(b, capture.File.Close())
-		capture.Tail(20)
+		capture.Tail()
 		capture.readNext()
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -40,9 +39,9 @@ type Capture struct {
 	fullReads int
 
 	// Guarded by hub.mu.
-	line   unfinished
-	timer  *time.Timer // runs until line.due
-	stored int64       // bytes ever put in the ring
+	line  unfinished
+	timer *time.Timer // runs until line.due
+	tail  tail
 }
 
 // Capture makes the pipe for one process of a service. It is read in the background
@@ -78,34 +77,15 @@ func (c *Capture) open() error {
 	return nil
 }
 
-// Tail returns the last n lines written to this capture, including those still
-// in the pipe, and whether others came before them. It never waits.
-func (c *Capture) Tail(n int) (lines []string, more bool) {
+// Tail returns the last lines written to this capture, including those still in the pipe, and whether others
+// came before them. They are at most 100 lines and 16 KiB, whatever the ring keeps. It never waits.
+func (c *Capture) Tail() (lines []string, more bool) {
 	if e := c.hub.echo; e == nil || !e.overfull() {
 		c.catchUp()
 	}
 	c.hub.mu.Lock()
 	defer c.hub.mu.Unlock()
-	if len(c.line.text) > 0 {
-		lines = []string{string(c.line.text)}
-	}
-	unread := c.stored
-	for m, text := range c.service.ring.backward() {
-		if len(lines) >= n || unread == 0 {
-			break
-		}
-		if m.capture == c.id {
-			run := strings.TrimSuffix(text.String(), "\n")
-			lines = append(strings.Split(run, "\n"), lines...)
-			unread -= int64(m.size)
-		}
-	}
-	more = unread > 0 || len(lines) > n
-	lines = slices.Clone(lines[max(0, len(lines)-max(0, n)):])
-	for i, line := range lines {
-		lines[i] = strings.Clone(line) // so that a kept line does not pin its run
-	}
-	return lines, more
+	return c.tail.lines()
 }
 
 // readNext reads once, when the echo has room, and ends the capture at the end of its pipe.

@@ -53,6 +53,9 @@ type chunk struct {
 
 func (c *chunk) lines() int { return strings.Count(c.text, "\n") }
 
+// weight is the memory that a queued chunk takes.
+func (c *chunk) weight() int { return len(c.text) + chunkOverhead }
+
 // take moves entries from the front of c to dst, until dst has limit of them.
 func (c *chunk) take(dst []Entry, limit int, whole bool) []Entry {
 	if c.continued {

@@ -69,21 +69,39 @@ func (f *Feed) Select(selects func(service string) bool) {
 	defer h.mu.Unlock()
 	maps.DeleteFunc(f.left, func(name string, _ uint64) bool { return h.services[name] == nil })
 	f.releaseUnless(selects)
-	var backlogs [][]chunk
+	var backlogs []*backlog
 	for name, s := range h.services {
 		was, is := f.selects != nil && f.selects(name), selects != nil && selects(name)
 		switch {
 		case was && !is:
 			f.left[name] = h.seq
 		case is && !was:
-			backlogs = append(backlogs, s.backlog(-1, f.left[name], false))
+			backlogs = append(backlogs, s.backlog(f.left[name], false))
 			delete(f.left, name)
 		}
 	}
-	for _, c := range mergeByTime(backlogs) {
+	f.addBacklogs(backlogs)
+	f.attach(selects)
+}
+
+// addBacklogs queues the newest of some backlogs. It does not copy what the queue would only drop again.
+// The caller holds hub.mu.
+func (f *Feed) addBacklogs(backlogs []*backlog) {
+	var chunks []chunk
+	items := newMerge(backlogs, newestFirst)
+	for size := 0; size <= f.limit && items.Len() > 0; {
+		next := items.next()
+		c := next.backlog.load(next.item)
+		chunks = append(chunks, c)
+		size += c.weight()
+	}
+	for _, left := range items.heads {
+		name := left.backlog.service.name
+		f.lost[name] = origin{service: name, time: left.time}
+	}
+	for _, c := range slices.Backward(chunks) {
 		f.add(c)
 	}
-	f.attach(selects)
 }
 
 // attach is Select with no backlog. The caller holds hub.mu.
@@ -167,7 +185,7 @@ func (f *Feed) Discard() {
 
 func (f *Feed) enqueue(c chunk) {
 	f.queue = append(f.queue, c)
-	f.size += len(c.text) + chunkOverhead
+	f.size += c.weight()
 	for f.size > f.limit && len(f.queue) > 1 {
 		f.lost[f.queue[0].service] = f.queue[0].origin
 		f.pop()
@@ -176,7 +194,7 @@ func (f *Feed) enqueue(c chunk) {
 }
 
 func (f *Feed) pop() {
-	f.size -= len(f.queue[0].text) + chunkOverhead
+	f.size -= f.queue[0].weight()
 	f.queue[0] = chunk{}
 	f.queue = f.queue[1:]
 	if len(f.queue) == 0 {

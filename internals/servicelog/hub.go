@@ -9,7 +9,8 @@
 //     long as it keeps taking output.
 //
 // Output is kept as it came, with one time for each read of the pipe. It is cut
-// into lines and given prefixes only when somebody looks.
+// into lines and given prefixes only when somebody looks. A Reader
+// takes it from the rings a piece at a time, so no ring is ever copied whole.
 package servicelog
 
 import (
@@ -18,6 +19,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -30,6 +32,8 @@ type Hub struct {
 	lastID atomic.Uint32 // of a capture
 	closed atomic.Bool
 	done   chan struct{} // closed by Close
+	// turns has a token for each Reader that is at work on a long read. See pacer.
+	turns chan struct{}
 
 	mu       sync.Mutex // never held during a system call
 	services map[string]*service
@@ -53,7 +57,13 @@ func NewHub(echo io.Writer, format Format) (*Hub, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot poll the output of services: %w", err)
 	}
-	h := &Hub{poller: poller, done: make(chan struct{}), services: make(map[string]*service), captures: make(map[uint32]*Capture)}
+	h := &Hub{
+		poller:   poller,
+		done:     make(chan struct{}),
+		turns:    make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2)),
+		services: make(map[string]*service),
+		captures: make(map[uint32]*Capture),
+	}
 	if echo != nil {
 		h.echo = newEcho(echo, format)
 	}
@@ -91,7 +101,7 @@ func (h *Hub) Remove(name string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if s := h.services[name]; s != nil {
-		s.ring = ring{}
+		s.ring.shrink(0)
 		s.removed = true
 		h.release(s)
 	}
@@ -119,7 +129,7 @@ func (h *Hub) Flush() {
 	}
 }
 
-// Close reads what is left in the pipes, closes them, ends each Read that
+// Close reads what is left in the pipes, closes them, ends each Reader that
 // follows, and waits for the echo unless that stalls, which is its one error.
 // Output can still be read.
 func (h *Hub) Close() error {
@@ -161,31 +171,4 @@ func (h *Hub) publish(from origin, text []byte) {
 			f.add(chunk{from, shared})
 		}
 	}
-}
-
-// backlog returns at least the last n lines (all, if n is negative) that s has
-// published since seq. With unseen set, it adds what is not yet published.
-func (s *service) backlog(n int, seq uint64, unseen bool) []chunk {
-	var chunks []chunk
-	for m, text := range s.ring.backward() {
-		if n == 0 || m.seq <= seq {
-			break
-		}
-		c := chunk{origin{service: s.name, time: m.time}, text.String()}
-		chunks = append(chunks, c)
-		if n > 0 {
-			n = max(0, n-c.lines())
-		}
-	}
-	slices.Reverse(chunks)
-	for _, c := range s.live {
-		text := c.line.text[:c.line.shown]
-		if unseen {
-			text = c.line.text[:wholeRunes(c.line.text)]
-		}
-		if len(text) > 0 && (unseen || c.line.seq > seq) {
-			chunks = append(chunks, chunk{origin{service: s.name, time: c.line.time, capture: c.id}, string(text)})
-		}
-	}
-	return chunks
 }

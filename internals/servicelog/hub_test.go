@@ -76,8 +76,18 @@ func (w writer) exit() {
 	})
 }
 
+// stream reads as the API does: the backlog, and then what follows.
+func stream(ctx context.Context, h *Hub, q Query, emit func([]Entry) error) error {
+	reader := h.NewReader(q)
+	defer reader.Close()
+	if err := reader.Backlog(ctx, emit); err != nil || !q.Follow {
+		return err
+	}
+	return reader.Follow(ctx, emit)
+}
+
 func read(c *check.C, h *Hub, q Query) (entries []Entry) {
-	c.Assert(h.Read(context.Background(), q, func(batch []Entry) error {
+	c.Assert(stream(context.Background(), h, q, func(batch []Entry) error {
 		entries = append(entries, batch...)
 		return nil
 	}), check.IsNil)
@@ -101,7 +111,7 @@ func (s *hubSuite) follow(c *check.C, q Query) <-chan string {
 	hub, out := s.hub, make(chan string)
 	go func() {
 		defer close(out)
-		c.Check(hub.Read(context.Background(), q, func(batch []Entry) error {
+		c.Check(stream(context.Background(), hub, q, func(batch []Entry) error {
 			for _, entry := range batch {
 				out <- entry.Message
 			}
@@ -165,7 +175,7 @@ func (s *hubSuite) TestTheRingKeepsTheNewestWholeLines(c *check.C) {
 		tail := "\n" + strings.Join(kept, "\n") + "\n"
 		c.Check(tail, testutil.SameText, text[max(0, len(text)-len(tail)):])
 		c.Check(len(kept), testutil.AtLeast, ringSize/len("2006-01-02T15:04:05.000Z [a] \n"))
-		c.Check(w.service.ring.data, check.HasLen, ringSize)
+		c.Check(len(w.service.ring.text.pages), testutil.AtMost, ringSize/pageBytes+2)
 	}
 }
 
@@ -206,12 +216,12 @@ func (s *hubSuite) TestTwoProcessesOfAServiceStayApart(c *check.C) {
 	old.exit()
 	c.Check(s.last(c, -1), check.DeepEquals, []string{"old 1", "new 1", "new 2", "old 2", "new "})
 
-	lines, more := old.Tail(2)
+	lines, more := old.Tail()
 	c.Check(lines, check.DeepEquals, []string{"old 1", "old 2"})
 	c.Check(more, check.Equals, false, check.Commentf("the old process wrote only two lines"))
-	lines, more = current.Tail(2)
-	c.Check(lines, check.DeepEquals, []string{"new 2", "new "})
-	c.Check(more, check.Equals, true, check.Commentf("the new process wrote more than two lines"))
+	lines, more = current.Tail()
+	c.Check(lines, check.DeepEquals, []string{"new 1", "new 2", "new "})
+	c.Check(more, check.Equals, false, check.Commentf("the new process wrote only three lines"))
 }
 
 func (s *hubSuite) TestTailSeesWhatIsStillInThePipe(c *check.C) {
@@ -221,7 +231,7 @@ func (s *hubSuite) TestTailSeesWhatIsStillInThePipe(c *check.C) {
 		_, err = capture.File.WriteString("last\nwords")
 		c.Assert(err, check.IsNil)
 		capture.File.Close()
-		lines, more := capture.Tail(5)
+		lines, more := capture.Tail()
 		c.Assert(lines, check.DeepEquals, []string{"last", "words"})
 		c.Assert(more, check.Equals, false, check.Commentf("those are all of its lines"))
 	}
@@ -280,10 +290,10 @@ func (s *hubSuite) TestReadEndsWithItsCaller(c *check.C) {
 	spawn(c, s.hub, "a").say("line\n")
 	gone := errors.New("gone")
 	q := Query{N: 1, Follow: true}
-	c.Check(s.hub.Read(context.Background(), q, func([]Entry) error { return gone }), check.Equals, gone)
+	c.Check(stream(context.Background(), s.hub, q, func([]Entry) error { return gone }), check.Equals, gone)
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	c.Check(s.hub.Read(ctx, q, func([]Entry) error { cancel(); return nil }), check.Equals, context.Canceled)
+	c.Check(stream(ctx, s.hub, q, func([]Entry) error { cancel(); return nil }), check.Equals, context.Canceled)
 	c.Check(s.hub.feeds, check.HasLen, 0)
 }
 

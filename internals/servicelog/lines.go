@@ -18,11 +18,25 @@ const (
 // so that another process's output is never glued to it.
 type unfinished struct {
 	text  []byte
-	time  int64     // of its first byte
-	shown int       // how much of text is published
-	seq   uint64    // of that publication
-	begun bool      // some of the line is published, even if text no longer has it
-	due   time.Time // when to publish the rest; zero if there is none
+	time  int64      // of its first byte
+	shown int        // how much of text is published
+	seq   uint64     // of that publication
+	begun bool       // some of the line is published, even if text no longer has it
+	due   time.Time  // when to publish the rest; zero if there is none
+	place *linePlace // nil unless a reader may come back for text
+}
+
+// linePlace tells a reader where to find a line that was unfinished when the reader began.
+type linePlace struct {
+	inRing bool
+	run    int64
+}
+
+func (u *unfinished) watchPlace() *linePlace {
+	if u.place == nil {
+		u.place = new(linePlace)
+	}
+	return u.place
 }
 
 // store divides one read into the end of the unfinished line, whole lines, and
@@ -30,6 +44,7 @@ type unfinished struct {
 func (c *Capture) store(data []byte, now time.Time) {
 	c.hub.mu.Lock()
 	defer c.hub.mu.Unlock()
+	c.tail.write(data)
 	line := &c.line
 	if len(line.text) > 0 {
 		if i := bytes.IndexByte(data, '\n'); i >= 0 {
@@ -57,10 +72,14 @@ func (c *Capture) store(data []byte, now time.Time) {
 	}
 }
 
-// keep puts lines, just published, in the ring.
+// keep puts lines, just published, in the ring. If there is an unfinished line, they begin with it.
 func (c *Capture) keep(lines []byte, time int64) {
-	c.service.ring.add(mark{time: time, seq: c.hub.seq, capture: c.id}, lines)
-	c.stored += int64(len(lines))
+	ring := &c.service.ring
+	if place := c.line.place; place != nil {
+		*place = linePlace{inRing: true, run: ring.marks.end}
+		c.line.place = nil
+	}
+	ring.add(time, c.hub.seq, lines)
 }
 
 // extend adds to the unfinished line, and spills it only if it must.

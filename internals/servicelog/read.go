@@ -3,183 +3,215 @@ package servicelog
 import (
 	"cmp"
 	"context"
+	"iter"
 	"math"
-	"regexp"
 	"slices"
-	"time"
-	"unsafe"
 )
 
 const (
 	followerQueue = 512 << 10
-	readBatch     = 512
-	// FollowerWeight is about the most memory that Read holds for a follower whose
+	// FollowerWeight is about the most memory that a Reader holds for a follower whose
 	// emit has stalled: its queue, and the batch that it took from there.
 	FollowerWeight = 2 * followerQueue
+
+	// streamingWeight is about the most memory that a batch takes, with the item that is being cut into it.
+	streamingWeight = 2*batchText + ringSize
+	// backlogWeight is about the memory of a backlog that has saved nothing, with its place in a merge.
+	backlogWeight = 256
+
+	// A new Reader saves up to maxSaved bytes in all, and up to a default ring for each service.
+	maxSaved = 512 << 10
 )
 
-// Query says what Read returns.
-type Query struct {
-	// Services are the names to read. Empty is all, those that start later too.
-	Services []string
-	// N is how many of the newest entries to begin with; -1 is all.
-	N int
-	// Follow goes on with each new entry.
-	Follow bool
-	// Since and Grep, if set, leave out the entries that are older or do not
-	// match. N counts the rest.
-	Since time.Time
-	Grep  *regexp.Regexp
+// Reader answers one query, in memory that does not depend on the size of the rings. It holds the hub's
+// lock only to copy one item, and searches that copy without it.
+//
+// A service can therefore overwrite lines before the reader has come to them. A Truncated entry stands for
+// those, unless the reader can still give an unbroken end of that service's backlog.
+type Reader struct {
+	hub      *Hub
+	query    Query
+	backlogs []*backlog
+	weight   int
+	feed     *Feed // nil unless the query follows
 }
 
-// Omits reports whether Since or Grep leaves an entry out. Grep never leaves out the mark of a gap.
-func (q Query) Omits(e Entry) bool {
-	if e.Time.Before(q.Since) {
-		return true
-	}
-	return q.Grep != nil && e.Message != Truncated && !q.Grep.MatchString(e.Message)
-}
-
-// depth is how many of a service's newest lines may be needed, or -1 for all.
-func (q Query) depth() int {
-	if q.Grep != nil {
-		return -1
-	}
-	return q.N
-}
-
-// selector returns the test for whether q reads a service.
-func (q Query) selector() func(service string) bool {
-	named := make(map[string]bool, len(q.Services))
-	for _, name := range q.Services {
-		named[name] = true
-	}
-	return func(service string) bool { return len(named) == 0 || named[service] }
-}
-
-// Read passes the entries that q asks for to emit, oldest first, in batches
-// that are never empty and are valid only during the call. A slow emit holds
-// up nothing else. Read returns the error of emit or of ctx; it returns nil
-// after the backlog or, when following, once the hub is closed.
-func (h *Hub) Read(ctx context.Context, q Query, emit func([]Entry) error) error {
-	selects := q.selector()
-
-	// One hold of the lock divides the backlog from what follows.
-	var backlogs [][]chunk
-	var feed *Feed
-	h.mu.Lock()
-	for name, s := range h.services {
-		if q.N != 0 && selects(name) {
-			backlogs = append(backlogs, s.backlog(q.depth(), 0, !q.Follow))
-		}
-	}
-	if q.Follow {
-		feed = h.NewFeed(followerQueue)
-		feed.attach(selects)
-		defer feed.Select(nil)
-	}
-	h.mu.Unlock()
-
-	backlog := &Feed{hub: h, queue: q.newest(ctx, mergeByTime(backlogs))} // which nothing adds to
-	if err := q.drain(ctx, backlog, emit); err != nil || !q.Follow {
-		return err
-	}
-	for {
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-h.done:
-			return q.drain(ctx, feed, emit)
-		case <-feed.Ready():
-			if err := q.drain(ctx, feed, emit); err != nil {
-				return err
-			}
-		}
-	}
-}
-
-// drain emits what q keeps of a feed, until that is empty.
-func (q Query) drain(ctx context.Context, feed *Feed, emit func([]Entry) error) error {
-	for batch := feed.Take(nil, readBatch); len(batch) > 0 && ctx.Err() == nil; batch = feed.Take(batch[:0], readBatch) {
-		if kept := slices.DeleteFunc(batch, q.Omits); len(kept) > 0 {
-			if err := emit(kept); err != nil {
-				return err
-			}
-		}
-		clear(batch) // or it would pin their text
-	}
-	return ctx.Err()
-}
-
-// newest cuts chunks down to the last N entries that q keeps.
-func (q Query) newest(ctx context.Context, chunks []chunk) []chunk {
-	if q.N < 0 {
-		return chunks
-	}
-	var scratch []Entry
-	// skip takes up to limit entries from c, and returns how many there were.
-	skip := func(c *chunk, limit int) (count int) {
-		for c.text != "" && count < limit && ctx.Err() == nil {
-			scratch = c.take(scratch[:0], min(limit-count, readBatch), false)
-			count += len(slices.DeleteFunc(scratch, q.Omits))
-		}
-		return count
-	}
-	n := q.N
-	for i, c := range slices.Backward(chunks) {
-		n -= skip(&c, math.MaxInt)
-		if n <= 0 {
-			skip(&chunks[i], -n)
-			return chunks[i:]
-		}
-	}
-	return chunks
-}
-
-// mergeByTime interleaves the backlogs of services. Each keeps its own order,
-// even if the clock was set back.
-func mergeByTime(backlogs [][]chunk) []chunk {
-	type keyed struct {
-		key   int64
-		chunk *chunk
-	}
-	var all []keyed
-	for _, backlog := range backlogs {
-		latest := int64(math.MinInt64)
-		for i := range backlog {
-			latest = max(latest, backlog[i].time)
-			all = append(all, keyed{latest, &backlog[i]})
-		}
-	}
-	slices.SortStableFunc(all, func(a, b keyed) int { return cmp.Compare(a.key, b.key) })
-	merged := make([]chunk, len(all))
-	for i, k := range all {
-		merged[i] = *k.chunk
-	}
-	return merged
-}
-
-// BacklogWeight is about the most memory that Read would now hold for the
-// entries that q begins with.
-func (h *Hub) BacklogWeight(q Query) (size int) {
-	const perChunk = 3 * int(unsafe.Sizeof(chunk{})) // it is listed, sorted and merged
-	selects := q.selector()
+// NewReader fixes the moment that divides a query's backlog from what follows. The caller must close the reader.
+func (h *Hub) NewReader(q Query) *Reader {
+	r, selects := &Reader{hub: h, query: q}, q.selector()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for name, s := range h.services {
 		if q.N == 0 || !selects(name) {
 			continue
 		}
-		marks := s.ring.marks
-		if q.depth() > 0 {
-			marks = marks[max(0, len(marks)-q.N):] // each has a line at least
-		}
-		for _, m := range marks {
-			size += int(m.size) + perChunk
-		}
-		for _, c := range s.live {
-			size += len(c.line.text)
+		if b := s.backlog(0, !q.Follow); b.first < b.end {
+			r.backlogs = append(r.backlogs, b)
 		}
 	}
-	return size
+	r.saveFirstItems()
+	if q.Follow {
+		r.feed = h.NewFeed(followerQueue)
+		r.feed.attach(selects)
+	}
+	return r
+}
+
+// saveFirstItems copies the items that will be read first, and works out the reader's weight. A busy service
+// overwrites a small ring within a millisecond, and "logs -n 30" must still show its lines.
+func (r *Reader) saveFirstItems() {
+	// The ring whose oldest line is the youngest is the one that turns over fastest.
+	slices.SortFunc(r.backlogs, func(a, b *backlog) int { return cmp.Compare(b.time(b.first), a.time(a.first)) })
+	from, wanted := oldestFirst, math.MaxInt
+	if r.query.N > 0 {
+		from = newestFirst
+		if r.query.Grep == nil {
+			wanted = r.query.N
+		}
+	}
+	savedAll := true
+	for _, b := range r.backlogs {
+		weight, enough := b.save(from, wanted, maxSaved-r.weight)
+		r.weight += weight
+		savedAll = savedAll && enough
+	}
+	r.weight += len(r.backlogs) * backlogWeight
+	if !savedAll {
+		r.weight += streamingWeight
+	}
+}
+
+// BacklogWeight is about the most memory that the reader holds until Backlog returns. It is 0 for no backlog.
+func (r *Reader) BacklogWeight() int { return r.weight }
+
+// Close stops the queueing of new entries.
+func (r *Reader) Close() {
+	if r.feed != nil {
+		r.feed.Select(nil)
+	}
+}
+
+// Backlog passes the past entries that the query asks for to emit, oldest first, in batches that are never
+// empty and are valid only during the call. A slow emit holds up nothing else. It returns the error of emit or of ctx.
+func (r *Reader) Backlog(ctx context.Context, emit func([]Entry) error) error {
+	backlogs := r.backlogs
+	r.backlogs = nil // so that a follower does not keep what was saved
+	out := r.newBatcher(ctx, emit)
+	defer out.release()
+	if r.query.N > 0 {
+		if err := r.keepNewest(backlogs, out.pacer); err != nil {
+			return err
+		}
+	}
+	// A gap is marked where it ends, so that the mark has a time.
+	hasBegun, inGap := make(map[*backlog]bool), make(map[*backlog]bool)
+	for at, c := range r.walk(backlogs, oldestFirst) {
+		b, isLost := at.backlog, c.text == ""
+		endsInGap := isLost && at.item == b.end-1
+		resumes := !isLost && inGap[b] && hasBegun[b]
+		if endsInGap || resumes {
+			if err := out.add(chunk{origin: c.origin, text: Truncated}); err != nil {
+				return err
+			}
+		}
+		inGap[b], hasBegun[b] = isLost, hasBegun[b] || !isLost
+		if at.item == b.first {
+			c.text = c.text[min(b.skip, len(c.text)):]
+		}
+		if err := out.add(c); err != nil {
+			return err
+		}
+	}
+	return out.flush()
+}
+
+// walk yields the items of some backlogs in order of time, each with no text if it is lost.
+func (r *Reader) walk(backlogs []*backlog, d direction) iter.Seq2[head, chunk] {
+	return func(yield func(head, chunk) bool) {
+		r.hub.mu.Lock()
+		items := newMerge(backlogs, d)
+		r.hub.mu.Unlock()
+		for items.Len() > 0 {
+			r.hub.mu.Lock()
+			at := items.next()
+			c := at.backlog.load(at.item)
+			r.hub.mu.Unlock()
+			if !yield(at, c) {
+				return
+			}
+		}
+	}
+}
+
+// keepNewest cuts the backlogs down to the last N entries that the query keeps. It only counts those
+// entries, as they may be too many to hold.
+func (r *Reader) keepNewest(backlogs []*backlog, p *pacer) error {
+	var scratch []Entry
+	// skip takes up to limit of the entries that the query keeps from c, and returns how many there were.
+	skip := func(c *chunk, limit int) (count int, err error) {
+		for err = p.pace(); err == nil && c.text != "" && count < limit; err = p.pace() {
+			scratch = c.take(scratch[:0], min(limit-count, searchStep), false)
+			count += len(slices.DeleteFunc(scratch, r.query.Omits))
+		}
+		return count, err
+	}
+	oldestKept, wanted := make(map[*backlog]int64), r.query.N
+	for at, c := range r.walk(backlogs, newestFirst) {
+		if r.query.isTooOld(c) {
+			c.text = ""
+		}
+		rest := c
+		count, err := skip(&rest, math.MaxInt)
+		if err == nil && count > wanted {
+			rest = c
+			_, err = skip(&rest, count-wanted)
+			at.backlog.skip = len(c.text) - len(rest.text)
+		}
+		if err != nil {
+			return err
+		}
+		if count > 0 {
+			oldestKept[at.backlog] = at.item
+		}
+		if wanted -= count; wanted <= 0 {
+			break
+		}
+	}
+	for _, b := range backlogs {
+		b.first = b.end
+		if item, ok := oldestKept[b]; ok {
+			b.first = item
+		}
+	}
+	return nil
+}
+
+// Follow passes each new entry to emit, as Backlog does, until the hub is closed. The query must follow.
+func (r *Reader) Follow(ctx context.Context, emit func([]Entry) error) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-r.hub.done:
+			return r.drain(ctx, emit)
+		case <-r.feed.Ready():
+			if err := r.drain(ctx, emit); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// drain emits what the query keeps of the feed, until that is empty.
+func (r *Reader) drain(ctx context.Context, emit func([]Entry) error) error {
+	out := r.newBatcher(ctx, emit)
+	defer out.release()
+	for {
+		if out.batch = r.feed.Take(out.batch, readBatch); len(out.batch) == 0 {
+			return nil
+		}
+		if err := out.flush(); err != nil {
+			return err
+		}
+	}
 }

@@ -3,8 +3,8 @@ package servicelog
 import (
 	"bytes"
 	"cmp"
-	"iter"
-	"slices"
+	"sort"
+	"strings"
 )
 
 const (
@@ -15,45 +15,32 @@ const (
 )
 
 // ring keeps the newest whole lines of a service. It grows as it fills.
+//
+// A run is the lines that arrived together. Runs are numbered by the position of their mark.
 type ring struct {
-	limit      int64  // how much to keep; 0 for ringSize
-	data       []byte // offset i is at data[i%capacity]
-	start, end int64  // the offsets of what is kept
-	marks      []mark // together they cover start to end
+	limit int64 // how much to keep; 0 for ringSize
+	text  deque[byte]
+	marks deque[mark] // together they cover the text
+	// oldestIsCut is true if the oldest run has lost its first lines.
+	oldestIsCut bool
 }
 
-func (r *ring) capacity() int64 { return max(r.limit, ringSize) }
-
-// mark describes a run of lines that arrived together.
+// mark describes a run.
 type mark struct {
-	time    int64 // Unix nanoseconds
-	seq     uint64
-	capture uint32
-	size    int32
+	time int64 // Unix nanoseconds
+	seq  uint64
+	end  int64 // the position in the text after its last newline
 }
-
-// span is text in a ring, in two parts as it may wrap.
-type span [2][]byte
-
-func (s span) String() string { return string(s[0]) + string(s[1]) }
 
 // add appends lines, which end in a newline and fit in ringSize.
-func (r *ring) add(m mark, lines []byte) {
-	capacity := r.capacity()
-	if int64(len(r.marks)) >= capacity/bytesPerMark {
-		r.drop(int64(r.marks[0].size))
+func (r *ring) add(time int64, seq uint64, lines []byte) {
+	capacity := max(r.limit, ringSize)
+	if r.marks.len() >= capacity/bytesPerMark {
+		r.dropBefore(r.marks.at(r.marks.start).end)
 	}
 	r.trim(capacity - int64(len(lines)))
-	if need := min(r.end+int64(len(lines)), capacity); need > int64(len(r.data)) {
-		grown := make([]byte, min(max(need, 2*int64(len(r.data))), capacity))
-		copy(grown, r.data)
-		r.data = grown
-	}
-	n := copy(r.data[r.end%capacity:], lines)
-	copy(r.data, lines[n:])
-	r.end += int64(len(lines))
-	m.size = int32(len(lines))
-	r.marks = append(r.marks, m)
+	r.text.push(lines...)
+	r.marks.push(mark{time, seq, r.text.end})
 	if r.limit > 0 && r.limit < capacity { // the newest line stays, however long
 		r.trim(max(r.limit, int64(len(lines)-1-bytes.LastIndexByte(lines[:len(lines)-1], '\n'))))
 	}
@@ -61,64 +48,71 @@ func (r *ring) add(m mark, lines []byte) {
 
 // trim drops the oldest lines until no more than size is left.
 func (r *ring) trim(size int64) {
-	if excess := r.end - r.start - size; excess > 0 {
-		r.drop(r.nextLine(r.start+excess-1) - r.start)
+	if r.text.len() > size {
+		r.dropBefore(r.nextLine(r.text.end - size - 1))
 	}
 }
 
 // resize keeps as much as the new limit allows.
 func (r *ring) resize(limit int64) {
-	if limit == r.limit {
-		return
+	if limit != r.limit {
+		r.limit = limit
+		r.shrink(cmp.Or(limit, ringSize))
 	}
-	r.trim(cmp.Or(limit, ringSize))
-	kept := r.span(r.start, r.end)
-	*r = ring{limit: limit, data: append(bytes.Clone(kept[0]), kept[1]...), end: r.end - r.start, marks: slices.Clone(r.marks)}
 }
 
-// nextLine returns the offset after the first newline at or past offset.
-func (r *ring) nextLine(offset int64) int64 {
-	s := r.span(offset, r.end)
-	i := bytes.IndexByte(s[0], '\n')
-	if i < 0 {
-		i = len(s[0]) + bytes.IndexByte(s[1], '\n')
-	}
-	return offset + int64(i) + 1
+// shrink is trim that also gives the memory back.
+func (r *ring) shrink(size int64) {
+	r.trim(size)
+	r.text.shrink()
+	r.marks.shrink()
 }
 
-// drop forgets the oldest n bytes.
-func (r *ring) drop(n int64) {
-	r.start += n
-	for n > 0 {
-		first := &r.marks[0]
-		if int64(first.size) > n {
-			first.size -= int32(n)
+// nextLine returns the position after the first newline at or past a position.
+func (r *ring) nextLine(position int64) int64 {
+	for part := range r.text.parts(position, r.text.end) {
+		if i := bytes.IndexByte(part, '\n'); i >= 0 {
+			return position + int64(i) + 1
+		}
+		position += int64(len(part))
+	}
+	return position
+}
+
+// dropBefore forgets the text before a position, and the runs that end there or earlier.
+func (r *ring) dropBefore(position int64) {
+	r.text.dropBefore(position)
+	r.oldestIsCut = true
+	for r.marks.len() > 0 {
+		end := r.marks.at(r.marks.start).end
+		if end > position {
 			return
 		}
-		n -= int64(first.size)
-		r.marks = r.marks[1:]
+		r.oldestIsCut = end < position
+		r.marks.dropBefore(r.marks.start + 1)
 	}
 }
 
-func (r *ring) span(from, to int64) span {
-	capacity := r.capacity()
-	i, size := from%capacity, to-from
-	if i+size <= capacity {
-		return span{r.data[i : i+size]}
-	}
-	return span{r.data[i:], r.data[:i+size-capacity]}
+// firstAfter returns the number of the first run that was published after seq.
+func (r *ring) firstAfter(seq uint64) int64 {
+	isLater := func(i int) bool { return r.marks.at(r.marks.start+int64(i)).seq > seq }
+	return r.marks.start + int64(sort.Search(int(r.marks.len()), isLater))
 }
 
-// backward yields each run of lines, newest first.
-func (r *ring) backward() iter.Seq2[mark, span] {
-	return func(yield func(mark, span) bool) {
-		end := r.end
-		for _, m := range slices.Backward(r.marks) {
-			start := end - int64(m.size)
-			if !yield(m, r.span(start, end)) {
-				return
-			}
-			end = start
-		}
+// lines returns a copy of what is left of a run.
+func (r *ring) lines(run int64) string {
+	from := r.text.start
+	if run > r.marks.start {
+		from = r.marks.at(run - 1).end
 	}
+	return copyText(&r.text, from, r.marks.at(run).end)
+}
+
+func copyText(text *deque[byte], from, to int64) string {
+	var copied strings.Builder
+	copied.Grow(int(to - from))
+	for part := range text.parts(from, to) {
+		copied.Write(part)
+	}
+	return copied.String()
 }

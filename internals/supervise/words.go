@@ -17,6 +17,8 @@ const (
 	readingSummary  = "Read the services' files"
 	// quotedLines is how many of a process's last lines go into a message.
 	quotedLines = 10
+	// indentedLines is how many of them go into a task's log, or the daemon's last words.
+	indentedLines = 20
 )
 
 // summary names a change that touches count services, or a task.
@@ -259,7 +261,7 @@ func (o Output) below() string {
 func (o Output) indented() string {
 	const indent = "    "
 	var more string
-	text := o.last(len(o.Lines))
+	text := o.last(indentedLines)
 	if o.More || len(text) < len(strings.Join(o.Lines, "\n")) {
 		more = indent + "(...)\n"
 	}

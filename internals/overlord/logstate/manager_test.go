@@ -105,7 +105,7 @@ func (s *forwardSuite) say(c *check.C, service, text string) {
 	for piece := range strings.Lines(text) {
 		_, err = capture.File.WriteString(piece)
 		c.Assert(err, check.IsNil)
-		capture.Tail(0)
+		capture.Tail()
 	}
 	capture.File.Close()
 }

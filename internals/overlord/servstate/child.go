@@ -16,9 +16,6 @@ import (
 	"github.com/pebble/pebble/internals/supervise"
 )
 
-// tailLines is how many of a process's last lines are kept.
-const tailLines = 20
-
 // The kernel does not tell when the members of a leaderless group move out, as
 // daemons do. So such a group is looked at a few times, at doubling intervals.
 const (
@@ -106,7 +103,7 @@ func (c *child) tellNews() {
 		c.emptied = isClosed(c.process.Gone())
 		news := supervise.Exited{Process: c.id, Exit: c.process.Wait(), GroupAlive: !c.emptied}
 		news.OutOfMemory = c.wasKilledForMemory(news.Exit)
-		news.Output.Lines, news.Output.More = c.capture.Tail(tailLines)
+		news.Output.Lines, news.Output.More = c.capture.Tail()
 		c.manager.post(news)
 		if !c.emptied {
 			c.sweepAfter(firstSweep)
