@@ -40,6 +40,7 @@ func (s *cliSuite) SetUpTest(c *C) {
 	}
 	s.t.Setenv("PEBBLE", s.dir)
 	s.t.Setenv("XDG_CONFIG_HOME", s.dir)
+	s.t.Setenv("TMPDIR", s.dir)
 	s.t.Setenv("TERM", "xterm")
 	s.t.Setenv("COLUMNS", "")
 

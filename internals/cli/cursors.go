@@ -1,20 +1,9 @@
 package cli
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"time"
-
-	"github.com/google/renameio/v2"
-
-	"github.com/pebble/pebble/client"
-	"github.com/pebble/pebble/internals/phrase"
 )
 
 // cursors mark how far this user has read one daemon's notices and warnings.
@@ -25,56 +14,11 @@ type cursors struct {
 	WarningsOkayed time.Time `json:"warnings-last-okayed"`
 }
 
-// cursorFile is the CLI's state file, which upstream's CLI reads too.
-type cursorFile struct {
-	BySocket map[string]cursors `json:"pebble"`
-}
-
-func cursorPath() string {
-	dir := cmp.Or(os.Getenv("XDG_CONFIG_HOME"), filepath.Join(os.Getenv("HOME"), ".config"))
-	return filepath.Join(dir, "pebble", "cli.json")
-}
-
-// readCursorFile returns an empty file in place of one that it cannot use.
-func readCursorFile() (cursorFile, error) {
-	var file cursorFile
-	data, err := os.ReadFile(cursorPath())
-	if err == nil {
-		err = json.Unmarshal(data, &file)
-	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return cursorFile{}, fmt.Errorf("cannot read %q: %w", cursorPath(), phrase.WithoutPath(err))
-	}
-	return file, nil
-}
-
 // loadCursors never fails: at worst, old notices are shown again.
 func (a *app) loadCursors() cursors {
-	file, err := readCursorFile()
+	latest, err := readCursors()
 	a.warn(err)
-	return file.BySocket[client.SocketPath()]
-}
-
-// updateCursors edits the cursors on disk. It reads them afresh, since a
-// listing may have waited for a long time.
-func updateCursors(edit func(*cursors)) error {
-	file, _ := readCursorFile() // a damaged file is replaced
-	if file.BySocket == nil {
-		file.BySocket = map[string]cursors{}
-	}
-	entry := file.BySocket[client.SocketPath()]
-	edit(&entry)
-	file.BySocket[client.SocketPath()] = entry
-
-	path := cursorPath()
-	data, err := json.Marshal(file)
-	if err = cmp.Or(err, os.MkdirAll(filepath.Dir(path), 0o700)); err == nil {
-		err = renameio.WriteFile(path, data, 0o600, renameio.WithTempDir(filepath.Dir(path)))
-	}
-	if err != nil {
-		return fmt.Errorf("cannot write %q: %w", path, phrase.WithoutPath(err))
-	}
-	return nil
+	return latest
 }
 
 // markListed records a listing for "pebble okay". The listing itself has
@@ -87,10 +31,18 @@ func (a *app) remindOfWarnings() {
 	if latest.IsZero() || !isTerminal(a.stderr) {
 		return
 	}
-	file, _ := readCursorFile() // then nothing has been listed
-	if latest.After(file.BySocket[client.SocketPath()].WarningsListed) {
+	seen, _ := readCursors() // then nothing has been listed
+	if latest.After(seen.WarningsListed) {
 		a.remark("WARNING: There are new warnings. See 'pebble warnings'.")
 	}
+}
+
+// nothingListed returns an error with that message, unless the real cause is that no listing can be recorded.
+func nothingListed(message string) error {
+	if err := updateCursors(func(*cursors) {}); err != nil {
+		return err
+	}
+	return errors.New(message)
 }
 
 var okayCommand = command{
@@ -103,9 +55,9 @@ var okayCommand = command{
 		return func(context.Context, []string) error {
 			switch listed := a.loadCursors(); {
 			case listed.WarningsListed.IsZero() && *onlyWarnings:
-				return errors.New(`no warnings have been listed: try "pebble warnings"`)
+				return nothingListed(`no warnings have been listed: try "pebble warnings"`)
 			case listed.WarningsListed.IsZero() && listed.NoticesListed.IsZero():
-				return errors.New(`no notices or warnings have been listed: try "pebble notices" or "pebble warnings"`)
+				return nothingListed(`no notices or warnings have been listed: try "pebble notices" or "pebble warnings"`)
 			}
 			return updateCursors(func(c *cursors) {
 				c.WarningsOkayed = c.WarningsListed
