@@ -66,6 +66,12 @@ type HistoryEntry struct {
 	Reason  string       `json:"reason"`
 	// Output is the last lines before an exit that nobody asked for.
 	Output string `json:"output,omitempty"`
+	// Crash is true if a process failed: it exited unasked with an error, was
+	// rolled back, or was stopped by a check.
+	Crash bool `json:"crash,omitempty"`
+	// CrashOutput is up to 100 lines and 16 KiB of that process's last output. Only
+	// a service's newest crash has it, and only while the history has room.
+	CrashOutput string `json:"crash-output,omitempty"`
 }
 
 // HistoryEvent is what happened in a [HistoryEntry].

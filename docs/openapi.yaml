@@ -723,6 +723,12 @@ components:
         event: {type: string, enum: [start, reload, stop, exit, signal]}
         reason: {type: string}
         output: {type: string, description: The last lines before an exit that nobody asked for}
+        crash:
+          type: boolean
+          description: A process exited unasked with an error, was rolled back, or was stopped by a check
+        crash-output:
+          type: string
+          description: Up to 100 lines and 16 KiB of its last output. Only a service's newest crash has it.
     PortInfo:
       type: object
       required: [service, name, protocol, port, state]

@@ -158,12 +158,35 @@ func (a *app) printPage(p page) {
 		}
 		t.print()
 	}
+	a.printLastCrash(p.History)
 	if len(p.Logs) > 0 {
 		t := newTable("\nLast output\n")
 		for _, entry := range p.Logs {
 			t.add(entry.Time.In(clock().Location()).Format(time.TimeOnly), quote(entry.Message+"\n"))
 		}
 		t.print()
+	}
+}
+
+// printLastCrash shows all that is kept of the newest crash, however long ago that was.
+func (a *app) printLastCrash(history []client.HistoryEntry) {
+	crashes := filtered(history, func(e client.HistoryEntry) bool { return e.Crash })
+	if len(crashes) == 0 {
+		return
+	}
+	crash := crashes[len(crashes)-1]
+	output := quote(cmp.Or(crash.CrashOutput, crash.Output))
+	if output == "" {
+		return
+	}
+	// What followed the crash is left out, as "it will be restarted" may be long out of date.
+	reason, _, _ := strings.Cut(phrase.Plain(crash.Reason, crash.Service), "; it will ")
+	title := fmt.Sprintf("\nLast crash, %s: %s", a.whenPrecisely(crash.Time), escape(reason))
+	a.printWrapped("", title, 0, lineWidth(a.stdout))
+	if width := a.screenWidth(); width > 0 {
+		a.printWrapped("", output, 0, width)
+	} else {
+		a.println(output) // piped, a line stays one line, so that it can be searched for
 	}
 }
 

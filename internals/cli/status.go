@@ -30,7 +30,8 @@ var statusCommand = command{
   ok        none of these
 
 With SERVICE it is one page about that service, and the exit code is for it
-alone: its state, processes, ports, checks, last events and last output.`,
+alone: its state, processes, ports, checks, last events, last crash and last
+output.`,
 	example: "pebble status --wait 1m",
 	setup: func(a *app, flags *flagSet) action {
 		wait := flags.duration("wait", "wait up to `DURATION` for \"ok\"")

@@ -132,6 +132,7 @@ type (
 		Process ProcessID
 		// Failure is how one of them ended, if not with code 0.
 		Failure process.Exit
+		Output  Output
 	}
 )
 

@@ -243,6 +243,7 @@ func (in Emptied) apply(c *Core) {
 	p := c.processes[in.Process]
 	if p.live() && in.Failure.Code != 0 { // a launcher's daemon has crashed
 		p.service.lastExit = &exit{Exit: in.Failure, of: p, time: c.now}
+		p.output = in.Output
 	}
 	c.answer(p, groupEmptied)
 }

@@ -242,6 +242,9 @@ func (o Output) last(n int) string {
 	return strings.ToValidUTF8(text[max(0, len(text)-most):], "")
 }
 
+// whole returns all of the lines as one text.
+func (o Output) whole() string { return strings.ToValidUTF8(strings.Join(o.Lines, "\n"), "") }
+
 // quoted returns the last lines as the end of a message, or "".
 func (o Output) quoted() string {
 	if text := strings.TrimSpace(o.last(quotedLines)); text != "" {

@@ -35,7 +35,20 @@ func (c *Core) tellTasks(s *service, kind client.ChangeKind, text string) {
 }
 
 func (c *Core) remember(s *service, event client.HistoryEvent, reason string, output Output) {
-	c.emit(Remember{client.HistoryEntry{Service: s.name, Event: event, Reason: reason, Output: output.last(quotedLines)}})
+	c.emit(Remember{s.historyEntry(event, reason, output)})
+}
+
+// rememberEnd is remember for the end of a process. If that is a crash, the entry gets all of the process's output.
+func (c *Core) rememberEnd(p *proc, event client.HistoryEvent, reason string, quoted Output, isCrash bool) {
+	entry := p.service.historyEntry(event, reason, quoted)
+	if isCrash {
+		entry.Crash, entry.CrashOutput = true, p.output.whole()
+	}
+	c.emit(Remember{entry})
+}
+
+func (s *service) historyEntry(event client.HistoryEvent, reason string, output Output) client.HistoryEntry {
+	return client.HistoryEntry{Service: s.name, Event: event, Reason: reason, Output: output.last(quotedLines)}
 }
 
 func (c *Core) sayStarted(p *proc) {
@@ -102,7 +115,8 @@ func (c *Core) sayStopped(p *proc) {
 	if r := p.service.rejected; r != nil && r.process == p {
 		output = p.output
 	}
-	c.remember(p.service, client.EventStop, why, output)
+	isCrash := p.stoppedBy.kind == checkFailed || p.stoppedBy.kind == notReadyInTime
+	c.rememberEnd(p, client.EventStop, why, output, isCrash)
 }
 
 func (c *Core) sayRetryStopped(s *service, why cause) {
@@ -136,7 +150,9 @@ func (c *Core) sayExited(last *exit, then afterExit) {
 	case thenRollBack:
 		aftermath = "it will be rolled back"
 	}
-	c.remember(s, client.EventExit, last.String()+"; "+aftermath, last.of.output)
+	failedToReplace := then == thenOtherServes && p == s.replacement()
+	isCrash := !last.clean() || then == thenRollBack || failedToReplace
+	c.rememberEnd(p, client.EventExit, last.String()+"; "+aftermath, p.output, isCrash)
 	switch {
 	case last.timedOut > 0:
 		c.log(s, "has failed: it %s.", last)
@@ -163,7 +179,7 @@ func (c *Core) sayDaemonLost(p *proc, how outcome) {
 		reason = fmt.Sprintf("what it left running has failed (%s); it will not be restarted%s", how, s.unlessCheckFails())
 	}
 	c.log(s, "has no processes left.")
-	c.remember(s, client.EventExit, reason, Output{})
+	c.rememberEnd(p, client.EventExit, reason, Output{}, how.isFailure())
 }
 
 func (c *Core) sayBackoff(s *service, pause time.Duration) {

@@ -110,7 +110,9 @@ func (c *child) tellNews() {
 		}
 	case isClosed(c.process.Gone()):
 		c.emptied = true
-		c.manager.post(supervise.Emptied{Process: c.id, Failure: c.process.OrphanFailure()})
+		news := supervise.Emptied{Process: c.id, Failure: c.process.OrphanFailure()}
+		news.Output.Lines, news.Output.More = c.capture.Tail()
+		c.manager.post(news)
 	}
 }
 

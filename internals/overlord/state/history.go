@@ -12,7 +12,8 @@ import (
 	"github.com/pebble/pebble/internals/store"
 )
 
-// The bounds on history. Past a total, the service that has been quiet for longest is forgotten.
+// The bounds on history. Past the total of text, the oldest crashes lose their CrashOutput. If that
+// is not enough, or past the total of entries, the service that has been quiet for longest is forgotten.
 const (
 	maxServiceHistory = 100
 	maxHistory        = 20000
@@ -25,6 +26,8 @@ type history struct {
 	byService map[string]*serviceHistory
 	// byQuiet has each *serviceHistory, the one whose last entry is oldest first.
 	byQuiet list.List
+	// byCrash has each *serviceHistory that holds a CrashOutput, the one whose crash is oldest first.
+	byCrash list.List
 	total   int
 	text    int
 	last    uint64
@@ -33,6 +36,9 @@ type history struct {
 type serviceHistory struct {
 	entries []numberedEntry
 	place   *list.Element // in byQuiet
+	// newestCrash is the number of the entry that stays however many follow it, or 0.
+	newestCrash uint64
+	crashPlace  *list.Element // in byCrash, or nil
 }
 
 // numberedEntry is ordered by its number, as the clock may step.
@@ -43,7 +49,13 @@ type numberedEntry struct {
 
 func (e numberedEntry) key() string { return strconv.FormatUint(e.number, 10) }
 
-func (e numberedEntry) textSize() int { return len(e.Service) + len(e.Reason) + len(e.Output) }
+func (e numberedEntry) record() store.Record {
+	return store.Record{Table: historyTable, Key: e.key(), Value: e.HistoryEntry}
+}
+
+func (e numberedEntry) textSize() int {
+	return len(e.Service) + len(e.Reason) + len(e.Output) + len(e.CrashOutput)
+}
 
 func byNumber(a, b numberedEntry) int { return cmp.Compare(a.number, b.number) }
 
@@ -68,25 +80,58 @@ func (h *history) add(st *store.Store, entry numberedEntry) {
 		h.byService[entry.Service] = service
 	}
 	h.byQuiet.MoveToBack(service.place)
+	if entry.Crash {
+		h.dropCrashOutput(st, service)
+		service.newestCrash = entry.number
+		if entry.CrashOutput != "" {
+			service.crashPlace = h.byCrash.PushBack(service)
+		}
+	}
 	service.entries = append(service.entries, entry)
 	h.total++
 	h.text += entry.textSize()
-	h.trim(st, service, maxServiceHistory)
+	if len(service.entries) > maxServiceHistory {
+		oldest := slices.IndexFunc(service.entries, func(e numberedEntry) bool { return e.number != service.newestCrash })
+		h.remove(st, service, oldest, oldest+1)
+	}
+	h.makeRoom(st)
+}
+
+// makeRoom keeps the history within its totals.
+func (h *history) makeRoom(st *store.Store) {
+	// The very newest crash is spared, or a history that is full of other text could never explain one.
+	for h.text > maxHistoryText && h.byCrash.Len() > 1 {
+		h.dropCrashOutput(st, h.byCrash.Front().Value.(*serviceHistory))
+	}
 	for h.total > maxHistory || h.text > maxHistoryText {
 		quietest := h.byQuiet.Remove(h.byQuiet.Front()).(*serviceHistory)
 		delete(h.byService, quietest.entries[0].Service)
-		h.trim(st, quietest, 0)
+		h.dropCrashOutput(st, quietest)
+		h.remove(st, quietest, 0, len(quietest.entries))
 	}
 }
 
-func (h *history) trim(st *store.Store, service *serviceHistory, keep int) {
-	excess := max(0, len(service.entries)-keep)
-	for _, old := range service.entries[:excess] {
+// dropCrashOutput takes the long text off a service's newest crash, if that has any. The entry stays.
+func (h *history) dropCrashOutput(st *store.Store, service *serviceHistory) {
+	if service.crashPlace == nil {
+		return
+	}
+	h.byCrash.Remove(service.crashPlace)
+	service.crashPlace = nil
+	i := slices.IndexFunc(service.entries, func(e numberedEntry) bool { return e.number == service.newestCrash })
+	crash := &service.entries[i]
+	h.text -= len(crash.CrashOutput)
+	crash.CrashOutput = ""
+	st.PutSoon(crash.record())
+}
+
+func (h *history) remove(st *store.Store, service *serviceHistory, from, to int) {
+	for _, old := range service.entries[from:to] {
 		h.text -= old.textSize()
 		st.PutLater(store.Record{Table: historyTable, Key: old.key()})
 	}
-	service.entries = slices.Delete(service.entries, 0, excess)
-	h.total -= excess
+	service.entries = slices.Delete(service.entries, from, to)
+	h.total -= to - from
 }
 
 // Remember adds an entry to a service's history.
@@ -96,7 +141,7 @@ func (s *State) Remember(entry client.HistoryEntry) {
 	entry.Reason = phrase.Abridge(entry.Reason, maxReasonLength)
 	numbered := numberedEntry{s.history.last + 1, entry}
 	s.history.add(s.store, numbered)
-	s.store.PutSoon(store.Record{Table: historyTable, Key: numbered.key(), Value: entry})
+	s.store.PutSoon(numbered.record())
 }
 
 // History returns the entries of some services, or of all, oldest first.
