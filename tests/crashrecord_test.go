@@ -47,7 +47,8 @@ func (s *crashRecordSuite) TestThePageShowsTheCrashWhole(c *C) {
 	d.start().untilStatus(client.StateOK)
 	c.Check(d.cli("history", "--format", "json"), Contains, `"crash":true,"crash-output":"refused `)
 	c.Check(d.cli("status", "app"), Matches,
-		`(?s).*\nLast crash, [^\n]*: exited with code 1\n\| refused \\x1b\[2J0{200}\n(\| frame \d+\n){98}\| unfinished\n.*`)
+		`(?s).*\nLast crash, [^\n]*: exited with code 1\n`+
+			`\| refused \\x1b\[2J0{200}\n(\| frame \d+\n){98}\| unfinished\n.*`)
 }
 
 func (s *crashRecordSuite) TestEachKindOfCrashHasARecord(c *C) {
@@ -71,7 +72,12 @@ func (s *crashRecordSuite) TestEachKindOfCrashHasARecord(c *C) {
 		  done: {override: replace, startup: enabled, type: oneshot, command: sh trace.sh exit 0}
 		  stopped: {override: replace, startup: enabled, command: sh trace.sh sleep 600, ready: {delay: 1ms}}
 		checks:
-		  responds: {override: replace, period: 50ms, timeout: 10s, threshold: 1, exec: {command: test ! -e $WORK/hung}}`)
+		  responds:
+		    override: replace
+		    period: 50ms
+		    timeout: 10s
+		    threshold: 1
+		    exec: {command: test ! -e $WORK/hung}`)
 	d.write("trace.sh", trace+`; "$@"`)
 	d.start().settle()
 	d.add("release", `services: {updated: {override: merge, command: sh trace.sh exit 0}}`)

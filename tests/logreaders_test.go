@@ -35,7 +35,7 @@ func (s *logReadersSuite) TestReadersDoNotCopyTheBuffers(c *C) {
 		must(io.ReadFull(stalled, make([]byte, 1000)))(c)
 	}
 	target := s.serveHTTP(func(http.ResponseWriter, *http.Request) {})
-	d.add("target", fmt.Sprintf("log-targets: {t: {override: replace, type: loki, location: %q, services: [all]}}", target))
+	d.add("target", "log-targets: {t: {override: replace, type: loki, services: [all], location: '"+target+"'}}")
 	var readers sync.WaitGroup
 	for filter, want := range map[*client.LogFilter]int{
 		{N: 5, Grep: "absent"}:              0,

@@ -90,7 +90,7 @@ func (p cursorPlace) read() (cursorFile, time.Time, error) {
 	}
 	opened, err := os.OpenFile(p.path, flags, 0)
 	if err != nil {
-		return cursorFile{}, time.Time{}, nil //nolint:nilerr // if it matters, save reports the cause
+		return cursorFile{}, time.Time{}, nil // if it matters, save reports the cause
 	}
 	defer opened.Close()
 	info, err := opened.Stat()

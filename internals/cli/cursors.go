@@ -57,7 +57,8 @@ var okayCommand = command{
 			case listed.WarningsListed.IsZero() && *onlyWarnings:
 				return nothingListed(`no warnings have been listed: try "pebble warnings"`)
 			case listed.WarningsListed.IsZero() && listed.NoticesListed.IsZero():
-				return nothingListed(`no notices or warnings have been listed: try "pebble notices" or "pebble warnings"`)
+				return nothingListed(
+					`no notices or warnings have been listed: try "pebble notices" or "pebble warnings"`)
 			}
 			return updateCursors(func(c *cursors) {
 				c.WarningsOkayed = c.WarningsListed

@@ -91,7 +91,10 @@ func (h *history) add(st *store.Store, entry numberedEntry) {
 	h.total++
 	h.text += entry.textSize()
 	if len(service.entries) > maxServiceHistory {
-		oldest := slices.IndexFunc(service.entries, func(e numberedEntry) bool { return e.number != service.newestCrash })
+		oldest := 0
+		if service.entries[0].number == service.newestCrash {
+			oldest = 1
+		}
 		h.remove(st, service, oldest, oldest+1)
 	}
 	h.makeRoom(st)
