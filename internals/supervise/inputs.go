@@ -159,6 +159,7 @@ type (
 		Process ProcessID
 		// Failure is how one of them ended, if not with code 0.
 		Failure process.Exit
+		Output  Output
 	}
 )
 

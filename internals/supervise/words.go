@@ -17,6 +17,8 @@ const (
 	readingSummary  = "Read the services' files"
 	// quotedLines is how many of a process's last lines go into a message.
 	quotedLines = 10
+	// indentedLines is how many of them go into a task's log, or the daemon's last words.
+	indentedLines = 20
 )
 
 // summary names a change that touches count services, or a task.
@@ -242,6 +244,9 @@ func (o Output) last(n int) string {
 	return strings.ToValidUTF8(text[max(0, len(text)-most):], "")
 }
 
+// whole returns all of the lines as one text.
+func (o Output) whole() string { return strings.ToValidUTF8(strings.Join(o.Lines, "\n"), "") }
+
 // quoted returns the last lines as the end of a message, or "".
 func (o Output) quoted() string {
 	if text := strings.TrimSpace(o.last(quotedLines)); text != "" {
@@ -261,7 +266,7 @@ func (o Output) below() string {
 func (o Output) indented() string {
 	const indent = "    "
 	var more string
-	text := o.last(len(o.Lines))
+	text := o.last(indentedLines)
 	if o.More || len(text) < len(strings.Join(o.Lines, "\n")) {
 		more = indent + "(...)\n"
 	}

@@ -17,9 +17,6 @@ import (
 	"github.com/pebble/pebble/internals/supervise"
 )
 
-// tailLines is how many of a process's last lines are kept.
-const tailLines = 20
-
 // The kernel does not tell when the members of a leaderless group move out, as
 // daemons do. So such a group is looked at a few times, at doubling intervals.
 const (
@@ -123,14 +120,16 @@ func (c *child) tellNews() {
 		c.emptied = isClosed(c.process.Gone())
 		news := supervise.Exited{Process: c.id, Exit: c.process.Wait(), GroupAlive: !c.emptied}
 		news.OutOfMemory = c.wasKilledForMemory(news.Exit)
-		news.Output.Lines, news.Output.More = c.capture.Tail(tailLines)
+		news.Output.Lines, news.Output.More = c.capture.Tail()
 		c.manager.post(news)
 		if !c.emptied {
 			c.sweepAfter(firstSweep)
 		}
 	case isClosed(c.process.Gone()):
 		c.emptied = true
-		c.manager.post(supervise.Emptied{Process: c.id, Failure: c.process.OrphanFailure()})
+		news := supervise.Emptied{Process: c.id, Failure: c.process.OrphanFailure()}
+		news.Output.Lines, news.Output.More = c.capture.Tail()
+		c.manager.post(news)
 	}
 }
 
