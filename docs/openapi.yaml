@@ -768,7 +768,7 @@ components:
         current: {type: string, enum: [active, backoff, error, inactive]}
         current-since: {$ref: '#/components/schemas/Time'}
         pid: {type: integer}
-        restarts: {type: integer, description: Starts after the first}
+        restarts: {type: integer, description: "Starts after the first, without a job's scheduled runs"}
         crashes: {type: integer, description: The restarts that followed an exit or a failed check}
         next: {type: string, description: "What the daemon will do about it, for a person"}
         next-run: {$ref: '#/components/schemas/Time'}
