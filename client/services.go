@@ -16,7 +16,7 @@ type ServiceInfo struct {
 
 	// PID is set while a process runs.
 	PID int `json:"pid,omitempty"`
-	// Restarts counts the starts after the first, since the daemon began.
+	// Restarts counts the starts after the first, since the daemon began. A scheduled run is not one.
 	Restarts *int `json:"restarts,omitempty"`
 	// Crashes counts those of the restarts that followed an exit or a failed check.
 	Crashes *int `json:"crashes,omitempty"`

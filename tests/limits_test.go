@@ -135,7 +135,12 @@ func (s *limitsSuite) TestStalledAdminsLeaveDescriptorsForOthers(c *C) {
 func (s *limitsSuite) TestLongLinesStayBounded(c *C) {
 	d := s.scripted(c, "head -c 300000 /dev/zero | tr '\\0' x; echo the end; exit 1", "on-failure: ignore", "ready: {notify: true}").start().settle()
 	status := d.untilStatus(client.StateFailed)
-	for _, reply := range []any{status, must(d.History(d.ctx))(c), must(d.Changes(d.ctx, client.ChangeFilter{Select: client.ChangesAll}))(c)} {
+	history := must(d.History(d.ctx))(c)
+	crash := &history[len(history)-1]
+	c.Check(len(crash.CrashOutput), testutil.AtMost, 16<<10)
+	c.Check(crash.CrashOutput, Contains, "the end")
+	crash.CrashOutput = ""
+	for _, reply := range []any{status, history, must(d.Changes(d.ctx, client.ChangeFilter{Select: client.ChangesAll}))(c)} {
 		text := string(must(json.Marshal(reply))(c))
 		c.Assert(len(text) < 4096, Equals, true, Commentf("%T has %d bytes", reply, len(text)))
 		c.Check(text, Contains, "the end")

@@ -144,8 +144,10 @@ func (s *preflightSuite) TestARefusedConfigIsNotStartedAfterADeath(c *C) {
 	d.untilService("web", client.ServiceError)
 	c.Check(d.try(d.Replan(d.ctx)).Err, Contains, "preflight fails")
 	d.until("it is back", func() bool { return strings.Count(d.read("web.seen"), "one") == 2 })
-	history := must(d.History(d.ctx))(c)
-	c.Check(history[len(history)-1].Reason, Equals, "replan; with its old config, as the preflight fails")
+	d.until("the history says why", func() bool {
+		history := must(d.History(d.ctx))(c)
+		return history[len(history)-1].Reason == "replan; with its old config, as the preflight fails"
+	})
 
 	d.add("more", "services: {web: {override: merge, preflight: 'true'}}")
 	c.Check(d.statusText(), Not(Contains), "preflight")
