@@ -22,7 +22,7 @@ func (s *cliSuite) TestIdentityFileErrorsGiveTheLine(c *C) {
 	for text, want := range map[string]string{
 		"":                                    `it has no identities .*`,
 		"identities: [a]":                     `line 1: expected a map of keys and values`,
-		"identities:\n\ta:":                   `line 2: the line is indented with a tab; use spaces`,
+		"identities:\n\ta:":                   `line 2: invalid YAML: the line is indented with a tab; use spaces`,
 		"identities:\n  a:\n  a:":             `line 3: mapping key "a" already defined at line 2`,
 		"identities:\n  a:":                   `line 2: identity "a" must not be null`,
 		"identities:\n  a:\n    access: king": `line 2: identity "a" has invalid access "king": .*`,

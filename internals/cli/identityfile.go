@@ -1,10 +1,8 @@
 package cli
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
 	"strconv"
@@ -114,25 +112,17 @@ func (e *identityEntry) identity(action client.IdentityAction) (identity *client
 
 // decodeOnlyDocument refuses a second document, which would be lost.
 func decodeOnlyDocument(text []byte, target any) error {
-	decoder := yaml.NewDecoder(bytes.NewReader(text))
-	for seen := false; ; {
-		var document yaml.Node
-		switch err := decoder.Decode(&document); {
-		case errors.Is(err, io.EOF):
-			return nil
-		case err != nil:
-			line, cause := textfile.ExplainYAML(text, err)
-			return fmt.Errorf("line %d: %s", line, cause)
-		case len(document.Content) == 0 || document.Content[0].Tag == "!!null":
-			continue // as after a last "---"
-		case seen:
-			return fmt.Errorf("line %d: a second YAML document begins, and only one is allowed", document.Line)
-		}
-		if err := document.Decode(target); err != nil {
-			return plainYAMLError(err)
-		}
-		seen = true
+	root, fault := textfile.ParseYAML(text)
+	if fault != nil {
+		return fault
 	}
+	if root == nil {
+		return nil
+	}
+	if err := root.Decode(target); err != nil {
+		return plainYAMLError(err)
+	}
+	return nil
 }
 
 // plainYAMLError keeps the first fault, on one line. One of the wrong type is

@@ -41,7 +41,7 @@ func (c *checkPorts) serviceRuns(name string, config *plan.Config, checks *check
 }
 
 func (c *checkPorts) runsOtherPorts(name string) bool {
-	running, planned := c.running[name], c.plan.Configs.Get(name)
+	running, planned := c.running[name], c.plan.Configs[name]
 	if running == nil || planned == nil {
 		return false
 	}

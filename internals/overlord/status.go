@@ -34,7 +34,7 @@ func explain(status client.Status, p *plan.Plan) client.Status {
 	}
 	for i := range status.Reasons {
 		r := &status.Reasons[i]
-		if config := p.Configs.Get(r.Service); config != nil && r.Cause == "" && rank(r.Status) >= rank(client.StateDegraded) {
+		if config := p.Configs[r.Service]; config != nil && r.Cause == "" && rank(r.Status) >= rank(client.StateDegraded) {
 			needs := slices.Concat(config.Requires, config.After)
 			if j := slices.IndexFunc(needs, func(name string) bool { return troubled[name] }); j >= 0 {
 				r.Cause = needs[j]

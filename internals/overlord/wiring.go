@@ -29,13 +29,13 @@ func (o *Overlord) groupChanged(g supervise.GroupChanged) {
 // setLogLimits sizes the services' log buffers, if the new plan may have changed one.
 func (o *Overlord) setLogLimits(p, old *plan.Plan) {
 	hasLimit := func(config *plan.Config) bool { return config != nil && config.LogBuffer > 0 }
-	if !slices.ContainsFunc(p.Configs.ChangedSince(old.Configs), func(name string) bool {
-		return hasLimit(p.Configs.Get(name)) || hasLimit(old.Configs.Get(name))
+	if !slices.ContainsFunc(p.ChangedSince(old), func(name string) bool {
+		return hasLimit(p.Configs[name]) || hasLimit(old.Configs[name])
 	}) {
 		return
 	}
 	limits := make(map[string]int)
-	for name, config := range p.Configs.All() {
+	for name, config := range p.Configs {
 		if hasLimit(config) {
 			limits[name] = config.LogBuffer
 		}

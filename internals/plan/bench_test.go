@@ -50,7 +50,7 @@ func BenchmarkHash(b *testing.B) {
 	files := Files{Watched: PairsOf(map[string]string{"/etc/web": strings.Repeat("0", 64)})}
 	b.ReportAllocs()
 	for b.Loop() {
-		p.Configs.Get("web").With(files)
+		p.Configs["web"].With(files)
 	}
 }
 

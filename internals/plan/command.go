@@ -62,7 +62,7 @@ type ServiceArgs struct {
 
 // ArgsLayer returns the layer that applies args on top of others.
 func ArgsLayer(beneath []*Layer, args []ServiceArgs) (*Layer, error) {
-	merged := mergeSection(Map[Service]{}, beneath, beneath, servicesOf)
+	merged := mergeSection(beneath, servicesOf)
 	layer := &Layer{Label: reservedPrefix + "service-args", Source: SourceAPI}
 	layer.Services = make(map[string]*Service)
 	for _, arg := range args {

@@ -63,8 +63,7 @@ type Config struct {
 	HealthReady             bool
 	LogBuffer               int // in bytes; 0 for the default
 
-	refersToPorts bool
-	template      *template // nil without "expand-env"
+	template *template // nil without "expand-env"
 	// deferred are faults of variables that fail only a start, as none may be wanted.
 	deferred []*keyError
 	fileless *Effective
@@ -147,7 +146,7 @@ func (r Readiness) Timed() bool { return r.Kind == ReadyBySurviving || r.Kind ==
 func (c *Config) HasFiles() bool { return len(c.Watch)+len(c.EnvFiles)+len(c.deferred) > 0 }
 
 // Endpoint returns the host and port of a check that restarts the service, or "".
-func (c *Config) Endpoint(check string) string { return lookUp(c.endpoints, check) }
+func (c *Config) Endpoint(check string) string { return c.endpoints.get(check) }
 
 // Notifies reports whether the service raises notices on a topic.
 func (c *Config) Notifies(topic Topic) bool { return slices.Contains(c.Notify, topic) }

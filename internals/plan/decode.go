@@ -1,20 +1,17 @@
 package plan
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
-	"hash/maphash"
 	"iter"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"time"
 
 	"gopkg.in/yaml.v3"
-
-	"github.com/pebble/pebble/internals/textfile"
 )
 
 // decoder fills a Document from YAML nodes. It stands in for yaml's own decoder
@@ -25,9 +22,8 @@ type decoder struct {
 	positions  map[place]Position
 	budget     int // bytes left for aliases to expand into
 	errs       Errors
-	unreadable map[place]bool           // entries with a fault, which later checks would only repeat
-	misread    map[place]bool           // values that could not be decoded
-	surplus    map[uint64]reflect.Value // entries past the limit, by a hash of what they say
+	unreadable map[place]bool // entries with a fault, which later checks would only repeat
+	misread    map[place]bool // values that could not be decoded
 }
 
 // scalar is a type that reads itself from a YAML scalar.
@@ -36,35 +32,37 @@ type scalar interface{ fromYAML(node *yaml.Node) error }
 // checked is a string that is kept as written, but has a syntax unless it is empty.
 type checked interface{ check() error }
 
-func (d *decoder) fault(node textfile.Node, at place, format string, args ...any) {
+func (d *decoder) fault(node *yaml.Node, at place, format string, args ...any) {
 	if !d.errs.full() {
 		d.unreadable[place{section: at.section, name: at.name}] = true
 		d.errs.add(Position{d.file, node.Line}, "%s %s", at, fmt.Sprintf(format, args...))
 	}
 }
 
-func (d *decoder) valueFault(node textfile.Node, at place, cause string) {
+func (d *decoder) valueFault(node *yaml.Node, at place, cause string) {
 	if !d.errs.full() {
 		d.misread[at] = true
 	}
 	d.fault(node, at, "%s", cause)
 }
 
-func (d *decoder) recordPosition(key textfile.Node, at place) {
+func (d *decoder) recordPosition(key *yaml.Node, at place) {
 	if len(d.positions) < maxPositions {
 		d.positions[at] = Position{d.file, key.Line}
 	}
 }
 
 // visit follows an alias, and takes the node's size from the budget.
-func (d *decoder) visit(node textfile.Node) textfile.Node {
-	node = node.Target()
+func (d *decoder) visit(node *yaml.Node) *yaml.Node {
+	if node.Kind == yaml.AliasNode {
+		node = node.Alias
+	}
 	d.budget -= len(node.Value) + 4
 	return node
 }
 
 // decode stores node in v. A null leaves v as it is.
-func (d *decoder) decode(node textfile.Node, v reflect.Value, at place) {
+func (d *decoder) decode(node *yaml.Node, v reflect.Value, at place) {
 	node = d.visit(node)
 	if d.budget < 0 || isNull(node) {
 		return
@@ -79,7 +77,7 @@ func (d *decoder) decode(node textfile.Node, v reflect.Value, at place) {
 	case custom || !isCollection:
 		if node.Kind != yaml.ScalarNode {
 			d.valueFault(node, at, "must be a single value, not a list or a map")
-		} else if err := decodeScalar(node.Node, v); err != nil {
+		} else if err := decodeScalar(node, v); err != nil {
 			d.valueFault(node, at, err.Error())
 		}
 	case v.Kind() == reflect.Slice:
@@ -93,15 +91,15 @@ func (d *decoder) decode(node textfile.Node, v reflect.Value, at place) {
 	}
 }
 
-func (d *decoder) decodeList(node textfile.Node, v reflect.Value, at place) {
+func (d *decoder) decodeList(node *yaml.Node, v reflect.Value, at place) {
 	if node.Kind != yaml.SequenceNode {
 		d.fault(node, at, "must be a list, such as [a, b]")
 		return
 	}
-	for item := range node.Children() {
+	for _, item := range node.Content {
 		if !isNull(item) && d.budget >= 0 {
 			if v.IsNil() {
-				v.Grow(node.Len())
+				v.Grow(len(node.Content))
 			}
 			v.SetLen(v.Len() + 1)
 			d.decode(item, v.Index(v.Len()-1), at)
@@ -112,7 +110,7 @@ func (d *decoder) decodeList(node textfile.Node, v reflect.Value, at place) {
 	}
 }
 
-func (d *decoder) decodeMap(node textfile.Node, v reflect.Value, at place) {
+func (d *decoder) decodeMap(node *yaml.Node, v reflect.Value, at place) {
 	isSection := at.name == ""
 	for key, value := range d.pairs(node, at) {
 		if v.IsNil() {
@@ -132,26 +130,11 @@ func (d *decoder) decodeMap(node textfile.Node, v reflect.Value, at place) {
 		}
 		element := reflect.New(v.Type().Elem()).Elem()
 		d.decode(value, element, here)
-		if isSection && v.Len() >= MaxEntries {
-			element = d.deduplicate(element)
-		}
 		v.SetMapIndex(reflect.ValueOf(key.Value), element)
 	}
 }
 
-// deduplicate returns an earlier entry that says the same, if there is one. Only the
-// plan's entries are limited, so a layer may have half a million removals.
-func (d *decoder) deduplicate(entry reflect.Value) reflect.Value {
-	text, _ := json.Marshal(entry.Interface()) // it only finds a candidate
-	hash := maphash.Bytes(hashSeed, text)
-	if earlier, ok := d.surplus[hash]; ok && reflect.DeepEqual(earlier.Interface(), entry.Interface()) {
-		return earlier
-	}
-	d.surplus[hash] = entry
-	return entry
-}
-
-func (d *decoder) decodeStruct(node textfile.Node, v reflect.Value, at place) {
+func (d *decoder) decodeStruct(node *yaml.Node, v reflect.Value, at place) {
 	known := keysOf(v.Type())
 	for key, value := range d.pairs(node, at) {
 		index, ok := known.fields[key.Value]
@@ -169,11 +152,11 @@ func (d *decoder) decodeStruct(node textfile.Node, v reflect.Value, at place) {
 
 // pairs yields a mapping, with the keys that "<<" brings in after its own. A
 // loop over it must run to the end.
-func (d *decoder) pairs(node textfile.Node, at place) iter.Seq2[textfile.Node, textfile.Node] {
-	return func(yield func(key, value textfile.Node) bool) {
+func (d *decoder) pairs(node *yaml.Node, at place) iter.Seq2[*yaml.Node, *yaml.Node] {
+	return func(yield func(key, value *yaml.Node) bool) {
 		taken := make(map[string]int)
 		merged := d.ownPairs(node, at, taken, yield)
-		d.inherit(merged, at, 1, func(key, value textfile.Node) bool {
+		d.inherit(merged, at, 1, func(key, value *yaml.Node) bool {
 			_, shadowed := taken[key.Value]
 			taken[key.Value] = key.Line
 			return shadowed || yield(key, value)
@@ -182,16 +165,11 @@ func (d *decoder) pairs(node textfile.Node, at place) iter.Seq2[textfile.Node, t
 }
 
 // ownPairs notes the line of each key, and returns the value of "<<", if any.
-func (d *decoder) ownPairs(node textfile.Node, at place, lines map[string]int, yield func(key, value textfile.Node) bool) (merged textfile.Node) {
-	var key textfile.Node
-	isKey := false
-	for child := range node.Children() {
+func (d *decoder) ownPairs(node *yaml.Node, at place, lines map[string]int, yield func(key, value *yaml.Node) bool) (merged *yaml.Node) {
+	for keyAndValue := range slices.Chunk(node.Content, 2) {
+		key, value := d.visit(keyAndValue[0]), keyAndValue[1]
 		if d.budget < 0 {
 			break
-		}
-		if isKey = !isKey; isKey {
-			key = d.visit(child)
-			continue
 		}
 		switch first, repeated := lines[key.Value]; {
 		case key.Kind != yaml.ScalarNode:
@@ -201,18 +179,18 @@ func (d *decoder) ownPairs(node textfile.Node, at place, lines map[string]int, y
 			d.fault(key, at, "has the key %q twice (first on line %d)", abridge(key.Value), first)
 		case key.Tag == "!!merge":
 			lines[key.Value] = key.Line
-			merged = child
+			merged = value
 		default:
 			lines[key.Value] = key.Line
-			yield(key, child)
+			yield(key, value)
 		}
 	}
 	return merged
 }
 
 // inherit yields the pairs of the map, or the maps, that a "<<" names.
-func (d *decoder) inherit(node textfile.Node, at place, depth int, yield func(key, value textfile.Node) bool) {
-	if node.Node == nil {
+func (d *decoder) inherit(node *yaml.Node, at place, depth int, yield func(key, value *yaml.Node) bool) {
+	if node == nil {
 		return
 	}
 	switch node = d.visit(node); {
@@ -222,7 +200,7 @@ func (d *decoder) inherit(node textfile.Node, at place, depth int, yield func(ke
 	case node.Kind == yaml.MappingNode:
 		d.inherit(d.ownPairs(node, at, make(map[string]int), yield), at, depth+1, yield)
 	case node.Kind == yaml.SequenceNode:
-		for item := range node.Children() {
+		for _, item := range node.Content {
 			d.inherit(item, at, depth+1, yield)
 		}
 	default:
@@ -279,7 +257,7 @@ func mustBe(valid bool, want, text string) error {
 	return fmt.Errorf("must be %s, not %q", want, abridge(text))
 }
 
-func isNull(node textfile.Node) bool { return node.Target().ShortTag() == "!!null" }
+func isNull(node *yaml.Node) bool { return node.ShortTag() == "!!null" }
 
 // keys are the YAML keys of a struct type, inlined ones included.
 type keys struct {

@@ -37,7 +37,7 @@ func drawEntry(t *rapid.T, label string) *Layer {
 	return layer
 }
 
-// A new entry is resolved with little of the plan in view, which must not show.
+// A plan shares entries with the plan before it. That must not show, except in which ones count as changed.
 func TestAPlanThatGrowsAgreesWithMergingAfresh(t *testing.T) {
 	testutil.Property(t, func(t *rapid.T) {
 		p := new(Plan)
@@ -57,9 +57,9 @@ func TestAPlanThatGrowsAgreesWithMergingAfresh(t *testing.T) {
 			if !maps.EqualFunc(next.Bindings, fresh.Bindings, slices.Equal) || !maps.Equal(next.ordered, fresh.ordered) {
 				t.Fatalf("bindings %v and order %v, but afresh %v and %v", next.Bindings, next.ordered, fresh.Bindings, fresh.ordered)
 			}
-			recorded := slices.Sorted(next.ChangedSince(p))
+			recorded := next.ChangedSince(p)
 			compared := slices.DeleteFunc([]string{"a", "b", "c", "d"}, func(name string) bool {
-				return reflect.DeepEqual(next.Configs.Get(name), p.Configs.Get(name))
+				return reflect.DeepEqual(next.Configs[name], p.Configs[name])
 			})
 			if !slices.Equal(recorded, compared) {
 				t.Fatalf("%q are recorded as changed, but %q differ", recorded, compared)
@@ -83,7 +83,7 @@ func TestALongerPeriodRestoresATimeoutThatWasCutShort(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got := p.CheckConfigs.Get("up").Timeout; got != 5*time.Second {
+	if got := p.CheckConfigs["up"].Timeout; got != 5*time.Second {
 		t.Fatalf("the timeout is %s, not 5s", got)
 	}
 }
@@ -112,41 +112,6 @@ func TestMergedPairsAreThoseOfTheMergedMaps(t *testing.T) {
 		}
 		if got, want := MergePairs(parts), PairsOf(whole); !slices.Equal(got, want) {
 			t.Fatalf("got %q, want %q", got, want)
-		}
-	})
-}
-
-func TestAMapAgreesWithAPlainOneAndNeverChanges(t *testing.T) {
-	testutil.Property(t, func(t *rapid.T) {
-		name := rapid.StringOfN(rapid.SampledFrom([]rune("abcdef")), 0, 3, -1)
-		var m Map[int]
-		for _, changes := range rapid.SliceOf(rapid.MapOf(name, rapid.Ptr(rapid.IntRange(0, 1), true))).Draw(t, "changes") {
-			before, want := maps.Collect(m.All()), maps.Collect(m.All())
-			var changed []string
-			for name, value := range changes {
-				if !reflect.DeepEqual(before[name], value) {
-					want[name], changed = value, append(changed, name)
-				}
-			}
-			maps.DeleteFunc(want, func(_ string, value *int) bool { return value == nil })
-			slices.Sort(changed)
-
-			next := m.With(changes)
-			if got := maps.Collect(next.All()); !maps.Equal(got, want) || next.Len() != len(want) {
-				t.Fatalf("got %v, of length %d; want %v", got, next.Len(), want)
-			}
-			for name := range changes {
-				if next.Get(name) != want[name] {
-					t.Fatalf("%q is %v, not %v", name, next.Get(name), want[name])
-				}
-			}
-			if got := slices.Sorted(slices.Values(next.ChangedSince(m))); !slices.Equal(got, changed) {
-				t.Fatalf("%q are named as changed, not %q", got, changed)
-			}
-			if !maps.Equal(maps.Collect(m.All()), before) {
-				t.Fatal("With changed the map that it was called on")
-			}
-			m = next
 		}
 	})
 }

@@ -106,7 +106,7 @@ func (e *Effective) inputs() []inputGroup {
 	}
 	var limits Pairs
 	for _, limit := range e.Limits {
-		limits = append(limits, pair[string]{limit.Name, fmt.Sprint(limit.Soft, ":", limit.Hard)})
+		limits = append(limits, pair{limit.Name, fmt.Sprint(limit.Soft, ":", limit.Hard)})
 	}
 	ports := make(map[string]string)
 	for name, port := range e.Ports {

@@ -17,7 +17,7 @@ var _ = Suite(&effectiveSuite{})
 
 // effectiveOf reads no disk: each file's contents are its own path.
 func effectiveOf(p *Plan, service string) *Effective {
-	config, files := p.Configs.Get(service), Files{Env: map[string]string{}}
+	config, files := p.Configs[service], Files{Env: map[string]string{}}
 	for _, path := range config.Watch {
 		files.Watched = MergePairs([]Pairs{files.Watched, PairsOf(map[string]string{path: path})})
 	}
@@ -186,7 +186,7 @@ func (*effectiveSuite) TestCommandIsComparedAsArgv(c *C) {
 func (*effectiveSuite) TestEnvironmentPrecedence(c *C) {
 	p := mustStack(c, "workloads: {w: {override: merge, environment: {A: workload, B: workload, C: workload}}}\n"+
 		web("workload: w, env-files: [/env], environment: {C: service}"))
-	e := p.Configs.Get("web").With(Files{Env: map[string]string{"B": "file", "C": "file"}})
+	e := p.Configs["web"].With(Files{Env: map[string]string{"B": "file", "C": "file"}})
 	c.Check(e.Environment, DeepEquals, map[string]string{"A": "workload", "B": "file", "C": "service"})
 }
 

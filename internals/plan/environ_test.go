@@ -49,12 +49,13 @@ func (*environSuite) TestWords(c *C) {
 		c.Check(effectiveOf(p, "web").Argv, DeepEquals, []string{"serve", want}, Commentf("%s", word))
 	}
 	plain := mustUnder(c, "services: {web: {override: replace, command: 'serve ${A} $${A}'}}", "A=b")
-	c.Check(plain.Configs.Get("web").Argv, DeepEquals, []string{"serve", "${A}", "$${A}"})
+	c.Check(plain.Configs["web"].Argv, DeepEquals, []string{"serve", "${A}", "$${A}"})
 }
 
 func (*environSuite) TestEachKeyDrawsOnItsOwnSources(c *C) {
 	config := mustUnder(c, expanding(`command: 'serve ${A} ${B} ${C}', env-files: [/env], working-dir: '/${C}', ports: {http: '${B}'},
-		environment: {A: '${A:-0}-${B}', D: '${A}'}, preflight: 'test ${A}', stop-command: 'quit ${C} ${MAINPID}'`), "A=daemon", "B=81").Configs.Get("web")
+		environment: {A: '${A:-0}-${B}', D: '${A}'}, preflight: 'test ${A}', stop-command: 'quit ${C} ${MAINPID}'`), "A=daemon", "B=81").Configs["web"]
+
 	e := config.With(Files{Env: map[string]string{"B": "82", "C": "file"}})
 	c.Assert(e.Err, IsNil)
 	c.Check(e.Environment, DeepEquals, map[string]string{"A": "daemon-82", "B": "82", "C": "file", "D": "daemon"})
@@ -73,7 +74,7 @@ func (*environSuite) TestHashedExpandedAndShownAsWritten(c *C) {
 		"checks: {up: {override: merge, exec: {command: test, service-context: web}}}", "A=a", "PORT=80")
 	literal := mustStack(c, "services: {web: {override: replace, command: serve a, ports: {http: 80}, working-dir: /a, watch: [/a/conf]}}")
 	c.Check(effectiveOf(p, "web").Hash, Equals, effectiveOf(literal, "web").Hash)
-	c.Check(p.CheckConfigs.Get("up").Exec.WorkingDir, Equals, "/a")
+	c.Check(p.CheckConfigs["up"].Exec.WorkingDir, Equals, "/a")
 	c.Check(printed(c, p), Matches, `(?s).*serve \$\{A}.*http: \$\{PORT}.*`)
 }
 
@@ -106,10 +107,10 @@ func (*environSuite) TestAGuessedEnvironmentOnlyWarnsOfUnsetNames(c *C) {
 func (*environSuite) TestEnabledIf(c *C) {
 	for value, want := range map[string]bool{"X=1": false, "ON=": false, "ON=0": false, "ON=False": false, "ON=NO": false, "ON=off": false, "ON=1": true, "ON=x": true} {
 		for keys, may := range map[string]bool{"": true, "startup: enabled": true, "startup: disabled": false} {
-			c.Check(mustUnder(c, web("enabled-if: ON, "+keys), value).Configs.Get("web").Enabled, Equals, want && may, Commentf("%s, %s", value, keys))
+			c.Check(mustUnder(c, web("enabled-if: ON, "+keys), value).Configs["web"].Enabled, Equals, want && may, Commentf("%s, %s", value, keys))
 		}
 	}
-	off := mustUnder(c, expanding(`enabled-if: ON, command: '${NO}'`)).Configs.Get("web")
+	off := mustUnder(c, expanding(`enabled-if: ON, command: '${NO}'`)).Configs["web"]
 	c.Check(off.With(Files{}).Err, ErrorMatches, ".*NO, which is not set", Commentf("only a start needs it"))
 }
 
@@ -132,7 +133,7 @@ func (*environSuite) TestPWDIsTheWorkingDirectory(c *C) {
 	configOf := func(keys string) *Config {
 		p, err := under(c, environ, expanding("command: 'a ${PWD}', stop-command: 'b ${PWD}', "+keys))
 		c.Assert(err, IsNil)
-		return p.Configs.Get("web")
+		return p.Configs["web"]
 	}
 	for keys, want := range map[string]string{
 		"":                          "/link",

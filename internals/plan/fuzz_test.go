@@ -34,8 +34,8 @@ func FuzzLayer(f *testing.F) {
 		if err != nil {
 			t.Fatalf("%v in\n%s", err, saved)
 		}
-		for name := range p.Configs.All() {
-			if again.Configs.Get(name) == nil || effectiveOf(again, name).Hash != effectiveOf(p, name).Hash {
+		for name := range p.Configs {
+			if again.Configs[name] == nil || effectiveOf(again, name).Hash != effectiveOf(p, name).Hash {
 				t.Fatalf("service %q changed in\n%s", name, saved)
 			}
 		}

@@ -28,7 +28,7 @@ func (*lifeCycleSuite) TestSchedules(c *C) {
 		{"a gap may take midnight", "cron: CRON_TZ=America/Santiago @daily", []string{"2023-09-02T12:00-04:00", "2023-09-03T01:00-03:00", "2023-09-04T00:00-03:00"}},
 		{"a leap day comes", "cron: CRON_TZ=UTC 0 0 29 feb *", []string{"2026-01-01T00:00Z", "2028-02-29T00:00Z", "2032-02-29T00:00Z"}},
 	} {
-		schedule := mustStack(c, web("type: oneshot, "+t.keys)).Configs.Get("web").Schedule
+		schedule := mustStack(c, web("type: oneshot, "+t.keys)).Configs["web"].Schedule
 		var last time.Time
 		for i, text := range t.times {
 			want, err := time.Parse("2006-01-02T15:04Z07:00", text)
@@ -43,7 +43,8 @@ func (*lifeCycleSuite) TestSchedules(c *C) {
 
 func (*lifeCycleSuite) TestDefaultsAndMerging(c *C) {
 	config := mustStack(c, web("restart-limit: {count: 3}, limits: {nofile: 64, core: 0}, umask: 027, groups: [b, a]"),
-		"services: {web: {override: merge, restart-limit: {within: 1m}, limits: {nofile: null, stack: '1:unlimited'}, groups: [7]}}").Configs.Get("web")
+		"services: {web: {override: merge, restart-limit: {within: 1m}, limits: {nofile: null, stack: '1:unlimited'}, groups: [7]}}").Configs["web"]
+
 	c.Check(config.RestartLimit, Equals, RestartLimit{3, time.Minute, Fail})
 	c.Check(config.Limits, DeepEquals, []Limit{{"core", unix.RLIMIT_CORE, 0, 0}, {"stack", unix.RLIMIT_STACK, 1, unix.RLIM_INFINITY}})
 	c.Check(*config.Umask, Equals, 0o027)

@@ -75,22 +75,20 @@ func (s *Service) socketFor(item string) (Socket, error) {
 
 // checkHeldSockets refuses what would take a connection to a held port for a
 // sign of life: the kernel accepts it while no process runs.
-func (r *resolver) checkHeldSockets(changed []string) {
-	holdsOrConnects := func(name string) bool {
-		config := r.plan.Configs.Get(name)
-		return config != nil && (len(config.Listen) > 0 || config.Ready.Kind == ReadyByPort)
+func (r *resolver) checkHeldSockets() {
+	var listeners []string
+	for name, config := range r.plan.Configs {
+		if len(config.Listen) > 0 {
+			listeners = append(listeners, name)
+		}
 	}
-	if !slices.ContainsFunc(changed, holdsOrConnects) && r.plan.CheckConfigs.ChangedSince(r.old.CheckConfigs) == nil {
-		return
-	}
-	listeners := slices.DeleteFunc(r.plan.Configs.Names(), func(name string) bool { return len(r.plan.Configs.Get(name).Listen) == 0 })
 	if len(listeners) == 0 {
 		return
 	}
 	slices.Sort(listeners)
 	held, paths := make(map[int][]declaration), make(map[string]string)
 	for _, name := range listeners {
-		for _, socket := range r.plan.Configs.Get(name).Listen {
+		for _, socket := range r.plan.Configs[name].Listen {
 			if socket.Path == "" {
 				held[socket.Port.First] = append(held[socket.Port.First], declaration{name, socket.Name, &socket.Port})
 			} else if other, taken := paths[socket.Path]; taken {
@@ -107,12 +105,12 @@ func (r *resolver) checkHeldSockets(changed []string) {
 			}
 		}
 	}
-	for name, config := range r.plan.Configs.All() {
+	for name, config := range r.plan.Configs {
 		if config.Ready.Kind == ReadyByPort {
 			refuse(place{services, name, "ready.port"}, config.Ready.Port, "notify, delay or an HTTP check")
 		}
 	}
-	for name, probe := range r.plan.CheckConfigs.All() {
+	for name, probe := range r.plan.CheckConfigs {
 		if host, number, err := net.SplitHostPort(probe.Endpoint); err == nil && probe.Kind == TCPProbe {
 			port := portNumber(number)
 			refuse(place{checks, name, "tcp.port"}, Port{Host: host, First: port, Last: port, Protocol: TCP}, "an HTTP or exec check")

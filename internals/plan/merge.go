@@ -18,52 +18,46 @@ func (c *Check) override() *Override     { return &c.Override }
 func (t *LogTarget) override() *Override { return &t.Override }
 func (w *Workload) override() *Override  { return &w.Override }
 
-// overlay returns what upper makes of lower, which may be nil. A removal stays
-// as an entry, so that a combined layer still removes what lies beneath it.
-func overlay[T any, P entry[T]](lower, upper P) P {
-	if lower == nil || *upper.override() != Merge {
-		return upper
+// mergeEntries returns what several definitions of one entry amount to, lowest first. Only
+// the first may have an override other than "merge". None of them is modified.
+func mergeEntries[T any, P entry[T]](definitions ...P) P {
+	if len(definitions) == 1 {
+		return definitions[0]
 	}
-	if *lower.override() == Remove {
-		fresh := *upper
-		*P(&fresh).override() = Replace
-		return &fresh
+	merged := P(new(T))
+	for _, definition := range definitions {
+		mergeInto(reflect.ValueOf(merged).Elem(), reflect.ValueOf(definition).Elem())
 	}
-	merged := *lower
-	mergeInto(reflect.ValueOf(&merged).Elem(), reflect.ValueOf(upper).Elem())
-	*P(&merged).override() = *lower.override()
-	return &merged
+	*merged.override() = *definitions[0].override()
+	return merged
 }
 
-// mergeInto merges src into dst, a shallow copy, by the kind of each field. It
-// writes through none of the pointers, maps or slices that dst came with.
+// mergeInto merges src into dst by the kind of each field. The maps and structs in dst are
+// its own, and are changed in place, so merging a thousand layers takes linear time.
 func mergeInto(dst, src reflect.Value) {
 	switch {
 	case src.IsZero():
-	case dst.IsZero():
-		dst.Set(src)
 	case src.Kind() == reflect.Struct:
 		for i := range src.NumField() {
 			mergeInto(dst.Field(i), src.Field(i))
 		}
 	case src.Kind() == reflect.Pointer && src.Elem().Kind() == reflect.Struct:
-		merged := reflect.New(src.Type().Elem())
-		merged.Elem().Set(dst.Elem())
+		if dst.IsNil() {
+			dst.Set(reflect.New(src.Type().Elem()))
+		}
 		if ready, ok := src.Interface().(*Ready); ok && ready.kinds() > 0 {
 			// A service has one way to be ready, so a new one displaces the old.
-			merged = reflect.ValueOf(&Ready{Timeout: dst.Interface().(*Ready).Timeout})
+			dst.Set(reflect.ValueOf(&Ready{Timeout: dst.Interface().(*Ready).Timeout}))
 		}
-		mergeInto(merged.Elem(), src.Elem())
-		dst.Set(merged)
+		mergeInto(dst.Elem(), src.Elem())
 	case src.Kind() == reflect.Map:
-		merged := reflect.MakeMapWithSize(dst.Type(), dst.Len())
-		for _, from := range []reflect.Value{dst, src} {
-			for key, value := range from.Seq2() {
-				merged.SetMapIndex(key, value)
-			}
+		if dst.IsNil() {
+			dst.Set(reflect.MakeMapWithSize(dst.Type(), src.Len()))
 		}
-		dst.Set(merged)
-	case src.Kind() == reflect.Slice:
+		for key, value := range src.Seq2() {
+			dst.SetMapIndex(key, value)
+		}
+	case src.Kind() == reflect.Slice && !dst.IsNil():
 		dst.Set(mergeLists(dst, src))
 	default:
 		dst.Set(src)
@@ -118,10 +112,19 @@ func (l *Layer) Combine(upper *Layer) *Layer {
 	return &combined
 }
 
+// combineSection keeps a removal as an entry, so that the combined layer still removes what lies beneath it.
 func combineSection[T any, P entry[T]](lower, upper map[string]P) map[string]P {
 	combined := union(lower, upper)
-	for name, e := range upper {
-		combined[name] = overlay(lower[name], e)
+	for name, above := range upper {
+		switch below := lower[name]; {
+		case below == nil, *above.override() != Merge:
+		case *below.override() == Remove:
+			replacement := *above
+			*P(&replacement).override() = Replace
+			combined[name] = &replacement
+		default:
+			combined[name] = mergeEntries(below, above)
+		}
 	}
 	return combined
 }
@@ -139,34 +142,24 @@ func union[K comparable, V any](lower, upper map[K]V) map[K]V {
 	return both
 }
 
-// mergeSection returns what layers make of each entry that the touched ones
-// mention, with nil for one that is gone. old is the section without the change.
-func mergeSection[T any, P entry[T]](old Map[T], layers, touched []*Layer, of func(*Layer) map[string]*T) map[string]*T {
-	merged := make(map[string]*T)
-	for _, layer := range touched {
-		for name := range of(layer) {
-			merged[name] = nil
-		}
-	}
-	if len(merged) == 0 {
-		return nil
-	}
-	if isNewOnTop := len(touched) == 1 && len(layers) > 0 && touched[0] == layers[len(layers)-1]; isNewOnTop {
-		layers = touched // old has what those beneath amount to
-		for name := range merged {
-			merged[name] = old.Get(name)
-		}
-	}
+// mergeSection returns what the layers make of each entry of one section.
+func mergeSection[T any, P entry[T]](layers []*Layer, sectionOf func(*Layer) map[string]P) map[string]P {
+	definitions := make(map[string][]P)
 	for _, layer := range layers {
-		for name, upper := range of(layer) {
-			switch lower, mentioned := merged[name]; {
-			case !mentioned:
-			case *P(upper).override() == Remove:
-				merged[name] = nil
+		for name, definition := range sectionOf(layer) {
+			switch *definition.override() {
+			case Remove:
+				delete(definitions, name)
+			case Merge:
+				definitions[name] = append(definitions[name], definition)
 			default:
-				merged[name] = overlay[T, P](lower, upper)
+				definitions[name] = []P{definition}
 			}
 		}
+	}
+	merged := make(map[string]P, len(definitions))
+	for name, list := range definitions {
+		merged[name] = mergeEntries(list...)
 	}
 	return merged
 }

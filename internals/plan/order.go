@@ -10,7 +10,7 @@ import (
 // Required returns the named services and, transitively, all that they require, sorted.
 func (p *Plan) Required(names []string) []string {
 	return closure(names, func(name string) []string {
-		if config := p.Configs.Get(name); config != nil {
+		if config := p.Configs[name]; config != nil {
 			return config.Requires
 		}
 		return nil
@@ -26,7 +26,7 @@ func (p *Plan) Dependants(names []string) []string {
 // RequiredBy maps a service to those that directly require it.
 func (p *Plan) RequiredBy() map[string][]string {
 	requiredBy := make(map[string][]string)
-	for name, config := range p.Configs.All() {
+	for name, config := range p.Configs {
 		for _, required := range config.Requires {
 			requiredBy[required] = append(requiredBy[required], name)
 		}
@@ -103,16 +103,10 @@ func Order(configs []*Config) []Place {
 func (p *Plan) InOrder(name string) bool { return p.ordered[name] }
 
 // resolveOrder finds the services that are in the order, and refuses a cycle of "after" and "before".
-func (r *resolver) resolveOrder(changed []string) {
+func (r *resolver) resolveOrder() {
 	p := r.plan
-	p.ordered = r.old.ordered
-	if !slices.ContainsFunc(changed, func(name string) bool {
-		return r.old.InOrder(name) || p.Configs.Get(name) != nil && p.Configs.Get(name).Ordered()
-	}) {
-		return
-	}
 	p.ordered = make(map[string]bool)
-	for name, config := range p.Configs.All() {
+	for name, config := range p.Configs {
 		for _, other := range slices.Concat(config.After, config.Before, config.Requires) {
 			p.ordered[name] = true
 			p.ordered[other] = true
@@ -120,7 +114,7 @@ func (r *resolver) resolveOrder(changed []string) {
 	}
 	var configs []*Config
 	for name := range p.ordered {
-		if config := p.Configs.Get(name); config != nil {
+		if config := p.Configs[name]; config != nil {
 			configs = append(configs, config)
 		}
 	}

@@ -5,6 +5,8 @@ import (
 	"runtime"
 	"strings"
 
+	"gopkg.in/yaml.v3"
+
 	"github.com/pebble/pebble/internals/textfile"
 )
 
@@ -38,10 +40,10 @@ func Parse(label, file string, text []byte) (*Layer, error) {
 	layer := &Layer{Label: label, positions: map[place]Position{{}: whole}, misread: make(map[place]bool)}
 	d := decoder{
 		file: file, positions: layer.positions, misread: layer.misread, budget: maxExpandedSize,
-		unreadable: make(map[place]bool), surplus: make(map[uint64]reflect.Value),
+		unreadable: make(map[place]bool),
 	}
 	if root != nil {
-		d.decode(*root, reflect.ValueOf(&layer.Document).Elem(), place{})
+		d.decode(root, reflect.ValueOf(&layer.Document).Elem(), place{})
 	}
 	if d.budget < 0 {
 		return nil, Errors{{whole, "aliases expand to more than the limit of 16 MiB"}}
@@ -63,7 +65,7 @@ func Parse(label, file string, text []byte) (*Layer, error) {
 }
 
 // parseYAML returns the root of the text's one document, or nil if it has none.
-func parseYAML(whole Position, text []byte) (*textfile.Node, *Error) {
+func parseYAML(whole Position, text []byte) (*yaml.Node, *Error) {
 	if len(text) > MaxLayerSize {
 		return nil, &Error{whole, "the layer is " + (&textfile.TooLargeError{Limit: MaxLayerSize}).Error()}
 	}
@@ -71,18 +73,9 @@ func parseYAML(whole Position, text []byte) (*textfile.Node, *Error) {
 	if err != nil {
 		return nil, &Error{whole, err.Error()}
 	}
-	var root *textfile.Node
-	for document, err := range textfile.Documents(text) {
-		switch {
-		case err != nil:
-			line, cause := textfile.ExplainYAML(text, err)
-			return nil, &Error{Position{whole.File, line}, "invalid YAML: " + cause}
-		case isNull(document.Root):
-		case root != nil:
-			return nil, &Error{Position{whole.File, document.Line}, "a second YAML document begins here; a layer must be one document"}
-		default:
-			root = &document.Root
-		}
+	root, fault := textfile.ParseYAML(text)
+	if fault != nil {
+		return nil, &Error{Position{whole.File, fault.Line}, fault.Cause}
 	}
 	return root, nil
 }

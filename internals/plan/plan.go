@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"iter"
-	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -14,32 +12,56 @@ import (
 )
 
 // Plan is a valid stack of layers and what they amount to. The zero Plan is empty.
+// Nobody may modify a plan's maps.
 //
-// A plan derived from another shares each Config and CheckConfig that did not change,
-// so comparing two pointers is enough to know that there is nothing to do.
+// Every plan is merged and resolved afresh. But an entry that comes out the same as in the
+// plan before keeps that plan's address, so comparing two pointers shows whether it changed.
 type Plan struct {
 	// Environ is handed on to the plans that are derived from this one.
 	Environ Environ
 	Layers  []*Layer
 
-	// The layers' sections, merged.
-	Services   Map[Service]
-	Checks     Map[Check]
-	LogTargets Map[LogTarget]
-	Workloads  Map[Workload]
+	// These are the sections of the layers, merged.
+	Services   map[string]*Service
+	Checks     map[string]*Check
+	LogTargets map[string]*LogTarget
+	Workloads  map[string]*Workload
 	Pairing    Pairing
 
-	Configs      Map[Config]      // by service
-	CheckConfigs Map[CheckConfig] // by check
-	// Bindings lists, by check, the services that depend on it, in order of name.
+	Configs      map[string]*Config      // by service
+	CheckConfigs map[string]*CheckConfig // by check
+	// Bindings lists, by check, the services that depend on the check, in order of name.
 	Bindings map[string][]Binding
 
-	ordered map[string]bool // the services that InOrder reports
+	ordered map[string]bool // the services for which InOrder is true
 }
 
-// ChangedSince names the services whose config is new, different or gone.
-func (p *Plan) ChangedSince(old *Plan) iter.Seq[string] {
-	return slices.Values(p.Configs.ChangedSince(old.Configs))
+// ChangedSince names the services whose config is new, different or gone, in order of name.
+func (p *Plan) ChangedSince(old *Plan) []string { return changedNames(p.Configs, old.Configs) }
+
+// changedNames returns the sorted names of the entries that are new, gone, or at another address than in old.
+func changedNames[T any](entries, old map[string]*T) (names []string) {
+	for name, entry := range entries {
+		if old[name] != entry {
+			names = append(names, name)
+		}
+	}
+	for name := range old {
+		if entries[name] == nil {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// reuseUnchanged replaces each entry that equals the old one of its name with that old one.
+func reuseUnchanged[T any](entries, old map[string]*T) {
+	for name, entry := range entries {
+		if earlier := old[name]; earlier != entry && reflect.DeepEqual(earlier, entry) {
+			entries[name] = earlier
+		}
+	}
 }
 
 // ErrNoLayer is the cause of Remove's error for an unknown label.
@@ -61,14 +83,13 @@ func (p *Plan) Add(layer *Layer, how Placement) (*Plan, error) {
 	case isNew && i < len(p.Layers) && !how.Inner:
 		return nil, fmt.Errorf(`layer %q belongs beneath layer %q, which needs the "inner" option`, layer.Label, p.Layers[i].Label)
 	case isNew:
-		layer = layers[i]
 	case how.Combine && reflect.DeepEqual(p.Layers[i].Document, layers[i].Document),
 		!how.Combine && reflect.DeepEqual(p.Layers[i].Document, layer.Document):
 		return p, nil
 	case !how.Combine:
 		return nil, fmt.Errorf("layer %q already exists", layer.Label)
 	}
-	return p.derive(layers, []*Layer{layer})
+	return p.Restack(layers)
 }
 
 // Remove returns the plan without a layer.
@@ -77,29 +98,26 @@ func (p *Plan) Remove(label string) (*Plan, error) {
 	if i < 0 {
 		return nil, fmt.Errorf("layer %q %w", label, ErrNoLayer)
 	}
-	return p.derive(slices.Concat(p.Layers[:i], p.Layers[i+1:]), p.Layers[i:i+1])
+	return p.Restack(slices.Concat(p.Layers[:i], p.Layers[i+1:]))
 }
 
 // Restack returns the plan of other layers, which are in order. It shares with p what is unchanged.
 func (p *Plan) Restack(layers []*Layer) (*Plan, error) {
-	return p.derive(layers, slices.Concat(p.Layers, layers))
-}
-
-// derive makes the plan of layers, which differ from p's only in what the
-// touched ones mention.
-func (p *Plan) derive(layers, touched []*Layer) (*Plan, error) {
-	merged := mergeSection(p.Services, layers, touched, servicesOf)
-	for name, service := range merged {
-		merged[name] = p.Environ.fillPorts(service)
-	}
 	next := &Plan{
 		Environ:    p.Environ,
 		Layers:     layers,
-		Services:   p.Services.With(merged),
-		Checks:     p.Checks.With(mergeSection(p.Checks, layers, touched, checksOf)),
-		LogTargets: p.LogTargets.With(mergeSection(p.LogTargets, layers, touched, logTargetsOf)),
-		Workloads:  p.Workloads.With(mergeSection(p.Workloads, layers, touched, workloadsOf)),
+		Services:   mergeSection(layers, servicesOf),
+		Checks:     mergeSection(layers, checksOf),
+		LogTargets: mergeSection(layers, logTargetsOf),
+		Workloads:  mergeSection(layers, workloadsOf),
 	}
+	for name, service := range next.Services {
+		next.Services[name] = p.Environ.fillPorts(service)
+	}
+	reuseUnchanged(next.Services, p.Services)
+	reuseUnchanged(next.Checks, p.Checks)
+	reuseUnchanged(next.LogTargets, p.LogTargets)
+	reuseUnchanged(next.Workloads, p.Workloads)
 	for _, layer := range layers {
 		next.Pairing.Mode = cmp.Or(layer.Pairing.Mode, next.Pairing.Mode)
 	}
@@ -108,10 +126,10 @@ func (p *Plan) derive(layers, touched []*Layer) (*Plan, error) {
 		have, most int
 	}{
 		{"layers", len(layers), MaxLayers},
-		{"services", next.Services.Len(), MaxEntries},
-		{"checks", next.Checks.Len(), MaxEntries},
-		{"workloads", next.Workloads.Len(), MaxEntries},
-		{"log targets", next.LogTargets.Len(), MaxLogTargets},
+		{"services", len(next.Services), MaxEntries},
+		{"checks", len(next.Checks), MaxEntries},
+		{"workloads", len(next.Workloads), MaxEntries},
+		{"log targets", len(next.LogTargets), MaxLogTargets},
 	} {
 		if limit.have > limit.most {
 			return nil, Errors{{Message: fmt.Sprintf("the plan would have %d %s, more than the limit of %d", limit.have, limit.what, limit.most)}}
@@ -130,21 +148,21 @@ func workloadsOf(l *Layer) map[string]*Workload   { return l.Workloads }
 
 // SaysTheSameAs reports whether p prints the same as the plan that it was derived from.
 func (p *Plan) SaysTheSameAs(old *Plan) bool {
-	checks := slices.DeleteFunc(p.Checks.ChangedSince(old.Checks), func(name string) bool {
-		return reflect.DeepEqual(p.Checks.Get(name).shown(), old.Checks.Get(name).shown())
+	checks := slices.DeleteFunc(changedNames(p.Checks, old.Checks), func(name string) bool {
+		return reflect.DeepEqual(p.Checks[name].shown(), old.Checks[name].shown())
 	})
-	changed := slices.Concat(checks, p.Services.ChangedSince(old.Services),
-		p.LogTargets.ChangedSince(old.LogTargets), p.Workloads.ChangedSince(old.Workloads))
+	changed := slices.Concat(checks, changedNames(p.Services, old.Services),
+		changedNames(p.LogTargets, old.LogTargets), changedNames(p.Workloads, old.Workloads))
 	return len(changed) == 0 && p.Pairing == old.Pairing
 }
 
 // YAML returns the merged sections, as "pebble plan" prints them.
 func (p *Plan) YAML() ([]byte, error) {
 	checks := make(map[string]*Check)
-	for name, check := range p.Checks.All() {
+	for name, check := range p.Checks {
 		checks[name] = check.shown()
 	}
-	return yaml.Marshal(Sections{maps.Collect(p.Services.All()), checks, maps.Collect(p.LogTargets.All()), maps.Collect(p.Workloads.All()), p.Pairing})
+	return yaml.Marshal(Sections{p.Services, checks, p.LogTargets, p.Workloads, p.Pairing})
 }
 
 // Stack returns layers with one more in its place, without judging the result.

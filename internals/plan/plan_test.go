@@ -95,7 +95,7 @@ checks:
         tcp:
             port: 80
 `)
-	c.Check(p.Configs.Get("web").Argv, DeepEquals, []string{"serve", "a b", "-v"})
+	c.Check(p.Configs["web"].Argv, DeepEquals, []string{"serve", "a b", "-v"})
 }
 
 func (*planSuite) TestEmptyLayers(c *C) {
@@ -112,9 +112,9 @@ services:
 checks:
   c: {override: replace, exec: {command: x, environment: *env}}
 `)
-	c.Check(p.Configs.Get("b").Argv, DeepEquals, []string{"two"})
-	c.Check(p.Configs.Get("b").Env, DeepEquals, map[string]string{"K": "v"})
-	c.Check(p.CheckConfigs.Get("c").Exec.Env, DeepEquals, map[string]string{"K": "v"})
+	c.Check(p.Configs["b"].Argv, DeepEquals, []string{"two"})
+	c.Check(p.Configs["b"].Env, DeepEquals, map[string]string{"K": "v"})
+	c.Check(p.CheckConfigs["c"].Exec.Env, DeepEquals, map[string]string{"K": "v"})
 }
 
 func (*planSuite) TestErrorsNameFileLineAndCause(c *C) {
@@ -192,24 +192,24 @@ func (*planSuite) TestMergeRules(c *C) {
 			"log-targets: {t: {override: merge, type: loki, location: x, services: [web, -web]}}",
 		"services: {web: {override: merge, summary: '', after: [c, a], kill-delay: 0s, environment: {B: ''}, ports: {x: null}, ready: {port: y}}}\n"+
 			"log-targets: {t: {override: merge, services: [web]}}")
-	service := p.Services.Get("web")
+	service := p.Services["web"]
 	c.Check(service.Override, Equals, Replace)
 	c.Check(service.Summary, Equals, "kept")
 	c.Check(service.After, DeepEquals, []string{"a", "b", "c"})
 	c.Check(*service.KillDelay, Equals, time.Duration(0))
 	c.Check(service.Environment, DeepEquals, Variables{"A": "1", "B": ""})
 	c.Check(service.Ports, HasLen, 1)
-	c.Check(p.Configs.Get("web").Ready.Kind, Equals, ReadyByPort)
-	c.Check(p.Configs.Get("web").Ready.Wait, Equals, 9*time.Second)
-	c.Check(p.LogTargets.Get("t").Services, DeepEquals, Selectors{"-web", "web"})
-	c.Check(p.LogTargets.Get("t").Selects("web"), Equals, true, Commentf("the last selector wins"))
+	c.Check(p.Configs["web"].Ready.Kind, Equals, ReadyByPort)
+	c.Check(p.Configs["web"].Ready.Wait, Equals, 9*time.Second)
+	c.Check(p.LogTargets["t"].Services, DeepEquals, Selectors{"-web", "web"})
+	c.Check(p.LogTargets["t"].Selects("web"), Equals, true, Commentf("the last selector wins"))
 }
 
 func (*planSuite) TestRemove(c *C) {
 	const remove = "services: {web: {override: remove}, ghost: {override: remove}}"
-	c.Check(mustStack(c, web(""), remove).Services.Len(), Equals, 0)
+	c.Check(len(mustStack(c, web(""), remove).Services), Equals, 0)
 	again := mustStack(c, web("user: old"), remove, "services: {web: {override: merge, command: new}}")
-	c.Check(again.Configs.Get("web").Account.User, Equals, "")
+	c.Check(again.Configs["web"].Account.User, Equals, "")
 }
 
 func (*planSuite) TestAddIsIdempotent(c *C) {
@@ -227,8 +227,8 @@ func (*planSuite) TestCombineWritesNoDefaults(c *C) {
 	p := mustStack(c, "checks: {up: {override: merge, threshold: 7, period: 1m, tcp: {port: 1}}}", "checks: {up: {override: merge, timeout: 30s}}")
 	p, err := p.Add(mustParse(c, "layer1", "checks: {up: {override: merge, level: alive}}"), Placement{Combine: true})
 	c.Assert(err, IsNil)
-	c.Check(p.CheckConfigs.Get("up").Threshold, Equals, 7)
-	c.Check(p.CheckConfigs.Get("up").Timeout, Equals, 30*time.Second)
+	c.Check(p.CheckConfigs["up"].Threshold, Equals, 7)
+	c.Check(p.CheckConfigs["up"].Timeout, Equals, 30*time.Second)
 }
 
 func (*planSuite) TestPlacement(c *C) {
@@ -253,8 +253,8 @@ func (*planSuite) TestUntouchedEntriesAreShared(c *C) {
 	before := mustStack(c, web("on-check-failure: {up: restart}")+"checks: {up: {override: merge, tcp: {port: 1}}}")
 	after, err := before.Add(mustParse(c, "more", "services: {db: {override: merge, command: x, ports: {p: 5}}}"), Placement{})
 	c.Assert(err, IsNil)
-	c.Check(after.Configs.Get("web"), Equals, before.Configs.Get("web"))
-	c.Check(after.CheckConfigs.Get("up"), Equals, before.CheckConfigs.Get("up"))
+	c.Check(after.Configs["web"], Equals, before.Configs["web"])
+	c.Check(after.CheckConfigs["up"], Equals, before.CheckConfigs["up"])
 }
 
 func (*planSuite) TestPortReferences(c *C) {
@@ -266,8 +266,8 @@ checks:
   up: {override: merge, http: {url: "http://localhost:${ports.http}/"}}
 `
 	p := mustStack(c, layer)
-	c.Check(p.Configs.Get("a").Argv, DeepEquals, []string{"x", "81", "82", "90-99", "${HOME}"})
-	c.Check(p.CheckConfigs.Get("up").Endpoint, Equals, "localhost:81")
+	c.Check(p.Configs["a"].Argv, DeepEquals, []string{"x", "81", "82", "90-99", "${HOME}"})
+	c.Check(p.CheckConfigs["up"].Endpoint, Equals, "localhost:81")
 	_, err := stack(layer, "services: {c: {override: merge, command: 'x ${ports.http}'}}")
 	c.Check(err, ErrorMatches, `.*which services "a" and "b" both declare; write \$\{ports.SERVICE.http\}`)
 	_, err = stack(layer, "checks: {c: {override: merge, tcp: {port: '${ports.dns}'}}}")
@@ -295,7 +295,7 @@ func (*planSuite) TestOrder(c *C) {
 	} {
 		p := mustStack(c, fmt.Sprintf("services: {a: {override: merge, command: x, %s}, b: {override: merge, command: x, %s}}", t.a, t.b))
 		var got []string
-		for _, place := range Order([]*Config{p.Configs.Get("b"), p.Configs.Get("a")}) {
+		for _, place := range Order([]*Config{p.Configs["b"], p.Configs["a"]}) {
 			got = append(got, fmt.Sprintf("%s%v", place.Name, place.Follows))
 		}
 		c.Check(strings.Join(got, " "), Equals, t.want, Commentf("%s", t.promise))
@@ -306,6 +306,6 @@ func (*planSuite) TestAPrintedValueReadsBackTheSame(c *C) {
 	for _, value := range []string{"\nx", "\n", "\ta\nb", " a\nb", "a\nb\n\n", "\ta", ""} {
 		first := mustStack(c, web(fmt.Sprintf("environment: {V: %q}", value)))
 		second := mustStack(c, printed(c, first))
-		c.Check(second.Services.Get("web").Environment["V"], Equals, value)
+		c.Check(second.Services["web"].Environment["V"], Equals, value)
 	}
 }

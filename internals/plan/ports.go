@@ -160,7 +160,7 @@ func (s *Service) isIPv6Half(name string) bool {
 }
 
 func (p *Plan) declarations() (all []declaration) {
-	for service, entry := range p.Services.All() {
+	for service, entry := range p.Services {
 		for name, port := range entry.Ports {
 			all = append(all, declaration{service, name, port})
 		}
@@ -172,7 +172,7 @@ func (p *Plan) declarations() (all []declaration) {
 func (r *resolver) checkOverlaps() {
 	// Whatever overlaps the IPv6 half of a pair overlaps its IPv4 half too.
 	all := slices.DeleteFunc(r.plan.declarations(), func(d declaration) bool {
-		return r.plan.Services.Get(d.service).isIPv6Half(d.name)
+		return r.plan.Services[d.service].isIPv6Half(d.name)
 	})
 	slices.SortFunc(all, func(a, b declaration) int {
 		return cmp.Or(cmp.Compare(a.First, b.First), cmp.Compare(a.service, b.service), cmp.Compare(a.name, b.name))
@@ -205,7 +205,7 @@ func (r *resolver) checkOverlaps() {
 
 // reportOverlap reports the fault at the declaration that is new, if only one is.
 func (r *resolver) reportOverlap(d, other declaration) {
-	if r.plan.Services.Get(d.service) == r.old.Services.Get(d.service) {
+	if r.plan.Services[d.service] == r.old.Services[d.service] {
 		d, other = other, d
 	}
 	r.fault(place{services, d.service, "ports." + d.name}, "(%s) overlaps port %q of service %q (%s)", d.Port, other.name, other.service, other.Port)

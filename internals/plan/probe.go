@@ -148,7 +148,7 @@ func (r *resolver) resolveExec(at place, c *ExecCheck, owners []string) *Command
 		r.fault(at, `needs a "command"`)
 	}
 	command := &Command{Account: c.Account, WorkingDir: c.WorkingDir, Context: c.ServiceContext}
-	if service := r.plan.Services.Get(c.ServiceContext); service != nil {
+	if service := r.plan.Services[c.ServiceContext]; service != nil {
 		lender := &Config{Name: c.ServiceContext}
 		r.resolveContext(service, lender)
 		command.contextEnv, command.Account = lender.Env, c.Account.Over(lender.Account)
@@ -173,7 +173,7 @@ func (p *Plan) ProbingPorts(running map[string]*Config) *Plan {
 	}
 	withOldPorts := make(map[string]*Service)
 	for name, config := range running {
-		if entry := p.Services.Get(name); entry != nil {
+		if entry := p.Services[name]; entry != nil {
 			old := *entry
 			old.Ports = maps.Clone(entry.Ports)
 			for port := range old.Ports {
@@ -183,15 +183,16 @@ func (p *Plan) ProbingPorts(running map[string]*Config) *Plan {
 		}
 	}
 	moved := *p
-	moved.Services = p.Services.With(withOldPorts)
+	moved.Services = union(p.Services, withOldPorts)
 	probes, ports := make(map[string]*CheckConfig), make(portIndex)
-	for name, check := range p.Checks.All() {
+	for name, check := range p.Checks {
 		r := &resolver{reporter: reporter{layers: p.Layers}, plan: &moved, old: p, ports: ports}
 		if probe := r.resolveCheck(name, check); len(r.errs) == 0 {
 			probes[name] = probe
 		}
 	}
-	moved.CheckConfigs = p.CheckConfigs.With(probes)
+	reuseUnchanged(probes, p.CheckConfigs)
+	moved.CheckConfigs = union(p.CheckConfigs, probes)
 	return &moved
 }
 

@@ -47,22 +47,18 @@ func baseLayer(t *rapid.T) *Layer {
 	return layer
 }
 
-func sameEntries[T any](a, b Map[T]) bool {
-	return reflect.DeepEqual(maps.Collect(a.All()), maps.Collect(b.All()))
-}
-
 func mustAgree(t *rapid.T, a, b *Plan, errA, errB error) {
 	if (errA == nil) != (errB == nil) {
 		t.Fatalf("one plan is valid and the other is not: %v; %v", errA, errB)
 	}
-	if errA == nil && (!sameEntries(a.Configs, b.Configs) || !sameEntries(a.CheckConfigs, b.CheckConfigs)) {
+	if errA == nil && (!reflect.DeepEqual(a.Configs, b.Configs) || !reflect.DeepEqual(a.CheckConfigs, b.CheckConfigs)) {
 		textA, _ := a.YAML()
 		textB, _ := b.YAML()
 		t.Fatalf("the plans differ:\n%s\n%s", textA, textB)
 	}
 }
 
-// Updates redo only what they touch, which must not show in the result.
+// An update gives the plan that its layers would give by themselves, and leaves the old plan as it was.
 func TestUpdatesAgreeWithMergingAfresh(t *testing.T) {
 	testutil.Property(t, func(t *rapid.T) {
 		p, _ := new(Plan).Restack([]*Layer{baseLayer(t)})
@@ -144,7 +140,7 @@ func (o observable) effective(t *rapid.T) *Effective {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return p.Configs.Get("web").With(Files{})
+	return p.Configs["web"].With(Files{})
 }
 
 func TestHashesAreEqualExactlyWhenInputsAre(t *testing.T) {

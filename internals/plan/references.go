@@ -57,14 +57,13 @@ func cutReference(text string) (before, name, after string, found bool) {
 // findPort resolves "NAME" or "SERVICE.NAME". A bare name is that of one of the
 // owners, or else the only one in the plan.
 func (r *resolver) findPort(at place, reference string, owners []string) (Port, bool) {
-	r.references++
 	name, qualified := reference, false
 	if dot := strings.LastIndexByte(reference, '.'); dot >= 0 {
 		owners, name, qualified = []string{reference[:dot]}, reference[dot+1:], true
 	}
 	var found []declaration
 	for _, owner := range owners {
-		if service := r.plan.Services.Get(owner); service != nil && service.Ports[name] != nil {
+		if service := r.plan.Services[owner]; service != nil && service.Ports[name] != nil {
 			found = append(found, declaration{owner, name, service.Ports[name]})
 		}
 	}
@@ -110,7 +109,7 @@ func (r *resolver) expand(at place, text string, owners []string) string {
 		if !found {
 			return expanded.String() + text
 		}
-		if strings.HasSuffix(before, "$") && at.section == services && r.plan.Services.Get(at.name).expands() {
+		if strings.HasSuffix(before, "$") && at.section == services && r.plan.Services[at.name].expands() {
 			expanded.WriteString(before + "${") // an escape, for "expand-env" to undo
 			text = text[len(before)+2:]
 			continue

@@ -3,132 +3,87 @@ package plan
 import (
 	"cmp"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 )
 
 // resolver turns merged entries into Configs and CheckConfigs, and reports whatever
-// is wrong with the plan as a whole. The old plan is valid, so it looks only at
-// what the changed entries can bear on.
+// is wrong with the plan as a whole.
 type resolver struct {
 	reporter
+	// old is the plan before this one. It tells which of two entries that clash is the new one.
 	plan, old *Plan
 	ports     portIndex // empty until a reference needs it
-	// portsChanged means that any reference may now resolve differently.
-	portsChanged bool
-	// references counts those to ports that have been looked up.
-	references int
-	// expandedBytes is how much the variables in one service's settings have brought in, which is limited.
+	// expandedBytes is how much the variables in one service's settings have expanded to so far.
 	expandedBytes int
 }
 
 func resolve(p, old *Plan) error {
 	r := &resolver{reporter: reporter{layers: p.Layers}, plan: p, old: old, ports: make(portIndex)}
-	changedServices := p.Services.ChangedSince(old.Services)
-	r.portsChanged = slices.ContainsFunc(changedServices, func(name string) bool {
-		return p.Services.Get(name).hasPorts() || old.Services.Get(name).hasPorts()
-	})
-	if r.portsChanged {
-		r.checkOverlaps()
-	}
-	p.Bindings = r.rebind(changedServices)
+	r.checkOverlaps()
+	p.Bindings = p.bindings()
 
-	serviceNames, checkNames := r.affected(changedServices)
-	p.CheckConfigs = old.CheckConfigs.With(r.resolveChecks(checkNames))
-	p.Configs = old.Configs.With(r.resolveConfigs(serviceNames))
-	changedConfigs := p.Configs.ChangedSince(old.Configs)
-	r.checkHeldSockets(changedConfigs)
-	for name, target := range p.LogTargets.All() {
+	// Checks come first, as a service's config has the endpoints of the checks that restart it.
+	p.CheckConfigs = make(map[string]*CheckConfig, len(p.Checks))
+	for name, check := range p.Checks {
+		p.CheckConfigs[name] = r.resolveCheck(name, check)
+	}
+	p.Configs = make(map[string]*Config, len(p.Services))
+	for name, service := range p.Services {
+		r.checkReferences(name, service)
+		p.Configs[name] = r.resolveConfig(name, service)
+	}
+	reuseUnchanged(p.CheckConfigs, old.CheckConfigs)
+	r.finishConfigs()
+
+	r.checkHeldSockets()
+	r.resolveOrder()
+	for name, target := range p.LogTargets {
 		r.checkLogTarget(name, target)
 	}
-	for _, name := range p.Workloads.ChangedSince(old.Workloads) {
-		if workload := p.Workloads.Get(name); workload != nil {
-			if _, err := p.Environ.Users.find(workload.Account); err != nil {
-				r.fault(place{section: workloads, name: name}, "cannot be used: %v", err)
-			}
-		}
+	for name, workload := range p.Workloads {
+		r.checkWorkload(name, workload)
 	}
-	r.resolveOrder(changedConfigs)
 	return r.errs.Err()
 }
 
-// affected names the services and checks to look at, some of them twice. If entries
-// are only added, and bring no ports, those are the new ones and the services that
-// already name a new check. Otherwise any entry may refer to one that has changed.
-func (r *resolver) affected(changedServices []string) (serviceNames, checkNames []string) {
-	p, old := r.plan, r.old
-	serviceNames, checkNames = changedServices, p.Checks.ChangedSince(old.Checks)
-	if r.portsChanged || hasAny(old.Services, serviceNames) || hasAny(old.Checks, checkNames) || p.Workloads.ChangedSince(old.Workloads) != nil {
-		return append(serviceNames, p.Services.Names()...), append(checkNames, p.Checks.Names()...)
-	}
-	for _, check := range checkNames {
-		for _, binding := range p.Bindings[check] {
-			serviceNames = append(serviceNames, binding.Service)
+// finishConfigs reuses each old config that has not changed. It hashes each of the others
+// that has no files, so that readers of the plan need not.
+func (r *resolver) finishConfigs() {
+	for name, config := range r.plan.Configs {
+		switch old := r.old.Configs[name]; {
+		case old != nil && old.sameAs(config):
+			r.plan.Configs[name] = old
+		case !config.HasFiles() && len(r.errs) == 0:
+			config.fileless = config.With(Files{})
 		}
 	}
-	return serviceNames, checkNames
 }
 
-func hasAny[T any](entries Map[T], names []string) bool {
-	return slices.ContainsFunc(names, func(name string) bool { return entries.Get(name) != nil })
+// sameAs reports whether a config that has just been resolved, and not yet hashed, equals c.
+func (c *Config) sameAs(fresh *Config) bool {
+	unhashed := *c
+	unhashed.fileless = nil
+	return reflect.DeepEqual(&unhashed, fresh)
 }
 
-// resolveChecks returns the named probes that may have changed, with nil for one that is gone.
-func (r *resolver) resolveChecks(names []string) map[string]*CheckConfig {
-	probes := make(map[string]*CheckConfig)
-	for _, name := range names {
-		if check := r.plan.Checks.Get(name); check == nil {
-			probes[name] = nil
-		} else if probes[name] == nil && r.probeOutdated(name, check) {
-			probes[name] = r.resolveCheck(name, check)
-		}
+// checkWorkload looks only at a new workload. Workloads cannot change while the daemon runs,
+// so if one's user has been deleted since, every later layer would be refused with no remedy.
+func (r *resolver) checkWorkload(name string, workload *Workload) {
+	if workload == r.old.Workloads[name] {
+		return
 	}
-	return probes
+	if _, err := r.plan.Environ.Users.find(workload.Account); err != nil {
+		r.fault(place{section: workloads, name: name}, "cannot be used: %v", err)
+	}
 }
 
-// resolveConfigs is resolveChecks for services.
-func (r *resolver) resolveConfigs(names []string) map[string]*Config {
-	configs := make(map[string]*Config)
-	for _, name := range names {
-		if service := r.plan.Services.Get(name); service == nil {
-			configs[name] = nil
-		} else if configs[name] == nil {
-			r.checkReferences(name, service)
-			if r.configOutdated(name, service) {
-				configs[name] = r.resolveConfig(name, service)
-			}
-		}
-	}
-	return configs
-}
-
-func (r *resolver) probeOutdated(name string, check *Check) bool {
-	if check != r.old.Checks.Get(name) || r.portsChanged {
-		return true
-	}
-	return check.Exec != nil && r.plan.Services.Get(check.Exec.ServiceContext) != r.old.Services.Get(check.Exec.ServiceContext)
-}
-
-func (r *resolver) configOutdated(name string, service *Service) bool {
-	if service != r.old.Services.Get(name) || r.plan.Workloads.Get(service.Workload) != r.old.Workloads.Get(service.Workload) {
-		return true
-	}
-	if r.portsChanged && r.old.Configs.Get(name).refersToPorts {
-		return true
-	}
-	for check := range service.OnCheckFailure {
-		if r.plan.CheckConfigs.Get(check) != r.old.CheckConfigs.Get(check) {
-			return true
-		}
-	}
-	return false
-}
-
-// checkReferences runs for unchanged services too, as what they name can go.
+// checkReferences reports the services, workloads and checks that a service names, and the plan lacks.
 func (r *resolver) checkReferences(name string, service *Service) {
 	for _, required := range service.Requires {
 		mustExist(r, place{services, name, "requires"}, "service", required, r.plan.Services)
-		if s := r.plan.Services.Get(required); s.scheduled() {
+		if s := r.plan.Services[required]; s.scheduled() {
 			r.fault(place{services, name, "requires"}, "names the scheduled job %q, which runs only at its own times", abridge(required))
 		}
 	}
@@ -155,9 +110,9 @@ func (r *resolver) checkLogTarget(name string, target *LogTarget) {
 	}
 }
 
-func mustExist[T any](r *resolver, at place, kind, name string, entries Map[T]) {
-	if entries.Get(name) == nil && !r.errs.full() {
-		r.fault(at, "names %s %q, which is not in the plan%s", kind, abridge(name), suggest(name, slices.Sorted(slices.Values(entries.Names()))))
+func mustExist[T any](r *resolver, at place, kind, name string, entries map[string]*T) {
+	if entries[name] == nil && !r.errs.full() {
+		r.fault(at, "names %s %q, which is not in the plan%s", kind, abridge(name), suggest(name, slices.Sorted(maps.Keys(entries))))
 	}
 }
 
@@ -172,51 +127,30 @@ type Binding struct {
 	SwitchedOff bool
 }
 
-// bindingsOf returns a service's bindings by check. A nil service has none.
-func (e Environ) bindingsOf(name string, s *Service) map[string]Binding {
-	if s == nil {
-		return nil
-	}
-	bindings := make(map[string]Binding)
-	for check, action := range s.OnCheckFailure {
-		if action != "" {
-			bindings[check] = Binding{Service: name, Action: action, SwitchedOff: !e.enables(s)}
+// bindings lists, by check, the services that name the check.
+func (p *Plan) bindings() map[string][]Binding {
+	byCheck := make(map[string][]Binding)
+	for name, s := range p.Services {
+		readyCheck := orDefault(s.Ready, Ready{}).Check
+		bind := func(check string) {
+			byCheck[check] = append(byCheck[check], Binding{
+				Service:          name,
+				Action:           s.OnCheckFailure[check],
+				DecidesReadiness: check == readyCheck,
+				SwitchedOff:      !p.Environ.enables(s),
+			})
 		}
-	}
-	if s.Ready != nil && s.Ready.Check != "" {
-		bindings[s.Ready.Check] = Binding{
-			Service: name, Action: s.OnCheckFailure[s.Ready.Check], DecidesReadiness: true, SwitchedOff: !e.enables(s),
-		}
-	}
-	return bindings
-}
-
-// rebind returns the old plan's bindings with those of the changed services made anew.
-func (r *resolver) rebind(changed []string) map[string][]Binding {
-	lists := make(map[string][]Binding) // of each check that they name, or did
-	for _, name := range changed {
-		for check := range r.plan.Environ.bindingsOf(name, r.old.Services.Get(name)) {
-			lists[check] = nil
-		}
-	}
-	for _, name := range changed {
-		for check, binding := range r.plan.Environ.bindingsOf(name, r.plan.Services.Get(name)) {
-			lists[check] = append(lists[check], binding)
-		}
-	}
-	if len(lists) == 0 {
-		return r.old.Bindings
-	}
-	for check, list := range lists {
-		for _, binding := range r.old.Bindings[check] {
-			if r.plan.Services.Get(binding.Service) == r.old.Services.Get(binding.Service) {
-				list = append(list, binding)
+		for check, action := range s.OnCheckFailure {
+			if action != "" {
+				bind(check)
 			}
 		}
-		slices.SortFunc(list, func(a, b Binding) int { return cmp.Compare(a.Service, b.Service) })
-		lists[check] = list
+		if readyCheck != "" && s.OnCheckFailure[readyCheck] == "" {
+			bind(readyCheck)
+		}
 	}
-	bindings := union(r.old.Bindings, lists)
-	maps.DeleteFunc(bindings, func(_ string, list []Binding) bool { return len(list) == 0 })
-	return bindings
+	for _, list := range byCheck {
+		slices.SortFunc(list, func(a, b Binding) int { return cmp.Compare(a.Service, b.Service) })
+	}
+	return byCheck
 }

@@ -21,7 +21,7 @@ const (
 
 // resolveConfig turns a service, as its layers have it, into what the managers read.
 func (r *resolver) resolveConfig(name string, s *Service) *Config {
-	at, referencesBefore := place{section: services, name: name}, r.references
+	at := place{section: services, name: name}
 	r.expandedBytes = 0
 	c := &Config{
 		Name:             name,
@@ -60,10 +60,6 @@ func (r *resolver) resolveConfig(name string, s *Service) *Config {
 	if s.Every != "" && s.Cron != "" {
 		r.fault(at.child("cron"), `cannot stand beside "every" (changing one for the other takes "override: replace")`)
 	}
-	c.refersToPorts = r.references > referencesBefore
-	if !c.HasFiles() && len(r.errs) == 0 {
-		c.fileless = c.With(Files{})
-	}
 	return c
 }
 
@@ -72,14 +68,15 @@ func (r *resolver) resolveSimple(at place, s *Service, c *Config) {
 	c.OnSuccess = cmp.Or(s.OnSuccess, Restart)
 	c.OnFailure = cmp.Or(s.OnFailure, Restart)
 	c.Ready = r.resolveReady(at.child("ready"), s.Ready)
-	jobKeys := map[string]bool{
-		"creates": s.Creates != "", "every": s.Every != "", "cron": s.Cron != "", "job-timeout": s.JobTimeout != nil,
-	}
-	for key, isSet := range jobKeys {
+	refuseJobKey := func(key string, isSet bool) {
 		if isSet {
 			r.fault(at.child(key), `needs "type: oneshot"`)
 		}
 	}
+	refuseJobKey("creates", s.Creates != "")
+	refuseJobKey("every", s.Every != "")
+	refuseJobKey("cron", s.Cron != "")
+	refuseJobKey("job-timeout", s.JobTimeout != nil)
 }
 
 func (r *resolver) resolveReady(at place, ready *Ready) Readiness {
@@ -161,7 +158,7 @@ func (r *resolver) resolveProcess(at place, s *Service, c *Config) {
 func (r *resolver) resolveContext(s *Service, c *Config) {
 	self := []string{c.Name}
 	c.ownEnv = r.expandValues(place{services, c.Name, "environment"}, s.Environment, self)
-	workload := r.plan.Workloads.Get(s.Workload)
+	workload := r.plan.Workloads[s.Workload]
 	if workload == nil {
 		c.Env, c.Account = c.ownEnv, r.resolveAccount(s, c)
 		return
@@ -173,10 +170,10 @@ func (r *resolver) resolveContext(s *Service, c *Config) {
 // resolveRestarts settles which checks restart the service, how soon it restarts, and how often.
 func (r *resolver) resolveRestarts(at place, s *Service, c *Config) {
 	for _, check := range slices.Sorted(maps.Keys(s.OnCheckFailure)) {
-		if probe := r.plan.CheckConfigs.Get(check); probe != nil && s.OnCheckFailure[check].Restarts() {
+		if probe := r.plan.CheckConfigs[check]; probe != nil && s.OnCheckFailure[check].Restarts() {
 			c.RestartChecks = append(c.RestartChecks, check)
 			if probe.Endpoint != "" {
-				c.endpoints = append(c.endpoints, pair[string]{check, probe.Endpoint})
+				c.endpoints = append(c.endpoints, pair{check, probe.Endpoint})
 			}
 		}
 	}

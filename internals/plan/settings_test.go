@@ -37,7 +37,7 @@ func (*settingsSuite) TestEachIsAsIfWrittenOut(c *C) {
 	for _, t := range settings {
 		text := expanding("command: serve, " + t.keys)
 		p := mustUnder(c, text, "X="+t.value)
-		got, want := *p.Configs.Get("web"), *mustStack(c, web(t.literal)).Configs.Get("web")
+		got, want := *p.Configs["web"], *mustStack(c, web(t.literal)).Configs["web"]
 		got.template, got.fileless, want.fileless = nil, nil, nil
 		c.Check(got, DeepEquals, want, Commentf("%s", t.keys))
 		c.Check(printed(c, p), Matches, `(?s).*\$\{X}.*`)
@@ -62,7 +62,7 @@ func (*settingsSuite) TestUnsetNames(c *C) {
 		c.Check(guessed.Warnings().Error(), Matches, lack+" here.*", Commentf("%s", keys))
 
 		off := mustUnder(c, expanding("enabled-if: X, "+keys))
-		c.Check(off.Configs.Get("web").With(Files{}).Err, ErrorMatches, lack, Commentf("%s", keys))
+		c.Check(off.Configs["web"].With(Files{}).Err, ErrorMatches, lack, Commentf("%s", keys))
 		c.Check(off.Warnings(), HasLen, 0)
 		for _, value := range []string{"X=", "X=off"} {
 			_, err = under(c, NewEnviron([]string{value}), expanding("enabled-if: X, "+keys))
@@ -107,13 +107,13 @@ func (*settingsSuite) TestALaterLayerMayTurnExpansionOn(c *C) {
 		mustParse(c, "b", "services: {web: {override: merge, expand-env: true, user-id: 0}}"),
 	})
 	c.Assert(err, IsNil)
-	c.Check(p.Configs.Get("web").Account, DeepEquals, account.Spec{UserID: new(0), GroupID: new(7)})
+	c.Check(p.Configs["web"].Account, DeepEquals, account.Spec{UserID: new(0), GroupID: new(7)})
 }
 
 func (*settingsSuite) TestACheckBorrowsTheExpandedUser(c *C) {
 	text := expanding("command: a, enabled-if: ID, user-id: '${ID}'") +
 		"checks: {up: {override: merge, exec: {command: test, service-context: web}}}"
-	c.Check(mustUnder(c, text, "ID=7").CheckConfigs.Get("up").Exec.Account, DeepEquals, account.Spec{UserID: new(7)})
-	_, err := mustUnder(c, text).CheckConfigs.Get("up").Exec.Account.Resolve()
+	c.Check(mustUnder(c, text, "ID=7").CheckConfigs["up"].Exec.Account, DeepEquals, account.Spec{UserID: new(7)})
+	_, err := mustUnder(c, text).CheckConfigs["up"].Exec.Account.Resolve()
 	c.Check(err, ErrorMatches, `unknown user "\$\{ID}"`, Commentf("it must not run as the daemon's user"))
 }

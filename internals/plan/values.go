@@ -60,12 +60,15 @@ func (u Umask) check() error {
 // BufferSize is a "log-buffer" as written, such as 8MiB.
 type BufferSize string
 
+var sizeUnits = map[string]uint64{"": 1, "B": 1, "kB": 1e3, "KB": 1e3, "MB": 1e6, "KiB": 1 << 10, "MiB": 1 << 20}
+
 // bytes returns 0 for a size that is empty, invalid or out of range.
 func (b BufferSize) bytes() int {
-	digits := strings.TrimRight(string(b), " kKMiB")
-	unit := map[string]uint64{"": 1, "B": 1, "kB": 1e3, "KB": 1e3, "MB": 1e6, "KiB": 1 << 10, "MiB": 1 << 20}[strings.TrimSpace(string(b[len(digits):]))]
-	n, err := strconv.ParseUint(digits, 10, 32)
-	if n *= unit; err != nil || n < 4<<10 || n > 64<<20 {
+	number := strings.TrimRight(string(b), " kKMiB")
+	unit := sizeUnits[strings.TrimSpace(string(b[len(number):]))]
+	count, err := strconv.ParseUint(number, 10, 32)
+	n := count * unit
+	if err != nil || n < 4<<10 || n > 64<<20 {
 		return 0
 	}
 	return int(n)

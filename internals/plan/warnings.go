@@ -43,17 +43,17 @@ func (p *Plan) changedEntries(old *Plan) (entries []place) {
 			entries = append(entries, place{section: s, name: name})
 		}
 	}
-	changedChecks := p.CheckConfigs.ChangedSince(old.CheckConfigs)
+	changedChecks := changedNames(p.CheckConfigs, old.CheckConfigs)
 	var bound []string // a check's period bears on the trials of these services
 	for _, check := range changedChecks {
 		for _, binding := range p.Bindings[check] {
 			bound = append(bound, binding.Service)
 		}
 	}
-	add(checks, changedChecks, p.Checks.ChangedSince(old.Checks))
-	add(services, bound, p.Services.ChangedSince(old.Services))
-	add(logTargets, p.LogTargets.ChangedSince(old.LogTargets))
-	add(workloads, p.Workloads.ChangedSince(old.Workloads))
+	add(checks, changedChecks, changedNames(p.Checks, old.Checks))
+	add(services, bound, changedNames(p.Services, old.Services))
+	add(logTargets, changedNames(p.LogTargets, old.LogTargets))
+	add(workloads, changedNames(p.Workloads, old.Workloads))
 	return entries
 }
 
@@ -62,21 +62,21 @@ func (p *Plan) warningsOf(at place) Errors {
 	r := &reporter{layers: p.Layers}
 	switch at.section {
 	case services:
-		if service := p.Services.Get(at.name); service != nil {
+		if service := p.Services[at.name]; service != nil {
 			r.warnOfService(at, service, p)
 		}
 	case checks:
-		if check := p.Checks.Get(at.name); check != nil {
-			r.warnOfCheck(at, check, p.CheckConfigs.Get(at.name))
+		if check := p.Checks[at.name]; check != nil {
+			r.warnOfCheck(at, check, p.CheckConfigs[at.name])
 			r.warnOfUnexpanded(at, check)
 		}
 	case logTargets:
-		if target := p.LogTargets.Get(at.name); target.InUse() {
+		if target := p.LogTargets[at.name]; target.InUse() {
 			r.warnOfLogTarget(at, target)
 			r.warnOfUnexpanded(at, target)
 		}
 	case workloads:
-		if workload := p.Workloads.Get(at.name); workload != nil {
+		if workload := p.Workloads[at.name]; workload != nil {
 			r.warnOfUnexpanded(at, workload)
 		}
 	case pairing:
@@ -85,7 +85,7 @@ func (p *Plan) warningsOf(at place) Errors {
 }
 
 func (r *reporter) warnOfService(at place, s *Service, p *Plan) {
-	config := p.Configs.Get(at.name)
+	config := p.Configs[at.name]
 	for _, fault := range config.deferred {
 		// A daemon defers faults only for a service that is turned off, where they are expected.
 		if unset, ok := errors.AsType[unsetError](fault.err); ok && p.Environ.Guessed {
@@ -140,7 +140,7 @@ func (r *reporter) isSwitchedOff(job string) bool {
 func (r *reporter) warnOfShortTrial(config *Config, p *Plan) {
 	monitor := config.Update.Monitor
 	for _, name := range config.RestartChecks {
-		check := p.CheckConfigs.Get(name)
+		check := p.CheckConfigs[name]
 		if check == nil || !config.Update.Rollback || monitor == 0 {
 			continue
 		}

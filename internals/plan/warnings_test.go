@@ -61,7 +61,7 @@ func (*warningsSuite) TestWhatCanNeverWork(c *C) {
 func (*warningsSuite) TestTrustMergesKeyByKey(c *C) {
 	p := mustStack(c, "checks: {c: {override: merge, http: {url: 'https://db/', ca-file: /ca, insecure: true}}}",
 		"checks: {c: {override: merge, http: {insecure: false}}}")
-	c.Check(p.CheckConfigs.Get("c").HTTP.Trust, DeepEquals, Trust{CAFile: "/ca", Insecure: new(false)})
+	c.Check(p.CheckConfigs["c"].HTTP.Trust, DeepEquals, Trust{CAFile: "/ca", Insecure: new(false)})
 	_, err := Parse("a", "a", []byte("log-targets: {t: {override: merge, ca-file: ca.pem}}"))
 	c.Check(err, ErrorMatches, `.*"ca-file" of log target "t" needs an absolute path.*`)
 }

@@ -13,8 +13,8 @@ func (in PlanChanged) apply(c *Core) {
 	c.plan = in.Plan
 	var changed []*service
 	reorder := false
-	for name := range in.Plan.ChangedSince(old) {
-		s, config := c.services[name], in.Plan.Configs.Get(name)
+	for _, name := range in.Plan.ChangedSince(old) {
+		s, config := c.services[name], in.Plan.Configs[name]
 		switch {
 		case s == nil:
 			s = newService(config)
@@ -32,7 +32,7 @@ func (in PlanChanged) apply(c *Core) {
 	}
 	slices.SortFunc(changed, byName)
 	for _, s := range changed {
-		c.adoptConfig(s, in.Plan.Configs.Get(s.name))
+		c.adoptConfig(s, in.Plan.Configs[s.name])
 	}
 	for _, r := range in.Readings {
 		c.noteReading(r)

@@ -38,11 +38,11 @@ func (x *replanInput) decide() map[string]decision {
 		consider(name)
 	}
 	if x.scope == nil {
-		for name := range x.plan.Configs.All() {
+		for name := range x.plan.Configs {
 			consider(name)
 		}
 		for name := range x.services {
-			if x.plan.Configs.Get(name) == nil {
+			if x.plan.Configs[name] == nil {
 				consider(name)
 			}
 		}
@@ -73,7 +73,7 @@ func (s *service) waitsForOthers() bool { return s.goal.with != nil && s.wait.ki
 // requirements maps all that the root services require, at any remove, to a service that requires it.
 func requirements(p *plan.Plan, isRoot func(*plan.Config) bool) map[string]string {
 	var queue []string
-	for name, config := range p.Configs.All() {
+	for name, config := range p.Configs {
 		if len(config.Requires) > 0 && isRoot(config) {
 			queue = append(queue, name)
 		}
@@ -81,7 +81,7 @@ func requirements(p *plan.Plan, isRoot func(*plan.Config) bool) map[string]strin
 	slices.Sort(queue)
 	required := make(map[string]string)
 	for ; len(queue) > 0; queue = queue[1:] {
-		for _, name := range p.Configs.Get(queue[0]).Requires {
+		for _, name := range p.Configs[queue[0]].Requires {
 			if _, reached := required[name]; !reached {
 				required[name] = queue[0]
 				queue = append(queue, name)
@@ -92,7 +92,7 @@ func requirements(p *plan.Plan, isRoot func(*plan.Config) bool) map[string]strin
 }
 
 func (x *replanInput) decideAlone(name string) decision {
-	config, s := x.plan.Configs.Get(name), x.service(name)
+	config, s := x.plan.Configs[name], x.service(name)
 	if config == nil {
 		if s.idle() {
 			return decision{}
@@ -205,7 +205,7 @@ func (x *replanInput) addDependants() {
 		for _, name := range slices.Sorted(slices.Values(dependants[queue[0]])) {
 			d, s := x.decisions[name], x.service(name)
 			keepsRunning := s.runs() || s.serving() != nil && d.verb != leave
-			if d.follows || !keepsRunning || x.plan.Configs.Get(name).Schedule != nil || x.reading(name).Effective == nil {
+			if d.follows || !keepsRunning || x.plan.Configs[name].Schedule != nil || x.reading(name).Effective == nil {
 				continue
 			}
 			if !stops(d) {
@@ -257,7 +257,7 @@ var untouched = new(service)
 func (x *replanInput) service(name string) *service { return cmp.Or(x.services[name], untouched) }
 
 func (x *replanInput) reading(name string) Reading {
-	if config := x.plan.Configs.Get(name); !needsReading(config) {
+	if config := x.plan.Configs[name]; !needsReading(config) {
 		return Reading{Config: config, Effective: config.With(plan.Files{})}
 	}
 	return x.readings[name]

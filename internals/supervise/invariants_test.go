@@ -48,7 +48,7 @@ type expectations struct {
 }
 
 func (w *world) noteRequest(action client.ServiceAction, names []string) {
-	if len(names) > 0 && w.plan.Configs.Get(names[0]) == nil && (action != client.ServiceActionStop || w.core.services[names[0]] == nil) {
+	if len(names) > 0 && w.plan.Configs[names[0]] == nil && (action != client.ServiceActionStop || w.core.services[names[0]] == nil) {
 		return // it is refused
 	}
 	switch action {
@@ -77,7 +77,7 @@ func (w *world) noteReadingEnds(id WorkID) {
 // allowPlanned lets a replan start what is enabled, and what any service that has not been stopped requires.
 func (w *world) allowPlanned(request int) {
 	var names []string
-	for name, config := range w.plan.Configs.All() {
+	for name, config := range w.plan.Configs {
 		if config.Enabled || w.service(name).stoppedBy == 0 {
 			names = append(names, name)
 		}
@@ -103,8 +103,8 @@ func (w *world) noteAbort(change *fakeChange) {
 }
 
 func (w *world) noteTask(t *fakeTask) {
-	if t.kind == client.KindStart && w.plan.Configs.Get(t.service.name) != nil && w.core.services[t.service.name].goal.with != nil {
-		t.service.needs = slices.DeleteFunc(slices.Clone(w.plan.Configs.Get(t.service.name).Requires), func(name string) bool {
+	if t.kind == client.KindStart && w.plan.Configs[t.service.name] != nil && w.core.services[t.service.name].goal.with != nil {
+		t.service.needs = slices.DeleteFunc(slices.Clone(w.plan.Configs[t.service.name].Requires), func(name string) bool {
 			return w.service(name).stoppedBy != 0
 		})
 	}
@@ -134,7 +134,7 @@ func (w *world) checkEffect(effect Effect) {
 }
 
 func (w *world) checkSpawn(s *fakeService, config *plan.Effective) {
-	planned := w.plan.Configs.Get(s.name)
+	planned := w.plan.Configs[s.name]
 	switch {
 	case w.closed:
 		violated("%s is spawned during the shutdown", s.name)
@@ -164,7 +164,7 @@ func (w *world) checkSpawn(s *fakeService, config *plan.Effective) {
 	for _, other := range w.services {
 		for _, held := range other.processes {
 			leaving := held.signalled && !w.willNotDie(held) || other.stoppedBy != 0 && !held.signalled
-			moved := w.plan.Configs.Get(other.name) == nil || !held.config.SamePorts(w.plan.Configs.Get(other.name))
+			moved := w.plan.Configs[other.name] == nil || !held.config.SamePorts(w.plan.Configs[other.name])
 			if other != s && leaving && moved && held.config.SharesAddress(planned) {
 				violated("%s is spawned on a port that %s still holds", s.name, other.name)
 			}
@@ -223,7 +223,7 @@ func (w *world) hasFinished(s *fakeService) bool {
 }
 
 func (w *world) isScheduled(name string) bool {
-	return w.plan.Configs.Get(name) != nil && w.plan.Configs.Get(name).Schedule != nil
+	return w.plan.Configs[name] != nil && w.plan.Configs[name].Schedule != nil
 }
 
 func (w *world) isAvailable(s *fakeService) bool {
@@ -254,7 +254,7 @@ func (w *world) checkSignal(p *fakeProcess) {
 
 // checkVetted holds when a running process is stopped or reloaded for a new config.
 func (w *world) checkVetted(s *fakeService) {
-	config := w.plan.Configs.Get(s.name)
+	config := w.plan.Configs[s.name]
 	switch r := w.read(config); {
 	case r.Err != nil:
 		violated("%s is disturbed for a config that cannot be read", s.name)
@@ -394,7 +394,7 @@ func (w *world) noteSituations(s *service) {
 
 // hasMissedATime reports whether a run has lasted for more than a whole interval of a schedule that stood throughout.
 func (w *world) hasMissedATime(p *fakeProcess) bool {
-	every := w.plan.Configs.Get(p.service.name).Schedule.Every
+	every := w.plan.Configs[p.service.name].Schedule.Every
 	return w.now.Sub(latest(p.spawnedAt, w.lastMove)) > every && w.core.services[p.service.name].goal.up
 }
 
@@ -402,7 +402,7 @@ func (w *world) hasMissedATime(p *fakeProcess) bool {
 func (w *world) differenceFromPlan() string {
 	var running []string
 	for _, name := range serviceNames {
-		s, config := w.service(name), w.plan.Configs.Get(name)
+		s, config := w.service(name), w.plan.Configs[name]
 		if w.isScheduled(name) && config.Enabled {
 			if s.stoppedBy != 0 {
 				return name + " is paused"

@@ -116,24 +116,25 @@ func (w *world) boot() {
 
 // edit changes the plan, unless the result is not valid.
 func (w *world) edit(change func(map[string]*plan.Service)) {
-	entries := maps.Collect(w.plan.Services.All())
+	entries := make(map[string]*plan.Service)
+	maps.Copy(entries, w.plan.Services)
 	change(entries)
 	p, err := w.plan.Restack([]*plan.Layer{{Label: "all", Document: plan.Document{Sections: plan.Sections{Services: entries}}}})
 	if err != nil {
 		return
 	}
 	for _, name := range serviceNames {
-		if w.traced && p.Configs.Get(name) != w.plan.Configs.Get(name) {
+		if w.traced && p.Configs[name] != w.plan.Configs[name] {
 			var node yaml.Node
-			_ = node.Encode(p.Services.Get(name)) // only for the trace
+			_ = node.Encode(p.Services[name]) // only for the trace
 			node.Style = yaml.FlowStyle
 			text, _ := yaml.Marshal(&node)
-			w.tracef("> plan %s: %s %v", name, strings.TrimSpace(string(text)), portsOf(p.Configs.Get(name)))
+			w.tracef("> plan %s: %s %v", name, strings.TrimSpace(string(text)), portsOf(p.Configs[name]))
 		}
 	}
 	w.plan = p
 	for name, s := range w.services {
-		s.hadNoSchedule = s.hadNoSchedule || p.Configs.Get(name) != nil && p.Configs.Get(name).Schedule == nil
+		s.hadNoSchedule = s.hadNoSchedule || p.Configs[name] != nil && p.Configs[name].Schedule == nil
 	}
 	w.step(PlanChanged{p, w.readAll(ToRead(p))})
 }
@@ -147,7 +148,7 @@ func portsOf(config *plan.Config) string {
 
 // editService changes a copy of a service's entry, if it has one.
 func (w *world) editService(name string, change func(*plan.Service)) {
-	if old := w.plan.Services.Get(name); old != nil {
+	if old := w.plan.Services[name]; old != nil {
 		s := *old
 		change(&s)
 		w.edit(func(entries map[string]*plan.Service) { entries[name] = &s })
@@ -212,7 +213,7 @@ func (w *world) move(random *rand.Rand) {
 }
 
 func (w *world) swapPorts(one, other string) {
-	a, b := w.plan.Services.Get(one), w.plan.Services.Get(other)
+	a, b := w.plan.Services[one], w.plan.Services[other]
 	if a == nil || b == nil || a.Ports == nil {
 		return
 	}

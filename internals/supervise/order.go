@@ -35,7 +35,7 @@ func sameOrder(a, b *plan.Config) bool {
 // keeps its place for as long as it runs. The queues must be empty.
 func (c *Core) reorder() {
 	linked := make(map[*service]bool)
-	configOf := func(s *service) *plan.Config { return cmp.Or(c.plan.Configs.Get(s.name), s.config) }
+	configOf := func(s *service) *plan.Config { return cmp.Or(c.plan.Configs[s.name], s.config) }
 	for _, s := range c.services {
 		config := configOf(s)
 		if config.Ordered() || s.rank > 0 {
@@ -50,7 +50,7 @@ func (c *Core) reorder() {
 	var configs []*plan.Config
 	c.linksToDeparted = false
 	for s := range linked {
-		c.linksToDeparted = c.linksToDeparted || c.plan.Configs.Get(s.name) == nil
+		c.linksToDeparted = c.linksToDeparted || c.plan.Configs[s.name] == nil
 		configs = append(configs, configOf(s))
 		s.order = order{}
 		s.requirementsAt = [stageCount]int32{}

@@ -99,11 +99,11 @@ func (in PortsFound) apply(c *Core) {
 // process to another service. That process cannot serve on, as the other's start
 // may be just what it would wait for.
 func (s *service) handsOverPort(to *plan.Plan) bool {
-	p, config := s.serving(), to.Configs.Get(s.name)
+	p, config := s.serving(), to.Configs[s.name]
 	if p == nil || config == nil || p.config.SameAddresses(config) || config.Update.Order == plan.StopFirst && len(config.Requires) == 0 {
 		return false // the last of these never serves on, so the search is spared
 	}
-	for name, other := range to.Configs.All() {
+	for name, other := range to.Configs {
 		if name != s.name && other.SharesAddress(p.config.Config) {
 			return true
 		}

@@ -29,7 +29,7 @@ func (c *Core) beginReplan(r *request) {
 
 // ToRead returns the configs that a replan or a preview needs readings of.
 func ToRead(p *plan.Plan) (configs []*plan.Config) {
-	for _, config := range p.Configs.All() {
+	for _, config := range p.Configs {
 		if needsReading(config) {
 			configs = append(configs, config)
 		}
@@ -118,7 +118,7 @@ func (c *Core) Preview(p *plan.Plan, readings []Reading) ([]client.PreviewStep, 
 			entry.Action = client.PreviewReload
 		case d.verb == restart && !r.Created:
 			entry.Action = client.PreviewRestart
-			if p.Configs.Get(name).Update.Order != plan.StopFirst {
+			if p.Configs[name].Update.Order != plan.StopFirst {
 				entry.Order = client.UpdateOrder(d.order)
 			}
 		case d.verb == restart, d.verb == stop, d.cause.kind == becameJob: // a job that is already done starts nothing

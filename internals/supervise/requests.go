@@ -70,7 +70,7 @@ func (c *Core) refusal(in Request) error {
 }
 
 func (c *Core) enabled() (names []string) {
-	for name, config := range c.plan.Configs.All() {
+	for name, config := range c.plan.Configs {
 		if config.Enabled {
 			names = append(names, name)
 		}
@@ -90,7 +90,7 @@ func (c *Core) requestStart(r *request, kind client.ChangeKind, chosen []string,
 	c.accept(r, kind, chosen[0], len(all), listed)
 	decisions := make(map[*service]decision, len(all))
 	for _, name := range all {
-		for _, required := range c.plan.Configs.Get(name).Requires {
+		for _, required := range c.plan.Configs[name].Requires {
 			decisions[c.services[required]] = decision{verb: start, cause: cause{kind: requiredBy, name: name}}
 		}
 	}
@@ -100,7 +100,7 @@ func (c *Core) requestStart(r *request, kind client.ChangeKind, chosen []string,
 			chosenOne.verb = restart
 			chosenOne.own = restart
 		}
-		if !chosenOne.named && c.plan.Configs.Get(name).Schedule != nil {
+		if !chosenOne.named && c.plan.Configs[name].Schedule != nil {
 			chosenOne.verb = armSchedule
 		}
 		decisions[c.services[name]] = chosenOne

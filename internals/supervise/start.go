@@ -92,7 +92,7 @@ func (c *Core) spawn(s *service, config *plan.Effective, how nextStart) {
 		deliberate:     how.deliberate,
 		keepsOldConfig: how.oldConfig != nil,
 	}
-	if p.ready.Kind == plan.ReadyByCheck && c.plan.CheckConfigs.Get(p.ready.Check) == nil { // an old config's check may have left the plan
+	if p.ready.Kind == plan.ReadyByCheck && c.plan.CheckConfigs[p.ready.Check] == nil { // an old config's check may have left the plan
 		p.ready = plan.Readiness{Kind: plan.ReadyBySurviving, Wait: plan.OkayDelay}
 	}
 	p.startedBy.changed = nil

@@ -236,7 +236,7 @@ func (w *world) write(name, contents string) {
 	w.service(name).contents = contents
 	w.unseenWrites++
 	w.after(500*time.Millisecond, func() {
-		if config := w.plan.Configs.Get(name); config != nil && config.HasFiles() {
+		if config := w.plan.Configs[name]; config != nil && config.HasFiles() {
 			w.step(FilesChanged{[]Reading{w.read(config)}, true})
 		}
 		w.unseenWrites--

@@ -7,12 +7,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 	"unicode/utf16"
 
 	. "gopkg.in/check.v1"
-	"gopkg.in/yaml.v3"
 )
 
 func Test(t *testing.T) { TestingT(t) }
@@ -82,9 +82,8 @@ func (*textSuite) TestExplainYAML(c *C) {
 		"```yaml\na: b\n```\n":      "1: the line is a Markdown code fence.*",
 		"a: b\nc: d: e\n":           "2: mapping values are not allowed.*",
 	} {
-		err := yaml.Unmarshal([]byte(text), new(yaml.Node))
+		_, err := ParseYAML([]byte(text))
 		c.Assert(err, NotNil)
-		line, cause := ExplainYAML([]byte(text), err)
-		c.Check(fmt.Sprint(line, ": ", cause), Matches, want)
+		c.Check(fmt.Sprint(err.Line, ": ", strings.TrimPrefix(err.Cause, "invalid YAML: ")), Matches, want)
 	}
 }

@@ -3,103 +3,47 @@ package textfile
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
-	"iter"
 	"strconv"
 	"strings"
 
 	"gopkg.in/yaml.v3"
 )
 
-// maxIndicators is as much structure as yaml.v3 is given to read. It has no way
-// to stream, and takes up to 600 bytes for each of these characters.
-const maxIndicators = 100_000
-
-// Node is a YAML node. Use Children and Target in place of Content and Alias,
-// which a node that comes from an outline lacks.
-type Node struct {
-	*yaml.Node
-	outline *outline
-	index   int32
+// YAMLError says why a text is not one YAML document.
+type YAMLError struct {
+	Line  int
+	Cause string
 }
 
-// Children yields a list's items, or a map's keys and values in turn.
-func (n Node) Children() iter.Seq[Node] {
-	return func(yield func(Node) bool) {
-		for _, child := range n.Content {
-			if !yield(Node{Node: child}) {
-				return
-			}
-		}
-		if o := n.outline; o != nil {
-			for i := n.index + 1; i < o.after(n.index) && yield(o.node(i)); {
-				i = o.after(i)
-			}
-		}
-	}
-}
+func (e *YAMLError) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Cause) }
 
-// Len counts the children.
-func (n Node) Len() int {
-	count := len(n.Content)
-	if o := n.outline; o != nil {
-		for i := n.index + 1; i < o.after(n.index); i = o.after(i) {
-			count++
-		}
-	}
-	return count
-}
-
-// Target returns what an alias stands for, and any other node as it is.
-func (n Node) Target() Node {
-	switch {
-	case n.Kind != yaml.AliasNode:
-		return n
-	case n.outline == nil:
-		return Node{Node: n.Alias}
-	}
-	return n.outline.node(n.outline.item(n.index).from)
-}
-
-// Document is one of the documents in a YAML text.
-type Document struct {
-	Line int
-	Root Node
-}
-
-// Documents yields the documents of a decoded text, up to the first error, which
-// is one for ExplainYAML. Its memory is in proportion to the text.
-func Documents(text []byte) iter.Seq2[Document, error] {
-	indicators := 0
-	for _, c := range []byte(",:-?[{#") {
-		indicators += bytes.Count(text, []byte{c})
-	}
-	if indicators > maxIndicators {
-		return outlinedDocuments(text)
-	}
-	return libraryDocuments(text)
-}
-
-func libraryDocuments(text []byte) iter.Seq2[Document, error] {
-	return func(yield func(Document, error) bool) {
-		for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
-			var document yaml.Node
-			if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-				return
-			} else if err != nil {
-				yield(Document{}, err)
-				return
-			}
-			if len(document.Content) > 0 && !yield(Document{document.Line, Node{Node: document.Content[0]}}, nil) {
-				return
-			}
+// ParseYAML returns the root of the one document in a decoded text, or nil if the text has none.
+// Empty documents, as after a last "---", do not count. A second one is an error, as it would be lost.
+func ParseYAML(text []byte) (*yaml.Node, *YAMLError) {
+	var root *yaml.Node
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	for {
+		var document yaml.Node
+		switch err := decoder.Decode(&document); {
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			line, cause := explainYAML(text, err)
+			return nil, &YAMLError{line, "invalid YAML: " + cause}
+		case len(document.Content) == 0, document.Content[0].ShortTag() == "!!null":
+		case root != nil:
+			return nil, &YAMLError{document.Line, "a second YAML document begins here, and only one is allowed"}
+		default:
+			root = document.Content[0]
 		}
 	}
 }
 
-// ExplainYAML turns a syntax error of yaml.v3 into a line and a cause. The
+// explainYAML turns a syntax error of yaml.v3 into a line and a cause. The
 // library is vague about what pasting brings in, and an editor hides most of it.
-func ExplainYAML(text []byte, err error) (line int, cause string) {
+func explainYAML(text []byte, err error) (line int, cause string) {
 	line, cause = 1, strings.TrimPrefix(err.Error(), "yaml: ")
 	if prefix, rest, ok := strings.Cut(cause, ": "); ok {
 		if number, err := strconv.Atoi(strings.TrimPrefix(prefix, "line ")); err == nil {

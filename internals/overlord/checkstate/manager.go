@@ -88,14 +88,14 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 		return
 	}
 	old := *m.runners.Load()
-	runners, boundTo := make(map[string]*runner, p.CheckConfigs.Len()), make(map[string][]*runner)
+	runners, boundTo := make(map[string]*runner, len(p.CheckConfigs)), make(map[string][]*runner)
 	var affected []string
-	for name, probe := range p.CheckConfigs.All() {
+	for name, probe := range p.CheckConfigs {
 		runners[name] = old[name]
 		if old[name] == nil {
 			runners[name] = &runner{manager: m, check: new(check)}
 		}
-		if probe != m.plan.CheckConfigs.Get(name) || !slices.Equal(p.Bindings[name], m.plan.Bindings[name]) {
+		if probe != m.plan.CheckConfigs[name] || !slices.Equal(p.Bindings[name], m.plan.Bindings[name]) {
 			affected = append(affected, name)
 		}
 		for _, binding := range p.Bindings[name] {
@@ -108,7 +108,7 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 		for _, binding := range p.Bindings[name] {
 			bound = append(bound, boundService{Binding: binding, service: m.services[binding.Service]})
 		}
-		runners[name].send(func(t *transition) { t.define(p.CheckConfigs.Get(name), bound) })
+		runners[name].send(func(t *transition) { t.define(p.CheckConfigs[name], bound) })
 	}
 	m.plan = p
 	m.boundTo.Store(&boundTo)

@@ -35,7 +35,7 @@ func (s *managerSuite) TestAnIdleCheckHoldsNoGoroutine(c *C) {
 		probes[name] = &plan.CheckConfig{Name: name, Enabled: true, Period: time.Hour, Threshold: 1}
 	}
 	before := runtime.NumGoroutine()
-	s.PlanChanged(&plan.Plan{CheckConfigs: plan.MapOf(probes)})
+	s.PlanChanged(&plan.Plan{CheckConfigs: probes})
 	c.Check((runtime.NumGoroutine()-before)/(checks/10), Equals, 0)
 }
 
@@ -44,10 +44,10 @@ func (s *managerSuite) TestAHungProbeHoldsNothingUp(c *C) {
 	c.Assert(err, IsNil)
 	defer listener.Close()
 	s.PlanChanged(&plan.Plan{
-		CheckConfigs: plan.MapOf(map[string]*plan.CheckConfig{"up": {
+		CheckConfigs: map[string]*plan.CheckConfig{"up": {
 			Name: "up", Enabled: true, Period: time.Millisecond, Timeout: time.Hour, Threshold: 1,
 			Kind: plan.HTTPProbe, HTTP: &plan.HTTPCheck{URL: "https://" + listener.Addr().String()},
-		}}),
+		}},
 		Bindings: map[string][]plan.Binding{"up": {restarts("web")}},
 	})
 	conn, err := listener.Accept()

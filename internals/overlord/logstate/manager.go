@@ -89,12 +89,12 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 		return
 	}
 	for name, f := range m.active {
-		if !p.LogTargets.Get(name).InUse() {
+		if !p.LogTargets[name].InUse() {
 			m.retire(f)
 		}
 	}
 	configs := m.rememberConfigs(p)
-	for name, target := range p.LogTargets.All() {
+	for name, target := range p.LogTargets {
 		if target.InUse() {
 			m.apply(name, target, &labeller{target.Labels, configs})
 		}
@@ -103,17 +103,19 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 
 // rememberConfigs keeps the config of a service that has left the plan for as
 // long as it may write, so that its last lines keep their labels.
-func (m *Manager) rememberConfigs(p *plan.Plan) (all plan.Map[plan.Config]) {
-	for name := range p.ChangedSince(m.plan) {
-		if p.Configs.Get(name) == nil {
-			m.removedConfigs[name] = m.plan.Configs.Get(name)
+func (m *Manager) rememberConfigs(p *plan.Plan) map[string]*plan.Config {
+	for _, name := range p.ChangedSince(m.plan) {
+		if p.Configs[name] == nil {
+			m.removedConfigs[name] = m.plan.Configs[name]
 		}
 	}
 	maps.DeleteFunc(m.removedConfigs, func(name string, _ *plan.Config) bool {
-		return p.LogTargets.Len() == 0 || p.Configs.Get(name) != nil || !m.opts.Hub.Has(name)
+		return len(p.LogTargets) == 0 || p.Configs[name] != nil || !m.opts.Hub.Has(name)
 	})
 	m.plan = p
-	return p.Configs.With(m.removedConfigs)
+	all := maps.Clone(m.removedConfigs)
+	maps.Copy(all, p.Configs)
+	return all
 }
 
 // Stop sends what services have written and is still unsent, trying for two

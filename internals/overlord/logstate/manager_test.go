@@ -84,9 +84,9 @@ func eventually(c *check.C, what string, done func() bool) {
 
 // use makes the plan the services a and b, and the target t if there is one.
 func (s *forwardSuite) use(t *plan.LogTarget) {
-	p := &plan.Plan{Configs: plan.MapOf(map[string]*plan.Config{"a": {Env: map[string]string{"OWNER": "ann"}}, "b": {}})}
+	p := &plan.Plan{Configs: map[string]*plan.Config{"a": {Env: map[string]string{"OWNER": "ann"}}, "b": {}}}
 	if t != nil {
-		p.LogTargets = plan.MapOf(map[string]*plan.LogTarget{"t": t})
+		p.LogTargets = map[string]*plan.LogTarget{"t": t}
 	}
 	s.manager.PlanChanged(p)
 }
@@ -335,9 +335,9 @@ func (s *forwardSuite) TestAServiceKeepsItsLabelsUntilItIsFreed(c *check.C) {
 	targets := map[string]*plan.LogTarget{"t": target(plan.Loki, s.collector(http.StatusNoContent).url, "all")}
 	targets["t"].Labels = map[string]string{"owner": "$OWNER"}
 	s.say(c, "a", "hello")
-	s.manager.PlanChanged(&plan.Plan{Configs: plan.MapOf(map[string]*plan.Config{"a": {Env: map[string]string{"OWNER": "us"}}})})
+	s.manager.PlanChanged(&plan.Plan{Configs: map[string]*plan.Config{"a": {Env: map[string]string{"OWNER": "us"}}}})
 	owner := func() string {
-		s.manager.PlanChanged(&plan.Plan{LogTargets: plan.MapOf(targets)})
+		s.manager.PlanChanged(&plan.Plan{LogTargets: targets})
 		return s.manager.active["t"].labels.Load().of("a")["owner"]
 	}
 	c.Check(owner(), check.Equals, "us")

@@ -67,13 +67,13 @@ func withoutOwnPort(err error) error {
 // labeller gives each service its labels for one target.
 type labeller struct {
 	templates map[string]string
-	configs   plan.Map[plan.Config]
+	configs   map[string]*plan.Config
 }
 
 // of expands the labels with the declared environment of a service.
 func (l *labeller) of(service string) map[string]string {
 	var env map[string]string
-	if config := l.configs.Get(service); config != nil {
+	if config := l.configs[service]; config != nil {
 		env = config.Env
 	}
 	labels := make(map[string]string, len(l.templates)+1)

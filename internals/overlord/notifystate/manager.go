@@ -68,8 +68,8 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 	defer m.mu.Unlock()
 	old := m.plan
 	m.plan = p
-	for name := range p.ChangedSince(old) {
-		s, config := m.services[name], p.Configs.Get(name)
+	for _, name := range p.ChangedSince(old) {
+		s, config := m.services[name], p.Configs[name]
 		wantsPorts := config != nil && config.Notifies(plan.TopicPorts)
 		if wantsPorts && s != nil && s.Alive {
 			m.pollAfter(s, minPortPoll)
@@ -99,7 +99,7 @@ func (m *Manager) ServiceChanged(now supervise.View) {
 			s.lastNotified = ""
 		}
 	}
-	config := m.plan.Configs.Get(now.Name)
+	config := m.plan.Configs[now.Name]
 	if config == nil || len(config.Notify) == 0 || m.closed {
 		return
 	}
@@ -174,7 +174,7 @@ func (m *Manager) poll(s *service) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	p, generation := m.plan, s.Generation
-	config := p.Configs.Get(s.Name)
+	config := p.Configs[s.Name]
 	if config == nil || !s.Alive || m.closed {
 		return
 	}

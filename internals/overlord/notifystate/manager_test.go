@@ -43,7 +43,7 @@ func (s *notifySuite) live(topics []plan.Topic, story func(*life)) (lastNotified
 			return nil
 		})
 		config := &plan.Config{Name: "web", Notify: topics, Backoff: plan.Backoff{Limit: 30 * time.Second}, Ports: map[string]*plan.Port{"http": {}}}
-		l.manager.PlanChanged(&plan.Plan{Configs: plan.MapOf(map[string]*plan.Config{"web": config})})
+		l.manager.PlanChanged(&plan.Plan{Configs: map[string]*plan.Config{"web": config}})
 		story(l)
 		l.manager.Close()
 		for len(l.lastNotified) > 0 {

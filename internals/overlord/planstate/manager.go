@@ -162,11 +162,13 @@ func (m *Manager) draft(u Update) (d draft, err error) {
 			return draft{}, err
 		}
 	}
-	if !reflect.DeepEqual(maps.Collect(d.plan.Workloads.All()), maps.Collect(m.Plan().Workloads.All())) {
+	if !maps.EqualFunc(d.plan.Workloads, m.Plan().Workloads, sameWorkload) {
 		return draft{}, errors.New("workloads cannot change while the daemon runs")
 	}
 	return d, nil
 }
+
+func sameWorkload(a, b *plan.Workload) bool { return reflect.DeepEqual(a, b) }
 
 func (m *Manager) add(d *draft, layer *plan.Layer, how plan.Placement) error {
 	next, err := d.plan.Add(layer, how)

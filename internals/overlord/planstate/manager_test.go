@@ -2,6 +2,7 @@ package planstate
 
 import (
 	"io"
+	"maps"
 	"os"
 	"os/user"
 	"path/filepath"
@@ -42,7 +43,7 @@ func (*managerSuite) TestHomeExpandsToThatOfTheServicesUser(c *C) {
 	empty.Environ = plan.Environ{Users: empty.Environ.Users} // with no HOME of its own
 	p, err := empty.Add(layer, plan.Placement{})
 	c.Assert(err, IsNil)
-	c.Check(p.Configs.Get("web").Argv, DeepEquals, []string{"run", root.HomeDir, "root"})
+	c.Check(p.Configs["web"].Argv, DeepEquals, []string{"run", root.HomeDir, "root"})
 }
 
 // The list of added layers grows in place, and shares its start with those kept for a revert.
@@ -61,5 +62,5 @@ func (*managerSuite) TestTryingALayerAfterARevertChangesNothing(c *C) {
 	c.Assert(err, IsNil)
 
 	c.Assert(m.Apply(Update{Reread: true}), IsNil)
-	c.Check(slices.Sorted(slices.Values(m.Plan().Configs.Names())), DeepEquals, []string{"a", "b", "c", "d"})
+	c.Check(slices.Sorted(slices.Values(slices.Collect(maps.Keys(m.Plan().Configs)))), DeepEquals, []string{"a", "b", "c", "d"})
 }

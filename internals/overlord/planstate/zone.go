@@ -18,8 +18,8 @@ func WarnOfZone(warn func(message string)) func(*plan.Plan) {
 		if warned {
 			return
 		}
-		for name := range p.ChangedSince(previous) {
-			if config := p.Configs.Get(name); config != nil && config.Schedule.UsesLocalZone() {
+		for _, name := range p.ChangedSince(previous) {
+			if config := p.Configs[name]; config != nil && config.Schedule.UsesLocalZone() {
 				if err := checkLocalZone(); err != nil {
 					warn(err.Error())
 					warned = true

@@ -75,12 +75,12 @@ func (m *Manager) List(p *plan.Plan, services []string) []client.PortInfo {
 	s := m.scan()
 	m.listing.Unlock()
 	if len(services) == 0 {
-		services = slices.AppendSeq(p.Configs.Names(), maps.Keys(s.holdings))
+		services = slices.AppendSeq(slices.Collect(maps.Keys(p.Configs)), maps.Keys(s.holdings))
 	}
 	infos := []client.PortInfo{}
 	for _, service := range slices.Compact(slices.Sorted(slices.Values(services))) {
 		var declared map[string]*plan.Port
-		if config := p.Configs.Get(service); config != nil {
+		if config := p.Configs[service]; config != nil {
 			declared = config.Ports
 		}
 		infos = append(infos, s.list(service, declared)...)

@@ -146,8 +146,8 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 	m.planMu.Lock()
 	defer m.planMu.Unlock()
 	var changed []*plan.Config
-	for name := range p.ChangedSince(m.plan) {
-		if config := p.Configs.Get(name); config != nil && config.HasFiles() {
+	for _, name := range p.ChangedSince(m.plan) {
+		if config := p.Configs[name]; config != nil && config.HasFiles() {
 			changed = append(changed, config)
 		}
 	}
@@ -159,7 +159,7 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 func (m *Manager) ConfigMayHaveChanged(name string) {
 	m.planMu.Lock()
 	defer m.planMu.Unlock()
-	if config := m.plan.Configs.Get(name); config != nil {
+	if config := m.plan.Configs[name]; config != nil {
 		m.post(supervise.FilesChanged{Readings: m.cached([]*plan.Config{config}), Settled: true})
 	}
 }

@@ -77,8 +77,8 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 	var unread []*service
 	m.mu.Lock()
 	followed := false // whether any of the changed services has files, or had
-	for name := range p.ChangedSince(m.plan) {
-		config, s := p.Configs.Get(name), m.services[name]
+	for _, name := range p.ChangedSince(m.plan) {
+		config, s := p.Configs[name], m.services[name]
 		hasFiles := config != nil && config.HasFiles()
 		followed = followed || hasFiles || s != nil
 		switch {

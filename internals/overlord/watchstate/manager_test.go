@@ -58,7 +58,7 @@ func readPattern(pattern string) *reading { return read(item{path: pattern}, new
 // watch follows a pattern, and returns once no reading is due.
 func (s *watchSuite) watch(c *C, pattern string) {
 	s.config = s.configFor(pattern)
-	s.manager.PlanChanged(&plan.Plan{Configs: plan.MapOf(map[string]*plan.Config{"web": s.config})})
+	s.manager.PlanChanged(&plan.Plan{Configs: map[string]*plan.Config{"web": s.config}})
 	s.awaitChange(c)
 	s.manager.mu.Lock()
 	defer s.manager.mu.Unlock()
@@ -150,10 +150,10 @@ func (s *watchSuite) TestInALargeDirectoryLinkedFilesStillGetAWatch(c *C) {
 
 // watchMany follows each pattern for ten services, and returns once they have been read.
 func (s *watchSuite) watchMany(c *C, patterns ...string) (configs []*plan.Config) {
-	p := new(plan.Plan)
+	p := &plan.Plan{Configs: make(map[string]*plan.Config)}
 	for i, pattern := range slices.Repeat(patterns, 10) {
 		config := &plan.Config{Name: fmt.Sprint("s", i), Watch: []string{s.path(pattern)}}
-		p.Configs = p.Configs.With(map[string]*plan.Config{config.Name: config})
+		p.Configs[config.Name] = config
 		configs = append(configs, config)
 	}
 	s.manager.PlanChanged(p)
