@@ -99,7 +99,9 @@ func (s *layersSuite) TestSavedLayerThatNoLongerFitsIsSetAside(c *C) {
 	d.start("--persist-layers").untilWarned(`cannot restore layer "needy"`)
 	c.Check(d.layerList(), DeepEquals, []string{"1000 base file", "2000 fine api"})
 
+	c.Check(d.untilReason("layers", `"needy"`).Status, Equals, client.StateDegraded)
 	d.cli("remove-layer", "needy")
+	d.untilStatus(client.StateOK)
 	d.stop()
 	d.write("pebble/layers/001-base.yaml", base)
 	c.Check(d.start("--persist-layers").layerList(), DeepEquals, []string{"1000 base file", "2000 fine api"})

@@ -256,3 +256,12 @@ func (s *lifecycleSuite) TestMetricsNameWhatHasFailed(c *C) {
 	c.Check(d.scrape()["pebble_service_failed,job"], Equals, 0.0)
 	c.Check(int64(d.scrape()["pebble_job_last_success_timestamp_seconds,job"]) >= before, Equals, true)
 }
+
+func (s *lifecycleSuite) TestAJobWhoseRequirementIsNeverReadySkipsRuns(c *C) {
+	d := s.newDaemon(c, `
+		services:
+		  job: {override: replace, type: oneshot, startup: enabled, command: "true", every: 100ms, requires: [db]}
+		  db: {override: replace, command: sleep 600, ready: {notify: true, timeout: 1h}}`).start()
+	d.untilReason("job", `as an earlier one waits for "db"`)
+	c.Check(d.scrape()["pebble_service_failed,job"], Equals, 1.0)
+}

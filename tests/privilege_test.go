@@ -91,3 +91,16 @@ func (s *privilegeSuite) TestATreeIsRefusedWhereProcHidesIt(c *C) {
 	c.Check(d.start().untilReason("tree", "hidepid").Status, Equals, client.StateFailed)
 	d.untilService("group", client.ServiceActive)
 }
+
+func (s *privilegeSuite) TestAJobThatOutlivesItsTimeoutFailsOnce(c *C) {
+	d := s.withoutKill(c, `
+		services:
+		  job: {override: replace, type: oneshot, job-timeout: 50ms, `+asAnotherUser+`,
+		        command: "sh -c 'echo x >>runs; until [ -e go ]; do sleep 0.05; done'"}`)
+	start := must(d.Start(d.ctx, "job"))(c)
+	d.untilReason("job", lacksKill)
+	d.write("go", "")
+	c.Check(d.try(start, nil).Status, Equals, client.ChangeError)
+	c.Check(d.untilReason("job", "timed out").Status, Equals, client.StateFailed)
+	c.Check(d.lines("runs"), HasLen, 1)
+}

@@ -2,6 +2,7 @@ package overlord
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/pebble/pebble/client"
@@ -17,7 +18,20 @@ func (o *Overlord) Status() client.Status {
 		stopping := client.StatusReason{Kind: client.ReasonDaemon, Name: "daemon", Status: client.StateStopped, Message: message}
 		return explain(summarize([]client.StatusReason{stopping}, o.Services.Reasons(), o.State.Problems()), o.Plans.Plan())
 	}
-	return explain(summarize(o.Services.Reasons(), o.Checks.Reasons(), o.State.Problems()), o.Plans.Plan())
+	status := summarize(o.Services.Reasons(), o.Checks.Reasons(), o.State.Problems(), o.leftOutLayers())
+	return explain(status, o.Plans.Plan())
+}
+
+// leftOutLayers tells of saved layers that could not be restored, as none of their services runs.
+func (o *Overlord) leftOutLayers() (reasons []client.StatusReason) {
+	for _, label := range o.Plans.LeftOut() {
+		reasons = append(reasons, client.StatusReason{
+			Kind: client.ReasonDaemon, Name: "layers", Status: client.StateDegraded,
+			Message: fmt.Sprintf("the saved layer %q could not be restored, and is not in the plan", label),
+			Hint:    `see why with "pebble warnings", then add it again, or forget it with "pebble remove-layer"`,
+		})
+	}
+	return reasons
 }
 
 // explain puts reasons in plain words, and gives a cause to a service's trouble

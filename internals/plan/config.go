@@ -66,7 +66,9 @@ type Config struct {
 	template *template // nil without "expand-env"
 	// deferred are faults of variables that fail only a start, as none may be wanted.
 	deferred []*keyError
-	fileless *Effective
+	// keptAsText are faults of variables in paths that are used as written, with a warning.
+	keptAsText []*keyError
+	fileless   *Effective
 }
 
 // EnvFile is an item of "env-files".

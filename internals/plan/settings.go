@@ -45,8 +45,16 @@ func (r *resolver) useSetting(s *Service, c *Config, key, written string, use fu
 	}
 	// The variable that turns a service off is often the one that a setting would use.
 	turnedOff, mayBeSetLater := !environ.enables(s), unset && environ.Guessed
+	lacksVariable := unset && !turnedOff && !mayBeSetLater
+	cannotExpand := malformed || lacksVariable
 	switch {
 	case err == nil:
+		return true
+	case cannotExpand && isDispensable(key, written) && use(written) == nil:
+		// Earlier releases took such a path as plain text, and the service ran. It must go on running.
+		if len(c.keptAsText) < maxErrors {
+			c.keptAsText = append(c.keptAsText, &keyError{at, explainUnset(err, key, s.Environment)})
+		}
 		return true
 	case malformed:
 		r.faultIf(at, err)
@@ -56,6 +64,12 @@ func (r *resolver) useSetting(s *Service, c *Config, key, written string, use fu
 		r.faultIf(at, explainUnset(err, key, s.Environment))
 	}
 	return false
+}
+
+// isDispensable reports whether a service can run although the path in a setting leads nowhere.
+func isDispensable(key, written string) bool {
+	isOptionalFile := key == "env-files" && strings.HasPrefix(written, "-")
+	return isOptionalFile || key == "watch" || key == "watch-restart" || key == "creates"
 }
 
 // resolveSchedule settles a job's "every" or "cron". As with ports, no error quotes an expanded value.

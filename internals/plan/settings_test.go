@@ -54,7 +54,11 @@ func (*settingsSuite) TestUnsetNames(c *C) {
 	const lack = ".* uses the variable X, which is not set"
 	for _, t := range settings {
 		keys := "command: serve, startup: enabled, " + t.keys
-		_, err := under(c, Environ{}, expanding(keys))
+		p, err := under(c, Environ{}, expanding(keys))
+		if err == nil { // the path is one that the service can do without
+			c.Check(keys, Matches, ".*(env-files: .'-|watch).*")
+			err = p.Warnings()
+		}
 		c.Check(err, ErrorMatches, "(?s)"+lack+".*", Commentf("%s", keys))
 
 		guessed, err := under(c, Environ{Guessed: true}, expanding(keys))
@@ -116,4 +120,17 @@ func (*settingsSuite) TestACheckBorrowsTheExpandedUser(c *C) {
 	c.Check(mustUnder(c, text, "ID=7").CheckConfigs["up"].Exec.Account, DeepEquals, account.Spec{UserID: new(7)})
 	_, err := mustUnder(c, text).CheckConfigs["up"].Exec.Account.Resolve()
 	c.Check(err, ErrorMatches, `unknown user "\$\{ID}"`, Commentf("it must not run as the daemon's user"))
+}
+
+func (*planSuite) TestAPathThatAServiceCanDoWithoutStaysTextIfItCannotBeExpanded(c *C) {
+	for _, keys := range []string{
+		"watch: ['/etc/${NO}']", "watch-restart: ['/etc/${NO']", "env-files: ['-/etc/${NO}']", "type: oneshot, creates: '/${NO}'",
+	} {
+		p := mustUnder(c, web("expand-env: true, "+keys))
+		c.Check(p.Warnings(), ErrorMatches, ".*so the path is not expanded", Commentf("%s", keys))
+		asText := mustStack(c, web(keys))
+		c.Check(p.Configs["web"].Watch, DeepEquals, asText.Configs["web"].Watch)
+		c.Check(p.Configs["web"].EnvFiles, DeepEquals, asText.Configs["web"].EnvFiles)
+		c.Check(p.Configs["web"].Creates, Equals, asText.Configs["web"].Creates)
+	}
 }

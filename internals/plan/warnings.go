@@ -92,6 +92,9 @@ func (r *reporter) warnOfService(at place, s *Service, p *Plan) {
 			r.fault(fault.at, "%s here, so the daemon's environment must have it%s", unset.lack(), unset.hint)
 		}
 	}
+	for _, fault := range config.keptAsText {
+		r.fault(fault.at, "%v, so the path is not expanded", fault.err)
+	}
 	r.warnOfShellSyntax(at.child("command"), s.Command)
 	r.warnOfShellSyntax(at.child("preflight"), s.Preflight)
 	r.warnOfShellSyntax(at.child("reload-command"), s.ReloadCommand)

@@ -44,3 +44,20 @@ func (s *hubSuite) TestTheTailKeepsBothEndsOfALongLine(c *check.C) {
 		}
 	}
 }
+
+func (s *hubSuite) TestTheTailKeepsTheErrorAboveATraceThatDoesNotFit(c *check.C) {
+	const frame = "\tat App.recurse(App.java:3)"
+	for _, frames := range []int{150, 1024, 50_000} {
+		output := numbered(0, 5000) + "StackOverflowError\n" + strings.Repeat(frame+"\n", frames) + "shutting down\n"
+		for _, size := range []int{100, readSize} {
+			var kept tail
+			for data := range slices.Chunk([]byte(output), size) {
+				kept.write(data)
+			}
+			lines, _ := kept.lines()
+			c.Assert(lines, check.HasLen, tailLines)
+			c.Check(lines[:3], check.DeepEquals, []string{"StackOverflowError", omittedFrames, frame})
+			c.Check(lines[tailLines-1], check.Equals, "shutting down")
+		}
+	}
+}

@@ -185,6 +185,10 @@ func (c *Core) failSpawn(s *service, p *proc, err error) {
 		return
 	}
 	c.endStartTasks(s, errCannotStart(err))
+	if p != nil && s.goal.up && s.next.cause.kind == noCause {
+		// The process was to replace one that has died since, so the retry is a restart.
+		s.next = nextStart{cause: p.startedBy, replaces: true}
+	}
 	isRestart := s.next.replaces && !s.config.Job
 	switch retries := isRestart || process.IsTransient(err); {
 	case !s.goal.up, s.serving() != nil:

@@ -36,7 +36,7 @@ func (c *Core) Services(now time.Time, names []string, downChecks func(service s
 				ServiceInfo: s.info(now, downChecks(name)),
 				Starts:      s.starts,
 				RestartsBy:  s.restarts,
-				Failed:      s.hasFailed(),
+				Failed:      s.hasFailed(now),
 				Job:         s.config.Job,
 				LastSuccess: s.succeededAt,
 			})
@@ -93,10 +93,18 @@ func (s *service) restartCount() (count int) {
 func (s *service) crashCount() int { return s.restarts[ByExit] + s.restarts[ByCheck] }
 
 // hasFailed stays true through retries, so that an alert on it does not flap.
-func (s *service) hasFailed() bool {
-	lastRunFailed := s.scheduled() && s.schedule.failure.isFailure()
-	cannotStart := s.retry.spawnErr != nil || s.retry.neverStarted || s.outcome.kind == exitedUnready
-	return s.outcome.isFailure() || lastRunFailed || cannotStart
+func (s *service) hasFailed(now time.Time) bool {
+	switch p := s.serving(); {
+	case s.outcome.isFailure(), s.outcome.kind == exitedUnready, s.isRetrying(), s.processIn(unkillable) != nil:
+		return true
+	case s.scheduled() && (s.schedule.failure.isFailure() || s.skipsRuns()):
+		return true
+	case p != nil:
+		return p.overdue || p.looping(now)
+	}
+	isLooping := s.retry.youngExits >= loopExits
+	isHeld := s.wait.held || s.wait.overdue > 0
+	return s.awaitsStart() && (isLooping || isHeld)
 }
 
 func (s *service) enabled() bool { return s.config.Enabled && !s.removed }

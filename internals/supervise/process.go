@@ -124,7 +124,7 @@ func (c *Core) answer(p *proc, f fact) {
 		c.sendStopSignal(p)
 	case on{stopping, timeUp}:
 		c.endKillDelay(p)
-	case on{stopping, leaderExited}, on{killed, leaderExited}:
+	case on{stopping, leaderExited}, on{killed, leaderExited}, on{unkillable, leaderExited}:
 		if p.stoppedBy.kind == jobTimedOut {
 			c.takeExitAction(p)
 		}
@@ -205,6 +205,7 @@ func (in Spawned) apply(c *Core) {
 	p.awaitedFrom = c.now
 	s.next = nextStart{}
 	s.retry.spawnErr = nil
+	s.schedule.skipped = 0
 	s.auto.configLoaded(c.now)
 	c.emit(GroupChanged{Config: p.config.Config, Group: p.pid})
 	c.emit(PollReadiness{p.id, p.ready})

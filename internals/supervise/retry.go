@@ -82,6 +82,9 @@ func (p *proc) looping(now time.Time) bool {
 	return r.neverStarted || r.youngExits >= loopExits && (p.phase == spawning || p.young(now))
 }
 
+// isRetrying reports whether a start has failed, and no later one has succeeded yet.
+func (s *service) isRetrying() bool { return s.retry.neverStarted || s.retry.spawnErr != nil }
+
 func (s *service) isTimer(last death) bool {
 	return last.clean() && s.config.Backoff.Delay >= timerDelay
 }

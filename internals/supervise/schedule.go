@@ -11,28 +11,12 @@ type schedule struct {
 	of string
 	// failure is the outcome of the last run, from a failure until a success.
 	failure outcome
-	// skipped counts the runs that were skipped because the process skippedFor had not ended.
-	skipped    int
-	skippedFor ProcessID
+	// skipped counts the times that have passed while the present run has waited to start, or has run.
+	skipped int
 }
 
 // skipsRuns reports whether a job has missed a time because of the run that is still under way.
-func (s *service) skipsRuns() bool {
-	p := s.serving()
-	return s.scheduled() && p != nil && p.id == s.schedule.skippedFor
-}
-
-func (s *service) countSkippedRun() {
-	sc, p := &s.schedule, s.serving()
-	if p == nil {
-		return // the run waits for a requirement or a backoff, of which the status tells
-	}
-	if p.id != sc.skippedFor {
-		sc.skippedFor = p.id
-		sc.skipped = 0
-	}
-	sc.skipped++
-}
+func (s *service) skipsRuns() bool { return s.schedule.skipped > 0 }
 
 // scheduled reports whether the service is a job that runs at its times.
 func (s *service) scheduled() bool { return s.goal.up && s.enabled() && s.config.Schedule != nil }
@@ -46,6 +30,9 @@ func (c *Core) keepSchedule(s *service) bool {
 		sc.failure = outcome{}
 	case s.outcome.isFailure():
 		sc.failure = s.outcome
+	}
+	if !s.scheduled() || s.outcome.kind != noOutcome {
+		sc.skipped = 0
 	}
 	if !s.scheduled() || c.closing {
 		sc.next = time.Time{}
@@ -63,7 +50,7 @@ func (c *Core) keepSchedule(s *service) bool {
 		sc.next = s.config.Schedule.Next(c.now)
 	}
 	if s.outcome.kind == noOutcome {
-		s.countSkippedRun()
+		sc.skipped++
 		c.sayRunSkipped(s)
 		return false
 	}

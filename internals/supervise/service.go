@@ -44,7 +44,7 @@ type service struct {
 	starts   uint64
 	// restarts counts the starts after the first, but for a job's scheduled runs.
 	restarts [causeClasses]int
-	// succeededAt is when a job last exited with code 0.
+	// succeededAt is when a job last exited with code 0, or was found to be done.
 	succeededAt time.Time
 	socketFault socketFault
 

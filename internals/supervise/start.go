@@ -77,6 +77,7 @@ func (s *service) needsPreflight(want *plan.Effective) bool {
 
 func (c *Core) skipJob(s *service, how outcome) {
 	s.rest(how)
+	s.succeededAt = c.now
 	c.sayAlreadyDone(s)
 }
 

@@ -77,7 +77,7 @@ func (s *service) life(now time.Time, requirer string) trouble {
 	switch p := s.newest(); {
 	case s.processIn(unkillable) != nil:
 		return trouble{client.StateFailed, s.processIn(unkillable).whyUnkillable() + ", so no new process can start", ""}
-	case s.skipsRuns():
+	case s.skipsRuns() && !s.isRetrying() && !s.wait.held:
 		return s.skippedRunsTrouble(now)
 	case s.scheduled() && s.schedule.failure.isFailure():
 		last := s.schedule.failure
@@ -90,7 +90,7 @@ func (s *service) life(now time.Time, requirer string) trouble {
 		return trouble{client.StateFailed, s.gaveUp() + s.outcome.lastOutput(), retry}
 	case s.outcome.kind == cannotStart:
 		return trouble{client.StateFailed, s.outcome.String(), retry}
-	case s.scheduled() && !s.retry.neverStarted && s.retry.spawnErr == nil && !s.wait.held:
+	case s.scheduled() && !s.isRetrying() && !s.wait.held:
 		return trouble{} // a run is as planned
 	case s.removed && p == nil:
 		return trouble{}
@@ -103,11 +103,12 @@ func (s *service) life(now time.Time, requirer string) trouble {
 }
 
 func (s *service) skippedRunsTrouble(now time.Time) trouble {
-	p, underWay := s.serving(), "has not been able to start"
-	if p.phase != spawning {
-		underWay = fmt.Sprintf("that began %s ago has not ended", brief(now.Sub(p.startedAt)))
+	skipped := "has skipped " + phrase.Count(s.schedule.skipped, "run", "runs")
+	p := s.serving()
+	if p == nil || p.phase == spawning {
+		return trouble{client.StateDegraded, skipped + ", as an earlier one " + s.waitingFor().String(), ""}
 	}
-	message := fmt.Sprintf("has skipped %s, as the run %s", phrase.Count(s.schedule.skipped, "run", "runs"), underWay)
+	message := fmt.Sprintf("%s, as the run that began %s ago has not ended", skipped, brief(now.Sub(p.startedAt)))
 	hint := "to end that run and begin another: pebble restart " + shlex.Quote(s.name)
 	if s.config.JobTimeout == 0 {
 		hint += `; a "job-timeout" ends such runs by itself`

@@ -39,6 +39,8 @@ type Options struct {
 type Manager struct {
 	opts    Options
 	current atomic.Pointer[plan.Plan]
+	// leftOut is the sorted keys of unrestored, for readers that must not wait for an update.
+	leftOut atomic.Pointer[[]string]
 
 	updating sync.Mutex
 	added    []addition
@@ -88,6 +90,9 @@ func New(opts Options) (m *Manager, skipped, err error) {
 
 // Plan returns the current plan.
 func (m *Manager) Plan() *plan.Plan { return m.current.Load() }
+
+// LeftOut returns the labels of the saved layers that are not in the plan, as they could not be restored.
+func (m *Manager) LeftOut() []string { return *m.leftOut.Load() }
 
 // Listen calls f with the current plan, and then with each new one before its
 // update returns.
@@ -215,6 +220,7 @@ func (m *Manager) adopt(d draft) {
 	}
 	m.added = d.added
 	m.current.Store(d.plan)
+	m.leftOut.Store(new(slices.Sorted(maps.Keys(m.unrestored))))
 	for _, listener := range m.listeners {
 		listener(d.plan)
 	}
