@@ -77,6 +77,7 @@ services:
     ports:
       http: 127.0.0.1:8080
     listen: [http]
+    listen-nonblocking: true # or nginx's workers can hang in accept
     update:
       order: start-first
       on-failure: rollback

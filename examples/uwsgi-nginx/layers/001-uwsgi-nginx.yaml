@@ -34,6 +34,7 @@ services:
     limits: {nofile: 4096}
     ports: {http: "127.0.0.1:8080"}
     listen: [http]
+    listen-nonblocking: true # or nginx's workers can hang in accept
     stop-signal: SIGQUIT
     on-success: exit
     on-failure: exit
