@@ -6,7 +6,6 @@ package main
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"log"
 	"net"
@@ -14,6 +13,7 @@ import (
 	"os"
 	"os/signal"
 	"strconv"
+	"sync"
 	"syscall"
 	"time"
 )
@@ -44,14 +44,26 @@ func serve(port string) error {
 	routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	routes.HandleFunc("POST /validate", validate)
 	server := &http.Server{Handler: routes, ReadHeaderTimeout: 5 * time.Second}
-	drained := make(chan error, 1)
-	context.AfterFunc(ctx, func() { drained <- server.Shutdown(context.Background()) })
+	var connections sync.WaitGroup
+	server.ConnState = func(_ net.Conn, state http.ConnState) {
+		switch state {
+		case http.StateNew:
+			connections.Add(1)
+		case http.StateClosed, http.StateHijacked:
+			connections.Done()
+		}
+	}
+	// Server.Shutdown would drop a connection whose first request has not been
+	// read yet, so the webhook closes the listener and waits for its connections.
+	context.AfterFunc(ctx, func() { listener.Close() })
 	sayReady()
-	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+	if err := server.Serve(listener); ctx.Err() == nil {
 		return err
 	}
 	log.Print("shutting down")
-	return <-drained
+	server.SetKeepAlivesEnabled(false) // This also closes the idle connections.
+	connections.Wait()
+	return nil
 }
 
 // listen takes the first passed socket, if there is one.
