@@ -180,9 +180,8 @@ func (w *world) checkSpawn(s *fakeService, config *plan.Effective) {
 }
 
 func (w *world) checkCause(s *fakeService, why causeKind, planned *plan.Config) {
-	// An abort can bring back a start whose reason the stop before it had cleared.
-	if why == noCause && !w.hasAborted {
-		violated("%s is spawned for no reason", s.name)
+	if why == noCause && planned.Job {
+		violated("the job %s runs for no reason", s.name)
 	}
 	byPlan := why == isEnabled || why == autostartRequested || why == configChanged || why == requirementReplaced
 	if byPlan && !s.hadNoSchedule {

@@ -187,8 +187,11 @@ func (in Spawned) apply(c *Core) {
 	c.lookSoon(s)
 	if in.Err != nil {
 		c.drop(p)
-		if !p.calledOff {
+		switch {
+		case !p.calledOff:
 			c.failSpawn(s, p, in.Err)
+		case s.awaitsStart(): // a later request wants the service after all
+			s.next.cause = p.startedBy
 		}
 		return
 	}

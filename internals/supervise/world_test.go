@@ -35,8 +35,6 @@ type world struct {
 	plan   *plan.Plan
 	faulty bool
 	closed bool
-	// hasAborted means that some request has been aborted.
-	hasAborted bool
 
 	services map[string]*fakeService
 	sockets  map[string]string // the service that each is held for
@@ -199,7 +197,6 @@ func (w *world) requestTwice(action client.ServiceAction, name string) {
 func (w *world) abort(id RequestID) {
 	w.tracef("> abort %d", id)
 	w.changes[id].withdrew = true
-	w.hasAborted = true
 	w.noteAbort(w.changes[id])
 	w.step(Abort{id})
 }
