@@ -5,8 +5,11 @@ run:
 
 linters:
   default: standard
-  enable: [errorlint, gocritic, misspell, nilerr, nolintlint, revive, unconvert, usestdlibvars]
+  enable: [errorlint, gocritic, lll, misspell, nilerr, nolintlint, revive, unconvert, usestdlibvars]
   settings:
+    lll:
+      line-length: 120
+      tab-width: 4
     misspell:
       ignore-rules: [enviroment] # the tests' favourite misspelt key
     staticcheck:
