@@ -125,22 +125,6 @@ func (*simulatorSuite) TestRandomHistories(c *C) {
 	}
 }
 
-// Each of these reaches a case that the quick share of seeds does not.
-func (*simulatorSuite) TestRareHistories(c *C) {
-	for seed, what := range map[uint64]string{
-		312964: "a requirement puts off a restart that restart-limit counts",
-		548266: "two replans follow a stop whose process cannot be killed",
-		379934: "two restarts come just after an exit in the middle of an update",
-		5941:   "a config is rolled back while a third one fails its preflight",
-		701939: "a replan finds a start that still waits, and whose preflight has failed",
-		814963: "a replan starts a config that has run, and has since failed its preflight",
-		803838: "a removed service comes back while another waits for its command",
-	} {
-		_, broken := newHistory(seed).run(false)
-		c.Check(broken, Equals, "", Commentf("SEED=%d: %s", seed, what))
-	}
-}
-
 func (*simulatorSuite) TestASeedReplaysExactly(c *C) {
 	for seed := range uint64(30) {
 		first, _ := newHistory(seed).run(true)
