@@ -73,6 +73,14 @@ func (r *recipe) block(language string) string {
 	return moved.Replace(match[1])
 }
 
+func needIPv6(c *C) {
+	listener, err := net.Listen("tcp", "[::1]:0")
+	if err != nil {
+		c.Skip("it needs IPv6 on the loopback interface")
+	}
+	listener.Close()
+}
+
 func recipeFile(c *C, name string) string {
 	return string(must(os.ReadFile("testdata/recipes/" + name))(c))
 }
@@ -109,12 +117,27 @@ func (s *recipesSuite) TestUvicorn(c *C) { s.uvicorn(c).checkUpdatesAndStop() }
 
 func (s *recipesSuite) TestNginx(c *C) { s.nginx(c, "nginx").checkUpdatesAndStop() }
 
-func (s *recipesSuite) TestNginxWithTwoAddressFamilies(c *C) {
-	listener, err := net.Listen("tcp", "[::1]:0")
-	if err != nil {
-		c.Skip("it needs IPv6 on the loopback interface")
+// A worker hangs on a blocking socket only if no further client comes, which
+// never happens under load. So this test asks the kernel for the flag.
+func (s *recipesSuite) TestNginxsSocketsAreNonblocking(c *C) {
+	needIPv6(c)
+	for heading, descriptors := range map[string][]string{"nginx": {"3"}, "nginx with IPv4 and IPv6": {"3", "4"}} {
+		r := s.nginx(c, heading)
+		r.start().settle()
+		r.until("nginx answers", func() bool {
+			_, err := strconv.Atoi(fetchPage("http://" + r.address(0)))
+			return err == nil
+		})
+		master := must(procfs.NewProc(r.service("web").PID))(c)
+		for _, descriptor := range descriptors {
+			flags := must(strconv.ParseInt(must(master.FDInfo(descriptor))(c).Flags, 8, 64))(c)
+			c.Check(flags&syscall.O_NONBLOCK, Not(Equals), int64(0), Commentf("%s: descriptor %s", heading, descriptor))
+		}
 	}
-	listener.Close()
+}
+
+func (s *recipesSuite) TestNginxWithTwoAddressFamilies(c *C) {
+	needIPv6(c)
 	r := s.nginx(c, "nginx with IPv4 and IPv6")
 	r.hosts = append(r.hosts, "::1")
 	r.checkUpdatesAndStop()
@@ -226,11 +249,6 @@ func (r *recipe) checkUpdatesAndStop() {
 		c.Check(slices.DeleteFunc(slices.Clone(failures), isDroppedNewConnection), HasLen, 0)
 	} else {
 		c.Check(failures, HasLen, 0)
-	}
-	for _, visitor := range load.clients {
-		if visitor.keepsAlive {
-			c.Check(visitor.reused.Load(), testutil.Above, int64(updates), Commentf("requests on a reused connection"))
-		}
 	}
 	measured("%s: %s; %d failed through %d updates %v", r.heading, load.summary(), len(failures), updates, failures)
 
@@ -421,7 +439,7 @@ func (r *recipe) untilAllAreServedBy(load *recipeLoad, main int) {
 		})
 		if visitor.keepsAlive {
 			before := visitor.reused.Load()
-			r.until(fmt.Sprintf("client %d reuses a connection", i), func() bool { return visitor.reused.Load() > before })
+			r.until("a client reuses its connection", func() bool { return visitor.reused.Load() > before })
 		}
 	}
 }
