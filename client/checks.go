@@ -28,6 +28,10 @@ type CheckInfo struct {
 	Restarts    *int      `json:"restarts,omitempty"`
 	LastError   string    `json:"last-error,omitempty"`
 	LastChecked time.Time `json:"last-checked,omitzero"`
+	// ErrorSummary is LastError in concise words, such as "connection refused at 127.0.0.1:80".
+	ErrorSummary string `json:"error-summary,omitempty"`
+	// Diagnosis is the end of LastError that says where the services do listen, after a refused connection.
+	Diagnosis string `json:"diagnosis,omitempty"`
 	// Starting is true during a start period or a grace time.
 	Starting bool `json:"starting"`
 	// Next tells a person what is coming, such as "restart web after 2 more".

@@ -43,6 +43,11 @@ type StatusReason struct {
 	Cause   string `json:"cause,omitempty"`
 	// Message may have several lines.
 	Message string `json:"message"`
+	// Summary, Next and Output are the parts of Message: what is wrong, what the daemon will do about it,
+	// and the last lines that the service wrote. All three are empty if Message has only the first part.
+	Summary string `json:"summary,omitempty"`
+	Next    string `json:"next,omitempty"`
+	Output  string `json:"output,omitempty"`
 	// Hint says what to do about it.
 	Hint string `json:"hint,omitempty"`
 }
@@ -64,6 +69,13 @@ type HistoryEntry struct {
 	Service string       `json:"service"`
 	Event   HistoryEvent `json:"event"`
 	Reason  string       `json:"reason"`
+	// Summary and Next are Reason as a terminal shows it: what happened, in concise words, and what the
+	// daemon was going to do about it. Both are empty if Reason is to be shown as it is.
+	Summary string `json:"summary,omitempty"`
+	Next    string `json:"next,omitempty"`
+	// Automatic is true for a start or a stop that the daemon made by itself: after an exit, a failed check
+	// or a lost socket, or on a schedule.
+	Automatic bool `json:"automatic,omitempty"`
 	// Output is the last lines before an exit that nobody asked for.
 	Output string `json:"output,omitempty"`
 	// Crash is true if a process failed: it exited unasked with an error, was

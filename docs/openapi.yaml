@@ -714,6 +714,9 @@ components:
         hint: {type: string}
         service: {type: string, description: The service that it belongs under}
         cause: {type: string, description: Another service whose trouble brings this one about}
+        summary: {type: string, description: "The message without its `next` and `output`. Absent if it has neither."}
+        next: {type: string, description: The part of the message that says what the daemon will do}
+        output: {type: string, description: The service's last lines that end the message}
     HistoryEntry:
       type: object
       required: [time, service, event, reason]
@@ -722,6 +725,11 @@ components:
         service: {type: string}
         event: {type: string, enum: [start, reload, stop, exit, signal]}
         reason: {type: string}
+        summary: {type: string, description: "The reason in concise words and without `next`. Absent if that is the reason."}
+        next: {type: string, description: The part of the reason that says what the daemon was going to do}
+        automatic:
+          type: boolean
+          description: The daemon made this start or stop after an exit, a failed check or a lost socket, or on a schedule
         output: {type: string, description: The last lines before an exit that nobody asked for}
         crash:
           type: boolean
@@ -855,6 +863,8 @@ components:
         consecutive-failures: {type: integer, description: Since the last pass}
         restarts: {type: integer, description: Those that this check caused}
         last-error: {type: string}
+        error-summary: {type: string, description: "The last error in concise words, for a person"}
+        diagnosis: {type: string, description: "After a refused connection, where the bound services do listen"}
         last-checked: {$ref: '#/components/schemas/Time'}
         starting: {type: boolean, description: In a start period or a grace time}
         next: {type: string, description: "What is coming, for a person"}

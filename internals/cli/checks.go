@@ -81,7 +81,7 @@ func (a *app) printChecks(ctx context.Context, checks []client.CheckInfo) {
 		}
 		change := c.ChangeID
 		if problem := a.checkError(ctx, c); problem != "" {
-			change += " (" + shortenError(escape(problem), c.ChangeID) + ")"
+			change += " (" + shortenError(escape(problem), c) + ")"
 		}
 		t.row(c.Name, string(c.Level), string(c.Startup), string(c.Status), successes, failures, change,
 			optional(c.Restarts), c.Next)
@@ -99,7 +99,7 @@ func (a *app) showChecks(ctx context.Context, checks []client.CheckInfo) {
 		if c.Starting {
 			problem = c.LastError
 		}
-		t.under(checkOutlook(c), plainCheckError(c, problem))
+		t.under(checkOutlook(c), checkErrorText(c, problem))
 		if problem != "" || c.Starting {
 			waitedFor = append(waitedFor, c.Services...)
 		}
@@ -129,13 +129,14 @@ func checkOutlook(c client.CheckInfo) string {
 	return fmt.Sprintf("%d of %d failures", c.Failures, c.Threshold)
 }
 
-// plainCheckError quotes the later lines of an error, which are a reply or a command's output.
-func plainCheckError(c client.CheckInfo, problem string) string {
-	var only string
-	if len(c.Services) == 1 {
-		only = c.Services[0]
+// checkErrorText is a check's error as a terminal shows it, or "" if problem is. The daemon's concise
+// wording is preferred to problem, but an upstream daemon has none. Any lines after the first are an HTTP
+// reply or a command's output, so they are quoted.
+func checkErrorText(c client.CheckInfo, problem string) string {
+	if problem == "" {
+		return ""
 	}
-	first, rest, _ := strings.Cut(phrase.Plain(problem, only), "\n")
+	first, rest, _ := strings.Cut(cmp.Or(c.ErrorSummary, problem), "\n")
 	return strings.TrimRight(escapeLines(first)+"\n"+quote(rest), "\n")
 }
 
@@ -185,15 +186,15 @@ func (a *app) checkLog(ctx context.Context, c client.CheckInfo) ([]string, error
 
 // shortenError fits an error to its cell. The diagnosis of a refused
 // connection gets more room, as it ends with the port that is listening.
-func shortenError(problem, changeID string) string {
+func shortenError(problem string, c client.CheckInfo) string {
 	limit := 70
-	if strings.Contains(problem, "connection refused; service ") {
+	if c.Diagnosis != "" {
 		limit = 200
 	}
 	if len(problem) <= limit {
 		return problem
 	}
-	more := fmt.Sprintf(`... run "pebble tasks %s" for more`, changeID)
+	more := fmt.Sprintf(`... run "pebble tasks %s" for more`, c.ChangeID)
 	return firstBytes(problem, limit-len(more)) + more
 }
 

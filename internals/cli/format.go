@@ -125,7 +125,18 @@ var clock = time.Now
 func (a *app) when(t time.Time) string { return a.relativeTime(t, "15:04 MST") }
 
 // whenPrecisely is when, with seconds.
-func (a *app) whenPrecisely(t time.Time) string { return a.relativeTime(t, "15:04:05 MST") }
+func (a *app) whenPrecisely(t time.Time) string { return a.relativeTime(t, preciseLayout) }
+
+const preciseLayout = "15:04:05 MST"
+
+// timeOfDayIfToday is whenPrecisely for the middle of a sentence, where today needs no mention.
+func (a *app) timeOfDayIfToday(t time.Time) string {
+	now := clock()
+	if local := t.In(now.Location()); !a.absTime && dayNumber(local) == dayNumber(now) {
+		return local.Format(preciseLayout)
+	}
+	return a.whenPrecisely(t)
+}
 
 func (a *app) relativeTime(t time.Time, layout string) string {
 	switch {

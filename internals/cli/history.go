@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -8,7 +9,6 @@ import (
 	"time"
 
 	"github.com/pebble/pebble/client"
-	"github.com/pebble/pebble/internals/phrase"
 )
 
 var historyCommand = command{
@@ -38,7 +38,7 @@ func (a *app) printHistory(history []client.HistoryEntry) {
 	t := a.newTable("Time", "Service", "Event", "Reason")
 	if a.screenWidth() > 0 {
 		for _, e := range fold(history) {
-			t.row(a.whenPrecisely(e.Time), e.Service, e.event(), a.reasonOf(e))
+			t.add(a.whenPrecisely(e.Time), escape(e.Service), a.eventCell(e), a.reasonCell(e))
 			t.under(quote(e.Output))
 		}
 	} else {
@@ -59,19 +59,25 @@ type foldedEntry struct {
 	first time.Time
 }
 
-func (e foldedEntry) event() string {
+// eventCell is the entry's event with its count, escaped and coloured for a terminal.
+func (a *app) eventCell(e foldedEntry) string {
+	text := escape(string(e.Event))
 	if e.times > 1 {
-		return fmt.Sprintf("%s ×%d", e.Event, e.times)
+		text += fmt.Sprintf(" ×%d", e.times)
 	}
-	return string(e.Event)
+	return a.paint(string(e.Event), text)
 }
 
-func (a *app) reasonOf(e foldedEntry) string {
-	reason := phrase.Plain(e.Reason, e.Service)
-	if e.times > 1 {
-		reason += fmt.Sprintf("; %d times since %s", e.times, strings.TrimPrefix(a.whenPrecisely(e.first), "today at "))
+// reasonCell is the entry's reason in its concise wording, if it has one, escaped for a terminal.
+func (a *app) reasonCell(e foldedEntry) string {
+	reason := cmp.Or(e.Summary, e.Reason)
+	if e.Next != "" {
+		reason += "; " + e.Next
 	}
-	return reason
+	if e.times > 1 {
+		reason += fmt.Sprintf("; %d times since %s", e.times, a.timeOfDayIfToday(e.first))
+	}
+	return cmp.Or(escape(reason), "-")
 }
 
 // fold keeps the last round of each crash loop. Whatever a person did to a service ends its loop.
@@ -80,10 +86,7 @@ func fold(history []client.HistoryEntry) []foldedEntry {
 	for i, entry := range history {
 		e, round := &folded[i], rounds[entry.Service]
 		*e = foldedEntry{entry, 1, entry.Time}
-		isAutomatic := slices.ContainsFunc([]string{"automatic restart", "check ", "its schedule"}, func(prefix string) bool {
-			return strings.HasPrefix(e.Reason, prefix)
-		})
-		if e.Event != client.EventExit && !isAutomatic {
+		if e.Event != client.EventExit && !e.Automatic {
 			delete(rounds, e.Service)
 			continue
 		}

@@ -30,6 +30,9 @@ func (s *cliSuite) TestIdentityFileErrorsGiveTheLine(c *C) {
 		"identities:\n  a:\n    basic: s3cr":  `identity "a": line 3: expected a map of keys and values`,
 		"identities: {}\n---\nidentities: {}": `line 2: a second YAML document .*`,
 
+		"identities:\n  a:\n    basic: {password: [s3cr]}": `identity "a": line 3: expected a single value`,
+		"identities:\n  a:\n    access: {a: s3cr}":         `identity "a": line 3: expected a single value`,
+		"s3cr": `line 1: expected a map of keys and values`,
 		"identities:\n  a: {access: read, local: {user-id: 1.5}}": `line 2: identity "a" must have a "user-id" .*, not "1.5"`,
 	} {
 		got := pebble("add-identities", "--from", s.write(c, "ids.yaml", text))

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 
 	"gopkg.in/yaml.v3"
 
@@ -18,15 +17,15 @@ const maxIdentityFileSize = 4 << 20
 
 // identityEntry is an identity as a file gives it. Other keys are ignored.
 type identityEntry struct {
-	Access client.Access
-	Local  *localEntry
-	Basic  *client.BasicIdentity
-	Cert   *client.CertIdentity
+	Access yamlScalar
+	Local  *yamlMap[localEntry]
+	Basic  *yamlMap[struct{ Password yamlScalar }]
+	Cert   *yamlMap[struct{ PEM yamlScalar }]
 }
 
 type localEntry struct {
-	// UserID is parsed by hand, as YAML would round 1.5 to another user.
-	UserID string `yaml:"user-id"`
+	// UserID is kept as text and parsed later, as the YAML library would round 1.5 to the id of another user.
+	UserID yamlScalar `yaml:"user-id"`
 }
 
 // readIdentities reads a file of identities that action is to be applied to.
@@ -44,14 +43,16 @@ func readIdentities(path string, action client.IdentityAction) (map[string]*clie
 }
 
 func parseIdentities(text []byte, action client.IdentityAction) (map[string]*client.Identity, error) {
-	var file struct{ Identities yaml.Node }
-	if err := decodeOnlyDocument(text, &file); err != nil {
+	var document yamlMap[struct{ Identities yaml.Node }]
+	if err := decodeOnlyDocument(text, &document); err != nil {
 		return nil, err
 	}
-	var entries map[string]yaml.Node
-	if err := file.Identities.Decode(&entries); err != nil {
-		return nil, plainYAMLError(err)
+	file := document.value
+	var section yamlMap[map[string]yaml.Node]
+	if err := file.Identities.Decode(&section); err != nil {
+		return nil, err
 	}
+	entries := section.value
 	if len(entries) == 0 {
 		return nil, errors.New(`it has no identities under a top-level "identities" key`)
 	}
@@ -63,11 +64,11 @@ func parseIdentities(text []byte, action client.IdentityAction) (map[string]*cli
 	identities := make(map[string]*client.Identity, len(entries))
 	for _, name := range slices.Sorted(maps.Keys(entries)) {
 		node := entries[name]
-		var entry *identityEntry
+		var entry yamlMap[*identityEntry]
 		if err := node.Decode(&entry); err != nil {
-			return nil, fmt.Errorf("identity %q: %w", name, plainYAMLError(err))
+			return nil, fmt.Errorf("identity %q: %w", name, err)
 		}
-		identity, err := entry.identity(action)
+		identity, err := entry.value.identity(action)
 		if err != nil {
 			line, ok := lines[name]
 			if !ok { // it came through a merge or an alias
@@ -83,27 +84,35 @@ func parseIdentities(text []byte, action client.IdentityAction) (map[string]*cli
 // identity converts an entry. A null one gives nil, which asks for a removal.
 func (e *identityEntry) identity(action client.IdentityAction) (identity *client.Identity, err error) {
 	levels := []client.Access{client.AccessAdmin, client.AccessRead, client.AccessMetrics, client.AccessUntrusted}
+	allowsNull := action != client.IdentityActionAdd && action != client.IdentityActionUpdate
 	switch {
-	case e == nil && (action == client.IdentityActionAdd || action == client.IdentityActionUpdate):
+	case e == nil && !allowsNull:
 		return nil, errors.New("must not be null")
 	case e == nil:
 		return nil, nil
 	case action == client.IdentityActionRemove:
 		return nil, errors.New("must be null to be removed")
-	case !slices.Contains(levels, e.Access):
+	case !slices.Contains(levels, client.Access(e.Access)):
 		return nil, fmt.Errorf("has invalid access %q: it must be admin, read, metrics or untrusted", e.Access)
 	case e.Local == nil && e.Basic == nil && e.Cert == nil:
 		return nil, errors.New(`must have at least one of "local", "basic" and "cert"`)
-	case e.Basic != nil && e.Basic.Password == "":
+	case e.Basic != nil && e.Basic.value.Password == "":
 		return nil, errors.New(`must have a "password" under "basic"`)
-	case e.Cert != nil && e.Cert.PEM == "":
+	case e.Cert != nil && e.Cert.value.PEM == "":
 		return nil, errors.New(`must have a "pem" under "cert"`)
 	}
-	identity = &client.Identity{Access: e.Access, Basic: e.Basic, Cert: e.Cert}
+	identity = &client.Identity{Access: client.Access(e.Access)}
+	if e.Basic != nil {
+		identity.Basic = &client.BasicIdentity{Password: string(e.Basic.value.Password)}
+	}
+	if e.Cert != nil {
+		identity.Cert = &client.CertIdentity{PEM: string(e.Cert.value.PEM)}
+	}
 	if e.Local != nil {
-		id, err := strconv.ParseUint(e.Local.UserID, 0, 32)
+		text := string(e.Local.value.UserID)
+		id, err := strconv.ParseUint(text, 0, 32)
 		if err != nil {
-			return nil, fmt.Errorf(`must have a "user-id" from 0 to 4294967295 under "local", not %q`, e.Local.UserID)
+			return nil, fmt.Errorf(`must have a "user-id" from 0 to 4294967295 under "local", not %q`, text)
 		}
 		identity.Local = &client.LocalIdentity{UserID: new(uint32(id))}
 	}
@@ -119,25 +128,33 @@ func decodeOnlyDocument(text []byte, target any) error {
 	if root == nil {
 		return nil
 	}
-	if err := root.Decode(target); err != nil {
-		return plainYAMLError(err)
-	}
-	return nil
+	return root.Decode(target)
 }
 
-// plainYAMLError keeps the first fault, on one line. One of the wrong type is
-// reworded, as the library would quote the value, which may be a secret.
-func plainYAMLError(err error) error {
-	typeErr, ok := errors.AsType[*yaml.TypeError](err)
-	if !ok {
-		return errors.New(strings.TrimPrefix(err.Error(), "yaml: "))
+// yamlMap and yamlScalar check the kind of a YAML node before they decode it. The library's own error
+// for a node of the wrong kind would quote the value, which may be a secret.
+type (
+	yamlMap[T any] struct{ value T }
+	yamlScalar     string
+)
+
+// UnmarshalYAML implements yaml.Unmarshaler. The library does not call it for a null.
+func (m *yamlMap[T]) UnmarshalYAML(node *yaml.Node) error {
+	if node.Kind != yaml.MappingNode {
+		return fmt.Errorf("line %d: expected a map of keys and values", node.Line)
 	}
-	line, fault, isMismatch := strings.Cut(typeErr.Errors[0], "cannot unmarshal ")
-	switch {
-	case !isMismatch:
-		return errors.New(line)
-	case strings.HasPrefix(fault, "!!map"), strings.HasSuffix(fault, "into string"), strings.HasSuffix(fault, "Access"):
-		return errors.New(line + "expected a single value")
+	err := node.Decode(&m.value)
+	if faults, ok := errors.AsType[*yaml.TypeError](err); ok {
+		// The library lists every fault, such as a repeated key, on a line of its own. The first is enough.
+		return errors.New(faults.Errors[0])
 	}
-	return errors.New(line + "expected a map of keys and values")
+	return err
+}
+
+// UnmarshalYAML implements yaml.Unmarshaler.
+func (s *yamlScalar) UnmarshalYAML(node *yaml.Node) error {
+	if node.Kind != yaml.ScalarNode {
+		return fmt.Errorf("line %d: expected a single value", node.Line)
+	}
+	return node.Decode((*string)(s))
 }

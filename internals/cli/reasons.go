@@ -43,13 +43,15 @@ func causesFirst(reasons []client.StatusReason) (ordered []client.StatusReason) 
 	return ordered
 }
 
-// reasonText is a reason and its hint, made safe. The service's last output is quoted, or left out.
+// reasonText is a reason and its hint, escaped for a terminal. If withOutput is true, the service's last
+// output is quoted between them.
 func reasonText(r client.StatusReason, withOutput bool) string {
-	const lead = "; its last output:\n"
-	message, output, hasOutput := strings.Cut(strings.TrimRight(r.Message, "\n"), lead)
-	text := escapeLines(message)
-	if hasOutput && withOutput {
-		text += lead + quote(output)
+	text := escapeLines(strings.TrimRight(cmp.Or(r.Summary, r.Message), "\n"))
+	if r.Next != "" {
+		text += "; " + escapeLines(strings.TrimRight(r.Next, "\n"))
+	}
+	if output := quote(strings.TrimRight(r.Output, "\n")); withOutput && output != "" {
+		text += "; its last output:\n" + output
 	}
 	return strings.TrimRight(text+"\n"+escapeLines(r.Hint), "\n")
 }

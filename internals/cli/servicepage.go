@@ -122,7 +122,12 @@ func (a *app) printPage(p page) {
 		switch {
 		case p.isAboutOwnCheck(r): // shown under Checks
 		case r.Service == s.Name:
-			troubles = append(troubles, withoutClause(reasonText(r, false), s.Next))
+			if s.Next != "" {
+				// The Next line says what follows. The reason's own copy came from an earlier request, so a
+				// countdown in it could contradict that line.
+				r.Next = ""
+			}
+			troubles = append(troubles, reasonText(r, false))
 		default:
 			causes = append(causes, escape(subject(r))+": "+reasonText(r, false))
 		}
@@ -154,7 +159,7 @@ func (a *app) printPage(p page) {
 	if events := fold(p.History); len(events) > 0 {
 		t := newTable("\n", "Time", "Event", "Reason")
 		for _, e := range events[max(0, len(events)-pageEvents):] {
-			t.row(a.whenPrecisely(e.Time), e.event(), a.reasonOf(e))
+			t.add(a.whenPrecisely(e.Time), a.eventCell(e), a.reasonCell(e))
 		}
 		t.print()
 	}
@@ -179,8 +184,8 @@ func (a *app) printLastCrash(history []client.HistoryEntry) {
 	if output == "" {
 		return
 	}
-	// What followed the crash is left out, as "it will be restarted" may be long out of date.
-	reason, _, _ := strings.Cut(phrase.Plain(crash.Reason, crash.Service), "; it will ")
+	// The entry's Next is left out, as "it will be restarted" may be long out of date.
+	reason := cmp.Or(crash.Summary, crash.Reason)
 	title := fmt.Sprintf("\nLast crash, %s: %s", a.whenPrecisely(crash.Time), escape(reason))
 	a.printWrapped("", title, 0, lineWidth(a.stdout))
 	if width := a.screenWidth(); width > 0 {
@@ -191,13 +196,18 @@ func (a *app) printLastCrash(history []client.HistoryEntry) {
 }
 
 func (a *app) describeCheck(c client.CheckInfo) string {
-	text, outlook := escape(c.Name)+" is "+a.painted(checkStatus(c)), checkOutlook(c)
-	if rest, isDown := strings.CutPrefix(outlook, "down"); isDown {
-		text += rest
-	} else if outlook != "" {
-		text += "; " + outlook
+	status, outlook := checkStatus(c), checkOutlook(c)
+	text := a.paint(status, escape(c.Name)) + " is "
+	switch {
+	case c.Status == client.CheckDown:
+		// The outlook of a check that is down says so itself: "down for 3 probes".
+		text += cmp.Or(outlook, escape(status))
+	case outlook != "":
+		text += escape(status) + "; " + outlook
+	default:
+		text += escape(status)
 	}
-	if problem := plainCheckError(c, c.LastError); problem != "" && c.Status != client.CheckInactive {
+	if problem := checkErrorText(c, c.LastError); problem != "" && c.Status != client.CheckInactive {
 		text += "\n" + problem
 	}
 	return text
@@ -209,16 +219,4 @@ func (a *app) describePort(port client.PortInfo) string {
 		text += " on " + port.Host
 	}
 	return escape(text) + ": " + a.painted(string(port.State))
-}
-
-// withoutClause drops the end of a reason's first line, from a clause that begins
-// as next does. A countdown that was read twice could contradict itself.
-func withoutClause(reason, next string) string {
-	first, _, _ := strings.Cut(reason, "\n")
-	if words := strings.Fields(next); len(words) > 2 {
-		if i := strings.LastIndex(first, "; "+strings.Join(words[:3], " ")); i >= 0 {
-			return first[:i] + reason[len(first):]
-		}
-	}
-	return reason
 }

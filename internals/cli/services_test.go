@@ -9,6 +9,8 @@ import (
 	"syscall"
 
 	. "gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/client"
 )
 
 func (s *cliSuite) TestServices(c *C) {
@@ -92,9 +94,12 @@ error: cannot find check "odl"
 }
 
 func (*cliSuite) TestLongCheckErrorsAreCutButNotADiagnosis(c *C) {
-	c.Check(shortenError(strings.Repeat("x", 71), "4"), Equals, strings.Repeat("x", 37)+`... run "pebble tasks 4" for more`)
-	const diagnosis = `connection refused; service "admission-webhook" listens on 4443, not 3333`
-	c.Check(shortenError(diagnosis, "4"), Equals, diagnosis)
+	check := client.CheckInfo{ChangeID: "4"}
+	cut := strings.Repeat("x", 37) + `... run "pebble tasks 4" for more`
+	c.Check(shortenError(strings.Repeat("x", 71), check), Equals, cut)
+	check.Diagnosis = `service "admission-webhook" listens on 4443, not 3333`
+	diagnosed := "connection refused; " + check.Diagnosis
+	c.Check(shortenError(diagnosed, check), Equals, diagnosed)
 }
 
 func (s *cliSuite) TestHealth(c *C) {

@@ -44,8 +44,7 @@ func (t *table) row(cells ...string) {
 	for i, cell := range cells {
 		cells[i] = cmp.Or(escape(cell), "-")
 		if i < len(t.columns) && slices.Contains([]string{"Current", "Status", "State", "Event"}, t.columns[i]) {
-			word, _, _ := strings.Cut(cell, " ")
-			cells[i] = t.app.paint(word, cells[i])
+			cells[i] = t.app.paint(cell, cells[i])
 		}
 	}
 	t.add(cells...)

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/pebble/pebble/client"
-	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/plan"
 )
 
@@ -43,7 +42,6 @@ func explain(status client.Status, p *plan.Plan) client.Status {
 		if r.Kind == client.ReasonService {
 			r.Service = r.Name
 		}
-		r.Message = phrase.Plain(r.Message, r.Service)
 		troubled[r.Service] = troubled[r.Service] || rank(r.Status) >= rank(client.StateStopped)
 	}
 	for i := range status.Reasons {

@@ -2,7 +2,7 @@ package overlord
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"net"
 	"slices"
 	"time"
@@ -64,7 +64,7 @@ func (p prober) Listens(ctx context.Context, service string, port plan.Port) err
 	err := checkstate.Connect(ctx, address)
 	if err != nil {
 		if finding := p.Ports.Diagnose(service, address); finding != "" {
-			return errors.New(finding)
+			return fmt.Errorf("service %q %s", service, finding)
 		}
 	}
 	return err

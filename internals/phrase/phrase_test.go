@@ -1,9 +1,14 @@
 package phrase
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"net"
+	"net/url"
+	"os"
+	"syscall"
 	"testing"
 
 	. "gopkg.in/check.v1"
@@ -35,19 +40,27 @@ func (*phraseSuite) TestWithoutPath(c *C) {
 	c.Check(WithoutPath(nil), IsNil)
 }
 
-func TestPlain(t *testing.T) {
-	const refused = "dial tcp 127.0.0.1:3333: connect: connection refused"
-	for message, want := range map[string]string{
-		"down (" + refused + "); next":                             "down (connection refused at 127.0.0.1:3333); next",
-		refused + `; service "web" listens on 4443, not 3333`:      "connection refused; it listens on 4443, not 3333",
-		refused + `; service "db" has no TCP port open`:            `connection refused; service "db" has no TCP port open`,
-		`Get "http://[::1]:1/": dial tcp [::1]:1: i/o timeout`:     "i/o timeout at [::1]:1",
-		"dial tcp: lookup db.local: no such host":                  "lookup db.local: no such host",
-		"read tcp 1.1.1.1:1->2.2.2.2:2: read: connection reset":    "connection reset at 2.2.2.2:2",
-		"exited; its last output:\n" + refused + "\nis left alone": "exited; its last output:\n" + refused + "\nis left alone",
+func (*phraseSuite) TestConcise(c *C) {
+	peer := &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 3333}
+	self := &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 50000}
+	refused := &net.OpError{Op: "dial", Net: "tcp", Addr: peer, Err: os.NewSyscallError("connect", syscall.ECONNREFUSED)}
+	noHost := &net.DNSError{Err: "no such host", Name: "db.local"}
+	for want, err := range map[string]error{
+		"connection refused at 127.0.0.1:3333": &url.Error{Op: "Get", URL: "http://web/", Err: refused},
+		"i/o timeout at 127.0.0.1:3333":        &net.OpError{Op: "dial", Addr: peer, Err: os.ErrDeadlineExceeded},
+		"lookup db.local: no such host":        &net.OpError{Op: "dial", Net: "tcp", Err: noHost},
+		"remote error: tls: bad certificate":   &net.OpError{Op: "remote error", Err: errors.New("tls: bad certificate")},
+
+		"connection reset by peer at 127.0.0.1:3333": &net.OpError{
+			Op: "read", Net: "tcp", Source: self, Addr: peer, Err: os.NewSyscallError("read", syscall.ECONNRESET),
+		},
+		"cannot reach the proxy: connection refused at 127.0.0.1:3333": &net.OpError{Op: "proxyconnect", Err: refused},
 	} {
-		if got := Plain(message, "web"); got != want {
-			t.Errorf("got %q, want %q", got, want)
-		}
+		c.Check(Concise(err, "web"), Equals, want)
 	}
+}
+
+func (*phraseSuite) TestConciseLeavesAProgramsOutputAlone(c *C) {
+	const text = "exit status 1; dial tcp 127.0.0.1:3333: connect: connection refused"
+	c.Check(Concise(errors.New(text), "web"), Equals, text)
 }

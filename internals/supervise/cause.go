@@ -17,6 +17,8 @@ type cause struct {
 	limit time.Duration
 	// detail comes from outside: a check's account, or what ended the daemon.
 	detail string
+	// conciseDetail replaces detail in the status and on a terminal, unless it is empty.
+	conciseDetail string
 }
 
 type causeKind uint8

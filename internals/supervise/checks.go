@@ -15,7 +15,8 @@ func (in CheckFailed) apply(c *Core) {
 	case plan.Restart, plan.RestartOnce:
 		// Otherwise the process has been replaced, or is about to be.
 		if s.restartable() && !s.removed && s.latest.generation == in.Generation {
-			c.answerFailedCheck(s.latest, cause{kind: checkFailed, name: in.Check, detail: in.Reason})
+			why := cause{kind: checkFailed, name: in.Check, detail: in.Reason, conciseDetail: in.ConciseReason}
+			c.answerFailedCheck(s.latest, why)
 			c.touch(s)
 		}
 	case plan.Ignore, plan.FailureShutdown:

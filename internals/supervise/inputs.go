@@ -48,8 +48,9 @@ type (
 		Generation uint64
 		Check      string
 		Action     plan.Action
-		// Reason is the check's own account of its failure.
-		Reason string
+		// Reason is the check's own account of its failure, for logs and errors.
+		// ConciseReason is the same account as the status and a terminal show it.
+		Reason, ConciseReason string
 	}
 )
 

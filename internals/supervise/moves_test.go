@@ -196,7 +196,8 @@ func (w *world) move(random *rand.Rand) {
 		}
 	case roll < 87:
 		w.tracef("> check of %s fails", name)
-		w.step(CheckFailed{name, w.service(name).view.Generation - pick[uint64](random, 0, 0, 1), "up", plan.Restart, "check failed"})
+		generation := w.service(name).view.Generation - pick[uint64](random, 0, 0, 1)
+		w.step(CheckFailed{name, generation, "up", plan.Restart, "check failed", "check failed"})
 	case roll < 89:
 		if p := w.service(name).live(); p != nil && len(p.config.Listen) > 0 {
 			w.loseSocket(p)

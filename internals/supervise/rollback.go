@@ -14,6 +14,8 @@ type rejection struct {
 	kind            rejectionKind
 	config, instead *plan.Effective
 	err             error
+	// conciseErr is err as the status words it. It is set only if a process has failed.
+	conciseErr error
 	// process is the one that failed, if one was spawned. Its output is known once it has exited.
 	process *proc
 }
@@ -95,7 +97,9 @@ func (c *Core) rollBack(p *proc, how failure) {
 	if !s.goal.up {
 		return
 	}
-	r := &rejection{kind: wasRolledBack, config: p.config, instead: s.lastGood, err: errNewProcess(p, how), process: p}
+	r := &rejection{kind: wasRolledBack, config: p.config, instead: s.lastGood, process: p}
+	r.err = errNewProcess(p, how, p.awaited())
+	r.conciseErr = errNewProcess(p, failure{cause: how.cause.concise(), err: how.err}, p.awaitedConcisely())
 	if old := s.serving(); old != nil {
 		r.instead = old.config
 		if !s.config.Update.Rollback {
@@ -103,7 +107,7 @@ func (c *Core) rollBack(p *proc, how failure) {
 		}
 	} else {
 		p.rolledBack = true
-		why := cause{kind: rolledBack, name: how.cause.check(), detail: r.err.Error()}
+		why := cause{kind: rolledBack, name: how.cause.check(), detail: r.err.Error(), conciseDetail: r.conciseErr.Error()}
 		s.next = nextStart{cause: why, replaces: true, deliberate: true, oldConfig: s.lastGood}
 		s.retry = retry{}
 	}

@@ -15,6 +15,8 @@ import (
 const (
 	shutdownSummary = "Stop all running services"
 	readingSummary  = "Read the services' files"
+	// linesBelow is how many of a process's last lines go beneath a message.
+	linesBelow = 5
 	// quotedLines is how many of a process's last lines go into a message.
 	quotedLines = 10
 	// indentedLines is how many of them go into a task's log, or the daemon's last words.
@@ -128,17 +130,16 @@ func (o outcome) String() string {
 	return o.exit.String()
 }
 
-// lastOutput returns what goes beneath the message of a failure.
-func (o outcome) lastOutput() string {
+// lastOutput returns the output of the process that failed, if the failure was an exit.
+func (o outcome) lastOutput() Output {
 	if o.exit == nil {
-		return ""
+		return Output{}
 	}
-	return o.exit.of.output.below()
+	return o.exit.of.output
 }
 
-// whyStarted gives a start's cause, and what was new in its config.
-func (p *proc) whyStarted() string {
-	why := p.startedBy
+// whyStarted words why, which is the cause of the process's start, and adds what was new in its config.
+func (p *proc) whyStarted(why cause) string {
 	switch {
 	case why.kind == rolledBack:
 		return why.String()
@@ -190,8 +191,11 @@ func (s *service) failing() string {
 	return "did not start"
 }
 
-// awaited says what a starting process has yet to do.
-func (p *proc) awaited() string {
+// awaited says what a starting process has yet to do, and how the last test of that has failed.
+func (p *proc) awaited() string { return p.awaitedWith(error.Error) }
+
+// awaitedWith is awaited, with the function that words the failure.
+func (p *proc) awaitedWith(word func(error) string) string {
 	var text string
 	switch ready := p.ready; ready.Kind {
 	case plan.ReadyByCheck:
@@ -206,7 +210,7 @@ func (p *proc) awaited() string {
 		text = fmt.Sprintf("waiting for it to stay up for %s", ready.Wait)
 	}
 	if p.unready != nil {
-		text += " (" + p.unready.Error() + ")"
+		text += " (" + word(p.unready) + ")"
 	}
 	return text
 }
@@ -257,7 +261,7 @@ func (o Output) quoted() string {
 
 // below returns the last few lines, to go beneath a message.
 func (o Output) below() string {
-	if text := o.last(5); text != "" {
+	if text := o.last(linesBelow); text != "" {
 		return "; its last output:\n" + text
 	}
 	return ""

@@ -128,13 +128,13 @@ func errHeld(s *service, w wait) error {
 	return errors.New("service start attempt: it is held with a service that it requires")
 }
 
-// errNewProcess says how a process with a new config has failed.
-func errNewProcess(p *proc, how failure) error {
+// errNewProcess says how a process with a new config has failed. awaited says what the process had yet to do.
+func errNewProcess(p *proc, how failure, awaited string) error {
 	switch {
 	case how.err != nil:
 		return fmt.Errorf("the new process cannot start: %w", how.err)
 	case how.cause.kind == notReadyInTime:
-		return fmt.Errorf("the new process was not ready in %s, %s", p.ready.Wait, p.awaited())
+		return fmt.Errorf("the new process was not ready in %s, %s", p.ready.Wait, awaited)
 	case how.cause.kind == checkFailed, how.cause.kind == aborted:
 		return fmt.Errorf("the new process was stopped, as %s", how.cause)
 	case how.cause.exit.Signal != 0:

@@ -35,39 +35,44 @@ func (c *Core) tellTasks(s *service, kind client.ChangeKind, text string) {
 }
 
 func (c *Core) remember(s *service, event client.HistoryEvent, reason string, output Output) {
-	c.emit(Remember{s.historyEntry(event, reason, output)})
+	c.emit(Remember{s.historyEntry(event, account{reason: reason}, output)})
+}
+
+// rememberAccount is remember for an event whose reason has a concise wording too.
+func (c *Core) rememberAccount(s *service, event client.HistoryEvent, a account) {
+	c.emit(Remember{s.historyEntry(event, a, Output{})})
 }
 
 // rememberEnd is remember for the end of a process. If that is a crash, the entry gets all of the process's output.
-func (c *Core) rememberEnd(p *proc, event client.HistoryEvent, reason string, quoted Output, isCrash bool) {
-	entry := p.service.historyEntry(event, reason, quoted)
+func (c *Core) rememberEnd(p *proc, event client.HistoryEvent, a account, quoted Output, isCrash bool) {
+	entry := p.service.historyEntry(event, a, quoted)
 	if isCrash {
 		entry.Crash, entry.CrashOutput = true, p.output.whole()
 	}
 	c.emit(Remember{entry})
 }
 
-func (s *service) historyEntry(event client.HistoryEvent, reason string, output Output) client.HistoryEntry {
-	return client.HistoryEntry{Service: s.name, Event: event, Reason: reason, Output: output.last(quotedLines)}
-}
-
 func (c *Core) sayStarted(p *proc) {
-	s, why := p.service, p.whyStarted()
+	s, why := p.service, p.whyStarted(p.startedBy)
 	if p.generation > 1 && p.startedBy.kind != isScheduled {
 		c.tellTasks(s, client.KindStart, c.log(s, "restarting: %s", why))
 	}
 	c.log(s, "starting: %s", p.config.Command)
+	var before, after string
+	automatic := true
 	switch p.startedBy.kind {
 	case processExited:
-		why = "automatic restart (last process " + why + ")"
+		before, after = "automatic restart (last process ", ")"
 	case checkFailed, socketLost:
-		why = "automatic restart, as " + why
+		before = "automatic restart, as "
 	default:
+		automatic = p.startedBy.kind == isScheduled
 		if p == s.replacement() {
-			why += "; beside its old process"
+			after = "; beside its old process"
 		}
 	}
-	c.remember(s, client.EventStart, why, Output{})
+	summary := before + p.whyStarted(p.startedBy.concise()) + after
+	c.rememberAccount(s, client.EventStart, account{reason: before + why + after, summary: summary, automatic: automatic})
 }
 
 func (c *Core) sayCannotStart(s *service, err error) {
@@ -122,12 +127,17 @@ func (c *Core) sayStopCommandHung(p *proc) {
 func (c *Core) saySocketFault(s *service) { c.warn(s, "%s", s.socketFault) }
 
 func (c *Core) sayStopped(p *proc) {
-	why := p.stoppedBy.String()
+	why := account{
+		reason: p.stoppedBy.String(), summary: p.stoppedBy.concise().String(), automatic: p.stoppedBy.kind == checkFailed,
+	}
 	if p.superseded {
-		why = "its new process has taken over"
+		const reason = "its new process has taken over"
+		why = account{reason: reason, summary: reason}
 	}
 	if p.outlasted != nil {
-		why += fmt.Sprintf("; killed with SIGKILL at kill-delay (%s)", *p.outlasted)
+		killed := fmt.Sprintf("; killed with SIGKILL at kill-delay (%s)", *p.outlasted)
+		why.reason += killed
+		why.summary += killed
 	}
 	c.log(p.service, "stopped.")
 	var output Output
@@ -171,7 +181,7 @@ func (c *Core) sayExited(last *exit, then afterExit) {
 	}
 	failedToReplace := then == thenOtherServes && p == s.replacement()
 	isCrash := !last.clean() || then == thenRollBack || failedToReplace
-	c.rememberEnd(p, client.EventExit, last.String()+"; "+aftermath, p.output, isCrash)
+	c.rememberEnd(p, client.EventExit, account{reason: last.String(), next: aftermath}, p.output, isCrash)
 	switch {
 	case last.timedOut > 0:
 		c.log(s, "has failed: it %s.", last)
@@ -193,12 +203,14 @@ func (c *Core) sayLastOutput(s *service, output Output) {
 }
 
 func (c *Core) sayDaemonLost(p *proc, how outcome) {
-	s, reason := p.service, "what it left running has ended; it will not be restarted"
+	s := p.service
+	why := account{reason: "what it left running has ended", next: "it will not be restarted"}
 	if how.isFailure() {
-		reason = fmt.Sprintf("what it left running has failed (%s); it will not be restarted%s", how, s.unlessCheckFails())
+		why.reason = fmt.Sprintf("what it left running has failed (%s)", how)
+		why.next += s.unlessCheckFails()
 	}
 	c.log(s, "has no processes left.")
-	c.rememberEnd(p, client.EventExit, reason, Output{}, how.isFailure())
+	c.rememberEnd(p, client.EventExit, why, Output{}, how.isFailure())
 }
 
 func (c *Core) sayBackoff(s *service, pause time.Duration) {
@@ -222,15 +234,16 @@ func newEnding(s *service, key string, code int, output Output) Ending {
 }
 
 func (c *Core) sayGaveUp(s *service) {
-	c.warn(s, "%s", s.gaveUp())
+	c.warn(s, "%s", s.gaveUp(s.outcome))
 	if s.outcome.exit == nil { // otherwise the exit says so
-		c.remember(s, client.EventStop, s.gaveUp(), Output{})
+		why := account{reason: s.gaveUp(s.outcome), summary: s.gaveUp(s.outcome.concise())}
+		c.rememberAccount(s, client.EventStop, why)
 	}
 }
 
-func (s *service) gaveUp() string {
+func (s *service) gaveUp(how outcome) string {
 	limit := s.config.RestartLimit
-	return fmt.Sprintf("gave up at its restart-limit of %d in %s: %s", limit.Count, limit.Within, s.outcome)
+	return fmt.Sprintf("gave up at its restart-limit of %d in %s: %s", limit.Count, limit.Within, how)
 }
 
 func (c *Core) sayStopCommandEnded(p *proc, result CommandResult) {
@@ -279,7 +292,7 @@ func (c *Core) sayReloadFailed(s *service, err error) {
 func (c *Core) sayRolledBack(s *service, r *rejection) {
 	c.warn(s, "%s", r)
 	if s.serving() != nil { // otherwise the start of the old config says so
-		c.remember(s, client.EventStop, r.String(), Output{})
+		c.rememberAccount(s, client.EventStop, account{reason: r.String(), summary: r.concise().String()})
 	}
 }
 

@@ -127,7 +127,7 @@ func (s *service) whatIsNext(now time.Time) string {
 	case p != nil && !s.goal.up:
 		return "it stops once what depends on it has"
 	case p != nil && p.phase == starting:
-		return p.awaited()
+		return p.awaitedConcisely()
 	case !s.awaitsStart() && !s.schedule.next.IsZero():
 		return fmt.Sprintf("next run in %s", brief(max(s.schedule.next.Sub(now), 0)))
 	case !s.awaitsStart():

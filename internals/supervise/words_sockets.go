@@ -23,10 +23,10 @@ func (f socketFault) String() string {
 func (s *service) socketTroubles(life trouble) []trouble {
 	switch f := s.socketFault; {
 	case f.concerns(s.serving()) && f.err != nil:
-		return []trouble{{client.StateDegraded, f.String(), ""}}
+		return []trouble{newTrouble(client.StateDegraded, f.String(), "")}
 	case f.concerns(s.serving()):
 		const hint = `have the wrapper "exec" the server, keep that in the foreground, and see that it takes a passed socket`
-		return []trouble{{client.StateDegraded, f.String(), hint}}
+		return []trouble{newTrouble(client.StateDegraded, f.String(), hint)}
 	}
 
 	var failed *proc
@@ -46,7 +46,7 @@ func (s *service) socketTroubles(life trouble) []trouble {
 	message := fmt.Sprintf(`said that an address is in use: the daemon holds %s for it under "listen", `+
 		"so the server cannot bind that itself", phrase.Join(addresses, "and"))
 	const hint = `have the server take the socket that it is passed as descriptor 3, or remove "listen"`
-	return []trouble{{client.StateDegraded, message, hint}}
+	return []trouble{newTrouble(client.StateDegraded, message, hint)}
 }
 
 // saysAddressInUse reports whether a line of a server's output is about EADDRINUSE, as the

@@ -23,6 +23,42 @@ const (
 type trouble struct {
 	status        client.State
 	message, hint string
+	// next says what the daemon will do about the trouble, and output is what the failed process
+	// last wrote. Both are optional, and follow the message.
+	next   string
+	output Output
+}
+
+func newTrouble(status client.State, message, hint string) trouble {
+	return trouble{status: status, message: message, hint: hint}
+}
+
+// then returns the trouble with what the daemon will do next.
+func (t trouble) then(next string) trouble {
+	t.next = next
+	return t
+}
+
+// quoting returns the trouble with a process's last output.
+func (t trouble) quoting(output Output) trouble {
+	t.output = output
+	return t
+}
+
+// reason joins the trouble's parts into one message, and also gives them apart for clients that lay them out.
+func (t trouble) reason(s *service) client.StatusReason {
+	r := client.StatusReason{
+		Kind: client.ReasonService, Name: s.name, Service: s.name, Cause: s.troubledBy(), Status: t.status,
+		Message: t.message, Next: t.next, Output: t.output.last(linesBelow), Hint: t.hint,
+	}
+	if t.next != "" {
+		r.Message += "; " + t.next
+	}
+	r.Message += t.output.below()
+	if r.Message != t.message {
+		r.Summary = t.message
+	}
+	return r
 }
 
 // Reasons says, for each service that is not as planned, what is wrong and what
@@ -42,9 +78,7 @@ func (c *Core) Reasons(now time.Time) (reasons []client.StatusReason) {
 		}
 		for _, t := range troubles {
 			if t.status != "" {
-				reasons = append(reasons, client.StatusReason{
-					Kind: client.ReasonService, Name: name, Service: name, Cause: s.troubledBy(), Status: t.status, Message: t.message, Hint: t.hint,
-				})
+				reasons = append(reasons, t.reason(s))
 			}
 		}
 	}
@@ -76,20 +110,23 @@ func (s *service) life(now time.Time, requirer string) trouble {
 	}
 	switch p := s.newest(); {
 	case s.processIn(unkillable) != nil:
-		return trouble{client.StateFailed, s.processIn(unkillable).whyUnkillable() + ", so no new process can start", ""}
+		return newTrouble(client.StateFailed, s.processIn(unkillable).whyUnkillable()+", so no new process can start", "")
 	case s.skipsRuns() && !s.isRetrying() && !s.wait.held:
 		return s.skippedRunsTrouble(now)
 	case s.scheduled() && s.schedule.failure.isFailure():
 		last := s.schedule.failure
-		return trouble{client.StateDegraded, "its last run failed: " + last.String() + "; " + s.whatIsNext(now) + last.lastOutput(), "to run it now: pebble start " + shlex.Quote(s.name)}
+		hint := "to run it now: pebble start " + shlex.Quote(s.name)
+		t := newTrouble(client.StateDegraded, "its last run failed: "+last.concise().String(), hint)
+		return t.then(s.whatIsNext(now)).quoting(last.lastOutput())
 	case s.outcome.kind == failed && !s.outcome.exit.clean():
-		return trouble{client.StateFailed, s.outcome.String() + ", and will not be restarted" + s.unlessCheckFails() + s.outcome.lastOutput(), retry}
+		message := s.outcome.String() + ", and will not be restarted" + s.unlessCheckFails()
+		return newTrouble(client.StateFailed, message, retry).quoting(s.outcome.lastOutput())
 	case s.outcome.kind == exitedUnready:
-		return trouble{client.StateDegraded, "exited with code 0 before it was ready, and will not be restarted", retry}
+		return newTrouble(client.StateDegraded, "exited with code 0 before it was ready, and will not be restarted", retry)
 	case s.outcome.kind == gaveUp:
-		return trouble{client.StateFailed, s.gaveUp() + s.outcome.lastOutput(), retry}
+		return newTrouble(client.StateFailed, s.gaveUp(s.outcome.concise()), retry).quoting(s.outcome.lastOutput())
 	case s.outcome.kind == cannotStart:
-		return trouble{client.StateFailed, s.outcome.String(), retry}
+		return newTrouble(client.StateFailed, s.outcome.String(), retry)
 	case s.scheduled() && !s.isRetrying() && !s.wait.held:
 		return trouble{} // a run is as planned
 	case s.removed && p == nil:
@@ -106,14 +143,14 @@ func (s *service) skippedRunsTrouble(now time.Time) trouble {
 	skipped := "has skipped " + phrase.Count(s.schedule.skipped, "run", "runs")
 	p := s.serving()
 	if p == nil || p.phase == spawning {
-		return trouble{client.StateDegraded, skipped + ", as an earlier one " + s.waitingFor().String(), ""}
+		return newTrouble(client.StateDegraded, skipped+", as an earlier one "+s.waitingFor().String(), "")
 	}
 	message := fmt.Sprintf("%s, as the run that began %s ago has not ended", skipped, brief(now.Sub(p.startedAt)))
 	hint := "to end that run and begin another: pebble restart " + shlex.Quote(s.name)
 	if s.config.JobTimeout == 0 {
 		hint += `; a "job-timeout" ends such runs by itself`
 	}
-	return trouble{client.StateDegraded, message, hint}
+	return newTrouble(client.StateDegraded, message, hint)
 }
 
 func (p *proc) life(now time.Time) trouble {
@@ -124,18 +161,24 @@ func (p *proc) life(now time.Time) trouble {
 	}
 	switch {
 	case p.looping(now) && s.lastExit != nil:
-		return trouble{client.StateDegraded, s.loopTrouble(p, age), s.trialHint()}
+		return newTrouble(client.StateDegraded, s.loopTrouble(p, age), s.trialHint()).quoting(s.lastExit.of.output)
 	case p.phase == spawning && s.retry.spawnErr != nil:
-		return trouble{client.StateDegraded, "cannot start: " + s.retry.spawnErr.Error() + "; it is being tried again", ""}
+		return newTrouble(client.StateDegraded, "cannot start: "+s.retry.spawnErr.Error()+"; it is being tried again", "")
 	case p.phase == spawning:
-		return trouble{client.StateStarting, subject + "is about to start: " + p.whyStarted(), ""}
+		return newTrouble(client.StateStarting, subject+"is about to start: "+p.whyStarted(p.startedBy.concise()), "")
 	case p.overdue:
-		message := fmt.Sprintf("is not ready after %s, which is past its timeout%s; it is left running, %s", age, s.tally(), p.awaited())
-		return trouble{client.StateStarting, message + notRestored(p.changesOnTrial()), "see: pebble logs " + shlex.Quote(s.name)}
+		message := fmt.Sprintf("is not ready after %s, which is past its timeout%s; it is left running, %s", age, s.tally(), p.awaitedConcisely())
+		return newTrouble(client.StateStarting, message+notRestored(p.changesOnTrial()), "see: pebble logs "+shlex.Quote(s.name))
 	case p.phase == starting:
-		return trouble{client.StateStarting, fmt.Sprintf("%sstarted %s ago%s; %s", subject, age, s.tally(), p.awaited()), ""}
+		t := newTrouble(client.StateStarting, fmt.Sprintf("%sstarted %s ago%s", subject, age, s.tally()), "")
+		if s.update == nil && s.replacement() == nil && s.goal.up {
+			return t.then(p.awaitedConcisely())
+		}
+		// What comes next for the service is its update or its stop, so the wait is part of the trouble.
+		t.message += "; " + p.awaitedConcisely()
+		return t
 	case subject != "":
-		return trouble{client.StateStarting, "its new process is ready, and takes over once it has lived a second", ""}
+		return newTrouble(client.StateStarting, "its new process is ready, and takes over once it has lived a second", "")
 	}
 	return trouble{}
 }
@@ -149,7 +192,7 @@ func (s *service) loopTrouble(p *proc, age time.Duration) string {
 	if p.phase != spawning {
 		message += fmt.Sprintf("; this one started %s ago", age)
 	}
-	return message + s.lastExit.of.output.below()
+	return message
 }
 
 func (s *service) lifeBeforeStart(now time.Time) trouble {
@@ -158,15 +201,16 @@ func (s *service) lifeBeforeStart(now time.Time) trouble {
 	case s.pausesBetweenRuns():
 		return trouble{}
 	case s.retry.state != noRetry && s.retry.troubled:
-		return trouble{client.StateDegraded, s.retryTrouble(now), s.trialHint()}
+		return s.retryTrouble(now)
 	case s.processIn(stopping, killed) != nil && s.latest.leader && s.latest.stoppedBy.kind == jobTimedOut:
-		return trouble{client.StateDegraded, "is stopping: " + s.latest.stoppedBy.String(), ""}
+		return newTrouble(client.StateDegraded, "is stopping: "+s.latest.stoppedBy.String(), "")
 	case w.held:
-		return trouble{client.StateStopped, fmt.Sprintf("was not started, as %s; it will start once that is %s", w, w.on.readyOrDone()), ""}
+		t := newTrouble(client.StateStopped, "was not started, as "+w.String(), "")
+		return t.then("it will start once that is " + w.on.readyOrDone())
 	case w.closed() && w.kind != forOwnStop:
-		return trouble{client.StateStarting, w.String(), ""}
+		return newTrouble(client.StateStarting, w.String(), "")
 	}
-	return trouble{client.StateStarting, "is about to start: " + s.next.cause.String(), ""}
+	return newTrouble(client.StateStarting, "is about to start: "+s.next.cause.concise().String(), "")
 }
 
 // waitingFor is the start gate, and then the wait for a port.
@@ -185,17 +229,19 @@ func (s *service) readyOrDone() string {
 }
 
 // retryTrouble describes a backoff that follows a failure.
-func (s *service) retryTrouble(now time.Time) string {
-	what, output := s.next.cause.String(), ""
+func (s *service) retryTrouble(now time.Time) trouble {
+	what, next := s.next.cause.concise().String(), s.whatIsNext(now)
+	var output Output
 	if s.retry.spawnErr != nil {
 		what = "cannot start: " + s.retry.spawnErr.Error()
 	} else if s.next.cause.kind == processExited {
-		output = notRestored(s.lastExit.of.changesOnTrial()) + s.lastExit.of.output.below()
+		next += notRestored(s.lastExit.of.changesOnTrial())
+		output = s.lastExit.of.output
 		if s.retry.neverStarted && s.lastExit.clean() {
 			what += " before it had started (if it daemonises, keep it in the foreground or use \"stop-mode: tree\")"
 		}
 	}
-	return what + s.tally() + "; " + s.whatIsNext(now) + output
+	return newTrouble(client.StateDegraded, what+s.tally(), s.trialHint()).then(next).quoting(output)
 }
 
 // trialHint points to the way back from a config that fails, where an earlier one did not.
@@ -208,14 +254,14 @@ func (s *service) trialHint() string {
 
 // lifeAtRest tells of a service that no process is on its way for.
 func (s *service) lifeAtRest(requirer string) trouble {
-	stopped := func(message string) trouble { return trouble{client.StateStopped, message, replanHint} }
+	stopped := func(message string) trouble { return newTrouble(client.StateStopped, message, replanHint) }
 	done := s.outcome.done() && s.config.Schedule == nil
 	switch {
 	case !s.enabled() && (requirer == "" || !s.down()):
 	case s.processIn(stopping, killed) != nil && !s.goal.up && !done:
-		return trouble{client.StateStopped, "is stopping: " + s.goal.cause.String(), ""}
+		return newTrouble(client.StateStopped, "is stopping: "+s.goal.cause.String(), "")
 	case s.serving() != nil:
-		return trouble{client.StateStopped, "is about to stop: " + s.goal.cause.String(), ""}
+		return newTrouble(client.StateStopped, "is about to stop: "+s.goal.cause.String(), "")
 	case !s.enabled():
 		return stopped(fmt.Sprintf("is not running, and %q requires it", requirer))
 	case s.config.Schedule != nil && s.goal.request != 0:
@@ -229,7 +275,7 @@ func (s *service) lifeAtRest(requirer string) trouble {
 	case done && !s.config.Job:
 		return stopped("is no longer a job, and has not been started")
 	case s.outcome.kind == jobDone && s.want != nil && s.want.Hash != s.outcome.config.Hash:
-		return trouble{client.StateStale, fmt.Sprintf("was done with an old config (%s)", s.want.ChangedFrom(s.outcome.config)), replanHint}
+		return newTrouble(client.StateStale, fmt.Sprintf("was done with an old config (%s)", s.want.ChangedFrom(s.outcome.config)), replanHint)
 	}
 	return trouble{}
 }
@@ -238,35 +284,36 @@ func (s *service) lifeAtRest(requirer string) trouble {
 func (s *service) lifeAtShutdown(now time.Time) trouble {
 	switch t := s.life(now, ""); {
 	case t.status == client.StateFailed:
-		return trouble{t.status, t.message, ""}
+		t.hint = ""
+		return t
 	case s.processIn(stopping, killed) != nil:
-		return trouble{client.StateStopped, "is stopping", ""}
+		return newTrouble(client.StateStopped, "is stopping", "")
 	case len(s.processes) > 0:
-		return trouble{client.StateStopped, "is about to stop", ""}
+		return newTrouble(client.StateStopped, "is about to stop", "")
 	}
 	return trouble{}
 }
 
 func (s *service) configTroubles(now time.Time) (troubles []trouble) {
 	changed, r := s.staleInputs(), s.currentRejection()
-	stale := trouble{client.StateStale, fmt.Sprintf("runs an old config (%s)", changed), ""}
+	stale := newTrouble(client.StateStale, fmt.Sprintf("runs an old config (%s)", changed), "")
 	switch {
 	case s.removed && s.processIn(stopping, killed) != nil, s.removed && !s.goal.up:
-		return []trouble{{client.StateStale, "has left the plan, and is stopping", ""}}
+		return []trouble{newTrouble(client.StateStale, "has left the plan, and is stopping", "")}
 	case s.removed && s.awaitsStart():
-		return []trouble{{client.StateStale, "has left the plan, and will not be restarted", replanHint}}
+		return []trouble{newTrouble(client.StateStale, "has left the plan, and will not be restarted", replanHint)}
 	case s.removed:
-		return []trouble{{client.StateStale, "has left the plan, but has not been stopped", replanHint}}
+		return []trouble{newTrouble(client.StateStale, "has left the plan, but has not been stopped", replanHint)}
 	case s.unreadable != nil && s.runs():
-		return []trouble{{client.StateDegraded, fmt.Sprintf("keeps running, but its next start would fail: %v", s.unreadable), fixHint}}
+		return []trouble{newTrouble(client.StateDegraded, fmt.Sprintf("keeps running, but its next start would fail: %v", s.unreadable), fixHint)}
 	case r != nil:
 		troubles = append(troubles, s.rejectionTrouble(r, len(changed) > 0))
 	case s.auto.loop != nil:
-		troubles = append(troubles, trouble{client.StateDegraded, s.replanLoop(), `keep what it writes out of "watch" and "env-files"`})
+		troubles = append(troubles, newTrouble(client.StateDegraded, s.replanLoop(), `keep what it writes out of "watch" and "env-files"`))
 	case s.config.Schedule != nil:
 		stale.message += "; its next run will have the new one"
 	case s.update != nil:
-		stale.message += "; " + s.whatIsNext(now)
+		stale.next = s.whatIsNext(now)
 	case s.stage == stageNone && s.goal.up:
 		stale.hint = replanHint
 	}
@@ -280,7 +327,8 @@ func (s *service) rejectionTrouble(r *rejection, stale bool) trouble {
 	t := trouble{status: client.StateDegraded, hint: fixHint}
 	switch {
 	case r.process != nil:
-		t.message = errRejected(r).Error()
+		t.message = r.concise().String()
+		t.output = r.process.output
 		if r.kind == wasRolledBack {
 			t.hint = "to try it again, run: pebble restart " + shlex.Quote(s.name)
 		}

@@ -38,7 +38,7 @@ type check struct {
 type results struct {
 	down, hasPassed        bool
 	successes, consecutive int
-	lastError              string
+	lastError              error
 	lastChecked            time.Time
 }
 

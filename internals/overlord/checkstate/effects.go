@@ -70,5 +70,5 @@ func (e taskError) apply(r *runner) { r.task.LogError(e.err) }
 func (e logLine) apply(r *runner)   { r.manager.opts.Log.Printf("%s", e.text) }
 
 func (e takeAction) apply(r *runner) {
-	go r.manager.opts.Services.CheckFailed(e.target.Service, e.target.service.Generation, r.check.config.Name, e.target.Action, e.reason)
+	go r.manager.opts.Services.CheckFailed(e.CheckFailed)
 }

@@ -1,11 +1,13 @@
 package checkstate
 
 import (
+	"errors"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/plan"
 )
 
@@ -85,14 +87,24 @@ func (s *snapshot) info() client.CheckInfo {
 		PrevChangeID:        s.previousID,
 		ConsecutiveFailures: &s.consecutive,
 		Restarts:            &s.restarts,
-		LastError:           s.lastError,
 		LastChecked:         s.lastChecked,
 		Starting:            s.running && (s.whyNotCounted(now) != "" || s.inGrace(now)),
-		Next:                s.upcoming(now),
+		Next:                s.upcoming(now).String(),
 		Outlook:             s.outlook(now),
 	}
 	for _, b := range s.bound {
 		info.Services = append(info.Services, b.Service)
+	}
+	if s.lastError != nil {
+		var subject string
+		if len(s.bound) == 1 {
+			subject = s.bound[0].Service
+		}
+		info.LastError = s.lastError.Error()
+		info.ErrorSummary = phrase.Concise(s.lastError, subject)
+	}
+	if diagnosed, ok := errors.AsType[*diagnosedError](s.lastError); ok {
+		info.Diagnosis = diagnosed.diagnosis("")
 	}
 	if s.config.Enabled {
 		info.Startup = client.StartupEnabled

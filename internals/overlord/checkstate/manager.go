@@ -30,7 +30,7 @@ var ErrUnknown = errors.New("cannot find checks in plan")
 // Services is what checks need of the services.
 type Services interface {
 	// CheckFailed takes an action on one process of a service.
-	CheckFailed(service string, generation uint64, check string, action plan.Action, reason string)
+	CheckFailed(supervise.CheckFailed)
 	// Context returns the config whose environment an exec check with "service-context" takes.
 	Context(service string) (*plan.Effective, error)
 }

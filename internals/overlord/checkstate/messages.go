@@ -1,9 +1,13 @@
 package checkstate
 
+// This file words the state of a check for people: the Next and Outlook fields of the API, and the check's
+// reason in the daemon's status. "Bound service" and the two counts of failures are explained in the
+// package comment.
+
 import (
+	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/pebble/pebble/client"
@@ -38,21 +42,53 @@ func (c *check) graceLeft(b *boundService, now time.Time) time.Duration {
 	return 0
 }
 
-// upcoming says what a failing check will do next, such as "restart web after 2 more".
-func (c *check) upcoming(now time.Time) string {
-	switch b, left := c.nextAction(); {
-	case !c.running || c.lastError == "", b == nil && c.beingRestarted() == nil:
+// upcomingAction is what a failing check will do next. Its zero value means that the check will do nothing.
+type upcomingAction struct {
+	// verb is the action with its object, such as "restart web" or "shut down".
+	verb string
+	// grace is the time that must pass before failures count.
+	grace time.Duration
+	// failures is how many more it takes. It is 0 if the action is being taken now.
+	failures int
+}
+
+// String is the short form that fits a column, such as "restart web after 2 more".
+func (a upcomingAction) String() string { return a.after(fmt.Sprintf("%d more", a.failures)) }
+
+// inFull is the form for a sentence, such as "restart web after 2 more failures".
+func (a upcomingAction) inFull() string {
+	return a.after(phrase.Count(a.failures, "more failure", "more failures"))
+}
+
+func (a upcomingAction) after(failures string) string {
+	switch {
+	case a.verb == "":
 		return ""
+	case a.failures == 0:
+		return a.verb + " now"
+	case a.grace > 0:
+		return fmt.Sprintf("%s after %s of grace and %s", a.verb, a.grace, failures)
+	}
+	return a.verb + " after " + failures
+}
+
+// upcoming returns what the check will do next, if it is failing.
+func (c *check) upcoming(now time.Time) upcomingAction {
+	if !c.running || c.lastError == nil {
+		return upcomingAction{}
+	}
+	b, left := c.nextAction()
+	switch {
+	case b == nil && c.beingRestarted() == nil:
+		return upcomingAction{}
 	case b == nil:
-		return fmt.Sprintf("restart %s now", c.beingRestarted().Service)
+		return upcomingAction{verb: "restart " + c.beingRestarted().Service}
 	case !b.Action.Restarts():
-		return fmt.Sprintf("shut down after %d more", left)
+		return upcomingAction{verb: "shut down", failures: left}
 	case b.restartAsked:
-		return fmt.Sprintf("restart %s now", b.Service)
-	case c.graceLeft(b, now) > 0:
-		return fmt.Sprintf("restart %s after %s of grace and %d more", b.Service, c.graceLeft(b, now), left)
+		return upcomingAction{verb: "restart " + b.Service}
 	default:
-		return fmt.Sprintf("restart %s after %d more", b.Service, max(left, 1))
+		return upcomingAction{verb: "restart " + b.Service, grace: c.graceLeft(b, now), failures: max(left, 1)}
 	}
 }
 
@@ -65,7 +101,9 @@ func (c *check) outlook(now time.Time) string {
 	tally := func(failures int) string {
 		return fmt.Sprintf("%d of %s", failures, phrase.Count(c.config.Threshold, "failure", "failures"))
 	}
-	switch b, left := c.nextAction(); {
+	whyNoAction := cmp.Or(c.whyNoAction(), "restarts nothing")
+	b, left := c.nextAction()
+	switch {
 	case !c.running && c.switchedOff():
 		return `it does not run, as "enabled-if" turns off each service that it is bound to`
 	case !c.running:
@@ -77,9 +115,9 @@ func (c *check) outlook(now time.Time) string {
 	case c.beingRestarted() != nil:
 		return down + c.beingRestarted().Service + " is being restarted"
 	case b == nil && c.down:
-		return down + c.whyNoAction()
+		return down + whyNoAction
 	case b == nil:
-		return tally(c.consecutive) + ", then it is down; " + c.whyNoAction()
+		return tally(c.consecutive) + ", then it is down; " + whyNoAction
 	case !b.Action.Restarts():
 		return down + tally(c.config.Threshold-left) + ", then the daemon shuts down"
 	case c.graceLeft(b, now) > 0:
@@ -89,8 +127,9 @@ func (c *check) outlook(now time.Time) string {
 	}
 }
 
-// whyNoAction says why more failures would do nothing. Whether a service that is not
-// running will start again is for the service to say.
+// whyNoAction says why more failures would do nothing to a service that has an action for this check. It
+// returns "" if there is nothing to explain, as when no service has an action. It does not say whether a
+// service that is not running will start again: the service's own status says that.
 func (c *check) whyNoAction() string {
 	for i := range c.bound {
 		switch b := &c.bound[i]; {
@@ -103,7 +142,7 @@ func (c *check) whyNoAction() string {
 			return fmt.Sprintf("it restarts %s only once in an outage", b.Service)
 		}
 	}
-	return "restarts nothing"
+	return ""
 }
 
 // Reasons lists the checks that are down, starting, or stopped though enabled. One
@@ -113,9 +152,7 @@ func (m *Manager) Reasons() (reasons []client.StatusReason) {
 	for _, s := range m.snapshots(nil) {
 		if status, message := s.reason(now); status != client.StateOK {
 			reason := client.StatusReason{Kind: client.ReasonCheck, Name: s.config.Name, Status: status, Message: message}
-			if len(s.bound) > 0 {
-				reason.Service = s.bound[max(0, slices.IndexFunc(s.bound, boundService.shouldRun))].Service
-			}
+			reason.Service = s.listedUnder()
 			if status == client.StateStopped {
 				reason.Hint = "run: pebble replan"
 			}
@@ -123,6 +160,15 @@ func (m *Manager) Reasons() (reasons []client.StatusReason) {
 		}
 	}
 	return reasons
+}
+
+// listedUnder returns the service that the status lists the check under: the first bound service that
+// should be running, or else the first. It returns "" for a check that has no bound service.
+func (c *check) listedUnder() string {
+	if len(c.bound) == 0 {
+		return ""
+	}
+	return c.bound[max(0, slices.IndexFunc(c.bound, boundService.shouldRun))].Service
 }
 
 func (c *check) reason(now time.Time) (client.State, string) {
@@ -140,21 +186,18 @@ func (c *check) reason(now time.Time) (client.State, string) {
 	case c.beingRestarted() != nil && len(c.bound) == 1: // the service's own reason has the error, and what is next
 		return client.StateDegraded, fmt.Sprintf("check %s stays down until a probe passes", name)
 	}
-	message := fmt.Sprintf("check %s is down (%s)", name, c.lastError)
+	message := fmt.Sprintf("check %s is down (%s)", name, phrase.Concise(c.lastError, c.listedUnder()))
 	if c.restarts > 0 {
 		message += "; it has caused " + phrase.Count(c.restarts, "restart", "restarts")
 	}
-	switch next := c.upcoming(now); {
+	next := c.upcoming(now).inFull()
+	switch {
 	case starting != "":
 		message += "; failures do not count yet: " + starting
-	case strings.HasSuffix(next, " 1 more"):
-		message += "; next: " + next + " failure"
-	case strings.HasSuffix(next, " more"):
-		message += "; next: " + next + " failures"
 	case next != "":
 		message += "; next: " + next
 	default:
-		message += "; " + strings.Replace(c.whyNoAction(), "restarts nothing", "it will take no action", 1)
+		message += "; " + cmp.Or(c.whyNoAction(), "it will take no action")
 	}
 	return client.StateDegraded, message
 }

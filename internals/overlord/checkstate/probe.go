@@ -27,17 +27,19 @@ func (m *Manager) probe(ctx context.Context, c *check) error {
 	if !errors.Is(err, syscall.ECONNREFUSED) {
 		return err
 	}
-	findings := 0
+	var findings []finding
 	for _, b := range c.bound {
-		if !b.service.Alive || findings == maxNamed {
+		if !b.service.Alive || len(findings) == maxNamed {
 			continue
 		}
-		if finding := m.opts.Diagnose(b.Service, c.config.Endpoint); finding != "" {
-			findings++
-			err = fmt.Errorf("%w; %s", err, finding)
+		if predicate := m.opts.Diagnose(b.Service, c.config.Endpoint); predicate != "" {
+			findings = append(findings, finding{b.Service, predicate})
 		}
 	}
-	return err
+	if len(findings) == 0 {
+		return err
+	}
+	return &diagnosedError{err, findings}
 }
 
 func (m *Manager) attempt(ctx context.Context, p *plan.CheckConfig) (err error) {

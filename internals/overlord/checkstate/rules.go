@@ -35,10 +35,7 @@ type (
 	taskNote   struct{ text string }
 	taskError  struct{ err error }
 	logLine    struct{ text string }
-	takeAction struct {
-		target boundService
-		reason string
-	}
+	takeAction struct{ supervise.CheckFailed }
 )
 
 // transition is a check on its way from one state to the next.
@@ -200,7 +197,7 @@ func (t *transition) pass(began time.Time) {
 	t.totalPasses++
 	t.hasPassed = true
 	t.consecutive = 0
-	t.lastError = ""
+	t.lastError = nil
 	for i := range t.bound {
 		// A pass that began before the process did says nothing about it.
 		if b := &t.bound[i]; !began.Before(b.service.StartedAt) {
@@ -211,7 +208,7 @@ func (t *transition) pass(began time.Time) {
 }
 
 func (t *transition) fail(began time.Time, err error) {
-	t.lastError = err.Error()
+	t.lastError = err
 	threshold := t.config.Threshold
 	if why := t.whyNotCounted(began); why != "" {
 		t.logf("failed: %v (not counted: %s)", err, why)
@@ -239,7 +236,14 @@ func (t *transition) fail(began time.Time, err error) {
 	for i := range t.bound {
 		if b := &t.bound[i]; t.actionIsDue(b, goesDown) {
 			b.restartAsked = b.restartsEachProcess()
-			t.do(takeAction{*b, fmt.Sprintf("check %q failed (%v)", t.config.Name, err)})
+			t.do(takeAction{supervise.CheckFailed{
+				Service:       b.Service,
+				Generation:    b.service.Generation,
+				Check:         t.config.Name,
+				Action:        b.Action,
+				Reason:        fmt.Sprintf("check %q failed (%v)", t.config.Name, err),
+				ConciseReason: fmt.Sprintf("check %q failed (%s)", t.config.Name, phrase.Concise(err, b.Service)),
+			}})
 		}
 	}
 }

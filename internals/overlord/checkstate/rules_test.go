@@ -66,7 +66,7 @@ func (w *world) on(ev event) *world {
 		case schedule:
 			w.due = e.at
 		case takeAction:
-			w.actions = append(w.actions, fmt.Sprint(e.target.Action, " ", e.target.Service, " ", e.target.service.Generation))
+			w.actions = append(w.actions, fmt.Sprint(e.Action, " ", e.Service, " ", e.Generation))
 		case logLine:
 			w.log = append(w.log, e.text)
 		case beginChange:
@@ -198,7 +198,7 @@ func (*machineSuite) TestGraceDoublesUpToTenMinutes(c *C) {
 	c.Check(w.changes, DeepEquals, []string{"failed"})
 	c.Check(strings.Join(w.log, "\n"), Matches, `(?s).*gives service "web" a grace time of 30s.*not counted towards a restart: service "web" is in a grace time of 30s.*`)
 	c.Check(w.inGrace(w.now), Equals, true, Commentf("a fourth restart in a row earns a grace time"))
-	c.Check(w.upcoming(w.now.Add(time.Second/2)), Equals, "restart web after 10m0s of grace and 3 more")
+	c.Check(w.upcoming(w.now.Add(time.Second/2)).String(), Equals, "restart web after 10m0s of grace and 3 more")
 }
 
 func (*machineSuite) TestWhatClearsTheGrace(c *C) {
@@ -222,12 +222,12 @@ func (*machineSuite) TestWhatClearsTheGrace(c *C) {
 
 func (*machineSuite) TestSaysWhatComesNext(c *C) {
 	w := bound()
-	c.Check(w.upcoming(w.now), Equals, "")
-	c.Check(w.fail(1).upcoming(w.now), Equals, "restart web after 2 more")
-	c.Check(w.fail(2).upcoming(w.now), Equals, "restart web now")
+	c.Check(w.upcoming(w.now).String(), Equals, "")
+	c.Check(w.fail(1).upcoming(w.now).String(), Equals, "restart web after 2 more")
+	c.Check(w.fail(2).upcoming(w.now).String(), Equals, "restart web now")
 	state, _ := w.reason(w.now)
 	c.Check(state, Equals, client.StateDegraded)
-	c.Check(w.stopService("web").upcoming(w.now), Equals, "")
+	c.Check(w.stopService("web").upcoming(w.now).String(), Equals, "")
 	state, _ = w.reason(w.now)
 	c.Check(state, Equals, client.StateOK, Commentf("its services were all stopped on request"))
 }
@@ -296,4 +296,16 @@ func (*machineSuite) TestALineNamesOnlyAFewServices(c *C) {
 		bindings = append(bindings, restarts(strconv.Itoa(i)))
 	}
 	c.Check(strings.Count(newWorld(nil, bindings...).fail(1).log[0], "not counted"), Equals, maxNamed)
+}
+
+func (*machineSuite) TestADiagnosisHasAnExactAndAConciseWording(c *C) {
+	const exact = "dial tcp 127.0.0.1:3333: connect: connection refused"
+	w := bound().fail(2).result(&diagnosedError{errors.New(exact), []finding{{"web", "listens on 4443, not 3333"}}})
+	info := (&snapshot{check: w.check}).info()
+	c.Check(info.Diagnosis, Equals, `service "web" listens on 4443, not 3333`)
+	c.Check(info.LastError, Equals, exact+"; "+info.Diagnosis)
+	c.Check(info.ErrorSummary, Equals, "connection refused; it listens on 4443, not 3333")
+	_, message := w.restarted().reason(w.now)
+	c.Check(message, Equals, "check up is down (connection refused; it listens on 4443, not 3333); "+
+		"it has caused 1 restart; next: restart web after 3 more failures")
 }

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/servicelog"
 )
 
@@ -116,7 +117,7 @@ func (h *health) quote(err error) {
 func (h *health) degrade(cause error) {
 	h.logOnce(cause)
 	h.reported = true
-	h.Report(h.target, fmt.Errorf("cannot send logs to target %q: %w", h.target, cause))
+	h.Report(h.target, fmt.Errorf("cannot send logs to target %q: %s", h.target, phrase.Concise(cause, "")))
 }
 
 func (h *health) close() {

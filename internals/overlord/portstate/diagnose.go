@@ -20,8 +20,9 @@ const (
 	maxScanLife = 30 * time.Second
 )
 
-// Diagnose says where a service listens, given a TCP address on this host that
-// refused a connection. It returns "" if it has nothing to add.
+// Diagnose says where a service does listen, given a TCP address on this host that refused a connection.
+// The result is the rest of a sentence about the service, such as "listens on 4443, not 3333". It is "" if
+// Diagnose has nothing to add.
 func (m *Manager) Diagnose(service, endpoint string) string {
 	host, port, err := net.SplitHostPort(endpoint)
 	if err != nil || host != "localhost" && !outbound.IsOwn(net.ParseIP(host)) {
@@ -44,16 +45,16 @@ func (m *Manager) Diagnose(service, endpoint string) string {
 		case strconv.Itoa(sock.Port) != port:
 			ports = append(ports, sock.Port)
 		default:
-			return fmt.Sprintf("service %q listens on %s, not %s", service, netip.AddrPortFrom(sock.Addr, uint16(sock.Port)), endpoint)
+			return fmt.Sprintf("listens on %s, not %s", netip.AddrPortFrom(sock.Addr, uint16(sock.Port)), endpoint)
 		}
 	}
 	switch {
 	case len(ports) > 0:
-		return fmt.Sprintf("service %q listens on %s, not %s", service, joinPorts(ports), port)
+		return fmt.Sprintf("listens on %s, not %s", joinPorts(ports), port)
 	case len(h.hiddenUIDs) > 0:
 		return ""
 	}
-	return fmt.Sprintf("service %q has no TCP port open", service)
+	return "has no TCP port open"
 }
 
 // recentScan returns a scan that was taken while the service's present process

@@ -56,8 +56,8 @@ func (*portSuite) TestDiagnosesShareOneScan(c *C) {
 	m.newest["web"] = newGroup{7, time.Now().Add(-time.Hour)}
 	m.lastScan, m.scannedAt = holds(tcp("127.0.0.1:4443", 0), tcp("[::1]:4443", 0), tcp("0.0.0.0:80", 0), tcp("[::1]:90", 0), tcp("127.0.0.1:90", 0)), time.Now()
 	for endpoint, want := range map[string]string{
-		"localhost:3333":   `service "web" listens on 80, 90 and 4443, not 3333`,
-		"[::1]:80":         `service "web" listens on 0.0.0.0:80, not [::1]:80`,
+		"localhost:3333":   "listens on 80, 90 and 4443, not 3333",
+		"[::1]:80":         "listens on 0.0.0.0:80, not [::1]:80",
 		"127.0.0.1:80":     "",
 		"127.0.0.1:90":     "",
 		"example.com:3333": "",

@@ -244,9 +244,7 @@ func (m *Manager) Context(name string) (*plan.Effective, error) {
 
 // CheckFailed takes a check's action on one process of a service. If another
 // has taken its place, nothing happens.
-func (m *Manager) CheckFailed(service string, generation uint64, check string, action plan.Action, reason string) {
-	m.post(supervise.CheckFailed{Service: service, Generation: generation, Check: check, Action: action, Reason: reason})
-}
+func (m *Manager) CheckFailed(failure supervise.CheckFailed) { m.post(failure) }
 
 // Signal sends a signal, by its name, to the leader of each service. One that
 // fails does not keep the others from getting it.
