@@ -1,5 +1,5 @@
-// Package outbound is how checks and log targets reach an HTTP server: whom they
-// trust, when they use a proxy, and what their errors must not show.
+// Package outbound is the HTTP transport of health checks and log targets. It decides which certificate
+// authorities they trust and when they use a proxy, and it keeps the secrets of a URL out of their errors.
 package outbound
 
 import (
@@ -20,22 +20,26 @@ import (
 const (
 	idleTimeout    = 90 * time.Second
 	maxHeaderBytes = 1 << 20
-	// maxLookup is short, as behind a proxy there may be no name server that answers.
+	// maxLookup bounds the DNS lookup that decides whether a name means this host. It is short because a
+	// network that needs a proxy may have no name server that answers.
 	maxLookup = 500 * time.Millisecond
 )
 
-// Transport is an http.RoundTripper whose trust follows the disk. It makes one
-// request at a time.
+// Transport is an http.RoundTripper that reads its certificate authorities from disk for each request, so a
+// change to those files needs no restart. It is not safe for concurrent use: callers make one request at a
+// time.
 type Transport struct {
 	Trust plan.Trust
-	// KeepAlive lets a connection serve more requests, while trust stays the same.
+	// KeepAlive lets a connection serve more requests, for as long as the authorities stay the same.
 	KeepAlive bool
-	// Dial may be nil.
+	// Dial opens connections. If it is nil, net/http's default dialer is used.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 
+	// current makes the requests, and trusts roots. It is replaced when the authorities change.
 	current *http.Transport
 	roots   *x509.CertPool
-	proxy   *url.URL // for the request under way
+	// proxy is the proxy for the request under way, or nil for a direct connection.
+	proxy *url.URL
 }
 
 // RoundTrip implements http.RoundTripper.
@@ -44,16 +48,20 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	secure := r.URL.Scheme == "https" || proxy != nil && proxy.Scheme == "https"
+	proxyUsesTLS := proxy != nil && proxy.Scheme == "https"
+	secure := r.URL.Scheme == "https" || proxyUsesTLS
 	var roots *x509.CertPool
 	if secure && !t.Trust.IsInsecure() {
-		if roots, err = authorities(r.Context(), t.Trust.CAFile); err != nil {
+		roots, err = authorities(r.Context(), t.Trust.CAFile)
+		if err != nil {
 			return nil, err
 		}
 	}
-	if t.current == nil || roots != t.roots && !roots.Equal(t.roots) {
+	rootsChanged := roots != t.roots && !roots.Equal(t.roots)
+	if t.current == nil || rootsChanged {
 		t.CloseIdleConnections()
-		t.roots, t.current = roots, &http.Transport{
+		t.roots = roots
+		t.current = &http.Transport{
 			Proxy:                  func(*http.Request) (*url.URL, error) { return t.proxy, nil },
 			DialContext:            t.Dial,
 			TLSClientConfig:        &tls.Config{RootCAs: roots, InsecureSkipVerify: t.Trust.IsInsecure()},
@@ -65,26 +73,28 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 	t.proxy = proxy
 	if proxy != nil && r.URL.Scheme == "http" && strings.HasPrefix(proxy.Scheme, "http") && r.Host != r.URL.Host {
-		// Otherwise the proxy would be asked for the host in the Host header.
+		// The request has its own Host header. Without this, net/http would ask the proxy for the host in
+		// that header, and not for the host in the URL.
 		r = r.Clone(r.Context())
 		r.URL.Opaque = "//" + r.URL.Host + r.URL.EscapedPath()
 	}
 	response, err := t.current.RoundTrip(r)
 	if err != nil {
-		t.CloseIdleConnections() // or a handshake that hangs would outlive its request
+		// A TLS handshake that hangs would otherwise go on after its request has given up.
+		t.CloseIdleConnections()
 	}
 	return response, err
 }
 
-// CloseIdleConnections also ends those that are still being made.
+// CloseIdleConnections closes the idle connections, and also those that are still being opened.
 func (t *Transport) CloseIdleConnections() {
 	if t.current != nil {
 		t.current.CloseIdleConnections()
 	}
 }
 
-// proxyFor obeys the environment, except for this host: to a proxy, our own
-// addresses mean another machine or none.
+// proxyFor returns the proxy that the environment names for r, or nil. A request for this host never uses a
+// proxy: to the proxy, this host's addresses would mean another machine, or none.
 func proxyFor(r *http.Request) (*url.URL, error) {
 	proxy, err := http.ProxyFromEnvironment(r)
 	if proxy != nil && isOwnHost(r.Context(), r.URL.Hostname()) {
@@ -93,6 +103,8 @@ func proxyFor(r *http.Request) (*url.URL, error) {
 	return proxy, err
 }
 
+// isOwnHost reports whether a host name or an address refers to this machine. A lookup takes at most a
+// quarter of the time that ctx has left.
 func isOwnHost(ctx context.Context, host string) bool {
 	name := strings.ToLower(strings.TrimSuffix(host, "."))
 	hostname, _ := os.Hostname()
@@ -105,14 +117,18 @@ func isOwnHost(ctx context.Context, host string) bool {
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	addresses, _ := net.DefaultResolver.LookupIP(ctx, "ip", host) // a name that we cannot find is the proxy's to find
+	// If the name cannot be resolved here, it is left for the proxy to resolve.
+	addresses, _ := net.DefaultResolver.LookupIP(ctx, "ip", host)
 	return slices.ContainsFunc(addresses, IsOwn)
 }
 
-// IsOwn reports whether an address, which may be nil, is one of this host's.
+// IsOwn reports whether ip is one of this host's addresses. It is false for nil.
 func IsOwn(ip net.IP) bool {
-	if ip == nil || ip.IsLoopback() || ip.IsUnspecified() {
-		return ip != nil
+	if ip == nil {
+		return false
+	}
+	if ip.IsLoopback() || ip.IsUnspecified() {
+		return true
 	}
 	own, _ := net.InterfaceAddrs()
 	return slices.ContainsFunc(own, func(a net.Addr) bool {

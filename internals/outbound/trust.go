@@ -1,5 +1,8 @@
 package outbound
 
+// This file loads certificate authorities. Go's crypto/x509 reads the system's authorities only once in the
+// life of a process, so a daemon that used it would never notice one that is installed or removed later.
+
 import (
 	"cmp"
 	"context"
@@ -19,8 +22,7 @@ import (
 
 const maxBundleSize = 16 << 20
 
-// Where distributions keep their authorities. Go looks in the same places, but
-// only once in the life of a process.
+// These are the places where distributions keep their authorities. crypto/x509 looks in the same places.
 var (
 	bundles = []string{
 		"/etc/ssl/certs/ca-certificates.crt",
@@ -33,14 +35,14 @@ var (
 	directories = "/etc/ssl/certs:/etc/pki/tls/certs"
 )
 
-// system is the system's authorities, as they were last read.
+// system caches the system's authorities, with the versions of the files that they were read from.
 var system struct {
 	sync.Mutex
 	sources []source
 	pool    *x509.CertPool
 }
 
-// source is one version of a file.
+// source identifies one version of a file, so that a change to the file can be seen without reading it.
 type source struct {
 	path    string
 	inode   uint64
@@ -48,7 +50,7 @@ type source struct {
 	changed syscall.Timespec
 }
 
-// authorities returns those now in caFile, or if that is "", the system's.
+// authorities returns the certificate authorities that caFile holds now, or the system's if caFile is "".
 func authorities(ctx context.Context, caFile string) (*x509.CertPool, error) {
 	if caFile == "" {
 		return systemAuthorities(), nil
@@ -67,16 +69,19 @@ func authorities(ctx context.Context, caFile string) (*x509.CertPool, error) {
 	return pool, nil
 }
 
+// systemAuthorities returns the cached pool, and first rebuilds it if any of its files has changed.
 func systemAuthorities() *x509.CertPool {
 	sources := systemSources()
 	system.Lock()
 	defer system.Unlock()
 	if system.pool == nil || !slices.Equal(sources, system.sources) {
-		system.pool, system.sources = x509.NewCertPool(), nil
+		system.pool = x509.NewCertPool()
+		system.sources = nil
 		for _, s := range sources {
 			text, err := textfile.ReadRegular(s.path, maxBundleSize)
 			system.pool.AppendCertsFromPEM(text)
-			// A file that we were too short of descriptors to open is tried again.
+			// After a temporary error, such as too many open files, the file is left out of system.sources.
+			// The next call then sees a difference, and reads the files again.
 			if errno, _ := errors.AsType[syscall.Errno](err); !errno.Temporary() {
 				system.sources = append(system.sources, s)
 			}
@@ -85,7 +90,8 @@ func systemAuthorities() *x509.CertPool {
 	return system.pool
 }
 
-// systemSources lists the first bundle that exists, and each file in the directories.
+// systemSources lists the first bundle that exists, and each file in the directories. SSL_CERT_FILE and
+// SSL_CERT_DIR replace the usual places.
 func systemSources() (sources []source) {
 	add := func(path string) bool {
 		var stat syscall.Stat_t
@@ -105,7 +111,8 @@ func systemSources() (sources []source) {
 		}
 	}
 	for _, dir := range filepath.SplitList(cmp.Or(os.Getenv("SSL_CERT_DIR"), directories)) {
-		entries, _ := os.ReadDir(dir) // most systems lack one of them
+		// The error is ignored because most systems have only one of the directories.
+		entries, _ := os.ReadDir(dir)
 		for _, entry := range entries {
 			add(filepath.Join(dir, entry.Name()))
 		}

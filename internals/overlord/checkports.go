@@ -7,12 +7,14 @@ import (
 	"github.com/pebble/pebble/internals/plan"
 )
 
-// checkPorts gives the checks their plan. While a service's "update" leaves an
-// old config running, a check that refers to its named port probes the one that runs.
+// checkPorts passes each plan on to the check manager, with one adjustment. A check may refer to a
+// service's port by name, and the service's "update" setting may leave a process running with an old
+// config, which has another number for that port. The check must then probe the port of the running
+// process, and not the port in the plan.
 type checkPorts struct {
 	mu   sync.Mutex
 	plan *plan.Plan
-	// running has the config of each service's last process, if that has ports.
+	// running has the config of each service's latest process, for those configs that declare ports.
 	running map[string]*plan.Config
 }
 
@@ -23,7 +25,8 @@ func (c *checkPorts) planChanged(p *plan.Plan, checks *checkstate.Manager) {
 	c.apply(checks)
 }
 
-// serviceRuns takes a nil config for a service that has been forgotten.
+// serviceRuns records the config of a service's latest process. config is nil if the service has been
+// forgotten.
 func (c *checkPorts) serviceRuns(name string, config *plan.Config, checks *checkstate.Manager) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -40,6 +43,7 @@ func (c *checkPorts) serviceRuns(name string, config *plan.Config, checks *check
 	}
 }
 
+// runsOtherPorts reports whether a service may stay on an old config whose ports differ from the plan's.
 func (c *checkPorts) runsOtherPorts(name string) bool {
 	running, planned := c.running[name], c.plan.Configs[name]
 	if running == nil || planned == nil {
@@ -48,6 +52,8 @@ func (c *checkPorts) runsOtherPorts(name string) bool {
 	return planned.Update.MayRunOldConfig() && !running.SamePorts(planned)
 }
 
+// apply gives the check manager the plan, with the running ports in place of the planned ports where they
+// differ.
 func (c *checkPorts) apply(checks *checkstate.Manager) {
 	old := make(map[string]*plan.Config)
 	for name, config := range c.running {

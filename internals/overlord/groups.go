@@ -1,5 +1,8 @@
 package overlord
 
+// If the daemon is killed, its services' processes can outlive it. This file records their process groups
+// in the state file, so that the next daemon can end them before it starts a second copy of each service.
+
 import (
 	"cmp"
 	"os"
@@ -16,34 +19,45 @@ import (
 )
 
 const (
+	// supervisorTable has one record, under supervisorKey, that identifies the running daemon. An orderly
+	// shutdown deletes the record, so finding it at startup means that the last daemon was killed or
+	// crashed.
 	supervisorTable store.Table = "supervisor"
 	supervisorKey               = "running"
-	groupTable      store.Table = "group"
+	// groupTable has a savedGroup for each process group that is running.
+	groupTable store.Table = "group"
 )
 
-// savedGroup is a running group. In a record with no Service, the key is the service's name.
+// savedGroup is the stored record of a running process group. If Service is empty, the record's key is the
+// service's name.
 type savedGroup struct {
 	process.Group
 	Service string `json:"service,omitempty"`
 }
 
-// groupRecord keeps the running process groups on disk, so that after a
-// "kill -9" the next daemon can end them before it starts a second copy.
+// groupRecord keeps the stored process groups up to date, and cleans up after a daemon that was killed.
 type groupRecord struct {
 	store  *store.Store
 	reaper *process.Reaper
-	self   process.Supervisor
-	// What a daemon that did not shut down left behind.
+	// self identifies this daemon. Its Realm names the boot and the PID namespace in which its pids are
+	// valid.
+	self process.Supervisor
+	// predecessor is the last daemon, if it did not shut down in order, and leftovers are the groups that
+	// it had recorded. Both are nil once replaceRecords has run.
 	predecessor *process.Supervisor
 	leftovers   map[string]savedGroup
 
-	cancel, cleared chan struct{}
+	// cancel is closed to abandon the clean-up of the leftovers.
+	cancel chan struct{}
+	// cleared is closed when that clean-up has finished or has been abandoned.
+	cleared chan struct{}
 }
 
 func loadGroupRecord(st *store.Store, reaper *process.Reaper) *groupRecord {
 	g := &groupRecord{store: st, reaper: reaper, cancel: make(chan struct{}), cleared: make(chan struct{})}
-	// PID 1 takes its whole namespace with it. Otherwise, with no usable /proc,
-	// the realm stays empty: then no recorded group is ever signalled.
+	// When PID 1 exits, the kernel kills its whole namespace, so a daemon that is PID 1 has no leftovers to
+	// find. In that case, and if /proc is unusable, self.Realm stays empty and no recorded group is ever
+	// signalled.
 	if os.Getpid() != 1 {
 		if self, err := reaper.Self(); err == nil {
 			g.self = self
@@ -58,7 +72,8 @@ func loadGroupRecord(st *store.Store, reaper *process.Reaper) *groupRecord {
 	return g
 }
 
-// replaceRecords replaces the last daemon's records with ours.
+// replaceRecords deletes the last daemon's groups from the store, and records this daemon as the running
+// one.
 func (g *groupRecord) replaceRecords() {
 	for key := range g.leftovers {
 		g.store.PutLater(store.Record{Table: groupTable, Key: key})
@@ -68,9 +83,9 @@ func (g *groupRecord) replaceRecords() {
 	g.leftovers = nil
 }
 
-// takeOver ends what the last daemon left, and returns a channel that is closed
-// when that is over.
-func (g *groupRecord) takeOver(st *state.State, log *logger.Logger) <-chan struct{} {
+// endLeftovers ends, in the background, the processes that the last daemon left running. It returns a
+// channel that is closed when that is over.
+func (g *groupRecord) endLeftovers(st *state.State, log *logger.Logger) <-chan struct{} {
 	if g.predecessor == nil {
 		close(g.cleared)
 		return g.cleared
@@ -84,6 +99,7 @@ func (g *groupRecord) takeOver(st *state.State, log *logger.Logger) <-chan struc
 			groups = append(groups, saved.Group)
 			services = append(services, cmp.Or(saved.Service, key))
 		}
+		// Pids from another boot or PID namespace would now belong to unrelated processes.
 		if g.self.Realm != "" && g.self.Realm == g.predecessor.Realm {
 			if ended := g.predecessor.EndLeftovers(g.cancel, groups); ended > 0 {
 				log.Printf("Ended the processes that it left running (%d).", ended)
@@ -91,25 +107,31 @@ func (g *groupRecord) takeOver(st *state.State, log *logger.Logger) <-chan struc
 		}
 		select {
 		case <-g.cancel:
-			return // the records stay, for the next daemon
+			// This daemon is shutting down. The records stay, so that the next daemon can finish the
+			// clean-up.
+			return
 		default:
 		}
 		for _, service := range slices.Compact(slices.Sorted(slices.Values(services))) {
 			const reason = "the last daemon was killed, or crashed, while it ran"
-			st.Remember(client.HistoryEntry{Time: time.Now(), Service: service, Event: client.EventStop, Reason: reason})
+			entry := client.HistoryEntry{Time: time.Now(), Service: service, Event: client.EventStop, Reason: reason}
+			st.Remember(entry)
 		}
 		g.replaceRecords()
-		_ = g.store.Write() // a failure is reported through the store's health
+		// The store reports a failed write through its OnHealth callback.
+		_ = g.store.Write()
 	}()
 	return g.cleared
 }
 
-func (g *groupRecord) stopTakingOver() {
+// cancelCleanup abandons the work of endLeftovers, and waits until it has stopped.
+func (g *groupRecord) cancelCleanup() {
 	close(g.cancel)
 	<-g.cleared
 }
 
-// update records that one of a service's groups has begun, or is empty.
+// update records that one of a service's process groups has begun or, if empty is true, has no process
+// left.
 func (g *groupRecord) update(config *plan.Config, group int, empty bool) {
 	record := store.Record{Table: groupTable, Key: strconv.Itoa(group) + " " + config.Name}
 	if empty {
@@ -118,10 +140,15 @@ func (g *groupRecord) update(config *plan.Config, group int, empty bool) {
 	}
 	record.Value = savedGroup{
 		Group: process.Group{
-			ID: group, Began: process.Now(), StopSignal: config.StopSignal, KillDelay: config.KillDelay, Mark: g.reaper.ServiceMark(config.Name),
+			ID:         group,
+			Began:      process.Now(),
+			StopSignal: config.StopSignal,
+			KillDelay:  config.KillDelay,
+			Mark:       g.reaper.ServiceMark(config.Name),
 		},
 		Service: config.Name,
 	}
+	// The record is written at once if it is the only way for the next daemon to find the group.
 	if g.self.NeedsGroups() {
 		g.store.Put(record)
 	} else {
@@ -129,6 +156,8 @@ func (g *groupRecord) update(config *plan.Config, group int, empty bool) {
 	}
 }
 
+// close records an orderly shutdown. If the last daemon's leftovers have not been cleaned up yet, its
+// record stays.
 func (g *groupRecord) close() {
 	if g.predecessor == nil {
 		g.store.PutLater(store.Record{Table: supervisorTable, Key: supervisorKey})

@@ -16,8 +16,8 @@ import (
 
 const stateFile = ".pebble.journal"
 
-// load does all that can fail. The layers come first: if they are refused,
-// nothing has been written.
+// load opens the state file, reads the layers and restores what was saved. The layers are read before
+// anything is written, so a daemon that refuses its layers leaves the disk unchanged.
 func (o *Overlord) load(opts Options) error {
 	path := filepath.Join(opts.Dir, stateFile)
 	if opts.NoPersist {
@@ -28,11 +28,13 @@ func (o *Overlord) load(opts Options) error {
 	if opts.PersistLayers {
 		planOpts.Store = o.store
 	}
-	var skippedLayers, err error
-	if o.Plans, skippedLayers, err = planstate.New(planOpts); err != nil {
+	plans, skippedLayers, err := planstate.New(planOpts)
+	if err != nil {
 		return err
 	}
-	if o.reaper, err = process.NewReaper(); err != nil {
+	o.Plans = plans
+	o.reaper, err = process.NewReaper()
+	if err != nil {
 		return err
 	}
 	o.groups = loadGroupRecord(o.store, o.reaper)
@@ -40,7 +42,7 @@ func (o *Overlord) load(opts Options) error {
 	var inherited *state.Inheritance
 	var importErr error
 	if !opts.NoPersist {
-		inherited, importErr = o.inherit(opts.Dir)
+		inherited, importErr = o.importUpstreamState(opts.Dir)
 	}
 	if floor := opts.IDsAbove; floor > 0 && inherited == nil {
 		inherited = &state.Inheritance{Last: state.IDs{Change: floor, Task: floor, Notice: floor}}
@@ -60,8 +62,8 @@ func (o *Overlord) load(opts Options) error {
 	return o.seedIdentities(opts.Identities)
 }
 
-// seedIdentities applies --identities. The audit log puts the changes down to
-// whoever started the daemon.
+// seedIdentities applies the identities of the --identities flag. The audit log attributes the changes to
+// the user who started the daemon.
 func (o *Overlord) seedIdentities(identities map[string]*client.Identity) error {
 	if len(identities) == 0 {
 		return nil

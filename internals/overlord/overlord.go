@@ -1,6 +1,6 @@
 // Package overlord builds the managers, connects them, and starts and stops
-// them in order. No manager imports another: where one needs another, it names
-// a small interface, and this package fills it.
+// them in order. No manager imports another: a manager that needs another declares
+// a small interface, and this package supplies the implementation.
 package overlord
 
 import (
@@ -30,26 +30,32 @@ import (
 	"github.com/pebble/pebble/internals/version"
 )
 
-// orphanGrace is how long an orphan has between SIGTERM and SIGKILL at shutdown.
+// orphanGrace is how long an orphaned process has between SIGTERM and SIGKILL at shutdown.
 const orphanGrace = 2 * time.Second
 
 // Options configure an Overlord.
 type Options struct {
-	Dir                      string
-	Args                     []plan.ServiceArgs
-	Identities               map[string]*client.Identity
-	NoPersist, PersistLayers bool
-	Log                      *logger.Logger
-	// IDsAbove is below every id of a change, task or notice.
+	// Dir is the daemon's directory, $PEBBLE.
+	Dir string
+	// Args and Identities are the values of the --args and --identities flags.
+	Args       []plan.ServiceArgs
+	Identities map[string]*client.Identity
+	// NoPersist keeps all state in memory, so that none is read from or written to the state file.
+	NoPersist bool
+	// PersistLayers saves the layers that are added through the API, for the next run.
+	PersistLayers bool
+	Log           *logger.Logger
+	// IDsAbove makes the ids of changes, tasks and notices start above this number. It is ignored if the
+	// ids are imported from upstream's state file.
 	IDsAbove uint64
 	// Echo gets a copy of the services' output, unless it is nil.
 	Echo       io.Writer
 	EchoFormat servicelog.Format
-	// End is called when an action asks the daemon to exit. It must not block.
+	// End is called when a service's or a check's action asks the daemon to exit. It must not block.
 	End func(supervise.Ending)
 }
 
-// Overlord is the whole supervisor, less its API.
+// Overlord holds all of the managers. It is the whole supervisor except for the HTTP API.
 type Overlord struct {
 	State      *state.State
 	Plans      *planstate.Manager
@@ -108,7 +114,7 @@ func New(opts Options) (*Overlord, error) {
 		Files:          o.files,
 		Prober:         prober{o},
 		DownChecks:     func(service string) []string { return o.Checks.DownFor(service) },
-		Cleared:        o.groups.takeOver(o.State, o.log),
+		Cleared:        o.groups.endLeftovers(o.State, o.log),
 		ServiceChanged: o.serviceChanged,
 		GroupChanged:   o.groupChanged,
 		End:            opts.End,
@@ -130,7 +136,8 @@ func New(opts Options) (*Overlord, error) {
 		o.files.PlanChanged(p)
 		o.notifier.PlanChanged(p)
 		o.Services.PlanChanged(p)
-		o.checkPorts.planChanged(p, o.Checks) // passes it on, with the ports that really run
+		// The check manager gets the plan through checkPorts, which substitutes the ports that really run.
+		o.checkPorts.planChanged(p, o.Checks)
 		o.forwarding.PlanChanged(p)
 	})
 	return o, nil
@@ -141,14 +148,15 @@ func (o *Overlord) warn(message string) {
 	o.State.Warn(message)
 }
 
-// Report records a failure that no request is waiting for, or with nil its end.
+// Report records and logs a background failure, which is one that no request is waiting for. The failure
+// shows in the status until Report is called for the same kind and name with a nil error.
 func (o *Overlord) Report(kind client.ReasonKind, name string, err error) {
 	if o.State.Report(kind, name, err) && err != nil {
 		o.log.Printf("Warning: %v", err)
 	}
 }
 
-// Autostart starts the enabled services, and closes done when that has ended.
+// Autostart starts the enabled services, and closes done when that change has ended.
 func (o *Overlord) Autostart(done chan<- struct{}) {
 	change, err := o.Services.Autostart()
 	if err != nil {
@@ -172,15 +180,15 @@ func (o *Overlord) RequestServices(action client.ServiceAction, names []string) 
 	return change, err
 }
 
-// ExpectShutdown has health and status say that the daemon is stopping.
+// ExpectShutdown makes the health and status replies say that the daemon is stopping.
 func (o *Overlord) ExpectShutdown() { o.stopping.Store(true) }
 
-// Shutdown ends all work, in order. Checks go first, or a service that is
-// merely stopping would be reported as failing.
+// Shutdown ends all work, in order. The checks are stopped before the services, because a check would
+// otherwise report a service that is merely stopping as failing.
 func (o *Overlord) Shutdown(reason string) {
 	o.ExpectShutdown()
 	o.Services.BarStarts()
-	o.groups.stopTakingOver()
+	o.groups.cancelCleanup()
 	o.notifier.Close()
 	o.Checks.Close()
 	o.Services.Shutdown(reason)
@@ -195,7 +203,7 @@ func (o *Overlord) Shutdown(reason string) {
 	o.forwarding.Stop()
 }
 
-// Close saves what is left to save. No request may come after it.
+// Close writes any state that is still unsaved. No request may be served after Close.
 func (o *Overlord) Close() {
 	if o.State != nil {
 		o.groups.close()

@@ -9,19 +9,22 @@ import (
 	"github.com/pebble/pebble/internals/plan"
 )
 
-// Status says whether what runs is what the plan says, and if not, why. It is
-// derived on each call and never stored, so it cannot itself go stale.
+// Status says whether what runs is what the plan says, and if not, why. The status is derived on each call
+// and never stored, so it cannot be out of date.
 func (o *Overlord) Status() client.Status {
 	if o.stopping.Load() {
 		const message = "is stopping\nits checks have ended, and it exits once its services have stopped"
-		stopping := client.StatusReason{Kind: client.ReasonDaemon, Name: "daemon", Status: client.StateStopped, Message: message}
-		return explain(summarize([]client.StatusReason{stopping}, o.Services.Reasons(), o.State.Problems()), o.Plans.Plan())
+		stopping := []client.StatusReason{
+			{Kind: client.ReasonDaemon, Name: "daemon", Status: client.StateStopped, Message: message},
+		}
+		return addCauses(summarize(stopping, o.Services.Reasons(), o.State.Problems()), o.Plans.Plan())
 	}
 	status := summarize(o.Services.Reasons(), o.Checks.Reasons(), o.State.Problems(), o.leftOutLayers())
-	return explain(status, o.Plans.Plan())
+	return addCauses(status, o.Plans.Plan())
 }
 
-// leftOutLayers tells of saved layers that could not be restored, as none of their services runs.
+// leftOutLayers returns a reason for each saved layer that could not be restored. The services of such a
+// layer are not in the plan, so no other reason would show that they are not running.
 func (o *Overlord) leftOutLayers() (reasons []client.StatusReason) {
 	for _, label := range o.Plans.LeftOut() {
 		reasons = append(reasons, client.StatusReason{
@@ -33,47 +36,55 @@ func (o *Overlord) leftOutLayers() (reasons []client.StatusReason) {
 	return reasons
 }
 
-// explain puts reasons in plain words, and gives a cause to a service's trouble
-// where one that it requires, or comes after, is in trouble too.
-func explain(status client.Status, p *plan.Plan) client.Status {
+// addCauses fills in the Service and Cause of the reasons. If a service is degraded or failed, and a
+// service that it requires or starts after is stopped or worse, then that other service is named as the
+// cause.
+func addCauses(status client.Status, p *plan.Plan) client.Status {
 	troubled := make(map[string]bool)
 	for i := range status.Reasons {
 		r := &status.Reasons[i]
 		if r.Kind == client.ReasonService {
 			r.Service = r.Name
 		}
-		troubled[r.Service] = troubled[r.Service] || rank(r.Status) >= rank(client.StateStopped)
+		if severity(r.Status) >= severity(client.StateStopped) {
+			troubled[r.Service] = true
+		}
 	}
 	for i := range status.Reasons {
 		r := &status.Reasons[i]
-		if config := p.Configs[r.Service]; config != nil && r.Cause == "" && rank(r.Status) >= rank(client.StateDegraded) {
-			needs := slices.Concat(config.Requires, config.After)
-			if j := slices.IndexFunc(needs, func(name string) bool { return troubled[name] }); j >= 0 {
-				r.Cause = needs[j]
-			}
+		config := p.Configs[r.Service]
+		if config == nil || r.Cause != "" || severity(r.Status) < severity(client.StateDegraded) {
+			continue
+		}
+		needs := slices.Concat(config.Requires, config.After)
+		if j := slices.IndexFunc(needs, func(name string) bool { return troubled[name] }); j >= 0 {
+			r.Cause = needs[j]
 		}
 	}
 	return status
 }
 
-func rank(state client.State) int { return slices.Index(client.States(), state) }
+// severity orders the states: it is 0 for "ok", and higher for each worse state.
+func severity(state client.State) int { return slices.Index(client.States(), state) }
 
-// Healthy answers a probe about the named checks, or about all. A daemon that is
-// stopping is still alive, but wants no more traffic.
+// Healthy answers a health request about the named checks, or about all checks. A daemon that is stopping
+// is alive but not ready, so that it is sent no more traffic.
 func (o *Overlord) Healthy(level plan.Level, names []string) bool {
-	asksReady := level == plan.LevelReady || level == "" && len(names) == 0
-	if asksReady && (o.stopping.Load() || !o.Services.Ready()) {
-		return false
+	asksEverything := level == "" && len(names) == 0
+	if level == plan.LevelReady || asksEverything {
+		if o.stopping.Load() || !o.Services.Ready() {
+			return false
+		}
 	}
 	return o.Checks.Healthy(level, names)
 }
 
-// summarize is as bad as the worst reason, and keeps them all, worst first.
+// summarize merges lists of reasons, worst first, into a status whose state is that of the worst reason.
 func summarize(parts ...[]client.StatusReason) client.Status {
 	reasons := append([]client.StatusReason{}, slices.Concat(parts...)...)
 	slices.SortStableFunc(reasons, func(a, b client.StatusReason) int {
 		return cmp.Or(
-			cmp.Compare(rank(b.Status), rank(a.Status)),
+			cmp.Compare(severity(b.Status), severity(a.Status)),
 			cmp.Compare(a.Name, b.Name),
 		)
 	})

@@ -1,5 +1,8 @@
 package overlord
 
+// This file imports the state file of upstream Pebble, for a daemon that starts in a directory where
+// upstream has run. Identities, custom notices and the last ids are carried over.
+
 import (
 	"encoding/json"
 	"errors"
@@ -19,12 +22,13 @@ const (
 	maxUpstreamStateSize = 256 << 20
 )
 
-// importTable has a record for as long as an import that failed is still to be tried again.
+// importTable has one record, under importKey, from the time an import fails until a later attempt
+// succeeds.
 const importTable store.Table = "import"
 
 const importKey = "owed"
 
-// upstreamState is the part of upstream's state file that we take over.
+// upstreamState is the part of upstream's state file that is imported.
 type upstreamState struct {
 	Data struct {
 		Identities json.RawMessage `json:"identities"`
@@ -32,7 +36,7 @@ type upstreamState struct {
 			Paired bool `json:"paired"`
 		} `json:"pairing-details"`
 	} `json:"data"`
-	// OldIdentities is where older releases kept them.
+	// OldIdentities is where older releases of upstream kept the identities.
 	OldIdentities json.RawMessage `json:"identities"`
 	Notices       []client.Notice `json:"notices"`
 	LastChangeID  uint64          `json:"last-change-id"`
@@ -40,9 +44,10 @@ type upstreamState struct {
 	LastNoticeID  uint64          `json:"last-notice-id"`
 }
 
-// inherit imports upstream's state at the first start, and at each later one until
-// that has worked: an identity that was lost could be one that limits a user's rights.
-func (o *Overlord) inherit(dir string) (*state.Inheritance, error) {
+// importUpstreamState imports upstream's state at this daemon's first start. After a failure it tries again
+// at each later start, because an identity that was lost could be one that limits a user's rights. It
+// returns nil if there is nothing to import.
+func (o *Overlord) importUpstreamState(dir string) (*state.Inheritance, error) {
 	pending := store.Load[bool](o.store, importTable)[importKey]
 	if !o.store.Fresh() && !pending {
 		return nil, nil
@@ -64,8 +69,8 @@ func (o *Overlord) inherit(dir string) (*state.Inheritance, error) {
 	return inherited, err
 }
 
-// readUpstreamState returns nil if there is no such file. It never writes to
-// the file, so that a user can go back.
+// readUpstreamState reads upstream's state file, and returns nil if there is none. The file is never
+// changed, so that a user can go back to upstream.
 func readUpstreamState(dir string) (*state.Inheritance, error) {
 	path := filepath.Join(dir, upstreamStateFile)
 	text, err := textfile.ReadRegular(path, maxUpstreamStateSize)
@@ -77,13 +82,14 @@ func readUpstreamState(dir string) (*state.Inheritance, error) {
 		inherited, err = parseUpstreamState(text)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot import identities and notices from %q, which is left as it is for the next start: %w", path, err)
+		return nil, fmt.Errorf(
+			"cannot import identities and notices from %q, which is left as it is for the next start: %w", path, err)
 	}
 	return inherited, nil
 }
 
-// UpstreamIdentities returns the identities in upstream's state file, with their
-// secrets. It is empty if they cannot be read.
+// UpstreamIdentities returns the identities in upstream's state file, with their secrets. The map is empty
+// if the file cannot be read.
 func UpstreamIdentities(dir string) map[string]*client.Identity {
 	identities := make(map[string]*client.Identity)
 	if inherited, _ := readUpstreamState(dir); inherited != nil {
@@ -113,7 +119,8 @@ func parseUpstreamState(text []byte) (*state.Inheritance, error) {
 		Records: records,
 	}
 	for _, notice := range old.Notices {
-		// A change-update without its change would be a false event to Juju.
+		// Changes are not imported, so a change-update notice would tell Juju of a change that does not
+		// exist.
 		if notice.Type == client.NoticeCustom {
 			inherited.Notices = append(inherited.Notices, notice)
 		}

@@ -1,5 +1,7 @@
 package overlord
 
+// This file has the callbacks and adapters through which one manager reaches another.
+
 import (
 	"context"
 	"fmt"
@@ -12,7 +14,7 @@ import (
 	"github.com/pebble/pebble/internals/supervise"
 )
 
-// serviceChanged passes news of a service to each manager that follows services.
+// serviceChanged passes a change in a service's state to each manager that follows services.
 func (o *Overlord) serviceChanged(before, after supervise.View) {
 	if after.Config != before.Config {
 		o.checkPorts.serviceRuns(after.Name, after.Config, o.Checks)
@@ -26,12 +28,12 @@ func (o *Overlord) groupChanged(g supervise.GroupChanged) {
 	o.Ports.GroupChanged(g.Config.Name, g.Group, g.Empty)
 }
 
-// setLogLimits sizes the services' log buffers, if the new plan may have changed one.
+// setLogLimits sizes the services' log buffers. It does nothing unless a service that has changed between
+// the two plans sets "log-buffer" in either of them.
 func (o *Overlord) setLogLimits(p, old *plan.Plan) {
 	hasLimit := func(config *plan.Config) bool { return config != nil && config.LogBuffer > 0 }
-	if !slices.ContainsFunc(p.ChangedSince(old), func(name string) bool {
-		return hasLimit(p.Configs[name]) || hasLimit(old.Configs[name])
-	}) {
+	hadOrHasLimit := func(name string) bool { return hasLimit(p.Configs[name]) || hasLimit(old.Configs[name]) }
+	if !slices.ContainsFunc(p.ChangedSince(old), hadOrHasLimit) {
 		return
 	}
 	limits := make(map[string]int)
@@ -43,7 +45,7 @@ func (o *Overlord) setLogLimits(p, old *plan.Plan) {
 	o.Logs.SetLimits(limits)
 }
 
-// prober is how the manager of services sees checks and ports.
+// prober gives the service manager what it needs from the check and port managers.
 type prober struct{ *Overlord }
 
 func (p prober) Passes(ctx context.Context, check string) error { return p.Checks.Passes(ctx, check) }
@@ -54,6 +56,8 @@ func (p prober) MayHold(services []string, port plan.Port) bool {
 	return p.Ports.MayHold(services, port)
 }
 
+// Listens returns nil if a port is open. If a TCP port is not, the error says where the service does
+// listen, when that is known.
 func (p prober) Listens(ctx context.Context, service string, port plan.Port) error {
 	if port.Protocol == plan.UDP {
 		return p.Ports.Bound(port)

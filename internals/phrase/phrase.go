@@ -1,4 +1,4 @@
-// Package phrase has the small steps that go into wording a message.
+// Package phrase has helpers for wording messages: counts, lists, abridged text and concise errors.
 package phrase
 
 import (
@@ -8,7 +8,8 @@ import (
 	"strings"
 )
 
-// Abridge cuts text after limit bytes, between characters, and marks the cut.
+// Abridge returns text, cut after limit bytes if it is longer. It never splits a character, and it marks
+// the cut with "...".
 func Abridge(text string, limit int) string {
 	if len(text) <= limit {
 		return text
@@ -16,7 +17,7 @@ func Abridge(text string, limit int) string {
 	return strings.ToValidUTF8(text[:limit], "") + "..."
 }
 
-// Count is a number with its noun, such as "1 identity" or "2 identities".
+// Count returns a number with the right form of its noun, such as "1 identity" or "2 identities".
 func Count(n int, one, several string) string {
 	if n == 1 {
 		return "1 " + one
@@ -33,8 +34,8 @@ func Join(words []string, conjunction string) string {
 	return strings.Join(words[:last], ", ") + " " + conjunction + " " + words[last]
 }
 
-// WithoutPath drops the operation and the path from a file's error, for a
-// message that names the file itself, or must not name a temporary one.
+// WithoutPath drops the operation and the path from a file's error. It is for a message that already names
+// the file, or that must not show the name of a temporary file.
 func WithoutPath(err error) error {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		return pathErr.Err

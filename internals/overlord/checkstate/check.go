@@ -1,5 +1,8 @@
 package checkstate
 
+// This file defines the state of a check, and the questions that can be asked of it. rules.go changes that
+// state. A "bound" service is one that names the check in "on-check-failure" or "ready".
+
 import (
 	"fmt"
 	"slices"
@@ -11,56 +14,74 @@ import (
 )
 
 const (
-	// restartsWithoutGrace is how many restarts in a row, with no pass, come with no grace.
+	// A grace time is a wait after a process starts, during which failures do not count against the
+	// process. A service gets one once the check has restarted it more than restartsWithoutGrace times in a
+	// row with no passing probe. The grace time never exceeds maxGrace.
 	restartsWithoutGrace = 3
 	maxGrace             = 10 * time.Minute
-	// maxNamed is how many services one message names, as it is stored once for each of them.
+	// maxNamed is the most services that one message names. A message is stored once for each service that
+	// it affects, so without a limit the stored text would grow with the square of their number.
 	maxNamed = 3
 )
 
-// check is all that is known about one check. It is a plain value: next returns
-// a new one, and readers get a copy.
+// check is the whole state of one check. It is a plain value: the next method returns a new value, and
+// readers get a copy.
 type check struct {
 	config *plan.CheckConfig
 	bound  []boundService
 
-	running   bool
-	run       uint64 // counts its starts, so that a probe from before the last one is ignored
+	running bool
+	// run counts the check's starts. Each probe carries the run that it began in, so that a probe from
+	// before the latest start can be ignored.
+	run       uint64
 	startedAt time.Time
 	results
 
+	// restarts counts the restarts of services that this check has caused.
 	restarts int
-	// For metrics: since the check was defined.
+	// totalPasses and totalFailures count since the check was last defined, for metrics.
 	totalPasses, totalFailures int
 }
 
-// results are those of the probes since a check last started.
+// results is what the probes have found since the check last started.
 type results struct {
-	down, hasPassed        bool
-	successes, consecutive int
-	lastError              error
-	lastChecked            time.Time
+	down, hasPassed bool
+	// successes counts the passes since the check started or last recovered.
+	successes int
+	// consecutive counts the failures since the last pass.
+	consecutive int
+	// lastError is the error of the last probe, or nil if that probe passed.
+	lastError   error
+	lastChecked time.Time
 }
 
-// boundService is a service that names the check.
+// boundService is a service that names the check, with what the check remembers about that service.
 type boundService struct {
 	plan.Binding
 	service supervise.View
 
 	processCounts
-	readyAt        time.Time
-	restartsInARow int // restarts by this check since the last pass
+	// readyAt is when the service last stopped waiting to become ready. A probe that began earlier does not
+	// count.
+	readyAt time.Time
+	// restartsInARow counts this check's restarts of the service since the last pass.
+	restartsInARow int
 }
 
-// processCounts are what a check holds against a service's current process.
+// processCounts is what a check remembers about a service's current process. Each new process resets it.
 type processCounts struct {
-	failures     int // never above the threshold
+	// failures counts the failed probes against the process. It never exceeds the threshold.
+	failures int
+	// restartAsked is true once the check has asked for the process to be restarted.
 	restartAsked bool
-	passed       bool
-	grace        time.Duration
+	// passed is true once a probe has passed against the process, which ends its start period.
+	passed bool
+	// grace is the process's grace time, or 0 if it has none.
+	grace time.Duration
 }
 
-// restartsEachProcess reports whether the action is "restart", which each new process is liable to.
+// restartsEachProcess reports whether the action is "restart", which applies again to each new process. The
+// other actions are taken once in an outage.
 func (b boundService) restartsEachProcess() bool { return b.Action == plan.Restart }
 
 // awaitsRestart reports whether the check has asked for a restart that is still to come.
@@ -80,34 +101,38 @@ func (b boundService) whyNoRestart(p *plan.CheckConfig) string {
 	case !s.Restartable:
 		return fmt.Sprintf("service %q is not running", b.Service)
 	case s.Alive && probesFailedConfig && s.Config.Endpoint(p.Name) != p.Endpoint:
-		// It would come back on its old port.
+		// The check probes the port of a new config that was rejected. A restart would bring the service
+		// back with its old config, on its old port, so it could not help.
 		return fmt.Sprintf("service %q cannot move to %s while its new config fails", b.Service, p.Endpoint)
 	}
 	return ""
 }
 
-// countsFrom is when a probe must have begun to count against the process.
+// countsFrom returns the earliest time at which a probe may begin and still count against the service's
+// process.
 func (b boundService) countsFrom(p *plan.CheckConfig) time.Time {
 	return b.service.StartedAt.Add(max(p.Period, b.grace))
 }
 
-// graceAfter doubles from threshold × period, after restartsWithoutGrace.
+// graceAfter returns the grace time of a process that follows the given number of restarts. The first grace
+// time is threshold × period, and each later one is twice as long, up to maxGrace.
 func graceAfter(restartsInARow int, p *plan.CheckConfig) time.Duration {
 	if restartsInARow <= restartsWithoutGrace {
 		return 0
 	}
 	doublings := min(restartsInARow-restartsWithoutGrace-1, 60)
-	return time.Duration(min(float64(p.Threshold)*float64(p.Period)*float64(int64(1)<<doublings), float64(maxGrace)))
+	grace := float64(p.Threshold) * float64(p.Period) * float64(int64(1)<<doublings)
+	return time.Duration(min(grace, float64(maxGrace)))
 }
 
-// switchedOff reports whether "enabled-if" has turned off every service that the check is
-// bound to, and no request has started one all the same. Such a check could only fail.
+// switchedOff reports whether "enabled-if" has turned off every bound service, and no request has started
+// any of them regardless. Such a check could only fail, so it does not run.
 func (c *check) switchedOff() bool {
 	mayRun := func(b boundService) bool { return !b.SwitchedOff || b.service.Wanted }
 	return len(c.bound) > 0 && !slices.ContainsFunc(c.bound, mayRun)
 }
 
-// shouldProbe reports whether the check runs unless someone stops it.
+// shouldProbe reports whether the plan wants the check to run. A request may still have stopped it.
 func (c *check) shouldProbe() bool { return c.config.Enabled && !c.switchedOff() }
 
 // firstBound returns the first bound service that matches, or nil.
@@ -118,9 +143,11 @@ func (c *check) firstBound(matches func(boundService) bool) *boundService {
 	return nil
 }
 
-// whyNotCounted returns why failures at a time count for nothing, or "".
+// whyNotCounted returns why a failed probe that began at the given time counts for nothing, or "" if it
+// counts.
 func (c *check) whyNotCounted(at time.Time) string {
-	period, anyStarted := c.config.StartPeriod, false
+	period := c.config.StartPeriod
+	anyStarted := false
 	for i := range c.bound {
 		b := &c.bound[i]
 		anyStarted = anyStarted || b.service.Generation > 0
@@ -132,15 +159,17 @@ func (c *check) whyNotCounted(at time.Time) string {
 			return fmt.Sprintf("service %q is in its start period of %s", b.Service, period)
 		}
 	}
+	// Until a bound service has started, the start period runs from the start of the check itself.
 	if !anyStarted && !c.hasPassed && at.Before(c.startedAt.Add(period)) {
 		return fmt.Sprintf("the check is in its start period of %s", period)
 	}
 	return ""
 }
 
-// reportedFailures is the count towards the next action. That is the highest among the
-// services that it can restart or is restarting; else among all with the action
-// "restart"; else its consecutive failures.
+// reportedFailures returns the count that the API shows as "failures", which is the count towards the next
+// action. It is the highest count among the services that the check can restart or is restarting. If there
+// are none, it is the highest among all services whose action is "restart". If there are none of those
+// either, it is the check's consecutive failures.
 func (c *check) reportedFailures() int {
 	awaited, highest := -1, -1
 	for i := range c.bound {
@@ -172,6 +201,7 @@ func (c *check) status() client.CheckStatus {
 	return client.CheckUp
 }
 
+// inGrace reports whether the running process of any bound service is in its grace time.
 func (c *check) inGrace(now time.Time) bool {
 	return slices.ContainsFunc(c.bound, func(b boundService) bool {
 		return b.restartsEachProcess() && b.service.Alive && b.grace > 0 && now.Before(b.countsFrom(c.config))

@@ -1,5 +1,7 @@
 package checkstate
 
+// This file opens the TCP connections of probes.
+
 import (
 	"context"
 	"errors"
@@ -11,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Connect opens a TCP connection, and closes it.
+// Connect tests whether address accepts a TCP connection. It closes the connection at once.
 func Connect(ctx context.Context, address string) error {
 	return eachAddress(address, func(address string) error {
 		if settled, err := connectLoopback(address); settled {
@@ -27,6 +29,7 @@ func Connect(ctx context.Context, address string) error {
 
 var dialer = net.Dialer{KeepAlive: -1}
 
+// dial opens the connection of an HTTP probe.
 func dial(ctx context.Context, network, address string) (conn net.Conn, err error) {
 	err = eachAddress(address, func(address string) (err error) {
 		conn, err = dialer.DialContext(ctx, network, address)
@@ -35,7 +38,8 @@ func dial(ctx context.Context, network, address string) (conn net.Conn, err erro
 	return conn, err
 }
 
-// eachAddress knows localhost by itself, as a bare image has no /etc/hosts.
+// eachAddress calls try with address. For "localhost" it tries 127.0.0.1 and then ::1 without a lookup,
+// because a minimal image has no /etc/hosts. If both fail, it returns the error of the first.
 func eachAddress(address string, try func(string) error) error {
 	port, local := strings.CutPrefix(address, "localhost:")
 	if !local {
@@ -48,36 +52,45 @@ func eachAddress(address string, try func(string) error) error {
 	return err
 }
 
-// connectLoopback cuts the usual probe from 131 µs of CPU to 89. On loopback the
-// kernel has the answer by the time that connect returns, so there is no need of
-// the poller. When it does not, as with a full backlog, the attempt is not settled.
+// connectLoopback is a fast path for a loopback address, which cuts the usual probe from 131 µs of CPU to
+// 89. On loopback the kernel normally knows the outcome by the time that connect returns, so Go's network
+// poller is not needed. settled is false if the address is not loopback or the outcome is not known, as
+// with a full backlog. The caller must then dial in the ordinary way.
 func connectLoopback(address string) (settled bool, err error) {
 	target, err := netip.ParseAddrPort(address)
 	if err != nil || !target.Addr().IsLoopback() {
 		return false, nil
 	}
-	family, sockaddr := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Addr: target.Addr().As16(), Port: int(target.Port())})
+	family := unix.AF_INET6
+	var sockaddr unix.Sockaddr = &unix.SockaddrInet6{Addr: target.Addr().As16(), Port: int(target.Port())}
 	if target.Addr().Is4() {
-		family, sockaddr = unix.AF_INET, &unix.SockaddrInet4{Addr: target.Addr().As4(), Port: int(target.Port())}
+		family = unix.AF_INET
+		sockaddr = &unix.SockaddrInet4{Addr: target.Addr().As4(), Port: int(target.Port())}
 	}
 	fd, err := unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return false, nil
 	}
 	defer unix.Close(fd)
-	if err = unix.Connect(fd, sockaddr); errors.Is(err, unix.EINPROGRESS) {
-		err = unix.Connect(fd, sockaddr) // the second call gives the outcome of the first
+	err = unix.Connect(fd, sockaddr)
+	if errors.Is(err, unix.EINPROGRESS) {
+		// On a non-blocking socket, a second call to connect reports the outcome of the first.
+		err = unix.Connect(fd, sockaddr)
 	}
 	if errors.Is(err, unix.ECONNREFUSED) {
-		return true, &net.OpError{Op: "dial", Net: "tcp", Addr: net.TCPAddrFromAddrPort(target), Err: os.NewSyscallError("connect", err)}
+		// This is the error that net.Dialer would return.
+		return true, &net.OpError{
+			Op: "dial", Net: "tcp", Addr: net.TCPAddrFromAddrPort(target), Err: os.NewSyscallError("connect", err),
+		}
 	}
 	return err == nil && !connectedToItself(fd, target), nil
 }
 
-// connectedToItself is what a socket does when nothing listens on a port, and
-// the kernel happens to pick that very port as its source.
+// connectedToItself reports whether a socket is its own peer. That happens when nothing listens on the
+// target port and the kernel happens to pick that same port as the source, so it must not count as a pass.
 func connectedToItself(fd int, target netip.AddrPort) bool {
-	switch local, _ := unix.Getsockname(fd); local := local.(type) {
+	local, _ := unix.Getsockname(fd)
+	switch local := local.(type) {
 	case *unix.SockaddrInet4:
 		return local.Port == int(target.Port())
 	case *unix.SockaddrInet6:

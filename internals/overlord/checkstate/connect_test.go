@@ -40,6 +40,7 @@ func (*connectSuite) TestAFullBacklogIsNoPass(c *C) {
 	c.Assert(err, IsNil)
 	address := fmt.Sprint("127.0.0.1:", bound.(*unix.SockaddrInet4).Port)
 
+	// Nothing accepts this connection, so it fills the backlog.
 	c.Assert(Connect(context.Background(), address), IsNil)
 	ctx, cancel := context.WithTimeout(context.Background(), 50*time.Millisecond)
 	defer cancel()

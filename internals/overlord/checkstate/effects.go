@@ -1,5 +1,8 @@
 package checkstate
 
+// This file carries out the effects that a check's rules ask for. rules.go declares and describes them.
+// Every apply method runs under the runner's lock.
+
 import (
 	"fmt"
 	"time"
@@ -45,19 +48,22 @@ func (e beginChange) apply(r *runner) {
 	r.task.Start()
 }
 
-// apply ends the running change. To Juju, a perform-check that ends in Error is
-// a failed check, and a recover-check that ends in Done is a recovered one.
+// apply ends the check's running change. Juju learns of outages from how these changes end: a perform-check
+// that ends in Error means that the check has failed, and a recover-check that ends in Done means that it
+// has recovered.
 func (e endChange) apply(r *runner) {
 	r.unpin()
 	if e.statusChanged {
 		r.previous = r.change
-		r.previous.Pin(true) // the CLI reads the last error from it
+		// Pinning keeps the change from being pruned, because the CLI reads the check's last error from it.
+		r.previous.Pin(true)
 	}
 	r.task.Finish(e.err)
 	r.change.End()
 	r.change = nil
 }
 
+// unpin lets the check's previous change be pruned.
 func (r *runner) unpin() {
 	if r.previous != nil {
 		r.previous.Pin(false)

@@ -1,5 +1,8 @@
 package checkstate
 
+// This file answers queries about checks. It reads only snapshots, so it takes no lock and never waits for
+// a probe.
+
 import (
 	"errors"
 	"maps"
@@ -17,7 +20,7 @@ type Info struct {
 	TotalPasses, TotalFailures int
 }
 
-// snapshots returns the named checks, or all, by name.
+// snapshots returns the current state of the named checks, or of all checks, sorted by name.
 func (m *Manager) snapshots(names []string) (found []*snapshot) {
 	runners := *m.runners.Load()
 	if len(names) == 0 {
@@ -31,7 +34,7 @@ func (m *Manager) snapshots(names []string) (found []*snapshot) {
 	return found
 }
 
-// Checks describes the named checks, or all, by name.
+// Checks describes the named checks, or all checks, sorted by name.
 func (m *Manager) Checks(names []string) []Info {
 	snapshots := m.snapshots(names)
 	infos := make([]Info, len(snapshots))
@@ -41,11 +44,13 @@ func (m *Manager) Checks(names []string) []Info {
 	return infos
 }
 
-// Healthy reports whether no selected check is down. Ready implies alive, so
-// that level selects both; it also waits for a ready check's start period.
+// Healthy reports whether none of the selected checks is down. Being ready implies being alive, so the
+// level "ready" selects the checks of both levels. That level is also unhealthy while a "ready" check is in
+// its start period.
 func (m *Manager) Healthy(level plan.Level, names []string) bool {
 	now := time.Now()
-	names = slices.Sorted(slices.Values(names)) // anyone may send thousands
+	// The names are sorted for a binary search, because any caller of the health route may send thousands.
+	names = slices.Sorted(slices.Values(names))
 	for name, r := range *m.runners.Load() {
 		_, named := slices.BinarySearch(names, name)
 		s := r.snapshot.Load()
@@ -55,14 +60,15 @@ func (m *Manager) Healthy(level plan.Level, names []string) bool {
 			continue
 		}
 		gatesReady := level == plan.LevelReady && s.config.Level == level
-		if s.down || gatesReady && s.whyNotCounted(now) != "" {
+		notReadyYet := gatesReady && s.whyNotCounted(now) != ""
+		if s.down || notReadyYet {
 			return false
 		}
 	}
 	return true
 }
 
-// DownFor returns the checks that are down and bound to a service, by name.
+// DownFor returns the sorted names of the checks that a service is bound to and that are down.
 func (m *Manager) DownFor(service string) (names []string) {
 	for _, r := range (*m.boundTo.Load())[service] {
 		if s := r.snapshot.Load(); s.status() == client.CheckDown {
@@ -75,6 +81,7 @@ func (m *Manager) DownFor(service string) (names []string) {
 
 func (s *snapshot) info() client.CheckInfo {
 	now := time.Now()
+	failuresDoNotCount := s.whyNotCounted(now) != "" || s.inGrace(now)
 	info := client.CheckInfo{
 		Name:                s.config.Name,
 		Level:               client.CheckLevel(s.config.Level),
@@ -88,7 +95,7 @@ func (s *snapshot) info() client.CheckInfo {
 		ConsecutiveFailures: &s.consecutive,
 		Restarts:            &s.restarts,
 		LastChecked:         s.lastChecked,
-		Starting:            s.running && (s.whyNotCounted(now) != "" || s.inGrace(now)),
+		Starting:            s.running && failuresDoNotCount,
 		Next:                s.upcoming(now).String(),
 		Outlook:             s.outlook(now),
 	}

@@ -1,10 +1,13 @@
-// Package checkstate runs health checks. Each is a value that a pure function
-// takes from state to state (rules.go), and a runner that probes and applies the
-// effects (runner.go, effects.go).
+// Package checkstate runs health checks. Each check has two halves. Its state is a plain value, which a
+// pure function takes from one state to the next (rules.go). Its runner makes the probes, and carries out
+// the effects that the function asks for (runner.go, effects.go).
 //
-// A check keeps two counts. Consecutive failures decide its status, and only a
-// pass resets them. Failures against a service's process decide its "restart"
-// action, and each new process begins with none. Other actions follow the status.
+// A service is "bound" to a check if it names the check in "on-check-failure" or "ready".
+//
+// A check keeps two counts of failures. The consecutive failures decide whether the check is up or down,
+// and only a passing probe resets them. The failures against a bound service's current process decide when
+// the action "restart" is taken, and each new process begins with none. Every other action is taken when
+// the check goes down.
 package checkstate
 
 import (
@@ -24,14 +27,15 @@ import (
 	"github.com/pebble/pebble/internals/supervise"
 )
 
-// ErrUnknown is the cause of the error for a name that is not in the plan.
+// ErrUnknown is wrapped by the error for a check name that is not in the plan.
 var ErrUnknown = errors.New("cannot find checks in plan")
 
-// Services is what checks need of the services.
+// Services is what the checks need from the service manager.
 type Services interface {
-	// CheckFailed takes an action on one process of a service.
+	// CheckFailed takes a check's action on one process of a service.
 	CheckFailed(supervise.CheckFailed)
-	// Context returns the config whose environment an exec check with "service-context" takes.
+	// Context returns a service's config, for an exec check that borrows its environment with
+	// "service-context".
 	Context(service string) (*plan.Effective, error)
 }
 
@@ -41,21 +45,27 @@ type Options struct {
 	State    *state.State
 	Log      *logger.Logger
 	Services Services
-	// Diagnose explains why a service refused a connection, or returns "".
+	// Diagnose says where a service listens, after endpoint has refused a connection. The result is the
+	// rest of a sentence about the service, such as "listens on 4443, not 3333", or "" if nothing is known.
 	Diagnose func(service, endpoint string) string
 }
 
 // Manager runs the plan's checks.
 type Manager struct {
-	opts    Options
+	opts Options
+	// probing counts the probes under way, which Close waits for.
 	probing sync.WaitGroup
-	// These two are replaced and never modified, so readers take no lock.
-	runners  atomic.Pointer[map[string]*runner]
-	boundTo  atomic.Pointer[map[string][]*runner] // by service
+	// runners has each check's runner by the check's name, and boundTo has the runners of each service's
+	// checks by the service's name. Both maps are replaced whole and never modified, so readers need no
+	// lock.
+	runners atomic.Pointer[map[string]*runner]
+	boundTo atomic.Pointer[map[string][]*runner]
+	// follower is the function that was given to Follow, if any.
 	follower atomic.Pointer[func(string, Summary)]
 
-	mu       sync.Mutex
-	plan     *plan.Plan
+	mu   sync.Mutex
+	plan *plan.Plan
+	// services has the latest state of each service, for a check that is bound to the service later.
 	services map[string]supervise.View
 	closed   bool
 }
@@ -68,19 +78,21 @@ func New(opts Options) *Manager {
 	return m
 }
 
-// Summary is what a follower is told of a check. One that is removed is inactive.
+// Summary is the part of a check's state that Follow reports. A check that is removed is reported as
+// inactive.
 type Summary struct {
 	Level  client.CheckLevel
 	Status client.CheckStatus
-	// Passed means that it has, since it last started.
+	// Passed is true if a probe has passed since the check last started.
 	Passed bool
 }
 
-// Follow calls f with each later change to a check's summary, in order. It must not block.
+// Follow arranges for f to be called, in order, with each later change to a check's summary. f runs under
+// the check's lock, so it must not block.
 func (m *Manager) Follow(f func(name string, now Summary)) { m.follower.Store(&f) }
 
-// PlanChanged starts, redefines and removes checks. One that is unchanged keeps
-// its counts and its timer.
+// PlanChanged starts, redefines and removes checks to match the plan. A check that is unchanged keeps its
+// counts and its timer.
 func (m *Manager) PlanChanged(p *plan.Plan) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -88,7 +100,8 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 		return
 	}
 	old := *m.runners.Load()
-	runners, boundTo := make(map[string]*runner, len(p.CheckConfigs)), make(map[string][]*runner)
+	runners := make(map[string]*runner, len(p.CheckConfigs))
+	boundTo := make(map[string][]*runner)
 	var affected []string
 	for name, probe := range p.CheckConfigs {
 		runners[name] = old[name]
@@ -121,11 +134,12 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 	}
 }
 
-// ServiceChanged tells the checks that are bound to a service about it.
+// ServiceChanged passes a service's new state to the checks that the service is bound to.
 func (m *Manager) ServiceChanged(service supervise.View) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.services[service.Name] = service
+	// A view that has only a name says nothing that a missing entry does not, so it is not kept.
 	if service == (supervise.View{Name: service.Name}) {
 		delete(m.services, service.Name)
 	}
@@ -134,18 +148,21 @@ func (m *Manager) ServiceChanged(service supervise.View) {
 	}
 }
 
-// Start starts checks, and returns the names of those that were stopped.
+// Start starts the named checks, and returns the names of those that were not running before.
 func (m *Manager) Start(names []string) ([]string, error) {
 	return m.toggle(names, (*transition).start)
 }
 
-// Stop stops checks, and returns the names of those that were running.
+// Stop stops the named checks, and returns the names of those that were running before.
 func (m *Manager) Stop(names []string) ([]string, error) { return m.toggle(names, (*transition).stop) }
 
+// toggle sends a start or a stop to the named checks, and returns the names of those that it changed. If
+// any name is unknown, no check is changed.
 func (m *Manager) toggle(names []string, ev event) ([]string, error) {
 	runners := *m.runners.Load()
 	names = slices.Compact(slices.Sorted(slices.Values(names)))
-	if unknown := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return runners[name] != nil }); len(unknown) > 0 {
+	unknown := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return runners[name] != nil })
+	if len(unknown) > 0 {
 		return nil, fmt.Errorf("%w: %s", ErrUnknown, strings.Join(unknown, ", "))
 	}
 	changed := []string{}
@@ -166,8 +183,8 @@ func (m *Manager) StartEnabled() {
 	}
 }
 
-// Refresh probes now. For a running check the probe counts like any other, and
-// its period begins again.
+// Refresh probes a check now, and waits for the result. If the check is running, the probe counts like any
+// other, and the check's period begins again. If the check is stopped, the probe counts for nothing.
 func (m *Manager) Refresh(ctx context.Context, name string) (client.RefreshResult, error) {
 	for {
 		r := (*m.runners.Load())[name]
@@ -183,6 +200,7 @@ func (m *Manager) Refresh(ctx context.Context, name string) (client.RefreshResul
 		select {
 		case err := <-outcome:
 			if errors.Is(err, errInterrupted) {
+				// The check was stopped or redefined during the probe, so probe it again as it is now.
 				continue
 			}
 			result := client.RefreshResult{Info: r.snapshot.Load().info()}
@@ -196,7 +214,8 @@ func (m *Manager) Refresh(ctx context.Context, name string) (client.RefreshResul
 	}
 }
 
-// Passes probes once, for a service's readiness, and counts nothing.
+// Passes probes a check once, to learn whether a service is ready. The probe changes none of the check's
+// counts.
 func (m *Manager) Passes(ctx context.Context, name string) error {
 	r := (*m.runners.Load())[name]
 	if r == nil {
@@ -205,8 +224,8 @@ func (m *Manager) Passes(ctx context.Context, name string) error {
 	return m.probe(ctx, &r.snapshot.Load().check)
 }
 
-// Close stops all probing. The checks' changes are left running and their
-// statuses stand, so that a shutdown is not taken for a failure or a recovery.
+// Close stops all probing. It leaves each check's change running and its status as it is, because Juju
+// would take the end of a change for a failure or a recovery of the check.
 func (m *Manager) Close() {
 	m.mu.Lock()
 	m.closed = true

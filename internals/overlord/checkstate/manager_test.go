@@ -36,6 +36,7 @@ func (s *managerSuite) TestAnIdleCheckHoldsNoGoroutine(c *C) {
 	}
 	before := runtime.NumGoroutine()
 	s.PlanChanged(&plan.Plan{CheckConfigs: probes})
+	// A few goroutines may come and go, so this allows fewer than one for every ten checks.
 	c.Check((runtime.NumGoroutine()-before)/(checks/10), Equals, 0)
 }
 
@@ -50,6 +51,7 @@ func (s *managerSuite) TestAHungProbeHoldsNothingUp(c *C) {
 		}},
 		Bindings: map[string][]plan.Binding{"up": {restarts("web")}},
 	})
+	// The test never answers on this connection, so the probe hangs in its TLS handshake.
 	conn, err := listener.Accept()
 	c.Assert(err, IsNil)
 	defer conn.Close()

@@ -15,7 +15,8 @@ import (
 	"github.com/pebble/pebble/internals/plan"
 )
 
-// nextAction returns the service that more failures would act on first, and how many that takes.
+// nextAction returns the bound service that more failures would act on first, and how many more failures
+// that takes. The service is nil if more failures would do nothing.
 func (c *check) nextAction() (soonest *boundService, fewest int) {
 	for i := range c.bound {
 		b := &c.bound[i]
@@ -23,18 +24,23 @@ func (c *check) nextAction() (soonest *boundService, fewest int) {
 		if b.restartsEachProcess() {
 			left = c.config.Threshold - b.failures
 		}
-		acts := b.hasAction() && (b.restartsEachProcess() || left > 0)
-		if acts && b.whyNoRestart(c.config) == "" && (soonest == nil || left < fewest) {
+		// An action other than "restart" is taken only once, as the check goes down.
+		isStillToCome := b.restartsEachProcess() || left > 0
+		if !b.hasAction() || !isStillToCome || b.whyNoRestart(c.config) != "" {
+			continue
+		}
+		if soonest == nil || left < fewest {
 			soonest, fewest = b, left
 		}
 	}
 	return soonest, fewest
 }
 
-// beingRestarted returns a service whose restart the check has asked for, and that has not started yet.
+// beingRestarted returns a service that the check has asked to restart and that has not started yet, or
+// nil.
 func (c *check) beingRestarted() *boundService { return c.firstBound(boundService.awaitsRestart) }
 
-// graceLeft is in whole seconds, rounded up.
+// graceLeft returns how much of a service's grace time remains, rounded up to whole seconds.
 func (c *check) graceLeft(b *boundService, now time.Time) time.Duration {
 	if left := b.countsFrom(c.config).Sub(now); b.grace > 0 && left > 0 {
 		return left.Truncate(time.Second) + time.Second
@@ -92,7 +98,9 @@ func (c *check) upcoming(now time.Time) upcomingAction {
 	}
 }
 
-// outlook says what a check's counts mean, or "" if it passes.
+// outlook says what a check's counts mean, such as "2 of 4 failures, then web restarts". It is "" while the
+// check passes. For a running check that is down it begins "down for N probes", and the CLI relies on that
+// to make a sentence of it.
 func (c *check) outlook(now time.Time) string {
 	var down string
 	if c.down {
@@ -121,7 +129,8 @@ func (c *check) outlook(now time.Time) string {
 	case !b.Action.Restarts():
 		return down + tally(c.config.Threshold-left) + ", then the daemon shuts down"
 	case c.graceLeft(b, now) > 0:
-		return fmt.Sprintf("%s%s of grace and %s, then %s restarts", down, c.graceLeft(b, now), phrase.Count(left, "failure", "failures"), b.Service)
+		failures := phrase.Count(left, "failure", "failures")
+		return fmt.Sprintf("%s%s of grace and %s, then %s restarts", down, c.graceLeft(b, now), failures, b.Service)
 	default:
 		return fmt.Sprintf("%s%s, then %s restarts", down, tally(c.config.Threshold-left), b.Service)
 	}
@@ -132,7 +141,8 @@ func (c *check) outlook(now time.Time) string {
 // service that is not running will start again: the service's own status says that.
 func (c *check) whyNoAction() string {
 	for i := range c.bound {
-		switch b := &c.bound[i]; {
+		b := &c.bound[i]
+		switch {
 		case !b.hasAction():
 		case b.restartsEachProcess() && b.service.Restartable:
 			return "no restart is coming, as " + b.whyNoRestart(c.config)
@@ -145,19 +155,22 @@ func (c *check) whyNoAction() string {
 	return ""
 }
 
-// Reasons lists the checks that are down, starting, or stopped though enabled. One
-// that runs, and whose services were all stopped on request, is left out.
+// Reasons returns a status reason for each check that is down, is in its start period, or was stopped
+// although it is enabled. A running check is left out if all of its services were stopped on request.
 func (m *Manager) Reasons() (reasons []client.StatusReason) {
 	now := time.Now()
 	for _, s := range m.snapshots(nil) {
-		if status, message := s.reason(now); status != client.StateOK {
-			reason := client.StatusReason{Kind: client.ReasonCheck, Name: s.config.Name, Status: status, Message: message}
-			reason.Service = s.listedUnder()
-			if status == client.StateStopped {
-				reason.Hint = "run: pebble replan"
-			}
-			reasons = append(reasons, reason)
+		status, message := s.reason(now)
+		if status == client.StateOK {
+			continue
 		}
+		reason := client.StatusReason{
+			Kind: client.ReasonCheck, Name: s.config.Name, Service: s.listedUnder(), Status: status, Message: message,
+		}
+		if status == client.StateStopped {
+			reason.Hint = "run: pebble replan"
+		}
+		reasons = append(reasons, reason)
 	}
 	return reasons
 }
@@ -171,8 +184,10 @@ func (c *check) listedUnder() string {
 	return c.bound[max(0, slices.IndexFunc(c.bound, boundService.shouldRun))].Service
 }
 
+// reason returns the check's part in the daemon's status, and a message unless that is "ok".
 func (c *check) reason(now time.Time) (client.State, string) {
-	name, starting := c.config.Name, c.whyNotCounted(now)
+	name := c.config.Name
+	starting := c.whyNotCounted(now)
 	allStopped := len(c.bound) > 0 && !slices.ContainsFunc(c.bound, boundService.shouldRun)
 	switch {
 	case !c.running && c.shouldProbe():
@@ -180,10 +195,12 @@ func (c *check) reason(now time.Time) (client.State, string) {
 	case !c.running, allStopped, !c.down && starting == "":
 		return client.StateOK, ""
 	case !c.down && slices.ContainsFunc(c.bound, func(b boundService) bool { return b.service.AwaitingReady }):
-		return client.StateOK, "" // the service says that it is starting
+		// The service's own reason already says that it is starting.
+		return client.StateOK, ""
 	case !c.down:
 		return client.StateStarting, fmt.Sprintf("check %s does not count yet: %s", name, starting)
-	case c.beingRestarted() != nil && len(c.bound) == 1: // the service's own reason has the error, and what is next
+	case c.beingRestarted() != nil && len(c.bound) == 1:
+		// The service's own reason already gives the error, and says what comes next.
 		return client.StateDegraded, fmt.Sprintf("check %s stays down until a probe passes", name)
 	}
 	message := fmt.Sprintf("check %s is down (%s)", name, phrase.Concise(c.lastError, c.listedUnder()))

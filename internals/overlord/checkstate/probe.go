@@ -1,5 +1,7 @@
 package checkstate
 
+// This file makes one probe of any kind, and words its error. It changes no state.
+
 import (
 	"context"
 	"errors"
@@ -14,14 +16,14 @@ import (
 	"github.com/pebble/pebble/internals/process"
 )
 
-// How much of a reply's body, or of a command's output, goes into an error.
+// These limit how much of a reply's body, or of a command's output, goes into an error.
 const (
 	detailBytes = 512
 	detailLines = 5
 )
 
-// probe probes once. If the connection is refused, it adds where the bound
-// services do listen.
+// probe makes one probe of a check. If the connection is refused, the error also says where the services
+// that name the check do listen.
 func (m *Manager) probe(ctx context.Context, c *check) error {
 	err := m.attempt(ctx, c.config)
 	if !errors.Is(err, syscall.ECONNREFUSED) {
@@ -42,6 +44,7 @@ func (m *Manager) probe(ctx context.Context, c *check) error {
 	return &diagnosedError{err, findings}
 }
 
+// attempt runs the probe of the check's kind, under the check's timeout.
 func (m *Manager) attempt(ctx context.Context, p *plan.CheckConfig) (err error) {
 	deadline := time.Now().Add(p.Timeout)
 	ctx, cancel := context.WithDeadline(ctx, deadline)
@@ -54,6 +57,7 @@ func (m *Manager) attempt(ctx context.Context, p *plan.CheckConfig) (err error) 
 	case plan.ExecProbe:
 		err = m.exec(ctx, p.Exec)
 	}
+	// A bad HTTP status is reported as such, even if reading the reply's body then used up the time.
 	if err == nil || errors.Is(err, errStatus) || time.Now().Before(deadline) {
 		return err
 	}
@@ -63,7 +67,8 @@ func (m *Manager) attempt(ctx context.Context, p *plan.CheckConfig) (err error) 
 	return fmt.Errorf("check timed out after %s", p.Timeout)
 }
 
-// causeOfTimeout returns the part of a late probe's error that says more than that it was late, or nil.
+// causeOfTimeout returns the part of a timed-out probe's error that explains the delay, such as a hung file
+// system or a process that could not be ended. It returns nil if the error says only that time ran out.
 func causeOfTimeout(err error) error {
 	if hung, ok := errors.AsType[*pathguard.HungError](err); ok {
 		return hung
@@ -77,6 +82,8 @@ func causeOfTimeout(err error) error {
 	return nil
 }
 
+// exec runs the command of an "exec" check. If the command fails, the error ends with its last lines of
+// output.
 func (m *Manager) exec(ctx context.Context, command *plan.Command) error {
 	vars := make(map[string]string)
 	if command.Context != "" {
@@ -103,6 +110,7 @@ func (m *Manager) exec(ctx context.Context, command *plan.Command) error {
 
 func splitLines(text string) []string { return strings.Split(strings.TrimSpace(text), "\n") }
 
+// withDetail appends lines of a reply or of a command's output to an error, if there are any.
 func withDetail(err error, lines []string) error {
 	if detail := strings.Join(lines, "\n"); detail != "" {
 		return fmt.Errorf("%w; %s", err, detail)

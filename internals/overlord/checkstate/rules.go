@@ -1,5 +1,9 @@
 package checkstate
 
+// This file has the rules of a check, as a pure function from a state and an event to a new state and a
+// list of effects. It has no clock and does no I/O. A "bound" service is one that names the check in
+// "on-check-failure" or "ready".
+
 import (
 	"fmt"
 	"slices"
@@ -12,40 +16,44 @@ import (
 	"github.com/pebble/pebble/internals/supervise"
 )
 
-// event is something that happens to a check. It calls one of define, start, stop,
-// serviceChanged and probed.
+// event is something that happens to a check. Each event calls one of the transition's methods define,
+// start, stop, serviceChanged and probed.
 type event func(*transition)
 
-// effect is something that a transition wants done. The runner does it.
+// effect is something that a transition wants done. The check's runner carries it out.
 type effect interface{ apply(*runner) }
 
 type (
-	// schedule makes the next probe due at a time, and the rest a period apart.
+	// schedule makes the next probe due at a given time. Later probes follow a period apart.
 	schedule struct{ at time.Time }
-	// stopProbing cancels the timer, and a probe under way.
+	// stopProbing cancels the timer, and any probe under way.
 	stopProbing struct{}
-	// beginChange and endChange keep one change running while the check runs.
-	// Juju reads an outage from how they end: see endChange.apply.
+	// beginChange and endChange keep one change running for as long as the check runs: a perform-check
+	// while the check is up, and a recover-check while it is down. Juju learns of outages from how these
+	// changes end.
 	beginChange struct{ kind client.ChangeKind }
 	endChange   struct {
 		err error
-		// statusChanged means that the check went up or down, and not that it was stopped.
+		// statusChanged is true if the check went up or down, and false if it was stopped.
 		statusChanged bool
 	}
-	taskNote   struct{ text string }
-	taskError  struct{ err error }
-	logLine    struct{ text string }
+	// taskNote and taskError add to the log of the running change's task.
+	taskNote  struct{ text string }
+	taskError struct{ err error }
+	// logLine adds to the daemon's log.
+	logLine struct{ text string }
+	// takeAction asks the service manager to apply a service's "on-check-failure" action.
 	takeAction struct{ supervise.CheckFailed }
 )
 
-// transition is a check on its way from one state to the next.
+// transition is a copy of a check that an event is changing, with the effects that it has asked for so far.
 type transition struct {
 	check
 	now     time.Time
 	effects []effect
 }
 
-// next is all of a check's rules. It is pure: it only says what should be done.
+// next applies an event, and returns the new state and the effects to carry out. It does not change c.
 func (c check) next(ev event, now time.Time) (check, []effect) {
 	t := transition{check: c, now: now}
 	t.bound = slices.Clone(c.bound)
@@ -59,9 +67,10 @@ func (t *transition) logf(format string, args ...any) {
 	t.do(logLine{fmt.Sprintf("Check %q ", t.config.Name) + fmt.Sprintf(format, args...)})
 }
 
-// define takes the plan's probe and bindings, and the state of each bound service.
+// define gives the check its config from the plan, and its bound services with their current states. If the
+// config differs from the last one, the check begins afresh.
 func (t *transition) define(probe *plan.CheckConfig, bound []boundService) {
-	// A service that stays bound keeps its count.
+	// A service that was already bound keeps its counts.
 	bound = slices.Clone(bound)
 	for i, b := range bound {
 		if old := t.boundNamed(b.Service); old != nil {
@@ -69,7 +78,9 @@ func (t *transition) define(probe *plan.CheckConfig, bound []boundService) {
 			bound[i].Binding = b.Binding
 		}
 	}
-	old, wasRunning, wasSwitchedOff := t.config, t.running, t.switchedOff()
+	old := t.config
+	wasRunning := t.running
+	wasSwitchedOff := t.switchedOff()
 	t.config = probe
 	t.bound = bound
 	if old != nil && old != probe && !old.SameAs(probe) {
@@ -78,14 +89,17 @@ func (t *transition) define(probe *plan.CheckConfig, bound []boundService) {
 		t.totalPasses = 0
 		t.totalFailures = 0
 	}
-	if old != probe && !t.switchedOff() && (wasRunning || probe.Enabled) {
+	// A check that is running goes on running, even if its new config is disabled.
+	shouldRun := wasRunning || probe.Enabled
+	if old != probe && !t.switchedOff() && shouldRun {
 		t.start()
 	}
-	t.followSwitch(wasSwitchedOff)
+	t.applyEnabledIf(wasSwitchedOff)
 }
 
-// followSwitch stops a check whose services have just been switched off, and starts it when one comes back.
-func (t *transition) followSwitch(wasSwitchedOff bool) {
+// applyEnabledIf stops the check if "enabled-if" has just turned off the last of its services, and starts
+// the check again when one of them comes back.
+func (t *transition) applyEnabledIf(wasSwitchedOff bool) {
 	switch {
 	case t.switchedOff() && !wasSwitchedOff:
 		t.stop()
@@ -98,6 +112,7 @@ func (t *transition) boundNamed(service string) *boundService {
 	return t.firstBound(func(b boundService) bool { return b.Service == service })
 }
 
+// reset forgets the results of all probes, and the counts against each service.
 func (t *transition) reset() {
 	t.results = results{}
 	for i, b := range t.bound {
@@ -116,7 +131,7 @@ func (t *transition) start() {
 	t.do(beginChange{client.KindPerformCheck}, schedule{t.now.Add(t.config.Period)})
 }
 
-// stop keeps the counts, for inspection.
+// stop stops the check. It keeps the counts, so that a user can still inspect them.
 func (t *transition) stop() {
 	if t.running {
 		t.running = false
@@ -124,14 +139,17 @@ func (t *transition) stop() {
 	}
 }
 
+// serviceChanged takes the new state of a bound service, and reacts to a new process, a reload, or the end
+// of the wait for readiness.
 func (t *transition) serviceChanged(after supervise.View) {
 	b := t.boundNamed(after.Name)
 	if b == nil {
 		return
 	}
-	before, wasSwitchedOff := b.service, t.switchedOff()
+	before := b.service
+	wasSwitchedOff := t.switchedOff()
 	b.service = after
-	t.followSwitch(wasSwitchedOff)
+	t.applyEnabledIf(wasSwitchedOff)
 	switch {
 	case after.Generation != before.Generation:
 		t.resetForNewProcess(b)
@@ -142,19 +160,22 @@ func (t *transition) serviceChanged(after supervise.View) {
 		b.readyAt = t.now
 		awaitsPass := t.down || t.config.StartPeriod > 0
 		if t.running && b.DecidesReadiness && awaitsPass {
-			t.do(schedule{t.now}) // probe now, so that the status follows the service's readiness
+			// This check has just found the service ready, in a probe that did not count. Probe now, so
+			// that the check's own status does not lag a period behind.
+			t.do(schedule{t.now})
 		}
 	}
 }
 
-// resetForNewProcess gives a new process a full threshold. The status is left alone: only a
-// pass makes a check up.
+// resetForNewProcess clears the failures against a service, so that its new process gets a full threshold.
+// The check's status is left alone, because only a passing probe makes a check up.
 func (t *transition) resetForNewProcess(b *boundService) {
 	causedByCheck := b.service.RestartedBy == t.config.Name
 	if causedByCheck {
 		t.restarts++
 		b.restartsInARow++
 	}
+	// A start that was requested, or that has a new config, is a fresh attempt and needs no grace time.
 	if b.service.Deliberate {
 		b.restartsInARow = 0
 	}
@@ -167,13 +188,16 @@ func (t *transition) resetForNewProcess(b *boundService) {
 	}
 	b.grace = graceAfter(b.restartsInARow, t.config)
 	if b.grace > 0 {
-		t.logf("gives service %q a grace time of %s before failures count, as restarts have not helped.", b.Service, b.grace)
+		t.logf("gives service %q a grace time of %s before failures count, as restarts have not helped.",
+			b.Service, b.grace)
 	}
 }
 
+// probed takes the result of a probe, which began at the given time and in the given run of the check.
 func (t *transition) probed(run uint64, began time.Time, err error) {
 	if !t.running || run != t.run {
-		return // the probe began before the check was stopped or redefined
+		// The probe began before the check was stopped or redefined.
+		return
 	}
 	t.lastChecked = t.now
 	if err == nil {
@@ -199,7 +223,7 @@ func (t *transition) pass(began time.Time) {
 	t.consecutive = 0
 	t.lastError = nil
 	for i := range t.bound {
-		// A pass that began before the process did says nothing about it.
+		// A probe that began before the service's process started says nothing about that process.
 		if b := &t.bound[i]; !began.Before(b.service.StartedAt) {
 			b.processCounts = processCounts{passed: true}
 			b.restartsInARow = 0
@@ -207,6 +231,7 @@ func (t *transition) pass(began time.Time) {
 	}
 }
 
+// fail counts a failed probe, takes the check down at the threshold, and asks for the actions that are due.
 func (t *transition) fail(began time.Time, err error) {
 	t.lastError = err
 	threshold := t.config.Threshold
@@ -248,8 +273,9 @@ func (t *transition) fail(began time.Time, err error) {
 	}
 }
 
-// actionIsDue holds once for each process under "restart", and for any other action
-// as the check goes down.
+// actionIsDue reports whether a service's action must be taken now. "restart" is due once for each process,
+// when the failures against that process reach the threshold. Any other action is due as the check goes
+// down.
 func (t *transition) actionIsDue(b *boundService, goesDown bool) bool {
 	canRestart := b.whyNoRestart(t.config) == ""
 	switch b.Action {
@@ -262,14 +288,16 @@ func (t *transition) actionIsDue(b *boundService, goesDown bool) bool {
 	}
 }
 
-// countAgainst counts a failure against a service's process. For a service that
-// the check restarts, it returns why the failure brings no restart nearer, if so.
-func (t *transition) countAgainst(b *boundService, began time.Time) (why string) {
+// countAgainst counts a failure against a service's process, unless the process is too young. If the
+// service's action is "restart" and this failure brings no restart nearer, countAgainst returns why.
+// Otherwise it returns "".
+func (t *transition) countAgainst(b *boundService, began time.Time) string {
 	young := b.service.Generation > 0 && began.Before(b.countsFrom(t.config))
 	if !young {
 		b.failures = min(b.failures+1, t.config.Threshold)
 	}
-	switch why := b.whyNoRestart(t.config); {
+	why := b.whyNoRestart(t.config)
+	switch {
 	case !b.restartsEachProcess():
 	case why != "":
 		return why

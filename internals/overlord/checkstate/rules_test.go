@@ -23,15 +23,18 @@ func Test(t *testing.T) { TestingT(t) }
 
 const period, threshold = 10 * time.Second, 3
 
-// world plays the runner's part, and that of the services, without a clock.
+// world drives one check through its rules on a fake clock. It stands in for the runner and for the service
+// manager. Its methods return the world, so that a scenario can be written as a chain of calls.
 type world struct {
 	check
 	now, due time.Time
 	services map[string]supervise.View
-	actions  []string
-	changes  []string // what Juju would hear
-	log      []string
-	change   client.ChangeKind
+	// actions has each action that the check asked for, as "ACTION SERVICE GENERATION".
+	actions []string
+	// changes has what Juju would learn from the check's changes: "failed" or "recovered".
+	changes []string
+	log     []string
+	change  client.ChangeKind
 }
 
 func newWorld(edit func(*plan.CheckConfig), bindings ...plan.Binding) *world {
@@ -43,7 +46,7 @@ func restarts(service string) plan.Binding {
 	return plan.Binding{Service: service, Action: plan.Restart}
 }
 
-// bound is a check that restarts "web", which has just been started.
+// bound returns a world whose check restarts the service "web", which has just been started.
 func bound() *world { return newWorld(nil, restarts("web")).spawn("web", supervise.View{}) }
 
 func (w *world) define(edit func(*plan.CheckConfig), bindings ...plan.Binding) *world {
@@ -88,16 +91,35 @@ func (w *world) set(name string, s supervise.View) *world {
 	return w.on(func(t *transition) { t.serviceChanged(s) })
 }
 
+// spawn starts a new process of a service.
 func (w *world) spawn(name string, s supervise.View) *world {
-	s.Generation, s.StartedAt, s.Alive, s.Restartable = w.services[name].Generation+1, w.now, true, true
+	s.Generation = w.services[name].Generation + 1
+	s.StartedAt = w.now
+	s.Alive = true
+	s.Restartable = true
 	return w.set(name, s)
 }
 
+// started starts a new process of each service, for a reason that has nothing to do with the check.
+func (w *world) started(names ...string) *world {
+	for _, name := range names {
+		w.spawn(name, supervise.View{})
+	}
+	return w
+}
+
+func (w *world) stopCheck() *world { return w.on((*transition).stop) }
+
+func (w *world) startCheck() *world { return w.on((*transition).start) }
+
+// restarted starts a new process of "web", as the result of the check's action.
 func (w *world) restarted() *world { return w.spawn("web", supervise.View{RestartedBy: "up"}) }
 
 func (w *world) stopService(name string) *world {
 	s := w.services[name]
-	s.Alive, s.Restartable, s.StoppedOnRequest = false, false, true
+	s.Alive = false
+	s.Restartable = false
+	s.StoppedOnRequest = true
 	return w.set(name, s)
 }
 
@@ -106,7 +128,7 @@ func (w *world) after(d time.Duration) *world {
 	return w
 }
 
-// result is the probe that is due next.
+// result moves the clock to the next probe, and ends that probe with err.
 func (w *world) result(err error) *world {
 	if w.due.After(w.now) {
 		w.now = w.due
@@ -124,7 +146,7 @@ func (w *world) fail(times int) *world {
 	return w
 }
 
-// failUntilRestart returns how long the process was given.
+// failUntilRestart fails probes until the check restarts "web", and returns how long that took.
 func (w *world) failUntilRestart() time.Duration {
 	began := w.now
 	for before := len(w.actions); len(w.actions) == before; {
@@ -134,13 +156,17 @@ func (w *world) failUntilRestart() time.Duration {
 	return w.now.Sub(began)
 }
 
-type machineSuite struct{}
+type rulesSuite struct{}
 
-var _ = Suite(&machineSuite{})
+var _ = Suite(&rulesSuite{})
 
-func (*machineSuite) TestCounts(c *C) {
+func (*rulesSuite) TestCounts(c *C) {
 	slow := func(p *plan.CheckConfig) { p.StartPeriod = 25 * time.Second }
 	once := plan.Binding{Service: "web", Action: plan.RestartOnce}
+	ignores := plan.Binding{Service: "web", Action: plan.Ignore}
+	disable := func(p *plan.CheckConfig) { p.Enabled = false }
+	move := func(p *plan.CheckConfig) { p.Endpoint = "new" }
+	probeOfFirstRun := func(t *transition) { t.probed(1, time.Time{}, errors.New("old")) }
 	for _, t := range []struct {
 		promise               string
 		w                     *world
@@ -148,37 +174,53 @@ func (*machineSuite) TestCounts(c *C) {
 		failures, consecutive int
 		actions               string
 	}{
-		{"it begins up", bound(), "up", 0, 0, ""},
+		{"a check begins up", bound(), "up", 0, 0, ""},
 		{"a pass resets the count", bound().fail(2).pass().fail(2), "up", 2, 2, ""},
-		{"it acts at the threshold", bound().fail(3), "down", 3, 3, "restart web 1"},
-		{"once for each process, with the count held there", bound().fail(9), "down", 3, 9, "restart web 1"},
-		{"a restart resets its count, but does not make it up", bound().fail(3).restarted(), "down", 0, 3, "restart web 1"},
-		{"the new process is restarted too", bound().fail(3).restarted().fail(3), "down", 3, 6, "restart web 1, restart web 2"},
-		{"any start resets its count, and the first probe is then too early", bound().fail(2).after(time.Second).spawn("web", supervise.View{}).fail(3), "down", 2, 5, ""},
-		{"a crash loop cannot look healthy", bound().fail(1).after(1).spawn("web", supervise.View{}).fail(1).after(1).spawn("web", supervise.View{}).fail(1), "down", 0, 3, ""},
+		{"a check acts at the threshold", bound().fail(3), "down", 3, 3, "restart web 1"},
+		{"a check acts once for each process, and the count stays at the threshold",
+			bound().fail(9), "down", 3, 9, "restart web 1"},
+		{"a restart resets the service's count, but does not make the check up",
+			bound().fail(3).restarted(), "down", 0, 3, "restart web 1"},
+		{"the new process is restarted too",
+			bound().fail(3).restarted().fail(3), "down", 3, 6, "restart web 1, restart web 2"},
+		{"any start resets the service's count, and the first probe after it is too early to count",
+			bound().fail(2).after(time.Second).started("web").fail(3), "down", 2, 5, ""},
+		{"a crash loop cannot look healthy",
+			bound().fail(1).after(1).started("web").fail(1).after(1).started("web").fail(1), "down", 0, 3, ""},
 		{"a stopped service is left alone", bound().stopService("web").fail(9), "down", 3, 9, ""},
 		{"a check that restarts nothing keeps counting", newWorld(nil).fail(9), "down", 9, 9, ""},
-		{"restart-once acts once, and keeps counting", newWorld(nil, once).spawn("web", supervise.View{}).fail(3).restarted().fail(6), "down", 9, 9, "restart-once web 1"},
-		{"and again in the next outage", newWorld(nil, once).spawn("web", supervise.View{}).fail(3).restarted().pass().fail(3), "down", 3, 3, "restart-once web 1, restart-once web 2"},
-		{"each service has its own count, and the highest shows", newWorld(nil, restarts("a"), restarts("b")).spawn("a", supervise.View{}).spawn("b", supervise.View{}).fail(2).spawn("a", supervise.View{}).fail(1), "down", 3, 3, "restart b 1"},
+		{"restart-once acts once, and keeps counting",
+			newWorld(nil, once).started("web").fail(3).restarted().fail(6), "down", 9, 9, "restart-once web 1"},
+		{"restart-once acts again in the next outage",
+			newWorld(nil, once).started("web").fail(3).restarted().pass().fail(3),
+			"down", 3, 3, "restart-once web 1, restart-once web 2"},
+		{"each service has its own count, and the highest shows",
+			newWorld(nil, restarts("a"), restarts("b")).started("a", "b").fail(2).started("a").fail(1),
+			"down", 3, 3, "restart b 1"},
 		{"an unchanged check keeps its counts", bound().fail(2).define(nil, restarts("web")), "up", 2, 2, ""},
-		{"as does one that is only disabled", bound().fail(2).define(func(p *plan.CheckConfig) { p.Enabled = false }, restarts("web")), "up", 2, 2, ""},
-		{"a new definition begins afresh", bound().fail(3).define(func(p *plan.CheckConfig) { p.Endpoint = "new" }, restarts("web")), "up", 0, 0, "restart web 1"},
-		{"an action that is added later still acts", newWorld(nil, plan.Binding{Service: "web", Action: plan.Ignore}).spawn("web", supervise.View{}).fail(5).define(nil, restarts("web")).fail(1), "down", 3, 6, "restart web 1"},
-		{"a stopped check keeps its counts", bound().fail(2).on((*transition).stop), "inactive", 2, 2, ""},
-		{"and starts again with none", bound().fail(2).on((*transition).stop).on((*transition).start), "up", 0, 0, ""},
-		{"a probe from before then counts for nothing", bound().on((*transition).stop).on((*transition).start).on(func(t *transition) { t.probed(1, time.Time{}, errors.New("old")) }), "up", 0, 0, ""},
-		{"a start period counts nothing", newWorld(slow).fail(3), "up", 1, 1, ""},
-		{"the first pass ends it", newWorld(slow).pass().fail(1), "up", 1, 1, ""},
-		{"each start of a bound service has one", newWorld(slow, restarts("web")).pass().pass().pass().spawn("web", supervise.View{}).fail(2), "up", 0, 0, ""},
-		{"a service that is not ready is in it", newWorld(nil, restarts("web")).spawn("web", supervise.View{AwaitingReady: true}).fail(9), "up", 0, 0, ""},
+		{"a check that is only disabled keeps its counts",
+			bound().fail(2).define(disable, restarts("web")), "up", 2, 2, ""},
+		{"a new definition begins afresh", bound().fail(3).define(move, restarts("web")), "up", 0, 0, "restart web 1"},
+		{"an action that is added later still acts",
+			newWorld(nil, ignores).started("web").fail(5).define(nil, restarts("web")).fail(1),
+			"down", 3, 6, "restart web 1"},
+		{"a stopped check keeps its counts", bound().fail(2).stopCheck(), "inactive", 2, 2, ""},
+		{"a check that is started again has no counts", bound().fail(2).stopCheck().startCheck(), "up", 0, 0, ""},
+		{"a probe from before the check's last start counts for nothing",
+			bound().stopCheck().startCheck().on(probeOfFirstRun), "up", 0, 0, ""},
+		{"failures in a start period do not count", newWorld(slow).fail(3), "up", 1, 1, ""},
+		{"the first pass ends the start period", newWorld(slow).pass().fail(1), "up", 1, 1, ""},
+		{"each start of a bound service has a start period",
+			newWorld(slow, restarts("web")).pass().pass().pass().started("web").fail(2), "up", 0, 0, ""},
+		{"a service that is not ready is in its start period",
+			newWorld(nil, restarts("web")).spawn("web", supervise.View{AwaitingReady: true}).fail(9), "up", 0, 0, ""},
 	} {
 		got := []any{t.w.status(), t.w.reportedFailures(), t.w.consecutive, strings.Join(t.w.actions, ", ")}
 		c.Check(got, DeepEquals, []any{t.status, t.failures, t.consecutive, t.actions}, Commentf("%s", t.promise))
 	}
 }
 
-func (*machineSuite) TestOnlyItsOwnRestartMovesTheTimer(c *C) {
+func (*rulesSuite) TestOnlyItsOwnRestartMovesTheTimer(c *C) {
 	w := bound().fail(3)
 	due := w.due
 	c.Check(w.after(time.Second).spawn("web", supervise.View{}).due, Equals, due)
@@ -186,22 +228,24 @@ func (*machineSuite) TestOnlyItsOwnRestartMovesTheTimer(c *C) {
 	c.Check(w.restarted().due, Equals, w.now.Add(period))
 }
 
-func (*machineSuite) TestGraceDoublesUpToTenMinutes(c *C) {
+func (*rulesSuite) TestGraceDoublesUpToTenMinutes(c *C) {
 	w := bound()
 	var given []int
 	for range 11 {
 		given = append(given, int(w.failUntilRestart().Seconds()))
 	}
-	// After its grace, each has the rest of a threshold: two more periods.
+	// The first probe after a grace time counts, so a process then has two more periods until the
+	// threshold.
 	c.Check(given, DeepEquals, []int{30, 30, 30, 30, 30 + 20, 60 + 20, 120 + 20, 240 + 20, 480 + 20, 600 + 20, 600 + 20})
 	c.Check(w.restarts, Equals, 11)
 	c.Check(w.changes, DeepEquals, []string{"failed"})
-	c.Check(strings.Join(w.log, "\n"), Matches, `(?s).*gives service "web" a grace time of 30s.*not counted towards a restart: service "web" is in a grace time of 30s.*`)
+	c.Check(strings.Join(w.log, "\n"), Matches, `(?s).*gives service "web" a grace time of 30s`+
+		`.*not counted towards a restart: service "web" is in a grace time of 30s.*`)
 	c.Check(w.inGrace(w.now), Equals, true, Commentf("a fourth restart in a row earns a grace time"))
 	c.Check(w.upcoming(w.now.Add(time.Second/2)).String(), Equals, "restart web after 10m0s of grace and 3 more")
 }
 
-func (*machineSuite) TestWhatClearsTheGrace(c *C) {
+func (*rulesSuite) TestWhatClearsTheGrace(c *C) {
 	for promise, clear := range map[string]func(*world){
 		"a reload": func(w *world) {
 			reloaded := w.services["web"]
@@ -220,7 +264,7 @@ func (*machineSuite) TestWhatClearsTheGrace(c *C) {
 	}
 }
 
-func (*machineSuite) TestSaysWhatComesNext(c *C) {
+func (*rulesSuite) TestSaysWhatComesNext(c *C) {
 	w := bound()
 	c.Check(w.upcoming(w.now).String(), Equals, "")
 	c.Check(w.fail(1).upcoming(w.now).String(), Equals, "restart web after 2 more")
@@ -237,7 +281,9 @@ func TestCountsStayTrueInAnyOrderOfEvents(t *testing.T) {
 	testutil.Property(t, func(t *rapid.T) {
 		w := newWorld(nil, restarts("a"), restarts("b"))
 		name := rapid.SampledFrom([]string{"a", "b"})
-		inARow, against := 0, map[string]int{}
+		// The model keeps the consecutive failures, and the failures against each service's process.
+		inARow := 0
+		against := map[string]int{}
 		t.Repeat(map[string]func(*rapid.T){
 			"wait": func(t *rapid.T) { w.after(time.Duration(rapid.IntRange(1, 9).Draw(t, "seconds")) * time.Second) },
 			"pass": func(*rapid.T) { w.pass(); inARow = 0; clear(against) },
@@ -250,7 +296,8 @@ func TestCountsStayTrueInAnyOrderOfEvents(t *testing.T) {
 						if w.now.Sub(s.StartedAt) >= period {
 							against[name]++
 						}
-						acted := slices.Contains(w.actions[before:], fmt.Sprint("restart ", name, " ", s.Generation))
+						restart := fmt.Sprint("restart ", name, " ", s.Generation)
+						acted := slices.Contains(w.actions[before:], restart)
 						if due := against[name] == threshold && s.Alive; acted != due {
 							t.Fatalf("after %d failures against %s, a restart is %v", against[name], name, acted)
 						}
@@ -266,10 +313,13 @@ func TestCountsStayTrueInAnyOrderOfEvents(t *testing.T) {
 			"replan": func(*rapid.T) { w.define(nil, restarts("a"), restarts("b")).on((*transition).start) },
 			"": func(t *rapid.T) {
 				if w.consecutive != inARow || w.down != (inARow >= threshold) || w.reportedFailures() > threshold {
-					t.Fatalf("after %d failures in a row it shows %d of %d, down: %v", inARow, w.reportedFailures(), w.consecutive, w.down)
+					t.Fatalf("after %d failures in a row it shows %d of %d, down: %v",
+						inARow, w.reportedFailures(), w.consecutive, w.down)
 				}
 				for i, event := range w.changes {
-					if event != []string{"failed", "recovered"}[i%2] || len(w.changes)%2 == 1 != w.down {
+					alternates := event == []string{"failed", "recovered"}[i%2]
+					endsInFailure := len(w.changes)%2 == 1
+					if !alternates || endsInFailure != w.down {
 						t.Fatalf("Juju would hear %v", w.changes)
 					}
 				}
@@ -283,14 +333,14 @@ func TestCountsStayTrueInAnyOrderOfEvents(t *testing.T) {
 	})
 }
 
-func (*machineSuite) TestAStoppedServiceDoesNotPinTheCount(c *C) {
-	w := newWorld(nil, restarts("idle"), restarts("web")).spawn("web", supervise.View{}).spawn("idle", supervise.View{}).stopService("idle")
+func (*rulesSuite) TestAStoppedServiceDoesNotPinTheCount(c *C) {
+	w := newWorld(nil, restarts("idle"), restarts("web")).started("web", "idle").stopService("idle")
 	w.failUntilRestart()
 	c.Check(w.reportedFailures(), Equals, 0)
 	c.Check(w.fail(1).reportedFailures(), Equals, 1)
 }
 
-func (*machineSuite) TestALineNamesOnlyAFewServices(c *C) {
+func (*rulesSuite) TestALineNamesOnlyAFewServices(c *C) {
 	var bindings []plan.Binding
 	for i := range 100 {
 		bindings = append(bindings, restarts(strconv.Itoa(i)))
@@ -298,7 +348,7 @@ func (*machineSuite) TestALineNamesOnlyAFewServices(c *C) {
 	c.Check(strings.Count(newWorld(nil, bindings...).fail(1).log[0], "not counted"), Equals, maxNamed)
 }
 
-func (*machineSuite) TestADiagnosisHasAnExactAndAConciseWording(c *C) {
+func (*rulesSuite) TestADiagnosisHasAnExactAndAConciseWording(c *C) {
 	const exact = "dial tcp 127.0.0.1:3333: connect: connection refused"
 	w := bound().fail(2).result(&diagnosedError{errors.New(exact), []finding{{"web", "listens on 4443, not 3333"}}})
 	info := (&snapshot{check: w.check}).info()

@@ -11,39 +11,49 @@ import (
 	"github.com/pebble/pebble/internals/overlord/state"
 )
 
-// errInterrupted is a refresh's outcome when its check is stopped or redefined.
+// errInterrupted is the outcome of a refresh whose check is stopped or redefined before the probe ends. A
+// refresh is a probe that a user has asked for, out of turn.
 var errInterrupted = errors.New("the probe was interrupted")
 
-// runner applies the events of one check, one at a time. It has no goroutine: its
-// timer starts one for each probe. Probes and actions run outside its lock, so the
-// services' outbox can take that lock without a deadlock.
+// runner drives one check: it applies the check's events one at a time, and starts its probes. It has no
+// goroutine of its own, as its timer starts one for each probe. Probes and actions on services run outside
+// the runner's lock. The service manager takes that lock to report changes to services, so calling it under
+// the lock could deadlock.
 type runner struct {
-	manager  *Manager
+	manager *Manager
+	// snapshot is the check's latest state, for readers that take no lock.
 	snapshot atomic.Pointer[snapshot]
 
-	mu               sync.Mutex
-	check            *check // the latest snapshot's
+	mu sync.Mutex
+	// check points into the latest snapshot, so it must not be modified.
+	check *check
+	// change is the check's running change, and task is the only task of that change. previous is the
+	// change that ended when the check last went up or down.
 	change, previous *state.Change
 	task             *state.Task
-	retired          bool
+	// retired is true once the check has been removed or the manager has been closed.
+	retired bool
 
 	timer *time.Timer
-	due   time.Time
-	// cancel is set during a probe. Probes never overlap: one that falls due
-	// during another is overdue, and follows it.
-	cancel  context.CancelFunc
+	// due is when the next probe should begin.
+	due time.Time
+	// cancel ends the probe under way, and is nil between probes.
+	cancel context.CancelFunc
+	// overdue is true if a probe fell due during another. Probes never overlap, so it begins when the other
+	// ends.
 	overdue bool
-	// The refreshes that the probe under way answers, and those that the next will.
+	// refreshesNow are the refreshes that wait for the probe under way. refreshesNext wait for the next
+	// probe, because they were asked for after the one under way had begun.
 	refreshesNow, refreshesNext []chan<- error
 }
 
-// snapshot is a check as readers see it.
+// snapshot is an immutable copy of a check's state, with the ids of its running and previous changes.
 type snapshot struct {
 	check
 	changeID, previousID string
 }
 
-// call runs f under the lock. It reports false if the check has been removed, or the manager closed.
+// call runs f under the lock. If the runner has been retired, call skips f and returns false.
 func (r *runner) call(f func()) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -73,6 +83,7 @@ func (r *runner) retire() {
 	})
 }
 
+// handle applies an event, carries out its effects and publishes the new state. The caller holds the lock.
 func (r *runner) handle(ev event) {
 	next, effects := r.check.next(ev, time.Now())
 	s := &snapshot{check: next}
@@ -87,7 +98,8 @@ func (r *runner) handle(ev event) {
 		s.previousID = r.previous.ID()
 	}
 	old := r.snapshot.Swap(s)
-	if f := r.manager.follower.Load(); f != nil && (old == nil || old.summary() != s.summary()) {
+	summaryChanged := old == nil || old.summary() != s.summary()
+	if f := r.manager.follower.Load(); f != nil && summaryChanged {
 		(*f)(s.config.Name, s.summary())
 	}
 }
@@ -96,16 +108,19 @@ func (c *check) summary() Summary {
 	return Summary{client.CheckLevel(c.config.Level), c.status(), c.hasPassed}
 }
 
-// tick keeps a fixed rate, but does not make up for probes that were missed.
+// tick is the timer's function, and runs the probe that is due. Probes keep a fixed rate, but those that
+// were missed are not made up for.
 func (r *runner) tick() {
 	var probe func()
 	r.call(func() {
 		if !r.check.running {
 			return
 		}
-		// The timer may have been moved just as it fired.
-		if period, now := r.check.config.Period, time.Now(); !now.Before(r.due) {
-			if r.due = r.due.Add(period); r.due.Before(now) {
+		// The next probe may have been postponed just as the timer fired, and is then not due yet.
+		if now := time.Now(); !now.Before(r.due) {
+			period := r.check.config.Period
+			r.due = r.due.Add(period)
+			if r.due.Before(now) {
 				r.due = now.Add(period)
 			}
 			probe = r.claimProbe()
@@ -117,6 +132,7 @@ func (r *runner) tick() {
 	}
 }
 
+// refresh starts a probe out of turn, and sends its result to outcome. The caller holds the lock.
 func (r *runner) refresh(outcome chan<- error) {
 	if !r.check.running {
 		outcome <- errInterrupted
@@ -133,7 +149,8 @@ func (r *runner) startProbe() {
 	}
 }
 
-// claimProbe returns a probe to run outside the lock, or nil if one is under way.
+// claimProbe returns a function that makes one probe, which the caller must run outside the lock. If a
+// probe is already under way, claimProbe marks the next as overdue and returns nil.
 func (r *runner) claimProbe() func() {
 	r.overdue = r.cancel != nil
 	if r.overdue {
@@ -163,6 +180,7 @@ func (r *runner) finishProbe(run uint64, began time.Time, err error) {
 	}
 }
 
+// answer sends a probe's result to each waiting refresh, and empties the list.
 func answer(refreshes *[]chan<- error, err error) {
 	for _, outcome := range *refreshes {
 		outcome <- err

@@ -1,5 +1,7 @@
 package portstate
 
+// This file explains a refused connection by saying which ports a service really listens on.
+
 import (
 	"fmt"
 	"net"
@@ -13,8 +15,9 @@ import (
 	"github.com/pebble/pebble/internals/plan"
 )
 
-// A scan serves diagnoses for as long as the process had run when it was taken,
-// within these bounds: a young process is still opening its ports.
+// Checks can fail many times a second, so diagnoses share one scan of /proc. A scan is reused for as long
+// as the service's process had been running when the scan was taken, within these bounds. A young process
+// is still opening its ports, so a scan of it is soon out of date.
 const (
 	minScanLife = 100 * time.Millisecond
 	maxScanLife = 30 * time.Second
@@ -25,7 +28,10 @@ const (
 // Diagnose has nothing to add.
 func (m *Manager) Diagnose(service, endpoint string) string {
 	host, port, err := net.SplitHostPort(endpoint)
-	if err != nil || host != "localhost" && !outbound.IsOwn(net.ParseIP(host)) {
+	if err != nil {
+		return ""
+	}
+	if host != "localhost" && !outbound.IsOwn(net.ParseIP(host)) {
 		return ""
 	}
 	s := m.recentScan(service)
@@ -36,7 +42,8 @@ func (m *Manager) Diagnose(service, endpoint string) string {
 	if slices.ContainsFunc(h.sockets, func(sock socket) bool {
 		return sock.protocol == plan.TCP && strconv.Itoa(sock.Port) == port && sock.reachableAt(host)
 	}) {
-		return "" // it has opened the port since, or closed it
+		// The scan contradicts the refusal: the service opened or closed the port between the two.
+		return ""
 	}
 	var ports []int
 	for _, sock := range h.sockets {
@@ -51,14 +58,16 @@ func (m *Manager) Diagnose(service, endpoint string) string {
 	switch {
 	case len(ports) > 0:
 		return fmt.Sprintf("listens on %s, not %s", joinPorts(ports), port)
+	// Some of the service's sockets cannot be seen, so it may have a port open after all.
 	case len(h.hiddenUIDs) > 0:
 		return ""
 	}
 	return "has no TCP port open"
 }
 
-// recentScan returns a scan that was taken while the service's present process
-// ran, or nil if it is too soon for one.
+// recentScan returns a scan that was taken while the service's present process ran. It returns nil if the
+// service is not running, if its process has only just started, or if the shared scan is older than that
+// process and is not yet due to be repeated.
 func (m *Manager) recentScan(service string) *scan {
 	m.mu.Lock()
 	group, running := m.newest[service]
@@ -69,7 +78,8 @@ func (m *Manager) recentScan(service string) *scan {
 	}
 	m.scanning.Lock()
 	defer m.scanning.Unlock()
-	if life := min(max(m.scannedAt.Sub(since), minScanLife), maxScanLife); m.lastScan == nil || time.Since(m.scannedAt) > life {
+	life := min(max(m.scannedAt.Sub(since), minScanLife), maxScanLife)
+	if m.lastScan == nil || time.Since(m.scannedAt) > life {
 		m.scannedAt = time.Now()
 		m.lastScan = m.scan()
 	}
@@ -79,6 +89,7 @@ func (m *Manager) recentScan(service string) *scan {
 	return m.lastScan
 }
 
+// joinPorts lists the lowest few of the ports in a sentence, such as "80, 90 and 4443".
 func joinPorts(ports []int) string {
 	const most = 8
 	slices.Sort(ports)

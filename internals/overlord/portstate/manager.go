@@ -1,5 +1,5 @@
-// Package portstate finds the ports that services really listen on, and sets
-// them beside those that the plan declares.
+// Package portstate finds the ports that services really listen on, and compares
+// them with the ports that the plan declares.
 package portstate
 
 import (
@@ -14,34 +14,42 @@ import (
 	"github.com/pebble/pebble/internals/plan"
 )
 
-// Manager knows the services' process groups. It reads /proc only when asked.
+// Manager tracks the services' process groups, and finds their sockets in /proc. It does no polling: it
+// reads /proc only when one of its methods is called.
 type Manager struct {
+	// descendants returns the pids of each service's processes.
 	descendants func() map[string][]int
 
-	mu     sync.Mutex
-	groups map[int]string // the service of each
-	newest map[string]newGroup
+	mu sync.Mutex
+	// groups maps the id of each running process group to its service.
+	groups map[int]string
+	// newest has the most recently started group of each service, while that group runs.
+	newest map[string]startedGroup
 
-	// listing keeps many requests from blocking a thread each in /proc.
+	// listing makes List calls take turns, so that a burst of requests does not block a thread each in
+	// /proc.
 	listing sync.Mutex
 
+	// scanning guards lastScan and scannedAt, which are the scan that Diagnose calls share.
 	scanning  sync.Mutex
 	lastScan  *scan
 	scannedAt time.Time
 }
 
-// newGroup is the last group that a service began.
-type newGroup struct {
+// startedGroup is a process group, and when the manager was told that it had begun.
+type startedGroup struct {
 	id    int
 	since time.Time
 }
 
-// New returns a manager that knows of no service. descendants lists the pids of each.
+// New returns a manager that knows of no service yet. descendants returns the pids of each service's
+// processes.
 func New(descendants func() map[string][]int) *Manager {
-	return &Manager{descendants: descendants, groups: make(map[int]string), newest: make(map[string]newGroup)}
+	return &Manager{descendants: descendants, groups: make(map[int]string), newest: make(map[string]startedGroup)}
 }
 
-// GroupChanged records that one of a service's process groups has begun, or is empty.
+// GroupChanged records that one of a service's process groups has begun or, if empty is true, has no
+// process left.
 func (m *Manager) GroupChanged(service string, group int, empty bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -53,7 +61,7 @@ func (m *Manager) GroupChanged(service string, group int, empty bool) {
 		return
 	}
 	m.groups[group] = service
-	m.newest[service] = newGroup{group, time.Now()}
+	m.newest[service] = startedGroup{group, time.Now()}
 }
 
 func (m *Manager) scan() *scan {
@@ -61,15 +69,17 @@ func (m *Manager) scan() *scan {
 	m.mu.Lock()
 	for _, service := range m.groups {
 		if members[service] == nil {
-			members[service] = []int{} // it runs, though /proc may not show it
+			// The service is running, so the scan must include it even if /proc shows none of its
+			// processes.
+			members[service] = []int{}
 		}
 	}
 	m.mu.Unlock()
 	return takeScan(members)
 }
 
-// List returns the declared ports of the named services, or of all, and the
-// others that they listen on.
+// List returns the ports of the named services, or of all services: those that the plan declares, and any
+// others that the services listen on.
 func (m *Manager) List(p *plan.Plan, services []string) []client.PortInfo {
 	m.listing.Lock()
 	s := m.scan()
@@ -109,7 +119,9 @@ func (s *scan) list(service string, declared map[string]*plan.Port) (infos []cli
 		undeclared = slices.DeleteFunc(undeclared, func(sock socket) bool { return sock.serves(*port) })
 	}
 	for _, sock := range undeclared {
-		info := client.PortInfo{Service: service, Protocol: client.Protocol(sock.protocol), Port: sock.Port, State: client.PortUndeclared}
+		info := client.PortInfo{
+			Service: service, Protocol: client.Protocol(sock.protocol), Port: sock.Port, State: client.PortUndeclared,
+		}
 		if !sock.Addr.IsUnspecified() {
 			info.Host = sock.Addr.String()
 		}
@@ -121,22 +133,29 @@ func (s *scan) list(service string, declared map[string]*plan.Port) (infos []cli
 	return slices.Compact(infos)
 }
 
+// state says whether a service holds a port that it declares.
 func (s *scan) state(service string, port plan.Port) client.PortState {
 	serves := func(sock socket) bool { return sock.serves(port) }
-	switch h := s.holdings[service]; {
-	case h == nil:
+	h := s.holdings[service]
+	if h == nil {
 		return client.PortClosed
+	}
+	servesAsServicesUser := func(sock socket) bool { return serves(sock) && slices.Contains(h.hiddenUIDs, sock.UID) }
+	mayHoldUnseen := len(h.hiddenUIDs) > 0 && slices.ContainsFunc(s.unclaimed, serves)
+	switch {
 	case slices.ContainsFunc(h.sockets, serves):
 		return client.PortListening
-	case slices.ContainsFunc(s.unclaimed, func(sock socket) bool { return serves(sock) && slices.Contains(h.hiddenUIDs, sock.UID) }):
-		return client.PortListening // it was declared, and the user is right
-	case s.procUnusable, len(h.hiddenUIDs) > 0 && slices.ContainsFunc(s.unclaimed, serves):
+	case slices.ContainsFunc(s.unclaimed, servesAsServicesUser):
+		// The socket's holder cannot be seen. But the service declares this port and runs as the socket's user,
+		// which is evidence enough.
+		return client.PortListening
+	case s.procUnusable, mayHoldUnseen:
 		return client.PortUnknown
 	}
 	return client.PortClosed
 }
 
-// Holders names the services that have a port open, or whose ports cannot be seen.
+// Holders maps each running service to whether it has a port open, or may have one that cannot be seen.
 func (m *Manager) Holders() map[string]bool {
 	s := m.scan()
 	holders := make(map[string]bool)
@@ -147,17 +166,18 @@ func (m *Manager) Holders() map[string]bool {
 	return holders
 }
 
-// MayHold reports whether one of the services has a port open, or has ports that cannot be seen.
+// MayHold reports whether any of the services has the given port open, or may have but cannot be inspected.
 func (m *Manager) MayHold(services []string, port plan.Port) bool {
 	s := m.scan()
-	port.Host = "" // any address may be in the way
+	// The host is ignored, because a socket on any address may conflict with the port.
+	port.Host = ""
 	return slices.ContainsFunc(services, func(service string) bool { return s.state(service, port) != client.PortClosed })
 }
 
 var errNotBound = errors.New("nothing is bound to it")
 
-// Bound returns nil if anything is bound to a port. It is how a UDP port is
-// known to be open, as there is no connection to try.
+// Bound returns nil if any process is bound to a port. It is the test of whether a UDP port is open,
+// because UDP has no connection to try.
 func (*Manager) Bound(port plan.Port) error {
 	sockets, err := readSockets(port.Protocol)
 	if err != nil {

@@ -1,5 +1,8 @@
 package portstate
 
+// This file works out which service holds each listening socket. It matches the kernel's list of sockets
+// with the open descriptors of each service's processes, by inode.
+
 import (
 	"errors"
 	"io/fs"
@@ -10,13 +13,13 @@ import (
 	"github.com/pebble/pebble/internals/proc"
 )
 
-// socket is a socket that takes connections or datagrams.
+// socket is a listening TCP socket or a bound UDP socket.
 type socket struct {
 	proc.Socket
 	protocol plan.Protocol
 }
 
-// serves reports whether the socket is, or is part of, a declared port.
+// serves reports whether the socket is on a declared port, or on any port of a declared range.
 func (s socket) serves(port plan.Port) bool {
 	if s.protocol != port.Protocol || s.Port < port.First || s.Port > port.Last {
 		return false
@@ -24,12 +27,20 @@ func (s socket) serves(port plan.Port) bool {
 	return port.AnyHost() || s.reachableAt(port.Host)
 }
 
+// reachableAt reports whether a connection to host, which is an IP address or "localhost", would reach the
+// socket.
 func (s socket) reachableAt(host string) bool {
 	addr, err := netip.ParseAddr(host)
-	if err != nil { // localhost
-		return s.Addr.IsUnspecified() || s.Addr == netip.IPv6Loopback() || s.Addr == netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	if err != nil {
+		// The host is "localhost", which stands for both loopback addresses.
+		isLocalhost := s.Addr == netip.IPv6Loopback() || s.Addr == netip.AddrFrom4([4]byte{127, 0, 0, 1})
+		return isLocalhost || s.Addr.IsUnspecified()
 	}
-	return s.Addr == addr || s.Addr.IsUnspecified() && (s.Addr.Is6() || addr.Is4())
+	if s.Addr.IsUnspecified() {
+		// A socket on "::" takes connections of both families, and a socket on "0.0.0.0" only those of IPv4.
+		return s.Addr.Is6() || addr.Is4()
+	}
+	return s.Addr == addr
 }
 
 func readSockets(protocol plan.Protocol) ([]socket, error) {
@@ -45,11 +56,12 @@ func readSockets(protocol plan.Protocol) ([]socket, error) {
 	return sockets, err
 }
 
-// scan is who listens where, at one moment.
+// scan records which services listen on which sockets, at one moment.
 type scan struct {
-	// procUnusable means that /proc cannot be read at all.
+	// procUnusable is true if /proc cannot be read, or belongs to another PID namespace.
 	procUnusable bool
-	holdings     map[string]*holding // by service
+	// holdings has an entry for each running service, by name.
+	holdings map[string]*holding
 	// unclaimed are the sockets that no service was seen to hold.
 	unclaimed []socket
 }
@@ -57,12 +69,12 @@ type scan struct {
 // holding is the sockets of one service.
 type holding struct {
 	sockets []socket
-	// hiddenUIDs are the users of its processes whose descriptors we may not
-	// see. That takes CAP_SYS_PTRACE, which containers usually lack.
+	// hiddenUIDs are the users of those of the service's processes whose descriptors the daemon may not
+	// read. Reading another user's descriptors needs CAP_SYS_PTRACE, which containers usually lack.
 	hiddenUIDs []int
 }
 
-// takeScan finds the sockets of each service's processes.
+// takeScan finds the sockets of each service. members has the pids of each service's processes.
 func takeScan(members map[string][]int) *scan {
 	s := &scan{holdings: make(map[string]*holding, len(members))}
 	for service := range members {
@@ -102,7 +114,9 @@ func takeScan(members map[string][]int) *scan {
 	return s
 }
 
-// onlyUserOf goes by a socket's uid, if exactly one hidden service has it.
+// onlyUserOf guesses the holder of a socket that no readable process holds, from the socket's uid. If
+// exactly one service has unreadable processes of that user, it returns that service. It makes no guess for
+// root.
 func (s *scan) onlyUserOf(uid int) (services []string) {
 	for service, h := range s.holdings {
 		if slices.Contains(h.hiddenUIDs, uid) {
@@ -115,7 +129,8 @@ func (s *scan) onlyUserOf(uid int) (services []string) {
 	return services
 }
 
-// inspect returns the inodes of a process's sockets.
+// inspect returns the inodes of a process's sockets. If the daemon may not read the process's descriptors,
+// inspect adds the process's user to hiddenUIDs.
 func (h *holding) inspect(pid int) []uint64 {
 	inodes, err := proc.SocketInodes(pid)
 	if errors.Is(err, fs.ErrPermission) {
