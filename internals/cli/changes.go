@@ -1,16 +1,14 @@
 package cli
 
+// This file has the commands that list changes and their tasks. A change is the daemon's record of one
+// piece of work, such as a start or a replan, and its tasks are the steps of that work.
+
 import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"os/signal"
 	"slices"
-	"strconv"
 	"strings"
-	"sync"
-	"syscall"
 
 	"github.com/pebble/pebble/client"
 )
@@ -81,8 +79,8 @@ error if there is no such change.`,
 	},
 }
 
-// lastChange returns the newest change of a kind. If the kind ends in "?" and
-// there is none, it returns the zero Change.
+// lastChange returns the newest change of a kind. If there is none, that is an error, unless the kind ends
+// in "?": then lastChange returns the zero Change.
 func (a *app) lastChange(ctx context.Context, kind string) (client.Change, error) {
 	kind, mayBeMissing := strings.CutSuffix(kind, "?")
 	changes, err := a.client.Changes(ctx, client.ChangeFilter{Select: client.ChangesAll})
@@ -118,7 +116,7 @@ func (a *app) printTasks(tasks []client.Task) {
 
 const logIndent = "    "
 
-// printFitted wraps text on a terminal, and indents what it wraps.
+// printFitted prints text. On a terminal it wraps long lines, and indents their continuations.
 func (a *app) printFitted(text string) {
 	for line := range strings.SplitSeq(text, "\n") {
 		if width := a.screenWidth(); width > 0 {
@@ -128,79 +126,8 @@ func (a *app) printFitted(text string) {
 	}
 }
 
-// indentRest indents an entry's later lines, so that none can pass for an entry.
+// indentRest indents the lines of a log entry after the first, so that none of them can be mistaken for a
+// new entry. A line that is already indented is not indented twice.
 func indentRest(entry string) string {
 	return strings.ReplaceAll(strings.ReplaceAll(entry, "\n"+logIndent, "\n"), "\n", "\n"+logIndent)
-}
-
-func (f *flagSet) noWait() *bool {
-	return f.Bool("no-wait", false, "print the change's id, and do not wait for it")
-}
-
-// follow begins a change, and waits for it to end. An interrupt aborts the
-// change, and a second one ends the program. named are the services that were asked for.
-func (a *app) follow(ctx context.Context, noWait bool, begin func(context.Context) (string, error), named ...string) error {
-	if noWait {
-		id, err := begin(ctx)
-		if err == nil {
-			a.println(id)
-		}
-		return err
-	}
-
-	// Interrupts are caught from before the change exists, so none leaves it
-	// running unattended.
-	interrupted, release := signal.NotifyContext(ctx, os.Interrupt)
-	defer release()
-	context.AfterFunc(interrupted, release)
-	id, err := begin(ctx)
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	// An abort fails if the change has just ended, which the wait reports.
-	defer context.AfterFunc(interrupted, func() { _, _ = a.client.AbortChange(ctx, id) })()
-
-	summary := sync.OnceValue(func() string {
-		change, _ := a.client.Change(ctx, id) // the spinner can do without
-		return escape(change.Summary)
-	})
-	stop := a.animate(func(frame int) string { return spinner(frame) + " " + summary() })
-	change, err := a.client.WaitChange(ctx, id)
-	cancel()
-	stop()
-	if change.Kind == client.KindStop || change.Kind == client.KindRestart {
-		a.remarkOthersStopped(change, named)
-	}
-	return err
-}
-
-// remarkOthersStopped says what a change took down besides the named services.
-func (a *app) remarkOthersStopped(change client.Change, named []string) {
-	var stopped, restarted []string
-	for _, task := range change.Tasks {
-		_, quoted, _ := strings.Cut(task.Summary, " service ")
-		name, err := strconv.Unquote(quoted)
-		if err != nil || task.Status != client.ChangeDone || slices.Contains(named, name) {
-			continue
-		}
-		// The log of a stop that had nothing to do says that instead.
-		didStop := len(task.Log) == 0 || strings.Contains(strings.Join(task.Log, "\n"), quoted+" stopping: ")
-		if i := slices.Index(stopped, name); task.Kind == client.KindStart && i >= 0 {
-			stopped, restarted = slices.Delete(stopped, i, i+1), append(restarted, name)
-		} else if task.Kind == client.KindStop && didStop {
-			stopped = append(stopped, name)
-		}
-	}
-	if len(stopped) > 0 {
-		a.remark("Also stopped: " + escape(strings.Join(stopped, ", ")))
-	}
-	if len(restarted) > 0 {
-		a.remark("Also restarted: " + escape(strings.Join(restarted, ", ")))
-	}
-}
-
-// interruptible returns a context that ends when the program is asked to.
-func interruptible(ctx context.Context) (context.Context, context.CancelFunc) {
-	return signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 }

@@ -1,5 +1,8 @@
 package cli
 
+// This file has the commands about health checks. An upstream daemon sends fewer fields for a check than
+// ours, so several functions here fall back to what upstream does send.
+
 import (
 	"cmp"
 	"context"
@@ -11,8 +14,8 @@ import (
 	"github.com/pebble/pebble/internals/phrase"
 )
 
-// checkData is a check as --format shows it. Unlike the API it always has
-// "failures"; the fields before that are repeated only to keep their order.
+// checkData is a check as --format prints it. The API leaves "failures" out when it is 0, but the CLI
+// always prints it. The fields before Failures repeat those of CheckInfo only to keep the keys in order.
 type checkData struct {
 	Name      string             `json:"name"`
 	Level     client.CheckLevel  `json:"level,omitempty"`
@@ -71,6 +74,7 @@ Change has the error. Restarts counts those that the check has caused.`,
 	},
 }
 
+// printChecks is the listing for a pipe: one line for each check, with upstream's columns first.
 func (a *app) printChecks(ctx context.Context, checks []client.CheckInfo) {
 	t := a.newTable("Check", "Level", "Startup", "Status", "Successes", "Failures", "Change", "Restarts", "Next")
 	for _, c := range checks {
@@ -89,12 +93,14 @@ func (a *app) printChecks(ctx context.Context, checks []client.CheckInfo) {
 	t.print()
 }
 
-// showChecks is the listing for a terminal.
+// showChecks is the listing for a terminal. It explains a failing check under its row, and ends with the
+// troubles of the services that the failing or starting checks are bound to.
 func (a *app) showChecks(ctx context.Context, checks []client.CheckInfo) {
 	t := a.newTable("Check", "Level", "Startup", "Status", "Successes", "Restarts", "Change")
 	var waitedFor []string
 	for _, c := range checks {
-		t.row(c.Name, string(c.Level), string(c.Startup), checkStatus(c), optional(c.Successes), optional(c.Restarts), c.ChangeID)
+		t.row(c.Name, string(c.Level), string(c.Startup), checkStatus(c), optional(c.Successes),
+			optional(c.Restarts), c.ChangeID)
 		problem := a.checkError(ctx, c)
 		if c.Starting {
 			problem = c.LastError
@@ -110,7 +116,8 @@ func (a *app) showChecks(ctx context.Context, checks []client.CheckInfo) {
 	})
 }
 
-// checkStatus tells a start period from "up". One that is down stays so until it passes.
+// checkStatus is a check's status as a terminal shows it. A check that is up shows as "starting" while its
+// failures do not count yet. A check that is down shows as "down" until it passes.
 func checkStatus(c client.CheckInfo) string {
 	if c.Starting && c.Status == client.CheckUp {
 		return "starting"
@@ -118,7 +125,8 @@ func checkStatus(c client.CheckInfo) string {
 	return string(c.Status)
 }
 
-// checkOutlook says what a check's counts mean. An upstream daemon gives only the counts.
+// checkOutlook says what a check's counts mean. An upstream daemon sends no outlook, so a simple one is
+// made from its counts.
 func checkOutlook(c client.CheckInfo) string {
 	switch {
 	case c.Outlook != "" || !isFailing(c):
@@ -140,13 +148,17 @@ func checkErrorText(c client.CheckInfo, problem string) string {
 	return strings.TrimRight(escapeLines(first)+"\n"+quote(rest), "\n")
 }
 
-// isFailing also reads ConsecutiveFailures, as a restart sets Failures back to zero.
+// isFailing reports whether a running check is down, or its last probe failed. Failures alone does not
+// tell, because a restart of the service sets it back to zero.
 func isFailing(c client.CheckInfo) bool {
-	lastFailed := c.Failures > 0 || c.ConsecutiveFailures != nil && *c.ConsecutiveFailures > 0
-	return c.ChangeID != "" && (c.Status == client.CheckDown || lastFailed)
+	if c.ChangeID == "" {
+		return false
+	}
+	hasConsecutive := c.ConsecutiveFailures != nil && *c.ConsecutiveFailures > 0
+	return c.Status == client.CheckDown || c.Failures > 0 || hasConsecutive
 }
 
-// checkError returns why a check is failing, if it is.
+// checkError returns the full text of a failing check's last error, or "" if the check is not failing.
 func (a *app) checkError(ctx context.Context, c client.CheckInfo) string {
 	if !isFailing(c) {
 		return ""
@@ -154,7 +166,7 @@ func (a *app) checkError(ctx context.Context, c client.CheckInfo) string {
 	if c.LastError != "" {
 		return c.LastError
 	}
-	// An upstream daemon tells only in the task's log.
+	// An upstream daemon gives the error only in the log of the check's task, as "TIME LEVEL TEXT".
 	log, err := a.checkLog(ctx, c)
 	if err != nil {
 		return "ERROR: " + err.Error()
@@ -166,8 +178,8 @@ func (a *app) checkError(ctx context.Context, c client.CheckInfo) string {
 	return timeLevelText[len(timeLevelText)-1]
 }
 
-// checkLog returns the log of a check's change, or of the one before if that
-// has none yet.
+// checkLog returns the log of a check's running change. A check that has just gone down has a new change
+// with an empty log, so checkLog then returns the log of the previous change.
 func (a *app) checkLog(ctx context.Context, c client.CheckInfo) ([]string, error) {
 	for _, id := range []string{c.ChangeID, c.PrevChangeID} {
 		if id == "" {
@@ -184,8 +196,8 @@ func (a *app) checkLog(ctx context.Context, c client.CheckInfo) ([]string, error
 	return nil, nil
 }
 
-// shortenError fits an error to its cell. The diagnosis of a refused
-// connection gets more room, as it ends with the port that is listening.
+// shortenError cuts a check's error to fit a cell of the piped listing. An error with a diagnosis gets more
+// room, because its most useful part, the port that the service does listen on, comes last.
 func shortenError(problem string, c client.CheckInfo) string {
 	limit := 70
 	if c.Diagnosis != "" {
@@ -226,6 +238,7 @@ var checkCommand = command{
 	},
 }
 
+// findCheck returns the named check. With refresh, it has the daemon probe the check first.
 func (a *app) findCheck(ctx context.Context, name string, refresh bool) (client.RefreshResult, error) {
 	if refresh {
 		return a.client.RefreshCheck(ctx, name)
@@ -258,7 +271,11 @@ var stopChecksCommand = command{
 	setup:   func(a *app, _ *flagSet) action { return a.changeChecks((*client.Client).StopChecks, "stopped") },
 }
 
-func (a *app) changeChecks(change func(*client.Client, context.Context, ...string) ([]string, error), done string) action {
+// changeChecks returns the action of start-checks or stop-checks. done is the verb for its message, such as
+// "started".
+func (a *app) changeChecks(
+	change func(*client.Client, context.Context, ...string) ([]string, error), done string,
+) action {
 	return func(ctx context.Context, names []string) error {
 		changed, err := change(a.client, ctx, names...)
 		switch {

@@ -1,9 +1,13 @@
-// Package cli is the pebble command: its flags, tables and help, over package
+// Package cli is the pebble command: its flags, tables and help. It talks to the daemon through package
 // client.
 //
-// Each command is a static [command] value, listed in commands.go. Only the
-// one that is invoked has its flags built, because probes and hooks run this
-// program all day and pay for its start each time.
+// Each command is a static [command] value, listed in commands.go. Only the command that is invoked has its
+// flags built, because health probes and charm hooks run this program very often, and pay for its startup
+// each time.
+//
+// Text that comes from a daemon or a user is passed through [escape] or [escapeLines] before it is printed,
+// so that it cannot move the cursor or forge a line. "Upstream" is Canonical's Pebble, whose daemon this
+// CLI also works with.
 package cli
 
 import (
@@ -22,15 +26,16 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// app is what a command runs with.
+// app is the state of one run of the program, which every command works with.
 type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
-	// out buffers stdout. A failed write sticks, and fails the command.
+	// out buffers stdout. It remembers a failed write, which Main then reports as the command's error.
 	out *bufio.Writer
 	// client is nil for a command that needs no daemon.
 	client *client.Client
-	// ownsDaemon means that the daemon is in this process, and ends with the command.
+	// ownsDaemon is true under "enter exec", where the daemon runs in this process and ends with the
+	// command.
 	ownsDaemon bool
 	groups     []group
 	// format and absTime are the values of --format and --abs-time.
@@ -41,7 +46,10 @@ type app struct {
 // Main runs a command line, without the program's name, and returns the exit
 // code.
 func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	a := &app{stdin: stdin, stdout: stdout, stderr: stderr, out: bufio.NewWriter(stdout), groups: groups(), format: formatText}
+	a := &app{
+		stdin: stdin, stdout: stdout, stderr: stderr,
+		out: bufio.NewWriter(stdout), groups: groups(), format: formatText,
+	}
 	err := a.run(context.Background(), args)
 	return a.report(cmp.Or(err, a.out.Flush()))
 }
@@ -57,7 +65,8 @@ func (a *app) run(ctx context.Context, args []string) error {
 	if call.local {
 		return call.action(ctx, call.args)
 	}
-	if a.client, err = a.connect(daemonWait); err != nil {
+	a.client, err = a.connect(daemonWait)
+	if err != nil {
 		return err
 	}
 	defer a.client.Close()
@@ -73,13 +82,13 @@ func (a *app) run(ctx context.Context, args []string) error {
 	return nil
 }
 
-// exitCode is an outcome that needs no message: the command has said all
-// there is to say.
+// exitCode is an error that only sets the program's exit code. It is not printed, because the command has
+// already said what went wrong.
 type exitCode int
 
 func (c exitCode) Error() string { return "exit code " + strconv.Itoa(int(c)) }
 
-// exitWith returns the error that makes the program exit with code.
+// exitWith returns the error that makes the program exit with code, which is nil for 0.
 func exitWith(code int) error {
 	if code == 0 {
 		return nil
@@ -87,8 +96,8 @@ func exitWith(code int) error {
 	return exitCode(code)
 }
 
-// report prints err, and returns the exit code for it. Messages are never
-// wrapped, as scripts match phrases in them.
+// report prints err, and returns the exit code for it. A message is never wrapped to the terminal's width,
+// because scripts match phrases in it.
 func (a *app) report(err error) int {
 	if err == nil {
 		return 0
@@ -100,7 +109,8 @@ func (a *app) report(err error) int {
 	if errors.Is(err, context.Canceled) {
 		message = "interrupted"
 	}
-	if refused, ok := errors.AsType[*client.Error](err); ok && refused.Kind == client.ErrorKindLoginRequired && os.Getuid() != 0 {
+	refused, ok := errors.AsType[*client.Error](err)
+	if ok && refused.Kind == client.ErrorKindLoginRequired && os.Getuid() != 0 {
 		message += " (try with sudo)"
 	}
 	if isUnreachable(err) {
@@ -110,19 +120,20 @@ func (a *app) report(err error) int {
 	return 1
 }
 
-// printf and println write results. Main reports their errors, once.
+// printf and println write a command's results to stdout. They ignore errors, which Main reports once at
+// the end.
 func (a *app) printf(format string, args ...any) { _, _ = fmt.Fprintf(a.out, format, args...) }
 
 func (a *app) println(line string) { a.printf("%s\n", line) }
 
-// remark writes a line for a person, after the results so far and apart from
-// them.
+// remark writes a line for a person to stderr, so that it does not mix with results that a script reads. It
+// flushes the results first, to keep the two in order on a terminal.
 func (a *app) remark(line string) {
 	_ = a.out.Flush()
 	_, _ = fmt.Fprintln(a.stderr, line)
 }
 
-// warn remarks on an error, if there is one, that does not fail the command.
+// warn prints an error that does not fail the command. It does nothing if err is nil.
 func (a *app) warn(err error) {
 	if err != nil {
 		a.remark("warning: " + escape(err.Error()))
@@ -133,12 +144,14 @@ func (a *app) warn(err error) {
 // "pebble run & pebble services" works.
 const daemonWait = 5 * time.Second
 
-// connect returns a client for the daemon that the environment names.
-func (a *app) connect(patience time.Duration) (*client.Client, error) {
-	config := client.Config{BaseURL: os.Getenv("PEBBLE_BASEURL"), RetryFor: patience, OneShot: true}
+// connect returns a client for the daemon that the environment names. The client waits up to retryFor for
+// that daemon to appear.
+func (a *app) connect(retryFor time.Duration) (*client.Client, error) {
+	config := client.Config{BaseURL: os.Getenv("PEBBLE_BASEURL"), RetryFor: retryFor, OneShot: true}
 	if debugging() {
 		config.Trace = func(line string) {
-			_, _ = fmt.Fprintf(a.stderr, "%s [pebble] DEBUG %s\n", time.Now().UTC().Format(logTimeLayout), escape(line))
+			now := time.Now().UTC().Format(logTimeLayout)
+			_, _ = fmt.Fprintf(a.stderr, "%s [pebble] DEBUG %s\n", now, escape(line))
 		}
 	}
 	if config.BaseURL == "" {
@@ -157,7 +170,8 @@ func (a *app) connect(patience time.Duration) (*client.Client, error) {
 
 func debugging() bool { return os.Getenv("PEBBLE_DEBUG") == "1" }
 
-// httpsHint names what a daemon's HTTPS needs, and the environment lacks.
+// httpsHint returns a note for a connection error, if HTTPS is in use and a variable that it needs is not
+// set. Otherwise it returns "".
 func httpsHint() string {
 	if !strings.HasPrefix(os.Getenv("PEBBLE_BASEURL"), "https:") {
 		return ""

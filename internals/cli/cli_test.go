@@ -34,7 +34,9 @@ type cliSuite struct {
 }
 
 func (s *cliSuite) SetUpTest(c *C) {
-	s.dir, s.mux, s.requests = c.MkDir(), http.NewServeMux(), nil
+	s.dir = c.MkDir()
+	s.mux = http.NewServeMux()
+	s.requests = nil
 	for _, variable := range environment {
 		s.t.Setenv(variable.name, "")
 	}
@@ -60,7 +62,7 @@ func (s *cliSuite) record(w http.ResponseWriter, r *http.Request) {
 	s.mux.ServeHTTP(w, r)
 }
 
-// sent returns the requests since it was last called.
+// sent returns the requests that the mock daemon has received since the last call.
 func (s *cliSuite) sent() []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -69,6 +71,7 @@ func (s *cliSuite) sent() []string {
 	return requests
 }
 
+// reply makes the mock daemon answer the requests that match pattern with a fixed status and body.
 func (s *cliSuite) reply(pattern string, status int, body string) {
 	s.mux.HandleFunc(pattern, func(w http.ResponseWriter, _ *http.Request) {
 		w.WriteHeader(status)
@@ -76,6 +79,7 @@ func (s *cliSuite) reply(pattern string, status int, body string) {
 	})
 }
 
+// result makes the mock daemon answer the requests that match pattern with a successful result.
 func (s *cliSuite) result(pattern, json string) {
 	s.reply(pattern, http.StatusOK, `{"type":"sync","result":`+json+`}`)
 }
@@ -93,12 +97,14 @@ func read(c *C, path string) string {
 	return string(data)
 }
 
+// outcome is the exit code and the output of one command line.
 type outcome struct {
 	code           int
 	stdout, stderr string
 }
 
-// sharedBuffer may be written by an exec that nobody waits for.
+// sharedBuffer is a buffer that is safe for concurrent use. An exec that has been left running may still
+// write to it while the test reads it.
 type sharedBuffer struct {
 	mu   sync.Mutex
 	text strings.Builder
@@ -116,15 +122,18 @@ func (b *sharedBuffer) String() string {
 	return b.text.String()
 }
 
+// pebble runs a command line with its output piped.
 func pebble(args ...string) outcome {
 	var stdout, stderr sharedBuffer
 	code := Main(args, strings.NewReader(""), &stdout, &stderr)
 	return outcome{code, stdout.String(), stderr.String()}
 }
 
-// prints is a success. Its text starts on a new line, to keep tables aligned.
+// prints is the outcome of a success that prints text. A leading newline is dropped, so that a test can
+// begin a table on a line of its own.
 func prints(text string) outcome { return outcome{stdout: strings.TrimPrefix(text, "\n")} }
 
+// fails is the outcome of a command that fails with the message.
 func fails(message string) outcome { return outcome{code: 1, stderr: "error: " + message + "\n"} }
 
 // onTerminal returns what a command line shows on a terminal.
@@ -136,7 +145,8 @@ func onTerminal(c *C, args ...string) string {
 		defer terminal.Close()
 		Main(args, strings.NewReader(""), terminal, terminal)
 	}()
-	shown, _ := io.ReadAll(master) // it ends in EIO
+	// Reading a terminal ends with the error EIO once its other end is closed.
+	shown, _ := io.ReadAll(master)
 	return strings.ReplaceAll(string(shown), "\r\n", "\n")
 }
 
@@ -161,8 +171,9 @@ func (s *cliSuite) TestNewCommandsChangeNothingOnUpstream(c *C) {
 	s.reply("GET /v1/layers", 405, `{"type":"error","result":{"message":"method \"GET\" not allowed"}}`)
 	s.reply("POST /v1/layers", 400, `{"type":"error","result":{"message":"invalid action"}}`)
 	for _, args := range [][]string{
-		{"status"}, {"status", "--wait", "1h"}, {"status", "--watch"}, {"history"}, {"ports"}, {"layers"}, {"open-pairing"},
-		{"remove-layer", "l"}, {"replan", "--reread"}, {"replan", "--dry-run"}, {"add", "--dry-run", "l", s.write(c, "l.yaml", "{}")},
+		{"status"}, {"status", "--wait", "1h"}, {"status", "--watch"}, {"history"}, {"ports"}, {"layers"},
+		{"open-pairing"}, {"remove-layer", "l"}, {"replan", "--reread"}, {"replan", "--dry-run"},
+		{"add", "--dry-run", "l", s.write(c, "l.yaml", "{}")},
 	} {
 		got := pebble(args...)
 		c.Check(got.code, Equals, 1)

@@ -1,5 +1,8 @@
 package cli
 
+// This file defines what a command is, lists the commands, and turns a command line into an invocation of
+// one.
+
 import (
 	"context"
 	"fmt"
@@ -9,25 +12,27 @@ import (
 	"github.com/agnivade/levenshtein"
 )
 
-// command is everything about one subcommand. Parsing, help, the man page and
-// completion all read it.
+// command describes one subcommand. Parsing, help, the man page and completion are all derived from it.
 type command struct {
 	name string
-	// usage shows the arguments, which number from minArgs to maxArgs. Its
-	// placeholders, such as SERVICE, decide what completion offers.
+	// usage shows the arguments, of which there must be from minArgs to maxArgs. Its placeholders, such as
+	// SERVICE, decide what shell completion offers.
 	usage            string
 	minArgs, maxArgs int
 	// summary is one line. details and example are shown as they are written.
 	summary, details, example string
 
-	hidden bool // left out of listings
-	local  bool // needs no client
-	// passthrough ends the flags at the first argument.
+	// hidden leaves the command out of the help's listings.
+	hidden bool
+	// local is true if the command needs no client for a running daemon.
+	local bool
+	// passthrough ends the flags at the first argument, so that later words reach another program
+	// unchanged.
 	passthrough bool
 	output      outputFlags
 
-	// A command with no flags of its own has run. Any other has setup, which
-	// declares them and returns the action that reads them.
+	// A command sets exactly one of run and setup. run is for a command with no flags of its own. setup
+	// declares the command's flags, and returns the action that reads them.
 	run   func(ctx context.Context, a *app, args []string) error
 	setup func(a *app, flags *flagSet) action
 }
@@ -36,17 +41,19 @@ type command struct {
 type outputFlags int
 
 const (
-	withFormat         outputFlags = iota + 1 // --format
-	withFormatAndTimes                        // --abs-time too
+	// withFormat gives the command --format.
+	withFormat outputFlags = iota + 1
+	// withFormatAndTimes gives the command --format and --abs-time.
+	withFormatAndTimes
 )
 
 // action carries out a command whose flags have been parsed.
 type action func(ctx context.Context, args []string) error
 
-// many, as maxArgs, is no limit.
+// many is the maxArgs of a command that takes any number of arguments.
 const many = math.MaxInt
 
-// group is a heading in the help.
+// group is a heading in the help, with the commands under it.
 type group struct {
 	title    string
 	commands []*command
@@ -56,10 +63,13 @@ func groups() []group {
 	return []group{
 		{"Run", []*command{&runCommand, &enterCommand, &takeoverCommand}},
 		{"Info", []*command{&statusCommand, &helpCommand, &versionCommand, &completionCommand, &debugCommand}},
-		{"Plan", []*command{&addCommand, &planCommand, &replanCommand, &revertCommand, &layersCommand, &removeLayerCommand, &validateCommand}},
+		{"Plan", []*command{
+			&addCommand, &planCommand, &replanCommand, &revertCommand, &layersCommand, &removeLayerCommand,
+			&validateCommand,
+		}},
 		{"Services", []*command{
-			&servicesCommand, &logsCommand, &startCommand, &restartCommand, &reloadCommand, &signalCommand, &stopCommand,
-			&historyCommand, &psCommand, &portsCommand, &autostartCommand,
+			&servicesCommand, &logsCommand, &startCommand, &restartCommand, &reloadCommand, &signalCommand,
+			&stopCommand, &historyCommand, &psCommand, &portsCommand, &autostartCommand,
 		}},
 		{"Checks", []*command{&checksCommand, &checkCommand, &startChecksCommand, &stopChecksCommand, &healthCommand}},
 		{"Files", []*command{&pushCommand, &pullCommand, &lsCommand, &mkdirCommand, &rmCommand, &execCommand}},
@@ -85,17 +95,21 @@ func listed(commands []*command) []*command {
 	return filtered(commands, func(cmd *command) bool { return !cmd.hidden })
 }
 
-// find returns the command of that name, or an error that offers the nearest.
+// find returns the command with the given name. If there is none, its error suggests a command with a
+// similar name.
 func (a *app) find(name string) (*command, error) {
 	for _, cmd := range a.commands() {
 		if cmd.name == name {
 			return cmd, nil
 		}
 	}
-	hint, nearest := `see "pebble help"`, 3
+	hint := `see "pebble help"`
+	// A command is suggested only if it is fewer than this many edits away.
+	shortest := 3
 	for _, cmd := range listed(a.commands()) {
-		if distance := levenshtein.ComputeDistance(strings.ToLower(name), cmd.name); distance < nearest {
-			hint, nearest = fmt.Sprintf("did you mean %q?", cmd.name), distance
+		if distance := levenshtein.ComputeDistance(strings.ToLower(name), cmd.name); distance < shortest {
+			hint = fmt.Sprintf("did you mean %q?", cmd.name)
+			shortest = distance
 		}
 	}
 	return nil, fmt.Errorf("unknown command %q (%s)", name, hint)
@@ -106,7 +120,8 @@ func (cmd *command) synopsis() string {
 	return strings.TrimSpace("pebble " + cmd.name + " [FLAGS] " + cmd.usage)
 }
 
-// placeholders are the bare words of usage. The last stands for all later arguments.
+// placeholders returns the words of the command's usage, without brackets and dots. The last word also
+// stands for any later arguments.
 func (cmd *command) placeholders() []string {
 	return strings.FieldsFunc(cmd.usage, func(r rune) bool { return strings.ContainsRune(" [].", r) })
 }
@@ -118,8 +133,8 @@ type invocation struct {
 	args   []string
 }
 
-// parse finds the command and reads its flags. It changes nothing outside the
-// process, so every usage error comes before any effect.
+// parse finds the command and reads its flags. It changes nothing outside the process, so a usage error is
+// always reported before the command has had any effect.
 func (a *app) parse(words []string) (invocation, error) {
 	switch {
 	case len(words) == 0:
@@ -152,7 +167,8 @@ func (a *app) parse(words []string) (invocation, error) {
 	case len(args) < cmd.minArgs:
 		return invocation{}, fmt.Errorf("missing argument (usage: %s)", cmd.synopsis())
 	case len(args) > cmd.maxArgs:
-		return invocation{}, fmt.Errorf("too many arguments: %q is not expected (usage: %s)", args[cmd.maxArgs], cmd.synopsis())
+		extra := args[cmd.maxArgs]
+		return invocation{}, fmt.Errorf("too many arguments: %q is not expected (usage: %s)", extra, cmd.synopsis())
 	}
 	for _, rule := range flags.rules {
 		if err := rule(); err != nil {

@@ -1,5 +1,9 @@
 package cli
 
+// This file is shell completion, and the only user of cobra. cobra generates each shell's script. The
+// script calls this program back with a hidden command, and cobra answers that from a tree that is built
+// from our commands.
+
 import (
 	"context"
 	"fmt"
@@ -11,11 +15,11 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// completionTimeout bounds the wait for a daemon that is there but does not
-// answer. One that is absent is not waited for at all.
+// completionTimeout bounds the wait for a daemon that is running but does not answer. If no daemon is
+// running, completion does not wait at all.
 const completionTimeout = 500 * time.Millisecond
 
-// The placeholders in a command's usage for things that the daemon can list.
+// These are the placeholders, in a command's usage, for the things whose names the daemon can list.
 const (
 	serviceArg  = "SERVICE"
 	checkArg    = "CHECK"
@@ -26,7 +30,8 @@ const (
 var completionCommand = command{
 	name: "completion", usage: "bash|zsh|fish", minArgs: 1, maxArgs: 1, local: true,
 	summary: "Print a shell's completion script",
-	details: "Names of services, checks, layers and identities come from the running daemon.\nIn bash, the script needs the bash-completion package.",
+	details: "Names of services, checks, layers and identities come from the running daemon.\n" +
+		"In bash, the script needs the bash-completion package.",
 	example: "source <(pebble completion bash)",
 	run: func(_ context.Context, a *app, args []string) error {
 		root := &cobra.Command{Use: "pebble"}
@@ -42,12 +47,12 @@ var completionCommand = command{
 	},
 }
 
-// isCompletionRequest recognises the hidden command that the scripts call.
+// isCompletionRequest reports whether word is the hidden command that the completion scripts call.
 func isCompletionRequest(word string) bool {
 	return word == cobra.ShellCompRequestCmd || word == cobra.ShellCompNoDescRequestCmd
 }
 
-// complete answers a completion script. Only this needs every command's flags.
+// complete answers a request from a completion script. To do so it builds the flags of every command.
 func (a *app) complete(ctx context.Context, args []string) error {
 	root := &cobra.Command{Use: "pebble", SilenceErrors: true, SilenceUsage: true}
 	root.CompletionOptions.DisableDefaultCmd = true
@@ -68,10 +73,12 @@ func (a *app) complete(ctx context.Context, args []string) error {
 	return root.Execute()
 }
 
+// completer returns a cobra command that completes the flags and arguments of cmd.
 func (a *app) completer(ctx context.Context, cmd *command) (sub *cobra.Command, err error) {
 	sub = &cobra.Command{
 		Use: cmd.name, Short: cmd.summary, Hidden: cmd.hidden,
-		Run: func(*cobra.Command, []string) {}, // cobra offers only what it could run
+		// cobra offers only commands that have a Run function.
+		Run: func(*cobra.Command, []string) {},
 		ValidArgsFunction: func(_ *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
 			placeholders := cmd.placeholders()
 			if len(placeholders) == 0 || len(args) >= cmd.maxArgs {
@@ -85,29 +92,36 @@ func (a *app) completer(ctx context.Context, cmd *command) (sub *cobra.Command, 
 	sub.Flags().SetInterspersed(!cmd.passthrough)
 	flags.VisitAll(func(flag *pflag.Flag) {
 		_, flag.Usage = pflag.UnquoteUsage(flag)
-		switch choices := flag.Annotations[choicesKey]; {
+		choices := flag.Annotations[choicesKey]
+		switch {
 		case err != nil:
 		case choices != nil:
-			err = sub.RegisterFlagCompletionFunc(flag.Name, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp))
+			offerChoices := cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp)
+			err = sub.RegisterFlagCompletionFunc(flag.Name, offerChoices)
 		case flag.Name == "context", flag.Name == "args":
-			err = sub.RegisterFlagCompletionFunc(flag.Name, func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+			offerServices := func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
 				return a.candidates(ctx, cmd, serviceArg, nil)
-			})
+			}
+			err = sub.RegisterFlagCompletionFunc(flag.Name, offerServices)
 		}
 	})
 	return sub, err
 }
 
-// candidates returns the words that fit an argument, less those already given.
-func (a *app) candidates(ctx context.Context, cmd *command, placeholder string, given []string) ([]string, cobra.ShellCompDirective) {
+// candidates returns the words that fit a placeholder, without those that the command line already has.
+func (a *app) candidates(
+	ctx context.Context, cmd *command, placeholder string, given []string,
+) ([]string, cobra.ShellCompDirective) {
 	var words []string
 	switch placeholder {
 	case "FILE", "FILE|DIR", "LOCAL":
 		return nil, cobra.ShellCompDirectiveDefault
-	case "COMMAND": // for exec it is a program, of which we know nothing
+	case "COMMAND":
+		// Nothing is offered for exec, whose COMMAND is a program on the daemon's machine.
 		for _, other := range listed(a.commands()) {
 			enterable := checkEnterCommand(other, false, false) == nil || other == &stopCommand
-			if cmd == &helpCommand || cmd == &enterCommand && enterable {
+			fitsEnter := cmd == &enterCommand && enterable
+			if cmd == &helpCommand || fitsEnter {
 				words = append(words, other.name)
 			}
 		}
@@ -118,12 +132,14 @@ func (a *app) candidates(ctx context.Context, cmd *command, placeholder string, 
 	case serviceArg, checkArg, layerArg, identityArg:
 		words = a.liveNames(ctx, placeholder)
 	}
-	// A name with a newline or a tab in it would be read as something else.
-	words = slices.DeleteFunc(words, func(word string) bool { return slices.Contains(given, word) || escape(word) != word })
+	words = slices.DeleteFunc(words, func(word string) bool {
+		// The script would misread a name with a newline or a tab, which separate the words and their descriptions.
+		return slices.Contains(given, word) || escape(word) != word
+	})
 	return words, cobra.ShellCompDirectiveNoFileComp
 }
 
-// liveNames asks the daemon. A failure just leaves nothing to offer.
+// liveNames asks the daemon for the names that fit a placeholder. After any failure it returns no names.
 func (a *app) liveNames(ctx context.Context, kind string) (names []string) {
 	c, err := a.connect(0)
 	if err != nil {

@@ -1,5 +1,9 @@
 package cli
 
+// This file stores the cursors (see the type cursors) in a file for each user. It tries the user's config
+// directory first, and falls back to shared directories, where it must not trust what other users have put
+// there.
+
 import (
 	"encoding/json"
 	"fmt"
@@ -16,20 +20,21 @@ import (
 	"github.com/pebble/pebble/internals/phrase"
 )
 
-// cursorFile is the CLI's state file, which upstream's CLI reads too.
+// cursorFile is the content of the CLI's state file. Upstream's CLI reads the same file.
 type cursorFile struct {
+	// BySocket has the cursors of each daemon, by the path of its socket.
 	BySocket map[string]cursors `json:"pebble"`
 }
 
-// cursorPlace is somewhere to keep a cursorFile.
+// cursorPlace is a path at which a cursorFile may be kept.
 type cursorPlace struct {
 	path string
 	// isShared is true if other users may be able to plant a file or a link at the path.
 	isShared bool
 }
 
-// cursorPlaces returns the places in order of preference. A container's user often has no
-// home that it can write to, and an image that is built from scratch has no /tmp either.
+// cursorPlaces returns the places for the file, in order of preference. There are several because a
+// container's user often has no writable home, and an image that is built from scratch has no /tmp either.
 func cursorPlaces() (places []cursorPlace) {
 	config := os.Getenv("XDG_CONFIG_HOME")
 	if home := os.Getenv("HOME"); config == "" && home != "" {
@@ -45,8 +50,9 @@ func cursorPlaces() (places []cursorPlace) {
 	return places
 }
 
-// readCursors returns this daemon's cursors from the file that was written last, since a home that has
-// become read-only may still hold older ones. A damaged file is an error only if no other has them.
+// readCursors returns this daemon's cursors from the file that was written last, because a home that has
+// become read-only may still hold older cursors. A damaged file is an error only if no other file has this
+// daemon's cursors.
 func readCursors() (latest cursors, err error) {
 	var newest time.Time
 	var damage error
@@ -56,7 +62,8 @@ func readCursors() (latest cursors, err error) {
 			damage = fmt.Errorf("cannot read %q: %w", place.path, phrase.WithoutPath(err))
 		}
 		if entry, ok := file.BySocket[client.SocketPath()]; ok && !written.Before(newest) {
-			latest, newest = entry, written
+			latest = entry
+			newest = written
 		}
 	}
 	if newest.IsZero() {
@@ -65,10 +72,11 @@ func readCursors() (latest cursors, err error) {
 	return latest, nil
 }
 
-// updateCursors edits the cursors on disk. It reads them afresh, since a
-// listing may have waited for a long time.
+// updateCursors edits this daemon's cursors, and saves them in the first place that can be written. It
+// reads them afresh, because a listing may have waited for a long time since it last read them.
 func updateCursors(edit func(*cursors)) error {
-	entry, _ := readCursors() // a damaged file is replaced
+	// The error is ignored, so that a damaged file is replaced.
+	entry, _ := readCursors()
 	edit(&entry)
 	var failures []string
 	for _, place := range cursorPlaces() {
@@ -78,19 +86,23 @@ func updateCursors(edit func(*cursors)) error {
 		}
 		failures = append(failures, fmt.Sprintf("%q (%v)", place.path, phrase.WithoutPath(err)))
 	}
-	return fmt.Errorf("cannot record what has been listed: cannot write %s; set XDG_CONFIG_HOME to a writable directory",
+	return fmt.Errorf(
+		"cannot record what has been listed: cannot write %s; set XDG_CONFIG_HOME to a writable directory",
 		phrase.Join(failures, "or"))
 }
 
-// read returns the file and when it was written. One that is missing, out of reach or not to be trusted is empty.
+// read returns the file's content, and when it was written. A file that is missing, cannot be opened, or
+// may have been planted by another user is treated as empty.
 func (p cursorPlace) read() (cursorFile, time.Time, error) {
 	flags := os.O_RDONLY
 	if p.isShared {
-		flags |= syscall.O_NOFOLLOW | syscall.O_NONBLOCK // a planted FIFO must not hang the command
+		// Do not follow a link that another user has planted, and do not hang on opening a planted FIFO.
+		flags |= syscall.O_NOFOLLOW | syscall.O_NONBLOCK
 	}
 	opened, err := os.OpenFile(p.path, flags, 0)
 	if err != nil {
-		return cursorFile{}, time.Time{}, nil // if it matters, save reports the cause
+		// If the failure matters, saving the file will fail too, and will report the cause.
+		return cursorFile{}, time.Time{}, nil
 	}
 	defer opened.Close()
 	info, err := opened.Stat()
@@ -111,15 +123,18 @@ func (p cursorPlace) read() (cursorFile, time.Time, error) {
 	return file, info.ModTime(), nil
 }
 
-// isPrivateFile reports whether only this user can have made a file, named it and written to it.
+// isPrivateFile reports whether only this user can have created a file, given it its name and written to
+// it. A second hard link would mean that someone else may have linked the file here.
 func isPrivateFile(info fs.FileInfo) bool {
 	stat := info.Sys().(*syscall.Stat_t)
 	return info.Mode().IsRegular() && int(stat.Uid) == os.Geteuid() && stat.Nlink == 1 && info.Mode()&0o022 == 0
 }
 
-// save renames a new file into the place, so it neither follows what is there nor takes on its mode.
+// save stores this daemon's cursors. It writes a new file and renames it into place, so it neither follows
+// a link at that path nor inherits the mode of a file there.
 func (p cursorPlace) save(entry cursors) error {
-	file, _, _ := p.read() // for the cursors of other daemons
+	// The file may hold the cursors of other daemons, which are kept.
+	file, _, _ := p.read()
 	if file.BySocket == nil {
 		file.BySocket = map[string]cursors{}
 	}
@@ -135,7 +150,8 @@ func (p cursorPlace) save(entry cursors) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = pending.Cleanup() }() // it only removes a file that was not renamed
+	// Cleanup removes the temporary file only if it was not renamed.
+	defer func() { _ = pending.Cleanup() }()
 	if err := json.NewEncoder(pending).Encode(file); err != nil {
 		return err
 	}

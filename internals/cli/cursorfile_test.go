@@ -11,17 +11,21 @@ import (
 	"github.com/pebble/pebble/internals/testutil"
 )
 
-// loseHome leaves the user with a home that not even root can write to. It returns the two other places.
+// loseHome gives the user a home that not even root can write to. It returns the two places that the
+// cursors then fall back to.
 func (s *cliSuite) loseHome(c *C) (besideSocket, inTemp string) {
 	s.reply("/v1/plan", 200, `{"type":"sync","result":"{}\n","latest-warning":"2025-01-02T00:00:00.5Z"}`)
 	s.result("/v1/notices", `[{"id":"3",`+noticeTimes+`}]`)
-	temp, name := c.MkDir(), fmt.Sprintf(".pebble.cli-%d.json", os.Geteuid())
+	temp := c.MkDir()
+	name := fmt.Sprintf(".pebble.cli-%d.json", os.Geteuid())
 	s.t.Setenv("XDG_CONFIG_HOME", "")
 	s.t.Setenv("HOME", os.DevNull)
 	s.t.Setenv("TMPDIR", temp)
 	return filepath.Join(s.dir, name), filepath.Join(temp, name)
 }
 
+// checkOkayWorks checks that "pebble okay" hides the warnings that were listed, and ends the reminder of
+// them.
 func (s *cliSuite) checkOkayWorks(c *C) {
 	s.sent()
 	c.Check(pebble("warnings").stderr, Equals, "")

@@ -6,7 +6,8 @@ import (
 	"time"
 )
 
-// cursors mark how far this user has read one daemon's notices and warnings.
+// cursors mark how far this user has read one daemon's notices and warnings. A listing records the time of
+// its last item as "listed". "pebble okay" copies that time to "okayed", and later listings begin after it.
 type cursors struct {
 	NoticesListed  time.Time `json:"notices-last-listed"`
 	NoticesOkayed  time.Time `json:"notices-last-okayed"`
@@ -14,30 +15,34 @@ type cursors struct {
 	WarningsOkayed time.Time `json:"warnings-last-okayed"`
 }
 
-// loadCursors never fails: at worst, old notices are shown again.
+// loadCursors reads the cursors, and only warns if that fails. The worst result is that old notices are
+// shown again.
 func (a *app) loadCursors() cursors {
 	latest, err := readCursors()
 	a.warn(err)
 	return latest
 }
 
-// markListed records a listing for "pebble okay". The listing itself has
-// succeeded, so a failure here is only remarked on.
+// markListed records a listing for "pebble okay". The listing itself has succeeded, so a failure here is
+// only a warning.
 func (a *app) markListed(edit func(*cursors)) { a.warn(updateCursors(edit)) }
 
-// remindOfWarnings tells a person, never a script, of warnings not yet listed.
+// remindOfWarnings says that the daemon has warnings which this user has not listed. It does so only if
+// stderr is a terminal, so that scripts never see the reminder.
 func (a *app) remindOfWarnings() {
 	latest := a.client.LatestWarning()
 	if latest.IsZero() || !isTerminal(a.stderr) {
 		return
 	}
-	seen, _ := readCursors() // then nothing has been listed
+	// If the cursors cannot be read, they are zero, as if no warning had been listed.
+	seen, _ := readCursors()
 	if latest.After(seen.WarningsListed) {
 		a.remark("WARNING: There are new warnings. See 'pebble warnings'.")
 	}
 }
 
-// nothingListed returns an error with that message, unless the real cause is that no listing can be recorded.
+// nothingListed returns the error for "pebble okay" when no listing is on record. If the cursors cannot be
+// saved, that is the real cause, and its error is returned in place of message.
 func nothingListed(message string) error {
 	if err := updateCursors(func(*cursors) {}); err != nil {
 		return err
@@ -53,7 +58,8 @@ var okayCommand = command{
 	setup: func(a *app, flags *flagSet) action {
 		onlyWarnings := flags.Bool("warnings", false, "acknowledge only the warnings")
 		return func(context.Context, []string) error {
-			switch listed := a.loadCursors(); {
+			listed := a.loadCursors()
+			switch {
 			case listed.WarningsListed.IsZero() && *onlyWarnings:
 				return nothingListed(`no warnings have been listed: try "pebble warnings"`)
 			case listed.WarningsListed.IsZero() && listed.NoticesListed.IsZero():

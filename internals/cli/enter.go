@@ -1,5 +1,7 @@
 package cli
 
+// This file is "pebble enter", which starts a daemon in this process and runs one other command against it.
+
 import (
 	"cmp"
 	"context"
@@ -10,8 +12,8 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// execGrace is how long the command of "enter exec" has to end after a signal,
-// such as that of "docker stop". It is the default kill-delay of a service.
+// execGrace is how long the program run by "enter exec" has to end after a signal, such as the one that
+// "docker stop" sends. It equals the default kill-delay of a service.
 const execGrace = 5 * time.Second
 
 var enterCommand = command{
@@ -39,8 +41,10 @@ var enterCommand = command{
 			if err != nil {
 				return err
 			}
-			// "enter --run exec --help" has become "help", but is not refused.
-			if call.command == &helpCommand && (!*run || words[0] != helpCommand.name) {
+			// Help needs no daemon. "enter --run help" is refused below, but "enter --run exec --help",
+			// which parse has also turned into the help command, is allowed.
+			isRunWithHelp := *run && words[0] == helpCommand.name
+			if call.command == &helpCommand && !isRunWithHelp {
 				return call.action(ctx, call.args)
 			}
 			if err := checkEnterCommand(call.command, *run, settings.Verbose); err != nil {
@@ -55,8 +59,8 @@ var enterCommand = command{
 	},
 }
 
-// checkEnterCommand refuses a command that makes no sense against a daemon that has
-// only just started.
+// checkEnterCommand refuses a command that makes no sense against a daemon that has only just started. run
+// and verbose are the values of enter's flags.
 func checkEnterCommand(cmd *command, run, verbose bool) error {
 	switch cmd {
 	case &helpCommand, &versionCommand, &planCommand, &servicesCommand, &lsCommand:
@@ -78,11 +82,13 @@ func checkEnterCommand(cmd *command, run, verbose bool) error {
 	return nil
 }
 
-// enter runs one command against a daemon in this process.
+// enter starts a daemon in this process, and runs one command against it. The daemon is then stopped,
+// unless staysUp is true and the command has succeeded.
 func (a *app) enter(ctx context.Context, settings *daemonFlags, call invocation, staysUp bool) (err error) {
-	// This is our own daemon, whatever $PEBBLE_BASEURL says, and it is up
-	// before the first request or never.
-	if a.client, err = client.New(client.Config{}); err != nil {
+	// The client ignores $PEBBLE_BASEURL, as it must reach the daemon in this process. It needs no retries,
+	// because that daemon is either up before the first request or has failed.
+	a.client, err = client.New(client.Config{})
+	if err != nil {
 		return err
 	}
 	d, err := a.startDaemon(settings)
@@ -101,7 +107,7 @@ func (a *app) enter(ctx context.Context, settings *daemonFlags, call invocation,
 		a.ownsDaemon = true
 		d.ExpectStop(execGrace)
 	}
-	// The outcome is reported now, as stopping the services may take long.
+	// The command's outcome is reported now, because stopping the services may take a long time.
 	code := a.report(cmp.Or(call.action(ctx, call.args), a.out.Flush()))
 	a.client.Close()
 	if code != 0 || !staysUp {

@@ -1,5 +1,8 @@
 package cli
 
+// This file is "pebble exec", which has the daemon run a program, and connects it to this process's streams
+// and signals.
+
 import (
 	"context"
 	"errors"
@@ -14,9 +17,9 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// caught are the signals that exec passes on to the command. SIGWINCH becomes
-// a resize.
-var caught = []os.Signal{
+// forwardedSignals are the signals that exec passes on to the command. SIGWINCH is passed on as a change in
+// the size of the command's terminal.
+var forwardedSignals = []os.Signal{
 	unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGABRT, unix.SIGTSTP,
 	unix.SIGTTIN, unix.SIGTTOU, unix.SIGUSR1, unix.SIGUSR2, unix.SIGSEGV, unix.SIGCONT, unix.SIGWINCH,
 }
@@ -39,7 +42,8 @@ signals and exit code are this program's. It gets a terminal if stdout is one.`,
 			return nil
 		})
 		flags.owner(&req.Owner)
-		flags.StringVar(&req.ServiceContext, "context", "", "start from the environment, user and directory of `SERVICE`")
+		flags.StringVar(&req.ServiceContext, "context", "",
+			"start from the environment, user and directory of `SERVICE`")
 		timeout := flags.duration("timeout", "kill the command after `DURATION`")
 		tty := flags.BoolP("tty", "t", false, "give the command a terminal")
 		noTTY := flags.BoolP("no-tty", "T", false, "give it none")
@@ -48,9 +52,11 @@ signals and exit code are this program's. It gets a terminal if stdout is one.`,
 		flags.exclusive("tty", "no-tty")
 		flags.exclusive("interactive", "no-interactive")
 		flags.require(func() error {
-			req.Terminal = *tty || !*noTTY && isTerminal(a.stdout)
+			terminalByDefault := !*noTTY && isTerminal(a.stdout)
+			req.Terminal = *tty || terminalByDefault
 			onTerminal := req.Terminal && isTerminal(a.stdin) && isTerminal(a.stdout)
-			req.Interactive = *interactive || !*notInteractive && onTerminal
+			interactiveByDefault := !*notInteractive && onTerminal
+			req.Interactive = *interactive || interactiveByDefault
 			if req.Interactive && !req.Terminal {
 				return errors.New("cannot use -i without a terminal (add -t)")
 			}
@@ -68,7 +74,9 @@ func (a *app) exec(ctx context.Context, req client.ExecRequest) error {
 	streams := client.Streams{Stdin: a.stdin, Stdout: a.stdout, Stderr: a.stderr}
 	if file, ok := a.stderr.(*os.File); ok {
 		if info, err := file.Stat(); err == nil && isFile(a.stdout, info) {
-			streams.Stderr = nil // only one stream can keep their order
+			// Stdout and stderr are the same file. Asking for them as one stream is the only way to keep
+			// their order.
+			streams.Stderr = nil
 		}
 	}
 	if req.Terminal {
@@ -79,14 +87,15 @@ func (a *app) exec(ctx context.Context, req client.ExecRequest) error {
 		if err != nil {
 			return fmt.Errorf("cannot put the terminal in raw mode: %w", err)
 		}
-		defer func() { _ = term.Restore(fd, state) }() // it may have hung up
+		// Restoring fails if the terminal has hung up, and then there is nothing to restore.
+		defer func() { _ = term.Restore(fd, state) }()
 	}
 
-	// The signals stay caught, as the program ends with the command. Until it
-	// has started, an interrupt gives up on it.
+	// Until the command has started, an interrupt cancels the request. The forwarded signals are never
+	// released, because this program exits when the command ends.
 	starting, started := interruptible(ctx)
-	signals := make(chan os.Signal, len(caught))
-	signal.Notify(signals, caught...)
+	signals := make(chan os.Signal, len(forwardedSignals))
+	signal.Notify(signals, forwardedSignals...)
 	process, err := a.client.Exec(starting, req, streams)
 	started()
 	if err != nil {
@@ -95,8 +104,11 @@ func (a *app) exec(ctx context.Context, req client.ExecRequest) error {
 	return a.forwardSignals(ctx, process, signals, req.Terminal)
 }
 
-// forwardSignals passes signals on to a command until it ends.
-func (a *app) forwardSignals(ctx context.Context, process *client.Process, signals <-chan os.Signal, hasTerminal bool) error {
+// forwardSignals passes signals on to a command until it ends, and returns its exit code as an error. After
+// SIGHUP it leaves the command running and returns, unless the daemon is in this process.
+func (a *app) forwardSignals(
+	ctx context.Context, process *client.Process, signals <-chan os.Signal, hasTerminal bool,
+) error {
 	ended := make(chan error, 1)
 	go func() {
 		code, err := process.Wait(ctx)
@@ -106,7 +118,8 @@ func (a *app) forwardSignals(ctx context.Context, process *client.Process, signa
 		ended <- err
 	}()
 	for {
-		// A message fails if the command has just ended, which Wait reports.
+		// Errors in sending a signal or a size are ignored. They happen if the command has just ended,
+		// which Wait reports.
 		select {
 		case err := <-ended:
 			return err

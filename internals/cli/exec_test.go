@@ -10,8 +10,8 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// serveExec plays a command that writes the name of each stream to it, and
-// exits 7 once beforeExit has returned.
+// serveExec makes the mock daemon act as if it ran a command. The command writes each stream's name to that
+// stream, and exits with code 7 once beforeExit has returned.
 func (s *cliSuite) serveExec(beforeExit func(control *websocket.Conn)) {
 	control := make(chan *websocket.Conn, 1)
 	s.reply("/v1/exec", 202, `{"type":"async","change":"1","result":{"task-id":"2"}}`)

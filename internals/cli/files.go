@@ -1,5 +1,8 @@
 package cli
 
+// This file has the commands that list, make and remove files on the daemon's machine. transfer.go has push
+// and pull.
+
 import (
 	"context"
 	"fmt"
@@ -10,7 +13,8 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// fileData is a file as --format shows it: without the names that are unknown.
+// fileData is a file as --format prints it. Unlike the API, it leaves out a user's or group's name that is
+// not known. GroupID is repeated only to keep the keys in order.
 type fileData struct {
 	client.FileInfo
 	User    string `json:"user,omitempty"`
@@ -31,7 +35,8 @@ var lsCommand = command{
 			if err != nil {
 				return err
 			}
-			// A pattern's matches are already shown as themselves.
+			// -d is not passed on with a pattern. A matching directory is already listed as itself, and not
+			// by its entries.
 			filter.Itself = *itself && filter.Pattern == ""
 			files, err := a.client.ListFiles(ctx, filter)
 			if err != nil {
@@ -39,7 +44,9 @@ var lsCommand = command{
 			} else if *long && a.format == formatText {
 				return a.printFiles(files)
 			}
-			data := mapped(files, func(f client.FileInfo) fileData { return fileData{f, f.User, f.GroupID, f.Group} })
+			data := mapped(files, func(f client.FileInfo) fileData {
+				return fileData{f, f.User, f.GroupID, f.Group}
+			})
 			return printList(a, "files", data, "", func() {
 				for _, file := range files {
 					a.println(escape(file.Name))
@@ -49,6 +56,8 @@ var lsCommand = command{
 	},
 }
 
+// splitPattern turns the argument of ls into a filter: either a path, or a directory and a pattern for its
+// entries.
 func splitPattern(arg string) (client.FileFilter, error) {
 	const wildcards = "*?["
 	dir, last := path.Split(strings.TrimRight(arg, "/"))
@@ -61,6 +70,7 @@ func splitPattern(arg string) (client.FileFilter, error) {
 	return client.FileFilter{Path: arg}, nil
 }
 
+// printFiles is the listing of "ls -l".
 func (a *app) printFiles(files []client.FileInfo) error {
 	typeBits := map[client.FileType]fs.FileMode{
 		client.TypeFile:      0,
@@ -94,7 +104,8 @@ var mkdirCommand = command{
 	example: "pebble mkdir -p -m 750 --user app /var/lib/app/cache",
 	setup: func(a *app, flags *flagSet) action {
 		var dir client.MakeDir
-		flags.BoolVarP(&dir.MakeParents, "parents", "p", false, "make missing parents, and accept a directory that exists")
+		flags.BoolVarP(&dir.MakeParents, "parents", "p", false,
+			"make missing parents, and accept a directory that exists")
 		flags.permissions(&dir.Permissions, "the mode, in `OCTAL` (default 755)")
 		flags.owner(&dir.Owner)
 		return func(ctx context.Context, args []string) error {

@@ -12,8 +12,10 @@ import (
 
 func (s *cliSuite) TestLs(c *C) {
 	s.result("/v1/files", `[
-		{"path":"/d/a","name":"a\nb","type":"file","size":0,"permissions":"640","last-modified":"2001-09-09T01:46:40Z","user":"root","group":"adm"},
-		{"path":"/d/l","name":"l","type":"symlink","permissions":"777","last-modified":"2001-09-09T01:46:40Z","user-id":7,"user":"","group-id":8,"group":""}]`)
+		{"path":"/d/a","name":"a\nb","type":"file","size":0,"permissions":"640",
+		 "last-modified":"2001-09-09T01:46:40Z","user":"root","group":"adm"},
+		{"path":"/d/l","name":"l","type":"symlink","permissions":"777",
+		 "last-modified":"2001-09-09T01:46:40Z","user-id":7,"user":"","group-id":8,"group":""}]`)
 	c.Check(pebble("ls", "/d"), Equals, prints("a\\nb\nl\n"))
 	c.Check(pebble("ls", "-l", "--abs-time", "/d"), Equals, prints(`
 -rw-r-----  root  adm      0B  2001-09-09T01:46:40Z  a\nb
@@ -31,7 +33,8 @@ func (s *cliSuite) TestPushKeepsTheLocalMode(c *C) {
 	c.Check(pebble("push", s.dir, "/remote").stderr, Matches, "error: cannot push .*: it is a directory\n")
 }
 
-// servePulls gives "new" for any path, and breaks off if it is "/cut".
+// servePulls makes the mock daemon serve the content "new" for any path. For the path "/cut", the reply
+// breaks off early.
 func (s *cliSuite) servePulls() {
 	s.mux.HandleFunc("/v1/files", func(w http.ResponseWriter, r *http.Request) {
 		form := multipart.NewWriter(w)
@@ -58,7 +61,8 @@ func (s *cliSuite) TestAFailedPullLeavesEverythingAsItWas(c *C) {
 
 func (s *cliSuite) TestPullKeepsModesAndLinks(c *C) {
 	s.servePulls()
-	target, symlink := s.write(c, "target", "old content"), filepath.Join(s.dir, "symlink")
+	target := s.write(c, "target", "old content")
+	symlink := filepath.Join(s.dir, "symlink")
 	c.Assert(os.Chmod(target, 0o700), IsNil)
 	c.Assert(os.Symlink("target", symlink), IsNil)
 	c.Check(pebble("pull", "/a", symlink), Equals, outcome{})
@@ -67,7 +71,8 @@ func (s *cliSuite) TestPullKeepsModesAndLinks(c *C) {
 	c.Assert(err, IsNil)
 	c.Check(info.Mode(), Equals, os.FileMode(0o700))
 
-	shared, link := s.write(c, "shared", "old content"), filepath.Join(s.dir, "link")
+	shared := s.write(c, "shared", "old content")
+	link := filepath.Join(s.dir, "link")
 	c.Assert(os.Link(shared, link), IsNil)
 	c.Check(pebble("pull", "/a", link), Equals, outcome{})
 	c.Check(read(c, shared), Equals, "new")

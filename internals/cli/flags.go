@@ -1,14 +1,15 @@
 package cli
 
+// This file has the helpers with which commands declare their flags. pflag holds the flags and prints their
+// help, but the command line is read by flagparse.go.
+
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -17,14 +18,14 @@ import (
 	"github.com/pebble/pebble/internals/phrase"
 )
 
-// flagSet is a command's flags, and the rules between them.
+// flagSet is a command's flags, with the rules about how they may be combined.
 type flagSet struct {
 	*pflag.FlagSet
 	help, version bool
 	rules         []func() error
 }
 
-// flagsOf builds a command's flags, and the action that is bound to them.
+// flagsOf builds a command's flags, and returns them with the action that reads their values.
 func (a *app) flagsOf(cmd *command) (*flagSet, action) {
 	flags := &flagSet{FlagSet: pflag.NewFlagSet(cmd.name, pflag.ContinueOnError)}
 	flags.SortFlags = false
@@ -44,7 +45,7 @@ func (a *app) flagsOf(cmd *command) (*flagSet, action) {
 	return flags, run
 }
 
-// require adds a rule that the parsed command line must keep.
+// require adds a rule, which is checked once the command line has been parsed.
 func (f *flagSet) require(rule func() error) { f.rules = append(f.rules, rule) }
 
 // exclusive forbids giving both flags.
@@ -57,7 +58,7 @@ func (f *flagSet) exclusive(one, other string) {
 	})
 }
 
-// needs forbids giving one flag without the other.
+// needs forbids giving the flag one without the flag other.
 func (f *flagSet) needs(one, other string) {
 	f.require(func() error {
 		if f.Changed(one) && !f.Changed(other) {
@@ -67,7 +68,7 @@ func (f *flagSet) needs(one, other string) {
 	})
 }
 
-// spelling is a flag's shortest name.
+// spelling returns a flag's shortest name with its dashes, for an error message.
 func (f *flagSet) spelling(name string) string {
 	if short := f.Lookup(name).Shorthand; short != "" {
 		return "-" + short
@@ -75,7 +76,7 @@ func (f *flagSet) spelling(name string) string {
 	return "--" + name
 }
 
-// value declares a flag whose text parse turns into *target.
+// value declares a flag of any type. parse converts the flag's text, and the result is stored in *target.
 func value[T any](f *flagSet, target *T, name, short, usage string, parse func(string) (T, error)) {
 	f.FuncP(name, short, usage, func(text string) (err error) {
 		*target, err = parse(text)
@@ -83,7 +84,7 @@ func value[T any](f *flagSet, target *T, name, short, usage string, parse func(s
 	})
 }
 
-// choicesKey annotates a flag with the values that it allows, for completion.
+// choicesKey is the annotation under which a flag lists the values that it allows, for shell completion.
 const choicesKey = "choices"
 
 // choice declares a flag that takes one of a few words.
@@ -119,6 +120,7 @@ func (f *flagSet) duration(name, usage string) *time.Duration {
 	return &duration
 }
 
+// owner declares --uid, --user, --gid and --group.
 func (f *flagSet) owner(owner *client.Owner) {
 	value(f, &owner.UserID, "uid", "", "the user, by `ID`", parseID[int])
 	f.StringVar(&owner.User, "user", "", "the user, by `NAME`")
@@ -143,97 +145,3 @@ func (f *flagSet) permissions(target *client.Permissions, usage string) {
 		return client.PermissionsOf(fs.FileMode(bits)), nil
 	})
 }
-
-// wordLists is a flag that takes every word up to a lone ";", each time that
-// it is given. No flag library can read that, so flagSet.parse does.
-type wordLists [][]string
-
-// take appends a list from the start of words, and returns what follows it.
-func (w *wordLists) take(words []string) (rest []string) {
-	if end := slices.Index(words, ";"); end >= 0 {
-		words, rest = words[:end], words[end+1:]
-	}
-	*w = append(*w, words)
-	return rest
-}
-
-// Set, String and Type let pflag show the flag in help and completion.
-func (w *wordLists) Set(word string) error {
-	w.take([]string{word})
-	return nil
-}
-
-func (*wordLists) String() string { return "" }
-
-func (*wordLists) Type() string { return "words" }
-
-// parse reads words as upstream does, which is not quite as pflag would. It
-// stops at the first problem, but what came before is set, as it may be --help.
-func (f *flagSet) parse(words []string, passthrough bool) (err error) {
-	var args []string
-	for len(words) > 0 && err == nil {
-		switch word := words[0]; {
-		case word == "--":
-			args, words = append(args, words[1:]...), nil
-		case looksLikeFlag(word):
-			words, err = f.takeFlag(word, words[1:])
-		case passthrough:
-			args, words = append(args, words...), nil
-		default:
-			args, words = append(args, word), words[1:]
-		}
-	}
-	return cmp.Or(err, f.Parse(append([]string{"--"}, args...)))
-}
-
-// takeFlag reads one long flag, or one cluster of short ones, and any value
-// that it takes from rest.
-func (f *flagSet) takeFlag(word string, rest []string) (left []string, err error) {
-	if long, ok := strings.CutPrefix(word, "--"); ok {
-		name, _, _ := strings.Cut(long, "=")
-		return f.takeValue(f.Lookup(name), "--"+name, long[len(name):], rest)
-	}
-	for i := 1; ; i++ {
-		flag, attached := f.ShorthandLookup(word[i:i+1]), word[i+1:]
-		if flag == nil || !isSwitch(flag) || attached == "" || attached[0] == '=' {
-			return f.takeValue(flag, "-"+word[i:i+1], attached, rest)
-		}
-		_ = f.Set(flag.Name, "true") // which every switch takes
-	}
-}
-
-// takeValue sets a flag that the user wrote as name. attached is what followed
-// in the same word.
-func (f *flagSet) takeValue(flag *pflag.Flag, name, attached string, rest []string) (left []string, err error) {
-	if flag == nil {
-		return nil, fmt.Errorf("unknown flag %q", name)
-	}
-	list, isList := flag.Value.(*wordLists)
-	value := strings.TrimPrefix(attached, "=")
-	switch {
-	case attached != "" && (isList || isSwitch(flag)):
-		return nil, fmt.Errorf(`cannot give %s a value with "="`, name)
-	case isList:
-		return list.take(rest), nil
-	case isSwitch(flag):
-		value = "true"
-	case attached != "":
-	case len(rest) == 0:
-		return nil, fmt.Errorf("missing value for %s", name)
-	case looksLikeFlag(rest[0]):
-		return nil, fmt.Errorf("missing value for %s (if %q is the value, join them with \"=\")", name, rest[0])
-	default:
-		value, rest = rest[0], rest[1:]
-	}
-	if unquoted, err := strconv.Unquote(value); err == nil && value[0] == '"' {
-		value = unquoted
-	}
-	if err := f.Set(flag.Name, value); err != nil {
-		return nil, fmt.Errorf("invalid value %q for --%s: %w", value, flag.Name, errors.Unwrap(err))
-	}
-	return rest, nil
-}
-
-func looksLikeFlag(word string) bool { return len(word) > 1 && word[0] == '-' }
-
-func isSwitch(flag *pflag.Flag) bool { return flag.NoOptDefVal != "" }

@@ -1,11 +1,12 @@
 package cli
 
+// This file prints results as JSON or YAML, for --format.
+
 import (
 	"bytes"
 	"encoding/json"
 	"fmt"
 	"slices"
-	"time"
 
 	"gopkg.in/yaml.v3"
 )
@@ -26,7 +27,7 @@ func (a *app) printData(v any) error {
 		encoder.SetEscapeHTML(false)
 		return encoder.Encode(v)
 	}
-	// Going through JSON keeps one set of struct tags, and their order.
+	// YAML is made from the JSON, so that the types need only JSON tags, and the keys keep their order.
 	data, err := json.Marshal(v)
 	if err != nil {
 		return err
@@ -44,12 +45,13 @@ func (a *app) printData(v any) error {
 	return encoder.Close()
 }
 
-// printList prints items as data under key, if the format asks for that. As
-// text it calls show, or remarks that there are none.
+// printList prints a listing. As JSON or YAML it prints items under key. As text it calls show, unless
+// there are no items and none is not "": then it prints none as a remark.
 func printList[T any](a *app, key string, items []T, none string, show func()) error {
 	switch {
 	case a.format != formatText:
-		return a.printData(map[string][]T{key: append([]T{}, items...)}) // never null
+		// The items are copied into a new slice so that an empty list is printed as [], and never as null.
+		return a.printData(map[string][]T{key: append([]T{}, items...)})
 	case len(items) == 0 && none != "":
 		a.remark(none)
 	default:
@@ -64,7 +66,7 @@ var timeKeys = []string{
 	"last-checked", "time", "until",
 }
 
-// yamlNode converts the next JSON value, which stands under key.
+// yamlNode converts the decoder's next JSON value to YAML. key is the value's key in its object, or "".
 func yamlNode(decoder *json.Decoder, key string) (*yaml.Node, error) {
 	token, err := decoder.Token()
 	if err != nil {
@@ -83,8 +85,9 @@ func yamlNode(decoder *json.Decoder, key string) (*yaml.Node, error) {
 	return &yaml.Node{Kind: yaml.ScalarNode, Value: fmt.Sprint(token)}, nil
 }
 
-// yamlCollection converts the rest of an object or an array. The keys of
-// users' data mean nothing to us, even if one of them is "time".
+// yamlCollection converts the rest of an object or an array, after its opening bracket. isUserData is true
+// for the data of a notice. Users choose those keys, so one that is named "time" is not treated as a
+// timestamp.
 func yamlCollection(decoder *json.Decoder, isObject, isUserData bool) (*yaml.Node, error) {
 	node := &yaml.Node{Kind: yaml.SequenceNode}
 	if isObject {
@@ -92,6 +95,8 @@ func yamlCollection(decoder *json.Decoder, isObject, isUserData bool) (*yaml.Nod
 	}
 	for decoder.More() {
 		var key string
+		// An object's nodes alternate between keys and values, so an odd count means that a value comes
+		// next.
 		if n := len(node.Content); isObject && !isUserData && n%2 == 1 {
 			key = node.Content[n-1].Value
 		}
@@ -105,67 +110,12 @@ func yamlCollection(decoder *json.Decoder, isObject, isUserData bool) (*yaml.Nod
 	return node, err
 }
 
-// yamlString returns s in the plainest style that reads back as s. The
-// library's own choice does not, for some text with leading space.
+// yamlString returns a node for s, in the plainest style that reads back as s. The library's own choice of
+// style does not read back correctly for some text that begins with white space, so such text is quoted.
 func yamlString(s string) *yaml.Node {
 	var node yaml.Node
 	if s != "" && s[0] > ' ' && node.Encode(s) == nil && node.Value == s && node.Tag == "!!str" {
 		return &node
 	}
 	return &yaml.Node{Kind: yaml.ScalarNode, Value: s, Style: yaml.DoubleQuotedStyle}
-}
-
-// logTimeLayout stamps log lines, to the millisecond.
-const logTimeLayout = "2006-01-02T15:04:05.000Z07:00"
-
-// clock is what times are shown relative to.
-var clock = time.Now
-
-// when is a time as tables show it. It is empty for the zero time.
-func (a *app) when(t time.Time) string { return a.relativeTime(t, "15:04 MST") }
-
-// whenPrecisely is when, with seconds.
-func (a *app) whenPrecisely(t time.Time) string { return a.relativeTime(t, preciseLayout) }
-
-const preciseLayout = "15:04:05 MST"
-
-// timeOfDayIfToday is whenPrecisely for the middle of a sentence, where today needs no mention.
-func (a *app) timeOfDayIfToday(t time.Time) string {
-	now := clock()
-	if local := t.In(now.Location()); !a.absTime && dayNumber(local) == dayNumber(now) {
-		return local.Format(preciseLayout)
-	}
-	return a.whenPrecisely(t)
-}
-
-func (a *app) relativeTime(t time.Time, layout string) string {
-	switch {
-	case t.IsZero():
-		return ""
-	case a.absTime:
-		return t.Format(time.RFC3339)
-	}
-	now := clock()
-	t = t.In(now.Location())
-	hour := t.Format(layout)
-	switch days := dayNumber(t) - dayNumber(now); {
-	case days < -60 || days > 60:
-		return t.Format(time.DateOnly)
-	case days < -1:
-		return fmt.Sprintf("%d days ago, at %s", -days, hour)
-	case days == -1:
-		return "yesterday at " + hour
-	case days == 0:
-		return "today at " + hour
-	case days == 1:
-		return "tomorrow at " + hour
-	default:
-		return fmt.Sprintf("in %d days, at %s", days, hour)
-	}
-}
-
-// dayNumber counts calendar days, which summer time does not stretch.
-func dayNumber(t time.Time) int64 {
-	year, month, day := t.Date()
-	return time.Date(year, month, day, 0, 0, 0, 0, time.UTC).Unix() / (24 * 60 * 60)
 }

@@ -1,5 +1,7 @@
 package cli
 
+// This file prints the help and the man page.
+
 import (
 	"context"
 	"strings"
@@ -79,7 +81,7 @@ func (a *app) printHelp(cmd *command) {
 	a.printf("\nExample:\n  %s\n", strings.ReplaceAll(cmd.example, "\n", "\n  "))
 }
 
-// environment describes the variables that the program reads.
+// environment describes the variables that the program reads, for the man page.
 var environment = []struct{ name, meaning string }{
 	{"PEBBLE", "The daemon's directory, by default " + client.DefaultDir + "."},
 	{"PEBBLE_SOCKET", "The daemon's socket, by default $PEBBLE/.pebble.socket."},
@@ -95,7 +97,7 @@ var environment = []struct{ name, meaning string }{
 	{"NO_COLOR", "If set, nothing is coloured."},
 }
 
-// printManPage prints the help as roff. It has no date, so that builds are
+// printManPage prints the help as roff, the markup of man pages. The page has no date, so that builds are
 // reproducible.
 func (a *app) printManPage() {
 	a.printf(".TH PEBBLE 8 \"\" \"pebble %s\" \"System Administration\"\n", roff(version.String()))
@@ -133,47 +135,10 @@ func (a *app) printManSection(cmd *command) {
 	a.printf(".PP\nExample:\n.RS\n.nf\n%s\n.fi\n.RE\n", roff(cmd.example))
 }
 
-// roff escapes text, so that none of it is read as markup.
+// roff escapes text for a man page, so that none of it is read as markup.
 func roff(text string) string {
 	text = strings.ReplaceAll(text, `\`, `\e`)
 	text = strings.ReplaceAll(text, "-", `\-`)
 	text = strings.ReplaceAll(text, "'", `\(aq`)
 	return strings.ReplaceAll("\n"+text, "\n.", "\n\\&.")[1:]
-}
-
-var versionCommand = command{
-	name: "version", output: withFormat,
-	summary: "Show the versions of the client and the daemon",
-	details: `The part before the "+" is the release of upstream Pebble that this program
-stands in for. The part after it is this program's own.`,
-	example: "pebble version --client",
-	setup: func(a *app, flags *flagSet) action {
-		clientOnly := flags.Bool("client", false, "show only the client's, and ask no daemon")
-		return func(ctx context.Context, _ []string) error {
-			versions := struct {
-				Client string `json:"client"`
-				Server string `json:"server,omitempty"`
-			}{Client: version.String()}
-			if !*clientOnly {
-				// As text, a daemon that does not answer is shown as "-".
-				info, err := a.client.SystemInfo(ctx)
-				if err != nil && a.format != formatText {
-					return err
-				}
-				versions.Server = info.Version
-			}
-			switch {
-			case a.format != formatText:
-				return a.printData(versions)
-			case *clientOnly:
-				a.println(versions.Client)
-				return nil
-			}
-			t := a.newTable()
-			t.row("client", versions.Client)
-			t.row("server", versions.Server)
-			t.print()
-			return nil
-		}
-	},
 }

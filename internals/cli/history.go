@@ -23,7 +23,8 @@ crash loop is folded into its last round, with a count.`,
 		if err != nil {
 			return err
 		}
-		// One that has left the plan may still have a history.
+		// A service that has left the plan may still have a history, so only names with no history can be
+		// unknown.
 		a.remarkUnknown(ctx, serviceArg, slices.DeleteFunc(slices.Clone(services), func(name string) bool {
 			return slices.ContainsFunc(history, func(e client.HistoryEntry) bool { return e.Service == name })
 		}))
@@ -52,9 +53,10 @@ func (a *app) printHistory(history []client.HistoryEntry) {
 	t.print()
 }
 
-// foldedEntry is the last of a run of entries that say the same.
+// foldedEntry is a history entry that also stands for earlier entries with the same event and reason.
 type foldedEntry struct {
 	client.HistoryEntry
+	// times is how many entries it stands for, and first is the time of the earliest.
 	times int
 	first time.Time
 }
@@ -80,11 +82,16 @@ func (a *app) reasonCell(e foldedEntry) string {
 	return cmp.Or(escape(reason), "-")
 }
 
-// fold keeps the last round of each crash loop. Whatever a person did to a service ends its loop.
+// fold shortens a history by keeping only the last round of each restart loop, with counts. Only exits and
+// the daemon's automatic starts and stops are folded. Any other event, such as a requested restart, ends
+// that service's loop, so entries are never folded across it.
 func fold(history []client.HistoryEntry) []foldedEntry {
-	folded, rounds := make([]foldedEntry, len(history)), make(map[string][]*foldedEntry)
+	folded := make([]foldedEntry, len(history))
+	// rounds has, for each service, the latest entry of each kind of event in its current loop.
+	rounds := make(map[string][]*foldedEntry)
 	for i, entry := range history {
-		e, round := &folded[i], rounds[entry.Service]
+		e := &folded[i]
+		round := rounds[entry.Service]
 		*e = foldedEntry{entry, 1, entry.Time}
 		if e.Event != client.EventExit && !e.Automatic {
 			delete(rounds, e.Service)
@@ -94,6 +101,7 @@ func fold(history []client.HistoryEntry) []foldedEntry {
 			if old := round[j]; old.Reason == e.Reason {
 				e.times = old.times + 1
 				e.first = old.first
+				// A count of zero marks the older entry for removal below.
 				old.times = 0
 			}
 			round = slices.Delete(round, j, j+1)

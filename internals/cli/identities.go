@@ -1,5 +1,7 @@
 package cli
 
+// This file has the commands about identities, which are the callers that the daemon recognises.
+
 import (
 	"cmp"
 	"context"
@@ -8,7 +10,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/phrase"
@@ -34,7 +35,9 @@ var identitiesCommand = command{
 		case err != nil:
 			return err
 		case a.format != formatText:
-			data := map[string]*client.Identity{} // not null, when there are none
+			// The identities are copied into a new map so that having none is printed as {}, and not as
+			// null.
+			data := map[string]*client.Identity{}
 			maps.Copy(data, identities)
 			return a.printData(map[string]any{"identities": data})
 		case len(identities) == 0:
@@ -50,7 +53,8 @@ var identitiesCommand = command{
 	},
 }
 
-// identityTypes leaves certificates out, as upstream's table does.
+// identityTypes lists the ways in which an identity is recognised. It leaves certificates out, as
+// upstream's table does.
 func identityTypes(identity *client.Identity) string {
 	var types []string
 	if identity.Basic != nil {
@@ -125,6 +129,7 @@ var removeIdentitiesCommand = command{
 	},
 }
 
+// from declares the required --from flag.
 func (f *flagSet) from() *string {
 	from := f.String("from", "", "read the identities from `FILE` (required)")
 	f.require(func() error {
@@ -136,7 +141,11 @@ func (f *flagSet) from() *string {
 	return from
 }
 
-func (a *app) editIdentities(ctx context.Context, path string, action client.IdentityAction, verb, adjective string) error {
+// editIdentities applies an action to the identities in a file. verb and adjective word the result, as in
+// "Added 2 new identities."
+func (a *app) editIdentities(
+	ctx context.Context, path string, action client.IdentityAction, verb, adjective string,
+) error {
 	identities, err := readIdentities(path, action)
 	if err != nil {
 		return err
@@ -146,46 +155,4 @@ func (a *app) editIdentities(ctx context.Context, path string, action client.Ide
 	}
 	a.printf("%s %s.\n", verb, phrase.Count(len(identities), adjective+"identity", adjective+"identities"))
 	return nil
-}
-
-var openPairingCommand = command{
-	name: "open-pairing", output: withFormat,
-	summary: "Let one HTTPS client pair with the daemon, for a short time",
-	details: `The first client to run "pebble pair" in that time becomes an admin. The daemon
-needs --https, and a plan whose "pairing" section allows it.`,
-	example: "pebble open-pairing --timeout 2m",
-	setup: func(a *app, flags *flagSet) action {
-		timeout := flags.duration("timeout", "close the window after `DURATION` (default 30s)")
-		*timeout = 30 * time.Second
-		return func(ctx context.Context, _ []string) error {
-			window, err := a.client.OpenPairing(ctx, *timeout)
-			switch {
-			case err != nil:
-				return err
-			case a.format != formatText:
-				return a.printData(window)
-			}
-			a.printf("Pairing is open until %s.\nFingerprint: %s\n", window.Until.Format(time.RFC3339), escape(window.Fingerprint))
-			return nil
-		}
-	},
-}
-
-var pairCommand = command{
-	name:    "pair",
-	summary: "Become an admin of a daemon whose pairing window is open",
-	details: `The daemon remembers the certificate in $PEBBLE_CLIENT_CERT. "pebble
-open-pairing", run beside the daemon, prints the fingerprint.`,
-	example: `export PEBBLE_BASEURL=https://app:8443 PEBBLE_FINGERPRINT=...
-export PEBBLE_CLIENT_CERT=cert.pem PEBBLE_CLIENT_KEY=key.pem
-pebble pair`,
-	run: func(ctx context.Context, a *app, _ []string) error {
-		if err := a.client.Pair(ctx); isUnreachable(err) {
-			return err
-		} else if err != nil {
-			return fmt.Errorf("cannot pair (it needs HTTPS and an open pairing window): %w", err)
-		}
-		a.println("Paired.")
-		return nil
-	},
 }

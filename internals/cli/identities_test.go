@@ -13,8 +13,11 @@ func (s *cliSuite) TestIdentityFilesAsPeopleSaveThem(c *C) {
 		clean, "---\n" + clean + "\n\n", clean + "---\n", "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n"),
 		"\xff\xfe" + strings.Join(strings.Split(clean, ""), "\x00") + "\x00",
 	} {
-		c.Check(pebble("add-identities", "--from", s.write(c, "ids.yaml", text)), Equals, prints("Added 1 new identity.\n"))
-		c.Check(s.sent(), DeepEquals, []string{`POST /v1/identities {"action":"add","identities":{"bob":{"access":"read","local":{"user-id":42}}}}`})
+		path := s.write(c, "ids.yaml", text)
+		c.Check(pebble("add-identities", "--from", path), Equals, prints("Added 1 new identity.\n"))
+		c.Check(s.sent(), DeepEquals, []string{
+			`POST /v1/identities {"action":"add","identities":{"bob":{"access":"read","local":{"user-id":42}}}}`,
+		})
 	}
 }
 
@@ -33,7 +36,9 @@ func (s *cliSuite) TestIdentityFileErrorsGiveTheLine(c *C) {
 		"identities:\n  a:\n    basic: {password: [s3cr]}": `identity "a": line 3: expected a single value`,
 		"identities:\n  a:\n    access: {a: s3cr}":         `identity "a": line 3: expected a single value`,
 		"s3cr": `line 1: expected a map of keys and values`,
-		"identities:\n  a: {access: read, local: {user-id: 1.5}}": `line 2: identity "a" must have a "user-id" .*, not "1.5"`,
+
+		"identities:\n  a: {access: read, local: {user-id: 1.5}}": `line 2: identity "a" ` +
+			`must have a "user-id" .*, not "1.5"`,
 	} {
 		got := pebble("add-identities", "--from", s.write(c, "ids.yaml", text))
 		c.Check(got.stderr, Matches, `error: cannot read identities from ".*ids.yaml": `+want+"\n")

@@ -1,5 +1,7 @@
 package cli
 
+// This file reads the YAML files of identities that --from and --identities name.
+
 import (
 	"errors"
 	"fmt"
@@ -28,8 +30,8 @@ type localEntry struct {
 	UserID yamlScalar `yaml:"user-id"`
 }
 
-// readIdentities reads a file of identities that action is to be applied to.
-// The daemon checks them again, but only here can an error give its line.
+// readIdentities reads and validates a file of identities that action is to be applied to. The daemon
+// validates them again, but only the CLI has the file, so only its errors can give a line number.
 func readIdentities(path string, action client.IdentityAction) (map[string]*client.Identity, error) {
 	text, err := textfile.Read(path, maxIdentityFileSize)
 	if err != nil {
@@ -71,7 +73,8 @@ func parseIdentities(text []byte, action client.IdentityAction) (map[string]*cli
 		identity, err := entry.value.identity(action)
 		if err != nil {
 			line, ok := lines[name]
-			if !ok { // it came through a merge or an alias
+			if !ok {
+				// The identity came through a YAML merge or alias, so its key is not among the section's own.
 				line = node.Line
 			}
 			return nil, fmt.Errorf("line %d: identity %q %w", line, name, err)
@@ -81,7 +84,8 @@ func parseIdentities(text []byte, action client.IdentityAction) (map[string]*cli
 	return identities, nil
 }
 
-// identity converts an entry. A null one gives nil, which asks for a removal.
+// identity validates an entry for an action, and converts it. e is nil for a YAML null. The result is then
+// nil too, which asks the daemon to remove the identity.
 func (e *identityEntry) identity(action client.IdentityAction) (identity *client.Identity, err error) {
 	levels := []client.Access{client.AccessAdmin, client.AccessRead, client.AccessMetrics, client.AccessUntrusted}
 	allowsNull := action != client.IdentityActionAdd && action != client.IdentityActionUpdate
@@ -119,7 +123,8 @@ func (e *identityEntry) identity(action client.IdentityAction) (identity *client
 	return identity, nil
 }
 
-// decodeOnlyDocument refuses a second document, which would be lost.
+// decodeOnlyDocument decodes YAML text into target. It refuses text with a second document, which would
+// otherwise be silently ignored.
 func decodeOnlyDocument(text []byte, target any) error {
 	root, fault := textfile.ParseYAML(text)
 	if fault != nil {

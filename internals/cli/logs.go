@@ -23,7 +23,8 @@ var logsCommand = command{
 		value(flags, &filter.N, "lines", "n", "show the last `N` lines, or \"all\" (default 30)", parseLineCount)
 		flags.BoolVarP(&filter.Follow, "follow", "f", false, "go on showing new lines, until interrupted")
 		var search servicelog.Query
-		value(flags, &search.Since, "since", "", "only lines since `WHEN`, such as 10m or a time in RFC 3339", parseSince)
+		value(flags, &search.Since, "since", "",
+			"only lines since `WHEN`, such as 10m or a time in RFC 3339", parseSince)
 		value(flags, &search.Grep, "grep", "", "only lines that match `REGEXP`", regexp.Compile)
 		choice(flags, &a.format, "format", "print in this `FORMAT`", formatText, formatJSON)
 		return func(ctx context.Context, services []string) error {
@@ -32,7 +33,8 @@ var logsCommand = command{
 			if search.Grep != nil {
 				filter.Grep = search.Grep.String()
 			}
-			if (flags.Changed("since") || flags.Changed("grep")) && !flags.Changed("lines") {
+			isSearch := flags.Changed("since") || flags.Changed("grep")
+			if isSearch && !flags.Changed("lines") {
 				filter.N = client.AllLogs
 			}
 			a.remarkUnknown(ctx, serviceArg, services)
@@ -43,13 +45,15 @@ var logsCommand = command{
 			}
 			err := a.printLogs(ctx, filter, search)
 			if ctx.Err() != nil {
-				return nil // an interrupt is how a follow is meant to end
+				// An interrupt is the normal way to end --follow, so it is no error.
+				return nil
 			}
 			return err
 		}
 	},
 }
 
+// parseSince reads the value of --since, which is a duration before now or a time.
 func parseSince(text string) (time.Time, error) {
 	if ago, err := time.ParseDuration(text); err == nil && ago >= 0 {
 		return time.Now().Add(-ago), nil
@@ -78,7 +82,8 @@ func (a *app) printLogs(ctx context.Context, filter client.LogFilter, search ser
 		switch {
 		case err != nil:
 			return err
-		case search.Omits(servicelog.Entry(entry)): // an upstream daemon sends them all
+		case search.Omits(servicelog.Entry(entry)):
+			// An upstream daemon ignores --since and --grep, so the search is repeated here.
 		case a.format == formatJSON:
 			if err := a.printData(entry); err != nil {
 				return err
@@ -98,15 +103,18 @@ func (a *app) printLogs(ctx context.Context, filter client.LogFilter, search ser
 	return nil
 }
 
-// keepOnlyColour lets a service colour its line on a terminal, but not move
-// the cursor to forge another.
+// keepOnlyColour escapes a log line for a terminal, but keeps its colour sequences. A service can therefore
+// colour its line, but cannot move the cursor to forge another line. The colour is reset at the end of the
+// line.
 func keepOnlyColour(message string) string {
 	const introducer = "\x1b["
 	pieces := strings.Split(strings.TrimSuffix(message, "\r"), introducer)
-	safe, reset := escapeLines(pieces[0]), ""
+	safe := escapeLines(pieces[0])
+	reset := ""
 	for _, piece := range pieces[1:] {
 		if strings.HasPrefix(strings.TrimLeft(piece, "0123456789;:"), "m") {
-			safe, reset = safe+introducer+escapeLines(piece), resetColour
+			safe += introducer + escapeLines(piece)
+			reset = resetColour
 		} else {
 			safe += escapeLines(introducer + piece)
 		}

@@ -1,5 +1,8 @@
 package cli
 
+// This file has the commands about notices, which are events that the daemon records for clients. A warning
+// is one type of notice.
+
 import (
 	"context"
 	"errors"
@@ -16,7 +19,8 @@ var notifyCommand = command{
 	details: `KEY looks like "example.com/path". Under Juju, each notice runs a charm's hook.`,
 	example: "pebble notify example.com/backup path=/backups/today.sql",
 	setup: func(a *app, flags *flagSet) action {
-		repeatAfter := flags.duration("repeat-after", "wake nobody if the notice was repeated less than `DURATION` ago")
+		repeatAfter := flags.duration("repeat-after",
+			"wake nobody if the notice was repeated less than `DURATION` ago")
 		return func(ctx context.Context, args []string) error {
 			data := map[string]string{}
 			for _, pair := range args[1:] {
@@ -48,7 +52,8 @@ var noticesCommand = command{
 			return nil
 		})
 		flags.StringArrayVar(&filter.Keys, "key", nil, "only notices with this `KEY`; may be repeated")
-		value(flags, &filter.UserID, "uid", "", "those of the user with this `ID`, not yours (for admins)", parseID[uint32])
+		value(flags, &filter.UserID, "uid", "",
+			"those of the user with this `ID`, not yours (for admins)", parseID[uint32])
 		choice(flags, &users, "users", "those of these `USERS` (for admins)", "all")
 		flags.exclusive("uid", "users")
 		timeout := flags.duration("timeout", "wait up to `DURATION` for a first match")
@@ -76,10 +81,12 @@ func (a *app) printNotices(notices []client.Notice) {
 	t := a.newTable("ID", "User", "Type", "Key", "First", "Repeated", "Occurrences")
 	t.movable = []string{"Key", "First"}
 	for _, n := range notices {
-		user, key := "public", n.Key
+		user := "public"
+		key := n.Key
 		if n.UserID != nil {
 			user = strconv.FormatUint(uint64(*n.UserID), 10)
 		}
+		// A long key is cut only in a piped listing. A terminal moves it under its row, and shows it whole.
 		if len(key) > 32 && t.width == 0 {
 			key = firstBytes(key, 14) + "..." + lastBytes(key, 15)
 		}
@@ -95,7 +102,8 @@ var noticeCommand = command{
 	example: "pebble notice custom example.com/backup",
 	setup: func(a *app, flags *flagSet) action {
 		var userID *uint32
-		value(flags, &userID, "uid", "", "look among the notices of the user with this `ID` (for admins)", parseID[uint32])
+		value(flags, &userID, "uid", "",
+			"look among the notices of the user with this `ID` (for admins)", parseID[uint32])
 		return func(ctx context.Context, args []string) error {
 			var notice client.Notice
 			var err error
@@ -115,10 +123,15 @@ var noticeCommand = command{
 	},
 }
 
-// findNotice prefers a user's notice to a public one.
-func (a *app) findNotice(ctx context.Context, noticeType client.NoticeType, key string, userID *uint32) (client.Notice, error) {
+// findNotice returns the notice with a type and a key. If both a user's notice and a public notice match,
+// it returns the user's.
+func (a *app) findNotice(
+	ctx context.Context, noticeType client.NoticeType, key string, userID *uint32,
+) (client.Notice, error) {
 	filter := client.NoticeFilter{Types: []client.NoticeType{noticeType}, UserID: userID}
-	if !strings.Contains(key, ",") { // the daemon would take a warning's text for a list
+	// The daemon splits a key filter at commas. A warning's key is its text, which may have commas, so such
+	// a key is matched only below.
+	if !strings.Contains(key, ",") {
 		filter.Keys = []string{key}
 	}
 	notices, err := a.client.Notices(ctx, filter)

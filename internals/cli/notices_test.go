@@ -4,10 +4,12 @@ import (
 	. "gopkg.in/check.v1"
 )
 
-const noticeTimes = `"first-occurred":"2025-01-01T00:00:00Z","last-occurred":"2025-01-03T00:00:00Z","last-repeated":"2025-01-02T00:00:00.5Z"`
+const noticeTimes = `"first-occurred":"2025-01-01T00:00:00Z","last-occurred":"2025-01-03T00:00:00Z",` +
+	`"last-repeated":"2025-01-02T00:00:00.5Z"`
 
 func (s *cliSuite) TestOkayHidesWhatWasListed(c *C) {
-	s.result("/v1/notices", `[{"id":"3","user-id":null,"type":"custom","key":"example.com/a-very-long-key/that-is-cut","occurrences":2,`+noticeTimes+`}]`)
+	s.result("/v1/notices", `[{"id":"3","user-id":null,"type":"custom","key":"example.com/a-very-long-key/that-is-cut",
+		"occurrences":2,`+noticeTimes+`}]`)
 	c.Check(pebble("okay").code, Equals, 1)
 	c.Check(pebble("notices", "--abs-time"), Equals, prints(`
 ID   User    Type    Key                               First                 Repeated              Occurrences
@@ -29,7 +31,10 @@ func (s *cliSuite) TestADamagedStateFileFailsNothing(c *C) {
 }
 
 func (s *cliSuite) TestAUsersNoticeWinsOverAPublicOne(c *C) {
-	s.result("/v1/notices", `[{"id":"1","type":"custom","key":"k"},{"id":"2","user-id":0,"type":"custom","key":"k"},{"id":"3","type":"custom","key":"k"}]`)
+	s.result("/v1/notices", `[
+		{"id":"1","type":"custom","key":"k"},
+		{"id":"2","user-id":0,"type":"custom","key":"k"},
+		{"id":"3","type":"custom","key":"k"}]`)
 	c.Check(pebble("notice", "custom", "k").stdout, Matches, "(?s)id: \"2\"\nuser-id: 0\n.*")
 	c.Check(pebble("notice", "custom", "other"), Equals, fails(`cannot find custom notice with key "other"`))
 }

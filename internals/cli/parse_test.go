@@ -11,20 +11,26 @@ import (
 
 func (s *cliSuite) TestFlagSpellings(c *C) {
 	for line, want := range map[string]string{
-		`logs -n 5 a`:                `GET /v1/logs?follow=false&n=5&services=a`,
-		`logs a -n5 b`:               `GET /v1/logs?follow=false&n=5&services=a&services=b`,
-		`logs -n=all`:                `GET /v1/logs?follow=false&n=-1`,
-		`logs -fn 5 -n "6"`:          `GET /v1/logs?follow=true&n=6`,
-		`logs -- -f`:                 `GET /v1/logs?follow=false&n=30&services=-f`,
-		`mkdir -pm 0700 /a`:          `POST /v1/files {"action":"make-dirs","dirs":[{"path":"/a","make-parents":true,"permissions":"700"}]}`,
-		`notices --key=a --key b`:    `GET /v1/notices?keys=a&keys=b`,
-		`ls -d /etc/*.conf`:          `GET /v1/files?action=list&itself=false&path=%2Fetc&pattern=%2A.conf`,
-		`signal HUP a`:               `POST /v1/signals {"signal":"SIGHUP","services":["a"]}`,
-		`exec --env=-x ls -h -- -T`:  `POST /v1/exec {"command":["ls","-h","--","-T"],"environment":{"-x":"","TERM":"xterm"},"split-stderr":true}`,
-		`exec -ti --uid 0 -- --help`: `POST /v1/exec {"command":["--help"],"environment":{"TERM":"xterm"},"user-id":0,"terminal":true,"interactive":true,"split-stderr":true}`,
+		`logs -n 5 a`:             `GET /v1/logs?follow=false&n=5&services=a`,
+		`logs a -n5 b`:            `GET /v1/logs?follow=false&n=5&services=a&services=b`,
+		`logs -n=all`:             `GET /v1/logs?follow=false&n=-1`,
+		`logs -fn 5 -n "6"`:       `GET /v1/logs?follow=true&n=6`,
+		`logs -- -f`:              `GET /v1/logs?follow=false&n=30&services=-f`,
+		`notices --key=a --key b`: `GET /v1/notices?keys=a&keys=b`,
+		`ls -d /etc/*.conf`:       `GET /v1/files?action=list&itself=false&path=%2Fetc&pattern=%2A.conf`,
+		`signal HUP a`:            `POST /v1/signals {"signal":"SIGHUP","services":["a"]}`,
+
+		`mkdir -pm 0700 /a`: `POST /v1/files {"action":"make-dirs",` +
+			`"dirs":[{"path":"/a","make-parents":true,"permissions":"700"}]}`,
+		`exec --env=-x ls -h -- -T`: `POST /v1/exec {"command":["ls","-h","--","-T"],` +
+			`"environment":{"-x":"","TERM":"xterm"},"split-stderr":true}`,
+		`exec -ti --uid 0 -- --help`: `POST /v1/exec {"command":["--help"],"environment":{"TERM":"xterm"},` +
+			`"user-id":0,"terminal":true,"interactive":true,"split-stderr":true}`,
 	} {
 		pebble(strings.Fields(line)...)
-		sent := slices.DeleteFunc(s.sent(), func(request string) bool { return request == "GET /v1/services" }) // to know the names
+		// A command that names services also lists them, to remark on unknown names. That request is left
+		// out.
+		sent := slices.DeleteFunc(s.sent(), func(request string) bool { return request == "GET /v1/services" })
 		c.Check(sent, DeepEquals, []string{want}, Commentf("%s", line))
 	}
 }
@@ -43,7 +49,6 @@ func (s *cliSuite) TestUsageErrorsSendNothing(c *C) {
 		"ls -l=true /":           `cannot give -l a value with "="`,
 		"start":                  `missing argument (usage: pebble start [FLAGS] SERVICE...)`,
 		"plan extra":             `too many arguments: "extra" is not expected (usage: pebble plan [FLAGS])`,
-		"notices --timeout 5":    `invalid value "5" for --timeout: it must be a duration of zero or more, such as "30s" or "1h30m"`,
 		"mkdir -m 1777 /a":       `invalid value "1777" for --mode: it must be octal, from 000 to 777`,
 		"exec -tT true":          `cannot use -t and -T together`,
 		"exec -i true":           `cannot use -i without a terminal (add -t)`,
@@ -55,6 +60,9 @@ func (s *cliSuite) TestUsageErrorsSendNothing(c *C) {
 		"ls /*/a":                `cannot list "/*/a": only the last element may be a pattern`,
 		"notify a.b/c x":         `cannot use "x" as data: it must be NAME=VALUE`,
 		"add-identities":         `missing flag --from`,
+
+		"notices --timeout 5": `invalid value "5" for --timeout: ` +
+			`it must be a duration of zero or more, such as "30s" or "1h30m"`,
 	} {
 		c.Check(pebble(strings.Fields(line)...), Equals, fails(want))
 	}
@@ -63,7 +71,8 @@ func (s *cliSuite) TestUsageErrorsSendNothing(c *C) {
 
 func (*cliSuite) TestEveryCommandHasHelpWithAWorkingExample(c *C) {
 	a := &app{groups: groups()}
-	listing, man := pebble("help", "--all").stdout, pebble("help", "--man").stdout
+	listing := pebble("help", "--all").stdout
+	man := pebble("help", "--man").stdout
 	for _, cmd := range a.commands() {
 		about := Commentf("%s", cmd.name)
 		help := pebble("help", cmd.name)
@@ -127,5 +136,6 @@ func (s *cliSuite) TestCompletion(c *C) {
 
 	s.t.Setenv("PEBBLE_SOCKET", filepath.Join(s.dir, "absent"))
 	s.t.Setenv("PEBBLE_DEBUG", "1")
-	c.Check(strings.Count(pebble("__complete", "start", "").stderr, "DEBUG GET"), Equals, 1, Commentf("an absent daemon is tried once"))
+	trace := pebble("__complete", "start", "").stderr
+	c.Check(strings.Count(trace, "DEBUG GET"), Equals, 1, Commentf("an absent daemon is tried once"))
 }

@@ -1,5 +1,8 @@
 package cli
 
+// This file has the commands that show and change the plan and its layers. A replan is the request that
+// makes the running services match the plan.
+
 import (
 	"context"
 	"errors"
@@ -58,7 +61,8 @@ log targets follow the new plan at once. Services follow it at the next replan.`
 			if err := a.client.AddLayer(ctx, layer); err != nil {
 				return err
 			}
-			return a.thenReplan(ctx, fmt.Sprintf("Layer %q added successfully from %q", label, path), *replan, *noWait)
+			done := fmt.Sprintf("Layer %q added successfully from %q", label, path)
+			return a.thenReplan(ctx, done, *replan, *noWait)
 		}
 	},
 }
@@ -113,10 +117,11 @@ the next replan.`,
 	},
 }
 
-// thenReplan tells of a change to the layers, and replans if that was asked for.
+// thenReplan prints done, which reports a change to the layers, and then replans if --replan was given.
 func (a *app) thenReplan(ctx context.Context, done string, replan, noWait bool) error {
 	if noWait {
-		a.remark(done) // stdout is for the change's id alone
+		// Under --no-wait, stdout must hold only the change's id, for scripts to read.
+		a.remark(done)
 	} else {
 		a.println(done)
 	}
@@ -126,7 +131,7 @@ func (a *app) thenReplan(ctx context.Context, done string, replan, noWait bool) 
 	return a.follow(ctx, noWait, a.client.Replan)
 }
 
-// dryRunFlag declares --dry-run, and the --format of what it prints.
+// dryRunFlag declares --dry-run, and the --format flag that applies to a dry run's output.
 func (a *app) dryRunFlag(flags *flagSet) *bool {
 	flags.exclusive("dry-run", "no-wait")
 	flags.needs("format", "dry-run")
@@ -135,6 +140,7 @@ func (a *app) dryRunFlag(flags *flagSet) *bool {
 	return dryRun
 }
 
+// preview is a dry run: it prints what a replan would do to each service after the request.
 func (a *app) preview(ctx context.Context, req client.PreviewRequest) error {
 	preview, err := a.client.Preview(ctx, req)
 	if err != nil {

@@ -11,9 +11,11 @@ func (s *cliSuite) TestAddThenReplan(c *C) {
 	s.reply("/v1/services", 202, `{"type":"async","change":"7"}`)
 	s.result("/v1/changes/7/wait", `{"status":"Done"}`)
 	path := s.write(c, "web.yaml", "\ufeffsummary: s\r\n")
-	c.Check(pebble("add", "web", path, "--combine", "--replan"), Equals, prints(fmt.Sprintf("Layer \"web\" added successfully from %q\n", path)))
+	added := fmt.Sprintf("Layer \"web\" added successfully from %q\n", path)
+	c.Check(pebble("add", "web", path, "--combine", "--replan"), Equals, prints(added))
 	c.Check(s.sent(), DeepEquals, []string{
-		`POST /v1/layers {"action":"add","format":"yaml","label":"web","layer":"summary: s\n","file":"web.yaml","combine":true}`,
+		`POST /v1/layers {"action":"add","format":"yaml","label":"web","layer":"summary: s\n",` +
+			`"file":"web.yaml","combine":true}`,
 		`POST /v1/services {"action":"replan"}`,
 		`GET /v1/changes/7/wait`,
 	})
@@ -41,8 +43,10 @@ func (s *cliSuite) TestValidateListsEveryError(c *C) {
 	s.write(c, "layers/001-base.yaml", "services:\n  a: {override: replace, command: x}\n")
 	c.Check(pebble("validate"), Equals, prints("The layers are valid.\n"))
 
-	got := pebble("validate", s.write(c, "bad.yaml", "services:\n  a:\n    override: replace\n    command: x\n    enviroment: {}\n    usr: x\n"))
+	const bad = "services:\n  a:\n    override: replace\n    command: x\n    enviroment: {}\n    usr: x\n"
+	got := pebble("validate", s.write(c, "bad.yaml", bad))
 	c.Check(got.code, Equals, 1)
-	c.Check(got.stderr, Matches, `.*bad.yaml:5: .*"environment".*\n.*bad.yaml:6: .*\nerror: found 2 problems in the layers\n`)
+	c.Check(got.stderr, Matches,
+		`.*bad.yaml:5: .*"environment".*\n.*bad.yaml:6: .*\nerror: found 2 problems in the layers\n`)
 	c.Check(s.sent(), HasLen, 0)
 }

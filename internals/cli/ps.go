@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -48,10 +47,13 @@ func (a *app) printProcesses(processes []client.ProcessInfo) {
 	t.print()
 }
 
-// walkTree visits each process after its parent, with its cells from PID to Command.
+// walkTree visits each process after its parent. It passes the cells PID, State, Memory, CPU and Command,
+// with the command indented to show the process's depth in the tree.
 func walkTree(processes []client.ProcessInfo, visit func(p client.ProcessInfo, cells []string)) {
+	// Processes below this depth are indented no further.
 	const deepest = 6
-	children, listed := make(map[int][]client.ProcessInfo), make(map[int]bool)
+	children := make(map[int][]client.ProcessInfo)
+	listed := make(map[int]bool)
 	for _, p := range processes {
 		children[p.Parent] = append(children[p.Parent], p)
 		listed[p.PID] = true
@@ -63,14 +65,16 @@ func walkTree(processes []client.ProcessInfo, visit func(p client.ProcessInfo, c
 			if depth > 0 {
 				command = strings.Repeat("  ", min(depth, deepest)-1) + "└ " + command
 			}
-			visit(p, []string{strconv.Itoa(p.PID), p.State, memorySize(p.MemoryBytes), cpuTime(p.CPUSeconds), command})
+			visit(p, []string{
+				strconv.Itoa(p.PID), p.State, memorySize(p.MemoryBytes), cpuTime(p.CPUSeconds), command,
+			})
 			walk(children[p.PID], depth+1)
 		}
 	}
 	walk(filtered(processes, func(p client.ProcessInfo) bool { return !listed[p.Parent] }), 0)
 }
 
-// memorySize is in the units of a container's limit.
+// memorySize formats a size in MiB or GiB, the units in which a container's memory limit is usually given.
 func memorySize(bytes int64) string {
 	if bytes >= 1<<30 {
 		return fmt.Sprintf("%.2fGiB", float64(bytes)/(1<<30))
@@ -83,36 +87,4 @@ func cpuTime(seconds float64) string {
 		return fmt.Sprintf("%.2fs", seconds)
 	}
 	return (time.Duration(seconds) * time.Second).String()
-}
-
-var portsCommand = command{
-	name: "ports", usage: "[SERVICE...]", maxArgs: many, output: withFormat,
-	summary: "List the ports that services declare, and those that they hold",
-	details: `  listening   declared, and the service holds it
-  closed      declared, but the service does not hold it
-  undeclared  held, but not in the plan
-  unknown     the daemon may not see the service's sockets`,
-	example: "pebble ports",
-	run: func(ctx context.Context, a *app, services []string) error {
-		ports, err := a.client.Ports(ctx)
-		if err != nil {
-			return err
-		}
-		a.remarkUnknown(ctx, serviceArg, services)
-		ports = slices.DeleteFunc(ports, func(p client.PortInfo) bool { return len(services) > 0 && !slices.Contains(services, p.Service) })
-		return printList(a, "ports", ports, "No ports.", func() {
-			t := a.newTable("Service", "Name", "Protocol", "Port", "Host", "State")
-			for _, p := range ports {
-				t.row(p.Service, p.Name, string(p.Protocol), portNumbers(p), p.Host, string(p.State))
-			}
-			t.print()
-		})
-	},
-}
-
-func portNumbers(p client.PortInfo) string {
-	if p.EndPort > p.Port {
-		return strconv.Itoa(p.Port) + "-" + strconv.Itoa(p.EndPort)
-	}
-	return strconv.Itoa(p.Port)
 }

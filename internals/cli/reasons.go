@@ -1,5 +1,8 @@
 package cli
 
+// This file prints the reasons of the daemon's status. A reason is one thing that is not as the plan says.
+// Reasons are the body of "pebble status", and on a terminal they also form a footer under other listings.
+
 import (
 	"cmp"
 	"context"
@@ -9,10 +12,13 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// subject is what a reason is listed under.
+// subject returns the name that a reason is listed under: its service if it has one, and otherwise its own
+// name.
 func subject(r client.StatusReason) string { return cmp.Or(r.Service, r.Name) }
 
-// causesFirst takes reasons that are worst first, and gathers them by subject, each after its cause.
+// causesFirst reorders reasons, which come worst first, for reading. The reasons of one subject are kept
+// together. The daemon's own reasons lead, and a service comes after any other service that causes its
+// trouble.
 func causesFirst(reasons []client.StatusReason) (ordered []client.StatusReason) {
 	bySubject := make(map[string][]client.StatusReason)
 	for _, r := range reasons {
@@ -25,7 +31,7 @@ func causesFirst(reasons []client.StatusReason) (ordered []client.StatusReason) 
 		for _, r := range own {
 			add(r.Cause)
 		}
-		// A service that fails, or is not running, is why its checks fail.
+		// A service that has failed or is not running explains why its checks fail, so its reason goes first.
 		isRoot := func(r client.StatusReason) bool {
 			return r.Kind == client.ReasonService && r.Status != client.StateStale && r.Status != client.StateStarting
 		}
@@ -56,14 +62,18 @@ func reasonText(r client.StatusReason, withOutput bool) string {
 	return strings.TrimRight(text+"\n"+escapeLines(r.Hint), "\n")
 }
 
-// printReasons names each subject once on a terminal, and on every reason when piped.
+// printReasons prints reasons beside their subjects. A terminal names each subject once. Piped, every
+// reason repeats its subject, and has the service's last output whatever withOutput says.
 func (a *app) printReasons(reasons []client.StatusReason, withOutput bool) {
-	t, last, width := a.newTable(), "", 0
+	t := a.newTable()
+	last := ""
+	width := 0
 	for _, r := range reasons {
 		width = max(width, displayWidth(escape(subject(r))))
 	}
 	for _, r := range causesFirst(reasons) {
-		switch name := escape(subject(r)); {
+		name := escape(subject(r))
+		switch {
 		case t.width == 0:
 			text := escapeLines(strings.TrimRight(strings.TrimRight(r.Message, "\n")+"\n"+r.Hint, "\n"))
 			a.printf("%s  %s\n", pad(name, width), strings.ReplaceAll(text, "\n", pad("\n", width+3)))
@@ -77,7 +87,9 @@ func (a *app) printReasons(reasons []client.StatusReason, withOutput bool) {
 	t.print()
 }
 
-// footerReasons returns the status's reasons if a person is reading. A listing can do without them.
+// footerReasons returns the reasons for a listing's footer, or nil if the listing is piped. It ignores
+// errors, such as that of an upstream daemon, which has no status: the listing is still useful without a
+// footer.
 func (a *app) footerReasons(ctx context.Context) []client.StatusReason {
 	if a.screenWidth() == 0 {
 		return nil
@@ -86,18 +98,23 @@ func (a *app) footerReasons(ctx context.Context) []client.StatusReason {
 	return status.Reasons
 }
 
-// printFooter ends a listing with those of the reasons that it keeps, and the daemon's own.
+// printFooter ends a listing with the reasons that keep accepts, and with all reasons about the daemon
+// itself.
 func (a *app) printFooter(reasons []client.StatusReason, keep func(client.StatusReason) bool) {
-	reasons = slices.DeleteFunc(reasons, func(r client.StatusReason) bool { return r.Kind != client.ReasonDaemon && !keep(r) })
+	reasons = slices.DeleteFunc(reasons, func(r client.StatusReason) bool {
+		return r.Kind != client.ReasonDaemon && !keep(r)
+	})
 	if len(reasons) > 0 {
 		a.println("\nNot as planned:")
 		a.printReasons(reasons, false)
 	}
 }
 
-// aboutServices keeps the reasons under the named services, or under any.
+// aboutServices returns a filter for the reasons that are listed under the named services, or under any
+// service if none is named.
 func aboutServices(services []string) func(client.StatusReason) bool {
 	return func(r client.StatusReason) bool {
-		return r.Service != "" && (len(services) == 0 || slices.Contains(services, r.Service))
+		isSelected := len(services) == 0 || slices.Contains(services, r.Service)
+		return r.Service != "" && isSelected
 	}
 }

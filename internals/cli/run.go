@@ -1,5 +1,7 @@
 package cli
 
+// This file has the commands that run the daemon in this process.
+
 import (
 	"cmp"
 	"context"
@@ -37,6 +39,7 @@ type daemonFlags struct {
 
 var logFormats = []servicelog.Format{servicelog.Text, servicelog.Raw, servicelog.JSON}
 
+// daemon declares the flags that configure the daemon.
 func (f *flagSet) daemon() *daemonFlags {
 	var d daemonFlags
 	f.BoolVar(&d.CreateDirs, "create-dirs", false, "create $PEBBLE if it is missing")
@@ -51,7 +54,8 @@ func (f *flagSet) daemon() *daemonFlags {
 	return &d
 }
 
-// options completes the flags with the environment, and the files that they name.
+// options returns the daemon's options, from the flags, the environment, and the file that --identities
+// names.
 func (d *daemonFlags) options() (options daemon.Options, err error) {
 	options = d.Options
 	options.Dir = client.Dir()
@@ -77,7 +81,8 @@ func (d *daemonFlags) options() (options daemon.Options, err error) {
 	return options, err
 }
 
-// startDaemon reports a failure itself, in the words that hosts look for.
+// startDaemon starts the daemon. It prints a failure itself, without the usual "error: ", because programs
+// that launch the daemon look for the words "cannot run daemon".
 func (a *app) startDaemon(flags *daemonFlags) (*daemon.Daemon, error) {
 	options, err := flags.options()
 	var d *daemon.Daemon
@@ -128,7 +133,8 @@ the daemon's version changes only with a new container.`,
 			case result.Version == version.String():
 				a.printf("Nothing to do: %s answers already.\n", escape(result.Version))
 			default:
-				a.printf("Nothing to do: %s answers already. This is %s, but the version changes only with a new container.\n", escape(result.Version), version.String())
+				a.printf("Nothing to do: %s answers already. This is %s, "+
+					"but the version changes only with a new container.\n", escape(result.Version), version.String())
 			}
 			return nil
 		}

@@ -13,7 +13,8 @@ import (
 
 func (s *cliSuite) TestArgsTakesEveryWordUpToASemicolon(c *C) {
 	s.t.Setenv("PEBBLE_PERSIST", "never")
-	s.t.Setenv("PEBBLE_VERBOSE", "true") // only "1" counts
+	// Only the value "1" turns verbose output on, so this must have no effect.
+	s.t.Setenv("PEBBLE_VERBOSE", "true")
 	flags := &flagSet{FlagSet: pflag.NewFlagSet("enter", pflag.ContinueOnError)}
 	settings := flags.daemon()
 	c.Assert(flags.parse(strings.Fields("--args a --hold -- x ; --http :1 --args b ; exec --args c"), true), IsNil)
@@ -27,9 +28,11 @@ func (s *cliSuite) TestArgsTakesEveryWordUpToASemicolon(c *C) {
 }
 
 func (s *cliSuite) TestBadDaemonFlagsAreFatal(c *C) {
-	c.Check(pebble("run", "--args"), Equals, outcome{code: 1, stderr: "cannot run daemon: --args requires a service name\n"})
+	c.Check(pebble("run", "--args"), Equals,
+		outcome{code: 1, stderr: "cannot run daemon: --args requires a service name\n"})
 	c.Check(pebble("run", "--args=a"), Equals, fails(`cannot give --args a value with "="`))
-	c.Check(pebble("run", "--identities", s.write(c, "ids.yaml", "{}")).stderr, Matches, "cannot run daemon: cannot read identities .*\n")
+	c.Check(pebble("run", "--identities", s.write(c, "ids.yaml", "{}")).stderr, Matches,
+		"cannot run daemon: cannot read identities .*\n")
 }
 
 func (*cliSuite) TestEnterRefusesBeforeItStartsAnything(c *C) {

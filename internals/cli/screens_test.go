@@ -1,5 +1,10 @@
 package cli
 
+// These tests check what the listings look like on a terminal. Each testdata/*.json file holds a real
+// daemon's replies in one state, and the .txt file beside it holds the "golden" screens that those replies
+// must produce. "go test ./tests -run Test/screensSuite -record" records the replies, and -update here
+// rewrites the screens.
+
 import (
 	"encoding/json"
 	"flag"
@@ -18,7 +23,7 @@ import (
 
 var updateScreens = flag.Bool("update", false, "rewrite the golden screens")
 
-// replay answers as a real daemon did, when "go test ./tests -run Test/screensSuite -record" ran.
+// replay makes the mock daemon give the replies in a recording, and sets the clock to the recording's time.
 // It returns the service that the recording is about.
 func (s *cliSuite) replay(c *C, path string) (service string) {
 	var replies map[string]json.RawMessage
@@ -41,6 +46,8 @@ func (s *cliSuite) replay(c *C, path string) (service string) {
 	return recording.Service
 }
 
+// serveByService makes the mock daemon serve items at path, filtered by the "services" parameter if there
+// is one.
 func serveByService[T any](s *cliSuite, path string, items []T, service func(T) string) {
 	s.mux.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {
 		name := r.URL.Query().Get("services")
@@ -56,7 +63,8 @@ func (s *cliSuite) TestGoldenScreens(c *C) {
 	c.Assert(recordings, HasLen, 7)
 	for _, recording := range recordings {
 		s.mux = http.NewServeMux()
-		service, screens := s.replay(c, recording), ""
+		service := s.replay(c, recording)
+		screens := ""
 		for _, width := range []int{80, 120} {
 			s.t.Setenv("COLUMNS", fmt.Sprint(width))
 			screens += fmt.Sprintf("%s %d\n", strings.Repeat("=", width-4), width)
@@ -82,15 +90,20 @@ func (s *cliSuite) TestOtherListingsFitAndLoseNothing(c *C) {
 	change := `{"id":"1","status":"Error","spawn-time":` + at + `,"ready-time":` + at + `,"summary":"` + long + `"`
 	s.result("/v1/changes", `[`+change+`}]`)
 	s.result("/v1/changes/1", change+`,"tasks":[`+change+`,"log":["`+long+`"]}]}`)
-	s.result("/v1/notices", `[{"id":"1","type":"custom","key":"`+long+`","first-occurred":`+at+`,"last-repeated":`+at+`}]`)
+	s.result("/v1/notices",
+		`[{"id":"1","type":"custom","key":"`+long+`","first-occurred":`+at+`,"last-repeated":`+at+`}]`)
 	s.result("/v1/layers", `[{"order":1,"label":"`+long+`","source":"api"}]`)
 	s.result("/v1/ports", `[{"service":"`+long+`","name":"`+long+`","protocol":"tcp","port":1,"state":"closed"}]`)
-	s.result("/v1/preview", `{"services":[{"name":"web","action":"restart","changed":["`+long+`"],"reason":"`+long+`"}]}`)
+	s.result("/v1/preview",
+		`{"services":[{"name":"web","action":"restart","changed":["`+long+`"],"reason":"`+long+`"}]}`)
 	s.result("/v1/identities", `{"`+long+`":{"access":"read","local":{"user-id":1}}}`)
-	for _, args := range []string{"changes", "tasks 1", "notices --abs-time", "warnings", "layers", "ports", "replan --dry-run", "identities"} {
+	for _, args := range []string{
+		"changes", "tasks 1", "notices --abs-time", "warnings", "layers", "ports", "replan --dry-run", "identities",
+	} {
 		s.t.Setenv("NO_COLOR", "1")
 		screen := onTerminal(c, strings.Fields(args)...)
-		c.Check(strings.Contains(strings.Join(strings.Fields(screen), ""), long), Equals, true, Commentf("%s cuts its text:\n%s", args, screen))
+		unwrapped := strings.Join(strings.Fields(screen), "")
+		c.Check(strings.Contains(unwrapped, long), Equals, true, Commentf("%s cuts its text:\n%s", args, screen))
 		for line := range strings.SplitSeq(screen, "\n") {
 			c.Check(displayWidth(line) <= 80, Equals, true, Commentf("%s is too wide: %s", args, line))
 		}
@@ -119,7 +132,8 @@ func (*cliSuite) TestTheManualShowsGoldenScreens(c *C) {
 		for _, block := range blocks {
 			block, _, _ = strings.Cut(block, "```")
 			for screen := range strings.SplitSeq(block, "$ pebble ") {
-				c.Check(strings.Contains(golden, screen), Equals, true, Commentf("%s shows what no golden screen has:\n%s", page, screen))
+				c.Check(strings.Contains(golden, screen), Equals, true,
+					Commentf("%s shows what no golden screen has:\n%s", page, screen))
 			}
 		}
 	}

@@ -1,5 +1,7 @@
 package cli
 
+// This file is "pebble status SERVICE": one page with everything about one service.
+
 import (
 	"cmp"
 	"context"
@@ -12,10 +14,11 @@ import (
 	"github.com/pebble/pebble/internals/phrase"
 )
 
-// How much of the past a service's page shows.
+// A service's page shows this many of its last history entries, and of its last lines of output.
 const pageEvents, pageLines = 5, 8
 
-// page is what "status" shows: the daemon's status, or all about one service.
+// page is what "pebble status" shows. Without a service, only Status is set. With a service, Status is
+// narrowed to that service, and the other fields describe it.
 type page struct {
 	client.Status
 	Service   *client.ServiceInfo   `json:"service,omitempty"`
@@ -26,9 +29,11 @@ type page struct {
 	Logs      []client.LogEntry     `json:"logs,omitempty"`
 }
 
-// readStatus takes no name, or a service's. It reads just enough of a page to know the status.
+// readStatus reads just enough of a page to know its status. names is empty, or holds the name of one
+// service.
 func (a *app) readStatus(ctx context.Context, names []string) (p page, err error) {
-	if p.Status, err = a.client.Status(ctx); err != nil || len(names) == 0 {
+	p.Status, err = a.client.Status(ctx)
+	if err != nil || len(names) == 0 {
 		return p, err
 	}
 	name := names[0]
@@ -42,7 +47,8 @@ func (a *app) readStatus(ctx context.Context, names []string) (p page, err error
 		return page{}, fmt.Errorf("cannot find service %q%s", name, nearest(name, known))
 	}
 	p.Service = &services[at]
-	if p.Checks, err = a.client.Checks(ctx, client.CheckFilter{}); err != nil {
+	p.Checks, err = a.client.Checks(ctx, client.CheckFilter{})
+	if err != nil {
 		return page{}, err
 	}
 	p.Checks = slices.DeleteFunc(p.Checks, func(c client.CheckInfo) bool { return !slices.Contains(c.Services, name) })
@@ -51,11 +57,13 @@ func (a *app) readStatus(ctx context.Context, names []string) (p page, err error
 	return p, nil
 }
 
-// ownStatus narrows the daemon's status to the service and its checks. The
-// reasons of whatever causes its trouble follow, and so on for theirs.
+// ownStatus narrows the daemon's status to the page's service and its checks, which alone decide the state.
+// It then adds the reasons of any service that causes their trouble, and of the causes of those, and so on.
 func (p page) ownStatus() client.Status {
 	own := client.Status{Status: client.StateOK}
-	own.Reasons = filtered(p.Reasons, func(r client.StatusReason) bool { return r.Service == p.Service.Name || p.isAboutOwnCheck(r) })
+	own.Reasons = filtered(p.Reasons, func(r client.StatusReason) bool {
+		return r.Service == p.Service.Name || p.isAboutOwnCheck(r)
+	})
 	if len(own.Reasons) > 0 {
 		own.Status = own.Reasons[0].Status
 	}
@@ -63,29 +71,35 @@ func (p page) ownStatus() client.Status {
 	for i := 0; i < len(own.Reasons); i++ {
 		if cause := own.Reasons[i].Cause; !seen[cause] {
 			seen[cause] = true
-			own.Reasons = append(own.Reasons, filtered(p.Reasons, func(r client.StatusReason) bool { return r.Service == cause })...)
+			ofCause := filtered(p.Reasons, func(r client.StatusReason) bool { return r.Service == cause })
+			own.Reasons = append(own.Reasons, ofCause...)
 		}
 	}
 	return own
 }
 
+// isAboutOwnCheck reports whether a reason is about one of the checks that the page's service names.
 func (p page) isAboutOwnCheck(r client.StatusReason) bool {
-	return r.Kind == client.ReasonCheck && slices.ContainsFunc(p.Checks, func(c client.CheckInfo) bool { return c.Name == r.Name })
+	hasReasonsName := func(c client.CheckInfo) bool { return c.Name == r.Name }
+	return r.Kind == client.ReasonCheck && slices.ContainsFunc(p.Checks, hasReasonsName)
 }
 
-// readPage waits up to patience for "ok", and then reads the rest of a service's page.
-func (a *app) readPage(ctx context.Context, names []string, patience time.Duration) (page, error) {
-	p, err := a.awaitOK(ctx, names, patience)
+// readPage waits up to timeout for the status to be "ok", and then reads the rest of a service's page.
+func (a *app) readPage(ctx context.Context, names []string, timeout time.Duration) (page, error) {
+	p, err := a.awaitOK(ctx, names, timeout)
 	if err != nil || p.Service == nil {
 		return p, err
 	}
 	name := p.Service.Name
-	p.Processes, _ = a.client.Processes(ctx, name) // there may be no /proc
-	if p.Ports, err = a.client.Ports(ctx); err != nil {
+	// The daemon cannot list processes if it has no /proc. The page is then shown without them.
+	p.Processes, _ = a.client.Processes(ctx, name)
+	p.Ports, err = a.client.Ports(ctx)
+	if err != nil {
 		return p, err
 	}
 	p.Ports = slices.DeleteFunc(p.Ports, func(port client.PortInfo) bool { return port.Service != name })
-	if p.History, err = a.client.History(ctx, name); err != nil {
+	p.History, err = a.client.History(ctx, name)
+	if err != nil {
 		return p, err
 	}
 	for entry, err := range a.client.Logs(ctx, client.LogFilter{Services: []string{name}, N: pageLines}) {
@@ -99,6 +113,7 @@ func (a *app) readPage(ctx context.Context, names []string, patience time.Durati
 
 func (a *app) printPage(p page) {
 	s := p.Service
+	// A page is laid out to a width even when it is piped, unlike other listings.
 	newTable := func(title string, columns ...string) *table {
 		a.printf("%s", title)
 		t := a.newTable(columns...)
@@ -114,13 +129,15 @@ func (a *app) printPage(p page) {
 	}
 	state := a.painted(string(s.Current))
 	if !s.CurrentSince.IsZero() {
-		state += fmt.Sprintf(" since %s (%s ago)", a.whenPrecisely(s.CurrentSince), clock().Sub(s.CurrentSince).Truncate(time.Second))
+		age := clock().Sub(s.CurrentSince).Truncate(time.Second)
+		state += fmt.Sprintf(" since %s (%s ago)", a.whenPrecisely(s.CurrentSince), age)
 	}
 	fact("State", state+"; "+escape(string(s.Startup)))
 	var causes, troubles []string
 	for _, r := range causesFirst(p.Reasons) {
 		switch {
-		case p.isAboutOwnCheck(r): // shown under Checks
+		case p.isAboutOwnCheck(r):
+			// The Checks line below covers these.
 		case r.Service == s.Name:
 			if s.Next != "" {
 				// The Next line says what follows. The reason's own copy came from an earlier request, so a
@@ -142,12 +159,15 @@ func (a *app) printPage(p page) {
 	fact("Stale", escape(strings.Join(s.Changed, ", ")))
 	fact("Restarts", restartCount(*s))
 	fact("Ports", mapped(p.Ports, a.describePort)...)
-	memory, cpu := int64(0), 0.0
+	var memory int64
+	var cpu float64
 	for _, process := range p.Processes {
-		memory, cpu = memory+process.MemoryBytes, cpu+process.CPUSeconds
+		memory += process.MemoryBytes
+		cpu += process.CPUSeconds
 	}
 	if len(p.Processes) > 0 {
-		fact("Uses", fmt.Sprintf("%s of memory and %s of CPU, in %s", memorySize(memory), cpuTime(cpu), phrase.Count(len(p.Processes), "process", "processes")))
+		count := phrase.Count(len(p.Processes), "process", "processes")
+		fact("Uses", fmt.Sprintf("%s of memory and %s of CPU, in %s", memorySize(memory), cpuTime(cpu), count))
 	}
 	facts.print()
 
@@ -173,7 +193,8 @@ func (a *app) printPage(p page) {
 	}
 }
 
-// printLastCrash shows all that is kept of the newest crash, however long ago that was.
+// printLastCrash shows all of the output that is kept from the service's newest crash, however long ago
+// that was.
 func (a *app) printLastCrash(history []client.HistoryEntry) {
 	crashes := filtered(history, func(e client.HistoryEntry) bool { return e.Crash })
 	if len(crashes) == 0 {
@@ -191,12 +212,15 @@ func (a *app) printLastCrash(history []client.HistoryEntry) {
 	if width := a.screenWidth(); width > 0 {
 		a.printWrapped("", output, 0, width)
 	} else {
-		a.println(output) // piped, a line stays one line, so that it can be searched for
+		// Piped output is not wrapped, so that each line can be searched for whole.
+		a.println(output)
 	}
 }
 
+// describeCheck says in a sentence how a check is doing, with its last error on the lines beneath.
 func (a *app) describeCheck(c client.CheckInfo) string {
-	status, outlook := checkStatus(c), checkOutlook(c)
+	status := checkStatus(c)
+	outlook := checkOutlook(c)
 	text := a.paint(status, escape(c.Name)) + " is "
 	switch {
 	case c.Status == client.CheckDown:

@@ -1,5 +1,7 @@
 package cli
 
+// This file has the commands that list, start, stop and signal services.
+
 import (
 	"context"
 	"errors"
@@ -49,13 +51,15 @@ what comes next. Piped, Notes says that in short.`,
 	},
 }
 
-// showServices is the listing for a terminal.
+// showServices is the listing for a terminal. Under each service it puts that service's reasons from the
+// daemon's status or, if it has none, its notes and what comes next.
 func (a *app) showServices(ctx context.Context, services []client.ServiceInfo) {
 	reasons := a.footerReasons(ctx)
 	troubles := make(map[string][]string)
 	for _, r := range causesFirst(reasons) {
 		text := reasonText(r, false)
-		if r.Status != client.StateStopped { // which its words say
+		// The reason of a stopped service already says that it is stopped, so it needs no label.
+		if r.Status != client.StateStopped {
 			text = a.painted(string(r.Status)) + ": " + text
 		}
 		troubles[r.Service] = append(troubles[r.Service], text)
@@ -70,10 +74,12 @@ func (a *app) showServices(ctx context.Context, services []client.ServiceInfo) {
 		}
 	}
 	t.print()
+	// The services' reasons are shown above, so the footer has only the daemon's own.
 	a.printFooter(reasons, func(client.StatusReason) bool { return false })
 }
 
-// restartCount tells crashes from deploys and requests.
+// restartCount formats a service's restarts with how many of them followed a crash, such as "3 (1 crash)".
+// The others were requested, or followed a change of config.
 func restartCount(s client.ServiceInfo) string {
 	switch {
 	case s.Restarts == nil || s.Crashes == nil || *s.Restarts == 0:
@@ -116,10 +122,15 @@ one whose config needs a restart is left as it is.`,
 	setup:   func(a *app, flags *flagSet) action { return a.changeServices(flags, (*client.Client).Reload) },
 }
 
-func (a *app) changeServices(flags *flagSet, begin func(*client.Client, context.Context, ...string) (string, error)) action {
+// changeServices returns the action of start, stop, restart or reload. request is the client's method for
+// it.
+func (a *app) changeServices(
+	flags *flagSet, request func(*client.Client, context.Context, ...string) (string, error),
+) action {
 	noWait := flags.noWait()
 	return func(ctx context.Context, names []string) error {
-		return a.follow(ctx, *noWait, func(ctx context.Context) (string, error) { return begin(a.client, ctx, names...) }, names...)
+		begin := func(ctx context.Context) (string, error) { return request(a.client, ctx, names...) }
+		return a.follow(ctx, *noWait, begin, names...)
 	}
 }
 
@@ -136,8 +147,8 @@ var autostartCommand = command{
 	},
 }
 
-// ignore points out arguments that mean nothing. Upstream lets a few commands
-// have them, so refusing them could break a script.
+// ignore tells the user that surplus arguments have no effect. Upstream accepts them for a few commands, so
+// refusing them could break a script.
 func (a *app) ignore(surplus []string) {
 	for _, arg := range surplus {
 		a.remark(fmt.Sprintf("Ignoring the argument %q.", arg))
@@ -151,6 +162,7 @@ var signalCommand = command{
 	example: "pebble signal HUP nginx",
 	run: func(ctx context.Context, a *app, args []string) error {
 		name := args[0]
+		// The second test refuses a name with no letters, such as a signal's number.
 		if name != strings.ToUpper(name) || name == strings.ToLower(name) {
 			return errors.New("signal must be a name in uppercase, such as HUP")
 		}

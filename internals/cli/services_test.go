@@ -39,7 +39,8 @@ func (s *cliSuite) TestEmptyListings(c *C) {
 		"changes": "[]", "notices": "[]", "warnings": "[]", "layers": "[]", "ports": "[]", "history": "[]",
 	} {
 		text := pebble(command)
-		c.Check(text.code == 0 && text.stdout == "" && text.stderr != "", Equals, true, Commentf("%s: %v", command, text))
+		onlyRemarks := text.code == 0 && text.stdout == "" && text.stderr != ""
+		c.Check(onlyRemarks, Equals, true, Commentf("%s: %v", command, text))
 		c.Check(pebble(command, "--format=json"), Equals, prints(`{"`+command+`":`+want+"}\n"))
 	}
 }
@@ -50,7 +51,9 @@ func (s *cliSuite) TestAWaitIsOneLongPoll(c *C) {
 	c.Check(pebble("start", "a", "--no-wait"), Equals, prints("7\n"))
 	c.Check(s.sent(), HasLen, 1)
 	c.Check(pebble("restart", "a"), Equals, fails("cannot perform the following tasks:\n- Start (boom)"))
-	c.Check(s.sent(), DeepEquals, []string{`POST /v1/services {"action":"restart","services":["a"]}`, "GET /v1/changes/7/wait"})
+	c.Check(s.sent(), DeepEquals, []string{
+		`POST /v1/services {"action":"restart","services":["a"]}`, "GET /v1/changes/7/wait",
+	})
 }
 
 func (s *cliSuite) TestAnInterruptAbortsTheChange(c *C) {
@@ -75,7 +78,8 @@ func (s *cliSuite) TestLogs(c *C) {
 func (s *cliSuite) TestChecksShowTheErrorWhileDown(c *C) {
 	s.result("/v1/checks", `[
 		{"name":"idle","startup":"disabled","status":"inactive","successes":1,"failures":2,"threshold":3},
-		{"name":"old","startup":"enabled","status":"down","failures":5,"threshold":2,"change-id":"4","prev-change-id":"3"},
+		{"name":"old","startup":"enabled","status":"down","failures":5,"threshold":2,"change-id":"4",
+		 "prev-change-id":"3"},
 		{"name":"up","level":"alive","startup":"enabled","status":"down","successes":0,"threshold":4,"change-id":"8",
 		 "restarts":3,"last-error":"timed out","next":"restart web after 4 more"}]`)
 	s.result("/v1/changes/4", `{"tasks":[{}]}`)
@@ -86,8 +90,10 @@ idle   -      disabled  inactive  -          -         -                -       
 old    -      enabled   down      ?          5/2       4 (exit 2\nwhy)  -         -
 up     alive  enabled   down      0          0/4       8 (timed out)    3         restart web after 4 more
 `))
-	c.Check(pebble("check", "old").stdout, Matches, "(?s)name: old\n.*\nlogs: \\|\n    T ERROR first\n    T ERROR exit 2\n    why\n")
-	c.Check(pebble("checks", "--format=json").stdout, Matches, `.*"status":"down","successes":0,"failures":0,"threshold":4.*\n`)
+	c.Check(pebble("check", "old").stdout, Matches,
+		"(?s)name: old\n.*\nlogs: \\|\n    T ERROR first\n    T ERROR exit 2\n    why\n")
+	c.Check(pebble("checks", "--format=json").stdout, Matches,
+		`.*"status":"down","successes":0,"failures":0,"threshold":4.*\n`)
 	c.Check(pebble("check", "odl"), Equals, outcome{code: 1, stderr: `No check is named "odl"; the nearest is "old".
 error: cannot find check "odl"
 `})
@@ -146,7 +152,8 @@ proxy  preflight fails:
 	c.Check(onTerminal(c, "status"), Equals, plain)
 }
 
-// statuses answers with each of the states in turn, and then calls last.
+// statuses makes the mock daemon answer status requests with each of the states in turn. For any further
+// request it calls last, and never answers.
 func (s *cliSuite) statuses(last func(), states ...string) {
 	var asked atomic.Int32
 	s.mux.HandleFunc("/v1/status", func(w http.ResponseWriter, r *http.Request) {
@@ -171,7 +178,8 @@ func (s *cliSuite) TestStatusWatchShowsOnlyChanges(c *C) {
 
 func (s *cliSuite) TestHistoryAndPorts(c *C) {
 	s.result("/v1/history", `[
-		{"time":"2025-01-02T03:04:05Z","service":"web","event":"exit","reason":"exit 3","output":"panic\n\u001b[Aboom\n"},
+		{"time":"2025-01-02T03:04:05Z","service":"web","event":"exit","reason":"exit 3",
+		 "output":"panic\n\u001b[Aboom\n"},
 		{"time":"2025-01-02T03:04:06Z","service":"web","event":"start","reason":"after backoff"}]`)
 	s.result("/v1/ports", `[
 		{"service":"db","protocol":"tcp","port":5432,"state":"undeclared"},

@@ -10,8 +10,8 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// The daemon derives its status on request, so there is nothing to long-poll.
-// A wait asks often at first, then less and less.
+// The daemon derives its status on each request, so it has no event that a long poll could wait for. --wait
+// therefore polls, with a pause that grows from firstStatusPause to lastStatusPause.
 const (
 	firstStatusPause = 10 * time.Millisecond
 	lastStatusPause  = 250 * time.Millisecond
@@ -53,13 +53,13 @@ output.`,
 	},
 }
 
-// awaitOK returns the status once it is ok, or as it is when patience runs out.
-// A daemon that is not up yet is waited for too.
-func (a *app) awaitOK(ctx context.Context, names []string, patience time.Duration) (page, error) {
-	deadline := time.Now().Add(patience)
-	if patience > 0 {
+// awaitOK polls until the status is "ok" or the timeout has passed, and returns the last status. It also
+// waits for a daemon that is not up yet.
+func (a *app) awaitOK(ctx context.Context, names []string, timeout time.Duration) (page, error) {
+	deadline := time.Now().Add(timeout)
+	if timeout > 0 {
 		defer a.animate(func(frame int) string { return spinner(frame) + ` Waiting for "ok"` })()
-		// Not even a daemon that hangs may hold us up for much longer.
+		// A daemon that hangs must not make the command overrun its timeout by more than a second.
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithDeadline(ctx, deadline.Add(time.Second))
 		defer cancel()
@@ -67,7 +67,7 @@ func (a *app) awaitOK(ctx context.Context, names []string, patience time.Duratio
 	for pause := firstStatusPause; ; pause = min(pause+pause/4, lastStatusPause) {
 		p, err := a.readStatus(ctx, names)
 		if errors.Is(err, context.DeadlineExceeded) {
-			return p, &client.ConnectionError{Err: fmt.Errorf("no answer within %v", patience)}
+			return p, &client.ConnectionError{Err: fmt.Errorf("no answer within %v", timeout)}
 		}
 		left := time.Until(deadline)
 		failed := err != nil && !isUnreachable(err)
@@ -78,13 +78,14 @@ func (a *app) awaitOK(ctx context.Context, names []string, patience time.Duratio
 	}
 }
 
+// isUnreachable reports whether an error means that the daemon could not be reached.
 func isUnreachable(err error) bool {
 	_, ok := errors.AsType[*client.ConnectionError](err)
 	return ok
 }
 
-// watchStatus shows the status each time that it changes: in place on a
-// terminal, and otherwise one after another.
+// watchStatus shows the status each time that it changes, until an interrupt. A terminal is redrawn in
+// place. Otherwise each version is printed after the last.
 func (a *app) watchStatus(ctx context.Context, names []string) error {
 	ctx, stop := interruptible(ctx)
 	defer stop()

@@ -1,5 +1,8 @@
 package cli
 
+// This file tells the user when a name on the command line matches nothing, and suggests the name that was
+// probably meant.
+
 import (
 	"context"
 	"fmt"
@@ -12,23 +15,27 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// allFound reports whether a listing's length shows that each name matched, which spares
-// remarkUnknown its request. A name with a comma may stand for several.
+// allFound reports whether the length of a listing proves that every name matched, so that the caller can
+// skip remarkUnknown and the request that it makes. The length proves nothing if a name has a comma,
+// because the daemon reads that as several names.
 func allFound(names []string, found int) bool {
 	return found == len(names) && !strings.Contains(strings.Join(names, ""), ",")
 }
 
-// remarkUnknown points out each of the names that no service or check has, with the nearest that does.
+// remarkUnknown prints a remark for each name that the daemon does not know, with the most similar name
+// that it does know. kind is the placeholder for the names, such as serviceArg.
 func (a *app) remarkUnknown(ctx context.Context, kind string, names []string) {
 	if len(names) == 0 {
 		return
 	}
 	known, err := namesOf(ctx, a.client, kind)
 	if err != nil {
-		return // the command itself reports that
+		// The remarks are optional. If the daemon is failing, the command's own request reports that.
+		return
 	}
 	for _, arg := range names {
-		for name := range strings.SplitSeq(arg, ",") { // as the daemon splits them
+		// The daemon splits an argument at commas, so each part is looked up.
+		for name := range strings.SplitSeq(arg, ",") {
 			if name != "" && !slices.Contains(known, name) && !slices.Contains(known, arg) {
 				a.remark(fmt.Sprintf("No %s is named %q%s.", strings.ToLower(kind), name, nearest(name, known)))
 			}
@@ -36,33 +43,40 @@ func (a *app) remarkUnknown(ctx context.Context, kind string, names []string) {
 	}
 }
 
-// nearest offers the most similar of the names, as the end of a sentence.
+// nearest returns the end of a sentence that suggests the most similar of the names, or "" if there are no
+// names.
 func nearest(name string, names []string) string {
 	if len(names) == 0 {
 		return ""
 	}
 	distance := func(other string) int {
 		name, other := strings.ToLower(name), strings.ToLower(other)
+		// A name that contains what was typed counts as close, however much longer it is.
 		if strings.Contains(other, name) {
 			return 2
 		}
-		// Sorted letters favour a name in which two were swapped.
+		// The distance between the sorted letters is added, which favours a name in which two letters were
+		// swapped.
 		letters := func(s string) string { return string(slices.Sorted(slices.Values([]rune(s)))) }
 		return levenshtein.ComputeDistance(name, other) + levenshtein.ComputeDistance(letters(name), letters(other))
 	}
-	return fmt.Sprintf("; the nearest is %q", slices.MinFunc(names, func(a, b string) int { return distance(a) - distance(b) }))
+	closest := slices.MinFunc(names, func(a, b string) int { return distance(a) - distance(b) })
+	return fmt.Sprintf("; the nearest is %q", closest)
 }
 
-// explainRefusal adds remarks to the daemon's refusal of a command's names.
+// explainRefusal runs after the daemon has refused a command. It remarks on any of the command's service or
+// check names that do not exist, as those are a likely cause.
 func (a *app) explainRefusal(ctx context.Context, call invocation) {
 	for i, placeholder := range call.placeholders() {
-		if (placeholder == serviceArg || placeholder == checkArg) && i < len(call.args) {
+		namesServiceOrCheck := placeholder == serviceArg || placeholder == checkArg
+		if namesServiceOrCheck && i < len(call.args) {
 			a.remarkUnknown(ctx, placeholder, call.args[i:])
 		}
 	}
 }
 
-// namesOf lists the daemon's things of one kind.
+// namesOf asks the daemon for the names of its services, checks, layers or identities. kind is the
+// placeholder for them.
 func namesOf(ctx context.Context, c *client.Client, kind string) ([]string, error) {
 	switch kind {
 	case serviceArg:

@@ -10,24 +10,27 @@ import (
 
 const (
 	columnGap = 2
-	// underIndent sets off what goes under a row.
+	// underIndent is the indent of the text that goes under a row.
 	underIndent = 2
-	// minLastColumn is the narrowest that a last column is wrapped to.
+	// minLastColumn is the narrowest that the last column is made before other columns give up room.
 	minLastColumn = 24
 )
 
-// table lines up rows of cells. Piped, a row is one line, however long. On a
-// terminal the table fits the width, and nothing is cut.
+// table lines up rows of cells. Piped, each row is one line, however long. On a terminal the table is
+// wrapped to fit the width, and no text is cut.
 type table struct {
-	app     *app
-	width   int // 0 when piped
+	app *app
+	// width is the width that the table must fit, or 0 if it is piped.
+	width   int
 	columns []string
 	rows    []tableRow
-	// movable names the columns that go under their rows, in turn, until the rest
-	// fit. A Reason, which is last, goes under just the rows where it does not fit.
+	// movable names the columns that may be moved under their rows, one after another, until the rest fit.
+	// A last column named "Reason" needs no listing here: it moves under just those rows in which it does
+	// not fit.
 	movable []string
 }
 
+// tableRow is a row's cells, and the texts that a terminal shows under the row.
 type tableRow struct{ cells, under []string }
 
 // newTable starts a table, with a header row if there are columns.
@@ -39,7 +42,8 @@ func (a *app) newTable(columns ...string) *table {
 	return t
 }
 
-// row adds a row. Empty cells show as "-", and no cell can forge another.
+// row adds a row. It escapes each cell, so that no cell can forge another, and shows an empty cell as "-".
+// The cells of a column that holds states get the colours of those states.
 func (t *table) row(cells ...string) {
 	for i, cell := range cells {
 		cells[i] = cmp.Or(escape(cell), "-")
@@ -50,16 +54,16 @@ func (t *table) row(cells ...string) {
 	t.add(cells...)
 }
 
-// add takes cells that are safe already. The last may have several lines.
+// add adds a row whose cells are already escaped. The last cell may have several lines.
 func (t *table) add(cells ...string) { t.rows = append(t.rows, tableRow{cells: cells}) }
 
-// under puts texts that are safe already beneath the last row, on a terminal.
+// under puts texts, which are already escaped, beneath the last row. Only a terminal shows them.
 func (t *table) under(texts ...string) {
 	last := &t.rows[len(t.rows)-1]
 	last.under = append(last.under, slices.DeleteFunc(texts, func(text string) bool { return text == "" })...)
 }
 
-// print leaves errors for Main to report, as printf does.
+// print writes the table. Like app.printf, it leaves write errors for Main to report.
 func (t *table) print() {
 	if t.width == 0 {
 		writer := tabwriter.NewWriter(t.app.out, 5, 0, columnGap, ' ', 0)
@@ -76,7 +80,8 @@ func (t *table) print() {
 	}
 	widths := t.fittedWidths()
 	for _, row := range t.rows {
-		if last := len(widths) - 1; slices.Contains(t.columns, "Reason") && displayWidth(row.cells[last]) > widths[last] {
+		last := len(widths) - 1
+		if slices.Contains(t.columns, "Reason") && displayWidth(row.cells[last]) > widths[last] {
 			row = tableRow{row.cells[:last], slices.Insert(row.under, 0, row.cells[last])}
 		}
 		t.printCells(row.cells, widths)
@@ -86,6 +91,7 @@ func (t *table) print() {
 	}
 }
 
+// naturalWidths returns the width that each column needs if no cell is wrapped.
 func (t *table) naturalWidths() (widths []int) {
 	for _, row := range t.rows {
 		for i, cell := range row.cells {
@@ -100,6 +106,8 @@ func (t *table) naturalWidths() (widths []int) {
 	return widths
 }
 
+// excess returns by how much columns of the given widths exceed the table's width. It is 0 or less if they
+// fit.
 func (t *table) excess(widths []int) int {
 	total := -columnGap
 	for _, width := range widths {
@@ -108,6 +116,7 @@ func (t *table) excess(widths []int) int {
 	return total - t.width
 }
 
+// moveUnder removes a column, and puts each of its cells under its row, labelled with the column's name.
 func (t *table) moveUnder(column string) {
 	at := slices.Index(t.columns, column)
 	t.columns = slices.Delete(t.columns, at, at+1)
@@ -120,16 +129,20 @@ func (t *table) moveUnder(column string) {
 	}
 }
 
-// fittedWidths takes room from long names, then from the last column, and then from whichever is widest.
+// fittedWidths returns column widths that fit the table's width. It first narrows columns that hold a very
+// long name, then the last column, and then whichever column is widest.
 func (t *table) fittedWidths() []int {
 	widths := t.naturalWidths()
 	last := len(widths) - 1
 	for i, width := range widths {
-		switch excess := t.excess(widths); {
+		excess := t.excess(widths)
+		switch {
 		case excess <= 0:
 		case i == last:
 			widths[i] = max(width-excess, min(width, minLastColumn))
-		case width > t.width/3: // the others need not make room for a name that cannot have it
+		case width > t.width/3:
+			// A name that is longer than a third of the table gets a line of its own (see printCells), so the
+			// column need only be as wide as its other cells.
 			widths[i] = 0
 			for _, row := range t.rows {
 				if i < len(row.cells) && displayWidth(row.cells[i]) <= t.width/3 {
@@ -144,9 +157,11 @@ func (t *table) fittedWidths() []int {
 	return widths
 }
 
-// printCells keeps a name whole: the row goes on beneath one that is too long for its column.
+// printCells prints one row. A cell that is too long for its column is kept whole, and the rest of the row
+// continues on the next line. The last column is wrapped instead.
 func (t *table) printCells(cells []string, widths []int) {
-	line, start := "", 0
+	line := ""
+	start := 0
 	for i, cell := range cells {
 		if displayWidth(line) > max(0, start-columnGap) {
 			t.app.printWrapped("", line, 0, t.width)
@@ -164,7 +179,8 @@ func (t *table) printCells(cells []string, widths []int) {
 	t.app.printWrapped("", line, 0, t.width)
 }
 
-// printWrapped prints text between an indent and the width, with lead before its first line.
+// printWrapped prints text, wrapped between the columns indent and width. lead is printed in the indent of
+// the first line.
 func (a *app) printWrapped(lead, text string, indent, width int) {
 	for _, line := range fit(text, width-indent) {
 		a.println(strings.TrimRight(pad(lead, indent)+line, " "))
@@ -172,7 +188,7 @@ func (a *app) printWrapped(lead, text string, indent, width int) {
 	}
 }
 
-// optional is the cell for a number that a daemon may not send.
+// optional formats a number that an upstream or older daemon may not send. It returns "" for nil.
 func optional(n *int) string {
 	if n == nil {
 		return ""

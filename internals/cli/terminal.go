@@ -1,5 +1,7 @@
 package cli
 
+// This file has what depends on whether output goes to a terminal: its size, colours and animation.
+
 import (
 	"cmp"
 	"io"
@@ -22,7 +24,7 @@ const (
 	cyan        = "\x1b[36m"
 )
 
-// terminalFD returns the descriptor of a reader or writer that is a terminal.
+// terminalFD returns the descriptor of a reader or writer, and whether that stream is a terminal.
 func terminalFD(stream any) (fd int, ok bool) {
 	file, ok := stream.(*os.File)
 	if !ok {
@@ -37,22 +39,23 @@ func isTerminal(stream any) bool {
 	return ok
 }
 
-// terminalSize is zero for what is no terminal.
+// terminalSize returns the size of w's terminal, or zeros if w is not a terminal.
 func terminalSize(w io.Writer) (width, height int) {
 	if fd, ok := terminalFD(w); ok {
-		width, height, _ = term.GetSize(fd) // which is zero if it fails
+		// GetSize returns zeros if it fails.
+		width, height, _ = term.GetSize(fd)
 	}
 	return width, height
 }
 
-// columnsOf is the width of w's terminal, or else $COLUMNS, or else 80.
+// columnsOf returns the width of w's terminal. If that is not known, it returns $COLUMNS, or else 80.
 func columnsOf(w io.Writer) int {
 	width, _ := terminalSize(w)
 	columns, _ := strconv.Atoi(os.Getenv("COLUMNS"))
 	return cmp.Or(width, max(columns, 0), 80)
 }
 
-// lineWidth is the width that text for w should fit.
+// lineWidth returns the width to which prose for w is wrapped. It is at most 100, even on a wider terminal.
 func lineWidth(w io.Writer) int { return min(columnsOf(w), 100) }
 
 // screenWidth is the width that listings must fit, or 0 if they are piped.
@@ -63,7 +66,8 @@ func (a *app) screenWidth() int {
 	return columnsOf(a.stdout)
 }
 
-// paint gives text the colour of a state, if stdout takes colour.
+// paint gives text the colour of a state, such as green for "active". It leaves the text alone if the state
+// has no colour, stdout is not a terminal, or the environment turns colour off.
 func (a *app) paint(state, text string) string {
 	var colour string
 	switch state {
@@ -83,10 +87,10 @@ func (a *app) paint(state, text string) string {
 	return colour + text + resetColour
 }
 
-// painted is a state, made safe and in its own colour.
+// painted returns the name of a state, escaped and in that state's colour.
 func (a *app) painted(state string) string { return a.paint(state, escape(state)) }
 
-// screen returns the stream on which a person is watching, or nil.
+// screen returns the terminal on which progress can be drawn, or nil if there is none. It prefers stderr.
 func (a *app) screen() io.Writer {
 	switch {
 	case os.Getenv("TERM") == "dumb":
@@ -99,8 +103,8 @@ func (a *app) screen() io.Writer {
 	return nil
 }
 
-// animate keeps one line on the screen up to date, if there is a screen, until
-// stop erases it. Quick work ends before the first frame, and shows nothing.
+// animate redraws one line of progress on the terminal, if there is one, until stop is called, which erases
+// the line. Work that ends before the first frame shows nothing.
 func (a *app) animate(line func(frame int) string) (stop func()) {
 	screen := a.screen()
 	if screen == nil {
@@ -114,7 +118,8 @@ func (a *app) animate(line func(frame int) string) (stop func()) {
 		for frame := 0; ; frame++ {
 			select {
 			case <-ticker.C:
-				// A line that wraps could not be erased.
+				// The line is cut to the terminal's width, because clearLine could not erase a line that
+				// had wrapped.
 				_, _ = io.WriteString(screen, clearLine+firstBytes(line(frame), lineWidth(screen)-1))
 			case <-done:
 				if frame > 0 {
@@ -130,7 +135,7 @@ func (a *app) animate(line func(frame int) string) (stop func()) {
 	}
 }
 
-// spinner is the mark that shows, frame by frame, that a wait goes on.
+// spinner returns the character of a spinning mark for one frame of an animation.
 func spinner(frame int) string {
 	const marks = `|/-\`
 	return string(marks[frame%len(marks)])

@@ -49,8 +49,12 @@ func (*cliSuite) TestProgress(c *C) {
 }
 
 func TestYAMLReadsBackAsTheSameText(t *testing.T) {
-	awkward := rapid.SampledFrom([]string{"\n", " ", "\t", "a", ": ", "#", "yes", "1", "null", "<<", "time", "2025-01-02", "\x7f", "\u0085"})
-	text := rapid.Map(rapid.SliceOfN(rapid.OneOf(awkward, rapid.StringN(0, 2, -1)), 0, 4), func(pieces []string) (s string) {
+	// These pieces mean something to YAML, or to the code that converts to it.
+	awkward := rapid.SampledFrom([]string{
+		"\n", " ", "\t", "a", ": ", "#", "yes", "1", "null", "<<", "time", "2025-01-02", "\x7f", "\u0085",
+	})
+	piece := rapid.OneOf(awkward, rapid.StringN(0, 2, -1))
+	text := rapid.Map(rapid.SliceOfN(piece, 0, 4), func(pieces []string) (s string) {
 		for _, piece := range pieces {
 			s += piece
 		}
@@ -60,7 +64,8 @@ func TestYAMLReadsBackAsTheSameText(t *testing.T) {
 		key, want := text.Draw(t, "key"), text.Draw(t, "value")
 		var out bytes.Buffer
 		a := &app{out: bufio.NewWriter(&out), format: formatYAML}
-		if err := a.printData(map[string]map[string]string{"last-data": {key: want}}); err != nil || a.out.Flush() != nil {
+		data := map[string]map[string]string{"last-data": {key: want}}
+		if err := a.printData(data); err != nil || a.out.Flush() != nil {
 			t.Fatal(err)
 		}
 		var got map[string]map[string]any

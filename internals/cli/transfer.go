@@ -1,20 +1,16 @@
 package cli
 
+// This file has push and pull, which copy a file to and from the daemon's machine.
+
 import (
 	"context"
-	"crypto/rand"
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"strings"
 	"sync/atomic"
-	"syscall"
 
 	"github.com/pebble/pebble/client"
-	"github.com/pebble/pebble/internals/phrase"
 )
 
 var pushCommand = command{
@@ -64,7 +60,8 @@ var pullCommand = command{
 }
 
 func (a *app) pull(ctx context.Context, remote, local string) error {
-	// Replacing what /dev/stdout leads to would not write to our stdout.
+	// If LOCAL is this program's own stdout, such as /dev/stdout, write to the open stream. Replacing the
+	// file that the path leads to would leave the stream empty.
 	if info, err := os.Stat(local); err == nil && isFile(a.stdout, info) {
 		return a.client.Pull(ctx, remote, a.stdout)
 	}
@@ -73,7 +70,9 @@ func (a *app) pull(ctx context.Context, remote, local string) error {
 		return fmt.Errorf("cannot write %q: %w", local, err)
 	}
 	defer target.discard()
-	if target.path != "" { // a pipe could block, and leaves nothing to clear up
+	// Interrupts are caught only when there is a scratch file to remove. A write to a pipe could block, and
+	// an interrupt must then still end the program.
+	if target.path != "" {
 		var stop context.CancelFunc
 		ctx, stop = interruptible(ctx)
 		defer stop()
@@ -81,7 +80,8 @@ func (a *app) pull(ctx context.Context, remote, local string) error {
 
 	received := &progress{name: remote}
 	if a.screen() != nil {
-		// If this fails, so will the pull, which says why.
+		// The size is only for the progress bar. If the listing fails, the pull will fail too, and will say
+		// why.
 		files, _ := a.client.ListFiles(ctx, client.FileFilter{Path: remote, Itself: true})
 		if len(files) == 1 && files[0].Size != nil {
 			received.total = *files[0].Size
@@ -104,10 +104,11 @@ func isFile(w io.Writer, info os.FileInfo) bool {
 	return err == nil && os.SameFile(own, info)
 }
 
-// progress counts the bytes of a copy, which are written to it.
+// progress is an io.Writer that counts the bytes of a copy, for a progress bar.
 type progress struct {
-	name  string
-	total int64 // 0 if unknown
+	name string
+	// total is the size of the file, or 0 if that is not known.
+	total int64
 	done  atomic.Int64
 }
 
@@ -116,6 +117,8 @@ func (p *progress) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
+// line returns one frame of the progress bar. Without a usable total, it shows a spinner and the bytes so
+// far.
 func (p *progress) line(frame int) string {
 	const barWidth = 24
 	done := p.done.Load()
@@ -124,106 +127,4 @@ func (p *progress) line(frame int) string {
 	}
 	bar := strings.Repeat("=", int(barWidth*done/p.total))
 	return fmt.Sprintf("[%-*s] %3d%% of %s  %s", barWidth, bar, 100*done/p.total, byteSize(p.total), escape(p.name))
-}
-
-// destination is a local file that is being replaced. Its content goes to a
-// scratch file until commit, so that a failure leaves the old one whole.
-type destination struct {
-	*os.File
-	// path is empty for a device or a pipe, which is written directly.
-	path string
-	// old is the file that is there now, if any, open for writing.
-	old *os.File
-}
-
-func openDestination(path string) (*destination, error) {
-	// Opening the old file also refuses a directory, or one that is read-only.
-	old, err := os.OpenFile(path, os.O_WRONLY, 0)
-	if errors.Is(err, fs.ErrNotExist) {
-		d := &destination{path: followLinks(path)}
-		d.File, err = createScratch(filepath.Dir(d.path), 0o666)
-		return d, phrase.WithoutPath(err)
-	} else if err != nil {
-		return nil, phrase.WithoutPath(err)
-	}
-	info, err := old.Stat()
-	if err != nil || !info.Mode().IsRegular() {
-		return &destination{File: old}, phrase.WithoutPath(err)
-	}
-
-	d := &destination{path: followLinks(path), old: old}
-	if d.File, err = createScratch(filepath.Dir(d.path), 0o600); err != nil {
-		// The file may be ours to write though its directory is not.
-		if d.File, err = createScratch(os.TempDir(), 0o600); err != nil {
-			return nil, errors.Join(phrase.WithoutPath(err), old.Close())
-		}
-	}
-	return d, nil
-}
-
-func createScratch(dir string, mode fs.FileMode) (*os.File, error) {
-	return os.OpenFile(filepath.Join(dir, ".pebble-pull-"+rand.Text()), os.O_RDWR|os.O_CREATE|os.O_EXCL, mode)
-}
-
-// followLinks returns the file that writing to path would reach, even if that
-// does not exist yet.
-func followLinks(path string) string {
-	const maxLinks = 40
-	for range maxLinks {
-		target, err := os.Readlink(path)
-		if err != nil {
-			break
-		}
-		if dir, err := filepath.EvalSymlinks(filepath.Dir(path)); err == nil && !filepath.IsAbs(target) {
-			target = filepath.Join(dir, target)
-		}
-		path = target
-	}
-	return path
-}
-
-// commit puts the new content in place.
-func (d *destination) commit() error {
-	switch {
-	case d.path == "":
-		return d.Close()
-	case d.old == nil:
-		if err := d.Close(); err != nil {
-			return err
-		}
-		return os.Rename(d.Name(), d.path)
-	case d.copyOwnerAndMode() && os.Rename(d.Name(), d.path) == nil:
-		return d.Close()
-	}
-	// A bind mount, a hard link or another user's file can only be rewritten.
-	if _, err := d.Seek(0, io.SeekStart); err != nil {
-		return err
-	}
-	size, err := io.Copy(d.old, d.File)
-	if err != nil {
-		return err
-	}
-	return errors.Join(d.old.Truncate(size), d.old.Close())
-}
-
-// copyOwnerAndMode gives the scratch file the old one's owner and mode, and reports
-// whether it can now take its place unnoticed.
-func (d *destination) copyOwnerAndMode() bool {
-	info, err := d.old.Stat()
-	if err != nil {
-		return false
-	}
-	stat, ok := info.Sys().(*syscall.Stat_t)
-	return ok && stat.Nlink == 1 && d.Chown(int(stat.Uid), int(stat.Gid)) == nil && d.Chmod(info.Mode().Perm()) == nil
-}
-
-// discard releases everything. After commit, it changes nothing.
-func (d *destination) discard() {
-	_ = d.Close()
-	if d.old != nil {
-		_ = d.old.Close()
-	}
-	if d.path != "" {
-		_ = os.Remove(d.Name())
-	}
 }

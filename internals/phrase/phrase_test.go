@@ -43,13 +43,14 @@ func (*phraseSuite) TestWithoutPath(c *C) {
 func (*phraseSuite) TestConcise(c *C) {
 	peer := &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 3333}
 	self := &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 50000}
-	refused := &net.OpError{Op: "dial", Net: "tcp", Addr: peer, Err: os.NewSyscallError("connect", syscall.ECONNREFUSED)}
+	refused := &net.OpError{Op: "dial", Addr: peer, Err: os.NewSyscallError("connect", syscall.ECONNREFUSED)}
+	alert := &net.OpError{Op: "remote error", Err: errors.New("tls: bad certificate")}
 	noHost := &net.DNSError{Err: "no such host", Name: "db.local"}
 	for want, err := range map[string]error{
 		"connection refused at 127.0.0.1:3333": &url.Error{Op: "Get", URL: "http://web/", Err: refused},
 		"i/o timeout at 127.0.0.1:3333":        &net.OpError{Op: "dial", Addr: peer, Err: os.ErrDeadlineExceeded},
 		"lookup db.local: no such host":        &net.OpError{Op: "dial", Net: "tcp", Err: noHost},
-		"remote error: tls: bad certificate":   &net.OpError{Op: "remote error", Err: errors.New("tls: bad certificate")},
+		"remote error: tls: bad certificate":   alert,
 
 		"connection reset by peer at 127.0.0.1:3333": &net.OpError{
 			Op: "read", Net: "tcp", Source: self, Addr: peer, Err: os.NewSyscallError("read", syscall.ECONNRESET),

@@ -236,7 +236,9 @@ func (*rulesSuite) TestGraceDoublesUpToTenMinutes(c *C) {
 	}
 	// The first probe after a grace time counts, so a process then has two more periods until the
 	// threshold.
-	c.Check(given, DeepEquals, []int{30, 30, 30, 30, 30 + 20, 60 + 20, 120 + 20, 240 + 20, 480 + 20, 600 + 20, 600 + 20})
+	c.Check(given, DeepEquals, []int{
+		30, 30, 30, 30, 30 + 20, 60 + 20, 120 + 20, 240 + 20, 480 + 20, 600 + 20, 600 + 20,
+	})
 	c.Check(w.restarts, Equals, 11)
 	c.Check(w.changes, DeepEquals, []string{"failed"})
 	c.Check(strings.Join(w.log, "\n"), Matches, `(?s).*gives service "web" a grace time of 30s`+

@@ -1,5 +1,8 @@
 package logstate
 
+// This file is the loop that gathers a target's lines into batches, sends them and retries. stall.go has
+// the part that deals with a batch which keeps failing while the server is up.
+
 import (
 	"context"
 	"errors"
@@ -13,24 +16,28 @@ import (
 	"github.com/pebble/pebble/internals/servicelog"
 )
 
-// At the end a failure is retried only briefly, so that a dead target does not
-// hold up the daemon's exit.
+// A forwarder that is stopping retries only briefly, so that a dead target does not hold up the daemon's
+// exit.
 const (
 	lastAttempts   = 3
 	lastRetryDelay = 50 * time.Millisecond
 )
 
 var (
+	// errHandedOver ends an attempt of a forwarder that has been replaced.
 	errHandedOver = errors.New("the lines are for another forwarder")
-	errTooSoon    = errors.New("server asked for a pause")
+	// errTooSoon ends an attempt to send a suspect service's lines before its Retry-After has passed.
+	errTooSoon = errors.New("server asked for a pause")
 )
 
 // ending says what a stopped forwarder does with the lines that are left.
 type ending int
 
 const (
-	flush    ending = iota + 1 // send them, or else drop them
-	handOver                   // leave them for the next forwarder
+	// flush sends the remaining lines, and drops any that cannot be sent.
+	flush ending = iota + 1
+	// handOver leaves the remaining lines for the next forwarder of the same target.
+	handOver
 )
 
 // forwarder sends one target's lines to one destination.
@@ -42,23 +49,27 @@ type forwarder struct {
 	timings timings
 	labels  atomic.Pointer[labeller]
 
-	// retryAt is when the server's Retry-After ends.
+	// retryAt is when the wait that the server asked for with Retry-After ends.
 	retryAt time.Time
-	// suspects are the services whose latest lines were given up. Each has a
-	// retryAt of its own, so that it does not hold the others up.
+	// suspects are the services whose latest lines were dropped because the server kept failing them while
+	// it accepted others. Each maps to the end of its own Retry-After, so that its wait does not delay the
+	// other services.
 	suspects map[string]time.Time
 
-	ctx      context.Context // ends a while after stop, to cut a request short
-	cancel   context.CancelFunc
+	// ctx is cancelled timings.finalFlush after the forwarder is told to stop, which cuts a request short.
+	ctx    context.Context
+	cancel context.CancelFunc
+	// stopping is closed when the forwarder is told to stop, and done is closed when it has ended.
 	stopping chan struct{}
 	done     chan struct{}
 
-	mu     sync.Mutex
+	mu sync.Mutex
+	// ending is 0 until the forwarder is told to stop.
 	ending ending
 }
 
-// stop tells f to end, and does not wait. A request under way may finish, as
-// its lines would otherwise be sent twice.
+// stop tells f to end, and does not wait. A request under way is allowed to finish, because the server may
+// already have its lines, and they would otherwise be sent twice.
 func (f *forwarder) stop(how ending) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -77,10 +88,11 @@ func (f *forwarder) run() {
 	f.finish()
 	f.sender.close()
 	f.health.close()
-	f.labels.Store(nil) // a retired forwarder must not keep an old plan alive
+	// The manager remembers retired forwarders, and the labels would keep an old plan in memory.
+	f.labels.Store(nil)
 }
 
-// gather waits until a batch is due, or returns false if f is stopped first.
+// gather waits until a batch is due to be sent. It returns false if f is stopped first.
 func (f *forwarder) gather() bool {
 	var due <-chan time.Time
 	for {
@@ -101,7 +113,7 @@ func (f *forwarder) gather() bool {
 	}
 }
 
-// deliver tries until the batch is gone or f is stopped.
+// deliver sends the batch, with retries, until every line is sent or dropped, or f is stopped.
 func (f *forwarder) deliver() {
 	s := stall{began: time.Now()}
 	for delay := f.timings.firstRetry; ; delay = min(2*delay, f.timings.slowestRetry) {
@@ -115,10 +127,10 @@ func (f *forwarder) deliver() {
 	}
 }
 
-// jittered takes up to a quarter off, so that pods do not all retry together.
+// jittered shortens a delay by up to a quarter at random, so that many daemons do not all retry together.
 func jittered(delay time.Duration) time.Duration { return delay - rand.N(delay/4+1) }
 
-// pause returns false if f is stopped first.
+// pause waits for the delay. It returns false if f is stopped first.
 func (f *forwarder) pause(delay time.Duration) bool {
 	select {
 	case <-time.After(delay):
@@ -128,14 +140,15 @@ func (f *forwarder) pause(delay time.Duration) bool {
 	}
 }
 
-// attempt sends the batch once. With an error, some of it is left.
+// attempt sends the batch once. If it returns an error, the batch holds the lines that are still to be
+// sent.
 func (f *forwarder) attempt() (err error) {
 	f.outbox.batch, err = f.send(f.outbox.batch)
 	return err
 }
 
-// send sends entries in as many requests as it takes, until one fails. It
-// returns those that are worth another try, and why.
+// send sends entries in as many requests as it takes, and drops those that the server refuses for good. It
+// stops at the first failure that is worth a retry, and returns the unsent entries with that error.
 func (f *forwarder) send(entries []servicelog.Entry) ([]servicelog.Entry, error) {
 	for len(entries) > 0 {
 		n, err := f.request(entries)
@@ -148,7 +161,8 @@ func (f *forwarder) send(entries []servicelog.Entry) ([]servicelog.Entry, error)
 		case refused.rejected > 0 || soleService(part) != "":
 			f.health.dropped(part, refused)
 		default:
-			// One service's lines must not cost the others theirs.
+			// The server refused lines of several services together. Each service is tried alone, so that
+			// one service's bad lines do not cause the lines of the others to be dropped.
 			groups := byService(part)
 			for i, lines := range groups {
 				if left, err := f.send(lines); err != nil {
@@ -161,10 +175,12 @@ func (f *forwarder) send(entries []servicelog.Entry) ([]servicelog.Entry, error)
 	return nil, nil
 }
 
-// request sends the first n entries, once the server is ready for them.
+// request makes one request, after any wait that the server has asked for. n is how many of the first
+// entries are done with, because they were either delivered or refused.
 func (f *forwarder) request(entries []servicelog.Entry) (n int, err error) {
 	if wait := time.Until(f.retryAt); wait > 0 {
-		f.pause(wait) // at the end, a last try is better than none
+		// A stop ends the wait early. The request is still made, as a last try is better than none.
+		f.pause(wait)
 	}
 	if f.endingMode() == handOver {
 		return 0, errHandedOver
@@ -186,7 +202,8 @@ func (f *forwarder) request(entries []servicelog.Entry) (n int, err error) {
 	case !isRefusal(err):
 		f.health.failed(err, suspect != "")
 		if r, ok := errors.AsType[*reply](err); ok && r.retryAfter > 0 {
-			if until := time.Now().Add(r.retryAfter + rand.N(f.timings.firstRetry)); suspect != "" {
+			until := time.Now().Add(r.retryAfter + rand.N(f.timings.firstRetry))
+			if suspect != "" {
 				f.suspects[suspect] = until
 			} else {
 				f.retryAt = until
@@ -196,7 +213,7 @@ func (f *forwarder) request(entries []servicelog.Entry) (n int, err error) {
 	return n, err
 }
 
-// byService groups entries, in order of name.
+// byService groups entries by the service that wrote them, in order of the services' names.
 func byService(entries []servicelog.Entry) (groups [][]servicelog.Entry) {
 	grouped := make(map[string][]servicelog.Entry)
 	for _, entry := range entries {
@@ -208,7 +225,7 @@ func byService(entries []servicelog.Entry) (groups [][]servicelog.Entry) {
 	return groups
 }
 
-// soleService returns the service that wrote all of entries, or "".
+// soleService returns the service that wrote all of entries, or "" if several did.
 func soleService(entries []servicelog.Entry) string {
 	if slices.ContainsFunc(entries, func(e servicelog.Entry) bool { return e.Service != entries[0].Service }) {
 		return ""
@@ -216,12 +233,14 @@ func soleService(entries []servicelog.Entry) string {
 	return entries[0].Service
 }
 
-// finish sends what is left and drops the rest, unless another forwarder wants it.
+// finish runs after a stop. For a flush, it sends the remaining lines and drops those that fail. For a
+// hand-over, it leaves them in the outbox.
 func (f *forwarder) finish() {
 	for failures := 0; f.refill(); {
 		if f.attempt() == nil {
 			continue
 		}
+		// A suspect's lines are likely to be the cause, so they are dropped without using up an attempt.
 		if f.suspectIn(f.outbox.batch) != "" {
 			f.outbox.batch = slices.DeleteFunc(f.outbox.batch, f.isSuspect)
 			continue
@@ -239,11 +258,14 @@ func (f *forwarder) finish() {
 	}
 }
 
-// refill reports whether a stopped forwarder has another batch to send.
+// refill tops up the batch of a stopped forwarder, and reports whether there is anything more to send.
 func (f *forwarder) refill() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.ending == flush && f.ctx.Err() == nil && (f.outbox.fill() || len(f.outbox.batch) > 0)
+	if f.ending != flush || f.ctx.Err() != nil {
+		return false
+	}
+	return f.outbox.fill() || len(f.outbox.batch) > 0
 }
 
 // endingMode returns how f is to end, or 0 while it runs.

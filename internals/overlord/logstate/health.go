@@ -11,29 +11,37 @@ import (
 	"github.com/pebble/pebble/internals/servicelog"
 )
 
-// warningGap is the least time between two warnings of lines dropped for one cause.
+// warningGap is the least time between two warnings about lines that were dropped for the same cause.
 const warningGap = time.Minute
 
 var errNoAnswer = errors.New("it does not answer")
 
-// health follows a target's attempts. It logs each new kind of failure once,
-// and reports one that lasts.
+// health follows the outcome of each request to one target, and decides what users are told. It logs each
+// new kind of failure once, and reports a failure in the status if it lasts for reportAfter.
 type health struct {
 	Options
 	target      string
 	reportAfter time.Duration
 
-	mu       sync.Mutex
-	outage   *time.Timer // runs from the first attempt since the last success
-	cause    error
-	logged   string // the cause that the log has last been told
+	mu sync.Mutex
+	// outage fires reportAfter from the first attempt since the last success. It is nil between outages.
+	outage *time.Timer
+	// cause is the latest error of the outage, or nil if no attempt has ended yet.
+	cause error
+	// logged is the text of the error that was last logged, so that a repeat of it is not.
+	logged string
+	// reported is true while the status shows the target as failing.
 	reported bool
-	refusing time.Time // since the first refusal after the last success
-	lost     int
-	warned   map[string]time.Time // by cause
+	// refusingSince is the time of the first refused batch since the last success.
+	refusingSince time.Time
+	// lost counts all of the lines that were dropped.
+	lost int
+	// warned has the time of the last warning about dropped lines, by the text of its cause.
+	warned map[string]time.Time
 }
 
-// trying notes the start of an attempt, as one that hangs is a failure too.
+// trying notes the start of an attempt. The outage timer starts now, because an attempt that hangs is a
+// failure too.
 func (h *health) trying() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -45,7 +53,7 @@ func (h *health) trying() {
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		if h.outage == outage {
-			h.degrade(cmp.Or(h.cause, errNoAnswer))
+			h.reportFailure(cmp.Or(h.cause, errNoAnswer))
 		}
 	})
 	h.outage = outage
@@ -60,11 +68,13 @@ func (h *health) succeeded() {
 	h.reset()
 }
 
-// failed leaves a failure that was expected out of the log, unless it lasts.
+// failed notes a failed attempt. An expected failure, such as that of a service whose lines have failed
+// before, is logged only if the outage lasts.
 func (h *health) failed(err error, expected bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.cause = err; !expected {
+	h.cause = err
+	if !expected {
 		h.logOnce(err)
 	}
 }
@@ -73,12 +83,12 @@ func (h *health) logOnce(err error) {
 	if h.logged != err.Error() {
 		h.logged = err.Error()
 		h.Log.Printf("Cannot send logs to target %q: %v", h.target, err)
-		h.quote(err)
+		h.logReply(err)
 	}
 }
 
-// dropped warns of lines that will not be sent again. That is an event, and no
-// lasting failure, unless the target goes on refusing and accepts nothing.
+// dropped warns of lines that will not be sent again. One refused batch does not change the status. The
+// target is reported as failing only if it goes on refusing, and accepts nothing, for reportAfter.
 func (h *health) dropped(entries []servicelog.Entry, why *refusal) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -90,31 +100,36 @@ func (h *health) dropped(entries []servicelog.Entry, why *refusal) {
 		if service := soleService(entries); service != "" {
 			whose = fmt.Sprintf("service %q", service)
 		}
-		message := fmt.Sprintf("log target %q did not take lines of %s, so they were dropped: %s", h.target, whose, cause)
+		message := fmt.Sprintf("log target %q did not take lines of %s, so they were dropped: %s",
+			h.target, whose, cause)
 		h.Warn(message)
 		h.Log.Printf("Warning: %s (%d now, %d in all)", message, lost, h.lost)
-		h.quote(why)
+		h.logReply(why)
 	}
-	switch since := cmp.Or(h.refusing, time.Now()); {
+	since := cmp.Or(h.refusingSince, time.Now())
+	switch {
 	case lost < len(entries):
+		// The server kept some of the lines, so it works.
 		h.reset()
 	case time.Since(since) < h.reportAfter:
 		h.reset()
-		h.refusing = since
+		h.refusingSince = since
 	default:
 		h.endOutage()
-		h.degrade(fmt.Errorf("%w, so lines were dropped", why))
+		h.reportFailure(fmt.Errorf("%w, so lines were dropped", why))
 	}
 }
 
-// quote logs a server's reply only for debugging: it may hold labels, and so the environment.
-func (h *health) quote(err error) {
+// logReply logs the start of a server's reply, at debug level only. The reply may quote labels, whose
+// values come from a service's environment and may be secret.
+func (h *health) logReply(err error) {
 	if r, ok := errors.AsType[*reply](err); ok && r.body != "" {
 		h.Log.Debugf("Target %q said: %s", h.target, r.excerpt())
 	}
 }
 
-func (h *health) degrade(cause error) {
+// reportFailure shows the target as failing in the daemon's status.
+func (h *health) reportFailure(cause error) {
 	h.logOnce(cause)
 	h.reported = true
 	h.Report(h.target, fmt.Errorf("cannot send logs to target %q: %s", h.target, phrase.Concise(cause, "")))
@@ -134,6 +149,7 @@ func (h *health) endOutage() {
 	h.cause = nil
 }
 
+// reset forgets the outage, and takes the target out of the status if it was reported.
 func (h *health) reset() {
 	h.endOutage()
 	if h.reported {
@@ -141,5 +157,5 @@ func (h *health) reset() {
 	}
 	h.logged = ""
 	h.reported = false
-	h.refusing = time.Time{}
+	h.refusingSince = time.Time{}
 }

@@ -1,5 +1,7 @@
 package logstate
 
+// This file is the sender that Loki and OpenTelemetry targets share. It posts JSON over HTTP.
+
 import (
 	"bytes"
 	"context"
@@ -21,48 +23,63 @@ import (
 
 const (
 	maxRedirects = 5
-	maxReply     = 64 << 10
-	// maxBody is what nginx, which often stands in front, takes by default.
+	// maxReply is how much of a server's reply is read.
+	maxReply = 64 << 10
+	// maxBody is the largest request body. It is the default limit of nginx, which often stands in front of
+	// a server.
 	maxBody = 1 << 20
-	// tooLargeMemory is how long bodies are kept small after a 413.
+	// tooLargeMemory is how long bodies are kept small after the server has answered 413, "Content Too
+	// Large".
 	tooLargeMemory = time.Minute
-	// maxRetryAfter keeps one mistaken header from silencing a target for good.
+	// maxRetryAfter caps a Retry-After header, so that one mistaken value cannot silence a target for good.
 	maxRetryAfter = 10 * time.Minute
-	maxExcerpt    = 512
+	// maxExcerpt is how much of a reply goes into the debug log.
+	maxExcerpt = 512
 )
 
-// httpFormat is a protocol that posts JSON.
+// httpFormat is what differs between the protocols that post JSON.
 type httpFormat struct {
-	path        string // added to the location
+	// path is appended to the target's location.
+	path        string
 	contentType string
-	payload     func(byService [][]servicelog.Entry, labels *labeller) any
-	// outcome returns nil, a *refusal, or r if the lines are worth another try.
+	// payload returns the value to encode as the request's body.
+	payload func(byService [][]servicelog.Entry, labels *labeller) any
+	// outcome interprets the reply to a request of so many lines. It returns nil if they were delivered, a
+	// *refusal if they must be dropped, or r itself if they are worth another try.
 	outcome func(r *reply, lines int, labels *labeller) error
 }
 
 type httpSender struct {
-	url       *url.URL // nil if the location is not valid
+	// url is nil if the target's location is not valid.
+	url       *url.URL
 	format    httpFormat
 	userAgent string
 	client    http.Client
 
-	limit     int // on a body of several lines
+	// limit is the largest body that may hold several lines. A single line is sent whatever its size.
+	limit int
+	// loweredAt is when a 413 last lowered the limit.
 	loweredAt time.Time
 }
 
 func newHTTPSender(to destination, format httpFormat, userAgent string) *httpSender {
+	trust := plan.Trust{CAFile: to.caFile, Insecure: &to.insecure}
 	s := &httpSender{format: format, userAgent: userAgent, client: http.Client{
-		Transport: &outbound.Transport{Trust: plan.Trust{CAFile: to.caFile, Insecure: &to.insecure}, KeepAlive: true},
+		Transport: &outbound.Transport{Trust: trust, KeepAlive: true},
 		CheckRedirect: func(next *http.Request, via []*http.Request) error {
-			// After a 301 or 302 the lines would be left behind, and a GET might succeed.
+			// After a 301 or 302, net/http sends a GET without the lines. Its success would be taken for a
+			// delivery.
 			if next.Method != http.MethodPost || len(via) > maxRedirects {
 				return http.ErrUseLastResponse
 			}
-			next.Header.Del("Referer") // it would pass the query on
+			// The Referer would pass the URL's query, which may hold a token, to the next server.
+			next.Header.Del("Referer")
 			return nil
 		},
 	}}
-	if s.url, _ = plan.ParseHTTPURL(to.location); s.url != nil && format.path != "" {
+	// An invalid location leaves the URL nil, which send reports.
+	s.url, _ = plan.ParseHTTPURL(to.location)
+	if s.url != nil && format.path != "" {
 		s.url = s.url.JoinPath(format.path)
 	}
 	return s
@@ -94,7 +111,8 @@ func (s *httpSender) send(ctx context.Context, entries []servicelog.Entry, label
 	}
 }
 
-// encode returns a body of the first n entries: one, or more if they fit the limit.
+// encode returns a request body that holds the first n entries. n is at least 1, and is more only if the
+// body fits the limit.
 func (s *httpSender) encode(entries []servicelog.Entry, labels *labeller) (body []byte, n int) {
 	for size := 0; n < len(entries) && size <= s.limit; n++ {
 		size += len(entries[n].Message)
@@ -103,10 +121,13 @@ func (s *httpSender) encode(entries []servicelog.Entry, labels *labeller) (body 
 		var buffer bytes.Buffer
 		encoder := json.NewEncoder(&buffer)
 		encoder.SetEscapeHTML(false)
-		_ = encoder.Encode(s.format.payload(byService(entries[:n]), labels)) // it is all strings
+		// The payload holds only strings, so encoding cannot fail.
+		_ = encoder.Encode(s.format.payload(byService(entries[:n]), labels))
 		if buffer.Len() <= s.limit || n == 1 {
 			return buffer.Bytes(), n
 		}
+		// Labels and escapes have made the body too large. Scale n down in proportion, with a tenth to
+		// spare.
 		n = max(1, n*s.limit/buffer.Len()*9/10)
 	}
 }
@@ -123,15 +144,22 @@ func (s *httpSender) post(ctx context.Context, body []byte) (*reply, error) {
 		return nil, err
 	}
 	defer response.Body.Close()
-	text, _ := io.ReadAll(io.LimitReader(response.Body, maxReply)) // the status decides
-	return &reply{response.StatusCode, string(bytes.TrimSpace(text)), retryAfter(response.Header, time.Now()), s.url}, nil
+	// The status code decides the outcome, so an error in reading the body is ignored.
+	text, _ := io.ReadAll(io.LimitReader(response.Body, maxReply))
+	return &reply{
+		code:       response.StatusCode,
+		body:       string(bytes.TrimSpace(text)),
+		retryAfter: retryAfter(response.Header, time.Now()),
+		from:       s.url,
+	}, nil
 }
 
 func (s *httpSender) close() { s.client.CloseIdleConnections() }
 
 func unixNanos(t time.Time) string { return strconv.FormatInt(t.UnixNano(), 10) }
 
-// reply is an HTTP server's answer. As an error, it says only the status.
+// reply is an HTTP server's answer. As an error, it gives only the status, because the body may hold
+// secrets.
 type reply struct {
 	code       int
 	body       string
@@ -145,7 +173,8 @@ func (r *reply) Error() string {
 
 func (r *reply) excerpt() string { return phrase.Abridge(outbound.Redact(r.from, r.body), maxExcerpt) }
 
-// retryAfter reads seconds or a date, which goes by the server's clock if it tells it.
+// retryAfter returns the wait that a Retry-After header asks for, or 0. The header holds seconds or a date.
+// A date is compared with the server's own Date header, if there is one, as the two clocks may differ.
 func retryAfter(header http.Header, now time.Time) time.Duration {
 	value := header.Get("Retry-After")
 	if seconds, err := strconv.ParseUint(value, 10, 32); err == nil || errors.Is(err, strconv.ErrRange) {

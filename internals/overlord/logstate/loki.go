@@ -11,11 +11,13 @@ import (
 	"github.com/pebble/pebble/internals/servicelog"
 )
 
-// loki is the JSON form of Loki's push API. The location is the whole URL.
+// loki is the JSON form of Loki's push API. The target's location is the whole URL, so no path is added.
 func loki() httpFormat {
 	return httpFormat{contentType: "application/json; charset=utf-8", payload: lokiPayload, outcome: lokiOutcome}
 }
 
+// lokiOutcome treats any 4xx status but 429 as a refusal, and retries every other failure. For a 400, the
+// error names a label that Loki does not allow, if the target has one.
 func lokiOutcome(r *reply, _ int, labels *labeller) error {
 	switch {
 	case r.code/100 == 2:
@@ -33,7 +35,8 @@ func lokiOutcome(r *reply, _ int, labels *labeller) error {
 
 type lokiStream struct {
 	Labels map[string]string `json:"stream"`
-	Values [][2]string       `json:"values"` // time and text
+	// Each value is a line's time, in nanoseconds since the epoch, and its text.
+	Values [][2]string `json:"values"`
 }
 
 func lokiPayload(byService [][]servicelog.Entry, labels *labeller) any {

@@ -1,9 +1,11 @@
 // Package logstate forwards the output of services to the plan's log targets:
 // Loki, OpenTelemetry and syslog.
 //
-// Each target has a bounded feed from the hub, which knows what the target has
-// had, and a forwarder that sends from it. A new type, location or trust replaces
-// the forwarder and keeps the feed, so no change to the plan resends a line.
+// The hub (package servicelog) collects the output of all services. Each target has a feed, which is a
+// bounded queue from the hub that remembers which lines the target has already had. Each target also has a
+// forwarder, a goroutine that takes batches from the feed and sends them. When a target's type, location or
+// trust changes, its forwarder is replaced but its feed is kept, so no change to the plan sends a line
+// twice.
 package logstate
 
 import (
@@ -19,30 +21,38 @@ import (
 )
 
 const (
-	// queueSize is how much output may wait for one target.
+	// queueSize is how many bytes of output may wait in one target's feed.
 	queueSize = 4 << 20
-	// maxRetired is how many removed targets are remembered, in case they return.
+	// maxRetired is how many removed targets are remembered, so that one which returns to the plan goes on
+	// from where it left off.
 	maxRetired = 64
 )
 
-// timings are the delays of a forwarder.
+// timings are the delays of a forwarder. Tests shorten them.
 type timings struct {
-	gather          time.Duration // from a batch's first line to its sending
-	request         time.Duration // for one attempt
-	firstRetry      time.Duration
-	slowestRetry    time.Duration
-	beforeIsolating time.Duration // of failure before the batch itself may be to blame
-	outage          time.Duration // of failure before it is reported
-	finalFlush      time.Duration // for a forwarder to finish, once told to
+	// gather is how long a batch waits for more lines after its first.
+	gather time.Duration
+	// request is the timeout of one request.
+	request time.Duration
+	// The delay between retries begins at firstRetry, and doubles up to slowestRetry.
+	firstRetry   time.Duration
+	slowestRetry time.Duration
+	// beforeIsolating is how long a batch must have failed before the forwarder tests whether the
+	// batch itself is to blame, and not an outage.
+	beforeIsolating time.Duration
+	// outage is how long a target must have failed before that is reported in the status.
+	outage time.Duration
+	// finalFlush is how long a forwarder has to finish, once it is told to stop.
+	finalFlush time.Duration
 }
 
-// Options are what a Manager works with. It calls the functions from its own goroutines.
+// Options are what a Manager works with. The manager calls Report and Warn from its own goroutines.
 type Options struct {
 	Hub       *servicelog.Hub
 	Log       *logger.Logger
 	UserAgent string
-	// Report gets an error once a target has failed for five seconds, and nil when
-	// it works again, moves or is removed.
+	// Report is called with an error once a target has failed for five seconds. It is called with nil when
+	// that target works again, moves to another location or is removed.
 	Report func(target string, err error)
 	// Warn is called when lines are dropped.
 	Warn func(message string)
@@ -54,11 +64,14 @@ type Manager struct {
 	timings timings
 	running sync.WaitGroup
 
-	mu             sync.Mutex
-	active         map[string]*forwarder
-	retired        []*forwarder // oldest first
-	plan           *plan.Plan
-	removedConfigs map[string]*plan.Config // of services that have left the plan
+	mu sync.Mutex
+	// active has the forwarder of each target in use, by the target's name.
+	active map[string]*forwarder
+	// retired has the last forwarders of removed targets, oldest first.
+	retired []*forwarder
+	plan    *plan.Plan
+	// removedConfigs has the configs of services that have left the plan, but may still write.
+	removedConfigs map[string]*plan.Config
 	stopped        bool
 }
 
@@ -81,7 +94,8 @@ func New(opts Options) *Manager {
 	}
 }
 
-// PlanChanged makes the targets those of p. It does not wait for the network.
+// PlanChanged starts, replaces and stops forwarders to match the plan's targets. It does not wait for the
+// network.
 func (m *Manager) PlanChanged(p *plan.Plan) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -101,8 +115,9 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 	}
 }
 
-// rememberConfigs keeps the config of a service that has left the plan for as
-// long as it may write, so that its last lines keep their labels.
+// rememberConfigs returns the configs from which services' labels are made. Beside those of the plan, it
+// keeps the config of a service that has left the plan for as long as that service may write, so that its
+// last lines keep their labels.
 func (m *Manager) rememberConfigs(p *plan.Plan) map[string]*plan.Config {
 	for _, name := range p.ChangedSince(m.plan) {
 		if p.Configs[name] == nil {
@@ -118,8 +133,7 @@ func (m *Manager) rememberConfigs(p *plan.Plan) map[string]*plan.Config {
 	return all
 }
 
-// Stop sends what services have written and is still unsent, trying for two
-// seconds at most.
+// Stop sends the output that is still unsent, and ends all forwarders. It tries for two seconds at most.
 func (m *Manager) Stop() {
 	m.mu.Lock()
 	m.stopped = true
@@ -133,6 +147,8 @@ func (m *Manager) Stop() {
 	m.running.Wait()
 }
 
+// apply gives a target in use a forwarder for its present destination, with its present labels and
+// services.
 func (m *Manager) apply(name string, target *plan.LogTarget, labels *labeller) {
 	to := destination{target.Type, target.Location, target.Trust.CAFile, target.Trust.IsInsecure()}
 	f := m.active[name]
@@ -149,12 +165,16 @@ func (m *Manager) apply(name string, target *plan.LogTarget, labels *labeller) {
 	f.outbox.feed.Select(target.Selects)
 }
 
-// start runs a forwarder that goes on from where previous, if any, leaves off.
+// start runs a new forwarder. If previous is not nil, the new forwarder waits for it to end, and then takes
+// over its unsent lines.
 func (m *Manager) start(name string, to destination, labels *labeller, previous *forwarder) *forwarder {
+	targetHealth := &health{
+		Options: m.opts, target: name, reportAfter: m.timings.outage, warned: make(map[string]time.Time),
+	}
 	f := &forwarder{
 		to:       to,
 		sender:   newSender(to, m.opts.UserAgent),
-		health:   &health{Options: m.opts, target: name, reportAfter: m.timings.outage, warned: make(map[string]time.Time)},
+		health:   targetHealth,
 		timings:  m.timings,
 		suspects: make(map[string]time.Time),
 		stopping: make(chan struct{}),
@@ -176,6 +196,8 @@ func (m *Manager) start(name string, to destination, labels *labeller, previous 
 	return f
 }
 
+// retire stops the forwarder of a target that is no longer in use, and remembers it in case the target
+// returns.
 func (m *Manager) retire(f *forwarder) {
 	delete(m.active, f.health.target)
 	f.outbox.feed.Select(nil)
@@ -186,7 +208,7 @@ func (m *Manager) retire(f *forwarder) {
 	}
 }
 
-// takeRetired returns the last forwarder of a target that was removed, or nil.
+// takeRetired returns the last forwarder of a target that was removed, or nil if none is remembered.
 func (m *Manager) takeRetired(name string) *forwarder {
 	i := slices.IndexFunc(m.retired, func(f *forwarder) bool { return f.health.target == name })
 	if i < 0 {
@@ -194,6 +216,7 @@ func (m *Manager) takeRetired(name string) *forwarder {
 	}
 	f := m.retired[i]
 	m.retired = slices.Delete(m.retired, i, i+1)
-	f.stop(handOver) // if it is still flushing, new lines are not for it
+	// The old forwarder may still be flushing. It must not send the lines that are meant for the new one.
+	f.stop(handOver)
 	return f
 }

@@ -27,8 +27,10 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func Test(t *testing.T) { check.TestingT(t) }
 
-const reportAfter = 30 * time.Second
+// testTimeout is long enough that only a test which is failing ever waits for it.
+const testTimeout = 30 * time.Second
 
+// forwardSuite runs a manager with one target, named "t", against real servers on loopback.
 type forwardSuite struct {
 	hub     *servicelog.Hub
 	manager *Manager
@@ -44,25 +46,33 @@ var _ = check.Suite(&forwardSuite{})
 func (s *forwardSuite) SetUpTest(c *check.C) {
 	hub, err := servicelog.NewHub(nil, servicelog.Text)
 	c.Assert(err, check.IsNil)
-	s.hub, s.health, s.cleanup = hub, make(map[string]error), nil
+	s.hub = hub
+	s.health = make(map[string]error)
+	s.cleanup = nil
 	s.warnings = nil
-	s.manager = New(Options{Hub: s.hub, Log: logger.New(io.Discard, false), UserAgent: "pebble/test", Report: func(target string, err error) {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.health[target] = err
-	}, Warn: func(message string) {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.warnings = append(s.warnings, message)
-	}})
+	s.manager = New(Options{
+		Hub:       s.hub,
+		Log:       logger.New(io.Discard, false),
+		UserAgent: "pebble/test",
+		Report: func(target string, err error) {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.health[target] = err
+		},
+		Warn: func(message string) {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.warnings = append(s.warnings, message)
+		},
+	})
 	s.manager.timings = timings{
 		gather:          time.Millisecond,
 		firstRetry:      time.Millisecond,
 		slowestRetry:    10 * time.Millisecond,
 		beforeIsolating: time.Hour,
 		outage:          50 * time.Millisecond,
-		request:         reportAfter,
-		finalFlush:      reportAfter,
+		request:         testTimeout,
+		finalFlush:      testTimeout,
 	}
 }
 
@@ -75,14 +85,15 @@ func (s *forwardSuite) TearDownTest(*check.C) {
 }
 
 func eventually(c *check.C, what string, done func() bool) {
-	for deadline := time.Now().Add(reportAfter); !done(); time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(testTimeout); !done(); time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
 			c.Fatalf("timed out waiting for %s", what)
 		}
 	}
 }
 
-// use makes the plan the services a and b, and the target t if there is one.
+// use gives the manager a plan with the services "a" and "b". Unless t is nil, the plan has it as the
+// target "t".
 func (s *forwardSuite) use(t *plan.LogTarget) {
 	p := &plan.Plan{Configs: map[string]*plan.Config{"a": {Env: map[string]string{"OWNER": "ann"}}, "b": {}}}
 	if t != nil {
@@ -98,8 +109,8 @@ func target(protocol plan.LogTargetType, location string, services ...string) *p
 	return &plan.LogTarget{Type: protocol, Location: location, Services: services}
 }
 
-// say returns once the hub has the text.
-func (s *forwardSuite) say(c *check.C, service, text string) {
+// write writes text as a service's output, and returns once the hub has read it.
+func (s *forwardSuite) write(c *check.C, service, text string) {
 	capture, err := s.hub.Capture(service)
 	c.Assert(err, check.IsNil)
 	for piece := range strings.Lines(text) {
@@ -110,6 +121,7 @@ func (s *forwardSuite) say(c *check.C, service, text string) {
 	capture.File.Close()
 }
 
+// fault returns the failure that is reported for the target, or nil.
 func (s *forwardSuite) fault() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -129,10 +141,12 @@ func (s *forwardSuite) awaitHealth(c *check.C) {
 type collector struct {
 	url string
 
-	mu       sync.Mutex
-	status   int // 0 hangs
+	mu sync.Mutex
+	// status is the answer to each request. If it is 0, the request hangs.
+	status   int
 	attempts int
-	// rule may answer in place of status, or return 0 not to.
+	// rule, if set, may return a status to use in place of the usual one. It returns 0 to keep the usual
+	// one.
 	rule     func(w http.ResponseWriter, body string) int
 	accepted []request
 }
@@ -168,10 +182,12 @@ func (s *forwardSuite) collector(status int) *collector {
 	return col
 }
 
+// answer sets the status of later replies, and begins the count of attempts again.
 func (col *collector) answer(status int) {
 	col.mu.Lock()
 	defer col.mu.Unlock()
-	col.status, col.attempts = status, 0
+	col.status = status
+	col.attempts = 0
 }
 
 func (col *collector) awaitAttempts(c *check.C, n int) {
@@ -188,7 +204,7 @@ func (col *collector) requests() []request {
 	return slices.Clone(col.accepted)
 }
 
-// values returns the times and texts that were accepted in Loki's form.
+// values decodes the accepted requests as Loki pushes, and returns the times and texts of their lines.
 func (col *collector) values(c *check.C) (times, lines []string) {
 	for _, r := range col.requests() {
 		var push struct {
@@ -197,14 +213,15 @@ func (col *collector) values(c *check.C) (times, lines []string) {
 		c.Assert(json.Unmarshal(r.body, &push), check.IsNil)
 		for _, stream := range push.Streams {
 			for _, value := range stream.Values {
-				times, lines = append(times, value[0]), append(lines, value[1])
+				times = append(times, value[0])
+				lines = append(lines, value[1])
 			}
 		}
 	}
 	return times, lines
 }
 
-// await returns all the lines, once they end with last.
+// await waits until the last accepted line is last, and returns all of the accepted lines.
 func (col *collector) await(c *check.C, last string) (lines []string) {
 	eventually(c, strconv.Quote(last), func() bool {
 		_, lines = col.values(c)
@@ -215,7 +232,7 @@ func (col *collector) await(c *check.C, last string) (lines []string) {
 
 func (s *forwardSuite) TestNoChangeToThePlanResendsALine(c *check.C) {
 	loki := s.collector(204)
-	s.say(c, "a", "0\n")
+	s.write(c, "a", "0\n")
 	want := []string{"0"}
 	for _, detour := range []*plan.LogTarget{
 		target(plan.Loki, loki.url),
@@ -226,7 +243,7 @@ func (s *forwardSuite) TestNoChangeToThePlanResendsALine(c *check.C) {
 	} {
 		s.use(detour)
 		want = append(want, strconv.Itoa(len(want)))
-		s.say(c, "a", want[len(want)-1]+"\n")
+		s.write(c, "a", want[len(want)-1]+"\n")
 		s.use(target(plan.Loki, loki.url))
 		c.Check(loki.await(c, want[len(want)-1]), check.DeepEquals, want)
 	}
@@ -235,13 +252,13 @@ func (s *forwardSuite) TestNoChangeToThePlanResendsALine(c *check.C) {
 func (s *forwardSuite) TestANewLocationGetsWhatTheOldOneDidNot(c *check.C) {
 	old, fresh := s.collector(204), s.collector(204)
 	s.use(target(plan.Loki, old.url))
-	s.say(c, "a", "1\n")
+	s.write(c, "a", "1\n")
 	old.await(c, "1")
 	old.answer(503)
-	s.say(c, "a", "2\n")
+	s.write(c, "a", "2\n")
 	old.awaitAttempts(c, 1)
 	s.use(target(plan.Loki, fresh.url))
-	s.say(c, "a", "3\n")
+	s.write(c, "a", "3\n")
 	c.Check(fresh.await(c, "3"), check.DeepEquals, []string{"2", "3"})
 	s.awaitHealth(c)
 }
@@ -253,7 +270,7 @@ func (s *forwardSuite) TestABurstLargerThanTheRingArrivesWhole(c *check.C) {
 	for i := range want {
 		want[i] = fmt.Sprintf("%0100d", i)
 	}
-	s.say(c, "a", strings.Join(want, "\n")+"\n")
+	s.write(c, "a", strings.Join(want, "\n")+"\n")
 	loki.answer(204)
 	c.Check(loki.await(c, want[len(want)-1]), check.DeepEquals, want)
 }
@@ -261,9 +278,9 @@ func (s *forwardSuite) TestABurstLargerThanTheRingArrivesWhole(c *check.C) {
 func (s *forwardSuite) TestALongOutageLosesTheOldestAndSaysSo(c *check.C) {
 	loki := s.collector(503)
 	s.use(target(plan.Loki, loki.url))
-	s.say(c, "a", "first\n")
+	s.write(c, "a", "first\n")
 	loki.awaitAttempts(c, 1)
-	s.say(c, "a", strings.Repeat(strings.Repeat("x", 4000)+"\n", 1200)+"last\n")
+	s.write(c, "a", strings.Repeat(strings.Repeat("x", 4000)+"\n", 1200)+"last\n")
 	loki.answer(204)
 	s.manager.Stop()
 	lines := loki.await(c, "last")
@@ -276,23 +293,23 @@ func (s *forwardSuite) TestOnlyARefusalDropsABatch(c *check.C) {
 	s.use(target(plan.Loki, loki.url))
 	for _, status := range []int{503, 429, 302} {
 		loki.answer(status)
-		s.say(c, "a", fmt.Sprintln(status))
+		s.write(c, "a", fmt.Sprintln(status))
 		loki.awaitAttempts(c, 2)
 		loki.answer(200)
 		loki.await(c, strconv.Itoa(status))
 	}
 	loki.answer(400)
-	s.say(c, "a", "400\n")
+	s.write(c, "a", "400\n")
 	loki.awaitAttempts(c, 1)
 	loki.answer(202)
-	s.say(c, "a", "end\n")
+	s.write(c, "a", "end\n")
 	c.Check(loki.await(c, "end"), check.DeepEquals, []string{"503", "429", "302", "end"})
 }
 
 func (s *forwardSuite) TestAnOutageIsReportedUntilItEnds(c *check.C) {
 	loki := s.collector(503)
 	s.use(target(plan.Loki, loki.url))
-	s.say(c, "a", "line\n")
+	s.write(c, "a", "line\n")
 	c.Check(s.awaitFault(c), check.ErrorMatches, `cannot send logs to target "t": .*`)
 	loki.answer(204)
 	s.awaitHealth(c)
@@ -301,7 +318,7 @@ func (s *forwardSuite) TestAnOutageIsReportedUntilItEnds(c *check.C) {
 func (s *forwardSuite) TestAHungTargetIsReportedAndLeftBehind(c *check.C) {
 	s.manager.timings.finalFlush = 10 * time.Millisecond
 	s.use(target(plan.Loki, s.collector(0).url))
-	s.say(c, "a", "line\n")
+	s.write(c, "a", "line\n")
 	c.Check(s.awaitFault(c), check.ErrorMatches, `cannot send logs to target "t": it does not answer`)
 	s.use(target(plan.Loki, "(removed)", "-all"))
 	s.awaitHealth(c)
@@ -311,12 +328,12 @@ func (s *forwardSuite) TestRemovalAndStopSendWhatIsLeft(c *check.C) {
 	s.manager.timings.gather = time.Hour
 	loki := s.collector(204)
 	s.use(target(plan.Loki, loki.url))
-	s.say(c, "a", "before removal\n")
+	s.write(c, "a", "before removal\n")
 	s.use(target(plan.Loki, "(removed)", "-all"))
 	loki.await(c, "before removal")
 
 	s.use(target(plan.Loki, loki.url))
-	s.say(c, "a", "unfinished")
+	s.write(c, "a", "unfinished")
 	s.manager.Stop()
 	_, lines := loki.values(c)
 	c.Check(lines, check.DeepEquals, []string{"before removal", "unfinished"})
@@ -326,7 +343,7 @@ func (s *forwardSuite) TestAFullBatchDoesNotWait(c *check.C) {
 	s.manager.timings.gather = time.Hour
 	loki := s.collector(204)
 	s.use(target(plan.Loki, loki.url))
-	s.say(c, "a", strings.Repeat("line\n", eagerBatch-1)+"last\n")
+	s.write(c, "a", strings.Repeat("line\n", eagerBatch-1)+"last\n")
 	c.Check(loki.await(c, "last"), check.HasLen, eagerBatch)
 	c.Check(loki.requests(), check.HasLen, 1)
 }
@@ -334,7 +351,7 @@ func (s *forwardSuite) TestAFullBatchDoesNotWait(c *check.C) {
 func (s *forwardSuite) TestAServiceKeepsItsLabelsUntilItIsFreed(c *check.C) {
 	targets := map[string]*plan.LogTarget{"t": target(plan.Loki, s.collector(http.StatusNoContent).url, "all")}
 	targets["t"].Labels = map[string]string{"owner": "$OWNER"}
-	s.say(c, "a", "hello")
+	s.write(c, "a", "hello")
 	s.manager.PlanChanged(&plan.Plan{Configs: map[string]*plan.Config{"a": {Env: map[string]string{"OWNER": "us"}}}})
 	owner := func() string {
 		s.manager.PlanChanged(&plan.Plan{LogTargets: targets})

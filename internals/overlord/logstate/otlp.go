@@ -11,12 +11,14 @@ import (
 	"github.com/pebble/pebble/internals/servicelog"
 )
 
-// otlp is OpenTelemetry's protocol, as JSON over HTTP. Its own Go packages
-// would add megabytes to the binary, so only the tests use them.
+// otlp is OpenTelemetry's protocol, as JSON over HTTP. OpenTelemetry's Go packages would add megabytes to
+// the binary, so this file declares the few types that it needs, and only the tests use those packages.
 func otlp() httpFormat {
 	return httpFormat{path: "v1/logs", contentType: "application/json", payload: otlpPayload, outcome: otlpOutcome}
 }
 
+// otlpOutcome retries the four statuses that OTLP defines as retryable, and treats any other failure as a
+// refusal. A successful reply may still say that some of the records were rejected.
 func otlpOutcome(r *reply, lines int, _ *labeller) error {
 	switch r.code {
 	case http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
@@ -28,7 +30,8 @@ func otlpOutcome(r *reply, lines int, _ *labeller) error {
 	var response struct {
 		PartialSuccess struct{ RejectedLogRecords json.Number }
 	}
-	_ = json.Unmarshal([]byte(r.body), &response) // any other body means success
+	// A body that cannot be decoded reports no rejected records, and so means success.
+	_ = json.Unmarshal([]byte(r.body), &response)
 	if n, _ := response.PartialSuccess.RejectedLogRecords.Int64(); n > 0 {
 		return &refusal{cause: fmt.Errorf("%w, but rejected records", r), rejected: int(min(n, int64(lines)))}
 	}
@@ -72,8 +75,9 @@ func otlpPayload(byService [][]servicelog.Entry, labeller *labeller) any {
 	var request otlpRequest
 	for _, entries := range byService {
 		labels := labeller.of(entries[0].Service)
-		// Keys must be unique, so a label of this name takes the place of ours.
-		attributes := []otlpAttribute{{otlpServiceName, otlpValue{cmp.Or(labels[otlpServiceName], entries[0].Service)}}}
+		// Attribute keys must be unique, so a label named "service.name" replaces the service's own name.
+		serviceName := cmp.Or(labels[otlpServiceName], entries[0].Service)
+		attributes := []otlpAttribute{{otlpServiceName, otlpValue{serviceName}}}
 		delete(labels, otlpServiceName)
 		for _, key := range slices.Sorted(maps.Keys(labels)) {
 			attributes = append(attributes, otlpAttribute{key, otlpValue{labels[key]}})

@@ -7,28 +7,35 @@ import (
 )
 
 const (
-	// eagerBatch lines go at once. More join them if they are already waiting,
-	// so that a distant target keeps up with a burst.
-	eagerBatch    = 100
-	maxBatch      = 1000
-	maxBatchBytes = 256 << 10 // passed by one take from the feed at most
+	// A batch of eagerBatch lines is sent at once, without waiting for more. Lines that are already in the
+	// feed still join it, up to maxBatch, so that a target with a long round trip can keep up with a burst.
+	eagerBatch = 100
+	maxBatch   = 1000
+	// A batch stops growing at maxBatchBytes of text. The last take from the feed may carry it past that
+	// size.
+	maxBatchBytes = 256 << 10
 )
 
-// outbox is what a target has yet to be sent. One forwarder at a time uses it.
+// outbox holds the lines that are still to be sent to a target: the current batch, and the feed that queues
+// the rest. It outlives a forwarder that is replaced, and only one forwarder at a time uses it.
 type outbox struct {
-	feed    *servicelog.Feed
-	batch   []servicelog.Entry
-	repeats map[string]*instant // by service
+	feed  *servicelog.Feed
+	batch []servicelog.Entry
+	// repeats has what offsetRepeat remembers of each service, by the service's name.
+	repeats map[string]*instant
 }
 
-// instant is what a service has written in its latest millisecond.
+// instant is what a service has written in its latest millisecond, which is the resolution of a line's
+// time.
 type instant struct {
-	time     time.Time
-	offset   time.Duration
-	messages map[string]bool // since offset last grew
+	time time.Time
+	// offset is added to the time of each line in that millisecond.
+	offset time.Duration
+	// messages are the texts that have been seen since the offset last grew.
+	messages map[string]bool
 }
 
-// fill tops up the batch from the feed, and reports whether it should go at once.
+// fill tops up the batch from the feed, and reports whether the batch is large enough to be sent at once.
 func (o *outbox) fill() (eager bool) {
 	size := 0
 	for _, entry := range o.batch {
@@ -48,9 +55,9 @@ func (o *outbox) fill() (eager bool) {
 	return len(o.batch) >= eagerBatch || size >= maxBatchBytes
 }
 
-// offsetRepeat moves a repeated line, and those after it in its millisecond, on
-// by a nanosecond. Loki takes the same text at the same time for a resend, and
-// drops it.
+// offsetRepeat adds a nanosecond to the time of a line that repeats within a millisecond, and to the lines
+// after it in that millisecond. Loki takes the same text at the same time for a line that was sent twice,
+// and would drop it.
 func (o *outbox) offsetRepeat(entry *servicelog.Entry) {
 	at := o.repeats[entry.Service]
 	if at == nil {

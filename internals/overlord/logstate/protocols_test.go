@@ -22,9 +22,9 @@ import (
 
 func (s *forwardSuite) TestLoki(c *check.C) {
 	loki := s.collector(204)
-	s.say(c, "b", "three\n")
-	s.say(c, "a", "one\n<two>\n")
-	s.say(c, "quiet", "secret\n")
+	s.write(c, "b", "three\n")
+	s.write(c, "a", "one\n<two>\n")
+	s.write(c, "quiet", "secret\n")
 	t := target(plan.Loki, strings.Replace(loki.url, "//", "//user:pass@", 1)+"/push", "all", "-quiet")
 	t.Labels = map[string]string{"owner": "$OWNER/${OWNER}$PATH"}
 	s.use(t)
@@ -42,7 +42,7 @@ func (s *forwardSuite) TestLoki(c *check.C) {
 func (s *forwardSuite) TestRepeatedLinesHaveDistinctTimes(c *check.C) {
 	loki := s.collector(204)
 	s.use(target(plan.Loki, loki.url))
-	s.say(c, "a", strings.Repeat("same\n", 500)+"end\n")
+	s.write(c, "a", strings.Repeat("same\n", 500)+"end\n")
 	loki.await(c, "end")
 	times, _ := loki.values(c)
 	c.Check(times, check.DeepEquals, slices.Sorted(slices.Values(times)))
@@ -55,7 +55,7 @@ func (s *forwardSuite) TestOpenTelemetry(c *check.C) {
 	t.Labels = map[string]string{"zone": "z1", "owner": "$OWNER"}
 	s.use(t)
 	began := time.Now().Truncate(time.Millisecond)
-	s.say(c, "a", "héllo \xff\n")
+	s.write(c, "a", "héllo \xff\n")
 	otel.awaitAttempts(c, 1)
 
 	r := otel.requests()[0]
@@ -81,7 +81,7 @@ func (s *forwardSuite) TestSyslogOverTCPSurvivesAServerRestart(c *check.C) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	c.Assert(err, check.IsNil)
 	defer listener.Close()
-	c.Assert(listener.(*net.TCPListener).SetDeadline(time.Now().Add(reportAfter)), check.IsNil)
+	c.Assert(listener.(*net.TCPListener).SetDeadline(time.Now().Add(testTimeout)), check.IsNil)
 	sender := newSyslogSender("tcp://" + listener.Addr().String())
 	defer sender.close()
 	labels := &labeller{templates: map[string]string{"b": `x"]\y`, "a": "1"}}
@@ -101,7 +101,8 @@ func (s *forwardSuite) TestSyslogOverTCPSurvivesAServerRestart(c *check.C) {
 			message := make([]byte, size)
 			_, err = io.ReadFull(stream, message)
 			c.Assert(err, check.IsNil)
-			c.Check(string(message), check.Matches, syslogPrefix+regexp.QuoteMeta(`[pebble@28978 a="1" b="x\"\]\\y"] `+line))
+			want := regexp.QuoteMeta(`[pebble@28978 a="1" b="x\"\]\\y"] ` + line)
+			c.Check(string(message), check.Matches, syslogPrefix+want)
 		}
 		c.Assert(conn.Close(), check.IsNil)
 		eventually(c, "the close to arrive", func() bool { return pendingError(sender.conn) != nil })
@@ -111,9 +112,9 @@ func (s *forwardSuite) TestSyslogOverTCPSurvivesAServerRestart(c *check.C) {
 func (s *forwardSuite) TestSyslogOverUDP(c *check.C) {
 	server, err := net.ListenPacket("udp", "127.0.0.1:0")
 	c.Assert(err, check.IsNil)
-	c.Assert(server.SetDeadline(time.Now().Add(reportAfter)), check.IsNil)
+	c.Assert(server.SetDeadline(time.Now().Add(testTimeout)), check.IsNil)
 	s.use(target(plan.Syslog, "udp://"+server.LocalAddr().String()))
-	s.say(c, "a", "short\n"+strings.Repeat("é", 2040)+"\n")
+	s.write(c, "a", "short\n"+strings.Repeat("é", 2040)+"\n")
 	datagram := make([]byte, 8192)
 	for _, text := range []string{"short", strings.Repeat("é", 1998) + "...", strings.Repeat("é", 42)} {
 		n, _, err := server.ReadFrom(datagram)
@@ -122,12 +123,13 @@ func (s *forwardSuite) TestSyslogOverUDP(c *check.C) {
 	}
 	s.awaitHealth(c)
 	c.Assert(server.Close(), check.IsNil)
-	s.say(c, "a", "unheard\n")
+	s.write(c, "a", "unheard\n")
 	c.Check(s.awaitFault(c), check.NotNil)
 }
 
 func (*forwardSuite) TestNamesCannotForgeASyslogFrame(c *check.C) {
-	c.Check(syslogHeader("", "a - - [x]\n<0>é", map[string]string{`k="v"] x`: "1\n<0>1 \\", strings.Repeat("k", 40): ""}),
+	labels := map[string]string{`k="v"] x`: "1\n<0>1 \\", strings.Repeat("k", 40): ""}
+	c.Check(syslogHeader("", "a - - [x]\n<0>é", labels),
 		check.Equals, ` - a_-_-_[x]_<0>_ - - [pebble@28978 k__v___x="1 <0>1 \\" `+strings.Repeat("k", 32)+`=""] `)
 }
 
@@ -136,11 +138,14 @@ func (*forwardSuite) TestErrorsHoldNoPassword(c *check.C) {
 	c.Assert(err, check.IsNil)
 	closed := listener.Addr().String()
 	c.Assert(listener.Close(), check.IsNil)
+	refused := "dial tcp " + closed + ": connect: connection refused"
+	const notHTTP = "its location is not an http:// or https:// URL"
+	const notSyslog = "its location is not tcp://HOST:PORT or udp://HOST:PORT"
 	for to, want := range map[destination]string{
-		{protocol: plan.Loki, location: "http://me:secret@" + closed + "/?key=secret"}: "dial tcp " + closed + ": connect: connection refused",
-		{protocol: plan.Syslog, location: "tcp://me:secret@" + closed}:                 "dial tcp " + closed + ": connect: connection refused",
-		{protocol: plan.OpenTelemetry, location: "http://me:secret/@" + closed}:        "its location is not an http:// or https:// URL",
-		{protocol: plan.Syslog, location: "me:secret@" + closed}:                       "its location is not tcp://HOST:PORT or udp://HOST:PORT",
+		{protocol: plan.Loki, location: "http://me:secret@" + closed + "/?key=secret"}: refused,
+		{protocol: plan.Syslog, location: "tcp://me:secret@" + closed}:                 refused,
+		{protocol: plan.OpenTelemetry, location: "http://me:secret/@" + closed}:        notHTTP,
+		{protocol: plan.Syslog, location: "me:secret@" + closed}:                       notSyslog,
 	} {
 		n, err := newSender(to, "").send(context.Background(), make([]servicelog.Entry, 1), &labeller{})
 		c.Check(n, check.Equals, 0)

@@ -10,7 +10,7 @@ import (
 	"github.com/pebble/pebble/internals/servicelog"
 )
 
-// destination is where a target's lines go, and how.
+// destination is where a target's lines go, and how. A change to any field needs a new forwarder.
 type destination struct {
 	protocol plan.LogTargetType
 	location string
@@ -18,10 +18,11 @@ type destination struct {
 	insecure bool
 }
 
-// sender speaks one protocol. Its errors never hold a location's user or query.
+// sender speaks one log protocol. Its errors never hold the user or the query of a location, which may be
+// secret.
 type sender interface {
-	// send returns how many of the first entries are done with: delivered, or
-	// if the error is a *refusal, refused. The rest are yet to be sent.
+	// send returns how many of the first entries are done with. Those were delivered or, if the error is a
+	// *refusal, refused. The rest are still to be sent.
 	send(ctx context.Context, entries []servicelog.Entry, labels *labeller) (int, error)
 	close()
 }
@@ -37,10 +38,12 @@ func newSender(to destination, userAgent string) sender {
 	}
 }
 
-// refusal is the error for lines that must not be sent again as they were.
+// refusal is the error for lines that the server has rejected for good, so that the same request must not
+// be retried.
 type refusal struct {
 	cause error
-	// rejected is how many of them, if the server said so and kept the rest.
+	// rejected is how many lines the server rejected, if it gave a number and kept the rest. Otherwise it
+	// is 0.
 	rejected int
 }
 
@@ -52,10 +55,12 @@ func isRefusal(err error) bool {
 	return refused
 }
 
-// withoutOwnPort strips a network error of its source, which would make each
-// attempt's error look new.
+// withoutOwnPort removes the local address from a network error, and turns any timeout into errNoAnswer.
+// Each connection has a new local port, so the same failure would otherwise look new, and be logged, at
+// every attempt.
 func withoutOwnPort(err error) error {
-	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) || errors.Is(err, os.ErrDeadlineExceeded) {
+	timedOut := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded)
+	if timedOut || errors.Is(err, context.Canceled) {
 		return errNoAnswer
 	}
 	if opErr, ok := errors.AsType[*net.OpError](err); ok {
@@ -66,11 +71,12 @@ func withoutOwnPort(err error) error {
 
 // labeller gives each service its labels for one target.
 type labeller struct {
+	// templates are the target's labels, whose values may refer to variables such as $OWNER.
 	templates map[string]string
 	configs   map[string]*plan.Config
 }
 
-// of expands the labels with the declared environment of a service.
+// of returns a service's labels, expanded with the environment that the plan declares for the service.
 func (l *labeller) of(service string) map[string]string {
 	var env map[string]string
 	if config := l.configs[service]; config != nil {

@@ -11,27 +11,32 @@ import (
 	"github.com/pebble/pebble/internals/servicelog"
 )
 
-// A server may answer a bad batch, or one service over its rate limit, just as it
-// answers in an outage. Only other lines can tell the two apart. If they fail too,
-// nothing is lost. If they are accepted, what still fails is given up.
+// This file keeps a bad batch from blocking a target for ever. A server may answer a bad batch, or one
+// service that is over its rate limit, with the same status as it gives in an outage. The only way to tell
+// the two apart is to send some other lines, which is called a trial here. If the trial fails too, it is an
+// outage, and nothing is dropped. If the trial is accepted, the lines that still fail are dropped, and
+// their service becomes a "suspect", whose lines get fewer retries until some are accepted again.
 
 const (
-	// suspiciousFailures in a row come before other lines go out of turn.
+	// suspiciousFailures is how many times in a row a batch must fail before the first trial.
 	suspiciousFailures = 4
-	// maxTrials is how many other services are tried after one failure.
+	// maxTrials is how many other services are tried after each failure of the batch.
 	maxTrials = 3
-	// maxLoneFailures is how often lines may fail once others were accepted.
+	// maxLoneFailures is how many times a service's lines may fail on their own, after a trial was
+	// accepted, before they are dropped.
 	maxLoneFailures = 3
 )
 
-// stall is the failures of one batch.
+// stall records the failures of one batch.
 type stall struct {
 	began    time.Time
 	failures int
-	tried    map[string]bool // services whose lines have failed alone
+	// tried has the services whose lines have already failed on their own, and so are no use for a trial.
+	tried map[string]bool
 }
 
-// batchMayBeAtFault counts a failure, and reports whether the batch itself, and not an outage, may be the cause.
+// batchMayBeAtFault counts a failure, and reports whether the batch itself, and not an outage, may be the
+// cause.
 func (f *forwarder) batchMayBeAtFault(s *stall, err error) bool {
 	s.failures++
 	if f.to.protocol == plan.Syslog || unreachable(err) || f.endingMode() != 0 {
@@ -39,7 +44,10 @@ func (f *forwarder) batchMayBeAtFault(s *stall, err error) bool {
 	}
 	failsOften := s.failures >= suspiciousFailures || errors.Is(err, errNoAnswer)
 	failsLong := time.Since(s.began) >= f.timings.beforeIsolating
-	return f.suspectIn(f.outbox.batch) != "" || failsOften && failsLong
+	if f.suspectIn(f.outbox.batch) != "" {
+		return true
+	}
+	return failsOften && failsLong
 }
 
 func (f *forwarder) isSuspect(entry servicelog.Entry) bool {
@@ -47,7 +55,7 @@ func (f *forwarder) isSuspect(entry servicelog.Entry) bool {
 	return is
 }
 
-// suspectIn returns the first suspect that wrote one of entries, or "".
+// suspectIn returns the first suspect service that wrote one of entries, or "".
 func (f *forwarder) suspectIn(entries []servicelog.Entry) string {
 	if i := slices.IndexFunc(entries, f.isSuspect); i >= 0 {
 		return entries[i].Service
@@ -55,14 +63,17 @@ func (f *forwarder) suspectIn(entries []servicelog.Entry) string {
 	return ""
 }
 
-// unreachable reports whether the server cannot have seen what was sent.
+// unreachable reports whether a request failed before it was sent, in which case its content cannot be the
+// cause.
 func unreachable(err error) bool {
 	opErr, ok := errors.AsType[*net.OpError](err)
 	return ok && opErr.Op != "read" && opErr.Op != "write"
 }
 
-// othersAreAccepted tries a few other lines. Those of other services come first,
-// as they disturb no order.
+// othersAreAccepted makes a few trials, and reports whether the server accepted one. It prefers the lines
+// of other services, first from the batch and then from the feed, because sending those early keeps each
+// service's lines in order. When no untried service is left, it sends the oldest and then the newest line
+// in the feed.
 func (f *forwarder) othersAreAccepted(s *stall) bool {
 	box := f.outbox
 	if s.tried == nil {
@@ -77,7 +88,8 @@ func (f *forwarder) othersAreAccepted(s *stall) bool {
 		s.tried[box.batch[0].Service] = true
 	}
 	for range maxTrials {
-		if i := slices.IndexFunc(groups, func(lines []servicelog.Entry) bool { return untried(lines[0].Service) }); i >= 0 {
+		i := slices.IndexFunc(groups, func(lines []servicelog.Entry) bool { return untried(lines[0].Service) })
+		if i >= 0 {
 			s.tried[groups[i][0].Service] = true
 			if n, err := f.request(groups[i]); err == nil {
 				groups[i] = groups[i][n:]
@@ -98,7 +110,8 @@ func (f *forwarder) othersAreAccepted(s *stall) bool {
 	return false
 }
 
-// sendEarly sends a line that is still in the feed, and stays there unless it is accepted.
+// sendEarly sends, out of turn, a line that is still in the feed, and reports whether it was accepted. Only
+// then is the line removed from the feed. remove is nil if the feed had no line to offer.
 func (f *forwarder) sendEarly(entry servicelog.Entry, remove func()) bool {
 	if remove == nil {
 		return false
@@ -110,8 +123,9 @@ func (f *forwarder) sendEarly(entry servicelog.Entry, remove func()) bool {
 	return err == nil
 }
 
-// dropFailingServices sends each service's part of the batch alone, and gives up those that
-// keep failing. It leaves the rest if the target goes down after all.
+// dropFailingServices sends each service's part of the batch on its own, and drops the parts that keep
+// failing. If the target becomes unreachable or the forwarder is stopped, the unsent lines stay in the
+// batch.
 func (f *forwarder) dropFailingServices() {
 	box := f.outbox
 	for round := 1; len(box.batch) > 0; round++ {
@@ -124,16 +138,18 @@ func (f *forwarder) dropFailingServices() {
 				return
 			}
 			isLastTry := round == maxLoneFailures || f.isSuspect(lines[0]) || errors.Is(err, errNoAnswer)
-			if service := lines[0].Service; err != nil && isLastTry {
+			if err != nil && isLastTry {
 				f.health.dropped(groups[i], &refusal{cause: fmt.Errorf("%w, while other lines were accepted", err)})
 				groups[i] = nil
 				if !f.isSuspect(lines[0]) {
-					f.suspects[service] = f.retryAt // the Retry-After was for this service alone
+					// Any Retry-After was meant for this service alone, so the others need not wait.
+					f.suspects[lines[0].Service] = f.retryAt
 					f.retryAt = time.Time{}
 				}
 			}
 		}
-		if box.batch = slices.Concat(groups...); len(box.batch) > 0 {
+		box.batch = slices.Concat(groups...)
+		if len(box.batch) > 0 {
 			f.pause(jittered(time.Duration(round) * f.timings.firstRetry))
 		}
 	}

@@ -1,5 +1,7 @@
 package logstate
 
+// This file is the sender of syslog targets. It writes messages of RFC 5424, over TCP or UDP.
+
 import (
 	"cmp"
 	"context"
@@ -22,23 +24,28 @@ import (
 )
 
 const (
-	syslogStart   = "<13>1 " // user.notice, version 1
+	// syslogStart is the priority user.notice, and version 1 of the format.
+	syslogStart = "<13>1 "
+	// syslogElement is the id of the structured data element that holds the labels.
 	syslogElement = "pebble@28978"
 
+	// These are the RFC's limits on the length of its fields.
 	maxHostName  = 255
 	maxAppName   = 48
 	maxParamName = 32
-	// maxDatagramText keeps a datagram within what common servers take.
+	// maxDatagramText keeps a datagram within the size that common servers accept.
 	maxDatagramText = 4000
 
-	// UDP has no flow control, and a burst at full speed overflows the server's socket.
+	// The sender pauses after every few datagrams. UDP has no flow control, so a burst at full speed would
+	// overflow the server's socket.
 	datagramsPerPause = 10
 	datagramPause     = time.Millisecond
 )
 
 // syslogSender keeps one connection, and dials again after an error.
 type syslogSender struct {
-	network, address string // empty if the location is not valid
+	// network and address are empty if the target's location is not valid.
+	network, address string
 	conn             net.Conn
 }
 
@@ -54,7 +61,8 @@ func (s *syslogSender) send(ctx context.Context, entries []servicelog.Entry, lab
 	if s.network == "" {
 		return 0, errors.New("its location is not tcp://HOST:PORT or udp://HOST:PORT")
 	}
-	// The first write after the server has gone would succeed, and be lost.
+	// Look for a closed connection first. The first write after the server has gone would succeed, and its
+	// lines would be lost.
 	if s.conn != nil && pendingError(s.conn) != nil {
 		s.close()
 	}
@@ -70,6 +78,8 @@ func (s *syslogSender) send(ctx context.Context, entries []servicelog.Entry, lab
 		write = writeDatagrams
 	}
 	conn := s.conn
+	// A write takes no context, so a deadline interrupts it. A connection whose deadline was set is not
+	// used again.
 	disarm := context.AfterFunc(ctx, func() { _ = conn.SetWriteDeadline(time.Now()) })
 	sent, err := write(conn, entries, newSyslogFormatter(labels))
 	if !disarm() || err != nil {
@@ -85,8 +95,8 @@ func (s *syslogSender) close() {
 	}
 }
 
-// writeFrames puts each message after its length (RFC 6587), and returns how
-// many were written whole.
+// writeFrames writes messages to a TCP stream, each preceded by its length (RFC 6587). It returns how many
+// were written whole.
 func writeFrames(conn net.Conn, entries []servicelog.Entry, format syslogFormatter) (int, error) {
 	var frames, message []byte
 	ends := make([]int, len(entries))
@@ -101,20 +111,24 @@ func writeFrames(conn net.Conn, entries []servicelog.Entry, format syslogFormatt
 	return whole, err
 }
 
-// writeDatagrams returns how many messages were sent and not known to be refused.
+// writeDatagrams sends each entry as one datagram, or as several if it is long. It returns how many entries
+// were sent without a known failure.
 func writeDatagrams(conn net.Conn, entries []servicelog.Entry, format syslogFormatter) (int, error) {
 	var message []byte
 	sent := 0
 	for i, entry := range entries {
 		for rest, more := entry.Message, true; more; more = rest != "" {
-			if sent++; sent%datagramsPerPause == 0 {
+			sent++
+			if sent%datagramsPerPause == 0 {
 				time.Sleep(datagramPause)
 			}
 			entry.Message, rest = fitDatagram(rest)
 			message = format(message[:0], entry)
 			_, err := conn.Write(message)
 			if err == nil {
-				err = pendingError(conn) // a closed port on this host is known at once
+				// If the port is closed and is on this host, the kernel already knows that the datagram was
+				// refused.
+				err = pendingError(conn)
 			}
 			if err != nil {
 				return i, err
@@ -124,8 +138,8 @@ func writeDatagrams(conn net.Conn, entries []servicelog.Entry, format syslogForm
 	return len(entries), nil
 }
 
-// pendingError returns what the kernel already knows to be wrong with conn. It
-// does not wait. A syslog server has nothing to say, so any data is discarded.
+// pendingError returns any error that the kernel already holds for conn, without waiting. It finds that by
+// a read. A syslog server sends no replies, so any data that is read is discarded.
 func pendingError(conn net.Conn) error {
 	raw, err := conn.(syscall.Conn).SyscallConn()
 	if err != nil {
@@ -156,8 +170,10 @@ type syslogFormatter func(dst []byte, entry servicelog.Entry) []byte
 
 // newSyslogFormatter returns a formatter for one batch.
 func newSyslogFormatter(labels *labeller) syslogFormatter {
-	host, _ := os.Hostname()           // without one, the field is "-"
-	headers := make(map[string]string) // by service: all that stands between time and text
+	// If the host's name is not known, the field is "-".
+	host, _ := os.Hostname()
+	// headers caches, for each service, the part of a message between the time and the text.
+	headers := make(map[string]string)
 	return func(dst []byte, entry servicelog.Entry) []byte {
 		if headers[entry.Service] == "" {
 			headers[entry.Service] = syslogHeader(host, entry.Service, labels.of(entry.Service))
@@ -167,6 +183,7 @@ func newSyslogFormatter(labels *labeller) syslogFormatter {
 	}
 }
 
+// syslogHeader returns the fields between a message's time and its text, with the labels escaped.
 func syslogHeader(host, service string, labels map[string]string) string {
 	var b strings.Builder
 	b.WriteString(" " + syslogName(host, maxHostName, "") + " " + syslogName(service, maxAppName, ""))
@@ -188,7 +205,8 @@ func syslogHeader(host, service string, labels map[string]string) string {
 	return b.String()
 }
 
-// syslogName fits a name to a field that has no escapes, so it cannot end early.
+// syslogName makes a name fit a syslog field. Such a field has no escapes, so each character that could end
+// it early becomes "_". reserved lists further characters that this field forbids.
 func syslogName(name string, limit int, reserved string) string {
 	name = strings.Map(func(r rune) rune {
 		if r <= ' ' || r > '~' || strings.ContainsRune(reserved, r) {
@@ -199,7 +217,8 @@ func syslogName(name string, limit int, reserved string) string {
 	return cmp.Or(name[:min(len(name), limit)], "-")
 }
 
-// fitDatagram cuts a long text, between characters.
+// fitDatagram splits off as much of a text as one datagram holds. It cuts between characters, and ends a
+// piece that was cut with "...".
 func fitDatagram(text string) (piece, rest string) {
 	if len(text) <= maxDatagramText {
 		return text, ""

@@ -171,7 +171,8 @@ func (m *Manager) MayHold(services []string, port plan.Port) bool {
 	s := m.scan()
 	// The host is ignored, because a socket on any address may conflict with the port.
 	port.Host = ""
-	return slices.ContainsFunc(services, func(service string) bool { return s.state(service, port) != client.PortClosed })
+	mayHold := func(service string) bool { return s.state(service, port) != client.PortClosed }
+	return slices.ContainsFunc(services, mayHold)
 }
 
 var errNotBound = errors.New("nothing is bound to it")

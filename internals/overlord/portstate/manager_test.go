@@ -58,7 +58,8 @@ func (*portSuite) TestDiagnosesShareOneScan(c *C) {
 	m := New(nil)
 	m.newest["web"] = startedGroup{7, time.Now().Add(-time.Hour)}
 	m.lastScan = holds(
-		tcp("127.0.0.1:4443", 0), tcp("[::1]:4443", 0), tcp("0.0.0.0:80", 0), tcp("[::1]:90", 0), tcp("127.0.0.1:90", 0),
+		tcp("127.0.0.1:4443", 0), tcp("[::1]:4443", 0), tcp("0.0.0.0:80", 0),
+		tcp("[::1]:90", 0), tcp("127.0.0.1:90", 0),
 	)
 	m.scannedAt = time.Now()
 	for endpoint, want := range map[string]string{
