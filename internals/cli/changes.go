@@ -24,7 +24,8 @@ only the changes that were asked for it are listed.`,
 		if len(args) > 0 {
 			filter.Service = args[0]
 		}
-		if id := filter.Service; id != "" && strings.Trim(id, "0123456789") == "" {
+		id := filter.Service
+		if id != "" && strings.Trim(id, "0123456789") == "" {
 			return fmt.Errorf(`cannot list changes by id: try "pebble tasks %s"`, id)
 		}
 		changes, err := a.client.Changes(ctx, filter)
@@ -119,7 +120,8 @@ const logIndent = "    "
 // printFitted prints text. On a terminal it wraps long lines, and indents their continuations.
 func (a *app) printFitted(text string) {
 	for line := range strings.SplitSeq(text, "\n") {
-		if width := a.screenWidth(); width > 0 {
+		width := a.screenWidth()
+		if width > 0 {
 			line = strings.Join(fit(line, width-len(logIndent)), "\n"+logIndent)
 		}
 		a.println(line)

@@ -84,7 +84,8 @@ func (a *app) printChecks(ctx context.Context, checks []client.CheckInfo) {
 			failures = fmt.Sprintf("%d/%d", c.Failures, c.Threshold)
 		}
 		change := c.ChangeID
-		if problem := a.checkError(ctx, c); problem != "" {
+		problem := a.checkError(ctx, c)
+		if problem != "" {
 			change += " (" + shortenError(escape(problem), c) + ")"
 		}
 		t.row(c.Name, string(c.Level), string(c.Startup), string(c.Status), successes, failures, change,

@@ -158,7 +158,8 @@ func (a *app) connect(retryFor time.Duration) (*client.Client, error) {
 		return client.New(config)
 	}
 	config.Fingerprint = os.Getenv("PEBBLE_FINGERPRINT")
-	if certFile := os.Getenv("PEBBLE_CLIENT_CERT"); certFile != "" {
+	certFile := os.Getenv("PEBBLE_CLIENT_CERT")
+	if certFile != "" {
 		certificate, err := tls.LoadX509KeyPair(certFile, cmp.Or(os.Getenv("PEBBLE_CLIENT_KEY"), certFile))
 		if err != nil {
 			return nil, fmt.Errorf("cannot load client certificate %q: %w", certFile, err)

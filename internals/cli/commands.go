@@ -107,7 +107,8 @@ func (a *app) find(name string) (*command, error) {
 	// A command is suggested only if it is fewer than this many edits away.
 	shortest := 3
 	for _, cmd := range listed(a.commands()) {
-		if distance := levenshtein.ComputeDistance(strings.ToLower(name), cmd.name); distance < shortest {
+		distance := levenshtein.ComputeDistance(strings.ToLower(name), cmd.name)
+		if distance < shortest {
 			hint = fmt.Sprintf("did you mean %q?", cmd.name)
 			shortest = distance
 		}

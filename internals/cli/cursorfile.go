@@ -37,7 +37,8 @@ type cursorPlace struct {
 // container's user often has no writable home, and an image that is built from scratch has no /tmp either.
 func cursorPlaces() (places []cursorPlace) {
 	config := os.Getenv("XDG_CONFIG_HOME")
-	if home := os.Getenv("HOME"); config == "" && home != "" {
+	home := os.Getenv("HOME")
+	if config == "" && home != "" {
 		config = filepath.Join(home, ".config")
 	}
 	if config != "" {

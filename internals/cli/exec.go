@@ -32,7 +32,8 @@ signals and exit code are this program's. It gets a terminal if stdout is one.`,
 	example: "pebble exec --context db --timeout 1m pg_dump app > app.sql",
 	setup: func(a *app, flags *flagSet) action {
 		req := client.ExecRequest{Environment: map[string]string{}}
-		if name := os.Getenv("TERM"); name != "" {
+		name := os.Getenv("TERM")
+		if name != "" {
 			req.Environment["TERM"] = name
 		}
 		flags.StringVarP(&req.WorkingDir, "working-dir", "w", "", "run in `DIR`")
@@ -125,7 +126,8 @@ func (a *app) forwardSignals(
 			return err
 		case received := <-signals:
 			if received == unix.SIGWINCH {
-				if width, height := terminalSize(a.stdout); hasTerminal && width > 0 {
+				width, height := terminalSize(a.stdout)
+				if hasTerminal && width > 0 {
 					_ = process.Resize(width, height)
 				}
 				continue

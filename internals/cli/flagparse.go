@@ -21,7 +21,8 @@ type wordLists [][]string
 
 // take adds the words up to the first ";" as a new list, and returns the words after the ";".
 func (w *wordLists) take(words []string) (rest []string) {
-	if end := slices.Index(words, ";"); end >= 0 {
+	end := slices.Index(words, ";")
+	if end >= 0 {
 		words, rest = words[:end], words[end+1:]
 	}
 	*w = append(*w, words)

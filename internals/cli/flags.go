@@ -70,7 +70,8 @@ func (f *flagSet) needs(one, other string) {
 
 // spelling returns a flag's shortest name with its dashes, for an error message.
 func (f *flagSet) spelling(name string) string {
-	if short := f.Lookup(name).Shorthand; short != "" {
+	short := f.Lookup(name).Shorthand
+	if short != "" {
 		return "-" + short
 	}
 	return "--" + name

@@ -76,7 +76,8 @@ func (a *app) remarkOthersStopped(change client.Change, named []string) {
 		}
 		// A stop that had nothing to do logs why, and has no line that says "stopping".
 		didStop := len(task.Log) == 0 || strings.Contains(strings.Join(task.Log, "\n"), quoted+" stopping: ")
-		if i := slices.Index(stopped, name); task.Kind == client.KindStart && i >= 0 {
+		i := slices.Index(stopped, name)
+		if task.Kind == client.KindStart && i >= 0 {
 			stopped = slices.Delete(stopped, i, i+1)
 			restarted = append(restarted, name)
 		} else if task.Kind == client.KindStop && didStop {

@@ -97,7 +97,8 @@ func yamlCollection(decoder *json.Decoder, isObject, isUserData bool) (*yaml.Nod
 		var key string
 		// An object's nodes alternate between keys and values, so an odd count means that a value comes
 		// next.
-		if n := len(node.Content); isObject && !isUserData && n%2 == 1 {
+		n := len(node.Content)
+		if isObject && !isUserData && n%2 == 1 {
 			key = node.Content[n-1].Value
 		}
 		child, err := yamlNode(decoder, key)

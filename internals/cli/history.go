@@ -97,8 +97,10 @@ func fold(history []client.HistoryEntry) []foldedEntry {
 			delete(rounds, e.Service)
 			continue
 		}
-		if j := slices.IndexFunc(round, func(old *foldedEntry) bool { return old.Event == e.Event }); j >= 0 {
-			if old := round[j]; old.Reason == e.Reason {
+		j := slices.IndexFunc(round, func(old *foldedEntry) bool { return old.Event == e.Event })
+		if j >= 0 {
+			old := round[j]
+			if old.Reason == e.Reason {
 				e.times = old.times + 1
 				e.first = old.first
 				// A count of zero marks the older entry for removal below.

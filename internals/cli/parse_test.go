@@ -87,7 +87,8 @@ func (*cliSuite) TestEveryCommandHasHelpWithAWorkingExample(c *C) {
 		c.Assert(start, Not(Equals), -1, about)
 		words, err := shlex.Split(cmd.example[start:])
 		c.Assert(err, IsNil, about)
-		if end := slices.Index(words, "&&"); end >= 0 {
+		end := slices.Index(words, "&&")
+		if end >= 0 {
 			words = words[:end]
 		}
 		_, err = a.parse(words[1:])

@@ -56,7 +56,8 @@ func reasonText(r client.StatusReason, withOutput bool) string {
 	if r.Next != "" {
 		text += "; " + escapeLines(strings.TrimRight(r.Next, "\n"))
 	}
-	if output := quote(strings.TrimRight(r.Output, "\n")); withOutput && output != "" {
+	output := quote(strings.TrimRight(r.Output, "\n"))
+	if withOutput && output != "" {
 		text += "; its last output:\n" + output
 	}
 	return strings.TrimRight(text+"\n"+escapeLines(r.Hint), "\n")

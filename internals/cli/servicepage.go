@@ -69,7 +69,8 @@ func (p page) ownStatus() client.Status {
 	}
 	seen := map[string]bool{p.Service.Name: true, "": true}
 	for i := 0; i < len(own.Reasons); i++ {
-		if cause := own.Reasons[i].Cause; !seen[cause] {
+		cause := own.Reasons[i].Cause
+		if !seen[cause] {
 			seen[cause] = true
 			ofCause := filtered(p.Reasons, func(r client.StatusReason) bool { return r.Service == cause })
 			own.Reasons = append(own.Reasons, ofCause...)
@@ -123,7 +124,8 @@ func (a *app) printPage(p page) {
 	facts := newTable("")
 	a.printWrapped("", escape(s.Name)+": "+a.painted(string(p.Status.Status)), 0, facts.width)
 	fact := func(label string, texts ...string) {
-		if text := strings.Join(texts, "\n"); text != "" {
+		text := strings.Join(texts, "\n")
+		if text != "" {
 			facts.add(label, text)
 		}
 	}
@@ -176,7 +178,8 @@ func (a *app) printPage(p page) {
 		walkTree(p.Processes, func(_ client.ProcessInfo, cells []string) { t.row(cells...) })
 		t.print()
 	}
-	if events := fold(p.History); len(events) > 0 {
+	events := fold(p.History)
+	if len(events) > 0 {
 		t := newTable("\n", "Time", "Event", "Reason")
 		for _, e := range events[max(0, len(events)-pageEvents):] {
 			t.add(a.whenPrecisely(e.Time), a.eventCell(e), a.reasonCell(e))
@@ -209,7 +212,8 @@ func (a *app) printLastCrash(history []client.HistoryEntry) {
 	reason := cmp.Or(crash.Summary, crash.Reason)
 	title := fmt.Sprintf("\nLast crash, %s: %s", a.whenPrecisely(crash.Time), escape(reason))
 	a.printWrapped("", title, 0, lineWidth(a.stdout))
-	if width := a.screenWidth(); width > 0 {
+	width := a.screenWidth()
+	if width > 0 {
 		a.printWrapped("", output, 0, width)
 	} else {
 		// Piped output is not wrapped, so that each line can be searched for whole.
@@ -231,7 +235,8 @@ func (a *app) describeCheck(c client.CheckInfo) string {
 	default:
 		text += escape(status)
 	}
-	if problem := checkErrorText(c, c.LastError); problem != "" && c.Status != client.CheckInactive {
+	problem := checkErrorText(c, c.LastError)
+	if problem != "" && c.Status != client.CheckInactive {
 		text += "\n" + problem
 	}
 	return text

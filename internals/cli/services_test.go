@@ -157,7 +157,8 @@ proxy  preflight fails:
 func (s *cliSuite) statuses(last func(), states ...string) {
 	var asked atomic.Int32
 	s.mux.HandleFunc("/v1/status", func(w http.ResponseWriter, r *http.Request) {
-		if i := int(asked.Add(1)) - 1; i < len(states) {
+		i := int(asked.Add(1)) - 1
+		if i < len(states) {
 			_, _ = io.WriteString(w, `{"type":"sync","result":{"status":"`+states[i]+`","reasons":[]}}`)
 			return
 		}

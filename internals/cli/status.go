@@ -98,7 +98,8 @@ func (a *app) watchStatus(ctx context.Context, names []string) error {
 		case err != nil:
 			return err
 		}
-		if latest, _ := json.Marshal(p); string(latest) != shown {
+		latest, _ := json.Marshal(p)
+		if string(latest) != shown {
 			switch {
 			case a.format == formatText && isTerminal(a.stdout):
 				a.printf("%s", clearScreen)

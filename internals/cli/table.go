@@ -122,7 +122,8 @@ func (t *table) moveUnder(column string) {
 	t.columns = slices.Delete(t.columns, at, at+1)
 	for i := range t.rows {
 		row := &t.rows[i]
-		if text := row.cells[at]; i > 0 && text != "-" {
+		text := row.cells[at]
+		if i > 0 && text != "-" {
 			row.under = append(row.under, strings.ToLower(column)+": "+text)
 		}
 		row.cells = slices.Delete(row.cells, at, at+1)

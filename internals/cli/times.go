@@ -24,7 +24,8 @@ const preciseLayout = "15:04:05 MST"
 // timeOfDayIfToday is whenPrecisely for the middle of a sentence, where today needs no mention.
 func (a *app) timeOfDayIfToday(t time.Time) string {
 	now := clock()
-	if local := t.In(now.Location()); !a.absTime && dayNumber(local) == dayNumber(now) {
+	local := t.In(now.Location())
+	if !a.absTime && dayNumber(local) == dayNumber(now) {
 		return local.Format(preciseLayout)
 	}
 	return a.whenPrecisely(t)

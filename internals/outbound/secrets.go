@@ -60,7 +60,8 @@ func Cause(u *url.URL, err error) error {
 	if _, ok := errors.AsType[*net.OpError](err); ok {
 		return err
 	}
-	if text := Redact(u, err.Error()); text != err.Error() {
+	text := Redact(u, err.Error())
+	if text != err.Error() {
 		return errors.New(text)
 	}
 	return err

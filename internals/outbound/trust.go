@@ -82,7 +82,8 @@ func systemAuthorities() *x509.CertPool {
 			system.pool.AppendCertsFromPEM(text)
 			// After a temporary error, such as too many open files, the file is left out of system.sources.
 			// The next call then sees a difference, and reads the files again.
-			if errno, _ := errors.AsType[syscall.Errno](err); !errno.Temporary() {
+			errno, _ := errors.AsType[syscall.Errno](err)
+			if !errno.Temporary() {
 				system.sources = append(system.sources, s)
 			}
 		}
@@ -101,7 +102,8 @@ func systemSources() (sources []source) {
 		}
 		return found
 	}
-	if file := os.Getenv("SSL_CERT_FILE"); file != "" {
+	file := os.Getenv("SSL_CERT_FILE")
+	if file != "" {
 		add(file)
 	} else {
 		for _, bundle := range bundles {

@@ -23,7 +23,7 @@ const (
 	// shutdown deletes the record, so finding it at startup means that the last daemon was killed or
 	// crashed.
 	supervisorTable store.Table = "supervisor"
-	supervisorKey               = "running"
+	supervisorKey   string      = "running"
 	// groupTable has a savedGroup for each process group that is running.
 	groupTable store.Table = "group"
 )
@@ -101,7 +101,8 @@ func (g *groupRecord) endLeftovers(st *state.State, log *logger.Logger) <-chan s
 		}
 		// Pids from another boot or PID namespace would now belong to unrelated processes.
 		if g.self.Realm != "" && g.self.Realm == g.predecessor.Realm {
-			if ended := g.predecessor.EndLeftovers(g.cancel, groups); ended > 0 {
+			ended := g.predecessor.EndLeftovers(g.cancel, groups)
+			if ended > 0 {
 				log.Printf("Ended the processes that it left running (%d).", ended)
 			}
 		}

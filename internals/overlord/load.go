@@ -44,7 +44,8 @@ func (o *Overlord) load(opts Options) error {
 	if !opts.NoPersist {
 		inherited, importErr = o.importUpstreamState(opts.Dir)
 	}
-	if floor := opts.IDsAbove; floor > 0 && inherited == nil {
+	floor := opts.IDsAbove
+	if floor > 0 && inherited == nil {
 		inherited = &state.Inheritance{Last: state.IDs{Change: floor, Task: floor, Notice: floor}}
 	}
 	o.State = state.New(o.store, inherited)

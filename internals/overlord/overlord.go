@@ -194,7 +194,8 @@ func (o *Overlord) Shutdown(reason string) {
 	o.Services.Shutdown(reason)
 	o.Commands.Stop()
 	o.files.Close()
-	if killed := o.reaper.EndOrphans(orphanGrace); killed > 0 {
+	killed := o.reaper.EndOrphans(orphanGrace)
+	if killed > 0 {
 		o.log.Printf("Killed %d orphaned processes that outlasted SIGTERM.", killed)
 	}
 	if err := o.Logs.Close(); err != nil {

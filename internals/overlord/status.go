@@ -57,7 +57,8 @@ func addCauses(status client.Status, p *plan.Plan) client.Status {
 			continue
 		}
 		needs := slices.Concat(config.Requires, config.After)
-		if j := slices.IndexFunc(needs, func(name string) bool { return troubled[name] }); j >= 0 {
+		j := slices.IndexFunc(needs, func(name string) bool { return troubled[name] })
+		if j >= 0 {
 			r.Cause = needs[j]
 		}
 	}

@@ -92,7 +92,8 @@ func readUpstreamState(dir string) (*state.Inheritance, error) {
 // if the file cannot be read.
 func UpstreamIdentities(dir string) map[string]*client.Identity {
 	identities := make(map[string]*client.Identity)
-	if inherited, _ := readUpstreamState(dir); inherited != nil {
+	inherited, _ := readUpstreamState(dir)
+	if inherited != nil {
 		for _, record := range inherited.Records {
 			if identity, ok := record.Value.(client.Identity); ok {
 				identities[record.Key] = &identity

@@ -67,7 +67,8 @@ func (p prober) Listens(ctx context.Context, service string, port plan.Port) err
 	address := net.JoinHostPort(port.DialHost(), port.Numbers())
 	err := checkstate.Connect(ctx, address)
 	if err != nil {
-		if finding := p.Ports.Diagnose(service, address); finding != "" {
+		finding := p.Ports.Diagnose(service, address)
+		if finding != "" {
 			return fmt.Errorf("service %q %s", service, finding)
 		}
 	}

@@ -107,7 +107,8 @@ func (c *Core) rollBack(p *proc, how failure) {
 		}
 	} else {
 		p.rolledBack = true
-		why := cause{kind: rolledBack, name: how.cause.check(), detail: r.err.Error(), conciseDetail: r.conciseErr.Error()}
+		why := cause{kind: rolledBack, name: how.cause.check(), detail: r.err.Error()}
+		why.conciseDetail = r.conciseErr.Error()
 		s.next = nextStart{cause: why, replaces: true, deliberate: true, oldConfig: s.lastGood}
 		s.retry = retry{}
 	}

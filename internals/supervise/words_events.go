@@ -71,8 +71,11 @@ func (c *Core) sayStarted(p *proc) {
 			after = "; beside its old process"
 		}
 	}
-	summary := before + p.whyStarted(p.startedBy.concise()) + after
-	c.rememberAccount(s, client.EventStart, account{reason: before + why + after, summary: summary, automatic: automatic})
+	c.rememberAccount(s, client.EventStart, account{
+		reason:    before + why + after,
+		summary:   before + p.whyStarted(p.startedBy.concise()) + after,
+		automatic: automatic,
+	})
 }
 
 func (c *Core) sayCannotStart(s *service, err error) {
@@ -128,7 +131,9 @@ func (c *Core) saySocketFault(s *service) { c.warn(s, "%s", s.socketFault) }
 
 func (c *Core) sayStopped(p *proc) {
 	why := account{
-		reason: p.stoppedBy.String(), summary: p.stoppedBy.concise().String(), automatic: p.stoppedBy.kind == checkFailed,
+		reason:    p.stoppedBy.String(),
+		summary:   p.stoppedBy.concise().String(),
+		automatic: p.stoppedBy.kind == checkFailed,
 	}
 	if p.superseded {
 		const reason = "its new process has taken over"

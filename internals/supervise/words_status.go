@@ -110,7 +110,8 @@ func (s *service) life(now time.Time, requirer string) trouble {
 	}
 	switch p := s.newest(); {
 	case s.processIn(unkillable) != nil:
-		return newTrouble(client.StateFailed, s.processIn(unkillable).whyUnkillable()+", so no new process can start", "")
+		return newTrouble(client.StateFailed,
+			s.processIn(unkillable).whyUnkillable()+", so no new process can start", "")
 	case s.skipsRuns() && !s.isRetrying() && !s.wait.held:
 		return s.skippedRunsTrouble(now)
 	case s.scheduled() && s.schedule.failure.isFailure():
@@ -122,7 +123,8 @@ func (s *service) life(now time.Time, requirer string) trouble {
 		message := s.outcome.String() + ", and will not be restarted" + s.unlessCheckFails()
 		return newTrouble(client.StateFailed, message, retry).quoting(s.outcome.lastOutput())
 	case s.outcome.kind == exitedUnready:
-		return newTrouble(client.StateDegraded, "exited with code 0 before it was ready, and will not be restarted", retry)
+		return newTrouble(client.StateDegraded,
+			"exited with code 0 before it was ready, and will not be restarted", retry)
 	case s.outcome.kind == gaveUp:
 		return newTrouble(client.StateFailed, s.gaveUp(s.outcome.concise()), retry).quoting(s.outcome.lastOutput())
 	case s.outcome.kind == cannotStart:
@@ -163,12 +165,15 @@ func (p *proc) life(now time.Time) trouble {
 	case p.looping(now) && s.lastExit != nil:
 		return newTrouble(client.StateDegraded, s.loopTrouble(p, age), s.trialHint()).quoting(s.lastExit.of.output)
 	case p.phase == spawning && s.retry.spawnErr != nil:
-		return newTrouble(client.StateDegraded, "cannot start: "+s.retry.spawnErr.Error()+"; it is being tried again", "")
+		return newTrouble(client.StateDegraded,
+			"cannot start: "+s.retry.spawnErr.Error()+"; it is being tried again", "")
 	case p.phase == spawning:
 		return newTrouble(client.StateStarting, subject+"is about to start: "+p.whyStarted(p.startedBy.concise()), "")
 	case p.overdue:
-		message := fmt.Sprintf("is not ready after %s, which is past its timeout%s; it is left running, %s", age, s.tally(), p.awaitedConcisely())
-		return newTrouble(client.StateStarting, message+notRestored(p.changesOnTrial()), "see: pebble logs "+shlex.Quote(s.name))
+		message := fmt.Sprintf("is not ready after %s, which is past its timeout%s; it is left running, %s",
+			age, s.tally(), p.awaitedConcisely())
+		return newTrouble(client.StateStarting,
+			message+notRestored(p.changesOnTrial()), "see: pebble logs "+shlex.Quote(s.name))
 	case p.phase == starting:
 		t := newTrouble(client.StateStarting, fmt.Sprintf("%sstarted %s ago%s", subject, age, s.tally()), "")
 		if s.update == nil && s.replacement() == nil && s.goal.up {
@@ -178,7 +183,8 @@ func (p *proc) life(now time.Time) trouble {
 		t.message += "; " + p.awaitedConcisely()
 		return t
 	case subject != "":
-		return newTrouble(client.StateStarting, "its new process is ready, and takes over once it has lived a second", "")
+		return newTrouble(client.StateStarting,
+			"its new process is ready, and takes over once it has lived a second", "")
 	}
 	return trouble{}
 }
@@ -275,7 +281,8 @@ func (s *service) lifeAtRest(requirer string) trouble {
 	case done && !s.config.Job:
 		return stopped("is no longer a job, and has not been started")
 	case s.outcome.kind == jobDone && s.want != nil && s.want.Hash != s.outcome.config.Hash:
-		return newTrouble(client.StateStale, fmt.Sprintf("was done with an old config (%s)", s.want.ChangedFrom(s.outcome.config)), replanHint)
+		return newTrouble(client.StateStale,
+			fmt.Sprintf("was done with an old config (%s)", s.want.ChangedFrom(s.outcome.config)), replanHint)
 	}
 	return trouble{}
 }
@@ -305,11 +312,13 @@ func (s *service) configTroubles(now time.Time) (troubles []trouble) {
 	case s.removed:
 		return []trouble{newTrouble(client.StateStale, "has left the plan, but has not been stopped", replanHint)}
 	case s.unreadable != nil && s.runs():
-		return []trouble{newTrouble(client.StateDegraded, fmt.Sprintf("keeps running, but its next start would fail: %v", s.unreadable), fixHint)}
+		return []trouble{newTrouble(client.StateDegraded,
+			fmt.Sprintf("keeps running, but its next start would fail: %v", s.unreadable), fixHint)}
 	case r != nil:
 		troubles = append(troubles, s.rejectionTrouble(r, len(changed) > 0))
 	case s.auto.loop != nil:
-		troubles = append(troubles, newTrouble(client.StateDegraded, s.replanLoop(), `keep what it writes out of "watch" and "env-files"`))
+		troubles = append(troubles, newTrouble(client.StateDegraded,
+			s.replanLoop(), `keep what it writes out of "watch" and "env-files"`))
 	case s.config.Schedule != nil:
 		stale.message += "; its next run will have the new one"
 	case s.update != nil:

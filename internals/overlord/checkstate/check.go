@@ -137,7 +137,8 @@ func (c *check) shouldProbe() bool { return c.config.Enabled && !c.switchedOff()
 
 // firstBound returns the first bound service that matches, or nil.
 func (c *check) firstBound(matches func(boundService) bool) *boundService {
-	if i := slices.IndexFunc(c.bound, matches); i >= 0 {
+	i := slices.IndexFunc(c.bound, matches)
+	if i >= 0 {
 		return &c.bound[i]
 	}
 	return nil

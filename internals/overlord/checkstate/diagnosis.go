@@ -39,7 +39,8 @@ func (e *diagnosedError) diagnosis(subject string) string {
 	for i, f := range e.findings {
 		sentences[i] = f.String()
 	}
-	if first := e.findings[0]; first.service == subject {
+	first := e.findings[0]
+	if first.service == subject {
 		sentences[0] = "it " + first.predicate
 	}
 	return strings.Join(sentences, "; ")

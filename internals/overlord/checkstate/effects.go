@@ -33,7 +33,8 @@ func (stopProbing) apply(r *runner) {
 }
 
 func (e beginChange) apply(r *runner) {
-	verb, probe := "Perform", r.check.config
+	probe := r.check.config
+	verb := "Perform"
 	if e.kind == client.KindRecoverCheck {
 		verb = "Recover"
 	}

@@ -27,7 +27,8 @@ func (m *Manager) snapshots(names []string) (found []*snapshot) {
 		names = slices.Collect(maps.Keys(runners))
 	}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		if r := runners[name]; r != nil {
+		r := runners[name]
+		if r != nil {
 			found = append(found, r.snapshot.Load())
 		}
 	}
@@ -71,7 +72,8 @@ func (m *Manager) Healthy(level plan.Level, names []string) bool {
 // DownFor returns the sorted names of the checks that a service is bound to and that are down.
 func (m *Manager) DownFor(service string) (names []string) {
 	for _, r := range (*m.boundTo.Load())[service] {
-		if s := r.snapshot.Load(); s.status() == client.CheckDown {
+		s := r.snapshot.Load()
+		if s.status() == client.CheckDown {
 			names = append(names, s.config.Name)
 		}
 	}

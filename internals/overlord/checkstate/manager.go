@@ -177,7 +177,8 @@ func (m *Manager) toggle(names []string, ev event) ([]string, error) {
 // StartEnabled starts every stopped check that is enabled, as a replan does.
 func (m *Manager) StartEnabled() {
 	for _, r := range *m.runners.Load() {
-		if s := r.snapshot.Load(); !s.running && s.shouldProbe() {
+		s := r.snapshot.Load()
+		if !s.running && s.shouldProbe() {
 			r.send((*transition).start)
 		}
 	}
@@ -192,7 +193,8 @@ func (m *Manager) Refresh(ctx context.Context, name string) (client.RefreshResul
 			return client.RefreshResult{}, fmt.Errorf("%w: %s", ErrUnknown, name)
 		}
 		outcome := make(chan error, 1)
-		if s := r.snapshot.Load(); !s.running {
+		s := r.snapshot.Load()
+		if !s.running {
 			outcome <- m.probe(ctx, &s.check)
 		} else if !r.call(func() { r.refresh(outcome) }) {
 			return client.RefreshResult{}, errInterrupted

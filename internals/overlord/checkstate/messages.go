@@ -42,7 +42,8 @@ func (c *check) beingRestarted() *boundService { return c.firstBound(boundServic
 
 // graceLeft returns how much of a service's grace time remains, rounded up to whole seconds.
 func (c *check) graceLeft(b *boundService, now time.Time) time.Duration {
-	if left := b.countsFrom(c.config).Sub(now); b.grace > 0 && left > 0 {
+	left := b.countsFrom(c.config).Sub(now)
+	if b.grace > 0 && left > 0 {
 		return left.Truncate(time.Second) + time.Second
 	}
 	return 0

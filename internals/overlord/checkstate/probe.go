@@ -34,7 +34,8 @@ func (m *Manager) probe(ctx context.Context, c *check) error {
 		if !b.service.Alive || len(findings) == maxNamed {
 			continue
 		}
-		if predicate := m.opts.Diagnose(b.Service, c.config.Endpoint); predicate != "" {
+		predicate := m.opts.Diagnose(b.Service, c.config.Endpoint)
+		if predicate != "" {
 			findings = append(findings, finding{b.Service, predicate})
 		}
 	}
@@ -61,7 +62,8 @@ func (m *Manager) attempt(ctx context.Context, p *plan.CheckConfig) (err error) 
 	if err == nil || errors.Is(err, errStatus) || time.Now().Before(deadline) {
 		return err
 	}
-	if cause := causeOfTimeout(err); cause != nil {
+	cause := causeOfTimeout(err)
+	if cause != nil {
 		return fmt.Errorf("check timed out after %s: %w", p.Timeout, cause)
 	}
 	return fmt.Errorf("check timed out after %s", p.Timeout)
@@ -112,7 +114,8 @@ func splitLines(text string) []string { return strings.Split(strings.TrimSpace(t
 
 // withDetail appends lines of a reply or of a command's output to an error, if there are any.
 func withDetail(err error, lines []string) error {
-	if detail := strings.Join(lines, "\n"); detail != "" {
+	detail := strings.Join(lines, "\n")
+	if detail != "" {
 		return fmt.Errorf("%w; %s", err, detail)
 	}
 	return err

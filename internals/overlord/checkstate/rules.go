@@ -73,7 +73,8 @@ func (t *transition) define(probe *plan.CheckConfig, bound []boundService) {
 	// A service that was already bound keeps its counts.
 	bound = slices.Clone(bound)
 	for i, b := range bound {
-		if old := t.boundNamed(b.Service); old != nil {
+		old := t.boundNamed(b.Service)
+		if old != nil {
 			bound[i] = *old
 			bound[i].Binding = b.Binding
 		}
@@ -224,7 +225,8 @@ func (t *transition) pass(began time.Time) {
 	t.lastError = nil
 	for i := range t.bound {
 		// A probe that began before the service's process started says nothing about that process.
-		if b := &t.bound[i]; !began.Before(b.service.StartedAt) {
+		b := &t.bound[i]
+		if !began.Before(b.service.StartedAt) {
 			b.processCounts = processCounts{passed: true}
 			b.restartsInARow = 0
 		}
@@ -235,7 +237,8 @@ func (t *transition) pass(began time.Time) {
 func (t *transition) fail(began time.Time, err error) {
 	t.lastError = err
 	threshold := t.config.Threshold
-	if why := t.whyNotCounted(began); why != "" {
+	why := t.whyNotCounted(began)
+	if why != "" {
 		t.logf("failed: %v (not counted: %s)", err, why)
 		t.do(taskNote{fmt.Sprintf("%v (not counted: %s)", err, why)})
 		return
@@ -244,7 +247,8 @@ func (t *transition) fail(began time.Time, err error) {
 	t.totalFailures++
 	var remarks []string
 	for i := range t.bound {
-		if why := t.countAgainst(&t.bound[i], began); why != "" && len(remarks) < maxNamed {
+		why := t.countAgainst(&t.bound[i], began)
+		if why != "" && len(remarks) < maxNamed {
 			remarks = append(remarks, " (not counted towards a restart: "+why+")")
 		}
 	}
@@ -259,7 +263,8 @@ func (t *transition) fail(began time.Time, err error) {
 		t.do(taskError{err})
 	}
 	for i := range t.bound {
-		if b := &t.bound[i]; t.actionIsDue(b, goesDown) {
+		b := &t.bound[i]
+		if t.actionIsDue(b, goesDown) {
 			b.restartAsked = b.restartsEachProcess()
 			t.do(takeAction{supervise.CheckFailed{
 				Service:       b.Service,

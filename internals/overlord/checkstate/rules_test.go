@@ -300,7 +300,8 @@ func TestCountsStayTrueInAnyOrderOfEvents(t *testing.T) {
 						}
 						restart := fmt.Sprint("restart ", name, " ", s.Generation)
 						acted := slices.Contains(w.actions[before:], restart)
-						if due := against[name] == threshold && s.Alive; acted != due {
+						due := against[name] == threshold && s.Alive
+						if acted != due {
 							t.Fatalf("after %d failures against %s, a restart is %v", against[name], name, acted)
 						}
 					}
@@ -328,7 +329,8 @@ func TestCountsStayTrueInAnyOrderOfEvents(t *testing.T) {
 			},
 		})
 		for _, match := range counts.FindAllStringSubmatch(strings.Join(w.log, "\n"), -1) {
-			if n, _ := strconv.Atoi(match[1]); n > threshold {
+			n, _ := strconv.Atoi(match[1])
+			if n > threshold {
 				t.Fatalf("the log says %q", match[0])
 			}
 		}

@@ -99,7 +99,8 @@ func (r *runner) handle(ev event) {
 	}
 	old := r.snapshot.Swap(s)
 	summaryChanged := old == nil || old.summary() != s.summary()
-	if f := r.manager.follower.Load(); f != nil && summaryChanged {
+	f := r.manager.follower.Load()
+	if f != nil && summaryChanged {
 		(*f)(s.config.Name, s.summary())
 	}
 }
@@ -117,7 +118,8 @@ func (r *runner) tick() {
 			return
 		}
 		// The next probe may have been postponed just as the timer fired, and is then not due yet.
-		if now := time.Now(); !now.Before(r.due) {
+		now := time.Now()
+		if !now.Before(r.due) {
 			period := r.check.config.Period
 			r.due = r.due.Add(period)
 			if r.due.Before(now) {
@@ -144,7 +146,8 @@ func (r *runner) refresh(outcome chan<- error) {
 }
 
 func (r *runner) startProbe() {
-	if probe := r.claimProbe(); probe != nil {
+	probe := r.claimProbe()
+	if probe != nil {
 		go probe()
 	}
 }

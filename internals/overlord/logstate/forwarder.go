@@ -178,7 +178,8 @@ func (f *forwarder) send(entries []servicelog.Entry) ([]servicelog.Entry, error)
 // request makes one request, after any wait that the server has asked for. n is how many of the first
 // entries are done with, because they were either delivered or refused.
 func (f *forwarder) request(entries []servicelog.Entry) (n int, err error) {
-	if wait := time.Until(f.retryAt); wait > 0 {
+	wait := time.Until(f.retryAt)
+	if wait > 0 {
 		// A stop ends the wait early. The request is still made, as a last try is better than none.
 		f.pause(wait)
 	}

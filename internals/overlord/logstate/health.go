@@ -94,10 +94,12 @@ func (h *health) dropped(entries []servicelog.Entry, why *refusal) {
 	defer h.mu.Unlock()
 	lost := cmp.Or(why.rejected, len(entries))
 	h.lost += lost
-	if cause := why.Error(); time.Since(h.warned[cause]) >= warningGap {
+	cause := why.Error()
+	if time.Since(h.warned[cause]) >= warningGap {
 		h.warned[cause] = time.Now()
 		whose := "several services"
-		if service := soleService(entries); service != "" {
+		service := soleService(entries)
+		if service != "" {
 			whose = fmt.Sprintf("service %q", service)
 		}
 		message := fmt.Sprintf("log target %q did not take lines of %s, so they were dropped: %s",

@@ -32,7 +32,8 @@ func otlpOutcome(r *reply, lines int, _ *labeller) error {
 	}
 	// A body that cannot be decoded reports no rejected records, and so means success.
 	_ = json.Unmarshal([]byte(r.body), &response)
-	if n, _ := response.PartialSuccess.RejectedLogRecords.Int64(); n > 0 {
+	n, _ := response.PartialSuccess.RejectedLogRecords.Int64()
+	if n > 0 {
 		return &refusal{cause: fmt.Errorf("%w, but rejected records", r), rejected: int(min(n, int64(lines)))}
 	}
 	return nil

@@ -79,7 +79,8 @@ type labeller struct {
 // of returns a service's labels, expanded with the environment that the plan declares for the service.
 func (l *labeller) of(service string) map[string]string {
 	var env map[string]string
-	if config := l.configs[service]; config != nil {
+	config := l.configs[service]
+	if config != nil {
 		env = config.Env
 	}
 	labels := make(map[string]string, len(l.templates)+1)

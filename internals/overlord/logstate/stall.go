@@ -57,7 +57,8 @@ func (f *forwarder) isSuspect(entry servicelog.Entry) bool {
 
 // suspectIn returns the first suspect service that wrote one of entries, or "".
 func (f *forwarder) suspectIn(entries []servicelog.Entry) string {
-	if i := slices.IndexFunc(entries, f.isSuspect); i >= 0 {
+	i := slices.IndexFunc(entries, f.isSuspect)
+	if i >= 0 {
 		return entries[i].Service
 	}
 	return ""
@@ -96,15 +97,17 @@ func (f *forwarder) othersAreAccepted(s *stall) bool {
 				box.batch = slices.Concat(groups...)
 				return true
 			}
-		} else if entry, remove := box.feed.Peek(false, untried); remove != nil {
-			s.tried[entry.Service] = true
-			if f.sendEarly(entry, remove) {
-				return true
-			}
-		} else {
+			continue
+		}
+		entry, remove := box.feed.Peek(false, untried)
+		if remove == nil {
 			s.tried = nil
 			all := func(string) bool { return true }
 			return f.sendEarly(box.feed.Peek(false, all)) || f.sendEarly(box.feed.Peek(true, all))
+		}
+		s.tried[entry.Service] = true
+		if f.sendEarly(entry, remove) {
+			return true
 		}
 	}
 	return false

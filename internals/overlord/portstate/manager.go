@@ -90,7 +90,8 @@ func (m *Manager) List(p *plan.Plan, services []string) []client.PortInfo {
 	infos := []client.PortInfo{}
 	for _, service := range slices.Compact(slices.Sorted(slices.Values(services))) {
 		var declared map[string]*plan.Port
-		if config := p.Configs[service]; config != nil {
+		config := p.Configs[service]
+		if config != nil {
 			declared = config.Ports
 		}
 		infos = append(infos, s.list(service, declared)...)
@@ -100,7 +101,8 @@ func (m *Manager) List(p *plan.Plan, services []string) []client.PortInfo {
 
 func (s *scan) list(service string, declared map[string]*plan.Port) (infos []client.PortInfo) {
 	var undeclared []socket
-	if h := s.holdings[service]; h != nil {
+	h := s.holdings[service]
+	if h != nil {
 		undeclared = slices.Clone(h.sockets)
 	}
 	for name, port := range declared {
