@@ -201,3 +201,29 @@ func (s *statusSuite) TestCrashLoopRaisesOneNotice(c *C) {
 	d.until("it has crashed often", func() bool { return d.restarts("loop") > 10 })
 	c.Check(d.untilNotice("service/loop", "exited").Occurrences, Equals, 1)
 }
+
+func (s *statusSuite) TestARollbackIsWordedExactlyInTheLogAndConciselyInTheStatus(c *C) {
+	port := freePort(c)
+	d := s.run(c, fmt.Sprintf(`
+		services:
+		  web:
+		    override: replace
+		    command: sleep 600
+		    startup: enabled
+		    ready: {delay: 0s}
+		    update: {on-failure: rollback, monitor: 1s}
+		checks:
+		  up: {override: replace, period: 1h, tcp: {port: %d}}`, port))
+	d.add("release", `services: {web: {override: merge, command: sleep 601, ready: {check: up, timeout: 500ms}}}`)
+	d.try(d.Replan(d.ctx))
+	d.until("the old config is back", func() bool { return d.restarts("web") == 2 && d.service("web").Next == "" })
+
+	exact := fmt.Sprintf("(dial tcp 127.0.0.1:%d: connect: connection refused", port)
+	d.untilLogged(exact)
+	c.Check(d.statusText(), Contains, `waiting for check "up" to pass (connection refused`)
+	c.Check(d.statusText(), Not(Contains), "dial tcp")
+	history := must(d.History(d.ctx))(c)
+	restart := history[len(history)-1]
+	c.Check(restart.Reason, Contains, exact)
+	c.Check(restart.Summary, Contains, "to pass (connection refused")
+}

@@ -23,6 +23,8 @@ type destination struct {
 	old *os.File
 }
 
+// openDestination prepares to write the local file at path, which may or may not exist. It does not change
+// that file.
 func openDestination(path string) (*destination, error) {
 	// Opening the old file for writing also fails early if it is a directory, or is read-only.
 	old, err := os.OpenFile(path, os.O_WRONLY, 0)

@@ -112,6 +112,8 @@ func (a *app) readPage(ctx context.Context, names []string, timeout time.Duratio
 	return p, nil
 }
 
+// printPage prints a service's page: a list of facts, and then its processes, last events, last crash and
+// last output.
 func (a *app) printPage(p page) {
 	s := p.Service
 	// A page is laid out to a width even when it is piped, unlike other listings.

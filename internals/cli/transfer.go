@@ -47,6 +47,7 @@ func (a *app) push(ctx context.Context, local string, remote client.WriteFile) e
 		remote.Permissions = client.PermissionsOf(info.Mode())
 	}
 	sent := &progress{name: remote.Path, total: info.Size()}
+	// The progress bar starts now, and is erased when the copy has ended.
 	defer a.animate(sent.line)()
 	return a.client.Push(ctx, remote, io.TeeReader(file, sent))
 }

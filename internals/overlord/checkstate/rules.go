@@ -33,6 +33,7 @@ type (
 	// changes end.
 	beginChange struct{ kind client.ChangeKind }
 	endChange   struct {
+		// err makes the change end in Error. It is set when the check goes down.
 		err error
 		// statusChanged is true if the check went up or down, and false if it was stopped.
 		statusChanged bool
@@ -121,6 +122,7 @@ func (t *transition) reset() {
 	}
 }
 
+// start starts a stopped check afresh. Its first probe is due one period from now.
 func (t *transition) start() {
 	if t.running {
 		return
@@ -208,6 +210,7 @@ func (t *transition) probed(run uint64, began time.Time, err error) {
 	}
 }
 
+// pass counts a passing probe. A check that was down is up again.
 func (t *transition) pass(began time.Time) {
 	switch {
 	case t.down:

@@ -174,6 +174,8 @@ func (r *runner) claimProbe() func() {
 	}
 }
 
+// finishProbe applies a probe's result, answers the refreshes that waited for it, and starts an overdue
+// probe.
 func (r *runner) finishProbe(run uint64, began time.Time, err error) {
 	r.cancel = nil
 	r.handle(func(t *transition) { t.probed(run, began, err) })

@@ -80,6 +80,8 @@ func (f *forwarder) stop(how ending) {
 	f.ending = how
 }
 
+// run is the forwarder's goroutine. It sends batches until f is stopped, and then deals with the remaining
+// lines.
 func (f *forwarder) run() {
 	defer close(f.done)
 	for f.gather() {

@@ -64,6 +64,7 @@ func (m *Manager) GroupChanged(service string, group int, empty bool) {
 	m.newest[service] = startedGroup{group, time.Now()}
 }
 
+// scan reads /proc now, to find the sockets of every running service.
 func (m *Manager) scan() *scan {
 	members := m.descendants()
 	m.mu.Lock()
@@ -99,6 +100,8 @@ func (m *Manager) List(p *plan.Plan, services []string) []client.PortInfo {
 	return infos
 }
 
+// list returns one service's declared ports with their states, and the undeclared ports that it holds, by
+// number.
 func (s *scan) list(service string, declared map[string]*plan.Port) (infos []client.PortInfo) {
 	var undeclared []socket
 	h := s.holdings[service]
