@@ -147,15 +147,14 @@ func (d *daemon) runningAs(c *C, uid, gid int) *daemon {
 	return d
 }
 
-// isLocked reports whether a process holds $WORK/lock.NAME. It does not try the
-// lock, as a service that started at that moment would take it for a double.
+// isLocked reports whether a process holds $WORK/lock.NAME, which modelScript keeps open as descriptor 9.
+// Trying the lock would make a service that started at that moment take the test for a second copy of
+// itself. /proc/locks will not do either: inside a PID namespace it omits a lock whose taker has exited.
 func (d *daemon) isLocked(name string) bool {
-	lock, err := os.Stat(d.path("lock." + name))
-	if err != nil {
-		return false
-	}
-	inode := fmt.Sprintf(":%d ", lock.Sys().(*syscall.Stat_t).Ino)
-	return strings.Contains(string(must(os.ReadFile("/proc/locks"))(d.c)), inode)
+	return slices.ContainsFunc(must(procfs.AllProcs())(d.c), func(process procfs.Proc) bool {
+		target, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/9", process.PID))
+		return target == d.path("lock."+name)
+	})
 }
 
 func (d *daemon) peakMiB() uint64 { return must(d.proc().NewStatus())(d.c).VmHWM >> 20 }

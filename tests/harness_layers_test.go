@@ -61,7 +61,7 @@ func (d *daemon) untilSeen(name string, all ...string) {
 // a signal that comes between its fork and its exec.
 const lingering = `
 		    override: replace
-		    command: sh -c 'trap "until [ -e go ]; do sleep 0.05; done; kill -9 \$!; exit" TERM; echo $$ > pid; sleep 600 & wait'
+		    command: sh -c 'trap "until [ -e go ]; do sleep 0.05; done; kill -9 \$!; exit" TERM; sleep 600 & echo $$ > pid; wait'
 		    kill-delay: 1h
 		    ready: {delay: 0s}
 		    startup: enabled`

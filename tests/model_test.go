@@ -98,9 +98,12 @@ func (s *modelSuite) TestReplanOverrulesAnEarlierStopThatWaits(c *C) {
 		services:
 		  db: {override: replace, command: sleep 3600, ready: {delay: 10ms}}
 		  web: {override: replace, command: sh $WORK/web.sh, startup: enabled, requires: [db], kill-delay: 1h, ready: {delay: 10ms}}`)
+	// The script announces its pid only after the fork, and kills its child itself. A child that missed
+	// the stop signal, by coming later or by being between fork and exec, would outlast the test.
 	d.write("web.sh", d.expand(`
-		trap 'echo $$ >$WORK/stopping; until [ -e $WORK/go ]; do sleep 0.02; done; exit' TERM
-		echo $$ >$WORK/pid; sleep 3600 & wait`))
+		trap 'echo $$ >$WORK/stopping; until [ -e $WORK/go ]; do sleep 0.02; done; kill -9 $child; exit' TERM
+		sleep 3600 & child=$!
+		echo $$ >$WORK/pid; wait`))
 	d.start().settle().pidIn("pid")
 	stop := must(d.Stop(d.ctx, "db"))(c)
 	d.pidIn("stopping")
