@@ -121,3 +121,12 @@ func (s *hungMountSuite) TestAShutdownDoesNotWaitForThePath(c *C) {
 	c.Check(pid, Not(Runs))
 	c.Check(d.log(), Not(Contains), `"late" cannot start`)
 }
+
+func (s *hungMountSuite) TestARestartThatAHangRefusedLeavesNoTrace(c *C) {
+	d := s.withMounts(c, "services:"+idler("web", "working-dir: $WORK/mnt")).start().settle()
+	unmount := s.hang(d)
+	c.Check(d.try(d.Restart(d.ctx, "web")).Err, Contains, hangs)
+	unmount()
+	c.Check(d.cli("status"), Equals, "ok\n")
+	d.do(d.Restart(d.ctx, "web"))
+}

@@ -41,7 +41,7 @@ func (s *initSuite) TestRunsRedisAndReapsOrphans(c *C) {
 func (s *initSuite) TestEachShutdownSignalStopsServicesAndThenOrphans(c *C) {
 	for _, sig := range []syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGHUP} {
 		d := s.newDaemon(c, "services: {web: {override: replace, command: sh web.sh, startup: enabled}}")
-		d.write("orphan.sh", "trap 'echo orphan >> ended; exit' TERM; echo $$ > orphan; sleep 600 & wait")
+		d.write("orphan.sh", "trap 'echo orphan >> ended; exit' TERM; sleep 600 & echo $$ > orphan; wait")
 		d.write("web.sh", "trap 'echo web >> ended; exit' TERM; (setsid sh orphan.sh &); sleep 600 & wait")
 		orphan := d.start().pidIn("orphan")
 		c.Check(d.stopWith(sig), Equals, 0)

@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"fmt"
 	"strings"
 	"syscall"
 
@@ -86,10 +87,15 @@ func (s *privilegeSuite) TestAnExecThatCannotBeKilledSaysSo(c *C) {
 func (s *privilegeSuite) TestATreeIsRefusedWhereProcHidesIt(c *C) {
 	needRoot(c)
 	needPrograms(c, "setpriv")
-	d := s.newDaemon(c, "services:"+idler("tree", asAnotherUser+", stop-mode: tree")+idler("group", ""))
+	address := fmt.Sprint("127.0.0.1:", freePort(c))
+	d := s.newDaemon(c, "services:"+idler("tree", asAnotherUser+", stop-mode: tree")+
+		idler("group", fmt.Sprintf("%s, on-failure: ignore, ports: {p: %q}, listen: [p]", asAnotherUser, address)))
 	d.inNamespaces("-m", `mount -t proc -o hidepid=2,gid=54322 proc /proc; set -- `+strings.Join(onlySetID, " ")+` "$@"`)
 	c.Check(d.start().untilReason("tree", "hidepid").Status, Equals, client.StateFailed)
 	d.untilService("group", client.ServiceActive)
+	c.Check(must(d.Ports(d.ctx))(c)[0].State, Equals, client.PortUnknown)
+	c.Check(syscall.Kill(d.service("group").PID, syscall.SIGKILL), IsNil)
+	d.untilNoted("group", "killed by SIGKILL")
 }
 
 func (s *privilegeSuite) TestAJobThatOutlivesItsTimeoutFailsOnce(c *C) {
@@ -103,4 +109,16 @@ func (s *privilegeSuite) TestAJobThatOutlivesItsTimeoutFailsOnce(c *C) {
 	c.Check(d.try(start, nil).Status, Equals, client.ChangeError)
 	c.Check(d.untilReason("job", "timed out").Status, Equals, client.StateFailed)
 	c.Check(d.lines("runs"), HasLen, 1)
+}
+
+func (s *privilegeSuite) TestWhatAKilledDaemonLeftAndCannotBeEndedIsReported(c *C) {
+	d := s.withoutKill(c, "services:"+idler("web", asAnotherUser+", kill-delay: 10ms"))
+	pid := d.service("web").PID
+	d.until("the group is on record", func() bool { return strings.Contains(d.read(journalFile), fmt.Sprint(pid)) })
+	d.stopWith(syscall.SIGKILL)
+	reason := d.start().untilReason("leftovers", lacksKill)
+	c.Assert(syscall.Kill(pid, syscall.SIGKILL), IsNil)
+	c.Check(reason.Status, Equals, client.StateDegraded)
+	c.Check(d.log(), Not(Contains), "Ended the processes")
+	d.untilStatus(client.StateOK)
 }

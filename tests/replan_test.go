@@ -18,7 +18,7 @@ var _ = suite(&replanSuite{})
 // tracked is a service that is ready once it can write its start and its stop
 // to $WORK/events.
 func (d *daemon) tracked(name, keys string) string {
-	script := d.write("tracked.sh", `trap 'echo stop $1 >> events; exit' TERM; echo start $1 >> events; echo $$ > $1.pid; sleep 600 & wait`)
+	script := d.write("tracked.sh", `trap 'echo stop $1 >> events; exit' TERM; echo start $1 >> events; sleep 600 & echo $$ > $1.pid; wait`)
 	return fmt.Sprintf(`
 		services:
 		  %s: {override: replace, command: sh %s %[1]s, ready: {check: %[1]s-up}, %[3]s}

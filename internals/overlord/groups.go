@@ -2,14 +2,17 @@ package overlord
 
 import (
 	"cmp"
+	"fmt"
 	"os"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/logger"
 	"github.com/pebble/pebble/internals/overlord/state"
+	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
 	"github.com/pebble/pebble/internals/store"
@@ -36,6 +39,9 @@ type groupRecord struct {
 	// What a daemon that did not shut down left behind.
 	predecessor *process.Supervisor
 	leftovers   map[string]savedGroup
+
+	// survivors are the last daemon's processes that could not be ended.
+	survivors atomic.Pointer[[]process.Leftover]
 
 	cancel, cleared chan struct{}
 }
@@ -85,8 +91,14 @@ func (g *groupRecord) takeOver(st *state.State, log *logger.Logger) <-chan struc
 			services = append(services, cmp.Or(saved.Service, key))
 		}
 		if g.self.Realm != "" && g.self.Realm == g.predecessor.Realm {
-			if ended := g.predecessor.EndLeftovers(g.cancel, groups); ended > 0 {
+			ended, remaining := g.predecessor.EndLeftovers(g.cancel, groups)
+			if ended > 0 {
 				log.Printf("Ended the processes that it left running (%d).", ended)
+			}
+			g.survivors.Store(&remaining)
+			for _, reason := range g.reasons() {
+				log.Printf("Warning: %s", reason.Message)
+				st.Warn(reason.Message)
 			}
 		}
 		select {
@@ -102,6 +114,27 @@ func (g *groupRecord) takeOver(st *state.State, log *logger.Logger) <-chan struc
 		_ = g.store.Write() // a failure is reported through the store's health
 	}()
 	return g.cleared
+}
+
+// reasons tells of the last daemon's processes that could not be ended, for as long as any of them runs.
+func (g *groupRecord) reasons() []client.StatusReason {
+	survivors := g.survivors.Load()
+	if survivors == nil {
+		return nil
+	}
+	running := slices.DeleteFunc(slices.Clone(*survivors), func(l process.Leftover) bool { return !l.Runs() })
+	if len(running) == 0 {
+		return nil
+	}
+	cause := fmt.Sprintf("process %d outlives SIGKILL", running[0].Pid)
+	if running[0].Refusal != nil {
+		cause = running[0].Refusal.Error()
+	}
+	message := fmt.Sprintf("the last daemon left %s that cannot be ended, so a service may be running twice: %s",
+		phrase.Count(len(running), "process", "processes"), cause)
+	return []client.StatusReason{
+		{Kind: client.ReasonDaemon, Name: "leftovers", Status: client.StateDegraded, Message: message},
+	}
 }
 
 func (g *groupRecord) stopTakingOver() {

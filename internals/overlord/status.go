@@ -18,7 +18,9 @@ func (o *Overlord) Status() client.Status {
 		stopping := client.StatusReason{Kind: client.ReasonDaemon, Name: "daemon", Status: client.StateStopped, Message: message}
 		return explain(summarize([]client.StatusReason{stopping}, o.Services.Reasons(), o.State.Problems()), o.Plans.Plan())
 	}
-	status := summarize(o.Services.Reasons(), o.Checks.Reasons(), o.State.Problems(), o.leftOutLayers())
+	status := summarize(
+		o.Services.Reasons(), o.Checks.Reasons(), o.State.Problems(), o.leftOutLayers(), o.groups.reasons(),
+	)
 	return explain(status, o.Plans.Plan())
 }
 

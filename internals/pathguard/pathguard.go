@@ -24,8 +24,11 @@ const (
 	// when that caller's own, shorter deadline passes.
 	noticeable = 100 * time.Millisecond
 	// maxAttempts bounds the threads that can be lost to one key.
-	maxAttempts = 24
+	maxAttempts = 8
 )
+
+// mountTable is a variable for the tests, which cannot mount.
+var mountTable = "/proc/self/mountinfo"
 
 // HungError says that the file system which holds a path does not answer.
 type HungError struct{ Path string }
@@ -80,7 +83,7 @@ func DoOrUndo[T any](
 		q.leave()
 	}()
 
-	timer := time.NewTimer(Timeout)
+	timer := time.NewTimer(noticeable)
 	defer timer.Stop()
 	for {
 		select {
@@ -88,12 +91,13 @@ func DoOrUndo[T any](
 			return result.value, result.err
 		case <-ctx.Done():
 			close(abandoned)
+			attempt.noteMounts()
 			return none, attempt.interruption(ctx)
 		case <-timer.C:
+			attempt.noteMounts()
 			path, waited := attempt.progress()
 			if waited >= Timeout {
 				close(abandoned)
-				attempt.mountsHaveChanged() // the first call notes what later ones compare with
 				return none, &HungError{path}
 			}
 			timer.Reset(Timeout - waited)
@@ -109,8 +113,8 @@ type attempt struct {
 	mu    sync.Mutex
 	path  string
 	since time.Time
-	// mounts is a digest of the mount table from when the attempt was first found hung.
-	mounts *[sha256.Size]byte
+	// mounts is a digest of the mount table from when the attempt was first found slow, or "" before then.
+	mounts string
 }
 
 func (a *attempt) visit(path string) {
@@ -136,24 +140,29 @@ func (a *attempt) interruption(ctx context.Context) error {
 }
 
 // deservesSuccessor reports whether a hung attempt is worth another thread. The attempt
-// returns by itself if its file system recovers, but never if the path has been mounted
-// afresh or linked elsewhere. So a new one is made when the mounts change, and otherwise
-// at doubling intervals.
-func (a *attempt) deservesSuccessor() bool {
-	_, waited := a.progress()
-	isDue := a.mountsHaveChanged() || waited >= Timeout<<a.number
-	return isDue && a.number < maxAttempts
-}
+// returns by itself if its file system recovers, but never if that has been unmounted. So a
+// new attempt is made when the mounts change. None is made merely because time has passed,
+// as the lost threads would use up a container's limit on processes, and end the daemon.
+func (a *attempt) deservesSuccessor() bool { return a.number < maxAttempts && a.mountsHaveChanged() }
 
-// mountsHaveChanged reports whether the mount table differs from that at its first call.
-func (a *attempt) mountsHaveChanged() bool {
-	table, _ := os.ReadFile("/proc/self/mountinfo") // without /proc it never changes
-	mounts := sha256.Sum256(table)
-
+// noteMounts records the mount table, unless the attempt has done so already. Reading the
+// table takes longer than most work does, so it waits until the attempt has turned out slow.
+func (a *attempt) noteMounts() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.mounts == nil {
-		a.mounts = &mounts
+	if a.mounts == "" {
+		a.mounts = digestOfMounts()
 	}
-	return *a.mounts != mounts
+}
+
+func (a *attempt) mountsHaveChanged() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.mounts != digestOfMounts()
+}
+
+func digestOfMounts() string {
+	table, _ := os.ReadFile(mountTable) // without /proc, the table never changes
+	digest := sha256.Sum256(table)
+	return string(digest[:])
 }

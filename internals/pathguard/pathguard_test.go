@@ -3,6 +3,7 @@ package pathguard
 import (
 	"context"
 	"errors"
+	"os"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -42,6 +43,8 @@ func (s *guardSuite) withHungMount(c *C, test func(m *mount)) {
 	})
 }
 
+func (*guardSuite) SetUpTest(c *C) { mountTable = c.MkDir() + "/mountinfo" }
+
 func answers(func(string)) (string, error) { return "answer", nil }
 
 func (s *guardSuite) TestAHungPathIsNamedAndHoldsUpNoOtherKey(c *C) {
@@ -58,20 +61,20 @@ func (s *guardSuite) TestAHungPathIsNamedAndHoldsUpNoOtherKey(c *C) {
 	})
 }
 
-func (s *guardSuite) TestADayOfRetriesLosesFewThreads(c *C) {
+func (s *guardSuite) TestADayOfRetriesLosesOneThread(c *C) {
 	s.withHungMount(c, func(m *mount) {
 		for end := time.Now().Add(24 * time.Hour); time.Now().Before(end); time.Sleep(time.Minute) {
 			_, err := Do(context.Background(), "key", m.read)
 			c.Check(IsHung(err), Equals, true)
 		}
-		c.Check(m.calls.Load() < 20, Equals, true, Commentf("%d calls", m.calls.Load()))
+		c.Check(m.calls.Load(), Equals, int32(1))
 	})
 }
 
-func (s *guardSuite) TestAPathThatLeadsElsewhereByNowIsTriedAgain(c *C) {
+func (s *guardSuite) TestAPathIsTriedAgainWhenTheMountsChange(c *C) {
 	s.withHungMount(c, func(m *mount) {
 		_, _ = Do(context.Background(), "key", m.read)
-		time.Sleep(Timeout)
+		c.Check(os.WriteFile(mountTable, []byte("another mount"), 0o644), IsNil)
 		for range 2 {
 			text, err := Do(context.Background(), "key", answers)
 			c.Check(err, IsNil)

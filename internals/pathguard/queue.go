@@ -74,7 +74,7 @@ func (q *queue) takeTurn(ctx context.Context) (*attempt, error) {
 	}
 }
 
-// passHung takes the turn from an attempt that hangs at a path, if it is time to try again.
+// passHung takes the turn from an attempt that hangs at a path, if the path may lead elsewhere by now.
 func (q *queue) passHung(hung *attempt, path string) (*attempt, error) {
 	if hung.deservesSuccessor() {
 		if next := q.succeed(hung); next != nil {

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pebble/pebble/internals/account"
+	"github.com/pebble/pebble/internals/phrase"
 )
 
 // ErrUnsuppliable matches the errors that lie in a Spec itself, so that no file
@@ -108,10 +109,17 @@ func (s Spec) checkDir() error {
 	switch info, err := s.StatDir(); {
 	case failsForAnyUser(err):
 		return fmt.Errorf("working-dir %q does not exist", s.Dir)
+	case hasLostServer(err):
+		return fmt.Errorf("working-dir %q cannot be reached: %w", s.Dir, phrase.WithoutPath(err))
 	case err == nil && !info.IsDir():
 		return fmt.Errorf("working-dir %q is not a directory", s.Dir)
 	}
 	return nil
+}
+
+// hasLostServer reports whether err comes from a FUSE or NFS mount that is cut off from what served it.
+func hasLostServer(err error) bool {
+	return errors.Is(err, unix.ENOTCONN) || errors.Is(err, unix.ESTALE)
 }
 
 // failsForAnyUser reports whether a path would fail for any user, and not only for us.

@@ -89,38 +89,61 @@ type Group struct {
 // unrecordedKillDelay is for a group that its daemon had no time to record.
 const unrecordedKillDelay = 5 * time.Second
 
-// EndLeftovers ends what the dead daemon s left, in the given groups or with its
-// mark, and returns once it is gone or cancel is closed. The caller must be in
-// s's realm.
-func (s Supervisor) EndLeftovers(cancel <-chan struct{}, groups []Group) (ended int) {
+// Leftover is a process of a dead daemon that could not be ended.
+type Leftover struct {
+	Pid int
+	// Refusal is nil if the kernel accepted SIGKILL, and the process has outlived it.
+	Refusal error
+	started uint64
+}
+
+// Runs reports whether the process is still there.
+func (l Leftover) Runs() bool {
+	st, err := proc.ReadStat(l.Pid)
+	return err == nil && st.Started == l.started && !st.Zombie
+}
+
+// EndLeftovers ends what the dead daemon s left, in the given groups or with its mark. It
+// returns once all of that is gone or has outlasted SIGKILL, or cancel is closed. The caller
+// must be in s's realm.
+func (s Supervisor) EndLeftovers(cancel <-chan struct{}, groups []Group) (ended int, remaining []Leftover) {
 	began := time.Now()
-	search := search{Supervisor: s, limit: Now(), groups: make(map[int]*Group), marks: make(map[Mark]*Group), found: make(map[identity]*Group)}
+	search := search{
+		Supervisor: s,
+		limit:      Now(),
+		groups:     make(map[int]*Group),
+		marks:      make(map[Mark]*Group),
+		found:      make(map[identity]*Group),
+	}
 	for _, group := range groups {
 		search.groups[group.ID] = &group
 		search.marks[group.Mark] = &group
 	}
-	sent := make(map[int]unix.Signal)
+	sent, refusals := make(map[int]unix.Signal), make(map[int]error)
 	for {
 		waiting := false
+		remaining = nil
 		for left, group := range search.leftovers() {
 			// Nobody is left to ask a service that has no stop signal to end, so it gets the usual one.
-			sig, overdue := cmp.Or(group.StopSignal, unix.SIGTERM), time.Since(began)-group.KillDelay
+			sig := cmp.Or(group.StopSignal, unix.SIGTERM)
+			overdue := time.Since(began) - group.KillDelay
 			if overdue > 0 {
 				sig = unix.SIGKILL
 			}
 			if sent[left.PID] != sig {
 				sent[left.PID] = sig
-				_ = signalExactly(left, sig) // one that may not be signalled is left behind after killWait
+				refusals[left.PID] = signalExactly(left, sig)
 			}
 			waiting = waiting || overdue < killWait
+			remaining = append(remaining, Leftover{left.PID, refusals[left.PID], left.Started})
 		}
 		if !waiting {
-			return len(sent)
+			return len(sent) - len(remaining), remaining
 		}
 		select {
 		case <-time.After(4 * orphanPoll):
 		case <-cancel:
-			return len(sent)
+			return len(sent) - len(remaining), nil
 		}
 	}
 }

@@ -148,11 +148,16 @@ func (s *processSuite) leftover(c *check.C) (Supervisor, Group) {
 
 func (s *processSuite) TestLeftoversAreEndedOnlyIfTheyAreTheRecordedOnes(c *check.C) {
 	predecessor, group := s.leftover(c)
-	c.Check(predecessor.EndLeftovers(nil, nil), check.Equals, 0)
+	end := func(groups ...Group) int {
+		ended, remaining := predecessor.EndLeftovers(nil, groups)
+		c.Check(remaining, check.HasLen, 0)
+		return ended
+	}
+	c.Check(end(), check.Equals, 0)
 
 	reusedPid := group
 	reusedPid.Began = predecessor.Began - 1
-	c.Check(predecessor.EndLeftovers(nil, []Group{reusedPid}), check.Equals, 0)
+	c.Check(end(reusedPid), check.Equals, 0)
 
-	c.Check(predecessor.EndLeftovers(nil, []Group{group}), check.Equals, 1)
+	c.Check(end(group), check.Equals, 1)
 }

@@ -188,11 +188,11 @@ func IsShortage(err error) bool {
 }
 
 // IsTransient reports whether a start has failed for a reason that lies outside its
-// config and may pass by itself: a shortage, a path that hangs, or an address that is
-// taken or has not been assigned yet.
+// config and may pass by itself: a shortage, a mount that hangs or is cut off, or an
+// address that is taken or has not been assigned yet.
 func IsTransient(err error) bool {
 	addressUnavailable := errors.Is(err, syscall.EADDRINUSE) || errors.Is(err, syscall.EADDRNOTAVAIL)
-	return IsShortage(err) || pathguard.IsHung(err) || addressUnavailable
+	return IsShortage(err) || pathguard.IsHung(err) || hasLostServer(err) || addressUnavailable
 }
 
 // Environ returns the daemon's environment with vars laid over it.

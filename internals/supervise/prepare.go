@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/process"
 )
 
 // maxPreflights bounds how often a preflight runs again because the files have changed under it.
@@ -128,7 +129,11 @@ func (in Preflighted) apply(c *Core) {
 
 // failPreflight keeps the old process or, if that has gone, its config.
 func (c *Core) failPreflight(s *service, config *plan.Effective, err error) {
-	s.rejected = &rejection{kind: preflightFailed, config: config, instead: s.fallback(), err: err}
+	// A mount that hangs for a while is nothing against the config that already runs.
+	alreadyRuns := s.update != nil && s.newest() != nil && s.newest().config.Hash == config.Hash
+	if !alreadyRuns || !process.IsTransient(err) {
+		s.rejected = &rejection{kind: preflightFailed, config: config, instead: s.fallback(), err: err}
+	}
 	s.passed = approval{}
 	s.preflights = 0
 	c.sayPreflightFailed(s, err)

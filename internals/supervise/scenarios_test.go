@@ -223,3 +223,11 @@ func (*scenarioSuite) TestALostSocketRestartsBothProcessesOfAnOverlap(c *C) {
 		c.Check(w.service("a").processes, HasLen, 1)
 	})
 }
+
+func (*scenarioSuite) TestAnOverlapFailsWhileAnEarlierProcessCannotBeStopped(c *C) {
+	play(c, "a: update: {order: start-first}, environment: {MANNER: unsignallable}", func(w scenario) {
+		c.Assert(w.outcome(w.request(client.ServiceActionRestart, "a")), Equals, "failed")
+		c.Assert(w.service("a").processes, HasLen, 2)
+		c.Check(w.outcome(w.request(client.ServiceActionRestart, "a")), Equals, "failed")
+	})
+}

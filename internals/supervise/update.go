@@ -211,6 +211,8 @@ func (c *Core) overlap(s *service) bool {
 		return false
 	case second != nil:
 		c.terminate(second, cause{kind: newerConfig})
+	case s.processIn(unkillable) != nil:
+		c.failUpdate(s, errCannotStop(s.processIn(unkillable))) // it would otherwise wait for that process for ever
 	case len(s.processes) > 1, c.closing, c.waitsForPort(s):
 		return false
 	default:

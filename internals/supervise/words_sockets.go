@@ -7,6 +7,7 @@ import (
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/phrase"
+	"github.com/pebble/pebble/internals/plan"
 )
 
 func (f socketFault) String() string {
@@ -14,7 +15,8 @@ func (f socketFault) String() string {
 		return "may be out of its clients' reach: " + f.err.Error()
 	}
 	return fmt.Sprintf("has clients waiting on its held socket %s, and no process has accepted one for %s; "+
-		"the usual cause is a wrapper that forks, so that the server is not the process in LISTEN_PID",
+		"the usual cause is a wrapper that forks, so that the server is not the process in LISTEN_PID; "+
+		"otherwise the server is stuck, or all its workers are busy",
 		f.address, UnservedLimit)
 }
 
@@ -25,7 +27,7 @@ func (s *service) socketTroubles(life trouble) []trouble {
 	case f.concerns(s.serving()) && f.err != nil:
 		return []trouble{{client.StateDegraded, f.String(), ""}}
 	case f.concerns(s.serving()):
-		const hint = `have the wrapper "exec" the server, keep that in the foreground, and see that it takes a passed socket`
+		const hint = `a wrapper must "exec" the server, which must stay in the foreground and take a passed socket`
 		return []trouble{{client.StateDegraded, f.String(), hint}}
 	}
 
@@ -45,7 +47,11 @@ func (s *service) socketTroubles(life trouble) []trouble {
 	}
 	message := fmt.Sprintf(`said that an address is in use: the daemon holds %s for it under "listen", `+
 		"so the server cannot bind that itself", phrase.Join(addresses, "and"))
-	const hint = `have the server take the socket that it is passed as descriptor 3, or remove "listen"`
+	hint := `have the server take the socket that it is passed as descriptor 3, or remove "listen"`
+	isBarePort := func(socket plan.Socket) bool { return socket.Path == "" && socket.Port.Host == "" }
+	if slices.ContainsFunc(failed.config.Listen, isBarePort) {
+		hint += `; a bare port is an IPv6 socket, so for a server such as nginx write "0.0.0.0:PORT"`
+	}
 	return []trouble{{client.StateDegraded, message, hint}}
 }
 

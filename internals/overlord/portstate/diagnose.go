@@ -50,7 +50,7 @@ func (m *Manager) Diagnose(service, endpoint string) string {
 	switch {
 	case len(ports) > 0:
 		return fmt.Sprintf("service %q listens on %s, not %s", service, joinPorts(ports), port)
-	case len(h.hiddenUIDs) > 0:
+	case h.isPartlyHidden():
 		return ""
 	}
 	return fmt.Sprintf("service %q has no TCP port open", service)

@@ -130,7 +130,7 @@ func (s *scan) state(service string, port plan.Port) client.PortState {
 		return client.PortListening
 	case slices.ContainsFunc(s.unclaimed, func(sock socket) bool { return serves(sock) && slices.Contains(h.hiddenUIDs, sock.UID) }):
 		return client.PortListening // it was declared, and the user is right
-	case s.procUnusable, len(h.hiddenUIDs) > 0 && slices.ContainsFunc(s.unclaimed, serves):
+	case s.procUnusable, h.isPartlyHidden() && slices.ContainsFunc(s.unclaimed, serves):
 		return client.PortUnknown
 	}
 	return client.PortClosed
@@ -141,7 +141,7 @@ func (m *Manager) Holders() map[string]bool {
 	s := m.scan()
 	holders := make(map[string]bool)
 	for service, h := range s.holdings {
-		mayHoldUnseen := len(h.hiddenUIDs) > 0 && len(s.unclaimed) > 0
+		mayHoldUnseen := h.isPartlyHidden() && len(s.unclaimed) > 0
 		holders[service] = s.procUnusable || len(h.sockets) > 0 || mayHoldUnseen
 	}
 	return holders

@@ -60,13 +60,18 @@ type holding struct {
 	// hiddenUIDs are the users of its processes whose descriptors we may not
 	// see. That takes CAP_SYS_PTRACE, which containers usually lack.
 	hiddenUIDs []int
+	// invisible is true if the service runs but /proc shows none of its processes, as under hidepid.
+	invisible bool
 }
+
+// isPartlyHidden reports whether the service may hold sockets that the scan could not see.
+func (h *holding) isPartlyHidden() bool { return h.invisible || len(h.hiddenUIDs) > 0 }
 
 // takeScan finds the sockets of each service's processes.
 func takeScan(members map[string][]int) *scan {
 	s := &scan{holdings: make(map[string]*holding, len(members))}
-	for service := range members {
-		s.holdings[service] = new(holding)
+	for service, pids := range members {
+		s.holdings[service] = &holding{invisible: len(pids) == 0}
 	}
 	if len(members) == 0 {
 		return s

@@ -158,7 +158,7 @@ func (w *socketWatch) look(s *watchedService) {
 	for _, h := range holders {
 		for _, socket := range h.child.sockets {
 			if socket.Lost() {
-				m.post(supervise.SocketLost{Process: h.child.id, Address: socket.Address()})
+				m.postAndWait(supervise.SocketLost{Process: h.child.id, Address: socket.Address()})
 			}
 			since := socket.UnservedSince(now)
 			if !since.IsZero() && (seen.Address == "" || since.Before(seen.UnservedSince)) {
