@@ -41,14 +41,16 @@ func (a *autoReplan) configLoaded(now time.Time) {
 // A trial that hangs is no quiet: its rollback may write the file again.
 func (s *service) quietAt() time.Time {
 	a, p := &s.auto, s.newest()
-	if a.streak == 0 || !a.changedAt.IsZero() || s.config.Update.Rollback && s.meantToRun() && (p == nil || p.phase != ready) {
+	isReady := p != nil && p.phase == ready
+	trialIsStarting := s.config.Update.Rollback && s.meantToRun() && !isReady
+	if a.streak == 0 || !a.changedAt.IsZero() || trialIsStarting {
 		return time.Time{}
 	}
 	return a.loadedAt.Add(quietTime)
 }
 
-// lookSoon has a service replanned soon, if it asks for that and turns out to be stale.
-func (c *Core) lookSoon(s *service) {
+// scheduleAutoReplan has a service replanned soon, if it asks for that and turns out to be stale.
+func (c *Core) scheduleAutoReplan(s *service) {
 	if !s.config.AutoReplan || s.auto.delayed {
 		return
 	}

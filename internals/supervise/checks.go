@@ -4,7 +4,7 @@ import "github.com/pebble/pebble/internals/plan"
 
 func (in CheckFailed) apply(c *Core) {
 	s := c.services[in.Service]
-	if s == nil || c.closing || !s.heedsChecks() {
+	if s == nil || c.closing || !s.checksApply() {
 		return
 	}
 	switch in.Action {
@@ -22,12 +22,17 @@ func (in CheckFailed) apply(c *Core) {
 	}
 }
 
-// heedsChecks takes in a service that has failed: it is not meant to run, but a check may revive it.
-func (s *service) heedsChecks() bool { return s.meantToRun() || s.restartable() }
+// checksApply reports whether a failed check may act on the service. Checks also apply to a
+// service that has failed: it is not meant to run, but a check may start it again.
+func (s *service) checksApply() bool { return s.meantToRun() || s.restartable() }
 
 // restartable reports whether a failing check would restart the service now.
 func (s *service) restartable() bool {
-	return s.goal.up && s.latest != nil && (s.latest == s.serving() || s.outcome.kind == failed && s.config.Schedule == nil)
+	if !s.goal.up || s.latest == nil {
+		return false
+	}
+	failedForGood := s.outcome.kind == failed && s.config.Schedule == nil
+	return s.latest == s.serving() || failedForGood
 }
 
 // answerFailedCheck restarts a service, rolls it back or gives up on it.

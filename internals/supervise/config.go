@@ -75,14 +75,17 @@ func (c *Core) adoptConfig(s *service, config *plan.Config) {
 		c.setGoalDown(s, 0, cause{}) // it is no longer scheduled, and has never been asked to run
 	}
 	s.auto = autoReplan{}
-	c.lookSoon(s)
+	c.scheduleAutoReplan(s)
 }
 
 // adoptReadiness lets a mistake in "ready" or "type" be corrected while the
 // process runs. Only a new process can have a notify socket, or other ports.
 func (c *Core) adoptReadiness(s *service) {
 	p, ready := s.newest(), s.config.Ready
-	if p == nil || !s.config.SamePorts(p.config.Config) || ready.Kind == plan.ReadyByNotify && p.ready.Kind != plan.ReadyByNotify {
+	if p == nil || !s.config.SamePorts(p.config.Config) {
+		return
+	}
+	if ready.Kind == plan.ReadyByNotify && p.ready.Kind != plan.ReadyByNotify {
 		return
 	}
 	if p.config.Update.MayRunOldConfig() && differInPlan(p.config.Config, s.config) {
@@ -108,7 +111,7 @@ func differInPlan(a, b *plan.Config) bool {
 func (in FilesChanged) apply(c *Core) {
 	for _, r := range in.Readings {
 		if s := c.noteReading(r); s != nil && in.Settled {
-			c.lookSoon(s)
+			c.scheduleAutoReplan(s)
 		}
 	}
 }

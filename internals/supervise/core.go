@@ -129,7 +129,8 @@ func (c *Core) settle() {
 			c.actions.add(s)
 		case c.actions.Len() > 0:
 			s := c.actions.take()
-			if c.passDeadline(s) || c.keepSchedule(s) || c.advanceUpdate(s) || c.stop(s) || c.start(s) || c.lookForChange(s) {
+			if c.passDeadline(s) || c.keepSchedule(s) || c.advanceUpdate(s) || c.stop(s) || c.start(s) ||
+				c.lookForChange(s) {
 				c.touch(s)
 			}
 			c.reports.add(s)

@@ -165,7 +165,13 @@ func (x *replanInput) decideLive(config *plan.Config, s *service, why cause) dec
 	case len(changed) > 0 && reloadable:
 		return decision{verb: reload, own: reload, cause: changedCause, changed: changed}
 	case len(changed) > 0:
-		return decision{verb: restart, own: restart, cause: changedCause, changed: changed, order: x.orderFor(config, s)}
+		return decision{
+			verb:    restart,
+			own:     restart,
+			cause:   changedCause,
+			changed: changed,
+			order:   x.orderFor(config, s),
+		}
 	case !s.goal.up:
 		return decision{verb: start, cause: why}
 	case p.phase == ready && s.rejected.isOf(r.Effective) && s.rejected.kind == preflightFailed:
@@ -180,8 +186,9 @@ func (x *replanInput) decideLive(config *plan.Config, s *service, why cause) dec
 func (x *replanInput) orderFor(config *plan.Config, s *service) plan.UpdateOrder {
 	old := s.serving()
 	bindsItself := func(socket plan.Socket) bool {
-		return !listensOn(old.config.Config, socket) && slices.ContainsFunc(slices.Collect(maps.Values(old.config.Ports)),
-			func(port *plan.Port) bool { return port.Overlaps(socket.Port) })
+		declared := slices.Collect(maps.Values(old.config.Ports))
+		overlaps := func(port *plan.Port) bool { return port.Overlaps(socket.Port) }
+		return !listensOn(old.config.Config, socket) && slices.ContainsFunc(declared, overlaps)
 	}
 	switch order := config.Update.Order; {
 	case order == plan.StopFirst, old.phase != ready, s.handsOverPort(x.plan):
@@ -236,7 +243,11 @@ func (x *replanInput) addRequired() {
 		case s.meantToRun() && !s.retry.pending():
 			x.decisions[name] = decision{verb: await}
 		default:
-			x.decisions[name] = decision{verb: start, cause: cause{kind: requiredBy, name: requirer}, changed: x.changes(name)}
+			x.decisions[name] = decision{
+				verb:    start,
+				cause:   cause{kind: requiredBy, name: requirer},
+				changed: x.changes(name),
+			}
 		}
 	}
 }
@@ -284,7 +295,8 @@ func (x *replanInput) isRolledBack(name string) bool {
 // changes is how the plan differs from what the service last ran with.
 func (x *replanInput) changes(name string) plan.Changes {
 	s, want := x.service(name), x.reading(name).Effective
-	if last := s.lastConfig(); last != nil && want != nil && s.starts+uint64(len(s.processes)) > 0 && !x.isRolledBack(name) {
+	hasRun := s.starts > 0 || len(s.processes) > 0
+	if last := s.lastConfig(); last != nil && want != nil && hasRun && !x.isRolledBack(name) {
 		return want.ChangedFrom(last)
 	}
 	return nil

@@ -84,7 +84,7 @@ func (c *Core) takeExitAction(p *proc) {
 	if p.live() {
 		c.leaveStart(p, lingering)
 	}
-	c.lookSoon(s)
+	c.scheduleAutoReplan(s)
 
 	switch {
 	case wasReplacement, then == thenRollBack:

@@ -148,7 +148,7 @@ func (c *Core) askStart(s *service, r *request, d decision, with cohort) bool {
 		s.setGoalUp(r, d.cause)
 		s.retry.restarts = nil
 	}
-	c.lookSoon(s) // a stop that this overrules may have kept auto-replan from it
+	c.scheduleAutoReplan(s) // a stop that this overrules may have kept auto-replan from it
 	if s.serving() != nil || !d.named && s.surelyDone() {
 		return false
 	}

@@ -19,12 +19,35 @@ func violated(format string, args ...any) { panic(violation(fmt.Sprintf(format, 
 
 // situations are what the histories must reach between them.
 var situations = []string{
-	"a start recovers after its change has ended", "two processes overlap", "a third config ends a second", "an old process waits for a job",
-	"an overlap falls back to stopping first", "a rollback", "a replacement fails", "a failed preflight", "a reload", "a port is waited for",
-	"auto-replan backs off", "a process will not die", "a stop during an overlap", "a shutdown during an overlap", "an aborted start",
-	"a scheduled run", "a job times out", "a service gives up", "a stop-command", "a service ends the daemon",
-	"a launcher's daemon crashes", "a spawn stalls", "a stalled spawn is called off", "a signal is refused",
-	"a reload is refused", "a socket is lost", "a stop-command hangs", "a run is skipped", "a first start is retried",
+	"a start recovers after its change has ended",
+	"two processes overlap",
+	"a third config ends a second",
+	"an old process waits for a job",
+	"an overlap falls back to stopping first",
+	"a rollback",
+	"a replacement fails",
+	"a failed preflight",
+	"a reload",
+	"a port is waited for",
+	"auto-replan backs off",
+	"a process will not die",
+	"a stop during an overlap",
+	"a shutdown during an overlap",
+	"an aborted start",
+	"a scheduled run",
+	"a job times out",
+	"a service gives up",
+	"a stop-command",
+	"a service ends the daemon",
+	"a launcher's daemon crashes",
+	"a spawn stalls",
+	"a stalled spawn is called off",
+	"a signal is refused",
+	"a reload is refused",
+	"a socket is lost",
+	"a stop-command hangs",
+	"a run is skipped",
+	"a first start is retried",
 }
 
 // expectations is what the world has worked out for itself about a service.
@@ -48,7 +71,8 @@ type expectations struct {
 }
 
 func (w *world) noteRequest(action client.ServiceAction, names []string) {
-	if len(names) > 0 && w.plan.Configs[names[0]] == nil && (action != client.ServiceActionStop || w.core.services[names[0]] == nil) {
+	if len(names) > 0 && w.plan.Configs[names[0]] == nil &&
+		(action != client.ServiceActionStop || w.core.services[names[0]] == nil) {
 		return // it is refused
 	}
 	switch action {
@@ -103,10 +127,14 @@ func (w *world) noteAbort(change *fakeChange) {
 }
 
 func (w *world) noteTask(t *fakeTask) {
-	if t.kind == client.KindStart && w.plan.Configs[t.service.name] != nil && w.core.services[t.service.name].goal.with != nil {
-		t.service.needs = slices.DeleteFunc(slices.Clone(w.plan.Configs[t.service.name].Requires), func(name string) bool {
-			return w.service(name).stoppedBy != 0
-		})
+	if t.kind == client.KindStart && w.plan.Configs[t.service.name] != nil &&
+		w.core.services[t.service.name].goal.with != nil {
+		t.service.needs = slices.DeleteFunc(
+			slices.Clone(w.plan.Configs[t.service.name].Requires),
+			func(name string) bool {
+				return w.service(name).stoppedBy != 0
+			},
+		)
 	}
 }
 
@@ -171,7 +199,8 @@ func (w *world) checkSpawn(s *fakeService, config *plan.Effective) {
 		}
 	}
 	for _, name := range s.needs {
-		if w.core.services[s.name].waitsForRequirement(name) && p.requested && !p.keepsOldConfig && !w.isAvailable(w.service(name)) {
+		if w.core.services[s.name].waitsForRequirement(name) && p.requested && !p.keepsOldConfig &&
+			!w.isAvailable(w.service(name)) {
 			violated("%s is spawned before %s, which it requires", s.name, name)
 		}
 	}
@@ -192,7 +221,10 @@ func (w *world) checkCause(s *fakeService, why causeKind, planned *plan.Config) 
 		return
 	}
 	s.automatic = append(s.automatic, w.now)
-	if limit, n := planned.RestartLimit, len(s.automatic); limit.Count > 0 && n > limit.Count && w.now.Sub(s.automatic[n-1-limit.Count]) < limit.Within {
+	if limit, n := planned.RestartLimit, len(
+		s.automatic,
+	); limit.Count > 0 && n > limit.Count &&
+		w.now.Sub(s.automatic[n-1-limit.Count]) < limit.Within {
 		violated("%s is restarted past its restart-limit", s.name)
 	}
 }
@@ -200,7 +232,11 @@ func (w *world) checkCause(s *fakeService, why causeKind, planned *plan.Config) 
 // checkScheduleIsKept holds a while after the faults have ceased.
 func (w *world) checkScheduleIsKept(s *fakeService) {
 	inCore := w.core.services[s.name]
-	if inCore != nil && inCore.scheduled() && !w.closed && !s.made && (inCore.serving() == nil || inCore.serving().config.Job) && !w.waitsOnFailure(inCore) && w.now.Sub(s.spawnedAt) > 10*time.Second {
+	if inCore == nil || !inCore.scheduled() || w.closed || s.made {
+		return
+	}
+	runsAsServer := inCore.serving() != nil && !inCore.serving().config.Job
+	if !runsAsServer && !w.waitsOnFailure(inCore) && w.now.Sub(s.spawnedAt) > 10*time.Second {
 		violated("%s is scheduled, but does not run", s.name)
 	}
 }
@@ -216,7 +252,11 @@ func (w *world) isReady(p *fakeProcess) bool {
 		return false
 	}
 	// A corrected "ready" may have applied in between.
-	return p.ready || w.now.Sub(p.spawnedAt) >= 100*time.Millisecond && (p.config.Ready.Kind != plan.ReadyByNotify || w.core.processes[p.id].ready.Timed() || w.core.processes[p.id].phase == ready)
+	if p.ready || w.now.Sub(p.spawnedAt) < 100*time.Millisecond {
+		return p.ready
+	}
+	inCore := w.core.processes[p.id]
+	return p.config.Ready.Kind != plan.ReadyByNotify || inCore.ready.Timed() || inCore.phase == ready
 }
 
 // hasFinished reports whether a service last exited by itself with code 0, or was found to have no need to run.
@@ -269,16 +309,23 @@ func (w *world) checkVetted(s *fakeService) {
 
 func (w *world) checkTaskIsDone(t *fakeTask) {
 	switch s := t.service; {
-	case t.kind == client.KindStart && !w.isAvailable(s) && (t.change.kind == client.KindStart || !w.isScheduled(s.name)):
+	case t.kind == client.KindStart && !w.isAvailable(s) && !w.onlyArmsSchedule(t):
 		violated("the start of %s is done, but it is not ready", s.name)
 	case t.kind == client.KindStop && s.stoppedBy == t.change.number && s.live() != nil:
 		violated("the stop of %s is done, but it runs", s.name)
 	}
 }
 
+// onlyArmsSchedule reports whether a start task is done once its job has been scheduled.
+func (w *world) onlyArmsSchedule(t *fakeTask) bool {
+	return t.change.kind != client.KindStart && w.isScheduled(t.service.name)
+}
+
 func (w *world) checkTwins(change *fakeChange) {
 	twin := change.twin
-	if twin != nil && twin.ended && !twin.withdrew && !change.withdrew && twin.failed != change.failed && w.requests == max(change.number, twin.number) && w.lastMoveWas(change) {
+	if twin != nil && twin.ended && !twin.withdrew && !change.withdrew && twin.failed != change.failed &&
+		w.requests == max(change.number, twin.number) &&
+		w.lastMoveWas(change) {
 		violated("two identical requests have ended differently")
 	}
 }
@@ -369,10 +416,16 @@ func (w *world) noteSituations(s *service) {
 		}
 	}
 	p, oldest := s.newest(), s.processIn(stopping)
-	note("a start recovers after its change has ended", p != nil && p.phase == spawning && p.requested && len(s.tasks) == 0)
+	note(
+		"a start recovers after its change has ended",
+		p != nil && p.phase == spawning && p.requested && len(s.tasks) == 0,
+	)
 	note("two processes overlap", s.replacement() != nil)
 	note("a third config ends a second", oldest != nil && oldest.stoppedBy.kind == newerConfig)
-	note("an old process waits for a job", s.stage == stageParked && s.update.wait.closed() && s.update.wait.on.config.Job)
+	note(
+		"an old process waits for a job",
+		s.stage == stageParked && s.update.wait.closed() && s.update.wait.on.config.Job,
+	)
 	note("an overlap falls back to stopping first", s.stage == stageDue && s.updateOrder() == plan.StartFirst)
 	note("a rollback", p != nil && p.startedBy.kind == rolledBack)
 	note("a replacement fails", s.rejected != nil && s.rejected.kind == replacementFailed)
@@ -509,8 +562,10 @@ func (w *world) hasLastingFailure() bool {
 		outdated := s.outcome.done() && s.enabled() && (!s.config.Job || s.outcome.config.Hash != s.want.Hash)
 		stopped := s.stoppedOnRequest() && (s.enabled() || s.goal.cause.kind == aborted)
 		exitOvertaken := !s.goal.up && s.outcome.kind == noOutcome && w.service(s.name).exitedCleanly
+		blocked := w.isBlockedForGood(s) && s.meantToRun()
+		runsInBackground := s.latest != nil && s.latest.live() && !s.latest.leader
 		return exitOvertaken || s.outcome.isFailure() || s.outcome.kind == exitedUnready || s.rejected != nil ||
-			outdated || stopped || w.isBlockedForGood(s) && s.meantToRun() || s.removed || s.latest != nil && s.latest.live() && !s.latest.leader
+			outdated || stopped || blocked || s.removed || runsInBackground
 	})
 }
 
@@ -546,6 +601,12 @@ func (w *world) checkNothingIsLeft() {
 	c := w.core
 	w.checkRetainedIsBounded()
 	if len(c.processes)+len(c.requests)+len(c.work)+len(w.sockets)+len(w.changes) > 0 {
-		violated("something is left after the shutdown: %d processes, %d requests, %d works, sockets %v", len(c.processes), len(c.requests), len(c.work), w.sockets)
+		violated(
+			"something is left after the shutdown: %d processes, %d requests, %d works, sockets %v",
+			len(c.processes),
+			len(c.requests),
+			len(c.work),
+			w.sockets,
+		)
 	}
 }

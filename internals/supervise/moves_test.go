@@ -66,7 +66,11 @@ func randomService(random *rand.Rand, name string) *plan.Service {
 	s.StopCommand = pick(random, "", "", "", "halt")
 	s.StopSignal = pick(random, "", "", "", "", "", plan.NoSignal)
 	if oneIn(random, 5) {
-		s.RestartLimit = &plan.Restarts{Count: new(2), Within: new(20 * time.Second), Then: pick(random, plan.Fail, plan.Fail, plan.Fail, plan.Exit)}
+		s.RestartLimit = &plan.Restarts{
+			Count:  new(2),
+			Within: new(20 * time.Second),
+			Then:   pick(random, plan.Fail, plan.Fail, plan.Fail, plan.Exit),
+		}
 	}
 	if oneIn(random, 40) {
 		s.OnFailure = plan.Exit
@@ -79,7 +83,12 @@ func randomService(random *rand.Rand, name string) *plan.Service {
 		return s
 	}
 	s.OnSuccess = pick(random, plan.Restart, plan.Restart, plan.Ignore)
-	s.Ready = pick(random, nil, &plan.Ready{Delay: new(100 * time.Millisecond)}, &plan.Ready{Notify: true, Timeout: new(2 * time.Second)})
+	s.Ready = pick(
+		random,
+		nil,
+		&plan.Ready{Delay: new(100 * time.Millisecond)},
+		&plan.Ready{Notify: true, Timeout: new(2 * time.Second)},
+	)
 	if oneIn(random, 2) {
 		s.Update = &plan.Update{
 			Order:     pick(random, plan.StopFirst, plan.JobsFirst, plan.StartFirst, plan.StartFirst),
@@ -119,7 +128,9 @@ func (w *world) edit(change func(map[string]*plan.Service)) {
 	entries := make(map[string]*plan.Service)
 	maps.Copy(entries, w.plan.Services)
 	change(entries)
-	p, err := w.plan.Restack([]*plan.Layer{{Label: "all", Document: plan.Document{Sections: plan.Sections{Services: entries}}}})
+	p, err := w.plan.Restack(
+		[]*plan.Layer{{Label: "all", Document: plan.Document{Sections: plan.Sections{Services: entries}}}},
+	)
 	if err != nil {
 		return
 	}
@@ -185,18 +196,38 @@ func (w *world) move(random *rand.Rand) {
 		w.request(pick(random, client.ServiceActionStart, client.ServiceActionStop, client.ServiceActionStop,
 			client.ServiceActionRestart, client.ServiceActionRestart, client.ServiceActionReload), name)
 	case roll < 70:
-		w.requestTwice(pick(random, client.ServiceActionStart, client.ServiceActionStop, client.ServiceActionRestart, client.ServiceActionReplan), name)
+		w.requestTwice(
+			pick(
+				random,
+				client.ServiceActionStart,
+				client.ServiceActionStop,
+				client.ServiceActionRestart,
+				client.ServiceActionReplan,
+			),
+			name,
+		)
 	case roll < 75:
 		if open := slices.Sorted(maps.Keys(w.changes)); len(open) > 0 {
 			w.abort(pick(random, open...))
 		}
 	case roll < 83:
 		if p := w.service(name).live(); p != nil {
-			w.exit(p, pick(random, process.Exit{}, process.Exit{Code: 1}, process.Exit{Code: 137, Signal: unix.SIGKILL}))
+			w.exit(
+				p,
+				pick(random, process.Exit{}, process.Exit{Code: 1}, process.Exit{Code: 137, Signal: unix.SIGKILL}),
+			)
 		}
 	case roll < 87:
 		w.tracef("> check of %s fails", name)
-		w.step(CheckFailed{name, w.service(name).view.Generation - pick[uint64](random, 0, 0, 1), "up", plan.Restart, "check failed"})
+		w.step(
+			CheckFailed{
+				name,
+				w.service(name).view.Generation - pick[uint64](random, 0, 0, 1),
+				"up",
+				plan.Restart,
+				"check failed",
+			},
+		)
 	case roll < 89:
 		if p := w.service(name).live(); p != nil && len(p.config.Listen) > 0 {
 			w.loseSocket(p)
@@ -206,7 +237,18 @@ func (w *world) move(random *rand.Rand) {
 	default:
 		w.service(name).made = oneIn(random, 2)
 	}
-	w.pass(pick(random, 0, 0, 3*time.Millisecond, 30*time.Millisecond, 300*time.Millisecond, 1100*time.Millisecond, 3*time.Second))
+	w.pass(
+		pick(
+			random,
+			0,
+			0,
+			3*time.Millisecond,
+			30*time.Millisecond,
+			300*time.Millisecond,
+			1100*time.Millisecond,
+			3*time.Second,
+		),
+	)
 	if oneIn(random, 40) {
 		w.pass(taskLimit + time.Second)
 	}

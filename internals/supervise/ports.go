@@ -27,7 +27,8 @@ const (
 )
 
 func (c *Core) deriveVacating(s *service, leaving bool) {
-	vacating := leaving && slices.ContainsFunc(s.processes, func(p *proc) bool { return s.removed || !p.config.SameAddresses(s.config) })
+	vacating := leaving &&
+		slices.ContainsFunc(s.processes, func(p *proc) bool { return s.removed || !p.config.SameAddresses(s.config) })
 	switch {
 	case vacating == s.ports.vacating:
 		return
@@ -100,8 +101,11 @@ func (in PortsFound) apply(c *Core) {
 // may be just what it would wait for.
 func (s *service) handsOverPort(to *plan.Plan) bool {
 	p, config := s.serving(), to.Configs[s.name]
-	if p == nil || config == nil || p.config.SameAddresses(config) || config.Update.Order == plan.StopFirst && len(config.Requires) == 0 {
-		return false // the last of these never serves on, so the search is spared
+	if p == nil || config == nil || p.config.SameAddresses(config) {
+		return false
+	}
+	if config.Update.Order == plan.StopFirst && len(config.Requires) == 0 {
+		return false // such a process never serves on, so the search is spared
 	}
 	for name, other := range to.Configs {
 		if name != s.name && other.SharesAddress(p.config.Config) {

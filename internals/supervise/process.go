@@ -184,7 +184,7 @@ func (in Spawned) apply(c *Core) {
 		c.spawning--
 	}
 	c.touch(s)
-	c.lookSoon(s)
+	c.scheduleAutoReplan(s)
 	if in.Err != nil {
 		c.drop(p)
 		switch {

@@ -89,7 +89,10 @@ func (c *Core) leftAlone(r *request, decisions map[string]decision) (names []str
 	if len(stopped) == 0 {
 		return names
 	}
-	unstarted := slices.DeleteFunc(c.plan.Dependants(stopped), func(name string) bool { return c.services[name].runs() })
+	unstarted := slices.DeleteFunc(
+		c.plan.Dependants(stopped),
+		func(name string) bool { return c.services[name].runs() },
+	)
 	return append(names, unstarted...)
 }
 

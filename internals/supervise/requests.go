@@ -117,7 +117,12 @@ func (s *service) isBeingSpawnedAsPlanned() bool {
 func (c *Core) requestReload(r *request, names []string) {
 	decisions := make(map[*service]decision, len(names))
 	for _, name := range names {
-		decisions[c.services[name]] = decision{verb: reload, own: reload, cause: cause{kind: reloadRequested}, named: true}
+		decisions[c.services[name]] = decision{
+			verb:  reload,
+			own:   reload,
+			cause: cause{kind: reloadRequested},
+			named: true,
+		}
 	}
 	c.accept(r, client.KindReload, names[0], len(decisions), names)
 	c.applyDecisions(r, decisions)
@@ -189,7 +194,12 @@ func (in Abort) apply(c *Core) {
 	}
 	c.failReading(r, errAborted)
 	for _, t := range r.tasks {
-		if t.final || t.kind == client.KindStop && t.started || t.kind == client.KindReload && t.service.work.isReload() {
+		if t.final {
+			continue
+		}
+		stopHasBegun := t.kind == client.KindStop && t.started
+		reloadHasBegun := t.kind == client.KindReload && t.service.work.isReload()
+		if stopHasBegun || reloadHasBegun {
 			continue
 		}
 		s, forUpdate := t.service, t.forUpdate
@@ -203,7 +213,7 @@ func (in Abort) apply(c *Core) {
 		case t.kind == kindPreflight, s.hasTask(t.kind):
 		case t.kind == client.KindStop:
 			s.goal.up = s.goal.up || s.serving() != nil && !c.closing
-			c.lookSoon(s)
+			c.scheduleAutoReplan(s)
 		case forUpdate:
 			c.dropUpdate(s)
 		case t.owns:
@@ -227,6 +237,6 @@ func (c *Core) abortStart(s *service, r *request) {
 		c.setGoalDown(s, max(r.id, s.goal.request), cause{kind: aborted})
 	case p != s.serving() && p.phase != spawning:
 		c.terminate(p, cause{kind: aborted})
-		c.lookSoon(s)
+		c.scheduleAutoReplan(s)
 	}
 }

@@ -17,7 +17,8 @@ var _ = Suite(&scheduleSuite{})
 
 // runTimes replans a job at a time, and gives its next spawns on a fake clock. Each run takes a while.
 func runTimes(c *C, keys, from string, takes time.Duration, count int) (times []string) {
-	layer, err := plan.Parse("job", "job", []byte("services: {job: {override: replace, type: oneshot, startup: enabled, command: x, "+keys+"}}"))
+	text := "services: {job: {override: replace, type: oneshot, startup: enabled, command: x, " + keys + "}}"
+	layer, err := plan.Parse("job", "job", []byte(text))
 	c.Assert(err, IsNil)
 	p, err := new(plan.Plan).Restack([]*plan.Layer{layer})
 	c.Assert(err, IsNil)
@@ -61,10 +62,22 @@ func (*scheduleSuite) TestRunTimes(c *C) {
 		takes               time.Duration
 		want                []string
 	}{
-		{"an interval counts from the replan, and does not drift", "every: 1h", "2030-01-01T00:10:00Z", time.Minute, []string{"01 01:10", "01 02:10", "01 03:10"}},
-		{"a time that passes during a run is skipped", "every: 1h", "2030-01-01T00:00:00Z", 90 * time.Minute, []string{"01 01:00", "01 03:00", "01 05:00"}},
-		{"a skipped local time runs as the gap ends", paris, "2030-03-29T12:00:00Z", time.Minute, []string{"30 01:30", "31 01:00", "01 00:30"}},
-		{"a repeated local time runs once", paris, "2030-10-25T12:00:00Z", time.Minute, []string{"26 00:30", "27 00:30", "28 01:30"}},
+		{
+			"an interval counts from the replan, and does not drift",
+			"every: 1h", "2030-01-01T00:10:00Z", time.Minute, []string{"01 01:10", "01 02:10", "01 03:10"},
+		},
+		{
+			"a time that passes during a run is skipped",
+			"every: 1h", "2030-01-01T00:00:00Z", 90 * time.Minute, []string{"01 01:00", "01 03:00", "01 05:00"},
+		},
+		{
+			"a skipped local time runs as the gap ends",
+			paris, "2030-03-29T12:00:00Z", time.Minute, []string{"30 01:30", "31 01:00", "01 00:30"},
+		},
+		{
+			"a repeated local time runs once",
+			paris, "2030-10-25T12:00:00Z", time.Minute, []string{"26 00:30", "27 00:30", "28 01:30"},
+		},
 	} {
 		c.Check(runTimes(c, t.keys, t.from, t.takes, len(t.want)), DeepEquals, t.want, Commentf("%s", t.promise))
 	}

@@ -112,7 +112,12 @@ func (*simulatorSuite) TestRandomHistories(c *C) {
 	workers.Wait()
 	if len(failing) > 0 {
 		w, broken := newHistory(slices.Min(failing)).shrink().run(true)
-		c.Fatalf("SEED=%d HISTORIES=1: %s\n%s", slices.Min(failing), broken, strings.Join(w.trace[max(0, len(w.trace)-200):], "\n"))
+		c.Fatalf(
+			"SEED=%d HISTORIES=1: %s\n%s",
+			slices.Min(failing),
+			broken,
+			strings.Join(w.trace[max(0, len(w.trace)-200):], "\n"),
+		)
 	}
 	for _, what := range slices.Sorted(maps.Keys(seen)) {
 		c.Logf("%7d histories: %s", seen[what], what)

@@ -93,7 +93,8 @@ func (c *Core) spawn(s *service, config *plan.Effective, how nextStart) {
 		deliberate:     how.deliberate,
 		keepsOldConfig: how.oldConfig != nil,
 	}
-	if p.ready.Kind == plan.ReadyByCheck && c.plan.CheckConfigs[p.ready.Check] == nil { // an old config's check may have left the plan
+	// The check that an old config was ready by may have left the plan.
+	if p.ready.Kind == plan.ReadyByCheck && c.plan.CheckConfigs[p.ready.Check] == nil {
 		p.ready = plan.Readiness{Kind: plan.ReadyBySurviving, Wait: plan.OkayDelay}
 	}
 	p.startedBy.changed = nil

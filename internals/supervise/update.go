@@ -286,7 +286,7 @@ func (c *Core) dropUpdate(s *service) {
 	c.cancelWork(s)
 	s.passed = approval{}
 	c.detachUpdate(s)
-	c.lookSoon(s)
+	c.scheduleAutoReplan(s)
 }
 
 // detachUpdate forgets the update, however it has ended, and leaves its tasks to follow the service's processes.

@@ -181,10 +181,11 @@ func (w wait) String() string {
 
 // failing says how a service fails those that wait for it.
 func (s *service) failing() string {
-	switch p := s.latest; {
+	wasReady := s.latest != nil && !s.latest.readyAt.IsZero()
+	switch {
 	case s.stoppedOnRequest():
 		return "was stopped"
-	case s.goal.with == nil && p != nil && !p.readyAt.IsZero() && s.retry.spawnErr == nil && s.outcome.kind != cannotStart:
+	case s.goal.with == nil && wasReady && s.retry.spawnErr == nil && s.outcome.kind != cannotStart:
 		return "is down"
 	}
 	return "did not start"

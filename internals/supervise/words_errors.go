@@ -84,7 +84,11 @@ func errExited(p *proc, action plan.Action) error {
 	case p.isJob():
 		return fmt.Errorf("job %s%s", last, last.of.output.quoted())
 	case p.ready.Declared():
-		return fmt.Errorf("service start attempt: exited quickly with code %d, before it was ready, will %s", last.Code, action)
+		return fmt.Errorf(
+			"service start attempt: exited quickly with code %d, before it was ready, will %s",
+			last.Code,
+			action,
+		)
 	default:
 		return fmt.Errorf("service start attempt: exited quickly with code %d, will %s", last.Code, action)
 	}

@@ -195,7 +195,11 @@ func (c *Core) sayLastOutput(s *service, output Output) {
 func (c *Core) sayDaemonLost(p *proc, how outcome) {
 	s, reason := p.service, "what it left running has ended; it will not be restarted"
 	if how.isFailure() {
-		reason = fmt.Sprintf("what it left running has failed (%s); it will not be restarted%s", how, s.unlessCheckFails())
+		reason = fmt.Sprintf(
+			"what it left running has failed (%s); it will not be restarted%s",
+			how,
+			s.unlessCheckFails(),
+		)
 	}
 	c.log(s, "has no processes left.")
 	c.rememberEnd(p, client.EventExit, reason, Output{}, how.isFailure())
@@ -290,7 +294,8 @@ func (c *Core) sayCannotReplan(s *service) {
 func (c *Core) sayReplanLoop(s *service) { c.warn(s, "%s", s.replanLoop()) }
 
 func (s *service) replanLoop() string {
-	return fmt.Sprintf("goes stale just after each start or reload (%s), so auto-replan backs off; it probably writes that itself", s.auto.loop)
+	return fmt.Sprintf("goes stale just after each start or reload (%s), so auto-replan backs off; "+
+		"it probably writes that itself", s.auto.loop)
 }
 
 func (c *Core) sayFailedUnwatched(s *service, err error) {
@@ -350,5 +355,11 @@ func (c *Core) sayAlreadyDone(s *service) {
 
 // Signalled is the history's entry for a signal that someone asked for.
 func Signalled(service string, signal unix.Signal) Remember {
-	return Remember{client.HistoryEntry{Service: service, Event: client.EventSignal, Reason: process.SignalName(signal) + " requested"}}
+	return Remember{
+		client.HistoryEntry{
+			Service: service,
+			Event:   client.EventSignal,
+			Reason:  process.SignalName(signal) + " requested",
+		},
+	}
 }

@@ -43,7 +43,13 @@ func (c *Core) Reasons(now time.Time) (reasons []client.StatusReason) {
 		for _, t := range troubles {
 			if t.status != "" {
 				reasons = append(reasons, client.StatusReason{
-					Kind: client.ReasonService, Name: name, Service: name, Cause: s.troubledBy(), Status: t.status, Message: t.message, Hint: t.hint,
+					Kind:    client.ReasonService,
+					Name:    name,
+					Service: name,
+					Cause:   s.troubledBy(),
+					Status:  t.status,
+					Message: t.message,
+					Hint:    t.hint,
 				})
 			}
 		}
@@ -76,14 +82,20 @@ func (s *service) life(now time.Time, requirer string) trouble {
 	}
 	switch p := s.newest(); {
 	case s.processIn(unkillable) != nil:
-		return trouble{client.StateFailed, s.processIn(unkillable).whyUnkillable() + ", so no new process can start", ""}
+		return trouble{
+			client.StateFailed,
+			s.processIn(unkillable).whyUnkillable() + ", so no new process can start",
+			"",
+		}
 	case s.skipsRuns() && !s.isRetrying() && !s.wait.held:
 		return s.skippedRunsTrouble(now)
 	case s.scheduled() && s.schedule.failure.isFailure():
 		last := s.schedule.failure
-		return trouble{client.StateDegraded, "its last run failed: " + last.String() + "; " + s.whatIsNext(now) + last.lastOutput(), "to run it now: pebble start " + shlex.Quote(s.name)}
+		message := "its last run failed: " + last.String() + "; " + s.whatIsNext(now) + last.lastOutput()
+		return trouble{client.StateDegraded, message, "to run it now: pebble start " + shlex.Quote(s.name)}
 	case s.outcome.kind == failed && !s.outcome.exit.clean():
-		return trouble{client.StateFailed, s.outcome.String() + ", and will not be restarted" + s.unlessCheckFails() + s.outcome.lastOutput(), retry}
+		message := s.outcome.String() + ", and will not be restarted" + s.unlessCheckFails()
+		return trouble{client.StateFailed, message + s.outcome.lastOutput(), retry}
 	case s.outcome.kind == exitedUnready:
 		return trouble{client.StateDegraded, "exited with code 0 before it was ready, and will not be restarted", retry}
 	case s.outcome.kind == gaveUp:
@@ -126,14 +138,31 @@ func (p *proc) life(now time.Time) trouble {
 	case p.looping(now) && s.lastExit != nil:
 		return trouble{client.StateDegraded, s.loopTrouble(p, age), s.trialHint()}
 	case p.phase == spawning && s.retry.spawnErr != nil:
-		return trouble{client.StateDegraded, "cannot start: " + s.retry.spawnErr.Error() + "; it is being tried again", ""}
+		return trouble{
+			client.StateDegraded,
+			"cannot start: " + s.retry.spawnErr.Error() + "; it is being tried again",
+			"",
+		}
 	case p.phase == spawning:
 		return trouble{client.StateStarting, subject + "is about to start: " + p.whyStarted(), ""}
 	case p.overdue:
-		message := fmt.Sprintf("is not ready after %s, which is past its timeout%s; it is left running, %s", age, s.tally(), p.awaited())
-		return trouble{client.StateStarting, message + notRestored(p.changesOnTrial()), "see: pebble logs " + shlex.Quote(s.name)}
+		message := fmt.Sprintf(
+			"is not ready after %s, which is past its timeout%s; it is left running, %s",
+			age,
+			s.tally(),
+			p.awaited(),
+		)
+		return trouble{
+			client.StateStarting,
+			message + notRestored(p.changesOnTrial()),
+			"see: pebble logs " + shlex.Quote(s.name),
+		}
 	case p.phase == starting:
-		return trouble{client.StateStarting, fmt.Sprintf("%sstarted %s ago%s; %s", subject, age, s.tally(), p.awaited()), ""}
+		return trouble{
+			client.StateStarting,
+			fmt.Sprintf("%sstarted %s ago%s; %s", subject, age, s.tally(), p.awaited()),
+			"",
+		}
 	case subject != "":
 		return trouble{client.StateStarting, "its new process is ready, and takes over once it has lived a second", ""}
 	}
@@ -162,7 +191,11 @@ func (s *service) lifeBeforeStart(now time.Time) trouble {
 	case s.processIn(stopping, killed) != nil && s.latest.leader && s.latest.stoppedBy.kind == jobTimedOut:
 		return trouble{client.StateDegraded, "is stopping: " + s.latest.stoppedBy.String(), ""}
 	case w.held:
-		return trouble{client.StateStopped, fmt.Sprintf("was not started, as %s; it will start once that is %s", w, w.on.readyOrDone()), ""}
+		return trouble{
+			client.StateStopped,
+			fmt.Sprintf("was not started, as %s; it will start once that is %s", w, w.on.readyOrDone()),
+			"",
+		}
 	case w.closed() && w.kind != forOwnStop:
 		return trouble{client.StateStarting, w.String(), ""}
 	}
@@ -229,7 +262,11 @@ func (s *service) lifeAtRest(requirer string) trouble {
 	case done && !s.config.Job:
 		return stopped("is no longer a job, and has not been started")
 	case s.outcome.kind == jobDone && s.want != nil && s.want.Hash != s.outcome.config.Hash:
-		return trouble{client.StateStale, fmt.Sprintf("was done with an old config (%s)", s.want.ChangedFrom(s.outcome.config)), replanHint}
+		return trouble{
+			client.StateStale,
+			fmt.Sprintf("was done with an old config (%s)", s.want.ChangedFrom(s.outcome.config)),
+			replanHint,
+		}
 	}
 	return trouble{}
 }
@@ -258,11 +295,20 @@ func (s *service) configTroubles(now time.Time) (troubles []trouble) {
 	case s.removed:
 		return []trouble{{client.StateStale, "has left the plan, but has not been stopped", replanHint}}
 	case s.unreadable != nil && s.runs():
-		return []trouble{{client.StateDegraded, fmt.Sprintf("keeps running, but its next start would fail: %v", s.unreadable), fixHint}}
+		return []trouble{
+			{
+				client.StateDegraded,
+				fmt.Sprintf("keeps running, but its next start would fail: %v", s.unreadable),
+				fixHint,
+			},
+		}
 	case r != nil:
 		troubles = append(troubles, s.rejectionTrouble(r, len(changed) > 0))
 	case s.auto.loop != nil:
-		troubles = append(troubles, trouble{client.StateDegraded, s.replanLoop(), `keep what it writes out of "watch" and "env-files"`})
+		troubles = append(
+			troubles,
+			trouble{client.StateDegraded, s.replanLoop(), `keep what it writes out of "watch" and "env-files"`},
+		)
 	case s.config.Schedule != nil:
 		stale.message += "; its next run will have the new one"
 	case s.update != nil:

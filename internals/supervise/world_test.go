@@ -106,9 +106,20 @@ type fakeTask struct {
 
 func newWorld(seed uint64, traced bool) *world {
 	w := &world{
-		core: New(seed), random: rand.New(rand.NewPCG(seed, 3)), now: epoch, lastMove: epoch, plan: new(plan.Plan), faulty: true, traced: traced,
-		services: make(map[string]*fakeService), sockets: make(map[string]string),
-		changes: make(map[RequestID]*fakeChange), tasks: make(map[TaskID]*fakeTask), seen: make(map[string]bool),
+		core: New(
+			seed,
+		),
+		random:   rand.New(rand.NewPCG(seed, 3)),
+		now:      epoch,
+		lastMove: epoch,
+		plan:     new(plan.Plan),
+		faulty:   true,
+		traced:   traced,
+		services: make(map[string]*fakeService),
+		sockets:  make(map[string]string),
+		changes:  make(map[RequestID]*fakeChange),
+		tasks:    make(map[TaskID]*fakeTask),
+		seen:     make(map[string]bool),
 	}
 	for _, name := range serviceNames {
 		w.services[name] = &fakeService{name: name}
@@ -297,14 +308,20 @@ func (w *world) carryOut(effect Effect) {
 		if oneIn(w.random, 2) {
 			w.signal(p, Signal{Signal: unix.SIGTERM}) // as the command would
 		}
-		w.after(pick(w.random, 5*time.Millisecond, 5*time.Millisecond, 3*time.Second), func() { w.step(StopCommandEnded{Process: e.Process}) })
+		w.after(
+			pick(w.random, 5*time.Millisecond, 5*time.Millisecond, 3*time.Second),
+			func() { w.step(StopCommandEnded{Process: e.Process}) },
+		)
 	case Ending:
 		w.closed = true
 	case FindPorts:
 		w.after(5*time.Millisecond, func() {
 			holders := make(map[string]bool)
 			for name, s := range w.services {
-				holders[name] = slices.ContainsFunc(s.processes, func(p *fakeProcess) bool { return len(p.config.Ports) > 0 })
+				holders[name] = slices.ContainsFunc(
+					s.processes,
+					func(p *fakeProcess) bool { return len(p.config.Ports) > 0 },
+				)
 			}
 			w.step(PortsFound{holders})
 		})
@@ -427,7 +444,14 @@ func (w *world) preflight(e Preflight) {
 			result.Unrunnable = unix.EADDRINUSE
 		}
 		if e.Config.Preflight != nil {
-			result.Command, takes = w.commandResult(e.Config), pick(w.random, 10*time.Millisecond, 10*time.Millisecond, time.Second)
+			result.Command, takes = w.commandResult(
+				e.Config,
+			), pick(
+				w.random,
+				10*time.Millisecond,
+				10*time.Millisecond,
+				time.Second,
+			)
 		}
 		w.after(takes, func() {
 			if !result.Command.failed() {
@@ -446,7 +470,11 @@ func (w *world) openSockets(config *plan.Effective) string {
 	for _, socket := range config.Listen {
 		holder := w.sockets[socket.Address()]
 		for _, name := range serviceNames {
-			if holder == "" && slices.ContainsFunc(w.service(name).processes, func(p *fakeProcess) bool { return p.spawned && p.config.SharesAddress(config.Config) }) {
+			if holder == "" &&
+				slices.ContainsFunc(
+					w.service(name).processes,
+					func(p *fakeProcess) bool { return p.spawned && p.config.SharesAddress(config.Config) },
+				) {
 				return name
 			}
 		}
