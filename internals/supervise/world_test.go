@@ -428,7 +428,7 @@ func (w *world) loseSocket(p *fakeProcess) {
 	}
 	w.tracef("> process %d of %s loses its socket", p.id, p.service.name)
 	isSpawning := slices.ContainsFunc(p.service.processes, func(other *fakeProcess) bool { return !other.spawned })
-	p.lostSocketSeen = !isSpawning
+	p.lostSocketSeen = !isSpawning && w.core.services[p.service.name].meantToRun()
 	w.step(SocketLost{p.id, p.config.Listen[0].Address()})
 	w.after(time.Second, func() { w.loseSocket(p) })
 }
