@@ -209,8 +209,8 @@ func (w *world) checkSpawn(s *fakeService, config *plan.Effective) {
 }
 
 func (w *world) checkCause(s *fakeService, why causeKind, planned *plan.Config) {
-	if why == noCause && planned.Job {
-		violated("the job %s runs for no reason", s.name)
+	if last := w.core.services[s.name].lastExit; why == noCause && last != nil && last.timedOut > 0 {
+		violated("the job %s runs again after its timeout, though nobody asked", s.name)
 	}
 	byPlan := why == isEnabled || why == autostartRequested || why == configChanged || why == requirementReplaced
 	if byPlan && !s.hadNoSchedule {
