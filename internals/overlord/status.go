@@ -19,7 +19,9 @@ func (o *Overlord) Status() client.Status {
 		}
 		return addCauses(summarize(stopping, o.Services.Reasons(), o.State.Problems()), o.Plans.Plan())
 	}
-	status := summarize(o.Services.Reasons(), o.Checks.Reasons(), o.State.Problems(), o.leftOutLayers())
+	status := summarize(
+		o.Services.Reasons(), o.Checks.Reasons(), o.State.Problems(), o.leftOutLayers(), o.groups.reasons(),
+	)
 	return addCauses(status, o.Plans.Plan())
 }
 

@@ -211,6 +211,8 @@ func (c *Core) overlap(s *service) bool {
 		return false
 	case second != nil:
 		c.terminate(second, cause{kind: newerConfig})
+	case s.processIn(unkillable) != nil:
+		c.failUpdate(s, errCannotStop(s.processIn(unkillable))) // it would otherwise wait for that process for ever
 	case len(s.processes) > 1, c.closing, c.waitsForPort(s):
 		return false
 	default:
@@ -284,7 +286,7 @@ func (c *Core) dropUpdate(s *service) {
 	c.cancelWork(s)
 	s.passed = approval{}
 	c.detachUpdate(s)
-	c.lookSoon(s)
+	c.scheduleAutoReplan(s)
 }
 
 // detachUpdate forgets the update, however it has ended, and leaves its tasks to follow the service's processes.

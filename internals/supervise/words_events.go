@@ -308,7 +308,8 @@ func (c *Core) sayCannotReplan(s *service) {
 func (c *Core) sayReplanLoop(s *service) { c.warn(s, "%s", s.replanLoop()) }
 
 func (s *service) replanLoop() string {
-	return fmt.Sprintf("goes stale just after each start or reload (%s), so auto-replan backs off; it probably writes that itself", s.auto.loop)
+	return fmt.Sprintf("goes stale just after each start or reload (%s), so auto-replan backs off; "+
+		"it probably writes that itself", s.auto.loop)
 }
 
 func (c *Core) sayFailedUnwatched(s *service, err error) {
@@ -368,5 +369,11 @@ func (c *Core) sayAlreadyDone(s *service) {
 
 // Signalled is the history's entry for a signal that someone asked for.
 func Signalled(service string, signal unix.Signal) Remember {
-	return Remember{client.HistoryEntry{Service: service, Event: client.EventSignal, Reason: process.SignalName(signal) + " requested"}}
+	return Remember{
+		client.HistoryEntry{
+			Service: service,
+			Event:   client.EventSignal,
+			Reason:  process.SignalName(signal) + " requested",
+		},
+	}
 }

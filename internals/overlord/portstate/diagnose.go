@@ -58,8 +58,8 @@ func (m *Manager) Diagnose(service, endpoint string) string {
 	switch {
 	case len(ports) > 0:
 		return fmt.Sprintf("listens on %s, not %s", joinPorts(ports), port)
-	// Some of the service's sockets cannot be seen, so it may have a port open after all.
-	case len(h.hiddenUIDs) > 0:
+	case h.isPartlyHidden():
+		// Some of the service's sockets cannot be seen, so it may have a port open after all.
 		return ""
 	}
 	return "has no TCP port open"

@@ -146,7 +146,7 @@ func (s *scan) state(service string, port plan.Port) client.PortState {
 		return client.PortClosed
 	}
 	servesAsServicesUser := func(sock socket) bool { return serves(sock) && slices.Contains(h.hiddenUIDs, sock.UID) }
-	mayHoldUnseen := len(h.hiddenUIDs) > 0 && slices.ContainsFunc(s.unclaimed, serves)
+	mayHoldUnseen := h.isPartlyHidden() && slices.ContainsFunc(s.unclaimed, serves)
 	switch {
 	case slices.ContainsFunc(h.sockets, serves):
 		return client.PortListening
@@ -165,7 +165,7 @@ func (m *Manager) Holders() map[string]bool {
 	s := m.scan()
 	holders := make(map[string]bool)
 	for service, h := range s.holdings {
-		mayHoldUnseen := len(h.hiddenUIDs) > 0 && len(s.unclaimed) > 0
+		mayHoldUnseen := h.isPartlyHidden() && len(s.unclaimed) > 0
 		holders[service] = s.procUnusable || len(h.sockets) > 0 || mayHoldUnseen
 	}
 	return holders
