@@ -6,6 +6,7 @@ import (
 	"testing"
 )
 
+// planOfSize returns a plan with n services, each of which has a check of its own.
 func planOfSize(b *testing.B, n int) *Plan {
 	var services, checks strings.Builder
 	for i := range n {
@@ -23,6 +24,8 @@ func BenchmarkMerge(b *testing.B) {
 	benchmarkAdding(b, "services: {s0: {override: merge, environment: {A: b}}}")
 }
 
+// benchmarkAdding measures adding one layer to plans of two sizes, and listing the new warnings as the daemon
+// does.
 func benchmarkAdding(b *testing.B, text string) {
 	layer, _ := Parse("more", "more", []byte(text))
 	for _, n := range []int{100, 1000} {

@@ -18,7 +18,7 @@ func splitWords(command string) ([]string, error) {
 			return nil, errors.New("has an unclosed quote or ends in a backslash")
 		}
 	} else {
-		// The lexer allocates 4 KiB a call, which most commands can do without.
+		// shlex allocates 4 KiB on each call. Most commands have no quote, escape or comment, and do not need it.
 		words = strings.FieldsFunc(command, func(r rune) bool { return strings.ContainsRune(" \t\r\n", r) })
 	}
 	if len(words) == 0 {
@@ -60,7 +60,8 @@ type ServiceArgs struct {
 	Args    []string
 }
 
-// ArgsLayer returns the layer that applies args on top of others.
+// ArgsLayer returns a layer that, on top of the layers beneath, replaces the default arguments of some
+// services.
 func ArgsLayer(beneath []*Layer, args []ServiceArgs) (*Layer, error) {
 	merged := mergeSection(beneath, servicesOf)
 	layer := &Layer{Label: reservedPrefix + "service-args", Source: SourceAPI}
@@ -73,7 +74,8 @@ func ArgsLayer(beneath []*Layer, args []ServiceArgs) (*Layer, error) {
 		if layer.Services[arg.Service] != nil {
 			return nil, fmt.Errorf("--args names service %q twice", arg.Service)
 		}
-		fixed, _, _ := splitCommand(service.Command) // found to split when its layer was parsed
+		// The error can be ignored, as the command was validated when its layer was parsed.
+		fixed, _, _ := splitCommand(service.Command)
 		command := shlex.Join(fixed)
 		if len(arg.Args) > 0 {
 			command += " [ " + shlex.Join(arg.Args) + " ]"

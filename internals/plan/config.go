@@ -12,63 +12,88 @@ import (
 	"github.com/pebble/pebble/internals/account"
 )
 
-// OkayDelay is how long a service without "ready" must live to have started.
+// OkayDelay is how long a service without "ready" must keep running to count as started.
 const OkayDelay = time.Second
 
-// Config is a service as the plan has it: its command split, its references
-// resolved and its defaults applied. With its files it gives an Effective.
+// Config is a service as the plan has it: its command split, its references resolved and its defaults
+// applied. With combines a Config with the contents of its files into an Effective.
 type Config struct {
 	Name string
 	// Command is as it was written, for the log.
 	Command string
-	// Launch's Argv and WorkingDir are hashed. Env files may change all of it, so run an Effective's.
+	// Launch has the commands and the working directory, of which Argv and WorkingDir are hashed. The variables
+	// of env files may change any of them, so start a process from the Launch of an Effective instead.
 	Launch
 
-	// What the process can observe. A change here makes it stale.
-	Env           map[string]string // from the workload and "environment", not the env files
-	Account       account.Spec
-	Ports         map[string]*Port
-	Listen        []Socket
-	Nonblocking   bool     // the sockets of Listen are passed with O_NONBLOCK set
-	Watch         []string // absolute paths and patterns, those of "watch-restart" too
-	EnvFiles      []EnvFile
-	Groups        []string // names and ids, sorted
-	AccountGroups bool
-	Limits        []Limit // by name
-	Umask         *int
-	StopMode      StopMode
-	ownEnv        map[string]string // the part of Env that wins over the env files
-	endpoints     Pairs             // of the checks that restart it
+	// The fields from here to endpoints describe what the process can observe, or was configured against.
+	// A change to one of them makes a running process out of date.
 
-	// How it is supervised. A change here applies at once.
+	// Env has the variables of the workload and of "environment", but not those of the env files.
+	Env     map[string]string
+	Account account.Spec
+	Ports   map[string]*Port
+	Listen  []Socket
+	// Nonblocking is true if the sockets of Listen are passed with O_NONBLOCK set.
+	Nonblocking bool
+	// Watch has the absolute paths and patterns of both "watch" and "watch-restart".
+	Watch    []string
+	EnvFiles []EnvFile
+	// Groups has the names and ids of the supplementary groups, sorted.
+	Groups []string
+	// AccountGroups adds the groups that the group database gives the service's user.
+	AccountGroups bool
+	// Limits is sorted by name.
+	Limits   []Limit
+	Umask    *int
+	StopMode StopMode
+	// ownEnv is the part of Env that comes from the service's "environment". It wins over the env files.
+	ownEnv map[string]string
+	// endpoints has the "HOST:PORT" of each TCP or HTTP check that restarts the service, by the check's name.
+	endpoints Pairs
+
+	// The fields from here to LogBuffer say how the service is supervised.
+	// A change to one of them applies at once, with no restart.
+
 	Enabled                 bool
 	After, Before, Requires []string
 	OnSuccess, OnFailure    Action
-	RestartChecks           []string // those whose failure restarts it, sorted
-	Backoff                 Backoff
-	KillDelay               time.Duration
-	StopSignal              unix.Signal // 0 for none
-	ReloadSignal            unix.Signal // 0 if it has none
-	watchRestart            []string
-	PreflightTimeout        time.Duration
-	Update                  UpdatePolicy
-	AutoReplan              bool
-	Job                     bool
-	Creates                 string
-	Ready                   Readiness
-	Notify                  []Topic
-	Schedule                *Schedule     // nil unless it is a scheduled job
-	JobTimeout              time.Duration // 0 for none
-	RestartLimit            RestartLimit
-	HealthReady             bool
-	LogBuffer               int // in bytes; 0 for the default
+	// RestartChecks has the sorted names of the checks whose failure restarts the service.
+	RestartChecks []string
+	Backoff       Backoff
+	KillDelay     time.Duration
+	// StopSignal is 0 if a stop sends no signal.
+	StopSignal unix.Signal
+	// ReloadSignal is 0 if the service has no "reload-signal".
+	ReloadSignal unix.Signal
+	// watchRestart is the part of Watch in which a change needs a restart, even if the service can reload.
+	watchRestart     []string
+	PreflightTimeout time.Duration
+	Update           UpdatePolicy
+	AutoReplan       bool
+	// Job is true for "type: oneshot".
+	Job     bool
+	Creates string
+	Ready   Readiness
+	Notify  []Topic
+	// Schedule is nil unless the service is a scheduled job.
+	Schedule *Schedule
+	// JobTimeout is 0 if there is no timeout.
+	JobTimeout   time.Duration
+	RestartLimit RestartLimit
+	// HealthReady is true if the service has "health: ready", and is not switched off by "enabled-if".
+	HealthReady bool
+	// LogBuffer is the size of the service's log buffer in bytes, or 0 for the default.
+	LogBuffer int
 
-	template *template // nil without "expand-env"
-	// deferred are faults of variables that fail only a start, as none may be wanted.
+	// template is nil unless the service has "expand-env".
+	template *template
+	// deferred has the faults in variables that fail a start of the service, but not its layer.
+	// They are deferred because the service may never be started in this environment.
 	deferred []*keyError
-	// keptAsText are faults of variables in paths that are used as written, with a warning.
+	// keptAsText has the faults of paths that could not be expanded, and are used as written with a warning.
 	keptAsText []*keyError
-	fileless   *Effective
+	// precomputed is the result of With for a config that has no files. It is nil for any other config.
+	precomputed *Effective
 }
 
 // EnvFile is an item of "env-files".
@@ -84,11 +109,11 @@ type Limit struct {
 	Soft, Hard uint64
 }
 
-// RestartLimit bounds automatic restarts. As a Config has it, a Count of 0 is no limit.
+// RestartLimit allows at most Count automatic restarts in the period Within. A Count of 0 means no limit.
 type RestartLimit struct {
 	Count  int
 	Within time.Duration
-	// Then is Fail, Shutdown or Exit.
+	// Then is what happens once the limit is passed: Fail, Shutdown or Exit.
 	Then Action
 }
 
@@ -108,7 +133,7 @@ type Backoff struct {
 	Factor       float64
 }
 
-// After returns the wait that follows previous, which is 0 at first.
+// After returns the wait before the next restart, given the previous wait. Pass 0 for the first restart.
 func (b Backoff) After(previous time.Duration) time.Duration {
 	if previous <= 0 {
 		return b.Delay
@@ -121,30 +146,35 @@ type ReadyKind int
 
 // The kinds of Readiness.
 const (
-	ReadyBySurviving ReadyKind = iota // the default: it lives for OkayDelay
+	// ReadyBySurviving is the default: the service is ready once it has run for OkayDelay.
+	ReadyBySurviving ReadyKind = iota
 	ReadyByDelay
 	ReadyByCheck
 	ReadyByPort
 	ReadyByNotify
-	ReadyByExit // a job
+	// ReadyByExit is for a job, which is done when it exits 0.
+	ReadyByExit
 )
 
 // Readiness is a service's resolved "ready".
 type Readiness struct {
 	Kind ReadyKind
-	// Wait is the delay or, for the kinds that are polled, the timeout.
+	// Wait is how long the process must run if Timed is true. For a check, a port or notify, it is the
+	// timeout.
 	Wait  time.Duration
 	Check string
 	Port  Port
 }
 
-// Declared reports whether what comes after the service depends on its outcome.
+// Declared reports whether the service has a "ready" of its own, or is a job. The services that come after
+// such a service depend on the outcome of its start.
 func (r Readiness) Declared() bool { return r.Kind != ReadyBySurviving }
 
-// Timed reports whether living for Wait is all that it takes.
+// Timed reports whether the service is ready simply by running for Wait.
 func (r Readiness) Timed() bool { return r.Kind == ReadyBySurviving || r.Kind == ReadyByDelay }
 
-// HasFiles reports whether the effective config takes a reading, which may fail.
+// HasFiles reports whether the effective config must be got by reading files, which may fail. A config with
+// deferred faults counts too, as that reading is what reports them.
 func (c *Config) HasFiles() bool { return len(c.Watch)+len(c.EnvFiles)+len(c.deferred) > 0 }
 
 // Endpoint returns the host and port of a check that restarts the service, or "".
@@ -154,14 +184,18 @@ func (c *Config) Endpoint(check string) string { return c.endpoints.get(check) }
 func (c *Config) Notifies(topic Topic) bool { return slices.Contains(c.Notify, topic) }
 
 // Reloads reports whether the service has a way to reload.
-func (c *Config) Reloads() bool { return !c.Job && (c.ReloadSignal != 0 || c.ReloadCommand != nil) }
+func (c *Config) Reloads() bool {
+	hasMethod := c.ReloadSignal != 0 || c.ReloadCommand != nil
+	return hasMethod && !c.Job
+}
 
-// CanReload reports whether a reload is enough to take up the changes.
+// CanReload reports whether a reload is enough to apply the changes, so that no restart is needed.
 func (c *Config) CanReload(changed Changes) bool {
 	return c.Reloads() && changed.OnlyWatched() && !slices.ContainsFunc(changed, c.needsRestart)
 }
 
-// needsRestart reports whether "watch-restart" matches a watched file, or a directory above it.
+// needsRestart reports whether a pattern of "watch-restart" matches a watched file, or a directory above it.
+// input is the file's name in Changes.
 func (c *Config) needsRestart(input string) bool {
 	for _, pattern := range c.watchRestart {
 		for path := strings.TrimPrefix(input, watchPrefix); len(path) > 1; path = filepath.Dir(path) {
@@ -175,18 +209,21 @@ func (c *Config) needsRestart(input string) bool {
 
 // SamePorts reports whether two configs declare the same ports.
 func (c *Config) SamePorts(other *Config) bool {
-	return c == other || maps.EqualFunc(c.Ports, other.Ports, func(a, b *Port) bool { return a.String() == b.String() })
+	samePort := func(a, b *Port) bool { return a.String() == b.String() }
+	return c == other || maps.EqualFunc(c.Ports, other.Ports, samePort)
 }
 
 // SameAddresses reports whether two configs declare the same ports, and listen on the same sockets.
 func (c *Config) SameAddresses(other *Config) bool {
-	return c.SamePorts(other) && slices.EqualFunc(c.Listen, other.Listen, func(a, b Socket) bool { return a.Address() == b.Address() })
+	sameAddress := func(a, b Socket) bool { return a.Address() == b.Address() }
+	return c.SamePorts(other) && slices.EqualFunc(c.Listen, other.Listen, sameAddress)
 }
 
 // SharesAddress reports whether two configs declare ports that overlap, or listen on one path.
 func (c *Config) SharesAddress(other *Config) bool {
 	for _, socket := range c.Listen {
-		if socket.Path != "" && slices.ContainsFunc(other.Listen, func(rival Socket) bool { return rival.Path == socket.Path }) {
+		samePath := func(rival Socket) bool { return rival.Path == socket.Path }
+		if socket.Path != "" && slices.ContainsFunc(other.Listen, samePath) {
 			return true
 		}
 	}

@@ -11,10 +11,13 @@ import (
 	"github.com/robfig/cron/v3"
 )
 
+// This file parses cron lines with robfig/cron, and makes up for the ways in which that library differs from
+// crontab(5).
+
 var errCronForm = errors.New(
 	`must be five fields such as "0 3 * * *", or a word such as @daily, after an optional CRON_TZ=ZONE`)
 
-// The day fields of a cron line, and how many fields it has.
+// The indexes of the day-of-month and weekday fields in a cron line, and the number of fields in a line.
 const (
 	dayField     = 2
 	weekdayField = 4
@@ -24,14 +27,16 @@ const (
 // lastSunday is the number that crontab(5) gives Sunday at the end of the week.
 const lastSunday = 7
 
-// parseCron's errors complete a sentence about the key.
+// parseCron parses the value of "cron". Its error is the end of a sentence that begins with the key's name.
 func parseCron(line string) (*Schedule, error) {
-	fields, zone := strings.Fields(line), time.Local
+	fields := strings.Fields(line)
+	zone := time.Local
 	if len(fields) > 1 && strings.HasPrefix(fields[0], "CRON_TZ=") {
 		name := strings.TrimPrefix(fields[0], "CRON_TZ=")
 		var err error
 		if zone, err = time.LoadLocation(name); err != nil {
-			return nil, fmt.Errorf("has the time zone %q, which is not a known name such as Europe/Paris", abridge(name))
+			return nil, fmt.Errorf("has the time zone %q, which is not a known name such as Europe/Paris",
+				abridge(name))
 		}
 		fields = fields[1:]
 	}
@@ -55,13 +60,15 @@ func parseCron(line string) (*Schedule, error) {
 	if times.Minute == 0 || times.Hour == 0 || times.Next(time.Unix(0, 0).UTC()).IsZero() {
 		return nil, errors.New("names a time that never comes")
 	}
-	const unrestricted = 1 << 63 // the library's mark on a field that is a plain "*"
+	// The library sets this bit in a field that is a plain "*".
+	const unrestricted = 1 << 63
 	eitherDaySuffices := (times.Dom|times.Dow)&unrestricted == 0
-	return &Schedule{Cron: line, times: *times, zone: zone, disputedDays: stepsThroughDays && eitherDaySuffices}, nil
+	return &Schedule{Cron: line, times: *times, zone: zone, ambiguousDays: stepsThroughDays && eitherDaySuffices}, nil
 }
 
 // withSundayFirst rewrites a weekday field for the library, whose week runs from 0 to 6. Each item
-// that ends on Sunday, such as 7, 3-7/4 or fri-sun, becomes a list of its days. The library judges the rest.
+// that ends on Sunday, such as 7, 3-7/4 or fri-sun, becomes a list of its days. Other items are left
+// for the library to validate.
 func withSundayFirst(field string) (string, error) {
 	items := strings.Split(field, ",")
 	for i, item := range items {
@@ -80,7 +87,8 @@ func withSundayFirst(field string) (string, error) {
 		step := 1
 		if hasStep {
 			var err error
-			if step, err = strconv.Atoi(stepText); err != nil || step < 1 {
+			step, err = strconv.Atoi(stepText)
+			if err != nil || step < 1 {
 				return "", fmt.Errorf("a step is a number from 1 up, not %q", abridge(stepText))
 			}
 		}
@@ -95,7 +103,8 @@ func withSundayFirst(field string) (string, error) {
 	return strings.Join(items, ","), nil
 }
 
-// weekdayNumber reads a number or a name. It returns a negative number for anything else.
+// weekdayNumber reads a weekday's number, or its name such as "mon". It returns a negative number for
+// anything else.
 func weekdayNumber(text string) int {
 	if n, err := strconv.Atoi(text); err == nil {
 		return n

@@ -14,24 +14,27 @@ import (
 	"gopkg.in/yaml.v3"
 )
 
-// decoder fills a Document from YAML nodes. It stands in for yaml's own decoder
-// to give every fault at once, each with its line, and to keep scalars as they
-// were written.
+// decoder fills a Document from the nodes that yaml.v3 has parsed. It is used instead of yaml.Node.Decode in
+// order to report every fault at once, each with its line, and to keep scalars as they were written.
 type decoder struct {
-	file       string
-	positions  map[place]Position
-	budget     int // bytes left for aliases to expand into
-	errs       Errors
-	unreadable map[place]bool // entries with a fault, which later checks would only repeat
-	misread    map[place]bool // values that could not be decoded
+	file      string
+	positions map[place]Position
+	// budget is the number of bytes that may still be decoded. It stops aliases from expanding without bound.
+	budget int
+	errs   Errors
+	// unreadable marks the entries that have a fault, which validation would only repeat.
+	unreadable map[place]bool
+	// undecodable marks the single values that could not be decoded.
+	undecodable map[place]bool
 }
 
 // scalar is a type that reads itself from a YAML scalar.
 type scalar interface{ fromYAML(node *yaml.Node) error }
 
-// checked is a string that is kept as written, but has a syntax unless it is empty.
+// checked is a string type that is kept as written. Its check method validates any value that is not empty.
 type checked interface{ check() error }
 
+// fault records an error at the node's line, and marks the entry that holds the node as unreadable.
 func (d *decoder) fault(node *yaml.Node, at place, format string, args ...any) {
 	if !d.errs.full() {
 		d.unreadable[place{section: at.section, name: at.name}] = true
@@ -39,9 +42,11 @@ func (d *decoder) fault(node *yaml.Node, at place, format string, args ...any) {
 	}
 }
 
+// valueFault is fault for a value that could not be decoded. It also suppresses later errors about that
+// value.
 func (d *decoder) valueFault(node *yaml.Node, at place, cause string) {
 	if !d.errs.full() {
-		d.misread[at] = true
+		d.undecodable[at] = true
 	}
 	d.fault(node, at, "%s", cause)
 }
@@ -105,7 +110,8 @@ func (d *decoder) decodeList(node *yaml.Node, v reflect.Value, at place) {
 			d.decode(item, v.Index(v.Len()-1), at)
 		}
 	}
-	if v.Len() < v.Cap()/2 { // the budget does not cover room for nulls, so give it back
+	// Room was reserved for the nulls too, which the budget does not count, so give that room back.
+	if v.Len() < v.Cap()/2 {
 		v.Set(reflect.AppendSlice(reflect.Zero(v.Type()), v))
 	}
 }
@@ -139,7 +145,8 @@ func (d *decoder) decodeStruct(node *yaml.Node, v reflect.Value, at place) {
 	for key, value := range d.pairs(node, at) {
 		index, ok := known.fields[key.Value]
 		if !ok {
-			if !d.errs.full() { // suggesting is slow
+			// Finding a suggestion is slow, so skip it once further errors would be dropped anyway.
+			if !d.errs.full() {
 				d.fault(key, at, "has unknown key %q%s", abridge(key.Value), suggest(key.Value, known.names))
 			}
 			continue
@@ -150,8 +157,8 @@ func (d *decoder) decodeStruct(node *yaml.Node, v reflect.Value, at place) {
 	}
 }
 
-// pairs yields a mapping, with the keys that "<<" brings in after its own. A
-// loop over it must run to the end.
+// pairs yields the keys and values of a mapping: first its own, and then those that the merge key "<<" brings
+// in and that it does not override. A loop over the result must not break early.
 func (d *decoder) pairs(node *yaml.Node, at place) iter.Seq2[*yaml.Node, *yaml.Node] {
 	return func(yield func(key, value *yaml.Node) bool) {
 		taken := make(map[string]int)
@@ -164,14 +171,18 @@ func (d *decoder) pairs(node *yaml.Node, at place) iter.Seq2[*yaml.Node, *yaml.N
 	}
 }
 
-// ownPairs notes the line of each key, and returns the value of "<<", if any.
-func (d *decoder) ownPairs(node *yaml.Node, at place, lines map[string]int, yield func(key, value *yaml.Node) bool) (merged *yaml.Node) {
+// ownPairs yields the pairs that are written in the mapping itself, and records the line of each key in
+// lines. It returns the value of the merge key "<<", or nil.
+func (d *decoder) ownPairs(
+	node *yaml.Node, at place, lines map[string]int, yield func(key, value *yaml.Node) bool,
+) (merged *yaml.Node) {
 	for keyAndValue := range slices.Chunk(node.Content, 2) {
 		key, value := d.visit(keyAndValue[0]), keyAndValue[1]
 		if d.budget < 0 {
 			break
 		}
-		switch first, repeated := lines[key.Value]; {
+		first, repeated := lines[key.Value]
+		switch {
 		case key.Kind != yaml.ScalarNode:
 			d.fault(key, at, "has a list or a map as a key")
 		case isNull(key):
@@ -193,7 +204,8 @@ func (d *decoder) inherit(node *yaml.Node, at place, depth int, yield func(key, 
 	if node == nil {
 		return
 	}
-	switch node = d.visit(node); {
+	node = d.visit(node)
+	switch {
 	case d.budget < 0:
 	case depth > maxMergeDepth:
 		d.fault(node, at, "nests \"<<\" deeper than the limit of %d", maxMergeDepth)
@@ -208,8 +220,8 @@ func (d *decoder) inherit(node *yaml.Node, at place, depth int, yield func(key, 
 	}
 }
 
-// decodeScalar's errors complete a sentence about the key. Plain strings cannot
-// fail, so no environment value is ever quoted.
+// decodeScalar stores a scalar node in v. Its error is the end of a sentence that begins with the key's name.
+// A plain string cannot fail to decode, so no error ever quotes the value of an environment variable.
 func decodeScalar(node *yaml.Node, v reflect.Value) (err error) {
 	text := node.Value
 	switch target := v.Addr().Interface().(type) {
@@ -227,7 +239,8 @@ func decodeScalar(node *yaml.Node, v reflect.Value) (err error) {
 	case *bool:
 		return mustBe(node.Decode(target) == nil, "true or false", text)
 	case checked:
-		if v.SetString(text); text != "" {
+		v.SetString(text)
+		if text != "" {
 			return target.check()
 		}
 	default:
@@ -249,7 +262,7 @@ func decodeInt(node *yaml.Node) (n int, err error) {
 	return n, mustBe(err == nil, "a whole number without quotes", node.Value)
 }
 
-// mustBe returns the error for a text that is not valid, and otherwise nil.
+// mustBe returns nil if valid is true. Otherwise its error says that the value must be want, and quotes text.
 func mustBe(valid bool, want, text string) error {
 	if valid {
 		return nil
@@ -261,12 +274,15 @@ func isNull(node *yaml.Node) bool { return node.ShortTag() == "!!null" }
 
 // keys are the YAML keys of a struct type, inlined ones included.
 type keys struct {
-	names  []string
+	names []string
+	// fields maps each key to the index of its field, as reflect.Value.FieldByIndex takes it.
 	fields map[string][]int
 }
 
-var keyCache sync.Map // of reflect.Type to *keys
+// keyCache maps a reflect.Type to its *keys.
+var keyCache sync.Map
 
+// keysOf returns the YAML keys of a struct type, in the order of its fields.
 func keysOf(t reflect.Type) *keys {
 	cached, _ := keyCache.Load(t)
 	if k, ok := cached.(*keys); ok {

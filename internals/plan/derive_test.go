@@ -14,14 +14,26 @@ import (
 	"github.com/pebble/pebble/internals/testutil"
 )
 
-// drawEntry draws a layer of one service or check, which may name others that come later.
+// drawEntry draws a layer of one service or check, which may name entries that only a later layer adds.
 func drawEntry(t *rapid.T, label string) *Layer {
-	service, check := rapid.SampledFrom([]string{"a", "b", "c", "d"}), rapid.SampledFrom([]string{"x", "y"})
-	other, bound := service.Draw(t, "other"), check.Draw(t, "bound")
+	service := rapid.SampledFrom([]string{"a", "b", "c", "d"})
+	check := rapid.SampledFrom([]string{"x", "y"})
+	other := service.Draw(t, "other")
+	bound := check.Draw(t, "bound")
+	// KEYS stands for the keys that every service needs, and is replaced below.
 	text := fmt.Sprintf("services: {%s: {%s}}", service.Draw(t, "service"), rapid.SampledFrom([]string{
-		"override: remove", "KEYS", "KEYS, after: [" + other + "]", "KEYS, before: [" + other + "]", "KEYS, after: [a], before: [b]",
-		"KEYS, requires: [" + other + "]", "KEYS, on-check-failure: {" + bound + ": restart}", "KEYS, ready: {check: " + bound + "}",
-		"KEYS, ports: {p: 80}, listen: [p]", "KEYS, ports: {p: 81}", "KEYS, ready: {port: 80}", "KEYS, listen: [/run/s]",
+		"override: remove",
+		"KEYS",
+		"KEYS, after: [" + other + "]",
+		"KEYS, before: [" + other + "]",
+		"KEYS, after: [a], before: [b]",
+		"KEYS, requires: [" + other + "]",
+		"KEYS, on-check-failure: {" + bound + ": restart}",
+		"KEYS, ready: {check: " + bound + "}",
+		"KEYS, ports: {p: 80}, listen: [p]",
+		"KEYS, ports: {p: 81}",
+		"KEYS, ready: {port: 80}",
+		"KEYS, listen: [/run/s]",
 		"KEYS, environment: {P: '${ports.p}'}",
 	}).Draw(t, "keys"))
 	if rapid.IntRange(0, 3).Draw(t, "kind") == 0 {
@@ -37,8 +49,9 @@ func drawEntry(t *rapid.T, label string) *Layer {
 	return layer
 }
 
-// A plan shares entries with the plan before it. That must not show, except in which ones count as changed.
-func TestAPlanThatGrowsAgreesWithMergingAfresh(t *testing.T) {
+// A plan reuses the pointers of the previous plan's unchanged entries. It must still equal a plan that had no
+// predecessor, and ChangedSince must name exactly the services whose configs differ.
+func TestReusingPointersOnlyShowsWhatChanged(t *testing.T) {
 	testutil.Property(t, func(t *rapid.T) {
 		p := new(Plan)
 		for i := range 30 {
@@ -51,11 +64,14 @@ func TestAPlanThatGrowsAgreesWithMergingAfresh(t *testing.T) {
 				layers = slices.Concat(p.Layers[:gone], p.Layers[gone+1:])
 			}
 			fresh, freshErr := new(Plan).Restack(layers)
-			if mustAgree(t, next, fresh, err, freshErr); err != nil {
+			mustAgree(t, next, fresh, err, freshErr)
+			if err != nil {
 				continue
 			}
-			if !maps.EqualFunc(next.Bindings, fresh.Bindings, slices.Equal) || !maps.Equal(next.ordered, fresh.ordered) {
-				t.Fatalf("bindings %v and order %v, but afresh %v and %v", next.Bindings, next.ordered, fresh.Bindings, fresh.ordered)
+			sameBindings := maps.EqualFunc(next.Bindings, fresh.Bindings, slices.Equal)
+			if !sameBindings || !maps.Equal(next.ordered, fresh.ordered) {
+				t.Fatalf("bindings %v and order %v, but with no predecessor %v and %v",
+					next.Bindings, next.ordered, fresh.Bindings, fresh.ordered)
 			}
 			recorded := next.ChangedSince(p)
 			compared := slices.DeleteFunc([]string{"a", "b", "c", "d"}, func(name string) bool {
@@ -71,7 +87,8 @@ func TestAPlanThatGrowsAgreesWithMergingAfresh(t *testing.T) {
 
 func TestANewServiceCanCloseACycleThatItDoesNotMention(t *testing.T) {
 	_, err := stack(
-		"services: {a: {override: merge, command: a, after: [x], before: [b]}, b: {override: merge, command: b, before: [x]}}",
+		"services: {a: {override: merge, command: a, after: [x], before: [b]}, "+
+			"b: {override: merge, command: b, before: [x]}}",
 		"services: {x: {override: merge, command: x}}")
 	if err == nil || !strings.Contains(err.Error(), "a after x after b after a") {
 		t.Fatalf("want the cycle, got %v", err)
@@ -79,7 +96,8 @@ func TestANewServiceCanCloseACycleThatItDoesNotMention(t *testing.T) {
 }
 
 func TestALongerPeriodRestoresATimeoutThatWasCutShort(t *testing.T) {
-	p, err := stack("checks: {up: {override: merge, tcp: {port: 1}, period: 1s, timeout: 5s}}", "checks: {up: {override: merge, period: 9s}}")
+	p, err := stack("checks: {up: {override: merge, tcp: {port: 1}, period: 1s, timeout: 5s}}",
+		"checks: {up: {override: merge, period: 9s}}")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -88,11 +106,11 @@ func TestALongerPeriodRestoresATimeoutThatWasCutShort(t *testing.T) {
 	}
 }
 
-// Released hashes take the inputs in order of name.
+// The hashes of released versions took the inputs in order of name, so any other order would change them.
 func TestInputGroupsAreInOrderOfName(t *testing.T) {
 	groups := (&Effective{Config: new(Config)}).inputs()
 	for i, group := range groups[1:] {
-		// A prefix that ends in a dot is followed by any key. Any other is a whole name.
+		// A prefix that ends in a dot is followed by any key. Any other prefix is a whole name.
 		before := groups[i].prefix
 		interleaves := strings.HasSuffix(before, ".") && strings.HasPrefix(group.prefix, before)
 		if group.prefix <= before || interleaves {
@@ -110,7 +128,8 @@ func TestMergedPairsAreThoseOfTheMergedMaps(t *testing.T) {
 			parts = append(parts, PairsOf(part))
 			maps.Copy(whole, part)
 		}
-		if got, want := MergePairs(parts), PairsOf(whole); !slices.Equal(got, want) {
+		got, want := MergePairs(parts), PairsOf(whole)
+		if !slices.Equal(got, want) {
 			t.Fatalf("got %q, want %q", got, want)
 		}
 	})

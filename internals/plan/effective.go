@@ -11,41 +11,47 @@ import (
 	"github.com/pebble/pebble/internals/account"
 )
 
-// hashVersion begins every encoding. Changing it, or how any input is encoded,
+// This file combines a Config with the contents of its files, and hashes the result. A running process whose
+// hash differs from the plan's is out of date. Each value that goes into the hash is called an input, and has
+// a name such as "command" or "environment.PORT".
+
+// hashVersion is the first field of the bytes that are hashed. Changing it, or the encoding of any input,
 // would restart every service on an upgrade.
 const hashVersion = "pebble-config-v1"
 
+// watchPrefix begins the name of each input that is a watched file. The file's path follows it.
 const watchPrefix = "watch."
 
 // Files is what was read from a service's env files and watched paths.
 type Files struct {
+	// Env has the variables of all the service's env files.
 	Env map[string]string
 	// Watched pairs each path with a digest of its contents, or with a word for
 	// its state, such as "missing".
 	Watched Pairs
 }
 
-// Effective is everything that a service's process could observe or was
-// configured against.
+// Effective is a Config together with the contents of its files: everything that the service's process could
+// observe, or was configured against.
 type Effective struct {
 	*Config
-	// Launch hides the Config's, which knows nothing of env files.
+	// Launch shadows Config.Launch, which was expanded without the variables of the env files.
 	Launch
 	// Environment is every declared variable, those of env files included.
 	Environment map[string]string
 	// Hash is the SHA-256 of the inputs, in hex.
 	Hash string
 
-	// Err is why it cannot run: a variable is not set, or has a value that its key cannot take.
+	// Err says why the service cannot run: a variable is not set, or has a value that its key cannot take.
 	Err error
 
+	// fromFiles and watched are the Env and the Watched of the Files that were read.
 	fromFiles map[string]string
 	watched   Pairs
 }
 
-// inputGroup is the inputs of one kind. Each is named by prefix and its key. An
-// unset one is left out, so a field that a later release adds changes no hash
-// until it is used.
+// inputGroup holds the inputs of one kind. The name of each input is prefix followed by its key. An input
+// that is not set is left out, so a field that a later release adds changes no hash until a layer uses it.
 type inputGroup struct {
 	prefix string
 	Pairs
@@ -53,13 +59,14 @@ type inputGroup struct {
 
 // With returns the effective config, given the contents of c's files.
 func (c *Config) With(files Files) *Effective {
-	if c.fileless != nil {
-		return c.fileless
+	if c.precomputed != nil {
+		return c.precomputed
 	}
 	e := &Effective{Config: c, Launch: c.Launch, Environment: c.Env, fromFiles: files.Env}
 	if c.template != nil {
 		var faults []*keyError
-		if e.Environment, e.Launch, faults = c.fill(files.Env); len(faults) > 0 {
+		e.Environment, e.Launch, faults = c.fill(files.Env)
+		if len(faults) > 0 {
 			e.Err = faults[0]
 		}
 	} else if len(files.Env) > 0 {
@@ -71,13 +78,13 @@ func (c *Config) With(files Files) *Effective {
 	return e.hashed(files.Watched)
 }
 
-// WithWatched returns e's command and environment beside the watched files of
-// other, which is a later reading of the same config.
+// WithWatched returns a copy of e that keeps its command and environment, but has the watched files of other.
+// other must be a later reading of the same config.
 func (e *Effective) WithWatched(other *Effective) *Effective {
 	return new(*e).hashed(other.watched)
 }
 
-// hashed fills in the watched files and the hash.
+// hashed sets e's watched files, computes its hash, and returns e.
 func (e *Effective) hashed(watched Pairs) *Effective {
 	e.watched = watched
 	hash := sha256.New()
@@ -85,7 +92,8 @@ func (e *Effective) hashed(watched Pairs) *Effective {
 	for _, group := range e.inputs() {
 		for _, in := range group.Pairs {
 			encoded = appendField(appendField(encoded, group.prefix, in.key), in.value)
-			if len(encoded) > 1024 { // so that the whole encoding is never held
+			// Hash in pieces, so that the whole encoding is never in memory.
+			if len(encoded) > 1024 {
 				hash.Write(encoded)
 				encoded = encoded[:0]
 			}
@@ -96,7 +104,8 @@ func (e *Effective) hashed(watched Pairs) *Effective {
 	return e
 }
 
-// inputs returns what is hashed: always the same groups, which must be in order of name.
+// inputs returns the values that are hashed. It always returns the same groups, which ChangedFrom relies on.
+// They must be in order of name, as the hashes of released versions were made in that order.
 func (e *Effective) inputs() []inputGroup {
 	single := func(name string, isSet bool, value string) inputGroup {
 		if !isSet {
@@ -112,11 +121,12 @@ func (e *Effective) inputs() []inputGroup {
 	for name, port := range e.Ports {
 		ports[name] = port.String()
 	}
+	hasGroups := len(e.Groups) > 0 || e.AccountGroups
 	return []inputGroup{
 		{"check.", e.endpoints},
 		single("command", true, joinFields(e.Argv...)),
 		{"environment.", PairsOf(e.Environment)},
-		single("groups", len(e.Groups) > 0 || e.AccountGroups, joinFields(strconv.FormatBool(e.AccountGroups), joinFields(e.Groups...))),
+		single("groups", hasGroups, joinFields(strconv.FormatBool(e.AccountGroups), joinFields(e.Groups...))),
 		{"limits.", limits},
 		single("listen", len(e.Listen) > 0, encodeSockets(e.Listen)),
 		single("listen-nonblocking", e.Nonblocking, "true"),
@@ -147,7 +157,8 @@ func encodeAccount(a account.Spec) string {
 	return joinFields(a.User, id(a.UserID), a.Group, id(a.GroupID))
 }
 
-// appendField writes LENGTH:TEXT, so no two lists of fields encode alike. The text may come in parts.
+// appendField appends one field as LENGTH:TEXT, where the text is all the parts joined. The length ensures
+// that two different lists of fields never have the same encoding.
 func appendField(encoded []byte, parts ...string) []byte {
 	length := 0
 	for _, part := range parts {
@@ -172,7 +183,7 @@ func joinFields(fields ...string) string {
 // holds no values, so anyone may see it.
 type Changes []string
 
-// ChangedFrom returns how e differs from old.
+// ChangedFrom returns the names of the inputs in which e differs from old.
 func (e *Effective) ChangedFrom(old *Effective) Changes {
 	if e.Hash == old.Hash {
 		return nil

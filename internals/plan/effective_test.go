@@ -15,9 +15,11 @@ type effectiveSuite struct{}
 
 var _ = Suite(&effectiveSuite{})
 
-// effectiveOf reads no disk: each file's contents are its own path.
+// effectiveOf returns a service's effective config without reading the disk. It pretends that the contents of
+// each file are the file's own path.
 func effectiveOf(p *Plan, service string) *Effective {
-	config, files := p.Configs[service], Files{Env: map[string]string{}}
+	config := p.Configs[service]
+	files := Files{Env: map[string]string{}}
 	for _, path := range config.Watch {
 		files.Watched = MergePairs([]Pairs{files.Watched, PairsOf(map[string]string{path: path})})
 	}
@@ -27,7 +29,7 @@ func effectiveOf(p *Plan, service string) *Effective {
 	return config.With(files)
 }
 
-// These must never change: a new hash would restart every service on an upgrade.
+// These hashes must never change: a new hash would restart every service on an upgrade.
 // The encodings are spelt out, so that the hashes can be checked with sha256sum.
 func (*effectiveSuite) TestPinnedHashes(c *C) {
 	for _, t := range []struct{ layer, encoding, hash string }{{
@@ -37,7 +39,8 @@ func (*effectiveSuite) TestPinnedHashes(c *C) {
 	}, {
 		web("environment: {A: b}, user: app, group-id: 7, working-dir: /srv, on-check-failure: {up: restart}") +
 			"checks: {up: {override: merge, http: {url: 'https://Example.com/health'}}}",
-		"16:pebble-config-v18:check.up15:example.com:4437:command7:5:serve13:environment.A1:b4:user12:3:app0:0:1:711:working-dir4:/srv",
+		"16:pebble-config-v18:check.up15:example.com:4437:command7:5:serve" +
+			"13:environment.A1:b4:user12:3:app0:0:1:711:working-dir4:/srv",
 		"52f9b4ac0c0aa49d8c68220a7c2c94659c8a482fa88397091d7aa592800d8cad",
 	}, {
 		web("ports: {dns: '127.0.0.1:53/udp'}, watch: [/etc/web]"),
@@ -49,7 +52,8 @@ func (*effectiveSuite) TestPinnedHashes(c *C) {
 	}
 }
 
-const classBase = `
+// baseForKeyTests is the layer on top of which serviceKeys and checkKeys are tried, one key at a time.
+const baseForKeyTests = `
 workloads:
   w: {override: merge, environment: {SHARED: x}}
 services:
@@ -62,10 +66,11 @@ checks:
   other: {override: merge, tcp: {port: 81}}
 `
 
+// live marks a key that is not hashed, so that a change to it applies with no restart.
 const live = ""
 
-// A new key fails these tests until it has a row: a value, and the input that
-// the value changes, or live if it restarts nothing.
+// serviceKeys has a row for every key of a service: a value, and the name of the hashed input that the value
+// changes, or live. A new key fails TestEveryServiceKeyIsHashedOrLive until it has a row.
 var serviceKeys = map[string]struct{ value, changes string }{
 	"command":            {"other", "command"},
 	"environment":        {"{A: b}", "environment.A"},
@@ -90,38 +95,41 @@ var serviceKeys = map[string]struct{ value, changes string }{
 	"limits":             {"{nofile: 64}", "limits.nofile"},
 	"umask":              {"000", "umask"},
 	"stop-mode":          {"tree", "stop-mode"},
-	"expand-env":         {"true", live}, // but for what it expands
-	"enabled-if":         {"WEB", live},
-	"every":              {"1h, type: oneshot", live},
-	"cron":               {"'@daily', type: oneshot", live},
-	"job-timeout":        {"1h, type: oneshot", live},
-	"restart-limit":      {"{count: 1}", live},
-	"stop-command":       {"test", live},
-	"health":             {"ready", live},
-	"summary":            {"text", live},
-	"description":        {"text", live},
-	"startup":            {"enabled", live},
-	"override":           {"", live},
-	"after":              {"[job]", live},
-	"before":             {"[job]", live},
-	"requires":           {"[job]", live},
-	"on-success":         {"ignore", live},
-	"on-failure":         {"ignore", live},
-	"backoff-delay":      {"1s", live},
-	"backoff-factor":     {"3", live},
-	"backoff-limit":      {"1s", live},
-	"kill-delay":         {"1s", live},
-	"stop-signal":        {"SIGQUIT", live},
-	"reload-signal":      {"SIGHUP", live},
-	"preflight":          {"test", live},
-	"auto-replan":        {"true", live},
-	"type":               {"oneshot", live},
-	"creates":            {"/data, type: oneshot", live},
-	"ready":              {"{check: other}", live},
-	"notify":             {"[exit]", live},
-	"log-buffer":         {"8MiB", live},
+	// The key itself is not hashed, but the values that it expands are.
+	"expand-env":     {"true", live},
+	"enabled-if":     {"WEB", live},
+	"every":          {"1h, type: oneshot", live},
+	"cron":           {"'@daily', type: oneshot", live},
+	"job-timeout":    {"1h, type: oneshot", live},
+	"restart-limit":  {"{count: 1}", live},
+	"stop-command":   {"test", live},
+	"health":         {"ready", live},
+	"summary":        {"text", live},
+	"description":    {"text", live},
+	"startup":        {"enabled", live},
+	"override":       {"", live},
+	"after":          {"[job]", live},
+	"before":         {"[job]", live},
+	"requires":       {"[job]", live},
+	"on-success":     {"ignore", live},
+	"on-failure":     {"ignore", live},
+	"backoff-delay":  {"1s", live},
+	"backoff-factor": {"3", live},
+	"backoff-limit":  {"1s", live},
+	"kill-delay":     {"1s", live},
+	"stop-signal":    {"SIGQUIT", live},
+	"reload-signal":  {"SIGHUP", live},
+	"preflight":      {"test", live},
+	"auto-replan":    {"true", live},
+	"type":           {"oneshot", live},
+	"creates":        {"/data, type: oneshot", live},
+	"ready":          {"{check: other}", live},
+	"notify":         {"[exit]", live},
+	"log-buffer":     {"8MiB", live},
 }
 
+// checkKeys is like serviceKeys, for the keys of a check. Each row names the check that it changes, and says
+// what that does to the hash of the service that the check restarts.
 var checkKeys = map[string]struct{ check, value, changes string }{
 	"tcp.port":      {"tcp", "tcp: {port: 8}", "check.tcp"},
 	"tcp.host":      {"tcp", "tcp: {host: db}", "check.tcp"},
@@ -139,18 +147,23 @@ var checkKeys = map[string]struct{ check, value, changes string }{
 	"start-period":  {"tcp", "start-period: 1m", live},
 }
 
+// changesBy returns the hashed inputs of the service "web" that change when a layer is put on top of the
+// base.
 func changesBy(c *C, layer string) string {
-	before, after := effectiveOf(mustStack(c, classBase), "web"), effectiveOf(mustStack(c, classBase, layer), "web")
+	before := effectiveOf(mustStack(c, baseForKeyTests), "web")
+	after := effectiveOf(mustStack(c, baseForKeyTests, layer), "web")
 	changed := after.ChangedFrom(before)
 	c.Check(after.Hash == before.Hash, Equals, len(changed) == 0)
 	return changed.String()
 }
 
+// namesOf returns the YAML keys of a struct type.
 func namesOf[T any]() []string { return slices.Clone(keysOf(reflect.TypeFor[T]()).names) }
 
 func (*effectiveSuite) TestEveryServiceKeyIsHashedOrLive(c *C) {
 	c.Check(slices.Sorted(maps.Keys(serviceKeys)), DeepEquals, slices.Sorted(slices.Values(namesOf[Service]())))
-	c.Check(namesOf[Workload](), DeepEquals, []string{"override", "environment", "user-id", "user", "group-id", "group"})
+	c.Check(namesOf[Workload](), DeepEquals,
+		[]string{"override", "environment", "user-id", "user", "group-id", "group"})
 	for key, t := range serviceKeys {
 		field := ", " + key + ": " + t.value
 		if key == "override" {
@@ -169,9 +182,11 @@ func (*effectiveSuite) TestEveryCheckKeyIsHashedOrLive(c *C) {
 	}
 	c.Check(slices.Sorted(maps.Keys(checkKeys)), DeepEquals, slices.Sorted(slices.Values(keys)))
 	for key, t := range checkKeys {
-		c.Check(changesBy(c, fmt.Sprintf("checks: {%s: {override: merge, %s}}", t.check, t.value)), Equals, t.changes, Commentf("%s", key))
+		c.Check(changesBy(c, fmt.Sprintf("checks: {%s: {override: merge, %s}}", t.check, t.value)), Equals, t.changes,
+			Commentf("%s", key))
 	}
-	c.Check(changesBy(c, "checks: {other: {override: merge, tcp: {port: 9}}}"), Equals, live, Commentf("it restarts nothing"))
+	c.Check(changesBy(c, "checks: {other: {override: merge, tcp: {port: 9}}}"), Equals, live,
+		Commentf("this check restarts no service"))
 }
 
 func (*effectiveSuite) TestCommandIsComparedAsArgv(c *C) {

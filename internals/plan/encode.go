@@ -12,6 +12,7 @@ import (
 // quoted, as yaml's own choice of style loses some leading white space.
 func (l *Layer) YAML() ([]byte, error) { return yaml.Marshal(encode(reflect.ValueOf(l.Document))) }
 
+// encode turns a Document, or any value inside one, into a YAML node. It leaves out the fields that are zero.
 func encode(v reflect.Value) *yaml.Node {
 	if v.Kind() == reflect.Pointer && v.IsNil() {
 		return &yaml.Node{Kind: yaml.ScalarNode, Value: "null"}
@@ -58,8 +59,8 @@ func quoted(text string) *yaml.Node {
 // Variables is the value of an "environment" key.
 type Variables map[string]string
 
-// MarshalYAML quotes the values that yaml would write as a block that reads back
-// differently: those of several lines that begin with a newline or a tab.
+// MarshalYAML quotes each value that has several lines and begins with a newline or a tab. The yaml package
+// would write such a value as a block, which reads back differently.
 func (v Variables) MarshalYAML() (any, error) {
 	values := make(map[string]any, len(v))
 	for name, value := range v {

@@ -13,18 +13,22 @@ import (
 	"github.com/pebble/pebble/internals/account"
 )
 
+// This file applies the daemon's environment to services: "enabled-if" switches a service on or off, and
+// "expand-env" fills in the variables in its commands, environment and ports.
+
 // Environ is the daemon's environment, which "expand-env" and "enabled-if" draw on.
 type Environ struct {
 	vars map[string]string
-	// Guessed means that the daemon's may differ, so that an unset name is only a warning.
+	// Guessed is true when layers are validated outside the daemon, whose real environment may differ. An
+	// unset variable is then only a warning.
 	Guessed bool
 	Users   Users
 	// Dir is the daemon's working directory, from which a relative "working-dir" starts.
 	Dir string
 }
 
-// Users looks an account up. It is the caller's, as this package reads no file.
-// With a nil Users every account is accepted, and none has a name or a home.
+// Users looks up an account. The caller supplies the function, as this package reads no files. With a nil
+// Users every account is accepted, and none has a name or a home directory.
 type Users func(account.Spec) (*account.Account, error)
 
 func (u Users) find(spec account.Spec) (*account.Account, error) {
@@ -34,7 +38,8 @@ func (u Users) find(spec account.Spec) (*account.Account, error) {
 	return u(spec)
 }
 
-// NewEnviron takes entries as os.Environ gives them.
+// NewEnviron takes "NAME=value" entries, as os.Environ gives them. Of two entries with one name, the first
+// wins.
 func NewEnviron(entries []string) Environ {
 	vars := make(map[string]string, len(entries))
 	for _, entry := range slices.Backward(entries) {
@@ -46,7 +51,11 @@ func NewEnviron(entries []string) Environ {
 
 // enables reports whether a service's "enabled-if", if it has one, holds.
 func (e Environ) enables(s *Service) bool {
-	return s.EnabledIf == "" || !slices.Contains([]string{"", "0", "false", "no", "off"}, strings.ToLower(e.vars[s.EnabledIf]))
+	if s.EnabledIf == "" {
+		return true
+	}
+	value := strings.ToLower(e.vars[s.EnabledIf])
+	return !slices.Contains([]string{"", "0", "false", "no", "off"}, value)
 }
 
 // mayBeEnabled reports whether a service is enabled, provided that its "enabled-if" holds.
@@ -57,6 +66,7 @@ func (s *Service) mayBeEnabled() bool {
 	return s.Startup == Enabled
 }
 
+// expands reports whether s, which may be nil, has "expand-env: true".
 func (s *Service) expands() bool { return s != nil && orDefault(s.ExpandEnv, false) }
 
 // Launch is what a service runs, and where.
@@ -65,11 +75,13 @@ type Launch struct {
 	WorkingDir                                  string
 }
 
-// template is what "expand-env" fills in anew at each reading of the env files.
+// template holds a service's commands and environment with their variables unexpanded. Under "expand-env"
+// they are expanded again each time that the env files are read.
 type template struct {
 	Launch
 	ownEnv map[string]string
-	// daemon is the daemon's environment, and inherited is that with the user's HOME and USER.
+	// daemon is the daemon's environment. inherited is the same, but with HOME and USER of the service's
+	// user.
 	daemon, inherited map[string]string
 	daemonDir         string
 }
@@ -89,8 +101,8 @@ func (c *Config) deferFault(fault *keyError) {
 	}
 }
 
-// fill returns the declared environment and the launch, given the variables of
-// the env files. After an error they are as near as can be.
+// fill expands c's template, given the variables of the env files, and returns the declared environment and
+// the commands. If there are faults, the results are still expanded as far as possible.
 func (c *Config) fill(files map[string]string) (env map[string]string, launch Launch, faults []*keyError) {
 	t := c.template
 	x := expander{sources: []map[string]string{files, t.daemon}}
@@ -118,13 +130,15 @@ func (c *Config) fill(files map[string]string) (env map[string]string, launch La
 	x.sources = []map[string]string{env, t.pwd(launch.WorkingDir), t.inherited}
 	launch.Argv = words("command", t.Argv)
 	launch.Preflight = words("preflight", t.Preflight)
-	x.sources = slices.Insert(x.sources, 0, map[string]string{"MAINPID": "${MAINPID}"}) // known only as they run
+	// The pid is known only when the reload or stop command runs, so ${MAINPID} expands to itself here.
+	x.sources = slices.Insert(x.sources, 0, map[string]string{"MAINPID": "${MAINPID}"})
 	launch.ReloadCommand = words("reload-command", t.ReloadCommand)
 	launch.StopCommand = words("stop-command", t.StopCommand)
 	return env, launch, faults
 }
 
-// pwd returns the variable that process.SetPWD gives a process in dir, if any.
+// pwd returns the PWD variable that process.SetPWD gives a process that runs in dir. It returns nil for an
+// empty dir.
 func (t *template) pwd(dir string) map[string]string {
 	if dir == "" {
 		return nil
@@ -135,8 +149,8 @@ func (t *template) pwd(dir string) map[string]string {
 	return map[string]string{"PWD": filepath.Clean(dir)}
 }
 
-// StopCommandFor returns c's stop command for a process that runs with another config, or with this one.
-// The command runs in that process's directory, so that is its ${PWD}.
+// StopCommandFor returns c's stop command, expanded for a process that runs with the given config, which may
+// be older than c. The command runs in that process's directory, so ${PWD} expands to that directory.
 func (c *Config) StopCommandFor(running *Effective) []string {
 	if c.template == nil {
 		return c.StopCommand
@@ -147,12 +161,14 @@ func (c *Config) StopCommandFor(running *Effective) []string {
 	}
 	moved := *c
 	moved.template = new(*c.template)
-	moved.template.WorkingDir = strings.ReplaceAll(running.WorkingDir, "${", "$${") // it is already expanded
-	_, launch, _ := moved.fill(files)                                               // a stop goes ahead in any case
+	// The directory is expanded already, so any "${" in it is escaped.
+	moved.template.WorkingDir = strings.ReplaceAll(running.WorkingDir, "${", "$${")
+	// Faults are ignored, as a stop must go ahead in any case.
+	_, launch, _ := moved.fill(files)
 	return launch.StopCommand
 }
 
-// resolveVariables applies "expand-env" as far as that can be done with no env file.
+// resolveVariables applies "expand-env" as far as is possible before any env file has been read.
 func (r *resolver) resolveVariables(s *Service, c *Config) {
 	if !s.expands() {
 		return
@@ -161,8 +177,10 @@ func (r *resolver) resolveVariables(s *Service, c *Config) {
 	c.template = &template{
 		Launch: c.Launch, ownEnv: c.ownEnv, daemon: environ.vars, inherited: environ.vars, daemonDir: environ.Dir,
 	}
-	switch user, err := environ.Users.find(c.Account); {
-	case err != nil: // the user may be made later, and the daemon's HOME would be wrong
+	user, err := environ.Users.find(c.Account)
+	switch {
+	case err != nil:
+		// The user may be created later. Leave HOME and USER unset, as the daemon's own would be wrong.
 		c.template.inherited = maps.Clone(environ.vars)
 		delete(c.template.inherited, "HOME")
 		delete(c.template.inherited, "USER")
@@ -172,9 +190,12 @@ func (r *resolver) resolveVariables(s *Service, c *Config) {
 	var faults []*keyError
 	c.Env, c.Launch, faults = c.fill(nil)
 	for _, fault := range faults {
-		switch _, unset := errors.AsType[unsetError](fault.err); {
-		case unset && len(s.EnvFiles) > 0: // a file may set it
-		case unset && (environ.Guessed || !environ.enables(s)):
+		_, unset := errors.AsType[unsetError](fault.err)
+		mayDefer := environ.Guessed || !environ.enables(s)
+		switch {
+		case unset && len(s.EnvFiles) > 0:
+			// An env file may set the variable, which will be known when the files are read.
+		case unset && mayDefer:
 			c.deferFault(fault)
 		default:
 			r.faultIf(fault.at, fault.err)
@@ -182,7 +203,8 @@ func (r *resolver) resolveVariables(s *Service, c *Config) {
 	}
 }
 
-// baseDir returns the service's working directory, or "" if env files may change it.
+// baseDir returns the service's expanded working directory, to which its relative paths refer. It returns ""
+// if the service has none, or if env files may change it.
 func (r *resolver) baseDir(name string, s *Service) string {
 	if !s.expands() || !hasVariables(s.WorkingDir) {
 		return s.WorkingDir
@@ -190,19 +212,22 @@ func (r *resolver) baseDir(name string, s *Service) string {
 	if len(s.EnvFiles) > 0 {
 		return ""
 	}
-	quiet := resolver{plan: r.plan, ports: r.ports} // resolveConfig reports the faults
+	// The faults of this second resolver are discarded, as resolveConfig reports the same ones.
+	quiet := resolver{plan: r.plan, ports: r.ports}
 	c := &Config{Name: name}
 	c.WorkingDir = quiet.expand(place{services, name, "working-dir"}, s.WorkingDir, []string{name})
 	quiet.resolveContext(s, c)
 	quiet.resolveVariables(s, c)
 	cannotStart := len(c.deferred) > 0
 	if r.plan.Environ.Guessed || cannotStart {
-		return "/" + c.WorkingDir // it will not run, so any directory serves
+		// The service will not run with this config, so any absolute directory serves.
+		return "/" + c.WorkingDir
 	}
 	return c.WorkingDir
 }
 
-// port fills in a declaration that has variables.
+// port expands and parses a port declaration that has variables. In a guessed environment, an unset variable
+// gives both a stand-in port and the error.
 func (e Environ) port(s *Service, written string) (Port, error) {
 	if !s.expands() {
 		return Port{written: written}, errNeedsExpandEnv
@@ -211,18 +236,21 @@ func (e Environ) port(s *Service, written string) (Port, error) {
 	text, err := x.expand(written)
 	err = explainUnset(err, "ports", s.Environment)
 	if _, unset := errors.AsType[unsetError](err); unset && e.Guessed {
-		text = strconv.Itoa(49152 + int(crc32.ChecksumIEEE([]byte(written))%16384)) // so that what refers to it can be checked
+		// Make up a port in the dynamic range, so that the keys that refer to this port can still be checked.
+		text = strconv.Itoa(49152 + int(crc32.ChecksumIEEE([]byte(written))%16384))
 	} else if err != nil {
 		return Port{written: written}, err
 	}
 	port, invalid := parsePort(text)
-	if port.written = written; invalid != nil {
+	port.written = written
+	if invalid != nil {
 		return port, fmt.Errorf("is no port once it is expanded: %w", invalid)
 	}
 	return port, err
 }
 
-// checkPortVariables reports the ports that could not be filled in.
+// checkPortVariables reports the ports whose variables could not be expanded. If a port has a stand-in
+// number, its fault is deferred instead.
 func (r *resolver) checkPortVariables(at place, s *Service, c *Config) {
 	for name, port := range s.Ports {
 		if !port.hasVariables() {
@@ -236,8 +264,8 @@ func (r *resolver) checkPortVariables(at place, s *Service, c *Config) {
 	}
 }
 
-// fillPorts drops the ports that a layer removed, and fills in those with
-// variables. A later layer may merge into the result, so it keeps them as written too.
+// fillPorts returns s without the ports that a layer removed, and with the variables in its ports expanded.
+// Each port also keeps its text as written, which is what the plan prints.
 func (e Environ) fillPorts(s *Service) *Service {
 	if !s.hasPorts() {
 		return s
@@ -247,7 +275,8 @@ func (e Environ) fillPorts(s *Service) *Service {
 	maps.DeleteFunc(done.Ports, func(_ string, port *Port) bool { return port == nil })
 	for name, port := range done.Ports {
 		if port.hasVariables() {
-			filled, _ := e.port(s, port.written) // the resolver reports it
+			// The error can be ignored, as checkPortVariables reports it.
+			filled, _ := e.port(s, port.written)
 			done.Ports[name] = &filled
 		}
 	}

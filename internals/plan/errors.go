@@ -44,7 +44,7 @@ func (errs Errors) Error() string {
 	return strings.Join(lines, "\n")
 }
 
-// full reports whether further faults are dropped.
+// full reports whether errs has reached maxErrors, after which further faults are dropped.
 func (errs Errors) full() bool { return len(errs) >= maxErrors }
 
 func (errs *Errors) add(at Position, format string, args ...any) {
@@ -53,7 +53,7 @@ func (errs *Errors) add(at Position, format string, args ...any) {
 	}
 }
 
-// Err returns errs sorted, or nil if there are none.
+// Err returns errs sorted and without duplicates, or nil if there are none.
 func (errs Errors) Err() error {
 	if len(errs) == 0 {
 		return nil
@@ -64,17 +64,17 @@ func (errs Errors) Err() error {
 	return slices.CompactFunc(errs, func(a, b *Error) bool { return *a == *b })
 }
 
-// reporter collects faults, each at the line that its place came from.
+// reporter collects faults, and gives each one the file and line at which the faulty key was written.
 type reporter struct {
 	layers []*Layer
 	errs   Errors
 }
 
-// fault records an error whose message begins with the name of the place. A
-// value that could not be decoded has had its error, and is not what was written.
+// fault records an error whose message begins with the name of the place. It records nothing about a value
+// that could not be decoded: the decoder has reported that value, and what it stored is not what was written.
 func (r *reporter) fault(at place, format string, args ...any) {
-	misread := func(l *Layer) bool { return l.misread[at] }
-	if !r.errs.full() && !slices.ContainsFunc(r.layers, misread) {
+	undecodable := func(l *Layer) bool { return l.undecodable[at] }
+	if !r.errs.full() && !slices.ContainsFunc(r.layers, undecodable) {
 		r.errs.add(locate(r.layers, at), "%s %s", at, fmt.Sprintf(format, args...))
 	}
 }
@@ -86,13 +86,16 @@ func (r *reporter) faultIf(at place, err error) {
 	}
 }
 
-// suggest returns ` (did you mean "X"?)` for a near miss, and otherwise "".
+// suggest returns ` (did you mean "X"?)` if word is close to one of the known words, and otherwise "".
 func suggest(word string, known []string) string {
 	word = strings.ToLower(abridge(word))
-	best, bestDistance := "", max(2, len(word)/3)+1
+	best := ""
+	bestDistance := max(2, len(word)/3) + 1
 	for _, candidate := range known {
-		if distance := levenshtein.ComputeDistance(word, abridge(candidate)); distance < bestDistance && distance < len(word) {
-			best, bestDistance = candidate, distance
+		distance := levenshtein.ComputeDistance(word, abridge(candidate))
+		if distance < bestDistance && distance < len(word) {
+			best = candidate
+			bestDistance = distance
 		}
 	}
 	if best == "" {
@@ -101,84 +104,5 @@ func suggest(word string, known []string) string {
 	return fmt.Sprintf(" (did you mean %q?)", best)
 }
 
-// abridge keeps a user's text from swamping the message that quotes it.
+// abridge shortens a user's text, so that it does not swamp the message that quotes it.
 func abridge(text string) string { return phrase.Abridge(text, 100) }
-
-// section is a top-level key that holds named entries.
-type section string
-
-const (
-	services   section = "services"
-	checks     section = "checks"
-	logTargets section = "log-targets"
-	workloads  section = "workloads"
-	pairing    section = "pairing"
-)
-
-// place names a section, an entry in it, or a key of that entry. Keys further
-// down are joined by dots, as in "tcp.port".
-type place struct {
-	section   section
-	name, key string
-}
-
-func (p place) child(key string) place {
-	switch {
-	case p.section == "":
-		p.section = section(key)
-	case p.name == "" && p.section != pairing:
-		p.name = key
-	case p.key == "":
-		p.key = key
-	default:
-		p.key += "." + key
-	}
-	return p
-}
-
-func (p place) parent() place {
-	switch dot := strings.LastIndexByte(p.key, '.'); {
-	case dot >= 0:
-		p.key = p.key[:dot]
-	case p.key != "":
-		p.key = ""
-	case p.name != "":
-		p.name = ""
-	default:
-		p.section = ""
-	}
-	return p
-}
-
-// String names the place for an error. It says "log target", since Juju takes
-// an error that holds "log-targets" to mean that we have no such section.
-func (p place) String() string {
-	var subject string
-	switch {
-	case p.section == "":
-		return "the layer"
-	case p.name == "":
-		subject = fmt.Sprintf("%q", p.section)
-	default:
-		noun := strings.ReplaceAll(strings.TrimSuffix(string(p.section), "s"), "-", " ")
-		subject = fmt.Sprintf("%s %q", noun, abridge(p.name))
-	}
-	if p.key != "" {
-		return fmt.Sprintf("%q of %s", abridge(p.key), subject)
-	}
-	return subject
-}
-
-// locate finds the topmost layer that mentions a place, or else what holds it.
-func locate(layers []*Layer, at place) Position {
-	for ; ; at = at.parent() {
-		for _, layer := range slices.Backward(layers) {
-			if position, ok := layer.positions[at]; ok {
-				return position
-			}
-		}
-		if at == (place{}) {
-			return Position{}
-		}
-	}
-}

@@ -8,27 +8,30 @@ import (
 	"strings"
 )
 
-// unsetError is the lack of a variable.
+// This file expands ${NAME} and ${NAME:-default} in a text, for services that have "expand-env".
+
+// unsetError reports that a text uses a variable that is not set.
 type unsetError struct {
 	name string
 	// hint is empty, or a clause that says why a value of that name in the layer does not count.
 	hint string
 }
 
-func (e unsetError) Error() string { return e.lack() + e.hint }
+func (e unsetError) Error() string { return e.withoutHint() + e.hint }
 
-func (e unsetError) lack() string {
+func (e unsetError) withoutHint() string {
 	return fmt.Sprintf("uses the variable %s, which is not set", abridge(e.name))
 }
 
-// explainUnset adds a hint to err if it is about a name that the service's own
-// "environment" sets, and that key cannot see. Any other err is returned as it is.
+// explainUnset adds a hint to err if the unset variable is one that the service's own "environment" defines,
+// but that the given key is not allowed to use. Any other err is returned as it is.
 func explainUnset(err error, key string, environment map[string]string) error {
 	unset, isUnset := errors.AsType[unsetError](err)
 	if _, declared := environment[unset.name]; !isUnset || !declared {
 		return err
 	}
-	switch variable, inEnvironment := strings.CutPrefix(key, "environment."); {
+	variable, inEnvironment := strings.CutPrefix(key, "environment.")
+	switch {
 	case !inEnvironment:
 		unset.hint = `; "environment" has that name, but this key sees only the daemon's variables`
 	case variable != unset.name:
@@ -37,7 +40,7 @@ func explainUnset(err error, key string, environment map[string]string) error {
 	return unset
 }
 
-// These quote nothing, as the text may be a secret.
+// These errors do not quote the text that was being expanded, as it may be a secret.
 var (
 	errMalformed = errors.New(`has a "${" that is not ${NAME} or ${NAME:-default}; write "$${" to pass it on as it is`)
 	errTooLong   = errors.New("expands to more than the limit of 16 MiB")
@@ -46,15 +49,17 @@ var (
 
 const maxDefaultDepth = 16
 
-// expander replaces variables with the value from the first source that has them.
+// expander replaces each variable with its value in the first source that defines it.
 type expander struct {
 	sources []map[string]string
-	spent   int
+	// spent is the number of bytes that variables have expanded to so far. It may not pass maxExpandedSize.
+	spent int
 	// unbalanced makes a default end at its first "}", whatever "{" came before.
 	unbalanced bool
 }
 
-// expand leaves an unset variable empty, and returns the error too.
+// expand returns text with its variables replaced. An unset variable expands to nothing, and the result is
+// then returned together with an unsetError.
 func (x *expander) expand(text string) (string, error) {
 	expanded, _, unset, err := x.scan(text, 0)
 	if errors.Is(err, errMalformed) {
@@ -66,17 +71,21 @@ func (x *expander) expand(text string) (string, error) {
 	return expanded, cmp.Or(err, unset)
 }
 
-// scan expands text up to its end or, within a default, up to the closing brace.
+// scan expands text up to its end. Inside a default, where depth is above 0, it stops at the closing brace
+// and returns what follows as rest. unset reports the first unset variable, which does not stop the scan as
+// err does.
 func (x *expander) scan(text string, depth int) (expanded, rest string, unset, err error) {
 	if depth > maxDefaultDepth {
 		return "", "", nil, errTooDeep
 	}
 	var out strings.Builder
-	openBraces := 0 // those that are plain text, as in a default of JSON
+	// openBraces counts the unclosed braces that are plain text, as in a default that holds JSON.
+	openBraces := 0
 	for text != "" {
-		mayEnd := depth > 0 && (openBraces == 0 || x.unbalanced)
+		inDefault := depth > 0
+		braceWouldClose := openBraces == 0 || x.unbalanced
 		switch {
-		case mayEnd && text[0] == '}':
+		case inDefault && braceWouldClose && text[0] == '}':
 			return out.String(), text[1:], unset, nil
 		case strings.HasPrefix(text, "$${"):
 			openBraces++
@@ -84,14 +93,16 @@ func (x *expander) scan(text string, depth int) (expanded, rest string, unset, e
 			text = text[3:]
 		case strings.HasPrefix(text, "${"):
 			value, after, missing, err := x.variable(text[2:], depth)
-			if x.spent += len(value); x.spent > maxExpandedSize {
+			x.spent += len(value)
+			if x.spent > maxExpandedSize {
 				err = errTooLong
 			}
 			if err != nil {
 				return "", "", nil, err
 			}
 			out.WriteString(value)
-			text, unset = after, cmp.Or(unset, missing)
+			text = after
+			unset = cmp.Or(unset, missing)
 		default:
 			switch text[0] {
 			case '{':
@@ -109,11 +120,15 @@ func (x *expander) scan(text string, depth int) (expanded, rest string, unset, e
 	return out.String(), "", unset, nil
 }
 
-// variable reads what follows a "${".
+// variable expands one variable. text begins just after the "${", and rest is what follows the closing brace.
 func (x *expander) variable(text string, depth int) (value, rest string, unset, err error) {
 	rest = strings.TrimLeft(text, letters+digits+"_")
 	name := text[:len(text)-len(rest)]
-	if i := slices.IndexFunc(x.sources, func(vars map[string]string) bool { _, ok := vars[name]; return ok }); i >= 0 {
+	definesName := func(vars map[string]string) bool {
+		_, ok := vars[name]
+		return ok
+	}
+	if i := slices.IndexFunc(x.sources, definesName); i >= 0 {
 		value = x.sources[i][name]
 	} else {
 		unset = unsetError{name: name}

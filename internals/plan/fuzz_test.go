@@ -7,19 +7,23 @@ import (
 	"github.com/canonical/x-go/strutil/shlex"
 )
 
-// A layer that is accepted must mean the same once printed, as that is how it is saved.
+// FuzzLayer checks that an accepted layer means the same once it is printed and parsed again, as that is how
+// the daemon saves layers.
 func FuzzLayer(f *testing.F) {
-	f.Add(classBase)
-	f.Add(web(`environment: {A: "\nfoo", B: "\ta\nb", "<<": "null"}, backoff-factor: 1e9, auto-replan: false, ready: {port: 5}`))
+	f.Add(baseForKeyTests)
+	f.Add(web(`environment: {A: "\nfoo", B: "\ta\nb", "<<": "null"}, ` +
+		`backoff-factor: 1e9, auto-replan: false, ready: {port: 5}`))
 	f.Add(web("ports: {a: '[::1]:80-90/udp', b: 1}, ready: {port: b}, environment: {P: '${ports.a}'}, watch: [/a/*]"))
-	f.Add("services:\n  a: &x {override: merge, command: 'x [ y ]', after: [b]}\n  b: {<<: [*x], requires: [a], after: ~}\npairing: {mode: single}")
+	f.Add("services:\n  a: &x {override: merge, command: 'x [ y ]', after: [b]}\n" +
+		"  b: {<<: [*x], requires: [a], after: ~}\npairing: {mode: single}")
 	f.Add("log-targets: {t: {override: merge, type: syslog, location: x, services: [all], labels: {a: b}}}")
 	f.Fuzz(func(t *testing.T, text string) {
 		layer, parseErr := Parse("layer", "layer", []byte(text))
 		if layer == nil {
 			return
 		}
-		p, err := new(Plan).Restack([]*Layer{layer}) // "validate" goes on with a faulty layer
+		// "pebble validate" resolves even a faulty layer, so that must not panic.
+		p, err := new(Plan).Restack([]*Layer{layer})
 		if parseErr != nil || err != nil {
 			return
 		}
@@ -42,14 +46,21 @@ func FuzzLayer(f *testing.F) {
 	})
 }
 
+// FuzzCommand checks that splitWords agrees with shlex, and that maskedWords and splitCommand agree with
+// splitWords.
 func FuzzCommand(f *testing.F) {
-	for _, seed := range []string{"serve --x [ --port 80 ]", `a 'b c' "d \"e\"" f\ g '' # no`, "a\tb\r\nc", "[", "a ] b"} {
+	seeds := []string{"serve --x [ --port 80 ]", `a 'b c' "d \"e\"" f\ g '' # no`, "a\tb\r\nc", "[", "a ] b"}
+	for _, seed := range seeds {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, command string) {
-		command = string([]rune(command)) // layers are valid UTF-8
+		// Replace any invalid UTF-8, which a layer cannot hold.
+		command = string([]rune(command))
 		words, err := splitWords(command)
-		if want, wantErr := shlex.Split(command); (err != nil) != (wantErr != nil || len(want) == 0) || err == nil && !slices.Equal(words, want) {
+		want, wantErr := shlex.Split(command)
+		shouldFail := wantErr != nil || len(want) == 0
+		wrongWords := err == nil && !slices.Equal(words, want)
+		if (err != nil) != shouldFail || wrongWords {
 			t.Fatalf("got %q, %v; shlex gives %q, %v", words, err, want, wantErr)
 		}
 		if masked := maskedWords(command); err == nil && len(masked) != len(words) {
@@ -57,12 +68,14 @@ func FuzzCommand(f *testing.F) {
 		}
 		fixed, defaults, err := splitCommand(command)
 		unbracketed := slices.DeleteFunc(words, func(word string) bool { return word == "[" || word == "]" })
-		if err == nil && (len(fixed) == 0 || !slices.Equal(slices.Concat(fixed, defaults), unbracketed)) {
+		keepsWords := len(fixed) > 0 && slices.Equal(slices.Concat(fixed, defaults), unbracketed)
+		if err == nil && !keepsWords {
 			t.Fatalf("got %q and %q", fixed, defaults)
 		}
 	})
 }
 
+// FuzzPort checks that an accepted port is in range, and that its canonical form parses to the same port.
 func FuzzPort(f *testing.F) {
 	for _, seed := range []string{"443", "53/udp", "10000-10100/UDP", "127.0.0.1:9000", "[::1]:1/tcp", "0", "1/icmp"} {
 		f.Add(seed)
@@ -73,7 +86,8 @@ func FuzzPort(f *testing.F) {
 			return
 		}
 		again, err := parsePort(port.String())
-		if err != nil || again.String() != port.String() || port.First < 1 || port.First > port.Last || port.Last > 65535 {
+		inRange := 1 <= port.First && port.First <= port.Last && port.Last <= 65535
+		if err != nil || again.String() != port.String() || !inRange {
 			t.Fatalf("%q gives %v, which gives %v, %v", text, port, again, err)
 		}
 	})

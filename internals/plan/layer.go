@@ -1,6 +1,9 @@
-// Package plan turns layers into a plan: it parses, merges, validates, orders
-// and hashes. Every value that it returns is immutable, and it has no
-// goroutines, clocks, files or processes.
+// Package plan turns layers into a plan. A layer is a YAML document that declares services, checks and log
+// targets, and may override what lower layers declared. Parse reads one layer. Plan.Restack merges a stack of
+// layers, validates the result, and resolves each service into a Config and each check into a CheckConfig.
+// Config.With then adds the contents of the service's files, which gives an Effective and its hash.
+//
+// Every value that the package returns is immutable, and it has no goroutines, clocks, files or processes.
 package plan
 
 import (
@@ -11,10 +14,10 @@ import (
 	"github.com/pebble/pebble/internals/account"
 )
 
-// Sections is what a layer says, and also what all layers say once merged.
+// Sections holds the entries that one layer declares, or those of all layers once they are merged.
 //
-// The types in this file are the layer format. Parsing, merging and printing
-// all follow their fields and tags, in this order.
+// The types in this file are the layer format. Parsing, merging and printing are all driven by their fields
+// and tags, and keys are printed in the order of the fields.
 type Sections struct {
 	Services   map[string]*Service   `yaml:"services,omitempty"`
 	Checks     map[string]*Check     `yaml:"checks,omitempty"`
@@ -37,8 +40,10 @@ type Layer struct {
 	Source Source
 	Document
 
+	// positions has the file and line of each key, for error messages.
 	positions map[place]Position
-	misread   map[place]bool // empty in a layer that was accepted
+	// undecodable marks the values that could not be decoded. It is empty in a layer that was accepted.
+	undecodable map[place]bool
 }
 
 // Source is where a layer came from.
@@ -50,7 +55,7 @@ const (
 	SourceAPI  Source = "api"
 )
 
-// Override says how an entry combines with what lower layers said about it.
+// Override says how an entry combines with the entry of the same name in lower layers.
 type Override string
 
 // The values of "override".
@@ -80,16 +85,16 @@ const (
 	Shutdown        Action = "shutdown"
 	FailureShutdown Action = "failure-shutdown"
 	SuccessShutdown Action = "success-shutdown"
-	// Exit ends the daemon with the service's own code.
+	// Exit ends the daemon with the service's exit code.
 	Exit Action = "exit"
-	// Fail is for "restart-limit" alone: the service stays down.
+	// Fail leaves the service down. Only "restart-limit" accepts it.
 	Fail Action = "fail"
 )
 
-// Restarts reports whether a restarts the service.
+// Restarts reports whether the action restarts the service.
 func (a Action) Restarts() bool { return a == Restart || a == RestartOnce }
 
-// ServiceType tells a service that keeps running from a job.
+// ServiceType says whether a service keeps running, or is a job that runs to completion.
 type ServiceType string
 
 // The values of a service's "type".
@@ -143,7 +148,7 @@ type Service struct {
 	Type    ServiceType `yaml:"type,omitempty"`
 	Creates string      `yaml:"creates,omitempty"`
 	Ready   *Ready      `yaml:"ready,omitempty"`
-	// A nil port removes one that a lower layer declared.
+	// Ports is keyed by the port's name. A nil value removes a port that a lower layer declared.
 	Ports  map[string]*Port `yaml:"ports,omitempty"`
 	Notify []Topic          `yaml:"notify,omitempty"`
 
@@ -166,7 +171,7 @@ type Service struct {
 
 	Groups        []string `yaml:"groups,omitempty"`
 	AccountGroups *bool    `yaml:"account-groups,omitempty"`
-	// An empty limit removes one that a lower layer set.
+	// Limits is keyed by the resource's name. An empty value removes a limit that a lower layer set.
 	Limits map[string]Bounds `yaml:"limits,omitempty"`
 	Umask  Umask             `yaml:"umask,omitempty"`
 
@@ -174,7 +179,12 @@ type Service struct {
 }
 
 // scheduled reports whether s, which may be nil, has a schedule.
-func (s *Service) scheduled() bool { return s != nil && (s.Every != "" || s.Cron != "") }
+func (s *Service) scheduled() bool {
+	if s == nil {
+		return false
+	}
+	return s.Every != "" || s.Cron != ""
+}
 
 // Restarts is a service's "restart-limit", as written. RestartLimit is its resolved form.
 type Restarts struct {
@@ -183,7 +193,7 @@ type Restarts struct {
 	Then   Action         `yaml:"then,omitempty"`
 }
 
-// StopMode says which processes are the service, and which get its stop signal.
+// StopMode says which processes count as part of the service, and which of them get its stop signal.
 type StopMode string
 
 // The values of "stop-mode".
@@ -219,7 +229,7 @@ const (
 	Rollback UpdateAction = "rollback"
 )
 
-// Ready is a service's "ready": one way to tell, and how long to wait for it.
+// Ready is a service's "ready": how to tell that the service has started, and how long to wait for that.
 type Ready struct {
 	Check   string         `yaml:"check,omitempty"`
 	Port    PortRef        `yaml:"port,omitempty"`
@@ -228,6 +238,7 @@ type Ready struct {
 	Timeout *time.Duration `yaml:"timeout,omitempty"`
 }
 
+// kinds counts how many of the four ways to detect readiness are set. A valid service has exactly one.
 func (r *Ready) kinds() int {
 	return countTrue(r.Check != "", r.Port != "", r.Notify, r.Delay != nil)
 }
@@ -262,13 +273,13 @@ type HTTPCheck struct {
 	Trust   Trust             `yaml:",inline"`
 }
 
-// Trust says which HTTPS servers to believe. The zero Trust is the system's.
+// Trust says which certificates of HTTPS servers are accepted. The zero Trust uses the system's authorities.
 type Trust struct {
 	CAFile   string `yaml:"ca-file,omitempty"`
 	Insecure *bool  `yaml:"insecure,omitempty"`
 }
 
-// IsInsecure reports whether any certificate will do.
+// IsInsecure reports whether any certificate is accepted, without verification.
 func (t Trust) IsInsecure() bool { return orDefault(t.Insecure, false) }
 
 // TCPCheck is a check's "tcp".
@@ -322,8 +333,8 @@ func (t *LogTarget) Selects(service string) bool {
 	return false
 }
 
-// InUse reports whether t, which may be nil, could take any service. Charms switch
-// a target off with "-all" and a location that is no address.
+// InUse reports whether t, which may be nil, selects any service at all. Charms switch a target off by giving
+// it "-all" and a location that is not an address, and such a target is not in use.
 func (t *LogTarget) InUse() bool {
 	return t != nil && slices.ContainsFunc(t.Services, func(selector string) bool {
 		return !strings.HasPrefix(selector, "-") && t.Selects(selector)

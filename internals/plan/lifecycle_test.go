@@ -3,7 +3,9 @@ package plan
 import (
 	"regexp"
 	"time"
-	_ "time/tzdata" // the machine may have no zone files
+
+	// The zones are built in, as the machine may have no zone files.
+	_ "time/tzdata"
 
 	"golang.org/x/sys/unix"
 	. "gopkg.in/check.v1"
@@ -17,16 +19,45 @@ func (*lifeCycleSuite) TestSchedules(c *C) {
 	const paris = "cron: CRON_TZ=Europe/Paris "
 	for _, t := range []struct {
 		promise, keys string
-		times         []string // a moment, and the runs that follow it
+		// times has a starting moment, and then the runs that must follow it.
+		times []string
 	}{
 		{"an interval ignores the clock", "every: 24h", []string{"2026-03-28T12:00+01:00", "2026-03-29T13:00+02:00"}},
-		{"a skipped time runs as the gap ends", paris + "30 2 * * *", []string{"2026-03-28T02:30+01:00", "2026-03-29T03:00+02:00", "2026-03-30T02:30+02:00"}},
-		{"several skipped times run once", paris + "*/30 2-3 * * *", []string{"2026-03-29T01:00+01:00", "2026-03-29T03:00+02:00", "2026-03-29T03:30+02:00"}},
-		{"a repeated time runs once", paris + "30 2 * * *", []string{"2026-10-25T00:00+02:00", "2026-10-25T02:30+02:00", "2026-10-26T02:30+01:00"}},
-		{"even if asked in between", paris + "30 2 * * *", []string{"2026-10-25T02:10+01:00", "2026-10-26T02:30+01:00"}},
-		{"an hourly job misses no hour", paris + "30 * * * *", []string{"2026-10-25T02:00+02:00", "2026-10-25T02:30+02:00", "2026-10-25T02:30+01:00"}},
-		{"a gap may take midnight", "cron: CRON_TZ=America/Santiago @daily", []string{"2023-09-02T12:00-04:00", "2023-09-03T01:00-03:00", "2023-09-04T00:00-03:00"}},
-		{"a leap day comes", "cron: CRON_TZ=UTC 0 0 29 feb *", []string{"2026-01-01T00:00Z", "2028-02-29T00:00Z", "2032-02-29T00:00Z"}},
+		{
+			"a skipped time runs as the gap ends",
+			paris + "30 2 * * *",
+			[]string{"2026-03-28T02:30+01:00", "2026-03-29T03:00+02:00", "2026-03-30T02:30+02:00"},
+		},
+		{
+			"several skipped times run once",
+			paris + "*/30 2-3 * * *",
+			[]string{"2026-03-29T01:00+01:00", "2026-03-29T03:00+02:00", "2026-03-29T03:30+02:00"},
+		},
+		{
+			"a repeated time runs once",
+			paris + "30 2 * * *",
+			[]string{"2026-10-25T00:00+02:00", "2026-10-25T02:30+02:00", "2026-10-26T02:30+01:00"},
+		},
+		{
+			"a repeated time does not run again if asked during the repeat",
+			paris + "30 2 * * *",
+			[]string{"2026-10-25T02:10+01:00", "2026-10-26T02:30+01:00"},
+		},
+		{
+			"an hourly job misses no hour",
+			paris + "30 * * * *",
+			[]string{"2026-10-25T02:00+02:00", "2026-10-25T02:30+02:00", "2026-10-25T02:30+01:00"},
+		},
+		{
+			"a gap may take midnight",
+			"cron: CRON_TZ=America/Santiago @daily",
+			[]string{"2023-09-02T12:00-04:00", "2023-09-03T01:00-03:00", "2023-09-04T00:00-03:00"},
+		},
+		{
+			"a leap day comes",
+			"cron: CRON_TZ=UTC 0 0 29 feb *",
+			[]string{"2026-01-01T00:00Z", "2028-02-29T00:00Z", "2032-02-29T00:00Z"},
+		},
 	} {
 		schedule := mustStack(c, web("type: oneshot, "+t.keys)).Configs["web"].Schedule
 		var last time.Time
@@ -43,10 +74,12 @@ func (*lifeCycleSuite) TestSchedules(c *C) {
 
 func (*lifeCycleSuite) TestDefaultsAndMerging(c *C) {
 	config := mustStack(c, web("restart-limit: {count: 3}, limits: {nofile: 64, core: 0}, umask: 027, groups: [b, a]"),
-		"services: {web: {override: merge, restart-limit: {within: 1m}, limits: {nofile: null, stack: '1:unlimited'}, groups: [7]}}").Configs["web"]
+		"services: {web: {override: merge, restart-limit: {within: 1m}, "+
+			"limits: {nofile: null, stack: '1:unlimited'}, groups: [7]}}").Configs["web"]
 
 	c.Check(config.RestartLimit, Equals, RestartLimit{3, time.Minute, Fail})
-	c.Check(config.Limits, DeepEquals, []Limit{{"core", unix.RLIMIT_CORE, 0, 0}, {"stack", unix.RLIMIT_STACK, 1, unix.RLIM_INFINITY}})
+	c.Check(config.Limits, DeepEquals,
+		[]Limit{{"core", unix.RLIMIT_CORE, 0, 0}, {"stack", unix.RLIMIT_STACK, 1, unix.RLIM_INFINITY}})
 	c.Check(*config.Umask, Equals, 0o027)
 	c.Check(config.Groups, DeepEquals, []string{"7", "a", "b"})
 	c.Check(config.StopMode, Equals, StopGroup)

@@ -10,22 +10,23 @@ import (
 	"strings"
 )
 
-// maxSocketPath is what fits in the kernel's address of a unix socket.
+// maxSocketPath is the longest path, in bytes, that fits in the kernel's address of a unix socket.
 const maxSocketPath = 107
 
 // Socket is an item of "listen": a port or a path, which the daemon opens and
 // passes to the service.
 type Socket struct {
-	// Name is its entry in LISTEN_FDNAMES.
+	// Name is the socket's entry in the LISTEN_FDNAMES variable that the service gets.
 	Name string
+	// Port is used only if Path, the path of a unix socket, is empty.
 	Port Port
 	Path string
 	// IPv6Only is true for "[::]:PORT" where the service declares "0.0.0.0:PORT" too.
-	// By itself, such a socket takes clients of both families.
+	// Otherwise a socket on "[::]" takes clients of both families.
 	IPv6Only bool
 }
 
-// Address tells one socket from another.
+// Address returns a text that identifies the socket. It goes into config hashes, so it must not change.
 func (s Socket) Address() string {
 	if s.Path != "" {
 		return s.Path
@@ -36,12 +37,14 @@ func (s Socket) Address() string {
 	return s.Port.String()
 }
 
+// resolveListen resolves a service's "listen" into the sockets that the daemon holds open for it.
 func (r *resolver) resolveListen(at place, s *Service, c *Config) {
 	if c.Job && len(s.Listen) > 0 {
 		r.fault(at, "does not apply to a oneshot")
 	}
 	c.Nonblocking = orDefault(s.ListenNonblocking, false)
-	seen := make(map[string]bool) // after expansion, as two items may then be the same
+	// Duplicates are dropped again after expansion, as two different items may expand to the same text.
+	seen := make(map[string]bool)
 	for _, written := range unique(s.Listen) {
 		r.useSetting(s, c, "listen", written, func(item string) error {
 			socket, err := s.socketFor(item)
@@ -56,12 +59,14 @@ func (r *resolver) resolveListen(at place, s *Service, c *Config) {
 
 // socketFor reads an item of "listen", which is a path or the name of one of the ports.
 func (s *Service) socketFor(item string) (Socket, error) {
-	switch port := s.Ports[item]; {
-	case filepath.IsAbs(item) && (len(item) > maxSocketPath || strings.Contains(item, "\x00")):
+	port := s.Ports[item]
+	unfitForSocket := len(item) > maxSocketPath || strings.Contains(item, "\x00")
+	switch {
+	case filepath.IsAbs(item) && unfitForSocket:
 		return Socket{}, fmt.Errorf("has the path %q, but that of a socket is at most %d bytes, with no NUL",
 			abridge(item), maxSocketPath)
 	case filepath.IsAbs(item):
-		// A colon separates the names.
+		// A name cannot hold a colon, as colons separate the names in LISTEN_FDNAMES.
 		return Socket{Name: strings.ReplaceAll(filepath.Base(item), ":", "_"), Path: filepath.Clean(item)}, nil
 	case port == nil:
 		return Socket{}, fmt.Errorf(`has %q, which is neither one of the service's own "ports" nor an absolute path%s`,
@@ -73,8 +78,9 @@ func (s *Service) socketFor(item string) (Socket, error) {
 	}
 }
 
-// checkHeldSockets refuses what would take a connection to a held port for a
-// sign of life: the kernel accepts it while no process runs.
+// checkHeldSockets refuses a TCP check or a "ready.port" that connects to a port under "listen". The daemon
+// holds such a port open, so the kernel accepts the connection even while no process runs. It also refuses
+// two services that listen on one path.
 func (r *resolver) checkHeldSockets() {
 	var listeners []string
 	for name, config := range r.plan.Configs {
@@ -86,21 +92,26 @@ func (r *resolver) checkHeldSockets() {
 		return
 	}
 	slices.Sort(listeners)
-	held, paths := make(map[int][]declaration), make(map[string]string)
+	held := make(map[int][]declaration)
+	paths := make(map[string]string)
 	for _, name := range listeners {
 		for _, socket := range r.plan.Configs[name].Listen {
 			if socket.Path == "" {
 				held[socket.Port.First] = append(held[socket.Port.First], declaration{name, socket.Name, &socket.Port})
 			} else if other, taken := paths[socket.Path]; taken {
-				r.fault(place{services, name, "listen"}, "has the path %q, which service %q listens on too", socket.Path, other)
+				r.fault(place{services, name, "listen"}, "has the path %q, which service %q listens on too",
+					socket.Path, other)
 			}
 			paths[socket.Path] = name
 		}
 	}
 	refuse := func(at place, port Port, instead string) {
 		for _, h := range held[port.First] {
-			if h.Overlaps(port) && (isLocal(port.Host) || !h.AnyHost()) {
-				r.fault(at, `would prove nothing: port %d is under "listen" of service %q, so the daemon holds it open even while no process runs; use %s`,
+			// A wildcard overlaps every host, but does not receive a connection that goes to another machine.
+			reachesUs := isLocal(port.Host) || !h.AnyHost()
+			if h.Overlaps(port) && reachesUs {
+				r.fault(at, `would prove nothing: port %d is under "listen" of service %q, `+
+					`so the daemon holds it open even while no process runs; use %s`,
 					port.First, h.service, instead)
 			}
 		}
@@ -113,12 +124,20 @@ func (r *resolver) checkHeldSockets() {
 	for name, probe := range r.plan.CheckConfigs {
 		if host, number, err := net.SplitHostPort(probe.Endpoint); err == nil && probe.Kind == TCPProbe {
 			port := portNumber(number)
-			refuse(place{checks, name, "tcp.port"}, Port{Host: host, First: port, Last: port, Protocol: TCP}, "an HTTP or exec check")
+			target := Port{Host: host, First: port, Last: port, Protocol: TCP}
+			refuse(place{checks, name, "tcp.port"}, target, "an HTTP or exec check")
 		}
 	}
 }
 
+// isLocal reports whether host certainly means this machine.
 func isLocal(host string) bool {
+	if host == "" || host == defaultHost {
+		return true
+	}
 	addr, err := netip.ParseAddr(host)
-	return host == "" || host == defaultHost || err == nil && (addr.IsLoopback() || addr.IsUnspecified())
+	if err != nil {
+		return false
+	}
+	return addr.IsLoopback() || addr.IsUnspecified()
 }

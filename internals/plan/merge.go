@@ -7,7 +7,9 @@ import (
 	"slices"
 )
 
-// entry is a member of a section.
+// This file merges the definitions that several layers give for one service, check, log target or workload.
+
+// entry is a pointer to a member of a section: a Service, a Check, a LogTarget or a Workload.
 type entry[T any] interface {
 	*T
 	override() *Override
@@ -18,8 +20,8 @@ func (c *Check) override() *Override     { return &c.Override }
 func (t *LogTarget) override() *Override { return &t.Override }
 func (w *Workload) override() *Override  { return &w.Override }
 
-// mergeEntries returns what several definitions of one entry amount to, lowest first. Only
-// the first may have an override other than "merge". None of them is modified.
+// mergeEntries merges several definitions of one entry, given lowest first. Only the first definition may
+// have an override other than "merge". No definition is modified.
 func mergeEntries[T any, P entry[T]](definitions ...P) P {
 	if len(definitions) == 1 {
 		return definitions[0]
@@ -32,8 +34,9 @@ func mergeEntries[T any, P entry[T]](definitions ...P) P {
 	return merged
 }
 
-// mergeInto merges src into dst by the kind of each field. The maps and structs in dst are
-// its own, and are changed in place, so merging a thousand layers takes linear time.
+// mergeInto merges src into dst: structs field by field, maps key by key, and lists by appending. Any other
+// value replaces the old one, unless it is zero. The maps and structs in dst are shared with no layer, so
+// they are changed in place, and merging a thousand layers takes linear time.
 func mergeInto(dst, src reflect.Value) {
 	switch {
 	case src.IsZero():
@@ -46,7 +49,7 @@ func mergeInto(dst, src reflect.Value) {
 			dst.Set(reflect.New(src.Type().Elem()))
 		}
 		if ready, ok := src.Interface().(*Ready); ok && ready.kinds() > 0 {
-			// A service has one way to be ready, so a new one displaces the old.
+			// A service has only one way to be ready, so a new way replaces the old one. The timeout is kept.
 			dst.Set(reflect.ValueOf(&Ready{Timeout: dst.Interface().(*Ready).Timeout}))
 		}
 		mergeInto(dst.Elem(), src.Elem())
@@ -64,8 +67,8 @@ func mergeInto(dst, src reflect.Value) {
 	}
 }
 
-// mergeLists appends without duplicates. It keeps the first of each item, but
-// of Selectors the last, as there the last match wins.
+// mergeLists appends upper to lower, without duplicates. It keeps the first occurrence of each item. In
+// Selectors it keeps the last occurrence instead, because there the last match wins.
 func mergeLists(lower, upper reflect.Value) reflect.Value {
 	var items []string
 	for _, list := range []reflect.Value{lower, upper} {
@@ -87,12 +90,13 @@ func mergeLists(lower, upper reflect.Value) reflect.Value {
 	return merged
 }
 
-// unique returns the first of each item, in a new list.
+// unique returns a new list with the first occurrence of each item.
 func unique(items []string) (kept []string) {
 	seen := make(map[string]bool)
 	for _, item := range items {
 		if !seen[item] {
-			seen[item], kept = true, append(kept, item)
+			seen[item] = true
+			kept = append(kept, item)
 		}
 	}
 	return kept
@@ -112,13 +116,17 @@ func (l *Layer) Combine(upper *Layer) *Layer {
 	return &combined
 }
 
-// combineSection keeps a removal as an entry, so that the combined layer still removes what lies beneath it.
+// combineSection combines one section of two layers. It keeps an entry with "override: remove", so that the
+// combined layer still removes the entry from the layers beneath it.
 func combineSection[T any, P entry[T]](lower, upper map[string]P) map[string]P {
 	combined := union(lower, upper)
 	for name, above := range upper {
-		switch below := lower[name]; {
+		below := lower[name]
+		switch {
 		case below == nil, *above.override() != Merge:
+			// The upper entry stands alone, and union has already put it in place.
 		case *below.override() == Remove:
+			// The lower layer discarded all earlier definitions, so the combined entry must discard them too.
 			replacement := *above
 			*P(&replacement).override() = Replace
 			combined[name] = &replacement
@@ -129,7 +137,7 @@ func combineSection[T any, P entry[T]](lower, upper map[string]P) map[string]P {
 	return combined
 }
 
-// union returns lower with upper laid over it: a new map, unless upper is empty.
+// union returns the entries of both maps, where upper wins. The result is a new map, unless upper is empty.
 func union[K comparable, V any](lower, upper map[K]V) map[K]V {
 	if len(upper) == 0 {
 		return lower
@@ -137,12 +145,13 @@ func union[K comparable, V any](lower, upper map[K]V) map[K]V {
 	if len(lower) == 0 {
 		return maps.Clone(upper)
 	}
-	both := maps.Clone(lower) // many times faster than a copy
+	// Cloning is many times faster than copying into an empty map.
+	both := maps.Clone(lower)
 	maps.Copy(both, upper)
 	return both
 }
 
-// mergeSection returns what the layers make of each entry of one section.
+// mergeSection merges one section, which sectionOf selects, across all the layers.
 func mergeSection[T any, P entry[T]](layers []*Layer, sectionOf func(*Layer) map[string]P) map[string]P {
 	definitions := make(map[string][]P)
 	for _, layer := range layers {

@@ -7,6 +7,8 @@ import (
 	"strings"
 )
 
+// This file orders services by "after", "before" and "requires".
+
 // Required returns the named services and, transitively, all that they require, sorted.
 func (p *Plan) Required(names []string) []string {
 	return closure(names, func(name string) []string {
@@ -23,7 +25,7 @@ func (p *Plan) Dependants(names []string) []string {
 	return closure(names, func(name string) []string { return requiredBy[name] })
 }
 
-// RequiredBy maps a service to those that directly require it.
+// RequiredBy maps each service to the services that directly require it.
 func (p *Plan) RequiredBy() map[string][]string {
 	requiredBy := make(map[string][]string)
 	for name, config := range p.Configs {
@@ -34,6 +36,7 @@ func (p *Plan) RequiredBy() map[string][]string {
 	return requiredBy
 }
 
+// closure returns names and all that can be reached from them by repeating next, sorted.
 func closure(names []string, next func(string) []string) []string {
 	reached := make(map[string]bool)
 	for queue := slices.Clone(names); len(queue) > 0; queue = queue[1:] {
@@ -45,10 +48,10 @@ func closure(names []string, next func(string) []string) []string {
 	return slices.Sorted(maps.Keys(reached))
 }
 
-// Place is a service's place in the order of starts. Stops go the other way.
+// Place is a service's place in the order in which services start. They stop in the reverse order.
 type Place struct {
 	Name string
-	// Follows lists the services of earlier places that it may wait for.
+	// Follows lists the services, all earlier in the order, that this service may have to wait for.
 	Follows []Predecessor
 }
 
@@ -58,20 +61,22 @@ type Predecessor struct {
 	Required bool
 }
 
-// Ordered reports whether the service says anything about others.
+// Ordered reports whether the service has "after", "before" or "requires".
 func (c *Config) Ordered() bool { return len(c.After)+len(c.Before)+len(c.Requires) > 0 }
 
-// Order arranges services with no cycle. Each follows those that it comes
-// after, and those that it requires, unless that would close a cycle.
+// Order returns the services in the order in which they start. Each service follows those that "after" and
+// "before" put ahead of it. It also follows those that it requires, unless that would close a cycle.
 func Order(configs []*Config) []Place {
 	g := newGraph(configs)
 	required := make([][]int, len(g.configs))
-	whole := &graph{configs: g.configs} // with the edges of "requires" too
+	// g has only the edges of "after" and "before" so far. whole has every edge of "requires" too.
+	whole := &graph{configs: g.configs}
 	for i, config := range g.configs {
 		required[i] = g.others(i, config.Requires)
 		whole.waits = append(whole.waits, slices.Concat(g.waits[i], required[i]))
 	}
-	// Only an edge within a component can close a cycle, so only those need a search.
+	// Only an edge within a strongly connected component can close a cycle, so only those edges need a
+	// search.
 	component := whole.components()
 	for i := range g.configs {
 		for _, j := range required[i] {
@@ -83,11 +88,14 @@ func Order(configs []*Config) []Place {
 		g.waits[i] = slices.Compact(g.waits[i])
 	}
 	sorted, _ := g.sort()
-	places, placed := make([]Place, len(sorted)), make([]bool, len(sorted))
+	places := make([]Place, len(sorted))
+	placed := make([]bool, len(sorted))
 	for n, i := range sorted {
 		places[n].Name = g.configs[i].Name
 		for _, j := range g.waits[i] {
-			// The "after" of a service that has left the plan may contradict the new one.
+			// A valid plan has no cycle, but configs may include a service that has left the plan, whose
+			// "after" contradicts the new plan. Dropping the edges to services that are not placed yet breaks
+			// such a cycle.
 			if placed[j] {
 				_, isRequired := slices.BinarySearch(required[i], j)
 				places[n].Follows = append(places[n].Follows, Predecessor{g.configs[j].Name, isRequired})
@@ -98,11 +106,11 @@ func Order(configs []*Config) []Place {
 	return places
 }
 
-// InOrder reports whether a service has "after", "before" or "requires", or is
-// named by one. Any other can come and go with no effect on the order.
+// InOrder reports whether a service has "after", "before" or "requires", or is named in one of those keys.
+// Any other service can be added or removed with no effect on the order.
 func (p *Plan) InOrder(name string) bool { return p.ordered[name] }
 
-// resolveOrder finds the services that are in the order, and refuses a cycle of "after" and "before".
+// resolveOrder records the services for which InOrder is true, and refuses a cycle of "after" and "before".
 func (r *resolver) resolveOrder() {
 	p := r.plan
 	p.ordered = make(map[string]bool)
@@ -123,19 +131,22 @@ func (r *resolver) resolveOrder() {
 	}
 }
 
-// graph says which services wait for which, by their index in order of name.
+// graph says which services wait for which. A node is an index into configs, which is sorted by name.
 type graph struct {
 	configs []*Config
 	index   map[string]int
-	waits   [][]int
-	marks   []int // the search that last saw each node
-	search  int
+	// waits lists, for each node, the nodes that it waits for.
+	waits [][]int
+	// search numbers the calls of reaches, and marks has the number of the last call that visited each node.
+	marks  []int
+	search int
 }
 
-// newGraph has the edges of "after" and "before".
+// newGraph returns the graph that has the edges of "after" and "before", but not those of "requires".
 func newGraph(configs []*Config) *graph {
+	byName := func(a, b *Config) int { return cmp.Compare(a.Name, b.Name) }
 	g := &graph{
-		configs: slices.SortedFunc(slices.Values(configs), func(a, b *Config) int { return cmp.Compare(a.Name, b.Name) }),
+		configs: slices.SortedFunc(slices.Values(configs), byName),
 		index:   make(map[string]int, len(configs)),
 		waits:   make([][]int, len(configs)),
 		marks:   make([]int, len(configs)),
@@ -155,7 +166,8 @@ func newGraph(configs []*Config) *graph {
 	return g
 }
 
-// others returns, in order, the nodes that have some names, apart from self.
+// others returns the sorted nodes of the named services. It leaves out self, and names that are not in the
+// graph.
 func (g *graph) others(self int, names []string) (nodes []int) {
 	for _, name := range names {
 		if i, ok := g.index[name]; ok && i != self {
@@ -166,8 +178,8 @@ func (g *graph) others(self int, names []string) (nodes []int) {
 	return nodes
 }
 
-// components numbers the nodes so that two are alike if each waits for the
-// other, directly or not. It is Kosaraju's algorithm.
+// components finds the strongly connected components by Kosaraju's algorithm. It returns a number for each
+// node, and two nodes have the same number if each waits for the other, directly or not.
 func (g *graph) components() []int {
 	waitedForBy := make([][]int, len(g.waits))
 	for i, waits := range g.waits {
@@ -206,8 +218,8 @@ func (g *graph) reaches(from, to int) bool {
 	return visit(from)
 }
 
-// sort puts each node after those that it waits for, and gives the first cycle
-// that made that impossible.
+// sort returns the nodes so that each comes after the nodes that it waits for. If a cycle makes that
+// impossible, sort still returns every node, and also the names along the first cycle that it met.
 func (g *graph) sort() (sorted []int, cycle []string) {
 	const unseen, onPath, done = 0, 1, 2
 	marks := make([]byte, len(g.configs))
@@ -222,11 +234,14 @@ func (g *graph) sort() (sorted []int, cycle []string) {
 		if marks[i] != unseen {
 			return
 		}
-		marks[i], path = onPath, append(path, i)
+		marks[i] = onPath
+		path = append(path, i)
 		for _, j := range g.waits[i] {
 			visit(j)
 		}
-		marks[i], path, sorted = done, path[:len(path)-1], append(sorted, i)
+		marks[i] = done
+		path = path[:len(path)-1]
+		sorted = append(sorted, i)
 	}
 	for i := range g.configs {
 		visit(i)

@@ -6,13 +6,13 @@ import (
 	"strings"
 )
 
-// Pairs is the contents of a map, in order of key. It is immutable, so the configs
-// that watch the same files can share one, which is sorted once.
+// Pairs is the contents of a map, in order of key. It is immutable, so configs that watch the same files can
+// share one Pairs, which is sorted only once.
 type Pairs []pair
 
 type pair struct{ key, value string }
 
-// PairsOf sorts a map.
+// PairsOf returns the contents of a map, sorted by key.
 func PairsOf(values map[string]string) Pairs {
 	pairs := make(Pairs, 0, len(values))
 	for key, value := range values {
@@ -60,11 +60,12 @@ func differingKeys(a, b Pairs) (keys []string) {
 // zip visits each key of two lists in order, with nil for a list that lacks the key.
 func zip(a, b Pairs, visit func(inA, inB *pair)) {
 	for len(a)+len(b) > 0 {
+		bothRemain := len(a) > 0 && len(b) > 0
 		switch {
-		case len(a) > 0 && len(b) > 0 && a[0].key == b[0].key:
+		case bothRemain && a[0].key == b[0].key:
 			visit(&a[0], &b[0])
 			a, b = a[1:], b[1:]
-		case len(b) == 0, len(a) > 0 && a[0].key < b[0].key:
+		case len(b) == 0, bothRemain && a[0].key < b[0].key:
 			visit(&a[0], nil)
 			a = a[1:]
 		default:

@@ -11,15 +11,17 @@ import (
 	"gopkg.in/yaml.v3"
 )
 
-// Plan is a valid stack of layers and what they amount to. The zero Plan is empty.
-// Nobody may modify a plan's maps.
+// Plan is a valid stack of layers, together with the result of merging and resolving them. The zero Plan is
+// empty. Nobody may modify a plan's maps.
 //
-// Every plan is merged and resolved afresh. But an entry that comes out the same as in the
-// plan before keeps that plan's address, so comparing two pointers shows whether it changed.
+// Every plan is merged and resolved afresh from all of its layers. But an entry that comes out the same as in
+// the previous plan keeps the pointer that it had there, so comparing two pointers shows whether the entry
+// changed.
 type Plan struct {
-	// Environ is handed on to the plans that are derived from this one.
+	// Environ is the daemon's environment. It is handed on to the plans that are derived from this one.
 	Environ Environ
-	Layers  []*Layer
+	// Layers is in order from the lowest to the highest. A higher layer overrides a lower one.
+	Layers []*Layer
 
 	// These are the sections of the layers, merged.
 	Services   map[string]*Service
@@ -28,12 +30,15 @@ type Plan struct {
 	Workloads  map[string]*Workload
 	Pairing    Pairing
 
-	Configs      map[string]*Config      // by service
-	CheckConfigs map[string]*CheckConfig // by check
+	// Configs holds the resolved form of each service, by the service's name.
+	Configs map[string]*Config
+	// CheckConfigs holds the resolved form of each check, by the check's name.
+	CheckConfigs map[string]*CheckConfig
 	// Bindings lists, by check, the services that depend on the check, in order of name.
 	Bindings map[string][]Binding
 
-	ordered map[string]bool // the services for which InOrder is true
+	// ordered is the set of services for which InOrder is true.
+	ordered map[string]bool
 }
 
 // ChangedSince names the services whose config is new, different or gone, in order of name.
@@ -55,7 +60,8 @@ func changedNames[T any](entries, old map[string]*T) (names []string) {
 	return names
 }
 
-// reuseUnchanged replaces each entry that equals the old one of its name with that old one.
+// reuseUnchanged replaces each entry that equals the old entry of the same name with that old entry, so that
+// an unchanged entry keeps its pointer from one plan to the next.
 func reuseUnchanged[T any](entries, old map[string]*T) {
 	for name, entry := range entries {
 		if earlier := old[name]; earlier != entry && reflect.DeepEqual(earlier, entry) {
@@ -69,24 +75,33 @@ var ErrNoLayer = errors.New("does not exist")
 
 // Placement says how Add treats a layer's label.
 type Placement struct {
-	// Combine merges the layer into one that already has its label.
+	// Combine merges the new layer into an existing layer that has the same label.
 	Combine bool
-	// Inner lets a label "DIR/NAME" go beneath layers that follow DIR.
+	// Inner allows a layer labelled "DIR/NAME" to be inserted after the other layers of DIR, even if that
+	// puts it beneath layers that already exist.
 	Inner bool
 }
 
-// Add returns the plan with a layer added. It returns p itself if p already
-// has what the layer says under that label.
+// Add returns the plan with a layer added. It returns p itself if the layer would change nothing in the
+// existing layer that has the same label, so repeating a request is harmless.
 func (p *Plan) Add(layer *Layer, how Placement) (*Plan, error) {
 	layers, i := insert(p.Layers, layer)
-	switch isNew := len(layers) > len(p.Layers); {
-	case isNew && i < len(p.Layers) && !how.Inner:
-		return nil, fmt.Errorf(`layer %q belongs beneath layer %q, which needs the "inner" option`, layer.Label, p.Layers[i].Label)
-	case isNew:
-	case how.Combine && reflect.DeepEqual(p.Layers[i].Document, layers[i].Document),
-		!how.Combine && reflect.DeepEqual(p.Layers[i].Document, layer.Document):
+	isNew := len(layers) > len(p.Layers)
+	if isNew {
+		if i < len(p.Layers) && !how.Inner {
+			return nil, fmt.Errorf(`layer %q belongs beneath layer %q, which needs the "inner" option`,
+				layer.Label, p.Layers[i].Label)
+		}
+		return p.Restack(layers)
+	}
+	wanted := layer.Document
+	if how.Combine {
+		wanted = layers[i].Document
+	}
+	if reflect.DeepEqual(p.Layers[i].Document, wanted) {
 		return p, nil
-	case !how.Combine:
+	}
+	if !how.Combine {
 		return nil, fmt.Errorf("layer %q already exists", layer.Label)
 	}
 	return p.Restack(layers)
@@ -101,7 +116,8 @@ func (p *Plan) Remove(label string) (*Plan, error) {
 	return p.Restack(slices.Concat(p.Layers[:i], p.Layers[i+1:]))
 }
 
-// Restack returns the plan of other layers, which are in order. It shares with p what is unchanged.
+// Restack merges and resolves the given layers, lowest first, into a new plan. The new plan has p's Environ,
+// and shares with p the entries that come out unchanged.
 func (p *Plan) Restack(layers []*Layer) (*Plan, error) {
 	next := &Plan{
 		Environ:    p.Environ,
@@ -132,7 +148,9 @@ func (p *Plan) Restack(layers []*Layer) (*Plan, error) {
 		{"log targets", len(next.LogTargets), MaxLogTargets},
 	} {
 		if limit.have > limit.most {
-			return nil, Errors{{Message: fmt.Sprintf("the plan would have %d %s, more than the limit of %d", limit.have, limit.what, limit.most)}}
+			message := fmt.Sprintf("the plan would have %d %s, more than the limit of %d",
+				limit.have, limit.what, limit.most)
+			return nil, Errors{{Message: message}}
 		}
 	}
 	if err := resolve(next, p); err != nil {
@@ -146,10 +164,11 @@ func checksOf(l *Layer) map[string]*Check         { return l.Checks }
 func logTargetsOf(l *Layer) map[string]*LogTarget { return l.LogTargets }
 func workloadsOf(l *Layer) map[string]*Workload   { return l.Workloads }
 
-// SaysTheSameAs reports whether p prints the same as the plan that it was derived from.
+// SaysTheSameAs reports whether p and old print the same YAML. It compares pointers, so p must have been
+// derived from old.
 func (p *Plan) SaysTheSameAs(old *Plan) bool {
 	checks := slices.DeleteFunc(changedNames(p.Checks, old.Checks), func(name string) bool {
-		return reflect.DeepEqual(p.Checks[name].shown(), old.Checks[name].shown())
+		return reflect.DeepEqual(p.Checks[name].withShownDefaults(), old.Checks[name].withShownDefaults())
 	})
 	changed := slices.Concat(checks, changedNames(p.Services, old.Services),
 		changedNames(p.LogTargets, old.LogTargets), changedNames(p.Workloads, old.Workloads))
@@ -160,22 +179,23 @@ func (p *Plan) SaysTheSameAs(old *Plan) bool {
 func (p *Plan) YAML() ([]byte, error) {
 	checks := make(map[string]*Check)
 	for name, check := range p.Checks {
-		checks[name] = check.shown()
+		checks[name] = check.withShownDefaults()
 	}
 	return yaml.Marshal(Sections{p.Services, checks, p.LogTargets, p.Workloads, p.Pairing})
 }
 
-// Stack returns layers with one more in its place, without judging the result.
-// It serves to rebuild a stack that is only valid whole.
+// Stack returns a copy of layers with one more layer in its place, and does not validate the result. It
+// serves to rebuild a stack that is valid only once all of its layers are there.
 func Stack(layers []*Layer, layer *Layer) []*Layer {
 	layers, _ = insert(layers, layer)
 	return layers
 }
 
-// insert returns a copy of layers that has layer at index i. One that already
-// has its label is combined with it.
+// insert returns a copy of layers that has layer at index i. If a layer with the same label exists already,
+// the two are combined.
 func insert(layers []*Layer, layer *Layer) (stacked []*Layer, i int) {
-	if i = indexOf(layers, layer.Label); i >= 0 {
+	i = indexOf(layers, layer.Label)
+	if i >= 0 {
 		return slices.Concat(layers[:i], []*Layer{layers[i].Combine(layer)}, layers[i+1:]), i
 	}
 	placed := *layer
@@ -183,15 +203,16 @@ func insert(layers []*Layer, layer *Layer) (stacked []*Layer, i int) {
 	return slices.Concat(layers[:i], []*Layer{&placed}, layers[i:]), i
 }
 
-// OrderStep is the distance between the orders of top-level layers; those of a
-// sub-directory fall in between.
+// OrderStep is the distance between the Order values of top-level layers. The layers of a sub-directory take
+// the values in between.
 const OrderStep = 1000
 
-// placeFor puts a new label after the last one from its directory, or else on top.
+// placeFor returns the index and the Order for a layer with a new label. A label "DIR/NAME" goes after the
+// last layer of DIR, if there is one. Any other label goes on top.
 func placeFor(layers []*Layer, label string) (index, order int) {
 	dir, _, inDir := strings.Cut(label, "/")
 	for i, layer := range slices.Backward(layers) {
-		if rest, ok := strings.CutPrefix(layer.Label, dir); ok && (rest == "" || rest[0] == '/') {
+		if layer.Label == dir || strings.HasPrefix(layer.Label, dir+"/") {
 			return i + 1, layer.Order + 1
 		}
 	}

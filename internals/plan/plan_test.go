@@ -41,11 +41,12 @@ func mustParse(c *C, label, text string) *Layer {
 	return layer
 }
 
-// web is a layer with one service and, after its command, the given keys.
+// web returns a layer with one service, "web", that has a command and the given keys.
 func web(keys string) string {
 	return "services: {web: {override: replace, command: serve, " + keys + "}}\n"
 }
 
+// printed returns the plan as "pebble plan" shows it.
 func printed(c *C, p *Plan) string {
 	text, err := p.YAML()
 	c.Assert(err, IsNil)
@@ -99,7 +100,8 @@ checks:
 }
 
 func (*planSuite) TestEmptyLayers(c *C) {
-	for _, text := range []string{"", "# nothing\n", "---\n", "{}", "services:", "services: {}\nsummary:\n", "summary: x\n---\n"} {
+	texts := []string{"", "# nothing\n", "---\n", "{}", "services:", "services: {}\nsummary:\n", "summary: x\n---\n"}
+	for _, text := range texts {
 		c.Check(printed(c, mustStack(c, text)), Equals, "{}\n", Commentf("%q", text))
 	}
 }
@@ -120,13 +122,19 @@ checks:
 func (*planSuite) TestErrorsNameFileLineAndCause(c *C) {
 	const check = "checks:\n  up:\n    override: replace\n"
 	for _, t := range []struct{ text, want string }{
-		{"services:\n  api:\n    override: merge\n    enviroment: {}\n", `4: service "api" has unknown key "enviroment" (did you mean "environment"?)`},
+		{
+			"services:\n  api:\n    override: merge\n    enviroment: {}\n",
+			`4: service "api" has unknown key "enviroment" (did you mean "environment"?)`,
+		},
 		{"servises: {}", `1: the layer has unknown key "servises" (did you mean "services"?)`},
 		{"services:\n  web:\n", `2: service "web" has no keys`},
 		{"services:\n  web: {command: x}\n", `2: service "web" needs "override: merge" or "override: replace"`},
 		{"services:\n  web: {override: merge}\n", `2: service "web" needs a "command"`},
 		{"services:\n\tweb: {}\n", `2: invalid YAML: the line is indented with a tab`},
-		{"summary: a\ndescription: *secret\n", `2: invalid YAML: an alias has no anchor; a value that begins with "*" must be quoted`},
+		{
+			"summary: a\ndescription: *secret\n",
+			`2: invalid YAML: an alias has no anchor; a value that begins with "*" must be quoted`,
+		},
 		{"summary: a\n---\nsummary: b\n", `2: a second YAML document begins here`},
 		{"summary: a\nsummary: b\n", `2: the layer has the key "summary" twice (first on line 1)`},
 		{"services: &a {<<: *a}", `1: "services" nests "<<" deeper than the limit of 32`},
@@ -134,10 +142,20 @@ func (*planSuite) TestErrorsNameFileLineAndCause(c *C) {
 		{web("after: db"), `1: "after" of service "web" must be a list`},
 		{web(`user-id: "5"`), `1: "user-id" of service "web" must be a whole number without quotes`},
 		{web("backoff-factor: NaN"), `1: "backoff-factor" of service "web" must be at least 1`},
-		{web("on-success: explode"), `1: "on-success" of service "web" must be restart, ignore, shutdown, failure-shutdown or exit, not "explode"`},
-		{web("requires: [webb]"), `1: "requires" of service "web" names service "webb", which is not in the plan (did you mean "web"?)`},
+		{
+			web("on-success: explode"),
+			`1: "on-success" of service "web" must be restart, ignore, shutdown, failure-shutdown or exit, ` +
+				`not "explode"`,
+		},
+		{
+			web("requires: [webb]"),
+			`1: "requires" of service "web" names service "webb", which is not in the plan (did you mean "web"?)`,
+		},
 		{web("stop-signal: SIGNOPE"), `1: "stop-signal" of service "web" must be a signal's name`},
-		{web("watch: [relative.conf]"), `1: "watch" of service "web" has the path "relative.conf", which must be absolute`},
+		{
+			web("watch: [relative.conf]"),
+			`1: "watch" of service "web" has the path "relative.conf", which must be absolute`,
+		},
 		{web("ready: {port: 1, notify: true}"), `1: "ready" of service "web" must have only one of`},
 		{web("ready: {check: ghost}"), `1: "ready.check" of service "web" names check "ghost"`},
 		{web("ready: {port: 70000}"), `1: "ready.port" of service "web" must be from 1 to 65535`},
@@ -145,11 +163,23 @@ func (*planSuite) TestErrorsNameFileLineAndCause(c *C) {
 		{web("ports: {p: 0}"), `1: "ports.p" of service "web" cannot be "0": a port must be a number from 1 to 65535`},
 		{web("ports: {p: 9-8}"), `1: "ports.p" of service "web" cannot be "9-8": the range is reversed`},
 		{web("ports: {p: 1/icmp}"), `1: "ports.p" of service "web" cannot be "1/icmp": icmp has no ports`},
-		{web("ports: {a: 80-90, b: '127.0.0.1:85'}"), `1: "ports.b" of service "web" (127.0.0.1:85/tcp) overlaps port "a" of service "web" (80-90/tcp)`},
-		{web("environment: {P: '${ports.x}'}"), `1: "environment.P" of service "web" refers to ${ports.x}, which no service declares; note that ops drops`},
+		{
+			web("ports: {a: 80-90, b: '127.0.0.1:85'}"),
+			`1: "ports.b" of service "web" (127.0.0.1:85/tcp) overlaps port "a" of service "web" (80-90/tcp)`,
+		},
+		{
+			web("environment: {P: '${ports.x}'}"),
+			`1: "environment.P" of service "web" refers to ${ports.x}, which no service declares; note that ops drops`,
+		},
 		{"services: {web: {override: merge, command: ' '}}", `1: "command" of service "web" names no program`},
-		{"services: {web: {override: merge, command: 'a [ b ] c'}}", `1: "command" of service "web" has words after "]"`},
-		{"services: {a: {override: merge, command: x, after: [b]}, b: {override: merge, command: x, after: [a]}}", `1: "after" of service "a" is part of a cycle: a after b after a`},
+		{
+			"services: {web: {override: merge, command: 'a [ b ] c'}}",
+			`1: "command" of service "web" has words after "]"`,
+		},
+		{
+			"services: {a: {override: merge, command: x, after: [b]}, b: {override: merge, command: x, after: [a]}}",
+			`1: "after" of service "a" is part of a cycle: a after b after a`,
+		},
 		{check + "    period: -1s\n", `4: "period" of check "up" must be greater than zero`},
 		{check + "    tcp: {port: '80'}\n", `4: "tcp.port" of check "up" must be a number without quotes`},
 		{check + "    level: alive\n", `2: check "up" must have exactly one of`},
@@ -160,15 +190,17 @@ func (*planSuite) TestErrorsNameFileLineAndCause(c *C) {
 	}
 }
 
-func (*planSuite) TestEveryErrorAtOnceAndNoValues(c *C) {
-	_, err := stack("services:\n  a:\n    override: merge\n    comand: x\n    environment: {KEY: [secret]}\n    on-failure: boom\n")
+func (*planSuite) TestAllErrorsAreReportedAtOnceAndQuoteNoEnvironmentValue(c *C) {
+	_, err := stack("services:\n  a:\n    override: merge\n    comand: x\n" +
+		"    environment: {KEY: [secret]}\n    on-failure: boom\n")
 	c.Assert(err, FitsTypeOf, Errors{})
 	c.Check(err, ErrorMatches, `.*:4: .*"comand".*\n.*:5: .*environment.KEY.*\n.*:6: .*"boom"`)
 	c.Check(err.Error(), Not(testutil.Contains), "secret")
 }
 
 func (*planSuite) TestPlanErrorPointsAtTheLayerThatSaidIt(c *C) {
-	_, err := stack("services:\n  db: {override: merge, command: x}\n  web:\n    override: merge\n    command: x\n    requires: [db]\n",
+	_, err := stack("services:\n  db: {override: merge, command: x}\n"+
+		"  web:\n    override: merge\n    command: x\n    requires: [db]\n",
 		"services: {db: {override: remove}}")
 	c.Check(err, ErrorMatches, `layer0.yaml:6: "requires" of service "web" names service "db".*`)
 }
@@ -188,9 +220,11 @@ func (*planSuite) TestLimits(c *C) {
 
 func (*planSuite) TestMergeRules(c *C) {
 	p := mustStack(c,
-		web("summary: kept, after: [a, b], kill-delay: 1s, environment: {A: 1, B: 2}, ports: {x: 1, y: 2}, ready: {delay: 1s, timeout: 9s}")+
+		web("summary: kept, after: [a, b], kill-delay: 1s, environment: {A: 1, B: 2}, "+
+			"ports: {x: 1, y: 2}, ready: {delay: 1s, timeout: 9s}")+
 			"log-targets: {t: {override: merge, type: loki, location: x, services: [web, -web]}}",
-		"services: {web: {override: merge, summary: '', after: [c, a], kill-delay: 0s, environment: {B: ''}, ports: {x: null}, ready: {port: y}}}\n"+
+		"services: {web: {override: merge, summary: '', after: [c, a], kill-delay: 0s, environment: {B: ''}, "+
+			"ports: {x: null}, ready: {port: y}}}\n"+
 			"log-targets: {t: {override: merge, services: [web]}}")
 	service := p.Services["web"]
 	c.Check(service.Override, Equals, Replace)
@@ -224,7 +258,8 @@ func (*planSuite) TestAddIsIdempotent(c *C) {
 }
 
 func (*planSuite) TestCombineWritesNoDefaults(c *C) {
-	p := mustStack(c, "checks: {up: {override: merge, threshold: 7, period: 1m, tcp: {port: 1}}}", "checks: {up: {override: merge, timeout: 30s}}")
+	p := mustStack(c, "checks: {up: {override: merge, threshold: 7, period: 1m, tcp: {port: 1}}}",
+		"checks: {up: {override: merge, timeout: 30s}}")
 	p, err := p.Add(mustParse(c, "layer1", "checks: {up: {override: merge, level: alive}}"), Placement{Combine: true})
 	c.Assert(err, IsNil)
 	c.Check(p.CheckConfigs["up"].Threshold, Equals, 7)
@@ -249,9 +284,10 @@ func (*planSuite) TestPlacement(c *C) {
 	c.Check(order, DeepEquals, []string{"1000 dir/a", "1001 dir/b", "2000 top", "3001 new/a", "3002 new/b"})
 }
 
-func (*planSuite) TestUntouchedEntriesAreShared(c *C) {
+func (*planSuite) TestUnchangedConfigsKeepTheirPointers(c *C) {
 	before := mustStack(c, web("on-check-failure: {up: restart}")+"checks: {up: {override: merge, tcp: {port: 1}}}")
-	after, err := before.Add(mustParse(c, "more", "services: {db: {override: merge, command: x, ports: {p: 5}}}"), Placement{})
+	after, err := before.Add(mustParse(c, "more", "services: {db: {override: merge, command: x, ports: {p: 5}}}"),
+		Placement{})
 	c.Assert(err, IsNil)
 	c.Check(after.Configs["web"], Equals, before.Configs["web"])
 	c.Check(after.CheckConfigs["up"], Equals, before.CheckConfigs["up"])
@@ -260,7 +296,11 @@ func (*planSuite) TestUntouchedEntriesAreShared(c *C) {
 func (*planSuite) TestPortReferences(c *C) {
 	const layer = `
 services:
-  a: {override: merge, command: "x ${ports.http} ${ports.b.http} ${ports.range} ${HOME}", ports: {http: 81}, on-check-failure: {up: ignore}}
+  a:
+    override: merge
+    command: "x ${ports.http} ${ports.b.http} ${ports.range} ${HOME}"
+    ports: {http: 81}
+    on-check-failure: {up: ignore}
   b: {override: merge, command: x, ports: {http: 82, range: 90-99/udp, dns: 82/udp}}
 checks:
   up: {override: merge, http: {url: "http://localhost:${ports.http}/"}}
@@ -291,9 +331,10 @@ func (*planSuite) TestOrder(c *C) {
 		{"requires orders where nothing else does", "requires: [b]", "", "b[] a[{b true}]"},
 		{"a given order wins over requires", "requires: [b], before: [b]", "", "a[] b[{a false}]"},
 		{"a cycle of requires cannot deadlock", "requires: [b]", "requires: [a]", "b[] a[{b true}]"},
-		{"unknown names and its own are ignored", "after: [ghost, a]", "", "a[] b[]"},
+		{"unknown names and a service's own name are ignored", "after: [ghost, a]", "", "a[] b[]"},
 	} {
-		p := mustStack(c, fmt.Sprintf("services: {a: {override: merge, command: x, %s}, b: {override: merge, command: x, %s}}", t.a, t.b))
+		const layer = "services: {a: {override: merge, command: x, %s}, b: {override: merge, command: x, %s}}"
+		p := mustStack(c, fmt.Sprintf(layer, t.a, t.b))
 		var got []string
 		for _, place := range Order([]*Config{p.Configs["b"], p.Configs["a"]}) {
 			got = append(got, fmt.Sprintf("%s%v", place.Name, place.Follows))

@@ -13,6 +13,8 @@ import (
 	"gopkg.in/yaml.v3"
 )
 
+// This file parses the named ports that services declare, and refuses declarations that overlap.
+
 // Protocol is the transport of a port.
 type Protocol string
 
@@ -24,17 +26,20 @@ const (
 
 // Port is a named port's declaration: [HOST:]PORT[-PORT][/PROTOCOL].
 type Port struct {
-	// Host is an IP address or "localhost"; empty means any address.
+	// Host is an IP address or "localhost". It is empty for any address.
 	Host        string
 	First, Last int
 	Protocol    Protocol
 
+	// written is the declaration as the layer has it, with any variables unexpanded.
 	written string
 }
 
 func (p *Port) fromYAML(node *yaml.Node) (err error) {
-	if *p = (Port{written: node.Value}); p.hasVariables() {
-		return nil // it is parsed once the layers are merged
+	*p = Port{written: node.Value}
+	if p.hasVariables() {
+		// Environ.fillPorts parses the declaration once the layers are merged.
+		return nil
 	}
 	if *p, err = parsePort(node.Value); err != nil {
 		return fmt.Errorf("cannot be %q: %w", abridge(node.Value), err)
@@ -85,7 +90,7 @@ func parsePort(text string) (Port, error) {
 	return port, nil
 }
 
-// portNumber returns 0 for anything but a valid port.
+// portNumber parses a port from 1 to 65535. It returns 0 for any other text.
 func portNumber(text string) int {
 	n, err := strconv.ParseUint(text, 10, 16)
 	if err != nil {
@@ -94,7 +99,8 @@ func portNumber(text string) int {
 	return int(n)
 }
 
-// Numbers returns "4443" or "10000-10100", which is what a reference expands to.
+// Numbers returns the port or the range, such as "4443" or "10000-10100". This is what ${ports.NAME} expands
+// to.
 func (p Port) Numbers() string {
 	if p.First == p.Last {
 		return strconv.Itoa(p.First)
@@ -102,7 +108,8 @@ func (p Port) Numbers() string {
 	return fmt.Sprintf("%d-%d", p.First, p.Last)
 }
 
-// String returns the canonical form, such as "127.0.0.1:9000/tcp". It is hashed.
+// String returns the canonical form, such as "127.0.0.1:9000/tcp". It goes into config hashes, so it must not
+// change.
 func (p Port) String() string {
 	address := p.Numbers()
 	if p.Host != "" {
@@ -128,7 +135,8 @@ func (p Port) Overlaps(other Port) bool {
 	return sameHost && p.Protocol == other.Protocol && p.First <= other.Last && other.First <= p.Last
 }
 
-// BindHost returns the host as an address, or "" for none.
+// BindHost returns the host as an IP address, with "localhost" as 127.0.0.1. It returns "" if there is no
+// host.
 func (p Port) BindHost() string { return strings.Replace(p.Host, defaultHost, "127.0.0.1", 1) }
 
 // declaration is a named port and the service that has it.
@@ -152,13 +160,15 @@ func (s *Service) isIPv6Half(name string) bool {
 			continue
 		}
 		if other.Host == "::" && otherName < name {
-			return false // this one repeats the half
+			// Another port is the IPv6 half already, so this port is a duplicate that must be reported.
+			return false
 		}
 		hasIPv4Half = hasIPv4Half || other.Host == "0.0.0.0"
 	}
 	return hasIPv4Half
 }
 
+// declarations returns the ports of all services, in no order.
 func (p *Plan) declarations() (all []declaration) {
 	for service, entry := range p.Services {
 		for name, port := range entry.Ports {
@@ -170,24 +180,29 @@ func (p *Plan) declarations() (all []declaration) {
 
 // checkOverlaps reports declarations that could not both be bound.
 func (r *resolver) checkOverlaps() {
-	// Whatever overlaps the IPv6 half of a pair overlaps its IPv4 half too.
+	// The IPv6 half of a pair can be left out, as whatever overlaps it overlaps the IPv4 half too.
 	all := slices.DeleteFunc(r.plan.declarations(), func(d declaration) bool {
 		return r.plan.Services[d.service].isIPv6Half(d.name)
 	})
 	slices.SortFunc(all, func(a, b declaration) int {
 		return cmp.Or(cmp.Compare(a.First, b.First), cmp.Compare(a.service, b.service), cmp.Compare(a.name, b.name))
 	})
-	// Sweep upwards, remembering what reaches furthest on each host.
+	// Go through the declarations by their first port. For each protocol and host, furthest has the
+	// declaration so far whose range ends highest. Two more scopes stand for sets of hosts: wildcardHost has
+	// the declarations that bind every address, and anyDeclared has all declarations.
 	type scope struct {
 		protocol Protocol
 		host     string
 	}
-	const everyHost, someHost = "every", "some"
+	const wildcardHost, anyDeclared = "every", "some"
 	furthest := make(map[scope]declaration)
 	for _, d := range all {
-		host, rival := d.BindHost(), everyHost
+		// A declaration can clash with those on its own host, and with those in the scope rival.
+		host := d.BindHost()
+		rival := wildcardHost
 		if d.AnyHost() {
-			host, rival = everyHost, someHost
+			host = wildcardHost
+			rival = anyDeclared
 		}
 		for _, where := range []string{host, rival} {
 			if other, ok := furthest[scope{d.Protocol, where}]; ok && other.Last >= d.First && d.First > 0 {
@@ -195,18 +210,21 @@ func (r *resolver) checkOverlaps() {
 				break
 			}
 		}
-		for _, where := range []string{host, someHost} {
-			if key := (scope{d.Protocol, where}); furthest[key].Port == nil || d.Last > furthest[key].Last {
+		for _, where := range []string{host, anyDeclared} {
+			key := scope{d.Protocol, where}
+			if furthest[key].Port == nil || d.Last > furthest[key].Last {
 				furthest[key] = d
 			}
 		}
 	}
 }
 
-// reportOverlap reports the fault at the declaration that is new, if only one is.
+// reportOverlap reports that two declarations overlap. If only one of their services has changed since the
+// previous plan, the error points at that service.
 func (r *resolver) reportOverlap(d, other declaration) {
 	if r.plan.Services[d.service] == r.old.Services[d.service] {
 		d, other = other, d
 	}
-	r.fault(place{services, d.service, "ports." + d.name}, "(%s) overlaps port %q of service %q (%s)", d.Port, other.name, other.service, other.Port)
+	r.fault(place{services, d.service, "ports." + d.name}, "(%s) overlaps port %q of service %q (%s)",
+		d.Port, other.name, other.service, other.Port)
 }

@@ -13,6 +13,8 @@ import (
 	"github.com/pebble/pebble/internals/account"
 )
 
+// This file resolves a merged Check into a CheckConfig. A probe is one attempt of a check.
+
 // The defaults of a check.
 const (
 	defaultPeriod    = 10 * time.Second
@@ -49,25 +51,29 @@ type CheckConfig struct {
 	Exec     *Command
 }
 
-// Command is what an exec probe runs.
+// Command is the program that an exec probe runs, with its user and environment.
 type Command struct {
 	Argv       []string
 	Account    account.Spec
 	WorkingDir string
-	// Env is laid over the environment of the service named by Context.
+	// Env is laid over the environment of the service that Context names, which is the check's
+	// "service-context".
 	Env     map[string]string
 	Context string
 
-	contextEnv map[string]string // here so that a change to it redefines the check
+	// contextEnv is the environment of the Context service. It is kept only so that a change to that
+	// environment makes the check's config differ.
+	contextEnv map[string]string
 }
 
-// SameAs reports whether two probes differ at most in whether they start by themselves.
+// SameAs reports whether two check configs are equal, apart from whether they start by themselves.
 func (p *CheckConfig) SameAs(other *CheckConfig) bool {
 	alike := *other
 	alike.Enabled = p.Enabled
 	return reflect.DeepEqual(*p, alike)
 }
 
+// resolveCheck turns a merged check into the CheckConfig that the managers read, and records any faults in r.
 func (r *resolver) resolveCheck(name string, c *Check) *CheckConfig {
 	at := place{section: checks, name: name}
 	p := &CheckConfig{
@@ -80,7 +86,7 @@ func (r *resolver) resolveCheck(name string, c *Check) *CheckConfig {
 	}
 	p.Timeout = min(orDefault(c.Timeout, defaultTimeout), p.Period)
 
-	// In a reference, a check's own ports are those of the services bound to it.
+	// A reference such as ${ports.http} is looked up first in the services that use the check.
 	var owners []string
 	for _, binding := range r.plan.Bindings[name] {
 		owners = append(owners, binding.Service)
@@ -106,15 +112,16 @@ func (r *resolver) resolveHTTP(at place, c *HTTPCheck, owners []string) *HTTPChe
 	if c.URL == "" {
 		r.fault(at, `needs a "url"`)
 	}
-	faults, address := len(r.errs), r.expand(at.child("url"), c.URL, owners)
+	faults := len(r.errs)
+	address := r.expand(at.child("url"), c.URL, owners)
 	if address != c.URL && len(r.errs) == faults && urlEndpoint(address) == "" {
 		r.fault(at.child("url"), "is no URL once its ports are filled in (a range cannot stand for one port)")
 	}
 	return &HTTPCheck{address, r.expandValues(at.child("headers"), c.Headers, owners), c.Trust}
 }
 
-// urlEndpoint returns "" for a URL with no host. That is not refused here: as
-// upstream does, we let the probe fail.
+// urlEndpoint returns the "HOST:PORT" that a URL connects to, or "" for a URL with no host. Such a URL is not
+// refused: as upstream Pebble does, we accept the layer and let the probe fail.
 func urlEndpoint(text string) string {
 	u, err := url.Parse(text)
 	if err != nil || u.Host == "" {
@@ -127,6 +134,7 @@ func urlEndpoint(text string) string {
 	return endpoint(cmp.Or(u.Hostname(), defaultHost), port)
 }
 
+// resolveTCP returns the "HOST:PORT" that a TCP check connects to.
 func (r *resolver) resolveTCP(at place, c *TCPCheck, owners []string) string {
 	if c.Port == "" {
 		r.fault(at, `needs a "port"`)
@@ -143,18 +151,22 @@ func endpoint(host string, port int) string {
 	return net.JoinHostPort(strings.ToLower(host), strconv.Itoa(port))
 }
 
+// resolveExec resolves an exec check. With "service-context", the check inherits that service's environment,
+// user and working directory.
 func (r *resolver) resolveExec(at place, c *ExecCheck, owners []string) *Command {
 	if c.Command == "" {
 		r.fault(at, `needs a "command"`)
 	}
 	command := &Command{Account: c.Account, WorkingDir: c.WorkingDir, Context: c.ServiceContext}
 	if service := r.plan.Services[c.ServiceContext]; service != nil {
-		lender := &Config{Name: c.ServiceContext}
-		r.resolveContext(service, lender)
-		command.contextEnv, command.Account = lender.Env, c.Account.Over(lender.Account)
+		inherited := &Config{Name: c.ServiceContext}
+		r.resolveContext(service, inherited)
+		command.contextEnv = inherited.Env
+		command.Account = c.Account.Over(inherited.Account)
 		command.WorkingDir = cmp.Or(c.WorkingDir, r.baseDir(c.ServiceContext, service))
 		if command.WorkingDir == "" && service.WorkingDir != "" && len(service.EnvFiles) > 0 {
-			r.fault(at, `needs a "working-dir" of its own, as env files may change that of service %q`, c.ServiceContext)
+			r.fault(at, `needs a "working-dir" of its own, as env files may change that of service %q`,
+				c.ServiceContext)
 		}
 		owners = []string{c.ServiceContext}
 	} else if c.ServiceContext != "" {
@@ -165,8 +177,9 @@ func (r *resolver) resolveExec(at place, c *ExecCheck, owners []string) *Command
 	return command
 }
 
-// ProbingPorts returns p with checks that take some services' named ports from
-// the given configs, which are the ones that run. All else is p's.
+// ProbingPorts returns a copy of p whose checks probe the ports that services really run with. running has
+// the configs of the running processes, by service, and their named ports replace those in p. A check that
+// cannot be resolved with those ports stays as it is in p.
 func (p *Plan) ProbingPorts(running map[string]*Config) *Plan {
 	if len(running) == 0 {
 		return p
@@ -184,7 +197,8 @@ func (p *Plan) ProbingPorts(running map[string]*Config) *Plan {
 	}
 	moved := *p
 	moved.Services = union(p.Services, withOldPorts)
-	probes, ports := make(map[string]*CheckConfig), make(portIndex)
+	probes := make(map[string]*CheckConfig)
+	ports := make(portIndex)
 	for name, check := range p.Checks {
 		r := &resolver{reporter: reporter{layers: p.Layers}, plan: &moved, old: p, ports: ports}
 		if probe := r.resolveCheck(name, check); len(r.errs) == 0 {
@@ -196,14 +210,16 @@ func (p *Plan) ProbingPorts(running map[string]*Config) *Plan {
 	return &moved
 }
 
-// shown fills in what the plan shows of a check, whether written or not.
-func (c *Check) shown() *Check {
+// withShownDefaults returns the check as the plan prints it: with the default threshold if it has none, and
+// with its timeout cut to its period.
+func (c *Check) withShownDefaults() *Check {
 	if c == nil {
 		return nil
 	}
 	done := *c
 	done.Threshold = cmp.Or(c.Threshold, defaultThreshold)
-	if period := orDefault(c.Period, defaultPeriod); c.Timeout != nil && *c.Timeout > period {
+	period := orDefault(c.Period, defaultPeriod)
+	if c.Timeout != nil && *c.Timeout > period {
 		done.Timeout = &period
 	}
 	return &done

@@ -17,9 +17,13 @@ import (
 // drawLayer draws a layer about two services and a check. Its plan may be invalid.
 func drawLayer(t *rapid.T, label string) *Layer {
 	fields := []string{
-		"command: a", "command: 'b ${ports.p}'", "after: [x, y]", "after: [y, z]", "requires: [db]", "environment: {A: 1}",
-		"environment: {A: '', B: 2}", "kill-delay: 0s", "kill-delay: 1s", "user: u", "ports: {p: 80}", "ports: {p: 81, q: 82}",
-		"ports: {p: null}", "on-check-failure: {up: restart}", "on-check-failure: {up: ignore}", "ready: {delay: 1s}", "ready: {notify: true}",
+		"command: a", "command: 'b ${ports.p}'",
+		"after: [x, y]", "after: [y, z]", "requires: [db]",
+		"environment: {A: 1}", "environment: {A: '', B: 2}",
+		"kill-delay: 0s", "kill-delay: 1s", "user: u",
+		"ports: {p: 80}", "ports: {p: 81, q: 82}", "ports: {p: null}",
+		"on-check-failure: {up: restart}", "on-check-failure: {up: ignore}",
+		"ready: {delay: 1s}", "ready: {notify: true}",
 	}
 	entry := func(name string, fields []string) string {
 		if !rapid.Bool().Draw(t, "mentioned") {
@@ -30,8 +34,8 @@ func drawLayer(t *rapid.T, label string) *Layer {
 		override := rapid.SampledFrom([]Override{Merge, Merge, Merge, Merge, Replace, Remove}).Draw(t, "override")
 		return fmt.Sprintf("  %s: {%s}\n", name, strings.Join(append(chosen, "override: "+string(override)), ", "))
 	}
-	text := "services:\n" + entry("web", fields) + entry("db", fields) +
-		"checks:\n" + entry("up", []string{"tcp: {port: 1}", "tcp: {port: '${ports.p}'}", "threshold: 5", "period: 1s", "timeout: 5s"})
+	checkFields := []string{"tcp: {port: 1}", "tcp: {port: '${ports.p}'}", "threshold: 5", "period: 1s", "timeout: 5s"}
+	text := "services:\n" + entry("web", fields) + entry("db", fields) + "checks:\n" + entry("up", checkFields)
 	layer, err := Parse(label, label, []byte(text))
 	if err != nil {
 		t.Fatalf("%v in\n%s", err, text)
@@ -39,27 +43,35 @@ func drawLayer(t *rapid.T, label string) *Layer {
 	return layer
 }
 
+// baseLayer defines the two services and the check that drawLayer's layers refer to.
 func baseLayer(t *rapid.T) *Layer {
-	layer, err := Parse("base", "base", []byte("services: {web: {override: merge, command: w}, db: {override: merge, command: d}}\nchecks: {up: {override: merge, tcp: {port: 2}}}"))
+	const text = "services: {web: {override: merge, command: w}, db: {override: merge, command: d}}\n" +
+		"checks: {up: {override: merge, tcp: {port: 2}}}"
+	layer, err := Parse("base", "base", []byte(text))
 	if err != nil {
 		t.Fatal(err)
 	}
 	return layer
 }
 
+// mustAgree fails unless both plans are invalid, or both have the same configs.
 func mustAgree(t *rapid.T, a, b *Plan, errA, errB error) {
 	if (errA == nil) != (errB == nil) {
 		t.Fatalf("one plan is valid and the other is not: %v; %v", errA, errB)
 	}
-	if errA == nil && (!reflect.DeepEqual(a.Configs, b.Configs) || !reflect.DeepEqual(a.CheckConfigs, b.CheckConfigs)) {
+	if errA != nil {
+		return
+	}
+	if !reflect.DeepEqual(a.Configs, b.Configs) || !reflect.DeepEqual(a.CheckConfigs, b.CheckConfigs) {
 		textA, _ := a.YAML()
 		textB, _ := b.YAML()
 		t.Fatalf("the plans differ:\n%s\n%s", textA, textB)
 	}
 }
 
-// An update gives the plan that its layers would give by themselves, and leaves the old plan as it was.
-func TestUpdatesAgreeWithMergingAfresh(t *testing.T) {
+// Adding, combining or removing a layer must give the same plan as stacking the resulting layers on an empty
+// plan.
+func TestAnUpdateDependsOnlyOnTheLayersAndLeavesTheOldPlanAlone(t *testing.T) {
 	testutil.Property(t, func(t *rapid.T) {
 		p, _ := new(Plan).Restack([]*Layer{baseLayer(t)})
 		for range rapid.IntRange(1, 8).Draw(t, "updates") {
@@ -105,7 +117,8 @@ func TestLayersSurvivePrinting(t *testing.T) {
 	})
 }
 
-// observable is a service's inputs, from an alphabet that invites ambiguity.
+// observable holds some of the values that go into a service's hash. They are drawn from a few characters,
+// such as ":" and digits, that would make a careless encoding ambiguous.
 type observable struct {
 	Args      []string
 	Env       map[string]string
@@ -122,10 +135,14 @@ func drawObservable(t *rapid.T) observable {
 	}
 }
 
-// effective spreads the inputs over layers, in an order that is drawn.
+// effective returns the effective config of a service whose values are spread over layers in a random order.
 func (o observable) effective(t *rapid.T) *Effective {
-	parts := []*Service{{Command: shlex.Join(append([]string{"run"}, o.Args...))}, {WorkingDir: o.Dir}, {Summary: "live"}, {}}
-	parts[3].Account.User = o.User
+	parts := []*Service{
+		{Command: shlex.Join(append([]string{"run"}, o.Args...))},
+		{WorkingDir: o.Dir},
+		{Summary: "live"},
+		{Account: ServiceAccount{User: o.User}},
+	}
 	for _, key := range slices.Sorted(maps.Keys(o.Env)) {
 		parts = append(parts, &Service{Environment: map[string]string{key: o.Env[key]}})
 	}
@@ -146,7 +163,8 @@ func (o observable) effective(t *rapid.T) *Effective {
 func TestHashesAreEqualExactlyWhenInputsAre(t *testing.T) {
 	testutil.Property(t, func(t *rapid.T) {
 		a, other := drawObservable(t), drawObservable(t)
-		if one, another := a.effective(t), a.effective(t); one.Hash != another.Hash {
+		one, another := a.effective(t), a.effective(t)
+		if one.Hash != another.Hash {
 			t.Fatal("one config, layered in two ways, has two hashes")
 		}
 		for name, b := range map[string]observable{
@@ -157,7 +175,8 @@ func TestHashesAreEqualExactlyWhenInputsAre(t *testing.T) {
 		} {
 			equal := slices.Equal(a.Args, b.Args) && maps.Equal(a.Env, b.Env) && a.User == b.User && a.Dir == b.Dir
 			changed := b.effective(t).ChangedFrom(a.effective(t))
-			if equal != (len(changed) == 0) || slices.ContainsFunc(changed, func(input string) bool { return !strings.HasPrefix(input, name) }) {
+			isMisnamed := func(input string) bool { return !strings.HasPrefix(input, name) }
+			if equal != (len(changed) == 0) || slices.ContainsFunc(changed, isMisnamed) {
 				t.Fatalf("a change of %s from %q to %q is named %q", name, a, b, changed)
 			}
 		}

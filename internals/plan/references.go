@@ -10,7 +10,10 @@ import (
 	"gopkg.in/yaml.v3"
 )
 
-// PortRef is a port where it is used: a number, a reference or, in "ready", a name.
+// This file resolves references to named ports: ${ports.NAME} and ${ports.SERVICE.NAME}. Its functions take
+// owners, which are the services in which a bare NAME is looked up first.
+
+// PortRef is a use of a port: a number, a reference such as ${ports.http} or, in "ready", a port's bare name.
 type PortRef string
 
 func (p *PortRef) fromYAML(node *yaml.Node) error {
@@ -27,7 +30,7 @@ func (p *PortRef) fromYAML(node *yaml.Node) error {
 	return nil
 }
 
-// MarshalYAML keeps a number a number.
+// MarshalYAML prints a numeric value as a number, and not as a quoted string.
 func (p PortRef) MarshalYAML() (any, error) {
 	if n, ok := p.number(); ok {
 		return n, nil
@@ -40,6 +43,7 @@ func (p PortRef) number() (int, bool) {
 	return n, err == nil
 }
 
+// isReference reports whether the whole value is one ${ports.NAME}.
 func (p PortRef) isReference() bool {
 	before, _, after, found := cutReference(string(p))
 	return found && before == "" && after == ""
@@ -54,12 +58,15 @@ func cutReference(text string) (before, name, after string, found bool) {
 	return before, name, after, found
 }
 
-// findPort resolves "NAME" or "SERVICE.NAME". A bare name is that of one of the
-// owners, or else the only one in the plan.
+// findPort looks up "NAME" or "SERVICE.NAME", and reports a fault unless exactly one port matches. A bare
+// name is looked up in the owners, and in the whole plan only if no owner declares it.
 func (r *resolver) findPort(at place, reference string, owners []string) (Port, bool) {
-	name, qualified := reference, false
+	name := reference
+	qualified := false
 	if dot := strings.LastIndexByte(reference, '.'); dot >= 0 {
-		owners, name, qualified = []string{reference[:dot]}, reference[dot+1:], true
+		owners = []string{reference[:dot]}
+		name = reference[dot+1:]
+		qualified = true
 	}
 	var found []declaration
 	for _, owner := range owners {
@@ -79,13 +86,14 @@ func (r *resolver) findPort(at place, reference string, owners []string) (Port, 
 	default:
 		if !r.errs.full() {
 			slices.SortFunc(found, func(a, b declaration) int { return cmp.Compare(a.service, b.service) })
-			r.fault(at, "refers to ${ports.%s}, which services %q and %q both declare; write ${ports.SERVICE.%[1]s}", name, found[0].service, found[1].service)
+			r.fault(at, "refers to ${ports.%s}, which services %q and %q both declare; write ${ports.SERVICE.%[1]s}",
+				name, found[0].service, found[1].service)
 		}
 	}
 	return Port{}, false
 }
 
-// singlePort resolves a PortRef that something will connect to.
+// singlePort resolves a PortRef that a probe will connect to, and so refuses a range.
 func (r *resolver) singlePort(at place, ref PortRef, owners []string) Port {
 	if n, ok := ref.number(); ok {
 		return Port{First: n, Last: n, Protocol: TCP}
@@ -110,7 +118,8 @@ func (r *resolver) expand(at place, text string, owners []string) string {
 			return expanded.String() + text
 		}
 		if strings.HasSuffix(before, "$") && at.section == services && r.plan.Services[at.name].expands() {
-			expanded.WriteString(before + "${") // an escape, for "expand-env" to undo
+			// "$${" is an escape. Keep it as it is, for "expand-env" to turn into "${" later.
+			expanded.WriteString(before + "${")
 			text = text[len(before)+2:]
 			continue
 		}
@@ -120,6 +129,7 @@ func (r *resolver) expand(at place, text string, owners []string) string {
 	}
 }
 
+// expandWords replaces the port references in each word, in place.
 func (r *resolver) expandWords(at place, words, owners []string) []string {
 	for i, word := range words {
 		words[i] = r.expand(at, word, owners)
@@ -129,11 +139,13 @@ func (r *resolver) expandWords(at place, words, owners []string) []string {
 
 // expandCommand splits and expands a command that has no default arguments. It returns nil for "".
 func (r *resolver) expandCommand(at place, command string, owners []string) []string {
-	words, _ := splitWords(command) // found to split when its layer was parsed
+	// The error can be ignored, as the command was validated when its layer was parsed.
+	words, _ := splitWords(command)
 	return r.expandWords(at, words, owners)
 }
 
-// expandValues returns values itself if it holds no reference.
+// expandValues replaces the port references in the values of a map. If there are none, it returns values
+// itself.
 func (r *resolver) expandValues(at place, values map[string]string, owners []string) map[string]string {
 	changed := make(map[string]string)
 	for key, value := range values {
@@ -144,10 +156,10 @@ func (r *resolver) expandValues(at place, values map[string]string, owners []str
 	return union(values, changed)
 }
 
-// portIndex holds a plan's declarations by name.
+// portIndex holds the port declarations of a plan, by the name of the port.
 type portIndex map[string][]declaration
 
-// portsNamed returns every declaration of a name.
+// portsNamed returns the declarations of a port name in all services. It builds the index on first use.
 func (r *resolver) portsNamed(name string) []declaration {
 	if len(r.ports) == 0 {
 		for _, d := range r.plan.declarations() {

@@ -12,13 +12,17 @@ import (
 // is wrong with the plan as a whole.
 type resolver struct {
 	reporter
-	// old is the plan before this one. It tells which of two entries that clash is the new one.
+	// plan is being resolved, and old is the previous plan. Unchanged configs are taken from old, which also
+	// shows which of two clashing entries is the new one.
 	plan, old *Plan
-	ports     portIndex // empty until a reference needs it
+	// ports is empty until a port reference first needs it.
+	ports portIndex
 	// expandedBytes is how much the variables in one service's settings have expanded to so far.
 	expandedBytes int
 }
 
+// resolve fills in p's bindings, configs and order from its merged sections. It returns every fault that it
+// finds.
 func resolve(p, old *Plan) error {
 	r := &resolver{reporter: reporter{layers: p.Layers}, plan: p, old: old, ports: make(portIndex)}
 	r.checkOverlaps()
@@ -48,15 +52,16 @@ func resolve(p, old *Plan) error {
 	return r.errs.Err()
 }
 
-// finishConfigs reuses each old config that has not changed. It hashes each of the others
-// that has no files, so that readers of the plan need not.
+// finishConfigs replaces each config that has not changed with the previous plan's pointer. For a changed
+// config that has no files to read, it computes the hash now, so that readers of the plan need not.
 func (r *resolver) finishConfigs() {
 	for name, config := range r.plan.Configs {
-		switch old := r.old.Configs[name]; {
+		old := r.old.Configs[name]
+		switch {
 		case old != nil && old.sameAs(config):
 			r.plan.Configs[name] = old
 		case !config.HasFiles() && len(r.errs) == 0:
-			config.fileless = config.With(Files{})
+			config.precomputed = config.With(Files{})
 		}
 	}
 }
@@ -64,12 +69,13 @@ func (r *resolver) finishConfigs() {
 // sameAs reports whether a config that has just been resolved, and not yet hashed, equals c.
 func (c *Config) sameAs(fresh *Config) bool {
 	unhashed := *c
-	unhashed.fileless = nil
+	unhashed.precomputed = nil
 	return reflect.DeepEqual(&unhashed, fresh)
 }
 
-// checkWorkload looks only at a new workload. Workloads cannot change while the daemon runs,
-// so if one's user has been deleted since, every later layer would be refused with no remedy.
+// checkWorkload verifies that the user and group of a new workload exist. It skips a workload that the
+// previous plan had: workloads cannot change while the daemon runs, so if the user had been deleted since,
+// every later layer would be refused with no remedy.
 func (r *resolver) checkWorkload(name string, workload *Workload) {
 	if workload == r.old.Workloads[name] {
 		return
@@ -79,12 +85,13 @@ func (r *resolver) checkWorkload(name string, workload *Workload) {
 	}
 }
 
-// checkReferences reports the services, workloads and checks that a service names, and the plan lacks.
+// checkReferences reports the services, workloads and checks that a service names but the plan lacks.
 func (r *resolver) checkReferences(name string, service *Service) {
 	for _, required := range service.Requires {
 		mustExist(r, place{services, name, "requires"}, "service", required, r.plan.Services)
 		if s := r.plan.Services[required]; s.scheduled() {
-			r.fault(place{services, name, "requires"}, "names the scheduled job %q, which runs only at its own times", abridge(required))
+			r.fault(place{services, name, "requires"}, "names the scheduled job %q, which runs only at its own times",
+				abridge(required))
 		}
 	}
 	if service.Workload != "" {
@@ -110,9 +117,11 @@ func (r *resolver) checkLogTarget(name string, target *LogTarget) {
 	}
 }
 
+// mustExist reports a fault if entries has no such name, and suggests a similar name if there is one.
 func mustExist[T any](r *resolver, at place, kind, name string, entries map[string]*T) {
 	if entries[name] == nil && !r.errs.full() {
-		r.fault(at, "names %s %q, which is not in the plan%s", kind, abridge(name), suggest(name, slices.Sorted(maps.Keys(entries))))
+		r.fault(at, "names %s %q, which is not in the plan%s",
+			kind, abridge(name), suggest(name, slices.Sorted(maps.Keys(entries))))
 	}
 }
 

@@ -9,24 +9,26 @@ import (
 
 // Schedule is when a job runs: its "every" or its "cron".
 type Schedule struct {
-	// Every is 0 for a cron line.
+	// Every is the interval between runs. It is 0 if the schedule is a cron line.
 	Every time.Duration
 	// Cron is the line, with its variables filled in.
 	Cron string
 
-	// times is searched in UTC, as a clock that reads like the local one but never changes.
+	// times is the parsed line. It is searched in UTC, with times that read like the zone's wall clock, so
+	// that the library never sees a change of offset. The variables named wall in this file hold such times.
 	// Given the real zone, the library runs on wrong days, or hangs, where a day has no midnight.
 	times cron.SpecSchedule
 	zone  *time.Location
-	// disputedDays is true for a "*/n" day field beside a restricted one. Here either
-	// field suffices, whereas Vixie cron and cronie need both to match.
-	disputedDays bool
+	// ambiguousDays is true if both day fields are restricted, and one of them by "*/n". We run the job when
+	// either field matches, whereas Vixie cron and cronie need both to match.
+	ambiguousDays bool
 }
 
 // UsesLocalZone reports whether s, which may be nil, is a cron line that names no zone of its own.
 func (s *Schedule) UsesLocalZone() bool { return s != nil && s.zone == time.Local }
 
-// String returns `every 1h0m0s` or `cron "0 3 * * *"`. Schedules that read alike are alike.
+// String returns a text such as `every 1h0m0s` or `cron "0 3 * * *"`. Two schedules with the same text are
+// equal.
 func (s *Schedule) String() string {
 	if s.Every > 0 {
 		return "every " + s.Every.String()
@@ -34,11 +36,12 @@ func (s *Schedule) String() string {
 	return fmt.Sprintf("cron %q", s.Cron)
 }
 
-// Next returns the first run that is later than after. For "every" that is one
-// interval on, so pass the time at which the last run was due.
+// Next returns the first run that is later than after. For "every" that is one interval later, so pass the
+// time at which the last run was due.
 //
-// A local time that daylight saving skips runs once, as the gap ends, and one that
-// it repeats runs the first time. A line for every hour just follows the clock.
+// If daylight saving skips a local time, the job runs once, as the gap ends. If it repeats a local time, the
+// job runs only the first time. A line that matches every hour is the exception: it runs whenever the clock
+// matches.
 func (s *Schedule) Next(after time.Time) time.Time {
 	const everyHour = 1<<24 - 1
 	if s.Every > 0 {
@@ -47,8 +50,9 @@ func (s *Schedule) Next(after time.Time) time.Time {
 	if s.times.Hour&everyHour == everyHour {
 		return s.nextOnTheClock(after)
 	}
-	for wall := s.times.Next(after.UTC().Add(offsetAt(after, s.zone))); !wall.IsZero(); wall = s.times.Next(wall) {
-		if next := firstReading(wall, s.zone); next.After(after) {
+	wall := s.times.Next(after.UTC().Add(offsetAt(after, s.zone)))
+	for ; !wall.IsZero(); wall = s.times.Next(wall) {
+		if next := firstInstantOf(wall, s.zone); next.After(after) {
 			return next
 		}
 	}
@@ -64,15 +68,18 @@ func (s *Schedule) nextOnTheClock(after time.Time) time.Time {
 		if wall.IsZero() {
 			return time.Time{}
 		}
-		next, end := wall.Add(-offset), endOfOffset(from, s.zone)
+		next := wall.Add(-offset)
+		end := endOfOffset(from, s.zone)
 		if end.IsZero() || next.Before(end) {
 			return next.In(s.zone)
 		}
-		from, after = end, end.Add(-time.Nanosecond)
+		from = end
+		after = end.Add(-time.Nanosecond)
 	}
 }
 
-// endOfOffset returns a later time up to which the zone keeps its offset at t, or zero if it always does.
+// endOfOffset returns a time after t up to which the zone keeps the UTC offset that it has at t. It returns
+// the zero time if the offset never changes again.
 func endOfOffset(t time.Time, zone *time.Location) time.Time {
 	_, end := t.In(zone).ZoneBounds()
 	if !end.IsZero() && !end.After(t) {
@@ -82,8 +89,9 @@ func endOfOffset(t time.Time, zone *time.Location) time.Time {
 	return end
 }
 
-// firstReading returns when the zone's clocks first reach what wall reads in UTC.
-func firstReading(wall time.Time, zone *time.Location) time.Time {
+// firstInstantOf returns the first instant at which the zone's clocks show the date and time that wall has in
+// UTC. If the clocks skip that time, it returns the end of the gap.
+func firstInstantOf(wall time.Time, zone *time.Location) time.Time {
 	earlier, later := offsetAt(wall.AddDate(0, 0, -1), zone), offsetAt(wall.AddDate(0, 0, 1), zone)
 	for _, offset := range []time.Duration{earlier, later} {
 		if t := wall.Add(-offset); offsetAt(t, zone) == offset {

@@ -43,7 +43,8 @@ func (*scheduleSuite) TestWeekdays(c *C) {
 	}
 }
 
-// awkwardDays are days on which a zone's clocks change, or on which Go's tables do.
+// awkwardDays are days on which a zone's clocks change. The days in 2040 end a leap year that is past Go's
+// table of changes for the zone.
 var awkwardDays = []string{
 	"America/Santiago 2026-09-06", "America/Santiago 2026-04-05", "America/Havana 2026-03-08",
 	"America/Havana 2026-11-01", "Asia/Beirut 2026-03-29", "Asia/Beirut 2026-10-25", "Africa/Cairo 2026-04-24",
@@ -68,6 +69,8 @@ func (v cronValues) String() string {
 	return strings.Join(fields, " ")
 }
 
+// matches reports whether the line matches a time on the wall clock. As in cron, either day field suffices if
+// both are restricted.
 func (v cronValues) matches(wall time.Time) bool {
 	has := func(field, value int) bool { return v[field] == nil || slices.Contains(v[field], value) }
 	day, weekday := has(dayField, wall.Day()), has(weekdayField, int(wall.Weekday()))
@@ -87,7 +90,8 @@ func (v cronValues) runsBetween(from, to time.Time, zone *time.Location) (runs [
 	}
 	reached := read(from)
 	for now := from.Add(time.Minute); now.Before(to); now = now.Add(time.Minute) {
-		wall, due := read(now), false
+		wall := read(now)
+		due := false
 		for reached.Before(wall) {
 			reached = reached.Add(time.Minute)
 			due = due || v.matches(reached)
@@ -132,7 +136,8 @@ func TestNextAgreesWithWatchingTheClock(t *testing.T) {
 			moments = append(moments, moment)
 		}
 		for _, after := range moments {
-			got, i := schedule.Next(after), slices.IndexFunc(runs, after.Before)
+			got := schedule.Next(after)
+			i := slices.IndexFunc(runs, after.Before)
 			if i >= 0 && !got.Equal(runs[i]) {
 				t.Fatalf("%s after %s: got %s, want %s", schedule, after.In(zone), got, runs[i].In(zone))
 			}

@@ -7,19 +7,23 @@ import (
 	"time"
 )
 
+// This file resolves a merged Service into a Config.
+
 // The defaults of a service.
 const (
-	defaultBackoffDelay     = 500 * time.Millisecond
-	defaultBackoffFactor    = 2.0
-	defaultBackoffLimit     = 30 * time.Second
-	defaultRestartWindow    = 10 * time.Minute
-	defaultKillDelay        = 5 * time.Second
-	defaultMonitor          = time.Minute
-	defaultReadyTimeout     = 25 * time.Second // ops gives up at 30
-	defaultPreflightTimeout = 20 * time.Second // leaves ops time to hear why
+	defaultBackoffDelay  = 500 * time.Millisecond
+	defaultBackoffFactor = 2.0
+	defaultBackoffLimit  = 30 * time.Second
+	defaultRestartWindow = 10 * time.Minute
+	defaultKillDelay     = 5 * time.Second
+	defaultMonitor       = time.Minute
+	// ops, the Python library that charms use, gives up on a request after 30 seconds. These two timeouts are
+	// shorter, so that ops still hears why a start failed.
+	defaultReadyTimeout     = 25 * time.Second
+	defaultPreflightTimeout = 20 * time.Second
 )
 
-// resolveConfig turns a service, as its layers have it, into what the managers read.
+// resolveConfig turns a merged service into the Config that the managers read, and records any faults in r.
 func (r *resolver) resolveConfig(name string, s *Service) *Config {
 	at := place{section: services, name: name}
 	r.expandedBytes = 0
@@ -44,7 +48,9 @@ func (r *resolver) resolveConfig(name string, s *Service) *Config {
 		Notify:           s.Notify,
 		LogBuffer:        s.LogBuffer.bytes(),
 	}
-	c.HealthReady = s.Health == LevelReady && (c.Enabled || s.EnabledIf == "") // one that is switched off would never be ready
+	// A service that "enabled-if" has switched off would never be ready, so it must not count toward health.
+	switchedOff := s.EnabledIf != "" && !c.Enabled
+	c.HealthReady = s.Health == LevelReady && !switchedOff
 	if c.Job {
 		r.resolveJob(at, s, c)
 	} else {
@@ -63,7 +69,8 @@ func (r *resolver) resolveConfig(name string, s *Service) *Config {
 	return c
 }
 
-// resolveSimple settles when a service that keeps running has started, and what follows an exit.
+// resolveSimple resolves a service that keeps running: when it counts as started, and what follows its exit.
+// It refuses the keys that only a job may have.
 func (r *resolver) resolveSimple(at place, s *Service, c *Config) {
 	c.OnSuccess = cmp.Or(s.OnSuccess, Restart)
 	c.OnFailure = cmp.Or(s.OnFailure, Restart)
@@ -79,6 +86,7 @@ func (r *resolver) resolveSimple(at place, s *Service, c *Config) {
 	refuseJobKey("job-timeout", s.JobTimeout != nil)
 }
 
+// resolveReady resolves a service's "ready", which is nil if the service has none.
 func (r *resolver) resolveReady(at place, ready *Ready) Readiness {
 	if ready == nil {
 		return Readiness{Kind: ReadyBySurviving, Wait: OkayDelay}
@@ -91,7 +99,8 @@ func (r *resolver) resolveReady(at place, ready *Ready) Readiness {
 		if n, ok := ready.Port.number(); ok && portNumber(string(ready.Port)) == 0 {
 			r.fault(at.child("port"), "must be from 1 to 65535, not %d", n)
 		}
-		return Readiness{Kind: ReadyByPort, Wait: timeout, Port: r.singlePort(at.child("port"), ready.Port, []string{at.name})}
+		port := r.singlePort(at.child("port"), ready.Port, []string{at.name})
+		return Readiness{Kind: ReadyByPort, Wait: timeout, Port: port}
 	case ready.Notify:
 		return Readiness{Kind: ReadyByNotify, Wait: timeout}
 	case ready.Delay != nil:
@@ -104,7 +113,7 @@ func (r *resolver) resolveReady(at place, ready *Ready) Readiness {
 	return Readiness{}
 }
 
-// resolveJob settles when a oneshot runs, and what follows its exit.
+// resolveJob resolves a oneshot service: when it runs, and what follows its exit.
 func (r *resolver) resolveJob(at place, s *Service, c *Config) {
 	c.OnSuccess = cmp.Or(s.OnSuccess, Ignore)
 	c.OnFailure = cmp.Or(s.OnFailure, Ignore)
@@ -124,13 +133,14 @@ func (r *resolver) resolveJob(at place, s *Service, c *Config) {
 	r.resolveSchedule(s, c)
 }
 
-// resolveProcess settles what the service runs, as whom, and within which limits.
+// resolveProcess resolves what the service runs, as which user, and within which resource limits.
 func (r *resolver) resolveProcess(at place, s *Service, c *Config) {
 	if s.Command == "" {
 		r.fault(at, `needs a "command"`)
 	}
 	self := []string{c.Name}
-	fixed, defaults, _ := splitCommand(s.Command) // found to split when its layer was parsed
+	// The error can be ignored, as the command was validated when its layer was parsed.
+	fixed, defaults, _ := splitCommand(s.Command)
 	c.Launch = Launch{
 		Argv:          r.expandWords(at.child("command"), append(fixed, defaults...), self),
 		Preflight:     r.expandCommand(at.child("preflight"), s.Preflight, self),
@@ -147,27 +157,30 @@ func (r *resolver) resolveProcess(at place, s *Service, c *Config) {
 		r.fault(at.child("workload"), "sets the user and group, so the service cannot set them too")
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Limits)) {
-		if soft, hard, err := s.Limits[name].parse(); err == nil { // otherwise a null has removed it
+		// The only value that fails to parse here is the empty one, with which a layer removes a limit.
+		if soft, hard, err := s.Limits[name].parse(); err == nil {
 			c.Limits = append(c.Limits, Limit{name, resources[name], soft, hard})
 		}
 	}
 }
 
-// resolveContext settles what a service gives its process, and the checks that name it as
-// "service-context": its whole environment, its own part of that, and its user.
+// resolveContext resolves the environment and the user of a service. Its process gets both, and so do the
+// checks that name the service as their "service-context".
 func (r *resolver) resolveContext(s *Service, c *Config) {
 	self := []string{c.Name}
 	c.ownEnv = r.expandValues(place{services, c.Name, "environment"}, s.Environment, self)
 	workload := r.plan.Workloads[s.Workload]
 	if workload == nil {
-		c.Env, c.Account = c.ownEnv, r.resolveAccount(s, c)
+		c.Env = c.ownEnv
+		c.Account = r.resolveAccount(s, c)
 		return
 	}
 	shared := r.expandValues(place{workloads, s.Workload, "environment"}, workload.Environment, self)
-	c.Env, c.Account = union(shared, c.ownEnv), workload.Account
+	c.Env = union(shared, c.ownEnv)
+	c.Account = workload.Account
 }
 
-// resolveRestarts settles which checks restart the service, how soon it restarts, and how often.
+// resolveRestarts resolves which checks restart the service, how soon it restarts, and how often it may.
 func (r *resolver) resolveRestarts(at place, s *Service, c *Config) {
 	for _, check := range slices.Sorted(maps.Keys(s.OnCheckFailure)) {
 		if probe := r.plan.CheckConfigs[check]; probe != nil && s.OnCheckFailure[check].Restarts() {
@@ -186,14 +199,23 @@ func (r *resolver) resolveRestarts(at place, s *Service, c *Config) {
 		if limit.Count == nil {
 			r.fault(at.child("restart-limit"), `needs a "count"`)
 		}
-		c.RestartLimit = RestartLimit{orDefault(limit.Count, 0), orDefault(limit.Within, defaultRestartWindow), cmp.Or(limit.Then, Fail)}
+		c.RestartLimit = RestartLimit{
+			Count:  orDefault(limit.Count, 0),
+			Within: orDefault(limit.Within, defaultRestartWindow),
+			Then:   cmp.Or(limit.Then, Fail),
+		}
 	}
 }
 
-// resolveUpdate settles how the service takes up a new config.
+// resolveUpdate resolves how the service moves to a new config. Under "start-first" the old and the new
+// process run at once, so it also refuses whatever cannot work with two processes.
 func (r *resolver) resolveUpdate(at place, s *Service, c *Config) {
 	update := orDefault(s.Update, Update{})
-	c.Update = UpdatePolicy{cmp.Or(update.Order, StopFirst), update.OnFailure == Rollback, orDefault(update.Monitor, defaultMonitor)}
+	c.Update = UpdatePolicy{
+		Order:    cmp.Or(update.Order, StopFirst),
+		Rollback: update.OnFailure == Rollback,
+		Monitor:  orDefault(update.Monitor, defaultMonitor),
+	}
 	if c.Job && c.Update.MayRunOldConfig() {
 		r.fault(at.child("update"), "does not apply to a oneshot, which has no old process to keep")
 	}
@@ -201,15 +223,18 @@ func (r *resolver) resolveUpdate(at place, s *Service, c *Config) {
 		return
 	}
 	if c.Ready.Kind == ReadyByCheck || c.Ready.Kind == ReadyByPort {
-		r.fault(at.child("ready"), `cannot be a check or a port under "start-first", as the old process could answer; use notify or delay`)
+		r.fault(at.child("ready"),
+			`cannot be a check or a port under "start-first", as the old process could answer; use notify or delay`)
 	}
 	if slices.ContainsFunc(c.deferred, func(fault *keyError) bool { return fault.at.key == "listen" }) {
-		return // an item that could not be filled in may name any port
+		// An item of "listen" could not be expanded. It may name any port, so the ports cannot be checked.
+		return
 	}
 	for name := range s.Ports {
 		isHeld := func(socket Socket) bool { return socket.Path == "" && socket.Name == name }
 		if !slices.Contains(s.Listen, name) && !slices.ContainsFunc(c.Listen, isHeld) {
-			r.fault(at.child("ports").child(name), `must be under "listen" for "start-first", as two processes cannot both bind it`)
+			r.fault(at.child("ports").child(name),
+				`must be under "listen" for "start-first", as two processes cannot both bind it`)
 		}
 	}
 }

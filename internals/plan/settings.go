@@ -19,9 +19,9 @@ import (
 
 var errNeedsExpandEnv = errors.New(`has a variable, which needs "expand-env: true"`)
 
-// useSetting fills in the variables of a setting, or of one of its items, and passes the value to use.
-// If there is no value, or use refuses it, the fault is reported or deferred, and useSetting returns false.
-// Without "expand-env", use gets the text as written.
+// useSetting expands the variables in a setting, or in one item of a list, and passes the value to use. If
+// the text cannot be expanded, or use refuses the value, the fault is reported or deferred until the service
+// starts, and useSetting returns false. Without "expand-env", use gets the text as written.
 func (r *resolver) useSetting(s *Service, c *Config, key, written string, use func(value string) error) bool {
 	at := place{services, c.Name, key}
 	if !s.expands() || !hasVariables(written) {
@@ -39,18 +39,21 @@ func (r *resolver) useSetting(s *Service, c *Config, key, written string, use fu
 	_, unset := errors.AsType[unsetError](err)
 	malformed := err != nil && !unset
 	if err == nil && value == "" {
-		err = errors.New("is empty once it is expanded") // an empty user would be the daemon's
+		// An empty value is refused because an empty user, for example, would mean the daemon's own user.
+		err = errors.New("is empty once it is expanded")
 	} else if err == nil {
 		err = use(value)
 	}
-	// The variable that turns a service off is often the one that a setting would use.
-	turnedOff, mayBeSetLater := !environ.enables(s), unset && environ.Guessed
+	// The variable that turns a service off is often the one that a setting uses, so a service that is turned
+	// off may lack variables.
+	turnedOff := !environ.enables(s)
+	mayBeSetLater := unset && environ.Guessed
 	lacksVariable := unset && !turnedOff && !mayBeSetLater
 	cannotExpand := malformed || lacksVariable
 	switch {
 	case err == nil:
 		return true
-	case cannotExpand && isDispensable(key, written) && use(written) == nil:
+	case cannotExpand && mayBeMissing(key, written) && use(written) == nil:
 		// Earlier releases took such a path as plain text, and the service ran. It must go on running.
 		if len(c.keptAsText) < maxErrors {
 			c.keptAsText = append(c.keptAsText, &keyError{at, explainUnset(err, key, s.Environment)})
@@ -66,13 +69,13 @@ func (r *resolver) useSetting(s *Service, c *Config, key, written string, use fu
 	return false
 }
 
-// isDispensable reports whether a service can run although the path in a setting leads nowhere.
-func isDispensable(key, written string) bool {
+// mayBeMissing reports whether a service can run even if the path in a setting does not exist.
+func mayBeMissing(key, written string) bool {
 	isOptionalFile := key == "env-files" && strings.HasPrefix(written, "-")
 	return isOptionalFile || key == "watch" || key == "watch-restart" || key == "creates"
 }
 
-// resolveSchedule settles a job's "every" or "cron". As with ports, no error quotes an expanded value.
+// resolveSchedule resolves a job's "every" or "cron". As with ports, no error quotes an expanded value.
 func (r *resolver) resolveSchedule(s *Service, c *Config) {
 	if every := s.Every.literal(); every != nil {
 		c.Schedule = &Schedule{Every: *every}
@@ -103,9 +106,9 @@ func (r *resolver) resolveAccount(s *Service, c *Config) (spec account.Spec) {
 	return spec
 }
 
-// resolveNameAndID resolves "user" and "user-id", or "group" and "group-id". What cannot be
-// filled in becomes the name, as written. No lookup finds that name, whereas an empty one
-// would stand for the daemon's own user.
+// resolveNameAndID resolves "user" and "user-id", or "group" and "group-id". If either cannot be expanded,
+// its text as written is returned as the name. Looking up that name fails, whereas an empty name would run
+// the service as the daemon's own user.
 func (r *resolver) resolveNameAndID(s *Service, c *Config, key, name string, writtenID ID) (_ string, id *int) {
 	r.useSetting(s, c, key, name, func(value string) error {
 		name = value
@@ -131,10 +134,10 @@ func (r *resolver) resolveNameAndID(s *Service, c *Config, key, name string, wri
 	return name, id
 }
 
-// isID reports whether the kernel takes n for a user or a group.
+// isID reports whether the kernel accepts n as the id of a user or a group.
 func isID(n int64) bool { return n >= 0 && n < math.MaxUint32 }
 
-// resolveGroups settles a service's supplementary groups.
+// resolveGroups resolves a service's supplementary groups.
 func (r *resolver) resolveGroups(s *Service, c *Config) {
 	for _, written := range unique(s.Groups) {
 		r.useSetting(s, c, "groups", written, func(group string) error {
@@ -145,7 +148,7 @@ func (r *resolver) resolveGroups(s *Service, c *Config) {
 	c.Groups = slices.Compact(slices.Sorted(slices.Values(c.Groups)))
 }
 
-// resolveFiles settles the paths of a service's env files and watched files.
+// resolveFiles resolves the paths of a service's env files and watched files.
 func (r *resolver) resolveFiles(s *Service, c *Config) {
 	for _, written := range s.EnvFiles {
 		r.useSetting(s, c, "env-files", written, func(item string) error {
@@ -161,6 +164,7 @@ func (r *resolver) resolveFiles(s *Service, c *Config) {
 	c.Watch = append(r.resolvePatterns(s, c, "watch", s.Watch), c.watchRestart...)
 }
 
+// resolvePatterns returns the items of "watch" or "watch-restart", expanded and made absolute.
 func (r *resolver) resolvePatterns(s *Service, c *Config, key string, items []string) (patterns []string) {
 	for _, written := range unique(items) {
 		r.useSetting(s, c, key, written, func(pattern string) error {
@@ -177,13 +181,14 @@ func (r *resolver) resolvePatterns(s *Service, c *Config, key string, items []st
 	return patterns
 }
 
-// absolute resolves a path against the service's working directory. The
-// daemon's own would make the hash differ from one machine to the next.
+// absolute resolves a path against the service's working directory. It never falls back on the daemon's
+// working directory, as that would make the hash differ from one machine to the next.
 func (r *resolver) absolute(name string, s *Service, path string) (string, error) {
 	if filepath.IsAbs(path) {
 		return filepath.Clean(path), nil
 	}
-	switch dir := r.baseDir(name, s); {
+	dir := r.baseDir(name, s)
+	switch {
 	case path != "" && filepath.IsAbs(dir):
 		return filepath.Join(dir, path), nil
 	case dir == "" && s.WorkingDir != "":

@@ -12,7 +12,8 @@ type settingsSuite struct{}
 
 var _ = Suite(&settingsSuite{})
 
-// settings has each setting with the variable X, a value for X, and the same keys written out.
+// settings has a row for each setting: keys that use the variable X, a value for X, and the same keys with
+// that value written out.
 var settings = []struct{ keys, value, literal string }{
 	{"type: oneshot, cron: '${X}'", "0 3 * * 7", "type: oneshot, cron: 0 3 * * 7"},
 	{"type: oneshot, cron: 'CRON_TZ=${X} @daily'", "UTC", "type: oneshot, cron: CRON_TZ=UTC @daily"},
@@ -36,12 +37,14 @@ var settings = []struct{ keys, value, literal string }{
 func (*settingsSuite) TestEachIsAsIfWrittenOut(c *C) {
 	for _, t := range settings {
 		text := expanding("command: serve, " + t.keys)
-		p := mustUnder(c, text, "X="+t.value)
+		p := mustPlanIn(c, text, "X="+t.value)
 		got, want := *p.Configs["web"], *mustStack(c, web(t.literal)).Configs["web"]
-		got.template, got.fileless, want.fileless = nil, nil, nil
+		got.template = nil
+		got.precomputed = nil
+		want.precomputed = nil
 		c.Check(got, DeepEquals, want, Commentf("%s", t.keys))
 		c.Check(printed(c, p), Matches, `(?s).*\$\{X}.*`)
-		c.Check(printed(c, mustUnder(c, printed(c, p), "X="+t.value)), Equals, printed(c, p))
+		c.Check(printed(c, mustPlanIn(c, printed(c, p), "X="+t.value)), Equals, printed(c, p))
 
 		layer := mustParse(c, "a", text)
 		saved, err := layer.YAML()
@@ -54,22 +57,23 @@ func (*settingsSuite) TestUnsetNames(c *C) {
 	const lack = ".* uses the variable X, which is not set"
 	for _, t := range settings {
 		keys := "command: serve, startup: enabled, " + t.keys
-		p, err := under(c, Environ{}, expanding(keys))
-		if err == nil { // the path is one that the service can do without
+		p, err := planIn(c, Environ{}, expanding(keys))
+		if err == nil {
+			// Only a path that the service can do without is accepted, and it gets a warning.
 			c.Check(keys, Matches, ".*(env-files: .'-|watch).*")
 			err = p.Warnings()
 		}
 		c.Check(err, ErrorMatches, "(?s)"+lack+".*", Commentf("%s", keys))
 
-		guessed, err := under(c, Environ{Guessed: true}, expanding(keys))
+		guessed, err := planIn(c, Environ{Guessed: true}, expanding(keys))
 		c.Assert(err, IsNil, Commentf("%s", keys))
 		c.Check(guessed.Warnings().Error(), Matches, lack+" here.*", Commentf("%s", keys))
 
-		off := mustUnder(c, expanding("enabled-if: X, "+keys))
+		off := mustPlanIn(c, expanding("enabled-if: X, "+keys))
 		c.Check(off.Configs["web"].With(Files{}).Err, ErrorMatches, lack, Commentf("%s", keys))
 		c.Check(off.Warnings(), HasLen, 0)
 		for _, value := range []string{"X=", "X=off"} {
-			_, err = under(c, NewEnviron([]string{value}), expanding("enabled-if: X, "+keys))
+			_, err = planIn(c, NewEnviron([]string{value}), expanding("enabled-if: X, "+keys))
 			c.Check(err, IsNil, Commentf("%s with %s", keys, value))
 		}
 	}
@@ -99,7 +103,7 @@ func (*settingsSuite) TestRefusals(c *C) {
 		job("every: '${NO:-1h}', requires: [web]"):  "names the scheduled job",
 		expanding("command: a, every: '${NO:-1h}'"): `needs "type: oneshot"`,
 	} {
-		_, err := under(c, NewEnviron([]string{"X=SECRET"}), text)
+		_, err := planIn(c, NewEnviron([]string{"X=SECRET"}), text)
 		c.Check(err, ErrorMatches, "base:1: .*"+regexp.QuoteMeta(want)+".*", Commentf("%s", text))
 		c.Check(err, Not(ErrorMatches), ".*SECRET.*")
 	}
@@ -117,16 +121,17 @@ func (*settingsSuite) TestALaterLayerMayTurnExpansionOn(c *C) {
 func (*settingsSuite) TestACheckBorrowsTheExpandedUser(c *C) {
 	text := expanding("command: a, enabled-if: ID, user-id: '${ID}'") +
 		"checks: {up: {override: merge, exec: {command: test, service-context: web}}}"
-	c.Check(mustUnder(c, text, "ID=7").CheckConfigs["up"].Exec.Account, DeepEquals, account.Spec{UserID: new(7)})
-	_, err := mustUnder(c, text).CheckConfigs["up"].Exec.Account.Resolve()
-	c.Check(err, ErrorMatches, `unknown user "\$\{ID}"`, Commentf("it must not run as the daemon's user"))
+	c.Check(mustPlanIn(c, text, "ID=7").CheckConfigs["up"].Exec.Account, DeepEquals, account.Spec{UserID: new(7)})
+	_, err := mustPlanIn(c, text).CheckConfigs["up"].Exec.Account.Resolve()
+	c.Check(err, ErrorMatches, `unknown user "\$\{ID}"`, Commentf("the check must not run as the daemon's user"))
 }
 
 func (*planSuite) TestAPathThatAServiceCanDoWithoutStaysTextIfItCannotBeExpanded(c *C) {
 	for _, keys := range []string{
-		"watch: ['/etc/${NO}']", "watch-restart: ['/etc/${NO']", "env-files: ['-/etc/${NO}']", "type: oneshot, creates: '/${NO}'",
+		"watch: ['/etc/${NO}']", "watch-restart: ['/etc/${NO']", "env-files: ['-/etc/${NO}']",
+		"type: oneshot, creates: '/${NO}'",
 	} {
-		p := mustUnder(c, web("expand-env: true, "+keys))
+		p := mustPlanIn(c, web("expand-env: true, "+keys))
 		c.Check(p.Warnings(), ErrorMatches, ".*so the path is not expanded", Commentf("%s", keys))
 		asText := mustStack(c, web(keys))
 		c.Check(p.Configs["web"].Watch, DeepEquals, asText.Configs["web"].Watch)

@@ -7,8 +7,8 @@ import (
 	"strings"
 )
 
-// warnOfShellSyntax warns of a command that was written for a shell. No shell reads it,
-// so "mkdir -p x && run" makes a directory named "&&", and succeeds.
+// warnOfShellSyntax warns of a command that was written for a shell. The daemon runs commands without a
+// shell, so "mkdir -p x && run" makes a directory named "&&", and succeeds.
 func (r *reporter) warnOfShellSyntax(at place, command string) {
 	if !strings.ContainsAny(command, operatorCharacters+"=") {
 		return
@@ -33,8 +33,8 @@ func (r *reporter) warnOfShellSyntax(at place, command string) {
 	}
 }
 
-// shellForm shows how to give a command to a shell. It leaves out a command
-// that is long, or that could hold the value of a variable, a URL or a header.
+// shellForm returns "sh -c 'COMMAND'", as advice for a warning. It shows "..." in place of a command that is
+// long, or that could hold a secret such as the value of a variable, a URL or a header.
 func shellForm(command string) string {
 	if command != abridge(command) || !madeOf(command, letters+digits+operatorCharacters+" _-./") {
 		command = "..."
@@ -48,11 +48,13 @@ var (
 	assignmentStart = regexp.MustCompile(`^[A-Za-z_]\w*=`)
 	shellOperator   = regexp.MustCompile(`^\d?[<>]&[\d-]|&&|\|\||&?>>?|<<?|[&|;]`)
 	bracedVariable  = regexp.MustCompile(`\$\{[^}]*}`)
-	// nginxSockets is how nginx is told of the sockets that it is passed.
+	// nginxSockets matches the variable that tells nginx of its inherited sockets. Its semicolons are not
+	// operators.
 	nginxSockets = regexp.MustCompile(`^NGINX=(\d+;)+$`)
 )
 
-// operatorIn returns the first operator in a masked word that was probably meant for a shell, or "".
+// operatorIn returns the first operator in a word that was probably meant for a shell, or "". The word must
+// come from maskedWords, so that quoted operators do not count.
 func operatorIn(word string) string {
 	if !strings.ContainsAny(word, operatorCharacters) || nginxSockets.MatchString(word) {
 		return ""
@@ -61,7 +63,8 @@ func operatorIn(word string) string {
 	valueStart := strings.IndexAny(word, "=:")
 	for _, span := range shellOperator.FindAllStringIndex(word, -1) {
 		operator := word[span[0]:span[1]]
-		// Values such as "?a=1&b=2", "--match=a|b" and "Host=a;Port=1;" reach the program as was meant.
+		// In values such as "?a=1&b=2", "--match=a|b" and "Host=a;Port=1;", the character is meant for the program.
+		// But a lone operator at the very end, as in "--port=80;", is meant for a shell.
 		inValue := valueStart >= 0 && valueStart < span[0] && len(operator) == 1
 		endsCommand := span[1] == len(word) && operator != ">" && strings.Count(word, operator) == 1
 		if !inValue || endsCommand {
@@ -74,34 +77,39 @@ func operatorIn(word string) string {
 // mask stands for a character that is quoted or escaped.
 const mask = '\''
 
-// maskedWords splits a command as splitWords does, but puts a mask in the place of each quote and
-// backslash, and of all that they protect. The lexer does not tell which characters those were.
+// maskedWords splits a command as splitWords does, but puts a mask in the place of each quote and backslash,
+// and of every character that they protect. It exists because shlex does not tell which characters were
+// quoted.
 func maskedWords(command string) (words []string) {
 	var word []rune
 	var quote rune
-	escaped, inComment := false, false
+	var escaped, inComment bool
 	for _, c := range command + "\n" {
 		switch {
 		case inComment:
 			inComment = c != '\n'
 			continue
 		case escaped:
-			escaped, c = false, mask
+			escaped = false
+			c = mask
 		case c == '\\' && quote != '\'':
-			escaped, c = true, mask
+			escaped = true
+			c = mask
 		case quote != 0:
 			if c == quote {
 				quote = 0
 			}
 			c = mask
 		case c == '"' || c == '\'':
-			quote, c = c, mask
+			quote = c
+			c = mask
 		case c == '#' && len(word) == 0:
 			inComment = true
 			continue
 		case strings.ContainsRune(" \t\r\n", c):
 			if len(word) > 0 {
-				words, word = append(words, string(word)), word[:0]
+				words = append(words, string(word))
+				word = word[:0]
 			}
 			continue
 		}
@@ -119,10 +127,12 @@ var (
 // scriptIndex returns the index of the word that a shell will read as its script, or -1.
 // The shell may come after a wrapper, such as env, gosu or timeout.
 func scriptIndex(words []string) int {
-	const longestWrapper = 100 // in words; it keeps the search linear
+	// Looking for the shell only among the first words keeps the search linear in the length of the command.
+	const longestWrapper = 100
 	for i, word := range words[:min(len(words), longestWrapper)] {
 		script := -1
-		if program := filepath.Base(word); slices.Contains(shells, program) {
+		program := filepath.Base(word)
+		if slices.Contains(shells, program) {
 			script = shellScriptIndex(words[i+1:])
 		} else if slices.Contains(shellRunners, program) {
 			if option := slices.IndexFunc(words[i+1:], isScriptOption); option >= 0 {
@@ -136,18 +146,22 @@ func scriptIndex(words []string) int {
 	return -1
 }
 
-// shellScriptIndex is scriptIndex for a shell's own arguments: with "-c", the first that is no option.
+// shellScriptIndex returns the index of the script among a shell's own arguments, or -1. The script is the
+// first argument that is not an option, provided that "-c" came before it.
 func shellScriptIndex(args []string) int {
 	takesScript := false
 	for i := 0; i < len(args); i++ {
-		switch arg := args[i]; {
+		arg := args[i]
+		switch {
 		case arg == "--rcfile" || arg == "--init-file":
 			i++
-		case arg == "[": // default arguments begin
+		case arg == "[":
+			// The bracket only opens the service's default arguments. The shell never sees it.
 		case strings.HasPrefix(arg, "-") || strings.HasPrefix(arg, "+"):
 			takesScript = takesScript || isScriptOption(arg)
 			if !strings.HasPrefix(arg, "--") && strings.ContainsAny(arg, "oO") {
-				i++ // the name of an option follows, as in "-euo pipefail"
+				// Skip the name of the option that follows, as in "-euo pipefail".
+				i++
 			}
 		case takesScript:
 			return i

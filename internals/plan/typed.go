@@ -8,8 +8,8 @@ import (
 	"gopkg.in/yaml.v3"
 )
 
-// The types in this file hold either a value in its canonical form, or a text with
-// variables. That text is judged once the layers are merged, as any of them may set "expand-env".
+// Interval and ID hold either a value in its canonical form, or a text with variables such as "${UID}".
+// A text with variables is validated only once the layers are merged, as any layer may set "expand-env".
 
 func hasVariables(text string) bool { return strings.Contains(text, "${") }
 
@@ -17,7 +17,8 @@ func hasVariables(text string) bool { return strings.Contains(text, "${") }
 type Interval string
 
 func (i *Interval) fromYAML(node *yaml.Node) error {
-	if *i = Interval(node.Value); hasVariables(node.Value) {
+	*i = Interval(node.Value)
+	if hasVariables(node.Value) {
 		return nil
 	}
 	duration, err := parseDuration(node.Value)
@@ -25,7 +26,7 @@ func (i *Interval) fromYAML(node *yaml.Node) error {
 	return err
 }
 
-// literal returns nil if the interval is unset, or has variables.
+// literal returns the interval as a duration. It returns nil if the interval is unset, or has variables.
 func (i Interval) literal() *time.Duration {
 	duration, err := time.ParseDuration(string(i))
 	if err != nil {
@@ -38,7 +39,8 @@ func (i Interval) literal() *time.Duration {
 type ID string
 
 func (id *ID) fromYAML(node *yaml.Node) error {
-	if *id = ID(node.Value); hasVariables(node.Value) {
+	*id = ID(node.Value)
+	if hasVariables(node.Value) {
 		return nil
 	}
 	n, err := decodeInt(node)
@@ -46,7 +48,7 @@ func (id *ID) fromYAML(node *yaml.Node) error {
 	return err
 }
 
-// MarshalYAML keeps a number a number.
+// MarshalYAML prints a numeric id as a number, and not as a quoted string.
 func (id ID) MarshalYAML() (any, error) { return PortRef(id).MarshalYAML() }
 
 func (id ID) number() (int, bool) { return PortRef(id).number() }

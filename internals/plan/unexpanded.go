@@ -7,7 +7,9 @@ import (
 	"strings"
 )
 
-// expansion says what is filled in within a key.
+// This file warns of a ${NAME} that nothing will expand, so that the program would get it as plain text.
+
+// expansion says which kinds of ${...} are expanded in the value of one key.
 type expansion struct {
 	// ports is true if ${ports.NAME} is filled in, even without "expand-env".
 	ports bool
@@ -17,11 +19,12 @@ type expansion struct {
 	command bool
 	// mainPID is true if ${MAINPID} is filled in where it is a whole word.
 	mainPID bool
-	// exempt is true for prose, and for keys that have variables of their own or refuse them.
+	// exempt is true for a key that gets no warning: prose, or a key that expands or refuses variables by
+	// rules of its own.
 	exempt bool
 }
 
-// expansions has the keys in which a "${" may be more than text.
+// expansions lists, by section, the keys in which a "${" may be expanded. In any other key it is plain text.
 var expansions = map[section]map[string]expansion{
 	services: {
 		"summary":        {exempt: true},
@@ -58,19 +61,21 @@ var expansions = map[section]map[string]expansion{
 	workloads:  {"environment": {ports: true}},
 }
 
-// warnOfUnexpanded warns of each key of an entry in which a ${NAME} stays as text. It follows
-// the fields of the entry's type, so a new key is covered until it is added to expansions.
+// warnOfUnexpanded warns of each key of an entry in which a ${NAME} stays as text. It walks the fields of the
+// entry's type, so a new key gets the warning until it is added to expansions.
 func (r *reporter) warnOfUnexpanded(at place, entry any) {
 	service, _ := entry.(*Service)
 	r.searchValue(at, reflect.ValueOf(entry), expansion{}, service.expands())
 }
 
-// searchValue looks through v, which is at a key that is filled in as how says.
+// searchValue looks for unexpanded variables in v and everything inside it. how describes the key that holds
+// v, and expandEnv is true if the entry is a service with "expand-env".
 func (r *reporter) searchValue(at place, v reflect.Value, how expansion, expandEnv bool) {
 	if how.exempt || v.IsZero() {
 		return
 	}
-	switch v = reflect.Indirect(v); v.Kind() {
+	v = reflect.Indirect(v)
+	switch v.Kind() {
 	case reflect.String:
 		r.searchText(at, v.String(), how, expandEnv)
 	case reflect.Slice:
@@ -92,10 +97,13 @@ func (r *reporter) searchValue(at place, v reflect.Value, how expansion, expandE
 	}
 }
 
+// keysWithVariables returns the sorted keys of a map whose values hold a "${".
 func keysWithVariables(texts reflect.Value) (keys []string) {
-	value := reflect.New(texts.Type().Elem()).Elem() // reused, as a map may have a million
+	// One value is reused for every entry, as a map may have a million entries.
+	value := reflect.New(texts.Type().Elem()).Elem()
 	for pairs := texts.MapRange(); pairs.Next(); {
-		if value.SetIterValue(pairs); hasVariables(value.String()) {
+		value.SetIterValue(pairs)
+		if hasVariables(value.String()) {
 			keys = append(keys, pairs.Key().String())
 		}
 	}
@@ -109,9 +117,11 @@ func (r *reporter) searchText(at place, text string, how expansion, expandEnv bo
 	if !hasVariables(text) || r.errs.full() {
 		return
 	}
-	words, script := []string{text}, -1
+	words := []string{text}
+	script := -1
 	if how.command {
-		words, _ = splitWords(text) // found to split when its layer was parsed
+		// The error can be ignored, as the command was validated when its layer was parsed.
+		words, _ = splitWords(text)
 		script = scriptIndex(words)
 	}
 	for i, word := range words {
@@ -131,7 +141,7 @@ func (r *reporter) searchText(at place, text string, how expansion, expandEnv bo
 // escapeOrVariable matches "$${", or else a variable or a port reference, whose name it captures.
 var escapeOrVariable = regexp.MustCompile(`\$\$\{|\$\{(ports\.[\w.-]+|[A-Za-z_]\w*)(?:}|:?[-=?+])`)
 
-// whyKept returns why a name is not filled in. It returns "" if the name is filled in, or is empty.
+// whyKept returns why ${name} stays as text. It returns "" if the name is expanded, or is empty as for "$${".
 func (how expansion) whyKept(name string, expandEnv bool) string {
 	switch {
 	case name == "", how.ports && strings.HasPrefix(name, "ports."):

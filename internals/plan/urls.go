@@ -8,11 +8,13 @@ import (
 	"strings"
 )
 
-// ParseHTTPURL parses the URL of a check, or of a Loki or OpenTelemetry target.
-// Its error follows a subject, and quotes nothing, as a URL may hold a token.
+// ParseHTTPURL parses the URL of a check, or of a Loki or OpenTelemetry target. Its error is the end of a
+// sentence, such as "has no host", which the caller begins. The error never quotes the URL, which may hold a
+// token.
 func ParseHTTPURL(text string) (*url.URL, error) { return parseURL(text, "http", "https") }
 
-// ParseSyslogURL is ParseHTTPURL for a syslog target.
+// ParseSyslogURL parses the location of a syslog target, which needs a port. Its errors are like
+// ParseHTTPURL's.
 func ParseSyslogURL(text string) (*url.URL, error) {
 	u, err := parseURL(text, "tcp", "udp")
 	if err == nil && u.Port() == "" {
@@ -23,7 +25,8 @@ func ParseSyslogURL(text string) (*url.URL, error) {
 
 func parseURL(text, scheme, otherScheme string) (*url.URL, error) {
 	written, _, found := strings.Cut(strings.ToLower(text), "://")
-	if knownScheme := written == scheme || written == otherScheme; !found || !knownScheme {
+	knownScheme := written == scheme || written == otherScheme
+	if !found || !knownScheme {
 		return nil, fmt.Errorf("does not begin with %s:// or %s://", scheme, otherScheme)
 	}
 	u, err := url.Parse(text)
@@ -33,7 +36,10 @@ func parseURL(text, scheme, otherScheme string) (*url.URL, error) {
 	case u.Host == "":
 		return nil, errors.New("has no host")
 	}
-	if _, _, err := net.SplitHostPort(u.Host); u.Port() != "" && (err != nil || portNumber(u.Port()) == 0) {
+	if u.Port() == "" {
+		return u, nil
+	}
+	if _, _, err := net.SplitHostPort(u.Host); err != nil || portNumber(u.Port()) == 0 {
 		return nil, errors.New("has no valid port from 1 to 65535")
 	}
 	return u, nil

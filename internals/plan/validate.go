@@ -15,7 +15,8 @@ import (
 )
 
 // validateLayer checks what can be judged from one layer alone. Rules that need
-// the whole plan are checked as it is resolved.
+// the whole plan are checked as the plan is resolved. unreadable marks the entries in which the decoder
+// has already found a fault.
 func (r *reporter) validateLayer(layer *Layer, unreadable map[place]bool) {
 	validateSection(r, services, layer.Services, unreadable, r.validateService)
 	validateSection(r, checks, layer.Checks, unreadable, r.validateCheck)
@@ -26,7 +27,11 @@ func (r *reporter) validateLayer(layer *Layer, unreadable map[place]bool) {
 	oneOf(r, place{section: pairing, key: "mode"}, layer.Pairing.Mode, PairingDisabled, PairingSingle, PairingMultiple)
 }
 
-func validateSection[T any, P entry[T]](r *reporter, s section, entries map[string]P, unreadable map[place]bool, validate func(place, P)) {
+// validateSection checks the name and the "override" of each entry in a section, and calls validate for the
+// rest.
+func validateSection[T any, P entry[T]](
+	r *reporter, s section, entries map[string]P, unreadable map[place]bool, validate func(place, P),
+) {
 	for name, e := range entries {
 		at := place{section: s, name: name}
 		if len(name) > MaxNameLength {
@@ -42,7 +47,7 @@ func validateSection[T any, P entry[T]](r *reporter, s section, entries map[stri
 	}
 }
 
-// oneOf checks a value that is either unset or one of a few words.
+// oneOf reports a fault unless value is empty or one of the allowed words.
 func oneOf[T ~string](r *reporter, at place, value T, allowed ...T) {
 	if value == "" || slices.Contains(allowed, value) {
 		return
@@ -79,10 +84,13 @@ func (r *reporter) validateProcess(at place, s *Service) {
 		}
 	}
 	for name := range s.Limits {
-		if _, known := resources[name]; name == "locks" {
-			r.fault(at.child("limits"), `cannot set "locks": Linux does not enforce it, and the daemon knows a service's descendants by it`)
+		_, known := resources[name]
+		if name == "locks" {
+			r.fault(at.child("limits"),
+				`cannot set "locks": Linux does not enforce it, and the daemon knows a service's descendants by it`)
 		} else if !known {
-			r.fault(at.child("limits"), "has the unknown limit %q%s", abridge(name), suggest(name, slices.Sorted(maps.Keys(resources))))
+			r.fault(at.child("limits"), "has the unknown limit %q%s",
+				abridge(name), suggest(name, slices.Sorted(maps.Keys(resources))))
 		}
 	}
 	for _, group := range s.Groups {
@@ -103,7 +111,8 @@ func checkGroup(group string) error {
 func (r *reporter) validateStart(at place, s *Service) {
 	oneOf(r, at.child("type"), s.Type, Simple, Oneshot)
 	if s.EnabledIf != "" {
-		r.faultIf(at.child("enabled-if"), mustBe(isVariableName(s.EnabledIf), "the bare name of a variable", s.EnabledIf))
+		r.faultIf(at.child("enabled-if"),
+			mustBe(isVariableName(s.EnabledIf), "the bare name of a variable", s.EnabledIf))
 	}
 	r.positive(at.child("every"), s.Every.literal())
 	if s.Cron != "" && !hasVariables(s.Cron) {
@@ -134,8 +143,10 @@ func (r *reporter) validateEnd(at place, s *Service) {
 	oneOf(r, at.child("on-success"), s.OnSuccess, Restart, Ignore, Shutdown, FailureShutdown, Exit)
 	oneOf(r, at.child("on-failure"), s.OnFailure, Restart, Ignore, Shutdown, SuccessShutdown, Exit)
 	for check, action := range s.OnCheckFailure {
-		oneOf(r, at.child("on-check-failure").child(check), action, Restart, RestartOnce, Ignore, Shutdown, SuccessShutdown)
+		key := at.child("on-check-failure").child(check)
+		oneOf(r, key, action, Restart, RestartOnce, Ignore, Shutdown, SuccessShutdown)
 	}
+	// The comparison is negated so that NaN is refused too.
 	if s.BackoffFactor != nil && !(*s.BackoffFactor >= 1) {
 		r.fault(at.child("backoff-factor"), "must be at least 1, not %v", *s.BackoffFactor)
 	}
@@ -148,14 +159,15 @@ func (r *reporter) validateEnd(at place, s *Service) {
 	}
 }
 
-// validateUpdate checks how a service takes up a new config.
+// validateUpdate checks how a service notices a new config, and moves to it.
 func (r *reporter) validateUpdate(at place, s *Service) {
 	r.validatePatterns(at.child("watch"), s.Watch)
 	r.validatePatterns(at.child("watch-restart"), s.WatchRestart)
 	r.validateWords(at.child("preflight"), s.Preflight)
 	r.positive(at.child("preflight-timeout"), s.PreflightTimeout)
 	r.validateWords(at.child("reload-command"), s.ReloadCommand)
-	if n := s.ReloadSignal.number(); n == unix.SIGSTOP || n == unix.SIGKILL {
+	n := s.ReloadSignal.number()
+	if n == unix.SIGSTOP || n == unix.SIGKILL {
 		r.fault(at.child("reload-signal"), "cannot be %s, which no program can catch", s.ReloadSignal)
 	}
 	if s.Update != nil {
@@ -193,7 +205,8 @@ func (r *reporter) validateCheck(at place, c *Check) {
 	if c.TCP != nil && c.TCP.Port != "" {
 		port := c.TCP.Port
 		_, isNumber := port.number()
-		r.faultIf(at.child("tcp.port"), mustBe(isNumber || port.isReference(), "a number or a reference such as ${ports.http}", string(port)))
+		valid := isNumber || port.isReference()
+		r.faultIf(at.child("tcp.port"), mustBe(valid, "a number or a reference such as ${ports.http}", string(port)))
 	}
 	if c.HTTP != nil {
 		r.validateTrust(at.child("http"), c.HTTP.Trust)
@@ -222,7 +235,8 @@ func (r *reporter) validateLogTarget(at place, t *LogTarget) {
 	r.validateTrust(at, t.Trust)
 	for key := range t.Labels {
 		if strings.HasPrefix(key, "pebble_") {
-			r.fault(at.child("labels"), `has the key %q, but those that begin with "pebble_" are reserved`, abridge(key))
+			r.fault(at.child("labels"), `has the key %q, but those that begin with "pebble_" are reserved`,
+				abridge(key))
 		}
 	}
 }
@@ -233,6 +247,7 @@ func (r *reporter) validateTrust(at place, t Trust) {
 	}
 }
 
+// validateWords checks that a command, if it is set, can be split into words.
 func (r *reporter) validateWords(at place, command string) {
 	if command != "" {
 		_, err := splitWords(command)

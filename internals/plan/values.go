@@ -8,13 +8,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// This file has the layer values that are kept as written, and parsed when they are needed. The decoder calls
+// the check method of each type to validate it.
+
 // Signal is a signal's name as written: "SIGHUP" or "HUP".
 type Signal string
 
 // number returns 0 for an empty or unknown name.
 func (s Signal) number() unix.Signal {
 	if s == "" {
-		return 0 // without building the library's table of names
+		// Returning early saves the unix package from building its table of signal names.
+		return 0
 	}
 	return unix.SignalNum("SIG" + strings.TrimPrefix(string(s), "SIG"))
 }
@@ -26,10 +30,10 @@ func (s Signal) check() error {
 // StopSignal is a "stop-signal" as written: a Signal, or NoSignal.
 type StopSignal string
 
-// NoSignal leaves a service to end by itself until its kill-delay.
+// NoSignal means that a stop sends no signal. The service has until its kill-delay to end by itself.
 const NoSignal StopSignal = "none"
 
-// number returns 0 for NoSignal.
+// number returns SIGTERM if no signal is given, and 0 for NoSignal or an unknown name.
 func (s StopSignal) number() unix.Signal {
 	if s == "" {
 		return unix.SIGTERM
@@ -103,7 +107,7 @@ func (b Bounds) check() error {
 	return err
 }
 
-// MarshalYAML keeps a number a number, and a removal a null.
+// MarshalYAML prints a single number without quotes, and a removed limit as null.
 func (b Bounds) MarshalYAML() (any, error) {
 	if b == "" {
 		return (*string)(nil), nil
@@ -111,16 +115,28 @@ func (b Bounds) MarshalYAML() (any, error) {
 	return PortRef(b).MarshalYAML()
 }
 
-// resources are the rlimits by their usual names. Linux ignores "locks", and the
-// daemon marks descendants with it.
+// resources maps the usual name of each rlimit to its constant. "locks" is left out, because Linux ignores
+// that limit and the daemon uses it to mark the descendants of a service.
 var resources = map[string]int{
-	"as": unix.RLIMIT_AS, "core": unix.RLIMIT_CORE, "cpu": unix.RLIMIT_CPU, "data": unix.RLIMIT_DATA,
-	"fsize": unix.RLIMIT_FSIZE, "memlock": unix.RLIMIT_MEMLOCK, "msgqueue": unix.RLIMIT_MSGQUEUE, "nice": unix.RLIMIT_NICE,
-	"nofile": unix.RLIMIT_NOFILE, "nproc": unix.RLIMIT_NPROC, "rss": unix.RLIMIT_RSS, "rtprio": unix.RLIMIT_RTPRIO,
-	"rttime": unix.RLIMIT_RTTIME, "sigpending": unix.RLIMIT_SIGPENDING, "stack": unix.RLIMIT_STACK,
+	"as":         unix.RLIMIT_AS,
+	"core":       unix.RLIMIT_CORE,
+	"cpu":        unix.RLIMIT_CPU,
+	"data":       unix.RLIMIT_DATA,
+	"fsize":      unix.RLIMIT_FSIZE,
+	"memlock":    unix.RLIMIT_MEMLOCK,
+	"msgqueue":   unix.RLIMIT_MSGQUEUE,
+	"nice":       unix.RLIMIT_NICE,
+	"nofile":     unix.RLIMIT_NOFILE,
+	"nproc":      unix.RLIMIT_NPROC,
+	"rss":        unix.RLIMIT_RSS,
+	"rtprio":     unix.RLIMIT_RTPRIO,
+	"rttime":     unix.RLIMIT_RTTIME,
+	"sigpending": unix.RLIMIT_SIGPENDING,
+	"stack":      unix.RLIMIT_STACK,
 }
 
-// cutRange cuts text in two. With no separator, both ends are all of it.
+// cutRange splits a range such as "80-90" at the separator. If there is no separator, first and last are both
+// the whole text.
 func cutRange(text, separator string) (first, last string) {
 	if first, last, found := strings.Cut(text, separator); found {
 		return first, last
@@ -133,6 +149,7 @@ const (
 	digits  = "0123456789"
 )
 
+// madeOf reports whether every character of text is in allowed.
 func madeOf(text, allowed string) bool { return strings.Trim(text, allowed) == "" }
 
 func isVariableName(name string) bool {

@@ -10,11 +10,12 @@ import (
 	"unicode"
 )
 
-// Warnings lists what p accepts, though it can never work or does not do what people mean.
-// No warning quotes a URL, or the value of a header or of a variable.
+// Warnings lists the things that p accepts although they can never work, or do not do what people usually
+// mean. No warning quotes a URL, or the value of a header or of a variable, as those may be secrets.
 func (p *Plan) Warnings() Errors { return p.WarningsSince(new(Plan)) }
 
-// WarningsSince lists the warnings that p has and old had not. It looks only at the entries that differ.
+// WarningsSince lists the warnings that p has and old did not have. It looks only at the entries that differ
+// between the two plans.
 func (p *Plan) WarningsSince(old *Plan) Errors {
 	var fresh Errors
 	for _, entry := range p.changedEntries(old) {
@@ -44,7 +45,8 @@ func (p *Plan) changedEntries(old *Plan) (entries []place) {
 		}
 	}
 	changedChecks := changedNames(p.CheckConfigs, old.CheckConfigs)
-	var bound []string // a check's period bears on the trials of these services
+	// A changed check can change the warnings of the services that use it: see warnOfShortTrial.
+	var bound []string
 	for _, check := range changedChecks {
 		for _, binding := range p.Bindings[check] {
 			bound = append(bound, binding.Service)
@@ -57,7 +59,7 @@ func (p *Plan) changedEntries(old *Plan) (entries []place) {
 	return entries
 }
 
-// warningsOf returns the warnings about one entry, which p need not have.
+// warningsOf returns the warnings about one entry. It returns none if p has no such entry.
 func (p *Plan) warningsOf(at place) Errors {
 	r := &reporter{layers: p.Layers}
 	switch at.section {
@@ -87,9 +89,10 @@ func (p *Plan) warningsOf(at place) Errors {
 func (r *reporter) warnOfService(at place, s *Service, p *Plan) {
 	config := p.Configs[at.name]
 	for _, fault := range config.deferred {
-		// A daemon defers faults only for a service that is turned off, where they are expected.
+		// Warn only in a guessed environment. A real daemon defers faults only for a service that "enabled-if"
+		// turns off, and there an unset variable is expected.
 		if unset, ok := errors.AsType[unsetError](fault.err); ok && p.Environ.Guessed {
-			r.fault(fault.at, "%s here, so the daemon's environment must have it%s", unset.lack(), unset.hint)
+			r.fault(fault.at, "%s here, so the daemon's environment must have it%s", unset.withoutHint(), unset.hint)
 		}
 	}
 	for _, fault := range config.keptAsText {
@@ -120,26 +123,31 @@ func (r *reporter) warnOfSchedule(at place, s *Service, config *Config) {
 		r.fault(at.child(key), `has no effect, as the job is not enabled; with "startup: enabled" it runs at `+
 			"its times, and not at boot")
 	}
-	if config.Schedule != nil && config.Schedule.disputedDays {
+	if config.Schedule != nil && config.Schedule.ambiguousDays {
 		r.fault(at.child(key), `restricts both the day and the weekday, one of them by "*/n": the job runs when `+
 			"either matches, whereas Vixie cron and cronie need both; "+
 			"if either is meant, write the step over a range, as in 1-31/2")
 	}
 }
 
-// isSwitchedOff reports whether a layer above a job's schedule disables the job, which is the way to
-// pause it. Beside the schedule, "startup: disabled" is as likely to mean "not at boot, only at its times".
+// isSwitchedOff reports whether a layer above the one with a job's schedule disables the job, which is the
+// way to pause it. In the same layer as the schedule, "startup: disabled" does not count, because its author
+// is as likely to mean "not at boot, only at its times".
 func (r *reporter) isSwitchedOff(job string) bool {
 	for _, layer := range slices.Backward(r.layers) {
-		if s := layer.Services[job]; s.scheduled() {
+		s := layer.Services[job]
+		if s.scheduled() {
 			return false
-		} else if s != nil && s.Startup == Disabled {
+		}
+		if s != nil && s.Startup == Disabled {
 			return true
 		}
 	}
 	return false
 }
 
+// warnOfShortTrial warns if a check cannot reach its threshold within the trial of a new config. The trial
+// lasts for "update.monitor", and only a failure during the trial rolls the config back.
 func (r *reporter) warnOfShortTrial(config *Config, p *Plan) {
 	monitor := config.Update.Monitor
 	for _, name := range config.RestartChecks {
@@ -147,16 +155,20 @@ func (r *reporter) warnOfShortTrial(config *Config, p *Plan) {
 		if check == nil || !config.Update.Rollback || monitor == 0 {
 			continue
 		}
-		// Failures count from some time after the spawn, and the trial from readiness.
+		// A check's failures begin to count some time after the spawn, whereas the trial begins when the
+		// service is ready. uncounted is how much of the trial can pass before failures count.
 		uncounted := max(check.Period, check.StartPeriod)
 		if config.Ready.Timed() {
 			uncounted = max(0, uncounted-config.Ready.Wait)
 		} else if config.Ready.Check == name {
-			uncounted = check.Period // its pass has ended the start period
+			// The pass that made the service ready has also ended the check's start period.
+			uncounted = check.Period
 		}
-		if needs := uncounted + time.Duration(check.Threshold)*check.Period; needs > monitor {
+		needs := uncounted + time.Duration(check.Threshold)*check.Period
+		if needs > monitor {
 			r.fault(place{section: services, name: config.Name}.child("update.monitor"),
-				"is %s, but check %q can take %s to reach its threshold, so a config that fails it may not be rolled back", monitor, name, needs)
+				"is %s, but check %q can take %s to reach its threshold, "+
+					"so a config that fails it may not be rolled back", monitor, name, needs)
 		}
 	}
 }
@@ -172,12 +184,15 @@ func (r *reporter) warnOfCheck(at place, c *Check, p *CheckConfig) {
 		for key, value := range p.HTTP.Headers {
 			if key == "" || !madeOf(key, letters+digits+"!#$%&'*+-.^_`|~") {
 				r.fault(at.child("http.headers"), "has the key %q, which is no name for a header", abridge(key))
-			} else if strings.ContainsFunc(value, func(r rune) bool { return r < ' ' && r != '\t' || r == unicode.MaxASCII }) {
-				r.fault(at.child("http.headers").child(key), "has a line break or another control character, which HTTP cannot send")
+			} else if strings.ContainsFunc(value, isForbiddenInHeader) {
+				r.fault(at.child("http.headers").child(key),
+					"has a line break or another control character, which HTTP cannot send")
 			}
 		}
 	case TCPProbe:
-		if n, ok := c.TCP.Port.number(); ok && (n < 1 || n > 65535) {
+		n, isNumber := c.TCP.Port.number()
+		inRange := n >= 1 && n <= 65535
+		if isNumber && !inRange {
 			r.fault(at.child("tcp.port"), "is not from 1 to 65535")
 		}
 		if _, err := netip.ParseAddr(c.TCP.Host); err != nil && !madeOf(c.TCP.Host, letters+digits+".-_") {
@@ -186,6 +201,12 @@ func (r *reporter) warnOfCheck(at place, c *Check, p *CheckConfig) {
 	case ExecProbe:
 		r.warnOfShellSyntax(at.child("exec.command"), c.Exec.Command)
 	}
+}
+
+// isForbiddenInHeader reports whether r is a control character that the value of an HTTP header cannot hold.
+func isForbiddenInHeader(r rune) bool {
+	isControl := r < ' ' || r == unicode.MaxASCII
+	return isControl && r != '\t'
 }
 
 func (r *reporter) warnOfLogTarget(at place, t *LogTarget) {
@@ -200,25 +221,28 @@ func (r *reporter) warnOfLogTarget(at place, t *LogTarget) {
 	r.faultIf(at.child("location"), err)
 	for key := range t.Labels {
 		if t.Type == Loki && !IsLokiLabel(key) {
-			r.fault(at.child("labels").child(key), `is a name that Loki refuses: use letters, digits and "_", with no digit or "__" first`)
+			r.fault(at.child("labels").child(key),
+				`is a name that Loki refuses: use letters, digits and "_", with no digit or "__" first`)
 		}
 	}
 }
 
-// IsLokiLabel reports whether Loki takes name for that of a label.
+// IsLokiLabel reports whether Loki accepts name as the name of a label.
 func IsLokiLabel(name string) bool {
 	const longest = 1024
 	return isVariableName(name) && len(name) <= longest && !strings.HasPrefix(name, "__")
 }
 
-// Remarks lists what is accepted in l, but is probably not what was meant.
+// Remarks returns sentences for the daemon's log about what l may say, but probably does not mean.
 func (l *Layer) Remarks() (remarks []string) {
 	for name, service := range l.Services {
 		if name == "all" || name == "default" || name == "none" {
 			remarks = append(remarks, fmt.Sprintf("Service name %q is deprecated, as it is also a keyword.", name))
 		}
-		if s := service.Startup; s != "" && s != Enabled && s != Disabled {
-			remarks = append(remarks, fmt.Sprintf("Service %q is disabled, as its startup is %q and not \"enabled\".", name, abridge(string(s))))
+		s := service.Startup
+		if s != "" && s != Enabled && s != Disabled {
+			remarks = append(remarks, fmt.Sprintf("Service %q is disabled, as its startup is %q and not \"enabled\".",
+				name, abridge(string(s))))
 		}
 	}
 	slices.Sort(remarks)

@@ -17,43 +17,57 @@ func (*warningsSuite) TestWhatCanNeverWork(c *C) {
 	target := func(keys string) string {
 		return fmt.Sprintf("log-targets: {t: {override: merge, services: [all], %s}}", keys)
 	}
-	const onTrial = "\nservices: {web: {override: merge, command: web, on-check-failure: {c: restart}, update: {on-failure: rollback}}}"
-	for layer, want := range map[string]string{
-		check("tcp: {port: 80}") + onTrial:                   "",
-		check("tcp: {port: 80}, period: 30s") + onTrial:      `.*"update.monitor" of service "web" is 1m0s, but check "c" can take 1m59s .*`,
-		check("tcp: {port: 80}, period: 20s") + onTrial:      ".* can take 1m19s .*",
-		check("tcp: {port: 80}, start-period: 5m") + onTrial: ".* can take 5m29s .*",
-		check("tcp: {port: 80}, start-period: 5m") + strings.Replace(onTrial, "command", "ready: {check: c}, command", 1): "",
+	const onTrial = "\nservices: {web: {override: merge, command: web, " +
+		"on-check-failure: {c: restart}, update: {on-failure: rollback}}}"
+	for _, t := range []struct{ layer, want string }{
+		{check("tcp: {port: 80}") + onTrial, ""},
+		{
+			check("tcp: {port: 80}, period: 30s") + onTrial,
+			`.*"update.monitor" of service "web" is 1m0s, but check "c" can take 1m59s .*`,
+		},
+		{check("tcp: {port: 80}, period: 20s") + onTrial, ".* can take 1m19s .*"},
+		{check("tcp: {port: 80}, start-period: 5m") + onTrial, ".* can take 5m29s .*"},
+		{
+			check("tcp: {port: 80}, start-period: 5m") +
+				strings.Replace(onTrial, "command", "ready: {check: c}, command", 1),
+			"",
+		},
 
-		check("http: {url: 'HTTPS://u:SECRET@[::1]:8/?a=b', headers: {X-A: b}}"): "",
-		check("http: {url: 'http://:8080'}"):                                     "",
-		check("http: {url: 'localhost:80/health'}"):                              `.*:1: "http.url" of check "c" does not begin with http:// or https://`,
-		check("http: {url: 'SECRET:x@db/health'}"):                               ".* does not begin with .*",
-		check("http: {url: 'ftp://db/'}"):                                        ".* does not begin with .*",
-		check("http: {url: 'http:///health'}"):                                   ".* has no host",
-		check("http: {url: 'http://u:SECRET/@db/'}"):                             ".* is malformed.*",
-		check("http: {url: 'http://db:65536/'}"):                                 ".* has no valid port.*",
-		check("http: {url: 'http://db/', headers: {'a b': c}}"):                  `.* has the key "a b".*`,
-		check(`http: {url: 'http://db/', headers: {A: "SECRET\n"}}`):             ".* has a line break.*",
-		check("tcp: {port: 80, host: '::1'}"):                                    "",
-		check("tcp: {port: 80, host: db-1.example.}"):                            "",
-		check("tcp: {port: 80, host: '[::1]'}"):                                  `.*"tcp.host" .* no brackets.*`,
-		check("tcp: {port: 80, host: 'db:80'}"):                                  `.*"tcp.host" .*`,
-		check("tcp: {port: 70000}"):                                              ".* is not from 1 to 65535",
-		check("tcp: {port: 80}, timeout: -1s"):                                   ".* every probe times out",
-		target("type: loki, location: 'http://loki/', labels: {_a1: b}"):         "",
-		target("type: loki, location: 'loki:3100'"):                              `.*"location" of log target "t" does not begin .*`,
-		target("type: loki, location: 'http://loki/', labels: {app-name: b}"):    `.*"labels.app-name" .* Loki refuses.*`,
-		target("type: loki, location: 'http://loki/', labels: {1a: b}"):          ".* Loki refuses.*",
-		target("type: opentelemetry, location: 'http://o/', labels: {a.b: c}"):   "",
-		target("type: syslog, location: 'udp://s:514'"):                          "",
-		target("type: syslog, location: 'tcp://s'"):                              ".* has no port",
-		target("type: syslog, location: 'tcp://s:514', ca-file: /ca"):            ".* without TLS",
+		{check("http: {url: 'HTTPS://u:SECRET@[::1]:8/?a=b', headers: {X-A: b}}"), ""},
+		{check("http: {url: 'http://:8080'}"), ""},
+		{
+			check("http: {url: 'localhost:80/health'}"),
+			`.*:1: "http.url" of check "c" does not begin with http:// or https://`,
+		},
+		{check("http: {url: 'SECRET:x@db/health'}"), ".* does not begin with .*"},
+		{check("http: {url: 'ftp://db/'}"), ".* does not begin with .*"},
+		{check("http: {url: 'http:///health'}"), ".* has no host"},
+		{check("http: {url: 'http://u:SECRET/@db/'}"), ".* is malformed.*"},
+		{check("http: {url: 'http://db:65536/'}"), ".* has no valid port.*"},
+		{check("http: {url: 'http://db/', headers: {'a b': c}}"), `.* has the key "a b".*`},
+		{check(`http: {url: 'http://db/', headers: {A: "SECRET\n"}}`), ".* has a line break.*"},
+		{check("tcp: {port: 80, host: '::1'}"), ""},
+		{check("tcp: {port: 80, host: db-1.example.}"), ""},
+		{check("tcp: {port: 80, host: '[::1]'}"), `.*"tcp.host" .* no brackets.*`},
+		{check("tcp: {port: 80, host: 'db:80'}"), `.*"tcp.host" .*`},
+		{check("tcp: {port: 70000}"), ".* is not from 1 to 65535"},
+		{check("tcp: {port: 80}, timeout: -1s"), ".* every probe times out"},
+		{target("type: loki, location: 'http://loki/', labels: {_a1: b}"), ""},
+		{target("type: loki, location: 'loki:3100'"), `.*"location" of log target "t" does not begin .*`},
+		{
+			target("type: loki, location: 'http://loki/', labels: {app-name: b}"),
+			`.*"labels.app-name" .* Loki refuses.*`,
+		},
+		{target("type: loki, location: 'http://loki/', labels: {1a: b}"), ".* Loki refuses.*"},
+		{target("type: opentelemetry, location: 'http://o/', labels: {a.b: c}"), ""},
+		{target("type: syslog, location: 'udp://s:514'"), ""},
+		{target("type: syslog, location: 'tcp://s'"), ".* has no port"},
+		{target("type: syslog, location: 'tcp://s:514', ca-file: /ca"), ".* without TLS"},
 
-		"log-targets: {t: {override: merge, type: loki, location: none, services: [-all]}}": "",
+		{"log-targets: {t: {override: merge, type: loki, location: none, services: [-all]}}", ""},
 	} {
-		got := mustStack(c, layer).Warnings().Error()
-		c.Check(got, Matches, want, Commentf("%s", layer))
+		got := mustStack(c, t.layer).Warnings().Error()
+		c.Check(got, Matches, t.want, Commentf("%s", t.layer))
 		c.Check(got, Not(Matches), "(?is).*secret.*")
 	}
 }
@@ -72,7 +86,8 @@ var commandKeys = []string{
 	web("stop-command: %q"), "checks: {c: {override: merge, exec: {command: %q}}}",
 }
 
-// checkWarning checks that a layer has one warning, which holds want, or none if want is empty.
+// checkWarning checks that a layer has exactly one warning, which contains want, or no warning if want is
+// empty. No warning may quote the word SECRET.
 func checkWarning(c *C, layer, want string) {
 	got := mustStack(c, layer).Warnings().Error()
 	if want != "" {
@@ -119,30 +134,30 @@ func (*warningsSuite) TestVariablesThatStayAsText(c *C) {
 	target := func(keys string) string {
 		return "log-targets: {t: {override: merge, type: loki, services: [all], " + keys + "}}"
 	}
-	for layer, want := range map[string]string{
-		web("environment: {A: 'SECRET${B}'}"): `"environment.A" of service "web" has ${B}, which stays as text`,
+	for _, t := range []struct{ layer, want string }{
+		{web("environment: {A: 'SECRET${B}'}"), `"environment.A" of service "web" has ${B}, which stays as text`},
 
-		web("user: '${A}'"):                                             lacksKey,
-		web("watch: [/a, '/${A}']"):                                     lacksKey,
-		web("working-dir: '/${ports.p}', ports: {p: 80}"):               lacksKey,
-		web("preflight: 'a ${MAINPID}'"):                                lacksKey,
-		web("expand-env: true, after: ['${A}']"):                        never,
-		web("expand-env: true, stop-command: 'a --pid=${MAINPID}'"):     "only where it is a whole word",
-		check("http: {url: 'http://db/SECRET/${A}'}"):                   never,
-		check("http: {url: 'http://db/', headers: {A: 'SECRET ${A}'}}"): never,
-		check("exec: {command: a, environment: {A: '${A}'}}"):           never,
-		check("exec: {command: a, working-dir: '/${ports.p}'}"):         never,
-		"workloads: {w: {override: merge, environment: {A: '${A}'}}}":   never,
-		target("location: 'http://l/${A}'"):                             never,
+		{web("user: '${A}'"), lacksKey},
+		{web("watch: [/a, '/${A}']"), lacksKey},
+		{web("working-dir: '/${ports.p}', ports: {p: 80}"), lacksKey},
+		{web("preflight: 'a ${MAINPID}'"), lacksKey},
+		{web("expand-env: true, after: ['${A}']"), never},
+		{web("expand-env: true, stop-command: 'a --pid=${MAINPID}'"), "only where it is a whole word"},
+		{check("http: {url: 'http://db/SECRET/${A}'}"), never},
+		{check("http: {url: 'http://db/', headers: {A: 'SECRET ${A}'}}"), never},
+		{check("exec: {command: a, environment: {A: '${A}'}}"), never},
+		{check("exec: {command: a, working-dir: '/${ports.p}'}"), never},
+		{"workloads: {w: {override: merge, environment: {A: '${A}'}}}", never},
+		{target("location: 'http://l/${A}'"), never},
 
-		web("summary: '${A}', description: '${A}', stop-command: 'a ${MAINPID}'"):                        "",
-		web("ports: {p: 80}, ready: {port: '${ports.p}'}, environment: {A: '${ports.web.p}'}"):           "",
-		web("expand-env: true, user: '${A:-a}', preflight: 'a ${A:-x|y} $${A}', ports: {p: '${A:-80}'}"): "",
-		check("http: {url: 'http://db:${ports.p}/', headers: {A: '${ports.p}'}}"):                        "",
-		check("tcp: {port: '${ports.p}'}"):                                                               "",
-		target("location: 'http://l', labels: {a: '${A}'}"):                                              "",
+		{web("summary: '${A}', description: '${A}', stop-command: 'a ${MAINPID}'"), ""},
+		{web("ports: {p: 80}, ready: {port: '${ports.p}'}, environment: {A: '${ports.web.p}'}"), ""},
+		{web("expand-env: true, user: '${A:-a}', preflight: 'a ${A:-x|y} $${A}', ports: {p: '${A:-80}'}"), ""},
+		{check("http: {url: 'http://db:${ports.p}/', headers: {A: '${ports.p}'}}"), ""},
+		{check("tcp: {port: '${ports.p}'}"), ""},
+		{target("location: 'http://l', labels: {a: '${A}'}"), ""},
 	} {
-		checkWarning(c, layer, want)
+		checkWarning(c, t.layer, t.want)
 	}
 }
 
