@@ -17,27 +17,30 @@ import (
 	"github.com/pebble/pebble/internals/textfile"
 )
 
-// reading is what a pass over layer files found.
-type reading struct {
+// This file reads the layers directory: files named NNN-LABEL.yaml, and sub-directories named NNN-LABEL.d.
+
+// layerScan is the result of reading some layer files.
+type layerScan struct {
 	layers []*plan.Layer
-	// lenient holds the ".yml" layers. Upstream skips such files, so an image
-	// that has one must start whatever it says.
+	// lenient has those of the layers that came from ".yml" files. Upstream Pebble skips such files, so the
+	// daemon must still start if one is faulty.
 	lenient []*plan.Layer
-	notes   []string
-	errs    plan.Errors
-	// skipped is why ".yml" layers were left out.
+	// notes are lines for the daemon's log.
+	notes []string
+	errs  plan.Errors
+	// skipped has an error for each ".yml" layer that was left out.
 	skipped []error
-	// unparsed means that a file gave no layer at all, so that the plan's own
-	// faults may only be echoes of that one.
+	// unparsed is true if some file gave no layer at all. The plan's own faults are then not reported, as
+	// they may only follow from the missing layer.
 	unparsed bool
 }
 
-func (r *reading) notef(format string, args ...any) {
+func (r *layerScan) notef(format string, args ...any) {
 	r.notes = append(r.notes, fmt.Sprintf(format, args...))
 }
 
-// logLines is what a daemon says of the reading.
-func (r *reading) logLines() []string {
+// logLines returns what the daemon logs about the scan.
+func (r *layerScan) logLines() []string {
 	lines := slices.Clone(r.notes)
 	for _, fault := range r.skipped {
 		lines = append(lines, fmt.Sprintf("Skipping a layer: %v", fault))
@@ -45,7 +48,8 @@ func (r *reading) logLines() []string {
 	return lines
 }
 
-func (r *reading) fail(path string, err error) {
+// fail records err. An error that has no position of its own is given the path.
+func (r *layerScan) fail(path string, err error) {
 	var faults plan.Errors
 	if !errors.As(err, &faults) {
 		faults = plan.Errors{{Position: plan.Position{File: path}, Message: phrase.WithoutPath(err).Error()}}
@@ -53,9 +57,9 @@ func (r *reading) fail(path string, err error) {
 	r.errs = append(r.errs, faults...)
 }
 
-// readDirectory reads a layers directory. One that is missing is empty.
-func readDirectory(dir string) *reading {
-	r := new(reading)
+// readDirectory reads a layers directory. A missing directory counts as empty.
+func readDirectory(dir string) *layerScan {
+	r := new(layerScan)
 	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
 		r.readLevel(dir, nil)
 	} else if target, err := os.Readlink(dir); err == nil {
@@ -65,25 +69,27 @@ func readDirectory(dir string) *reading {
 	return r
 }
 
-// slot is an entry's number and label, which must both be unique in its directory.
+// slot is the number and the label in the name of a file or sub-directory. Both must be unique in their
+// directory.
 type slot struct {
 	number int
 	label  string
 }
 
-// readLevel reads the top directory, or the sub-directory that has the slot parent.
-func (r *reading) readLevel(dir string, parent *slot) {
+// readLevel reads the top directory if parent is nil, and otherwise the sub-directory whose slot is parent.
+func (r *layerScan) readLevel(dir string, parent *slot) {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
 		r.fail(dir, err)
 		return
 	}
-	// ".yml" files go last, so that in a clash it is they that are skipped.
+	// ".yml" files are read last, so that if a number or a label is used twice, the ".yml" file is the one skipped.
 	var lenient []string
 	taken := make(map[string]string)
 	for _, entry := range entries {
 		path := filepath.Join(dir, entry.Name())
-		switch ext := filepath.Ext(path); {
+		ext := filepath.Ext(path)
+		switch {
 		case ext == ".yml":
 			lenient = append(lenient, path)
 		case ext == ".yaml" || ext == ".d":
@@ -97,8 +103,9 @@ func (r *reading) readLevel(dir string, parent *slot) {
 	}
 }
 
-func (r *reading) readLenient(path string, parent *slot, taken map[string]string) {
-	var alone reading
+// readLenient reads a ".yml" file. A fault in it goes to r.skipped, and does not fail the scan.
+func (r *layerScan) readLenient(path string, parent *slot, taken map[string]string) {
+	var alone layerScan
 	alone.readEntry(path, parent, taken)
 	r.notes = append(r.notes, alone.notes...)
 	if err := alone.errs.Err(); err != nil {
@@ -109,8 +116,10 @@ func (r *reading) readLenient(path string, parent *slot, taken map[string]string
 	r.lenient = append(r.lenient, alone.layers...)
 }
 
-func (r *reading) readEntry(path string, parent *slot, taken map[string]string) {
-	at, err := claim(filepath.Base(path), taken)
+// readEntry reads one layer file or sub-directory. taken has the numbers and labels that its directory has
+// used.
+func (r *layerScan) readEntry(path string, parent *slot, taken map[string]string) {
+	at, err := claimSlot(filepath.Base(path), taken)
 	var info fs.FileInfo
 	if err == nil {
 		info, err = os.Stat(path)
@@ -124,14 +133,16 @@ func (r *reading) readEntry(path string, parent *slot, taken map[string]string) 
 	case info.IsDir():
 		r.readLevel(path, &at)
 	case parent != nil:
-		r.readFile(textfile.ReadRegular, path, parent.label+"/"+at.label, parent.number*plan.OrderStep+at.number)
+		order := parent.number*plan.OrderStep + at.number
+		r.readFile(textfile.ReadRegular, path, parent.label+"/"+at.label, order)
 	default:
 		r.readFile(textfile.ReadRegular, path, at.label, at.number*plan.OrderStep)
 	}
 }
 
-// readFile takes the way to read, as a path that is given to Validate may be a pipe.
-func (r *reading) readFile(read func(path string, limit int64) ([]byte, error), path, label string, order int) {
+// readFile reads and parses one layer. The caller chooses the read function, because a path that is given to
+// Validate may be a pipe, whereas the daemon reads only regular files.
+func (r *layerScan) readFile(read func(path string, limit int64) ([]byte, error), path, label string, order int) {
 	text, err := read(path, plan.MaxLayerSize)
 	var layer *plan.Layer
 	if err == nil {
@@ -150,8 +161,9 @@ func (r *reading) readFile(read func(path string, limit int64) ([]byte, error), 
 	r.notes = append(r.notes, layer.Remarks()...)
 }
 
-// claim parses "NNN-LABEL.EXT", and records its number and label in taken.
-func claim(name string, taken map[string]string) (slot, error) {
+// claimSlot parses "NNN-LABEL.EXT", and records its number and label in taken. It fails if either is taken
+// already.
+func claimSlot(name string, taken map[string]string) (slot, error) {
 	digits, label, _ := strings.Cut(strings.TrimSuffix(name, filepath.Ext(name)), "-")
 	number, err := strconv.ParseUint(digits, 10, 16)
 	if err != nil || len(digits) != 3 || !isLabel(label) {
@@ -176,15 +188,17 @@ func isLabel(label string) bool {
 		label[0] >= 'a' && !strings.Contains(label+"-", "--")
 }
 
+// looksLikeLayer reports whether a file that is not loaded was probably meant as a layer, and so deserves a
+// note.
 func looksLikeLayer(name string) bool {
 	name = strings.ToLower(name)
 	numbered := len(name) > 4 && name[3] == '-' && strings.Trim(name[:3], "0123456789") == ""
 	return numbered || strings.Contains(name, ".yaml") || strings.Contains(name, ".yml")
 }
 
-// build makes a plan of the layers that were read. If it fails, lenient layers
-// are tried one by one, and those that do not fit are left out.
-func (r *reading) build(stack func(files []*plan.Layer) (*plan.Plan, error)) (*plan.Plan, error) {
+// build makes a plan by calling stack with the layers that were read. If that fails, the ".yml" layers are
+// tried one by one, and those that make the plan invalid are left out.
+func (r *layerScan) build(stack func(files []*plan.Layer) (*plan.Plan, error)) (*plan.Plan, error) {
 	if len(r.errs) > 0 {
 		if !r.unparsed {
 			if _, err := stack(r.layers); err != nil {
@@ -194,7 +208,8 @@ func (r *reading) build(stack func(files []*plan.Layer) (*plan.Plan, error)) (*p
 		return nil, r.errs.Err()
 	}
 	without := func(skipped []*plan.Layer) []*plan.Layer {
-		return slices.DeleteFunc(slices.Clone(r.layers), func(l *plan.Layer) bool { return slices.Contains(skipped, l) })
+		isSkipped := func(l *plan.Layer) bool { return slices.Contains(skipped, l) }
+		return slices.DeleteFunc(slices.Clone(r.layers), isSkipped)
 	}
 	var skipped []*plan.Layer
 	p, err := stack(r.layers)

@@ -18,8 +18,8 @@ type directorySuite struct{}
 
 var _ = Suite(&directorySuite{})
 
-// load reads a directory of files, which hold a harmless layer unless they are
-// given as "NAME=TEXT". It returns "ORDER LABEL" for each layer, and the notes.
+// load makes a layers directory and reads it. Each file is given as "NAME", for an empty layer, or as
+// "NAME=TEXT". It returns "ORDER LABEL" for each layer, and the lines that a daemon would log.
 func load(c *C, files ...string) (layers, notes string, err error) {
 	dir := c.MkDir()
 	for _, file := range files {
@@ -40,7 +40,8 @@ func load(c *C, files ...string) (layers, notes string, err error) {
 }
 
 func (*directorySuite) TestOrder(c *C) {
-	layers, notes, err := load(c, "010-top.yaml", "002-dir.d/005-two.yaml", "002-dir.d/001-one.yaml", "001-base.yaml", "README")
+	layers, notes, err := load(c,
+		"010-top.yaml", "002-dir.d/005-two.yaml", "002-dir.d/001-one.yaml", "001-base.yaml", "README")
 	c.Assert(err, IsNil)
 	c.Check(layers, Equals, "1000 base, 2001 dir/one, 2005 dir/two, 10000 top")
 	c.Check(notes, Equals, "")
@@ -75,7 +76,10 @@ func (*directorySuite) TestWhatUpstreamSkipsIsNeverFatal(c *C) {
 }
 
 func (*directorySuite) TestValidateRefusesWhatADaemonWouldSkip(c *C) {
-	for text, want := range map[string]string{": :": ".*001-web.yml:1: invalid YAML.*", "services: {web: {override: merge}}": `.*needs a "command"`} {
+	for text, want := range map[string]string{
+		": :":                                ".*001-web.yml:1: invalid YAML.*",
+		"services: {web: {override: merge}}": `.*needs a "command"`,
+	} {
 		dir := c.MkDir()
 		c.Assert(os.WriteFile(filepath.Join(dir, "001-web.yml"), []byte(text), 0o644), IsNil)
 		_, _, err := Validate(dir)

@@ -28,10 +28,12 @@ const maxReverts = 10
 // Options configure a Manager.
 type Options struct {
 	// Dir is $PEBBLE.
-	Dir  string
+	Dir string
+	// Args replaces the default arguments of some services, as "pebble run --args" asks.
 	Args []plan.ServiceArgs
 	Log  *logger.Logger
-	// Store is where added layers outlive the daemon. If nil, they do not.
+	// Store saves the layers that are added through the API, for the next daemon. If it is nil, they are not
+	// saved.
 	Store *store.Store
 }
 
@@ -39,34 +41,37 @@ type Options struct {
 type Manager struct {
 	opts    Options
 	current atomic.Pointer[plan.Plan]
-	// leftOut is the sorted keys of unrestored, for readers that must not wait for an update.
+	// leftOut has the sorted keys of unrestored, for readers that must not wait for an update.
 	leftOut atomic.Pointer[[]string]
 
+	// updating is held for the whole of an update, and guards the fields below.
 	updating sync.Mutex
 	added    []addition
-	serial   int // of the last addition
+	// serial is the number of the latest addition. It keeps saved layers in the order in which they were
+	// added.
+	serial int
 	// unrestored holds the labels of saved layers that could not be restored.
 	unrestored map[string]bool
-	earlier    []layerState // oldest first
-	listeners  []func(*plan.Plan)
+	// earlier has the states that a revert can go back to, oldest first.
+	earlier   []layerState
+	listeners []func(*plan.Plan)
 }
 
-// addition is what the API has put under one label. For a label that is also a
-// file's, it is only the part that was combined in, so that the file can be
-// read again beneath it.
+// addition is what the API has added under one label. If a file has that label too, the addition is only the
+// part that was combined into it, so that the file can be read again beneath the addition.
 type addition struct {
 	serial int
 	layer  *plan.Layer
 }
 
-// layerState is the layers as they were at one time. Layers are immutable, so
-// it shares all that has not changed since.
+// layerState is a snapshot of the layers, kept for a revert. Layers are immutable, so it shares all those
+// that have not changed since.
 type layerState struct {
 	layers []*plan.Layer
 	added  []addition
 }
 
-// draft is a plan that has not been accepted yet.
+// draft is a new plan that has not been adopted yet, with its additions and the notes to log when it is.
 type draft struct {
 	plan  *plan.Plan
 	added []addition
@@ -76,8 +81,8 @@ type draft struct {
 // SaveError reports an update that was valid, but could not be saved.
 type SaveError struct{ error }
 
-// New loads the layers directory. It also returns why saved layers were left
-// out, if they were: that must not keep the daemon from starting.
+// New loads the layers directory and the saved layers. If some saved layers could not be restored, skipped
+// says why. That is not an err, as it must not keep the daemon from starting.
 func New(opts Options) (m *Manager, skipped, err error) {
 	m = &Manager{opts: opts, unrestored: make(map[string]bool)}
 	d, skipped, err := m.restore()
@@ -94,8 +99,7 @@ func (m *Manager) Plan() *plan.Plan { return m.current.Load() }
 // LeftOut returns the labels of the saved layers that are not in the plan, as they could not be restored.
 func (m *Manager) LeftOut() []string { return *m.leftOut.Load() }
 
-// Listen calls f with the current plan, and then with each new one before its
-// update returns.
+// Listen calls f with the current plan, and then with each new plan, before the update that made it returns.
 func (m *Manager) Listen(f func(*plan.Plan)) {
 	m.updating.Lock()
 	defer m.updating.Unlock()
@@ -141,6 +145,7 @@ func (m *Manager) Try(u Update) (*plan.Plan, error) {
 	return d.plan, err
 }
 
+// draft applies an update to the current plan, and returns the result without adopting it.
 func (m *Manager) draft(u Update) (d draft, err error) {
 	d = draft{plan: m.Plan(), added: m.added}
 	if u.Revert {
@@ -154,10 +159,13 @@ func (m *Manager) draft(u Update) (d draft, err error) {
 		}
 	}
 	if u.Remove != "" {
-		switch without, err := d.plan.Remove(u.Remove); {
+		without, err := d.plan.Remove(u.Remove)
+		// A saved layer that could not be restored is not in the plan, but it can still be removed from the store.
+		onlyInStore := m.unrestored[u.Remove] && errors.Is(err, plan.ErrNoLayer)
+		switch {
 		case err == nil:
 			d.plan = without
-		case !m.unrestored[u.Remove] || !errors.Is(err, plan.ErrNoLayer):
+		case !onlyInStore:
 			return draft{}, err
 		}
 		d.added = slices.DeleteFunc(slices.Clone(d.added), func(a addition) bool { return a.layer.Label == u.Remove })
@@ -175,6 +183,7 @@ func (m *Manager) draft(u Update) (d draft, err error) {
 
 func sameWorkload(a, b *plan.Workload) bool { return reflect.DeepEqual(a, b) }
 
+// add adds a layer to the draft's plan, and records it among the draft's additions.
 func (m *Manager) add(d *draft, layer *plan.Layer, how plan.Placement) error {
 	next, err := d.plan.Add(layer, how)
 	if err != nil || next == d.plan {
@@ -192,7 +201,7 @@ func (m *Manager) add(d *draft, layer *plan.Layer, how plan.Placement) error {
 	return nil
 }
 
-// reread stacks the directory's layers, then --args, then the added layers.
+// reread reads the layers directory, and stacks its layers, then the layer for --args, then the added layers.
 func (m *Manager) reread(old *plan.Plan, added []addition) (draft, error) {
 	r := readDirectory(filepath.Join(m.opts.Dir, dirName))
 	p, err := r.build(func(layers []*plan.Layer) (*plan.Plan, error) {
@@ -211,6 +220,7 @@ func (m *Manager) reread(old *plan.Plan, added []addition) (draft, error) {
 	return draft{p, added, r.logLines()}, err
 }
 
+// adopt makes a draft the current plan, logs its notes and new warnings, and tells the listeners.
 func (m *Manager) adopt(d draft) {
 	for _, note := range d.notes {
 		m.opts.Log.Printf("%s", note)
@@ -233,13 +243,17 @@ func (m *Manager) revert() (draft, error) {
 	}
 	last := m.earlier[len(m.earlier)-1]
 	p, err := m.Plan().Restack(last.layers)
-	return draft{plan: p, added: slices.Clip(last.added)}, err // or an append could overwrite the current ones
+	// The old list shares its array with the current one. Without Clip, an append could overwrite current
+	// additions.
+	return draft{plan: p, added: slices.Clip(last.added)}, err
 }
 
-// recordForRevert is called before an update's plan is adopted. A request that only
-// sends again what the plan already says is no step to undo.
+// recordForRevert updates the states that a revert can go back to. It must be called before the update's plan
+// is adopted. A request that only repeats what the plan already says is not recorded, as there is nothing to
+// undo.
 func (m *Manager) recordForRevert(u Update, next *plan.Plan) {
-	switch current := m.Plan(); {
+	current := m.Plan()
+	switch {
 	case u.Revert:
 		m.earlier = slices.Delete(m.earlier, len(m.earlier)-1, len(m.earlier))
 	case !next.SaysTheSameAs(current):
@@ -248,8 +262,8 @@ func (m *Manager) recordForRevert(u Update, next *plan.Plan) {
 	}
 }
 
-// emptyPlan is what every plan is derived from. It brings this process's
-// environment and directory, and this machine's users.
+// emptyPlan returns the plan from which every other is derived. It has no layers, but carries this process's
+// environment and directory, and the function that looks up this machine's users.
 func emptyPlan() *plan.Plan {
 	environ := plan.NewEnviron(os.Environ())
 	environ.Users = account.Spec.Resolve

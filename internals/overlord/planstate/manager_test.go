@@ -37,16 +37,19 @@ workloads:
 func (*managerSuite) TestHomeExpandsToThatOfTheServicesUser(c *C) {
 	root, err := user.Lookup("root")
 	c.Assert(err, IsNil)
-	layer, err := Parse("a", "a", []byte("services: {web: {override: merge, user: root, expand-env: true, command: 'run ${HOME} ${USER}'}}"))
+	layer, err := Parse("a", "a",
+		[]byte("services: {web: {override: merge, user: root, expand-env: true, command: 'run ${HOME} ${USER}'}}"))
 	c.Assert(err, IsNil)
 	empty := emptyPlan()
-	empty.Environ = plan.Environ{Users: empty.Environ.Users} // with no HOME of its own
+	// Drop this process's variables, so that HOME can only come from the user's account.
+	empty.Environ = plan.Environ{Users: empty.Environ.Users}
 	p, err := empty.Add(layer, plan.Placement{})
 	c.Assert(err, IsNil)
 	c.Check(p.Configs["web"].Argv, DeepEquals, []string{"run", root.HomeDir, "root"})
 }
 
-// The list of added layers grows in place, and shares its start with those kept for a revert.
+// The list of added layers grows in place, and shares its array with the shorter lists that are kept for a
+// revert. Appending to one of those must not overwrite the current list.
 func (*managerSuite) TestTryingALayerAfterARevertChangesNothing(c *C) {
 	m, _, err := New(Options{Dir: c.MkDir(), Log: logger.New(io.Discard, false)})
 	c.Assert(err, IsNil)
@@ -62,5 +65,5 @@ func (*managerSuite) TestTryingALayerAfterARevertChangesNothing(c *C) {
 	c.Assert(err, IsNil)
 
 	c.Assert(m.Apply(Update{Reread: true}), IsNil)
-	c.Check(slices.Sorted(slices.Values(slices.Collect(maps.Keys(m.Plan().Configs)))), DeepEquals, []string{"a", "b", "c", "d"})
+	c.Check(slices.Sorted(maps.Keys(m.Plan().Configs)), DeepEquals, []string{"a", "b", "c", "d"})
 }

@@ -10,20 +10,25 @@ import (
 	"github.com/pebble/pebble/internals/store"
 )
 
+// This file keeps the layers that were added through the API in the state file, and restores them at the next
+// start.
+
 // layerTable holds the added layers, by label.
 const layerTable store.Table = "layer"
 
+// savedLayer is the stored form of an addition.
 type savedLayer struct {
 	Serial int    `json:"serial"`
 	YAML   string `json:"yaml"`
 }
 
-// restore stacks the saved layers on the directory's. One that no longer fits,
-// as after an upgrade of the image, must not keep the others from loading.
+// restore stacks the saved layers on those of the directory. A saved layer may no longer fit, as after an
+// upgrade of the image. It is then left out and reported in skipped, so that the others still load.
 func (m *Manager) restore() (d draft, skipped, err error) {
 	saved, skipped := m.loadSaved()
 	empty := emptyPlan()
-	if d, err = m.reread(empty, saved); err == nil || len(saved) == 0 {
+	d, err = m.reread(empty, saved)
+	if err == nil || len(saved) == 0 {
 		return d, skipped, err
 	}
 	if d, err = m.reread(empty, nil); err != nil {
@@ -39,13 +44,14 @@ func (m *Manager) restore() (d draft, skipped, err error) {
 	return d, skipped, nil
 }
 
-// markUnrestored leaves a layer in the store, as the next start may suit it again.
+// markUnrestored notes that a saved layer was left out, and returns the error to report. The layer stays in
+// the store, as it may fit again at the next start.
 func (m *Manager) markUnrestored(label string, cause error) error {
 	m.unrestored[label] = true
 	return fmt.Errorf("cannot restore layer %q (add it again, or forget it with remove-layer): %w", label, cause)
 }
 
-// loadSaved returns the saved layers that still parse, in the order of their adding.
+// loadSaved returns the saved layers that still parse, in the order in which they were added.
 func (m *Manager) loadSaved() (added []addition, err error) {
 	if m.opts.Store == nil {
 		return nil, nil
@@ -64,12 +70,14 @@ func (m *Manager) loadSaved() (added []addition, err error) {
 	return added, err
 }
 
-// save commits the difference between the current additions and the next.
+// save commits the difference between the current additions and next to the store. removed is the label that
+// the update removes, if any, which may be that of a layer that was never restored.
 func (m *Manager) save(next []addition, removed string) error {
 	if m.opts.Store == nil {
 		return nil
 	}
 	current := m.added
+	// Skip the additions at the start that both lists have in common.
 	for len(current) > 0 && len(next) > 0 && current[0] == next[0] {
 		current, next = current[1:], next[1:]
 	}
@@ -87,7 +95,8 @@ func (m *Manager) save(next []addition, removed string) error {
 			if err != nil {
 				return err
 			}
-			records = append(records, store.Record{Table: layerTable, Key: a.layer.Label, Value: savedLayer{a.serial, string(text)}})
+			saved := savedLayer{a.serial, string(text)}
+			records = append(records, store.Record{Table: layerTable, Key: a.layer.Label, Value: saved})
 		}
 		delete(gone, a.layer.Label)
 	}

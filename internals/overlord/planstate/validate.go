@@ -8,11 +8,11 @@ import (
 	"github.com/pebble/pebble/internals/textfile"
 )
 
-// Validate checks layer files and directories as one stack, in the order given.
-// It returns the lines that a daemon would log about them, what it would accept
-// though it cannot be what was meant, and plan.Errors with every fault.
+// Validate checks layer files and directories as one stack, in the order given. notes are the lines that a
+// daemon would log about them. warnings are about things that a daemon would accept, though they cannot be
+// what was meant. err is a plan.Errors with every fault.
 func Validate(paths ...string) (notes []string, warnings plan.Errors, err error) {
-	all := new(reading)
+	all := new(layerScan)
 	for _, path := range paths {
 		if info, err := os.Stat(path); err == nil && info.IsDir() {
 			dir := readDirectory(layersIn(path))
@@ -24,7 +24,7 @@ func Validate(paths ...string) (notes []string, warnings plan.Errors, err error)
 			all.readFile(textfile.Read, path, "file:"+filepath.Base(path), 0)
 		}
 	}
-	// A ".yml" layer that a daemon would skip is a fault here, where it can still be mended.
+	// A ".yml" layer that a daemon would skip is a fault here, where its author can still fix it.
 	for _, fault := range all.skipped {
 		all.fail("", fault)
 	}
@@ -39,7 +39,8 @@ func Validate(paths ...string) (notes []string, warnings plan.Errors, err error)
 	return all.notes, warnings, nil
 }
 
-// layersIn lets a $PEBBLE directory stand for the layers directory inside it.
+// layersIn returns the layers directory inside dir if there is one, and otherwise dir. So a user may name
+// $PEBBLE itself.
 func layersIn(dir string) string {
 	if info, err := os.Stat(filepath.Join(dir, dirName)); err == nil && info.IsDir() {
 		return filepath.Join(dir, dirName)
@@ -47,7 +48,8 @@ func layersIn(dir string) string {
 	return dir
 }
 
-func (r *reading) absorb(other *reading) {
+// absorb appends the layers, notes and faults of another scan to r.
+func (r *layerScan) absorb(other *layerScan) {
 	r.layers = append(r.layers, other.layers...)
 	r.skipped = append(r.skipped, other.skipped...)
 	r.notes = append(r.notes, other.notes...)

@@ -10,10 +10,11 @@ import (
 	"github.com/pebble/pebble/internals/plan"
 )
 
-// WarnOfZone returns a listener for plans. If TZ cannot be loaded, the listener
-// calls warn once, at the first plan that has a cron job in the daemon's zone.
+// WarnOfZone returns a function to call with each new plan. If the time zone that TZ names cannot be loaded,
+// the function calls warn once, at the first plan with a cron job that uses the daemon's zone.
 func WarnOfZone(warn func(message string)) func(*plan.Plan) {
-	previous, warned := new(plan.Plan), false
+	previous := new(plan.Plan)
+	warned := false
 	return func(p *plan.Plan) {
 		if warned {
 			return

@@ -14,8 +14,8 @@ import (
 // ErrEnded is Abort's error for a change that has already ended.
 var ErrEnded = errors.New("it has already ended")
 
-// Change is a record of work for clients to follow. Whoever begins it does the
-// work, reports on it through its tasks, and ends it.
+// Change is a record of some work, for clients to follow. The caller of Begin does the work, reports progress
+// through the change's tasks, and calls End.
 type Change struct {
 	state     *State
 	data      client.Change
@@ -23,24 +23,27 @@ type Change struct {
 	checkName string
 	abort     func()
 	done      chan struct{}
-	started   bool
-	pinned    bool
-	pruneDue  bool // it would have been pruned, but for its pin
+	// started is true once any task has started.
+	started bool
+	// pinned is set by Pin. pruneDue is true if the change would have been pruned, had it not been pinned.
+	pinned   bool
+	pruneDue bool
 }
 
 // ChangeSpec describes a change to begin.
 type ChangeSpec struct {
 	Kind    client.ChangeKind
 	Summary string
-	// Services are the names that the change is listed for.
+	// Services has the names under which State.Changes finds the change.
 	Services []string
-	// CheckName goes into the change's notices, where Juju looks for it.
+	// CheckName is the check that the change is about, if any. It goes into the change's notices, where Juju
+	// looks for it.
 	CheckName string
 	// Abort asks the work to stop, and must not block.
 	Abort func()
 }
 
-// Begin records a new change, in Doing.
+// Begin records a new change, with the status Doing.
 func (s *State) Begin(spec ChangeSpec) *Change {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -77,7 +80,8 @@ func (c *Change) Info() client.Change {
 	return c.snapshot()
 }
 
-// snapshot shares the tasks' logs, which are replaced rather than written to.
+// snapshot returns a copy of the change's data. The copy can share the tasks' logs, because appendLog
+// replaces a log instead of writing to it.
 func (c *Change) snapshot() client.Change {
 	info := c.data
 	info.Tasks = slices.Clone(info.Tasks)
@@ -96,8 +100,7 @@ func (c *Change) Wait(ctx context.Context) (client.Change, error) {
 	return client.Change{}, ctx.Err()
 }
 
-// Describe gives the summary and the services of a change whose work was not
-// known when it began.
+// Describe sets the summary and the services of a change whose work was not yet known when it began.
 func (c *Change) Describe(summary string, services []string) {
 	c.state.mu.Lock()
 	defer c.state.mu.Unlock()
@@ -105,7 +108,8 @@ func (c *Change) Describe(summary string, services []string) {
 	c.services = services
 }
 
-// Pin keeps the change from being pruned, for as long as something refers to it.
+// Pin sets whether the change is protected from pruning. A caller pins a change for as long as something
+// refers to it. Unpinning drops the change at once if it was due to be pruned.
 func (c *Change) Pin(pinned bool) {
 	c.state.mu.Lock()
 	defer c.state.mu.Unlock()
@@ -118,7 +122,8 @@ func (c *Change) Pin(pinned bool) {
 // Abort asks the change's work to stop.
 func (c *Change) Abort() error {
 	c.state.mu.Lock()
-	ended, abort := c.data.Ready, c.abort
+	ended := c.data.Ready
+	abort := c.abort
 	if !ended && abort != nil && c.data.Status != client.ChangeAbort {
 		c.data.Status = client.ChangeAbort
 		c.announce()
@@ -134,8 +139,8 @@ func (c *Change) Abort() error {
 	return nil
 }
 
-// End makes the change final: Error if a task failed, Hold if none ran, and
-// otherwise Done. Tasks that had not begun go to Hold.
+// End makes the change final. Its status is Error if a task failed, Hold if it has tasks and none of them
+// ran, and otherwise Done. Tasks that had not begun go to Hold.
 func (c *Change) End() {
 	s := c.state
 	s.mu.Lock()
@@ -144,9 +149,11 @@ func (c *Change) End() {
 		return
 	}
 	c.markReady()
-	c.announce() // after the status is set: Juju reads it on seeing the notice
+	// The status must be set before the notice is raised, as Juju reads it on seeing the notice.
+	c.announce()
 	if len(c.data.Tasks) == 0 {
-		s.store.PutLater(c.record()) // nothing was done, so nothing need be written
+		// The change did nothing, so it is not worth a write of its own.
+		s.store.PutLater(c.record())
 	} else {
 		s.store.PutSoon(c.record())
 	}
@@ -154,6 +161,8 @@ func (c *Change) End() {
 	s.pruneChanges()
 }
 
+// markReady gives each unfinished task its final status, and derives the change's status and error from the
+// tasks.
 func (c *Change) markReady() {
 	now := time.Now()
 	ran := len(c.data.Tasks) == 0

@@ -9,7 +9,9 @@ import (
 	"github.com/pebble/pebble/internals/store"
 )
 
-// The bounds on ended changes. Running ones and pinned ones are always kept.
+// This file is about the set of all changes: finding, saving, loading and pruning them.
+
+// The bounds on ended changes. Changes that are running or pinned are always kept.
 const (
 	maxEndedChanges = 1000
 	maxEndedTasks   = 20000
@@ -35,15 +37,16 @@ func (s *State) ChangeOfTask(id string) *Change {
 	return nil
 }
 
-// Changes lists changes, oldest first. A service that is not empty keeps only
-// those that are listed for it.
+// Changes lists the selected changes, oldest first. If service is not empty, it lists only the changes that
+// concern that service.
 func (s *State) Changes(which client.ChangeSelector, service string) []client.Change {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	found := []client.Change{}
 	for _, c := range s.changes {
 		selected := which == client.ChangesAll || c.data.Ready == (which == client.ChangesReady)
-		if selected && (service == "" || slices.Contains(c.services, service)) {
+		concernsService := service == "" || slices.Contains(c.services, service)
+		if selected && concernsService {
 			found = append(found, c.snapshot())
 		}
 	}
@@ -51,14 +54,15 @@ func (s *State) Changes(which client.ChangeSelector, service string) []client.Ch
 	return found
 }
 
-// savedChange holds a change together with its notice, so that the notice can
-// never outlive it: Juju would take the missing change for a check's failure.
+// savedChange is the stored form of a change. It holds the change's notice too, so that the notice can never
+// outlive the change. Juju would take a notice whose change is missing for the failure of a check.
 type savedChange struct {
 	Change   client.Change  `json:"change"`
 	Services []string       `json:"services,omitempty"`
 	Notice   *client.Notice `json:"notice,omitempty"`
 }
 
+// record returns the record that saves the change as it is now.
 func (c *Change) record() store.Record {
 	saved := savedChange{Change: c.snapshot(), Services: c.services}
 	if n := c.state.notices[c.noticeKey()]; n != nil {
@@ -86,8 +90,8 @@ func (s *State) loadChanges() (notices []Notice) {
 		c := &Change{state: s, data: saved.Change, services: saved.Services, done: make(chan struct{})}
 		c.data.ID = id
 		if !c.data.Ready {
-			// Its notice goes, or an outage that the last daemon never saw the
-			// end of would read as a recovery.
+			// The notice is dropped. The change may stand for a check that was still down, and a client
+			// that saw the notice and then the ended change would conclude that the check had recovered.
 			c.interrupt()
 			s.store.PutLater(c.record())
 		} else if n := saved.Notice; n != nil && n.Key == id {
@@ -104,12 +108,15 @@ func (s *State) loadChanges() (notices []Notice) {
 	return notices
 }
 
-// interrupt ends a change that an earlier daemon left running. Checks and execs
-// end with their daemon as a matter of course; other work was cut short.
+// interrupt ends a change that an earlier daemon left running. Checks and execs normally end with their
+// daemon, so they do not fail. Any other work was cut short, and its running tasks fail.
 func (c *Change) interrupt() {
-	if kind := c.data.Kind; kind != client.KindPerformCheck && kind != client.KindRecoverCheck && kind != client.KindExec {
+	kind := c.data.Kind
+	endsWithDaemon := kind == client.KindPerformCheck || kind == client.KindRecoverCheck || kind == client.KindExec
+	if !endsWithDaemon {
 		for i := range c.data.Tasks {
-			if task := &c.data.Tasks[i]; task.Status == client.ChangeDoing {
+			task := &c.data.Tasks[i]
+			if task.Status == client.ChangeDoing {
 				fail(task, "the daemon ended before this did")
 			}
 		}
@@ -117,7 +124,7 @@ func (c *Change) interrupt() {
 	c.markReady()
 }
 
-// retire counts an ended change among those that can be pruned.
+// retire wakes those who wait for a change that has ended, and adds it to the changes that can be pruned.
 func (s *State) retire(c *Change) {
 	close(c.done)
 	s.ended = append(s.ended, c)
@@ -125,7 +132,8 @@ func (s *State) retire(c *Change) {
 	s.endedText += c.textSize()
 }
 
-// textSize is the part of an ended change's size that its count of tasks does not bound.
+// textSize returns the bytes of text in a change. The limit on tasks does not bound those, so they have a
+// limit of their own.
 func (c *Change) textSize() int {
 	size := len(c.data.Summary) + len(c.data.Err)
 	for _, name := range c.services {
@@ -140,20 +148,23 @@ func (c *Change) textSize() int {
 	return size
 }
 
-// pruneChanges drops the oldest ended changes, each with its notice.
+// pruneChanges drops the oldest ended changes, each with its notice, until the rest are within the limits and
+// none has expired. The newest ended change always stays.
 func (s *State) pruneChanges() {
 	expired := time.Now().Add(-keepFor)
-	for len(s.ended) > 1 { // the newest always stays
+	for len(s.ended) > 1 {
 		c := s.ended[0]
 		fits := len(s.ended) <= maxEndedChanges && s.endedTasks <= maxEndedTasks && s.endedText <= maxEndedText
 		if fits && c.data.ReadyTime.After(expired) {
 			return
 		}
-		s.ended[0] = nil // frees it
+		// Clear the slot, or the slice's array would keep the change in memory.
+		s.ended[0] = nil
 		s.ended = s.ended[1:]
 		s.endedTasks -= len(c.data.Tasks)
 		s.endedText -= c.textSize()
-		// A pinned one leaves the count, or many checks would crowd out every request.
+		// A pinned change stays, but no longer counts toward the limits. Checks pin their changes, so many
+		// checks would otherwise crowd out the change of every request.
 		c.pruneDue = true
 		if !c.pinned {
 			s.dropChange(c)

@@ -12,8 +12,9 @@ import (
 	"github.com/pebble/pebble/internals/store"
 )
 
-// The bounds on history. Past the total of text, the oldest crashes lose their CrashOutput. If that
-// is not enough, or past the total of entries, the service that has been quiet for longest is forgotten.
+// The bounds on history. When all text together passes maxHistoryText, the oldest crashes lose their
+// CrashOutput. If that is not enough, or if all entries together pass maxHistory, the whole history
+// of the service that has gone longest without an entry is dropped.
 const (
 	maxServiceHistory = 100
 	maxHistory        = 20000
@@ -24,24 +25,32 @@ const (
 // history is what happened to each service, oldest first.
 type history struct {
 	byService map[string]*serviceHistory
-	// byQuiet has each *serviceHistory, the one whose last entry is oldest first.
-	byQuiet list.List
-	// byCrash has each *serviceHistory that holds a CrashOutput, the one whose crash is oldest first.
+	// byLastEntry has every *serviceHistory, in order of the age of its last entry, oldest first.
+	byLastEntry list.List
+	// byCrash has each *serviceHistory that holds a CrashOutput, in order of the age of that crash, oldest
+	// first.
 	byCrash list.List
-	total   int
-	text    int
-	last    uint64
+	// total counts the entries of all services, and text counts their bytes of text.
+	total int
+	text  int
+	// last is the number of the newest entry.
+	last uint64
 }
 
+// serviceHistory holds the entries of one service, oldest first.
 type serviceHistory struct {
 	entries []numberedEntry
-	place   *list.Element // in byQuiet
-	// newestCrash is the number of the entry that stays however many follow it, or 0.
+	// place is the service's element in history.byLastEntry.
+	place *list.Element
+	// newestCrash is the number of the service's latest crash, or 0. That entry is kept however many follow
+	// it.
 	newestCrash uint64
-	crashPlace  *list.Element // in byCrash, or nil
+	// crashPlace is the service's element in history.byCrash, or nil if it holds no CrashOutput.
+	crashPlace *list.Element
 }
 
-// numberedEntry is ordered by its number, as the clock may step.
+// numberedEntry is an entry with a sequence number. Entries are ordered by number and not by time, as the
+// clock may be set back.
 type numberedEntry struct {
 	number uint64
 	client.HistoryEntry
@@ -71,15 +80,17 @@ func (h *history) load(st *store.Store) {
 	}
 }
 
+// add appends an entry, and drops whatever then passes a limit. Only a service's newest crash keeps its
+// CrashOutput. The caller saves the new entry.
 func (h *history) add(st *store.Store, entry numberedEntry) {
 	h.last = entry.number
 	service := h.byService[entry.Service]
 	if service == nil {
 		service = new(serviceHistory)
-		service.place = h.byQuiet.PushBack(service)
+		service.place = h.byLastEntry.PushBack(service)
 		h.byService[entry.Service] = service
 	}
-	h.byQuiet.MoveToBack(service.place)
+	h.byLastEntry.MoveToBack(service.place)
 	if entry.Crash {
 		h.dropCrashOutput(st, service)
 		service.newestCrash = entry.number
@@ -102,19 +113,20 @@ func (h *history) add(st *store.Store, entry numberedEntry) {
 
 // makeRoom keeps the history within its totals.
 func (h *history) makeRoom(st *store.Store) {
-	// The very newest crash is spared, or a history that is full of other text could never explain one.
+	// The newest crash of all keeps its output. Otherwise a history that is full of other text could never
+	// explain any crash.
 	for h.text > maxHistoryText && h.byCrash.Len() > 1 {
 		h.dropCrashOutput(st, h.byCrash.Front().Value.(*serviceHistory))
 	}
 	for h.total > maxHistory || h.text > maxHistoryText {
-		quietest := h.byQuiet.Remove(h.byQuiet.Front()).(*serviceHistory)
-		delete(h.byService, quietest.entries[0].Service)
-		h.dropCrashOutput(st, quietest)
-		h.remove(st, quietest, 0, len(quietest.entries))
+		leastRecent := h.byLastEntry.Remove(h.byLastEntry.Front()).(*serviceHistory)
+		delete(h.byService, leastRecent.entries[0].Service)
+		h.dropCrashOutput(st, leastRecent)
+		h.remove(st, leastRecent, 0, len(leastRecent.entries))
 	}
 }
 
-// dropCrashOutput takes the long text off a service's newest crash, if that has any. The entry stays.
+// dropCrashOutput clears the CrashOutput of a service's newest crash, if it has any. The entry itself stays.
 func (h *history) dropCrashOutput(st *store.Store, service *serviceHistory) {
 	if service.crashPlace == nil {
 		return
@@ -128,6 +140,7 @@ func (h *history) dropCrashOutput(st *store.Store, service *serviceHistory) {
 	st.PutSoon(crash.record())
 }
 
+// remove deletes service.entries[from:to] from memory and from the store.
 func (h *history) remove(st *store.Store, service *serviceHistory, from, to int) {
 	for _, old := range service.entries[from:to] {
 		h.text -= old.textSize()

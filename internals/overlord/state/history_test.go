@@ -15,6 +15,7 @@ func (s *stateSuite) crash(service, output string) {
 	s.Remember(client.HistoryEntry{Service: service, Event: client.EventExit, Crash: true, CrashOutput: output})
 }
 
+// crashOutputs returns the CrashOutput of each crash in the history of some services, or of all.
 func (s *stateSuite) crashOutputs(services ...string) (outputs []string) {
 	for _, entry := range s.History(services) {
 		if entry.Crash {

@@ -9,6 +9,8 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
+// This file is about reading notices: finding them, listing them, and waiting for the next one.
+
 // Notice returns the notice with an id.
 func (s *State) Notice(id string) (Notice, bool) {
 	s.mu.Lock()
@@ -19,26 +21,31 @@ func (s *State) Notice(id string) (Notice, bool) {
 	return Notice{}, false
 }
 
-// NoticeFilter selects notices. An empty field selects all.
+// NoticeFilter selects notices. A field that is empty restricts nothing.
 type NoticeFilter struct {
-	// UserID keeps that user's notices and the public ones.
+	// UserID selects that user's notices and the public ones.
 	UserID *uint32
 	Types  []client.NoticeType
 	Keys   []string
-	// After keeps those that last repeated strictly later.
+	// After selects the notices whose last repeat is strictly later.
 	After time.Time
 }
 
-// matching yields the newest first. It needs the lock, and the keys to be sorted.
+// matching yields the notices that a filter selects, newest first. The caller holds s.mu, and has sorted
+// f.Keys.
 func (s *State) matching(f NoticeFilter) iter.Seq[*keptNotice] {
 	return func(yield func(*keptNotice) bool) {
 		now := time.Now()
-		for e := s.byRepeat.Back(); e != nil && e.Value.(*keptNotice).LastRepeated.After(f.After); e = e.Prev() {
+		for e := s.byRepeat.Back(); e != nil; e = e.Prev() {
 			n := e.Value.(*keptNotice)
+			if !n.LastRepeated.After(f.After) {
+				return
+			}
 			_, hasKey := slices.BinarySearch(f.Keys, n.Key)
-			matches := (f.UserID == nil || n.UserID == nil || *f.UserID == *n.UserID) &&
-				(len(f.Types) == 0 || slices.Contains(f.Types, n.Type)) &&
-				(len(f.Keys) == 0 || hasKey)
+			userMatches := f.UserID == nil || n.UserID == nil || *f.UserID == *n.UserID
+			typeMatches := len(f.Types) == 0 || slices.Contains(f.Types, n.Type)
+			keyMatches := len(f.Keys) == 0 || hasKey
+			matches := userMatches && typeMatches && keyMatches
 			if matches && !n.expired(now) && !yield(n) {
 				return
 			}
@@ -55,8 +62,10 @@ func (s *State) AwaitNotice(ctx context.Context, filter NoticeFilter) {
 			s.mu.Unlock()
 			return
 		}
-		if newest := s.byRepeat.Back(); newest != nil && newest.Value.(*keptNotice).LastRepeated.After(filter.After) {
-			filter.After = newest.Value.(*keptNotice).LastRepeated // a long poll looks at each repeat once
+		// Nothing so far matches. Move the filter on, so that a long wait looks at each repeat only once.
+		newest := s.byRepeat.Back()
+		if newest != nil && newest.Value.(*keptNotice).LastRepeated.After(filter.After) {
+			filter.After = newest.Value.(*keptNotice).LastRepeated
 		}
 		if s.repeated == nil {
 			s.repeated = make(chan struct{})
@@ -72,14 +81,15 @@ func (s *State) AwaitNotice(ctx context.Context, filter NoticeFilter) {
 	}
 }
 
-// NoticeRef is a notice's place in a listing. It does not keep the notice in
-// memory, so a slow reader holds none that have since been dropped.
+// NoticeRef refers to a notice in a listing. It does not keep the notice in memory, so a slow client does not
+// hold on to notices that have been dropped since.
 type NoticeRef struct {
-	id       string
-	repeated int64 // Unix nanoseconds
+	id string
+	// repeated is the notice's LastRepeated when it was listed, in Unix nanoseconds.
+	repeated int64
 }
 
-// Notices lists the notices that match, by their last repeat.
+// Notices lists the notices that match, in order of their last repeat. Listed turns the result into notices.
 func (s *State) Notices(filter NoticeFilter) (listing []NoticeRef) {
 	filter.Keys = slices.Sorted(slices.Values(filter.Keys))
 	s.mu.Lock()
@@ -91,8 +101,9 @@ func (s *State) Notices(filter NoticeFilter) (listing []NoticeRef) {
 	return listing
 }
 
-// Listed yields the notices of a listing that still exist. One that has repeated
-// since keeps its earlier time, or a poller would skip what came in between.
+// Listed yields the notices of a listing that still exist. A notice that has repeated since it was listed is
+// given its earlier time. A polling client asks next for what came after the latest time that it saw, so the
+// new time would make it skip the notices in between.
 func (s *State) Listed(listing []NoticeRef) iter.Seq[Notice] {
 	return func(yield func(Notice) bool) {
 		for _, ref := range listing {

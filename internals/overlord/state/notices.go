@@ -12,11 +12,15 @@ import (
 	"github.com/pebble/pebble/internals/store"
 )
 
-// The most notices that are kept of a type. Those of changes go with their changes.
+// This file records notices. Occurrences with the same owner, type and key are one notice. A notice repeats,
+// and so is shown to polling clients again, when it occurs at least RepeatAfter since its last repeat.
+
+// The limits on notices. A change-update notice needs no limit, as it is dropped with its change.
 const (
 	maxCustomNotices = 10000
 	maxWarnings      = 1000
-	// maxUnprivilegedBytes bounds the keys and data of all users but root and the daemon's own.
+	// maxUnprivilegedBytes bounds the total size of keys and data in the notices of all users except root and
+	// the daemon's own user.
 	maxUnprivilegedBytes = 8 << 20
 )
 
@@ -30,23 +34,26 @@ type Occurrence struct {
 	RepeatAfter time.Duration
 }
 
-// Notice encodes as a client.Notice does. It keeps its data as JSON, since a map
-// of many small keys takes ten times the room.
+// Notice has the same JSON form as a client.Notice. It keeps its data as encoded JSON, since a map of many
+// small keys takes ten times the memory.
 type Notice struct {
 	client.Notice
 	Data json.RawMessage `json:"last-data,omitempty"`
 }
 
+// pack turns a client.Notice into a Notice, with its data encoded.
 func pack(n client.Notice) Notice {
 	packed := Notice{Notice: n}
 	if len(n.LastData) > 0 {
 		var text bytes.Buffer
 		encoder := json.NewEncoder(&text)
 		encoder.SetEscapeHTML(false)
-		_ = encoder.Encode(n.LastData) // strings always encode
+		// Encoding a map of strings cannot fail.
+		_ = encoder.Encode(n.LastData)
 		packed.Data = bytes.Clone(bytes.TrimSpace(text.Bytes()))
 	}
-	if n.Type != client.NoticeChangeUpdate { // which is saved inside its change
+	// A change-update notice keeps its map too, because it is saved inside its change as a client.Notice.
+	if n.Type != client.NoticeChangeUpdate {
 		packed.LastData = nil
 	}
 	return packed
@@ -101,7 +108,8 @@ func (s *State) Post(o Occurrence) (id string, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.lastNotice.After(n.LastOccurred) {
-		// Others went out meanwhile, and a poller's cursor may be past our time.
+		// Other notices were published while this one waited for the disk. A polling client may already have
+		// moved past this notice's time, and would miss it, so give the notice a new time.
 		n = restamp(n, s.noticeTime())
 		s.store.Put(noticeRecord(n))
 	}
@@ -124,7 +132,8 @@ func (s *State) raise(o Occurrence) {
 	s.store.Put(noticeRecord(n))
 }
 
-// FollowNotices calls f with each later occurrence of a custom notice, in order. It must not block.
+// FollowNotices has f called with each later occurrence of a custom notice, in order. f runs under the
+// state's lock, so it must not block.
 func (s *State) FollowNotices(f func(Notice)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -137,8 +146,9 @@ func (s *State) notifyFollower(n Notice) {
 	}
 }
 
-// noticeTime returns a time later than every one before it, whatever the wall
-// clock does. Pollers ask for what came after a time, and ops has microseconds.
+// noticeTime returns a time that is later than every time it has returned before, whatever the wall clock
+// does. Polling clients ask for the notices after a given time, so no two may be equal. Times are whole
+// microseconds, as that is the precision of ops, the Python client that charms use.
 func (s *State) noticeTime() time.Time {
 	now := time.Now().UTC().Truncate(time.Microsecond)
 	if !now.After(s.lastNotice) {
@@ -148,7 +158,8 @@ func (s *State) noticeTime() time.Time {
 	return now
 }
 
-// withOccurrence returns the notice as it will be once the occurrence is published.
+// withOccurrence returns the notice as it will be once the occurrence is published. It takes a time and
+// perhaps an id, but changes no notice.
 func (s *State) withOccurrence(o Occurrence) Notice {
 	now := s.noticeTime()
 	n := client.Notice{UserID: o.UserID, Type: o.Type, Key: o.Key, FirstOccurred: now, LastRepeated: now}
@@ -168,7 +179,8 @@ func (s *State) withOccurrence(o Occurrence) Notice {
 	return pack(n)
 }
 
-// restamp moves a notice's latest occurrence to another time.
+// restamp moves a notice's latest occurrence to another time, along with the other times that this occurrence
+// set.
 func restamp(n Notice, now time.Time) Notice {
 	for _, t := range []*time.Time{&n.FirstOccurred, &n.LastRepeated, &n.LastOccurred} {
 		if t.Equal(n.LastOccurred) {
@@ -178,10 +190,12 @@ func restamp(n Notice, now time.Time) Notice {
 	return n
 }
 
-// publish makes a notice visible, and wakes pollers if it has repeated.
+// publish makes a notice visible, drops others if a limit is passed, and wakes polling clients if the notice
+// is new or has repeated.
 func (s *State) publish(updated Notice) {
 	n := s.notices[updated.key()]
 	if n != nil && n.ID != updated.ID {
+		// The key belongs to an older notice, such as one that has expired, which the new notice replaces.
 		s.dropNotice(n)
 		n = nil
 	}
@@ -204,6 +218,7 @@ func (s *State) publish(updated Notice) {
 	}
 }
 
+// announceRepeat moves a notice to the end of the listing, and wakes the callers of AwaitNotice.
 func (s *State) announceRepeat(n *keptNotice) {
 	s.byRepeat.MoveToBack(n.element)
 	if n.Type == client.NoticeWarning {
@@ -226,6 +241,7 @@ func (s *State) dropNotice(n *keptNotice) {
 	}
 }
 
+// loadNotices publishes the saved notices that have not expired, and deletes the rest from the store.
 func (s *State) loadNotices(saved []Notice) {
 	slices.SortStableFunc(saved, func(a, b Notice) int { return a.LastRepeated.Compare(b.LastRepeated) })
 	now := time.Now()
@@ -252,7 +268,7 @@ func (n *Notice) unprivilegedBytes() int {
 
 var ownUID = uint32(os.Getuid())
 
-// makeRoom drops one notice if a type is full.
+// makeRoom drops one notice of the given type if that type has reached its limit.
 func (s *State) makeRoom(kind client.NoticeType) {
 	count := s.noticeCounts[kind]
 	customFull := kind == client.NoticeCustom && count >= maxCustomNotices
@@ -267,10 +283,11 @@ func (s *State) makeRoom(kind client.NoticeType) {
 	}
 }
 
-// dropFromLargestOwner drops the oldest notice of the user who has the most by some
-// measure, so that one user's flood cannot displace another's notices.
+// dropFromLargestOwner drops the oldest notice of the owner whose notices add up to the most under measure.
+// So a flood from one user cannot displace the notices of another.
 func (s *State) dropFromLargestOwner(measure func(*Notice) int) {
-	totals, oldest := make(map[owner]int), make(map[owner]*keptNotice)
+	totals := make(map[owner]int)
+	oldest := make(map[owner]*keptNotice)
 	var largest owner
 	for key, n := range s.notices {
 		amount := measure(&n.Notice)

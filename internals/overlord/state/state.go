@@ -1,6 +1,8 @@
-// Package state keeps the daemon's records: changes, notices, the history of
-// services, and the failures that no request is waiting for. It saves them in
-// the background, so only a client's own notice ever waits for the disk.
+// Package state keeps the daemon's records: changes, notices, the history of services, and the failures that
+// no request is waiting for. A change is a piece of work, made of tasks, that clients can follow. A notice is
+// an event that clients can poll for, and that counts its occurrences under one key.
+//
+// Records are saved in the background, so only a client that posts a notice ever waits for the disk.
 package state
 
 import (
@@ -27,49 +29,59 @@ const (
 // keepFor is how long an ended change, or a notice, is kept.
 const keepFor = 7 * 24 * time.Hour
 
-// State is safe for concurrent use. Its lock is never held across a wait.
+// State holds all the records. It is safe for concurrent use, and mu is never held across a wait.
 type State struct {
 	store *store.Store
 	// posting keeps clients' notices in order while each waits for the disk.
 	posting sync.Mutex
 
-	mu             sync.Mutex
+	mu sync.Mutex
+	// last has the latest ids that were given out, and reserved has the higher ids that the state file records.
 	last, reserved IDs
 
-	changes    map[string]*Change
-	ended      []*Change // oldest first
+	changes map[string]*Change
+	// ended has the ended changes that count toward the limits, oldest first.
+	// endedTasks and endedText are their totals of tasks and of bytes of text.
+	ended      []*Change
 	endedTasks int
 	endedText  int
 
-	notices           map[noticeKey]*keptNotice
-	noticesByID       map[string]*keptNotice
-	byRepeat          list.List // of *keptNotice, oldest first
-	noticeCounts      map[client.NoticeType]int
+	notices     map[noticeKey]*keptNotice
+	noticesByID map[string]*keptNotice
+	// byRepeat has every *keptNotice in order of LastRepeated, oldest first.
+	byRepeat     list.List
+	noticeCounts map[client.NoticeType]int
+	// unprivilegedBytes is the total that maxUnprivilegedBytes bounds.
 	unprivilegedBytes int
-	lastNotice        time.Time
-	repeated          chan struct{} // closed at the next repeat; nil if nobody waits
-	follower          func(Notice)
+	// lastNotice is the latest time that has been given to a notice.
+	lastNotice time.Time
+	// repeated is closed when any notice is next raised anew or repeats. It is nil if nobody is waiting.
+	repeated chan struct{}
+	// follower is the function that was given to FollowNotices, or nil.
+	follower func(Notice)
 
-	// latestWarning is in every reply, so health must be able to read it with no lock.
+	// latestWarning is part of every API reply, including those for health, which must not wait for a lock.
 	latestWarning atomic.Pointer[time.Time]
 
+	// problems has the message of each failure that Report has recorded, and that still lasts.
 	problems map[subject]string
 	history  history
 }
 
-// IDs holds a value of each counter.
+// IDs holds one value for each of the three counters from which ids are taken.
 type IDs struct {
 	Change uint64 `json:"change"`
 	Task   uint64 `json:"task"`
 	Notice uint64 `json:"notice"`
 }
 
-// idBlock is how far ahead ids are reserved on disk. A daemon that is killed
-// resumes after the block, so no id is reused, and none costs a write.
+// idBlock is how far ahead ids are reserved on disk. If the daemon is killed, the next one resumes after the
+// reserved block. So no id is reused, and yet giving out an id needs no write of its own.
 const idBlock = 50000
 
 // Inheritance is what is taken over from another daemon's state.
 type Inheritance struct {
+	// Last has the highest ids that the other daemon used.
 	Last    IDs
 	Notices []client.Notice
 	// Records belong to other packages, and are saved in the same step.
@@ -89,37 +101,46 @@ func New(st *store.Store, inherited *Inheritance) *State {
 	}
 	s.history.load(st)
 	notices := slices.AppendSeq(s.loadChanges(), maps.Values(store.Load[Notice](st, noticeTable)))
-	save, records := st.Write, []store.Record(nil)
+	save := st.Write
+	var records []store.Record
 	if inherited != nil {
-		save, records = st.Commit, inherited.Records
+		save = st.Commit
+		records = inherited.Records
 		own, theirs := s.last, inherited.Last
 		s.last = IDs{max(own.Change, theirs.Change), max(own.Task, theirs.Task), max(own.Notice, theirs.Notice)}
 		for _, n := range inherited.Notices {
-			if number(n.ID) <= own.Notice { // the import is late, and we have used that id
+			if number(n.ID) <= own.Notice {
+				// An earlier run of this daemon has already used that id, so the notice gets a new one.
 				s.last.Notice++
 				n.ID = strconv.FormatUint(s.last.Notice, 10)
 			}
 			packed := pack(n)
-			notices, records = append(notices, packed), append(records, noticeRecord(packed))
+			notices = append(notices, packed)
+			records = append(records, noticeRecord(packed))
 		}
 	}
 	s.loadNotices(notices)
-	records = slices.DeleteFunc(records, func(r store.Record) bool { // those past a limit are not imported
+	// Do not save the inherited notices that loadNotices dropped, as it does those past a limit.
+	records = slices.DeleteFunc(records, func(r store.Record) bool {
 		return r.Table == noticeTable && s.noticesByID[r.Key] == nil
 	})
 	s.pruneChanges()
 	if st.Damage() != nil {
-		s.skipToClock() // the last daemon's reservation may be among what is lost
+		// The last daemon's reservation of ids may be among the records that were lost.
+		s.skipToClock()
 	}
 	if save(append(records, s.reserve())...) != nil {
-		s.skipToClock()                         // the next daemon may never learn of our reservation
-		st.Put(append(records, s.reserve())...) // retried, and reported through the store's health
+		// The next daemon may never learn of our reservation of ids.
+		s.skipToClock()
+		// The store retries this write, and reports its failure through OnHealth.
+		st.Put(append(records, s.reserve())...)
 	}
 	return s
 }
 
-// skipToClock keeps ids unique where the state file cannot. No daemon averages
-// an id a millisecond, so none has come as far as the milliseconds since 1970.
+// skipToClock raises each counter to at least the milliseconds since 1970, which keeps ids unique when the
+// state file cannot be relied on. No daemon averages one id a millisecond, so no earlier daemon has counted
+// that far.
 func (s *State) skipToClock() {
 	now := uint64(max(time.Now().UnixMilli(), 0))
 	for _, counter := range []*uint64{&s.last.Change, &s.last.Task, &s.last.Notice} {
@@ -127,7 +148,8 @@ func (s *State) skipToClock() {
 	}
 }
 
-// Close saves the changes that are still running, and gives back unused ids.
+// Close saves the changes that are still running. It also gives back the reserved ids that were not used, so
+// that the next daemon continues without a gap.
 func (s *State) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -140,26 +162,32 @@ func (s *State) Close() {
 	s.store.PutLater(store.Record{Table: idsTable, Key: "last", Value: s.last})
 }
 
-// nextID advances one of the counters in s.last.
+// nextID advances one of the counters in s.last, and returns the new id. It reserves another block once any
+// counter has used half of the current block.
 func (s *State) nextID(counter *uint64) string {
 	*counter++
 	const margin = idBlock / 2
-	if s.last.Change+margin > s.reserved.Change || s.last.Task+margin > s.reserved.Task || s.last.Notice+margin > s.reserved.Notice {
+	runningLow := s.last.Change+margin > s.reserved.Change ||
+		s.last.Task+margin > s.reserved.Task ||
+		s.last.Notice+margin > s.reserved.Notice
+	if runningLow {
 		s.store.Put(s.reserve())
 	}
 	return strconv.FormatUint(*counter, 10)
 }
 
+// reserve reserves the next block of ids, and returns the record for the caller to save.
 func (s *State) reserve() store.Record {
 	s.reserved = IDs{s.last.Change + idBlock, s.last.Task + idBlock, s.last.Notice + idBlock}
 	return store.Record{Table: idsTable, Key: "last", Value: s.reserved}
 }
 
-// raiseLastID keeps a counter ahead of a loaded id, in case its own record was lost.
+// raiseLastID raises a counter to an id that was loaded, in case the record of the counters was lost.
 func raiseLastID(counter *uint64, id string) {
 	*counter = max(*counter, number(id))
 }
 
+// number returns the numeric value of an id, or 0 if it is not a number.
 func number(id string) uint64 {
 	n, _ := strconv.ParseUint(id, 10, 63)
 	return n

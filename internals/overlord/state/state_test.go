@@ -33,13 +33,14 @@ type stateSuite struct {
 var _ = check.Suite(&stateSuite{})
 
 func (s *stateSuite) SetUpTest(c *check.C) {
-	s.State, s.path = New(store.Open(""), nil), filepath.Join(c.MkDir(), "state")
+	s.State = New(store.Open(""), nil)
+	s.path = filepath.Join(c.MkDir(), "state")
 }
 
 func (s *stateSuite) TearDownTest(c *check.C) { c.Check(s.store.Close(), check.IsNil) }
 
-// restart loads the file as a next daemon would. Unless the test has called
-// Close, the last one was killed.
+// restart adds the seeded records to the state file, and loads the file as the next daemon would. Unless the
+// test has called Close, it is as if the previous daemon had been killed.
 func (s *stateSuite) restart(c *check.C, seeded ...store.Record) {
 	c.Assert(s.store.Close(), check.IsNil)
 	seeder := store.Open(s.path)
@@ -48,6 +49,7 @@ func (s *stateSuite) restart(c *check.C, seeded ...store.Record) {
 	s.State = New(store.Open(s.path), nil)
 }
 
+// finished records a change with one task that has ended with err.
 func (s *stateSuite) finished(err error) *Change {
 	change := s.Begin(ChangeSpec{Kind: client.KindStart})
 	change.AddTask(client.KindStart, "task").Finish(err)
@@ -172,7 +174,7 @@ func (s *stateSuite) TestOneUsersFloodDisplacesOnlyTheirOwnNotices(c *check.C) {
 	c.Check(s.present(NoticeFilter{UserID: new(uint32(1))}), check.HasLen, 1)
 }
 
-func (s *stateSuite) TestGuestsNoticesAreBoundedInBytes(c *check.C) {
+func (s *stateSuite) TestUnprivilegedUsersNoticesAreBoundedInBytes(c *check.C) {
 	testutil.SkipIfShort(c)
 	s.restart(c)
 	const count, quiet, flooder = 2200, 70001, 70002
@@ -186,7 +188,8 @@ func (s *stateSuite) TestGuestsNoticesAreBoundedInBytes(c *check.C) {
 	raise(ownUID, 4080)
 	raise(quiet, 0)
 	raise(flooder, 0)
-	raise(flooder, 4080) // growing a notice counts as making one does
+	// Making existing notices larger must count toward the limit, just as new notices do.
+	raise(flooder, 4080)
 	for range 2 {
 		c.Check(s.present(NoticeFilter{UserID: &ownUID}), check.HasLen, count)
 		c.Check(s.present(NoticeFilter{UserID: new(uint32(quiet))}), check.HasLen, count)
@@ -194,7 +197,8 @@ func (s *stateSuite) TestGuestsNoticesAreBoundedInBytes(c *check.C) {
 		c.Assert(kept, check.HasLen, (maxUnprivilegedBytes-count*16)/4096)
 		c.Check(kept[len(kept)-1].Key, check.Equals, "a.b/2199")
 		c.Check(kept[0].Data, check.HasLen, 4088)
-		c.Assert(s.store.Write(), check.IsNil) // on a busy machine, this much takes longer than Close waits
+		// Write first, because on a busy machine this much data takes longer than the store's Close waits.
+		c.Assert(s.store.Write(), check.IsNil)
 		s.restart(c)
 	}
 }
@@ -221,10 +225,13 @@ func (s *stateSuite) TestNoticeTakesNoMoreRoomThanItsText(c *check.C) {
 	c.Check(info.Size(), testutil.Below, 5000)
 }
 
-// A notice from next year is what a step back of the wall clock leaves.
+// A saved notice from next year stands for a wall clock that has been set back.
 func (s *stateSuite) TestNoticeTimesRiseAfterTheClockStepsBack(c *check.C) {
 	last := time.Now().AddDate(1, 0, 0)
-	s.restart(c, noticeRecord(pack(client.Notice{ID: "7", Type: client.NoticeCustom, Key: "example.com/future", LastOccurred: last, LastRepeated: last})))
+	future := client.Notice{
+		ID: "7", Type: client.NoticeCustom, Key: "example.com/future", LastOccurred: last, LastRepeated: last,
+	}
+	s.restart(c, noticeRecord(pack(future)))
 	for range 3 {
 		s.Raise(custom(1, "example.com/now"))
 		found := s.present(NoticeFilter{After: last})
@@ -236,15 +243,18 @@ func (s *stateSuite) TestNoticeTimesRiseAfterTheClockStepsBack(c *check.C) {
 
 func (s *stateSuite) TestExpiredRecordsAreNotLoaded(c *check.C) {
 	old := time.Now().Add(-keepFor - time.Hour)
-	s.restart(c,
-		noticeRecord(pack(client.Notice{ID: "1", Type: client.NoticeCustom, LastOccurred: old, LastRepeated: old, ExpireAfter: client.Duration(keepFor)})),
-		store.Record{Table: changeTable, Key: "1", Value: savedChange{Change: client.Change{Ready: true, ReadyTime: old}}})
+	notice := client.Notice{
+		ID: "1", Type: client.NoticeCustom, LastOccurred: old, LastRepeated: old, ExpireAfter: client.Duration(keepFor),
+	}
+	change := savedChange{Change: client.Change{Ready: true, ReadyTime: old}}
+	s.restart(c, noticeRecord(pack(notice)), store.Record{Table: changeTable, Key: "1", Value: change})
 	c.Check(s.present(NoticeFilter{}), check.HasLen, 0)
 	c.Check(s.finished(nil).ID(), check.Equals, "2")
 	c.Check(s.Change("1"), check.IsNil)
 }
 
-// Posts wait for the disk while other notices go out, and must not fall behind a poller's cursor.
+// A posted notice waits for the disk while other notices are published. It must not end up with a time that a
+// polling client has already passed.
 func (s *stateSuite) TestPollerMissesNothing(c *check.C) {
 	s.restart(c)
 	const count = 100
@@ -259,17 +269,19 @@ func (s *stateSuite) TestPollerMissesNothing(c *check.C) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
-	filter, seen := NoticeFilter{Types: []client.NoticeType{client.NoticeCustom}}, 0
+	filter := NoticeFilter{Types: []client.NoticeType{client.NoticeCustom}}
+	seen := 0
 	for seen < count {
 		s.AwaitNotice(ctx, filter)
 		found := s.present(filter)
 		c.Assert(found, check.Not(check.HasLen), 0)
-		seen, filter.After = seen+len(found), found[len(found)-1].LastRepeated
+		seen += len(found)
+		filter.After = found[len(found)-1].LastRepeated
 	}
 	c.Check(seen, check.Equals, count)
 }
 
-// Every reply holds it, health's too.
+// Every API reply holds the time of the latest warning, and replies about health must never wait.
 func (s *stateSuite) TestLatestWarningTakesNoLock(c *check.C) {
 	s.Warn("trouble")
 	s.mu.Lock()
@@ -280,6 +292,6 @@ func (s *stateSuite) TestLatestWarningTakesNoLock(c *check.C) {
 	case at := <-latest:
 		c.Check(at.IsZero(), check.Equals, false, check.Commentf("the warning has a time"))
 	case <-time.After(time.Minute):
-		c.Error("it waits for the lock")
+		c.Error("LatestWarning waits for the lock")
 	}
 }

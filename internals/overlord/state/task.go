@@ -10,6 +10,7 @@ import (
 )
 
 const (
+	// A task keeps its latest maxTaskLog log entries, and the text of each is cut to maxLogLength bytes.
 	maxTaskLog   = 10
 	maxLogLength = 16 << 10
 )
@@ -21,7 +22,7 @@ type Task struct {
 	id     string
 }
 
-// AddTask appends a task, in Do.
+// AddTask appends a task with the status Do, which means that it has not begun.
 func (c *Change) AddTask(kind client.ChangeKind, summary string) *Task {
 	s := c.state
 	s.mu.Lock()
@@ -45,7 +46,8 @@ func (t *Task) ID() string { return t.id }
 func (t *Task) Start() {
 	t.update(func(task *client.Task) {
 		setStatus(task, client.ChangeDoing)
-		if c := t.change; !c.started {
+		c := t.change
+		if !c.started {
 			c.started = true
 			c.state.store.PutLater(c.record())
 		}
@@ -67,7 +69,8 @@ func (t *Task) SetExitCode(code int) {
 	t.update(func(task *client.Task) { task.Data.ExitCode = &code })
 }
 
-// Finish ends the task: in Done, or in Error with err as its last entry.
+// Finish ends the task. Its status is Done if err is nil, and otherwise Error, with err as its last log
+// entry.
 func (t *Task) Finish(err error) {
 	t.update(func(task *client.Task) {
 		if err == nil {
@@ -83,10 +86,12 @@ func (t *Task) Hold() {
 	t.update(func(task *client.Task) { setStatus(task, client.ChangeHold) })
 }
 
+// update calls edit under the state's lock, unless the task has finished.
 func (t *Task) update(edit func(*client.Task)) {
 	t.change.state.mu.Lock()
 	defer t.change.state.mu.Unlock()
-	if task := &t.change.data.Tasks[t.index]; task.ReadyTime.IsZero() {
+	task := &t.change.data.Tasks[t.index]
+	if task.ReadyTime.IsZero() {
 		edit(task)
 	}
 }
@@ -99,7 +104,8 @@ func setStatus(task *client.Task, status client.ChangeStatus) {
 	}
 }
 
-// appendLog replaces the log, as snapshots share it.
+// appendLog adds an entry to a task's log. It makes a new slice, because snapshots of the change share the
+// old one.
 func appendLog(task *client.Task, level, text string) {
 	entry := time.Now().Format(time.RFC3339) + " " + level + " " + phrase.Abridge(text, maxLogLength)
 	task.Log = slices.Concat(task.Log[max(0, len(task.Log)+1-maxTaskLog):], []string{entry})

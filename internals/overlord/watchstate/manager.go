@@ -1,6 +1,10 @@
-// Package watchstate reads the env files and the watched files of services, and
-// keeps what it read up to date. An event from the kernel only ever means "read
-// again": comparing digests decides whether anything changed.
+// Package watchstate reads the env files and the watched files of services, and keeps what it read up to
+// date. An event from the kernel only ever means "read again": comparing digests decides whether anything
+// changed.
+//
+// An item is one env file or one pattern of "watch". Each item in the plan has one source, which reads and
+// watches it for all the services that name it. A view is one service's config combined with the contents of
+// its items. A pass is one round of reading, within which services share what has been read.
 package watchstate
 
 import (
@@ -18,13 +22,15 @@ import (
 )
 
 const (
-	// Files are read again once they have been quiet for quietTime, so a burst
-	// of writes is one change; but after maxBurst at the latest.
+	// quietTime is how long files must go without an event before they are read again, so that a burst
+	// of writes counts as one change.
 	quietTime = 500 * time.Millisecond
-	maxBurst  = 10 * time.Second
-	// pollInterval applies where inotify is refused.
+	// maxBurst is how long a burst of writes can put off the reading.
+	maxBurst = 10 * time.Second
+	// pollInterval is how often files are read when inotify is refused.
 	pollInterval = 700 * time.Millisecond
-	// firstReadWait is how long a new plan waits for its files to be read.
+	// firstReadWait is how long PlanChanged waits for new files to be read. A slower reading goes on in the
+	// background.
 	firstReadWait = 100 * time.Millisecond
 )
 
@@ -33,9 +39,10 @@ const (
 type Options struct {
 	// Changed is called when a service's files have changed and settled.
 	Changed func(service string)
-	// Report is called with why some of a service's files cannot be seen, or nil.
+	// Report is called with the reason why some of a service's files cannot be read, or with nil if all can.
 	Report func(service string, err error)
-	Warn   func(message string)
+	// Warn is called with a message for the daemon's warnings.
+	Warn func(message string)
 }
 
 // Manager follows the files of the plan's services.
@@ -50,18 +57,27 @@ type Manager struct {
 	closed   bool
 }
 
-// service is the latest reading of one service's files.
+// service holds the latest reading of one service's files, and schedules the next. Manager.mu guards it.
 type service struct {
 	config *plan.Config
-	view   *view     // nil until the first reading
-	asOf   time.Time // view has every write from before this; a slow reading must not replace a later one
+	// view is nil until the first reading.
+	view *view
+	// asOf says how fresh view is: it includes every write that was made before this time. A slow reading
+	// with an earlier time must not replace it.
+	asOf time.Time
 
-	timer         *time.Timer
-	lastEvent     time.Time // when its files last may have changed
-	burstBegan    time.Time // zero unless a reading is due
-	polled        bool
-	changingPolls int  // polls in a row that have each found a change
-	pendingNotify bool // a change that Changed has not been called for
+	// timer starts the next reading.
+	timer *time.Timer
+	// lastEvent is the latest time at which the files may have changed.
+	lastEvent time.Time
+	// burstBegan is the time of the first event since the last reading. It is zero unless a reading is due.
+	burstBegan time.Time
+	// polled is true if the files cannot be watched, and so are read every pollInterval.
+	polled bool
+	// changingPolls counts the polls in a row that have each found a change.
+	changingPolls int
+	// pendingNotify is true if the view has changed, and Options.Changed has not been called for that yet.
+	pendingNotify bool
 }
 
 // New returns a manager that does nothing until a plan names a file.
@@ -72,15 +88,18 @@ func New(opts Options) *Manager {
 	}
 }
 
-// PlanChanged begins to follow the files of new services, and forgets the rest.
+// PlanChanged begins to follow the files of new and changed services, and stops following files that the plan
+// no longer names.
 func (m *Manager) PlanChanged(p *plan.Plan) {
 	var unread []*service
 	m.mu.Lock()
-	followed := false // whether any of the changed services has files, or had
+	// filesAffected becomes true if any of the changed services has files now, or had them before.
+	filesAffected := false
 	for _, name := range p.ChangedSince(m.plan) {
-		config, s := p.Configs[name], m.services[name]
+		config := p.Configs[name]
+		s := m.services[name]
 		hasFiles := config != nil && config.HasFiles()
-		followed = followed || hasFiles || s != nil
+		filesAffected = filesAffected || hasFiles || s != nil
 		switch {
 		case !hasFiles && s != nil:
 			s.timer.Stop()
@@ -94,7 +113,8 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 			s.timer = time.AfterFunc(time.Hour, func() { m.refresh(s) })
 			s.timer.Stop()
 			m.services[name] = s
-		case s.view != nil && slices.Equal(s.config.Watch, config.Watch) && slices.Equal(s.config.EnvFiles, config.EnvFiles):
+		case s.view != nil && namesSameFiles(s.config, config):
+			// Only other keys have changed, so the last reading still holds.
 			s.config = config
 			s.view = newView(config, s.view.parts)
 			continue
@@ -104,7 +124,7 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 		unread = append(unread, s)
 	}
 	m.plan = p
-	if followed {
+	if filesAffected {
 		m.assignSources()
 	}
 	m.mu.Unlock()
@@ -123,7 +143,12 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 	}
 }
 
-// assignSources leaves a source for each item that a service names, and no other.
+func namesSameFiles(a, b *plan.Config) bool {
+	return slices.Equal(a.Watch, b.Watch) && slices.Equal(a.EnvFiles, b.EnvFiles)
+}
+
+// assignSources makes a source for each item that a service names, records which services use each
+// source, and drops the sources that none uses. The caller holds m.mu.
 func (m *Manager) assignSources() {
 	for _, src := range m.sources {
 		clear(src.users)
@@ -138,14 +163,15 @@ func (m *Manager) assignSources() {
 	}
 	for it, src := range m.sources {
 		if len(src.users) == 0 {
-			_, _ = m.watcher.set(src, nil) // only adding a watch can fail
+			// This only removes watches, which cannot fail.
+			_, _ = m.watcher.set(src, nil)
 			delete(m.sources, it)
 		}
 	}
 }
 
-// NewReader returns a function that reads a service's files afresh. Files that several calls
-// share are read once. The function is safe for concurrent use, and its config need not be the plan's.
+// NewReader returns a function that reads a service's files afresh. A file that several calls need is read
+// only once. The function is safe for concurrent use, and accepts a config that is not in the plan.
 func (m *Manager) NewReader() func(*plan.Config) (*plan.Effective, error) {
 	p := newPass(time.Now())
 	return func(config *plan.Config) (*plan.Effective, error) {
@@ -153,13 +179,16 @@ func (m *Manager) NewReader() func(*plan.Config) (*plan.Effective, error) {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		if s := m.services[config.Name]; s != nil && s.pendingNotify && !s.polled && !m.closed {
-			s.debounce() // inotify may never report it, as on a network file system
+			// This reading found a change that inotify may never report, as on a network file system.
+			// Schedule a refresh, which calls Options.Changed.
+			s.debounce()
 		}
 		return v.result()
 	}
 }
 
-// readAndKeep returns a view of config's files, which becomes the service's if config is the plan's.
+// readAndKeep reads config's files and returns a view of them. If config is the one in the plan, the view is
+// also kept as the service's latest, unless a later reading has been kept meanwhile.
 func (m *Manager) readAndKeep(config *plan.Config, p *pass) *view {
 	parts := m.contentsOf(config, p)
 
@@ -171,21 +200,28 @@ func (m *Manager) readAndKeep(config *plan.Config, p *pass) *view {
 	}
 	m.mu.Unlock()
 	if v == nil || !slices.Equal(v.parts, parts) {
-		v = newView(config, parts) // outside the lock, as it hashes
+		// Making a view computes a hash, so it is done outside the lock.
+		v = newView(config, parts)
 	}
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	s = m.services[config.Name]
-	if s != nil && s.config == config && !m.closed && (s.view == nil || !p.since.Before(s.asOf)) {
+	if s == nil || s.config != config || m.closed {
+		return v
+	}
+	if s.view == nil || !p.since.Before(s.asOf) {
 		s.asOf = p.since
 		m.setView(s, v)
 	}
 	return v
 }
 
+// setView stores a service's latest view. It schedules the next reading if the files must be polled, or if
+// they failed for a reason that may pass. The caller holds m.mu.
 func (m *Manager) setView(s *service, v *view) {
-	if old := s.view; old == nil || old.effective.Hash != v.effective.Hash || fmt.Sprint(old.err) != fmt.Sprint(v.err) {
+	old := s.view
+	if old == nil || old.effective.Hash != v.effective.Hash || fmt.Sprint(old.err) != fmt.Sprint(v.err) {
 		s.pendingNotify = true
 	}
 	s.view = v
@@ -196,17 +232,20 @@ func (m *Manager) setView(s *service, v *view) {
 		watchErr = cmp.Or(watchErr, m.sources[it].watchErr)
 	}
 	if watchErr != nil && !s.polled {
-		m.opts.Warn(fmt.Sprintf("Polling the files of service %q every %s, as inotify is refused: %v", s.config.Name, pollInterval, watchErr))
+		m.opts.Warn(fmt.Sprintf("Polling the files of service %q every %s, as inotify is refused: %v",
+			s.config.Name, pollInterval, watchErr))
 	}
 	s.polled = watchErr != nil
 	if s.polled {
 		s.timer.Reset(pollInterval)
 	} else if process.IsTransient(v.err) {
-		s.scheduleRead() // it may be readable by then
+		// The fault may have passed by the time of the next reading.
+		s.scheduleRead()
 	}
 }
 
-// debounce puts off the next reading until the files are quiet.
+// debounce puts off the next reading until the files have been quiet for quietTime, unless the burst has
+// already lasted for maxBurst.
 func (s *service) debounce() {
 	s.scheduleRead()
 	if time.Since(s.burstBegan) < maxBurst {
@@ -214,7 +253,8 @@ func (s *service) debounce() {
 	}
 }
 
-// scheduleRead asks for a reading that begins after now, and puts off none that is due.
+// scheduleRead asks for a reading that begins after now. Unlike debounce, it does not put off a reading that
+// is already due.
 func (s *service) scheduleRead() {
 	s.lastEvent = time.Now()
 	if s.burstBegan.IsZero() {
@@ -223,8 +263,9 @@ func (s *service) scheduleRead() {
 	}
 }
 
-// refresh is what a service's timer runs. The timers of services that share
-// files go off together, so a reading that is a little old will do.
+// refresh reads a service's files when its timer fires. The timers of services that share files fire
+// together, so refresh accepts a reading that is a little old, provided that it began after the service's
+// last event.
 func (m *Manager) refresh(s *service) {
 	since := time.Now().Add(-quietTime / 2)
 	m.mu.Lock()
@@ -237,16 +278,18 @@ func (m *Manager) refresh(s *service) {
 // update reads a service's files, and calls Changed if they have changed.
 func (m *Manager) update(s *service, p *pass) {
 	m.mu.Lock()
-	config, before := s.config, s.view
+	config := s.config
+	before := s.view
 	m.mu.Unlock()
 
 	m.readAndKeep(config, p)
 
 	m.mu.Lock()
 	if s.config != config && m.services[config.Name] == s {
-		s.debounce() // a new plan came in between, so the reading was not kept
+		// A new plan arrived during the reading, so the reading was not kept and must be repeated.
+		s.debounce()
 	}
-	// A poll knows that a burst is over only when two readings agree.
+	// Polling has no events to go quiet, so a burst of writes counts as over only when two readings agree.
 	changed := before != nil && s.view != nil && before.effective.Hash != s.view.effective.Hash
 	inBurst := s.polled && changed && time.Duration(s.changingPolls)*pollInterval < maxBurst
 	s.changingPolls++
@@ -261,8 +304,8 @@ func (m *Manager) update(s *service, p *pass) {
 	}
 }
 
-// Cached returns the effective config by the latest reading, without touching
-// the disk. Before the first reading it returns nil, nil.
+// Cached returns the effective config according to the latest reading, without touching the disk. Before the
+// first reading it returns nil, nil.
 func (m *Manager) Cached(config *plan.Config) (*plan.Effective, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -284,6 +327,7 @@ func (m *Manager) Close() {
 	m.mu.Unlock()
 	if inotify != nil {
 		mounts.Close()
-		go inotify.Close() // the kernel takes tens of milliseconds over it
+		// The kernel takes tens of milliseconds to close an inotify instance, so do not wait for it.
+		go inotify.Close()
 	}
 }

@@ -32,7 +32,9 @@ var _ = Suite(&watchSuite{})
 
 func (s *watchSuite) SetUpTest(c *C) {
 	changed, warnings := make(chan string, 100), make(chan string, 100)
-	s.dir, s.changed, s.warnings = c.MkDir(), changed, warnings
+	s.dir = c.MkDir()
+	s.changed = changed
+	s.warnings = warnings
 	s.manager = New(Options{
 		Changed: func(service string) { changed <- service },
 		Report:  func(string, error) {},
@@ -55,7 +57,12 @@ func (s *watchSuite) configFor(pattern string) *plan.Config {
 
 func readPattern(pattern string) *reading { return read(item{path: pattern}, new(digestCache)) }
 
-// watch follows a pattern, and returns once no reading is due.
+// currentHash reads the files of a config that has one pattern, and returns the hash that they give.
+func currentHash(config *plan.Config) string {
+	return config.With(plan.Files{Watched: plan.PairsOf(readPattern(config.Watch[0]).values)}).Hash
+}
+
+// watch makes the manager follow a pattern, and returns once no reading is due.
 func (s *watchSuite) watch(c *C, pattern string) {
 	s.config = s.configFor(pattern)
 	s.manager.PlanChanged(&plan.Plan{Configs: map[string]*plan.Config{"web": s.config}})
@@ -68,7 +75,8 @@ func (s *watchSuite) watch(c *C, pattern string) {
 	}
 }
 
-// awaitChange checks that the next news is of the files as they are now.
+// awaitChange waits for the next call of Options.Changed, and checks that the cached config matches the files
+// as they are now.
 func (s *watchSuite) awaitChange(c *C) {
 	select {
 	case <-s.changed:
@@ -77,7 +85,7 @@ func (s *watchSuite) awaitChange(c *C) {
 	}
 	cached, err := s.manager.Cached(s.config)
 	c.Assert(err, IsNil)
-	c.Check(cached.Hash, Equals, s.config.With(plan.Files{Watched: plan.PairsOf(readPattern(s.config.Watch[0]).values)}).Hash)
+	c.Check(cached.Hash, Equals, currentHash(s.config))
 }
 
 func (s *watchSuite) TestWhatAPatternMatches(c *C) {
@@ -161,7 +169,8 @@ func (s *watchSuite) watchMany(c *C, patterns ...string) (configs []*plan.Config
 	return configs
 }
 
-// awaitAll waits for news of each service, which must be of its files as they are now.
+// awaitAll waits for a call of Options.Changed for each service, and checks that each cached config matches
+// the files as they are now.
 func (s *watchSuite) awaitAll(c *C, configs []*plan.Config) {
 	for range configs {
 		select {
@@ -173,16 +182,16 @@ func (s *watchSuite) awaitAll(c *C, configs []*plan.Config) {
 	for _, config := range configs {
 		cached, err := s.manager.Cached(config)
 		c.Assert(err, IsNil)
-		c.Check(cached.Hash, Equals, config.With(plan.Files{Watched: plan.PairsOf(readPattern(config.Watch[0]).values)}).Hash)
+		c.Check(cached.Hash, Equals, currentHash(config))
 	}
 }
 
-// opensDuring counts how often a file is opened.
+// opensDuring counts how often a file is opened while act runs.
 func (s *watchSuite) opensDuring(c *C, name string, act func()) int {
 	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
 	c.Assert(err, IsNil)
 	defer unix.Close(fd)
-	// With no close between them, the kernel would merge two opens.
+	// Closes are watched too, because the kernel merges two identical events that follow each other.
 	_, err = unix.InotifyAddWatch(fd, s.path(name), unix.IN_OPEN|unix.IN_CLOSE)
 	c.Assert(err, IsNil)
 	act()
@@ -191,7 +200,7 @@ func (s *watchSuite) opensDuring(c *C, name string, act func()) int {
 	return size / unix.SizeofInotifyEvent / 2
 }
 
-func (s *watchSuite) TestReadAllOpensASharedFileOnce(c *C) {
+func (s *watchSuite) TestAReaderOpensASharedFileOnce(c *C) {
 	s.write(c, "d/a.conf", "one")
 	var configs []*plan.Config
 	for _, pattern := range slices.Repeat([]string{"d", "d/*.conf", "d/a.conf"}, 10) {
@@ -218,7 +227,8 @@ func (s *watchSuite) TestRereadsAreShared(c *C) {
 		s.awaitAll(c, configs)
 	})
 	// awaitAll itself reads once for each service.
-	c.Check(opens-len(configs) <= 4, Equals, true, Commentf("%d readings for %d services", opens-len(configs), len(configs)))
+	readings := opens - len(configs)
+	c.Check(readings, testutil.AtMost, 4, Commentf("for %d services", len(configs)))
 }
 
 func (s *watchSuite) TestASharedReadingMissesNoEarlierWrite(c *C) {

@@ -26,17 +26,24 @@ import (
 	"github.com/pebble/pebble/internals/textfile"
 )
 
-// The limits on one item of "watch". The manual states each.
+// This file reads one item, which is an env file or a pattern of "watch". It computes a digest of each file
+// that a pattern matches. It also notes every path on the way as an interest: a place where a change could
+// alter the result, and which must therefore be watched.
+
+// The limits on one item of "watch". The manual states each of them, so update it if one changes.
 const (
-	maxFileSize     = 64 << 20
-	maxTotalSize    = 256 << 20
-	maxEntries      = 10000
+	maxFileSize  = 64 << 20
+	maxTotalSize = 256 << 20
+	maxEntries   = 10000
+	// maxSpareWatches is how many files get a watch of their own as a precaution. See needsOwnWatch.
 	maxSpareWatches = 1000
 	maxSymlinks     = 40
-	readTimeout     = 2 * time.Second // for the odd regular file, as in /proc, that can block
+	// readTimeout applies to the rare regular files, as in /proc, on which a read can block.
+	readTimeout = 2 * time.Second
 )
 
-// The states that stand in for a digest. They are hashed, so they cannot change.
+// The states that stand in for the digest of a file that was not read. They go into config hashes,
+// so their text must not change.
 const (
 	missing    = "missing"
 	unreadable = "unreadable"
@@ -46,28 +53,33 @@ const (
 // everyName is the pattern for all of a directory's entries.
 const everyName = "*"
 
-// reading is one pass over an item's files.
+// reading is the work and the result of reading one item's files once.
 type reading struct {
 	*contents
-	asOf       time.Time            // it has every write from before this
-	interests  map[string]*interest // by real path
-	references []envfile.Reference  // of an env file
+	// asOf says how fresh the reading is: it includes every write that was made before this time.
+	asOf time.Time
+	// interests is keyed by real path, which is a path with its symlinks resolved.
+	interests map[string]*interest
+	// references has the values of an env file that refer to an earlier line.
+	references []envfile.Reference
 
-	visit   func(path string) // is told of each path before it is touched
+	// visit must be called with each path before it is touched, so that pathguard can name a path that hangs.
+	visit   func(path string)
 	digests *digestCache
 	buffer  []byte
-	// What is left of the budget.
+	// These count down from maxEntries, maxTotalSize and maxSpareWatches, and go negative past the limit.
 	entries, bytes, spareWatches int64
 }
 
-// digest is the hash of a file, and what it cost.
+// digest is the hash of a file, with the number of bytes that were read and the time at which reading began.
 type digest struct {
 	sum  string
 	size int64
 	asOf time.Time
 }
 
-// digestCache has the digests of one pass by real path, for the files that several items match.
+// digestCache has the digests that one pass, or round of reading, has computed, by real path. It saves
+// hashing a file again when several items match it.
 type digestCache struct {
 	mu     sync.Mutex
 	byPath map[string]digest
@@ -89,8 +101,8 @@ func (c *digestCache) put(path string, d digest) {
 	c.byPath[path] = d
 }
 
-// read takes from digests the files that have just been read, and adds the rest.
-// If a path hangs, the reading has that error and nothing else.
+// read reads an item. It reuses the digests in the cache, and adds those that it computes. If a path hangs,
+// the reading has that error and nothing else.
 func read(it item, digests *digestCache) *reading {
 	key := fmt.Sprintf("read\x00%s\x00%t", it.path, it.envFile)
 	r, err := pathguard.Do(context.Background(), key, func(visit func(string)) (*reading, error) {
@@ -102,17 +114,25 @@ func read(it item, digests *digestCache) *reading {
 	return r
 }
 
+// readUnguarded is read without the protection against paths that hang.
 func readUnguarded(it item, digests *digestCache, visit func(string)) *reading {
 	r := &reading{
-		visit:    visit,
-		contents: &contents{values: make(map[string]string)}, asOf: time.Now(), interests: make(map[string]*interest),
-		digests: digests, entries: maxEntries, bytes: maxTotalSize, spareWatches: maxSpareWatches,
+		contents:     &contents{values: make(map[string]string)},
+		asOf:         time.Now(),
+		interests:    make(map[string]*interest),
+		visit:        visit,
+		digests:      digests,
+		entries:      maxEntries,
+		bytes:        maxTotalSize,
+		spareWatches: maxSpareWatches,
 	}
 	if it.envFile {
 		r.follow("/", it.path)
 		r.visit(it.path)
 		file, err := envfile.Read(it.path)
-		r.values, r.references, r.err = file.Vars, file.References, err
+		r.values = file.Vars
+		r.references = file.References
+		r.err = err
 		return r
 	}
 	r.glob("/", strings.Split(strings.TrimPrefix(it.path, "/"), "/"), false)
@@ -123,6 +143,7 @@ func readUnguarded(it item, digests *digestCache, visit func(string)) *reading {
 	return r
 }
 
+// overBudget returns an error if the reading has passed the limit on files or on bytes.
 func (r *reading) overBudget() error {
 	switch {
 	case r.entries < 0:
@@ -137,10 +158,13 @@ func isMissing(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
 }
 
+// noteUnreadable records why a path could not be read, and returns state for the caller to use as its digest.
 func (r *reading) noteUnreadable(path, state string, cause error) string {
 	cause = phrase.WithoutPath(cause)
 	if r.err == nil && process.IsShortage(cause) {
-		r.err = fmt.Errorf("cannot read %q: %w", path, cause) // our own trouble is no change to the file
+		// The daemon is short of descriptors or memory. That must fail the reading, or it would look like a
+		// change to the file.
+		r.err = fmt.Errorf("cannot read %q: %w", path, cause)
 	}
 	if r.unreadable == nil {
 		r.unreadable = fmt.Errorf("changes to %q will not be noticed: %w", path, cause)
@@ -148,8 +172,8 @@ func (r *reading) noteUnreadable(path, state string, cause error) string {
 	return state
 }
 
-// glob digests what the remaining elements of a pattern match below dir. As in
-// a shell, a wildcard does not match a leading dot.
+// glob digests the files that the remaining elements of a pattern match below dir. matched is true once a
+// wildcard has been matched on the way. As in a shell, a wildcard does not match a leading dot.
 func (r *reading) glob(dir string, elements []string, matched bool) {
 	wild := slices.IndexFunc(elements, func(element string) bool { return strings.ContainsAny(element, `*?[\`) })
 	if wild < 0 {
@@ -163,15 +187,17 @@ func (r *reading) glob(dir string, elements []string, matched bool) {
 		r.values[dir] = r.noteUnreadable(dir, unreadable, err)
 	}
 	for _, name := range names {
-		if ok, _ := filepath.Match(elements[wild], name); ok && (name[0] != '.' || elements[wild][0] == '.') {
+		matches, _ := filepath.Match(elements[wild], name)
+		isHidden := name[0] == '.' && elements[wild][0] != '.'
+		if matches && !isHidden {
 			r.glob(filepath.Join(dir, name), elements[wild+1:], true)
 		}
 	}
 }
 
-// list returns a directory's names, less those with which Kubernetes keeps a
-// volume's versions ("..data"): they change even when no file does. It takes an
-// interest in the entries that match pattern.
+// list returns the sorted names in a directory, and records an interest in the entries that match pattern. It
+// leaves out names that begin with "..", such as "..data". Kubernetes keeps the versions of a volume under
+// such names, which change even when no file does.
 func (r *reading) list(dir, pattern string) ([]string, error) {
 	if r.entries < 0 {
 		return nil, nil
@@ -192,12 +218,14 @@ func (r *reading) list(dir, pattern string) ([]string, error) {
 	return slices.DeleteFunc(names, func(name string) bool { return strings.HasPrefix(name, "..") }), err
 }
 
-// digestPath records a file, or all the files below a directory. target is path
-// with its symlinks resolved. Only a path that was named is worth a state when
-// it is not a file.
+// digestPath records the digest of a file, or of all the files below a directory. target is path with its
+// symlinks resolved, and ancestors has the real directories above it, to stop a loop of symlinks. named is
+// true if the layer gave this very path. Only such a path is recorded when it is missing, or is not a regular
+// file.
 func (r *reading) digestPath(path, target string, named bool, ancestors []string) {
 	r.visit(path)
-	switch info, err := os.Stat(path); {
+	info, err := os.Stat(path)
+	switch {
 	case r.entries < 0 || r.bytes < 0:
 	case isMissing(err):
 		if named {
@@ -214,7 +242,8 @@ func (r *reading) digestPath(path, target string, named bool, ancestors []string
 			r.digestPath(filepath.Join(path, name), r.follow(target, name), false, append(ancestors, target))
 		}
 	case info.Size() > maxFileSize && info.Mode().IsRegular():
-		r.values[path] = r.noteUnreadable(path, overLimit, fmt.Errorf("it is %w", &textfile.TooLargeError{Limit: maxFileSize}))
+		tooLarge := fmt.Errorf("it is %w", &textfile.TooLargeError{Limit: maxFileSize})
+		r.values[path] = r.noteUnreadable(path, overLimit, tooLarge)
 	case named || info.Mode().IsRegular():
 		if r.values[path], err = r.digest(path, target); err != nil {
 			r.values[path] = r.noteUnreadable(path, unreadable, err)
@@ -222,6 +251,8 @@ func (r *reading) digestPath(path, target string, named bool, ancestors []string
 	}
 }
 
+// digest returns the hash of a file, from the pass's cache if possible, and counts its size against the
+// budget.
 func (r *reading) digest(path, target string) (string, error) {
 	d, known := r.digests.get(target)
 	var err error
@@ -245,13 +276,15 @@ func (r *reading) hash(path string) (digest, error) {
 		return d, err
 	}
 	defer file.Close()
-	_ = file.SetReadDeadline(time.Now().Add(readTimeout)) // ordinary files take none, and need none
+	// This fails for an ordinary file, which needs no deadline.
+	_ = file.SetReadDeadline(time.Now().Add(readTimeout))
 	if r.buffer == nil {
 		r.buffer = make([]byte, 32<<10)
 	}
 	hash := sha256.New()
 	progress := writerFunc(func(piece []byte) (int, error) {
-		r.visit(path) // a large file on a slow network does not hang
+		// Report progress, so that a large file on a slow network does not count as hung.
+		r.visit(path)
 		return hash.Write(piece)
 	})
 	d.size, err = io.CopyBuffer(progress, io.LimitReader(file, maxFileSize), r.buffer)
@@ -263,19 +296,23 @@ type writerFunc func([]byte) (int, error)
 
 func (f writerFunc) Write(piece []byte) (int, error) { return f(piece) }
 
-// needsOwnWatch reports whether to watch a file that its directory's watch
-// covers, which does not see a write through another name. Any file may come to
-// have one, but watches are scarce: past the spare ones, it must have one now.
+// needsOwnWatch reports whether a file needs a watch of its own, although its directory is watched. The
+// directory's watch does not see a write through another name, such as a hard link or a bind mount. Any file
+// may get such a name later, so the first maxSpareWatches files all get a watch. Watches are scarce, so a
+// further file gets one only if it may have another name already.
 func (r *reading) needsOwnWatch(path string) bool {
-	if r.spareWatches--; r.spareWatches >= 0 {
+	r.spareWatches--
+	if r.spareWatches >= 0 {
 		return true
 	}
 	var st unix.Statx_t
 	err := unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_NLINK, &st)
-	mayBeMounted := (st.Attributes|^st.Attributes_mask)&unix.STATX_ATTR_MOUNT_ROOT != 0 // before Linux 5.8, any may be
+	// Before Linux 5.8 the kernel does not report this attribute, so any file may be a mount point.
+	mayBeMounted := (st.Attributes|^st.Attributes_mask)&unix.STATX_ATTR_MOUNT_ROOT != 0
 	return err != nil || st.Nlink > 1 || mayBeMounted
 }
 
+// interestIn adds events to the interest in a path, which it creates if necessary, and returns that interest.
 func (r *reading) interestIn(path string, events uint32) *interest {
 	if r.interests[path] == nil {
 		r.interests[path] = newInterest(path)
@@ -284,8 +321,8 @@ func (r *reading) interestIn(path string, events uint32) *interest {
 	return r.interests[path]
 }
 
-// follow resolves path from the real directory dir, and takes an interest in
-// each step on the way and in where it ends, whether that exists or not.
+// follow resolves the symlinks in path, starting from the real directory dir, and returns the real path. It
+// records an interest in each step on the way and in the final name, whether or not that exists.
 func (r *reading) follow(dir, path string) (target string) {
 	rest := strings.Split(path, "/")
 	for links := 0; len(rest) > 0; {
@@ -306,8 +343,11 @@ func (r *reading) follow(dir, path string) (target string) {
 		if !parent.covers(name) {
 			parent.names[name] = true
 		}
-		if err == nil && info.Mode().IsRegular() && (parent.names[name] || r.needsOwnWatch(next)) {
-			r.interestIn(next, writeEvents) // this sees writes through a bind mount or a hard link too
+		if err == nil && info.Mode().IsRegular() {
+			if parent.names[name] || r.needsOwnWatch(next) {
+				// A watch on the file itself also sees writes through a bind mount or a hard link.
+				r.interestIn(next, writeEvents)
+			}
 		}
 		if err != nil || info.Mode()&fs.ModeSymlink == 0 || links == maxSymlinks {
 			return filepath.Join(next, filepath.Join(rest...))

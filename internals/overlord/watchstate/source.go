@@ -30,50 +30,66 @@ func itemsOf(config *plan.Config) (items []item) {
 	return items
 }
 
-// source is an item, read and watched once for all the services that name it.
+// source holds the state of one item, which is read and watched once for all the services that name it.
 type source struct {
-	// Guarded by the manager's lock.
-	users     map[*service]bool
-	interests map[string]*interest // by path
-	watches   map[int]*interest    // by inotify's number for the watch
-	watchErr  error                // why it cannot be watched
-	warnedOf  map[string]bool      // the keys of an env file whose references have had their warning
+	// Manager.mu guards the fields from users to warnedOf.
 
-	reading  sync.Mutex // held throughout, so that those who wait can share the next
-	contents *contents  // the same pointer for as long as nothing changes
-	asOf     time.Time  // contents has every write from before this
+	users map[*service]bool
+	// interests has the paths that the latest reading depended on.
+	interests map[string]*interest
+	// watches has the interests that inotify is watching, by watch descriptor.
+	watches map[int]*interest
+	// watchErr says why the item cannot be watched, and must be polled.
+	watchErr error
+	// warnedOf has the keys of an env file that warnOfReferences has already warned of.
+	warnedOf map[string]bool
+
+	// reading guards the fields below. It is held for the whole of a reading, so that all the callers
+	// who wait for it can share the next reading.
+	reading sync.Mutex
+	// contents stays the same pointer for as long as the files do not change.
+	contents *contents
+	// asOf says how fresh contents is: it includes every write that was made before this time.
+	asOf time.Time
 }
 
 // contents is what a reading found.
 type contents struct {
 	// values has an env file's variables, or each watched path's digest.
 	values map[string]string
-	// sorted is the digests as each service's hash takes them.
+	// sorted has the digests in order of path, which is the form that a config's hash needs.
 	sorted plan.Pairs
-	// err means that the reading is no good, so a service cannot start.
+	// err is set if the reading failed, in which case the service cannot start.
 	err error
-	// unreadable is the first watched path whose contents cannot be seen.
+	// unreadable is the error of the first watched path that could not be read. It does not stop a start.
 	unreadable error
 }
 
 func (c *contents) equal(other *contents) bool {
-	return other != nil && maps.Equal(c.values, other.values) && fmt.Sprint(c.err, c.unreadable) == fmt.Sprint(other.err, other.unreadable)
+	if other == nil || !maps.Equal(c.values, other.values) {
+		return false
+	}
+	return fmt.Sprint(c.err, c.unreadable) == fmt.Sprint(other.err, other.unreadable)
 }
 
-// pass is one look at the files of any number of services. It is safe for concurrent use.
+// pass is one round of reading the files of any number of services, in which each item is read at most once.
+// It is safe for concurrent use.
 type pass struct {
-	since   time.Time // no write from before this may be missed
+	// since says how fresh the results must be: they include every write that was made before this time. An
+	// existing reading that began later can be reused.
+	since   time.Time
 	digests digestCache
 
-	mu    sync.Mutex
-	items map[item]func() *contents // each reads its item at the first call
+	mu sync.Mutex
+	// items has a function for each item, which reads the item at its first call and remembers the result.
+	items map[item]func() *contents
 }
 
 func newPass(since time.Time) *pass {
 	return &pass{since: since, items: make(map[item]func() *contents)}
 }
 
-// contentsOf returns what each of a service's items holds.
+// contentsOf returns the contents of each of a service's items, in the order of itemsOf.
 func (m *Manager) contentsOf(config *plan.Config, p *pass) []*contents {
 	items := itemsOf(config)
 	parts := make([]*contents, len(items))
@@ -89,12 +105,14 @@ func (m *Manager) contentsOf(config *plan.Config, p *pass) []*contents {
 	return parts
 }
 
-// fetch reads an item, unless someone else has done so recently enough.
+// fetch returns the contents of an item. It reads the item and renews its watches, unless another pass has
+// read it since p.since.
 func (m *Manager) fetch(it item, p *pass) *contents {
 	m.mu.Lock()
 	src := m.sources[it]
 	m.mu.Unlock()
-	if src == nil { // it is not in the plan
+	if src == nil {
+		// No service in the plan names the item, so there is nothing to keep or to watch.
 		return read(it, &p.digests).contents
 	}
 	src.reading.Lock()
@@ -103,7 +121,8 @@ func (m *Manager) fetch(it item, p *pass) *contents {
 		return src.contents
 	}
 	r := read(it, &p.digests)
-	if src.asOf = r.asOf; !r.equal(src.contents) {
+	src.asOf = r.asOf
+	if !r.equal(src.contents) {
 		src.contents = r.contents
 	}
 	m.mu.Lock()
@@ -118,8 +137,9 @@ func (m *Manager) fetch(it item, p *pass) *contents {
 // maxReferenceWarnings keeps one env file from crowding out all other warnings.
 const maxReferenceWarnings = 100
 
-// warnOfReferences warns of each value of an env file that looks as if it were expanded.
-// It remembers keys and not lines, so that an edit higher up repeats no warning.
+// warnOfReferences warns of each value in an env file that refers to an earlier variable, since env files are
+// not expanded. It remembers keys and not line numbers, so that an edit higher up in the file repeats no
+// warning.
 func (m *Manager) warnOfReferences(path string, src *source, references []envfile.Reference) {
 	for _, reference := range references {
 		if !src.warnedOf[reference.Key] && len(src.warnedOf) < maxReferenceWarnings {
@@ -131,15 +151,20 @@ func (m *Manager) warnOfReferences(path string, src *source, references []envfil
 	}
 }
 
+// watch makes inotify watch the given interests for a source, in place of its earlier ones. The caller holds
+// m.mu.
 func (m *Manager) watch(src *source, interests map[string]*interest) {
 	src.interests = interests
-	if src.watchErr = m.watcher.start(m); src.watchErr != nil {
+	src.watchErr = m.watcher.start(m)
+	if src.watchErr != nil {
 		return
 	}
-	var unseen bool
-	if unseen, src.watchErr = m.watcher.set(src, interests); unseen && src.watchErr == nil {
+	var mayHaveMissed bool
+	mayHaveMissed, src.watchErr = m.watcher.set(src, interests)
+	if mayHaveMissed && src.watchErr == nil {
 		for s := range src.users {
-			s.scheduleRead() // something may have changed before the watch began
+			// A file may have changed between the reading and the start of the new watch.
+			s.scheduleRead()
 		}
 	}
 }
@@ -150,10 +175,12 @@ func (src *source) debounce() {
 	}
 }
 
-// view is a service's config together with its files.
+// view is a service's config together with the contents of its files.
 type view struct {
-	parts           []*contents // in the order of itemsOf
-	effective       *plan.Effective
+	// parts has the contents of each item, in the order of itemsOf.
+	parts     []*contents
+	effective *plan.Effective
+	// err says why the service cannot start. unreadable names a watched path whose changes will be missed.
 	err, unreadable error
 }
 

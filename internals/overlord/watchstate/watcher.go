@@ -8,24 +8,26 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 )
 
-// What we ask of inotify. fsnotify has one mask for every watch, under which a
-// busy log beside a watched file, or in any directory above it, would wake us.
+// This file watches paths with inotify. Each watch belongs to one or more sources, where a source is an env
+// file or a pattern of "watch" that some services name.
+
+// The events that we ask inotify for, chosen for each watch. We do not use the fsnotify library because it
+// has one mask for all watches: a busy log beside a watched file, or in any directory above it, would wake us.
 const (
 	moveEvents  = unix.IN_MOVE_SELF | unix.IN_DELETE_SELF
 	writeEvents = unix.IN_MODIFY | unix.IN_CLOSE_WRITE
 	entryEvents = unix.IN_CREATE | unix.IN_DELETE | unix.IN_MOVE | unix.IN_ATTRIB
 )
 
-// interest is what could change a reading, at one file or directory.
+// interest describes the events, at one file or directory, that could change the result of a reading.
 type interest struct {
 	path   string
 	events uint32
-	// The entries of a directory that matter, by name and by pattern.
+	// names and patterns select the entries of a directory whose events matter.
 	names, patterns map[string]bool
 }
 
@@ -34,7 +36,10 @@ func newInterest(path string) *interest {
 }
 
 func (in *interest) equal(other *interest) bool {
-	return other != nil && in.events == other.events && maps.Equal(in.names, other.names) && maps.Equal(in.patterns, other.patterns)
+	if other == nil || in.events != other.events {
+		return false
+	}
+	return maps.Equal(in.names, other.names) && maps.Equal(in.patterns, other.patterns)
 }
 
 func (in *interest) absorb(other *interest) {
@@ -43,7 +48,8 @@ func (in *interest) absorb(other *interest) {
 	maps.Copy(in.patterns, other.patterns)
 }
 
-// covers reports whether an event matters. One with no name is about the path itself.
+// covers reports whether an event about the named entry matters. An event with no name is about the watched
+// path itself, and always matters.
 func (in *interest) covers(name string) bool {
 	for pattern := range in.patterns {
 		if ok, _ := filepath.Match(pattern, name); ok {
@@ -53,19 +59,22 @@ func (in *interest) covers(name string) bool {
 	return name == "" || in.names[name]
 }
 
-// watcher maps inotify's events to the sources that they concern. A watch is on
-// an inode, so each reading asks anew what its paths lead to. The manager's lock
-// guards it.
+// watcher maps inotify's events to the sources that they concern. A watch is on an inode, and a path may come
+// to lead to another inode, so the watches are set again after each reading. Manager.mu guards the watcher.
 type watcher struct {
-	open    func(flags int) (fd int, err error)
-	fd      int
-	inotify *os.File // nil until first needed, and while refused
-	mounts  *os.File // nil too where there is no /proc
+	// open is inotify_init1(2), which tests replace.
+	open func(flags int) (fd int, err error)
+	fd   int
+	// inotify is nil until it is first needed, and for as long as the kernel refuses it.
+	inotify *os.File
+	// mounts is the mount table. It is opened with inotify, and stays nil if there is no /proc.
+	mounts *os.File
 
+	// byWatch has, for each watch descriptor, the interest of each source that uses the watch.
 	byWatch map[int]map[*source]*interest
 }
 
-// start opens inotify on first need.
+// start opens inotify and begins to read its events, unless that has been done already.
 func (w *watcher) start(m *Manager) (err error) {
 	if w.inotify != nil {
 		return nil
@@ -83,39 +92,43 @@ func (w *watcher) start(m *Manager) (err error) {
 	return nil
 }
 
-// set replaces a source's interests. It reports whether any of them could
-// have changed unseen, and an error if one cannot be watched.
-func (w *watcher) set(s *source, interests map[string]*interest) (unseen bool, err error) {
+// set replaces a source's watches with those for the given interests. mayHaveMissed is true if an interest is
+// new or its path has gone, so that a change since the reading may have raised no event. err is set if an
+// interest cannot be watched.
+func (w *watcher) set(s *source, interests map[string]*interest) (mayHaveMissed bool, err error) {
 	if w.inotify == nil {
 		return false, nil
 	}
 	old := s.watches
 	s.watches = make(map[int]*interest)
 	for _, path := range slices.Sorted(maps.Keys(interests)) {
-		switch addErr := w.add(s, interests[path]); {
+		addErr := w.add(s, interests[path])
+		switch {
 		case addErr == nil:
 		case isMissing(addErr):
-			unseen = true
+			mayHaveMissed = true
 		case errors.Is(addErr, fs.ErrPermission) && interests[path].events&entryEvents == 0:
-			// A file that we may not read, or a directory that we only pass through.
+			// This is a file that we may not read, or a directory that we only pass through. Neither calls for polling.
 		default:
 			err = addErr
 		}
 	}
 	for watch, in := range s.watches {
-		unseen = unseen || !in.equal(old[watch])
+		mayHaveMissed = mayHaveMissed || !in.equal(old[watch])
 		delete(old, watch)
 	}
 	for watch := range old {
 		delete(w.byWatch[watch], s)
 		if len(w.byWatch[watch]) == 0 {
 			delete(w.byWatch, watch)
-			_, _ = unix.InotifyRmWatch(w.fd, uint32(watch)) // the kernel has done so already if it is gone
+			// This fails only if the file is gone, in which case the kernel has removed the watch already.
+			_, _ = unix.InotifyRmWatch(w.fd, uint32(watch))
 		}
 	}
-	return unseen, err
+	return mayHaveMissed, err
 }
 
+// add watches one interest for a source.
 func (w *watcher) add(s *source, in *interest) error {
 	watch, err := unix.InotifyAddWatch(w.fd, in.path, in.events|unix.IN_MASK_ADD)
 	if errors.Is(err, unix.ENOSPC) {
@@ -126,7 +139,8 @@ func (w *watcher) add(s *source, in *interest) error {
 	if w.byWatch[watch] == nil {
 		w.byWatch[watch] = make(map[*source]*interest)
 	}
-	if same := s.watches[watch]; same != nil { // two paths to one inode
+	if same := s.watches[watch]; same != nil {
+		// Two of the source's paths lead to one inode, and so share a watch.
 		in.absorb(same)
 	}
 	s.watches[watch] = in
@@ -134,26 +148,30 @@ func (w *watcher) add(s *source, in *interest) error {
 	return nil
 }
 
+// listen reads inotify's events and schedules readings, until inotify is closed.
 func (m *Manager) listen(inotify *os.File) {
 	buffer := make([]byte, 4096)
 	for {
 		size, err := inotify.Read(buffer)
 		if err != nil {
-			return // it is closed
+			// Manager.Close has closed the file.
+			return
 		}
 		m.mu.Lock()
 		for rest := buffer[:size]; len(rest) > 0 && !m.closed; {
-			// The fields of an inotify_event: wd, mask, cookie, len and name.
+			// An inotify_event is four 32-bit fields (wd, mask, cookie and len), and then len bytes of name.
 			word := binary.NativeEndian.Uint32
 			end := unix.SizeofInotifyEvent + word(rest[12:])
-			m.debounceFor(int(word(rest)), word(rest[4:]), unix.ByteSliceToString(rest[unix.SizeofInotifyEvent:end]))
+			name := unix.ByteSliceToString(rest[unix.SizeofInotifyEvent:end])
+			m.debounceFor(int(word(rest)), word(rest[4:]), name)
 			rest = rest[end:]
 		}
 		m.mu.Unlock()
 	}
 }
 
-// debounceFor has the sources that an event concerns read again.
+// debounceFor schedules a reading of the sources that an event concerns. If the kernel's queue has
+// overflowed, that is all of them.
 func (m *Manager) debounceFor(watch int, events uint32, name string) {
 	if events&unix.IN_Q_OVERFLOW != 0 {
 		for _, s := range m.sources {
@@ -166,59 +184,16 @@ func (m *Manager) debounceFor(watch int, events uint32, name string) {
 			continue
 		}
 		s.debounce()
-		// What has just appeared may still be being filled, which is part of this burst.
-		if events&(unix.IN_CREATE|unix.IN_MOVED_TO) != 0 && (events&unix.IN_ISDIR != 0 || in.events&writeEvents == 0) {
+		// A file or directory that has just appeared may still be being filled. Watch it at once, so that
+		// those writes count as part of this burst.
+		appeared := events&(unix.IN_CREATE|unix.IN_MOVED_TO) != 0
+		writesAreUnwatched := events&unix.IN_ISDIR != 0 || in.events&writeEvents == 0
+		if appeared && writesAreUnwatched {
 			arrival := newInterest(filepath.Join(in.path, name))
 			arrival.events = writeEvents | entryEvents
 			arrival.patterns[everyName] = true
-			_ = m.watcher.add(s, arrival) // the next reading tries again
+			// If this fails, the next reading tries again.
+			_ = m.watcher.add(s, arrival)
 		}
 	}
-}
-
-const mountTable = "/proc/self/mountinfo"
-
-// followMounts schedules a reading of the sources that a mount or an unmount concerns, until the
-// table is closed. Neither raises an inotify event, but each wakes the table's readers.
-func (m *Manager) followMounts(table *os.File, known map[string]string) {
-	conn, err := table.SyscallConn()
-	if err != nil {
-		return
-	}
-	_ = conn.Read(func(uintptr) (done bool) {
-		now := readMounts()
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		for _, pair := range [][2]map[string]string{{known, now}, {now, known}} {
-			for line, point := range pair[0] {
-				if pair[1][line] == "" && !m.closed {
-					m.debounceAt(point)
-				}
-			}
-		}
-		known = now
-		return false
-	})
-}
-
-func (m *Manager) debounceAt(path string) {
-	for _, src := range m.sources {
-		if parent := src.interests[filepath.Dir(path)]; src.interests[path] != nil || parent != nil && parent.covers(filepath.Base(path)) {
-			src.debounce()
-		}
-	}
-}
-
-// readMounts maps each line of the table to its mount point.
-func readMounts() map[string]string {
-	const mountPoint = 4
-	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
-	text, _ := os.ReadFile(mountTable) // an empty table only has every source read again
-	mounts := make(map[string]string)
-	for line := range strings.Lines(string(text)) {
-		if fields := strings.Split(line, " "); len(fields) > mountPoint {
-			mounts[line] = unescape.Replace(fields[mountPoint])
-		}
-	}
-	return mounts
 }
