@@ -27,14 +27,15 @@ type Account struct {
 	// Name and Home are empty for a uid that the password database lacks.
 	Name, Home string
 
-	usualGroup bool // GID is the one that the password database gives the user
+	// isPrimaryGroup is true if GID is the group that the password database gives the user.
+	isPrimaryGroup bool
 }
 
 // IsZero reports whether s names nobody, which stands for the daemon's own user.
 func (s Spec) IsZero() bool { return s == Spec{} }
 
-// Over returns s with its gaps filled from base. A name and its id count as
-// one field, so that a name from one side never meets an id from the other.
+// Over returns s with a missing user or group taken from base. A name and its id are taken together, so that
+// a name from one Spec is never paired with an id from the other.
 func (s Spec) Over(base Spec) Spec {
 	if s.User == "" && s.UserID == nil {
 		s.User = base.User
@@ -60,7 +61,7 @@ func (s Spec) Resolve() (*Account, error) {
 	if err != nil {
 		return nil, err
 	}
-	usual := account.GID
+	primaryGID := account.GID
 	switch {
 	case s.Group != "":
 		if account.GID, err = lookupGroup(s.Group, s.GroupID); err != nil {
@@ -73,10 +74,12 @@ func (s Spec) Resolve() (*Account, error) {
 	case account.Name == "":
 		return nil, fmt.Errorf("user-id %d is not in the password database, so it needs a group", account.UID)
 	}
-	account.usualGroup = account.Name != "" && account.GID == usual
+	account.isPrimaryGroup = account.Name != "" && account.GID == primaryGID
 	return account, nil
 }
 
+// resolveUser looks up the user of s, and returns an account with that user's primary group. A user-id that
+// the password database lacks gives an account with only a UID.
 func (s Spec) resolveUser() (*Account, error) {
 	var entry *user.User
 	var err error
@@ -87,23 +90,23 @@ func (s Spec) resolveUser() (*Account, error) {
 		}
 	case s.UserID != nil:
 		if entry, err = user.LookupId(strconv.Itoa(*s.UserID)); err != nil {
-			return &Account{UID: *s.UserID}, nil //nolint:nilerr // a bare id needs no entry
+			return &Account{UID: *s.UserID}, nil //nolint:nilerr // A user-id needs no entry in the database.
 		}
 	default:
 		return nil, errors.New("a group needs a user as well")
 	}
 	account := &Account{Name: entry.Username, Home: entry.HomeDir}
-	if account.UID, err = agreedID("user", entry.Username, entry.Uid, s.UserID); err != nil {
+	if account.UID, err = parseAndMatchID("user", entry.Username, entry.Uid, s.UserID); err != nil {
 		return nil, err
 	}
-	if account.GID, err = agreedID("group of user", entry.Username, entry.Gid, nil); err != nil {
+	if account.GID, err = parseAndMatchID("group of user", entry.Username, entry.Gid, nil); err != nil {
 		return nil, err
 	}
 	return account, nil
 }
 
-// Groups looks up supplementary groups by name or id. With own, it adds those
-// that the group database gives a's user. A nil a is the daemon's.
+// Groups returns the sorted ids of supplementary groups, each of which is given by name or by id. If own is
+// true, it adds the groups that the group database gives a's user. A nil a stands for the daemon's own user.
 func (a *Account) Groups(named []string, own bool) (gids []int, err error) {
 	if own {
 		uid := os.Getuid()
@@ -112,7 +115,8 @@ func (a *Account) Groups(named []string, own bool) (gids []int, err error) {
 		}
 		entry, err := user.LookupId(strconv.Itoa(uid))
 		if a != nil && a.Name != "" {
-			entry, err = user.Lookup(a.Name) // two names may share an id
+			// Two users may share an id and have different groups, so prefer the name.
+			entry, err = user.Lookup(a.Name)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("user-id %d is not in the password database, so it has no account-groups", uid)
@@ -136,23 +140,29 @@ func (a *Account) Groups(named []string, own bool) (gids []int, err error) {
 	return slices.Compact(gids), nil
 }
 
+// lookupGroup returns the id of a named group. If declared is not nil, the id must equal it.
 func lookupGroup(name string, declared *int) (gid int, err error) {
 	entry, err := user.LookupGroup(name)
 	if err != nil {
 		return 0, lookupError("group", name, err)
 	}
-	return agreedID("group", name, entry.Gid, declared)
+	return parseAndMatchID("group", name, entry.Gid, declared)
 }
 
 // checkID refuses ids that would wrap around, or mean "unchanged" to the kernel.
 func checkID(kind string, id *int) error {
-	if id != nil && (*id < 0 || int64(*id) >= math.MaxUint32) {
+	if id == nil {
+		return nil
+	}
+	if *id < 0 || int64(*id) >= math.MaxUint32 {
 		return fmt.Errorf("%s-id %d is out of range", kind, *id)
 	}
 	return nil
 }
 
-func agreedID(kind, name, found string, declared *int) (int, error) {
+// parseAndMatchID parses an id that was found in a database. If an id was declared too, the two must be
+// equal.
+func parseAndMatchID(kind, name, found string, declared *int) (int, error) {
 	id, err := strconv.Atoi(found)
 	if err != nil {
 		return 0, fmt.Errorf("%s %q has the invalid id %q", kind, name, found)
@@ -164,7 +174,9 @@ func agreedID(kind, name, found string, declared *int) (int, error) {
 }
 
 func lookupError(kind, name string, err error) error {
-	if errors.As(err, new(user.UnknownUserError)) || errors.As(err, new(user.UnknownGroupError)) || errors.Is(err, fs.ErrNotExist) {
+	isUnknown := errors.As(err, new(user.UnknownUserError)) || errors.As(err, new(user.UnknownGroupError))
+	hasNoDatabase := errors.Is(err, fs.ErrNotExist)
+	if isUnknown || hasNoDatabase {
 		return fmt.Errorf("unknown %s %q", kind, name)
 	}
 	return fmt.Errorf("cannot look up %s %q: %w", kind, name, err)

@@ -9,15 +9,24 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// IsCurrent reports whether a process runs as a by keeping the daemon's ids.
-// A container may give the daemon a group other than its user's own. Where it
-// cannot change that, to name the user and the user's group is to name the daemon.
+// This file says whether the daemon has the privilege to run a process as an account, and whether that
+// account can reach a path.
+
+// IsCurrent reports whether a child process runs as the account simply by keeping the daemon's ids.
+//
+// A container may start the daemon with a group other than its user's primary group. If the daemon then has
+// no privilege to change its group, an account with that user and the primary group counts as current too.
 func (a *Account) IsCurrent() bool {
 	if a == nil {
 		return true
 	}
-	sameGroup := a.GID == os.Getgid() || a.usualGroup && !Capable(unix.CAP_SETGID)
-	return a.UID == os.Getuid() && sameGroup
+	if a.UID != os.Getuid() {
+		return false
+	}
+	if a.GID == os.Getgid() {
+		return true
+	}
+	return a.isPrimaryGroup && !Capable(unix.CAP_SETGID)
 }
 
 // CanBeAssumed reports whether the daemon has the privilege to run a process as a.
@@ -31,13 +40,13 @@ func (a *Account) CanBeAssumed() bool {
 
 // MaySetGroups reports whether the daemon may choose a process's supplementary groups.
 func MaySetGroups() bool {
-	// A user namespace can forbid it, whatever the capabilities.
+	// A user namespace can forbid setgroups(2), whatever the capabilities.
 	policy, _ := os.ReadFile("/proc/self/setgroups")
 	return Capable(unix.CAP_SETGID) && string(policy) != "deny\n"
 }
 
-// CheckGroups returns why a process cannot be put in these supplementary groups.
-// With no privilege, it can still keep those that the daemon is in.
+// CheckGroups returns an error if a process cannot be put in these supplementary groups. Even with no
+// privilege, a process can keep the groups that the daemon is in.
 func CheckGroups(groups []int) error {
 	if len(groups) == 0 || MaySetGroups() {
 		return nil
@@ -45,21 +54,23 @@ func CheckGroups(groups []int) error {
 	own, _ := os.Getgroups()
 	for _, gid := range groups {
 		if gid != os.Getgid() && !slices.Contains(own, gid) {
-			return fmt.Errorf("cannot join group-id %d: %w for the daemon, which is not in it and may not set groups (CAP_SETGID)", gid, unix.EPERM)
+			return fmt.Errorf("cannot join group-id %d: %w for the daemon, "+
+				"which is not in it and may not set groups (CAP_SETGID)", gid, unix.EPERM)
 		}
 	}
 	return nil
 }
 
-// Capable reports whether the daemon has a capability. It assumes the best if the kernel will not say.
+// Capable reports whether the daemon has a capability. If the kernel refuses the query, it assumes so.
 func Capable(capability int) bool {
 	var sets [2]unix.CapUserData
 	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
 	return err != nil || sets[0].Effective&(1<<capability) != 0
 }
 
-// Barrier returns the first file on the way to path, or path itself, whose mode
-// does not let a search or execute it. It returns "" if there is none.
+// Barrier returns the first directory on the way to path, or path itself, whose mode does not let the account
+// search or execute it. It looks at the path both as written and with its symlinks resolved. It returns "" if
+// nothing is in the way.
 func (a *Account) Barrier(path string) string {
 	if a.UID == 0 {
 		return ""
@@ -67,7 +78,8 @@ func (a *Account) Barrier(path string) string {
 	resolved, _ := filepath.EvalSymlinks(path)
 	for _, way := range []string{path, resolved} {
 		for i := 1; i <= len(way); i++ {
-			if (i == len(way) || way[i] == '/') && !a.mayExecute(way[:i]) {
+			endsElement := i == len(way) || way[i] == '/'
+			if endsElement && !a.mayExecute(way[:i]) {
 				return way[:i]
 			}
 		}
@@ -79,7 +91,8 @@ func (a *Account) mayExecute(path string) bool {
 	var st unix.Stat_t
 	switch {
 	case unix.Stat(path, &st) != nil:
-		return true // its mode is not what is in the way
+		// The path may be missing, for example, but its mode is not what is in the way.
+		return true
 	case int(st.Uid) == a.UID:
 		return st.Mode&unix.S_IXUSR != 0
 	case int(st.Gid) == a.GID:

@@ -16,11 +16,11 @@ import (
 // MaxSize is the limit on the size of an env file.
 const MaxSize = 1 << 20
 
-// File is what an env file says.
+// File is the parsed contents of an env file.
 type File struct {
 	Vars map[string]string
-	// References are the values that use the name of an earlier line, as $NAME or ${NAME}.
-	// A shell would expand those, so their author probably expects that too.
+	// References lists the values that use a variable from an earlier line, as $NAME or ${NAME}. We do not
+	// expand such a value, but a shell would, so its author probably expects that and should be warned.
 	References []Reference
 }
 
@@ -30,7 +30,7 @@ type Reference struct {
 	Key  string
 }
 
-// Read parses a regular file.
+// Read reads and parses an env file, which must be a regular file.
 func Read(path string) (File, error) {
 	text, err := textfile.ReadRegular(path, MaxSize)
 	if err != nil {
@@ -45,9 +45,12 @@ func Read(path string) (File, error) {
 // joins the lines. Nothing is expanded, and of two lines with one key the last wins.
 func Parse(name, text string) (File, error) {
 	file := File{Vars: make(map[string]string)}
-	line, counted := 1, 0 // the number of the line that holds text[counted]
+	// line is the number of the line that holds text[counted].
+	line := 1
+	counted := 0
 	for rest := text; ; {
-		if rest = strings.TrimLeftFunc(rest, unicode.IsSpace); rest == "" {
+		rest = strings.TrimLeftFunc(rest, unicode.IsSpace)
+		if rest == "" {
 			return file, nil
 		}
 		if rest[0] == '#' || rest[0] == ';' {
@@ -55,7 +58,8 @@ func Parse(name, text string) (File, error) {
 			continue
 		}
 		start := len(text) - len(rest)
-		line, counted = line+strings.Count(text[counted:start], "\n"), start
+		line += strings.Count(text[counted:start], "\n")
+		counted = start
 		a, after, err := cutAssignment(rest)
 		if err != nil {
 			return File{}, fmt.Errorf("%s:%d: %w", name, line, err)
@@ -63,7 +67,8 @@ func Parse(name, text string) (File, error) {
 		if a.refersTo(file.Vars) {
 			file.References = append(file.References, Reference{line, a.key})
 		}
-		file.Vars[a.key], rest = a.value, after
+		file.Vars[a.key] = a.value
+		rest = after
 	}
 }
 
@@ -88,6 +93,7 @@ func (a assignment) refersTo(vars map[string]string) bool {
 	})
 }
 
+// cutAssignment parses the assignment that text begins with, and returns the lines that follow it as rest.
 func cutAssignment(text string) (a assignment, rest string, err error) {
 	line, rest, _ := strings.Cut(text, "\n")
 	left, right, found := strings.Cut(line, "=")
@@ -102,7 +108,8 @@ func cutAssignment(text string) (a assignment, rest string, err error) {
 		return a, "", errors.New(
 			`the name before "=" must be letters, digits, "_", "." or "-", and cannot begin with a digit`)
 	}
-	switch trimmed := strings.TrimLeftFunc(right, unicode.IsSpace); {
+	trimmed := strings.TrimLeftFunc(right, unicode.IsSpace)
+	switch {
 	case strings.HasPrefix(trimmed, `"`) || strings.HasPrefix(trimmed, "'"):
 		a.value, a.written, rest, err = cutQuoted(text[len(line)-len(trimmed):])
 	case strings.HasPrefix(trimmed, "\u201c") || strings.HasPrefix(trimmed, "\u2018"):
@@ -120,7 +127,8 @@ func isKey(key string) bool {
 	return strings.Contains(first, key[:1]) && strings.Trim(key, first+"0123456789.-") == ""
 }
 
-// withoutComment trims a bare value. A "#" begins a comment only after a space.
+// withoutComment returns an unquoted value without its comment and surrounding space. A "#" begins a comment
+// only after a space or a tab.
 func withoutComment(text string) string {
 	for _, mark := range []string{" #", "\t#"} {
 		text, _, _ = strings.Cut(text, mark)
@@ -128,11 +136,14 @@ func withoutComment(text string) string {
 	return strings.TrimSpace(text)
 }
 
-// cutQuoted reads the quoted value that text begins with, and the rest of its line.
+// cutQuoted parses the quoted value that text begins with. Only a comment may follow the closing quote on its
+// line, and rest is the lines after that.
 func cutQuoted(text string) (value, written, rest string, err error) {
+	// After a backslash, each character in escaped stands for the character at the same index in meant.
 	const escaped, meant = `nrt"$\`, "\n\r\t\"$\\"
 	var unquoted strings.Builder
-	for quote, i := text[0], 1; i < len(text); i++ {
+	quote := text[0]
+	for i := 1; i < len(text); i++ {
 		c := text[i]
 		if c == quote {
 			trailing, rest, _ := strings.Cut(text[i+1:], "\n")

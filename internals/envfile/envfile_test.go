@@ -17,6 +17,7 @@ type envSuite struct{}
 
 var _ = Suite(&envSuite{})
 
+// values maps the text of a valid file to the value that it gives the variable A.
 var values = map[string]string{
 	"A=b":                     "b",
 	"A=":                      "",
@@ -65,6 +66,7 @@ func (*envSuite) TestReferencesToEarlierLines(c *C) {
 	}
 }
 
+// faults maps the text of an invalid file to its error, which must not show the secret in the text.
 var faults = map[string]string{
 	"s3cret":                   `env:1: the line has no "=".*`,
 	"A=1\n\n# x\nB: s3cret":    `env:4: the line has no "=".*`,
@@ -99,8 +101,9 @@ func (*envSuite) TestRead(c *C) {
 	c.Check(err, ErrorMatches, ".*/env: larger than the limit of 1 MiB")
 }
 
-// FuzzParse checks that an error is one of the known sentences, so that it
-// quotes nothing, and that what was parsed survives being written back.
+// FuzzParse checks that each error is one of the fixed messages that the table of faults produces, and so
+// quotes nothing from the file. It also checks that parsed variables survive being written back and parsed
+// again.
 func FuzzParse(f *testing.F) {
 	sentences := make(map[string]bool)
 	position := regexp.MustCompile(`^env:\d+: `)

@@ -21,7 +21,7 @@ import (
 // ErrRelative is the cause of the error for a path that is not absolute.
 var ErrRelative = errors.New("paths must be absolute")
 
-// Kind classes an error from this package for clients.
+// Kind returns the kind that the API gives clients for an error from this package.
 func Kind(err error) client.ErrorKind {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -40,13 +40,15 @@ func Open(path string) (*os.File, error) {
 	return textfile.OpenRegular(path)
 }
 
-// Remove removes a file, a symlink or an empty directory, or else a whole tree.
-// It never follows a symlink.
+// Remove removes a file, a symlink or an empty directory. With target.Recursive it removes a whole tree. It
+// never follows a symlink.
 func Remove(target client.RemovePath) error {
-	switch err := checkAbsolute(target.Path); {
+	err := checkAbsolute(target.Path)
+	switch {
 	case err != nil:
 		return err
-	case filepath.Clean(target.Path) == "/": // most likely an unset variable
+	case filepath.Clean(target.Path) == "/":
+		// Such a path most likely comes from an unset variable in the client's script.
 		return fmt.Errorf("cannot remove %q: it is the root directory", target.Path)
 	case target.Recursive:
 		return os.RemoveAll(target.Path)
@@ -54,7 +56,7 @@ func Remove(target client.RemovePath) error {
 	return os.Remove(target.Path)
 }
 
-// stat returns the system's error as it is, since clients match its text.
+// stat is os.Stat for an absolute path. It does not wrap the system's error, since clients match its text.
 func stat(path string) (fs.FileInfo, error) {
 	if err := checkAbsolute(path); err != nil {
 		return nil, err
@@ -69,13 +71,18 @@ func checkAbsolute(path string) error {
 	return nil
 }
 
-// attributes are the mode and the owner for something new.
+// attributes are the mode and the owner to give a new file or directory.
 type attributes struct {
-	mode  fs.FileMode
-	owner *account.Account // nil for the daemon's own user
+	mode fs.FileMode
+	// owner is nil for the daemon's own user.
+	owner *account.Account
 }
 
-func resolveAttributes(permissions client.Permissions, fallback fs.FileMode, owner client.Owner) (attrs attributes, err error) {
+// resolveAttributes parses a request's permissions and looks up its owner. fallback is the mode if the
+// request gives none.
+func resolveAttributes(
+	permissions client.Permissions, fallback fs.FileMode, owner client.Owner,
+) (attrs attributes, err error) {
 	attrs.mode = fallback
 	if permissions != "" {
 		if attrs.mode, err = permissions.Mode(); err != nil {
@@ -86,8 +93,8 @@ func resolveAttributes(permissions client.Permissions, fallback fs.FileMode, own
 	return attrs, err
 }
 
-// apply goes by descriptor, as a path could be swapped for a symlink by anyone
-// who can write to its directory.
+// apply sets the mode and the owner of an open file. It uses the descriptor and not the path, because anyone
+// who can write to the directory could swap the path for a symlink.
 func (a attributes) apply(file *os.File) error {
 	if err := file.Chmod(a.mode); err != nil || a.owner == nil {
 		return err
@@ -97,8 +104,8 @@ func (a attributes) apply(file *os.File) error {
 
 const defaultDirMode = 0o755
 
-// MakeDir makes a directory. Every level that it makes gets the mode and the
-// owner, and one that already exists is left as it is.
+// MakeDir makes a directory, and with dir.MakeParents its missing parents too. Every directory that it makes
+// gets the mode and the owner. A directory that exists already is left as it is.
 func MakeDir(dir client.MakeDir) error {
 	if err := checkAbsolute(dir.Path); err != nil {
 		return err
@@ -113,10 +120,12 @@ func MakeDir(dir client.MakeDir) error {
 	return makeDir(dir.Path, attrs)
 }
 
-// makeDirs succeeds even if another request makes the same directories at once.
+// makeDirs makes a directory and its missing parents. It succeeds even if another request makes the same
+// directories at the same time.
 func makeDirs(path string, attrs attributes) error {
 	err := makeDir(path, attrs)
-	if parent, _ := filepath.Split(strings.TrimRight(path, "/")); errors.Is(err, fs.ErrNotExist) && parent != "" {
+	parent, _ := filepath.Split(strings.TrimRight(path, "/"))
+	if errors.Is(err, fs.ErrNotExist) && parent != "" {
 		if err := makeDirs(parent, attrs); err != nil {
 			return err
 		}
@@ -130,10 +139,11 @@ func makeDirs(path string, attrs attributes) error {
 	return err
 }
 
-// makeDir makes one directory with its attributes, or nothing.
+// makeDir makes one directory with its attributes. If they cannot be applied, it removes the directory again.
 func makeDir(path string, attrs attributes) error {
 	if trimmed := strings.TrimRight(path, "/"); trimmed != "" {
-		path = trimmed // a trailing slash would defeat O_NOFOLLOW
+		// A trailing slash would make the kernel follow a symlink in spite of O_NOFOLLOW.
+		path = trimmed
 	}
 	if err := os.Mkdir(path, 0o700); err != nil {
 		return err
@@ -144,7 +154,8 @@ func makeDir(path string, attrs attributes) error {
 		err = attrs.apply(dir)
 	}
 	if err != nil {
-		_ = unix.Rmdir(path) // the first error says more
+		// Any error here is ignored, as the first error is the one to report.
+		_ = unix.Rmdir(path)
 	}
 	return err
 }

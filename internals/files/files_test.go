@@ -62,6 +62,7 @@ func (s *filesSuite) mode(c *C, name string) string {
 	return mode.String()
 }
 
+// names returns the names that List gives for a directory and a pattern, joined by spaces.
 func (s *filesSuite) names(c *C, dir, pattern string) string {
 	entries, err := files.List(s.path(dir), pattern, false)
 	c.Assert(err, IsNil)
@@ -104,7 +105,8 @@ func (s *filesSuite) TestWriteWithParentsAndOwner(c *C) {
 	if os.Getuid() != 0 {
 		c.Skip("giving files away needs root")
 	}
-	file := client.WriteFile{Path: s.path("a/b/f"), MakeDirs: true, Permissions: "600", Owner: client.Owner{UserID: new(4321), GroupID: new(7)}}
+	owner := client.Owner{UserID: new(4321), GroupID: new(7)}
+	file := client.WriteFile{Path: s.path("a/b/f"), MakeDirs: true, Permissions: "600", Owner: owner}
 	c.Assert(files.Write(file, strings.NewReader("x")), IsNil)
 	for name, want := range map[string]string{"a": "drwxr-xr-x", "a/b": "drwxr-xr-x", "a/b/f": "-rw-------"} {
 		mode, uid, gid := s.stat(c, name)
@@ -125,12 +127,32 @@ func (s *filesSuite) TestFailedWriteLeavesNothing(c *C) {
 		message string
 	}{
 		{client.WriteFile{Path: "f"}, client.ErrorKindGenericFileError, `cannot use "f": paths must be absolute`},
-		{client.WriteFile{Path: s.path("no/f")}, client.ErrorKindNotFound, `cannot write ".*/no/f": no such file or directory`},
+		{
+			client.WriteFile{Path: s.path("no/f")},
+			client.ErrorKindNotFound,
+			`cannot write ".*/no/f": no such file or directory`,
+		},
 		{client.WriteFile{Path: s.path("dir")}, client.ErrorKindGenericFileError, `.*: is a directory`},
-		{client.WriteFile{Path: s.path("new/"), MakeDirs: true}, client.ErrorKindGenericFileError, `.*: is a directory`},
-		{client.WriteFile{Path: s.path("f/a/f"), MakeDirs: true}, client.ErrorKindGenericFileError, `.*: not a directory`},
-		{client.WriteFile{Path: s.path("f"), Permissions: "1000"}, client.ErrorKindGenericFileError, `.*3-digit octal.*`},
-		{client.WriteFile{Path: s.path("a/f"), MakeDirs: true, Owner: client.Owner{User: "no-such-user"}}, client.ErrorKindGenericFileError, `.*unknown user "no-such-user"`},
+		{
+			client.WriteFile{Path: s.path("new/"), MakeDirs: true},
+			client.ErrorKindGenericFileError,
+			`.*: is a directory`,
+		},
+		{
+			client.WriteFile{Path: s.path("f/a/f"), MakeDirs: true},
+			client.ErrorKindGenericFileError,
+			`.*: not a directory`,
+		},
+		{
+			client.WriteFile{Path: s.path("f"), Permissions: "1000"},
+			client.ErrorKindGenericFileError,
+			`.*3-digit octal.*`,
+		},
+		{
+			client.WriteFile{Path: s.path("a/f"), MakeDirs: true, Owner: client.Owner{User: "no-such-user"}},
+			client.ErrorKindGenericFileError,
+			`.*unknown user "no-such-user"`,
+		},
 	} {
 		err := files.Write(t.file, strings.NewReader("new"))
 		c.Check(err, ErrorMatches, t.message)
@@ -178,14 +200,16 @@ func (s *filesSuite) TestMakeDir(c *C) {
 	c.Check(files.MakeDir(client.MakeDir{Path: s.path("file"), MakeParents: true}), ErrorMatches, ".*: file exists")
 	c.Check(files.MakeDir(client.MakeDir{Path: s.path("a/b//c/"), MakeParents: true, Permissions: "770"}), IsNil)
 	c.Check(files.MakeDir(client.MakeDir{Path: s.path("a/b/c"), MakeParents: true, Permissions: "700"}), IsNil)
-	c.Check([]string{s.mode(c, "a"), s.mode(c, "a/b"), s.mode(c, "a/b/c")}, DeepEquals, []string{"drwxr-xr-x", "drwxrwx---", "drwxrwx---"})
+	c.Check([]string{s.mode(c, "a"), s.mode(c, "a/b"), s.mode(c, "a/b/c")}, DeepEquals,
+		[]string{"drwxr-xr-x", "drwxrwx---", "drwxrwx---"})
 }
 
 func (s *filesSuite) TestIdenticalRequestsAtOnceAllSucceed(c *C) {
 	var requests sync.WaitGroup
 	for range 16 {
 		requests.Go(func() {
-			c.Check(files.Write(client.WriteFile{Path: s.path("a/b/c/d/f"), MakeDirs: true}, strings.NewReader("same")), IsNil)
+			file := client.WriteFile{Path: s.path("a/b/c/d/f"), MakeDirs: true}
+			c.Check(files.Write(file, strings.NewReader("same")), IsNil)
 		})
 	}
 	requests.Wait()
@@ -218,7 +242,8 @@ func (s *filesSuite) TestList(c *C) {
 	entries, err := files.List(s.dir+"/", "", false)
 	c.Assert(err, IsNil)
 	c.Assert(entries, HasLen, 4)
-	for i, want := range []client.FileType{client.TypeNamedPipe, client.TypeFile, client.TypeSymlink, client.TypeDirectory} {
+	types := []client.FileType{client.TypeNamedPipe, client.TypeFile, client.TypeSymlink, client.TypeDirectory}
+	for i, want := range types {
 		c.Check(entries[i].Type, Equals, want)
 		c.Check(entries[i].Size != nil, Equals, want == client.TypeFile)
 	}

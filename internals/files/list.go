@@ -15,34 +15,36 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// A file can claim a time outside the years 1 to 9999. RFC 3339 cannot express
-// one, and it must not spoil a whole listing.
+// Modification times are clamped to these Unix times. A file can have a time outside the years 1 to 9999,
+// which RFC 3339 cannot express, and one such file must not make a whole listing fail.
 const (
 	firstSecond = -62135510400
 	lastSecond  = 253402214400
 )
 
-// List describes the entries of a directory, sorted by name and without
-// following symlinks. For anything else, or if itself is set, it describes what
-// target leads to. A pattern, if given, keeps only the names that match it.
+// List describes the entries of the directory target, sorted by name and without following symlinks. If
+// target is not a directory, or if itself is set, List describes the one file that target leads to. If
+// pattern is not empty, only the names that match it are listed.
 func List(target, pattern string, itself bool) ([]client.FileInfo, error) {
 	info, err := stat(target)
 	if err != nil {
 		return nil, err
 	}
-	// After a symlink, ".." may not lead where its spelling suggests.
+	// Use the cleaned path only if it leads to the same file. After a symlink, ".." may lead somewhere else.
 	if clean, err := os.Stat(path.Clean(target)); err == nil && os.SameFile(info, clean) {
-		target, info = path.Clean(target), clean
+		target = path.Clean(target)
+		info = clean
 	}
 	if _, err := path.Match(pattern, ""); err != nil {
 		return nil, fmt.Errorf("cannot match %q: %w", pattern, err)
 	}
 	wanted := func(name string) bool {
-		matched, _ := path.Match(pattern, name) // the syntax was checked above
+		// The error can be ignored, as the pattern's syntax was checked above.
+		matched, _ := path.Match(pattern, name)
 		return matched || pattern == ""
 	}
 
-	l := listing{entries: []client.FileInfo{}, users: names{}, groups: names{}}
+	l := listing{entries: []client.FileInfo{}, users: nameCache{}, groups: nameCache{}}
 	if itself || !info.IsDir() {
 		if wanted(info.Name()) {
 			l.add(target, info)
@@ -57,19 +59,23 @@ func List(target, pattern string, itself bool) ([]client.FileInfo, error) {
 		if !wanted(entry.Name()) {
 			continue
 		}
-		switch info, err := entry.Info(); {
-		case err == nil:
-			l.add(strings.TrimSuffix(target, "/")+"/"+entry.Name(), info)
-		case !errors.Is(err, fs.ErrNotExist): // otherwise it has just been removed
+		info, err := entry.Info()
+		if errors.Is(err, fs.ErrNotExist) {
+			// The entry has been removed since the directory was read.
+			continue
+		}
+		if err != nil {
 			return nil, err
 		}
+		l.add(strings.TrimSuffix(target, "/")+"/"+entry.Name(), info)
 	}
 	return l.entries, nil
 }
 
+// listing collects the entries that List returns.
 type listing struct {
 	entries       []client.FileInfo
-	users, groups names
+	users, groups nameCache
 }
 
 func (l *listing) add(target string, info fs.FileInfo) {
@@ -109,10 +115,10 @@ func typeOf(mode fs.FileMode) client.FileType {
 	return client.TypeUnknown
 }
 
-// names remembers lookups for one listing, as each reads a whole database.
-type names map[uint32]string
+// nameCache remembers the names of user or group ids for one listing, as each lookup reads a whole database.
+type nameCache map[uint32]string
 
-func (n names) get(id uint32, lookUp func(id string) string) string {
+func (n nameCache) get(id uint32, lookUp func(id string) string) string {
 	name, known := n[id]
 	if !known {
 		name = lookUp(strconv.FormatUint(uint64(id), 10))

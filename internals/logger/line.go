@@ -1,15 +1,11 @@
 package logger
 
 import (
-	"encoding/json"
 	"fmt"
 	"math"
-	"strings"
 	"time"
 	"unicode"
 	"unicode/utf8"
-
-	"github.com/pebble/pebble/internals/phrase"
 )
 
 // TimeFormat is the layout of the UTC time that begins a line.
@@ -24,6 +20,7 @@ func AppendPrefix(dst []byte, t time.Time, name string) []byte {
 	return append(dst, "] "...)
 }
 
+// appendLine appends one whole line of the daemon's log, with its text cut after about limit bytes.
 func appendLine(dst []byte, text string, limit int) []byte {
 	dst = AppendPrefix(dst, time.Now(), "pebble")
 	return append(appendEscaped(dst, text, limit), '\n')
@@ -53,42 +50,4 @@ func appendEscaped(dst []byte, text string, limit int) []byte {
 		}
 	}
 	return dst
-}
-
-// Level is the severity of an audit event.
-type Level string
-
-// The levels of audit events.
-const (
-	Warn     Level = "WARN"
-	Critical Level = "CRITICAL"
-)
-
-const maxAuditField = 1024
-
-// auditEvent follows OWASP's logging vocabulary. Alert rules rely on the order.
-type auditEvent struct {
-	Type        string `json:"type"`
-	Datetime    string `json:"datetime"`
-	Level       Level  `json:"level"`
-	Event       string `json:"event"`
-	Description string `json:"description"`
-	AppID       string `json:"appid"`
-}
-
-// Audit logs a security event, such as "sys_startup:0", as a line whose text
-// is one JSON object. Long fields are cut; the object never is.
-func (l *Logger) Audit(level Level, event, description string) {
-	var text strings.Builder
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(auditEvent{ // strings always encode
-		Type:        "security",
-		Datetime:    time.Now().UTC().Format(time.RFC3339),
-		Level:       level,
-		Event:       phrase.Abridge(event, maxAuditField),
-		Description: phrase.Abridge(description, maxAuditField),
-		AppID:       "pebble",
-	})
-	l.enqueue(strings.TrimSuffix(text.String(), "\n"), math.MaxInt)
 }

@@ -16,14 +16,16 @@ import (
 )
 
 const (
-	// AtomicWrite is the most that one write to a pipe can hold without being
-	// mixed with another's (PIPE_BUF). Stdout and stderr are often one pipe.
+	// AtomicWrite is the most bytes that one write to a pipe can hold without being mixed with other writes
+	// (PIPE_BUF). It matters because stdout and stderr are often the same pipe.
 	AtomicWrite = 4096
 
-	maxText   = 4000 // with its prefix, a line is still one atomic write
+	// maxText bounds the text of a line, so that with its prefix the line is still one atomic write.
+	maxText = 4000
+	// maxQueued is the size of the queue, in bytes, at which further lines are dropped.
 	maxQueued = 1 << 20
-	// batchDelay follows a write of busyLines or more, so that a busy log is written
-	// in batches while a quiet one is written at once.
+	// batchDelay is the pause after a write of busyLines lines or more. A busy log is thus written in
+	// batches, while a quiet log is written at once.
 	batchDelay   = 5 * time.Millisecond
 	busyLines    = 8
 	closeTimeout = time.Second
@@ -33,18 +35,23 @@ const (
 type Logger struct {
 	w     io.Writer
 	debug bool
-	// closing ends at Close, and cuts every batchDelay short.
+	// closing is cancelled by Close, and from then on cuts every batchDelay short.
 	closing      context.Context
 	beginClosing context.CancelFunc
 
-	mu      sync.Mutex
-	queue   []byte
-	dropped int           // lines refused since the queue filled
-	done    chan struct{} // non-nil while the writer runs; closed as it ends
+	mu    sync.Mutex
+	queue []byte
+	// dropped counts the lines that did not fit in the queue since drain last emptied it.
+	dropped int
+	// done is not nil while the drain goroutine runs, and is closed as that goroutine ends.
+	done chan struct{}
 
-	// Only the writer touches these.
-	failed  int  // lines that w refused
-	midLine bool // w took part of a line and then failed
+	// Only the drain goroutine uses the fields below, so they need no lock.
+
+	// failed counts the lines that were dropped or that w refused, and that have not been reported yet.
+	failed int
+	// midLine is true if w took part of a line and then failed, so that the next write must end that line.
+	midLine bool
 }
 
 // New returns a logger that writes to w, and shows Debugf only if debug is set.
@@ -82,6 +89,7 @@ func (l *Logger) Close() {
 	}
 }
 
+// enqueue adds a line to the queue, or drops it if the queue is full. It starts drain if that is not running.
 func (l *Logger) enqueue(text string, limit int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -96,7 +104,7 @@ func (l *Logger) enqueue(text string, limit int) {
 	}
 }
 
-// drain runs only while there is something to write.
+// drain writes the queue to w. Its goroutine runs only while there is something to write.
 func (l *Logger) drain() {
 	var batch []byte
 	for {
@@ -125,7 +133,8 @@ func (l *Logger) drain() {
 	}
 }
 
-// write hands lines to w in atomic pieces, and counts those that it refuses.
+// write passes lines to w in pieces of at most AtomicWrite bytes where it can, and counts the lines that w
+// refuses.
 func (l *Logger) write(lines []byte) {
 	for len(lines) > 0 && l.reportLoss() {
 		size := len(lines)
@@ -145,8 +154,7 @@ func (l *Logger) write(lines []byte) {
 	l.failed += bytes.Count(lines, []byte{'\n'})
 }
 
-// reportLoss says how many lines were lost, if any, and reports whether w
-// seems to work.
+// reportLoss logs how many lines were lost, if any were. It returns false if w refuses that line too.
 func (l *Logger) reportLoss() bool {
 	if l.failed == 0 {
 		return true

@@ -27,6 +27,7 @@ const (
 	prefixSize = len("2006-01-02T15:04:05.000Z [pebble] ")
 )
 
+// logged returns all that a logger writes while use runs.
 func logged(debug bool, use func(*Logger)) string {
 	var out bytes.Buffer
 	l := New(&out, debug)
@@ -58,8 +59,9 @@ func (*loggerSuite) TestTextStaysOnOneLine(c *check.C) {
 }
 
 func (*loggerSuite) TestAuditKeysAreInOrder(c *check.C) {
-	c.Check(logged(false, func(l *Logger) { l.Audit(Critical, "authz_fail:<unknown>,/v1/plan", "No") }), check.Matches,
-		prefix+`\{"type":"security","datetime":"[-\dT:]+Z","level":"CRITICAL","event":"authz_fail:<unknown>,/v1/plan","description":"No","appid":"pebble"\}`+"\n")
+	line := logged(false, func(l *Logger) { l.Audit(Critical, "authz_fail:<unknown>,/v1/plan", "No") })
+	c.Check(line, check.Matches, prefix+`\{"type":"security","datetime":"[-\dT:]+Z","level":"CRITICAL",`+
+		`"event":"authz_fail:<unknown>,/v1/plan","description":"No","appid":"pebble"\}`+"\n")
 }
 
 func (*loggerSuite) TestAuditIsAlwaysValidJSON(c *check.C) {
@@ -83,14 +85,16 @@ func (*loggerSuite) TestAFullOutputBlocksNobodyAndDropsAreCounted(c *check.C) {
 	for i := range total {
 		l.Printf("%d %s", i, strings.Repeat("x", 1000))
 	}
-	l.Close() // returns, though nobody reads
+	// Close must return, although nobody is reading the pipe yet.
+	l.Close()
 
 	next, dropped := 0, 0
 	for lines := bufio.NewScanner(r); next < total && lines.Scan(); {
 		var n int
 		text := lines.Text()[prefixSize:]
 		if _, err := fmt.Sscanf(text, "Log output was blocked: dropped %d lines.", &n); err == nil {
-			next, dropped = next+n, dropped+n
+			next += n
+			dropped += n
 			continue
 		}
 		c.Assert(text, check.Matches, fmt.Sprintf("%d x+", next))
@@ -100,7 +104,7 @@ func (*loggerSuite) TestAFullOutputBlocksNobodyAndDropsAreCounted(c *check.C) {
 	c.Check(dropped, check.Not(check.Equals), 0)
 }
 
-// smallDisk takes bytes until it has no room.
+// smallDisk is a writer that fails like a full disk once it has taken room bytes.
 type smallDisk struct {
 	bytes.Buffer
 	room int
@@ -124,7 +128,8 @@ func (*loggerSuite) TestRefusedLinesAreCounted(c *check.C) {
 	disk.room = 1000
 	l.Printf("third")
 	l.Close()
-	c.Check(disk.String(), check.Matches, prefix+"fi\n"+prefix+"Log output was blocked: dropped 2 lines.\n"+prefix+"third\n")
+	c.Check(disk.String(), check.Matches,
+		prefix+"fi\n"+prefix+"Log output was blocked: dropped 2 lines.\n"+prefix+"third\n")
 }
 
 func BenchmarkPrintf(b *testing.B) {
@@ -133,7 +138,8 @@ func BenchmarkPrintf(b *testing.B) {
 	for i := 0; b.Loop(); i++ {
 		l.Printf("Check %q failure %d/%d: %s", "up", 2, 3, "dial tcp 127.0.0.1:3333: connect: connection refused")
 		if i%1000 == 0 {
-			l.Close() // or we would measure dropping
+			// Wait for the queue to empty, or the benchmark would measure the dropping of lines.
+			l.Close()
 		}
 	}
 }

@@ -13,7 +13,8 @@ import (
 	"github.com/pebble/pebble/internals/testutil"
 )
 
-// watchHealth returns a function that waits for the next report.
+// watchHealth returns a function that waits for the store's next call of OnHealth's callback, and returns its
+// error.
 func watchHealth(c *check.C, store *Store) func() error {
 	reports := make(chan error, 100)
 	store.OnHealth(func(err error) { reports <- err })
@@ -21,7 +22,7 @@ func watchHealth(c *check.C, store *Store) func() error {
 		select {
 		case err := <-reports:
 			return err
-		case <-time.After(patience):
+		case <-time.After(waitLimit):
 			c.Fatal("timed out waiting for a health report")
 			return nil
 		}
@@ -37,7 +38,8 @@ func limitFiles(c *check.C, size int) (lift func()) {
 }
 
 func (s *storeSuite) TestAFullDiskIsSurvived(c *check.C) {
-	const limit = 1 << 20 // high, as it also binds the files of "go test"
+	// The limit is high because it also applies to the files that "go test" writes.
+	const limit = 1 << 20
 	store := Open(s.path)
 	health := watchHealth(c, store)
 	c.Assert(store.Commit(word("a", "1")), check.IsNil)
@@ -45,7 +47,8 @@ func (s *storeSuite) TestAFullDiskIsSurvived(c *check.C) {
 	defer lift()
 
 	big := strings.Repeat("x", limit)
-	c.Check(store.Commit(word("small", "2"), word("refused", big)), check.ErrorMatches, "cannot save state .*: file too large")
+	c.Check(store.Commit(word("small", "2"), word("refused", big)), check.ErrorMatches,
+		"cannot save state .*: file too large")
 	c.Check(health(), check.ErrorMatches, fmt.Sprintf("cannot save state to %q: file too large", s.path))
 	c.Check(s.afterCrash(c), check.DeepEquals, table{"a": "1"})
 	c.Check(store.Write(word("kept", big), word("brief", "3")), check.NotNil)

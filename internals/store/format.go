@@ -8,6 +8,8 @@ import (
 	"slices"
 )
 
+// This file encodes and parses the lines of the state file. The package comment describes the format.
+
 const (
 	formatName    = "pebble-state"
 	formatVersion = 1
@@ -15,7 +17,8 @@ const (
 	// A line is lineStart, eight hex digits, lineMiddle, an array, and "}".
 	lineStart  = `{"crc":"`
 	lineMiddle = `","records":`
-	arrayAt    = len(lineStart) + 8 + len(lineMiddle)
+	// arrayAt is the offset in a line at which the array of records begins.
+	arrayAt = len(lineStart) + 8 + len(lineMiddle)
 )
 
 // id names a record.
@@ -38,9 +41,11 @@ func header(length int64) []byte {
 
 // appendRecords appends one line that holds all of recs.
 func appendRecords(dst []byte, recs ...Record) ([]byte, error) {
+	// Leave room for the start of the line, as its checksum is known only once the records are encoded.
 	line := bytes.NewBuffer(append(dst, make([]byte, arrayAt)...))
 	encoder := json.NewEncoder(line)
-	encoder.SetEscapeHTML(false) // or a client's text could take six times its limit
+	// Escaping writes "<" as six bytes, so a client's text could take six times its limit.
+	encoder.SetEscapeHTML(false)
 	line.WriteByte('[')
 	for i, rec := range recs {
 		if i > 0 {
@@ -49,10 +54,12 @@ func appendRecords(dst []byte, recs ...Record) ([]byte, error) {
 		if err := encoder.Encode(rec); err != nil {
 			return dst, fmt.Errorf("cannot encode %q in table %q: %w", rec.Key, rec.Table, err)
 		}
-		line.Truncate(line.Len() - 1) // the encoder's newline
+		// Drop the newline that the encoder adds.
+		line.Truncate(line.Len() - 1)
 	}
 	all := append(line.Bytes(), ']')
-	appendChecksum(all[:len(dst)], all[len(dst)+arrayAt:]) // into the room left for it
+	// This writes in place, into the room that was left at the start of the line.
+	appendChecksum(all[:len(dst)], all[len(dst)+arrayAt:])
 	return append(all, "}\n"...), nil
 }
 
@@ -61,12 +68,15 @@ func appendChecksum(dst, array []byte) []byte {
 	return fmt.Appendf(dst, "%s%08x%s", lineStart, crc32.ChecksumIEEE(array), lineMiddle)
 }
 
-// contents is what a reader makes of a file.
+// contents is the result of parsing a state file.
 type contents struct {
 	values map[id]json.RawMessage
-	size   int64  // without a torn last line
-	damage string // the first fault found, or ""
-	newer  error  // set if its format is one that we do not know
+	// size is the length of the file without a torn last line, which is one that a crash left unfinished.
+	size int64
+	// damage describes the first fault that was found, or is empty.
+	damage string
+	// newer is set if the file has a later format version than this release knows.
+	newer error
 }
 
 // parse reads all that can be read of a file.
@@ -78,10 +88,13 @@ func parse(data []byte) contents {
 		Version int
 		Length  int64
 	}
-	_ = json.Unmarshal(first, &head) // a later version may change the other fields
+	// The error is ignored because a later version may change the types of the other fields, and its version
+	// must still be recognised.
+	_ = json.Unmarshal(first, &head)
 	switch {
 	case head.Format == formatName && head.Version > formatVersion:
-		c.newer = fmt.Errorf("it has format version %d, from a newer release; this one knows version %d", head.Version, formatVersion)
+		c.newer = fmt.Errorf("it has format version %d, from a newer release; this one knows version %d",
+			head.Version, formatVersion)
 		return c
 	case !bytes.HasPrefix(data, header(head.Length)):
 		c.fault("its header is not valid")
@@ -105,6 +118,7 @@ func parse(data []byte) contents {
 	return c
 }
 
+// fault records damage, unless some has been recorded already.
 func (c *contents) fault(format string, args ...any) {
 	if c.damage == "" {
 		c.damage = fmt.Sprintf(format, args...)
@@ -118,7 +132,8 @@ func couldBeTorn(text []byte) bool {
 	return bytes.HasPrefix([]byte(lineStart), text[:min(len(text), len(lineStart))])
 }
 
-// apply takes in the records of a line, if it is sound.
+// apply applies the records of a line to c.values. It returns false, and applies nothing, if the line is
+// damaged.
 func (c *contents) apply(line []byte) bool {
 	if len(line) <= arrayAt || line[len(line)-1] != '}' {
 		return false
@@ -138,7 +153,8 @@ func (c *contents) apply(line []byte) bool {
 	return true
 }
 
-// salvage looks for sound lines inside a bad one: the damage may have hit a newline.
+// salvage applies any valid lines that are inside a damaged one. If the damage hit a newline, two valid lines
+// have been joined.
 func (c *contents) salvage(text []byte) {
 	for part := range bytes.SplitSeq(text, []byte(lineStart)) {
 		if end := bytes.LastIndex(part, []byte("]}")); end >= 0 {

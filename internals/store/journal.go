@@ -14,31 +14,41 @@ import (
 )
 
 const (
-	// The file is compacted when it passes twice its useful size plus this.
+	// compactSlack is how much the file may grow, beyond twice the size of its live records, before it is
+	// compacted.
 	compactSlack = 512 << 10
-	// maxFileSize is above twice the most that changes, notices and history can hold.
+	// maxFileSize is the largest file that is read. It is more than twice the most that changes, notices and
+	// history can hold.
 	maxFileSize = 512 << 20
 	// lineOverhead is about what a line adds to a record's table, key and value.
 	lineOverhead = 64
 )
 
-// journal is the file. One goroutine at a time may use it.
+// journal is the open state file. Only one goroutine at a time may use it.
 type journal struct {
-	path      string
-	file      *os.File // nil until there is one
-	size      int64    // where the next line goes
+	path string
+	// file is nil until the state file exists.
+	file *os.File
+	// size is the length of the valid part of the file, and so the offset of the next line.
+	size int64
+	// compactAt is the size above which the file should be compacted.
 	compactAt int64
-	sync      func(*os.File) error
+	// sync is (*os.File).Sync, which tests replace.
+	sync func(*os.File) error
 
-	readOnly      bool // file could not be opened for writing
-	hasExtraBytes bool // there may be bytes past size
-	damaged       bool // file must be kept as it is, and replaced
-	dirSynced     bool // file's name is known to be durable
+	// readOnly is true if the file could not be opened for writing. The next write tries again.
+	readOnly bool
+	// hasExtraBytes is true if there may be bytes past size, which must be cut off before the next write.
+	hasExtraBytes bool
+	// damaged is true if the file must be set aside unchanged, and replaced with a new one.
+	damaged bool
+	// dirSynced is true if the directory has been synced, so that the file's name survives a power cut.
+	dirSynced bool
 }
 
 // open reads the file. It returns fs.ErrNotExist if there is none.
 func (j *journal) open() (contents, error) {
-	// O_NONBLOCK, in case it is a FIFO.
+	// O_NONBLOCK keeps the open from blocking if the path is a FIFO.
 	file, err := os.OpenFile(j.path, os.O_RDWR|syscall.O_NONBLOCK, 0)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		j.readOnly = true
@@ -78,7 +88,7 @@ func readAll(file *os.File) ([]byte, error) {
 	return data, err
 }
 
-// append adds lines, or leaves the file as it was.
+// append adds lines to the file. If that fails, it leaves the file as it was.
 func (j *journal) append(lines []byte) error {
 	if err := j.prepare(); err != nil {
 		return err
@@ -91,7 +101,8 @@ func (j *journal) append(lines []byte) error {
 	return nil
 }
 
-// commit is append, and makes the file durable. If wanted then returns false, the lines are taken back.
+// commit appends lines and syncs the file. It then calls wanted, and takes the lines back if that returns
+// false, because the caller has stopped waiting and has reported a failure.
 func (j *journal) commit(lines []byte, wanted func() bool) error {
 	if err := j.append(lines); err != nil {
 		return err
@@ -105,10 +116,12 @@ func (j *journal) commit(lines []byte, wanted func() bool) error {
 	}
 	if err != nil {
 		j.rollBack(j.size - int64(len(lines)))
-		_ = j.sync(j.file) // the first error is the one to report
+		// Any error here is ignored, as the first error is the one to report.
+		_ = j.sync(j.file)
 		return err
 	}
-	_ = j.seal() // the records are safe without it
+	// The records are durable even if the header cannot be updated.
+	_ = j.recordLength()
 	return nil
 }
 
@@ -118,23 +131,25 @@ func (j *journal) rollBack(size int64) {
 	j.hasExtraBytes = j.file.Truncate(size) != nil
 }
 
-// seal records the length in the header, so that a reader notices a shorter file.
-func (j *journal) seal() error {
+// recordLength writes the file's length into its header, so that a reader notices if the file is cut short.
+func (j *journal) recordLength() error {
 	_, err := j.file.WriteAt(header(j.size), 0)
 	return err
 }
 
-// prepare makes sure that path is a sound, writable file that ends at size.
+// prepare makes sure that the file at j.path is undamaged and writable, and ends at j.size.
 func (j *journal) prepare() error {
 	if j.file == nil {
 		return j.replace(nil)
 	}
-	switch info, err := os.Stat(j.path); {
+	info, err := os.Stat(j.path)
+	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return j.compact() // it was deleted, but we still have it open
+		// The file was deleted, but we still have it open, so it can be written anew from its contents.
+		return j.compact()
 	case err != nil:
 		return err
-	case !j.is(info):
+	case !j.isSameFile(info):
 		return errors.New("another file has taken its place")
 	case j.damaged, info.Size() < j.size:
 		j.damaged = true
@@ -158,16 +173,17 @@ func (j *journal) prepare() error {
 	return nil
 }
 
-func (j *journal) is(other fs.FileInfo) bool {
+func (j *journal) isSameFile(other fs.FileInfo) bool {
 	info, err := j.file.Stat()
 	return err == nil && os.SameFile(info, other)
 }
 
-func (j *journal) bloated() bool { return j.size > j.compactAt }
+func (j *journal) needsCompaction() bool { return j.size > j.compactAt }
 
 // compact replaces the file with one that has a line for each live record.
 func (j *journal) compact() error {
-	j.compactAt = max(j.compactAt, j.size+compactSlack) // should this fail, not again too soon
+	// If this attempt fails, do not try again until the file has grown further.
+	j.compactAt = max(j.compactAt, j.size+compactSlack)
 	data, err := readAll(j.file)
 	if err != nil {
 		return err
@@ -185,25 +201,28 @@ func (j *journal) compact() error {
 	return j.replace(lines)
 }
 
-// replace puts a new file at path in one step, so no crash leaves half of one.
-// The temporary name is fixed, so that crashes do not litter the directory.
+// replace puts a new file with the given lines at j.path in one step, so that no crash leaves half a file.
+// The temporary name is always the same, so that crashes do not litter the directory.
 func (j *journal) replace(lines []byte) (err error) {
 	temp := j.path + ".new"
-	_ = os.Remove(temp) // what a crash left, if anything
+	// A crash may have left a temporary file behind.
+	_ = os.Remove(temp)
 	file, err := os.OpenFile(temp, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
 	defer func() {
 		if err != nil {
-			_, _ = file.Close(), os.Remove(temp)
+			_ = file.Close()
+			_ = os.Remove(temp)
 		}
 	}()
 	size := int64(len(header(0)) + len(lines))
 	if _, err := file.Write(append(header(size), lines...)); err != nil {
 		return err
 	}
-	if j.file != nil { // a first file has nothing to lose, and the daemon is starting
+	// The very first file is not synced: it replaces nothing that could be lost, and the daemon is starting.
+	if j.file != nil {
 		if err := j.sync(file); err != nil {
 			return err
 		}
@@ -223,19 +242,20 @@ func (j *journal) replace(lines []byte) (err error) {
 	return nil
 }
 
-// asideName returns the name that the damaged file has, or is to have.
+// asideName returns the name under which the damaged file is kept, or will be: the first that is free, or
+// that is a link to the file already.
 func (j *journal) asideName() string {
 	name := j.path + ".damaged"
 	for n := 2; ; n++ {
-		if info, err := os.Lstat(name); err != nil || j.is(info) {
+		if info, err := os.Lstat(name); err != nil || j.isSameFile(info) {
 			return name
 		}
 		name = fmt.Sprintf("%s.damaged.%d", j.path, n)
 	}
 }
 
-// setAside gives the damaged file its second name. A link is better than a
-// rename, as there is then no moment with nothing at path.
+// setAside keeps the damaged file under its asideName. It prefers a hard link to a rename, so that there is
+// no moment with nothing at j.path.
 func (j *journal) setAside() error {
 	name := j.asideName()
 	err := os.Link(j.path, name)
@@ -245,6 +265,7 @@ func (j *journal) setAside() error {
 	return os.Rename(j.path, name)
 }
 
+// syncDir makes the file's name durable, unless that has been done already.
 func (j *journal) syncDir() error {
 	if j.dirSynced {
 		return nil
@@ -254,7 +275,8 @@ func (j *journal) syncDir() error {
 		return err
 	}
 	// Some file systems cannot sync a directory, and say EINVAL.
-	if err = j.sync(dir); errors.Is(err, syscall.EINVAL) {
+	err = j.sync(dir)
+	if errors.Is(err, syscall.EINVAL) {
 		err = nil
 	}
 	j.dirSynced = err == nil
@@ -270,5 +292,5 @@ func (j *journal) close() error {
 	case j.hasExtraBytes:
 		j.rollBack(j.size)
 	}
-	return errors.Join(j.seal(), j.file.Close())
+	return errors.Join(j.recordLength(), j.file.Close())
 }

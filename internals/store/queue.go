@@ -9,9 +9,12 @@ import (
 // queue holds the newest unwritten value of each key.
 type queue struct {
 	waiting map[id]queued
-	count   uint64
-	saved   map[id]bool // the keys that the file has
-	writing map[id]bool // the keys of the write under way
+	// count numbers the waiting keys, so that they are written in the order in which they were first queued.
+	count uint64
+	// saved has the keys that are in the file.
+	saved map[id]bool
+	// writing has the keys of the write that is under way.
+	writing map[id]bool
 }
 
 type queued struct {
@@ -21,7 +24,8 @@ type queued struct {
 
 func (r Record) id() id { return id{r.Table, r.Key} }
 
-// add queues rec in the place of any earlier value of its key.
+// add queues rec in the place of any earlier value of its key. Deleting a key that never reached the file
+// needs no write.
 func (q *queue) add(rec Record) {
 	id := rec.id()
 	if rec.Value == nil && !q.saved[id] && !q.writing[id] {
@@ -37,8 +41,8 @@ func (q *queue) add(rec Record) {
 	q.waiting[id] = entry
 }
 
-// take empties the queue, in order, for a write that also has extra. A call of
-// written or failed must follow.
+// take empties the queue, and returns its records in order. extra has the other records of the same write.
+// The caller must call written or failed afterwards.
 func (q *queue) take(extra []Record) []Record {
 	recs := make([]Record, 0, len(q.waiting))
 	for _, entry := range slices.SortedFunc(maps.Values(q.waiting), func(a, b queued) int {
@@ -54,6 +58,7 @@ func (q *queue) take(extra []Record) []Record {
 	return recs
 }
 
+// written records that a write of recs has succeeded.
 func (q *queue) written(recs []Record) {
 	q.writing = nil
 	for _, rec := range recs {
@@ -65,7 +70,7 @@ func (q *queue) written(recs []Record) {
 	}
 }
 
-// failed puts recs back, ahead of what was queued in the meantime.
+// failed puts the records of a failed write back, ahead of those that were queued in the meantime.
 func (q *queue) failed(recs []Record) {
 	newer := q.take(nil)
 	q.writing = nil

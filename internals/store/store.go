@@ -65,28 +65,40 @@ type Record struct {
 
 // Store is the state file. It is safe for concurrent use.
 type Store struct {
-	path    string
-	fresh   bool
-	damage  error
-	timeout time.Duration // for a commit
+	path   string
+	fresh  bool
+	damage error
+	// timeout is how long Write and Commit wait for the disk.
+	timeout time.Duration
 
-	disk    chan struct{} // holds a token while journal is in use
+	// disk is a lock on journal that can be waited for with a timeout. It holds a token while journal is in use.
+	disk    chan struct{}
 	journal journal
 
-	pausing atomic.Bool   // a PutSoon has yet to wake the writer
-	closed  chan struct{} // ends the writer's wait to retry
+	// pausing is true while a PutSoon has yet to wake the background writer.
+	pausing atomic.Bool
+	// closed is closed by Close, which ends the background writer's wait to retry.
+	closed chan struct{}
 
-	mu       sync.Mutex // never held during a system call
-	loaded   map[Table]map[string]json.RawMessage
-	queue    queue
-	disabled error // why nothing can be saved any more
-	fault    error
-	wanted   bool // the writer has work
-	running  bool // the writer runs, or waits to retry
+	// mu guards the fields from here to running. It is never held during a system call.
+	mu sync.Mutex
+	// loaded has the tables that Open found, and that Load has not handed out yet.
+	loaded map[Table]map[string]json.RawMessage
+	queue  queue
+	// disabled says why nothing can be saved any more: the file is unusable, or the store is closed.
+	disabled error
+	// fault is the error of the latest write, or nil if saving works.
+	fault error
+	// wanted is true if the background writer has work to do.
+	wanted bool
+	// running is true while the background writer runs, or waits to retry.
+	running bool
 
-	healthMu sync.Mutex // puts the calls of onHealth in order
+	// healthMu puts the calls of onHealth in order.
+	healthMu sync.Mutex
 	onHealth func(error)
-	failing  bool // what onHealth was last told
+	// failing is true if onHealth was last called with an error.
+	failing bool
 }
 
 // Open reads the state file at path, which is made by the first write if there
@@ -122,9 +134,11 @@ func Open(path string) *Store {
 		s.queue.saved[id] = true
 	}
 	if c.damage != "" {
-		s.damage = fmt.Errorf("cannot read all of state file %q: %s; salvaged %d records, and kept the damaged file as %q",
+		s.damage = fmt.Errorf(
+			"cannot read all of state file %q: %s; salvaged %d records, and kept the damaged file as %q",
 			path, c.damage, len(c.values), s.journal.asideName())
-		s.Put() // the writer repairs it
+		// Wake the background writer, which replaces a damaged file even if nothing is queued.
+		s.Put()
 	}
 	return s
 }
@@ -135,8 +149,8 @@ func (s *Store) Fresh() bool { return s.fresh }
 // Damage describes the damage that Open found, if any.
 func (s *Store) Damage() error { return s.damage }
 
-// Load returns, by key, what Open found in a table. It does so once: the store
-// keeps no copy. A value that is not a T is left out, and stays in the file.
+// Load returns, by key, what Open found in a table. Only the first call for a table returns anything, as the
+// store keeps no copy. A value that does not decode as a T is left out, but stays in the file.
 func Load[T any](s *Store, t Table) map[string]T {
 	s.mu.Lock()
 	encoded := s.loaded[t]
@@ -164,15 +178,19 @@ func (s *Store) OnHealth(report func(err error)) {
 	s.announce()
 }
 
+// setFault records the outcome of a write, and has onHealth called if saving has begun to fail or to work
+// again.
 func (s *Store) setFault(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if (err == nil) != (s.fault == nil) {
-		go s.announce() // not here: the caller of Commit may hold a lock that onHealth needs
+		// This needs a goroutine of its own, as the caller of Commit may hold a lock that onHealth needs.
+		go s.announce()
 	}
 	s.fault = err
 }
 
+// announce calls onHealth, if whether saving fails has changed since the last call.
 func (s *Store) announce() {
 	s.healthMu.Lock()
 	defer s.healthMu.Unlock()
@@ -185,7 +203,7 @@ func (s *Store) announce() {
 	}
 }
 
-// saveError names the file and the cause, or returns nil if there is none.
+// saveError wraps err with the name of the state file. It returns nil if err is nil.
 func (s *Store) saveError(err error) error {
 	if err == nil {
 		return nil

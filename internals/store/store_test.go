@@ -27,8 +27,8 @@ var _ = check.Suite(&storeSuite{})
 func (s *storeSuite) SetUpTest(c *check.C) { s.path = filepath.Join(c.MkDir(), "state") }
 
 const (
-	words    Table = "words"
-	patience       = 30 * time.Second
+	words     Table = "words"
+	waitLimit       = 30 * time.Second
 )
 
 type table = map[string]string
@@ -36,7 +36,7 @@ type table = map[string]string
 func word(key, value string) Record { return Record{words, key, value} }
 
 func eventually(c *check.C, what string, done func() bool) {
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(waitLimit); !done(); time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
 			c.Fatalf("timed out waiting for %s", what)
 		}
@@ -59,7 +59,8 @@ func (s *storeSuite) afterCrash(c *check.C) table {
 	return Load[string](store, words)
 }
 
-func settle(c *check.C, store *Store) {
+// waitForWriter waits until the background writer has no more work.
+func waitForWriter(c *check.C, store *Store) {
 	eventually(c, "the writer", func() bool {
 		store.mu.Lock()
 		defer store.mu.Unlock()
@@ -75,7 +76,7 @@ func (s *storeSuite) TestRecordsOutliveTheStore(c *check.C) {
 	c.Assert(store.Commit(word("b\n", "<2>"), Record{words, "a", nil}), check.IsNil)
 	c.Check(s.afterCrash(c), check.DeepEquals, table{"b\n": "<2>"})
 	store.Put(word("c", "3"), Record{words, "number", 7})
-	settle(c, store)
+	waitForWriter(c, store)
 	store.PutLater(word("d", "4"))
 	c.Check(s.afterCrash(c), check.DeepEquals, table{"b\n": "<2>", "c": "3"})
 	c.Assert(store.Close(), check.IsNil)
@@ -118,7 +119,8 @@ func (s *storeSuite) TestRandomUseMatchesAMapAndStaysSmall(c *check.C) {
 	const seed = 1
 	c.Logf("seed %d", seed)
 	random := rand.New(rand.NewPCG(seed, 2))
-	store, model := Open(s.path), table{}
+	store := Open(s.path)
+	model := table{}
 	store.Put(Record{"unknown", "k", []int{1}})
 	for i := range 2000 {
 		rec := Record{Table: words, Key: fmt.Sprint(random.IntN(20))}
@@ -127,7 +129,8 @@ func (s *storeSuite) TestRandomUseMatchesAMapAndStaysSmall(c *check.C) {
 			model[rec.Key] = fmt.Sprint(i, strings.Repeat("x", 1000))
 			rec.Value = model[rec.Key]
 		}
-		switch n := random.IntN(100); {
+		n := random.IntN(100)
+		switch {
 		case n < 1:
 			store.PutLater(rec)
 			c.Assert(store.Close(), check.IsNil)
@@ -144,7 +147,7 @@ func (s *storeSuite) TestRandomUseMatchesAMapAndStaysSmall(c *check.C) {
 			store.PutLater(rec)
 		}
 	}
-	settle(c, store)
+	waitForWriter(c, store)
 	c.Assert(store.Close(), check.IsNil)
 	c.Check(s.afterCrash(c), check.DeepEquals, model)
 	c.Check(len(contentsOf(c, s.path)), testutil.Below, 2*compactSlack)
@@ -153,7 +156,7 @@ func (s *storeSuite) TestRandomUseMatchesAMapAndStaysSmall(c *check.C) {
 	c.Check(store.Close(), check.IsNil)
 }
 
-// sample is a cleanly closed file with the words a, b and c.
+// sample returns a cleanly closed state file that has the keys a, b and c.
 func sample() []byte {
 	var lines []byte
 	for _, key := range []string{"a", "b", "c"} {
@@ -176,7 +179,8 @@ func (s *storeSuite) TestATornLastLineIsNormal(c *check.C) {
 }
 
 func (*storeSuite) TestEveryTruncationOfAClosedFileIsSeen(c *check.C) {
-	for data, n := sample(), 0; n < len(data); n++ {
+	data := sample()
+	for n := 0; n < len(data); n++ {
 		c.Assert(parse(data[:n]).damage, check.Not(check.Equals), "", check.Commentf("%d bytes", n))
 	}
 }
@@ -205,7 +209,8 @@ func (s *storeSuite) TestDamageIsKeptAndSalvaged(c *check.C) {
 		}
 		c.Assert(os.WriteFile(s.path, t.data, 0o600), check.IsNil)
 		store := Open(s.path)
-		c.Check(store.Damage(), check.ErrorMatches, fmt.Sprintf("cannot read all of state file .*: %s; .* as %q", t.reason, aside))
+		c.Check(store.Damage(), check.ErrorMatches,
+			fmt.Sprintf("cannot read all of state file .*: %s; .* as %q", t.reason, aside))
 		c.Check(Load[string](store, words), check.DeepEquals, want)
 		c.Assert(store.Close(), check.IsNil)
 		c.Check(contentsOf(c, aside), check.DeepEquals, t.data)
@@ -224,16 +229,18 @@ func FuzzParse(f *testing.F) {
 		if before.damage != "" || before.newer != nil {
 			return
 		}
-		// What is found sound must stay sound, and whole, once we append to it.
+		// A file that parses without damage must still do so, and lose no record, after a line is appended.
 		after := parse(append(data[:before.size:before.size], extra...))
 		before.values[id{words, "new"}] = []byte(`"v"`)
 		if after.damage != "" || len(after.values) != len(before.values) {
-			t.Errorf("after an append: damage %q, and %d records for %d", after.damage, len(after.values), len(before.values))
+			t.Errorf("after an append: damage %q, and %d records for %d", after.damage, len(after.values),
+				len(before.values))
 		}
 	})
 }
 
-// BenchmarkColdStart is what a daemon with no state file pays before its first service.
+// BenchmarkColdStart measures the work that a daemon with no state file does before it starts its first
+// service.
 func BenchmarkColdStart(b *testing.B) {
 	dir := b.TempDir()
 	b.ReportAllocs()

@@ -7,12 +7,16 @@ import (
 	"time"
 )
 
+// This file has the five ways to write, and the background writer. The package comment compares them.
+
 const (
 	commitTimeout = 10 * time.Second
 	closeTimeout  = 2 * time.Second
-	pause         = 10 * time.Millisecond
-	firstRetry    = 100 * time.Millisecond
-	slowestRetry  = 5 * time.Second
+	// pause is how long PutSoon waits before it wakes the background writer.
+	pause = 10 * time.Millisecond
+	// The wait before a failed write is retried doubles from firstRetry up to slowestRetry.
+	firstRetry   = 100 * time.Millisecond
+	slowestRetry = 5 * time.Second
 
 	// typicalLine sizes a batch's buffer, so that it seldom has to grow.
 	typicalLine = 512
@@ -23,8 +27,8 @@ var (
 	errClosed = errors.New("the daemon is shutting down")
 )
 
-// Put queues records to be written at once, without a sync. It never blocks. Of
-// several values for a key, only the last may be written.
+// Put queues records to be written at once, without a sync. It never blocks. If a key is given several values
+// before the write, the earlier values may never be written.
 func (s *Store) Put(recs ...Record) {
 	s.PutLater(recs...)
 	s.wake()
@@ -55,7 +59,7 @@ func (s *Store) PutLater(recs ...Record) {
 	}
 }
 
-// Write is Put, but writes in the caller: on success the records outlive the
+// Write is like Put, but does the writing itself and waits for it. On success the records outlive the
 // process, though not a power cut. On failure they stay queued, and are retried.
 func (s *Store) Write(recs ...Record) error {
 	if s.path == "" {
@@ -67,7 +71,7 @@ func (s *Store) Write(recs ...Record) error {
 	}
 	defer s.release()
 	err := s.flush(transaction{})
-	if err != nil || s.journal.bloated() {
+	if err != nil || s.journal.needsCompaction() {
 		s.wake()
 	}
 	return err
@@ -93,7 +97,7 @@ func (s *Store) Commit(recs ...Record) error {
 	go func() {
 		defer s.release()
 		done <- s.flush(tx)
-		if s.journal.bloated() {
+		if s.journal.needsCompaction() {
 			s.wake()
 		}
 	}()
@@ -104,20 +108,22 @@ func (s *Store) Commit(recs ...Record) error {
 		if tx.decide() {
 			return s.saveError(errStuck)
 		}
-		return nil // it became durable just now
+		// The writer decided first, so the records became durable just before the timeout.
+		return nil
 	}
 }
 
 // transaction is the records of one Commit.
 type transaction struct {
 	recs []Record
+	// line is recs, encoded as one line of the file.
 	line []byte
-	// decide reports whether its caller is first: the writer, to keep the
-	// transaction, or the timeout, to have it undone.
+	// decide settles the race between the sync and the timeout, and returns true only to its first caller. If
+	// the writer is first, the transaction is kept. If the timeout is first, the writer undoes it.
 	decide func() bool
 }
 
-// Close writes what is queued, waiting two seconds at most. Nothing is saved after it.
+// Close writes what is queued, and waits two seconds at most. Nothing is saved after Close.
 func (s *Store) Close() error {
 	s.mu.Lock()
 	unused := s.path == "" || s.disabled != nil
@@ -141,7 +147,8 @@ func (s *Store) Close() error {
 	}
 }
 
-// acquire takes the journal, if it is still in use. A nil timeout waits for ever.
+// acquire takes the lock on the journal. It fails at the timeout, or if the store is disabled. A nil timeout
+// waits for ever.
 func (s *Store) acquire(timeout <-chan time.Time) error {
 	select {
 	case s.disk <- struct{}{}:
@@ -158,30 +165,34 @@ func (s *Store) acquire(timeout <-chan time.Time) error {
 
 func (s *Store) release() { <-s.disk }
 
-// flush writes the queue, and then tx unless it is zero. The caller has the journal.
+// flush writes the queued records, and then commits tx unless that is zero. The caller holds the lock on the
+// journal.
 func (s *Store) flush(tx transaction) error {
-	s.pausing.Store(false) // what a PutSoon queued goes with this write
+	// Whatever a PutSoon has queued goes with this write, so its timer need not wake the writer.
+	s.pausing.Store(false)
 	s.mu.Lock()
 	taken := s.queue.take(tx.recs)
 	s.mu.Unlock()
 
-	// Each has a line of its own, so that damage to one loses no other.
-	lines, recs := make([]byte, 0, len(taken)*typicalLine), make([]Record, 0, len(taken))
+	// Each queued record gets a line of its own, so that damage to one line loses no other record.
+	lines := make([]byte, 0, len(taken)*typicalLine)
+	recs := make([]Record, 0, len(taken))
 	var unencodable error
 	for _, rec := range taken {
 		if longer, err := appendRecords(lines, rec); err != nil {
 			unencodable = err
 		} else {
-			lines, recs = longer, append(recs, rec)
+			lines = longer
+			recs = append(recs, rec)
 		}
 	}
 
 	var err error
 	switch {
 	case tx.line != nil:
-		err = s.watch(func() error { return s.journal.commit(append(lines, tx.line...), tx.decide) })
+		err = s.trackHealth(func() error { return s.journal.commit(append(lines, tx.line...), tx.decide) })
 	case len(lines) > 0 || s.journal.damaged:
-		err = s.watch(func() error { return s.journal.append(lines) })
+		err = s.trackHealth(func() error { return s.journal.append(lines) })
 	}
 	if unencodable != nil {
 		s.setFault(s.saveError(unencodable))
@@ -197,9 +208,9 @@ func (s *Store) flush(tx transaction) error {
 	return nil
 }
 
-// watch runs write and records its outcome as the store's health. A write that
-// hangs is a fault too.
-func (s *Store) watch(write func() error) error {
+// trackHealth runs write and records its outcome as the store's health. A write that hangs for half of
+// s.timeout counts as a fault while it lasts.
+func (s *Store) trackHealth(write func() error) error {
 	timedOut := make(chan struct{})
 	watchdog := time.AfterFunc(s.timeout/2, func() {
 		s.setFault(s.saveError(errStuck))
@@ -227,13 +238,14 @@ func (s *Store) wake() {
 	}
 }
 
-// run is the background writer. It exists only while it has work.
+// run is the background writer. Its goroutine exists only while there is work.
 func (s *Store) run() {
 	var backoff time.Duration
 	for s.stillWanted() && s.acquire(nil) == nil {
 		err := s.flush(transaction{})
-		if err == nil && s.journal.bloated() {
-			_ = s.journal.compact() // nothing is lost, and it is tried again as the file grows
+		if err == nil && s.journal.needsCompaction() {
+			// If compacting fails, nothing is lost, and it is tried again once the file has grown further.
+			_ = s.journal.compact()
 		}
 		s.release()
 		if err != nil {
@@ -247,6 +259,8 @@ func (s *Store) run() {
 	}
 }
 
+// stillWanted reports whether wake has been called since the last round. If not, it marks the writer as
+// ended.
 func (s *Store) stillWanted() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -16,7 +16,13 @@ import (
 // would count as a pass.
 func Property(t *testing.T, property func(*rapid.T)) {
 	t.Helper()
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": strconv.Itoa(Rounds(300)), "rapid.nofailfile": "true"} {
+	defaults := map[string]string{
+		"rapid.seed":       "1",
+		"rapid.checks":     strconv.Itoa(Rounds(300)),
+		"rapid.nofailfile": "true",
+	}
+	// A flag that was given on the command line keeps its value.
+	for name, value := range defaults {
 		if f := flag.Lookup(name); f.Value.String() == f.DefValue {
 			if err := f.Value.Set(value); err != nil {
 				t.Fatal(err)

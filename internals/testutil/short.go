@@ -13,7 +13,7 @@ func SkipIfShort(c *check.C) {
 	}
 }
 
-// Rounds is how many rounds a random test runs: a fifth of them under -short.
+// Rounds returns how many rounds a random test should run: full, or a fifth of that under -short.
 func Rounds(full int) int {
 	if testing.Short() {
 		return full / 5

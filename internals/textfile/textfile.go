@@ -41,6 +41,8 @@ func read(open func(string) (*os.File, error), path string, limit int64) ([]byte
 		return nil, err
 	}
 	defer file.Close()
+	// The size is checked before reading where it is known, and again afterwards for a pipe or a growing
+	// file.
 	tooLarge := &fs.PathError{Op: "read", Path: path, Err: &TooLargeError{limit}}
 	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() && info.Size() > limit {
 		return nil, tooLarge
@@ -52,7 +54,8 @@ func read(open func(string) (*os.File, error), path string, limit int64) ([]byte
 	if int64(len(data)) > limit {
 		return nil, tooLarge
 	}
-	if data, err = Decode(data); err != nil {
+	data, err = Decode(data)
+	if err != nil {
 		return nil, &fs.PathError{Op: "read", Path: path, Err: err}
 	}
 	return data, nil
@@ -65,7 +68,8 @@ func OpenRegular(path string) (*os.File, error) {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return nil, notRegular
 	}
-	// The path may have been swapped since, so open warily and look again.
+	// The path may have been replaced since the Stat. So open it in a way that cannot block on a FIFO
+	// or acquire a terminal, and check the type again on the open file.
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
 	if err != nil {
 		return nil, err
@@ -77,8 +81,8 @@ func OpenRegular(path string) (*os.File, error) {
 	return file, nil
 }
 
-// Decode returns data as UTF-8 with no byte order mark and "\n" line endings.
-// It does not guess at legacy encodings: those are an error.
+// Decode returns data as UTF-8 with no byte order mark and "\n" line endings. Text in a legacy encoding, such
+// as Latin-1, is an error, as Decode does not guess.
 func Decode(data []byte) ([]byte, error) {
 	if order := utf16Order(data); order != nil {
 		if len(data)%2 != 0 {
@@ -105,8 +109,8 @@ func Decode(data []byte) ([]byte, error) {
 	return data, nil
 }
 
-// utf16Order recognises UTF-16 by its mark, or by the zero byte that pairs
-// with a leading ASCII character.
+// utf16Order returns the byte order of UTF-16 text, or nil for any other text. It recognises UTF-16 by a byte
+// order mark, or by the zero byte that is half of a leading ASCII character.
 func utf16Order(data []byte) binary.ByteOrder {
 	switch {
 	case len(data) < 2:

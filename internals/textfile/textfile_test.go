@@ -44,9 +44,10 @@ func (*textSuite) TestEveryWayToSaveGivesTheSameText(c *C) {
 
 func (*textSuite) TestOtherEncodingsAreNotGuessed(c *C) {
 	for saved, want := range map[string]string{
-		"a\ncaf\xe9\n":                  `line 2 is not UTF-8 text \(save the file as UTF-8\)`,
-		"ab\x00c":                       "line 1 is not UTF-8 text.*",
-		"\xff\xfe\x00\x00a\x00\x00\x00": "line 1 is not UTF-8 text.*", // UTF-32
+		"a\ncaf\xe9\n": `line 2 is not UTF-8 text \(save the file as UTF-8\)`,
+		"ab\x00c":      "line 1 is not UTF-8 text.*",
+		// This is UTF-32, whose byte order mark begins like that of UTF-16.
+		"\xff\xfe\x00\x00a\x00\x00\x00": "line 1 is not UTF-8 text.*",
 		"\xff\xfea\x00b":                "UTF-16 text ends in the middle of a character",
 	} {
 		_, err := Decode([]byte(saved))
@@ -69,7 +70,12 @@ func (*textSuite) TestLimit(c *C) {
 func (*textSuite) TestReadRegularOpensNothingThatCouldBlock(c *C) {
 	dir := c.MkDir()
 	c.Assert(syscall.Mkfifo(dir+"/fifo", 0o600), IsNil)
-	for path, want := range map[string]error{dir: ErrNotRegular, dir + "/fifo": ErrNotRegular, "/dev/zero": ErrNotRegular, dir + "/none": fs.ErrNotExist} {
+	for path, want := range map[string]error{
+		dir:           ErrNotRegular,
+		dir + "/fifo": ErrNotRegular,
+		"/dev/zero":   ErrNotRegular,
+		dir + "/none": fs.ErrNotExist,
+	} {
 		_, err := ReadRegular(path, 10)
 		c.Check(errors.Is(err, want), Equals, true, Commentf("%s: %v", path, err))
 	}

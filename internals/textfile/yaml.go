@@ -19,20 +19,23 @@ type YAMLError struct {
 
 func (e *YAMLError) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Cause) }
 
-// ParseYAML returns the root of the one document in a decoded text, or nil if the text has none.
-// Empty documents, as after a last "---", do not count. A second one is an error, as it would be lost.
+// ParseYAML returns the root node of the one document in a text that has been through Decode, or nil if the
+// text has none. Empty documents, as after a final "---", do not count. A second document is an error, as it
+// would otherwise be ignored silently.
 func ParseYAML(text []byte) (*yaml.Node, *YAMLError) {
 	var root *yaml.Node
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	for {
 		var document yaml.Node
-		switch err := decoder.Decode(&document); {
+		err := decoder.Decode(&document)
+		switch {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
 			line, cause := explainYAML(text, err)
 			return nil, &YAMLError{line, "invalid YAML: " + cause}
 		case len(document.Content) == 0, document.Content[0].ShortTag() == "!!null":
+			// Skip an empty document.
 		case root != nil:
 			return nil, &YAMLError{document.Line, "a second YAML document begins here, and only one is allowed"}
 		default:
@@ -41,17 +44,20 @@ func ParseYAML(text []byte) (*yaml.Node, *YAMLError) {
 	}
 }
 
-// explainYAML turns a syntax error of yaml.v3 into a line and a cause. The
-// library is vague about what pasting brings in, and an editor hides most of it.
+// explainYAML turns a syntax error of yaml.v3 into a line and a cause. Pasting often brings in tabs, no-break
+// spaces or a Markdown fence. The library's message for those is vague and an editor hides most of them, so
+// explainYAML looks for them near the line that the library names.
 func explainYAML(text []byte, err error) (line int, cause string) {
-	line, cause = 1, strings.TrimPrefix(err.Error(), "yaml: ")
+	line = 1
+	cause = strings.TrimPrefix(err.Error(), "yaml: ")
 	if prefix, rest, ok := strings.Cut(cause, ": "); ok {
 		if number, err := strconv.Atoi(strings.TrimPrefix(prefix, "line ")); err == nil {
-			line, cause = number, rest
+			line = number
+			cause = rest
 		}
 	}
 	if anchor, ok := strings.CutPrefix(cause, "unknown anchor '"); ok {
-		// It may be a password that begins with a star, so it is not repeated.
+		// The supposed alias may be an unquoted password that begins with "*", so the error does not quote it.
 		anchor, _, _ = strings.Cut(anchor, "'")
 		before, _, _ := strings.Cut(string(text), "*"+anchor)
 		return 1 + strings.Count(before, "\n"), `an alias has no anchor; a value that begins with "*" must be quoted`

@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// upstream is the release of canonical/pebble that we stand in for. It comes
-// first in the version because charm libraries gate features on it.
+// upstream is the release of canonical/pebble that this program is compatible with. It comes first in the
+// version because charm libraries decide from it which features they may use.
 const upstream = "v1.32.1"
 
 // release is this project's own release. Builds set it with
@@ -29,7 +29,8 @@ func String() string {
 // releaseOf returns the module's version if the toolchain recorded one, else
 // the commit, else nothing.
 func releaseOf(info *debug.BuildInfo) string {
-	if v := info.Main.Version; v != "" && v != "(devel)" {
+	v := info.Main.Version
+	if v != "" && v != "(devel)" {
 		return strings.TrimPrefix(v, "v")
 	}
 	var revision, dirty string
@@ -51,7 +52,10 @@ func releaseOf(info *debug.BuildInfo) string {
 // only dot-separated words of letters, digits and hyphens.
 func buildMetadata(s string) string {
 	words := strings.FieldsFunc(s, func(r rune) bool {
-		return r != '-' && (r < '0' || r > '9') && (r < 'a' || r > 'z') && (r < 'A' || r > 'Z')
+		isDigit := '0' <= r && r <= '9'
+		isLower := 'a' <= r && r <= 'z'
+		isUpper := 'A' <= r && r <= 'Z'
+		return !isDigit && !isLower && !isUpper && r != '-'
 	})
 	if len(words) == 0 {
 		return "dev"
