@@ -110,7 +110,9 @@ func (a *app) report(err error) int {
 		message = "interrupted"
 	}
 	refused, ok := errors.AsType[*client.Error](err)
-	if ok && refused.Kind == client.ErrorKindLoginRequired && os.Getuid() != 0 {
+	// Only over the unix socket does the daemon know its caller by user id.
+	rootMayHelp := os.Getuid() != 0 && os.Getenv("PEBBLE_BASEURL") == ""
+	if ok && refused.Kind == client.ErrorKindLoginRequired && rootMayHelp {
 		message += " (try with sudo)"
 	}
 	if isUnreachable(err) {

@@ -577,7 +577,13 @@ func (w *world) checkThatAReplanMendsAll() {
 		return change
 	}
 	for _, name := range serviceNames {
-		if s := w.core.services[name]; s != nil && (s.outcome.isFailure() || s.outcome.kind == exitedUnready) {
+		s := w.core.services[name]
+		if s == nil {
+			continue
+		}
+		// A retry that was under way as the replan came would fail for the port that the replan frees.
+		retriesForEver := s.retry.spawnErr != nil
+		if s.outcome.isFailure() || s.outcome.kind == exitedUnready || retriesForEver {
 			settle(w.request(client.ServiceActionStop, name))
 		}
 	}

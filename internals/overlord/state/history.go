@@ -63,7 +63,7 @@ func (e numberedEntry) record() store.Record {
 }
 
 func (e numberedEntry) textSize() int {
-	return len(e.Service) + len(e.Reason) + len(e.Output) + len(e.CrashOutput)
+	return len(e.Service) + len(e.Reason) + len(e.Summary) + len(e.Next) + len(e.Output) + len(e.CrashOutput)
 }
 
 func byNumber(a, b numberedEntry) int { return cmp.Compare(a.number, b.number) }
@@ -155,6 +155,7 @@ func (s *State) Remember(entry client.HistoryEntry) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	entry.Reason = phrase.Abridge(entry.Reason, maxReasonLength)
+	entry.Summary = phrase.Abridge(entry.Summary, maxReasonLength)
 	numbered := numberedEntry{s.history.last + 1, entry}
 	s.history.add(s.store, numbered)
 	s.store.PutSoon(numbered.record())
