@@ -55,9 +55,13 @@ func (a *api) authorize(r *request, need access) error {
 	r.caller = a.identify(r)
 	if a.admits(r, need) {
 		if r.caller.level == identstate.Admin {
-			r.conn.trust()
+			r.conn.markAdmin()
+			if r.ProtoMajor > 1 {
+				// newRequest counted this request before its caller was known.
+				a.limits.exempt(r)
+			}
 		} else if r.caller.name != "" {
-			r.conn.recognize()
+			r.conn.markAuthenticated()
 		}
 		return nil
 	}
@@ -116,12 +120,12 @@ func (a *api) identify(r *request) caller {
 }
 
 func (a *api) byPassword(r *request, name, password string) *identstate.Identity {
-	ctx, cancel := context.WithTimeout(r.conn.kept, passwordWait)
+	ctx, cancel := context.WithTimeout(r.conn.open, passwordWait)
 	defer cancel()
-	if a.hashing.enter(ctx) != nil {
+	if a.limits.hashing.acquire(ctx) != nil {
 		return nil
 	}
-	defer a.hashing.leave()
+	defer a.limits.hashing.release()
 	return a.Identities.ByPassword(name, password)
 }
 

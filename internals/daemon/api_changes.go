@@ -20,11 +20,28 @@ func (a *api) changes(r *request) error {
 		return err
 	}
 	changes := a.State.Changes(cmp.Or(client.ChangeSelector(which), client.ChangesInProgress), r.query.Get("for"))
-	size := sizeOf(changes)
+	return syncSeq(r, slices.Values(changes), sizeOfChanges(changes))
+}
+
+// sizeOfChanges returns about the memory that sending a list of changes takes. The items of other lists are all small,
+// but one change can have megabytes of tasks and logs, and it is encoded whole.
+func sizeOfChanges(changes []client.Change) int {
+	// JSON adds keys and escapes, and its buffer grows by doubling.
+	const encodingFactor = 4
+	total := sizeOf(changes)
+	largest := 0
 	for _, change := range changes {
-		size += sizeOf(change.Tasks)
+		total += sizeOf(change.Tasks)
+		size := sizeOf(change.Tasks) + len(change.Err)
+		for _, task := range change.Tasks {
+			size += len(task.Summary)
+			for _, line := range task.Log {
+				size += len(line)
+			}
+		}
+		largest = max(largest, size)
 	}
-	return syncEach(r, slices.Values(changes), size)
+	return total + encodingFactor*largest
 }
 
 // onChange gives a handler the change that its path names.

@@ -74,43 +74,57 @@ func (a *api) logs(r *request) error {
 	if err != nil {
 		return err
 	}
+	// Logs are sent as they are read, so there is no reply to build. Only reading past output needs a slot.
+	r.releaseBuilding()
+	if query.N != 0 {
+		if err := r.acquireSending(a.limits.logReaders); err != nil {
+			return err
+		}
+	}
 	r.w.Header().Set("Content-Type", "application/x-ndjson")
 	reader := a.Logs.NewReader(query)
 	defer reader.Close()
-	r.hold(reader.BacklogWeight())
 
-	control := http.NewResponseController(r.w)
-	send := func(entries []servicelog.Entry) error {
-		return errors.Join(writeEntries(r.w, entries), control.Flush())
-	}
-	// With the headers gone, an error can only mean that the client has left.
+	// From here on, an error can only mean that the client has left, so there is nobody to report it to.
 	if query.Follow {
-		_ = control.Flush() // the headers, so that a follower knows it is connected
-		_ = r.followLogs(reader, send)
+		_ = r.followLogs(reader)
 		return nil
 	}
 	_ = reader.Backlog(r.Context(), func(entries []servicelog.Entry) error {
-		r.hold(reader.BacklogWeight() + replyPiece)
-		_ = control.SetWriteDeadline(time.Now().Add(stallTimeout))
-		return send(entries)
+		_ = http.NewResponseController(r.w).SetWriteDeadline(time.Now().Add(stallTimeout))
+		return r.sendEntries(entries)
 	})
 	return nil
 }
 
-// followLogs sends the backlog, and then each new entry. A follower's queue fills only while the follower is
-// busy with its backlog or a write stalls, so it weighs nothing in between.
-func (r *request) followLogs(reader *servicelog.Reader, send func([]servicelog.Entry) error) error {
-	if weight := reader.BacklogWeight(); weight > 0 {
-		r.hold(weight + servicelog.FollowerWeight)
-	}
-	if err := reader.Backlog(r.Context(), send); err != nil {
+// followLogs sends the past entries that the query asks for, and then each new entry. It sets no deadline, so a
+// follower may pause for as long as no other client needs the room.
+func (r *request) followLogs(reader *servicelog.Reader) error {
+	// Sending no entries flushes the headers, which tells the follower that it is connected. Even this write can
+	// block, if the client has not read its earlier replies.
+	if err := r.sendAsFollower(nil); err != nil {
 		return err
 	}
-	r.hold(0)
-	return reader.Follow(r.Context(), func(entries []servicelog.Entry) error {
-		r.hold(servicelog.FollowerWeight)
-		defer r.hold(0)
-		return send(entries)
+	if err := reader.Backlog(r.Context(), r.sendEntries); err != nil {
+		return err
+	}
+	r.releaseSending()
+	return reader.Follow(r.Context(), r.sendAsFollower)
+}
+
+// sendAsFollower is sendEntries within the cap on followers that are writing. A follower cannot be made to wait for a
+// slot instead, because its queue of new output would fill up in the meantime.
+func (r *request) sendAsFollower(entries []servicelog.Entry) error {
+	if !r.conn.admin.Load() {
+		r.api.limits.writingFollowers.add(r)
+		defer r.api.limits.writingFollowers.remove(r)
+	}
+	return r.sendEntries(entries)
+}
+
+func (r *request) sendEntries(entries []servicelog.Entry) error {
+	return r.dropIfStalled(func() error {
+		return errors.Join(writeEntries(r.w, entries), http.NewResponseController(r.w).Flush())
 	})
 }
 

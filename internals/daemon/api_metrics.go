@@ -21,8 +21,7 @@ func (a *api) metrics(r *request) error {
 		e.sample(oneIf(state == status), label("status", string(state)))
 	}
 	writeCheckMetrics(&e, a.Checks.Checks(nil))
-	r.send(http.StatusOK, "text/plain; charset=utf-8", e.text)
-	return nil
+	return r.send(http.StatusOK, "text/plain; charset=utf-8", e.text)
 }
 
 func (a *api) writeServiceMetrics(e *exposition) {

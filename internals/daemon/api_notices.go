@@ -59,7 +59,7 @@ func (a *api) notices(r *request) (err error) {
 		return r.sync([]client.Notice{})
 	}
 	listing := a.State.Notices(filter)
-	return syncEach(r, a.State.Listed(listing), sizeOf(listing))
+	return syncSeq(r, a.State.Listed(listing), sizeOf(listing))
 }
 
 // noticeOwner returns whose notices are asked for; nil is everyone's.
@@ -129,7 +129,7 @@ func (a *api) addNotice(r *request) error {
 	var id string
 	// The data is decoded only at the head of the queue for the disk, as a map
 	// can be ten times the size of its text.
-	err = r.through(a.posting, func() (err error) {
+	err = r.withSlot(a.limits.posting, func() (err error) {
 		if len(body.Text) > 0 && json.Unmarshal(body.Text, &occurrence.Data) != nil {
 			return badRequest("the data must map strings to strings")
 		}

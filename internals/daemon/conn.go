@@ -5,34 +5,12 @@ import (
 	"crypto/tls"
 	"net"
 	"net/http"
-	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// What non-admins can make the daemon hold. The manual states each.
-const (
-	// A connection's weight is the memory that its request and reply take. Up to
-	// lightWeight, the limits on the number of connections are bound enough.
-	lightWeight = 32 << 10
-	// maxWeight is for all the heavier ones together.
-	maxWeight = 24 << 20
-	// replyGrace is how long a heavy connection is safe from another's reply.
-	replyGrace = 250 * time.Millisecond
-
-	// parsedWeight is the most that a byte of headers, query or certificate takes once parsed.
-	parsedWeight = 32
-	// fieldWeight is what a header field takes, beside its text.
-	fieldWeight = 128
-	// streamWeight is what an HTTP/2 request takes that is otherwise part of a connection.
-	streamWeight = 16 << 10
-	// maxBuffered is the most that HTTP/2 takes in before a handler asks for it.
-	maxBuffered = 1 << 20
-)
-
-// transport is how a connection arrived, in the words of the request log.
+// transport says how a connection arrived. Its values appear in the request log.
 type transport string
 
 const (
@@ -41,32 +19,44 @@ const (
 	secureHTTP transport = "https"
 )
 
-// conn is a client's connection, beneath TLS if there is any. Until it proves
-// to be an admin's, it is weighed.
+// conn is a client's connection, beneath TLS if there is any. It counts against the caps in limits.go until it has
+// proved to be an admin's.
 type conn struct {
 	net.Conn
-	server    *server
+	limits    *limits
 	transport transport
-	uid       *uint32 // on the unix socket
-	admin     atomic.Bool
-	// kept ends when the connection is dropped. Under HTTP/1, a request's own
-	// context also ends when the client has only finished sending.
-	kept   context.Context
+	// uid is the user of the peer process. It is nil except on the unix socket.
+	uid   *uint32
+	admin atomic.Bool
+	// open ends when the connection is closed or dropped. A request's own context cannot be used to tell, because
+	// under HTTP/1 it also ends when the client has only finished sending.
+	open   context.Context
 	cancel context.CancelFunc
-
-	mu          sync.Mutex
-	multiplexed bool                  // it speaks HTTP/2
-	handshake   int                   // the weight that TLS keeps
-	requests    map[*http.Request]int // the weight of each
-	// Counts of bytes: of the last read, since the connection was idle, and since a request began.
-	lastRead, buffered, unparsed int
-	heavy                        bool
+	// received counts the bytes that have arrived since the connection was last idle.
+	received atomic.Int64
 }
 
+func newConn(accepted net.Conn, via transport, limits *limits) *conn {
+	c := &conn{Conn: accepted, limits: limits, transport: via}
+	c.open, c.cancel = context.WithCancel(context.Background())
+	if local, ok := accepted.(*net.UnixConn); ok {
+		c.uid = peerUID(local)
+	}
+	if c.uid != nil && isPrivileged(*c.uid) {
+		c.admin.Store(true)
+	} else {
+		limits.unauthenticated.add(c)
+	}
+	limits.allConnections.add(c)
+	return c
+}
+
+// connKey is the key of the *conn in a request's context.
 type connKey struct{}
 
 func connOf(r *http.Request) *conn { return r.Context().Value(connKey{}).(*conn) }
 
+// unwrap returns the conn beneath a connection that net/http has accepted.
 func unwrap(c net.Conn) *conn {
 	if secure, ok := c.(*tls.Conn); ok {
 		c = secure.NetConn()
@@ -74,20 +64,20 @@ func unwrap(c net.Conn) *conn {
 	return c.(*conn)
 }
 
-// Read weighs a request's head as it arrives, since net/http parses all of it
-// before any handler is called.
+// Read applies the caps on the size of requests as the bytes arrive. A handler would be too late, since net/http
+// parses all of a request's headers before it calls one.
+//
+// A connection counts against such a cap until it closes. Even while it is idle, it keeps its TLS buffers, the
+// client's certificate, and whatever the client has sent of the next request.
 func (c *conn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
-	if n > 0 {
-		c.reweigh(func() {
-			c.lastRead, c.buffered = n, min(c.buffered+n, maxBuffered)
-			if len(c.requests) == 0 || c.multiplexed {
-				c.unparsed += n
-			}
-			if c.multiplexed { // where most frames begin no request
-				c.unparsed = min(c.unparsed, maxHeaderBytes)
-			}
-		})
+	if n == 0 || c.admin.Load() {
+		return n, err
+	}
+	c.limits.countRequest(c, int(c.received.Add(int64(n))))
+	if c.admin.Load() {
+		// Under HTTP/2 a handler runs beside Read, and it has called markAdmin since the check above.
+		c.limits.exempt(c)
 	}
 	return n, err
 }
@@ -95,90 +85,42 @@ func (c *conn) Read(p []byte) (int, error) {
 // CloseWrite lets net/http deliver a refusal to a client that is still sending.
 func (c *conn) CloseWrite() error { return c.Conn.(interface{ CloseWrite() error }).CloseWrite() }
 
-// beginRequest replaces the worst that a head could weigh by what it does, which it returns.
-func (c *conn) beginRequest(r *http.Request) (weight int) {
-	c.reweigh(func() {
-		if r.TLS != nil && c.handshake == 0 {
-			c.handshake = 2 * c.buffered // its buffers keep their size
-			for _, certificate := range r.TLS.PeerCertificates {
-				c.handshake += len(certificate.Raw) * parsedWeight
-			}
-		}
-		weight = (len(r.RequestURI)+len(r.Method)+len(r.Host))*parsedWeight + len(r.Trailer)*fieldWeight
-		for name, values := range r.Header {
-			for _, value := range values {
-				weight += len(name) + len(value) + fieldWeight
-			}
-		}
-		if c.multiplexed = r.ProtoMajor > 1; c.multiplexed {
-			weight += streamWeight
-		}
-		c.unparsed, c.requests[r] = 0, weight
-	})
-	return weight
-}
-
-func (c *conn) weighRequest(r *http.Request, weight int) {
-	c.reweigh(func() { c.requests[r] = weight })
-}
-
-func (c *conn) endRequest(r *http.Request) { c.reweigh(func() { delete(c.requests, r) }) }
-
-// idle keeps the weight of the last read, which may hold the next request.
-func (c *conn) idle() {
-	c.reweigh(func() {
-		clear(c.requests)
-		c.buffered, c.unparsed = 0, c.lastRead
-	})
-}
-
-// reweigh calls update under the lock, unless the connection is an admin's.
-func (c *conn) reweigh(update func()) {
-	if c.admin.Load() {
-		return
+// stateChanged is net/http's ConnState hook.
+func (c *conn) stateChanged(state http.ConnState) {
+	switch state {
+	case http.StateIdle:
+		c.received.Store(0)
+	case http.StateClosed, http.StateHijacked:
+		c.cancel()
+		c.limits.exempt(c)
+		c.limits.allConnections.remove(c)
+	default:
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	update()
-	weight := c.handshake + c.buffered + c.unparsed*parsedWeight
-	for _, request := range c.requests {
-		weight += request
-	}
-	if weight > lightWeight && c.kept.Err() == nil {
-		c.server.heavy.add(c, weight)
-	} else if c.heavy {
-		c.server.heavy.remove(c)
-	}
-	c.heavy = weight > lightWeight
 }
 
-// trust lifts every limit but that on descriptors.
-func (c *conn) trust() {
+// markAdmin lifts every cap from the connection, except the cap on descriptors.
+func (c *conn) markAdmin() {
 	if !c.admin.Swap(true) {
-		c.leave(&c.server.unauthenticated, &c.server.nonAdmins, &c.server.heavy)
+		c.limits.exempt(c)
 	}
 }
 
-// recognize moves a declared identity's connection to a limit that a flood of unauthenticated ones does not touch.
-func (c *conn) recognize() {
+// markAuthenticated moves the connection of a declared identity to a cap of its own, so that a flood of
+// unauthenticated connections does not count against it.
+func (c *conn) markAuthenticated() {
 	if !c.admin.Load() {
-		c.leave(&c.server.unauthenticated)
-		c.server.nonAdmins.add(c, 1)
+		c.limits.unauthenticated.remove(c)
+		c.limits.nonAdmins.add(c)
 	}
 }
 
-func (c *conn) leave(limiters ...*connLimiter) {
-	for _, limiter := range limiters {
-		limiter.remove(c)
-	}
-}
-
-// drop goes beneath TLS, whose polite close could block.
+// drop closes the connection beneath TLS. Closing it through TLS would send an alert first, which could block.
 func (c *conn) drop() {
 	c.cancel()
 	c.Close()
 }
 
+// peerUID returns the user of the process that connected, or nil if the kernel does not say.
 func peerUID(conn *net.UnixConn) (uid *uint32) {
 	if raw, err := conn.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) {

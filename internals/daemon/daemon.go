@@ -79,8 +79,8 @@ func Start(opts Options) (*Daemon, error) {
 	if opts.Quiet {
 		stderr = io.Discard
 	}
-	d.api.building, d.api.encoding = make(gate, 2), make(gate, 2)
-	d.api.posting, d.api.hashing = make(gate, 1), make(gate, 4)
+	d.api.limits = newLimits()
+	d.server.limits = d.api.limits
 	d.api.log = logger.New(stderr, opts.Debug)
 	d.api.serving, d.stopServing = context.WithCancel(context.Background())
 	d.systemd = findSystemd()
@@ -156,13 +156,13 @@ func (d *Daemon) listen(opts Options) (noAPI, err error) {
 	case err != nil:
 		return nil, err
 	default:
-		d.server.listen(listener, unixSocket, nil)
+		d.server.addListener(listener, unixSocket, nil)
 	}
 	if opts.HTTP != "" {
 		if listener, err = net.Listen("tcp", opts.HTTP); err != nil {
 			return nil, fmt.Errorf("cannot listen on --http %q: %w", opts.HTTP, err)
 		}
-		d.server.listen(listener, plainHTTP, nil)
+		d.server.addListener(listener, plainHTTP, nil)
 	}
 	if opts.HTTPS != "" {
 		if d.api.tls, err = tlsstate.New(opts.Dir); err != nil {
@@ -171,7 +171,7 @@ func (d *Daemon) listen(opts Options) (noAPI, err error) {
 		if listener, err = net.Listen("tcp", opts.HTTPS); err != nil {
 			return nil, fmt.Errorf("cannot listen on --https %q: %w", opts.HTTPS, err)
 		}
-		d.server.listen(listener, secureHTTP, d.api.tls.Config())
+		d.server.addListener(listener, secureHTTP, d.api.tls.Config())
 	}
 	return noAPI, nil
 }

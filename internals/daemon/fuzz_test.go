@@ -86,7 +86,7 @@ func FuzzRequestBody(f *testing.F) {
 		defer o.Close()
 		defer o.Shutdown("the test is over")
 
-		a, reply := &api{Overlord: o, log: log}, httptest.NewRecorder()
+		a, reply := &api{Overlord: o, log: log, limits: newLimits()}, httptest.NewRecorder()
 		r := &request{
 			Request: httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(body)),
 			w:       reply,

@@ -1,153 +1,200 @@
+// This file caps what callers who are not admins can make the daemon hold. By default any local user may read from
+// the API, and a daemon that runs out of memory takes its container down. docs/guarantees.md states each cap.
+//
+// There are two kinds of cap:
+//
+//   - A dropList caps things that already take memory by the time that the daemon learns of them, such as connections
+//     and the requests that arrive on them. A newcomer never waits. The oldest member is disconnected instead, so a
+//     flood cannot keep a health probe out.
+//   - A semaphore caps work that has not begun, such as building and sending a reply. A request over the cap waits its
+//     turn. slots.go has the rules for when a request takes a slot.
+
 package daemon
 
 import (
-	"container/list"
 	"context"
-	"net/http"
+	"math"
+	"slices"
 	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
-// connLimiter is a bounded set of connections, each with a size. Past the limit the
-// oldest is dropped, not the newest: a flood cannot then keep a health probe out.
-type connLimiter struct {
+// The caps on connections.
+const (
+	// maxUnauthenticated is for connections that have not been admitted as an admin or as a declared identity.
+	maxUnauthenticated = 512
+	// maxNonAdmins is for the connections of declared identities that are not admins.
+	maxNonAdmins = 256
+	// maxStreams is for the HTTP/2 requests in progress on all connections together. Each takes about as much memory
+	// as a connection does.
+	maxStreams = 512
+	// maxWritingFollowers is for the followers of logs that are in the middle of a write. New output queues up for
+	// such a follower, to about 1 MiB. A follower that has caught up holds nothing, and does not count.
+	maxWritingFollowers = 32
+)
+
+// The caps on requests, by size. Once parsed, a byte of headers, query or certificate can take 32 bytes of memory.
+const (
+	// smallRequestBytes is enough for an ordinary request. Only the caps on connections apply to such a request.
+	smallRequestBytes = 1 << 10
+	// mediumRequestBytes is enough for a TLS handshake, or for a notice of the largest size.
+	mediumRequestBytes = 6 << 10
+	maxMediumRequests  = 256
+	maxLargeRequests   = 12
+)
+
+// The caps on replies, by the memory that a reply keeps while its client reads it.
+const (
+	// smallReplyBytes is enough for most replies. A small reply needs no slot, so it never waits for a slow reader.
+	smallReplyBytes  = 32 << 10
+	mediumReplyBytes = 512 << 10
+	maxMediumReplies = 64
+	maxLargeReplies  = 2
+	// maxLogReaders is for the requests that are reading past output, each of which holds up to 1 MiB of it.
+	maxLogReaders = 16
+	// stallGrace is how long a write may block before its client counts as stalled. A stalled client is dropped only
+	// if another request is waiting for its slot.
+	stallGrace = time.Second
+)
+
+// The caps on work that does not wait for the client.
+const (
+	// maxBuilding is for replies that are being built. The size of a reply is known only afterwards.
+	maxBuilding = 2
+	// maxPosting is for new notices that are being decoded and saved.
+	maxPosting = 1
+	// maxHashing is for passwords that are being checked. The identity manager has a queue of its own, but a request
+	// would stay in that queue even after its connection was dropped.
+	maxHashing = 4
+)
+
+// limits holds the state of every cap. Each field is named after its constant above.
+type limits struct {
+	unauthenticated, nonAdmins    dropList
+	streams, writingFollowers     dropList
+	mediumRequests, largeRequests dropList
+	// allConnections includes those of admins. It keeps half of the daemon's descriptors free for the services.
+	allConnections dropList
+
+	mediumReplies, largeReplies, logReaders *semaphore
+	building, posting, hashing              *semaphore
+}
+
+func newLimits() *limits {
+	descriptors := unix.Rlimit{Cur: unix.RLIM_INFINITY}
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &descriptors)
+	return &limits{
+		unauthenticated:  dropList{limit: int(min(maxUnauthenticated, descriptors.Cur/4))},
+		nonAdmins:        dropList{limit: maxNonAdmins},
+		streams:          dropList{limit: maxStreams},
+		writingFollowers: dropList{limit: maxWritingFollowers},
+		mediumRequests:   dropList{limit: maxMediumRequests},
+		largeRequests:    dropList{limit: maxLargeRequests},
+		allConnections:   dropList{limit: int(min(math.MaxInt32, descriptors.Cur/2))},
+
+		mediumReplies: newSemaphore(maxMediumReplies),
+		largeReplies:  newSemaphore(maxLargeReplies),
+		logReaders:    newSemaphore(maxLogReaders),
+		building:      newSemaphore(maxBuilding),
+		posting:       newSemaphore(maxPosting),
+		hashing:       newSemaphore(maxHashing),
+	}
+}
+
+// countRequest counts a client against the cap for requests of the given size.
+func (l *limits) countRequest(client dropper, size int) {
+	switch {
+	case size > mediumRequestBytes:
+		l.largeRequests.add(client)
+	case size > smallRequestBytes:
+		l.mediumRequests.add(client)
+	}
+}
+
+// exempt takes a client out of every list that applies only to non-admins.
+func (l *limits) exempt(client dropper) {
+	l.unauthenticated.remove(client)
+	l.nonAdmins.remove(client)
+	l.streams.remove(client)
+	l.mediumRequests.remove(client)
+	l.largeRequests.remove(client)
+}
+
+// dropper is a connection, or a request on one. Its drop method closes the connection, and does not block.
+type dropper interface{ drop() }
+
+// dropList is a set with a limited number of members. When the set is full, adding a member drops the oldest.
+type dropList struct {
 	limit int
 
-	mu       sync.Mutex
-	size     int
-	byAge    list.List // of *member
-	elements map[*conn]*list.Element
+	mu      sync.Mutex
+	members []dropper // The oldest member is first.
 }
 
-type member struct {
-	conn   *conn
-	size   int
-	joined time.Time
-}
-
-// add takes in a connection, or changes the size of one that it has. Only
-// others are dropped for it, so one that is larger than the limit stays alone.
-func (c *connLimiter) add(added *conn, size int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.elements == nil {
-		c.elements = make(map[*conn]*list.Element)
+// add does nothing if the member is already in the list.
+func (l *dropList) add(member dropper) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if slices.Contains(l.members, member) {
+		return
 	}
-	if c.elements[added] == nil {
-		c.elements[added] = c.byAge.PushBack(&member{conn: added, joined: time.Now()})
-	}
-	m := c.elements[added].Value.(*member)
-	c.size, m.size = c.size+size-m.size, size
-	for oldest := c.inTheWay(added, size); oldest != nil; oldest = c.inTheWay(added, size) {
-		c.forget(oldest.conn)
-		oldest.conn.drop()
+	l.members = append(l.members, member)
+	if len(l.members) > l.limit {
+		l.members[0].drop()
+		l.members = slices.Delete(l.members, 0, 1)
 	}
 }
 
-// inTheWay returns who must go for a connection to have a size, or nil.
-func (c *connLimiter) inTheWay(added *conn, size int) *member {
-	own, oldest := c.elements[added], c.byAge.Front()
-	if own != nil {
-		size -= own.Value.(*member).size
-		if oldest == own {
-			oldest = own.Next()
-		}
-	}
-	if c.size+size <= c.limit || oldest == nil {
-		return nil
-	}
-	return oldest.Value.(*member)
-}
-
-// awaitRoom waits for as long as add would drop a member that is younger than grace.
-func (c *connLimiter) awaitRoom(ctx context.Context, added *conn, size int, grace time.Duration) {
-	for ctx.Err() == nil {
-		c.mu.Lock()
-		oldest := c.inTheWay(added, size)
-		c.mu.Unlock()
-		if oldest == nil || time.Since(oldest.joined) >= grace {
-			return
-		}
-		time.Sleep(grace / 100)
+func (l *dropList) remove(member dropper) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if i := slices.Index(l.members, member); i >= 0 {
+		l.members = slices.Delete(l.members, i, i+1)
 	}
 }
 
-func (c *connLimiter) remove(removed *conn) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.forget(removed)
+// semaphore is a counting semaphore that serves its waiters in order.
+type semaphore struct {
+	// taken has one element for each slot that is in use.
+	taken chan struct{}
+	// handover passes a slot directly from a holder whose client has stalled to a waiter. It has no buffer, so a
+	// send succeeds only when some request is waiting.
+	handover chan struct{}
 }
 
-func (c *connLimiter) forget(removed *conn) {
-	if element := c.elements[removed]; element != nil {
-		c.size -= c.byAge.Remove(element).(*member).size
-		delete(c.elements, removed)
+func newSemaphore(slots int) *semaphore {
+	return &semaphore{taken: make(chan struct{}, slots), handover: make(chan struct{})}
+}
+
+// tryAcquire takes a slot if one is free, and reports whether it did.
+func (s *semaphore) tryAcquire() bool {
+	select {
+	case s.taken <- struct{}{}:
+		return true
+	default:
+		return false
 	}
 }
 
-// gate lets a few requests through at once, in order. Unlike a mutex, it keeps
-// no request waiting whose connection was dropped, so its queue is bounded too.
-type gate chan struct{}
-
-func (g gate) enter(ctx context.Context) error {
+// acquire waits for a slot, or until ctx ends.
+func (s *semaphore) acquire(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	// A free slot is preferred to a handover, which costs a client its connection.
+	if s.tryAcquire() {
+		return nil
+	}
 	select {
-	case g <- struct{}{}:
+	case s.taken <- struct{}{}:
+		return nil
+	case <-s.handover:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
 
-func (g gate) leave() { <-g }
-
-func (r *request) enter(g gate) error {
-	ctx := r.conn.kept
-	if r.ProtoMajor > 1 {
-		ctx = r.Context() // a stream can be dropped alone
-	}
-	if g.enter(ctx) != nil {
-		return errorf(http.StatusServiceUnavailable, "the connection was dropped to make room for others")
-	}
-	return nil
-}
-
-// through does work once a gate lets the request in. An admin's does not wait.
-func (r *request) through(g gate, work func() error) error {
-	if !r.conn.admin.Load() {
-		if err := r.enter(g); err != nil {
-			return err
-		}
-		defer g.leave()
-	}
-	return work()
-}
-
-// takeTurn waits until a non-admin's reply may be built. Its size is known only
-// afterwards, so few are built at once. The turn lasts until hold or endTurn.
-func (r *request) takeTurn() error {
-	if r.conn.admin.Load() {
-		return nil
-	}
-	err := r.enter(r.api.building)
-	r.hasTurn = err == nil
-	return err
-}
-
-func (r *request) endTurn() {
-	if r.hasTurn {
-		r.hasTurn = false
-		r.api.building.leave()
-	}
-}
-
-// hold accounts for the memory that a reply keeps while the client reads it.
-func (r *request) hold(size int) {
-	if r.hasTurn && size > lightWeight {
-		r.conn.server.heavy.awaitRoom(r.conn.kept, r.conn, size, replyGrace)
-	}
-	r.conn.weighRequest(r.Request, r.head+size)
-	r.endTurn()
-}
+func (s *semaphore) release() { <-s.taken }

@@ -1,3 +1,6 @@
+// This file writes replies. A function here returns an error only if it has sent nothing, so a handler can pass the
+// error on and have it sent instead. A failed write is not reported, as it means that the client has left.
+
 package daemon
 
 import (
@@ -15,44 +18,50 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// replyPiece is how much of a long list is encoded before it is sent.
+// replyPiece is how much of a long reply is written at a time.
 const replyPiece = 32 << 10
 
-// sync replies with a result.
+// sync replies with the result of a request that is complete.
 func (r *request) sync(result any) error {
 	return r.reply(r.envelope(client.ReplySync, http.StatusOK, result))
 }
 
-// async replies with the change that the request began.
+// async replies with the id of the change that the request began. The client follows the work through that change.
 func (r *request) async(changeID string, result any) error {
 	if result == nil {
-		result = json.RawMessage("null") // unlike a sync reply, it always has the key
+		// Unlike a sync reply, an async reply always has the "result" key.
+		result = json.RawMessage("null")
 	}
 	envelope := r.envelope(client.ReplyAsync, http.StatusAccepted, result)
 	envelope.Change = changeID
 	return r.reply(envelope)
 }
 
-// fail replies with an error. One that carries no status is our own fault.
+// fail replies with an error. A *client.Error carries its own status. Any other error is the daemon's fault, and is
+// sent with status 500.
 func (r *request) fail(err error) {
 	failure := &client.Error{Message: err.Error(), StatusCode: http.StatusInternalServerError}
 	errors.As(err, &failure)
 	control := http.NewResponseController(r.w)
-	if r.oversize {
+	if r.bodyTooLarge {
 		r.w.Header().Set("Connection", "close")
 		_ = control.EnableFullDuplex()
 	}
 	_ = r.reply(r.envelope(client.ReplyError, failure.StatusCode, failure))
-	if r.oversize {
-		// Most clients send all before they read, and would see only a broken pipe.
+	if r.bodyTooLarge {
+		// Most clients send their whole body before they read. Unless the rest of the body is read here, such a
+		// client sees a broken pipe instead of the error.
 		_ = errors.Join(control.Flush(), control.SetReadDeadline(time.Now().Add(discardTimeout)))
 		_, _ = io.Copy(io.Discard, r.Body)
 	}
 }
 
-// reply returns an error only if it has sent nothing.
 func (r *request) reply(envelope client.Envelope[any]) error {
-	return newEncoder(jsonBody{r, envelope.StatusCode}).Encode(envelope)
+	var body bytes.Buffer
+	if err := newEncoder(&body).Encode(envelope); err != nil {
+		return err
+	}
+	return r.send(envelope.StatusCode, "application/json", body.Bytes())
 }
 
 func (r *request) envelope(kind client.ReplyType, status int, result any) client.Envelope[any] {
@@ -69,79 +78,94 @@ func newEncoder(w io.Writer) *json.Encoder {
 	return encoder
 }
 
-// jsonBody sends an encoder's one write as a whole reply, which saves a copy.
-type jsonBody struct {
-	r      *request
-	status int
-}
-
-func (b jsonBody) Write(body []byte) (int, error) {
-	b.r.send(b.status, "application/json", body)
-	return len(body), nil
-}
-
-func (r *request) send(status int, contentType string, body []byte) {
-	r.hold(2 * len(body)) // its buffer grew by doubling
+// send replies with a body that is complete.
+func (r *request) send(status int, contentType string, body []byte) error {
+	if err := r.finishBuilding(cap(body)); err != nil {
+		return err
+	}
 	r.w.Header().Set("Content-Length", strconv.Itoa(len(body)))
-	r.begin(status, contentType)
-	_, _ = r.w.Write(body) // a client that has left needs no answer
+	r.writeHeader(status, contentType)
+	r.writeBody(body)
+	return nil
 }
 
-func (r *request) begin(status int, contentType string) {
+// writeHeader begins a reply. The client then has stallTimeout to read all of it.
+func (r *request) writeHeader(status int, contentType string) {
 	_ = http.NewResponseController(r.w).SetWriteDeadline(time.Now().Add(stallTimeout))
 	r.w.Header().Set("Content-Type", contentType)
 	r.status = status
 	r.w.WriteHeader(status)
 }
 
-// sizeOf is the memory of a slice, without what its items share with their source.
-func sizeOf[T any](items []T) int { return cap(items) * int(unsafe.Sizeof(*new(T))) }
-
-// syncList replies with a list, a piece at a time.
-func syncList[T any](r *request, items []T) error {
-	return syncEach(r, slices.Values(items), sizeOf(items))
+// writeBody reports whether the client is still there. It writes a piece at a time, so that a client that is reading
+// a long reply steadily is not taken for one that has stalled.
+func (r *request) writeBody(data []byte) bool {
+	for piece := range slices.Chunk(data, replyPiece) {
+		err := r.dropIfStalled(func() error {
+			_, err := r.w.Write(piece)
+			return err
+		})
+		if err != nil {
+			return false
+		}
+	}
+	return true
 }
 
-// syncEach is syncList for items that come from a snapshot of some size.
-func syncEach[T any](r *request, items iter.Seq[T], size int) error {
+// sizeOf returns the memory of a slice itself, without the strings and other data that its items point to.
+func sizeOf[T any](items []T) int { return cap(items) * int(unsafe.Sizeof(*new(T))) }
+
+// syncList is sync for a list. A long list is encoded and sent a piece at a time.
+func syncList[T any](r *request, items []T) error {
+	return syncSeq(r, slices.Values(items), sizeOf(items))
+}
+
+// syncSeq is syncList for a sequence. The size is the memory that the sequence keeps until its end.
+func syncSeq[T any](r *request, items iter.Seq[T], size int) error {
+	// An envelope with an empty list gives the text that goes before and after the items.
 	var piece bytes.Buffer
 	encoder := newEncoder(&piece)
 	if err := encoder.Encode(r.envelope(client.ReplySync, http.StatusOK, []T{})); err != nil {
 		return err
 	}
-	inside := bytes.IndexByte(piece.Bytes(), ']')
-	closing, separator, begun := string(piece.Bytes()[inside:]), "", false
-	piece.Truncate(inside)
-	r.hold(size)
+	endOfList := bytes.IndexByte(piece.Bytes(), ']')
+	closing := string(piece.Bytes()[endOfList:])
+	piece.Truncate(endOfList)
+
+	separator := ""
+	streaming := false
 	for item := range items {
 		piece.WriteString(separator)
 		separator = ","
-		// One item can take megabytes, so few are encoded at once.
-		err := r.through(r.api.encoding, func() error { return encoder.Encode(item) })
-		if err != nil && !begun {
-			return err
-		} else if err != nil {
-			r.conn.drop() // half a list must not pass for a whole one
+		if err := encoder.Encode(item); err != nil {
+			if !streaming {
+				return err
+			}
+			// Dropping the connection keeps the client from taking half of a list for all of it.
+			r.drop()
 			return nil
 		}
-		piece.Truncate(piece.Len() - 1) // the encoder's newline
+		// The encoder ends each item with a newline.
+		piece.Truncate(piece.Len() - 1)
 		if piece.Len() < replyPiece {
 			continue
 		}
-		if !begun {
-			begun = true
-			r.begin(http.StatusOK, "application/json")
+		if !streaming {
+			if err := r.finishBuilding(size + piece.Cap()); err != nil {
+				return err
+			}
+			r.writeHeader(http.StatusOK, "application/json")
+			streaming = true
 		}
-		r.hold(size + 2*piece.Cap()) // the encoder keeps a copy
-		if _, err := piece.WriteTo(r.w); err != nil {
-			return nil // the client has left
+		if !r.writeBody(piece.Bytes()) {
+			return nil
 		}
+		piece.Reset()
 	}
 	piece.WriteString(closing)
-	if begun {
-		_, _ = piece.WriteTo(r.w)
-	} else {
-		r.send(http.StatusOK, "application/json", piece.Bytes())
+	if !streaming {
+		return r.send(http.StatusOK, "application/json", piece.Bytes())
 	}
+	r.writeBody(piece.Bytes())
 	return nil
 }

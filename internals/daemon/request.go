@@ -34,32 +34,62 @@ type request struct {
 	conn   *conn
 	caller caller
 	query  url.Values
-	// status is for the log. A handler that writes to w itself sets it, if it is not 200.
+	// status is the status that is logged. A handler that writes to w itself must set it, unless it is 200.
 	status int
-	// oversize means that the body was refused before its end.
-	oversize bool
-	hasTurn  bool
-	head     int // the weight of its URL and headers
+	// bodyTooLarge is true if the body was refused before all of it had been read.
+	bodyTooLarge bool
+	// building is true while the request holds a slot for building its reply. See slots.go.
+	building bool
+	// sending is the semaphore of which the request holds a slot for sending its reply, or nil.
+	sending *semaphore
 }
 
-func newRequest(a *api, w http.ResponseWriter, r *http.Request) *request {
+// newRequest wraps a request from net/http. The caller must call end once it has replied.
+func newRequest(a *api, w http.ResponseWriter, httpRequest *http.Request) *request {
+	r := &request{Request: httpRequest, w: w, api: a, conn: connOf(httpRequest), status: http.StatusOK}
 	if r.ContentLength != 0 {
-		// Also covers a body that no handler wants, which the server then discards.
+		// The deadline also covers a body that no handler reads, which net/http then reads and discards.
 		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(stallTimeout))
 	}
-	c := connOf(r)
-	return &request{Request: r, w: w, api: a, conn: c, head: c.beginRequest(r), query: r.URL.Query(), status: http.StatusOK}
+	if r.ProtoMajor > 1 && !r.conn.admin.Load() {
+		// An HTTP/2 connection carries many requests and compresses their headers, so counting the connection and
+		// its bytes is not enough.
+		a.limits.streams.add(r)
+		a.limits.countRequest(r, r.headerSize())
+	}
+	r.query = r.URL.Query()
+	return r
 }
 
-// end lets go of the request. Under HTTP/1 it keeps its weight until the
-// connection is idle, as net/http has yet to finish its body and its reply.
-func (r *request) end() {
-	r.endTurn()
-	if r.ProtoMajor > 1 && !r.conn.admin.Load() {
-		_ = http.NewResponseController(r.w).Flush()
-		r.conn.endRequest(r.Request)
+// headerSize returns about the number of bytes that the request line and the headers would have under HTTP/1.
+func (r *request) headerSize() int {
+	const punctuation = len(": \r\n")
+	size := len(r.Method) + len(r.RequestURI) + len(r.Host)
+	for name, values := range r.Header {
+		for _, value := range values {
+			size += len(name) + len(value) + punctuation
+		}
 	}
+	for name := range r.Trailer {
+		size += len(name) + punctuation
+	}
+	return size
 }
+
+// end stops counting an HTTP/2 request against the caps. It flushes first, because net/http keeps the request in
+// memory for as long as the client does not take the end of the reply.
+func (r *request) end() {
+	if r.ProtoMajor == 1 {
+		return
+	}
+	if !r.conn.admin.Load() {
+		_ = http.NewResponseController(r.w).Flush()
+	}
+	r.api.limits.exempt(r)
+}
+
+// drop closes the request's connection.
+func (r *request) drop() { r.conn.drop() }
 
 // takes gives a handler its JSON body, of at most limit bytes.
 func takes[Body any](limit int64, handle func(*request, Body) error) func(*request) error {
@@ -77,15 +107,10 @@ func (r *request) decode(limit int64, v any) error {
 	var body []byte
 	var err error
 	if r.ContentLength <= limit {
-		size := r.ContentLength
-		if size < 0 {
-			size = limit
-		}
-		r.hold(2 * int(size)) // as it is read, and decoded
 		body, err = io.ReadAll(io.LimitReader(r.Body, limit+1))
 	}
 	if max(r.ContentLength, int64(len(body))) > limit {
-		r.oversize = true
+		r.bodyTooLarge = true
 		return badRequest("the request body is %v", &textfile.TooLargeError{Limit: limit})
 	} else if err != nil {
 		return badRequest("cannot read request body: %v", err)
@@ -137,12 +162,17 @@ func (r *request) poll(fallback time.Duration, wait func(context.Context)) error
 	if timeout <= 0 && fallback == 0 {
 		return nil
 	}
+	if r.sending != nil {
+		// The request has already waited, and is now building its reply again. See runCapped.
+		return nil
+	}
 	ctx, cancel := context.WithTimeout(r.Context(), time.Duration(timeout))
 	defer cancel()
 	defer context.AfterFunc(r.api.serving, cancel)()
-	r.endTurn()
+	// A long poll holds no slot while it waits, so it cannot keep other requests waiting.
+	r.releaseBuilding()
 	wait(ctx)
-	return r.takeTurn()
+	return r.acquireBuilding()
 }
 
 // audit logs a security event about the caller, such as "authz_admin:WHO,exec".

@@ -93,8 +93,7 @@ type api struct {
 	outer *outer            // nil without a takeover
 	// serving ends at shutdown, and with it every long poll.
 	serving context.Context
-	// The gates stand before work that takes memory, or that waits and cannot be interrupted.
-	building, encoding, posting, hashing gate
+	limits  *limits
 }
 
 // router checks a request's path, then its method, then its caller.
@@ -150,9 +149,7 @@ func (a *api) dispatch(methods []route, r *request) error {
 		return a.outer.pass(r)
 	}
 	if route.method == get && route.access != anyone {
-		if err := r.takeTurn(); err != nil {
-			return err
-		}
+		return r.runCapped(route.handle)
 	}
 	return route.handle(r)
 }

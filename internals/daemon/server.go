@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"log"
-	"math"
 	"net"
 	"net/http"
 	"strings"
@@ -17,62 +16,55 @@ import (
 	"github.com/pebble/pebble/internals/logger"
 )
 
-// The limits on connections. The manual states each.
+// These limits apply to every connection, an admin's too. docs/guarantees.md states them.
 const (
-	maxHeaderBytes     = 64 << 10
-	headerTimeout      = 10 * time.Second
-	idleTimeout        = 2 * time.Minute
-	maxUnauthenticated = 512
-	maxNonAdmins       = 256
-	maxStreams         = 32
-	// drainTimeout is how long open requests get at shutdown.
+	maxHeaderBytes = 64 << 10
+	headerTimeout  = 10 * time.Second
+	idleTimeout    = 2 * time.Minute
+	// maxStreamsPerConn is how many requests an HTTP/2 connection may have in progress.
+	maxStreamsPerConn = 32
+	// maxBuffered is how much of its requests' bodies an HTTP/2 connection takes in before a handler reads them.
+	maxBuffered = 1 << 20
+	// maxFrameSize is the smallest that HTTP/2 allows, because net/http allocates a frame's buffer as soon as it has
+	// read the frame's header.
+	maxFrameSize = 16 << 10
+	// drainTimeout is how long open requests get to finish at shutdown.
 	drainTimeout = time.Second
 )
 
-// server serves one handler on every listener.
+// server serves one handler on the unix socket, and on the HTTP and HTTPS addresses if there are any.
 type server struct {
 	http      http.Server
+	limits    *limits
 	listeners []net.Listener
 	serving   sync.WaitGroup
-	// nonAdmins are the connections of declared identities. The bound on everyone
-	// keeps descriptors for the services.
-	unauthenticated, nonAdmins, everyone connLimiter
-	// heavy are the non-admins that hold much memory, and is bounded in bytes.
-	heavy connLimiter
 }
 
-// listen adds a listener. Only one for HTTPS has a config.
-func (s *server) listen(listener net.Listener, via transport, config *tls.Config) {
-	listener = limitedListener{listener, s, via}
+// addListener registers a listener for serve. The config is nil unless the listener is for HTTPS.
+func (s *server) addListener(listener net.Listener, via transport, config *tls.Config) {
+	listener = limitedListener{listener, s.limits, via}
 	if config != nil {
 		listener = tls.NewListener(listener, config)
 	}
 	s.listeners = append(s.listeners, listener)
 }
 
+// serve starts to accept connections on every listener, and returns at once.
 func (s *server) serve(handler http.Handler, errorLog *logger.Logger) {
-	descriptors := unix.Rlimit{Cur: unix.RLIM_INFINITY}
-	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &descriptors)
-	s.unauthenticated.limit, s.everyone.limit = int(min(maxUnauthenticated, descriptors.Cur/4)), int(min(math.MaxInt32, descriptors.Cur/2))
-	s.nonAdmins.limit, s.heavy.limit = maxNonAdmins, maxWeight
 	s.http.Handler = handler
-	s.http.MaxHeaderBytes, s.http.ReadHeaderTimeout, s.http.IdleTimeout = maxHeaderBytes, headerTimeout, idleTimeout
-	// A frame's buffer is made on its header alone, so the frames are the smallest allowed.
-	s.http.HTTP2 = &http.HTTP2Config{MaxConcurrentStreams: maxStreams, MaxReadFrameSize: 16 << 10, MaxReceiveBufferPerConnection: maxBuffered}
+	s.http.MaxHeaderBytes = maxHeaderBytes
+	s.http.ReadHeaderTimeout = headerTimeout
+	s.http.IdleTimeout = idleTimeout
+	s.http.HTTP2 = &http.HTTP2Config{
+		MaxConcurrentStreams:          maxStreamsPerConn,
+		MaxReadFrameSize:              maxFrameSize,
+		MaxReceiveBufferPerConnection: maxBuffered,
+	}
 	s.http.ErrorLog = log.New(lineWriter{errorLog}, "", 0)
 	s.http.ConnContext = func(ctx context.Context, c net.Conn) context.Context {
 		return context.WithValue(ctx, connKey{}, unwrap(c))
 	}
-	s.http.ConnState = func(c net.Conn, state http.ConnState) {
-		switch c := unwrap(c); state {
-		case http.StateIdle:
-			c.idle()
-		case http.StateClosed, http.StateHijacked:
-			c.cancel()
-			c.leave(&s.unauthenticated, &s.nonAdmins, &s.everyone, &s.heavy)
-		default:
-		}
-	}
+	s.http.ConnState = func(c net.Conn, state http.ConnState) { unwrap(c).stateChanged(state) }
 	for _, listener := range s.listeners {
 		s.serving.Go(func() {
 			if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
@@ -82,22 +74,7 @@ func (s *server) serve(handler http.Handler, errorLog *logger.Logger) {
 	}
 }
 
-func (s *server) newConn(accepted net.Conn, via transport) *conn {
-	c := &conn{Conn: accepted, server: s, transport: via, requests: make(map[*http.Request]int)}
-	c.kept, c.cancel = context.WithCancel(context.Background())
-	if local, ok := accepted.(*net.UnixConn); ok {
-		c.uid = peerUID(local)
-	}
-	if c.uid != nil && isPrivileged(*c.uid) {
-		c.admin.Store(true)
-	} else {
-		s.unauthenticated.add(c, 1)
-	}
-	s.everyone.add(c, 1)
-	return c
-}
-
-// close stops listening, which removes the socket, and lets open requests drain.
+// close stops listening, which removes the socket, and gives open requests drainTimeout to finish.
 func (s *server) close() {
 	ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
 	defer cancel()
@@ -105,33 +82,35 @@ func (s *server) close() {
 		s.http.Close()
 	}
 	s.serving.Wait()
+	// If the daemon failed to start, serve was never called, and net/http does not know of the listeners.
 	for _, listener := range s.listeners {
-		listener.Close() // those that were never served
+		listener.Close()
 	}
 }
 
-// limitedListener is a listener whose connections the server counts against its limits.
+// limitedListener is a listener whose connections count against the caps in limits.go.
 type limitedListener struct {
 	net.Listener
-	server *server
+	limits *limits
 	via    transport
 }
 
-// Accept outlasts a shortage of descriptors or memory. The server itself gives
-// up on some of those errors, and waits up to a second on others.
-func (d limitedListener) Accept() (net.Conn, error) {
+// Accept retries through a shortage of descriptors or memory. Left to itself, net/http stops serving on some of those
+// errors, and waits up to a second on others.
+func (l limitedListener) Accept() (net.Conn, error) {
 	for {
-		accepted, err := d.Listener.Accept()
+		accepted, err := l.Listener.Accept()
 		if err == nil {
-			return d.server.newConn(accepted, d.via), nil
-		} else if errno := unix.Errno(0); !errors.As(err, &errno) {
+			return newConn(accepted, l.via, l.limits), nil
+		}
+		if !errors.As(err, new(unix.Errno)) {
 			return nil, err
 		}
 		time.Sleep(50 * time.Millisecond)
 	}
 }
 
-// lineWriter sends net/http's complaints to the daemon's log.
+// lineWriter sends the lines of net/http's error log to the daemon's log.
 type lineWriter struct{ log *logger.Logger }
 
 func (w lineWriter) Write(line []byte) (int, error) {

@@ -118,8 +118,8 @@ func (b *backlog) load(item int64) chunk {
 }
 
 // save copies items from one end, until it has the lines that are wanted, a default ring's text, or the weight of
-// room. It returns their weight, and whether they are all that can be needed.
-func (b *backlog) save(d direction, wanted, room int) (weight int, enough bool) {
+// room. It returns their weight.
+func (b *backlog) save(d direction, wanted, room int) (weight int) {
 	var saved []chunk
 	item, text := b.begin(d), 0
 	for ; b.has(item) && wanted > 0 && text <= ringSize && weight < room; item += int64(d) {
@@ -134,5 +134,5 @@ func (b *backlog) save(d direction, wanted, room int) (weight int, enough bool) 
 		slices.Reverse(b.saved)
 		b.savedFrom = item + 1
 	}
-	return weight, wanted <= 0 || !b.has(item)
+	return weight
 }

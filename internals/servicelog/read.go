@@ -10,14 +10,6 @@ import (
 
 const (
 	followerQueue = 512 << 10
-	// FollowerWeight is about the most memory that a Reader holds for a follower whose
-	// emit has stalled: its queue, and the batch that it took from there.
-	FollowerWeight = 2 * followerQueue
-
-	// streamingWeight is about the most memory that a batch takes, with the item that is being cut into it.
-	streamingWeight = 2*batchText + ringSize
-	// backlogWeight is about the memory of a backlog that has saved nothing, with its place in a merge.
-	backlogWeight = 256
 
 	// A new Reader saves up to maxSaved bytes in all, and up to a default ring for each service.
 	maxSaved = 512 << 10
@@ -32,7 +24,6 @@ type Reader struct {
 	hub      *Hub
 	query    Query
 	backlogs []*backlog
-	weight   int
 	feed     *Feed // nil unless the query follows
 }
 
@@ -57,7 +48,7 @@ func (h *Hub) NewReader(q Query) *Reader {
 	return r
 }
 
-// saveFirstItems copies the items that will be read first, and works out the reader's weight. A busy service
+// saveFirstItems copies the items that will be read first. A busy service
 // overwrites a small ring within a millisecond, and "logs -n 30" must still show its lines.
 func (r *Reader) saveFirstItems() {
 	// The ring whose oldest line is the youngest is the one that turns over fastest.
@@ -69,20 +60,11 @@ func (r *Reader) saveFirstItems() {
 			wanted = r.query.N
 		}
 	}
-	savedAll := true
+	room := maxSaved
 	for _, b := range r.backlogs {
-		weight, enough := b.save(from, wanted, maxSaved-r.weight)
-		r.weight += weight
-		savedAll = savedAll && enough
-	}
-	r.weight += len(r.backlogs) * backlogWeight
-	if !savedAll {
-		r.weight += streamingWeight
+		room -= b.save(from, wanted, room)
 	}
 }
-
-// BacklogWeight is about the most memory that the reader holds until Backlog returns. It is 0 for no backlog.
-func (r *Reader) BacklogWeight() int { return r.weight }
 
 // Close stops the queueing of new entries.
 func (r *Reader) Close() {

@@ -68,7 +68,7 @@ func (s *hubSuite) TestAQueryAgreesWithAListOfAllLines(c *check.C) {
 	}
 }
 
-func (s *hubSuite) TestAReaderHoldsNoMoreThanItsWeight(c *check.C) {
+func (s *hubSuite) TestAReaderHoldsNoMoreThanAMebibyte(c *check.C) {
 	s.hub.SetLimits(map[string]int{"large": 16 << 20})
 	spawn(c, s.hub, "large").fill(16 << 20)
 	for i := range 40 {
@@ -79,10 +79,9 @@ func (s *hubSuite) TestAReaderHoldsNoMoreThanItsWeight(c *check.C) {
 	for _, q := range []Query{{N: -1}, {N: 1e9}, {N: 5, Grep: regexp.MustCompile("x")}} {
 		before, batches := liveHeap(), 0
 		reader := s.hub.NewReader(q)
-		c.Check(reader.BacklogWeight(), testutil.AtMost, 1<<20)
 		c.Check(reader.Backlog(context.Background(), func([]Entry) error {
 			if batches%100 == 0 {
-				c.Check(liveHeap()-before, testutil.AtMost, reader.BacklogWeight()+64<<10, check.Commentf("%+v", q))
+				c.Check(liveHeap()-before, testutil.AtMost, 1<<20, check.Commentf("%+v", q))
 			}
 			batches++
 			return nil
