@@ -139,6 +139,20 @@ func (c *Client) stream(req *http.Request) (*http.Response, error) {
 	return resp, err
 }
 
+// getBytes sends a GET whose reply is not JSON, and returns the whole body.
+func (c *Client) getBytes(ctx context.Context, path string, q query) ([]byte, error) {
+	resp, err := c.stream(c.newRequest(ctx, http.MethodGet, path, q, nil))
+	if err != nil {
+		return nil, err
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	if err != nil {
+		return nil, connectionError(ctx, err)
+	}
+	return body, nil
+}
+
 // checkID refuses an id that could lead a path to another route.
 func checkID(what, id string) error {
 	if id == "" || strings.Trim(id, "abcdefghijklmnopqrstuvwxyz0123456789") != "" {

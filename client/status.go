@@ -2,8 +2,6 @@ package client
 
 import (
 	"context"
-	"io"
-	"net/http"
 	"time"
 )
 
@@ -176,14 +174,5 @@ func (c *Client) SystemInfo(ctx context.Context) (SystemInfo, error) {
 
 // Metrics returns the daemon's metrics, in Prometheus's text format.
 func (c *Client) Metrics(ctx context.Context) ([]byte, error) {
-	resp, err := c.stream(c.newRequest(ctx, http.MethodGet, "/v1/metrics", nil, nil))
-	if err != nil {
-		return nil, err
-	}
-	defer resp.Body.Close()
-	text, err := io.ReadAll(resp.Body)
-	if err != nil {
-		return nil, connectionError(ctx, err)
-	}
-	return text, nil
+	return c.getBytes(ctx, "/v1/metrics", nil)
 }

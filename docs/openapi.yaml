@@ -637,6 +637,40 @@ paths:
             application/json:
               schema: {$ref: '#/components/schemas/Sync'}
         default: {$ref: '#/components/responses/Refusal'}
+  /v1/debug/stacks:
+    get:
+      operationId: getStacks
+      summary: Get the stack of each of the daemon's goroutines
+      x-access: admin
+      x-added: true
+      responses:
+        '200':
+          description: The text that Go prints for a panic
+          content:
+            text/plain:
+              schema: {type: string}
+        default: {$ref: '#/components/responses/Refusal'}
+  /v1/debug/profile:
+    get:
+      operationId: getProfile
+      summary: Take a profile of the daemon
+      x-access: admin
+      x-added: true
+      parameters:
+        - {name: kind, in: query, required: true, schema: {type: string, enum: [heap, cpu]}}
+        - {name: duration, in: query, schema: {$ref: '#/components/schemas/Duration'}, description: "Only for cpu: 30s by default, and at most 10m"}
+      responses:
+        '200':
+          description: A profile for go tool pprof. A shutdown ends a CPU profile early.
+          content:
+            application/octet-stream:
+              schema: {type: string, format: binary}
+        '409':
+          description: Another CPU profile is being taken
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Refusal'}
+        default: {$ref: '#/components/responses/Refusal'}
 
 components:
   securitySchemes:

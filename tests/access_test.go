@@ -53,6 +53,8 @@ var neededRights = map[string]right{
 	"GET /v1/status":            readRight,
 	"POST /v1/notices":          readRight,
 
+	"GET /v1/debug/profile":               adminRight,
+	"GET /v1/debug/stacks":                adminRight,
 	"GET /v1/files":                       adminRight,
 	"GET /v1/layers":                      adminRight,
 	"GET /v1/plan":                        adminRight,

@@ -171,6 +171,8 @@ func (s *openAPISuite) TestRealRequestsAndRepliesValidate(c *C) {
 		{200, "POST /v1/pairing/open", `{"duration":"5m"}`},
 		{200, "POST /v1/pairing", `{"action":"pair"}`},
 		{200, "GET /v1/identities", ""},
+		{200, "GET /v1/debug/stacks", ""},
+		{200, "GET /v1/debug/profile?kind=cpu&duration=1ms", ""},
 	} {
 		method, target, _ := strings.Cut(d.expand(step.request), " ")
 		path, _, _ := strings.Cut(target, "?")

@@ -148,7 +148,10 @@ func (s *upstreamSuite) TestOurCLIAgainstItsDaemon(c *C) {
 		stdout, stderr, code := d.tryCLI(args...)
 		return stdout + stderr, code
 	})
-	for _, command := range []string{"status", "history", "ports", "layers", "replan --dry-run"} {
+	newCommands := []string{
+		"status", "history", "ports", "layers", "replan --dry-run", "debug stacks", "debug profile cpu",
+	}
+	for _, command := range newCommands {
 		_, stderr, code := d.tryCLI(strings.Fields(command)...)
 		c.Check(stderr, Matches, "(?s).*daemon.*", Commentf("%s", command))
 		c.Check(code, Not(Equals), 0)

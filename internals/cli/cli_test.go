@@ -162,6 +162,7 @@ func (s *cliSuite) TestNewCommandsChangeNothingOnUpstream(c *C) {
 	s.reply("POST /v1/layers", 400, `{"type":"error","result":{"message":"invalid action"}}`)
 	for _, args := range [][]string{
 		{"status"}, {"status", "--wait", "1h"}, {"status", "--watch"}, {"history"}, {"ports"}, {"layers"}, {"open-pairing"},
+		{"debug", "stacks"}, {"debug", "profile", "heap"},
 		{"remove-layer", "l"}, {"replan", "--reread"}, {"replan", "--dry-run"}, {"add", "--dry-run", "l", s.write(c, "l.yaml", "{}")},
 	} {
 		got := pebble(args...)

@@ -111,7 +111,7 @@ func (a *app) candidates(ctx context.Context, cmd *command, placeholder string, 
 				words = append(words, other.name)
 			}
 		}
-	case "bash|zsh|fish":
+	case "bash|zsh|fish", "stacks|profile", "heap|cpu":
 		words = strings.Split(placeholder, "|")
 	case "SIGNAL":
 		words = []string{"HUP", "INT", "QUIT", "KILL", "USR1", "USR2", "TERM", "CONT", "STOP", "WINCH"}

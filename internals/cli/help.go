@@ -40,13 +40,6 @@ var helpCommand = command{
 	},
 }
 
-var debugCommand = command{
-	name: "debug", hidden: true, local: true,
-	summary: "Do nothing, as upstream's command of this name does",
-	example: "pebble debug",
-	run:     func(context.Context, *app, []string) error { return nil },
-}
-
 func (a *app) printOverview(withSummaries bool) {
 	a.printf("%s\n\nUsage: pebble COMMAND [FLAGS] [ARG...]\n\n", about)
 	for _, group := range a.groups {
@@ -103,9 +96,7 @@ func (a *app) printManPage() {
 	a.println(".SH SYNOPSIS\n.B pebble\nCOMMAND [FLAGS] [ARG...]")
 	a.printf(".SH DESCRIPTION\n%s\n.SH COMMANDS\n", roff(about))
 	for _, cmd := range a.commands() {
-		if cmd != &debugCommand {
-			a.printManSection(cmd)
-		}
+		a.printManSection(cmd)
 	}
 	a.println(".SH ENVIRONMENT")
 	for _, variable := range environment {

@@ -69,7 +69,7 @@ func (*cliSuite) TestEveryCommandHasHelpWithAWorkingExample(c *C) {
 		help := pebble("help", cmd.name)
 		c.Check(pebble(cmd.name, "--help"), Equals, help, about)
 		c.Check(strings.Contains(listing, "  "+cmd.name+" "), Equals, !cmd.hidden, about)
-		c.Check(strings.Contains(man, ".SS "+roff(cmd.name)+"\n"), Equals, cmd != &debugCommand, about)
+		c.Check(strings.Contains(man, ".SS "+roff(cmd.name)+"\n"), Equals, true, about)
 		for line := range strings.Lines(help.stdout) {
 			c.Check(len(line) <= 81, Equals, true, Commentf("too wide: %q", line))
 		}
@@ -89,7 +89,7 @@ func (*cliSuite) TestEveryCommandHasHelpWithAWorkingExample(c *C) {
 func (*cliSuite) TestTheManualNamesEveryCommandAndVariable(c *C) {
 	manual := read(c, "../../docs/cli.md")
 	for _, cmd := range (&app{groups: groups()}).commands() {
-		c.Check(cmd == &debugCommand || strings.Contains(manual, "`"+cmd.name), Equals, true, Commentf("%s", cmd.name))
+		c.Check(strings.Contains(manual, "`"+cmd.name), Equals, true, Commentf("%s", cmd.name))
 	}
 	for _, variable := range environment {
 		c.Check(strings.Contains(manual, "`"+variable.name), Equals, true, Commentf("%s", variable.name))
@@ -117,6 +117,7 @@ func (s *cliSuite) TestCompletion(c *C) {
 		"health --level ":  "alive ready",
 		"services --form":  "--format",
 		"completion ":      "bash zsh fish",
+		"debug profile ":   "heap cpu",
 		"logs -f --format": "--format",
 	} {
 		c.Check(offers(line), Equals, want, Commentf("%q", line))

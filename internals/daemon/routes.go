@@ -70,6 +70,9 @@ func (a *api) routes() []route {
 		{post, "/v1/pairing", pairingClient, takes(maxPairingBody, a.pair)},
 		{post, "/v1/pairing/open", admin, takes(maxBody, a.openPairing)},
 
+		{get, "/v1/debug/stacks", admin, a.stacks},
+		{get, "/v1/debug/profile", admin, a.profile},
+
 		{get, "/v1/services/{name}", reader, a.notImplemented},
 		{post, "/v1/services/{name}", admin, a.notImplemented},
 	}
