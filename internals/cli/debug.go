@@ -19,7 +19,8 @@ where its time goes. Read a profile with "go tool pprof". Only admins may ask.`,
 	example: "pebble debug stacks\npebble debug profile cpu --duration 10s -o cpu.pprof",
 	setup: func(a *app, flags *flagSet) action {
 		output := flags.StringP("output", "o", "", "write to this `FILE` instead of stdout")
-		duration := flags.duration("duration", fmt.Sprintf("profile the CPU for this `DURATION` (default %s, at most %s)",
+		duration := flags.duration("duration", fmt.Sprintf(
+			"profile the CPU for this `DURATION` (default %s, at most %s)",
 			client.DefaultProfileDuration, client.MaxProfileDuration))
 		flags.require(func() error { return checkDebugArgs(flags, *duration) })
 		return func(ctx context.Context, args []string) error {

@@ -1,3 +1,5 @@
+// This file decides who sent a request, and whether that caller may use the route.
+
 package daemon
 
 import (
@@ -12,15 +14,18 @@ import (
 	"github.com/pebble/pebble/internals/overlord/identstate"
 )
 
-// passwordWait keeps a flood of passwords from leaving a queue that outlasts it.
+// passwordWait is how long a request waits for its password to be checked. Without a limit, a flood of passwords would
+// leave a queue that outlasts the flood.
 const passwordWait = 5 * time.Second
 
-// access is who may use a route. Its zero value admits nobody.
+// access says who may use a route. The zero value admits nobody.
 type access int
 
 const (
 	_ access = iota
+	// anyone needs no credentials, and the caller is not even identified.
 	anyone
+	// scraper, reader and admin need at least the access level "metrics", "read" and "admin" respectively.
 	scraper
 	reader
 	admin
@@ -28,14 +33,16 @@ const (
 	pairingClient
 )
 
-// caller is who sent a request.
+// caller is the sender of a request. The zero value is an unknown caller with no rights.
 type caller struct {
 	level identstate.Access
-	name  string  // of its identity, if it has one
-	uid   *uint32 // if known
+	// name is the name of the caller's declared identity, or empty if it has none.
+	name string
+	// uid is nil if the caller's user is not known.
+	uid *uint32
 }
 
-// String is the WHO of an audit event.
+// String names the caller in an audit event.
 func (c caller) String() string {
 	switch {
 	case c.name != "":
@@ -46,35 +53,42 @@ func (c caller) String() string {
 	return "<unknown>"
 }
 
-// authorize identifies the caller, unless the route is open, and refuses one
-// who may not use it.
+// authorize identifies the caller, unless the route is open to anyone. It returns an error if the caller may not use
+// the route.
 func (a *api) authorize(r *request, need access) error {
 	if need == anyone {
 		return nil
 	}
 	r.caller = a.identify(r)
-	if a.admits(r, need) {
-		if r.caller.level == identstate.Admin {
-			r.conn.markAdmin()
-			if r.ProtoMajor > 1 {
-				// newRequest counted this request before its caller was known.
-				a.limits.exempt(r)
-			}
-		} else if r.caller.name != "" {
-			r.conn.markAuthenticated()
+	if !a.admits(r, need) {
+		if r.caller != (caller{}) {
+			event := "authz_fail:" + r.caller.String() + "," + r.URL.Path
+			a.log.Audit(logger.Critical, event, "Request refused for want of access")
 		}
-		return nil
+		return loginRequired("access denied")
 	}
-	if r.caller != (caller{}) {
-		a.log.Audit(logger.Critical, "authz_fail:"+r.caller.String()+","+r.URL.Path, "Request refused for want of access")
+	switch {
+	case r.caller.level == identstate.Admin:
+		r.conn.markAdmin()
+		if r.ProtoMajor > 1 {
+			// newRequest counted this request against the caps before its caller was known.
+			a.limits.exempt(r)
+		}
+	case r.caller.name != "":
+		r.conn.markAuthenticated()
 	}
-	return &client.Error{StatusCode: http.StatusUnauthorized, Message: "access denied", Kind: client.ErrorKindLoginRequired}
+	return nil
+}
+
+func loginRequired(message string) *client.Error {
+	return &client.Error{StatusCode: http.StatusUnauthorized, Message: message, Kind: client.ErrorKindLoginRequired}
 }
 
 func (a *api) admits(r *request, need access) bool {
 	level := r.caller.level
 	if r.conn.transport == plainHTTP {
-		// A password that travels in the clear must not be worth more than metrics.
+		// Anyone on the network can read a password that is sent over plain HTTP. So only identities that can do no
+		// more than read the metrics are admitted here.
 		return need == scraper && level == identstate.Metrics
 	}
 	switch need {
@@ -91,7 +105,8 @@ func (a *api) admits(r *request, need access) bool {
 	}
 }
 
-// identify goes by a certificate, else by a password, else by the peer's uid.
+// identify finds the caller. Over HTTPS only the client's certificate counts. Otherwise a correct password decides, and
+// failing that, the uid of the peer on the unix socket. A local user with no declared identity may read.
 func (a *api) identify(r *request) caller {
 	if r.conn.transport == secureHTTP {
 		if r.TLS != nil && len(r.TLS.PeerCertificates) == 1 {
@@ -101,7 +116,8 @@ func (a *api) identify(r *request) caller {
 		}
 		return caller{}
 	}
-	if name, password, _ := r.BasicAuth(); name != "" || password != "" {
+	name, password, _ := r.BasicAuth()
+	if name != "" || password != "" {
 		if identity := a.byPassword(r, name, password); identity != nil {
 			return caller{identity.Access, identity.Name, identity.UID}
 		}
@@ -119,6 +135,7 @@ func (a *api) identify(r *request) caller {
 	return caller{level: identstate.Read, uid: uid}
 }
 
+// byPassword returns nil if the password is wrong, or if it could not be checked within passwordWait.
 func (a *api) byPassword(r *request, name, password string) *identstate.Identity {
 	ctx, cancel := context.WithTimeout(r.conn.open, passwordWait)
 	defer cancel()
@@ -129,4 +146,5 @@ func (a *api) byPassword(r *request, name, password string) *identstate.Identity
 	return a.Identities.ByPassword(name, password)
 }
 
+// isPrivileged reports whether uid is root or the daemon's own user, who are admins by default.
 func isPrivileged(uid uint32) bool { return uid == 0 || int(uid) == os.Getuid() }

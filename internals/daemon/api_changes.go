@@ -1,3 +1,6 @@
+// This file has the routes for changes. A change is the record of work that goes on after its request was answered,
+// such as starting some services.
+
 package daemon
 
 import (
@@ -44,8 +47,8 @@ func sizeOfChanges(changes []client.Change) int {
 	return total + encodingFactor*largest
 }
 
-// onChange gives a handler the change that its path names.
-func (a *api) onChange(handle func(*request, *state.Change) error) func(*request) error {
+// withChange wraps a handler, and passes it the change whose id is in the request's path.
+func (a *api) withChange(handle func(*request, *state.Change) error) func(*request) error {
 	return func(r *request) error {
 		id := mux.Vars(r.Request)["id"]
 		if change := a.State.Change(id); change != nil {
@@ -57,18 +60,22 @@ func (a *api) onChange(handle func(*request, *state.Change) error) func(*request
 
 func showChange(r *request, change *state.Change) error { return r.sync(change.Info()) }
 
+// waitChange replies when the change has ended, whether or not it succeeded.
 func waitChange(r *request, change *state.Change) error {
 	var cause error
 	if err := r.poll(math.MaxInt64, func(ctx context.Context) { _, cause = change.Wait(ctx) }); err != nil {
 		return err
 	}
-	switch info := change.Info(); {
+	info := change.Info()
+	switch {
 	case info.Ready:
 		return r.sync(info)
 	case errors.Is(cause, context.DeadlineExceeded):
-		return errorf(http.StatusGatewayTimeout, "timed out waiting for change %s after %s", change.ID(), r.query.Get("timeout"))
+		return errorf(http.StatusGatewayTimeout,
+			"timed out waiting for change %s after %s", change.ID(), r.query.Get("timeout"))
 	default:
-		return errorf(http.StatusServiceUnavailable, "stopped waiting for change %s: the connection or the daemon is closing", change.ID())
+		return errorf(http.StatusServiceUnavailable,
+			"stopped waiting for change %s: the connection or the daemon is closing", change.ID())
 	}
 }
 

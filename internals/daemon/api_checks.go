@@ -9,6 +9,8 @@ import (
 	"github.com/pebble/pebble/internals/plan"
 )
 
+// health answers probes such as those of Kubernetes. An unhealthy daemon sends status 502 with an ordinary result, and
+// not with an error.
 func (a *api) health(r *request) error {
 	level, err := r.choice("level", "alive", "ready")
 	switch {
@@ -35,17 +37,19 @@ func (a *api) checks(r *request) error {
 }
 
 func (a *api) changeChecks(r *request, body client.ChecksRequest) error {
-	toggle := a.Checks.Start
-	switch {
-	case body.Action == client.CheckActionStop:
-		toggle = a.Checks.Stop
-	case body.Action != client.CheckActionStart:
+	var startOrStop func(names []string) (changed []string, err error)
+	switch body.Action {
+	case client.CheckActionStart:
+		startOrStop = a.Checks.Start
+	case client.CheckActionStop:
+		startOrStop = a.Checks.Stop
+	default:
 		return badRequest("invalid action %q", body.Action)
 	}
 	if len(body.Checks) == 0 {
 		return badRequest("cannot %s checks: no check is named", body.Action)
 	}
-	changed, err := toggle(body.Checks)
+	changed, err := startOrStop(body.Checks)
 	if err != nil {
 		return badRequest("cannot %s checks: %v", body.Action, err)
 	}
@@ -57,6 +61,7 @@ func (a *api) changeChecks(r *request, body client.ChecksRequest) error {
 	return r.sync(client.ChecksResult{Changed: changed})
 }
 
+// refreshCheck runs a check's probe now, and replies with the result.
 func (a *api) refreshCheck(r *request, body client.RefreshRequest) error {
 	if body.Name == "" {
 		return badRequest("cannot refresh a check: no check is named")

@@ -12,8 +12,10 @@ import (
 	"github.com/pebble/pebble/internals/overlord/cmdstate"
 )
 
+// exec prepares a command. The command starts once the client has connected to its streams through taskWebsocket.
 func (a *api) exec(r *request, body client.ExecRequest) error {
-	var defaults cmdstate.Defaults // what a service, running or not, lends to the command
+	// A command can take its environment, user and directory from a service, whether or not that service is running.
+	var defaults cmdstate.Defaults
 	if body.ServiceContext != "" {
 		config, err := a.Services.Context(body.ServiceContext)
 		if err != nil {
@@ -31,27 +33,30 @@ func (a *api) exec(r *request, body client.ExecRequest) error {
 	return r.async(changeID, result)
 }
 
+// taskWebsocket connects the client to one of the streams of a command that exec has prepared.
 func (a *api) taskWebsocket(r *request) error {
 	vars := mux.Vars(r.Request)
-	var handshake error // why the request was not a valid handshake
+	// handshakeErr is set if the request is not a valid websocket handshake.
+	var handshakeErr error
 	upgrader := websocket.Upgrader{
-		// The caller is known by its credentials, and clients send any origin.
+		// The origin is not checked, because the caller is known by its credentials and clients send arbitrary origins.
 		CheckOrigin: func(*http.Request) bool { return true },
-		Error:       func(_ http.ResponseWriter, _ *http.Request, _ int, reason error) { handshake = reason },
+		Error:       func(_ http.ResponseWriter, _ *http.Request, _ int, reason error) { handshakeErr = reason },
 	}
 	hijacked := false
 	err := a.Commands.Connect(vars["id"], client.ExecSocket(vars["name"]), func() (*websocket.Conn, error) {
 		conn, err := upgrader.Upgrade(r.w, r.Request, nil)
-		hijacked = handshake == nil
+		hijacked = handshakeErr == nil
 		return conn, err
 	})
 	switch {
-	case hijacked: // whatever came of it, there can be no other reply
+	case hijacked:
+		// The upgrader has taken the connection from net/http, so no HTTP reply can be sent, even after an error.
 		r.status = http.StatusSwitchingProtocols
 		return nil
 	case errors.Is(err, cmdstate.ErrNotFound):
 		return errorf(http.StatusNotFound, "%v", err)
-	case errors.Is(err, cmdstate.ErrNotExec), handshake != nil:
+	case errors.Is(err, cmdstate.ErrNotExec), handshakeErr != nil:
 		return refuse(err)
 	}
 	return err

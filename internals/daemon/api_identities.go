@@ -1,22 +1,24 @@
+// This file has the routes for identities and for pairing. In pairing, an admin opens a short window, during which one
+// HTTPS client may have its certificate added as an admin identity.
+
 package daemon
 
 import (
 	"errors"
 	"fmt"
-	"net/http"
 	"time"
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/overlord/identstate"
 )
 
-// maxPairingBody is small, as anyone may send one.
+// maxPairingBody is small, because a caller needs no identity to send a pairing request.
 const maxPairingBody = 4 << 10
 
 func (a *api) identities(r *request) error { return r.sync(a.Identities.List()) }
 
 func (a *api) changeIdentities(r *request, body client.IdentitiesRequest) error {
-	return r.identitiesChanged(a.Identities.Apply(body))
+	return r.finishIdentityUpdate(a.Identities.Apply(body))
 }
 
 func (a *api) openPairing(r *request, body client.OpenPairingRequest) error {
@@ -35,16 +37,17 @@ func (a *api) pair(r *request, body client.PairingRequest) error {
 	if body.Action != client.PairingActionPair {
 		return badRequest("invalid action %q", body.Action)
 	}
-	// The handshake has made sure of exactly one certificate.
+	// The TLS handshake has already refused any client that did not send exactly one certificate.
 	events, err := a.Identities.Pair(a.Plans.Plan().Pairing.Mode, r.TLS.PeerCertificates[0])
 	if errors.Is(err, identstate.ErrWindowClosed) {
-		return &client.Error{StatusCode: http.StatusUnauthorized, Message: err.Error(), Kind: client.ErrorKindLoginRequired}
+		return loginRequired(err.Error())
 	}
-	return r.identitiesChanged(events, err)
+	return r.finishIdentityUpdate(events, err)
 }
 
-// identitiesChanged audits the outcome of an update, and replies with it.
-func (r *request) identitiesChanged(events []identstate.Event, err error) error {
+// finishIdentityUpdate logs an audit event for each identity that an update changed, and replies. A failure to save is
+// the daemon's fault, and any other error is the request's.
+func (r *request) finishIdentityUpdate(events []identstate.Event, err error) error {
 	if errors.Is(err, identstate.ErrNotSaved) {
 		return err
 	} else if err != nil {

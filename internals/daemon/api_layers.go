@@ -1,3 +1,6 @@
+// This file has the routes for the plan, which is the daemon's whole configuration, and for the layers
+// that it is merged from.
+
 package daemon
 
 import (
@@ -26,7 +29,8 @@ func (a *api) plan(r *request) error {
 func (a *api) layers(r *request) error {
 	infos := []client.LayerInfo{}
 	for _, layer := range a.Plans.Plan().Layers {
-		infos = append(infos, client.LayerInfo{Order: layer.Order, Label: layer.Label, Source: client.LayerSource(layer.Source)})
+		source := client.LayerSource(layer.Source)
+		infos = append(infos, client.LayerInfo{Order: layer.Order, Label: layer.Label, Source: source})
 	}
 	return r.sync(infos)
 }
@@ -38,7 +42,7 @@ func (a *api) changeLayers(r *request, body client.LayersRequest) (err error) {
 		if body.Format != client.FormatYAML {
 			return badRequest("format must be yaml, not %q", body.Format)
 		}
-		if update, err = adding(body.Layer); err != nil {
+		if update, err = updateToAdd(body.Layer); err != nil {
 			return err
 		}
 	case client.LayerActionRemove:
@@ -62,7 +66,8 @@ func (a *api) changeLayers(r *request, body client.LayersRequest) (err error) {
 	return r.sync(true)
 }
 
-func adding(layer client.Layer) (planstate.Update, error) {
+// updateToAdd parses a layer from a request, and returns the update that adds it to the plan.
+func updateToAdd(layer client.Layer) (planstate.Update, error) {
 	parsed, err := planstate.Parse(layer.Label, cmp.Or(layer.File, layer.Label), []byte(layer.YAML))
 	if err != nil {
 		return planstate.Update{}, badRequest("cannot parse layer YAML: %v", err)
@@ -71,11 +76,13 @@ func adding(layer client.Layer) (planstate.Update, error) {
 	return planstate.Update{Add: parsed, Placement: plan.Placement{Combine: layer.Combine, Inner: layer.Inner}}, nil
 }
 
+// preview replies with what a replan would do to each service, if the update in the request were applied first. It
+// changes nothing.
 func (a *api) preview(r *request, body client.PreviewRequest) (err error) {
 	var update planstate.Update
 	if body.YAML != "" || body.Label != "" {
 		body.Label = cmp.Or(body.Label, "(preview)")
-		if update, err = adding(body.Layer); err != nil {
+		if update, err = updateToAdd(body.Layer); err != nil {
 			return err
 		}
 	}

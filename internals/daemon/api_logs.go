@@ -17,32 +17,39 @@ import (
 )
 
 const (
+	// defaultLogLines is how many past lines are sent if the request gives no count, does not search
+	// and does not follow.
 	defaultLogLines = 30
-	maxGrep         = 1024
+	// maxGrep is the longest search pattern, in bytes.
+	maxGrep = 1024
 )
 
-// logBuffers are borrowed for one batch, so an idle follower holds none.
+// logBuffers lends a buffer for one batch of entries, so that a follower holds no buffer while it waits for output.
 var logBuffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, replyPiece) }}
 
+// logQuery reads the parameters of a request for logs.
 func (r *request) logQuery() (query servicelog.Query, err error) {
 	query.Services = r.list("services")
 	if query.Follow, err = r.flag("follow"); err != nil {
 		return query, err
 	}
-	since, grep := r.query.Get("since"), r.query.Get("grep")
+	since := r.query.Get("since")
 	if since != "" {
 		if query.Since, err = time.Parse(time.RFC3339, since); err != nil {
 			return query, badRequest("since must be a time in RFC 3339, not %q", since)
 		}
 	}
+	grep := r.query.Get("grep")
 	if grep != "" {
 		if query.Grep, err = compileGrep(grep); err != nil {
 			return query, badRequest("invalid grep: %v", err)
 		}
 	}
-	switch n := r.query.Get("n"); {
+	n := r.query.Get("n")
+	switch {
 	case n != "":
-		if query.N, err = strconv.Atoi(n); err != nil || query.N < -1 {
+		query.N, err = strconv.Atoi(n)
+		if err != nil || query.N < -1 {
 			return query, badRequest("n must be a count, or -1 for all, not %q", n)
 		}
 	case since != "" || grep != "":
@@ -53,7 +60,8 @@ func (r *request) logQuery() (query servicelog.Query, err error) {
 	return query, nil
 }
 
-// compileGrep bounds a pattern with its repeats written out, as that is what each byte of output costs.
+// compileGrep refuses a pattern that would be slow to search with. The cost of each byte of output depends on the size
+// of the compiled program, and a short pattern such as "(abc){1000}" compiles to a large program.
 func compileGrep(pattern string) (*regexp.Regexp, error) {
 	tooLong := fmt.Errorf("it is longer than %d bytes, with its repeats written out", maxGrep)
 	if len(pattern) > maxGrep {
@@ -63,12 +71,14 @@ func compileGrep(pattern string) (*regexp.Regexp, error) {
 	if err != nil {
 		return nil, err
 	}
-	if program, err := syntax.Compile(parsed.Simplify()); err != nil || len(program.Inst) > 2*maxGrep {
+	program, err := syntax.Compile(parsed.Simplify())
+	if err != nil || len(program.Inst) > 2*maxGrep {
 		return nil, tooLong
 	}
 	return regexp.Compile(pattern)
 }
 
+// logs sends the services' output as one JSON object on each line, with no envelope around them.
 func (a *api) logs(r *request) error {
 	query, err := r.logQuery()
 	if err != nil {

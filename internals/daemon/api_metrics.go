@@ -1,3 +1,5 @@
+// This file serves the metrics in Prometheus's text format. docs/api.md lists them, and their names must not change.
+
 package daemon
 
 import (
@@ -29,7 +31,9 @@ func (a *api) writeServiceMetrics(e *exposition) {
 	// As upstream does, most families leave a service out until its first start.
 	started := slices.DeleteFunc(slices.Clone(all), func(s supervise.Info) bool { return s.Starts == 0 })
 	jobs := slices.DeleteFunc(slices.Clone(all), func(s supervise.Info) bool { return !s.Job })
-	each := func(services []supervise.Info, name string, kind metricKind, help string, value func(supervise.Info) float64) {
+	// each writes a family that has one sample for each of the given services.
+	type valueFunc func(supervise.Info) float64
+	each := func(services []supervise.Info, name string, kind metricKind, help string, value valueFunc) {
 		e.family(name, kind, help)
 		for _, s := range services {
 			e.sample(value(s), label("service", s.Name))
@@ -42,11 +46,13 @@ func (a *api) writeServiceMetrics(e *exposition) {
 		func(s supervise.Info) float64 { return float64(s.Starts) })
 	each(started, "pebble_service_stale", gauge, "1 while the service runs an old config.",
 		func(s supervise.Info) float64 { return oneIf(s.Stale) })
-	each(all, "pebble_service_failed", gauge, "1 while the service cannot start or has failed, or a job's last run has.",
+	each(all, "pebble_service_failed", gauge,
+		"1 while the service cannot start or has failed, or a job's last run has.",
 		func(s supervise.Info) float64 { return oneIf(s.Failed) })
-	each(jobs, "pebble_job_last_success_timestamp_seconds", gauge, "When the job last succeeded under this daemon, or 0.",
+	each(jobs, "pebble_job_last_success_timestamp_seconds", gauge,
+		"When the job last succeeded under this daemon, or 0.",
 		func(s supervise.Info) float64 { return float64(max(s.LastSuccess.Unix(), 0)) })
-	// The first name is released, and the second follows Prometheus's rules for counters.
+	// The first name is kept because it has been released. The second follows Prometheus's rules for counters.
 	for _, name := range []string{"pebble_service_restart_count", "pebble_service_restarts_total"} {
 		e.family(name, counter, "Starts after the first, by cause, without scheduled runs.")
 		for _, s := range started {
@@ -61,7 +67,8 @@ func (a *api) writeServiceMetrics(e *exposition) {
 		names = append(names, s.Name)
 	}
 	if totals := a.Processes.Totals(names); totals != nil {
-		each(started, "pebble_service_memory_bytes", gauge, "Memory of the service's processes, with shared pages counted once.",
+		each(started, "pebble_service_memory_bytes", gauge,
+			"Memory of the service's processes, with shared pages counted once.",
 			func(s supervise.Info) float64 { return float64(totals[s.Name].MemoryBytes) })
 		each(started, "pebble_service_cpu_seconds_total", counter, "CPU time of the service's processes.",
 			func(s supervise.Info) float64 { return totals[s.Name].CPUSeconds })
@@ -87,7 +94,7 @@ func writeCheckMetrics(e *exposition, checks []checkstate.Info) {
 		func(c checkstate.Info) int { return c.TotalFailures })
 	each("pebble_check_consecutive_failures", gauge, "Failures since the last pass.",
 		func(c checkstate.Info) int { return *c.ConsecutiveFailures })
-	// The first name is released, and the second follows Prometheus's rules for counters.
+	// The first name is kept because it has been released. The second follows Prometheus's rules for counters.
 	for _, name := range []string{"pebble_check_restart_count", "pebble_check_restarts_total"} {
 		each(name, counter, "Restarts that the check caused.", func(c checkstate.Info) int { return *c.Restarts })
 	}
@@ -100,18 +107,25 @@ const (
 	counter metricKind = "counter"
 )
 
-// exposition writes Prometheus's text format. A family with no sample is left out.
+// exposition builds a text in Prometheus's format. A family is a metric name with all of its samples. A family that
+// gets no sample is left out.
 type exposition struct {
-	text         []byte
-	name, header string
+	text []byte
+	// name is the name of the current family.
+	name string
+	// header is the current family's HELP and TYPE lines, until its first sample has been written.
+	header string
 }
 
+// family begins a family, to which the following calls of sample belong.
 func (e *exposition) family(name string, kind metricKind, help string) {
-	e.name, e.header = name, fmt.Sprintf("# HELP %s %s\n# TYPE %[1]s %[3]s\n", name, help, kind)
+	e.name = name
+	e.header = fmt.Sprintf("# HELP %s %s\n# TYPE %[1]s %[3]s\n", name, help, kind)
 }
 
 func (e *exposition) sample(value float64, labels ...string) {
-	e.text = fmt.Appendf(e.text, "%s%s{%s} %s\n", e.header, e.name, strings.Join(labels, ","), strconv.FormatFloat(value, 'f', -1, 64))
+	number := strconv.FormatFloat(value, 'f', -1, 64)
+	e.text = fmt.Appendf(e.text, "%s%s{%s} %s\n", e.header, e.name, strings.Join(labels, ","), number)
 	e.header = ""
 }
 

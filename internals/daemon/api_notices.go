@@ -1,3 +1,6 @@
+// This file has the routes for notices. A notice records that an event has occurred, and how often. It is either public
+// or owned by a uid, and only its owner and admins may see an owned notice.
+
 package daemon
 
 import (
@@ -17,13 +20,14 @@ import (
 	"github.com/pebble/pebble/internals/overlord/state"
 )
 
+// The limits on a new notice, in bytes.
 const (
 	maxNoticeKey  = 256
 	maxNoticeData = 4096
 	maxNoticeBody = 64 << 10
 )
 
-// noticeUser returns the caller's uid, by which notices are owned.
+// noticeUser returns the caller's uid. A caller without a uid, such as one over HTTPS, cannot use notices.
 func (r *request) noticeUser() (*uint32, error) {
 	if r.caller.uid == nil {
 		return nil, errorf(http.StatusForbidden, "notices belong to a uid, and this caller has none")
@@ -31,6 +35,7 @@ func (r *request) noticeUser() (*uint32, error) {
 	return r.caller.uid, nil
 }
 
+// notices lists the notices that match the query. Given a timeout, it first waits until at least one matches.
 func (a *api) notices(r *request) (err error) {
 	filter := state.NoticeFilter{Keys: r.list("keys")}
 	if filter.UserID, err = r.noticeOwner(); err != nil {
@@ -47,28 +52,33 @@ func (a *api) notices(r *request) (err error) {
 			filter.Types = append(filter.Types, known)
 		}
 	}
-	unknown := len(types) > 0 && len(filter.Types) == 0
-	if err := r.poll(0, func(ctx context.Context) {
-		if !unknown {
+	// A request for unknown types alone matches nothing, whereas a filter with no types would match everything.
+	onlyUnknownTypes := len(types) > 0 && len(filter.Types) == 0
+	wait := func(ctx context.Context) {
+		if !onlyUnknownTypes {
 			a.State.AwaitNotice(ctx, filter)
 		}
-	}); err != nil {
+	}
+	if err := r.poll(0, wait); err != nil {
 		return err
 	}
-	if unknown {
+	if onlyUnknownTypes {
 		return r.sync([]client.Notice{})
 	}
 	listing := a.State.Notices(filter)
 	return syncSeq(r, a.State.Listed(listing), sizeOf(listing))
 }
 
-// noticeOwner returns whose notices are asked for; nil is everyone's.
+// noticeOwner returns the uid whose notices the request asks for, or nil if it asks for everyone's.
 func (r *request) noticeOwner() (*uint32, error) {
 	own, err := r.noticeUser()
-	users, ids := r.query["users"], r.list("user-id")
+	if err != nil {
+		return nil, err
+	}
+	users := r.query["users"]
 	switch {
-	case err != nil || len(users) == 0 && !r.query.Has("user-id"):
-		return own, err
+	case len(users) == 0 && !r.query.Has("user-id"):
+		return own, nil
 	case r.caller.level != identstate.Admin:
 		return nil, errorf(http.StatusForbidden, "only admins may ask for other users' notices")
 	case len(users) > 0 && r.query.Has("user-id"):
@@ -78,9 +88,10 @@ func (r *request) noticeOwner() (*uint32, error) {
 	case len(users) > 0:
 		return nil, nil
 	}
-	uid, err := strconv.ParseUint(strings.Join(ids, ","), 10, 32)
+	ids := strings.Join(r.list("user-id"), ",")
+	uid, err := strconv.ParseUint(ids, 10, 32)
 	if err != nil {
-		return nil, badRequest("user-id must be one uid, not %q", strings.Join(ids, ","))
+		return nil, badRequest("user-id must be one uid, not %q", ids)
 	}
 	return new(uint32(uid)), nil
 }
@@ -108,7 +119,8 @@ func (a *api) addNotice(r *request) error {
 	}
 	var body struct {
 		client.NoticeRequest
-		Text json.RawMessage `json:"data"` // its limit is on the text as sent
+		// Text replaces the request's Data field, because maxNoticeData limits the JSON as it was sent.
+		Text json.RawMessage `json:"data"`
 	}
 	if err := r.decode(maxNoticeBody, &body); err != nil {
 		return err
@@ -125,10 +137,15 @@ func (a *api) addNotice(r *request) error {
 	case len(body.Text) > maxNoticeData:
 		return badRequest("the data is larger than the limit of %d bytes", maxNoticeData)
 	}
-	occurrence := state.Occurrence{UserID: uid, Type: body.Type, Key: body.Key, RepeatAfter: time.Duration(body.RepeatAfter)}
+	occurrence := state.Occurrence{
+		UserID:      uid,
+		Type:        body.Type,
+		Key:         body.Key,
+		RepeatAfter: time.Duration(body.RepeatAfter),
+	}
 	var id string
-	// The data is decoded only at the head of the queue for the disk, as a map
-	// can be ten times the size of its text.
+	// Many requests can be waiting to save their notices, and a map can take ten times the memory of its JSON. So the
+	// data is decoded only when it is this request's turn.
 	err = r.withSlot(a.limits.posting, func() (err error) {
 		if len(body.Text) > 0 && json.Unmarshal(body.Text, &occurrence.Data) != nil {
 			return badRequest("the data must map strings to strings")
@@ -149,7 +166,16 @@ func (a *api) addNotice(r *request) error {
 func isNoticeKey(key string) bool {
 	domain, path, _ := strings.Cut(key, "/")
 	words := strings.Split(domain, ".")
-	return len(words) >= 2 && !slices.ContainsFunc(append(words, strings.Split(path, "/")...), func(word string) bool {
-		return strings.Trim(word, "abcdefghijklmnopqrstuvwxyz0123456789-") != "" || strings.Contains("-"+word+"-", "--")
-	})
+	if len(words) < 2 {
+		return false
+	}
+	for _, word := range append(words, strings.Split(path, "/")...) {
+		hasOtherCharacters := strings.Trim(word, "abcdefghijklmnopqrstuvwxyz0123456789-") != ""
+		// With a hyphen added at each end, this also finds an empty word, and a hyphen at either end of a word.
+		hasStrayHyphen := strings.Contains("-"+word+"-", "--")
+		if hasOtherCharacters || hasStrayHyphen {
+			return false
+		}
+	}
+	return true
 }

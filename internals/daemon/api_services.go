@@ -14,15 +14,17 @@ func (a *api) services(r *request) error {
 	for i, service := range services {
 		infos[i] = service.ServiceInfo
 		if r.caller.level != identstate.Admin {
-			infos[i].ConfigHash, infos[i].PlanHash = "", "" // a hash could give a short secret away
+			// The hashes cover the environment, so a short secret could be found from them by trying every value.
+			infos[i].ConfigHash = ""
+			infos[i].PlanHash = ""
 		}
 	}
 	return syncList(r, infos)
 }
 
 func (a *api) changeServices(r *request, body client.ServicesRequest) error {
-	takesNone := body.Action == client.ServiceActionAutostart || body.Action == client.ServiceActionReplan
-	if takesNone && len(body.Services) > 0 {
+	takesNoNames := body.Action == client.ServiceActionAutostart || body.Action == client.ServiceActionReplan
+	if takesNoNames && len(body.Services) > 0 {
 		return badRequest("%s takes no service names", body.Action)
 	}
 	change, err := a.RequestServices(body.Action, body.Services)
@@ -48,14 +50,18 @@ func (a *api) signal(r *request, body client.SignalRequest) error {
 
 func (a *api) systemInfo(r *request) error { return r.sync(a.info) }
 
-func (a *api) status(r *request) error  { return r.sync(a.Status()) }
+func (a *api) status(r *request) error { return r.sync(a.Status()) }
+
 func (a *api) history(r *request) error { return syncList(r, a.State.History(r.list("services"))) }
+
 func (a *api) ports(r *request) error {
 	return syncList(r, a.Ports.List(a.Plans.Plan(), r.list("services")))
 }
 
 func (a *api) processes(r *request) error {
-	processes, err := a.Processes.List(r.list("services"), r.caller.level == identstate.Admin)
+	// The arguments of a process may hold secrets.
+	withArgs := r.caller.level == identstate.Admin
+	processes, err := a.Processes.List(r.list("services"), withArgs)
 	if err != nil {
 		return err
 	}

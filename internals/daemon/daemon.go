@@ -1,6 +1,7 @@
-// Package daemon is the running program: it claims $PEBBLE, serves the API, and
-// shuts down in order. Its handlers decode, authorize and encode; all
-// supervision is the overlord's.
+// Package daemon is the running program. It locks the directory $PEBBLE, serves the API, and shuts down in order.
+//
+// The handlers here only decode, authorize and encode. All supervision is done by package overlord, which holds the
+// managers of the plan, the services, the checks and the saved state.
 package daemon
 
 import (
@@ -14,8 +15,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"runtime"
-	"runtime/debug"
 	"sync/atomic"
 	"time"
 
@@ -34,22 +33,36 @@ import (
 
 // Options are the flags and the environment of "pebble run".
 type Options struct {
-	Dir, Socket, CopyOnce string
+	// Dir is $PEBBLE, and Socket is the path of the API's unix socket.
+	Dir, Socket string
+	// CopyOnce is a directory whose content is copied into Dir, if Dir is empty.
+	CopyOnce string
 	// HTTP and HTTPS are further addresses to listen on, if not empty.
 	HTTP, HTTPS string
 
-	CreateDirs, Hold, Verbose, NoPersist, PersistLayers bool
-	// Quiet drops the daemon's own log, and Debug adds to it.
+	// CreateDirs makes Dir if it is missing.
+	CreateDirs bool
+	// Hold keeps the enabled services from starting until they are asked for.
+	Hold bool
+	// Verbose copies the services' output to stdout.
+	Verbose bool
+	// NoPersist keeps all state in memory.
+	NoPersist bool
+	// PersistLayers saves the layers that are added through the API.
+	PersistLayers bool
+	// Quiet turns the daemon's own log off, and Debug adds DEBUG lines to that log.
 	Quiet, Debug bool
 	// LogFormat is how Verbose writes the services' output.
 	LogFormat servicelog.Format
 	// NeedAPI makes it an error if the socket cannot be made.
 	NeedAPI bool
 
-	Args       []plan.ServiceArgs
+	// Args are the arguments that --args gives to services.
+	Args []plan.ServiceArgs
+	// Identities are those of --identities, which are put in force at the start.
 	Identities map[string]*client.Identity
 
-	// Outer is the socket of a daemon that this one has taken over, if any.
+	// Outer is the socket of the daemon that this daemon has taken over, if any. See package takeover.
 	Outer string
 	// Stdout and Stderr stand in for the process's own, unless they are nil.
 	Stdout, Stderr *os.File
@@ -57,22 +70,31 @@ type Options struct {
 
 // Daemon is a started daemon. Its owner must call Wait.
 type Daemon struct {
-	api         api
-	server      server
+	api    api
+	server server
+	// stopServing cancels api.serving.
 	stopServing context.CancelFunc
 	signals     <-chan os.Signal
-	endings     chan supervise.Ending // only the first counts
+	// endings has room for one request to shut down. Later requests are discarded.
+	endings     chan supervise.Ending
 	autostarted chan struct{}
-	stopped     chan struct{} // closed by Stop
-	ownerGrace  atomic.Int64  // a time.Duration
-	lock        *os.File
-	systemd     systemd
+	// stopped is closed by Stop.
+	stopped chan struct{}
+	// ownerGrace is the time.Duration that ExpectStop was given.
+	ownerGrace atomic.Int64
+	// lock holds the lock on $PEBBLE for as long as it is open.
+	lock    *os.File
+	systemd systemd
 }
 
-// Start returns once the API is up and autostart has begun. After an error, no
-// service has been started.
+// Start returns once the API is up and the enabled services have begun to start. If it returns an error, no service has
+// been started.
 func Start(opts Options) (*Daemon, error) {
-	d := &Daemon{endings: make(chan supervise.Ending, 1), autostarted: make(chan struct{}), stopped: make(chan struct{})}
+	d := &Daemon{
+		endings:     make(chan supervise.Ending, 1),
+		autostarted: make(chan struct{}),
+		stopped:     make(chan struct{}),
+	}
 	d.signals = catchSignals()
 	tightenCollector()
 	var stderr io.Writer = cmp.Or(opts.Stderr, os.Stderr)
@@ -102,7 +124,7 @@ func Start(opts Options) (*Daemon, error) {
 	return d, nil
 }
 
-// open does all that can fail.
+// open does every step of the start that can fail.
 func (d *Daemon) open(opts Options) (err error) {
 	switch {
 	case opts.NoPersist && opts.HTTPS != "":
@@ -114,8 +136,11 @@ func (d *Daemon) open(opts Options) (err error) {
 		return err
 	}
 	noAPI, err := d.listen(opts)
-	if err != nil || noAPI != nil && opts.NeedAPI {
-		return cmp.Or(err, noAPI)
+	if err != nil {
+		return err
+	}
+	if noAPI != nil && opts.NeedAPI {
+		return noAPI
 	}
 	var echo io.Writer
 	if opts.Verbose {
@@ -123,9 +148,15 @@ func (d *Daemon) open(opts Options) (err error) {
 	}
 	var idsAbove uint64
 	if opts.Outer != "" {
-		d.api.outer, idsAbove = newOuter(opts.Outer), maxOuterID
+		d.api.outer = newOuter(opts.Outer)
+		idsAbove = maxOuterID
 	}
-	d.api.info = client.SystemInfo{BootID: newBootID(), Version: version.String(), HTTPAddress: opts.HTTP, HTTPSAddress: opts.HTTPS}
+	d.api.info = client.SystemInfo{
+		BootID:       newBootID(),
+		Version:      version.String(),
+		HTTPAddress:  opts.HTTP,
+		HTTPSAddress: opts.HTTPS,
+	}
 	d.api.Overlord, err = overlord.New(overlord.Options{
 		Dir:           opts.Dir,
 		Args:          opts.Args,
@@ -144,14 +175,14 @@ func (d *Daemon) open(opts Options) (err error) {
 	return err
 }
 
-// listen opens every listener. A directory that cannot hold the socket is not
-// fatal, as the services can run without it: that is noAPI.
+// listen opens every listener. A directory that cannot hold the socket is not fatal, because the services can run
+// without the API. That failure is returned as noAPI instead of err.
 func (d *Daemon) listen(opts Options) (noAPI, err error) {
 	listener, err := listenUnix(opts.Socket)
-	unwritable := errors.Is(err, unix.EROFS) || errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) ||
-		errors.Is(err, fs.ErrPermission) && filepath.Dir(opts.Socket) == filepath.Clean(opts.Dir)
+	diskRefuses := errors.Is(err, unix.EROFS) || errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT)
+	dirIsForbidden := errors.Is(err, fs.ErrPermission) && filepath.Dir(opts.Socket) == filepath.Clean(opts.Dir)
 	switch {
-	case unwritable:
+	case diskRefuses || dirIsForbidden:
 		noAPI = fmt.Errorf("there is no API socket (set PEBBLE_SOCKET to a writable place): %w", err)
 	case err != nil:
 		return nil, err
@@ -176,11 +207,14 @@ func (d *Daemon) listen(opts Options) (noAPI, err error) {
 	return noAPI, nil
 }
 
-// newBootID returns a random UUID. Juju resends a charm's layers when it changes.
+// newBootID returns a random UUID. Juju resends a charm's layers when the daemon's boot id changes.
 func newBootID() string {
 	var id [16]byte
-	_, _ = rand.Read(id[:]) // never fails
-	id[6], id[8] = id[6]&0x0f|0x40, id[8]&0x3f|0x80
+	// crypto/rand never returns an error.
+	_, _ = rand.Read(id[:])
+	// These bits mark the UUID as version 4, of the standard variant.
+	id[6] = id[6]&0x0f | 0x40
+	id[8] = id[8]&0x3f | 0x80
 	return fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:])
 }
 
@@ -196,12 +230,12 @@ func (d *Daemon) Stop() {
 	close(d.stopped)
 }
 
-// ExpectStop is for an owner that runs a command through the API, and passes
-// signals on to it. A shutdown then waits for Stop, up to grace each time:
-// after a signal, so that the command can clean up, and before the API closes,
-// so that the owner can learn how the command ended.
+// ExpectStop is for an owner, such as "pebble enter", that runs a command through the API and passes signals on to that
+// command. A shutdown then waits for Stop at two points, for up to grace each time. It waits after a signal, so that
+// the command can clean up, and again before the API closes, so that the owner can learn how the command ended.
 func (d *Daemon) ExpectStop(grace time.Duration) { d.ownerGrace.Store(int64(grace)) }
 
+// awaitOwner waits for Stop, for as long as ExpectStop allowed. Without ExpectStop it returns at once.
 func (d *Daemon) awaitOwner() {
 	select {
 	case <-d.stopped:
@@ -209,6 +243,7 @@ func (d *Daemon) awaitOwner() {
 	}
 }
 
+// end asks Wait to shut the daemon down. It never blocks, and only the first call has an effect.
 func (d *Daemon) end(ending supervise.Ending) {
 	select {
 	case d.endings <- ending:
@@ -216,8 +251,8 @@ func (d *Daemon) end(ending supervise.Ending) {
 	}
 }
 
-// Wait waits for a signal, an action or Stop, then shuts down and returns the
-// exit code. The API answers until the services have stopped.
+// Wait waits for a signal, for Stop, or for the "shutdown" action of a service or a check. It then shuts the daemon
+// down and returns the exit code. The API goes on answering until the services have stopped.
 func (d *Daemon) Wait() int {
 	var ending supervise.Ending
 	select {
@@ -233,12 +268,14 @@ func (d *Daemon) Wait() int {
 	d.api.Shutdown(ending.Reason)
 	d.awaitOwner()
 	d.close()
-	tellLastOutput(ending.LastOutput)
+	printLastOutput(ending.LastOutput)
 	return ending.Code
 }
 
-// tellLastOutput bypasses the log, which may be quiet. A stderr that nobody reads must not delay the exit for long.
-func tellLastOutput(text string) {
+// printLastOutput prints the last output of the service that made the daemon exit. It writes to stderr
+// directly, because the log may be turned off. It gives up after a second, so that a stderr that nobody
+// reads cannot hold up the exit.
+func printLastOutput(text string) {
 	ctx, written := context.WithTimeout(context.Background(), time.Second)
 	go func() {
 		defer written()
@@ -249,6 +286,7 @@ func tellLastOutput(text string) {
 	<-ctx.Done()
 }
 
+// close releases everything that Start acquired, also after a start that failed half way.
 func (d *Daemon) close() {
 	d.stopServing()
 	d.server.close()
@@ -259,16 +297,4 @@ func (d *Daemon) close() {
 		d.lock.Close()
 	}
 	d.api.log.Close()
-}
-
-// gcPercent trades a little CPU for a smaller heap: 1,000 services with checks
-// settle at 20 MiB, and at 26 MiB without it. It is set here and not through GOGC,
-// which the services would inherit.
-const gcPercent = 20
-
-// tightenCollector sets gcPercent after the first collection. Set at once, it
-// would bring that collection forward, and a daemon with one service would pay
-// 0.6 MiB for the collector's tables.
-func tightenCollector() {
-	runtime.AddCleanup(new([64]byte), func(percent int) { debug.SetGCPercent(percent) }, gcPercent)
 }

@@ -15,10 +15,9 @@ import (
 	"github.com/pebble/pebble/internals/overlord/identstate"
 )
 
-// bodyReaders take a request's body as far as is harmless. The plan is empty
-// and stays so, and nothing is saved: there is no process, file or address
-// that a body could reach. Exec and files act on what a body names, so their
-// bodies are only decoded.
+// bodyReaders are handlers that take a request's body as far as is harmless, each with a valid body to start from. The
+// plan is empty and stays empty, and nothing is saved, so there is no process, file or address that a body could reach.
+// The routes for exec and files act on whatever a body names, so their bodies are only decoded.
 var bodyReaders = []struct {
 	handle func(*api, *request) error
 	seed   string
@@ -27,14 +26,18 @@ var bodyReaders = []struct {
 	{withBody((*api).changeServices), `{"action":"replan"}`},
 	{withBody((*api).changeChecks), `{"action":"stop","checks":["up"]}`},
 	{withBody((*api).refreshCheck), `{"name":"up"}`},
-	{(*api).addNotice, `{"action":"add","type":"custom","key":"example.com/a","repeat-after":"1h","data":{"a":"b"}}`},
-	{withBody((*api).changeIdentities), `{"action":"replace","identities":{"a":{"access":"read","local":{"user-id":1}},"b":null}}`},
-	{tryLayer, `{"action":"add","label":"a","combine":true,"format":"yaml","layer":"services: {a: {override: replace, command: b}}"}`},
+	{(*api).addNotice,
+		`{"action":"add","type":"custom","key":"example.com/a","repeat-after":"1h","data":{"a":"b"}}`},
+	{withBody((*api).changeIdentities),
+		`{"action":"replace","identities":{"a":{"access":"read","local":{"user-id":1}},"b":null}}`},
+	{tryLayer, `{"action":"add","label":"a","combine":true,"format":"yaml",` +
+		`"layer":"services: {a: {override: replace, command: b}}"}`},
 	{decodeOnly[client.SignalRequest], `{"signal":"SIGHUP","services":["web"]}`},
 	{decodeOnly[client.PreviewRequest], `{"label":"a","layer":"{}","reread":true}`},
 	{decodeOnly[client.ChangeRequest], `{"action":"abort"}`},
 	{decodeOnly[client.OpenPairingRequest], `{"duration":"30s"}`},
-	{decodeOnly[client.ExecRequest], `{"command":["a"],"timeout":"1s","user-id":1,"environment":{"A":"b"},"width":80}`},
+	{decodeOnly[client.ExecRequest],
+		`{"command":["a"],"timeout":"1s","user-id":1,"environment":{"A":"b"},"width":80}`},
 	{decodeOnly[client.FilesRequest], `{"action":"make-dirs","dirs":[{"path":"/a","permissions":"755","user":"a"}]}`},
 }
 
@@ -52,13 +55,13 @@ func decodeOnly[Body any](_ *api, r *request) error {
 	return r.sync(body)
 }
 
-// tryLayer makes the plan that an add would, and does not adopt it.
+// tryLayer makes the plan that adding the layer would give, but does not put that plan in force.
 func tryLayer(a *api, r *request) error {
 	var body client.LayersRequest
 	if err := r.decode(maxLayerBody, &body); err != nil {
 		return err
 	}
-	update, err := adding(body.Layer)
+	update, err := updateToAdd(body.Layer)
 	if err != nil {
 		return err
 	}
@@ -68,8 +71,7 @@ func tryLayer(a *api, r *request) error {
 	return r.sync(true)
 }
 
-// FuzzRequestBody checks that any body is answered, in JSON, and is never
-// taken for the daemon's own fault.
+// FuzzRequestBody checks that every body gets a reply in JSON, and that a bad body gets a 4xx status and never a 5xx.
 func FuzzRequestBody(f *testing.F) {
 	for i, reader := range bodyReaders {
 		f.Add(uint8(i), []byte(reader.seed))
@@ -86,7 +88,8 @@ func FuzzRequestBody(f *testing.F) {
 		defer o.Close()
 		defer o.Shutdown("the test is over")
 
-		a, reply := &api{Overlord: o, log: log, limits: newLimits()}, httptest.NewRecorder()
+		a := &api{Overlord: o, log: log, limits: newLimits()}
+		reply := httptest.NewRecorder()
 		r := &request{
 			Request: httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(body)),
 			w:       reply,
@@ -102,7 +105,8 @@ func FuzzRequestBody(f *testing.F) {
 			r.fail(err)
 		}
 		var envelope client.Envelope[any]
-		if err := json.Unmarshal(reply.Body.Bytes(), &envelope); err != nil || envelope.StatusCode != reply.Code {
+		err = json.Unmarshal(reply.Body.Bytes(), &envelope)
+		if err != nil || envelope.StatusCode != reply.Code {
 			t.Fatalf("%q gets status %d and the reply %q", body, reply.Code, reply.Body)
 		}
 	})

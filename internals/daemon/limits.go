@@ -129,8 +129,9 @@ type dropper interface{ drop() }
 type dropList struct {
 	limit int
 
-	mu      sync.Mutex
-	members []dropper // The oldest member is first.
+	mu sync.Mutex
+	// members is in order of age, with the oldest first.
+	members []dropper
 }
 
 // add does nothing if the member is already in the list.

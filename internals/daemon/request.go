@@ -1,3 +1,5 @@
+// This file reads requests: their JSON bodies, their parameters, and the timeouts of long polls.
+
 package daemon
 
 import (
@@ -20,9 +22,9 @@ import (
 const (
 	// maxBody is the most that a JSON body may hold, unless its route says otherwise.
 	maxBody = 4 << 20
-	// stallTimeout is how long a client may take over a JSON body or reply.
+	// stallTimeout is how long a client may take to send a JSON body, or to read a reply.
 	stallTimeout = 30 * time.Second
-	// discardTimeout is how long the rest of a body that is too large is read.
+	// discardTimeout is how long the daemon goes on reading and discarding a body that it has refused as too large.
 	discardTimeout = 2 * time.Second
 )
 
@@ -91,7 +93,7 @@ func (r *request) end() {
 // drop closes the request's connection.
 func (r *request) drop() { r.conn.drop() }
 
-// takes gives a handler its JSON body, of at most limit bytes.
+// takes wraps a handler, and passes it the request's decoded JSON body, which may have at most limit bytes.
 func takes[Body any](limit int64, handle func(*request, Body) error) func(*request) error {
 	return func(r *request) error {
 		var body Body
@@ -102,7 +104,7 @@ func takes[Body any](limit int64, handle func(*request, Body) error) func(*reque
 	}
 }
 
-// decode reads a JSON body into v.
+// decode reads a JSON body of at most limit bytes into v.
 func (r *request) decode(limit int64, v any) error {
 	var body []byte
 	var err error
@@ -115,6 +117,7 @@ func (r *request) decode(limit int64, v any) error {
 	} else if err != nil {
 		return badRequest("cannot read request body: %v", err)
 	}
+	// The deadline was for the body. If it stayed, it would cancel the context of a request that takes longer.
 	_ = http.NewResponseController(r.w).SetReadDeadline(time.Time{})
 	if err := json.Unmarshal(body, v); err != nil {
 		return badRequest("cannot decode request body: %v", err)
@@ -126,7 +129,8 @@ func (r *request) decode(limit int64, v any) error {
 func (r *request) list(name string) (items []string) {
 	for _, value := range r.query[name] {
 		for item := range strings.SplitSeq(value, ",") {
-			if item = strings.TrimSpace(item); item != "" {
+			item = strings.TrimSpace(item)
+			if item != "" {
 				items = append(items, item)
 			}
 		}
@@ -149,8 +153,8 @@ func (r *request) flag(name string) (bool, error) {
 	return value == "true", err
 }
 
-// poll calls wait with the context of a long poll, which ends with the "timeout"
-// parameter, the client or the daemon. With no timeout it lasts for fallback.
+// poll calls wait with a context that ends when the "timeout" parameter expires, the client leaves, or the daemon
+// closes its API. If the request gives no timeout, fallback is used. If fallback is zero too, wait is not called.
 func (r *request) poll(fallback time.Duration, wait func(context.Context)) error {
 	var timeout client.Duration
 	if err := timeout.UnmarshalText([]byte(r.query.Get("timeout"))); err != nil {
@@ -188,5 +192,5 @@ func badRequest(format string, args ...any) *client.Error {
 	return errorf(http.StatusBadRequest, format, args...)
 }
 
-// refuse blames the request for err.
+// refuse turns err into a reply with status 400, which says that the request was at fault.
 func refuse(err error) *client.Error { return badRequest("%v", err) }

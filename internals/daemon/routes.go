@@ -15,8 +15,7 @@ import (
 	"github.com/pebble/pebble/internals/overlord/tlsstate"
 )
 
-// route is one method on one path. Its handler either replies, or returns an
-// error, which is sent with the status that it carries.
+// route is one method on one path. Its handler either replies, or returns an error for request.fail to send.
 type route struct {
 	method string
 	path   string
@@ -26,7 +25,7 @@ type route struct {
 
 const get, post = http.MethodGet, http.MethodPost
 
-// routes keeps those of one path together.
+// routes is the table of the whole API. The routes of one path must be next to each other, as router relies on that.
 func (a *api) routes() []route {
 	return []route{
 		{get, "/v1/health", anyone, a.health},
@@ -52,9 +51,9 @@ func (a *api) routes() []route {
 		{post, "/v1/checks/refresh", admin, takes(maxBody, a.refreshCheck)},
 
 		{get, "/v1/changes", reader, a.changes},
-		{get, "/v1/changes/{id}", reader, a.onChange(showChange)},
-		{post, "/v1/changes/{id}", admin, a.onChange(abortChange)},
-		{get, "/v1/changes/{id}/wait", reader, a.onChange(waitChange)},
+		{get, "/v1/changes/{id}", reader, a.withChange(showChange)},
+		{post, "/v1/changes/{id}", admin, a.withChange(abortChange)},
+		{get, "/v1/changes/{id}/wait", reader, a.withChange(waitChange)},
 
 		{get, "/v1/notices", reader, a.notices},
 		{post, "/v1/notices", reader, a.addNotice},
@@ -78,8 +77,8 @@ func (a *api) routes() []route {
 	}
 }
 
-// Routes lists every route, as in "GET /v1/changes/{id}". The access rules and
-// docs/openapi.yaml are checked against it.
+// Routes lists every route, in the form "GET /v1/changes/{id}". Tests check the access rules and docs/openapi.yaml
+// against this list.
 func Routes() (names []string) {
 	for _, route := range new(api).routes() {
 		names = append(names, route.method+" "+route.path)
@@ -90,21 +89,24 @@ func Routes() (names []string) {
 // api is what the handlers work with.
 type api struct {
 	*overlord.Overlord
-	log   *logger.Logger
-	info  client.SystemInfo
-	tls   *tlsstate.Manager // nil without --https
-	outer *outer            // nil without a takeover
-	// serving ends at shutdown, and with it every long poll.
+	log  *logger.Logger
+	info client.SystemInfo
+	// tls is nil unless the daemon runs with --https.
+	tls *tlsstate.Manager
+	// outer is nil unless this daemon has taken another over.
+	outer *outer
+	// serving ends when the daemon closes its API, which ends every long poll and CPU profile.
 	serving context.Context
 	limits  *limits
 }
 
-// router checks a request's path, then its method, then its caller.
+// router returns the handler of the whole API. It checks a request's path first, then its method, and then its caller.
 func (a *api) router() http.Handler {
 	router := mux.NewRouter().SkipClean(true)
 	router.NotFoundHandler = a.endpoint(nil)
 	for rest := a.routes(); len(rest) > 0; {
-		path, n := rest[0].path, 1
+		path := rest[0].path
+		n := 1
 		for n < len(rest) && rest[n].path == path {
 			n++
 		}
@@ -113,17 +115,19 @@ func (a *api) router() http.Handler {
 		if strings.Contains(path, "{") {
 			entry.Path(path)
 		} else {
-			// Path would compile a regular expression for each: 0.1 MiB, or 5% of a small daemon.
+			// Path would compile a regular expression for each fixed path too. Together those take 0.1 MiB, which is 5%
+			// of a small daemon's memory.
 			entry.MatcherFunc(func(r *http.Request, _ *mux.RouteMatch) bool { return r.URL.Path == path })
 		}
 	}
 	return router
 }
 
-// endpoint serves the routes of one path.
+// endpoint returns the handler for the routes of one path, which also logs each request. With no routes it sends 404.
 func (a *api) endpoint(methods []route) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, httpRequest *http.Request) {
-		began, r := time.Now(), newRequest(a, w, httpRequest)
+		began := time.Now()
+		r := newRequest(a, w, httpRequest)
 		defer r.end()
 		if err := a.dispatch(methods, r); err != nil {
 			r.fail(err)
@@ -136,6 +140,7 @@ func (a *api) endpoint(methods []route) http.Handler {
 	})
 }
 
+// dispatch picks the route for a request's method, checks the caller's access, and runs the route's handler.
 func (a *api) dispatch(methods []route, r *request) error {
 	if len(methods) == 0 {
 		return errorf(http.StatusNotFound, "invalid API endpoint requested")
@@ -149,7 +154,7 @@ func (a *api) dispatch(methods []route, r *request) error {
 		return err
 	}
 	if a.outer.owns(r) {
-		return a.outer.pass(r)
+		return a.outer.forward(r)
 	}
 	if route.method == get && route.access != anyone {
 		return r.runCapped(route.handle)
@@ -157,7 +162,7 @@ func (a *api) dispatch(methods []route, r *request) error {
 	return route.handle(r)
 }
 
-// isPolled reports whether a path is read so often that it would flood the log.
+// isPolled reports whether a path is read so often that logging its requests would flood the log.
 func isPolled(path string) bool {
 	return slices.Contains([]string{"/v1/health", "/v1/system-info", "/v1/changes/{id}", "/v1/status"}, path)
 }

@@ -8,15 +8,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// catchSignals returns the signals that ask for a shutdown. They stay caught to
-// the end: an uncaught one would make Go's runtime exit at once, PID 1 or not.
+// catchSignals returns a channel that receives the signals that ask for a shutdown. They stay caught until the process
+// exits, because Go's runtime exits at once on an uncaught one, even as PID 1.
 func catchSignals() <-chan os.Signal {
 	endings := make(chan os.Signal, 1)
 	signal.Notify(endings, unix.SIGTERM, unix.SIGINT, unix.SIGQUIT, unix.SIGHUP)
 
-	// These are caught and dropped, because children inherit a signal that is
-	// ignored. A closed stdout raises SIGPIPE; the others are ones that our own
-	// parent may have ignored, and that the runtime then leaves alone.
+	// The following signals are caught and discarded instead of ignored. A child inherits an ignored signal, whereas a
+	// caught signal is back at its default in the child. SIGPIPE is raised by a write to a closed stdout. The others
+	// may have been ignored by the daemon's own parent, in which case Go's runtime leaves them ignored.
 	dropped := []os.Signal{unix.SIGPIPE}
 	for _, sig := range []unix.Signal{unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU, unix.SIGCONT} {
 		if isIgnored(sig) {
@@ -27,13 +27,18 @@ func catchSignals() <-chan os.Signal {
 	return endings
 }
 
-// isIgnored asks the kernel, as signal.Ignored does not know about these.
+// isIgnored asks the kernel whether a signal is ignored. signal.Ignored does not know that for the job control signals.
 func isIgnored(sig unix.Signal) bool {
-	const sigIgn, sigsetSize = 1, 8
+	const (
+		sigIgn     = 1
+		sigsetSize = 8
+	)
+	// This is large enough for the kernel's struct sigaction, whose first field is the handler.
 	var action struct {
 		handler uintptr
 		_       [4]uint64
 	}
-	_, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), 0, uintptr(unsafe.Pointer(&action)), sigsetSize, 0, 0)
+	_, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION,
+		uintptr(sig), 0, uintptr(unsafe.Pointer(&action)), sigsetSize, 0, 0)
 	return errno == 0 && action.handler == sigIgn
 }

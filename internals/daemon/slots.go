@@ -24,6 +24,8 @@ func (noSlotError) Error() string { return "there is no room to send the reply" 
 // A reply that finds no free sending slot is discarded, and is built again once the request has a slot. Keeping it
 // would take memory for every request in the queue. Keeping the building slot would make small replies wait too.
 func (r *request) runCapped(handle func(*request) error) error {
+	// The deferred calls also free the slots if the handler panics, which net/http survives.
+	defer r.releaseBuilding()
 	defer r.releaseSending()
 	for {
 		if err := r.acquireBuilding(); err != nil {

@@ -8,14 +8,16 @@ import (
 	"time"
 )
 
-// systemd is the service manager that started the daemon. The zero value does nothing.
+// systemd reports the daemon's state to the systemd that started it, through the sd_notify protocol. The zero value is
+// for a daemon that systemd did not start, and does nothing.
 type systemd struct {
-	socket   string
+	socket string
+	// watchdog is the longest that systemd waits between two signs of life, or zero if it expects none.
 	watchdog time.Duration
 }
 
-// findSystemd takes its variables out of the environment, or a service would
-// speak to systemd in the daemon's name.
+// findSystemd reads systemd's variables, and removes them from the environment. A service that inherited them would
+// report to systemd as if it were the daemon.
 func findSystemd() systemd {
 	s := systemd{socket: os.Getenv("NOTIFY_SOCKET")}
 	if s.socket == "" {
@@ -24,11 +26,13 @@ func findSystemd() systemd {
 	// The watchdog may be meant for a process that started the daemon.
 	pid := os.Getenv("WATCHDOG_PID")
 	ours := pid == "" || pid == strconv.Itoa(os.Getpid())
-	if micros, err := strconv.ParseUint(os.Getenv("WATCHDOG_USEC"), 10, 50); err == nil && ours {
+	micros, err := strconv.ParseUint(os.Getenv("WATCHDOG_USEC"), 10, 50)
+	if err == nil && ours {
 		s.watchdog = time.Duration(micros) * time.Microsecond
 	}
 	for _, name := range []string{"NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"} {
-		_ = os.Unsetenv(name) // fails only for a malformed name
+		// Unsetenv fails only for a malformed name.
+		_ = os.Unsetenv(name)
 	}
 	return s
 }
@@ -40,7 +44,8 @@ func (s systemd) ready(ctx context.Context) {
 		return
 	}
 	go func() {
-		for ticks := time.Tick(s.watchdog / 2); ; {
+		ticks := time.Tick(s.watchdog / 2)
+		for {
 			select {
 			case <-ticks:
 				s.notify("WATCHDOG=1")
@@ -51,7 +56,7 @@ func (s systemd) ready(ctx context.Context) {
 	}()
 }
 
-// notify is best effort: systemd acts on a message that does not come.
+// notify sends a message to systemd. It ignores errors, because systemd has its own timeouts for a missing message.
 func (s systemd) notify(message string) {
 	if s.socket == "" {
 		return
