@@ -1,3 +1,9 @@
+// This file makes the outer daemon's checks follow ours. Kubernetes' probes, and Juju's agent until it reconnects,
+// still talk to the outer daemon. So each of our checks has a mirror there: an HTTP check of the same name and level,
+// which probes a loopback port of ours. We fail that probe while our own check is down.
+//
+// One more outer check, the hang check, has the name ownName. It goes down if our daemon stops answering.
+
 package takeover
 
 import (
@@ -19,41 +25,51 @@ import (
 	"github.com/pebble/pebble/internals/plan"
 )
 
-// Each probe makes the outer daemon rewrite its state file, so there are few.
+// Each probe makes the outer daemon rewrite its state file, so mirrors are probed as seldom as possible.
 const (
-	// idlePeriod is for a mirror that is probed only when we ask.
+	// idlePeriod is the period of a mirror that is in effect probed only when we ask for a refresh.
 	idlePeriod = 365 * 24 * time.Hour
-	// busyPeriod is for a failing one, where the outer daemon cannot probe on request.
+	// busyPeriod is the period of a failing mirror, if the outer daemon is too old to probe on request.
 	busyPeriod = 500 * time.Millisecond
-	// mirrorPoll is the pause while a mirror lags behind its check.
+	// mirrorPoll is the pause between two steps while a mirror lags behind our check.
 	mirrorPoll = 50 * time.Millisecond
-	// The check for a hang allows about as long a silence as Kubernetes would.
-	hangPeriod, hangTimeout = 45 * time.Second, 10 * time.Second
+	// With this period and timeout, the hang check tolerates about as long a silence as Kubernetes would.
+	hangPeriod  = 45 * time.Second
+	hangTimeout = 10 * time.Second
 )
 
-// mirror keeps a check in the outer daemon for each of ours, which Kubernetes'
-// probes and Juju's noticer go by. Each probes a loopback port of ours.
+// mirror maintains the mirrors of all our checks in the outer daemon.
 type mirror struct {
 	outer    *client.Client
 	overlord *overlord.Overlord
-	address  string
-	// downAtTakeover names the checks that began as inherited.
+	// address is the loopback address that the outer checks probe.
+	address string
+	// downAtTakeover names the outer daemon's own checks that were down when the takeover began.
 	downAtTakeover []string
-	// What the outer daemon can do with a check.
+	// canStop and canRefresh say whether the outer daemon is new enough to stop a check, and to probe one on request.
 	canStop, canRefresh bool
-	wake                chan struct{}
+	// wake makes run take another step.
+	wake chan struct{}
 
+	// mu guards byName and its values.
 	mu     sync.Mutex
 	byName map[string]*mirrored
 }
 
-// newMirror follows our checks, and listens for probes. It changes nothing in the outer daemon.
+// newMirror subscribes to the changes of our checks, and listens for the outer daemon's probes. The checks are those
+// that the outer daemon had before the takeover. Nothing is changed in the outer daemon yet.
 func newMirror(outer *client.Client, o *overlord.Overlord, checks []client.CheckInfo) (*mirror, error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, fmt.Errorf("cannot listen for the outer daemon's probes: %w", err)
 	}
-	m := &mirror{outer: outer, overlord: o, address: listener.Addr().String(), wake: make(chan struct{}, 1), byName: make(map[string]*mirrored)}
+	m := &mirror{
+		outer:    outer,
+		overlord: o,
+		address:  listener.Addr().String(),
+		wake:     make(chan struct{}, 1),
+		byName:   make(map[string]*mirrored),
+	}
 	for _, c := range checks {
 		m.byName[c.Name] = &mirrored{inherited: c.Status == client.CheckDown, ours: checkstate.Summary{Level: c.Level}}
 		if c.Status == client.CheckDown {
@@ -61,41 +77,53 @@ func newMirror(outer *client.Client, o *overlord.Overlord, checks []client.Check
 		}
 	}
 	o.Checks.Follow(m.checkChanged)
-	// It serves until the process ends, so that a shutdown fails no probe.
-	server := http.Server{Handler: m, ReadTimeout: time.Second, MaxHeaderBytes: 16 << 10, ErrorLog: log.New(io.Discard, "", 0)}
+	// The server runs until the process ends, so that no outer probe fails during our daemon's shutdown.
+	server := http.Server{
+		Handler:        m,
+		ReadTimeout:    time.Second,
+		MaxHeaderBytes: 16 << 10,
+		ErrorLog:       log.New(io.Discard, "", 0),
+	}
 	server.SetKeepAlivesEnabled(false)
-	go func() { _ = server.Serve(listener) }() // if it ends, the check for a hang goes down
+	// An error from Serve needs no handling here, because the hang check then goes down.
+	go func() { _ = server.Serve(listener) }()
 	return m, nil
 }
 
-// ServeHTTP answers a probe of the outer daemon's.
+// ServeHTTP answers the outer daemon's probe of a mirror, or of the hang check.
 func (m *mirror) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	name := r.URL.Query().Get("check")
 	if name == ownName {
-		m.overlord.Status() // which hangs if the daemon does
+		// Status needs the managers' locks, so it blocks if our daemon hangs, and the probe then times out.
+		m.overlord.Status()
 		m.wakeUp()
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if c := m.byName[name]; c != nil && c.failing {
+	c := m.byName[name]
+	if c != nil && c.failing {
 		w.WriteHeader(http.StatusServiceUnavailable)
 	}
 }
 
-// addHangCheck starts the check for a hang, and learns from it what the outer daemon can do.
+// addHangCheck defines the hang check in the outer daemon, and tries it to learn what that daemon can do with checks.
 func (m *mirror) addHangCheck(ctx context.Context) error {
-	if err := m.define(ctx, plan.Sections{}, map[string]definition{ownName: {level: client.LevelAlive, period: hangPeriod}}); err != nil {
+	hangCheck := definition{level: client.LevelAlive, period: hangPeriod}
+	if err := m.define(ctx, plan.Sections{}, map[string]definition{ownName: hangCheck}); err != nil {
 		return err
 	}
 	infos, err := m.outer.Checks(ctx, client.CheckFilter{Names: []string{ownName}})
 	if err != nil {
 		return err
 	}
+	// Only a daemon that can stop checks reports their "startup" field.
 	m.canStop = len(infos) > 0 && infos[0].Startup != ""
 	result, err := m.outer.RefreshCheck(ctx, ownName)
-	if m.canRefresh = err == nil; result.Error != "" {
+	m.canRefresh = err == nil
+	if result.Error != "" {
 		return errors.New("the outer daemon cannot reach the new one: " + result.Error)
-	} else if lacksRoute(err) {
+	}
+	if lacksRoute(err) {
 		return nil
 	}
 	return err
@@ -105,7 +133,7 @@ func (m *mirror) disableHangCheck(ctx context.Context) error {
 	return m.define(ctx, plan.Sections{}, map[string]definition{ownName: switchedOff})
 }
 
-// define adds the checks to a layer, and that to the outer plan.
+// define puts the checks into layer, and adds that layer to the outer daemon's plan.
 func (m *mirror) define(ctx context.Context, layer plan.Sections, checks map[string]definition) error {
 	layer.Checks = make(map[string]*plan.Check)
 	var off []string
@@ -127,18 +155,20 @@ func (m *mirror) define(ctx context.Context, layer plan.Sections, checks map[str
 		return err
 	}
 	if len(off) > 0 {
-		_, _ = m.outer.StopChecks(ctx, off...) // one that runs on has no level, and is not probed
+		// A failure does no harm. A check that keeps running has no level now, and its period is too long to matter.
+		_, _ = m.outer.StopChecks(ctx, off...)
 	}
 	return nil
 }
 
-// checkChanged is called under the check's lock, and never waits.
+// checkChanged records the new state of one of our checks. It is called under that check's lock, so it must not wait.
 func (m *mirror) checkChanged(name string, now checkstate.Summary) {
 	if name != ownName {
 		m.update(name, func(c *mirrored) { c.follow(now) })
 	}
 }
 
+// update changes the record of one check under the lock, and has run take another step.
 func (m *mirror) update(name string, change func(*mirrored)) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -156,12 +186,13 @@ func (m *mirror) wakeUp() {
 	}
 }
 
-// run never returns. It sleeps while every mirror agrees with its check.
+// run keeps the mirrors up to date, and never returns. It sleeps for as long as every mirror agrees with our check.
 func (m *mirror) run() {
 	for {
 		pause, err := m.step(context.Background(), plan.Sections{})
 		if err != nil {
-			pause, err = time.Second, fmt.Errorf("the outer daemon's checks do not follow ours: %w", err)
+			pause = time.Second
+			err = fmt.Errorf("the outer daemon's checks do not follow ours: %w", err)
 		}
 		m.overlord.Report(client.ReasonDaemon, "mirror", err)
 		var again <-chan time.Time
@@ -175,8 +206,9 @@ func (m *mirror) run() {
 	}
 }
 
-// step brings each mirror nearer to its check, in the same request that adds layer. It
-// returns when to look again, or 0 to wait for a change to one of our checks.
+// step brings each mirror one step nearer to the state of our check. The services and log targets in layer are added to
+// the outer plan in the same request as any new definitions of checks. It returns how long to wait before the next
+// step, or 0 if nothing is left to do until one of our checks changes.
 func (m *mirror) step(ctx context.Context, layer plan.Sections) (pause time.Duration, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -202,13 +234,14 @@ func (m *mirror) step(ctx context.Context, layer plan.Sections) (pause time.Dura
 	return pause, nil
 }
 
-// reportInherited keeps an inherited outage in the status, since our own check
-// starts as up, and reads so until it has failed as often as its threshold.
+// reportInherited shows in our daemon's status that a check was down at the takeover and has not passed since. Our own
+// check would not show that, because it starts as up, and stays up until its failures reach the threshold.
 func (m *mirror) reportInherited() {
 	for _, name := range m.downAtTakeover {
 		var outage error
 		m.mu.Lock()
-		if c := m.byName[name]; c.inherited && c.ours.Status != client.CheckDown {
+		c := m.byName[name]
+		if c.inherited && c.ours.Status != client.CheckDown {
 			outage = fmt.Errorf("check %s was down before the takeover, and has not passed since", name)
 		}
 		m.mu.Unlock()
@@ -216,7 +249,8 @@ func (m *mirror) reportInherited() {
 	}
 }
 
-// probeNow has the outer daemon probe a mirror now.
+// probeNow has the outer daemon probe a mirror at once, and starts the mirror if it is stopped there. It returns an
+// error unless the probe fails exactly when failing is true.
 func (m *mirror) probeNow(ctx context.Context, name string, failing bool) error {
 	result, err := m.outer.RefreshCheck(ctx, name)
 	switch {
@@ -229,27 +263,33 @@ func (m *mirror) probeNow(ctx context.Context, name string, failing bool) error 
 	return err
 }
 
-// compare returns the outer checks to define anew, and those to probe now,
-// with whether that should fail.
-func (m *mirror) compare(infos []client.CheckInfo) (changed map[string]definition, behind map[string]bool, pause time.Duration) {
+// compare compares the outer daemon's checks with ours. It returns the outer checks that need a new definition, and
+// those that need a probe, each with whether that probe should fail. The pause is the same as that of step.
+func (m *mirror) compare(
+	infos []client.CheckInfo,
+) (changed map[string]definition, behind map[string]bool, pause time.Duration) {
 	down := make(map[string]bool)
 	for _, info := range infos {
 		down[info.Name] = info.Status == client.CheckDown
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	changed, behind = make(map[string]definition), make(map[string]bool)
-	if down[ownName] && m.canRefresh { // we hung, and have come back
+	changed = make(map[string]definition)
+	behind = make(map[string]bool)
+	if down[ownName] && m.canRefresh {
+		// The hang check is down, so our daemon hung and has recovered. A probe brings the check up again.
 		behind[ownName] = false
 	}
 	for name, c := range m.byName {
-		switch want := c.advance(down[name], m.canRefresh, time.Now()); {
+		want := c.advance(down[name], m.canRefresh, time.Now())
+		switch {
 		case want != c.defined:
 			changed[name] = want
 		case c.inherited && down[name]:
+			// The outer daemon still runs its own check, and only polling shows when that check passes.
 			pause = cmp.Or(pause, time.Second)
 		case c.inherited:
-			m.confirm(name)
+			m.endInheritedOutage(name)
 		case down[name] != c.failing:
 			pause = mirrorPoll
 			if m.canRefresh {
@@ -262,11 +302,12 @@ func (m *mirror) compare(infos []client.CheckInfo) (changed map[string]definitio
 	return changed, behind, pause
 }
 
-// confirm lets a mirror replace an inherited check that has passed there. Ours
-// probes first, or its last failure would be shown as a new outage.
-func (m *mirror) confirm(name string) {
+// endInheritedOutage lets a mirror replace the outer daemon's own check, now that the outer check has passed. Our check
+// is probed first. Otherwise its last failure would be mirrored as a new outage.
+func (m *mirror) endInheritedOutage(name string) {
 	go func() {
-		_, _ = m.overlord.Checks.Refresh(context.Background(), name) // checkChanged gets the result
+		// The result of the probe arrives through checkChanged.
+		_, _ = m.overlord.Checks.Refresh(context.Background(), name)
 		m.update(name, func(c *mirrored) { c.inherited = false })
 	}()
 }

@@ -1,3 +1,6 @@
+// This file moves the services, the checks and the socket from the outer daemon to ours, and moves them back if a step
+// fails.
+
 package takeover
 
 import (
@@ -14,14 +17,14 @@ import (
 	"github.com/pebble/pebble/internals/daemon"
 )
 
-// Serve is the outer daemon's service. It takes over the socket, runs our
-// daemon until that ends, and returns the exit code.
+// Serve is what the outer daemon runs as our service. It takes over the socket, runs our daemon until that daemon
+// shuts down, and returns the exit code.
 func Serve(socket string, opts daemon.Options) int {
 	ctx, stop := signal.NotifyContext(context.Background(), unix.SIGTERM, unix.SIGINT, unix.SIGQUIT, unix.SIGHUP)
 	defer stop()
 	at := paths{socket}
 	m := &move{at: at, outer: connect(at.outer())}
-	followParent()
+	exitWithParent()
 	if err := m.run(ctx, opts); err != nil {
 		m.undo(ctx, err)
 		return 0
@@ -33,11 +36,11 @@ func Serve(socket string, opts daemon.Options) int {
 	return code
 }
 
-// move is one takeover, and how far it has come.
+// move is one attempt at a takeover. It records how far the attempt has come, so that undo can reverse it.
 //
-// Upstream cannot remove a layer, so after a failure ours would go on overriding
-// the charm's. So the outer entries are rewritten only in the last step, all at
-// once. Until then they are merely stopped, and undo starts them again.
+// Upstream cannot remove a layer. If we disabled the outer services early and then failed, our layer would go on
+// overriding the charm's layers. So the outer services, checks and log targets are redefined only in the last step, all
+// at once. Until then the services and checks are merely stopped, and undo starts them again.
 type move struct {
 	at       paths
 	outer    *client.Client
@@ -45,12 +48,17 @@ type move struct {
 	mirror   *mirror
 	repeater *repeater
 
-	// What we have stopped in the outer daemon, and the change that stopped the services.
-	running, inBackoff, stoppedChecks []string
-	stopChange                        string
-	swapped                           bool
+	// running and inBackoff name the services that we stopped in the outer daemon, by the state that they were in.
+	running, inBackoff []string
+	// stopChange is the id of the outer daemon's change that stopped those services.
+	stopChange string
+	// stoppedChecks names the checks that we stopped in the outer daemon.
+	stoppedChecks []string
+	// swapped is true once our socket is in the place of the outer daemon's.
+	swapped bool
 }
 
+// run carries out the steps of the takeover in order, and stops at the first that fails.
 func (m *move) run(ctx context.Context, opts daemon.Options) error {
 	before, err := readIdleSnapshot(ctx, m.outer)
 	if err != nil {
@@ -63,10 +71,10 @@ func (m *move) run(ctx context.Context, opts daemon.Options) error {
 		return err
 	}
 
-	if err := m.stopThere(ctx, before); err != nil {
+	if err := m.stopInOuter(ctx, before); err != nil {
 		return fmt.Errorf("cannot stop the outer daemon's work: %w", err)
 	}
-	if err := m.startHere(ctx, before); err != nil {
+	if err := m.startInOurs(ctx, before); err != nil {
 		return err
 	}
 	if err := m.at.swap(); err != nil {
@@ -77,7 +85,9 @@ func (m *move) run(ctx context.Context, opts daemon.Options) error {
 	if err != nil {
 		return fmt.Errorf("cannot read the outer daemon: %w", err)
 	}
-	if what := after.changedSince(before, m.stopChange); what != "" {
+	// Until the swap, other clients could still change the outer daemon, and our daemon would lack those changes.
+	what := after.changedSince(before, m.stopChange)
+	if what != "" {
 		return fmt.Errorf("the outer daemon's %s changed meanwhile: try again", what)
 	}
 	off, err := before.disablingLayer()
@@ -87,21 +97,30 @@ func (m *move) run(ctx context.Context, opts daemon.Options) error {
 	if _, err := m.mirror.step(ctx, off); err != nil {
 		return err
 	}
-	_ = os.Remove(m.at.pending()) // in a directory that the swap has just written to
+	// Removing the file tells Perform of the success. It should not fail, as the swap has just written
+	// to its directory.
+	_ = os.Remove(m.at.pending())
 	return nil
 }
 
-// startDaemon starts ours at its temporary socket, with no service or check running.
+// startDaemon starts our daemon at its temporary socket, with the outer daemon's plan and identities. It leaves no
+// service or check running.
 func (m *move) startDaemon(before *snapshot, opts daemon.Options) (err error) {
 	if err := before.savePlan(m.at.home()); err != nil {
 		return err
 	}
-	opts.Dir, opts.Socket, opts.Outer, opts.CopyOnce = m.at.home(), m.at.inner(), m.at.outer(), ""
-	opts.Hold, opts.NeedAPI = true, true
+	opts.Dir = m.at.home()
+	opts.Socket = m.at.inner()
+	opts.Outer = m.at.outer()
+	opts.CopyOnce = ""
+	opts.Hold = true
+	opts.NeedAPI = true
 	opts.Verbose = opts.Verbose || parentIsVerbose()
 	opts.Stderr, _ = parentStream(os.Stderr, 2)
-	if opts.Stdout, err = parentStream(os.Stdout, 1); err != nil && opts.Verbose {
-		before.warnings = append(before.warnings, fmt.Sprintf("services' output has two prefixes in the container's log: %v", err))
+	opts.Stdout, err = parentStream(os.Stdout, 1)
+	if err != nil && opts.Verbose {
+		warning := fmt.Sprintf("services' output has two prefixes in the container's log: %v", err)
+		before.warnings = append(before.warnings, warning)
 	}
 	if m.daemon, err = daemon.Start(opts); err != nil {
 		return err
@@ -115,13 +134,13 @@ func (m *move) startDaemon(before *snapshot, opts daemon.Options) (err error) {
 	return err
 }
 
-// linkToOuter sets up what tells the outer daemon of our checks, notices and identities.
+// linkToOuter sets up the mirror and the repeater, which copy our checks, notices and identities to the outer daemon.
 func (m *move) linkToOuter(ctx context.Context, before *snapshot) (err error) {
 	ours := m.daemon.Overlord()
-	if m.mirror, err = newMirror(m.outer, ours, before.checks); err == nil {
-		err = m.mirror.addHangCheck(ctx)
+	if m.mirror, err = newMirror(m.outer, ours, before.checks); err != nil {
+		return err
 	}
-	if err != nil {
+	if err := m.mirror.addHangCheck(ctx); err != nil {
 		return err
 	}
 	m.repeater = &repeater{outer: m.outer, backlog: make(chan func(context.Context) error, maxBacklog)}
@@ -130,25 +149,28 @@ func (m *move) linkToOuter(ctx context.Context, before *snapshot) (err error) {
 	return nil
 }
 
-// stopThere stops checks first, or they would fail for want of the services.
-// One that is down is left, as Juju would take its end for a recovery.
-func (m *move) stopThere(ctx context.Context, before *snapshot) (err error) {
-	if names := before.checksIn(client.CheckUp); len(names) > 0 && m.mirror.canStop {
+// stopInOuter stops the outer daemon's checks and services. The checks stop first, or they would fail once the services
+// are gone. A check that is down keeps running, because Juju would take its end for a recovery.
+func (m *move) stopInOuter(ctx context.Context, before *snapshot) (err error) {
+	names := before.checksIn(client.CheckUp)
+	if len(names) > 0 && m.mirror.canStop {
 		m.stoppedChecks = names
 		if _, err := m.outer.StopChecks(ctx, names...); err != nil {
 			return err
 		}
 	}
-	m.running, m.inBackoff = before.servicesIn(client.ServiceActive), before.servicesIn(client.ServiceBackoff)
+	m.running = before.servicesIn(client.ServiceActive)
+	m.inBackoff = before.servicesIn(client.ServiceBackoff)
 	m.stopChange, err = runChange(ctx, m.outer, m.outer.Stop, slices.Concat(m.running, m.inBackoff)...)
 	return err
 }
 
-// startHere fails for a service that ran there and does not run here. One that
-// was failing there may go on failing.
-func (m *move) startHere(ctx context.Context, before *snapshot) error {
+// startInOurs starts in our daemon the services and checks that the outer daemon was running. It fails if a service
+// that was active there does not become active here. A service that was in backoff there may go on failing.
+func (m *move) startInOurs(ctx context.Context, before *snapshot) error {
 	o := m.daemon.Overlord()
-	if names := slices.Concat(m.running, m.inBackoff); len(names) > 0 {
+	names := slices.Concat(m.running, m.inBackoff)
+	if len(names) > 0 {
 		change, err := o.Services.Request(client.ServiceActionStart, names)
 		if err != nil {
 			return err
@@ -158,8 +180,9 @@ func (m *move) startHere(ctx context.Context, before *snapshot) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		}
+		failure := change.Info().Err
 		for _, s := range o.Services.Services(nil) {
-			if failure := change.Info().Err; failure != "" && s.Current != client.ServiceActive && slices.Contains(m.running, s.Name) {
+			if failure != "" && s.Current != client.ServiceActive && slices.Contains(m.running, s.Name) {
 				return fmt.Errorf("service %q does not run under the new daemon: %s", s.Name, failure)
 			}
 		}
@@ -168,9 +191,11 @@ func (m *move) startHere(ctx context.Context, before *snapshot) error {
 	return err
 }
 
-// undo restores the outer daemon's socket, services and checks, and leaves the
-// reason for Perform. It then has the outer daemon stop us, since an exit of our
-// own would end the container. Once ctx has ended, every request here fails.
+// undo restores the outer daemon's socket, services and checks, and leaves the reason for the failure in the pending
+// file, where Perform reads it. It then asks the outer daemon to stop our service, and waits for the signal. If this
+// process exited by itself, the outer daemon would shut down and end the container.
+//
+// If ctx has ended, this process was told to stop, and every request here fails at once.
 func (m *move) undo(ctx context.Context, failure error) {
 	var errs []error
 	if m.swapped {
@@ -180,8 +205,9 @@ func (m *move) undo(ctx context.Context, failure error) {
 		m.daemon.Stop()
 		m.daemon.Wait()
 	}
-	errs = append(errs, m.startThere(ctx, m.running))
-	_ = m.startThere(ctx, m.inBackoff) // they may go on failing
+	errs = append(errs, m.restartInOuter(ctx, m.running))
+	// The services that were in backoff may go on failing, which is no failure of the undo.
+	_ = m.restartInOuter(ctx, m.inBackoff)
 	if len(m.stoppedChecks) > 0 {
 		_, err := m.outer.StartChecks(ctx, m.stoppedChecks...)
 		errs = append(errs, err)
@@ -195,15 +221,18 @@ func (m *move) undo(ctx context.Context, failure error) {
 		failure = fmt.Errorf("%w\nand it was not wholly undone: %w", failure, err)
 	}
 	fmt.Fprintln(os.Stderr, "Cannot take over:", failure)
-	_ = os.WriteFile(m.at.pending(), []byte(failure.Error()), 0o600) // or else the caller points to the log
-	_, _ = m.outer.Stop(ctx, ownName)                                // or else the caller does
+	// If the reason cannot be written, Perform points the user to the container's log.
+	_ = os.WriteFile(m.at.pending(), []byte(failure.Error()), 0o600)
+	// If this request fails, Perform stops the service.
+	_, _ = m.outer.Stop(ctx, ownName)
 	<-ctx.Done()
 }
 
-// startThere starts services again, but for those that another client has stopped since we did.
-func (m *move) startThere(ctx context.Context, names []string) error {
+// restartInOuter starts services in the outer daemon again, except those that another client has stopped since we did.
+func (m *move) restartInOuter(ctx context.Context, names []string) error {
 	names = slices.DeleteFunc(names, func(name string) bool {
-		changes, _ := serviceChanges(ctx, m.outer, client.ChangeFilter{Select: client.ChangesAll, Service: name}) // in doubt, start it
+		// If the changes cannot be read, the service is started.
+		changes, _ := serviceChanges(ctx, m.outer, client.ChangeFilter{Select: client.ChangesAll, Service: name})
 		if len(changes) == 0 || m.stopChange == "" {
 			return false
 		}

@@ -1,3 +1,5 @@
+// This file has the helpers for making requests to the outer daemon.
+
 package takeover
 
 import (
@@ -15,10 +17,12 @@ import (
 	"github.com/pebble/pebble/internals/plan"
 )
 
-// killDelay leaves the outer daemon the time to exit within a pod's 30 s.
+// killDelay is how long the outer daemon lets our daemon take to shut down. It leaves the outer daemon the time to exit
+// within the 30 s that Kubernetes gives a pod by default.
 const killDelay = 28 * time.Second
 
-// ownLayer defines our service, which is never enabled: only a takeover may start it.
+// ownLayer defines the service that runs our daemon. The service is never enabled, because only a
+// takeover may start it.
 func ownLayer(binary, socket string) plan.Sections {
 	quote := func(word string) string { return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'" }
 	return plan.Sections{Services: map[string]*plan.Service{ownName: {
@@ -32,7 +36,8 @@ func ownLayer(binary, socket string) plan.Sections {
 	}}}
 }
 
-// addLayer writes in the outer plan. The layer may use only keys that every upstream knows.
+// addLayer merges layer into our layer in the outer daemon's plan. It may use only keys that every supported version of
+// upstream knows.
 func addLayer(ctx context.Context, outer *client.Client, layer plan.Sections) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -46,19 +51,24 @@ func addLayer(ctx context.Context, outer *client.Client, layer plan.Sections) er
 	return nil
 }
 
-// runChange starts or stops services, if any are named, and waits for the change.
-func runChange(ctx context.Context, outer *client.Client, act func(context.Context, ...string) (string, error), names ...string) (id string, err error) {
+// serviceAction is a method of the client that starts or stops services.
+type serviceAction func(ctx context.Context, names ...string) (changeID string, err error)
+
+// runChange starts or stops the named services, and waits for that change to end. With no names it does nothing.
+func runChange(ctx context.Context, outer *client.Client, act serviceAction, names ...string) (id string, err error) {
 	if len(names) == 0 {
 		return "", nil
 	}
-	if id, err = act(ctx, names...); err == nil {
+	id, err = act(ctx, names...)
+	if err == nil {
 		_, err = outer.WaitChange(ctx, id)
 	}
 	return id, err
 }
 
 func connect(socket string) *client.Client {
-	c, _ := client.New(client.Config{Socket: socket}) // only a URL can be refused
+	// New can fail only for a config with a base URL.
+	c, _ := client.New(client.Config{Socket: socket})
 	return c
 }
 
@@ -73,5 +83,8 @@ func listens(socket string) bool {
 // lacksRoute reports whether err is from an outer daemon that is too old for the request.
 func lacksRoute(err error) bool {
 	refusal, ok := errors.AsType[*client.Error](err)
-	return ok && (refusal.StatusCode == http.StatusNotFound || refusal.StatusCode == http.StatusMethodNotAllowed)
+	if !ok {
+		return false
+	}
+	return refusal.StatusCode == http.StatusNotFound || refusal.StatusCode == http.StatusMethodNotAllowed
 }

@@ -10,7 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// paths names the socket that clients use, and the files in our directory beside it.
+// paths names the socket that clients use, and the files in our daemon's directory, which is beside that socket.
+//
+// The swap is the moment at which our daemon's socket replaces the outer daemon's at that path.
 type paths struct{ socket string }
 
 func pathsOf(socket string) (paths, error) {
@@ -27,13 +29,14 @@ func pathsOf(socket string) (paths, error) {
 // home is our daemon's $PEBBLE.
 func (p paths) home() string { return p.socket + ".d" }
 
-// outer is a second name for the outer daemon's socket.
+// outer is a hard link to the outer daemon's socket, by which that daemon can still be reached after the swap.
 func (p paths) outer() string { return filepath.Join(p.home(), "outer") }
 
 // inner is where our daemon listens until the swap.
 func (p paths) inner() string { return filepath.Join(p.home(), "inner") }
 
-// pending exists until a takeover has succeeded. After a failure it holds the reason.
+// pending is the file through which Serve reports to Perform. It is empty while a takeover is in progress, is removed
+// when the takeover has succeeded, and holds the reason after a failure.
 func (p paths) pending() string { return filepath.Join(p.home(), "pending") }
 
 // lock makes our directory, and waits for any other takeover to end. The lock
@@ -46,7 +49,8 @@ func (p paths) lock() (*os.File, error) {
 	if err := unix.Stat(p.socket, &socket); err != nil {
 		return nil, fmt.Errorf("cannot read socket %q: %w", p.socket, err)
 	}
-	if uid := os.Geteuid(); uid != 0 && uid != int(socket.Uid) {
+	uid := os.Geteuid()
+	if uid != 0 && uid != int(socket.Uid) {
 		return nil, fmt.Errorf("the daemon runs as uid %d, and only that user or root can take its socket", socket.Uid)
 	}
 	if err := os.Mkdir(p.home(), 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
@@ -56,7 +60,8 @@ func (p paths) lock() (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = p.giveToOwner(p.home()); err == nil {
+	err = p.giveToOwner(p.home())
+	if err == nil {
 		err = unix.Flock(int(lock.Fd()), unix.LOCK_EX)
 	}
 	if err != nil {
@@ -87,7 +92,8 @@ func (p paths) create(path string) (*os.File, error) {
 	return file, nil
 }
 
-// giveToOwner is for root, as our daemon will run as the outer one's user.
+// giveToOwner gives a file to the owner of the socket. That matters when root runs the takeover, because our daemon
+// will run as the outer daemon's user.
 func (p paths) giveToOwner(path string) error {
 	var socket unix.Stat_t
 	if err := unix.Stat(p.socket, &socket); err != nil || int(socket.Uid) == os.Geteuid() {
@@ -99,7 +105,7 @@ func (p paths) giveToOwner(path string) error {
 // taken reports whether the sockets are swapped, and the outer daemon still listens.
 func (p paths) taken() bool { return !sameFile(p.socket, p.outer()) && listens(p.outer()) }
 
-// linkOuter replaces the dead link that an earlier container may have left.
+// linkOuter makes the link to the outer daemon's socket. It replaces a dead link that an earlier container has left.
 func (p paths) linkOuter() error {
 	if listens(p.outer()) {
 		return nil
@@ -107,10 +113,10 @@ func (p paths) linkOuter() error {
 	return relink(p.socket, p.outer())
 }
 
-// swap puts our socket in place. A rename leaves no moment without a listener.
+// swap moves our daemon's socket to the path that clients use. A rename leaves no moment without a listener.
 func (p paths) swap() error { return os.Rename(p.inner(), p.socket) }
 
-// swapBack puts the outer daemon's socket in place.
+// swapBack puts the outer daemon's socket back at the path that clients use.
 func (p paths) swapBack() error {
 	if err := relink(p.outer(), p.inner()); err != nil {
 		return err
@@ -118,8 +124,10 @@ func (p paths) swapBack() error {
 	return p.swap()
 }
 
+// relink makes name a hard link to socket, in the place of any file with that name.
 func relink(socket, name string) error {
-	_ = os.Remove(name) // if it stays, the link fails
+	// If an existing file cannot be removed, Link reports that.
+	_ = os.Remove(name)
 	return os.Link(socket, name)
 }
 

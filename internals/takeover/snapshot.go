@@ -18,15 +18,16 @@ import (
 	"github.com/pebble/pebble/internals/plan"
 )
 
-// snapshot is the outer daemon's state, without our own service and check.
+// snapshot is the outer daemon's state at one moment, without the service and the check that the takeover adds to it.
 type snapshot struct {
+	// plan is the combined plan, as YAML.
 	plan       []byte
 	services   []client.ServiceInfo
 	checks     []client.CheckInfo
 	identities map[string]*client.Identity
-	// changes are those that start or stop services.
+	// changes holds only the changes that start or stop services.
 	changes []client.Change
-	// warnings name the secrets that could not be read.
+	// warnings are for our daemon to record once it runs. They tell of secrets that could not be read, for example.
 	warnings []string
 }
 
@@ -48,15 +49,16 @@ func readSnapshot(ctx context.Context, outer *client.Client) (s *snapshot, err e
 	}
 	s.services = slices.DeleteFunc(s.services, func(info client.ServiceInfo) bool { return info.Name == ownName })
 	s.checks = slices.DeleteFunc(s.checks, func(info client.CheckInfo) bool { return info.Name == ownName })
-	if s.identities, err = outer.Identities(ctx); err != nil && !lacksRoute(err) {
+	s.identities, err = outer.Identities(ctx)
+	if err != nil && !lacksRoute(err) {
 		return nil, err
 	}
 	s.restoreSecrets()
 	return s, nil
 }
 
-// readIdleSnapshot waits until no service is being started or stopped. That includes
-// ours: until its start ends, an old outer daemon can neither stop us nor exit with us.
+// readIdleSnapshot waits until the outer daemon is not starting or stopping any service, and then returns a snapshot.
+// That includes our own service: until its start has ended, an old outer daemon can neither stop it nor exit with it.
 func readIdleSnapshot(ctx context.Context, outer *client.Client) (*snapshot, error) {
 	for {
 		s, err := readSnapshot(ctx, outer)
@@ -67,19 +69,24 @@ func readIdleSnapshot(ctx context.Context, outer *client.Client) (*snapshot, err
 		if busy < 0 {
 			return s, nil
 		}
-		if _, err := outer.WaitChange(ctx, s.changes[busy].ID); err != nil && !errors.As(err, new(*client.ChangeFailedError)) {
+		_, err = outer.WaitChange(ctx, s.changes[busy].ID)
+		if err != nil && !errors.As(err, new(*client.ChangeFailedError)) {
 			return nil, err
 		}
 	}
 }
 
+// serviceChanges lists the outer daemon's changes that match filter and that start or stop services.
 func serviceChanges(ctx context.Context, outer *client.Client, filter client.ChangeFilter) ([]client.Change, error) {
-	kinds := []client.ChangeKind{client.KindStart, client.KindStop, client.KindRestart, client.KindReplan, client.KindAutostart}
+	kinds := []client.ChangeKind{
+		client.KindStart, client.KindStop, client.KindRestart, client.KindReplan, client.KindAutostart,
+	}
 	changes, err := outer.Changes(ctx, filter)
 	return slices.DeleteFunc(changes, func(c client.Change) bool { return !slices.Contains(kinds, c.Kind) }), err
 }
 
-// changedSince names what another client has changed, or returns "".
+// changedSince names the part of the outer daemon that another client has changed since the snapshot before, or returns
+// "". ourChange is the id of the change with which the takeover itself stopped the services.
 func (s *snapshot) changedSince(before *snapshot, ourChange string) string {
 	known := map[string]bool{ourChange: true}
 	for _, change := range before.changes {
@@ -96,6 +103,7 @@ func (s *snapshot) changedSince(before *snapshot, ourChange string) string {
 	return ""
 }
 
+// readPlan returns the outer daemon's plan as YAML, without the service and the check that the takeover adds.
 func readPlan(ctx context.Context, outer *client.Client) ([]byte, error) {
 	text, err := outer.Plan(ctx)
 	if err != nil {
@@ -121,23 +129,25 @@ func readPlan(ctx context.Context, outer *client.Client) ([]byte, error) {
 	return yaml.Marshal(sections)
 }
 
-// restoreNewlines puts back the first newline of each value that begins with one,
-// which yaml.v3 drops when it writes a block. It gives such a block an explicit
-// indent, as in "|4", and otherwise does so only if the value begins with a space.
+// restoreNewlines repairs the values that begin with a newline. The outer daemon prints its plan with yaml.v3, which
+// drops that first newline when it writes the value as a literal block. Such a block can be recognized by its explicit
+// indent, as in "|4". The only other blocks that yaml.v3 gives an explicit indent are those that begin with a space.
 func restoreNewlines(n *yaml.Node, lines []string) {
 	if n.Style == yaml.LiteralStyle && n.Line <= len(lines) {
 		header := lines[n.Line-1][strings.LastIndexByte(lines[n.Line-1], '|')+1:]
 		if strings.ContainsAny(header, "123456789") && !strings.HasPrefix(n.Value, " ") {
 			n.Value = "\n" + n.Value
 		}
-		n.Style = yaml.DoubleQuotedStyle // or we would drop it again
+		// If the value stayed a literal block, our own yaml.Marshal would drop the newline again.
+		n.Style = yaml.DoubleQuotedStyle
 	}
 	for _, child := range n.Content {
 		restoreNewlines(child, lines)
 	}
 }
 
-// disablingLayer switches off the plan's services and log targets.
+// disablingLayer returns a layer for the outer daemon that switches off the plan's services and log targets. It also
+// keeps a failing check from acting on those services there.
 func (s *snapshot) disablingLayer() (plan.Sections, error) {
 	var entries struct {
 		Services map[string]struct {
@@ -151,7 +161,11 @@ func (s *snapshot) disablingLayer() (plan.Sections, error) {
 		for check := range service.OnCheckFailure {
 			service.OnCheckFailure[check] = plan.Ignore
 		}
-		off.Services[name] = &plan.Service{Override: plan.Merge, Startup: plan.Disabled, OnCheckFailure: service.OnCheckFailure}
+		off.Services[name] = &plan.Service{
+			Override:       plan.Merge,
+			Startup:        plan.Disabled,
+			OnCheckFailure: service.OnCheckFailure,
+		}
 	}
 	for name := range entries.LogTargets {
 		off.LogTargets[name] = &plan.LogTarget{Override: plan.Merge, Services: plan.Selectors{"-all"}}
@@ -159,8 +173,8 @@ func (s *snapshot) disablingLayer() (plan.Sections, error) {
 	return off, err
 }
 
-// restoreSecrets reads the passwords and certificates, which the API hides, from
-// the outer daemon's state file. We have inherited its $PEBBLE.
+// restoreSecrets fills in the passwords and certificates of identities, which the API hides, from the outer daemon's
+// state file. That file is in $PEBBLE, a variable that this process has inherited from the outer daemon.
 func (s *snapshot) restoreSecrets() {
 	var saved map[string]*client.Identity
 	for name, id := range s.identities {
@@ -171,17 +185,21 @@ func (s *snapshot) restoreSecrets() {
 			saved = overlord.UpstreamIdentities(client.Dir())
 		}
 		if whole := saved[name]; whole != nil {
-			id.Basic, id.Cert = whole.Basic, whole.Cert
+			id.Basic = whole.Basic
+			id.Cert = whole.Cert
 			continue
 		}
-		s.warnings = append(s.warnings, fmt.Sprintf("the outer daemon's state file lacks the password or certificate of identity %q: add it again", name))
-		if id.Basic, id.Cert = nil, nil; id.Local == nil {
+		s.warnings = append(s.warnings, fmt.Sprintf(
+			"the outer daemon's state file lacks the password or certificate of identity %q: add it again", name))
+		id.Basic = nil
+		id.Cert = nil
+		if id.Local == nil {
 			delete(s.identities, name)
 		}
 	}
 }
 
-// savePlan makes the outer plan our one layer file.
+// savePlan writes the outer daemon's plan as the one layer file in home, which is our daemon's $PEBBLE.
 func (s *snapshot) savePlan(home string) error {
 	dir := filepath.Join(home, "layers")
 	if err := os.MkdirAll(dir, 0o700); err != nil {

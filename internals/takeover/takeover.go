@@ -1,10 +1,11 @@
-// Package takeover puts this daemon in the place of one that it cannot replace,
-// such as the upstream binary that Juju runs as PID 1. That is the outer daemon.
+// Package takeover puts this daemon in the place of a running daemon that cannot be replaced, such as the upstream
+// binary that Juju runs as PID 1 of a container. That daemon is called the outer daemon. It keeps running, and our
+// daemon runs as its one service and answers at its socket. docs/takeover.md describes the whole of this for users.
 //
-// Perform asks the outer daemon to start Serve as a service, and waits. Serve does
-// the rest, so a caller that is killed leaves nothing half done: it moves the
-// work over (move.go), and from then on copies to the outer daemon the state of
-// our checks (mirror.go), and our notices and identities (repeat.go).
+// Perform runs in the "pebble takeover" command. It asks the outer daemon to start Serve as a service, and then only
+// waits. Serve does all the rest, so killing the command leaves nothing half done. Serve first moves the services, the
+// checks and the socket over to our daemon (move.go). From then on it copies the state of our checks (mirror.go), and
+// our notices and identities (repeat.go), to the outer daemon, where Kubernetes and Juju still look for them.
 package takeover
 
 import (
@@ -22,23 +23,23 @@ import (
 const (
 	// ownName is the name of our layer, our service and our check in the outer plan.
 	ownName = "takeover-daemon"
-	// requestTimeout is how long a daemon has for a request that waits on no service.
+	// requestTimeout is how long a daemon has for a request that does not wait for a service to start or stop.
 	requestTimeout = 10 * time.Second
-	// startTimeout is how long ours has to begin listening.
+	// startTimeout is how long our daemon has to begin listening.
 	startTimeout = 30 * time.Second
-	// pollEvery is the pause between looks at a takeover's progress.
-	pollEvery = 20 * time.Millisecond
+	// pollInterval is the pause between two checks of a takeover's progress.
+	pollInterval = 20 * time.Millisecond
 )
 
 // Outcome describes the daemon that answers at the socket.
 type Outcome struct {
 	Version string
-	// Already means that it did so before, and that nothing was changed.
+	// Already is true if our daemon answered there before the call, so that nothing was changed.
 	Already bool
 }
 
-// Perform takes over the daemon at socket, and returns once ours answers there.
-// Only with force does it take over from a daemon of this program.
+// Perform takes over the daemon at socket, and returns once our daemon answers there. If the daemon at socket is itself
+// this program, Perform takes it over only with force.
 func Perform(ctx context.Context, socket string, force bool) (Outcome, error) {
 	at, err := pathsOf(socket)
 	if err != nil {
@@ -52,6 +53,7 @@ func Perform(ctx context.Context, socket string, force bool) (Outcome, error) {
 		return Outcome{}, err
 	}
 	defer lock.Close()
+	// Another takeover may have finished while this one waited for the lock.
 	if result, err := identify(ctx, at, force); err != nil || result.Already {
 		return result, err
 	}
@@ -73,7 +75,7 @@ func Perform(ctx context.Context, socket string, force bool) (Outcome, error) {
 	return Outcome{Version: result.Version}, err
 }
 
-// identify asks the socket who answers.
+// identify asks the daemon at the socket for its version, and works out whether there is anything left to take over.
 func identify(ctx context.Context, at paths, force bool) (Outcome, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -83,11 +85,15 @@ func identify(ctx context.Context, at paths, force bool) (Outcome, error) {
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = fmt.Errorf("the daemon at %q did not answer in %s", at.socket, requestTimeout)
 	}
-	ours := strings.Contains(info.Version, "+")
-	return Outcome{info.Version, ours && (!force || at.taken())}, err
+	// Only this program's versions have a "+" in them, as in v1.32.1+1.2.3.
+	if !strings.Contains(info.Version, "+") {
+		return Outcome{Version: info.Version}, err
+	}
+	// Even with force, a daemon that is itself the result of a takeover is left alone.
+	return Outcome{Version: info.Version, Already: !force || at.taken()}, err
 }
 
-// launch has the outer daemon start ours, unless an earlier call already did.
+// launch has the outer daemon start our daemon as a service, unless that service is already running.
 func launch(ctx context.Context, at paths, outer *client.Client) error {
 	if running, err := isRunning(ctx, outer); err != nil || running {
 		return err
@@ -106,11 +112,12 @@ func launch(ctx context.Context, at paths, outer *client.Client) error {
 	return err
 }
 
-// await waits for Serve to succeed or fail. Once our daemon listens there is no
-// deadline: the services have theirs, and the outer daemon watches for a hang.
+// await waits for Serve to succeed or fail, which it learns from the pending file. Once our daemon listens there is no
+// deadline, because the services have deadlines of their own, and the outer daemon has a check that detects a hang.
 func await(ctx context.Context, at paths, outer *client.Client) error {
-	began, listened := time.Now(), false
-	for ; ; time.Sleep(pollEvery) {
+	began := time.Now()
+	listened := false
+	for ; ; time.Sleep(pollInterval) {
 		listened = listened || listens(at.inner())
 		running, err := isRunning(ctx, outer)
 		failure, readErr := os.ReadFile(at.pending())
@@ -118,7 +125,8 @@ func await(ctx context.Context, at paths, outer *client.Client) error {
 		case errors.Is(readErr, fs.ErrNotExist):
 			return nil
 		case len(failure) > 0:
-			_, _ = runChange(ctx, outer, outer.Stop, ownName) // it has asked for its own stop too
+			// An error does not matter here, because Serve has also asked the outer daemon to stop the service.
+			_, _ = runChange(ctx, outer, outer.Stop, ownName)
 			return errors.New(string(failure))
 		case err != nil:
 			return err
@@ -128,12 +136,14 @@ func await(ctx context.Context, at paths, outer *client.Client) error {
 			_, err := runChange(ctx, outer, outer.Stop, ownName)
 			return errors.Join(fmt.Errorf("the new daemon did not start in %s", startTimeout), err)
 		}
-		if alive, err := outer.Healthy(ctx, client.CheckFilter{Names: []string{ownName}}); err == nil && !alive {
+		alive, err := outer.Healthy(ctx, client.CheckFilter{Names: []string{ownName}})
+		if err == nil && !alive {
 			return errors.New("the new daemon hangs, so the container's liveness probe now fails")
 		}
 	}
 }
 
+// isRunning reports whether the outer daemon is running our service.
 func isRunning(ctx context.Context, outer *client.Client) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()

@@ -18,6 +18,7 @@ import (
 
 func Test(t *testing.T) { TestingT(t) }
 
+// outputSuite tries reopen, through which our daemon writes to the outer daemon's stdout and stderr.
 type outputSuite struct{}
 
 var _ = Suite(&outputSuite{})
@@ -55,25 +56,35 @@ func (*outputSuite) TestAFullPipeIsWaitedFor(c *C) {
 	c.Check(<-read, Equals, int64(size))
 }
 
-// The outer check is a model: a new definition makes it up, and a probe makes it what it is told.
+// This test runs a mirror against a model of the outer check. In the model, a new definition resets the outer check to
+// up, and a probe makes it down exactly when the mirror is failing.
 func TestAMirrorCatchesUpAndInventsNoOutage(t *testing.T) {
 	statuses := rapid.SampledFrom([]client.CheckStatus{client.CheckUp, client.CheckDown, client.CheckInactive})
 	testutil.Property(t, func(t *rapid.T) {
 		var c mirrored
-		canRefresh, now := rapid.Bool().Draw(t, "canRefresh"), time.Now()
-		downThere, outages, shown, overrun := false, 0, 0, false
+		canRefresh := rapid.Bool().Draw(t, "canRefresh")
+		now := time.Now()
+		outerIsDown := false
+		// outages counts the outages of our check, and shown counts those that the outer check has shown.
+		var outages, shown int
+		// overrun is true once the mirror has lagged so far behind that it may skip an outage.
+		overrun := false
 		step := func() {
 			now = now.Add(shortestOutage / 2)
-			if want := c.advance(downThere, canRefresh, now); want != c.defined {
-				if downThere {
+			want := c.advance(outerIsDown, canRefresh, now)
+			if want != c.defined {
+				if outerIsDown {
 					t.Fatalf("a check that is down was redefined, which is a false recovery: %+v", c)
 				}
 				c.defined = want
-			} else if !want.off && (canRefresh || want.period == busyPeriod) {
-				if c.failing && !downThere {
+				return
+			}
+			isProbed := canRefresh || want.period == busyPeriod
+			if isProbed && !want.off {
+				if c.failing && !outerIsDown {
 					shown++
 				}
-				downThere = c.failing
+				outerIsDown = c.failing
 			}
 		}
 		for _, status := range rapid.SliceOfN(statuses, 1, 30).Draw(t, "statuses") {
@@ -89,10 +100,15 @@ func TestAMirrorCatchesUpAndInventsNoOutage(t *testing.T) {
 		for range 10 * maxFlips {
 			step()
 		}
-		if downThere != (c.ours.Status == client.CheckDown) || c.defined.off != (c.ours.Status == client.CheckInactive) {
-			t.Fatalf("it did not catch up: down there is %v, with %+v", downThere, c)
+		shouldBeDown := c.ours.Status == client.CheckDown
+		shouldBeOff := c.ours.Status == client.CheckInactive
+		if outerIsDown != shouldBeDown || c.defined.off != shouldBeOff {
+			t.Fatalf("it did not catch up: down there is %v, with %+v", outerIsDown, c)
 		}
-		if shown > outages || shown < outages && !overrun || !downThere && c.defined.period != idlePeriod {
+		inventedOutage := shown > outages
+		lostOutage := shown < outages && !overrun
+		probedNeedlessly := !outerIsDown && c.defined.period != idlePeriod
+		if inventedOutage || lostOutage || probedNeedlessly {
 			t.Fatalf("%d outages were shown as %d, with %+v", outages, shown, c)
 		}
 	})
