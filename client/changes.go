@@ -14,7 +14,7 @@ type Change struct {
 	Summary string       `json:"summary"`
 	Status  ChangeStatus `json:"status"`
 	Tasks   []Task       `json:"tasks,omitempty"`
-	// Ready is true once the change has ended, well or not.
+	// Ready is true once the change has ended, whether or not it succeeded.
 	Ready bool `json:"ready"`
 	// Err is set exactly when Status is [ChangeError].
 	Err       string    `json:"err,omitempty"`
@@ -28,7 +28,7 @@ type Task struct {
 	Kind    ChangeKind   `json:"kind"`
 	Summary string       `json:"summary"`
 	Status  ChangeStatus `json:"status"`
-	// Log holds the latest entries, each "TIME INFO|ERROR TEXT".
+	// Log holds the latest entries, each in the form "TIME INFO|ERROR TEXT".
 	Log       []string     `json:"log,omitempty"`
 	Progress  TaskProgress `json:"progress"`
 	SpawnTime time.Time    `json:"spawn-time"`
@@ -71,12 +71,18 @@ type ChangeStatus string
 
 // The states of a change or a task. The last three are final.
 const (
-	ChangeDo    ChangeStatus = "Do"    // waiting
-	ChangeDoing ChangeStatus = "Doing" // running
-	ChangeAbort ChangeStatus = "Abort" // asked to stop, still running
-	ChangeDone  ChangeStatus = "Done"
+	// ChangeDo means that the work is waiting to begin.
+	ChangeDo ChangeStatus = "Do"
+	// ChangeDoing means that the work is in progress.
+	ChangeDoing ChangeStatus = "Doing"
+	// ChangeAbort means that the work was asked to stop, and has not stopped yet.
+	ChangeAbort ChangeStatus = "Abort"
+	// ChangeDone means that the work succeeded.
+	ChangeDone ChangeStatus = "Done"
+	// ChangeError means that the work failed.
 	ChangeError ChangeStatus = "Error"
-	ChangeHold  ChangeStatus = "Hold" // never ran
+	// ChangeHold means that the work never ran.
+	ChangeHold ChangeStatus = "Hold"
 )
 
 // ChangeSelector picks changes by whether they have ended.
@@ -103,7 +109,7 @@ const ChangeActionAbort ChangeAction = "abort"
 // ChangeFilter picks changes.
 type ChangeFilter struct {
 	Select ChangeSelector
-	// Service keeps the changes whose request named it.
+	// Service, if set, keeps only the changes whose request named that service.
 	Service string
 }
 
@@ -123,8 +129,8 @@ func (c *Client) Change(ctx context.Context, id string) (Change, error) {
 	return get[Change](ctx, c, "/v1/changes/"+id, nil)
 }
 
-// WaitChange returns a change once it has ended. Unless that was in
-// [ChangeDone], it also returns a [*ChangeFailedError]. Cancelling ctx ends the
+// WaitChange returns a change once it has ended. Unless it ended in
+// [ChangeDone], WaitChange also returns a [*ChangeFailedError]. Cancelling ctx ends the
 // wait, not the change.
 func (c *Client) WaitChange(ctx context.Context, id string) (Change, error) {
 	if err := checkID("change", id); err != nil {
@@ -137,7 +143,7 @@ func (c *Client) WaitChange(ctx context.Context, id string) (Change, error) {
 	return change, err
 }
 
-// AbortChange asks a change to stop, and returns it without waiting.
+// AbortChange asks a change to stop, and returns the change without waiting for it to end.
 func (c *Client) AbortChange(ctx context.Context, id string) (Change, error) {
 	if err := checkID("change", id); err != nil {
 		return Change{}, err

@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// CheckInfo is the state of one health check. An upstream daemon sends nothing
-// after PrevChangeID.
+// CheckInfo is the state of one health check. An upstream daemon sends only
+// the fields up to PrevChangeID.
 type CheckInfo struct {
 	Name    string      `json:"name"`
 	Level   CheckLevel  `json:"level,omitempty"`
@@ -14,31 +14,32 @@ type CheckInfo struct {
 	Status  CheckStatus `json:"status"`
 	// Successes is nil only if the daemon is too old to count them.
 	Successes *int `json:"successes,omitempty"`
-	// Failures counts towards the check's next action, taken at Threshold.
+	// Failures counts the failures towards the check's next action, which is taken when they reach Threshold.
 	Failures  int `json:"failures,omitempty"`
 	Threshold int `json:"threshold"`
-	// ChangeID is set exactly when the check is not inactive.
+	// ChangeID names the change that records the running check. It is empty exactly when the check is inactive.
 	ChangeID string `json:"change-id,omitempty"`
 	// PrevChangeID is the change that ended at the last outage or recovery.
 	PrevChangeID string `json:"prev-change-id,omitempty"`
 
-	// ConsecutiveFailures, unlike Failures, is not reset by a restart.
+	// ConsecutiveFailures counts the failures since the last pass. Unlike Failures, it is not reset when a service
+	// restarts.
 	ConsecutiveFailures *int `json:"consecutive-failures,omitempty"`
 	// Restarts counts the restarts that this check caused.
 	Restarts    *int      `json:"restarts,omitempty"`
 	LastError   string    `json:"last-error,omitempty"`
 	LastChecked time.Time `json:"last-checked,omitzero"`
-	// Starting is true during a start period or a grace time.
+	// Starting is true during a start period or a grace time, when failures are not counted yet.
 	Starting bool `json:"starting"`
 	// Next tells a person what is coming, such as "restart web after 2 more".
 	Next string `json:"next,omitempty"`
 	// Outlook says what the counts mean, such as "2 of 4 failures, then web restarts".
 	Outlook string `json:"outlook,omitempty"`
-	// Services are those that name the check in "on-check-failure" or "ready".
+	// Services lists the services that name the check in "on-check-failure" or "ready".
 	Services []string `json:"services,omitempty"`
 }
 
-// CheckLevel says which probe of /v1/health a check feeds. It may be unset.
+// CheckLevel says whether a check counts towards liveness or readiness in /v1/health. A check need not have a level.
 type CheckLevel string
 
 // The values of [CheckLevel].
@@ -105,13 +106,13 @@ func (f CheckFilter) query() query {
 	return query{}.with("level", string(f.Level)).with("names", f.Names...)
 }
 
-// Checks lists checks by name.
+// Checks lists checks, sorted by name.
 func (c *Client) Checks(ctx context.Context, filter CheckFilter) ([]CheckInfo, error) {
 	return get[[]CheckInfo](ctx, c, "/v1/checks", filter.query())
 }
 
-// Healthy reports whether none of the checks is down. Here [LevelReady] takes
-// in the checks of [LevelAlive] too.
+// Healthy reports whether none of the selected checks is down. Here [LevelReady]
+// selects the checks of [LevelAlive] too.
 func (c *Client) Healthy(ctx context.Context, filter CheckFilter) (bool, error) {
 	health, err := get[Health](ctx, c, "/v1/health", filter.query())
 	return health.Healthy, err
@@ -129,7 +130,7 @@ func (c *Client) StopChecks(ctx context.Context, names ...string) (changed []str
 	return result.Changed, err
 }
 
-// RefreshCheck probes now. A probe that fails is a result, not an error.
+// RefreshCheck runs a check's probe now. A probe that fails is reported in the result, and not as an error.
 func (c *Client) RefreshCheck(ctx context.Context, name string) (RefreshResult, error) {
 	return post[RefreshResult](ctx, c, "/v1/checks/refresh", RefreshRequest{name})
 }

@@ -1,9 +1,10 @@
 // Package client talks to a Pebble daemon, over its unix socket or over
-// HTTP(S). It works with this project's daemon and with upstream's.
+// HTTP(S). It works with this project's daemon, and with that of Canonical's
+// Pebble, which the comments here call upstream.
 //
-// Every call takes a context, and only that context limits how long it may
-// run. A refusal by the daemon is an [*Error]; a daemon that cannot be reached
-// gives a [*ConnectionError]; one that lacks a feature gives an
+// Every call takes a context, and only that context limits how long the call may
+// run. A refusal by the daemon is an [*Error]. A daemon that cannot be reached
+// gives a [*ConnectionError], and a daemon that lacks a feature gives an
 // [*UnsupportedError].
 //
 // The structs here are the wire format. The daemon encodes and decodes these
@@ -21,6 +22,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync/atomic"
 	"time"
 )
@@ -39,7 +41,7 @@ func SocketPath() string {
 	return cmp.Or(os.Getenv("PEBBLE_SOCKET"), filepath.Join(Dir(), ".pebble.socket"))
 }
 
-// Config says how to reach a daemon. The zero value reaches the local one.
+// Config says how to reach a daemon. The zero value reaches the local daemon.
 type Config struct {
 	// Socket is the path of the unix socket. It defaults to [SocketPath].
 	Socket string
@@ -50,10 +52,10 @@ type Config struct {
 	// BaseURL.
 	Username, Password string
 
-	// Certificate is who we are over HTTPS. The daemon requires one.
+	// Certificate identifies the client over HTTPS. The daemon refuses a client without a certificate.
 	Certificate *tls.Certificate
-	// Fingerprint is who the daemon must be over HTTPS. Without it the
-	// system's roots decide, which suits only a proxy in front of the daemon.
+	// Fingerprint is the [Fingerprint] that the daemon must have over HTTPS. If it is empty, the server's certificate
+	// is verified against the system's roots, which suits only a proxy in front of the daemon.
 	Fingerprint string
 
 	// RetryFor is how long a GET keeps trying while the daemon cannot be
@@ -94,7 +96,7 @@ func New(config Config) (*Client, error) {
 
 	// The URL may hold a password, so the errors do not repeat it.
 	base, err := url.Parse(config.BaseURL)
-	if err != nil || base.Host == "" || base.Scheme != "http" && base.Scheme != "https" {
+	if err != nil || base.Host == "" || !slices.Contains([]string{"http", "https"}, base.Scheme) {
 		return nil, errors.New(`cannot use base URL: it must look like "http://host:port" or "https://host:port"`)
 	}
 	if base.Scheme == "http" && config.Fingerprint != "" {
@@ -117,7 +119,7 @@ func (c *Client) Close() {
 }
 
 // LatestWarning returns when the daemon last raised a warning, as told by the
-// latest reply. It is zero if there is none.
+// latest reply. It is zero if there has been no warning.
 func (c *Client) LatestWarning() time.Time {
 	return *cmp.Or(c.latestWarning.Load(), new(time.Time))
 }

@@ -20,7 +20,8 @@ func exampleDaemon() (pebble *client.Client, stop func()) {
 	mux := http.NewServeMux()
 	mux.Handle("POST /v1/layers", result(`true`))
 	mux.Handle("POST /v1/services", reply(202, `{"type":"async","change":"1"}`))
-	mux.Handle("GET /v1/changes/1/wait", result(`{"summary":"Replan service \"web\"","status":"Done","tasks":[{"data":{"exit-code":0}}]}`))
+	mux.Handle("GET /v1/changes/1/wait",
+		result(`{"summary":"Replan service \"web\"","status":"Done","tasks":[{"data":{"exit-code":0}}]}`))
 	mux.Handle("GET /v1/services", result(`[{"name":"web","current":"active","stale":true,"changed":["command"]}]`))
 	mux.Handle("GET /v1/status", refuse(404, "invalid API endpoint requested"))
 	mux.Handle("GET /v1/logs", reply(200, `{"service":"web","message":"listening"}`))
@@ -82,7 +83,8 @@ func ExampleClient_Status() {
 	pebble, stop := exampleDaemon()
 	defer stop()
 
-	switch status, err := pebble.Status(context.Background()); {
+	status, err := pebble.Status(context.Background())
+	switch {
 	case errors.Is(err, errors.ErrUnsupported):
 		fmt.Println("this is an upstream daemon")
 	case err != nil:
@@ -117,7 +119,8 @@ func ExampleClient_Notices() {
 	}
 	for _, notice := range notices {
 		fmt.Println(notice.Key)
-		filter.After = notice.LastRepeated // the next call starts from here
+		// With this, the next call returns only the notices that come after this one.
+		filter.After = notice.LastRepeated
 	}
 	// Output: example.com/backup
 }

@@ -24,7 +24,7 @@ type ExecRequest struct {
 	Environment    map[string]string `json:"environment,omitempty"`
 	WorkingDir     string            `json:"working-dir,omitempty"`
 	Owner
-	// Timeout, if set, is when the daemon kills the command.
+	// Timeout, if set, is how long the command may run before the daemon kills it.
 	Timeout Duration `json:"timeout,omitempty"`
 	// Terminal sends the output through a pseudo-terminal of Width by Height.
 	Terminal bool `json:"terminal,omitempty"`
@@ -36,8 +36,8 @@ type ExecRequest struct {
 	SplitStderr bool `json:"split-stderr,omitempty"`
 }
 
-// ExecResult answers an [ExecRequest], with the values that the daemon settled
-// on. The command starts once its task's websockets are connected.
+// ExecResult answers an [ExecRequest], with the values that the daemon will
+// use. The command starts once its task's websockets are connected.
 type ExecResult struct {
 	TaskID      string            `json:"task-id"`
 	Environment map[string]string `json:"environment"`
@@ -66,14 +66,17 @@ type ExecCommand string
 
 // The values of [ExecCommand].
 const (
-	ExecCommandSignal ExecCommand = "signal" // on the control socket
-	ExecCommandResize ExecCommand = "resize" // on the control socket
-	ExecCommandEnd    ExecCommand = "end"    // ends a stream, either way
+	// ExecCommandSignal sends a signal to the command. It goes on the control socket.
+	ExecCommandSignal ExecCommand = "signal"
+	// ExecCommandResize resizes the command's terminal. It goes on the control socket.
+	ExecCommandResize ExecCommand = "resize"
+	// ExecCommandEnd marks the end of a stream, in either direction.
+	ExecCommandEnd ExecCommand = "end"
 )
 
 // ExecSignal is a signal for the command.
 type ExecSignal struct {
-	// Name is such as "SIGINT".
+	// Name is the signal's name, such as "SIGINT".
 	Name string `json:"name"`
 }
 
@@ -90,7 +93,7 @@ const streamBlock = 64 << 10
 // Stdout discards. With a nil Stderr, the command's stderr goes to Stdout, in
 // the order written.
 type Streams struct {
-	// Stdin is read until it ends. A Read that blocks outlives the command.
+	// Stdin is read until it ends. A Read that is blocked is not interrupted when the command ends.
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
 }
@@ -103,24 +106,27 @@ type Process struct {
 
 	client  *Client
 	sockets []*websocket.Conn
-	output  sync.WaitGroup
+	// output counts the goroutines that copy stdout and stderr.
+	output sync.WaitGroup
 
-	mu        sync.Mutex // guards writes to control, and outputErr
-	control   *websocket.Conn
+	// mu guards writes to the control socket, and outputErr.
+	mu      sync.Mutex
+	control *websocket.Conn
+	// outputErr is the first error in copying the command's output.
 	outputErr error
 }
 
-// Exec starts a command under the daemon. It sets req.SplitStderr to suit
-// streams. The context covers only the start.
+// Exec starts a command under the daemon. It sets req.SplitStderr if streams
+// has a Stderr. The context covers only the start, and not the command's run.
 func (c *Client) Exec(ctx context.Context, req ExecRequest, streams Streams) (*Process, error) {
 	req.SplitStderr = streams.Stderr != nil
 	var result ExecResult
-	changeID, err := c.begin(ctx, "/v1/exec", req, &result)
+	changeID, err := c.postForChange(ctx, "/v1/exec", req, &result)
 	if err != nil {
 		return nil, err
 	}
 
-	// The command starts once its streams are connected, so control goes first.
+	// The command starts once its streams are connected, so the control socket is connected before them.
 	names := []ExecSocket{SocketControl, SocketStdio}
 	if req.SplitStderr {
 		names = append(names, SocketStderr)
@@ -144,6 +150,7 @@ func (c *Client) Exec(ctx context.Context, req ExecRequest, streams Streams) (*P
 	return p, nil
 }
 
+// dialTask connects one of the websockets of an exec's task.
 func (c *Client) dialTask(ctx context.Context, taskID string, name ExecSocket) (*websocket.Conn, error) {
 	req := c.newRequest(ctx, http.MethodGet, "/v1/tasks/"+taskID+"/websocket/"+string(name), nil, nil)
 	req.URL.Scheme = strings.Replace(req.URL.Scheme, "http", "ws", 1)
@@ -178,8 +185,8 @@ func sendInput(socket *websocket.Conn, stdin io.Reader) {
 	}
 }
 
-// receive copies one stream of output. If it cannot, it hangs up, which ends
-// a command that would otherwise block for ever on a full pipe.
+// receive copies one stream of output to w. After an error it closes the websockets, which makes the daemon kill the
+// command. The command would otherwise block for ever on a full pipe.
 func (p *Process) receive(socket *websocket.Conn, w io.Writer) {
 	if err := copyOutput(socket, sink{w}); err != nil {
 		p.mu.Lock()
@@ -196,7 +203,8 @@ func copyOutput(socket *websocket.Conn, w io.Writer) error {
 		if err != nil {
 			return err
 		}
-		if kind == websocket.TextMessage { // "end" is the only one
+		// The only text message on an output stream is "end".
+		if kind == websocket.TextMessage {
 			return nil
 		}
 		if _, err := io.CopyBuffer(w, frame, block); err != nil {
@@ -216,7 +224,7 @@ func (p *Process) Wait(ctx context.Context) (exitCode int, err error) {
 	if err := localCause(p.outputErr); err != nil {
 		return -1, fmt.Errorf("cannot write the command's output: %w", err)
 	}
-	// The change comes first, as it may know why a stream broke.
+	// The change's error is preferred to that of a broken stream, because it may say why the stream broke.
 	change, err := p.client.WaitChange(ctx, p.ChangeID)
 	switch {
 	case err != nil:
@@ -231,15 +239,15 @@ func (p *Process) Wait(ctx context.Context) (exitCode int, err error) {
 
 // Signal sends a signal, such as "SIGINT", to the command.
 func (p *Process) Signal(name string) error {
-	return p.tell(ExecMessage{Command: ExecCommandSignal, Signal: &ExecSignal{name}})
+	return p.sendControl(ExecMessage{Command: ExecCommandSignal, Signal: &ExecSignal{name}})
 }
 
 // Resize sets the size of the command's terminal.
 func (p *Process) Resize(width, height int) error {
-	return p.tell(ExecMessage{Command: ExecCommandResize, Resize: &ExecResize{width, height}})
+	return p.sendControl(ExecMessage{Command: ExecCommandResize, Resize: &ExecResize{width, height}})
 }
 
-func (p *Process) tell(message ExecMessage) error {
+func (p *Process) sendControl(message ExecMessage) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if err := p.control.WriteJSON(message); err != nil {
@@ -251,15 +259,14 @@ func (p *Process) tell(message ExecMessage) error {
 // Detach disconnects from the command, and leaves it running.
 func (p *Process) Detach() error {
 	defer p.close()
-	goodbye := websocket.FormatCloseMessage(websocket.CloseNormalClosure, "")
-	if err := p.control.WriteControl(websocket.CloseMessage, goodbye, time.Time{}); err != nil {
+	closeFrame := websocket.FormatCloseMessage(websocket.CloseNormalClosure, "")
+	if err := p.control.WriteControl(websocket.CloseMessage, closeFrame, time.Time{}); err != nil {
 		return &ConnectionError{err}
 	}
 	return nil
 }
 
-// close hangs up. Unless Detach said goodbye first, the daemon then kills the
-// command.
+// close closes the websockets. The daemon then kills the command, unless Detach has sent a close frame first.
 func (p *Process) close() {
 	for _, socket := range p.sockets {
 		_ = socket.Close()

@@ -13,7 +13,8 @@ import (
 )
 
 // mockExec plays a command that copies stdin to stdout, writes "oops" to stderr
-// and exits 7. It returns what arrives on the control socket, then how that ended.
+// and exits 7. The channel gets each message that arrives on the control socket. It then gets
+// "closed" if that socket ended with a close frame, or "dropped" if it did not.
 func (s *clientSuite) mockExec() <-chan string {
 	control := make(chan string, 4)
 	s.mux.Handle("POST /v1/exec", reply(202, `{"type":"async","change":"1","result":{"task-id":"2"}}`))
@@ -22,6 +23,7 @@ func (s *clientSuite) mockExec() <-chan string {
 	return control
 }
 
+// mockSockets serves the websockets of the command that mockExec describes.
 func mockSockets(control chan<- string) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		socket, err := new(websocket.Upgrader).Upgrade(w, r, nil)
@@ -70,7 +72,8 @@ func (r blockingReader) Read([]byte) (int, error) {
 func (s *clientSuite) TestExecStreams(c *C) {
 	s.mockExec()
 	var stdout, stderr bytes.Buffer
-	code, err := s.exec(c, client.Streams{Stdin: strings.NewReader(content), Stdout: &stdout, Stderr: &stderr}).Wait(s.ctx)
+	streams := client.Streams{Stdin: strings.NewReader(content), Stdout: &stdout, Stderr: &stderr}
+	code, err := s.exec(c, streams).Wait(s.ctx)
 	c.Assert(err, IsNil)
 	c.Check(code, Equals, 7)
 	c.Check(stdout.String() == content, Equals, true, Commentf("got %d bytes of %d", stdout.Len(), len(content)))

@@ -56,8 +56,8 @@ func (p Permissions) Mode() (fs.FileMode, error) {
 	return fs.FileMode(bits), nil
 }
 
-// Owner names a user and a group, for the daemon to resolve. A user alone
-// brings its primary group. The zero value is the daemon's own user.
+// Owner names a user and a group, for the daemon to resolve. If only a user
+// is given, the group is that user's primary group. The zero value is the daemon's own user.
 type Owner struct {
 	UserID  *int   `json:"user-id,omitempty"`
 	User    string `json:"user,omitempty"`
@@ -66,7 +66,7 @@ type Owner struct {
 }
 
 // FilesRequest is the JSON of POST /v1/files: the whole body, or for a write
-// the first part of it. Only the list that goes with Action is read.
+// the first part of the form. Only the list that goes with Action is read.
 type FilesRequest struct {
 	Action FileAction   `json:"action"`
 	Files  []WriteFile  `json:"files,omitempty"`
@@ -129,15 +129,15 @@ const (
 
 // FileFilter picks what to list.
 type FileFilter struct {
-	// Path is absolute. A directory gives its entries, and a file itself.
+	// Path is absolute. For a directory the listing holds its entries, and for a file it holds that file.
 	Path string
-	// Pattern keeps the names that match it, as by [path.Match].
+	// Pattern, if set, keeps only the names that match it, by the rules of [path.Match].
 	Pattern string
 	// Itself lists a directory rather than its entries.
 	Itself bool
 }
 
-// ListFiles lists files by name.
+// ListFiles lists files, sorted by name.
 func (c *Client) ListFiles(ctx context.Context, filter FileFilter) ([]FileInfo, error) {
 	q := query{}.with("action", string(FileActionList)).
 		with("path", filter.Path).

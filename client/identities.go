@@ -30,7 +30,7 @@ const (
 
 // LocalIdentity matches a peer of the unix socket.
 type LocalIdentity struct {
-	// UserID is required. It is a pointer so that a missing id is not root's.
+	// UserID is required. It is a pointer so that a missing id is not taken for root's id of 0.
 	UserID *uint32 `json:"user-id"`
 }
 
@@ -57,10 +57,14 @@ type IdentityAction string
 
 // The actions on identities.
 const (
-	IdentityActionAdd     IdentityAction = "add"     // none may exist
-	IdentityActionUpdate  IdentityAction = "update"  // all must exist
-	IdentityActionReplace IdentityAction = "replace" // add, update, or remove if nil
-	IdentityActionRemove  IdentityAction = "remove"  // all must exist, and be nil
+	// IdentityActionAdd adds identities, none of which may exist yet.
+	IdentityActionAdd IdentityAction = "add"
+	// IdentityActionUpdate updates identities, all of which must exist.
+	IdentityActionUpdate IdentityAction = "update"
+	// IdentityActionReplace adds or updates each identity, and removes those whose value is nil.
+	IdentityActionReplace IdentityAction = "replace"
+	// IdentityActionRemove removes identities, all of which must exist. Their values in the request must be nil.
+	IdentityActionRemove IdentityAction = "remove"
 )
 
 // PairingRequest is the body of POST /v1/pairing.
@@ -82,7 +86,7 @@ type OpenPairingRequest struct {
 // PairingWindow answers an [OpenPairingRequest].
 type PairingWindow struct {
 	Until time.Time `json:"until"`
-	// Fingerprint is what the client that pairs should pin.
+	// Fingerprint is the daemon's. The client that pairs should put it in [Config.Fingerprint].
 	Fingerprint string `json:"fingerprint"`
 }
 
@@ -94,7 +98,7 @@ func (c *Client) Identities(ctx context.Context) (map[string]*Identity, error) {
 // EditIdentities adds, updates, replaces or removes identities: all of them,
 // or none.
 func (c *Client) EditIdentities(ctx context.Context, action IdentityAction, identities map[string]*Identity) error {
-	return c.perform(ctx, "/v1/identities", IdentitiesRequest{action, identities})
+	return c.postNoResult(ctx, "/v1/identities", IdentitiesRequest{action, identities})
 }
 
 // OpenPairing lets one client call [Client.Pair] within the given time.
@@ -106,5 +110,5 @@ func (c *Client) OpenPairing(ctx context.Context, duration time.Duration) (Pairi
 // Pair makes this client's certificate an admin identity. It needs HTTPS, and
 // an open pairing window.
 func (c *Client) Pair(ctx context.Context) error {
-	return c.perform(ctx, "/v1/pairing", PairingRequest{PairingActionPair})
+	return c.postNoResult(ctx, "/v1/pairing", PairingRequest{PairingActionPair})
 }

@@ -6,7 +6,7 @@ import (
 	"net/http"
 )
 
-// LayerInfo describes one layer of the plan.
+// LayerInfo describes one layer. The plan, which is the daemon's whole configuration, is its layers merged in order.
 type LayerInfo struct {
 	Order  int         `json:"order"`
 	Label  string      `json:"label"`
@@ -27,16 +27,17 @@ type Layer struct {
 	Label string `json:"label,omitempty"`
 	// YAML is the layer's text.
 	YAML string `json:"layer,omitempty"`
-	// File is a name for error messages to call the text by.
+	// File is the name that error messages give as the source of the text.
 	File string `json:"file,omitempty"`
 	// Combine merges the layer into the one with that label, if there is one.
 	Combine bool `json:"combine,omitempty"`
-	// Inner lets a "dir/name" label go before layers that follow dir.
+	// Inner allows a layer with a label like "dir/name" to be inserted among the layers of dir, even if other layers
+	// come after those.
 	Inner bool `json:"inner,omitempty"`
 }
 
 // LayersRequest is the body of POST /v1/layers. A removal uses only the
-// layer's Label, and a reread or a revert none of it.
+// layer's Label, and a reread or a revert does not use the layer.
 type LayersRequest struct {
 	Action LayerAction `json:"action"`
 	// Format must be [FormatYAML] for an add.
@@ -61,17 +62,17 @@ const (
 // PreviewRequest is the body of POST /v1/preview. Its zero value asks about a
 // replan of the plan as it stands.
 type PreviewRequest struct {
-	// Layer, if set, is taken as added first.
+	// Layer, if set, makes the preview assume that this layer has been added.
 	Layer
-	// Reread takes the layers directory as reloaded first.
+	// Reread makes the preview assume that the layers directory has been read again.
 	Reread bool `json:"reread,omitempty"`
-	// Revert takes the last change to the plan as undone first.
+	// Revert makes the preview assume that the last change to the plan has been undone.
 	Revert bool `json:"revert,omitempty"`
 }
 
 // Preview is what a replan would do.
 type Preview struct {
-	// Services holds only those that would be touched.
+	// Services holds only the services that the replan would act on.
 	Services []PreviewStep `json:"services"`
 }
 
@@ -79,12 +80,11 @@ type Preview struct {
 type PreviewStep struct {
 	Name   string        `json:"name"`
 	Action PreviewAction `json:"action"`
-	// Changed names the inputs that differ. It is a list even when empty.
+	// Changed names the parts of the service's config that differ, such as "command". In JSON it is never null.
 	Changed []string `json:"changed"`
 	// Reason explains the step to a person.
 	Reason string `json:"reason,omitempty"`
-	// Order is the one that a restart would use. It is empty unless the service
-	// asks for another than the default, which is [StopFirst].
+	// Order is the order that a restart would use. It is empty if the service uses the default, which is [StopFirst].
 	Order UpdateOrder `json:"order,omitempty"`
 }
 
@@ -93,9 +93,12 @@ type UpdateOrder string
 
 // The values of [UpdateOrder].
 const (
-	StopFirst  UpdateOrder = "stop-first"
-	JobsFirst  UpdateOrder = "jobs-first"  // once all that the new one waits for is ready or done
-	StartFirst UpdateOrder = "start-first" // once the new one is ready
+	// StopFirst stops the old process before anything new is started.
+	StopFirst UpdateOrder = "stop-first"
+	// JobsFirst stops the old process once everything that the new process waits for is ready or done.
+	JobsFirst UpdateOrder = "jobs-first"
+	// StartFirst stops the old process once the new process is ready.
+	StartFirst UpdateOrder = "start-first"
 )
 
 // PreviewAction is the verb of a [PreviewStep].
@@ -117,7 +120,7 @@ func (c *Client) Plan(ctx context.Context) (string, error) {
 // AddLayer adds a layer to the plan. No service starts or stops until
 // [Client.Replan].
 func (c *Client) AddLayer(ctx context.Context, layer Layer) error {
-	return c.perform(ctx, "/v1/layers", LayersRequest{Action: LayerActionAdd, Format: FormatYAML, Layer: layer})
+	return c.postNoResult(ctx, "/v1/layers", LayersRequest{Action: LayerActionAdd, Format: FormatYAML, Layer: layer})
 }
 
 // Layers lists the layers, in the order that they are merged.
@@ -126,7 +129,7 @@ func (c *Client) Layers(ctx context.Context) ([]LayerInfo, error) {
 	return layers, needs("listing layers", err)
 }
 
-// RemoveLayer drops a layer, if the plan is valid without it.
+// RemoveLayer drops a layer, if the plan is valid without that layer.
 func (c *Client) RemoveLayer(ctx context.Context, label string) error {
 	return c.editLayers(ctx, "removing layers", LayersRequest{Action: LayerActionRemove, Layer: Layer{Label: label}})
 }
@@ -143,12 +146,12 @@ func (c *Client) RevertLayers(ctx context.Context) error {
 	return c.editLayers(ctx, "reverting layers", LayersRequest{Action: LayerActionRevert})
 }
 
-// editLayers sends an action that upstream lacks. Its refusal looks like any
-// other bad request, so whether it can list layers settles which this was.
+// editLayers sends an action that upstream lacks. Upstream refuses such an action with 400, as for any other bad
+// request. So after a 400 this tries to list the layers, which upstream cannot do either, to tell the two cases apart.
 func (c *Client) editLayers(ctx context.Context, feature string, req LayersRequest) error {
-	err := c.perform(ctx, "/v1/layers", req)
+	err := c.postNoResult(ctx, "/v1/layers", req)
 	if hasStatus(err, http.StatusBadRequest) {
-		if _, probe := c.Layers(ctx); errors.Is(probe, errors.ErrUnsupported) {
+		if _, err := c.Layers(ctx); errors.Is(err, errors.ErrUnsupported) {
 			return &UnsupportedError{feature}
 		}
 	}

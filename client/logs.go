@@ -25,12 +25,12 @@ const AllLogs = -1
 type LogFilter struct {
 	// Services defaults to all.
 	Services []string
-	// N is how many past entries to give, over all those services together.
+	// N is how many past entries to return, counted over all the selected services together.
 	N int
-	// Follow goes on to give new entries as they are written.
+	// Follow goes on to return new entries as they are written.
 	Follow bool
 	// Since and Grep, a regular expression, leave out the entries that are older or do
-	// not match. N counts the rest. An upstream daemon ignores both.
+	// not match. N counts the entries that remain. An upstream daemon ignores both fields.
 	Since time.Time
 	Grep  string
 }
@@ -52,9 +52,11 @@ func (c *Client) Logs(ctx context.Context, filter LogFilter) iter.Seq2[LogEntry,
 			return
 		}
 		defer resp.Body.Close()
-		for decoder := json.NewDecoder(resp.Body); ; {
+		decoder := json.NewDecoder(resp.Body)
+		for {
 			var entry LogEntry
-			switch err := decoder.Decode(&entry); {
+			err := decoder.Decode(&entry)
+			switch {
 			case errors.Is(err, io.EOF):
 				return
 			case err != nil:

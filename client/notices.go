@@ -16,7 +16,8 @@ type Notice struct {
 	Key           string     `json:"key"`
 	FirstOccurred time.Time  `json:"first-occurred"`
 	LastOccurred  time.Time  `json:"last-occurred"`
-	// LastRepeated is the last occurrence that RepeatAfter did not hold back.
+	// LastRepeated is when the notice last woke the clients that wait for it. An occurrence that comes within
+	// RepeatAfter of that time is counted, but is not a repeat.
 	LastRepeated time.Time         `json:"last-repeated"`
 	Occurrences  int               `json:"occurrences"`
 	LastData     map[string]string `json:"last-data,omitempty"`
@@ -29,9 +30,12 @@ type NoticeType string
 
 // The types of notice.
 const (
-	NoticeChangeUpdate NoticeType = "change-update" // the key is a change's id
-	NoticeCustom       NoticeType = "custom"        // the key is like "example.com/path"
-	NoticeWarning      NoticeType = "warning"       // the key is the message
+	// NoticeChangeUpdate says that a change was made or has a new status. Its key is the change's id.
+	NoticeChangeUpdate NoticeType = "change-update"
+	// NoticeCustom is raised by a client, or for a service. Its key is like "example.com/path".
+	NoticeCustom NoticeType = "custom"
+	// NoticeWarning is a warning from the daemon. Its key is the message.
+	NoticeWarning NoticeType = "warning"
 )
 
 // NoticeRequest is the body of POST /v1/notices.
@@ -55,22 +59,25 @@ type NoticeResult struct {
 }
 
 // Notify records an occurrence of a custom notice, and returns the notice's
-// id. It wakes those who wait only if repeatAfter has passed since it last did.
-func (c *Client) Notify(ctx context.Context, key string, data map[string]string, repeatAfter time.Duration) (id string, err error) {
+// id. Clients that wait for the notice are woken only if repeatAfter has passed
+// since it was last repeated.
+func (c *Client) Notify(
+	ctx context.Context, key string, data map[string]string, repeatAfter time.Duration,
+) (id string, err error) {
 	req := NoticeRequest{NoticeActionAdd, NoticeCustom, key, data, Duration(repeatAfter)}
 	result, err := post[NoticeResult](ctx, c, "/v1/notices", req)
 	return result.ID, err
 }
 
-// NoticeFilter picks notices. Its zero value picks the public ones and the
+// NoticeFilter picks notices. Its zero value picks the public notices and the
 // caller's own.
 type NoticeFilter struct {
 	Types []NoticeType
 	Keys  []string
-	// After keeps those last repeated strictly later.
+	// After keeps only the notices that were last repeated strictly later than this time.
 	After time.Time
-	// UserID picks that user's in place of the caller's, and AllUsers
-	// everyone's. Both are for admins.
+	// UserID picks that user's notices instead of the caller's, and AllUsers picks
+	// everyone's. Only admins may set either.
 	UserID   *uint32
 	AllUsers bool
 	// Wait is how long to wait for a first match, if there is none yet.

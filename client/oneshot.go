@@ -8,9 +8,11 @@ import (
 	"net/http"
 )
 
-// exchange returns the response to one request. Config.OneShot spares it the
-// transport's three goroutines, and the threads that they wake: a tenth of the
-// time of "pebble health". An upload needs them, to notice an early refusal.
+// exchange sends one request and returns its response.
+//
+// With Config.OneShot it writes to a connection of its own instead of using http.Transport. That saves the transport's
+// three goroutines and the threads that they wake, which take a tenth of the time of "pebble health". An upload always
+// uses the transport, whose goroutines notice a refusal that arrives while the body is still being sent.
 func (c *Client) exchange(req *http.Request) (*http.Response, error) {
 	isUpload := req.Body != nil && req.ContentLength <= 0
 	if !c.config.OneShot || c.config.BaseURL != "" || isUpload {
@@ -25,7 +27,9 @@ func (c *Client) exchange(req *http.Request) (*http.Response, error) {
 		stop()
 		return conn.Close()
 	}
-	writeErr := req.Write(conn) // a daemon that refuses a body may have replied all the same
+	// The reply is read even if the write fails, because a daemon that refuses a body replies before it
+	// has read it all.
+	writeErr := req.Write(conn)
 	resp, err := http.ReadResponse(bufio.NewReader(conn), req)
 	if err != nil {
 		_ = hangUp()
@@ -35,7 +39,7 @@ func (c *Client) exchange(req *http.Request) (*http.Response, error) {
 	return resp, nil
 }
 
-// connBody is a body that has a connection to itself.
+// connBody is the body of a response that has a connection of its own. Closing the body closes that connection.
 type connBody struct {
 	io.Reader
 	hangUp func() error

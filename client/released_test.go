@@ -21,7 +21,8 @@ const (
 
 var release = flag.Bool("release", false, "add the present API to "+releasedAPI)
 
-// Every line of the listing must still hold. What has been added since is free to change.
+// The file releasedAPI lists each exported name that has been released, with its type. Every one of them must still
+// exist with that type. Names that were added after the last release are free to change.
 func TestTheReleasedAPIIsKept(t *testing.T) {
 	text, err := os.ReadFile(releasedAPI)
 	if err != nil {
@@ -41,7 +42,7 @@ func TestTheReleasedAPIIsKept(t *testing.T) {
 	}
 }
 
-// listAPI has a line for each exported name, field and method of a package.
+// listAPI returns a line for each exported name, field and method of a package.
 func listAPI(t *testing.T, dir string) (lines []string) {
 	pkg, err := importer.ForCompiler(token.NewFileSet(), "gc", openExportData).Import(modulePrefix + dir)
 	if err != nil {
@@ -69,13 +70,15 @@ func listAPI(t *testing.T, dir string) (lines []string) {
 						add("%s.%s: field %s `%s`", name, field.Name(), describe(field.Type()), fields.Tag(i))
 					}
 				}
-			} else { // an interface is listed whole, as a new method breaks its implementations
+			} else {
+				// An interface is listed whole, because a new method would break its implementations.
 				add("%s: type %s", name, describe(object.Type().Underlying()))
 			}
 			for _, receiver := range []types.Type{object.Type(), types.NewPointer(object.Type())} {
 				for method := range types.NewMethodSet(receiver).Methods() {
 					if method.Obj().Exported() {
-						add("%s.%s: method of %s, %s", name, method.Obj().Name(), describe(receiver), describe(method.Type()))
+						add("%s.%s: method of %s, %s",
+							name, method.Obj().Name(), describe(receiver), describe(method.Type()))
 					}
 				}
 			}
@@ -84,7 +87,7 @@ func listAPI(t *testing.T, dir string) (lines []string) {
 	return lines
 }
 
-// describe leaves out the names of a function's parameters, which no caller sees.
+// describe returns a type as text. It leaves out the names of a function's parameters, which no caller sees.
 func describe(t types.Type) string {
 	if f, ok := t.(*types.Signature); ok && f.TypeParams() == nil {
 		t = types.NewSignatureType(nil, nil, nil, unnamed(f.Params()), unnamed(f.Results()), f.Variadic())
@@ -100,6 +103,7 @@ func unnamed(tuple *types.Tuple) *types.Tuple {
 	return types.NewTuple(vars...)
 }
 
+// openExportData compiles a package, and opens the compiler's description of what the package exports.
 func openExportData(path string) (io.ReadCloser, error) {
 	list := exec.Command("go", "list", "-export", "-f", "{{.Export}}", path)
 	list.Stderr = os.Stderr

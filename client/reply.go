@@ -1,3 +1,6 @@
+// This file has the envelope around every JSON reply, the errors that a call can return, and the code
+// that decodes them.
+
 package client
 
 import (
@@ -20,12 +23,12 @@ type Envelope[R any] struct {
 	Change string `json:"change,omitempty"`
 	// Result is absent only from the replies to changes of identities, and to pairing.
 	Result R `json:"result,omitzero"`
-	// LatestWarning is when a warning was last repeated, if there is one.
+	// LatestWarning is when the daemon last raised a warning. It is zero if there has been no warning.
 	LatestWarning time.Time `json:"latest-warning,omitzero"`
 }
 
-// ReplyType says how to read an [Envelope]. Clients go by it rather than by
-// the HTTP status: an unhealthy daemon answers 502 with a sync reply.
+// ReplyType says how to read an [Envelope]. Clients must use it instead of the
+// HTTP status, because an unhealthy daemon answers 502 with a sync reply.
 type ReplyType string
 
 // The types of reply.
@@ -40,13 +43,13 @@ const (
 type Error struct {
 	Message string    `json:"message"`
 	Kind    ErrorKind `json:"kind,omitempty"`
-	// StatusCode is the reply's HTTP status. It is zero for a single path.
+	// StatusCode is the reply's HTTP status. It is zero in the error for one path of a request about files.
 	StatusCode int `json:"-"`
 }
 
 func (e *Error) Error() string { return e.Message }
 
-// ErrorKind classes an [Error]. Most errors have none.
+// ErrorKind classifies an [Error]. Most errors have no kind.
 type ErrorKind string
 
 // The kinds of error.
@@ -66,7 +69,7 @@ func (e *ConnectionError) Error() string { return "cannot communicate with serve
 
 func (e *ConnectionError) Unwrap() error { return e.Err }
 
-// connectionError blames the connection for err, unless the caller gave up.
+// connectionError wraps err in a [*ConnectionError]. If ctx has ended, that is the real cause, and is returned instead.
 func connectionError(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
@@ -84,7 +87,7 @@ func (e *UnsupportedError) Error() string {
 
 func (e *UnsupportedError) Unwrap() error { return errors.ErrUnsupported }
 
-// needs turns a daemon's ignorance of a route into an [*UnsupportedError].
+// needs turns the 404 or 405 of a daemon that lacks a route into an [*UnsupportedError] that names the feature.
 func needs(feature string, err error) error {
 	if hasStatus(err, http.StatusNotFound) || hasStatus(err, http.StatusMethodNotAllowed) {
 		return &UnsupportedError{feature}
@@ -130,13 +133,13 @@ func (d *Duration) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// decode reads an envelope, and turns one of type error into an [*Error].
+// decode reads an envelope, and decodes its result into result. An envelope of type error is returned as an [*Error].
 func (c *Client) decode(ctx context.Context, statusCode int, body io.Reader, result any) (changeID string, err error) {
 	data, err := io.ReadAll(body)
 	if err != nil {
 		return "", connectionError(ctx, err)
 	}
-	// An error does not fit result, but Unmarshal still fills in the type.
+	// The result in an error reply may not fit the type of result. Unmarshal then fails, but still fills in reply.Type.
 	reply := Envelope[any]{Result: result}
 	err = json.Unmarshal(data, &reply)
 	switch {
@@ -154,7 +157,8 @@ func (c *Client) decode(ctx context.Context, statusCode int, body io.Reader, res
 func decodeError(statusCode int, data []byte) error {
 	var reply Envelope[Error]
 	if json.Unmarshal(data, &reply) != nil || reply.Result.Message == "" {
-		reply.Result.Message = fmt.Sprintf("unexpected reply from server: %d %s", statusCode, http.StatusText(statusCode))
+		reply.Result.Message = fmt.Sprintf("unexpected reply from server: %d %s",
+			statusCode, http.StatusText(statusCode))
 	}
 	reply.Result.StatusCode = statusCode
 	return &reply.Result

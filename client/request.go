@@ -1,3 +1,5 @@
+// This file builds and sends requests. reply.go decodes the replies.
+
 package client
 
 import (
@@ -15,8 +17,8 @@ import (
 	"time"
 )
 
-// The pause between the tries of a GET doubles from the first to the last, so
-// a daemon that is just starting is found at once.
+// The pause between the tries of a GET begins at firstRetryPause, and doubles up to lastRetryPause. The short pauses at
+// the beginning find a daemon that is just starting without delay.
 const (
 	firstRetryPause = 5 * time.Millisecond
 	lastRetryPause  = 250 * time.Millisecond
@@ -43,21 +45,23 @@ func get[R any](ctx context.Context, c *Client, path string, q query) (result R,
 
 // post sends body as JSON, and returns the reply's result.
 func post[R any](ctx context.Context, c *Client, path string, body any) (result R, err error) {
-	_, err = c.begin(ctx, path, body, &result)
+	_, err = c.postForChange(ctx, path, body, &result)
 	return result, err
 }
 
-// perform is a post whose result says nothing.
-func (c *Client) perform(ctx context.Context, path string, body any) error {
+// postNoResult is post for a request whose result holds nothing of use.
+func (c *Client) postNoResult(ctx context.Context, path string, body any) error {
 	_, err := post[any](ctx, c, path, body)
 	return err
 }
 
-// begin is a post that begins a change.
-func (c *Client) begin(ctx context.Context, path string, body, result any) (changeID string, err error) {
+// postForChange sends body as JSON, and decodes the reply's result into result. If the request began a change, it
+// returns the id of that change.
+func (c *Client) postForChange(ctx context.Context, path string, body, result any) (changeID string, err error) {
 	var data bytes.Buffer
 	encoder := json.NewEncoder(&data)
-	encoder.SetEscapeHTML(false) // or a layer within its limit could pass that of a request
+	// Escaping for HTML makes a "<" six bytes, so a layer within its size limit could exceed the limit on a request.
+	encoder.SetEscapeHTML(false)
 	if err := encoder.Encode(body); err != nil {
 		return "", fmt.Errorf("cannot encode request: %w", err)
 	}
@@ -68,6 +72,7 @@ func (c *Client) begin(ctx context.Context, path string, body, result any) (chan
 	return c.roundTrip(req, result)
 }
 
+// roundTrip sends a request whose reply is an [Envelope], and decodes the envelope's result into result.
 func (c *Client) roundTrip(req *http.Request, result any) (changeID string, err error) {
 	resp, err := c.send(req)
 	if err != nil {
@@ -129,8 +134,8 @@ func isPermanent(err error) bool {
 	return untrusted || errors.Is(err, fs.ErrPermission)
 }
 
-// stream returns the response to a request whose reply is no envelope, unless
-// it is a refusal. The caller closes the body.
+// stream sends a request whose reply is not an [Envelope], such as a request for logs. It turns any status other than
+// 200 into an error. The caller must close the response's body.
 func (c *Client) stream(req *http.Request) (*http.Response, error) {
 	resp, err := c.send(req)
 	if err == nil && resp.StatusCode != http.StatusOK {
@@ -153,7 +158,7 @@ func (c *Client) getBytes(ctx context.Context, path string, q query) ([]byte, er
 	return body, nil
 }
 
-// checkID refuses an id that could lead a path to another route.
+// checkID refuses an id such as "a/../b", which would send the request to another route once it is put into a path.
 func checkID(what, id string) error {
 	if id == "" || strings.Trim(id, "abcdefghijklmnopqrstuvwxyz0123456789") != "" {
 		return fmt.Errorf("invalid %s ID %q", what, id)

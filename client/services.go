@@ -21,15 +21,15 @@ type ServiceInfo struct {
 	// Crashes counts those of the restarts that followed an exit or a failed check.
 	Crashes *int `json:"crashes,omitempty"`
 	// Stale is true while the process runs with a config that is no longer
-	// the plan's. Changed then names the inputs that differ.
+	// the plan's. Changed then names the parts of the config that differ.
 	Stale   bool     `json:"stale"`
 	Changed []string `json:"changed,omitempty"`
-	// ConfigHash is what the process runs with, and PlanHash what a start
-	// would use now. Only admins get them.
+	// ConfigHash is a hash of the config that the process runs with, and PlanHash of
+	// the config that a start would use now. Only admins get them.
 	ConfigHash string       `json:"config-hash,omitempty"`
 	PlanHash   string       `json:"plan-hash,omitempty"`
 	LastExit   *ServiceExit `json:"last-exit,omitempty"`
-	// Next says to a person what the daemon will do about it with no request.
+	// Next tells a person what the daemon will do with the service next, if nobody asks for anything else.
 	Next string `json:"next,omitempty"`
 	// NextRun is set for a job that is scheduled.
 	NextRun time.Time `json:"next-run,omitzero"`
@@ -91,19 +91,19 @@ type SignalRequest struct {
 	Services []string `json:"services"`
 }
 
-// Services lists the named services, or all of them, by name. Unknown names
-// are dropped.
+// Services lists the named services, or all of them, sorted by name. Unknown
+// names are ignored.
 func (c *Client) Services(ctx context.Context, names ...string) ([]ServiceInfo, error) {
 	return get[[]ServiceInfo](ctx, c, "/v1/services", query{}.with("names", names...))
 }
 
-// Start starts services, and those that they require. Like the calls below,
+// Start starts services, and the services that they require. Like the calls below,
 // it returns at once, with an id for [Client.WaitChange].
 func (c *Client) Start(ctx context.Context, names ...string) (changeID string, err error) {
 	return c.changeServices(ctx, ServiceActionStart, names)
 }
 
-// Stop stops services, and those that require them.
+// Stop stops services, and the services that require them.
 func (c *Client) Stop(ctx context.Context, names ...string) (changeID string, err error) {
 	return c.changeServices(ctx, ServiceActionStop, names)
 }
@@ -114,28 +114,30 @@ func (c *Client) Restart(ctx context.Context, names ...string) (changeID string,
 }
 
 // Reload has running services read their config again, by their reload-signal
-// or reload-command, once their preflight has passed.
+// or reload-command, once their preflight command has accepted the config.
 func (c *Client) Reload(ctx context.Context, names ...string) (changeID string, err error) {
 	return c.changeServices(ctx, ServiceActionReload, names)
 }
 
-// Autostart starts the enabled services. With none, it fails with
+// Autostart starts the enabled services. If no service is enabled, it fails with
 // [ErrorKindNoDefaultServices].
 func (c *Client) Autostart(ctx context.Context) (changeID string, err error) {
 	return c.changeServices(ctx, ServiceActionAutostart, nil)
 }
 
-// Replan brings every service to the plan, and does no more.
+// Replan starts, restarts, reloads or stops services so that what runs matches the plan. It leaves alone each service
+// that already matches.
 func (c *Client) Replan(ctx context.Context) (changeID string, err error) {
 	return c.changeServices(ctx, ServiceActionReplan, nil)
 }
 
 func (c *Client) changeServices(ctx context.Context, action ServiceAction, names []string) (string, error) {
-	return c.begin(ctx, "/v1/services", ServicesRequest{action, names}, nil)
+	return c.postForChange(ctx, "/v1/services", ServicesRequest{action, names}, nil)
 }
 
 // Signal sends a signal, such as "SIGHUP", to the main process of each
-// service. One that is not running is an error, but the others still get it.
+// service. A service that is not running causes an error, but the other services
+// still get the signal.
 func (c *Client) Signal(ctx context.Context, signal string, names ...string) error {
-	return c.perform(ctx, "/v1/signals", SignalRequest{signal, names})
+	return c.postNoResult(ctx, "/v1/signals", SignalRequest{signal, names})
 }

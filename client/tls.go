@@ -10,8 +10,8 @@ import (
 	"fmt"
 )
 
-// Fingerprint returns the name that a daemon with this identity key is pinned
-// by.
+// Fingerprint returns the fingerprint of a daemon's identity key. A client puts it in [Config.Fingerprint] to pin that
+// daemon, which means to trust that daemon and no other server.
 func Fingerprint(key ed25519.PublicKey) string {
 	sum := sha512.Sum384(key)
 	return base32.StdEncoding.WithPadding(base32.NoPadding).EncodeToString(sum[:])
@@ -36,8 +36,8 @@ func (config *Config) tls() *tls.Config {
 	return settings
 }
 
-// verifyPinned checks that chain is a valid leaf, then the pinned identity
-// that signed it.
+// verifyPinned checks that chain has two certificates: a valid leaf, and then the identity certificate that signed the
+// leaf. The identity certificate's key must have the fingerprint pin.
 func verifyPinned(chain []*x509.Certificate, pin string) error {
 	if len(chain) != 2 {
 		return fmt.Errorf("server sent %d certificates, not 2", len(chain))

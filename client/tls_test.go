@@ -16,7 +16,7 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// issue makes a certificate that is signed by parent, or else by itself.
+// issue makes a certificate that is signed by parent, or is self-signed if parent is nil.
 func issue(c *C, name string, parent *tls.Certificate) *tls.Certificate {
 	public, private, err := ed25519.GenerateKey(nil)
 	c.Assert(err, IsNil)
@@ -38,7 +38,8 @@ func (s *clientSuite) TestPinning(c *C) {
 	identity, impostor := issue(c, "identity", nil), issue(c, "identity", nil)
 	pin := client.Fingerprint(identity.Leaf.PublicKey.(ed25519.PublicKey))
 	for _, t := range []struct {
-		promise       string
+		promise string
+		// signer signs the server's leaf, and shown is the second certificate that the server sends.
 		signer, shown *tls.Certificate
 		pin, want     string
 	}{
@@ -57,7 +58,12 @@ func (s *clientSuite) TestPinning(c *C) {
 		server.TLS = &tls.Config{Certificates: []tls.Certificate{*leaf}, ClientAuth: tls.RequireAnyClientCert}
 		server.StartTLS()
 		// A failure to verify is final, so RetryFor must not delay it.
-		p := newClient(c, client.Config{BaseURL: server.URL, Fingerprint: t.pin, Certificate: issue(c, "me", nil), RetryFor: time.Hour})
+		p := newClient(c, client.Config{
+			BaseURL:     server.URL,
+			Fingerprint: t.pin,
+			Certificate: issue(c, "me", nil),
+			RetryFor:    time.Hour,
+		})
 		_, err := p.SystemInfo(s.ctx)
 		server.Close()
 		if t.want == "" {
@@ -70,5 +76,6 @@ func (s *clientSuite) TestPinning(c *C) {
 
 func (*clientSuite) TestBadAddresses(c *C) {
 	c.Check(errorOf(client.New(client.Config{BaseURL: "localhost:4000"})), ErrorMatches, "cannot use base URL: .*")
-	c.Check(errorOf(client.New(client.Config{BaseURL: "http://localhost", Fingerprint: "X"})), ErrorMatches, "cannot pin .*")
+	c.Check(errorOf(client.New(client.Config{BaseURL: "http://localhost", Fingerprint: "X"})),
+		ErrorMatches, "cannot pin .*")
 }

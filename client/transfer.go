@@ -19,9 +19,10 @@ import (
 const pushBlock = 256 << 10
 
 // Push writes content to a file on the daemon's machine. The file is replaced
-// atomically, so a push that fails leaves it as it was. A mount point is written
-// in place, once all of content has arrived.
+// atomically, so a push that fails leaves the file as it was. A file that is a mount
+// point is written in place instead, once all of content has arrived.
 func (c *Client) Push(ctx context.Context, file WriteFile, content io.Reader) error {
+	// framing gets all of the form except the file's content, which belongs at the offset contentAt.
 	var framing bytes.Buffer
 	form := formdata.NewWriter(&framing)
 	err := errors.Join(
@@ -50,7 +51,7 @@ func (c *Client) Push(ctx context.Context, file WriteFile, content io.Reader) er
 }
 
 // Pull copies a file from the daemon's machine to target. After an error,
-// target may have been given part of it.
+// target may have been given part of the file.
 func (c *Client) Pull(ctx context.Context, path string, target io.Writer) error {
 	q := query{}.with("action", string(FileActionRead)).with("path", path)
 	req := c.newRequest(ctx, http.MethodGet, "/v1/files", q, nil)
@@ -96,7 +97,7 @@ func localCause(err error) error {
 	return local.error
 }
 
-// source is a reader whose errors are local.
+// source wraps the caller's reader, and marks each of its errors as a localError.
 type source struct{ reader io.Reader }
 
 func (s source) Read(p []byte) (int, error) {
@@ -107,7 +108,7 @@ func (s source) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// sink is a writer whose errors are local.
+// sink wraps the caller's writer, and marks each of its errors as a localError.
 type sink struct{ writer io.Writer }
 
 func (s sink) Write(p []byte) (int, error) {

@@ -75,7 +75,8 @@ func (s *clientSuite) TestPull(c *C) {
 	var got bytes.Buffer
 	c.Check(s.client.Pull(s.ctx, "/a", &got), IsNil)
 	c.Check(got.String() == content, Equals, true, Commentf("got %d bytes of %d", got.Len(), len(content)))
-	c.Check(s.client.Pull(s.ctx, "/missing", io.Discard), DeepEquals, &client.Error{Message: "gone", Kind: client.ErrorKindNotFound})
+	c.Check(s.client.Pull(s.ctx, "/missing", io.Discard), DeepEquals,
+		&client.Error{Message: "gone", Kind: client.ErrorKindNotFound})
 	c.Check(s.client.Pull(s.ctx, "/cut", io.Discard), FitsTypeOf, &client.ConnectionError{})
 	c.Check(s.client.Pull(s.ctx, "/a", failingWriter{}), Equals, errLocal)
 }

@@ -21,7 +21,7 @@ import (
 	server "github.com/pebble/pebble/internals/daemon"
 )
 
-// openAPISuite keeps docs/openapi.yaml true.
+// openAPISuite checks docs/openapi.yaml against the daemon's routes, the client's types, and real requests and replies.
 type openAPISuite struct {
 	fixture
 	doc *openapi3.T
@@ -35,7 +35,13 @@ func (s *openAPISuite) SetUpSuite(c *C) {
 }
 
 func (s *openAPISuite) TestDescribesEveryRouteWithItsAccess(c *C) {
-	levels := map[any]right{"untrusted": openRight, "metrics": metricsRight, "read": readRight, "admin": adminRight, "pairing": pairingRight}
+	levels := map[any]right{
+		"untrusted": openRight,
+		"metrics":   metricsRight,
+		"read":      readRight,
+		"admin":     adminRight,
+		"pairing":   pairingRight,
+	}
 	described := make(map[string]right)
 	for path, item := range s.doc.Paths.Map() {
 		for method, operation := range item.Operations() {
@@ -65,18 +71,21 @@ func (s *openAPISuite) TestSchemasHaveTheFieldsOfTheWireTypes(c *C) {
 			return
 		}
 		fields := taggedFields(t, "json")
-		c.Check(slices.Sorted(maps.Keys(schema.Value.Properties)), DeepEquals, slices.Sorted(maps.Keys(fields)), Commentf("%s", t))
+		described := slices.Sorted(maps.Keys(schema.Value.Properties))
+		c.Check(described, DeepEquals, slices.Sorted(maps.Keys(fields)), Commentf("%s", t))
 		for _, field := range fields {
 			compare(field)
 		}
 	}
 	for _, root := range []any{
-		client.Health{}, client.SystemInfo{}, client.Status{}, client.HistoryEntry{}, client.PortInfo{}, client.ProcessInfo{}, client.LogEntry{},
+		client.Health{}, client.SystemInfo{}, client.Status{}, client.HistoryEntry{},
+		client.PortInfo{}, client.ProcessInfo{}, client.LogEntry{},
 		client.ServiceInfo{}, client.ServicesRequest{}, client.SignalRequest{},
 		client.LayerInfo{}, client.LayersRequest{}, client.PreviewRequest{}, client.Preview{},
 		client.ChecksRequest{}, client.ChecksResult{}, client.RefreshRequest{}, client.RefreshResult{},
 		client.Change{}, client.ChangeRequest{}, client.Notice{}, client.NoticeRequest{}, client.NoticeResult{},
-		client.FileInfo{}, client.FilesRequest{}, client.FileResult{}, client.ExecRequest{}, client.ExecResult{}, client.ExecMessage{},
+		client.FileInfo{}, client.FilesRequest{}, client.FileResult{},
+		client.ExecRequest{}, client.ExecResult{}, client.ExecMessage{},
 		client.IdentitiesRequest{}, client.OpenPairingRequest{}, client.PairingWindow{}, client.PairingRequest{},
 	} {
 		t := reflect.TypeOf(root)
@@ -85,11 +94,13 @@ func (s *openAPISuite) TestSchemasHaveTheFieldsOfTheWireTypes(c *C) {
 	}
 }
 
-// taggedFields maps the keys of a struct, inlined ones included, to their types.
+// taggedFields maps the keys in a struct's tags to the types of their fields. It includes the fields of
+// inlined structs.
 func taggedFields(t reflect.Type, tag string) map[string]reflect.Type {
 	fields := make(map[string]reflect.Type)
 	for field := range t.Fields() {
-		switch key, _, _ := strings.Cut(field.Tag.Get(tag), ","); key {
+		key, _, _ := strings.Cut(field.Tag.Get(tag), ",")
+		switch key {
 		case "-":
 		case "":
 			maps.Copy(fields, taggedFields(field.Type, tag))
@@ -100,7 +111,7 @@ func taggedFields(t reflect.Type, tag string) map[string]reflect.Type {
 	return fields
 }
 
-// conform checks a JSON text against the schema for its media type.
+// conform checks a body against the schema for its media type. Of a stream of JSON lines, it checks the first line.
 func conform(c *C, what string, content openapi3.Content, mediaType string, text []byte) {
 	media := content.Get(mediaType)
 	c.Assert(media, NotNil, Commentf("%s: %s is not described", what, mediaType))
@@ -109,14 +120,16 @@ func conform(c *C, what string, content openapi3.Content, mediaType string, text
 		line, _, _ := bytes.Cut(text, []byte("\n"))
 		c.Assert(json.Unmarshal(line, &value), IsNil, Commentf("%s", what))
 	}
-	c.Check(media.Schema.Value.VisitJSON(value, openapi3.EnableFormatValidation()), IsNil, Commentf("%s: %s", what, text))
+	err := media.Schema.Value.VisitJSON(value, openapi3.EnableFormatValidation())
+	c.Check(err, IsNil, Commentf("%s: %s", what, text))
 }
 
 func (s *openAPISuite) TestRealRequestsAndRepliesValidate(c *C) {
 	address := fmt.Sprint("127.0.0.1:", freePort(c))
 	d := s.run(c, fmt.Sprintf(`
 		services:
-		  web: {override: replace, command: "$WEBHOOK ${ports.web}", ports: {web: %d, media: 40000-40001/udp}, ready: {port: web}, startup: enabled}
+		  web: {override: replace, command: "$WEBHOOK ${ports.web}", ports: {web: %d, media: 40000-40001/udp},`+
+		` ready: {port: web}, startup: enabled}
 		  job: {override: replace, command: "sh -c 'echo boom; exit 3'", type: oneshot, startup: enabled}
 		  slow: {override: replace, command: sleep 600, ready: {delay: 1h}}
 		checks:
@@ -125,7 +138,12 @@ func (s *openAPISuite) TestRealRequestsAndRepliesValidate(c *C) {
 	d.cli("exec", "true")
 	own := s.onSocket(d, os.Getuid())
 	remote, _ := s.overTLS(c, address, time.Hour, false)
-	ids := map[string]string{"changes": must(d.Start(d.ctx, "slow"))(c), "notices": must(d.Notify(d.ctx, "example.com/a", nil, 0))(c), "tasks": "999"}
+	// ids has the value for {id} in each group of paths.
+	ids := map[string]string{
+		"changes": must(d.Start(d.ctx, "slow"))(c),
+		"notices": must(d.Notify(d.ctx, "example.com/a", nil, 0))(c),
+		"tasks":   "999",
+	}
 
 	tried := make(map[string]bool)
 	for _, step := range []struct {
@@ -139,7 +157,8 @@ func (s *openAPISuite) TestRealRequestsAndRepliesValidate(c *C) {
 		{200, "GET /v1/system-info", ""},
 		{200, "GET /v1/metrics", ""},
 		{200, "POST /v1/preview", `{"label":"a","layer":"services: {web: {override: merge, environment: {A: b}}}"}`},
-		{200, "POST /v1/layers", `{"action":"add","format":"yaml","label":"a","layer":"services: {web: {override: merge, environment: {A: b}}}"}`},
+		{200, "POST /v1/layers", `{"action":"add","format":"yaml","label":"a",` +
+			`"layer":"services: {web: {override: merge, environment: {A: b}}}"}`},
 		{200, "GET /v1/layers", ""},
 		{200, "GET /v1/plan?format=yaml", ""},
 		{200, "GET /v1/status", ""},
@@ -158,15 +177,18 @@ func (s *openAPISuite) TestRealRequestsAndRepliesValidate(c *C) {
 		{200, "POST /v1/changes/{id}", `{"action":"abort"}`},
 		{200, "GET /v1/changes/{id}/wait", ""},
 		{200, "GET /v1/changes?select=all", ""},
-		{200, "POST /v1/notices", `{"action":"add","type":"custom","key":"example.com/a","data":{"a":"b"},"repeat-after":"1h"}`},
+		{200, "POST /v1/notices", `{"action":"add","type":"custom","key":"example.com/a",` +
+			`"data":{"a":"b"},"repeat-after":"1h"}`},
 		{200, "GET /v1/notices?users=all", ""},
 		{200, "GET /v1/notices/{id}", ""},
-		{200, "POST /v1/files", `{"action":"make-dirs","dirs":[{"path":"$WORK/a","permissions":"700"},{"path":"$WORK/no/parent"}]}`},
+		{200, "POST /v1/files", `{"action":"make-dirs",` +
+			`"dirs":[{"path":"$WORK/a","permissions":"700"},{"path":"$WORK/no/parent"}]}`},
 		{200, "GET /v1/files?action=list&path=$WORK/pebble", ""},
 		{404, "GET /v1/files?action=list&path=$WORK/no", ""},
 		{202, "POST /v1/exec", `{"command":["true"],"timeout":"1s"}`},
 		{404, "GET /v1/tasks/{id}/websocket/{name}", ""},
-		{200, "POST /v1/identities", `{"action":"replace","identities":{"a":{"access":"read","local":{"user-id":54321},"basic":{"password":"x"}},"b":null}}`},
+		{200, "POST /v1/identities", `{"action":"replace",` +
+			`"identities":{"a":{"access":"read","local":{"user-id":54321},"basic":{"password":"x"}},"b":null}}`},
 		{401, "POST /v1/pairing", `{"action":"pair"}`},
 		{200, "POST /v1/pairing/open", `{"duration":"5m"}`},
 		{200, "POST /v1/pairing", `{"action":"pair"}`},
@@ -176,7 +198,8 @@ func (s *openAPISuite) TestRealRequestsAndRepliesValidate(c *C) {
 	} {
 		method, target, _ := strings.Cut(d.expand(step.request), " ")
 		path, _, _ := strings.Cut(target, "?")
-		operation, caller := s.doc.Paths.Value(path).GetOperation(method), own
+		operation := s.doc.Paths.Value(path).GetOperation(method)
+		caller := own
 		tried[method+" "+path] = true
 		if path == "/v1/pairing" {
 			caller = remote
@@ -188,7 +211,8 @@ func (s *openAPISuite) TestRealRequestsAndRepliesValidate(c *C) {
 		reply, body := caller.request(c, method, target, d.expand(step.body))
 		c.Assert(reply.StatusCode, Equals, step.status, Commentf("%s: %s", step.request, body))
 		for name := range reply.Request.URL.Query() {
-			c.Check(operation.Parameters.GetByInAndName(openapi3.ParameterInQuery, name), NotNil, Commentf("%s: %s", step.request, name))
+			parameter := operation.Parameters.GetByInAndName(openapi3.ParameterInQuery, name)
+			c.Check(parameter, NotNil, Commentf("%s: %s", step.request, name))
 		}
 		response := operation.Responses.Status(step.status)
 		if response == nil && step.status >= http.StatusBadRequest {

@@ -12,7 +12,8 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// upstreamSuite puts the binary beside upstream's, which $PEER names.
+// upstreamSuite tries our binary together with upstream Pebble's, whose path is in $PEER. Each one's command line must
+// work with the other's daemon, and the two daemons must be able to take turns in one $PEBBLE.
 type upstreamSuite struct {
 	fixture
 	peer string
@@ -21,7 +22,8 @@ type upstreamSuite struct {
 var _ = suite(&upstreamSuite{})
 
 func (s *upstreamSuite) SetUpSuite(c *C) {
-	if s.peer = os.Getenv("PEER"); s.peer == "" {
+	s.peer = os.Getenv("PEER")
+	if s.peer == "" {
 		c.Skip("PEER does not name an upstream binary")
 	}
 }
@@ -41,14 +43,17 @@ func (s *upstreamSuite) peerCLI(d *daemon, args ...string) (output string, code 
 	return string(text), cmd.ProcessState.ExitCode()
 }
 
+// plainLayer uses only keys that upstream knows.
 const plainLayer = `
 	services:
 	  web: {override: replace, command: "sh -c 'echo hello; exec sleep 600'", startup: enabled}
 	checks:
-	  up: {override: replace, level: alive, period: 1h, timeout: 1m, threshold: 1, exec: {command: test ! -e $WORK/broken}}`
+	  up: {override: replace, level: alive, period: 1h, timeout: 1m, threshold: 1,` +
+	` exec: {command: test ! -e $WORK/broken}}`
 
 func (s *upstreamSuite) TestSwitchAndGoBack(c *C) {
-	plainAddress, secureAddress := fmt.Sprint("127.0.0.1:", freePort(c)), fmt.Sprint("127.0.0.1:", freePort(c))
+	plainAddress := fmt.Sprint("127.0.0.1:", freePort(c))
+	secureAddress := fmt.Sprint("127.0.0.1:", freePort(c))
 	flags := []string{"--http", plainAddress, "--https", secureAddress}
 	d := s.startPeer(s.newDaemon(c, plainLayer), flags...)
 	remote, certificate := s.overTLS(c, secureAddress, time.Hour, false)
@@ -63,8 +68,10 @@ func (s *upstreamSuite) TestSwitchAndGoBack(c *C) {
 	(&agent{d: d}).breakCheck()
 	c.Assert(os.Remove(d.path("broken")), IsNil)
 
-	// What a user would miss: the records, the logins, and the key that clients pin.
-	holdings := func() []any {
+	// userState returns what a switch of daemons must preserve: the identities, the notices, the plan, and the TLS
+	// identity that clients pin. It also checks that the logins by certificate and by password still work.
+	custom := client.NoticeFilter{Types: []client.NoticeType{client.NoticeCustom}, AllUsers: true}
+	userState := func() []any {
 		reply, _ := remote.request(c, "GET", "/v1/plan?format=yaml", "")
 		remote.transport.CloseIdleConnections()
 		scraper := must(client.New(client.Config{BaseURL: "http://prom:sesame@" + plainAddress}))(c)
@@ -73,17 +80,18 @@ func (s *upstreamSuite) TestSwitchAndGoBack(c *C) {
 		c.Assert(reply.StatusCode, Equals, 200)
 		return []any{
 			must(d.Identities(d.ctx))(c),
-			must(d.Notices(d.ctx, client.NoticeFilter{Types: []client.NoticeType{client.NoticeCustom}, AllUsers: true}))(c),
+			must(d.Notices(d.ctx, custom))(c),
 			must(d.Plan(d.ctx))(c),
 			reply.TLS.PeerCertificates[1].Raw,
 		}
 	}
-	before, lastChange := holdings(), d.replan().ID
+	before := userState()
+	lastChange := d.replan().ID
 	d.stop()
 	saved := d.read("pebble/.pebble.state")
 
 	d.start(flags...).settle()
-	c.Check(holdings(), DeepEquals, before)
+	c.Check(userState(), DeepEquals, before)
 	c.Check((&agent{d: d}).fired(), Equals, "custom-notice example.com/once, custom-notice example.com/twice")
 	c.Check(idNumber(c, d.check("up").ChangeID) > idNumber(c, lastChange), Equals, true, Commentf("an id was reused"))
 	c.Check(must(d.Status(d.ctx))(c).Status, Equals, client.StateOK)
@@ -92,11 +100,11 @@ func (s *upstreamSuite) TestSwitchAndGoBack(c *C) {
 	c.Check(d.read("pebble/.pebble.state"), Equals, saved)
 
 	s.startPeer(d, flags...)
-	c.Check(holdings(), DeepEquals, before)
+	c.Check(userState(), DeepEquals, before)
 	c.Check(d.service("web").Current, Equals, client.ServiceActive)
 }
 
-// session is a day's commands, each with a pattern for its output.
+// session is a series of everyday commands, each with a pattern for its output.
 var session = []struct{ command, output string }{
 	{"version", `client +v1\.\d+.*server +v1\.\d+.*`},
 	{"services", `Service +Startup +Current +Since.*\nweb +enabled +active .*`},
@@ -124,6 +132,7 @@ var session = []struct{ command, output string }{
 	{"identities", `.*\nbob +read +local\n`},
 }
 
+// playSession runs each command of the session through run, and checks its exit code and its output.
 func playSession(d *daemon, run func(args ...string) (output string, code int)) {
 	d.write("more.yaml", "services: {extra: {override: replace, command: sleep 600, startup: enabled}}")
 	d.write("bob.yaml", "identities: {bob: {access: read, local: {user-id: 54321}}}")

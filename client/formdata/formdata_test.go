@@ -25,8 +25,10 @@ var _ = Suite(&formSuite{})
 
 type part struct{ name, filename, content string }
 
+// header is what follows the boundary of a part named "f", up to the part's content.
 const header = "\r\nContent-Disposition: form-data; name=\"f\"; filename=\"/a/b\"\r\n\r\n"
 
+// read returns the parts of a form, as package formdata reads them.
 func read(src io.Reader, boundary string) (parts []part, err error) {
 	r := formdata.NewReader(src, boundary)
 	for {
@@ -44,6 +46,7 @@ func read(src io.Reader, boundary string) (parts []part, err error) {
 	}
 }
 
+// readStandard returns the parts of a form, as mime/multipart reads them.
 func readStandard(form, boundary string) (parts []part, err error) {
 	r := multipart.NewReader(strings.NewReader(form), boundary)
 	for {
@@ -118,7 +121,11 @@ func (*formSuite) TestFraming(c *C) {
 		{"all lines may end in LF", strings.ReplaceAll("--B"+header+"x\r\n--B--\r\n", "\r", ""), "x"},
 		{"a header may end in LF", "--B\r\nX: y\nZ: z" + header + "x\r\n--B--", "x"},
 		{"a header may be long", "--B\r\nX: " + strings.Repeat("x", 1<<16) + header + "x\r\n--B--", "x"},
-		{"quoted-printable is decoded", "--B\r\nContent-Transfer-Encoding: quoted-printable" + header + "a=3Db\r\n--B--", "a=b"},
+		{
+			"quoted-printable is decoded",
+			"--B\r\nContent-Transfer-Encoding: quoted-printable" + header + "a=3Db\r\n--B--",
+			"a=b",
+		},
 		{"an empty part needs no line break of its own", "--B" + header + "--B--", ""},
 	} {
 		got, err := read(iotest.OneByteReader(strings.NewReader(t.form)), "B")
@@ -171,8 +178,8 @@ func (*formSuite) TestBoundary(c *C) {
 	}
 }
 
-// FuzzReader checks that the size of reads changes nothing, and that a form
-// which both readers accept means the same to both.
+// FuzzReader checks that the size of reads changes nothing. It also checks that a form has the same parts for this
+// package as for mime/multipart, if both accept it.
 func FuzzReader(f *testing.F) {
 	f.Add("--B" + header + "one\r\n--B" + header + "\r\n--Bx\r\n--B--\r\n")
 	f.Add("--B--x\r\n--B" + header + "one\r\n--B--")
@@ -217,9 +224,12 @@ func BenchmarkReader(b *testing.B) {
 	b.ReportAllocs()
 	for b.Loop() {
 		r := formdata.NewReader(strings.NewReader(form), boundary)
-		for err := error(nil); err == nil; {
-			if _, err = r.Next(); err == nil {
-				_, err = r.WriteTo(io.Discard)
+		for {
+			if _, err := r.Next(); err != nil {
+				break
+			}
+			if _, err := r.WriteTo(io.Discard); err != nil {
+				b.Fatal(err)
 			}
 		}
 	}

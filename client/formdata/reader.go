@@ -14,7 +14,7 @@ import (
 	"sync"
 )
 
-// mime/multipart moves 4 KiB at a time. A block on each side of it keeps system calls rare.
+// mime/multipart moves 4 KiB at a time. Larger buffers on its input and its output keep system calls rare.
 const (
 	readBlock  = 64 << 10
 	writeBlock = 256 << 10
@@ -45,11 +45,14 @@ type Part struct {
 // with Next, and then reads as the content of that part. A form that is cut
 // short gives io.ErrUnexpectedEOF, so half a part never passes for a whole one.
 type Reader struct {
-	src     source
-	closing string // the last boundary
+	src source
+	// closing is the boundary that ends the form.
+	closing string
 	form    *multipart.Reader
-	part    io.Reader
-	err     error // of Next, which repeats it
+	// part is the content of the current part.
+	part io.Reader
+	// err is the error that ended the form. Each later call of Next returns it again.
+	err error
 }
 
 // NewReader returns a Reader for the form in src.
@@ -67,7 +70,7 @@ func (r *Reader) Next() (Part, error) {
 	}
 	part, err := r.form.NextPart()
 	if err != nil {
-		r.err = r.explain(err)
+		r.err = r.classify(err)
 		return Part{}, r.err
 	}
 	r.part = part
@@ -79,18 +82,24 @@ func (r *Reader) Next() (Part, error) {
 	return Part{Name: parameters["name"], Filename: parameters["filename"]}, nil
 }
 
-// explain tells the end of a form from a cut in a header: NextPart gives io.EOF for both.
-func (r *Reader) explain(err error) error {
-	ended := errors.Is(r.src.err, io.EOF)
+// classify turns an error from NextPart into the error that Next returns. NextPart gives io.EOF both at the proper end
+// of a form, and when the form is cut short in a part's header. How the source ended tells the two apart.
+func (r *Reader) classify(err error) error {
+	sourceEnded := errors.Is(r.src.err, io.EOF)
 	switch {
-	case errors.Is(err, io.EOF) && r.src.err == nil, ended && bytes.HasSuffix(bytes.TrimSpace(r.src.tail), []byte(r.closing)):
+	case errors.Is(err, io.EOF) && r.src.err == nil:
+		// NextPart found the closing boundary without reading to the end of the source.
 		return io.EOF
-	case ended:
+	case sourceEnded && bytes.HasSuffix(bytes.TrimSpace(r.src.tail), []byte(r.closing)):
+		return io.EOF
+	case sourceEnded:
 		return io.ErrUnexpectedEOF
 	case r.src.err != nil:
 		return r.src.err
 	case strings.HasSuffix(err.Error(), strconv.Quote(r.closing+"\n")):
-		return io.EOF // a shell leaves a bare LF after a form whose other lines end in CRLF
+		// A shell leaves a bare LF after a form whose other lines end in CRLF. NextPart refuses that last line, and
+		// quotes it in the error.
+		return io.EOF
 	}
 	return fmt.Errorf("cannot read part header: %w", err)
 }
@@ -99,7 +108,9 @@ func (r *Reader) explain(err error) error {
 func (r *Reader) Read(p []byte) (int, error) {
 	n, err := r.part.Read(p)
 	if errors.Is(err, io.EOF) && r.src.err != nil && r.err == nil {
-		err = io.ErrUnexpectedEOF // what looked like a boundary may be the start of a longer word
+		// The source ended right after what looked like a boundary. That text may have been content which only begins
+		// like the boundary, so the part may be incomplete.
+		err = io.ErrUnexpectedEOF
 	}
 	return n, err
 }
@@ -108,19 +119,21 @@ func (r *Reader) Read(p []byte) (int, error) {
 func (r *Reader) WriteTo(w io.Writer) (written int64, err error) {
 	block := writeBlocks.Get().(*bufio.Writer)
 	defer writeBlocks.Put(block)
-	block.Reset(struct{ io.Writer }{w}) // hides a ReadFrom, which would bypass the block
+	// The wrapper hides any ReadFrom method of w, which bufio would call instead of filling its buffer.
+	block.Reset(struct{ io.Writer }{w})
 	defer block.Reset(nil)
 	read, err := block.ReadFrom(r)
 	err = cmp.Or(block.Flush(), err)
 	return read - int64(block.Buffered()), err
 }
 
-// source remembers how its reader ended.
+// source is the input of a form. It remembers the error of the last read, and the last bytes that were read.
 type source struct {
 	reader io.Reader
 	err    error
-	tail   []byte // the last keep bytes
-	keep   int
+	// tail holds the most recent bytes, up to keep of them.
+	tail []byte
+	keep int
 }
 
 func (s *source) Read(p []byte) (n int, err error) {

@@ -1,8 +1,8 @@
 // Package formdata reads and writes the multipart/form-data streams that carry
 // files to and from the daemon.
 //
-// It reads with mime/multipart, and adds what matters there: a part's filename
-// is a whole path, content moves in large blocks, and a cut form is an error.
+// The reader is built on mime/multipart, and differs from it in three ways that matter for files. A part's filename is
+// a whole path, content moves in large blocks, and a form that is cut short is always an error.
 package formdata
 
 import (
@@ -25,7 +25,7 @@ type Writer struct {
 
 // NewWriter returns a Writer with a random boundary.
 func NewWriter(w io.Writer) *Writer {
-	// Daemons want at least 32 characters, and one text has only 26.
+	// The daemon requires a boundary of at least 32 characters, and rand.Text returns only 26.
 	return &Writer{w: w, boundary: rand.Text() + rand.Text()}
 }
 
@@ -50,9 +50,11 @@ func (w *Writer) Close() error {
 }
 
 func (w *Writer) start(parameters, contentType string) error {
-	return w.delimit("\r\nContent-Disposition: form-data" + parameters + "\r\nContent-Type: " + contentType + "\r\n\r\n")
+	return w.delimit("\r\nContent-Disposition: form-data" + parameters +
+		"\r\nContent-Type: " + contentType + "\r\n\r\n")
 }
 
+// delimit writes the boundary, and then suffix.
 func (w *Writer) delimit(suffix string) error {
 	delimiter := "--" + w.boundary
 	if w.started {
@@ -65,7 +67,7 @@ func (w *Writer) delimit(suffix string) error {
 
 // parameter returns `; key="value"`, in raw UTF-8 as clients expect. Quoting
 // cannot hold a control character, and a line break would forge a header, so a
-// value with one is percent-encoded instead (RFC 2231).
+// value with a control character is percent-encoded instead (RFC 2231).
 func parameter(key, value string) string {
 	if strings.ContainsFunc(value, isControl) {
 		return strings.TrimPrefix(mime.FormatMediaType("form-data", map[string]string{key: value}), "form-data")
