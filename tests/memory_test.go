@@ -16,6 +16,7 @@ import (
 
 	"github.com/pebble/pebble/client"
 	server "github.com/pebble/pebble/internals/daemon"
+	"github.com/pebble/pebble/internals/testutil"
 )
 
 // memorySuite tries the caps on what callers who are not admins can make the daemon hold. The caps must keep the
@@ -190,6 +191,30 @@ func (s *memorySuite) TestAStalledReaderIsDroppedOnlyToMakeRoom(c *C) {
 		}
 	}
 	c.Check(finished, Equals, len(stalled)-1)
+}
+
+func (s *memorySuite) TestAFloodOfLargeRequestsDoesNotPileUp(c *C) {
+	needNoRaceDetector(c)
+	d := s.run(c, "")
+	stranger := s.onSocket(d, strangerUID)
+	// Each of these takes more than 1 MiB once it is parsed, and they arrive faster than they can be parsed.
+	request := "GET /v1/notices?types=warning&timeout=1h" + requestLineEnd + shortWords(11000, "%s:\n") + "\r\n"
+	for range 3 {
+		var conns []net.Conn
+		for range 500 {
+			conns = append(conns, s.sendAs(d, stranger, request))
+		}
+		// The first connection has been dropped, and a large request from a newcomer is still answered.
+		readUntilClosed(c, conns[0])
+		d.until("a large request is answered", func() bool {
+			health := "GET /v1/health HTTP/1.0\r\nX: " + strings.Repeat("x", 10000) + "\r\n\r\n"
+			return strings.Contains(readUntilClosed(c, s.sendAs(d, stranger, health)), "200 OK")
+		})
+		for _, conn := range conns {
+			conn.Close()
+		}
+	}
+	c.Check(int(d.peakMiB()), testutil.Below, 80)
 }
 
 func (s *memorySuite) TestSlowReadersOverTheCapAllFinish(c *C) {

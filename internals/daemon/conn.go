@@ -32,13 +32,20 @@ type conn struct {
 	// under HTTP/1 it also ends when the client has only finished sending.
 	open   context.Context
 	cancel context.CancelFunc
+	// counted ends when the connection stops counting against the caps: it has proved to be an admin's, or net/http has
+	// finished with it. For a dropped connection, that can be a good while after open has ended.
+	counted      context.Context
+	stopCounting context.CancelFunc
 	// received counts the bytes that have arrived since the connection was last idle.
 	received atomic.Int64
+	// isLarge is true once the connection has taken a slot of limits.largeConnections. Only Read uses it.
+	isLarge bool
 }
 
 func newConn(accepted net.Conn, via transport, limits *limits) *conn {
 	c := &conn{Conn: accepted, limits: limits, transport: via}
 	c.open, c.cancel = context.WithCancel(context.Background())
+	c.counted, c.stopCounting = context.WithCancel(context.Background())
 	if local, ok := accepted.(*net.UnixConn); ok {
 		c.uid = peerUID(local)
 	}
@@ -74,10 +81,22 @@ func (c *conn) Read(p []byte) (int, error) {
 	if n == 0 || c.admin.Load() {
 		return n, err
 	}
-	c.limits.countRequest(c, int(c.received.Add(int64(n))))
-	if c.admin.Load() {
-		// Under HTTP/2 a handler runs beside Read, and it has called markAdmin since the check above.
+	size := int(c.received.Add(int64(n)))
+	c.limits.countRequest(c, size)
+	if c.counted.Err() != nil {
+		// Under HTTP/2, Read has a goroutine of its own, so the counting can have ended since the check above.
 		c.limits.exempt(c)
+		return n, err
+	}
+	if size > mediumRequestBytes && !c.isLarge {
+		// A dropped connection keeps its memory until its goroutine has run to the end. In a flood, new requests would
+		// be parsed faster than that happens, and over 100 MiB would pile up. So a large request waits here until the
+		// connection that it displaced is really gone.
+		if c.limits.largeConnections.acquire(c.open) != nil {
+			return 0, net.ErrClosed
+		}
+		c.isLarge = true
+		context.AfterFunc(c.counted, c.limits.largeConnections.release)
 	}
 	return n, err
 }
@@ -92,6 +111,7 @@ func (c *conn) stateChanged(state http.ConnState) {
 		c.received.Store(0)
 	case http.StateClosed, http.StateHijacked:
 		c.cancel()
+		c.stopCounting()
 		c.limits.exempt(c)
 		c.limits.allConnections.remove(c)
 	default:
@@ -101,6 +121,7 @@ func (c *conn) stateChanged(state http.ConnState) {
 // markAdmin lifts every cap from the connection, except the cap on descriptors.
 func (c *conn) markAdmin() {
 	if !c.admin.Swap(true) {
+		c.stopCounting()
 		c.limits.exempt(c)
 	}
 }

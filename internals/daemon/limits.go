@@ -4,8 +4,8 @@
 // There are two kinds of cap:
 //
 //   - A dropList caps things that already take memory by the time that the daemon learns of them, such as connections
-//     and the requests that arrive on them. A newcomer never waits. The oldest member is disconnected instead, so a
-//     flood cannot keep a health probe out.
+//     and the requests that arrive on them. A newcomer is always let in, and the oldest member is disconnected
+//     instead, so a flood cannot keep a health probe out.
 //   - A semaphore caps work that has not begun, such as building and sending a reply. A request over the cap waits its
 //     turn. slots.go has the rules for when a request takes a slot.
 
@@ -78,6 +78,10 @@ type limits struct {
 	// allConnections includes those of admins. It keeps half of the daemon's descriptors free for the services.
 	allConnections dropList
 
+	// largeConnections has as many slots as largeRequests has room, but a connection that was dropped from that list
+	// keeps its slot until its memory is free. See conn.Read.
+	largeConnections *semaphore
+
 	mediumReplies, largeReplies, logReaders *semaphore
 	building, posting, hashing              *semaphore
 }
@@ -94,12 +98,13 @@ func newLimits() *limits {
 		largeRequests:    dropList{limit: maxLargeRequests},
 		allConnections:   dropList{limit: int(min(math.MaxInt32, descriptors.Cur/2))},
 
-		mediumReplies: newSemaphore(maxMediumReplies),
-		largeReplies:  newSemaphore(maxLargeReplies),
-		logReaders:    newSemaphore(maxLogReaders),
-		building:      newSemaphore(maxBuilding),
-		posting:       newSemaphore(maxPosting),
-		hashing:       newSemaphore(maxHashing),
+		largeConnections: newSemaphore(maxLargeRequests),
+		mediumReplies:    newSemaphore(maxMediumReplies),
+		largeReplies:     newSemaphore(maxLargeReplies),
+		logReaders:       newSemaphore(maxLogReaders),
+		building:         newSemaphore(maxBuilding),
+		posting:          newSemaphore(maxPosting),
+		hashing:          newSemaphore(maxHashing),
 	}
 }
 
