@@ -174,6 +174,7 @@ func (s *cliSuite) TestNewCommandsChangeNothingOnUpstream(c *C) {
 		{"status"}, {"status", "--wait", "1h"}, {"status", "--watch"}, {"history"}, {"ports"}, {"layers"},
 		{"open-pairing"}, {"remove-layer", "l"}, {"replan", "--reread"}, {"replan", "--dry-run"},
 		{"add", "--dry-run", "l", s.write(c, "l.yaml", "{}")},
+		{"debug", "stacks"}, {"debug", "profile", "heap"},
 	} {
 		got := pebble(args...)
 		c.Check(got.code, Equals, 1)
