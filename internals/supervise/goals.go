@@ -144,6 +144,12 @@ func (c *Core) askStart(s *service, r *request, d decision, with cohort) bool {
 	wasStopped, underWay := s.stoppedOnRequest(), s.awaitsStart() && s.next.replaces
 	if d.verb == await {
 		s.goal.request = r.id
+		// A service that is disabled while it runs goes on running. So a replan that only joins its
+		// automatic restart must not leave that restart for the next replan to call off.
+		isAutomaticRestart := underWay && s.goal.with == nil
+		if isAutomaticRestart && !s.config.Enabled {
+			s.goal.forItself = true
+		}
 	} else {
 		s.setGoalUp(r, d.cause)
 		s.retry.restarts = nil

@@ -231,3 +231,23 @@ func (*scenarioSuite) TestAnOverlapFailsWhileAnEarlierProcessCannotBeStopped(c *
 		c.Check(w.outcome(w.request(client.ServiceActionRestart, "a")), Equals, "failed")
 	})
 }
+
+func (*scenarioSuite) TestASecondReplanDoesNotCallOffTheRestartOfAServiceThatWasDisabled(c *C) {
+	play(c, `
+		a: ready: {notify: true, timeout: 1m}
+		b: requires: [a]`,
+		func(w scenario) {
+			w.define(`
+				a: ready: {notify: true, timeout: 1m}, environment: {MANNER: hangs}
+				b: requires: [a], startup: disabled`)
+			w.crash("a")
+			w.crash("b")
+			w.pass(time.Second)
+			c.Assert(w.inCore("b").wait.kind, Equals, forPredecessor)
+			first, second := w.replan(), w.replan()
+			w.sayReady(w.service("a").live())
+			c.Check(w.outcome(first), Equals, "done")
+			c.Check(w.outcome(second), Equals, "done")
+			c.Check(w.service("b").live(), NotNil)
+		})
+}
