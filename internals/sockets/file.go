@@ -102,11 +102,26 @@ func adoptFile(path string) (*socketFile, error) {
 	return f, nil
 }
 
+// allowEveryone lets any user connect to the socket. Whoever may write to the directory could have
+// put a symlink in place of the file, so the mode is changed through a descriptor that is known to
+// name the socket, and not through the path.
 func (f *socketFile) allowEveryone() error {
-	// Whoever may write to the directory could have put a link there since.
-	err := unix.Fchmodat(unix.AT_FDCWD, f.path, 0o666, unix.AT_SYMLINK_NOFOLLOW)
-	if err != nil && f.info.Mode().Type() == fs.ModeSocket {
-		return os.Chmod(f.path, 0o666) // before Linux 6.6 there is no other way
+	file, err := os.OpenFile(f.path, unix.O_PATH|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	if info.Mode().Type() != fs.ModeSocket || !os.SameFile(f.info, info) {
+		return errLost
+	}
+	err = os.Chmod(fmt.Sprint("/proc/self/fd/", file.Fd()), 0o666)
+	if errors.Is(err, fs.ErrNotExist) {
+		// Without /proc, a kernel before Linux 6.6 can change a socket's mode only through its path.
+		return os.Chmod(f.path, 0o666)
 	}
 	return err
 }

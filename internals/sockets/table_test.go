@@ -238,3 +238,16 @@ func (s *tableSuite) TestConnectionsInheritNoDelay(c *check.C) {
 	c.Assert(err, check.IsNil)
 	c.Check(noDelay, check.Equals, 1)
 }
+
+func (s *tableSuite) TestALinkInPlaceOfTheSocketDoesNotOpenUpItsTarget(c *check.C) {
+	dir := c.MkDir()
+	held := s.open(c, at(dir+"/web.sock"))
+	c.Assert(os.WriteFile(dir+"/private", nil, 0o600), check.IsNil)
+	c.Assert(os.Remove(dir+"/web.sock"), check.IsNil)
+	c.Assert(os.Symlink(dir+"/private", dir+"/web.sock"), check.IsNil)
+
+	c.Check(held.file.allowEveryone(), check.Equals, errLost)
+	info, err := os.Stat(dir + "/private")
+	c.Assert(err, check.IsNil)
+	c.Check(info.Mode().Perm(), check.Equals, os.FileMode(0o600))
+}
