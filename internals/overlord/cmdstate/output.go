@@ -78,8 +78,9 @@ func (o output) discard(ctx context.Context) {
 func (o output) held() (held bool) {
 	withDescriptor(o.file, func(fd int) {
 		fds := []unix.PollFd{{Fd: int32(fd)}}
-		_, err := unix.Poll(fds, 0)
-		held = err == nil && fds[0].Revents&unix.POLLHUP == 0
+		// A signal can interrupt even a poll that does not wait, but only if there is no event to report.
+		_, _ = unix.Poll(fds, 0)
+		held = fds[0].Revents&unix.POLLHUP == 0
 	})
 	return held
 }
