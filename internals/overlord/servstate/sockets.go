@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pebble/pebble/internals/account"
+	"github.com/pebble/pebble/internals/pathguard"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/sockets"
 	"github.com/pebble/pebble/internals/supervise"
@@ -22,7 +23,9 @@ func (m *Manager) openSockets(ctx context.Context, e supervise.Preflight, owner 
 		failure, _ := errors.AsType[*sockets.Error](err)
 		switch {
 		case err == nil:
-		case errors.Is(err, unix.EADDRINUSE) && (slices.Contains(e.Leaving, failure.Holder) || m.heldBy(e.Leaving, socket)):
+		case !errors.Is(err, unix.EADDRINUSE):
+			return false, err
+		case slices.Contains(e.Leaving, failure.Holder), m.heldBy(ctx, e.Leaving, socket):
 			busy = true
 		default:
 			return false, err
@@ -32,11 +35,11 @@ func (m *Manager) openSockets(ctx context.Context, e supervise.Preflight, owner 
 }
 
 // heldBy reports whether a process of one of the services listens at an address, or may.
-func (m *Manager) heldBy(services []string, socket plan.Socket) bool {
+func (m *Manager) heldBy(ctx context.Context, services []string, socket plan.Socket) bool {
 	if socket.Path == "" {
 		return m.opts.Prober.MayHold(services, socket.Port)
 	}
-	group, err := listenerGroup(socket.Path)
+	group, err := listenerGroup(ctx, socket.Path)
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	for _, c := range m.children {
@@ -47,8 +50,19 @@ func (m *Manager) heldBy(services []string, socket plan.Socket) bool {
 	return false
 }
 
-// listenerGroup returns the process group of whoever began to listen at a path.
-func listenerGroup(path string) (int, error) {
+// listenerGroup returns the process group of the process that began to listen at a path. It gives
+// up if the path hangs.
+func listenerGroup(ctx context.Context, path string) (int, error) {
+	return pathguard.Do(ctx, listenerKey(path), func(visit func(string)) (int, error) {
+		visit(path)
+		return peerGroup(path)
+	})
+}
+
+func listenerKey(path string) string { return "listener\x00" + path }
+
+// peerGroup connects to a unix socket, and asks the kernel which process is behind it.
+func peerGroup(path string) (int, error) {
 	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: path})
 	if err != nil {
 		return 0, err
@@ -59,8 +73,11 @@ func listenerGroup(path string) (int, error) {
 		return 0, err
 	}
 	var peer *unix.Ucred
-	if failed := raw.Control(func(fd uintptr) { peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) }); failed != nil || err != nil {
-		return 0, errors.Join(failed, err)
+	controlErr := raw.Control(func(fd uintptr) {
+		peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
+	})
+	if err := errors.Join(controlErr, err); err != nil {
+		return 0, err
 	}
 	return unix.Getpgid(int(peer.Pid))
 }
