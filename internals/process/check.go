@@ -15,19 +15,19 @@ import (
 	"github.com/pebble/pebble/internals/phrase"
 )
 
-// ErrUnsuppliable matches the errors that lie in a Spec itself, so that no file
+// ErrInvalidSpec matches the errors that lie in a Spec itself, so that no file
 // which another process might make would mend them.
-var ErrUnsuppliable = errors.New("nothing on disk could mend it")
+var ErrInvalidSpec = errors.New("nothing on disk could mend it")
 
-type unsuppliableError struct{ error }
+type invalidSpecError struct{ error }
 
-func (unsuppliableError) Is(target error) bool { return target == ErrUnsuppliable }
+func (invalidSpecError) Is(target error) bool { return target == ErrInvalidSpec }
 
 // Check returns why spec is sure not to run, as far as that can be known without
 // trying. What is in doubt passes.
 func Check(ctx context.Context, spec Spec) error {
 	if err := spec.checkItself(); err != nil {
-		return unsuppliableError{err}
+		return invalidSpecError{err}
 	}
 	_, err := Guard(ctx, spec, Spec.checkPaths)
 	return err

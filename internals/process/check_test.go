@@ -22,7 +22,7 @@ func install(c *check.C, path, text string) {
 }
 
 // judge holds Check to what the kernel then does. An empty want is for a spec that runs.
-func (s *processSuite) judge(c *check.C, spec Spec, want string, unsuppliable bool) {
+func (s *processSuite) judge(c *check.C, spec Spec, want string, invalidSpec bool) {
 	checked := Check(context.Background(), spec)
 	p, err := s.reaper.Start(context.Background(), spec)
 	if want == "" {
@@ -34,7 +34,7 @@ func (s *processSuite) judge(c *check.C, spec Spec, want string, unsuppliable bo
 	}
 	c.Check(checked, check.ErrorMatches, want)
 	c.Check(err, check.ErrorMatches, want)
-	c.Check(errors.Is(checked, ErrUnsuppliable), check.Equals, unsuppliable, check.Commentf("%v", checked))
+	c.Check(errors.Is(checked, ErrInvalidSpec), check.Equals, invalidSpec, check.Commentf("%v", checked))
 }
 
 func (s *processSuite) TestCheckFollowsAProgramToItsInterpreter(c *check.C) {

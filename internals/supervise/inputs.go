@@ -78,11 +78,11 @@ type (
 	// Preflighted answers Preflight.
 	Preflighted struct {
 		ID WorkID
-		// Unrunnable is why the new process is sure not to start. Suppliable means
+		// Unrunnable is why the new process is sure not to start. FixableOnDisk means
 		// that another process could yet make what is missing.
-		Unrunnable error
-		Suppliable bool
-		Command    CommandResult
+		Unrunnable    error
+		FixableOnDisk bool
+		Command       CommandResult
 		// PortsBusy means that a socket can be opened only once the old process has gone.
 		PortsBusy bool
 	}

@@ -83,15 +83,15 @@ type approval struct {
 
 // covers reports whether a config needs no further preflight. Only a preflight
 // command looks into watched files.
-func (a approval) covers(want *plan.Effective, mayBeSupplied bool) bool {
-	if a.config == nil || a.provisional && !mayBeSupplied || !slices.Equal(a.config.Preflight, want.Preflight) {
+func (a approval) covers(want *plan.Effective, awaitsPredecessor bool) bool {
+	if a.config == nil || a.provisional && !awaitsPredecessor || !slices.Equal(a.config.Preflight, want.Preflight) {
 		return false
 	}
 	return a.config.Hash == want.Hash || want.Preflight == nil && want.ChangedFrom(a.config).OnlyWatched()
 }
 
-// mayBeSupplied reports whether an update has yet to wait for something that its request starts.
-func (s *service) mayBeSupplied() bool { return s.update != nil && s.update.wait.closed() }
+// awaitsPredecessor reports whether an update has yet to wait for something that its request starts.
+func (s *service) awaitsPredecessor() bool { return s.update != nil && s.update.wait.closed() }
 
 // preflight begins a config's preflight, or gives up on files that keep changing.
 // It reports whether it gave up.
@@ -115,7 +115,7 @@ func (in Preflighted) apply(c *Core) {
 	s, config := c.endWork(in.ID)
 	switch {
 	case s == nil:
-	case in.Unrunnable != nil && (!in.Suppliable || !s.mayBeSupplied()):
+	case in.Unrunnable != nil && (!in.FixableOnDisk || !s.awaitsPredecessor()):
 		c.failPreflight(s, config, errUnrunnable(in.Unrunnable))
 	case in.Command.failed():
 		c.failPreflight(s, config, errCommand("preflight", in.Command))

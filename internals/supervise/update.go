@@ -172,7 +172,7 @@ func (c *Core) afterPreflight(s *service, act func(want *plan.Effective)) bool {
 		return true
 	}
 	keepsOldConfig := u.own == leave && s.rejected.bars(want)
-	if !keepsOldConfig && !s.passed.covers(want, s.mayBeSupplied()) {
+	if !keepsOldConfig && !s.passed.covers(want, s.awaitsPredecessor()) {
 		wasApproved := u.approved
 		u.approved = false
 		return c.preflight(s, want) || wasApproved

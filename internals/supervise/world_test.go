@@ -437,7 +437,7 @@ func (w *world) preflight(e Preflight) {
 	w.inTurn(&w.spawnsFree, time.Millisecond, func() {
 		result, takes := Preflighted{ID: e.ID}, time.Duration(0)
 		if w.mannerOf(e.Config) == "missing" {
-			result.Unrunnable, result.Suppliable = errors.New("no such program"), true
+			result.Unrunnable, result.FixableOnDisk = errors.New("no such program"), true
 		} else if holder := w.openSockets(e.Config); slices.Contains(e.Leaving, holder) {
 			result.PortsBusy = true
 		} else if holder != "" {

@@ -60,7 +60,7 @@ func (m *Manager) spawn(ctx context.Context, e supervise.Spawn) {
 	c.mu.Lock()
 	c.spawned = true
 	c.mu.Unlock()
-	c.tellNews()
+	c.postStateChanges()
 }
 
 func (c *child) start(ctx context.Context, config *plan.Effective) error {
@@ -94,7 +94,7 @@ func (c *child) start(ctx context.Context, config *plan.Effective) error {
 	}
 	defer c.capture.File.Close()
 	spec.Stdout, spec.Stderr = c.capture.File, c.capture.File
-	spec.Changed = func() { go c.tellNews() }
+	spec.Changed = func() { go c.postStateChanges() }
 	c.process, err = opts.Reaper.Start(ctx, spec)
 	return err
 }
@@ -105,8 +105,8 @@ func (c *child) applySocketFlags() {
 	}
 }
 
-// tellNews posts whatever the core has yet to hear of the process.
-func (c *child) tellNews() {
+// postStateChanges posts whatever the core has yet to hear of the process.
+func (c *child) postStateChanges() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {

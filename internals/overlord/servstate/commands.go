@@ -40,12 +40,12 @@ func (m *Manager) preflight(ctx context.Context, e supervise.Preflight) {
 		err = process.Check(ctx, spec)
 	}
 	result.Unrunnable = err
-	result.Suppliable = !errors.Is(err, process.ErrUnsuppliable)
+	result.FixableOnDisk = !errors.Is(err, process.ErrInvalidSpec)
 	if err == nil && ctx.Err() == nil {
 		result.PortsBusy, result.Unrunnable = m.openSockets(ctx, e, spec.Account)
-		result.Suppliable = false
+		result.FixableOnDisk = false
 	}
-	if e.Config.Preflight == nil || result.Unrunnable != nil && !result.Suppliable {
+	if e.Config.Preflight == nil || result.Unrunnable != nil && !result.FixableOnDisk {
 		m.post(result)
 		m.running.Done()
 		return
