@@ -4,13 +4,16 @@ package main
 
 import (
 	"os"
-	_ "time/tzdata" // cron lines need zones, and a small image has no zone files
+	// Cron schedules can name a time zone, and a small container image has no zone files.
+	_ "time/tzdata"
 
 	"github.com/pebble/pebble/internals/cli"
 	"github.com/pebble/pebble/internals/process"
 )
 
 func main() {
+	// The daemon starts some services through a copy of this binary, which sets their limits and
+	// then executes their command. In such a copy, ExecHelper does not return.
 	process.ExecHelper()
 	os.Exit(cli.Main(os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
 }

@@ -7,15 +7,15 @@ import (
 )
 
 const (
-	// slowItem is how long Each waits for one item before it begins the next beside it.
+	// slowItem is how long Each waits for one item before it starts the next item concurrently.
 	slowItem = 50 * time.Millisecond
 	// maxSlowItems bounds the items that are under way at once.
 	maxSlowItems = 64
 )
 
-// Each calls do with each item and its index, in order, and returns when all calls have.
-// The calls come one at a time, unless one is slow: an item whose path hangs does not keep
-// the later ones waiting for its timeout.
+// Each calls do with each item and its index, in order, and returns when all the calls have
+// returned. The calls run one at a time unless a call is slow. So an item whose path hangs does not
+// make the later items wait for its timeout, and do must be safe for concurrent use.
 func Each[T any](items []T, do func(i int, item T)) {
 	var taken, workers atomic.Int64
 	var unfinished sync.WaitGroup
@@ -27,7 +27,12 @@ func Each[T any](items []T, do func(i int, item T)) {
 		if workers.Add(1) > maxSlowItems {
 			return
 		}
-		for i := int(taken.Add(1)) - 1; i < len(items); i = int(taken.Add(1)) - 1 {
+		for {
+			i := int(taken.Add(1)) - 1
+			if i >= len(items) {
+				return
+			}
+			// If this item is slow, the timer starts another worker on the remaining items.
 			helper := time.AfterFunc(slowItem, work)
 			do(i, items[i])
 			helper.Stop()

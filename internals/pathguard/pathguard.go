@@ -1,9 +1,9 @@
-// Package pathguard bounds the wait for a file system that has stopped answering,
-// such as an NFS mount whose server is away.
+// Package pathguard bounds the wait for a file system that has stopped answering, such as an NFS
+// mount whose server is down.
 //
-// A system call on such a file system cannot be interrupted, and it holds a thread
-// until it returns. So the work runs on a goroutine that its caller can leave behind,
-// and later callers with the same work fail at once instead of losing a thread each.
+// A system call on such a file system cannot be interrupted, and it holds a thread until it
+// returns. So the work runs on a separate goroutine, which its caller can abandon. Later callers
+// with the same work then fail at once, instead of each losing another thread.
 package pathguard
 
 import (
@@ -20,14 +20,14 @@ import (
 const Timeout = 5 * time.Second
 
 const (
-	// noticeable is how long a path must have kept a caller waiting to be blamed
-	// when that caller's own, shorter deadline passes.
-	noticeable = 100 * time.Millisecond
+	// slowPath is how long a path may take before it counts as slow. If a caller's own deadline
+	// passes before Timeout, the error blames the path only if the path was slow.
+	slowPath = 100 * time.Millisecond
 	// maxAttempts bounds the threads that can be lost to one key.
 	maxAttempts = 8
 )
 
-// mountTable is a variable for the tests, which cannot mount.
+// mountTable is a variable so that tests, which cannot mount anything, can replace the file.
 var mountTable = "/proc/self/mountinfo"
 
 // HungError says that the file system which holds a path does not answer.
@@ -43,17 +43,18 @@ func IsHung(err error) bool {
 	return hung
 }
 
-// Do runs work and returns its result, unless a path hangs or ctx ends first. The work
-// must call visit with each path before it touches that path. Each visit starts the
-// timeout afresh, so work that is merely long does not count as hung.
+// Do runs work and returns its result, unless a path hangs or ctx ends first. The work must call
+// visit with each path before it touches that path. Each visit starts the timeout afresh, so work
+// that merely takes long does not count as hung.
 //
-// The key names the work. Calls that have the same key run one at a time.
+// The key identifies the work. Calls with the same key run one at a time, and fail at once while an
+// earlier call with that key hangs.
 func Do[T any](ctx context.Context, key string, work func(visit func(path string)) (T, error)) (T, error) {
 	return DoOrUndo(ctx, key, work, func(T) {})
 }
 
-// DoOrUndo is Do for work that makes something. If the work succeeds after its caller
-// has stopped waiting, undo is given the result.
+// DoOrUndo is Do for work that creates something, such as a socket. If the work succeeds after its
+// caller has stopped waiting, undo is called with the result.
 func DoOrUndo[T any](
 	ctx context.Context, key string, work func(visit func(path string)) (T, error), undo func(T),
 ) (T, error) {
@@ -69,7 +70,9 @@ func DoOrUndo[T any](
 		value T
 		err   error
 	}
-	finished, abandoned := make(chan outcome), make(chan struct{})
+	// finished is unbuffered, so the result goes either to the caller or to undo, and is never lost.
+	finished := make(chan outcome)
+	abandoned := make(chan struct{})
 	go func() {
 		value, err := work(attempt.visit)
 		select {
@@ -83,7 +86,7 @@ func DoOrUndo[T any](
 		q.leave()
 	}()
 
-	timer := time.NewTimer(noticeable)
+	timer := time.NewTimer(slowPath)
 	defer timer.Stop()
 	for {
 		select {
@@ -107,13 +110,15 @@ func DoOrUndo[T any](
 
 // attempt is one run of some work.
 type attempt struct {
-	// number counts the attempts in a row that have hung under this key, with this one.
+	// number is 1 for a first attempt, and one higher for each attempt that replaces a hung one.
 	number int
 
-	mu    sync.Mutex
+	mu sync.Mutex
+	// path is the path that the work last visited, and since is when it did so.
 	path  string
 	since time.Time
-	// mounts is a digest of the mount table from when the attempt was first found slow, or "" before then.
+	// mounts is a digest of the mount table, taken when the attempt was first found slow. It is ""
+	// until then.
 	mounts string
 }
 
@@ -131,22 +136,26 @@ func (a *attempt) progress() (path string, waited time.Duration) {
 	return a.path, time.Since(a.since)
 }
 
-// interruption is the error for a caller whose context has ended while it waited for the attempt.
+// interruption returns the error for a caller whose context ended while it waited for the attempt.
+// If a deadline passed while a path was slow, the error names that path.
 func (a *attempt) interruption(ctx context.Context) error {
-	if path, waited := a.progress(); errors.Is(ctx.Err(), context.DeadlineExceeded) && waited >= noticeable {
+	path, waited := a.progress()
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) && waited >= slowPath {
 		return &HungError{path}
 	}
 	return context.Cause(ctx)
 }
 
-// deservesSuccessor reports whether a hung attempt is worth another thread. The attempt
-// returns by itself if its file system recovers, but never if that has been unmounted. So a
-// new attempt is made when the mounts change. None is made merely because time has passed,
-// as the lost threads would use up a container's limit on processes, and end the daemon.
-func (a *attempt) deservesSuccessor() bool { return a.number < maxAttempts && a.mountsHaveChanged() }
+// isWorthRetrying reports whether the work of a hung attempt should be tried again on another
+// thread. A hung attempt returns by itself if its file system recovers, but it never returns if the
+// file system has been unmounted. So the work is retried when the mounts change. It is not retried
+// merely because time has passed: the lost threads would use up a container's limit on processes,
+// which would end the daemon.
+func (a *attempt) isWorthRetrying() bool { return a.number < maxAttempts && a.mountsHaveChanged() }
 
-// noteMounts records the mount table, unless the attempt has done so already. Reading the
-// table takes longer than most work does, so it waits until the attempt has turned out slow.
+// noteMounts records the mount table, unless the attempt has already recorded it. Reading the table
+// takes longer than most work does, so noteMounts is called only once an attempt has turned out
+// slow, or is abandoned.
 func (a *attempt) noteMounts() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -162,7 +171,8 @@ func (a *attempt) mountsHaveChanged() bool {
 }
 
 func digestOfMounts() string {
-	table, _ := os.ReadFile(mountTable) // without /proc, the table never changes
+	// Without /proc the table reads as empty, and so never seems to change.
+	table, _ := os.ReadFile(mountTable)
 	digest := sha256.Sum256(table)
 	return string(digest[:])
 }

@@ -17,10 +17,12 @@ func Test(t *testing.T) {
 	TestingT(t)
 }
 
-// guardSuite runs on synctest's clock, where a failed Assert would end the whole run.
+// guardSuite runs its tests on synctest's fake clock. They use only Check, because a failed Assert
+// inside synctest would end the whole run.
 type guardSuite struct{ t *testing.T }
 
-// mount stands for a file system that hangs until it is closed, and counts the calls that reach it.
+// mount stands for a file system that hangs until recovered is closed. It counts the calls that
+// reach it.
 type mount struct {
 	recovered chan struct{}
 	calls     atomic.Int32
@@ -33,6 +35,7 @@ func (m *mount) read(visit func(string)) (string, error) {
 	return "text", nil
 }
 
+// withHungMount runs a test, lets the mount recover, and checks that no queue is left behind.
 func (s *guardSuite) withHungMount(c *C, test func(m *mount)) {
 	synctest.Test(s.t, func(*testing.T) {
 		m := &mount{recovered: make(chan struct{})}
@@ -123,7 +126,8 @@ func (s *guardSuite) TestALateResultIsUndone(c *C) {
 
 func (s *guardSuite) TestEachPassesItemsThatHang(c *C) {
 	s.withHungMount(c, func(m *mount) {
-		began, endedAfter := time.Now(), make([]time.Duration, 4)
+		began := time.Now()
+		endedAfter := make([]time.Duration, 4)
 		Each([]string{"hung", "", "also hung", ""}, func(i int, key string) {
 			if key != "" {
 				_, _ = Do(context.Background(), key, m.read)

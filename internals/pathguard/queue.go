@@ -6,7 +6,8 @@ import (
 	"time"
 )
 
-// queues has an entry for each key that is in use. It belongs to the whole process, as threads do.
+// queues has an entry for each key that is in use. It is global because the threads that it
+// protects belong to the whole process.
 var queues = struct {
 	sync.Mutex
 	byKey map[string]*queue
@@ -15,15 +16,18 @@ var queues = struct {
 // queue lets the calls that share a key take turns.
 type queue struct {
 	key string
-	// users counts the callers that wait, and the attempts that have not returned. The lock of queues guards it.
+	// users counts the waiting callers and the attempts that have not returned. It is guarded by
+	// the lock in queues.
 	users int
-	// turn is full while an attempt runs.
+	// turn holds a value while an attempt runs, and so acts as a lock that a caller can stop
+	// waiting for.
 	turn chan struct{}
 
 	mu      sync.Mutex
 	current *attempt
 }
 
+// join returns the queue for a key, and creates it if necessary. Each join needs one leave.
 func join(key string) *queue {
 	queues.Lock()
 	defer queues.Unlock()
@@ -45,26 +49,27 @@ func (q *queue) leave() {
 	}
 }
 
-// takeTurn waits for the attempt under way, and returns a new one. It fails if the one under way hangs.
+// takeTurn waits for the running attempt to end, and begins a new attempt. It fails if the running
+// attempt hangs, or if ctx ends.
 func (q *queue) takeTurn(ctx context.Context) (*attempt, error) {
 	select {
 	case q.turn <- struct{}{}:
-		return q.succeed(nil), nil
+		return q.beginAttempt(nil), nil
 	default:
 	}
 	for {
-		patience := Timeout
+		untilHung := Timeout
 		if running := q.running(); running != nil {
 			path, waited := running.progress()
 			if waited >= Timeout {
-				return q.passHung(running, path)
+				return q.replaceHung(running, path)
 			}
-			patience -= waited
+			untilHung -= waited
 		}
 		select {
 		case q.turn <- struct{}{}:
-			return q.succeed(nil), nil
-		case <-time.After(patience):
+			return q.beginAttempt(nil), nil
+		case <-time.After(untilHung):
 		case <-ctx.Done():
 			if running := q.running(); running != nil {
 				return nil, running.interruption(ctx)
@@ -74,10 +79,11 @@ func (q *queue) takeTurn(ctx context.Context) (*attempt, error) {
 	}
 }
 
-// passHung takes the turn from an attempt that hangs at a path, if the path may lead elsewhere by now.
-func (q *queue) passHung(hung *attempt, path string) (*attempt, error) {
-	if hung.deservesSuccessor() {
-		if next := q.succeed(hung); next != nil {
+// replaceHung begins a new attempt in place of one that hangs at a path, if the path may lead to
+// another file system by now. Otherwise it returns a HungError.
+func (q *queue) replaceHung(hung *attempt, path string) (*attempt, error) {
+	if hung.isWorthRetrying() {
+		if next := q.beginAttempt(hung); next != nil {
 			return next, nil
 		}
 	}
@@ -90,9 +96,10 @@ func (q *queue) running() *attempt {
 	return q.current
 }
 
-// succeed begins an attempt in the place of last, which is nil if the turn was free. It
-// returns nil if another caller has already taken that place.
-func (q *queue) succeed(last *attempt) *attempt {
+// beginAttempt begins an attempt in the place of last, which is nil if no attempt was running. It
+// returns nil if last is no longer the current attempt, as when another caller has already replaced
+// it.
+func (q *queue) beginAttempt(last *attempt) *attempt {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.current != last {
@@ -105,7 +112,8 @@ func (q *queue) succeed(last *attempt) *attempt {
 	return q.current
 }
 
-// endTurn lets the next caller in, unless the attempt had hung and lost its turn to a successor.
+// endTurn lets the next caller run. It does nothing for a hung attempt that has been replaced,
+// because the replacement has the turn now.
 func (q *queue) endTurn(ended *attempt) {
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -1,6 +1,5 @@
-// Package proc gives the little that the daemon needs from /proc: processes, what
-// they use, and their sockets. Any process may be gone by the time that a caller
-// looks at what was read.
+// Package proc reads what the daemon needs from /proc: processes, their use of memory and CPU, and
+// their sockets. Any process may have gone by the time that a caller looks at the result.
 package proc
 
 import (
@@ -14,20 +13,21 @@ import (
 	"github.com/prometheus/procfs"
 )
 
-// Stat is a process's place among the others.
+// Stat identifies a process, and gives its parent, process group and session.
 type Stat struct {
 	PID, Parent, Group, Session int
 	// Started is in hundredths of a second since boot.
 	Started uint64
-	// Zombie means that all of its threads have ended.
+	// Zombie is true if all of the process's threads have ended.
 	Zombie bool
-	// OnlyForked means that it has executed no program since its parent forked it.
+	// OnlyForked is true if the process has executed no program since its parent forked it.
 	OnlyForked bool
 }
 
 var mounted atomic.Pointer[procfs.FS]
 
-// mount looks for /proc until it has once been found.
+// mount returns the /proc file system. It remembers a success but not a failure, so /proc is found
+// even if it is mounted later.
 func mount() (procfs.FS, error) {
 	if known := mounted.Load(); known != nil {
 		return *known, nil
@@ -70,7 +70,7 @@ func PIDs() ([]int, error) {
 	return pids, err
 }
 
-// Self returns our pid as /proc has it. That is not os.Getpid if /proc was
+// Self returns the daemon's pid according to /proc. This differs from os.Getpid if /proc was
 // mounted for another PID namespace.
 func Self() (int, error) {
 	self, err := procfs.Self()
@@ -102,7 +102,8 @@ func ReadStat(pid int) (Stat, error) {
 }
 
 func statOf(s procfs.ProcStat) Stat {
-	const forkedWithoutExec = 0x40 // the kernel's PF_FORKNOEXEC
+	// This flag is the kernel's PF_FORKNOEXEC.
+	const forkedWithoutExec = 0x40
 	return Stat{
 		PID: s.PID, Parent: s.PPID, Group: s.PGRP, Session: s.Session, Started: s.Starttime,
 		Zombie:     s.State == "Z" && s.NumThreads == 1,
@@ -113,7 +114,8 @@ func statOf(s procfs.ProcStat) Stat {
 // MountOptions returns the options that /proc is mounted with, or nil if they cannot be read.
 func MountOptions() (options map[string]string) {
 	mounts, _ := procfs.GetMounts()
-	for _, mount := range mounts { // the last one at a place covers the others
+	// If several file systems are mounted at /proc, the last one hides the others.
+	for _, mount := range mounts {
 		if mount.MountPoint == procfs.DefaultMountPoint {
 			options = mount.SuperOptions
 		}
@@ -133,15 +135,17 @@ func LockLimit(pid int) (uint64, error) {
 	return limits.FileLocks, err
 }
 
-// SocketInodes lists the sockets that a process holds. For another user's
-// process that takes CAP_SYS_PTRACE, without which the error is fs.ErrPermission.
+// SocketInodes lists the inodes of the sockets that a process holds. Reading another user's process
+// takes CAP_SYS_PTRACE. Without that capability, the error is fs.ErrPermission.
 func SocketInodes(pid int) ([]uint64, error) {
 	fds, err := read(pid, procfs.Proc.FileDescriptors)
 	var inodes []uint64
 	for _, fd := range fds {
-		// procfs would pass over a refusal in silence.
+		// Read the link directly, because the procfs library would silently ignore a permission
+		// error.
 		target, err := os.Readlink("/proc/" + strconv.Itoa(pid) + "/fd/" + strconv.Itoa(int(fd)))
-		if errors.Is(err, fs.ErrPermission) { // otherwise it has just been closed
+		// Any other error means that the descriptor has just been closed.
+		if errors.Is(err, fs.ErrPermission) {
 			return nil, err
 		}
 		if number, ok := strings.CutPrefix(target, "socket:["); ok {

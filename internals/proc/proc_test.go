@@ -35,7 +35,9 @@ func (*procSuite) TestSelfAgreesWithProcfs(c *C) {
 	c.Assert(err, IsNil)
 	got, err := ReadStat(pid)
 	c.Assert(err, IsNil)
-	c.Check(got, Equals, Stat{PID: want.PID, Parent: want.PPID, Group: want.PGRP, Session: want.Session, Started: want.Starttime})
+	c.Check(got, Equals, Stat{
+		PID: want.PID, Parent: want.PPID, Group: want.PGRP, Session: want.Session, Started: want.Starttime,
+	})
 	c.Check(slices.Contains(Stats(), got), Equals, true, Commentf("%+v is not listed", got))
 	uid, err := UID(pid)
 	c.Assert(err, IsNil)
@@ -47,6 +49,7 @@ func (*procSuite) TestChildBecomesZombieThenGoes(c *C) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	c.Assert(cmd.Start(), IsNil)
 	pid := cmd.Process.Pid
+	// Wait for the child to exit, but leave it as a zombie.
 	for errors.Is(unix.Waitid(unix.P_PID, pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil), unix.EINTR) {
 		continue
 	}
@@ -88,7 +91,8 @@ func (*procSuite) TestFindsOurSockets(c *C) {
 		udp, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(addr))
 		c.Assert(err, IsNil)
 		defer udp.Close()
-		for _, peer := range []net.Addr{tcp.Addr(), udp.LocalAddr()} { // these have peers, so do not count
+		// These connected sockets must not be listed as listeners.
+		for _, peer := range []net.Addr{tcp.Addr(), udp.LocalAddr()} {
 			conn, err := net.Dial(peer.Network(), peer.String())
 			c.Assert(err, IsNil)
 			defer conn.Close()

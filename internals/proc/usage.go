@@ -14,16 +14,24 @@ import (
 type Usage struct {
 	Stat
 	Name, State string
-	// CPU is its own, and ChildCPU that of the children that it has waited for, in hundredths of a second.
+	// CPU is the processor time that the process has used, in hundredths of a second. ChildCPU is
+	// the time used by the children that it has waited for.
 	CPU, ChildCPU int64
-	// Memory is its proportional set size, which divides each page among those
-	// that share it. Where the kernel refuses that figure, Memory is
-	// its anonymous pages, and Shared is the rest, undivided.
+	// Memory is the proportional set size in bytes, which divides each page among the processes
+	// that share it. If the kernel refuses to give that figure, Memory is only the process's
+	// anonymous pages, and Shared is all its other pages, undivided.
 	Memory, Shared int64
 }
 
 var states = map[string]string{
-	"R": "running", "S": "sleeping", "D": "blocked", "T": "stopped", "t": "traced", "Z": "zombie", "X": "zombie", "I": "sleeping",
+	"R": "running",
+	"S": "sleeping",
+	"I": "sleeping",
+	"D": "blocked",
+	"T": "stopped",
+	"t": "traced",
+	"Z": "zombie",
+	"X": "zombie",
 }
 
 // ReadUsage measures one process.
@@ -50,33 +58,41 @@ func ReadUsage(pid int) (Usage, error) {
 	})
 }
 
-var disguising sync.Mutex
+// fsIDsMu lets only one asOwner run at a time, because the dumpable flag that it saves and restores
+// belongs to the whole process.
+var fsIDsMu sync.Mutex
 
-// asOwner calls read with a process's ids as this thread's file system ids. Root
-// without CAP_SYS_PTRACE, as in most containers, may read its memory map only so.
+// asOwner calls read while this thread's file system ids are those of a process's owner. In most
+// containers root lacks CAP_SYS_PTRACE, and can read another user's memory map only in this way.
+// asOwner does nothing unless the daemon is root and the owner is not.
 func asOwner(owner procfs.ProcStatus, read func()) {
 	uid, gid := os.Geteuid(), os.Getegid()
 	if uid != 0 || owner.UIDs[0] == 0 {
 		return
 	}
-	disguising.Lock()
-	defer disguising.Unlock()
+	fsIDsMu.Lock()
+	defer fsIDsMu.Unlock()
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	// Any change of ids makes the whole daemon undumpable.
+	// Any change of ids makes the whole daemon undumpable, so restore that flag afterwards.
 	if dumpable, err := unix.PrctlRetInt(unix.PR_GET_DUMPABLE, 0, 0, 0, 0); err == nil {
 		defer func() { _ = unix.Prctl(unix.PR_SET_DUMPABLE, uintptr(dumpable), 0, 0, 0) }()
 	}
-	// If the first change is refused, so is the read. Going back is always allowed.
-	_, _ = unix.Setfsgid(int(owner.GIDs[0])), unix.Setfsuid(int(owner.UIDs[0]))
-	defer func() { _, _ = unix.Setfsuid(uid), unix.Setfsgid(gid) }()
+	// If this change is refused, the read simply fails. Changing back is always allowed.
+	_ = unix.Setfsgid(int(owner.GIDs[0]))
+	_ = unix.Setfsuid(int(owner.UIDs[0]))
+	defer func() {
+		_ = unix.Setfsuid(uid)
+		_ = unix.Setfsgid(gid)
+	}()
 	read()
 }
 
 // Args returns a process's command line, or nil.
 func Args(pid int) []string {
 	args, _ := read(pid, procfs.Proc.CmdLine)
-	for len(args) > 0 && args[len(args)-1] == "" { // the padding of a program that sets its title
+	// A program that sets its own title pads the rest of its command line with NULs.
+	for len(args) > 0 && args[len(args)-1] == "" {
 		args = args[:len(args)-1]
 	}
 	return args

@@ -15,16 +15,20 @@ import (
 	"github.com/pebble/pebble/internals/phrase"
 )
 
-// ErrInvalidSpec matches the errors that lie in a Spec itself, so that no file
-// which another process might make would mend them.
+// This file explains why a process cannot start: in advance (Check), and after the kernel has
+// refused to start it (spawnError).
+
+// ErrInvalidSpec matches the errors whose cause is in the Spec itself, such as an empty command.
+// Check's other errors are about files, which another service might still create.
 var ErrInvalidSpec = errors.New("nothing on disk could mend it")
 
+// invalidSpecError makes an error match ErrInvalidSpec without changing its message.
 type invalidSpecError struct{ error }
 
 func (invalidSpecError) Is(target error) bool { return target == ErrInvalidSpec }
 
-// Check returns why spec is sure not to run, as far as that can be known without
-// trying. What is in doubt passes.
+// Check returns an error if spec is sure not to run, as far as that can be known without starting a
+// process. If there is any doubt, Check returns nil.
 func Check(ctx context.Context, spec Spec) error {
 	if err := spec.checkItself(); err != nil {
 		return invalidSpecError{err}
@@ -33,7 +37,8 @@ func Check(ctx context.Context, spec Spec) error {
 	return err
 }
 
-// checkPaths returns the program's path, or why the directory or the program is sure to fail.
+// checkPaths returns the program's path, or the reason why the working directory or the program is
+// sure to fail. It must be called within Guard.
 func (s Spec) checkPaths() (string, error) {
 	if err := s.checkDir(); err != nil {
 		return "", err
@@ -48,6 +53,8 @@ func (s Spec) checkPaths() (string, error) {
 	return path, nil
 }
 
+// checkItself makes the checks that do not depend on the spec's files: the user, the scope, the
+// limits, and the size of the arguments and the environment.
 func (s Spec) checkItself() error {
 	if len(s.Argv) == 0 {
 		return errEmptyCommand
@@ -78,24 +85,29 @@ func (s Spec) checkItself() error {
 		}
 		total += len(entry) + 1
 	}
-	if total += unix.SizeofPtr * (len(s.Argv) + len(s.Env)); total > totalLimit() {
-		return fmt.Errorf("the command and its environment take %d bytes, over the kernel's limit of %d KiB", total, totalLimit()>>10)
+	// The kernel also counts the pointer to each string.
+	total += unix.SizeofPtr * (len(s.Argv) + len(s.Env))
+	if total > totalLimit() {
+		return fmt.Errorf("the command and its environment take %d bytes, over the kernel's limit of %d KiB",
+			total, totalLimit()>>10)
 	}
 	return nil
 }
 
-// checkString applies the kernel's rules for one argument or variable.
+// checkString applies the kernel's rules for one argument or one environment variable.
 func checkString(text string) error {
 	if strings.Contains(text, "\x00") {
 		return errors.New("holds a NUL character")
 	}
-	if limit := 32 * os.Getpagesize(); len(text)+1 > limit {
+	limit := 32 * os.Getpagesize()
+	if len(text)+1 > limit {
 		return fmt.Errorf("takes %d bytes, over the kernel's limit of %d KiB", len(text)+1, limit>>10)
 	}
 	return nil
 }
 
-// totalLimit is the room that the kernel gives arguments and variables together.
+// totalLimit returns how many bytes the kernel allows for all arguments and environment variables
+// together: a quarter of the stack limit, but at least 128 KiB and at most 6 MiB.
 func totalLimit() int {
 	stack := unix.Rlimit{Cur: unix.RLIM_INFINITY}
 	_ = unix.Getrlimit(unix.RLIMIT_STACK, &stack)
@@ -106,7 +118,8 @@ func (s Spec) checkDir() error {
 	if s.Dir == "" {
 		return nil
 	}
-	switch info, err := s.StatDir(); {
+	info, err := s.StatDir()
+	switch {
 	case failsForAnyUser(err):
 		return fmt.Errorf("working-dir %q does not exist", s.Dir)
 	case hasLostServer(err):
@@ -117,19 +130,21 @@ func (s Spec) checkDir() error {
 	return nil
 }
 
-// hasLostServer reports whether err comes from a FUSE or NFS mount that is cut off from what served it.
+// hasLostServer reports whether err comes from a FUSE or NFS mount that has lost its server.
 func hasLostServer(err error) bool {
 	return errors.Is(err, unix.ENOTCONN) || errors.Is(err, unix.ESTALE)
 }
 
-// failsForAnyUser reports whether a path would fail for any user, and not only for us.
+// failsForAnyUser reports whether err shows that a path is unusable for every user. A permission
+// error does not, because the service may run as a user who has more access than the daemon.
 func failsForAnyUser(err error) bool {
 	errno, _ := errors.AsType[unix.Errno](err)
 	return errno == unix.ENOENT || errno == unix.ENOTDIR || errno == unix.ELOOP || errno == unix.ENAMETOOLONG
 }
 
-// spawnError names the true cause: the kernel's one errno may be about the
-// directory, the user or an interpreter, and would be read as being about the program.
+// spawnError turns the errno of a failed fork and exec into an error that names the true cause. The
+// errno may be about the working directory, the user or an interpreter, but on its own it would be
+// read as being about the program.
 func spawnError(ctx context.Context, spec Spec, path string, cause error) error {
 	err := &fs.PathError{Op: "fork/exec", Path: path, Err: cause}
 	if IsShortage(cause) {
@@ -142,6 +157,7 @@ func spawnError(ctx context.Context, spec Spec, path string, cause error) error 
 	case errors.Is(cause, unix.ENOEXEC):
 		return fmt.Errorf(`%w: it is no program for this machine, and has no "#!" line that leads to one`, err)
 	case errors.Is(cause, fs.ErrPermission) && !spec.Account.IsCurrent():
+		// A barrier is a path whose mode keeps the service's user out.
 		barrier, _ := Guard(ctx, spec, func(s Spec) (string, error) {
 			return cmp.Or(s.Account.Barrier(s.touch(s.Dir)), s.Account.Barrier(s.locate(path))), nil
 		})

@@ -21,8 +21,10 @@ func install(c *check.C, path, text string) {
 	c.Assert(os.WriteFile(path, []byte(text), 0o755), check.IsNil)
 }
 
-// judge holds Check to what the kernel then does. An empty want is for a spec that runs.
-func (s *processSuite) judge(c *check.C, spec Spec, want string, invalidSpec bool) {
+// checkAndStart asserts that Check predicts what happens when the spec is really started. The
+// pattern want must match both errors, or is empty if the spec should run. invalidSpec says whether
+// Check's error should match ErrInvalidSpec.
+func (s *processSuite) checkAndStart(c *check.C, spec Spec, want string, invalidSpec bool) {
 	checked := Check(context.Background(), spec)
 	p, err := s.reaper.Start(context.Background(), spec)
 	if want == "" {
@@ -40,9 +42,21 @@ func (s *processSuite) judge(c *check.C, spec Spec, want string, invalidSpec boo
 func (s *processSuite) TestCheckFollowsAProgramToItsInterpreter(c *check.C) {
 	dir := c.MkDir()
 	for name, text := range map[string]string{
-		"good": "#! /bin/sh -e\n", "unended": "#!/bin/sh", "env": "#!/usr/bin/env sh\n", "env-options": "#!/usr/bin/env -S sh -e\n",
-		"crlf-body": "#!/bin/sh\n#\r\n", "crlf": "#!/bin/sh\r\n", "lost": "#!/no/such\n", "nested": "#!lost\n", "loop": "#!loop\n",
-		"deep1": "#!/bin/sh\n", "deep2": "#!deep1\n", "deep3": "#!deep2\n", "deep4": "#!deep3\n", "deep5": "#!deep4\n", "plain": "",
+		"good":        "#! /bin/sh -e\n",
+		"unended":     "#!/bin/sh",
+		"env":         "#!/usr/bin/env sh\n",
+		"env-options": "#!/usr/bin/env -S sh -e\n",
+		"crlf-body":   "#!/bin/sh\n#\r\n",
+		"crlf":        "#!/bin/sh\r\n",
+		"lost":        "#!/no/such\n",
+		"nested":      "#!lost\n",
+		"loop":        "#!loop\n",
+		"deep1":       "#!/bin/sh\n",
+		"deep2":       "#!deep1\n",
+		"deep3":       "#!deep2\n",
+		"deep4":       "#!deep3\n",
+		"deep5":       "#!deep4\n",
+		"plain":       "",
 	} {
 		install(c, dir+"/"+name, text)
 	}
@@ -57,16 +71,20 @@ func (s *processSuite) TestCheckFollowsAProgramToItsInterpreter(c *check.C) {
 		"nested": `.*: its interpreter "lost": its interpreter "/no/such": no such file or directory`,
 		"loop":   `.*: its interpreter "loop": too many levels of symbolic links`,
 	} {
-		s.judge(c, Spec{Argv: []string{"./" + name}, Dir: dir, Env: os.Environ()}, want, false)
+		s.checkAndStart(c, Spec{Argv: []string{"./" + name}, Dir: dir, Env: os.Environ()}, want, false)
 	}
-	s.judge(c, Spec{Argv: []string{"no-such-program"}}, `exec: "no-such-program": executable file not found in \$PATH`, false)
-	s.judge(c, Spec{Argv: []string{"true"}, Dir: dir + "/none"}, `working-dir ".*" does not exist`, false)
-	s.judge(c, Spec{Argv: []string{"true"}, Dir: dir + "/good"}, `working-dir ".*" is not a directory`, false)
+	s.checkAndStart(c, Spec{Argv: []string{"no-such-program"}},
+		`exec: "no-such-program": executable file not found in \$PATH`, false)
+	s.checkAndStart(c, Spec{Argv: []string{"true"}, Dir: dir + "/none"}, `working-dir ".*" does not exist`, false)
+	s.checkAndStart(c, Spec{Argv: []string{"true"}, Dir: dir + "/good"}, `working-dir ".*" is not a directory`, false)
 }
 
 func (s *processSuite) TestCheckSeesThroughEnv(c *check.C) {
 	spec := Spec{Argv: []string{c.MkDir() + "/script"}, Env: os.Environ()}
-	for line, want := range map[string]string{"sh\r": `.* ends in CRLF.*`, "no-such": `.* its interpreter "no-such": .* not found .*`} {
+	for line, want := range map[string]string{
+		"sh\r":    `.* ends in CRLF.*`,
+		"no-such": `.* its interpreter "no-such": .* not found .*`,
+	} {
 		install(c, spec.Argv[0], "#!/usr/bin/env "+line+"\n")
 		c.Check(Check(context.Background(), spec), check.ErrorMatches, want)
 		p, err := s.reaper.Start(context.Background(), spec)
@@ -84,11 +102,12 @@ func (s *processSuite) TestCheckNamesAMissingLoader(c *check.C) {
 	spec := Spec{Argv: []string{c.MkDir() + "/sh"}}
 	program = bytes.ReplaceAll(program, []byte("/ld-"), []byte("/no-"))
 	install(c, spec.Argv[0], string(program))
-	s.judge(c, spec, `.*: its loader ".*/no-.*": no such file or directory .*`, false)
+	s.checkAndStart(c, spec, `.*: its loader ".*/no-.*": no such file or directory .*`, false)
 
-	// An emulator may run a program for another machine, or a file of any format.
-	const machine = 18
-	program[machine], program[machine+1] = 0xfe, 0xfe
+	// Check must pass a program for another machine, and a file of an unknown format, because the
+	// kernel may have an emulator for either.
+	const elfMachineOffset = 18
+	copy(program[elfMachineOffset:], []byte{0xfe, 0xfe})
 	for _, text := range []string{string(program), "echo"} {
 		install(c, spec.Argv[0], text)
 		c.Check(Check(context.Background(), spec), check.IsNil)
@@ -100,18 +119,21 @@ func (s *processSuite) TestCheckNamesAMissingLoader(c *check.C) {
 func (s *processSuite) TestCheckHasTheKernelsLimits(c *check.C) {
 	longest := "BIG=" + strings.Repeat("x", 32*os.Getpagesize()-len("BIG=")-1)
 	argv := []string{"/bin/sh", "-c", ""}
-	s.judge(c, Spec{Argv: argv, Env: []string{longest}}, "", false)
-	s.judge(c, Spec{}, "command is empty", true)
-	s.judge(c, Spec{Argv: argv, Env: []string{longest + "x"}}, `environment variable "BIG" takes \d+ bytes, over the kernel's limit of \d+ KiB`, true)
-	s.judge(c, Spec{Argv: append(argv, longest+"x")}, `word 4 of the command takes \d+ bytes, over .*`, true)
-	s.judge(c, Spec{Argv: argv, Env: []string{"A=\x00"}}, `environment variable "A" holds a NUL character`, true)
+	s.checkAndStart(c, Spec{Argv: argv, Env: []string{longest}}, "", false)
+	s.checkAndStart(c, Spec{}, "command is empty", true)
+	s.checkAndStart(c, Spec{Argv: argv, Env: []string{longest + "x"}},
+		`environment variable "BIG" takes \d+ bytes, over the kernel's limit of \d+ KiB`, true)
+	s.checkAndStart(c, Spec{Argv: append(argv, longest+"x")}, `word 4 of the command takes \d+ bytes, over .*`, true)
+	s.checkAndStart(c, Spec{Argv: argv, Env: []string{"A=\x00"}},
+		`environment variable "A" holds a NUL character`, true)
 
 	const size = 1000
 	fill := func(count int) []string {
 		return slices.Repeat([]string{"A=" + strings.Repeat("x", size-3-unix.SizeofPtr)}, count)
 	}
-	s.judge(c, Spec{Argv: argv, Env: fill(totalLimit()/size - 1)}, "", false)
-	s.judge(c, Spec{Argv: argv, Env: fill(totalLimit()/size + 1)}, `the command and its environment take .*`, true)
+	s.checkAndStart(c, Spec{Argv: argv, Env: fill(totalLimit()/size - 1)}, "", false)
+	s.checkAndStart(c, Spec{Argv: argv, Env: fill(totalLimit()/size + 1)},
+		`the command and its environment take .*`, true)
 }
 
 func (s *processSuite) TestWhereAProgramIsLookedFor(c *check.C) {
@@ -120,6 +142,7 @@ func (s *processSuite) TestWhereAProgramIsLookedFor(c *check.C) {
 		install(c, dir+"/"+name, "")
 	}
 	defer os.Setenv("PATH", os.Getenv("PATH"))
+	// Each case has the daemon's PATH and the spec's own PATH, in which "@" stands for dir.
 	for _, t := range []struct{ daemons, own, name, want string }{
 		{"@/daemon", "@/own", "both", "@/daemon/both"},
 		{"@/daemon", "@/own", "only", "@/own/only"},
@@ -145,6 +168,8 @@ func (s *processSuite) TestASpawnErrorNamesWhatKeepsAUserOut(c *check.C) {
 	c.Assert(err, check.IsNil)
 	defer os.RemoveAll(dir)
 	install(c, dir+"/bin/app", "#!/bin/sh\n")
-	_, err = s.reaper.Start(context.Background(), Spec{Argv: []string{dir + "/bin/app"}, Account: &account.Account{UID: 54321, GID: 54321}})
-	c.Check(err, check.ErrorMatches, fmt.Sprintf(`.*: permission denied \(the mode of %q keeps out user-id 54321\)`, dir))
+	spec := Spec{Argv: []string{dir + "/bin/app"}, Account: &account.Account{UID: 54321, GID: 54321}}
+	_, err = s.reaper.Start(context.Background(), spec)
+	want := fmt.Sprintf(`.*: permission denied \(the mode of %q keeps out user-id 54321\)`, dir)
+	c.Check(err, check.ErrorMatches, want)
 }

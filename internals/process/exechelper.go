@@ -20,37 +20,49 @@ import (
 	"github.com/pebble/pebble/internals/pathguard"
 )
 
-// Go runs none of our code between fork and exec. So a child that needs its own
-// pid in LISTEN_PID, limits or a umask begins as a copy of this program, the exec
-// helper, which sets them and then executes the command. It starts as the daemon's
-// user with no environment, so that neither can keep it from running, and reads its
-// request from a socket. That closes on exec, or else carries back a failure.
+// Go runs none of our code between fork and exec. So a child that needs resource limits, a umask,
+// or its own pid in LISTEN_PID begins as a copy of this program, called the exec helper. The helper
+// sets those things, and then executes the real command.
 //
-// The helper also starts a command whose paths may hang, as paths.go explains.
+// The helper starts as the daemon's user and with no environment, so that neither the service's
+// user nor its variables can keep the helper from running. It reads its request from a socket. If
+// the exec succeeds, the socket closes with no reply. Otherwise the helper writes the failure to
+// the socket.
+//
+// The helper is also used for a command on a network file system. If that file system hangs, only
+// the helper is stuck, and not the daemon's forking thread (see paths.go).
 
 // helperName is the helper's argv[0]. Its one argument is the socket's descriptor.
 const helperName = "pebble: starting a service"
 
-// Socket is an open socket to pass as systemd does. The caller keeps its descriptor.
+// Socket is an open socket to pass to a process, as in systemd's socket activation. The caller
+// still owns the descriptor.
 type Socket struct {
 	FD   int
 	Name string
 }
 
+// helperRequest is what the daemon sends to the helper, as JSON.
 type helperRequest struct {
-	// Strings are the directory, the program, Words words and the environment.
-	// They are bytes, as JSON would alter text that is not UTF-8.
-	Strings    [][]byte
-	Words      int
+	// Strings holds, in order, the working directory, the program's path, the command's arguments
+	// and the environment. They are sent as bytes, because JSON would alter a string that is not
+	// UTF-8.
+	Strings [][]byte
+	// Words is how many of the Strings are arguments.
+	Words int
+	// Listens is true if sockets are passed, so that the helper must set LISTEN_PID.
 	Listens    bool
 	Limits     []Limit
 	Umask      *int
 	Credential *syscall.Credential
-	Parent     int
+	// Parent is the daemon's pid, by which the helper notices that the daemon has died.
+	Parent int
 }
 
+// helperFailure is the helper's reply when it could not execute the command.
 type helperFailure struct {
-	// Step is empty for a failure that a direct spawn could have had as well.
+	// Step says what the helper was trying to do, such as setting a limit. It is empty for a
+	// failure that could also have happened without the helper.
 	Step  string
 	Errno unix.Errno
 }
@@ -60,7 +72,8 @@ func (f *helperFailure) Unwrap() error { return f.Errno }
 
 func (s Spec) needsHelper() bool { return len(s.Sockets) > 0 || len(s.Limits) > 0 || s.Umask != nil }
 
-// startWithHelper returns once the helper has become the command, or has failed to.
+// startWithHelper starts spec through the exec helper. It returns once the helper has executed the
+// command, or has failed to do so.
 func (r *Reaper) startWithHelper(
 	ctx context.Context, p *Process, spec Spec, program executable, attr *syscall.ProcAttr,
 ) error {
@@ -75,14 +88,22 @@ func (r *Reaper) startWithHelper(
 	if err != nil {
 		return err
 	}
-	_ = unix.SetNonblock(pair[0], true) // so that it takes a deadline; this fails only for a bad descriptor
+	// Only a non-blocking file supports deadlines. This call fails only for a bad descriptor.
+	_ = unix.SetNonblock(pair[0], true)
 	socket := os.NewFile(uintptr(pair[0]), "exec helper")
 	defer socket.Close()
 
-	req := helperRequest{Words: len(spec.Argv), Listens: len(spec.Sockets) > 0, Limits: spec.Limits, Umask: spec.Umask, Parent: os.Getpid()}
+	req := helperRequest{
+		Words:   len(spec.Argv),
+		Listens: len(spec.Sockets) > 0,
+		Limits:  spec.Limits,
+		Umask:   spec.Umask,
+		Parent:  os.Getpid(),
+	}
 	for _, text := range slices.Concat([]string{spec.Dir, program.path}, spec.Argv, spec.listenEnv()) {
 		req.Strings = append(req.Strings, []byte(text))
 	}
+	// The helper applies the user, the directory and the environment itself, so the fork must not.
 	req.Credential = attr.Sys.Credential
 	attr.Sys.Credential = nil
 	attr.Dir = ""
@@ -106,10 +127,13 @@ func (r *Reaper) startWithHelper(
 		defer cancel()
 	}
 	defer context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Now()) })()
-	_ = json.NewEncoder(socket).Encode(req) // if the helper was killed, its exit says so
+	// The write fails if the helper has been killed. The caller learns of that from the process's
+	// exit.
+	_ = json.NewEncoder(socket).Encode(req)
 	reply, err := io.ReadAll(socket)
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		_ = p.SignalGroup(unix.SIGKILL) // so that it does not run the command once the path answers
+		// Kill the helper, or it would run the command whenever the hung path answers again.
+		_ = p.SignalGroup(unix.SIGKILL)
 		if program.remotePath != "" && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			return &pathguard.HungError{Path: program.remotePath}
 		}
@@ -117,7 +141,8 @@ func (r *Reaper) startWithHelper(
 	}
 	var failure helperFailure
 	if json.Unmarshal(reply, &failure) != nil {
-		return nil // no reply is success
+		// The socket closed with no reply, which is what a successful exec does.
+		return nil
 	}
 	if failure.Step == "" {
 		return failure.Errno
@@ -125,13 +150,15 @@ func (r *Reaper) startWithHelper(
 	return &failure
 }
 
-// listenEnv returns the environment with all that describes the sockets but LISTEN_PID.
+// listenEnv returns the spec's environment, with LISTEN_FDS and LISTEN_FDNAMES set to describe its
+// sockets. The helper adds LISTEN_PID.
 func (s Spec) listenEnv() []string {
 	if len(s.Sockets) == 0 {
 		return s.Env
 	}
 	env := slices.DeleteFunc(slices.Clone(s.Env), func(entry string) bool {
-		// LISTEN_ADDRESS and its like are a program's own settings.
+		// Remove only systemd's variables. Others, such as LISTEN_ADDRESS, are a program's own
+		// settings.
 		return strings.HasPrefix(entry, "LISTEN_FD") || strings.HasPrefix(entry, "LISTEN_PID")
 	})
 	names := make([]string, len(s.Sockets))
@@ -141,8 +168,9 @@ func (s Spec) listenEnv() []string {
 	return append(env, "LISTEN_FDS="+strconv.Itoa(len(names)), "LISTEN_FDNAMES="+strings.Join(names, ":"))
 }
 
-// ExecHelper does not return if this process was started as an exec helper. It must come
-// first in the main function of any program that starts a Spec which needs one.
+// ExecHelper does the helper's work, and never returns, if this process was started as an exec
+// helper. Otherwise it does nothing. Any program that starts a Spec with sockets, limits or a umask
+// must call ExecHelper first in its main function.
 func ExecHelper() {
 	if len(os.Args) != 2 || os.Args[0] != helperName {
 		return
@@ -154,35 +182,45 @@ func ExecHelper() {
 		closeOnExecFrom(fd)
 		step, err := req.execute()
 		errno, _ := errors.AsType[unix.Errno](err)
-		_ = json.NewEncoder(socket).Encode(helperFailure{step, errno}) // the daemon may be gone
+		// The write fails if the daemon has gone, and then there is nobody to tell.
+		_ = json.NewEncoder(socket).Encode(helperFailure{step, errno})
 	}
 	os.Exit(127)
 }
 
-// execute returns only if it fails.
+// execute runs in the helper. It prepares the process and executes the command, so it returns only
+// after a failure. The result step is as in helperFailure.
 func (req helperRequest) execute() (step string, err error) {
-	runtime.LockOSThread() // ids and the parent-death signal are a thread's, and exec keeps only this one
-	debug.SetGCPercent(-1) // a collection might want threads or memory that the limits deny
+	// Ids and the parent-death signal belong to a thread, and exec keeps only the thread that calls
+	// it.
+	runtime.LockOSThread()
+	// A garbage collection might need threads or memory that the new limits deny.
+	debug.SetGCPercent(-1)
 	texts := make([]string, len(req.Strings))
 	for i, text := range req.Strings {
 		texts[i] = string(text)
 	}
-	dir, path, argv, env := texts[0], texts[1], texts[2:2+req.Words], texts[2+req.Words:]
+	dir := texts[0]
+	path := texts[1]
+	argv := texts[2 : 2+req.Words]
+	env := texts[2+req.Words:]
 	if req.Listens {
 		env = append(env, "LISTEN_PID="+strconv.Itoa(os.Getpid()))
 	}
 	if req.Umask != nil {
 		unix.Umask(*req.Umask)
 	}
+	// Raising a limit takes privilege, so it must happen before the change of user.
 	for _, limit := range req.Limits {
-		if err := limit.makeRoom(); err != nil {
+		if err := limit.raise(); err != nil {
 			return fmt.Sprintf("set the limit %q", limit.Name), err
 		}
 	}
 	if err := setCredential(req.Credential); err != nil {
 		return "", err
 	}
-	// A change of user clears the signal, and the daemon may have died meanwhile.
+	// A change of user clears the parent-death signal, so set it again. The daemon may have died
+	// while the signal was not set.
 	_ = unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGTERM), 0, 0, 0)
 	if os.Getppid() != req.Parent {
 		return "", unix.ESRCH
@@ -192,7 +230,7 @@ func (req helperRequest) execute() (step string, err error) {
 			return "", err
 		}
 	}
-	// Last, as the runtime needs signals and memory for the steps above.
+	// Limits are lowered last, because Go's runtime needs signals and memory for the steps above.
 	for _, limit := range req.Limits {
 		if err := limit.apply(); err != nil {
 			return fmt.Sprintf("set the limit %q", limit.Name), err
@@ -218,9 +256,11 @@ func setCredential(c *syscall.Credential) error {
 	return syscall.Setuid(int(c.Uid))
 }
 
-// closeOnExecFrom also covers what the daemon itself inherited without the flag.
+// closeOnExecFrom marks every descriptor from first upwards as close-on-exec. This includes
+// descriptors that the daemon itself inherited without that flag.
 func closeOnExecFrom(first int) {
-	if unix.CloseRange(uint(first), ^uint(0)>>1, unix.CLOSE_RANGE_CLOEXEC) != nil { // before Linux 5.11
+	if unix.CloseRange(uint(first), ^uint(0)>>1, unix.CLOSE_RANGE_CLOEXEC) != nil {
+		// Kernels before Linux 5.11 cannot do this in one call.
 		for fd := first; fd < first+1024; fd++ {
 			unix.CloseOnExec(fd)
 		}

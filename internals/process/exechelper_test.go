@@ -10,6 +10,7 @@ import (
 	"github.com/pebble/pebble/internals/account"
 )
 
+// output runs a spec that must succeed, and returns what it printed.
 func (s *processSuite) output(c *check.C, spec Spec) string {
 	exit, output, err := s.reaper.Run(context.Background(), spec, 4096)
 	c.Assert(err, check.IsNil)
@@ -18,12 +19,15 @@ func (s *processSuite) output(c *check.C, spec Spec) string {
 }
 
 func (s *processSuite) TestSocketsArePassedAndNothingElse(c *check.C) {
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0) // without close-on-exec, as if inherited
+	// These descriptors lack close-on-exec, like any that the daemon might have inherited.
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
 	c.Assert(err, check.IsNil)
 	defer unix.Close(pair[0])
 	defer unix.Close(pair[1])
-	spec := shell(`echo from 3 >&3; read line <&4; echo $line $((LISTEN_PID-$$)) $LISTEN_FDS $LISTEN_FDNAMES $LISTEN_PIDFDID $LISTEN_ON; ls /proc/$$/fd`)
-	spec.Env = append(spec.Env, "LISTEN_PID=1", "LISTEN_FDS=9", "LISTEN_PIDFDID=7", "LISTEN_ON=all", "GOMEMLIMIT=not for the helper")
+	spec := shell(`echo from 3 >&3; read line <&4; ` +
+		`echo $line $((LISTEN_PID-$$)) $LISTEN_FDS $LISTEN_FDNAMES $LISTEN_PIDFDID $LISTEN_ON; ls /proc/$$/fd`)
+	spec.Env = append(spec.Env,
+		"LISTEN_PID=1", "LISTEN_FDS=9", "LISTEN_PIDFDID=7", "LISTEN_ON=all", "GOMEMLIMIT=not for the helper")
 	spec.Sockets = []Socket{{pair[1], "http"}, {pair[0], "admin"}}
 	c.Check(s.output(c, spec), check.Equals, "from 3 0 2 http:admin all\n0\n1\n2\n3\n4\n")
 }
@@ -32,7 +36,8 @@ func (s *processSuite) TestLimitsAndUmaskAreTheChildsAlone(c *check.C) {
 	const script = "ulimit -Sn; ulimit -Hn; umask"
 	before := s.output(c, shell(script))
 	spec := shell(script)
-	spec.Limits, spec.Umask = []Limit{{"nofile", unix.RLIMIT_NOFILE, 100, 200}}, new(0o027)
+	spec.Limits = []Limit{{"nofile", unix.RLIMIT_NOFILE, 100, 200}}
+	spec.Umask = new(0o027)
 	c.Check(s.output(c, spec), check.Equals, "100\n200\n0027\n")
 	c.Check(s.output(c, shell(script)), check.Equals, before)
 
@@ -41,38 +46,47 @@ func (s *processSuite) TestLimitsAndUmaskAreTheChildsAlone(c *check.C) {
 	c.Check(s.output(c, spec), check.Equals, before)
 }
 
-func (s *processSuite) TestRelayedAsAnotherUser(c *check.C) {
+func (s *processSuite) TestAnotherUserWithAndWithoutTheHelper(c *check.C) {
 	if os.Getuid() != 0 {
 		c.Skip("it needs root")
 	}
 	spec := shell("id -u; id -G; pwd")
-	spec.Account, spec.Groups, spec.Dir = &account.Account{UID: 4321, GID: 4322}, []int{7, 8}, "/usr"
-	for _, spec.Umask = range []*int{nil, new(0)} {
+	spec.Account = &account.Account{UID: 4321, GID: 4322}
+	spec.Groups = []int{7, 8}
+	spec.Dir = "/usr"
+	// A umask makes Start use the helper.
+	for _, umask := range []*int{nil, new(0)} {
+		spec.Umask = umask
 		c.Check(s.output(c, spec), check.Equals, "4321\n4322 7 8\n/usr\n")
 	}
 }
 
-func (s *processSuite) TestLimitsThatTheRelayCouldNotLiveWith(c *check.C) {
+func (s *processSuite) TestLimitsTooTightForTheHelperItself(c *check.C) {
 	spec := Spec{Argv: []string{"grep", "-E", "^Sig(Blk|Pnd)", "/proc/self/status"}}
 	if os.Getuid() == 0 {
 		spec.Account = &account.Account{UID: 4321, GID: 4322}
 	}
 	spec.Limits = []Limit{
-		{"sigpending", unix.RLIMIT_SIGPENDING, 0, 0}, {"nproc", unix.RLIMIT_NPROC, 1, 1}, {"as", unix.RLIMIT_AS, 64 << 20, 64 << 20},
+		{"sigpending", unix.RLIMIT_SIGPENDING, 0, 0},
+		{"nproc", unix.RLIMIT_NPROC, 1, 1},
+		{"as", unix.RLIMIT_AS, 64 << 20, 64 << 20},
 		{"nofile", unix.RLIMIT_NOFILE, unix.RLIM_INFINITY, unix.RLIM_INFINITY},
 	}
 	c.Check(s.output(c, spec), check.Matches, `SigPnd:\s+0+\nSigBlk:\s+0+\n`)
 }
 
-func (s *processSuite) TestRelayedErrorsNameTheirCause(c *check.C) {
+func (s *processSuite) TestErrorsFromTheHelperNameTheirCause(c *check.C) {
 	dir := c.MkDir()
 	install(c, dir+"/text", "no program")
 	for want, spec := range map[string]Spec{
 		`working-dir ".*/missing" does not exist`:          {Argv: []string{"true"}, Dir: dir + "/missing"},
 		`fork/exec .*/missing: no such file or directory`:  {Argv: []string{dir + "/missing"}},
 		`fork/exec .*/text: exec format error: it is no.*`: {Argv: []string{dir + "/text"}},
-		`cannot set the limit "core": invalid argument`:    {Argv: []string{"true"}, Limits: []Limit{{"core", unix.RLIMIT_CORE, 1, 0}}},
+		`cannot set the limit "core": invalid argument`: {
+			Argv: []string{"true"}, Limits: []Limit{{"core", unix.RLIMIT_CORE, 1, 0}},
+		},
 	} {
+		// A umask makes Start use the helper.
 		spec.Umask = new(0)
 		_, err := s.reaper.Start(context.Background(), spec)
 		c.Check(err, check.ErrorMatches, want)

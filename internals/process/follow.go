@@ -13,23 +13,27 @@ import (
 	"github.com/pebble/pebble/internals/proc"
 )
 
-// When the main process of a tree exits with code 0 and leaves orphans, either it was a
-// launcher and one of them is the real server, or it was the server and they are helpers,
-// such as the "tail -F" of an entrypoint script. This file tells the two apart.
+// This file decides whether to follow a daemon, which means making it the service's main process.
+//
+// When the main process of a process tree exits with code 0 and leaves orphans, there are two
+// possibilities. It may have been a launcher, and one of the orphans is the real server. Or it may
+// have been the server, and the orphans are only helpers, such as the "tail -F" of an entrypoint
+// script. The code here tells the two cases apart.
 
 const (
-	// launchWindow is how lately an orphan must have begun to pass for a daemon on that ground alone.
+	// launchWindow is how recently an orphan must have started for its age alone to mark it as a
+	// daemon.
 	launchWindow = 10 * time.Second
-	// commandWait bounds the reading of a command line, which waits for the process's
-	// memory, and so for any file system that the process is blocked on.
+	// commandWait bounds the time to read a process's command line. The kernel reads it from the
+	// process's memory, so the read can block on any file system that the process is blocked on.
 	commandWait = 500 * time.Millisecond
 )
 
-// daemonAmong picks the orphan that takes the place of the main process, if one does:
-// the newest that may, and by preference one that has left the group, as daemons do.
-// The caller holds mu.
+// daemonAmong picks the orphan, if any, that takes the place of the main process. It picks the
+// newest candidate, and prefers candidates that have left the process group, as daemons do. The
+// caller holds the reaper's mu.
 func (p *Process) daemonAmong(members []orphan) (successor orphan, found bool) {
-	candidates := slices.DeleteFunc(slices.Clone(members), func(o orphan) bool { return !p.maySucceed(o) })
+	candidates := slices.DeleteFunc(slices.Clone(members), func(o orphan) bool { return !p.mayBeDaemon(o) })
 	if slices.ContainsFunc(candidates, p.hasLeftGroup) {
 		candidates = slices.DeleteFunc(candidates, func(o orphan) bool { return !p.hasLeftGroup(o) })
 	}
@@ -45,23 +49,28 @@ func byStart(a, b proc.Stat) int {
 
 func (p *Process) hasLeftGroup(o orphan) bool { return o.Group != p.mainGroup }
 
-func (p *Process) maySucceed(o orphan) bool {
+// mayBeDaemon reports whether an orphan is a candidate to take the place of the main process.
+func (p *Process) mayBeDaemon(o orphan) bool {
 	if byStart(o.Stat, p.adopted) < 0 {
-		return false // it is older than the main process that has ended, so was not forked by it
+		// The orphan is older than the main process that has just ended, so that process did not
+		// fork it.
+		return false
 	}
 	justLaunched := Ticks(o.Started)+Ticks(launchWindow/tick) >= Now()
 	return p.hasLeftGroup(o) || justLaunched || p.isNewCopy(o)
 }
 
-// isNewCopy reports whether the main process had started its own command afresh, as
-// gunicorn and nginx do on SIGUSR2. A worker has the same command, but was only forked.
+// isNewCopy reports whether an orphan is a fresh start of the main process's own command, such as
+// gunicorn and nginx make on SIGUSR2. A worker has the same command line too, but a worker was only
+// forked, and has not executed a program.
 func (p *Process) isNewCopy(o orphan) bool {
 	return !o.OnlyForked && p.mainCommand != nil && slices.Equal(commandOf(o.PID), p.mainCommand)
 }
 
-// RememberCommand notes what the main process runs, so that a new copy can be recognised
-// once the process has ended and no longer tells. The spawned command will not do, as it
-// is often a script that executes the server.
+// RememberCommand records the command line of the main process. The record is used to recognise a
+// new copy of the server after the main process has ended, when /proc no longer has its command
+// line. The command in the Spec cannot serve for this, because it is often a script that executes
+// the server.
 func (p *Process) RememberCommand() {
 	if !p.follow || p.scope == ScopeGroup {
 		return
@@ -78,16 +87,16 @@ func (p *Process) RememberCommand() {
 	}
 }
 
-// rememberCommandLater notes the command of a new main process just before it is first
-// needed. Until then, any orphan of the process is young enough to be followed.
-// The caller holds mu.
+// rememberCommandLater arranges to record the command of a new main process just before
+// launchWindow ends. The command is not needed sooner, because until then every orphan of the
+// process is young enough to be followed. The caller holds the reaper's mu.
 func (p *Process) rememberCommandLater() {
 	if p.follow && p.scope != ScopeGroup {
 		p.commandTimer = time.AfterFunc(launchWindow-time.Second, p.RememberCommand)
 	}
 }
 
-// commandOf returns a process's command line in a form that survives starting it afresh, or nil.
+// commandOf returns the essential words of a process's command line, or nil if it cannot be read.
 func commandOf(pid int) []string {
 	ctx, cancel := context.WithTimeout(context.Background(), commandWait)
 	defer cancel()
@@ -99,14 +108,15 @@ func commandOf(pid int) []string {
 	return essentialWords(args)
 }
 
-// essentialWords drops what a program does not know when it starts itself again: the
-// directories of its interpreter and its script, and the interpreter's own options.
-// So "python -m gunicorn app" and "/bin/python /lib/gunicorn/__main__.py app" are alike.
+// essentialWords drops the parts of a command line that may differ when a program starts itself
+// again: the directories of its interpreter and of its script, and the interpreter's own options.
+// So "python -m gunicorn app" and "/bin/python /lib/gunicorn/__main__.py app" give the same words.
 func essentialWords(args []string) []string {
 	if len(args) == 0 {
 		return nil
 	}
-	words, rest := []string{path.Base(strings.TrimSpace(args[0]))}, args[1:]
+	words := []string{path.Base(strings.TrimSpace(args[0]))}
+	rest := args[1:]
 	script := slices.IndexFunc(rest, func(word string) bool { return !strings.HasPrefix(word, "-") })
 	if script < 0 {
 		return append(words, rest...)

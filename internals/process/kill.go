@@ -12,13 +12,14 @@ import (
 	"github.com/pebble/pebble/internals/proc"
 )
 
-// exists probes a process, or a group by its negated id, with the null signal.
+// exists reports whether a process exists, by sending it the null signal. A negative id names a
+// process group.
 func exists(id int) bool {
 	return !errors.Is(kill(id, 0), unix.ESRCH)
 }
 
-// kill is the package's only way to signal by id. It refuses the ids that mean
-// init, our own group or every process.
+// kill is the package's only way to signal by id. A negative id names a process group. kill refuses
+// the ids 1, 0 and -1, which mean init, the daemon's own group, and every process.
 func kill(id int, sig unix.Signal) error {
 	if id > -2 && id < 2 {
 		return fmt.Errorf("cannot signal process id %d", id)
@@ -26,7 +27,8 @@ func kill(id int, sig unix.Signal) error {
 	return explainRefusal(unix.Kill(id, sig), id, sig)
 }
 
-// killAndWake signals a process or a group, and wakes it in case it is stopped.
+// killAndWake signals a process or a group, and then sends SIGCONT, because a stopped process could
+// not act on the signal. For signal 0 it does nothing.
 func killAndWake(id int, sig unix.Signal) error {
 	if sig == 0 {
 		return nil
@@ -41,7 +43,7 @@ func killAndWake(id int, sig unix.Signal) error {
 // RefusedError says that the kernel would not let the daemon signal a process.
 type RefusedError struct {
 	Signal unix.Signal
-	// Pid is the process, or the process group.
+	// Pid is the id of the process or of the process group.
 	Pid int
 	// LacksCapability means that the daemon has no CAP_KILL, which is nearly always the cause.
 	LacksCapability bool
@@ -71,14 +73,17 @@ func explainRefusal(err error, id int, sig unix.Signal) error {
 	return err
 }
 
-// signalExactly signals a process that is not our child, whose pid could be
-// reused at any moment: a pidfd holds on to the one that we have checked.
-// Its only error is a refusal, as a process that has gone needs no signal.
+// signalExactly signals and wakes a process that need not be the daemon's child. The pid of such a
+// process can be reused at any moment. So signalExactly opens a pidfd, checks the process's start
+// time, and then signals through the pidfd.
+//
+// The only error is a RefusedError, because a process that has gone needs no signal.
 func signalExactly(target proc.Stat, sig unix.Signal) error {
 	if target.PID < 2 || sig == 0 {
 		return nil
 	}
-	handle, _ := os.FindProcess(target.PID) // on Linux it always succeeds
+	// On Linux, FindProcess always succeeds.
+	handle, _ := os.FindProcess(target.PID)
 	defer func() { _ = handle.Release() }()
 	if st, _ := proc.ReadStat(target.PID); identityOf(st) != identityOf(target) {
 		return nil

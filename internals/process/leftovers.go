@@ -13,6 +13,11 @@ import (
 	"github.com/pebble/pebble/internals/proc"
 )
 
+// This file ends leftovers: the processes that an earlier daemon left running when it was killed.
+// Each daemon saves a Supervisor, and a Group for each service's process, so that the next daemon
+// can find them. A leftover is recognised by its process group, by its session, or by its Mark, a
+// number that every descendant of a service inherits.
+
 // Ticks is a time since boot, in the hundredths of a second that /proc uses.
 type Ticks uint64
 
@@ -21,25 +26,27 @@ const tick = 10 * time.Millisecond
 // Now returns the current time in Ticks.
 func Now() Ticks {
 	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // fails only for an unknown clock
+	// This fails only for an unknown clock.
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now)
 	return Ticks(now.Nano() / int64(tick))
 }
 
 // Supervisor identifies a daemon well enough for its successor to find the
 // processes that it left running, and no others.
 type Supervisor struct {
-	// Realm names the boot and the PID namespace in which the ids mean anything.
+	// Realm names the boot and the PID namespace. The ids below mean nothing in any other realm.
 	Realm   string `json:"realm"`
 	Pid     int    `json:"pid"`
 	Session int    `json:"session"`
 	Began   Ticks  `json:"began"`
-	// Terminal means that it had one, so each of its groups was a session of its own.
+	// Terminal is true if the daemon had a controlling terminal. Such a daemon starts each process
+	// group in a session of its own.
 	Terminal bool `json:"terminal,omitempty"`
-	// Mark is what the marks of all its services' processes have in common.
+	// Mark is the part that the marks of all the daemon's processes have in common.
 	Mark Mark `json:"mark,omitempty"`
 }
 
-// Self identifies this process. It fails where /proc is missing or foreign.
+// Self identifies this daemon. It fails if /proc is missing, or belongs to another PID namespace.
 func (r *Reaper) Self() (Supervisor, error) {
 	self := Supervisor{Pid: os.Getpid(), Began: Now(), Terminal: r.terminal, Mark: r.mark}
 	if proc.Foreign() {
@@ -53,21 +60,24 @@ func (r *Reaper) Self() (Supervisor, error) {
 	if err != nil {
 		return self, err
 	}
-	// A namespace's number is soon reused; its first process tells the two apart.
+	// The kernel soon reuses a namespace's number. The start time of PID 1 tells such namespaces
+	// apart.
 	first, _ := proc.ReadStat(1)
 	self.Realm = fmt.Sprintf("%s %s %d", strings.TrimSpace(string(boot)), namespace, first.Started)
 	self.Session, err = unix.Getsid(0)
 	return self, err
 }
 
-// NeedsGroups reports whether a successor could find s's processes only by their
-// recorded groups. One that leads their session is known by that, and outside any
-// realm nothing can be found at all.
+// NeedsGroups reports whether the daemon must record its process groups for the next daemon to find
+// them. There is no need if the daemon leads the session that its children are in, because the
+// session identifies them. There is no point if the realm is unknown, because then nothing can be
+// found at all.
 func (s Supervisor) NeedsGroups() bool { return s.Realm != "" && !s.leadsChildren() }
 
+// leadsChildren reports whether the daemon was the leader of the session that its children were in.
 func (s Supervisor) leadsChildren() bool { return s.Session == s.Pid && !s.Terminal }
 
-// sessionOf returns the session in which s would have started a group.
+// sessionOf returns the session in which the daemon would have started a given process group.
 func (s Supervisor) sessionOf(group int) int {
 	if s.Terminal {
 		return group
@@ -82,17 +92,19 @@ type Group struct {
 	Began      Ticks         `json:"began"`
 	StopSignal unix.Signal   `json:"stop-signal"`
 	KillDelay  time.Duration `json:"kill-delay"`
-	// Mark is its service's, so that those who have left it are stopped in the same way.
+	// Mark is the service's mark. With it, descendants that have left the group are stopped with
+	// the same signal and delay as the group.
 	Mark Mark `json:"mark,omitempty"`
 }
 
-// unrecordedKillDelay is for a group that its daemon had no time to record.
+// unrecordedKillDelay is the kill delay for a group that the dead daemon had no time to record.
 const unrecordedKillDelay = 5 * time.Second
 
 // Leftover is a process of a dead daemon that could not be ended.
 type Leftover struct {
 	Pid int
-	// Refusal is nil if the kernel accepted SIGKILL, and the process has outlived it.
+	// Refusal is why the kernel refused the signal. It is nil if the kernel accepted SIGKILL, and
+	// the process has survived nevertheless.
 	Refusal error
 	started uint64
 }
@@ -103,9 +115,9 @@ func (l Leftover) Runs() bool {
 	return err == nil && st.Started == l.started && !st.Zombie
 }
 
-// EndLeftovers ends what the dead daemon s left, in the given groups or with its mark. It
-// returns once all of that is gone or has outlasted SIGKILL, or cancel is closed. The caller
-// must be in s's realm.
+// EndLeftovers ends the processes that the dead daemon s left behind: those in the given groups,
+// and those that carry its mark. It returns when each of them has gone or has survived SIGKILL, or
+// when cancel is closed. The caller must be running in the same realm as s.
 func (s Supervisor) EndLeftovers(cancel <-chan struct{}, groups []Group) (ended int, remaining []Leftover) {
 	began := time.Now()
 	search := search{
@@ -119,12 +131,14 @@ func (s Supervisor) EndLeftovers(cancel <-chan struct{}, groups []Group) (ended 
 		search.groups[group.ID] = &group
 		search.marks[group.Mark] = &group
 	}
-	sent, refusals := make(map[int]unix.Signal), make(map[int]error)
+	sent := make(map[int]unix.Signal)
+	refusals := make(map[int]error)
 	for {
 		waiting := false
 		remaining = nil
 		for left, group := range search.leftovers() {
-			// Nobody is left to ask a service that has no stop signal to end, so it gets the usual one.
+			// A service with no stop signal relied on the dead daemon to ask it to end in some
+			// other way, so it gets SIGTERM.
 			sig := cmp.Or(group.StopSignal, unix.SIGTERM)
 			overdue := time.Since(began) - group.KillDelay
 			if overdue > 0 {
@@ -148,7 +162,7 @@ func (s Supervisor) EndLeftovers(cancel <-chan struct{}, groups []Group) (ended 
 	}
 }
 
-// identity tells a process from others that have had its pid.
+// identity tells a process apart from others that have had the same pid.
 type identity struct {
 	pid     int
 	started uint64
@@ -159,16 +173,19 @@ func identityOf(st proc.Stat) identity { return identity{st.PID, st.Started} }
 // search is the search for a dead daemon's processes.
 type search struct {
 	Supervisor
-	limit  Ticks // when it began
+	// limit is when the search began.
+	limit  Ticks
 	groups map[int]*Group
 	marks  map[Mark]*Group
-	// found keeps those that were known only by a parent, which may since have ended.
+	// found remembers the processes that earlier passes found. Some of them were recognised only
+	// through a parent, and that parent may have ended since.
 	found map[identity]*Group
 }
 
-// leftovers returns the live ones, each with the group that says how to stop it.
+// leftovers returns the dead daemon's live processes, each with the group that says how to stop it.
 func (s search) leftovers() map[proc.Stat]*Group {
-	// This daemon may have been started from one of them, such as a shell under sshd.
+	// Spare this daemon and its ancestors. It may have been started from one of the leftovers, such
+	// as a shell under sshd.
 	spared := map[int]bool{os.Getpid(): true}
 	for st, err := proc.ReadStat(os.Getppid()); err == nil && !spared[st.PID]; st, err = proc.ReadStat(st.Parent) {
 		spared[st.PID] = true
@@ -176,6 +193,7 @@ func (s search) leftovers() map[proc.Stat]*Group {
 	left := withDescendants(proc.Stats(), func(st proc.Stat) (*Group, bool) {
 		isOurs := st.Group == unix.Getpgrp() || st.Parent == os.Getpid()
 		if spared[st.PID] || Ticks(st.Started) < s.Began || isOurs {
+			// A nil group spares the process, even if its parent is a leftover.
 			return nil, true
 		}
 		group := cmp.Or(s.found[identityOf(st)], s.byGroup(st), s.byMark(st))
@@ -188,16 +206,16 @@ func (s search) leftovers() map[proc.Stat]*Group {
 	return left
 }
 
-// byGroup knows the members of recorded groups. If the daemon led its session, then
-// the session's other groups were its children too, if they began before the search.
+// byGroup returns the recorded group that a process is in, or nil. If the dead daemon led its
+// session, then the other groups in that session were its children too, provided that they began
+// before the search. byGroup adds those to the recorded groups.
 func (s search) byGroup(st proc.Stat) *Group {
 	if st.Session != s.sessionOf(st.Group) {
 		return nil
 	}
-	if s.groups[st.Group] == nil && st.Group != s.Pid && Ticks(st.Started) <= s.limit {
-		if ownSession, _ := unix.Getsid(0); s.leadsChildren() && s.Session != ownSession && !reused(s.Pid, s.Began) {
-			s.groups[st.Group] = s.unrecorded(st)
-		}
+	isUnrecorded := s.groups[st.Group] == nil && st.Group != s.Pid && Ticks(st.Started) <= s.limit
+	if isUnrecorded && s.sessionProvesDescent() {
+		s.groups[st.Group] = s.unrecorded(st)
 	}
 	if group := s.groups[st.Group]; group != nil && !reused(st.Group, group.Began) {
 		return group
@@ -205,13 +223,25 @@ func (s search) byGroup(st proc.Stat) *Group {
 	return nil
 }
 
+// sessionProvesDescent reports whether membership of the dead daemon's session proves that a process
+// descends from that daemon. It does not if this daemon runs in the same session, or if the session's id
+// has been reused.
+func (s search) sessionProvesDescent() bool {
+	ownSession, _ := unix.Getsid(0)
+	return s.leadsChildren() && s.Session != ownSession && !reused(s.Pid, s.Began)
+}
+
+// byMark returns the group of the service whose mark a process carries. It returns nil if the process
+// has no mark of the dead daemon.
 func (s search) byMark(st proc.Stat) *Group {
-	if mark, _ := markOf(st.PID); s.Mark != 0 && mark.daemon() == s.Mark {
+	mark, _ := markOf(st.PID)
+	if s.Mark != 0 && mark.daemon() == s.Mark {
 		return cmp.Or(s.marks[mark.service()], s.unrecorded(st))
 	}
 	return nil
 }
 
+// unrecorded returns the default way to stop a process whose group was not recorded.
 func (s search) unrecorded(st proc.Stat) *Group {
 	return &Group{ID: st.Group, Began: s.limit, StopSignal: unix.SIGTERM, KillDelay: unrecordedKillDelay}
 }

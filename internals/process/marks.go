@@ -8,10 +8,12 @@ import (
 	"github.com/pebble/pebble/internals/proc"
 )
 
-// Mark says whose descendant a process is. It is the soft RLIMIT_LOCKS, which
-// limits nothing, is inherited through fork, exec, setsid and a change of user,
-// and can be read by anyone. From the top, its bits name the daemon, the service,
-// and the service's process. The zero Mark is none.
+// Mark is a number that says which daemon, service and process a process descends from. It is
+// stored as the process's soft RLIMIT_LOCKS. That limit restricts nothing on today's kernels, is
+// inherited through fork, exec, setsid and a change of user, and can be read by any user.
+//
+// From the most significant down, a mark's bits identify the daemon, the service, and the service's
+// process. The zero Mark means no mark.
 type Mark uint64
 
 const (
@@ -20,17 +22,21 @@ const (
 	daemonBits  = 30
 )
 
+// newDaemonMark returns a random mark for a daemon. One bit is always set, so the mark is never
+// zero.
 func newDaemonMark() Mark {
 	return Mark(1<<daemonBits|rand.Uint64N(1<<daemonBits)) << (serviceBits + processBits)
 }
 
+// daemon returns only the daemon's bits of a mark. service keeps the service's bits too.
 func (m Mark) daemon() Mark  { return m &^ (1<<(serviceBits+processBits) - 1) }
 func (m Mark) service() Mark { return m &^ (1<<processBits - 1) }
 
-// markOf returns whatever the process's limit is, which may be no mark of ours.
+// markOf returns a process's soft RLIMIT_LOCKS, whether or not a daemon has set it as a mark.
 func markOf(pid int) (Mark, error) {
 	var limit unix.Rlimit
-	if unix.Prlimit(pid, unix.RLIMIT_LOCKS, nil, &limit) == nil { // quicker, but not for other users
+	// Prlimit is quicker than /proc, but may be refused for a process of another user.
+	if unix.Prlimit(pid, unix.RLIMIT_LOCKS, nil, &limit) == nil {
 		return Mark(limit.Cur), nil
 	}
 	soft, err := proc.LockLimit(pid)
@@ -50,7 +56,7 @@ func (r *Reaper) nextMark(service string) Mark {
 	return r.lastMarks[service]
 }
 
-// ServiceMark returns what the marks of a service's processes have in common.
+// ServiceMark returns the part that the marks of all a service's processes have in common.
 func (r *Reaper) ServiceMark(service string) Mark {
 	r.namesMu.Lock()
 	defer r.namesMu.Unlock()
@@ -59,12 +65,13 @@ func (r *Reaper) ServiceMark(service string) Mark {
 
 // setOwnMark marks the daemon itself until restore is called, so that its next child inherits the mark.
 func (r *Reaper) setOwnMark(mark Mark) (restore func()) {
-	_ = unix.Setrlimit(unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: uint64(mark), Max: r.locks.Max}) // see checkScope
+	// If marks do not work here, checkScope has already refused the processes that depend on them.
+	_ = unix.Setrlimit(unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: uint64(mark), Max: r.locks.Max})
 	return func() { _ = unix.Setrlimit(unix.RLIMIT_LOCKS, &r.locks) }
 }
 
-// Descendants lists the live processes of each service, whatever its scope, with
-// those that have outlived the process that they came from. It reads all of /proc.
+// Descendants lists the live processes of each service, whatever the service's Scope. It includes
+// descendants that have outlived the process that the daemon started. It reads all of /proc.
 func (r *Reaper) Descendants() map[string][]int {
 	groups := make(map[int]string)
 	r.mu.Lock()
@@ -77,39 +84,44 @@ func (r *Reaper) Descendants() map[string][]int {
 
 	found := make(map[string][]int)
 	self := unix.Getpid()
-	for st, service := range withDescendants(ownNamespace(), func(st proc.Stat) (string, bool) {
+	serviceOf := func(st proc.Stat) (string, bool) {
 		service := groups[st.Group]
-		if service == "" && st.Parent == self { // an orphan: any other is known by its parent
+		// Only an adopted orphan needs its mark read. Any other descendant is known by its parent.
+		if service == "" && st.Parent == self {
 			mark, _ := markOf(st.PID)
 			r.namesMu.Lock()
 			service = r.services[mark.service()]
 			r.namesMu.Unlock()
 		}
 		return service, service != ""
-	}) {
+	}
+	for st, service := range withDescendants(ownNamespace(), serviceOf) {
 		found[service] = append(found[service], st.PID)
 	}
 	return found
 }
 
-// withDescendants returns the live processes that have an owner, and gives those
-// that have none their parent's: su and its like reset a mark.
+// withDescendants returns each live process that has an owner, with that owner. A process for which
+// ownerOf finds none gets its parent's owner, because programs such as su reset the mark.
 func withDescendants[T any](all []proc.Stat, ownerOf func(proc.Stat) (T, bool)) map[proc.Stat]T {
-	owned, children := make(map[proc.Stat]T), make(map[int][]proc.Stat)
+	owned := make(map[proc.Stat]T)
+	children := make(map[int][]proc.Stat)
 	var queue []proc.Stat
 	for _, st := range all {
 		if st.Zombie {
 			continue
 		}
 		if owner, ok := ownerOf(st); ok {
-			owned[st], queue = owner, append(queue, st)
+			owned[st] = owner
+			queue = append(queue, st)
 		} else {
 			children[st.Parent] = append(children[st.Parent], st)
 		}
 	}
 	for ; len(queue) > 0; queue = queue[1:] {
 		for _, child := range children[queue[0].PID] {
-			owned[child], queue = owned[queue[0]], append(queue, child)
+			owned[child] = owned[queue[0]]
+			queue = append(queue, child)
 		}
 	}
 	return owned

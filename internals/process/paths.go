@@ -13,14 +13,19 @@ import (
 	"github.com/pebble/pebble/internals/pathguard"
 )
 
-// Go forks with vfork, so the forking thread waits until the child has changed its
-// directory and executed its program, and the garbage collector waits for that thread.
-// If either path hung, the whole daemon would. So Start first touches those paths under
-// a deadline. A network file system can stop answering at any moment after that, so
-// for a path on one, the exec helper changes directory and executes instead.
+// This file keeps a hung file system from freezing the daemon during a fork.
+//
+// Go forks with vfork, so the forking thread waits until the child has changed its directory and
+// executed its program, and the garbage collector waits for that thread. If the directory or the
+// program hung, the whole daemon would hang. So Start first touches those paths under a deadline.
+//
+// A network file system can stop answering at any moment after that test. So if a path is on such a
+// file system, the daemon forks only the exec helper, which then changes directory and executes the
+// program.
 
-// Guard runs work, which looks at the spec's paths, and gives up if one of them hangs.
-// The work must use the Spec that it is given, which reports each path that it touches.
+// Guard runs work, which examines the spec's paths, and gives up if one of the paths hangs. The
+// work must use the Spec that is passed to it, because that copy tells the guard of each path that
+// it touches.
 func Guard[T any](ctx context.Context, spec Spec, work func(Spec) (T, error)) (T, error) {
 	if len(spec.Argv) == 0 {
 		var none T
@@ -47,26 +52,29 @@ func (s Spec) StatDir() (fs.FileInfo, error) { return os.Stat(s.touch(s.Dir)) }
 // executable is the program of a Spec, as it was found just before a spawn.
 type executable struct {
 	path string
-	// remotePath is the first of the spawn's paths that is on a network file system, or "".
+	// remotePath is the first of the spawn's paths that is on a network file system, or "" if none
+	// is.
 	remotePath string
 }
 
-// findExecutable touches the paths that a spawn will: the directory, the program and its interpreters.
+// findExecutable finds the program, and touches the paths that the spawn will use: the working
+// directory, the program and its interpreters. It must be called within Guard.
 func (s Spec) findExecutable() (found executable, err error) {
-	look := func(path string) {
+	noteIfRemote := func(path string) {
 		if mayHang(path) && found.remotePath == "" {
 			found.remotePath = path
 		}
 	}
 	if s.Dir != "" {
-		look(s.touch(s.Dir))
+		noteIfRemote(s.touch(s.Dir))
 	}
-	if found.path, err = s.Program(); err != nil {
+	found.path, err = s.Program()
+	if err != nil {
 		return found, err
 	}
 	program := found.path
 	for depth := 0; program != "" && depth <= maxInterpreters; depth++ {
-		look(s.locate(program))
+		noteIfRemote(s.locate(program))
 		program = s.interpreterOf(program)
 	}
 	return found, nil
@@ -82,12 +90,13 @@ var remoteFileSystems = []uint32{
 	0x47504653, // GPFS
 }
 
-// mayHang reports whether a path is on a remote file system. It uses statfs, which such
-// a file system passes on to its server, whereas stat may be answered from a cache.
+// mayHang reports whether a path is on a remote file system. It uses statfs, which such a file
+// system passes on to its server, so a hang shows up here. A stat might be answered from a cache.
 func mayHang(path string) bool {
 	var st unix.Statfs_t
 	if err := unix.Statfs(path, &st); err != nil {
-		// NFS refuses root what the service's own user may reach, and then the kind is unknown.
+		// NFS may deny root a path that the service's own user can reach. The kind of file system
+		// is then unknown, so assume that it is remote.
 		return errors.Is(err, unix.EACCES) && os.Geteuid() == 0
 	}
 	return slices.Contains(remoteFileSystems, uint32(st.Type))

@@ -14,32 +14,46 @@ import (
 // ErrEnded is the error for a signal to a process or group that has ended.
 var ErrEnded = errors.New("process has ended")
 
-// Process is a child, and its group: the process group that it leads, or all its
-// descendants, as its Scope says. Its main process is the child itself, the
-// leader, until that leaves a daemon which is followed.
+// Process is a child of the daemon, together with its group. Depending on the Scope, the group is
+// either the process group that the child leads, or all the child's descendants (a tree).
+//
+// The child itself is called the leader. The leader is also the main process, unless it exits and
+// leaves a daemon running. In a tree, that daemon can be followed, which makes it the main process.
+//
+// The reaper's mu guards the fields that change.
 type Process struct {
-	reaper  *Reaper
-	pid     int
-	exited  chan struct{}
-	gone    chan struct{}
+	reaper *Reaper
+	pid    int
+	exited chan struct{}
+	gone   chan struct{}
+	// changed is Spec.Changed.
 	changed func()
-	exit    Exit
-	ending  bool // the group has been signalled, so someone waits for it to empty
-	// orphanFailure is the last failure of a member that outlived the leader.
+	// exit is how the last main process ended.
+	exit Exit
+	// ending is true once the group has been told to end, so that someone is waiting for it to
+	// empty.
+	ending bool
+	// orphanFailure is the exit of the last member that failed after the leader had exited.
 	orphanFailure Exit
-	// liveMember is a live member of the group after its leader was reaped, as last seen. Only the
-	// reaper's loop uses it.
+	// liveMember is the pid of a member that was last seen alive, after the leader was reaped. Only
+	// the reaper's loop uses it.
 	liveMember int
 
 	service string
 	mark    Mark
 	scope   Scope
 	follow  bool
-	main    int // 0 once it has been reaped
+	// main is the pid of the main process, or 0 once that process has been reaped.
+	main int
 
-	// For a tree.
-	adopted proc.Stat         // the last daemon that was followed
-	seen    map[identity]bool // those that were in it at a signal, marked or not
+	// The remaining fields are used only for a tree.
+
+	// adopted is the last daemon that was followed.
+	adopted proc.Stat
+	// seen holds the processes that were in the tree when it was signalled. They stay in the tree
+	// even if they have lost their mark.
+	seen map[identity]bool
+	// killing is true once the tree has been sent SIGKILL. Members that are adopted later are killed too.
 	killing bool
 	// mainGroup is the process group that the last main process was in when it ended.
 	mainGroup int
@@ -51,15 +65,15 @@ type Process struct {
 // Pid returns the leader's pid, which is also the group's id.
 func (p *Process) Pid() int { return p.pid }
 
-// Main returns the pid of the main process, or 0 if that has ended.
+// Main returns the pid of the main process, or 0 if the main process has ended.
 func (p *Process) Main() int {
 	p.reaper.mu.Lock()
 	defer p.reaper.mu.Unlock()
 	return p.main
 }
 
-// Exited is closed once the main process has been reaped. Its output may go on, as
-// other processes can hold its pipes.
+// Exited is closed once the main process has been reaped. Output may continue after that, because
+// other processes can hold the same pipes.
 func (p *Process) Exited() <-chan struct{} { return p.exited }
 
 // Gone is closed once the main process has been reaped and its group is empty.
@@ -71,15 +85,16 @@ func (p *Process) Wait() Exit {
 	return p.exit
 }
 
-// OrphanFailure blocks until the group is empty. It says how the last member to fail
-// after the leader's exit ended, and is zero if none did before the group was signalled.
+// OrphanFailure blocks until the group is empty. It returns the exit of the last member that failed
+// after the leader's exit and before the group was signalled. It returns the zero Exit if there was
+// no such member.
 func (p *Process) OrphanFailure() Exit {
 	<-p.gone
 	return p.orphanFailure
 }
 
-// GroupAlive reports whether the group still has members. Unlike Gone, it also
-// notices at once a group that emptied because its members moved out.
+// GroupAlive reports whether the group still has members. It asks the kernel, so unlike Gone it
+// notices at once when a group has emptied because its members moved to other groups.
 func (p *Process) GroupAlive() bool {
 	p.reaper.mu.Lock()
 	defer p.reaper.mu.Unlock()
@@ -88,7 +103,8 @@ func (p *Process) GroupAlive() bool {
 
 // Signal sends sig to the main process alone.
 func (p *Process) Signal(sig unix.Signal) error {
-	p.RememberCommand() // the signal may ask it to hand over to a new copy of itself
+	// The signal may ask the server to hand over to a new copy of itself, which must be recognised.
+	p.RememberCommand()
 	p.reaper.mu.Lock()
 	defer p.reaper.mu.Unlock()
 	if p.main == 0 {
@@ -102,8 +118,9 @@ func (p *Process) Signal(sig unix.Signal) error {
 // and only records that the group is expected to end.
 func (p *Process) SignalGroup(sig unix.Signal) error { return p.SignalGroupAsOf(sig, time.Now()) }
 
-// SignalGroupAsOf is SignalGroup for a signal that has waited in a queue. It may
-// miss a descendant that began outside the process group after it was asked for.
+// SignalGroupAsOf is SignalGroup for a signal that has waited in a queue since the time asked. It
+// may reuse any list of processes that was made after that time, so it may miss a descendant that
+// has started outside the process group since then.
 func (p *Process) SignalGroupAsOf(sig unix.Signal, asked time.Time) error {
 	if p.scope != ScopeGroup {
 		return p.signalTree(sig, asked)
@@ -116,15 +133,18 @@ func (p *Process) SignalGroupAsOf(sig unix.Signal, asked time.Time) error {
 	}
 	p.ending = true
 	if r.leaders[p.pid] != p {
+		// The leader has been reaped, and the last member's exit may raise no SIGCHLD.
 		r.poll.Reset(endingPoll)
 	} else if group, err := unix.Getpgid(p.pid); err == nil && group != p.pid {
-		_ = kill(p.pid, sig) // the leader has moved to another group
+		// The leader has moved to another process group, so it needs a signal of its own.
+		_ = kill(p.pid, sig)
 	}
 	return cmp.Or(killAndWake(-p.pid, sig), p.checkMainWasKilled(sig))
 }
 
-// checkMainWasKilled returns a refusal if a SIGKILL to the group has passed the main process
-// by. The kernel reports success for a group if any member got the signal. The caller holds mu.
+// checkMainWasKilled returns a RefusedError if a SIGKILL to the group cannot have reached the main
+// process. This takes a separate check, because the kernel reports success for a group if any one
+// member got the signal. The caller holds the reaper's mu.
 func (p *Process) checkMainWasKilled(sig unix.Signal) error {
 	if p.main == 0 || sig != unix.SIGKILL {
 		return nil

@@ -63,12 +63,14 @@ func await(c *check.C, done <-chan struct{}) {
 	}
 }
 
-// Signals coalesce, and a child can die before its pid is recorded.
+// Many children exit at once here. Their SIGCHLDs coalesce, and a child can die before its pid is
+// recorded.
 func (s *processSuite) TestNoExitIsLostOrMixedUp(c *check.C) {
 	var children sync.WaitGroup
 	for code := range 200 {
 		children.Go(func() {
-			if p, err := s.reaper.Start(context.Background(), shell(fmt.Sprint("exit ", code))); c.Check(err, check.IsNil) {
+			p, err := s.reaper.Start(context.Background(), shell(fmt.Sprint("exit ", code)))
+			if c.Check(err, check.IsNil) {
 				c.Check(p.Wait(), check.Equals, Exit{Code: code})
 			}
 		})
@@ -92,7 +94,7 @@ func (s *processSuite) TestGroupOutlivesItsLeader(c *check.C) {
 	await(c, p.Gone())
 }
 
-// The null signal delivers nothing, whether or not the guard holds.
+// This test uses the null signal, which would harm no process even if kill failed to refuse the id.
 func (s *processSuite) TestSpecialIDsAreRefused(c *check.C) {
 	for _, id := range []int{-1, 0, 1} {
 		c.Check(kill(id, 0), check.ErrorMatches, "cannot signal process id .*")
@@ -119,7 +121,8 @@ func (s *processSuite) TestSpawnErrorsNameTheirCause(c *check.C) {
 	_, err := s.reaper.Start(context.Background(), spec)
 	c.Check(err, check.ErrorMatches, `working-dir ".*/missing" does not exist`)
 	c.Check(IsShortage(err), check.Equals, false, check.Commentf("%v", err))
-	c.Check(IsShortage(spawnError(context.Background(), Spec{}, "/bin/sh", unix.EAGAIN)), check.Equals, true, check.Commentf("EAGAIN may pass"))
+	err = spawnError(context.Background(), Spec{}, "/bin/sh", unix.EAGAIN)
+	c.Check(IsShortage(err), check.Equals, true, check.Commentf("EAGAIN may pass"))
 }
 
 func (s *processSuite) TestOrphansThatIgnoreSIGTERMAreKilled(c *check.C) {
@@ -129,7 +132,8 @@ func (s *processSuite) TestOrphansThatIgnoreSIGTERMAreKilled(c *check.C) {
 	await(c, p.Gone())
 }
 
-// leftover starts a group whose leader is not our child, as a dead daemon's is not.
+// leftover starts a process group whose leader is not the test's own child, just like a group that
+// a dead daemon left behind.
 func (s *processSuite) leftover(c *check.C) (Supervisor, Group) {
 	if _, err := exec.LookPath("bash"); err != nil {
 		c.Skip("bash is not on the PATH")

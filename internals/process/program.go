@@ -19,31 +19,37 @@ import (
 	"github.com/pebble/pebble/internals/textfile"
 )
 
+// This file finds a Spec's program, and checks it in the way that the kernel will: through each
+// "#!" interpreter to the dynamic loader.
+
 // DefaultPath stands in for a PATH that is not set.
 const DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 const (
-	// The kernel reads this much of a "#!" line, and follows this many of them.
-	maxScriptLine   = 256
+	// maxScriptLine is how many bytes of a "#!" line the kernel reads.
+	maxScriptLine = 256
+	// maxInterpreters is how many "#!" lines in a row the kernel follows.
 	maxInterpreters = 5
 )
 
-// Program returns the path that Start would execute. A name with a slash stays
-// as it is, to be resolved in Dir. Any other is looked for in the daemon's PATH,
-// then in the one in Env, and then, if the daemon has none, in DefaultPath.
+// Program returns the path that Start would execute. A name with a slash is returned as it is, and
+// is relative to Dir. Any other name is looked for in the daemon's PATH, then in the PATH in Env,
+// and then, if the daemon has no PATH, in DefaultPath.
 func (s Spec) Program() (string, error) {
 	if len(s.Argv) == 0 {
 		return "", errEmptyCommand
 	}
-	name, daemons := s.Argv[0], os.Getenv("PATH")
+	name := s.Argv[0]
+	daemonPath := os.Getenv("PATH")
 	if strings.Contains(name, "/") {
 		return name, nil
 	}
-	path := Spec{visit: s.visit}.search(name, daemons)
-	if path == "" && s.ownPath() != daemons {
+	// Search with no Dir, so that relative entries in the daemon's PATH are skipped.
+	path := Spec{visit: s.visit}.search(name, daemonPath)
+	if path == "" && s.ownPath() != daemonPath {
 		path = s.search(name, s.ownPath())
 	}
-	if path == "" && daemons == "" {
+	if path == "" && daemonPath == "" {
 		path = s.search(name, DefaultPath)
 	}
 	if path == "" {
@@ -52,6 +58,7 @@ func (s Spec) Program() (string, error) {
 	return path, nil
 }
 
+// ownPath returns the PATH in the spec's environment, or "".
 func (s Spec) ownPath() string {
 	for _, entry := range s.Env {
 		if path, ok := strings.CutPrefix(entry, "PATH="); ok {
@@ -61,8 +68,9 @@ func (s Spec) ownPath() string {
 	return ""
 }
 
-// search returns the first executable of that name in a list of directories, or
-// "". A relative one counts only from an absolute Dir: the daemon's own is by chance.
+// search returns the first executable with a name in a colon-separated list of directories, or "".
+// A relative directory is searched only if Dir is absolute. Otherwise the result would depend on
+// where the daemon happened to be started.
 func (s Spec) search(name, list string) string {
 	for dir := range strings.SplitSeq(list, ":") {
 		path := s.locate(dir + "/" + name)
@@ -79,7 +87,8 @@ func (s Spec) CanExecute(path string) bool {
 	return err == nil
 }
 
-// locate returns the daemon's way to a path that the process would use. The caller is about to touch it.
+// locate turns a path as the process would use it into a path that the daemon can use. It also
+// tells the guard about the path, because the caller is about to touch it.
 func (s Spec) locate(path string) string {
 	if filepath.IsAbs(path) || s.Dir == "" {
 		return s.touch(path)
@@ -87,9 +96,11 @@ func (s Spec) locate(path string) string {
 	return s.touch(s.Dir + "/" + path)
 }
 
-// checkProgram follows a program to its interpreter or loader, as the kernel does.
+// checkProgram returns an error if the kernel is sure to refuse a program. It follows the program
+// to its interpreter or loader, as the kernel does. depth counts the interpreters so far.
 func (s Spec) checkProgram(path string, depth int) error {
-	switch info, err := os.Stat(s.locate(path)); {
+	info, err := os.Stat(s.locate(path))
+	switch {
 	case failsForAnyUser(err):
 		return phrase.WithoutPath(err)
 	case err == nil && !info.Mode().IsRegular():
@@ -103,7 +114,8 @@ func (s Spec) checkProgram(path string, depth int) error {
 	}
 	file, err := textfile.OpenRegular(s.locate(path))
 	if err != nil {
-		return nil // a program need not be readable
+		// A program can be executable without being readable.
+		return nil
 	}
 	defer file.Close()
 	if words := scriptLine(file); len(words) > 0 {
@@ -111,7 +123,8 @@ func (s Spec) checkProgram(path string, depth int) error {
 	}
 	if loader := loaderOf(file); loader != "" {
 		if _, err := os.Stat(s.locate(loader)); failsForAnyUser(err) {
-			return fmt.Errorf("its loader %q: %w (was it built for another C library?)", loader, phrase.WithoutPath(err))
+			return fmt.Errorf("its loader %q: %w (was it built for another C library?)",
+				loader, phrase.WithoutPath(err))
 		}
 	}
 	return nil
@@ -125,7 +138,8 @@ func isNoexec(path string) bool {
 // scriptLine returns the words that follow "#!" at the start of a file, or nil.
 func scriptLine(file io.Reader) []string {
 	head := make([]byte, maxScriptLine)
-	_, _ = io.ReadFull(file, head) // a short file ends in NULs, as it does for the kernel
+	// After a short file, the rest of the buffer stays NUL, as the kernel's buffer does.
+	_, _ = io.ReadFull(file, head)
 	end := bytes.IndexAny(head, "\n\x00")
 	if end < 0 || !bytes.HasPrefix(head, []byte("#!")) {
 		return nil
@@ -150,10 +164,12 @@ func (s Spec) interpreterOf(path string) string {
 func (s Spec) checkScript(words []string, depth int) error {
 	interpreter := words[0]
 	err := s.checkProgram(interpreter, depth+1)
-	// The kernel would start env, but only for it to fail.
+	// For "#!/usr/bin/env NAME", check NAME too. The kernel would start env, but env would then
+	// fail.
 	isEnv := interpreter == "/usr/bin/env" || interpreter == "/bin/env"
 	if err == nil && isEnv && len(words) == 2 && s.envLacks(words[1]) {
-		interpreter, err = words[1], exec.ErrNotFound
+		interpreter = words[1]
+		err = exec.ErrNotFound
 	}
 	switch {
 	case err == nil:
@@ -183,8 +199,8 @@ func (s Spec) envLacks(word string) bool {
 	return true
 }
 
-// loaderOf returns the dynamic loader of a program for this machine, or "". One
-// for another machine may run under an emulator, which has loaders of its own.
+// loaderOf returns the dynamic loader of an ELF program, or "" if it has none. It also returns ""
+// for a program for another architecture, which may run under an emulator that has its own loaders.
 func loaderOf(file io.ReaderAt) string {
 	native := map[string]elf.Machine{
 		"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64, "386": elf.EM_386, "arm": elf.EM_ARM,

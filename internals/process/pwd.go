@@ -5,9 +5,10 @@ import (
 	"syscall"
 )
 
-// SetPWD makes PWD in vars name dir, in which the process will run. Otherwise the process would
-// inherit the daemon's PWD, and a program that trusts it would look for its files there.
-// SetPWD does nothing if dir is empty, or if one of the declared environments has a PWD.
+// SetPWD sets PWD in vars to dir, the directory in which the process will run. Otherwise the
+// process would inherit the daemon's PWD, and a program that trusts PWD would look for its files in
+// the wrong place. SetPWD does nothing if dir is empty, or if one of the declared environments sets
+// PWD.
 func SetPWD(vars map[string]string, dir string, declared ...map[string]string) {
 	if dir == "" {
 		return
@@ -23,8 +24,9 @@ func SetPWD(vars map[string]string, dir string, declared ...map[string]string) {
 	vars["PWD"] = filepath.Clean(dir)
 }
 
-// Dir returns the daemon's working directory, or "" if that has been removed. Unlike the
-// result of os.Getwd it has no symlinks, so ".." leads where the kernel takes it.
+// Dir returns the daemon's working directory, or "" if that directory has been removed. Unlike the
+// result of os.Getwd, the path has no symlinks, so joining ".." to it gives the same directory as
+// the kernel would.
 func Dir() string {
 	dir, _ := syscall.Getwd()
 	return dir

@@ -1,6 +1,15 @@
-// Package process spawns, signals and reaps child processes. It is the only
-// code that waits for a child: as PID 1 or a subreaper the daemon waits for any
-// child at all, which would steal the status that os/exec is waiting for.
+// Package process spawns, signals and reaps child processes.
+//
+// It is the only code that waits for a child. As PID 1 or as a subreaper, the daemon adopts orphans
+// and must wait for any child at all. That wait would steal the exit status that os/exec is waiting
+// for, so the daemon cannot use os/exec to run anything.
+//
+// The package uses these terms:
+//
+//   - The leader is the child that Start forks. It leads a new process group.
+//   - A tree is all the descendants of a leader, including those that have left its process group.
+//   - The main process is the leader or, in a tree, a daemon that the leader has left running.
+//   - A mark is a number that descendants inherit, by which the members of a tree are recognised.
 package process
 
 import (
@@ -16,38 +25,53 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// endingPoll is how often a group that has been told to end is looked at. It
-// only matters when the group's last member is not our child, and so raises no
-// SIGCHLD.
+// endingPoll is how often the reaper checks a group that has been told to end. Polling matters only
+// when the group's last member is not the daemon's child, and so raises no SIGCHLD.
 const endingPoll = 50 * time.Millisecond
 
 // Reaper owns every child of this process. There must be only one at a time.
 type Reaper struct {
-	loops    sync.WaitGroup
-	closing  chan struct{}
-	sigchld  chan os.Signal
-	spawns   chan func()
-	poll     *time.Timer
-	null     *os.File
-	self     program
-	terminal bool // the daemon has one
+	loops   sync.WaitGroup
+	closing chan struct{}
+	sigchld chan os.Signal
+	// spawns carries each fork to spawnLoop.
+	spawns chan func()
+	// poll makes reapLoop run without a SIGCHLD.
+	poll *time.Timer
+	// null is the null device, for the standard files that a Spec leaves nil.
+	null *os.File
+	// self is the daemon's own binary, which serves as the exec helper.
+	self program
+	// terminal is true if the daemon has a controlling terminal.
+	terminal bool
 
-	// mu covers spawning, signalling and reaping alike: a child can die before
-	// its pid is recorded, and a reaped pid can be anyone's.
-	mu           sync.Mutex
-	leaders      map[int]*Process  // by the pid of their main process, not yet reaped
-	reapedGroups map[int]*Process  // by group: the leader is reaped, but members remain
-	reapedTrees  map[*Process]bool // the main process is reaped, but descendants remain
+	// mu is held for spawning, signalling and reaping alike. Otherwise a child could be reaped
+	// before its pid was recorded, or a signal could go to a pid that had been reaped and given to
+	// another process.
+	mu sync.Mutex
+	// leaders holds each Process whose main process has not been reaped, by the pid of the main
+	// process.
+	leaders map[int]*Process
+	// reapedGroups holds each process group whose leader has been reaped but which still has
+	// members, by the group's id.
+	reapedGroups map[int]*Process
+	// reapedTrees holds each tree whose main process has been reaped but which still has members.
+	reapedTrees map[*Process]bool
 
 	listing   listing
 	survivors survivors
 
-	mark  Mark
-	locks unix.Rlimit // the daemon's own RLIMIT_LOCKS
-	// namesMu is apart from mu, which a slow fork holds.
-	namesMu   sync.Mutex
+	// mark is the daemon's part of every Mark.
+	mark Mark
+	// locks is the daemon's own RLIMIT_LOCKS, which is restored after each marked fork.
+	locks unix.Rlimit
+	// namesMu guards the two maps below. It is separate from mu, which is held throughout a slow
+	// fork.
+	namesMu sync.Mutex
+	// lastMarks has the mark of each service's newest process.
 	lastMarks map[string]Mark
-	services  map[Mark]string
+	// services maps the service's part of a mark back to the service's name.
+	services map[Mark]string
 }
 
 // NewReaper makes this process a child subreaper, and reaps until Close.
@@ -60,13 +84,14 @@ func NewReaper() (*Reaper, error) {
 		return nil, fmt.Errorf("cannot open %s: %w", os.DevNull, err)
 	}
 	r := &Reaper{
-		closing:      make(chan struct{}),
-		null:         null,
-		self:         findSelf(),
-		terminal:     hasTerminal(),
-		sigchld:      make(chan os.Signal, 1),
-		spawns:       make(chan func()),
-		poll:         time.NewTimer(0), // children may have died before we were listening
+		closing:  make(chan struct{}),
+		null:     null,
+		self:     findSelf(),
+		terminal: hasTerminal(),
+		sigchld:  make(chan os.Signal, 1),
+		spawns:   make(chan func()),
+		// Poll at once, because children may have died before SIGCHLD was subscribed to.
+		poll:         time.NewTimer(0),
 		leaders:      make(map[int]*Process),
 		reapedGroups: make(map[int]*Process),
 		reapedTrees:  make(map[*Process]bool),
@@ -74,8 +99,11 @@ func NewReaper() (*Reaper, error) {
 		lastMarks:    make(map[string]Mark),
 		services:     make(map[Mark]string),
 	}
-	_ = unix.Getrlimit(unix.RLIMIT_LOCKS, &r.locks) // fails only for an unknown resource
-	_ = checkMarks()                                // it keeps its answer for the services that need marks
+	// This fails only for an unknown resource.
+	_ = unix.Getrlimit(unix.RLIMIT_LOCKS, &r.locks)
+	// checkMarks must first run before any fork. It keeps its answer for the services that need
+	// marks.
+	_ = checkMarks()
 	signal.Notify(r.sigchld, unix.SIGCHLD)
 	r.loops.Go(r.reapLoop)
 	r.loops.Go(r.spawnLoop)
@@ -90,8 +118,8 @@ func (r *Reaper) Close() {
 	r.null.Close()
 }
 
-// spawnLoop forks every child from one thread that lives as long as the
-// reaper, because the parent-death signal follows the thread, not the process.
+// spawnLoop forks every child from one thread that lives as long as the reaper. The kernel sends
+// the parent-death signal when the thread that forked a child ends, even if the daemon lives on.
 func (r *Reaper) spawnLoop() {
 	runtime.LockOSThread()
 	for {
@@ -118,8 +146,8 @@ func (r *Reaper) reapLoop() {
 	}
 }
 
-// reap collects every dead child, since signals coalesce, and reports whether
-// any live ones remain.
+// reap collects every dead child, because one SIGCHLD may stand for several. It reports whether any
+// live children remain.
 func (r *Reaper) reap() (childrenRemain bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -133,16 +161,22 @@ func (r *Reaper) reap() (childrenRemain bool) {
 			childrenRemain = err == nil
 			break
 		}
-		group, _ := unix.Getpgid(pid) // once it is reaped, nothing tells whose it was
+		// Ask for the child's process group now, because the kernel forgets it once the child is
+		// reaped.
+		group, _ := unix.Getpgid(pid)
 		var status unix.WaitStatus
 		if _, err := unix.Wait4(pid, &status, unix.WNOHANG, nil); errors.Is(err, unix.EINTR) {
 			continue
 		}
-		exit, p, owner := exitOf(status), r.leaders[pid], r.reapedGroups[group]
-		switch {
-		case p != nil && r.mainEnded(p, exit, group):
-			exited = append(exited, p)
-		case p == nil && owner != nil && !owner.ending && exit.Code != 0:
+		exit := exitOf(status)
+		if p := r.leaders[pid]; p != nil {
+			if r.mainEnded(p, exit, group) {
+				exited = append(exited, p)
+			}
+			continue
+		}
+		// The child was an adopted orphan. Record its failure if nobody had asked its group to end.
+		if owner := r.reapedGroups[group]; owner != nil && !owner.ending && exit.Code != 0 {
 			owner.orphanFailure = exit
 		}
 	}
@@ -152,7 +186,8 @@ func (r *Reaper) reap() (childrenRemain bool) {
 		}
 	}
 	r.updateTrees()
-	// Last, so that whoever sees the exit also sees whether the group went with it.
+	// Announce the exits last, so that whoever sees an exit also sees whether the group ended with
+	// it.
 	for _, p := range exited {
 		close(p.exited)
 		p.notifyChanged()
@@ -160,8 +195,9 @@ func (r *Reaper) reap() (childrenRemain bool) {
 	return childrenRemain
 }
 
-// mainEnded records the end of a main process, and reports whether that is final.
-// In a tree a daemon may yet take its place. The caller holds mu.
+// mainEnded records the end of a main process, and reports whether the Process has exited for good.
+// For a tree it returns false, because a daemon may yet take the place of the main process, and
+// updateTrees decides that. The caller holds mu.
 func (r *Reaper) mainEnded(p *Process, exit Exit, group int) (final bool) {
 	delete(r.leaders, p.main)
 	p.exit = exit
@@ -180,7 +216,8 @@ func (r *Reaper) mainEnded(p *Process, exit Exit, group int) (final bool) {
 
 // nextDeadChild returns a child that has ended, and leaves it to be reaped. It returns 0 if none has.
 func nextDeadChild() (pid int, err error) {
-	// unix.Siginfo hides the fields that follow its first three, which are aligned as a pointer is.
+	// unix.Siginfo does not expose the pid. The pid follows the first three fields, and is aligned
+	// like a pointer.
 	type childInfo struct {
 		_   [3]int32
 		_   [0]uintptr
@@ -191,8 +228,8 @@ func nextDeadChild() (pid int, err error) {
 	return int((*childInfo)(unsafe.Pointer(&info)).pid), err
 }
 
-// groupAlive reports whether p's group has members, and forgets it if not. The
-// caller holds mu.
+// groupAlive reports whether p's group has members. If the group has emptied, groupAlive also
+// forgets it. The caller holds mu.
 func (r *Reaper) groupAlive(p *Process) bool {
 	if p.main != 0 || r.reapedTrees[p] {
 		return true
@@ -200,8 +237,9 @@ func (r *Reaper) groupAlive(p *Process) bool {
 	if r.reapedGroups[p.pid] != p {
 		return false
 	}
-	// The kernel does not reuse a pid while it names a group. So if it names a
-	// process again, our group emptied unseen and the id now belongs to another.
+	// The kernel does not reuse a pid while that pid names a process group. So if a process has the
+	// leader's pid again, the group has emptied unnoticed, and the id now belongs to another
+	// process.
 	if exists(p.pid) || !exists(-p.pid) {
 		r.forget(p)
 		return false
@@ -209,6 +247,7 @@ func (r *Reaper) groupAlive(p *Process) bool {
 	return true
 }
 
+// forget records that p's process group is empty. The caller holds mu.
 func (r *Reaper) forget(p *Process) {
 	delete(r.reapedGroups, p.pid)
 	close(p.gone)
@@ -221,11 +260,12 @@ func (p *Process) notifyChanged() {
 	}
 }
 
-// Sweep notices the groups that have emptied because their members moved out,
-// of which the kernel tells nothing.
+// Sweep notices the groups that have emptied because their members moved to other groups. The
+// kernel sends no notification of that. Sweep never waits, and does nothing if the reaper is busy.
 func (r *Reaper) Sweep() {
 	if !r.mu.TryLock() {
-		return // a fork may take long
+		// A fork may be holding the lock, and may take long.
+		return
 	}
 	defer r.mu.Unlock()
 	for _, p := range r.reapedGroups {

@@ -11,9 +11,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Run runs a short command, and returns how it ended and the last keep bytes
-// of its output. If ctx ends first, the command's group is killed and the error
-// wraps the context's cause. A process that merely holds the pipe delays nothing.
+// Run runs a short command, and returns how it ended and the last keep bytes of its output. If ctx
+// ends first, the command's group is killed and the error wraps the context's cause. Run does not
+// wait for a background process that still holds the output pipe.
 func (r *Reaper) Run(ctx context.Context, spec Spec, keep int) (exit Exit, output string, err error) {
 	if err := r.survivors.await(ctx, spec); err != nil {
 		return Exit{}, "", err
@@ -25,7 +25,8 @@ func (r *Reaper) Run(ctx context.Context, spec Spec, keep int) (exit Exit, outpu
 	defer reader.Close()
 	spec.Stdout = writer
 	spec.Stderr = writer
-	spec.Follow = false // a command is over when it exits
+	// A command is over when it exits, even if it leaves a daemon running.
+	spec.Follow = false
 	p, err := r.Start(ctx, spec)
 	writer.Close()
 	if err != nil {
@@ -43,12 +44,13 @@ func (r *Reaper) Run(ctx context.Context, spec Spec, keep int) (exit Exit, outpu
 			err = fmt.Errorf("%w, and was left running: %w", err, refusal)
 		}
 	}
-	_ = reader.SetReadDeadline(time.Now()) // a pipe always takes a deadline
+	// Tell readTail to stop waiting. Setting a deadline on a pipe cannot fail.
+	_ = reader.SetReadDeadline(time.Now())
 	return exit, <-tail, err
 }
 
-// readTail reads until end of file or the pipe's deadline, then takes what the
-// pipe still holds.
+// readTail returns the last keep bytes from a pipe. It reads until end of file or until the pipe's
+// deadline passes. After the deadline it still takes the bytes that are already in the pipe.
 func readTail(pipe *os.File, keep int) string {
 	var tail []byte
 	chunk := make([]byte, 4096)
@@ -74,6 +76,7 @@ func readTail(pipe *os.File, keep int) string {
 	return strings.ToValidUTF8(string(tail), "\ufffd")
 }
 
+// unread returns how many bytes are waiting in a pipe.
 func unread(pipe *os.File) (n int) {
 	if conn, err := pipe.SyscallConn(); err == nil {
 		_ = conn.Control(func(fd uintptr) { n, _ = unix.IoctlGetInt(int(fd), unix.TIOCINQ) })

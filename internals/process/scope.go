@@ -14,14 +14,16 @@ import (
 	"github.com/pebble/pebble/internals/proc"
 )
 
-// checkScope returns why the descendants of spec's process could not be known here.
-// Such a process is not started, as a stop would leave some of them running.
+// checkScope returns an error if the spec's scope covers all descendants (a tree), and the daemon
+// could not find them on this system. Such a process is not started, because a stop would leave
+// some of its descendants running.
 func (s Spec) checkScope() error {
 	if s.Scope == ScopeGroup {
 		return nil
 	}
 	var obstacle error
-	switch mayBeAnotherUser := !s.Account.IsCurrent() || account.Capable(unix.CAP_SETUID); {
+	mayBeAnotherUser := !s.Account.IsCurrent() || account.Capable(unix.CAP_SETUID)
+	switch {
 	case proc.Foreign():
 		obstacle = errors.New("find descendants in /proc, which is not mounted for this PID namespace")
 	case mayBeAnotherUser && hidesOtherUsers():
@@ -36,7 +38,7 @@ func (s Spec) checkScope() error {
 	return nil
 }
 
-// hidesOtherUsers reports whether /proc keeps the processes of other users from the daemon.
+// hidesOtherUsers reports whether /proc hides the processes of other users from the daemon.
 func hidesOtherUsers() bool {
 	if account.Capable(unix.CAP_SYS_PTRACE) {
 		return false
@@ -48,14 +50,16 @@ func hidesOtherUsers() bool {
 	case "4", "ptraceable":
 		return true
 	}
-	exemptGroup, _ := strconv.Atoi(options["gid"]) // with no such option, root's group is exempt
+	// Members of the group in the gid option see every process. Without that option, it is group 0.
+	exemptGroup, _ := strconv.Atoi(options["gid"])
 	groups, _ := os.Getgroups()
 	return exemptGroup != os.Getegid() && !slices.Contains(groups, exemptGroup)
 }
 
-// checkMarks returns why a process cannot be given a mark. It sets the daemon's own limit
-// once to find out, as a sandbox such as gVisor calls the limit unlimited, and yet refuses
-// to change it. NewReaper calls it first, when no fork could inherit the trial mark.
+// checkMarks returns an error if processes cannot be given a Mark on this system. To find out, it
+// briefly sets a mark on the daemon itself, because a sandbox such as gVisor reports the limit as
+// unlimited and yet refuses to change it. NewReaper makes the first call, at a time when no fork
+// could inherit the trial mark.
 var checkMarks = sync.OnceValue(func() error {
 	var own unix.Rlimit
 	if unix.Getrlimit(unix.RLIMIT_LOCKS, &own) != nil || own.Max != unix.RLIM_INFINITY {
@@ -64,9 +68,11 @@ var checkMarks = sync.OnceValue(func() error {
 	trial := newDaemonMark()
 	err := unix.Setrlimit(unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: uint64(trial), Max: own.Max})
 	seen, _ := markOf(os.Getpid())
-	_ = unix.Setrlimit(unix.RLIMIT_LOCKS, &own) // this can only fail if the change did
+	// Restoring the limit can fail only if changing it failed too.
+	_ = unix.Setrlimit(unix.RLIMIT_LOCKS, &own)
 	if err != nil || seen != trial {
-		return errors.New("mark descendants with RLIMIT_LOCKS, which this kernel or sandbox does not let the daemon set")
+		return errors.New("mark descendants with RLIMIT_LOCKS, " +
+			"which this kernel or sandbox does not let the daemon set")
 	}
 	return nil
 })

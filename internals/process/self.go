@@ -9,7 +9,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// program is where this program was found as the daemon began.
+// This file finds the daemon's own binary, which the daemon runs as the exec helper.
+
+// program is where the daemon's binary was found at start-up. It is empty if /proc was available
+// then, because /proc/self/exe is used instead.
 type program struct {
 	name string
 	file os.FileInfo
@@ -31,6 +34,8 @@ const ownLink = "/proc/self/exe"
 
 func hasOwnLink() bool { return unix.Access(ownLink, unix.F_OK) == nil }
 
+// path returns a path that executes the running binary. It never returns the path of a file that
+// has replaced the binary.
 func (p program) path() (string, error) {
 	if hasOwnLink() {
 		return ownLink, nil
@@ -46,4 +51,5 @@ func (p program) isAvailable() bool {
 	return err == nil
 }
 
-var errNoSelf = errors.New("listen, limits and umask need the daemon's own program, which has been moved or replaced, and there is no /proc to find it by")
+var errNoSelf = errors.New("listen, limits and umask need the daemon's own program, " +
+	"which has been moved or replaced, and there is no /proc to find it by")

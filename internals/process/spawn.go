@@ -25,37 +25,44 @@ type Spec struct {
 	Dir string
 	// Account is who to run as; nil is the daemon's own user.
 	Account *account.Account
-	// Each is an unnamed pipe, a terminal, or nil for the null device. The caller closes its own copies.
+	// Stdin, Stdout and Stderr are each an unnamed pipe, a terminal, or nil for the null device.
+	// The caller closes its own copies.
 	Stdin, Stdout, Stderr *os.File
 	// Session starts a new session rather than only a new group, and
 	// ControllingTerminal then makes Stdin that session's terminal.
 	Session, ControllingTerminal bool
-	// Groups, unless nil, are its supplementary groups.
+	// Groups, unless nil, are the process's supplementary groups.
 	Groups []int
-	// Sockets become descriptors 3 and up. These three need ExecHelper to be called by main.
+	// Sockets become descriptors 3 and up. Sockets, Limits and Umask work only if the program's
+	// main function calls ExecHelper.
 	Sockets []Socket
 	Limits  []Limit
 	Umask   *int
-	// Service, if not empty, is the name under which Descendants lists it and all that it starts.
+	// Service, if not empty, is the name under which Descendants lists the process and its
+	// descendants.
 	Service string
 	Scope   Scope
-	// Follow, in a tree, makes a daemon the main process if the last one exits 0 and leaves it behind.
+	// Follow applies only to a tree. If the main process exits with code 0 and leaves a daemon
+	// running, that daemon becomes the main process.
 	Follow bool
-	// Changed, if not nil, is called after Exited or Gone is closed, or a daemon is followed. The reaper
-	// calls it, so it must neither block nor use the process.
+	// Changed, if not nil, is called after Exited or Gone is closed, and after a daemon is
+	// followed. The reaper calls it with its lock held, so it must neither block nor call the
+	// Process's methods.
 	Changed func()
 
 	// visit is set within Guard, and is told of each path before it is touched.
 	visit func(path string)
 }
 
-// Start runs spec as the leader of a new process group. Should the daemon be
-// killed, the leader gets SIGTERM.
+// Start runs spec as the leader of a new process group. If the daemon is killed, the leader gets
+// SIGTERM.
 //
-// If the daemon has a terminal, the group is given a session too, and so has
-// none. As a background group it would be stopped for good on touching it.
+// If the daemon has a terminal, the process is also given a new session, and so has no terminal.
+// Otherwise it would be in a background group, and would be stopped for good when it touched the
+// terminal.
 //
-// The context only cuts short the wait for a path that hangs.
+// The context only cuts short the wait for a path that hangs. It does not limit the life of the
+// process.
 func (r *Reaper) Start(ctx context.Context, spec Spec) (*Process, error) {
 	program, err := Guard(ctx, spec, Spec.findExecutable)
 	if err != nil {
@@ -82,6 +89,8 @@ func (r *Reaper) Start(ctx context.Context, spec Spec) (*Process, error) {
 	for _, file := range slices.Compact([]*os.File{spec.Stdin, spec.Stdout, spec.Stderr}) {
 		allowReopen(file)
 	}
+	// attr holds only raw descriptors, so keep their files from being closed by the garbage
+	// collector.
 	defer runtime.KeepAlive(spec)
 
 	p := &Process{reaper: r, exited: make(chan struct{}), gone: make(chan struct{}), changed: spec.Changed}
@@ -97,7 +106,8 @@ func (r *Reaper) Start(ctx context.Context, spec Spec) (*Process, error) {
 	} else {
 		err = r.spawn(p, program.path, spec.Argv, attr)
 	}
-	if errno, ok := err.(syscall.Errno); ok { //nolint:errorlint // any other says its cause already
+	// Only a bare errno needs explaining. Every other error already names its cause.
+	if errno, ok := err.(syscall.Errno); ok { //nolint:errorlint // a wrapped errno must not match
 		return nil, spawnError(ctx, spec, program.path, errno)
 	} else if err != nil {
 		return nil, err
@@ -105,6 +115,7 @@ func (r *Reaper) Start(ctx context.Context, spec Spec) (*Process, error) {
 	return p, nil
 }
 
+// spawn has the reaper's spawning thread fork and execute a program, and waits for the result.
 func (r *Reaper) spawn(p *Process, path string, argv []string, attr *syscall.ProcAttr) error {
 	done := make(chan error, 1)
 	select {
@@ -115,15 +126,18 @@ func (r *Reaper) spawn(p *Process, path string, argv []string, attr *syscall.Pro
 	}
 }
 
+// forkExec starts the process and records its pid, without letting the reaper run in between.
 func (r *Reaper) forkExec(p *Process, path string, argv []string, attr *syscall.ProcAttr) (err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if p.mark != 0 {
 		defer r.setOwnMark(p.mark)()
 	}
-	if p.pid, err = syscall.ForkExec(path, argv, attr); err != nil {
+	p.pid, err = syscall.ForkExec(path, argv, attr)
+	if err != nil {
 		return err
 	}
+	// The kernel has reused this pid, so the old group with the same id must have emptied.
 	if old := r.reapedGroups[p.pid]; old != nil {
 		r.forget(old)
 	}
@@ -133,11 +147,13 @@ func (r *Reaper) forkExec(p *Process, path string, argv []string, attr *syscall.
 	return nil
 }
 
-// allowReopen lets a process open a pipe again as /dev/stdout or its like, whichever
-// user it is or becomes. Nobody else gains, as the only path is through its own /proc.
+// allowReopen lets a process open its pipe again through a name such as /dev/stdout, whichever user
+// the process is or becomes. No other user gains access, because the only path to the pipe is
+// through the process's own directory in /proc.
 func allowReopen(file *os.File) {
 	if info, err := file.Stat(); err == nil && info.Mode().Type() == os.ModeNamedPipe {
-		_ = file.Chmod(0o666) // most programs never need it
+		// A failure is ignored, because most programs never reopen the pipe.
+		_ = file.Chmod(0o666)
 	}
 }
 
@@ -150,8 +166,8 @@ func hasTerminal() bool {
 	return err == nil
 }
 
-// openNull opens the null device. An empty root has none, and there a pipe
-// with no writer reads the same.
+// openNull opens the null device. An empty root file system has none, and then openNull returns a
+// pipe with no writer, which reads the same.
 func openNull() (*os.File, error) {
 	fd, err := syscall.Open(os.DevNull, syscall.O_RDWR|syscall.O_CLOEXEC, 0)
 	if err == nil {
@@ -165,13 +181,14 @@ func openNull() (*os.File, error) {
 	return empty, nil
 }
 
-// credential leaves out our own ids, as setting even those takes privilege.
+// credential returns the ids to give the process, or nil if it should simply inherit the daemon's.
+// Setting a credential takes privilege even if it changes nothing, because it calls setgroups.
 func (s Spec) credential() *syscall.Credential {
 	c := &syscall.Credential{Uid: uint32(os.Getuid()), Gid: uint32(os.Getgid())}
 	if !s.Account.IsCurrent() {
 		c.Uid = uint32(s.Account.UID)
 		c.Gid = uint32(s.Account.GID)
-	} else if s.Groups == nil || !account.MaySetGroups() && account.CheckGroups(s.Groups) == nil {
+	} else if s.inheritsGroups() {
 		return nil
 	}
 	for _, gid := range s.Groups {
@@ -180,8 +197,17 @@ func (s Spec) credential() *syscall.Credential {
 	return c
 }
 
-// IsShortage reports whether err is for want of processes, descriptors or
-// memory, so that the same attempt may succeed later.
+// inheritsGroups reports whether a process of the daemon's own user keeps the daemon's supplementary
+// groups. It does if the spec names no groups, or if the daemon may not set groups and its own will do.
+func (s Spec) inheritsGroups() bool {
+	if s.Groups == nil {
+		return true
+	}
+	return !account.MaySetGroups() && account.CheckGroups(s.Groups) == nil
+}
+
+// IsShortage reports whether err is caused by a lack of processes, descriptors or memory, so that the
+// same attempt may succeed later.
 func IsShortage(err error) bool {
 	errno, _ := errors.AsType[syscall.Errno](err)
 	return errno == syscall.EAGAIN || errno == syscall.EMFILE || errno == syscall.ENFILE || errno == syscall.ENOMEM
@@ -195,7 +221,8 @@ func IsTransient(err error) bool {
 	return IsShortage(err) || pathguard.IsHung(err) || hasLostServer(err) || addressUnavailable
 }
 
-// Environ returns the daemon's environment with vars laid over it.
+// Environ returns the daemon's environment with vars added. A variable in vars replaces the
+// daemon's.
 func Environ(vars map[string]string) []string {
 	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		key, _, _ := strings.Cut(entry, "=")

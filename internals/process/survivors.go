@@ -10,10 +10,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// survivors are the commands that were cut short, and have not died yet. A command
-// outlives SIGKILL if the kernel refuses the signal, or if it is blocked on a hung
-// file system. No second copy is run meanwhile: otherwise a check would add a
-// process at each probe, until the container had none left.
+// survivors tracks the commands that Run has killed and that have not died yet. A command survives
+// SIGKILL if the kernel refuses the signal, or if the command is blocked on a hung file system. Run
+// starts no second copy of such a command. Otherwise an exec check would add a process at each
+// probe, until the container reached its limit on processes.
 type survivors struct {
 	mu        sync.Mutex
 	byCommand map[string]*survivor
@@ -26,10 +26,12 @@ type survivor struct {
 	refusal error
 }
 
-// SurvivorError says that a command was not run, as its last run has outlived its timeout.
+// SurvivorError says that a command was not run, because its previous run timed out and is still
+// alive.
 type SurvivorError struct {
 	Pid int
-	// Refusal is nil if the kernel accepted the signal that should have ended it.
+	// Refusal is why the kernel refused to kill the previous run. It is nil if the signal was
+	// accepted.
 	Refusal error
 }
 
@@ -40,14 +42,16 @@ func (e *SurvivorError) Error() string {
 	return fmt.Sprintf("its last run has not ended: process %d outlives SIGKILL, as on a hung file system", e.Pid)
 }
 
-// commandKey tells one repeated command from another.
+// commandKey returns a key that is the same for each run of a repeated command.
 func commandKey(spec Spec) string {
 	return fmt.Sprintf("%q %q %q %q %v", spec.Service, spec.Dir, spec.Argv, spec.Env, spec.Account)
 }
 
-// kill ends a command's group, and remembers the command until it has died. It returns a refusal, or nil.
+// kill sends SIGKILL to a command's group, and remembers the command until it has died. The only
+// error is a RefusedError.
 func (s *survivors) kill(spec Spec, p *Process) error {
-	key, last := commandKey(spec), &survivor{process: p, killedAt: time.Now()}
+	key := commandKey(spec)
+	last := &survivor{process: p, killedAt: time.Now()}
 	if err := p.SignalGroup(unix.SIGKILL); IsRefused(err) {
 		last.refusal = err
 	}
@@ -71,7 +75,7 @@ func (s *survivors) kill(spec Spec, p *Process) error {
 	return last.refusal
 }
 
-// await returns nil once the last run of a command has died, or an error if ctx ends first.
+// await returns nil once no killed run of the command is alive, or an error if ctx ends first.
 func (s *survivors) await(ctx context.Context, spec Spec) error {
 	var last *survivor
 	s.mu.Lock()

@@ -11,23 +11,26 @@ import (
 )
 
 const (
-	// maxProcessors keeps the threads that the runtime may want few, on any host.
+	// maxProcessors caps GOMAXPROCS, so that the runtime needs few threads even on a large host.
 	maxProcessors = 8
-	// blockedThreads is how many may be in system calls while every processor works.
+	// blockedThreads is how many threads can be in system calls while every processor is busy.
 	blockedThreads = 12
 )
 
-// ReserveThreads has the runtime make now the threads that it may need later,
-// and returns their number. The runtime dies if it is refused one, as it would be
-// once a service has used up the container's processes; and it keeps an idle
-// thread for ever, at no cost in time.
+// ReserveThreads makes the runtime create now the threads that it may need later, and returns their
+// number. Go's runtime aborts if it cannot create a thread, which would happen once a service had
+// used up the container's limit on processes. The runtime keeps an idle thread for ever, and an
+// idle thread takes no processor time.
 func ReserveThreads() int {
 	if runtime.GOMAXPROCS(0) > maxProcessors {
 		runtime.GOMAXPROCS(maxProcessors)
 	}
 	count := runtime.GOMAXPROCS(0) + blockedThreads
-	count = int(min(uint64(count), processLimit()/8)) // a tight limit is mostly for the services
+	// If the limit on processes is tight, leave most of it to the services.
+	count = int(min(uint64(count), processLimit()/8))
 
+	// Each goroutine holds a thread until all of them have one, which forces the runtime to create
+	// that many.
 	var holding sync.WaitGroup
 	holding.Add(count)
 	for range count {
@@ -42,8 +45,8 @@ func ReserveThreads() int {
 	return count
 }
 
-// processLimit returns the lowest limit on processes and threads that can be
-// seen from here. A pod's is set on a cgroup above ours, and cannot.
+// processLimit returns the lowest limit on processes and threads that the daemon can see. It cannot
+// see the limit of a Kubernetes pod, which is set on a cgroup above the container's.
 func processLimit() uint64 {
 	limit := unix.Rlimit{Cur: unix.RLIM_INFINITY}
 	_ = unix.Getrlimit(unix.RLIMIT_NPROC, &limit)

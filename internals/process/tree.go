@@ -17,25 +17,27 @@ type Scope int
 const (
 	// ScopeGroup is the process group, which a child can leave.
 	ScopeGroup Scope = iota
-	// ScopeTree is every descendant.
+	// ScopeTree is every descendant. Such a group is called a tree.
 	ScopeTree
-	// ScopeLeader is every descendant too, but SignalGroup tells only the main
-	// process, and kills the rest once that has gone.
+	// ScopeLeader is a tree too, but SignalGroup signals only the main process. The other members
+	// are killed once the main process has gone.
 	ScopeLeader
 )
 
-// A tree needs no polling. We are a subreaper, so every descendant is our child
-// or has an ancestor that is; and a child stays, if only as a zombie, until we reap
-// it. So a tree is empty just when none of our children is in it, and its last
-// member raises SIGCHLD.
+// A tree needs no polling. The daemon is a subreaper, so every descendant either is the daemon's
+// child or has an ancestor that is. A child stays, if only as a zombie, until the daemon reaps it.
+// So a tree is empty exactly when none of the daemon's children is in it, and the exit of its last
+// member always raises SIGCHLD.
 
-// orphan is a child that we have adopted.
+// orphan is a process that the daemon has adopted as its child. Its mark is an inherited number
+// that says which leader it descends from.
 type orphan struct {
 	proc.Stat
 	mark Mark
 }
 
-// orphans lists our children, zombies too, but for main processes. The caller holds mu.
+// orphans lists the daemon's children that are not main processes, including zombies. The caller
+// holds mu.
 func (r *Reaper) orphans() (found []orphan, err error) {
 	pids, err := proc.PIDs()
 	for _, pid := range pids {
@@ -54,7 +56,9 @@ func (r *Reaper) orphans() (found []orphan, err error) {
 	return found, err
 }
 
-// owns reports whether a child of ours is in p's tree.
+// owns reports whether an orphan is in p's tree. The orphan's mark decides, if it has one from this
+// daemon. An orphan that has lost its mark counts if it is in the leader's process group, or if it
+// was seen in the tree earlier.
 func (p *Process) owns(o orphan) bool {
 	if o.mark.daemon() == p.mark.daemon() {
 		return o.mark == p.mark
@@ -69,6 +73,7 @@ func (r *Reaper) updateTrees() {
 	}
 	orphans, err := r.orphans()
 	if IsShortage(err) {
+		// The list is incomplete, and a tree could wrongly seem empty. Try again shortly.
 		r.poll.Reset(endingPoll)
 		return
 	}
@@ -77,14 +82,18 @@ func (r *Reaper) updateTrees() {
 	}
 }
 
-// updateTree follows a daemon, kills the members or ends the tree, as is due.
-// members are those of our children that are in the tree.
+// updateTree takes the next step for a tree whose main process has been reaped: it follows a
+// daemon, kills the remaining members, or records that the tree has ended. members are the daemon's
+// children that are in the tree. The caller holds the reaper's mu.
 func (p *Process) updateTree(members []orphan) {
-	r, wasExited := p.reaper, isClosed(p.exited)
+	r := p.reaper
+	wasExited := isClosed(p.exited)
 	mayHaveDaemonized := p.follow && !p.ending && p.exit.Code == 0
 	if !wasExited && mayHaveDaemonized {
 		if slices.ContainsFunc(members, func(o orphan) bool { return o.Zombie }) {
-			return // it may have just forked the daemon, and its SIGCHLD is on its way
+			// The zombie may have forked the real daemon just before it died. Its SIGCHLD is on its
+			// way, so decide then.
+			return
 		}
 		if successor, ok := p.daemonAmong(members); ok {
 			p.main = successor.PID
@@ -96,9 +105,11 @@ func (p *Process) updateTree(members []orphan) {
 			return
 		}
 	}
-	if p.killing || p.ending && p.scope == ScopeLeader {
+	leaderHasStopped := p.ending && p.scope == ScopeLeader
+	if p.killing || leaderHasStopped {
 		for _, member := range members {
-			_ = kill(member.PID, unix.SIGKILL) // its children come to us, and are next
+			// The daemon then adopts this member's children, and kills them in the next update.
+			_ = kill(member.PID, unix.SIGKILL)
 		}
 	}
 	if len(members) == 0 {
@@ -113,15 +124,17 @@ func (p *Process) updateTree(members []orphan) {
 	}
 }
 
-// listing is one reading of all processes. A reading takes long, so the signals of a
-// shutdown share one: with one each, 500 trees would outlast their kill-delay.
+// listing caches one reading of all processes from /proc. A reading takes long, so the signals of a
+// shutdown share one. With a reading for each signal, stopping 500 trees would outlast their
+// kill-delay.
 type listing struct {
-	mu       sync.Mutex
-	began    time.Time
-	children map[int][]proc.Stat // by parent, without zombies
+	mu    sync.Mutex
+	began time.Time
+	// children holds the live processes, by the pid of their parent.
+	children map[int][]proc.Stat
 }
 
-// since returns the children of each process, from a reading that began after a time.
+// since returns the children of each process, from a reading that began after t.
 func (l *listing) since(t time.Time) map[int][]proc.Stat {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -129,7 +142,9 @@ func (l *listing) since(t time.Time) map[int][]proc.Stat {
 		l.began = time.Now()
 		l.children = make(map[int][]proc.Stat)
 		for _, st := range proc.Stats() {
-			if !st.Zombie && st.PID != unix.Getpid() { // so that no reused pid makes a cycle
+			// Leave out the daemon itself, so that a pid that is reused during the reading cannot
+			// make a cycle.
+			if !st.Zombie && st.PID != unix.Getpid() {
 				l.children[st.Parent] = append(l.children[st.Parent], st)
 			}
 		}
@@ -137,21 +152,23 @@ func (l *listing) since(t time.Time) map[int][]proc.Stat {
 	return l.children
 }
 
-// members picks p's tree out of a listing. The caller holds mu.
+// members picks the processes of p's tree out of a listing. The caller holds the reaper's mu.
 func (p *Process) members(children map[int][]proc.Stat) (found []proc.Stat) {
 	for _, st := range children[unix.Getpid()] {
 		if p.isRoot(st) {
 			found = append(found, st)
 		}
 	}
-	for i := 0; i < len(found); i++ { // each has one parent, so none is found twice
+	// Each process has one parent, so none is found twice.
+	for i := 0; i < len(found); i++ {
 		found = append(found, children[found[i].PID]...)
 	}
 	return found
 }
 
-// isRoot reports whether a listed child of ours is in p's tree. One that has been
-// reaped since still counts, as the listing has its children under it.
+// isRoot reports whether a process that a listing shows as the daemon's child is in p's tree. A
+// child that has been reaped since the listing still counts, because the listing has its children
+// under it.
 func (p *Process) isRoot(st proc.Stat) bool {
 	switch {
 	case st.PID == p.main, identityOf(st) == identityOf(p.adopted):
@@ -168,7 +185,8 @@ func (p *Process) isRoot(st proc.Stat) bool {
 // signalTree is SignalGroupAsOf for the scopes that are trees.
 func (p *Process) signalTree(sig unix.Signal, asked time.Time) error {
 	r := p.reaper
-	children := r.listing.since(asked) // too slow for the lock
+	// Reading /proc is too slow to do under the reaper's lock.
+	children := r.listing.since(asked)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if isClosed(p.gone) {
@@ -187,29 +205,35 @@ func (p *Process) signalTree(sig unix.Signal, asked time.Time) error {
 	p.ending = true
 	p.killing = p.killing || sig == unix.SIGKILL
 
-	// The main process comes first, or it might replace its workers.
+	// Signal the main process first. Otherwise it might replace its workers as they die.
 	toAll := p.scope == ScopeTree || p.killing
 	byGroup := false
 	var err error
 	if p.main != 0 {
 		target := p.main
-		if group, _ := unix.Getpgid(p.main); toAll && group == p.main {
-			target, byGroup = -p.main, true // which misses no child that is forked meanwhile
+		group, _ := unix.Getpgid(p.main)
+		if toAll && group == p.main {
+			// A signal to the process group also reaches any child that was forked since the listing.
+			target = -p.main
+			byGroup = true
 		}
 		err = cmp.Or(killAndWake(target, sig), p.checkMainWasKilled(sig))
 	}
 	for _, st := range members {
-		signalled := st.PID == p.main || byGroup && st.Group == p.main
-		if !toAll || signalled {
+		signalledWithGroup := byGroup && st.Group == p.main
+		if !toAll || st.PID == p.main || signalledWithGroup {
 			continue
 		}
-		// A worker that may not be signalled can still be ended by its main process, until it comes to a kill.
-		if refusal := signalExactly(st, sig); p.killing {
+		// A refusal is an error only for a kill. Until then, the main process can still end a worker
+		// that the daemon may not signal.
+		refusal := signalExactly(st, sig)
+		if p.killing {
 			err = cmp.Or(err, refusal)
 		}
 	}
 	if p.main == 0 {
-		r.poll.Reset(endingPoll) // in case the list missed one
+		// Look at the tree again shortly, in case the listing missed a member.
+		r.poll.Reset(endingPoll)
 	}
 	return err
 }

@@ -22,10 +22,14 @@ func until(c *check.C, what string, holds func() bool) {
 	}
 }
 
-// tree runs a script as the service "web". pidOf waits for a file that "echo $$ >NAME" writes.
+// tree runs a script as the service "web". The returned pidOf waits for the script to write a pid
+// to a file, as with "echo $$ >NAME", and returns that pid.
 func (s *processSuite) tree(c *check.C, scope Scope, script string) (p *Process, pidOf func(name string) int) {
 	spec := shell(script)
-	spec.Dir, spec.Service, spec.Scope, spec.Follow = c.MkDir(), "web", scope, true
+	spec.Dir = c.MkDir()
+	spec.Service = "web"
+	spec.Scope = scope
+	spec.Follow = true
 	p, err := s.reaper.Start(context.Background(), spec)
 	c.Assert(err, check.IsNil)
 	return p, func(name string) (pid int) {
@@ -38,7 +42,8 @@ func (s *processSuite) tree(c *check.C, scope Scope, script string) (p *Process,
 	}
 }
 
-// escapee is a command that leaves the session, and is orphaned.
+// escapee returns a shell command that starts an orphan in a new session. The orphan runs the
+// commands in first, writes its pid to the file name, and sleeps.
 func escapee(name, first string) string {
 	return "(env -i setsid sh -c '" + first + " echo $$ >" + name + "; exec sleep 600' &); "
 }
@@ -52,7 +57,9 @@ func (s *processSuite) TestEscapeesAreListedButOnlyATreeStopsThem(c *check.C) {
 		c.Assert(p.SignalGroup(unix.SIGTERM), check.IsNil)
 		await(c, p.Gone())
 	}
-	until(c, "only the group's escapee is left", func() bool { return slices.Equal(s.reaper.Descendants()["web"], []int{survivor}) })
+	until(c, "only the group's escapee is left", func() bool {
+		return slices.Equal(s.reaper.Descendants()["web"], []int{survivor})
+	})
 	c.Check(exists(pidOf("a")), check.Equals, false, check.Commentf("a tree's stop ends its escapee"))
 	c.Check(tree.SignalGroup(unix.SIGKILL), check.Equals, ErrEnded)
 }
@@ -102,10 +109,12 @@ func (s *processSuite) TestEachOfManyOrphansIsCountedForItsOwnGroup(c *check.C) 
 }
 
 func (s *processSuite) TestADaemonIsFollowedAndItsWorkersOutliveIt(c *check.C) {
-	p, pidOf := s.tree(c, ScopeTree, "sleep 600 & "+escapee("master", "sleep 600 &")+"until [ -s master ]; do sleep 0.01; done")
+	script := "sleep 600 & " + escapee("master", "sleep 600 &") + "until [ -s master ]; do sleep 0.01; done"
+	p, pidOf := s.tree(c, ScopeTree, script)
 	master := pidOf("master")
 	until(c, "the master is followed", func() bool { return p.Main() == master })
-	c.Check(isClosed(p.Exited()), check.Equals, false, check.Commentf("a followed daemon keeps the service from exiting"))
+	c.Check(isClosed(p.Exited()), check.Equals, false,
+		check.Commentf("a followed daemon keeps the service from exiting"))
 
 	c.Assert(p.Signal(unix.SIGKILL), check.IsNil)
 	c.Check(p.Wait(), check.Equals, Exit{Code: 137, Signal: unix.SIGKILL})
@@ -134,7 +143,8 @@ func (s *processSuite) TestAFailedLauncherIsNotFollowed(c *check.C) {
 	await(c, p.Gone())
 }
 
-// The leader's exit code says whether its worker was still there when it was told to stop.
+// When the leader gets SIGTERM, it sends its worker SIGUSR1 and exits with the worker's status. So
+// the leader's exit code shows whether the worker had been signalled before that.
 func (s *processSuite) TestALeaderIsToldAloneAndTheRestAreKilledAfterIt(c *check.C) {
 	p, pidOf := s.tree(c, ScopeLeader, escapee("deaf", `trap "" TERM;`)+
 		`sleep 600 & worker=$!; trap 'kill -USR1 $worker; wait $worker; exit $?' TERM; echo $worker >worker; wait`)

@@ -8,9 +8,9 @@ import (
 	"github.com/pebble/pebble/internals/proc"
 )
 
-// forgetDeadGroups gives up on the groups that were told to end, and hold only
-// zombies. A zombie whose parent has left the group, and never reaps it, would
-// keep the group in being for ever, though it holds nothing.
+// forgetDeadGroups gives up on each process group that was told to end and now holds only zombies.
+// If a zombie's parent has left the group and never reaps it, the zombie keeps the group in
+// existence for ever, although it holds no port or other resource.
 func (r *Reaper) forgetDeadGroups() {
 	var ending []*Process
 	r.mu.Lock()
@@ -28,15 +28,16 @@ func (r *Reaper) forgetDeadGroups() {
 		}
 		r.mu.Lock()
 		if r.groupAlive(p) {
-			_ = kill(-p.pid, unix.SIGKILL) // in case one was forked while we looked
+			// Kill any member that was forked while /proc was being read.
+			_ = kill(-p.pid, unix.SIGKILL)
 			r.forget(p)
 		}
 		r.mu.Unlock()
 	}
 }
 
-// onlyZombies reports whether all members of the group are zombies. It lists all
-// processes only if the member that it last saw alive has gone.
+// onlyZombies reports whether all members of the group are zombies. Listing all processes is slow,
+// so onlyZombies does that only if the member that it last saw alive has gone.
 func (p *Process) onlyZombies(processes func() []proc.Stat) bool {
 	if st, err := proc.ReadStat(p.liveMember); err == nil && st.Group == p.pid && !st.Zombie {
 		return false
