@@ -1,4 +1,5 @@
-// Package sdnotify receives what a service says by systemd's sd_notify protocol.
+// Package sdnotify receives the messages that a service sends with systemd's sd_notify protocol,
+// such as READY=1.
 package sdnotify
 
 import (
@@ -22,28 +23,29 @@ import (
 const (
 	filePrefix = ".pebble.notify."
 	maxMessage = 4096
-	// maxExtend stands for any longer time, and is safe to add to a deadline.
+	// maxExtend caps a requested extension, so that adding it to a deadline cannot overflow.
 	maxExtend = 100 * 365 * 24 * time.Hour
 )
 
-// Message is what counts of one datagram.
+// Message holds the parts of one datagram that the daemon acts on.
 type Message struct {
-	// Ready is READY=1.
+	// Ready is true if the datagram has READY=1.
 	Ready bool
-	// Extend is EXTEND_TIMEOUT_USEC: the service asks for this long from now.
+	// Extend is the value of EXTEND_TIMEOUT_USEC. The service asks for this much time from now.
 	Extend time.Duration
 }
 
-// Socket receives one process's messages. Anyone may send to it, as a service
-// may change its user: the kernel says who did.
+// Socket receives the messages of one service's process. Any user may send to it, because a service
+// may change its user after it starts. The kernel attaches each sender's credentials, and Serve
+// checks those.
 type Socket struct {
 	conn *net.UnixConn
-	uid  int // the service's
+	// uid is the user that the service was started as.
+	uid int
 }
 
-// Open makes a socket for a service that runs as uid and gid. It is a path in
-// one of dirs if it can be, since some senders know no other kind, and
-// otherwise abstract.
+// Open makes a socket for a service that runs as uid and gid. If possible the socket is a file in
+// one of dirs, because some senders support no other kind. Otherwise it has an abstract address.
 func Open(dirs []string, uid, gid int) (*Socket, error) {
 	conn, err := listen(dirs, uid, gid)
 	if err != nil {
@@ -64,12 +66,13 @@ func Open(dirs []string, uid, gid int) (*Socket, error) {
 // Address is the value for NOTIFY_SOCKET.
 func (s *Socket) Address() string { return s.conn.LocalAddr().String() }
 
-// Serve calls handle for each message that counts, and returns once the socket
-// is closed. group is the service's process group. Until Serve is called, and
-// while handle runs, a talkative service may block.
+// Serve calls handle for each message that comes from a trusted sender and is not empty. It returns
+// once the socket is closed. group is the service's process group. Nothing reads the socket before
+// Serve is called or while handle runs, so a service that sends many messages may block then.
 func (s *Socket) Serve(group int, handle func(Message)) {
 	buffer := make([]byte, maxMessage)
-	// With room for credentials alone, the kernel closes descriptors sent along.
+	// The buffer has room only for credentials, so the kernel closes any descriptors that are sent
+	// along.
 	control := make([]byte, unix.CmsgSpace(unix.SizeofUcred))
 	for {
 		size, controlSize, flags, _, err := s.conn.ReadMsgUnix(buffer, control)
@@ -78,9 +81,11 @@ func (s *Socket) Serve(group int, handle func(Message)) {
 		}
 		text := string(buffer[:size])
 		if flags&unix.MSG_TRUNC != 0 {
-			text = text[:strings.LastIndexByte(text, '\n')+1] // half a line could mean something else
+			// Drop the line that was cut off. Half of "READY=10" would read as "READY=1".
+			text = text[:strings.LastIndexByte(text, '\n')+1]
 		}
-		if message := parse(text); message != (Message{}) && s.trusts(control[:controlSize], group) {
+		message := parse(text)
+		if message != (Message{}) && s.trusts(control[:controlSize], group) {
 			handle(message)
 		}
 	}
@@ -98,8 +103,9 @@ func parse(text string) (message Message) {
 	return message
 }
 
-// trusts accepts root, the service's user, and any member of its group, which
-// may have dropped its privileges by now.
+// trusts reports whether a message's sender is root, the service's user, or a member of the
+// service's process group. A member of the group may have dropped its privileges and become another
+// user.
 func (s *Socket) trusts(control []byte, group int) bool {
 	messages, err := unix.ParseSocketControlMessage(control)
 	if err != nil || len(messages) == 0 {
@@ -119,7 +125,8 @@ func (s *Socket) trusts(control []byte, group int) bool {
 // Close ends Serve, and removes the socket's file. A nil Socket may be closed.
 func (s *Socket) Close() {
 	if s != nil && s.conn.Close() == nil && !strings.HasPrefix(s.Address(), "@") {
-		_ = os.Remove(s.Address()) // or else the next daemon does
+		// If this fails, the next daemon removes the file.
+		_ = os.Remove(s.Address())
 	}
 }
 
@@ -128,10 +135,14 @@ func Dirs(pebbleDir string) []string {
 	return []string{pebbleDir, "/run", os.TempDir(), "/dev/shm"}
 }
 
+// listen binds a socket in the first of dirs that the service can reach, or else at an abstract
+// address.
 func listen(dirs []string, uid, gid int) (*net.UnixConn, error) {
 	name := fmt.Sprintf("%s%016x", filePrefix, rand.Uint64())
 	senders := []account.Account{{UID: uid, GID: gid}}
-	if uid == 0 { // root may become anyone before it sends, so an open place is better
+	// A service that starts as root may become any user before it sends. So first look for a
+	// directory that an unrelated user, here -1, can reach.
+	if uid == 0 {
 		senders = []account.Account{{UID: -1, GID: -1}, senders[0]}
 	}
 	for _, sender := range senders {
@@ -144,13 +155,15 @@ func listen(dirs []string, uid, gid int) (*net.UnixConn, error) {
 			path := filepath.Join(dir, name)
 			conn, err := bind(path)
 			if err != nil {
-				continue // read-only, missing, or too long a name
+				// The directory is read-only or missing, or the path is too long for a socket.
+				continue
 			}
 			if openToAll(path) == nil || uid == os.Getuid() {
 				return conn, nil
 			}
 			conn.Close()
-			_ = os.Remove(path) // or else the next daemon does
+			// If this fails, the next daemon removes the file.
+			_ = os.Remove(path)
 		}
 	}
 	return bind("@" + name)
@@ -160,7 +173,8 @@ func bind(address string) (*net.UnixConn, error) {
 	return net.ListenUnixgram("unixgram", &net.UnixAddr{Net: "unixgram", Name: address})
 }
 
-// openToAll follows no symlink, as others may be able to write to the directory.
+// openToAll lets every user send to the socket at a path. It follows no symlink, because another
+// user who can write to the directory could have replaced the socket with one.
 func openToAll(path string) error {
 	file, err := os.OpenFile(path, unix.O_PATH|unix.O_NOFOLLOW, 0)
 	if err != nil {
@@ -176,8 +190,8 @@ func openToAll(path string) error {
 // sweeps holds a *sync.Once for each directory.
 var sweeps sync.Map
 
-// sweepOnce removes the sockets that a killed daemon left in dir. Another
-// daemon's are still listened to.
+// sweepOnce removes the sockets that a killed daemon left in dir, the first time that dir is used.
+// It keeps the sockets of other running daemons, which still accept a connection.
 func sweepOnce(dir string) {
 	once, _ := sweeps.LoadOrStore(dir, new(sync.Once))
 	once.(*sync.Once).Do(func() {
@@ -190,7 +204,8 @@ func sweepOnce(dir string) {
 			if conn, err := net.Dial("unixgram", path); err == nil {
 				conn.Close()
 			} else if errors.Is(err, unix.ECONNREFUSED) {
-				_ = os.Remove(path) // it may be another user's
+				// This may fail for a socket of another user.
+				_ = os.Remove(path)
 			}
 		}
 	})

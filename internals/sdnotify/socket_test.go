@@ -13,13 +13,15 @@ import (
 	. "gopkg.in/check.v1"
 )
 
-// TestMain doubles as a sender, for the tests that need one of another user.
+// TestMain lets the test binary act as a sender, for the tests that need a sender of another user.
 func TestMain(m *testing.M) {
 	if address := os.Getenv("SEND_TO"); address != "" {
 		if send(address, os.Args[1]) != nil {
 			os.Exit(1)
 		}
-		time.Sleep(time.Minute) // its group is looked up by its pid
+		// Stay alive until the test kills this process, because the receiver looks up its group by
+		// its pid.
+		time.Sleep(time.Minute)
 	}
 	os.Exit(m.Run())
 }
@@ -55,7 +57,7 @@ func open(c *C, uid int, dirs ...string) *Socket {
 	return socket
 }
 
-// first returns the first message that counts, and closes the socket.
+// first returns the first message that Serve accepts, and closes the socket.
 func first(socket *Socket, group int) (message Message) {
 	defer time.AfterFunc(time.Minute, socket.Close).Stop()
 	socket.Serve(group, func(m Message) {
@@ -66,7 +68,8 @@ func first(socket *Socket, group int) (message Message) {
 }
 
 func (s *notifySuite) TestMessages(c *C) {
-	ignored := Message{Extend: time.Microsecond} // what follows each
+	// Each text is followed by this second message, which comes first if the text is ignored.
+	ignored := Message{Extend: time.Microsecond}
 	for text, want := range map[string]Message{
 		"READY=1":              {Ready: true},
 		"READY=1\x00":          {Ready: true},
@@ -87,7 +90,8 @@ func (s *notifySuite) TestMessages(c *C) {
 }
 
 func (s *notifySuite) TestPlace(c *C) {
-	private, long := s.dir+"/private", s.dir+"/"+strings.Repeat("x", 100)
+	private := s.dir + "/private"
+	long := s.dir + "/" + strings.Repeat("x", 100)
 	c.Assert(os.Mkdir(private, 0o700), IsNil)
 	c.Assert(os.Mkdir(private+"/open", 0o755), IsNil)
 	c.Assert(os.Symlink(private+"/open", s.dir+"/link"), IsNil)
@@ -140,9 +144,14 @@ func (s *notifySuite) TestWhoIsHeard(c *C) {
 		socket := open(c, 54321, s.dir)
 		sender := exec.Command(s.dir+"/sender", "READY=1")
 		sender.Env = []string{"SEND_TO=" + socket.Address()}
-		sender.SysProcAttr = &syscall.SysProcAttr{Setpgid: !t.inGroup, Credential: &syscall.Credential{Uid: t.uid, Gid: t.uid}}
+		sender.SysProcAttr = &syscall.SysProcAttr{
+			Setpgid:    !t.inGroup,
+			Credential: &syscall.Credential{Uid: t.uid, Gid: t.uid},
+		}
 		c.Assert(sender.Start(), IsNil)
 
+		// Wait until the sender's message is queued, so that it comes before the test's own
+		// message.
 		raw, err := socket.conn.SyscallConn()
 		c.Assert(err, IsNil)
 		c.Assert(socket.conn.SetReadDeadline(time.Now().Add(time.Minute)), IsNil)

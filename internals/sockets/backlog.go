@@ -7,12 +7,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// This file works out whether a server has stopped accepting connections from a socket that the
+// daemon holds for it. It does so by comparing samples of the socket's queue.
+
 const (
-	// minSampleGap limits how often the kernel is asked to list a queue, as that takes time in
-	// proportion to the connections of a busy server, and anyone may ask for the status.
+	// minSampleGap limits how often the kernel is asked to list a queue. A listing takes time in
+	// proportion to the connections of a busy server, and any client of the API can cause one by
+	// asking for the status.
 	minSampleGap = 200 * time.Millisecond
-	// maxBlindGap is how far apart two samples may be and still show that a queue has not
-	// moved, where the kernel will not say who is in it.
+	// maxBlindGap applies where the kernel will not list a queue, so the daemon sees only that the
+	// queue is not empty. Two such samples count as one unbroken wait only if they are at most this
+	// far apart.
 	maxBlindGap = 2 * time.Second
 )
 
@@ -20,26 +25,31 @@ const (
 type queueSample struct {
 	// length counts the connections in the queue. It is 0 if the kernel will not list them.
 	length int
-	// clients identifies those whose client is still there, oldest first.
+	// clients identifies the connections whose client is still waiting, oldest first.
 	clients []uint64
-	// unservedFor is how long nothing is known to have been accepted, or 0.
+	// unservedFor is how long the server is known to have accepted nothing, or 0 if that is
+	// unknown.
 	unservedFor time.Duration
 }
 
 // departed counts the connections that stay in the queue although their client has given up.
 func (q queueSample) departed() int { return q.length - len(q.clients) }
 
-// hasMovedSince reports whether a connection has been accepted between two samples. The length
-// alone does not tell, as a server that is merely saturated has a queue that never shortens.
+// hasMovedSince reports whether a connection has been accepted between two samples. The queue's
+// length alone does not show this, because a saturated server keeps accepting from a queue that
+// never gets shorter.
 func (q queueSample) hasMovedSince(old queueSample) bool {
 	if q.length < old.length || q.departed() < old.departed() {
 		return true
 	}
+	// If the oldest client has gone, and no more clients have given up, then the oldest was
+	// accepted.
 	oldestHasGone := len(old.clients) > 0 && !slices.Contains(q.clients, old.clients[0])
 	return oldestHasGone && q.departed() == old.departed()
 }
 
-// queueWatch is what has been seen of a socket's queue. Its zero value is an empty queue.
+// queueWatch is what earlier samples have shown of a socket's queue. Its zero value is an empty
+// queue.
 type queueWatch struct {
 	last      queueSample
 	sampledAt time.Time

@@ -38,7 +38,7 @@ func (s *tableSuite) TestAQueueThatNobodyAcceptsFromStandsStill(c *check.C) {
 		since := held.UnservedSince(now)
 		c.Check(since.IsZero(), check.Equals, false)
 
-		// A client that gives up, however rudely, has not been served.
+		// A client that gives up has not been served, even if it resets its connection.
 		if tcp, isTCP := first.(*net.TCPConn); isTCP {
 			c.Assert(tcp.SetLinger(0), check.IsNil)
 		}

@@ -1,7 +1,7 @@
 package sockets
 
-// This file asks the kernel who waits in a socket's queue, through sock_diag(7). Sandboxes
-// may forbid that, and a UDP socket has no connections: then a sample is empty.
+// This file asks the kernel which connections wait in a socket's queue, through sock_diag(7). The
+// sample is empty if a sandbox forbids that, and for a UDP socket, which has no connections.
 
 import (
 	"cmp"
@@ -65,6 +65,7 @@ func (s *Held) sampleQueue() queueSample {
 	return sample
 }
 
+// sampleTCP lists the connections to a listener's address, and picks out those not yet accepted.
 func sampleTCP(fd int) (queueSample, error) {
 	listener, infoErr := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
 	name, nameErr := unix.Getsockname(fd)
@@ -97,10 +98,13 @@ func sampleTCP(fd int) (queueSample, error) {
 	err := askKernel(request, unix.NLM_F_DUMP, func(reply []byte) {
 		var m inetDiagMessage
 		size, err := binary.Decode(reply, binary.NativeEndian, &m)
+		// The kernel filters only by port. A listener on the unspecified address matches every
+		// connection.
 		isOurs := local == [16]byte{} || m.ID.Local == local
 		switch {
 		case err != nil, !isOurs:
-		case m.Inode != 0: // a connection gets its inode when it is accepted
+		case m.Inode != 0:
+			// A connection gets its inode when it is accepted.
 			anyAccepted = true
 		default:
 			id := uint64(m.ID.Cookie[0])<<32 | uint64(m.ID.Cookie[1])
@@ -109,20 +113,21 @@ func sampleTCP(fd int) (queueSample, error) {
 	})
 	slices.SortFunc(waiting, func(a, b connection) int { return cmp.Compare(b.age, a.age) })
 
-	// For a listener, the kernel puts the length of the queue in this field.
+	// For a listening socket, the kernel reports the length of the queue in the Unacked field.
 	sample := queueSample{length: max(int(listener.Unacked), len(waiting))}
 	for _, c := range waiting {
 		sample.clients = append(sample.clients, c.id)
 	}
-	// A server that is at work on a connection may have accepted it a moment ago.
+	// The oldest client's age shows how long nothing was accepted, but only if the server has no
+	// open connection. Any open connection may have been accepted a moment ago.
 	if len(waiting) > 0 && !anyAccepted {
 		sample.unservedFor = waiting[0].age
 	}
 	return sample, err
 }
 
-// idleTime reads from a tcp_info how long ago a connection last sent data. For one that
-// has not been accepted, that is its age.
+// idleTime reads from a struct tcp_info how long ago a connection last sent data. A connection that
+// has not been accepted has sent nothing, so the result is its age.
 func idleTime(info []byte) time.Duration {
 	const offset = unsafe.Offsetof(unix.TCPInfo{}.Last_data_sent)
 	if len(info) < int(offset)+4 {
@@ -131,6 +136,7 @@ func idleTime(info []byte) time.Duration {
 	return time.Duration(binary.NativeEndian.Uint32(info[offset:])) * time.Millisecond
 }
 
+// sampleUnix lists the connections that wait on a listening unix socket.
 func sampleUnix(fd int) (sample queueSample, err error) {
 	var st unix.Stat_t
 	if err := unix.Fstat(fd, &st); err != nil {
@@ -158,16 +164,20 @@ func askKernel[Request inetDiagRequest | unixDiagRequest](request Request, flags
 	}
 	defer unix.Close(fd)
 	header := unix.NlMsghdr{
-		Len: uint32(unix.SizeofNlMsghdr + binary.Size(request)), Type: unix.SOCK_DIAG_BY_FAMILY, Flags: unix.NLM_F_REQUEST | flags,
+		Len:   uint32(unix.SizeofNlMsghdr + binary.Size(request)),
+		Type:  unix.SOCK_DIAG_BY_FAMILY,
+		Flags: unix.NLM_F_REQUEST | flags,
 	}
-	message, _ := binary.Append(nil, binary.NativeEndian, header) // both types have a fixed size
+	// Encoding cannot fail, because both types have a fixed size.
+	message, _ := binary.Append(nil, binary.NativeEndian, header)
 	message, _ = binary.Append(message, binary.NativeEndian, request)
 	if _, err := unix.Write(fd, message); err != nil {
 		return err
 	}
 	buffer := make([]byte, 32<<10)
 	for {
-		// The kernel makes each reply within the call before, so there is never one to wait for.
+		// The kernel prepares each reply during the previous write or read, so this read never
+		// needs to wait.
 		n, _, err := unix.Recvfrom(fd, buffer, unix.MSG_DONTWAIT)
 		if err != nil {
 			return err

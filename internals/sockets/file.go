@@ -12,20 +12,23 @@ import (
 	"github.com/pebble/pebble/internals/account"
 )
 
-// socketFile is the file that binding a unix socket has made. It never changes, so a call
-// that hangs on its path can be left behind.
+// socketFile is the file that was created by binding a unix socket. Its fields never change, so a
+// call that hangs on its path can safely be abandoned.
 //
-// A socket cannot be bound twice, so once its last name is removed no client can reach it.
-// Servers such as nginx remove the name as they exit, while their replacement still accepts
-// from the socket. So the file has a second, hidden name, from which the first is restored.
+// A socket cannot be bound twice, so once the last name of its file is removed, no client can reach
+// it. Servers such as nginx remove the file as they exit, while their replacement still accepts
+// from the socket. So the file gets a hidden hard link, at sparePath, from which path can be
+// restored.
 type socketFile struct {
 	path, sparePath string
 	info            fs.FileInfo
 }
 
-// prepareFile makes way for a new socket at a path.
+// prepareFile makes a path ready for a new socket. It creates the directories, and removes a stale
+// socket.
 func prepareFile(path string) error {
-	if limit := len(unix.RawSockaddrUnix{}.Path) - 1; len(path) > limit {
+	limit := len(unix.RawSockaddrUnix{}.Path) - 1
+	if len(path) > limit {
 		return fmt.Errorf("the path takes %d bytes, over the kernel's limit of %d", len(path), limit)
 	}
 	if err := makeDirectories(filepath.Dir(path)); err != nil {
@@ -48,7 +51,8 @@ func makeDirectories(dir string) error {
 	} else if err != nil {
 		return err
 	}
-	// Whoever may write to the parent could have put a link there since.
+	// Follow no symlink, because whoever may write to the parent could have replaced the new
+	// directory.
 	made, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
 	if err != nil {
 		return err
@@ -58,12 +62,15 @@ func makeDirectories(dir string) error {
 	if err != nil {
 		return err
 	}
-	return made.Chmod(info.Mode() | 0o755) // this keeps an inherited setgid bit
+	// Add to the existing mode, so as to keep a setgid bit that was inherited from the parent.
+	return made.Chmod(info.Mode() | 0o755)
 }
 
-// removeStale removes a socket's file if nothing listens there any more.
+// removeStale removes a socket's file if nothing listens there any more. It returns EADDRINUSE if
+// something still does.
 func removeStale(path string) error {
-	switch info, err := os.Lstat(path); {
+	info, err := os.Lstat(path)
+	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil
 	case err != nil:
@@ -71,13 +78,15 @@ func removeStale(path string) error {
 	case info.Mode().Type() != fs.ModeSocket:
 		return errors.New("a file that is not a socket is in the way")
 	}
-	// A datagram's connect fails on any live stream socket, whose server sees nothing of it.
+	// Probe with a datagram socket. Connecting it to a live stream socket fails with EPROTOTYPE,
+	// and the server there sees no connection.
 	probe, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return err
 	}
 	defer unix.Close(probe)
-	switch err := unix.Connect(probe, &unix.SockaddrUnix{Name: path}); {
+	err = unix.Connect(probe, &unix.SockaddrUnix{Name: path})
+	switch {
 	case errors.Is(err, unix.ECONNREFUSED):
 		return os.Remove(path)
 	case err == nil, errors.Is(err, unix.EPROTOTYPE):
@@ -87,7 +96,8 @@ func removeStale(path string) error {
 	}
 }
 
-// adoptFile takes charge of the file that a socket has just been bound to.
+// adoptFile records the file that a socket has just been bound to, and gives the file its spare
+// name.
 func adoptFile(path string) (*socketFile, error) {
 	info, err := os.Lstat(path)
 	if err != nil {
@@ -96,9 +106,12 @@ func adoptFile(path string) (*socketFile, error) {
 	dir, name := filepath.Split(path)
 	f := &socketFile{path: path, sparePath: dir + "." + name + ".pebble", info: info}
 	if old, err := os.Lstat(f.sparePath); err == nil && old.Mode().Type() == fs.ModeSocket {
-		_ = os.Remove(f.sparePath) // a daemon that was killed has left it
+		// A daemon that was killed has left this spare name behind.
+		_ = os.Remove(f.sparePath)
 	}
-	_ = os.Link(path, f.sparePath) // with no spare name, a socket whose file is removed is opened again
+	// The spare name is optional. Without it, a socket whose file is removed is replaced by a new
+	// socket.
+	_ = os.Link(path, f.sparePath)
 	return f, nil
 }
 
@@ -126,7 +139,8 @@ func (f *socketFile) allowEveryone() error {
 	return err
 }
 
-// isAt is exact, as a bound socket keeps its file's inode from being reused.
+// isAt reports whether path names this socket's file. Comparing inodes is reliable here, because a
+// bound socket keeps its file's inode from being reused.
 func (f *socketFile) isAt(path string) bool {
 	now, err := os.Lstat(path)
 	return err == nil && os.SameFile(f.info, now)
@@ -156,7 +170,8 @@ func (f *socketFile) chown(owner *account.Account) error {
 func (f *socketFile) remove() {
 	for _, path := range []string{f.path, f.sparePath} {
 		if f.isAt(path) {
-			_ = os.Remove(path) // if it stays, it is replaced as stale
+			// If the file stays, the next socket at this path removes it as stale.
+			_ = os.Remove(path)
 		}
 	}
 }

@@ -14,18 +14,21 @@ import (
 	"github.com/pebble/pebble/internals/process"
 )
 
-// backlog is cut by the kernel to the largest that it allows.
+// backlog asks for the longest possible queue. The kernel reduces it to the largest that it allows.
 const backlog = math.MaxInt32
 
-// Held is one open socket. A socket that is opened again at the same address is another Held.
-// Its methods must not run beside the Table's methods for the same service.
+// Held is one socket that the daemon holds open for a service. A socket that is opened again at the
+// same address is a different Held. A Held's methods must not run concurrently with the Table's
+// methods for the same service.
 type Held struct {
 	spec    plan.Socket
 	service string
 	fd      int
-	file    *socketFile // nil for a port
-	owner   *account.Account
-	// nonblocking is how the daemon last set O_NONBLOCK. Servers set it too.
+	// file is nil for a TCP or UDP socket.
+	file  *socketFile
+	owner *account.Account
+	// nonblocking is the value that the daemon last gave O_NONBLOCK. A server may have changed the
+	// flag since.
 	nonblocking bool
 	lost        bool
 	queue       queueWatch
@@ -34,19 +37,23 @@ type Held struct {
 // Address is the socket's port or path.
 func (s *Held) Address() string { return s.spec.Address() }
 
-// Lost reports whether the table has given the socket up. While a process still runs with
-// the socket, that means that it was beyond repair, and the process gets no clients from it.
+// Lost reports whether the table has closed the socket. If a process that was given the socket is
+// still meant to run, this means that the socket was beyond repair, and the process gets no clients
+// from it.
 func (s *Held) Lost() bool { return s.lost }
 
-// Pass returns the socket as a process is given it under a name. The descriptor stays the table's.
+// Pass returns the socket in the form in which it is passed to a process. The table still owns the
+// descriptor.
 func (s *Held) Pass(name string) process.Socket { return process.Socket{FD: s.fd, Name: name} }
 
-// SetNonblocking sets or clears O_NONBLOCK, unless that is how the daemon last left it.
-// The flag is shared by every process that has the socket.
+// SetNonblocking sets or clears O_NONBLOCK. It does nothing if the daemon last set the same value,
+// because the flag is shared by every process that has the socket, and a server may have set it for
+// itself.
 func (s *Held) SetNonblocking(nonblocking bool) {
 	if !s.lost && s.nonblocking != nonblocking {
 		s.nonblocking = nonblocking
-		_ = unix.SetNonblock(s.fd, nonblocking) // this fails only for a bad descriptor
+		// This fails only for a bad descriptor.
+		_ = unix.SetNonblock(s.fd, nonblocking)
 	}
 }
 
@@ -101,10 +108,13 @@ func (s *Held) bindPort() error {
 	case "localhost":
 		return s.bindIP(netip.AddrFrom4([4]byte{127, 0, 0, 1}))
 	case "":
-		if err := s.bindIP(netip.IPv6Unspecified()); s.fd >= 0 {
+		// With no host, listen on both families through one IPv6 socket.
+		err := s.bindIP(netip.IPv6Unspecified())
+		if s.fd >= 0 {
 			return err
 		}
-		return s.bindIP(netip.IPv4Unspecified()) // the kernel has no IPv6
+		// The socket could not even be created, as happens when the kernel has no IPv6.
+		return s.bindIP(netip.IPv4Unspecified())
 	}
 	addr, err := netip.ParseAddr(s.spec.Port.Host)
 	if err != nil {
@@ -115,9 +125,11 @@ func (s *Held) bindPort() error {
 
 func (s *Held) bindIP(addr netip.Addr) error {
 	port := s.spec.Port.First
-	family, name := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Addr: addr.As16(), Port: port})
+	family := unix.AF_INET6
+	var name unix.Sockaddr = &unix.SockaddrInet6{Addr: addr.As16(), Port: port}
 	if addr.Is4() {
-		family, name = unix.AF_INET, &unix.SockaddrInet4{Addr: addr.As4(), Port: port}
+		family = unix.AF_INET
+		name = &unix.SockaddrInet4{Addr: addr.As4(), Port: port}
 	}
 	if err := s.create(family); err != nil {
 		return err
@@ -133,10 +145,11 @@ func (s *Held) bindIP(addr netip.Addr) error {
 	}
 	if s.isTCP() {
 		options = append(options,
-			// For UDP this option would let two sockets share the port.
+			// This option is only for TCP. For UDP it would let two sockets share the port.
 			option{unix.SOL_SOCKET, unix.SO_REUSEADDR, 1},
-			// Connections inherit this option. Some servers set it only on a socket that they
-			// opened, and without it each reply on a kept-alive connection waits 40 ms.
+			// Accepted connections inherit this option. Some servers set it only on a socket that
+			// they opened themselves, and without it each reply on a kept-alive connection waits 40
+			// ms.
 			option{unix.IPPROTO_TCP, unix.TCP_NODELAY, 1},
 		)
 	}
@@ -158,33 +171,39 @@ func (s *Held) bindPath() (err error) {
 	if err := unix.Bind(s.fd, &unix.SockaddrUnix{Name: s.spec.Path}); err != nil {
 		return err
 	}
-	if s.file, err = adoptFile(s.spec.Path); err != nil {
+	s.file, err = adoptFile(s.spec.Path)
+	if err != nil {
 		return err
 	}
 	return s.file.allowEveryone()
 }
 
-// repair undoes what a server may have done to the socket as it left: shut it down, or
-// removed its file. It returns an error that matches EADDRINUSE if a server has bound a
-// socket of its own at the path, and any other error if clients can no longer reach this one.
+// repair undoes what a server may have done to the socket as it exited: shut the socket down, or
+// remove its file. The error matches EADDRINUSE if a server has bound a socket of its own at the
+// path. It is a pathguard.HungError if the path hangs. Unless ctx has ended, any other error means
+// that clients can no longer reach this socket.
 func (s *Held) repair(ctx context.Context) error {
 	switch {
 	case s.isTCP():
 		if unix.Listen(s.fd, backlog) != nil {
-			return errLost // something else took the port while this socket was shut down
+			// Another socket took the port while this socket was shut down.
+			return errLost
 		}
 	case s.events()&(unix.POLLHUP|unix.POLLRDHUP) != 0:
-		return errLost // only for TCP can a shutdown be undone
+		// The socket has been shut down, and that can be undone only for TCP.
+		return errLost
 	case s.file != nil:
 		return s.withFile(ctx, s.file.restore)
 	}
 	return nil
 }
 
-// events asks the kernel for the socket's state. Unlike Go's poller, it changes no flag.
+// events polls the socket's state without waiting. It does not use Go's poller, which would set
+// O_NONBLOCK for every process that has the socket.
 func (s *Held) events() int16 {
 	fds := []unix.PollFd{{Fd: int32(s.fd), Events: unix.POLLIN | unix.POLLRDHUP}}
-	_, _ = unix.Poll(fds, 0) // after a failure there are no events
+	// A failure leaves Revents empty, which reads as no events.
+	_, _ = unix.Poll(fds, 0)
 	return fds[0].Revents
 }
 
@@ -200,7 +219,8 @@ func (s *Held) withFile(ctx context.Context, work func() error) error {
 
 func guardKey(path string) string { return "socket\x00" + path }
 
-// setOwner makes the socket look as if owner had opened it. It serves without that.
+// setOwner makes the socket and its file look as if owner had opened them. It ignores failures,
+// because the socket works whoever owns it.
 func (s *Held) setOwner(ctx context.Context, owner *account.Account) {
 	s.owner = owner
 	if owner.IsCurrent() {
@@ -212,9 +232,10 @@ func (s *Held) setOwner(ctx context.Context, owner *account.Account) {
 	}
 }
 
+// close closes the socket, and removes its file.
 func (s *Held) close(ctx context.Context) {
 	if s.file != nil {
-		// A file that stays is replaced as stale by the next socket at its path.
+		// If the file stays, the next socket at this path removes it as stale.
 		_ = s.withFile(ctx, func() error {
 			s.file.remove()
 			return nil

@@ -1,8 +1,9 @@
-// Package sockets holds listening sockets for services, so that clients queue
-// while one process gives way to the next.
+// Package sockets holds listening sockets open for services, so that clients wait in the socket's
+// queue while one process is replaced by the next.
 //
-// They are raw descriptors, and are never accepted on, shut down or given to Go's poller
-// here: a socket's state, O_NONBLOCK included, is shared with the processes that serve it.
+// The sockets are kept as raw descriptors. This package never accepts from them, shuts them down or
+// gives them to Go's poller, because a socket's state, including O_NONBLOCK, is shared with the
+// processes that serve it.
 package sockets
 
 import (
@@ -26,7 +27,7 @@ var errLost = errors.New("clients can no longer reach the socket")
 // the address is taken.
 type Error struct {
 	Address string
-	// Holder is the service for which the table holds that very address, if any.
+	// Holder is the service for which the table already holds the same address, if there is one.
 	Holder string
 	Err    error
 }
@@ -40,19 +41,20 @@ func (e *Error) Error() string {
 
 func (e *Error) Unwrap() error { return e.Err }
 
-// Table holds the sockets of every service. The zero value is empty.
+// Table holds the sockets of every service. The zero value is an empty table.
 //
-// The calls for one service must come one at a time. Those for different services may
-// overlap, and never wait for each other, as a socket's path may hang.
+// The calls for one service must come one at a time. Calls for different services may overlap. The
+// table's lock is not held while a socket's path is used, so a path that hangs delays no other
+// service.
 type Table struct {
 	mu        sync.Mutex
 	byAddress map[string]*Held
 	byService map[string][]*Held
 }
 
-// Open returns the service's sockets in the order wanted, and opens those that it does
-// not hold yet, for owner. They last until Keep drops them. After an error, which is an
-// *Error, the table has no new address.
+// Open returns the service's sockets in the order of want, and gives them to owner. It opens those
+// that the table does not hold yet. The sockets stay open until Keep drops them. Any error is an
+// *Error, and after an error the table holds no address that it did not hold before.
 func (t *Table) Open(ctx context.Context, service string, want []plan.Socket, owner *account.Account) ([]*Held, error) {
 	var sockets, added []*Held
 	for _, spec := range want {
@@ -75,16 +77,19 @@ func (t *Table) Open(ctx context.Context, service string, want []plan.Socket, ow
 	return sockets, nil
 }
 
+// openOne returns the socket that the service already holds at an address, after repairing it. If
+// there is none, or it is beyond repair, openOne opens a new socket.
 func (t *Table) openOne(ctx context.Context, service string, spec plan.Socket) (*Held, error) {
 	address := spec.Address()
 	if held := t.at(address); held != nil {
 		if held.service != service {
 			return nil, &Error{address, held.service, unix.EADDRINUSE}
 		}
-		switch err := held.repair(ctx); {
+		err := held.repair(ctx)
+		switch {
 		case err == nil:
 			return held, nil
-		case leavesInDoubt(ctx, err):
+		case mayStillWork(ctx, err):
 			return nil, &Error{Address: address, Err: err}
 		}
 		t.drop(ctx, held)
@@ -97,22 +102,23 @@ func (t *Table) openOne(ctx context.Context, service string, spec plan.Socket) (
 	return s, nil
 }
 
-// leavesInDoubt reports whether a failed repair is no reason to give a socket up. Its path
-// may hang, or a server may be answering there on a socket of its own.
-func leavesInDoubt(ctx context.Context, err error) bool {
+// mayStillWork reports whether a socket should be kept although its repair has failed. This is so
+// if the path hangs, if the repair was cancelled, or if a server answers at the path on a socket of
+// its own.
+func mayStillWork(ctx context.Context, err error) bool {
 	return pathguard.IsHung(err) || ctx.Err() != nil || errors.Is(err, unix.EADDRINUSE)
 }
 
-// Mend repairs the service's sockets. One that is beyond repair is lost, and a new one is
-// opened in its place if that is possible, so that clients queue for the next process.
-// The error says that a path hangs.
+// Mend repairs the service's sockets. A socket that is beyond repair is closed and marked as lost.
+// If possible, a new socket is opened in its place, so that clients can queue for the next process.
+// The only error is a pathguard.HungError.
 func (t *Table) Mend(ctx context.Context, service string) (hung error) {
 	for _, s := range t.of(service) {
 		err := s.repair(ctx)
 		if pathguard.IsHung(err) {
 			hung = err
 		}
-		if err == nil || leavesInDoubt(ctx, err) {
+		if err == nil || mayStillWork(ctx, err) {
 			continue
 		}
 		t.drop(ctx, s)
@@ -125,7 +131,7 @@ func (t *Table) Mend(ctx context.Context, service string) (hung error) {
 	return hung
 }
 
-// Keep closes the service's sockets, but for those at the given addresses.
+// Keep closes all the service's sockets except those at the given addresses.
 func (t *Table) Keep(ctx context.Context, service string, addresses []string) {
 	for _, s := range t.of(service) {
 		if !slices.Contains(addresses, s.Address()) {
@@ -144,6 +150,7 @@ func (t *Table) Close(ctx context.Context) {
 	}
 }
 
+// at returns the socket at an address, whichever service holds it, or nil.
 func (t *Table) at(address string) *Held {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -168,6 +175,7 @@ func (t *Table) add(s *Held) {
 	t.byService[s.service] = append(t.byService[s.service], s)
 }
 
+// drop closes a socket, and takes it out of the table.
 func (t *Table) drop(ctx context.Context, s *Held) {
 	s.close(ctx)
 	t.mu.Lock()

@@ -26,14 +26,16 @@ var ctx = context.Background()
 func (s *tableSuite) SetUpTest(*check.C)    { s.table = new(Table) }
 func (s *tableSuite) TearDownTest(*check.C) { s.table.Close(ctx) }
 
-// taken returns a port, and the listener that holds it.
+// taken returns a loopback port that is in use, and the listener that holds it.
 func taken(c *check.C) (plan.Socket, net.Listener) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	c.Assert(err, check.IsNil)
 	port := listener.Addr().(*net.TCPAddr).Port
-	return plan.Socket{Name: "http", Port: plan.Port{Host: "127.0.0.1", First: port, Last: port, Protocol: plan.TCP}}, listener
+	address := plan.Port{Host: "127.0.0.1", First: port, Last: port, Protocol: plan.TCP}
+	return plan.Socket{Name: "http", Port: address}, listener
 }
 
+// free returns a loopback port that is not in use.
 func free(c *check.C) plan.Socket {
 	want, listener := taken(c)
 	listener.Close()
@@ -105,7 +107,8 @@ func (s *tableSuite) TestAUDPPortIsNotShared(c *check.C) {
 	port := free(c)
 	port.Port.Protocol = plan.UDP
 	s.open(c, port)
-	port.Port.Host = "localhost" // the same by another name
+	// This is the same address under another name, so only the kernel can notice the conflict.
+	port.Port.Host = "localhost"
 	_, err := s.table.Open(ctx, "other", []plan.Socket{port}, nil)
 	c.Check(errors.Unwrap(err), check.Equals, syscall.EADDRINUSE)
 }
@@ -194,7 +197,8 @@ func (s *tableSuite) TestASocketBeyondRepairIsLostAndOpenedAgain(c *check.C) {
 	ruined := []*Held{s.open(c, shutDown), s.open(c, removed), s.open(c, udp)}
 	c.Assert(unix.Shutdown(ruined[0].fd, unix.SHUT_RDWR), check.IsNil)
 	c.Assert(os.RemoveAll(filepath.Dir(removed.Path)), check.IsNil)
-	c.Assert(unix.Shutdown(ruined[2].fd, unix.SHUT_RDWR), check.Equals, unix.ENOTCONN) // and yet it takes effect
+	// Shutting down an unconnected UDP socket returns an error, and yet takes effect.
+	c.Assert(unix.Shutdown(ruined[2].fd, unix.SHUT_RDWR), check.Equals, unix.ENOTCONN)
 	c.Assert(s.table.Mend(ctx, "web"), check.IsNil)
 	for _, held := range ruined {
 		c.Check(held.Lost(), check.Equals, true, check.Commentf("%s", held.Address()))

@@ -17,33 +17,44 @@ import (
 	"github.com/pebble/pebble/internals/supervise"
 )
 
-// The kernel does not tell when the members of a leaderless group move out, as
-// daemons do. So such a group is looked at a few times, at doubling intervals.
+// This file starts a real process whenever the core (supervise.Core, which makes every decision)
+// asks for one, and reports to the core what becomes of that process.
+
+// After a leader has exited, the rest of its process group may move to other groups, as daemons do.
+// The kernel sends no notification of that. So such a group is polled a few times, at intervals
+// that double from firstSweep until they pass lastSweep.
 const (
 	firstSweep = 10 * time.Millisecond
 	lastSweep  = 2 * time.Second
 )
 
-// child is the real process behind one of the core's.
+// child is the real process behind one of the core's ProcessIDs.
 type child struct {
 	manager *Manager
 	id      supervise.ProcessID
 	service string
 	process *process.Process
+	// capture receives the process's stdout and stderr.
 	capture *servicelog.Capture
-	notify  *sdnotify.Socket
-	// sockets are those that it was given, and nonblocking is how its config wants them.
-	sockets     []*sockets.Held
+	// notify is nil unless the service reports its readiness with sd_notify.
+	notify *sdnotify.Socket
+	// sockets are the held sockets that the process was given.
+	sockets []*sockets.Held
+	// nonblocking is the value of O_NONBLOCK that the process's config wants on those sockets.
 	nonblocking bool
-	// stopProbing ends the polling of its readiness. Only the loop uses it.
+	// stopProbing ends the polling of the process's readiness. Only the manager's loop uses it.
 	stopProbing context.CancelFunc
-	killed      atomic.Bool // by the daemon
+	// killed is true if the daemon has sent SIGKILL, so that the death is not blamed on a lack of
+	// memory.
+	killed atomic.Bool
 
-	// mu keeps its news in order: Spawned, Exited, Emptied.
+	// mu keeps the reports to the core in order: Spawned, then Exited, then Emptied. The flags say
+	// which of them have been posted.
 	mu                       sync.Mutex
 	spawned, exited, emptied bool
 }
 
+// spawn starts a process, and reports the result to the core. It runs in the spawn queue.
 func (m *Manager) spawn(ctx context.Context, e supervise.Spawn) {
 	defer m.running.Done()
 	c := &child{manager: m, id: e.Process, service: e.Config.Name, stopProbing: func() {}}
@@ -60,9 +71,11 @@ func (m *Manager) spawn(ctx context.Context, e supervise.Spawn) {
 	c.mu.Lock()
 	c.spawned = true
 	c.mu.Unlock()
+	// The process may have exited already. Until now, that could not be reported.
 	c.postStateChanges()
 }
 
+// start opens the notify socket, the held sockets and the output pipe, and then starts the process.
 func (c *child) start(ctx context.Context, config *plan.Effective) error {
 	opts := &c.manager.opts
 	spec, err := processSpec(config, config.Argv, nil)
@@ -74,14 +87,17 @@ func (c *child) start(ctx context.Context, config *plan.Effective) error {
 		if spec.Account != nil {
 			uid, gid = spec.Account.UID, spec.Account.GID
 		}
-		if c.notify, err = sdnotify.Open(sdnotify.Dirs(opts.Dir), uid, gid); err != nil {
+		c.notify, err = sdnotify.Open(sdnotify.Dirs(opts.Dir), uid, gid)
+		if err != nil {
 			return err
 		}
-		if spec, err = processSpec(config, config.Argv, map[string]string{"NOTIFY_SOCKET": c.notify.Address()}); err != nil {
+		spec, err = processSpec(config, config.Argv, map[string]string{"NOTIFY_SOCKET": c.notify.Address()})
+		if err != nil {
 			return err
 		}
 	}
-	if c.sockets, err = c.manager.sockets.Open(ctx, config.Name, config.Listen, spec.Account); err != nil {
+	c.sockets, err = c.manager.sockets.Open(ctx, config.Name, config.Listen, spec.Account)
+	if err != nil {
 		return err
 	}
 	for i, socket := range c.sockets {
@@ -89,11 +105,14 @@ func (c *child) start(ctx context.Context, config *plan.Effective) error {
 	}
 	c.nonblocking = config.Nonblocking
 	c.applySocketFlags()
-	if c.capture, err = opts.Logs.Capture(config.Name); err != nil {
+	c.capture, err = opts.Logs.Capture(config.Name)
+	if err != nil {
 		return err
 	}
 	defer c.capture.File.Close()
-	spec.Stdout, spec.Stderr = c.capture.File, c.capture.File
+	spec.Stdout = c.capture.File
+	spec.Stderr = c.capture.File
+	// The reaper calls Changed with its lock held, and postStateChanges needs that lock.
 	spec.Changed = func() { go c.postStateChanges() }
 	c.process, err = opts.Reaper.Start(ctx, spec)
 	return err
@@ -105,12 +124,15 @@ func (c *child) applySocketFlags() {
 	}
 }
 
-// postStateChanges posts whatever the core has yet to hear of the process.
+// postStateChanges tells the core what has changed since the last report: a daemon has become the
+// main process, the main process has exited, or the process's group has emptied. It may be called
+// at any time and any number of times.
 func (c *child) postStateChanges() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
 	case !c.spawned, c.emptied:
+		// It is too early to report anything, or the final report has been made.
 	case !isClosed(c.process.Exited()):
 		if main := c.process.Main(); main != 0 && main != c.process.Pid() {
 			c.manager.post(supervise.Followed{Process: c.id, Pid: main})
@@ -118,21 +140,23 @@ func (c *child) postStateChanges() {
 	case !c.exited:
 		c.exited = true
 		c.emptied = isClosed(c.process.Gone())
-		news := supervise.Exited{Process: c.id, Exit: c.process.Wait(), GroupAlive: !c.emptied}
-		news.OutOfMemory = c.wasKilledForMemory(news.Exit)
-		news.Output.Lines, news.Output.More = c.capture.Tail()
-		c.manager.post(news)
+		report := supervise.Exited{Process: c.id, Exit: c.process.Wait(), GroupAlive: !c.emptied}
+		report.OutOfMemory = c.wasKilledForMemory(report.Exit)
+		report.Output.Lines, report.Output.More = c.capture.Tail()
+		c.manager.post(report)
 		if !c.emptied {
 			c.sweepAfter(firstSweep)
 		}
 	case isClosed(c.process.Gone()):
 		c.emptied = true
-		news := supervise.Emptied{Process: c.id, Failure: c.process.OrphanFailure()}
-		news.Output.Lines, news.Output.More = c.capture.Tail()
-		c.manager.post(news)
+		report := supervise.Emptied{Process: c.id, Failure: c.process.OrphanFailure()}
+		report.Output.Lines, report.Output.More = c.capture.Tail()
+		c.manager.post(report)
 	}
 }
 
+// sweepAfter checks after a pause whether the group has emptied, and repeats with a longer pause if
+// not. When GroupAlive finds the group empty, the reaper calls postStateChanges.
 func (c *child) sweepAfter(pause time.Duration) {
 	time.AfterFunc(pause, func() {
 		if c.process.GroupAlive() && pause < lastSweep {
@@ -150,23 +174,25 @@ func isClosed(channel <-chan struct{}) bool {
 	}
 }
 
+// notified passes an sd_notify message on to the core.
 func (c *child) notified(message sdnotify.Message) {
 	if message.Extend > 0 {
 		c.manager.post(supervise.Extended{Process: c.id, By: message.Extend})
 	}
 	if message.Ready {
-		c.sayReady()
+		c.postReady()
 	}
 }
 
-// sayReady tells the core that the process is ready. Any wrapper has executed the server by now.
-func (c *child) sayReady() {
+// postReady tells the core that the process is ready. Any wrapper script has executed the real
+// server by now, so this is also the time to record the server's command line.
+func (c *child) postReady() {
 	c.manager.post(supervise.Probed{Process: c.id})
 	c.process.RememberCommand()
 }
 
-// signalGroup tells the core of a refusal. Any other error means that the group has ended,
-// which the core will hear of anyway.
+// signalGroup signals the process's group, and tells the core if the kernel refuses. Any other
+// error means that the group has ended, which the core will hear of anyway.
 func (c *child) signalGroup(sig unix.Signal, asked time.Time) {
 	if sig == unix.SIGKILL {
 		c.killed.Store(true)
@@ -183,7 +209,9 @@ func (c *child) signalMain(sig unix.Signal) error {
 	return c.process.Signal(sig)
 }
 
-// sendReloadSignal fails a reload only for a refusal. If the process has just ended, the next one has the new files.
+// sendReloadSignal signals the main process to reload, and reports the result to the core. Only a
+// refused signal fails the reload. If the process has just ended, the next process will read the
+// new files anyway.
 func (c *child) sendReloadSignal(e supervise.RunReload) {
 	result := supervise.Reloaded{ID: e.ID}
 	if err := c.signalMain(e.Config.ReloadSignal); process.IsRefused(err) {
@@ -192,18 +220,21 @@ func (c *child) sendReloadSignal(e supervise.RunReload) {
 	c.manager.post(result)
 }
 
-// wasKilledForMemory takes 137 for a kill too, which is how a shell reports its child's.
+// wasKilledForMemory reports whether the kernel's OOM killer caused an exit. A plain exit code of
+// 137 is considered too, because that is how a shell reports that its child got SIGKILL.
 func (c *child) wasKilledForMemory(exit process.Exit) bool {
 	ask := c.manager.opts.KilledForMemory
 	return exit.Code == 128+int(unix.SIGKILL) && !c.killed.Load() && ask != nil && ask()
 }
 
+// release frees what the child holds, after a failed start or at shutdown.
 func (c *child) release() {
 	c.stopProbing()
 	c.notify.Close()
 }
 
-// trackChild keeps the children and commands in step with the core's. The caller holds mu.
+// trackChild updates m.children and m.commands for an input that the core is about to get, so that
+// they agree with the core's state. The caller holds mu.
 func (m *Manager) trackChild(msg message) {
 	forget := func(id supervise.ProcessID) {
 		c := m.children[id]

@@ -13,10 +13,15 @@ import (
 	"github.com/pebble/pebble/internals/supervise"
 )
 
-// commandOutput is how many of a command's last bytes are kept.
+// This file runs the short commands of a service: its preflight, its reload-command and its
+// stop-command. A preflight is the test of a new config before the old process is stopped.
+
+// commandOutput is how many bytes are kept from the end of a command's output.
 const commandOutput = 2048
 
-// beginCommand returns the context of a command or a spawn, whose runner must call m.running.Done.
+// beginCommand registers a command or a spawn, and returns a context that endCommand cancels. The
+// code that runs the command must call m.running.Done. Only the manager's loop may call
+// beginCommand and endCommand.
 func (m *Manager) beginCommand(id supervise.WorkID) context.Context {
 	ctx, cancel := context.WithCancel(context.Background())
 	m.commands[id] = cancel
@@ -31,8 +36,9 @@ func (m *Manager) endCommand(id supervise.WorkID) {
 	}
 }
 
-// preflight runs in the spawn queue, which keeps the opening of sockets
-// in order with their closing. Only the command runs elsewhere.
+// preflight checks that a config can run, opens its sockets, and then runs its preflight command,
+// if it has one. It is called in the spawn queue, so that sockets are opened and closed in order.
+// Only the command runs on a goroutine of its own.
 func (m *Manager) preflight(ctx context.Context, e supervise.Preflight) {
 	result := supervise.Preflighted{ID: e.ID}
 	spec, err := processSpec(e.Config, e.Config.Argv, nil)
@@ -45,14 +51,17 @@ func (m *Manager) preflight(ctx context.Context, e supervise.Preflight) {
 		result.PortsBusy, result.Unrunnable = m.openSockets(ctx, e, spec.Account)
 		result.FixableOnDisk = false
 	}
-	if e.Config.Preflight == nil || result.Unrunnable != nil && !result.FixableOnDisk {
+	// If only a file is missing, the preflight command still runs, because a service that starts
+	// earlier may yet create the file.
+	cannotEverRun := result.Unrunnable != nil && !result.FixableOnDisk
+	if e.Config.Preflight == nil || cannotEverRun {
 		m.post(result)
 		m.running.Done()
 		return
 	}
 	go func() {
 		defer m.running.Done()
-		result.Command = m.runInTime(ctx, e.Config, e.Config.Preflight, nil)
+		result.Command = m.runWithTimeout(ctx, e.Config, e.Config.Preflight, nil)
 		m.post(result)
 	}()
 }
@@ -60,17 +69,19 @@ func (m *Manager) preflight(ctx context.Context, e supervise.Preflight) {
 func (m *Manager) reload(ctx context.Context, e supervise.RunReload) {
 	defer m.running.Done()
 	argv, vars := withMainPid(e.Config.ReloadCommand, e.MainPid)
-	m.post(supervise.Reloaded{ID: e.ID, Command: m.runInTime(ctx, e.Config, argv, vars)})
+	m.post(supervise.Reloaded{ID: e.ID, Command: m.runWithTimeout(ctx, e.Config, argv, vars)})
 }
 
-// runStop needs no timeout, as the core cancels it at kill-delay.
+// runStop runs a stop-command. It needs no timeout, because the core cancels the command at
+// kill-delay.
 func (m *Manager) runStop(ctx context.Context, e supervise.RunStop) {
 	defer m.running.Done()
 	argv, vars := withMainPid(e.Argv, e.MainPid)
 	m.post(supervise.StopCommandEnded{Process: e.Process, Command: m.run(ctx, e.Config, argv, vars)})
 }
 
-// withMainPid fills in $MAINPID where it is a whole word, and returns it as a variable too.
+// withMainPid replaces each word of a command that is exactly $MAINPID or ${MAINPID} with pid. It
+// also returns MAINPID as an environment variable.
 func withMainPid(command []string, pid int) (argv []string, vars map[string]string) {
 	argv = slices.Clone(command)
 	for i, word := range argv {
@@ -81,15 +92,20 @@ func withMainPid(command []string, pid int) (argv []string, vars map[string]stri
 	return argv, map[string]string{"MAINPID": strconv.Itoa(pid)}
 }
 
-// runInTime is run for up to the service's preflight-timeout.
-func (m *Manager) runInTime(ctx context.Context, config *plan.Effective, argv []string, vars map[string]string) supervise.CommandResult {
-	ctx, cancel := context.WithTimeoutCause(ctx, config.PreflightTimeout, fmt.Errorf("timed out after %s", config.PreflightTimeout))
+// runWithTimeout is like run, but gives up after the service's preflight-timeout.
+func (m *Manager) runWithTimeout(
+	ctx context.Context, config *plan.Effective, argv []string, vars map[string]string,
+) supervise.CommandResult {
+	timedOut := fmt.Errorf("timed out after %s", config.PreflightTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, config.PreflightTimeout, timedOut)
 	defer cancel()
 	return m.run(ctx, config, argv, vars)
 }
 
-// run runs argv as the service would.
-func (m *Manager) run(ctx context.Context, config *plan.Effective, argv []string, vars map[string]string) (result supervise.CommandResult) {
+// run runs argv with the service's user, environment and working directory, and waits for it to end.
+func (m *Manager) run(
+	ctx context.Context, config *plan.Effective, argv []string, vars map[string]string,
+) (result supervise.CommandResult) {
 	spec, err := processSpec(config, argv, vars)
 	if err != nil || ctx.Err() != nil {
 		return supervise.CommandResult{Err: errors.Join(err, context.Cause(ctx))}

@@ -7,18 +7,22 @@ import (
 	"github.com/pebble/pebble/internals/supervise"
 )
 
+// This file is the manager's loop. The loop passes each input to supervise.Core, which makes every
+// decision, and then starts the effects that the core asks for.
+
 // message is an input on its way to the core.
 type message struct {
 	input supervise.Input
-	// child comes with Spawned.
+	// child is set only for a successful Spawned, and is the process that was started.
 	child *child
-	// recorded is closed once the core has the input, and replies gets the
-	// answer to a request. Either may be nil.
+	// recorded, if not nil, is closed once the core has taken the input.
 	recorded chan<- struct{}
-	replies  chan<- reply
+	// replies, if not nil, gets the answer to a request.
+	replies chan<- reply
 }
 
-// inbox never blocks a sender, as the reaper is one.
+// inbox queues messages for the loop. It has no limit, so that a sender never blocks. One of the
+// senders is the code that reports the exits of processes.
 type inbox struct {
 	mu       sync.Mutex
 	messages []message
@@ -43,9 +47,11 @@ func (b *inbox) takeAll() []message {
 	return messages
 }
 
+// post queues an input for the core, and returns at once.
 func (m *Manager) post(in supervise.Input) { m.inbox.add(message{input: in}) }
 
-// postAndWait returns once readers can see the input's result.
+// postAndWait queues an input, and returns once the core has taken it, so that a later read of the
+// core sees the result. It also returns if the loop has stopped.
 func (m *Manager) postAndWait(in supervise.Input) {
 	recorded := make(chan struct{})
 	m.inbox.add(message{input: in, recorded: recorded})
@@ -78,6 +84,8 @@ func (m *Manager) loop() error {
 	}
 }
 
+// step passes one input to the core. It starts the effects that are work, and sends the other
+// effects, which only report what happened, to the outbox.
 func (m *Manager) step(msg message) {
 	m.mu.Lock()
 	m.trackChild(msg)
@@ -96,7 +104,8 @@ func (m *Manager) step(msg message) {
 	m.outbox.send(reports, msg.replies)
 }
 
-// act begins an effect on processes, files or sockets, and reports whether it was one.
+// act starts an effect on processes, files or sockets, without waiting for it. It returns false for
+// any other kind of effect.
 func (m *Manager) act(effect supervise.Effect) bool {
 	switch e := effect.(type) {
 	case supervise.ReadFiles:
@@ -119,7 +128,10 @@ func (m *Manager) act(effect supervise.Effect) bool {
 	case supervise.FindPorts:
 		go func() { m.post(supervise.PortsFound{Holders: m.opts.Prober.PortHolders()}) }()
 	case supervise.KeepSockets:
-		m.spawns.add(job{service: e.Service, run: func() { m.sockets.Keep(m.socketContext, e.Service, e.Addresses) }})
+		m.spawns.add(job{
+			service: e.Service,
+			run:     func() { m.sockets.Keep(m.socketContext, e.Service, e.Addresses) },
+		})
 	case supervise.Spawn:
 		ctx := m.beginCommand(supervise.WorkID(e.Process))
 		m.spawns.add(job{

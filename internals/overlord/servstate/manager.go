@@ -1,15 +1,16 @@
-// Package servstate runs services. It is the loop around supervise.Core, which
-// makes every decision: one goroutine feeds the core its inputs, and hands each
-// effect to something that may block (loop.go). Those report back as inputs.
+// Package servstate runs services. It is the loop around supervise.Core, called the core, which
+// makes every decision but does no I/O. One goroutine passes inputs to the core, and hands each
+// effect that the core returns to a worker that may block (loop.go). The workers report their
+// results as further inputs.
 //
-//	child.go      forks a process, and tells of its end
-//	readiness.go  polls a ready check or port
-//	commands.go   runs preflights, reload-commands and stop-commands
-//	reader.go     reads files
-//	sockets.go    opens held sockets ahead of a spawn
-//	socketwatch.go  mends held sockets, and sees whether clients are served
-//	spawnqueue.go   keeps forks and sockets in order, and a hung path from holding them all up
-//	outbox.go     tells the log, the state and other managers, in order
+//	child.go        forks a process, and reports its end
+//	readiness.go    polls a ready check or port
+//	commands.go     runs preflights, reload-commands and stop-commands
+//	reader.go       reads env files and watched files
+//	sockets.go      opens held sockets ahead of a spawn
+//	socketwatch.go  repairs held sockets, and checks that their clients are served
+//	spawnqueue.go   runs forks and socket work in order, and sets aside a job whose path hangs
+//	outbox.go       informs the log, the state and other managers, in order
 package servstate
 
 import (
@@ -37,15 +38,18 @@ import (
 // socketCloseWait is how long a shutdown waits for the files of sockets to be removed.
 const socketCloseWait = time.Second
 
-// Files gives the effective configs of services that have files.
+// Files gives the effective config of a service that has env files or watched files. The effective
+// config is the plan's config combined with the contents of those files.
 type Files interface {
-	// NewReader returns a function that reads them afresh, and reads shared files once.
+	// NewReader returns a function that reads a service's files afresh. The function reads a file
+	// only once, even if several services share it.
 	NewReader() func(*plan.Config) (*plan.Effective, error)
-	// Cached goes by the last reading. Before the first it returns nil, nil.
+	// Cached uses the last reading of the files. If they have not been read yet, it returns nil,
+	// nil.
 	Cached(*plan.Config) (*plan.Effective, error)
 }
 
-// Prober looks at services from outside.
+// Prober examines services from outside, through their checks and their ports.
 type Prober interface {
 	// Passes and Listens test readiness, and return nil for ready.
 	Passes(ctx context.Context, check string) error
@@ -58,7 +62,7 @@ type Prober interface {
 
 // Options are what a Manager works with.
 type Options struct {
-	// Dir is $PEBBLE, the first choice of a place for notify sockets.
+	// Dir is $PEBBLE, which is the preferred directory for notify sockets.
 	Dir    string
 	Reaper *process.Reaper
 	Logs   *servicelog.Hub
@@ -66,15 +70,16 @@ type Options struct {
 	Log    *logger.Logger
 	Files  Files
 	Prober Prober
-	// DownChecks names the checks that are down and bound to a service.
+	// DownChecks names the checks that are bound to a service and are down.
 	DownChecks func(service string) []string
-	// KilledForMemory, if not nil, is asked about each SIGKILL that the daemon did not send.
+	// KilledForMemory, if not nil, reports whether the OOM killer has struck. It is called for each
+	// death by a SIGKILL that the daemon did not send.
 	KilledForMemory func() bool
 	// Cleared is closed once an earlier daemon's processes are gone. No
 	// service starts before then.
 	Cleared <-chan struct{}
 
-	// These three are called one at a time, in the order of events.
+	// ServiceChanged, GroupChanged and End are called one at a time, in the order of events.
 	ServiceChanged func(before, after supervise.View)
 	GroupChanged   func(supervise.GroupChanged)
 	// End is called when an action asks the daemon to exit. It must not block.
@@ -87,16 +92,18 @@ type Manager struct {
 	tomb  tomb.Tomb
 	inbox inbox
 
-	// mu lets others read the core and the children between the loop's steps.
+	// mu lets other goroutines read the core and the children between the loop's steps.
 	mu       sync.RWMutex
 	core     *supervise.Core
 	children map[supervise.ProcessID]*child
 
-	// commands are the spawns and the commands under way. Only the loop uses the map.
+	// commands can cancel each spawn and command that is under way. Only the loop uses the map.
 	commands map[supervise.WorkID]context.CancelFunc
-	running  sync.WaitGroup
+	// running counts those spawns and commands, so that Shutdown can wait for them.
+	running sync.WaitGroup
 
-	// A fork may take long, and must not delay a signal.
+	// spawns and signals are separate queues, because a fork may take long and must not delay a
+	// signal.
 	spawns  spawnQueue
 	signals worker
 	reader  reader
@@ -104,12 +111,13 @@ type Manager struct {
 
 	sockets     sockets.Table
 	socketWatch socketWatch
-	// socketContext bounds the upkeep of sockets. It ends a little after the last service
-	// has stopped, so that a path which hangs does not hold up the daemon's exit.
+	// socketContext bounds the work of repairing and closing sockets. It ends shortly after the
+	// last service has stopped, so that a path which hangs does not hold up the daemon's exit.
 	socketContext context.Context
 	endSocketWork context.CancelFunc
 
-	// planMu keeps cached readings in order on their way to the core.
+	// planMu guards plan. It is also held from taking cached readings of files until they are
+	// posted, so that an older reading never reaches the core after a newer one.
 	planMu sync.Mutex
 	plan   *plan.Plan
 }
@@ -155,7 +163,8 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 	m.postAndWait(supervise.PlanChanged{Plan: p, Readings: m.cached(changed)})
 }
 
-// ConfigMayHaveChanged says that a service's files have changed, and settled. It does not block.
+// ConfigMayHaveChanged tells the core that a service's files have changed, and that the burst of
+// writes is over. It does not wait for the core.
 func (m *Manager) ConfigMayHaveChanged(name string) {
 	m.planMu.Lock()
 	defer m.planMu.Unlock()
@@ -164,19 +173,21 @@ func (m *Manager) ConfigMayHaveChanged(name string) {
 	}
 }
 
-// Request asks for an action on services, and returns the change that follows it.
+// Request asks for an action on services, and returns the change that tracks the action's progress.
 func (m *Manager) Request(action client.ServiceAction, names []string) (*state.Change, error) {
 	return m.request(supervise.Request{Action: action, Names: names})
 }
 
-// Autostart starts the enabled services as the daemon starts. Nobody waits for
-// that, so a failure becomes a warning.
+// Autostart starts the enabled services when the daemon starts. No client waits for the result, so
+// a failure is recorded as a warning.
 func (m *Manager) Autostart() (*state.Change, error) {
 	return m.request(supervise.Request{Action: client.ServiceActionAutostart, AtBoot: true})
 }
 
-// request returns once the change has the tasks that are known at once.
+// request passes a request to the core. It returns once the request's change exists, with the tasks
+// that are known from the start.
 func (m *Manager) request(in supervise.Input) (*state.Change, error) {
+	// First notice any process group that has emptied without a signal from the kernel.
 	m.opts.Reaper.Sweep()
 	replies := make(chan reply, 1)
 	m.inbox.add(message{input: in, replies: replies})
@@ -196,7 +207,7 @@ func (m *Manager) Preview(p *plan.Plan) ([]client.PreviewStep, error) {
 	return m.core.Preview(p, readings)
 }
 
-// Services describes the named services, or all, by name.
+// Services describes the named services, or all services if there are no names, in order of name.
 func (m *Manager) Services(names []string) []supervise.Info {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
@@ -205,7 +216,7 @@ func (m *Manager) Services(names []string) []supervise.Info {
 
 // Reasons says, for each service that is not as planned, what is wrong and what happens next.
 func (m *Manager) Reasons() []client.StatusReason {
-	m.socketWatch.lookAtAll()
+	m.socketWatch.inspectAll()
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	return m.core.Reasons(time.Now())
@@ -218,10 +229,13 @@ func (m *Manager) Ready() bool {
 	return m.core.Ready()
 }
 
-// Context returns what a service lends to a command that runs in its context.
-// While an env file is broken that is what its process has, or an exec check
-// would fail, and end a process that could not be started again. So it is for a
-// service whose "update" may leave an old config running.
+// Context returns the config that supplies the user, environment and directory for a command that
+// runs in a service's context, such as an exec check.
+//
+// Normally this is the config in the plan. In two cases it is the config of the running process
+// instead. The first is when the service's "update" setting may leave an old config running. The
+// second is when an env file is broken: an exec check would otherwise fail, and end a process that
+// could not be started again.
 func (m *Manager) Context(name string) (*plan.Effective, error) {
 	m.mu.RLock()
 	config, want := m.core.Planned(name)
@@ -242,14 +256,16 @@ func (m *Manager) Context(name string) (*plan.Effective, error) {
 	return r.Effective, r.Err
 }
 
-// CheckFailed takes a check's action on one process of a service. If another
-// has taken its place, nothing happens.
+// CheckFailed applies a check's failure action to one process of a service, identified by its
+// generation. If a newer process has replaced that one, nothing happens.
 func (m *Manager) CheckFailed(service string, generation uint64, check string, action plan.Action, reason string) {
-	m.post(supervise.CheckFailed{Service: service, Generation: generation, Check: check, Action: action, Reason: reason})
+	m.post(supervise.CheckFailed{
+		Service: service, Generation: generation, Check: check, Action: action, Reason: reason,
+	})
 }
 
-// Signal sends a signal, by its name, to the leader of each service. One that
-// fails does not keep the others from getting it.
+// Signal sends a signal, given by name, to the main process of each service. A failure for one
+// service does not keep the others from getting the signal.
 func (m *Manager) Signal(name string, services []string) error {
 	var failures []string
 	for _, service := range services {
@@ -268,29 +284,33 @@ func (m *Manager) signal(name, service string) error {
 	id, _ := m.core.Serving(service)
 	c := m.children[id]
 	m.mu.RUnlock()
-	switch sig := unix.SignalNum(name); {
+	sig := unix.SignalNum(name)
+	switch {
 	case sig == 0:
 		return fmt.Errorf("invalid signal name %q", name)
 	case c == nil:
 		return errors.New("service is not running")
 	default:
-		// The entry goes first, as the exit that it may cause must not come before it.
+		// Record the signal before sending it, so that an exit which it causes is recorded after
+		// it.
 		m.outbox.send([]supervise.Effect{supervise.Signalled(service, sig)}, nil)
 		return c.signalMain(sig)
 	}
 }
 
-// BarStarts bars all further starts, and cuts short the requests under way.
+// BarStarts prevents all further starts of services, and cuts short the requests that are under
+// way.
 func (m *Manager) BarStarts() { m.postAndWait(supervise.BarStarts{}) }
 
-// Shutdown follows BarStarts. It stops every service in reverse order, and returns
-// when the manager has nothing left running.
+// Shutdown stops every service, in the reverse of their start order, and returns when the manager
+// has nothing left running. BarStarts must be called first.
 func (m *Manager) Shutdown(reason string) {
 	if change, _ := m.request(supervise.Shutdown{Reason: reason}); change != nil {
 		<-change.Done()
 	}
 	m.tomb.Kill(nil)
-	_ = m.tomb.Wait() // the loop does not fail
+	// The loop never returns an error.
+	_ = m.tomb.Wait()
 	defer time.AfterFunc(socketCloseWait, m.endSocketWork).Stop()
 	m.socketWatch.close()
 	m.spawns.flush()

@@ -7,23 +7,24 @@ import (
 )
 
 const (
-	// burstTasks is how many tasks make a burst whose garbage is worth returning.
+	// burstTasks is how many tasks it takes to leave enough garbage to be worth returning to the
+	// kernel.
 	burstTasks = 32
-	// burstPause lets the change be saved, and its client read it.
+	// burstPause delays the collection until the change has been saved, and its client has read it.
 	burstPause = 500 * time.Millisecond
 )
 
-// tidier returns memory to the kernel after a burst of work. An idle daemon
-// does not collect, so it would hold the garbage of its start for minutes: a
-// fifth of its memory with 100 services.
-type tidier struct {
+// memoryTrimmer returns memory to the kernel after a burst of work. An idle daemon does not collect
+// garbage, so it would otherwise hold the garbage from its start-up for minutes. With 100 services,
+// that garbage is a fifth of its memory.
+type memoryTrimmer struct {
 	tasks int
 	timer *time.Timer
 }
 
-func (t *tidier) taskAdded() { t.tasks++ }
+func (t *memoryTrimmer) taskAdded() { t.tasks++ }
 
-func (t *tidier) changeEnded() {
+func (t *memoryTrimmer) changeEnded() {
 	if t.tasks < burstTasks {
 		return
 	}
@@ -34,7 +35,8 @@ func (t *tidier) changeEnded() {
 	t.timer.Reset(burstPause)
 }
 
-// returnGarbage collects twice, as pooled buffers outlive one collection.
+// returnGarbage collects twice (FreeOSMemory collects too), because the buffers in a sync.Pool
+// survive one collection.
 func returnGarbage() {
 	runtime.GC()
 	debug.FreeOSMemory()

@@ -7,27 +7,35 @@ import (
 	"github.com/pebble/pebble/internals/supervise"
 )
 
-// reply answers a request. A shutdown with nothing to stop has no change.
+// reply answers a request. For a shutdown with nothing to stop, both fields are nil.
 type reply struct {
 	change *state.Change
 	err    error
 }
 
-// outbox tells the log, the state and other managers what has happened, in order.
+// outbox passes the reports of the core (supervise.Core) to the log, the state and other managers.
+// It does so in order, on its own worker, so that the manager's loop never waits for them.
 type outbox struct {
 	*worker
 	manager *Manager
-	// Only the worker uses these. They hold what is not final.
+	// changes and tasks hold the changes and tasks that have not ended yet. Only the worker uses
+	// these fields.
 	changes map[supervise.RequestID]*state.Change
 	tasks   map[supervise.TaskID]*state.Task
-	tidier  tidier
+	trimmer memoryTrimmer
 }
 
 func newOutbox(m *Manager) outbox {
-	return outbox{worker: new(worker), manager: m, changes: make(map[supervise.RequestID]*state.Change), tasks: make(map[supervise.TaskID]*state.Task)}
+	return outbox{
+		worker:  new(worker),
+		manager: m,
+		changes: make(map[supervise.RequestID]*state.Change),
+		tasks:   make(map[supervise.TaskID]*state.Task),
+	}
 }
 
-// send delivers one step's reports, and only then answers its request.
+// send queues the reports from one step of the core. If that step was for a request, the request is
+// answered only after all the reports have been delivered.
 func (o *outbox) send(reports []supervise.Effect, replies chan<- reply) {
 	if len(reports) == 0 {
 		return
@@ -61,10 +69,10 @@ func (o *outbox) deliver(report supervise.Effect, answer *reply) {
 	case supervise.ChangeEnded:
 		o.changes[r.Request].End()
 		delete(o.changes, r.Request)
-		o.tidier.changeEnded()
+		o.trimmer.changeEnded()
 	case supervise.TaskAdded:
 		o.tasks[r.Task] = o.changes[r.Request].AddTask(r.Kind, r.Summary)
-		o.tidier.taskAdded()
+		o.trimmer.taskAdded()
 	case supervise.TaskStarted:
 		o.tasks[r.Task].Start()
 	case supervise.TaskLogged:
@@ -82,7 +90,9 @@ func (o *outbox) deliver(report supervise.Effect, answer *reply) {
 	case supervise.Warn:
 		opts.State.Warn(r.Text)
 	case supervise.Remember:
-		r.Entry.Time = time.Now() // so that it is not earlier than its change
+		// Take the time now, so that the history entry is not dated earlier than the change that
+		// caused it.
+		r.Entry.Time = time.Now()
 		opts.State.Remember(r.Entry)
 	case supervise.GroupChanged:
 		opts.GroupChanged(r)

@@ -12,12 +12,13 @@ import (
 	"github.com/pebble/pebble/internals/supervise"
 )
 
-// readPatience is how long readings wait for those before them, which may hang
-// on a network file system.
-const readPatience = 500 * time.Millisecond
+// maxReadWait is how long a pass of the reader waits for the previous pass, which may be hung on a
+// network file system.
+const maxReadWait = 500 * time.Millisecond
 
-// reader reads files for the core. What is asked for during one pass makes up
-// the next, so services that share files share the reading.
+// reader reads services' env files and watched files for the core (supervise.Core), which does no
+// I/O itself. It works in passes. The requests that arrive during one pass make up the next pass,
+// so a file that several services share is read only once for all of them.
 type reader struct {
 	manager *Manager
 
@@ -26,6 +27,7 @@ type reader struct {
 	busy    bool
 }
 
+// add queues a request. It is not read until start is called.
 func (r *reader) add(e supervise.ReadFiles) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -43,6 +45,7 @@ func (r *reader) start() {
 	}
 }
 
+// pass answers some requests. It lets the next pass begin when it ends, or after maxReadWait.
 func (r *reader) pass(asked []supervise.ReadFiles) {
 	next := sync.OnceFunc(func() {
 		r.mu.Lock()
@@ -50,7 +53,7 @@ func (r *reader) pass(asked []supervise.ReadFiles) {
 		r.mu.Unlock()
 		r.start()
 	})
-	defer time.AfterFunc(readPatience, next).Stop()
+	defer time.AfterFunc(maxReadWait, next).Stop()
 	defer next()
 
 	readFiles := r.manager.opts.Files.NewReader()
@@ -59,7 +62,8 @@ func (r *reader) pass(asked []supervise.ReadFiles) {
 	})
 }
 
-// read reads the files of configs afresh, and lets status see the result too.
+// read reads the files of configs afresh. It also posts the new contents to the core, so that the
+// services' status reflects them.
 func (m *Manager) read(
 	readFiles func(*plan.Config) (*plan.Effective, error), configs []*plan.Config,
 ) []supervise.Reading {
@@ -85,7 +89,8 @@ func (m *Manager) read(
 	return readings
 }
 
-// cached returns the last readings of configs. The caller holds planMu until it has posted them.
+// cached returns the last readings of the configs' files. The caller must hold planMu until it has
+// posted the readings.
 func (m *Manager) cached(configs []*plan.Config) []supervise.Reading {
 	readings := make([]supervise.Reading, len(configs))
 	for i, config := range configs {
@@ -95,7 +100,8 @@ func (m *Manager) cached(configs []*plan.Config) []supervise.Reading {
 	return readings
 }
 
-// exists reports whether a job's "creates" path, which may be "", is there. Its only error is that the path hangs.
+// exists reports whether a job's "creates" path exists. An empty path does not. The only error is
+// that the path hangs.
 func exists(path string) (bool, error) {
 	if path == "" {
 		return false, nil

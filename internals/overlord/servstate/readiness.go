@@ -8,14 +8,14 @@ import (
 	"github.com/pebble/pebble/internals/supervise"
 )
 
-// Readiness is polled at a twentieth of the time waited so far, within these
-// bounds: a quick starter is seen at once, and a slow one costs little.
+// The pause between two readiness tests is a twentieth of the time waited so far, within these
+// bounds. So a service that starts quickly is seen at once, and a slow service costs few tests.
 const (
 	minReadyPoll = 5 * time.Millisecond
 	maxReadyPoll = 250 * time.Millisecond
 )
 
-// probe polls a child's readiness, in place of any earlier polling.
+// probe begins to poll a child's ready check or port. It replaces any earlier polling of the child.
 func (m *Manager) probe(c *child, ready plan.Readiness) {
 	c.stopProbing()
 	if ready.Kind != plan.ReadyByCheck && ready.Kind != plan.ReadyByPort {
@@ -26,11 +26,13 @@ func (m *Manager) probe(c *child, ready plan.Readiness) {
 	(&poll{child: c, ready: ready, began: time.Now()}).schedule(ctx)
 }
 
-// poll is the polling of one process. It holds no goroutine between tests.
+// poll is the polling of one process's readiness. It holds no goroutine between tests.
 type poll struct {
-	child    *child
-	ready    plan.Readiness
-	began    time.Time
+	child *child
+	ready plan.Readiness
+	began time.Time
+	// reported is the last error that the core was told of. The same error is not posted twice in a
+	// row.
 	reported string
 }
 
@@ -42,6 +44,8 @@ func (p *poll) schedule(ctx context.Context) {
 	})
 }
 
+// test tests readiness once, and schedules the next test unless the process is ready or ctx has
+// ended.
 func (p *poll) test(ctx context.Context) {
 	m := p.child.manager
 	var err error
@@ -53,7 +57,7 @@ func (p *poll) test(ctx context.Context) {
 	switch {
 	case ctx.Err() != nil:
 	case err == nil:
-		p.child.sayReady()
+		p.child.postReady()
 	case err.Error() != p.reported:
 		p.reported = err.Error()
 		m.post(supervise.Probed{Process: p.child.id, Err: err})

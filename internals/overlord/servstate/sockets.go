@@ -15,9 +15,12 @@ import (
 	"github.com/pebble/pebble/internals/supervise"
 )
 
-// openSockets opens a new config's sockets while the old process still runs. One
-// that a leaving service holds is left for the spawn to open, and makes it busy.
-func (m *Manager) openSockets(ctx context.Context, e supervise.Preflight, owner *account.Account) (busy bool, err error) {
+// openSockets opens the sockets of a new config while the old process still runs. An address may be
+// in use by a service that is about to stop (one of e.Leaving). That is no error: openSockets
+// reports busy, and leaves that socket for the spawn to open.
+func (m *Manager) openSockets(
+	ctx context.Context, e supervise.Preflight, owner *account.Account,
+) (busy bool, err error) {
 	for _, socket := range e.Config.Listen {
 		_, err := m.sockets.Open(ctx, e.Config.Name, []plan.Socket{socket}, owner)
 		failure, _ := errors.AsType[*sockets.Error](err)
@@ -34,7 +37,8 @@ func (m *Manager) openSockets(ctx context.Context, e supervise.Preflight, owner 
 	return busy, nil
 }
 
-// heldBy reports whether a process of one of the services listens at an address, or may.
+// heldBy reports whether a process of one of the services listens at a socket's address. If that
+// cannot be determined, it assumes that the process does.
 func (m *Manager) heldBy(ctx context.Context, services []string, socket plan.Socket) bool {
 	if socket.Path == "" {
 		return m.opts.Prober.MayHold(services, socket.Port)
@@ -43,7 +47,8 @@ func (m *Manager) heldBy(ctx context.Context, services []string, socket plan.Soc
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	for _, c := range m.children {
-		if slices.Contains(services, c.service) && (err != nil || c.process.Pid() == group) {
+		mayBeListener := err != nil || c.process.Pid() == group
+		if mayBeListener && slices.Contains(services, c.service) {
 			return true
 		}
 	}

@@ -8,49 +8,59 @@ import (
 	"github.com/pebble/pebble/internals/supervise"
 )
 
-// The kernel does not tell when a server shuts a held socket down, removes its file, or never
-// accepts from it. So the daemon looks: after a start, during a stop, and at a status request.
-// At all other times it sleeps.
+// A held socket is a listening socket that the daemon opens and passes to a service. The kernel
+// sends no notification when a server shuts such a socket down, removes its file, or never accepts
+// from it. So the daemon inspects the sockets after a start, during a stop, and at a status
+// request. At all other times it does not poll.
 const (
-	// While a process stops, the pause between looks is a twentieth of the time so far, and at least this.
+	// While a process is stopping, the pause between inspections is a twentieth of the time since
+	// the stop began, and at least minStopPause.
 	minStopPause = 5 * time.Millisecond
-	// While clients wait, the sockets are looked at this often, until the core can judge the wait.
+	// While clients wait on a socket, it is inspected every backlogPause. This goes on for
+	// backlogPeriod, which is long enough for the core to decide that the clients are not being
+	// served.
 	backlogPause  = time.Second
 	backlogPeriod = supervise.UnservedLimit + 2*backlogPause
-	// statusPatience is how long a status request waits for the look that it has asked for.
-	statusPatience = 50 * time.Millisecond
+	// maxStatusWait is how long a status request waits for the inspections that it has asked for.
+	maxStatusWait = 50 * time.Millisecond
 )
 
-// looksAfterStart are the times after a spawn at which its sockets are looked at.
-var looksAfterStart = []time.Duration{time.Second, 8 * time.Second}
+// inspectionsAfterStart are the delays after a spawn at which the process's sockets are inspected.
+var inspectionsAfterStart = []time.Duration{time.Second, 8 * time.Second}
 
-// socketWatch schedules the looks at the services' held sockets.
+// socketWatch schedules the inspections of the services' held sockets. It reports what they find to
+// the core (supervise.Core), which decides what to do.
 type socketWatch struct {
 	manager *Manager
 
 	mu sync.Mutex
-	// services has each service with a process that was given sockets.
+	// services has an entry for each service that has a process which was given sockets.
 	services map[string]*watchedService
 	closed   bool
 }
 
+// watchedService is the state of the inspections of one service. The socketWatch's mu guards it.
 type watchedService struct {
 	name string
-	// holders are its processes that were given sockets, oldest first.
+	// holders are the service's processes that were given sockets, oldest first.
 	holders []*holder
 	timer   *time.Timer
-	// queued is closed when the look that waits in the spawn queue is over. It is nil if none waits.
+	// queued is not nil while an inspection waits in the spawn queue. It is closed when that
+	// inspection has finished.
 	queued chan struct{}
-	// followUntil is when looks at a backlog end, unless something asks for more.
+	// followUntil is when the repeated inspections after a finding end. A start, an exit or a
+	// status request sets it anew.
 	followUntil time.Time
-	// hadFinding means that the last look found a backlog or a fault, so the core must hear of the next.
+	// hadFinding is true if the last inspection found waiting clients or a hung path. The core must
+	// then be told the result of the next inspection, even if all is well.
 	hadFinding bool
 }
 
+// holder is a process that was given held sockets.
 type holder struct {
 	child     *child
 	startedAt time.Time
-	// stoppedAt is when it was first asked to stop, or the zero time.
+	// stoppedAt is when the process was first asked to stop, or the zero time.
 	stoppedAt time.Time
 }
 
@@ -67,39 +77,44 @@ func (w *socketWatch) started(c *child) {
 		s.timer = time.AfterFunc(time.Hour, func() {
 			w.mu.Lock()
 			defer w.mu.Unlock()
-			w.queueLook(s)
+			w.queueInspection(s)
 		})
 		w.services[c.service] = s
 	}
 	now := time.Now()
 	s.holders = append(s.holders, &holder{child: c, startedAt: now})
-	s.followUntil = now.Add(slices.Max(looksAfterStart) + backlogPeriod)
+	s.followUntil = now.Add(slices.Max(inspectionsAfterStart) + backlogPeriod)
 	if len(s.holders) > 1 {
-		w.queueLook(s) // the older process may have lost a socket that this spawn has opened again
+		// This spawn may have replaced a broken socket, and then the core must learn that the older
+		// process has lost it.
+		w.queueInspection(s)
 	}
 	s.schedule(now)
 }
 
-// stopping says that a process has been asked to stop.
+// stopping records that a process has been asked to stop, which starts frequent inspections.
 func (w *socketWatch) stopping(c *child) {
 	w.withHolder(c, func(s *watchedService, i int) {
-		if now := time.Now(); s.holders[i].stoppedAt.IsZero() {
+		if s.holders[i].stoppedAt.IsZero() {
+			now := time.Now()
 			s.holders[i].stoppedAt = now
 			s.schedule(now)
 		}
 	})
 }
 
-// ended says that nothing is left of a process.
+// ended records that a process and its whole group have gone, and inspects the sockets that they
+// left.
 func (w *socketWatch) ended(c *child) {
 	w.withHolder(c, func(s *watchedService, i int) {
 		s.holders = slices.Delete(s.holders, i, i+1)
 		s.followUntil = time.Now().Add(backlogPeriod)
-		w.queueLook(s)
+		w.queueInspection(s)
 	})
 }
 
-// withHolder calls f under the lock with the place of a process among its service's holders, if it has one.
+// withHolder calls f, with mu held, with a process's service and the index of the process in its
+// holders. It does nothing for a process that was given no sockets.
 func (w *socketWatch) withHolder(c *child, f func(s *watchedService, i int)) {
 	if len(c.sockets) == 0 {
 		return
@@ -110,22 +125,22 @@ func (w *socketWatch) withHolder(c *child, f func(s *watchedService, i int)) {
 	f(s, slices.IndexFunc(s.holders, func(h *holder) bool { return h.child == c }))
 }
 
-// lookAtAll looks at every service's sockets, and waits briefly for the core to hear the result.
-func (w *socketWatch) lookAtAll() {
-	var looks []chan struct{}
+// inspectAll inspects every service's sockets, and waits briefly for the results to reach the core.
+func (w *socketWatch) inspectAll() {
+	var inspections []chan struct{}
 	w.mu.Lock()
 	for _, s := range w.services {
 		s.followUntil = time.Now().Add(backlogPeriod)
-		w.queueLook(s)
-		looks = append(looks, s.queued)
+		w.queueInspection(s)
+		inspections = append(inspections, s.queued)
 	}
 	closed := w.closed
 	w.mu.Unlock()
-	if closed || len(looks) == 0 {
+	if closed || len(inspections) == 0 {
 		return
 	}
-	timeout := time.After(statusPatience)
-	for _, over := range looks {
+	timeout := time.After(maxStatusWait)
+	for _, over := range inspections {
 		select {
 		case <-over:
 		case <-timeout:
@@ -134,21 +149,25 @@ func (w *socketWatch) lookAtAll() {
 	}
 }
 
-// queueLook asks for a look, unless one already waits. The caller holds mu.
-func (w *socketWatch) queueLook(s *watchedService) {
+// queueInspection adds an inspection to the spawn queue, unless one is already waiting there. The
+// caller holds mu.
+func (w *socketWatch) queueInspection(s *watchedService) {
 	if s.queued != nil || w.closed || w.services[s.name] != s {
 		return
 	}
 	s.queued = make(chan struct{})
-	w.manager.spawns.add(job{service: s.name, run: func() { w.look(s) }})
+	w.manager.spawns.add(job{service: s.name, run: func() { w.inspect(s) }})
 }
 
-// look mends a service's sockets, and tells the core what it cannot mend. It runs in the
-// spawn queue, so nothing else uses the service's sockets meanwhile.
-func (w *socketWatch) look(s *watchedService) {
+// inspect repairs a service's sockets. It tells the core of sockets that are beyond repair, of
+// paths that hang, and of clients that wait. It runs in the spawn queue, so nothing else uses the
+// service's sockets meanwhile.
+func (w *socketWatch) inspect(s *watchedService) {
 	m := w.manager
 	w.mu.Lock()
-	over, holders, hadFinding := s.queued, slices.Clone(s.holders), s.hadFinding
+	over := s.queued
+	holders := slices.Clone(s.holders)
+	hadFinding := s.hadFinding
 	s.queued = nil
 	w.mu.Unlock()
 	defer close(over)
@@ -161,14 +180,16 @@ func (w *socketWatch) look(s *watchedService) {
 				m.postAndWait(supervise.SocketLost{Process: h.child.id, Address: socket.Address()})
 			}
 			since := socket.UnservedSince(now)
-			if !since.IsZero() && (seen.Address == "" || since.Before(seen.UnservedSince)) {
+			isLongestWait := seen.Address == "" || since.Before(seen.UnservedSince)
+			if !since.IsZero() && isLongestWait {
 				seen.Address = socket.Address()
 				seen.UnservedSince = since
 			}
 		}
 	}
 	if len(holders) > 0 {
-		// A replacement that has failed may have left the flag as its own config wanted it.
+		// Give O_NONBLOCK the value that the newest remaining process wants. A replacement process
+		// that has failed may have left the value from its own config.
 		holders[len(holders)-1].child.applySocketFlags()
 	}
 	hasFinding := seen.Address != "" || seen.Err != nil
@@ -185,14 +206,15 @@ func (w *socketWatch) look(s *watchedService) {
 	}
 }
 
-// schedule sets the timer for the next look that is due, or stops it.
+// schedule sets the timer for the next inspection, or stops the timer if none is due. The caller
+// holds the socketWatch's mu.
 func (s *watchedService) schedule(now time.Time) {
 	var pauses []time.Duration
 	for _, h := range s.holders {
 		if !h.stoppedAt.IsZero() {
 			pauses = append(pauses, max(minStopPause, now.Sub(h.stoppedAt)/20))
 		}
-		for _, delay := range looksAfterStart {
+		for _, delay := range inspectionsAfterStart {
 			if pause := h.startedAt.Add(delay).Sub(now); pause > 0 {
 				pauses = append(pauses, pause)
 			}
@@ -208,7 +230,7 @@ func (s *watchedService) schedule(now time.Time) {
 	}
 }
 
-// close ends all looking.
+// close prevents all further inspections.
 func (w *socketWatch) close() {
 	w.mu.Lock()
 	defer w.mu.Unlock()

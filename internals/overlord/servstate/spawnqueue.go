@@ -8,35 +8,38 @@ import (
 // stallTime is how long a job may keep the jobs of other services waiting.
 const stallTime = 100 * time.Millisecond
 
-// spawnQueue runs the jobs that fork processes, and open and close sockets. It runs them in
-// order, as a port that one service gives up must be closed before another's job opens it.
+// spawnQueue runs the jobs that fork processes, and the jobs that open and close sockets. It runs
+// them in order, because a port that one service gives up must be closed before a job of another
+// service opens it.
 //
-// A job can stall on a path that hangs. Its service then gets a side queue, in which its
-// later jobs wait behind the stalled one, while those of all other services go on.
+// A job can stall on a path that hangs. The job's service then gets a side queue, in which its
+// later jobs wait for the stalled job. The jobs of all other services go on.
 type spawnQueue struct {
 	unfinished sync.WaitGroup
 
 	mu      sync.Mutex
 	pending []job
 	busy    bool
-	// aside has an entry for each service whose job has stalled, with the jobs that wait behind that.
+	// aside holds the side queues. It has an entry for each service whose job has stalled, with the
+	// jobs that wait for the stalled job.
 	aside map[string][]job
 }
 
 type job struct {
 	service string
 	run     func()
-	// stalled, if not nil, is called when the job stalls or is put behind one that has. It must not block.
+	// stalled, if not nil, is called when the job stalls, or is put in a side queue behind a
+	// stalled job. It must not block.
 	stalled func()
 }
 
-func (j job) sayStalled() {
+func (j job) notifyStalled() {
 	if j.stalled != nil {
 		j.stalled()
 	}
 }
 
-// add never blocks. The queue has a goroutine only while it has work.
+// add queues a job, and never blocks. The queue has a goroutine only while it has work.
 func (q *spawnQueue) add(j job) {
 	q.unfinished.Add(1)
 	q.mu.Lock()
@@ -48,7 +51,9 @@ func (q *spawnQueue) add(j job) {
 	}
 }
 
-// work runs jobs until there are none, or until one stalls and another goroutine takes over.
+// work runs jobs until there are none, or until a job stalls. In that case a timer's goroutine
+// takes over the main queue, and this goroutine runs the side queue once the stalled job has
+// returned.
 func (q *spawnQueue) work() {
 	for {
 		j, found := q.next()
@@ -72,7 +77,8 @@ func (q *spawnQueue) work() {
 	}
 }
 
-// next takes the first job whose service has not stalled.
+// next takes the first job whose service has not stalled. It moves the jobs before that one to
+// their side queues.
 func (q *spawnQueue) next() (j job, found bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -85,13 +91,14 @@ func (q *spawnQueue) next() (j job, found bool) {
 			return j, true
 		}
 		q.aside[j.service] = append(waiting, j)
-		j.sayStalled()
+		j.notifyStalled()
 	}
 	q.pending = nil
 	q.busy = false
 	return job{}, false
 }
 
+// setAside opens a side queue for the service of a job that has stalled.
 func (q *spawnQueue) setAside(stalled job) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -99,10 +106,10 @@ func (q *spawnQueue) setAside(stalled job) {
 		q.aside = make(map[string][]job)
 	}
 	q.aside[stalled.service] = nil
-	stalled.sayStalled()
+	stalled.notifyStalled()
 }
 
-// workAside runs a service's side queue until it is empty, and then closes it.
+// workAside runs a service's side queue until it is empty, and then removes the side queue.
 func (q *spawnQueue) workAside(service string) {
 	for {
 		q.mu.Lock()

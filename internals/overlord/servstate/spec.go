@@ -7,8 +7,8 @@ import (
 	"github.com/pebble/pebble/internals/process"
 )
 
-// processSpec is how argv runs as the service would: with its user, environment
-// and directory. extra is laid over the declared variables.
+// processSpec returns the Spec that runs argv with a service's user, environment, directory and
+// limits. The variables in extra override those that the service declares.
 func processSpec(config *plan.Effective, argv []string, extra map[string]string) (process.Spec, error) {
 	user, err := config.Account.Resolve()
 	if err != nil {
@@ -26,9 +26,19 @@ func processSpec(config *plan.Effective, argv []string, extra map[string]string)
 		}
 	}
 	spec := process.Spec{
-		Argv: argv, Env: process.Environ(vars), Dir: config.WorkingDir, Account: user, Umask: config.Umask,
-		Service: config.Name, Follow: !config.Job,
-		Scope: map[plan.StopMode]process.Scope{plan.StopTree: process.ScopeTree, plan.StopLeader: process.ScopeLeader}[config.StopMode],
+		Argv:    argv,
+		Env:     process.Environ(vars),
+		Dir:     config.WorkingDir,
+		Account: user,
+		Umask:   config.Umask,
+		Service: config.Name,
+		Follow:  !config.Job,
+	}
+	switch config.StopMode {
+	case plan.StopTree:
+		spec.Scope = process.ScopeTree
+	case plan.StopLeader:
+		spec.Scope = process.ScopeLeader
 	}
 	for _, limit := range config.Limits {
 		spec.Limits = append(spec.Limits, process.Limit(limit))

@@ -36,7 +36,7 @@ func (w *worker) run() {
 	}
 }
 
-// flush returns once all that was given before it has run.
+// flush returns once every function that was queued before the call has run.
 func (w *worker) flush() {
 	done := make(chan struct{})
 	w.do(func() { close(done) })
