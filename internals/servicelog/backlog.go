@@ -5,26 +5,31 @@ import (
 	"slices"
 )
 
-// backlog stands for what one service had written at some moment: some runs of its ring, and then the
-// unfinished line of each of its processes. Each of those is an item, and the items are numbered as the runs are.
+// backlog is a view of what one service had written at some moment. It consists of items. The first
+// items are runs in the service's ring (a run is the lines that arrived in one read of a pipe).
+// After them comes the unfinished line of each of the service's processes. An item that is a run
+// has the run's number, and the unfinished lines continue that numbering.
 //
-// A backlog holds no text but what is saved. The service writes on, so any other item may be lost by the time
-// that it is wanted. Its methods need hub.mu.
+// A backlog holds no text, except for the items that save has copied. The service keeps writing, so
+// any other item may have been overwritten, or lost, by the time that it is wanted. The caller of
+// any method must hold hub.mu.
 type backlog struct {
 	service *service
-	// The items are first to end. Those from runsEnd on are unfinished.
+	// The items are numbered from first up to, but not including, end. Those from runsEnd on are
+	// unfinished lines.
 	first, runsEnd, end int64
 	unfinished          []unfinishedItem
 	// skip is how many bytes at the start of the first item are not wanted.
 	skip int
-	// textStart is where the ring's text began, and lastTime is the time of the last item.
+	// textStart is the position at which the ring's text began when the backlog was made. lastTime
+	// is the time of the last item.
 	textStart, lastTime int64
 	// saved has copies of the items from savedFrom on.
 	saved     []chunk
 	savedFrom int64
 }
 
-// unfinishedItem names the first bytes of a process's unfinished line.
+// unfinishedItem refers to the first size bytes of a line that a process had not finished.
 type unfinishedItem struct {
 	capture *Capture
 	line    *linePlace
@@ -32,7 +37,9 @@ type unfinishedItem struct {
 	size    int
 }
 
-// backlog returns what s has published since seq. With unseen set, it adds what is not yet published.
+// backlog returns the output that s has published after the publication numbered seq. To publish is
+// to pass output to the feeds and the echo. If unseen is true, the backlog also has the parts of
+// unfinished lines that are not published yet.
 func (s *service) backlog(seq uint64, unseen bool) *backlog {
 	b := &backlog{service: s, first: s.ring.firstAfter(seq), runsEnd: s.ring.marks.end, textStart: s.ring.text.start}
 	if b.first < b.runsEnd {
@@ -65,7 +72,7 @@ func (b *backlog) begin(d direction) int64 {
 	return b.first
 }
 
-// hasRun reports whether the ring still has all that it had of a run.
+// hasRun reports whether the ring still has as much of a run as it had when the backlog was made.
 func (b *backlog) hasRun(run int64) bool {
 	ring := &b.service.ring
 	if run != ring.marks.start {
@@ -93,7 +100,7 @@ func (b *backlog) time(item int64) int64 {
 	return math.MinInt64
 }
 
-// load returns an item, with no text if that is lost.
+// load returns an item as a chunk. The chunk has no text if the item is lost.
 func (b *backlog) load(item int64) chunk {
 	if b.isSaved(item) {
 		return b.saved[item-b.savedFrom]
@@ -117,11 +124,14 @@ func (b *backlog) load(item int64) chunk {
 	return c
 }
 
-// save copies items from one end, until it has the lines that are wanted, a default ring's text, or the weight of
-// room. It returns their weight, and whether they are all that can be needed.
+// save copies items, so that the service cannot overwrite them. It starts at the end of the backlog
+// that comes first in direction d. It stops once it has the wanted number of lines, more text than
+// a default ring holds, or room bytes of memory. It returns the memory that the copies take, and
+// whether they include every item that the reader can need.
 func (b *backlog) save(d direction, wanted, room int) (weight int, enough bool) {
 	var saved []chunk
-	item, text := b.begin(d), 0
+	item := b.begin(d)
+	text := 0
 	for ; b.has(item) && wanted > 0 && text <= ringSize && weight < room; item += int64(d) {
 		c := b.load(item)
 		saved = append(saved, c)
@@ -129,7 +139,8 @@ func (b *backlog) save(d direction, wanted, room int) (weight int, enough bool) 
 		text += len(c.text)
 		weight += c.weight()
 	}
-	b.saved, b.savedFrom = saved, b.first
+	b.saved = saved
+	b.savedFrom = b.first
 	if d == newestFirst {
 		slices.Reverse(b.saved)
 		b.savedFrom = item + 1

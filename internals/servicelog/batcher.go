@@ -3,20 +3,24 @@ package servicelog
 import "context"
 
 const (
-	// A batch is emitted once it has readBatch entries, or is cut from batchText bytes of output.
+	// A batch is emitted once it has readBatch entries, or once its chunks add up to batchText
+	// bytes.
 	readBatch = 512
 	batchText = 64 << 10
-	// searchStep is how many entries are searched between two looks at the clock.
+	// searchStep is how many entries are filtered between two checks of whether the reader's turn
+	// is over.
 	searchStep = 8
 )
 
-// batcher cuts chunks into entries, and emits in batches those that a query keeps.
+// batcher cuts chunks of output into entries, filters the entries with a query, and emits them in
+// batches.
 type batcher struct {
 	*pacer
 	query Query
 	emit  func([]Entry) error
 	batch []Entry
-	text  int // the size of the chunks that the batch pins
+	// text is the total size of the chunks that the batch's entries keep in memory.
+	text int
 }
 
 func (r *Reader) newBatcher(ctx context.Context, emit func([]Entry) error) *batcher {
@@ -29,19 +33,21 @@ func (b *batcher) add(c chunk) error {
 	}
 	size := len(c.text)
 	for c.text != "" {
-		if b.batch = c.take(b.batch, readBatch, false); len(b.batch) == readBatch {
+		b.batch = c.take(b.batch, readBatch, false)
+		if len(b.batch) == readBatch {
 			if err := b.flush(); err != nil {
 				return err
 			}
 		}
 	}
-	if b.text += size; b.text >= batchText {
+	b.text += size
+	if b.text >= batchText {
 		return b.flush()
 	}
 	return b.pace()
 }
 
-// flush searches the batch, emits what is left of it, and empties it.
+// flush emits the entries of the batch that the query keeps, and empties the batch.
 func (b *batcher) flush() error {
 	kept := b.batch[:0]
 	for i, entry := range b.batch {
@@ -56,10 +62,13 @@ func (b *batcher) flush() error {
 	}
 	var err error
 	if len(kept) > 0 {
+		// Give up the turn first, because emit may block on a slow client.
 		b.release()
 		err = b.emit(kept)
 	}
-	clear(b.batch) // or it would pin their text
-	b.batch, b.text = b.batch[:0], 0
+	// Clear the old entries, or they would keep their text in memory.
+	clear(b.batch)
+	b.batch = b.batch[:0]
+	b.text = 0
 	return err
 }

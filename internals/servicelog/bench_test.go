@@ -17,7 +17,7 @@ func must(b *testing.B, err error) {
 	}
 }
 
-// flood returns a maker of commands that write 200 MB of 100-byte lines.
+// flood returns a function that makes a command which writes 200 MB of 100-byte lines.
 func flood(b *testing.B) func() *exec.Cmd {
 	path := filepath.Join(b.TempDir(), "lines")
 	must(b, os.WriteFile(path, bytes.Repeat(append(bytes.Repeat([]byte{'x'}, 99), '\n'), 100_000), 0o600))
@@ -26,7 +26,7 @@ func flood(b *testing.B) func() *exec.Cmd {
 	return func() *exec.Cmd { return exec.Command("cat", slices.Repeat([]string{path}, 20)...) }
 }
 
-// BenchmarkFloor is the same output through a pipe to cat.
+// BenchmarkFloor is the baseline for the capture benchmarks. It pipes the same output to cat.
 func BenchmarkFloor(b *testing.B) {
 	command := flood(b)
 	for b.Loop() {
@@ -59,7 +59,7 @@ func benchmarkCapture(b *testing.B, echo io.Writer) {
 	}
 }
 
-// BenchmarkRespawn is what a capture adds to each start and exit.
+// BenchmarkRespawn measures what a capture adds to each start and exit of a process.
 func BenchmarkRespawn(b *testing.B) {
 	hub, err := NewHub(nil, Text)
 	must(b, err)

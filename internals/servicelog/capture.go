@@ -14,9 +14,11 @@ import (
 )
 
 const (
-	readSize = 64 << 10 // what a pipe holds by default
-	// A pipe that was found full this often is enlarged, so that its writer
-	// sleeps less. Not every pipe is, as each user has a quota of pipe memory.
+	// readSize is what a pipe holds by default.
+	readSize = 64 << 10
+	// After chattyReads reads have found a pipe full, the pipe is enlarged to chattyPipeSize, so
+	// that its writer blocks less often. Other pipes keep their size, because each user has a quota
+	// of pipe memory.
 	chattyReads    = 16
 	chattyPipeSize = 256 << 10
 )
@@ -24,9 +26,9 @@ const (
 // readBuffers are borrowed for one read, so an idle capture holds none.
 var readBuffers = sync.Pool{New: func() any { return new([readSize]byte) }}
 
-// Capture is the stdout and stderr of one process and its descendants.
+// Capture collects the stdout and stderr of one process and its descendants, through one pipe.
 type Capture struct {
-	// File is the write end of the pipe, which blocks, as programs expect. The caller
+	// File is the write end of the pipe. It is in blocking mode, as programs expect. The caller
 	// passes it to the process, and then closes it whether or not the spawn worked.
 	File *os.File
 
@@ -34,18 +36,22 @@ type Capture struct {
 	service *service
 	id      uint32
 
-	reading   sync.Mutex // held from a read until its bytes are stored
-	pipe      int        // the read end, or -1 once that is closed
+	// reading is held from a read of the pipe until its bytes are stored, which keeps the output in
+	// order. It guards pipe and fullReads.
+	reading sync.Mutex
+	// pipe is the read end, or -1 once the read end is closed.
+	pipe      int
 	fullReads int
 
-	// Guarded by hub.mu.
-	line  unfinished
-	timer *time.Timer // runs until line.due
+	// The remaining fields are guarded by hub.mu.
+	line unfinished
+	// timer publishes the unfinished line at line.due.
+	timer *time.Timer
 	tail  tail
 }
 
-// Capture makes the pipe for one process of a service. It is read in the background
-// until every process that holds it has let go.
+// Capture makes the pipe for one process of a service. The hub reads the pipe in the background
+// until every process has closed the write end.
 func (h *Hub) Capture(name string) (*Capture, error) {
 	c := &Capture{hub: h, id: h.lastID.Add(1)}
 	if err := c.open(); err != nil {
@@ -70,15 +76,18 @@ func (c *Capture) open() error {
 	if err := unix.Pipe2(fds[:], unix.O_CLOEXEC); err != nil {
 		return os.NewSyscallError("pipe", err)
 	}
-	c.pipe, c.File = fds[0], os.NewFile(uintptr(fds[1]), "|1")
-	if err := cmp.Or(unix.SetNonblock(c.pipe, true), c.hub.poller.control(unix.EPOLL_CTL_ADD, c.pipe, c.id)); err != nil {
+	c.pipe = fds[0]
+	c.File = os.NewFile(uintptr(fds[1]), "|1")
+	err := cmp.Or(unix.SetNonblock(c.pipe, true), c.hub.poller.control(unix.EPOLL_CTL_ADD, c.pipe, c.id))
+	if err != nil {
 		return errors.Join(err, unix.Close(c.pipe), c.File.Close())
 	}
 	return nil
 }
 
-// Tail returns the last lines written to this capture, including those still in the pipe, and whether others
-// came before them. They are at most 100 lines and 16 KiB, whatever the ring keeps. It never waits.
+// Tail returns the last lines written to this capture, including lines that are still in the pipe,
+// and reports whether earlier lines were left out. The result is at most 100 lines and 16 KiB,
+// whatever the size of the service's ring. Tail never waits for the process or for stdout.
 func (c *Capture) Tail() (lines []string, more bool) {
 	if e := c.hub.echo; e == nil || !e.overfull() {
 		c.catchUp()
@@ -88,7 +97,8 @@ func (c *Capture) Tail() (lines []string, more bool) {
 	return c.tail.lines()
 }
 
-// readNext reads once, when the echo has room, and ends the capture at the end of its pipe.
+// readNext waits until the echo (the copy to the daemon's stdout) has room, and then reads the pipe
+// once. At end of file it ends the capture.
 func (c *Capture) readNext() {
 	if c.hub.echo != nil {
 		c.hub.echo.waitForRoom()
@@ -98,9 +108,11 @@ func (c *Capture) readNext() {
 	}
 }
 
-// catchUp stores what is in the pipe now, and no more: its writer may never pause.
+// catchUp stores the bytes that are in the pipe now. It does not read until the pipe is empty,
+// because the writer may never pause.
 func (c *Capture) catchUp() {
-	c.reading.Lock() // lets a read that is under way store its bytes
+	// Taking the lock lets a read that is under way store its bytes first.
+	c.reading.Lock()
 	waiting, err := unix.IoctlGetInt(c.pipe, unix.TIOCINQ)
 	c.reading.Unlock()
 	for n := 0; waiting > 0 && err == nil; waiting -= n {
@@ -123,7 +135,8 @@ func (c *Capture) read() (int, error) {
 	case n == readSize:
 		c.fullReads++
 		if c.fullReads == chattyReads {
-			_, _ = unix.FcntlInt(uintptr(c.pipe), unix.F_SETPIPE_SZ, chattyPipeSize) // only an optimisation
+			// This is only an optimisation, so a failure does not matter.
+			_, _ = unix.FcntlInt(uintptr(c.pipe), unix.F_SETPIPE_SZ, chattyPipeSize)
 		}
 	}
 	c.store(buffer[:n], time.Now())
@@ -138,7 +151,8 @@ func (c *Capture) end() {
 	if c.pipe < 0 {
 		return
 	}
-	// Closing alone would leave it polled, while a child between fork and exec has a copy.
+	// Closing the pipe would not remove it from epoll while a child, between its fork and its exec,
+	// has a copy of the descriptor.
 	_ = h.poller.control(unix.EPOLL_CTL_DEL, c.pipe, c.id)
 	unix.Close(c.pipe)
 	c.pipe = -1

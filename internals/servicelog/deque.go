@@ -8,11 +8,15 @@ import (
 
 const pageBytes = 4 << 10
 
-// deque is a queue that is kept in small pages, so that growing it never copies it. An item keeps its
-// position for as long as it is queued, which lets a reader come back for it later.
+// deque is a queue that is kept in small pages, so that growing the queue never copies it. Each
+// item has a position, which does not change for as long as the item is queued. So a reader can
+// note a position, and come back for the item later.
 type deque[T any] struct {
-	start, end int64 // the positions of the oldest item, and of the next to be pushed
-	// pages[0] holds start. Pages past the one that holds end are empty, and wait to be used again.
+	// start is the position of the oldest item, and end is the position of the next item to be
+	// pushed.
+	start, end int64
+	// pages[0] holds the position start. Any pages after the one that holds end are empty, and are
+	// kept for reuse.
 	pages [][]T
 }
 
@@ -44,7 +48,8 @@ func (d *deque[T]) push(items ...T) {
 	}
 }
 
-// dropBefore forgets the items before a position. It keeps their pages, so that a full queue makes no garbage.
+// dropBefore forgets the items before a position. It keeps their pages for reuse, so that a full
+// queue makes no garbage.
 func (d *deque[T]) dropBefore(position int64) {
 	if position <= d.start {
 		return

@@ -7,35 +7,47 @@ import (
 	"time"
 )
 
+// The echo copies services' output to the daemon's stdout, under --verbose. A slow stdout slows the
+// services down, so that no output is lost. If stdout stalls altogether, output is dropped instead.
+
 const (
-	// Past echoRoom queued bytes the pipes are left unread, which slows their
-	// writers. Only a catch-up goes beyond it, and not beyond echoLimit.
-	echoRoom  = 256 << 10
+	// Once echoRoom bytes are queued, the services' pipes are left unread, which slows their
+	// writers.
+	echoRoom = 256 << 10
+	// Capture.Tail still reads a pipe when the queue is past echoRoom, but not when it is past
+	// echoLimit.
 	echoLimit = 4 << 20
-	// stallTimeout is how long one write may take before the echo is skipped.
+	// stallTimeout is how long one write to stdout may take before the echo starts to drop output.
 	stallTimeout = 5 * time.Second
-	// exitStallTimeout is the same at exit, which the host will not wait long for.
+	// exitStallTimeout replaces stallTimeout when the daemon exits, because the host will not wait
+	// long for the exit.
 	exitStallTimeout = 2 * time.Second
 )
 
 // echo is the queue between the captures and stdout.
 type echo struct {
-	printer  printer // belongs to the goroutine in run
+	// printer is used only by the goroutine in run, except for its blockedFor method.
+	printer printer
+	// patience is stallTimeout, except in tests.
 	patience time.Duration
 
-	mu      sync.Mutex
-	queue   *echoBatch // nil when empty
+	mu sync.Mutex
+	// queue is nil when nothing is queued.
+	queue *echoBatch
+	// running is true while there is a goroutine in run.
 	running bool
-	moved   chan struct{} // if non-nil, closed when run takes the queue or ends
+	// moved, if not nil, is closed when run takes the queue or returns.
+	moved chan struct{}
 }
 
-// echoBatch is output in the order that it came, not yet formatted.
+// echoBatch is output in the order that it arrived, not yet formatted.
 type echoBatch struct {
 	text  []byte
 	parts []echoPart
 }
 
-// echoPart is the next size bytes of a batch, and the lines dropped after them.
+// echoPart describes the next size bytes of a batch's text. dropped counts the lines that were
+// dropped after those bytes.
 type echoPart struct {
 	origin
 	size, dropped int
@@ -76,7 +88,8 @@ func (e *echo) queued() int {
 	return len(e.queue.text) + len(e.queue.parts)*chunkOverhead
 }
 
-// overfull reports whether even a catch-up must wait for a slow stdout.
+// overfull reports whether stdout is slow but working, and the queue is so long that even
+// Capture.Tail must not add to it.
 func (e *echo) overfull() bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -93,8 +106,8 @@ func (e *echo) waitForRoom() {
 	})
 }
 
-// flush waits for the queue to be written, as long as stdout keeps taking it,
-// and reports whether it was.
+// flush waits for the queue to be written, for as long as stdout keeps taking output. It reports
+// whether the whole queue was written.
 func (e *echo) flush() (written bool) {
 	e.waitWhile(func() time.Duration {
 		written = !e.running
@@ -106,7 +119,8 @@ func (e *echo) flush() (written bool) {
 	return written
 }
 
-// waitWhile blocks until remaining, which is called under e.mu, is not positive.
+// waitWhile blocks for as long as remaining returns a positive time. It calls remaining with e.mu
+// held, and calls it again when that time has passed or the queue has moved.
 func (e *echo) waitWhile(remaining func() time.Duration) {
 	e.mu.Lock()
 	defer e.mu.Unlock()

@@ -24,7 +24,7 @@ const timeSize = len("2006-01-02T15:04:05.000Z ")
 
 var lineTime = regexp.MustCompile(`(?m)^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z `)
 
-// screen is a stdout that can be broken.
+// screen is a fake stdout. While it is broken, every write fails.
 type screen struct {
 	mu     sync.Mutex
 	text   bytes.Buffer
@@ -46,7 +46,7 @@ func (s *screen) String() string {
 	return lineTime.ReplaceAllString(s.text.String(), "T ")
 }
 
-// pipedHub returns a hub whose echo is a pipe, and the lines from that pipe.
+// pipedHub returns a hub that echoes to a pipe, and a scanner for the lines from that pipe.
 func pipedHub(c *check.C) (hub *Hub, lines *bufio.Scanner, closeAll func()) {
 	r, w, err := os.Pipe()
 	c.Assert(err, check.IsNil)
@@ -99,7 +99,8 @@ func (*echoSuite) TestASlowStdoutLosesNothing(c *check.C) {
 		defer hub.echo.mu.Unlock()
 		return hub.echo.queued() >= echoRoom
 	})
-	// A line that waited half a second for its end may come in two parts.
+	// Compare the text without its newlines, because a line that waited half a second for its end
+	// may be echoed in two parts.
 	got := map[string]*strings.Builder{"[a]": {}, "[b]": {}}
 	want := strings.ReplaceAll(numbered(0, total), "\n", "")
 	for got["[a]"].Len()+got["[b]"].Len() < 2*len(want) && lines.Scan() {
@@ -115,16 +116,18 @@ func (*echoSuite) TestAStalledStdoutIsSkipped(c *check.C) {
 	hub, lines, closeAll := pipedHub(c)
 	defer closeAll()
 	hub.echo.patience = 20 * time.Millisecond
-	spawn(c, hub, "a").say(numbered(0, total)) // returns, though nobody reads
+	// This write must return although nothing reads the hub's stdout yet.
+	spawn(c, hub, "a").say(numbered(0, total))
 	c.Check(messages(read(c, hub, Query{N: 1})), check.DeepEquals, []string{fmt.Sprint(total - 1)})
 
 	shown, dropped := 0, 0
 	for shown+dropped < total && lines.Scan() {
-		text, n := lines.Text()[timeSize:], 0
+		text := lines.Text()[timeSize:]
 		if strings.HasPrefix(text, "[a] ") {
 			shown++
 			continue
 		}
+		var n int
 		_, err := fmt.Sscanf(text, "[pebble] Stdout was blocked: dropped %d lines of service output.", &n)
 		c.Assert(err, check.IsNil)
 		dropped += n
@@ -153,5 +156,6 @@ func (*echoSuite) TestAClosedStdoutIsSkipped(c *check.C) {
 	out.mu.Unlock()
 	w.say("back\n")
 	hub.Close()
-	c.Check(out.String(), check.Equals, "T [pebble] Stdout was blocked: dropped 100000 lines of service output.\nT [a] back\n")
+	c.Check(out.String(), check.Equals,
+		"T [pebble] Stdout was blocked: dropped 100000 lines of service output.\nT [a] back\n")
 }

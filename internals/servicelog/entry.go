@@ -7,13 +7,17 @@ import (
 )
 
 const (
+	// maxMessage is the most bytes in an entry's message. A longer line becomes several entries.
 	maxMessage = 4096
-	// maxWholeLine is the longest line that a whole feed gives as one entry.
+	// maxWholeLine replaces maxMessage for a feed from NewWholeFeed.
 	maxWholeLine = 64 << 10
-	// maxJSONLine is the longest line of /v1/logs that upstream's client reads.
+	// maxJSONLine is the longest line of a /v1/logs response that upstream Pebble's client can
+	// read.
 	maxJSONLine = 5120
-	jsonFrame   = len(`{"time":"2006-01-02T15:04:05.000Z","service":"","message":""}` + "\n")
-	// minJSONMessage keeps pieces useful when a service's name is absurdly long.
+	// jsonFrame is the size of such a line without its service and its message.
+	jsonFrame = len(`{"time":"2006-01-02T15:04:05.000Z","service":"","message":""}` + "\n")
+	// minJSONMessage is the least room that a message gets, even if a service's name is so long
+	// that the line then exceeds maxJSONLine.
 	minJSONMessage = 256
 	longestEscape  = len(`\u0000`)
 )
@@ -21,12 +25,11 @@ const (
 // Truncated is the message that stands for the lines that a slow reader missed.
 const Truncated = "(... output truncated ...)"
 
-// Entry is a line of output without its newline, or a piece of a long one.
+// Entry is a line of output without its newline, or a piece of a long line.
 //
-// Time is in UTC, to the millisecond, and is when the line's first byte
-// arrived. Message has at most 4096 bytes, and fewer if the entry would
-// otherwise take more than 5120 as a line of JSON. From a whole feed it has at
-// most 64 KiB.
+// Time is when the line's first byte arrived, in UTC and to the millisecond. Message has at most
+// 4096 bytes, and fewer if the entry would otherwise take more than 5120 bytes as a line of JSON.
+// In an entry from a NewWholeFeed, Message has up to 64 KiB.
 type Entry struct {
 	Time    time.Time
 	Service string
@@ -35,17 +38,20 @@ type Entry struct {
 
 // origin says where and when some output began.
 type origin struct {
-	service   string
-	time      int64 // Unix nanoseconds
-	capture   uint32
-	continued bool // it goes on with a line of which part was published
+	service string
+	// time is in Unix nanoseconds.
+	time int64
+	// capture is the id of the Capture that read the output.
+	capture uint32
+	// continued is true if the output continues a line whose beginning has already been published.
+	continued bool
 }
 
 func (o origin) entry(message string) Entry {
 	return Entry{time.UnixMilli(o.time / int64(time.Millisecond)).UTC(), o.service, message}
 }
 
-// chunk is whole lines, or part of one, that arrived together.
+// chunk is output that arrived together. It is either whole lines or a part of one line.
 type chunk struct {
 	origin
 	text string
@@ -56,18 +62,24 @@ func (c *chunk) lines() int { return strings.Count(c.text, "\n") }
 // weight is the memory that a queued chunk takes.
 func (c *chunk) weight() int { return len(c.text) + chunkOverhead }
 
-// take moves entries from the front of c to dst, until dst has limit of them.
+// take moves entries from the front of c to dst, until dst has limit entries or c is empty. If
+// whole is true, an entry may be as long as maxWholeLine.
 func (c *chunk) take(dst []Entry, limit int, whole bool) []Entry {
 	if c.continued {
+		// If only the newline was missing from the published line, that newline is not an empty
+		// line of its own.
 		c.text = strings.TrimPrefix(c.text, "\n")
 		c.continued = false
 	}
-	longest, room := maxMessage, max(maxJSONLine-jsonFrame-jsonSize(c.service), minJSONMessage)
+	longest := maxMessage
+	room := max(maxJSONLine-jsonFrame-jsonSize(c.service), minJSONMessage)
 	if whole {
-		longest, room = maxWholeLine, maxWholeLine*longestEscape
+		longest = maxWholeLine
+		room = maxWholeLine * longestEscape
 	}
 	for c.text != "" && len(dst) < limit {
-		// Look no further than a piece can reach, or a long line is quadratic.
+		// Search for the newline no further than one entry can reach. Otherwise a long line would
+		// take quadratic time.
 		line, _, _ := strings.Cut(c.text[:min(len(c.text), longest+utf8.UTFMax)], "\n")
 		message := line[:pieceSize(line, longest, room)]
 		dst = append(dst, c.entry(message))
@@ -76,7 +88,8 @@ func (c *chunk) take(dst []Entry, limit int, whole bool) []Entry {
 	return dst
 }
 
-// pieceSize returns how much of line makes one message, given room for its JSON.
+// pieceSize returns how many bytes from the start of line fit in one message. The message may have
+// longest bytes, and may take room bytes once it is escaped for JSON.
 func pieceSize(line string, longest, room int) int {
 	if len(line)*longestEscape <= room {
 		return len(line)
@@ -95,7 +108,8 @@ func pieceSize(line string, longest, room int) int {
 func jsonSize(s string) (total int) {
 	for s != "" {
 		size, encoded := measureRune(s)
-		s, total = s[size:], total+encoded
+		s = s[size:]
+		total += encoded
 	}
 	return total
 }

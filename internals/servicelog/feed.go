@@ -8,39 +8,48 @@ import (
 )
 
 const (
-	// chunkOverhead is charged for each queued chunk, so that tiny ones are bounded too.
+	// chunkOverhead is added to the size of each queued chunk, so that the number of tiny chunks is
+	// bounded too.
 	chunkOverhead = 64
-	// maxTake is how much text one Take moves, but for the chunk that passes it.
+	// maxTake is how many bytes one Take moves. The last chunk that it moves may exceed this limit.
 	maxTake = 256 << 10
-	// wholeDelay is how long a whole feed waits for the end of a line, after showDelay.
+	// wholeDelay is how long a feed from NewWholeFeed waits for the end of a line, in addition to
+	// the showDelay that the line has already waited.
 	wholeDelay = 2500 * time.Millisecond
 )
 
-// Feed is a queue of the output of some services, for one consumer. When it is
-// full the oldest output goes, and a Truncated entry stands in its place.
+// Feed queues the output of some services for one consumer, such as a log target. When the queue is
+// full, its oldest output is dropped, and a Truncated entry takes the place of that output.
 type Feed struct {
 	hub   *Hub
 	limit int
 	ready chan struct{}
-	whole bool // see NewWholeFeed
+	// whole is true for a feed from NewWholeFeed.
+	whole bool
 
-	// Guarded by hub.mu.
+	// The remaining fields are guarded by hub.mu.
 	selects func(service string) bool
-	left    map[string]uint64 // for services no longer selected, hub.seq at that time
-	queue   []chunk
-	size    int
-	lost    map[string]origin    // by service, the last chunk dropped
-	held    map[uint32]*heldLine // by capture
+	// left has an entry for each service that is no longer selected: the value of hub.seq when it
+	// was deselected. If the service is selected again, the feed resumes from there.
+	left  map[string]uint64
+	queue []chunk
+	size  int
+	// lost has, for each service that is owed a Truncated entry, the origin of its last dropped
+	// chunk.
+	lost map[string]origin
+	// held has the unfinished lines that a whole feed is holding back, by the id of their capture.
+	held map[uint32]*heldLine
 }
 
-// heldLine is the start of a line, which is not yet in the queue.
+// heldLine is the start of a line, which is kept out of the queue until the line ends or the timer
+// fires.
 type heldLine struct {
 	chunk
 	timer *time.Timer
 }
 
-// NewFeed returns a feed that queues up to limit bytes. It selects nothing yet,
-// and while it selects nothing the hub does not refer to it.
+// NewFeed returns a feed that queues up to limit bytes. The feed selects no service yet. While a
+// feed selects nothing, the hub does not refer to it, so it needs no closing.
 func (h *Hub) NewFeed(limit int) *Feed {
 	return &Feed{
 		hub:   h,
@@ -52,17 +61,19 @@ func (h *Hub) NewFeed(limit int) *Feed {
 	}
 }
 
-// NewWholeFeed is NewFeed for a consumer that parses lines. One of up to 64 KiB
-// is one entry, even if it is written in parts over a few seconds.
+// NewWholeFeed is NewFeed for a consumer that parses lines. A line of up to 64 KiB becomes one
+// entry, even if it is written in parts over a few seconds.
 func (h *Hub) NewWholeFeed(limit int) *Feed {
 	f := h.NewFeed(limit)
 	f.whole = true
 	return f
 }
 
-// Select sets the services that f takes; nil is none. One that is new to it
-// begins with what its ring holds, less what f has had before. What is already
-// queued stays. The function must be quick, and must not call the hub.
+// Select sets which services the feed takes. A nil function selects none. For a newly selected
+// service, the feed first gets the output in the service's ring, except for output that the feed
+// has had before. Output that is already queued stays queued.
+//
+// selects is called with the hub's lock held, so it must be quick, and must not call the hub.
 func (f *Feed) Select(selects func(service string) bool) {
 	h := f.hub
 	h.mu.Lock()
@@ -71,7 +82,8 @@ func (f *Feed) Select(selects func(service string) bool) {
 	f.releaseUnless(selects)
 	var backlogs []*backlog
 	for name, s := range h.services {
-		was, is := f.selects != nil && f.selects(name), selects != nil && selects(name)
+		was := f.selects != nil && f.selects(name)
+		is := selects != nil && selects(name)
 		switch {
 		case was && !is:
 			f.left[name] = h.seq
@@ -84,8 +96,8 @@ func (f *Feed) Select(selects func(service string) bool) {
 	f.attach(selects)
 }
 
-// addBacklogs queues the newest of some backlogs. It does not copy what the queue would only drop again.
-// The caller holds hub.mu.
+// addBacklogs queues the newest output from some backlogs. It does not copy older output that the
+// queue would only drop again. The caller holds hub.mu.
 func (f *Feed) addBacklogs(backlogs []*backlog) {
 	var chunks []chunk
 	items := newMerge(backlogs, newestFirst)
@@ -104,7 +116,7 @@ func (f *Feed) addBacklogs(backlogs []*backlog) {
 	}
 }
 
-// attach is Select with no backlog. The caller holds hub.mu.
+// attach is like Select, but queues no past output. The caller holds hub.mu.
 func (f *Feed) attach(selects func(service string) bool) {
 	h := f.hub
 	h.feeds = slices.DeleteFunc(h.feeds, func(other *Feed) bool { return other == f })
@@ -117,8 +129,8 @@ func (f *Feed) attach(selects func(service string) bool) {
 // Ready receives a value when there may be entries to take.
 func (f *Feed) Ready() <-chan struct{} { return f.ready }
 
-// Take moves the oldest entries to dst, until it has limit of them, maxTake bytes
-// are moved or the queue is empty. It does not wait.
+// Take moves the oldest entries to dst, until dst has limit entries, maxTake bytes have been moved,
+// or the queue is empty. It does not wait for output.
 func (f *Feed) Take(dst []Entry, limit int) []Entry {
 	f.hub.mu.Lock()
 	defer f.hub.mu.Unlock()
@@ -143,8 +155,9 @@ func (f *Feed) Take(dst []Entry, limit int) []Entry {
 	return dst
 }
 
-// Peek returns an entry of the oldest or the newest output of the selected
-// services, and a function that takes it out of the queue, or nil if there is none.
+// Peek returns the first entry of the oldest or the newest queued chunk of the selected services.
+// It also returns a function that removes that entry from the queue. The function is nil if there
+// is no such entry.
 func (f *Feed) Peek(newest bool, selects func(service string) bool) (entry Entry, remove func()) {
 	f.hub.mu.Lock()
 	defer f.hub.mu.Unlock()
@@ -164,7 +177,7 @@ func (f *Feed) Peek(newest bool, selects func(service string) bool) (entry Entry
 	return Entry{}, nil
 }
 
-// shorten puts rest in the place of c, unless that has been dropped.
+// shorten replaces the queued chunk c with rest. It does nothing if c has left the queue meanwhile.
 func (f *Feed) shorten(c, rest chunk) {
 	f.hub.mu.Lock()
 	defer f.hub.mu.Unlock()
@@ -183,6 +196,7 @@ func (f *Feed) Discard() {
 	clear(f.lost)
 }
 
+// enqueue appends a chunk, and drops the oldest chunks if the queue is over its limit.
 func (f *Feed) enqueue(c chunk) {
 	f.queue = append(f.queue, c)
 	f.size += c.weight()
@@ -209,13 +223,16 @@ func (f *Feed) wake() {
 	}
 }
 
-// add queues c. A whole feed first joins it to what is held of its line, until that is done.
+// add queues a chunk. A whole feed holds back a chunk that does not end its line, and joins the
+// later parts to it until the line ends, grows too long, or has waited for wholeDelay. The caller
+// holds hub.mu.
 func (f *Feed) add(c chunk) {
 	ends := strings.HasSuffix(c.text, "\n")
 	line := f.held[c.capture]
 	switch {
 	case line != nil:
-		if line.text += c.text; ends || len(line.text) > maxWholeLine {
+		line.text += c.text
+		if ends || len(line.text) > maxWholeLine {
 			f.release(line)
 		}
 	case ends, !f.whole:
@@ -233,13 +250,15 @@ func (f *Feed) add(c chunk) {
 	}
 }
 
+// release moves a held line to the queue.
 func (f *Feed) release(line *heldLine) {
 	line.timer.Stop()
 	delete(f.held, line.capture)
 	f.enqueue(line.chunk)
 }
 
-// releaseUnless queues the held lines of all but the selected services; nil is none.
+// releaseUnless queues the held lines of every service that is not selected. With a nil function,
+// it queues them all.
 func (f *Feed) releaseUnless(selects func(service string) bool) {
 	for _, line := range f.held {
 		if selects == nil || !selects(line.service) {

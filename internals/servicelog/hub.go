@@ -1,16 +1,19 @@
 // Package servicelog collects what services write, and hands it to readers.
 //
-// A Capture is one process's pipe, and one goroutine reads them all. Output goes three ways:
+// A Capture is the pipe of one process. One goroutine reads all the pipes, and sends the output
+// three ways:
 //
-//   - to the service's ring, which keeps the newest 100 KiB unless told otherwise;
-//   - to each Feed (a follower or a log target), whose bounded queue drops its
-//     oldest text rather than hold up a service;
-//   - to the echo (stdout under --verbose), which does hold up a service for as
-//     long as it keeps taking output.
+//   - to the service's ring, a buffer that keeps the newest 100 KiB by default;
+//   - to each Feed, which serves a client that follows the logs, or a log target. A feed's queue is
+//     bounded, and drops its oldest text rather than hold up a service;
+//   - to the echo, which is the daemon's stdout under --verbose. The echo does hold up a service,
+//     for as long as stdout keeps taking output.
 //
-// Output is kept as it came, with one time for each read of the pipe. It is cut
-// into lines and given prefixes only when somebody looks. A Reader
-// takes it from the rings a piece at a time, so no ring is ever copied whole.
+// Passing output to the feeds and the echo is called publishing it.
+//
+// Output is stored as it arrived, with one timestamp for each read of the pipe. It is cut into
+// lines and given prefixes only when it is read. A Reader takes output from the rings a piece at a
+// time, so no ring is ever copied whole.
 package servicelog
 
 import (
@@ -27,31 +30,42 @@ import (
 
 // Hub holds the output of every service. It is safe for concurrent use.
 type Hub struct {
-	echo   *echo // nil unless verbose
+	// echo is nil unless output is copied to stdout.
+	echo   *echo
 	poller *poller
-	lastID atomic.Uint32 // of a capture
+	// lastID is the id of the newest capture.
+	lastID atomic.Uint32
 	closed atomic.Bool
-	done   chan struct{} // closed by Close
-	// turns has a token for each Reader that is at work on a long read. See pacer.
+	// done is closed by Close.
+	done chan struct{}
+	// turns is a semaphore that limits how many Readers work on long reads at once. See pacer.
 	turns chan struct{}
 
-	mu       sync.Mutex // never held during a system call
+	// mu is never held during a system call.
+	mu       sync.Mutex
 	services map[string]*service
-	captures map[uint32]*Capture // those that have not ended
-	limits   map[string]int
-	feeds    []*Feed
-	seq      uint64 // counts publications, so that a feed can resume
+	// captures holds the captures that have not ended, by id.
+	captures map[uint32]*Capture
+	// limits has the size of each service's ring, as given to SetLimits.
+	limits map[string]int
+	feeds  []*Feed
+	// seq counts publications, so that a feed can resume where it left off.
+	seq uint64
 }
 
 // service is the output of all the processes of one service.
 type service struct {
-	name    string
-	ring    ring
-	live    []*Capture
-	removed bool // forget it when the last live capture ends
+	name string
+	ring ring
+	// live holds the service's captures that have not ended.
+	live []*Capture
+	// removed is true if the service has left the plan. The hub forgets it when its last capture
+	// ends.
+	removed bool
 }
 
-// NewHub returns an empty hub that copies all output to echo, unless it is nil.
+// NewHub returns an empty hub. If echo is not nil, the hub copies all output to it in the given
+// format.
 func NewHub(echo io.Writer, format Format) (*Hub, error) {
 	poller, err := newPoller()
 	if err != nil {
@@ -78,8 +92,8 @@ func NewHub(echo io.Writer, format Format) (*Hub, error) {
 	return h, nil
 }
 
-// SetLimits says how many bytes to keep for each service, from now on. One that
-// is missing, or 0, keeps the default.
+// SetLimits sets how many bytes of output to keep for each service. A service that is missing from
+// limits, or has a limit of 0, keeps the default amount.
 func (h *Hub) SetLimits(limits map[string]int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -89,7 +103,7 @@ func (h *Hub) SetLimits(limits map[string]int) {
 	}
 }
 
-// Has reports whether a service has ever been captured, and not yet been freed.
+// Has reports whether the hub knows a service: it has had a capture, and has not been freed since.
 func (h *Hub) Has(name string) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -107,14 +121,15 @@ func (h *Hub) Remove(name string) {
 	}
 }
 
+// release forgets a removed service once it has no live capture. The caller holds mu.
 func (h *Hub) release(s *service) {
 	if s.removed && len(s.live) == 0 {
 		delete(h.services, s.name)
 	}
 }
 
-// Flush gives feeds and the echo everything that services have written so far,
-// unfinished lines included. It waits for neither.
+// Flush publishes everything that services have written so far, including unfinished lines. It does
+// not wait for the feeds or the echo to pass the output on.
 func (h *Hub) Flush() {
 	for _, c := range h.liveCaptures() {
 		c.catchUp()
@@ -129,9 +144,9 @@ func (h *Hub) Flush() {
 	}
 }
 
-// Close reads what is left in the pipes, closes them, ends each Reader that
-// follows, and waits for the echo unless that stalls, which is its one error.
-// Output can still be read.
+// Close reads what is left in the pipes, closes them, and ends each Reader that is following. It
+// then waits for the echo to write its queue. The only error is that stdout has stalled. Stored
+// output can still be read after Close.
 func (h *Hub) Close() error {
 	if h.closed.Swap(true) {
 		return nil
@@ -155,14 +170,15 @@ func (h *Hub) liveCaptures() []*Capture {
 	return slices.SortedFunc(maps.Values(h.captures), func(a, b *Capture) int { return cmp.Compare(a.id, b.id) })
 }
 
-// publish passes text to the echo and the feeds. The caller holds h.mu, and
-// keeps text.
+// publish passes text to the echo and the feeds. They make copies, so the caller may reuse text.
+// The caller holds h.mu.
 func (h *Hub) publish(from origin, text []byte) {
 	h.seq++
 	if h.echo != nil {
 		h.echo.add(from, text)
 	}
-	var shared string // one copy serves every feed
+	// All the feeds share one copy of the text.
+	var shared string
 	for _, f := range h.feeds {
 		if f.selects(from.service) {
 			if shared == "" {

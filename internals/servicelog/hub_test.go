@@ -48,7 +48,7 @@ func eventually(c *check.C, what string, done func() bool) {
 	}
 }
 
-// writer plays a process: it holds the write end of a running capture.
+// writer plays the part of a process. It holds the write end of a running capture.
 type writer struct {
 	*Capture
 	c *check.C
@@ -60,13 +60,14 @@ func spawn(c *check.C, h *Hub, service string) writer {
 	return writer{capture, c}
 }
 
-// say returns once the hub has the text.
+// say writes text to the pipe, and returns once the hub has stored it.
 func (w writer) say(text string) {
 	_, err := w.File.WriteString(text)
 	w.c.Check(err, check.IsNil)
 	w.catchUp()
 }
 
+// exit closes the pipe, and waits for the capture to end.
 func (w writer) exit() {
 	w.c.Check(w.File.Close(), check.IsNil)
 	eventually(w.c, "the end of output", func() bool {
@@ -105,10 +106,12 @@ func (s *hubSuite) last(c *check.C, n int, services ...string) []string {
 	return messages(read(c, s.hub, Query{N: n, Services: services}))
 }
 
-// follow returns the messages of a follower, which waits for each to be received.
+// follow starts a reader that follows the logs, and returns a channel of its messages. The channel
+// is unbuffered, so a test can hold the reader up by not receiving.
 func (s *hubSuite) follow(c *check.C, q Query) <-chan string {
 	q.Follow = true
-	hub, out := s.hub, make(chan string)
+	hub := s.hub
+	out := make(chan string)
 	go func() {
 		defer close(out)
 		c.Check(stream(context.Background(), hub, q, func(batch []Entry) error {
@@ -121,6 +124,7 @@ func (s *hubSuite) follow(c *check.C, q Query) <-chan string {
 	return out
 }
 
+// numbered returns a line for each number from from up to, but not including, to.
 func numbered(from, to int) string {
 	var text []byte
 	for i := from; i < to; i++ {
@@ -163,7 +167,8 @@ func (s *hubSuite) TestTheRingKeepsTheNewestWholeLines(c *check.C) {
 	for seed := range uint64(6) {
 		c.Logf("seed %d", seed)
 		random := rand.New(rand.NewPCG(seed, 0))
-		name, text := fmt.Sprint(seed), numbered(0, 50_000)
+		name := fmt.Sprint(seed)
+		text := numbered(0, 50_000)
 		w := spawn(c, s.hub, name)
 		largest := []int{20, 3000, readSize}[seed%3]
 		for rest := text; rest != ""; {
@@ -190,7 +195,8 @@ func (s *hubSuite) TestPiecesFitUpstreamsClient(c *check.C) {
 			var encoded bytes.Buffer
 			encoder := json.NewEncoder(&encoded)
 			encoder.SetEscapeHTML(false)
-			c.Assert(encoder.Encode(map[string]any{"time": entry.Time, "service": name, "message": entry.Message}), check.IsNil)
+			fields := map[string]any{"time": entry.Time, "service": name, "message": entry.Message}
+			c.Assert(encoder.Encode(fields), check.IsNil)
 			c.Assert(encoded.Len(), testutil.AtMost, maxJSONLine)
 			c.Assert(len(entry.Message), testutil.AtMost, maxMessage)
 			c.Assert(utf8.ValidString(entry.Message), check.Equals, utf8.ValidString(unit))
@@ -299,7 +305,8 @@ func (s *hubSuite) TestReadEndsWithItsCaller(c *check.C) {
 
 func (s *hubSuite) TestAFeedResumesWhereItLeft(c *check.C) {
 	all := func(string) bool { return true }
-	w, feed := spawn(c, s.hub, "a"), s.hub.NewFeed(1<<20)
+	w := spawn(c, s.hub, "a")
+	feed := s.hub.NewFeed(1 << 20)
 	w.say("1\n")
 	feed.Select(all)
 	w.say("2\n")
@@ -327,7 +334,9 @@ func (s *hubSuite) TestAFloodDoesNotStarveAnotherService(c *check.C) {
 	defer flooding.Wait()
 	defer loud.File.Close()
 	flooding.Go(func() {
-		for lines, err := numbered(0, 50_000), error(nil); err == nil; {
+		lines := numbered(0, 50_000)
+		var err error
+		for err == nil {
 			_, err = loud.File.WriteString(lines)
 		}
 	})

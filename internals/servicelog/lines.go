@@ -6,27 +6,39 @@ import (
 	"unicode/utf8"
 )
 
+// This file divides a capture's output into lines. Whole lines are published (passed to the feeds
+// and the echo) and stored in the service's ring at once. An unfinished line is published after a
+// delay, and reaches the ring only when it ends or grows too long.
+
 const (
 	// showDelay is how long the echo and the feeds wait for the end of a line.
 	showDelay = 500 * time.Millisecond
-	// maxUnfinished is how much of a line is held before it goes to the ring
-	// as it is. With a newline it must fit there.
+	// maxUnfinished is how much of an unfinished line is held before it is moved to the ring as it
+	// is. That much text and a newline must fit in the ring.
 	maxUnfinished = ringSize - 1
 )
 
-// unfinished is a line whose newline has not come. It stays with its capture,
-// so that another process's output is never glued to it.
+// unfinished is a line whose newline has not arrived. It stays with its capture, so that the output
+// of another process is never joined to it.
 type unfinished struct {
-	text  []byte
-	time  int64      // of its first byte
-	shown int        // how much of text is published
-	seq   uint64     // of that publication
-	begun bool       // some of the line is published, even if text no longer has it
-	due   time.Time  // when to publish the rest; zero if there is none
-	place *linePlace // nil unless a reader may come back for text
+	text []byte
+	// time is when the line's first byte arrived.
+	time int64
+	// shown is how many bytes of text have been published.
+	shown int
+	// seq is the hub's sequence number for the line's latest publication.
+	seq uint64
+	// begun is true if any of the line has been published, even a part that has since moved to the
+	// ring.
+	begun bool
+	// due is when to publish the rest of text. It is zero if nothing is waiting.
+	due time.Time
+	// place is nil unless a reader may come back for the text.
+	place *linePlace
 }
 
-// linePlace tells a reader where to find a line that was unfinished when the reader began.
+// linePlace tells a reader where to find a line that was unfinished when the reader began. The line
+// is still with its capture, or else inRing is true and the line begins the given run.
 type linePlace struct {
 	inRing bool
 	run    int64
@@ -72,7 +84,8 @@ func (c *Capture) store(data []byte, now time.Time) {
 	}
 }
 
-// keep puts lines, just published, in the ring. If there is an unfinished line, they begin with it.
+// keep stores lines that have just been published in the ring. If the capture has an unfinished
+// line, the lines must begin with it.
 func (c *Capture) keep(lines []byte, time int64) {
 	ring := &c.service.ring
 	if place := c.line.place; place != nil {
@@ -82,10 +95,12 @@ func (c *Capture) keep(lines []byte, time int64) {
 	ring.add(time, c.hub.seq, lines)
 }
 
-// extend adds to the unfinished line, and spills it only if it must.
+// extend appends to the unfinished line. If the line would grow past maxUnfinished, its beginning
+// first moves to the ring.
 func (c *Capture) extend(text []byte) {
 	line := &c.line
-	if room := maxUnfinished - len(line.text); len(text) > room {
+	room := maxUnfinished - len(line.text)
+	if len(text) > room {
 		line.text = append(line.text, text[:room]...)
 		text = text[room:]
 		c.spill()
@@ -106,8 +121,8 @@ func (c *Capture) finishLine(rest []byte) {
 	}
 }
 
-// spill moves a very long line to the ring, but for its last character: the
-// newline must not be left to make an empty line of its own.
+// spill moves a very long unfinished line to the ring, except for its last character. If nothing
+// stayed behind and the newline came next, that newline would be stored as an empty line.
 func (c *Capture) spill() {
 	line := &c.line
 	whole := wholeRunes(line.text)
@@ -122,6 +137,7 @@ func (c *Capture) spill() {
 	line.shown -= cut
 }
 
+// publishUpTo publishes the bytes of the unfinished line before end that are not published yet.
 func (c *Capture) publishUpTo(end int) {
 	line := &c.line
 	if end > line.shown {
@@ -140,7 +156,8 @@ func (c *Capture) show() {
 }
 
 func (c *Capture) showIfDue() {
-	c.readNext() // the rest of the line may be in the pipe, waiting for the echo
+	// The rest of the line may already be in the pipe, unread because the echo was full.
+	c.readNext()
 	c.hub.mu.Lock()
 	defer c.hub.mu.Unlock()
 	if !time.Now().Before(c.line.due) {

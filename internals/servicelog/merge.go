@@ -5,7 +5,8 @@ import (
 	"container/heap"
 )
 
-// direction is the way in which a merge goes through time, as a step from one item to the next.
+// direction is the way in which a merge goes through time. Its value is the step from one item's
+// number to the next.
 type direction int64
 
 const (
@@ -13,8 +14,9 @@ const (
 	newestFirst direction = -1
 )
 
-// merge interleaves backlogs by time. Each keeps its own order, even if the clock was set back.
-// It is a heap of the next item of each, and its methods need hub.mu.
+// merge interleaves the backlogs of several services by time. The items of each backlog keep their
+// own order, even if the clock was set back. A merge is a heap that holds the next item of each
+// backlog. The caller of next must hold hub.mu.
 type merge struct {
 	direction direction
 	heads     []head

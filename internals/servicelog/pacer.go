@@ -8,12 +8,15 @@ import (
 // turnLength is how long a reader works before it lets another have its turn.
 const turnLength = 2 * time.Millisecond
 
-// pacer makes long reads take turns on half of the processors. Otherwise the goroutines that drain the services'
-// pipes and supervise them would queue behind every search. The first turn is free, so a short read never waits.
+// pacer makes long reads take turns, so that together they use at most half of the processors.
+// Otherwise the goroutines that drain the services' pipes and supervise the services would have to
+// queue behind every search. A reader needs no turn for its first turnLength, so a short read never
+// waits.
 type pacer struct {
-	ctx     context.Context
-	turns   chan struct{}
-	began   time.Time // of the latest turn
+	ctx   context.Context
+	turns chan struct{}
+	// began is when the latest turn began.
+	began   time.Time
 	hasTurn bool
 }
 
@@ -29,13 +32,15 @@ func (p *pacer) pace() error {
 	p.release()
 	select {
 	case p.turns <- struct{}{}:
-		p.began, p.hasTurn = time.Now(), true
+		p.began = time.Now()
+		p.hasTurn = true
 	case <-p.ctx.Done():
 	}
 	return p.ctx.Err()
 }
 
-// release gives up the turn. It must be called before anything that may block, and at the end.
+// release gives up the turn. A reader must call it before anything that may block, and when it has
+// finished.
 func (p *pacer) release() {
 	if p.hasTurn {
 		p.hasTurn = false

@@ -14,36 +14,49 @@ import (
 // Format is how the echo writes a line. The zero Format is Text.
 type Format string
 
-// The formats.
 const (
-	Text Format = "text" // after its time and service
-	Raw  Format = "raw"  // as it was written
-	JSON Format = "json" // as an object with its time and service
+	// Text writes each line after its time and the name of its service.
+	Text Format = "text"
+	// Raw writes each line exactly as the service wrote it.
+	Raw Format = "raw"
+	// JSON writes each line as an object with its time and its service.
+	JSON Format = "json"
 )
 
-// maxHeld is how much of a line the raw and JSON formats hold back for its end.
+// maxHeld is how much of an unfinished line the Raw and JSON formats hold back while they wait for
+// its end.
 const maxHeld = 1 << 20
 
 var newline = []byte{'\n'}
 
 // printer writes output to stdout, in a Format.
 type printer struct {
-	w     io.Writer
-	size  int // of the largest write
+	w io.Writer
+	// size is the most bytes that are passed to one write.
+	size  int
 	epoch time.Time
-	began atomic.Int64 // the write under way, as time since epoch; 0 if none
+	// began is when the current write began, as a time since epoch. It is 0 between writes.
+	began atomic.Int64
 
 	format Format
-	held   map[uint32][]byte // unfinished lines, by capture, for Raw and JSON
+	// held has the unfinished lines of the Raw and JSON formats, by the id of their capture.
+	held map[uint32][]byte
 
+	// out is formatted output that has not been written yet. prefix is a buffer for a line's time
+	// and service.
 	out, prefix []byte
-	open        uint32 // the capture whose line is unfinished, or 0
-	midLine     bool   // the last byte that w took was not a newline
-	lost        int    // lines dropped and not yet reported
+	// open is the id of the capture whose unfinished line was printed last, or 0 if the last line
+	// is complete.
+	open uint32
+	// midLine is true if the last byte that w accepted was not a newline.
+	midLine bool
+	// lost counts the lines that were dropped and have not been reported yet.
+	lost int
 }
 
-// writeSize is small for a pipe, socket or terminal, so that each write is
-// atomic and a slow reader is seen to make progress. A file has no reader.
+// writeSize returns how many bytes to write to w at once. For a pipe, a socket or a terminal the
+// size is small, so that each write is atomic, and a slow reader is seen to make progress. A
+// regular file has no reader to wait for, so it gets large writes.
 func writeSize(w io.Writer) int {
 	if file, ok := w.(io.Seeker); ok {
 		if _, err := file.Seek(0, io.SeekCurrent); err == nil {
@@ -79,8 +92,9 @@ func (p *printer) print(batch *echoBatch) {
 	p.reportLoss()
 }
 
-// printPart lets a capture go on with its unfinished line, unless another has
-// written since. The rest is then a line of its own.
+// printPart prints output in the Text format. A capture's unfinished line is continued in place,
+// unless another capture has printed since. In that case the rest of the line becomes a line of its
+// own.
 func (p *printer) printPart(from origin, text []byte) {
 	p.prefix = logger.AppendPrefix(p.prefix[:0], time.Unix(0, from.time), from.service)
 	prefix := p.prefix
@@ -107,12 +121,13 @@ func (p *printer) printPart(from origin, text []byte) {
 			return
 		}
 		p.out = append(append(p.out, prefix...), text[:size]...)
-		text, prefix = text[size:], p.prefix
+		text = text[size:]
+		prefix = p.prefix
 	}
 }
 
-// printWhole prints only whole lines, as a program will parse them. Every
-// capture ends its last line.
+// printWhole prints output in the Raw or JSON format. It prints only whole lines, because a program
+// will parse them. No line is held for ever, because a capture finishes its last line when it ends.
 func (p *printer) printWhole(from origin, text []byte) {
 	if from.continued {
 		text = append(p.held[from.capture], text...)
@@ -140,7 +155,8 @@ func jsonLine(t time.Time, service, message string) []byte {
 	var line bytes.Buffer
 	encoder := json.NewEncoder(&line)
 	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(struct { // strings always encode
+	// Encoding strings cannot fail.
+	_ = encoder.Encode(struct {
 		Time    string `json:"time"`
 		Service string `json:"service"`
 		Message string `json:"message"`
@@ -148,7 +164,8 @@ func jsonLine(t time.Time, service, message string) []byte {
 	return bytes.TrimSuffix(line.Bytes(), newline)
 }
 
-// flush writes p.out, and counts the lines that stdout refused.
+// flush writes p.out, and reports whether stdout accepted all of it. It counts the refused lines as
+// lost.
 func (p *printer) flush() bool {
 	rest := p.write(p.out)
 	if len(rest) > 0 {
@@ -161,8 +178,8 @@ func (p *printer) flush() bool {
 	return len(rest) == 0
 }
 
-// reportLoss says how many lines were dropped, if any, and reports whether
-// stdout seems to work.
+// reportLoss prints a notice of how many lines were dropped, if any were. It returns false if
+// stdout refuses the notice.
 func (p *printer) reportLoss() bool {
 	if p.lost == 0 {
 		return true
@@ -173,8 +190,10 @@ func (p *printer) reportLoss() bool {
 	if p.midLine {
 		line = append(line, '\n')
 	}
-	clear(p.held) // their ends may be among the lost
-	if notice := fmt.Sprintf("Stdout was blocked: dropped %d lines of service output.", p.lost); p.format == JSON {
+	// Forget the unfinished lines, because their ends may be among the dropped output.
+	clear(p.held)
+	notice := fmt.Sprintf("Stdout was blocked: dropped %d lines of service output.", p.lost)
+	if p.format == JSON {
 		line = append(line, jsonLine(time.Now(), "pebble", notice)...)
 	} else {
 		line = append(logger.AppendPrefix(line, time.Now(), "pebble"), notice...)
@@ -186,7 +205,7 @@ func (p *printer) reportLoss() bool {
 	return true
 }
 
-// write returns the part of data that stdout refused.
+// write writes data to stdout, and returns the part that stdout refused.
 func (p *printer) write(data []byte) []byte {
 	defer p.began.Store(0)
 	for len(data) > 0 {

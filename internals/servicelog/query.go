@@ -7,19 +7,21 @@ import (
 
 // Query says what a Reader returns.
 type Query struct {
-	// Services are the names to read. Empty is all, those that start later too.
+	// Services names the services to read. If it is empty, all services are read, including those
+	// that start later.
 	Services []string
-	// N is how many of the newest entries to begin with; -1 is all.
+	// N is how many of the newest past entries to return. -1 means all of them.
 	N int
-	// Follow goes on with each new entry.
+	// Follow asks for each new entry too, after the past entries.
 	Follow bool
-	// Since and Grep, if set, leave out the entries that are older or do not
-	// match. N counts the rest.
+	// Since and Grep, if set, leave out the entries that are older or that do not match. N counts
+	// only the entries that remain.
 	Since time.Time
 	Grep  *regexp.Regexp
 }
 
-// Omits reports whether Since or Grep leaves an entry out. Grep never leaves out the mark of a gap.
+// Omits reports whether Since or Grep leaves an entry out. Grep never leaves out a Truncated entry,
+// because the lost lines might have matched.
 func (q Query) Omits(e Entry) bool {
 	if e.Time.Before(q.Since) {
 		return true
@@ -30,7 +32,7 @@ func (q Query) Omits(e Entry) bool {
 // isTooOld reports whether Since leaves out all of a chunk, which then need not be cut into entries.
 func (q Query) isTooOld(c chunk) bool { return c.entry("").Time.Before(q.Since) }
 
-// selector returns the test for whether q reads a service.
+// selector returns a function that reports whether q reads a service.
 func (q Query) selector() func(service string) bool {
 	named := make(map[string]bool, len(q.Services))
 	for _, name := range q.Services {

@@ -9,36 +9,45 @@ import (
 )
 
 const (
+	// followerQueue is how many bytes of new output are queued for a Reader that follows.
 	followerQueue = 512 << 10
-	// FollowerWeight is about the most memory that a Reader holds for a follower whose
-	// emit has stalled: its queue, and the batch that it took from there.
+	// FollowerWeight is about the most memory that a following Reader holds when its client has
+	// stalled: the Reader's queue, and the batch that it last took from the queue.
 	FollowerWeight = 2 * followerQueue
 
-	// streamingWeight is about the most memory that a batch takes, with the item that is being cut into it.
+	// streamingWeight is about the most memory that a batch of entries takes, together with the
+	// item that is being cut into entries.
 	streamingWeight = 2*batchText + ringSize
-	// backlogWeight is about the memory of a backlog that has saved nothing, with its place in a merge.
+	// backlogWeight is about the memory of a backlog that has saved no text, including its entry in
+	// a merge.
 	backlogWeight = 256
 
-	// A new Reader saves up to maxSaved bytes in all, and up to a default ring for each service.
+	// maxSaved is how many bytes a new Reader copies from the rings in all. For any one service, it
+	// copies no more than a default ring holds.
 	maxSaved = 512 << 10
 )
 
-// Reader answers one query, in memory that does not depend on the size of the rings. It holds the hub's
-// lock only to copy one item, and searches that copy without it.
+// Reader answers one query. The past output of each service is called its backlog. A Reader's
+// memory does not depend on the size of the rings: it holds the hub's lock only to copy one item of
+// a backlog, and searches that copy without the lock.
 //
-// A service can therefore overwrite lines before the reader has come to them. A Truncated entry stands for
-// those, unless the reader can still give an unbroken end of that service's backlog.
+// A service can therefore overwrite lines before the reader has come to them. A Truncated entry
+// stands for those lines. It is left out if the lost lines are only the oldest, so that the reader
+// still gives an unbroken end of the service's backlog.
 type Reader struct {
 	hub      *Hub
 	query    Query
 	backlogs []*backlog
 	weight   int
-	feed     *Feed // nil unless the query follows
+	// feed queues the new output. It is nil unless the query follows.
+	feed *Feed
 }
 
-// NewReader fixes the moment that divides a query's backlog from what follows. The caller must close the reader.
+// NewReader returns a reader for a query. Output from before this call is the reader's backlog, and
+// later output is what it follows. The caller must close the reader.
 func (h *Hub) NewReader(q Query) *Reader {
-	r, selects := &Reader{hub: h, query: q}, q.selector()
+	r := &Reader{hub: h, query: q}
+	selects := q.selector()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for name, s := range h.services {
@@ -57,12 +66,15 @@ func (h *Hub) NewReader(q Query) *Reader {
 	return r
 }
 
-// saveFirstItems copies the items that will be read first, and works out the reader's weight. A busy service
-// overwrites a small ring within a millisecond, and "logs -n 30" must still show its lines.
+// saveFirstItems copies the items that will be read first, and works out the reader's weight, which
+// is the memory that it may need. The copies are necessary because a busy service overwrites a
+// small ring within a millisecond, and "logs -n 30" must still show its lines.
 func (r *Reader) saveFirstItems() {
-	// The ring whose oldest line is the youngest is the one that turns over fastest.
+	// Save the busiest service first. The ring whose oldest line is the most recent is the one that
+	// is overwritten fastest.
 	slices.SortFunc(r.backlogs, func(a, b *backlog) int { return cmp.Compare(b.time(b.first), a.time(a.first)) })
-	from, wanted := oldestFirst, math.MaxInt
+	from := oldestFirst
+	wanted := math.MaxInt
 	if r.query.N > 0 {
 		from = newestFirst
 		if r.query.Grep == nil {
@@ -81,7 +93,8 @@ func (r *Reader) saveFirstItems() {
 	}
 }
 
-// BacklogWeight is about the most memory that the reader holds until Backlog returns. It is 0 for no backlog.
+// BacklogWeight is about the most memory that the reader holds until Backlog returns. It is 0 if
+// there is no past output to read.
 func (r *Reader) BacklogWeight() int { return r.weight }
 
 // Close stops the queueing of new entries.
@@ -91,11 +104,14 @@ func (r *Reader) Close() {
 	}
 }
 
-// Backlog passes the past entries that the query asks for to emit, oldest first, in batches that are never
-// empty and are valid only during the call. A slow emit holds up nothing else. It returns the error of emit or of ctx.
+// Backlog passes the past entries that the query asks for to emit, oldest first. Each batch has at
+// least one entry, and is valid only during the call. A slow emit holds up no service and no other
+// reader. Backlog returns the error of emit or of ctx.
 func (r *Reader) Backlog(ctx context.Context, emit func([]Entry) error) error {
 	backlogs := r.backlogs
-	r.backlogs = nil // so that a follower does not keep what was saved
+	// Drop the reference, so that a reader which goes on to follow does not keep the saved text in
+	// memory.
+	r.backlogs = nil
 	out := r.newBatcher(ctx, emit)
 	defer out.release()
 	if r.query.N > 0 {
@@ -103,10 +119,13 @@ func (r *Reader) Backlog(ctx context.Context, emit func([]Entry) error) error {
 			return err
 		}
 	}
-	// A gap is marked where it ends, so that the mark has a time.
-	hasBegun, inGap := make(map[*backlog]bool), make(map[*backlog]bool)
+	// A gap is a series of items that were overwritten. Its Truncated entry is emitted where the gap
+	// ends, because the time of a lost item is not known.
+	hasBegun := make(map[*backlog]bool)
+	inGap := make(map[*backlog]bool)
 	for at, c := range r.walk(backlogs, oldestFirst) {
-		b, isLost := at.backlog, c.text == ""
+		b := at.backlog
+		isLost := c.text == ""
 		endsInGap := isLost && at.item == b.end-1
 		resumes := !isLost && inGap[b] && hasBegun[b]
 		if endsInGap || resumes {
@@ -114,7 +133,8 @@ func (r *Reader) Backlog(ctx context.Context, emit func([]Entry) error) error {
 				return err
 			}
 		}
-		inGap[b], hasBegun[b] = isLost, hasBegun[b] || !isLost
+		inGap[b] = isLost
+		hasBegun[b] = hasBegun[b] || !isLost
 		if at.item == b.first {
 			c.text = c.text[min(b.skip, len(c.text)):]
 		}
@@ -125,7 +145,8 @@ func (r *Reader) Backlog(ctx context.Context, emit func([]Entry) error) error {
 	return out.flush()
 }
 
-// walk yields the items of some backlogs in order of time, each with no text if it is lost.
+// walk yields the items of some backlogs in order of time. An item that has been overwritten has no
+// text.
 func (r *Reader) walk(backlogs []*backlog, d direction) iter.Seq2[head, chunk] {
 	return func(yield func(head, chunk) bool) {
 		r.hub.mu.Lock()
@@ -143,11 +164,13 @@ func (r *Reader) walk(backlogs []*backlog, d direction) iter.Seq2[head, chunk] {
 	}
 }
 
-// keepNewest cuts the backlogs down to the last N entries that the query keeps. It only counts those
-// entries, as they may be too many to hold.
+// keepNewest shortens the backlogs so that they hold only the last N entries that the query keeps.
+// It counts those entries and does not collect them, because they may be too many to hold in
+// memory.
 func (r *Reader) keepNewest(backlogs []*backlog, p *pacer) error {
 	var scratch []Entry
-	// skip takes up to limit of the entries that the query keeps from c, and returns how many there were.
+	// skip removes entries from the front of c, until it has removed limit entries that the query
+	// keeps. It returns how many such entries it removed.
 	skip := func(c *chunk, limit int) (count int, err error) {
 		for err = p.pace(); err == nil && c.text != "" && count < limit; err = p.pace() {
 			scratch = c.take(scratch[:0], min(limit-count, searchStep), false)
@@ -155,7 +178,8 @@ func (r *Reader) keepNewest(backlogs []*backlog, p *pacer) error {
 		}
 		return count, err
 	}
-	oldestKept, wanted := make(map[*backlog]int64), r.query.N
+	oldestKept := make(map[*backlog]int64)
+	wanted := r.query.N
 	for at, c := range r.walk(backlogs, newestFirst) {
 		if r.query.isTooOld(c) {
 			c.text = ""
@@ -173,7 +197,8 @@ func (r *Reader) keepNewest(backlogs []*backlog, p *pacer) error {
 		if count > 0 {
 			oldestKept[at.backlog] = at.item
 		}
-		if wanted -= count; wanted <= 0 {
+		wanted -= count
+		if wanted <= 0 {
 			break
 		}
 	}
@@ -186,7 +211,8 @@ func (r *Reader) keepNewest(backlogs []*backlog, p *pacer) error {
 	return nil
 }
 
-// Follow passes each new entry to emit, as Backlog does, until the hub is closed. The query must follow.
+// Follow passes each new entry to emit, in batches as Backlog does, until the hub is closed or ctx
+// ends. The query must have Follow set.
 func (r *Reader) Follow(ctx context.Context, emit func([]Entry) error) error {
 	for {
 		select {
@@ -202,12 +228,13 @@ func (r *Reader) Follow(ctx context.Context, emit func([]Entry) error) error {
 	}
 }
 
-// drain emits what the query keeps of the feed, until that is empty.
+// drain empties the feed, and emits the entries that the query keeps.
 func (r *Reader) drain(ctx context.Context, emit func([]Entry) error) error {
 	out := r.newBatcher(ctx, emit)
 	defer out.release()
 	for {
-		if out.batch = r.feed.Take(out.batch, readBatch); len(out.batch) == 0 {
+		out.batch = r.feed.Take(out.batch, readBatch)
+		if len(out.batch) == 0 {
 			return nil
 		}
 		if err := out.flush(); err != nil {

@@ -42,12 +42,15 @@ func liveHeap() int {
 func (s *hubSuite) TestAQueryAgreesWithAListOfAllLines(c *check.C) {
 	for seed := range uint64(4) {
 		c.Logf("seed %d", seed)
-		random, names := rand.New(rand.NewPCG(seed, 0)), []string{fmt.Sprint("a", seed), fmt.Sprint("b", seed)}
+		random := rand.New(rand.NewPCG(seed, 0))
+		names := []string{fmt.Sprint("a", seed), fmt.Sprint("b", seed)}
 		s.hub.SetLimits(map[string]int{names[0]: 4 << 20, names[1]: 4 << 20})
 		writers := []writer{spawn(c, s.hub, names[0]), spawn(c, s.hub, names[1])}
 		var all []Entry
 		for run := range 1000 {
-			w, now, text := writers[random.IntN(2)], time.UnixMilli(int64(run)).UTC(), ""
+			w := writers[random.IntN(2)]
+			now := time.UnixMilli(int64(run)).UTC()
+			text := ""
 			for range 1 + random.IntN(8) {
 				line := fmt.Sprint(len(all), strings.Repeat(" ", random.IntN(400)))
 				all = append(all, Entry{now, w.service.name, line})
@@ -57,7 +60,8 @@ func (s *hubSuite) TestAQueryAgreesWithAListOfAllLines(c *check.C) {
 		}
 		for _, n := range []int{-1, 1, random.IntN(50), random.IntN(len(all)), len(all) + 1} {
 			q := Query{Services: names, N: n, Since: time.UnixMilli(random.Int64N(2) * random.Int64N(1000))}
-			for _, q.Grep = range []*regexp.Regexp{nil, regexp.MustCompile(`^\d*77`), regexp.MustCompile(`^y`)} {
+			for _, grep := range []*regexp.Regexp{nil, regexp.MustCompile(`^\d*77`), regexp.MustCompile(`^y`)} {
+				q.Grep = grep
 				want := slices.DeleteFunc(slices.Clone(all), q.Omits)
 				if n >= 0 {
 					want = want[max(0, len(want)-n):]
@@ -77,7 +81,8 @@ func (s *hubSuite) TestAReaderHoldsNoMoreThanItsWeight(c *check.C) {
 		w.store([]byte(strings.Repeat("x", 90_000)), time.Now())
 	}
 	for _, q := range []Query{{N: -1}, {N: 1e9}, {N: 5, Grep: regexp.MustCompile("x")}} {
-		before, batches := liveHeap(), 0
+		before := liveHeap()
+		batches := 0
 		reader := s.hub.NewReader(q)
 		c.Check(reader.BacklogWeight(), testutil.AtMost, 1<<20)
 		c.Check(reader.Backlog(context.Background(), func([]Entry) error {
@@ -114,7 +119,8 @@ func (s *hubSuite) TestABusyServiceCannotOvertakeAShortRead(c *check.C) {
 	w := spawn(c, s.hub, "a")
 	for _, q := range []Query{{N: -1}, {N: 30}, {N: 2, Grep: regexp.MustCompile("^1000")}} {
 		w.say(numbered(0, 25_000))
-		want, reader := read(c, s.hub, q), s.hub.NewReader(q)
+		want := read(c, s.hub, q)
+		reader := s.hub.NewReader(q)
 		w.fill(2 * ringSize)
 		c.Check(slices.Equal(backlogOf(c, reader), want), check.Equals, true, check.Commentf("%+v", q))
 	}
@@ -157,11 +163,13 @@ func (s *hubSuite) TestASearchThatWaitsForItsTurnHoldsNothingUp(c *check.C) {
 	s.hub.SetLimits(map[string]int{"a": 4 << 20})
 	w := spawn(c, s.hub, "a")
 	w.fill(4 << 20)
+	// Take every turn, so that the search below has to wait.
 	for range cap(s.hub.turns) {
 		s.hub.turns <- struct{}{}
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	reader, ended := s.hub.NewReader(Query{N: 1, Grep: regexp.MustCompile(`[x-z]{50}\d`)}), make(chan error)
+	reader := s.hub.NewReader(Query{N: 1, Grep: regexp.MustCompile(`[x-z]{50}\d`)})
+	ended := make(chan error)
 	go func() { ended <- reader.Backlog(ctx, nil) }()
 	w.say("heard\n")
 	lines, _ := w.Tail()

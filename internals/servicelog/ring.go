@@ -8,31 +8,39 @@ import (
 )
 
 const (
-	// ringSize is what a ring keeps by default. Any one run of lines fits in it.
+	// ringSize is how many bytes a ring keeps by default. Any single run of lines fits in that
+	// size.
 	ringSize = 100 << 10
-	// bytesPerMark bounds the marks: it is less than any line takes with a prefix.
+	// bytesPerMark bounds the number of marks: a ring keeps one mark for each bytesPerMark of its
+	// capacity. Any line takes more than this once it has its time and service as a prefix.
 	bytesPerMark = 25
 )
 
-// ring keeps the newest whole lines of a service. It grows as it fills.
+// ring keeps the newest whole lines of a service. It allocates memory only as it fills.
 //
-// A run is the lines that arrived together. Runs are numbered by the position of their mark.
+// A run is the lines that arrived together, in one read of a pipe. Each run has a mark, and the
+// run's number is the position of that mark in marks.
 type ring struct {
-	limit int64 // how much to keep; 0 for ringSize
+	// limit is how many bytes to keep, or 0 for ringSize.
+	limit int64
 	text  deque[byte]
-	marks deque[mark] // together they cover the text
+	// marks describes each run in text, oldest first.
+	marks deque[mark]
 	// oldestIsCut is true if the oldest run has lost its first lines.
 	oldestIsCut bool
 }
 
 // mark describes a run.
 type mark struct {
-	time int64 // Unix nanoseconds
-	seq  uint64
-	end  int64 // the position in the text after its last newline
+	// time is when the run arrived, in Unix nanoseconds.
+	time int64
+	// seq is the hub's sequence number for the publication of the run.
+	seq uint64
+	// end is the position in the ring's text just after the run's last newline.
+	end int64
 }
 
-// add appends lines, which end in a newline and fit in ringSize.
+// add appends a run. The lines must end in a newline, and must fit in ringSize.
 func (r *ring) add(time int64, seq uint64, lines []byte) {
 	capacity := max(r.limit, ringSize)
 	if r.marks.len() >= capacity/bytesPerMark {
@@ -41,8 +49,10 @@ func (r *ring) add(time int64, seq uint64, lines []byte) {
 	r.trim(capacity - int64(len(lines)))
 	r.text.push(lines...)
 	r.marks.push(mark{time, seq, r.text.end})
-	if r.limit > 0 && r.limit < capacity { // the newest line stays, however long
-		r.trim(max(r.limit, int64(len(lines)-1-bytes.LastIndexByte(lines[:len(lines)-1], '\n'))))
+	if r.limit > 0 && r.limit < capacity {
+		// Trim to the small limit, but keep the newest line however long it is.
+		newestLine := len(lines) - 1 - bytes.LastIndexByte(lines[:len(lines)-1], '\n')
+		r.trim(max(r.limit, int64(newestLine)))
 	}
 }
 
@@ -53,7 +63,7 @@ func (r *ring) trim(size int64) {
 	}
 }
 
-// resize keeps as much as the new limit allows.
+// resize sets a new limit, and drops the oldest lines that no longer fit.
 func (r *ring) resize(limit int64) {
 	if limit != r.limit {
 		r.limit = limit
@@ -61,7 +71,7 @@ func (r *ring) resize(limit int64) {
 	}
 }
 
-// shrink is trim that also gives the memory back.
+// shrink is like trim, but also frees the memory of the dropped lines.
 func (r *ring) shrink(size int64) {
 	r.trim(size)
 	r.text.shrink()

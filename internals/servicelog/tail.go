@@ -7,36 +7,40 @@ import (
 )
 
 const (
-	// The bounds on what Capture.Tail returns.
+	// tailLines and tailBytes bound what Capture.Tail returns.
 	tailLines = 100
 	tailBytes = 16 << 10
-	// elision stands for the middle of a line that is too long for the tail. Both ends stay, as
-	// the beginning of a line names an error, and messages quote the last 2 KiB of the output.
+	// elision replaces the middle of a line that is too long for the tail. Both ends of the line
+	// are kept, because its beginning names the error, and the daemon's messages quote the last 2
+	// KiB of the output.
 	elision        = " (...) "
 	elidedLineSize = 2*(2<<10) + len(elision)
 	// minElidedLine is the least room in which the two ends of a line are still worth keeping.
 	minElidedLine = 80
-	// maxHeading bounds the line that is kept from above a stack trace which does not fit, and
-	// omittedFrames stands for the frames between that line and the rest.
+	// A heading is the unindented line above a stack trace, which usually names the error. If a
+	// trace does not fit in the tail, up to maxHeading bytes of its heading are kept, and
+	// omittedFrames stands for the frames that were left out below the heading.
 	maxHeading    = 1 << 10
 	omittedFrames = "\t(...)"
 )
 
-// tail is the last output of one process. It is kept apart from the ring, which may be
-// smaller than a stack trace, and which the service's other processes write to as well.
+// tail is the last output of one process, which the daemon quotes when the process fails. It is
+// kept apart from the service's ring, because the ring may be smaller than a stack trace, and the
+// service's other processes write to the ring as well.
 type tail struct {
-	// text is the finished lines. It reaches back twice as far as tailBytes, so that it has
-	// the beginning of the oldest line that partly fits.
+	// text holds the finished lines. It keeps twice as much as tailBytes, so that it still has the
+	// beginning of the oldest line that partly fits.
 	text deque[byte]
-	// line is the unfinished line, and isElided is true if that has lost its middle.
+	// line is the unfinished line. isElided is true if the middle of that line has been removed.
 	line     []byte
 	isElided bool
-	// droppedHeading is the last unindented line that begins before text does.
+	// droppedHeading is the last unindented line that began in output which text no longer holds.
 	droppedHeading string
 }
 
 func (t *tail) write(data []byte) {
-	// Only the first and the last line of a piece can be longer than tailBytes.
+	// Take the data in pieces of tailBytes. Then only the first and the last line of a piece can be
+	// too long, because they may continue in a neighbouring piece.
 	for piece := range slices.Chunk(data, tailBytes) {
 		first, last := bytes.IndexByte(piece, '\n'), bytes.LastIndexByte(piece, '\n')
 		if first >= 0 {
@@ -44,7 +48,8 @@ func (t *tail) write(data []byte) {
 			t.text.push(t.lastLine()...)
 			t.text.push(piece[first : last+1]...)
 			t.dropBefore(t.text.end - 2*tailBytes - 2)
-			t.line, t.isElided = t.line[:0], false
+			t.line = t.line[:0]
+			t.isElided = false
 			if cap(t.line) > maxMessage {
 				t.line = nil
 			}
@@ -53,7 +58,8 @@ func (t *tail) write(data []byte) {
 	}
 }
 
-// dropBefore forgets the text before a position. It keeps the line that may head what remains.
+// dropBefore forgets the text before a position. It remembers the last unindented line there, which
+// may be the heading of a stack trace that remains.
 func (t *tail) dropBefore(position int64) {
 	if position <= t.text.start {
 		return
@@ -82,7 +88,8 @@ func isIndent(first byte) bool { return first == ' ' || first == '\t' || first =
 func (t *tail) extendLine(text []byte) {
 	t.line = append(t.line, text...)
 	if len(t.line) > tailBytes {
-		t.line, t.isElided = append(t.line[:0], elide(string(t.line), elidedLineSize)...), true
+		t.line = append(t.line[:0], elide(string(t.line), elidedLineSize)...)
+		t.isElided = true
 	}
 }
 
@@ -111,9 +118,11 @@ func (t *tail) lines() (lines []string, more bool) {
 			}
 			line = elide(line, room)
 		}
-		lines = append(lines, strings.Clone(line)) // so that a kept line does not pin all of text
+		// Clone the line, so that keeping it does not keep all of text in memory.
+		lines = append(lines, strings.Clone(line))
 		room -= len(line) + len("\n")
-		text, more = text[:max(0, newline)], newline >= 0
+		text = text[:max(0, newline)]
+		more = newline >= 0
 	}
 	slices.Reverse(lines)
 	if more && len(lines) > 0 && lines[0] != "" && isIndent(lines[0][0]) {
@@ -122,8 +131,9 @@ func (t *tail) lines() (lines []string, more bool) {
 	return lines, more
 }
 
-// withHeading puts the unindented line from before a position above lines that begin in the
-// middle of a stack trace. Java prints 1,024 frames for a stack overflow, and the error only above them.
+// withHeading is for lines that begin in the middle of a stack trace. It puts the last unindented
+// line before position above them, and drops the oldest of them to make room. For a stack overflow,
+// Java prints 1,024 frames, and names the error only above them.
 func (t *tail) withHeading(lines []string, position int64) []string {
 	heading, found := t.headingAt(position)
 	if !found {
@@ -138,14 +148,17 @@ func (t *tail) withHeading(lines []string, position int64) []string {
 			return slices.Concat([]string{heading, omittedFrames}, lines[i:])
 		}
 		if line != "" && !isIndent(line[0]) {
-			break // this line heads a trace of its own, and is not worth giving up
+			// This line is the heading of another trace, so do not drop it to make room for an
+			// older heading.
+			break
 		}
 		size -= len(line) + len("\n")
 	}
 	return lines
 }
 
-// elide takes the middle out of a line that is longer than size. It may cut a character, as a read of the pipe may.
+// elide shortens a line to size bytes by removing its middle. The line must be longer than size.
+// The cut may split a character, just as a read of the pipe may.
 func elide(line string, size int) string {
 	kept := size - len(elision)
 	return line[:kept-kept/2] + elision + line[len(line)-kept/2:]

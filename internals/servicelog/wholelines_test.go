@@ -31,11 +31,13 @@ func (s *hubSuite) TestALineStaysWholeHoweverItIsWritten(c *check.C) {
 		for part := range slices.Chunk([]byte(line), size) {
 			w.say(string(part))
 			s.hub.mu.Lock()
-			w.show() // as after a pause
+			// Publish the unfinished line now, as the capture's timer would after a pause.
+			w.show()
 			s.hub.mu.Unlock()
 		}
 		c.Check(lengths(live), check.DeepEquals, []int{maxWholeLine}, check.Commentf("in writes of %d", size))
-		c.Check(lengths(s.wholeFeed()), check.DeepEquals, []int{maxWholeLine}, check.Commentf("from the ring, in writes of %d", size))
+		c.Check(lengths(s.wholeFeed()), check.DeepEquals, []int{maxWholeLine},
+			check.Commentf("from the ring, in writes of %d", size))
 	}
 }
 
@@ -47,7 +49,8 @@ func (s *hubSuite) TestAWholeFeedCutsALongerLineBetweenCharacters(c *check.C) {
 
 func (s *hubSuite) TestAWholeFeedDoesNotWaitForEver(c *check.C) {
 	testutil.SkipIfShort(c)
-	w, feed := spawn(c, s.hub, "a"), s.wholeFeed()
+	w := spawn(c, s.hub, "a")
+	feed := s.wholeFeed()
 	w.say("prompt")
 	eventually(c, "the unfinished line", func() bool { return slices.Equal(lengths(feed), []int{len("prompt")}) })
 	w.say("\nnext\n")
