@@ -16,29 +16,31 @@ import (
 	"github.com/pebble/pebble/internals/process"
 )
 
-// Defaults is what a command inherits from a service. The request overrides it
-// field by field, and variable by variable.
+// Defaults is what a command inherits from the service in whose context it runs. The request
+// overrides each field, and each environment variable, separately.
 type Defaults struct {
 	Env        map[string]string
 	Account    account.Spec
 	WorkingDir string
 }
 
-// command is a request that has been checked, with all its values settled.
+// command is a request that has been validated, with its defaults filled in.
 type command struct {
 	client.ExecRequest
-	env  map[string]string
-	spec process.Spec // but for its input and output
-	// dirKind says in errors where spec.Dir came from.
+	env map[string]string
+	// spec is complete except for its standard input and output.
+	spec process.Spec
+	// dirKind is what error messages call spec.Dir: "working directory" or "home directory".
 	dirKind string
 }
 
+// resolve validates a request, and checks that its directory and its program exist.
 func resolve(ctx context.Context, req client.ExecRequest, defaults Defaults) (*command, error) {
 	if len(req.Command) == 0 {
 		return nil, errors.New("cannot run an empty command")
 	}
 	cmd := &command{ExecRequest: req}
-	if err := cmd.settle(defaults); err != nil {
+	if err := cmd.prepare(defaults); err != nil {
 		return nil, fmt.Errorf("cannot run %q: %w", req.Command[0], err)
 	}
 	found, err := process.Guard(ctx, cmd.spec, func(spec process.Spec) (bool, error) {
@@ -58,7 +60,8 @@ func resolve(ctx context.Context, req client.ExecRequest, defaults Defaults) (*c
 }
 
 func checkDir(spec process.Spec, kind string) error {
-	switch info, err := spec.StatDir(); {
+	info, err := spec.StatDir()
+	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return fmt.Errorf("%s %q does not exist", kind, spec.Dir)
 	case err != nil:
@@ -69,7 +72,9 @@ func checkDir(spec process.Spec, kind string) error {
 	return nil
 }
 
-func (c *command) settle(defaults Defaults) error {
+// prepare validates the request's fields, and works out the user, the environment and the
+// directory.
+func (c *command) prepare(defaults Defaults) error {
 	switch {
 	case c.Timeout < 0:
 		return fmt.Errorf("timeout %s is negative", c.Timeout)
@@ -87,9 +92,11 @@ func (c *command) settle(defaults Defaults) error {
 	}
 	c.env = environment(user, defaults.Env, c.Environment)
 
-	kind, dir := "working directory", cmp.Or(c.WorkingDir, defaults.WorkingDir)
+	c.dirKind = "working directory"
+	dir := cmp.Or(c.WorkingDir, defaults.WorkingDir)
 	if dir == "" {
-		kind, dir = "home directory", cmp.Or(c.env["HOME"], "/")
+		c.dirKind = "home directory"
+		dir = cmp.Or(c.env["HOME"], "/")
 	}
 	process.SetPWD(c.env, dir, defaults.Env, c.Environment)
 	c.spec = process.Spec{Argv: c.Command, Dir: dir, Account: user, Session: true, ControllingTerminal: c.Interactive}
@@ -97,12 +104,11 @@ func (c *command) settle(defaults Defaults) error {
 		c.spec.Env = append(c.spec.Env, key+"="+value)
 	}
 	slices.Sort(c.spec.Env)
-	c.dirKind = kind
 	return nil
 }
 
-// environment lays layers over the daemon's own variables, and fills the gaps
-// that a login would.
+// environment returns the daemon's own variables, overridden by each of layers in turn. It then
+// fills in HOME, USER, LANG and PATH where they are missing, as a login would.
 func environment(user *account.Account, layers ...map[string]string) map[string]string {
 	env := make(map[string]string)
 	for _, entry := range os.Environ() {
@@ -121,14 +127,17 @@ func environment(user *account.Account, layers ...map[string]string) map[string]
 			env[key] = value
 		}
 	}
-	if user == nil && (env["HOME"] == "" || env["USER"] == "") {
-		user, _ = account.Spec{UserID: new(os.Getuid())}.Resolve() // nil if there is no entry
+	lacksUserVars := env["HOME"] == "" || env["USER"] == ""
+	if user == nil && lacksUserVars {
+		// Look up the daemon's own user. The result is nil if that user has no entry.
+		user, _ = account.Spec{UserID: new(os.Getuid())}.Resolve()
 	}
 	if user != nil {
 		fill("HOME", user.Home)
 		fill("USER", user.Name)
 	}
-	// Unlike those two, these may be empty on purpose.
+	// Unlike HOME and USER, these variables may be empty on purpose, so they are filled in only if
+	// unset.
 	for key, value := range map[string]string{"LANG": "C.UTF-8", "PATH": process.DefaultPath} {
 		if _, set := env[key]; !set {
 			env[key] = value

@@ -16,29 +16,35 @@ import (
 	"github.com/pebble/pebble/internals/process"
 )
 
+// This file runs one command from start to end. The process that the daemon starts is called the
+// leader, and it leads a process group. The client has a websocket for each stream (stdio, and
+// optionally stderr), and a control websocket for signals and terminal sizes.
+
 const (
 	// connectTimeout is how long the client has to connect a command's streams.
 	connectTimeout = 5 * time.Second
-	// killGrace is how long a command that was cut short has to die, and its
-	// client to take the last output. ops allows a second past the timeout.
+	// killGrace is how long a killed command has to die, and how long its client then has to take
+	// the last output. It must be short, because ops, the Python library for charms, waits only a
+	// second past the timeout.
 	killGrace = 400 * time.Millisecond
-	// tailGrace is how long output is still passed on after the leader's exit, if
-	// others hold its pipes. It is for the likes of "exec > >(tee log)".
+	// tailGrace is how long output is still forwarded after the leader's exit, if other processes
+	// hold its pipes. It is for scripts that use something like "exec > >(tee log)".
 	tailGrace = 500 * time.Millisecond
-	// escapeeGrace is how long, after a timeout, output is still passed on from a
-	// process that left the group. Upstream waits for it without limit, and ops
-	// expects that wait to outlast its own second.
+	// escapeeGrace is how long, after a timeout, output is still forwarded from a process that has
+	// left the group and so was not killed. Upstream Pebble waits for such a process without limit,
+	// and ops expects that wait to outlast the extra second that ops allows.
 	escapeeGrace = 1200 * time.Millisecond
-	// lossGrace is how long a broken stream waits for control to break as well.
+	// lossGrace is how long to wait, after a stream has broken, to see whether the control socket
+	// breaks too.
 	lossGrace = time.Second
-	// linger is how long the client has to hang up first. Closing on a client
-	// that still sends would fail its write, and over TCP could destroy output
-	// that it has yet to read.
+	// linger is how long the daemon waits for the client to close the connections first. Closing
+	// while the client still sends would fail the client's write, and over TCP could destroy output
+	// that the client has yet to read.
 	linger = 2 * time.Second
 
-	// noExitCode stands for a command that timed out or never ran.
+	// noExitCode is reported for a command that timed out or never ran.
 	noExitCode = -1
-	// killedExitCode is that of a command that was aborted.
+	// killedExitCode is reported for a command that was aborted.
 	killedExitCode = 128 + int(unix.SIGKILL)
 )
 
@@ -49,19 +55,23 @@ type execution struct {
 	cmd     *command
 
 	sockets map[client.ExecSocket]*socket
-	// over is closed once the leader has gone, or is known never to come.
+	// over is closed once the leader has exited or been killed, or once it is certain never to
+	// start.
 	over chan struct{}
-	// controlEnded is closed once control has ended, and that has been acted on.
+	// controlEnded is closed once serveControl has returned. By then it has killed the command if
+	// the client was lost.
 	controlEnded chan struct{}
-	// streams are stdio and, if it is split off, stderr.
+	// streams holds the stdio connection, and then the stderr connection if the client asked for
+	// one.
 	streams []*websocket.Conn
-	// leftovers are the outputs that a background child still holds.
-	leftovers []output
+	// heldOutputs are the outputs that a background process still holds open after the command has
+	// ended.
+	heldOutputs []output
 	// readers are the goroutines that read from the client.
 	readers sync.WaitGroup
 }
 
-// socket is where a connection is handed over, at most once.
+// socket passes one websocket from the HTTP handler to the execution. It can be claimed only once.
 type socket struct {
 	claimed atomic.Bool
 	conn    chan *websocket.Conn
@@ -89,6 +99,8 @@ func (e *execution) streamNames() []client.ExecSocket {
 	return []client.ExecSocket{client.SocketStdio}
 }
 
+// connect claims the named socket, upgrades the HTTP request, and hands the connection to the
+// execution.
 func (e *execution) connect(name client.ExecSocket, upgrade func() (*websocket.Conn, error)) error {
 	s := e.sockets[name]
 	if s == nil {
@@ -110,20 +122,22 @@ func (e *execution) connect(name client.ExecSocket, upgrade func() (*websocket.C
 	return nil
 }
 
-// run returns once the command has ended and its output has been sent. Ending
-// ctx aborts it.
+// run waits for the client's streams, starts the command, and returns once the command has ended
+// and its output has been sent. If ctx ends, the command is killed.
 func (e *execution) run(ctx context.Context) (exitCode int, err error) {
 	var p *process.Process
 	pipes := new(commandIO)
-	defer func() { pipes.close(e.leftovers) }()
-	if err = e.awaitStreams(ctx); err == nil {
+	defer func() { pipes.close(e.heldOutputs) }()
+	err = e.awaitStreams(ctx)
+	if err == nil {
 		p, err = e.spawn(ctx, pipes)
 	}
 	if err != nil {
 		close(e.over)
 		for _, conn := range e.streams {
 			e.readers.Go(func() { e.receive(conn, nil, func() {}) })
-			_ = sendEnd(conn) // the change says what went wrong
+			// The stream only ends. The client learns what went wrong from the command's change.
+			_ = sendEnd(conn)
 		}
 		return noExitCode, err
 	}
@@ -140,9 +154,10 @@ func (e *execution) run(ctx context.Context) (exitCode int, err error) {
 		senders.Go(func() { pipes.outputs[i].sendTo(conn, func() { e.awaitControl() }) })
 	}
 
-	switch completed, refusal := e.supervise(ctx, p, pipes, &senders); {
+	completed, refusal := e.supervise(ctx, p, pipes, &senders)
+	switch {
 	case completed:
-		e.leftovers = slices.DeleteFunc(slices.Clone(pipes.outputs), func(o output) bool { return !o.held() })
+		e.heldOutputs = slices.DeleteFunc(slices.Clone(pipes.outputs), func(o output) bool { return !o.held() })
 		return p.Wait().Code, nil
 	case refusal != nil && errors.Is(ctx.Err(), context.DeadlineExceeded):
 		return noExitCode, fmt.Errorf("timed out after %s, and was left running: %w", e.cmd.Timeout, refusal)
@@ -161,7 +176,8 @@ func (e *execution) awaitStreams(ctx context.Context) error {
 		case conn := <-e.sockets[name].conn:
 			e.streams = append(e.streams, conn)
 		case <-timeout:
-			return fmt.Errorf("exec %s: timeout waiting for websocket connections: %s did not connect within %s", e.id, name, connectTimeout)
+			return fmt.Errorf("exec %s: timeout waiting for websocket connections: %s did not connect within %s",
+				e.id, name, connectTimeout)
 		case <-ctx.Done():
 			return fmt.Errorf("cannot start the command: %w", context.Cause(ctx))
 		}
@@ -181,10 +197,9 @@ func (e *execution) spawn(ctx context.Context, pipes *commandIO) (*process.Proce
 	return e.manager.reaper.Start(ctx, spec)
 }
 
-// supervise waits for the leader to exit and for its output to be sent, and
-// reports whether both happened before ctx ended. If not it kills the group,
-// and waits only a bounded time for the group, its pipes and the client.
-// refusal is set if the kernel would not deliver that kill.
+// supervise waits for the leader to exit and for its output to be sent, and reports whether both
+// happened before ctx ended. If ctx ends first, supervise kills the group, and waits only a bounded
+// time for the group, its pipes and the client. refusal is set if the kernel refused that kill.
 func (e *execution) supervise(
 	ctx context.Context, p *process.Process, pipes *commandIO, senders *sync.WaitGroup,
 ) (completed bool, refusal error) {
@@ -203,7 +218,9 @@ func (e *execution) supervise(
 	select {
 	case <-p.Exited():
 		end()
-		if deadline, limited := ctx.Deadline(); !limited || time.Until(deadline) > 2*tailGrace {
+		// Skip the grace period if it could turn a command that ended in time into a timeout.
+		deadline, hasDeadline := ctx.Deadline()
+		if !hasDeadline || time.Until(deadline) > 2*tailGrace {
 			await(sent, tailGrace)
 		}
 		finish()
@@ -215,7 +232,8 @@ func (e *execution) supervise(
 	case <-ctx.Done():
 	}
 
-	if err := p.SignalGroup(unix.SIGKILL); process.IsRefused(err) { // otherwise it may have just ended
+	// Any error other than a refusal means that the group has just ended.
+	if err := p.SignalGroup(unix.SIGKILL); process.IsRefused(err) {
 		refusal = err
 	}
 	await(p.Gone(), killGrace)
@@ -224,12 +242,14 @@ func (e *execution) supervise(
 	}
 	finish()
 	if !await(sent, killGrace) {
-		e.closeStreams() // frees a sender whose client is not reading
+		// The client is not reading. Closing its connections unblocks the senders.
+		e.closeStreams()
 		<-sent
 	}
 	return false, refusal
 }
 
+// await waits up to limit for done to be closed, and reports whether it was.
 func await(done <-chan struct{}, limit time.Duration) bool {
 	select {
 	case <-done:
@@ -239,7 +259,8 @@ func await(done <-chan struct{}, limit time.Duration) bool {
 	}
 }
 
-// hangUp closes the connections, once the client has or linger has passed.
+// hangUp closes the streams once the client has closed its side, or linger has passed, or ctx has
+// ended.
 func (e *execution) hangUp(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, linger)
 	defer cancel()

@@ -1,9 +1,9 @@
-// Package cmdstate runs one-off commands for clients, with their input, output
-// and control messages carried by websockets.
+// Package cmdstate runs one-off commands for clients, with their input, output and control messages
+// carried by websockets.
 //
-// A command ends just after its leader exits, whoever still holds its pipes. When
-// it is cut short instead (by its timeout, an abort, the loss of its client or a
-// shutdown) its whole process group is killed.
+// A command ends shortly after its first process, the leader, exits, even if background processes
+// still hold its pipes. Those processes keep running. But if a command is cut short by its timeout,
+// an abort, the loss of its client or a shutdown, then its whole process group is killed.
 package cmdstate
 
 import (
@@ -38,7 +38,8 @@ type Manager struct {
 	state  *state.State
 	log    *logger.Logger
 
-	ctx     context.Context // ends at Stop
+	// ctx ends when Stop is called.
+	ctx     context.Context
 	stop    context.CancelCauseFunc
 	running sync.WaitGroup
 
@@ -53,7 +54,7 @@ func New(reaper *process.Reaper, st *state.State, log *logger.Logger) *Manager {
 	return m
 }
 
-// Stop kills the commands that run, and returns once their changes have ended.
+// Stop kills the running commands, and returns once their changes have ended.
 func (m *Manager) Stop() {
 	m.mu.Lock()
 	m.stop(ErrStopped)
@@ -61,9 +62,11 @@ func (m *Manager) Stop() {
 	m.running.Wait()
 }
 
-// Exec begins a change for a command, which is spawned once its streams have
-// been connected. A request that is refused leaves no change behind.
-func (m *Manager) Exec(req client.ExecRequest, defaults Defaults) (changeID string, result client.ExecResult, err error) {
+// Exec records a change for a command. The command is spawned later, once the client has connected
+// its streams. A request that is refused leaves no change behind.
+func (m *Manager) Exec(
+	req client.ExecRequest, defaults Defaults,
+) (changeID string, result client.ExecResult, err error) {
 	cmd, err := resolve(m.ctx, req, defaults)
 	if err != nil {
 		return "", result, err
@@ -74,10 +77,15 @@ func (m *Manager) Exec(req client.ExecRequest, defaults Defaults) (changeID stri
 		return "", result, fmt.Errorf("cannot run %q: %w", req.Command[0], ErrStopped)
 	}
 
-	// Anyone may read a change, so it holds no arguments and no environment.
+	// Users with only read access can see changes, so the summary leaves out the arguments and the
+	// environment.
 	summary := fmt.Sprintf("Execute command %q", req.Command[0])
 	ctx, cancel := context.WithCancelCause(m.ctx)
-	change := m.state.Begin(state.ChangeSpec{Kind: client.KindExec, Summary: summary, Abort: func() { cancel(errAborted) }})
+	change := m.state.Begin(state.ChangeSpec{
+		Kind:    client.KindExec,
+		Summary: summary,
+		Abort:   func() { cancel(errAborted) },
+	})
 	task := change.AddTask(client.KindExec, summary)
 	task.Start()
 	e := m.newExecution(task.ID(), cmd)
@@ -92,8 +100,8 @@ func (m *Manager) Exec(req client.ExecRequest, defaults Defaults) (changeID stri
 		change.End()
 		delete(m.byTask, e.id)
 		m.mu.Unlock()
-		for _, leftover := range e.leftovers {
-			m.running.Go(func() { leftover.discard(m.ctx) })
+		for _, held := range e.heldOutputs {
+			m.running.Go(func() { held.discard(m.ctx) })
 		}
 		e.hangUp(m.ctx)
 	})
@@ -118,12 +126,14 @@ func (m *Manager) Connect(taskID string, name client.ExecSocket, upgrade func() 
 	return nil
 }
 
+// whyNotRunning returns the error for an attempt to connect to a task that has no running command.
 func (m *Manager) whyNotRunning(taskID string, name client.ExecSocket) error {
 	change := m.state.ChangeOfTask(taskID)
 	if change == nil {
 		return ErrNotFound
 	}
-	switch info := change.Info(); {
+	info := change.Info()
+	switch {
 	case info.Kind != client.KindExec:
 		return ErrNotExec
 	case name != client.SocketControl && name != client.SocketStdio && name != client.SocketStderr:

@@ -34,7 +34,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func Test(t *testing.T) { TestingT(t) }
 
-// patience bounds every wait. It only passes when a test fails.
+// patience bounds every wait. It runs out only when a test fails.
 const patience = 20 * time.Second
 
 type execSuite struct {
@@ -93,7 +93,8 @@ func (s *execSuite) begin(c *C, req client.ExecRequest, defaults cmdstate.Defaul
 }
 
 func (s *execSuite) dial(c *C, r *run, name string) *websocket.Conn {
-	conn, resp, err := new(websocket.Dialer).Dial("ws://"+s.server.Listener.Addr().String()+"/"+r.TaskID+"/"+name, nil)
+	url := "ws://" + s.server.Listener.Addr().String() + "/" + r.TaskID + "/" + name
+	conn, resp, err := new(websocket.Dialer).Dial(url, nil)
 	c.Assert(err, IsNil)
 	resp.Body.Close()
 	c.Assert(conn.SetReadDeadline(time.Now().Add(patience)), IsNil)
@@ -101,7 +102,8 @@ func (s *execSuite) dial(c *C, r *run, name string) *websocket.Conn {
 	return conn
 }
 
-// shell starts a script, or else req's own command.
+// shell starts a script and connects its websockets. If script is empty, it starts req's own
+// command.
 func (s *execSuite) shell(c *C, script string, req client.ExecRequest) *run {
 	if script != "" {
 		req.Command = []string{"sh", "-c", script}
@@ -129,7 +131,8 @@ func (r *run) exitCode(c *C) int {
 	return code
 }
 
-// readUntil reads up to a marker, or if that is empty to the end of the stream.
+// readUntil reads output until it contains marker. If marker is empty, it reads to the end of the
+// stream.
 func readUntil(c *C, conn *websocket.Conn, marker string) string {
 	var output []byte
 	for marker == "" || !bytes.Contains(output, []byte(marker)) {
@@ -175,7 +178,8 @@ func eventually(c *C, what string, holds func() bool) {
 func (s *execSuite) TestOutputAndExitCode(c *C) {
 	const script = "echo 1; echo 2 >&2; echo 3; exit 42"
 	r := s.shell(c, script, client.ExecRequest{SplitStderr: true})
-	c.Check(r.exitCode(c), Equals, 42) // ops waits before it reads
+	// Wait for the exit before reading any output, as the ops library does.
+	c.Check(r.exitCode(c), Equals, 42)
 	c.Check(readAll(c, r.stdio), Equals, "1\n3\n")
 	c.Check(readAll(c, r.stderr), Equals, "2\n")
 	c.Check(r.change.Info().Summary, Equals, `Execute command "sh"`)
@@ -184,7 +188,8 @@ func (s *execSuite) TestOutputAndExitCode(c *C) {
 }
 
 func (s *execSuite) TestLargeInputComesBackWhole(c *C) {
-	r, input := s.shell(c, "cat", client.ExecRequest{}), strings.Repeat("0123456789\n", 400000)
+	r := s.shell(c, "cat", client.ExecRequest{})
+	input := strings.Repeat("0123456789\n", 400000)
 	go feed(c, r.stdio, input)
 	c.Check(readAll(c, r.stdio), testutil.SameText, input)
 	c.Check(r.exitCode(c), Equals, 0)
@@ -201,7 +206,8 @@ func (s *execSuite) TestUnreadInputBlocksNobody(c *C) {
 func (s *execSuite) TestBackgroundChildNeitherDelaysNorDies(c *C) {
 	testutil.SkipIfShort(c)
 	for _, terminal := range []bool{false, true} {
-		r := s.shell(c, "sleep 60 & echo $!; read go; head -c 300000 /dev/zero", client.ExecRequest{Terminal: terminal})
+		const script = "sleep 60 & echo $!; read go; head -c 300000 /dev/zero"
+		r := s.shell(c, script, client.ExecRequest{Terminal: terminal})
 		child := readPid(c, r.stdio)
 		feed(c, r.stdio, "\n")
 		c.Check(len(readAll(c, r.stdio)), Equals, 300000)
@@ -219,7 +225,8 @@ func (s *execSuite) TestOutputThatPassesThroughAChildIsKept(c *C) {
 func (s *execSuite) TestBackgroundChildMayGoOnWriting(c *C) {
 	testutil.SkipIfShort(c)
 	dir := c.MkDir()
-	r := s.shell(c, "(until [ -e go ]; do sleep 0.01; done; seq 100000 && touch done) &", client.ExecRequest{WorkingDir: dir})
+	const script = "(until [ -e go ]; do sleep 0.01; done; seq 100000 && touch done) &"
+	r := s.shell(c, script, client.ExecRequest{WorkingDir: dir})
 	readAll(c, r.stdio)
 	c.Check(r.exitCode(c), Equals, 0)
 	c.Assert(os.WriteFile(dir+"/go", nil, 0o644), IsNil)
@@ -267,7 +274,9 @@ func (s *execSuite) TestCutShortKillsTheGroup(c *C) {
 	c.Check(err, testutil.ErrorIs, cmdstate.ErrStopped)
 }
 
-// Either leader would exit if it were let know that its stream has broken.
+// Each of these scripts would exit as soon as it noticed that its stream had broken, and its
+// background child would then be spared. So the daemon must first wait to see whether the control
+// socket breaks too.
 func (s *execSuite) TestALostClientsStreamMayBreakFirst(c *C) {
 	for _, then := range []string{"read line", "head -c 20000000 /dev/zero"} {
 		r := s.shell(c, "sleep 60 & echo $! >&2; "+then, client.ExecRequest{SplitStderr: true})
@@ -284,7 +293,8 @@ func (s *execSuite) TestALostClientsStreamMayBreakFirst(c *C) {
 }
 
 func (s *execSuite) TestALostClientWithNoControlSocket(c *C) {
-	r := s.begin(c, client.ExecRequest{Command: []string{"sh", "-c", "sleep 60 & echo $!; read line"}}, cmdstate.Defaults{WorkingDir: "/"})
+	req := client.ExecRequest{Command: []string{"sh", "-c", "sleep 60 & echo $!; read line"}}
+	r := s.begin(c, req, cmdstate.Defaults{WorkingDir: "/"})
 	stdio := s.dial(c, r, "stdio")
 	child := readPid(c, stdio)
 	stdio.Close()
@@ -299,9 +309,10 @@ func (s *execSuite) TestABrokenStreamAloneOnlyEndsTheInput(c *C) {
 	c.Check(r.exitCode(c), Equals, 3)
 }
 
-func (s *execSuite) TestGoodbyeLeavesItRunning(c *C) {
+func (s *execSuite) TestACleanCloseLeavesTheCommandRunning(c *C) {
 	r := s.shell(c, "cat; head -c 20000000 /dev/zero", client.ExecRequest{})
-	c.Assert(r.control.WriteMessage(websocket.CloseMessage, websocket.FormatCloseMessage(websocket.CloseNormalClosure, "")), IsNil)
+	closeFrame := websocket.FormatCloseMessage(websocket.CloseNormalClosure, "")
+	c.Assert(r.control.WriteMessage(websocket.CloseMessage, closeFrame), IsNil)
 	_, _, err := r.control.ReadMessage()
 	c.Check(websocket.IsCloseError(err, websocket.CloseNormalClosure), Equals, true, Commentf("%v", err))
 	s.hangUp()
@@ -319,19 +330,22 @@ func (s *execSuite) TestBadMessagesAreSkipped(c *C) {
 }
 
 func (s *execSuite) TestTerminal(c *C) {
-	r := s.shell(c, "test -t 1 && test ! -t 0 && stty size <&1 && cat", client.ExecRequest{Terminal: true, Width: 91, Height: 27})
+	const script = "test -t 1 && test ! -t 0 && stty size <&1 && cat"
+	r := s.shell(c, script, client.ExecRequest{Terminal: true, Width: 91, Height: 27})
 	feed(c, r.stdio, "piped\n")
 	c.Check(readAll(c, r.stdio), Equals, "27 91\r\npiped\r\n")
 }
 
 func (s *execSuite) TestInteractiveResizeAndInterrupt(c *C) {
-	r := s.shell(c, "trap 'stty size' WINCH; echo ready; while :; do read line; done", client.ExecRequest{Terminal: true, Interactive: true})
+	const script = "trap 'stty size' WINCH; echo ready; while :; do read line; done"
+	r := s.shell(c, script, client.ExecRequest{Terminal: true, Interactive: true})
 	readUntil(c, r.stdio, "ready")
 	say(c, r.control, `{"command":"resize","resize":{"width":132,"height":43}}`)
 	eventually(c, "the shell sees the size", func() bool {
 		c.Assert(r.stdio.WriteMessage(websocket.BinaryMessage, []byte("\n")), IsNil)
 		return strings.Contains(readUntil(c, r.stdio, "\n"), "43 132")
 	})
+	// Type Ctrl-C.
 	c.Assert(r.stdio.WriteMessage(websocket.BinaryMessage, []byte{3}), IsNil)
 	c.Check(r.exitCode(c), Equals, 128+int(unix.SIGINT))
 }
@@ -366,7 +380,8 @@ func (s *execSuite) TestRequestOverridesDefaults(c *C) {
 		Owner:       client.Owner{UserID: new(os.Getuid()), GroupID: new(os.Getgid())},
 	}, defaults)
 	env := r.Environment
-	c.Check([]string{env["A"], env["B"], env["LANG"], env["PATH"]}, DeepEquals, []string{"service", "request", "", os.Getenv("PATH")})
+	got := []string{env["A"], env["B"], env["LANG"], env["PATH"]}
+	c.Check(got, DeepEquals, []string{"service", "request", "", os.Getenv("PATH")})
 	c.Check(r.WorkingDir, Equals, dir)
 }
 
@@ -401,7 +416,8 @@ func (s *execSuite) TestFailedSpawnStillEndsTheStreams(c *C) {
 
 func (s *execSuite) TestConnect(c *C) {
 	refuse := func() (*websocket.Conn, error) { return nil, errors.New("not a websocket") }
-	r := s.begin(c, client.ExecRequest{Command: []string{"true"}, WorkingDir: "/", SplitStderr: true}, cmdstate.Defaults{})
+	req := client.ExecRequest{Command: []string{"true"}, WorkingDir: "/", SplitStderr: true}
+	r := s.begin(c, req, cmdstate.Defaults{})
 	c.Check(s.m.Connect("999", "stdio", refuse), testutil.ErrorIs, cmdstate.ErrNotFound)
 	c.Check(s.m.Connect(r.TaskID, "bogus", refuse), testutil.ErrorIs, cmdstate.ErrNotFound)
 	other := s.state.Begin(state.ChangeSpec{Kind: client.KindStart}).AddTask(client.KindStart, "")
@@ -425,7 +441,9 @@ func (s *execSuite) TestNoDescriptorIsLeft(c *C) {
 	}
 	before := open()
 	for i := range 40 {
-		r := s.shell(c, "echo hello", client.ExecRequest{SplitStderr: i&1 != 0, Terminal: i&2 != 0, Interactive: i&6 == 6})
+		// The bits of i run through every valid combination of the three options.
+		req := client.ExecRequest{SplitStderr: i&1 != 0, Terminal: i&2 != 0, Interactive: i&6 == 6}
+		r := s.shell(c, "echo hello", req)
 		c.Check(strings.TrimSpace(readAll(c, r.stdio)), Equals, "hello")
 		c.Check(r.exitCode(c), Equals, 0)
 	}

@@ -13,13 +13,17 @@ import (
 	"github.com/pebble/pebble/internals/process"
 )
 
-// maxMessage is the most that is read of a text frame.
+// This file handles what the client sends: input on the streams, and requests on the control
+// socket.
+
+// maxMessage is how many bytes of a text frame are read.
 const maxMessage = 4 << 10
 
-// receive copies a stream's binary frames to input, which it closes at the end
-// marker. It reads on until the connection ends, dropping what nobody wants, so
-// that the client is never stuck in a write. A nil input wants nothing. If the
-// connection ends with no close frame, it calls broke before it closes input.
+// receive copies a stream's binary frames to input, and closes input when the client sends the end
+// marker. It keeps reading until the connection ends, and drops any further data, so that the
+// client is never stuck in a write. If input is nil, all data is dropped.
+//
+// If the connection ends without a close frame, receive calls broke before it closes input.
 func (e *execution) receive(conn *websocket.Conn, input io.WriteCloser, broke func()) {
 	endInput := func() {
 		if input != nil {
@@ -31,21 +35,22 @@ func (e *execution) receive(conn *websocket.Conn, input io.WriteCloser, broke fu
 	for {
 		kind, frame, err := conn.NextReader()
 		switch {
-		case saidGoodbye(err):
+		case closedCleanly(err):
 			return
 		case err != nil:
 			broke()
 			return
 		case kind == websocket.TextMessage:
 			if message, err := decodeMessage(frame); err != nil {
-				e.skip(err)
+				e.logSkipped(err)
 			} else if message.Command != client.ExecCommandEnd {
-				e.skip(fmt.Errorf("command %q is not for a stream", message.Command))
+				e.logSkipped(fmt.Errorf("command %q is not for a stream", message.Command))
 			} else {
 				endInput()
 			}
 		case input != nil:
-			// Either nobody reads input any more, or the next read fails too.
+			// An error needs no handling. Either the command has stopped reading its input, or the
+			// connection has failed and the next read will say so.
 			_ = copyFrame(input, frame)
 		}
 	}
@@ -59,8 +64,9 @@ func copyFrame(input io.Writer, frame io.Reader) error {
 	return err
 }
 
-// serveControl obeys the control socket, if the client connects it, for as long
-// as the leader lives.
+// serveControl carries out the requests on the control socket for as long as the leader lives. The
+// client need not connect that socket. If the socket breaks, the client is lost, and the command is
+// killed.
 func (e *execution) serveControl(p *process.Process, t *terminal) {
 	defer close(e.controlEnded)
 	var conn *websocket.Conn
@@ -76,54 +82,62 @@ func (e *execution) serveControl(p *process.Process, t *terminal) {
 	for {
 		_, frame, err := conn.NextReader()
 		if err != nil {
-			if !saidGoodbye(err) {
-				abandon(p)
+			if !closedCleanly(err) {
+				killForLostClient(p)
 			}
 			return
 		}
 		message, err := decodeMessage(frame)
 		if err == nil {
-			err = obey(message, p, t)
+			err = applyControl(message, p, t)
 		}
 		if err != nil && !errors.Is(err, process.ErrEnded) {
-			e.skip(err)
+			e.logSkipped(err)
 		}
 	}
 }
 
-// streamBroke takes a broken stream for the loss of the client, unless there is
-// a control socket to say so.
+// streamBroke handles a stream that ended without a close frame. If the client has a control
+// socket, that socket decides whether the client is lost. Otherwise the broken stream does, and the
+// command is killed.
 func (e *execution) streamBroke(p *process.Process) {
 	if !e.awaitControl() {
-		abandon(p)
+		killForLostClient(p)
 	}
 }
 
-// awaitControl holds back the news that a stream has broken, and reports whether
-// there is a control socket. A killed client's sockets break in any order, and
-// a leader that went on to exit would seem to have left its group on purpose.
+// awaitControl is called when a stream has broken. If the client has a control socket, awaitControl
+// waits briefly for that socket to break too, and returns true.
+//
+// The sockets of a killed client break in any order. If the command saw its stream end first, the
+// leader might exit, and the rest of its group would then be spared as if the leader had left it
+// running on purpose.
 func (e *execution) awaitControl() (connected bool) {
-	if connected = e.sockets[client.SocketControl].claimed.Load(); connected {
+	connected = e.sockets[client.SocketControl].claimed.Load()
+	if connected {
 		await(e.controlEnded, lossGrace)
 	}
 	return connected
 }
 
-// abandon kills the group of a command whose client is lost. Once the leader has
-// exited, what it left running was meant to stay.
-func abandon(p *process.Process) {
+// killForLostClient kills the group of a command whose client is lost. It does nothing once the
+// leader has exited, because any processes that the leader left running were meant to stay.
+func killForLostClient(p *process.Process) {
 	if p.Signal(0) == nil {
-		_ = p.SignalGroup(unix.SIGKILL) // it may have just ended
+		// The group may have just ended, and there is no client to tell of a failure.
+		_ = p.SignalGroup(unix.SIGKILL)
 	}
 }
 
-// saidGoodbye reports whether a read failed because of a close frame.
-func saidGoodbye(err error) bool {
+// closedCleanly reports whether a read failed because the client sent a close frame.
+func closedCleanly(err error) bool {
 	closed, ok := errors.AsType[*websocket.CloseError](err)
 	return ok && closed.Code != websocket.CloseAbnormalClosure
 }
 
-func obey(message client.ExecMessage, p *process.Process, t *terminal) error {
+// applyControl carries out one message from the control socket. t is nil if the command has no
+// terminal.
+func applyControl(message client.ExecMessage, p *process.Process, t *terminal) error {
 	switch {
 	case message.Command == client.ExecCommandSignal && message.Signal != nil:
 		signal := unix.SignalNum(message.Signal.Name)
@@ -146,6 +160,6 @@ func decodeMessage(frame io.Reader) (message client.ExecMessage, err error) {
 	return message, err
 }
 
-func (e *execution) skip(reason error) {
+func (e *execution) logSkipped(reason error) {
 	e.manager.log.Printf("Exec %s: cannot act on a message: %v", e.id, reason)
 }

@@ -12,22 +12,23 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// blockSize empties a full pipe in one read. That matters beyond speed: ops
-// decodes each frame by itself, so a frame should not split what was one write.
+// blockSize is large enough to empty a full pipe in one read. This matters for more than speed:
+// ops, the Python library for charms, decodes each frame separately, so what the command wrote at
+// once should not be split across frames.
 const blockSize = 64 << 10
 
 // terminalCapacity is more than the kernel buffers for a pseudo-terminal.
 const terminalCapacity = 128 << 10
 
-// blocks spares a short command the cost of new buffers.
+// blocks is a pool of buffers, which spares a short command the cost of allocating them.
 var blocks = sync.Pool{New: func() any { return new([blockSize]byte) }}
 
 // output is the daemon's end of a command's stdout or stderr.
 type output struct{ file *os.File }
 
-// sendTo sends each read as one frame, and then the end marker. A slow client
-// holds the command up. One that has left does not: its output is dropped,
-// once failed has returned.
+// sendTo sends the result of each read as one frame, and then the end marker. A slow client slows
+// the command down. A client that has gone does not: at the first failed write sendTo calls failed,
+// and once that has returned, the output is dropped.
 func (o output) sendTo(conn *websocket.Conn, failed func()) {
 	failed = sync.OnceFunc(failed)
 	block := blocks.Get().(*[blockSize]byte)
@@ -39,14 +40,16 @@ func (o output) sendTo(conn *websocket.Conn, failed func()) {
 	}
 
 	var err error
-	for err == nil { // until end of file, which a terminal reports as EIO
+	// Read until end of file, which a terminal reports as EIO, or until finish sets a deadline.
+	for err == nil {
 		var n int
 		n, err = o.file.Read(block[:])
 		send(n)
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		// All that the leader wrote is buffered by now. Taking no more than fits
-		// in the buffer keeps a talkative background child from going on for ever.
+		// The leader has exited, so all that it wrote is in the kernel's buffer by now. Read no
+		// more than that buffer holds, or a background process that keeps writing would prolong
+		// this for ever.
 		for left := o.capacity(); left > 0; {
 			n := o.readBuffered(block[:])
 			if n <= 0 {
@@ -59,14 +62,15 @@ func (o output) sendTo(conn *websocket.Conn, failed func()) {
 	_ = sendEnd(conn)
 }
 
-// finish tells sendTo that the leader has exited: it is to send what has been
-// written, and not wait for other holders of the pipe.
+// finish tells sendTo that the leader has exited. sendTo then sends what has already been written,
+// and does not wait for other processes that hold the pipe.
 func (o output) finish() {
-	_ = o.file.SetReadDeadline(time.Now()) // pipes and terminals take deadlines
+	// This cannot fail, because pipes and terminals support deadlines.
+	_ = o.file.SetReadDeadline(time.Now())
 }
 
-// discard drops what is written until nobody holds the other end, or ctx ends.
-// Closing ours at once would kill a background child at its next write.
+// discard drops what is written until no process holds the other end, or until ctx ends. Closing
+// the daemon's end at once would kill a background process at its next write.
 func (o output) discard(ctx context.Context) {
 	defer o.file.Close()
 	defer context.AfterFunc(ctx, func() { o.file.Close() })()
@@ -85,6 +89,7 @@ func (o output) held() (held bool) {
 	return held
 }
 
+// capacity returns the most output that the kernel can be holding in the pipe or terminal.
 func (o output) capacity() int {
 	capacity := terminalCapacity
 	withDescriptor(o.file, func(fd int) {

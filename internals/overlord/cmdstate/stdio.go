@@ -14,20 +14,24 @@ import (
 
 // commandIO is the daemon's ends of a command's pipes and terminal.
 type commandIO struct {
-	outputs  []output  // one for each stream
-	stdin    *os.File  // nil if the command reads the terminal
-	terminal *terminal // nil if there is none
+	// outputs has one entry for each of the client's streams.
+	outputs []output
+	// stdin is nil if the command reads its input from the terminal.
+	stdin *os.File
+	// terminal is nil if the command has no terminal.
+	terminal *terminal
 }
 
-// open makes what cmd asks for, and puts the command's ends in spec. The caller
-// closes both, after an error too.
+// open creates the pipes and the terminal that cmd asks for, and puts the command's ends in spec.
+// The caller must close both the daemon's ends and the command's ends, even after an error.
 func (p *commandIO) open(cmd *command, spec *process.Spec) (err error) {
 	if cmd.Terminal {
 		spec.Stdout, err = p.addTerminal(cmd)
 	} else {
 		spec.Stdout, err = p.addPipe()
 	}
-	spec.Stdin, spec.Stderr = spec.Stdout, spec.Stdout
+	spec.Stdin = spec.Stdout
+	spec.Stderr = spec.Stdout
 	if err == nil && !cmd.Interactive {
 		spec.Stdin, p.stdin, err = os.Pipe()
 	}
@@ -52,16 +56,17 @@ func (p *commandIO) addTerminal(cmd *command) (*os.File, error) {
 	p.terminal = &terminal{master: master}
 	p.terminal.resize(cmd.Width, cmd.Height)
 	if user := cmd.spec.Account; user != nil {
-		// Lets the command open /dev/stdout and its like. Most never do, so
-		// it may as well run where this is not allowed.
+		// Owning the terminal lets the command open names such as /dev/stdout. Most commands never
+		// do, so the command still runs if the change of owner is refused.
 		_ = device.Chown(user.UID, user.GID)
 	}
-	// pty leaves the master blocking, and a read could then not be interrupted.
+	// The pty package leaves the master in blocking mode, in which a read could not be interrupted.
 	withDescriptor(master, func(fd int) { err = unix.SetNonblock(fd, true) })
 	return device, err
 }
 
-// input returns where what the client sends on a stream goes, or nil for nowhere.
+// input returns the destination for what the client sends on a stream, or nil if the data is to be
+// dropped. Only the first stream, stdio, carries input.
 func (p *commandIO) input(stream int) io.WriteCloser {
 	switch {
 	case stream > 0:
@@ -72,7 +77,8 @@ func (p *commandIO) input(stream int) io.WriteCloser {
 	return p.stdin
 }
 
-// close interrupts any read or write. It spares the outputs in keep.
+// close closes the daemon's ends, except for the outputs in keep. This interrupts any read or
+// write.
 func (p *commandIO) close(keep []output) {
 	p.stdin.Close()
 	for _, o := range p.outputs {
@@ -82,19 +88,20 @@ func (p *commandIO) close(keep []output) {
 	}
 }
 
-// withDescriptor is File.Fd without the switch to blocking mode, after which
-// neither a deadline nor Close would interrupt a read.
+// withDescriptor calls use with a file's descriptor, unless the file is closed. It avoids File.Fd,
+// which switches the file to blocking mode. After that, neither a deadline nor Close would
+// interrupt a read.
 func withDescriptor(file *os.File, use func(fd int)) {
 	if conn, err := file.SyscallConn(); err == nil {
-		_ = conn.Control(func(fd uintptr) { use(int(fd)) }) // fails only once closed
+		_ = conn.Control(func(fd uintptr) { use(int(fd)) })
 	}
 }
 
-// terminal is the daemon's side of a pseudo-terminal. As an io.WriteCloser it
-// is the keyboard.
+// terminal is the daemon's side of a pseudo-terminal. Writing to it is like typing on its keyboard.
 type terminal struct {
-	master  *os.File
-	midLine bool // something has been typed since the last end of line
+	master *os.File
+	// midLine is true if something has been typed since the last end of line.
+	midLine bool
 }
 
 // resize does nothing unless both numbers are above 0.
@@ -114,8 +121,8 @@ func (t *terminal) Write(typed []byte) (int, error) {
 	return t.master.Write(typed)
 }
 
-// Close types the end of file, and leaves the terminal open for output. In the
-// middle of a line that takes two keys, as the first only ends the line.
+// Close types the end-of-file key, and leaves the terminal open for output. In the middle of a line
+// it types the key twice, because the first press only delivers the unfinished line.
 func (t *terminal) Close() error {
 	var modes *unix.Termios
 	err := os.ErrClosed

@@ -13,16 +13,17 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// The limits on identities, far above real use.
+// These are the limits on identities. They are far above any real use.
 const (
 	maxIdentities = 10000
 	maxName       = 256
 	maxHash       = 1 << 10
 	maxPEM        = 32 << 10
-	maxRounds     = 1_000_000 // of a password's hash, which bounds the cost of one attempt
+	// maxRounds limits the rounds of a password's hash, which bounds the cost of one login attempt.
+	maxRounds = 1_000_000
 )
 
-// Access is a level of rights. Each includes those below it.
+// Access is a level of rights. Each level includes the rights of the levels below it.
 type Access int
 
 // The levels, from least to most.
@@ -49,14 +50,16 @@ type Identity struct {
 	// UID is nil unless the identity has a local part.
 	UID *uint32
 
-	declared    client.Identity
-	certificate []byte // in DER; nil if it has none
+	// declared is the identity as it was given to the daemon, including its secrets.
+	declared client.Identity
+	// certificate is in DER form, or nil if the identity has no certificate.
+	certificate []byte
 }
 
-// newIdentity takes anything, since what was saved or imported may break
-// today's rules. A part that makes no sense matches nobody, and a level that
-// makes none grants nothing. Dropping the identity instead could give more
-// rights to a uid that it restricts.
+// newIdentity accepts any declaration, because a saved or imported identity may break today's
+// rules. A credential that makes no sense matches no caller, and an unknown access level grants
+// nothing. Dropping such an identity would be less safe, because it may exist to restrict a uid
+// that would otherwise have more rights.
 func newIdentity(name string, declared client.Identity) *Identity {
 	id := &Identity{Name: name, declared: declared}
 	id.Access = max(Untrusted, Access(slices.Index(accessNames[:], declared.Access)))
@@ -71,7 +74,7 @@ func newIdentity(name string, declared client.Identity) *Identity {
 	return id
 }
 
-// redacted returns the identity as anyone may see it.
+// redacted returns the identity with its password hash and its certificate hidden.
 func (id *Identity) redacted() client.Identity {
 	shown := id.declared
 	if shown.Basic != nil {
@@ -83,9 +86,11 @@ func (id *Identity) redacted() client.Identity {
 	return shown
 }
 
+// validate checks one identity of a request. A nil identity asks for a removal, and is always
+// valid.
 func validate(name string, id *client.Identity) error {
 	switch {
-	case id == nil: // a removal
+	case id == nil:
 		return nil
 	case len(name) > maxName:
 		return fmt.Errorf("its name is longer than %d characters", maxName)
@@ -128,8 +133,8 @@ func validatePEM(text string) error {
 	return nil
 }
 
-// validateHash refuses only what would be costly. A hash in another form is
-// accepted, as it always has been, and matches no password.
+// validateHash refuses a password hash that is empty, or would be costly to check. A hash in an
+// unsupported form is accepted, as it always has been, and matches no password.
 func validateHash(hash string) error {
 	switch {
 	case hash == "":
@@ -137,10 +142,12 @@ func validateHash(hash string) error {
 	case len(hash) > maxHash:
 		return fmt.Errorf("its password hash is longer than %d bytes", maxHash)
 	}
-	// The decoder takes a list of options, in which the last one wins.
+	// Check every rounds option, because the hash's decoder accepts a list of them and uses the
+	// last.
 	for field := range strings.FieldsFuncSeq(hash, func(c rune) bool { return c == '$' || c == ',' }) {
 		if digits, ok := strings.CutPrefix(field, "rounds="); ok {
-			if rounds, _ := strconv.ParseUint(digits, 10, 64); rounds > maxRounds { // overflow gives the maximum
+			// On overflow ParseUint returns the largest value, which is refused too.
+			if rounds, _ := strconv.ParseUint(digits, 10, 64); rounds > maxRounds {
 				return fmt.Errorf("its password hash has more than %d rounds", maxRounds)
 			}
 		}

@@ -31,8 +31,9 @@ func newSnapshot(identities map[string]*Identity) *snapshot {
 	return s
 }
 
-// lessPrivileged settles a credential that two identities share, always the same way
-// and on the safe side.
+// lessPrivileged chooses between two identities that share a credential. For safety it picks the
+// one with less access. Between equals it picks the first by name, so the choice is always the
+// same. rival may be nil.
 func lessPrivileged(id, rival *Identity) *Identity {
 	if rival != nil && cmp.Or(cmp.Compare(rival.Access, id.Access), cmp.Compare(rival.Name, id.Name)) < 0 {
 		return rival
@@ -54,30 +55,35 @@ func (m *Manager) ByCertificate(certificate *x509.Certificate) *Identity {
 	return m.snapshot.Load().byCertificate[string(certificate.Raw)]
 }
 
-// checkUsable checks no signature: a certificate is trusted for being declared,
-// and the handshake has shown that the client holds its key.
+// checkUsable checks a client certificate's dates and its purpose. It checks no signature: a
+// certificate is trusted because an identity declares it, and the TLS handshake has shown that the
+// client holds its key.
 func checkUsable(certificate *x509.Certificate) error {
-	if now := time.Now(); now.Before(certificate.NotBefore) || now.After(certificate.NotAfter) {
+	now := time.Now()
+	if now.Before(certificate.NotBefore) || now.After(certificate.NotAfter) {
 		return errors.New("the certificate has expired, or is not valid yet")
 	}
 	usages := certificate.ExtKeyUsage
-	if len(usages)+len(certificate.UnknownExtKeyUsage) > 0 &&
-		!slices.Contains(usages, x509.ExtKeyUsageClientAuth) && !slices.Contains(usages, x509.ExtKeyUsageAny) {
+	isRestricted := len(usages)+len(certificate.UnknownExtKeyUsage) > 0
+	allowsClients := slices.Contains(usages, x509.ExtKeyUsageClientAuth) ||
+		slices.Contains(usages, x509.ExtKeyUsageAny)
+	if isRestricted && !allowsClients {
 		return errors.New("the certificate is not for client authentication")
 	}
 	return nil
 }
 
-// Anyone who can connect can have a password hashed, so the cost of one attempt
-// and the number that run at once are both bounded.
+// Anyone who can connect can make the daemon hash a password. So the cost of one attempt is
+// bounded, and so is the number of attempts that run at once.
 const (
 	maxPassword = 1 << 10
-	// maxHashWait keeps a flood from leaving a queue that outlasts it.
+	// maxHashWait is how long an attempt waits for its turn. It keeps a flood of attempts from
+	// leaving a queue that lasts long after the flood.
 	maxHashWait = 5 * time.Second
 )
 
-// ByPassword returns the basic identity with a name if the password is its
-// own, or else nil. It may wait for its turn to hash.
+// ByPassword returns the named identity if it has a password and the given password matches.
+// Otherwise it returns nil. It may wait for other attempts to finish hashing.
 func (m *Manager) ByPassword(name, password string) *Identity {
 	if len(password) > maxPassword || m.withPassword(name) == nil {
 		return nil
@@ -88,7 +94,7 @@ func (m *Manager) ByPassword(name, password string) *Identity {
 	case <-time.After(maxHashWait):
 		return nil
 	}
-	// It may have been changed or removed during the wait.
+	// Look the identity up again, because it may have been changed or removed during the wait.
 	if id := m.withPassword(name); id != nil && matches(id.declared.Basic.Password, password) {
 		return id
 	}
@@ -102,6 +108,7 @@ func (m *Manager) withPassword(name string) *Identity {
 	return nil
 }
 
+// matches reports whether a password matches a SHA-512 crypt hash.
 func matches(hash, password string) bool {
 	if !strings.HasPrefix(hash, "$6$") || validateHash(hash) != nil {
 		return false

@@ -1,5 +1,6 @@
-// Package identstate knows who the daemon's callers are: the identities that
-// an admin declared, and those that paired themselves.
+// Package identstate keeps the identities of the daemon's callers. An identity is either declared
+// by an admin, or created by pairing, in which a client presents its certificate during a short
+// window.
 package identstate
 
 import (
@@ -23,9 +24,10 @@ const (
 	pairingTable  store.Table = "pairing"
 )
 
+// pairedRecord is saved once any client has paired.
 var pairedRecord = store.Record{Table: pairingTable, Key: "paired", Value: true}
 
-// ErrNotSaved is in the error of a valid request that the disk refused.
+// ErrNotSaved is wrapped by the error for a valid request that could not be written to disk.
 var ErrNotSaved = errors.New("cannot save identities")
 
 // Manager holds the identities. Lookups read a snapshot, so they never wait for
@@ -33,21 +35,26 @@ var ErrNotSaved = errors.New("cannot save identities")
 type Manager struct {
 	store    *store.Store
 	snapshot atomic.Pointer[snapshot]
-	window   atomic.Pointer[time.Time] // when the pairing window closes
-	hashing  chan struct{}             // a slot for each password that may be hashed at once
+	// window is the time at which the pairing window closes, or nil.
+	window atomic.Pointer[time.Time]
+	// hashing is a semaphore that limits how many passwords are hashed at once.
+	hashing chan struct{}
 
-	// mu orders updates, and is held while they wait for the disk.
-	mu       sync.Mutex
-	unsaved  []string // names that are in force, but may not be on disk
-	paired   bool
+	// mu makes updates run one at a time, and is held while they wait for the disk.
+	mu sync.Mutex
+	// unsaved names the identities that are in force, but may not be on disk.
+	unsaved []string
+	paired  bool
+	// follower is the function that was given to Follow, or nil.
 	follower func(map[string]*client.Identity)
 }
 
 // New loads the identities in st.
 func New(st *store.Store) *Manager {
 	m := &Manager{
-		store:   st,
-		hashing: make(chan struct{}, min(max(runtime.GOMAXPROCS(0)/2, 1), 4)), // leaves half of the processors to all else
+		store: st,
+		// Hashing may use half of the processors, and at most four.
+		hashing: make(chan struct{}, min(max(runtime.GOMAXPROCS(0)/2, 1), 4)),
 		paired:  store.Load[bool](st, pairingTable)[pairedRecord.Key],
 	}
 	identities := make(map[string]*Identity)
@@ -67,8 +74,8 @@ func (m *Manager) List() map[string]client.Identity {
 	return list
 }
 
-// Apply carries out a request wholly or not at all, and returns what changed,
-// by name. The change is on disk before it is in force.
+// Apply carries out a request wholly or not at all, and returns what changed, in order of name. The
+// change is on disk before it takes effect.
 func (m *Manager) Apply(req client.IdentitiesRequest) ([]Event, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -83,21 +90,22 @@ func (m *Manager) Apply(req client.IdentitiesRequest) ([]Event, error) {
 	return events, err
 }
 
-// Follow calls f with the identities of each later Apply, in order, and nil for
-// those removed. It must not block.
+// Follow arranges for f to be called after each later Apply that succeeds, in order. f gets the
+// request's identities, in which a removed identity is nil. f must not block.
 func (m *Manager) Follow(f func(map[string]*client.Identity)) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.follower = f
 }
 
-// Seed is a replace for the daemon's start. It takes effect even if the disk
-// refuses it, or a full disk would lock the admin out; the store then retries,
-// and reports the failure.
+// Seed applies a "replace" request when the daemon starts. Unlike Apply, it takes effect even if it
+// cannot be saved, because otherwise a full disk would lock the admin out. The store then retries
+// the write, and reports the failure.
 func (m *Manager) Seed(identities map[string]*client.Identity) ([]Event, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	u, err := prepare(m.snapshot.Load(), client.IdentitiesRequest{Action: client.IdentityActionReplace, Identities: identities})
+	req := client.IdentitiesRequest{Action: client.IdentityActionReplace, Identities: identities}
+	u, err := prepare(m.snapshot.Load(), req)
 	if err != nil {
 		return nil, err
 	}
@@ -109,10 +117,12 @@ func (m *Manager) Seed(identities map[string]*client.Identity) ([]Event, error) 
 	return u.events, nil
 }
 
-// commit saves an update together with extra, and puts it in force. It also
-// saves the unsaved names, since success tells the client that all is on disk.
+// commit saves an update together with the extra records, and then puts the update in force. It
+// also saves the identities in m.unsaved, because success tells the client that every identity is
+// on disk. The caller holds mu.
 func (m *Manager) commit(u *update, extra ...store.Record) ([]Event, error) {
-	if records := append(u.records(slices.Concat(u.changed, m.unsaved)), extra...); len(records) > 0 {
+	records := append(u.records(slices.Concat(u.changed, m.unsaved)), extra...)
+	if len(records) > 0 {
 		if err := m.store.Commit(records...); err != nil {
 			return nil, fmt.Errorf("%w: %w", ErrNotSaved, err)
 		}
@@ -122,8 +132,8 @@ func (m *Manager) commit(u *update, extra ...store.Record) ([]Event, error) {
 	return u.events, nil
 }
 
-// Import turns the identities map of upstream's state file into records for
-// the store. It takes each as it is, whatever the rules for new ones.
+// Import turns the identities in upstream Pebble's state file into records for the store. It takes
+// each identity as it is, even one that breaks the rules for new identities.
 func Import(identities json.RawMessage, paired bool) ([]store.Record, error) {
 	var declared map[string]*client.Identity
 	if len(identities) > 0 {
@@ -143,8 +153,8 @@ func Import(identities json.RawMessage, paired bool) ([]store.Record, error) {
 	return records, nil
 }
 
-// Adopt puts Import's records in force, and returns those that the caller is to
-// save. An identity that exists by now stays as it is.
+// Adopt puts the records from Import in force, and returns the records that the caller should save.
+// It skips a record if an identity with that name already exists.
 func (m *Manager) Adopt(records []store.Record) (adopted []store.Record) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -164,8 +174,8 @@ func (m *Manager) Adopt(records []store.Record) (adopted []store.Record) {
 	return adopted
 }
 
-// Overlay puts in force the identities that another daemon keeps, each as it is,
-// and in the place of any with its name.
+// Overlay puts in force the identities of another daemon, which this daemon is taking over from.
+// They are neither validated nor saved, and each replaces any identity with the same name.
 func (m *Manager) Overlay(declared map[string]*client.Identity) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

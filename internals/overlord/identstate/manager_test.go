@@ -30,11 +30,12 @@ func Test(t *testing.T) {
 	TestingT(t)
 }
 
-// Hashes of "sesame", from openssl passwd.
+// These are hashes of the password "sesame", made with openssl passwd.
 const (
 	hash           = "$6$salt$14r3nF05sTyFT6Az9BZiefcxxdriB1dtvMNuQlud3vnILbBU4O2UmqOCZ7Uvskulee0.2lRLq3wyq7GYJOdU80"
-	hashWithRounds = "$6$rounds=1000$short$6Iqd6.qJry1BJ2ny3C8ht3R6OPx/4wOl2rbhJahExX0h91ro4kXbjJhmkT/DsFNhfZLjVjKHwLEKhDI6OHx8c1"
-	sha256Hash     = "$5$salt$OxrE/YB.T.kfQ1.N18zgYj6WnkiUTfkNCacavC5DfVC"
+	hashWithRounds = "$6$rounds=1000$short$" +
+		"6Iqd6.qJry1BJ2ny3C8ht3R6OPx/4wOl2rbhJahExX0h91ro4kXbjJhmkT/DsFNhfZLjVjKHwLEKhDI6OHx8c1"
+	sha256Hash = "$5$salt$OxrE/YB.T.kfQ1.N18zgYj6WnkiUTfkNCacavC5DfVC"
 )
 
 type identities = map[string]*client.Identity
@@ -52,7 +53,8 @@ func (s *identSuite) SetUpTest(c *C) {
 }
 
 func (s *identSuite) TearDownTest(*C) {
-	_ = s.store.Close() // it fails where a test broke the disk
+	// Close fails after a test that has called breakDisk.
+	_ = s.store.Close()
 }
 
 func (s *identSuite) open() {
@@ -65,7 +67,7 @@ func (s *identSuite) restart(c *C) {
 	s.open()
 }
 
-// breakDisk leaves the identities with a store that cannot make its file.
+// breakDisk reopens the manager with a store whose directory is missing, so that every write fails.
 func (s *identSuite) breakDisk(c *C) {
 	c.Assert(s.store.Close(), IsNil)
 	s.dir += "/missing"
@@ -107,6 +109,7 @@ func (s *identSuite) mustApply(c *C, action client.IdentityAction, ids identitie
 	return events
 }
 
+// levels lists each identity as "NAME:ACCESS", in order of name.
 func (s *identSuite) levels() string {
 	list := s.m.List()
 	var levels []string
@@ -120,7 +123,9 @@ func (s *identSuite) TestActions(c *C) {
 	s.mustApply(c, "add", identities{"a": local("read", 1), "b": local("admin", 2)})
 	s.mustApply(c, "update", identities{"a": basic(hash)})
 	c.Check(s.m.ByUID(1), IsNil)
-	events := s.mustApply(c, "replace", identities{"a": local("read", 1), "b": nil, "c": local("untrusted", 2), "ghost": nil})
+	events := s.mustApply(c, "replace", identities{
+		"a": local("read", 1), "b": nil, "c": local("untrusted", 2), "ghost": nil,
+	})
 	c.Check(events, DeepEquals, []identstate.Event{
 		{Kind: identstate.Updated, Name: "a", Access: identstate.Read},
 		{Kind: identstate.Deleted, Name: "b"},
@@ -155,11 +160,17 @@ func (s *identSuite) TestRefusedRequestChangesNothing(c *C) {
 	}{
 		{"bogus", nil, `.*action must be .*, not "bogus"`},
 		{"add", identities{"old": basic(hash), "a": basic(hash)}, "identities already exist: old"},
-		{"update", identities{"old": basic(hash), "x": basic(hash), "y\n": basic(hash)}, `identities do not exist: x, "y\\n"`},
+		{
+			"update", identities{"old": basic(hash), "x": basic(hash), "y\n": basic(hash)},
+			`identities do not exist: x, "y\\n"`,
+		},
 		{"remove", identities{"old": nil, "x": nil}, "identities do not exist: x"},
 		{"remove", identities{"old": basic(hash)}, ".*must be null"},
 		{"add", identities{"x": nil}, ".*must not be null"},
-		{"add", identities{"a": basic(hash), "x": local("admin", 1)}, ".*user-id 1 would belong to more than one: old, x"},
+		{
+			"add", identities{"a": basic(hash), "x": local("admin", 1)},
+			".*user-id 1 would belong to more than one: old, x",
+		},
 		{"add", identities{"": basic(hash)}, ".*must start with a letter.*"},
 		{"add", identities{"1x": basic(hash)}, ".*must start with a letter.*"},
 		{"add", identities{"a,b": basic(hash)}, ".*must start with a letter.*"},
@@ -190,7 +201,9 @@ func (s *identSuite) TestListHidesSecrets(c *C) {
 func (s *identSuite) TestByPassword(c *C) {
 	s.mustApply(c, "add", identities{"plain": basic(hash), "rounds": basic(hashWithRounds),
 		"sha256": basic(sha256Hash), "clear": basic("sesame"), "local": local("read", 1)})
-	for name, want := range map[string]bool{"plain": true, "rounds": true, "sha256": false, "clear": false, "local": false, "ghost": false} {
+	for name, want := range map[string]bool{
+		"plain": true, "rounds": true, "sha256": false, "clear": false, "local": false, "ghost": false,
+	} {
 		c.Check(s.m.ByPassword(name, "sesame") != nil, Equals, want, Commentf("%s", name))
 	}
 	for _, wrong := range []string{"", "Sesame", hash, strings.Repeat("x", 1<<20)} {
@@ -218,7 +231,9 @@ func (s *identSuite) TestByCertificate(c *C) {
 
 func (s *identSuite) TestSharedCertificateGetsTheLesserLevel(c *C) {
 	certificate, text := newCertificate(c, x509.Certificate{})
-	s.mustApply(c, "add", identities{"a": withPEM("admin", text), "b": withPEM("read", text), "c": withPEM("admin", text)})
+	s.mustApply(c, "add", identities{
+		"a": withPEM("admin", text), "b": withPEM("read", text), "c": withPEM("admin", text),
+	})
 	c.Check(s.m.ByCertificate(certificate).Name, Equals, "b")
 }
 
@@ -327,7 +342,8 @@ func (s *identSuite) TestWindowClosesByItself(c *C) {
 // hash can crash a login.
 func FuzzApply(f *testing.F) {
 	f.Add(`{"action":"add","identities":` + upstreamIdentities + `}`)
-	f.Add(`{"action":"replace","identities":{"a":{"access":"read","basic":{"password":"$6$rounds=1$$x"},"local":{"user-id":0}},"b":null}}`)
+	f.Add(`{"action":"replace","identities":{` +
+		`"a":{"access":"read","basic":{"password":"$6$rounds=1$$x"},"local":{"user-id":0}},"b":null}}`)
 	f.Fuzz(func(t *testing.T, body string) {
 		var req client.IdentitiesRequest
 		if json.Unmarshal([]byte(body), &req) != nil {
@@ -335,7 +351,9 @@ func FuzzApply(f *testing.F) {
 		}
 		m := identstate.New(store.Open(""))
 		events, err := m.Apply(req)
-		if list := m.List(); len(list) != len(events) || err != nil && len(list) > 0 {
+		list := m.List()
+		appliedDespiteError := err != nil && len(list) > 0
+		if len(list) != len(events) || appliedDespiteError {
 			t.Fatalf("%v and %v left %v", events, err, list)
 		}
 		for name := range req.Identities {

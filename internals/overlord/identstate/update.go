@@ -19,7 +19,8 @@ type Event struct {
 	Access Access
 }
 
-// Detail is what follows the caller in the audit log: "NAME,ACCESS" or "NAME".
+// Detail returns the text that follows the caller's name in the audit log: "NAME,ACCESS", or "NAME"
+// for a deletion.
 func (e Event) Detail() string {
 	if e.Kind == Deleted {
 		return e.Name
@@ -27,7 +28,7 @@ func (e Event) Detail() string {
 	return e.Name + "," + e.Access.String()
 }
 
-// EventKind is named as in the audit log.
+// EventKind is the name of an event in the audit log.
 type EventKind string
 
 // The kinds of Event.
@@ -37,13 +38,16 @@ const (
 	Deleted EventKind = "user_deleted"
 )
 
-// update is a valid request's outcome, not yet in force.
+// update is the result of a valid request, before it is saved and put in force.
 type update struct {
+	// identities is the complete new set of identities.
 	identities map[string]*Identity
 	events     []Event
-	changed    []string // the events' names
+	// changed names the identities that the events are about.
+	changed []string
 }
 
+// prepare validates a request, and works out its result without changing anything.
 func prepare(current *snapshot, req client.IdentitiesRequest) (*update, error) {
 	u := &update{identities: maps.Clone(current.byName)}
 	names := slices.Sorted(maps.Keys(req.Identities))
@@ -62,24 +66,29 @@ func prepare(current *snapshot, req client.IdentitiesRequest) (*update, error) {
 	return u, nil
 }
 
-// checkAction checks what the action demands of the names and of null values.
+// checkAction checks the rules of the request's action: whether each name must or must not exist
+// already, and whether its value must be null.
 func checkAction(req client.IdentitiesRequest, names []string, current map[string]*Identity) error {
 	switch req.Action {
 	case client.IdentityActionReplace:
 		return nil
 	case client.IdentityActionAdd, client.IdentityActionUpdate, client.IdentityActionRemove:
 	default:
-		return fmt.Errorf(`cannot change identities: action must be "add", "update", "replace" or "remove", not %q`, req.Action)
+		return fmt.Errorf(`cannot change identities: action must be "add", "update", "replace" or "remove", not %q`,
+			req.Action)
 	}
-	adding, removing := req.Action == client.IdentityActionAdd, req.Action == client.IdentityActionRemove
+	adding := req.Action == client.IdentityActionAdd
+	removing := req.Action == client.IdentityActionRemove
 	var wrong []string
 	for _, name := range names {
-		switch null := req.Identities[name] == nil; {
+		null := req.Identities[name] == nil
+		exists := current[name] != nil
+		switch {
 		case null && !removing:
 			return fmt.Errorf("cannot %s identity %q: its value must not be null", req.Action, name)
 		case !null && removing:
 			return fmt.Errorf("cannot remove identity %q: its value must be null", name)
-		case (current[name] != nil) == adding:
+		case adding && exists, !adding && !exists:
 			wrong = append(wrong, name)
 		}
 	}
@@ -92,7 +101,8 @@ func checkAction(req client.IdentitiesRequest, names []string, current map[strin
 	return fmt.Errorf("identities do not exist: %s", listNames(wrong))
 }
 
-// listNames quotes only the names that could be mistaken for something else.
+// listNames joins names for an error message. It quotes only the invalid names, which could be
+// misread.
 func listNames(names []string) string {
 	for i, name := range names {
 		if !validName(name) {
@@ -105,8 +115,11 @@ func listNames(names []string) string {
 // set adds or replaces an identity, or removes it if declared is nil.
 func (u *update) set(name string, declared *client.Identity) {
 	event := Event{Kind: Updated, Name: name}
-	switch old := u.identities[name]; {
-	case old == nil && declared == nil, old != nil && reflect.DeepEqual(&old.declared, declared):
+	old := u.identities[name]
+	switch {
+	case old == nil && declared == nil:
+		return
+	case old != nil && reflect.DeepEqual(&old.declared, declared):
 		return
 	case old == nil:
 		event.Kind = Created
@@ -122,8 +135,9 @@ func (u *update) set(name string, declared *client.Identity) {
 	u.changed = append(u.changed, name)
 }
 
-// checkWhole checks the rules that span identities. It blames only what this
-// update brings, so that an imported state that breaks them can be repaired.
+// checkWhole checks the rules that involve several identities: the limit on their number, and that
+// no two share a user id. It refuses only violations that involve the identities in this update, so
+// that an imported state which breaks the rules can still be repaired.
 func (u *update) checkWhole() error {
 	owners := make(map[uint32][]string)
 	for name, id := range u.identities {
@@ -132,7 +146,8 @@ func (u *update) checkWhole() error {
 		}
 	}
 	for _, event := range u.events {
-		switch id := u.identities[event.Name]; {
+		id := u.identities[event.Name]
+		switch {
 		case event.Kind == Created && len(u.identities) > maxIdentities:
 			return fmt.Errorf("there would be more than %d", maxIdentities)
 		case id != nil && id.UID != nil && len(owners[*id.UID]) > 1:
@@ -143,7 +158,8 @@ func (u *update) checkWhole() error {
 	return nil
 }
 
-// records returns the named identities as they are to be saved.
+// records returns the store's records for the named identities. A removed identity has a record
+// with no value.
 func (u *update) records(names []string) (records []store.Record) {
 	for _, name := range names {
 		record := store.Record{Table: identityTable, Key: name}

@@ -1,6 +1,8 @@
-// Package notifystate raises the custom notices that services ask for with
-// "notify". Each costs a charm a hook, so it raises one only for a change of state, and
-// keeps quiet through a crash loop.
+// Package notifystate raises the custom notices that a service asks for with its "notify" key: when
+// it is ready, when it exits, and when its ports open or close.
+//
+// Each notice makes Juju run a hook in the charm, which is costly. So the package raises a notice
+// only when the state changes, and raises none for the repeated exits and restarts of a crash loop.
 package notifystate
 
 import (
@@ -19,18 +21,19 @@ import (
 )
 
 const (
-	// A crash loop is over when a process has lived for its backoff-limit, and
-	// for at least minStable.
+	// A process is stable, and its crash loop is over, once it has lived for the service's
+	// backoff-limit, and for at least minStable.
 	minStable = 5 * time.Second
-	// maxRecoveryDelay bounds the wait before the notice of a first recovery.
+	// maxRecoveryDelay bounds how long the notice of a recovery is delayed after a single crash.
 	maxRecoveryDelay = 3 * time.Second
-	// The kernel cannot tell us of a new port, so ports are polled, more slowly
-	// as the process ages.
+	// The kernel sends no notification when a port opens, so ports are polled. The pause is a tenth
+	// of the process's age, within these bounds.
 	minPortPoll = 50 * time.Millisecond
 	maxPortPoll = 2 * time.Second
 )
 
-// The values of "state" in a notice's data, beside the states of ports.
+// These are the values of "state" in a service's notice. A port's notice has a client.PortState
+// instead.
 const (
 	stateReady  = "ready"
 	stateExited = "exited"
@@ -47,14 +50,21 @@ type Manager struct {
 	closed   bool
 }
 
+// service is what the manager remembers of one service.
 type service struct {
 	supervise.View
-	startedAt    time.Time
-	lastRun      time.Duration
-	crashes      int    // ends in a row, none after a stable run
-	lastNotified string // the last state in its own notice, or "" if the next is to be raised in any case
-	open         map[string]client.PortInfo
-	timer        *time.Timer
+	startedAt time.Time
+	// lastRun is how long the previous process lived.
+	lastRun time.Duration
+	// crashes counts the processes in a row that have ended. A stable run or a deliberate start
+	// resets it.
+	crashes int
+	// lastNotified is the state in the service's last notice, which is not raised again. It is ""
+	// if the next notice should be raised whatever its state.
+	lastNotified string
+	// open holds the ports that were last reported as listening, by name.
+	open  map[string]client.PortInfo
+	timer *time.Timer
 }
 
 // New returns a manager that knows of no service.
@@ -69,7 +79,8 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 	old := m.plan
 	m.plan = p
 	for _, name := range p.ChangedSince(old) {
-		s, config := m.services[name], p.Configs[name]
+		s := m.services[name]
+		config := p.Configs[name]
 		wantsPorts := config != nil && config.Notifies(plan.TopicPorts)
 		if wantsPorts && s != nil && s.Alive {
 			m.pollAfter(s, minPortPoll)
@@ -77,7 +88,9 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 	}
 }
 
-// ServiceChanged takes the new state of a service. One with no process yet is forgotten.
+// ServiceChanged takes the new state of a service, and raises the notices that are due. A
+// generation of 0 means that the service has had no process or has been removed, and the manager
+// then forgets it.
 func (m *Manager) ServiceChanged(now supervise.View) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -94,7 +107,8 @@ func (m *Manager) ServiceChanged(now supervise.View) {
 	s.View = now
 	if now.Generation != before.Generation {
 		s.startedAt = time.Now()
-		if followsFailure := before.Exit != nil || now.RestartedBy != ""; now.Deliberate || !followsFailure {
+		followsFailure := before.Exit != nil || now.RestartedBy != ""
+		if now.Deliberate || !followsFailure {
 			s.crashes = 0
 			s.lastNotified = ""
 		}
@@ -118,6 +132,7 @@ func (m *Manager) ServiceChanged(now supervise.View) {
 	}
 }
 
+// processEnded counts the end of a process, and reports its ports as closed.
 func (m *Manager) processEnded(s *service, config *plan.Config) {
 	if s.untilStable(config) <= 0 {
 		s.crashes = 0
@@ -131,12 +146,14 @@ func (m *Manager) processEnded(s *service, config *plan.Config) {
 	m.notifyPorts(s, nil)
 }
 
+// untilStable returns how much longer the current process must live to count as stable.
 func (s *service) untilStable(config *plan.Config) time.Duration {
 	return max(config.Backoff.Limit, minStable) - time.Since(s.startedAt)
 }
 
-// notifyDelay is how much longer a notice of recovery must wait. After one crash the new
-// process need only outlast the old; after more it must be stable.
+// notifyDelay returns how much longer a notice of recovery must wait. After one crash, the new
+// process need only live twice as long as the old one did, up to maxRecoveryDelay. After more
+// crashes, it must become stable.
 func (s *service) notifyDelay(config *plan.Config) time.Duration {
 	switch s.crashes {
 	case 0:
@@ -153,8 +170,9 @@ func (m *Manager) notifyIfHealthy(s *service, config *plan.Config, justReady boo
 		m.pollAfter(s, wait)
 		return
 	}
-	newlyReady := s.Ready && (justReady || s.crashes > 0)
-	if newlyReady && config.Notifies(plan.TopicReady) {
+	// After a crash, the notice may have been delayed past the moment when the process became ready.
+	noticeIsDue := justReady || s.crashes > 0
+	if s.Ready && noticeIsDue && config.Notifies(plan.TopicReady) {
 		m.notifyState(s, stateReady, map[string]string{})
 	}
 	if config.Notifies(plan.TopicPorts) && len(config.Ports)+len(s.open) > 0 {
@@ -170,16 +188,20 @@ func (m *Manager) pollAfter(s *service, after time.Duration) {
 	}
 }
 
+// poll runs on the service's timer. It checks the service's ports, and raises any notice that was
+// delayed.
 func (m *Manager) poll(s *service) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	p, generation := m.plan, s.Generation
+	p := m.plan
+	generation := s.Generation
 	config := p.Configs[s.Name]
 	if config == nil || !s.Alive || m.closed {
 		return
 	}
 	if config.Notifies(plan.TopicPorts) && s.notifyDelay(config) <= 0 {
 		m.mu.Unlock()
+		// Listing the ports reads /proc, so it is done without the lock. The process may end meanwhile.
 		ports := m.listPorts(p, []string{s.Name})
 		m.mu.Lock()
 		if !s.Alive || s.Generation != generation || m.closed {
@@ -190,6 +212,7 @@ func (m *Manager) poll(s *service) {
 	m.notifyIfHealthy(s, config, false)
 }
 
+// notifyState raises the service's own notice, unless its last notice had the same state.
 func (m *Manager) notifyState(s *service, newState string, data map[string]string) {
 	if s.lastNotified != newState {
 		s.lastNotified = newState
@@ -234,12 +257,15 @@ func (m *Manager) notifyPort(port client.PortInfo) {
 	})
 }
 
-// keyWord fits a name to a word of a notice's key: lower-case letters and digits,
-// with single hyphens inside. The exact name is in the notice's data.
+// keyWord turns a name into a valid part of a notice's key: lower-case letters and digits, with
+// single hyphens between them. If the result would be empty or too long, keyWord returns a hash of
+// the name. The exact name is in the notice's data.
 func keyWord(name string) string {
 	const most = 100
 	word := strings.Join(strings.FieldsFunc(strings.ToLower(name), func(c rune) bool {
-		return (c < 'a' || c > 'z') && (c < '0' || c > '9')
+		isLetter := c >= 'a' && c <= 'z'
+		isDigit := c >= '0' && c <= '9'
+		return !isLetter && !isDigit
 	}), "-")
 	if word == "" || len(word) > most {
 		return fmt.Sprintf("%.8x", sha256.Sum256([]byte(name)))
@@ -247,7 +273,8 @@ func keyWord(name string) string {
 	return word
 }
 
-// Close stops the notices: a charm needs no hook for each service that a shutdown stops.
+// Close stops all further notices, so that a charm does not get a hook for each service that a
+// shutdown stops.
 func (m *Manager) Close() {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -23,52 +23,62 @@ func Test(t *testing.T) {
 	TestingT(t)
 }
 
-// life drives one service, and collects the states in its notices.
-type life struct {
-	manager      *Manager
-	generation   uint64
-	listening    atomic.Bool
-	lastNotified chan string
+// fakeService plays the part of one service, and collects the states in the notices that it causes.
+type fakeService struct {
+	manager    *Manager
+	generation uint64
+	listening  atomic.Bool
+	states     chan string
 }
 
-func (l *life) Raise(o state.Occurrence) { l.lastNotified <- o.Data["state"] }
+func (l *fakeService) Raise(o state.Occurrence) { l.states <- o.Data["state"] }
 
-func (s *notifySuite) live(topics []plan.Topic, story func(*life)) (lastNotified string) {
+// noticesOf runs a story on a fake clock, for a service that asks for the given topics. It returns
+// the states in the resulting notices, separated by spaces.
+func (s *notifySuite) noticesOf(topics []plan.Topic, story func(*fakeService)) (states string) {
 	synctest.Test(s.t, func(*testing.T) {
-		l := &life{lastNotified: make(chan string, 1000)}
+		l := &fakeService{states: make(chan string, 1000)}
 		l.manager = New(l.Raise, func(*plan.Plan, []string) []client.PortInfo {
 			if l.listening.Load() {
 				return []client.PortInfo{{Service: "web", Name: "http", State: client.PortListening}}
 			}
 			return nil
 		})
-		config := &plan.Config{Name: "web", Notify: topics, Backoff: plan.Backoff{Limit: 30 * time.Second}, Ports: map[string]*plan.Port{"http": {}}}
+		config := &plan.Config{
+			Name:    "web",
+			Notify:  topics,
+			Backoff: plan.Backoff{Limit: 30 * time.Second},
+			Ports:   map[string]*plan.Port{"http": {}},
+		}
 		l.manager.PlanChanged(&plan.Plan{Configs: map[string]*plan.Config{"web": config}})
 		story(l)
 		l.manager.Close()
-		for len(l.lastNotified) > 0 {
-			lastNotified += " " + <-l.lastNotified
+		for len(l.states) > 0 {
+			states += " " + <-l.states
 		}
 	})
-	return strings.TrimSpace(lastNotified)
+	return strings.TrimSpace(states)
 }
 
-// run starts a process, which is soon ready, and lets it run.
-func (l *life) run(deliberate bool, span time.Duration) {
+// run starts a process, makes it ready and listening, and lets it run for span.
+func (l *fakeService) run(deliberate bool, span time.Duration) {
 	l.generation++
-	l.manager.ServiceChanged(supervise.View{Name: "web", Generation: l.generation, Deliberate: deliberate, Alive: true})
-	l.manager.ServiceChanged(supervise.View{Name: "web", Generation: l.generation, Deliberate: deliberate, Alive: true, Ready: true})
+	view := supervise.View{Name: "web", Generation: l.generation, Deliberate: deliberate, Alive: true}
+	l.manager.ServiceChanged(view)
+	view.Ready = true
+	l.manager.ServiceChanged(view)
 	l.listening.Store(true)
 	time.Sleep(span)
 }
 
-func (l *life) end(exit *process.Exit) {
+// end ends the process. A nil exit stands for a stop that was requested.
+func (l *fakeService) end(exit *process.Exit) {
 	l.listening.Store(false)
 	l.manager.ServiceChanged(supervise.View{Name: "web", Generation: l.generation, Exit: exit})
 }
 
 func (s *notifySuite) TestCrashLoop(c *C) {
-	loop := func(l *life) {
+	loop := func(l *fakeService) {
 		l.run(true, time.Hour)
 		for range 20 {
 			l.end(&process.Exit{Code: 1})
@@ -76,14 +86,14 @@ func (s *notifySuite) TestCrashLoop(c *C) {
 		}
 		time.Sleep(time.Minute)
 	}
-	c.Check(s.live(nil, loop), Equals, "")
-	c.Check(s.live([]plan.Topic{plan.TopicExit}, loop), Equals, "exited")
-	c.Check(s.live([]plan.Topic{plan.TopicExit, plan.TopicReady}, loop), Equals, "ready exited ready")
-	c.Check(s.live([]plan.Topic{plan.TopicPorts}, loop), Equals, "listening closed listening")
+	c.Check(s.noticesOf(nil, loop), Equals, "")
+	c.Check(s.noticesOf([]plan.Topic{plan.TopicExit}, loop), Equals, "exited")
+	c.Check(s.noticesOf([]plan.Topic{plan.TopicExit, plan.TopicReady}, loop), Equals, "ready exited ready")
+	c.Check(s.noticesOf([]plan.Topic{plan.TopicPorts}, loop), Equals, "listening closed listening")
 }
 
-func (s *notifySuite) TestSeparateCrashesAreEachNews(c *C) {
-	c.Check(s.live([]plan.Topic{plan.TopicExit}, func(l *life) {
+func (s *notifySuite) TestSeparateCrashesEachRaiseANotice(c *C) {
+	c.Check(s.noticesOf([]plan.Topic{plan.TopicExit}, func(l *fakeService) {
 		for i := range 3 {
 			l.run(i == 0, time.Minute)
 			l.end(&process.Exit{Code: 1})
@@ -92,7 +102,7 @@ func (s *notifySuite) TestSeparateCrashesAreEachNews(c *C) {
 }
 
 func (s *notifySuite) TestRequestedRestartIsNoExit(c *C) {
-	c.Check(s.live([]plan.Topic{plan.TopicExit, plan.TopicReady}, func(l *life) {
+	c.Check(s.noticesOf([]plan.Topic{plan.TopicExit, plan.TopicReady}, func(l *fakeService) {
 		for range 3 {
 			l.run(true, time.Second)
 			l.end(nil)
@@ -100,8 +110,13 @@ func (s *notifySuite) TestRequestedRestartIsNoExit(c *C) {
 	}), Equals, "ready ready ready")
 }
 
-func (*notifySuite) TestFold(c *C) {
-	for name, want := range map[string]string{"web": "web", "My__Web.1-": "my-web-1", "日本": "[0-9a-f]{16}", strings.Repeat("a", 200): "[0-9a-f]{16}"} {
+func (*notifySuite) TestKeyWord(c *C) {
+	for name, want := range map[string]string{
+		"web":                    "web",
+		"My__Web.1-":             "my-web-1",
+		"日本":                     "[0-9a-f]{16}",
+		strings.Repeat("a", 200): "[0-9a-f]{16}",
+	} {
 		c.Check(keyWord(name), Matches, want)
 	}
 }

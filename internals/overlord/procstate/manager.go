@@ -1,5 +1,5 @@
-// Package procstate lists the daemon's descendants, and measures services. It reads
-// /proc only when it is asked.
+// Package procstate lists the daemon's descendants, and measures the memory and CPU time that each
+// service uses. It reads /proc only when it is asked, and never in the background.
 package procstate
 
 import (
@@ -13,9 +13,10 @@ import (
 	"github.com/pebble/pebble/internals/proc"
 )
 
+// ticksPerSecond is the unit of the CPU times in /proc.
 const ticksPerSecond = 100
 
-// Manager is safe for concurrent use.
+// Manager lists and measures processes. It is safe for concurrent use.
 type Manager struct {
 	descendants func() map[string][]int
 
@@ -23,16 +24,18 @@ type Manager struct {
 	meters map[string]meter
 }
 
-// New takes a function that lists the live processes of each service.
+// New returns a Manager. descendants must list the pids of each service's live processes.
 func New(descendants func() map[string][]int) *Manager { return &Manager{descendants: descendants} }
 
-// List describes the processes of the named services or, with no names, every
-// descendant. They come by service, strays last, and then by pid.
+// List describes the processes of the named services or, with no names, every descendant of the
+// daemon. The result is sorted by service and then by pid. Processes that belong to no service come
+// last.
 func (m *Manager) List(services []string, withArgs bool) ([]client.ProcessInfo, error) {
 	if proc.Foreign() {
 		return nil, errors.New("cannot list processes: /proc is not mounted for this PID namespace")
 	}
-	children, owners := make(map[int][]int), make(map[int]string)
+	children := make(map[int][]int)
+	owners := make(map[int]string)
 	for _, stat := range proc.Stats() {
 		children[stat.Parent] = append(children[stat.Parent], stat.PID)
 	}
@@ -44,10 +47,15 @@ func (m *Manager) List(services []string, withArgs bool) ([]client.ProcessInfo, 
 	members := make(map[string][]int)
 	for queue := []int{os.Getpid()}; len(queue) > 0; queue = queue[1:] {
 		for _, pid := range children[queue[0]] {
-			owner := cmp.Or(owners[pid], owners[queue[0]]) // a zombie is known only by its parent
-			owners[pid], members[owner], queue = owner, append(members[owner], pid), append(queue, pid)
+			// descendants leaves zombies out, so a zombie belongs to the service of its parent.
+			owner := cmp.Or(owners[pid], owners[queue[0]])
+			owners[pid] = owner
+			members[owner] = append(members[owner], pid)
+			queue = append(queue, pid)
 		}
-		delete(children, queue[0]) // a reused pid could make a cycle
+		// Visit each parent only once, because a pid that was reused during the listing could make
+		// a cycle.
+		delete(children, queue[0])
 	}
 	var list []client.ProcessInfo
 	for service, pids := range members {
@@ -74,14 +82,16 @@ func (m *Manager) List(services []string, withArgs bool) ([]client.ProcessInfo, 
 	return list, nil
 }
 
-// measure reads one service's processes. Where the kernel will not divide their
-// shared pages, those are counted once, as the most that any of them has.
+// measure reads the usage of one service's processes. If the kernel will not divide their shared
+// pages among them, those pages are counted only once, as the largest amount that any one of the
+// processes has.
 func measure(pids []int) (usages []proc.Usage) {
 	var counted int64
 	for _, pid := range slices.Sorted(slices.Values(pids)) {
 		if u, err := proc.ReadUsage(pid); err == nil {
 			u.Memory += max(0, u.Shared-counted)
-			counted, usages = max(counted, u.Shared), append(usages, u)
+			counted = max(counted, u.Shared)
+			usages = append(usages, u)
 		}
 	}
 	return usages
@@ -90,18 +100,22 @@ func measure(pids []int) (usages []proc.Usage) {
 // Total is what a service uses.
 type Total struct {
 	MemoryBytes int64
-	// CPUSeconds never falls: it keeps what ended processes were last seen to have used.
+	// CPUSeconds never decreases. It includes the time that ended processes had used when they were
+	// last seen.
 	CPUSeconds float64
 }
 
-// Totals measures the given services, and forgets all others. It is empty without /proc.
+// Totals measures the given services, and forgets the CPU time of all other services. It returns
+// nil if /proc is not available.
 func (m *Manager) Totals(services []string) map[string]Total {
 	if proc.Foreign() {
 		return nil
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	members, meters, totals := m.descendants(), make(map[string]meter), make(map[string]Total)
+	members := m.descendants()
+	meters := make(map[string]meter)
+	totals := make(map[string]Total)
 	for _, service := range services {
 		usages := measure(members[service])
 		meters[service] = m.meters[service].next(usages)
@@ -117,10 +131,15 @@ func (m *Manager) Totals(services []string) map[string]Total {
 
 // meter is a service's CPU time, as of the last reading.
 type meter struct {
-	live         map[int]proc.Usage
-	ended, total int64
+	// live holds the processes of that reading, by pid.
+	live map[int]proc.Usage
+	// ended is the time, in ticks, of ended processes that no live process accounts for.
+	ended int64
+	// total is ended plus the time of the live processes.
+	total int64
 }
 
+// next returns the meter after a new reading of the service's processes.
 func (old meter) next(usages []proc.Usage) meter {
 	m := meter{live: make(map[int]proc.Usage, len(usages)), ended: old.ended}
 	var live int64
@@ -128,10 +147,16 @@ func (old meter) next(usages []proc.Usage) meter {
 		m.live[u.PID] = u
 		live = live + u.CPU + u.ChildCPU
 	}
-	survives := func(u proc.Usage) bool { now, ok := m.live[u.PID]; return ok && now.Started == u.Started }
+	survives := func(u proc.Usage) bool {
+		now, ok := m.live[u.PID]
+		return ok && now.Started == u.Started
+	}
 	for _, u := range old.live {
-		// A survivor that has waited for it has its time already.
-		heir, ok := u, true
+		// When a parent waits for a child, the kernel adds the child's time to the parent's
+		// ChildCPU. So the time of an ended process is added here only if none of its ancestors in
+		// the service survives. The limit on hops guards against a cycle of reused pids.
+		heir := u
+		ok := true
 		for hops := 0; ok && !survives(heir) && hops < len(old.live); hops++ {
 			heir, ok = old.live[heir.Parent]
 		}
@@ -139,6 +164,7 @@ func (old meter) next(usages []proc.Usage) meter {
 			m.ended += u.CPU + u.ChildCPU
 		}
 	}
+	// Never let the total fall below the previous total.
 	m.ended = max(m.ended, old.total-live)
 	m.total = m.ended + live
 	return m

@@ -1,5 +1,6 @@
-// Package tlsstate keeps the daemon's TLS identity: a lasting key and
-// certificate that clients pin, and the short-lived leaf that they sign.
+// Package tlsstate keeps the daemon's TLS identity. The identity is a long-lived key and a
+// self-signed CA certificate, which clients pin. The identity key signs a short-lived leaf
+// certificate, which the HTTPS server presents.
 package tlsstate
 
 import (
@@ -30,24 +31,26 @@ const (
 
 	identityLifetime = 3660 * 24 * time.Hour
 	leafLifetime     = time.Hour
-	// leafRenewal is how long before its end a leaf is replaced.
+	// leafRenewal is how long before it expires a leaf is replaced.
 	leafRenewal = time.Minute
-	// clockSkew backdates certificates, for clients whose clock is behind ours.
+	// clockSkew is how far certificates are backdated, for clients whose clock is behind the
+	// daemon's.
 	clockSkew = 5 * time.Minute
 )
 
 // Manager serves the daemon's certificates.
 type Manager struct {
-	key      ed25519.PrivateKey
-	identity *x509.Certificate // of a CA, signed by key
+	key ed25519.PrivateKey
+	// identity is the CA certificate for key, signed by key itself.
+	identity *x509.Certificate
 
-	mu   sync.Mutex
-	leaf *tls.Certificate // made by the handshake that needs it, so no timer runs
+	mu sync.Mutex
+	// leaf is created and renewed by the handshake that needs it, so no timer has to run.
+	leaf *tls.Certificate
 }
 
-// New loads the identity that is kept under dir, making it if there is none.
-// The files are the ones that upstream Pebble uses, so pins survive a change
-// of daemon in either direction.
+// New loads the identity that is kept under dir, or creates it if there is none. It uses the same
+// files as upstream Pebble, so a client's pin stays valid when one daemon replaces the other.
 func New(dir string) (*Manager, error) {
 	m := new(Manager)
 	dir, err := filepath.Abs(dir)
@@ -63,7 +66,7 @@ func New(dir string) (*Manager, error) {
 	return m, nil
 }
 
-// Fingerprint identifies the daemon's key: its SHA-384, in base32.
+// Fingerprint identifies the daemon's key. It is the SHA-384 of the public key, in base32.
 func (m *Manager) Fingerprint() string { return client.Fingerprint(m.public()) }
 
 // Config returns the configuration for an HTTPS server. The handshake only
@@ -105,7 +108,8 @@ func (m *Manager) newLeaf() (*tls.Certificate, error) {
 	template := m.template(leafLifetime)
 	template.KeyUsage = x509.KeyUsageDigitalSignature
 	template.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
-	// Both have one name, so only key ids tell OpenSSL that it is not self-signed.
+	// The leaf and the identity have the same subject name. Only the key ids tell OpenSSL that the
+	// leaf is not self-signed.
 	template.SubjectKeyId = public[:20]
 	template.AuthorityKeyId = m.identity.SubjectKeyId
 	leaf, err := m.sign(template, m.identity, public)
@@ -119,38 +123,48 @@ func (m *Manager) newLeaf() (*tls.Certificate, error) {
 	}, nil
 }
 
-// validFor reports whether a certificate is in date now, and will be for a
-// while yet. It looks both ways, as the clock may have been set back.
+// validFor reports whether a certificate is valid now, and will stay valid for the given time. It
+// checks the start date too, because the clock may have been set back.
 func validFor(certificate *x509.Certificate, while time.Duration) bool {
 	now := time.Now()
 	return !now.Before(certificate.NotBefore) && now.Add(while).Before(certificate.NotAfter)
 }
 
-// loadKey never replaces a key that it cannot read: that would silently cut
-// off every client that pinned it.
+// loadKey reads the identity key, or creates it if the file does not exist. It never replaces a key
+// that it cannot read, because that would silently cut off every client that has pinned the key.
 func (m *Manager) loadKey(path string) error {
 	der, err := readPEM(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		if _, m.key, err = ed25519.GenerateKey(nil); err != nil {
-			return err
-		}
-		if der, err = x509.MarshalPKCS8PrivateKey(m.key); err != nil {
-			return err
-		}
-		return writePEM(path, "PRIVATE KEY", der)
+		return m.createKey(path)
 	} else if err != nil {
 		return err
 	}
-	parsed, _ := x509.ParsePKCS8PrivateKey(der) // a failure leaves nil, refused below
-	var ok bool
-	if m.key, ok = parsed.(ed25519.PrivateKey); !ok {
+	// A failure to parse leaves nil, which is refused like a key of the wrong type.
+	parsed, _ := x509.ParsePKCS8PrivateKey(der)
+	key, ok := parsed.(ed25519.PrivateKey)
+	if !ok {
 		return fmt.Errorf("%q does not hold an Ed25519 key in PKCS #8 form", path)
 	}
+	m.key = key
 	return nil
 }
 
-// loadCertificate replaces a certificate that is damaged, expired or for
-// another key, none of which is of use to any client.
+func (m *Manager) createKey(path string) error {
+	_, key, err := ed25519.GenerateKey(nil)
+	if err != nil {
+		return err
+	}
+	der, err := x509.MarshalPKCS8PrivateKey(key)
+	if err != nil {
+		return err
+	}
+	m.key = key
+	return writePEM(path, "PRIVATE KEY", der)
+}
+
+// loadCertificate reads the identity certificate. It creates a new one if the certificate is
+// missing, damaged, expired or for another key, because such a certificate is of no use to any
+// client.
 func (m *Manager) loadCertificate(path string) error {
 	der, err := readPEM(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -164,7 +178,8 @@ func (m *Manager) loadCertificate(path string) error {
 	template.IsCA = true
 	template.MaxPathLenZero = true
 	template.KeyUsage = x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature
-	if m.identity, err = m.sign(template, template, m.public()); err != nil {
+	m.identity, err = m.sign(template, template, m.public())
+	if err != nil {
 		return err
 	}
 	return writePEM(path, "CERTIFICATE", m.identity.Raw)
@@ -190,7 +205,8 @@ func (m *Manager) sign(template, issuer *x509.Certificate, subject ed25519.Publi
 	return x509.ParseCertificate(der)
 }
 
-// readPEM returns the first block of a private file, or nothing if it has none.
+// readPEM returns the contents of the first PEM block in a file, or nil if the file has no block.
+// It refuses a file or a directory that is not private to its owner.
 func readPEM(path string) ([]byte, error) {
 	if err := checkMode(filepath.Dir(path), 0o700); err != nil {
 		return nil, err
@@ -214,7 +230,8 @@ func checkMode(path string, want fs.FileMode) error {
 }
 
 func writePEM(path, blockType string, der []byte) error {
-	if err := files.MakeDir(client.MakeDir{Path: filepath.Dir(path), MakeParents: true, Permissions: "700"}); err != nil {
+	dir := client.MakeDir{Path: filepath.Dir(path), MakeParents: true, Permissions: "700"}
+	if err := files.MakeDir(dir); err != nil {
 		return err
 	}
 	text := pem.EncodeToMemory(&pem.Block{Type: blockType, Bytes: der})

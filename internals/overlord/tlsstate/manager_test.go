@@ -48,12 +48,15 @@ func handshake(m *tlsstate.Manager, config *tls.Config) ([]*x509.Certificate, er
 	}()
 	config.InsecureSkipVerify = true
 	conn := tls.Client(near, config)
-	_, _ = io.Copy(io.Discard, conn) // until the server hangs up
+	// Reading performs the handshake, and returns when the server hangs up.
+	_, _ = io.Copy(io.Discard, conn)
 	return conn.ConnectionState().PeerCertificates, <-serverErr
 }
 
 func (*tlsSuite) TestHandshake(c *C) {
 	m := open(c, c.MkDir())
+	// Another daemon's certificates serve as the client's: two is a whole chain, and one is only
+	// its leaf.
 	two := *served(c, open(c, c.MkDir()))
 	one := two
 	one.Certificate = two.Certificate[:1]
