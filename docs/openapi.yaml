@@ -637,6 +637,40 @@ paths:
             application/json:
               schema: {$ref: '#/components/schemas/Sync'}
         default: {$ref: '#/components/responses/Refusal'}
+  /v1/debug/stacks:
+    get:
+      operationId: getStacks
+      summary: Get the stack of each of the daemon's goroutines
+      x-access: admin
+      x-added: true
+      responses:
+        '200':
+          description: The text that Go prints for a panic
+          content:
+            text/plain:
+              schema: {type: string}
+        default: {$ref: '#/components/responses/Refusal'}
+  /v1/debug/profile:
+    get:
+      operationId: getProfile
+      summary: Take a profile of the daemon
+      x-access: admin
+      x-added: true
+      parameters:
+        - {name: kind, in: query, required: true, schema: {type: string, enum: [heap, cpu]}}
+        - {name: duration, in: query, schema: {$ref: '#/components/schemas/Duration'}, description: "Only for cpu: 30s by default, and at most 10m"}
+      responses:
+        '200':
+          description: A profile for go tool pprof. A shutdown ends a CPU profile early.
+          content:
+            application/octet-stream:
+              schema: {type: string, format: binary}
+        '409':
+          description: Another CPU profile is being taken
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Refusal'}
+        default: {$ref: '#/components/responses/Refusal'}
 
 components:
   securitySchemes:
@@ -714,6 +748,9 @@ components:
         hint: {type: string}
         service: {type: string, description: The service that it belongs under}
         cause: {type: string, description: Another service whose trouble brings this one about}
+        summary: {type: string, description: "The message without its `next` and `output`. Absent if it has neither."}
+        next: {type: string, description: The part of the message that says what the daemon will do}
+        output: {type: string, description: The service's last lines that end the message}
     HistoryEntry:
       type: object
       required: [time, service, event, reason]
@@ -722,6 +759,11 @@ components:
         service: {type: string}
         event: {type: string, enum: [start, reload, stop, exit, signal]}
         reason: {type: string}
+        summary: {type: string, description: "The reason in concise words and without `next`. Absent if that is the reason."}
+        next: {type: string, description: The part of the reason that says what the daemon was going to do}
+        automatic:
+          type: boolean
+          description: The daemon made this start or stop after an exit, a failed check or a lost socket, or on a schedule
         output: {type: string, description: The last lines before an exit that nobody asked for}
         crash:
           type: boolean
@@ -855,6 +897,8 @@ components:
         consecutive-failures: {type: integer, description: Since the last pass}
         restarts: {type: integer, description: Those that this check caused}
         last-error: {type: string}
+        error-summary: {type: string, description: "The last error in concise words, for a person"}
+        diagnosis: {type: string, description: "After a refused connection, where the bound services do listen"}
         last-checked: {$ref: '#/components/schemas/Time'}
         starting: {type: boolean, description: In a start period or a grace time}
         next: {type: string, description: "What is coming, for a person"}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -8,7 +9,6 @@ import (
 	"time"
 
 	"github.com/pebble/pebble/client"
-	"github.com/pebble/pebble/internals/phrase"
 )
 
 var historyCommand = command{
@@ -23,7 +23,8 @@ crash loop is folded into its last round, with a count.`,
 		if err != nil {
 			return err
 		}
-		// One that has left the plan may still have a history.
+		// A service that has left the plan may still have a history, so only names with no history can be
+		// unknown.
 		a.remarkUnknown(ctx, serviceArg, slices.DeleteFunc(slices.Clone(services), func(name string) bool {
 			return slices.ContainsFunc(history, func(e client.HistoryEntry) bool { return e.Service == name })
 		}))
@@ -38,7 +39,7 @@ func (a *app) printHistory(history []client.HistoryEntry) {
 	t := a.newTable("Time", "Service", "Event", "Reason")
 	if a.screenWidth() > 0 {
 		for _, e := range fold(history) {
-			t.row(a.whenPrecisely(e.Time), e.Service, e.event(), a.reasonOf(e))
+			t.add(a.whenPrecisely(e.Time), escape(e.Service), a.eventCell(e), a.reasonCell(e))
 			t.under(quote(e.Output))
 		}
 	} else {
@@ -52,45 +53,57 @@ func (a *app) printHistory(history []client.HistoryEntry) {
 	t.print()
 }
 
-// foldedEntry is the last of a run of entries that say the same.
+// foldedEntry is a history entry that also stands for earlier entries with the same event and reason.
 type foldedEntry struct {
 	client.HistoryEntry
+	// times is how many entries it stands for, and first is the time of the earliest.
 	times int
 	first time.Time
 }
 
-func (e foldedEntry) event() string {
+// eventCell is the entry's event with its count, escaped and coloured for a terminal.
+func (a *app) eventCell(e foldedEntry) string {
+	text := escape(string(e.Event))
 	if e.times > 1 {
-		return fmt.Sprintf("%s ×%d", e.Event, e.times)
+		text += fmt.Sprintf(" ×%d", e.times)
 	}
-	return string(e.Event)
+	return a.paint(string(e.Event), text)
 }
 
-func (a *app) reasonOf(e foldedEntry) string {
-	reason := phrase.Plain(e.Reason, e.Service)
-	if e.times > 1 {
-		reason += fmt.Sprintf("; %d times since %s", e.times, strings.TrimPrefix(a.whenPrecisely(e.first), "today at "))
+// reasonCell is the entry's reason in its concise wording, if it has one, escaped for a terminal.
+func (a *app) reasonCell(e foldedEntry) string {
+	reason := cmp.Or(e.Summary, e.Reason)
+	if e.Next != "" {
+		reason += "; " + e.Next
 	}
-	return reason
+	if e.times > 1 {
+		reason += fmt.Sprintf("; %d times since %s", e.times, a.timeOfDayIfToday(e.first))
+	}
+	return cmp.Or(escape(reason), "-")
 }
 
-// fold keeps the last round of each crash loop. Whatever a person did to a service ends its loop.
+// fold shortens a history by keeping only the last round of each restart loop, with counts. Only exits and
+// the daemon's automatic starts and stops are folded. Any other event, such as a requested restart, ends
+// that service's loop, so entries are never folded across it.
 func fold(history []client.HistoryEntry) []foldedEntry {
-	folded, rounds := make([]foldedEntry, len(history)), make(map[string][]*foldedEntry)
+	folded := make([]foldedEntry, len(history))
+	// rounds has, for each service, the latest entry of each kind of event in its current loop.
+	rounds := make(map[string][]*foldedEntry)
 	for i, entry := range history {
-		e, round := &folded[i], rounds[entry.Service]
+		e := &folded[i]
+		round := rounds[entry.Service]
 		*e = foldedEntry{entry, 1, entry.Time}
-		isAutomatic := slices.ContainsFunc([]string{"automatic restart", "check ", "its schedule"}, func(prefix string) bool {
-			return strings.HasPrefix(e.Reason, prefix)
-		})
-		if e.Event != client.EventExit && !isAutomatic {
+		if e.Event != client.EventExit && !e.Automatic {
 			delete(rounds, e.Service)
 			continue
 		}
-		if j := slices.IndexFunc(round, func(old *foldedEntry) bool { return old.Event == e.Event }); j >= 0 {
-			if old := round[j]; old.Reason == e.Reason {
+		j := slices.IndexFunc(round, func(old *foldedEntry) bool { return old.Event == e.Event })
+		if j >= 0 {
+			old := round[j]
+			if old.Reason == e.Reason {
 				e.times = old.times + 1
 				e.first = old.first
+				// A count of zero marks the older entry for removal below.
 				old.times = 0
 			}
 			round = slices.Delete(round, j, j+1)

@@ -1,3 +1,6 @@
+// This file has the routes for changes. A change is the record of work that goes on after its request was answered,
+// such as starting some services.
+
 package daemon
 
 import (
@@ -20,15 +23,32 @@ func (a *api) changes(r *request) error {
 		return err
 	}
 	changes := a.State.Changes(cmp.Or(client.ChangeSelector(which), client.ChangesInProgress), r.query.Get("for"))
-	size := sizeOf(changes)
-	for _, change := range changes {
-		size += sizeOf(change.Tasks)
-	}
-	return syncEach(r, slices.Values(changes), size)
+	return syncSeq(r, slices.Values(changes), sizeOfChanges(changes))
 }
 
-// onChange gives a handler the change that its path names.
-func (a *api) onChange(handle func(*request, *state.Change) error) func(*request) error {
+// sizeOfChanges returns about the memory that sending a list of changes takes. The items of other lists are all small,
+// but one change can have megabytes of tasks and logs, and it is encoded whole.
+func sizeOfChanges(changes []client.Change) int {
+	// JSON adds keys and escapes, and its buffer grows by doubling.
+	const encodingFactor = 4
+	total := sizeOf(changes)
+	largest := 0
+	for _, change := range changes {
+		total += sizeOf(change.Tasks)
+		size := sizeOf(change.Tasks) + len(change.Err)
+		for _, task := range change.Tasks {
+			size += len(task.Summary)
+			for _, line := range task.Log {
+				size += len(line)
+			}
+		}
+		largest = max(largest, size)
+	}
+	return total + encodingFactor*largest
+}
+
+// withChange wraps a handler, and passes it the change whose id is in the request's path.
+func (a *api) withChange(handle func(*request, *state.Change) error) func(*request) error {
 	return func(r *request) error {
 		id := mux.Vars(r.Request)["id"]
 		if change := a.State.Change(id); change != nil {
@@ -40,18 +60,22 @@ func (a *api) onChange(handle func(*request, *state.Change) error) func(*request
 
 func showChange(r *request, change *state.Change) error { return r.sync(change.Info()) }
 
+// waitChange replies when the change has ended, whether or not it succeeded.
 func waitChange(r *request, change *state.Change) error {
 	var cause error
 	if err := r.poll(math.MaxInt64, func(ctx context.Context) { _, cause = change.Wait(ctx) }); err != nil {
 		return err
 	}
-	switch info := change.Info(); {
+	info := change.Info()
+	switch {
 	case info.Ready:
 		return r.sync(info)
 	case errors.Is(cause, context.DeadlineExceeded):
-		return errorf(http.StatusGatewayTimeout, "timed out waiting for change %s after %s", change.ID(), r.query.Get("timeout"))
+		return errorf(http.StatusGatewayTimeout,
+			"timed out waiting for change %s after %s", change.ID(), r.query.Get("timeout"))
 	default:
-		return errorf(http.StatusServiceUnavailable, "stopped waiting for change %s: the connection or the daemon is closing", change.ID())
+		return errorf(http.StatusServiceUnavailable,
+			"stopped waiting for change %s: the connection or the daemon is closing", change.ID())
 	}
 }
 

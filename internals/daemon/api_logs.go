@@ -17,32 +17,39 @@ import (
 )
 
 const (
+	// defaultLogLines is how many past lines are sent if the request gives no count, does not search
+	// and does not follow.
 	defaultLogLines = 30
-	maxGrep         = 1024
+	// maxGrep is the longest search pattern, in bytes.
+	maxGrep = 1024
 )
 
-// logBuffers are borrowed for one batch, so an idle follower holds none.
+// logBuffers lends a buffer for one batch of entries, so that a follower holds no buffer while it waits for output.
 var logBuffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, replyPiece) }}
 
+// logQuery reads the parameters of a request for logs.
 func (r *request) logQuery() (query servicelog.Query, err error) {
 	query.Services = r.list("services")
 	if query.Follow, err = r.flag("follow"); err != nil {
 		return query, err
 	}
-	since, grep := r.query.Get("since"), r.query.Get("grep")
+	since := r.query.Get("since")
 	if since != "" {
 		if query.Since, err = time.Parse(time.RFC3339, since); err != nil {
 			return query, badRequest("since must be a time in RFC 3339, not %q", since)
 		}
 	}
+	grep := r.query.Get("grep")
 	if grep != "" {
 		if query.Grep, err = compileGrep(grep); err != nil {
 			return query, badRequest("invalid grep: %v", err)
 		}
 	}
-	switch n := r.query.Get("n"); {
+	n := r.query.Get("n")
+	switch {
 	case n != "":
-		if query.N, err = strconv.Atoi(n); err != nil || query.N < -1 {
+		query.N, err = strconv.Atoi(n)
+		if err != nil || query.N < -1 {
 			return query, badRequest("n must be a count, or -1 for all, not %q", n)
 		}
 	case since != "" || grep != "":
@@ -53,7 +60,8 @@ func (r *request) logQuery() (query servicelog.Query, err error) {
 	return query, nil
 }
 
-// compileGrep bounds a pattern with its repeats written out, as that is what each byte of output costs.
+// compileGrep refuses a pattern that would be slow to search with. The cost of each byte of output depends on the size
+// of the compiled program, and a short pattern such as "(abc){1000}" compiles to a large program.
 func compileGrep(pattern string) (*regexp.Regexp, error) {
 	tooLong := fmt.Errorf("it is longer than %d bytes, with its repeats written out", maxGrep)
 	if len(pattern) > maxGrep {
@@ -63,54 +71,70 @@ func compileGrep(pattern string) (*regexp.Regexp, error) {
 	if err != nil {
 		return nil, err
 	}
-	if program, err := syntax.Compile(parsed.Simplify()); err != nil || len(program.Inst) > 2*maxGrep {
+	program, err := syntax.Compile(parsed.Simplify())
+	if err != nil || len(program.Inst) > 2*maxGrep {
 		return nil, tooLong
 	}
 	return regexp.Compile(pattern)
 }
 
+// logs sends the services' output as one JSON object on each line, with no envelope around them.
 func (a *api) logs(r *request) error {
 	query, err := r.logQuery()
 	if err != nil {
 		return err
 	}
+	// Logs are sent as they are read, so there is no reply to build. Only reading past output needs a slot.
+	r.releaseBuilding()
+	if query.N != 0 {
+		if err := r.acquireSending(a.limits.logReaders); err != nil {
+			return err
+		}
+	}
 	r.w.Header().Set("Content-Type", "application/x-ndjson")
 	reader := a.Logs.NewReader(query)
 	defer reader.Close()
-	r.hold(reader.BacklogWeight())
 
-	control := http.NewResponseController(r.w)
-	send := func(entries []servicelog.Entry) error {
-		return errors.Join(writeEntries(r.w, entries), control.Flush())
-	}
-	// With the headers gone, an error can only mean that the client has left.
+	// From here on, an error can only mean that the client has left, so there is nobody to report it to.
 	if query.Follow {
-		_ = control.Flush() // the headers, so that a follower knows it is connected
-		_ = r.followLogs(reader, send)
+		_ = r.followLogs(reader)
 		return nil
 	}
 	_ = reader.Backlog(r.Context(), func(entries []servicelog.Entry) error {
-		r.hold(reader.BacklogWeight() + replyPiece)
-		_ = control.SetWriteDeadline(time.Now().Add(stallTimeout))
-		return send(entries)
+		_ = http.NewResponseController(r.w).SetWriteDeadline(time.Now().Add(stallTimeout))
+		return r.sendEntries(entries)
 	})
 	return nil
 }
 
-// followLogs sends the backlog, and then each new entry. A follower's queue fills only while the follower is
-// busy with its backlog or a write stalls, so it weighs nothing in between.
-func (r *request) followLogs(reader *servicelog.Reader, send func([]servicelog.Entry) error) error {
-	if weight := reader.BacklogWeight(); weight > 0 {
-		r.hold(weight + servicelog.FollowerWeight)
-	}
-	if err := reader.Backlog(r.Context(), send); err != nil {
+// followLogs sends the past entries that the query asks for, and then each new entry. It sets no deadline, so a
+// follower may pause for as long as no other client needs the room.
+func (r *request) followLogs(reader *servicelog.Reader) error {
+	// Sending no entries flushes the headers, which tells the follower that it is connected. Even this write can
+	// block, if the client has not read its earlier replies.
+	if err := r.sendAsFollower(nil); err != nil {
 		return err
 	}
-	r.hold(0)
-	return reader.Follow(r.Context(), func(entries []servicelog.Entry) error {
-		r.hold(servicelog.FollowerWeight)
-		defer r.hold(0)
-		return send(entries)
+	if err := reader.Backlog(r.Context(), r.sendEntries); err != nil {
+		return err
+	}
+	r.releaseSending()
+	return reader.Follow(r.Context(), r.sendAsFollower)
+}
+
+// sendAsFollower is sendEntries within the cap on followers that are writing. A follower cannot be made to wait for a
+// slot instead, because its queue of new output would fill up in the meantime.
+func (r *request) sendAsFollower(entries []servicelog.Entry) error {
+	if !r.conn.admin.Load() {
+		r.api.limits.writingFollowers.add(r)
+		defer r.api.limits.writingFollowers.remove(r)
+	}
+	return r.sendEntries(entries)
+}
+
+func (r *request) sendEntries(entries []servicelog.Entry) error {
+	return r.dropIfStalled(func() error {
+		return errors.Join(writeEntries(r.w, entries), http.NewResponseController(r.w).Flush())
 	})
 }
 

@@ -126,9 +126,8 @@ func (b *backlog) load(item int64) chunk {
 
 // save copies items, so that the service cannot overwrite them. It starts at the end of the backlog
 // that comes first in direction d. It stops once it has the wanted number of lines, more text than
-// a default ring holds, or room bytes of memory. It returns the memory that the copies take, and
-// whether they include every item that the reader can need.
-func (b *backlog) save(d direction, wanted, room int) (weight int, enough bool) {
+// a default ring holds, or room bytes of memory. It returns the memory that the copies take.
+func (b *backlog) save(d direction, wanted, room int) (weight int) {
 	var saved []chunk
 	item := b.begin(d)
 	text := 0
@@ -145,5 +144,5 @@ func (b *backlog) save(d direction, wanted, room int) (weight int, enough bool) 
 		slices.Reverse(b.saved)
 		b.savedFrom = item + 1
 	}
-	return weight, wanted <= 0 || !b.has(item)
+	return weight
 }

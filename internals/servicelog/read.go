@@ -11,16 +11,6 @@ import (
 const (
 	// followerQueue is how many bytes of new output are queued for a Reader that follows.
 	followerQueue = 512 << 10
-	// FollowerWeight is about the most memory that a following Reader holds when its client has
-	// stalled: the Reader's queue, and the batch that it last took from the queue.
-	FollowerWeight = 2 * followerQueue
-
-	// streamingWeight is about the most memory that a batch of entries takes, together with the
-	// item that is being cut into entries.
-	streamingWeight = 2*batchText + ringSize
-	// backlogWeight is about the memory of a backlog that has saved no text, including its entry in
-	// a merge.
-	backlogWeight = 256
 
 	// maxSaved is how many bytes a new Reader copies from the rings in all. For any one service, it
 	// copies no more than a default ring holds.
@@ -38,7 +28,6 @@ type Reader struct {
 	hub      *Hub
 	query    Query
 	backlogs []*backlog
-	weight   int
 	// feed queues the new output. It is nil unless the query follows.
 	feed *Feed
 }
@@ -66,9 +55,8 @@ func (h *Hub) NewReader(q Query) *Reader {
 	return r
 }
 
-// saveFirstItems copies the items that will be read first, and works out the reader's weight, which
-// is the memory that it may need. The copies are necessary because a busy service overwrites a
-// small ring within a millisecond, and "logs -n 30" must still show its lines.
+// saveFirstItems copies the items that will be read first. The copies are necessary because a busy
+// service overwrites a small ring within a millisecond, and "logs -n 30" must still show its lines.
 func (r *Reader) saveFirstItems() {
 	// Save the busiest service first. The ring whose oldest line is the most recent is the one that
 	// is overwritten fastest.
@@ -81,21 +69,11 @@ func (r *Reader) saveFirstItems() {
 			wanted = r.query.N
 		}
 	}
-	savedAll := true
+	room := maxSaved
 	for _, b := range r.backlogs {
-		weight, enough := b.save(from, wanted, maxSaved-r.weight)
-		r.weight += weight
-		savedAll = savedAll && enough
-	}
-	r.weight += len(r.backlogs) * backlogWeight
-	if !savedAll {
-		r.weight += streamingWeight
+		room -= b.save(from, wanted, room)
 	}
 }
-
-// BacklogWeight is about the most memory that the reader holds until Backlog returns. It is 0 if
-// there is no past output to read.
-func (r *Reader) BacklogWeight() int { return r.weight }
 
 // Close stops the queueing of new entries.
 func (r *Reader) Close() {

@@ -72,7 +72,7 @@ func (s *hubSuite) TestAQueryAgreesWithAListOfAllLines(c *check.C) {
 	}
 }
 
-func (s *hubSuite) TestAReaderHoldsNoMoreThanItsWeight(c *check.C) {
+func (s *hubSuite) TestAReaderHoldsNoMoreThanAMebibyte(c *check.C) {
 	s.hub.SetLimits(map[string]int{"large": 16 << 20})
 	spawn(c, s.hub, "large").fill(16 << 20)
 	for i := range 40 {
@@ -84,10 +84,9 @@ func (s *hubSuite) TestAReaderHoldsNoMoreThanItsWeight(c *check.C) {
 		before := liveHeap()
 		batches := 0
 		reader := s.hub.NewReader(q)
-		c.Check(reader.BacklogWeight(), testutil.AtMost, 1<<20)
 		c.Check(reader.Backlog(context.Background(), func([]Entry) error {
 			if batches%100 == 0 {
-				c.Check(liveHeap()-before, testutil.AtMost, reader.BacklogWeight()+64<<10, check.Commentf("%+v", q))
+				c.Check(liveHeap()-before, testutil.AtMost, 1<<20, check.Commentf("%+v", q))
 			}
 			batches++
 			return nil

@@ -25,10 +25,10 @@ func (f socketFault) String() string {
 func (s *service) socketTroubles(life trouble) []trouble {
 	switch f := s.socketFault; {
 	case f.concerns(s.serving()) && f.err != nil:
-		return []trouble{{client.StateDegraded, f.String(), ""}}
+		return []trouble{newTrouble(client.StateDegraded, f.String(), "")}
 	case f.concerns(s.serving()):
 		const hint = `a wrapper must "exec" the server, which must stay in the foreground and take a passed socket`
-		return []trouble{{client.StateDegraded, f.String(), hint}}
+		return []trouble{newTrouble(client.StateDegraded, f.String(), hint)}
 	}
 
 	var failed *proc
@@ -52,7 +52,7 @@ func (s *service) socketTroubles(life trouble) []trouble {
 	if slices.ContainsFunc(failed.config.Listen, isBarePort) {
 		hint += `; a bare port is an IPv6 socket, so for a server such as nginx write "0.0.0.0:PORT"`
 	}
-	return []trouble{{client.StateDegraded, message, hint}}
+	return []trouble{newTrouble(client.StateDegraded, message, hint)}
 }
 
 // saysAddressInUse reports whether a line of a server's output is about EADDRINUSE, as the

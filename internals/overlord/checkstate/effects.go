@@ -1,5 +1,8 @@
 package checkstate
 
+// This file carries out the effects that a check's rules ask for. rules.go declares and describes them.
+// Every apply method runs under the runner's lock.
+
 import (
 	"fmt"
 	"time"
@@ -30,7 +33,8 @@ func (stopProbing) apply(r *runner) {
 }
 
 func (e beginChange) apply(r *runner) {
-	verb, probe := "Perform", r.check.config
+	probe := r.check.config
+	verb := "Perform"
 	if e.kind == client.KindRecoverCheck {
 		verb = "Recover"
 	}
@@ -45,19 +49,22 @@ func (e beginChange) apply(r *runner) {
 	r.task.Start()
 }
 
-// apply ends the running change. To Juju, a perform-check that ends in Error is
-// a failed check, and a recover-check that ends in Done is a recovered one.
+// apply ends the check's running change. Juju learns of outages from how these changes end: a perform-check
+// that ends in Error means that the check has failed, and a recover-check that ends in Done means that it
+// has recovered.
 func (e endChange) apply(r *runner) {
 	r.unpin()
 	if e.statusChanged {
 		r.previous = r.change
-		r.previous.Pin(true) // the CLI reads the last error from it
+		// Pinning keeps the change from being pruned, because the CLI reads the check's last error from it.
+		r.previous.Pin(true)
 	}
 	r.task.Finish(e.err)
 	r.change.End()
 	r.change = nil
 }
 
+// unpin lets the check's previous change be pruned.
 func (r *runner) unpin() {
 	if r.previous != nil {
 		r.previous.Pin(false)
@@ -70,5 +77,5 @@ func (e taskError) apply(r *runner) { r.task.LogError(e.err) }
 func (e logLine) apply(r *runner)   { r.manager.opts.Log.Printf("%s", e.text) }
 
 func (e takeAction) apply(r *runner) {
-	go r.manager.opts.Services.CheckFailed(e.target.Service, e.target.service.Generation, r.check.config.Name, e.target.Action, e.reason)
+	go r.manager.opts.Services.CheckFailed(e.CheckFailed)
 }

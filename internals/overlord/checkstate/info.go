@@ -1,11 +1,16 @@
 package checkstate
 
+// This file answers queries about checks. It reads only snapshots, so it takes no lock and never waits for
+// a probe.
+
 import (
+	"errors"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/plan"
 )
 
@@ -15,21 +20,22 @@ type Info struct {
 	TotalPasses, TotalFailures int
 }
 
-// snapshots returns the named checks, or all, by name.
+// snapshots returns the current state of the named checks, or of all checks, sorted by name.
 func (m *Manager) snapshots(names []string) (found []*snapshot) {
 	runners := *m.runners.Load()
 	if len(names) == 0 {
 		names = slices.Collect(maps.Keys(runners))
 	}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		if r := runners[name]; r != nil {
+		r := runners[name]
+		if r != nil {
 			found = append(found, r.snapshot.Load())
 		}
 	}
 	return found
 }
 
-// Checks describes the named checks, or all, by name.
+// Checks describes the named checks, or all checks, sorted by name.
 func (m *Manager) Checks(names []string) []Info {
 	snapshots := m.snapshots(names)
 	infos := make([]Info, len(snapshots))
@@ -39,11 +45,13 @@ func (m *Manager) Checks(names []string) []Info {
 	return infos
 }
 
-// Healthy reports whether no selected check is down. Ready implies alive, so
-// that level selects both; it also waits for a ready check's start period.
+// Healthy reports whether none of the selected checks is down. Being ready implies being alive, so the
+// level "ready" selects the checks of both levels. That level is also unhealthy while a "ready" check is in
+// its start period.
 func (m *Manager) Healthy(level plan.Level, names []string) bool {
 	now := time.Now()
-	names = slices.Sorted(slices.Values(names)) // anyone may send thousands
+	// The names are sorted for a binary search, because any caller of the health route may send thousands.
+	names = slices.Sorted(slices.Values(names))
 	for name, r := range *m.runners.Load() {
 		_, named := slices.BinarySearch(names, name)
 		s := r.snapshot.Load()
@@ -53,17 +61,19 @@ func (m *Manager) Healthy(level plan.Level, names []string) bool {
 			continue
 		}
 		gatesReady := level == plan.LevelReady && s.config.Level == level
-		if s.down || gatesReady && s.whyNotCounted(now) != "" {
+		notReadyYet := gatesReady && s.whyNotCounted(now) != ""
+		if s.down || notReadyYet {
 			return false
 		}
 	}
 	return true
 }
 
-// DownFor returns the checks that are down and bound to a service, by name.
+// DownFor returns the sorted names of the checks that a service is bound to and that are down.
 func (m *Manager) DownFor(service string) (names []string) {
 	for _, r := range (*m.boundTo.Load())[service] {
-		if s := r.snapshot.Load(); s.status() == client.CheckDown {
+		s := r.snapshot.Load()
+		if s.status() == client.CheckDown {
 			names = append(names, s.config.Name)
 		}
 	}
@@ -73,6 +83,7 @@ func (m *Manager) DownFor(service string) (names []string) {
 
 func (s *snapshot) info() client.CheckInfo {
 	now := time.Now()
+	failuresDoNotCount := s.whyNotCounted(now) != "" || s.inGrace(now)
 	info := client.CheckInfo{
 		Name:                s.config.Name,
 		Level:               client.CheckLevel(s.config.Level),
@@ -85,14 +96,24 @@ func (s *snapshot) info() client.CheckInfo {
 		PrevChangeID:        s.previousID,
 		ConsecutiveFailures: &s.consecutive,
 		Restarts:            &s.restarts,
-		LastError:           s.lastError,
 		LastChecked:         s.lastChecked,
-		Starting:            s.running && (s.whyNotCounted(now) != "" || s.inGrace(now)),
-		Next:                s.upcoming(now),
+		Starting:            s.running && failuresDoNotCount,
+		Next:                s.upcoming(now).String(),
 		Outlook:             s.outlook(now),
 	}
 	for _, b := range s.bound {
 		info.Services = append(info.Services, b.Service)
+	}
+	if s.lastError != nil {
+		var subject string
+		if len(s.bound) == 1 {
+			subject = s.bound[0].Service
+		}
+		info.LastError = s.lastError.Error()
+		info.ErrorSummary = phrase.Concise(s.lastError, subject)
+	}
+	if diagnosed, ok := errors.AsType[*diagnosedError](s.lastError); ok {
+		info.Diagnosis = diagnosed.diagnosis("")
 	}
 	if s.config.Enabled {
 		info.Startup = client.StartupEnabled

@@ -1,9 +1,13 @@
 package checkstate
 
+// This file words the state of a check for people: the Next and Outlook fields of the API, and the check's
+// reason in the daemon's status. "Bound service" and the two counts of failures are explained in the
+// package comment.
+
 import (
+	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/pebble/pebble/client"
@@ -11,7 +15,8 @@ import (
 	"github.com/pebble/pebble/internals/plan"
 )
 
-// nextAction returns the service that more failures would act on first, and how many that takes.
+// nextAction returns the bound service that more failures would act on first, and how many more failures
+// that takes. The service is nil if more failures would do nothing.
 func (c *check) nextAction() (soonest *boundService, fewest int) {
 	for i := range c.bound {
 		b := &c.bound[i]
@@ -19,44 +24,84 @@ func (c *check) nextAction() (soonest *boundService, fewest int) {
 		if b.restartsEachProcess() {
 			left = c.config.Threshold - b.failures
 		}
-		acts := b.hasAction() && (b.restartsEachProcess() || left > 0)
-		if acts && b.whyNoRestart(c.config) == "" && (soonest == nil || left < fewest) {
+		// An action other than "restart" is taken only once, as the check goes down.
+		isStillToCome := b.restartsEachProcess() || left > 0
+		if !b.hasAction() || !isStillToCome || b.whyNoRestart(c.config) != "" {
+			continue
+		}
+		if soonest == nil || left < fewest {
 			soonest, fewest = b, left
 		}
 	}
 	return soonest, fewest
 }
 
-// beingRestarted returns a service whose restart the check has asked for, and that has not started yet.
+// beingRestarted returns a service that the check has asked to restart and that has not started yet, or
+// nil.
 func (c *check) beingRestarted() *boundService { return c.firstBound(boundService.awaitsRestart) }
 
-// graceLeft is in whole seconds, rounded up.
+// graceLeft returns how much of a service's grace time remains, rounded up to whole seconds.
 func (c *check) graceLeft(b *boundService, now time.Time) time.Duration {
-	if left := b.countsFrom(c.config).Sub(now); b.grace > 0 && left > 0 {
+	left := b.countsFrom(c.config).Sub(now)
+	if b.grace > 0 && left > 0 {
 		return left.Truncate(time.Second) + time.Second
 	}
 	return 0
 }
 
-// upcoming says what a failing check will do next, such as "restart web after 2 more".
-func (c *check) upcoming(now time.Time) string {
-	switch b, left := c.nextAction(); {
-	case !c.running || c.lastError == "", b == nil && c.beingRestarted() == nil:
+// upcomingAction is what a failing check will do next. Its zero value means that the check will do nothing.
+type upcomingAction struct {
+	// verb is the action with its object, such as "restart web" or "shut down".
+	verb string
+	// grace is the time that must pass before failures count.
+	grace time.Duration
+	// failures is how many more it takes. It is 0 if the action is being taken now.
+	failures int
+}
+
+// String is the short form that fits a column, such as "restart web after 2 more".
+func (a upcomingAction) String() string { return a.after(fmt.Sprintf("%d more", a.failures)) }
+
+// inFull is the form for a sentence, such as "restart web after 2 more failures".
+func (a upcomingAction) inFull() string {
+	return a.after(phrase.Count(a.failures, "more failure", "more failures"))
+}
+
+func (a upcomingAction) after(failures string) string {
+	switch {
+	case a.verb == "":
 		return ""
+	case a.failures == 0:
+		return a.verb + " now"
+	case a.grace > 0:
+		return fmt.Sprintf("%s after %s of grace and %s", a.verb, a.grace, failures)
+	}
+	return a.verb + " after " + failures
+}
+
+// upcoming returns what the check will do next, if it is failing.
+func (c *check) upcoming(now time.Time) upcomingAction {
+	if !c.running || c.lastError == nil {
+		return upcomingAction{}
+	}
+	b, left := c.nextAction()
+	switch {
+	case b == nil && c.beingRestarted() == nil:
+		return upcomingAction{}
 	case b == nil:
-		return fmt.Sprintf("restart %s now", c.beingRestarted().Service)
+		return upcomingAction{verb: "restart " + c.beingRestarted().Service}
 	case !b.Action.Restarts():
-		return fmt.Sprintf("shut down after %d more", left)
+		return upcomingAction{verb: "shut down", failures: left}
 	case b.restartAsked:
-		return fmt.Sprintf("restart %s now", b.Service)
-	case c.graceLeft(b, now) > 0:
-		return fmt.Sprintf("restart %s after %s of grace and %d more", b.Service, c.graceLeft(b, now), left)
+		return upcomingAction{verb: "restart " + b.Service}
 	default:
-		return fmt.Sprintf("restart %s after %d more", b.Service, max(left, 1))
+		return upcomingAction{verb: "restart " + b.Service, grace: c.graceLeft(b, now), failures: max(left, 1)}
 	}
 }
 
-// outlook says what a check's counts mean, or "" if it passes.
+// outlook says what a check's counts mean, such as "2 of 4 failures, then web restarts". It is "" while the
+// check passes. For a running check that is down it begins "down for N probes", and the CLI relies on that
+// to make a sentence of it.
 func (c *check) outlook(now time.Time) string {
 	var down string
 	if c.down {
@@ -65,7 +110,9 @@ func (c *check) outlook(now time.Time) string {
 	tally := func(failures int) string {
 		return fmt.Sprintf("%d of %s", failures, phrase.Count(c.config.Threshold, "failure", "failures"))
 	}
-	switch b, left := c.nextAction(); {
+	whyNoAction := cmp.Or(c.whyNoAction(), "restarts nothing")
+	b, left := c.nextAction()
+	switch {
 	case !c.running && c.switchedOff():
 		return `it does not run, as "enabled-if" turns off each service that it is bound to`
 	case !c.running:
@@ -77,23 +124,26 @@ func (c *check) outlook(now time.Time) string {
 	case c.beingRestarted() != nil:
 		return down + c.beingRestarted().Service + " is being restarted"
 	case b == nil && c.down:
-		return down + c.whyNoAction()
+		return down + whyNoAction
 	case b == nil:
-		return tally(c.consecutive) + ", then it is down; " + c.whyNoAction()
+		return tally(c.consecutive) + ", then it is down; " + whyNoAction
 	case !b.Action.Restarts():
 		return down + tally(c.config.Threshold-left) + ", then the daemon shuts down"
 	case c.graceLeft(b, now) > 0:
-		return fmt.Sprintf("%s%s of grace and %s, then %s restarts", down, c.graceLeft(b, now), phrase.Count(left, "failure", "failures"), b.Service)
+		failures := phrase.Count(left, "failure", "failures")
+		return fmt.Sprintf("%s%s of grace and %s, then %s restarts", down, c.graceLeft(b, now), failures, b.Service)
 	default:
 		return fmt.Sprintf("%s%s, then %s restarts", down, tally(c.config.Threshold-left), b.Service)
 	}
 }
 
-// whyNoAction says why more failures would do nothing. Whether a service that is not
-// running will start again is for the service to say.
+// whyNoAction says why more failures would do nothing to a service that has an action for this check. It
+// returns "" if there is nothing to explain, as when no service has an action. It does not say whether a
+// service that is not running will start again: the service's own status says that.
 func (c *check) whyNoAction() string {
 	for i := range c.bound {
-		switch b := &c.bound[i]; {
+		b := &c.bound[i]
+		switch {
 		case !b.hasAction():
 		case b.restartsEachProcess() && b.service.Restartable:
 			return "no restart is coming, as " + b.whyNoRestart(c.config)
@@ -103,30 +153,42 @@ func (c *check) whyNoAction() string {
 			return fmt.Sprintf("it restarts %s only once in an outage", b.Service)
 		}
 	}
-	return "restarts nothing"
+	return ""
 }
 
-// Reasons lists the checks that are down, starting, or stopped though enabled. One
-// that runs, and whose services were all stopped on request, is left out.
+// Reasons returns a status reason for each check that is down, is in its start period, or was stopped
+// although it is enabled. A running check is left out if all of its services were stopped on request.
 func (m *Manager) Reasons() (reasons []client.StatusReason) {
 	now := time.Now()
 	for _, s := range m.snapshots(nil) {
-		if status, message := s.reason(now); status != client.StateOK {
-			reason := client.StatusReason{Kind: client.ReasonCheck, Name: s.config.Name, Status: status, Message: message}
-			if len(s.bound) > 0 {
-				reason.Service = s.bound[max(0, slices.IndexFunc(s.bound, boundService.shouldRun))].Service
-			}
-			if status == client.StateStopped {
-				reason.Hint = "run: pebble replan"
-			}
-			reasons = append(reasons, reason)
+		status, message := s.reason(now)
+		if status == client.StateOK {
+			continue
 		}
+		reason := client.StatusReason{
+			Kind: client.ReasonCheck, Name: s.config.Name, Service: s.listedUnder(), Status: status, Message: message,
+		}
+		if status == client.StateStopped {
+			reason.Hint = "run: pebble replan"
+		}
+		reasons = append(reasons, reason)
 	}
 	return reasons
 }
 
+// listedUnder returns the service that the status lists the check under: the first bound service that
+// should be running, or else the first. It returns "" for a check that has no bound service.
+func (c *check) listedUnder() string {
+	if len(c.bound) == 0 {
+		return ""
+	}
+	return c.bound[max(0, slices.IndexFunc(c.bound, boundService.shouldRun))].Service
+}
+
+// reason returns the check's part in the daemon's status, and a message unless that is "ok".
 func (c *check) reason(now time.Time) (client.State, string) {
-	name, starting := c.config.Name, c.whyNotCounted(now)
+	name := c.config.Name
+	starting := c.whyNotCounted(now)
 	allStopped := len(c.bound) > 0 && !slices.ContainsFunc(c.bound, boundService.shouldRun)
 	switch {
 	case !c.running && c.shouldProbe():
@@ -134,27 +196,26 @@ func (c *check) reason(now time.Time) (client.State, string) {
 	case !c.running, allStopped, !c.down && starting == "":
 		return client.StateOK, ""
 	case !c.down && slices.ContainsFunc(c.bound, func(b boundService) bool { return b.service.AwaitingReady }):
-		return client.StateOK, "" // the service says that it is starting
+		// The service's own reason already says that it is starting.
+		return client.StateOK, ""
 	case !c.down:
 		return client.StateStarting, fmt.Sprintf("check %s does not count yet: %s", name, starting)
-	case c.beingRestarted() != nil && len(c.bound) == 1: // the service's own reason has the error, and what is next
+	case c.beingRestarted() != nil && len(c.bound) == 1:
+		// The service's own reason already gives the error, and says what comes next.
 		return client.StateDegraded, fmt.Sprintf("check %s stays down until a probe passes", name)
 	}
-	message := fmt.Sprintf("check %s is down (%s)", name, c.lastError)
+	message := fmt.Sprintf("check %s is down (%s)", name, phrase.Concise(c.lastError, c.listedUnder()))
 	if c.restarts > 0 {
 		message += "; it has caused " + phrase.Count(c.restarts, "restart", "restarts")
 	}
-	switch next := c.upcoming(now); {
+	next := c.upcoming(now).inFull()
+	switch {
 	case starting != "":
 		message += "; failures do not count yet: " + starting
-	case strings.HasSuffix(next, " 1 more"):
-		message += "; next: " + next + " failure"
-	case strings.HasSuffix(next, " more"):
-		message += "; next: " + next + " failures"
 	case next != "":
 		message += "; next: " + next
 	default:
-		message += "; " + strings.Replace(c.whyNoAction(), "restarts nothing", "it will take no action", 1)
+		message += "; " + cmp.Or(c.whyNoAction(), "it will take no action")
 	}
 	return client.StateDegraded, message
 }

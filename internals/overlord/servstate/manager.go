@@ -258,11 +258,7 @@ func (m *Manager) Context(name string) (*plan.Effective, error) {
 
 // CheckFailed applies a check's failure action to one process of a service, identified by its
 // generation. If a newer process has replaced that one, nothing happens.
-func (m *Manager) CheckFailed(service string, generation uint64, check string, action plan.Action, reason string) {
-	m.post(supervise.CheckFailed{
-		Service: service, Generation: generation, Check: check, Action: action, Reason: reason,
-	})
-}
+func (m *Manager) CheckFailed(failure supervise.CheckFailed) { m.post(failure) }
 
 // Signal sends a signal, given by name, to the main process of each service. A failure for one
 // service does not keep the others from getting the signal.
