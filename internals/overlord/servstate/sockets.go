@@ -9,20 +9,26 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pebble/pebble/internals/account"
+	"github.com/pebble/pebble/internals/pathguard"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/sockets"
 	"github.com/pebble/pebble/internals/supervise"
 )
 
-// openSockets opens a new config's sockets while the old process still runs. One
-// that a leaving service holds is left for the spawn to open, and makes it busy.
-func (m *Manager) openSockets(ctx context.Context, e supervise.Preflight, owner *account.Account) (busy bool, err error) {
+// openSockets opens the sockets of a new config while the old process still runs. An address may be
+// in use by a service that is about to stop (one of e.Leaving). That is no error: openSockets
+// reports busy, and leaves that socket for the spawn to open.
+func (m *Manager) openSockets(
+	ctx context.Context, e supervise.Preflight, owner *account.Account,
+) (busy bool, err error) {
 	for _, socket := range e.Config.Listen {
 		_, err := m.sockets.Open(ctx, e.Config.Name, []plan.Socket{socket}, owner)
 		failure, _ := errors.AsType[*sockets.Error](err)
 		switch {
 		case err == nil:
-		case errors.Is(err, unix.EADDRINUSE) && (slices.Contains(e.Leaving, failure.Holder) || m.heldBy(e.Leaving, socket)):
+		case !errors.Is(err, unix.EADDRINUSE):
+			return false, err
+		case slices.Contains(e.Leaving, failure.Holder), m.heldBy(ctx, e.Leaving, socket):
 			busy = true
 		default:
 			return false, err
@@ -31,24 +37,37 @@ func (m *Manager) openSockets(ctx context.Context, e supervise.Preflight, owner 
 	return busy, nil
 }
 
-// heldBy reports whether a process of one of the services listens at an address, or may.
-func (m *Manager) heldBy(services []string, socket plan.Socket) bool {
+// heldBy reports whether a process of one of the services listens at a socket's address. If that
+// cannot be determined, it assumes that the process does.
+func (m *Manager) heldBy(ctx context.Context, services []string, socket plan.Socket) bool {
 	if socket.Path == "" {
 		return m.opts.Prober.MayHold(services, socket.Port)
 	}
-	group, err := listenerGroup(socket.Path)
+	group, err := listenerGroup(ctx, socket.Path)
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	for _, c := range m.children {
-		if slices.Contains(services, c.service) && (err != nil || c.process.Pid() == group) {
+		mayBeListener := err != nil || c.process.Pid() == group
+		if mayBeListener && slices.Contains(services, c.service) {
 			return true
 		}
 	}
 	return false
 }
 
-// listenerGroup returns the process group of whoever began to listen at a path.
-func listenerGroup(path string) (int, error) {
+// listenerGroup returns the process group of the process that began to listen at a path. It gives
+// up if the path hangs.
+func listenerGroup(ctx context.Context, path string) (int, error) {
+	return pathguard.Do(ctx, listenerKey(path), func(visit func(string)) (int, error) {
+		visit(path)
+		return peerGroup(path)
+	})
+}
+
+func listenerKey(path string) string { return "listener\x00" + path }
+
+// peerGroup connects to a unix socket, and asks the kernel which process is behind it.
+func peerGroup(path string) (int, error) {
 	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: path})
 	if err != nil {
 		return 0, err
@@ -59,8 +78,11 @@ func listenerGroup(path string) (int, error) {
 		return 0, err
 	}
 	var peer *unix.Ucred
-	if failed := raw.Control(func(fd uintptr) { peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) }); failed != nil || err != nil {
-		return 0, errors.Join(failed, err)
+	controlErr := raw.Control(func(fd uintptr) {
+		peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
+	})
+	if err := errors.Join(controlErr, err); err != nil {
+		return 0, err
 	}
 	return unix.Getpgid(int(peer.Pid))
 }
