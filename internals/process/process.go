@@ -134,7 +134,7 @@ func (p *Process) SignalGroupAsOf(sig unix.Signal, asked time.Time) error {
 	p.ending = true
 	if r.leaders[p.pid] != p {
 		// The leader has been reaped, and the last member's exit may raise no SIGCHLD.
-		r.poll.Reset(endingPoll)
+		r.pollSoon()
 	} else if group, err := unix.Getpgid(p.pid); err == nil && group != p.pid {
 		// The leader has moved to another process group, so it needs a signal of its own.
 		_ = kill(p.pid, sig)

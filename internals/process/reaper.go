@@ -19,6 +19,7 @@ import (
 	"os/signal"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -38,6 +39,8 @@ type Reaper struct {
 	spawns chan func()
 	// poll makes reapLoop run without a SIGCHLD.
 	poll *time.Timer
+	// pollPending is true from pollSoon until reapLoop has seen poll go off.
+	pollPending atomic.Bool
 	// null is the null device, for the standard files that a Spec leaves nil.
 	null *os.File
 	// self is the daemon's own binary, which serves as the exec helper.
@@ -137,12 +140,21 @@ func (r *Reaper) reapLoop() {
 		select {
 		case <-r.sigchld:
 		case <-r.poll.C:
+			r.pollPending.Store(false)
 			r.forgetDeadGroups()
 		case <-r.closing:
 			r.reap()
 			return
 		}
 		r.reap()
+	}
+}
+
+// pollSoon has reapLoop run within endingPoll. It does not put off a poll that is pending, or
+// the steady exits of some service's children would keep the poll from ever coming.
+func (r *Reaper) pollSoon() {
+	if r.pollPending.CompareAndSwap(false, true) {
+		r.poll.Reset(endingPoll)
 	}
 }
 
@@ -182,7 +194,7 @@ func (r *Reaper) reap() (childrenRemain bool) {
 	}
 	for _, p := range r.reapedGroups {
 		if r.groupAlive(p) && p.ending {
-			r.poll.Reset(endingPoll)
+			r.pollSoon()
 		}
 	}
 	r.updateTrees()

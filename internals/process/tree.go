@@ -74,7 +74,7 @@ func (r *Reaper) updateTrees() {
 	orphans, err := r.orphans()
 	if IsShortage(err) {
 		// The list is incomplete, and a tree could wrongly seem empty. Try again shortly.
-		r.poll.Reset(endingPoll)
+		r.pollSoon()
 		return
 	}
 	for p := range r.reapedTrees {
@@ -233,7 +233,7 @@ func (p *Process) signalTree(sig unix.Signal, asked time.Time) error {
 	}
 	if p.main == 0 {
 		// Look at the tree again shortly, in case the listing missed a member.
-		r.poll.Reset(endingPoll)
+		r.pollSoon()
 	}
 	return err
 }
