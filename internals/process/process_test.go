@@ -6,6 +6,9 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -164,4 +167,26 @@ func (s *processSuite) TestLeftoversAreEndedOnlyIfTheyAreTheRecordedOnes(c *chec
 	c.Check(end(reusedPid), check.Equals, 0)
 
 	c.Check(end(group), check.Equals, 1)
+}
+
+// A descriptor without close-on-exec shows in a child that was forked with a copy of it.
+func (s *processSuite) TestAChildIsForkedWithNoCopyOfTheDaemonsFiles(c *check.C) {
+	fd, err := unix.Open(os.DevNull, unix.O_RDONLY, 0)
+	c.Assert(err, check.IsNil)
+	defer unix.Close(fd)
+	_, output, err := s.reaper.Run(context.Background(), shell("ls /proc/$$/fd; :"), 100)
+	c.Assert(err, check.IsNil)
+	c.Check(slices.Contains(strings.Fields(output), strconv.Itoa(fd)), check.Equals, false, check.Commentf("%s", output))
+	c.Check(output, check.Matches, "(?s)0\n1\n.*")
+}
+
+func (s *processSuite) TestMoreSocketsCanBePassedThanFitInOneMessage(c *check.C) {
+	spec := shell("ls /proc/$$/fd | wc -l")
+	for range 2 * maxPassedAtOnce {
+		spec.Sockets = append(spec.Sockets, Socket{FD: int(s.reaper.null.Fd()), Name: "null"})
+	}
+	_, output, err := s.reaper.Run(context.Background(), spec, 100)
+	c.Assert(err, check.IsNil)
+	count, _ := strconv.Atoi(strings.TrimSpace(output))
+	c.Check(count >= 3+2*maxPassedAtOnce, check.Equals, true, check.Commentf("%s", output))
 }

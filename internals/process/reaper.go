@@ -17,7 +17,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -35,8 +34,7 @@ type Reaper struct {
 	loops   sync.WaitGroup
 	closing chan struct{}
 	sigchld chan os.Signal
-	// spawns carries each fork to spawnLoop.
-	spawns chan func()
+	forks   *forkThread
 	// poll makes reapLoop run without a SIGCHLD.
 	poll *time.Timer
 	// pollPending is true from pollSoon until reapLoop has seen poll go off.
@@ -86,13 +84,18 @@ func NewReaper() (*Reaper, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot open %s: %w", os.DevNull, err)
 	}
+	forks, err := startForkThread()
+	if err != nil {
+		null.Close()
+		return nil, fmt.Errorf("cannot prepare to start processes: %w", err)
+	}
 	r := &Reaper{
 		closing:  make(chan struct{}),
 		null:     null,
 		self:     findSelf(),
 		terminal: hasTerminal(),
 		sigchld:  make(chan os.Signal, 1),
-		spawns:   make(chan func()),
+		forks:    forks,
 		// Poll at once, because children may have died before SIGCHLD was subscribed to.
 		poll:         time.NewTimer(0),
 		leaders:      make(map[int]*Process),
@@ -109,30 +112,16 @@ func NewReaper() (*Reaper, error) {
 	_ = checkMarks()
 	signal.Notify(r.sigchld, unix.SIGCHLD)
 	r.loops.Go(r.reapLoop)
-	r.loops.Go(r.spawnLoop)
 	return r, nil
 }
 
 // Close stops reaping. Children that still run get their parent-death signal.
 func (r *Reaper) Close() {
+	r.forks.close()
 	close(r.closing)
 	r.loops.Wait()
 	signal.Stop(r.sigchld)
 	r.null.Close()
-}
-
-// spawnLoop forks every child from one thread that lives as long as the reaper. The kernel sends
-// the parent-death signal when the thread that forked a child ends, even if the daemon lives on.
-func (r *Reaper) spawnLoop() {
-	runtime.LockOSThread()
-	for {
-		select {
-		case spawn := <-r.spawns:
-			spawn()
-		case <-r.closing:
-			return
-		}
-	}
 }
 
 func (r *Reaper) reapLoop() {

@@ -117,13 +117,11 @@ func (r *Reaper) Start(ctx context.Context, spec Spec) (*Process, error) {
 
 // spawn has the reaper's spawning thread fork and execute a program, and waits for the result.
 func (r *Reaper) spawn(p *Process, path string, argv []string, attr *syscall.ProcAttr) error {
-	done := make(chan error, 1)
-	select {
-	case r.spawns <- func() { done <- r.forkExec(p, path, argv, attr) }:
-		return <-done
-	case <-r.closing:
-		return errors.New("the daemon is shutting down")
-	}
+	return r.forks.run(attr.Files, func(copies []uintptr) error {
+		onThread := *attr
+		onThread.Files = copies
+		return r.forkExec(p, path, argv, &onThread)
+	})
 }
 
 // forkExec starts the process and records its pid, without letting the reaper run in between.

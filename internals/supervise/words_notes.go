@@ -134,6 +134,8 @@ func (s *service) whatIsNext(now time.Time) string {
 		return ""
 	case s.retry.state == backingOff:
 		return fmt.Sprintf("next start in %s", brief(max(s.retry.until.Sub(now), 0)))
+	case w.kind == forOwnStop && s.config.Schedule != nil && s.next.cause.kind == noCause:
+		return "it runs again at its next time" // a run is being stopped, and none has been asked for
 	case w.kind == forOwnStop:
 		return "it starts again once it has stopped"
 	case w.kind == forPredecessor:
