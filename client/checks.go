@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// CheckInfo is the state of one health check. An upstream daemon sends only
-// the fields up to PrevChangeID.
+// CheckInfo is the state of one health check. The daemon of Canonical's Pebble (upstream) sends
+// only the fields up to PrevChangeID.
 type CheckInfo struct {
 	Name    string      `json:"name"`
 	Level   CheckLevel  `json:"level,omitempty"`

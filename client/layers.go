@@ -146,8 +146,9 @@ func (c *Client) RevertLayers(ctx context.Context) error {
 	return c.editLayers(ctx, "reverting layers", LayersRequest{Action: LayerActionRevert})
 }
 
-// editLayers sends an action that upstream lacks. Upstream refuses such an action with 400, as for any other bad
-// request. So after a 400 this tries to list the layers, which upstream cannot do either, to tell the two cases apart.
+// editLayers sends an action that upstream Pebble lacks. Upstream refuses such an action with 400, as for any other
+// bad request. So after a 400 this tries to list the layers, which upstream cannot do either, to tell the two cases
+// apart.
 func (c *Client) editLayers(ctx context.Context, feature string, req LayersRequest) error {
 	err := c.postNoResult(ctx, "/v1/layers", req)
 	if hasStatus(err, http.StatusBadRequest) {

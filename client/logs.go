@@ -29,8 +29,9 @@ type LogFilter struct {
 	N int
 	// Follow goes on to return new entries as they are written.
 	Follow bool
-	// Since and Grep, a regular expression, leave out the entries that are older or do
-	// not match. N counts the entries that remain. An upstream daemon ignores both fields.
+	// Since and Grep, a regular expression, leave out the entries that are older or do not match. N
+	// counts the entries that remain. The daemon of Canonical's Pebble (upstream) ignores both
+	// fields.
 	Since time.Time
 	Grep  string
 }

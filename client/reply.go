@@ -77,8 +77,8 @@ func connectionError(ctx context.Context, err error) error {
 	return &ConnectionError{err}
 }
 
-// UnsupportedError reports a daemon, such as upstream's, that lacks a feature.
-// The request changed nothing. It matches [errors.ErrUnsupported].
+// UnsupportedError reports a daemon, such as upstream Pebble's, that lacks a feature. The request
+// changed nothing. It matches [errors.ErrUnsupported].
 type UnsupportedError struct{ Feature string }
 
 func (e *UnsupportedError) Error() string {

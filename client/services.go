@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// ServiceInfo is the state of one service. An upstream daemon sends only the
-// first four fields.
+// ServiceInfo is the state of one service. The daemon of Canonical's Pebble (upstream) sends only
+// the first four fields.
 type ServiceInfo struct {
 	Name    string        `json:"name"`
 	Startup Startup       `json:"startup"`

@@ -187,7 +187,9 @@ func FuzzReader(f *testing.F) {
 	f.Fuzz(func(t *testing.T, form string) {
 		got, err := read(strings.NewReader(form), "B")
 		slow, slowErr := read(iotest.OneByteReader(strings.NewReader(form)), "B")
-		if !slices.Equal(got, slow) || (err == nil) != (slowErr == nil) {
+		failed := err != nil
+		slowFailed := slowErr != nil
+		if !slices.Equal(got, slow) || failed != slowFailed {
 			t.Fatalf("read %q, %v at once, but %q, %v byte by byte", got, err, slow, slowErr)
 		}
 		if err != nil {

@@ -32,7 +32,7 @@ only the changes that were asked for it are listed.`,
 		if err != nil {
 			return err
 		} else if len(changes) == 0 {
-			a.remarkUnknown(ctx, serviceArg, args)
+			a.reportUnknown(ctx, serviceArg, args)
 		}
 		return printList(a, "changes", changes, "no changes found", func() {
 			t := a.newTable("ID", "Status", "Spawn", "Ready", "Summary")
@@ -54,7 +54,9 @@ error if there is no such change.`,
 	setup: func(a *app, flags *flagSet) action {
 		last := flags.String("last", "", "take the newest change of this `KIND`, such as start or replan")
 		flags.require(func() error {
-			if (flags.NArg() == 0) == (*last == "") {
+			hasID := flags.NArg() > 0
+			hasLast := *last != ""
+			if hasID == hasLast {
 				return errors.New("give either a change's ID or --last KIND")
 			}
 			return nil
@@ -63,7 +65,7 @@ error if there is no such change.`,
 			var change client.Change
 			var err error
 			if *last == "" {
-				a.ignore(args[1:])
+				a.reportIgnoredArgs(args[1:])
 				change, err = a.client.Change(ctx, args[0])
 			} else {
 				change, err = a.lastChange(ctx, *last)
@@ -90,8 +92,11 @@ func (a *app) lastChange(ctx context.Context, kind string) (client.Change, error
 			return change, err
 		}
 	}
-	if err != nil || mayBeMissing {
+	if err != nil {
 		return client.Change{}, err
+	}
+	if mayBeMissing {
+		return client.Change{}, nil
 	}
 	return client.Change{}, fmt.Errorf("cannot find a change of kind %q", kind)
 }

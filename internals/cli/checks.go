@@ -1,7 +1,7 @@
 package cli
 
-// This file has the commands about health checks. An upstream daemon sends fewer fields for a check than
-// ours, so several functions here fall back to what upstream does send.
+// This file has the commands about health checks. The daemon of Canonical's Pebble (upstream) sends
+// fewer fields for a check than ours, so several functions here fall back to what upstream does send.
 
 import (
 	"cmp"
@@ -49,7 +49,7 @@ Change has the error. Restarts counts those that the check has caused.`,
 			filter.Names = names
 			checks, err := a.client.Checks(ctx, filter)
 			if err == nil && !allFound(names, len(checks)) {
-				a.remarkUnknown(ctx, checkArg, names)
+				a.reportUnknown(ctx, checkArg, names)
 			}
 			switch {
 			case err != nil:
@@ -61,9 +61,9 @@ Change has the error. Restarts counts those that the check has caused.`,
 				}
 				return a.printData(map[string]any{"checks": byName})
 			case len(checks) == 0 && len(names) == 0 && filter.Level == "":
-				a.remark("Plan has no health checks.")
+				a.printStderr("Plan has no health checks.")
 			case len(checks) == 0:
-				a.remark("No matching health checks.")
+				a.printStderr("No matching health checks.")
 			case a.screenWidth() > 0:
 				a.showChecks(ctx, checks)
 			default:
@@ -253,7 +253,7 @@ func (a *app) findCheck(ctx context.Context, name string, refresh bool) (client.
 			return client.RefreshResult{Info: check}, nil
 		}
 	}
-	a.remarkUnknown(ctx, checkArg, []string{name})
+	a.reportUnknown(ctx, checkArg, []string{name})
 	return client.RefreshResult{}, fmt.Errorf("cannot find check %q", name)
 }
 
@@ -304,7 +304,7 @@ it exits 0 either way. The level "ready" takes in the "alive" checks too.`,
 			filter.Names = names
 			healthy, err := a.client.Healthy(ctx, filter)
 			if err == nil {
-				a.remarkUnknown(ctx, checkArg, names)
+				a.reportUnknown(ctx, checkArg, names)
 			}
 			switch {
 			case err != nil:

@@ -2,8 +2,8 @@
 // client.
 //
 // Each command is a static [command] value, listed in commands.go. Only the command that is invoked has its
-// flags built, because health probes and charm hooks run this program very often, and pay for its startup
-// each time.
+// flags built, because health probes and the hook scripts of the Juju orchestrator run this program very
+// often, and pay for its startup each time.
 //
 // Text that comes from a daemon or a user is passed through [escape] or [escapeLines] before it is printed,
 // so that it cannot move the cursor or forge a line. "Upstream" is Canonical's Pebble, whose daemon this
@@ -118,7 +118,7 @@ func (a *app) report(err error) int {
 	if isUnreachable(err) {
 		message += httpsHint()
 	}
-	a.remark("error: " + message)
+	a.printStderr("error: " + message)
 	return 1
 }
 
@@ -128,9 +128,9 @@ func (a *app) printf(format string, args ...any) { _, _ = fmt.Fprintf(a.out, for
 
 func (a *app) println(line string) { a.printf("%s\n", line) }
 
-// remark writes a line for a person to stderr, so that it does not mix with results that a script reads. It
-// flushes the results first, to keep the two in order on a terminal.
-func (a *app) remark(line string) {
+// printStderr writes a line for a person to stderr, so that it does not mix with results that a script
+// reads. It flushes the results first, to keep the two in order on a terminal.
+func (a *app) printStderr(line string) {
 	_ = a.out.Flush()
 	_, _ = fmt.Fprintln(a.stderr, line)
 }
@@ -138,7 +138,7 @@ func (a *app) remark(line string) {
 // warn prints an error that does not fail the command. It does nothing if err is nil.
 func (a *app) warn(err error) {
 	if err != nil {
-		a.remark("warning: " + escape(err.Error()))
+		a.printStderr("warning: " + escape(err.Error()))
 	}
 }
 

@@ -20,7 +20,7 @@ import (
 	"github.com/pebble/pebble/internals/phrase"
 )
 
-// cursorFile is the content of the CLI's state file. Upstream's CLI reads the same file.
+// cursorFile is the content of the CLI's state file. Upstream Pebble's CLI reads the same file.
 type cursorFile struct {
 	// BySocket has the cursors of each daemon, by the path of its socket.
 	BySocket map[string]cursors `json:"pebble"`

@@ -37,7 +37,7 @@ func (a *app) remindOfWarnings() {
 	// If the cursors cannot be read, they are zero, as if no warning had been listed.
 	seen, _ := readCursors()
 	if latest.After(seen.WarningsListed) {
-		a.remark("WARNING: There are new warnings. See 'pebble warnings'.")
+		a.printStderr("WARNING: There are new warnings. See 'pebble warnings'.")
 	}
 }
 

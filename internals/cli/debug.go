@@ -26,8 +26,9 @@ where its time goes. Read a profile with "go tool pprof". Only admins may ask.`,
 		return func(ctx context.Context, args []string) error {
 			switch {
 			case len(args) == 0:
-				// Upstream's command of this name succeeds when it has no arguments, so this one must too.
-				a.remark(`Nothing was asked for (see "pebble help debug").`)
+				// Upstream Pebble's command of this name succeeds when it has no arguments, so this one
+				// must too.
+				a.printStderr(`Nothing was asked for (see "pebble help debug").`)
 				return nil
 			case args[0] == "stacks":
 				return a.writeDebugOutput(ctx, *output, a.client.Stacks)

@@ -135,7 +135,7 @@ func (a *app) forwardSignals(
 			_ = process.Signal(unix.SignalName(received.(unix.Signal)))
 			if received == unix.SIGHUP && !a.ownsDaemon {
 				_ = process.Detach()
-				a.remark("Got SIGHUP and passed it on; not waiting for the command.")
+				a.printStderr("Got SIGHUP and passed it on; not waiting for the command.")
 				return nil
 			}
 		}

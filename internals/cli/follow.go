@@ -20,10 +20,10 @@ func (f *flagSet) noWait() *bool {
 	return f.Bool("no-wait", false, "print the change's id, and do not wait for it")
 }
 
-// follow calls begin, which returns the id of a new change, and waits for that change to end. With noWait
-// it prints the id instead. An interrupt aborts the change, and a second interrupt ends the program. named
-// are the services that the user asked for, if any.
-func (a *app) follow(
+// runChange calls begin, which returns the id of a new change, and waits for that change to end. With
+// noWait it prints the id instead. An interrupt aborts the change, and a second interrupt ends the
+// program. named are the services that the user asked for, if any.
+func (a *app) runChange(
 	ctx context.Context, noWait bool, begin func(context.Context) (string, error), named ...string,
 ) error {
 	if noWait {
@@ -58,15 +58,15 @@ func (a *app) follow(
 	cancel()
 	stop()
 	if change.Kind == client.KindStop || change.Kind == client.KindRestart {
-		a.remarkOthersStopped(change, named)
+		a.reportOthersStopped(change, named)
 	}
 	return err
 }
 
-// remarkOthersStopped tells the user which services a change stopped or restarted besides those that were
+// reportOthersStopped tells the user which services a change stopped or restarted besides those that were
 // named. A task has no field for its service, so the name is read from the task's summary, `Stop service
-// "NAME"`, which upstream's daemon words in the same way.
-func (a *app) remarkOthersStopped(change client.Change, named []string) {
+// "NAME"`, which upstream Pebble's daemon words in the same way.
+func (a *app) reportOthersStopped(change client.Change, named []string) {
 	var stopped, restarted []string
 	for _, task := range change.Tasks {
 		_, quoted, _ := strings.Cut(task.Summary, " service ")
@@ -85,10 +85,10 @@ func (a *app) remarkOthersStopped(change client.Change, named []string) {
 		}
 	}
 	if len(stopped) > 0 {
-		a.remark("Also stopped: " + escape(strings.Join(stopped, ", ")))
+		a.printStderr("Also stopped: " + escape(strings.Join(stopped, ", ")))
 	}
 	if len(restarted) > 0 {
-		a.remark("Also restarted: " + escape(strings.Join(restarted, ", ")))
+		a.printStderr("Also restarted: " + escape(strings.Join(restarted, ", ")))
 	}
 }
 

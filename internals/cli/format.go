@@ -46,14 +46,14 @@ func (a *app) printData(v any) error {
 }
 
 // printList prints a listing. As JSON or YAML it prints items under key. As text it calls show, unless
-// there are no items and none is not "": then it prints none as a remark.
+// there are no items and none is not "": then it prints none to stderr.
 func printList[T any](a *app, key string, items []T, none string, show func()) error {
 	switch {
 	case a.format != formatText:
 		// The items are copied into a new slice so that an empty list is printed as [], and never as null.
 		return a.printData(map[string][]T{key: append([]T{}, items...)})
 	case len(items) == 0 && none != "":
-		a.remark(none)
+		a.printStderr(none)
 	default:
 		show()
 	}

@@ -25,7 +25,7 @@ crash loop is folded into its last round, with a count.`,
 		}
 		// A service that has left the plan may still have a history, so only names with no history can be
 		// unknown.
-		a.remarkUnknown(ctx, serviceArg, slices.DeleteFunc(slices.Clone(services), func(name string) bool {
+		a.reportUnknown(ctx, serviceArg, slices.DeleteFunc(slices.Clone(services), func(name string) bool {
 			return slices.ContainsFunc(history, func(e client.HistoryEntry) bool { return e.Service == name })
 		}))
 		return printList(a, "history", history, "No history.", func() {

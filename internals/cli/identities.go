@@ -41,7 +41,7 @@ var identitiesCommand = command{
 			maps.Copy(data, identities)
 			return a.printData(map[string]any{"identities": data})
 		case len(identities) == 0:
-			a.remark("No identities.")
+			a.printStderr("No identities.")
 			return nil
 		}
 		t := a.newTable("Name", "Access", "Types")
@@ -54,7 +54,7 @@ var identitiesCommand = command{
 }
 
 // identityTypes lists the ways in which an identity is recognised. It leaves certificates out, as
-// upstream's table does.
+// upstream Pebble's table does.
 func identityTypes(identity *client.Identity) string {
 	var types []string
 	if identity.Basic != nil {

@@ -37,7 +37,7 @@ var logsCommand = command{
 			if isSearch && !flags.Changed("lines") {
 				filter.N = client.AllLogs
 			}
-			a.remarkUnknown(ctx, serviceArg, services)
+			a.reportUnknown(ctx, serviceArg, services)
 			if filter.Follow {
 				var stop context.CancelFunc
 				ctx, stop = interruptible(ctx)
@@ -83,7 +83,8 @@ func (a *app) printLogs(ctx context.Context, filter client.LogFilter, search ser
 		case err != nil:
 			return err
 		case search.Omits(servicelog.Entry(entry)):
-			// An upstream daemon ignores --since and --grep, so the search is repeated here.
+			// The daemon of Canonical's Pebble (upstream) ignores --since and --grep, so the search
+			// is repeated here.
 		case a.format == formatJSON:
 			if err := a.printData(entry); err != nil {
 				return err

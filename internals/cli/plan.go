@@ -79,7 +79,7 @@ to do it does nothing, so it is safe to run at any time.`,
 		dryRun := a.dryRunFlag(flags)
 		noWait := flags.noWait()
 		return func(ctx context.Context, surplus []string) error {
-			a.ignore(surplus)
+			a.reportIgnoredArgs(surplus)
 			if *dryRun {
 				return a.preview(ctx, client.PreviewRequest{Reread: *reread})
 			}
@@ -88,7 +88,7 @@ to do it does nothing, so it is safe to run at any time.`,
 					return err
 				}
 			}
-			return a.follow(ctx, *noWait, a.client.Replan)
+			return a.runChange(ctx, *noWait, a.client.Replan)
 		}
 	},
 }
@@ -121,14 +121,17 @@ the next replan.`,
 func (a *app) thenReplan(ctx context.Context, done string, replan, noWait bool) error {
 	if noWait {
 		// Under --no-wait, stdout must hold only the change's id, for scripts to read.
-		a.remark(done)
+		a.printStderr(done)
 	} else {
 		a.println(done)
 	}
-	if err := a.out.Flush(); err != nil || !replan {
+	if err := a.out.Flush(); err != nil {
 		return err
 	}
-	return a.follow(ctx, noWait, a.client.Replan)
+	if !replan {
+		return nil
+	}
+	return a.runChange(ctx, noWait, a.client.Replan)
 }
 
 // dryRunFlag declares --dry-run, and the --format flag that applies to a dry run's output.
@@ -207,11 +210,11 @@ warning of what a daemon would accept, though it can never work.`,
 			}
 			notes, warnings, err := planstate.Validate(paths...)
 			for _, note := range notes {
-				a.remark("note: " + escape(note))
+				a.printStderr("note: " + escape(note))
 			}
 			if faults, ok := errors.AsType[plan.Errors](err); ok {
 				for _, fault := range faults {
-					a.remark(escape(fault.Error()))
+					a.printStderr(escape(fault.Error()))
 				}
 				return fmt.Errorf("found %s in the layers", phrase.Count(len(faults), "problem", "problems"))
 			} else if err != nil {

@@ -21,7 +21,7 @@ var portsCommand = command{
 		if err != nil {
 			return err
 		}
-		a.remarkUnknown(ctx, serviceArg, services)
+		a.reportUnknown(ctx, serviceArg, services)
 		if len(services) > 0 {
 			ports = slices.DeleteFunc(ports, func(p client.PortInfo) bool {
 				return !slices.Contains(services, p.Service)

@@ -22,7 +22,7 @@ summed. A stray belongs to no service. Only admins see arguments.`,
 		if err != nil {
 			return err
 		}
-		a.remarkUnknown(ctx, serviceArg, services)
+		a.reportUnknown(ctx, serviceArg, services)
 		if a.format == formatText {
 			defer a.printFooter(a.footerReasons(ctx), aboutServices(services))
 		}

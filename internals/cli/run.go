@@ -90,7 +90,7 @@ func (a *app) startDaemon(flags *daemonFlags) (*daemon.Daemon, error) {
 		d, err = daemon.Start(options)
 	}
 	if err != nil {
-		a.remark("cannot run daemon: " + escapeLines(err.Error()))
+		a.printStderr("cannot run daemon: " + escapeLines(err.Error()))
 		return nil, exitCode(1)
 	}
 	return d, nil

@@ -17,9 +17,9 @@ import (
 // A service's page shows this many of its last history entries, and of its last lines of output.
 const pageEvents, pageLines = 5, 8
 
-// page is what "pebble status" shows. Without a service, only Status is set. With a service, Status is
+// statusPage is what "pebble status" shows. Without a service, only Status is set. With a service, Status is
 // narrowed to that service, and the other fields describe it.
-type page struct {
+type statusPage struct {
 	client.Status
 	Service   *client.ServiceInfo   `json:"service,omitempty"`
 	Processes []client.ProcessInfo  `json:"processes,omitempty"`
@@ -31,25 +31,28 @@ type page struct {
 
 // readStatus reads just enough of a page to know its status. names is empty, or holds the name of one
 // service.
-func (a *app) readStatus(ctx context.Context, names []string) (p page, err error) {
+func (a *app) readStatus(ctx context.Context, names []string) (p statusPage, err error) {
 	p.Status, err = a.client.Status(ctx)
-	if err != nil || len(names) == 0 {
+	if err != nil {
 		return p, err
+	}
+	if len(names) == 0 {
+		return p, nil
 	}
 	name := names[0]
 	services, err := a.client.Services(ctx)
 	if err != nil {
-		return page{}, err
+		return statusPage{}, err
 	}
 	known := mapped(services, func(s client.ServiceInfo) string { return s.Name })
 	at := slices.Index(known, name)
 	if at < 0 {
-		return page{}, fmt.Errorf("cannot find service %q%s", name, nearest(name, known))
+		return statusPage{}, fmt.Errorf("cannot find service %q%s", name, nearest(name, known))
 	}
 	p.Service = &services[at]
 	p.Checks, err = a.client.Checks(ctx, client.CheckFilter{})
 	if err != nil {
-		return page{}, err
+		return statusPage{}, err
 	}
 	p.Checks = slices.DeleteFunc(p.Checks, func(c client.CheckInfo) bool { return !slices.Contains(c.Services, name) })
 
@@ -59,7 +62,7 @@ func (a *app) readStatus(ctx context.Context, names []string) (p page, err error
 
 // ownStatus narrows the daemon's status to the page's service and its checks, which alone decide the state.
 // It then adds the reasons of any service that causes their trouble, and of the causes of those, and so on.
-func (p page) ownStatus() client.Status {
+func (p statusPage) ownStatus() client.Status {
 	own := client.Status{Status: client.StateOK}
 	own.Reasons = filtered(p.Reasons, func(r client.StatusReason) bool {
 		return r.Service == p.Service.Name || p.isAboutOwnCheck(r)
@@ -80,16 +83,19 @@ func (p page) ownStatus() client.Status {
 }
 
 // isAboutOwnCheck reports whether a reason is about one of the checks that the page's service names.
-func (p page) isAboutOwnCheck(r client.StatusReason) bool {
+func (p statusPage) isAboutOwnCheck(r client.StatusReason) bool {
 	hasReasonsName := func(c client.CheckInfo) bool { return c.Name == r.Name }
 	return r.Kind == client.ReasonCheck && slices.ContainsFunc(p.Checks, hasReasonsName)
 }
 
 // readPage waits up to timeout for the status to be "ok", and then reads the rest of a service's page.
-func (a *app) readPage(ctx context.Context, names []string, timeout time.Duration) (page, error) {
+func (a *app) readPage(ctx context.Context, names []string, timeout time.Duration) (statusPage, error) {
 	p, err := a.awaitOK(ctx, names, timeout)
-	if err != nil || p.Service == nil {
+	if err != nil {
 		return p, err
+	}
+	if p.Service == nil {
+		return p, nil
 	}
 	name := p.Service.Name
 	// The daemon cannot list processes if it has no /proc. The page is then shown without them.
@@ -114,7 +120,7 @@ func (a *app) readPage(ctx context.Context, names []string, timeout time.Duratio
 
 // printPage prints a service's page: a list of facts, and then its processes, last events, last crash and
 // last output.
-func (a *app) printPage(p page) {
+func (a *app) printPage(p statusPage) {
 	s := p.Service
 	// A page is laid out to a width even when it is piped, unlike other listings.
 	newTable := func(title string, columns ...string) *table {
@@ -124,14 +130,14 @@ func (a *app) printPage(p page) {
 		return t
 	}
 	facts := newTable("")
-	a.printWrapped("", escape(s.Name)+": "+a.painted(string(p.Status.Status)), 0, facts.width)
+	a.printWrapped("", escape(s.Name)+": "+a.colouredState(string(p.Status.Status)), 0, facts.width)
 	fact := func(label string, texts ...string) {
 		text := strings.Join(texts, "\n")
 		if text != "" {
 			facts.add(label, text)
 		}
 	}
-	state := a.painted(string(s.Current))
+	state := a.colouredState(string(s.Current))
 	if !s.CurrentSince.IsZero() {
 		age := clock().Sub(s.CurrentSince).Truncate(time.Second)
 		state += fmt.Sprintf(" since %s (%s ago)", a.whenPrecisely(s.CurrentSince), age)
@@ -249,5 +255,5 @@ func (a *app) describePort(port client.PortInfo) string {
 	if port.Host != "" {
 		text += " on " + port.Host
 	}
-	return escape(text) + ": " + a.painted(string(port.State))
+	return escape(text) + ": " + a.colouredState(string(port.State))
 }

@@ -22,7 +22,7 @@ what comes next. Piped, Notes says that in short.`,
 	run: func(ctx context.Context, a *app, names []string) error {
 		services, err := a.client.Services(ctx, names...)
 		if err == nil && !allFound(names, len(services)) {
-			a.remarkUnknown(ctx, serviceArg, names)
+			a.reportUnknown(ctx, serviceArg, names)
 		}
 		switch {
 		case err != nil:
@@ -34,9 +34,9 @@ what comes next. Piped, Notes says that in short.`,
 			}
 			return a.printData(map[string]any{"services": byName})
 		case len(services) == 0 && len(names) == 0:
-			a.remark("Plan has no services.")
+			a.printStderr("Plan has no services.")
 		case len(services) == 0:
-			a.remark("No matching services.")
+			a.printStderr("No matching services.")
 		case a.screenWidth() > 0:
 			a.showServices(ctx, services)
 		default:
@@ -60,7 +60,7 @@ func (a *app) showServices(ctx context.Context, services []client.ServiceInfo) {
 		text := reasonText(r, false)
 		// The reason of a stopped service already says that it is stopped, so it needs no label.
 		if r.Status != client.StateStopped {
-			text = a.painted(string(r.Status)) + ": " + text
+			text = a.colouredState(string(r.Status)) + ": " + text
 		}
 		troubles[r.Service] = append(troubles[r.Service], text)
 	}
@@ -130,7 +130,7 @@ func (a *app) changeServices(
 	noWait := flags.noWait()
 	return func(ctx context.Context, names []string) error {
 		begin := func(ctx context.Context) (string, error) { return request(a.client, ctx, names...) }
-		return a.follow(ctx, *noWait, begin, names...)
+		return a.runChange(ctx, *noWait, begin, names...)
 	}
 }
 
@@ -141,17 +141,17 @@ var autostartCommand = command{
 	setup: func(a *app, flags *flagSet) action {
 		noWait := flags.noWait()
 		return func(ctx context.Context, surplus []string) error {
-			a.ignore(surplus)
-			return a.follow(ctx, *noWait, a.client.Autostart)
+			a.reportIgnoredArgs(surplus)
+			return a.runChange(ctx, *noWait, a.client.Autostart)
 		}
 	},
 }
 
-// ignore tells the user that surplus arguments have no effect. Upstream accepts them for a few commands, so
-// refusing them could break a script.
-func (a *app) ignore(surplus []string) {
+// reportIgnoredArgs tells the user that surplus arguments have no effect. Upstream Pebble accepts them
+// for a few commands, so refusing them could break a script.
+func (a *app) reportIgnoredArgs(surplus []string) {
 	for _, arg := range surplus {
-		a.remark(fmt.Sprintf("Ignoring the argument %q.", arg))
+		a.printStderr(fmt.Sprintf("Ignoring the argument %q.", arg))
 	}
 }
 

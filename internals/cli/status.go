@@ -45,8 +45,11 @@ output.`,
 			if err != nil {
 				return err
 			}
-			if err := a.printStatus(p); err != nil || p.Status.Status == client.StateOK {
+			if err := a.printStatus(p); err != nil {
 				return err
+			}
+			if p.Status.Status == client.StateOK {
+				return nil
 			}
 			return exitCode(1)
 		}
@@ -55,7 +58,7 @@ output.`,
 
 // awaitOK polls until the status is "ok" or the timeout has passed, and returns the last status. It also
 // waits for a daemon that is not up yet.
-func (a *app) awaitOK(ctx context.Context, names []string, timeout time.Duration) (page, error) {
+func (a *app) awaitOK(ctx context.Context, names []string, timeout time.Duration) (statusPage, error) {
 	deadline := time.Now().Add(timeout)
 	if timeout > 0 {
 		defer a.animate(func(frame int) string { return spinner(frame) + ` Waiting for "ok"` })()
@@ -120,14 +123,14 @@ func (a *app) watchStatus(ctx context.Context, names []string) error {
 	}
 }
 
-func (a *app) printStatus(p page) error {
+func (a *app) printStatus(p statusPage) error {
 	switch {
 	case a.format != formatText:
 		return a.printData(p)
 	case p.Service != nil:
 		a.printPage(p)
 	default:
-		a.println(a.painted(string(p.Status.Status)))
+		a.println(a.colouredState(string(p.Status.Status)))
 		a.printReasons(p.Reasons, true)
 	}
 	return nil

@@ -16,15 +16,15 @@ import (
 )
 
 // allFound reports whether the length of a listing proves that every name matched, so that the caller can
-// skip remarkUnknown and the request that it makes. The length proves nothing if a name has a comma,
+// skip reportUnknown and the request that it makes. The length proves nothing if a name has a comma,
 // because the daemon reads that as several names.
 func allFound(names []string, found int) bool {
 	return found == len(names) && !strings.Contains(strings.Join(names, ""), ",")
 }
 
-// remarkUnknown prints a remark for each name that the daemon does not know, with the most similar name
+// reportUnknown prints a remark for each name that the daemon does not know, with the most similar name
 // that it does know. kind is the placeholder for the names, such as serviceArg.
-func (a *app) remarkUnknown(ctx context.Context, kind string, names []string) {
+func (a *app) reportUnknown(ctx context.Context, kind string, names []string) {
 	if len(names) == 0 {
 		return
 	}
@@ -37,7 +37,7 @@ func (a *app) remarkUnknown(ctx context.Context, kind string, names []string) {
 		// The daemon splits an argument at commas, so each part is looked up.
 		for name := range strings.SplitSeq(arg, ",") {
 			if name != "" && !slices.Contains(known, name) && !slices.Contains(known, arg) {
-				a.remark(fmt.Sprintf("No %s is named %q%s.", strings.ToLower(kind), name, nearest(name, known)))
+				a.printStderr(fmt.Sprintf("No %s is named %q%s.", strings.ToLower(kind), name, nearest(name, known)))
 			}
 		}
 	}
@@ -70,7 +70,7 @@ func (a *app) explainRefusal(ctx context.Context, call invocation) {
 	for i, placeholder := range call.placeholders() {
 		namesServiceOrCheck := placeholder == serviceArg || placeholder == checkArg
 		if namesServiceOrCheck && i < len(call.args) {
-			a.remarkUnknown(ctx, placeholder, call.args[i:])
+			a.reportUnknown(ctx, placeholder, call.args[i:])
 		}
 	}
 }

@@ -189,7 +189,8 @@ func (a *app) printWrapped(lead, text string, indent, width int) {
 	}
 }
 
-// optional formats a number that an upstream or older daemon may not send. It returns "" for nil.
+// optional formats a number that upstream Pebble or an older daemon may not send. It returns "" for
+// nil.
 func optional(n *int) string {
 	if n == nil {
 		return ""

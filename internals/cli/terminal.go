@@ -87,8 +87,8 @@ func (a *app) paint(state, text string) string {
 	return colour + text + resetColour
 }
 
-// painted returns the name of a state, escaped and in that state's colour.
-func (a *app) painted(state string) string { return a.paint(state, escape(state)) }
+// colouredState returns the name of a state, escaped and in that state's colour.
+func (a *app) colouredState(state string) string { return a.paint(state, escape(state)) }
 
 // screen returns the terminal on which progress can be drawn, or nil if there is none. It prefers stderr.
 func (a *app) screen() io.Writer {

@@ -84,6 +84,7 @@ func loginRequired(message string) *client.Error {
 	return &client.Error{StatusCode: http.StatusUnauthorized, Message: message, Kind: client.ErrorKindLoginRequired}
 }
 
+// admits reports whether the caller of a request has the access that a route needs.
 func (a *api) admits(r *request, need access) bool {
 	level := r.caller.level
 	if r.conn.transport == plainHTTP {

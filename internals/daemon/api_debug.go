@@ -33,7 +33,8 @@ func (*api) stacks(r *request) error {
 func (a *api) profile(r *request) error {
 	var profile bytes.Buffer
 	var err error
-	switch kind := client.ProfileKind(r.query.Get("kind")); kind {
+	kind := client.ProfileKind(r.query.Get("kind"))
+	switch kind {
 	case client.ProfileHeap:
 		err = profileHeap(r, &profile)
 	case client.ProfileCPU:

@@ -28,7 +28,7 @@ func (a *api) metrics(r *request) error {
 
 func (a *api) writeServiceMetrics(e *exposition) {
 	all := a.Services.Services(nil)
-	// As upstream does, most families leave a service out until its first start.
+	// As upstream Pebble does, most families leave a service out until its first start.
 	started := slices.DeleteFunc(slices.Clone(all), func(s supervise.Info) bool { return s.Starts == 0 })
 	jobs := slices.DeleteFunc(slices.Clone(all), func(s supervise.Info) bool { return !s.Job })
 	// each writes a family that has one sample for each of the given services.

@@ -10,9 +10,9 @@ import (
 // through GOGC, which services would inherit.
 const gcPercent = 20
 
-// tightenCollector sets gcPercent after the first garbage collection. Setting it at once would bring that collection
+// lowerGCPercent sets gcPercent after the first garbage collection. Setting it at once would bring that collection
 // forward, and a daemon with one service would pay 0.6 MiB for the collector's tables.
-func tightenCollector() {
+func lowerGCPercent() {
 	// The array is garbage from the start, so its cleanup runs after the first collection.
 	runtime.AddCleanup(new([64]byte), func(percent int) { debug.SetGCPercent(percent) }, gcPercent)
 }

@@ -96,7 +96,7 @@ func Start(opts Options) (*Daemon, error) {
 		stopped:     make(chan struct{}),
 	}
 	d.signals = catchSignals()
-	tightenCollector()
+	lowerGCPercent()
 	var stderr io.Writer = cmp.Or(opts.Stderr, os.Stderr)
 	if opts.Quiet {
 		stderr = io.Discard
@@ -207,7 +207,8 @@ func (d *Daemon) listen(opts Options) (noAPI, err error) {
 	return noAPI, nil
 }
 
-// newBootID returns a random UUID. Juju resends a charm's layers when the daemon's boot id changes.
+// newBootID returns a random UUID. The Juju orchestrator sends an application's layers again when
+// the daemon's boot id changes.
 func newBootID() string {
 	var id [16]byte
 	// crypto/rand never returns an error.

@@ -36,7 +36,7 @@ func claimDirectory(opts Options) (*os.File, error) {
 	}
 	if opts.CreateDirs || isDirectory(opts.CopyOnce) {
 		// Other users must be able to reach the socket. But --create-dirs makes a private directory, as
-		// it does upstream.
+		// it does in upstream Pebble.
 		mode := fs.FileMode(0o755)
 		if opts.CreateDirs {
 			mode = 0o700

@@ -96,8 +96,11 @@ func resolveAttributes(
 // apply sets the mode and the owner of an open file. It uses the descriptor and not the path, because anyone
 // who can write to the directory could swap the path for a symlink.
 func (a attributes) apply(file *os.File) error {
-	if err := file.Chmod(a.mode); err != nil || a.owner == nil {
+	if err := file.Chmod(a.mode); err != nil {
 		return err
+	}
+	if a.owner == nil {
+		return nil
 	}
 	return file.Chown(a.owner.UID, a.owner.GID)
 }
@@ -105,7 +108,7 @@ func (a attributes) apply(file *os.File) error {
 const defaultDirMode = 0o755
 
 // MakeDir makes a directory, and with dir.MakeParents its missing parents too. Every directory that it makes
-// gets the mode and the owner. A directory that exists already is left as it is.
+// gets the mode and the owner that dir asks for. A directory that exists already is left as it is.
 func MakeDir(dir client.MakeDir) error {
 	if err := checkAbsolute(dir.Path); err != nil {
 		return err

@@ -58,6 +58,8 @@ type groupRecord struct {
 	cleared chan struct{}
 }
 
+// loadGroupRecord reads from the store which process groups the previous daemon left, and which daemon that
+// was.
 func loadGroupRecord(st *store.Store, reaper *process.Reaper) *groupRecord {
 	g := &groupRecord{store: st, reaper: reaper, cancel: make(chan struct{}), cleared: make(chan struct{})}
 	// When PID 1 exits, the kernel kills its whole namespace, so a daemon that is PID 1 has no leftovers to

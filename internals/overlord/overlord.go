@@ -46,7 +46,7 @@ type Options struct {
 	PersistLayers bool
 	Log           *logger.Logger
 	// IDsAbove makes the ids of changes, tasks and notices start above this number. It is ignored if the
-	// ids are imported from upstream's state file.
+	// ids are imported from upstream Pebble's state file.
 	IDsAbove uint64
 	// Echo gets a copy of the services' output, unless it is nil.
 	Echo       io.Writer

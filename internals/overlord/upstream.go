@@ -120,8 +120,8 @@ func parseUpstreamState(text []byte) (*state.Inheritance, error) {
 		Records: records,
 	}
 	for _, notice := range old.Notices {
-		// Changes are not imported, so a change-update notice would tell Juju of a change that does not
-		// exist.
+		// Changes are not imported, so a change-update notice would tell the Juju orchestrator of a
+		// change that does not exist.
 		if notice.Type == client.NoticeCustom {
 			inherited.Notices = append(inherited.Notices, notice)
 		}

@@ -6,8 +6,12 @@ import (
 	"time"
 )
 
-// queues has an entry for each key that is in use. It is global because the threads that it
-// protects belong to the whole process.
+// This file makes the calls of Do that share a key run one at a time. A key is the caller's name for a piece of
+// file system work, and an attempt is one run of that work. An attempt that hangs holds a thread, so later
+// callers wait here, or fail, instead of each losing another thread.
+
+// queues has an entry for each key that is in use. It is global because the threads that hung
+// attempts use up belong to the whole process.
 var queues = struct {
 	sync.Mutex
 	byKey map[string]*queue
@@ -79,8 +83,9 @@ func (q *queue) takeTurn(ctx context.Context) (*attempt, error) {
 	}
 }
 
-// replaceHung begins a new attempt in place of one that hangs at a path, if the path may lead to
-// another file system by now. Otherwise it returns a HungError.
+// replaceHung begins a new attempt in place of one that hangs at a path, if the mounts have
+// changed, so that the path may lead to another file system by now, and the key has attempts left.
+// Otherwise it returns a HungError.
 func (q *queue) replaceHung(hung *attempt, path string) (*attempt, error) {
 	if hung.isWorthRetrying() {
 		if next := q.beginAttempt(hung); next != nil {

@@ -7,8 +7,8 @@ import (
 )
 
 // Go words a failed connection as a chain of calls: "dial tcp 127.0.0.1:80: connect: connection refused".
-// Logs and change errors keep that text, because upstream's clients match it. The status and the screens of
-// a terminal show a concise wording instead, which this file makes from the error's typed parts.
+// Logs and change errors keep that text, because upstream Pebble's clients match it. The status and the
+// screens of a terminal show a concise wording instead, which this file makes from the error's typed parts.
 
 // ConciseError is an error that has a second, shorter wording for people.
 type ConciseError interface {

@@ -60,7 +60,8 @@ func FuzzCommand(f *testing.F) {
 		want, wantErr := shlex.Split(command)
 		shouldFail := wantErr != nil || len(want) == 0
 		wrongWords := err == nil && !slices.Equal(words, want)
-		if (err != nil) != shouldFail || wrongWords {
+		failed := err != nil
+		if failed != shouldFail || wrongWords {
 			t.Fatalf("got %q, %v; shlex gives %q, %v", words, err, want, wantErr)
 		}
 		if masked := maskedWords(command); err == nil && len(masked) != len(words) {

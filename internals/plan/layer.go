@@ -333,8 +333,9 @@ func (t *LogTarget) Selects(service string) bool {
 	return false
 }
 
-// InUse reports whether t, which may be nil, selects any service at all. Charms switch a target off by giving
-// it "-all" and a location that is not an address, and such a target is not in use.
+// InUse reports whether t, which may be nil, selects any service at all. Charms, the programs that configure
+// applications under the Juju orchestrator, switch a target off by giving it "-all" and a location that is
+// not an address, and such a target is not in use.
 func (t *LogTarget) InUse() bool {
 	return t != nil && slices.ContainsFunc(t.Services, func(selector string) bool {
 		return !strings.HasPrefix(selector, "-") && t.Selects(selector)

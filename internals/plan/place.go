@@ -58,8 +58,8 @@ func (p place) parent() place {
 }
 
 // String names the place for an error, as in `"tcp.port" of check "up"`. It says "log target" and not
-// "log-targets", because Juju takes an error with the latter to mean that the daemon does not support that
-// section.
+// "log-targets", because the Juju orchestrator takes an error with the latter to mean that the daemon does
+// not support that section.
 func (p place) String() string {
 	var subject string
 	switch {

@@ -11,8 +11,9 @@ import (
 	"gopkg.in/yaml.v3"
 )
 
-// Plan is a valid stack of layers, together with the result of merging and resolving them. The zero Plan is
-// empty. Nobody may modify a plan's maps.
+// Plan is a valid stack of layers, together with the result of merging and resolving them. A layer is a
+// YAML document that declares services, checks and log targets. Resolving fills in the defaults and expands
+// the variables of the merged entries. The zero Plan is empty. Nobody may modify a plan's maps.
 //
 // Every plan is merged and resolved afresh from all of its layers. But an entry that comes out the same as in
 // the previous plan keeps the pointer that it had there, so comparing two pointers shows whether the entry
@@ -34,10 +35,12 @@ type Plan struct {
 	Configs map[string]*Config
 	// CheckConfigs holds the resolved form of each check, by the check's name.
 	CheckConfigs map[string]*CheckConfig
-	// Bindings lists, by check, the services that depend on the check, in order of name.
+	// Bindings lists, for each check, the services that name the check in "on-check-failure" or
+	// "ready". Each list is sorted by service name.
 	Bindings map[string][]Binding
 
-	// ordered is the set of services for which InOrder is true.
+	// ordered is the set of services that have "after", "before" or "requires", or are named in one
+	// of those keys.
 	ordered map[string]bool
 }
 
@@ -164,9 +167,9 @@ func checksOf(l *Layer) map[string]*Check         { return l.Checks }
 func logTargetsOf(l *Layer) map[string]*LogTarget { return l.LogTargets }
 func workloadsOf(l *Layer) map[string]*Workload   { return l.Workloads }
 
-// SaysTheSameAs reports whether p and old print the same YAML. It compares pointers, so p must have been
+// HasSameYAML reports whether p and old print the same YAML. It compares pointers, so p must have been
 // derived from old.
-func (p *Plan) SaysTheSameAs(old *Plan) bool {
+func (p *Plan) HasSameYAML(old *Plan) bool {
 	checks := slices.DeleteFunc(changedNames(p.Checks, old.Checks), func(name string) bool {
 		return reflect.DeepEqual(p.Checks[name].withShownDefaults(), old.Checks[name].withShownDefaults())
 	})

@@ -56,7 +56,9 @@ func baseLayer(t *rapid.T) *Layer {
 
 // mustAgree fails unless both plans are invalid, or both have the same configs.
 func mustAgree(t *rapid.T, a, b *Plan, errA, errB error) {
-	if (errA == nil) != (errB == nil) {
+	validA := errA == nil
+	validB := errB == nil
+	if validA != validB {
 		t.Fatalf("one plan is valid and the other is not: %v; %v", errA, errB)
 	}
 	if errA != nil {
@@ -176,7 +178,8 @@ func TestHashesAreEqualExactlyWhenInputsAre(t *testing.T) {
 			equal := slices.Equal(a.Args, b.Args) && maps.Equal(a.Env, b.Env) && a.User == b.User && a.Dir == b.Dir
 			changed := b.effective(t).ChangedFrom(a.effective(t))
 			isMisnamed := func(input string) bool { return !strings.HasPrefix(input, name) }
-			if equal != (len(changed) == 0) || slices.ContainsFunc(changed, isMisnamed) {
+			reportedEqual := len(changed) == 0
+			if equal != reportedEqual || slices.ContainsFunc(changed, isMisnamed) {
 				t.Fatalf("a change of %s from %q to %q is named %q", name, a, b, changed)
 			}
 		}

@@ -17,8 +17,8 @@ const (
 	defaultRestartWindow = 10 * time.Minute
 	defaultKillDelay     = 5 * time.Second
 	defaultMonitor       = time.Minute
-	// ops, the Python library that charms use, gives up on a request after 30 seconds. These two timeouts are
-	// shorter, so that ops still hears why a start failed.
+	// ops, the Python client library of the Juju orchestrator, gives up on a request after 30 seconds. These
+	// two timeouts are shorter, so that ops still hears why a start failed.
 	defaultReadyTimeout     = 25 * time.Second
 	defaultPreflightTimeout = 20 * time.Second
 )

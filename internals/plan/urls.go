@@ -23,6 +23,8 @@ func ParseSyslogURL(text string) (*url.URL, error) {
 	return u, err
 }
 
+// parseURL parses a URL that must have one of two schemes, a host, and a valid port if it has any. Its errors
+// do not repeat the URL.
 func parseURL(text, scheme, otherScheme string) (*url.URL, error) {
 	written, _, found := strings.Cut(strings.ToLower(text), "://")
 	knownScheme := written == scheme || written == otherScheme

@@ -72,10 +72,10 @@ func (r *Reaper) Self() (Supervisor, error) {
 // them. There is no need if the daemon leads the session that its children are in, because the
 // session identifies them. There is no point if the realm is unknown, because then nothing can be
 // found at all.
-func (s Supervisor) NeedsGroups() bool { return s.Realm != "" && !s.leadsChildren() }
+func (s Supervisor) NeedsGroups() bool { return s.Realm != "" && !s.wasSessionLeader() }
 
-// leadsChildren reports whether the daemon was the leader of the session that its children were in.
-func (s Supervisor) leadsChildren() bool { return s.Session == s.Pid && !s.Terminal }
+// wasSessionLeader reports whether the daemon was the leader of the session that its children were in.
+func (s Supervisor) wasSessionLeader() bool { return s.Session == s.Pid && !s.Terminal }
 
 // sessionOf returns the session in which the daemon would have started a given process group.
 func (s Supervisor) sessionOf(group int) int {
@@ -228,7 +228,7 @@ func (s search) byGroup(st proc.Stat) *Group {
 // has been reused.
 func (s search) sessionProvesDescent() bool {
 	ownSession, _ := unix.Getsid(0)
-	return s.leadsChildren() && s.Session != ownSession && !reused(s.Pid, s.Began)
+	return s.wasSessionLeader() && s.Session != ownSession && !reused(s.Pid, s.Began)
 }
 
 // byMark returns the group of the service whose mark a process carries. It returns nil if the process

@@ -27,6 +27,8 @@ func (r *Reader) newBatcher(ctx context.Context, emit func([]Entry) error) *batc
 	return &batcher{pacer: r.hub.newPacer(ctx), query: r.query, emit: emit}
 }
 
+// add appends a chunk's lines to the batch, unless the chunk is too old for the query. It flushes the batch
+// whenever that reaches readBatch entries or batchText bytes.
 func (b *batcher) add(c chunk) error {
 	if b.query.isTooOld(c) {
 		return b.pace()

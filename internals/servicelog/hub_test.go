@@ -81,8 +81,11 @@ func (w writer) exit() {
 func stream(ctx context.Context, h *Hub, q Query, emit func([]Entry) error) error {
 	reader := h.NewReader(q)
 	defer reader.Close()
-	if err := reader.Backlog(ctx, emit); err != nil || !q.Follow {
+	if err := reader.Backlog(ctx, emit); err != nil {
 		return err
+	}
+	if !q.Follow {
+		return nil
 	}
 	return reader.Follow(ctx, emit)
 }

@@ -50,6 +50,8 @@ type unixDiagRequest struct {
 
 const unixDiagMessageSize = 16
 
+// sampleQueue asks the kernel about the connections that wait on a TCP socket, or on a unix socket that has a
+// file. For any other socket, and after an error, it returns an empty sample.
 func (s *Held) sampleQueue() queueSample {
 	var sample queueSample
 	var err error

@@ -109,10 +109,10 @@ func mayStillWork(ctx context.Context, err error) bool {
 	return pathguard.IsHung(err) || ctx.Err() != nil || errors.Is(err, unix.EADDRINUSE)
 }
 
-// Mend repairs the service's sockets. A socket that is beyond repair is closed and marked as lost.
+// Repair repairs the service's sockets. A socket that is beyond repair is closed and marked as lost.
 // If possible, a new socket is opened in its place, so that clients can queue for the next process.
 // The only error is a pathguard.HungError.
-func (t *Table) Mend(ctx context.Context, service string) (hung error) {
+func (t *Table) Repair(ctx context.Context, service string) (hung error) {
 	for _, s := range t.of(service) {
 		err := s.repair(ctx)
 		if pathguard.IsHung(err) {

@@ -178,7 +178,7 @@ func (s *tableSuite) TestATCPShutdownAndARemovedFileAreMendedInPlace(c *check.C)
 	tcp, local := s.open(c, port), s.open(c, path)
 	c.Assert(unix.Shutdown(tcp.fd, unix.SHUT_RDWR), check.IsNil)
 	c.Assert(os.Remove(path.Path), check.IsNil)
-	c.Assert(s.table.Mend(ctx, "web"), check.IsNil)
+	c.Assert(s.table.Repair(ctx, "web"), check.IsNil)
 	for _, held := range []*Held{tcp, local} {
 		c.Check(held.Lost(), check.Equals, false)
 		c.Assert(dial(held.spec), check.IsNil)
@@ -199,7 +199,7 @@ func (s *tableSuite) TestASocketBeyondRepairIsLostAndOpenedAgain(c *check.C) {
 	c.Assert(os.RemoveAll(filepath.Dir(removed.Path)), check.IsNil)
 	// Shutting down an unconnected UDP socket returns an error, and yet takes effect.
 	c.Assert(unix.Shutdown(ruined[2].fd, unix.SHUT_RDWR), check.Equals, unix.ENOTCONN)
-	c.Assert(s.table.Mend(ctx, "web"), check.IsNil)
+	c.Assert(s.table.Repair(ctx, "web"), check.IsNil)
 	for _, held := range ruined {
 		c.Check(held.Lost(), check.Equals, true, check.Commentf("%s", held.Address()))
 		c.Check(s.table.at(held.Address()).Lost(), check.Equals, false)
@@ -215,7 +215,7 @@ func (s *tableSuite) TestAServerThatBindsThePathItselfIsLeftAlone(c *check.C) {
 	own, err := net.Listen("unix", path.Path)
 	c.Assert(err, check.IsNil)
 	defer own.Close()
-	c.Assert(s.table.Mend(ctx, "web"), check.IsNil)
+	c.Assert(s.table.Repair(ctx, "web"), check.IsNil)
 	c.Check(held.Lost(), check.Equals, false)
 	c.Check(held.file.isAt(path.Path), check.Equals, false)
 }

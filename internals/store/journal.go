@@ -73,6 +73,7 @@ func (j *journal) open() (contents, error) {
 	return c, nil
 }
 
+// readAll reads a regular file of at most maxFileSize bytes from its start, whatever the file's offset.
 func readAll(file *os.File) ([]byte, error) {
 	info, err := file.Stat()
 	switch {

@@ -183,22 +183,25 @@ func (s *Store) OnHealth(report func(err error)) {
 func (s *Store) setFault(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if (err == nil) != (s.fault == nil) {
+	wasFailing := s.fault != nil
+	isFailing := err != nil
+	if isFailing != wasFailing {
 		// This needs a goroutine of its own, as the caller of Commit may hold a lock that onHealth needs.
 		go s.announce()
 	}
 	s.fault = err
 }
 
-// announce calls onHealth, if whether saving fails has changed since the last call.
+// announce calls onHealth, if saving has begun to fail, or to work again, since the last call.
 func (s *Store) announce() {
 	s.healthMu.Lock()
 	defer s.healthMu.Unlock()
 	s.mu.Lock()
 	fault := s.fault
 	s.mu.Unlock()
-	if s.onHealth != nil && s.failing != (fault != nil) {
-		s.failing = fault != nil
+	isFailing := fault != nil
+	if s.onHealth != nil && isFailing != s.failing {
+		s.failing = isFailing
 		s.onHealth(fault)
 	}
 }

@@ -1,6 +1,7 @@
-// This file makes the outer daemon's checks follow ours. Kubernetes' probes, and Juju's agent until it reconnects,
-// still talk to the outer daemon. So each of our checks has a mirror there: an HTTP check of the same name and level,
-// which probes a loopback port of ours. We fail that probe while our own check is down.
+// This file makes the outer daemon's checks follow ours. The outer daemon is the daemon that this program takes over,
+// and that keeps running beside ours. Kubernetes' probes, and Juju's agent until it reconnects, still talk to the
+// outer daemon. So each of our checks has a mirror there: an HTTP check of the same name and level, which probes a
+// loopback port of ours. We fail that probe while our own check is down.
 //
 // One more outer check, the hang check, has the name ownName. It goes down if our daemon stops answering.
 

@@ -14,8 +14,8 @@ const (
 	// maxFlips bounds how far a mirror can lag behind a check that flaps. Past it, whole outages are skipped.
 	maxFlips = 4
 	// shortestOutage is how long a mirror stays down at least. When a check goes down, the outer daemon begins a
-	// recover-check change, and Juju needs time to handle the first notice of that change. If the change were Done by
-	// then, Juju would fire its check-recovered hook twice.
+	// recover-check change, and the Juju orchestrator needs time to handle the first notice of that change. If the
+	// change were Done by then, Juju would fire its check-recovered hook twice.
 	shortestOutage = 500 * time.Millisecond
 )
 
@@ -33,7 +33,7 @@ type mirrored struct {
 	// defined is how we last defined the outer check. It is zero until we have done so.
 	defined definition
 	// inherited is true if the outer daemon's own check was down at the takeover, and that outage has not ended. The
-	// outer check keeps its old definition meanwhile, because Juju takes a new definition for a recovery.
+	// outer check keeps its old definition meanwhile, because Juju mistakes a new definition for a recovery.
 	inherited bool
 }
 
@@ -44,7 +44,8 @@ type definition struct {
 	off    bool
 }
 
-// switchedOff is the mirror of a check that is stopped or removed. Upstream cannot remove a check from its plan.
+// switchedOff is the mirror of a check that is stopped or removed. Upstream Pebble cannot remove a check from
+// its plan.
 var switchedOff = definition{period: idlePeriod, off: true}
 
 // follow records a new state of our check.

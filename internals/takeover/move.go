@@ -38,9 +38,10 @@ func Serve(socket string, opts daemon.Options) int {
 
 // move is one attempt at a takeover. It records how far the attempt has come, so that undo can reverse it.
 //
-// Upstream cannot remove a layer. If we disabled the outer services early and then failed, our layer would go on
-// overriding the charm's layers. So the outer services, checks and log targets are redefined only in the last step, all
-// at once. Until then the services and checks are merely stopped, and undo starts them again.
+// Upstream Pebble cannot remove a layer. If we disabled the outer services early and then failed, our layer would
+// go on overriding the layers of the charm, which is the program that configures the application. So the outer
+// services, checks and log targets are redefined only in the last step, all at once. Until then the services and
+// checks are merely stopped, and undo starts them again.
 type move struct {
 	at       paths
 	outer    *client.Client
@@ -150,7 +151,7 @@ func (m *move) linkToOuter(ctx context.Context, before *snapshot) (err error) {
 }
 
 // stopInOuter stops the outer daemon's checks and services. The checks stop first, or they would fail once the services
-// are gone. A check that is down keeps running, because Juju would take its end for a recovery.
+// are gone. A check that is down keeps running, because the Juju orchestrator would mistake its end for a recovery.
 func (m *move) stopInOuter(ctx context.Context, before *snapshot) (err error) {
 	names := before.checksIn(client.CheckUp)
 	if len(names) > 0 && m.mirror.canStop {

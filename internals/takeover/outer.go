@@ -1,4 +1,5 @@
-// This file has the helpers for making requests to the outer daemon.
+// This file has the helpers for making requests to the outer daemon. The outer daemon is the daemon
+// that this program takes over, and that keeps running beside ours.
 
 package takeover
 
@@ -37,7 +38,7 @@ func ownLayer(binary, socket string) plan.Sections {
 }
 
 // addLayer merges layer into our layer in the outer daemon's plan. It may use only keys that every supported version of
-// upstream knows.
+// upstream Pebble knows.
 func addLayer(ctx context.Context, outer *client.Client, layer plan.Sections) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()

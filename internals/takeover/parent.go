@@ -37,8 +37,8 @@ func reopen(pid, fd int) (*os.File, error) {
 	return os.OpenFile(path, os.O_WRONLY|os.O_APPEND|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
 }
 
-// parentIsVerbose reports whether the outer daemon copies its services' output
-// to stdout. If its command line cannot be read, the answer is yes, because Juju starts it that way.
+// parentIsVerbose reports whether the outer daemon copies its services' output to stdout. If its
+// command line cannot be read, the answer is yes, because the Juju orchestrator starts it that way.
 func parentIsVerbose() bool {
 	line, err := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", os.Getppid()))
 	args := strings.Split(string(line), "\x00")

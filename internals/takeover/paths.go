@@ -96,8 +96,11 @@ func (p paths) create(path string) (*os.File, error) {
 // will run as the outer daemon's user.
 func (p paths) giveToOwner(path string) error {
 	var socket unix.Stat_t
-	if err := unix.Stat(p.socket, &socket); err != nil || int(socket.Uid) == os.Geteuid() {
+	if err := unix.Stat(p.socket, &socket); err != nil {
 		return err
+	}
+	if int(socket.Uid) == os.Geteuid() {
+		return nil
 	}
 	return os.Lchown(path, int(socket.Uid), -1)
 }

@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	// maxBacklog is how many requests may wait for the outer daemon.
+	// maxBacklog is how many requests may wait for the outer daemon, which is the daemon that ours
+	// has taken over.
 	maxBacklog = 2000
 	// drainTimeout is how long the waiting requests get to be sent at shutdown.
 	drainTimeout = time.Second
@@ -31,8 +32,8 @@ type repeater struct {
 	dropped atomic.Bool
 }
 
-// notice repeats a custom notice. Juju's agent turns notices into hooks, and it waits for them on a connection that
-// stays with the outer daemon until the agent restarts.
+// notice repeats a custom notice. The agent of the Juju orchestrator turns notices into hooks, and it waits for
+// them on a connection that stays with the outer daemon until the agent restarts.
 func (r *repeater) notice(n state.Notice) {
 	r.enqueue(func(ctx context.Context) error {
 		var data map[string]string

@@ -19,6 +19,7 @@ import (
 )
 
 // snapshot is the outer daemon's state at one moment, without the service and the check that the takeover adds to it.
+// The outer daemon is the daemon that this program takes over, and that keeps running beside ours.
 type snapshot struct {
 	// plan is the combined plan, as YAML.
 	plan       []byte

@@ -1,6 +1,7 @@
 // Package takeover puts this daemon in the place of a running daemon that cannot be replaced, such as the upstream
-// binary that Juju runs as PID 1 of a container. That daemon is called the outer daemon. It keeps running, and our
-// daemon runs as its one service and answers at its socket. docs/takeover.md describes the whole of this for users.
+// Pebble binary that the Juju orchestrator runs as PID 1 of a container. That daemon is called the outer daemon.
+// It keeps running, and our daemon runs as its one service and answers at its socket. docs/takeover.md describes
+// the whole of this for users.
 //
 // Perform runs in the "pebble takeover" command. It asks the outer daemon to start Serve as a service, and then only
 // waits. Serve does all the rest, so killing the command leaves nothing half done. Serve first moves the services, the
@@ -45,8 +46,10 @@ func Perform(ctx context.Context, socket string, force bool) (Outcome, error) {
 	if err != nil {
 		return Outcome{}, err
 	}
-	if result, err := identify(ctx, at, force); err != nil || result.Already {
+	if result, err := identify(ctx, at, force); err != nil {
 		return result, err
+	} else if result.Already {
+		return result, nil
 	}
 	lock, err := at.lock()
 	if err != nil {
@@ -54,8 +57,10 @@ func Perform(ctx context.Context, socket string, force bool) (Outcome, error) {
 	}
 	defer lock.Close()
 	// Another takeover may have finished while this one waited for the lock.
-	if result, err := identify(ctx, at, force); err != nil || result.Already {
+	if result, err := identify(ctx, at, force); err != nil {
 		return result, err
+	} else if result.Already {
+		return result, nil
 	}
 	if err := at.linkOuter(); err != nil {
 		return Outcome{}, err
@@ -95,8 +100,12 @@ func identify(ctx context.Context, at paths, force bool) (Outcome, error) {
 
 // launch has the outer daemon start our daemon as a service, unless that service is already running.
 func launch(ctx context.Context, at paths, outer *client.Client) error {
-	if running, err := isRunning(ctx, outer); err != nil || running {
+	running, err := isRunning(ctx, outer)
+	if err != nil {
 		return err
+	}
+	if running {
+		return nil
 	}
 	binary, err := os.Executable()
 	if err != nil {

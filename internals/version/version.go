@@ -7,7 +7,8 @@ import (
 )
 
 // upstream is the release of canonical/pebble that this program is compatible with. It comes first in the
-// version because charm libraries decide from it which features they may use.
+// version because the libraries of Juju's charms, which are clients of this daemon, decide from it which
+// features they may use.
 const upstream = "v1.32.1"
 
 // release is this project's own release. Builds set it with

@@ -49,9 +49,9 @@ func (e beginChange) apply(r *runner) {
 	r.task.Start()
 }
 
-// apply ends the check's running change. Juju learns of outages from how these changes end: a perform-check
-// that ends in Error means that the check has failed, and a recover-check that ends in Done means that it
-// has recovered.
+// apply ends the check's running change. The Juju orchestrator learns of outages from how these changes
+// end: a perform-check that ends in Error means that the check has failed, and a recover-check that ends in
+// Done means that it has recovered.
 func (e endChange) apply(r *runner) {
 	r.unpin()
 	if e.statusChanged {

@@ -62,8 +62,8 @@ type upcomingAction struct {
 // String is the short form that fits a column, such as "restart web after 2 more".
 func (a upcomingAction) String() string { return a.after(fmt.Sprintf("%d more", a.failures)) }
 
-// inFull is the form for a sentence, such as "restart web after 2 more failures".
-func (a upcomingAction) inFull() string {
+// sentenceForm is the form for a sentence, such as "restart web after 2 more failures".
+func (a upcomingAction) sentenceForm() string {
 	return a.after(phrase.Count(a.failures, "more failure", "more failures"))
 }
 
@@ -208,7 +208,7 @@ func (c *check) reason(now time.Time) (client.State, string) {
 	if c.restarts > 0 {
 		message += "; it has caused " + phrase.Count(c.restarts, "restart", "restarts")
 	}
-	next := c.upcoming(now).inFull()
+	next := c.upcoming(now).sentenceForm()
 	switch {
 	case starting != "":
 		message += "; failures do not count yet: " + starting

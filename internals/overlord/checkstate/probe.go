@@ -103,8 +103,11 @@ func (m *Manager) exec(ctx context.Context, command *plan.Command) error {
 	}
 	spec := process.Spec{Argv: command.Argv, Env: process.Environ(vars), Dir: command.WorkingDir, Account: user}
 	exit, output, err := m.opts.Reaper.Run(ctx, spec, detailBytes)
-	if err != nil || exit.Code == 0 {
+	if err != nil {
 		return err
+	}
+	if exit.Code == 0 {
+		return nil
 	}
 	lines := splitLines(output)
 	return withDetail(fmt.Errorf("exit status %d", exit.Code), lines[max(0, len(lines)-detailLines):])

@@ -29,8 +29,8 @@ type (
 	// stopProbing cancels the timer, and any probe under way.
 	stopProbing struct{}
 	// beginChange and endChange keep one change running for as long as the check runs: a perform-check
-	// while the check is up, and a recover-check while it is down. Juju learns of outages from how these
-	// changes end.
+	// while the check is up, and a recover-check while it is down. The Juju orchestrator learns of
+	// outages from how these changes end.
 	beginChange struct{ kind client.ChangeKind }
 	endChange   struct {
 		// err makes the change end in Error. It is set when the check goes down.

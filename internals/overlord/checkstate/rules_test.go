@@ -315,7 +315,8 @@ func TestCountsStayTrueInAnyOrderOfEvents(t *testing.T) {
 			"stop":   func(t *rapid.T) { w.stopService(name.Draw(t, "name")) },
 			"replan": func(*rapid.T) { w.define(nil, restarts("a"), restarts("b")).on((*transition).start) },
 			"": func(t *rapid.T) {
-				if w.consecutive != inARow || w.down != (inARow >= threshold) || w.reportedFailures() > threshold {
+				wantDown := inARow >= threshold
+				if w.consecutive != inARow || w.down != wantDown || w.reportedFailures() > threshold {
 					t.Fatalf("after %d failures in a row it shows %d of %d, down: %v",
 						inARow, w.reportedFailures(), w.consecutive, w.down)
 				}

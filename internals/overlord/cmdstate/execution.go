@@ -24,8 +24,8 @@ const (
 	// connectTimeout is how long the client has to connect a command's streams.
 	connectTimeout = 5 * time.Second
 	// killGrace is how long a killed command has to die, and how long its client then has to take
-	// the last output. It must be short, because ops, the Python library for charms, waits only a
-	// second past the timeout.
+	// the last output. It must be short, because ops, the Python client library of the Juju
+	// orchestrator, waits only a second past the timeout.
 	killGrace = 400 * time.Millisecond
 	// tailGrace is how long output is still forwarded after the leader's exit, if other processes
 	// hold its pipes. It is for scripts that use something like "exec > >(tee log)".
@@ -169,6 +169,7 @@ func (e *execution) run(ctx context.Context) (exitCode int, err error) {
 	return killedExitCode, nil
 }
 
+// awaitStreams waits up to connectTimeout for the client to connect the websocket of each stream.
 func (e *execution) awaitStreams(ctx context.Context) error {
 	timeout := time.After(connectTimeout)
 	for _, name := range e.streamNames() {

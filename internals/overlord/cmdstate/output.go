@@ -13,8 +13,8 @@ import (
 )
 
 // blockSize is large enough to empty a full pipe in one read. This matters for more than speed:
-// ops, the Python library for charms, decodes each frame separately, so what the command wrote at
-// once should not be split across frames.
+// ops, the Python client library of the Juju orchestrator, decodes each frame separately, so what
+// the command wrote at once should not be split across frames.
 const blockSize = 64 << 10
 
 // terminalCapacity is more than the kernel buffers for a pseudo-terminal.

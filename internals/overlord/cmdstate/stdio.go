@@ -47,6 +47,7 @@ func (p *commandIO) addPipe() (*os.File, error) {
 	return w, err
 }
 
+// addTerminal opens a pseudo-terminal, keeps its master end, and returns the end that the command is to use.
 func (p *commandIO) addTerminal(cmd *command) (*os.File, error) {
 	master, device, err := pty.Open()
 	if err != nil {

@@ -56,8 +56,8 @@ func (o *outbox) fill() (eager bool) {
 }
 
 // offsetRepeat adds a nanosecond to the time of a line that repeats within a millisecond, and to the lines
-// after it in that millisecond. Loki takes the same text at the same time for a line that was sent twice,
-// and would drop it.
+// after it in that millisecond. Loki mistakes the same text at the same time for a line that was sent
+// twice, and would drop it.
 func (o *outbox) offsetRepeat(entry *servicelog.Entry) {
 	at := o.repeats[entry.Service]
 	if at == nil {

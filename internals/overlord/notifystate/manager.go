@@ -1,8 +1,9 @@
 // Package notifystate raises the custom notices that a service asks for with its "notify" key: when
 // it is ready, when it exits, and when its ports open or close.
 //
-// Each notice makes Juju run a hook in the charm, which is costly. So the package raises a notice
-// only when the state changes, and raises none for the repeated exits and restarts of a crash loop.
+// Each notice makes the Juju orchestrator run a hook in the charm, which is the code that operates
+// the application. A hook is costly. So the package raises a notice only when the state changes,
+// and raises none for the repeated exits and restarts of a crash loop.
 package notifystate
 
 import (
@@ -88,9 +89,9 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 	}
 }
 
-// ServiceChanged takes the new state of a service, and raises the notices that are due. A
-// generation of 0 means that the service has had no process or has been removed, and the manager
-// then forgets it.
+// ServiceChanged takes the new state of a service, and raises the notices that are due. The
+// generation numbers the service's processes. A generation of 0 means that the service has had no
+// process or has been removed, and the manager then forgets it.
 func (m *Manager) ServiceChanged(now supervise.View) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

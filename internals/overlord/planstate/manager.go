@@ -125,9 +125,12 @@ func (m *Manager) Apply(u Update) error {
 	m.updating.Lock()
 	defer m.updating.Unlock()
 	d, err := m.draft(u)
-	unchanged := d.plan == m.Plan() && !m.unrestored[u.Remove]
-	if err != nil || unchanged {
+	if err != nil {
 		return err
+	}
+	unchanged := d.plan == m.Plan() && !m.unrestored[u.Remove]
+	if unchanged {
+		return nil
 	}
 	if err := m.save(d.added, u.Remove); err != nil {
 		return SaveError{err}
@@ -186,8 +189,12 @@ func sameWorkload(a, b *plan.Workload) bool { return reflect.DeepEqual(a, b) }
 // add adds a layer to the draft's plan, and records it among the draft's additions.
 func (m *Manager) add(d *draft, layer *plan.Layer, how plan.Placement) error {
 	next, err := d.plan.Add(layer, how)
-	if err != nil || next == d.plan {
+	if err != nil {
 		return err
+	}
+	if next == d.plan {
+		// The plan already has all that the layer says.
+		return nil
 	}
 	d.plan = next
 	d.notes = append(d.notes, layer.Remarks()...)
@@ -256,7 +263,7 @@ func (m *Manager) recordForRevert(u Update, next *plan.Plan) {
 	switch {
 	case u.Revert:
 		m.earlier = slices.Delete(m.earlier, len(m.earlier)-1, len(m.earlier))
-	case !next.SaysTheSameAs(current):
+	case !next.HasSameYAML(current):
 		m.earlier = slices.Delete(m.earlier, 0, max(0, len(m.earlier)+1-maxReverts))
 		m.earlier = append(m.earlier, layerState{current.Layers, m.added})
 	}

@@ -20,9 +20,9 @@ import (
 // This file starts a real process whenever the core (supervise.Core, which makes every decision)
 // asks for one, and reports to the core what becomes of that process.
 
-// After a leader has exited, the rest of its process group may move to other groups, as daemons do.
-// The kernel sends no notification of that. So such a group is polled a few times, at intervals
-// that double from firstSweep until they pass lastSweep.
+// After a service's first process, the leader, has exited, the rest of its process group may move
+// to other groups, as daemons do. The kernel sends no notification of that. So such a group is
+// polled a few times, at intervals that double from firstSweep until they pass lastSweep.
 const (
 	firstSweep = 10 * time.Millisecond
 	lastSweep  = 2 * time.Second

@@ -72,8 +72,8 @@ func (m *Manager) reload(ctx context.Context, e supervise.RunReload) {
 	m.post(supervise.Reloaded{ID: e.ID, Command: m.runWithTimeout(ctx, e.Config, argv, vars)})
 }
 
-// runStop runs a stop-command. It needs no timeout, because the core cancels the command at
-// kill-delay.
+// runStop runs a stop-command. It needs no timeout, because the core (supervise.Core, which makes
+// every decision) cancels the command at kill-delay.
 func (m *Manager) runStop(ctx context.Context, e supervise.RunStop) {
 	defer m.running.Done()
 	argv, vars := withMainPid(e.Argv, e.MainPid)

@@ -30,14 +30,14 @@ func (t *memoryTrimmer) changeEnded() {
 	}
 	t.tasks = 0
 	if t.timer == nil {
-		t.timer = time.AfterFunc(burstPause, returnGarbage)
+		t.timer = time.AfterFunc(burstPause, releaseMemory)
 	}
 	t.timer.Reset(burstPause)
 }
 
-// returnGarbage collects twice (FreeOSMemory collects too), because the buffers in a sync.Pool
+// releaseMemory collects twice (FreeOSMemory collects too), because the buffers in a sync.Pool
 // survive one collection.
-func returnGarbage() {
+func releaseMemory() {
 	runtime.GC()
 	debug.FreeOSMemory()
 }

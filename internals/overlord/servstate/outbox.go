@@ -51,6 +51,8 @@ func (o *outbox) send(reports []supervise.Effect, replies chan<- reply) {
 	})
 }
 
+// deliver passes one report to the log, the state or the manager that it is meant for. If the report accepts or
+// refuses a request, deliver records that in answer.
 func (o *outbox) deliver(report supervise.Effect, answer *reply) {
 	opts := &o.manager.opts
 	switch r := report.(type) {

@@ -31,8 +31,8 @@ type poll struct {
 	child *child
 	ready plan.Readiness
 	began time.Time
-	// reported is the last error that the core was told of. The same error is not posted twice in a
-	// row.
+	// reported is the last error that the core (supervise.Core, which makes every decision) was
+	// told of. The same error is not posted twice in a row.
 	reported string
 }
 

@@ -17,8 +17,8 @@ const (
 	// the stop began, and at least minStopPause.
 	minStopPause = 5 * time.Millisecond
 	// While clients wait on a socket, it is inspected every backlogPause. This goes on for
-	// backlogPeriod, which is long enough for the core to decide that the clients are not being
-	// served.
+	// backlogPeriod, which is long enough for the core (supervise.Core, which makes every decision)
+	// to decide that the clients are not being served.
 	backlogPause  = time.Second
 	backlogPeriod = supervise.UnservedLimit + 2*backlogPause
 	// maxStatusWait is how long a status request waits for the inspections that it has asked for.
@@ -172,7 +172,7 @@ func (w *socketWatch) inspect(s *watchedService) {
 	w.mu.Unlock()
 	defer close(over)
 
-	seen := supervise.SocketsSeen{Service: s.name, Err: m.sockets.Mend(m.socketContext, s.name)}
+	seen := supervise.SocketsSeen{Service: s.name, Err: m.sockets.Repair(m.socketContext, s.name)}
 	now := time.Now()
 	for _, h := range holders {
 		for _, socket := range h.child.sockets {

@@ -20,6 +20,7 @@ func (w *worker) do(f func()) {
 	}
 }
 
+// run calls the pending functions in order, and returns when none is left.
 func (w *worker) run() {
 	for {
 		w.mu.Lock()

@@ -36,8 +36,8 @@ type ChangeSpec struct {
 	Summary string
 	// Services has the names under which State.Changes finds the change.
 	Services []string
-	// CheckName is the check that the change is about, if any. It goes into the change's notices, where Juju
-	// looks for it.
+	// CheckName is the check that the change is about, if any. It goes into the change's notices, where the
+	// Juju orchestrator looks for it.
 	CheckName string
 	// Abort asks the work to stop, and must not block.
 	Abort func()

@@ -9,9 +9,12 @@ import (
 	"github.com/pebble/pebble/internals/store"
 )
 
-// This file is about the set of all changes: finding, saving, loading and pruning them.
+// This file is about the set of all changes: finding, saving, loading and pruning them. A change is
+// a piece of work, made of tasks, that clients can follow. The API calls a change "ready" once it
+// has ended.
 
-// The bounds on ended changes. Changes that are running or pinned are always kept.
+// The bounds on ended changes. A change is always kept while it runs, and while it is pinned, which
+// means that a caller of Change.Pin still refers to it.
 const (
 	maxEndedChanges = 1000
 	maxEndedTasks   = 20000
@@ -43,8 +46,9 @@ func (s *State) Changes(which client.ChangeSelector, service string) []client.Ch
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	found := []client.Change{}
+	wantEnded := which == client.ChangesReady
 	for _, c := range s.changes {
-		selected := which == client.ChangesAll || c.data.Ready == (which == client.ChangesReady)
+		selected := which == client.ChangesAll || c.data.Ready == wantEnded
 		concernsService := service == "" || slices.Contains(c.services, service)
 		if selected && concernsService {
 			found = append(found, c.snapshot())
@@ -55,7 +59,8 @@ func (s *State) Changes(which client.ChangeSelector, service string) []client.Ch
 }
 
 // savedChange is the stored form of a change. It holds the change's notice too, so that the notice can never
-// outlive the change. Juju would take a notice whose change is missing for the failure of a check.
+// outlive the change. Juju, the orchestrator that polls these notices, would mistake a notice whose change
+// is missing for the failure of a check.
 type savedChange struct {
 	Change   client.Change  `json:"change"`
 	Services []string       `json:"services,omitempty"`
@@ -84,14 +89,15 @@ func (c *Change) announce() {
 	c.state.publish(c.state.withOccurrence(Occurrence{Type: client.NoticeChangeUpdate, Key: c.data.ID, Data: data}))
 }
 
-// loadChanges takes in the saved changes, and returns their notices.
+// loadChanges loads the saved changes, and returns their notices.
 func (s *State) loadChanges() (notices []Notice) {
 	for id, saved := range store.Load[savedChange](s.store, changeTable) {
 		c := &Change{state: s, data: saved.Change, services: saved.Services, done: make(chan struct{})}
 		c.data.ID = id
 		if !c.data.Ready {
-			// The notice is dropped. The change may stand for a check that was still down, and a client
-			// that saw the notice and then the ended change would conclude that the check had recovered.
+			// The notice is dropped. A health check keeps a change running while it is down, and this
+			// may be such a change. A client that saw the notice and then the ended change would
+			// conclude that the check had recovered.
 			c.interrupt()
 			s.store.PutLater(c.record())
 		} else if n := saved.Notice; n != nil && n.Key == id {
@@ -132,8 +138,8 @@ func (s *State) retire(c *Change) {
 	s.endedText += c.textSize()
 }
 
-// textSize returns the bytes of text in a change. The limit on tasks does not bound those, so they have a
-// limit of their own.
+// textSize returns the bytes of text in a change. The limit on tasks does not bound the amount of text,
+// so the text has a limit of its own.
 func (c *Change) textSize() int {
 	size := len(c.data.Summary) + len(c.data.Err)
 	for _, name := range c.services {
@@ -151,7 +157,7 @@ func (c *Change) textSize() int {
 // pruneChanges drops the oldest ended changes, each with its notice, until the rest are within the limits and
 // none has expired. The newest ended change always stays.
 func (s *State) pruneChanges() {
-	expired := time.Now().Add(-keepFor)
+	expired := time.Now().Add(-retention)
 	for len(s.ended) > 1 {
 		c := s.ended[0]
 		fits := len(s.ended) <= maxEndedChanges && s.endedTasks <= maxEndedTasks && s.endedText <= maxEndedText

@@ -12,8 +12,9 @@ import (
 	"github.com/pebble/pebble/internals/store"
 )
 
-// This file records notices. Occurrences with the same owner, type and key are one notice. A notice repeats,
-// and so is shown to polling clients again, when it occurs at least RepeatAfter since its last repeat.
+// This file records notices, which are events that clients poll for. Occurrences with the same owner, type
+// and key are one notice. A notice repeats, and so is shown to polling clients again, when it occurs at
+// least RepeatAfter since its last repeat.
 
 // The limits on notices. A change-update notice needs no limit, as it is dropped with its change.
 const (
@@ -148,7 +149,7 @@ func (s *State) notifyFollower(n Notice) {
 
 // noticeTime returns a time that is later than every time it has returned before, whatever the wall clock
 // does. Polling clients ask for the notices after a given time, so no two may be equal. Times are whole
-// microseconds, as that is the precision of ops, the Python client that charms use.
+// microseconds, as that is the precision of ops, the Python client library of the Juju orchestrator.
 func (s *State) noticeTime() time.Time {
 	now := time.Now().UTC().Truncate(time.Microsecond)
 	if !now.After(s.lastNotice) {
@@ -158,8 +159,8 @@ func (s *State) noticeTime() time.Time {
 	return now
 }
 
-// withOccurrence returns the notice as it will be once the occurrence is published. It takes a time and
-// perhaps an id, but changes no notice.
+// withOccurrence returns the notice as it will be once the occurrence is published. It uses up a
+// timestamp, and an id if the notice is new, but changes no stored notice.
 func (s *State) withOccurrence(o Occurrence) Notice {
 	now := s.noticeTime()
 	n := client.Notice{UserID: o.UserID, Type: o.Type, Key: o.Key, FirstOccurred: now, LastRepeated: now}
@@ -175,7 +176,7 @@ func (s *State) withOccurrence(o Occurrence) Notice {
 	n.LastOccurred = now
 	n.LastData = o.Data
 	n.RepeatAfter = client.Duration(o.RepeatAfter)
-	n.ExpireAfter = client.Duration(keepFor)
+	n.ExpireAfter = client.Duration(retention)
 	return pack(n)
 }
 

@@ -26,8 +26,8 @@ const (
 	historyTable store.Table = "history"
 )
 
-// keepFor is how long an ended change, or a notice, is kept.
-const keepFor = 7 * 24 * time.Hour
+// retention is how long an ended change, or a notice, is kept.
+const retention = 7 * 24 * time.Hour
 
 // State holds all the records. It is safe for concurrent use, and mu is never held across a wait.
 type State struct {

@@ -100,6 +100,7 @@ func (m *Manager) certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 	return m.leaf, nil
 }
 
+// newLeaf makes a server certificate with a new key, signed by the daemon's identity.
 func (m *Manager) newLeaf() (*tls.Certificate, error) {
 	public, private, err := ed25519.GenerateKey(nil)
 	if err != nil {

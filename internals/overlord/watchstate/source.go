@@ -13,7 +13,7 @@ import (
 	"github.com/pebble/pebble/internals/plan"
 )
 
-// item is one env file, or one pattern of "watch".
+// item is one env file of a service, or one path pattern from the service's "watch" key.
 type item struct {
 	path    string
 	envFile bool
@@ -35,7 +35,8 @@ type source struct {
 	// Manager.mu guards the fields from users to warnedOf.
 
 	users map[*service]bool
-	// interests has the paths that the latest reading depended on.
+	// interests has the paths that the latest reading depended on, each with the inotify events
+	// that could change the result.
 	interests map[string]*interest
 	// watches has the interests that inotify is watching, by watch descriptor.
 	watches map[int]*interest
@@ -57,7 +58,8 @@ type source struct {
 type contents struct {
 	// values has an env file's variables, or each watched path's digest.
 	values map[string]string
-	// sorted has the digests in order of path, which is the form that a config's hash needs.
+	// sorted has the digests in order of path, which is the form in which they go into the hash of
+	// a service's config.
 	sorted plan.Pairs
 	// err is set if the reading failed, in which case the service cannot start.
 	err error
@@ -169,6 +171,7 @@ func (m *Manager) watch(src *source, interests map[string]*interest) {
 	}
 }
 
+// debounce schedules a reading for each service that names the item, once its files have stopped changing.
 func (src *source) debounce() {
 	for s := range src.users {
 		s.debounce()
@@ -184,6 +187,7 @@ type view struct {
 	err, unreadable error
 }
 
+// newView combines a config with the contents of its items, which are in the order of itemsOf.
 func newView(config *plan.Config, parts []*contents) *view {
 	v := &view{parts: parts}
 	files := plan.Files{Env: map[string]string{}}
