@@ -1,8 +1,8 @@
 package cli
 
-// This file stores the cursors (see the type cursors) in a file for each user. It tries the user's config
-// directory first, and falls back to shared directories, where it must not trust what other users have put
-// there.
+// This file stores the cursors, which mark how far a user has read notices and warnings, in a file for
+// each user. It tries the user's config directory first, and falls back to shared directories, where it
+// must not trust what other users have put there.
 
 import (
 	"encoding/json"

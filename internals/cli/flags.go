@@ -77,8 +77,8 @@ func (f *flagSet) spelling(name string) string {
 	return "--" + name
 }
 
-// value declares a flag of any type. parse converts the flag's text, and the result is stored in *target.
-func value[T any](f *flagSet, target *T, name, short, usage string, parse func(string) (T, error)) {
+// valueFlag declares a flag of any type. parse converts the flag's text, and the result is stored in *target.
+func valueFlag[T any](f *flagSet, target *T, name, short, usage string, parse func(string) (T, error)) {
 	f.FuncP(name, short, usage, func(text string) (err error) {
 		*target, err = parse(text)
 		return err
@@ -88,11 +88,11 @@ func value[T any](f *flagSet, target *T, name, short, usage string, parse func(s
 // choicesKey is the annotation under which a flag lists the values that it allows, for shell completion.
 const choicesKey = "choices"
 
-// choice declares a flag that takes one of a few words.
-func choice[T ~string](f *flagSet, target *T, name, usage string, choices ...T) {
+// choiceFlag declares a flag that takes one of a few words.
+func choiceFlag[T ~string](f *flagSet, target *T, name, usage string, choices ...T) {
 	words := mapped(choices, func(choice T) string { return string(choice) })
 	list := phrase.Join(words, "or")
-	value(f, target, name, "", usage+": "+list, func(text string) (T, error) {
+	valueFlag(f, target, name, "", usage+": "+list, func(text string) (T, error) {
 		if !slices.Contains(words, text) {
 			return "", errors.New("it must be " + list)
 		}
@@ -102,16 +102,16 @@ func choice[T ~string](f *flagSet, target *T, name, usage string, choices ...T) 
 }
 
 func (a *app) formatFlag(flags *flagSet) {
-	choice(flags, &a.format, "format", "print in this `FORMAT`", formatText, formatJSON, formatYAML)
+	choiceFlag(flags, &a.format, "format", "print in this `FORMAT`", formatText, formatJSON, formatYAML)
 }
 
 func (f *flagSet) level(target *client.CheckLevel) {
-	choice(f, target, "level", "only the checks of this `LEVEL`", client.LevelAlive, client.LevelReady)
+	choiceFlag(f, target, "level", "only the checks of this `LEVEL`", client.LevelAlive, client.LevelReady)
 }
 
 func (f *flagSet) duration(name, usage string) *time.Duration {
 	var duration time.Duration
-	value(f, &duration, name, "", usage, func(text string) (time.Duration, error) {
+	valueFlag(f, &duration, name, "", usage, func(text string) (time.Duration, error) {
 		parsed, err := time.ParseDuration(text)
 		if err != nil || parsed < 0 {
 			return 0, errors.New(`it must be a duration of zero or more, such as "30s" or "1h30m"`)
@@ -123,9 +123,9 @@ func (f *flagSet) duration(name, usage string) *time.Duration {
 
 // owner declares --uid, --user, --gid and --group.
 func (f *flagSet) owner(owner *client.Owner) {
-	value(f, &owner.UserID, "uid", "", "the user, by `ID`", parseID[int])
+	valueFlag(f, &owner.UserID, "uid", "", "the user, by `ID`", parseID[int])
 	f.StringVar(&owner.User, "user", "", "the user, by `NAME`")
-	value(f, &owner.GroupID, "gid", "", "the group, by `ID`", parseID[int])
+	valueFlag(f, &owner.GroupID, "gid", "", "the group, by `ID`", parseID[int])
 	f.StringVar(&owner.Group, "group", "", "the group, by `NAME`")
 }
 
@@ -138,7 +138,7 @@ func parseID[T int | uint32](text string) (*T, error) {
 }
 
 func (f *flagSet) permissions(target *client.Permissions, usage string) {
-	value(f, target, "mode", "m", usage, func(text string) (client.Permissions, error) {
+	valueFlag(f, target, "mode", "m", usage, func(text string) (client.Permissions, error) {
 		bits, err := strconv.ParseUint(text, 8, 9)
 		if err != nil {
 			return "", errors.New("it must be octal, from 000 to 777")

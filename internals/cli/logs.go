@@ -20,13 +20,13 @@ var logsCommand = command{
 	example: "pebble logs -f -n 100 web",
 	setup: func(a *app, flags *flagSet) action {
 		filter := client.LogFilter{N: 30}
-		value(flags, &filter.N, "lines", "n", "show the last `N` lines, or \"all\" (default 30)", parseLineCount)
+		valueFlag(flags, &filter.N, "lines", "n", "show the last `N` lines, or \"all\" (default 30)", parseLineCount)
 		flags.BoolVarP(&filter.Follow, "follow", "f", false, "go on showing new lines, until interrupted")
 		var search servicelog.Query
-		value(flags, &search.Since, "since", "",
+		valueFlag(flags, &search.Since, "since", "",
 			"only lines since `WHEN`, such as 10m or a time in RFC 3339", parseSince)
-		value(flags, &search.Grep, "grep", "", "only lines that match `REGEXP`", regexp.Compile)
-		choice(flags, &a.format, "format", "print in this `FORMAT`", formatText, formatJSON)
+		valueFlag(flags, &search.Grep, "grep", "", "only lines that match `REGEXP`", regexp.Compile)
+		choiceFlag(flags, &a.format, "format", "print in this `FORMAT`", formatText, formatJSON)
 		return func(ctx context.Context, services []string) error {
 			filter.Services = services
 			filter.Since = search.Since

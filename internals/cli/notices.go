@@ -1,7 +1,8 @@
 package cli
 
 // This file has the commands about notices, which are events that the daemon records for clients. A warning
-// is one type of notice.
+// is one type of notice. Each user has cursors, which are saved times that say up to where the user has
+// listed notices, and up to where the user has acknowledged them with "pebble okay".
 
 import (
 	"context"
@@ -52,9 +53,9 @@ var noticesCommand = command{
 			return nil
 		})
 		flags.StringArrayVar(&filter.Keys, "key", nil, "only notices with this `KEY`; may be repeated")
-		value(flags, &filter.UserID, "uid", "",
+		valueFlag(flags, &filter.UserID, "uid", "",
 			"those of the user with this `ID`, not yours (for admins)", parseID[uint32])
-		choice(flags, &users, "users", "those of these `USERS` (for admins)", "all")
+		choiceFlag(flags, &users, "users", "those of these `USERS` (for admins)", "all")
 		flags.exclusive("uid", "users")
 		timeout := flags.duration("timeout", "wait up to `DURATION` for a first match")
 		return func(ctx context.Context, _ []string) error {
@@ -86,7 +87,8 @@ func (a *app) printNotices(notices []client.Notice) {
 		if n.UserID != nil {
 			user = strconv.FormatUint(uint64(*n.UserID), 10)
 		}
-		// A long key is cut only in a piped listing. A terminal moves it under its row, and shows it whole.
+		// A long key is cut only in a piped listing, whose table has the width 0. On a terminal, a key that
+		// does not fit is shown whole on a line under its row.
 		if len(key) > 32 && t.width == 0 {
 			key = firstBytes(key, 14) + "..." + lastBytes(key, 15)
 		}
@@ -102,7 +104,7 @@ var noticeCommand = command{
 	example: "pebble notice custom example.com/backup",
 	setup: func(a *app, flags *flagSet) action {
 		var userID *uint32
-		value(flags, &userID, "uid", "",
+		valueFlag(flags, &userID, "uid", "",
 			"look among the notices of the user with this `ID` (for admins)", parseID[uint32])
 		return func(ctx context.Context, args []string) error {
 			var notice client.Notice
@@ -159,7 +161,7 @@ var warningsCommand = command{
 	setup: func(a *app, flags *flagSet) action {
 		all := flags.Bool("all", false, "include those that have been acknowledged")
 		verbose := flags.Bool("verbose", false, "show each warning's times in full")
-		choice(flags, new(string), "unicode", "has no effect", "auto", "never", "always")
+		choiceFlag(flags, new(string), "unicode", "has no effect", "auto", "never", "always")
 		flags.Lookup("unicode").Hidden = true
 		return func(ctx context.Context, _ []string) error {
 			filter := client.NoticeFilter{Types: []client.NoticeType{client.NoticeWarning}}
@@ -199,6 +201,8 @@ func (a *app) printWarnings(warnings []client.Notice, verbose bool) {
 			a.println("last-occurrence:  " + a.when(w.LastOccurred))
 		}
 		a.println("warning: |")
+		// Both functions break lines at spaces. On a terminal, fit also breaks a word that is longer than a
+		// line.
 		breakUp := wrap
 		if a.screenWidth() > 0 {
 			breakUp = fit

@@ -89,8 +89,8 @@ func (a *app) printReasons(reasons []client.StatusReason, withOutput bool) {
 }
 
 // footerReasons returns the reasons for a listing's footer, or nil if the listing is piped. It ignores
-// errors, such as that of the daemon of Canonical's Pebble (upstream), which has no status: the listing
-// is still useful without a footer.
+// errors, such as that of upstream Pebble's daemon, which has no status: the listing is still useful
+// without a footer.
 func (a *app) footerReasons(ctx context.Context) []client.StatusReason {
 	if a.screenWidth() == 0 {
 		return nil

@@ -47,7 +47,7 @@ func (f *flagSet) daemon() *daemonFlags {
 	f.StringVar(&d.HTTP, "http", "", "also serve health and metrics on `ADDR`, such as :4000")
 	f.StringVar(&d.HTTPS, "https", "", "also serve the whole API on `ADDR`, over TLS")
 	f.BoolVarP(&d.Verbose, "verbose", "v", false, "copy the services' output to stdout")
-	choice(f, &d.LogFormat, "log-format", "the `FORMAT` of that copy", logFormats...)
+	choiceFlag(f, &d.LogFormat, "log-format", "the `FORMAT` of that copy", logFormats...)
 	f.Var(&d.args, "args", "replace a service's default arguments: `SERVICE [ARG...] [;]`")
 	f.StringVar(&d.identitiesFile, "identities", "", "add, update or remove the identities in `FILE` first")
 	f.BoolVar(&d.PersistLayers, "persist-layers", false, "keep the layers added through the API for the next run")

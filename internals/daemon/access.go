@@ -36,7 +36,7 @@ const (
 // caller is the sender of a request. The zero value is an unknown caller with no rights.
 type caller struct {
 	level identstate.Access
-	// name is the name of the caller's declared identity, or empty if it has none.
+	// name is the name of the stored identity that the caller matches, or empty if there is none.
 	name string
 	// uid is nil if the caller's user is not known.
 	uid *uint32
@@ -71,7 +71,8 @@ func (a *api) authorize(r *request, need access) error {
 	case r.caller.level == identstate.Admin:
 		r.conn.markAdmin()
 		if r.ProtoMajor > 1 {
-			// newRequest counted this request against the caps before its caller was known.
+			// newRequest counted this request against the caps on callers who are not admins,
+			// before its caller was known.
 			a.limits.exempt(r)
 		}
 	case r.caller.name != "":

@@ -1,6 +1,6 @@
 // This file has the routes for looking inside the daemon. They are needed most when the daemon is stuck, so nothing
-// on their way may wait for a manager: the caller is identified from a snapshot, an admin takes no slot, and the log
-// has only a lock of its own. TestDebugRoutesAnswerWhileTheManagersAreBlocked checks this.
+// on their way may wait for a manager: the caller is identified from a snapshot, an admin waits for no semaphore,
+// and the log has only a lock of its own. TestDebugRoutesAnswerWhileTheManagersAreBlocked checks this.
 
 package daemon
 

@@ -84,7 +84,8 @@ func (a *api) logs(r *request) error {
 	if err != nil {
 		return err
 	}
-	// Logs are sent as they are read, so there is no reply to build. Only reading past output needs a slot.
+	// Logs are sent as they are read, so there is no reply to build. Only reading past output needs a slot
+	// of the semaphore that bounds how many replies are built at once.
 	r.releaseBuilding()
 	if query.N != 0 {
 		if err := r.acquireSending(a.limits.logReaders); err != nil {

@@ -19,8 +19,8 @@ const (
 	secureHTTP transport = "https"
 )
 
-// conn is a client's connection, beneath TLS if there is any. It counts against the caps in limits.go until it has
-// proved to be an admin's.
+// conn is a client's connection, beneath TLS if there is any. Until it has proved to be an admin's, it counts
+// against the caps on how many connections and request bytes other callers can make the daemon hold.
 type conn struct {
 	net.Conn
 	limits    *limits
@@ -38,7 +38,8 @@ type conn struct {
 	stopCounting context.CancelFunc
 	// received counts the bytes that have arrived since the connection was last idle.
 	received atomic.Int64
-	// isLarge is true once the connection has taken a slot of limits.largeConnections. Only Read uses it.
+	// isLarge is true once the connection has taken a slot of limits.largeConnections, the semaphore that
+	// bounds how many connections may send large requests. Only Read uses it.
 	isLarge bool
 }
 
@@ -126,8 +127,8 @@ func (c *conn) markAdmin() {
 	}
 }
 
-// markAuthenticated moves the connection of a declared identity to a cap of its own, so that a flood of
-// unauthenticated connections does not count against it.
+// markAuthenticated moves the connection of a caller who matches a stored identity to a cap of its own,
+// so that a flood of unauthenticated connections does not count against it.
 func (c *conn) markAuthenticated() {
 	if !c.admin.Load() {
 		c.limits.unauthenticated.remove(c)

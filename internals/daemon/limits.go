@@ -23,7 +23,8 @@ import (
 
 // The caps on connections.
 const (
-	// maxUnauthenticated is for connections that have not been admitted as an admin or as a declared identity.
+	// maxUnauthenticated is for connections that have not been admitted as an admin or as a caller who matches
+	// a stored identity.
 	maxUnauthenticated = 512
 	// maxNonAdmins is for the connections of declared identities that are not admins.
 	maxNonAdmins = 256

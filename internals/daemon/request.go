@@ -40,7 +40,8 @@ type request struct {
 	status int
 	// bodyTooLarge is true if the body was refused before all of it had been read.
 	bodyTooLarge bool
-	// building is true while the request holds a slot for building its reply. See slots.go.
+	// building is true while the request holds a slot of the semaphore that bounds how many replies
+	// are built at once.
 	building bool
 	// sending is the semaphore of which the request holds a slot for sending its reply, or nil.
 	sending *semaphore
@@ -78,8 +79,8 @@ func (r *request) headerSize() int {
 	return size
 }
 
-// end stops counting an HTTP/2 request against the caps. It flushes first, because net/http keeps the request in
-// memory for as long as the client does not take the end of the reply.
+// end stops counting an HTTP/2 request against the caps on callers who are not admins. It flushes first, because
+// net/http keeps the request in memory for as long as the client does not take the end of the reply.
 func (r *request) end() {
 	if r.ProtoMajor == 1 {
 		return

@@ -88,7 +88,8 @@ func (s *server) close() {
 	}
 }
 
-// limitedListener is a listener whose connections count against the caps in limits.go.
+// limitedListener is a listener whose connections count against the caps on how many connections
+// the daemon holds.
 type limitedListener struct {
 	net.Listener
 	limits *limits

@@ -23,9 +23,9 @@ const (
 )
 
 // List describes the entries of the directory target, sorted by name and without following symlinks. If
-// target is not a directory, or if itself is set, List describes the one file that target leads to. If
-// pattern is not empty, only the names that match it are listed.
-func List(target, pattern string, itself bool) ([]client.FileInfo, error) {
+// target is not a directory, or if dirItself is true, List describes the one file that target leads to.
+// If pattern is not empty, only the names that match it are listed.
+func List(target, pattern string, dirItself bool) ([]client.FileInfo, error) {
 	info, err := stat(target)
 	if err != nil {
 		return nil, err
@@ -45,7 +45,7 @@ func List(target, pattern string, itself bool) ([]client.FileInfo, error) {
 	}
 
 	l := listing{entries: []client.FileInfo{}, users: nameCache{}, groups: nameCache{}}
-	if itself || !info.IsDir() {
+	if dirItself || !info.IsDir() {
 		if wanted(info.Name()) {
 			l.add(target, info)
 		}

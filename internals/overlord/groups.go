@@ -45,8 +45,8 @@ type groupRecord struct {
 	// self identifies this daemon. Its Realm names the boot and the PID namespace in which its pids are
 	// valid.
 	self process.Supervisor
-	// predecessor is the last daemon, if it did not shut down in order, and leftovers are the groups that
-	// it had recorded. Both are nil once replaceRecords has run.
+	// predecessor is the last daemon, if it did not shut down in order, and leftovers are the process
+	// groups that it had recorded. Both are nil once replaceRecords has run.
 	predecessor *process.Supervisor
 	leftovers   map[string]savedGroup
 

@@ -28,7 +28,8 @@ type Config struct {
 	// The fields from here to endpoints describe what the process can observe, or was configured against.
 	// A change to one of them makes a running process out of date.
 
-	// Env has the variables of the workload and of "environment", but not those of the env files.
+	// Env has the variables of the service's workload (a user and an environment that services
+	// share) and of "environment", but not those of the env files.
 	Env     map[string]string
 	Account account.Spec
 	Ports   map[string]*Port

@@ -56,6 +56,8 @@ func parseCron(line string) (*Schedule, error) {
 	if !ok {
 		return nil, fmt.Errorf("%w: %s", errCronForm, abridge(fmt.Sprint(err)))
 	}
+	// Schedule searches in UTC, with times that read like the zone's wall clock, so that the library never sees
+	// a change of offset.
 	times.Location = time.UTC
 	if times.Minute == 0 || times.Hour == 0 || times.Next(time.Unix(0, 0).UTC()).IsZero() {
 		return nil, errors.New("names a time that never comes")
@@ -63,6 +65,8 @@ func parseCron(line string) (*Schedule, error) {
 	// The library sets this bit in a field that is a plain "*".
 	const unrestricted = 1 << 63
 	eitherDaySuffices := (times.Dom|times.Dow)&unrestricted == 0
+	// If both day fields are restricted, and one of them by "*/n", the library needs either to match, whereas
+	// Vixie cron needs both. ambiguousDays leads to a warning about that.
 	return &Schedule{Cron: line, times: *times, zone: zone, ambiguousDays: stepsThroughDays && eitherDaySuffices}, nil
 }
 

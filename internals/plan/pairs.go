@@ -61,11 +61,12 @@ func differingKeys(a, b Pairs) (keys []string) {
 func zip(a, b Pairs, visit func(inA, inB *pair)) {
 	for len(a)+len(b) > 0 {
 		bothRemain := len(a) > 0 && len(b) > 0
+		aComesFirst := bothRemain && a[0].key < b[0].key
 		switch {
 		case bothRemain && a[0].key == b[0].key:
 			visit(&a[0], &b[0])
 			a, b = a[1:], b[1:]
-		case len(b) == 0, bothRemain && a[0].key < b[0].key:
+		case len(b) == 0, aComesFirst:
 			visit(&a[0], nil)
 			a = a[1:]
 		default:

@@ -143,8 +143,9 @@ var escapeOrVariable = regexp.MustCompile(`\$\$\{|\$\{(ports\.[\w.-]+|[A-Za-z_]\
 
 // whyKept returns why ${name} stays as text. It returns "" if the name is expanded, or is empty as for "$${".
 func (how expansion) whyKept(name string, expandEnv bool) string {
+	isExpandedPort := how.ports && strings.HasPrefix(name, "ports.")
 	switch {
-	case name == "", how.ports && strings.HasPrefix(name, "ports."):
+	case name == "", isExpandedPort:
 		return ""
 	case how.mainPID && name == "MAINPID":
 		return "it is filled in only where it is a whole word"

@@ -92,8 +92,8 @@ type Group struct {
 	Began      Ticks         `json:"began"`
 	StopSignal unix.Signal   `json:"stop-signal"`
 	KillDelay  time.Duration `json:"kill-delay"`
-	// Mark is the service's mark. With it, descendants that have left the group are stopped with
-	// the same signal and delay as the group.
+	// Mark is the number that every descendant of the service inherits. With it, descendants that
+	// have left the group are stopped with the same signal and delay as the group.
 	Mark Mark `json:"mark,omitempty"`
 }
 

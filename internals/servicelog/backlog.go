@@ -6,9 +6,10 @@ import (
 )
 
 // backlog is a view of what one service had written at some moment. It consists of items. The first
-// items are runs in the service's ring (a run is the lines that arrived in one read of a pipe).
-// After them comes the unfinished line of each of the service's processes. An item that is a run
-// has the run's number, and the unfinished lines continue that numbering.
+// items are runs in the service's ring, the buffer of its newest lines. A run is the lines that
+// arrived in one read of a pipe. After them comes the unfinished line of each of the service's
+// processes. An item that is a run has the run's number, and the unfinished lines continue that
+// numbering.
 //
 // A backlog holds no text, except for the items that save has copied. The service keeps writing, so
 // any other item may have been overwritten, or lost, by the time that it is wanted. The caller of
@@ -38,8 +39,9 @@ type unfinishedItem struct {
 }
 
 // backlog returns the output that s has published after the publication numbered seq. To publish is
-// to pass output to the feeds and the echo. If unseen is true, the backlog also has the parts of
-// unfinished lines that are not published yet.
+// to pass output to the feeds and the echo (the queues for followers of the log, and the copy to
+// the daemon's stdout). If unseen is true, the backlog also has the parts of unfinished lines that
+// are not published yet.
 func (s *service) backlog(seq uint64, unseen bool) *backlog {
 	b := &backlog{service: s, first: s.ring.firstAfter(seq), runsEnd: s.ring.marks.end, textStart: s.ring.text.start}
 	if b.first < b.runsEnd {

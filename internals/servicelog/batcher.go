@@ -3,8 +3,8 @@ package servicelog
 import "context"
 
 const (
-	// A batch is emitted once it has readBatch entries, or once its chunks add up to batchText
-	// bytes.
+	// A batch is emitted once it has readBatch entries, or once its chunks (pieces of output that
+	// arrived together) add up to batchText bytes.
 	readBatch = 512
 	batchText = 64 << 10
 	// searchStep is how many entries are filtered between two checks of whether the reader's turn

@@ -87,7 +87,8 @@ func (c *Capture) open() error {
 
 // Tail returns the last lines written to this capture, including lines that are still in the pipe,
 // and reports whether earlier lines were left out. The result is at most 100 lines and 16 KiB,
-// whatever the size of the service's ring. Tail never waits for the process or for stdout.
+// whatever the size of the ring that buffers the service's newest lines. Tail never waits for the
+// process or for stdout.
 func (c *Capture) Tail() (lines []string, more bool) {
 	if e := c.hub.echo; e == nil || !e.overfull() {
 		c.catchUp()

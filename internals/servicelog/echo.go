@@ -24,7 +24,7 @@ const (
 	exitStallTimeout = 2 * time.Second
 )
 
-// echo is the queue between the captures and stdout.
+// echo is the queue between the captures (the pipes of the services' processes) and stdout.
 type echo struct {
 	// printer is used only by the goroutine in run, except for its blockedFor method.
 	printer printer

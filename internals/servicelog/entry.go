@@ -117,10 +117,11 @@ func jsonSize(s string) (total int) {
 // measureRune returns the size of the first character of s, as it is and in JSON.
 func measureRune(s string) (size, encoded int) {
 	r, size := utf8.DecodeRuneInString(s)
+	isInvalidByte := r == utf8.RuneError && size == 1
 	switch {
 	case r == '"', r == '\\', r == '\r', r == '\t':
 		return size, 2
-	case r < ' ', r == '\u2028', r == '\u2029', r == utf8.RuneError && size == 1:
+	case r < ' ', r == '\u2028', r == '\u2029', isInvalidByte:
 		return size, longestEscape
 	}
 	return size, size

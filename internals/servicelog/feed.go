@@ -18,8 +18,10 @@ const (
 	wholeDelay = 2500 * time.Millisecond
 )
 
-// Feed queues the output of some services for one consumer, such as a log target. When the queue is
-// full, its oldest output is dropped, and a Truncated entry takes the place of that output.
+// Feed queues the output of some services for one consumer, such as a log target. It gets that
+// output from the hub, which keeps the newest lines of each service in a buffer called a ring. When
+// the queue is full, its oldest output is dropped, and a Truncated entry takes the place of that
+// output.
 type Feed struct {
 	hub   *Hub
 	limit int
@@ -37,7 +39,8 @@ type Feed struct {
 	// lost has, for each service that is owed a Truncated entry, the origin of its last dropped
 	// chunk.
 	lost map[string]origin
-	// held has the unfinished lines that a whole feed is holding back, by the id of their capture.
+	// held has the unfinished lines that a whole feed is holding back, by the id of their capture,
+	// which is the pipe of one process.
 	held map[uint32]*heldLine
 }
 

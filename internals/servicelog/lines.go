@@ -6,7 +6,9 @@ import (
 	"unicode/utf8"
 )
 
-// This file divides a capture's output into lines. Whole lines are published (passed to the feeds
+// This file divides the output of a capture, which is the pipe of one process, into lines. Feeds
+// are the queues of clients and log targets, the echo is the copy to the daemon's stdout, and a
+// ring is the buffer of a service's newest lines. Whole lines are published (passed to the feeds
 // and the echo) and stored in the service's ring at once. An unfinished line is published after a
 // delay, and reaches the ring only when it ends or grows too long.
 

@@ -14,9 +14,9 @@ const (
 	newestFirst direction = -1
 )
 
-// merge interleaves the backlogs of several services by time. The items of each backlog keep their
-// own order, even if the clock was set back. A merge is a heap that holds the next item of each
-// backlog. The caller of next must hold hub.mu.
+// merge interleaves the backlogs, or past output, of several services by time. The items of each
+// backlog keep their own order, even if the clock was set back. A merge is a heap that holds the
+// next item of each backlog. The caller of next must hold hub.mu.
 type merge struct {
 	direction direction
 	heads     []head

@@ -11,6 +11,9 @@ import (
 	"github.com/pebble/pebble/internals/logger"
 )
 
+// This file formats and writes the echo, which is the copy of the services' output that goes to the daemon's
+// stdout under --verbose. The output comes from captures. A capture is the pipe of one process, and has an id.
+
 // Format is how the echo writes a line. The zero Format is Text.
 type Format string
 
@@ -35,7 +38,8 @@ type printer struct {
 	// size is the most bytes that are passed to one write.
 	size  int
 	epoch time.Time
-	// began is when the current write began, as a time since epoch. It is 0 between writes.
+	// began is when the current write began, as the time since epoch, which is when the printer was
+	// made. It is 0 between writes.
 	began atomic.Int64
 
 	format Format

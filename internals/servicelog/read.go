@@ -12,8 +12,9 @@ const (
 	// followerQueue is how many bytes of new output are queued for a Reader that follows.
 	followerQueue = 512 << 10
 
-	// maxSaved is how many bytes a new Reader copies from the rings in all. For any one service, it
-	// copies no more than a default ring holds.
+	// maxSaved is how many bytes a new Reader copies in all from the rings, which are the buffers
+	// of each service's newest lines. For any one service, it copies no more than a default ring
+	// holds.
 	maxSaved = 512 << 10
 )
 

@@ -25,8 +25,8 @@ const (
 )
 
 // tail is the last output of one process, which the daemon quotes when the process fails. It is
-// kept apart from the service's ring, because the ring may be smaller than a stack trace, and the
-// service's other processes write to the ring as well.
+// kept apart from the service's ring (the buffer of its newest lines), because the ring may be
+// smaller than a stack trace, and the service's other processes write to the ring as well.
 type tail struct {
 	// text holds the finished lines. It keeps twice as much as tailBytes, so that it still has the
 	// beginning of the oldest line that partly fits.

@@ -82,8 +82,9 @@ func (c *mirrored) advance(outerIsDown, canRefresh bool, now time.Time) definiti
 		c.failing = !c.failing
 		c.flips--
 	}
+	showsOutage := isMirror && outerIsDown
 	switch {
-	case c.inherited, isMirror && outerIsDown:
+	case c.inherited, showsOutage:
 		// A new definition would reset the outer check to up, which would end the outage too early.
 		return c.defined
 	case c.failing && !canRefresh:

@@ -112,12 +112,17 @@ func Decode(data []byte) ([]byte, error) {
 // utf16Order returns the byte order of UTF-16 text, or nil for any other text. It recognises UTF-16 by a byte
 // order mark, or by the zero byte that is half of a leading ASCII character.
 func utf16Order(data []byte) binary.ByteOrder {
-	switch {
-	case len(data) < 2:
+	if len(data) < 2 {
 		return nil
-	case data[0] == 0xff && data[1] == 0xfe, data[0] != 0 && data[1] == 0:
+	}
+	littleEndianMark := data[0] == 0xff && data[1] == 0xfe
+	littleEndianASCII := data[0] != 0 && data[1] == 0
+	bigEndianMark := data[0] == 0xfe && data[1] == 0xff
+	bigEndianASCII := data[0] == 0 && data[1] != 0
+	switch {
+	case littleEndianMark, littleEndianASCII:
 		return binary.LittleEndian
-	case data[0] == 0xfe && data[1] == 0xff, data[0] == 0 && data[1] != 0:
+	case bigEndianMark, bigEndianASCII:
 		return binary.BigEndian
 	}
 	return nil

@@ -1,7 +1,9 @@
 package checkstate
 
 // This file defines the state of a check, and the questions that can be asked of it. rules.go changes that
-// state. A "bound" service is one that names the check in "on-check-failure" or "ready".
+// state. A "bound" service is one that names the check in "on-check-failure" or "ready". The "start
+// period" is the time after such a service starts in which the check's failures do not count. The first
+// passing probe ends it early.
 
 import (
 	"fmt"

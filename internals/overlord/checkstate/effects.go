@@ -1,7 +1,9 @@
 package checkstate
 
-// This file carries out the effects that a check's rules ask for. rules.go declares and describes them.
-// Every apply method runs under the runner's lock.
+// This file carries out the effects that a check's rules ask for. An effect is a value, declared in
+// rules.go, that names something to do: set the timer, stop probing, log a line, act on a service, or
+// begin or end a change (the record of running work that clients can follow). The runner is the object
+// that drives one check, and every apply method runs under its lock.
 
 import (
 	"fmt"
@@ -28,8 +30,8 @@ func (stopProbing) apply(r *runner) {
 		r.cancel()
 	}
 	r.overdue = false
-	answer(&r.refreshesNow, errInterrupted)
-	answer(&r.refreshesNext, errInterrupted)
+	answerRefreshes(&r.refreshesNow, errInterrupted)
+	answerRefreshes(&r.refreshesNext, errInterrupted)
 }
 
 func (e beginChange) apply(r *runner) {

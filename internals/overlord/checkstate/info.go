@@ -47,7 +47,7 @@ func (m *Manager) Checks(names []string) []Info {
 
 // Healthy reports whether none of the selected checks is down. Being ready implies being alive, so the
 // level "ready" selects the checks of both levels. That level is also unhealthy while a "ready" check is in
-// its start period.
+// its start period, the time after a start in which its failures do not count yet.
 func (m *Manager) Healthy(level plan.Level, names []string) bool {
 	now := time.Now()
 	// The names are sorted for a binary search, because any caller of the health route may send thousands.

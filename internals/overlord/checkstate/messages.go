@@ -15,8 +15,8 @@ import (
 	"github.com/pebble/pebble/internals/plan"
 )
 
-// nextAction returns the bound service that more failures would act on first, and how many more failures
-// that takes. The service is nil if more failures would do nothing.
+// nextAction returns, of the services that name the check, the service that more failures would act on
+// first, and how many more failures that takes. The service is nil if more failures would do nothing.
 func (c *check) nextAction() (soonest *boundService, fewest int) {
 	for i := range c.bound {
 		b := &c.bound[i]
@@ -40,7 +40,9 @@ func (c *check) nextAction() (soonest *boundService, fewest int) {
 // nil.
 func (c *check) beingRestarted() *boundService { return c.firstBound(boundService.awaitsRestart) }
 
-// graceLeft returns how much of a service's grace time remains, rounded up to whole seconds.
+// graceLeft returns how much of a service's grace time remains, rounded up to whole seconds. The
+// grace time is a wait after repeated restarts, in which failures do not count against the new
+// process.
 func (c *check) graceLeft(b *boundService, now time.Time) time.Duration {
 	left := b.countsFrom(c.config).Sub(now)
 	if b.grace > 0 && left > 0 {
@@ -156,8 +158,9 @@ func (c *check) whyNoAction() string {
 	return ""
 }
 
-// Reasons returns a status reason for each check that is down, is in its start period, or was stopped
-// although it is enabled. A running check is left out if all of its services were stopped on request.
+// Reasons returns a status reason for each check that is down, is in its start period (when its
+// failures do not count yet), or was stopped although it is enabled. A running check is left out if
+// all of its services were stopped on request.
 func (m *Manager) Reasons() (reasons []client.StatusReason) {
 	now := time.Now()
 	for _, s := range m.snapshots(nil) {
@@ -190,10 +193,11 @@ func (c *check) reason(now time.Time) (client.State, string) {
 	name := c.config.Name
 	starting := c.whyNotCounted(now)
 	allStopped := len(c.bound) > 0 && !slices.ContainsFunc(c.bound, boundService.shouldRun)
+	upAndCounting := !c.down && starting == ""
 	switch {
 	case !c.running && c.shouldProbe():
 		return client.StateStopped, fmt.Sprintf("check %s was stopped on request", name)
-	case !c.running, allStopped, !c.down && starting == "":
+	case !c.running, allStopped, upAndCounting:
 		return client.StateOK, ""
 	case !c.down && slices.ContainsFunc(c.bound, func(b boundService) bool { return b.service.AwaitingReady }):
 		// The service's own reason already says that it is starting.

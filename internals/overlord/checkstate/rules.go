@@ -68,8 +68,9 @@ func (t *transition) logf(format string, args ...any) {
 	t.do(logLine{fmt.Sprintf("Check %q ", t.config.Name) + fmt.Sprintf(format, args...)})
 }
 
-// define gives the check its config from the plan, and its bound services with their current states. If the
-// config differs from the last one, the check begins afresh.
+// define gives the check its config from the plan, and its bound services (those that name it in
+// "on-check-failure" or "ready") with their current states. If the config differs from the last one, the
+// check begins afresh.
 func (t *transition) define(probe *plan.CheckConfig, bound []boundService) {
 	// A service that was already bound keeps its counts.
 	bound = slices.Clone(bound)

@@ -179,14 +179,14 @@ func (r *runner) claimProbe() func() {
 func (r *runner) finishProbe(run uint64, began time.Time, err error) {
 	r.cancel = nil
 	r.handle(func(t *transition) { t.probed(run, began, err) })
-	answer(&r.refreshesNow, err)
+	answerRefreshes(&r.refreshesNow, err)
 	if r.overdue {
 		r.startProbe()
 	}
 }
 
-// answer sends a probe's result to each waiting refresh, and empties the list.
-func answer(refreshes *[]chan<- error, err error) {
+// answerRefreshes sends a probe's result to each waiting refresh, and empties the list.
+func answerRefreshes(refreshes *[]chan<- error, err error) {
 	for _, outcome := range *refreshes {
 		outcome <- err
 	}

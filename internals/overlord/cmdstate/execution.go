@@ -55,9 +55,9 @@ type execution struct {
 	cmd     *command
 
 	sockets map[client.ExecSocket]*socket
-	// over is closed once the leader has exited or been killed, or once it is certain never to
+	// leaderEnded is closed once the leader has exited or been killed, or once it is certain never to
 	// start.
-	over chan struct{}
+	leaderEnded chan struct{}
 	// controlEnded is closed once serveControl has returned. By then it has killed the command if
 	// the client was lost.
 	controlEnded chan struct{}
@@ -83,7 +83,7 @@ func (m *Manager) newExecution(id string, cmd *command) *execution {
 		id:           id,
 		cmd:          cmd,
 		sockets:      make(map[client.ExecSocket]*socket),
-		over:         make(chan struct{}),
+		leaderEnded:  make(chan struct{}),
 		controlEnded: make(chan struct{}),
 	}
 	for _, name := range append(e.streamNames(), client.SocketControl) {
@@ -116,7 +116,7 @@ func (e *execution) connect(name client.ExecSocket, upgrade func() (*websocket.C
 	}
 	select {
 	case s.conn <- conn:
-	case <-e.over:
+	case <-e.leaderEnded:
 		conn.Close()
 	}
 	return nil
@@ -133,7 +133,7 @@ func (e *execution) run(ctx context.Context) (exitCode int, err error) {
 		p, err = e.spawn(ctx, pipes)
 	}
 	if err != nil {
-		close(e.over)
+		close(e.leaderEnded)
 		for _, conn := range e.streams {
 			e.readers.Go(func() { e.receive(conn, nil, func() {}) })
 			// The stream only ends. The client learns what went wrong from the command's change.
@@ -209,7 +209,7 @@ func (e *execution) supervise(
 		senders.Wait()
 		close(sent)
 	}()
-	end := sync.OnceFunc(func() { close(e.over) })
+	end := sync.OnceFunc(func() { close(e.leaderEnded) })
 	finish := func() {
 		end()
 		for _, output := range pipes.outputs {

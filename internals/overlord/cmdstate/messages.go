@@ -72,11 +72,11 @@ func (e *execution) serveControl(p *process.Process, t *terminal) {
 	var conn *websocket.Conn
 	select {
 	case conn = <-e.sockets[client.SocketControl].conn:
-	case <-e.over:
+	case <-e.leaderEnded:
 		return
 	}
 	e.readers.Go(func() {
-		<-e.over
+		<-e.leaderEnded
 		conn.Close()
 	})
 	for {

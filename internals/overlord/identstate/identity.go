@@ -56,10 +56,10 @@ type Identity struct {
 	certificate []byte
 }
 
-// newIdentity accepts any declaration, because a saved or imported identity may break today's
-// rules. A credential that makes no sense matches no caller, and an unknown access level grants
-// nothing. Dropping such an identity would be less safe, because it may exist to restrict a uid
-// that would otherwise have more rights.
+// newIdentity accepts any declaration, because an identity that was saved earlier, or imported from
+// upstream Pebble, may break today's rules. A credential that makes no sense matches no caller, and
+// an unknown access level grants nothing. Dropping such an identity would be less safe, because it
+// may exist to restrict a uid that would otherwise have more rights.
 func newIdentity(name string, declared client.Identity) *Identity {
 	id := &Identity{Name: name, declared: declared}
 	id.Access = max(Untrusted, Access(slices.Index(accessNames[:], declared.Access)))

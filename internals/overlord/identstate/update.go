@@ -11,6 +11,10 @@ import (
 	"github.com/pebble/pebble/internals/store"
 )
 
+// This file validates a request to add, update, replace or remove identities, and works out its result. An
+// identity is a named caller of the API, with an access level and the credentials by which the daemon
+// recognises it.
+
 // Event is what an update did to one identity.
 type Event struct {
 	Kind EventKind
@@ -83,12 +87,14 @@ func checkAction(req client.IdentitiesRequest, names []string, current map[strin
 	for _, name := range names {
 		null := req.Identities[name] == nil
 		exists := current[name] != nil
+		duplicate := adding && exists
+		missing := !adding && !exists
 		switch {
 		case null && !removing:
 			return fmt.Errorf("cannot %s identity %q: its value must not be null", req.Action, name)
 		case !null && removing:
 			return fmt.Errorf("cannot remove identity %q: its value must be null", name)
-		case adding && exists, !adding && !exists:
+		case duplicate, missing:
 			wrong = append(wrong, name)
 		}
 	}
@@ -137,7 +143,8 @@ func (u *update) set(name string, declared *client.Identity) {
 
 // checkWhole checks the rules that involve several identities: the limit on their number, and that
 // no two share a user id. It refuses only violations that involve the identities in this update, so
-// that an imported state which breaks the rules can still be repaired.
+// that identities that were imported from upstream Pebble's state file, and break the rules, can
+// still be repaired.
 func (u *update) checkWhole() error {
 	owners := make(map[uint32][]string)
 	for name, id := range u.identities {

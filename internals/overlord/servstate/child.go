@@ -38,7 +38,8 @@ type child struct {
 	capture *servicelog.Capture
 	// notify is nil unless the service reports its readiness with sd_notify.
 	notify *sdnotify.Socket
-	// sockets are the held sockets that the process was given.
+	// sockets are the listening sockets that the daemon holds for the service, and gave to the
+	// process.
 	sockets []*sockets.Held
 	// nonblocking is the value of O_NONBLOCK that the process's config wants on those sockets.
 	nonblocking bool
@@ -54,7 +55,8 @@ type child struct {
 	spawned, exited, emptied bool
 }
 
-// spawn starts a process, and reports the result to the core. It runs in the spawn queue.
+// spawn starts a process, and reports the result to the core. It runs in the spawn queue, which
+// runs forks and work on sockets one job at a time.
 func (m *Manager) spawn(ctx context.Context, e supervise.Spawn) {
 	defer m.running.Done()
 	c := &child{manager: m, id: e.Process, service: e.Config.Name, stopProbing: func() {}}

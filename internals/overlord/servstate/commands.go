@@ -37,8 +37,9 @@ func (m *Manager) endCommand(id supervise.WorkID) {
 }
 
 // preflight checks that a config can run, opens its sockets, and then runs its preflight command,
-// if it has one. It is called in the spawn queue, so that sockets are opened and closed in order.
-// Only the command runs on a goroutine of its own.
+// if it has one. It is called in the spawn queue, which runs forks and work on sockets one job at a
+// time, so that sockets are opened and closed in order. Only the command runs on a goroutine of its
+// own.
 func (m *Manager) preflight(ctx context.Context, e supervise.Preflight) {
 	result := supervise.Preflighted{ID: e.ID}
 	spec, err := processSpec(e.Config, e.Config.Argv, nil)

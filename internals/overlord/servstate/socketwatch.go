@@ -29,7 +29,7 @@ const (
 var inspectionsAfterStart = []time.Duration{time.Second, 8 * time.Second}
 
 // socketWatch schedules the inspections of the services' held sockets. It reports what they find to
-// the core (supervise.Core), which decides what to do.
+// the core, which decides what to do.
 type socketWatch struct {
 	manager *Manager
 
@@ -45,11 +45,11 @@ type watchedService struct {
 	// holders are the service's processes that were given sockets, oldest first.
 	holders []*holder
 	timer   *time.Timer
-	// queued is not nil while an inspection waits in the spawn queue. It is closed when that
-	// inspection has finished.
+	// queued is not nil while an inspection waits in the spawn queue, which runs forks and work on
+	// sockets one job at a time. It is closed when that inspection has finished.
 	queued chan struct{}
-	// followUntil is when the repeated inspections after a finding end. A start, an exit or a
-	// status request sets it anew.
+	// followUntil is when the repeated inspections after a finding (waiting clients or a hung path)
+	// end. A start, an exit or a status request sets it anew.
 	followUntil time.Time
 	// hadFinding is true if the last inspection found waiting clients or a hung path. The core must
 	// then be told the result of the next inspection, even if all is well.
@@ -140,9 +140,9 @@ func (w *socketWatch) inspectAll() {
 		return
 	}
 	timeout := time.After(maxStatusWait)
-	for _, over := range inspections {
+	for _, finished := range inspections {
 		select {
-		case <-over:
+		case <-finished:
 		case <-timeout:
 			return
 		}
@@ -165,12 +165,12 @@ func (w *socketWatch) queueInspection(s *watchedService) {
 func (w *socketWatch) inspect(s *watchedService) {
 	m := w.manager
 	w.mu.Lock()
-	over := s.queued
+	finished := s.queued
 	holders := slices.Clone(s.holders)
 	hadFinding := s.hadFinding
 	s.queued = nil
 	w.mu.Unlock()
-	defer close(over)
+	defer close(finished)
 
 	seen := supervise.SocketsSeen{Service: s.name, Err: m.sockets.Repair(m.socketContext, s.name)}
 	now := time.Now()
