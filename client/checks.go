@@ -17,7 +17,8 @@ type CheckInfo struct {
 	// Failures counts the failures towards the check's next action, which is taken when they reach Threshold.
 	Failures  int `json:"failures,omitempty"`
 	Threshold int `json:"threshold"`
-	// ChangeID names the change that records the running check. It is empty exactly when the check is inactive.
+	// ChangeID names the [Change] that records the running check. It is empty exactly when the check is
+	// inactive.
 	ChangeID string `json:"change-id,omitempty"`
 	// PrevChangeID is the change that ended at the last outage or recovery.
 	PrevChangeID string `json:"prev-change-id,omitempty"`
@@ -33,7 +34,8 @@ type CheckInfo struct {
 	ErrorSummary string `json:"error-summary,omitempty"`
 	// Diagnosis is the end of LastError that says where the services do listen, after a refused connection.
 	Diagnosis string `json:"diagnosis,omitempty"`
-	// Starting is true during a start period or a grace time, when failures are not counted yet.
+	// Starting is true while failures are not counted yet: during the check's "start-period", or
+	// during the grace time that a process gets after repeated restarts.
 	Starting bool `json:"starting"`
 	// Next tells a person what is coming, such as "restart web after 2 more".
 	Next string `json:"next,omitempty"`

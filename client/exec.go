@@ -101,7 +101,7 @@ type Streams struct {
 // Process is a command that runs under the daemon. Call [Process.Wait] or
 // [Process.Detach] to release it.
 type Process struct {
-	// ChangeID names the change that records the command.
+	// ChangeID names the [Change] that records the command.
 	ChangeID string
 
 	client  *Client

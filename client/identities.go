@@ -30,7 +30,7 @@ const (
 
 // LocalIdentity matches a peer of the unix socket.
 type LocalIdentity struct {
-	// UserID is required. It is a pointer so that a missing id is not taken for root's id of 0.
+	// UserID is required. It is a pointer so that a missing id is not mistaken for root's id of 0.
 	UserID *uint32 `json:"user-id"`
 }
 

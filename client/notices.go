@@ -30,7 +30,8 @@ type NoticeType string
 
 // The types of notice.
 const (
-	// NoticeChangeUpdate says that a change was made or has a new status. Its key is the change's id.
+	// NoticeChangeUpdate says that a [Change] was made or has a new status. Its key is the change's
+	// id.
 	NoticeChangeUpdate NoticeType = "change-update"
 	// NoticeCustom is raised by a client, or for a service. Its key is like "example.com/path".
 	NoticeCustom NoticeType = "custom"

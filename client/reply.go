@@ -19,7 +19,7 @@ type Envelope[R any] struct {
 	Type       ReplyType `json:"type"`
 	StatusCode int       `json:"status-code"`
 	Status     string    `json:"status"`
-	// Change is the id of the change that an async request began.
+	// Change is the id of the [Change] that an async request began.
 	Change string `json:"change,omitempty"`
 	// Result is absent only from the replies to changes of identities, and to pairing.
 	Result R `json:"result,omitzero"`

@@ -64,7 +64,8 @@ func (s Spec) Resolve() (*Account, error) {
 	primaryGID := account.GID
 	switch {
 	case s.Group != "":
-		if account.GID, err = lookupGroup(s.Group, s.GroupID); err != nil {
+		account.GID, err = lookupGroup(s.Group, s.GroupID)
+		if err != nil {
 			return nil, err
 		}
 	case s.GroupID != nil:
@@ -85,28 +86,33 @@ func (s Spec) resolveUser() (*Account, error) {
 	var err error
 	switch {
 	case s.User != "":
-		if entry, err = user.Lookup(s.User); err != nil {
+		entry, err = user.Lookup(s.User)
+		if err != nil {
 			return nil, lookupError("user", s.User, err)
 		}
 	case s.UserID != nil:
-		if entry, err = user.LookupId(strconv.Itoa(*s.UserID)); err != nil {
+		entry, err = user.LookupId(strconv.Itoa(*s.UserID))
+		if err != nil {
 			return &Account{UID: *s.UserID}, nil //nolint:nilerr // A user-id needs no entry in the database.
 		}
 	default:
 		return nil, errors.New("a group needs a user as well")
 	}
 	account := &Account{Name: entry.Username, Home: entry.HomeDir}
-	if account.UID, err = parseAndMatchID("user", entry.Username, entry.Uid, s.UserID); err != nil {
+	account.UID, err = parseAndMatchID("user", entry.Username, entry.Uid, s.UserID)
+	if err != nil {
 		return nil, err
 	}
-	if account.GID, err = parseAndMatchID("group of user", entry.Username, entry.Gid, nil); err != nil {
+	account.GID, err = parseAndMatchID("group of user", entry.Username, entry.Gid, nil)
+	if err != nil {
 		return nil, err
 	}
 	return account, nil
 }
 
 // Groups returns the sorted ids of supplementary groups, each of which is given by name or by id. If own is
-// true, it adds the groups that the group database gives a's user. A nil a stands for the daemon's own user.
+// true, it adds the groups that the group database gives the account's user. A nil account stands for the
+// daemon's own user.
 func (a *Account) Groups(named []string, own bool) (gids []int, err error) {
 	if own {
 		uid := os.Getuid()
@@ -130,7 +136,8 @@ func (a *Account) Groups(named []string, own bool) (gids []int, err error) {
 	for _, name := range named {
 		gid, err := strconv.Atoi(name)
 		if err != nil {
-			if gid, err = lookupGroup(name, nil); err != nil {
+			gid, err = lookupGroup(name, nil)
+			if err != nil {
 				return nil, err
 			}
 		}

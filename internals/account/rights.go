@@ -29,7 +29,7 @@ func (a *Account) IsCurrent() bool {
 	return a.isPrimaryGroup && !Capable(unix.CAP_SETGID)
 }
 
-// CanBeAssumed reports whether the daemon has the privilege to run a process as a.
+// CanBeAssumed reports whether the daemon has the privilege to run a process as this account.
 func (a *Account) CanBeAssumed() bool {
 	if a.IsCurrent() {
 		return true

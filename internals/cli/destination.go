@@ -12,8 +12,8 @@ import (
 	"github.com/pebble/pebble/internals/phrase"
 )
 
-// destination is the local file that a pull writes. The new content goes to a scratch file, which is the
-// embedded File, until commit. A pull that fails therefore leaves the old file whole.
+// destination is the local file that "pebble pull" writes. The new content goes to a scratch file, which
+// is the embedded File, until commit. A pull that fails therefore leaves the old file whole.
 type destination struct {
 	*os.File
 	// path is the file to replace, with links resolved. It is empty for a device or a pipe, which is
@@ -82,8 +82,11 @@ func (d *destination) commit() error {
 			return err
 		}
 		return os.Rename(d.Name(), d.path)
-	case d.copyOwnerAndMode() && os.Rename(d.Name(), d.path) == nil:
-		return d.Close()
+	}
+	if d.copyOwnerAndMode() {
+		if err := os.Rename(d.Name(), d.path); err == nil {
+			return d.Close()
+		}
 	}
 	// A rename cannot replace a bind mount, a file with other hard links, or another user's file, so the
 	// old file is overwritten in place.

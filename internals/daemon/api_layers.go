@@ -42,7 +42,8 @@ func (a *api) changeLayers(r *request, body client.LayersRequest) (err error) {
 		if body.Format != client.FormatYAML {
 			return badRequest("format must be yaml, not %q", body.Format)
 		}
-		if update, err = updateToAdd(body.Layer); err != nil {
+		update, err = updateToAdd(body.Layer)
+		if err != nil {
 			return err
 		}
 	case client.LayerActionRemove:
@@ -82,7 +83,8 @@ func (a *api) preview(r *request, body client.PreviewRequest) (err error) {
 	var update planstate.Update
 	if body.YAML != "" || body.Label != "" {
 		body.Label = cmp.Or(body.Label, "(preview)")
-		if update, err = updateToAdd(body.Layer); err != nil {
+		update, err = updateToAdd(body.Layer)
+		if err != nil {
 			return err
 		}
 	}

@@ -30,18 +30,21 @@ var logBuffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, rep
 // logQuery reads the parameters of a request for logs.
 func (r *request) logQuery() (query servicelog.Query, err error) {
 	query.Services = r.list("services")
-	if query.Follow, err = r.flag("follow"); err != nil {
+	query.Follow, err = r.flag("follow")
+	if err != nil {
 		return query, err
 	}
 	since := r.query.Get("since")
 	if since != "" {
-		if query.Since, err = time.Parse(time.RFC3339, since); err != nil {
+		query.Since, err = time.Parse(time.RFC3339, since)
+		if err != nil {
 			return query, badRequest("since must be a time in RFC 3339, not %q", since)
 		}
 	}
 	grep := r.query.Get("grep")
 	if grep != "" {
-		if query.Grep, err = compileGrep(grep); err != nil {
+		query.Grep, err = compileGrep(grep)
+		if err != nil {
 			return query, badRequest("invalid grep: %v", err)
 		}
 	}
@@ -84,8 +87,8 @@ func (a *api) logs(r *request) error {
 	if err != nil {
 		return err
 	}
-	// Logs are sent as they are read, so there is no reply to build. Only reading past output needs a slot
-	// of the semaphore that bounds how many replies are built at once.
+	// Logs are sent as they are read, so there is no reply to build. Only reading past output has to wait
+	// for a slot, in the semaphore that bounds the readers of logs.
 	r.releaseBuilding()
 	if query.N != 0 {
 		if err := r.acquireSending(a.limits.logReaders); err != nil {

@@ -38,11 +38,13 @@ func (r *request) noticeUser() (*uint32, error) {
 // notices lists the notices that match the query. Given a timeout, it first waits until at least one matches.
 func (a *api) notices(r *request) (err error) {
 	filter := state.NoticeFilter{Keys: r.list("keys")}
-	if filter.UserID, err = r.noticeOwner(); err != nil {
+	filter.UserID, err = r.noticeOwner()
+	if err != nil {
 		return err
 	}
 	if after := r.query.Get("after"); after != "" {
-		if filter.After, err = time.Parse(time.RFC3339, after); err != nil {
+		filter.After, err = time.Parse(time.RFC3339, after)
+		if err != nil {
 			return badRequest("after must be an RFC 3339 time, not %q", after)
 		}
 	}
@@ -150,7 +152,8 @@ func (a *api) addNotice(r *request) error {
 		if len(body.Text) > 0 && json.Unmarshal(body.Text, &occurrence.Data) != nil {
 			return badRequest("the data must map strings to strings")
 		}
-		if id, err = a.State.Post(occurrence); err != nil {
+		id, err = a.State.Post(occurrence)
+		if err != nil {
 			return fmt.Errorf("cannot save the notice: %w", err)
 		}
 		return nil

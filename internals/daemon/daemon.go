@@ -132,7 +132,8 @@ func (d *Daemon) open(opts Options) (err error) {
 	case opts.NoPersist && opts.PersistLayers:
 		return errors.New("--persist-layers must save layers, which PEBBLE_PERSIST=never forbids")
 	}
-	if d.lock, err = claimDirectory(opts); err != nil {
+	d.lock, err = claimDirectory(opts)
+	if err != nil {
 		return err
 	}
 	noAPI, err := d.listen(opts)
@@ -190,16 +191,19 @@ func (d *Daemon) listen(opts Options) (noAPI, err error) {
 		d.server.addListener(listener, unixSocket, nil)
 	}
 	if opts.HTTP != "" {
-		if listener, err = net.Listen("tcp", opts.HTTP); err != nil {
+		listener, err = net.Listen("tcp", opts.HTTP)
+		if err != nil {
 			return nil, fmt.Errorf("cannot listen on --http %q: %w", opts.HTTP, err)
 		}
 		d.server.addListener(listener, plainHTTP, nil)
 	}
 	if opts.HTTPS != "" {
-		if d.api.tls, err = tlsstate.New(opts.Dir); err != nil {
+		d.api.tls, err = tlsstate.New(opts.Dir)
+		if err != nil {
 			return nil, err
 		}
-		if listener, err = net.Listen("tcp", opts.HTTPS); err != nil {
+		listener, err = net.Listen("tcp", opts.HTTPS)
+		if err != nil {
 			return nil, fmt.Errorf("cannot listen on --https %q: %w", opts.HTTPS, err)
 		}
 		d.server.addListener(listener, secureHTTP, d.api.tls.Config())

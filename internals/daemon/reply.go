@@ -98,7 +98,7 @@ func (r *request) writeHeader(status int, contentType string) {
 }
 
 // writeBody reports whether the client is still there. It writes a piece at a time, so that a client that is reading
-// a long reply steadily is not taken for one that has stalled.
+// a long reply steadily is not mistaken for one that has stalled.
 func (r *request) writeBody(data []byte) bool {
 	for piece := range slices.Chunk(data, replyPiece) {
 		err := r.dropIfStalled(func() error {

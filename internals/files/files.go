@@ -85,7 +85,8 @@ func resolveAttributes(
 ) (attrs attributes, err error) {
 	attrs.mode = fallback
 	if permissions != "" {
-		if attrs.mode, err = permissions.Mode(); err != nil {
+		attrs.mode, err = permissions.Mode()
+		if err != nil {
 			return attrs, err
 		}
 	}

@@ -14,7 +14,8 @@ func splitWords(command string) ([]string, error) {
 	var words []string
 	if strings.ContainsAny(command, `'"\#`) {
 		var err error
-		if words, err = shlex.Split(command); err != nil {
+		words, err = shlex.Split(command)
+		if err != nil {
 			return nil, errors.New("has an unclosed quote or ends in a backslash")
 		}
 	} else {

@@ -34,7 +34,8 @@ func parseCron(line string) (*Schedule, error) {
 	if len(fields) > 1 && strings.HasPrefix(fields[0], "CRON_TZ=") {
 		name := strings.TrimPrefix(fields[0], "CRON_TZ=")
 		var err error
-		if zone, err = time.LoadLocation(name); err != nil {
+		zone, err = time.LoadLocation(name)
+		if err != nil {
 			return nil, fmt.Errorf("has the time zone %q, which is not a known name such as Europe/Paris",
 				abridge(name))
 		}
@@ -47,7 +48,8 @@ func parseCron(line string) (*Schedule, error) {
 	if len(fields) == cronFields {
 		stepsThroughDays = strings.HasPrefix(fields[dayField], "*/") || strings.HasPrefix(fields[weekdayField], "*/")
 		var err error
-		if fields[weekdayField], err = withSundayFirst(fields[weekdayField]); err != nil {
+		fields[weekdayField], err = withSundayFirst(fields[weekdayField])
+		if err != nil {
 			return nil, fmt.Errorf("%w: %w", errCronForm, err)
 		}
 	}

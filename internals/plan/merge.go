@@ -8,6 +8,8 @@ import (
 )
 
 // This file merges the definitions that several layers give for one service, check, log target or workload.
+// Each definition has an "override", which says whether it merges into the definitions of lower layers,
+// replaces them, or removes the entry.
 
 // entry is a pointer to a member of a section: a Service, a Check, a LogTarget or a Workload.
 type entry[T any] interface {
@@ -68,7 +70,8 @@ func mergeInto(dst, src reflect.Value) {
 }
 
 // mergeLists appends upper to lower, without duplicates. It keeps the first occurrence of each item. In
-// Selectors it keeps the last occurrence instead, because there the last match wins.
+// Selectors, the list that picks a log target's services, it keeps the last occurrence instead, because
+// there the last match wins.
 func mergeLists(lower, upper reflect.Value) reflect.Value {
 	var items []string
 	for _, list := range []reflect.Value{lower, upper} {

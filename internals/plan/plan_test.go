@@ -22,7 +22,8 @@ func stack(texts ...string) (*Plan, error) {
 		if err != nil {
 			return nil, err
 		}
-		if p, err = p.Add(layer, Placement{}); err != nil {
+		p, err = p.Add(layer, Placement{})
+		if err != nil {
 			return nil, err
 		}
 	}

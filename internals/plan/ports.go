@@ -41,7 +41,8 @@ func (p *Port) fromYAML(node *yaml.Node) (err error) {
 		// Environ.fillPorts parses the declaration once the layers are merged.
 		return nil
 	}
-	if *p, err = parsePort(node.Value); err != nil {
+	*p, err = parsePort(node.Value)
+	if err != nil {
 		return fmt.Errorf("cannot be %q: %w", abridge(node.Value), err)
 	}
 	return nil

@@ -53,7 +53,8 @@ func resolve(p, old *Plan) error {
 }
 
 // finishConfigs replaces each config that has not changed with the previous plan's pointer. For a changed
-// config that has no files to read, it computes the hash now, so that readers of the plan need not.
+// config that has no files to read, it computes the config's hash now, so that readers of the plan need
+// not.
 func (r *resolver) finishConfigs() {
 	for name, config := range r.plan.Configs {
 		old := r.old.Configs[name]

@@ -33,6 +33,7 @@ func (r *resolver) useSetting(s *Service, c *Config, key, written string, use fu
 		return err == nil
 	}
 	environ := r.plan.Environ
+	// All the settings of one service share a limit on how many bytes their variables may expand to.
 	x := expander{sources: []map[string]string{environ.vars}, spent: r.expandedBytes}
 	value, err := x.expand(r.expand(at, written, []string{c.Name}))
 	r.expandedBytes = x.spent
@@ -47,6 +48,8 @@ func (r *resolver) useSetting(s *Service, c *Config, key, written string, use fu
 	// The variable that turns a service off is often the one that a setting uses, so a service that is turned
 	// off may lack variables.
 	turnedOff := !environ.enables(s)
+	// The environment is "guessed" when layers are validated outside the daemon, whose real environment may
+	// differ.
 	mayBeSetLater := unset && environ.Guessed
 	lacksVariable := unset && !turnedOff && !mayBeSetLater
 	cannotExpand := malformed || lacksVariable
@@ -75,7 +78,7 @@ func mayBeMissing(key, written string) bool {
 	return isOptionalFile || key == "watch" || key == "watch-restart" || key == "creates"
 }
 
-// resolveSchedule resolves a job's "every" or "cron". As with ports, no error quotes an expanded value.
+// resolveSchedule resolves a job's "every" or "cron". No error quotes an expanded value.
 func (r *resolver) resolveSchedule(s *Service, c *Config) {
 	if every := s.Every.literal(); every != nil {
 		c.Schedule = &Schedule{Every: *every}
@@ -182,7 +185,8 @@ func (r *resolver) resolvePatterns(s *Service, c *Config, key string, items []st
 }
 
 // absolute resolves a path against the service's working directory. It never falls back on the daemon's
-// working directory, as that would make the hash differ from one machine to the next.
+// working directory, as that would make the hash of the service's config differ from one machine to the
+// next.
 func (r *resolver) absolute(name string, s *Service, path string) (string, error) {
 	if filepath.IsAbs(path) {
 		return filepath.Clean(path), nil

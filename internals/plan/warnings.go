@@ -45,7 +45,8 @@ func (p *Plan) changedEntries(old *Plan) (entries []place) {
 		}
 	}
 	changedChecks := changedNames(p.CheckConfigs, old.CheckConfigs)
-	// A changed check can change the warnings of the services that use it: see warnOfShortTrial.
+	// A changed check can change the warnings of the services that use it, because a service gets a
+	// warning if the check cannot reach its threshold within "update.monitor".
 	var bound []string
 	for _, check := range changedChecks {
 		for _, binding := range p.Bindings[check] {

@@ -56,10 +56,11 @@ func hidesOtherUsers() bool {
 	return exemptGroup != os.Getegid() && !slices.Contains(groups, exemptGroup)
 }
 
-// checkMarks returns an error if processes cannot be given a Mark on this system. To find out, it
-// briefly sets a mark on the daemon itself, because a sandbox such as gVisor reports the limit as
-// unlimited and yet refuses to change it. NewReaper makes the first call, at a time when no fork
-// could inherit the trial mark.
+// checkMarks returns an error if processes cannot be given a Mark on this system. A mark is a
+// number, kept in the soft RLIMIT_LOCKS, that descendants inherit and by which the daemon
+// recognises them. To find out, it briefly sets a mark on the daemon itself, because a sandbox such
+// as gVisor reports the limit as unlimited and yet refuses to change it. NewReaper makes the first
+// call, at a time when no fork could inherit the trial mark.
 var checkMarks = sync.OnceValue(func() error {
 	var own unix.Rlimit
 	if unix.Getrlimit(unix.RLIMIT_LOCKS, &own) != nil || own.Max != unix.RLIM_INFINITY {

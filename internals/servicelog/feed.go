@@ -82,7 +82,7 @@ func (f *Feed) Select(selects func(service string) bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	maps.DeleteFunc(f.left, func(name string, _ uint64) bool { return h.services[name] == nil })
-	f.releaseUnless(selects)
+	f.releaseHeldLinesExcept(selects)
 	var backlogs []*backlog
 	for name, s := range h.services {
 		was := f.selects != nil && f.selects(name)
@@ -260,9 +260,9 @@ func (f *Feed) release(line *heldLine) {
 	f.enqueue(line.chunk)
 }
 
-// releaseUnless queues the held lines of every service that is not selected. With a nil function,
+// releaseHeldLinesExcept queues the held lines of every service that is not selected. With a nil function,
 // it queues them all.
-func (f *Feed) releaseUnless(selects func(service string) bool) {
+func (f *Feed) releaseHeldLinesExcept(selects func(service string) bool) {
 	for _, line := range f.held {
 		if selects == nil || !selects(line.service) {
 			f.release(line)

@@ -38,7 +38,8 @@ type Hub struct {
 	closed atomic.Bool
 	// done is closed by Close.
 	done chan struct{}
-	// turns is a semaphore that limits how many Readers work on long reads at once. See pacer.
+	// turns is a semaphore that limits how many Readers work on long reads at once, so that
+	// searches leave processors free to drain the services' pipes.
 	turns chan struct{}
 
 	// mu is never held during a system call.
@@ -134,13 +135,13 @@ func (h *Hub) Flush() {
 	for _, c := range h.liveCaptures() {
 		c.catchUp()
 		h.mu.Lock()
-		c.show()
+		c.publishUnfinished()
 		h.mu.Unlock()
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, f := range h.feeds {
-		f.releaseUnless(nil)
+		f.releaseHeldLinesExcept(nil)
 	}
 }
 

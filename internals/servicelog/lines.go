@@ -151,8 +151,8 @@ func (c *Capture) publishUpTo(end int) {
 	}
 }
 
-// show publishes the unfinished line as far as it goes. The caller holds hub.mu.
-func (c *Capture) show() {
+// publishUnfinished publishes the unfinished line as far as it goes. The caller holds hub.mu.
+func (c *Capture) publishUnfinished() {
 	c.publishUpTo(wholeRunes(c.line.text))
 	c.line.due = time.Time{}
 }
@@ -163,7 +163,7 @@ func (c *Capture) showIfDue() {
 	c.hub.mu.Lock()
 	defer c.hub.mu.Unlock()
 	if !time.Now().Before(c.line.due) {
-		c.show()
+		c.publishUnfinished()
 	}
 }
 

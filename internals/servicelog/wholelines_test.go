@@ -32,7 +32,7 @@ func (s *hubSuite) TestALineStaysWholeHoweverItIsWritten(c *check.C) {
 			w.say(string(part))
 			s.hub.mu.Lock()
 			// Publish the unfinished line now, as the capture's timer would after a pause.
-			w.show()
+			w.publishUnfinished()
 			s.hub.mu.Unlock()
 		}
 		c.Check(lengths(live), check.DeepEquals, []int{maxWholeLine}, check.Commentf("in writes of %d", size))

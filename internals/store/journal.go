@@ -195,7 +195,8 @@ func (j *journal) compact() error {
 	for _, id := range slices.SortedFunc(maps.Keys(c.values), func(a, b id) int {
 		return cmp.Or(cmp.Compare(a.table, b.table), cmp.Compare(a.key, b.key))
 	}) {
-		if lines, err = appendRecords(lines, Record{id.table, id.key, c.values[id]}); err != nil {
+		lines, err = appendRecords(lines, Record{id.table, id.key, c.values[id]})
+		if err != nil {
 			return err
 		}
 	}

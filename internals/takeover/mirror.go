@@ -1,9 +1,12 @@
 // This file makes the outer daemon's checks follow ours. The outer daemon is the daemon that this program takes over,
-// and that keeps running beside ours. Kubernetes' probes, and Juju's agent until it reconnects, still talk to the
-// outer daemon. So each of our checks has a mirror there: an HTTP check of the same name and level, which probes a
-// loopback port of ours. We fail that probe while our own check is down.
+// and that keeps running beside ours. Kubernetes' probes, and the agent of the Juju orchestrator until it reconnects,
+// still talk to the outer daemon. So each of our checks has a mirror there: an HTTP check of the same name and level,
+// which probes a loopback port of ours. We fail that probe while our own check is down.
 //
-// One more outer check, the hang check, has the name ownName. It goes down if our daemon stops answering.
+// One more outer check, the hang check, has the same name as our service in the outer plan (ownName). It
+// goes down if our daemon stops answering. An outage is "inherited" if the outer daemon's own check was
+// already down at the takeover. A "flip" is a change of our check between up and down. A mirror replays
+// the flips one by one, so that a short outage is not lost.
 
 package takeover
 
@@ -57,8 +60,8 @@ type mirror struct {
 	byName map[string]*mirrored
 }
 
-// newMirror subscribes to the changes of our checks, and listens for the outer daemon's probes. The checks are those
-// that the outer daemon had before the takeover. Nothing is changed in the outer daemon yet.
+// newMirror subscribes to the changes of our checks, and listens for the outer daemon's probes. The argument checks
+// lists the checks that the outer daemon had before the takeover. Nothing is changed in the outer daemon yet.
 func newMirror(outer *client.Client, o *overlord.Overlord, checks []client.CheckInfo) (*mirror, error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
@@ -254,11 +257,12 @@ func (m *mirror) reportInherited() {
 // error unless the probe fails exactly when failing is true.
 func (m *mirror) probeNow(ctx context.Context, name string, failing bool) error {
 	result, err := m.outer.RefreshCheck(ctx, name)
+	failed := result.Error != ""
 	switch {
 	case err != nil:
 	case result.Info.Status == client.CheckInactive:
 		_, err = m.outer.StartChecks(ctx, name)
-	case (result.Error != "") != failing:
+	case failed != failing:
 		err = fmt.Errorf("its probe of check %q did not reach this daemon", name)
 	}
 	return err

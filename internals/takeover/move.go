@@ -123,7 +123,8 @@ func (m *move) startDaemon(before *snapshot, opts daemon.Options) (err error) {
 		warning := fmt.Sprintf("services' output has two prefixes in the container's log: %v", err)
 		before.warnings = append(before.warnings, warning)
 	}
-	if m.daemon, err = daemon.Start(opts); err != nil {
+	m.daemon, err = daemon.Start(opts)
+	if err != nil {
 		return err
 	}
 	o := m.daemon.Overlord()
@@ -138,7 +139,8 @@ func (m *move) startDaemon(before *snapshot, opts daemon.Options) (err error) {
 // linkToOuter sets up the mirror and the repeater, which copy our checks, notices and identities to the outer daemon.
 func (m *move) linkToOuter(ctx context.Context, before *snapshot) (err error) {
 	ours := m.daemon.Overlord()
-	if m.mirror, err = newMirror(m.outer, ours, before.checks); err != nil {
+	m.mirror, err = newMirror(m.outer, ours, before.checks)
+	if err != nil {
 		return err
 	}
 	if err := m.mirror.addHangCheck(ctx); err != nil {

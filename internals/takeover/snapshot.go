@@ -36,16 +36,20 @@ func readSnapshot(ctx context.Context, outer *client.Client) (s *snapshot, err e
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	s = new(snapshot)
-	if s.changes, err = serviceChanges(ctx, outer, client.ChangeFilter{Select: client.ChangesAll}); err != nil {
+	s.changes, err = serviceChanges(ctx, outer, client.ChangeFilter{Select: client.ChangesAll})
+	if err != nil {
 		return nil, err
 	}
-	if s.plan, err = readPlan(ctx, outer); err != nil {
+	s.plan, err = readPlan(ctx, outer)
+	if err != nil {
 		return nil, err
 	}
-	if s.services, err = outer.Services(ctx); err != nil {
+	s.services, err = outer.Services(ctx)
+	if err != nil {
 		return nil, err
 	}
-	if s.checks, err = outer.Checks(ctx, client.CheckFilter{}); err != nil {
+	s.checks, err = outer.Checks(ctx, client.CheckFilter{})
+	if err != nil {
 		return nil, err
 	}
 	s.services = slices.DeleteFunc(s.services, func(info client.ServiceInfo) bool { return info.Name == ownName })

@@ -13,6 +13,9 @@ import (
 	"github.com/pebble/pebble/internals/plan"
 )
 
+// This file implements pairing, which lets a new HTTPS client become an admin. While a short pairing window is
+// open, the client presents its certificate, and the daemon stores an identity for that certificate.
+
 // The first client to pair while the pairing window is open becomes an admin, so the window is
 // short.
 const (
@@ -73,6 +76,7 @@ func (m *Manager) Pair(mode plan.PairingMode, certificate *x509.Certificate) ([]
 	if err != nil {
 		return nil, err
 	}
+	// Save with the identity the fact that a client has paired, which the mode "single" allows only once.
 	events, err := m.commit(u, pairedRecord)
 	m.paired = m.paired || err == nil
 	return events, err

@@ -1,6 +1,8 @@
 package logstate
 
-// This file is the sender that Loki and OpenTelemetry targets share. It posts JSON over HTTP.
+// This file is the sender that Loki and OpenTelemetry targets share. It posts JSON over HTTP. A
+// target is a server that logs are forwarded to, and a labeller gives each service its labels for
+// one target.
 
 import (
 	"bytes"
@@ -44,8 +46,8 @@ type httpFormat struct {
 	contentType string
 	// payload returns the value to encode as the request's body.
 	payload func(byService [][]servicelog.Entry, labels *labeller) any
-	// outcome interprets the reply to a request of so many lines. It returns nil if they were delivered, a
-	// *refusal if they must be dropped, or r itself if they are worth another try.
+	// outcome interprets the reply to a request that held the given number of lines. It returns nil if
+	// they were delivered, a *refusal if they must be dropped, or r itself if they are worth another try.
 	outcome func(r *reply, lines int, labels *labeller) error
 }
 
@@ -67,8 +69,8 @@ func newHTTPSender(to destination, format httpFormat, userAgent string) *httpSen
 	s := &httpSender{format: format, userAgent: userAgent, client: http.Client{
 		Transport: &outbound.Transport{Trust: trust, KeepAlive: true},
 		CheckRedirect: func(next *http.Request, via []*http.Request) error {
-			// After a 301 or 302, net/http sends a GET without the lines. Its success would be taken for a
-			// delivery.
+			// After a 301 or 302, net/http sends a GET without the lines. Its success would be mistaken
+			// for a delivery.
 			if next.Method != http.MethodPost || len(via) > maxRedirects {
 				return http.ErrUseLastResponse
 			}
@@ -85,6 +87,8 @@ func newHTTPSender(to destination, format httpFormat, userAgent string) *httpSen
 	return s
 }
 
+// send posts as many of the entries as fit in one request. It returns how many of the first entries are done
+// with: those were delivered or, if the error is a *refusal, refused. The rest are still to be sent.
 func (s *httpSender) send(ctx context.Context, entries []servicelog.Entry, labels *labeller) (int, error) {
 	if s.url == nil {
 		return 0, errors.New("its location is not an http:// or https:// URL")
@@ -96,6 +100,8 @@ func (s *httpSender) send(ctx context.Context, entries []servicelog.Entry, label
 		body, n := s.encode(entries, labels)
 		r, err := s.post(ctx, body)
 		if err != nil {
+			// Each connection has a new local port. With that port in its text, the same failure would look
+			// new, and be logged, at every attempt.
 			return 0, withoutOwnPort(outbound.Cause(s.url, err))
 		}
 		if r.code == http.StatusRequestEntityTooLarge && n > 1 {

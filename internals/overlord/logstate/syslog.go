@@ -57,6 +57,8 @@ func newSyslogSender(location string) *syslogSender {
 	return &syslogSender{network: u.Scheme, address: u.Host}
 }
 
+// send writes entries to the syslog server. It returns how many of the first entries are done with: those were
+// delivered or, if the error is a *refusal, refused. The rest are still to be sent.
 func (s *syslogSender) send(ctx context.Context, entries []servicelog.Entry, labels *labeller) (int, error) {
 	if s.network == "" {
 		return 0, errors.New("its location is not tcp://HOST:PORT or udp://HOST:PORT")

@@ -214,7 +214,8 @@ func (r *layerScan) build(stack func(files []*plan.Layer) (*plan.Plan, error)) (
 	var skipped []*plan.Layer
 	p, err := stack(r.layers)
 	if err != nil && len(r.lenient) > 0 {
-		if p, err = stack(without(r.lenient)); err != nil {
+		p, err = stack(without(r.lenient))
+		if err != nil {
 			return nil, err
 		}
 		for i, layer := range r.lenient {

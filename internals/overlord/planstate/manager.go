@@ -152,12 +152,14 @@ func (m *Manager) Try(u Update) (*plan.Plan, error) {
 func (m *Manager) draft(u Update) (d draft, err error) {
 	d = draft{plan: m.Plan(), added: m.added}
 	if u.Revert {
-		if d, err = m.revert(); err != nil {
+		d, err = m.revert()
+		if err != nil {
 			return draft{}, err
 		}
 	}
 	if u.Reread {
-		if d, err = m.reread(d.plan, d.added); err != nil {
+		d, err = m.reread(d.plan, d.added)
+		if err != nil {
 			return draft{}, err
 		}
 	}

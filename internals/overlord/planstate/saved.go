@@ -31,7 +31,8 @@ func (m *Manager) restore() (d draft, skipped, err error) {
 	if err == nil || len(saved) == 0 {
 		return d, skipped, err
 	}
-	if d, err = m.reread(empty, nil); err != nil {
+	d, err = m.reread(empty, nil)
+	if err != nil {
 		return draft{}, nil, err
 	}
 	for _, a := range saved {

@@ -244,7 +244,8 @@ func (s *stateSuite) TestNoticeTimesRiseAfterTheClockStepsBack(c *check.C) {
 func (s *stateSuite) TestExpiredRecordsAreNotLoaded(c *check.C) {
 	old := time.Now().Add(-retention - time.Hour)
 	notice := client.Notice{
-		ID: "1", Type: client.NoticeCustom, LastOccurred: old, LastRepeated: old, ExpireAfter: client.Duration(retention),
+		ID: "1", Type: client.NoticeCustom, LastOccurred: old, LastRepeated: old,
+		ExpireAfter: client.Duration(retention),
 	}
 	change := savedChange{Change: client.Change{Ready: true, ReadyTime: old}}
 	s.restart(c, noticeRecord(pack(notice)), store.Record{Table: changeTable, Key: "1", Value: change})

@@ -245,7 +245,8 @@ func (r *reading) digestPath(path, target string, named bool, ancestors []string
 		tooLarge := fmt.Errorf("it is %w", &textfile.TooLargeError{Limit: maxFileSize})
 		r.values[path] = r.noteUnreadable(path, overLimit, tooLarge)
 	case named || info.Mode().IsRegular():
-		if r.values[path], err = r.digest(path, target); err != nil {
+		r.values[path], err = r.digest(path, target)
+		if err != nil {
 			r.values[path] = r.noteUnreadable(path, unreadable, err)
 		}
 	}

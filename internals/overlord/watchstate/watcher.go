@@ -79,7 +79,8 @@ func (w *watcher) start(m *Manager) (err error) {
 	if w.inotify != nil {
 		return nil
 	}
-	if w.fd, err = w.open(unix.IN_CLOEXEC | unix.IN_NONBLOCK); err != nil {
+	w.fd, err = w.open(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
+	if err != nil {
 		return err
 	}
 	w.inotify = os.NewFile(uintptr(w.fd), "inotify")
