@@ -19,7 +19,7 @@ type Envelope[R any] struct {
 	Type       ReplyType `json:"type"`
 	StatusCode int       `json:"status-code"`
 	Status     string    `json:"status"`
-	// Change is the id of the change that an async request began.
+	// Change is the id of the [Change] that an async request began.
 	Change string `json:"change,omitempty"`
 	// Result is absent only from the replies to changes of identities, and to pairing.
 	Result R `json:"result,omitzero"`
@@ -77,8 +77,8 @@ func connectionError(ctx context.Context, err error) error {
 	return &ConnectionError{err}
 }
 
-// UnsupportedError reports a daemon, such as upstream's, that lacks a feature.
-// The request changed nothing. It matches [errors.ErrUnsupported].
+// UnsupportedError reports a daemon, such as upstream Pebble's, that lacks a feature. The request
+// changed nothing. It matches [errors.ErrUnsupported].
 type UnsupportedError struct{ Feature string }
 
 func (e *UnsupportedError) Error() string {

@@ -1,8 +1,8 @@
 package cli
 
-// This file stores the cursors (see the type cursors) in a file for each user. It tries the user's config
-// directory first, and falls back to shared directories, where it must not trust what other users have put
-// there.
+// This file stores the cursors, which mark how far a user has read notices and warnings, in a file for
+// each user. It tries the user's config directory first, and falls back to shared directories, where it
+// must not trust what other users have put there.
 
 import (
 	"encoding/json"
@@ -20,7 +20,7 @@ import (
 	"github.com/pebble/pebble/internals/phrase"
 )
 
-// cursorFile is the content of the CLI's state file. Upstream's CLI reads the same file.
+// cursorFile is the content of the CLI's state file. Upstream Pebble's CLI reads the same file.
 type cursorFile struct {
 	// BySocket has the cursors of each daemon, by the path of its socket.
 	BySocket map[string]cursors `json:"pebble"`

@@ -45,8 +45,8 @@ type groupRecord struct {
 	// self identifies this daemon. Its Realm names the boot and the PID namespace in which its pids are
 	// valid.
 	self process.Supervisor
-	// predecessor is the last daemon, if it did not shut down in order, and leftovers are the groups that
-	// it had recorded. Both are nil once replaceRecords has run.
+	// predecessor is the last daemon, if it did not shut down in order, and leftovers are the process
+	// groups that it had recorded. Both are nil once replaceRecords has run.
 	predecessor *process.Supervisor
 	leftovers   map[string]savedGroup
 
@@ -58,6 +58,8 @@ type groupRecord struct {
 	cleared chan struct{}
 }
 
+// loadGroupRecord reads from the store which process groups the previous daemon left, and which daemon that
+// was.
 func loadGroupRecord(st *store.Store, reaper *process.Reaper) *groupRecord {
 	g := &groupRecord{store: st, reaper: reaper, cancel: make(chan struct{}), cleared: make(chan struct{})}
 	// When PID 1 exits, the kernel kills its whole namespace, so a daemon that is PID 1 has no leftovers to

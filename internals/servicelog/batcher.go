@@ -3,8 +3,8 @@ package servicelog
 import "context"
 
 const (
-	// A batch is emitted once it has readBatch entries, or once its chunks add up to batchText
-	// bytes.
+	// A batch is emitted once it has readBatch entries, or once its chunks (pieces of output that
+	// arrived together) add up to batchText bytes.
 	readBatch = 512
 	batchText = 64 << 10
 	// searchStep is how many entries are filtered between two checks of whether the reader's turn
@@ -27,6 +27,8 @@ func (r *Reader) newBatcher(ctx context.Context, emit func([]Entry) error) *batc
 	return &batcher{pacer: r.hub.newPacer(ctx), query: r.query, emit: emit}
 }
 
+// add appends a chunk's lines to the batch, unless the chunk is too old for the query. It flushes the batch
+// whenever that reaches readBatch entries or batchText bytes.
 func (b *batcher) add(c chunk) error {
 	if b.query.isTooOld(c) {
 		return b.pace()

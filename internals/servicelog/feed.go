@@ -18,8 +18,10 @@ const (
 	wholeDelay = 2500 * time.Millisecond
 )
 
-// Feed queues the output of some services for one consumer, such as a log target. When the queue is
-// full, its oldest output is dropped, and a Truncated entry takes the place of that output.
+// Feed queues the output of some services for one consumer, such as a log target. It gets that
+// output from the hub, which keeps the newest lines of each service in a buffer called a ring. When
+// the queue is full, its oldest output is dropped, and a Truncated entry takes the place of that
+// output.
 type Feed struct {
 	hub   *Hub
 	limit int
@@ -37,7 +39,8 @@ type Feed struct {
 	// lost has, for each service that is owed a Truncated entry, the origin of its last dropped
 	// chunk.
 	lost map[string]origin
-	// held has the unfinished lines that a whole feed is holding back, by the id of their capture.
+	// held has the unfinished lines that a whole feed is holding back, by the id of their capture,
+	// which is the pipe of one process.
 	held map[uint32]*heldLine
 }
 
@@ -79,7 +82,7 @@ func (f *Feed) Select(selects func(service string) bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	maps.DeleteFunc(f.left, func(name string, _ uint64) bool { return h.services[name] == nil })
-	f.releaseUnless(selects)
+	f.releaseHeldLinesExcept(selects)
 	var backlogs []*backlog
 	for name, s := range h.services {
 		was := f.selects != nil && f.selects(name)
@@ -257,9 +260,9 @@ func (f *Feed) release(line *heldLine) {
 	f.enqueue(line.chunk)
 }
 
-// releaseUnless queues the held lines of every service that is not selected. With a nil function,
+// releaseHeldLinesExcept queues the held lines of every service that is not selected. With a nil function,
 // it queues them all.
-func (f *Feed) releaseUnless(selects func(service string) bool) {
+func (f *Feed) releaseHeldLinesExcept(selects func(service string) bool) {
 	for _, line := range f.held {
 		if selects == nil || !selects(line.service) {
 			f.release(line)

@@ -38,9 +38,10 @@ func Serve(socket string, opts daemon.Options) int {
 
 // move is one attempt at a takeover. It records how far the attempt has come, so that undo can reverse it.
 //
-// Upstream cannot remove a layer. If we disabled the outer services early and then failed, our layer would go on
-// overriding the charm's layers. So the outer services, checks and log targets are redefined only in the last step, all
-// at once. Until then the services and checks are merely stopped, and undo starts them again.
+// Upstream Pebble cannot remove a layer. If we disabled the outer services early and then failed, our layer would
+// go on overriding the layers of the charm, which is the program that configures the application. So the outer
+// services, checks and log targets are redefined only in the last step, all at once. Until then the services and
+// checks are merely stopped, and undo starts them again.
 type move struct {
 	at       paths
 	outer    *client.Client
@@ -122,7 +123,8 @@ func (m *move) startDaemon(before *snapshot, opts daemon.Options) (err error) {
 		warning := fmt.Sprintf("services' output has two prefixes in the container's log: %v", err)
 		before.warnings = append(before.warnings, warning)
 	}
-	if m.daemon, err = daemon.Start(opts); err != nil {
+	m.daemon, err = daemon.Start(opts)
+	if err != nil {
 		return err
 	}
 	o := m.daemon.Overlord()
@@ -137,7 +139,8 @@ func (m *move) startDaemon(before *snapshot, opts daemon.Options) (err error) {
 // linkToOuter sets up the mirror and the repeater, which copy our checks, notices and identities to the outer daemon.
 func (m *move) linkToOuter(ctx context.Context, before *snapshot) (err error) {
 	ours := m.daemon.Overlord()
-	if m.mirror, err = newMirror(m.outer, ours, before.checks); err != nil {
+	m.mirror, err = newMirror(m.outer, ours, before.checks)
+	if err != nil {
 		return err
 	}
 	if err := m.mirror.addHangCheck(ctx); err != nil {
@@ -150,7 +153,7 @@ func (m *move) linkToOuter(ctx context.Context, before *snapshot) (err error) {
 }
 
 // stopInOuter stops the outer daemon's checks and services. The checks stop first, or they would fail once the services
-// are gone. A check that is down keeps running, because Juju would take its end for a recovery.
+// are gone. A check that is down keeps running, because the Juju orchestrator would mistake its end for a recovery.
 func (m *move) stopInOuter(ctx context.Context, before *snapshot) (err error) {
 	names := before.checksIn(client.CheckUp)
 	if len(names) > 0 && m.mirror.canStop {

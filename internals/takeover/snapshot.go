@@ -19,6 +19,7 @@ import (
 )
 
 // snapshot is the outer daemon's state at one moment, without the service and the check that the takeover adds to it.
+// The outer daemon is the daemon that this program takes over, and that keeps running beside ours.
 type snapshot struct {
 	// plan is the combined plan, as YAML.
 	plan       []byte
@@ -35,16 +36,20 @@ func readSnapshot(ctx context.Context, outer *client.Client) (s *snapshot, err e
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	s = new(snapshot)
-	if s.changes, err = serviceChanges(ctx, outer, client.ChangeFilter{Select: client.ChangesAll}); err != nil {
+	s.changes, err = serviceChanges(ctx, outer, client.ChangeFilter{Select: client.ChangesAll})
+	if err != nil {
 		return nil, err
 	}
-	if s.plan, err = readPlan(ctx, outer); err != nil {
+	s.plan, err = readPlan(ctx, outer)
+	if err != nil {
 		return nil, err
 	}
-	if s.services, err = outer.Services(ctx); err != nil {
+	s.services, err = outer.Services(ctx)
+	if err != nil {
 		return nil, err
 	}
-	if s.checks, err = outer.Checks(ctx, client.CheckFilter{}); err != nil {
+	s.checks, err = outer.Checks(ctx, client.CheckFilter{})
+	if err != nil {
 		return nil, err
 	}
 	s.services = slices.DeleteFunc(s.services, func(info client.ServiceInfo) bool { return info.Name == ownName })

@@ -24,8 +24,8 @@ const (
 	// connectTimeout is how long the client has to connect a command's streams.
 	connectTimeout = 5 * time.Second
 	// killGrace is how long a killed command has to die, and how long its client then has to take
-	// the last output. It must be short, because ops, the Python library for charms, waits only a
-	// second past the timeout.
+	// the last output. It must be short, because ops, the Python client library of the Juju
+	// orchestrator, waits only a second past the timeout.
 	killGrace = 400 * time.Millisecond
 	// tailGrace is how long output is still forwarded after the leader's exit, if other processes
 	// hold its pipes. It is for scripts that use something like "exec > >(tee log)".
@@ -55,9 +55,9 @@ type execution struct {
 	cmd     *command
 
 	sockets map[client.ExecSocket]*socket
-	// over is closed once the leader has exited or been killed, or once it is certain never to
+	// leaderEnded is closed once the leader has exited or been killed, or once it is certain never to
 	// start.
-	over chan struct{}
+	leaderEnded chan struct{}
 	// controlEnded is closed once serveControl has returned. By then it has killed the command if
 	// the client was lost.
 	controlEnded chan struct{}
@@ -83,7 +83,7 @@ func (m *Manager) newExecution(id string, cmd *command) *execution {
 		id:           id,
 		cmd:          cmd,
 		sockets:      make(map[client.ExecSocket]*socket),
-		over:         make(chan struct{}),
+		leaderEnded:  make(chan struct{}),
 		controlEnded: make(chan struct{}),
 	}
 	for _, name := range append(e.streamNames(), client.SocketControl) {
@@ -116,7 +116,7 @@ func (e *execution) connect(name client.ExecSocket, upgrade func() (*websocket.C
 	}
 	select {
 	case s.conn <- conn:
-	case <-e.over:
+	case <-e.leaderEnded:
 		conn.Close()
 	}
 	return nil
@@ -133,7 +133,7 @@ func (e *execution) run(ctx context.Context) (exitCode int, err error) {
 		p, err = e.spawn(ctx, pipes)
 	}
 	if err != nil {
-		close(e.over)
+		close(e.leaderEnded)
 		for _, conn := range e.streams {
 			e.readers.Go(func() { e.receive(conn, nil, func() {}) })
 			// The stream only ends. The client learns what went wrong from the command's change.
@@ -169,6 +169,7 @@ func (e *execution) run(ctx context.Context) (exitCode int, err error) {
 	return killedExitCode, nil
 }
 
+// awaitStreams waits up to connectTimeout for the client to connect the websocket of each stream.
 func (e *execution) awaitStreams(ctx context.Context) error {
 	timeout := time.After(connectTimeout)
 	for _, name := range e.streamNames() {
@@ -208,7 +209,7 @@ func (e *execution) supervise(
 		senders.Wait()
 		close(sent)
 	}()
-	end := sync.OnceFunc(func() { close(e.over) })
+	end := sync.OnceFunc(func() { close(e.leaderEnded) })
 	finish := func() {
 		end()
 		for _, output := range pipes.outputs {
