@@ -18,6 +18,7 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
+// cases lists every benchmark, in the order in which they run.
 var cases = []benchCase{
 	{name: "size", rounds: 1, measure: size},
 	{name: "cold-start", rounds: 21, measure: coldStart},
@@ -44,13 +45,14 @@ var cases = []benchCase{
 	{name: "scale-1000", rounds: 1, measure: func(s *subject) []figure { return scale(s, 1000) }, alone: true},
 	{name: "growth-1000", rounds: 1, measure: func(s *subject) []figure { return growth(s, 1000) }, alone: true},
 	{name: "growth-10000", rounds: 1, measure: func(s *subject) []figure { return growth(s, 10000) }, alone: true},
-	{name: "probe-1000", rounds: 3, measure: func(s *subject) []figure { return probes(s, 1000, time.Second) }, alone: true},
+	{name: "probe-1000", rounds: 3, measure: thousandProbes, alone: true},
 	{name: "layers-200", rounds: 3, measure: func(s *subject) []figure { return addLayers(s, 200) }, alone: true},
 	{name: "layers-2000", rounds: 3, measure: func(s *subject) []figure { return addLayers(s, 2000) }, alone: true},
 	{name: "watch-1", rounds: 1, measure: func(s *subject) []figure { return sharedWatch(s, 1) }, alone: true},
 	{name: "watch-100", rounds: 1, measure: func(s *subject) []figure { return sharedWatch(s, 100) }, alone: true},
 }
 
+// sleepers returns a layer with n enabled services, s0 and up, that only sleep.
 func sleepers(n int) string {
 	var text strings.Builder
 	for i := range n {
@@ -59,7 +61,7 @@ func sleepers(n int) string {
 	return "services:\n" + text.String()
 }
 
-// target accepts connections, and counts them.
+// target is a TCP server for checks to probe. It counts each connection, and closes it.
 type target struct {
 	net.Listener
 	accepted atomic.Int64
@@ -78,10 +80,12 @@ func newTarget() *target {
 
 func (t *target) port() int { return t.Addr().(*net.TCPAddr).Port }
 
+// checks returns the "checks" section of a layer, with n checks that probe the target.
 func (t *target) checks(n int, period time.Duration) string {
 	var text strings.Builder
+	const entry = "  c%d: {override: replace, period: %s, timeout: %s, tcp: {host: 127.0.0.1, port: %d}}\n"
 	for i := range n {
-		fmt.Fprintf(&text, "  c%d: {override: replace, period: %s, timeout: %s, tcp: {host: 127.0.0.1, port: %d}}\n", i, period, period*9/10, t.port())
+		fmt.Fprintf(&text, entry, i, period, period*9/10, t.port())
 	}
 	return "checks:\n" + text.String()
 }
@@ -90,16 +94,18 @@ func size(s *subject) []figure {
 	return []figure{{"binary, MB", float64(must(os.Stat(s.binary)).Size()) / 1e6}}
 }
 
+// coldStart times the daemon from its launch until its one service runs.
 func coldStart(s *subject) []figure {
 	b := s.newBeacon("beacon")
 	launch := s.prepare("services:\n" + b.service("s"))
 	elapsed := timed(func() { launch(); b.wait() })
 	s.Close()
-	must(s.SystemInfo(s.ctx)) // it must be wholly up before it is stopped
+	// The daemon must have finished starting before it is stopped.
+	must(s.SystemInfo(s.ctx))
 	return []figure{{"exec to service running, ms", elapsed}}
 }
 
-// idle watches n services and n checks through one default period.
+// idle measures a daemon with n services and n checks, over one default period of a check.
 func idle(s *subject, n int) []figure {
 	t := newTarget()
 	defer t.Close()
@@ -116,12 +122,15 @@ func idle(s *subject, n int) []figure {
 
 const probeWindow = 3 * time.Second
 
+// probes measures the cost of a TCP probe with n checks, and how well the daemon keeps to their period.
 func probes(s *subject, n int, period time.Duration) []figure {
 	t := newTarget()
 	defer t.Close()
 	s.start(t.checks(n, period))
 	time.Sleep(1500 * time.Millisecond)
-	cpu, written, accepted := s.cpu(), s.proc("io", "write_bytes"), t.accepted.Load()
+	cpu := s.cpu()
+	written := s.proc("io", "write_bytes")
+	accepted := t.accepted.Load()
 	elapsed := timed(func() { time.Sleep(probeWindow) })
 	count := float64(t.accepted.Load() - accepted)
 	return []figure{
@@ -131,15 +140,18 @@ func probes(s *subject, n int, period time.Duration) []figure {
 	}
 }
 
-// probeFloor makes the probe's three system calls, at the same rate, from a
-// thread that does nothing else.
+func thousandProbes(s *subject) []figure { return probes(s, 1000, time.Second) }
+
+// probeFloor measures the least that a probe can cost. It makes a probe's three system calls, at the
+// same rate as the "probe" case, from a thread that does nothing else.
 func probeFloor(*subject) []figure {
 	t := newTarget()
 	defer t.Close()
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	const batch, period = 100, 100 * time.Millisecond
-	address, cpu := &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: t.port()}, cpuClock(unix.CLOCK_THREAD_CPUTIME_ID)
+	address := &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: t.port()}
+	cpu := cpuClock(unix.CLOCK_THREAD_CPUTIME_ID)
 	for range probeWindow / period {
 		for range batch {
 			fd := must(unix.Socket(unix.AF_INET, unix.SOCK_STREAM, 0))
@@ -173,8 +185,9 @@ func hundredServices(s *subject) []figure {
 	}
 }
 
-// chain starts ten servers, each after the last. Upstream has no "ready", and
-// orders only what is required too.
+// chain times the start of ten servers, each of which waits for the one before. Upstream has no "ready"
+// key, so only our layer has it. Each service has "requires" as well as "after", because upstream orders
+// only the services that are required.
 func chain(s *subject) []figure {
 	server := filepath.Join(filepath.Dir(must(os.Executable())), "admission-webhook")
 	layer := "services:\n"
@@ -203,18 +216,22 @@ func catLines(s *subject) string {
 	return "cat" + strings.Repeat(" "+s.path("lines"), 20)
 }
 
+// logs times a service that writes 200 MB of output, with args as the daemon's flags.
 func logs(s *subject, args ...string) []figure {
 	gate, done := s.newBeacon("gate"), s.newBeacon("done")
 	script := fmt.Sprintf("read go < %s; %s; echo > %s; exec sleep 600", gate.Name(), catLines(s), done.Name())
-	s.start(fmt.Sprintf("services: {s: {override: replace, startup: enabled, command: \"sh -c '%s'\"}}", script), args...)
+	const layer = `services: {s: {override: replace, startup: enabled, command: "sh -c '%s'"}}`
+	s.start(fmt.Sprintf(layer, script), args...)
 	return []figure{{"200 MB, ms", timed(func() { must(gate.WriteString("\n")); done.wait() })}}
 }
 
+// logsFloor times the same output through a plain pipe, which is the least that it can take.
 func logsFloor(s *subject) []figure {
 	pipeline := exec.Command("sh", "-c", catLines(s)+" | cat > /dev/null")
 	return []figure{{"200 MB through cat, ms", timed(func() { check(pipeline.Run()) })}}
 }
 
+// commands times a few CLI commands, each from launch to exit.
 func commands(s *subject) (figures []figure) {
 	s.start(sleepers(1))
 	for _, command := range []string{"health", "services", "exec true"} {

@@ -11,17 +11,19 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// fleetSize is how many services the case that runit shares has.
+// fleetSize is the number of services in the "fleet" case, which is the one case that runit can run too.
 const fleetSize = 100
 
-// fleetScript is what each of them runs.
+// fleetScript returns the script of each service, which reports its pid to the beacon and then sleeps.
 func fleetScript(b *beacon) string { return fmt.Sprintf("echo $$ > %s; exec sleep 600", b.Name()) }
 
+// fleet measures the start, the memory and the restart of many services under a pebble binary.
 func fleet(s *subject) []figure {
 	b := s.newBeacon("beacon")
 	var layer strings.Builder
+	const entry = `  s%d: {override: replace, startup: enabled, backoff-delay: 1us, command: "sh -c '%s'"}` + "\n"
 	for i := range fleetSize {
-		fmt.Fprintf(&layer, "  s%d: {override: replace, startup: enabled, backoff-delay: 1us, command: \"sh -c '%s'\"}\n", i, fleetScript(b))
+		fmt.Fprintf(&layer, entry, i, fleetScript(b))
 	}
 	launch := s.prepare("services:\n" + layer.String())
 	return measureFleet(b, launch, func([]int) []int {
@@ -40,12 +42,15 @@ func runitFleet(s *subject) []figure {
 	}
 	runsvdir := exec.Command(s.binary, s.path("services"))
 	runsvdir.Env = []string{"PATH=" + filepath.Dir(s.binary) + ":" + os.Getenv("PATH")}
-	// Each runsv inherits this pipe, so Wait returns only once all have gone.
-	runsvdir.Stderr, runsvdir.WaitDelay = new(strings.Builder), patience
+	// A Stderr that is not a file makes exec create a pipe. Each runsv inherits the pipe, so Wait returns
+	// only once all of them have exited.
+	runsvdir.Stderr = new(strings.Builder)
+	runsvdir.WaitDelay = patience
 	defer func() {
 		if runsvdir.Process != nil {
 			check(runsvdir.Process.Signal(unix.SIGHUP))
-			_ = runsvdir.Wait() // it exits with 111 at this signal
+			// The error is expected, as runsvdir exits with code 111 at SIGHUP.
+			_ = runsvdir.Wait()
 		}
 	}()
 	return measureFleet(b, func() { check(runsvdir.Start()) }, func(services []int) []int {
@@ -57,7 +62,8 @@ func runitFleet(s *subject) []figure {
 	})
 }
 
-// measureFleet takes from supervisorsOf the processes whose memory counts.
+// measureFleet launches a supervisor, and measures it. The function supervisorsOf is given the services'
+// pids, and returns the pids of the processes whose memory counts as the supervisor's.
 func measureFleet(b *beacon, launch func(), supervisorsOf func(services []int) []int) []figure {
 	services := make([]int, fleetSize)
 	start := timed(func() {
@@ -67,7 +73,8 @@ func measureFleet(b *beacon, launch func(), supervisorsOf func(services []int) [
 		}
 	})
 	supervisors := supervisorsOf(services)
-	time.Sleep(3 * time.Second) // runsv delays the restart of a process that is a second old or less
+	// The services must age first, as runsv delays the restart of a process that is a second old or less.
+	time.Sleep(3 * time.Second)
 	var memory float64
 	for _, pid := range supervisors {
 		memory += procField(pid, "smaps_rollup", "Anonymous") / 1024

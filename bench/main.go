@@ -1,5 +1,6 @@
-// Bench measures a pebble binary from outside, beside another if $PEER names
-// one, and beside runit if $RUNSVDIR names that program. Lower is better for every figure.
+// Bench measures a pebble binary from outside. It compares the figures with those of upstream's binary
+// (the peer) if $PEER names one, and with runit if $RUNSVDIR names that program. Lower is better for
+// every figure.
 //
 //	bench BINARY [CASE...]
 //
@@ -21,12 +22,13 @@ type figure struct {
 	value float64
 }
 
-// benchCase measures one binary once.
+// benchCase is one benchmark. Its measure function runs once in each round, and the median of each
+// figure is shown.
 type benchCase struct {
 	name    string
 	rounds  int
 	measure func(*subject) []figure
-	// alone leaves the peer out.
+	// alone is true if the case is not run on the peer.
 	alone bool
 	// runit gives the same figures for runit, in the cases that it can run.
 	runit func(*subject) []figure
@@ -41,7 +43,10 @@ func main() {
 		serve(os.Args[2])
 		return
 	}
-	ours, peer, runit, chosen := os.Args[1], os.Getenv("PEER"), os.Getenv("RUNSVDIR"), os.Args[2:]
+	ours := os.Args[1]
+	chosen := os.Args[2:]
+	peer := os.Getenv("PEER")
+	runit := os.Getenv("RUNSVDIR")
 	if peer == "" {
 		fmt.Println("PEER is not set, so upstream is skipped.")
 	}
@@ -49,13 +54,15 @@ func main() {
 		fmt.Println("RUNSVDIR is not set, so runit is skipped.")
 	}
 	const row = "%-18s %-28s %10s %s %s\n"
-	fmt.Printf(row, "case", "figure", "ours", fmt.Sprintf(peerColumns, "peer", "ratio"), fmt.Sprintf(peerColumns, "runit", "ratio"))
+	fmt.Printf(row, "case", "figure", "ours",
+		fmt.Sprintf(peerColumns, "peer", "ratio"), fmt.Sprintf(peerColumns, "runit", "ratio"))
 	for _, bc := range cases {
 		if len(chosen) > 0 && !slices.Contains(chosen, bc.name) {
 			continue
 		}
 		var ourRuns, peerRuns, runitRuns [][]figure
-		for range bc.rounds { // alternating, so that all meet the same noise
+		// The binaries take turns, so that noise on the machine affects them alike.
+		for range bc.rounds {
 			ourRuns = append(ourRuns, run(bc.measure, ours, false))
 			if peer != "" && !bc.alone {
 				peerRuns = append(peerRuns, run(bc.measure, peer, true))
@@ -112,7 +119,7 @@ func show(value float64) string {
 	return fmt.Sprintf("%.2f", value)
 }
 
-// check panics, so that deferred calls stop the daemon on the way out.
+// check panics on an error. It does not exit, so that deferred calls still stop the daemon.
 func check(err error) {
 	if err != nil {
 		panic(err)

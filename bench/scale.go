@@ -8,7 +8,8 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// scale shows how each cost grows with the plan.
+// scale measures common requests on a plan of n services and n checks, to show how each cost grows with
+// the plan.
 func scale(s *subject, n int) []figure {
 	figures := idle(s, n)
 	typical := func(f func(int)) float64 {
@@ -23,7 +24,8 @@ func scale(s *subject, n int) []figure {
 		figure{"list services, ms", typical(func(int) { must(s.Services(s.ctx)) })},
 		figure{"restart one, ms", typical(func(int) { must(s.Restart(s.ctx, "s0")); restart.wait() })},
 		figure{"add a layer, ms", typical(func(i int) {
-			check(s.AddLayer(s.ctx, client.Layer{Label: fmt.Sprint("more", i), YAML: fmt.Sprintf("services: {s1: {override: merge, summary: s%d}}", i)}))
+			layer := fmt.Sprintf("services: {s1: {override: merge, summary: s%d}}", i)
+			check(s.AddLayer(s.ctx, client.Layer{Label: fmt.Sprint("more", i), YAML: layer}))
 		})},
 	)
 }
@@ -35,17 +37,19 @@ func (s *subject) cost(f func()) (elapsed, cpu float64) {
 	return elapsed, milliseconds(s.cpu() - before)
 }
 
-// growth times requests for a whole plan: of n jobs that are done, each of which
-// requires the last, and then of n services.
+// growth times requests that involve every service of a plan. The first plan is a chain of n jobs, each
+// of which requires the one before, and is skipped because its "creates" path exists. The second has n
+// plain services.
 func growth(s *subject, n int) []figure {
 	s.start("summary: empty")
 	var chain strings.Builder
+	const job = "  j%d: {override: replace, type: oneshot, command: 'true', creates: /, requires: [%s]}\n"
 	for i := range n {
 		requires := fmt.Sprint("j", i-1)
 		if i == 0 {
 			requires = ""
 		}
-		fmt.Fprintf(&chain, "  j%d: {override: replace, type: oneshot, command: 'true', creates: /, requires: [%s]}\n", i, requires)
+		fmt.Fprintf(&chain, job, i, requires)
 	}
 	check(s.AddLayer(s.ctx, client.Layer{Label: "jobs", YAML: "services:\n" + chain.String()}))
 	jobs := timed(func() { s.finish(s.Start(s.ctx, fmt.Sprint("j", n-1))) })
@@ -83,7 +87,8 @@ func sharedWatch(s *subject, n int) []figure {
 	for file := range 1000 {
 		write(file, 0)
 	}
-	s.start(strings.ReplaceAll(sleepers(n), "}", fmt.Sprintf(", watch: [%s], reload-signal: SIGWINCH}", s.path("conf"))))
+	watches := fmt.Sprintf(", watch: [%s], reload-signal: SIGWINCH}", s.path("conf"))
+	s.start(strings.ReplaceAll(sleepers(n), "}", watches))
 	replan := func() float64 {
 		_, cpu := s.cost(func() { s.finish(s.Replan(s.ctx)) })
 		return cpu

@@ -15,6 +15,7 @@ import (
 // serveFlag makes this program the server whose config the update cases change.
 const serveFlag = "--serve"
 
+// bootTime is how long the server takes to start, as a real application would.
 const bootTime = 500 * time.Millisecond
 
 // behaviour is what a config makes the server do once it has booted.
@@ -26,7 +27,8 @@ const (
 	hangs   behaviour = "hangs"
 )
 
-// serve answers each connection with its pid, and finishes the one in hand at SIGTERM.
+// serve answers each connection with the server's pid. At SIGTERM it finishes the current connection,
+// and returns.
 func serve(address string) {
 	time.Sleep(bootTime)
 	switch behaviour(os.Getenv("BEHAVIOUR")) {

@@ -17,9 +17,11 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
+// patience bounds one round of a case, so that a daemon that hangs does not hang the benchmark.
 const patience = 2 * time.Minute
 
-// subject is one binary in a directory of its own, and its daemon once started.
+// subject is the binary that is being measured, with a temporary directory as its $PEBBLE, and its
+// daemon once that has been started.
 type subject struct {
 	*client.Client
 	ctx    context.Context
@@ -77,7 +79,10 @@ func (s *subject) awaitStartup() {
 			return info.Startup == client.StartupEnabled && info.Current != client.ServiceActive
 		})
 		changes := must(s.Changes(s.ctx, client.ChangeFilter{Select: client.ChangesInProgress}))
-		if !waiting && !slices.ContainsFunc(changes, func(c client.Change) bool { return c.Kind == client.KindAutostart }) {
+		autostarting := slices.ContainsFunc(changes, func(c client.Change) bool {
+			return c.Kind == client.KindAutostart
+		})
+		if !waiting && !autostarting {
 			return
 		}
 		time.Sleep(200 * time.Millisecond)
@@ -93,12 +98,17 @@ func (s *subject) stop() {
 	}
 }
 
+// finish waits for the change that a request began: s.finish(s.Replan(s.ctx)).
 func (s *subject) finish(changeID string, err error) {
 	must(s.WaitChange(s.ctx, must(changeID, err)))
 }
 
 // cpu returns the daemon's CPU time, over all its threads.
-func (s *subject) cpu() time.Duration { return cpuClock(int32(^s.daemon.Process.Pid<<3 | 2)) }
+func (s *subject) cpu() time.Duration { return processCPU(s.daemon.Process.Pid) }
+
+// processCPU returns a process's CPU time. It makes the clock's id from the pid as
+// clock_getcpuclockid(3) does.
+func processCPU(pid int) time.Duration { return cpuClock(int32(^pid<<3 | 2)) }
 
 func cpuClock(id int32) time.Duration {
 	var now unix.Timespec
@@ -117,7 +127,7 @@ func procField(pid int, file, field string) float64 {
 	return must(strconv.ParseFloat(strings.Fields(rest)[0], 64))
 }
 
-// beacon is a FIFO on which a service says that it has got somewhere.
+// beacon is a FIFO to which a service writes a line when it reaches the point that is being timed.
 type beacon struct {
 	*os.File
 	lines *bufio.Reader
@@ -131,9 +141,10 @@ func (s *subject) newBeacon(name string) *beacon {
 	return &beacon{file, bufio.NewReader(file)}
 }
 
-// service is an entry that reports to the beacon as soon as it runs.
+// service returns a layer's entry for a service that writes to the beacon as soon as it runs.
 func (b *beacon) service(name string) string {
-	return fmt.Sprintf("  %s: {override: replace, startup: enabled, command: \"sh -c 'echo > %s; exec sleep 600'\"}\n", name, b.Name())
+	const entry = `  %s: {override: replace, startup: enabled, command: "sh -c 'echo > %s; exec sleep 600'"}` + "\n"
+	return fmt.Sprintf(entry, name, b.Name())
 }
 
 func (b *beacon) wait() { must(b.lines.ReadString('\n')) }
@@ -143,7 +154,7 @@ func (b *beacon) pid() int {
 	return must(strconv.Atoi(strings.TrimSpace(must(b.lines.ReadString('\n')))))
 }
 
-// kill ends one process, by the pid that it has reported.
+// kill ends one service's process. It refuses a pid below 2, which would signal init or many processes.
 func kill(pid int) {
 	if pid < 2 {
 		panic(fmt.Sprint("no service has the pid ", pid))

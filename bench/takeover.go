@@ -9,8 +9,9 @@ import (
 	"github.com/prometheus/procfs"
 )
 
-// takeover watches one service and one check for a minute: under the peer
-// alone, and under the pair that a takeover of the peer makes.
+// takeover measures what "pebble takeover" adds, with one service and one check, over a minute. The
+// peer's figures are for its daemon alone. Ours are for both daemons, after ours has taken over from the
+// peer's.
 func takeover(s *subject) []figure {
 	t := newTarget()
 	defer t.Close()
@@ -20,7 +21,8 @@ func takeover(s *subject) []figure {
 	}
 	s.start(sleepers(1) + t.checks(1, 10*time.Second))
 	s.finish(s.Stop(s.ctx, "s0"))
-	elapsed, daemons := 0.0, []int{s.daemon.Process.Pid}
+	var elapsed float64
+	daemons := []int{s.daemon.Process.Pid}
 	if !s.isPeer {
 		elapsed = timed(func() { check(command.Run()) })
 		for _, p := range must(procfs.AllProcs()) {
@@ -42,7 +44,7 @@ func takeover(s *subject) []figure {
 		}
 		return sum
 	}
-	cpu := func(pid int) float64 { return milliseconds(cpuClock(int32(^pid<<3 | 2))) }
+	cpu := func(pid int) float64 { return milliseconds(processCPU(pid)) }
 	memory := func(pid int) procfs.ProcSMapsRollup { return must(must(procfs.NewProc(pid)).ProcSMapsRollup()) }
 	before := total(cpu)
 	time.Sleep(window)

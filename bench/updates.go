@@ -14,12 +14,14 @@ const (
 	loadWindow = 6 * time.Second
 )
 
-// update measures a replan to a config with which the server behaves in some way.
+// update returns a case that counts the requests that are lost in a replan. The replan uses the given
+// update order, and its new config makes the server behave as next says.
 func update(order string, next behaviour) func(*subject) []figure {
 	return func(s *subject) []figure {
 		address := startServer(s, order)
 		return underLoad(address, func() {
-			layer := fmt.Sprintf("services: {web: {override: merge, environment: {BEHAVIOUR: %s, RELEASE: second}}}", next)
+			const merge = "services: {web: {override: merge, environment: {BEHAVIOUR: %s, RELEASE: second}}}"
+			layer := fmt.Sprintf(merge, next)
 			check(s.AddLayer(s.ctx, client.Layer{Label: "next", YAML: layer}))
 			must(s.Replan(s.ctx))
 		})
@@ -32,12 +34,14 @@ func killServer(s *subject) []figure {
 	return underLoad(address, func() { kill(pid) })
 }
 
-// startServer gives the peer only the keys that upstream has.
+// startServer starts a daemon that runs this program as a server, and waits until the server answers.
+// The peer's layer has only the keys that upstream knows.
 func startServer(s *subject, order string) (address string) {
 	free := newTarget()
 	address = free.Addr().String()
 	free.Close()
-	keys := fmt.Sprintf("command: %s %s %s, environment: {BEHAVIOUR: %s}", must(os.Executable()), serveFlag, address, works)
+	keys := fmt.Sprintf("command: %s %s %s", must(os.Executable()), serveFlag, address)
+	keys += fmt.Sprintf(", environment: {BEHAVIOUR: %s}", works)
 	if !s.isPeer {
 		keys += fmt.Sprintf(", ports: {http: %q}, listen: [http], ready: {notify: true, timeout: 3s}", address)
 		keys += fmt.Sprintf(", update: {order: %s, on-failure: rollback}", order)

@@ -9,7 +9,7 @@ cd "$(dirname "$0")/.."
 : "${SOURCE_DATE_EPOCH:=$(git log -1 --format=%ct 2>/dev/null || echo 0)}"
 RELEASE=${RELEASE#v}
 
-# Nothing of the builder's own settings may reach the binaries.
+# Override the Go settings of whoever runs this, as they would change the binaries.
 export CGO_ENABLED=0 GOFLAGS=-mod=readonly GOWORK=off LC_ALL=C
 export GOAMD64=v1 GOARM64=v8.0 GOPPC64=power8 GORISCV64=rva20u64
 unset GOOS GOARCH GOEXPERIMENT GZIP TAR_OPTIONS
@@ -51,3 +51,7 @@ done
 
 cd "$DIST"
 sha256sum pebble_*.tar.gz ${wheels:+pebble_*.whl} | tee SHA256SUMS
+
+	if [ -n "$wheels" ]; then
+		RELEASE=$RELEASE PEBBLE_BINARY=$work/$name/pebble "$PYTHON" -B python/backend/build_backend.py "$DIST"
+	fi

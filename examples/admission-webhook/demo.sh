@@ -1,6 +1,6 @@
 #!/bin/sh
-# Tells the story of a check on the wrong port, and of a bad change, against a real daemon.
-# It needs pebble, admission-webhook and webhook-client on the PATH: "make demo" sees to that.
+# Shows a real daemon dealing with a check on the wrong port, and then with a bad change.
+# It needs pebble, admission-webhook and webhook-client on the PATH, where "make demo" puts them.
 set -eu
 
 cd "$(dirname "$0")"
@@ -26,12 +26,13 @@ look() {
 	show services
 }
 
-# await PATTERN COMMAND... waits, for 20 s at most, until the output matches.
+# await PATTERN ARGS... runs "pebble ARGS..." until its output matches, for 20 s at most.
 await() {
 	pattern=$1 tries=200
 	shift
 	until pebble "$@" | grep -Eq "$pattern"; do
-		if [ $((tries -= 1)) -eq 0 ]; then
+		tries=$((tries - 1))
+		if [ "$tries" -eq 0 ]; then
 			echo "Gave up waiting. Are ports 3333 and 4443 free? The daemon's log:" >&2
 			tail "$PEBBLE/log" >&2
 			exit 1

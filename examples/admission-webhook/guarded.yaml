@@ -13,7 +13,8 @@ services:
       on-failure: rollback
 
 checks:
-  webhook-up: # a connection to a held port proves nothing
+  # The daemon now holds the port open, so a TCP check would pass even with no webhook. This one uses HTTP.
+  webhook-up:
     override: replace
     period: 500ms
     threshold: 4

@@ -66,7 +66,7 @@ func serve(port string) error {
 	return nil
 }
 
-// listen takes the first passed socket, if there is one.
+// listen returns the first socket that the supervisor has passed, or opens the port if none was passed.
 func listen(port string) (net.Listener, error) {
 	if os.Getenv("LISTEN_PID") == strconv.Itoa(os.Getpid()) {
 		return net.FileListener(os.NewFile(3, "passed"))
@@ -74,7 +74,7 @@ func listen(port string) (net.Listener, error) {
 	return net.Listen("tcp", net.JoinHostPort("127.0.0.1", port))
 }
 
-// sayReady is sd_notify, for a supervisor that listens for it.
+// sayReady sends READY=1 as sd_notify(3) does, if the supervisor has set NOTIFY_SOCKET.
 func sayReady() {
 	if conn, err := net.Dial("unixgram", os.Getenv("NOTIFY_SOCKET")); err == nil {
 		fmt.Fprint(conn, "READY=1")

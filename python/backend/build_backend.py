@@ -32,7 +32,7 @@ Classifier: Typing :: Typed
 Requires-Python: >=3.10
 Requires-Dist: ops>=2.15
 """
-# By the machine field of an ELF header, whose bytes are in the binary's own order.
+# Maps the e_machine field of an ELF header to a wheel's architecture. The field is in the binary's own byte order.
 MACHINES = {
     b"\x3e\0": "x86_64",
     b"\xb7\0": "aarch64",
@@ -44,9 +44,12 @@ MACHINES = {
 
 def build_wheel(wheel_directory: str, config_settings: object = None, metadata_directory: object = None) -> str:
     release = _release()
-    files, platforms = _read(f"{NAME}/*.py", f"{NAME}/py.typed"), ["any"]
-    if binary := _binary(release):
-        files[f"{NAME}/pebble"], platforms = binary, platforms_of(binary)
+    files = _read(f"{NAME}/*.py", f"{NAME}/py.typed")
+    platforms = ["any"]
+    binary = _binary(release)
+    if binary:
+        files[f"{NAME}/pebble"] = binary
+        platforms = platforms_of(binary)
     stem = f"{NAME}-{version_of(release)}"
     info = f"{stem}.dist-info"
     files[f"{info}/METADATA"] = METADATA.format(version=version_of(release)).encode()
@@ -81,24 +84,32 @@ def build_sdist(sdist_directory: str, config_settings: object = None) -> str:
 
 def version_of(release: str) -> str:
     """Turn what `git describe` prints into a version that pip accepts."""
-    public, rest = "0", release
-    if tag := re.match(r"(\d+(?:\.\d+)+)(?:-?(a|b|rc)(?:lpha|eta)?\.?(\d+))?", release):
-        public, rest = "".join(tag.groups("")), release[tag.end() :]
+    public = "0"
+    rest = release
+    tag = re.match(r"(\d+(?:\.\d+)+)(?:-?(a|b|rc)(?:lpha|eta)?\.?(\d+))?", release)
+    if tag:
+        public = "".join(tag.groups(""))
+        rest = release[tag.end() :]
     local = ".".join(re.findall(r"[a-z0-9]+", rest.lower()))
     return f"{public}+{local}" if local else public
 
 
 def platforms_of(binary: bytes) -> list[str]:
+    """List the platform tags of a wheel that holds this binary."""
     machine = MACHINES.get(binary[18:20])
     if not binary.startswith(b"\x7fELF") or machine is None:
         raise SystemExit(f"the binary is not a Linux program for one of {', '.join(MACHINES.values())}")
-    return [f"manylinux_2_17_{machine}", f"musllinux_1_1_{machine}"]  # it is static, so any libc will do
+    # The binary is static, so it runs with either C library.
+    return [f"manylinux_2_17_{machine}", f"musllinux_1_1_{machine}"]
 
 
 def _release() -> str:
-    if release := os.environ.get("RELEASE"):
+    """Name the release: from $RELEASE, from the metadata of a source distribution, or from git."""
+    release = os.environ.get("RELEASE")
+    if release:
         return release.removeprefix("v")
-    if (sdist := PROJECT / "PKG-INFO").exists():
+    sdist = PROJECT / "PKG-INFO"
+    if sdist.exists():
         return sdist.read_text().partition("\nVersion: ")[2].partition("\n")[0]
     try:
         return _run("git", "describe", "--tags", "--always", "--dirty", "--abbrev=12").removeprefix("v")
@@ -107,7 +118,9 @@ def _release() -> str:
 
 
 def _binary(release: str) -> bytes | None:
-    if (given := os.environ.get("PEBBLE_BINARY")) is not None:
+    """Read or build the binary to put in the wheel. Return None if the wheel is to have none."""
+    given = os.environ.get("PEBBLE_BINARY")
+    if given is not None:
         return Path(given).read_bytes() if given else None
     if sys.platform != "linux" or not shutil.which("go") or not (CHECKOUT / "cmd/pebble").is_dir():
         print("warning: no binary is built, as that takes Linux, Go and the whole checkout", file=sys.stderr)

@@ -23,19 +23,24 @@ logger = logging.getLogger(__package__)
 
 Layer: TypeAlias = str | Mapping[str, object] | ops.pebble.Layer
 
-# The wait for a replan that only tries again what had failed: enough for a plain start, or a quick failure.
+# The seconds to wait for a replan that only retries a config that had already failed. This is enough for a plain
+# start, or for a quick failure.
 _RETRY_WAIT = 2.0
-# The wait for one with nothing to do, which would otherwise last as long as any start that is under way.
+# The seconds to wait for a replan that has nothing to do. Without this limit, the wait would last as long as any start
+# that is already under way.
 _IDLE_WAIT = 0.5
 
 _STATUSES = {"active": ops.ActiveStatus, "maintenance": ops.MaintenanceStatus, "blocked": ops.BlockedStatus}
 
-# The handlers of one hook share a Container, so that one's unit_status knows of another's apply.
+# All the handlers of a hook get the same Container, so that unit_status in one handler can report an apply that
+# failed in another.
 _adopted: "weakref.WeakKeyDictionary[ops.Container, Container]" = weakref.WeakKeyDictionary()
 
 
 def adopt(container: ops.Container, *, binary: str | os.PathLike[str] | None = None) -> "Container":
-    """Have this project's daemon run the container. Once it does, this costs one request.
+    """Make this project's daemon run the container, in place of the one that Juju started. This is the takeover.
+
+    Once the takeover is done, a call costs one request.
 
     A container that is not up yet is no error: the takeover is left to the first call that reaches it.
 
@@ -56,23 +61,27 @@ def adopt(container: ops.Container, *, binary: str | os.PathLike[str] | None = N
 
 
 class Container(ops.Container):
-    """An `ops.Container` that also has what this daemon adds. `adopt` makes it."""
+    """An `ops.Container` with methods for this daemon's own features. Get one from `adopt`."""
 
     def __init__(self, container: ops.Container) -> None:
-        # ops has no public way to make a Container.
+        # ops has no public way to construct a Container, so this copies the attributes of an existing one.
         self.__dict__.update(vars(container))
         client = container.pebble
-        # The client of ops.testing speaks no HTTP.
+        # Under ops.testing the client is simulated, and has no HTTP opener.
         self._routes: Daemon = RealDaemon(client) if hasattr(client, "opener") else SimulatedDaemon(container)
         self._binary = PACKAGED_BINARY
+        # True if this project's daemon is known to answer, so that no takeover is needed.
         self._is_ours = False
-        # Failures of this hook's applies that the daemon's status does not show.
-        self._not_applied: dict[str, ops.StatusBase] = {}  # by label
+        # The statuses of this hook's applies that failed before their replan, by the layer's label. The daemon's
+        # own status does not show these failures.
+        self._not_applied: dict[str, ops.StatusBase] = {}
+        # The error of the latest replan, if it failed.
         self._replan_error: str | None = None
+        # The failures that the latest replan was still retrying when apply stopped waiting.
         self._retried: list[Reason] = []
 
     def _daemon(self) -> Daemon:
-        """Give the daemon, after the takeover if that is still due."""
+        """Return the daemon, after running the takeover if that is still needed."""
         if not self._is_ours:
             self._routes.take_over(self._binary)
             self._is_ours = True
@@ -116,7 +125,8 @@ class Container(ops.Container):
             self._not_applied[label] = ops.BlockedStatus(one_line(refusal.message))
             raise
         except ops.pebble.ConnectionError:
-            self._is_ours = False  # a new container has Juju's daemon again
+            # The container may have been replaced, and a new container has Juju's daemon again.
+            self._is_ours = False
             self._not_applied[label] = self._waiting()
             raise
         if result.error is not None:
@@ -128,17 +138,25 @@ class Container(ops.Container):
         problems = [r for r in daemon.status().reasons if r.kind == "service" and r.state not in ("stale", "stopped")]
         failing_config = (daemon.plan(), _hashes(daemon)) if problems else None
         if files:
-            daemon.preview(label, layer)  # a layer that is refused must leave the files alone
+            # The preview raises if the daemon would refuse the layer, before any file has been changed.
+            daemon.preview(label, layer)
         with connection_errors():
             for path, contents in files.items():
                 self.push(path, contents, make_dirs=True)
         daemon.add_layer(label, layer, True)
-        steps, plan = daemon.preview(), daemon.plan()  # a preview rereads the watched files, for the hashes too
+        # A preview rereads the watched files, which also brings the hashes below up to date.
+        steps = daemon.preview()
+        plan = daemon.plan()
 
-        # This config was failing or starting before, so a full wait would hold up every hook.
+        # If this same config was already failing or starting, a full wait for it would hold up every hook.
         retry = failing_config is not None and failing_config == (plan, _hashes(daemon))
         if timeout is None:
-            timeout = _IDLE_WAIT if not steps else _RETRY_WAIT if retry else replan_timeout(plan, steps)
+            if not steps:
+                timeout = _IDLE_WAIT
+            elif retry:
+                timeout = _RETRY_WAIT
+            else:
+                timeout = replan_timeout(plan, steps)
         result = daemon.replan(timeout)
         self._replan_error = result.error
         self._retried = [r for r in problems if retry and result.pending and level_of(r) == "blocked"]
@@ -152,7 +170,7 @@ class Container(ops.Container):
             reasons = list(self.status().reasons)
         except ops.pebble.ConnectionError:
             return self._waiting()
-        # While a failure is being tried again, the daemon says only "starting".
+        # While a failed service is being retried, the daemon says only "starting", so the earlier failure is added.
         unsettled = {reason.name for reason in reasons if reason.kind == "service"}
         level, message = summarize(reasons + [r for r in self._retried if r.name in unsettled], self._replan_error)
         return _STATUSES[level](message)
@@ -188,6 +206,7 @@ class Container(ops.Container):
 
 
 def _hashes(daemon: Daemon) -> dict[str, str]:
+    """Map each service to the hash of the config that the plan gives it."""
     return {service.name: service.plan_hash for service in daemon.services()}
 
 

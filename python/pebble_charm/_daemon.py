@@ -33,7 +33,10 @@ class Daemon(Protocol):
 
 @contextlib.contextmanager
 def connection_errors() -> Iterator[None]:
-    """Raise one kind of error for a lost connection. ops lets others through once a request has been sent."""
+    """Turn any lost connection into ops.pebble.ConnectionError.
+
+    ops does this only while it sends a request. It lets other errors through while it reads the reply.
+    """
     try:
         yield
     except (OSError, http.client.HTTPException) as failure:
@@ -41,6 +44,8 @@ def connection_errors() -> Iterator[None]:
 
 
 class RealDaemon:
+    """Talks to a real daemon through the client of ops, with raw requests for the routes that ops lacks."""
+
     def __init__(self, client: ops.pebble.Client) -> None:
         self._client = client
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any, TypedDict, cast
 
-import yaml  # ops brings it
+import yaml  # PyYAML is a dependency of ops.
 
 
 class Ready(TypedDict, total=False):
@@ -130,7 +130,7 @@ SECTIONS = ("services", "checks", "log-targets")
 
 
 class _PlanLoader(yaml.SafeLoader):
-    """Go leaves a lone "=" unquoted, which PyYAML would refuse."""
+    """A loader that reads a lone "=" as a string. Go writes it unquoted, and PyYAML's own loader refuses that."""
 
 
 _PlanLoader.add_constructor("tag:yaml.org,2002:value", lambda _, node: str(node.value))

@@ -12,12 +12,13 @@ import yaml
 from ._plan import SECTIONS, Plan, layer_text, parse_plan
 from ._values import ApplyResult, HistoryEntry, Port, Reason, ServiceState, Status, Step
 
+# The fakes whose `with` blocks are open, the innermost last.
 _fakes: list["FakeDaemon"] = []
 
 
 @dataclasses.dataclass(eq=False)
 class FakeDaemon:
-    """Answers for the container of this name, inside a `with` block.
+    """Chooses what the daemon of the named container answers, inside a `with` block.
 
     with FakeDaemon("app", replan_error="no space left") as daemon:
         state = context.run(context.on.config_changed(), state)
@@ -26,14 +27,14 @@ class FakeDaemon:
 
     container: str
     status: Status | None = None
-    """By default it follows the services and checks of the test's state."""
+    """The status to report. By default it is derived from the services and checks of the test's state."""
     history: Sequence[HistoryEntry] = ()
     ports: Sequence[Port] = ()
     preview: Sequence[Step] = ()
     refusal: str | None = None
-    """Refuses every layer with this message."""
+    """If set, every layer is refused with this message."""
     replan_error: str | None = None
-    """Fails every replan with this message."""
+    """If set, every replan fails with this message."""
     layers: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict, init=False)
     """The last layer that the charm sent under each label, with every key."""
 
@@ -53,10 +54,12 @@ class SimulatedDaemon:
         self._default = FakeDaemon(container.name)
 
     def _connect(self) -> FakeDaemon:
-        self._client.get_system_info()  # raises unless the test lets the charm connect
+        """Return the container's FakeDaemon, or raise as ops does if the test does not let the charm connect."""
+        self._client.get_system_info()
         return next((fake for fake in reversed(_fakes) if fake.container == self._default.container), self._default)
 
     def _accept(self) -> FakeDaemon:
+        """Do as _connect does, but also raise if the test has the daemon refuse layers."""
         fake = self._connect()
         if fake.refusal is not None:
             raise ops.pebble.APIError({}, 400, "Bad Request", fake.refusal)
@@ -66,7 +69,8 @@ class SimulatedDaemon:
         self._connect()
 
     def add_layer(self, label: str, layer: str, combine: bool) -> None:
-        fake, sent = self._accept(), yaml.safe_load(layer) or {}
+        fake = self._accept()
+        sent = yaml.safe_load(layer) or {}
         # ops.testing cannot remove an entry, and fails on an attempt or on an empty section.
         kept = {
             section: {name: entry for name, entry in (sent.get(section) or {}).items() if not _removes(entry)}
@@ -82,6 +86,7 @@ class SimulatedDaemon:
         return ApplyResult(error=error)
 
     def plan(self) -> Plan:
+        """Return the plan of ops.testing, with the keys that it dropped put back from the charm's layers."""
         layers = self._connect().layers.values()
         plan = cast(dict[str, Any], parse_plan(self._client.get_plan().to_yaml()))
         for section in SECTIONS:
@@ -99,7 +104,8 @@ class SimulatedDaemon:
         fake = self._connect()
         if fake.status is not None:
             return fake.status
-        if fake.replan_error is not None:  # the error must outrank the services that it left stopped
+        # The error is reported alone, as it matters more than the services that the failed replan left stopped.
+        if fake.replan_error is not None:
             return Status([Reason("daemon", "replan", "failed", fake.replan_error)])
         reasons = [
             Reason("check", check.name, "degraded", f"check {check.name} is down")

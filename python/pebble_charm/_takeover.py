@@ -10,7 +10,7 @@ logger = logging.getLogger(__package__)
 
 PACKAGED_BINARY = Path(__file__).with_name("pebble")
 
-# The takeover stops and starts what runs, which has its own timeouts, so this one is generous.
+# The takeover stops and starts the running services. Those steps have their own timeouts, so this one is generous.
 _TIMEOUT = 600.0
 
 
@@ -19,7 +19,9 @@ class AdoptError(ops.pebble.Error):
 
 
 def take_over(client: ops.pebble.Client, binary: Path) -> None:
-    if "+" in client.get_system_info().version:  # upstream's never has one
+    """Push the binary into the container and run its takeover, unless this project's daemon already answers."""
+    # This project's version always has a "+", and upstream's never does.
+    if "+" in client.get_system_info().version:
         return
     socket = workload_socket(client.socket_path)
     path = socket.with_name("pebble-takeover")
@@ -28,7 +30,8 @@ def take_over(client: ops.pebble.Client, binary: Path) -> None:
         process = client.exec(
             [str(path), "takeover"],
             environment={"PEBBLE_SOCKET": str(socket)},
-            working_dir="/",  # upstream would want the user's home, which an image may lack
+            # Upstream's default is the user's home directory, which an image may lack.
+            working_dir="/",
             timeout=_TIMEOUT,
             combine_stderr=True,
         )
@@ -43,7 +46,7 @@ def take_over(client: ops.pebble.Client, binary: Path) -> None:
 
 
 def workload_socket(socket: str) -> PurePosixPath:
-    """Give the socket's path as the workload sees it. Juju mounts its directory at another place there."""
+    """Return the socket's path in the workload's container, where Juju mounts its directory at a different place."""
     return PurePosixPath(re.sub(r"^/charm/containers/[^/]+/", "/charm/container/", str(Path(socket).absolute())))
 
 

@@ -10,7 +10,8 @@ _UNITS = {"h": 3600.0, "m": 60.0, "s": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6,
 
 # A job with no job-timeout may run for ever, but a hook must end.
 _UNBOUNDED_JOB = "5m"
-# For the first second of a process, a group that outlasts SIGKILL, and a busy machine.
+# The seconds added to each step. They allow for the second that a new process must survive, for a process group that
+# is slow to end after SIGKILL, and for a busy machine.
 _SLACK = 7.0
 
 
@@ -20,17 +21,20 @@ def replan_timeout(plan: Plan, steps: Sequence[Step]) -> float:
 
 
 def _limit(service: Service, action: str) -> float:
+    """Return the most seconds that one action on a service can take. The defaults are the daemon's."""
     command = seconds(service.get("preflight-timeout", "20s"))
     preflight = command if "preflight" in service else 0.0
-    stop = seconds(service.get("kill-delay", "5s"))  # which bounds a stop-command too
+    # The kill-delay also bounds a stop-command.
+    stop = seconds(service.get("kill-delay", "5s"))
     if action == "stop":
         return stop
     if action == "reload":
         return preflight + (command if "reload-command" in service else 0.0)
     start = 0.0
+    ready = service.get("ready")
     if service.get("type") == "oneshot":
         start = seconds(service.get("job-timeout", _UNBOUNDED_JOB))
-    elif ready := service.get("ready"):
+    elif ready:
         start = max(seconds(ready.get("timeout", "25s")), seconds(ready.get("delay", "0s")))
     # A start may have to stop something too: the last process's group, or a job at its timeout.
     return preflight + stop + start

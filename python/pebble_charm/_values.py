@@ -10,14 +10,14 @@ State = Literal["ok", "stale", "starting", "stopped", "degraded", "failed"]
 
 
 def severity(state: State) -> int:
-    """Rank a state from best to worst. One that a newer daemon has added counts as the worst."""
+    """Rank a state from best to worst. An unknown state, which a newer daemon may report, counts as the worst."""
     states = get_args(State)
     return states.index(state) if state in states else len(states)
 
 
 @dataclasses.dataclass(frozen=True)
 class Reason:
-    """One part that is not as planned."""
+    """One way in which a service, a check, a log target or the daemon is not as planned."""
 
     kind: Literal["service", "check", "log-target", "daemon"]
     name: str
@@ -26,9 +26,9 @@ class Reason:
     hint: str = ""
     """What a person can do about it."""
     service: str = ""
-    """The service that this part is, or is bound to."""
+    """The service that this reason is about, directly or through one of its checks."""
     cause: str = ""
-    """Another service, whose trouble brings this one about."""
+    """The name of another service, if that service's trouble is the cause of this reason."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,9 +54,9 @@ class ServiceState:
     """How many of the restarts followed an exit or a failed check."""
     stale: bool = False
     plan_hash: str = ""
-    """That of the config that a start would use now."""
+    """The hash of the config that a start would use now."""
     next: str = ""
-    """Says to a person what the daemon will do about it with no request."""
+    """What the daemon will do next about the service by itself, in words for a person."""
     next_run: datetime.datetime | None = None
 
 
@@ -93,7 +93,7 @@ class Step:
     changed: Sequence[str] = ()
     reason: str = ""
     order: Literal["stop-first", "jobs-first", "start-first"] | None = None
-    """That of a restart, unless it is the default, stop-first."""
+    """The order of a restart. It is None for the default, stop-first."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,11 +104,11 @@ class ApplyResult:
     error: str | None = None
     """Why a file could not be pushed, or why the replan failed."""
     pending: bool = False
-    """The replan was still under way when `apply` stopped waiting. It goes on."""
+    """True if the replan was still under way when `apply` stopped waiting. The daemon carries on with it."""
 
     @property
     def ok(self) -> bool:
-        """The replan has ended, and succeeded."""
+        """True if the replan has ended, and succeeded."""
         return self.error is None and not self.pending
 
 

@@ -1,4 +1,4 @@
-"""ops comes from $OPS_DIR, upstream's daemon from $PEER, and ours from the checkout."""
+"""Shared fixtures. They take ops from $OPS_DIR, upstream's daemon from $PEER, and our daemon from the checkout."""
 
 import importlib.util
 import os
@@ -14,7 +14,8 @@ import pytest
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 
-if ops_dir := os.environ.get("OPS_DIR"):
+ops_dir = os.environ.get("OPS_DIR")
+if ops_dir:
     sys.path += [ops_dir, f"{ops_dir}/testing/src"]
 elif importlib.util.find_spec("ops") is None:
     # The package imports ops, but several of its modules do not, and are still tested.
@@ -48,7 +49,8 @@ class Workload:
 
     def start(self, program):
         env = {"PATH": os.environ["PATH"], "PEBBLE": str(self.dir / "pebble"), "PEBBLE_SOCKET": str(self.socket)}
-        env["HOME"] = str(self.dir / "missing")  # as in a bare image
+        # A bare image has no home directory either.
+        env["HOME"] = str(self.dir / "missing")
         self.process = subprocess.Popen([program, "run", "--create-dirs", "--hold"], env=env)
         self.until("the daemon answers", self.container().can_connect)
 
@@ -81,7 +83,8 @@ class Workload:
 
 @pytest.fixture
 def workload():
-    with tempfile.TemporaryDirectory() as directory:  # tmp_path is too long for a socket
+    # The path of pytest's tmp_path is too long for a unix socket.
+    with tempfile.TemporaryDirectory() as directory:
         workload = Workload(directory)
         yield workload
         workload.stop()

@@ -1,4 +1,4 @@
-"""adopt, with upstream's daemon where Juju would have it."""
+"""Tests adopt against upstream's daemon, run as Juju would run it."""
 
 import pytest
 

@@ -13,14 +13,14 @@ from pebble_charm import Port, _daemon, adopt
 
 @pytest.fixture
 def hook(workload, binary):
-    """Gives the container as a new hook has it."""
+    """Start our daemon, and return a function that adopts its container afresh, as each new hook would."""
     workload.start(binary)
     return lambda: adopt(workload.container())
 
 
 @pytest.fixture
 def waits(monkeypatch):
-    """Lists the seconds that each replan was given."""
+    """Record the timeout, in seconds, that each replan is given."""
     given, replan = [], _daemon.RealDaemon.replan
     monkeypatch.setattr(_daemon.RealDaemon, "replan", lambda self, wait: given.append(wait) or replan(self, wait))
     return given

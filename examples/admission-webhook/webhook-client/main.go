@@ -29,7 +29,8 @@ func keepAsking(url string) (requests, failed int) {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
 	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: 5 * time.Second}
-	for end := time.Now().Add(time.Minute); ctx.Err() == nil && time.Now().Before(end); time.Sleep(10 * time.Millisecond) {
+	end := time.Now().Add(time.Minute)
+	for ctx.Err() == nil && time.Now().Before(end) {
 		requests++
 		response, err := client.Get(url)
 		if err == nil {
@@ -38,6 +39,7 @@ func keepAsking(url string) (requests, failed int) {
 		if err != nil || response.StatusCode != http.StatusOK {
 			failed++
 		}
+		time.Sleep(10 * time.Millisecond)
 	}
 	return requests, failed
 }

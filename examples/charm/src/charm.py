@@ -9,7 +9,7 @@ from pebble_charm import adopt
 
 
 def layer(port: int) -> dict[str, object]:
-    """The port is written once, and reaches both the process and its check."""
+    """Build the webhook's layer. The port is declared once, and the command and the check both refer to it."""
     return {
         "services": {
             "webhook": {
@@ -34,7 +34,7 @@ class WebhookCharm(ops.CharmBase):
     def _reconcile(self, event: ops.CollectStatusEvent) -> None:
         port = int(self.config["port"])
         container = adopt(self.unit.get_container("webhook"))
-        # The status tells of a container that is not up yet, and of a port that is refused.
+        # If the container is not up yet, or the daemon refuses the port, unit_status reports that below.
         with contextlib.suppress(ops.pebble.ConnectionError, ops.pebble.APIError):
             container.apply("webhook", layer(port))
             self.unit.set_ports(port)

@@ -7,5 +7,6 @@ from pathlib import Path
 CHARM = Path(__file__).resolve().parents[1]
 
 sys.path += [str(CHARM / "src"), str(CHARM / "../../python")]
-if ops_dir := os.environ.get("OPS_DIR"):
+ops_dir = os.environ.get("OPS_DIR")
+if ops_dir:
     sys.path += [ops_dir, f"{ops_dir}/testing/src"]

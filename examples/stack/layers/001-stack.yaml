@@ -15,14 +15,17 @@ services:
     requires: [initdb]
     working-dir: /tmp/pebble-stack
     command: postgres -D data -h 127.0.0.1 -p ${ports.sql} -k ''
-    stop-mode: leader # its backends leave the group, and one that outlived a crash would block the restart
+    # PostgreSQL's backends leave its process group. A backend that outlived a crash would block the restart.
+    stop-mode: leader
     restart-limit: {count: 5, within: 10m, then: exit}
     health: ready
-    stop-signal: SIGINT # PostgreSQL's fast shutdown; SIGTERM waits for every client
+    # SIGINT is PostgreSQL's fast shutdown. After SIGTERM it would wait for every client to disconnect.
+    stop-signal: SIGINT
     ports:
       sql: 127.0.0.1:5433
     ready:
-      check: db-up # the port opens before the database takes queries
+      # The port would not do, as it opens before the database takes queries.
+      check: db-up
       timeout: 1m
 
   migrate:
@@ -49,12 +52,14 @@ services:
     startup: enabled
     requires: [db, migrate]
     working-dir: /tmp/pebble-stack
-    command: gunicorn --preload --workers 2 app:app # without --preload it is "ready" before the app has loaded
+    # Without --preload, gunicorn says that it is ready before it has loaded the app.
+    command: gunicorn --preload --workers 2 app:app
     environment:
       DATABASE_URL: postgresql://app@127.0.0.1:${ports.sql}/postgres
       WORD: visit
     watch: [app.py]
-    stop-mode: leader # a signal to the whole group would end the psql of a request under way
+    # A signal to the whole group would also end the psql that a request in progress is running.
+    stop-mode: leader
     ports:
       app: 127.0.0.1:8081
     listen: [app]
@@ -69,7 +74,8 @@ services:
     startup: enabled
     requires: [app]
     working-dir: /tmp/pebble-stack
-    command: env NGINX=3; nginx -p ./ -e stderr -c nginx.conf -g 'daemon off;' # NGINX names the passed socket
+    # The variable NGINX tells nginx that descriptor 3 is a socket that it has been passed.
+    command: env NGINX=3; nginx -p ./ -e stderr -c nginx.conf -g 'daemon off;'
     watch: [nginx.conf]
     preflight: nginx -p ./ -e stderr -c nginx.conf -t -q
     reload-signal: SIGHUP
@@ -77,7 +83,8 @@ services:
     ports:
       http: 127.0.0.1:8080
     listen: [http]
-    listen-nonblocking: true # or nginx's workers can hang in accept
+    # On a blocking socket, nginx's workers can hang in accept.
+    listen-nonblocking: true
     update:
       order: start-first
       on-failure: rollback

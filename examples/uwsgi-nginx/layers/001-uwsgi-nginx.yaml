@@ -34,7 +34,8 @@ services:
     limits: {nofile: 4096}
     ports: {http: "127.0.0.1:8080"}
     listen: [http]
-    listen-nonblocking: true # or nginx's workers can hang in accept
+    # On a blocking socket, nginx's workers can hang in accept.
+    listen-nonblocking: true
     stop-signal: SIGQUIT
     on-success: exit
     on-failure: exit
