@@ -21,7 +21,7 @@ type adoptSuite struct{ fixture }
 
 var _ = suite(&adoptSuite{})
 
-// imageUser is the Dockerfile's, and has no passwd entry.
+// imageUser is the uid that the Dockerfile runs as. It has no entry in /etc/passwd.
 const imageUser = 584792
 
 // inEmptyRoot makes $WORK the root of a container like the Dockerfile's: the two
@@ -30,15 +30,20 @@ const imageUser = 584792
 func (s *adoptSuite) inEmptyRoot(c *C, layer string) *daemon {
 	needRoot(c)
 	d := s.newDaemon(c, layer).asPID1()
-	c.Assert(goBuild(d.path("usr/bin/pebble"), "../cmd/pebble", false), IsNil) // static, even under -race
+	// The empty root has no C library, so it needs a static binary even when the tests run under -race.
+	c.Assert(goBuild(d.path("usr/bin/pebble"), "../cmd/pebble", false), IsNil)
 	c.Assert(os.Link(webhookBinary, d.path("usr/bin/admission-webhook")), IsNil)
 	c.Assert(os.MkdirAll(filepath.Dir(d.path(client.DefaultDir)), 0o755), IsNil)
 	c.Assert(os.Rename(d.dir, d.path(client.DefaultDir)), IsNil)
 	c.Assert(os.Chmod(d.path(client.DefaultDir), 0o777|os.ModeSticky), IsNil)
-	c.Assert(os.Symlink(d.path(client.DefaultDir), d.dir), IsNil) // for our own clients
+	// The harness's clients are outside the new root, and reach the socket through this link.
+	c.Assert(os.Symlink(d.path(client.DefaultDir), d.dir), IsNil)
 	c.Assert(os.Chmod(d.work, 0o755), IsNil)
 	d.prepare = func(cmd *exec.Cmd) {
-		cmd.Path, cmd.Args[1], cmd.Dir, cmd.Env = "/usr/bin/pebble", "enter", "/", []string{"PATH=/usr/bin"}
+		cmd.Path = "/usr/bin/pebble"
+		cmd.Args[1] = "enter"
+		cmd.Dir = "/"
+		cmd.Env = []string{"PATH=/usr/bin"}
 		cmd.SysProcAttr = &syscall.SysProcAttr{
 			Chroot:     d.work,
 			Cloneflags: syscall.CLONE_NEWPID,
@@ -51,12 +56,19 @@ func (s *adoptSuite) inEmptyRoot(c *C, layer string) *daemon {
 func (s *adoptSuite) TestSupervisesFromAnEmptyRoot(c *C) {
 	d := s.inEmptyRoot(c, fmt.Sprintf(`
 		services:
-		  web: {override: replace, command: "admission-webhook ${ports.web}", startup: enabled, ports: {web: %d}, ready: {port: web}, backoff-delay: 10ms}
+		  web:
+		    override: replace
+		    command: "admission-webhook ${ports.web}"
+		    startup: enabled
+		    ports: {web: %d}
+		    ready: {port: web}
+		    backoff-delay: 10ms
 		checks:
 		  up: {override: replace, period: 1h, timeout: 1m, http: {url: "http://localhost:${ports.web}/healthz"}}
 		  self: {override: replace, period: 1h, timeout: 1m, exec: {command: pebble services}}`, freePort(c)))
 	d.start().settle()
-	c.Check(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/status", d.cmd.Process.Pid)))(c)), Matches, `(?s).*\nUid:\s+584792\s.*\nNSpid:[\t\d]*\t1\n.*`)
+	status := string(must(os.ReadFile(fmt.Sprintf("/proc/%d/status", d.cmd.Process.Pid)))(c))
+	c.Check(status, Matches, `(?s).*\nUid:\s+584792\s.*\nNSpid:[\t\d]*\t1\n.*`)
 	c.Check(d.refresh("up").Error, Equals, "")
 	c.Check(d.refresh("self").Error, Equals, "")
 	c.Check(d.cli("exec", "pebble", "status"), Equals, "ok\n")
@@ -74,17 +86,19 @@ func (s *adoptSuite) TestSupervisesFromAnEmptyRoot(c *C) {
 	c.Check(d.start().settle().cli("history"), Contains, "SIGKILL")
 }
 
-// mountConfigMap lays files out, or swaps them, as the kubelet does.
+// mountConfigMap writes a version of a ConfigMap into dir as the kubelet does. Each file is a link
+// through "..data", which is itself a link that is swapped to the new version's directory.
 func mountConfigMap(d *daemon, dir, version string, files map[string]string) {
 	for name, text := range files {
 		d.write(filepath.Join(dir, ".."+version, name), text)
-		_ = os.Symlink("..data/"+name, d.path(filepath.Join(dir, name))) // it outlasts a swap
+		// This fails harmlessly if an earlier version has already made the link.
+		_ = os.Symlink("..data/"+name, d.path(filepath.Join(dir, name)))
 	}
 	d.c.Assert(os.Symlink(".."+version, d.path(dir+"/..data_tmp")), IsNil)
 	d.c.Assert(os.Rename(d.path(dir+"/..data_tmp"), d.path(dir+"/..data")), IsNil)
 }
 
-// manifest is what this test reads of a Kubernetes object.
+// manifest holds the fields of a Kubernetes object that this test reads.
 type manifest struct {
 	Data map[string]string
 	Spec struct {
@@ -127,11 +141,16 @@ func (s *adoptSuite) TestTheKubernetesExample(c *C) {
 
 	d.start(container.Args...)
 	c.Check(container.Liveness.status(c), Equals, http.StatusOK)
-	d.until("the pod is ready", func() bool { d.refresh("webhook-up"); return container.Readiness.status(c) == http.StatusOK })
+	d.until("the pod is ready", func() bool {
+		d.refresh("webhook-up")
+		return container.Readiness.status(c) == http.StatusOK
+	})
 	d.settle()
 	mountConfigMap(d, "etc/webhook", "2026_01_02", map[string]string{"policy.yaml": "allow: none"})
 	d.untilLogged(`Service "webhook" restarting: config changed (watch./etc/webhook/policy.yaml)`)
-	d.until("the pod is ready again", func() bool { return d.restarts("webhook") == 1 && d.refresh("webhook-up").Error == "" })
+	d.until("the pod is ready again", func() bool {
+		return d.restarts("webhook") == 1 && d.refresh("webhook-up").Error == ""
+	})
 	d.untilStatus(client.StateOK)
 	c.Check(container.Liveness.status(c), Equals, http.StatusOK)
 	c.Check(d.stop(), Equals, 0)
@@ -143,9 +162,11 @@ func (s *adoptSuite) TestAnotherModuleDrivesItThroughTheClient(c *C) {
 	d := s.run(c, "")
 	d.write("driver/main.go", string(must(os.ReadFile("testdata/driver/main.go"))(c)))
 	d.write("driver/go.sum", string(must(os.ReadFile("../go.sum"))(c)))
-	d.write("driver/go.mod", fmt.Sprintf("module example.com/driver\ngo 1.26.0\nrequire %s v0.0.0\nreplace %[1]s => %q\n", module, must(filepath.Abs(".."))(c)))
+	const goMod = "module example.com/driver\ngo 1.26.0\nrequire %s v0.0.0\nreplace %[1]s => %q\n"
+	d.write("driver/go.mod", fmt.Sprintf(goMod, module, must(filepath.Abs(".."))(c)))
 	build := exec.Command("go", "build", "-mod=mod", "-buildvcs=false", "-o", "driver", ".")
-	build.Dir, build.Env = d.path("driver"), append(os.Environ(), "GOPROXY=off", "GOWORK=off", "CGO_ENABLED=0")
+	build.Dir = d.path("driver")
+	build.Env = append(os.Environ(), "GOPROXY=off", "GOWORK=off", "CGO_ENABLED=0")
 	output, err := build.CombinedOutput()
 	c.Assert(err, IsNil, Commentf("%s", output))
 

@@ -13,8 +13,10 @@ import (
 // anchors returns the fragments by which GitHub links to a page's headings.
 func anchors(c *C, page string) (fragments []string) {
 	punctuation := regexp.MustCompile(`[^\w -]`)
-	for _, match := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(string(must(os.ReadFile(page))(c)), -1) {
-		fragments = append(fragments, strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(match[1]), ""), " ", "-"))
+	heading := regexp.MustCompile(`(?m)^#+ (.*)`)
+	for _, match := range heading.FindAllStringSubmatch(string(must(os.ReadFile(page))(c)), -1) {
+		words := punctuation.ReplaceAllString(strings.ToLower(match[1]), "")
+		fragments = append(fragments, strings.ReplaceAll(words, " ", "-"))
 	}
 	return fragments
 }

@@ -13,8 +13,9 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// charmSuite runs examples/charm on the real ops, whose checkout $OPS_DIR names.
-// Shell scripts stand in for Juju's hook commands, and $PEER, if set, is Juju's daemon.
+// charmSuite runs examples/charm on the real ops library, whose checkout $OPS_DIR names. Shell scripts
+// stand in for Juju's hook commands. If $PEER is set, that binary is the daemon that Juju would have
+// started.
 type charmSuite struct{ fixture }
 
 var _ = suite(&charmSuite{})
@@ -25,7 +26,8 @@ func (*charmSuite) SetUpSuite(c *C) {
 	}
 }
 
-// dispatchCharm runs the charm with one change: Juju's socket is under /charm.
+// dispatchCharm is a Python program that runs the charm. It points ops at the test's socket, because ops
+// would look for the socket under /charm.
 const dispatchCharm = `
 import os, runpy, sys, ops
 real = ops.pebble.Client
@@ -33,10 +35,11 @@ ops.pebble.Client = lambda socket_path: real(os.environ["SOCKET"])
 runpy.run_path(sys.argv[1], run_name="__main__")
 `
 
-// deployCharm returns a function that runs one hook, and gives the status that it set.
+// deployCharm installs the charm in $WORK. It returns a function that runs one hook with the given
+// "port" in the charm's config, and returns the unit status that the hook set.
 func deployCharm(d *daemon) func(hook string, port int) string {
 	d.write("charm/metadata.yaml", string(must(os.ReadFile("../examples/charm/charmcraft.yaml"))(d.c)))
-	// The package as a wheel would install it.
+	// Lay the package out as its wheel would, with the binary inside.
 	d.c.Assert(os.CopyFS(d.path("venv/pebble_charm"), os.DirFS("../python/pebble_charm")), IsNil)
 	d.c.Assert(os.Symlink(pebbleBinary, d.path("venv/pebble_charm/pebble")), IsNil)
 	for name, script := range map[string]string{
@@ -51,12 +54,20 @@ func deployCharm(d *daemon) func(hook string, port int) string {
 		d.c.Assert(os.Chmod(d.write("tools/"+name, "#!/bin/sh\n"+script+"\n"), 0o755), IsNil)
 	}
 	return func(hook string, port int) string {
-		cmd := exec.Command(cmp.Or(os.Getenv("PYTHON"), "python3"), "-B", "-c", dispatchCharm, must(filepath.Abs("../examples/charm/src/charm.py"))(d.c))
+		charm := must(filepath.Abs("../examples/charm/src/charm.py"))(d.c)
+		cmd := exec.Command(cmp.Or(os.Getenv("PYTHON"), "python3"), "-B", "-c", dispatchCharm, charm)
 		cmd.Dir = d.work
 		cmd.Env = []string{
-			"PATH=" + d.path("tools") + ":" + os.Getenv("PATH"), "PYTHONPATH=" + d.path("venv") + ":" + os.Getenv("OPS_DIR"), "SOCKET=" + d.socket, fmt.Sprint("PORT=", port),
-			"JUJU_VERSION=3.6.0", "JUJU_MODEL_NAME=test", "JUJU_UNIT_NAME=admission-webhook/0", "JUJU_WORKLOAD_NAME=webhook",
-			"JUJU_CHARM_DIR=" + d.path("charm"), "JUJU_DISPATCH_PATH=hooks/" + hook,
+			"PATH=" + d.path("tools") + ":" + os.Getenv("PATH"),
+			"PYTHONPATH=" + d.path("venv") + ":" + os.Getenv("OPS_DIR"),
+			"SOCKET=" + d.socket,
+			fmt.Sprint("PORT=", port),
+			"JUJU_VERSION=3.6.0",
+			"JUJU_MODEL_NAME=test",
+			"JUJU_UNIT_NAME=admission-webhook/0",
+			"JUJU_WORKLOAD_NAME=webhook",
+			"JUJU_CHARM_DIR=" + d.path("charm"),
+			"JUJU_DISPATCH_PATH=hooks/" + hook,
 		}
 		d.write("status", "")
 		output, err := cmd.CombinedOutput()
@@ -65,21 +76,23 @@ func deployCharm(d *daemon) func(hook string, port int) string {
 	}
 }
 
-// newContainer is a daemon as Juju would run it.
+// newContainer returns a daemon with an empty plan, which runs $PEER's binary if that is set.
 func (s *charmSuite) newContainer(c *C) *daemon {
 	d := s.newDaemon(c, "{}")
 	d.prepare = func(cmd *exec.Cmd) { cmd.Path = cmp.Or(os.Getenv("PEER"), cmd.Path) }
 	return d
 }
 
-// reconnect drops the client's connections, which stay with the outer daemon after a takeover.
+// reconnect replaces the client. After the charm's takeover, old connections still lead to the daemon
+// that Juju started.
 func (d *daemon) reconnect() {
 	d.Close()
 	d.Client = must(client.New(client.Config{Socket: d.socket}))(d.c)
 }
 
 func (s *charmSuite) TestLifeOfAUnit(c *C) {
-	d, first, second := s.newContainer(c), freePort(c), freePort(c)
+	d := s.newContainer(c)
+	first, second := freePort(c), freePort(c)
 	d.env = append(d.env, "PATH="+filepath.Dir(webhookBinary))
 	hook := deployCharm(d)
 	c.Check(hook("install", first), Matches, "waiting .*waiting for Pebble.*\n")
@@ -107,9 +120,10 @@ func (s *charmSuite) TestLifeOfAUnit(c *C) {
 	c.Check(hook("webhook-pebble-ready", second), Matches, "blocked .*webhook: .*admission-webhook.*\n")
 }
 
-// checkHooks lists the hooks that Juju's noticer would fire for checks, going by one daemon.
+// checkHooks lists the hooks that Juju would fire for checks, if it polled notices through the client at.
 func checkHooks(d *daemon, at *client.Client) (hooks []string) {
-	for _, notice := range must(at.Notices(d.ctx, client.NoticeFilter{Types: []client.NoticeType{client.NoticeChangeUpdate}}))(d.c) {
+	filter := client.NoticeFilter{Types: []client.NoticeType{client.NoticeChangeUpdate}}
+	for _, notice := range must(at.Notices(d.ctx, filter))(d.c) {
 		name := notice.LastData["check-name"]
 		if name == "" {
 			continue
@@ -125,12 +139,15 @@ func checkHooks(d *daemon, at *client.Client) (hooks []string) {
 }
 
 func (s *charmSuite) TestAWrongPortFiresOneCheckFailed(c *C) {
-	d, right, wrong := s.newContainer(c), freePort(c), freePort(c)
+	d := s.newContainer(c)
+	right, wrong := freePort(c), freePort(c)
 	// This image's webhook has its port built in.
-	c.Assert(os.Chmod(d.write("bin/admission-webhook", fmt.Sprintf("#!/bin/sh\nexec %s %d\n", webhookBinary, right)), 0o755), IsNil)
+	wrapper := d.write("bin/admission-webhook", fmt.Sprintf("#!/bin/sh\nexec %s %d\n", webhookBinary, right))
+	c.Assert(os.Chmod(wrapper, 0o755), IsNil)
 	d.env = append(d.env, "PATH="+d.path("bin"))
 	hook := deployCharm(d)
 	d.start("--hold")
+	// A hard link keeps Juju's daemon reachable after the takeover has replaced the socket at the usual path.
 	c.Assert(os.Link(d.socket, d.path("juju.socket")), IsNil)
 	jujus := must(client.New(client.Config{Socket: d.path("juju.socket")}))(c)
 	defer jujus.Close()

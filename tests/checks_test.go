@@ -11,6 +11,7 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
+// checksSuite tests how checks fail, what a failure does to services, and how checks start and stop.
 type checksSuite struct{ fixture }
 
 var _ = suite(&checksSuite{})
@@ -55,7 +56,13 @@ func (s *checksSuite) TestEachKindSaysWhyItFails(c *C) {
 func (s *checksSuite) TestAStartPeriodHoldsReadinessBack(c *C) {
 	d := s.run(c, `
 		checks:
-		  up: {override: replace, level: ready, period: 1h, threshold: 1, start-period: 1h, exec: {command: test -e up}}`)
+		  up:
+		    override: replace
+		    level: ready
+		    period: 1h
+		    threshold: 1
+		    start-period: 1h
+		    exec: {command: test -e up}`)
 	info := d.refresh("up").Info
 	c.Check([]any{info.Status, info.Failures, info.Starting}, DeepEquals, []any{client.CheckUp, 0, true})
 	c.Check([]bool{d.healthy(client.LevelAlive), d.healthy(client.LevelReady)}, DeepEquals, []bool{true, false})
@@ -69,8 +76,18 @@ func (s *checksSuite) TestAStartPeriodHoldsReadinessBack(c *C) {
 func (s *checksSuite) TestActionsByBinding(c *C) {
 	d := s.run(c, `
 		services:
-		  always: {override: replace, command: sleep 600, startup: enabled, backoff-delay: 1ms, on-check-failure: {up: restart}}
-		  once: {override: replace, command: sleep 600, startup: enabled, backoff-delay: 1ms, on-check-failure: {up: restart-once}}
+		  always:
+		    override: replace
+		    command: sleep 600
+		    startup: enabled
+		    backoff-delay: 1ms
+		    on-check-failure: {up: restart}
+		  once:
+		    override: replace
+		    command: sleep 600
+		    startup: enabled
+		    backoff-delay: 1ms
+		    on-check-failure: {up: restart-once}
 		  stopped: {override: replace, command: sleep 600, startup: enabled, on-check-failure: {up: restart}}
 		  ignored: {override: replace, command: sleep 600, startup: enabled, on-check-failure: {up: ignore}}
 		checks:

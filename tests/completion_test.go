@@ -16,7 +16,7 @@ type completionSuite struct{ fixture }
 
 var _ = suite(&completionSuite{})
 
-// completions maps the start of a command line to the word that ends it.
+// completions maps a partly typed command line to the word that Tab should complete it with.
 var completions = map[string]string{
 	"pebble repl":             "replan",
 	"pebble restart zeb":      "zebra",
@@ -29,7 +29,8 @@ var completions = map[string]string{
 	"pebble health --level a": "alive",
 }
 
-// withNames runs a daemon whose names no script could know, and saves the shell's script.
+// withNames runs a daemon with a service, a check and a layer whose names a completion script can only
+// learn by asking. It saves the shell's completion script as $WORK/completions/_pebble.
 func (s *completionSuite) withNames(c *C, shell string) *daemon {
 	needPrograms(c, shell)
 	d := s.run(c, "")
@@ -41,7 +42,8 @@ func (s *completionSuite) withNames(c *C, shell string) *daemon {
 	return d
 }
 
-// pressTab types each line at an interactive shell, and has it echo what Tab made of it.
+// pressTab types each line of completions, and a Tab, at an interactive shell. It then puts "echo"
+// before the line, so that the shell writes the completed line to a file.
 func pressTab(d *daemon, setup string, shell ...string) {
 	cmd := exec.Command(shell[0], shell[1:]...)
 	cmd.Env, cmd.Dir = d.env, d.work
@@ -60,7 +62,7 @@ func pressTab(d *daemon, setup string, shell ...string) {
 	}
 	enter(setup + "; echo > line")
 	for line, word := range completions {
-		// A daemon that is slow to answer is not waited for, so Tab may need pressing again.
+		// Completion gives up on a daemon that is slow to answer, so Tab may need pressing again.
 		d.until(line+" becomes "+word, func() bool {
 			const toStartOfLine = "\x01"
 			return strings.HasSuffix(enter(line+"\t"+toStartOfLine+"echo > line "), " "+word+"\n")
@@ -80,7 +82,8 @@ func (s *completionSuite) TestBash(c *C) {
 }
 
 func (s *completionSuite) TestZsh(c *C) {
-	pressTab(s.withNames(c, "zsh"), "bindkey -e; fpath=($PWD/completions $fpath); autoload compinit; compinit -u -D", "zsh", "-f", "-i")
+	const setup = "bindkey -e; fpath=($PWD/completions $fpath); autoload compinit; compinit -u -D"
+	pressTab(s.withNames(c, "zsh"), setup, "zsh", "-f", "-i")
 }
 
 func (s *completionSuite) TestFish(c *C) {

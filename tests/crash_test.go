@@ -16,14 +16,18 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
+// crashSuite kills the daemon with SIGKILL. The next daemon must have lost no state, and must never run
+// a second copy of a service beside the processes that were left.
 type crashSuite struct{ fixture }
 
 var _ = suite(&crashSuite{})
 
+// newLockers makes a daemon with two services, "forking" and "stubborn". Each holds a lock while any of
+// its processes lives, and writes to $WORK/doubles if it starts while its lock is held.
 func (s *crashSuite) newLockers(c *C) *daemon {
 	needPrograms(c, "flock")
 	d := s.newDaemon(c, lockers)
-	d.write("service.sh", d.expand(modelScript))
+	d.write("service.sh", d.expand(lockScript))
 	return d
 }
 
@@ -31,6 +35,8 @@ func (d *daemon) untilLocked() {
 	d.until("both services hold their locks", func() bool { return d.isLocked("forking") && d.isLocked("stubborn") })
 }
 
+// checkOneCopyRuns starts and stops a daemon from newLockers. No service may ever have run twice at
+// once, and no process may remain.
 func (d *daemon) checkOneCopyRuns() {
 	d.start().settle().untilLocked()
 	d.c.Check(d.stop(), Equals, 0)
@@ -45,7 +51,9 @@ func (s *crashSuite) TestNothingAcknowledgedIsLost(c *C) {
 	for round := range 15 {
 		var clients sync.WaitGroup
 		sendUntilKilled := func(send func(n int) error) {
-			c.Assert(send(round*200), IsNil) // so that each round has something to lose, however slow the disk
+			// The first request is sent before the kill, so that each round has something to lose, however slow the
+			// disk.
+			c.Assert(send(round*200), IsNil)
 			clients.Go(func() {
 				for n := 1; n < 200; n++ {
 					if send(round*200+n) != nil {
@@ -58,7 +66,8 @@ func (s *crashSuite) TestNothingAcknowledgedIsLost(c *C) {
 			key := fmt.Sprintf("example.com/%d", n)
 			id, err := d.Notify(d.ctx, key, nil, 0)
 			if err == nil {
-				keys, noticeIDs = append(keys, key), append(noticeIDs, id)
+				keys = append(keys, key)
+				noticeIDs = append(noticeIDs, id)
 			}
 			return err
 		})
@@ -81,7 +90,8 @@ func (s *crashSuite) TestNothingAcknowledgedIsLost(c *C) {
 		d.stopWith(syscall.SIGKILL)
 		clients.Wait()
 
-		found, identities := d.start().customKeys(), must(d.Identities(d.ctx))(c)
+		found := d.start().customKeys()
+		identities := must(d.Identities(d.ctx))(c)
 		for _, key := range keys {
 			c.Assert(slices.Contains(found, key), Equals, true, Commentf("%s", key))
 		}
@@ -99,13 +109,15 @@ func (s *crashSuite) TestNothingAcknowledgedIsLost(c *C) {
 func (s *crashSuite) TestNextDaemonEndsWhatWasLeft(c *C) {
 	d := s.newLockers(c).start().settle()
 	d.untilLocked()
-	d.notify("example.com/flush") // what was queued before it is then on disk
+	// Once a notice is acknowledged, the earlier records of the services' processes are on disk too.
+	d.notify("example.com/flush")
 	d.stopWith(syscall.SIGKILL)
 	c.Assert(d.lockHolders(), DeepEquals, []string{"forking", "stubborn"})
 
 	d.checkOneCopyRuns()
 	history := must(d.start("--hold").History(d.ctx, "forking"))(c)
-	c.Check(slices.ContainsFunc(history, func(e client.HistoryEntry) bool { return strings.Contains(e.Reason, "last daemon was killed") }), Equals, true, Commentf("%+v", history))
+	blamesTheKill := func(e client.HistoryEntry) bool { return strings.Contains(e.Reason, "last daemon was killed") }
+	c.Check(slices.ContainsFunc(history, blamesTheKill), Equals, true, Commentf("%+v", history))
 }
 
 func (s *crashSuite) TestSIGTERMDuringTheTakeoverStartsNothing(c *C) {
@@ -128,8 +140,8 @@ func (s *crashSuite) TestSIGTERMDuringTheTakeoverStartsNothing(c *C) {
 	d.until("the old process ends", func() bool { return !isRunning(old) })
 }
 
-// The kills land in start-up, in the takeover from the daemon before, and
-// between a spawn and its record.
+// The kills land during start-up, while the daemon ends the processes that the previous daemon left, and
+// between the spawn of a process and the writing of its record.
 func (s *crashSuite) TestKilledAtAnyMomentOfAStart(c *C) {
 	random := rand.New(rand.NewPCG(newSeed(c), 0))
 	d := s.newLockers(c)
@@ -147,7 +159,8 @@ func (s *crashSuite) TestKilledAtAnyMomentOfAStart(c *C) {
 	d.checkOneCopyRuns()
 }
 
-// A child that the killed daemon had forked holds its socket until it executes.
+// A child that a killed daemon had just forked keeps that daemon's socket open until the child calls
+// exec. The next daemon must wait for the socket to close, and not conclude that another daemon runs.
 func (s *crashSuite) TestASocketThatIsAboutToCloseIsWaitedFor(c *C) {
 	d := s.newDaemon(c, "")
 	held := must(net.ListenUnix("unix", &net.UnixAddr{Name: d.socket}))(c)

@@ -9,12 +9,13 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// crashRecordSuite is about the output that history keeps for a service's newest crash.
+// crashRecordSuite tests crash records: the longer output that history keeps for a service's newest crash.
 type crashRecordSuite struct{ fixture }
 
 var _ = suite(&crashRecordSuite{})
 
-// trace is a script that writes a message, and then more frames than an entry's Output has room for.
+// trace is a script that imitates a stack trace. It writes a message, and then more frames than a
+// history entry's Output has room for.
 const trace = `echo the cause; seq -f 'frame %g' 60`
 
 // untilCrashed waits for an entry with a crash record, and returns it.
@@ -114,7 +115,8 @@ func (s *crashRecordSuite) TestJavaAndNodeKeepTheirMessages(c *C) {
 		static void call(int n) { if (n == 0) throw new IllegalStateException("database refused us"); call(n - 1); }
 		public static void main(String[] args) { call(60); }
 	}`)
-	d.write("app.js", `const call = n => { if (!n) throw new Error("database " + "refused us"); call(n - 1) }; call(60)`)
+	d.write("app.js",
+		`const call = n => { if (!n) throw new Error("database " + "refused us"); call(n - 1) }; call(60)`)
 	d.start()
 	for _, name := range []string{"java", "node"} {
 		c.Check(d.untilCrashed(name).Output, Not(Contains), "database refused us")

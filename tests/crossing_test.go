@@ -9,13 +9,14 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// crossingSuite tries requests that cross one another, and the starts that
-// they leave undone.
+// crossingSuite tests requests that arrive while an earlier request is still under way, and what becomes
+// of the starts that the earlier request had not reached.
 type crossingSuite struct{ fixture }
 
 var _ = suite(&crossingSuite{})
 
-// gatedDB is ready while $WORK/conf says "good", and exits at once if it says "fatal".
+// gatedDB is a layer whose service "db" is ready while $WORK/conf says "good", and exits at once if the
+// file says "fatal". With any other text, db runs but is not ready.
 const gatedDB = `
 checks:
   good: {override: replace, startup: disabled, exec: {command: grep -q good conf}}
@@ -27,6 +28,7 @@ services:
     on-failure: ignore
     ready: {check: good, timeout: 1h}`
 
+// launchGated starts a daemon on gatedDB, with conf in $WORK/conf. The text in more continues the layer.
 func (s *crossingSuite) launchGated(c *C, conf, more string) *daemon {
 	d := s.newDaemon(c, gatedDB+more)
 	d.write("conf", conf)
@@ -47,14 +49,16 @@ func (s *crossingSuite) TestAStartThatIsReplacedWaitsForTheNextProcess(c *C) {
 }
 
 func (s *crossingSuite) TestAutoReplanStartsWhatItsServiceHeldBack(c *C) {
-	d := s.launchGated(c, "fatal", "\n    auto-replan: true"+idler("app", "requires: [db]")+idler("web", "requires: [app]"))
+	dependants := idler("app", "requires: [db]") + idler("web", "requires: [app]")
+	d := s.launchGated(c, "fatal", "\n    auto-replan: true"+dependants)
 	d.untilNoted("web", `held: "app" did not start`)
 	d.write("conf", "good")
 	d.untilService("web", client.ServiceActive)
 }
 
 func (s *crossingSuite) TestAHeldRestartGoesOnEvenForADisabledService(c *C) {
-	d := s.launchGated(c, "good", "\n  tool: {override: replace, command: sleep 600, requires: [db], ready: {delay: 0s}}")
+	d := s.launchGated(c, "good", `
+		  tool: {override: replace, command: sleep 600, requires: [db], ready: {delay: 0s}}`)
 	d.do(d.Start(d.ctx, "tool"))
 	d.write("conf", "fatal")
 	c.Check(d.try(d.Replan(d.ctx)).Status, Equals, client.ChangeError)
@@ -72,10 +76,10 @@ func (s *crossingSuite) TestAServiceThatIsNotReadyIsRestartedRatherThanReloaded(
 	c.Check(d.cli("replan", "--dry-run"), Matches, `(?s).*\ndb +restart .*`)
 }
 
-// stopping returns a daemon whose replan is held up in the stop of app, which
-// requires db, until $WORK/go exists.
+// stopping returns a daemon in the middle of a replan that restarts "db". The replan must first stop
+// "app", which requires db, and that stop does not finish until $WORK/go exists.
 func (s *crossingSuite) stopping(c *C) (d *daemon, replan string) {
-	d = s.run(c, "services:"+idler("db", "")+"\n  app:"+lingering+"\n    requires: [db]")
+	d = s.run(c, "services:"+idler("db", "")+"\n  app:"+slowToStop+"\n    requires: [db]")
 	d.pidIn("pid")
 	d.add("new", "services: {db: {override: merge, environment: {V: 2}}}")
 	replan = must(d.Replan(d.ctx))(c)
@@ -86,12 +90,15 @@ func (s *crossingSuite) stopping(c *C) (d *daemon, replan string) {
 func (s *crossingSuite) TestAStartWaitsForWhatIsAboutToBeReplaced(c *C) {
 	d, replan := s.stopping(c)
 	start := must(d.Start(d.ctx, "app"))(c)
-	d.until("the start has reached db", func() bool { return must(d.Change(d.ctx, start))(c).Tasks[0].Status != client.ChangeDo })
+	d.until("the start has reached db", func() bool {
+		return must(d.Change(d.ctx, start))(c).Tasks[0].Status != client.ChangeDo
+	})
 	d.write("go", "")
 	d.do(replan, nil)
 	d.do(start, nil)
 	log := d.log()
-	c.Check(strings.Index(log, `"db" restarting`) < strings.Index(log, `"app" restarting`), Equals, true, Commentf("%s", log))
+	c.Check(strings.Index(log, `"db" restarting`) < strings.Index(log, `"app" restarting`), Equals, true,
+		Commentf("%s", log))
 }
 
 func (s *crossingSuite) TestAReplanThatShutdownCutsShortIsAnError(c *C) {
@@ -122,7 +129,8 @@ func (s *crossingSuite) TestANewKillDelayEndsAStopUnderWay(c *C) {
 }
 
 func (s *crossingSuite) TestAStartEndsWhenItsReplacementWaitsForALateService(c *C) {
-	d := s.launchGated(c, "good", "\n  app: {override: replace, command: sleep 600, requires: [db], ready: {delay: 1h}}")
+	d := s.launchGated(c, "good", `
+		  app: {override: replace, command: sleep 600, requires: [db], ready: {delay: 1h}}`)
 	start := must(d.Start(d.ctx, "app"))(c)
 	d.untilService("app", client.ServiceActive)
 	d.write("conf", "slow")
@@ -141,9 +149,9 @@ func (s *crossingSuite) TestAStopOutlastsTheHoldOfAnEarlierStart(c *C) {
 }
 
 func (s *crossingSuite) TestARenamedServiceWaitsForItsOldSelf(c *C) {
-	d := s.run(c, "services:\n  old:"+lingering)
+	d := s.run(c, "services:\n  old:"+slowToStop)
 	d.pidIn("pid")
-	d.add("rename", "services:\n  old: {override: remove}\n  new:"+lingering)
+	d.add("rename", "services:\n  old: {override: remove}\n  new:"+slowToStop)
 	replan := must(d.Replan(d.ctx))(c)
 	d.untilNoted("new", `waits for "old" to stop`)
 	d.write("go", "")

@@ -17,7 +17,8 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// daemonSuite tries what the daemon shows to the programs around it.
+// daemonSuite tests how the daemon works with the programs around it: Prometheus, systemd, container
+// runtimes, and readers of its log.
 type daemonSuite struct{ fixture }
 
 var _ = suite(&daemonSuite{})
@@ -79,7 +80,8 @@ func (s *daemonSuite) TestTellsSystemd(c *C) {
 	c.Assert(<-messages, Equals, "READY=1")
 	c.Check([]string{<-messages, <-messages}, DeepEquals, []string{"WATCHDOG=1", "WATCHDOG=1"})
 	c.Check(d.settle().cli("logs"), Matches, `(?s).*PEBBLE=.*`)
-	c.Check(d.cli("logs"), Not(Matches), `(?s).*(NOTIFY_SOCKET|WATCHDOG).*`, Commentf("a service could speak in the daemon's name"))
+	c.Check(d.cli("logs"), Not(Matches), `(?s).*(NOTIFY_SOCKET|WATCHDOG).*`,
+		Commentf("a service could speak in the daemon's name"))
 	c.Check(d.stop(), Equals, 0)
 	last := <-messages
 	for last == "WATCHDOG=1" {
@@ -88,7 +90,8 @@ func (s *daemonSuite) TestTellsSystemd(c *C) {
 	c.Check(last, Equals, "STOPPING=1")
 }
 
-const entered = `
+// enterLayer is the layer for the tests of "pebble enter". Its service writes its arguments to $WORK/args.
+const enterLayer = `
 	services:
 	  web:
 	    override: replace
@@ -99,7 +102,7 @@ const entered = `
 	  wrote: {override: replace, exec: {command: test -s $WORK/pid}}`
 
 func (s *daemonSuite) TestEnterRunsACommandAndLeavesNothing(c *C) {
-	d := s.newDaemon(c, entered)
+	d := s.newDaemon(c, enterLayer)
 	c.Check(d.cli("enter", "services"), Matches, `(?s).*web +enabled +inactive.*`)
 	stdout, stderr, code := d.tryCLI("enter", "exec", "sh", "-c", "echo out; echo err >&2; exit 7")
 	c.Check([]any{stdout, stderr, code}, DeepEquals, []any{"out\n", "err\n", 7})
@@ -117,10 +120,16 @@ func (s *daemonSuite) TestEnterLetsItsCommandCleanUpAfterASignal(c *C) {
 		trap, left string
 		code       int
 	}{
-		{`sleep 0.5; kill -0 $(cat pid) && echo "the service still ran" > left; kill $!; exit 5`, "the service still ran\n", 5},
-		{"", "", 137}, // it ignores the signal
+		{
+			// The cleanup is slow on purpose, so that a daemon that did not wait for it would stop the service first.
+			trap: `sleep 0.5; kill -0 $(cat pid) && echo "the service still ran" > left; kill $!; exit 5`,
+			left: "the service still ran\n",
+			code: 5,
+		},
+		// An empty trap ignores SIGTERM, so the command is killed.
+		{trap: "", left: "", code: 137},
 	} {
-		d := s.newDaemon(c, entered)
+		d := s.newDaemon(c, enterLayer)
 		d.prepare = func(cmd *exec.Cmd) { cmd.Args[1] = "enter" }
 		d.launch("--run", "exec", "sh", "-c", "trap '"+t.trap+"' TERM; sleep 600 & echo $! > child; wait")
 		child := d.pidIn("child")
@@ -131,7 +140,8 @@ func (s *daemonSuite) TestEnterLetsItsCommandCleanUpAfterASignal(c *C) {
 	}
 }
 
-// A rock's entrypoint is "enter --args SERVICE", and what "docker run" was given follows.
+// A rock (an image built by Rockcraft) has the entrypoint "enter --args SERVICE". The arguments of
+// "docker run" follow that entrypoint.
 func (s *daemonSuite) TestEnterAsARocksEntrypoint(c *C) {
 	for words, args := range map[string]string{
 		"--args web":                      "",
@@ -140,7 +150,7 @@ func (s *daemonSuite) TestEnterAsARocksEntrypoint(c *C) {
 		"--args web held ; start web":     "held",
 		"--verbose --http 127.0.0.1:0 -v": "default",
 	} {
-		d := s.newDaemon(c, entered)
+		d := s.newDaemon(c, enterLayer)
 		d.prepare = func(cmd *exec.Cmd) { cmd.Args[1] = "enter" }
 		pid := d.start(strings.Fields(words)...).pidIn("pid")
 		c.Check(d.read("args"), Equals, args+"\n", Commentf("%s", words))
@@ -195,7 +205,9 @@ func (s *daemonSuite) TestLogLinesThatOthersMatch(c *C) {
 	}
 }
 
-var auditLine = regexp.MustCompile(`(?m)^\S+ \[pebble\] (\{"type":"security","datetime":"[^"]+","level":"(\w+)","event":"([^"]+)","description":".+","appid":"pebble"\})$`)
+// auditLine matches a security event in the log, and captures its JSON, its level and its name.
+var auditLine = regexp.MustCompile(`(?m)^\S+ \[pebble\] (\{"type":"security","datetime":"[^"]+",` +
+	`"level":"(\w+)","event":"([^"]+)","description":".+","appid":"pebble"\})$`)
 
 func (s *daemonSuite) TestAuditEvents(c *C) {
 	d := s.run(c, switchable)
@@ -204,7 +216,8 @@ func (s *daemonSuite) TestAuditEvents(c *C) {
 	d.cli("push", d.write("a", "text"), d.path("b"))
 	d.cli("pull", d.path("b"), d.path("c"))
 	d.cli("stop-checks", "up")
-	d.cli("add-identities", "--from", d.write("bob.yaml", fmt.Sprintf("identities: {bob: {access: read, basic: {password: %q}}}", sesameHash)))
+	bob := fmt.Sprintf("identities: {bob: {access: read, basic: {password: %q}}}", sesameHash)
+	d.cli("add-identities", "--from", d.write("bob.yaml", bob))
 	s.onSocket(d, os.Getuid()).as("bob", "sesame").request(c, http.MethodGet, "/v1/plan?format=yaml", "")
 	c.Check(d.stop(), Equals, 0)
 
@@ -239,8 +252,9 @@ func (s *daemonSuite) TestPairingAsTheManualSays(c *C) {
 	needPrograms(c, "openssl")
 	address := fmt.Sprint("127.0.0.1:", freePort(c))
 	d := s.run(c, "pairing: {mode: single}", "--https", address)
-	c.Assert(exec.Command("openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=laptop", "-days", "365",
-		"-keyout", d.path("key.pem"), "-out", d.path("cert.pem")).Run(), IsNil)
+	openssl := exec.Command("openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=laptop",
+		"-days", "365", "-keyout", d.path("key.pem"), "-out", d.path("cert.pem"))
+	c.Assert(openssl.Run(), IsNil)
 	_, fingerprint, _ := strings.Cut(strings.TrimSpace(d.cli("open-pairing", "--timeout", "5m")), "Fingerprint: ")
 	laptop := func(fingerprint string) *daemon {
 		return &daemon{c: c, work: d.work, env: []string{"HOME=" + d.work, "PEBBLE_BASEURL=https://" + address,

@@ -8,7 +8,8 @@ import (
 	"github.com/pebble/pebble/internals/testutil"
 )
 
-// denseLayersSuite sends layers of the largest size, with as many nodes as fit.
+// denseLayersSuite measures the daemon's memory on layers that are near the size limit, and hold as many
+// YAML nodes as fit.
 type denseLayersSuite struct{ fixture }
 
 var _ = suite(&denseLayersSuite{})
@@ -16,9 +17,10 @@ var _ = suite(&denseLayersSuite{})
 func (s *denseLayersSuite) TestEachFitsInMemory(c *C) {
 	needNoRaceDetector(c)
 	const service = "services:\n s:\n  override: replace\n  command: x\n  "
+	const alias = " t%d: {override: replace, command: x, environment: *e}\n"
 	for _, t := range []struct{ name, layer, complaint string }{
 		{"a flow list", service + "after: [" + strings.Repeat("s,", 2_000_000) + "]", ""},
-		{"a block list", "services:\n s:\n  override: replace\n  command: x\n  after:\n" + strings.Repeat("  - s\n", 690_000), ""},
+		{"a block list", service + "after:\n" + strings.Repeat("  - s\n", 690_000), ""},
 		{"different names", service + "before: [" + shortWords(800_000, "%s,") + "]", ""},
 		{"comments", service + "after: [" + strings.Repeat("s,#\n", 1_000_000) + "]", ""},
 		{"variables", service + "environment: {" + shortWords(800_000, "%s,") + "}", ""},
@@ -26,14 +28,15 @@ func (s *denseLayersSuite) TestEachFitsInMemory(c *C) {
 		{"overlapping ports", service + "ports: {" + shortWords(400_000, "p%s: 1,") + "}", "overlaps"},
 		{"removals", "services: {_: &r {override: remove}," + shortWords(440_000, "%s: *r,") + "}", ""},
 		{"arguments", "services: {s: {override: replace, command: " + strings.Repeat("a ", 2_000_000) + "}}", ""},
-		{"aliases", service + "environment: &e {" + shortWords(100_000, "%s,") + "}\n" + repeated(12, " t%d: {override: replace, command: x, environment: *e}\n"), ""},
+		{"aliases", service + "environment: &e {" + shortWords(100_000, "%s,") + "}\n" + repeated(12, alias), ""},
 		{"words", service + "preflight: " + strings.Repeat("a ", 2_000_000), ""},
 		{"empty entries", "services: {" + shortWords(450_000, "%s: {},") + "}", "needs \"override"},
 		{"repeated keys", "services: {" + strings.Repeat("a,", 2_000_000) + "}", "twice"},
 		{"a late mistake", service + "after: [" + strings.Repeat("s,", 2_000_000) + "}", "invalid YAML"},
 	} {
 		d := s.run(c, "")
-		if err := d.tryAdd("dense", t.layer); t.complaint == "" {
+		err := d.tryAdd("dense", t.layer)
+		if t.complaint == "" {
 			c.Check(err, IsNil, Commentf("%s", t.name))
 		} else {
 			c.Check(err, ErrorMatches, "(?s).*"+t.complaint+".*", Commentf("%s", t.name))

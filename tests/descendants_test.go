@@ -9,7 +9,7 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// descendantsSuite tries programs that leave their process group.
+// descendantsSuite tests servers that daemonise, and so leave the process group that they were started in.
 type descendantsSuite struct{ fixture }
 
 var _ = suite(&descendantsSuite{})
@@ -19,10 +19,13 @@ func redisLayer(port int, keys string) string {
 		services:
 		  server:
 		    {override: replace, startup: enabled, backoff-delay: 10ms, ports: {main: %d}, %s,
-		     command: "redis-server --bind 127.0.0.1 --port ${ports.main} --daemonize yes --pidfile $WORK/pid"}`, port, keys)
+		     command: "redis-server --bind 127.0.0.1 --port ${ports.main} --daemonize yes --pidfile $WORK/pid"}`,
+		port, keys)
 }
 
-// checkFollowed takes a service whose daemon writes $WORK/pid through a crash and a stop.
+// checkFollowed checks that the daemon supervises the background process that the service "server"
+// leaves, whose pid is in $WORK/pid. A crash of that process must restart the service, and a stop must
+// end it.
 func (d *daemon) checkFollowed() {
 	first := d.start().settle().pidIn("pid")
 	d.c.Check(d.service("server").Current, Equals, client.ServiceActive)
@@ -42,7 +45,8 @@ func (s *descendantsSuite) TestDaemonisedRedis(c *C) {
 	s.newDaemon(c, redisLayer(freePort(c), "stop-mode: tree, ready: {port: main}")).checkFollowed()
 }
 
-// Its workers outlive a killed master, and hold the port.
+// nginx's workers outlive a killed master and keep the port, so the daemon must end them before the
+// restart.
 func (s *descendantsSuite) TestDaemonisedNginx(c *C) {
 	needPrograms(c, "nginx")
 	for _, mode := range []string{"tree", "leader"} {
@@ -53,7 +57,8 @@ func (s *descendantsSuite) TestDaemonisedNginx(c *C) {
 			    {override: replace, startup: enabled, backoff-delay: 10ms, ports: {main: %d}, stop-mode: %s,
 			     command: nginx -p $WORK -e $WORK/errors -c $WORK/nginx.conf}`, port, mode))
 		d.write("nginx.conf", fmt.Sprintf(`user root; pid pid; worker_processes 2; events {} http {
-			access_log off; client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+			access_log off; client_body_temp_path .; proxy_temp_path .;
+			fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
 			server { listen 127.0.0.1:%d; } }`, port))
 		d.checkFollowed()
 		c.Check(d.read("errors"), Not(Contains), "Address already in use")

@@ -12,6 +12,8 @@ import (
 	"github.com/pebble/pebble/internals/testutil"
 )
 
+// diskSuite tests that supervision goes on when $PEBBLE is full or read-only, or its state file is
+// unusable.
 type diskSuite struct{ fixture }
 
 var _ = suite(&diskSuite{})
@@ -24,6 +26,7 @@ func (d *daemon) withSocketOutside() *daemon {
 	return d
 }
 
+// These scripts run in the daemon's own mount namespace, before the daemon starts.
 const (
 	smallDisk = `
 		cp -r $WORK/pebble/layers $WORK/layers
@@ -34,7 +37,8 @@ const (
 		mount -o remount,bind,ro $WORK/pebble`
 )
 
-// inside returns the path of a file below $WORK, through the daemon's own mounts.
+// inside returns a path by which the test can reach a file below $WORK as the daemon's mount namespace
+// has it.
 func (d *daemon) inside(name string) string {
 	return fmt.Sprintf("/proc/%d/root%s", d.cmd.Process.Pid, d.path(name))
 }
@@ -56,7 +60,8 @@ func (s *diskSuite) TestFullAtStart(c *C) {
 
 func (s *diskSuite) TestFillsUpLater(c *C) {
 	d := s.newDaemon(c, napper).withSocketOutside().inNamespaces("-m", smallDisk).start().settle()
-	c.Assert(os.WriteFile(d.inside("pebble/filler"), make([]byte, 1<<20), 0o600), ErrorMatches, ".*no space left on device")
+	err := os.WriteFile(d.inside("pebble/filler"), make([]byte, 1<<20), 0o600)
+	c.Assert(err, ErrorMatches, ".*no space left on device")
 	var saved []string
 	d.until("a notice is refused", func() bool {
 		key := fmt.Sprintf("example.com/%d", len(saved))
@@ -110,11 +115,14 @@ func (s *diskSuite) TestDamagedStateIsKeptAndNoIDIsReused(c *C) {
 		"cut in half":       func(file []byte) []byte { return file[:len(file)/2] },
 		"cut to its header": func(file []byte) []byte { return file[:bytes.IndexByte(file, '\n')+1] },
 		"zeroed":            func(file []byte) []byte { return make([]byte, len(file)) },
-		"changed":           func(file []byte) []byte { return bytes.ReplaceAll(file, []byte(`"ids"`), []byte(`"idz"`)) },
+		"changed": func(file []byte) []byte {
+			return bytes.ReplaceAll(file, []byte(`"ids"`), []byte(`"idz"`))
+		},
 	} {
 		comment := Commentf("%s", name)
 		d := s.run(c, napper)
-		lastNotice, lastChange := d.notify("example.com/before"), idNumber(c, d.replan().ID)
+		lastNotice := d.notify("example.com/before")
+		lastChange := idNumber(c, d.replan().ID)
 		d.stop()
 		damaged := string(damage([]byte(d.read(journalFile))))
 		d.write(journalFile, damaged)

@@ -11,28 +11,36 @@ import (
 	. "gopkg.in/check.v1"
 )
 
-// distSuite releases and installs the sources as they are now, from a repository of their own.
+// distSuite tests "make dist" and the ways to install a release. Each test copies the working tree's
+// sources into a new git repository, so that it can tag them.
 type distSuite struct{ fixture }
 
 var _ = suite(&distSuite{})
 
-// script runs shell commands in $WORK, and returns their output.
+// script runs shell commands in $WORK, and returns their stdout and stderr. $CHECKOUT names the source
+// tree.
 func (d *daemon) script(commands string) string {
 	cmd := exec.Command("sh", "-ec", commands)
-	cmd.Dir, cmd.Env = d.work, append(os.Environ(), "CHECKOUT="+must(filepath.Abs(".."))(d.c), "GIT_CONFIG_GLOBAL=/dev/null")
+	cmd.Dir = d.work
+	cmd.Env = append(os.Environ(), "CHECKOUT="+must(filepath.Abs(".."))(d.c), "GIT_CONFIG_GLOBAL=/dev/null")
 	output, err := cmd.CombinedOutput()
 	d.c.Assert(err, IsNil, Commentf("%s", output))
 	return string(output)
 }
 
-// withRelease makes $WORK/origin, whose one commit is tagged v1.2.3.
+// withRelease makes the repository $WORK/origin, whose one commit is tagged v1.2.3.
 func (s *distSuite) withRelease(c *C, layer string) *daemon {
 	needPrograms(c, "git", "make", "tar")
 	d := s.newDaemon(c, layer)
 	d.script(`
 		mkdir origin && cd origin
-		for path in Makefile go.mod go.sum .gitignore scripts cmd client internals python; do cp -R "$CHECKOUT/$path" .; done
-		git init -q && git add . && git -c user.name=Test -c user.email=test@example.com commit -qm Release && git tag v1.2.3`)
+		for path in Makefile go.mod go.sum .gitignore scripts cmd client internals python; do
+			cp -R "$CHECKOUT/$path" .
+		done
+		git init -q
+		git add .
+		git -c user.name=Test -c user.email=test@example.com commit -qm Release
+		git tag v1.2.3`)
 	return d
 }
 
@@ -46,7 +54,8 @@ func (s *distSuite) TestTheArchiveIsReproducibleAndRuns(c *C) {
 		tar -xzf origin/dist/*.tar.gz`)
 	sums := d.read("origin/dist/SHA256SUMS")
 	want := ""
-	for _, path := range append([]string{d.path("origin/dist/" + name + ".tar.gz")}, must(filepath.Glob(d.path("origin/dist/*.whl")))(c)...) {
+	wheels := must(filepath.Glob(d.path("origin/dist/*.whl")))(c)
+	for _, path := range append([]string{d.path("origin/dist/" + name + ".tar.gz")}, wheels...) {
 		want += fmt.Sprintf("%x  %s\n", sha256.Sum256(must(os.ReadFile(path))(c)), filepath.Base(path))
 	}
 	c.Check(sums, Equals, want)
@@ -63,7 +72,8 @@ func (s *distSuite) TestTheArchiveIsReproducibleAndRuns(c *C) {
 
 func (s *distSuite) TestThePythonPackageInstallsWithItsBinary(c *C) {
 	const findPython = `python=${PYTHON:-python3}`
-	if exec.Command("sh", "-c", findPython+`; $python -c 'import pip, sys; sys.exit(sys.version_info < (3, 10))'`).Run() != nil {
+	const checkPython = `; $python -c 'import pip, sys; sys.exit(sys.version_info < (3, 10))'`
+	if exec.Command("sh", "-c", findPython+checkPython).Run() != nil {
 		c.Skip("it needs Python 3.10 or later, with pip")
 	}
 	d := s.withRelease(c, "")
@@ -83,13 +93,15 @@ func (s *distSuite) TestThePythonPackageInstallsWithItsBinary(c *C) {
 
 func (s *distSuite) TestWithoutPythonThereAreOnlyArchives(c *C) {
 	d := s.withRelease(c, "")
-	c.Check(d.script("make -C origin dist PYTHON=no-such-python ARCHES="+runtime.GOARCH), Contains, "no wheels are built")
+	c.Check(d.script("make -C origin dist PYTHON=no-such-python ARCHES="+runtime.GOARCH), Contains,
+		"no wheels are built")
 	c.Check(d.lines("origin/dist/SHA256SUMS"), HasLen, 1)
 }
 
 func (s *distSuite) TestGoInstallReportsTheRelease(c *C) {
 	d := s.withRelease(c, "")
-	// The other settings are those of a release, whose compiled packages are then reused.
+	// Apart from -buildvcs, the settings are those of a release, so Go reuses the packages that it has
+	// compiled.
 	const install = `
 		GOBIN=$PWD/bin CGO_ENABLED=0 go install -C origin -buildvcs=true -trimpath -ldflags='-s -w' ./cmd/pebble
 		bin/pebble version --client`

@@ -13,11 +13,12 @@ import (
 	"github.com/pebble/pebble/internals/testutil"
 )
 
-// docsSuite keeps the manual true.
+// docsSuite tests the manual: its commands run, its layers are valid, and its links lead somewhere.
 type docsSuite struct{ fixture }
 
 var _ = suite(&docsSuite{})
 
+// pages returns the path of every page of the manual, and of the examples' READMEs.
 func pages(c *C) (paths []string) {
 	for _, pattern := range []string{"../*.md", "../docs/*.md", "../examples/*/*.md"} {
 		paths = append(paths, must(filepath.Glob(pattern))(c)...)
@@ -27,7 +28,8 @@ func pages(c *C) (paths []string) {
 
 // codeBlocks returns the fenced blocks of one language in a page.
 func codeBlocks(c *C, page, language string) (blocks []string) {
-	for _, match := range regexp.MustCompile("(?ms)^```"+language+"\n(.*?)^```").FindAllStringSubmatch(string(must(os.ReadFile(page))(c)), -1) {
+	block := regexp.MustCompile("(?ms)^```" + language + "\n(.*?)^```")
+	for _, match := range block.FindAllStringSubmatch(string(must(os.ReadFile(page))(c)), -1) {
 		blocks = append(blocks, match[1])
 	}
 	return blocks
@@ -40,14 +42,17 @@ func (s *docsSuite) TestGettingStarted(c *C) {
 	shell.Env = append(slices.Clone(d.env), "TMPDIR="+d.work, "PATH="+filepath.Dir(pebbleBinary)+":"+os.Getenv("PATH"))
 	output, err := shell.CombinedOutput()
 	c.Assert(err, IsNil, Commentf("%s", output))
-	c.Check(string(output), Matches, `(?s).*ok\n.*listening on 127.0.0.1:18080.*stale: check.web-up, command, ports.http.*18081 .*listening.*config changed.*`)
+	c.Check(string(output), Matches, `(?s).*ok\n.*listening on 127.0.0.1:18080`+
+		`.*stale: check.web-up, command, ports.http.*18081 .*listening.*config changed.*`)
 }
 
 func (s *docsSuite) TestEveryLayerIsValid(c *C) {
-	d, count := s.newDaemon(c, ""), 0
+	d := s.newDaemon(c, "")
+	count := 0
 	isLayer := regexp.MustCompile(`(?m)^(services|checks|log-targets|workloads|pairing):`)
 	for _, page := range pages(c) {
-		// A layer that only merges into another is checked on top of the page's earlier ones.
+		// A layer that is not valid alone may merge into another, so it is checked on top of the page's earlier
+		// layers.
 		var earlier []string
 		for _, block := range codeBlocks(c, page, "yaml") {
 			if !isLayer.MatchString(block) {

@@ -15,11 +15,13 @@ import (
 	"github.com/pebble/pebble/internals/testutil"
 )
 
+// enduranceSuite tests that the daemon's memory, descriptors and state stay bounded over a lot of work.
 type enduranceSuite struct{ fixture }
 
 var _ = suite(&enduranceSuite{})
 
-// scaled is full with ENDURANCE=full, as "make endurance" sets, and otherwise small.
+// scaled returns a count in full under ENDURANCE=full, which "make endurance" sets, and otherwise a
+// fiftieth.
 func scaled(full int) int {
 	if os.Getenv("ENDURANCE") == "full" {
 		return full
@@ -38,24 +40,32 @@ func (s *enduranceSuite) TestNothingPilesUp(c *C) {
 	heavy := s.footprintAfter(c, scaled(10000), scaled(10000), scaled(1000))
 	measured("after 10 crashes, 10 replans and 1 exec: %+v", light)
 	measured("after %d crashes, %[1]d replans and %d execs: %+v", scaled(10000), scaled(1000), heavy)
-	const slack = 5 // for what is on its way out
+	// The slack allows for descriptors and goroutines that are about to be released.
+	const slack = 5
 	c.Check(heavy.descriptors, testutil.AtMost, light.descriptors+slack)
 	c.Check(heavy.goroutines, testutil.AtMost, light.goroutines+slack)
 	c.Check(heavy.stateKiB, testutil.Below, 16<<10)
-	if !raceEnabled() { // the detector's own memory is far more than the daemon's
+	// The race detector's own memory is far more than the daemon's.
+	if !raceEnabled() {
 		c.Check(heavy.memoryKiB, testutil.Below, 64<<10)
 	}
 }
 
-// No request comes between the crashes, as one would cut any chain from a process to those before it.
+// If each process kept a reference to the one before, memory would grow with every crash. A start or
+// stop request would cut such a chain and hide the leak, so the test sends none.
 func (s *enduranceSuite) TestMemoryIsFlatInACrashLoop(c *C) {
 	needNoRaceDetector(c)
 	d := s.newDaemon(c, `
 		services:
-		  crasher: {override: replace, startup: enabled, command: cat trace missing, backoff-delay: 1ms, backoff-limit: 1ms}`)
+		  crasher:
+		    override: replace
+		    startup: enabled
+		    command: cat trace missing
+		    backoff-delay: 1ms
+		    backoff-limit: 1ms`)
 	d.write("trace", strings.Repeat(strings.Repeat("x", 1000)+"\n", 20))
 	d.start()
-	// The least of several readings leaves out the garbage that has yet to be collected.
+	// The least of several readings is used, to leave out garbage that has yet to be collected.
 	leastMemoryUpTo := func(restarts int) (leastKiB int) {
 		leastKiB = math.MaxInt
 		for done := 0; done < restarts; done = d.restarts("crasher") {
@@ -67,11 +77,14 @@ func (s *enduranceSuite) TestMemoryIsFlatInACrashLoop(c *C) {
 		return leastKiB
 	}
 	warmUp := max(1000, scaled(5000))
-	early, late := leastMemoryUpTo(warmUp), leastMemoryUpTo(warmUp+scaled(50000))
+	early := leastMemoryUpTo(warmUp)
+	late := leastMemoryUpTo(warmUp + scaled(50000))
 	measured("in a crash loop: %d KiB after %d restarts, and %d KiB after %d more", early, warmUp, late, scaled(50000))
 	c.Check(late, testutil.Below, early+6<<10)
 }
 
+// footprintAfter puts a new daemon through some crashes, replans and execs, and measures what it then
+// holds.
 func (s *enduranceSuite) footprintAfter(c *C, crashes, replans, execs int) footprint {
 	d := s.run(c, `
 		services:
@@ -86,7 +99,8 @@ func (s *enduranceSuite) footprintAfter(c *C, crashes, replans, execs int) footp
 	}
 	d.do(d.Stop(d.ctx, "crasher"))
 
-	// Each replan replaces a process. Names change too, so what is kept by name must go.
+	// Each replan replaces a process. Every tenth round also changes the names, so the daemon must forget
+	// whatever it keeps by name.
 	for i := range replans {
 		d.add("churn", fmt.Sprintf(`
 			services:
@@ -99,7 +113,8 @@ func (s *enduranceSuite) footprintAfter(c *C, crashes, replans, execs int) footp
 			    watch: [$WORK/file%[1]d]
 			checks:
 			  c%[1]d: {override: replace, period: 1h, exec: {command: "true"}}`, i/10, i))
-		must(d.WaitChange(d.ctx, must(d.Replan(d.ctx))(c)))(c) // d.replan would read the whole log each time
+		// This avoids d.replan, which would read the whole log each time.
+		must(d.WaitChange(d.ctx, must(d.Replan(d.ctx))(c)))(c)
 		if i%10 == 9 {
 			c.Assert(d.RemoveLayer(d.ctx, "churn"), IsNil)
 		}
@@ -108,14 +123,16 @@ func (s *enduranceSuite) footprintAfter(c *C, crashes, replans, execs int) footp
 
 	for range execs {
 		var output strings.Builder
-		process := must(d.Exec(d.ctx, client.ExecRequest{Command: []string{"echo", "hello"}}, client.Streams{Stdout: &output}))(c)
+		request := client.ExecRequest{Command: []string{"echo", "hello"}}
+		process := must(d.Exec(d.ctx, request, client.Streams{Stdout: &output}))(c)
 		c.Assert(must(process.Wait(d.ctx))(c), Equals, 0)
 		c.Assert(output.String(), Equals, "hello\n")
 	}
 	d.settle().until("no child is left", func() bool { return len(childrenOf(c, d.cmd.Process.Pid)) == 0 })
 
 	held := footprint{descriptors: d.descriptors(), memoryKiB: d.memoryKiB(), stateKiB: len(d.read(journalFile)) >> 10}
-	d.stopWith(syscall.SIGTRAP) // the runtime lists its goroutines as it dies
+	// At SIGTRAP, Go's runtime lists its goroutines and exits.
+	d.stopWith(syscall.SIGTRAP)
 	held.goroutines = strings.Count(d.log(), "\ngoroutine ") - strings.Count(d.log(), "[GC worker")
 	c.Assert(held.goroutines, testutil.Above, 0)
 	return held
@@ -125,15 +142,17 @@ func (d *daemon) memoryKiB() int { return int(must(d.proc().NewStatus())(d.c).Vm
 
 func (s *enduranceSuite) TestManyServicesAndChecks(c *C) {
 	count := scaled(1000)
-	d := s.newDaemon(c, "services:\n"+
-		repeated(count, "  s%[1]d: {override: replace, command: sleep 3600, startup: enabled, on-check-failure: {c%[1]d: restart}}\n")+
-		"checks:\n"+
-		repeated(count, "  c%d: {override: replace, period: 3s, timeout: 3s, threshold: 20, exec: {command: \"true\"}}\n"))
+	const service = `
+		  s%[1]d: {override: replace, command: sleep 3600, startup: enabled, on-check-failure: {c%[1]d: restart}}`
+	const check = `
+		  c%d: {override: replace, period: 3s, timeout: 3s, threshold: 20, exec: {command: "true"}}`
+	d := s.newDaemon(c, "services:"+repeated(count, service)+"\nchecks:"+repeated(count, check))
 	began := time.Now()
 	d.start().settle()
 	started := time.Since(began)
 	d.until("every check has passed", func() bool {
-		return !slices.ContainsFunc(must(d.Checks(d.ctx, client.CheckFilter{}))(c), func(check client.CheckInfo) bool { return *check.Successes == 0 })
+		checks := must(d.Checks(d.ctx, client.CheckFilter{}))(c)
+		return !slices.ContainsFunc(checks, func(check client.CheckInfo) bool { return *check.Successes == 0 })
 	})
 	d.untilStatus(client.StateOK)
 	var pids []int
@@ -146,7 +165,8 @@ func (s *enduranceSuite) TestManyServicesAndChecks(c *C) {
 
 	began = time.Now()
 	c.Check(d.stop(), Equals, 0)
-	measured("%d services with %[1]d checks: started in %s, held %d KiB, shut down in %s", count, started, memory, time.Since(began))
+	measured("%d services with %[1]d checks: started in %s, held %d KiB, shut down in %s",
+		count, started, memory, time.Since(began))
 	for _, pid := range pids {
 		c.Check(pid, Not(Runs))
 	}

@@ -13,12 +13,12 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// environSuite tries what a service takes from the daemon: variables, groups, limits and the umask.
+// environSuite tests what a service inherits from the daemon: variables, groups, limits and the umask.
 type environSuite struct{ fixture }
 
 var _ = suite(&environSuite{})
 
-// withoutProc hides /proc from the daemon, and runs it through any further command.
+// withoutProc hides /proc from the daemon. If through is not empty, it is a wrapper command for the daemon.
 func (d *daemon) withoutProc(through string) *daemon {
 	needRoot(d.c)
 	return d.inNamespaces("--mount", `mount -t tmpfs none /proc; set -- `+through+` "$@"`)
@@ -32,7 +32,8 @@ func (s *environSuite) TestExpandEnv(c *C) {
 		    override: replace
 		    startup: enabled
 		    expand-env: true
-		    command: sh -c 'printf "%s\n" "$@" $PWD $${LEFT:-shell} >out; exec sleep 600' sh ${WORKERS} ${TITLE} ${ports.http} ${COLOUR}
+		    command: sh -c 'printf "%s\n" "$@" $PWD $${LEFT:-shell} >out; exec sleep 600'
+		      sh ${WORKERS} ${TITLE} ${ports.http} ${COLOUR}
 		    working-dir: ${HOME}/${COLOUR}
 		    env-files: [$WORK/env]
 		    environment: {WORKERS: "${WORKERS:-2}", TITLE: "${TITLE:-none}"}
@@ -43,7 +44,8 @@ func (s *environSuite) TestExpandEnv(c *C) {
 	d.write("red/out", "")
 	d.write("blue/out", "")
 	d.start().settle().until("it has run", func() bool { return len(d.lines("red/out")) == 6 })
-	c.Check(d.lines("red/out"), DeepEquals, []string{"2", "two ${WORDS}", fmt.Sprint(port), "red", d.path("red"), "shell"})
+	c.Check(d.lines("red/out"), DeepEquals,
+		[]string{"2", "two ${WORDS}", fmt.Sprint(port), "red", d.path("red"), "shell"})
 	c.Check(d.cli("plan")+d.log(), Not(Contains), "two")
 
 	d.write("env", "")
@@ -54,7 +56,8 @@ func (s *environSuite) TestExpandEnv(c *C) {
 	d.until("it has run again", func() bool { return strings.HasPrefix(d.read("blue/out"), "8\n") })
 
 	const unset = "services: {api: {override: replace, expand-env: true, command: 'serve ${NOWHERE}'}}"
-	c.Check(d.tryAdd("unset", unset), ErrorMatches, `.*"command" of service "api" uses the variable NOWHERE, which is not set`)
+	c.Check(d.tryAdd("unset", unset), ErrorMatches,
+		`.*"command" of service "api" uses the variable NOWHERE, which is not set`)
 	_, stderr, code := d.tryCLI("validate", d.write("unset.yaml", unset))
 	c.Check(code, Equals, 0)
 	c.Check(stderr, Contains, "NOWHERE, which is not set here")
@@ -68,19 +71,25 @@ func (s *environSuite) TestEnabledIf(c *C) {
 		  unset: {override: replace, command: "sleep ${TIME}", expand-env: true, enabled-if: TIME}`)
 	d.env = append(d.env, "WANTED=yes", "DECLINED=Off")
 	d.start().settle().replan()
-	c.Check(d.cli("services"), Matches, `(?s).*declined +disabled +inactive.*unset +disabled +inactive.*wanted +enabled +active.*`)
+	c.Check(d.cli("services"), Matches,
+		`(?s).*declined +disabled +inactive.*unset +disabled +inactive.*wanted +enabled +active.*`)
 	c.Check(d.statusText(), Not(Contains), "TIME")
 	c.Check(d.try(d.Start(d.ctx, "unset")).Err, Contains, "uses the variable TIME, which is not set")
 }
 
-// report runs a job with the given keys, and returns what its script printed or why it failed.
+// report runs a job with the given keys. It returns what the job's shell expands script to, or why the
+// job failed.
 func (d *daemon) report(keys, script string) string {
-	d.add(fmt.Sprint("job", freePort(d.c)), fmt.Sprintf(
-		"services: {job: {override: replace, type: oneshot, command: %q, %s}}", "sh -c 'echo "+script+" >$WORK/report'", keys))
+	command := "sh -c 'echo " + script + " >$WORK/report'"
+	layer := fmt.Sprintf("services: {job: {override: replace, type: oneshot, command: %q, %s}}", command, keys)
+	// The port's number serves only to make the label unique.
+	d.add(fmt.Sprint("job", freePort(d.c)), layer)
 	defer os.Remove(d.path("report"))
 	return d.try(d.Start(d.ctx, "job")).Err + strings.TrimSpace(d.read("report"))
 }
 
+// checkLimitsAndUmask checks that a job gets the limits and umask that it asks for, and that the next
+// job does not.
 func (d *daemon) checkLimitsAndUmask() {
 	const script = "$(ulimit -Sn) $(ulimit -Hn) $(ulimit -c) $(umask)"
 	usual := d.report("", script)
@@ -95,7 +104,8 @@ func (s *environSuite) TestAsRoot(c *C) {
 	d.write("group", "staff:x:4001:nobody\nother:x:4002:\n")
 	d.start().checkLimitsAndUmask()
 	c.Check(d.report("user: nobody, groups: [other, 4003]", "$(id -G)"), Equals, nobody.Gid+" 4002 4003")
-	c.Check(d.report(`user: nobody, account-groups: true, umask: "077"`, "$(id -u) $(id -G)"), Equals, nobody.Uid+" "+nobody.Gid+" 4001")
+	c.Check(d.report(`user: nobody, account-groups: true, umask: "077"`, "$(id -u) $(id -G)"), Equals,
+		nobody.Uid+" "+nobody.Gid+" 4001")
 	c.Check(d.report("groups: [missing]", ""), Contains, `unknown group "missing"`)
 	c.Check(d.report("user: nobody, expand-env: true", "${USER}"), Equals, "nobody")
 }
@@ -112,9 +122,11 @@ func (s *environSuite) TestWithNoPrivilege(c *C) {
 		c.Check(d.report("groups: [4001]", "$(id -G)"), Equals, "54321 4001")
 		c.Check(d.report("groups: [4002]", ""), Matches, `(?s).*cannot join group-id 4002: .*CAP_SETGID.*`)
 		c.Check(d.report("account-groups: true", ""), Contains, "user-id 54321 is not in the password database")
-		c.Check(d.report("limits: {nofile: 1001}", ""), Contains, `cannot raise the limit "nofile" above the daemon's own hard limit of 1000`)
+		c.Check(d.report("limits: {nofile: 1001}", ""), Contains,
+			`cannot raise the limit "nofile" above the daemon's own hard limit of 1000`)
 		c.Check(d.report("expand-env: true", "${PEBBLE}"), Equals, d.dir)
-		if tree := d.report("stop-mode: tree", "ran"); hasProc {
+		tree := d.report("stop-mode: tree", "ran")
+		if hasProc {
 			c.Check(tree, Equals, "ran")
 		} else {
 			c.Check(tree, Contains, "find descendants in /proc, which is not mounted")
@@ -125,17 +137,21 @@ func (s *environSuite) TestWithNoPrivilege(c *C) {
 func (s *environSuite) TestAfterTheBinaryIsReplaced(c *C) {
 	for _, hasProc := range []bool{true, false} {
 		d := s.newDaemon(c, "").withoutProc("")
-		own, hideProc := d.path("own"), d.prepare
-		c.Assert(exec.Command("install", "-m", "0700", pebbleBinary, own).Run(), IsNil) // not for the service's user
+		own := d.path("own")
+		hideProc := d.prepare
+		// The mode of this copy keeps the service's user from executing it.
+		c.Assert(exec.Command("install", "-m", "0700", pebbleBinary, own).Run(), IsNil)
 		d.prepare = func(cmd *exec.Cmd) {
-			if cmd.Path, cmd.Args[0] = own, own; !hasProc {
+			cmd.Path, cmd.Args[0] = own, own
+			if !hasProc {
 				hideProc(cmd)
 			}
 		}
 		const keys = `user: nobody, umask: "077"`
 		c.Check(d.start().report(keys, "$(umask)"), Equals, "0077")
 		c.Assert(os.Rename(d.write("new", "no program"), own), IsNil)
-		if got := d.report(keys+", limits: {core: 0}", "$(umask)"); hasProc {
+		got := d.report(keys+", limits: {core: 0}", "$(umask)")
+		if hasProc {
 			c.Check(got, Equals, "0077")
 		} else {
 			c.Check(got, Contains, "has been moved or replaced, and there is no /proc")
@@ -145,7 +161,14 @@ func (s *environSuite) TestAfterTheBinaryIsReplaced(c *C) {
 
 func (s *environSuite) TestALimitedServiceEndsWithAKilledDaemon(c *C) {
 	needRoot(c)
-	d := s.run(c, `services: {web: {override: replace, command: "sh -c 'echo $$ >pid; exec sleep 600'", user: nobody, umask: "022", startup: enabled}}`)
+	d := s.run(c, `
+		services:
+		  web:
+		    override: replace
+		    command: "sh -c 'echo $$ >pid; exec sleep 600'"
+		    user: nobody
+		    umask: "022"
+		    startup: enabled`)
 	pid := d.pidIn("pid")
 	d.stopWith(syscall.SIGKILL)
 	d.until("the service ends", func() bool { return !isRunning(pid) })

@@ -18,16 +18,23 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// examplesSuite runs examples/ with the real programs, moved to a directory and
-// ports of its own.
+// examplesSuite runs the directories of examples/ with the real servers. Each test rewrites the
+// example's paths and ports to ones of its own.
 type examplesSuite struct{ fixture }
 
 var _ = suite(&examplesSuite{})
 
-// install copies an example's files into $WORK, and returns the URL of port 8080.
+// install copies an example's layer and files into $WORK. It returns the URL that replaces the example's
+// port 8080.
 func (s *examplesSuite) install(c *C, example string, files ...string) (*daemon, string) {
-	d, web := s.newDaemon(c, ""), strconv.Itoa(freePort(c))
-	moved := strings.NewReplacer("/tmp/pebble-"+example, d.work, "8080", web, "8081", strconv.Itoa(freePort(c)), "5433", strconv.Itoa(freePort(c)))
+	d := s.newDaemon(c, "")
+	web := strconv.Itoa(freePort(c))
+	moved := strings.NewReplacer(
+		"/tmp/pebble-"+example, d.work,
+		"8080", web,
+		"8081", strconv.Itoa(freePort(c)),
+		"5433", strconv.Itoa(freePort(c)),
+	)
 	text := func(name string) string {
 		return moved.Replace(string(must(os.ReadFile(filepath.Join("../examples", example, name)))(c)))
 	}
@@ -38,7 +45,8 @@ func (s *examplesSuite) install(c *C, example string, files ...string) (*daemon,
 	return d, "http://127.0.0.1:" + web
 }
 
-// fetchPage makes each request on a new connection, so that none is retried.
+// fetchPage returns a page's body, or the text of the error. It uses a new connection each time, because
+// Go would silently retry a request that failed on a reused connection.
 func fetchPage(url string) string {
 	web := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: patience}
 	response, err := web.Get(url)
@@ -63,7 +71,8 @@ func (s *examplesSuite) TestNginx(c *C) {
 	stopAsking := keepAsking(c, url, func(page string) bool { return strings.HasPrefix(page, "version ") })
 	defer stopAsking()
 	push := func(old, replacement string) {
-		d.cli("push", d.write("next.conf", strings.Replace(d.read("nginx.conf"), old, replacement, 1)), d.path("nginx.conf"))
+		edited := strings.Replace(d.read("nginx.conf"), old, replacement, 1)
+		d.cli("push", d.write("next.conf", edited), d.path("nginx.conf"))
 	}
 	untilServed := func(page string) {
 		for range 50 {
@@ -110,8 +119,9 @@ func (s *examplesSuite) installStack(c *C) (*daemon, string) {
 	return s.install(c, "stack", "nginx.conf", "migration.sql", "app.py", "as-root.yaml")
 }
 
-// spareRoot has PostgreSQL run as nobody, if the tests run as root.
-func (d *daemon) spareRoot() {
+// runDatabaseAsNobody adds the layer that runs PostgreSQL as nobody, if the tests run as root. PostgreSQL refuses
+// to run as root.
+func (d *daemon) runDatabaseAsNobody() {
 	if os.Getuid() == 0 {
 		d.write("pebble/layers/002-as-root.yaml", d.read("as-root.yaml"))
 		d.c.Assert(exec.Command("install", "-d", "-o", "nobody", d.path("data")).Run(), IsNil)
@@ -120,12 +130,13 @@ func (d *daemon) spareRoot() {
 
 func (s *examplesSuite) TestStackComesUpThoughTheDatabaseFailsAtFirst(c *C) {
 	d, url := s.installStack(c)
-	d.spareRoot()
+	d.runDatabaseAsNobody()
 	d.write("pebble/layers/003-flaky.yaml", d.expand(`
 		services:
 		  db:
 		    override: merge
-		    command: sh -c 'mkdir failed-once 2>&- && exit 1; exec "$@"' sh postgres -D data -h 127.0.0.1 -p ${ports.sql} -k ''`))
+		    command: sh -c 'mkdir failed-once 2>&- && exit 1; exec "$@"'
+		      sh postgres -D data -h 127.0.0.1 -p ${ports.sql} -k ''`))
 	d.launch()
 	c.Assert(d.cli("status", "--wait", "1m"), Equals, "ok\n")
 	c.Check(d.restarts("db"), Equals, 1)
@@ -134,21 +145,23 @@ func (s *examplesSuite) TestStackComesUpThoughTheDatabaseFailsAtFirst(c *C) {
 
 func (s *examplesSuite) TestPostgreSQLComesBackThoughABackendIsBusy(c *C) {
 	d, url := s.installStack(c)
-	d.spareRoot()
+	d.runDatabaseAsNobody()
 	d.write("pebble/layers/003-busy.yaml", `services: {busy: {override: replace, on-failure: ignore,
 	  command: "psql postgresql://app@127.0.0.1:${ports.sql}/postgres -c 'DO $$ BEGIN LOOP END LOOP; END $$'"}}`)
 	d.launch()
 	c.Assert(d.cli("status", "--wait", "1m"), Equals, "ok\n")
 	d.do(d.Start(d.ctx, "busy"))
 	d.kill("db")
-	d.until("the database is back", func() bool { return d.restarts("db") > 0 && strings.HasPrefix(fetchPage(url), "visit") })
+	d.until("the database is back", func() bool {
+		return d.restarts("db") > 0 && strings.HasPrefix(fetchPage(url), "visit")
+	})
 	c.Check(d.restarts("db"), Equals, 1)
 	d.do(d.Start(d.ctx, "vacuum"))
 }
 
 func (s *examplesSuite) TestChangesToTheStackCostNoRequest(c *C) {
 	d, url := s.installStack(c)
-	d.spareRoot()
+	d.runDatabaseAsNobody()
 	d.launch()
 	c.Assert(d.cli("status", "--wait", "1m"), Equals, "ok\n")
 	stopAsking := keepAsking(c, url, func(page string) bool { return strings.HasPrefix(page, "visit") })
@@ -179,7 +192,7 @@ func (s *examplesSuite) TestChangesToTheStackCostNoRequest(c *C) {
 
 func (s *examplesSuite) TestStackHoldsBackForFailingMigration(c *C) {
 	d, url := s.installStack(c)
-	d.spareRoot()
+	d.runDatabaseAsNobody()
 	migration := d.read("migration.sql")
 	d.write("migration.sql", migration+"ALTER TABLE vists ADD who text;\n")
 	d.start()
@@ -220,7 +233,7 @@ func (s *examplesSuite) TestStackAsOrdinaryUser(c *C) {
 	}
 }
 
-// A block is a whole layer if it begins with a section.
+// A YAML block in these pages counts as a whole layer if it begins with "services:" or "summary:".
 func (s *examplesSuite) TestLayersInTheManualAreValid(c *C) {
 	d := s.newDaemon(c, "")
 	wholeLayer := regexp.MustCompile("(?s)```yaml\n((?:services|summary):.*?)```")

@@ -12,6 +12,7 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
+// execSuite tests commands that clients run through the exec API.
 type execSuite struct{ fixture }
 
 var _ = suite(&execSuite{})
@@ -36,7 +37,8 @@ func (s *execSuite) TestServiceContextIncludesEnvFiles(c *C) {
 		    environment: {B: layer, C: layer}`)
 	d.write("web.env", "A=file\nB=file\n")
 	d.start()
-	c.Check(d.cli("exec", "--context", "web", "--env", "C=request", "--", "sh", "-c", "echo $A $B $C $(pwd)"), Equals, "file layer request /\n")
+	output := d.cli("exec", "--context", "web", "--env", "C=request", "--", "sh", "-c", "echo $A $B $C $(pwd)")
+	c.Check(output, Equals, "file layer request /\n")
 	_, stderr, _ := d.tryCLI("exec", "--context", "ghost", "true")
 	c.Check(stderr, Contains, `context service "ghost" not found`)
 }
@@ -77,7 +79,8 @@ func (s *execSuite) TestLostClientEndsItsCommand(c *C) {
 
 func (s *execSuite) TestShutdownEndsCommands(c *C) {
 	d := s.run(c, "")
-	p := must(d.Exec(d.ctx, client.ExecRequest{Command: []string{"sh", "-c", "trap '' TERM; sleep 600 & echo $! >child; wait"}}, client.Streams{}))(c)
+	request := client.ExecRequest{Command: []string{"sh", "-c", "trap '' TERM; sleep 600 & echo $! >child; wait"}}
+	p := must(d.Exec(d.ctx, request, client.Streams{}))(c)
 	child := d.pidIn("child")
 	c.Check(d.stop(), Equals, 0)
 	c.Check(child, Not(Runs))

@@ -21,13 +21,15 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
+// filesSuite tests the files API, and the copying of $PEBBLE_COPY_ONCE.
 type filesSuite struct{ fixture }
 
 var _ = suite(&filesSuite{})
 
 func (s *filesSuite) TestAnyNameMakesTheRoundTrip(c *C) {
 	d := s.run(c, "")
-	for _, name := range []string{`a "b", é;.txt`, `back\slash\`, "star*", "100%0A", "line\r\nContent-Type: x\r\n\r\n", " padded "} {
+	names := []string{`a "b", é;.txt`, `back\slash\`, "star*", "100%0A", "line\r\nContent-Type: x\r\n\r\n", " padded "}
+	for _, name := range names {
 		c.Assert(d.Push(d.ctx, client.WriteFile{Path: d.path(name)}, strings.NewReader(name)), IsNil)
 		c.Check(d.read(name), Equals, name)
 		var pulled strings.Builder
@@ -62,6 +64,7 @@ func (s *filesSuite) TestErrorKinds(c *C) {
 		_, err := d.ListFiles(d.ctx, filter)
 		return err
 	}
+	large := bytes.NewReader(make([]byte, 4<<20))
 	for i, t := range []struct {
 		err    error
 		kind   client.ErrorKind
@@ -69,7 +72,7 @@ func (s *filesSuite) TestErrorKinds(c *C) {
 	}{
 		{d.Pull(d.ctx, d.path("missing"), io.Discard), client.ErrorKindNotFound, 0},
 		{d.Pull(d.ctx, d.path("fifo"), io.Discard), client.ErrorKindGenericFileError, 0},
-		{d.Push(d.ctx, client.WriteFile{Path: d.path("no/f")}, bytes.NewReader(make([]byte, 4<<20))), client.ErrorKindNotFound, 0},
+		{d.Push(d.ctx, client.WriteFile{Path: d.path("no/f")}, large), client.ErrorKindNotFound, 0},
 		{d.MakeDir(d.ctx, client.MakeDir{Path: d.work}), client.ErrorKindGenericFileError, 0},
 		{d.RemovePath(d.ctx, client.RemovePath{Path: d.path("missing")}), client.ErrorKindNotFound, 0},
 		{list(client.FileFilter{Path: d.path("missing")}), client.ErrorKindNotFound, http.StatusNotFound},
@@ -89,13 +92,15 @@ func uploadPart(disposition, content string) string {
 	return "--" + uploadBoundary + "\r\nContent-Disposition: form-data; " + disposition + "\r\n\r\n" + content + "\r\n"
 }
 
-// postUpload sends a form as it is, and returns the refusal.
+// postUpload sends a hand-made multipart form that the daemon should refuse, and returns the error.
 func postUpload(d *daemon, form string) *client.Error {
 	transport := &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", d.socket)
 	}}
 	defer transport.CloseIdleConnections()
-	reply, err := (&http.Client{Transport: transport}).Post("http://localhost/v1/files", "multipart/form-data; boundary="+uploadBoundary, strings.NewReader(form))
+	const contentType = "multipart/form-data; boundary=" + uploadBoundary
+	web := &http.Client{Transport: transport}
+	reply, err := web.Post("http://localhost/v1/files", contentType, strings.NewReader(form))
 	d.c.Assert(err, IsNil)
 	defer reply.Body.Close()
 	d.c.Assert(reply.StatusCode, Equals, http.StatusBadRequest)
@@ -108,7 +113,8 @@ func (s *filesSuite) TestBadUploadChangesNothing(c *C) {
 	d := s.run(c, "")
 	path := d.write("dir/f", "old")
 	request := uploadPart(`name="request"`, `{"action":"write","files":[{"path":"`+path+`"}]}`)
-	file, end := uploadPart(`name="files"; filename="`+path+`"`, "new"), "--"+uploadBoundary+"--\r\n"
+	file := uploadPart(`name="files"; filename="`+path+`"`, "new")
+	end := "--" + uploadBoundary + "--\r\n"
 	for _, t := range []struct{ form, message string }{
 		{request + file, "unexpected EOF"},
 		{file + request + end, `the first part must be named "request"`},
@@ -130,12 +136,14 @@ func (s *filesSuite) TestPushOntoAMountPoint(c *C) {
 	const readOnly = "mount --bind $WORK/etc $WORK/etc; mount -o remount,bind,ro $WORK/etc\n"
 	for _, script := range []string{bind, readOnly + bind, readOnly + bind + "export TMPDIR=$WORK/etc"} {
 		d := s.newDaemon(c, "").inNamespaces("--mount", script)
-		target, backing := d.write("etc/hosts", ""), d.write("backing", "the old text")
+		target := d.write("etc/hosts", "")
+		backing := d.write("backing", "the old text")
 		c.Assert(os.Chmod(backing, 0o600), IsNil)
 		mode := func() os.FileMode { return must(os.Stat(backing))(c).Mode() }
 		d.start()
 
-		cut := uploadPart(`name="request"`, `{"action":"write","files":[{"path":"`+target+`"}]}`) + uploadPart(`name="files"; filename="`+target+`"`, "half")
+		cut := uploadPart(`name="request"`, `{"action":"write","files":[{"path":"`+target+`"}]}`) +
+			uploadPart(`name="files"; filename="`+target+`"`, "half")
 		c.Check(postUpload(d, cut), ErrorMatches, ".*unexpected EOF")
 		c.Check(d.read("backing"), Equals, "the old text")
 
@@ -155,7 +163,8 @@ func (s *filesSuite) TestPushOntoAFullMountPointChangesNothing(c *C) {
 		echo old >$WORK/small/f; mount --bind $WORK/small/f $WORK/hosts`)
 	target := d.write("hosts", "")
 	d.start()
-	c.Check(d.Push(d.ctx, client.WriteFile{Path: target}, bytes.NewReader(make([]byte, 1<<20))), ErrorMatches, ".*no space left.*")
+	c.Check(d.Push(d.ctx, client.WriteFile{Path: target}, bytes.NewReader(make([]byte, 1<<20))), ErrorMatches,
+		".*no space left.*")
 	c.Check(d.cli("exec", "cat", target), Equals, "old\n")
 }
 
@@ -178,7 +187,8 @@ func (s *filesSuite) TestShutdownDuringAnUploadLeavesNothing(c *C) {
 	content, upload := io.Pipe()
 	pushed := make(chan error, 1)
 	go func() { pushed <- d.Push(d.ctx, client.WriteFile{Path: path}, content) }()
-	must(upload.Write(make([]byte, 4<<20)))(c) // more than the buffers hold, so the daemon is writing
+	// This is more than the buffers on the way can hold, so the daemon has begun the file when Write returns.
+	must(upload.Write(make([]byte, 4<<20)))(c)
 	c.Check(d.stop(), Equals, 0)
 	upload.Close()
 	c.Check(<-pushed, NotNil)

@@ -11,14 +11,17 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// followingSuite tries which orphans take the place of a main process that exits with code 0.
+// followingSuite tests what happens when a service's main process exits with code 0 and leaves an
+// orphan. The daemon "follows" some orphans, which means that it takes the orphan for the service's new
+// main process.
 type followingSuite struct{ fixture }
 
 var _ = suite(&followingSuite{})
 
-// leaver starts the orphan that its argument names, and exits with code 0 once $WORK/go exists.
-// A later process of the service, and a new copy, only sleep.
-const leaver = `
+// orphanScript is a script that starts the kind of orphan that its argument names, and exits with code 0 once
+// $WORK/go exists. Any later run with the same argument, whether a restart or the "copy" orphan, only
+// sleeps.
+const orphanScript = `
 name=$1
 [ -e $name.pid ] && while :; do sleep 1; done
 : >$name.pid
@@ -48,8 +51,10 @@ func (s *followingSuite) TestOnlyALaunchersDaemonOrANewCopyIsFollowed(c *C) {
 			"stop-mode: tree, backoff-delay: 10ms, health: ready, on-success: %s}", name, action)
 	}
 	d := s.newDaemon(c, layer)
-	d.write("leaver.sh", leaver)
+	d.write("leaver.sh", orphanScript)
 	d.start().settle()
+	// The daemon follows any orphan that is younger than ten seconds, so the early orphans must first grow
+	// older.
 	for name := range followed {
 		if name == "late" {
 			continue

@@ -15,12 +15,13 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// forwardingSuite follows services' lines through the daemon to a log target.
+// forwardingSuite tests that the output of services reaches log targets.
 type forwardingSuite struct{ fixture }
 
 var _ = suite(&forwardingSuite{})
 
-// lokiStandIn keeps the lines that are pushed to it, unless it is down.
+// lokiStandIn is a fake Loki server. It keeps the lines that are pushed to it, or answers 503 while down
+// is set.
 type lokiStandIn struct {
 	url   string
 	down  atomic.Bool
@@ -59,8 +60,8 @@ func (l *lokiStandIn) received() []string {
 	return slices.Clone(l.lines)
 }
 
-// speaking is a layer whose service says one line, which goes to a target.
-func speaking(line string, to *lokiStandIn) string {
+// forwardingLayer returns a layer whose service prints one line, and whose log target is the given server.
+func forwardingLayer(line string, to *lokiStandIn) string {
 	return fmt.Sprintf(`
 		services:
 		  web: {override: replace, command: "sh -c 'echo %s; exec sleep 600'", startup: enabled, ready: {delay: 10ms}}
@@ -74,18 +75,18 @@ func (d *daemon) untilForwarded(line string, to *lokiStandIn) {
 
 func (s *forwardingSuite) TestEachLineIsSentOnce(c *C) {
 	first, second := s.newLoki(), s.newLoki()
-	d := s.run(c, speaking("one", first))
+	d := s.run(c, forwardingLayer("one", first))
 	d.untilForwarded("one", first)
 	for i := range 5 {
-		d.add("charm", speaking("one", first))
+		d.add("charm", forwardingLayer("one", first))
 		d.add(fmt.Sprint("other-", i), fmt.Sprintf("services: {other-%d: {override: replace, command: sleep 600}}", i))
 		d.replan()
 	}
-	d.add("charm", speaking("two", first))
+	d.add("charm", forwardingLayer("two", first))
 	d.replan()
 	d.untilForwarded("two", first)
 
-	d.add("charm", speaking("three", second))
+	d.add("charm", forwardingLayer("three", second))
 	d.replan()
 	d.untilForwarded("three", second)
 	c.Check(d.stop(), Equals, 0)
@@ -96,7 +97,7 @@ func (s *forwardingSuite) TestEachLineIsSentOnce(c *C) {
 func (s *forwardingSuite) TestADeadTargetWarnsAndThenCatchesUp(c *C) {
 	loki := s.newLoki()
 	loki.down.Store(true)
-	d := s.run(c, speaking("kept", loki))
+	d := s.run(c, forwardingLayer("kept", loki))
 	d.untilWarned(`"central"`)
 	status := d.untilStatus(client.StateDegraded)
 	c.Assert(status.Reasons, HasLen, 1)
@@ -112,7 +113,13 @@ func (s *forwardingSuite) TestADeadTargetWarnsAndThenCatchesUp(c *C) {
 func (s *forwardingSuite) TestAServiceThatLeftThePlanIsForwardedToItsEnd(c *C) {
 	loki := s.newLoki()
 	d := s.scripted(c, "trap 'echo farewell; exit' TERM; echo hello; sleep 600 & wait", atOnce).start().settle()
-	d.add("logs", fmt.Sprintf("log-targets: {central: {override: replace, type: loki, location: %q, services: [all]}}", loki.url))
+	d.add("logs", fmt.Sprintf(`
+		log-targets:
+		  central:
+		    override: replace
+		    type: loki
+		    location: %q
+		    services: [all]`, loki.url))
 	d.untilForwarded("hello", loki)
 	d.add("less", "services: {app: {override: remove}}")
 	d.replan()
@@ -120,11 +127,12 @@ func (s *forwardingSuite) TestAServiceThatLeftThePlanIsForwardedToItsEnd(c *C) {
 }
 
 func (s *forwardingSuite) TestATargetsTrustFollowsTheDisk(c *C) {
-	for _, t := range []struct{ key, file string }{{"", "bundle"}, {"ca-file: $WORK/ca", "ca"}, {"insecure: true", ""}} {
+	trusts := []struct{ key, file string }{{"", "bundle"}, {"ca-file: $WORK/ca", "ca"}, {"insecure: true", ""}}
+	for _, t := range trusts {
 		loki := new(lokiStandIn)
 		var authority string
 		loki.url, authority = s.serveHTTPS(loki)
-		d := s.newDaemon(c, speaking("trusted", loki))
+		d := s.newDaemon(c, forwardingLayer("trusted", loki))
 		d.env = append(d.env, "SSL_CERT_FILE="+d.path("bundle"))
 		d.start().untilLogged("unknown authority")
 		d.add("trust", fmt.Sprintf("log-targets: {central: {override: merge, %s}}", t.key))
@@ -140,7 +148,8 @@ func (s *forwardingSuite) TestARefusalWarnsAndShowsNoToken(c *C) {
 		user, _, _ := r.BasicAuth()
 		http.Error(w, r.RequestURI+user, http.StatusBadRequest)
 	})
-	d := s.newDaemon(c, speaking("refused", &lokiStandIn{url: strings.Replace(url, "//", "//SECRET1@", 1) + "/push?key=SECRET2"}))
+	withSecrets := strings.Replace(url, "//", "//SECRET1@", 1) + "/push?key=SECRET2"
+	d := s.newDaemon(c, forwardingLayer("refused", &lokiStandIn{url: withSecrets}))
 	d.env = append(d.env, "PEBBLE_DEBUG=1")
 	d.start().untilWarned("400 Bad Request")
 	d.untilLogged("said: /push?")

@@ -17,7 +17,7 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// The harness's shorthands for the command line and the API.
+// This file holds the harness's shorthands for the command line and the API.
 
 func (d *daemon) command(args ...string) *exec.Cmd {
 	cmd := exec.Command(pebbleBinary, args...)
@@ -25,7 +25,7 @@ func (d *daemon) command(args ...string) *exec.Cmd {
 	return cmd
 }
 
-// tryCLI runs the command line.
+// tryCLI runs a pebble command that may fail.
 func (d *daemon) tryCLI(args ...string) (stdout, stderr string, code int) {
 	var out, errOut bytes.Buffer
 	cmd := d.command(args...)
@@ -43,7 +43,7 @@ func (d *daemon) cli(args ...string) string {
 	return stdout
 }
 
-// tryAdd combines a layer under a label.
+// tryAdd adds a layer, or combines it into the layer that already has the label.
 func (d *daemon) tryAdd(label, layer string) error {
 	return d.AddLayer(d.ctx, client.Layer{Label: label, YAML: d.expand(layer), Combine: true})
 }
@@ -61,7 +61,7 @@ func (d *daemon) try(id string, err error) client.Change {
 	return must(d.Change(d.ctx, id))(d.c)
 }
 
-// do is try for a change that should succeed.
+// do is like try, but fails the test unless the change succeeds.
 func (d *daemon) do(id string, err error) client.Change {
 	change := d.try(id, err)
 	d.c.Assert(change.Status, Equals, client.ChangeDone, Commentf("%s", change.Err))
@@ -82,8 +82,11 @@ func (d *daemon) untilService(name string, status client.ServiceStatus) {
 	d.until(fmt.Sprintf("%s is %s", name, status), func() bool { return d.service(name).Current == status })
 }
 
+// untilNoted waits until a service has a note, which "pebble services" shows in its Notes column.
 func (d *daemon) untilNoted(name, note string) {
-	d.until(fmt.Sprintf("%s has the note %q", name, note), func() bool { return slices.Contains(d.service(name).Notes, note) })
+	d.until(fmt.Sprintf("%s has the note %q", name, note), func() bool {
+		return slices.Contains(d.service(name).Notes, note)
+	})
 }
 
 // statusText is what "pebble status" prints, whatever its exit code.
@@ -118,13 +121,15 @@ func (d *daemon) untilWarned(text string) {
 	})
 }
 
-// kill signals a service's leader through the API.
+// kill sends SIGKILL to a service's main process, through the API.
 func (d *daemon) kill(name string) { d.c.Assert(d.Signal(d.ctx, "SIGKILL", name), IsNil) }
 
+// refresh probes a check now, and returns the result.
 func (d *daemon) refresh(check string) client.RefreshResult {
 	return must(d.RefreshCheck(d.ctx, check))(d.c)
 }
 
+// events returns the kind of each entry in a service's history.
 func (d *daemon) events(name string) (events []client.HistoryEvent) {
 	for _, entry := range must(d.History(d.ctx, name))(d.c) {
 		events = append(events, entry.Event)
@@ -132,6 +137,7 @@ func (d *daemon) events(name string) (events []client.HistoryEvent) {
 	return events
 }
 
+// layerList returns "ORDER LABEL SOURCE" for each layer.
 func (d *daemon) layerList() (list []string) {
 	for _, layer := range must(d.Layers(d.ctx))(d.c) {
 		list = append(list, fmt.Sprint(layer.Order, " ", layer.Label, " ", layer.Source))
@@ -139,7 +145,7 @@ func (d *daemon) layerList() (list []string) {
 	return list
 }
 
-// scrape parses the metrics as Prometheus does. Its keys are like "name,label,label".
+// scrape parses the metrics as Prometheus does. A key is a metric's name and label values, joined by commas.
 func (d *daemon) scrape() map[string]float64 {
 	parser := expfmt.NewTextParser(prommodel.LegacyValidation)
 	samples := make(map[string]float64)
@@ -150,24 +156,31 @@ func (d *daemon) scrape() map[string]float64 {
 			for _, label := range metric.GetLabel() {
 				key += "," + label.GetValue()
 			}
-			d.c.Check(metric.GetCounter() != nil, Equals, strings.HasSuffix(name, "_count") || strings.HasSuffix(name, "_total"), Commentf("the type of %s", name))
+			namedAsCounter := strings.HasSuffix(name, "_count") || strings.HasSuffix(name, "_total")
+			d.c.Check(metric.GetCounter() != nil, Equals, namedAsCounter, Commentf("the type of %s", name))
 			samples[key] = metric.GetGauge().GetValue() + metric.GetCounter().GetValue()
 		}
 	}
 	return samples
 }
 
+// notify records a custom notice, and returns its id. The daemon answers only once the notice, and all
+// state that was queued before it, is on disk. Tests therefore also call notify before they kill the
+// daemon.
 func (d *daemon) notify(key string) uint64 {
 	return idNumber(d.c, must(d.Notify(d.ctx, key, nil, 0))(d.c))
 }
 
+// customKeys returns the key of each custom notice.
 func (d *daemon) customKeys() (keys []string) {
-	for _, notice := range must(d.Notices(d.ctx, client.NoticeFilter{Types: []client.NoticeType{client.NoticeCustom}}))(d.c) {
+	filter := client.NoticeFilter{Types: []client.NoticeType{client.NoticeCustom}}
+	for _, notice := range must(d.Notices(d.ctx, filter))(d.c) {
 		keys = append(keys, notice.Key)
 	}
 	return keys
 }
 
+// addReader adds an identity that gives a local uid read access.
 func (d *daemon) addReader(name string, uid uint32) error {
 	return d.EditIdentities(d.ctx, client.IdentityActionAdd, map[string]*client.Identity{
 		name: {Access: client.AccessRead, Local: &client.LocalIdentity{UserID: &uid}},
@@ -176,7 +189,7 @@ func (d *daemon) addReader(name string, uid uint32) error {
 
 func idNumber(c *C, id string) uint64 { return must(strconv.ParseUint(id, 10, 64))(c) }
 
-// checkSupervises kills a service, and sees it come back.
+// checkSupervises kills a service, and waits for the daemon to restart it.
 func (d *daemon) checkSupervises(name string) {
 	d.untilService(name, client.ServiceActive)
 	old := d.service(name).PID

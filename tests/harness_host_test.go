@@ -17,7 +17,7 @@ import (
 	"github.com/pebble/pebble/internals/testutil"
 )
 
-// The harness's view of the host: processes, namespaces and ports.
+// This file holds the harness's helpers for the host's processes, namespaces and ports.
 
 func needRoot(c *C) {
 	if os.Getuid() != 0 {
@@ -40,6 +40,7 @@ func needPrograms(c *C, names ...string) {
 	}
 }
 
+// lastPort counts the ports that freePort has tried.
 var lastPort atomic.Int32
 
 // freePort returns a loopback port that no other test here has been given. It
@@ -72,7 +73,7 @@ func isRunning(pid int) bool {
 	return err == nil && stat.State != "Z"
 }
 
-// Runs checks that a pid is a live process, and shows what it is.
+// Runs checks that a pid is a live process, and shows its command line if the check fails.
 var Runs = testutil.NewChecker("Runs", []string{"process"}, func(params []any) bool {
 	pid := params[0].(int)
 	command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
@@ -80,15 +81,18 @@ var Runs = testutil.NewChecker("Runs", []string{"process"}, func(params []any) b
 	return isRunning(pid)
 })
 
-// beneath has the daemon started by a command that ends by executing it.
+// beneath starts the daemon through a wrapper command, such as prlimit, that ends by executing its
+// arguments.
 func (d *daemon) beneath(wrapper ...string) *daemon {
 	d.prepare = func(cmd *exec.Cmd) {
-		cmd.Path, cmd.Args = must(exec.LookPath(wrapper[0]))(d.c), append(wrapper[:len(wrapper):len(wrapper)], cmd.Args...)
+		cmd.Path = must(exec.LookPath(wrapper[0]))(d.c)
+		cmd.Args = slices.Concat(wrapper, cmd.Args)
 	}
 	return d
 }
 
-// inNamespaces runs each daemon under unshare(1), after a shell script.
+// inNamespaces starts the daemon under unshare(1) with the given flags. A shell script runs in the new
+// namespaces first. The test is skipped if the namespaces cannot be made.
 func (d *daemon) inNamespaces(flags, script string) *daemon {
 	needPrograms(d.c, "unshare")
 	args := append(strings.Fields(flags), "sh", "-ec")
@@ -96,7 +100,8 @@ func (d *daemon) inNamespaces(flags, script string) *daemon {
 		d.c.Skip(fmt.Sprintf("it needs namespaces: %s", output))
 	}
 	d.prepare = func(cmd *exec.Cmd) {
-		wrapper := exec.Command("unshare", slices.Concat(args, []string{d.expand(script) + "\nexec \"$@\"", "sh"}, cmd.Args)...)
+		thenDaemon := d.expand(script) + "\nexec \"$@\""
+		wrapper := exec.Command("unshare", slices.Concat(args, []string{thenDaemon, "sh"}, cmd.Args)...)
 		cmd.Path, cmd.Args = wrapper.Path, wrapper.Args
 	}
 	return d
@@ -108,7 +113,8 @@ func (d *daemon) asPID1() *daemon {
 		d.c.Skip("it needs the right to make namespaces")
 	}
 	d.prepare = func(cmd *exec.Cmd) {
-		cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", `mount -t proc proc /proc && exec "$@"`, "sh"}, cmd.Args...)
+		cmd.Path = "/bin/sh"
+		cmd.Args = append([]string{"sh", "-c", `mount -t proc proc /proc && exec "$@"`, "sh"}, cmd.Args...)
 		cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID, Unshareflags: syscall.CLONE_NEWNS}
 	}
 	return d
@@ -138,6 +144,7 @@ func (d *daemon) proc() procfs.Proc { return must(procfs.NewProc(d.cmd.Process.P
 
 func (d *daemon) descriptors() int { return must(d.proc().FileDescriptorsLen())(d.c) }
 
+// runningAs gives $PEBBLE to another user, and starts the daemon as that user.
 func (d *daemon) runningAs(c *C, uid, gid int) *daemon {
 	needRoot(c)
 	c.Assert(os.Chown(d.dir, uid, gid), IsNil)
@@ -147,9 +154,12 @@ func (d *daemon) runningAs(c *C, uid, gid int) *daemon {
 	return d
 }
 
-// isLocked reports whether a process holds $WORK/lock.NAME, which modelScript keeps open as descriptor 9.
-// Trying the lock would make a service that started at that moment take the test for a second copy of
-// itself. /proc/locks will not do either: inside a PID namespace it omits a lock whose taker has exited.
+// isLocked reports whether any process of a service that runs lockScript is alive. Each such process has
+// $WORK/lock.NAME open as descriptor 9.
+//
+// isLocked does not try to take the lock, because a service that started at that moment would mistake
+// the test for a second copy of itself. Nor does it read /proc/locks, which inside a PID namespace omits
+// a lock once the process that took it has exited.
 func (d *daemon) isLocked(name string) bool {
 	return slices.ContainsFunc(must(procfs.AllProcs())(d.c), func(process procfs.Proc) bool {
 		target, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/9", process.PID))
@@ -157,4 +167,5 @@ func (d *daemon) isLocked(name string) bool {
 	})
 }
 
+// peakMiB returns the most resident memory that the daemon has used so far.
 func (d *daemon) peakMiB() uint64 { return must(d.proc().NewStatus())(d.c).VmHWM >> 20 }

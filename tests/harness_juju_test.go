@@ -12,25 +12,30 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// The harness's stand-in for Juju's unit agent.
-
-// agent turns notices into hooks by the rules of Juju's unit agent.
+// agent stands in for Juju's unit agent, which polls the daemon's notices and turns some of them into
+// hooks (events that a charm handles). It follows the same rules, and records the hooks that Juju would
+// fire.
 type agent struct {
-	d      *daemon
+	d *daemon
+	// cursor is the time of the newest notice that has been handled.
 	cursor time.Time
-	hooks  []string
+	// hooks lists the hooks since the last call of fired.
+	hooks []string
 }
 
-// poll handles the notices past the cursor, waiting for the first.
+// poll handles the notices that are newer than the cursor. If there are none, it waits up to wait for one.
 func (a *agent) poll(wait time.Duration) {
 	c := a.d.c
-	for _, notice := range must(a.d.Notices(a.d.ctx, client.NoticeFilter{AllUsers: true, After: a.cursor, Wait: wait}))(c) {
+	filter := client.NoticeFilter{AllUsers: true, After: a.cursor, Wait: wait}
+	for _, notice := range must(a.d.Notices(a.d.ctx, filter))(c) {
 		c.Assert(notice.LastRepeated.After(a.cursor), Equals, true, Commentf("notice %s is out of order", notice.ID))
 		a.cursor = notice.LastRepeated
-		switch kind := client.ChangeKind(notice.LastData["kind"]); {
+		kind := client.ChangeKind(notice.LastData["kind"])
+		switch {
 		case notice.Type == client.NoticeCustom:
 			a.hooks = append(a.hooks, "custom-notice "+notice.Key)
 		case notice.Type != client.NoticeChangeUpdate:
+			// Other types of notice fire no hook.
 		case kind == client.KindPerformCheck && a.endedIn(notice.Key, client.ChangeError):
 			a.hooks = append(a.hooks, "check-failed "+notice.LastData["check-name"])
 		case kind == client.KindRecoverCheck && a.endedIn(notice.Key, client.ChangeDone):
@@ -39,7 +44,8 @@ func (a *agent) poll(wait time.Duration) {
 	}
 }
 
-// endedIn takes a missing change to have the status, as Juju does.
+// endedIn reports whether a change has the given status. As Juju does, it answers yes if the daemon no
+// longer has the change.
 func (a *agent) endedIn(id string, status client.ChangeStatus) bool {
 	change, err := a.d.Change(a.d.ctx, id)
 	if refusal, ok := errors.AsType[*client.Error](err); ok && refusal.StatusCode == http.StatusNotFound {
@@ -57,7 +63,7 @@ func (a *agent) followUntil(what string, holds func() bool) {
 	})
 }
 
-// fired catches up, and returns the hooks since it was last called.
+// fired handles any new notices, and returns the hooks since the last call, joined by commas.
 func (a *agent) fired() string {
 	a.poll(0)
 	hooks := strings.Join(a.hooks, ", ")
@@ -65,13 +71,14 @@ func (a *agent) fired() string {
 	return hooks
 }
 
-// breakCheck and mendCheck drive the check of switchable, while the agent follows.
+// breakCheck makes the check of the layer named switchable fail, and polls until the check is down.
 func (a *agent) breakCheck() {
 	a.d.write("broken", "")
 	a.followUntil("the check is down", func() bool { return a.d.refresh("up").Info.Status == client.CheckDown })
 }
 
-func (a *agent) mendCheck() {
+// fixCheck undoes breakCheck, and polls until the check is up.
+func (a *agent) fixCheck() {
 	a.d.c.Assert(os.Remove(a.d.path("broken")), IsNil)
 	a.followUntil("the check is up", func() bool { return a.d.refresh("up").Info.Status == client.CheckUp })
 }

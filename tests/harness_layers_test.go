@@ -9,9 +9,9 @@ import (
 	. "gopkg.in/check.v1"
 )
 
-// The layers and services that several suites run.
+// This file holds the layers and services that several suites run.
 
-// napper is a layer with one service, which is ready at once and restarts at once.
+// napper is a layer with one service, "nap", which is ready at once and restarts at once.
 const napper = `
 	services:
 	  nap:
@@ -22,9 +22,10 @@ const napper = `
 	    backoff-delay: 10ms
 	    backoff-limit: 50ms`
 
+// atOnce is a key that makes a service ready after 10 ms, in place of the default second.
 const atOnce = "ready: {delay: 10ms}"
 
-// scripted makes a daemon whose one service, "app", runs a shell script.
+// scripted makes a daemon whose one service, "app", runs a shell script. Each setting is another key of that service.
 func (f *fixture) scripted(c *C, script string, settings ...string) *daemon {
 	d := f.newDaemon(c, `
 		services:
@@ -39,42 +40,50 @@ func (f *fixture) scripted(c *C, script string, settings ...string) *daemon {
 	return d
 }
 
-// idler is a layer entry for an enabled service that is ready at once. keys are
-// more of its keys, in flow style.
+// idler returns a line to append to "services:". It defines an enabled service that only sleeps, and is
+// ready at once. The argument keys adds more keys, separated by commas as in YAML's flow style.
 func idler(name, keys string) string {
-	return fmt.Sprintf("\n  %s: {override: replace, startup: enabled, command: sleep 600, ready: {delay: 1ms}, %s}", name, keys)
+	const entry = "\n  %s: {override: replace, startup: enabled, command: sleep 600, ready: {delay: 1ms}, %s}"
+	return fmt.Sprintf(entry, name, keys)
 }
 
-// recorder is like idler, but each of its processes appends a shell word to $WORK/NAME.seen.
+// recorder is like idler, but each process of the service first has the shell expand word, and appends
+// the result to $WORK/NAME.seen. The file thus shows what config each process saw.
 func recorder(name, word, keys string) string {
 	command := fmt.Sprintf(`"sh -c 'echo %s >>$WORK/%s.seen; exec sleep 600'"`, word, name)
 	return strings.Replace(idler(name, keys), "sleep 600", command, 1)
 }
 
-// untilSeen waits until a recorder's latest process has seen the last of all.
+// untilSeen waits until $WORK/NAME.seen, which a recorder writes, ends with the last of the given lines.
+// It then checks that the file holds exactly those lines.
 func (d *daemon) untilSeen(name string, all ...string) {
-	d.until(name+" has seen "+all[len(all)-1], func() bool { return strings.HasSuffix(d.read(name+".seen"), all[len(all)-1]+"\n") })
+	d.until(name+" has seen "+all[len(all)-1], func() bool {
+		return strings.HasSuffix(d.read(name+".seen"), all[len(all)-1]+"\n")
+	})
 	d.c.Assert(d.lines(name+".seen"), DeepEquals, all)
 }
 
-// lingering takes until $WORK/go exists to stop. It kills its child, which misses
-// a signal that comes between its fork and its exec.
-const lingering = `
+// slowToStop holds the keys of a service that does not finish stopping until $WORK/go exists. It writes
+// $WORK/pid once it is safe to stop. The script kills its own child, because the child would miss a stop
+// signal that came between its fork and its exec.
+const slowToStop = `
 		    override: replace
-		    command: sh -c 'trap "until [ -e go ]; do sleep 0.05; done; kill -9 \$!; exit" TERM; sleep 600 & echo $$ > pid; wait'
+		    command: sh -c 'trap "until [ -e go ]; do sleep 0.05; done; kill -9 \$!; exit" TERM;
+		      sleep 600 & echo $$ > pid; wait'
 		    kill-delay: 1h
 		    ready: {delay: 0s}
 		    startup: enabled`
 
-// migration is a layer with a job that records each run, and fails while
-// $WORK/broken exists.
+// migration returns a layer in which "app" requires "job". The job has the given keys, records each run
+// in $WORK/job.seen, and fails while $WORK/broken exists.
 func migration(keys string) string {
 	return "services:" + idler("app", "requires: [job]") + `
-	  job: {override: replace, type: oneshot, command: "sh -c 'echo x$V >>$WORK/job.seen; ! cat $WORK/broken'", ` + keys + "}"
+	  job: {override: replace, type: oneshot,
+	        command: "sh -c 'echo x$V >>$WORK/job.seen; ! cat $WORK/broken'", ` + keys + "}"
 }
 
-// switchable has a check that fails while $WORK/broken exists. It is probed on
-// request, as a short period would also be a timeout that a busy machine misses.
+// switchable is a layer whose check, "up", fails while $WORK/broken exists. Tests probe the check on
+// request, because a short period would also mean a short timeout, which a busy machine could miss.
 const switchable = `
 	services:
 	  web:
@@ -86,8 +95,16 @@ const switchable = `
 	    backoff-limit: 1ms
 	    on-check-failure: {up: restart}
 	checks:
-	  up: {override: replace, level: alive, period: 1h, timeout: 30s, threshold: 2, exec: {command: test ! -e $WORK/broken}}`
+	  up:
+	    override: replace
+	    level: alive
+	    period: 1h
+	    timeout: 30s
+	    threshold: 2
+	    exec: {command: test ! -e $WORK/broken}`
 
+// webhookLayer returns a layer in which the example server listens on one port, and its check probes
+// another, or the same.
 func webhookLayer(listens, probed int) string {
 	return fmt.Sprintf(`
 		services:
@@ -119,8 +136,9 @@ func repeated(count int, format string) string {
 
 func serviceName(i int) string { return fmt.Sprintf("s%d", i) }
 
-// lockers has services that note in $WORK/doubles when they meet a second copy.
-// The leader of one leaves a worker behind, and the other ignores SIGTERM.
+// lockers is a layer with two services that run lockScript, which the test must write to
+// $WORK/service.sh. Both fork a worker that can outlive the main process, and "stubborn" also ignores
+// SIGTERM.
 const lockers = `
 	services:
 	  forking:
@@ -136,9 +154,10 @@ const lockers = `
 	    ready: {delay: 10ms}
 	    kill-delay: 50ms`
 
-// modelScript holds a lock for as long as any process of its group lives, so a
-// second copy beside even a worker of the first leaves a line in "doubles".
-const modelScript = `
+// lockScript detects two copies of a service that run at once. It takes a lock that lasts as long as any
+// of its processes, workers included. If the lock is already taken, it appends the service's name to
+// $WORK/doubles. $MANNER chooses whether it ignores SIGTERM, forks a worker, or serves a port.
+const lockScript = `
 [ "$MANNER" = stubborn ] && trap '' TERM
 exec 9>"$WORK/lock.$1"
 flock -n -E 77 9
@@ -153,7 +172,7 @@ func (d *daemon) lockHolders() []string {
 	return slices.DeleteFunc([]string{"forking", "stubborn"}, func(name string) bool { return !d.isLocked(name) })
 }
 
-// shortWords formats that many different words, each as short as can be.
+// shortWords formats count different words, each as short as possible, and joins the results.
 func shortWords(count int, format string) string {
 	var text strings.Builder
 	for i := range count {

@@ -14,16 +14,21 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// pod is a workload container as Juju runs it. Its daemon is the outer one: the
-// binary that $PEER names, or else ours. Its client dials anew at each takeover.
+// pod is a workload container as Juju runs it, for tests of "pebble takeover". In a takeover, the daemon
+// that Juju started (the outer daemon) runs our daemon as a service, and ours takes over the socket's
+// path.
+//
+// The embedded daemon's process is the outer daemon: the binary that $PEER names, or else our own. The
+// embedded client reconnects after each takeover, so it then reaches the new daemon.
 type pod struct {
 	*daemon
-	f       *fixture
-	address string // of the probes
+	f *fixture
+	// address is the outer daemon's HTTP address, which Kubernetes probes.
+	address string
 	uid     int
-	// nested leaves out the PID namespace.
+	// nested is true if the outer daemon gets no PID namespace, and so is not PID 1.
 	nested bool
-	// outer has a connection to the outer daemon, as Juju's noticer does.
+	// outer keeps its connection to the outer daemon through a takeover, as Juju's poll for notices does.
 	outer *daemon
 }
 
@@ -38,7 +43,8 @@ func (f *fixture) newPod(c *C, layer string) *pod {
 	return p
 }
 
-// dial returns the daemon with a client of its own.
+// dial returns a copy of the daemon with a new client, which reaches whichever daemon has the socket's
+// path.
 func (p *pod) dial() *daemon {
 	d := *p.daemon
 	d.Client = must(client.New(client.Config{Socket: p.socket}))(p.c)
@@ -49,9 +55,11 @@ func (p *pod) dial() *daemon {
 // boot starts the container. Its log is daemon.log.
 func (p *pod) boot(args ...string) *pod {
 	p.write("daemon.log", p.log())
-	p.c.Assert(os.Chown(p.path("daemon.log"), p.uid, -1), IsNil) // as a container runtime does
+	// A container runtime also gives the log to the container's user.
+	p.c.Assert(os.Chown(p.path("daemon.log"), p.uid, -1), IsNil)
 	p.prepare = func(cmd *exec.Cmd) {
-		cmd.Args[0], cmd.Stdout = cmp.Or(os.Getenv("PEER"), pebbleBinary), cmd.Stderr
+		cmd.Args[0] = cmp.Or(os.Getenv("PEER"), pebbleBinary)
+		cmd.Stdout = cmd.Stderr
 		script := `exec "$@"`
 		if p.uid != os.Getuid() {
 			script = fmt.Sprintf(`exec setpriv --reuid %d --regid %[1]d --clear-groups "$@"`, p.uid)
@@ -60,7 +68,8 @@ func (p *pod) boot(args ...string) *pod {
 			script = "mount -t proc proc /proc && " + script
 			cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID, Unshareflags: syscall.CLONE_NEWNS}
 		}
-		cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", script, "sh"}, cmd.Args...)
+		cmd.Path = "/bin/sh"
+		cmd.Args = append([]string{"sh", "-c", script, "sh"}, cmd.Args...)
 	}
 	p.start(append([]string{"--create-dirs", "--hold", "--http", p.address, "--verbose"}, args...)...)
 	p.outer = p.dial()
@@ -75,6 +84,8 @@ func (p *pod) outerSince(minor int) bool {
 	return own >= minor
 }
 
+// takeoverArgs returns the arguments of a takeover. Without $PEER the outer daemon is our own, which is
+// taken over only with --force.
 func takeoverArgs() []string {
 	if os.Getenv("PEER") == "" {
 		return []string{"takeover", "--force"}
@@ -82,7 +93,7 @@ func takeoverArgs() []string {
 	return []string{"takeover"}
 }
 
-// tryTakeover runs the command through exec, as a charm does.
+// tryTakeover runs "pebble takeover" through the exec API, as a charm does.
 func (p *pod) tryTakeover() (output string, code int) {
 	stdout, stderr, code := p.tryCLI(append([]string{"exec", "--", pebbleBinary}, takeoverArgs()...)...)
 	p.Close()
@@ -96,10 +107,10 @@ func (p *pod) takeover() *pod {
 	return p
 }
 
-// bootID is that of the daemon that a new connection reaches.
+// bootID returns the boot id of the daemon that a new connection reaches.
 func (p *pod) bootID() string { return must(p.dial().SystemInfo(p.ctx))(p.c).BootID }
 
-// passes asks as Kubernetes does.
+// passes reports whether Kubernetes' probe of a health level would pass.
 func (p *pod) passes(level string) bool {
 	reply := must(http.Get("http://" + p.address + "/v1/health?level=" + level))(p.c)
 	reply.Body.Close()
@@ -111,4 +122,5 @@ func (p *pod) signalOurs(signal string) {
 	p.c.Assert(p.outer.Signal(p.ctx, signal, "takeover-daemon"), IsNil)
 }
 
+// events returns the lines that services have written to $WORK/events, joined by spaces.
 func (p *pod) events() string { return strings.Join(p.lines("events"), " ") }

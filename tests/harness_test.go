@@ -20,11 +20,15 @@ import (
 	"github.com/pebble/pebble/internals/testutil"
 )
 
+// This file is the core of the harness. It gives each test a temporary directory, which comments and
+// layers call $WORK, and starts and stops the daemon there. The daemon's own directory, $PEBBLE, is
+// $WORK/pebble. The daemon runs in $WORK, so a service's relative paths are below $WORK too.
+
 // patience is how long a test waits for something that should happen. It is
 // generous, as the machine may be busy; a passing test never waits it out.
 const patience = 60 * time.Second
 
-// fixture is embedded in each suite. It ends whatever a test started.
+// fixture is embedded in each suite. After each test it runs the test's cleanups, the newest first.
 type fixture struct{ cleanups []func() }
 
 func (f *fixture) cleanup(undo func()) { f.cleanups = append(f.cleanups, undo) }
@@ -37,24 +41,27 @@ func (f *fixture) TearDownTest(*C) {
 	}
 }
 
-// daemon is one $PEBBLE, the daemon that runs in it, and an admin's client.
+// daemon is a $PEBBLE directory, the daemon process that runs in it, and a client with admin rights. A
+// test may stop and start the process many times.
 type daemon struct {
 	*client.Client
 	c   *C
 	ctx context.Context
 	// work is a directory that every user may write to. $WORK in a layer stands for it.
-	work   string
-	dir    string // $PEBBLE
+	work string
+	// dir is $PEBBLE.
+	dir    string
 	socket string
 	env    []string
 	// prepare may change the command before each launch.
 	prepare func(*exec.Cmd)
 
+	// cmd is the latest daemon process, and exited is closed when that process has exited.
 	cmd    *exec.Cmd
 	exited chan struct{}
 }
 
-// run starts a daemon on one layer, and returns once its autostart has ended.
+// run starts a daemon on one layer, and returns once each enabled service has started or failed.
 func (f *fixture) run(c *C, layer string, args ...string) *daemon {
 	return f.newDaemon(c, layer).start(args...).settle()
 }
@@ -67,7 +74,12 @@ func (f *fixture) newDaemon(c *C, layer string) *daemon {
 	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Minute)
 	d := &daemon{c: c, ctx: ctx, work: work, dir: filepath.Join(work, "pebble")}
 	d.socket = filepath.Join(d.dir, ".pebble.socket")
-	d.env = []string{"PEBBLE=" + d.dir, "HOME=" + work, "PATH=" + os.Getenv("PATH"), "GORACE=halt_on_error=1 atexit_sleep_ms=0"}
+	d.env = []string{
+		"PEBBLE=" + d.dir,
+		"HOME=" + work,
+		"PATH=" + os.Getenv("PATH"),
+		"GORACE=halt_on_error=1 atexit_sleep_ms=0",
+	}
 	d.write("pebble/layers/001-base.yaml", d.expand(layer))
 	d.Client, err = client.New(client.Config{Socket: d.socket})
 	c.Assert(err, IsNil)
@@ -89,7 +101,8 @@ func (d *daemon) end() {
 	select {
 	case <-d.exited:
 	case <-time.After(patience):
-		_ = d.cmd.Process.Signal(syscall.SIGABRT) // for its stacks
+		// The daemon hangs. SIGABRT makes Go's runtime print every stack to the log.
+		_ = d.cmd.Process.Signal(syscall.SIGABRT)
 		<-d.exited
 	}
 	log := d.log()
@@ -100,7 +113,9 @@ func (d *daemon) end() {
 	}
 }
 
-// expand fills in $WORK and $WEBHOOK, and takes a Go literal's indentation off.
+// expand replaces $WORK with the test's directory, and $WEBHOOK with the path of the example server. It
+// also strips the leading tabs of each line, so YAML in a Go literal is indented with tabs and then with
+// spaces.
 func (d *daemon) expand(text string) string {
 	lines := strings.Split(text, "\n")
 	for i, line := range lines {
@@ -114,16 +129,19 @@ func (d *daemon) launch(args ...string) *daemon {
 	log, err := os.OpenFile(d.path("daemon.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
 	d.c.Assert(err, IsNil)
 	defer log.Close()
-	cmd, exited := d.command(append([]string{"run"}, args...)...), make(chan struct{})
+	cmd := d.command(append([]string{"run"}, args...)...)
 	cmd.Stderr = log
 	if d.prepare != nil {
 		d.prepare(cmd)
 	}
 	d.c.Assert(cmd.Start(), IsNil)
-	d.cmd, d.exited = cmd, exited
+	exited := make(chan struct{})
+	d.cmd = cmd
+	d.exited = exited
 	go func() {
 		defer close(exited)
-		_ = cmd.Wait() // exitCode reads the result
+		// The exitCode method reads the result from cmd.ProcessState.
+		_ = cmd.Wait()
 	}()
 	return d
 }
@@ -143,10 +161,12 @@ func (d *daemon) start(args ...string) *daemon {
 	return d
 }
 
-// settle waits until no change about services is in progress.
+// settle waits until no change (the daemon's record of a request) is in progress. It ignores the changes
+// of checks, which last for as long as the check runs.
 func (d *daemon) settle() *daemon {
 	d.until("the changes end", func() bool {
-		return !slices.ContainsFunc(must(d.Changes(d.ctx, client.ChangeFilter{}))(d.c), func(change client.Change) bool {
+		changes := must(d.Changes(d.ctx, client.ChangeFilter{}))(d.c)
+		return !slices.ContainsFunc(changes, func(change client.Change) bool {
 			return !change.Ready && !strings.HasSuffix(string(change.Kind), "-check")
 		})
 	})
@@ -171,9 +191,11 @@ func (d *daemon) exitCode() int {
 	return d.cmd.ProcessState.ExitCode()
 }
 
-// until waits for a condition.
+// until polls a condition, and fails the test if it does not hold in time. The text in what completes
+// the message "timed out waiting until ...".
 func (d *daemon) until(what string, holds func() bool) {
-	for deadline, pause := time.Now().Add(patience), time.Millisecond; !holds(); pause = min(2*pause, 20*time.Millisecond) {
+	deadline := time.Now().Add(patience)
+	for pause := time.Millisecond; !holds(); pause = min(2*pause, 20*time.Millisecond) {
 		if time.Now().After(deadline) {
 			d.c.Fatalf("timed out waiting until %s:\n%s", what, d.logTail())
 		}
@@ -223,6 +245,7 @@ func (d *daemon) untilLogged(text string) {
 
 var Contains = testutil.Contains
 
+// journalFile is the daemon's state file, relative to $WORK.
 const journalFile = "pebble/.pebble.journal"
 
 func (d *daemon) moveFile(from, to string) { d.c.Assert(os.Rename(d.path(from), d.path(to)), IsNil) }
@@ -230,14 +253,14 @@ func (d *daemon) moveFile(from, to string) { d.c.Assert(os.Rename(d.path(from), 
 // measured prints a figure for the manual, which "go test -v" shows.
 func measured(format string, args ...any) { fmt.Printf("measured: "+format+"\n", args...) }
 
-// newSeed returns SEED from the environment, or a random one. A test that fails prints it.
+// newSeed returns SEED from the environment, or a random seed. A test that fails prints its seed.
 func newSeed(c *C) uint64 {
 	seed := must(strconv.ParseUint(cmp.Or(os.Getenv("SEED"), fmt.Sprint(rand.Uint32())), 10, 64))(c)
 	c.Logf("SEED=%d", seed)
 	return seed
 }
 
-// sleepUpTo picks the moment of a signal or a request.
+// sleepUpTo sleeps for a random time, so that the next signal or request comes at an arbitrary moment.
 func sleepUpTo(random *rand.Rand, limit time.Duration) {
 	time.Sleep(time.Duration(random.Int64N(int64(limit))))
 }

@@ -13,17 +13,24 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// healingSuite tries that services come to the plan with no request, and that
-// the status is ok only once they have.
+// healingSuite tests that services recover to what the plan says without any request, and that the
+// status is ok only once they have.
 type healingSuite struct{ fixture }
 
 var _ = suite(&healingSuite{})
 
-// flakyDB exits at once until $WORK/well exists.
+// flakyDB is a layer whose service "db" exits at once until $WORK/well exists. It needs wellCheck at its
+// end.
 const flakyDB = `
 services:
-  db: {override: replace, command: "sh -c 'test -e $WORK/well && exec sleep 600'", backoff-delay: 10ms, backoff-limit: 50ms, ready: {check: well}}`
+  db:
+    override: replace
+    command: "sh -c 'test -e $WORK/well && exec sleep 600'"
+    backoff-delay: 10ms
+    backoff-limit: 50ms
+    ready: {check: well}`
 
+// wellCheck defines the check by which flakyDB's service becomes ready.
 const wellCheck = "\nchecks: {well: {override: replace, startup: disabled, exec: {command: test -e $WORK/well}}}"
 
 func (s *healingSuite) TestWhatIsHeldStartsOnceItsPredecessorRecovers(c *C) {
@@ -31,7 +38,8 @@ func (s *healingSuite) TestWhatIsHeldStartsOnceItsPredecessorRecovers(c *C) {
 		d := s.run(c, flakyDB+idler("app", order)+idler("web", "requires: [app, db]")+wellCheck, "--hold")
 		c.Check(d.try(d.Replan(d.ctx)).Status, Equals, client.ChangeError)
 		d.until("the status promises the start", func() bool {
-			return strings.Contains(d.statusText(), `was not started, as "db" did not start; it will start once that is ready`)
+			const promise = `was not started, as "db" did not start; it will start once that is ready`
+			return strings.Contains(d.statusText(), promise)
 		})
 		c.Check(d.events("app"), HasLen, 0)
 		d.write("well", "")
@@ -44,7 +52,11 @@ func (s *healingSuite) TestAHeldStartCanBeCalledOff(c *C) {
 	d := s.run(c, flakyDB+idler("stopped", "requires: [db]")+idler("disabled", "requires: [db]")+
 		idler("removed", "requires: [db]")+idler("kept", "requires: [db]")+wellCheck)
 	d.do(d.Stop(d.ctx, "stopped"))
-	d.add("less", "services: {stopped: {override: merge, startup: disabled}, disabled: {override: merge, startup: disabled}, removed: {override: remove}}")
+	d.add("less", `
+		services:
+		  stopped: {override: merge, startup: disabled}
+		  disabled: {override: merge, startup: disabled}
+		  removed: {override: remove}`)
 	d.try(d.Replan(d.ctx))
 	d.add("more", "services: {removed: {override: replace, command: sleep 600}}")
 	d.write("well", "")
@@ -89,8 +101,10 @@ func (s *healingSuite) TestARequirementIsJudgedAtTheSpawn(c *C) {
 	c.Check(d.events("app"), HasLen, 0)
 }
 
-// slowPreflight fails on "bad" as it was when the preflight began, and then waits for $WORK/go.
-const slowPreflight = `watch: [$WORK/conf], preflight: "sh -c '! grep -q bad conf && echo >>vetted && until [ -e go ]; do sleep 0.02; done'"`
+// slowPreflight holds the keys for a preflight that reads $WORK/conf at once, and fails if the file says
+// "bad". Otherwise the preflight writes to $WORK/vetted, and does not finish until $WORK/go exists.
+const slowPreflight = `watch: [$WORK/conf], ` +
+	`preflight: "sh -c '! grep -q bad conf && echo >>vetted && until [ -e go ]; do sleep 0.02; done'"`
 
 func (s *healingSuite) TestFilesThatChangeUnderAPreflightAreVettedAgain(c *C) {
 	for _, reload := range []string{"", ", reload-signal: SIGUSR1"} {
@@ -119,7 +133,8 @@ func (s *healingSuite) TestOnlyDependantsWaitForAPreflight(c *C) {
 }
 
 func (s *healingSuite) TestAProcessThatCameBackOnRejectedFilesIsNeverOK(c *C) {
-	d := s.run(c, "services:"+recorder("web", "x$(cat $WORK/conf)", `watch: [$WORK/conf], preflight: "sh -c '! grep bad conf'", backoff-delay: 1ms`))
+	const keys = `watch: [$WORK/conf], preflight: "sh -c '! grep bad conf'", backoff-delay: 1ms`
+	d := s.run(c, "services:"+recorder("web", "x$(cat $WORK/conf)", keys))
 	d.untilSeen("web", "x")
 	d.write("conf", "bad")
 	d.try(d.Replan(d.ctx))
@@ -163,11 +178,17 @@ func (s *healingSuite) TestAJobOfTheSameRequestMaySupplyTheProgram(c *C) {
 }
 
 func (s *healingSuite) TestAutoReplanNeverOverrulesAStop(c *C) {
-	d := s.run(c, "services:"+idler("db", "auto-replan: true")+recorder("fence", "x$V", "auto-replan: true")+"\n  app:"+lingering+"\n    requires: [db]")
+	// The restart of "fence" shows that auto-replan has acted on the new layer, while the stop of "db" still
+	// waits.
+	d := s.run(c, "services:"+idler("db", "auto-replan: true")+recorder("fence", "x$V", "auto-replan: true")+
+		"\n  app:"+slowToStop+"\n    requires: [db]")
 	d.pidIn("pid")
 	d.untilSeen("fence", "x")
 	stop := must(d.Stop(d.ctx, "db"))(c)
-	d.add("new", "services: {db: {override: merge, environment: {V: 2}}, fence: {override: merge, environment: {V: 2}}}")
+	d.add("new", `
+		services:
+		  db: {override: merge, environment: {V: 2}}
+		  fence: {override: merge, environment: {V: 2}}`)
 	d.untilSeen("fence", "x", "x2")
 	d.write("go", "")
 	d.do(stop, nil)
@@ -175,7 +196,14 @@ func (s *healingSuite) TestAutoReplanNeverOverrulesAStop(c *C) {
 }
 
 func (s *healingSuite) TestAutoReplanLooksAgain(c *C) {
-	d := s.run(c, `services: {web: {override: replace, startup: enabled, command: /no/such, auto-replan: true, ready: {delay: 1ms}}}`)
+	d := s.run(c, `
+		services:
+		  web:
+		    override: replace
+		    startup: enabled
+		    command: /no/such
+		    auto-replan: true
+		    ready: {delay: 1ms}`)
 	d.untilStatus(client.StateFailed)
 	d.add("fix", "services: {web: {override: merge, command: sleep 600, reload-signal: SIGCONT, "+slowPreflight+"}}")
 	d.untilStatus(client.StateOK)
@@ -197,10 +225,12 @@ func (s *healingSuite) TestAutoReplanBacksOffFromAFileThatTheServiceWrites(c *C)
 
 func (s *healingSuite) TestALoopIsDegradedBetweenDeathsToo(c *C) {
 	for _, keys := range []string{
-		`command: "sh -c 'sleep 600 & exit 0'"`, // it daemonises, and so never starts
+		// This command daemonises, so the service never counts as started.
+		`command: "sh -c 'sleep 600 & exit 0'"`,
 		`command: sleep 0.2, ready: {delay: 0s}`,
 	} {
-		d := s.run(c, "services: {web: {override: replace, startup: enabled, backoff-delay: 10ms, backoff-factor: 1, "+keys+"}}")
+		const usual = "override: replace, startup: enabled, backoff-delay: 10ms, backoff-factor: 1"
+		d := s.run(c, "services: {web: {"+usual+", "+keys+"}}")
 		d.until("it has been round three times", func() bool { return d.restarts("web") >= 3 })
 		d.until("it has been round twice more", func() bool {
 			c.Assert(must(d.Status(d.ctx))(c).Status, Equals, client.StateDegraded, Commentf("%s", keys))
@@ -212,7 +242,14 @@ func (s *healingSuite) TestALoopIsDegradedBetweenDeathsToo(c *C) {
 }
 
 func (s *healingSuite) TestUpstreamsWayToWriteATimerIsOK(c *C) {
-	d := s.run(c, `services: {tick: {override: replace, startup: enabled, command: "true", backoff-delay: 1m, backoff-limit: 1m}}`)
+	d := s.run(c, `
+		services:
+		  tick:
+		    override: replace
+		    startup: enabled
+		    command: "true"
+		    backoff-delay: 1m
+		    backoff-limit: 1m`)
 	d.untilService("tick", client.ServiceBackoff)
 	c.Check(d.cli("status"), Equals, "ok\n")
 }
@@ -230,7 +267,13 @@ func (s *healingSuite) TestASkippedJobIsJudgedAgain(c *C) {
 }
 
 func (s *healingSuite) TestEachTaskHasItsOwnDeadline(c *C) {
-	d := s.run(c, "services: {db: {override: replace, startup: enabled, command: sleep 600, ready: {notify: true, timeout: 300ms}}}")
+	d := s.run(c, `
+		services:
+		  db:
+		    override: replace
+		    startup: enabled
+		    command: sleep 600
+		    ready: {notify: true, timeout: 300ms}`)
 	first := must(d.Replan(d.ctx))(c)
 	d.until("the first replan ends while others keep coming", func() bool {
 		must(d.Replan(d.ctx))(c)
@@ -239,7 +282,8 @@ func (s *healingSuite) TestEachTaskHasItsOwnDeadline(c *C) {
 }
 
 func (s *healingSuite) TestASecondReplanWaitsForAPortToo(c *C) {
-	layer := "services:" + strings.Replace(idler("quick", "ports: {p: %d}"), "sleep 600", `"$WEBHOOK ${ports.p}"`, 1) + "\n  slow:" + lingering + "\n    ports: {p: %d}"
+	quick := strings.Replace(idler("quick", "ports: {p: %d}"), "sleep 600", `"$WEBHOOK ${ports.p}"`, 1)
+	layer := "services:" + quick + "\n  slow:" + slowToStop + "\n    ports: {p: %d}"
 	one, other := freePort(c), freePort(c)
 	d := s.run(c, fmt.Sprintf(layer, one, other))
 	d.pidIn("pid")
@@ -254,7 +298,7 @@ func (s *healingSuite) TestASecondReplanWaitsForAPortToo(c *C) {
 }
 
 func (s *healingSuite) TestAShutdownIsAliveButNotReady(c *C) {
-	d := s.run(c, "services:\n  web:"+lingering)
+	d := s.run(c, "services:\n  web:"+slowToStop)
 	d.pidIn("pid")
 	c.Assert(d.cmd.Process.Signal(syscall.SIGTERM), IsNil)
 	d.untilLogged(`Service "web" stopping`)
@@ -267,9 +311,11 @@ func (s *healingSuite) TestAShutdownIsAliveButNotReady(c *C) {
 	c.Check(d.exitCode(), Equals, 0)
 }
 
-// The clock is a job that takes longer than the timeout, and begins after the extension.
+// The job "clock" makes the 2 s timeout pass. It starts after "db" has asked for more time, and runs for
+// 2.5 s.
 func (s *healingSuite) TestAServiceMayExtendItsReadyTimeout(c *C) {
-	d := s.run(c, "services:"+strings.Replace(recorder("db", "$NOTIFY_SOCKET", ""), "delay: 1ms", "notify: true, timeout: 1h", 1)+`
+	db := strings.Replace(recorder("db", "$NOTIFY_SOCKET", ""), "delay: 1ms", "notify: true, timeout: 1h", 1)
+	d := s.run(c, "services:"+db+`
 	  clock: {override: replace, type: oneshot, command: sleep 2.5}`, "--hold")
 	start := must(d.Start(d.ctx, "db"))(c)
 	d.until("the socket is named", func() bool { return len(d.lines("db.seen")) > 0 })
@@ -283,6 +329,13 @@ func (s *healingSuite) TestAServiceMayExtendItsReadyTimeout(c *C) {
 }
 
 func (s *healingSuite) TestACleanExitBeforeADeclaredReadyIsNotOK(c *C) {
-	d := s.run(c, `services: {web: {override: replace, startup: enabled, command: "true", on-success: ignore, ready: {notify: true}}}`)
+	d := s.run(c, `
+		services:
+		  web:
+		    override: replace
+		    startup: enabled
+		    command: "true"
+		    on-success: ignore
+		    ready: {notify: true}`)
 	c.Check(d.statusText(), Matches, `(?s)degraded\n.*exited with code 0 before it was ready.*`)
 }

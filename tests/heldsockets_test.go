@@ -16,13 +16,15 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// heldSocketsSuite tries servers that misuse a held socket, or do not use it at all.
+// heldSocketsSuite tests servers that misuse a held socket, or do not use it at all. A held socket is
+// one that the daemon opens for a service's "listen" key, and passes to each process of the service.
 type heldSocketsSuite struct{ fixture }
 
 var _ = suite(&heldSocketsSuite{})
 
-// ruiner answers each client with $V. As it leaves, it runs its argument.
-const ruiner = `
+// socketBreaker is a Python server that answers each client with $V. At SIGTERM it runs its argument as Python
+// code, which the tests use to break the held socket.
+const socketBreaker = `
 import os, signal, socket, sys, time
 held = socket.socket(fileno=3)
 def leave(*_):
@@ -38,6 +40,7 @@ while True:
         time.sleep(0.01)
 `
 
+// greeting returns what a server sends on a new connection, or the text of the error.
 func greeting(network, address string) string {
 	conn, err := net.Dial(network, address)
 	if err != nil {
@@ -54,12 +57,14 @@ func (s *heldSocketsSuite) TestASocketThatALeavingServerRuinsIsMended(c *C) {
 	const shutDown, unlink = "held.shutdown(socket.SHUT_RDWR)", "os.unlink(held.getsockname())"
 	for _, t := range []struct {
 		network, ruin string
-		// restarts is how many there are under start-first. Only a new process can get a new socket.
+		// restarts is the number of restarts expected under start-first. It is 2 where the socket must be
+		// replaced, because only a new process can be passed the new socket.
 		restarts int
 	}{{"tcp", shutDown, 1}, {"unix", unlink, 1}, {"unix", shutDown, 2}} {
 		for _, order := range []string{"stop-first", "jobs-first", "start-first"} {
 			c.Logf("%v under %s", t, order)
-			address, keys := "", "listen: [$WORK/web.sock]"
+			address := ""
+			keys := "listen: [$WORK/web.sock]"
 			if t.network == "tcp" {
 				address = fmt.Sprint("127.0.0.1:", freePort(c))
 				keys = fmt.Sprintf("ports: {p: %q}, listen: [p]", address)
@@ -68,13 +73,13 @@ func (s *heldSocketsSuite) TestASocketThatALeavingServerRuinsIsMended(c *C) {
 				services:
 				  web: {override: replace, startup: enabled, command: "python3 server.py %s", environment: {V: old},
 				        ready: {notify: true}, backoff-delay: 10ms, update: {order: %s}, %s}`, t.ruin, order, keys))
-			d.write("server.py", ruiner)
+			d.write("server.py", socketBreaker)
 			if t.network == "unix" {
 				address = d.path("web.sock")
 			}
 			d.start().settle().add("new", "services: {web: {override: merge, environment: {V: new}}}")
 			d.try(d.Replan(d.ctx))
-			// No status is asked for until then, as that would mend the socket too.
+			// The test asks for no status until the new process answers, as a status request also repairs the socket.
 			d.until("the new process answers", func() bool {
 				return len(d.children()) == 1 && greeting(t.network, address) == "new"
 			})
@@ -152,7 +157,9 @@ func (s *heldSocketsSuite) TestOnlyOneServiceMayPairTheTwoFamilies(c *C) {
 	for _, layer := range []string{
 		`services: {web: {override: merge, ports: {again: "[::]:80"}}}`,
 		`services: {web: {override: merge, ports: {four: 80}}}`,
-		`services: {web: {override: merge, ports: {six: null}}, b: {override: replace, command: x, ports: {p: "[::]:80"}}}`,
+		`services:
+		   web: {override: merge, ports: {six: null}}
+		   b: {override: replace, command: x, ports: {p: "[::]:80"}}`,
 		`services: {b: {override: replace, command: x, ports: {p: "[::1]:80"}}}`,
 	} {
 		c.Check(d.tryAdd("more", layer), ErrorMatches, ".*overlaps.*", Commentf("%s", layer))

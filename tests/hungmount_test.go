@@ -12,11 +12,12 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// hungMountSuite has a file system stop answering under some of a daemon's paths.
+// hungMountSuite tests the daemon when a file system under some of a layer's paths stops answering.
 type hungMountSuite struct{ fixture }
 
 var _ = suite(&hungMountSuite{})
 
+// hangs is what every error about such a path says.
 const hangs = "hangs: its file system does not answer"
 
 // withMounts makes a daemon that has a mount namespace of its own, and the directory $WORK/mnt.
@@ -50,7 +51,8 @@ func (s *hungMountSuite) hang(d *daemon) (unmount func()) {
 	return func() { must(beside("umount", "-icnl", d.path("mnt")))(d.c) }
 }
 
-// untilReason waits until the status has a reason about a service or a check that holds text.
+// untilReason waits until the status has a reason for the named service or check whose message contains
+// text.
 func (d *daemon) untilReason(name, text string) (found client.StatusReason) {
 	d.until(fmt.Sprintf("the status says %q of %s", text, name), func() bool {
 		for _, found = range must(d.Status(d.ctx))(d.c).Reasons {
@@ -81,7 +83,11 @@ func (s *hungMountSuite) TestOnlyWhatNamesThePathSuffersAndItHeals(c *C) {
 	d := s.withMounts(c, layer+`
 		checks:
 		  exec: {override: replace, period: 500ms, threshold: 1, exec: {command: "true", working-dir: $WORK/mnt}}
-		  trust: {override: replace, period: 500ms, threshold: 1, http: {url: "https://localhost:1", ca-file: $WORK/mnt/ca}}`)
+		  trust:
+		    override: replace
+		    period: 500ms
+		    threshold: 1
+		    http: {url: "https://localhost:1", ca-file: $WORK/mnt/ca}`)
 	d.write("env", "V=old")
 	c.Assert(os.Chmod(d.write("script", d.expand("#!$WORK/mnt/run.sh\n")), 0o755), IsNil)
 	unmount := s.hang(d.start("--hold"))

@@ -16,6 +16,7 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
+// identitiesSuite tests identities, and the pairing of HTTPS clients.
 type identitiesSuite struct{ fixture }
 
 var _ = suite(&identitiesSuite{})
@@ -26,14 +27,15 @@ func (s *identitiesSuite) connect(c *C, config client.Config) *client.Client {
 	return other
 }
 
-// stranger returns an HTTPS client with a certificate that nobody has seen.
+// stranger returns an HTTPS client with a new certificate, which the daemon does not know.
 func (s *identitiesSuite) stranger(c *C, address, fingerprint string) *client.Client {
 	public, private, err := ed25519.GenerateKey(nil)
 	c.Assert(err, IsNil)
 	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour)}
 	der := must(x509.CreateCertificate(rand.Reader, template, template, public, private))(c)
 	certificate := &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: private}
-	return s.connect(c, client.Config{BaseURL: "https://" + address, Fingerprint: fingerprint, Certificate: certificate})
+	config := client.Config{BaseURL: "https://" + address, Fingerprint: fingerprint, Certificate: certificate}
+	return s.connect(c, config)
 }
 
 func (s *identitiesSuite) TestAcknowledgedIdentitySurvivesAKill(c *C) {
@@ -45,7 +47,8 @@ func (s *identitiesSuite) TestAcknowledgedIdentitySurvivesAKill(c *C) {
 	d.start("--http", address)
 
 	scrape := func(password string) error {
-		_, err := s.connect(c, client.Config{BaseURL: "http://" + address, Username: "prom", Password: password}).Metrics(d.ctx)
+		config := client.Config{BaseURL: "http://" + address, Username: "prom", Password: password}
+		_, err := s.connect(c, config).Metrics(d.ctx)
 		return err
 	}
 	c.Check(scrape("sesame"), IsNil)
@@ -57,7 +60,9 @@ func (s *identitiesSuite) TestAcknowledgedIdentitySurvivesAKill(c *C) {
 func (s *identitiesSuite) TestChangesAreAudited(c *C) {
 	d := s.run(c, "")
 	local := &client.LocalIdentity{UserID: new(uint32(54321))}
-	for _, bob := range []*client.Identity{{Access: client.AccessRead, Local: local}, {Access: client.AccessAdmin, Local: local}, nil} {
+	reader := &client.Identity{Access: client.AccessRead, Local: local}
+	admin := &client.Identity{Access: client.AccessAdmin, Local: local}
+	for _, bob := range []*client.Identity{reader, admin, nil} {
 		c.Assert(d.EditIdentities(d.ctx, client.IdentityActionReplace, map[string]*client.Identity{"bob": bob}), IsNil)
 	}
 	for _, event := range []string{"user_created:%d,bob,read", "user_updated:%d,bob,admin", "user_deleted:%d,bob"} {
@@ -84,7 +89,8 @@ func (s *identitiesSuite) TestPairing(c *C) {
 	c.Check(err, ErrorMatches, ".*a client has already paired")
 
 	var output strings.Builder
-	p := must(first.Exec(d.ctx, client.ExecRequest{Command: []string{"cat"}}, client.Streams{Stdin: strings.NewReader("remote"), Stdout: &output}))(c)
+	streams := client.Streams{Stdin: strings.NewReader("remote"), Stdout: &output}
+	p := must(first.Exec(d.ctx, client.ExecRequest{Command: []string{"cat"}}, streams))(c)
 	c.Check(must(p.Wait(d.ctx))(c), Equals, 0)
 	c.Check(output.String(), Equals, "remote")
 }

@@ -10,39 +10,49 @@ import (
 	. "gopkg.in/check.v1"
 )
 
+// importsSuite tests that the packages' imports follow the order in docs/architecture.md.
 type importsSuite struct{}
 
 var _ = suite(&importsSuite{})
 
 const module = "github.com/pebble/pebble/"
 
-// strata runs from the top down. A package imports only from strata below its own.
-var strata = [][]string{
+// importLevels lists the levels of packages from the top down. A package may import only from levels below its
+// own.
+var importLevels = [][]string{
 	{"cmd/pebble"},
 	{"internals/cli"},
 	{"internals/takeover"},
 	{"internals/daemon"},
 	{"internals/overlord"},
-	{"internals/overlord/?*state"}, // the managers
+	// This pattern matches the managers, but not the package "state" itself.
+	{"internals/overlord/?*state"},
 	{"internals/overlord/state", "internals/supervise", "internals/outbound"},
 	{"internals/sockets"},
-	{"internals/plan", "internals/process", "internals/servicelog", "internals/store", "internals/files", "internals/envfile", "internals/sdnotify"},
-	{"internals/account", "internals/logger", "internals/proc", "internals/cgroup", "internals/textfile", "internals/version", "internals/testutil"},
+	{
+		"internals/plan", "internals/process", "internals/servicelog", "internals/store",
+		"internals/files", "internals/envfile", "internals/sdnotify",
+	},
+	{
+		"internals/account", "internals/logger", "internals/proc", "internals/cgroup",
+		"internals/textfile", "internals/version", "internals/testutil",
+	},
 	{"client", "internals/phrase", "internals/pathguard"},
 	{"client/formdata"},
 }
 
-func stratumOf(c *C, pkg string) int {
-	i := slices.IndexFunc(strata, func(patterns []string) bool {
+func levelOf(c *C, pkg string) int {
+	i := slices.IndexFunc(importLevels, func(patterns []string) bool {
 		return slices.ContainsFunc(patterns, func(pattern string) bool { return must(path.Match(pattern, pkg))(c) })
 	})
-	c.Assert(i, Not(Equals), -1, Commentf("%s needs a place in strata", pkg))
+	c.Assert(i, Not(Equals), -1, Commentf("%s needs a place in importLevels", pkg))
 	return i
 }
 
-// importsByPackage leaves out tests, and the module's own prefix.
+// importsByPackage maps each package, named without the module's prefix, to its imports outside tests.
 func importsByPackage(c *C) map[string][]string {
-	list := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "../cmd/...", "../internals/...", "../client/...")
+	const format = `{{.ImportPath}} {{join .Imports " "}}`
+	list := exec.Command("go", "list", "-f", format, "../cmd/...", "../internals/...", "../client/...")
 	imports := make(map[string][]string)
 	for line := range strings.Lines(string(must(list.Output())(c))) {
 		fields := strings.Fields(line)
@@ -53,13 +63,14 @@ func importsByPackage(c *C) map[string][]string {
 
 func (*importsSuite) TestImportsPointDown(c *C) {
 	for pkg, imports := range importsByPackage(c) {
-		own := stratumOf(c, pkg)
+		own := levelOf(c, pkg)
 		for _, imported := range imports {
 			if imported, ours := strings.CutPrefix(imported, module); ours {
-				c.Check(stratumOf(c, imported) > own, Equals, true, Commentf("%s imports %s", pkg, imported))
+				c.Check(levelOf(c, imported) > own, Equals, true, Commentf("%s imports %s", pkg, imported))
 			}
-			// Its Wait would lose the race against the reaper.
-			c.Check(imported == "os/exec" && pkg != "internals/process", Equals, false, Commentf("%s imports os/exec", pkg))
+			// Package process reaps every child, so exec.Cmd.Wait anywhere else would lose the child's exit status.
+			c.Check(imported == "os/exec" && pkg != "internals/process", Equals, false,
+				Commentf("%s imports os/exec", pkg))
 		}
 	}
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/pebble/pebble/internals/testutil"
 )
 
-// initSuite tries the daemon as the first process of a container.
+// initSuite tests the daemon as the first process of a container.
 type initSuite struct{ fixture }
 
 var _ = suite(&initSuite{})
@@ -24,8 +24,16 @@ func (s *initSuite) TestRunsRedisAndReapsOrphans(c *C) {
 	port := freePort(c)
 	d := s.newDaemon(c, fmt.Sprintf(`
 		services:
-		  redis: {override: replace, command: redis-server --bind 127.0.0.1 --port %d, ready: {port: %[1]d}, startup: enabled}
-		  orphans: {override: replace, command: "sh -c 'echo $PPID > parent; for i in 1 2 3; do (sleep 0.1 &); done'", type: oneshot, startup: enabled}`, port))
+		  redis:
+		    override: replace
+		    command: redis-server --bind 127.0.0.1 --port %d
+		    ready: {port: %[1]d}
+		    startup: enabled
+		  orphans:
+		    override: replace
+		    command: "sh -c 'echo $PPID > parent; for i in 1 2 3; do (sleep 0.1 &); done'"
+		    type: oneshot
+		    startup: enabled`, port))
 	d.asPID1().start().settle()
 	c.Check(d.read("parent"), Equals, "1\n")
 	d.until("the orphans are reaped", func() bool { return strings.Join(d.children(), " ") == "redis-server" })
@@ -53,11 +61,19 @@ func (s *initSuite) TestEachShutdownSignalStopsServicesAndThenOrphans(c *C) {
 }
 
 func (s *initSuite) TestServicesInheritNoIgnoredSignal(c *C) {
-	d := s.newDaemon(c, "services: {web: {override: replace, command: grep SigIgn /proc/self/status, type: oneshot, startup: enabled}}")
+	d := s.newDaemon(c, `
+		services:
+		  web:
+		    override: replace
+		    command: grep SigIgn /proc/self/status
+		    type: oneshot
+		    startup: enabled`)
 	d.prepare = func(cmd *exec.Cmd) {
-		cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", `trap '' HUP INT QUIT PIPE USR1 TSTP TTOU; exec "$@"`, "sh"}, cmd.Args...)
+		const script = `trap '' HUP INT QUIT PIPE USR1 TSTP TTOU; exec "$@"`
+		cmd.Path = "/bin/sh"
+		cmd.Args = append([]string{"sh", "-c", script, "sh"}, cmd.Args...)
 	}
-	// Signals 32 and 33 are the C library's own, and make leaves them ignored.
+	// The pattern allows for signals 32 and 33. They belong to the C library, and make(1) leaves them ignored.
 	c.Check(d.start().settle().cli("logs"), Matches, `.*SigIgn:\s+0{7}[01][08]0{7}\n`)
 }
 
@@ -65,7 +81,13 @@ func (s *initSuite) TestRunsAsAnotherUser(c *C) {
 	needRoot(c)
 	d := s.run(c, `
 		services:
-		  id: {override: replace, command: "sh -c 'echo $(id -u) $(id -G)'", user-id: 54321, group-id: 54322, type: oneshot, startup: enabled}
+		  id:
+		    override: replace
+		    command: "sh -c 'echo $(id -u) $(id -G)'"
+		    user-id: 54321
+		    group-id: 54322
+		    type: oneshot
+		    startup: enabled
 		  lost: {override: replace, command: "true", working-dir: /no/such/dir}`)
 	c.Check(d.cli("logs"), Contains, "[id] 54321 54322\n")
 	c.Check(d.try(d.Start(d.ctx, "lost")).Err, Contains, `working-dir "/no/such/dir" does not exist`)

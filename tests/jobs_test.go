@@ -8,6 +8,7 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
+// jobsSuite tests jobs, which are services of the type "oneshot".
 type jobsSuite struct{ fixture }
 
 var _ = suite(&jobsSuite{})
@@ -83,7 +84,8 @@ func (s *jobsSuite) TestRetriesIfAsked(c *C) {
 }
 
 func (s *jobsSuite) TestStopEndsARunningJob(c *C) {
-	d := s.newDaemon(c, "services:"+idler("app", "after: [job]")+"\n  job: {override: replace, startup: enabled, type: oneshot, command: sleep 600}").start()
+	d := s.newDaemon(c, "services:"+idler("app", "after: [job]")+`
+		  job: {override: replace, startup: enabled, type: oneshot, command: sleep 600}`).start()
 	d.untilNoted("job", "job running")
 	pid := d.service("job").PID
 	d.do(d.Stop(d.ctx, "job"))

@@ -13,7 +13,8 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// jujuSuite uses the daemon as Juju does.
+// jujuSuite uses the daemon as Juju does. Most of its tests are about the hooks that Juju would fire in
+// a charm for the daemon's notices, which the type agent works out.
 type jujuSuite struct{ fixture }
 
 var _ = suite(&jujuSuite{})
@@ -22,7 +23,13 @@ func (s *jujuSuite) TestAnOutageWithManyRestartsIsOneFailureAndOneRecovery(c *C)
 	wrong := freePort(c)
 	d := s.run(c, fmt.Sprintf(`
 		services:
-		  web: {override: replace, command: sleep 600, startup: enabled, ready: {delay: 10ms}, backoff-delay: 1ms, on-check-failure: {up: restart}}
+		  web:
+		    override: replace
+		    command: sleep 600
+		    startup: enabled
+		    ready: {delay: 10ms}
+		    backoff-delay: 1ms
+		    on-check-failure: {up: restart}
 		checks:
 		  up: {override: replace, period: 100ms, threshold: 1, tcp: {host: 127.0.0.1, port: %d}}`, wrong))
 	a := &agent{d: d}
@@ -43,7 +50,7 @@ func (s *jujuSuite) TestEachOutageHasItsOwnHooks(c *C) {
 	for range 3 {
 		a.breakCheck()
 		c.Check(a.fired(), Equals, "check-failed up")
-		a.mendCheck()
+		a.fixCheck()
 		c.Check(a.fired(), Equals, "check-recovered up")
 	}
 }
@@ -58,13 +65,15 @@ func (s *jujuSuite) TestADaemonRestartRaisesNoFalseHook(c *C) {
 
 		kept.breakCheck()
 		c.Check(kept.fired(), Equals, "check-failed up")
-		must(d.Notify(d.ctx, "example.com/saved", nil, 0))(c) // and with it, all before it
+		// Once a notice is acknowledged, all earlier state is on disk too.
+		must(d.Notify(d.ctx, "example.com/saved", nil, 0))(c)
 		c.Check(kept.fired(), Equals, "custom-notice example.com/saved")
 		d.stopWith(sig)
 		d.start().settle()
 		c.Check(kept.fired(), Equals, "", Commentf("an outage that the daemon did not see the end of, %s", sig))
-		// An agent that restarts sees the past again, but only what did happen.
-		c.Check((&agent{d: d}).fired(), Matches, "(check-failed up, )?custom-notice example.com/saved", Commentf("%s", sig))
+		// A new agent reads the old notices again. It may repeat a real hook, but must not fire a false one.
+		c.Check((&agent{d: d}).fired(), Matches, "(check-failed up, )?custom-notice example.com/saved",
+			Commentf("%s", sig))
 
 		kept.breakCheck()
 		c.Check(kept.fired(), Equals, "check-failed up", Commentf("the old cursor must not hide news"))
@@ -73,8 +82,11 @@ func (s *jujuSuite) TestADaemonRestartRaisesNoFalseHook(c *C) {
 
 func (s *jujuSuite) TestAPruneRaisesNoFalseHook(c *C) {
 	d := s.run(c, switchable)
-	kept, first := &agent{d: d}, d.check("up").ChangeID
-	for range 2 { // each leaves a change that is Done, and would read as failed if it were missing
+	kept := &agent{d: d}
+	first := d.check("up").ChangeID
+	// Each round leaves a change that is Done. If the change were pruned and its notice kept, Juju would
+	// take the check to have failed.
+	for range 2 {
 		must(d.StopChecks(d.ctx, "up"))(c)
 		must(d.StartChecks(d.ctx, "up"))(c)
 	}
@@ -125,7 +137,8 @@ func (s *jujuSuite) TestShutdownDuringALongPollExitsZero(c *C) {
 }
 
 func (s *jujuSuite) TestWorkloadContainer(c *C) {
-	d, address := s.newDaemon(c, ""), fmt.Sprint("127.0.0.1:", freePort(c))
+	d := s.newDaemon(c, "")
+	address := fmt.Sprint("127.0.0.1:", freePort(c))
 	c.Assert(os.RemoveAll(d.dir), IsNil)
 	d.socket = d.path("pebble.socket")
 	d.Client = must(client.New(client.Config{Socket: d.socket}))(c)
@@ -137,7 +150,8 @@ checks:
   never-probed: {override: replace, level: alive, period: 1h, exec: {command: "false"}}`)
 	dormant := d.write("image/layers/002-old.yml", "services: {dormant: {override: replace, command: sleep 600}}")
 	for _, path := range []string{layer, dormant, d.path("image/layers"), d.path("image")} {
-		c.Assert(os.Chmod(path, 0o777), IsNil) // as Rockcraft leaves them
+		// Rockcraft leaves an image's layers writable by everyone.
+		c.Assert(os.Chmod(path, 0o777), IsNil)
 	}
 	identities := d.write("identities.yaml", "identities: {charm: {access: admin, local: {user-id: 170}}}")
 	c.Assert(os.Chmod(identities, 0o444), IsNil)
@@ -158,7 +172,7 @@ checks:
 	d.replan()
 	c.Check(must(d.SystemInfo(d.ctx))(c).BootID, Equals, first.BootID)
 
-	// The container is killed. Its volume keeps a dead socket, and is not copied to again.
+	// The container is killed. Its volume keeps the dead socket, and the image's layers are not copied again.
 	d.stopWith(syscall.SIGKILL)
 	d.write("image/layers/003-later.yaml", "services: {later: {override: replace, command: sleep 600}}")
 	second := must(d.start(commandLine...).SystemInfo(d.ctx))(c)
@@ -169,11 +183,13 @@ checks:
 	c.Check(d.service("web").Current, Equals, client.ServiceActive)
 }
 
-// The volume outlives the container, and the next one hands out the same pids.
+// The state file is on a volume that outlives the container, and the next container hands out the same
+// pids. The new daemon must not mistake its own processes for those that the old daemon recorded.
 func (s *jujuSuite) TestANewContainerHoldsNothingAgainstOldPids(c *C) {
 	d := s.newDaemon(c, switchable).asPID1().start().settle()
 	first := must(d.SystemInfo(d.ctx))(c).BootID
-	must(d.Notify(d.ctx, "example.com/saved", nil, 0))(c) // and with it, all before it
+	// Once a notice is acknowledged, all earlier state is on disk too.
+	must(d.Notify(d.ctx, "example.com/saved", nil, 0))(c)
 	d.stopWith(syscall.SIGKILL)
 	d.start().settle()
 	c.Check(must(d.SystemInfo(d.ctx))(c).BootID, Not(Equals), first)
@@ -186,14 +202,20 @@ func (s *jujuSuite) TestItsLogTargetCanBeSwitchedOffAndRemoved(c *C) {
 	const label = "juju-loki-log-forwarding"
 	d := s.run(c, "")
 	d.add(label, "log-targets: {juju: {override: remove}}")
-	d.add(label, fmt.Sprintf("log-targets: {juju: {override: replace, type: loki, location: 'http://127.0.0.1:%d', services: [all]}}", freePort(c)))
+	d.add(label, fmt.Sprintf(`
+		log-targets:
+		  juju:
+		    override: replace
+		    type: loki
+		    location: 'http://127.0.0.1:%d'
+		    services: [all]`, freePort(c)))
 	d.add(label, "log-targets: {juju: {override: merge, location: (removed), services: [-all]}}")
 	c.Check(must(d.Plan(d.ctx))(c), Contains, "(removed)")
 	c.Check(must(d.Status(d.ctx))(c).Status, Equals, client.StateOK)
 	d.add(label, "log-targets: {juju: {override: remove}}")
 	c.Check(must(d.Plan(d.ctx))(c), Equals, "{}\n")
 
-	// Either phrase makes Juju give up on forwarding for good.
+	// Juju gives up on log forwarding for good if an error says "log-targets" or "unknown section".
 	for _, faulty := range []string{
 		"{override: replace, type: splunk, location: x}",
 		"{override: replace, type: loki}",

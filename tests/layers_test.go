@@ -7,13 +7,14 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"syscall"
 
 	. "gopkg.in/check.v1"
 
 	"github.com/pebble/pebble/client"
 )
 
-// layersSuite tries the managing of layers, validate and preview.
+// layersSuite tests adding, removing, rereading and saving layers, and the validate and preview commands.
 type layersSuite struct{ fixture }
 
 var _ = suite(&layersSuite{})
@@ -73,15 +74,22 @@ func (s *layersSuite) TestRereadKeepsAddedLayers(c *C) {
 
 func (s *layersSuite) TestPersistLayers(c *C) {
 	d := s.run(c, "services:"+idler("web", "ports: {a: 1, b: 2}")+idler("old", ""), "--persist-layers")
-	d.add("zed", "services: {web: {override: merge, ports: {a: null, c: 3/udp}, environment: {V: zed}}, old: {override: remove}}")
+	d.add("zed", `
+		services:
+		  web:
+		    override: merge
+		    ports: {a: null, c: 3/udp}
+		    environment: {V: zed}
+		  old: {override: remove}`)
 	d.add("abc", "services: {web: {override: merge, environment: {V: abc}, auto-replan: false}}")
 	d.add("zed", "services:"+idler("new", `environment: {P: "${ports.b}"}`))
 	d.add("base", "services: {web: {override: merge, summary: combined}}")
 	d.add("dropped", "services:"+idler("dropped", ""))
 	d.cli("remove-layer", "dropped")
-	plan, hash := d.cli("plan"), d.service("web").PlanHash
+	plan := d.cli("plan")
+	hash := d.service("web").PlanHash
 
-	d.stopWith(9)
+	d.stopWith(syscall.SIGKILL)
 	d.start("--persist-layers")
 	c.Check(d.cli("plan"), Equals, plan)
 	c.Check(d.service("web").PlanHash, Equals, hash)
@@ -116,7 +124,12 @@ func (s *layersSuite) TestValidateListsEveryError(c *C) {
 	    environmnt: {A: b}
 	    ports: {http: 70000}
 	    requires: [dbb]`))
-	d.write("pebble/layers/003-worse.yaml", "checks:\n  up:\n    override: replace\n    period: soon\n    tcp: {port: 1}\n")
+	d.write("pebble/layers/003-worse.yaml", d.expand(`checks:
+	  up:
+	    override: replace
+	    period: soon
+	    tcp: {port: 1}
+	`))
 	report := d.refusal("validate")
 	for _, fault := range []string{
 		`002-bad.yaml:4: .*did you mean "environment"`, `002-bad.yaml:5: .*1 to 65535`, `002-bad.yaml:6: .*"dbb"`,
@@ -150,39 +163,47 @@ func (s *layersSuite) TestNewCommandsChangeNothingUpstream(c *C) {
 		"replan --dry-run", "replan --reread", "replan --reread --dry-run", "add more " + layer + " --dry-run",
 		"layers", "remove-layer base", "status", "status --wait 1m", "status --watch", "history", "ports",
 	} {
-		c.Check(d.refusal(strings.Fields(command)...), Matches, "error: .*daemon (lacks|does not support).*\n", Commentf(command))
+		c.Check(d.refusal(strings.Fields(command)...), Matches, "error: .*daemon (lacks|does not support).*\n",
+			Commentf(command))
 	}
 	c.Check(d.cli("plan"), Equals, plan)
 	c.Check(must(d.Changes(d.ctx, client.ChangeFilter{}))(c), HasLen, 0)
 }
 
-// randomEntry makes service i of a plan in which each may require an earlier one.
+// randomEntry returns a layer with a random definition of service number i, which may depend on a
+// service with a lower number.
 func randomEntry(random *rand.Rand, i int) string {
 	pick := func(options ...string) string { return options[random.IntN(len(options))] }
 	const daemon = `command: "sh -c 'exec sleep 600'", ready: {delay: 1ms}`
-	entry := pick(daemon, daemon, daemon, `command: "true", type: oneshot`, `command: "true", type: oneshot, creates: $WORK/file0`) +
+	const job = `command: "true", type: oneshot`
+	const reloads = ", reload-signal: SIGWINCH"
+	entry := pick(daemon, daemon, daemon, job, job+", creates: $WORK/file0") +
 		pick(", startup: enabled", ", startup: enabled", "") +
 		pick("", "", ", environment: {V: a}", ", env-files: [-$WORK/file1]") +
-		pick("", ", watch: [$WORK/file0]", ", watch: [$WORK/file1], reload-signal: SIGWINCH", ", watch: [$WORK/file0], reload-signal: SIGWINCH") +
+		pick("", ", watch: [$WORK/file0]", ", watch: [$WORK/file1]"+reloads, ", watch: [$WORK/file0]"+reloads) +
 		pick("", ", kill-delay: 3s", ", preflight: 'true'")
 	if i > 0 {
-		entry += pick("", fmt.Sprintf(", requires: [p%d]", random.IntN(i)), fmt.Sprintf(", after: [p%d]", random.IntN(i)))
+		requires := fmt.Sprintf(", requires: [p%d]", random.IntN(i))
+		after := fmt.Sprintf(", after: [p%d]", random.IntN(i))
+		entry += pick("", requires, after)
 	}
 	return fmt.Sprintf("services: {p%d: {override: replace, %s}}", i, entry)
 }
 
-// The oracle is the history, which each service's owner writes as things happen.
+// The test learns what a replan really did from the history, which is written as processes start and stop.
 func (s *layersSuite) TestPreviewAgreesWithTheReplanThatFollows(c *C) {
 	const services, rounds = 5, 60
 	tally := map[client.PreviewAction]int{}
 	for seed := range uint64(4) {
-		d, random := s.run(c, "summary: empty"), rand.New(rand.NewPCG(seed, 0))
+		d := s.run(c, "summary: empty")
+		random := rand.New(rand.NewPCG(seed, 0))
 		for round := range rounds {
 			where := Commentf("seed %d, round %d", seed, round)
 			for range random.IntN(3) {
-				d.disturb(random, random.IntN(services))
+				d.actAtRandom(random, random.IntN(services))
 			}
-			layer := client.Layer{Label: "top", Combine: true, YAML: d.expand(randomEntry(random, random.IntN(services)))}
+			entry := randomEntry(random, random.IntN(services))
+			layer := client.Layer{Label: "top", Combine: true, YAML: d.expand(entry)}
 			preview, refused := d.Preview(d.ctx, client.PreviewRequest{Layer: layer})
 			if err := d.AddLayer(d.ctx, layer); err != nil || refused != nil {
 				c.Assert([]bool{err != nil, refused != nil}, DeepEquals, []bool{true, true}, where)
@@ -203,9 +224,11 @@ func (s *layersSuite) TestPreviewAgreesWithTheReplanThatFollows(c *C) {
 	c.Check(tally, HasLen, 4)
 }
 
-// disturb does something at random, which may well be refused.
-func (d *daemon) disturb(random *rand.Rand, i int) {
-	name, file := fmt.Sprintf("p%d", i), fmt.Sprintf("file%d", i%2)
+// actAtRandom makes a random request about service number i, or changes a file. The daemon may refuse the
+// request.
+func (d *daemon) actAtRandom(random *rand.Rand, i int) {
+	name := fmt.Sprintf("p%d", i)
+	file := fmt.Sprintf("file%d", i%2)
 	await := func(id string, err error) {
 		if err == nil {
 			d.try(id, nil)

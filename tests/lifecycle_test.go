@@ -11,14 +11,19 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// lifecycleSuite tries schedules, job-timeout, restart-limit, the exit action, stop-command and health.
+// lifecycleSuite tests schedules, the exit action, and the keys job-timeout, restart-limit, stop-command
+// and health.
 type lifecycleSuite struct{ fixture }
 
 var _ = suite(&lifecycleSuite{})
 
-// scheduledJob records each run, and fails while $WORK/broken exists.
+// scheduledJob returns a layer whose job records each run in $WORK/runs, and fails while $WORK/broken
+// exists. The argument keys gives the schedule.
 func scheduledJob(keys string) string {
-	return `services: {job: {override: replace, type: oneshot, startup: enabled, command: "sh -c 'echo x >>runs; ! cat broken'", ` + keys + "}}"
+	return `
+		services:
+		  job: {override: replace, type: oneshot, startup: enabled,
+		        command: "sh -c 'echo x >>runs; ! cat broken'", ` + keys + "}"
 }
 
 func (s *lifecycleSuite) TestOnlyItsScheduleOrAStartRunsAJob(c *C) {
@@ -55,7 +60,9 @@ func (s *lifecycleSuite) TestAFailedRunIsDegradedUntilOneSucceeds(c *C) {
 }
 
 func (s *lifecycleSuite) TestARunWaitsForWhatTheJobRequires(c *C) {
-	d := s.run(c, flakyDB+"\n  job: {override: replace, type: oneshot, startup: enabled, command: touch ran, every: 20ms, requires: [db]}"+wellCheck)
+	const job = `
+		  job: {override: replace, type: oneshot, startup: enabled, command: touch ran, every: 20ms, requires: [db]}`
+	d := s.run(c, flakyDB+job+wellCheck)
 	d.untilNoted("job", `held: "db" did not start`)
 	c.Check(d.events("job"), HasLen, 0)
 	d.write("well", "")
@@ -64,17 +71,25 @@ func (s *lifecycleSuite) TestARunWaitsForWhatTheJobRequires(c *C) {
 
 func (s *lifecycleSuite) TestAJobThatTimesOutHasFailedWhateverItsCode(c *C) {
 	d := s.run(c, "services:"+idler("app", "requires: [job]")+`
-	  job: {override: replace, type: oneshot, job-timeout: 500ms, command: "sh -c 'trap \"exit 0\" TERM; sleep 600 & wait'"}`, "--hold")
+	  job:
+	    override: replace
+	    type: oneshot
+	    job-timeout: 500ms
+	    command: "sh -c 'trap \"exit 0\" TERM; sleep 600 & wait'"`, "--hold")
 	c.Check(d.try(d.Replan(d.ctx)).Err, Contains, "job timed out after 500ms")
 	d.untilStatus(client.StateFailed)
 	c.Check(d.events("app"), HasLen, 0)
 }
 
-const crashLoop = `services: {web: {override: replace, startup: enabled, command: "sh -c 'echo last words; exit 3'", backoff-delay: 1ms, %s}}`
+// crashLoop is a layer whose service always exits with code 3. Its %s takes more keys, separated by commas.
+const crashLoop = `
+	services:
+	  web: {override: replace, startup: enabled, command: "sh -c 'echo last words; exit 3'", backoff-delay: 1ms, %s}`
 
 func (s *lifecycleSuite) TestTheFailureAfterTheRestartLimitIsFinal(c *C) {
 	d := s.run(c, fmt.Sprintf(crashLoop, "restart-limit: {count: 3}"))
-	c.Check(d.untilStatus(client.StateFailed).Reasons[0].Message, Matches, `(?s)gave up at its restart-limit of 3 in 10m0s: exited with code 3.*last words`)
+	c.Check(d.untilStatus(client.StateFailed).Reasons[0].Message, Matches,
+		`(?s)gave up at its restart-limit of 3 in 10m0s: exited with code 3.*last words`)
 	web := d.service("web")
 	c.Check([]any{web.Current, *web.Restarts, *web.Crashes}, DeepEquals, []any{client.ServiceError, 3, 3})
 	d.try(d.Start(d.ctx, "web"))
@@ -86,7 +101,8 @@ func (s *lifecycleSuite) TestTheFailureAfterTheRestartLimitIsFinal(c *C) {
 }
 
 func (s *lifecycleSuite) TestRestartsByACheckCountTowardsTheLimit(c *C) {
-	d := s.run(c, "services:"+idler("web", "backoff-delay: 1ms, restart-limit: {count: 2}, on-check-failure: {up: restart}")+`
+	const keys = "backoff-delay: 1ms, restart-limit: {count: 2}, on-check-failure: {up: restart}"
+	d := s.run(c, "services:"+idler("web", keys)+`
 	checks: {up: {override: replace, period: 50ms, threshold: 1, exec: {command: "false"}}}`)
 	d.untilNoted("web", "gave up")
 	c.Check(d.restarts("web"), Equals, 2)
@@ -114,22 +130,28 @@ func (s *lifecycleSuite) TestAServiceEndsTheDaemonWithItsOwnCode(c *C) {
 }
 
 func (s *lifecycleSuite) TestAStopCommandRunsBeforeTheSignal(c *C) {
-	d := s.runTracked(c, [2]string{"web", `startup: enabled, environment: {V: own}, stop-command: "sh -c 'echo command $V $MAINPID $0 >>events' $MAINPID"`})
+	const stopCommand = `stop-command: "sh -c 'echo command $V $MAINPID $0 >>events' $MAINPID"`
+	d := s.runTracked(c, [2]string{"web", "startup: enabled, environment: {V: own}, " + stopCommand})
 	pid := d.service("web").PID
 	d.do(d.Stop(d.ctx, "web"))
 	c.Check(d.lines("events"), DeepEquals, []string{"start web", fmt.Sprint("command own ", pid, " ", pid), "stop web"})
 }
 
 func (s *lifecycleSuite) TestAStopCommandHasOnlyTheKillDelay(c *C) {
-	d := s.run(c, "services:"+idler("hangs", `kill-delay: 500ms, stop-command: "sh -c 'echo $$ >command; exec sleep 600'"`)+idler("fails", "kill-delay: 1h, stop-command: /no/such"))
-	c.Check(fmt.Sprint(d.do(d.Stop(d.ctx, "hangs")).Tasks[0].Log), Contains, "stop-command that still runs at kill-delay")
+	d := s.run(c, "services:"+
+		idler("hangs", `kill-delay: 500ms, stop-command: "sh -c 'echo $$ >command; exec sleep 600'"`)+
+		idler("fails", "kill-delay: 1h, stop-command: /no/such"))
+	c.Check(fmt.Sprint(d.do(d.Stop(d.ctx, "hangs")).Tasks[0].Log), Contains,
+		"stop-command that still runs at kill-delay")
 	c.Check(d.service("hangs").LastExit.Signal, Equals, "SIGTERM")
 	d.until("the command has ended too", func() bool { return !isRunning(d.pidIn("command")) })
 	c.Check(fmt.Sprint(d.do(d.Stop(d.ctx, "fails")).Tasks[0].Log), Contains, "stop-command fails")
 }
 
 func (s *lifecycleSuite) TestHealthWaitsForServicesThatAskForIt(c *C) {
-	d := s.newDaemon(c, migration("health: ready")+idler("web", "health: ready")+idler("off", "health: ready, enabled-if: NO_SUCH_VARIABLE"))
+	d := s.newDaemon(c, migration("health: ready")+
+		idler("web", "health: ready")+
+		idler("off", "health: ready, enabled-if: NO_SUCH_VARIABLE"))
 	healthy := func() (levels []client.CheckLevel) {
 		for _, level := range []client.CheckLevel{"", client.LevelReady, client.LevelAlive} {
 			if must(d.Healthy(d.ctx, client.CheckFilter{Level: level}))(c) {
@@ -151,8 +173,14 @@ func (s *lifecycleSuite) TestHealthWaitsForServicesThatAskForIt(c *C) {
 
 func (s *lifecycleSuite) TestAFollowedDaemonIsTheMainProcess(c *C) {
 	needPrograms(c, "setsid")
-	d := s.run(c, `services: {web: {override: replace, startup: enabled, stop-mode: tree, stop-command: "sh -c 'echo $MAINPID >stopped'",
-		 command: "setsid --fork sh -c 'echo $$ >pid; exec sleep 600'"}}`)
+	d := s.run(c, `
+		services:
+		  web:
+		    override: replace
+		    startup: enabled
+		    stop-mode: tree
+		    stop-command: sh -c 'echo $MAINPID >stopped'
+		    command: setsid --fork sh -c 'echo $$ >pid; exec sleep 600'`)
 	c.Check(d.service("web").PID, Equals, d.pidIn("pid"))
 	d.do(d.Stop(d.ctx, "web"))
 	c.Check(d.pidIn("stopped"), Equals, d.pidIn("pid"))
@@ -161,8 +189,20 @@ func (s *lifecycleSuite) TestAFollowedDaemonIsTheMainProcess(c *C) {
 func (s *lifecycleSuite) TestGivingUpEndsWhatIsLeftAndSparesCleanExits(c *C) {
 	d := s.run(c, `
 		services:
-		  forks: {override: replace, startup: enabled, command: "sh -c 'sleep 600 & echo $! >>workers; exit 1'", backoff-delay: 1ms, restart-limit: {count: 1}}
-		  recycles: {override: replace, startup: enabled, command: sleep 0.1, ready: {delay: 0s}, backoff-delay: 1ms, backoff-limit: 1ms, restart-limit: {count: 1}}`)
+		  forks:
+		    override: replace
+		    startup: enabled
+		    command: "sh -c 'sleep 600 & echo $! >>workers; exit 1'"
+		    backoff-delay: 1ms
+		    restart-limit: {count: 1}
+		  recycles:
+		    override: replace
+		    startup: enabled
+		    command: sleep 0.1
+		    ready: {delay: 0s}
+		    backoff-delay: 1ms
+		    backoff-limit: 1ms
+		    restart-limit: {count: 1}`)
 	d.untilNoted("forks", "gave up")
 	d.until("its last worker has gone", func() bool { return !isRunning(must(strconv.Atoi(d.lines("workers")[1]))(c)) })
 	d.until("a clean exit after a whole life is no failure", func() bool { return d.restarts("recycles") > 3 })
@@ -217,7 +257,11 @@ func (s *lifecycleSuite) TestAJobThatSkipsRunsIsDegradedAndItsRunsAreNoRestarts(
 
 func (s *lifecycleSuite) TestTheChecksOfAServiceThatIsSwitchedOffDoNotRun(c *C) {
 	d := s.run(c, "services:"+idler("app", "on-check-failure: {shared: ignore}")+`
-		  extra: {override: replace, command: sleep 600, enabled-if: UNSET, on-check-failure: {own: ignore, shared: ignore}}
+		  extra:
+		    override: replace
+		    command: sleep 600
+		    enabled-if: UNSET
+		    on-check-failure: {own: ignore, shared: ignore}
 		checks:
 		  own: {override: replace, level: alive, period: 10ms, threshold: 1, exec: {command: "false"}}
 		  shared: {override: replace, period: 1h, exec: {command: "true"}}`)

@@ -3,8 +3,6 @@ package tests
 import (
 	"encoding/json"
 	"fmt"
-	"io"
-	"net"
 	"net/http"
 	"os"
 	"strings"
@@ -17,22 +15,18 @@ import (
 	"github.com/pebble/pebble/internals/testutil"
 )
 
+// limitsSuite tests that oversized layers and requests are refused, and that slow or numerous clients
+// cannot exhaust the daemon.
 type limitsSuite struct{ fixture }
 
 var _ = suite(&limitsSuite{})
 
-func (f *fixture) sendRawTo(c *C, network, address, text string) net.Conn {
-	conn := must(net.Dial(network, address))(c)
-	f.cleanup(func() { conn.Close() })
-	c.Assert(conn.SetDeadline(time.Now().Add(patience)), IsNil)
-	_, _ = io.WriteString(conn, text) // a refusal may come before the end
-	return conn
-}
-
 func (s *limitsSuite) TestLayersPastALimitAreRefused(c *C) {
 	d := s.run(c, napper)
 	before := must(d.Plan(d.ctx))(c)
-	bomb := "services:\n  a: &a\n    override: replace\n    command: x\n    description: " + strings.Repeat("x", 1<<20) + "\n" + repeated(20, "  s%d: *a\n")
+	bomb := "services:\n  a: &a\n    override: replace\n    command: x\n    description: " +
+		strings.Repeat("x", 1<<20) + "\n" + repeated(20, "  s%d: *a\n")
+	const target = "  t%d: {override: replace, type: loki, location: \"http://127.0.0.1:1\"}\n"
 	for _, t := range []struct{ layer, complaint string }{
 		{"#" + strings.Repeat("x", 4<<20), "limit of 4 MiB"},
 		{"summary: " + strings.Repeat("[", 20000), "depth"},
@@ -40,7 +34,7 @@ func (s *limitsSuite) TestLayersPastALimitAreRefused(c *C) {
 		{"services: {a: " + strings.Repeat("{<<: ", 40) + "{}" + strings.Repeat("}", 41), "<<"},
 		{"services:\n" + repeated(10001, "  s%d: {override: replace, command: x}\n"), "limit of 10000"},
 		{"checks:\n" + repeated(10001, "  c%d: {override: replace, exec: {command: x}}\n"), "limit of 10000"},
-		{"log-targets:\n" + repeated(101, "  t%d: {override: replace, type: loki, location: \"http://127.0.0.1:1\"}\n"), "limit of 100"},
+		{"log-targets:\n" + repeated(101, target), "limit of 100"},
 		{"services: {" + strings.Repeat("n", 513) + ": {override: replace, command: x}}", "limit of 512"},
 	} {
 		err := d.tryAdd("big", t.layer)
@@ -59,7 +53,7 @@ func (s *limitsSuite) TestTooManyLayersAreRefused(c *C) {
 	c.Check(d.log(), Matches, "(?s).*layers.*limit of 10000.*")
 }
 
-// The cost is counted in memory, which a busy machine does not change.
+// The test compares memory and not time, because a busy machine does not change the memory that is used.
 func (s *limitsSuite) TestCostGrowsNoFasterThanALayer(c *C) {
 	if raceEnabled() {
 		c.Skip("the race detector's own memory is far more than the daemon's")
@@ -75,7 +69,8 @@ func (s *limitsSuite) TestCostGrowsNoFasterThanALayer(c *C) {
 		c.Check(must(d.Preview(d.ctx, client.PreviewRequest{}))(c).Services, HasLen, count)
 		c.Check(d.try(d.Replan(d.ctx)).Tasks, HasLen, count)
 		peak := int(must(d.proc().NewStatus())(c).VmHWM >> 10)
-		measured("a chain of %d services: added, previewed and replanned in %.2f s of CPU and %d KiB", count, must(d.proc().Stat())(c).CPUTime(), peak)
+		measured("a chain of %d services: added, previewed and replanned in %.2f s of CPU and %d KiB",
+			count, must(d.proc().Stat())(c).CPUTime(), peak)
 		return peak
 	}
 	c.Check(peakFor(10000), testutil.Below, 10*peakFor(1000))
@@ -92,18 +87,29 @@ func (s *limitsSuite) TestHugeLayerFileIsNotRead(c *C) {
 func (s *limitsSuite) TestRequestsPastALimitAreRefused(c *C) {
 	d := s.run(c, "")
 	post := func(path, headers, body string) string {
-		return "POST " + path + " HTTP/1.1\r\nHost: pebble\r\nContent-Type: application/json\r\n" + headers + "\r\n\r\n" + body
+		const usual = " HTTP/1.1\r\nHost: pebble\r\nContent-Type: application/json\r\n"
+		return "POST " + path + usual + headers + "\r\n\r\n" + body
 	}
 	sized := func(path, body string) string { return post(path, fmt.Sprint("Content-Length: ", len(body)), body) }
+	longHeader := "GET /v1/health HTTP/1.1\r\nHost: pebble\r\nX: " + strings.Repeat("x", 80<<10)
+	longChunk := post("/v1/services", "Transfer-Encoding: chunked", "ffffff\r\n"+strings.Repeat(" ", 5<<20))
+	deepJSON := sized("/v1/services", strings.Repeat("[", 1<<20))
+	const notice = `{"action":"add","type":"custom",`
+	longKey := sized("/v1/notices", notice+`"key":"a.b/`+strings.Repeat("c", 256)+`"}`)
+	longData := sized("/v1/notices", notice+`"key":"a.b/c","data":{"a":"`+strings.Repeat("x", 4096)+`"}}`)
 	requests := map[string]string{
-		"GET /v1/health HTTP/1.1\r\nHost: pebble\r\nX: " + strings.Repeat("x", 80<<10):                                      "Too Large",
-		post("/v1/services", "Transfer-Encoding: chunked", "ffffff\r\n"+strings.Repeat(" ", 5<<20)):                         "limit of 4 MiB",
-		sized("/v1/services", strings.Repeat("[", 1<<20)):                                                                   "max depth",
-		sized("/v1/notices", `{"action":"add","type":"custom","key":"a.b/`+strings.Repeat("c", 256)+`"}`):                   "limit of 256 bytes",
-		sized("/v1/notices", `{"action":"add","type":"custom","key":"a.b/c","data":{"a":"`+strings.Repeat("x", 4096)+`"}}`): "limit of 4096 bytes",
+		longHeader: "Too Large",
+		longChunk:  "limit of 4 MiB",
+		deepJSON:   "max depth",
+		longKey:    "limit of 256 bytes",
+		longData:   "limit of 4096 bytes",
 	}
-	for _, path := range []string{"services", "signals", "layers", "preview", "checks", "checks/refresh", "notices", "files", "exec", "identities"} {
-		requests[post("/v1/"+path, "Content-Length: 1000000000", "")] = "larger than the limit" // with no byte of it sent
+	for _, path := range []string{
+		"services", "signals", "layers", "preview", "checks",
+		"checks/refresh", "notices", "files", "exec", "identities",
+	} {
+		// The declared length alone must cause the refusal, as no byte of the body is sent.
+		requests[post("/v1/"+path, "Content-Length: 1000000000", "")] = "larger than the limit"
 	}
 	for request, complaint := range requests {
 		status, body := readReply(c, s.sendRaw(d, request))
@@ -119,7 +125,8 @@ func (s *limitsSuite) TestAClientThatSendsAllFirstStillHearsWhy(c *C) {
 	_, body := readReply(c, conn)
 	c.Check(body, Contains, "larger than the limit")
 
-	d.add("markup", "description: a"+strings.Repeat("<", 2<<20)) // six times that, if it were escaped for HTML
+	// This layer would be six times as large, and past the limit, if the client escaped its JSON for HTML.
+	d.add("markup", "description: a"+strings.Repeat("<", 2<<20))
 }
 
 func (s *limitsSuite) TestStalledAdminsLeaveDescriptorsForOthers(c *C) {
@@ -133,14 +140,16 @@ func (s *limitsSuite) TestStalledAdminsLeaveDescriptorsForOthers(c *C) {
 }
 
 func (s *limitsSuite) TestLongLinesStayBounded(c *C) {
-	d := s.scripted(c, "head -c 300000 /dev/zero | tr '\\0' x; echo the end; exit 1", "on-failure: ignore", "ready: {notify: true}").start().settle()
+	const script = "head -c 300000 /dev/zero | tr '\\0' x; echo the end; exit 1"
+	d := s.scripted(c, script, "on-failure: ignore", "ready: {notify: true}").start().settle()
 	status := d.untilStatus(client.StateFailed)
 	history := must(d.History(d.ctx))(c)
 	crash := &history[len(history)-1]
 	c.Check(len(crash.CrashOutput), testutil.AtMost, 16<<10)
 	c.Check(crash.CrashOutput, Contains, "the end")
 	crash.CrashOutput = ""
-	for _, reply := range []any{status, history, must(d.Changes(d.ctx, client.ChangeFilter{Select: client.ChangesAll}))(c)} {
+	changes := must(d.Changes(d.ctx, client.ChangeFilter{Select: client.ChangesAll}))(c)
+	for _, reply := range []any{status, history, changes} {
 		text := string(must(json.Marshal(reply))(c))
 		c.Assert(len(text) < 4096, Equals, true, Commentf("%T has %d bytes", reply, len(text)))
 		c.Check(text, Contains, "the end")
@@ -155,7 +164,8 @@ func (s *limitsSuite) TestFloodOfStrangersKeepsNobodyOut(c *C) {
 	for i := range 1500 {
 		s.sendRawTo(c, "tcp", address, "GET /v1/health HTTP/1.1\r\n")
 		if i%100 == 99 {
-			c.Assert(readUntilClosed(c, s.sendRawTo(c, "tcp", address, "GET /v1/health HTTP/1.0\r\n\r\n")), Contains, "200 OK")
+			probe := s.sendRawTo(c, "tcp", address, "GET /v1/health HTTP/1.0\r\n\r\n")
+			c.Assert(readUntilClosed(c, probe), Contains, "200 OK")
 			c.Assert(d.descriptors(), testutil.AtMost, quiet+512+10)
 		}
 	}
@@ -164,13 +174,15 @@ func (s *limitsSuite) TestFloodOfStrangersKeepsNobodyOut(c *C) {
 	c.Check(readUntilClosed(c, poll), Contains, "example.com/still-here")
 }
 
-// stallSuite stands alone because it mostly waits for the daemon's timeouts.
+// stallSuite is apart from limitsSuite so that the two run in parallel, as it mostly waits for the
+// daemon's timeouts.
 type stallSuite struct{ fixture }
 
 var _ = suite(&stallSuite{})
 
 func (s *stallSuite) TestStalledClientsAreDropped(c *C) {
-	d := s.scripted(c, "while [ ! -e $WORK/go ]; do sleep 0.05; done; seq 500000; echo $$ >$WORK/done; exec sleep 3600", atOnce).start().settle()
+	const script = "while [ ! -e $WORK/go ]; do sleep 0.05; done; seq 500000; echo $$ >$WORK/done; exec sleep 3600"
+	d := s.scripted(c, script, atOnce).start().settle()
 	d.add("large", "services: {large: {override: replace, command: x, description: "+strings.Repeat("x", 2<<20)+"}}")
 	inHeader := s.sendRaw(d, "GET /v1/services HTTP/1.1\r\nHo")
 	inRead := s.sendRaw(d, "GET /v1/plan?format=yaml HTTP/1.1\r\nHost: pebble\r\n\r\n")
@@ -183,7 +195,8 @@ func (s *stallSuite) TestStalledClientsAreDropped(c *C) {
 	d.add("more", "summary: no lock is held")
 	d.until("the daemon gives up on the body and the reply", func() bool {
 		d.checkHealthy()
-		time.Sleep(100 * time.Millisecond) // a prober's pace
+		// The pause keeps the health requests to the pace of a real prober.
+		time.Sleep(100 * time.Millisecond)
 		return strings.Contains(d.log(), "GET /v1/plan") && strings.Contains(d.log(), " 400 (")
 	})
 	c.Check(readUntilClosed(c, inHeader), Not(Contains), "200 OK")

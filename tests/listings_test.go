@@ -14,7 +14,7 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// listingsSuite tries what scripts read: piped listings, remarks and logs.
+// listingsSuite tests the output that scripts read: piped tables, remarks on stderr, and logs.
 type listingsSuite struct{ fixture }
 
 var _ = suite(&listingsSuite{})
@@ -54,8 +54,10 @@ func (s *listingsSuite) TestPipedColumnsAreAsReleased(c *C) {
 			c.Check(gaps.Split(line, -1), HasLen, len(strings.Fields(want)), Commentf("%s: %s", args, line))
 		}
 	}
-	c.Check(d.cli("ls", "-l", d.path("ids.yaml")), Matches, `-rw-r--r--  \S+ +\S+ +\d+B  today at \d\d:\d\d \S+  ids.yaml\n`)
-	c.Check(d.statusText(), Matches, `degraded\nup   check up is down .*\napp  runs an old config .*\n     run: pebble replan\n`)
+	c.Check(d.cli("ls", "-l", d.path("ids.yaml")), Matches,
+		`-rw-r--r--  \S+ +\S+ +\d+B  today at \d\d:\d\d \S+  ids.yaml\n`)
+	c.Check(d.statusText(), Matches,
+		`degraded\nup   check up is down .*\napp  runs an old config .*\n     run: pebble replan\n`)
 }
 
 func (s *listingsSuite) TestRemarks(c *C) {
@@ -82,7 +84,12 @@ func (s *listingsSuite) TestOneServiceHasItsOwnExitCode(c *C) {
 }
 
 func (s *listingsSuite) TestLogBufferAndSearch(c *C) {
-	d := s.run(c, `services: {web: {override: replace, command: "sh -c 'trap \"seq 200000\" HUP; echo ready; while :; do sleep 600 & wait; done'", startup: enabled}}`)
+	d := s.run(c, `
+		services:
+		  web:
+		    override: replace
+		    command: "sh -c 'trap \"seq 200000\" HUP; echo ready; while :; do sleep 600 & wait; done'"
+		    startup: enabled`)
 	flood := func() {
 		since := time.Now().Format(time.RFC3339Nano)
 		d.cli("signal", "HUP", "web")
@@ -102,7 +109,8 @@ func (s *listingsSuite) TestLogBufferAndSearch(c *C) {
 	for entry, err := range d.Logs(d.ctx, client.LogFilter{Grep: "^199999$", N: 1, Follow: true}) {
 		c.Assert(err, IsNil)
 		if entry.Message == "199999" {
-			if found++; found == 2 {
+			found++
+			if found == 2 {
 				break
 			}
 			d.cli("signal", "HUP", "web")
@@ -115,22 +123,30 @@ func (s *listingsSuite) TestLogBufferAndSearch(c *C) {
 	d.replan()
 	c.Check(d.restarts("web"), Equals, 0)
 	for _, size := range []string{"65MiB", "1", "lots", "-1MiB", "99999999999999999999"} {
-		c.Check(d.tryAdd("size", "services: {web: {override: merge, log-buffer: "+size+"}}"), ErrorMatches, ".*from 4KiB to 64MiB.*")
+		c.Check(d.tryAdd("size", "services: {web: {override: merge, log-buffer: "+size+"}}"), ErrorMatches,
+			".*from 4KiB to 64MiB.*")
 	}
 	_, stderr, _ := d.tryCLI("logs", "--grep", "(a{100}){10}(b{100}){10}(c{100}){10}")
 	c.Check(stderr, Contains, "longer than 1024 bytes")
 }
 
 func (s *listingsSuite) TestLogFormats(c *C) {
-	// The second service writes while the first is in the middle of its line.
+	// The second service writes while the first is in the middle of its line. The sleeps outlast the half
+	// second after which the text format would show that unfinished line.
 	const layer = `
 		services:
-		  slow: {override: replace, command: "sh -c 'printf \"{\\\"a\\\":\"; sleep 1.2; echo 1}'", type: oneshot, startup: enabled}
+		  slow:
+		    override: replace
+		    command: "sh -c 'printf \"{\\\"a\\\":\"; sleep 1.2; echo 1}'"
+		    type: oneshot
+		    startup: enabled
 		  quick: {override: replace, command: "sh -c 'sleep 0.8; echo \"<b>\"'", type: oneshot, startup: enabled}`
 	for _, format := range []string{"raw", "json"} {
 		d := s.newDaemon(c, layer)
 		d.prepare = func(cmd *exec.Cmd) { cmd.Stdout = must(os.Create(d.path("stdout")))(c) }
-		if d.env = append(d.env, "PEBBLE_LOG_FORMAT=json"); format == "json" {
+		// The flag must win over the variable.
+		d.env = append(d.env, "PEBBLE_LOG_FORMAT=json")
+		if format == "json" {
 			d.start("-v")
 		} else {
 			d.start("-v", "--log-format", format)

@@ -13,7 +13,8 @@ import (
 	"github.com/pebble/pebble/internals/testutil"
 )
 
-// logReadersSuite reads the largest log buffers under the manual's cap on memory.
+// logReadersSuite tests that reading log buffers of the largest size keeps within the manual's cap on
+// memory.
 type logReadersSuite struct{ fixture }
 
 var _ = suite(&logReadersSuite{})
@@ -56,6 +57,6 @@ func (s *logReadersSuite) TestReadersDoNotCopyTheBuffers(c *C) {
 	d.checkSupervises("nap")
 	readers.Wait()
 	measured("two full buffers of 64 MiB: a peak of %d MiB, and %d MiB with ten readers", before, d.peakMiB())
-	// The collector lets garbage reach a fifth of the buffers.
+	// The margin is for garbage, which the collector lets grow to a fifth of the size of the buffers.
 	c.Check(int(d.peakMiB()-before), testutil.AtMost, 64)
 }

@@ -1,5 +1,6 @@
-// Package tests tries the built binary from outside: real processes, real
-// sockets and real signals.
+// Package tests tests the built binary from outside, with real processes, sockets and signals. The files
+// named harness_*.go hold the shared helpers, starting with harness_test.go. Every other file holds a
+// suite.
 package tests
 
 import (
@@ -16,13 +17,15 @@ import (
 	. "gopkg.in/check.v1"
 )
 
-// The programs under test, which TestMain builds.
+// pebbleBinary and webhookBinary are the paths of the daemon and of the example server, which TestMain
+// builds.
 var pebbleBinary, webhookBinary string
 
-// suites run side by side, as they spend most of their time waiting.
+// suites lists every registered suite. Test runs them in parallel, as they spend most of their time
+// waiting.
 var suites []any
 
-// shortSuites are those that "go test -short" runs. Each takes a few seconds.
+// shortSuites are the suites that "go test -short" runs. Each takes a few seconds.
 var shortSuites = []string{
 	"checksSuite", "execSuite", "identitiesSuite", "jobsSuite",
 	"openAPISuite", "readySuite", "replanSuite", "schemaSuite", "statusSuite", "storedSuite",
@@ -56,8 +59,9 @@ var testFilter = flag.String("f", "", "run only the tests that match this regula
 
 func TestMain(m *testing.M) {
 	flag.Parse()
-	// A suite mostly waits, so more of them than there are cores can run at once.
-	if given := slices.ContainsFunc(os.Args, func(arg string) bool { return strings.HasPrefix(arg, "-test.parallel") }); !given {
+	// A suite mostly waits, so by default more suites run at once than a small machine has cores.
+	isParallelFlag := func(arg string) bool { return strings.HasPrefix(arg, "-test.parallel") }
+	if !slices.ContainsFunc(os.Args, isParallelFlag) {
 		_ = flag.Set("test.parallel", "6")
 	}
 	dir, err := os.MkdirTemp("", "pebble-bin")
@@ -74,13 +78,15 @@ func TestMain(m *testing.M) {
 	os.Exit(code)
 }
 
-// build makes the daemon as it is released, or with the race detector if the
-// tests have it.
+// build compiles the daemon and the example server into dir. The daemon is static, as in a release,
+// unless the tests run under the race detector, in which case the daemon does too.
 func build(dir string) error {
-	if err := os.Chmod(dir, 0o755); err != nil { // services run as other users
+	// Some tests run these programs as other users.
+	if err := os.Chmod(dir, 0o755); err != nil {
 		return err
 	}
-	pebbleBinary, webhookBinary = filepath.Join(dir, "pebble"), filepath.Join(dir, "admission-webhook")
+	pebbleBinary = filepath.Join(dir, "pebble")
+	webhookBinary = filepath.Join(dir, "admission-webhook")
 	if err := goBuild(webhookBinary, "../examples/admission-webhook", false); err != nil {
 		return err
 	}

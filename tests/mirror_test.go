@@ -9,16 +9,26 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// mirrorSuite tries what Juju and Kubernetes see after a takeover.
+// mirrorSuite tests what Juju and Kubernetes see after a takeover. Both go on asking the outer daemon,
+// the one that Juju started. So for each of its own checks, our daemon keeps a "mirror" check in the
+// outer daemon, which goes down and up with the real check.
 type mirrorSuite struct{ fixture }
 
 var _ = suite(&mirrorSuite{})
 
+// readyCheck is a layer whose check, "up", fails while $WORK/broken exists, and is probed only on request.
 const readyCheck = `
 	checks:
-	  up: {override: replace, level: ready, period: 1h, timeout: 30s, threshold: 1, exec: {command: test ! -e $WORK/broken}}`
+	  up:
+	    override: replace
+	    level: ready
+	    period: 1h
+	    timeout: 30s
+	    threshold: 1
+	    exec: {command: test ! -e $WORK/broken}`
 
-// noticers are Juju's agent from before the takeover, and one from after it.
+// noticers are two of Juju's pollers for notices. The early one connected before the takeover, and still
+// talks to the outer daemon. The later one connected afterwards, and talks to ours.
 type noticers struct {
 	p            *pod
 	early, later *agent
@@ -32,25 +42,31 @@ func (n noticers) expect(hooks ...string) {
 	n.expectEarly(hooks...)
 }
 
+// expectEarly is like expect for the early noticer alone. It waits, as the outer daemon hears of events
+// later.
 func (n noticers) expectEarly(hooks ...string) {
 	if len(hooks) > 0 && strings.HasPrefix(hooks[0], "check-") && !n.p.outerSince(11) {
-		hooks = nil // its checks have no changes
+		// Before release 1.11, checks have no changes, so Juju fires no hooks for them.
+		hooks = nil
 	}
 	n.early.followUntil("the outer daemon has told", func() bool { return len(n.early.hooks) >= len(hooks) })
 	n.p.c.Check(n.early.fired(), Equals, strings.Join(hooks, ", "))
 }
 
 func (p *pod) setBroken(broken bool) {
-	if p.write("broken", ""); !broken {
+	p.write("broken", "")
+	if !broken {
 		p.c.Assert(os.Remove(p.path("broken")), IsNil)
 	}
 }
 
-func (p *pod) turn(broken bool) {
+// probeAsBroken makes the check "up" fail or pass, and probes it once.
+func (p *pod) probeAsBroken(broken bool) {
 	p.setBroken(broken)
 	p.refresh("up")
 }
 
+// untilProbe waits until Kubernetes' probe of a health level passes, or fails.
 func (p *pod) untilProbe(level string, passes bool) {
 	p.until("the probe of "+level+" follows", func() bool { return p.passes(level) == passes })
 }
@@ -60,18 +76,18 @@ func (s *mirrorSuite) TestEachOutageIsOnePairOfHooks(c *C) {
 	n := p.noticers()
 	n.expect()
 	for range 2 {
-		p.turn(true)
+		p.probeAsBroken(true)
 		p.untilProbe("ready", false)
 		c.Check(p.passes("alive"), Equals, true, Commentf("a failing ready check leaves it alive"))
-		p.turn(true)
+		p.probeAsBroken(true)
 		p.add("charm", "checks: {other: {override: replace, period: 1h, exec: {command: 'true'}}}")
 		n.expect("check-failed up")
-		p.turn(false)
+		p.probeAsBroken(false)
 		p.untilProbe("ready", true)
 		n.expect("check-recovered up")
 	}
-	p.turn(true)
-	p.turn(false)
+	p.probeAsBroken(true)
+	p.probeAsBroken(false)
 	n.expect("check-failed up", "check-recovered up")
 
 	must(p.Notify(p.ctx, "example.com/a", map[string]string{"b": "<c>"}, 0))(c)
@@ -85,7 +101,7 @@ func (s *mirrorSuite) TestMirrorsFollowThePlan(c *C) {
 	n := p.noticers()
 	p.add("charm", readyCheck)
 	p.add("charm", "checks: {up: {override: merge, level: alive}}")
-	p.turn(true)
+	p.probeAsBroken(true)
 	p.untilProbe("alive", false)
 	n.expect("check-failed up")
 	must(p.StopChecks(p.ctx, "up"))(c)
@@ -94,7 +110,7 @@ func (s *mirrorSuite) TestMirrorsFollowThePlan(c *C) {
 	p.until("the mirror is off", func() bool { return p.outer.check("up").Level == "" })
 
 	must(p.StartChecks(p.ctx, "up"))(c)
-	p.turn(true)
+	p.probeAsBroken(true)
 	p.untilProbe("alive", false)
 	n.expect("check-failed up")
 	p.add("charm", "checks: {up: {override: remove}}")
@@ -111,7 +127,9 @@ func (s *mirrorSuite) TestAnOutageThatSpansTheTakeover(c *C) {
 	p.untilProbe("ready", false)
 	n.expect("check-failed up")
 	p.setBroken(false)
-	p.until("the mirror takes its place", func() bool { return !strings.Contains(must(p.outer.Plan(p.ctx))(c), "exec:") })
+	p.until("the mirror takes its place", func() bool {
+		return !strings.Contains(must(p.outer.Plan(p.ctx))(c), "exec:")
+	})
 	p.untilCheck("up", client.CheckUp)
 	n.expect("check-recovered up")
 }
@@ -121,13 +139,13 @@ func (s *mirrorSuite) TestAnOutageStaysInTheStatusUntilItsCheckPasses(c *C) {
 	if !p.outerSince(20) {
 		c.Skip("the outer daemon cannot refresh a check")
 	}
-	p.turn(true)
-	p.turn(true)
+	p.probeAsBroken(true)
+	p.probeAsBroken(true)
 	p.untilProbe("ready", false)
 	status := must(p.takeover().Status(p.ctx))(c)
 	c.Assert(status.Status, Equals, client.StateDegraded)
 	c.Check(status.Reasons[0].Message, Contains, "check up was down before the takeover")
-	p.turn(false)
+	p.probeAsBroken(false)
 	p.until("the status is ok", func() bool { return must(p.Status(p.ctx))(c).Status == client.StateOK })
 	p.untilProbe("ready", true)
 }
@@ -137,7 +155,8 @@ func (s *mirrorSuite) TestAHangFailsOnlyItsOwnCheck(c *C) {
 	n := p.noticers()
 	p.signalOurs("SIGSTOP")
 	defer p.signalOurs("SIGCONT")
-	_, cannotRefresh := p.outer.RefreshCheck(p.ctx, "takeover-daemon") // then we wait for its period
+	// If the outer daemon is too old to refresh a check, the test waits for the check's period.
+	_, cannotRefresh := p.outer.RefreshCheck(p.ctx, "takeover-daemon")
 	p.untilProbe("alive", false)
 	n.expectEarly("check-failed takeover-daemon")
 	if cannotRefresh == nil {

@@ -25,6 +25,9 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
+// modelSuite has several clients send random requests at once, in rounds. After each round it ends every
+// fault and replans. Exactly what the plan says must then run, and no service may ever have run twice at
+// once.
 type modelSuite struct{ fixture }
 
 var _ = suite(&modelSuite{})
@@ -32,20 +35,23 @@ var _ = suite(&modelSuite{})
 const (
 	modelServices = 5
 	modelClients  = 4
-	modelSteps    = 40 // for each client in each round
+	// modelSteps is the number of requests that each client sends in each round.
+	modelSteps = 40
 )
 
 // model is a daemon under random requests.
 type model struct {
 	*daemon
+	// probeURL is the server that the checks probe. It fails the check of service i while broken[i] is set.
 	probeURL string
-	broken   [modelServices]atomic.Bool // whether each check fails
+	broken   [modelServices]atomic.Bool
 	requests atomic.Int64
-	// ports has one more than there are services, so that a service can take another's old port.
+	// ports has one more port than there are services, so that a service can take another's old port.
 	ports [modelServices + 1]int
 
+	// mu guards changes, which lists the changes that were begun in this round.
 	mu      sync.Mutex
-	changes []modelChange // of this round
+	changes []modelChange
 }
 
 // modelChange is a change that a client began.
@@ -61,7 +67,8 @@ func (s *modelSuite) TestRandomRequestsKeepThePromises(c *C) {
 	soak := must(time.ParseDuration(cmp.Or(os.Getenv("SOAK"), "5s")))(c)
 
 	m := &model{daemon: s.newDaemon(c, "")}
-	m.ctx = context.Background() // a soak outlasts the harness's limit
+	// A soak test may run for longer than the harness's usual deadline.
+	m.ctx = context.Background()
 	probes := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if i, _ := strconv.Atoi(r.URL.Path[1:]); m.broken[i].Load() {
 			w.WriteHeader(http.StatusServiceUnavailable)
@@ -72,16 +79,16 @@ func (s *modelSuite) TestRandomRequestsKeepThePromises(c *C) {
 	for i := range m.ports {
 		m.ports[i] = freePort(c)
 	}
-	m.write("service.sh", m.expand(modelScript))
+	m.write("service.sh", m.expand(lockScript))
 	m.start()
 
 	rounds := uint64(0)
 	for began := time.Now(); time.Since(began) < soak && !c.Failed(); rounds++ {
-		c.Assert(m.storm(seed, rounds), IsNil, Commentf("round %d:\n%s", rounds, m.logTail()))
-		m.calm()
+		c.Assert(m.runRound(seed, rounds), IsNil, Commentf("round %d:\n%s", rounds, m.logTail()))
+		m.endFaults()
 		m.settle()
-		m.judgeChanges()
-		m.mendAndReplan()
+		m.checkChanges()
+		m.replanWithoutFaults()
 		m.checkThatThePlanRuns()
 		c.Assert(m.read("doubles"), Equals, "", Commentf("round %d:\n%s", rounds, m.logTail()))
 	}
@@ -89,7 +96,8 @@ func (s *modelSuite) TestRandomRequestsKeepThePromises(c *C) {
 	for i := range modelServices {
 		c.Check(m.isLocked(serviceName(i)), Equals, false, Commentf("%s still runs", serviceName(i)))
 	}
-	measured("model: seed %d, %d rounds, %d requests, %d starts", seed, rounds, m.requests.Load(), strings.Count(m.log(), `" starting: `))
+	measured("model: seed %d, %d rounds, %d requests, %d starts",
+		seed, rounds, m.requests.Load(), strings.Count(m.log(), `" starting: `))
 }
 
 // The stop of "db" waits for that of "web", so the replan finds it still running.
@@ -97,7 +105,13 @@ func (s *modelSuite) TestReplanOverrulesAnEarlierStopThatWaits(c *C) {
 	d := s.newDaemon(c, `
 		services:
 		  db: {override: replace, command: sleep 3600, ready: {delay: 10ms}}
-		  web: {override: replace, command: sh $WORK/web.sh, startup: enabled, requires: [db], kill-delay: 1h, ready: {delay: 10ms}}`)
+		  web:
+		    override: replace
+		    command: sh $WORK/web.sh
+		    startup: enabled
+		    requires: [db]
+		    kill-delay: 1h
+		    ready: {delay: 10ms}`)
 	// The script announces its pid only after the fork, and kills its child itself. A child that missed
 	// the stop signal, by coming later or by being between fork and exec, would outlast the test.
 	d.write("web.sh", d.expand(`
@@ -115,16 +129,18 @@ func (s *modelSuite) TestReplanOverrulesAnEarlierStopThatWaits(c *C) {
 	c.Check(d.service("web").Current, Equals, client.ServiceActive)
 }
 
-// storm runs one round of every client at once.
-func (m *model) storm(seed, round uint64) error {
-	_ = os.Remove(m.path("calm")) // the first round has none
+// runRound runs one round of every client at once.
+func (m *model) runRound(seed, round uint64) error {
+	// The file does not exist in the first round.
+	_ = os.Remove(m.path("calm"))
 	var clients sync.WaitGroup
 	errs := make([]error, modelClients)
 	for i := range uint64(modelClients) {
 		clients.Go(func() {
 			random := rand.New(rand.NewPCG(seed, round*modelClients+i))
 			for step := 0; step < modelSteps && errs[i] == nil; step++ {
-				time.Sleep(time.Duration(random.IntN(2)*random.IntN(100)) * time.Millisecond) // bursts and lulls
+				// Half of the steps do not pause at all, so requests come in bursts.
+				time.Sleep(time.Duration(random.IntN(2)*random.IntN(100)) * time.Millisecond)
 				errs[i] = errors.Join(m.step(random), m.observe())
 			}
 		})
@@ -139,8 +155,10 @@ func (m *model) step(random *rand.Rand) (err error) {
 	defer cancel()
 	m.requests.Add(1)
 	i := random.IntN(modelServices)
-	name, change := serviceName(i), ""
-	switch roll := random.IntN(100); {
+	name := serviceName(i)
+	var change string
+	roll := random.IntN(100)
+	switch {
 	case roll < 25:
 		err = m.tryAdd(name, m.randomLayer(random, i))
 	case roll < 29:
@@ -160,7 +178,8 @@ func (m *model) step(random *rand.Rand) (err error) {
 	default:
 		m.broken[i].Store(random.IntN(3) > 0)
 	}
-	if aborts := random.IntN(10) == 0; change != "" {
+	aborts := random.IntN(10) == 0
+	if change != "" {
 		if aborts {
 			_, err = m.AbortChange(ctx, change)
 		}
@@ -177,11 +196,13 @@ func (m *model) step(random *rand.Rand) (err error) {
 func (m *model) randomLayer(random *rand.Rand, i int) string {
 	pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
 	other := serviceName((i + 1 + random.IntN(modelServices-1)) % modelServices)
-	manner, ready := pick("plain", "forking", "stubborn", "serving", "mute"), "{delay: 30ms}"
+	manner := pick("plain", "forking", "stubborn", "serving", "mute")
+	ready := "{delay: 30ms}"
 	switch manner {
 	case "serving":
 		ready = "{port: p, timeout: 1m}"
-	case "mute": // it is not ready until the calm
+	case "mute":
+		// This service is not ready until endFaults writes $WORK/calm.
 		ready = "{check: calm, timeout: 80ms}"
 	}
 	return fmt.Sprintf(`
@@ -213,7 +234,7 @@ func (m *model) randomLayer(random *rand.Rand, i int) string {
 		1+random.IntN(3), m.probeURL, m.ports[(i+random.IntN(2))%len(m.ports)], ready)
 }
 
-// observe reads what an operator would, in the middle of a storm.
+// observe reads the services, the status and the checks in the middle of a round, as an operator would.
 func (m *model) observe() error {
 	ctx, cancel := context.WithTimeout(m.ctx, patience)
 	defer cancel()
@@ -222,14 +243,16 @@ func (m *model) observe() error {
 	checks, err := m.Checks(ctx, client.CheckFilter{})
 	for _, check := range checks {
 		if check.Failures > check.Threshold {
-			err = fmt.Errorf("check %s has %d failures, past its threshold of %d", check.Name, check.Failures, check.Threshold)
+			err = fmt.Errorf("check %s has %d failures, past its threshold of %d",
+				check.Name, check.Failures, check.Threshold)
 		}
 	}
 	return errors.Join(servicesErr, statusErr, err)
 }
 
-// calm ends every fault, and waits until the daemon has heard of each.
-func (m *model) calm() {
+// endFaults lets every check pass, and waits until the daemon has seen each check pass and each killed
+// process exit.
+func (m *model) endFaults() {
 	m.write("calm", "")
 	for i := range m.broken {
 		m.broken[i].Store(false)
@@ -238,38 +261,46 @@ func (m *model) calm() {
 		m.until(check.Name+" passes", func() bool { return must(m.RefreshCheck(m.ctx, check.Name))(m.c).Error == "" })
 	}
 	m.until("each kill is noticed", func() bool {
-		return !slices.ContainsFunc(must(m.Services(m.ctx))(m.c), func(s client.ServiceInfo) bool { return s.PID != 0 && isDoomed(s.PID) })
+		return !slices.ContainsFunc(must(m.Services(m.ctx))(m.c), func(s client.ServiceInfo) bool {
+			return s.PID != 0 && isKilled(s.PID)
+		})
 	})
 }
 
-// excuses are the ways in which a storm may make a task fail.
-var excuses = regexp.MustCompile(`a later request stopped it|stopped (by check "c\d" )?before it was ready|exited quickly|not ready after|` +
-	`not ready in time|it is held, as|no longer in the plan|aborted`)
+// expectedErrors matches the errors that the random requests can rightly cause in a task.
+var expectedErrors = regexp.MustCompile(`a later request stopped it|stopped (by check "c\d" )?before it was ready|` +
+	`exited quickly|not ready after|not ready in time|it is held, as|no longer in the plan|aborted`)
 
-// judgeChanges holds each change of the round to its tasks, and each failure to a cause that the storm gave.
-func (m *model) judgeChanges() {
+// checkChanges checks that the status of each change of the round agrees with its tasks, and that each
+// failed task has an expected cause.
+func (m *model) checkChanges() {
 	for _, began := range m.changes {
 		change := must(m.Change(m.ctx, began.id))(m.c)
-		where, failed := Commentf("%+v", change), false
+		where := Commentf("%+v", change)
+		failed := false
 		for _, task := range change.Tasks {
 			if task.Status == client.ChangeError {
 				failed = true
-				m.c.Check(task.Log[len(task.Log)-1], Matches, `(?s).*(`+excuses.String()+`).*`, where)
+				m.c.Check(task.Log[len(task.Log)-1], Matches, `(?s).*(`+expectedErrors.String()+`).*`, where)
 			}
 		}
-		held := slices.ContainsFunc(change.Tasks, func(task client.Task) bool { return task.Status == client.ChangeHold })
+		held := slices.ContainsFunc(change.Tasks, func(task client.Task) bool {
+			return task.Status == client.ChangeHold
+		})
 		m.c.Check(change.Status == client.ChangeError, Equals, failed, where)
 		m.c.Check(failed && change.Kind == client.KindStop, Equals, false, where)
-		m.c.Check(held && !failed && !began.aborted, Equals, false, Commentf("work was left undone in silence: %+v", change))
+		m.c.Check(held && !failed && !began.aborted, Equals, false,
+			Commentf("work was left undone in silence: %+v", change))
 	}
 	m.changes = nil
 }
 
-// mendAndReplan expects success: no fault is left, and no other request is under way.
-func (m *model) mendAndReplan() {
+// replanWithoutFaults replans, and expects success, as no fault is left and no other request is under way.
+func (m *model) replanWithoutFaults() {
 	for _, layer := range must(m.Layers(m.ctx))(m.c) {
-		if name := layer.Label; layer.Source == client.LayerFromAPI {
-			m.add(name, "services: {"+name+": {override: merge, ready: {timeout: 1m}}}") // a busy machine may need it
+		if layer.Source == client.LayerFromAPI {
+			// A busy machine could miss the short timeouts of the random layers. Each label is a service's name.
+			m.add(layer.Label, "services: {"+layer.Label+": {override: merge, ready: {timeout: 1m}}}")
 		}
 	}
 	m.replan()
@@ -280,8 +311,8 @@ func (m *model) mendAndReplan() {
 	})
 }
 
-// isDoomed reports whether a process is gone, or has been sent SIGKILL.
-func isDoomed(pid int) bool {
+// isKilled reports whether a process is gone, or has been sent SIGKILL.
+func isKilled(pid int) bool {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	_, rest, _ := strings.Cut(string(status), "ShdPnd:")
 	var pending uint64
@@ -314,8 +345,9 @@ func (m *model) checkThatThePlanRuns() {
 			if proc, err := procfs.NewProc(info.PID); err == nil {
 				environ, _ = proc.Environ()
 			}
-			return !info.Stale && m.isLocked(name) &&
-				slices.Contains(environ, "VERSION="+want.Environment["VERSION"]) && slices.Contains(environ, "MANNER="+want.Environment["MANNER"])
+			hasVersion := slices.Contains(environ, "VERSION="+want.Environment["VERSION"])
+			hasManner := slices.Contains(environ, "MANNER="+want.Environment["MANNER"])
+			return !info.Stale && m.isLocked(name) && hasVersion && hasManner
 		})
 	}
 }

@@ -15,7 +15,7 @@ type opsSuite struct{ fixture }
 
 var _ = suite(&opsSuite{})
 
-// opsAddress is built into that suite.
+// opsAddress is the HTTP address that the tests of ops expect the daemon to have.
 const opsAddress = "127.0.0.1:4000"
 
 func (*opsSuite) SetUpSuite(c *C) {
@@ -29,12 +29,15 @@ func (s *opsSuite) TestRealPebbleSuite(c *C) { passesOps(c, s.run(c, "", "--http
 func (s *opsSuite) TestRealPebbleSuiteAfterATakeover(c *C) {
 	p := s.newPod(c, "")
 	p.address = opsAddress
-	// That case asks the outer daemon's port the moment that a check is down, and may beat the mirror.
+	// The test that is left out asks the outer daemon's port for health as soon as a check is down. Our
+	// daemon may not have passed the failure on to the outer daemon by then.
 	passesOps(c, p.boot().takeover().daemon, "-k", "not test_checks_and_health")
 }
 
+// passesOps runs the tests of ops against a daemon, with more arguments for pytest.
 func passesOps(c *C, d *daemon, args ...string) {
-	pytest := exec.Command(cmp.Or(os.Getenv("PYTHON"), "python3"), "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider", "test/test_real_pebble.py")
+	python := cmp.Or(os.Getenv("PYTHON"), "python3")
+	pytest := exec.Command(python, "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider", "test/test_real_pebble.py")
 	pytest.Args = append(pytest.Args, args...)
 	pytest.Dir = os.Getenv("OPS_DIR")
 	pytest.Env = append(slices.Clone(d.env), "RUN_REAL_PEBBLE_TESTS=1", "PYTHONPATH=.:testing/src")

@@ -19,6 +19,8 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
+// portsSuite tests declared ports, references to them, and the daemon's reports of the ports that are
+// really open.
 type portsSuite struct{ fixture }
 
 var _ = suite(&portsSuite{})
@@ -32,7 +34,8 @@ func init() {
 	for _, arg := range os.Args[1:] {
 		var socket io.Closer
 		var err error
-		if network, address, _ := strings.Cut(arg, ","); network == "udp" {
+		network, address, _ := strings.Cut(arg, ",")
+		if network == "udp" {
 			socket, err = net.ListenPacket(network, address)
 		} else {
 			socket, err = net.Listen(network, address)
@@ -45,7 +48,8 @@ func init() {
 	time.Sleep(time.Hour)
 }
 
-// listenerBinary is a copy, as other users may not enter the directory of the original.
+// listenerBinary returns the path of a copy of the test binary, named "listener". A link would not do,
+// as other users may not enter the directory of the original.
 var listenerBinary = sync.OnceValue(func() string {
 	path := filepath.Join(filepath.Dir(pebbleBinary), "listener")
 	self, _ := os.Executable()
@@ -55,6 +59,7 @@ var listenerBinary = sync.OnceValue(func() string {
 	return path
 })
 
+// listener returns a command that opens the sockets, each given as NETWORK,ADDRESS, and then sleeps.
 func listener(sockets ...string) string { return listenerBinary() + " " + strings.Join(sockets, " ") }
 
 // portList returns "SERVICE NAME PORT/PROTOCOL STATE" for each port.
@@ -65,7 +70,8 @@ func (d *daemon) portList() (list []string) {
 	return list
 }
 
-// checkAgreesWithSS compares the open ports with those that ss gives to each leader.
+// checkAgreesWithSS compares the open ports that the daemon reports with those that ss(8) shows for each
+// service's main process.
 func (d *daemon) checkAgreesWithSS() {
 	needPrograms(d.c, "ss")
 	var ours, theirs []string
@@ -87,7 +93,8 @@ func (d *daemon) checkAgreesWithSS() {
 
 func (s *portsSuite) TestOneLayerMovesEverything(c *C) {
 	old, moved := freePort(c), freePort(c)
-	d := s.run(c, "services:"+recorder("proxy", "$BACKEND", `environment: {BACKEND: "${ports.https}"}`)+idler("bystander", "")+fmt.Sprintf(`
+	proxy := recorder("proxy", "$BACKEND", `environment: {BACKEND: "${ports.https}"}`)
+	d := s.run(c, "services:"+proxy+idler("bystander", "")+fmt.Sprintf(`
 	  webhook:
 	    override: replace
 	    startup: enabled
@@ -100,7 +107,10 @@ func (s *portsSuite) TestOneLayerMovesEverything(c *C) {
 	  page: {override: replace, http: {url: "http://localhost:${ports.webhook.https}/healthz"}}`, old))
 	d.untilSeen("proxy", fmt.Sprint(old))
 	d.add("move", fmt.Sprintf("services: {webhook: {override: merge, ports: {https: %d}}}", moved))
-	c.Check(d.portList(), DeepEquals, []string{fmt.Sprintf("webhook  %d/tcp undeclared", old), fmt.Sprintf("webhook https %d/tcp closed", moved)})
+	c.Check(d.portList(), DeepEquals, []string{
+		fmt.Sprintf("webhook  %d/tcp undeclared", old),
+		fmt.Sprintf("webhook https %d/tcp closed", moved),
+	})
 	c.Check(d.service("webhook").Changed, DeepEquals, []string{"check.page", "check.up", "command", "ports.https"})
 
 	d.replan()
@@ -117,14 +127,20 @@ func (s *portsSuite) TestOneLayerMovesEverything(c *C) {
 
 func (s *portsSuite) TestTwoServicesSwapPorts(c *C) {
 	layer := func(a, b int) string {
-		const entry = `{override: replace, startup: enabled, command: "$WEBHOOK ${ports.http}", ready: {port: http}, ports: {http: %d}}`
-		return fmt.Sprintf("services: {a: "+entry+", b: "+entry+"}", a, b)
+		const keys = `
+			    override: replace
+			    startup: enabled
+			    command: $WEBHOOK ${ports.http}
+			    ready: {port: http}
+			    ports: {http: %d}`
+		return fmt.Sprintf("services:\n  a:"+keys+"\n  b:"+keys, a, b)
 	}
 	first, second := freePort(c), freePort(c)
 	d := s.run(c, layer(first, second))
 	d.add("swap", layer(second, first))
 	d.replan()
-	c.Check(d.portList(), DeepEquals, []string{fmt.Sprintf("a http %d/tcp listening", second), fmt.Sprintf("b http %d/tcp listening", first)})
+	c.Check(d.portList(), DeepEquals,
+		[]string{fmt.Sprintf("a http %d/tcp listening", second), fmt.Sprintf("b http %d/tcp listening", first)})
 }
 
 func (s *portsSuite) TestFamiliesAndProtocols(c *C) {
@@ -189,8 +205,11 @@ func (s *portsSuite) TestOtherUsersWithoutPtrace(c *C) {
 	d.untilDiagnosed("up", fmt.Sprintf(`service "web" listens on %d and %d, not %d`, own, extra, wrong))
 }
 
+// untilDiagnosed waits until a check's refused connection is explained by the given finding.
 func (d *daemon) untilDiagnosed(check, finding string) {
-	d.until("the check says "+finding, func() bool { return strings.HasSuffix(d.check(check).LastError, "connection refused; "+finding) })
+	d.until("the check says "+finding, func() bool {
+		return strings.HasSuffix(d.check(check).LastError, "connection refused; "+finding)
+	})
 }
 
 func (s *portsSuite) TestDiagnosisNeedsNoPortsSection(c *C) {
@@ -214,7 +233,9 @@ func (s *portsSuite) TestDiagnosisNeedsNoPortsSection(c *C) {
 }
 
 func (s *portsSuite) TestBadPortsAreRefusedWithTheLayer(c *C) {
-	d := s.run(c, "services:"+idler("web", `ports: {http: 80, media: 100-200/udp}, environment: {P: "${ports.http}"}`)+idler("admin", "ports: {http: 81}"))
+	d := s.run(c, "services:"+
+		idler("web", `ports: {http: 80, media: 100-200/udp}, environment: {P: "${ports.http}"}`)+
+		idler("admin", "ports: {http: 81}"))
 	plan := d.cli("plan")
 	for keys, culprit := range map[string]string{
 		"ports: {mine: 80}":                  `overlaps port "http" of service "web"`,
@@ -232,7 +253,8 @@ func (s *portsSuite) TestBadPortsAreRefusedWithTheLayer(c *C) {
 		c.Check(err, Contains, culprit)
 		c.Check(err, Contains, `service "new"`)
 	}
-	c.Check(d.tryAdd("bad", `checks: {up: {override: replace, http: {url: "http://localhost:${ports.media}/"}}}`), Contains, "a range cannot")
+	const probesARange = `checks: {up: {override: replace, http: {url: "http://localhost:${ports.media}/"}}}`
+	c.Check(d.tryAdd("bad", probesARange), Contains, "a range cannot")
 	c.Check(d.cli("plan"), Equals, plan)
 
 	d.add("less", "services: {admin: {override: merge, ports: {http: null}}}")
@@ -242,10 +264,24 @@ func (s *portsSuite) TestBadPortsAreRefusedWithTheLayer(c *C) {
 
 func (s *portsSuite) TestANewServiceWaitsForTheRemovedOneThatHasItsPort(c *C) {
 	port := freePort(c)
-	d := s.newDaemon(c, fmt.Sprintf("services: {old: {override: replace, startup: enabled, command: sh old.sh, kill-delay: 1h, ready: {port: %d}}}", port))
-	d.write("old.sh", fmt.Sprintf(`trap '' TERM; setsid %s & until [ -e go ]; do sleep 0.05; done; kill -9 $!; wait`, listener(fmt.Sprint("tcp,127.0.0.1:", port))))
+	d := s.newDaemon(c, fmt.Sprintf(`
+		services:
+		  old:
+		    override: replace
+		    startup: enabled
+		    command: sh old.sh
+		    kill-delay: 1h
+		    ready: {port: %d}`, port))
+	server := listener(fmt.Sprint("tcp,127.0.0.1:", port))
+	d.write("old.sh", `trap '' TERM; setsid `+server+` & until [ -e go ]; do sleep 0.05; done; kill -9 $!; wait`)
 	d.start().settle()
-	d.add("rename", fmt.Sprintf("services: {old: {override: remove}, new: {override: replace, startup: enabled, command: $WEBHOOK %d}}", port))
+	d.add("rename", fmt.Sprintf(`
+		services:
+		  old: {override: remove}
+		  new:
+		    override: replace
+		    startup: enabled
+		    command: $WEBHOOK %d`, port))
 	replan := must(d.Replan(d.ctx))(c)
 	d.untilNoted("new", `waits for "old" to stop`)
 	c.Check(d.statusText(), Contains, "old  has left the plan, and is stopping")

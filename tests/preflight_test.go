@@ -9,13 +9,13 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// preflightSuite tries preflight, reload-signal and stop-signal.
+// preflightSuite tests the keys preflight, reload-signal and stop-signal.
 type preflightSuite struct{ fixture }
 
 var _ = suite(&preflightSuite{})
 
-// reloader records its start and its signals, and so does its child. Its
-// preflight fails on "bad" in the file or in $V.
+// reloader is a layer whose service records its start and its signals in $WORK/web.seen, and exits if
+// its child does. Its preflight fails if $WORK/conf or $V says "bad".
 const reloader = `
 services:
   web:
@@ -58,7 +58,8 @@ func (s *preflightSuite) TestReloadSignalsTheLeaderAlone(c *C) {
 	c.Check([]any{after.PID, after.Stale, after.ConfigHash}, DeepEquals, []any{before.PID, false, after.PlanHash})
 	c.Check(after.ConfigHash, Not(Equals), before.ConfigHash)
 
-	// Had the child been signalled too, the leader would have ended with it.
+	// If the reload had signalled the child too, the main process would have exited with it, and web.seen
+	// would show an extra start.
 	d.write("conf", "best")
 	d.add("more", "services: {web: {override: merge, environment: {V: two}}}")
 	d.replan()
@@ -103,7 +104,9 @@ func (s *preflightSuite) TestGoingBackEndsTheFailure(c *C) {
 
 func (s *preflightSuite) TestAutoReplanTriesEachHashOnce(c *C) {
 	d := s.runReloader(c)
-	d.add("more", "services:\n  web: {override: merge, auto-replan: true}"+recorder("fence", "x$(cat $WORK/fence)", "auto-replan: true, watch: [$WORK/fence]"))
+	// A restart of "fence" shows that auto-replan has seen the writes that came before.
+	fence := recorder("fence", "x$(cat $WORK/fence)", "auto-replan: true, watch: [$WORK/fence]")
+	d.add("more", "services:\n  web: {override: merge, auto-replan: true}"+fence)
 	d.replan()
 	d.write("conf", "bad")
 	d.untilWarned("preflight fails")
@@ -120,14 +123,16 @@ func (s *preflightSuite) TestAutoReplanTriesEachHashOnce(c *C) {
 
 func (s *preflightSuite) TestRunsAsTheServiceWould(c *C) {
 	needRoot(c)
-	d := s.run(c, "services:"+idler("web", `user: nobody, working-dir: $WORK, env-files: [-env], preflight: "sh -c 'echo $(id -un) $V >said'"`))
+	const keys = `user: nobody, working-dir: $WORK, env-files: [-env], preflight: "sh -c 'echo $(id -un) $V >said'"`
+	d := s.run(c, "services:"+idler("web", keys))
 	d.write("env", "V=new")
 	d.replan()
 	c.Check(d.read("said"), Equals, "nobody new\n")
 }
 
 func (s *preflightSuite) TestHungPreflightHoldsUpNoShutdown(c *C) {
-	d := s.run(c, "services:"+idler("web", `watch: [$WORK/conf], preflight: "sh -c 'echo $$ >$WORK/pid; exec sleep 600'"`))
+	const keys = `watch: [$WORK/conf], preflight: "sh -c 'echo $$ >$WORK/pid; exec sleep 600'"`
+	d := s.run(c, "services:"+idler("web", keys))
 	d.write("conf", "new")
 	must(d.Replan(d.ctx))(c)
 	pid := d.pidIn("pid")

@@ -10,7 +10,8 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// privilegeSuite runs a root daemon that may change its user, and has no other capability.
+// privilegeSuite runs a root daemon that may start processes as other users, and has no other
+// capability. Without CAP_KILL, the daemon cannot signal those processes.
 type privilegeSuite struct{ fixture }
 
 var _ = suite(&privilegeSuite{})
@@ -20,15 +21,18 @@ const (
 	lacksKill     = "the daemon lacks CAP_KILL"
 )
 
+// onlySetID is a wrapper command that drops every capability but CAP_SETUID and CAP_SETGID.
 var onlySetID = []string{"setpriv", "--bounding-set=-all,+setuid,+setgid", "--inh-caps=-all"}
 
-// withoutKill starts a daemon, and ends its services after the test, as the daemon cannot.
+// withoutKill starts a daemon that lacks CAP_KILL. It kills the daemon's children after the test, as the
+// daemon cannot.
 func (s *privilegeSuite) withoutKill(c *C, layer string) *daemon {
 	needRoot(c)
 	needPrograms(c, "setpriv")
 	d := s.newDaemon(c, layer).beneath(onlySetID...).start().settle()
 	s.cleanup(func() {
-		_, _ = d.StopChecks(d.ctx, "slow") // only one test has it
+		// Only one test has this check, which would otherwise start new probes. In the others the request fails.
+		_, _ = d.StopChecks(d.ctx, "slow")
 		for _, pid := range childrenOf(c, d.cmd.Process.Pid) {
 			_ = syscall.Kill(pid, syscall.SIGKILL)
 		}
@@ -80,7 +84,8 @@ func (s *privilegeSuite) TestProbesThatCannotBeKilledDoNotPileUp(c *C) {
 
 func (s *privilegeSuite) TestAnExecThatCannotBeKilledSaysSo(c *C) {
 	d := s.withoutKill(c, "")
-	_, stderr, _ := d.tryCLI("exec", "--uid", "54321", "--gid", "54321", "--timeout", "100ms", "-w", "/", "sleep", "600")
+	_, stderr, _ := d.tryCLI("exec", "--uid", "54321", "--gid", "54321", "--timeout", "100ms", "-w", "/",
+		"sleep", "600")
 	c.Check(strings.Join(strings.Fields(stderr), " "), Contains, lacksKill)
 }
 
@@ -90,7 +95,8 @@ func (s *privilegeSuite) TestATreeIsRefusedWhereProcHidesIt(c *C) {
 	address := fmt.Sprint("127.0.0.1:", freePort(c))
 	d := s.newDaemon(c, "services:"+idler("tree", asAnotherUser+", stop-mode: tree")+
 		idler("group", fmt.Sprintf("%s, on-failure: ignore, ports: {p: %q}, listen: [p]", asAnotherUser, address)))
-	d.inNamespaces("-m", `mount -t proc -o hidepid=2,gid=54322 proc /proc; set -- `+strings.Join(onlySetID, " ")+` "$@"`)
+	const hideProcesses = "mount -t proc -o hidepid=2,gid=54322 proc /proc"
+	d.inNamespaces("-m", hideProcesses+"; set -- "+strings.Join(onlySetID, " ")+` "$@"`)
 	c.Check(d.start().untilReason("tree", "hidepid").Status, Equals, client.StateFailed)
 	d.untilService("group", client.ServiceActive)
 	c.Check(must(d.Ports(d.ctx))(c)[0].State, Equals, client.PortUnknown)

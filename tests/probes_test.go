@@ -14,14 +14,17 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// probesSuite tries HTTP checks against servers that are not the usual kind.
+// probesSuite tests HTTP checks against redirects, slow replies, proxies and private certificate
+// authorities.
 type probesSuite struct{ fixture }
 
 var _ = suite(&probesSuite{})
 
-// probe defines the check "up", and returns the error of one probe.
+// probe defines the HTTP check "up", and returns the error of one probe. It formats keys with args to
+// make the check's "http" section.
 func (d *daemon) probe(timeout, keys string, args ...any) string {
-	d.add("probe", fmt.Sprintf("checks: {up: {override: replace, period: 1h, threshold: 1, timeout: %s, http: {%s}}}", timeout, fmt.Sprintf(keys, args...)))
+	const layer = "checks: {up: {override: replace, period: 1h, threshold: 1, timeout: %s, http: {%s}}}"
+	d.add("probe", fmt.Sprintf(layer, timeout, fmt.Sprintf(keys, args...)))
 	return d.refresh("up").Error
 }
 
@@ -35,7 +38,8 @@ func (s *probesSuite) TestTheHostHeaderIsSent(c *C) {
 	})
 	d := s.run(c, "")
 	c.Check(d.probe("1m", "url: %q, headers: {Host: a.test}", url), Equals, "non-2xx status code 418; a.test")
-	c.Check(d.probe("1m", "url: '%s/moved?a=b', headers: {host: 'b.test:8'}", url), Equals, "non-2xx status code 418; b.test:8")
+	c.Check(d.probe("1m", "url: '%s/moved?a=b', headers: {host: 'b.test:8'}", url), Equals,
+		"non-2xx status code 418; b.test:8")
 }
 
 func (s *probesSuite) TestAReplyIsReadWithinBounds(c *C) {
@@ -88,9 +92,11 @@ func (s *probesSuite) TestThisHostIsNeverProxied(c *C) {
 	}
 	port := fmt.Sprint(freePort(c))
 	for _, host := range hosts {
-		c.Check(d.probe("5s", "url: 'http://%s/'", net.JoinHostPort(host, port)), Not(Matches), ".*code 502", Commentf("%q", host))
+		c.Check(d.probe("5s", "url: 'http://%s/'", net.JoinHostPort(host, port)), Not(Matches), ".*code 502",
+			Commentf("%q", host))
 	}
-	c.Check(d.probe("1m", "url: 'http://192.0.2.1/a?b=c', headers: {Host: other.test}"), Equals, "non-2xx status code 502")
+	c.Check(d.probe("1m", "url: 'http://192.0.2.1/a?b=c', headers: {Host: other.test}"), Equals,
+		"non-2xx status code 502")
 	c.Check(asked.Load(), Equals, "http://192.0.2.1/a?b=c")
 }
 
@@ -109,12 +115,14 @@ func (s *probesSuite) TestTrustFollowsTheDisk(c *C) {
 		c.Check(d.refresh("up").Error, Matches, unknown)
 	}
 
-	c.Check(d.probe("1m", "url: %q, ca-file: $WORK/ca", url), Matches, `.*cannot read ca-file ".*/ca": no such file or directory`)
+	c.Check(d.probe("1m", "url: %q, ca-file: $WORK/ca", url), Matches,
+		`.*cannot read ca-file ".*/ca": no such file or directory`)
 	d.write("ca", "nonsense")
 	c.Check(d.refresh("up").Error, Matches, `.*ca-file ".*/ca" holds no PEM certificate`)
 	d.write("ca", authority)
 	c.Check(d.refresh("up").Error, Equals, "")
-	c.Check(d.probe("1m", "url: %q, ca-file: $WORK/ca", strings.Replace(url, "127.0.0.1", "localhost", 1)), Matches, ".*certificate is valid for .*, not localhost")
+	c.Check(d.probe("1m", "url: %q, ca-file: $WORK/ca", strings.Replace(url, "127.0.0.1", "localhost", 1)), Matches,
+		".*certificate is valid for .*, not localhost")
 }
 
 func (s *probesSuite) TestATokenInAURLIsShownNowhere(c *C) {
@@ -157,7 +165,11 @@ func (s *probesSuite) TestAStoppedCheckShowsInTheStatus(c *C) {
 		  spare: {override: replace, period: 1h, startup: disabled, tcp: {port: 1}}`)
 	d.cli("stop-checks", "up")
 	c.Check(d.untilStatus(client.StateStopped).Reasons, DeepEquals, []client.StatusReason{{
-		Kind: client.ReasonCheck, Name: "up", Status: client.StateStopped, Message: "check up was stopped on request", Hint: "run: pebble replan",
+		Kind:    client.ReasonCheck,
+		Name:    "up",
+		Status:  client.StateStopped,
+		Message: "check up was stopped on request",
+		Hint:    "run: pebble replan",
 	}})
 	d.replan()
 	d.untilStatus(client.StateOK)
@@ -167,7 +179,8 @@ func (s *probesSuite) TestWarningsFailOnlyAStrictValidation(c *C) {
 	d := s.newDaemon(c, "checks: {up: {override: replace, http: {url: 'localhost:80/'}}}")
 	for command, want := range map[string]int{"validate": 0, "validate --strict": 1} {
 		_, stderr, code := d.tryCLI(strings.Fields(command)...)
-		c.Check(stderr, Matches, `(?s)warning: .*001-base.yaml:1: "http.url" of check "up" does not begin with http://.*`)
+		c.Check(stderr, Matches,
+			`(?s)warning: .*001-base.yaml:1: "http.url" of check "up" does not begin with http://.*`)
 		c.Check(code, Equals, want)
 	}
 	d.cli("validate", "--strict", d.write("good.yaml", "checks: {up: {override: replace, tcp: {port: 80}}}"))

@@ -15,12 +15,14 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// processesSuite holds "ps", the metrics and out-of-memory reports to what the kernel says.
+// processesSuite compares "pebble ps", the metrics and the reports of out-of-memory kills with what the
+// kernel says.
 type processesSuite struct{ fixture }
 
 var _ = suite(&processesSuite{})
 
-// kernelFigures reads /proc with none of the daemon's code. CPU includes waited-for children.
+// kernelFigures reads a process's memory in bytes and CPU time in seconds from /proc, with none of the
+// daemon's code. The CPU time includes the children that the process has waited for.
 func kernelFigures(c *C, pid int) (pss, rss, cpu float64) {
 	number := func(text string) float64 { return must(strconv.ParseFloat(text, 64))(c) }
 	rollup := strings.Fields(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", pid)))(c)))
@@ -28,12 +30,16 @@ func kernelFigures(c *C, pid int) (pss, rss, cpu float64) {
 	for _, ticks := range strings.Fields(stat[strings.LastIndex(stat, ")"):])[12:16] {
 		cpu += number(ticks) / 100
 	}
-	return 1024 * number(rollup[slices.Index(rollup, "Pss:")+1]), 1024 * number(rollup[slices.Index(rollup, "Rss:")+1]), cpu
+	bytesOf := func(field string) float64 { return 1024 * number(rollup[slices.Index(rollup, field)+1]) }
+	return bytesOf("Pss:"), bytesOf("Rss:"), cpu
 }
 
+// agreesWithKernel waits until a service has at least the given number of processes, and the daemon's
+// figures for them are close to the kernel's.
 func (d *daemon) agreesWithKernel(service string, processes int) {
 	d.until(fmt.Sprintf("%s has %d processes whose figures are the kernel's", service, processes), func() bool {
-		list, samples := must(d.Processes(d.ctx, service))(d.c), d.scrape()
+		list := must(d.Processes(d.ctx, service))(d.c)
+		samples := d.scrape()
 		near := func(a, b, slack float64) bool { return math.Abs(a-b) <= 0.03*b+slack }
 		var memory, resident, cpu float64
 		for _, p := range list {
@@ -41,10 +47,15 @@ func (d *daemon) agreesWithKernel(service string, processes int) {
 			if !near(float64(p.MemoryBytes), pss, 0) || p.CPUSeconds > seconds+0.001 {
 				return false
 			}
-			memory, resident, cpu = memory+pss, resident+rss, cpu+seconds
+			memory += pss
+			resident += rss
+			cpu += seconds
 		}
-		return len(list) >= processes && memory < 0.8*resident &&
-			near(samples["pebble_service_memory_bytes,"+service], memory, 0) && near(samples["pebble_service_cpu_seconds_total,"+service], cpu, 0.02)
+		// Only if the processes share memory does the test show that shared pages are not counted twice.
+		sharesMemory := memory < 0.8*resident
+		memoryAgrees := near(samples["pebble_service_memory_bytes,"+service], memory, 0)
+		cpuAgrees := near(samples["pebble_service_cpu_seconds_total,"+service], cpu, 0.02)
+		return len(list) >= processes && sharesMemory && memoryAgrees && cpuAgrees
 	})
 }
 
@@ -53,27 +64,46 @@ func (s *processesSuite) TestGunicornAndPostgreSQL(c *C) {
 	needPrograms(c, "gunicorn", "initdb", "postgres", "setpriv")
 	d := s.newDaemon(c, fmt.Sprintf(`
 		services:
-		  app: {override: replace, command: "gunicorn --preload -w 4 -b 127.0.0.1:${ports.http} wsgiref.simple_server:demo_app", ports: {http: %d}, ready: {port: http}, startup: enabled}
+		  app:
+		    override: replace
+		    command: "gunicorn --preload -w 4 -b 127.0.0.1:${ports.http} wsgiref.simple_server:demo_app"
+		    ports: {http: %d}
+		    ready: {port: http}
+		    startup: enabled
 		  init: {override: replace, command: initdb --no-sync -D $WORK/data, user: nobody, type: oneshot}
-		  db: {override: replace, command: "postgres -D $WORK/data -h 127.0.0.1 -p ${ports.sql} -k ''", user: nobody, ports: {sql: %d}, ready: {port: sql}, startup: enabled, requires: [init], after: [init]}`,
+		  db:
+		    override: replace
+		    command: "postgres -D $WORK/data -h 127.0.0.1 -p ${ports.sql} -k ''"
+		    user: nobody
+		    ports: {sql: %d}
+		    ready: {port: sql}
+		    startup: enabled
+		    requires: [init]
+		    after: [init]`,
 		freePort(c), freePort(c)))
-	d.prepare = func(cmd *exec.Cmd) { // as in a container
-		cmd.Path, cmd.Args = must(exec.LookPath("setpriv"))(c), append([]string{"setpriv", "--bounding-set", "-sys_ptrace"}, cmd.Args...)
-	}
-	d.start().settle()
+	// A container lacks CAP_SYS_PTRACE by default.
+	d.beneath("setpriv", "--bounding-set", "-sys_ptrace").start().settle()
 	d.agreesWithKernel("app", 5)
-	d.agreesWithKernel("db", 5) // each has left its group
+	// Each of PostgreSQL's processes has left the service's process group.
+	d.agreesWithKernel("db", 5)
 
 	before := d.scrape()["pebble_service_cpu_seconds_total,app"]
 	d.do(d.Stop(d.ctx, "app"))
 	samples := d.scrape()
-	c.Check(before > 0 && samples["pebble_service_cpu_seconds_total,app"] == before, Equals, true, Commentf("it was %v: %v", before, samples))
+	c.Check(before > 0 && samples["pebble_service_cpu_seconds_total,app"] == before, Equals, true,
+		Commentf("it was %v: %v", before, samples))
 	c.Check(samples["pebble_service_memory_bytes,app"], Equals, 0.0)
 }
 
 func (s *processesSuite) TestRunawaysStraysAndSecrets(c *C) {
 	needRoot(c)
-	d := s.run(c, `services: {web: {override: replace, command: "sh -c '(setsid sleep 601 &); exec sleep 600'", startup: enabled, ready: {delay: 0s}}}`)
+	d := s.run(c, `
+		services:
+		  web:
+		    override: replace
+		    command: "sh -c '(setsid sleep 601 &); exec sleep 600'"
+		    startup: enabled
+		    ready: {delay: 0s}`)
 	d.cli("exec", "sh", "-c", "setsid sleep 602 >&- 2>&- <&- &")
 	d.until("all three are listed", func() bool {
 		var got []string
@@ -95,14 +125,19 @@ func (s *processesSuite) TestOutOfMemory(c *C) {
 		c.Skip("it needs to mount over /sys/fs/cgroup in a new namespace")
 	}
 	for _, file := range []string{"cgroup/memory.events", "cgroup/memory/memory.oom_control"} {
-		d := s.newDaemon(c, "services: {web: {override: replace, command: sleep 600, startup: enabled, on-failure: ignore}}")
+		d := s.newDaemon(c, `
+			services:
+			  web:
+			    override: replace
+			    command: sleep 600
+			    startup: enabled
+			    on-failure: ignore`)
 		d.write(file, "oom_kill_disable 0\noom_kill 7\n")
-		d.prepare = func(cmd *exec.Cmd) {
-			cmd.Path = must(exec.LookPath("unshare"))(c)
-			cmd.Args = append([]string{"unshare", "-m", "sh", "-c", `mount --bind "$0" /sys/fs/cgroup && exec "$@"`, d.path("cgroup")}, cmd.Args...)
-		}
-		d.start().settle()
-		for _, step := range []struct{ kills, want string }{{"7", "SIGKILL"}, {"8", "out of memory"}, {"8", "SIGKILL"}} {
+		// The daemon reads the count of out-of-memory kills from the test's file, in place of the real cgroup's.
+		const mountFake = `mount --bind "$0" /sys/fs/cgroup && exec "$@"`
+		d.beneath("unshare", "-m", "sh", "-c", mountFake, d.path("cgroup")).start().settle()
+		steps := []struct{ kills, want string }{{"7", "SIGKILL"}, {"8", "out of memory"}, {"8", "SIGKILL"}}
+		for _, step := range steps {
 			d.do(d.Start(d.ctx, "web"))
 			d.write(file, "oom_kill_disable 0\noom_kill "+step.kills+"\n")
 			pid := d.service("web").PID

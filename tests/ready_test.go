@@ -10,11 +10,13 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
+// readySuite tests each way in which a service can become ready, and what waits for it until then.
 type readySuite struct{ fixture }
 
 var _ = suite(&readySuite{})
 
-// checkWaitsFor checks that "app" starts only once open has made "db" ready.
+// checkWaitsFor starts the daemon, and checks that "app" does not start until the function open has made
+// "db" ready. Until then, the status must say that db waits for awaited.
 func (d *daemon) checkWaitsFor(awaited string, open func()) {
 	d.start().untilNoted("app", `waits for "db"`)
 	d.untilNoted("db", "not ready")
@@ -30,7 +32,8 @@ func (d *daemon) checkWaitsFor(awaited string, open func()) {
 // "app" comes after it.
 func gated(command, keys string) string {
 	return "services:" + idler("app", "after: [db]") + fmt.Sprintf(`
-	  db: {override: replace, startup: enabled, command: "sh -c 'until [ -e $WORK/gate ]; do sleep 0.05; done; exec %s'", %s}
+	  db: {override: replace, startup: enabled,
+	       command: "sh -c 'until [ -e $WORK/gate ]; do sleep 0.05; done; exec %s'", %s}
 	`, command, keys)
 }
 
@@ -42,17 +45,21 @@ func (s *readySuite) TestByPort(c *C) {
 
 func (s *readySuite) TestByUDPPort(c *C) {
 	port := freePort(c)
-	d := s.newDaemon(c, gated(listener(fmt.Sprintf("udp,127.0.0.1:%d", port)), fmt.Sprintf("ports: {dns: %d/udp}, ready: {port: dns}", port)))
+	server := listener(fmt.Sprintf("udp,127.0.0.1:%d", port))
+	d := s.newDaemon(c, gated(server, fmt.Sprintf("ports: {dns: %d/udp}, ready: {port: dns}", port)))
 	d.checkWaitsFor(fmt.Sprintf("port %d/udp to open", port), func() { d.write("gate", "") })
 }
 
 func (s *readySuite) TestByCheckWhateverItsPeriod(c *C) {
-	d := s.newDaemon(c, gated("sleep 600", "ready: {check: up}")+"checks: {up: {override: replace, period: 1h, exec: {command: test -e $WORK/gate}}}")
+	d := s.newDaemon(c, gated("sleep 600", "ready: {check: up}")+`
+		checks:
+		  up: {override: replace, period: 1h, exec: {command: test -e $WORK/gate}}`)
 	d.checkWaitsFor(`check "up" to pass`, func() { d.write("gate", "") })
 }
 
 func (s *readySuite) TestByNotify(c *C) {
-	d := s.newDaemon(c, "services:"+idler("app", "after: [db]")+strings.Replace(recorder("db", "$NOTIFY_SOCKET", ""), "delay: 1ms", "notify: true", 1))
+	db := strings.Replace(recorder("db", "$NOTIFY_SOCKET", ""), "delay: 1ms", "notify: true", 1)
+	d := s.newDaemon(c, "services:"+idler("app", "after: [db]")+db)
 	d.checkWaitsFor("READY=1", func() {
 		d.until("the socket is named", func() bool { return len(d.lines("db.seen")) > 0 })
 		conn := must(net.Dial("unixgram", d.lines("db.seen")[0]))(c)
@@ -70,13 +77,19 @@ func (s *readySuite) TestRedisIsReadyForItsFirstClient(c *C) {
 	    command: redis-server --bind 127.0.0.1 --port ${ports.redis} --save ''
 	    ports: {redis: %d}
 	    ready: {port: redis}
-	  ping: {override: replace, startup: enabled, type: oneshot, requires: [cache], command: "redis-cli -p ${ports.redis} ping"}`, freePort(c)))
+	  ping:
+	    override: replace
+	    startup: enabled
+	    type: oneshot
+	    requires: [cache]
+	    command: "redis-cli -p ${ports.redis} ping"`, freePort(c)))
 	c.Check(d.service("ping").Notes, DeepEquals, []string{"done"})
 }
 
 func (s *readySuite) TestTimeoutLeavesTheProcessAndTheQueue(c *C) {
 	port := freePort(c)
-	d := s.newDaemon(c, gated(fmt.Sprint("$WEBHOOK ", port), fmt.Sprintf("ready: {port: %d, timeout: 100ms}", port))).start("--hold")
+	layer := gated(fmt.Sprint("$WEBHOOK ", port), fmt.Sprintf("ready: {port: %d, timeout: 100ms}", port))
+	d := s.newDaemon(c, layer).start("--hold")
 	change := d.try(d.Replan(d.ctx))
 	c.Check(change.Status, Equals, client.ChangeError)
 	c.Check(change.Err, Matches, `(?s).*timed out waiting for port .*it is left running.*`)
@@ -94,7 +107,11 @@ func (s *readySuite) TestTimeoutLeavesTheProcessAndTheQueue(c *C) {
 func (s *readySuite) TestChecksDoNotCountUntilReady(c *C) {
 	d := s.newDaemon(c, gated("sleep 600", "ready: {check: up}, on-check-failure: {live: restart}")+`checks:
 	  up: {override: replace, exec: {command: test -e $WORK/gate}}
-	  live: {override: replace, period: 200ms, threshold: 3, exec: {command: "sh -c 'echo >>$WORK/probes; test -e $WORK/gate'"}}`).start()
+	  live:
+	    override: replace
+	    period: 200ms
+	    threshold: 3
+	    exec: {command: "sh -c 'echo >>$WORK/probes; test -e $WORK/gate'"}`).start()
 	d.until("it has failed past its threshold", func() bool { return len(d.read("probes")) > 6 })
 	live := d.check("live")
 	c.Check([]any{live.Starting, live.Status, d.restarts("db")}, DeepEquals, []any{true, client.CheckUp, 0})
@@ -104,7 +121,12 @@ func (s *readySuite) TestChecksDoNotCountUntilReady(c *C) {
 
 func (s *readySuite) TestExitBeforeReadyHoldsWhatComesAfter(c *C) {
 	d := s.newDaemon(c, "services:"+idler("app", "after: [db]")+idler("other", "")+`
-	  db: {override: replace, startup: enabled, command: "sh -c 'echo no disk; exit 2'", on-failure: ignore, ready: {notify: true}}`).start("--hold")
+	  db:
+	    override: replace
+	    startup: enabled
+	    command: "sh -c 'echo no disk; exit 2'"
+	    on-failure: ignore
+	    ready: {notify: true}`).start("--hold")
 	c.Check(d.try(d.Replan(d.ctx)).Err, Contains, "with code 2, before it was ready")
 	c.Check(d.events("app"), HasLen, 0)
 	c.Check(d.service("other").Current, Equals, client.ServiceActive)
@@ -123,7 +145,8 @@ func (s *readySuite) TestBadReadyIsRefused(c *C) {
 		"{notify: true, timeout: 0}": "timeout",
 		"{prot: 80}":                 `did you mean "port"`,
 	} {
-		c.Check(d.tryAdd("bad", "services: {new: {override: replace, command: x, ready: "+ready+"}}"), Contains, culprit)
+		c.Check(d.tryAdd("bad", "services: {new: {override: replace, command: x, ready: "+ready+"}}"), Contains,
+			culprit)
 	}
 	c.Check(d.layerList(), HasLen, 1)
 }

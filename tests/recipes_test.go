@@ -33,7 +33,7 @@ type recipesSuite struct{ fixture }
 
 var _ = suite(&recipesSuite{})
 
-// recipe is one section of the page, and a daemon whose layer is that section's.
+// recipe is one section of docs/servers.md, and a daemon that runs that section's layer.
 type recipe struct {
 	*daemon
 	suite   *recipesSuite
@@ -117,8 +117,8 @@ func (s *recipesSuite) TestUvicorn(c *C) { s.uvicorn(c).checkUpdatesAndStop() }
 
 func (s *recipesSuite) TestNginx(c *C) { s.nginx(c, "nginx").checkUpdatesAndStop() }
 
-// A worker hangs on a blocking socket only if no further client comes, which
-// never happens under load. So this test asks the kernel for the flag.
+// An nginx worker hangs on a blocking socket only if no further client comes, which never happens under
+// load. So this test asks the kernel whether each socket has O_NONBLOCK.
 func (s *recipesSuite) TestNginxsSocketsAreNonblocking(c *C) {
 	needIPv6(c)
 	for heading, descriptors := range map[string][]string{"nginx": {"3"}, "nginx with IPv4 and IPv6": {"3", "4"}} {
@@ -165,16 +165,16 @@ func (s *recipesSuite) TestNode(c *C) {
 	r.checkUpdatesAndStop()
 }
 
-// uvicorn takes a passed socket for a unix socket, so it does not set the option
-// itself. Without it, each reply on a kept-alive connection waits for a delayed ACK.
+// uvicorn assumes that a passed socket is a unix socket, so it does not set TCP_NODELAY itself. Without
+// that option, each reply on a kept-alive connection waits for a delayed ACK.
 func (s *recipesSuite) TestUvicornsConnectionsHaveNoDelay(c *C) {
 	r := s.uvicorn(c)
 	r.start().settle()
 	c.Check(fetchPage("http://"+r.address(0)+"/nodelay"), Equals, "1")
 }
 
-// gunicorn opens the port itself here. It moves a passed socket to another
-// descriptor, and its new master then fails to find the socket at descriptor 3.
+// In this test gunicorn opens the port itself. If it were passed a socket, it would move the socket to
+// another descriptor, and its new master would then fail to find the socket at descriptor 3.
 func (s *recipesSuite) TestGunicornsOwnUpgradeIsFollowed(c *C) {
 	r := s.gunicorn(c)
 	r.write("pebble/layers/001-base.yaml", r.expand(fmt.Sprintf(`
@@ -201,8 +201,9 @@ func (s *recipesSuite) TestGunicornsOwnUpgradeIsFollowed(c *C) {
 		}
 		return newMaster != 0
 	})
-	// The daemon follows any orphan that is younger than ten seconds. It has to
-	// recognise an older one by its command.
+	// When a main process exits, the daemon takes any orphan that is younger than ten seconds for the new
+	// main process. The test waits longer, so that the daemon has to recognise the new master by its
+	// command.
 	r.until("the new master is old enough", func() bool { return processAge(c, newMaster) > 11*time.Second })
 	r.cli("signal", "SIGTERM", "web")
 	r.until("the old master is replaced", func() bool { return r.service("web").PID != oldMaster })
@@ -266,7 +267,8 @@ func (r *recipe) checkStopFinishesRequests() {
 	const upload = "POST /upload HTTP/1.1\r\nHost: web\r\nConnection: close\r\n" +
 		"Expect: 100-continue\r\nContent-Length: 4\r\n\r\n"
 	c := r.c
-	// Connections are accepted in order, so a reply on a later one shows that the silent one was accepted.
+	// Connections are accepted in order, so a reply on a later connection shows that the silent one was
+	// accepted.
 	silent, uploading, witness := r.connect(), r.connect(), r.connect()
 	c.Assert(must(uploading.exchange(upload))(c).StatusCode, Equals, http.StatusContinue)
 	must(witness.exchange(keptAliveGet))(c)
@@ -334,8 +336,8 @@ type recipeLoad struct {
 	failed []error
 }
 
-// recipeClient uses Go's transport as it comes. That sends a GET again if a
-// reused connection closes before the reply, and never if a new one does.
+// recipeClient uses Go's transport with its default retries. The transport sends a GET again if a reused
+// connection closes before the reply, but never if a new connection does.
 type recipeClient struct {
 	url        string
 	keepsAlive bool

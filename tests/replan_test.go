@@ -11,19 +11,28 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
+// replanSuite tests which services a replan stops and starts, and in what order.
 type replanSuite struct{ fixture }
 
 var _ = suite(&replanSuite{})
 
-// tracked is a service that is ready once it can write its start and its stop
-// to $WORK/events.
+// tracked returns a layer whose service writes its start and its stop to $WORK/events. The service is
+// ready only once its script has set the trap that records the stop.
 func (d *daemon) tracked(name, keys string) string {
-	script := d.write("tracked.sh", `trap 'echo stop $1 >> events; exit' TERM; echo start $1 >> events; sleep 600 & echo $$ > $1.pid; wait`)
+	script := d.write("tracked.sh", `
+		trap 'echo stop $1 >> events; exit' TERM
+		echo start $1 >> events
+		sleep 600 &
+		echo $$ > $1.pid
+		wait`)
 	return fmt.Sprintf(`
 		services:
 		  %s: {override: replace, command: sh %s %[1]s, ready: {check: %[1]s-up}, %[3]s}
 		checks:
-		  %[1]s-up: {override: replace, startup: disabled, exec: {command: "sh -c 'kill -0 $(cat %[1]s.pid)'"}}`, name, script, keys)
+		  %[1]s-up:
+		    override: replace
+		    startup: disabled
+		    exec: {command: "sh -c 'kill -0 $(cat %[1]s.pid)'"}`, name, script, keys)
 }
 
 // runTracked starts a daemon, and replans it with tracked services, given as name and keys.
@@ -47,7 +56,8 @@ func (s *replanSuite) TestStaleUntilReplanned(c *C) {
 	d.add("env", "services: {web: {override: merge, working-dir: $WORK, environment: {TOKEN: hunter2}}}")
 	d.do(d.Start(d.ctx, "web"))
 	stale := d.service("web")
-	c.Check([]any{stale.PID, stale.Stale, stale.Changed}, DeepEquals, []any{first.PID, true, []string{"environment.TOKEN", "working-dir"}})
+	c.Check([]any{stale.PID, stale.Stale, stale.Changed}, DeepEquals,
+		[]any{first.PID, true, []string{"environment.TOKEN", "working-dir"}})
 	c.Check(d.cli("services"), Contains, "stale: environment.TOKEN, working-dir")
 
 	change := d.replan()
@@ -57,7 +67,10 @@ func (s *replanSuite) TestStaleUntilReplanned(c *C) {
 }
 
 func (s *replanSuite) TestDependantsStopFirstAndStartLast(c *C) {
-	d := s.runTracked(c, [2]string{"db", "startup: enabled"}, [2]string{"api", "requires: [db]"}, [2]string{"web", "startup: enabled, requires: [api]"})
+	d := s.runTracked(c,
+		[2]string{"db", "startup: enabled"},
+		[2]string{"api", "requires: [db]"},
+		[2]string{"web", "startup: enabled, requires: [api]"})
 	d.add("new", "services: {db: {override: merge, environment: {V: 2}}}")
 	d.replan()
 	c.Check(strings.Join(d.lines("events"), ", "), Equals,
@@ -82,7 +95,8 @@ func (s *replanSuite) TestACrashRestartsWithTheCurrentPlan(c *C) {
 	d.kill("web")
 	d.until("it restarts", func() bool { return d.restarts("web") == 1 })
 	info := d.service("web")
-	c.Check([]any{info.Stale, info.ConfigHash, info.LastExit.Signal}, DeepEquals, []any{false, info.PlanHash, "SIGKILL"})
+	c.Check([]any{info.Stale, info.ConfigHash, info.LastExit.Signal}, DeepEquals,
+		[]any{false, info.PlanHash, "SIGKILL"})
 }
 
 func (s *replanSuite) TestIdenticalRequestsAtOnce(c *C) {
@@ -122,7 +136,7 @@ func (s *replanSuite) TestAFailedStartHoldsOnlyWhatRequiresIt(c *C) {
 	c.Check(d.service("follows").Current, Equals, client.ServiceActive)
 }
 
-// Each of the two can only become ready once the other has been spawned.
+// Each of "a" and "b" can become ready only once the other has been spawned.
 func (s *replanSuite) TestUnrelatedServicesStartInParallel(c *C) {
 	d := s.run(c, `
 		services:
@@ -135,7 +149,7 @@ func (s *replanSuite) TestUnrelatedServicesStartInParallel(c *C) {
 }
 
 func (s *replanSuite) TestAStopOvertakesARestart(c *C) {
-	d := s.run(c, "services:\n  web:"+lingering)
+	d := s.run(c, "services:\n  web:"+slowToStop)
 	d.pidIn("pid")
 	restart := must(d.Restart(d.ctx, "web"))(c)
 	stop := must(d.Stop(d.ctx, "web"))(c)
@@ -148,7 +162,11 @@ func (s *replanSuite) TestAStopOvertakesARestart(c *C) {
 func (s *replanSuite) TestALaunchersDaemonIsTheService(c *C) {
 	d := s.run(c, `
 		services:
-		  web: {override: replace, command: "sh -c 'sleep 600 & echo $! >> pids'", on-success: ignore, startup: enabled}`, "--hold")
+		  web:
+		    override: replace
+		    command: "sh -c 'sleep 600 & echo $! >> pids'"
+		    on-success: ignore
+		    startup: enabled`, "--hold")
 	d.replan()
 	pid := d.pidIn("pids")
 	c.Check(d.replan().Tasks, HasLen, 0)
@@ -160,7 +178,11 @@ func (s *replanSuite) TestALaunchersDaemonIsTheService(c *C) {
 func (s *replanSuite) TestALaunchersDaemonThatCrashesHasFailed(c *C) {
 	d := s.run(c, `
 		services:
-		  web: {override: replace, command: "sh -c 'sleep 600 & echo $! > pid'", on-success: ignore, startup: enabled}`, "--hold")
+		  web:
+		    override: replace
+		    command: "sh -c 'sleep 600 & echo $! > pid'"
+		    on-success: ignore
+		    startup: enabled`, "--hold")
 	d.replan()
 	c.Assert(syscall.Kill(d.pidIn("pid"), syscall.SIGKILL), IsNil)
 	d.untilStatus(client.StateFailed)
@@ -172,7 +194,13 @@ func (s *replanSuite) TestALaunchersDaemonThatCrashesHasFailed(c *C) {
 func (s *replanSuite) TestARefusedLayerLeavesNothing(c *C) {
 	d := s.run(c, "services: {web: {override: replace, command: sleep 600}}")
 	before := d.cli("plan") + d.cli("layers")
-	file := d.write("bad.yaml", "checks:\n  up: {override: replace, tcp: {port: 1}}\nservices:\n  api:\n    override: replace\n    enviroment: {}\n")
+	file := d.write("bad.yaml", d.expand(`checks:
+	  up: {override: replace, tcp: {port: 1}}
+	services:
+	  api:
+	    override: replace
+	    enviroment: {}
+	`))
 	_, stderr, code := d.tryCLI("add", "bad", file)
 	c.Check(code, Equals, 1)
 	c.Check(stderr, Contains, `bad.yaml:6: service "api" has unknown key "enviroment" (did you mean "environment"?)`)
@@ -187,7 +215,8 @@ func (s *replanSuite) TestNothingChangedNothingWritten(c *C) {
 		checks:
 		  up: {override: replace, period: 1h, exec: {command: "true"}}`
 	d := s.run(c, layer)
-	must(d.Notify(d.ctx, "example.com/fence", nil, 0))(c) // all that was queued is now on disk
+	// Once a notice is acknowledged, all earlier state is on disk too.
+	must(d.Notify(d.ctx, "example.com/fence", nil, 0))(c)
 	before := d.read("pebble/.pebble.journal")
 	for range 20 {
 		d.add("base", layer)
@@ -222,7 +251,10 @@ func (s *replanSuite) TestWhatWaitsForALateServiceOutlastsItsRestart(c *C) {
 }
 
 func (s *replanSuite) TestASlowRemovalKeepsNoOtherServiceDown(c *C) {
-	d := s.run(c, "services:\n  web: {override: replace, command: sleep 600, startup: enabled, ready: {delay: 0s}}\n  old:"+lingering)
+	d := s.run(c, `
+		services:
+		  web: {override: replace, command: sleep 600, startup: enabled, ready: {delay: 0s}}
+		  old:`+slowToStop)
 	d.pidIn("pid")
 	d.add("new", "services: {old: {override: remove}, web: {override: merge, command: sleep 601}}")
 	d.add("new", "services:"+idler("new", ""))
@@ -234,7 +266,11 @@ func (s *replanSuite) TestASlowRemovalKeepsNoOtherServiceDown(c *C) {
 }
 
 func (s *replanSuite) TestASecondReplanKeepsTheOrderOfStops(c *C) {
-	d := s.run(c, "services:\n  db: {override: replace, command: sleep 600, ready: {delay: 0s}}\n  app:"+lingering+"\n    requires: [db]")
+	d := s.run(c, `
+		services:
+		  db: {override: replace, command: sleep 600, ready: {delay: 0s}}
+		  app:`+slowToStop+`
+		    requires: [db]`)
 	d.pidIn("pid")
 	d.add("new", "services: {db: {override: merge, environment: {V: 2}}}")
 	must(d.Replan(d.ctx))(c)
@@ -242,6 +278,7 @@ func (s *replanSuite) TestASecondReplanKeepsTheOrderOfStops(c *C) {
 	second := must(d.Replan(d.ctx))(c)
 	d.write("go", "")
 	tasks := d.do(second, nil).Tasks
-	c.Check([]string{tasks[0].Summary, tasks[1].Summary}, DeepEquals, []string{`Stop service "app"`, `Stop service "db"`})
+	c.Check([]string{tasks[0].Summary, tasks[1].Summary}, DeepEquals,
+		[]string{`Stop service "app"`, `Stop service "db"`})
 	c.Check([]int{d.restarts("app"), d.restarts("db")}, DeepEquals, []int{1, 1})
 }

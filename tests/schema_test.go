@@ -17,7 +17,7 @@ import (
 	"github.com/pebble/pebble/internals/plan"
 )
 
-// schemaSuite keeps docs/layer.schema.json true to the parser.
+// schemaSuite tests that docs/layer.schema.json and the layer parser agree.
 type schemaSuite struct{ schema *jsonschema.Schema }
 
 var _ = suite(&schemaSuite{})
@@ -32,9 +32,12 @@ func (s *schemaSuite) validate(c *C, layer string) error {
 	return s.schema.Validate(value)
 }
 
-// eachKey visits every key of the layer format that takes no further keys. It
-// gives a layer in which %s stands for that key's value.
-func eachKey(c *C, t reflect.Type, schema *jsonschema.Schema, layer string, visit func(layer string, schema *jsonschema.Schema)) {
+// keyVisitor is given a layer in which %s stands for one key's value, and the schema of that value.
+type keyVisitor func(layer string, schema *jsonschema.Schema)
+
+// eachKey walks a type of the layer format and its schema together, and checks that both have the same
+// keys. It calls visit for every key that has no keys below it.
+func eachKey(c *C, t reflect.Type, schema *jsonschema.Schema, layer string, visit keyVisitor) {
 	for schema.Ref != nil || len(schema.AllOf) == 1 {
 		if schema.Ref == nil {
 			schema = schema.AllOf[0]
@@ -51,7 +54,8 @@ func eachKey(c *C, t reflect.Type, schema *jsonschema.Schema, layer string, visi
 		eachKey(c, t.Elem(), schema.Items.(*jsonschema.Schema), fmt.Sprintf(layer, "[%s]"), visit)
 	case t.Kind() == reflect.Struct && t != reflect.TypeFor[plan.Port]():
 		fields := taggedFields(t, "yaml")
-		c.Assert(slices.Sorted(maps.Keys(schema.Properties)), DeepEquals, slices.Sorted(maps.Keys(fields)), Commentf("%s", layer))
+		c.Assert(slices.Sorted(maps.Keys(schema.Properties)), DeepEquals, slices.Sorted(maps.Keys(fields)),
+			Commentf("%s", layer))
 		c.Check(schema.AdditionalProperties, Equals, false, Commentf("%s", layer))
 		for key, field := range fields {
 			c.Check(schema.Properties[key].Description, Not(Equals), "", Commentf("%s", key))
@@ -66,8 +70,8 @@ func eachKey(c *C, t reflect.Type, schema *jsonschema.Schema, layer string, visi
 	}
 }
 
-// serviceStartup is where the schema is the stricter: as upstream does, the
-// parser takes any word there to mean "disabled".
+// serviceStartup is the one key for which the schema is stricter than the parser. As upstream does, the
+// parser takes any unknown word there to mean "disabled".
 const serviceStartup = "{services: {a: {override: merge, startup: %s}}}"
 
 var listOfChoices = regexp.MustCompile(`must be (.*), not "nonsense"`)
@@ -77,8 +81,11 @@ func (s *schemaSuite) TestKnowsExactlyTheParsersKeysAndChoices(c *C) {
 		// The parser lists the choices of a key when it refuses a value.
 		var parsers, schemas []string
 		_, err := plan.Parse("a", "a", fmt.Appendf(nil, layer, "nonsense"))
-		if match := listOfChoices.FindStringSubmatch(fmt.Sprint(err)); match != nil && !strings.HasPrefix(match[1], "a ") && match[1] != "true or false" {
-			parsers = strings.Split(strings.Replace(match[1], " or ", ", ", 1), ", ")
+		if match := listOfChoices.FindStringSubmatch(fmt.Sprint(err)); match != nil {
+			namesAType := strings.HasPrefix(match[1], "a ") || match[1] == "true or false"
+			if !namesAType {
+				parsers = strings.Split(strings.Replace(match[1], " or ", ", ", 1), ", ")
+			}
 		}
 		if layer == serviceStartup {
 			parsers = []string{string(plan.Enabled), string(plan.Disabled)}
@@ -90,13 +97,15 @@ func (s *schemaSuite) TestKnowsExactlyTheParsersKeysAndChoices(c *C) {
 				}
 			}
 		}
-		c.Check(slices.Sorted(slices.Values(schemas)), DeepEquals, slices.Sorted(slices.Values(parsers)), Commentf("%s", layer))
+		c.Check(slices.Sorted(slices.Values(schemas)), DeepEquals, slices.Sorted(slices.Values(parsers)),
+			Commentf("%s", layer))
 	})
 }
 
 func (s *schemaSuite) TestAcceptsWhatTheParserDoes(c *C) {
+	values := []string{"null", "0", "80", "true", "word", "1m30s", ".5s", "53/udp", "'${ports.a}'", "[a]", "{a: b}"}
 	eachKey(c, reflect.TypeFor[plan.Document](), s.schema, "%s", func(template string, _ *jsonschema.Schema) {
-		for _, value := range []string{"null", "0", "80", "true", "word", "1m30s", ".5s", "53/udp", "'${ports.a}'", "[a]", "{a: b}"} {
+		for _, value := range values {
 			layer := fmt.Sprintf(template, value)
 			if _, err := plan.Parse("a", "a", []byte(layer)); err == nil && template != serviceStartup {
 				c.Check(s.validate(c, layer), IsNil, Commentf("%s", layer))

@@ -14,7 +14,7 @@ import (
 	. "gopkg.in/check.v1"
 )
 
-// spawnSuite tries what a process is given: its user, its streams and its terminal.
+// spawnSuite tests what a process is given: its user, its streams and its terminal.
 type spawnSuite struct{ fixture }
 
 var _ = suite(&spawnSuite{})
@@ -48,14 +48,18 @@ func (s *spawnSuite) TestAnyUserCanOpenItsStreamsByPath(c *C) {
 		  given: {override: replace, command: sh say.sh, user: nobody, type: oneshot, startup: enabled}
 		  taken: {override: replace, command: setpriv --reuid 54321 sh say.sh, type: oneshot, startup: enabled}
 		checks:
-		  say: {override: replace, period: 50ms, exec: {command: "sh -c 'sh say.sh && echo $$ >checked'", user: nobody}}`)
+		  say:
+		    override: replace
+		    period: 50ms
+		    exec: {command: "sh -c 'sh say.sh && echo $$ >checked'", user: nobody}`)
 	d.write("say.sh", "echo out >/dev/stdout && echo err >/dev/stderr && cat /dev/stdin")
 	logs := d.start().settle().cli("logs")
 	for _, line := range []string{"[given] out", "[given] err", "[taken] out", "[taken] err"} {
 		c.Check(logs, Contains, line)
 	}
 	d.pidIn("checked")
-	c.Check(d.cli("exec", "--user", "nobody", "-w", d.work, "--", "sh", "-c", ": </dev/stdin && echo out >/dev/stdout"), Equals, "out\n")
+	const script = ": </dev/stdin && echo out >/dev/stdout"
+	c.Check(d.cli("exec", "--user", "nobody", "-w", d.work, "--", "sh", "-c", script), Equals, "out\n")
 }
 
 func (s *spawnSuite) TestAProgramInTheServicesOwnPath(c *C) {
@@ -72,8 +76,10 @@ func (s *spawnSuite) underTerminal(d *daemon) *daemon {
 	d.prepare = func(cmd *exec.Cmd) {
 		master, device, err := pty.Open()
 		d.c.Assert(err, IsNil)
-		s.cleanups = append([]func(){func() { master.Close(); device.Close() }}, s.cleanups...) // after the daemon has ended
-		cmd.Stdin, cmd.SysProcAttr = device, &syscall.SysProcAttr{Setsid: true, Setctty: true}
+		// Cleanups run in reverse, so the terminal is closed only after the daemon has ended.
+		s.cleanups = append([]func(){func() { master.Close(); device.Close() }}, s.cleanups...)
+		cmd.Stdin = device
+		cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}
 	}
 	return d
 }
@@ -89,7 +95,11 @@ func (s *spawnSuite) TestTheTerminalFreezesNoService(c *C) {
 func (s *spawnSuite) TestWhatADaemonWithATerminalLeftIsEnded(c *C) {
 	d := s.underTerminal(s.newDaemon(c, `
 		services:
-		  web: {override: replace, command: "sh -c 'sleep 600 & echo $! >worker; wait'", ready: {delay: 1ms}, startup: enabled}`))
+		  web:
+		    override: replace
+		    command: "sh -c 'sleep 600 & echo $! >worker; wait'"
+		    ready: {delay: 1ms}
+		    startup: enabled`))
 	worker := d.start().settle().pidIn("worker")
 	d.stopWith(syscall.SIGKILL)
 	c.Assert(isRunning(worker), Equals, true, Commentf("the worker was to outlive the daemon"))
@@ -109,12 +119,10 @@ func (s *spawnSuite) TestOnlyItsOwnWatchdogIsFed(c *C) {
 			return string(message[:size])
 		}
 		d.env = append(d.env, "NOTIFY_SOCKET="+d.path("notify"), "WATCHDOG_USEC=100000")
-		d.prepare = func(cmd *exec.Cmd) {
-			cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", "WATCHDOG_PID=" + pid + ` exec "$@"`, "sh"}, cmd.Args...)
-		}
-		d.start()
+		d.beneath("sh", "-c", "WATCHDOG_PID="+pid+` exec "$@"`, "sh").start()
 		c.Check(next(), Equals, "READY=1")
-		d.do(d.Restart(d.ctx, "slow")) // lasts several of the watchdog's periods
+		// This restart lasts for several of the watchdog's periods.
+		d.do(d.Restart(d.ctx, "slow"))
 		c.Assert(d.cmd.Process.Signal(syscall.SIGTERM), IsNil)
 		c.Check(next(), Equals, want)
 		conn.Close()

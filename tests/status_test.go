@@ -15,7 +15,7 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// statusSuite tries status, history and notify.
+// statusSuite tests the status and history commands, and the notices of the "notify" key.
 type statusSuite struct{ fixture }
 
 var _ = suite(&statusSuite{})
@@ -48,7 +48,8 @@ func (s *statusSuite) TestWorstPartWinsAndHidesNothing(c *C) {
 	start("crash", `command: "sh -c 'echo boom; exit 3'", backoff-delay: 1h, backoff-limit: 2h`)
 	expect(client.StateDegraded, `crash +exited with code 3; next start in 1h.*; its last output:\n +boom`)
 	start("dead", "command: 'false', on-failure: ignore")
-	expect(client.StateFailed, `dead +exited with code 1, and will not be restarted\n +fix it, then run: pebble start dead`)
+	expect(client.StateFailed,
+		`dead +exited with code 1, and will not be restarted\n +fix it, then run: pebble start dead`)
 
 	text, _, _ := d.tryCLI("status", "--format", "json")
 	var status client.Status
@@ -67,7 +68,8 @@ func (s *statusSuite) TestCleanExitsAndStoppedChecksAreNoFailure(c *C) {
 	c.Check(d.untilStatus(client.StateStopped).Reasons, HasLen, 1)
 }
 
-// A status that is asked for at once must not miss the autostart.
+// "status --wait" may reach the daemon just as it starts. It must not say "ok" before the enabled
+// services run.
 func (s *statusSuite) TestWaitOutlastsADaemonThatIsNotUpYet(c *C) {
 	d := s.newDaemon(c, "services:"+idler("web", ""))
 	wait := d.command("status", "--wait", "1m")
@@ -90,7 +92,8 @@ func (s *statusSuite) TestWatchAndColour(c *C) {
 		}
 	}
 	screen, end := onTerminal("NO_COLOR=1", "status")
-	text, _ := io.ReadAll(screen) // a terminal ends with an error
+	// Reading a terminal ends with an error, and not EOF, when the command exits.
+	text, _ := io.ReadAll(screen)
 	end()
 	c.Check(string(text), Equals, "ok\r\n")
 
@@ -117,12 +120,18 @@ func (s *statusSuite) TestHistoryGivesEachCause(c *C) {
 	    on-check-failure: {up: restart}
 	checks:
 	  trapping: {override: replace, period: 1h, exec: {command: rm $WORK/trapping}}
-	  up: {override: replace, period: 500ms, timeout: 450ms, threshold: 2, exec: {command: "sh -c '! cat $WORK/sick 2>&-'"}}`)
+	  up:
+	    override: replace
+	    period: 500ms
+	    timeout: 450ms
+	    threshold: 2
+	    exec: {command: "sh -c '! cat $WORK/sick 2>&-'"}`)
 	d.write("serve.sh", `
 		rm -f sick; echo last words; trap 'exit 3' USR1
 		[ -z "$DEAF" ] || trap '' TERM
 		: >trapping; while :; do read line <>idle; done`)
-	c.Assert(syscall.Mkfifo(d.path("idle"), 0o600), IsNil) // to wait on, with no child
+	// The script waits by reading this FIFO, so that it needs no child process.
+	c.Assert(syscall.Mkfifo(d.path("idle"), 0o600), IsNil)
 	var want []string
 	expect := func(entries ...string) {
 		want = append(want, entries...)
@@ -132,9 +141,13 @@ func (s *statusSuite) TestHistoryGivesEachCause(c *C) {
 	d.start()
 	expect("start: the daemon started")
 	c.Assert(d.Signal(d.ctx, "SIGUSR1", "web"), IsNil)
-	expect("signal: SIGUSR1 requested", `exit: exited with code 3; it will be restarted \[last words\]`, `start: automatic restart \(last process exited with code 3\)`)
+	expect("signal: SIGUSR1 requested",
+		`exit: exited with code 3; it will be restarted \[last words\]`,
+		`start: automatic restart \(last process exited with code 3\)`)
 	d.kill("web")
-	expect("signal: SIGKILL requested", `exit: killed by SIGKILL; it will be restarted \[last words\]`, `start: automatic restart \(last process killed by SIGKILL\)`)
+	expect("signal: SIGKILL requested",
+		`exit: killed by SIGKILL; it will be restarted \[last words\]`,
+		`start: automatic restart \(last process killed by SIGKILL\)`)
 	d.write("sick", "out of handles")
 	expect(`stop: check "up" failed \(.*\)`, `start: automatic restart, as check "up" failed \(.*\)`)
 	d.add("more", "services: {web: {override: merge, environment: {DEAF: deaf}}}")
@@ -145,24 +158,27 @@ func (s *statusSuite) TestHistoryGivesEachCause(c *C) {
 	expect(`reload: config changed \(watch./.*/conf\)`)
 	d.add("more", "services: {web: {override: merge, kill-delay: 50ms, environment: {DEAF: ''}}}")
 	d.do(d.Restart(d.ctx, "web"))
-	expect(`stop: restart requested; killed with SIGKILL at kill-delay \(50ms\)`, `start: restart requested; config changed \(environment.DEAF\)`)
+	expect(`stop: restart requested; killed with SIGKILL at kill-delay \(50ms\)`,
+		`start: restart requested; config changed \(environment.DEAF\)`)
 	d.stop()
 	d.start()
 	expect(`stop: the daemon is shutting down \(SIGTERM\).*`, "start: the daemon started")
-	must(d.Notify(d.ctx, "example.com/fence", nil, 0))(c) // what came before it is on the disk too
+	// Once a notice is acknowledged, all earlier state is on disk too.
+	must(d.Notify(d.ctx, "example.com/fence", nil, 0))(c)
 	d.stopWith(syscall.SIGKILL)
 	d.start()
 	expect("stop: the last daemon was killed, or crashed, while it ran", "start: the daemon started")
 
 	var got []string
 	for _, entry := range must(d.History(d.ctx))(c) {
-		got = append(got, strings.TrimSuffix(fmt.Sprintf("%s: %s [%s]", entry.Event, entry.Reason, entry.Output), " []"))
+		line := fmt.Sprintf("%s: %s [%s]", entry.Event, entry.Reason, entry.Output)
+		got = append(got, strings.TrimSuffix(line, " []"))
 	}
 	c.Check(strings.Join(got, "\n"), Matches, strings.Join(want, "\n"))
 	c.Check(d.cli("history", "web"), Contains, "| last words\n")
 }
 
-// noticeAt returns the custom notice with a key below pebble.local, if there is one.
+// noticeAt returns the custom notice whose key is "pebble.local/" and then key, or a zero Notice.
 func (d *daemon) noticeAt(key string) client.Notice {
 	notices := must(d.Notices(d.ctx, client.NoticeFilter{Keys: []string{"pebble.local/" + key}}))(d.c)
 	return append(notices, client.Notice{})[0]
@@ -185,8 +201,9 @@ func (s *statusSuite) TestNotify(c *C) {
 	    on-failure: ignore
 	    notify: [exit, ready, ports]`)
 	c.Check(d.untilNotice("service/my-web", "ready").LastData["service"], Equals, "My_Web")
-	c.Check(d.untilNotice("port/my-web/main-port", "listening").LastData, DeepEquals,
-		map[string]string{"state": "listening", "service": "My_Web", "name": "Main_Port", "port": port, "protocol": "tcp"})
+	c.Check(d.untilNotice("port/my-web/main-port", "listening").LastData, DeepEquals, map[string]string{
+		"state": "listening", "service": "My_Web", "name": "Main_Port", "port": port, "protocol": "tcp",
+	})
 
 	d.kill("quiet")
 	d.kill("My_Web")
@@ -197,7 +214,15 @@ func (s *statusSuite) TestNotify(c *C) {
 }
 
 func (s *statusSuite) TestCrashLoopRaisesOneNotice(c *C) {
-	d := s.run(c, `services: {loop: {override: replace, startup: enabled, command: "false", backoff-delay: 10ms, backoff-factor: 1, notify: [exit, ready, ports]}}`)
+	d := s.run(c, `
+		services:
+		  loop:
+		    override: replace
+		    startup: enabled
+		    command: "false"
+		    backoff-delay: 10ms
+		    backoff-factor: 1
+		    notify: [exit, ready, ports]`)
 	d.until("it has crashed often", func() bool { return d.restarts("loop") > 10 })
 	c.Check(d.untilNotice("service/loop", "exited").Occurrences, Equals, 1)
 }

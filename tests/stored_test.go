@@ -17,8 +17,9 @@ import (
 	"github.com/pebble/pebble/internals/testutil"
 )
 
-// Each directory in testdata/stored is a $PEBBLE that a release wrote, with what
-// that release answered about it in replies.json. They are never edited. To add one:
+// storedSuite tests that the daemon reads the state that earlier releases stored. Each directory in
+// testdata/stored holds a $PEBBLE that a release wrote, and that release's replies about it in
+// replies.json. These directories are never edited. To add one:
 //
 //	STORE_AS=v1.2.3 go test ./tests -run Test/storedSuite
 type storedSuite struct{ fixture }
@@ -27,7 +28,10 @@ var _ = suite(&storedSuite{})
 
 const storedDirectories = "testdata/stored"
 
-var storedRoutes = []string{"identities", "notices?users=all", "changes?select=all", "history", "layers", "plan?format=yaml"}
+// storedRoutes are the routes whose replies are saved and compared.
+var storedRoutes = []string{
+	"identities", "notices?users=all", "changes?select=all", "history", "layers", "plan?format=yaml",
+}
 
 // storedReplies is what a daemon answered, by route, and when.
 type storedReplies struct {
@@ -46,6 +50,7 @@ func (s *storedSuite) results(d *daemon) map[string]any {
 	return results
 }
 
+// SetUpSuite writes a new directory in testdata/stored, if $STORE_AS names one.
 func (s *storedSuite) SetUpSuite(c *C) {
 	release := os.Getenv("STORE_AS")
 	if release == "" {
@@ -60,9 +65,22 @@ func (s *storedSuite) SetUpSuite(c *C) {
 		  up: {override: replace, startup: disabled, period: 1h, exec: {command: "true"}}`, "--persist-layers")
 	d.add("charm", "services: {web: {override: merge, environment: {MODE: fast}}}")
 	d.add("extra", "services: {spare: {override: replace, command: sleep 1}}")
-	d.add("keys", `services: {
-		 nightly: {override: replace, type: oneshot, startup: enabled, command: "true", cron: "0 3 * * *", job-timeout: 1h, umask: "027"},
-		 spare: {override: merge, ports: {http: 8080}, listen: [http], limits: {nofile: 4096}, update: {order: start-first, on-failure: rollback}}}`)
+	d.add("keys", `
+		services:
+		  nightly:
+		    override: replace
+		    type: oneshot
+		    startup: enabled
+		    command: "true"
+		    cron: "0 3 * * *"
+		    job-timeout: 1h
+		    umask: "027"
+		  spare:
+		    override: merge
+		    ports: {http: 8080}
+		    listen: [http]
+		    limits: {nofile: 4096}
+		    update: {order: start-first, on-failure: rollback}`)
 	d.try(d.Replan(d.ctx))
 	c.Assert(d.Signal(d.ctx, "SIGCONT", "web"), IsNil)
 	must(d.StartChecks(d.ctx, "up"))(c)
@@ -81,7 +99,8 @@ func (s *storedSuite) SetUpSuite(c *C) {
 
 	dir := filepath.Join(storedDirectories, release)
 	c.Assert(os.CopyFS(filepath.Join(dir, "pebble"), os.DirFS(d.dir)), IsNil)
-	c.Assert(os.WriteFile(filepath.Join(dir, "replies.json"), must(json.MarshalIndent(replies, "", "\t"))(c), 0o644), IsNil)
+	text := must(json.MarshalIndent(replies, "", "\t"))(c)
+	c.Assert(os.WriteFile(filepath.Join(dir, "replies.json"), text, 0o644), IsNil)
 }
 
 func (s *storedSuite) TestEveryReleasesDirectoryOpensWhole(c *C) {
@@ -104,12 +123,14 @@ func (s *storedSuite) TestEveryReleasesDirectoryOpensWhole(c *C) {
 		got := s.results(d.start("--hold", "--persist-layers"))
 		for route, result := range want.Results {
 			c.Check(result, Not(HasLen), 0)
-			checkHolds(c, release.Name()+": "+route, got[route], result)
+			checkIncludes(c, release.Name()+": "+route, got[route], result)
 		}
 		c.Check(d.log(), Not(Contains), "Warning")
 		scraper := must(client.New(client.Config{Socket: d.socket, Username: "scraper", Password: "sesame"}))(c)
 		_, err := scraper.Services(d.ctx)
-		c.Check(err, ErrorMatches, "access denied") // the password matched, and so lowered the caller
+		// The refusal shows that the password matched: the caller got the scraper's lesser rights, and not its
+		// uid's.
+		c.Check(err, ErrorMatches, "access denied")
 		scraper.Close()
 	}
 }
@@ -125,58 +146,70 @@ func postdate(text []byte, days int) []byte {
 	})
 }
 
-// withNewChecksums follows version 1 of the format, and on purpose shares no code with the daemon.
+// withNewChecksums recomputes the checksum of each line of an edited state file. It follows version 1 of
+// the format, and on purpose shares no code with the daemon.
 func withNewChecksums(journal []byte) string {
 	var text strings.Builder
 	for line := range bytes.Lines(journal) {
 		if _, records, ok := bytes.Cut(line, []byte(`","records":`)); ok {
-			line = fmt.Appendf(nil, `{"crc":"%08x","records":%s`, crc32.ChecksumIEEE(bytes.TrimSuffix(records, []byte("}\n"))), records)
+			checksum := crc32.ChecksumIEEE(bytes.TrimSuffix(records, []byte("}\n")))
+			line = fmt.Appendf(nil, `{"crc":"%08x","records":%s`, checksum, records)
 		}
 		text.Write(line)
 	}
 	return text.String()
 }
 
-// checkHolds compares decoded JSON. A later release may add fields.
-func checkHolds(c *C, where string, got, want any) {
+// checkIncludes checks that the decoded JSON in got has all that is in want. It allows extra fields, which
+// a later release may add.
+func checkIncludes(c *C, where string, got, want any) {
 	switch want := want.(type) {
 	case map[string]any:
 		fields, _ := got.(map[string]any)
 		for key, value := range want {
-			checkHolds(c, where+"."+key, fields[key], value)
+			checkIncludes(c, where+"."+key, fields[key], value)
 		}
 	case []any:
 		items, _ := got.([]any)
 		c.Assert(items, HasLen, len(want), Commentf("%s", where))
 		for i, value := range want {
-			checkHolds(c, fmt.Sprintf("%s[%d]", where, i), items[i], value)
+			checkIncludes(c, fmt.Sprintf("%s[%d]", where, i), items[i], value)
 		}
 	default:
 		c.Check(got, Equals, want, Commentf("%s", where))
 	}
 }
 
-// A directory from next year is what a step back of the wall clock leaves.
+// State that is dated next year is what the daemon would find after the wall clock has been set back.
 func (s *storedSuite) TestClockStepsBack(c *C) {
 	d := s.run(c, napper)
 	d.notify("example.com/before")
 	d.stop()
 	d.write(journalFile, withNewChecksums(postdate([]byte(d.read(journalFile)), 365)))
 
-	cursor := must(d.start().settle().Notices(d.ctx, client.NoticeFilter{Keys: []string{"example.com/before"}}))(c)[0].LastRepeated
+	before := client.NoticeFilter{Keys: []string{"example.com/before"}}
+	cursor := must(d.start().settle().Notices(d.ctx, before))(c)[0].LastRepeated
 	c.Assert(time.Until(cursor), testutil.Above, 300*24*time.Hour)
 	d.checkSupervises("nap")
 	d.notify("example.com/after")
-	c.Check(must(d.Notices(d.ctx, client.NoticeFilter{Types: []client.NoticeType{client.NoticeCustom}, After: cursor}))(c), HasLen, 1)
+	newer := client.NoticeFilter{Types: []client.NoticeType{client.NoticeCustom}, After: cursor}
+	c.Check(must(d.Notices(d.ctx, newer))(c), HasLen, 1)
 }
 
 func (s *storedSuite) TestAFailedImportIsTriedAgain(c *C) {
-	const whole = `{"data":{"identities":{"held":{"access":"untrusted","local":{"user-id":77}},"ours":{"access":"admin","local":{"user-id":78}}}},
-		"last-notice-id":1,"notices":[{"id":"1","user-id":null,"type":"custom","key":"example.com/old","occurrences":1,"last-repeated":"2020-01-01T00:00:00Z"}]}`
+	// This is a state file as upstream writes it.
+	const whole = `{"data":{"identities":{
+		"held":{"access":"untrusted","local":{"user-id":77}},
+		"ours":{"access":"admin","local":{"user-id":78}}}},
+		"last-notice-id":1,
+		"notices":[{"id":"1","user-id":null,"type":"custom","key":"example.com/old",
+			"occurrences":1,"last-repeated":"2020-01-01T00:00:00Z"}]}`
 	d := s.newDaemon(c, "")
 	d.write("pebble/.pebble.state", whole[:40])
 	d.start().untilWarned("cannot import")
-	ours := map[string]*client.Identity{"ours": {Access: client.AccessRead, Local: &client.LocalIdentity{UserID: new(uint32(79))}}}
+	ours := map[string]*client.Identity{
+		"ours": {Access: client.AccessRead, Local: &client.LocalIdentity{UserID: new(uint32(79))}},
+	}
 	c.Assert(d.EditIdentities(d.ctx, client.IdentityActionAdd, ours), IsNil)
 	d.stop()
 
@@ -185,7 +218,8 @@ func (s *storedSuite) TestAFailedImportIsTriedAgain(c *C) {
 	c.Assert(identities, HasLen, 2)
 	c.Check(identities["ours"], DeepEquals, ours["ours"])
 	c.Check(d.customKeys(), DeepEquals, []string{"example.com/old"})
-	d.untilWarned("cannot import") // which had the id 1 too
+	// The earlier warning must survive, although the imported notice had the same id, 1.
+	d.untilWarned("cannot import")
 	d.cli("remove-identities", "--from", d.write("gone.yaml", "identities: {held: null}"))
 	d.stop()
 	c.Check(must(d.start().Identities(d.ctx))(c), DeepEquals, ours)

@@ -17,24 +17,34 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// takeoverSuite tries the takeover itself, and the pair's ends.
+// takeoverSuite tests "pebble takeover", which moves the work of the daemon that Juju started (the outer
+// daemon) to our daemon, run as one of its services. It also tests what happens when either daemon ends.
 type takeoverSuite struct{ fixture }
 
 var _ = suite(&takeoverSuite{})
 
-// workload notes each start and stop, and takes a while over the stop.
+// workload is a layer whose service "web" writes each start and stop to $WORK/events. The service takes
+// a while to stop, so a new process that did not wait for the old one would show in the order of events.
+// If $WORK/refuse exists, the next start fails.
 const workload = `
 	services:
 	  web:
 	    override: replace
 	    startup: enabled
-	    command: sh -c 'trap "sleep 0.3; echo stop >> $WORK/events; exit" TERM; test -e $WORK/refuse && rm $WORK/refuse && exit 3;
+	    command: sh -c 'trap "sleep 0.3; echo stop >> $WORK/events; exit" TERM;
+	      test -e $WORK/refuse && rm $WORK/refuse && exit 3;
 	      echo start >> $WORK/events; echo hello; sleep 600 & wait'
 	    on-failure: shutdown
 	    on-check-failure: {up: restart}
 	  spare: {override: replace, command: sleep 600}
 	checks:
-	  up: {override: replace, level: alive, period: 1h, timeout: 30s, threshold: 1, exec: {command: test ! -e $WORK/broken}}`
+	  up:
+	    override: replace
+	    level: alive
+	    period: 1h
+	    timeout: 30s
+	    threshold: 1
+	    exec: {command: test ! -e $WORK/broken}`
 
 func (s *takeoverSuite) running(c *C) *pod {
 	p := s.newPod(c, workload).boot()
@@ -47,7 +57,13 @@ func (s *takeoverSuite) TestMovesTheWork(c *C) {
 	loki := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { forwarded.Add(1) }))
 	defer loki.Close()
 	p := s.running(c)
-	p.add("charm", fmt.Sprintf("log-targets: {loki: {override: replace, type: loki, location: %q, services: [all]}}", loki.URL))
+	p.add("charm", fmt.Sprintf(`
+		log-targets:
+		  loki:
+		    override: replace
+		    type: loki
+		    location: %q
+		    services: [all]`, loki.URL))
 	before := p.bootID()
 
 	var refused atomic.Int32
@@ -99,7 +115,13 @@ func (s *takeoverSuite) TestMovesTheWork(c *C) {
 }
 
 func (s *takeoverSuite) TestAServiceThatWasFailingMayGoOnFailing(c *C) {
-	p := s.newPod(c, `services: {bad: {override: replace, command: "sh -c 'test -e $WORK/die && exit 1; exec sleep 600'", backoff-delay: 1h, backoff-limit: 1h}}`).boot()
+	p := s.newPod(c, `
+		services:
+		  bad:
+		    override: replace
+		    command: "sh -c 'test -e $WORK/die && exit 1; exec sleep 600'"
+		    backoff-delay: 1h
+		    backoff-limit: 1h`).boot()
 	p.do(p.Start(p.ctx, "bad"))
 	p.write("die", "")
 	p.kill("bad")
@@ -109,14 +131,20 @@ func (s *takeoverSuite) TestAServiceThatWasFailingMayGoOnFailing(c *C) {
 }
 
 func (s *takeoverSuite) TestValuesKeepTheirNewlines(c *C) {
-	p := s.newPod(c, `services: {web: {override: replace, command: sleep 600, environment: {A: "\na\n", B: "\n\nb", C: " c\n\n", D: "d\n|4"}}}`)
+	p := s.newPod(c, `
+		services:
+		  web:
+		    override: replace
+		    command: sleep 600
+		    environment: {A: "\na\n", B: "\n\nb", C: " c\n\n", D: "d\n|4"}`)
 	output := p.boot().takeover().cli("exec", "--context", "web", "--", "sh", "-c", `printf '%s,' "$A" "$B" "$C" "$D"`)
 	c.Check(output, Equals, "\na\n,\n\nb, c\n\n,d\n|4,")
 }
 
 func (s *takeoverSuite) TestALayerThatComesMeanwhileIsNotLost(c *C) {
 	p := s.running(c)
-	before, command := p.bootID(), p.command(takeoverArgs()...)
+	before := p.bootID()
+	command := p.command(takeoverArgs()...)
 	c.Assert(command.Start(), IsNil)
 	p.until("the service stops there", func() bool { return strings.HasPrefix(p.events(), "start stop") })
 	p.outer.add("late", "services: {late: {override: replace, command: sleep 600}}")
@@ -130,7 +158,8 @@ func (s *takeoverSuite) TestAnotherRequestThatComesMeanwhileIsNotLost(c *C) {
 	p := s.running(c)
 	failsFor := func(what string, request func()) {
 		var output strings.Builder
-		events, command := p.events(), p.command(takeoverArgs()...)
+		events := p.events()
+		command := p.command(takeoverArgs()...)
 		command.Stderr = &output
 		c.Assert(command.Start(), IsNil)
 		p.until("the service starts here", func() bool { return p.events() == events+" stop start" })
@@ -140,8 +169,10 @@ func (s *takeoverSuite) TestAnotherRequestThatComesMeanwhileIsNotLost(c *C) {
 	}
 	if p.outerSince(15) {
 		failsFor("identities", func() {
-			charm := &client.Identity{Access: client.AccessAdmin, Local: &client.LocalIdentity{UserID: new(uint32(170))}}
-			c.Assert(p.outer.EditIdentities(p.ctx, client.IdentityActionAdd, map[string]*client.Identity{"charm": charm}), IsNil)
+			added := map[string]*client.Identity{
+				"charm": {Access: client.AccessAdmin, Local: &client.LocalIdentity{UserID: new(uint32(170))}},
+			}
+			c.Assert(p.outer.EditIdentities(p.ctx, client.IdentityActionAdd, added), IsNil)
 		})
 	}
 	failsFor("services", func() { must(p.outer.Start(p.ctx, "spare"))(c) })
@@ -220,8 +251,14 @@ func (s *takeoverSuite) TestTheContainerEndsWithOurDaemonAndComesBack(c *C) {
 	p := s.newPod(c, "services: {web: {override: replace, command: sleep 600}}")
 	quit := func(code int) func() {
 		return func() {
-			p.add("charm", fmt.Sprintf(`services: {job: {override: replace, command: "sh -c 'sleep 0.2; exit %d'", ready: {delay: 1ms},
-				on-success: shutdown, on-failure: shutdown}}`, code))
+			p.add("charm", fmt.Sprintf(`
+				services:
+				  job:
+				    override: replace
+				    command: sh -c 'sleep 0.2; exit %d'
+				    ready: {delay: 1ms}
+				    on-success: shutdown
+				    on-failure: shutdown`, code))
 			must(p.Start(p.ctx, "job"))(c)
 		}
 	}
@@ -319,8 +356,11 @@ func (s *takeoverSuite) TestOuterIDsAreStillAnswered(c *C) {
 	c.Check(must(p.Notice(p.ctx, notice))(c).Key, Equals, "example.com/old")
 	p.write("go", "")
 	c.Check(process.Wait(), ErrorMatches, "exit status 4")
-	var output strings.Builder // it is asked for there, and its websockets come to us
-	echo := must(p.outer.Exec(p.ctx, client.ExecRequest{Command: []string{"cat"}}, client.Streams{Stdin: strings.NewReader("hi"), Stdout: &output}))(c)
+	// This exec is requested of the outer daemon, but its websockets are new connections, which reach our
+	// daemon.
+	var output strings.Builder
+	streams := client.Streams{Stdin: strings.NewReader("hi"), Stdout: &output}
+	echo := must(p.outer.Exec(p.ctx, client.ExecRequest{Command: []string{"cat"}}, streams))(c)
 	c.Check(must(echo.Wait(p.ctx))(c), Equals, 0)
 	c.Check(output.String(), Equals, "hi")
 	_, err := p.Change(p.ctx, "999")

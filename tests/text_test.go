@@ -19,16 +19,22 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
+// textSuite tests that hostile names and output cannot forge lines or drive a terminal wherever the
+// daemon shows them, and that the values of environment variables are shown only to admins.
 type textSuite struct{ fixture }
 
 var _ = suite(&textSuite{})
 
-// forgery tries to close a quote, begin a line and drive a terminal. It is in
-// the notation that Go, JSON and YAML share.
+// forgery tries to close a quote, begin a line and drive a terminal. It is written with the escapes that
+// Go, JSON and YAML share.
 const forgery = `x\"} 1\r\nFORGED\t\u001b[2J\u009b\"`
 
-var forgeryText = strings.NewReplacer(`\"`, `"`, `\r`, "\r", `\n`, "\n", `\t`, "\t", `\u001b`, "\x1b", `\u009b`, "\u009b").Replace(forgery)
+// forgeryText is forgery with its escapes decoded.
+var forgeryText = strings.NewReplacer(
+	`\"`, `"`, `\r`, "\r", `\n`, "\n", `\t`, "\t", `\u001b`, "\x1b", `\u009b`, "\u009b",
+).Replace(forgery)
 
+// forged is a layer that has the forgery in the names of a service and a check, and in their output.
 var forged = strings.ReplaceAll(`
 	services:
 	  "TEXT":
@@ -66,7 +72,8 @@ func (s *textSuite) TestLogsTablesAndMetrics(c *C) {
 	d := s.newForger(c).start().settle()
 	d.untilCheck(forgeryText, client.CheckDown)
 	d.add(forgeryText, "summary: any")
-	must(d.StopChecks(d.ctx, forgeryText))(c) // an audit event that names it
+	// Stopping a check writes an audit event with the check's name.
+	must(d.StopChecks(d.ctx, forgeryText))(c)
 	must(d.StartChecks(d.ctx, forgeryText))(c)
 	d.untilCheck(forgeryText, client.CheckDown)
 	readReply(c, s.sendRaw(d, "GET /"+url.PathEscape(forgeryText)+" HTTP/1.0\r\n\r\n"))
@@ -79,7 +86,8 @@ func (s *textSuite) TestLogsTablesAndMetrics(c *C) {
 		checkNotForged(c, args[0], stdout)
 	}
 
-	// The format has no escape for other controls, and its parsers end a line only at a newline.
+	// Prometheus's format escapes only newlines, quotes and backslashes. Other control characters may pass,
+	// as its parsers end a line only at a newline.
 	metric := regexp.MustCompile(`^(# .*|\w+\{(\w+="([^"\\]|\\["\\n])*",?)+\} \d+)\n$`)
 	metrics := string(must(d.Metrics(d.ctx))(c))
 	c.Check(metrics, Contains, "FORGED")
@@ -101,7 +109,7 @@ func (s *textSuite) TestLogsTablesAndMetrics(c *C) {
 	c.Check(strings.Join(events, " "), Contains, ","+forgeryText)
 }
 
-// Output is passed on as it is, but each of its lines is under its service's name.
+// Under --verbose, output is passed on unescaped, but each line of it must begin with the service's name.
 func (s *textSuite) TestVerboseOutput(c *C) {
 	d := s.newForger(c)
 	var stdout bytes.Buffer
@@ -117,7 +125,8 @@ func (s *textSuite) TestVerboseOutput(c *C) {
 func (s *textSuite) TestMultipartHeader(c *C) {
 	d := s.run(c, "")
 	path := d.write(forgeryText, "content")
-	_, form := readReply(c, s.sendRaw(d, "GET /v1/files?action=read&path="+url.QueryEscape(path)+" HTTP/1.0\r\nAccept: multipart/form-data\r\n\r\n"))
+	target := "/v1/files?action=read&path=" + url.QueryEscape(path)
+	_, form := readReply(c, s.sendRaw(d, "GET "+target+" HTTP/1.0\r\nAccept: multipart/form-data\r\n\r\n"))
 	c.Check(form, Contains, "FORGED")
 	c.Check(form, Not(Contains), "\nFORGED")
 }
@@ -127,17 +136,26 @@ func (s *textSuite) TestSyslogFrame(c *C) {
 	defer listener.Close()
 	c.Assert(listener.SetDeadline(time.Now().Add(patience)), IsNil)
 	d := s.newForger(c).start().settle()
-	d.add("target", fmt.Sprintf(`log-targets: {t: {override: replace, type: syslog, location: "tcp://%s", services: [all], labels: {"%s": "] %[2]s"}}}`, listener.Addr(), forgery))
+	d.add("target", fmt.Sprintf(`
+		log-targets:
+		  t:
+		    override: replace
+		    type: syslog
+		    location: "tcp://%s"
+		    services: [all]
+		    labels: {"%s": "] %[2]s"}`, listener.Addr(), forgery))
 	conn := must(listener.Accept())(c)
 	defer conn.Close()
 	c.Assert(conn.SetDeadline(time.Now().Add(patience)), IsNil)
 	stream := bufio.NewReader(conn)
-	for range 3 { // one line from one service, and two from the other
+	// One service writes one line, and the other writes two.
+	for range 3 {
 		var size int
 		must(fmt.Fscanf(stream, "%d ", &size))(c)
 		frame := make([]byte, size)
 		must(io.ReadFull(stream, frame))(c)
-		c.Check(string(frame), Matches, `<13>1 \S+ \S+ [!-~]+ - - \[pebble@28978 [^ ="\]\pC]+="([^"\\\]\pC]|\\.)*"\] [^\n]*`)
+		c.Check(string(frame), Matches,
+			`<13>1 \S+ \S+ [!-~]+ - - \[pebble@28978 [^ ="\]\pC]+="([^"\\\]\pC]|\\.)*"\] [^\n]*`)
 	}
 }
 
@@ -170,8 +188,8 @@ func (s *textSuite) TestEnvironmentValuesAreOnlyForAdmins(c *C) {
 
 	c.Assert(d.addReader("lowered", uint32(os.Getuid())), IsNil)
 	for _, path := range []string{
-		"services", "checks", "status", "history", "ports", "logs", "metrics", "changes?select=all", "notices", "identities",
-		"plan?format=yaml", "files?action=read&path=" + d.path("env"),
+		"services", "checks", "status", "history", "ports", "logs", "metrics", "changes?select=all", "notices",
+		"identities", "plan?format=yaml", "files?action=read&path=" + d.path("env"),
 	} {
 		_, body := readReply(c, s.sendRaw(d, "GET /v1/"+path+" HTTP/1.0\r\n\r\n"))
 		c.Check(body, Not(Contains), "hush-", Commentf("%s", path))

@@ -15,17 +15,20 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// updateSuite tries listen, the orders of an update, rollback, reloads and revert.
+// updateSuite tests how a running service moves to a new config: the "listen" key, the orders of an
+// update, rollback, reloads and revert.
 type updateSuite struct{ fixture }
 
 var _ = suite(&updateSuite{})
 
-// site is a daemon whose service "web" is the example webhook on a held port.
+// site is a daemon whose service "web" is the example webhook, on a port that the daemon holds open for it.
 type site struct {
 	*daemon
 	port int
 }
 
+// runSite starts a site. The argument update holds the keys of web's "update" section, and more
+// continues the layer.
 func (f *fixture) runSite(c *C, update, more string) *site {
 	port := freePort(c)
 	return &site{f.run(c, fmt.Sprintf(`
@@ -45,18 +48,20 @@ func (s *site) answers() bool {
 	return fetchPage(fmt.Sprintf("http://127.0.0.1:%d/healthz", s.port)) == "ok\n"
 }
 
-// set gives web more keys, and returns the replan that follows.
+// set merges more keys into "web", replans, and returns the replan's change, whether or not it succeeded.
 func (s *site) set(keys string) client.Change {
 	s.add("change", "services: {web: {override: merge, "+keys+"}}")
 	return s.try(s.Replan(s.ctx))
 }
 
+// These are bad commands for "web".
 const (
 	crashes    = `command: "sh -c 'echo no such setting; exit 3'"`
 	neverReady = `command: "sh -c 'echo $$ >hung; echo still warming up; exec sleep 600'"`
 )
 
-// keepAsking requests a page without pause. It returns what ends that, and gives the count.
+// keepAsking requests a page over and over, and fails the test for each answer that is not good. It
+// returns a function that stops the requests, and returns their count.
 func keepAsking(c *C, url string, good func(page string) bool) (stop func() int64) {
 	var served atomic.Int64
 	var over atomic.Bool
@@ -105,7 +110,9 @@ func (s *updateSuite) TestAProcessGetsItsSocketsAndNoOtherDescriptor(c *C) {
 	d := s.run(c, "services:"+recorder("web", "$LISTEN_FDS $LISTEN_FDNAMES $((LISTEN_PID - $$))",
 		fmt.Sprintf("ports: {dns: %d/udp}, listen: [dns, $WORK/web.sock]", freePort(c))))
 	d.untilSeen("web", "2 dns:web.sock 0")
-	d.until("it has become sleep", func() bool { return len(must(os.ReadDir(fmt.Sprintf("/proc/%d/fd", d.service("web").PID)))(c)) == 5 })
+	d.until("it has become sleep", func() bool {
+		return len(must(os.ReadDir(fmt.Sprintf("/proc/%d/fd", d.service("web").PID)))(c)) == 5
+	})
 	must(net.Dial("unix", d.path("web.sock")))(c).Close()
 }
 
@@ -124,7 +131,10 @@ func (s *updateSuite) TestATakenPortFailsLikeAPreflight(c *C) {
 func (s *updateSuite) TestListenCanBeAddedToARunningService(c *C) {
 	for _, order := range []string{"stop-first", "start-first"} {
 		port := freePort(c)
-		w := &site{s.run(c, fmt.Sprintf("services: {web: {override: replace, startup: enabled, command: $WEBHOOK %d, ready: {notify: true}}}", port)), port}
+		layer := fmt.Sprintf(`
+			services:
+			  web: {override: replace, startup: enabled, command: $WEBHOOK %d, ready: {notify: true}}`, port)
+		w := &site{s.run(c, layer), port}
 		change := w.set(fmt.Sprintf(`ports: {http: "127.0.0.1:%d"}, listen: [http], update: {order: %s}`, port, order))
 		c.Check(change.Err, Equals, "")
 		c.Check(w.answers(), Equals, true, Commentf("%s", order))
@@ -133,18 +143,21 @@ func (s *updateSuite) TestListenCanBeAddedToARunningService(c *C) {
 
 func (s *updateSuite) TestWhatCannotWorkIsRefusedWithTheLayer(c *C) {
 	w := s.runSite(c, "order: start-first", "")
-	for layer, cause := range map[string]string{
-		"services: {web: {override: merge, ready: {port: http}}}":                                                     `"listen"`,
-		"checks: {up: {override: replace, tcp: {port: '${ports.http}'}}}":                                             `under "listen" of service "web"`,
-		"services: {web: {override: merge, ports: {admin: 9}}}":                                                       `must be under "listen"`,
-		"services: {web: {override: merge, listen: [htp]}}":                                                           `did you mean "http"`,
-		"services: {web: {override: merge, update: {order: first}}}":                                                  "stop-first, jobs-first or start-first",
-		"services: {web: {override: merge, update: {monitor: -1s}}}":                                                  "negative",
-		"services: {job: {override: merge, command: x, type: oneshot, listen: [/run/x]}}":                             "oneshot",
-		"services: {other: {override: merge, command: x, ports: {r: 5-9}, listen: [r]}}":                              "range",
-		"services: {web: {override: merge, ready: {check: up}}}\nchecks: {up: {override: merge, exec: {command: x}}}": "the old process could answer",
+	const readyByCheck = `
+		services: {web: {override: merge, ready: {check: up}}}
+		checks: {up: {override: merge, exec: {command: x}}}`
+	for _, t := range []struct{ layer, cause string }{
+		{"services: {web: {override: merge, ready: {port: http}}}", `"listen"`},
+		{"checks: {up: {override: replace, tcp: {port: '${ports.http}'}}}", `under "listen" of service "web"`},
+		{"services: {web: {override: merge, ports: {admin: 9}}}", `must be under "listen"`},
+		{"services: {web: {override: merge, listen: [htp]}}", `did you mean "http"`},
+		{"services: {web: {override: merge, update: {order: first}}}", "stop-first, jobs-first or start-first"},
+		{"services: {web: {override: merge, update: {monitor: -1s}}}", "negative"},
+		{"services: {job: {override: merge, command: x, type: oneshot, listen: [/run/x]}}", "oneshot"},
+		{"services: {other: {override: merge, command: x, ports: {r: 5-9}, listen: [r]}}", "range"},
+		{readyByCheck, "the old process could answer"},
 	} {
-		c.Check(w.tryAdd("bad", layer), Contains, cause)
+		c.Check(w.tryAdd("bad", t.layer), Contains, t.cause)
 	}
 }
 
@@ -175,14 +188,20 @@ func (s *updateSuite) TestAStopOrAKilledDaemonCoversBothProcesses(c *C) {
 	for _, end := range []func(*site){
 		func(w *site) { w.do(w.Stop(w.ctx, "web")) },
 		func(w *site) {
-			must(w.Notify(w.ctx, "example.com/fence", nil, 0))(c) // what came before it is on the disk too
+			// Once a notice is acknowledged, all earlier state is on disk too.
+			must(w.Notify(w.ctx, "example.com/fence", nil, 0))(c)
 			w.stopWith(syscall.SIGKILL)
 			w.start("--hold")
 		},
 	} {
 		w := s.runSite(c, "order: start-first", "")
 		old := w.service("web").PID
-		w.add("change", `services: {web: {override: merge, kill-delay: 100ms, command: "sh -c 'trap \"\" TERM; echo $$ >hung; exec sleep 600'"}}`)
+		w.add("change", `
+			services:
+			  web:
+			    override: merge
+			    kill-delay: 100ms
+			    command: "sh -c 'trap \"\" TERM; echo $$ >hung; exec sleep 600'"`)
 		must(w.Replan(w.ctx))(c)
 		second := w.pidIn("hung")
 		w.untilNoted("web", "being replaced")
@@ -211,11 +230,16 @@ func (s *updateSuite) TestJobsFirstServesOnThroughAFailedMigration(c *C) {
 }
 
 func (s *updateSuite) TestEachKindOfFailureIsRolledBack(c *C) {
-	const checks = "\nchecks: {up: {override: replace, period: 1h, timeout: 1m, threshold: 1, exec: {command: test ! -e $WORK/sick}}}"
+	const checks = `
+		checks:
+		  up: {override: replace, period: 1h, timeout: 1m, threshold: 1, exec: {command: test ! -e $WORK/sick}}`
+	const timesOut = `command: "sh -c 'echo no such setting; exec sleep 600'", ready: {timeout: 1s}`
+	const failsItsCheck = `ready: {delay: 0s}, ` +
+		`command: "sh -c 'echo no such setting; trap \"rm sick; exit\" TERM; touch sick; sleep 600 & wait'"`
 	for keys, why := range map[string]string{
-		crashes: "exited with code 3",
-		`command: "sh -c 'echo no such setting; exec sleep 600'", ready: {timeout: 1s}`:                                          "was not ready in 1s",
-		`command: "sh -c 'echo no such setting; trap \"rm sick; exit\" TERM; touch sick; sleep 600 & wait'", ready: {delay: 0s}`: `check "up" failed`,
+		crashes:       "exited with code 3",
+		timesOut:      "was not ready in 1s",
+		failsItsCheck: `check "up" failed`,
 	} {
 		w := s.runSite(c, "on-failure: rollback", "\n    on-check-failure: {up: restart-once}"+checks)
 		good := w.service("web").ConfigHash
@@ -223,13 +247,16 @@ func (s *updateSuite) TestEachKindOfFailureIsRolledBack(c *C) {
 		w.set(keys)
 		untilBack := func(restarts int) {
 			w.until("the last good config serves", func() bool {
-				return w.refresh("up").Error == "" && w.restarts("web") == restarts && w.service("web").ConfigHash == good && w.answers()
+				return w.refresh("up").Error == "" && w.restarts("web") == restarts &&
+					w.service("web").ConfigHash == good && w.answers()
 			})
 		}
 		untilBack(2)
 		w.untilWarned("rolled back")
 		byCheck := strings.Count(why, `check "up"`)
-		w.until("the check has counted its own rollback, and no other", func() bool { return *w.check("up").Restarts == byCheck })
+		w.until("the check has counted its own rollback, and no other", func() bool {
+			return *w.check("up").Restarts == byCheck
+		})
 		c.Check(w.statusText(), Matches, `(?s)degraded\n.*rolled back: [^\n]*`+why+`.*no such setting.*pebble revert.*`)
 		c.Check(w.cli("history"), Matches, `(?s).*no such setting.*rolled back: .*`)
 
@@ -254,26 +281,40 @@ func (s *updateSuite) TestAConfigThatHasFinishedItsTrialIsNotRolledBack(c *C) {
 }
 
 func (s *updateSuite) TestWatchedFilesAreNotRolledBack(c *C) {
-	d := s.run(c, `services: {web: {override: replace, startup: enabled, command: "sh -c '! grep -s bad conf && exec sleep 600'",
-		 watch: [$WORK/conf], backoff-delay: 1h, backoff-limit: 1h, update: {on-failure: rollback}}}`)
+	d := s.run(c, `
+		services:
+		  web:
+		    override: replace
+		    startup: enabled
+		    command: sh -c '! grep -s bad conf && exec sleep 600'
+		    watch: [$WORK/conf]
+		    backoff-delay: 1h
+		    backoff-limit: 1h
+		    update: {on-failure: rollback}`)
 	d.write("conf", "bad")
 	d.try(d.Replan(d.ctx))
-	c.Check(d.statusText(), Contains, "a rollback cannot restore watched files, and these changed: watch."+d.path("conf"))
+	c.Check(d.statusText(), Contains,
+		"a rollback cannot restore watched files, and these changed: watch."+d.path("conf"))
 }
 
 func (s *updateSuite) TestACheckProbesThePortThatRuns(c *C) {
-	w := s.runSite(c, "on-failure: rollback", "\nchecks: {up: {override: replace, http: {url: 'http://127.0.0.1:${ports.http}/healthz'}}}")
+	w := s.runSite(c, "on-failure: rollback", `
+		checks:
+		  up: {override: replace, http: {url: 'http://127.0.0.1:${ports.http}/healthz'}}`)
 	next := freePort(c)
 	w.set(fmt.Sprintf(`%s, ports: {http: "127.0.0.1:%d"}`, crashes, next))
-	w.until("the check passes on the old port", func() bool { return w.restarts("web") == 2 && w.refresh("up").Error == "" })
+	w.until("the check passes on the old port", func() bool {
+		return w.restarts("web") == 2 && w.refresh("up").Error == ""
+	})
 	w.set("command: '$WEBHOOK ${ports.http}'")
 	w.until("the old port closes", func() bool { return !canConnect(w.port) })
 	c.Check(w.refresh("up").Error, Equals, "")
 }
 
 func (s *updateSuite) TestReloadCommand(c *C) {
-	d := s.newDaemon(c, "services:"+idler("web", `watch: [$WORK/conf], watch-restart: [$WORK/deep], reload-signal: SIGTERM,
-		 reload-command: "sh $WORK/reload.sh $MAINPID x$MAINPID"`))
+	const keys = `watch: [$WORK/conf], watch-restart: [$WORK/deep], reload-signal: SIGTERM, ` +
+		`reload-command: "sh $WORK/reload.sh $MAINPID x$MAINPID"`
+	d := s.newDaemon(c, "services:"+idler("web", keys))
 	d.write("reload.sh", `echo $MAINPID $1 $2 >>reloads; ! grep bad conf || exit; ! grep -q slow conf || sleep 600`)
 	d.write("conf", "")
 	pid := d.start().settle().service("web").PID
@@ -299,8 +340,10 @@ func (s *updateSuite) TestReloadCommand(c *C) {
 }
 
 func (s *updateSuite) TestOnlyARunningServiceWithAWayToReloadIsReloaded(c *C) {
-	d := s.run(c, "services:"+idler("plain", "")+"\n  idle: {override: replace, command: sleep 600, reload-signal: SIGHUP}")
-	for name, cause := range map[string]string{"plain": `no "reload-signal"`, "idle": "is not running", "ghost": "does not exist"} {
+	d := s.run(c, "services:"+idler("plain", "")+`
+		  idle: {override: replace, command: sleep 600, reload-signal: SIGHUP}`)
+	causes := map[string]string{"plain": `no "reload-signal"`, "idle": "is not running", "ghost": "does not exist"}
+	for name, cause := range causes {
 		_, err := d.Reload(d.ctx, name)
 		c.Check(err, Contains, cause)
 	}
@@ -311,7 +354,8 @@ func (s *updateSuite) TestRevertGoesBackTenChangesToThePlan(c *C) {
 	var plans []string
 	for i := range 12 {
 		plans = append(plans, d.cli("plan"))
-		for range 2 { // the second changes nothing, and is no step
+		// The second add changes nothing, so it must not count as a step to revert.
+		for range 2 {
 			d.add("charm", fmt.Sprintf("services: {web: {override: merge, environment: {V%d: x}}}", i))
 		}
 	}
@@ -326,7 +370,8 @@ func (s *updateSuite) TestRevertGoesBackTenChangesToThePlan(c *C) {
 	c.Check(d.start("--persist-layers").cli("plan"), Equals, plans[2])
 }
 
-// Each handover takes a second, so many services share them out.
+// A handover from an old process to a new one takes a second. To get through a thousand of them, the
+// test restarts many services at once.
 func (s *updateSuite) TestHandoversLeaveNothingBehind(c *C) {
 	const services, rounds = 100, 10
 	var layer strings.Builder
@@ -359,7 +404,7 @@ func (s *updateSuite) TestAnotherConfigsReadyLetsNoProcessPassItsTrial(c *C) {
 }
 
 func (s *updateSuite) TestAUnixSocketPassesFromOneServiceToAnother(c *C) {
-	d := s.run(c, "services:\n  old:"+lingering+"\n    listen: [$WORK/web.sock]")
+	d := s.run(c, "services:\n  old:"+slowToStop+"\n    listen: [$WORK/web.sock]")
 	d.pidIn("pid")
 	d.add("rename", "services:\n  old: {override: remove}"+idler("new", "listen: [$WORK/web.sock]"))
 	replan := must(d.Replan(d.ctx))(c)
@@ -372,7 +417,8 @@ func (s *updateSuite) TestARollbackNeedsNothingThatTheBadLayerTookAway(c *C) {
 	port := freePort(c)
 	const layer = `
 		services:
-		  web: {override: replace, startup: enabled, %s, ports: {http: "%s"}, listen: [http], environment: {PORT: "${ports.http}"},
+		  web: {override: replace, startup: enabled, %s,
+		    ports: {http: "%s"}, listen: [http], environment: {PORT: "${ports.http}"},
 		    ready: {check: %s}, on-failure: exit, update: {on-failure: rollback}}
 		checks:
 		  %[3]s: {override: replace, exec: {command: test -e $WORK/%[3]s}}
@@ -384,7 +430,9 @@ func (s *updateSuite) TestARollbackNeedsNothingThatTheBadLayerTookAway(c *C) {
 	d.add("bad", fmt.Sprintf(layer, crashes, fmt.Sprint("127.0.0.1:", port), "second")+"\n  first: {override: remove}")
 	d.add("bad", "services: {web: {override: merge, environment: {V: new}}}")
 	d.try(d.Replan(d.ctx))
-	d.until("the old config is ready", func() bool { return d.restarts("web") == 2 && !strings.Contains(d.statusText(), "started") })
+	d.until("the old config is ready", func() bool {
+		return d.restarts("web") == 2 && !strings.Contains(d.statusText(), "started")
+	})
 	c.Check(canConnect(port), Equals, true, Commentf("the old config's socket is open again"))
 	c.Check(d.refresh("context").Error, Equals, "")
 }
@@ -417,7 +465,10 @@ func (s *updateSuite) TestUndoingAHeldUpdateRestartsNothing(c *C) {
 	w := s.runSite(c, "order: jobs-first", `
 		    requires: [migrate]
 		  migrate: {override: replace, type: oneshot, command: "true"}`+idler("proxy", "requires: [web]"))
-	w.add("bad", `services: {migrate: {override: merge, command: "false"}, web: {override: merge, environment: {V: 2}}}`)
+	w.add("bad", `
+		services:
+		  migrate: {override: merge, command: "false"}
+		  web: {override: merge, environment: {V: 2}}`)
 	w.try(w.Replan(w.ctx))
 	w.cli("revert", "--replan")
 	w.untilStatus(client.StateOK)
@@ -425,7 +476,8 @@ func (s *updateSuite) TestUndoingAHeldUpdateRestartsNothing(c *C) {
 }
 
 func (s *updateSuite) TestAReloadThatComesDuringAnotherRunsToo(c *C) {
-	d := s.run(c, "services:"+idler("web", `reload-command: "sh -c 'echo x >>reloads; until [ -e go ]; do sleep 0.02; done'"`))
+	const keys = `reload-command: "sh -c 'echo x >>reloads; until [ -e go ]; do sleep 0.02; done'"`
+	d := s.run(c, "services:"+idler("web", keys))
 	first := must(d.Reload(d.ctx, "web"))(c)
 	d.until("the first has begun", func() bool { return len(d.lines("reloads")) == 1 })
 	second := must(d.Reload(d.ctx, "web"))(c)

@@ -9,7 +9,8 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// variablesSuite tries variables outside commands, PWD, TZ, and the warnings about layers and env files.
+// variablesSuite tests variables in keys other than "command", PWD, TZ, and the warnings about layers
+// and env files.
 type variablesSuite struct{ fixture }
 
 var _ = suite(&variablesSuite{})
@@ -38,7 +39,7 @@ func (s *variablesSuite) TestSettingsSurviveARestartAsWritten(c *C) {
 }
 
 func (s *variablesSuite) TestPWDNamesTheWorkingDirectory(c *C) {
-	// A shell would correct PWD, so these copy the environment that they were given.
+	// A shell would correct PWD, so these commands use no shell, and copy the environment that they were given.
 	d := s.newDaemon(c, `
 		services:
 		  relative: {override: replace, type: oneshot, working-dir: app, command: cp /proc/self/environ ../relative}

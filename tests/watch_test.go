@@ -15,6 +15,7 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
+// watchSuite tests how the daemon notices changes to watched files and env files.
 type watchSuite struct{ fixture }
 
 var _ = suite(&watchSuite{})
@@ -98,7 +99,8 @@ func (s *watchSuite) TestOnlyContentsMakeStale(c *C) {
 	c.Check(d.service("web").Changed, DeepEquals, []string{"watch." + d.path("conf")})
 	c.Check(d.restarts("web"), Equals, 0)
 
-	for i := 1; i <= 10; i++ { // a replan reads afresh, and does not wait for inotify
+	// A replan reads the files afresh, so it must see each write without waiting for inotify.
+	for i := 1; i <= 10; i++ {
 		d.write("conf", fmt.Sprint(i))
 		d.replan()
 		c.Assert(d.restarts("web"), Equals, i)
@@ -106,18 +108,29 @@ func (s *watchSuite) TestOnlyContentsMakeStale(c *C) {
 }
 
 func (s *watchSuite) TestAutoReplanTouchesOnlyItsServiceAndDependants(c *C) {
-	d := s.run(c, "services:"+recorder("auto", "x$V", "auto-replan: true")+idler("manual", "")+idler("needy", "requires: [auto]"))
+	d := s.run(c, "services:"+
+		recorder("auto", "x$V", "auto-replan: true")+
+		idler("manual", "")+
+		idler("needy", "requires: [auto]"))
 	d.untilSeen("auto", "x")
-	d.add("more", "services: {auto: {override: merge, environment: {V: a}}, manual: {override: merge, environment: {V: a}}}")
+	d.add("more", `
+		services:
+		  auto: {override: merge, environment: {V: a}}
+		  manual: {override: merge, environment: {V: a}}`)
 	d.untilSeen("auto", "x", "xa")
 	c.Check(d.settle().service("manual").Stale, Equals, true, Commentf("it has no auto-replan"))
 	c.Check(d.restarts("needy"), Equals, 1)
 }
 
 func (s *watchSuite) TestOddPathsHangNothing(c *C) {
-	d := s.newDaemon(c, "services:"+idler("fifo", "watch: [$WORK/fifo]")+idler("device", "watch: [/dev/zero]")+
-		idler("loop", "watch: [$WORK/loop]")+idler("huge", "watch: [$WORK/huge]")+idler("missing", "watch: [$WORK/no/such]")+
-		idler("cycle", "watch: [$WORK/cycle]")+idler("env", "env-files: [$WORK/fifo]"))
+	d := s.newDaemon(c, "services:"+
+		idler("fifo", "watch: [$WORK/fifo]")+
+		idler("device", "watch: [/dev/zero]")+
+		idler("loop", "watch: [$WORK/loop]")+
+		idler("huge", "watch: [$WORK/huge]")+
+		idler("missing", "watch: [$WORK/no/such]")+
+		idler("cycle", "watch: [$WORK/cycle]")+
+		idler("env", "env-files: [$WORK/fifo]"))
 	c.Assert(syscall.Mkfifo(d.path("fifo"), 0o644), IsNil)
 	c.Assert(os.Symlink("loop", d.path("loop")), IsNil)
 	c.Assert(os.Truncate(d.write("huge", ""), 1<<36), IsNil)
@@ -142,7 +155,8 @@ func (s *watchSuite) TestOddPathsHangNothing(c *C) {
 }
 
 func (s *watchSuite) TestEnvFiles(c *C) {
-	d := s.newDaemon(c, "services:"+recorder("web", "$A-$B-$C", "env-files: [$WORK/one, -$WORK/none, $WORK/two], environment: {C: layer}"))
+	const keys = "env-files: [$WORK/one, -$WORK/none, $WORK/two], environment: {C: layer}"
+	d := s.newDaemon(c, "services:"+recorder("web", "$A-$B-$C", keys))
 	d.write("one", "\ufeff# first\r\nexport A = \"one\"\r\nB=one\r\nC=one\r\n")
 	d.write("two", "B='two'")
 	d.start().settle().untilSeen("web", "one-two-layer")
@@ -153,7 +167,8 @@ func (s *watchSuite) TestEnvFiles(c *C) {
 	d.write("two", "B=s3cret\nD s3cret\n")
 	c.Check(d.try(d.Replan(d.ctx)).Err, Contains, d.path("two")+`:2: the line has no "="`)
 	c.Check(d.try(d.Restart(d.ctx, "web")).Status, Equals, client.ChangeError)
-	c.Check(d.untilStatus(client.StateDegraded).Reasons[0].Message, Contains, "keeps running, but its next start would fail")
+	c.Check(d.untilStatus(client.StateDegraded).Reasons[0].Message, Contains,
+		"keeps running, but its next start would fail")
 	c.Check(d.service("web").Notes, DeepEquals, []string{"bad env file"})
 
 	d.write("two", "B=s3cret\n")
@@ -178,7 +193,8 @@ func (s *watchSuite) TestIdleDaemonDoesNotWake(c *C) {
 	for i := range 500 {
 		named = append(named, fmt.Sprintf("$WORK/named/%d", i))
 	}
-	d := s.newDaemon(c, "services:"+recorder("web", "$(cat $WORK/named/7)", "auto-replan: true, watch: [$WORK/tree, "+strings.Join(named, ", ")+"]"))
+	keys := "auto-replan: true, watch: [$WORK/tree, " + strings.Join(named, ", ") + "]"
+	d := s.newDaemon(c, "services:"+recorder("web", "$(cat $WORK/named/7)", keys))
 	for i := range 500 {
 		d.write(fmt.Sprintf("named/%d", i), "one")
 		d.write(fmt.Sprintf("tree/%d/%d", i%20, i), "one")
@@ -187,13 +203,16 @@ func (s *watchSuite) TestIdleDaemonDoesNotWake(c *C) {
 	defer neighbour.Close()
 	d.start().settle()
 
-	// The span is longer than any interval at which the daemon would poll.
+	// The daemon must not be scheduled at all for this span, which is longer than any interval at which it
+	// would poll.
 	const span = 2500 * time.Millisecond
-	count, since := d.switches(), time.Now()
+	count := d.switches()
+	since := time.Now()
 	d.until("the daemon sleeps", func() bool {
 		must(neighbour.WriteString("."))(c)
 		if now := d.switches(); now != count {
-			count, since = now, time.Now()
+			count = now
+			since = time.Now()
 		}
 		return time.Since(since) > span
 	})
@@ -210,7 +229,8 @@ func (s *watchSuite) TestPollsWhereInotifyIsRefused(c *C) {
 		if exec.Command(refuse[0], append(refuse[1:], "true")...).Run() != nil {
 			c.Skip("it needs a user namespace")
 		}
-		d := s.newDaemon(c, "services:"+recorder("web", "$(cat $WORK/conf)", "auto-replan: true, watch: [$WORK/conf]")).beneath(refuse...)
+		web := recorder("web", "$(cat $WORK/conf)", "auto-replan: true, watch: [$WORK/conf]")
+		d := s.newDaemon(c, "services:"+web).beneath(refuse...)
 		d.write("conf", "one")
 		d.start().untilSeen("web", "one")
 		d.untilWarned(`Polling the files of service "web"`)
@@ -245,7 +265,8 @@ func (s *watchSuite) TestMountsAndWritesThroughThem(c *C) {
 	d.write("my vol/conf", "image")
 	d.write("volume/conf", "volume")
 	d.write("host.conf", "host")
-	d.asPID1().start().settle() // for its own mount namespace
+	// As PID 1 the daemon also has its own mount namespace, which is what this test needs.
+	d.asPID1().start().settle()
 	inside := func(args ...string) func() { return func() { d.cli(append([]string{"exec", "--"}, args...)...) } }
 	var seen []string
 	for _, step := range []struct {
@@ -263,7 +284,8 @@ func (s *watchSuite) TestMountsAndWritesThroughThem(c *C) {
 		for _, name := range []string{"file", "dir", "glob"} {
 			d.untilSeen(name, seen...)
 		}
-		// Lets pass the reading that follows any new watch, which would find the next step by itself.
+		// The daemon reads the files again shortly after it adds any inotify watch. The pause lets that reading
+		// pass, as it would find the next step's change even if the daemon had missed the event.
 		d.do(d.Start(d.ctx, "pause"))
 	}
 }

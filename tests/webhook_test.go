@@ -12,8 +12,9 @@ import (
 	"github.com/pebble/pebble/internals/testutil"
 )
 
-// webhookSuite is the story that this supervisor was written for: a healthy
-// service, and a check on the wrong port that restarts it.
+// webhookSuite tests the incident that this supervisor was written for: a healthy service has a check on
+// the wrong port. The check must keep restarting the service, and a change of the port must restart it
+// once.
 type webhookSuite struct{ fixture }
 
 var _ = suite(&webhookSuite{})
@@ -27,11 +28,13 @@ func (s *webhookSuite) TestRestartsGoOnUntilThePortIsCorrected(c *C) {
 	d.until("the fifth restart", func() bool {
 		check := d.check("webhook-up")
 		c.Assert(check.Failures <= webhookThreshold, Equals, true, Commentf("%+v", check))
-		c.Assert(*check.Restarts == 0 || check.Status == client.CheckDown, Equals, true, Commentf("a restart made it look healthy"))
+		c.Assert(*check.Restarts == 0 || check.Status == client.CheckDown, Equals, true,
+			Commentf("a restart made it look healthy"))
 		shown += d.cli("checks")
 		return *check.Restarts >= 5
 	})
-	c.Check(shown, Contains, fmt.Sprintf(`connection refused; service "admission-webhook" listens on %d, not %d`, right, wrong))
+	c.Check(shown, Contains,
+		fmt.Sprintf(`connection refused; service "admission-webhook" listens on %d, not %d`, right, wrong))
 	c.Check(shown, Contains, "restart admission-webhook after")
 
 	d.untilLogged(`a grace time of 2s`)
@@ -44,7 +47,8 @@ func (s *webhookSuite) TestRestartsGoOnUntilThePortIsCorrected(c *C) {
 		c.Assert(must(strconv.Atoi(count[1]))(c) <= webhookThreshold, Equals, true, Commentf("%s", count[0]))
 	}
 
-	// The process is in a grace time, so the check causes no restart meanwhile.
+	// After repeated restarts the check gives the process a grace time, during which its failures restart
+	// nothing. So the only restart below is the replan's.
 	d.add("base", webhookLayer(right, right))
 	before := d.service("admission-webhook")
 	c.Check(before.Changed, DeepEquals, []string{"check.webhook-up"})
@@ -74,7 +78,8 @@ func (s *webhookSuite) TestTheSameLayerRestartsNothing(c *C) {
 	d := s.run(c, "")
 	d.add("charm", webhookLayer(port, port))
 	d.replan()
-	before, check := d.service("admission-webhook"), d.check("webhook-up")
+	before := d.service("admission-webhook")
+	check := d.check("webhook-up")
 	for range 100 {
 		d.add("charm", webhookLayer(port, port))
 		c.Assert(d.replan().Tasks, HasLen, 0)

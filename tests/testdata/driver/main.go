@@ -20,7 +20,8 @@ func main() {
 	}
 	must(pebble.WaitChange(ctx, must(pebble.Replan(ctx))))
 	fmt.Println(must(pebble.Services(ctx, "web"))[0].Current, must(pebble.Status(ctx)).Status)
-	echo := must(pebble.Exec(ctx, client.ExecRequest{Command: []string{"echo", "hello"}}, client.Streams{Stdout: os.Stdout}))
+	request := client.ExecRequest{Command: []string{"echo", "hello"}}
+	echo := must(pebble.Exec(ctx, request, client.Streams{Stdout: os.Stdout}))
 	os.Exit(must(echo.Wait(ctx)))
 }
 
