@@ -116,6 +116,9 @@ func (s *examplesSuite) TestThePortOfASupervisordImage(c *C) {
 
 func (s *examplesSuite) installStack(c *C) (*daemon, string) {
 	needPrograms(c, "nginx", "gunicorn", "initdb", "postgres", "psql", "pg_isready")
+	if _, err := user.LookupId(strconv.Itoa(os.Getuid())); err != nil {
+		c.Skip(fmt.Sprintf("PostgreSQL needs uid %d to have an entry in /etc/passwd: %v", os.Getuid(), err))
+	}
 	return s.install(c, "stack", "nginx.conf", "migration.sql", "app.py", "as-root.yaml")
 }
 
