@@ -103,9 +103,13 @@ func (s *distSuite) TestGoInstallReportsTheRelease(c *C) {
 	// Apart from -buildvcs, the settings are those of a release, so Go reuses the packages that it has
 	// compiled.
 	const install = `
-		GOBIN=$PWD/bin CGO_ENABLED=0 go install -C origin -buildvcs=true -trimpath -ldflags='-s -w' ./cmd/pebble
-		bin/pebble version --client`
-	c.Check(d.script(install), Equals, "v1.32.1+1.2.3\n")
+		GOBIN=$PWD/bin CGO_ENABLED=0 go install -C origin -buildvcs=true -trimpath -ldflags='-s -w' ./cmd/pebble`
+	installedVersion := func() string {
+		// The go command's own output is ignored, as it warns if the module cache is read-only.
+		d.script(install)
+		return d.script("bin/pebble version --client")
+	}
+	c.Check(installedVersion(), Equals, "v1.32.1+1.2.3\n")
 	d.write("origin/uncommitted", "")
-	c.Check(d.script(install), Equals, "v1.32.1+1.2.3.dirty\n")
+	c.Check(installedVersion(), Equals, "v1.32.1+1.2.3.dirty\n")
 }
