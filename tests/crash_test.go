@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -31,8 +32,15 @@ func (s *crashSuite) newLockers(c *C) *daemon {
 	return d
 }
 
+// untilLocked waits until both services have taken their locks and forked their workers. The script's
+// last step, after both of those, is to become sleep.
 func (d *daemon) untilLocked() {
-	d.until("both services hold their locks", func() bool { return d.isLocked("forking") && d.isLocked("stubborn") })
+	for _, name := range []string{"forking", "stubborn"} {
+		d.until(name+" holds its lock, and has a worker", func() bool {
+			program, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", d.service(name).PID))
+			return string(program) == "sleep\n" && d.isLocked(name)
+		})
+	}
 }
 
 // checkOneCopyRuns starts and stops a daemon from newLockers. No service may ever have run twice at

@@ -112,7 +112,7 @@ func (s *forwardingSuite) TestADeadTargetWarnsAndThenCatchesUp(c *C) {
 
 func (s *forwardingSuite) TestAServiceThatLeftThePlanIsForwardedToItsEnd(c *C) {
 	loki := s.newLoki()
-	d := s.scripted(c, "trap 'echo farewell; exit' TERM; echo hello; sleep 600 & wait", atOnce).start().settle()
+	d := s.scripted(c, "trap 'echo farewell; exit' TERM; sleep 600 & echo hello; wait", atOnce).start().settle()
 	d.add("logs", fmt.Sprintf(`
 		log-targets:
 		  central:

@@ -50,7 +50,8 @@ func (s *initSuite) TestEachShutdownSignalStopsServicesAndThenOrphans(c *C) {
 	for _, sig := range []syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGHUP} {
 		d := s.newDaemon(c, "services: {web: {override: replace, command: sh web.sh, startup: enabled}}")
 		d.write("orphan.sh", "trap 'echo orphan >> ended; exit' TERM; sleep 600 & echo $$ > orphan; wait")
-		d.write("web.sh", "trap 'echo web >> ended; exit' TERM; (setsid sh orphan.sh &); sleep 600 & wait")
+		// The test signals once the orphan has written its pid, so web.sh forks its own child before the orphan.
+		d.write("web.sh", "trap 'echo web >> ended; exit' TERM; sleep 600 & (setsid sh orphan.sh &); wait")
 		orphan := d.start().pidIn("orphan")
 		c.Check(d.stopWith(sig), Equals, 0)
 		c.Check(d.lines("ended"), DeepEquals, []string{"web", "orphan"}, Commentf("%s", sig))

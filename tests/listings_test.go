@@ -90,6 +90,8 @@ func (s *listingsSuite) TestLogBufferAndSearch(c *C) {
 		    override: replace
 		    command: "sh -c 'trap \"seq 200000\" HUP; echo ready; while :; do sleep 600 & wait; done'"
 		    startup: enabled`)
+	// A SIGHUP that came before the script has set its trap would end the service.
+	d.until("the script has set its trap", func() bool { return strings.Contains(d.cli("logs"), "[web] ready") })
 	flood := func() {
 		since := time.Now().Format(time.RFC3339Nano)
 		d.cli("signal", "HUP", "web")

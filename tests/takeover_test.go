@@ -33,7 +33,7 @@ const workload = `
 	    startup: enabled
 	    command: sh -c 'trap "sleep 0.3; echo stop >> $WORK/events; exit" TERM;
 	      test -e $WORK/refuse && rm $WORK/refuse && exit 3;
-	      echo start >> $WORK/events; echo hello; sleep 600 & wait'
+	      sleep 600 & echo start >> $WORK/events; echo hello; wait'
 	    on-failure: shutdown
 	    on-check-failure: {up: restart}
 	  spare: {override: replace, command: sleep 600}
@@ -255,11 +255,12 @@ func (s *takeoverSuite) TestTheContainerEndsWithOurDaemonAndComesBack(c *C) {
 				services:
 				  job:
 				    override: replace
-				    command: sh -c 'sleep 0.2; exit %d'
+				    command: sh -c 'until [ -e $WORK/quit ]; do sleep 0.02; done; rm $WORK/quit; exit %d'
 				    ready: {delay: 1ms}
 				    on-success: shutdown
 				    on-failure: shutdown`, code))
-			must(p.Start(p.ctx, "job"))(c)
+			p.do(p.Start(p.ctx, "job"))
+			p.write("quit", "")
 		}
 	}
 	for _, t := range []struct {

@@ -235,7 +235,7 @@ func (s *updateSuite) TestEachKindOfFailureIsRolledBack(c *C) {
 		  up: {override: replace, period: 1h, timeout: 1m, threshold: 1, exec: {command: test ! -e $WORK/sick}}`
 	const timesOut = `command: "sh -c 'echo no such setting; exec sleep 600'", ready: {timeout: 1s}`
 	const failsItsCheck = `ready: {delay: 0s}, ` +
-		`command: "sh -c 'echo no such setting; trap \"rm sick; exit\" TERM; touch sick; sleep 600 & wait'"`
+		`command: "sh -c 'echo no such setting; trap \"rm sick; exit\" TERM; sleep 600 & touch sick; wait'"`
 	for keys, why := range map[string]string{
 		crashes:       "exited with code 3",
 		timesOut:      "was not ready in 1s",
@@ -440,7 +440,7 @@ func (s *updateSuite) TestARollbackNeedsNothingThatTheBadLayerTookAway(c *C) {
 func (s *updateSuite) TestAConfigThatWasRolledBackStaysBarredUntilItChanges(c *C) {
 	w := s.runSite(c, "on-failure: rollback", "\n    requires: [db]"+idler("db", ""))
 	good := w.service("web").ConfigHash
-	w.set(`command: "sh -c 'sleep 1; exec $WEBHOOK 0'", ready: {timeout: 300ms}`)
+	w.set(`command: "sh -c 'until [ -e go ]; do sleep 0.02; done; exec $WEBHOOK 0'", ready: {timeout: 300ms}`)
 	w.until("it is back", w.answers)
 	w.do(w.Stop(w.ctx, "web"))
 	c.Check(w.try(w.Replan(w.ctx)).Err, Contains, "rolled back")
@@ -448,6 +448,7 @@ func (s *updateSuite) TestAConfigThatWasRolledBackStaysBarredUntilItChanges(c *C
 	w.add("db", "services: {db: {override: merge, environment: {V: 2}}}")
 	w.try(w.Replan(w.ctx))
 	c.Check([]any{w.restarts("web"), w.service("web").ConfigHash}, DeepEquals, []any{restarts + 1, good})
+	w.write("go", "")
 	c.Check(w.set("ready: {timeout: 1m}").Err, Equals, "")
 }
 
