@@ -119,7 +119,8 @@ func (s *mirrorSuite) TestMirrorsFollowThePlan(c *C) {
 }
 
 func (s *mirrorSuite) TestAnOutageThatSpansTheTakeover(c *C) {
-	p := s.newPod(c, strings.Replace(readyCheck, "period: 1h, timeout: 30s", "period: 1s, timeout: 900ms", 1))
+	probedOften := strings.NewReplacer("period: 1h", "period: 1s", "timeout: 30s", "timeout: 900ms")
+	p := s.newPod(c, probedOften.Replace(readyCheck))
 	p.setBroken(true)
 	p.boot().untilProbe("ready", false)
 	n := p.takeover().noticers()
