@@ -6,13 +6,14 @@ At /nodelay it answers with the TCP_NODELAY option of the request's connection.
 import contextlib
 import os
 import socket
+from pathlib import Path
 
 
 def nodelay(client):
     # ASGI does not expose the socket, so it is found by the address of its peer.
-    for name in os.listdir("/proc/self/fd"):
+    for descriptor in Path("/proc/self/fd").iterdir():
         with contextlib.suppress(OSError):
-            connection = socket.socket(fileno=int(name))
+            connection = socket.socket(fileno=int(descriptor.name))
             try:
                 if connection.getpeername() == tuple(client):
                     return connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
