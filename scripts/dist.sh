@@ -46,12 +46,10 @@ for arch in $ARCHES; do
 	tar -C "$work" -cf "$work/$name.tar" --format=ustar --sort=name --mtime="@$SOURCE_DATE_EPOCH" \
 		--owner=0 --group=0 --numeric-owner --mode=u=rwX,go=rX,a-s "$name"
 	gzip -9n <"$work/$name.tar" >"$DIST/$name.tar.gz"
-	[ -z "$wheels" ] || RELEASE=$RELEASE PEBBLE_BINARY=$work/$name/pebble "$PYTHON" -B python/backend/build_backend.py "$DIST"
+	if [ -n "$wheels" ]; then
+		RELEASE=$RELEASE PEBBLE_BINARY=$work/$name/pebble "$PYTHON" -B python/backend/build_backend.py "$DIST"
+	fi
 done
 
 cd "$DIST"
 sha256sum pebble_*.tar.gz ${wheels:+pebble_*.whl} | tee SHA256SUMS
-
-	if [ -n "$wheels" ]; then
-		RELEASE=$RELEASE PEBBLE_BINARY=$work/$name/pebble "$PYTHON" -B python/backend/build_backend.py "$DIST"
-	fi
