@@ -59,8 +59,8 @@ const (
 	LayerActionRevert LayerAction = "revert"
 )
 
-// PreviewRequest is the body of POST /v1/preview. Its zero value asks about a
-// replan of the plan as it stands.
+// PreviewRequest is the body of POST /v1/preview. A replan is the request that makes the running services match the
+// plan. The zero value asks about a replan of the plan as it stands.
 type PreviewRequest struct {
 	// Layer, if set, makes the preview assume that this layer has been added.
 	Layer

@@ -31,7 +31,7 @@ type ServiceInfo struct {
 	LastExit   *ServiceExit `json:"last-exit,omitempty"`
 	// Next tells a person what the daemon will do with the service next, if nobody asks for anything else.
 	Next string `json:"next,omitempty"`
-	// NextRun is set for a job that is scheduled.
+	// NextRun is set for a oneshot service that is scheduled.
 	NextRun time.Time `json:"next-run,omitzero"`
 	// Notes are short remarks for people, such as "stale: command".
 	Notes []string `json:"notes,omitempty"`
@@ -113,8 +113,8 @@ func (c *Client) Restart(ctx context.Context, names ...string) (changeID string,
 	return c.changeServices(ctx, ServiceActionRestart, names)
 }
 
-// Reload has running services read their config again, by their reload-signal
-// or reload-command, once their preflight command has accepted the config.
+// Reload has running services read their config again, by their reload-signal or reload-command, once their preflight
+// command, which tests a config before it is used, has accepted it.
 func (c *Client) Reload(ctx context.Context, names ...string) (changeID string, err error) {
 	return c.changeServices(ctx, ServiceActionReload, names)
 }

@@ -95,7 +95,7 @@ func (a *app) printChecks(ctx context.Context, checks []client.CheckInfo) {
 }
 
 // showChecks is the listing for a terminal. It explains a failing check under its row, and ends with the
-// troubles of the services that the failing or starting checks are bound to.
+// troubles of the services that name a failing or starting check in "on-check-failure" or "ready".
 func (a *app) showChecks(ctx context.Context, checks []client.CheckInfo) {
 	t := a.newTable("Check", "Level", "Startup", "Status", "Successes", "Restarts", "Change")
 	var waitedFor []string
@@ -179,8 +179,9 @@ func (a *app) checkError(ctx context.Context, c client.CheckInfo) string {
 	return timeLevelText[len(timeLevelText)-1]
 }
 
-// checkLog returns the log of a check's running change. A check that has just gone down has a new change
-// with an empty log, so checkLog then returns the log of the previous change.
+// checkLog returns the log of a check's running change, which is the daemon's record of the check's probes
+// since it last went up or down. A check that has just gone down has a new change with an empty log, so
+// checkLog then returns the log of the previous change.
 func (a *app) checkLog(ctx context.Context, c client.CheckInfo) ([]string, error) {
 	for _, id := range []string{c.ChangeID, c.PrevChangeID} {
 		if id == "" {

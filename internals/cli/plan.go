@@ -120,7 +120,8 @@ the next replan.`,
 // thenReplan prints done, which reports a change to the layers, and then replans if --replan was given.
 func (a *app) thenReplan(ctx context.Context, done string, replan, noWait bool) error {
 	if noWait {
-		// Under --no-wait, stdout must hold only the change's id, for scripts to read.
+		// Under --no-wait, stdout must hold only the id of the replan's change (the daemon's record of
+		// that work), for scripts to read.
 		a.printStderr(done)
 	} else {
 		a.println(done)

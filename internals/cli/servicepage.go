@@ -82,7 +82,8 @@ func (p statusPage) ownStatus() client.Status {
 	return own
 }
 
-// isAboutOwnCheck reports whether a reason is about one of the checks that the page's service names.
+// isAboutOwnCheck reports whether a reason (one thing that is not as the plan says) is about one of the
+// checks that the page's service names.
 func (p statusPage) isAboutOwnCheck(r client.StatusReason) bool {
 	hasReasonsName := func(c client.CheckInfo) bool { return c.Name == r.Name }
 	return r.Kind == client.ReasonCheck && slices.ContainsFunc(p.Checks, hasReasonsName)

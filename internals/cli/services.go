@@ -51,8 +51,8 @@ what comes next. Piped, Notes says that in short.`,
 	},
 }
 
-// showServices is the listing for a terminal. Under each service it puts that service's reasons from the
-// daemon's status or, if it has none, its notes and what comes next.
+// showServices is the listing for a terminal. Under each service it puts what the daemon's status says is
+// wrong with that service (its reasons) or, if it has none, its notes and what comes next.
 func (a *app) showServices(ctx context.Context, services []client.ServiceInfo) {
 	reasons := a.footerReasons(ctx)
 	troubles := make(map[string][]string)

@@ -24,7 +24,8 @@ const (
 	maxGrep = 1024
 )
 
-// logBuffers lends a buffer for one batch of entries, so that a follower holds no buffer while it waits for output.
+// logBuffers lends a buffer for one batch of entries, so that a follower (a client that waits for new lines) holds no
+// buffer while it waits for output.
 var logBuffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, replyPiece) }}
 
 // logQuery reads the parameters of a request for logs.

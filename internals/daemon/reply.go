@@ -26,7 +26,8 @@ func (r *request) sync(result any) error {
 	return r.reply(r.envelope(client.ReplySync, http.StatusOK, result))
 }
 
-// async replies with the id of the change that the request began. The client follows the work through that change.
+// async replies with the id of the change, or record of work, that the request began. The client follows the work
+// through that change.
 func (r *request) async(changeID string, result any) error {
 	if result == nil {
 		// Unlike a sync reply, an async reply always has the "result" key.

@@ -93,7 +93,7 @@ type api struct {
 	info client.SystemInfo
 	// tls is nil unless the daemon runs with --https.
 	tls *tlsstate.Manager
-	// outer is nil unless this daemon has taken another over.
+	// outer is the daemon whose socket this daemon has taken over, or nil if there is none.
 	outer *outer
 	// serving ends when the daemon closes its API, which ends every long poll and CPU profile.
 	serving context.Context

@@ -76,7 +76,7 @@ type Config struct {
 	Creates string
 	Ready   Readiness
 	Notify  []Topic
-	// Schedule is nil unless the service is a scheduled job.
+	// Schedule is nil unless the service is a job that runs on a schedule.
 	Schedule *Schedule
 	// JobTimeout is 0 if there is no timeout.
 	JobTimeout   time.Duration
@@ -174,8 +174,9 @@ func (r Readiness) Declared() bool { return r.Kind != ReadyBySurviving }
 // Timed reports whether the service is ready simply by running for Wait.
 func (r Readiness) Timed() bool { return r.Kind == ReadyBySurviving || r.Kind == ReadyByDelay }
 
-// HasFiles reports whether the effective config must be got by reading files, which may fail. A config with
-// deferred faults counts too, as that reading is what reports them.
+// HasFiles reports whether the effective config (the Config with the contents of its env files and watched
+// files) must be got by reading files, which may fail. A config with deferred faults counts too, as that
+// reading is what reports them.
 func (c *Config) HasFiles() bool { return len(c.Watch)+len(c.EnvFiles)+len(c.deferred) > 0 }
 
 // Endpoint returns the host and port of a check that restarts the service, or "".

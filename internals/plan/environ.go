@@ -226,8 +226,8 @@ func (r *resolver) baseDir(name string, s *Service) string {
 	return c.WorkingDir
 }
 
-// port expands and parses a port declaration that has variables. In a guessed environment, an unset variable
-// gives both a stand-in port and the error.
+// port expands and parses a port declaration that has variables. If the environment is Guessed, an unset
+// variable gives both the error and a made-up port as a stand-in.
 func (e Environ) port(s *Service, written string) (Port, error) {
 	if !s.expands() {
 		return Port{written: written}, errNeedsExpandEnv
@@ -250,7 +250,7 @@ func (e Environ) port(s *Service, written string) (Port, error) {
 }
 
 // checkPortVariables reports the ports whose variables could not be expanded. If a port has a stand-in
-// number, its fault is deferred instead.
+// number, its fault fails only the start of the service, and not its layer.
 func (r *resolver) checkPortVariables(at place, s *Service, c *Config) {
 	for name, port := range s.Ports {
 		if !port.hasVariables() {

@@ -26,7 +26,8 @@ type Socket struct {
 	IPv6Only bool
 }
 
-// Address returns a text that identifies the socket. It goes into config hashes, so it must not change.
+// Address returns a text that identifies the socket. The text must not change between releases: it goes into
+// the hash of a service's config, and a process whose hash differs from the plan's counts as out of date.
 func (s Socket) Address() string {
 	if s.Path != "" {
 		return s.Path

@@ -7,9 +7,9 @@ import (
 	"slices"
 )
 
-// This file merges the definitions that several layers give for one service, check, log target or workload.
-// Each definition has an "override", which says whether it merges into the definitions of lower layers,
-// replaces them, or removes the entry.
+// This file merges the definitions that several layers give for one service, check, log target or workload (a
+// user and an environment that services share). Each definition has an "override", which says whether it
+// merges into the definitions of lower layers, replaces them, or removes the entry.
 
 // entry is a pointer to a member of a section: a Service, a Check, a LogTarget or a Workload.
 type entry[T any] interface {

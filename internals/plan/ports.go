@@ -109,8 +109,9 @@ func (p Port) Numbers() string {
 	return fmt.Sprintf("%d-%d", p.First, p.Last)
 }
 
-// String returns the canonical form, such as "127.0.0.1:9000/tcp". It goes into config hashes, so it must not
-// change.
+// String returns the canonical form, such as "127.0.0.1:9000/tcp". The text must not change between releases:
+// it goes into the hash of a service's config, and a process whose hash differs from the plan's counts as out
+// of date.
 func (p Port) String() string {
 	address := p.Numbers()
 	if p.Host != "" {

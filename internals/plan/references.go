@@ -137,7 +137,8 @@ func (r *resolver) expandWords(at place, words, owners []string) []string {
 	return words
 }
 
-// expandCommand splits and expands a command that has no default arguments. It returns nil for "".
+// expandCommand splits and expands a command in which "[" and "]" are ordinary words, unlike in a service's
+// own command. It returns nil for "".
 func (r *resolver) expandCommand(at place, command string, owners []string) []string {
 	// The error can be ignored, as the command was validated when its layer was parsed.
 	words, _ := splitWords(command)

@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// resolver turns merged entries into Configs and CheckConfigs, and reports whatever
-// is wrong with the plan as a whole.
+// resolver turns the entries of the merged layers, such as services and checks, into Configs and
+// CheckConfigs, and reports whatever is wrong with the plan as a whole.
 type resolver struct {
 	reporter
 	// plan is being resolved, and old is the previous plan. Unchanged configs are taken from old, which also
@@ -17,12 +17,13 @@ type resolver struct {
 	plan, old *Plan
 	// ports is empty until a port reference first needs it.
 	ports portIndex
-	// expandedBytes is how much the variables in one service's settings have expanded to so far.
+	// expandedBytes is how much the variables in one service's schedule, user, groups and paths have
+	// expanded to so far.
 	expandedBytes int
 }
 
-// resolve fills in p's bindings, configs and order from its merged sections. It returns every fault that it
-// finds.
+// resolve fills in p's bindings (which services name each check), configs and start order from its merged
+// sections. It returns every fault that it finds.
 func resolve(p, old *Plan) error {
 	r := &resolver{reporter: reporter{layers: p.Layers}, plan: p, old: old, ports: make(portIndex)}
 	r.checkOverlaps()
@@ -53,8 +54,8 @@ func resolve(p, old *Plan) error {
 }
 
 // finishConfigs replaces each config that has not changed with the previous plan's pointer. For a changed
-// config that has no files to read, it computes the config's hash now, so that readers of the plan need
-// not.
+// config that has no env files or watched files to read, it computes the config's hash now, so that readers
+// of the plan need not. The hash is what shows whether a running process is out of date.
 func (r *resolver) finishConfigs() {
 	for name, config := range r.plan.Configs {
 		old := r.old.Configs[name]
@@ -74,9 +75,10 @@ func (c *Config) sameAs(fresh *Config) bool {
 	return reflect.DeepEqual(&unhashed, fresh)
 }
 
-// checkWorkload verifies that the user and group of a new workload exist. It skips a workload that the
-// previous plan had: workloads cannot change while the daemon runs, so if the user had been deleted since,
-// every later layer would be refused with no remedy.
+// checkWorkload verifies that the user and group of a new workload exist. A workload is a user and an
+// environment that services share. It skips a workload that the previous plan had: workloads cannot change
+// while the daemon runs, so if the user had been deleted since, every later layer would be refused with no
+// remedy.
 func (r *resolver) checkWorkload(name string, workload *Workload) {
 	if workload == r.old.Workloads[name] {
 		return

@@ -7,7 +7,7 @@ import (
 	"github.com/robfig/cron/v3"
 )
 
-// Schedule is when a job runs: its "every" or its "cron".
+// Schedule is when a job (a service with "type: oneshot") runs: its "every" or its "cron".
 type Schedule struct {
 	// Every is the interval between runs. It is 0 if the schedule is a cron line.
 	Every time.Duration

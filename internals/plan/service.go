@@ -70,7 +70,7 @@ func (r *resolver) resolveConfig(name string, s *Service) *Config {
 }
 
 // resolveSimple resolves a service that keeps running: when it counts as started, and what follows its exit.
-// It refuses the keys that only a job may have.
+// It refuses the keys that only a job (a service with "type: oneshot") may have.
 func (r *resolver) resolveSimple(at place, s *Service, c *Config) {
 	c.OnSuccess = cmp.Or(s.OnSuccess, Restart)
 	c.OnFailure = cmp.Or(s.OnFailure, Restart)

@@ -78,7 +78,7 @@ func mayBeMissing(key, written string) bool {
 	return isOptionalFile || key == "watch" || key == "watch-restart" || key == "creates"
 }
 
-// resolveSchedule resolves a job's "every" or "cron". No error quotes an expanded value.
+// resolveSchedule resolves a oneshot service's "every" or "cron". No error quotes an expanded value.
 func (r *resolver) resolveSchedule(s *Service, c *Config) {
 	if every := s.Every.literal(); every != nil {
 		c.Schedule = &Schedule{Every: *every}

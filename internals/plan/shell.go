@@ -156,7 +156,8 @@ func shellScriptIndex(args []string) int {
 		case arg == "--rcfile" || arg == "--init-file":
 			i++
 		case arg == "[":
-			// The bracket only opens the service's default arguments. The shell never sees it.
+			// In a service's command, "[" and "]" enclose the default arguments, which "pebble run --args" can
+			// replace. The brackets are removed, so the shell never sees this word.
 		case strings.HasPrefix(arg, "-") || strings.HasPrefix(arg, "+"):
 			takesScript = takesScript || isScriptOption(arg)
 			if !strings.HasPrefix(arg, "--") && strings.ContainsAny(arg, "oO") {

@@ -13,7 +13,7 @@ import (
 
 func hasVariables(text string) bool { return strings.Contains(text, "${") }
 
-// Interval is a job's "every".
+// Interval is a oneshot service's "every".
 type Interval string
 
 func (i *Interval) fromYAML(node *yaml.Node) error {

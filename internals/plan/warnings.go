@@ -45,8 +45,9 @@ func (p *Plan) changedEntries(old *Plan) (entries []place) {
 		}
 	}
 	changedChecks := changedNames(p.CheckConfigs, old.CheckConfigs)
-	// A changed check can change the warnings of the services that use it, because a service gets a
-	// warning if the check cannot reach its threshold within "update.monitor".
+	// A changed check can change the warnings of the services that use it, because a service gets a warning if
+	// the check cannot reach its threshold within "update.monitor", the time for which a new config is on
+	// trial.
 	var bound []string
 	for _, check := range changedChecks {
 		for _, binding := range p.Bindings[check] {
@@ -90,8 +91,9 @@ func (p *Plan) warningsOf(at place) Errors {
 func (r *reporter) warnOfService(at place, s *Service, p *Plan) {
 	config := p.Configs[at.name]
 	for _, fault := range config.deferred {
-		// Warn only in a guessed environment. A real daemon defers faults only for a service that "enabled-if"
-		// turns off, and there an unset variable is expected.
+		// A deferred fault fails the service's start, and not its layer. Warn of one only if the environment
+		// is guessed, as it is when layers are validated outside the daemon. A real daemon defers faults only
+		// for a service that "enabled-if" turns off, and there an unset variable is expected.
 		if unset, ok := errors.AsType[unsetError](fault.err); ok && p.Environ.Guessed {
 			r.fault(fault.at, "%s here, so the daemon's environment must have it%s", unset.withoutHint(), unset.hint)
 		}
@@ -131,9 +133,9 @@ func (r *reporter) warnOfSchedule(at place, s *Service, config *Config) {
 	}
 }
 
-// isSwitchedOff reports whether a layer above the one with a job's schedule disables the job, which is the
-// way to pause it. In the same layer as the schedule, "startup: disabled" does not count, because its author
-// is as likely to mean "not at boot, only at its times".
+// isSwitchedOff reports whether a layer above the one with the schedule of a job (a oneshot service) disables
+// the job, which is the way to pause it. In the same layer as the schedule, "startup: disabled" does not
+// count, because its author is as likely to mean "not at boot, only at its times".
 func (r *reporter) isSwitchedOff(job string) bool {
 	for _, layer := range slices.Backward(r.layers) {
 		s := layer.Services[job]

@@ -38,7 +38,8 @@ func Check(ctx context.Context, spec Spec) error {
 }
 
 // checkPaths returns the program's path, or the reason why the working directory or the program is
-// sure to fail. It must be called within Guard.
+// sure to fail. It must be called within Guard, which gives up on a file system that does not
+// answer.
 func (s Spec) checkPaths() (string, error) {
 	if err := s.checkDir(); err != nil {
 		return "", err

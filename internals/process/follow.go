@@ -13,27 +13,28 @@ import (
 	"github.com/pebble/pebble/internals/proc"
 )
 
-// This file decides whether to follow a daemon, which means making it the service's main process.
+// This file decides whether to follow a background server, which is a program that has daemonised. To
+// follow it is to make it the service's main process, the one whose exit counts as the service's exit.
 //
-// When the main process of a process tree exits with code 0 and leaves orphans, there are two
-// possibilities. It may have been a launcher, and one of the orphans is the real server. Or it may
-// have been the server, and the orphans are only helpers, such as the "tail -F" of an entrypoint
-// script. The code here tells the two cases apart.
+// When the main process of a tree (a child and all its descendants) exits with code 0 and leaves
+// orphans, there are two possibilities. It may have been a launcher, and one of the orphans is the real
+// server. Or it may have been the server, and the orphans are only helpers, such as the "tail -F" of an
+// entrypoint script. The code here tells the two cases apart.
 
 const (
 	// launchWindow is how recently an orphan must have started for its age alone to mark it as a
-	// daemon.
+	// background server.
 	launchWindow = 10 * time.Second
 	// commandWait bounds the time to read a process's command line. The kernel reads it from the
 	// process's memory, so the read can block on any file system that the process is blocked on.
 	commandWait = 500 * time.Millisecond
 )
 
-// daemonAmong picks the orphan, if any, that takes the place of the main process. It picks the
-// newest candidate, and prefers candidates that have left the process group, as daemons do. The
-// caller holds the reaper's mu.
-func (p *Process) daemonAmong(members []orphan) (successor orphan, found bool) {
-	candidates := slices.DeleteFunc(slices.Clone(members), func(o orphan) bool { return !p.mayBeDaemon(o) })
+// backgroundServerAmong picks the orphan, if any, that takes the place of the main process. It picks the
+// newest candidate, and prefers candidates that have left the process group, as background servers do.
+// The caller holds the reaper's mu.
+func (p *Process) backgroundServerAmong(members []orphan) (successor orphan, found bool) {
+	candidates := slices.DeleteFunc(slices.Clone(members), func(o orphan) bool { return !p.mayBeBackgroundServer(o) })
 	if slices.ContainsFunc(candidates, p.hasLeftGroup) {
 		candidates = slices.DeleteFunc(candidates, func(o orphan) bool { return !p.hasLeftGroup(o) })
 	}
@@ -49,8 +50,8 @@ func byStart(a, b proc.Stat) int {
 
 func (p *Process) hasLeftGroup(o orphan) bool { return o.Group != p.mainGroup }
 
-// mayBeDaemon reports whether an orphan is a candidate to take the place of the main process.
-func (p *Process) mayBeDaemon(o orphan) bool {
+// mayBeBackgroundServer reports whether an orphan is a candidate to take the place of the main process.
+func (p *Process) mayBeBackgroundServer(o orphan) bool {
 	if byStart(o.Stat, p.adopted) < 0 {
 		// The orphan is older than the main process that has just ended, so that process did not
 		// fork it.

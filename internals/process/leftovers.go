@@ -88,7 +88,7 @@ func (s Supervisor) sessionOf(group int) int {
 // Group is a process group that a Supervisor started.
 type Group struct {
 	ID int `json:"id"`
-	// Began is a time just after the leader was started.
+	// Began is a time just after the group's first process was started.
 	Began      Ticks         `json:"began"`
 	StopSignal unix.Signal   `json:"stop-signal"`
 	KillDelay  time.Duration `json:"kill-delay"`
@@ -97,7 +97,8 @@ type Group struct {
 	Mark Mark `json:"mark,omitempty"`
 }
 
-// unrecordedKillDelay is the kill delay for a group that the dead daemon had no time to record.
+// unrecordedKillDelay is the time between the stop signal and SIGKILL for a group that the dead daemon
+// had no time to record.
 const unrecordedKillDelay = 5 * time.Second
 
 // Leftover is a process of a dead daemon that could not be ended.

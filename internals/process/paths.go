@@ -20,8 +20,8 @@ import (
 // program hung, the whole daemon would hang. So Start first touches those paths under a deadline.
 //
 // A network file system can stop answering at any moment after that test. So if a path is on such a
-// file system, the daemon forks only the exec helper, which then changes directory and executes the
-// program.
+// file system, the daemon forks only the exec helper, a copy of this program, which then changes
+// directory and executes the program.
 
 // Guard runs work, which examines the spec's paths, and gives up if one of the paths hangs. The
 // work must use the Spec that is passed to it, because that copy tells the guard of each path that

@@ -17,8 +17,9 @@ var ErrEnded = errors.New("process has ended")
 // Process is a child of the daemon, together with its group. Depending on the Scope, the group is
 // either the process group that the child leads, or all the child's descendants (a tree).
 //
-// The child itself is called the leader. The leader is also the main process, unless it exits and
-// leaves a daemon running. In a tree, that daemon can be followed, which makes it the main process.
+// The child itself is called the leader. The main process is the one whose exit counts as the exit of the
+// Process, and at first that is the leader. The leader may exit and leave a background server, which is a
+// program that has daemonised. In a tree, that server can be followed, which makes it the main process.
 //
 // The reaper's mu guards the fields that change.
 type Process struct {
@@ -48,10 +49,10 @@ type Process struct {
 
 	// The remaining fields are used only for a tree.
 
-	// adopted is the last daemon that was followed.
+	// adopted is the last background server that was followed.
 	adopted proc.Stat
-	// seen holds the processes that were in the tree when it was signalled. They stay in the tree
-	// even if they have lost their mark.
+	// seen holds the processes that were in the tree when it was signalled. They stay in the tree even if
+	// they have lost their mark, the inherited number by which the members of a tree are recognised.
 	seen map[identity]bool
 	// killing is true once the tree has been sent SIGKILL. Members that are adopted later are killed too.
 	killing bool

@@ -176,7 +176,8 @@ func (s *processSuite) TestAChildIsForkedWithNoCopyOfTheDaemonsFiles(c *check.C)
 	defer unix.Close(fd)
 	_, output, err := s.reaper.Run(context.Background(), shell("ls /proc/$$/fd; :"), 100)
 	c.Assert(err, check.IsNil)
-	c.Check(slices.Contains(strings.Fields(output), strconv.Itoa(fd)), check.Equals, false, check.Commentf("%s", output))
+	c.Check(slices.Contains(strings.Fields(output), strconv.Itoa(fd)), check.Equals, false,
+		check.Commentf("%s", output))
 	c.Check(output, check.Matches, "(?s)0\n1\n.*")
 }
 

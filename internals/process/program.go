@@ -87,8 +87,9 @@ func (s Spec) CanExecute(path string) bool {
 	return err == nil
 }
 
-// locate turns a path as the process would use it into a path that the daemon can use. It also
-// tells the guard about the path, because the caller is about to touch it.
+// locate turns a path as the process would use it into a path that the daemon can use. The caller is
+// about to touch the path, so locate also reports it to Guard, which gives up on a file system that
+// does not answer.
 func (s Spec) locate(path string) string {
 	if filepath.IsAbs(path) || s.Dir == "" {
 		return s.touch(path)

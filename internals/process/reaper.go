@@ -8,7 +8,9 @@
 //
 //   - The leader is the child that Start forks. It leads a new process group.
 //   - A tree is all the descendants of a leader, including those that have left its process group.
-//   - The main process is the leader or, in a tree, a daemon that the leader has left running.
+//   - A background server is a descendant that goes on serving after the process that launched it
+//     has exited, as a program that daemonises does. "The daemon" always means this supervisor.
+//   - The main process is the leader or, in a tree, a background server that has taken its place.
 //   - A mark is a number that descendants inherit, by which the members of a tree are recognised.
 package process
 
@@ -41,7 +43,8 @@ type Reaper struct {
 	pollPending atomic.Bool
 	// null is the null device, for the standard files that a Spec leaves nil.
 	null *os.File
-	// self is the daemon's own binary, which serves as the exec helper.
+	// self is the daemon's own binary, which serves as the exec helper: the process that sets up a
+	// child's limits, umask and sockets, and then executes its command.
 	self program
 	// terminal is true if the daemon has a controlling terminal.
 	terminal bool
@@ -197,8 +200,8 @@ func (r *Reaper) reap() (childrenRemain bool) {
 }
 
 // mainEnded records the end of a main process, and reports whether the Process has exited for good.
-// For a tree it returns false, because a daemon may yet take the place of the main process, and
-// updateTrees decides that. The caller holds mu.
+// For a tree it returns false, because a background server may yet take the place of the main
+// process, and updateTrees decides that. The caller holds mu.
 func (r *Reaper) mainEnded(p *Process, exit Exit, group int) (final bool) {
 	delete(r.leaders, p.main)
 	p.exit = exit

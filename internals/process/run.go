@@ -25,7 +25,7 @@ func (r *Reaper) Run(ctx context.Context, spec Spec, keep int) (exit Exit, outpu
 	defer reader.Close()
 	spec.Stdout = writer
 	spec.Stderr = writer
-	// A command is over when it exits, even if it leaves a daemon running.
+	// A command is over when it exits, even if it leaves a background process running.
 	spec.Follow = false
 	p, err := r.Start(ctx, spec)
 	writer.Close()

@@ -9,7 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// This file finds the daemon's own binary, which the daemon runs as the exec helper.
+// This file finds the daemon's own binary, which the daemon runs as the exec helper: the process
+// that sets up a child's limits, umask and sockets, and then executes its command.
 
 // program is where the daemon's binary was found at start-up. It is empty if /proc was available
 // then, because /proc/self/exe is used instead.

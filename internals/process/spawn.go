@@ -42,15 +42,17 @@ type Spec struct {
 	// descendants.
 	Service string
 	Scope   Scope
-	// Follow applies only to a tree. If the main process exits with code 0 and leaves a daemon
-	// running, that daemon becomes the main process.
+	// Follow applies only if Scope covers all descendants. If the main process (at first, the one that
+	// is started) exits with code 0 and leaves a background server, which is a program that has
+	// daemonised, then that server becomes the main process.
 	Follow bool
-	// Changed, if not nil, is called after Exited or Gone is closed, and after a daemon is
-	// followed. The reaper calls it with its lock held, so it must neither block nor call the
-	// Process's methods.
+	// Changed, if not nil, is called after Exited or Gone is closed, and after a background server has
+	// become the main process. The reaper calls it with its lock held, so it must neither block nor
+	// call the Process's methods.
 	Changed func()
 
-	// visit is set within Guard, and is told of each path before it is touched.
+	// visit is called with each path before it is touched, so that Guard can give up on a path whose
+	// file system does not answer, and name it. It is nil outside Guard.
 	visit func(path string)
 }
 
@@ -61,8 +63,8 @@ type Spec struct {
 // Otherwise it would be in a background group, and would be stopped for good when it touched the
 // terminal.
 //
-// The context only cuts short the wait for a path that hangs. It does not limit the life of the
-// process.
+// The context only cuts short the wait for a path whose file system does not answer. It does not limit
+// the life of the process.
 func (r *Reaper) Start(ctx context.Context, spec Spec) (*Process, error) {
 	program, err := Guard(ctx, spec, Spec.findExecutable)
 	if err != nil {
@@ -115,7 +117,8 @@ func (r *Reaper) Start(ctx context.Context, spec Spec) (*Process, error) {
 	return p, nil
 }
 
-// spawn has the reaper's spawning thread fork and execute a program, and waits for the result.
+// spawn forks and executes a program on the one thread that forks every child, and waits for the
+// result.
 func (r *Reaper) spawn(p *Process, path string, argv []string, attr *syscall.ProcAttr) error {
 	return r.forks.run(attr.Files, func(copies []uintptr) error {
 		onThread := *attr

@@ -11,6 +11,11 @@ import (
 	"github.com/pebble/pebble/internals/proc"
 )
 
+// This file tracks and signals trees. A tree is all the descendants of a leader, which is the child
+// that Start forks. The main process is the one whose exit counts as the exit of the Process. At
+// first that is the leader. If it exits with code 0 and leaves a background server (a program that
+// has daemonised), that server can take its place. "The daemon" always means this supervisor.
+
 // Scope says which processes count as a Process's group.
 type Scope int
 
@@ -82,20 +87,20 @@ func (r *Reaper) updateTrees() {
 	}
 }
 
-// updateTree takes the next step for a tree whose main process has been reaped: it follows a
-// daemon, kills the remaining members, or records that the tree has ended. members are the daemon's
-// children that are in the tree. The caller holds the reaper's mu.
+// updateTree takes the next step for a tree whose main process has been reaped: it makes a background
+// server the main process, kills the remaining members, or records that the tree has ended. members
+// are the daemon's children that are in the tree. The caller holds the reaper's mu.
 func (p *Process) updateTree(members []orphan) {
 	r := p.reaper
 	wasExited := isClosed(p.exited)
-	mayHaveDaemonized := p.follow && !p.ending && p.exit.Code == 0
-	if !wasExited && mayHaveDaemonized {
+	mayHaveLeftServer := p.follow && !p.ending && p.exit.Code == 0
+	if !wasExited && mayHaveLeftServer {
 		if slices.ContainsFunc(members, func(o orphan) bool { return o.Zombie }) {
-			// The zombie may have forked the real daemon just before it died. Its SIGCHLD is on its
-			// way, so decide then.
+			// The zombie may have forked the real background server just before it died. Its SIGCHLD
+			// is on its way, so decide then.
 			return
 		}
-		if successor, ok := p.daemonAmong(members); ok {
+		if successor, ok := p.backgroundServerAmong(members); ok {
 			p.main = successor.PID
 			p.adopted = successor.Stat
 			p.rememberCommandLater()
@@ -126,7 +131,7 @@ func (p *Process) updateTree(members []orphan) {
 
 // listing caches one reading of all processes from /proc. A reading takes long, so the signals of a
 // shutdown share one. With a reading for each signal, stopping 500 trees would outlast their
-// kill-delay.
+// kill-delay, which is the time that a service has between its stop signal and SIGKILL.
 type listing struct {
 	mu    sync.Mutex
 	began time.Time

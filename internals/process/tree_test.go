@@ -94,27 +94,27 @@ func (s *processSuite) TestWorkersAreSignalledThoughTheirMasterDiedSinceTheListi
 }
 
 func (s *processSuite) TestEachOfManyOrphansIsCountedForItsOwnGroup(c *check.C) {
-	daemons := make(map[*Process]int)
+	servers := make(map[*Process]int)
 	for range 40 {
-		p, pidOf := s.tree(c, ScopeGroup, "sleep 600 & echo $! >daemon")
+		p, pidOf := s.tree(c, ScopeGroup, "sleep 600 & echo $! >server")
 		await(c, p.Exited())
-		daemons[p] = pidOf("daemon")
+		servers[p] = pidOf("server")
 	}
-	for _, pid := range daemons {
+	for _, pid := range servers {
 		c.Assert(kill(pid, unix.SIGKILL), check.IsNil)
 	}
-	for p := range daemons {
+	for p := range servers {
 		c.Check(p.OrphanFailure(), check.Equals, Exit{Code: 137, Signal: unix.SIGKILL})
 	}
 }
 
-func (s *processSuite) TestADaemonIsFollowedAndItsWorkersOutliveIt(c *check.C) {
+func (s *processSuite) TestABackgroundServerIsFollowedAndItsWorkersOutliveIt(c *check.C) {
 	script := "sleep 600 & " + escapee("master", "sleep 600 &") + "until [ -s master ]; do sleep 0.01; done"
 	p, pidOf := s.tree(c, ScopeTree, script)
 	master := pidOf("master")
 	until(c, "the master is followed", func() bool { return p.Main() == master })
 	c.Check(isClosed(p.Exited()), check.Equals, false,
-		check.Commentf("a followed daemon keeps the service from exiting"))
+		check.Commentf("a followed background server keeps the service from exiting"))
 
 	c.Assert(p.Signal(unix.SIGKILL), check.IsNil)
 	c.Check(p.Wait(), check.Equals, Exit{Code: 137, Signal: unix.SIGKILL})
@@ -127,9 +127,9 @@ func (s *processSuite) TestADaemonIsFollowedAndItsWorkersOutliveIt(c *check.C) {
 func (s *processSuite) TestNoDoubleForkIsLost(c *check.C) {
 	testutil.SkipIfShort(c)
 	for range 50 {
-		p, pidOf := s.tree(c, ScopeTree, `setsid sh -c 'sh -c "echo \$\$ >daemon; exec sleep 600" &' &`)
-		daemon := pidOf("daemon")
-		until(c, "the daemon is followed", func() bool { return p.Main() == daemon || isClosed(p.Exited()) })
+		p, pidOf := s.tree(c, ScopeTree, `setsid sh -c 'sh -c "echo \$\$ >server; exec sleep 600" &' &`)
+		server := pidOf("server")
+		until(c, "the background server is followed", func() bool { return p.Main() == server || isClosed(p.Exited()) })
 		c.Assert(p.Signal(unix.SIGTERM), check.IsNil)
 		await(c, p.Gone())
 		c.Assert(p.Wait().Signal, check.Equals, unix.SIGTERM)

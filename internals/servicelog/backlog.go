@@ -102,7 +102,8 @@ func (b *backlog) time(item int64) int64 {
 	return math.MinInt64
 }
 
-// load returns an item as a chunk. The chunk has no text if the item is lost.
+// load returns an item as a chunk, which is text with the time and the process that it came from.
+// The chunk has no text if the item is lost.
 func (b *backlog) load(item int64) chunk {
 	if b.isSaved(item) {
 		return b.saved[item-b.savedFrom]

@@ -7,8 +7,8 @@ const (
 	// arrived together) add up to batchText bytes.
 	readBatch = 512
 	batchText = 64 << 10
-	// searchStep is how many entries are filtered between two checks of whether the reader's turn
-	// is over.
+	// searchStep is how many entries are filtered between two checks of whether the reader's turn is over.
+	// Long reads take turns, so that they leave processors free.
 	searchStep = 8
 )
 

@@ -45,12 +45,12 @@ type Capture struct {
 
 	// The remaining fields are guarded by hub.mu.
 	line unfinished
-	// timer publishes the unfinished line at line.due.
+	// timer passes the unfinished line on, at line.due, to those who follow the output.
 	timer *time.Timer
 	tail  tail
 }
 
-// Capture makes the pipe for one process of a service. The hub reads the pipe in the background
+// Capture makes the pipe for one process of a service. The Hub reads the pipe in the background
 // until every process has closed the write end.
 func (h *Hub) Capture(name string) (*Capture, error) {
 	c := &Capture{hub: h, id: h.lastID.Add(1)}

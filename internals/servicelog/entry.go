@@ -9,7 +9,8 @@ import (
 const (
 	// maxMessage is the most bytes in an entry's message. A longer line becomes several entries.
 	maxMessage = 4096
-	// maxWholeLine replaces maxMessage for a feed from NewWholeFeed.
+	// maxWholeLine replaces maxMessage for a consumer that parses lines, and so asks NewWholeFeed
+	// for them unsplit.
 	maxWholeLine = 64 << 10
 	// maxJSONLine is the longest line of a /v1/logs response that upstream Pebble's client can
 	// read.
@@ -43,7 +44,8 @@ type origin struct {
 	time int64
 	// capture is the id of the Capture that read the output.
 	capture uint32
-	// continued is true if the output continues a line whose beginning has already been published.
+	// continued is true if the output continues a line whose beginning has already been published,
+	// which means passed on to those who follow the output.
 	continued bool
 }
 

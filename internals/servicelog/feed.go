@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// chunkOverhead is added to the size of each queued chunk, so that the number of tiny chunks is
-	// bounded too.
+	// chunkOverhead is added to the size of each queued chunk (a piece of output that arrived together),
+	// so that the number of tiny chunks is bounded too.
 	chunkOverhead = 64
 	// maxTake is how many bytes one Take moves. The last chunk that it moves may exceed this limit.
 	maxTake = 256 << 10

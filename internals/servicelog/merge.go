@@ -5,8 +5,8 @@ import (
 	"container/heap"
 )
 
-// direction is the way in which a merge goes through time. Its value is the step from one item's
-// number to the next.
+// direction is the way in which a merge goes through time. Its value is the step from the number of
+// one piece of output to that of the next.
 type direction int64
 
 const (
@@ -14,9 +14,11 @@ const (
 	newestFirst direction = -1
 )
 
-// merge interleaves the backlogs, or past output, of several services by time. The items of each
-// backlog keep their own order, even if the clock was set back. A merge is a heap that holds the
-// next item of each backlog. The caller of next must hold hub.mu.
+// merge interleaves the backlogs, or past output, of several services by time. A backlog consists
+// of numbered items, each of which is the lines from one read of a pipe, or an unfinished line. The
+// items of each backlog keep their own order, even if the clock was set back. A merge is a heap
+// that holds the next item of each backlog. The caller of next must hold the mu of the Hub that
+// stores the output.
 type merge struct {
 	direction direction
 	heads     []head

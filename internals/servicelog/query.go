@@ -29,7 +29,8 @@ func (q Query) Omits(e Entry) bool {
 	return q.Grep != nil && e.Message != Truncated && !q.Grep.MatchString(e.Message)
 }
 
-// isTooOld reports whether Since leaves out all of a chunk, which then need not be cut into entries.
+// isTooOld reports whether Since leaves out all of a chunk (a piece of output that arrived
+// together), which then need not be cut into entries.
 func (q Query) isTooOld(c chunk) bool { return c.entry("").Time.Before(q.Since) }
 
 // selector returns a function that reports whether q reads a service.

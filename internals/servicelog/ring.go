@@ -34,7 +34,8 @@ type ring struct {
 type mark struct {
 	// time is when the run arrived, in Unix nanoseconds.
 	time int64
-	// seq is the hub's sequence number for the publication of the run.
+	// seq places the run among the output of all services, in the order in which the Hub passed
+	// that output on to its followers.
 	seq uint64
 	// end is the position in the ring's text just after the run's last newline.
 	end int64
@@ -103,7 +104,7 @@ func (r *ring) dropBefore(position int64) {
 	}
 }
 
-// firstAfter returns the number of the first run that was published after seq.
+// firstAfter returns the number of the first run that was passed on after seq.
 func (r *ring) firstAfter(seq uint64) int64 {
 	isLater := func(i int) bool { return r.marks.at(r.marks.start+int64(i)).seq > seq }
 	return r.marks.start + int64(sort.Search(int(r.marks.len()), isLater))

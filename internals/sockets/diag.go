@@ -1,7 +1,7 @@
 package sockets
 
-// This file asks the kernel which connections wait in a socket's queue, through sock_diag(7). The
-// sample is empty if a sandbox forbids that, and for a UDP socket, which has no connections.
+// This file asks the kernel which connections wait in a socket's queue, through sock_diag(7). The answer is
+// called a sample. It is empty if a sandbox forbids that, and for a UDP socket, which has no connections.
 
 import (
 	"cmp"

@@ -147,8 +147,8 @@ func (s *Store) Close() error {
 	}
 }
 
-// acquire takes the lock on the journal. It fails at the timeout, or if the store is disabled. A nil timeout
-// waits for ever.
+// acquire takes the lock on the journal, which is the open state file. It fails at the timeout, or if the
+// store is disabled. A nil timeout waits for ever.
 func (s *Store) acquire(timeout <-chan time.Time) error {
 	select {
 	case s.disk <- struct{}{}:

@@ -1,5 +1,6 @@
 // This file has the rules for one mirror, which is the check in the outer daemon that shows the state of one of our
-// checks. The rules do no I/O. mirror.go carries them out.
+// checks. The outer daemon is the daemon that this program takes over, and that keeps running beside ours. The rules do
+// no I/O. mirror.go carries them out.
 
 package takeover
 

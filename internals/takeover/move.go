@@ -1,5 +1,5 @@
 // This file moves the services, the checks and the socket from the outer daemon to ours, and moves them back if a step
-// fails.
+// fails. The outer daemon is the daemon that this program takes over, and that keeps running beside ours.
 
 package takeover
 
@@ -86,7 +86,8 @@ func (m *move) run(ctx context.Context, opts daemon.Options) error {
 	if err != nil {
 		return fmt.Errorf("cannot read the outer daemon: %w", err)
 	}
-	// Until the swap, other clients could still change the outer daemon, and our daemon would lack those changes.
+	// Until the sockets are swapped, other clients could still change the outer daemon, and our daemon would lack those
+	// changes.
 	what := after.changedSince(before, m.stopChange)
 	if what != "" {
 		return fmt.Errorf("the outer daemon's %s changed meanwhile: try again", what)
@@ -195,8 +196,9 @@ func (m *move) startInOurs(ctx context.Context, before *snapshot) error {
 }
 
 // undo restores the outer daemon's socket, services and checks, and leaves the reason for the failure in the pending
-// file, where Perform reads it. It then asks the outer daemon to stop our service, and waits for the signal. If this
-// process exited by itself, the outer daemon would shut down and end the container.
+// file, where the waiting "pebble takeover" command (Perform) reads it. It then asks the outer daemon to stop our
+// service, and waits for the signal. If this process exited by itself, the outer daemon would shut down and end the
+// container.
 //
 // If ctx has ended, this process was told to stop, and every request here fails at once.
 func (m *move) undo(ctx context.Context, failure error) {

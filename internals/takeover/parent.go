@@ -1,4 +1,5 @@
-// This file deals with the outer daemon as a process. It is the parent of our daemon, which runs as its service.
+// This file deals with the outer daemon, the one that this program takes over, as a process. It is the parent of our
+// daemon, which runs as its service.
 
 package takeover
 

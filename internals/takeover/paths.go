@@ -12,7 +12,8 @@ import (
 
 // paths names the socket that clients use, and the files in our daemon's directory, which is beside that socket.
 //
-// The swap is the moment at which our daemon's socket replaces the outer daemon's at that path.
+// The swap is the moment at which our daemon's socket replaces the outer daemon's at that path. The outer daemon is
+// the daemon that this program takes over.
 type paths struct{ socket string }
 
 func pathsOf(socket string) (paths, error) {

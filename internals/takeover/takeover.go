@@ -121,8 +121,9 @@ func launch(ctx context.Context, at paths, outer *client.Client) error {
 	return err
 }
 
-// await waits for Serve to succeed or fail, which it learns from the pending file. Once our daemon listens there is no
-// deadline, because the services have deadlines of their own, and the outer daemon has a check that detects a hang.
+// await waits for Serve to succeed or fail, which it learns from a file that Serve removes on success, and fills with
+// the reason on failure. Once our daemon listens there is no deadline, because the services have deadlines of their
+// own, and the outer daemon has a check that detects a hang.
 func await(ctx context.Context, at paths, outer *client.Client) error {
 	began := time.Now()
 	listened := false

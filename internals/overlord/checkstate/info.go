@@ -1,7 +1,7 @@
 package checkstate
 
-// This file answers queries about checks. It reads only snapshots, so it takes no lock and never waits for
-// a probe.
+// This file answers queries about checks. It reads only snapshots, which are immutable copies of each
+// check's state, so it takes no lock and never waits for a probe.
 
 import (
 	"errors"
@@ -47,7 +47,8 @@ func (m *Manager) Checks(names []string) []Info {
 
 // Healthy reports whether none of the selected checks is down. Being ready implies being alive, so the
 // level "ready" selects the checks of both levels. That level is also unhealthy while a "ready" check is in
-// its start period, the time after a start in which its failures do not count yet.
+// its start period, the time after a start in which its failures do not count yet, or while a service that
+// names such a check is not ready yet.
 func (m *Manager) Healthy(level plan.Level, names []string) bool {
 	now := time.Now()
 	// The names are sorted for a binary search, because any caller of the health route may send thousands.
@@ -69,7 +70,8 @@ func (m *Manager) Healthy(level plan.Level, names []string) bool {
 	return true
 }
 
-// DownFor returns the sorted names of the checks that a service is bound to and that are down.
+// DownFor returns the sorted names of the checks that a service names in "on-check-failure" or "ready", and
+// that are down.
 func (m *Manager) DownFor(service string) (names []string) {
 	for _, r := range (*m.boundTo.Load())[service] {
 		s := r.snapshot.Load()

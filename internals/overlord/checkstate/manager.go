@@ -226,8 +226,9 @@ func (m *Manager) Passes(ctx context.Context, name string) error {
 	return m.probe(ctx, &r.snapshot.Load().check)
 }
 
-// Close stops all probing. It leaves each check's change running and its status as it is, because the
-// Juju orchestrator would mistake the end of a change for a failure or a recovery of the check.
+// Close stops all probing. It leaves each check's change (the API's record of the running check) open and
+// its status as it is, because the Juju orchestrator would mistake the end of a change for a failure or a
+// recovery of the check.
 func (m *Manager) Close() {
 	m.mu.Lock()
 	m.closed = true

@@ -1,8 +1,9 @@
 package checkstate
 
 // This file words the state of a check for people: the Next and Outlook fields of the API, and the check's
-// reason in the daemon's status. "Bound service" and the two counts of failures are explained in the
-// package comment.
+// reason in the daemon's status. A "bound" service is one that names the check in "on-check-failure" or
+// "ready". A check counts its consecutive failures, which take it down, and the failures against each bound
+// service's process, which lead to a restart.
 
 import (
 	"cmp"

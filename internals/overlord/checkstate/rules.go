@@ -28,9 +28,9 @@ type (
 	schedule struct{ at time.Time }
 	// stopProbing cancels the timer, and any probe under way.
 	stopProbing struct{}
-	// beginChange and endChange keep one change running for as long as the check runs: a perform-check
-	// while the check is up, and a recover-check while it is down. The Juju orchestrator learns of
-	// outages from how these changes end.
+	// beginChange and endChange keep one change (the API's record of work in progress) running for as long
+	// as the check runs. Its kind is perform-check while the check is up, and recover-check while it is
+	// down. The Juju orchestrator learns of outages from how these changes end.
 	beginChange struct{ kind client.ChangeKind }
 	endChange   struct {
 		// err makes the change end in Error. It is set when the check goes down.
@@ -38,7 +38,7 @@ type (
 		// statusChanged is true if the check went up or down, and false if it was stopped.
 		statusChanged bool
 	}
-	// taskNote and taskError add to the log of the running change's task.
+	// taskNote and taskError add to the log that clients can read in the running change's one task.
 	taskNote  struct{ text string }
 	taskError struct{ err error }
 	// logLine adds to the daemon's log.
@@ -100,8 +100,8 @@ func (t *transition) define(probe *plan.CheckConfig, bound []boundService) {
 	t.applyEnabledIf(wasSwitchedOff)
 }
 
-// applyEnabledIf stops the check if "enabled-if" has just turned off the last of its services, and starts
-// the check again when one of them comes back.
+// applyEnabledIf stops the check once every bound service is turned off by its "enabled-if" condition, as
+// the check could then only fail. It starts the check again when one of them comes back.
 func (t *transition) applyEnabledIf(wasSwitchedOff bool) {
 	switch {
 	case t.switchedOff() && !wasSwitchedOff:
@@ -164,15 +164,16 @@ func (t *transition) serviceChanged(after supervise.View) {
 		b.readyAt = t.now
 		awaitsPass := t.down || t.config.StartPeriod > 0
 		if t.running && b.DecidesReadiness && awaitsPass {
-			// This check has just found the service ready, in a probe that did not count. Probe now, so
-			// that the check's own status does not lag a period behind.
+			// This check has just found the service ready, but a probe that tests readiness changes none of
+			// the check's counts. Probe now, so that the check's own status does not lag a period behind.
 			t.do(schedule{t.now})
 		}
 	}
 }
 
-// resetForNewProcess clears the failures against a service, so that its new process gets a full threshold.
-// The check's status is left alone, because only a passing probe makes a check up.
+// resetForNewProcess clears the failures against a service, so that its new process is restarted only after
+// a whole threshold of new failures. The check's status is left alone, because only a passing probe makes a
+// check up.
 func (t *transition) resetForNewProcess(b *boundService) {
 	causedByCheck := b.service.RestartedBy == t.config.Name
 	if causedByCheck {
@@ -180,6 +181,7 @@ func (t *transition) resetForNewProcess(b *boundService) {
 		b.restartsInARow++
 	}
 	// A start that was requested, or that has a new config, is a fresh attempt and needs no grace time.
+	// That is a wait after repeated restarts, in which failures do not count against the new process.
 	if b.service.Deliberate {
 		b.restartsInARow = 0
 	}

@@ -27,8 +27,8 @@ type runner struct {
 	mu sync.Mutex
 	// check points into the latest snapshot, so it must not be modified.
 	check *check
-	// change is the check's running change, and task is the only task of that change. previous is the
-	// change that ended when the check last went up or down.
+	// change is the API's record of the running check, and task is the only step of that record. previous
+	// is the change that ended when the check last went up or down.
 	change, previous *state.Change
 	task             *state.Task
 	// retired is true once the check has been removed or the manager has been closed.

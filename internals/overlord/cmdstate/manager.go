@@ -62,8 +62,9 @@ func (m *Manager) Stop() {
 	m.running.Wait()
 }
 
-// Exec records a change for a command. The command is spawned later, once the client has connected
-// its streams. A request that is refused leaves no change behind.
+// Exec records a change for a command, through which the client learns how the command ended. The
+// command is spawned later, once the client has connected its streams. A request that is refused
+// leaves no change behind.
 func (m *Manager) Exec(
 	req client.ExecRequest, defaults Defaults,
 ) (changeID string, result client.ExecResult, err error) {

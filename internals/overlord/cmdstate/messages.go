@@ -14,7 +14,7 @@ import (
 )
 
 // This file handles what the client sends: input on the streams, and requests on the control
-// socket.
+// socket, the websocket for signals and terminal sizes.
 
 // maxMessage is how many bytes of a text frame are read.
 const maxMessage = 4 << 10
@@ -64,9 +64,9 @@ func copyFrame(input io.Writer, frame io.Reader) error {
 	return err
 }
 
-// serveControl carries out the requests on the control socket for as long as the leader lives. The
-// client need not connect that socket. If the socket breaks, the client is lost, and the command is
-// killed.
+// serveControl carries out the requests on the control socket for as long as the leader (the
+// command's first process) lives. The client need not connect that socket. If the socket breaks,
+// the client is lost, and the command is killed.
 func (e *execution) serveControl(p *process.Process, t *terminal) {
 	defer close(e.controlEnded)
 	var conn *websocket.Conn

@@ -47,8 +47,8 @@ func (o output) sendTo(conn *websocket.Conn, failed func()) {
 		send(n)
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		// The leader has exited, so all that it wrote is in the kernel's buffer by now. Read no
-		// more than that buffer holds, or a background process that keeps writing would prolong
+		// The command's first process has exited, so all that it wrote is in the kernel's buffer by now.
+		// Read no more than that buffer holds, or a background process that keeps writing would prolong
 		// this for ever.
 		for left := o.capacity(); left > 0; {
 			n := o.readBuffered(block[:])
@@ -62,8 +62,8 @@ func (o output) sendTo(conn *websocket.Conn, failed func()) {
 	_ = sendEnd(conn)
 }
 
-// finish tells sendTo that the leader has exited. sendTo then sends what has already been written,
-// and does not wait for other processes that hold the pipe.
+// finish tells sendTo that the command's first process has exited. sendTo then sends what has already
+// been written, and does not wait for other processes that hold the pipe.
 func (o output) finish() {
 	// This cannot fail, because pipes and terminals support deadlines.
 	_ = o.file.SetReadDeadline(time.Now())

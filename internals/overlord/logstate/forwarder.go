@@ -1,7 +1,8 @@
 package logstate
 
-// This file is the loop that gathers a target's lines into batches, sends them and retries. stall.go has
-// the part that deals with a batch which keeps failing while the server is up.
+// This file is the loop that gathers the lines for one target (a server that logs are forwarded to) into
+// batches, sends them and retries. stall.go has the part that deals with a batch which keeps failing while
+// the server is up.
 
 import (
 	"context"
@@ -26,7 +27,8 @@ const (
 var (
 	// errHandedOver ends an attempt of a forwarder that has been replaced.
 	errHandedOver = errors.New("the lines are for another forwarder")
-	// errTooSoon ends an attempt to send a suspect service's lines before its Retry-After has passed.
+	// errTooSoon ends an attempt to send the lines of a suspect (a service whose lines the server keeps
+	// failing) before its Retry-After has passed.
 	errTooSoon = errors.New("server asked for a pause")
 )
 
@@ -237,7 +239,7 @@ func soleService(entries []servicelog.Entry) string {
 }
 
 // finish runs after a stop. For a flush, it sends the remaining lines and drops those that fail. For a
-// hand-over, it leaves them in the outbox.
+// hand-over, it leaves them queued for the next forwarder.
 func (f *forwarder) finish() {
 	for failures := 0; f.refill(); {
 		if f.attempt() == nil {

@@ -16,8 +16,9 @@ const warningGap = time.Minute
 
 var errNoAnswer = errors.New("it does not answer")
 
-// health follows the outcome of each request to one target, and decides what users are told. It logs each
-// new kind of failure once, and reports a failure in the status if it lasts for reportAfter.
+// health follows the outcome of each request to one target (a server that logs are forwarded to), and
+// decides what users are told. It logs each new kind of failure once, and reports a failure in the status
+// if it lasts for reportAfter.
 type health struct {
 	Options
 	target      string

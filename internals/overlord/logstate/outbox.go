@@ -8,7 +8,8 @@ import (
 
 const (
 	// A batch of eagerBatch lines is sent at once, without waiting for more. Lines that are already in the
-	// feed still join it, up to maxBatch, so that a target with a long round trip can keep up with a burst.
+	// feed (the queue of services' output) still join it, up to maxBatch, so that a log server with a long
+	// round trip can keep up with a burst.
 	eagerBatch = 100
 	maxBatch   = 1000
 	// A batch stops growing at maxBatchBytes of text. The last take from the feed may carry it past that
@@ -17,7 +18,8 @@ const (
 )
 
 // outbox holds the lines that are still to be sent to a target: the current batch, and the feed that queues
-// the rest. It outlives a forwarder that is replaced, and only one forwarder at a time uses it.
+// the rest. Only one forwarder (the goroutine that sends the lines) uses it at a time, and it outlives a
+// forwarder that is replaced.
 type outbox struct {
 	feed  *servicelog.Feed
 	batch []servicelog.Entry

@@ -10,7 +10,8 @@ import (
 	"github.com/pebble/pebble/internals/servicelog"
 )
 
-// destination is where a target's lines go, and how. A change to any field needs a new forwarder.
+// destination is where the lines of one of the plan's log targets go, and how. A change to any field needs
+// a new forwarder, the goroutine that sends those lines.
 type destination struct {
 	protocol plan.LogTargetType
 	location string

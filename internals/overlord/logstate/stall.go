@@ -11,11 +11,12 @@ import (
 	"github.com/pebble/pebble/internals/servicelog"
 )
 
-// This file keeps a bad batch from blocking a target for ever. A server may answer a bad batch, or one
-// service that is over its rate limit, with the same status as it gives in an outage. The only way to tell
-// the two apart is to send some other lines, which is called a trial here. If the trial fails too, it is an
-// outage, and nothing is dropped. If the trial is accepted, the lines that still fail are dropped, and
-// their service becomes a "suspect", whose lines get fewer retries until some are accepted again.
+// This file keeps a bad batch from blocking a target (a server that logs are forwarded to) for ever. A
+// server may answer a bad batch, or one service that is over its rate limit, with the same status as it
+// gives in an outage. The only way to tell the two apart is to send some other lines, which is called a
+// trial here. If the trial fails too, it is an outage, and nothing is dropped. If the trial is accepted,
+// the lines that still fail are dropped, and their service becomes a "suspect", whose lines get fewer
+// retries until some are accepted again.
 
 const (
 	// suspiciousFailures is how many times in a row a batch must fail before the first trial.
@@ -72,9 +73,9 @@ func unreachable(err error) bool {
 }
 
 // othersAreAccepted makes a few trials, and reports whether the server accepted one. It prefers the lines
-// of other services, first from the batch and then from the feed, because sending those early keeps each
-// service's lines in order. When no untried service is left, it sends the oldest and then the newest line
-// in the feed.
+// of other services, first from the batch and then from the feed (the queue of lines behind the batch),
+// because sending those early keeps each service's lines in order. When no untried service is left, it
+// sends the oldest and then the newest line in the feed.
 func (f *forwarder) othersAreAccepted(s *stall) bool {
 	box := f.outbox
 	if s.tried == nil {

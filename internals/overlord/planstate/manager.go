@@ -47,8 +47,8 @@ type Manager struct {
 	// updating is held for the whole of an update, and guards the fields below.
 	updating sync.Mutex
 	added    []addition
-	// serial is the number of the latest addition. It keeps saved layers in the order in which they were
-	// added.
+	// serial is the number of the latest layer that was added through the API. It keeps saved layers in the order
+	// in which they were added.
 	serial int
 	// unrestored holds the labels of saved layers that could not be restored.
 	unrestored map[string]bool

@@ -16,7 +16,7 @@ import (
 // layerTable holds the added layers, by label.
 const layerTable store.Table = "layer"
 
-// savedLayer is the stored form of an addition.
+// savedLayer is the stored form of an addition, which is what the API has added under one label.
 type savedLayer struct {
 	Serial int    `json:"serial"`
 	YAML   string `json:"yaml"`

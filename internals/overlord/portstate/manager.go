@@ -30,7 +30,8 @@ type Manager struct {
 	// /proc.
 	listing sync.Mutex
 
-	// scanning guards lastScan and scannedAt, which are the scan that Diagnose calls share.
+	// scanning guards lastScan and scannedAt, which are the reading of /proc that Diagnose calls share, and its
+	// time.
 	scanning  sync.Mutex
 	lastScan  *scan
 	scannedAt time.Time

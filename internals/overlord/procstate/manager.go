@@ -82,9 +82,9 @@ func (m *Manager) List(services []string, withArgs bool) ([]client.ProcessInfo, 
 	return list, nil
 }
 
-// measure reads the usage of one service's processes. If the kernel will not divide their shared
-// pages among them, those pages are counted only once, as the largest amount that any one of the
-// processes has.
+// measure reads the usage of one service's processes. Normally the kernel divides each shared page
+// among the processes that share it (the proportional set size). If it refuses to give that figure,
+// the shared pages are counted only once, as the largest amount that any one of the processes has.
 func measure(pids []int) (usages []proc.Usage) {
 	var counted int64
 	for _, pid := range slices.Sorted(slices.Values(pids)) {
@@ -155,10 +155,10 @@ func (old meter) next(usages []proc.Usage) meter {
 		// When a parent waits for a child, the kernel adds the child's time to the parent's
 		// ChildCPU. So the time of an ended process is added here only if none of its ancestors in
 		// the service survives. The limit on hops guards against a cycle of reused pids.
-		heir := u
+		ancestor := u
 		ok := true
-		for hops := 0; ok && !survives(heir) && hops < len(old.live); hops++ {
-			heir, ok = old.live[heir.Parent]
+		for hops := 0; ok && !survives(ancestor) && hops < len(old.live); hops++ {
+			ancestor, ok = old.live[ancestor.Parent]
 		}
 		if !ok {
 			m.ended += u.CPU + u.ChildCPU

@@ -21,8 +21,9 @@ import (
 // asks for one, and reports to the core what becomes of that process.
 
 // After a service's first process, the leader, has exited, the rest of its process group may move
-// to other groups, as daemons do. The kernel sends no notification of that. So such a group is
-// polled a few times, at intervals that double from firstSweep until they pass lastSweep.
+// to other groups, as programs that daemonise do. The kernel sends no notification of that. So such
+// a group is polled a few times, at intervals that double from firstSweep until they pass
+// lastSweep.
 const (
 	firstSweep = 10 * time.Millisecond
 	lastSweep  = 2 * time.Second
@@ -77,7 +78,8 @@ func (m *Manager) spawn(ctx context.Context, e supervise.Spawn) {
 	c.postStateChanges()
 }
 
-// start opens the notify socket, the held sockets and the output pipe, and then starts the process.
+// start opens the notify socket, the service's listening sockets and the output pipe, and then
+// starts the process.
 func (c *child) start(ctx context.Context, config *plan.Effective) error {
 	opts := &c.manager.opts
 	spec, err := processSpec(config, config.Argv, nil)
@@ -126,9 +128,9 @@ func (c *child) applySocketFlags() {
 	}
 }
 
-// postStateChanges tells the core what has changed since the last report: a daemon has become the
-// main process, the main process has exited, or the process's group has emptied. It may be called
-// at any time and any number of times.
+// postStateChanges tells the core what has changed since the last report: a background server (a
+// program that has daemonised) has become the main process, the main process has exited, or the
+// process's group has emptied. It may be called at any time and any number of times.
 func (c *child) postStateChanges() {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -8,7 +8,8 @@ import (
 )
 
 // This file is the manager's loop. The loop passes each input to supervise.Core, which makes every
-// decision, and then starts the effects that the core asks for.
+// decision, and then starts the effects that the core asks for. An effect is a value that names
+// something to do or to report.
 
 // message is an input on its way to the core.
 type message struct {
@@ -85,7 +86,8 @@ func (m *Manager) loop() error {
 }
 
 // step passes one input to the core. It starts the effects that are work, and sends the other
-// effects, which only report what happened, to the outbox.
+// effects, which only report what happened, to the outbox, which passes them on to the log, the
+// state and other managers.
 func (m *Manager) step(msg message) {
 	m.mu.Lock()
 	m.trackChild(msg)

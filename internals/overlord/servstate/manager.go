@@ -70,7 +70,8 @@ type Options struct {
 	Log    *logger.Logger
 	Files  Files
 	Prober Prober
-	// DownChecks names the checks that are bound to a service and are down.
+	// DownChecks names the checks that a service names in "on-check-failure" or "ready", and that
+	// are down.
 	DownChecks func(service string) []string
 	// KilledForMemory, if not nil, reports whether the OOM killer has struck. It is called for each
 	// death by a SIGKILL that the daemon did not send.
@@ -173,7 +174,8 @@ func (m *Manager) ConfigMayHaveChanged(name string) {
 	}
 }
 
-// Request asks for an action on services, and returns the change that tracks the action's progress.
+// Request asks for an action on services, and returns the change, which is the record through which
+// clients follow the action's progress.
 func (m *Manager) Request(action client.ServiceAction, names []string) (*state.Change, error) {
 	return m.request(supervise.Request{Action: action, Names: names})
 }
@@ -199,7 +201,8 @@ func (m *Manager) request(in supervise.Input) (*state.Change, error) {
 	}
 }
 
-// Preview returns what a replan would do if p were the plan. It runs no preflight.
+// Preview returns what a replan would do if p were the plan. It runs no preflight, the test that a
+// new config gets before the old process is stopped.
 func (m *Manager) Preview(p *plan.Plan) ([]client.PreviewStep, error) {
 	readings := m.read(m.opts.Files.NewReader(), supervise.ToRead(p))
 	m.mu.RLock()

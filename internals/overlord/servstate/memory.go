@@ -8,7 +8,7 @@ import (
 
 const (
 	// burstTasks is how many tasks it takes to leave enough garbage to be worth returning to the
-	// kernel.
+	// kernel. A task is one step of a change, which is the record of a request's work.
 	burstTasks = 32
 	// burstPause delays the collection until the change has been saved, and its client has read it.
 	burstPause = 500 * time.Millisecond

@@ -18,8 +18,8 @@ type reply struct {
 type outbox struct {
 	*worker
 	manager *Manager
-	// changes and tasks hold the changes and tasks that have not ended yet. Only the worker uses
-	// these fields.
+	// changes and tasks hold the records of requests' work, and of its steps, that have not ended yet. Only the
+	// worker uses these fields.
 	changes map[supervise.RequestID]*state.Change
 	tasks   map[supervise.TaskID]*state.Task
 	trimmer memoryTrimmer

@@ -100,8 +100,8 @@ func (m *Manager) cached(configs []*plan.Config) []supervise.Reading {
 	return readings
 }
 
-// exists reports whether a job's "creates" path exists. An empty path does not. The only error is
-// that the path hangs.
+// exists reports whether a oneshot service's "creates" path exists. An empty path does not. The
+// only error is that the path hangs.
 func exists(path string) (bool, error) {
 	if path == "" {
 		return false, nil

@@ -9,7 +9,9 @@ import (
 	"github.com/pebble/pebble/client"
 )
 
-// This file is about reading notices: finding them, listing them, and waiting for the next one.
+// This file is about reading notices: finding them, listing them, and waiting for the next one. A notice is
+// an event that clients poll for. It "repeats", and so is shown to them again, when it occurs at least its
+// RepeatAfter since its last repeat.
 
 // Notice returns the notice with an id.
 func (s *State) Notice(id string) (Notice, bool) {

@@ -16,7 +16,8 @@ import (
 // and key are one notice. A notice repeats, and so is shown to polling clients again, when it occurs at
 // least RepeatAfter since its last repeat.
 
-// The limits on notices. A change-update notice needs no limit, as it is dropped with its change.
+// The limits on notices. A change-update notice tells of the progress of a change (a record of work). It
+// needs no limit, as it is dropped with that change.
 const (
 	maxCustomNotices = 10000
 	maxWarnings      = 1000

@@ -15,7 +15,8 @@ const (
 	maxLogLength = 16 << 10
 )
 
-// Task is one step of a change. Once it has finished, its methods do nothing.
+// Task is one step of a change, which is a record of work that clients can follow. Once it has finished,
+// its methods do nothing.
 type Task struct {
 	change *Change
 	index  int

@@ -10,8 +10,9 @@ import (
 
 const mountTable = "/proc/self/mountinfo"
 
-// followMounts schedules a reading of the sources that a mount or an unmount concerns, until the table is
-// closed. Mounting raises no inotify event, but it does wake those who poll the mount table.
+// followMounts schedules a reading of the sources (the env files and "watch" patterns of services) that a
+// mount or an unmount concerns, until the table is closed. Mounting raises no inotify event, but it does
+// wake those who poll the mount table.
 func (m *Manager) followMounts(table *os.File, known map[string]string) {
 	conn, err := table.SyscallConn()
 	if err != nil {
@@ -34,7 +35,7 @@ func (m *Manager) followMounts(table *os.File, known map[string]string) {
 	})
 }
 
-// debounceAt schedules a reading of the sources that have an interest in a path, directly or through its
+// debounceAt schedules a reading of the sources whose contents depend on a path, directly or through its
 // directory.
 func (m *Manager) debounceAt(path string) {
 	for _, src := range m.sources {

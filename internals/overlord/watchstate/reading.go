@@ -42,8 +42,9 @@ const (
 	readTimeout = 2 * time.Second
 )
 
-// The states that stand in for the digest of a file that was not read. They go into config hashes,
-// so their text must not change.
+// The states that stand in for the digest of a file that was not read. Their text must not change between
+// releases: it goes into the hash of a service's config, and a process whose hash differs from the plan's
+// counts as out of date.
 const (
 	missing    = "missing"
 	unreadable = "unreadable"
