@@ -148,6 +148,9 @@ func (s *limitsSuite) TestLongLinesStayBounded(c *C) {
 	c.Check(len(crash.CrashOutput), testutil.AtMost, 16<<10)
 	c.Check(crash.CrashOutput, Contains, "the end")
 	crash.CrashOutput = ""
+	// A reason has the output twice: within its message, and by itself.
+	c.Check(len(status.Reasons[0].Output), testutil.AtMost, 2<<10)
+	status.Reasons[0].Output = ""
 	changes := must(d.Changes(d.ctx, client.ChangeFilter{Select: client.ChangesAll}))(c)
 	for _, reply := range []any{status, history, changes} {
 		text := string(must(json.Marshal(reply))(c))
