@@ -144,10 +144,9 @@ func (c *Core) askStart(s *service, r *request, d decision, with cohort) bool {
 	wasStopped, underWay := s.stoppedOnRequest(), s.awaitsStart() && s.next.replaces
 	if d.verb == await {
 		s.goal.request = r.id
-		// A service that is disabled while it runs goes on running. So a replan that only joins its
-		// automatic restart must not leave that restart for the next replan to call off.
-		isAutomaticRestart := underWay && s.goal.with == nil
-		if isAutomaticRestart && !s.config.Enabled {
+		// Nothing held this start when the replan joined it, so it was going to run although it is
+		// disabled. The next replan must not call it off if it has come to wait meanwhile.
+		if !s.config.Enabled && !s.waitsForOthers() {
 			s.goal.forItself = true
 		}
 	} else {
