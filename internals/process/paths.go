@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -52,16 +53,16 @@ func (s Spec) StatDir() (fs.FileInfo, error) { return os.Stat(s.touch(s.Dir)) }
 // executable is the program of a Spec, as it was found just before a spawn.
 type executable struct {
 	path string
-	// remotePath is the first of the spawn's paths that is on a network file system, or "" if none
-	// is.
+	// remotePath is the first of the spawn's paths that leads through a network file system, or ""
+	// if none does.
 	remotePath string
 }
 
 // findExecutable finds the program, and touches the paths that the spawn will use: the working
-// directory, the program and its interpreters. It must be called within Guard.
+// directory, the program, its interpreters and its loader. It must be called within Guard.
 func (s Spec) findExecutable() (found executable, err error) {
 	noteIfRemote := func(path string) {
-		if mayHang(path) && found.remotePath == "" {
+		if found.remotePath == "" && leadsThrough(path, isRemote) {
 			found.remotePath = path
 		}
 	}
@@ -73,7 +74,7 @@ func (s Spec) findExecutable() (found executable, err error) {
 		return found, err
 	}
 	program := found.path
-	for depth := 0; program != "" && depth <= maxInterpreters; depth++ {
+	for depth := 0; program != "" && depth <= maxInterpreters+1; depth++ {
 		noteIfRemote(s.locate(program))
 		program = s.interpreterOf(program)
 	}
@@ -90,9 +91,47 @@ var remoteFileSystems = []uint32{
 	0x47504653, // GPFS
 }
 
-// mayHang reports whether a path is on a remote file system. It uses statfs, which such a file
+// maxSymlinks is how many symbolic links the kernel follows in one path.
+const maxSymlinks = 40
+
+// leadsThrough looks up a path in the same steps as the kernel, and reports whether any directory on
+// the way, or the file itself, matches. Testing the file alone would not do: a virtual environment's
+// python is often a link from NFS to a local program.
+func leadsThrough(path string, matches func(step string) bool) bool {
+	dir := "."
+	if filepath.IsAbs(path) {
+		dir = "/"
+	}
+	if matches(dir) {
+		return true
+	}
+	names := strings.Split(path, "/")
+	for symlinks := 0; len(names) > 0 && symlinks <= maxSymlinks; {
+		next := filepath.Join(dir, names[0])
+		names = names[1:]
+		if next == dir {
+			continue
+		}
+		target, err := os.Readlink(next)
+		if isSymlink := err == nil; isSymlink {
+			symlinks++
+			names = append(strings.Split(target, "/"), names...)
+			if filepath.IsAbs(target) {
+				dir = "/"
+			}
+			continue
+		}
+		if matches(next) {
+			return true
+		}
+		dir = next
+	}
+	return false
+}
+
+// isRemote reports whether a file is on a remote file system. It uses statfs, which such a file
 // system passes on to its server, so a hang shows up here. A stat might be answered from a cache.
-func mayHang(path string) bool {
+func isRemote(path string) bool {
 	var st unix.Statfs_t
 	if err := unix.Statfs(path, &st); err != nil {
 		// NFS may deny root a path that the service's own user can reach. The kind of file system

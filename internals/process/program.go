@@ -148,7 +148,8 @@ func scriptLine(file io.Reader) []string {
 	return strings.FieldsFunc(string(head[2:end]), func(c rune) bool { return c == ' ' || c == '\t' })
 }
 
-// interpreterOf returns the program that the kernel would run a script with, or "" for any other file.
+// interpreterOf returns the next file that the kernel would open to run a program: a script's
+// interpreter, or a binary's dynamic loader. It returns "" if there is none.
 func (s Spec) interpreterOf(path string) string {
 	file, err := textfile.OpenRegular(s.locate(path))
 	if err != nil {
@@ -158,7 +159,7 @@ func (s Spec) interpreterOf(path string) string {
 	if words := scriptLine(file); len(words) > 0 {
 		return words[0]
 	}
-	return ""
+	return loaderOf(file)
 }
 
 // checkScript checks the words that follow "#!".
