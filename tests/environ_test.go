@@ -74,6 +74,7 @@ func (s *environSuite) TestEnabledIf(c *C) {
 	c.Check(d.cli("services"), Matches,
 		`(?s).*declined +disabled +inactive.*unset +disabled +inactive.*wanted +enabled +active.*`)
 	c.Check(d.statusText(), Not(Contains), "TIME")
+	c.Check(d.service("unset").Notes, HasLen, 0)
 	c.Check(d.try(d.Start(d.ctx, "unset")).Err, Contains, "uses the variable TIME, which is not set")
 }
 

@@ -19,7 +19,7 @@ func (s *service) notes(changed plan.Changes, downChecks []string) (notes []stri
 	switch {
 	case pathguard.IsHung(s.unreadable):
 		notes = append(notes, "a path hangs")
-	case s.unreadable != nil:
+	case s.unreadable != nil && len(s.config.EnvFiles) > 0:
 		notes = append(notes, "bad env file")
 	}
 	if s.socketFault.concerns(s.serving()) {
