@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sys/unix"
 	. "gopkg.in/check.v1"
 
 	"github.com/pebble/pebble/client"
@@ -135,4 +136,27 @@ func (s *hungMountSuite) TestARestartThatAHangRefusedLeavesNoTrace(c *C) {
 	unmount()
 	c.Check(d.cli("status"), Equals, "ok\n")
 	d.do(d.Restart(d.ctx, "web"))
+}
+
+// A write lease makes the kernel hold back an exec of the file, although every test of its path passes.
+func (s *hungMountSuite) TestAForkThatHangsIsReported(c *C) {
+	// A garbage collection would wait for the fork, and the daemon would then not answer at all.
+	d := s.newDaemon(c, `
+		services:
+		  held: {override: replace, command: $WORK/run.sh}`).beneath("env", "GOGC=off").start()
+	script := d.write("run.sh", "#!/bin/sh\nexec sleep 600\n")
+	c.Assert(os.Chmod(script, 0o755), IsNil)
+	leased := must(os.Open(script))(c)
+	defer leased.Close()
+	if _, err := unix.FcntlInt(leased.Fd(), unix.F_SETLEASE, unix.F_WRLCK); err != nil {
+		c.Skip(fmt.Sprint("it needs a lease on a file: ", err))
+	}
+
+	start := must(d.Start(d.ctx, "held"))(c)
+	c.Check(d.untilReason("processes", script).Status, Equals, client.StateFailed)
+	c.Check(d.healthy(client.LevelAlive), Equals, false)
+
+	leased.Close()
+	d.do(start, nil)
+	d.checkHealthy()
 }

@@ -20,7 +20,8 @@ func (o *Overlord) Status() client.Status {
 		return addCauses(summarize(stopping, o.Services.Reasons(), o.State.Problems()), o.Plans.Plan())
 	}
 	status := summarize(
-		o.Services.Reasons(), o.Checks.Reasons(), o.State.Problems(), o.leftOutLayers(), o.groups.reasons(),
+		o.Services.Reasons(), o.Checks.Reasons(), o.State.Problems(),
+		o.leftOutLayers(), o.stuckFork(), o.groups.reasons(),
 	)
 	return addCauses(status, o.Plans.Plan())
 }
@@ -36,6 +37,20 @@ func (o *Overlord) leftOutLayers() (reasons []client.StatusReason) {
 		})
 	}
 	return reasons
+}
+
+// stuckFork returns a reason if a fork hangs. No exit is noticed meanwhile, so every service would
+// otherwise look well.
+func (o *Overlord) stuckFork() []client.StatusReason {
+	path := o.reaper.StuckFork()
+	if path == "" {
+		return nil
+	}
+	return []client.StatusReason{{
+		Kind: client.ReasonDaemon, Name: "processes", Status: client.StateFailed,
+		Message: fmt.Sprintf("the start of %q hangs, so no process can be started, stopped or seen to exit", path),
+		Hint:    "look for a disk or mount that does not answer",
+	}}
 }
 
 // addCauses fills in the Service and Cause of the reasons. If a service is degraded or failed, and a
@@ -71,8 +86,12 @@ func addCauses(status client.Status, p *plan.Plan) client.Status {
 func severity(state client.State) int { return slices.Index(client.States(), state) }
 
 // Healthy answers a health request about the named checks, or about all checks. A daemon that is stopping
-// is alive but not ready, so that it is sent no more traffic.
+// is alive but not ready, so that it is sent no more traffic. A daemon whose fork hangs is neither,
+// because it supervises nothing.
 func (o *Overlord) Healthy(level plan.Level, names []string) bool {
+	if o.reaper.StuckFork() != "" {
+		return false
+	}
 	asksEverything := level == "" && len(names) == 0
 	if level == plan.LevelReady || asksEverything {
 		if o.stopping.Load() || !o.Services.Ready() {

@@ -37,6 +37,8 @@ type Reaper struct {
 	closing chan struct{}
 	sigchld chan os.Signal
 	forks   *forkThread
+	// forking is the fork that is under way, or nil. It is read without mu, which the fork holds.
+	forking atomic.Pointer[forkInProgress]
 	// poll makes reapLoop run without a SIGCHLD.
 	poll *time.Timer
 	// pollPending is true from pollSoon until reapLoop has seen poll go off.

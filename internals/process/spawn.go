@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/pebble/pebble/internals/account"
 	"github.com/pebble/pebble/internals/pathguard"
@@ -134,7 +135,9 @@ func (r *Reaper) forkExec(p *Process, path string, argv []string, attr *syscall.
 	if p.mark != 0 {
 		defer r.setOwnMark(p.mark)()
 	}
+	r.forking.Store(&forkInProgress{path: path, since: time.Now()})
 	p.pid, err = syscall.ForkExec(path, argv, attr)
+	r.forking.Store(nil)
 	if err != nil {
 		return err
 	}
@@ -146,6 +149,25 @@ func (r *Reaper) forkExec(p *Process, path string, argv []string, attr *syscall.
 	p.main = p.pid
 	p.rememberCommandLater()
 	return nil
+}
+
+// forkInProgress is a fork whose child has not yet executed its program.
+type forkInProgress struct {
+	path  string
+	since time.Time
+}
+
+// stuckForkLimit is far longer than a fork takes on a machine that is merely slow.
+const stuckForkLimit = 10 * time.Second
+
+// StuckFork returns the path of the program whose fork hangs, or "" if none does. While a fork hangs,
+// no process can be started, signalled or reaped.
+func (r *Reaper) StuckFork() string {
+	fork := r.forking.Load()
+	if fork == nil || time.Since(fork.since) < stuckForkLimit {
+		return ""
+	}
+	return fork.path
 }
 
 // allowReopen lets a process open its pipe again through a name such as /dev/stdout, whichever user
