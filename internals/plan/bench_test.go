@@ -50,7 +50,7 @@ func BenchmarkHash(b *testing.B) {
 	if err != nil {
 		b.Fatal(err)
 	}
-	files := Files{Watched: PairsOf(map[string]string{"/etc/web": strings.Repeat("0", 64)})}
+	files := Contents{Watched: PairsOf(map[string]string{"/etc/web": strings.Repeat("0", 64)})}
 	b.ReportAllocs()
 	for b.Loop() {
 		p.Configs["web"].With(files)

@@ -16,13 +16,13 @@ import (
 const OkayDelay = time.Second
 
 // Config is a service as the plan has it: its command split, its references resolved and its defaults
-// applied. With combines a Config with the contents of its files into an Effective.
+// applied. With combines a Config with the contents of its files into a Revision.
 type Config struct {
 	Name string
 	// Command is as it was written, for the log.
 	Command string
 	// Launch has the commands and the working directory, of which Argv and WorkingDir are hashed. The variables
-	// of env files may change any of them, so start a process from the Launch of an Effective instead.
+	// of env files may change any of them, so start a process from the Launch of a Revision instead.
 	Launch
 
 	// The fields from here to endpoints describe what the process can observe, or was configured against.
@@ -94,7 +94,7 @@ type Config struct {
 	// keptAsText has the faults of paths that could not be expanded, and are used as written with a warning.
 	keptAsText []*keyError
 	// precomputed is the result of With for a config that has no files. It is nil for any other config.
-	precomputed *Effective
+	precomputed *Revision
 }
 
 // EnvFile is an item of "env-files".

@@ -108,7 +108,7 @@ func TestALongerPeriodRestoresATimeoutThatWasCutShort(t *testing.T) {
 
 // The hashes of released versions took the inputs in order of name, so any other order would change them.
 func TestInputGroupsAreInOrderOfName(t *testing.T) {
-	groups := (&Effective{Config: new(Config)}).inputs()
+	groups := (&Revision{Config: new(Config)}).inputs()
 	for i, group := range groups[1:] {
 		// A prefix that ends in a dot is followed by any key. Any other prefix is a whole name.
 		before := groups[i].prefix

@@ -151,7 +151,7 @@ func (t *template) pwd(dir string) map[string]string {
 
 // StopCommandFor returns c's stop command, expanded for a process that runs with the given config, which may
 // be older than c. The command runs in that process's directory, so ${PWD} expands to that directory.
-func (c *Config) StopCommandFor(running *Effective) []string {
+func (c *Config) StopCommandFor(running *Revision) []string {
 	if c.template == nil {
 		return c.StopCommand
 	}

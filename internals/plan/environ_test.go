@@ -61,7 +61,7 @@ func (*environSuite) TestEachKeyDrawsOnItsOwnSources(c *C) {
 		environment: {A: '${A:-0}-${B}', D: '${A}'}, preflight: 'test ${A}', stop-command: 'quit ${C} ${MAINPID}'`)
 	config := mustPlanIn(c, layer, "A=daemon", "B=81").Configs["web"]
 
-	e := config.With(Files{Env: map[string]string{"B": "82", "C": "file"}})
+	e := config.With(Contents{Env: map[string]string{"B": "82", "C": "file"}})
 	c.Assert(e.Err, IsNil)
 	c.Check(e.Environment, DeepEquals, map[string]string{"A": "daemon-82", "B": "82", "C": "file", "D": "daemon"})
 	c.Check(e.Launch, DeepEquals, Launch{
@@ -71,7 +71,7 @@ func (*environSuite) TestEachKeyDrawsOnItsOwnSources(c *C) {
 	c.Check(e.Ports["http"].First, Equals, 81)
 	c.Check(config.StopCommandFor(e), DeepEquals, e.StopCommand)
 	c.Check(e.WithWatched(e).Hash, Equals, e.Hash)
-	c.Check(config.With(Files{}).Err, ErrorMatches, `"working-dir" uses the variable C, which is not set`)
+	c.Check(config.With(Contents{}).Err, ErrorMatches, `"working-dir" uses the variable C, which is not set`)
 }
 
 func (*environSuite) TestHashedExpandedAndShownAsWritten(c *C) {
@@ -129,7 +129,7 @@ func (*environSuite) TestEnabledIf(c *C) {
 		}
 	}
 	off := mustPlanIn(c, expanding(`enabled-if: ON, command: '${NO}'`)).Configs["web"]
-	c.Check(off.With(Files{}).Err, ErrorMatches, ".*NO, which is not set", Commentf("only a start needs the variable"))
+	c.Check(off.With(Contents{}).Err, ErrorMatches, ".*NO, which is not set", Commentf("only a start needs the variable"))
 }
 
 func (*environSuite) TestAnUnsetNameThatTheEnvironmentHasIsExplained(c *C) {
@@ -162,9 +162,9 @@ func (*environSuite) TestPWDIsTheWorkingDirectory(c *C) {
 	} {
 		config := configOf(keys)
 		c.Check(config.Argv[1], Equals, want, Commentf("%s", keys))
-		c.Check(config.StopCommandFor(config.With(Files{}))[1], Equals, want, Commentf("%s", keys))
+		c.Check(config.StopCommandFor(config.With(Contents{}))[1], Equals, want, Commentf("%s", keys))
 	}
-	running := configOf("working-dir: /old").With(Files{})
+	running := configOf("working-dir: /old").With(Contents{})
 	c.Check(running.Environment, HasLen, 0, Commentf("PWD is not hashed"))
 	c.Check(configOf("working-dir: /new").StopCommandFor(running)[1], Equals, "/old")
 }

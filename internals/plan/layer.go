@@ -1,7 +1,7 @@
 // Package plan turns layers into a plan. A layer is a YAML document that declares services, checks and log
 // targets, and may override what lower layers declared. Parse reads one layer. Plan.Restack merges a stack of
 // layers, validates the result, and resolves each service into a Config and each check into a CheckConfig.
-// Config.With then adds the contents of the service's files, which gives an Effective and its hash.
+// Config.With then adds the contents of the service's files, which gives a Revision and its hash.
 //
 // Every value that the package returns is immutable, and it has no goroutines, clocks, files or processes.
 package plan

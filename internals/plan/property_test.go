@@ -138,7 +138,7 @@ func drawObservable(t *rapid.T) observable {
 }
 
 // effective returns the effective config of a service whose values are spread over layers in a random order.
-func (o observable) effective(t *rapid.T) *Effective {
+func (o observable) effective(t *rapid.T) *Revision {
 	parts := []*Service{
 		{Command: shlex.Join(append([]string{"run"}, o.Args...))},
 		{WorkingDir: o.Dir},
@@ -159,7 +159,7 @@ func (o observable) effective(t *rapid.T) *Effective {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return p.Configs["web"].With(Files{})
+	return p.Configs["web"].With(Contents{})
 }
 
 func TestHashesAreEqualExactlyWhenInputsAre(t *testing.T) {

@@ -63,7 +63,7 @@ func (r *resolver) finishConfigs() {
 		case old != nil && old.sameAs(config):
 			r.plan.Configs[name] = old
 		case !config.HasFiles() && len(r.errs) == 0:
-			config.precomputed = config.With(Files{})
+			config.precomputed = config.With(Contents{})
 		}
 	}
 }

@@ -70,7 +70,7 @@ func (*settingsSuite) TestUnsetNames(c *C) {
 		c.Check(guessed.Warnings().Error(), Matches, lack+" here.*", Commentf("%s", keys))
 
 		off := mustPlanIn(c, expanding("enabled-if: X, "+keys))
-		c.Check(off.Configs["web"].With(Files{}).Err, ErrorMatches, lack, Commentf("%s", keys))
+		c.Check(off.Configs["web"].With(Contents{}).Err, ErrorMatches, lack, Commentf("%s", keys))
 		c.Check(off.Warnings(), HasLen, 0)
 		for _, value := range []string{"X=", "X=off"} {
 			_, err = planIn(c, NewEnviron([]string{value}), expanding("enabled-if: X, "+keys))

@@ -56,7 +56,7 @@ func (c *Core) adoptConfig(s *service, config *plan.Config) {
 	old := s.config
 	s.config = config
 	if !config.HasFiles() {
-		s.setWant(config.With(plan.Files{}))
+		s.setWant(config.With(plan.Contents{}))
 	}
 	if config.Ready != old.Ready {
 		c.adoptReadiness(s)
@@ -105,7 +105,7 @@ func (c *Core) adoptReadiness(s *service) {
 
 // differInPlan reports whether two configs would differ even with the same files.
 func differInPlan(a, b *plan.Config) bool {
-	return a != b && a.With(plan.Files{}).Hash != b.With(plan.Files{}).Hash
+	return a != b && a.With(plan.Contents{}).Hash != b.With(plan.Contents{}).Hash
 }
 
 func (in FilesChanged) apply(c *Core) {
@@ -119,23 +119,23 @@ func (in FilesChanged) apply(c *Core) {
 // noteReading keeps a reading of the plan's config, and returns its service or nil.
 func (c *Core) noteReading(r Reading) *service {
 	s := c.services[r.Config.Name]
-	if s == nil || s.removed || s.config != r.Config || r.Effective != nil && r.Effective.Config != r.Config {
+	if s == nil || s.removed || s.config != r.Config || r.Revision != nil && r.Revision.Config != r.Config {
 		return nil
 	}
-	if s.want != nil && r.Effective != nil && s.want.Hash != r.Effective.Hash {
+	if s.want != nil && r.Revision != nil && s.want.Hash != r.Revision.Hash {
 		s.auto.changedAt = cmp.Or(s.auto.changedAt, c.now)
 		if s.update != nil {
 			s.update.approved = false
 		}
 	}
-	s.setWant(r.Effective)
+	s.setWant(r.Revision)
 	s.unreadable = r.Err
 	c.touch(s)
 	return s
 }
 
 // setWant forgets the failure of a config that is no longer the plan's.
-func (s *service) setWant(want *plan.Effective) {
+func (s *service) setWant(want *plan.Revision) {
 	s.want = want
 	if want != nil && !s.rejected.isOf(want) {
 		s.rejected = nil

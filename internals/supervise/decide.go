@@ -174,7 +174,7 @@ func (x *replanInput) decideLive(config *plan.Config, s *service, why cause) dec
 		}
 	case !s.goal.up:
 		return decision{verb: start, cause: why}
-	case p.phase == ready && s.rejected.isOf(r.Effective) && s.rejected.kind == preflightFailed:
+	case p.phase == ready && s.rejected.isOf(r.Revision) && s.rejected.kind == preflightFailed:
 		return decision{verb: recheck}
 	case p.phase != ready, s.stage != stageNone:
 		return decision{verb: await}
@@ -212,7 +212,7 @@ func (x *replanInput) addDependants() {
 		for _, name := range slices.Sorted(slices.Values(dependants[queue[0]])) {
 			d, s := x.decisions[name], x.service(name)
 			keepsRunning := s.runs() || s.serving() != nil && d.verb != leave
-			if d.follows || !keepsRunning || x.plan.Configs[name].Schedule != nil || x.reading(name).Effective == nil {
+			if d.follows || !keepsRunning || x.plan.Configs[name].Schedule != nil || x.reading(name).Revision == nil {
 				continue
 			}
 			if !stops(d) {
@@ -269,7 +269,7 @@ func (x *replanInput) service(name string) *service { return cmp.Or(x.services[n
 
 func (x *replanInput) reading(name string) Reading {
 	if config := x.plan.Configs[name]; !needsReading(config) {
-		return Reading{Config: config, Effective: config.With(plan.Files{})}
+		return Reading{Config: config, Revision: config.With(plan.Contents{})}
 	}
 	return x.readings[name]
 }
@@ -277,24 +277,24 @@ func (x *replanInput) reading(name string) Reading {
 // isDone reports whether a job need not run. One that was only skipped is judged again.
 func (x *replanInput) isDone(name string) bool {
 	switch o, r := x.service(name).outcome, x.reading(name); {
-	case !o.done() || r.Effective == nil || !r.Effective.Job:
+	case !o.done() || r.Revision == nil || !r.Revision.Job:
 		return false
 	case o.kind == jobSkipped:
 		return r.Created
 	default:
-		return o.config.Hash == r.Effective.Hash
+		return o.config.Hash == r.Revision.Hash
 	}
 }
 
 // isRolledBack reports whether the plan's config is one that was rolled back.
 func (x *replanInput) isRolledBack(name string) bool {
 	rejected := x.service(name).rejected
-	return rejected.isOf(x.reading(name).Effective) && rejected.kind == wasRolledBack
+	return rejected.isOf(x.reading(name).Revision) && rejected.kind == wasRolledBack
 }
 
 // changes is how the plan differs from what the service last ran with.
 func (x *replanInput) changes(name string) plan.Changes {
-	s, want := x.service(name), x.reading(name).Effective
+	s, want := x.service(name), x.reading(name).Revision
 	hasRun := s.starts > 0 || len(s.processes) > 0
 	if last := s.lastConfig(); last != nil && want != nil && hasRun && !x.isRolledBack(name) {
 		return want.ChangedFrom(last)

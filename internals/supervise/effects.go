@@ -21,7 +21,7 @@ type (
 	// its sockets, and runs its "preflight" command if it has one. Preflighted answers it.
 	Preflight struct {
 		ID     WorkID
-		Config *plan.Effective
+		Config *plan.Revision
 		// Leaving names the services whose ports will be free once they have stopped.
 		Leaving []string
 	}
@@ -29,13 +29,13 @@ type (
 	RunReload struct {
 		ID      WorkID
 		Process ProcessID
-		Config  *plan.Effective
+		Config  *plan.Revision
 		MainPid int
 	}
 	// RunStop runs a process's stop-command, whose WorkID is the process's id. StopCommandEnded answers it.
 	RunStop struct {
 		Process ProcessID
-		Config  *plan.Effective
+		Config  *plan.Revision
 		Argv    []string
 		MainPid int
 	}
@@ -51,7 +51,7 @@ type (
 	// Spawn starts a process. Spawned answers it, and Exited and Emptied follow.
 	Spawn struct {
 		Process ProcessID
-		Config  *plan.Effective
+		Config  *plan.Revision
 	}
 	// PollReadiness polls a process's readiness in place of any earlier way. A Ready that
 	// is neither a check nor a port only ends the polling. Probed answers it.

@@ -167,9 +167,9 @@ type (
 // Reading is what was found on disk for one config.
 type Reading struct {
 	Config *plan.Config
-	// Effective is nil after an error, and before the first reading.
-	Effective *plan.Effective
-	Err       error
+	// Revision is nil after an error, and before the first reading.
+	Revision *plan.Revision
+	Err      error
 	// Created means that a job's "creates" path exists.
 	Created bool
 }

@@ -161,7 +161,7 @@ func (w *world) checkEffect(effect Effect) {
 	}
 }
 
-func (w *world) checkSpawn(s *fakeService, config *plan.Effective) {
+func (w *world) checkSpawn(s *fakeService, config *plan.Revision) {
 	planned := w.plan.Configs[s.name]
 	switch {
 	case w.closed:
@@ -173,11 +173,11 @@ func (w *world) checkSpawn(s *fakeService, config *plan.Effective) {
 	case len(s.processes) > 1 || len(s.processes) == 1 && planned.Update.Order != plan.StartFirst:
 		violated("%s is spawned beside another copy", s.name)
 	}
-	if r := w.read(config.Config); r.Err == nil && config.WithWatched(r.Effective).Hash != config.Hash {
+	if r := w.read(config.Config); r.Err == nil && config.WithWatched(r.Revision).Hash != config.Hash {
 		violated("%s is recorded with files that it will not find", s.name)
 	}
 	p := w.core.services[s.name].newest()
-	if !p.keepsOldConfig && config.Hash != w.read(planned).Effective.Hash {
+	if !p.keepsOldConfig && config.Hash != w.read(planned).Revision.Hash {
 		violated("%s is not spawned with the current plan", s.name)
 	}
 	if r := p.service.rejected; r.isOf(config) && r.kind == wasRolledBack {
@@ -301,8 +301,8 @@ func (w *world) checkVetted(s *fakeService) {
 	switch r := w.read(config); {
 	case r.Err != nil:
 		violated("%s is disturbed for a config that cannot be read", s.name)
-	case w.core.services[s.name].rejected.bars(r.Effective): // it comes back with its old config
-	case config.Preflight != nil && !s.passed[r.Effective.Hash]:
+	case w.core.services[s.name].rejected.bars(r.Revision): // it comes back with its old config
+	case config.Preflight != nil && !s.passed[r.Revision.Hash]:
 		violated("%s is disturbed for files that have not passed its preflight", s.name)
 	}
 }
@@ -476,7 +476,7 @@ func (w *world) differenceFromPlan() string {
 			case !p.leader || p.signalled || s.stoppedBy != 0 || !w.core.services[name].goal.up:
 			case !w.isReady(p):
 				return name + " is not ready"
-			case w.read(config).Err != nil || w.core.processes[p.id].config.Hash != w.read(config).Effective.Hash:
+			case w.read(config).Err != nil || w.core.processes[p.id].config.Hash != w.read(config).Revision.Hash:
 				return name + " runs an old config"
 			case p.lostSocketSeen:
 				return name + " has lost its socket"

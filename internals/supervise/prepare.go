@@ -14,20 +14,20 @@ const maxPreflights = 3
 type work struct {
 	id WorkID
 	// config is what a command runs for. It is nil for a reading.
-	config  *plan.Effective
+	config  *plan.Revision
 	reloads bool
 }
 
 func (w *work) isReload() bool { return w != nil && w.reloads }
 
-func (c *Core) beginWork(s *service, config *plan.Effective) WorkID {
+func (c *Core) beginWork(s *service, config *plan.Revision) WorkID {
 	s.work = &work{id: WorkID(c.newID()), config: config}
 	c.work[s.work.id] = s
 	return s.work.id
 }
 
 // endWork returns the service and the config of work that has been answered, or nil.
-func (c *Core) endWork(id WorkID) (*service, *plan.Effective) {
+func (c *Core) endWork(id WorkID) (*service, *plan.Revision) {
 	s := c.work[id]
 	if s == nil {
 		return nil, nil
@@ -54,7 +54,7 @@ func (c *Core) cancelWork(s *service) {
 func (c *Core) read(s *service, config *plan.Config) *Reading {
 	switch {
 	case !needsReading(config):
-		return &Reading{Config: config, Effective: config.With(plan.Files{})}
+		return &Reading{Config: config, Revision: config.With(plan.Contents{})}
 	case s.reading != nil && s.reading.Config == config:
 		return s.reading
 	}
@@ -74,7 +74,7 @@ func (in FilesRead) apply(c *Core) {
 
 // approval is the config that last passed its preflight.
 type approval struct {
-	config *plan.Effective
+	config *plan.Revision
 	// provisional means that its program is missing, but a predecessor may yet supply it.
 	provisional bool
 	// portsBusy means that its sockets can be opened only once the old process has gone.
@@ -83,7 +83,7 @@ type approval struct {
 
 // covers reports whether a config needs no further preflight. Only a preflight
 // command looks into watched files.
-func (a approval) covers(want *plan.Effective, awaitsPredecessor bool) bool {
+func (a approval) covers(want *plan.Revision, awaitsPredecessor bool) bool {
 	if a.config == nil || a.provisional && !awaitsPredecessor || !slices.Equal(a.config.Preflight, want.Preflight) {
 		return false
 	}
@@ -95,7 +95,7 @@ func (s *service) awaitsPredecessor() bool { return s.update != nil && s.update.
 
 // preflight begins a config's preflight, or gives up on files that keep changing.
 // It reports whether it gave up.
-func (c *Core) preflight(s *service, want *plan.Effective) bool {
+func (c *Core) preflight(s *service, want *plan.Revision) bool {
 	if s.preflights++; s.preflights > maxPreflights {
 		c.failPreflight(s, want, errKeepsChanging)
 		return true
@@ -128,7 +128,7 @@ func (in Preflighted) apply(c *Core) {
 }
 
 // failPreflight keeps the old process or, if that has gone, its config.
-func (c *Core) failPreflight(s *service, config *plan.Effective, err error) {
+func (c *Core) failPreflight(s *service, config *plan.Revision, err error) {
 	// A mount that hangs for a while is nothing against the config that already runs.
 	alreadyRuns := s.update != nil && s.newest() != nil && s.newest().config.Hash == config.Hash
 	if !alreadyRuns || !process.IsTransient(err) {

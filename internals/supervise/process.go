@@ -20,7 +20,7 @@ type proc struct {
 	id      ProcessID
 	service *service
 	// config is what it was spawned or last reloaded with.
-	config *plan.Effective
+	config *plan.Revision
 	ready  plan.Readiness
 
 	phase  phase

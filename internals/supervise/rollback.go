@@ -12,7 +12,7 @@ import (
 // rejection is a config that has failed, and what runs in its place.
 type rejection struct {
 	kind            rejectionKind
-	config, instead *plan.Effective
+	config, instead *plan.Revision
 	err             error
 	// conciseErr is err as the status words it. It is set only if a process has failed.
 	conciseErr error
@@ -30,7 +30,7 @@ const (
 )
 
 // isOf reports whether this very config was rejected. r may be nil.
-func (r *rejection) isOf(config *plan.Effective) bool {
+func (r *rejection) isOf(config *plan.Revision) bool {
 	if r == nil || config == nil || r.config.Hash != config.Hash {
 		return false
 	}
@@ -38,7 +38,7 @@ func (r *rejection) isOf(config *plan.Effective) bool {
 }
 
 // bars reports whether an automatic restart must not so much as try a config.
-func (r *rejection) bars(config *plan.Effective) bool {
+func (r *rejection) bars(config *plan.Revision) bool {
 	return r.isOf(config) && (r.kind == replacementFailed || r.kind == wasRolledBack)
 }
 
@@ -66,7 +66,7 @@ func (c *Core) canRollBack(p *proc) bool {
 }
 
 // fallback returns the config to run while the plan's cannot be, or nil.
-func (s *service) fallback() *plan.Effective {
+func (s *service) fallback() *plan.Revision {
 	if s.newest() == nil && s.latest != nil && s.latest.rolledBack {
 		return s.lastGood
 	}

@@ -15,7 +15,7 @@ type service struct {
 	config  *plan.Config
 	removed bool
 	// want is config with the last reading of its files, and nil if there is none.
-	want       *plan.Effective
+	want       *plan.Revision
 	unreadable error
 
 	goal      goal
@@ -35,11 +35,11 @@ type service struct {
 	preflights int
 	rejected   *rejection
 	// lastGood is what a rollback returns to.
-	lastGood *plan.Effective
+	lastGood *plan.Revision
 
 	// The record.
-	latest   *proc           // the process that serves, or last did; see noteServing
-	tried    *plan.Effective // what the last spawn was tried with
+	latest   *proc          // the process that serves, or last did; see noteServing
+	tried    *plan.Revision // what the last spawn was tried with
 	lastExit *exit
 	starts   uint64
 	// restarts counts the starts after the first, but for a job's scheduled runs.
@@ -90,16 +90,16 @@ type nextStart struct {
 	// must pass the preflight, and is retried if it cannot be spawned.
 	replaces bool
 	// oldConfig is run in place of the plan's, which has failed.
-	oldConfig *plan.Effective
+	oldConfig *plan.Revision
 	// done is what a job last succeeded with, which need not be run again.
-	done *plan.Effective
+	done *plan.Revision
 }
 
 // outcome is how a service came to rest with its goal still up.
 type outcome struct {
 	kind outcomeKind
 	// config is what a job is done with.
-	config *plan.Effective
+	config *plan.Revision
 	// exit is how it failed, and err why it cannot start. One that gave up has either, or its cause is a check.
 	exit  *exit
 	err   error
@@ -204,7 +204,7 @@ func (s *service) pausesBetweenRuns() bool {
 }
 
 // lastConfig returns what it last ran or was done with, or nil.
-func (s *service) lastConfig() *plan.Effective {
+func (s *service) lastConfig() *plan.Revision {
 	switch p := s.newest(); {
 	case p != nil:
 		return p.config

@@ -15,7 +15,7 @@ const UnservedLimit = 10 * time.Second
 // that the next will want, so that clients queue.
 func (c *Core) keepSockets(s *service) {
 	var keep []string
-	add := func(config *plan.Effective, onlyIn *plan.Config) {
+	add := func(config *plan.Revision, onlyIn *plan.Config) {
 		if config == nil {
 			return
 		}
@@ -54,7 +54,7 @@ func (c *Core) keepSockets(s *service) {
 }
 
 // nextOldConfig returns the config that the next start will run in place of the plan's, or nil.
-func (s *service) nextOldConfig() *plan.Effective {
+func (s *service) nextOldConfig() *plan.Revision {
 	if s.next.oldConfig == nil && s.rejected != nil {
 		return s.rejected.instead
 	}

@@ -27,7 +27,7 @@ func (c *Core) start(s *service) bool {
 	if r == nil {
 		return false
 	}
-	switch want := r.Effective; {
+	switch want := r.Revision; {
 	case r.Err != nil:
 		s.tried = nil
 		c.failSpawn(s, nil, r.Err)
@@ -50,13 +50,13 @@ func (c *Core) start(s *service) bool {
 
 // startOldConfig records the process with the files as they now are, which are
 // what it will read. So it is stale if they are later put back.
-func (c *Core) startOldConfig(s *service, old *plan.Effective) bool {
+func (c *Core) startOldConfig(s *service, old *plan.Revision) bool {
 	r := c.read(s, old.Config)
 	if r == nil {
 		return false
 	}
 	if r.Err == nil {
-		old = old.WithWatched(r.Effective)
+		old = old.WithWatched(r.Revision)
 	}
 	c.spawn(s, old, s.next)
 	return true
@@ -64,7 +64,7 @@ func (c *Core) startOldConfig(s *service, old *plan.Effective) bool {
 
 // needsPreflight reports whether a start would take up a config that has yet to
 // pass. A first start has no old config to come back with, and so needs none.
-func (s *service) needsPreflight(want *plan.Effective) bool {
+func (s *service) needsPreflight(want *plan.Revision) bool {
 	last := s.lastConfig()
 	if !s.next.replaces || last == nil || s.passed.covers(want, false) {
 		return false
@@ -82,7 +82,7 @@ func (c *Core) skipJob(s *service, how outcome) {
 }
 
 // spawn is the one way to a new process.
-func (c *Core) spawn(s *service, config *plan.Effective, how nextStart) {
+func (c *Core) spawn(s *service, config *plan.Revision, how nextStart) {
 	p := &proc{
 		id:             ProcessID(c.newID()),
 		service:        s,

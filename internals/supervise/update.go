@@ -139,14 +139,14 @@ func (c *Core) advanceUpdate(s *service) bool {
 	case s.work != nil, s.processIn(spawning) != nil:
 		return false
 	case !u.approved:
-		return c.afterPreflight(s, func(*plan.Effective) {}) // the stage that follows is yet to be derived
+		return c.afterPreflight(s, func(*plan.Revision) {}) // the stage that follows is yet to be derived
 	case s.stage == stageDue && s.successorsStopping == 0:
-		return c.afterPreflight(s, func(*plan.Effective) { c.stopForUpdate(s) })
+		return c.afterPreflight(s, func(*plan.Revision) { c.stopForUpdate(s) })
 	case s.stage == stageOverlapping:
 		return c.overlap(s)
 	case s.stage == stageReloading && p.phase == ready && p == s.serving():
 		// A signal must not arrive before its handler is in place.
-		return c.afterPreflight(s, func(want *plan.Effective) { c.reload(p, want) })
+		return c.afterPreflight(s, func(want *plan.Revision) { c.reload(p, want) })
 	case s.stage == stageReloading && p.overdue:
 		c.failUpdate(s, errNotReady(p, c.now))
 		return true
@@ -156,7 +156,7 @@ func (c *Core) advanceUpdate(s *service) bool {
 
 // afterPreflight reads the files again, and acts if they are what the preflight passed.
 // Otherwise it begins that preflight. It reports whether anything has changed.
-func (c *Core) afterPreflight(s *service, act func(want *plan.Effective)) bool {
+func (c *Core) afterPreflight(s *service, act func(want *plan.Revision)) bool {
 	u, r := s.update, c.read(s, s.config)
 	switch {
 	case r == nil:
@@ -165,7 +165,7 @@ func (c *Core) afterPreflight(s *service, act func(want *plan.Effective)) bool {
 		c.failUpdate(s, r.Err)
 		return true
 	}
-	want := r.Effective
+	want := r.Revision
 	if u.own != leave && !u.forced && want.Hash == s.newest().config.Hash && !s.rejected.isOf(want) {
 		u.own = leave // the change has been undone
 		u.approved = u.approved || !u.follows
@@ -216,7 +216,7 @@ func (c *Core) overlap(s *service) bool {
 	case len(s.processes) > 1, c.closing, c.waitsForPort(s):
 		return false
 	default:
-		return c.afterPreflight(s, func(want *plan.Effective) {
+		return c.afterPreflight(s, func(want *plan.Revision) {
 			c.spawn(s, want, nextStart{cause: s.update.cause, deliberate: s.update.forced})
 			c.detachUpdate(s)
 		})
@@ -226,7 +226,7 @@ func (c *Core) overlap(s *service) bool {
 
 // reload leaves the update in place. A later request may add to it, and its next reading
 // then finds whether there is more to do.
-func (c *Core) reload(p *proc, want *plan.Effective) {
+func (c *Core) reload(p *proc, want *plan.Revision) {
 	s, u := p.service, p.service.update
 	if !p.leader || !want.CanReload(want.ChangedFrom(p.config)) {
 		c.failUpdate(s, errNeedsRestart)
@@ -257,7 +257,7 @@ func (in Reloaded) apply(c *Core) {
 	}
 }
 
-func (c *Core) finishReload(p *proc, want *plan.Effective) {
+func (c *Core) finishReload(p *proc, want *plan.Revision) {
 	s := p.service
 	c.sayReloaded(p, want)
 	p.config = want

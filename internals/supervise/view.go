@@ -112,7 +112,7 @@ func (s *service) status() client.ServiceStatus {
 
 // Serving returns the process that signals for a service go to, and the config
 // that it runs. The id is 0 if its leader has exited, and the config nil if none is live.
-func (c *Core) Serving(name string) (ProcessID, *plan.Effective) {
+func (c *Core) Serving(name string) (ProcessID, *plan.Revision) {
 	s := c.services[name]
 	if s == nil || s.latest == nil || !s.latest.live() {
 		return 0, nil
@@ -125,7 +125,7 @@ func (c *Core) Serving(name string) (ProcessID, *plan.Effective) {
 
 // Planned returns a service's config, which is nil if the plan has none, and that
 // config with the last reading of its files, which is nil if there is none.
-func (c *Core) Planned(name string) (*plan.Config, *plan.Effective) {
+func (c *Core) Planned(name string) (*plan.Config, *plan.Revision) {
 	if s := c.services[name]; s != nil && !s.removed {
 		return s.config, s.want
 	}

@@ -63,7 +63,7 @@ func errCommand(key string, result CommandResult) error {
 }
 
 // errReload is for a reload that has failed, by a command or by a signal.
-func errReload(config *plan.Effective, result CommandResult) error {
+func errReload(config *plan.Revision, result CommandResult) error {
 	if config.ReloadCommand == nil {
 		return errCommand("reload-signal", result)
 	}

@@ -276,7 +276,7 @@ func (c *Core) sayPreflightFailed(s *service, err error) {
 	}
 }
 
-func (c *Core) sayReloaded(p *proc, want *plan.Effective) {
+func (c *Core) sayReloaded(p *proc, want *plan.Revision) {
 	s, why := p.service, cause{kind: configChanged, changed: want.ChangedFrom(p.config)}
 	if len(why.changed) == 0 {
 		why = s.update.cause

@@ -66,7 +66,7 @@ type fakeService struct {
 	exitedCleanly bool
 	contents      string
 	// hashed is the last reading, kept as hashing is slow.
-	hashed     *plan.Effective
+	hashed     *plan.Revision
 	hashedWith string
 	made       bool
 	view       View
@@ -76,7 +76,7 @@ type fakeService struct {
 type fakeProcess struct {
 	id      ProcessID
 	service *fakeService
-	config  *plan.Effective
+	config  *plan.Revision
 	manner  string
 	// spawned holds from the fork, leader until its exit, and gone once its group is empty.
 	spawned, leader, gone bool
@@ -216,10 +216,10 @@ func (w *world) read(config *plan.Config) Reading {
 	s := w.service(config.Name)
 	r := Reading{Config: config, Created: config.Creates != "" && s.made}
 	if s.hashed != nil && s.hashed.Config == config && s.hashedWith == s.contents {
-		r.Effective = s.hashed
+		r.Revision = s.hashed
 		return r
 	}
-	var files plan.Files
+	var files plan.Contents
 	if len(config.Watch) > 0 {
 		files.Watched = plan.PairsOf(map[string]string{config.Watch[0]: s.contents})
 	}
@@ -229,8 +229,8 @@ func (w *world) read(config *plan.Config) Reading {
 	if len(config.EnvFiles) > 0 && s.contents == brokenContents {
 		r.Err = errors.New("the env file is broken")
 	} else {
-		r.Effective = config.With(files)
-		s.hashed, s.hashedWith = r.Effective, s.contents
+		r.Revision = config.With(files)
+		s.hashed, s.hashedWith = r.Revision, s.contents
 	}
 	return r
 }
@@ -395,14 +395,14 @@ func (w *world) process(id ProcessID) *fakeProcess {
 	panic(violation("an effect names a process that is gone"))
 }
 
-func (w *world) mannerOf(config *plan.Effective) string {
+func (w *world) mannerOf(config *plan.Revision) string {
 	if !w.faulty {
 		return "plain"
 	}
 	return config.Environment["MANNER"]
 }
 
-func (w *world) commandResult(config *plan.Effective) CommandResult {
+func (w *world) commandResult(config *plan.Revision) CommandResult {
 	if w.mannerOf(config) == "refused" || config.HasFiles() && w.service(config.Name).contents == badContents {
 		return CommandResult{Exit: process.Exit{Code: 1}}
 	}
@@ -466,7 +466,7 @@ func (w *world) preflight(e Preflight) {
 }
 
 // openSockets returns the service that is in the way of a config's socket, or "".
-func (w *world) openSockets(config *plan.Effective) string {
+func (w *world) openSockets(config *plan.Revision) string {
 	for _, socket := range config.Listen {
 		holder := w.sockets[socket.Address()]
 		for _, name := range serviceNames {

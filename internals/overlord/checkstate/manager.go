@@ -36,7 +36,7 @@ type Services interface {
 	CheckFailed(supervise.CheckFailed)
 	// Context returns a service's config, for an exec check that borrows its environment with
 	// "service-context".
-	Context(service string) (*plan.Effective, error)
+	Context(service string) (*plan.Revision, error)
 }
 
 // Options are what a Manager works with.

@@ -80,7 +80,7 @@ func (m *Manager) spawn(ctx context.Context, e supervise.Spawn) {
 
 // start opens the notify socket, the service's listening sockets and the output pipe, and then
 // starts the process.
-func (c *child) start(ctx context.Context, config *plan.Effective) error {
+func (c *child) start(ctx context.Context, config *plan.Revision) error {
 	opts := &c.manager.opts
 	spec, err := processSpec(config, config.Argv, nil)
 	if err != nil {

@@ -95,7 +95,7 @@ func withMainPid(command []string, pid int) (argv []string, vars map[string]stri
 
 // runWithTimeout is like run, but gives up after the service's preflight-timeout.
 func (m *Manager) runWithTimeout(
-	ctx context.Context, config *plan.Effective, argv []string, vars map[string]string,
+	ctx context.Context, config *plan.Revision, argv []string, vars map[string]string,
 ) supervise.CommandResult {
 	timedOut := fmt.Errorf("timed out after %s", config.PreflightTimeout)
 	ctx, cancel := context.WithTimeoutCause(ctx, config.PreflightTimeout, timedOut)
@@ -105,7 +105,7 @@ func (m *Manager) runWithTimeout(
 
 // run runs argv with the service's user, environment and working directory, and waits for it to end.
 func (m *Manager) run(
-	ctx context.Context, config *plan.Effective, argv []string, vars map[string]string,
+	ctx context.Context, config *plan.Revision, argv []string, vars map[string]string,
 ) (result supervise.CommandResult) {
 	spec, err := processSpec(config, argv, vars)
 	if err != nil || ctx.Err() != nil {

@@ -43,10 +43,10 @@ const socketCloseWait = time.Second
 type Files interface {
 	// NewReader returns a function that reads a service's files afresh. The function reads a file
 	// only once, even if several services share it.
-	NewReader() func(*plan.Config) (*plan.Effective, error)
+	NewReader() func(*plan.Config) (*plan.Revision, error)
 	// Cached uses the last reading of the files. If they have not been read yet, it returns nil,
 	// nil.
-	Cached(*plan.Config) (*plan.Effective, error)
+	Cached(*plan.Config) (*plan.Revision, error)
 }
 
 // Prober examines services from outside, through their checks and their ports.
@@ -239,7 +239,7 @@ func (m *Manager) Ready() bool {
 // instead. The first is when the service's "update" setting may leave an old config running. The
 // second is when an env file is broken: an exec check would otherwise fail, and end a process that
 // could not be started again.
-func (m *Manager) Context(name string) (*plan.Effective, error) {
+func (m *Manager) Context(name string) (*plan.Revision, error) {
 	m.mu.RLock()
 	config, want := m.core.Planned(name)
 	_, running := m.core.Serving(name)
@@ -256,7 +256,7 @@ func (m *Manager) Context(name string) (*plan.Effective, error) {
 	if r.Err != nil && running != nil {
 		return running, nil
 	}
-	return r.Effective, r.Err
+	return r.Revision, r.Err
 }
 
 // CheckFailed applies a check's failure action to one process of a service, identified by its

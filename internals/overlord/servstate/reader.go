@@ -65,7 +65,7 @@ func (r *reader) pass(asked []supervise.ReadFiles) {
 // read reads the files of configs afresh. It also posts the new contents to the core, so that the
 // services' status reflects them.
 func (m *Manager) read(
-	readFiles func(*plan.Config) (*plan.Effective, error), configs []*plan.Config,
+	readFiles func(*plan.Config) (*plan.Revision, error), configs []*plan.Config,
 ) []supervise.Reading {
 	readings := make([]supervise.Reading, len(configs))
 	pathguard.Each(configs, func(i int, config *plan.Config) {
@@ -74,9 +74,9 @@ func (m *Manager) read(
 		switch {
 		case r.Err != nil:
 		case config.HasFiles():
-			r.Effective, r.Err = readFiles(config)
+			r.Revision, r.Err = readFiles(config)
 		default:
-			r.Effective = config.With(plan.Files{})
+			r.Revision = config.With(plan.Contents{})
 		}
 		readings[i] = r
 	})
@@ -95,7 +95,7 @@ func (m *Manager) cached(configs []*plan.Config) []supervise.Reading {
 	readings := make([]supervise.Reading, len(configs))
 	for i, config := range configs {
 		effective, err := m.opts.Files.Cached(config)
-		readings[i] = supervise.Reading{Config: config, Effective: effective, Err: err}
+		readings[i] = supervise.Reading{Config: config, Revision: effective, Err: err}
 	}
 	return readings
 }

@@ -9,7 +9,7 @@ import (
 
 // processSpec returns the Spec that runs argv with a service's user, environment, directory and
 // limits. The variables in extra override those that the service declares.
-func processSpec(config *plan.Effective, argv []string, extra map[string]string) (process.Spec, error) {
+func processSpec(config *plan.Revision, argv []string, extra map[string]string) (process.Spec, error) {
 	user, err := config.Account.Resolve()
 	if err != nil {
 		return process.Spec{}, err

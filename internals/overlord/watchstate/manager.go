@@ -172,9 +172,9 @@ func (m *Manager) assignSources() {
 
 // NewReader returns a function that reads a service's files afresh. A file that several calls need is read
 // only once. The function is safe for concurrent use, and accepts a config that is not in the plan.
-func (m *Manager) NewReader() func(*plan.Config) (*plan.Effective, error) {
+func (m *Manager) NewReader() func(*plan.Config) (*plan.Revision, error) {
 	p := newPass(time.Now())
-	return func(config *plan.Config) (*plan.Effective, error) {
+	return func(config *plan.Config) (*plan.Revision, error) {
 		v := m.readAndKeep(config, p)
 		m.mu.Lock()
 		defer m.mu.Unlock()
@@ -306,7 +306,7 @@ func (m *Manager) update(s *service, p *pass) {
 
 // Cached returns the effective config according to the latest reading, without touching the disk. Before the
 // first reading it returns nil, nil.
-func (m *Manager) Cached(config *plan.Config) (*plan.Effective, error) {
+func (m *Manager) Cached(config *plan.Config) (*plan.Revision, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if s := m.services[config.Name]; s != nil && s.view != nil {

@@ -59,7 +59,7 @@ func readPattern(pattern string) *reading { return read(item{path: pattern}, new
 
 // currentHash reads the files of a config that has one pattern, and returns the hash that they give.
 func currentHash(config *plan.Config) string {
-	return config.With(plan.Files{Watched: plan.PairsOf(readPattern(config.Watch[0]).values)}).Hash
+	return config.With(plan.Contents{Watched: plan.PairsOf(readPattern(config.Watch[0]).values)}).Hash
 }
 
 // watch makes the manager follow a pattern, and returns once no reading is due.
@@ -209,7 +209,7 @@ func (s *watchSuite) TestAReaderOpensASharedFileOnce(c *C) {
 	configs = append(configs, &plan.Config{Name: "broken", EnvFiles: []plan.EnvFile{{Path: s.path("none")}}})
 	c.Check(s.opensDuring(c, "d/a.conf", func() {
 		read := s.manager.NewReader()
-		effectives, errs := make([]*plan.Effective, len(configs)), make([]error, len(configs))
+		effectives, errs := make([]*plan.Revision, len(configs)), make([]error, len(configs))
 		for i, config := range configs {
 			effectives[i], errs[i] = read(config)
 		}

@@ -182,7 +182,7 @@ func (src *source) debounce() {
 type view struct {
 	// parts has the contents of each item, in the order of itemsOf.
 	parts     []*contents
-	effective *plan.Effective
+	effective *plan.Revision
 	// err says why the service cannot start. unreadable names a watched path whose changes will be missed.
 	err, unreadable error
 }
@@ -190,7 +190,7 @@ type view struct {
 // newView combines a config with the contents of its items, which are in the order of itemsOf.
 func newView(config *plan.Config, parts []*contents) *view {
 	v := &view{parts: parts}
-	files := plan.Files{Env: map[string]string{}}
+	files := plan.Contents{Env: map[string]string{}}
 	for i, file := range config.EnvFiles {
 		err := parts[i].err
 		skipped := file.Optional && isMissing(err)
@@ -213,7 +213,7 @@ func newView(config *plan.Config, parts []*contents) *view {
 	return v
 }
 
-func (v *view) result() (*plan.Effective, error) {
+func (v *view) result() (*plan.Revision, error) {
 	if v.err != nil {
 		return nil, v.err
 	}

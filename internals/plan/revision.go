@@ -22,8 +22,8 @@ const hashVersion = "pebble-config-v1"
 // watchPrefix begins the name of each input that is a watched file. The file's path follows it.
 const watchPrefix = "watch."
 
-// Files is what was read from a service's env files and watched paths.
-type Files struct {
+// Contents is what was read from a service's env files and watched paths.
+type Contents struct {
 	// Env has the variables of all the service's env files.
 	Env map[string]string
 	// Watched pairs each path with a digest of its contents, or with a word for
@@ -31,9 +31,9 @@ type Files struct {
 	Watched Pairs
 }
 
-// Effective is a Config together with the contents of its files: everything that the service's process could
+// Revision is a Config together with the contents of its files: everything that the service's process could
 // observe, or was configured against.
-type Effective struct {
+type Revision struct {
 	*Config
 	// Launch shadows Config.Launch, which was expanded without the variables of the env files.
 	Launch
@@ -41,13 +41,17 @@ type Effective struct {
 	Environment map[string]string
 	// Hash is the SHA-256 of the inputs, in hex.
 	Hash string
+	// Files has the declared files, in order of path.
+	Files []File
 
 	// Err says why the service cannot run: a variable is not set, or has a value that its key cannot take.
 	Err error
 
-	// fromFiles and watched are the Env and the Watched of the Files that were read.
+	// fromFiles and watched are the Env and the Watched of the Contents that were read.
 	fromFiles map[string]string
 	watched   Pairs
+	// digests has a digest of each entry of "files", by its path.
+	digests Pairs
 }
 
 // inputGroup holds the inputs of one kind. The name of each input is prefix followed by its key. An input
@@ -58,38 +62,38 @@ type inputGroup struct {
 }
 
 // With returns the effective config, given the contents of c's files.
-func (c *Config) With(files Files) *Effective {
+func (c *Config) With(files Contents) *Revision {
 	if c.precomputed != nil {
 		return c.precomputed
 	}
-	e := &Effective{Config: c, Launch: c.Launch, Environment: c.Env, fromFiles: files.Env}
+	r := &Revision{Config: c, Launch: c.Launch, Environment: c.Env, fromFiles: files.Env}
 	if c.template != nil {
 		var faults []*keyError
-		e.Environment, e.Launch, faults = c.fill(files.Env)
+		r.Environment, r.Launch, faults = c.fill(files.Env)
 		if len(faults) > 0 {
-			e.Err = faults[0]
+			r.Err = faults[0]
 		}
 	} else if len(files.Env) > 0 {
-		e.Environment = union(union(c.Env, files.Env), c.ownEnv)
+		r.Environment = union(union(c.Env, files.Env), c.ownEnv)
 	}
 	if len(c.deferred) > 0 {
-		e.Err = c.deferred[0]
+		r.Err = c.deferred[0]
 	}
-	return e.hashed(files.Watched)
+	return r.hashed(files.Watched)
 }
 
-// WithWatched returns a copy of e that keeps its command and environment, but has the watched files of other.
+// WithWatched returns a copy of r that keeps its command and environment, but has the watched files of other.
 // other must be a later reading of the same config.
-func (e *Effective) WithWatched(other *Effective) *Effective {
-	return new(*e).hashed(other.watched)
+func (r *Revision) WithWatched(other *Revision) *Revision {
+	return new(*r).hashed(other.watched)
 }
 
-// hashed sets e's watched files, computes its hash, and returns e.
-func (e *Effective) hashed(watched Pairs) *Effective {
-	e.watched = watched
+// hashed sets r's watched files, computes its hash, and returns r.
+func (r *Revision) hashed(watched Pairs) *Revision {
+	r.watched = watched
 	hash := sha256.New()
 	encoded := appendField(make([]byte, 0, 256), hashVersion)
-	for _, group := range e.inputs() {
+	for _, group := range r.inputs() {
 		for _, in := range group.Pairs {
 			encoded = appendField(appendField(encoded, group.prefix, in.key), in.value)
 			// Hash in pieces, so that the whole encoding is never in memory.
@@ -100,13 +104,13 @@ func (e *Effective) hashed(watched Pairs) *Effective {
 		}
 	}
 	hash.Write(encoded)
-	e.Hash = hex.EncodeToString(hash.Sum(nil))
-	return e
+	r.Hash = hex.EncodeToString(hash.Sum(nil))
+	return r
 }
 
 // inputs returns the values that are hashed. It always returns the same groups, which ChangedFrom relies on.
 // They must be in order of name, as the hashes of released versions were made in that order.
-func (e *Effective) inputs() []inputGroup {
+func (r *Revision) inputs() []inputGroup {
 	single := func(name string, isSet bool, value string) inputGroup {
 		if !isSet {
 			return inputGroup{prefix: name}
@@ -114,28 +118,29 @@ func (e *Effective) inputs() []inputGroup {
 		return inputGroup{name, Pairs{{value: value}}}
 	}
 	var limits Pairs
-	for _, limit := range e.Limits {
+	for _, limit := range r.Limits {
 		limits = append(limits, pair{limit.Name, fmt.Sprint(limit.Soft, ":", limit.Hard)})
 	}
 	ports := make(map[string]string)
-	for name, port := range e.Ports {
+	for name, port := range r.Ports {
 		ports[name] = port.String()
 	}
-	hasGroups := len(e.Groups) > 0 || e.AccountGroups
+	hasGroups := len(r.Groups) > 0 || r.AccountGroups
 	return []inputGroup{
-		{"check.", e.endpoints},
-		single("command", true, joinFields(e.Argv...)),
-		{"environment.", PairsOf(e.Environment)},
-		single("groups", hasGroups, joinFields(strconv.FormatBool(e.AccountGroups), joinFields(e.Groups...))),
+		{"check.", r.endpoints},
+		single("command", true, joinFields(r.Argv...)),
+		{"environment.", PairsOf(r.Environment)},
+		{filesPrefix, r.digests},
+		single("groups", hasGroups, joinFields(strconv.FormatBool(r.AccountGroups), joinFields(r.Groups...))),
 		{"limits.", limits},
-		single("listen", len(e.Listen) > 0, encodeSockets(e.Listen)),
-		single("listen-nonblocking", e.Nonblocking, "true"),
+		single("listen", len(r.Listen) > 0, encodeSockets(r.Listen)),
+		single("listen-nonblocking", r.Nonblocking, "true"),
 		{"ports.", PairsOf(ports)},
-		single("stop-mode", e.StopMode == StopTree || e.StopMode == StopLeader, string(e.StopMode)),
-		single("umask", e.Umask != nil, strconv.Itoa(orDefault(e.Umask, 0))),
-		single("user", !e.Account.IsZero(), encodeAccount(e.Account)),
-		{watchPrefix, e.watched},
-		single("working-dir", e.WorkingDir != "", e.WorkingDir),
+		single("stop-mode", r.StopMode == StopTree || r.StopMode == StopLeader, string(r.StopMode)),
+		single("umask", r.Umask != nil, strconv.Itoa(orDefault(r.Umask, 0))),
+		single("user", !r.Account.IsZero(), encodeAccount(r.Account)),
+		{watchPrefix, r.watched},
+		single("working-dir", r.WorkingDir != "", r.WorkingDir),
 	}
 }
 
@@ -183,14 +188,14 @@ func joinFields(fields ...string) string {
 // holds no values, so anyone may see it.
 type Changes []string
 
-// ChangedFrom returns the names of the inputs in which e differs from old.
-func (e *Effective) ChangedFrom(old *Effective) Changes {
-	if e.Hash == old.Hash {
+// ChangedFrom returns the names of the inputs in which r differs from old.
+func (r *Revision) ChangedFrom(old *Revision) Changes {
+	if r.Hash == old.Hash {
 		return nil
 	}
 	var changed Changes
 	before := old.inputs()
-	for i, group := range e.inputs() {
+	for i, group := range r.inputs() {
 		for _, key := range differingKeys(group.Pairs, before[i].Pairs) {
 			changed = append(changed, group.prefix+key)
 		}

@@ -17,9 +17,9 @@ var _ = Suite(&effectiveSuite{})
 
 // effectiveOf returns a service's effective config without reading the disk. It pretends that the contents of
 // each file are the file's own path.
-func effectiveOf(p *Plan, service string) *Effective {
+func effectiveOf(p *Plan, service string) *Revision {
 	config := p.Configs[service]
-	files := Files{Env: map[string]string{}}
+	files := Contents{Env: map[string]string{}}
 	for _, path := range config.Watch {
 		files.Watched = MergePairs([]Pairs{files.Watched, PairsOf(map[string]string{path: path})})
 	}
@@ -201,7 +201,7 @@ func (*effectiveSuite) TestCommandIsComparedAsArgv(c *C) {
 func (*effectiveSuite) TestEnvironmentPrecedence(c *C) {
 	p := mustStack(c, "workloads: {w: {override: merge, environment: {A: workload, B: workload, C: workload}}}\n"+
 		web("workload: w, env-files: [/env], environment: {C: service}"))
-	e := p.Configs["web"].With(Files{Env: map[string]string{"B": "file", "C": "file"}})
+	e := p.Configs["web"].With(Contents{Env: map[string]string{"B": "file", "C": "file"}})
 	c.Check(e.Environment, DeepEquals, map[string]string{"A": "workload", "B": "file", "C": "service"})
 }
 
