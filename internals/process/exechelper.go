@@ -1,6 +1,7 @@
 package process
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -25,15 +26,19 @@ import (
 // sets those things, and then executes the real command.
 //
 // The helper starts as the daemon's user and with no environment, so that neither the service's
-// user nor its variables can keep the helper from running. It reads its request from a socket. If
-// the exec succeeds, the socket closes with no reply. Otherwise the helper writes the failure to
-// the socket.
+// user nor its variables can keep the helper from running. It reads its request from a socket, and
+// writes helperPrepared to the socket just before the exec. If the exec succeeds, the socket then
+// closes. If any step fails, the helper writes the failure to the socket. So a socket that closes
+// with no reply at all means that the helper has died.
 //
 // The helper is also used for a command on a network file system. If that file system hangs, only
 // the helper is stuck, and not the daemon's forking thread (see paths.go).
 
 // helperName is the helper's argv[0]. Its one argument is the socket's descriptor.
 const helperName = "pebble: starting a service"
+
+// helperPrepared is the byte by which the helper says that it is about to execute the command.
+const helperPrepared = "+"
 
 // Socket is an open socket to pass to a process, as in systemd's socket activation. The caller
 // still owns the descriptor.
@@ -69,6 +74,16 @@ type helperFailure struct {
 
 func (f *helperFailure) Error() string { return "cannot " + f.Step + ": " + f.Errno.Error() }
 func (f *helperFailure) Unwrap() error { return f.Errno }
+
+// helperDeath reports a helper that ended before it could execute the command or say why not. Go's
+// runtime aborts in this way when it cannot get a thread, a descriptor or memory, and the kernel
+// may kill the helper for memory. Nothing of the command has run, so this counts as a shortage.
+type helperDeath struct{ exit Exit }
+
+func (d *helperDeath) Error() string {
+	return fmt.Sprintf("the daemon's exec helper died before it could run the command (%v), "+
+		"most likely from a shortage of threads, descriptors or memory", d.exit)
+}
 
 func (s Spec) needsHelper() bool { return len(s.Sockets) > 0 || len(s.Limits) > 0 || s.Umask != nil }
 
@@ -127,8 +142,7 @@ func (r *Reaper) startWithHelper(
 		defer cancel()
 	}
 	defer context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Now()) })()
-	// The write fails if the helper has been killed. The caller learns of that from the process's
-	// exit.
+	// The write fails if the helper has died, which the empty reply then shows.
 	_ = json.NewEncoder(socket).Encode(req)
 	reply, err := io.ReadAll(socket)
 	if errors.Is(err, os.ErrDeadlineExceeded) {
@@ -139,9 +153,17 @@ func (r *Reaper) startWithHelper(
 		}
 		return context.Cause(ctx)
 	}
+	if len(reply) == 0 {
+		select {
+		case <-p.Exited():
+			return &helperDeath{p.Wait()}
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
 	var failure helperFailure
-	if json.Unmarshal(reply, &failure) != nil {
-		// The socket closed with no reply, which is what a successful exec does.
+	if json.Unmarshal(bytes.TrimPrefix(reply, []byte(helperPrepared)), &failure) != nil {
+		// The socket closed with no failure, which is what a successful exec does.
 		return nil
 	}
 	if failure.Step == "" {
@@ -180,7 +202,7 @@ func ExecHelper() {
 	var req helperRequest
 	if json.NewDecoder(socket).Decode(&req) == nil {
 		closeOnExecFrom(fd)
-		step, err := req.execute()
+		step, err := req.execute(socket)
 		errno, _ := errors.AsType[unix.Errno](err)
 		// The write fails if the daemon has gone, and then there is nobody to tell.
 		_ = json.NewEncoder(socket).Encode(helperFailure{step, errno})
@@ -190,7 +212,7 @@ func ExecHelper() {
 
 // execute runs in the helper. It prepares the process and executes the command, so it returns only
 // after a failure. The result step is as in helperFailure.
-func (req helperRequest) execute() (step string, err error) {
+func (req helperRequest) execute(daemon io.Writer) (step string, err error) {
 	// Ids and the parent-death signal belong to a thread, and exec keeps only the thread that calls
 	// it.
 	runtime.LockOSThread()
@@ -229,6 +251,11 @@ func (req helperRequest) execute() (step string, err error) {
 		if err := unix.Chdir(dir); err != nil {
 			return "", err
 		}
+	}
+	// The daemon is told before the limits are lowered. If the service's own limits kill the helper,
+	// the fault is in its config, and must not be retried as a shortage.
+	if _, err := io.WriteString(daemon, helperPrepared); err != nil {
+		return "answer the daemon", err
 	}
 	// Limits are lowered last, because Go's runtime needs signals and memory for the steps above.
 	for _, limit := range req.Limits {

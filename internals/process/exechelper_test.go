@@ -2,7 +2,9 @@ package process
 
 import (
 	"context"
+	"io"
 	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 	"gopkg.in/check.v1"
@@ -91,4 +93,45 @@ func (s *processSuite) TestErrorsFromTheHelperNameTheirCause(c *check.C) {
 		_, err := s.reaper.Start(context.Background(), spec)
 		c.Check(err, check.ErrorMatches, want)
 	}
+}
+
+// sabotageHelper ends an exec helper early if its stdin is a regular file, whose text says how. The
+// helper has no environment, so a test has no simpler way to tell it.
+func sabotageHelper() {
+	if os.Args[0] != helperName {
+		return
+	}
+	if info, err := os.Stdin.Stat(); err != nil || !info.Mode().IsRegular() {
+		return
+	}
+	how, _ := io.ReadAll(os.Stdin)
+	switch string(how) {
+	case "kill":
+		_ = unix.Kill(os.Getpid(), unix.SIGKILL)
+	case "starve":
+		// The helper starts again with too little address space for Go's runtime to set up its heap.
+		self, _ := os.Executable()
+		_ = unix.Exec("/bin/sh", []string{"sh", "-c", `ulimit -v 100000; exec "$0" -test.list=none`, self}, nil)
+	}
+}
+
+func (s *processSuite) TestAHelperThatDiesEarlyIsAShortage(c *check.C) {
+	for how, exit := range map[string]string{"kill": "killed by SIGKILL", "starve": "exited with code [1-9].*"} {
+		path := filepath.Join(c.MkDir(), "how")
+		c.Assert(os.WriteFile(path, []byte(how), 0o600), check.IsNil)
+		stdin, err := os.Open(path)
+		c.Assert(err, check.IsNil)
+		_, err = s.reaper.Start(context.Background(), Spec{Argv: []string{"true"}, Umask: new(0), Stdin: stdin})
+		stdin.Close()
+		c.Check(err, check.ErrorMatches, `.* helper died before it could run the command \(`+exit+`\), .* shortage .*`)
+		c.Check(IsShortage(err), check.Equals, true, check.Commentf("%s: %v", how, err))
+	}
+}
+
+func (s *processSuite) TestACommandThatDiesAtOnceHasStillStarted(c *check.C) {
+	spec := shell("exit 2")
+	spec.Umask = new(0)
+	p, err := s.reaper.Start(context.Background(), spec)
+	c.Assert(err, check.IsNil)
+	c.Check(p.Wait(), check.Equals, Exit{Code: 2})
 }

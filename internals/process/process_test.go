@@ -19,6 +19,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
+	sabotageHelper()
 	ExecHelper()
 	goleak.VerifyTestMain(m)
 }

@@ -232,6 +232,9 @@ func (s Spec) inheritsGroups() bool {
 // IsShortage reports whether err is caused by a lack of processes, descriptors or memory, so that the
 // same attempt may succeed later.
 func IsShortage(err error) bool {
+	if errors.As(err, new(*helperDeath)) {
+		return true
+	}
 	errno, _ := errors.AsType[syscall.Errno](err)
 	return errno == syscall.EAGAIN || errno == syscall.EMFILE || errno == syscall.ENFILE || errno == syscall.ENOMEM
 }
