@@ -105,6 +105,7 @@ func (r *reporter) warnOfService(at place, s *Service, p *Plan) {
 	r.warnOfShellSyntax(at.child("preflight"), s.Preflight)
 	r.warnOfShellSyntax(at.child("reload-command"), s.ReloadCommand)
 	r.warnOfShellSyntax(at.child("stop-command"), s.StopCommand)
+	r.warnOfStopCommand(at, s, config)
 	r.warnOfUnexpanded(at, s)
 	r.warnOfSchedule(at, s, config)
 	r.warnOfShortTrial(config, p)
@@ -112,6 +113,19 @@ func (r *reporter) warnOfService(at place, s *Service, p *Plan) {
 		r.fault(at.child("limits.rss"), `has no effect, as Linux ignores that limit; limit the container's memory, `+
 			`or use "as" or "data"`)
 	}
+}
+
+// warnOfStopCommand warns of a stop-command that is not told which process to stop. Under start-first it runs
+// when the new process is ready, and by then a pid file or a control socket leads to the new process.
+func (r *reporter) warnOfStopCommand(at place, s *Service, config *Config) {
+	if s.StopCommand == "" || config.Update.Order != StartFirst {
+		return
+	}
+	if strings.Contains(s.StopCommand, "$MAINPID") || strings.Contains(s.StopCommand, "${MAINPID}") {
+		return
+	}
+	r.fault(at.child("stop-command"), `has no $MAINPID, so under "start-first" it may stop the new process `+
+		`and not the old one; name the process, as in "kill -QUIT $MAINPID", or use "stop-signal" instead`)
 }
 
 func (r *reporter) warnOfSchedule(at place, s *Service, config *Config) {

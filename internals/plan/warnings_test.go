@@ -161,6 +161,22 @@ func (*warningsSuite) TestVariablesThatStayAsText(c *C) {
 	}
 }
 
+func (*warningsSuite) TestStopCommandUnderStartFirstMustNameItsProcess(c *C) {
+	const startFirst = "update: {order: start-first}"
+	for keys, want := range map[string]string{
+		startFirst + ", stop-command: quit SECRET":             `"stop-command" of service "web" has no $MAINPID`,
+		startFirst + ", stop-command: kill MAINPID":            `as in "kill -QUIT $MAINPID"`,
+		startFirst + ", stop-command: kill $MAINPID":           "",
+		startFirst + ", stop-command: 'kill ${MAINPID}'":       "",
+		startFirst + ", stop-command: sh -c 'quit -p$MAINPID'": "",
+		startFirst: "",
+		"update: {order: jobs-first}, stop-command: nginx -s quit": "",
+		"stop-command: nginx -s quit":                              "",
+	} {
+		checkWarning(c, web(keys), want)
+	}
+}
+
 func (*warningsSuite) TestSchedulesAndLimits(c *C) {
 	const notEnabled, disputed = "has no effect, as the job is not enabled", "Vixie cron and cronie need both"
 	for keys, want := range map[string]string{
