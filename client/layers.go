@@ -45,6 +45,13 @@ type LayersRequest struct {
 	Layer
 }
 
+// LayersResult is the outcome of a [LayersRequest] that has taken effect.
+type LayersResult struct {
+	// Unsaved, if not empty, says why a daemon that runs with --persist-layers could not save a removal, a reread
+	// or a revert. The daemon keeps trying, and the change is lost if the daemon ends before it succeeds.
+	Unsaved string
+}
+
 // FormatYAML is the only format of layers and plans.
 const FormatYAML = "yaml"
 
@@ -131,32 +138,43 @@ func (c *Client) Layers(ctx context.Context) ([]LayerInfo, error) {
 
 // RemoveLayer drops a layer, if the plan is valid without that layer.
 func (c *Client) RemoveLayer(ctx context.Context, label string) error {
-	return c.editLayers(ctx, "removing layers", LayersRequest{Action: LayerActionRemove, Layer: Layer{Label: label}})
+	_, err := c.EditLayers(ctx, LayersRequest{Action: LayerActionRemove, Layer: Layer{Label: label}})
+	return err
 }
 
 // RereadLayers reloads the layers directory, and keeps the layers that came
 // through the API.
 func (c *Client) RereadLayers(ctx context.Context) error {
-	return c.editLayers(ctx, "rereading layers", LayersRequest{Action: LayerActionReread})
+	_, err := c.EditLayers(ctx, LayersRequest{Action: LayerActionReread})
+	return err
 }
 
 // RevertLayers puts the layers back as they were before the last request that
 // changed the plan. It can go back ten steps.
 func (c *Client) RevertLayers(ctx context.Context) error {
-	return c.editLayers(ctx, "reverting layers", LayersRequest{Action: LayerActionRevert})
+	_, err := c.EditLayers(ctx, LayersRequest{Action: LayerActionRevert})
+	return err
 }
 
-// editLayers sends an action that upstream Pebble lacks. Upstream refuses such an action with 400, as for any other
-// bad request. So after a 400 this tries to list the layers, which upstream cannot do either, to tell the two cases
-// apart.
-func (c *Client) editLayers(ctx context.Context, feature string, req LayersRequest) error {
-	err := c.postNoResult(ctx, "/v1/layers", req)
-	if hasStatus(err, http.StatusBadRequest) {
+// layerFeatures names the actions that upstream Pebble lacks.
+var layerFeatures = map[LayerAction]string{
+	LayerActionRemove: "removing layers",
+	LayerActionReread: "rereading layers",
+	LayerActionRevert: "reverting layers",
+}
+
+// EditLayers sends any request about layers. Unlike [Client.RemoveLayer], [Client.RereadLayers] and
+// [Client.RevertLayers], it also reports a change that has taken effect but is not saved yet.
+func (c *Client) EditLayers(ctx context.Context, req LayersRequest) (LayersResult, error) {
+	reply, err := c.postForEnvelope(ctx, "/v1/layers", req, new(any))
+	// Upstream refuses an action that it lacks with 400, as for any other bad request. It cannot list the layers
+	// either, which tells the two cases apart.
+	if feature := layerFeatures[req.Action]; feature != "" && hasStatus(err, http.StatusBadRequest) {
 		if _, err := c.Layers(ctx); errors.Is(err, errors.ErrUnsupported) {
-			return &UnsupportedError{feature}
+			return LayersResult{}, &UnsupportedError{feature}
 		}
 	}
-	return err
+	return LayersResult{Unsaved: reply.Unsaved}, err
 }
 
 // Preview returns what a replan would do, and changes nothing.

@@ -25,6 +25,8 @@ type Envelope[R any] struct {
 	Result R `json:"result,omitzero"`
 	// LatestWarning is when the daemon last raised a warning. It is zero if there has been no warning.
 	LatestWarning time.Time `json:"latest-warning,omitzero"`
+	// Unsaved is set only in a reply to a change of the layers. See [LayersResult].
+	Unsaved string `json:"unsaved,omitempty"`
 }
 
 // ReplyType says how to read an [Envelope]. Clients must use it instead of the
@@ -134,22 +136,22 @@ func (d *Duration) UnmarshalText(text []byte) error {
 }
 
 // decode reads an envelope, and decodes its result into result. An envelope of type error is returned as an [*Error].
-func (c *Client) decode(ctx context.Context, statusCode int, body io.Reader, result any) (changeID string, err error) {
+func (c *Client) decode(ctx context.Context, statusCode int, body io.Reader, result any) (Envelope[any], error) {
 	data, err := io.ReadAll(body)
 	if err != nil {
-		return "", connectionError(ctx, err)
+		return Envelope[any]{}, connectionError(ctx, err)
 	}
 	// The result in an error reply may not fit the type of result. Unmarshal then fails, but still fills in reply.Type.
 	reply := Envelope[any]{Result: result}
 	err = json.Unmarshal(data, &reply)
 	switch {
 	case reply.Type != ReplySync && reply.Type != ReplyAsync:
-		return "", decodeError(statusCode, data)
+		return Envelope[any]{}, decodeError(statusCode, data)
 	case err != nil:
-		return "", fmt.Errorf("cannot decode reply: %w", err)
+		return Envelope[any]{}, fmt.Errorf("cannot decode reply: %w", err)
 	}
 	c.latestWarning.Store(new(reply.LatestWarning))
-	return reply.Change, nil
+	return reply, nil
 }
 
 // decodeError makes an [*Error] of a reply, which may be from a proxy rather

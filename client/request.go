@@ -58,12 +58,18 @@ func (c *Client) postNoResult(ctx context.Context, path string, body any) error 
 // postForChange sends body as JSON, and decodes the reply's result into result. If the request began a change, it
 // returns the id of that change.
 func (c *Client) postForChange(ctx context.Context, path string, body, result any) (changeID string, err error) {
+	reply, err := c.postForEnvelope(ctx, path, body, result)
+	return reply.Change, err
+}
+
+// postForEnvelope sends body as JSON, decodes the reply's result into result, and returns the reply's envelope.
+func (c *Client) postForEnvelope(ctx context.Context, path string, body, result any) (Envelope[any], error) {
 	var data bytes.Buffer
 	encoder := json.NewEncoder(&data)
 	// Escaping for HTML makes a "<" six bytes, so a layer within its size limit could exceed the limit on a request.
 	encoder.SetEscapeHTML(false)
 	if err := encoder.Encode(body); err != nil {
-		return "", fmt.Errorf("cannot encode request: %w", err)
+		return Envelope[any]{}, fmt.Errorf("cannot encode request: %w", err)
 	}
 	text := bytes.TrimSpace(data.Bytes())
 	req := c.newRequest(ctx, http.MethodPost, path, nil, io.NopCloser(bytes.NewReader(text)))
@@ -73,10 +79,10 @@ func (c *Client) postForChange(ctx context.Context, path string, body, result an
 }
 
 // roundTrip sends a request whose reply is an [Envelope], and decodes the envelope's result into result.
-func (c *Client) roundTrip(req *http.Request, result any) (changeID string, err error) {
+func (c *Client) roundTrip(req *http.Request, result any) (Envelope[any], error) {
 	resp, err := c.send(req)
 	if err != nil {
-		return "", err
+		return Envelope[any]{}, err
 	}
 	defer resp.Body.Close()
 	return c.decode(req.Context(), resp.StatusCode, resp.Body, result)

@@ -273,7 +273,12 @@ paths:
               schema:
                 allOf:
                   - {$ref: '#/components/schemas/Sync'}
-                  - {required: [result], properties: {result: {type: boolean}}}
+                  - required: [result]
+                    properties:
+                      result: {type: boolean}
+                      unsaved:
+                        type: string
+                        description: Why a removal, reread or revert is not saved yet under --persist-layers. The daemon keeps trying.
         default: {$ref: '#/components/responses/Refusal'}
   /v1/preview:
     post:

@@ -84,6 +84,42 @@ func (s *diskSuite) TestFillsUpLater(c *C) {
 	c.Check(next.log(), Not(Contains), "damaged")
 }
 
+func (s *diskSuite) TestRevertAndRemovalWorkWhenFull(c *C) {
+	d := s.newDaemon(c, napper).withSocketOutside().inNamespaces("-m", smallDisk).start("--persist-layers").settle()
+	for _, label := range []string{"kept", "removed", "reverted"} {
+		d.add(label, "services:"+idler(label, ""))
+	}
+	err := os.WriteFile(d.inside("pebble/filler"), make([]byte, 1<<20), 0o600)
+	c.Assert(err, ErrorMatches, ".*no space left on device")
+	// The journal's last block still has room. Notices use that up.
+	d.until("a notice is refused", func() bool {
+		_, err := d.Notify(d.ctx, "example.com/filler", nil, 0)
+		return err != nil
+	})
+	// The warning about the disk stays queued, so every later write has to make room for that too.
+	d.untilWarned("no space left on device")
+
+	for _, command := range [][]string{{"revert"}, {"remove-layer", "removed"}} {
+		_, stderr, code := d.tryCLI(command...)
+		c.Check(code, Equals, 0)
+		c.Check(stderr, Matches, "warning: the change is in force, but is not saved yet: .*no space left on device\n")
+	}
+	c.Check(d.tryAdd("refused", "services:"+idler("refused", "")), ErrorMatches, ".*no space left on device")
+	want := []string{"1000 base file", "2000 kept api"}
+	c.Check(d.layerList(), DeepEquals, want)
+	c.Check(fmt.Sprint(d.untilStatus(client.StateDegraded).Reasons), Matches, ".*layers, .* are not being saved.*")
+
+	c.Assert(os.Remove(d.inside("pebble/filler")), IsNil)
+	d.untilStatus(client.StateOK)
+	next := s.newDaemon(c, napper)
+	next.write(journalFile, string(must(os.ReadFile(d.inside(journalFile)))(c)))
+	c.Check(d.stop(), Equals, 0)
+	c.Check(next.start("--persist-layers").layerList(), DeepEquals, want)
+	result := must(next.EditLayers(next.ctx, client.LayersRequest{Action: client.LayerActionRevert}))(c)
+	c.Check(result.Unsaved, Equals, "")
+	c.Check(next.layerList(), DeepEquals, append(want, "3000 removed api"))
+}
+
 func (s *diskSuite) TestReadOnlyAtStart(c *C) {
 	d := s.newDaemon(c, napper).withSocketOutside().start().settle()
 	c.Assert(d.addReader("early", 1234), IsNil)

@@ -361,7 +361,11 @@ func (s *updateSuite) TestRevertGoesBackTenChangesToThePlan(c *C) {
 	}
 	d.replan()
 	c.Check(d.cli("revert", "--dry-run"), Matches, `(?s).*\nweb +restart +environment.V11 .*`)
-	for _, want := range slices.Backward(plans[2:]) {
+	for i, want := range slices.Backward(plans[2:]) {
+		if i == 5 {
+			d.stopWith(syscall.SIGKILL)
+			d.start("--persist-layers")
+		}
 		d.cli("revert")
 		c.Assert(d.cli("plan"), Equals, want)
 	}

@@ -84,7 +84,7 @@ to do it does nothing, so it is safe to run at any time.`,
 				return a.preview(ctx, client.PreviewRequest{Reread: *reread})
 			}
 			if *reread {
-				if err := a.client.RereadLayers(ctx); err != nil {
+				if err := a.editLayers(ctx, client.LayersRequest{Action: client.LayerActionReread}); err != nil {
 					return err
 				}
 			}
@@ -109,12 +109,21 @@ the next replan.`,
 			if *dryRun {
 				return a.preview(ctx, client.PreviewRequest{Revert: true})
 			}
-			if err := a.client.RevertLayers(ctx); err != nil {
+			if err := a.editLayers(ctx, client.LayersRequest{Action: client.LayerActionRevert}); err != nil {
 				return err
 			}
 			return a.thenReplan(ctx, "Reverted the last change to the plan", *replan, *noWait)
 		}
 	},
+}
+
+// editLayers changes the layers, and warns if the daemon has made the change but could not save it.
+func (a *app) editLayers(ctx context.Context, req client.LayersRequest) error {
+	result, err := a.client.EditLayers(ctx, req)
+	if result.Unsaved != "" {
+		a.warn(fmt.Errorf("the change is in force, but is not saved yet: %s", result.Unsaved))
+	}
+	return err
 }
 
 // thenReplan prints done, which reports a change to the layers, and then replans if --replan was given.
@@ -188,7 +197,8 @@ var removeLayerCommand = command{
 deleted, and services follow at the next replan.`,
 	example: "pebble remove-layer debug && pebble replan",
 	run: func(ctx context.Context, a *app, args []string) error {
-		if err := a.client.RemoveLayer(ctx, args[0]); err != nil {
+		req := client.LayersRequest{Action: client.LayerActionRemove, Layer: client.Layer{Label: args[0]}}
+		if err := a.editLayers(ctx, req); err != nil {
 			return err
 		}
 		a.printf("Layer %q removed\n", args[0])

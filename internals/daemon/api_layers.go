@@ -6,6 +6,7 @@ package daemon
 import (
 	"cmp"
 	"errors"
+	"net/http"
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/overlord/planstate"
@@ -59,12 +60,18 @@ func (a *api) changeLayers(r *request, body client.LayersRequest) (err error) {
 		return badRequest("invalid action %q", body.Action)
 	}
 	r.audit("authz_admin", string(body.Action)+"_layer", "Changing the layers")
-	if err := a.Plans.Apply(update); errors.As(err, new(planstate.SaveError)) {
+	unsaved, err := a.Plans.Apply(update)
+	if errors.As(err, new(planstate.SaveError)) {
 		return err
 	} else if err != nil {
 		return refuse(err)
 	}
-	return r.sync(true)
+	// Released clients expect the result to be a boolean, so the cause goes beside it in the envelope.
+	envelope := r.envelope(client.ReplySync, http.StatusOK, true)
+	if unsaved != nil {
+		envelope.Unsaved = unsaved.Error()
+	}
+	return r.reply(envelope)
 }
 
 // updateToAdd parses a layer from a request, and returns the update that adds it to the plan.

@@ -54,9 +54,13 @@ func (o *Overlord) load(opts Options) error {
 			o.warn(err.Error())
 		}
 	}
+	kept := "identities, notices, changes and history"
+	if opts.PersistLayers {
+		kept = "layers, " + kept
+	}
 	o.store.OnHealth(func(err error) {
 		if err != nil {
-			err = fmt.Errorf("identities, notices, changes and history are not being saved: %w", err)
+			err = fmt.Errorf("%s are not being saved: %w", kept, err)
 		}
 		o.Report(client.ReasonDaemon, "state", err)
 	})

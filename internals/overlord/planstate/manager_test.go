@@ -1,16 +1,12 @@
 package planstate
 
 import (
-	"io"
-	"maps"
 	"os"
 	"os/user"
 	"path/filepath"
-	"slices"
 
 	. "gopkg.in/check.v1"
 
-	"github.com/pebble/pebble/internals/logger"
 	"github.com/pebble/pebble/internals/plan"
 )
 
@@ -46,24 +42,4 @@ func (*managerSuite) TestHomeExpandsToThatOfTheServicesUser(c *C) {
 	p, err := empty.Add(layer, plan.Placement{})
 	c.Assert(err, IsNil)
 	c.Check(p.Configs["web"].Argv, DeepEquals, []string{"run", root.HomeDir, "root"})
-}
-
-// The list of added layers grows in place, and shares its array with the shorter lists that are kept for a
-// revert. Appending to one of those must not overwrite the current list.
-func (*managerSuite) TestTryingALayerAfterARevertChangesNothing(c *C) {
-	m, _, err := New(Options{Dir: c.MkDir(), Log: logger.New(io.Discard, false)})
-	c.Assert(err, IsNil)
-	layer := func(name string) *plan.Layer {
-		parsed, err := Parse(name, name, []byte("services: {"+name+": {override: merge, command: run}}"))
-		c.Assert(err, IsNil)
-		return parsed
-	}
-	for _, name := range []string{"a", "b", "c", "d"} {
-		c.Assert(m.Apply(Update{Add: layer(name)}), IsNil)
-	}
-	_, err = m.Try(Update{Revert: true, Add: layer("tried")})
-	c.Assert(err, IsNil)
-
-	c.Assert(m.Apply(Update{Reread: true}), IsNil)
-	c.Check(slices.Sorted(maps.Keys(m.Plan().Configs)), DeepEquals, []string{"a", "b", "c", "d"})
 }

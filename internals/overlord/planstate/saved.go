@@ -52,6 +52,11 @@ func (m *Manager) markUnrestored(label string, cause error) error {
 	return fmt.Errorf("cannot restore layer %q (add it again, or forget it with remove-layer): %w", label, cause)
 }
 
+// isUnrestored reports whether key names a saved layer that was left out.
+func (m *Manager) isUnrestored(key layerKey) bool {
+	return key.source == plan.SourceAPI && m.unrestored[key.label]
+}
+
 // loadSaved returns the saved layers that still parse, in the order in which they were added.
 func (m *Manager) loadSaved() (added []addition, err error) {
 	if m.opts.Store == nil {
@@ -71,47 +76,56 @@ func (m *Manager) loadSaved() (added []addition, err error) {
 	return added, err
 }
 
-// save commits the difference between the current additions and next to the store. removed is the label that
-// the update removes, if any, which may be that of a layer that was never restored.
-func (m *Manager) save(next []addition, removed string) error {
+// savePolicy says what becomes of records that the store cannot write at once.
+type savePolicy int
+
+const (
+	refuseIfUnsaved savePolicy = iota
+	queueIfUnsaved
+)
+
+// save commits the changes to the layers and the new steps together. If that fails under queueIfUnsaved, the
+// store keeps the records and retries them, and the cause is returned as unsaved.
+func (m *Manager) save(changes delta, steps []step, policy savePolicy) (unsaved, err error) {
 	if m.opts.Store == nil {
-		return nil
+		return nil, nil
 	}
-	current := m.added
-	// Skip the additions at the start that both lists have in common.
-	for len(current) > 0 && len(next) > 0 && current[0] == next[0] {
-		current, next = current[1:], next[1:]
+	ofLayers, err := layerRecords(changes)
+	if err != nil {
+		return nil, err
 	}
-	gone := make(map[string]*plan.Layer, len(current))
-	for _, a := range current {
-		gone[a.layer.Label] = a.layer
+	ofSteps, err := stepRecords(m.steps, steps)
+	if err != nil {
+		return nil, err
 	}
-	if m.unrestored[removed] {
-		gone[removed] = nil
-	}
-	var records []store.Record
-	for _, a := range next {
-		if gone[a.layer.Label] != a.layer {
-			text, err := a.layer.YAML()
-			if err != nil {
-				return err
-			}
-			saved := savedLayer{a.serial, string(text)}
-			records = append(records, store.Record{Table: layerTable, Key: a.layer.Label, Value: saved})
-		}
-		delete(gone, a.layer.Label)
-	}
-	for label := range gone {
-		records = append(records, store.Record{Table: layerTable, Key: label})
-	}
+	records := slices.Concat(ofLayers, ofSteps)
 	if len(records) == 0 {
-		return nil
+		return nil, nil
 	}
-	if err := m.opts.Store.Commit(records...); err != nil {
-		return err
+	err = m.opts.Store.Commit(records...)
+	if err != nil && policy == queueIfUnsaved {
+		m.opts.Store.Put(records...)
+		return err, nil
 	}
-	for _, record := range records {
-		delete(m.unrestored, record.Key)
+	return nil, err
+}
+
+// layerRecords returns the records for the additions in a delta. The layers of files need none, as the next
+// daemon reads the directory.
+func layerRecords(changes delta) (records []store.Record, err error) {
+	for key, v := range changes {
+		if key.source != plan.SourceAPI {
+			continue
+		}
+		record := store.Record{Table: layerTable, Key: key.label}
+		if v.layer != nil {
+			text, err := v.layer.YAML()
+			if err != nil {
+				return nil, err
+			}
+			record.Value = savedLayer{v.serial, string(text)}
+		}
+		records = append(records, record)
 	}
-	return nil
+	return records, nil
 }
