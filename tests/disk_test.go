@@ -87,7 +87,7 @@ func (s *diskSuite) TestFillsUpLater(c *C) {
 func (s *diskSuite) TestRevertAndRemovalWorkWhenFull(c *C) {
 	d := s.newDaemon(c, napper).withSocketOutside().inNamespaces("-m", smallDisk).start("--persist-layers").settle()
 	for _, label := range []string{"kept", "removed", "reverted"} {
-		d.add(label, "services:"+idler(label, ""))
+		d.add(label, "services: {"+label+": {override: replace, command: sleep 600}}")
 	}
 	err := os.WriteFile(d.inside("pebble/filler"), make([]byte, 1<<20), 0o600)
 	c.Assert(err, ErrorMatches, ".*no space left on device")

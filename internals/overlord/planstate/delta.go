@@ -80,6 +80,10 @@ func (s sources) versions() map[layerKey]version {
 
 // compare returns the delta that turns before into after, and the delta that turns it back.
 func compare(before, after sources) (forward, undo delta) {
+	// Most updates touch only the newest additions, so the older ones are passed over without building maps.
+	for len(before.added) > 0 && len(after.added) > 0 && before.added[0] == after.added[0] {
+		before.added, after.added = before.added[1:], after.added[1:]
+	}
 	forward, undo = make(delta), make(delta)
 	remaining := before.versions()
 	for key, next := range after.versions() {
