@@ -39,6 +39,10 @@ type Config struct {
 	// Watch has the absolute paths and patterns of both "watch" and "watch-restart".
 	Watch    []string
 	EnvFiles []EnvFile
+	// EnvFrom is sorted by name.
+	EnvFrom []FileVariable
+	// Files is sorted by path.
+	Files []FileRule
 	// Groups has the names and ids of the supplementary groups, sorted.
 	Groups []string
 	// AccountGroups adds the groups that the group database gives the service's user.
@@ -88,6 +92,10 @@ type Config struct {
 
 	// template is nil unless the service has "expand-env".
 	template *template
+	// fileScope is nil unless one of Files is expanded.
+	fileScope *fileScope
+	// fixedSources is nil unless the config comes from WithSources.
+	fixedSources map[string][]CopiedFile
 	// deferred has the faults in variables that fail a start of the service, but not its layer.
 	// They are deferred because the service may never be started in this environment.
 	deferred []*keyError
@@ -174,10 +182,11 @@ func (r Readiness) Declared() bool { return r.Kind != ReadyBySurviving }
 // Timed reports whether the service is ready simply by running for Wait.
 func (r Readiness) Timed() bool { return r.Kind == ReadyBySurviving || r.Kind == ReadyByDelay }
 
-// HasFiles reports whether the effective config (the Config with the contents of its env files and watched
-// files) must be got by reading files, which may fail. A config with deferred faults counts too, as that
-// reading is what reports them.
-func (c *Config) HasFiles() bool { return len(c.Watch)+len(c.EnvFiles)+len(c.deferred) > 0 }
+// HasFiles reports whether the config's Revision must be got by reading files, which may fail. A config with
+// declared files or deferred faults counts too, as that reading is what reports their faults.
+func (c *Config) HasFiles() bool {
+	return c.ReadsVariables() || len(c.Watch)+len(c.Files)+len(c.deferred) > 0
+}
 
 // Endpoint returns the host and port of a check that restarts the service, or "".
 func (c *Config) Endpoint(check string) string { return c.endpoints.get(check) }
@@ -193,14 +202,19 @@ func (c *Config) Reloads() bool {
 
 // CanReload reports whether a reload is enough to apply the changes, so that no restart is needed.
 func (c *Config) CanReload(changed Changes) bool {
-	return c.Reloads() && changed.OnlyWatched() && !slices.ContainsFunc(changed, c.needsRestart)
+	return c.Reloads() && changed.OnlyFiles() && !slices.ContainsFunc(changed, c.needsRestart)
 }
 
-// needsRestart reports whether a pattern of "watch-restart" matches a watched file, or a directory above it.
-// input is the file's name in Changes.
+// needsRestart reports whether a pattern of "watch-restart" matches a watched or declared file, or a directory
+// above it. input is the file's name in Changes.
 func (c *Config) needsRestart(input string) bool {
+	changed, isDeclared := strings.CutPrefix(strings.TrimPrefix(input, watchPrefix), filesPrefix)
 	for _, pattern := range c.watchRestart {
-		for path := strings.TrimPrefix(input, watchPrefix); len(path) > 1; path = filepath.Dir(path) {
+		if isDeclared && isBelow(pattern, changed) {
+			// A declared directory is one input, so any change in it may be to a file that the pattern matches.
+			return true
+		}
+		for path := range selfAndParents(changed) {
 			if matched, _ := filepath.Match(pattern, path); matched || path == pattern {
 				return true
 			}

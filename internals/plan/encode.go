@@ -59,15 +59,24 @@ func quoted(text string) *yaml.Node {
 // Variables is the value of an "environment" key.
 type Variables map[string]string
 
-// MarshalYAML quotes each value that has several lines and begins with a newline or a tab. The yaml package
-// would write such a value as a block, which reads back differently.
+// MarshalYAML prints each value as a Text.
 func (v Variables) MarshalYAML() (any, error) {
-	values := make(map[string]any, len(v))
+	values := make(map[string]Text, len(v))
 	for name, value := range v {
-		values[name] = value
-		if strings.Contains(value, "\n") && strings.ContainsAny(value[:1], "\n\t") {
-			values[name] = quoted(value)
-		}
+		values[name] = Text(value)
 	}
 	return values, nil
+}
+
+// Text is a string that may have several lines, such as the "content" of a declared file.
+type Text string
+
+// MarshalYAML quotes a text that has several lines and begins with a newline or a tab. The yaml package would
+// write such a text as a block, which reads back differently.
+func (t Text) MarshalYAML() (any, error) {
+	text := string(t)
+	if strings.Contains(text, "\n") && strings.ContainsAny(text[:1], "\n\t") {
+		return quoted(text), nil
+	}
+	return text, nil
 }

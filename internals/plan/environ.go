@@ -127,7 +127,7 @@ func (c *Config) fill(files map[string]string) (env map[string]string, launch La
 
 	x.sources = []map[string]string{env, t.inherited}
 	launch.WorkingDir = expand("working-dir", t.WorkingDir)
-	x.sources = []map[string]string{env, t.pwd(launch.WorkingDir), t.inherited}
+	x.sources = []map[string]string{env, pwdVariable(t.daemonDir, launch.WorkingDir), t.inherited}
 	launch.Argv = words("command", t.Argv)
 	launch.Preflight = words("preflight", t.Preflight)
 	// The pid is known only when the reload or stop command runs, so ${MAINPID} expands to itself here.
@@ -137,14 +137,14 @@ func (c *Config) fill(files map[string]string) (env map[string]string, launch La
 	return env, launch, faults
 }
 
-// pwd returns the PWD variable that process.SetPWD gives a process that runs in dir. It returns nil for an
-// empty dir.
-func (t *template) pwd(dir string) map[string]string {
+// pwdVariable returns the PWD variable that process.SetPWD gives a process that runs in dir. It returns nil for
+// an empty dir.
+func pwdVariable(daemonDir, dir string) map[string]string {
 	if dir == "" {
 		return nil
 	}
 	if !filepath.IsAbs(dir) {
-		dir = filepath.Join(t.daemonDir, dir)
+		dir = filepath.Join(daemonDir, dir)
 	}
 	return map[string]string{"PWD": filepath.Clean(dir)}
 }
@@ -156,7 +156,7 @@ func (c *Config) StopCommandFor(running *Revision) []string {
 		return c.StopCommand
 	}
 	files := running.fromFiles
-	if len(c.EnvFiles) == 0 {
+	if !c.ReadsVariables() {
 		files = nil
 	}
 	moved := *c
@@ -175,17 +175,8 @@ func (r *resolver) resolveVariables(s *Service, c *Config) {
 	}
 	environ := r.plan.Environ
 	c.template = &template{
-		Launch: c.Launch, ownEnv: c.ownEnv, daemon: environ.vars, inherited: environ.vars, daemonDir: environ.Dir,
-	}
-	user, err := environ.Users.find(c.Account)
-	switch {
-	case err != nil:
-		// The user may be created later. Leave HOME and USER unset, as the daemon's own would be wrong.
-		c.template.inherited = maps.Clone(environ.vars)
-		delete(c.template.inherited, "HOME")
-		delete(c.template.inherited, "USER")
-	case user != nil && user.Name != "":
-		c.template.inherited = union(environ.vars, map[string]string{"HOME": user.Home, "USER": user.Name})
+		Launch: c.Launch, ownEnv: c.ownEnv,
+		daemon: environ.vars, inherited: environ.inheritedBy(c.Account), daemonDir: environ.Dir,
 	}
 	var faults []*keyError
 	c.Env, c.Launch, faults = c.fill(nil)
@@ -193,7 +184,7 @@ func (r *resolver) resolveVariables(s *Service, c *Config) {
 		_, unset := errors.AsType[unsetError](fault.err)
 		mayDefer := environ.Guessed || !environ.enables(s)
 		switch {
-		case unset && len(s.EnvFiles) > 0:
+		case unset && s.readsVariables():
 			// An env file may set the variable, which will be known when the files are read.
 		case unset && mayDefer:
 			c.deferFault(fault)
@@ -203,13 +194,29 @@ func (r *resolver) resolveVariables(s *Service, c *Config) {
 	}
 }
 
+// inheritedBy returns the daemon's environment as a process of an account gets it, with that user's HOME and USER.
+func (e Environ) inheritedBy(spec account.Spec) map[string]string {
+	user, err := e.Users.find(spec)
+	switch {
+	case err != nil:
+		// The user may be created later. Leave HOME and USER unset, as the daemon's own would be wrong.
+		inherited := maps.Clone(e.vars)
+		delete(inherited, "HOME")
+		delete(inherited, "USER")
+		return inherited
+	case user != nil && user.Name != "":
+		return union(e.vars, map[string]string{"HOME": user.Home, "USER": user.Name})
+	}
+	return e.vars
+}
+
 // baseDir returns the service's expanded working directory, to which its relative paths refer. It returns ""
 // if the service has none, or if env files may change it.
 func (r *resolver) baseDir(name string, s *Service) string {
 	if !s.expands() || !hasVariables(s.WorkingDir) {
 		return s.WorkingDir
 	}
-	if len(s.EnvFiles) > 0 {
+	if s.readsVariables() {
 		return ""
 	}
 	// The faults of this second resolver are discarded, as resolveConfig reports the same ones.
@@ -264,9 +271,10 @@ func (r *resolver) checkPortVariables(at place, s *Service, c *Config) {
 	}
 }
 
-// fillPorts returns s without the ports that a layer removed, and with the variables in its ports expanded.
-// Each port also keeps its text as written, which is what the plan prints.
+// fillPorts returns s without the ports and files that a layer removed, and with the variables in its ports
+// expanded. Each port also keeps its text as written, which is what the plan prints.
 func (e Environ) fillPorts(s *Service) *Service {
+	s = s.withoutRemovedFiles()
 	if !s.hasPorts() {
 		return s
 	}

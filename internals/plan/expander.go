@@ -8,7 +8,8 @@ import (
 	"strings"
 )
 
-// This file expands ${NAME} and ${NAME:-default} in a text, for services that have "expand-env".
+// This file expands ${NAME} and ${NAME:-default} in a text, for services that have "expand-env" and for
+// declared files that have "expand".
 
 // unsetError reports that a text uses a variable that is not set.
 type unsetError struct {
@@ -52,6 +53,10 @@ const maxDefaultDepth = 16
 // expander replaces each variable with its value in the first source that defines it.
 type expander struct {
 	sources []map[string]string
+	// ports is nil if the text's port references have been replaced already.
+	ports portTable
+	// restAtFault is the length of the text from the variable that expand's error is about to the end.
+	restAtFault int
 	// spent is the number of bytes that variables have expanded to so far. It may not pass maxExpandedSize.
 	spent int
 	// unbalanced makes a default end at its first "}", whatever "{" came before.
@@ -97,6 +102,11 @@ func (x *expander) scan(text string, depth int) (expanded, rest string, unset, e
 			if x.spent > maxExpandedSize {
 				err = errTooLong
 			}
+			isFirstUnset := missing != nil && unset == nil
+			isReported := err != nil || isFirstUnset
+			if isReported && !inDefault {
+				x.restAtFault = len(text)
+			}
 			if err != nil {
 				return "", "", nil, err
 			}
@@ -122,6 +132,14 @@ func (x *expander) scan(text string, depth int) (expanded, rest string, unset, e
 
 // variable expands one variable. text begins just after the "${", and rest is what follows the closing brace.
 func (x *expander) variable(text string, depth int) (value, rest string, unset, err error) {
+	if after, isPort := strings.CutPrefix(text, "ports."); isPort && x.ports != nil {
+		reference, rest, isClosed := strings.Cut(after, "}")
+		if !isClosed {
+			return "", "", nil, errMalformed
+		}
+		value, err = x.ports.lookUp(reference)
+		return value, rest, nil, err
+	}
 	rest = strings.TrimLeft(text, letters+digits+"_")
 	name := text[:len(text)-len(rest)]
 	definesName := func(vars map[string]string) bool {

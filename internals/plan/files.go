@@ -2,7 +2,9 @@ package plan
 
 import (
 	"io/fs"
+	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/pebble/pebble/internals/account"
 )
@@ -36,4 +38,19 @@ func (r *Revision) fileDigests() Pairs {
 		return nil
 	}
 	return r.digests
+}
+
+// SameFileKeys reports whether two configs have the same "env-files", "env-from", "watch", "watch-restart" and
+// "files". It does not compare what those files hold, even if WithSources has fixed it.
+func (c *Config) SameFileKeys(other *Config) bool {
+	sameVariables := slices.Equal(c.EnvFiles, other.EnvFiles) && slices.Equal(c.EnvFrom, other.EnvFrom)
+	sameWatches := slices.Equal(c.Watch, other.Watch) && slices.Equal(c.watchRestart, other.watchRestart)
+	return sameVariables && sameWatches && reflect.DeepEqual(c.Files, other.Files)
+}
+
+// OnlyFiles reports whether watched files and declared files are all that changed.
+func (c Changes) OnlyFiles() bool {
+	return !slices.ContainsFunc(c, func(input string) bool {
+		return isNotWatched(input) && !strings.HasPrefix(input, filesPrefix)
+	})
 }

@@ -176,6 +176,11 @@ type Service struct {
 	Umask  Umask             `yaml:"umask,omitempty"`
 
 	LogBuffer BufferSize `yaml:"log-buffer,omitempty"`
+
+	// EnvFrom maps a variable's name to a path. An empty path removes a variable that a lower layer set.
+	EnvFrom map[string]string `yaml:"env-from,omitempty"`
+	// Files is keyed by the path as written. A nil value removes an entry that a lower layer declared.
+	Files map[string]*FileEntry `yaml:"files,omitempty"`
 }
 
 // scheduled reports whether s, which may be nil, has a schedule.

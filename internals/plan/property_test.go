@@ -24,6 +24,8 @@ func drawLayer(t *rapid.T, label string) *Layer {
 		"ports: {p: 80}", "ports: {p: 81, q: 82}", "ports: {p: null}",
 		"on-check-failure: {up: restart}", "on-check-failure: {up: ignore}",
 		"ready: {delay: 1s}", "ready: {notify: true}",
+		"files: {/a: {content: '', mode: 600}}", "files: {/a: {source: /s}, /b: null}", "files: {/a: null}",
+		"files: {/b: {content: '${ports.p}', expand: true}}", "env-from: {A: /e}", "env-from: {A: null}",
 	}
 	entry := func(name string, fields []string) string {
 		if !rapid.Bool().Draw(t, "mentioned") {

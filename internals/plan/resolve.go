@@ -43,6 +43,7 @@ func resolve(p, old *Plan) error {
 	r.finishConfigs()
 
 	r.checkHeldSockets()
+	r.checkDeclaredPaths()
 	r.resolveOrder()
 	for name, target := range p.LogTargets {
 		r.checkLogTarget(name, target)

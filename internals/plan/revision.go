@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
@@ -22,13 +23,15 @@ const hashVersion = "pebble-config-v1"
 // watchPrefix begins the name of each input that is a watched file. The file's path follows it.
 const watchPrefix = "watch."
 
-// Contents is what was read from a service's env files and watched paths.
+// Contents is what was read from a service's env files, watched paths and sources.
 type Contents struct {
-	// Env has the variables of all the service's env files.
+	// Env has the variables of all the service's env files, and over them those of "env-from".
 	Env map[string]string
 	// Watched pairs each path with a digest of its contents, or with a word for
 	// its state, such as "missing".
 	Watched Pairs
+	// Sources has the files that were read for each of Config.RulesToRead, by the rule's declared path.
+	Sources map[string][]CopiedFile
 }
 
 // Revision is a Config together with the contents of its files: everything that the service's process could
@@ -52,6 +55,8 @@ type Revision struct {
 	watched   Pairs
 	// digests has a digest of each entry of "files", by its path.
 	digests Pairs
+	// sources has the unexpanded contents that Files was made from.
+	sources map[string][]CopiedFile
 }
 
 // inputGroup holds the inputs of one kind. The name of each input is prefix followed by its key. An input
@@ -76,14 +81,15 @@ func (c *Config) With(files Contents) *Revision {
 	} else if len(files.Env) > 0 {
 		r.Environment = union(union(c.Env, files.Env), c.ownEnv)
 	}
+	r.Err = cmp.Or(r.Err, r.buildFiles(files.Sources))
 	if len(c.deferred) > 0 {
 		r.Err = c.deferred[0]
 	}
-	return r.hashed(files.Watched)
+	return r.hashed(c.withoutOwnWrites(files.Watched))
 }
 
-// WithWatched returns a copy of r that keeps its command and environment, but has the watched files of other.
-// other must be a later reading of the same config.
+// WithWatched returns a copy of r that keeps its command, environment and declared files, but has the watched
+// files of other. other must be a later reading of the same config.
 func (r *Revision) WithWatched(other *Revision) *Revision {
 	return new(*r).hashed(other.watched)
 }

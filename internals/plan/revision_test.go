@@ -26,6 +26,9 @@ func effectiveOf(p *Plan, service string) *Revision {
 	for _, file := range config.EnvFiles {
 		files.Env["FROM_FILE"] = file.Path
 	}
+	for _, variable := range config.EnvFrom {
+		files.Env[variable.Name] = variable.Path
+	}
 	return config.With(files)
 }
 
@@ -75,6 +78,8 @@ var serviceKeys = map[string]struct{ value, changes string }{
 	"command":            {"other", "command"},
 	"environment":        {"{A: b}", "environment.A"},
 	"env-files":          {"[/env]", "environment.FROM_FILE"},
+	"env-from":           {"{KEY: /key}", "environment.KEY"},
+	"files":              {"{/etc/web.conf: {content: a}}", "files./etc/web.conf"},
 	"workload":           {"w", "environment.SHARED"},
 	"user":               {"app", "user"},
 	"user-id":            {"0", "user"},

@@ -62,6 +62,8 @@ func (r *resolver) resolveConfig(name string, s *Service) *Config {
 	r.resolveRestarts(at, s, c)
 	r.resolveUpdate(at, s, c)
 	r.resolveVariables(s, c)
+	r.resolveEnvFrom(s, c)
+	r.resolveFileRules(s, c)
 	r.checkPortVariables(at.child("ports"), s, c)
 	if s.Every != "" && s.Cron != "" {
 		r.fault(at.child("cron"), `cannot stand beside "every" (changing one for the other takes "override: replace")`)

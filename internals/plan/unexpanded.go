@@ -19,6 +19,8 @@ type expansion struct {
 	command bool
 	// mainPID is true if ${MAINPID} is filled in where it is a whole word.
 	mainPID bool
+	// content is true for the text of a declared file, which only its own "expand" fills in.
+	content bool
 	// exempt is true for a key that gets no warning: prose, or a key that expands or refuses variables by
 	// rules of its own.
 	exempt bool
@@ -30,6 +32,7 @@ var expansions = map[section]map[string]expansion{
 		"summary":        {exempt: true},
 		"description":    {exempt: true},
 		"ports":          {exempt: true},
+		"files":          {exempt: true},
 		"command":        {ports: true, onRequest: true, command: true},
 		"preflight":      {ports: true, onRequest: true, command: true},
 		"reload-command": {ports: true, onRequest: true, command: true, mainPID: true},
@@ -45,6 +48,7 @@ var expansions = map[section]map[string]expansion{
 		"group-id":       {onRequest: true},
 		"groups":         {onRequest: true},
 		"env-files":      {onRequest: true},
+		"env-from":       {onRequest: true},
 		"watch":          {onRequest: true},
 		"watch-restart":  {onRequest: true},
 		"creates":        {onRequest: true},
@@ -153,6 +157,8 @@ func (how expansion) whyKept(name string, expandEnv bool) string {
 		return ""
 	case how.onRequest:
 		return `the service lacks "expand-env: true"`
+	case how.content:
+		return `the entry lacks "expand: true"; if that is meant, write "expand: false"`
 	case how.command:
 		return "no shell reads a command; write sh -c '...'"
 	}

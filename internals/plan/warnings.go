@@ -106,6 +106,7 @@ func (r *reporter) warnOfService(at place, s *Service, p *Plan) {
 	r.warnOfShellSyntax(at.child("reload-command"), s.ReloadCommand)
 	r.warnOfShellSyntax(at.child("stop-command"), s.StopCommand)
 	r.warnOfUnexpanded(at, s)
+	r.warnOfUnexpandedFiles(at.child("files"), s)
 	r.warnOfSchedule(at, s, config)
 	r.warnOfShortTrial(config, p)
 	if s.Limits["rss"] != "" {

@@ -25,6 +25,15 @@ class RestartLimit(TypedDict, total=False):
     then: str
 
 
+class File(TypedDict, total=False):
+    content: str
+    source: str
+    expand: bool
+    mode: str
+    user: int | str
+    group: int | str
+
+
 Service = TypedDict(
     "Service",
     {
@@ -38,6 +47,8 @@ Service = TypedDict(
         "expand-env": bool,
         "environment": dict[str, str],
         "env-files": list[str],
+        "env-from": dict[str, str | None],
+        "files": dict[str, File | None],
         "workload": str,
         "user": str,
         "user-id": int | str,
