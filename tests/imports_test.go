@@ -31,7 +31,7 @@ var importLevels = [][]string{
 	{"internals/sockets"},
 	{
 		"internals/plan", "internals/process", "internals/servicelog", "internals/store",
-		"internals/files", "internals/envfile", "internals/sdnotify",
+		"internals/files", "internals/envfile", "internals/sdnotify", "internals/safepath",
 	},
 	{
 		"internals/account", "internals/logger", "internals/proc", "internals/cgroup",
