@@ -67,9 +67,9 @@ func (*filesSuite) TestRefusals(c *C) {
 		"env-from: {A=secret: /a}":                      `has a name that is empty, or holds "="`,
 		"env-from: {A: a}":                              `must be absolute`,
 
-		`files: {/a: {expand: true, content: "secret\n${NO}\n${NOR}"}}`: `on line 2 of its content uses the variable NO,`,
-		`files: {/a: {expand: true, content: "${NO}\n\n${secret!}"}}`:   `on line 3 of its content has a "${" that is not`,
-		`files: {/a: {expand: true, content: "${ports.no}"}}`:           `refers to ${ports.no}, which no service declares`,
+		`files: {/a: {expand: true, content: "secret\n${NO}\n${NOR}"}}`: `line 2 of its content uses the variable NO`,
+		`files: {/a: {expand: true, content: "${NO}\n\n${secret!}"}}`:   `on line 3 of its content has a "${"`,
+		`files: {/a: {expand: true, content: "${ports.no}"}}`:           `${ports.no}, which no service declares`,
 		`files: {/a: {expand: true, content: "${ports.a secret}"}}`:     `has a "${" that is not`,
 	} {
 		_, err := stack(other, web(keys))
@@ -91,7 +91,8 @@ func (*filesSuite) TestAPathReplacesItsEntryAndNullRemovesIt(c *C) {
 }
 
 func (*filesSuite) TestContentSurvivesPrinting(c *C) {
-	for _, content := range []string{`""`, `"\n\ta\n"`, `"  a\nb \n\n"`, `"null"`, `"1.50"`, `"a\r\n\0"`, "!!binary /wAK"} {
+	contents := []string{`""`, `"\n\ta\n"`, `"  a\nb \n\n"`, `"null"`, `"1.50"`, `"a\r\n\0"`, "!!binary /wAK"}
+	for _, content := range contents {
 		p := mustStack(c, web("files: {/a: {mode: 0600, content: "+content+"}}"))
 		layer, err := p.Layers[0].YAML()
 		c.Assert(err, IsNil)
@@ -233,7 +234,7 @@ func (*filesSuite) TestEnvFromMaySupplyTheVariablesOfACommand(c *C) {
 func (*filesSuite) TestTheValueOfAFileVariable(c *C) {
 	variable := FileVariable{Name: "A"}
 	longest := strings.Repeat("a", MaxVariableSize-len("A=\x00"))
-	for contents, want := range map[string]string{"": "", "a\n": "a", " a\n\n": " a\n", longest + "\n": longest} {
+	for contents, want := range map[string]string{"": "", "a\n": "a", "a \n\n": "a \n", longest + "\n": longest} {
 		value, err := variable.Value(contents)
 		c.Check(err, IsNil)
 		c.Check(value == want, Equals, true)

@@ -1,10 +1,10 @@
-// Package watchstate reads the env files and the watched files of services, and keeps what it read up to
-// date. An event from the kernel only ever means "read again": comparing digests decides whether anything
-// changed.
+// Package watchstate reads the files that are part of services' configs, and keeps what it read up to date. An
+// event from the kernel only ever means "read again": comparing what was read decides whether anything changed.
 //
-// An item is one env file or one pattern of "watch". Each item in the plan has one source, which reads and
-// watches it for all the services that name it. A view is one service's config combined with the contents of
-// its items. A pass is one round of reading, within which services share what has been read.
+// An item is one path that a service names: an env file, a file of "env-from", a pattern of "watch", or either end
+// of an entry of "files". Each item in the plan has one source, which reads and watches it for all the services
+// that name it. (The layer key "source" is called a copySource here.) A view is one service's config combined with
+// the contents of its items. A pass is one round of reading, within which services share what has been read.
 package watchstate
 
 import (
@@ -37,7 +37,8 @@ const (
 // Options are a Manager's callbacks. None may call the Manager's
 // PlanChanged or Close.
 type Options struct {
-	// Changed is called when a service's files have changed and settled.
+	// Changed is called when a service's files have changed and settled. That includes a write to one of its
+	// declared paths, whether from outside or by the daemon, although such a write leaves the hash as it is.
 	Changed func(service string)
 	// Report is called with the reason why some of a service's files cannot be read, or with nil if all can.
 	Report func(service string, err error)
@@ -143,9 +144,7 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 	}
 }
 
-func namesSameFiles(a, b *plan.Config) bool {
-	return slices.Equal(a.Watch, b.Watch) && slices.Equal(a.EnvFiles, b.EnvFiles)
-}
+func namesSameFiles(a, b *plan.Config) bool { return slices.Equal(itemsOf(a), itemsOf(b)) }
 
 // assignSources makes a source for each item that a service names, records which services use each
 // source, and drops the sources that none uses. The caller holds m.mu.
@@ -221,7 +220,7 @@ func (m *Manager) readAndKeep(config *plan.Config, p *pass) *view {
 // they failed for a reason that may pass. The caller holds m.mu.
 func (m *Manager) setView(s *service, v *view) {
 	old := s.view
-	if old == nil || old.effective.Hash != v.effective.Hash || fmt.Sprint(old.err) != fmt.Sprint(v.err) {
+	if old == nil || v.differsFrom(old) {
 		s.pendingNotify = true
 	}
 	s.view = v

@@ -26,7 +26,7 @@ import (
 	"github.com/pebble/pebble/internals/textfile"
 )
 
-// This file reads one item, which is an env file or a pattern of "watch". It computes a digest of each file
+// This file reads one item, such as an env file or a pattern of "watch". It computes a digest of each file
 // that a pattern matches. It also notes every path on the way as an interest: a place where a change could
 // alter the result, and which must therefore be watched.
 
@@ -105,7 +105,7 @@ func (c *digestCache) put(path string, d digest) {
 // read reads an item. It reuses the digests in the cache, and adds those that it computes. If a path hangs,
 // the reading has that error and nothing else.
 func read(it item, digests *digestCache) *reading {
-	key := fmt.Sprintf("read\x00%s\x00%t", it.path, it.envFile)
+	key := fmt.Sprintf("read\x00%s\x00%d", it.path, it.kind)
 	r, err := pathguard.Do(context.Background(), key, func(visit func(string)) (*reading, error) {
 		return readUnguarded(it, digests, visit), nil
 	})
@@ -115,9 +115,8 @@ func read(it item, digests *digestCache) *reading {
 	return r
 }
 
-// readUnguarded is read without the protection against paths that hang.
-func readUnguarded(it item, digests *digestCache, visit func(string)) *reading {
-	r := &reading{
+func newReading(digests *digestCache, visit func(string)) *reading {
+	return &reading{
 		contents:     &contents{values: make(map[string]string)},
 		asOf:         time.Now(),
 		interests:    make(map[string]*interest),
@@ -127,7 +126,19 @@ func readUnguarded(it item, digests *digestCache, visit func(string)) *reading {
 		bytes:        maxTotalSize,
 		spareWatches: maxSpareWatches,
 	}
-	if it.envFile {
+}
+
+// readUnguarded is read without the protection against paths that hang.
+func readUnguarded(it item, digests *digestCache, visit func(string)) *reading {
+	if it.kind == copySource || it.kind == variableFile {
+		return readCopy(it, visit)
+	}
+	r := newReading(digests, visit)
+	if it.kind == declaredPath {
+		r.noteDeclared(it.path)
+		return r
+	}
+	if it.kind == envFile {
 		r.follow("/", it.path)
 		r.visit(it.path)
 		file, err := envfile.Read(it.path)
@@ -358,6 +369,7 @@ func (r *reading) follow(dir, path string) (target string) {
 		if err != nil {
 			return next
 		}
+		r.noteLink(next, link)
 		links++
 		if filepath.IsAbs(link) {
 			dir = "/"

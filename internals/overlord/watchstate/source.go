@@ -1,10 +1,11 @@
 package watchstate
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/pebble/pebble/internals/envfile"
@@ -13,19 +14,41 @@ import (
 	"github.com/pebble/pebble/internals/plan"
 )
 
-// item is one env file of a service, or one path pattern from the service's "watch" key.
+// item is one path or pattern that a service names, with the way in which it is read.
 type item struct {
-	path    string
-	envFile bool
+	path string
+	kind itemKind
 }
 
-// itemsOf lists a service's env files, and then its patterns.
+type itemKind int
+
+const (
+	// watchPattern is an item of "watch" or "watch-restart".
+	watchPattern itemKind = iota
+	envFile
+	// variableFile is a file of "env-from".
+	variableFile
+	// copySource is the "source" of an entry of "files", and declaredPath is the path that the entry is written to.
+	copySource
+	declaredPath
+)
+
+// itemsOf lists a service's items. Configs that name the same files give the same list.
 func itemsOf(config *plan.Config) (items []item) {
 	for _, file := range config.EnvFiles {
-		items = append(items, item{file.Path, true})
+		items = append(items, item{file.Path, envFile})
+	}
+	for _, variable := range config.EnvFrom {
+		items = append(items, item{variable.Path, variableFile})
 	}
 	for _, pattern := range config.Watch {
-		items = append(items, item{pattern, false})
+		items = append(items, item{pattern, watchPattern})
+	}
+	for _, rule := range config.RulesToRead() {
+		items = append(items, item{rule.Source, copySource})
+	}
+	for _, rule := range config.Files {
+		items = append(items, item{rule.Path, declaredPath})
 	}
 	return items
 }
@@ -56,8 +79,12 @@ type source struct {
 
 // contents is what a reading found.
 type contents struct {
-	// values has an env file's variables, or each watched path's digest.
+	// values has an env file's variables, each watched path's digest, or the state of each declared file.
 	values map[string]string
+	// copied has the files of a copySource, or the one file of a variableFile. links has the target of each symlink
+	// through which they were read, by the link's real path.
+	copied []plan.CopiedFile
+	links  map[string]string
 	// sorted has the digests in order of path, which is the form in which they go into the hash of
 	// a service's config.
 	sorted plan.Pairs
@@ -69,6 +96,9 @@ type contents struct {
 
 func (c *contents) equal(other *contents) bool {
 	if other == nil || !maps.Equal(c.values, other.values) {
+		return false
+	}
+	if !slices.Equal(c.copied, other.copied) || !maps.Equal(c.links, other.links) {
 		return false
 	}
 	return fmt.Sprint(c.err, c.unreadable) == fmt.Sprint(other.err, other.unreadable)
@@ -94,8 +124,31 @@ func newPass(since time.Time) *pass {
 // contentsOf returns the contents of each of a service's items, in the order of itemsOf.
 func (m *Manager) contentsOf(config *plan.Config, p *pass) []*contents {
 	items := itemsOf(config)
+	parts := m.fetchAll(items, p)
+	// Two items may be in one Kubernetes volume, as a key and its certificate are, and must be of one version.
+	for rereads := 0; ; rereads++ {
+		odd := firstOfAnotherVersion(parts)
+		if odd < 0 {
+			return parts
+		}
+		if rereads == maxRereads {
+			parts[odd] = &contents{err: cannotRead(items[odd].path, errKeepsChanging)}
+			return parts
+		}
+		parts = m.fetchAll(items, newPass(time.Now()))
+	}
+}
+
+// fetchAll returns the contents of the items of one service, each of which it fetches once in a pass.
+func (m *Manager) fetchAll(items []item, p *pass) []*contents {
 	parts := make([]*contents, len(items))
+	var copiedBytes atomic.Int64
 	pathguard.Each(items, func(i int, it item) {
+		if it.kind == copySource && copiedBytes.Load() > plan.MaxFilesSize {
+			// Each source may be nearly as large as the limit, so reading them all could exhaust the memory.
+			parts[i] = &contents{err: fmt.Errorf("%q %w", it.path, plan.ErrFilesTooLarge)}
+			return
+		}
 		p.mu.Lock()
 		if p.items[it] == nil {
 			p.items[it] = sync.OnceValue(func() *contents { return m.fetch(it, p) })
@@ -103,6 +156,11 @@ func (m *Manager) contentsOf(config *plan.Config, p *pass) []*contents {
 		fetch := p.items[it]
 		p.mu.Unlock()
 		parts[i] = fetch()
+		if it.kind == copySource {
+			for _, file := range parts[i].copied {
+				copiedBytes.Add(int64(len(file.Data)))
+			}
+		}
 	})
 	return parts
 }
@@ -113,6 +171,10 @@ func (m *Manager) fetch(it item, p *pass) *contents {
 	m.mu.Lock()
 	src := m.sources[it]
 	m.mu.Unlock()
+	if src == nil && it.kind == declaredPath {
+		// The state of a declared path serves only to notice a change, and nothing follows this path.
+		return new(contents)
+	}
 	if src == nil {
 		// No service in the plan names the item, so there is nothing to keep or to watch.
 		return read(it, &p.digests).contents
@@ -176,46 +238,4 @@ func (src *source) debounce() {
 	for s := range src.users {
 		s.debounce()
 	}
-}
-
-// view is a service's config together with the contents of its files.
-type view struct {
-	// parts has the contents of each item, in the order of itemsOf.
-	parts     []*contents
-	effective *plan.Revision
-	// err says why the service cannot start. unreadable names a watched path whose changes will be missed.
-	err, unreadable error
-}
-
-// newView combines a config with the contents of its items, which are in the order of itemsOf.
-func newView(config *plan.Config, parts []*contents) *view {
-	v := &view{parts: parts}
-	files := plan.Contents{Env: map[string]string{}}
-	for i, file := range config.EnvFiles {
-		err := parts[i].err
-		skipped := file.Optional && isMissing(err)
-		if err != nil && !skipped && v.err == nil {
-			v.err = fmt.Errorf("env file: %w", err)
-		}
-		maps.Copy(files.Env, parts[i].values)
-	}
-	var watched []plan.Pairs
-	for _, part := range parts[len(config.EnvFiles):] {
-		v.err = cmp.Or(v.err, part.err)
-		if part.unreadable != nil && v.unreadable == nil {
-			v.unreadable = fmt.Errorf("service %q: %w", config.Name, part.unreadable)
-		}
-		watched = append(watched, part.sorted)
-	}
-	files.Watched = plan.MergePairs(watched)
-	v.effective = config.With(files)
-	v.err = cmp.Or(v.err, v.effective.Err)
-	return v
-}
-
-func (v *view) result() (*plan.Revision, error) {
-	if v.err != nil {
-		return nil, v.err
-	}
-	return v.effective, nil
 }
