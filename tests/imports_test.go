@@ -28,7 +28,7 @@ var importLevels = [][]string{
 	// This pattern matches the managers, but not the package "state" itself.
 	{"internals/overlord/?*state"},
 	{"internals/overlord/state", "internals/supervise", "internals/outbound"},
-	{"internals/sockets"},
+	{"internals/sockets", "internals/checkrules"},
 	{
 		"internals/plan", "internals/process", "internals/servicelog", "internals/store",
 		"internals/files", "internals/envfile", "internals/sdnotify", "internals/safepath",

@@ -102,20 +102,14 @@ func (s *preflightSuite) TestGoingBackEndsTheFailure(c *C) {
 	c.Check(d.replan().Tasks, HasLen, 0)
 }
 
-func (s *preflightSuite) TestAutoReplanTriesEachHashOnce(c *C) {
+func (s *preflightSuite) TestAutoReplanTriesAFailedPreflightAgainAndWarnsOnce(c *C) {
 	d := s.runReloader(c)
-	// A restart of "fence" shows that auto-replan has seen the writes that came before.
-	fence := recorder("fence", "x$(cat $WORK/fence)", "auto-replan: true, watch: [$WORK/fence]")
-	d.add("more", "services:\n  web: {override: merge, auto-replan: true}"+fence)
-	d.replan()
+	d.add("more", "services: {web: {override: merge, auto-replan: true, backoff-delay: 1ms, backoff-limit: 1ms}}")
 	d.write("conf", "bad")
-	d.untilWarned("preflight fails")
-
-	d.write("conf", "bad")
-	d.add("more", "services: {web: {override: merge, kill-delay: 4s}}")
-	d.write("fence", "1")
-	d.untilSeen("fence", "x", "x1")
-	c.Check(d.settle().lines("preflights"), HasLen, 1)
+	d.until("the preflight has run three times", func() bool { return len(d.lines("preflights")) >= 3 })
+	notices := must(d.Notices(d.ctx, client.NoticeFilter{Types: []client.NoticeType{client.NoticeWarning}}))(c)
+	c.Assert(notices, HasLen, 1)
+	c.Check(notices[0].Occurrences, Equals, 1)
 
 	d.write("conf", "better")
 	d.untilSeen("web", "one", "reload")
@@ -158,7 +152,7 @@ func (s *preflightSuite) TestARefusedConfigIsNotStartedAfterADeath(c *C) {
 	c.Check(d.statusText(), Not(Contains), "preflight")
 }
 
-func (s *preflightSuite) TestAMovedCheckSparesTheProcessThatCannotMove(c *C) {
+func (s *preflightSuite) TestACheckStaysOnThePortOfAProcessThatCannotMove(c *C) {
 	const layer = `
 		services:
 		  web: {override: replace, startup: enabled, command: "$WEBHOOK ${ports.http}", ports: {http: %d},
@@ -169,10 +163,10 @@ func (s *preflightSuite) TestAMovedCheckSparesTheProcessThatCannotMove(c *C) {
 	d.add("move", fmt.Sprintf(layer, freePort(c)))
 	d.try(d.Replan(d.ctx))
 	d.add("move", "checks: {up: {override: merge, period: 10ms}}")
-	d.until("it has failed for a while", func() bool { return *d.check("up").ConsecutiveFailures > 5 })
-	c.Check(d.statusText(), Contains, `no restart is coming, as service "web" cannot move to localhost:`)
+	d.until("it has passed for a while", func() bool { return *d.check("up").Successes > 5 })
 	c.Check(d.restarts("web"), Equals, 0)
 
 	d.add("move", "services: {web: {override: merge, preflight: 'true'}}")
+	d.replan()
 	d.untilCheck("up", client.CheckUp)
 }

@@ -294,7 +294,7 @@ func (s *updateSuite) TestWatchedFilesAreNotRolledBack(c *C) {
 	d.write("conf", "bad")
 	d.try(d.Replan(d.ctx))
 	c.Check(d.statusText(), Contains,
-		"a rollback cannot restore watched files, and these changed: watch."+d.path("conf"))
+		"this follows a change to "+d.path("conf")+`, which is only watched; "files" would restore it`)
 }
 
 func (s *updateSuite) TestACheckProbesThePortThatRuns(c *C) {

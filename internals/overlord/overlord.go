@@ -13,6 +13,7 @@ import (
 	"github.com/pebble/pebble/internals/logger"
 	"github.com/pebble/pebble/internals/overlord/checkstate"
 	"github.com/pebble/pebble/internals/overlord/cmdstate"
+	"github.com/pebble/pebble/internals/overlord/filestate"
 	"github.com/pebble/pebble/internals/overlord/identstate"
 	"github.com/pebble/pebble/internals/overlord/logstate"
 	"github.com/pebble/pebble/internals/overlord/notifystate"
@@ -74,7 +75,6 @@ type Overlord struct {
 	files      *watchstate.Manager
 	forwarding *logstate.Manager
 	notifier   *notifystate.Manager
-	checkPorts checkPorts
 	stopping   atomic.Bool
 }
 
@@ -105,19 +105,27 @@ func New(opts Options) (*Overlord, error) {
 		Report:  func(service string, err error) { o.Report(client.ReasonService, service, err) },
 		Warn:    o.warn,
 	})
+	writer := filestate.New(o.store)
+	revisions := savedRevisions{warn: o.warn}
+	if opts.PersistLayers {
+		revisions.store = o.store
+	}
 	o.Services = servstate.New(servstate.Options{
-		Dir:            opts.Dir,
-		Reaper:         o.reaper,
-		Logs:           o.Logs,
-		State:          o.State,
-		Log:            o.log,
-		Files:          o.files,
-		Prober:         prober{o},
-		DownChecks:     func(service string) []string { return o.Checks.DownFor(service) },
-		Cleared:        o.groups.endLeftovers(o.State, o.log),
-		ServiceChanged: o.serviceChanged,
-		GroupChanged:   o.groupChanged,
-		End:            opts.End,
+		Dir:           opts.Dir,
+		Reaper:        o.reaper,
+		Logs:          o.Logs,
+		State:         o.State,
+		Log:           o.log,
+		Files:         o.files,
+		Writer:        writer,
+		Prober:        prober{o},
+		DownChecks:    func(service string) []string { return o.Checks.DownFor(service) },
+		Cleared:       o.groups.endLeftovers(o.State, o.log),
+		Changed:       o.servicesChanged,
+		PinPorts:      o.Plans.Pin,
+		SaveRevisions: revisions.save,
+		GroupChanged:  o.groupChanged,
+		End:           opts.End,
 
 		KilledForMemory: cgroup.Watch("/sys/fs/cgroup", "/proc/self/cgroup").Claim,
 	})
@@ -126,6 +134,7 @@ func New(opts Options) (*Overlord, error) {
 		State:    o.State,
 		Log:      o.log,
 		Services: o.Services,
+		Store:    revisions.store,
 		Diagnose: o.Ports.Diagnose,
 	})
 	o.Plans.Listen(planstate.WarnOfZone(o.warn))
@@ -136,10 +145,16 @@ func New(opts Options) (*Overlord, error) {
 		o.files.PlanChanged(p)
 		o.notifier.PlanChanged(p)
 		o.Services.PlanChanged(p)
-		// The check manager gets the plan through checkPorts, which substitutes the ports that really run.
-		o.checkPorts.planChanged(p, o.Checks)
 		o.forwarding.PlanChanged(p)
 	})
+	// A service may be missing only because its layer could not be restored. What was kept of it then stays.
+	planIsWhole := len(o.Plans.LeftOut()) == 0
+	for _, saved := range revisions.load(o.Plans.Plan(), planIsWhole) {
+		o.Services.Restore(saved)
+	}
+	if planIsWhole {
+		o.Services.RemoveFilesOfAbsent(writer.Services())
+	}
 	return o, nil
 }
 

@@ -9,18 +9,23 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pebble/pebble/internals/checkrules"
 	"github.com/pebble/pebble/internals/overlord/checkstate"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/supervise"
 )
 
-// serviceChanged passes a change in a service's state to each manager that follows services.
-func (o *Overlord) serviceChanged(before, after supervise.View) {
-	if after.Config != before.Config {
-		o.checkPorts.serviceRuns(after.Name, after.Config, o.Checks)
+// servicesChanged passes a new plan, which may be nil, and the services' new states to the managers that follow
+// services. The checks get the plan this way, and not from planstate, as a check's definition depends on both.
+func (o *Overlord) servicesChanged(p *plan.Plan, views []supervise.View) {
+	services := make([]checkrules.Service, len(views))
+	for i, view := range views {
+		services[i] = view.Service
 	}
-	o.Checks.ServiceChanged(after)
-	o.notifier.ServiceChanged(after)
+	o.Checks.Update(p, services)
+	for _, view := range views {
+		o.notifier.ServiceChanged(view)
+	}
 }
 
 func (o *Overlord) groupChanged(g supervise.GroupChanged) {
@@ -48,7 +53,9 @@ func (o *Overlord) setLogLimits(p, old *plan.Plan) {
 // prober gives the service manager what it needs from the check and port managers.
 type prober struct{ *Overlord }
 
-func (p prober) Passes(ctx context.Context, check string) error { return p.Checks.Passes(ctx, check) }
+func (p prober) Passes(ctx context.Context, service, check string) error {
+	return p.Checks.Passes(ctx, service, check)
+}
 
 func (p prober) PortHolders() map[string]bool { return p.Ports.Holders() }
 

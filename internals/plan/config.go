@@ -90,6 +90,12 @@ type Config struct {
 	// LogBuffer is the size of the service's log buffer in bytes, or 0 for the default.
 	LogBuffer int
 
+	// Checks has the checks that the service names, in order of name.
+	Checks []BoundCheck
+	// entry is the service as it was written, from which the config can be resolved again.
+	entry *Service
+	// usesPortsOf has the sorted names of the other services whose ports the config refers to.
+	usesPortsOf []string
 	// template is nil unless the service has "expand-env".
 	template *template
 	// fileScope is nil unless one of Files is expanded.
@@ -188,9 +194,6 @@ func (c *Config) HasFiles() bool {
 	return c.ReadsVariables() || len(c.Watch)+len(c.Files)+len(c.deferred) > 0
 }
 
-// Endpoint returns the host and port of a check that restarts the service, or "".
-func (c *Config) Endpoint(check string) string { return c.endpoints.get(check) }
-
 // Notifies reports whether the service raises notices on a topic.
 func (c *Config) Notifies(topic Topic) bool { return slices.Contains(c.Notify, topic) }
 
@@ -227,6 +230,18 @@ func (c *Config) needsRestart(input string) bool {
 func (c *Config) SamePorts(other *Config) bool {
 	samePort := func(a, b *Port) bool { return a.String() == b.String() }
 	return c == other || maps.EqualFunc(c.Ports, other.Ports, samePort)
+}
+
+// HoldsAllPorts reports whether the daemon holds each port that the config declares, so that its process binds
+// none of them itself.
+func (c *Config) HoldsAllPorts() bool {
+	for name := range c.Ports {
+		isHeld := func(socket Socket) bool { return socket.Path == "" && socket.Name == name }
+		if !slices.ContainsFunc(c.Listen, isHeld) {
+			return false
+		}
+	}
+	return true
 }
 
 // SameAddresses reports whether two configs declare the same ports, and listen on the same sockets.

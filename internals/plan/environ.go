@@ -149,25 +149,6 @@ func pwdVariable(daemonDir, dir string) map[string]string {
 	return map[string]string{"PWD": filepath.Clean(dir)}
 }
 
-// StopCommandFor returns c's stop command, expanded for a process that runs with the given config, which may
-// be older than c. The command runs in that process's directory, so ${PWD} expands to that directory.
-func (c *Config) StopCommandFor(running *Revision) []string {
-	if c.template == nil {
-		return c.StopCommand
-	}
-	files := running.fromFiles
-	if !c.ReadsVariables() {
-		files = nil
-	}
-	moved := *c
-	moved.template = new(*c.template)
-	// The directory is expanded already, so any "${" in it is escaped.
-	moved.template.WorkingDir = strings.ReplaceAll(running.WorkingDir, "${", "$${")
-	// Faults are ignored, as a stop must go ahead in any case.
-	_, launch, _ := moved.fill(files)
-	return launch.StopCommand
-}
-
 // resolveVariables applies "expand-env" as far as is possible before any env file has been read.
 func (r *resolver) resolveVariables(s *Service, c *Config) {
 	if !s.expands() {
@@ -220,7 +201,7 @@ func (r *resolver) baseDir(name string, s *Service) string {
 		return ""
 	}
 	// The faults of this second resolver are discarded, as resolveConfig reports the same ones.
-	quiet := resolver{plan: r.plan, ports: r.ports}
+	quiet := resolver{plan: r.plan, ports: r.ports, running: r.running, resolving: r.resolving}
 	c := &Config{Name: name}
 	c.WorkingDir = quiet.expand(place{services, name, "working-dir"}, s.WorkingDir, []string{name})
 	quiet.resolveContext(s, c)

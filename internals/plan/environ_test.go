@@ -69,7 +69,6 @@ func (*environSuite) TestEachKeyDrawsOnItsOwnSources(c *C) {
 		StopCommand: []string{"quit", "file", "${MAINPID}"}, WorkingDir: "/file",
 	})
 	c.Check(e.Ports["http"].First, Equals, 81)
-	c.Check(config.StopCommandFor(e), DeepEquals, e.StopCommand)
 	c.Check(e.WithWatched(e).Hash, Equals, e.Hash)
 	c.Check(config.With(Contents{}).Err, ErrorMatches, `"working-dir" uses the variable C, which is not set`)
 }
@@ -129,7 +128,8 @@ func (*environSuite) TestEnabledIf(c *C) {
 		}
 	}
 	off := mustPlanIn(c, expanding(`enabled-if: ON, command: '${NO}'`)).Configs["web"]
-	c.Check(off.With(Contents{}).Err, ErrorMatches, ".*NO, which is not set", Commentf("only a start needs the variable"))
+	c.Check(off.With(Contents{}).Err, ErrorMatches, ".*NO, which is not set",
+		Commentf("only a start needs the variable"))
 }
 
 func (*environSuite) TestAnUnsetNameThatTheEnvironmentHasIsExplained(c *C) {
@@ -162,9 +162,7 @@ func (*environSuite) TestPWDIsTheWorkingDirectory(c *C) {
 	} {
 		config := configOf(keys)
 		c.Check(config.Argv[1], Equals, want, Commentf("%s", keys))
-		c.Check(config.StopCommandFor(config.With(Contents{}))[1], Equals, want, Commentf("%s", keys))
+		c.Check(config.StopCommand[1], Equals, want, Commentf("%s", keys))
 	}
-	running := configOf("working-dir: /old").With(Contents{})
-	c.Check(running.Environment, HasLen, 0, Commentf("PWD is not hashed"))
-	c.Check(configOf("working-dir: /new").StopCommandFor(running)[1], Equals, "/old")
+	c.Check(configOf("working-dir: /srv").With(Contents{}).Environment, HasLen, 0, Commentf("PWD is not hashed"))
 }

@@ -42,6 +42,8 @@ type Plan struct {
 	// ordered is the set of services that have "after", "before" or "requires", or are named in one
 	// of those keys.
 	ordered map[string]bool
+	// pins has the services that are rolled back to other ports, in the order in which that happened.
+	pins []Pin
 }
 
 // ChangedSince names the services whose config is new, different or gone, in order of name.
@@ -125,6 +127,7 @@ func (p *Plan) Restack(layers []*Layer) (*Plan, error) {
 	next := &Plan{
 		Environ:    p.Environ,
 		Layers:     layers,
+		pins:       p.pins,
 		Services:   mergeSection(layers, servicesOf),
 		Checks:     mergeSection(layers, checksOf),
 		LogTargets: mergeSection(layers, logTargetsOf),
@@ -158,6 +161,11 @@ func (p *Plan) Restack(layers []*Layer) (*Plan, error) {
 	}
 	if err := resolve(next, p); err != nil {
 		return nil, err
+	}
+	if lasting := next.lastingPins(); len(lasting) < len(p.pins) {
+		unpinned := *p
+		unpinned.pins = lasting
+		return unpinned.Restack(layers)
 	}
 	return next, nil
 }

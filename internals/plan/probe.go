@@ -2,7 +2,6 @@ package plan
 
 import (
 	"cmp"
-	"maps"
 	"net"
 	"net/url"
 	"reflect"
@@ -49,6 +48,11 @@ type CheckConfig struct {
 	Endpoint string
 	HTTP     *HTTPCheck
 	Exec     *Command
+
+	// Entry is the definition as it was written.
+	Entry *Check
+	// Uses has the sorted names of the services whose ports or context the definition refers to.
+	Uses []string
 }
 
 // Command is the program that an exec probe runs, with its user and environment.
@@ -66,18 +70,23 @@ type Command struct {
 	contextEnv map[string]string
 }
 
-// SameAs reports whether two check configs are equal, apart from whether they start by themselves.
+// SameAs reports whether two check configs probe alike. They may differ in whether they start by themselves.
 func (p *CheckConfig) SameAs(other *CheckConfig) bool {
 	alike := *other
 	alike.Enabled = p.Enabled
+	alike.Entry = p.Entry
+	alike.Uses = p.Uses
 	return reflect.DeepEqual(*p, alike)
 }
 
 // resolveCheck turns a merged check into the CheckConfig that the managers read, and records any faults in r.
-func (r *resolver) resolveCheck(name string, c *Check) *CheckConfig {
+// owners are the services that name the check, in which a reference such as ${ports.http} is looked up first.
+func (r *resolver) resolveCheck(name string, c *Check, owners []string) *CheckConfig {
+	r.resolving = ""
 	at := place{section: checks, name: name}
 	p := &CheckConfig{
 		Name:        name,
+		Entry:       c,
 		Enabled:     c.Startup != Disabled,
 		Level:       c.Level,
 		Period:      orDefault(c.Period, defaultPeriod),
@@ -86,11 +95,6 @@ func (r *resolver) resolveCheck(name string, c *Check) *CheckConfig {
 	}
 	p.Timeout = min(orDefault(c.Timeout, defaultTimeout), p.Period)
 
-	// A reference such as ${ports.http} is looked up first in the services that use the check.
-	var owners []string
-	for _, binding := range r.plan.Bindings[name] {
-		owners = append(owners, binding.Service)
-	}
 	switch {
 	case countTrue(c.HTTP != nil, c.TCP != nil, c.Exec != nil) != 1:
 		r.fault(at, `must have exactly one of "http", "tcp" and "exec" (changing its kind takes "override: replace")`)
@@ -105,6 +109,7 @@ func (r *resolver) resolveCheck(name string, c *Check) *CheckConfig {
 		p.Kind = ExecProbe
 		p.Exec = r.resolveExec(at.child("exec"), c.Exec, owners)
 	}
+	p.Uses = r.takeUses()
 	return p
 }
 
@@ -158,13 +163,14 @@ func (r *resolver) resolveExec(at place, c *ExecCheck, owners []string) *Command
 		r.fault(at, `needs a "command"`)
 	}
 	command := &Command{Account: c.Account, WorkingDir: c.WorkingDir, Context: c.ServiceContext}
-	if service := r.plan.Services[c.ServiceContext]; service != nil {
+	if service := r.service(c.ServiceContext); service != nil {
+		r.uses = append(r.uses, c.ServiceContext)
 		inherited := &Config{Name: c.ServiceContext}
 		r.resolveContext(service, inherited)
 		command.contextEnv = inherited.Env
 		command.Account = c.Account.Over(inherited.Account)
 		command.WorkingDir = cmp.Or(c.WorkingDir, r.baseDir(c.ServiceContext, service))
-		if command.WorkingDir == "" && service.WorkingDir != "" && len(service.EnvFiles) > 0 {
+		if command.WorkingDir == "" && service.WorkingDir != "" && service.readsVariables() {
 			r.fault(at, `needs a "working-dir" of its own, as env files may change that of service %q`,
 				c.ServiceContext)
 		}
@@ -175,39 +181,6 @@ func (r *resolver) resolveExec(at place, c *ExecCheck, owners []string) *Command
 	command.Argv = r.expandCommand(at.child("command"), c.Command, owners)
 	command.Env = r.expandValues(at.child("environment"), c.Environment, owners)
 	return command
-}
-
-// ProbingPorts returns a copy of p whose checks probe the ports that services really run with. running has
-// the configs of the running processes, by service, and their named ports replace those in p. A check that
-// cannot be resolved with those ports stays as it is in p.
-func (p *Plan) ProbingPorts(running map[string]*Config) *Plan {
-	if len(running) == 0 {
-		return p
-	}
-	withOldPorts := make(map[string]*Service)
-	for name, config := range running {
-		if entry := p.Services[name]; entry != nil {
-			old := *entry
-			old.Ports = maps.Clone(entry.Ports)
-			for port := range old.Ports {
-				old.Ports[port] = cmp.Or(config.Ports[port], entry.Ports[port])
-			}
-			withOldPorts[name] = &old
-		}
-	}
-	moved := *p
-	moved.Services = union(p.Services, withOldPorts)
-	probes := make(map[string]*CheckConfig)
-	ports := make(portIndex)
-	for name, check := range p.Checks {
-		r := &resolver{reporter: reporter{layers: p.Layers}, plan: &moved, old: p, ports: ports}
-		if probe := r.resolveCheck(name, check); len(r.errs) == 0 {
-			probes[name] = probe
-		}
-	}
-	reuseUnchanged(probes, p.CheckConfigs)
-	moved.CheckConfigs = union(p.CheckConfigs, probes)
-	return &moved
 }
 
 // withShownDefaults returns the check as the plan prints it: with the default threshold if it has none, and

@@ -66,12 +66,28 @@ func mustAgree(t *rapid.T, a, b *Plan, errA, errB error) {
 	if errA != nil {
 		return
 	}
-	if !reflect.DeepEqual(a.Configs, b.Configs) || !reflect.DeepEqual(a.CheckConfigs, b.CheckConfigs) {
+	if !maps.EqualFunc(a.Configs, b.Configs, sameConfig) || !maps.EqualFunc(a.CheckConfigs, b.CheckConfigs, sameCheck) {
 		textA, _ := a.YAML()
 		textB, _ := b.YAML()
 		t.Fatalf("the plans differ:\n%s\n%s", textA, textB)
 	}
 }
+
+// sameConfig compares what two configs were resolved to. The entries that they came from may differ in "override".
+func sameConfig(a, b *Config) bool {
+	resolved := func(c Config) Config {
+		c.entry = nil
+		c.precomputed = nil
+		c.Checks = slices.Clone(c.Checks)
+		for i := range c.Checks {
+			c.Checks[i].Entry = nil
+		}
+		return c
+	}
+	return reflect.DeepEqual(resolved(*a), resolved(*b))
+}
+
+func sameCheck(a, b *CheckConfig) bool { return a.SameAs(b) && a.Enabled == b.Enabled }
 
 // Adding, combining or removing a layer must give the same plan as stacking the resulting layers on an empty
 // plan.

@@ -70,8 +70,12 @@ func (r *resolver) findPort(at place, reference string, owners []string) (Port, 
 	}
 	var found []declaration
 	for _, owner := range owners {
-		if service := r.plan.Services[owner]; service != nil && service.Ports[name] != nil {
-			found = append(found, declaration{owner, name, service.Ports[name]})
+		// A process that runs an older config may have a port that the plan has dropped, or lack a new one.
+		for _, service := range []*Service{r.service(owner), r.plan.Services[owner]} {
+			if service != nil && service.Ports[name] != nil {
+				found = append(found, declaration{owner, name, service.Ports[name]})
+				break
+			}
 		}
 	}
 	if len(found) == 0 && !qualified {
@@ -82,7 +86,7 @@ func (r *resolver) findPort(at place, reference string, owners []string) (Port, 
 		r.fault(at, "refers to ${ports.%s}, which no service declares; note that ops drops \"ports\" "+
 			"from a layer given as a dict, so a charm must send a YAML string", abridge(reference))
 	case 1:
-		return *found[0].Port, true
+		return r.portAsRun(found[0]), true
 	default:
 		if !r.errs.full() {
 			slices.SortFunc(found, func(a, b declaration) int { return cmp.Compare(a.service, b.service) })
@@ -117,7 +121,7 @@ func (r *resolver) expand(at place, text string, owners []string) string {
 		if !found {
 			return expanded.String() + text
 		}
-		if strings.HasSuffix(before, "$") && at.section == services && r.plan.Services[at.name].expands() {
+		if strings.HasSuffix(before, "$") && at.section == services && r.service(at.name).expands() {
 			// "$${" is an escape. Keep it as it is, for "expand-env" to turn into "${" later.
 			expanded.WriteString(before + "${")
 			text = text[len(before)+2:]

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"maps"
 	"reflect"
 	"slices"
@@ -20,6 +19,12 @@ type resolver struct {
 	// expandedBytes is how much the variables in one service's schedule, user, groups and paths have
 	// expanded to so far.
 	expandedBytes int
+	// running is nil unless an entry is being resolved for processes that run older configs.
+	running Running
+	// resolving is the service whose config is being resolved, and "" for a check. uses has the other services
+	// whose ports or context that entry has referred to so far.
+	resolving string
+	uses      []string
 }
 
 // resolve fills in p's bindings (which services name each check), configs and start order from its merged
@@ -32,7 +37,11 @@ func resolve(p, old *Plan) error {
 	// Checks come first, as a service's config has the endpoints of the checks that restart it.
 	p.CheckConfigs = make(map[string]*CheckConfig, len(p.Checks))
 	for name, check := range p.Checks {
-		p.CheckConfigs[name] = r.resolveCheck(name, check)
+		var owners []string
+		for _, binding := range p.Bindings[name] {
+			owners = append(owners, binding.Service)
+		}
+		p.CheckConfigs[name] = r.resolveCheck(name, check, owners)
 	}
 	p.Configs = make(map[string]*Config, len(p.Services))
 	for name, service := range p.Services {
@@ -127,43 +136,4 @@ func mustExist[T any](r *resolver, at place, kind, name string, entries map[stri
 		r.fault(at, "names %s %q, which is not in the plan%s",
 			kind, abridge(name), suggest(name, slices.Sorted(maps.Keys(entries))))
 	}
-}
-
-// Binding is how a service uses a check.
-type Binding struct {
-	Service string
-	// Action is empty if the service names the check only in "ready".
-	Action Action
-	// DecidesReadiness means that the service is ready when the check passes.
-	DecidesReadiness bool
-	// SwitchedOff means that the service has an "enabled-if" which does not hold.
-	SwitchedOff bool
-}
-
-// bindings lists, by check, the services that name the check.
-func (p *Plan) bindings() map[string][]Binding {
-	byCheck := make(map[string][]Binding)
-	for name, s := range p.Services {
-		readyCheck := orDefault(s.Ready, Ready{}).Check
-		bind := func(check string) {
-			byCheck[check] = append(byCheck[check], Binding{
-				Service:          name,
-				Action:           s.OnCheckFailure[check],
-				DecidesReadiness: check == readyCheck,
-				SwitchedOff:      !p.Environ.enables(s),
-			})
-		}
-		for check, action := range s.OnCheckFailure {
-			if action != "" {
-				bind(check)
-			}
-		}
-		if readyCheck != "" && s.OnCheckFailure[readyCheck] == "" {
-			bind(readyCheck)
-		}
-	}
-	for _, list := range byCheck {
-		slices.SortFunc(list, func(a, b Binding) int { return cmp.Compare(a.Service, b.Service) })
-	}
-	return byCheck
 }

@@ -23,6 +23,12 @@ const hashVersion = "pebble-config-v1"
 // watchPrefix begins the name of each input that is a watched file. The file's path follows it.
 const watchPrefix = "watch."
 
+// checkPrefix begins the name of each input that is the endpoint of a check. The check's name follows it.
+const checkPrefix = "check."
+
+// limitsPrefix begins the name of each input that is a resource limit.
+const limitsPrefix = "limits."
+
 // Contents is what was read from a service's env files, watched paths and sources.
 type Contents struct {
 	// Env has the variables of all the service's env files, and over them those of "env-from".
@@ -133,12 +139,12 @@ func (r *Revision) inputs() []inputGroup {
 	}
 	hasGroups := len(r.Groups) > 0 || r.AccountGroups
 	return []inputGroup{
-		{"check.", r.endpoints},
+		{checkPrefix, r.endpoints},
 		single("command", true, joinFields(r.Argv...)),
 		{"environment.", PairsOf(r.Environment)},
 		{filesPrefix, r.digests},
 		single("groups", hasGroups, joinFields(strconv.FormatBool(r.AccountGroups), joinFields(r.Groups...))),
-		{"limits.", limits},
+		{limitsPrefix, limits},
 		single("listen", len(r.Listen) > 0, encodeSockets(r.Listen)),
 		single("listen-nonblocking", r.Nonblocking, "true"),
 		{"ports.", PairsOf(ports)},
@@ -216,6 +222,32 @@ func (c Changes) OnlyWatched() bool { return !slices.ContainsFunc(c, isNotWatche
 func (c Changes) Watched() Changes { return slices.DeleteFunc(slices.Clone(c), isNotWatched) }
 
 func isNotWatched(input string) bool { return !strings.HasPrefix(input, watchPrefix) }
+
+// onlyChecks reports whether the endpoints of checks are all that changed.
+func (c Changes) onlyChecks() bool {
+	return !slices.ContainsFunc(c, func(input string) bool { return !strings.HasPrefix(input, checkPrefix) })
+}
+
+// Undoable reports whether going back to the older revision would change anything for the process. Watched
+// files are not the daemon's to restore, and a check that has changed by itself has a trial of its own.
+func (c Changes) Undoable() bool {
+	return slices.ContainsFunc(c, func(input string) bool {
+		return isNotWatched(input) && !strings.HasPrefix(input, checkPrefix)
+	})
+}
+
+// HasLimits reports whether a resource limit is among the changes.
+func (c Changes) HasLimits() bool {
+	return slices.ContainsFunc(c, func(input string) bool { return strings.HasPrefix(input, limitsPrefix) })
+}
+
+// WatchedPaths returns the paths of the watched files that changed.
+func (c Changes) WatchedPaths() (paths Changes) {
+	for _, input := range c.Watched() {
+		paths = append(paths, strings.TrimPrefix(input, watchPrefix))
+	}
+	return paths
+}
 
 // String lists the first few names, for a line of a log or a table.
 func (c Changes) String() string {

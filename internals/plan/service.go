@@ -27,6 +27,7 @@ const (
 func (r *resolver) resolveConfig(name string, s *Service) *Config {
 	at := place{section: services, name: name}
 	r.expandedBytes = 0
+	r.resolving = name
 	c := &Config{
 		Name:             name,
 		Command:          s.Command,
@@ -47,6 +48,8 @@ func (r *resolver) resolveConfig(name string, s *Service) *Config {
 		JobTimeout:       orDefault(s.JobTimeout, 0),
 		Notify:           s.Notify,
 		LogBuffer:        s.LogBuffer.bytes(),
+		Checks:           r.plan.boundChecks(name, s),
+		entry:            s,
 	}
 	// A service that "enabled-if" has switched off would never be ready, so it must not count toward health.
 	switchedOff := s.EnabledIf != "" && !c.Enabled
@@ -68,6 +71,7 @@ func (r *resolver) resolveConfig(name string, s *Service) *Config {
 	if s.Every != "" && s.Cron != "" {
 		r.fault(at.child("cron"), `cannot stand beside "every" (changing one for the other takes "override: replace")`)
 	}
+	c.usesPortsOf = r.takeUses()
 	return c
 }
 

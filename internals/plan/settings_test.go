@@ -40,6 +40,7 @@ func (*settingsSuite) TestEachIsAsIfWrittenOut(c *C) {
 		p := mustPlanIn(c, text, "X="+t.value)
 		got, want := *p.Configs["web"], *mustStack(c, web(t.literal)).Configs["web"]
 		got.template = nil
+		got.entry = want.entry
 		got.precomputed = nil
 		want.precomputed = nil
 		c.Check(got, DeepEquals, want, Commentf("%s", t.keys))

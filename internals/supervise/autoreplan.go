@@ -8,9 +8,9 @@ import (
 )
 
 const (
-	// lookDelay lets layers that arrive together, or a replan that follows one,
+	// autoReplanDelay lets layers that arrive together, or a replan that follows one,
 	// make a single restart.
-	lookDelay = 250 * time.Millisecond
+	autoReplanDelay = 250 * time.Millisecond
 	// A file that changes within quietTime of a spawn or a reload was probably
 	// written by the service. After freeReplans for such changes in a row, each
 	// further one waits, doubling from quietTime up to maxLoopDelay.
@@ -31,10 +31,17 @@ type autoReplan struct {
 	loop plan.Changes
 }
 
-func (a *autoReplan) configLoaded(now time.Time) {
+func (a *autoReplan) noteLoad(now time.Time) {
 	a.loadedAt = now
 	a.changedAt = time.Time{}
 	a.delayed = false
+}
+
+// noteChange records a change to the service's files.
+func (a *autoReplan) noteChange(now time.Time) {
+	if a.changedAt.IsZero() {
+		a.changedAt = now
+	}
 }
 
 // quietAt returns when a streak ends for want of a further change, or the zero time.
@@ -55,21 +62,20 @@ func (c *Core) scheduleAutoReplan(s *service) {
 		return
 	}
 	if !c.nextLook.After(c.now) {
-		c.nextLook = c.now.Add(lookDelay)
+		c.nextLook = c.now.Add(autoReplanDelay)
 	}
 	s.auto.lookAt = c.nextLook
 }
 
-// lookForChange puts a stale service down for an auto-replan. It always reports
-// false, as its neighbours see nothing of that yet.
-func (c *Core) lookForChange(s *service) bool {
+// queueAutoReplan puts a stale service down for an auto-replan.
+func (c *Core) queueAutoReplan(s *service) {
 	a := &s.auto
 	if c.due(s.quietAt()) {
 		a.streak = 0
 		a.loop = nil
 	}
 	if !c.due(a.lookAt) {
-		return false
+		return
 	}
 	waited := a.delayed
 	a.lookAt = time.Time{}
@@ -80,7 +86,7 @@ func (c *Core) lookForChange(s *service) bool {
 		// An update is followed by another look.
 	case s.unreadable != nil:
 		c.sayCannotReplan(s)
-	case !s.wantsNewConfig():
+	case !s.wantsNewRevision():
 		*a = autoReplan{loadedAt: a.loadedAt, streak: a.streak, loop: a.loop}
 		if c.due(s.quietAt()) {
 			*a = autoReplan{loadedAt: a.loadedAt}
@@ -91,27 +97,26 @@ func (c *Core) lookForChange(s *service) bool {
 	case a.streak >= freeReplans && !waited:
 		a.delayed = true
 		a.lookAt = c.now.Add(min(quietTime<<min(a.streak-freeReplans, 10), maxLoopDelay))
-		a.loop = s.want.ChangedFrom(s.lastConfig())
+		a.loop = s.changesTo(s.wanted)
 		c.sayReplanLoop(s)
 	default:
 		a.streak++
 		c.stale = append(c.stale, s.name)
 	}
-	return false
 }
 
-// wantsNewConfig reports whether the plan has a config for the service that has
+// wantsNewRevision reports whether the plan has a config for the service that has
 // neither been tried nor failed.
-func (s *service) wantsNewConfig() bool {
+func (s *service) wantsNewRevision() bool {
 	switch p := s.newest(); {
-	case s.want == nil, s.rejected.isOf(s.want), s.config.Schedule != nil:
+	case s.wanted == nil, s.rejected.isOf(s.wanted), s.config.Schedule != nil:
 		return false
 	case p != nil:
-		return p.config.Hash != s.want.Hash
+		return len(p.changesTo(s.wanted)) > 0
 	case s.outcome.kind == jobDone:
-		return s.config.Enabled && s.outcome.config.Hash != s.want.Hash
+		return s.config.Enabled && s.outcome.revision.Hash != s.wanted.Hash
 	case s.retry.pending(), s.outcome.isFailure():
-		return s.tried == nil || s.tried.Hash != s.want.Hash
+		return s.retry.revision == nil || s.retry.revision.Hash != s.wanted.Hash
 	}
 	return false
 }
@@ -121,5 +126,6 @@ func (c *Core) autoReplan() {
 	r := c.newRequest(true)
 	r.scope = slices.Compact(slices.Sorted(slices.Values(c.stale)))
 	c.stale = nil
+	r.isRetry = !slices.ContainsFunc(r.scope, func(name string) bool { return c.services[name].updateRetry.err == nil })
 	c.beginReplan(r)
 }

@@ -55,6 +55,10 @@ const (
 	newerConfig
 	becameJob
 	rolledBack
+	jobFailed
+
+	shortage
+	requirementFailed
 )
 
 // CauseClass groups the causes of restarts, for counting.
@@ -77,11 +81,11 @@ func (c cause) class() CauseClass {
 	switch c.kind {
 	case configChanged:
 		return ByConfig
-	case requiredBy, requirementReplaced:
+	case requiredBy, requirementReplaced, jobFailed:
 		return ByDependency
 	case socketLost:
 		return ByCheck
-	case processExited, rolledBack:
+	case processExited, rolledBack, notReadyInTime:
 		return ByExit
 	default:
 		return ByRequest

@@ -14,13 +14,18 @@ func (in CheckFailed) apply(c *Core) {
 		c.endDaemon(s, "on-check-failure", in.Action, exitSuccess, Output{})
 	case plan.Restart, plan.RestartOnce:
 		// Otherwise the process has been replaced, or is about to be.
-		if s.restartable() && !s.removed && s.latest.generation == in.Generation {
+		if s.restartable() && !s.removed && s.latest.wasProbedBy(in) {
 			why := cause{kind: checkFailed, name: in.Check, detail: in.Reason, conciseDetail: in.ConciseReason}
 			c.answerFailedCheck(s.latest, why)
 			c.touch(s)
 		}
 	case plan.Ignore, plan.FailureShutdown:
 	}
+}
+
+// wasProbedBy reports whether a check's failure is about what the process runs now.
+func (p *proc) wasProbedBy(in CheckFailed) bool {
+	return p.generation == in.Generation && p.revisionReloads == in.RevisionReloads && !p.owesReload
 }
 
 // checksApply reports whether a failed check may act on the service. Checks also apply to a
@@ -45,14 +50,18 @@ func (c *Core) answerFailedCheck(p *proc, why cause) {
 	case s.replacement() != nil:
 		c.terminate(p, why) // its replacement, which already runs, takes over
 		return
+	case c.canUndoReload(p) && c.excuseFor(p, failure{cause: why}).kind == noCause:
+		c.undoReload(p, failure{cause: why})
+		return
 	case c.canRollBack(p):
-		c.rollBack(p, failure{cause: why})
+		c.failNewProcess(p, failure{cause: why})
 		return
 	default:
 		c.endStartTasks(s, errInterrupted(s, why))
 		c.terminate(p, why)
 		s.retry.forgetIfLongLived(p, c.now)
 	}
+	c.countFallbackFailure(s, false)
 	c.restartUnlessAtLimit(s, why)
 }
 

@@ -1,7 +1,6 @@
 package supervise
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/pebble/pebble/client"
@@ -31,16 +30,23 @@ func (in PlanChanged) apply(c *Core) {
 		c.reorder()
 	}
 	slices.SortFunc(changed, byName)
+	// With the same layers, a config can have changed only because a port that it refers to was pinned or released.
+	onlyPinsChanged := slices.Equal(old.Layers, in.Plan.Layers)
 	for _, s := range changed {
 		c.adoptConfig(s, in.Plan.Configs[s.name])
+		if onlyPinsChanged {
+			c.followMovedPort(s)
+		}
 	}
+	c.wakePinWaiters()
+	c.emit(PlanAdopted{in.Plan})
 	for _, r := range in.Readings {
 		c.noteReading(r)
 	}
 }
 
 func newService(config *plan.Config) *service {
-	return &service{name: config.Name, config: config, current: client.ServiceInactive, view: View{Name: config.Name}}
+	return &service{name: config.Name, config: config, current: client.ServiceInactive, view: EmptyView(config.Name)}
 }
 
 // adoptConfig takes up the settings that apply at once. A nil config has left the plan.
@@ -48,7 +54,7 @@ func (c *Core) adoptConfig(s *service, config *plan.Config) {
 	c.touch(s)
 	c.wakePortWaiters(s)
 	s.removed = config == nil
-	s.want = nil
+	s.wanted = nil
 	s.unreadable = nil
 	if s.removed {
 		return
@@ -56,13 +62,19 @@ func (c *Core) adoptConfig(s *service, config *plan.Config) {
 	old := s.config
 	s.config = config
 	if !config.HasFiles() {
-		s.setWant(config.With(plan.Contents{}))
+		s.setWanted(config.With(plan.Contents{}))
 	}
 	if config.Ready != old.Ready {
 		c.adoptReadiness(s)
 	}
-	if s.rejected != nil && s.rejected.process != nil && (config.Ready != old.Ready || config.Update != old.Update) {
-		s.rejected = nil // what it failed by has changed
+	s.adoptChecks(old)
+	if s.rejected.wasJudgedDifferently(old, config) {
+		s.forgetRejection()
+	}
+	if (s.updateRetry.delay > 0 || s.updateRetry.owed || s.turns > 0) && !old.SameProcess(config) {
+		// Nobody has asked for this newer config yet.
+		s.updateRetry = updateRetry{}
+		s.turns = 0
 	}
 	if s.update != nil {
 		s.update.approved = false
@@ -78,17 +90,31 @@ func (c *Core) adoptConfig(s *service, config *plan.Config) {
 	c.scheduleAutoReplan(s)
 }
 
+// adoptChecks gives the revisions that run, or may run again, each change to a check that did not come with a new
+// revision. Such a change applies at once.
+func (s *service) adoptChecks(old *plan.Config) {
+	for _, p := range s.processes {
+		p.revision = p.revision.FollowChecks(old, s.config)
+	}
+	if s.latest != nil {
+		s.latest.revision = s.latest.revision.FollowChecks(old, s.config)
+	}
+	if s.lastGood != nil {
+		s.lastGood = s.lastGood.FollowChecks(old, s.config)
+	}
+}
+
 // adoptReadiness lets a mistake in "ready" or "type" be corrected while the
 // process runs. Only a new process can have a notify socket, or other ports.
 func (c *Core) adoptReadiness(s *service) {
 	p, ready := s.newest(), s.config.Ready
-	if p == nil || !s.config.SamePorts(p.config.Config) {
+	if p == nil || !s.config.SamePorts(p.revision.Config) {
 		return
 	}
 	if ready.Kind == plan.ReadyByNotify && p.ready.Kind != plan.ReadyByNotify {
 		return
 	}
-	if p.config.Update.MayRunOldConfig() && differInPlan(p.config.Config, s.config) {
+	if p.revision.Update.MayRunOldConfig() && !p.revision.SameProcess(s.config) {
 		return // another config's "ready" could let a bad process pass its trial
 	}
 	if s.config.Job && p.phase != spawning && !p.leader {
@@ -101,11 +127,6 @@ func (c *Core) adoptReadiness(s *service) {
 		p.unready = nil
 		c.emit(PollReadiness{p.id, ready})
 	}
-}
-
-// differInPlan reports whether two configs would differ even with the same files.
-func differInPlan(a, b *plan.Config) bool {
-	return a != b && a.With(plan.Contents{}).Hash != b.With(plan.Contents{}).Hash
 }
 
 func (in FilesChanged) apply(c *Core) {
@@ -122,22 +143,14 @@ func (c *Core) noteReading(r Reading) *service {
 	if s == nil || s.removed || s.config != r.Config || r.Revision != nil && r.Revision.Config != r.Config {
 		return nil
 	}
-	if s.want != nil && r.Revision != nil && s.want.Hash != r.Revision.Hash {
-		s.auto.changedAt = cmp.Or(s.auto.changedAt, c.now)
+	if s.wanted != nil && r.Revision != nil && s.wanted.Hash != r.Revision.Hash {
+		s.auto.noteChange(c.now)
 		if s.update != nil {
 			s.update.approved = false
 		}
 	}
-	s.setWant(r.Revision)
+	s.setWanted(r.Revision)
 	s.unreadable = r.Err
 	c.touch(s)
 	return s
-}
-
-// setWant forgets the failure of a config that is no longer the plan's.
-func (s *service) setWant(want *plan.Revision) {
-	s.want = want
-	if want != nil && !s.rejected.isOf(want) {
-		s.rejected = nil
-	}
 }

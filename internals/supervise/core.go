@@ -64,6 +64,11 @@ type Core struct {
 	nextLook  time.Time  // shared, so that changes which come together make one auto-replan
 	stale     []string   // are due for an auto-replan
 
+	// awaitsPin means that a pin has been asked for, and the plan that has it is yet to come. pinWaiters has the
+	// services that wait for that plan.
+	awaitsPin  bool
+	pinWaiters map[*service]bool
+
 	// linksToDeparted means that the order has a service which has left the plan, so
 	// the plan cannot say whether a new one has a place in it.
 	linksToDeparted bool
@@ -77,6 +82,7 @@ func New(seed uint64) *Core {
 		services:   make(map[string]*service),
 		requests:   make(map[RequestID]*request),
 		processes:  make(map[ProcessID]*proc),
+		pinWaiters: make(map[*service]bool),
 		work:       make(map[WorkID]*service),
 		startGates: queue{slot: 0, before: startsEarlier},
 		stopGates:  queue{slot: 1, before: func(a, b *service) bool { return startsEarlier(b, a) }},
@@ -122,6 +128,7 @@ func (c *Core) settle() {
 			s := c.startGates.take()
 			s.noteServing()
 			c.deriveStartGate(s)
+			c.keepPin(s)
 			c.stopGates.add(s)
 		case c.stopGates.Len() > 0:
 			s := c.stopGates.take()
@@ -129,9 +136,11 @@ func (c *Core) settle() {
 			c.actions.add(s)
 		case c.actions.Len() > 0:
 			s := c.actions.take()
-			if c.passDeadline(s) || c.keepSchedule(s) || c.advanceUpdate(s) || c.stop(s) || c.start(s) ||
-				c.lookForChange(s) {
+			if c.act(s) {
 				c.touch(s)
+			} else {
+				c.queueAutoReplan(s)
+				c.queueOwedUpdate(s)
 			}
 			c.reports.add(s)
 		case len(c.stale) > 0:
@@ -144,14 +153,22 @@ func (c *Core) settle() {
 	}
 }
 
+// act takes the first action that is due for a service, and reports whether there was one.
+func (c *Core) act(s *service) bool {
+	return c.passDeadline(s) || c.keepSchedule(s) || c.reloadBack(s) || c.advanceUpdate(s) ||
+		c.stop(s) || c.retryPreflight(s) || c.restore(s) || c.start(s)
+}
+
 // report tells the outside what has become of a service, and sets its timer.
 func (c *Core) report(s *service) {
 	if c.services[s.name] != s {
 		return // it has been forgotten, and only a former neighbour still points to it
 	}
-	s.reading = nil
+	s.readings = nil
 	c.judgeTasks(s)
 	c.keepSockets(s)
+	c.keepFiles(s)
+	c.save(s)
 	c.publish(s)
 	c.timers.remove(s)
 	if s.removed && s.idle() && len(s.tasks) == 0 {
@@ -159,7 +176,8 @@ func (c *Core) report(s *service) {
 		c.emit(Forgotten{s.view})
 		return
 	}
-	s.deadline = earliest(s.retry.deadline(), s.auto.lookAt, s.quietAt(), s.schedule.deadline(c.now))
+	s.deadline = earliest(s.retry.deadline(), s.auto.lookAt, s.quietAt(), s.schedule.deadline(c.now),
+		s.updateRetry.deadline(c.now), s.files.writeAgainAt)
 	for _, p := range s.processes {
 		s.deadline = earliest(s.deadline, p.deadline())
 	}

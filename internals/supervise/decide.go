@@ -51,7 +51,7 @@ func (x *replanInput) decide() map[string]decision {
 	x.addRequired()
 	for name, d := range x.decisions {
 		if (d.verb == start || d.verb == await) && x.isRolledBack(name) {
-			d.err = errRejected(x.service(name).rejected) // it starts with its old config
+			d.err = errRejected(x.service(name), x.service(name).rejected) // it starts with its old config
 			x.decisions[name] = d
 		}
 	}
@@ -137,7 +137,7 @@ func (x *replanInput) decideAlone(name string) decision {
 // decideScheduled never runs a job. A run under way ends with the config that it began with.
 func (x *replanInput) decideScheduled(config *plan.Config, s *service) decision {
 	changed := x.changes(config.Name)
-	wasServer := s.serving() != nil && !s.serving().config.Job && len(changed) > 0
+	wasServer := s.serving() != nil && !s.serving().revision.Job && len(changed) > 0
 	switch {
 	case wasServer && !config.Enabled:
 		return decision{verb: stop, cause: cause{kind: becameJob}, changed: changed}
@@ -161,7 +161,7 @@ func (x *replanInput) decideLive(config *plan.Config, s *service, why cause) dec
 	case r.Err != nil && s.goal.up:
 		return decision{verb: refuse, err: r.Err}
 	case x.isRolledBack(config.Name) && s.goal.up:
-		return decision{verb: refuse, err: errRejected(s.rejected)}
+		return decision{verb: refuse, err: errRejected(s, s.rejected)}
 	case len(changed) > 0 && reloadable:
 		return decision{verb: reload, own: reload, cause: changedCause, changed: changed}
 	case len(changed) > 0:
@@ -186,9 +186,9 @@ func (x *replanInput) decideLive(config *plan.Config, s *service, why cause) dec
 func (x *replanInput) orderFor(config *plan.Config, s *service) plan.UpdateOrder {
 	old := s.serving()
 	bindsItself := func(socket plan.Socket) bool {
-		declared := slices.Collect(maps.Values(old.config.Ports))
+		declared := slices.Collect(maps.Values(old.revision.Ports))
 		overlaps := func(port *plan.Port) bool { return port.Overlaps(socket.Port) }
-		return !listensOn(old.config.Config, socket) && slices.ContainsFunc(declared, overlaps)
+		return !listensOn(old.revision.Config, socket) && slices.ContainsFunc(declared, overlaps)
 	}
 	switch order := config.Update.Order; {
 	case order == plan.StopFirst, old.phase != ready, s.handsOverPort(x.plan):
@@ -282,7 +282,7 @@ func (x *replanInput) isDone(name string) bool {
 	case o.kind == jobSkipped:
 		return r.Created
 	default:
-		return o.config.Hash == r.Revision.Hash
+		return o.revision.Hash == r.Revision.Hash
 	}
 }
 
@@ -294,10 +294,10 @@ func (x *replanInput) isRolledBack(name string) bool {
 
 // changes is how the plan differs from what the service last ran with.
 func (x *replanInput) changes(name string) plan.Changes {
-	s, want := x.service(name), x.reading(name).Revision
+	s, wanted := x.service(name), x.reading(name).Revision
 	hasRun := s.starts > 0 || len(s.processes) > 0
-	if last := s.lastConfig(); last != nil && want != nil && hasRun && !x.isRolledBack(name) {
-		return want.ChangedFrom(last)
+	if !hasRun || wanted == nil || x.isRolledBack(name) {
+		return nil
 	}
-	return nil
+	return s.changesTo(wanted)
 }

@@ -20,24 +20,30 @@ type (
 	// Preflight precedes every update. It sees whether a config could start, opens
 	// its sockets, and runs its "preflight" command if it has one. Preflighted answers it.
 	Preflight struct {
-		ID     WorkID
-		Config *plan.Revision
+		ID       WorkID
+		Revision *plan.Revision
 		// Leaving names the services whose ports will be free once they have stopped.
 		Leaving []string
 	}
 	// RunReload runs a config's reload command, or else sends its reload signal. Reloaded answers it.
 	RunReload struct {
-		ID      WorkID
-		Process ProcessID
-		Config  *plan.Revision
-		MainPid int
+		ID       WorkID
+		Process  ProcessID
+		Revision *plan.Revision
+		MainPid  int
 	}
 	// RunStop runs a process's stop-command, whose WorkID is the process's id. StopCommandEnded answers it.
 	RunStop struct {
-		Process ProcessID
-		Config  *plan.Revision
-		Argv    []string
-		MainPid int
+		Process  ProcessID
+		Revision *plan.Revision
+		Argv     []string
+		MainPid  int
+	}
+	// PutFiles puts a revision's declared files in place. A nil Revision takes the service's files away. FilesPut
+	// answers it. Preflight, RunReload and Spawn also do this for their revision, before anything else.
+	PutFiles struct {
+		Service  string
+		Revision *plan.Revision
 	}
 	// Cancel ends a command whose answer is no longer wanted, or cuts short a stalled spawn.
 	Cancel struct{ ID WorkID }
@@ -50,8 +56,8 @@ type (
 	}
 	// Spawn starts a process. Spawned answers it, and Exited and Emptied follow.
 	Spawn struct {
-		Process ProcessID
-		Config  *plan.Revision
+		Process  ProcessID
+		Revision *plan.Revision
 	}
 	// PollReadiness polls a process's readiness in place of any earlier way. A Ready that
 	// is neither a check nor a port only ends the polling. Probed answers it.
@@ -122,8 +128,20 @@ type (
 		Group  int
 		Empty  bool
 	}
+	// PlanAdopted says that the core has taken up a plan. The views of the same step already reflect it.
+	PlanAdopted struct{ Plan *plan.Plan }
+	// PinPorts asks for a plan with a pin added or ended.
+	PinPorts struct{ Pin plan.Pin }
+	// SaveRevisions says what the next daemon needs to know of a service. A nil LastGood means nothing.
+	SaveRevisions struct {
+		Service  string
+		LastGood *plan.Revision
+		// LastGoodChanged is false if only the rejection is news.
+		LastGoodChanged bool
+		Rejection       SavedRejection
+	}
 	// ServiceChanged says that a service's view has changed.
-	ServiceChanged struct{ Before, After View }
+	ServiceChanged struct{ After View }
 	// Forgotten says that a service has left the plan, and that nothing of it runs.
 	Forgotten struct{ Last View }
 	// Ending is a service's or a check's demand that the daemon exit.
@@ -139,6 +157,7 @@ func (ReadFiles) isEffect()     {}
 func (Preflight) isEffect()     {}
 func (RunReload) isEffect()     {}
 func (RunStop) isEffect()       {}
+func (PutFiles) isEffect()      {}
 func (Cancel) isEffect()        {}
 func (FindPorts) isEffect()     {}
 func (KeepSockets) isEffect()   {}
@@ -159,6 +178,9 @@ func (Log) isEffect()             {}
 func (Warn) isEffect()            {}
 func (Remember) isEffect()        {}
 func (GroupChanged) isEffect()    {}
+func (PlanAdopted) isEffect()     {}
+func (PinPorts) isEffect()        {}
+func (SaveRevisions) isEffect()   {}
 func (ServiceChanged) isEffect()  {}
 func (Forgotten) isEffect()       {}
 func (Ending) isEffect()          {}

@@ -24,6 +24,8 @@ const (
 	thenShutDown
 	thenOtherServes // it was one of two
 	thenRollBack
+	// thenRetryExcused is for a revision on trial whose failure was not its own fault.
+	thenRetryExcused
 	thenGiveUp
 )
 
@@ -45,15 +47,20 @@ func (c *Core) afterExit(last *exit) afterExit {
 	p, clean := last.of, last.clean()
 	_, action := c.exitAction(last)
 	// In a tree, a daemon would have been followed, so what is left of one is only helpers.
-	mayHaveLeftDaemon := last.groupAlive && !p.isJob() && p.config.StopMode == plan.StopGroup
+	mayHaveLeftDaemon := last.groupAlive && !p.isJob() && p.revision.StopMode == plan.StopGroup
+	isAtLimit := c.isFailure(last) && c.atRestartLimit(p.service)
+	// A first failure is rolled back whatever the exit action. While two revisions take turns, the action applies.
+	rollsBack := c.canRollBack(p) && (p.service.turns == 0 || (action == plan.Restart && !isAtLimit))
 	switch ignored := action == plan.Ignore; {
 	case ignored && clean && mayHaveLeftDaemon:
 		return thenGroupRunsOn
 	case p.service.replacement() != nil:
 		return thenOtherServes
-	case c.canRollBack(p):
+	case rollsBack && c.excuseFor(p, failure{}).kind != noCause:
+		return thenRetryExcused
+	case rollsBack:
 		return thenRollBack
-	case action == plan.Restart && c.isFailure(last) && c.atRestartLimit(p.service):
+	case action == plan.Restart && isAtLimit:
 		return thenGiveUp
 	case action == plan.Restart:
 		return thenRestart
@@ -82,13 +89,16 @@ func (c *Core) takeExitAction(p *proc) {
 	wasStarting, wasReplacement := p.readyAt.IsZero(), p == s.replacement()
 	why := cause{kind: processExited, exit: last.death}
 	if p.live() {
+		if c.isFailure(last) {
+			c.noteInterruption(p, true)
+		}
 		c.leaveStart(p, lingering)
 	}
 	c.scheduleAutoReplan(s)
 
 	switch {
-	case wasReplacement, then == thenRollBack:
-		c.rollBack(p, failure{cause: why})
+	case wasReplacement, then == thenRollBack, then == thenRetryExcused:
+		c.failNewProcess(p, failure{cause: why})
 		return
 	case then == thenOtherServes:
 		return
@@ -104,7 +114,7 @@ func (c *Core) takeExitAction(p *proc) {
 	case then == thenGiveUp:
 		c.giveUp(s, outcome{exit: last}, last.code())
 	case then == thenJobIsDone:
-		s.rest(outcome{kind: jobDone, config: p.config})
+		s.rest(outcome{kind: jobDone, revision: p.revision})
 	case !s.goal.up:
 	case then == thenRest && last.clean():
 		s.rest(cleanOutcome(p, wasStarting))
@@ -181,7 +191,7 @@ func (c *Core) failSpawn(s *service, p *proc, err error) {
 	s.goal.with = nil
 	c.sayCannotStart(s, err)
 	if p != nil && (s.serving() != nil || c.canRollBack(p)) {
-		c.rollBack(p, failure{err: err})
+		c.failNewProcess(p, failure{err: err})
 		return
 	}
 	c.endStartTasks(s, errCannotStart(err))
@@ -195,14 +205,24 @@ func (c *Core) failSpawn(s *service, p *proc, err error) {
 	case s.config.OnFailure == plan.Exit && !c.closing:
 		s.rest(outcome{kind: cannotStart, err: err})
 		c.endDaemon(s, "on-failure", plan.Exit, exitCannotRun, Output{Lines: []string{errCannotStart(err).Error()}})
-	case retries && c.atRestartLimit(s):
-		c.giveUp(s, outcome{err: err}, exitCannotRun)
 	case retries:
-		c.restartAfterBackoff(s, s.next.cause, true)
-		s.retry.spawnErr = err
+		if !process.IsShortage(err) {
+			c.countFallbackFailure(s, true)
+		}
+		c.retrySpawn(s, s.next.cause, err)
 	default:
 		s.rest(outcome{kind: cannotStart, err: err})
 	}
+}
+
+// retrySpawn has a start that made no process tried again after the backoff.
+func (c *Core) retrySpawn(s *service, why cause, err error) {
+	if c.atRestartLimit(s) {
+		c.giveUp(s, outcome{err: err}, exitCannotRun)
+		return
+	}
+	c.restartAfterBackoff(s, why, true)
+	s.retry.spawnErr = err
 }
 
 // giveUp makes a failure final, and takes the restart-limit's action. code is the service's own.

@@ -24,6 +24,8 @@ const (
 	forNothing waitKind = iota
 	forLeftovers
 	forOwnStop
+	// forDrain means that as many old processes are still ending as may be.
+	forDrain
 	forBackoff
 	forPredecessor
 	forPort
@@ -53,10 +55,11 @@ type outlook struct {
 	// obstacle is closed until the service is ready or done. behind is closed
 	// until all that it requires is, at any remove.
 	obstacle, behind wait
-	// holdsFollowers means that what merely comes after it waits too.
-	holdsFollowers bool
+	// blocksAfter means that what merely comes after it waits too.
+	blocksAfter bool
 	// comingUp means that even an automatic restart of what requires it waits.
 	comingUp bool
+	isJob    bool
 	// unwanted means that no request wants it up, so nothing waits for it at a remove.
 	unwanted bool
 	// stage is that of an update which also restarts what requires it.
@@ -87,23 +90,30 @@ func (c *Core) deriveStartGate(s *service) {
 
 // startGate is the gate of a service with no live process. Ports come last, in start.
 func (c *Core) startGate(s *service) wait {
-	switch {
+	switch own := s.waitForOwnProcesses(); {
 	case !s.awaitsStart():
 		return wait{}
 	case !c.cleared:
 		return wait{kind: forLeftovers}
-	case len(s.processes) > 0 && !s.onlyDrains():
-		return wait{kind: forOwnStop, held: s.processIn(unkillable) != nil}
+	case own.closed():
+		return own
 	case s.retry.pending():
 		return wait{kind: forBackoff}
+	case s.resumesOldRevision():
+		return s.waitForRequiredServers()
 	}
 	return s.waitForPredecessors(s.goal.with, &s.startCursor)
 }
 
-// onlyDrains reports whether all that is left is a process that a start-first
-// update has replaced. Another may run beside that.
-func (s *service) onlyDrains() bool {
-	return len(s.processes) == 1 && s.processes[0].superseded && s.config.Update.Order == plan.StartFirst
+// waitForRequiredServers is the gate of a start that brings back an old revision. It waits only for a requirement
+// that is on its way, and is not a job.
+func (s *service) waitForRequiredServers() wait {
+	return s.searchPredecessors(&s.startCursor, func(e edge) wait {
+		if e.required && e.to.outlook.comingUp && !e.to.outlook.isJob {
+			return e.to.outlook.obstacle
+		}
+		return wait{}
+	})
 }
 
 // waitForPredecessors is the gate of a start that was asked for with a cohort.
@@ -111,7 +121,7 @@ func (s *service) onlyDrains() bool {
 func (s *service) waitForPredecessors(with cohort, cursor *int) wait {
 	return s.searchPredecessors(cursor, func(e edge) wait {
 		switch o := e.to.outlook; {
-		case !with[e.to] && e.required && o.comingUp, with[e.to] && o.holdsFollowers:
+		case !with[e.to] && e.required && o.comingUp, with[e.to] && o.blocksAfter:
 			return o.obstacle
 		case with[e.to] && e.required:
 			return o.firstWait()
@@ -146,12 +156,13 @@ func (s *service) deriveOutlook() (o outlook) {
 	if s.update != nil && s.update.cascades || s.stage == stageOverlapping {
 		o.stage = s.stage
 	}
+	o.isJob = s.config.Job
 	o.unwanted = !s.goal.up && !s.outcome.done()
 	o.obstacle = s.obstacle()
 	if o.obstacle.closed() {
 		p := s.newest()
 		requested := s.goal.with != nil || s.update != nil || p != nil && p.requested
-		o.holdsFollowers = s.config.Ready.Declared() || requested && !o.obstacle.held
+		o.blocksAfter = s.config.Ready.Declared() || requested && !o.obstacle.held
 		o.comingUp = s.meantToRun() && o.obstacle.overdue == 0 && (!o.obstacle.held || s.retry.pending())
 	} else if s.stage != stageHeld {
 		o.behind = s.searchPredecessors(&s.behindCursor, func(e edge) wait {
@@ -175,7 +186,7 @@ func (s *service) obstacle() wait {
 	case p == nil:
 		w.held = s.wait.held
 		w.overdue = s.wait.overdue
-	case s.stage != stageNone && s.stage != stageHeld:
+	case s.isUpdating():
 		// It is about to be replaced or reloaded.
 	case p.phase == ready:
 		return wait{}
@@ -213,6 +224,8 @@ func (s *service) leaving() bool {
 		return true
 	case !s.goal.up:
 		return s.processIn(spawning, starting, ready, lingering) != nil
+	case s.serving() == nil:
+		return false
 	case s.stage == stageChecking:
 		return s.update.follows || s.update.own == restart && s.updateOrder() == plan.StopFirst
 	}

@@ -58,6 +58,7 @@ func (c *Core) applyDecisions(r *request, decisions map[*service]decision) {
 		if d.verb == stop || d.verb == restart || d.verb == await && s.stopsBeforeStart() {
 			t := c.addTask(r, s, client.KindStop)
 			t.forUpdate = d.updates(s)
+			t.replaces = d.verb != stop
 			c.sayNothingToStop(t)
 		}
 	}
@@ -99,6 +100,7 @@ func (c *Core) applyDecision(r *request, s *service, d decision, with cohort) {
 	c.touch(s)
 	switch {
 	case d.verb == refuse:
+		c.undoEdits(s)
 	case d.verb == stop, d.verb == withdraw:
 		c.askStop(s, r, d.cause)
 	case d.verb == armSchedule:
@@ -158,7 +160,11 @@ func (c *Core) askStart(s *service, r *request, d decision, with cohort) bool {
 		return false
 	}
 	s.goal.with = with
-	s.next.oldConfig = nil // start judges the plan's config again
+	if s.update != nil {
+		s.update.with = with
+	}
+	// The start judges the wanted revision again.
+	s.next.fallsBack = false
 	if d.verb == await {
 		return false
 	}
@@ -174,27 +180,25 @@ func (c *Core) askStart(s *service, r *request, d decision, with cohort) bool {
 	}
 	s.next.named = s.next.named || d.named
 	if s.outcome.kind == jobDone {
-		s.next.done = s.outcome.config
+		s.next.done = s.outcome.revision
 	}
 	if s.outcome.kind != noOutcome && s.rejected != nil {
 		s.next.replaces = true // so that the rejected config is not taken up unchecked
 	}
-	if retries := d.verb == restart || s.rejected != nil && s.rejected.kind == replacementFailed; retries {
-		s.rejected = nil
+	if d.verb == restart || s.rejected.is(replacementFailed) {
+		s.forgetRejection()
 	}
 	if s.retry.pending() {
 		s.retry.state = retryCutShort
 	}
 	s.outcome = outcome{}
-	if s.work != nil && s.work.config == nil {
-		c.cancelWork(s) // a reading that began before this request could miss a write
-	}
+	c.cancelReading(s)
 	return true
 }
 
 // surelyDone reports whether a job is done with the plan's config, as far as can be told with no reading.
 func (s *service) surelyDone() bool {
-	return s.outcome.kind == jobDone && s.config.Job && !s.config.HasFiles() && s.want.Hash == s.outcome.config.Hash
+	return s.outcome.kind == jobDone && s.config.Job && !s.config.HasFiles() && s.wanted.Hash == s.outcome.revision.Hash
 }
 
 func (c *Core) askStop(s *service, r *request, why cause) {
@@ -214,12 +218,14 @@ func (c *Core) setGoalDown(s *service, by RequestID, why cause) {
 	c.cancelWork(s)
 	s.goal = goal{request: by, cause: why}
 	if s.next.done != nil && len(s.processes) == 0 {
-		s.outcome = outcome{kind: jobDone, config: s.next.done} // it was to run again, and has not
+		s.outcome = outcome{kind: jobDone, revision: s.next.done} // it was to run again, and has not
 	}
 	s.next = nextStart{}
 	s.retry = retry{}
-	s.passed = approval{}
+	s.approval = approval{}
 	s.auto = autoReplan{}
+	s.updateRetry = updateRetry{}
+	s.turns = 0
 	if !s.outcome.done() {
 		s.outcome = outcome{}
 	}

@@ -64,13 +64,13 @@ func (s *service) info(now time.Time, downChecks []string) client.ServiceInfo {
 		info.Startup = client.StartupEnabled
 	}
 	if p := s.latest; p != nil && (p.leader || p.live()) {
-		info.ConfigHash = p.config.Hash
+		info.ConfigHash = p.revision.Hash
 		if p.leader {
 			info.PID = p.mainPid
 		}
 	}
-	if s.want != nil {
-		info.PlanHash = s.want.Hash
+	if s.wanted != nil {
+		info.PlanHash = s.wanted.Hash
 	}
 	if last := s.lastExit; last != nil {
 		info.LastExit = &client.ServiceExit{Time: last.time}
@@ -114,16 +114,8 @@ func (s *service) staleInputs() plan.Changes {
 	switch {
 	case s.removed:
 		return removedInput
-	case s.latest != nil && s.latest.live() && s.want != nil:
-		return s.want.ChangedFrom(s.latest.config)
-	}
-	return nil
-}
-
-// currentRejection is why the service has not taken up the plan's config, or nil.
-func (s *service) currentRejection() *rejection {
-	if s.meantToRun() && s.rejected.isOf(s.want) {
-		return s.rejected
+	case s.latest != nil && s.latest.live() && s.wanted != nil:
+		return s.latest.changesTo(s.wanted)
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/checkrules"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
 )
@@ -43,15 +44,7 @@ type (
 	// Shutdown follows BarStarts, and stops every service. Accepted answers it.
 	Shutdown struct{ Reason string }
 	// CheckFailed asks for a check's action on one process of a service.
-	CheckFailed struct {
-		Service    string
-		Generation uint64
-		Check      string
-		Action     plan.Action
-		// Reason is the check's own account of its failure, for logs and errors.
-		// ConciseReason is the same account as the status and a terminal show it.
-		Reason, ConciseReason string
-	}
+	CheckFailed checkrules.Failure
 )
 
 type (
@@ -71,6 +64,21 @@ type (
 		// Settled means that a burst of writes is over, so auto-replan may act.
 		Settled bool
 	}
+	// Restored brings what SaveRevisions last told an earlier daemon of a service. It must come before any request.
+	Restored struct {
+		LastGood  *plan.Config
+		Rejection SavedRejection
+	}
+	// FilesPut answers PutFiles.
+	FilesPut struct {
+		Service string
+		Err     error
+	}
+	// FilesEdited says that declared files no longer hold what the daemon last wrote.
+	FilesEdited struct {
+		Service string
+		Inputs  plan.Changes
+	}
 	// FilesRead answers ReadFiles.
 	FilesRead struct {
 		ID       WorkID
@@ -89,8 +97,10 @@ type (
 	}
 	// Reloaded answers RunReload.
 	Reloaded struct {
-		ID      WorkID
-		Command CommandResult
+		ID WorkID
+		// Unwritten is why the revision's files could not be put in place. Nothing was reloaded then.
+		Unwritten error
+		Command   CommandResult
 	}
 	// PortsFound answers FindPorts with the services that hold one, or may.
 	PortsFound struct{ Holders map[string]bool }

@@ -39,15 +39,28 @@ var situations = []string{
 	"a service gives up",
 	"a stop-command",
 	"a service ends the daemon",
-	"a launcher's daemon crashes",
 	"a spawn stalls",
 	"a stalled spawn is called off",
 	"a signal is refused",
-	"a reload is refused",
 	"a socket is lost",
 	"a stop-command hangs",
 	"a run is skipped",
 	"a first start is retried",
+	"a check is rolled back",
+	"a write fails",
+	"files are put back",
+	"a declared file is edited",
+	"a reload is undone",
+	"a spawn meets a shortage",
+	"a failure is excused",
+	"two revisions take turns",
+	"a failed job brings back the last good revision",
+	"a preflight is retried",
+	"a start goes ahead beside two draining processes",
+	"the daemon restarts",
+	"a rejection is restored",
+	"a rolled-back port is followed",
+	"a lasting defect is survived",
 }
 
 // expectations is what the world has worked out for itself about a service.
@@ -141,13 +154,15 @@ func (w *world) noteTask(t *fakeTask) {
 func (w *world) checkEffect(effect Effect) {
 	switch e := effect.(type) {
 	case Spawn:
-		w.checkSpawn(w.service(e.Config.Name), e.Config)
+		w.checkSpawn(w.service(e.Revision.Name), e.Revision)
 	case Signal:
 		w.checkSignal(w.process(e.Process))
 	case RunStop:
 		w.checkSignal(w.process(e.Process))
 	case RunReload:
-		w.checkVetted(w.service(e.Config.Name))
+		if !w.core.processes[e.Process].owesReload {
+			w.checkVetted(w.service(e.Revision.Name))
+		}
 	case TaskEnded:
 		if t := w.tasks[e.Task]; e.Err == nil && !e.Held {
 			w.checkTaskIsDone(t)
@@ -170,23 +185,25 @@ func (w *world) checkSpawn(s *fakeService, config *plan.Revision) {
 		violated("%s is spawned after a later stop", s.name)
 	case planned == nil:
 		violated("%s is spawned though it has left the plan", s.name)
-	case len(s.processes) > 1 || len(s.processes) == 1 && planned.Update.Order != plan.StartFirst:
+	case len(s.processes) > 0 && planned.Update.Order != plan.StartFirst:
 		violated("%s is spawned beside another copy", s.name)
+	case len(s.processes) > maxDraining, len(slices.DeleteFunc(slices.Clone(s.processes), isEnding)) > 1:
+		violated("%s is spawned beside too many copies", s.name)
 	}
 	if r := w.read(config.Config); r.Err == nil && config.WithWatched(r.Revision).Hash != config.Hash {
 		violated("%s is recorded with files that it will not find", s.name)
 	}
 	p := w.core.services[s.name].newest()
-	if !p.keepsOldConfig && config.Hash != w.read(planned).Revision.Hash {
+	if !p.isFallback && config.Hash != w.read(planned).Revision.Hash {
 		violated("%s is not spawned with the current plan", s.name)
 	}
 	if r := p.service.rejected; r.isOf(config) && r.kind == wasRolledBack {
 		violated("%s is spawned again with a config that was rolled back", s.name)
 	}
-	if p.keepsOldConfig && config.Config == s.failedTrial && differInPlan(s.failedTrial, p.service.lastGood.Config) {
+	if p.isFallback && config.Config == s.failedTrial && !s.failedTrial.SameProcess(p.service.lastGood.Config) {
 		violated("%s falls back to a config that was rolled back", s.name)
 	}
-	if !p.keepsOldConfig {
+	if !p.isFallback {
 		s.failedTrial = nil
 	}
 	for _, other := range w.services {
@@ -199,7 +216,7 @@ func (w *world) checkSpawn(s *fakeService, config *plan.Revision) {
 		}
 	}
 	for _, name := range s.needs {
-		if w.core.services[s.name].waitsForRequirement(name) && p.requested && !p.keepsOldConfig &&
+		if w.core.services[s.name].waitsForRequirement(name) && p.requested && !p.isFallback &&
 			!w.isAvailable(w.service(name)) {
 			violated("%s is spawned before %s, which it requires", s.name, name)
 		}
@@ -207,6 +224,8 @@ func (w *world) checkSpawn(s *fakeService, config *plan.Revision) {
 	s.needs = nil
 	w.checkCause(s, p.startedBy.kind, planned)
 }
+
+func isEnding(p *fakeProcess) bool { return p.signalled }
 
 func (w *world) checkCause(s *fakeService, why causeKind, planned *plan.Config) {
 	if last := w.core.services[s.name].lastExit; why == noCause && last != nil && last.timedOut > 0 {
@@ -216,8 +235,8 @@ func (w *world) checkCause(s *fakeService, why causeKind, planned *plan.Config) 
 	if byPlan && !s.hadNoSchedule {
 		violated("%s is scheduled, but runs because of a boot or a replan", s.name)
 	}
-	if s.automaticAt != w.moves || why != processExited || s.automaticHash != w.core.services[s.name].tried.Hash {
-		s.automatic, s.automaticAt, s.automaticHash = nil, w.moves, w.core.services[s.name].tried.Hash
+	if s.automaticAt != w.moves || why != processExited || s.automaticHash != w.core.services[s.name].retry.revision.Hash {
+		s.automatic, s.automaticAt, s.automaticHash = nil, w.moves, w.core.services[s.name].retry.revision.Hash
 		return
 	}
 	s.automatic = append(s.automatic, w.now)
@@ -235,7 +254,7 @@ func (w *world) checkScheduleIsKept(s *fakeService) {
 	if inCore == nil || !inCore.scheduled() || w.closed || s.made {
 		return
 	}
-	runsAsServer := inCore.serving() != nil && !inCore.serving().config.Job
+	runsAsServer := inCore.serving() != nil && !inCore.serving().revision.Job
 	if !runsAsServer && !w.waitsOnFailure(inCore) && w.now.Sub(s.spawnedAt) > 10*time.Second {
 		violated("%s is scheduled, but does not run", s.name)
 	}
@@ -277,6 +296,8 @@ func (w *world) checkSignal(p *fakeProcess) {
 	s, inCore := p.service, w.core.processes[p.id]
 	switch why := inCore.stoppedBy.kind; {
 	case p.signalled:
+	case why == checkFailed && p.isImmune:
+		violated("a check ends a process of %s that passes the check of its own revision", s.name)
 	case inCore.superseded:
 		proven := func(other *fakeProcess) bool {
 			return other.id > p.id && w.isReady(other) && w.now.Sub(other.spawnedAt) >= time.Second
@@ -302,9 +323,15 @@ func (w *world) checkVetted(s *fakeService) {
 	case r.Err != nil:
 		violated("%s is disturbed for a config that cannot be read", s.name)
 	case w.core.services[s.name].rejected.bars(r.Revision): // it comes back with its old config
+	case w.isStartingWithOtherFiles(s, r.Revision): // its preflight can run only once it has stopped
 	case config.Preflight != nil && !s.passed[r.Revision.Hash]:
 		violated("%s is disturbed for files that have not passed its preflight", s.name)
 	}
+}
+
+func (w *world) isStartingWithOtherFiles(s *fakeService, wanted *plan.Revision) bool {
+	p := s.live()
+	return p != nil && w.core.processes[p.id].readyAt.IsZero() && !p.config.SameFiles(wanted)
 }
 
 func (w *world) checkTaskIsDone(t *fakeTask) {
@@ -356,7 +383,7 @@ func (w *world) checkAfterStep() {
 		before[s] = s.gates
 		w.noteSituations(s)
 		if r := s.rejected; r != nil && r.kind == wasRolledBack && s.serving() == nil {
-			w.service(s.name).failedTrial = r.config.Config
+			w.service(s.name).failedTrial = r.revision.Config
 		}
 	}
 	if effects := w.core.Step(w.now, touchAll{}); len(effects) > 0 {
@@ -380,13 +407,15 @@ func (w *world) checkAfterStep() {
 	if len(w.core.requests) > len(w.changes)+len(serviceNames) {
 		violated("requests are kept after their changes")
 	}
-	if w.unseenWrites == 0 && !w.closed && len(w.core.Reasons(w.now)) == 0 {
+	// Wording the status is the slowest part of a step, and in a history of deploys it is seldom ok.
+	isSampled := !w.isDeploy || w.steps%8 == 0
+	if isSampled && w.unseenWrites == 0 && !w.closed && len(w.core.Reasons(w.now)) == 0 {
 		if wrong := w.differenceFromPlan(); wrong != "" {
 			violated("the status is ok, but %s", wrong)
 		}
 	}
 	w.checkSpawnsGoOn()
-	if w.steps++; w.steps%8 == 0 {
+	if w.steps++; w.steps%16 == 0 {
 		w.core.Services(w.now, nil, func(string) []string { return nil }) // it must not panic
 	}
 	if w.steps%256 == 0 {
@@ -445,6 +474,13 @@ func (w *world) noteSituations(s *service) {
 	note("a socket is lost", oldest != nil && oldest.stoppedBy.kind == socketLost)
 	note("a run is skipped", s.skipsRuns())
 	note("a first start is retried", s.starts == 0 && s.retry.pending())
+	note("a reload is undone", p != nil && p.owesReload)
+	note("a failure is excused", s.updateRetry.err != nil && s.rejected == nil)
+	note("two revisions take turns", s.turns > 1)
+	note("a failed job brings back the last good revision", s.update != nil && s.update.afterFailedJob)
+	note("a preflight is retried", s.rejected.is(preflightFailed) && s.updateRetry.delay > s.config.Backoff.Delay)
+	note("a start goes ahead beside two draining processes", len(s.processes) > 2 && s.replacement() == nil)
+	note("a rejection is restored", s.rejected.is(wasRolledBack) && s.rejected.at.IsZero())
 	note("an aborted start", s.goal.cause.kind == aborted)
 }
 
@@ -476,7 +512,7 @@ func (w *world) differenceFromPlan() string {
 			case !p.leader || p.signalled || s.stoppedBy != 0 || !w.core.services[name].goal.up:
 			case !w.isReady(p):
 				return name + " is not ready"
-			case w.read(config).Err != nil || w.core.processes[p.id].config.Hash != w.read(config).Revision.Hash:
+			case w.read(config).Err != nil || w.core.processes[p.id].revision.Hash != w.read(config).Revision.Hash:
 				return name + " runs an old config"
 			case p.lostSocketSeen:
 				return name + " has lost its socket"
@@ -545,7 +581,7 @@ func (w *world) isBlockedForGood(s *service) bool {
 	if s.serving() != nil {
 		return false
 	}
-	return w.waitsOnFailure(s) || s.retry.spawnErr != nil && w.service(s.name).spawnFailed && len(s.tried.Listen) > 0
+	return w.waitsOnFailure(s) || s.retry.spawnErr != nil && w.service(s.name).spawnFailed && len(s.retry.revision.Listen) > 0
 }
 
 func (w *world) waitsOnFailure(s *service) bool {
@@ -559,12 +595,13 @@ func (w *world) waitsOnFailure(s *service) bool {
 // that no request has dealt with, or a job that is done with an old config.
 func (w *world) hasLastingFailure() bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(w.core.services)), func(s *service) bool {
-		outdated := s.outcome.done() && s.enabled() && (!s.config.Job || s.outcome.config.Hash != s.want.Hash)
+		outdated := s.outcome.done() && s.enabled() && (!s.config.Job || s.outcome.revision.Hash != s.wanted.Hash)
 		stopped := s.stoppedOnRequest() && (s.enabled() || s.goal.cause.kind == aborted)
 		exitOvertaken := !s.goal.up && s.outcome.kind == noOutcome && w.service(s.name).exitedCleanly
 		blocked := w.isBlockedForGood(s) && s.meantToRun()
 		runsInBackground := s.latest != nil && s.latest.live() && !s.latest.leader
-		return exitOvertaken || s.outcome.isFailure() || s.outcome.kind == exitedUnready || s.rejected != nil ||
+		wasEdited := s.serving() != nil && len(s.serving().edited) > 0
+		return wasEdited || exitOvertaken || s.outcome.isFailure() || s.outcome.kind == exitedUnready || s.rejected != nil ||
 			outdated || stopped || blocked || s.removed || runsInBackground
 	})
 }

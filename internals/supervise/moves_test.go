@@ -28,7 +28,7 @@ func randomManner(random *rand.Rand) string {
 		return "plain"
 	}
 	return pick(random, "crashes", "hangs", "fades", "quits", "missing", "stubborn", "forks", "launches", "writes",
-		"unkillable", "refused", "stalls", "unsignallable")
+		"unkillable", "refused", "stalls", "unsignallable", "sick")
 }
 
 func randomService(random *rand.Rand, name string) *plan.Service {
@@ -62,6 +62,10 @@ func randomService(random *rand.Rand, name string) *plan.Service {
 	if oneIn(random, 8) {
 		s.EnvFiles = []string{"/" + name}
 	}
+	if oneIn(random, 5) {
+		s.Files = map[string]*plan.FileEntry{"/etc/" + name: {Source: "/" + name}}
+		s.ReloadSignal = pick[plan.Signal](random, "", "SIGHUP")
+	}
 	s.Preflight = pick(random, "", "", "check")
 	s.StopCommand = pick(random, "", "", "", "halt")
 	s.StopSignal = pick(random, "", "", "", "", "", plan.NoSignal)
@@ -81,6 +85,9 @@ func randomService(random *rand.Rand, name string) *plan.Service {
 		s.JobTimeout = pick(random, nil, new(4*time.Second))
 		s.Creates = pick(random, "", "", "/made/"+name)
 		return s
+	}
+	if oneIn(random, 4) {
+		s.OnCheckFailure = map[string]plan.Action{"shared": plan.Restart}
 	}
 	s.OnSuccess = pick(random, plan.Restart, plan.Restart, plan.Ignore)
 	s.Ready = pick(
@@ -111,6 +118,9 @@ func randomPort(random *rand.Rand) *plan.Port {
 }
 
 func (w *world) boot() {
+	if oneIn(w.random, 2) {
+		w.checkEntries["shared"] = probeOf(anyVersion)
+	}
 	for _, name := range serviceNames[:pick(w.random, 1, 2, 3, 4, 4)] {
 		s := randomService(w.random, name)
 		if oneIn(w.random, 2) {
@@ -128,9 +138,8 @@ func (w *world) edit(change func(map[string]*plan.Service)) {
 	entries := make(map[string]*plan.Service)
 	maps.Copy(entries, w.plan.Services)
 	change(entries)
-	p, err := w.plan.Restack(
-		[]*plan.Layer{{Label: "all", Document: plan.Document{Sections: plan.Sections{Services: entries}}}},
-	)
+	sections := plan.Sections{Services: entries, Checks: maps.Clone(w.checkEntries)}
+	p, err := w.plan.Restack([]*plan.Layer{{Label: "all", Document: plan.Document{Sections: sections}}})
 	if err != nil {
 		return
 	}
@@ -219,14 +228,19 @@ func (w *world) move(random *rand.Rand) {
 		}
 	case roll < 87:
 		w.tracef("> check of %s fails", name)
-		generation := w.service(name).view.Generation - pick[uint64](random, 0, 0, 1)
-		w.step(CheckFailed{name, generation, "up", plan.Restart, "check failed", "check failed"})
+		view := w.service(name).view
+		w.step(CheckFailed{
+			Service: name, Check: "up", Action: plan.Restart, Reason: "check failed",
+			Generation: view.Generation - pick[uint64](random, 0, 0, 1), RevisionReloads: view.RevisionReloads,
+		})
 	case roll < 89:
 		if p := w.service(name).live(); p != nil && len(p.config.Listen) > 0 {
 			w.loseSocket(p)
 		}
 	case roll < 97:
 		w.write(name, pick(random, "one", "two", "three", badContents, brokenContents))
+	case roll < 98:
+		w.editFile(w.service(name))
 	default:
 		w.service(name).made = oneIn(random, 2)
 	}
@@ -262,10 +276,13 @@ func (w *world) swapPorts(one, other string) {
 // finish ends the history with a shutdown: at once, or after the faults have ceased.
 func (w *world) finish() {
 	w.moves++
-	if !oneIn(w.random, 5) && !w.closed {
+	if w.isDeploy {
+		w.finishDeploy()
+	} else if !oneIn(w.random, 5) && !w.closed {
 		w.calm()
 		if !w.closed {
 			w.checkAtRest()
+			w.checkFilesAtRest()
 			w.checkThatAReplanMendsAll()
 		}
 	}

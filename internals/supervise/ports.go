@@ -28,7 +28,7 @@ const (
 
 func (c *Core) deriveVacating(s *service, leaving bool) {
 	vacating := leaving &&
-		slices.ContainsFunc(s.processes, func(p *proc) bool { return s.removed || !p.config.SameAddresses(s.config) })
+		slices.ContainsFunc(s.processes, func(p *proc) bool { return s.removed || !p.revision.SameAddresses(s.config) })
 	switch {
 	case vacating == s.ports.vacating:
 		return
@@ -76,12 +76,12 @@ func (c *Core) waitsForPort(s *service) bool {
 
 // mayHoldWhatItNeeds reports whether a vacating service is in the way of another's start.
 func (s *service) mayHoldWhatItNeeds(starter *service) bool {
-	config, last := starter.config, starter.lastConfig()
+	config, last := starter.config, starter.lastRevision()
 	// Layers seldom declare their ports, so any new command may want any that is held.
 	isNew := last == nil || !slices.Equal(last.Argv, config.Argv) || !last.SamePorts(config)
 	return slices.ContainsFunc(s.processes, func(p *proc) bool {
-		renamed := s.removed && p.config.Command == config.Command
-		return p.config.SharesAddress(config) || isNew && (renamed || s.ports.holds != holdsNone)
+		renamed := s.removed && p.revision.Command == config.Command
+		return p.revision.SharesAddress(config) || isNew && (renamed || s.ports.holds != holdsNone)
 	})
 }
 
@@ -101,14 +101,14 @@ func (in PortsFound) apply(c *Core) {
 // may be just what it would wait for.
 func (s *service) handsOverPort(to *plan.Plan) bool {
 	p, config := s.serving(), to.Configs[s.name]
-	if p == nil || config == nil || p.config.SameAddresses(config) {
+	if p == nil || config == nil || p.revision.SameAddresses(config) {
 		return false
 	}
 	if config.Update.Order == plan.StopFirst && len(config.Requires) == 0 {
 		return false // such a process never serves on, so the search is spared
 	}
 	for name, other := range to.Configs {
-		if name != s.name && other.SharesAddress(p.config.Config) {
+		if name != s.name && other.SharesAddress(p.revision.Config) {
 			return true
 		}
 	}

@@ -10,56 +10,82 @@ import (
 // maxPreflights bounds how often a preflight runs again because the files have changed under it.
 const maxPreflights = 3
 
-// work is a reading, a preflight or a reload command that is under way for a service.
+// work is a reading, a preflight or a reload that is under way for a service.
 type work struct {
-	id WorkID
-	// config is what a command runs for. It is nil for a reading.
-	config  *plan.Revision
-	reloads bool
+	id   WorkID
+	kind workKind
+	// revision is what a preflight or a reload is for. It is nil for a reading.
+	revision *plan.Revision
 }
 
-func (w *work) isReload() bool { return w != nil && w.reloads }
+type workKind uint8
 
-func (c *Core) beginWork(s *service, config *plan.Revision) WorkID {
-	s.work = &work{id: WorkID(c.newID()), config: config}
+const (
+	reading workKind = iota
+	preflighting
+	reloading
+	// reloadingBack is the reload that follows a bad one.
+	reloadingBack
+)
+
+// is reports whether w, which may be nil, is of the given kind.
+func (w *work) is(kind workKind) bool { return w != nil && w.kind == kind }
+
+func (c *Core) beginWork(s *service, kind workKind, revision *plan.Revision) WorkID {
+	s.work = &work{id: WorkID(c.newID()), kind: kind, revision: revision}
 	c.work[s.work.id] = s
+	if revision != nil {
+		s.files.noteWrite(revision)
+	}
 	return s.work.id
 }
 
-// endWork returns the service and the config of work that has been answered, or nil.
-func (c *Core) endWork(id WorkID) (*service, *plan.Revision) {
+// endWork returns work that has been answered, and its service. Both are nil if the work was cancelled.
+func (c *Core) endWork(id WorkID) (*service, *work) {
 	s := c.work[id]
 	if s == nil {
 		return nil, nil
 	}
-	config := s.work.config
+	w := s.work
 	s.work = nil
 	delete(c.work, id)
 	c.touch(s)
-	return s, config
+	return s, w
 }
 
 func (c *Core) cancelWork(s *service) {
 	if s.work == nil {
 		return
 	}
-	if s.work.config != nil {
+	if s.work.kind != reading {
 		c.emit(Cancel{s.work.id})
 	}
 	c.endWork(s.work.id)
 }
 
-// read returns a reading of a config that was made for this step. If there is
-// none it asks for one, and returns nil.
-func (c *Core) read(s *service, config *plan.Config) *Reading {
-	switch {
-	case !needsReading(config):
-		return &Reading{Config: config, Revision: config.With(plan.Contents{})}
-	case s.reading != nil && s.reading.Config == config:
-		return s.reading
+// cancelReading drops a reading that began before a new request, as it could miss a write that came before that.
+func (c *Core) cancelReading(s *service) {
+	if s.work.is(reading) {
+		c.cancelWork(s)
 	}
-	c.emit(ReadFiles{c.beginWork(s, nil), []*plan.Config{config}})
-	return nil
+}
+
+// read returns a reading of each config that was made for this step. If one is missing, it asks for them all, and
+// returns nil.
+func (c *Core) read(s *service, configs ...*plan.Config) (readings []Reading) {
+	for _, config := range configs {
+		i := slices.IndexFunc(s.readings, func(r Reading) bool { return r.Config == config })
+		switch {
+		case !needsReading(config):
+			readings = append(readings, Reading{Config: config, Revision: config.With(plan.Contents{})})
+		case i >= 0:
+			readings = append(readings, s.readings[i])
+		default:
+			c.emit(ReadFiles{c.beginWork(s, reading, nil), configs})
+			return nil
+		}
+	}
+	return readings
 }
 
 func needsReading(config *plan.Config) bool { return config.HasFiles() || config.Creates != "" }
@@ -68,13 +94,13 @@ func (in FilesRead) apply(c *Core) {
 	if r := c.requests[RequestID(in.ID)]; r != nil {
 		c.finishReplan(r, in.Readings)
 	} else if s, _ := c.endWork(in.ID); s != nil {
-		s.reading = &in.Readings[0]
+		s.readings = in.Readings
 	}
 }
 
 // approval is the config that last passed its preflight.
 type approval struct {
-	config *plan.Revision
+	revision *plan.Revision
 	// provisional means that its program is missing, but a predecessor may yet supply it.
 	provisional bool
 	// portsBusy means that its sockets can be opened only once the old process has gone.
@@ -83,11 +109,11 @@ type approval struct {
 
 // covers reports whether a config needs no further preflight. Only a preflight
 // command looks into watched files.
-func (a approval) covers(want *plan.Revision, awaitsPredecessor bool) bool {
-	if a.config == nil || a.provisional && !awaitsPredecessor || !slices.Equal(a.config.Preflight, want.Preflight) {
+func (a approval) covers(wanted *plan.Revision, awaitsPredecessor bool) bool {
+	if a.revision == nil || a.provisional && !awaitsPredecessor || !slices.Equal(a.revision.Preflight, wanted.Preflight) {
 		return false
 	}
-	return a.config.Hash == want.Hash || want.Preflight == nil && want.ChangedFrom(a.config).OnlyWatched()
+	return a.revision.Hash == wanted.Hash || wanted.Preflight == nil && wanted.ChangedFrom(a.revision).OnlyWatched()
 }
 
 // awaitsPredecessor reports whether an update has yet to wait for something that its request starts.
@@ -95,13 +121,13 @@ func (s *service) awaitsPredecessor() bool { return s.update != nil && s.update.
 
 // preflight begins a config's preflight, or gives up on files that keep changing.
 // It reports whether it gave up.
-func (c *Core) preflight(s *service, want *plan.Revision) bool {
+func (c *Core) preflight(s *service, wanted *plan.Revision) bool {
 	if s.preflights++; s.preflights > maxPreflights {
-		c.failPreflight(s, want, errKeepsChanging)
+		c.failPreflight(s, wanted, errKeepsChanging)
 		return true
 	}
-	effect := Preflight{ID: c.beginWork(s, want), Config: want}
-	if len(want.Listen) > 0 {
+	effect := Preflight{ID: c.beginWork(s, preflighting, wanted), Revision: wanted}
+	if len(wanted.Listen) > 0 {
 		effect.Leaving = []string{s.name}
 		for _, other := range c.vacating {
 			effect.Leaving = append(effect.Leaving, other.name)
@@ -112,35 +138,43 @@ func (c *Core) preflight(s *service, want *plan.Revision) bool {
 }
 
 func (in Preflighted) apply(c *Core) {
-	s, config := c.endWork(in.ID)
+	s, w := c.endWork(in.ID)
+	if s == nil {
+		return
+	}
+	// A program that is missing now may be made by a job that the same request runs first.
+	mayYetBeRunnable := in.FixableOnDisk && s.awaitsPredecessor()
 	switch {
-	case s == nil:
-	case in.Unrunnable != nil && (!in.FixableOnDisk || !s.awaitsPredecessor()):
-		c.failPreflight(s, config, errUnrunnable(in.Unrunnable))
+	case in.Unrunnable != nil && !mayYetBeRunnable:
+		c.failPreflight(s, w.revision, errUnrunnable(in.Unrunnable))
 	case in.Command.failed():
-		c.failPreflight(s, config, errCommand("preflight", in.Command))
+		c.failPreflight(s, w.revision, errCommand("preflight", in.Command))
 	default:
-		s.passed = approval{config, in.Unrunnable != nil, in.PortsBusy}
-		if s.rejected != nil && s.rejected.kind == preflightFailed {
+		s.approval = approval{w.revision, in.Unrunnable != nil, in.PortsBusy}
+		if s.rejected.is(preflightFailed) {
 			s.rejected = nil
 		}
 	}
 }
 
-// failPreflight keeps the old process or, if that has gone, its config.
-func (c *Core) failPreflight(s *service, config *plan.Revision, err error) {
-	// A mount that hangs for a while is nothing against the config that already runs.
-	alreadyRuns := s.update != nil && s.newest() != nil && s.newest().config.Hash == config.Hash
+// failPreflight keeps the old process or, if that has gone, brings back its revision.
+func (c *Core) failPreflight(s *service, revision *plan.Revision, err error) {
+	isRetry := s.rejected.is(preflightFailed) && s.rejected.isOf(revision)
+	// A mount that hangs for a while is nothing against the revision that already runs.
+	alreadyRuns := s.update != nil && s.newest() != nil && s.newest().revision.Hash == revision.Hash
 	if !alreadyRuns || !process.IsTransient(err) {
-		s.rejected = &rejection{kind: preflightFailed, config: config, instead: s.fallback(), err: err}
+		s.rejected = &rejection{kind: preflightFailed, revision: revision, at: c.now, err: err}
 	}
-	s.passed = approval{}
+	if s.config.AutoReplan || process.IsShortage(err) {
+		c.retryUpdateLater(s, err)
+	}
+	s.approval = approval{}
 	s.preflights = 0
-	c.sayPreflightFailed(s, err)
+	c.sayPreflightFailed(s, err, isRetry)
 	if s.update != nil {
 		c.failUpdate(s, err)
 		return
 	}
-	s.next.oldConfig = s.rejected.instead
+	s.next.fallsBack = true
 	c.endStartTasks(s, err)
 }

@@ -19,8 +19,10 @@ const (
 type proc struct {
 	id      ProcessID
 	service *service
-	// config is what it was spawned or last reloaded with.
-	config *plan.Revision
+	// revision is what the process was spawned or last reloaded with.
+	revision *plan.Revision
+	// edited names the declared files that someone else has changed since then.
+	edited plan.Changes
 	ready  plan.Readiness
 
 	phase  phase
@@ -28,14 +30,17 @@ type proc struct {
 	// pid is its group's id too. mainPid differs once a daemon that it left is followed.
 	pid, mainPid int
 	generation   uint64
-	reloads      uint64
+	// reloads counts the reloads, and revisionReloads those that began a trial or went back from one.
+	reloads, revisionReloads uint64
+	// owesReload means that a bad reload has been undone, and the process has yet to load its old files again.
+	owesReload bool
 
 	startedBy  cause
 	startedAt  time.Time
 	requested  bool // a request started it
 	deliberate bool // see View.Deliberate
-	// keepsOldConfig means that it was started so because the plan's has failed.
-	keepsOldConfig bool
+	// isFallback means that it was started so because the plan's has failed.
+	isFallback bool
 
 	// While it is spawning. stalled means that other spawns no longer wait for this one,
 	// and calledOff that it has been told to give up.
@@ -47,13 +52,21 @@ type proc struct {
 	unready                 error
 
 	readyAt time.Time
-	// proven means that its config has finished any trial, and rolledBack that it has failed one. See rollback.go.
+	// loadedAt is when the process was spawned, or was last reloaded with a revision that has a trial.
+	loadedAt time.Time
+	// trialFrom is when the process became ready, or was last reloaded with a revision that has a trial.
+	trialFrom time.Time
+	// proven means that its revision has finished any trial, and rolledBack that it has failed one.
 	proven, rolledBack bool
+	// tookOver means that the process was ready before the one that it replaced was told to stop.
+	tookOver bool
 
 	// Once it is told to stop. superseded means that its replacement serves by then.
 	stoppedBy   cause
 	signalledAt time.Time
 	superseded  bool
+	// blocksStart means that the process holds something that the next one needs, so the two cannot overlap.
+	blocksStart bool
 	// inStopCommand means that its stop-command runs, and emptied that its group has not waited for that.
 	inStopCommand, emptied bool
 	// hadStopCommand means that it was asked to stop by a command, and stopCommandHung that
@@ -127,6 +140,8 @@ func (c *Core) answer(p *proc, f fact) {
 	case on{stopping, leaderExited}, on{killed, leaderExited}, on{unkillable, leaderExited}:
 		if p.stoppedBy.kind == jobTimedOut {
 			c.takeExitAction(p)
+		} else if p.wasLeftToFinish() {
+			c.noteFinishedRun(p)
 		}
 	case on{stopping, signalRefused}:
 		c.endRefusedStop(p)
@@ -149,10 +164,12 @@ func (p *proc) deadline() time.Time {
 		return p.startedAt.Add(config.JobTimeout)
 	case p.phase == starting && !p.isJob() && !p.overdue:
 		return p.readyBy(p.awaitedFrom)
+	case p.phase == starting && p.overdue:
+		return p.turnEndsAt()
 	case p.phase == ready && p == p.service.replacement():
 		return p.startedAt.Add(plan.OkayDelay)
 	case p.phase == ready && !p.proven:
-		return p.readyAt.Add(config.Update.Monitor)
+		return p.trialFrom.Add(config.Update.Monitor)
 	case p.phase == stopping && p.stopCommandHung:
 		return p.signalledAt.Add(signalGrace)
 	case p.phase == stopping:
@@ -206,11 +223,12 @@ func (in Spawned) apply(c *Core) {
 	p.generation = s.starts
 	p.startedAt = c.now
 	p.awaitedFrom = c.now
+	p.loadedAt = c.now
 	s.next = nextStart{}
 	s.retry.spawnErr = nil
 	s.schedule.skipped = 0
-	s.auto.configLoaded(c.now)
-	c.emit(GroupChanged{Config: p.config.Config, Group: p.pid})
+	s.auto.noteLoad(c.now)
+	c.emit(GroupChanged{Config: p.revision.Config, Group: p.pid})
 	c.emit(PollReadiness{p.id, p.ready})
 	c.sayStarted(p)
 }
@@ -302,11 +320,7 @@ func (c *Core) becomeReady(p *proc) {
 	p.readyAt = c.now
 	p.overdue = false
 	s.retry.neverStarted = false
-	p.proven = !s.config.Update.Rollback
-	servesWithNoTrial, isFirstReady := p.proven && p != s.replacement(), s.lastGood == nil
-	if servesWithNoTrial || isFirstReady {
-		s.lastGood = p.config
-	}
+	c.beginTrial(p)
 }
 
 // endStartTime leaves a process that is not ready alone: a database may be recovering.
@@ -319,27 +333,20 @@ func (c *Core) endStartTime(p *proc) {
 		c.terminate(p, cause{kind: jobTimedOut, limit: p.service.config.JobTimeout})
 		return
 	}
+	if p.overdue {
+		c.endLateTurn(p)
+		return
+	}
 	p.overdue = true
 	c.sayOverdue(p)
-}
-
-// endTrialTime has a replacement take over, or a config count as good.
-func (c *Core) endTrialTime(p *proc) {
-	s := p.service
-	if p == s.replacement() {
-		c.handOver(p)
-	} else {
-		p.proven = true
-	}
-	if p.proven {
-		s.lastGood = p.config
-	}
 }
 
 // handOver stops the process that a replacement takes the place of.
 func (c *Core) handOver(to *proc) {
 	old := to.service.serving()
 	old.superseded = true
+	to.tookOver = true
+	to.service.updateRetry.noteSuccess()
 	c.terminate(old, to.startedBy)
 }
 
@@ -349,6 +356,6 @@ func (c *Core) drop(p *proc) {
 	delete(c.processes, p.id)
 	c.wakePortWaiters(p.service)
 	if p.pid != 0 {
-		c.emit(GroupChanged{Config: p.config.Config, Group: p.pid, Empty: true})
+		c.emit(GroupChanged{Config: p.revision.Config, Group: p.pid, Empty: true})
 	}
 }

@@ -111,7 +111,7 @@ func (c *Core) requestStart(r *request, kind client.ChangeKind, chosen []string,
 // isBeingSpawnedAsPlanned reports whether the process that a restart would ask for is already on its way.
 func (s *service) isBeingSpawnedAsPlanned() bool {
 	p := s.newest()
-	return p != nil && p.phase == spawning && s.update == nil && p.config.Config == s.config && !s.config.HasFiles()
+	return p != nil && p.phase == spawning && s.update == nil && p.revision.Config == s.config && !s.config.HasFiles()
 }
 
 func (c *Core) requestReload(r *request, names []string) {
@@ -198,7 +198,7 @@ func (in Abort) apply(c *Core) {
 			continue
 		}
 		stopHasBegun := t.kind == client.KindStop && t.started
-		reloadHasBegun := t.kind == client.KindReload && t.service.work.isReload()
+		reloadHasBegun := t.kind == client.KindReload && t.service.work.is(reloading)
 		if stopHasBegun || reloadHasBegun {
 			continue
 		}
@@ -228,10 +228,10 @@ func (c *Core) abortStart(s *service, r *request) {
 	case s.scheduled():
 		s.rest(outcome{kind: betweenRuns}) // only this run is ended
 	case p == nil && s.next.replaces && s.config.Update.Rollback:
-		s.next.oldConfig = s.fallback()
+		s.next.fallsBack = true
 	case p != nil && p == s.serving() && p.phase != ready && c.canRollBack(p):
 		if p.phase == starting {
-			c.rollBack(p, failure{cause: cause{kind: aborted}})
+			c.failNewProcess(p, failure{cause: cause{kind: aborted}})
 		}
 	case p == nil, p == s.serving() && p.phase != ready:
 		c.setGoalDown(s, max(r.id, s.goal.request), cause{kind: aborted})

@@ -31,6 +31,8 @@ type retry struct {
 	until        time.Time
 	// restarts has the times of the last automatic ones, for restart-limit.
 	restarts []time.Time
+	// revision is what the last spawn was tried with, or nil.
+	revision *plan.Revision
 	// spawnErr is why the last spawn failed, if it did.
 	spawnErr error
 }
@@ -116,6 +118,9 @@ func (c *Core) retryAfterExit(last *exit, wasStarting bool) {
 			r.youngExits++
 		}
 	}
+	if c.isFailure(last) {
+		c.countFallbackFailure(s, false)
+	}
 	c.restartAfterBackoff(s, why, !clean || r.neverStarted || r.youngExits >= loopExits)
 }
 
@@ -123,6 +128,9 @@ func (c *Core) restartAfterBackoff(s *service, why cause, troubled bool) {
 	s.next = nextStart{cause: why, replaces: true}
 	s.retry.state = retryNeeded
 	s.retry.troubled = troubled
+	if troubled && c.now.Before(s.suspects.until) {
+		c.prolongSuspicion(s)
+	}
 }
 
 // advanceBackoff begins or ends a backoff, and reports whether it did.

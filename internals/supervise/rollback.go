@@ -1,95 +1,78 @@
 package supervise
 
 import (
-	"slices"
-
 	"github.com/pebble/pebble/internals/plan"
 )
 
-// Under "update.on-failure: rollback", a new config is on trial from its spawn until
-// "update.monitor" after it is ready. A failure in that time brings back lastGood.
+// Under "update.on-failure: rollback", a new revision is on trial from its spawn or reload until "update.monitor"
+// after it is ready. This file answers a failure in that time. blame.go has the failures that do not count, and
+// turns.go has what happens if the last good revision fails too.
 
-// rejection is a config that has failed, and what runs in its place.
-type rejection struct {
-	kind            rejectionKind
-	config, instead *plan.Revision
-	err             error
-	// conciseErr is err as the status words it. It is set only if a process has failed.
-	conciseErr error
-	// process is the one that failed, if one was spawned. Its output is known once it has exited.
-	process *proc
-}
-
-type rejectionKind uint8
-
-const (
-	preflightFailed rejectionKind = iota
-	reloadFailed
-	replacementFailed // the next replan tries it again
-	wasRolledBack     // only a restart tries it again
-)
-
-// isOf reports whether this very config was rejected. r may be nil.
-func (r *rejection) isOf(config *plan.Revision) bool {
-	if r == nil || config == nil || r.config.Hash != config.Hash {
-		return false
-	}
-	return r.kind != preflightFailed || slices.Equal(r.config.Preflight, config.Preflight)
-}
-
-// bars reports whether an automatic restart must not so much as try a config.
-func (r *rejection) bars(config *plan.Revision) bool {
-	return r.isOf(config) && (r.kind == replacementFailed || r.kind == wasRolledBack)
-}
-
-// failure is how a new process has failed: by a cause, or with the error of its spawn.
+// failure is how a new revision has failed: by a cause, or with the error of its spawn.
 type failure struct {
 	cause cause
 	err   error
 }
 
-// changesOnTrial returns how a process differs from the last good config, while a
-// failure would turn it back.
+// changesOnTrial returns how a process differs from the last good revision. It returns nil if the process has
+// no trial.
 func (p *proc) changesOnTrial() plan.Changes {
 	s := p.service
-	if !s.config.Update.Rollback || p.proven || p.keepsOldConfig || s.lastGood == nil {
+	if !s.config.Update.Rollback || p.proven || p.isFallback || s.lastGood == nil {
 		return nil
 	}
-	return p.config.ChangedFrom(s.lastGood)
+	return p.revision.ChangedFrom(s.lastGood)
 }
 
-// canRollBack reports whether there is something to go back to. Watched files
-// are not ours to restore.
+// canRollBack reports whether a failure of the process would bring back the last good revision.
 func (c *Core) canRollBack(p *proc) bool {
-	s, changed := p.service, p.changesOnTrial()
-	return s.goal.up && !s.removed && !c.closing && !changed.OnlyWatched()
+	s := p.service
+	return s.goal.up && !s.removed && !c.closing && p.changesOnTrial().Undoable()
 }
 
-// fallback returns the config to run while the plan's cannot be, or nil.
-func (s *service) fallback() *plan.Revision {
-	if s.newest() == nil && s.latest != nil && s.latest.rolledBack {
-		return s.lastGood
+// beginTrial starts the time for which a process that is ready must keep working. Without "rollback" there is no
+// such time.
+func (c *Core) beginTrial(p *proc) {
+	s := p.service
+	p.trialFrom = c.now
+	p.proven = !s.config.Update.Rollback
+	servesWithNoTrial := p.proven && p != s.replacement()
+	if servesWithNoTrial || s.lastGood == nil {
+		s.lastGood = p.revision
 	}
-	return s.lastConfig()
 }
 
-// giveUpOnLateProcess ends a new process that is past its ready timeout, if an
-// older one or an older config can serve in its place.
+// endTrialTime has a replacement take over, or a revision count as good.
+func (c *Core) endTrialTime(p *proc) {
+	s := p.service
+	if p == s.replacement() {
+		c.handOver(p)
+	} else {
+		p.proven = true
+	}
+	if p.proven {
+		s.lastGood = p.revision
+		s.turns = 0
+	}
+}
+
+// giveUpOnLateProcess ends a new process that is past its ready timeout, if an older process or an older revision
+// can serve in its place. It reports whether it did.
 func (c *Core) giveUpOnLateProcess(s *service) bool {
 	p := s.newest()
 	if p == nil || !p.overdue || s.update != nil {
 		return false
 	}
-	if hasFallback := p == s.replacement() || c.canRollBack(p); !hasFallback {
+	if p != s.replacement() && !c.canRollBack(p) {
 		return false
 	}
-	c.rollBack(p, failure{cause: cause{kind: notReadyInTime}})
+	c.failNewProcess(p, failure{cause: cause{kind: notReadyInTime}})
 	return true
 }
 
-// rollBack gives up on a new process. The old one serves on if it still runs. Otherwise
-// startOldConfig brings back the last good config, with no backoff, once the new one has gone.
-func (c *Core) rollBack(p *proc, how failure) {
+// failNewProcess gives up on a process that is on trial, or that was to replace another. The old process serves on
+// if it still runs. Otherwise the last good revision starts.
+func (c *Core) failNewProcess(p *proc, how failure) {
 	s := p.service
 	if p.phase == starting || p.phase == ready {
 		c.terminate(p, how.cause)
@@ -97,24 +80,73 @@ func (c *Core) rollBack(p *proc, how failure) {
 	if !s.goal.up {
 		return
 	}
-	r := &rejection{kind: wasRolledBack, config: p.config, instead: s.lastGood, process: p}
-	r.err = errNewProcess(p, how, p.awaited())
-	r.conciseErr = errNewProcess(p, failure{cause: how.cause.concise(), err: how.err}, p.awaitedConcisely())
-	if old := s.serving(); old != nil {
-		r.instead = old.config
-		if !s.config.Update.Rollback {
-			r.kind = replacementFailed
-		}
-	} else {
-		p.rolledBack = true
-		why := cause{kind: rolledBack, name: how.cause.check(), detail: r.err.Error()}
-		why.conciseDetail = r.conciseErr.Error()
-		s.next = nextStart{cause: why, replaces: true, deliberate: true, oldConfig: s.lastGood}
-		s.retry = retry{}
+	if excuse := c.excuseFor(p, how); excuse.kind != noCause {
+		c.retryExcused(p, how, excuse)
+		return
 	}
-	if r.config.Hash != r.instead.Hash {
+	r := c.newRejection(p, how)
+	if s.serving() != nil && !s.config.Update.Rollback {
+		r.kind = replacementFailed
+	}
+	p.rolledBack = s.serving() == nil
+	if r.revision.Hash != s.fallback().Hash {
 		s.rejected = r
 	}
 	c.sayRolledBack(s, r)
-	c.endStartTasks(s, errRejected(r))
+	c.endStartTasks(s, errRejected(s, r))
+	if s.serving() == nil {
+		c.startFallback(s, r)
+	}
+}
+
+func (c *Core) newRejection(p *proc, how failure) *rejection {
+	r := &rejection{
+		kind:       wasRolledBack,
+		revision:   p.revision,
+		at:         c.now,
+		err:        errNewProcess(p, how, p.awaited()),
+		conciseErr: errNewProcess(p, failure{cause: how.cause.concise(), err: how.err}, p.awaitedConcisely()),
+		process:    p,
+		check:      how.cause.check(),
+		aborted:    how.cause.kind == aborted,
+	}
+	if how.cause.kind == notReadyInTime {
+		r.check = p.ready.Check
+	}
+	return r
+}
+
+// startFallback has the last good revision start after a failed trial. The first time it starts at once. If the
+// two revisions are taking turns, it waits for the backoff, and counts towards the restart-limit.
+func (c *Core) startFallback(s *service, r *rejection) {
+	why := rollbackCause(r)
+	if s.turns > 0 && !r.aborted {
+		c.restartUnlessAtLimit(s, why)
+		s.next.fallsBack = s.meantToRun()
+		return
+	}
+	s.next = nextStart{cause: why, replaces: true, deliberate: true, fallsBack: true}
+	s.retry = retry{}
+}
+
+// canUndoReload reports whether a process on trial could be taken back to the last good revision by a reload.
+func (c *Core) canUndoReload(p *proc) bool {
+	wasReloaded := p.reloads > 0 && p.leader && p.phase == ready
+	return wasReloaded && c.canRollBack(p) && p.service.lastGood.CanReload(p.changesOnTrial())
+}
+
+// undoReload rejects the revision that a process was reloaded with, and has the process reload the last good one.
+func (c *Core) undoReload(p *proc, how failure) {
+	s := p.service
+	s.rejected = c.newRejection(p, how)
+	s.rejected.process = nil
+	s.rejected.err = errNewFiles(how.cause)
+	s.rejected.conciseErr = errNewFiles(how.cause.concise())
+	c.sayRolledBack(s, s.rejected)
+	// Watched files are not ours to restore, so the process will find them as they are now.
+	p.revision = s.lastGood.WithWatched(p.revision)
+	p.isFallback = true
+	p.owesReload = true
+	// The preflight of a further change must not hold this up. It runs again afterwards.
+	c.cancelWork(s)
 }

@@ -45,11 +45,16 @@ func play(c *C, services string, story func(w scenario)) {
 	}
 }
 
-// define replaces entries of the plan. Each line is "NAME: KEYS", and a service needs no further key.
+// define replaces entries of the plan. Each line is "NAME: KEYS", and a service needs no further key. A line
+// "check NAME: VERSION" defines a check that passes against a process whose variable API is VERSION.
 func (w scenario) define(lines string) {
 	text := "services:"
 	for line := range strings.Lines(strings.TrimSpace(lines)) {
 		name, keys, _ := strings.Cut(strings.TrimSpace(line), ":")
+		if check, isCheck := strings.CutPrefix(name, "check "); isCheck {
+			w.checkEntries[check] = probeOf(strings.TrimSpace(keys))
+			continue
+		}
 		text += fmt.Sprintf("\n  %s: {<<: {override: replace, startup: enabled, command: serve %[1]s, "+
 			"kill-delay: 1s, backoff-delay: 300ms, backoff-factor: 1}, %s}", name, keys)
 	}
@@ -161,7 +166,7 @@ func (*scenarioSuite) TestAReplanJudgesAgainAWaitingStartWhosePreflightHasFailed
 			w.until("b's preflight runs", func() bool { return w.inCore("b").work != nil })
 			w.crash("a")
 			w.pass(2 * time.Second)
-			c.Assert(w.inCore("b").next.oldConfig, NotNil)
+			c.Assert(w.inCore("b").next.fallsBack, Equals, true)
 			c.Assert(w.inCore("b").wait.kind, Equals, forPredecessor)
 
 			w.faulty = false
@@ -250,4 +255,43 @@ func (*scenarioSuite) TestASecondReplanDoesNotCallOffTheRestartOfAServiceThatWas
 			c.Check(w.outcome(second), Equals, "done")
 			c.Check(w.service("b").live(), NotNil)
 		})
+}
+
+func (*scenarioSuite) TestAReloadSignalThatIsRefusedFailsTheReload(c *C) {
+	play(c, "a: reload-signal: SIGHUP, environment: {MANNER: unsignallable}", func(w scenario) {
+		c.Check(w.outcome(w.request(client.ServiceActionReload, "a")), Equals, "failed")
+		c.Check(w.inCore("a").serving().reloads, Equals, uint64(0))
+	})
+}
+
+func (*scenarioSuite) TestTheCrashOfALaunchersDaemonIsAFailure(c *C) {
+	play(c, "a: on-success: ignore, environment: {MANNER: forks}", func(w scenario) {
+		p := w.service("a").live()
+		p.leader = false
+		w.step(Exited{Process: p.id, GroupAlive: true})
+		c.Assert(w.inCore("a").serving(), NotNil)
+		w.remove(p)
+		w.step(Emptied{Process: p.id, Failure: process.Exit{Code: 1}})
+		c.Check(w.inCore("a").outcome.kind, Equals, failed)
+	})
+}
+
+func (*scenarioSuite) TestWhatACrashLeavesIsEndedEvenWithNoStopSignal(c *C) {
+	play(c, "a: stop-signal: none, kill-delay: 1m, environment: {MANNER: forks}", func(w scenario) {
+		w.crash("a")
+		w.pass(3 * time.Second)
+		c.Check(w.inCore("a").starts, Equals, uint64(2))
+	})
+}
+
+func (*scenarioSuite) TestAJobThatIsLeftToFinishKeepsItsResult(c *C) {
+	play(c, "a: type: oneshot, every: 1h, stop-signal: none, kill-delay: 1m", func(w scenario) {
+		w.request(client.ServiceActionStart, "a")
+		w.version("a")
+		p := w.service("a").live()
+		w.request(client.ServiceActionStop, "a")
+		w.exit(p, process.Exit{Code: 7})
+		w.replan()
+		c.Check(w.reasons(), Matches, "its last run failed: exited with code 7.*")
+	})
 }

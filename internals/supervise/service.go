@@ -11,55 +11,68 @@ import (
 // service is all that is known about one service.
 type service struct {
 	name string
-	// config is the plan's or, once the service is removed, the last that it had.
+	// config is the plan's config or, once the service is removed, the last that it had. The keys that apply at
+	// once, such as the backoff, are read from here. All others are read from a process's revision.
 	config  *plan.Config
 	removed bool
-	// want is config with the last reading of its files, and nil if there is none.
-	want       *plan.Revision
+	revisions
+	// unreadable is why the files of config could not be read, or nil.
 	unreadable error
 
-	goal      goal
-	update    *update
-	processes []*proc // oldest first
-	outcome   outcome
-	retry     retry
-	next      nextStart
-	auto      autoReplan
-	schedule  schedule
-	tasks     []*task // those that are not final
+	goal   goal
+	update *update
+	// processes is in order of age, oldest first.
+	processes   []*proc
+	outcome     outcome
+	retry       retry
+	next        nextStart
+	auto        autoReplan
+	updateRetry updateRetry
+	schedule    schedule
+	// tasks has those that have not ended.
+	tasks []*task
 
-	// Its files and its preflight; see prepare.go.
-	work       *work
-	reading    *Reading // only in the step that it arrives in
-	passed     approval
+	// work is the reading, preflight or reload that is under way, or nil.
+	work *work
+	// readings is set only during the step in which a reading arrives.
+	readings []Reading
+	approval approval
+	// preflights counts the runs of the preflight for the present update or start.
 	preflights int
-	rejected   *rejection
-	// lastGood is what a rollback returns to.
-	lastGood *plan.Revision
+	files      declaredFiles
+	saving     saving
+	pin        pin
 
-	// The record.
-	latest   *proc          // the process that serves, or last did; see noteServing
-	tried    *plan.Revision // what the last spawn was tried with
+	// latest is the process that serves, or last did.
+	latest   *proc
 	lastExit *exit
 	starts   uint64
-	// restarts counts the starts after the first, but for a job's scheduled runs.
+	// restarts counts the starts after the first, except for a job's scheduled runs.
 	restarts [causeClasses]int
 	// succeededAt is when a job last exited with code 0, or was found to be done.
 	succeededAt time.Time
-	socketFault socketFault
+	// interruptedAt is when a serving process last ended or was told to.
+	interruptedAt time.Time
+	suspects      suspects
+	socketFault   socketFault
 
-	// Derived from all that, and from its neighbours.
+	// The remaining fields are derived from those above, and from the service's neighbours.
 	order
 	gates
-	ports      portWaits
+	ports portWaits
+	// awaitsTurn means that the service is in the core's nextTurns.
 	awaitsTurn bool
-	unready    bool
-	sockets    []string
-	view       View
-	current    client.ServiceStatus
-	since      time.Time
-	deadline   time.Time
-	positions  [queueCount]int32 // in each queue, from 1
+	// unready means that the service keeps the daemon from being ready.
+	unready bool
+	// sockets has the addresses that are held for the service.
+	sockets []string
+	view    View
+	// current is the status that clients see, and since is when it last changed.
+	current  client.ServiceStatus
+	since    time.Time
+	deadline time.Time
+	// positions has the service's place in each of the core's queues, from 1.
+	positions [queueCount]int32
 }
 
 // goal is what was last asked of a service.
@@ -89,8 +102,10 @@ type nextStart struct {
 	// replaces means that it takes over from a process that was meant to run: it
 	// must pass the preflight, and is retried if it cannot be spawned.
 	replaces bool
-	// oldConfig is run in place of the plan's, which has failed.
-	oldConfig *plan.Revision
+	// fallsBack means that the start runs the fallback, as the wanted revision has just failed.
+	fallsBack bool
+	// triedRestore means that what the last daemon saved has been read for this start.
+	triedRestore bool
 	// done is what a job last succeeded with, which need not be run again.
 	done *plan.Revision
 }
@@ -98,8 +113,8 @@ type nextStart struct {
 // outcome is how a service came to rest with its goal still up.
 type outcome struct {
 	kind outcomeKind
-	// config is what a job is done with.
-	config *plan.Revision
+	// revision is what a job is done with.
+	revision *plan.Revision
 	// exit is how it failed, and err why it cannot start. One that gave up has either, or its cause is a check.
 	exit  *exit
 	err   error
@@ -203,15 +218,6 @@ func (s *service) pausesBetweenRuns() bool {
 	return s.retry.pending() && !s.retry.troubled
 }
 
-// lastConfig returns what it last ran or was done with, or nil.
-func (s *service) lastConfig() *plan.Revision {
-	switch p := s.newest(); {
-	case p != nil:
-		return p.config
-	case s.outcome.done():
-		return s.outcome.config
-	case s.latest != nil:
-		return s.latest.config
-	}
-	return nil
-}
+// isUpdating reports whether the serving process is about to be replaced or reloaded. An update that is held does
+// not count, as it may wait for ever.
+func (s *service) isUpdating() bool { return s.stage != stageNone && s.stage != stageHeld }

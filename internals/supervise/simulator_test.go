@@ -56,12 +56,17 @@ func (h history) run(traced bool) (w *world, broken string) {
 			broken = fmt.Sprintf("panic: %v\n%s", r, stack[:runtime.Stack(stack, false)])
 		}
 	}()
-	w.boot()
-	for _, move := range h.moves {
+	// Every fourth history is one of deploys.
+	boot, move := w.boot, w.move
+	if h.seed%4 == 3 {
+		boot, move = w.bootDeploy, w.deployMove
+	}
+	boot()
+	for _, seed := range h.moves {
 		if w.closed {
 			break // a service has ended the daemon
 		}
-		w.move(rand.New(rand.NewPCG(move, 2)))
+		move(rand.New(rand.NewPCG(seed, 2)))
 	}
 	w.finish()
 	return w, ""
@@ -101,8 +106,10 @@ func (*simulatorSuite) TestRandomHistories(c *C) {
 				if broken != "" {
 					failing = append(failing, seed)
 				}
-				for what := range w.seen {
-					seen[what]++
+				for what, happened := range w.seen {
+					if happened {
+						seen[what]++
+					}
 				}
 				failed = len(failing) > 0
 				mu.Unlock()
@@ -116,7 +123,7 @@ func (*simulatorSuite) TestRandomHistories(c *C) {
 			"SEED=%d HISTORIES=1: %s\n%s",
 			slices.Min(failing),
 			broken,
-			strings.Join(w.trace[max(0, len(w.trace)-200):], "\n"),
+			strings.Join(w.trace[max(0, len(w.trace)-2000):], "\n"),
 		)
 	}
 	for _, what := range slices.Sorted(maps.Keys(seen)) {

@@ -27,20 +27,20 @@ func (c *Core) keepSockets(s *service) {
 	}
 	for _, p := range s.processes {
 		if p.leader || p.live() || p.phase == stopping {
-			add(p.config, nil)
+			add(p.revision, nil)
 		}
 	}
 	if s.meantToRun() {
-		add(s.passed.config, s.config)
+		add(s.approval.revision, s.config)
 		if s.work != nil {
-			add(s.work.config, s.config)
+			add(s.work.revision, s.config)
 		}
 	}
-	switch old := s.nextOldConfig(); {
+	switch old := s.expectedFallback(); {
 	case !s.awaitsStart():
 	case old == nil:
-		add(s.tried, s.config)
-		add(s.lastConfig(), s.config)
+		add(s.retry.revision, s.config)
+		add(s.lastRevision(), s.config)
 	case s.wait.kind == forPredecessor:
 		add(old, s.config) // its other ports may by now be those of the service that it waits for
 	default:
@@ -53,12 +53,9 @@ func (c *Core) keepSockets(s *service) {
 	}
 }
 
-// nextOldConfig returns the config that the next start will run in place of the plan's, or nil.
-func (s *service) nextOldConfig() *plan.Revision {
-	if s.next.oldConfig == nil && s.rejected != nil {
-		return s.rejected.instead
-	}
-	return s.next.oldConfig
+// sharesSocket reports whether two configs have a held socket in common.
+func sharesSocket(a, b *plan.Config) bool {
+	return slices.ContainsFunc(a.Listen, func(socket plan.Socket) bool { return listensOn(b, socket) })
 }
 
 func listensOn(config *plan.Config, socket plan.Socket) bool {
@@ -80,6 +77,7 @@ func (in SocketLost) apply(c *Core) {
 	c.endStartTasks(s, errInterrupted(s, why))
 	s.retry.forgetIfLongLived(p, c.now)
 	for live := s.serving(); live != nil; live = s.serving() {
+		live.blocksStart = true
 		c.terminate(live, why)
 	}
 	c.restartUnlessAtLimit(s, why)

@@ -1,6 +1,10 @@
 package supervise
 
-import "github.com/pebble/pebble/internals/plan"
+import (
+	"cmp"
+
+	"github.com/pebble/pebble/internals/plan"
+)
 
 // maxSpawning bounds the spawns under way. They happen one at a time, so a gate
 // that was judged before a long queue would be out of date at the spawn.
@@ -12,67 +16,83 @@ func (c *Core) start(s *service) bool {
 	if !s.awaitsStart() {
 		return false
 	}
-	if s.removed && s.wait.kind != forOwnStop && s.wait.kind != forBackoff {
+	if s.removed && s.wait.kind != forOwnStop && s.wait.kind != forDrain && s.wait.kind != forBackoff {
 		c.endStartTasks(s, errCannotStart(errLeftPlan))
 		c.setGoalDown(s, s.goal.request, cause{kind: isRemoved})
 		return true
 	}
-	if s.wait.closed() || c.closing || s.work != nil || c.waitsForTurn(s) || c.waitsForPort(s) {
+	if c.fallBackForFailedJob(s) {
+		return true
+	}
+	if s.wait.closed() || c.closing || s.work != nil || c.waitsForPin(s) || c.waitsForTurn(s) || c.waitsForPort(s) {
 		return false
 	}
-	if old := s.next.oldConfig; old != nil {
-		return c.startOldConfig(s, old)
+	if s.next.fallsBack && s.fallback() != nil {
+		return c.spawnFallback(s)
 	}
-	r := c.read(s, s.config)
-	if r == nil {
+	readings := c.read(s, s.config)
+	if readings == nil {
 		return false
 	}
-	switch want := r.Revision; {
-	case r.Err != nil:
-		s.tried = nil
-		c.failSpawn(s, nil, r.Err)
+	r := readings[0]
+	wanted := r.Revision
+	switch _, isFallback := s.nextRevision(wanted); {
 	case r.Created:
-		c.skipJob(s, outcome{kind: jobSkipped, config: want})
-	case want.Job && !s.next.named && s.next.done != nil && s.next.done.Hash == want.Hash:
-		c.skipJob(s, outcome{kind: jobDone, config: want})
-	case s.update != nil:
-		// The update still waits for what the new config needs, such as a migration.
-		s.next.oldConfig = s.fallback()
-	case s.rejected.bars(want) && (s.next.replaces || s.rejected.kind == wasRolledBack):
-		s.next.oldConfig = s.rejected.instead
-	case s.needsPreflight(want):
-		return c.preflight(s, want)
+		c.skipJob(s, outcome{kind: jobSkipped, revision: wanted})
+	case s.next.isDoneWith(wanted):
+		c.skipJob(s, outcome{kind: jobDone, revision: wanted})
+	case isFallback:
+		if r.Err != nil {
+			c.endStartTasks(s, errCannotStart(r.Err))
+		}
+		s.next.fallsBack = true
+		s.next.replaces = true
+	case r.Err != nil:
+		s.retry.revision = nil
+		c.failSpawn(s, nil, r.Err)
+	case s.needsPreflight(wanted):
+		return c.preflight(s, wanted)
 	default:
-		c.spawn(s, want, s.next)
+		s.next.fallsBack = false
+		c.spawn(s, wanted, s.next)
 	}
 	return true
 }
 
-// startOldConfig records the process with the files as they now are, which are
-// what it will read. So it is stale if they are later put back.
-func (c *Core) startOldConfig(s *service, old *plan.Revision) bool {
-	r := c.read(s, old.Config)
-	if r == nil {
+// isDoneWith reports whether the start is of a job that has already succeeded with a revision, which may be nil.
+func (n nextStart) isDoneWith(revision *plan.Revision) bool {
+	return revision != nil && revision.Job && !n.named && n.done != nil && n.done.Hash == revision.Hash
+}
+
+// spawnFallback starts the fallback, and reports whether it did. The process will find the watched files as they
+// are now, and is recorded with them. So it is stale if they are later put back.
+func (c *Core) spawnFallback(s *service) bool {
+	revision := s.fallback()
+	readings := c.read(s, revision.Config)
+	if readings == nil {
 		return false
 	}
-	if r.Err == nil {
-		old = old.WithWatched(r.Revision)
+	if readings[0].Err == nil {
+		revision = revision.WithWatched(readings[0].Revision)
 	}
-	c.spawn(s, old, s.next)
+	if s.config.Update.Rollback {
+		revision = c.plan.Repoint(revision, c.runningConfig)
+	}
+	c.spawn(s, revision, s.next)
 	return true
 }
 
 // needsPreflight reports whether a start would take up a config that has yet to
 // pass. A first start has no old config to come back with, and so needs none.
-func (s *service) needsPreflight(want *plan.Revision) bool {
-	last := s.lastConfig()
-	if !s.next.replaces || last == nil || s.passed.covers(want, false) {
+func (s *service) needsPreflight(wanted *plan.Revision) bool {
+	last := cmp.Or(s.lastRevision(), s.lastGood)
+	if !s.next.replaces || last == nil || s.approval.covers(wanted, false) {
 		return false
 	}
-	if last.Hash == want.Hash {
-		return s.rejected.isOf(want) // it has run, but has failed a preflight since
+	if last.Hash == wanted.Hash {
+		return s.rejected.isOf(wanted) // it has run, but has failed a preflight since
 	}
-	return want.Preflight != nil || s.rejected != nil || s.passed.config != nil
+	return wanted.Preflight != nil || s.rejected != nil || s.approval.revision != nil
 }
 
 func (c *Core) skipJob(s *service, how outcome) {
@@ -82,51 +102,57 @@ func (c *Core) skipJob(s *service, how outcome) {
 }
 
 // spawn is the one way to a new process.
-func (c *Core) spawn(s *service, config *plan.Revision, how nextStart) {
+func (c *Core) spawn(s *service, revision *plan.Revision, how nextStart) {
 	p := &proc{
-		id:             ProcessID(c.newID()),
-		service:        s,
-		config:         config,
-		ready:          config.Ready,
-		startedBy:      how.cause,
-		requested:      s.goal.with != nil || s.serving() != nil,
-		deliberate:     how.deliberate,
-		keepsOldConfig: how.oldConfig != nil,
+		id:         ProcessID(c.newID()),
+		service:    s,
+		revision:   revision,
+		ready:      revision.Ready,
+		startedBy:  how.cause,
+		requested:  s.goal.with != nil || s.serving() != nil,
+		deliberate: how.deliberate,
+		isFallback: how.fallsBack,
 	}
-	// The check that an old config was ready by may have left the plan.
-	if p.ready.Kind == plan.ReadyByCheck && c.plan.CheckConfigs[p.ready.Check] == nil {
+	// The check by which an old revision was ready may have been removed from the plan since.
+	if p.ready.Kind == plan.ReadyByCheck && revision.Check(p.ready.Check).Entry == nil {
 		p.ready = plan.Readiness{Kind: plan.ReadyBySurviving, Wait: plan.OkayDelay}
 	}
 	p.startedBy.changed = nil
-	if last := s.lastConfig(); last != nil && s.starts > 0 && last.Hash != config.Hash {
-		p.startedBy.changed = config.ChangedFrom(last)
+	if last := s.lastRevision(); last != nil && s.starts > 0 && last.Hash != revision.Hash {
+		p.startedBy.changed = revision.ChangedFrom(last)
 		p.deliberate = true
 	}
-	if s.tried == nil || s.tried.Hash != config.Hash {
+	c.noteLoad(s, revision, how.fallsBack)
+
+	// A new revision begins a new series of backoffs. Two revisions that take turns share one.
+	isNewRevision := s.retry.revision == nil || s.retry.revision.Hash != revision.Hash
+	if isNewRevision && s.turns == 0 {
 		s.retry.startOver()
 	} else if s.retry.state == retryDue {
 		s.retry.countRestart(s.config.RestartLimit, c.now)
 	}
-	// A rejection ends when its config is started after all, unless a preflight still fails on it.
-	isFirstStart := !how.replaces && how.oldConfig == nil
-	if isFirstStart || s.rejected.isOf(config) && s.rejected.kind != preflightFailed {
+	// A rejection ends when its revision is started after all, unless a preflight still fails on it.
+	isFirstStart := !how.replaces && !how.fallsBack
+	isStartedAfterAll := s.rejected.isOf(revision) && s.rejected.kind != preflightFailed
+	if isFirstStart || isStartedAfterAll {
 		s.rejected = nil
 	}
 	s.goal.with = nil
 	s.retry.state = noRetry
-	s.passed = approval{}
+	s.retry.revision = revision
+	s.approval = approval{}
 	s.preflights = 0
-	s.tried = config
+	s.files.noteWrite(revision)
 	s.processes = append(s.processes, p)
 	c.processes[p.id] = p
 	c.spawning++
-	c.emit(Spawn{p.id, config})
+	c.emit(Spawn{p.id, revision})
 }
 
 // waitsForTurn queues a service while others are spawning. One whose files have
 // just been read has had its turn.
 func (c *Core) waitsForTurn(s *service) bool {
-	if c.spawning < maxSpawning || s.reading != nil {
+	if c.spawning < maxSpawning || s.readings != nil {
 		return false
 	}
 	if !s.awaitsTurn {

@@ -11,7 +11,7 @@ func (c *Core) stop(s *service) bool {
 		return false
 	case s.goal.up && remains != nil && (s.outcome.kind == noOutcome || s.outcome.kind == gaveUp):
 		c.terminate(remains, cause{kind: remainsOfProcess})
-	case s.outcome.kind == betweenRuns && p.live() && p.config.Job:
+	case s.outcome.kind == betweenRuns && p.live() && p.revision.Job:
 		c.terminate(p, cause{kind: aborted})
 	case s.outcome.kind == betweenRuns && p.live():
 		c.terminate(p, cause{kind: becameJob})
@@ -38,13 +38,14 @@ func (c *Core) callOffStalledSpawn(s *service) {
 
 // terminate asks a process's group to end: with its stop-command, if it has one, and then its stop signal.
 func (c *Core) terminate(p *proc, why cause) {
+	c.noteInterruption(p, why.kind == checkFailed || why.kind == socketLost)
 	c.leaveStart(p, stopping)
 	p.stoppedBy = why
 	p.signalledAt = c.now
 	if config := p.service.config; config.StopCommand != nil && p.leader {
 		p.inStopCommand = true
 		p.hadStopCommand = true
-		c.emit(RunStop{p.id, p.config, config.StopCommandFor(p.config), p.mainPid})
+		c.emit(RunStop{p.id, p.revision, c.plan.StopCommandFor(config, p.revision), p.mainPid})
 	} else {
 		c.sendStopSignal(p)
 	}
@@ -60,8 +61,31 @@ func (in StopCommandEnded) apply(c *Core) {
 }
 
 func (c *Core) sendStopSignal(p *proc) {
-	if !c.finishStop(p) {
-		c.emit(Signal{Process: p.id, Signal: p.service.config.StopSignal})
+	if c.finishStop(p) {
+		return
+	}
+	signal := p.service.config.StopSignal
+	if signal == 0 && p.stoppedBy.kind == remainsOfProcess {
+		// "stop-signal: none" leaves the stop to the main process. That has gone, so nothing else would end the rest.
+		signal = unix.SIGTERM
+	}
+	c.emit(Signal{Process: p.id, Signal: signal})
+}
+
+// wasLeftToFinish reports whether the process is a job whose stop has done nothing but wait for it.
+func (p *proc) wasLeftToFinish() bool {
+	return p.isJob() && p.phase == stopping && p.service.config.StopSignal == 0 && !p.hadStopCommand
+}
+
+// noteFinishedRun records the result of a job that has ended by itself during its stop.
+func (c *Core) noteFinishedRun(p *proc) {
+	s := p.service
+	c.sayFinishedDuringStop(s.lastExit)
+	if s.lastExit.clean() {
+		s.succeededAt = c.now
+		s.schedule.failure = outcome{}
+	} else {
+		s.schedule.failure = outcome{kind: failed, exit: s.lastExit}
 	}
 }
 

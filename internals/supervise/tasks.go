@@ -17,6 +17,8 @@ type request struct {
 	unattended bool
 	// scope is the services of an auto-replan, and nil for any other request.
 	scope []string
+	// isRetry means that an auto-replan only repeats one that has failed, and has been warned of.
+	isRetry bool
 	// reading means that a replan waits for its files.
 	reading bool
 
@@ -39,6 +41,8 @@ type task struct {
 	created time.Time
 	// forUpdate means that it ends with the service's update, should that fail.
 	forUpdate bool
+	// replaces means that the task is the stop in a restart.
+	replaces bool
 	// owns means that its request brought the start about, so an abort undoes it.
 	owns           bool
 	started, final bool
@@ -68,7 +72,7 @@ func (c *Core) endIfFinal(r *request) {
 	if r.kind != "" { // otherwise it had nothing to do, and so opened no change
 		c.emit(ChangeEnded{r.id})
 	}
-	if r.unattended && r.failed() && !c.closing {
+	if r.unattended && !r.isRetry && r.failed() && !c.closing {
 		c.sayRequestFailed(r)
 	}
 }
@@ -191,6 +195,8 @@ func (c *Core) judgeTasks(s *service) {
 		case kindPreflight:
 			if !t.forUpdate || s.update.approved {
 				c.endTask(t, nil)
+			} else if s.stage == stageHeld {
+				c.holdTask(t)
 			}
 		case client.KindStop:
 			c.judgeStop(t)
@@ -205,7 +211,9 @@ func (c *Core) judgeStop(t *task) {
 	// A process that was spawned after the task is not the task's to stop.
 	var targets []*proc
 	for _, p := range s.processes {
-		if uint64(p.id) < uint64(t.id) {
+		// An update does not wait for a process that an earlier update left draining.
+		wasAlreadyDraining := t.replaces && !p.live() && p.signalledAt.Before(t.created) && s.mayStartBeside(p)
+		if uint64(p.id) < uint64(t.id) && !wasAlreadyDraining {
 			targets = append(targets, p)
 		}
 	}

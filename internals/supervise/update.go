@@ -17,6 +17,11 @@ type update struct {
 	mayOverlap bool
 	// handsOverPort means that another service needs a port of the old process.
 	handsOverPort bool
+	// afterFailedJob means that the last good revision was brought back because a job failed. It then serves until
+	// that job succeeds, even under "stop-first".
+	afterFailedJob bool
+	// onlyRetriesPreflight means that no request stands behind the update, which ends with its preflight.
+	onlyRetriesPreflight bool
 	// approved means that the files have been read, and have passed the preflight.
 	approved bool
 
@@ -47,7 +52,7 @@ func (s *service) deriveStage() stage {
 		return stageOverlapping
 	case u == nil:
 		return stageNone
-	case !u.approved, at[stageChecking] > 0:
+	case s.serving() != nil && (!u.approved || at[stageChecking] > 0):
 		return stageChecking
 	case at[stageDue] > 0 && (u.follows || u.own == restart):
 		// The requirement stops only after this service, which therefore cannot serve on.
@@ -56,7 +61,7 @@ func (s *service) deriveStage() stage {
 		return stageDue
 	case at[stageParked]+at[stageOverlapping] > 0:
 		return stageParked
-	case u.own == leave && s.work.isReload():
+	case u.own == leave && s.work.is(reloading):
 		return stageReloading // the kernel has yet to accept the signal
 	case u.own == leave && u.follows && at[stageHeld] > 0:
 		return stageHeld
@@ -82,7 +87,9 @@ func (s *service) updateOrder() plan.UpdateOrder {
 	switch order := s.config.Update.Order; {
 	case !s.update.mayOverlap, s.update.handsOverPort:
 		return plan.StopFirst
-	case order == plan.StartFirst && s.passed.portsBusy:
+	case order == plan.StartFirst && s.approval.portsBusy:
+		return plan.JobsFirst
+	case order == plan.StopFirst && s.update.afterFailedJob:
 		return plan.JobsFirst
 	default:
 		return order
@@ -93,15 +100,15 @@ func (s *service) updateOrder() plan.UpdateOrder {
 func (c *Core) askUpdate(s *service, r *request, ask update) {
 	s.setGoalUp(r, ask.cause)
 	c.touch(s)
-	if ask.own == restart && (ask.forced || s.rejected != nil && s.rejected.kind == replacementFailed) {
-		s.rejected = nil
+	if ask.own == restart && (ask.forced || s.rejected.is(replacementFailed)) {
+		s.forgetRejection()
 	}
 	ask.handsOverPort = s.handsOverPort(c.plan)
 	u := s.update
 	if u == nil {
 		ask.mayOverlap = s.serving().phase == ready
 		s.update = &ask
-		s.passed = approval{}
+		s.approval = approval{}
 		s.preflights = 0
 		return
 	}
@@ -114,9 +121,10 @@ func (c *Core) askUpdate(s *service, r *request, ask update) {
 	u.cascades = u.cascades || ask.cascades
 	u.handsOverPort = ask.handsOverPort
 	u.with = ask.with
-	if s.work != nil && s.work.config == nil {
-		c.cancelWork(s) // a reading that began before this request could miss a write
-	}
+	// The request runs the job again, and "stop-first" promises that no old process runs beside it.
+	u.afterFailedJob = false
+	u.onlyRetriesPreflight = false
+	c.cancelReading(s)
 }
 
 // advanceUpdate takes an update one step further, and reports whether it did.
@@ -128,7 +136,11 @@ func (c *Core) advanceUpdate(s *service) bool {
 	case s.removed:
 		c.failUpdate(s, errCannotStart(errLeftPlan))
 		return true
-	case p == nil && s.awaitsStart() && (s.stage == stageParked || s.stage == stageHeld):
+	case p == nil && u.onlyRetriesPreflight:
+		// The automatic restart runs the preflight instead.
+		c.dropUpdate(s)
+		return true
+	case p == nil && s.awaitsStart() && s.updateWaits():
 		return false // the old config comes back meanwhile
 	case p == nil:
 		c.restartForUpdate(s)
@@ -146,7 +158,7 @@ func (c *Core) advanceUpdate(s *service) bool {
 		return c.overlap(s)
 	case s.stage == stageReloading && p.phase == ready && p == s.serving():
 		// A signal must not arrive before its handler is in place.
-		return c.afterPreflight(s, func(want *plan.Revision) { c.reload(p, want) })
+		return c.afterPreflight(s, func(wanted *plan.Revision) { c.reload(p, wanted) })
 	case s.stage == stageReloading && p.overdue:
 		c.failUpdate(s, errNotReady(p, c.now))
 		return true
@@ -154,36 +166,49 @@ func (c *Core) advanceUpdate(s *service) bool {
 	return false
 }
 
+// updateWaits reports whether the old revision is meant to serve until another service has started.
+func (s *service) updateWaits() bool { return s.stage == stageParked || s.stage == stageHeld }
+
 // afterPreflight reads the files again, and acts if they are what the preflight passed.
 // Otherwise it begins that preflight. It reports whether anything has changed.
-func (c *Core) afterPreflight(s *service, act func(want *plan.Revision)) bool {
-	u, r := s.update, c.read(s, s.config)
-	switch {
-	case r == nil:
+func (c *Core) afterPreflight(s *service, act func(wanted *plan.Revision)) bool {
+	u, p := s.update, s.newest()
+	if p.mustFinishStartBefore(s.wanted) || c.waitsForPin(s) {
 		return false
-	case r.Err != nil:
-		c.failUpdate(s, r.Err)
+	}
+	readings := c.read(s, s.config)
+	switch {
+	case readings == nil:
+		return false
+	case readings[0].Err != nil:
+		c.failUpdate(s, readings[0].Err)
 		return true
 	}
-	want := r.Revision
-	if u.own != leave && !u.forced && want.Hash == s.newest().config.Hash && !s.rejected.isOf(want) {
-		u.own = leave // the change has been undone
+	wanted := readings[0].Revision
+	hasBeenUndone := u.own != leave && !u.forced && len(p.changesTo(wanted)) == 0 && !s.rejected.isOf(wanted)
+	if hasBeenUndone {
+		u.own = leave
 		u.approved = u.approved || !u.follows
 		return true
 	}
-	keepsOldConfig := u.own == leave && s.rejected.bars(want)
-	if !keepsOldConfig && !s.passed.covers(want, s.awaitsPredecessor()) {
+	// A service that only follows a requirement comes back with its fallback, if the wanted revision is barred.
+	needsNoPreflight := u.own == leave && s.rejected.bars(wanted)
+	if p.wouldBeDisturbedBy(wanted) {
+		return c.makeWayForFiles(p, wanted)
+	}
+	if !needsNoPreflight && !s.approval.covers(wanted, s.awaitsPredecessor()) {
 		wasApproved := u.approved
 		u.approved = false
-		return c.preflight(s, want) || wasApproved
+		return c.preflight(s, wanted) || wasApproved
 	}
 	u.approved = true
-	act(want)
+	act(wanted)
 	return true
 }
 
 func (c *Core) stopForUpdate(s *service) {
 	for p := s.serving(); p != nil; p = s.serving() {
+		p.blocksStart = s.approval.portsBusy || s.update.handsOverPort
 		c.terminate(p, s.update.cause)
 	}
 	c.restartForUpdate(s)
@@ -206,64 +231,22 @@ func (c *Core) restartForUpdate(s *service) {
 // overlap starts the new process beside the old. Only the newest ready process
 // serves on, so a second one is ended, or is let take over once it has lived a second.
 func (c *Core) overlap(s *service) bool {
-	switch second := s.replacement(); {
+	switch second, own := s.replacement(), s.waitForOwnProcesses(); {
 	case second != nil && second.phase == ready:
 		return false
 	case second != nil:
 		c.terminate(second, cause{kind: newerConfig})
-	case s.processIn(unkillable) != nil:
+	case own.held:
 		c.failUpdate(s, errCannotStop(s.processIn(unkillable))) // it would otherwise wait for that process for ever
-	case len(s.processes) > 1, c.closing, c.waitsForPort(s):
+	case own.closed(), c.closing, c.waitsForPort(s):
 		return false
 	default:
-		return c.afterPreflight(s, func(want *plan.Revision) {
-			c.spawn(s, want, nextStart{cause: s.update.cause, deliberate: s.update.forced})
+		return c.afterPreflight(s, func(wanted *plan.Revision) {
+			c.spawn(s, wanted, nextStart{cause: s.update.cause, deliberate: s.update.forced})
 			c.detachUpdate(s)
 		})
 	}
 	return true
-}
-
-// reload leaves the update in place. A later request may add to it, and its next reading
-// then finds whether there is more to do.
-func (c *Core) reload(p *proc, want *plan.Revision) {
-	s, u := p.service, p.service.update
-	if !p.leader || !want.CanReload(want.ChangedFrom(p.config)) {
-		c.failUpdate(s, errNeedsRestart)
-		return
-	}
-	u.forced = false // a request that comes meanwhile sets it again
-	if want.ReloadCommand == nil {
-		// A signal is sent once. A service that answers it by rewriting its files would get it for ever.
-		u.own = leave
-	}
-	c.emit(RunReload{ID: c.beginWork(s, want), Process: p.id, Config: want, MainPid: p.mainPid})
-	s.work.reloads = true
-}
-
-func (in Reloaded) apply(c *Core) {
-	s, want := c.endWork(in.ID)
-	switch {
-	case s == nil, s.serving() == nil:
-	case in.Command.failed():
-		err := errReload(want, in.Command)
-		if old := s.serving().config; old.Hash != want.Hash {
-			s.rejected = &rejection{kind: reloadFailed, config: want, instead: old, err: err}
-		}
-		c.sayReloadFailed(s, err)
-		c.failUpdate(s, err)
-	default:
-		c.finishReload(s.serving(), want)
-	}
-}
-
-func (c *Core) finishReload(p *proc, want *plan.Revision) {
-	s := p.service
-	c.sayReloaded(p, want)
-	p.config = want
-	p.reloads++
-	s.rejected = nil
-	s.auto.configLoaded(c.now)
 }
 
 // endUpdate drops an update that has nothing left to do.
@@ -284,7 +267,7 @@ func (c *Core) failUpdate(s *service, err error) {
 
 func (c *Core) dropUpdate(s *service) {
 	c.cancelWork(s)
-	s.passed = approval{}
+	s.approval = approval{}
 	c.detachUpdate(s)
 	c.scheduleAutoReplan(s)
 }

@@ -1,9 +1,8 @@
 package supervise
 
 import (
-	"time"
-
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/checkrules"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
 )
@@ -11,33 +10,9 @@ import (
 // View is what other parts of the daemon may know of a service. It is about the
 // process that serves, or last did.
 type View struct {
-	Name string
-	// Config is what that process was started with; nil before the first.
-	Config *plan.Config
-	// RejectedConfig is a newer config that has failed, or nil.
-	RejectedConfig *plan.Config
-	// Generation numbers the service's processes, from 1.
-	Generation uint64
-	StartedAt  time.Time
-	// Reload changes each time that it is reloaded.
-	Reload uint64
-	// RestartedBy is the check that caused the start, if one did.
-	RestartedBy string
-	// Exit is how it ended, if nobody asked it to.
+	checkrules.Service
+	// Exit is how the process ended, if nobody asked it to.
 	Exit *process.Exit
-
-	// Deliberate means that the start was asked for, or had a new config. So its checks
-	// forget their restarts in a row, and the grace time that those had earned.
-	Deliberate bool
-	Alive      bool
-	// AwaitingReady holds until a declared "ready" is met or has timed out.
-	AwaitingReady bool
-	Ready         bool
-	// Restartable means that a failing check would restart it now.
-	Restartable      bool
-	StoppedOnRequest bool
-	// Wanted means that a request has asked for it to run, and none has stopped it since.
-	Wanted bool
 }
 
 // publish tells readers and other managers of any change to the service.
@@ -55,7 +30,7 @@ func (c *Core) publish(s *service) {
 		}
 	}
 	if view := s.deriveView(); view != s.view {
-		c.emit(ServiceChanged{s.view, view})
+		c.emit(ServiceChanged{view})
 		s.view = view
 	}
 }
@@ -71,28 +46,52 @@ func (s *service) isReadyOrDone() bool {
 }
 
 func (s *service) deriveView() View {
-	v := View{Name: s.name, Restartable: s.restartable(), StoppedOnRequest: s.stoppedOnRequest(), Wanted: s.goal.up}
+	v := EmptyView(s.name)
+	v.Restartable = s.restartable()
+	v.StoppedOnRequest = s.stoppedOnRequest()
+	v.Wanted = s.goal.up
 	p := s.latest
 	if p == nil {
 		return v
 	}
-	v.Config = p.config.Config
+	if s.keepsOwnChecks() {
+		v.OwnConfig = p.revision.Config
+	}
 	v.Generation = p.generation
 	v.StartedAt = p.startedAt
-	v.Reload = p.reloads
 	v.RestartedBy = p.startedBy.check()
 	v.Deliberate = p.deliberate
+	v.NewRevision = len(p.startedBy.changed) > 0 || p.changesOnTrial().Undoable()
+	v.TookOver = p.tookOver
+	v.Reload = p.reloads
+	v.RevisionReloads = p.revisionReloads
 	v.Alive = p.live()
 	v.AwaitingReady = p.phase == starting && p.ready.Declared() && !p.isJob() && !p.overdue
 	v.Ready = p.phase == ready
-	if s.rejected != nil && s.rejected.config.Hash != p.config.Hash {
-		v.RejectedConfig = s.rejected.config.Config
-	}
+	v.OnTrial = p.live() && p.changesOnTrial().Undoable()
+	v.SharesSocket = s.replacement() != nil && sharesSocket(p.revision.Config, s.replacement().revision.Config)
+	v.Suspicion = s.suspicion()
+	v.SuspectUntil = s.suspects.until
 	if last := s.lastExit; last != nil && last.of == p && !last.asked {
 		v.Exit = &last.Exit
 	}
 	return v
 }
+
+// keepsOwnChecks reports whether the latest process is judged by the checks of its own revision, and not by the
+// plan's. That is so whenever the process is meant to serve on although the plan has moved ahead. With no "update"
+// policy, that is the case only once the new revision has been refused, or has to wait.
+func (s *service) keepsOwnChecks() bool {
+	p := s.latest
+	if s.removed || !s.goal.up || p.revision.Config == s.config {
+		return false
+	}
+	wasRefused := s.rejected != nil || s.unreadable != nil || p.isFallback
+	return s.config.Update.MayRunOldConfig() || wasRefused || s.updateWaits()
+}
+
+// EmptyView returns the view of a service that has never run.
+func EmptyView(name string) View { return View{Service: checkrules.Service{Name: name}} }
 
 // status maps the service to the four words that clients know.
 func (s *service) status() client.ServiceStatus {
@@ -118,16 +117,21 @@ func (c *Core) Serving(name string) (ProcessID, *plan.Revision) {
 		return 0, nil
 	}
 	if !s.latest.leader {
-		return 0, s.latest.config
+		return 0, s.latest.revision
 	}
-	return s.latest.id, s.latest.config
+	return s.latest.id, s.latest.revision
 }
 
-// Planned returns a service's config, which is nil if the plan has none, and that
-// config with the last reading of its files, which is nil if there is none.
-func (c *Core) Planned(name string) (*plan.Config, *plan.Revision) {
-	if s := c.services[name]; s != nil && !s.removed {
-		return s.config, s.want
+// Context returns a service's config, which is nil if the plan has none, and the revision whose environment a
+// command in the service's context gets. The revision is nil if the config's files must be read first.
+func (c *Core) Context(name string) (*plan.Config, *plan.Revision) {
+	s := c.services[name]
+	if s == nil || s.removed {
+		return nil, nil
 	}
-	return nil, nil
+	servesOn := s.config.Update.MayRunOldConfig() || s.rejected != nil
+	if p := s.latest; p != nil && p.live() && (servesOn || s.keepsOwnChecks()) {
+		return s.config, p.revision
+	}
+	return s.config, s.wanted
 }

@@ -105,6 +105,12 @@ func (c cause) String() string {
 		return "a newer config came before it was ready"
 	case rolledBack:
 		return "rolled back: " + c.detail
+	case jobFailed:
+		return fmt.Sprintf("the job %q, which its new config waits for, has failed", c.name)
+	case shortage:
+		return "the daemon is short of descriptors, processes or memory"
+	case requirementFailed:
+		return fmt.Sprintf("%q, which it requires, failed or restarted meanwhile", c.name)
 	}
 	return ""
 }
@@ -143,13 +149,13 @@ func (p *proc) whyStarted(why cause) string {
 	switch {
 	case why.kind == rolledBack:
 		return why.String()
-	case p.keepsOldConfig && why.kind == configChanged:
+	case p.isFallback && why.kind == configChanged:
 		why.changed = nil
-	case len(why.changed) > 0 && why.kind != configChanged && !p.keepsOldConfig:
+	case len(why.changed) > 0 && why.kind != configChanged && !p.isFallback:
 		return why.String() + "; " + cause{kind: configChanged, changed: why.changed}.String()
 	}
 	switch r := p.service.rejected; {
-	case !p.keepsOldConfig:
+	case !p.isFallback:
 		return why.String()
 	case r == nil:
 		return why.String() + "; with its old config"
@@ -164,6 +170,8 @@ func (w wait) String() string {
 	switch {
 	case w.kind == forLeftovers:
 		return "waits for the last daemon's processes to end"
+	case w.kind == forDrain:
+		return fmt.Sprintf("waits for one of its %d old processes to end, as no more may drain at once", maxDraining)
 	case w.kind == forOwnStop && w.held:
 		return "its last process did not stop"
 	case w.kind == forOwnStop:
@@ -223,12 +231,38 @@ func (s *service) unlessCheckFails() string {
 	return fmt.Sprintf(" unless check %s fails", strings.Join(s.config.RestartChecks, " or "))
 }
 
-// notRestored says which watched files a rollback cannot put back, or "".
-func notRestored(changed plan.Changes) string {
-	if watched := changed.Watched(); len(watched) > 0 {
-		return fmt.Sprintf("; a rollback cannot restore watched files, and these changed: %s", watched)
+// suspicion names the watched files that have just changed, or is "".
+func (s *service) suspicion() string { return s.notRestorable(s.suspects.files) }
+
+// notRestorable says which of some changes are to watched files, and how to have those restored. It returns "" if
+// none is.
+func (s *service) notRestorable(changed plan.Changes) string {
+	paths := changed.WatchedPaths()
+	if len(paths) == 0 {
+		return ""
+	}
+	cure := `"files" would restore it`
+	if !s.config.Update.Rollback {
+		cure = `"files" with "update.on-failure: rollback" would restore it`
+	}
+	return fmt.Sprintf("this follows a change to %s, which is only watched; %s", paths, cure)
+}
+
+// suspicionAt returns the suspicion as the end of a message, or "" if the change is too long ago.
+func (s *service) suspicionAt(now time.Time) string {
+	if now.Before(s.suspects.until) {
+		return "; " + s.suspicion()
 	}
 	return ""
+}
+
+// rollbackCause is the cause of the start that follows a rejection.
+func rollbackCause(r *rejection) cause {
+	why := cause{kind: rolledBack, detail: r.err.Error(), conciseDetail: r.concise().err.Error()}
+	if r.process.stoppedBy.kind == checkFailed {
+		why.name = r.check
+	}
+	return why
 }
 
 // brief rounds a duration to what a person wants to read.

@@ -62,12 +62,17 @@ func errCommand(key string, result CommandResult) error {
 	return fmt.Errorf("%s fails (%s)%s", key, result.Exit, result.Output.quoted())
 }
 
-// errReload is for a reload that has failed, by a command or by a signal.
-func errReload(config *plan.Revision, result CommandResult) error {
-	if config.ReloadCommand == nil {
-		return errCommand("reload-signal", result)
+// errReload returns why a reload has failed, or nil.
+func errReload(revision *plan.Revision, result Reloaded) error {
+	switch {
+	case result.Unwritten != nil:
+		return fmt.Errorf("new files cannot be written: %w", result.Unwritten)
+	case !result.Command.failed():
+		return nil
+	case revision.ReloadCommand == nil:
+		return errCommand("reload-signal", result.Command)
 	}
-	return errCommand("reload-command", result)
+	return errCommand("reload-command", result.Command)
 }
 
 // errCannotStop is for a process that the daemon has no means left to end.
@@ -122,7 +127,7 @@ func errNotReady(p *proc, now time.Time) error {
 // errHeld is for a start that waits on after its task has ended.
 func errHeld(s *service, w wait) error {
 	switch {
-	case w.kind == forOwnStop && w.held:
+	case w.on == nil && w.held:
 		return errCannotStop(s.processIn(unkillable))
 	case w.held:
 		return fmt.Errorf("service start attempt: it is held, as %s", w)
@@ -151,13 +156,31 @@ func errNewProcess(p *proc, how failure, awaited string) error {
 // an effect is read by other goroutines while the core moves on.
 type rejectedError string
 
-func errRejected(r *rejection) error { return rejectedError(r.String() + r.process.output.below()) }
+func errRejected(s *service, r *rejection) error {
+	return rejectedError(s.rejectionText(r) + r.output().below())
+}
 
 func (e rejectedError) Error() string { return string(e) }
 
-func (r *rejection) String() string {
-	if r.kind == wasRolledBack {
-		return "rolled back: " + r.err.Error() + notRestored(r.config.ChangedFrom(r.instead))
+// rejectionText says how a new process or a reload has failed, and what runs in its place.
+func (s *service) rejectionText(r *rejection) string {
+	if r.kind != wasRolledBack {
+		return "kept its old process: " + r.err.Error()
 	}
-	return "kept its old process: " + r.err.Error()
+	text := "rolled back: " + r.err.Error()
+	if s.lastGood == nil {
+		return text
+	}
+	if remark := s.notRestorable(r.revision.ChangedFrom(s.lastGood)); remark != "" {
+		text += "; " + remark
+	}
+	return text
+}
+
+// errNewFiles says how a process has failed after a reload.
+func errNewFiles(why cause) error { return fmt.Errorf("after a reload with its new files, %s", why) }
+
+// errExcused adds to a failure why it is not held against the revision.
+func errExcused(err error, excuse cause) error {
+	return fmt.Errorf("%w; it will be tried again, as %s", err, excuse)
 }

@@ -57,7 +57,7 @@ func (c *Core) sayStarted(p *proc) {
 	if p.generation > 1 && p.startedBy.kind != isScheduled {
 		c.tellTasks(s, client.KindStart, c.log(s, "restarting: %s", why))
 	}
-	c.log(s, "starting: %s", p.config.Command)
+	c.log(s, "starting: %s", p.revision.Command)
 	var before, after string
 	automatic := true
 	switch p.startedBy.kind {
@@ -163,7 +163,7 @@ func (c *Core) sayExited(last *exit, then afterExit) {
 	var aftermath string
 	switch then {
 	case thenRestart:
-		aftermath = "it will be restarted" + notRestored(p.changesOnTrial())
+		aftermath = "it will be restarted" + s.suspicionAt(c.now)
 	case thenRest:
 		aftermath = "it will not be restarted"
 		if s.scheduled() {
@@ -183,9 +183,11 @@ func (c *Core) sayExited(last *exit, then afterExit) {
 		aftermath = "it has reached its restart-limit"
 	case thenRollBack:
 		aftermath = "it will be rolled back"
+	case thenRetryExcused:
+		aftermath = "it will be restarted, as a service that it requires has failed or restarted too"
 	}
 	failedToReplace := then == thenOtherServes && p == s.replacement()
-	isCrash := !last.clean() || then == thenRollBack || failedToReplace
+	isCrash := !last.clean() || then == thenRollBack || then == thenRetryExcused || failedToReplace
 	c.rememberEnd(p, client.EventExit, account{reason: last.String(), next: aftermath}, p.output, isCrash)
 	switch {
 	case last.timedOut > 0:
@@ -268,22 +270,53 @@ func (c *Core) saySchedule(t *task) {
 
 func (c *Core) sayRunSkipped(s *service) { c.log(s, "skips a run, as the last has not finished.") }
 
-func (c *Core) sayPreflightFailed(s *service, err error) {
-	if s.serving() != nil {
+func (c *Core) sayPreflightFailed(s *service, err error, isRetry bool) {
+	switch {
+	case s.serving() != nil:
 		c.log(s, "keeps its old process: %v", err)
-	} else {
+	case isRetry:
+		c.log(s, "keeps its old config: %v", err)
+	default:
 		c.warn(s, "keeps its old config: %v", err)
 	}
 }
 
-func (c *Core) sayReloaded(p *proc, want *plan.Revision) {
-	s, why := p.service, cause{kind: configChanged, changed: want.ChangedFrom(p.config)}
+func (c *Core) sayFinishedDuringStop(last *exit) {
+	p := last.of
+	c.log(p.service, "was left to finish, and %s.", last)
+	c.rememberEnd(p, client.EventExit, account{reason: last.String()}, p.output, !last.clean())
+}
+
+func (c *Core) sayExcused(s *service, err error) {
+	c.log(s, "has failed with its new config: %v", err)
+}
+
+func (c *Core) sayTakesTurns(s *service) {
+	const text = "fails with its last good config too, so the config that was rolled back is tried again."
+	if s.turns == 0 {
+		c.warn(s, text)
+	} else {
+		c.log(s, text)
+	}
+}
+
+func (c *Core) sayFilesNotRestored(s *service, err error) {
+	c.warn(s, "cannot have its files put back: %v", err)
+}
+
+func (c *Core) sayReloadedBack(p *proc) {
+	c.log(p.service, "has reloaded its old files.")
+	c.remember(p.service, client.EventReload, "with its old files", Output{})
+}
+
+func (c *Core) sayReloaded(p *proc, wanted *plan.Revision) {
+	s, why := p.service, cause{kind: configChanged, changed: p.changesTo(wanted)}
 	if len(why.changed) == 0 {
 		why = s.update.cause
 	}
 	how := "its reload-command"
-	if want.ReloadCommand == nil {
-		how = process.SignalName(want.ReloadSignal)
+	if wanted.ReloadCommand == nil {
+		how = process.SignalName(wanted.ReloadSignal)
 	}
 	c.tellTasks(s, client.KindReload, c.log(s, "reloading with %s: %s", how, why))
 	c.remember(s, client.EventReload, why.String(), Output{})
@@ -295,9 +328,17 @@ func (c *Core) sayReloadFailed(s *service, err error) {
 }
 
 func (c *Core) sayRolledBack(s *service, r *rejection) {
-	c.warn(s, "%s", r)
+	if s.turns == 0 {
+		c.warn(s, "%s", s.rejectionText(r))
+	} else {
+		c.log(s, "%s", s.rejectionText(r))
+	}
 	if s.serving() != nil { // otherwise the start of the old config says so
-		c.rememberAccount(s, client.EventStop, account{reason: r.String(), summary: r.concise().String()})
+		event := client.EventStop
+		if r.process == nil {
+			event = client.EventReload
+		}
+		c.rememberAccount(s, event, account{reason: s.rejectionText(r), summary: s.rejectionText(r.concise())})
 	}
 }
 

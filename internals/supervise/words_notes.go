@@ -19,7 +19,9 @@ func (s *service) notes(changed plan.Changes, downChecks []string) (notes []stri
 	switch {
 	case pathguard.IsHung(s.unreadable):
 		notes = append(notes, "a path hangs")
-	case s.unreadable != nil && len(s.config.EnvFiles) > 0:
+	case s.unreadable != nil && len(s.config.Files) > 0:
+		notes = append(notes, "cannot read its files")
+	case s.unreadable != nil && s.config.ReadsVariables():
 		notes = append(notes, "bad env file")
 	}
 	if s.socketFault.concerns(s.serving()) {
@@ -64,8 +66,12 @@ func (s *service) lifeNote() (note, check string) {
 		return "gave up", ""
 	case s.outcome.kind == cannotStart, s.retry.pending() && s.retry.spawnErr != nil:
 		return "cannot start", ""
-	case s.retry.pending() && why.kind == checkFailed:
+	case s.retry.pending() && why.check() != "":
 		return fmt.Sprintf("check %s failed", why.name), why.name
+	case s.retry.pending() && why.kind == notReadyInTime:
+		return "not ready: timed out", ""
+	case s.retry.pending() && why.kind == rolledBack:
+		return "both configs fail", ""
 	case s.retry.pending() && why.kind == socketLost:
 		return "socket lost", ""
 	case s.retry.pending(), s.outcome.kind != noOutcome:
@@ -118,8 +124,12 @@ func (s *service) whatIsNext(now time.Time) string {
 	switch p, w := s.newest(), s.waitingFor(); {
 	case s.stage == stageParked && s.update.wait.closed(), s.stage == stageHeld && s.update.wait.closed():
 		return fmt.Sprintf("it will be replaced once %q is %s", s.update.wait.on.name, s.update.wait.on.readyOrDone())
+	case s.update != nil && s.stage == stageOverlapping && s.waitForOwnProcesses().kind == forDrain:
+		return "its update " + s.waitForOwnProcesses().String()
 	case s.replacement() != nil:
 		return "its new process takes over once it is ready"
+	case s.update != nil && s.update.onlyRetriesPreflight:
+		return "its preflight is being tried again"
 	case s.update != nil && s.update.own == reload:
 		return "it will be reloaded"
 	case s.update != nil:

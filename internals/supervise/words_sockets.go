@@ -38,18 +38,18 @@ func (s *service) socketTroubles(life trouble) []trouble {
 	case s.lastExit != nil && (life.status == client.StateDegraded || life.status == client.StateFailed):
 		failed = s.lastExit.of
 	}
-	if failed == nil || len(failed.config.Listen) == 0 || !slices.ContainsFunc(failed.output.Lines, saysAddressInUse) {
+	if failed == nil || len(failed.revision.Listen) == 0 || !slices.ContainsFunc(failed.output.Lines, saysAddressInUse) {
 		return nil
 	}
 	var addresses []string
-	for _, socket := range failed.config.Listen {
+	for _, socket := range failed.revision.Listen {
 		addresses = append(addresses, socket.Address())
 	}
 	message := fmt.Sprintf(`said that an address is in use: the daemon holds %s for it under "listen", `+
 		"so the server cannot bind that itself", phrase.Join(addresses, "and"))
 	hint := `have the server take the socket that it is passed as descriptor 3, or remove "listen"`
 	isBarePort := func(socket plan.Socket) bool { return socket.Path == "" && socket.Port.Host == "" }
-	if slices.ContainsFunc(failed.config.Listen, isBarePort) {
+	if slices.ContainsFunc(failed.revision.Listen, isBarePort) {
 		hint += `; a bare port is an IPv6 socket, so for a server such as nginx write "0.0.0.0:PORT"`
 	}
 	return []trouble{newTrouble(client.StateDegraded, message, hint)}

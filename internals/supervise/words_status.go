@@ -73,6 +73,7 @@ func (c *Core) Reasons(now time.Time) (reasons []client.StatusReason) {
 		// Its life and its config are told apart, so that neither hides the other.
 		troubles := append([]trouble{s.life(now, required[name])}, s.configTroubles(now)...)
 		troubles = append(troubles, s.socketTroubles(troubles[0])...)
+		troubles = append(troubles, s.fileTroubles()...)
 		if c.closing {
 			troubles = []trouble{s.lifeAtShutdown(now)}
 		}
@@ -109,6 +110,8 @@ func (s *service) life(now time.Time, requirer string) trouble {
 		retry = fixHint
 	}
 	switch p := s.newest(); {
+	case s.processIn(unkillable) != nil && !s.waitForOwnProcesses().held:
+		return newTrouble(client.StateFailed, "has an old process that "+s.processIn(unkillable).whyUnkillable(), "")
 	case s.processIn(unkillable) != nil:
 		return newTrouble(client.StateFailed,
 			s.processIn(unkillable).whyUnkillable()+", so no new process can start", "")
@@ -120,13 +123,14 @@ func (s *service) life(now time.Time, requirer string) trouble {
 		t := newTrouble(client.StateDegraded, "its last run failed: "+last.concise().String(), hint)
 		return t.then(s.whatIsNext(now)).quoting(last.lastOutput())
 	case s.outcome.kind == failed && !s.outcome.exit.clean():
-		message := s.outcome.String() + ", and will not be restarted" + s.unlessCheckFails()
+		message := s.outcome.String() + ", and will not be restarted" + s.unlessCheckFails() + s.suspicionAt(now)
 		return newTrouble(client.StateFailed, message, retry).quoting(s.outcome.lastOutput())
 	case s.outcome.kind == exitedUnready:
 		return newTrouble(client.StateDegraded,
 			"exited with code 0 before it was ready, and will not be restarted", retry)
 	case s.outcome.kind == gaveUp:
-		return newTrouble(client.StateFailed, s.gaveUp(s.outcome.concise()), retry).quoting(s.outcome.lastOutput())
+		return newTrouble(client.StateFailed, s.gaveUp(s.outcome.concise())+s.suspicionAt(now), retry).
+			quoting(s.outcome.lastOutput())
 	case s.outcome.kind == cannotStart:
 		return newTrouble(client.StateFailed, s.outcome.String(), retry)
 	case s.scheduled() && !s.isRetrying() && !s.wait.held:
@@ -163,7 +167,8 @@ func (p *proc) life(now time.Time) trouble {
 	}
 	switch {
 	case p.looping(now) && s.lastExit != nil:
-		return newTrouble(client.StateDegraded, s.loopTrouble(p, age), s.trialHint()).quoting(s.lastExit.of.output)
+		return newTrouble(client.StateDegraded, s.loopTrouble(p, age)+s.suspicionAt(now), s.trialHint()).
+			quoting(s.lastExit.of.output)
 	case p.phase == spawning && s.retry.spawnErr != nil:
 		return newTrouble(client.StateDegraded,
 			"cannot start: "+s.retry.spawnErr.Error()+"; it is being tried again", "")
@@ -173,7 +178,7 @@ func (p *proc) life(now time.Time) trouble {
 		message := fmt.Sprintf("is not ready after %s, which is past its timeout%s; it is left running, %s",
 			age, s.tally(), p.awaitedConcisely())
 		return newTrouble(client.StateStarting,
-			message+notRestored(p.changesOnTrial()), "see: pebble logs "+shlex.Quote(s.name))
+			message+s.suspicionAt(now), "see: pebble logs "+shlex.Quote(s.name))
 	case p.phase == starting:
 		t := newTrouble(client.StateStarting, fmt.Sprintf("%sstarted %s ago%s", subject, age, s.tally()), "")
 		if s.update == nil && s.replacement() == nil && s.goal.up {
@@ -241,18 +246,17 @@ func (s *service) retryTrouble(now time.Time) trouble {
 	if s.retry.spawnErr != nil {
 		what = "cannot start: " + s.retry.spawnErr.Error()
 	} else if s.next.cause.kind == processExited {
-		next += notRestored(s.lastExit.of.changesOnTrial())
 		output = s.lastExit.of.output
 		if s.retry.neverStarted && s.lastExit.clean() {
 			what += " before it had started (if it daemonises, keep it in the foreground or use \"stop-mode: tree\")"
 		}
 	}
-	return newTrouble(client.StateDegraded, what+s.tally(), s.trialHint()).then(next).quoting(output)
+	return newTrouble(client.StateDegraded, what+s.tally()+s.suspicionAt(now), s.trialHint()).then(next).quoting(output)
 }
 
 // trialHint points to the way back from a config that fails, where an earlier one did not.
 func (s *service) trialHint() string {
-	if s.lastGood != nil && s.tried != nil && differInPlan(s.tried.Config, s.lastGood.Config) {
+	if s.lastGood != nil && s.retry.revision != nil && !s.retry.revision.SameProcess(s.lastGood.Config) {
 		return revertHint
 	}
 	return ""
@@ -280,9 +284,9 @@ func (s *service) lifeAtRest(requirer string) trouble {
 		return stopped("is enabled, but has not been started")
 	case done && !s.config.Job:
 		return stopped("is no longer a job, and has not been started")
-	case s.outcome.kind == jobDone && s.want != nil && s.want.Hash != s.outcome.config.Hash:
+	case s.outcome.kind == jobDone && s.wanted != nil && s.wanted.Hash != s.outcome.revision.Hash:
 		return newTrouble(client.StateStale,
-			fmt.Sprintf("was done with an old config (%s)", s.want.ChangedFrom(s.outcome.config)), replanHint)
+			fmt.Sprintf("was done with an old config (%s)", s.wanted.ChangedFrom(s.outcome.revision)), replanHint)
 	}
 	return trouble{}
 }
@@ -311,11 +315,20 @@ func (s *service) configTroubles(now time.Time) (troubles []trouble) {
 		return []trouble{newTrouble(client.StateStale, "has left the plan, and will not be restarted", replanHint)}
 	case s.removed:
 		return []trouble{newTrouble(client.StateStale, "has left the plan, but has not been stopped", replanHint)}
+	case s.unreadable != nil && s.runs() && s.config.Update.Rollback:
+		return []trouble{newTrouble(client.StateDegraded,
+			fmt.Sprintf("keeps its last good config, as the new one cannot be read: %v", s.unreadable), fixHint)}
 	case s.unreadable != nil && s.runs():
 		return []trouble{newTrouble(client.StateDegraded,
 			fmt.Sprintf("keeps running, but its next start would fail: %v", s.unreadable), fixHint)}
 	case r != nil:
-		troubles = append(troubles, s.rejectionTrouble(r, len(changed) > 0))
+		troubles = append(troubles, s.rejectionTrouble(r, len(changed) > 0).then(s.nextTry(now)))
+	case s.updateRetry.owed && s.updateRetry.err != nil && len(changed) > 0:
+		troubles = append(troubles,
+			newTrouble(client.StateDegraded, s.updateRetry.err.Error(), "").then(s.nextTry(now)))
+	case s.turns > 0 && s.meantToRun():
+		troubles = append(troubles, newTrouble(client.StateDegraded,
+			"is trying its new config again, as the last good one fails too", ""))
 	case s.auto.loop != nil:
 		troubles = append(troubles, newTrouble(client.StateDegraded,
 			s.replanLoop(), `keep what it writes out of "watch" and "env-files"`))
@@ -323,6 +336,8 @@ func (s *service) configTroubles(now time.Time) (troubles []trouble) {
 		stale.message += "; its next run will have the new one"
 	case s.update != nil:
 		stale.next = s.whatIsNext(now)
+	case s.updateRetry.owed:
+		stale.next = "it is about to follow a port that has moved"
 	case s.stage == stageNone && s.goal.up:
 		stale.hint = replanHint
 	}
@@ -335,13 +350,13 @@ func (s *service) configTroubles(now time.Time) (troubles []trouble) {
 func (s *service) rejectionTrouble(r *rejection, stale bool) trouble {
 	t := trouble{status: client.StateDegraded, hint: fixHint}
 	switch {
-	case r.process != nil:
-		t.message = r.concise().String()
-		t.output = r.process.output
+	case r.kind == replacementFailed, r.kind == wasRolledBack:
+		t.message = s.rejectionText(r.concise())
+		t.output = r.output()
 		if r.kind == wasRolledBack {
 			t.hint = "to try it again, run: pebble restart " + shlex.Quote(s.name)
 		}
-		if differInPlan(r.config.Config, r.instead.Config) {
+		if !r.revision.SameProcess(s.fallback().Config) {
 			t.hint += "; " + revertHint
 		}
 	case s.serving() == nil:
@@ -351,7 +366,27 @@ func (s *service) rejectionTrouble(r *rejection, stale bool) trouble {
 	default:
 		t.message = "was restarted with files on which its " + r.err.Error()
 	}
+	if remark := s.notRestorable(s.changesTo(r.revision)); remark != "" && !r.bars(r.revision) {
+		t.hint += " (" + remark + ")"
+	}
 	return t
+}
+
+// nextTry says when the daemon will try a failed update again by itself, or is "".
+func (s *service) nextTry(now time.Time) string {
+	if s.updateRetry.deadline(now).IsZero() {
+		return ""
+	}
+	return fmt.Sprintf("next try in %s", brief(s.updateRetry.at.Sub(now)))
+}
+
+// fileTroubles tells of declared files that could not be put back.
+func (s *service) fileTroubles() []trouble {
+	if s.files.err == nil {
+		return nil
+	}
+	message := "has the files of a config that it does not run, as its own cannot be put back: " + s.files.err.Error()
+	return []trouble{newTrouble(client.StateDegraded, message, "").then("it keeps trying")}
 }
 
 // tally counts restarts, and tells crashes from deploys unless all were crashes.

@@ -1,6 +1,7 @@
 package supervise
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/checkrules"
 	"github.com/pebble/pebble/internals/pathguard"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
@@ -20,7 +22,8 @@ import (
 
 const (
 	badContents    = "bad"    // fails a preflight or a reload
-	brokenContents = "broken" // cannot be read as an env file
+	brokenContents = "broken" // cannot be read as an env file or a source
+	sickContents   = "sick"   // passes a preflight, and then fails every probe
 )
 
 var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -35,6 +38,14 @@ type world struct {
 	plan   *plan.Plan
 	faulty bool
 	closed bool
+	// shortageUntil and diskFullUntil are when the daemon can fork again, and can write again.
+	shortageUntil, diskFullUntil time.Time
+	deployState
+
+	// checkEntries has the plan's checks, and savedChecks what their trials have saved.
+	checkEntries, savedChecks map[string]*plan.Check
+	table                     *checkrules.Table
+	checks                    map[string]*fakeCheck
 
 	services map[string]*fakeService
 	sockets  map[string]string // the service that each is held for
@@ -49,6 +60,7 @@ type world struct {
 	spawnsFree, readsFree time.Time
 	readAsked             time.Time
 	unseenWrites          int
+	cancelled             []WorkID
 
 	seen   map[string]bool
 	traced bool
@@ -70,6 +82,12 @@ type fakeService struct {
 	hashedWith string
 	made       bool
 	view       View
+	// onDisk is the service's declared file, as contentsOf gives it.
+	onDisk string
+	saved  SaveRevisions
+	// checkWasChanged means that its check has been redefined with no new revision.
+	checkWasChanged bool
+	wasAborted      bool
 	expectations
 }
 
@@ -83,6 +101,13 @@ type fakeProcess struct {
 	ready, signalled      bool
 	spawnedAt, killedAt   time.Time
 	exit                  process.Exit
+	// loaded is the text of the declared file that the process last read, at loadedAt.
+	loaded   string
+	loadedAt time.Time
+	// firstLoads has, by hash, when the process first loaded each revision.
+	firstLoads map[string]time.Time
+	// isImmune means that the process passes the check that came with its revision, so no check may end it.
+	isImmune bool
 	// stalled means that the core has heard that its spawn hangs.
 	stalled bool
 	// refusedSignal and lostSocketSeen mean that the core has heard of those faults.
@@ -106,9 +131,7 @@ type fakeTask struct {
 
 func newWorld(seed uint64, traced bool) *world {
 	w := &world{
-		core: New(
-			seed,
-		),
+		core:     New(seed),
 		random:   rand.New(rand.NewPCG(seed, 3)),
 		now:      epoch,
 		lastMove: epoch,
@@ -120,6 +143,11 @@ func newWorld(seed uint64, traced bool) *world {
 		changes:  make(map[RequestID]*fakeChange),
 		tasks:    make(map[TaskID]*fakeTask),
 		seen:     make(map[string]bool),
+
+		checkEntries: make(map[string]*plan.Check),
+		savedChecks:  make(map[string]*plan.Check),
+		table:        checkrules.NewTable(nil),
+		checks:       make(map[string]*fakeCheck),
 	}
 	for _, name := range serviceNames {
 		w.services[name] = &fakeService{name: name}
@@ -180,7 +208,9 @@ func (w *world) pass(span time.Duration) {
 }
 
 func (w *world) step(in Input) {
-	for _, effect := range w.core.Step(w.now, in) {
+	effects := w.core.Step(w.now, in)
+	w.tellChecks(effects)
+	for _, effect := range effects {
 		w.checkEffect(effect)
 		w.carryOut(effect)
 	}
@@ -208,6 +238,9 @@ func (w *world) requestTwice(action client.ServiceAction, name string) {
 func (w *world) abort(id RequestID) {
 	w.tracef("> abort %d", id)
 	w.changes[id].withdrew = true
+	for _, s := range w.services {
+		s.wasAborted = true
+	}
 	w.noteAbort(w.changes[id])
 	w.step(Abort{id})
 }
@@ -226,8 +259,11 @@ func (w *world) read(config *plan.Config) Reading {
 	if len(config.EnvFiles) > 0 {
 		files.Env = map[string]string{"FILE": s.contents}
 	}
-	if len(config.EnvFiles) > 0 && s.contents == brokenContents {
-		r.Err = errors.New("the env file is broken")
+	for _, rule := range config.RulesToRead() {
+		files.Sources = map[string][]plan.CopiedFile{rule.Path: {{Data: s.contents, Mode: 0o644}}}
+	}
+	if len(config.EnvFiles)+len(files.Sources) > 0 && s.contents == brokenContents {
+		r.Err = errors.New("the file is broken")
 	} else {
 		r.Revision = config.With(files)
 		s.hashed, s.hashedWith = r.Revision, s.contents
@@ -261,7 +297,7 @@ func (w *world) calm() {
 	w.lastMove = w.now
 	for _, name := range serviceNames {
 		s := w.service(name)
-		if s.contents == badContents || s.contents == brokenContents {
+		if slices.Contains([]string{badContents, brokenContents, sickContents}, s.contents) {
 			w.write(name, "mended")
 		}
 		for _, p := range slices.Clone(s.processes) {
@@ -297,6 +333,7 @@ func (w *world) carryOut(effect Effect) {
 	case RunReload:
 		w.reload(e)
 	case Cancel:
+		w.cancelled = append(w.cancelled, e.ID)
 		if p := w.core.processes[ProcessID(e.ID)]; p != nil && p.phase == spawning {
 			w.seen["a stalled spawn is called off"] = true
 			stalled := w.process(p.id)
@@ -332,18 +369,28 @@ func (w *world) carryOut(effect Effect) {
 			})
 		})
 	case Spawn:
-		p := &fakeProcess{id: e.Process, service: w.service(e.Config.Name), config: e.Config, manner: "plain"}
+		p := &fakeProcess{id: e.Process, service: w.service(e.Revision.Name), config: e.Revision, manner: "plain"}
 		p.service.processes = append(p.service.processes, p)
 		w.inTurn(&w.spawnsFree, 2*time.Millisecond, func() { w.spawn(p) })
 	case PollReadiness:
-		if p := w.core.processes[e.Process]; e.Ready.Kind == plan.ReadyByExit && !p.config.Job {
+		if p := w.core.processes[e.Process]; e.Ready.Kind == plan.ReadyByExit && !p.revision.Job {
 			w.exitAfter(w.process(e.Process), time.Second, 0, false) // it has been declared a job since its spawn
 		}
 	case Signal:
 		w.signal(w.process(e.Process), e)
 	case ServiceChanged:
 		w.service(e.After.Name).view = e.After
+	case PutFiles:
+		w.seen["files are put back"] = true
+		w.inTurn(&w.spawnsFree, time.Millisecond, func() {
+			w.step(FilesPut{e.Service, w.putFiles(w.service(e.Service), e.Revision)})
+		})
+	case PinPorts:
+		w.after(time.Millisecond, func() { w.pin(e.Pin) })
+	case SaveRevisions:
+		w.noteSaved(e)
 	case Forgotten:
+		w.inTurn(&w.spawnsFree, 0, func() { w.service(e.Last.Name).onDisk = "" })
 		w.service(e.Last.Name).exitedCleanly = false
 		w.service(e.Last.Name).stoppedBy = 0
 	case Log:
@@ -397,28 +444,57 @@ func (w *world) process(id ProcessID) *fakeProcess {
 
 func (w *world) mannerOf(config *plan.Revision) string {
 	if !w.faulty {
-		return "plain"
+		return cmp.Or(config.Environment["DEFECT"], "plain")
 	}
-	return config.Environment["MANNER"]
+	return cmp.Or(config.Environment["DEFECT"], config.Environment["MANNER"])
+}
+
+// isAfflicted reports whether a process's manner still applies. A defect, unlike a fault, outlasts the calm.
+func (w *world) isAfflicted(p *fakeProcess) bool {
+	return w.faulty || p.config.Environment["DEFECT"] != ""
+}
+
+func (w *world) pin(pin plan.Pin) {
+	pinned, err := w.plan.WithPin(pin)
+	if err != nil {
+		violated("ports cannot be pinned: %v", err)
+	}
+	w.tracef("> pin %s: %v", pin.Service, pin.Ports)
+	w.plan = pinned
+	w.step(PlanChanged{pinned, w.readAll(ToRead(pinned))})
 }
 
 func (w *world) commandResult(config *plan.Revision) CommandResult {
-	if w.mannerOf(config) == "refused" || config.HasFiles() && w.service(config.Name).contents == badContents {
+	readsContents := len(config.Watch)+len(config.EnvFiles) > 0
+	findsBadFile := contentsOf(config) == "file:"+badContents ||
+		(readsContents && w.service(config.Name).contents == badContents)
+	if w.mannerOf(config) == "refused" || findsBadFile {
 		return CommandResult{Exit: process.Exit{Code: 1}}
 	}
 	return CommandResult{}
 }
 
 func (w *world) reload(e RunReload) {
-	result, takes := w.commandResult(e.Config), 20*time.Millisecond
-	if e.Config.ReloadCommand == nil {
-		result, takes = CommandResult{}, time.Millisecond
-		if w.faulty && w.process(e.Process).manner == "unsignallable" {
-			w.seen["a reload is refused"] = true
-			result.Err = unix.EPERM
+	p := w.process(e.Process)
+	w.inTurn(&w.spawnsFree, time.Millisecond, func() {
+		if slices.Contains(w.cancelled, e.ID) {
+			return
 		}
-	}
-	w.after(takes, func() { w.step(Reloaded{e.ID, result}) })
+		result, takes := Reloaded{ID: e.ID, Unwritten: w.putFiles(p.service, e.Revision)}, time.Duration(0)
+		switch {
+		case result.Unwritten != nil:
+		case e.Revision.ReloadCommand != nil:
+			result.Command, takes = w.commandResult(e.Revision), 20*time.Millisecond
+			if !result.Command.failed() {
+				w.load(p, e.Revision)
+			}
+		case w.faulty && p.manner == "unsignallable":
+			result.Command.Err = unix.EPERM
+		default:
+			w.load(p, e.Revision)
+		}
+		w.after(takes, func() { w.step(result) })
+	})
 }
 
 // loseSocket has a process ruin its held socket. The daemon sees that at once, and again after any spawn under way.
@@ -436,16 +512,23 @@ func (w *world) loseSocket(p *fakeProcess) {
 func (w *world) preflight(e Preflight) {
 	w.inTurn(&w.spawnsFree, time.Millisecond, func() {
 		result, takes := Preflighted{ID: e.ID}, time.Duration(0)
-		if w.mannerOf(e.Config) == "missing" {
+		if slices.Contains(w.cancelled, e.ID) {
+			return
+		}
+		if result.Unrunnable = w.putFiles(w.service(e.Revision.Name), e.Revision); result.Unrunnable != nil {
+			w.step(result)
+			return
+		}
+		if w.mannerOf(e.Revision) == "missing" {
 			result.Unrunnable, result.FixableOnDisk = errors.New("no such program"), true
-		} else if holder := w.openSockets(e.Config); slices.Contains(e.Leaving, holder) {
+		} else if holder := w.openSockets(e.Revision); slices.Contains(e.Leaving, holder) {
 			result.PortsBusy = true
 		} else if holder != "" {
 			result.Unrunnable = unix.EADDRINUSE
 		}
-		if e.Config.Preflight != nil {
+		if e.Revision.Preflight != nil {
 			result.Command, takes = w.commandResult(
-				e.Config,
+				e.Revision,
 			), pick(
 				w.random,
 				10*time.Millisecond,
@@ -455,12 +538,12 @@ func (w *world) preflight(e Preflight) {
 		}
 		w.after(takes, func() {
 			if !result.Command.failed() {
-				w.service(e.Config.Name).passed[e.Config.Hash] = true
+				w.service(e.Revision.Name).passed[e.Revision.Hash] = true
 			}
 			w.step(result)
 		})
 	})
-	if s := w.service(e.Config.Name); s.passed == nil {
+	if s := w.service(e.Revision.Name); s.passed == nil {
 		s.passed = make(map[string]bool)
 	}
 }
@@ -488,7 +571,12 @@ func (w *world) openSockets(config *plan.Revision) string {
 
 func (w *world) spawn(p *fakeProcess) {
 	p.manner = w.mannerOf(p.config)
-	switch {
+	switch err := w.putFiles(p.service, p.config); {
+	case err != nil:
+		w.failSpawn(p, err)
+	case w.faulty && w.now.Before(w.shortageUntil):
+		w.seen["a spawn meets a shortage"] = true
+		w.failSpawn(p, unix.EMFILE)
 	case p.manner == "missing":
 		w.failSpawn(p, errors.New("no such program"))
 	case w.openSockets(p.config) != "":
@@ -529,6 +617,10 @@ func (w *world) fork(p *fakeProcess) {
 	p.service.exitedCleanly = false
 	p.service.spawnFailed = false
 	p.service.spawnedAt = w.now
+	p.isImmune = w.isDeploy && !p.service.checkWasChanged && p.manner != "sick" && p.manner != "hangs" &&
+		p.config.Env["API"] == p.config.Env["CHECK"]
+	p.firstLoads = make(map[string]time.Time)
+	w.load(p, p.config)
 	w.step(Spawned{Process: p.id, Pid: int(p.id)})
 	w.behave(p)
 }
@@ -536,7 +628,7 @@ func (w *world) fork(p *fakeProcess) {
 // exitAfter drops a fault that has not struck by the calm.
 func (w *world) exitAfter(p *fakeProcess, delay time.Duration, code int, isFault bool) {
 	w.after(delay, func() {
-		if p.leader && !p.signalled && (w.faulty || !isFault) {
+		if p.leader && !p.signalled && (w.isAfflicted(p) || !isFault) {
 			w.exit(p, process.Exit{Code: code})
 		}
 	})
@@ -544,6 +636,9 @@ func (w *world) exitAfter(p *fakeProcess, delay time.Duration, code int, isFault
 
 // behave lays out a process's life.
 func (w *world) behave(p *fakeProcess) {
+	if w.isDeploy && !p.config.Job {
+		w.after(40*time.Millisecond, func() { w.keepUp(p) })
+	}
 	switch p.manner {
 	case "crashes":
 		w.exitAfter(p, 50*time.Millisecond, 1, true)
@@ -600,7 +695,6 @@ func (w *world) empty(p *fakeProcess) {
 		news := Emptied{Process: p.id, Failure: process.Exit{Code: int(p.id % 2)}}
 		if news.Failure.Code != 0 && w.core.processes[p.id].live() {
 			p.service.exitedCleanly = false
-			w.seen["a launcher's daemon crashes"] = true
 		}
 		w.step(news)
 	}

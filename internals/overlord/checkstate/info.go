@@ -1,7 +1,7 @@
 package checkstate
 
 // This file answers queries about checks. It reads only snapshots, which are immutable copies of each
-// check's state, so it takes no lock and never waits for a probe.
+// check's state, so it never waits for a probe.
 
 import (
 	"errors"
@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/pebble/pebble/client"
-	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/plan"
 )
 
@@ -40,7 +39,8 @@ func (m *Manager) Checks(names []string) []Info {
 	snapshots := m.snapshots(names)
 	infos := make([]Info, len(snapshots))
 	for i, s := range snapshots {
-		infos[i] = Info{s.info(), s.totalPasses, s.totalFailures}
+		infos[i].CheckInfo = s.info()
+		infos[i].TotalPasses, infos[i].TotalFailures = s.Totals()
 	}
 	return infos
 }
@@ -57,13 +57,13 @@ func (m *Manager) Healthy(level plan.Level, names []string) bool {
 		_, named := slices.BinarySearch(names, name)
 		s := r.snapshot.Load()
 		hasName := named || len(names) == 0
-		hasLevel := level == "" || s.config.Level == level || s.config.Level == plan.LevelAlive
-		if !s.running || !hasLevel || !hasName {
+		own := s.Config().Level
+		hasLevel := level == "" || own == level || own == plan.LevelAlive
+		if !s.Running() || !hasLevel || !hasName {
 			continue
 		}
-		gatesReady := level == plan.LevelReady && s.config.Level == level
-		notReadyYet := gatesReady && s.whyNotCounted(now) != ""
-		if s.down || notReadyYet {
+		notReadyYet := level == plan.LevelReady && own == level && s.WarmsUp(now)
+		if s.Status() == client.CheckDown || notReadyYet {
 			return false
 		}
 	}
@@ -73,52 +73,36 @@ func (m *Manager) Healthy(level plan.Level, names []string) bool {
 // DownFor returns the sorted names of the checks that a service names in "on-check-failure" or "ready", and
 // that are down.
 func (m *Manager) DownFor(service string) (names []string) {
-	for _, r := range (*m.boundTo.Load())[service] {
-		s := r.snapshot.Load()
-		if s.status() == client.CheckDown {
-			names = append(names, s.config.Name)
+	runners := *m.runners.Load()
+	m.tableMu.RLock()
+	defer m.tableMu.RUnlock()
+	for _, name := range m.table.ConcernedWith(service) {
+		// The table is a moment ahead of the runners when a check is added.
+		if runners[name] == nil {
+			continue
+		}
+		if s := runners[name].snapshot.Load(); s.Status() == client.CheckDown && s.IsBoundTo(service) {
+			names = append(names, name)
 		}
 	}
-	slices.Sort(names)
 	return names
 }
 
-func (s *snapshot) info() client.CheckInfo {
+// Reasons returns the checks' part in the daemon's status.
+func (m *Manager) Reasons() (reasons []client.StatusReason) {
 	now := time.Now()
-	failuresDoNotCount := s.whyNotCounted(now) != "" || s.inGrace(now)
-	info := client.CheckInfo{
-		Name:                s.config.Name,
-		Level:               client.CheckLevel(s.config.Level),
-		Startup:             client.StartupDisabled,
-		Status:              s.status(),
-		Successes:           &s.successes,
-		Failures:            s.reportedFailures(),
-		Threshold:           s.config.Threshold,
-		ChangeID:            s.changeID,
-		PrevChangeID:        s.previousID,
-		ConsecutiveFailures: &s.consecutive,
-		Restarts:            &s.restarts,
-		LastChecked:         s.lastChecked,
-		Starting:            s.running && failuresDoNotCount,
-		Next:                s.upcoming(now).String(),
-		Outlook:             s.outlook(now),
+	for _, s := range m.snapshots(nil) {
+		reasons = append(reasons, s.Reasons(now)...)
 	}
-	for _, b := range s.bound {
-		info.Services = append(info.Services, b.Service)
-	}
-	if s.lastError != nil {
-		var subject string
-		if len(s.bound) == 1 {
-			subject = s.bound[0].Service
-		}
-		info.LastError = s.lastError.Error()
-		info.ErrorSummary = phrase.Concise(s.lastError, subject)
-	}
-	if diagnosed, ok := errors.AsType[*diagnosedError](s.lastError); ok {
+	return reasons
+}
+
+func (s *snapshot) info() client.CheckInfo {
+	info := s.Info(time.Now())
+	info.ChangeID = s.changeID
+	info.PrevChangeID = s.previousID
+	if diagnosed, ok := errors.AsType[*diagnosedError](s.LastError()); ok {
 		info.Diagnosis = diagnosed.diagnosis("")
-	}
-	if s.config.Enabled {
-		info.Startup = client.StartupEnabled
 	}
 	return info
 }

@@ -1,30 +1,26 @@
-// Package checkstate runs health checks. Each check has two halves. Its state is a plain value, which a
-// pure function takes from one state to the next (rules.go). Its runner makes the probes, and carries out
-// the effects that the function asks for (runner.go, effects.go).
-//
-// A service is "bound" to a check if it names the check in "on-check-failure" or "ready".
-//
-// A check keeps two counts of failures. The consecutive failures decide whether the check is up or down,
-// and only a passing probe resets them. The failures against a bound service's current process decide when
-// the action "restart" is taken, and each new process begins with none. Every other action is taken when
-// the check goes down.
+// Package checkstate runs health checks. Package checkrules decides which definition of each check is in force,
+// and what its probes mean. This package gives each check a runner, which makes the probes and carries out the
+// effects that the rules ask for (runner.go, effects.go).
 package checkstate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/checkrules"
 	"github.com/pebble/pebble/internals/logger"
 	"github.com/pebble/pebble/internals/overlord/state"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
-	"github.com/pebble/pebble/internals/supervise"
+	"github.com/pebble/pebble/internals/store"
 )
 
 // ErrUnknown is wrapped by the error for a check name that is not in the plan.
@@ -33,7 +29,7 @@ var ErrUnknown = errors.New("cannot find checks in plan")
 // Services is what the checks need from the service manager.
 type Services interface {
 	// CheckFailed takes a check's action on one process of a service.
-	CheckFailed(supervise.CheckFailed)
+	CheckFailed(checkrules.Failure)
 	// Context returns a service's config, for an exec check that borrows its environment with
 	// "service-context".
 	Context(service string) (*plan.Revision, error)
@@ -45,6 +41,8 @@ type Options struct {
 	State    *state.State
 	Log      *logger.Logger
 	Services Services
+	// Store keeps the trials of changed definitions for the next daemon. If it is nil, they are not kept.
+	Store *store.Store
 	// Diagnose says where a service listens, after endpoint has refused a connection. The result is the
 	// rest of a sentence about the service, such as "listens on 4443, not 3333", or "" if nothing is known.
 	Diagnose func(service, endpoint string) string
@@ -55,26 +53,25 @@ type Manager struct {
 	opts Options
 	// probing counts the probes under way, which Close waits for.
 	probing sync.WaitGroup
-	// runners has each check's runner by the check's name, and boundTo has the runners of each service's
-	// checks by the service's name. Both maps are replaced whole and never modified, so readers need no
-	// lock.
+	// runners has each check's runner by the check's name. The map is replaced whole and never modified, so
+	// readers need no lock.
 	runners atomic.Pointer[map[string]*runner]
-	boundTo atomic.Pointer[map[string][]*runner]
 	// follower is the function that was given to Follow, if any.
 	follower atomic.Pointer[func(string, Summary)]
 
-	mu   sync.Mutex
-	plan *plan.Plan
-	// services has the latest state of each service, for a check that is bound to the service later.
-	services map[string]supervise.View
-	closed   bool
+	// tableMu guards table. It is never held while a runner's lock is taken.
+	tableMu sync.RWMutex
+	table   *checkrules.Table
+
+	// mu keeps the calls of Update and Close apart.
+	mu     sync.Mutex
+	closed bool
 }
 
 // New returns a manager with no checks.
 func New(opts Options) *Manager {
-	m := &Manager{opts: opts, plan: new(plan.Plan), services: make(map[string]supervise.View)}
+	m := &Manager{opts: opts, table: checkrules.NewTable(loadPrevious(opts.Store))}
 	m.runners.Store(new(map[string]*runner))
-	m.boundTo.Store(new(map[string][]*runner))
 	return m
 }
 
@@ -91,74 +88,62 @@ type Summary struct {
 // the check's lock, so it must not block.
 func (m *Manager) Follow(f func(name string, now Summary)) { m.follower.Store(&f) }
 
-// PlanChanged starts, redefines and removes checks to match the plan. A check that is unchanged keeps its
-// counts and its timer.
-func (m *Manager) PlanChanged(p *plan.Plan) {
+// Update takes a new plan, which may be nil, and the services that have changed with it. It starts, redefines
+// and removes checks to match. A check that is unchanged keeps its counts and its timer.
+func (m *Manager) Update(p *plan.Plan, services []checkrules.Service) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.closed {
 		return
 	}
-	old := *m.runners.Load()
-	runners := make(map[string]*runner, len(p.CheckConfigs))
-	boundTo := make(map[string][]*runner)
-	var affected []string
-	for name, probe := range p.CheckConfigs {
-		runners[name] = old[name]
-		if old[name] == nil {
-			runners[name] = &runner{manager: m, check: new(check)}
-		}
-		if probe != m.plan.CheckConfigs[name] || !slices.Equal(p.Bindings[name], m.plan.Bindings[name]) {
-			affected = append(affected, name)
-		}
-		for _, binding := range p.Bindings[name] {
-			boundTo[binding.Service] = append(boundTo[binding.Service], runners[name])
-		}
-	}
-	slices.Sort(affected)
-	for _, name := range affected {
-		var bound []boundService
-		for _, binding := range p.Bindings[name] {
-			bound = append(bound, boundService{Binding: binding, service: m.services[binding.Service]})
-		}
-		runners[name].send(func(t *transition) { t.define(p.CheckConfigs[name], bound) })
-	}
-	m.plan = p
-	m.boundTo.Store(&boundTo)
-	m.runners.Store(&runners)
-	for name, r := range old {
-		if runners[name] == nil {
-			r.send((*transition).stop)
-			r.retire()
-		}
-	}
-}
+	m.tableMu.Lock()
+	updates := m.table.Apply(p, services)
+	m.tableMu.Unlock()
 
-// ServiceChanged passes a service's new state to the checks that the service is bound to.
-func (m *Manager) ServiceChanged(service supervise.View) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.services[service.Name] = service
-	// A view that has only a name says nothing that a missing entry does not, so it is not kept.
-	if service == (supervise.View{Name: service.Name}) {
-		delete(m.services, service.Name)
+	old := *m.runners.Load()
+	added := make(map[string]*runner)
+	var removed []string
+	for _, u := range updates {
+		r := old[u.Check]
+		switch {
+		case u.Event == nil && r != nil:
+			removed = append(removed, u.Check)
+		case u.Event != nil && r == nil:
+			added[u.Check] = &runner{manager: m, check: new(checkrules.Check)}
+			added[u.Check].send(u.Event)
+		case u.Event != nil:
+			r.send(u.Event)
+		}
 	}
-	for _, r := range (*m.boundTo.Load())[service.Name] {
-		r.send(func(t *transition) { t.serviceChanged(service) })
+	if len(added)+len(removed) == 0 {
+		return
+	}
+	runners := make(map[string]*runner, len(old)+len(added))
+	maps.Copy(runners, old)
+	maps.Copy(runners, added)
+	for _, name := range removed {
+		delete(runners, name)
+	}
+	m.runners.Store(&runners)
+	for _, name := range removed {
+		old[name].send((*checkrules.Transition).Remove)
+		old[name].retire()
 	}
 }
 
 // Start starts the named checks, and returns the names of those that were not running before.
 func (m *Manager) Start(names []string) ([]string, error) {
-	return m.toggle(names, (*transition).start)
+	return m.toggle(names, (*checkrules.Transition).Start)
 }
 
 // Stop stops the named checks, and returns the names of those that were running before.
-func (m *Manager) Stop(names []string) ([]string, error) { return m.toggle(names, (*transition).stop) }
+func (m *Manager) Stop(names []string) ([]string, error) {
+	return m.toggle(names, (*checkrules.Transition).Stop)
+}
 
 // toggle sends a start or a stop to the named checks, and returns the names of those that it changed. If
 // any name is unknown, no check is changed.
-func (m *Manager) toggle(names []string, ev event) ([]string, error) {
+func (m *Manager) toggle(names []string, ev checkrules.Event) ([]string, error) {
 	runners := *m.runners.Load()
 	names = slices.Compact(slices.Sorted(slices.Values(names)))
 	unknown := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return runners[name] != nil })
@@ -178,8 +163,8 @@ func (m *Manager) toggle(names []string, ev event) ([]string, error) {
 func (m *Manager) StartEnabled() {
 	for _, r := range *m.runners.Load() {
 		s := r.snapshot.Load()
-		if !s.running && s.shouldProbe() {
-			r.send((*transition).start)
+		if !s.Running() && s.ShouldProbe() {
+			r.send((*checkrules.Transition).Start)
 		}
 	}
 }
@@ -194,8 +179,8 @@ func (m *Manager) Refresh(ctx context.Context, name string) (client.RefreshResul
 		}
 		outcome := make(chan error, 1)
 		s := r.snapshot.Load()
-		if !s.running {
-			outcome <- m.probe(ctx, &s.check)
+		if !s.Running() {
+			outcome <- m.probe(ctx, &s.Check, s.Config())
 		} else if !r.call(func() { r.refresh(outcome) }) {
 			return client.RefreshResult{}, errInterrupted
 		}
@@ -218,12 +203,21 @@ func (m *Manager) Refresh(ctx context.Context, name string) (client.RefreshResul
 
 // Passes probes a check once, to learn whether a service is ready. The probe changes none of the check's
 // counts.
-func (m *Manager) Passes(ctx context.Context, name string) error {
+func (m *Manager) Passes(ctx context.Context, service, name string) error {
 	r := (*m.runners.Load())[name]
 	if r == nil {
 		return fmt.Errorf("%w: %s", ErrUnknown, name)
 	}
-	return m.probe(ctx, &r.snapshot.Load().check)
+	check := &r.snapshot.Load().Check
+	var first error
+	for _, config := range check.ForReadiness(service) {
+		err := m.probe(ctx, check, config)
+		if err == nil {
+			return nil
+		}
+		first = cmp.Or(first, err)
+	}
+	return first
 }
 
 // Close stops all probing. It leaves each check's change (the API's record of the running check) open and

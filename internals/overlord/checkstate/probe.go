@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/pebble/pebble/internals/checkrules"
 	"github.com/pebble/pebble/internals/pathguard"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
@@ -24,19 +25,19 @@ const (
 
 // probe makes one probe of a check. If the connection is refused, the error also says where the services
 // that name the check do listen.
-func (m *Manager) probe(ctx context.Context, c *check) error {
-	err := m.attempt(ctx, c.config)
+func (m *Manager) probe(ctx context.Context, c *checkrules.Check, config *plan.CheckConfig) error {
+	err := m.attempt(ctx, config)
 	if !errors.Is(err, syscall.ECONNREFUSED) {
 		return err
 	}
 	var findings []finding
-	for _, b := range c.bound {
-		if !b.service.Alive || len(findings) == maxNamed {
-			continue
+	for _, service := range c.LiveServices() {
+		if len(findings) == checkrules.MaxNamed {
+			break
 		}
-		predicate := m.opts.Diagnose(b.Service, c.config.Endpoint)
+		predicate := m.opts.Diagnose(service, config.Endpoint)
 		if predicate != "" {
-			findings = append(findings, finding{b.Service, predicate})
+			findings = append(findings, finding{service, predicate})
 		}
 	}
 	if len(findings) == 0 {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/checkrules"
 	"github.com/pebble/pebble/internals/overlord/state"
 )
 
@@ -26,7 +27,7 @@ type runner struct {
 
 	mu sync.Mutex
 	// check points into the latest snapshot, so it must not be modified.
-	check *check
+	check *checkrules.Check
 	// change is the API's record of the running check, and task is the only step of that record. previous
 	// is the change that ended when the check last went up or down.
 	change, previous *state.Change
@@ -34,22 +35,31 @@ type runner struct {
 	// retired is true once the check has been removed or the manager has been closed.
 	retired bool
 
-	timer *time.Timer
+	// timer starts the regular probes, and extraTimer a probe that the rules ask for out of turn.
+	timer, extraTimer *time.Timer
 	// due is when the next probe should begin.
 	due time.Time
 	// cancel ends the probe under way, and is nil between probes.
 	cancel context.CancelFunc
-	// overdue is true if a probe fell due during another. Probes never overlap, so it begins when the other
-	// ends.
-	overdue bool
+	// waiting is the probe that fell due during another. Probes never overlap, so it begins when the other ends.
+	waiting probeKind
 	// refreshesNow are the refreshes that wait for the probe under way. refreshesNext wait for the next
 	// probe, because they were asked for after the one under way had begun.
 	refreshesNow, refreshesNext []chan<- error
 }
 
+// probeKind says why a probe is made. If two kinds are due at once, the later one here stands for both.
+type probeKind uint8
+
+const (
+	noProbe probeKind = iota
+	extraProbe
+	regularProbe
+)
+
 // snapshot is an immutable copy of a check's state, with the ids of its running and previous changes.
 type snapshot struct {
-	check
+	checkrules.Check
 	changeID, previousID string
 }
 
@@ -65,11 +75,11 @@ func (r *runner) call(f func()) bool {
 }
 
 // send delivers an event, and reports whether it started or stopped the check.
-func (r *runner) send(ev event) (toggled bool) {
+func (r *runner) send(ev checkrules.Event) (toggled bool) {
 	r.call(func() {
-		was := r.check.running
+		was := r.check.Running()
 		r.handle(ev)
-		toggled = was != r.check.running
+		toggled = was != r.check.Running()
 	})
 	return toggled
 }
@@ -77,21 +87,21 @@ func (r *runner) send(ev event) (toggled bool) {
 // retire ends probing for good. It does not wait for a probe under way.
 func (r *runner) retire() {
 	r.call(func() {
-		stopProbing{}.apply(r)
+		r.stopProbing()
 		r.unpin()
 		r.retired = true
 	})
 }
 
 // handle applies an event, carries out its effects and publishes the new state. The caller holds the lock.
-func (r *runner) handle(ev event) {
-	next, effects := r.check.next(ev, time.Now())
-	s := &snapshot{check: next}
-	r.check = &s.check
+func (r *runner) handle(ev checkrules.Event) {
+	next, effects := r.check.Next(ev, time.Now())
+	s := &snapshot{Check: next}
+	r.check = &s.Check
 	for _, e := range effects {
-		e.apply(r)
+		r.carryOut(e)
 	}
-	if r.check.running {
+	if r.check.Running() {
 		s.changeID = r.change.ID()
 	}
 	if r.previous != nil {
@@ -101,12 +111,12 @@ func (r *runner) handle(ev event) {
 	summaryChanged := old == nil || old.summary() != s.summary()
 	f := r.manager.follower.Load()
 	if f != nil && summaryChanged {
-		(*f)(s.config.Name, s.summary())
+		(*f)(s.Config().Name, s.summary())
 	}
 }
 
-func (c *check) summary() Summary {
-	return Summary{client.CheckLevel(c.config.Level), c.status(), c.hasPassed}
+func (s *snapshot) summary() Summary {
+	return Summary{client.CheckLevel(s.Config().Level), s.Status(), s.HasPassed()}
 }
 
 // tick is the timer's function, and runs the probe that is due. Probes keep a fixed rate, but those that
@@ -114,18 +124,18 @@ func (c *check) summary() Summary {
 func (r *runner) tick() {
 	var probe func()
 	r.call(func() {
-		if !r.check.running {
+		if !r.check.Running() {
 			return
 		}
 		// The next probe may have been postponed just as the timer fired, and is then not due yet.
 		now := time.Now()
 		if !now.Before(r.due) {
-			period := r.check.config.Period
+			period := r.check.Config().Period
 			r.due = r.due.Add(period)
 			if r.due.Before(now) {
 				r.due = now.Add(period)
 			}
-			probe = r.claimProbe()
+			probe = r.claimProbe(regularProbe)
 		}
 		r.timer.Reset(time.Until(r.due))
 	})
@@ -136,29 +146,39 @@ func (r *runner) tick() {
 
 // refresh starts a probe out of turn, and sends its result to outcome. The caller holds the lock.
 func (r *runner) refresh(outcome chan<- error) {
-	if !r.check.running {
+	if !r.check.Running() {
 		outcome <- errInterrupted
 		return
 	}
 	r.refreshesNext = append(r.refreshesNext, outcome)
-	schedule{time.Now().Add(r.check.config.Period)}.apply(r)
-	r.startProbe()
+	r.schedule(time.Now().Add(r.check.Config().Period))
+	r.startProbe(regularProbe)
 }
 
-func (r *runner) startProbe() {
-	probe := r.claimProbe()
+// tickExtra is extraTimer's function.
+func (r *runner) tickExtra() {
+	r.call(func() {
+		if r.check.Running() {
+			r.startProbe(extraProbe)
+		}
+	})
+}
+
+func (r *runner) startProbe(kind probeKind) {
+	probe := r.claimProbe(kind)
 	if probe != nil {
 		go probe()
 	}
 }
 
 // claimProbe returns a function that makes one probe, which the caller must run outside the lock. If a
-// probe is already under way, claimProbe marks the next as overdue and returns nil.
-func (r *runner) claimProbe() func() {
-	r.overdue = r.cancel != nil
-	if r.overdue {
+// probe is already under way, claimProbe makes the new one wait, and returns nil.
+func (r *runner) claimProbe(kind probeKind) func() {
+	if r.cancel != nil {
+		r.waiting = max(r.waiting, kind)
 		return nil
 	}
+	r.waiting = noProbe
 	ctx, cancel := context.WithCancel(context.Background())
 	r.cancel = cancel
 	r.refreshesNow = r.refreshesNext
@@ -167,21 +187,23 @@ func (r *runner) claimProbe() func() {
 	r.manager.probing.Add(1)
 	return func() {
 		defer r.manager.probing.Done()
-		began := time.Now()
-		err := r.manager.probe(ctx, c)
+		result := checkrules.Probe{Run: c.Run(), Began: time.Now(), Extra: kind == extraProbe}
+		result.Err = r.manager.probe(ctx, c, c.Config())
 		cancel()
-		r.call(func() { r.finishProbe(c.run, began, err) })
+		r.call(func() { r.finishProbe(result) })
 	}
 }
 
-// finishProbe applies a probe's result, answers the refreshes that waited for it, and starts an overdue
-// probe.
-func (r *runner) finishProbe(run uint64, began time.Time, err error) {
+// finishProbe applies a probe's result, answers the refreshes that waited for it, and starts a probe that waits.
+func (r *runner) finishProbe(result checkrules.Probe) {
 	r.cancel = nil
-	r.handle(func(t *transition) { t.probed(run, began, err) })
-	answerRefreshes(&r.refreshesNow, err)
-	if r.overdue {
-		r.startProbe()
+	// The refreshes are set aside first, as a result that ends a trial restarts the check and would interrupt them.
+	answered := r.refreshesNow
+	r.refreshesNow = nil
+	r.handle(checkrules.Probed(result))
+	answerRefreshes(&answered, result.Err)
+	if r.waiting != noProbe {
+		r.startProbe(r.waiting)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	. "gopkg.in/check.v1"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/checkrules"
 	"github.com/pebble/pebble/internals/overlord/state"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
@@ -63,7 +64,9 @@ func (s *notifySuite) noticesOf(topics []plan.Topic, story func(*fakeService)) (
 // run starts a process, makes it ready and listening, and lets it run for span.
 func (l *fakeService) run(deliberate bool, span time.Duration) {
 	l.generation++
-	view := supervise.View{Name: "web", Generation: l.generation, Deliberate: deliberate, Alive: true}
+	view := supervise.View{
+		Service: checkrules.Service{Name: "web", Generation: l.generation, Deliberate: deliberate, Alive: true},
+	}
 	l.manager.ServiceChanged(view)
 	view.Ready = true
 	l.manager.ServiceChanged(view)
@@ -74,7 +77,7 @@ func (l *fakeService) run(deliberate bool, span time.Duration) {
 // end ends the process. A nil exit stands for a stop that was requested.
 func (l *fakeService) end(exit *process.Exit) {
 	l.listening.Store(false)
-	l.manager.ServiceChanged(supervise.View{Name: "web", Generation: l.generation, Exit: exit})
+	l.manager.ServiceChanged(supervise.View{Service: checkrules.Service{Name: "web", Generation: l.generation}, Exit: exit})
 }
 
 func (s *notifySuite) TestCrashLoop(c *C) {

@@ -39,6 +39,8 @@ type Manager struct {
 	// leftOut has the sorted keys of unrestored, for readers that must not wait for an update.
 	leftOut atomic.Pointer[[]string]
 
+	pinning pinQueue
+
 	// updating is held for the whole of an update, and guards the fields below.
 	updating sync.Mutex
 	sources  sources

@@ -60,8 +60,8 @@ type child struct {
 // runs forks and work on sockets one job at a time.
 func (m *Manager) spawn(ctx context.Context, e supervise.Spawn) {
 	defer m.running.Done()
-	c := &child{manager: m, id: e.Process, service: e.Config.Name, stopProbing: func() {}}
-	if err := c.start(ctx, e.Config); err != nil {
+	c := &child{manager: m, id: e.Process, service: e.Revision.Name, stopProbing: func() {}}
+	if err := c.start(ctx, e.Revision); err != nil {
 		c.release()
 		m.post(supervise.Spawned{Process: c.id, Err: err})
 		return
@@ -78,10 +78,13 @@ func (m *Manager) spawn(ctx context.Context, e supervise.Spawn) {
 	c.postStateChanges()
 }
 
-// start opens the notify socket, the service's listening sockets and the output pipe, and then
-// starts the process.
+// start writes the service's declared files, opens its notify socket, its listening sockets and its output pipe,
+// and then starts the process.
 func (c *child) start(ctx context.Context, config *plan.Revision) error {
 	opts := &c.manager.opts
+	if err := c.manager.putFiles(ctx, config.Name, config); err != nil {
+		return err
+	}
 	spec, err := processSpec(config, config.Argv, nil)
 	if err != nil {
 		return err
@@ -211,17 +214,6 @@ func (c *child) signalMain(sig unix.Signal) error {
 		c.killed.Store(true)
 	}
 	return c.process.Signal(sig)
-}
-
-// sendReloadSignal signals the main process to reload, and reports the result to the core. Only a
-// refused signal fails the reload. If the process has just ended, the next process will read the
-// new files anyway.
-func (c *child) sendReloadSignal(e supervise.RunReload) {
-	result := supervise.Reloaded{ID: e.ID}
-	if err := c.signalMain(e.Config.ReloadSignal); process.IsRefused(err) {
-		result.Command.Err = err
-	}
-	c.manager.post(result)
 }
 
 // wasKilledForMemory reports whether the kernel's OOM killer caused an exit. A plain exit code of

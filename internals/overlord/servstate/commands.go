@@ -36,13 +36,19 @@ func (m *Manager) endCommand(id supervise.WorkID) {
 	}
 }
 
-// preflight checks that a config can run, opens its sockets, and then runs its preflight command,
-// if it has one. It is called in the spawn queue, which runs forks and work on sockets one job at a
+// preflight writes a revision's files, checks that it can run, opens its sockets, and then runs its preflight
+// command, if it has one. It is called in the spawn queue, which runs forks and work on sockets one job at a
 // time, so that sockets are opened and closed in order. Only the command runs on a goroutine of its
 // own.
 func (m *Manager) preflight(ctx context.Context, e supervise.Preflight) {
 	result := supervise.Preflighted{ID: e.ID}
-	spec, err := processSpec(e.Config, e.Config.Argv, nil)
+	if err := m.putFiles(ctx, e.Revision.Name, e.Revision); err != nil {
+		result.Unrunnable = err
+		m.post(result)
+		m.running.Done()
+		return
+	}
+	spec, err := processSpec(e.Revision, e.Revision.Argv, nil)
 	if err == nil {
 		err = process.Check(ctx, spec)
 	}
@@ -55,22 +61,40 @@ func (m *Manager) preflight(ctx context.Context, e supervise.Preflight) {
 	// If only a file is missing, the preflight command still runs, because a service that starts
 	// earlier may yet create the file.
 	cannotEverRun := result.Unrunnable != nil && !result.FixableOnDisk
-	if e.Config.Preflight == nil || cannotEverRun {
+	if e.Revision.Preflight == nil || cannotEverRun {
 		m.post(result)
 		m.running.Done()
 		return
 	}
 	go func() {
 		defer m.running.Done()
-		result.Command = m.runWithTimeout(ctx, e.Config, e.Config.Preflight, nil)
+		result.Command = m.runWithTimeout(ctx, e.Revision, e.Revision.Preflight, nil)
 		m.post(result)
 	}()
 }
 
-func (m *Manager) reload(ctx context.Context, e supervise.RunReload) {
-	defer m.running.Done()
-	argv, vars := withMainPid(e.Config.ReloadCommand, e.MainPid)
-	m.post(supervise.Reloaded{ID: e.ID, Command: m.runWithTimeout(ctx, e.Config, argv, vars)})
+// reload writes a revision's files, and then has the process load them. It is called in the spawn queue.
+func (m *Manager) reload(ctx context.Context, c *child, e supervise.RunReload) {
+	result := supervise.Reloaded{ID: e.ID, Unwritten: m.putFiles(ctx, e.Revision.Name, e.Revision)}
+	switch {
+	case result.Unwritten != nil, ctx.Err() != nil:
+	case e.Revision.ReloadCommand == nil:
+		// Only a refused signal fails the reload. If the process has just ended, the next process will read the
+		// new files anyway.
+		if err := c.signalMain(e.Revision.ReloadSignal); process.IsRefused(err) {
+			result.Command.Err = err
+		}
+	default:
+		go func() {
+			defer m.running.Done()
+			argv, vars := withMainPid(e.Revision.ReloadCommand, e.MainPid)
+			result.Command = m.runWithTimeout(ctx, e.Revision, argv, vars)
+			m.post(result)
+		}()
+		return
+	}
+	m.post(result)
+	m.running.Done()
 }
 
 // runStop runs a stop-command. It needs no timeout, because the core (supervise.Core, which makes
@@ -78,7 +102,7 @@ func (m *Manager) reload(ctx context.Context, e supervise.RunReload) {
 func (m *Manager) runStop(ctx context.Context, e supervise.RunStop) {
 	defer m.running.Done()
 	argv, vars := withMainPid(e.Argv, e.MainPid)
-	m.post(supervise.StopCommandEnded{Process: e.Process, Command: m.run(ctx, e.Config, argv, vars)})
+	m.post(supervise.StopCommandEnded{Process: e.Process, Command: m.run(ctx, e.Revision, argv, vars)})
 }
 
 // withMainPid replaces each word of a command that is exactly $MAINPID or ${MAINPID} with pid. It

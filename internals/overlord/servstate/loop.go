@@ -114,14 +114,18 @@ func (m *Manager) act(effect supervise.Effect) bool {
 		m.reader.add(e)
 	case supervise.Preflight:
 		ctx := m.beginCommand(e.ID)
-		m.spawns.add(job{service: e.Config.Name, run: func() { m.preflight(ctx, e) }})
+		m.spawns.add(job{service: e.Revision.Name, run: func() { m.preflight(ctx, e) }})
 	case supervise.RunReload:
-		if e.Config.ReloadCommand != nil {
-			go m.reload(m.beginCommand(e.ID), e)
-		} else {
-			c := m.children[e.Process]
-			m.signals.do(func() { c.sendReloadSignal(e) })
-		}
+		ctx, c := m.beginCommand(e.ID), m.children[e.Process]
+		m.spawns.add(job{service: e.Revision.Name, run: func() { m.reload(ctx, c, e) }})
+	case supervise.PutFiles:
+		m.spawns.add(job{service: e.Service, run: func() {
+			m.post(supervise.FilesPut{Service: e.Service, Err: m.putFiles(m.cleanupContext, e.Service, e.Revision)})
+		}})
+	case supervise.Forgotten:
+		m.removeFiles(e.Last.Name)
+		// The outbox has its own part to do.
+		return false
 	case supervise.RunStop:
 		m.socketWatch.stopping(m.children[e.Process])
 		go m.runStop(m.beginCommand(supervise.WorkID(e.Process)), e)
@@ -132,12 +136,12 @@ func (m *Manager) act(effect supervise.Effect) bool {
 	case supervise.KeepSockets:
 		m.spawns.add(job{
 			service: e.Service,
-			run:     func() { m.sockets.Keep(m.socketContext, e.Service, e.Addresses) },
+			run:     func() { m.sockets.Keep(m.cleanupContext, e.Service, e.Addresses) },
 		})
 	case supervise.Spawn:
 		ctx := m.beginCommand(supervise.WorkID(e.Process))
 		m.spawns.add(job{
-			service: e.Config.Name,
+			service: e.Revision.Name,
 			run:     func() { m.spawn(ctx, e) },
 			stalled: func() { m.post(supervise.Stalled{Process: e.Process}) },
 		})

@@ -7,6 +7,7 @@
 //	readiness.go    polls a ready check or port
 //	commands.go     runs preflights, reload-commands and stop-commands
 //	reader.go       reads env files and watched files
+//	files.go        writes declared files
 //	sockets.go      opens held sockets ahead of a spawn
 //	socketwatch.go  repairs held sockets, and checks that their clients are served
 //	spawnqueue.go   runs forks and socket work in order, and sets aside a job whose path hangs
@@ -26,6 +27,7 @@ import (
 	"gopkg.in/tomb.v2"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/checkrules"
 	"github.com/pebble/pebble/internals/logger"
 	"github.com/pebble/pebble/internals/overlord/state"
 	"github.com/pebble/pebble/internals/plan"
@@ -52,7 +54,7 @@ type Files interface {
 // Prober examines services from outside, through their checks and their ports.
 type Prober interface {
 	// Passes and Listens test readiness, and return nil for ready.
-	Passes(ctx context.Context, check string) error
+	Passes(ctx context.Context, service, check string) error
 	Listens(ctx context.Context, service string, port plan.Port) error
 	// PortHolders names the services that have a port open, or may have.
 	PortHolders() map[string]bool
@@ -69,6 +71,7 @@ type Options struct {
 	State  *state.State
 	Log    *logger.Logger
 	Files  Files
+	Writer Writer
 	Prober Prober
 	// DownChecks names the checks that a service names in "on-check-failure" or "ready", and that
 	// are down.
@@ -80,9 +83,14 @@ type Options struct {
 	// service starts before then.
 	Cleared <-chan struct{}
 
-	// ServiceChanged, GroupChanged and End are called one at a time, in the order of events.
-	ServiceChanged func(before, after supervise.View)
-	GroupChanged   func(supervise.GroupChanged)
+	// The remaining functions are called one at a time, in the order of events.
+
+	// Changed gets all that one step of the core has changed: the new plan, or nil, and the views of services.
+	Changed func(*plan.Plan, []supervise.View)
+	// PinPorts asks for a new plan. It must not wait for that, as PlanChanged waits for these functions.
+	PinPorts      func(plan.Pin)
+	SaveRevisions func(supervise.SaveRevisions)
+	GroupChanged  func(supervise.GroupChanged)
 	// End is called when an action asks the daemon to exit. It must not block.
 	End func(supervise.Ending)
 }
@@ -112,10 +120,14 @@ type Manager struct {
 
 	sockets     sockets.Table
 	socketWatch socketWatch
-	// socketContext bounds the work of repairing and closing sockets. It ends shortly after the
-	// last service has stopped, so that a path which hangs does not hold up the daemon's exit.
-	socketContext context.Context
-	endSocketWork context.CancelFunc
+	// cleanupContext bounds the work of repairing and closing sockets, and of putting files back. It ends shortly
+	// after the last service has stopped, so that a path which hangs does not hold up the daemon's exit.
+	cleanupContext context.Context
+	endCleanup     context.CancelFunc
+
+	// writes counts, for each service, the times that its declared files have been written.
+	writesMu sync.Mutex
+	writes   map[string]uint64
 
 	// planMu guards plan. It is also held from taking cached readings of files until they are
 	// posted, so that an older reading never reaches the core after a newer one.
@@ -131,12 +143,13 @@ func New(opts Options) *Manager {
 		core:     supervise.New(rand.Uint64()),
 		children: make(map[supervise.ProcessID]*child),
 		commands: make(map[supervise.WorkID]context.CancelFunc),
+		writes:   make(map[string]uint64),
 		plan:     new(plan.Plan),
 	}
 	m.outbox = newOutbox(m)
 	m.reader.manager = m
 	m.socketWatch = socketWatch{manager: m, services: make(map[string]*watchedService)}
-	m.socketContext, m.endSocketWork = context.WithCancel(context.Background())
+	m.cleanupContext, m.endCleanup = context.WithCancel(context.Background())
 	select {
 	case <-opts.Cleared:
 		m.post(supervise.Cleared{})
@@ -150,10 +163,9 @@ func New(opts Options) *Manager {
 	return m
 }
 
-// PlanChanged adopts a plan. It starts and stops nothing.
+// PlanChanged adopts a plan, and returns once Options.Changed has been told of it. It starts and stops nothing.
 func (m *Manager) PlanChanged(p *plan.Plan) {
 	m.planMu.Lock()
-	defer m.planMu.Unlock()
 	var changed []*plan.Config
 	for _, name := range p.ChangedSince(m.plan) {
 		if config := p.Configs[name]; config != nil && config.HasFiles() {
@@ -161,12 +173,22 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 		}
 	}
 	m.plan = p
-	m.postAndWait(supervise.PlanChanged{Plan: p, Readings: m.cached(changed)})
+	delivered := make(chan reply, 1)
+	m.inbox.add(message{input: supervise.PlanChanged{Plan: p, Readings: m.cached(changed)}, replies: delivered})
+	m.planMu.Unlock()
+	select {
+	case <-delivered:
+	case <-m.tomb.Dead():
+	}
 }
+
+// Restore gives the core what an earlier daemon saved of a service. It must be called before any request.
+func (m *Manager) Restore(saved supervise.Restored) { m.post(saved) }
 
 // ConfigMayHaveChanged tells the core that a service's files have changed, and that the burst of
 // writes is over. It does not wait for the core.
 func (m *Manager) ConfigMayHaveChanged(name string) {
+	m.lookForEdits(name)
 	m.planMu.Lock()
 	defer m.planMu.Unlock()
 	if config := m.plan.Configs[name]; config != nil {
@@ -205,6 +227,10 @@ func (m *Manager) request(in supervise.Input) (*state.Change, error) {
 // new config gets before the old process is stopped.
 func (m *Manager) Preview(p *plan.Plan) ([]client.PreviewStep, error) {
 	readings := m.read(m.opts.Files.NewReader(), supervise.ToRead(p))
+	if len(readings) > 0 {
+		// The reading may have found edits to declared files, which the core must have heard of.
+		m.postAndWait(supervise.Tick{})
+	}
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	return m.core.Preview(p, readings)
@@ -236,21 +262,19 @@ func (m *Manager) Ready() bool {
 // runs in a service's context, such as an exec check.
 //
 // Normally this is the config in the plan. In two cases it is the config of the running process
-// instead. The first is when the service's "update" setting may leave an old config running. The
-// second is when an env file is broken: an exec check would otherwise fail, and end a process that
-// could not be started again.
+// instead. The first is when that process is meant to serve on with an old config. The second is when
+// an env file is broken: an exec check would otherwise fail, and end a process that could not be
+// started again.
 func (m *Manager) Context(name string) (*plan.Revision, error) {
 	m.mu.RLock()
-	config, want := m.core.Planned(name)
+	config, revision := m.core.Context(name)
 	_, running := m.core.Serving(name)
 	m.mu.RUnlock()
 	switch {
 	case config == nil:
 		return nil, fmt.Errorf("context service %q not found", name)
-	case running != nil && config.Update.MayRunOldConfig():
-		return running, nil
-	case want != nil:
-		return want, nil
+	case revision != nil:
+		return revision, nil
 	}
 	r := m.read(m.opts.Files.NewReader(), []*plan.Config{config})[0]
 	if r.Err != nil && running != nil {
@@ -261,7 +285,7 @@ func (m *Manager) Context(name string) (*plan.Revision, error) {
 
 // CheckFailed applies a check's failure action to one process of a service, identified by its
 // generation. If a newer process has replaced that one, nothing happens.
-func (m *Manager) CheckFailed(failure supervise.CheckFailed) { m.post(failure) }
+func (m *Manager) CheckFailed(failure checkrules.Failure) { m.post(supervise.CheckFailed(failure)) }
 
 // Signal sends a signal, given by name, to the main process of each service. A failure for one
 // service does not keep the others from getting the signal.
@@ -310,12 +334,12 @@ func (m *Manager) Shutdown(reason string) {
 	m.tomb.Kill(nil)
 	// The loop never returns an error.
 	_ = m.tomb.Wait()
-	defer time.AfterFunc(socketCloseWait, m.endSocketWork).Stop()
+	defer time.AfterFunc(socketCloseWait, m.endCleanup).Stop()
 	m.socketWatch.close()
 	m.spawns.flush()
 	m.running.Wait()
 	m.outbox.flush()
-	m.sockets.Close(m.socketContext)
+	m.sockets.Close(m.cleanupContext)
 	for _, c := range m.children {
 		c.release()
 	}

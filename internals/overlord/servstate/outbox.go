@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/pebble/pebble/internals/overlord/state"
+	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/supervise"
 )
 
@@ -41,6 +42,8 @@ func (o *outbox) send(reports []supervise.Effect, replies chan<- reply) {
 		return
 	}
 	o.do(func() {
+		// The checks hear first, so that a client whose request has ended finds them up to date.
+		o.deliverChanges(reports)
 		var answer reply
 		for _, report := range reports {
 			o.deliver(report, &answer)
@@ -49,6 +52,25 @@ func (o *outbox) send(reports []supervise.Effect, replies chan<- reply) {
 			replies <- answer
 		}
 	})
+}
+
+// deliverChanges passes on the new plan and the new views of one step, all together.
+func (o *outbox) deliverChanges(reports []supervise.Effect) {
+	var adopted *plan.Plan
+	var views []supervise.View
+	for _, report := range reports {
+		switch r := report.(type) {
+		case supervise.PlanAdopted:
+			adopted = r.Plan
+		case supervise.ServiceChanged:
+			views = append(views, r.After)
+		case supervise.Forgotten:
+			views = append(views, supervise.EmptyView(r.Last.Name))
+		}
+	}
+	if adopted != nil || len(views) > 0 {
+		o.manager.opts.Changed(adopted, views)
+	}
 }
 
 // deliver passes one report to the log, the state or the manager that it is meant for. If the report accepts or
@@ -98,11 +120,12 @@ func (o *outbox) deliver(report supervise.Effect, answer *reply) {
 		opts.State.Remember(r.Entry)
 	case supervise.GroupChanged:
 		opts.GroupChanged(r)
-	case supervise.ServiceChanged:
-		opts.ServiceChanged(r.Before, r.After)
+	case supervise.PinPorts:
+		opts.PinPorts(r.Pin)
+	case supervise.SaveRevisions:
+		opts.SaveRevisions(r)
 	case supervise.Forgotten:
 		opts.Logs.Remove(r.Last.Name)
-		opts.ServiceChanged(r.Last, supervise.View{Name: r.Last.Name})
 	case supervise.Ending:
 		opts.End(r)
 	}

@@ -75,6 +75,7 @@ func (m *Manager) read(
 		case r.Err != nil:
 		case config.HasFiles():
 			r.Revision, r.Err = readFiles(config)
+			m.lookForEdits(config.Name)
 		default:
 			r.Revision = config.With(plan.Contents{})
 		}

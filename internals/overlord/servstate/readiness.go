@@ -50,7 +50,7 @@ func (p *poll) test(ctx context.Context) {
 	m := p.child.manager
 	var err error
 	if p.ready.Kind == plan.ReadyByCheck {
-		err = m.opts.Prober.Passes(ctx, p.ready.Check)
+		err = m.opts.Prober.Passes(ctx, p.child.service, p.ready.Check)
 	} else {
 		err = m.opts.Prober.Listens(ctx, p.child.service, p.ready.Port)
 	}

@@ -21,8 +21,8 @@ import (
 func (m *Manager) openSockets(
 	ctx context.Context, e supervise.Preflight, owner *account.Account,
 ) (busy bool, err error) {
-	for _, socket := range e.Config.Listen {
-		_, err := m.sockets.Open(ctx, e.Config.Name, []plan.Socket{socket}, owner)
+	for _, socket := range e.Revision.Listen {
+		_, err := m.sockets.Open(ctx, e.Revision.Name, []plan.Socket{socket}, owner)
 		failure, _ := errors.AsType[*sockets.Error](err)
 		switch {
 		case err == nil:

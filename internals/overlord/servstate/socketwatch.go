@@ -172,7 +172,7 @@ func (w *socketWatch) inspect(s *watchedService) {
 	w.mu.Unlock()
 	defer close(finished)
 
-	seen := supervise.SocketsSeen{Service: s.name, Err: m.sockets.Repair(m.socketContext, s.name)}
+	seen := supervise.SocketsSeen{Service: s.name, Err: m.sockets.Repair(m.cleanupContext, s.name)}
 	now := time.Now()
 	for _, h := range holders {
 		for _, socket := range h.child.sockets {

@@ -1,4 +1,4 @@
-package checkstate
+package checkrules
 
 // This file words the state of a check for people: the Next and Outlook fields of the API, and the check's
 // reason in the daemon's status. A "bound" service is one that names the check in "on-check-failure" or
@@ -18,7 +18,7 @@ import (
 
 // nextAction returns, of the services that name the check, the service that more failures would act on
 // first, and how many more failures that takes. The service is nil if more failures would do nothing.
-func (c *check) nextAction() (soonest *boundService, fewest int) {
+func (c *Check) nextAction() (soonest *boundService, fewest int) {
 	for i := range c.bound {
 		b := &c.bound[i]
 		left := c.config.Threshold - c.consecutive
@@ -27,7 +27,7 @@ func (c *check) nextAction() (soonest *boundService, fewest int) {
 		}
 		// An action other than "restart" is taken only once, as the check goes down.
 		isStillToCome := b.restartsEachProcess() || left > 0
-		if !b.hasAction() || !isStillToCome || b.whyNoRestart(c.config) != "" {
+		if !b.hasAction() || !isStillToCome || b.whyNoRestart() != "" {
 			continue
 		}
 		if soonest == nil || left < fewest {
@@ -39,12 +39,12 @@ func (c *check) nextAction() (soonest *boundService, fewest int) {
 
 // beingRestarted returns a service that the check has asked to restart and that has not started yet, or
 // nil.
-func (c *check) beingRestarted() *boundService { return c.firstBound(boundService.awaitsRestart) }
+func (c *Check) beingRestarted() *boundService { return c.firstBound(boundService.awaitsRestart) }
 
 // graceLeft returns how much of a service's grace time remains, rounded up to whole seconds. The
 // grace time is a wait after repeated restarts, in which failures do not count against the new
 // process.
-func (c *check) graceLeft(b *boundService, now time.Time) time.Duration {
+func (c *Check) graceLeft(b *boundService, now time.Time) time.Duration {
 	left := b.countsFrom(c.config).Sub(now)
 	if b.grace > 0 && left > 0 {
 		return left.Truncate(time.Second) + time.Second
@@ -83,8 +83,8 @@ func (a upcomingAction) after(failures string) string {
 }
 
 // upcoming returns what the check will do next, if it is failing.
-func (c *check) upcoming(now time.Time) upcomingAction {
-	if !c.running || c.lastError == nil {
+func (c *Check) upcoming(now time.Time) upcomingAction {
+	if !c.running || c.lastError == nil || c.trial.isUnderWay() {
 		return upcomingAction{}
 	}
 	b, left := c.nextAction()
@@ -105,7 +105,7 @@ func (c *check) upcoming(now time.Time) upcomingAction {
 // outlook says what a check's counts mean, such as "2 of 4 failures, then web restarts". It is "" while the
 // check passes. For a running check that is down it begins "down for N probes", and the CLI relies on that
 // to make a sentence of it.
-func (c *check) outlook(now time.Time) string {
+func (c *Check) outlook(now time.Time) string {
 	var down string
 	if c.down {
 		down = "down for " + phrase.Count(c.consecutive, "probe", "probes") + "; "
@@ -116,6 +116,8 @@ func (c *check) outlook(now time.Time) string {
 	whyNoAction := cmp.Or(c.whyNoAction(), "restarts nothing")
 	b, left := c.nextAction()
 	switch {
+	case !c.running && c.dormant:
+		return "it does not run, as it came with a config that its services do not run"
 	case !c.running && c.switchedOff():
 		return `it does not run, as "enabled-if" turns off each service that it is bound to`
 	case !c.running:
@@ -126,6 +128,8 @@ func (c *check) outlook(now time.Time) string {
 		return ""
 	case c.beingRestarted() != nil:
 		return down + c.beingRestarted().Service + " is being restarted"
+	case c.trial.isUnderWay():
+		return tally(c.consecutive) + ", then its previous definition comes back"
 	case b == nil && c.down:
 		return down + whyNoAction
 	case b == nil:
@@ -143,13 +147,13 @@ func (c *check) outlook(now time.Time) string {
 // whyNoAction says why more failures would do nothing to a service that has an action for this check. It
 // returns "" if there is nothing to explain, as when no service has an action. It does not say whether a
 // service that is not running will start again: the service's own status says that.
-func (c *check) whyNoAction() string {
+func (c *Check) whyNoAction() string {
 	for i := range c.bound {
 		b := &c.bound[i]
 		switch {
 		case !b.hasAction():
 		case b.restartsEachProcess() && b.service.Restartable:
-			return "no restart is coming, as " + b.whyNoRestart(c.config)
+			return "no restart is coming, as " + b.whyNoRestart()
 		case b.restartsEachProcess() || !c.down:
 			return fmt.Sprintf("its failures count against %s only while that runs", b.Service)
 		case b.Action == plan.RestartOnce:
@@ -159,46 +163,69 @@ func (c *check) whyNoAction() string {
 	return ""
 }
 
-// Reasons returns a status reason for each check that is down, is in its start period (when its
-// failures do not count yet), or was stopped although it is enabled. A running check is left out if
-// all of its services were stopped on request.
-func (m *Manager) Reasons() (reasons []client.StatusReason) {
-	now := time.Now()
-	for _, s := range m.snapshots(nil) {
-		status, message := s.reason(now)
-		if status == client.StateOK {
-			continue
-		}
-		reason := client.StatusReason{
-			Kind: client.ReasonCheck, Name: s.config.Name, Service: s.listedUnder(), Status: status, Message: message,
-		}
-		if status == client.StateStopped {
-			reason.Hint = "run: pebble replan"
-		}
-		reasons = append(reasons, reason)
+// Reasons returns the check's part in the daemon's status. A check has a reason if it is down, is in its start
+// period, has a trial, or was stopped although it is enabled. A running check has none if all of its services
+// were stopped on request.
+func (c *Check) Reasons(now time.Time) (reasons []client.StatusReason) {
+	add := func(status client.State, message, hint string) {
+		reasons = append(reasons, client.StatusReason{
+			Kind: client.ReasonCheck, Name: c.config.Name, Service: c.listedUnder(),
+			Status: status, Message: message, Hint: hint,
+		})
+	}
+	switch status, message := c.reason(now); {
+	case status == client.StateStopped:
+		add(status, message, "run: pebble replan")
+	case status != client.StateOK && c.down && c.suspicion != "":
+		add(status, message+"; "+c.suspicion, "")
+	case status != client.StateOK:
+		add(status, message, "")
+	}
+	if c.trial.rejected != nil && c.running {
+		add(client.StateDegraded, c.rejectionMessage(), "fix the check, or undo the last change with: pebble revert")
 	}
 	return reasons
 }
 
-// listedUnder returns the service that the status lists the check under: the first bound service that
-// should be running, or else the first. It returns "" for a check that has no bound service.
-func (c *check) listedUnder() string {
+// listedUnder returns the service that the status lists the check under: a bound service whose trial waits for
+// the check, or else the first that should be running, or else the first.
+// It returns "" for a check that has no bound service.
+func (c *Check) listedUnder() string {
 	if len(c.bound) == 0 {
 		return ""
+	}
+	if b := c.firstBound(boundService.awaitsFirstPass); b != nil {
+		return b.Service
 	}
 	return c.bound[max(0, slices.IndexFunc(c.bound, boundService.shouldRun))].Service
 }
 
+// lastFailure returns the error of the last probe in brackets, or "" if that probe did not fail.
+func (c *Check) lastFailure() string {
+	if c.lastError == nil {
+		return ""
+	}
+	return " (" + phrase.Concise(c.lastError, c.listedUnder()) + ")"
+}
+
 // reason returns the check's part in the daemon's status, and a message unless that is "ok".
-func (c *check) reason(now time.Time) (client.State, string) {
+func (c *Check) reason(now time.Time) (client.State, string) {
 	name := c.config.Name
 	starting := c.whyNotCounted(now)
 	allStopped := len(c.bound) > 0 && !slices.ContainsFunc(c.bound, boundService.shouldRun)
 	upAndCounting := !c.down && starting == ""
 	switch {
-	case !c.running && c.shouldProbe():
+	case !c.running && c.ShouldProbe():
 		return client.StateStopped, fmt.Sprintf("check %s was stopped on request", name)
-	case !c.running, allStopped, upAndCounting:
+	case !c.running, allStopped:
+		return client.StateOK, ""
+	case upAndCounting && c.trial.isUnderWay():
+		return client.StateStarting, fmt.Sprintf("check %s has a new definition, which has yet to pass%s",
+			name, c.lastFailure())
+	case upAndCounting && slices.ContainsFunc(c.bound, boundService.awaitsFirstPass):
+		return client.StateStarting, fmt.Sprintf("its new config is on trial, and has yet to pass check %s%s",
+			name, c.lastFailure())
+	case upAndCounting:
 		return client.StateOK, ""
 	case !c.down && slices.ContainsFunc(c.bound, func(b boundService) bool { return b.service.AwaitingReady }):
 		// The service's own reason already says that it is starting.

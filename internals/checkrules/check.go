@@ -1,4 +1,4 @@
-package checkstate
+package checkrules
 
 // This file defines the state of a check, and the questions that can be asked of it. rules.go changes that
 // state. A "bound" service is one that names the check in "on-check-failure" or "ready". The "start
@@ -12,7 +12,6 @@ import (
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/plan"
-	"github.com/pebble/pebble/internals/supervise"
 )
 
 const (
@@ -21,16 +20,26 @@ const (
 	// row with no passing probe. The grace time never exceeds maxGrace.
 	restartsWithoutGrace = 3
 	maxGrace             = 10 * time.Minute
-	// maxNamed is the most services that one message names. A message is stored once for each service that
+	// handOverTime is how long a process is given to act on its stop signal and stop accepting from a shared
+	// socket, and reloadTime how long it is given to act on a reload. Until then a probe may meet the old config.
+	handOverTime = 100 * time.Millisecond
+	reloadTime   = 500 * time.Millisecond
+	// MaxNamed is the most services that one message names. A message is stored once for each service that
 	// it affects, so without a limit the stored text would grow with the square of their number.
-	maxNamed = 3
+	MaxNamed = 3
 )
 
-// check is the whole state of one check. It is a plain value: the next method returns a new value, and
+// Check is the whole state of one check. It is a plain value: the Next method returns a new value, and
 // readers get a copy.
-type check struct {
+type Check struct {
 	config *plan.CheckConfig
 	bound  []boundService
+	trial  trial
+	// dormant means that the check came with revisions that none of its services runs.
+	dormant bool
+	// followsService means that the check was passing when its config last changed, and that it changed only
+	// because a service's port or context did.
+	followsService bool
 
 	running bool
 	// run counts the check's starts. Each probe carries the run that it began in, so that a probe from
@@ -55,17 +64,21 @@ type results struct {
 	// lastError is the error of the last probe, or nil if that probe passed.
 	lastError   error
 	lastChecked time.Time
+	// suspicion names the watched files that had just changed when the check went down.
+	suspicion string
 }
 
 // boundService is a service that names the check, with what the check remembers about that service.
 type boundService struct {
-	plan.Binding
-	service supervise.View
+	binding
+	service Service
 
 	processCounts
 	// readyAt is when the service last stopped waiting to become ready. A probe that began earlier does not
 	// count.
 	readyAt time.Time
+	// blindUntil is the time from which a probe is sure to reach what the service now runs.
+	blindUntil time.Time
 	// restartsInARow counts this check's restarts of the service since the last pass.
 	restartsInARow int
 }
@@ -96,18 +109,36 @@ func (b boundService) shouldRun() bool { return !b.service.StoppedOnRequest }
 func (b boundService) hasAction() bool { return b.Action != "" && b.Action != plan.Ignore }
 
 // whyNoRestart returns why the check cannot restart the service now, or "".
-func (b boundService) whyNoRestart(p *plan.CheckConfig) string {
-	s := &b.service
-	probesFailedConfig := s.RejectedConfig != nil && s.RejectedConfig.Endpoint(p.Name) == p.Endpoint
+func (b boundService) whyNoRestart() string {
 	switch {
-	case !s.Restartable:
+	case !b.service.Restartable:
 		return fmt.Sprintf("service %q is not running", b.Service)
-	case s.Alive && probesFailedConfig && s.Config.Endpoint(p.Name) != p.Endpoint:
-		// The check probes the port of a new config that was rejected. A restart would bring the service
-		// back with its old config, on its old port, so it could not help.
-		return fmt.Sprintf("service %q cannot move to %s while its new config fails", b.Service, p.Endpoint)
+	case b.spared:
+		return fmt.Sprintf("service %q runs an old config, which this definition is not for", b.Service)
 	}
 	return ""
+}
+
+// whyStarting returns why a failure at the given time may only mean that the service is starting, or "".
+func (b boundService) whyStarting(p *plan.CheckConfig, at time.Time) string {
+	inStartPeriod := p.StartPeriod > 0 && at.Before(b.service.StartedAt.Add(p.StartPeriod))
+	switch {
+	case b.service.AwaitingReady, at.Before(b.readyAt):
+		return fmt.Sprintf("service %q is not ready yet", b.Service)
+	case b.service.Alive && !b.passed && inStartPeriod:
+		return fmt.Sprintf("service %q is in its start period of %s", b.Service, p.StartPeriod)
+	}
+	return ""
+}
+
+// isAmbiguous reports whether a probe that began at the given time may have met either of two revisions.
+func (b boundService) isAmbiguous(began time.Time) bool {
+	return b.service.SharesSocket || began.Before(b.blindUntil)
+}
+
+// awaitsFirstPass reports whether the service is on trial, and this check could still end that trial.
+func (b boundService) awaitsFirstPass() bool {
+	return b.service.OnTrial && b.service.Ready && b.Action.Restarts() && !b.spared && !b.passed
 }
 
 // countsFrom returns the earliest time at which a probe may begin and still count against the service's
@@ -127,18 +158,19 @@ func graceAfter(restartsInARow int, p *plan.CheckConfig) time.Duration {
 	return time.Duration(min(grace, float64(maxGrace)))
 }
 
-// switchedOff reports whether "enabled-if" has turned off every bound service, and no request has started
-// any of them regardless. Such a check could only fail, so it does not run.
-func (c *check) switchedOff() bool {
+// switchedOff reports whether the check could only fail, and so does not run. Either it is dormant, or
+// "enabled-if" has turned off every bound service and no request has started any of them regardless.
+func (c *Check) switchedOff() bool {
 	mayRun := func(b boundService) bool { return !b.SwitchedOff || b.service.Wanted }
-	return len(c.bound) > 0 && !slices.ContainsFunc(c.bound, mayRun)
+	allTurnedOff := len(c.bound) > 0 && !slices.ContainsFunc(c.bound, mayRun)
+	return c.dormant || allTurnedOff
 }
 
-// shouldProbe reports whether the plan wants the check to run. A request may still have stopped it.
-func (c *check) shouldProbe() bool { return c.config.Enabled && !c.switchedOff() }
+// ShouldProbe reports whether the plan wants the check to run. A request may still have stopped it.
+func (c *Check) ShouldProbe() bool { return c.config.Enabled && !c.switchedOff() }
 
 // firstBound returns the first bound service that matches, or nil.
-func (c *check) firstBound(matches func(boundService) bool) *boundService {
+func (c *Check) firstBound(matches func(boundService) bool) *boundService {
 	i := slices.IndexFunc(c.bound, matches)
 	if i >= 0 {
 		return &c.bound[i]
@@ -148,32 +180,34 @@ func (c *check) firstBound(matches func(boundService) bool) *boundService {
 
 // whyNotCounted returns why a failed probe that began at the given time counts for nothing, or "" if it
 // counts.
-func (c *check) whyNotCounted(at time.Time) string {
-	period := c.config.StartPeriod
-	anyStarted := false
+func (c *Check) whyNotCounted(at time.Time) string {
 	for i := range c.bound {
-		b := &c.bound[i]
-		anyStarted = anyStarted || b.service.Generation > 0
-		inStartPeriod := period > 0 && at.Before(b.service.StartedAt.Add(period))
-		switch {
-		case b.service.AwaitingReady, at.Before(b.readyAt):
-			return fmt.Sprintf("service %q is not ready yet", b.Service)
-		case b.service.Alive && !b.passed && inStartPeriod:
-			return fmt.Sprintf("service %q is in its start period of %s", b.Service, period)
+		if why := c.bound[i].whyStarting(c.config, at); why != "" {
+			return why
 		}
 	}
-	// Until a bound service has started, the start period runs from the start of the check itself.
-	if !anyStarted && !c.hasPassed && at.Before(c.startedAt.Add(period)) {
-		return fmt.Sprintf("the check is in its start period of %s", period)
+	if c.inOwnStartPeriod(at) {
+		return fmt.Sprintf("the check is in its start period of %s", c.config.StartPeriod)
 	}
 	return ""
+}
+
+// inOwnStartPeriod reports whether the start period that runs from the start of the check itself applies. It
+// does so until a bound service has started.
+func (c *Check) inOwnStartPeriod(at time.Time) bool {
+	anyStarted := slices.ContainsFunc(c.bound, func(b boundService) bool { return b.service.Generation > 0 })
+	return !anyStarted && !c.hasPassed && at.Before(c.startedAt.Add(c.config.StartPeriod))
+}
+
+func (c *Check) boundNamed(service string) *boundService {
+	return c.firstBound(func(b boundService) bool { return b.Service == service })
 }
 
 // reportedFailures returns the count that the API shows as "failures", which is the count towards the next
 // action. It is the highest count among the services that the check can restart or is restarting. If there
 // are none, it is the highest among all services whose action is "restart". If there are none of those
 // either, it is the check's consecutive failures.
-func (c *check) reportedFailures() int {
+func (c *Check) reportedFailures() int {
 	awaited, highest := -1, -1
 	for i := range c.bound {
 		b := &c.bound[i]
@@ -181,7 +215,7 @@ func (c *check) reportedFailures() int {
 			continue
 		}
 		highest = max(highest, b.failures)
-		if b.whyNoRestart(c.config) == "" || b.awaitsRestart() {
+		if b.whyNoRestart() == "" || b.awaitsRestart() {
 			awaited = max(awaited, b.failures)
 		}
 	}
@@ -194,7 +228,8 @@ func (c *check) reportedFailures() int {
 	return c.consecutive
 }
 
-func (c *check) status() client.CheckStatus {
+// Status returns the check's status in the API.
+func (c *Check) Status() client.CheckStatus {
 	switch {
 	case !c.running:
 		return client.CheckInactive
@@ -205,7 +240,7 @@ func (c *check) status() client.CheckStatus {
 }
 
 // inGrace reports whether the running process of any bound service is in its grace time.
-func (c *check) inGrace(now time.Time) bool {
+func (c *Check) inGrace(now time.Time) bool {
 	return slices.ContainsFunc(c.bound, func(b boundService) bool {
 		return b.restartsEachProcess() && b.service.Alive && b.grace > 0 && now.Before(b.countsFrom(c.config))
 	})

@@ -1,4 +1,4 @@
-package checkstate
+package checkrules
 
 import (
 	"errors"
@@ -15,7 +15,6 @@ import (
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/plan"
-	"github.com/pebble/pebble/internals/supervise"
 	"github.com/pebble/pebble/internals/testutil"
 )
 
@@ -26,9 +25,14 @@ const period, threshold = 10 * time.Second, 3
 // world drives one check through its rules on a fake clock. It stands in for the runner and for the service
 // manager. Its methods return the world, so that a scenario can be written as a chain of calls.
 type world struct {
-	check
+	Check
 	now, due time.Time
-	services map[string]supervise.View
+	// extra is when the last extra probe was due, and saved is what the check last had saved.
+	extra time.Time
+	saved *plan.Check
+	// wantsRollback applies to each service that is bound from then on.
+	wantsRollback bool
+	services      map[string]Service
 	// actions has each action that the check asked for, as "ACTION SERVICE GENERATION".
 	actions []string
 	// changes has what Juju would learn from the check's changes: "failed" or "recovered".
@@ -38,7 +42,7 @@ type world struct {
 }
 
 func newWorld(edit func(*plan.CheckConfig), bindings ...plan.Binding) *world {
-	w := &world{now: time.Unix(1e9, 0), services: make(map[string]supervise.View)}
+	w := &world{now: time.Unix(1e9, 0), services: make(map[string]Service)}
 	return w.define(edit, bindings...)
 }
 
@@ -47,35 +51,41 @@ func restarts(service string) plan.Binding {
 }
 
 // bound returns a world whose check restarts the service "web", which has just been started.
-func bound() *world { return newWorld(nil, restarts("web")).spawn("web", supervise.View{}) }
+func bound() *world { return newWorld(nil, restarts("web")).spawn("web", Service{}) }
 
 func (w *world) define(edit func(*plan.CheckConfig), bindings ...plan.Binding) *world {
 	probe := &plan.CheckConfig{Name: "up", Enabled: true, Period: period, Threshold: threshold}
-	var bound []boundService
 	if edit != nil {
 		edit(probe)
 	}
-	for _, binding := range bindings {
-		bound = append(bound, boundService{Binding: binding, service: w.services[binding.Service]})
+	def := definition{config: probe}
+	var states []Service
+	for _, b := range bindings {
+		def.bound = append(def.bound, binding{Binding: b, wantsRollback: w.wantsRollback})
+		states = append(states, w.services[b.Service])
 	}
-	return w.on(func(t *transition) { t.define(probe, bound) })
+	return w.on(func(t *Transition) { t.define(def, states) })
 }
 
-func (w *world) on(ev event) *world {
-	var effects []effect
-	w.check, effects = w.next(ev, w.now)
+func (w *world) on(ev Event) *world {
+	var effects []Effect
+	w.Check, effects = w.Next(ev, w.now)
 	for _, e := range effects {
 		switch e := e.(type) {
-		case schedule:
-			w.due = e.at
-		case takeAction:
+		case ScheduleExtra:
+			w.extra = e.At
+		case SavePrevious:
+			w.saved = e.Entry
+		case Schedule:
+			w.due = e.At
+		case TakeAction:
 			w.actions = append(w.actions, fmt.Sprint(e.Action, " ", e.Service, " ", e.Generation))
-		case logLine:
-			w.log = append(w.log, e.text)
-		case beginChange:
-			w.change = e.kind
-		case endChange:
-			if e.err != nil {
+		case Log:
+			w.log = append(w.log, e.Text)
+		case BeginChange:
+			w.change = e.Kind
+		case EndChange:
+			if e.Err != nil {
 				w.changes = append(w.changes, "failed")
 			} else if w.change == client.KindRecoverCheck {
 				w.changes = append(w.changes, "recovered")
@@ -85,14 +95,14 @@ func (w *world) on(ev event) *world {
 	return w
 }
 
-func (w *world) set(name string, s supervise.View) *world {
+func (w *world) set(name string, s Service) *world {
 	s.Name = name
 	w.services[name] = s
-	return w.on(func(t *transition) { t.serviceChanged(s) })
+	return w.on(func(t *Transition) { t.serviceChanged(s) })
 }
 
 // spawn starts a new process of a service.
-func (w *world) spawn(name string, s supervise.View) *world {
+func (w *world) spawn(name string, s Service) *world {
 	s.Generation = w.services[name].Generation + 1
 	s.StartedAt = w.now
 	s.Alive = true
@@ -103,17 +113,17 @@ func (w *world) spawn(name string, s supervise.View) *world {
 // started starts a new process of each service, for a reason that has nothing to do with the check.
 func (w *world) started(names ...string) *world {
 	for _, name := range names {
-		w.spawn(name, supervise.View{})
+		w.spawn(name, Service{})
 	}
 	return w
 }
 
-func (w *world) stopCheck() *world { return w.on((*transition).stop) }
+func (w *world) stopCheck() *world { return w.on((*Transition).Stop) }
 
-func (w *world) startCheck() *world { return w.on((*transition).start) }
+func (w *world) startCheck() *world { return w.on((*Transition).Start) }
 
 // restarted starts a new process of "web", as the result of the check's action.
-func (w *world) restarted() *world { return w.spawn("web", supervise.View{RestartedBy: "up"}) }
+func (w *world) restarted() *world { return w.spawn("web", Service{RestartedBy: "up"}) }
 
 func (w *world) stopService(name string) *world {
 	s := w.services[name]
@@ -134,7 +144,7 @@ func (w *world) result(err error) *world {
 		w.now = w.due
 	}
 	w.due = w.now.Add(w.config.Period)
-	return w.on(func(t *transition) { t.probed(w.run, w.now, err) })
+	return w.on(func(t *Transition) { t.probed(Probe{Run: w.run, Began: w.now, Err: err}) })
 }
 
 func (w *world) pass() *world { return w.result(nil) }
@@ -166,7 +176,7 @@ func (*rulesSuite) TestCounts(c *C) {
 	ignores := plan.Binding{Service: "web", Action: plan.Ignore}
 	disable := func(p *plan.CheckConfig) { p.Enabled = false }
 	move := func(p *plan.CheckConfig) { p.Endpoint = "new" }
-	probeOfFirstRun := func(t *transition) { t.probed(1, time.Time{}, errors.New("old")) }
+	probeOfFirstRun := func(t *Transition) { t.probed(Probe{Run: 1, Err: errors.New("old")}) }
 	for _, t := range []struct {
 		promise               string
 		w                     *world
@@ -213,9 +223,9 @@ func (*rulesSuite) TestCounts(c *C) {
 		{"each start of a bound service has a start period",
 			newWorld(slow, restarts("web")).pass().pass().pass().started("web").fail(2), "up", 0, 0, ""},
 		{"a service that is not ready is in its start period",
-			newWorld(nil, restarts("web")).spawn("web", supervise.View{AwaitingReady: true}).fail(9), "up", 0, 0, ""},
+			newWorld(nil, restarts("web")).spawn("web", Service{AwaitingReady: true}).fail(9), "up", 0, 0, ""},
 	} {
-		got := []any{t.w.status(), t.w.reportedFailures(), t.w.consecutive, strings.Join(t.w.actions, ", ")}
+		got := []any{t.w.Status(), t.w.reportedFailures(), t.w.consecutive, strings.Join(t.w.actions, ", ")}
 		c.Check(got, DeepEquals, []any{t.status, t.failures, t.consecutive, t.actions}, Commentf("%s", t.promise))
 	}
 }
@@ -223,7 +233,7 @@ func (*rulesSuite) TestCounts(c *C) {
 func (*rulesSuite) TestOnlyItsOwnRestartMovesTheTimer(c *C) {
 	w := bound().fail(3)
 	due := w.due
-	c.Check(w.after(time.Second).spawn("web", supervise.View{}).due, Equals, due)
+	c.Check(w.after(time.Second).spawn("web", Service{}).due, Equals, due)
 	c.Check(w.define(nil, restarts("web")).due, Equals, due)
 	c.Check(w.restarted().due, Equals, w.now.Add(period))
 }
@@ -255,7 +265,7 @@ func (*rulesSuite) TestWhatClearsTheGrace(c *C) {
 			w.set("web", reloaded)
 		},
 		"a pass":                            func(w *world) { w.pass() },
-		"a requested start or a new config": func(w *world) { w.spawn("web", supervise.View{Deliberate: true}) },
+		"a requested start or a new config": func(w *world) { w.spawn("web", Service{Deliberate: true}) },
 	} {
 		w := bound()
 		for range 6 {
@@ -309,11 +319,11 @@ func TestCountsStayTrueInAnyOrderOfEvents(t *testing.T) {
 			},
 			"spawn": func(t *rapid.T) {
 				name := name.Draw(t, "name")
-				w.spawn(name, supervise.View{})
+				w.spawn(name, Service{})
 				against[name] = 0
 			},
 			"stop":   func(t *rapid.T) { w.stopService(name.Draw(t, "name")) },
-			"replan": func(*rapid.T) { w.define(nil, restarts("a"), restarts("b")).on((*transition).start) },
+			"replan": func(*rapid.T) { w.define(nil, restarts("a"), restarts("b")).on((*Transition).Start) },
 			"": func(t *rapid.T) {
 				wantDown := inARow >= threshold
 				if w.consecutive != inARow || w.down != wantDown || w.reportedFailures() > threshold {
@@ -350,17 +360,5 @@ func (*rulesSuite) TestALineNamesOnlyAFewServices(c *C) {
 	for i := range 100 {
 		bindings = append(bindings, restarts(strconv.Itoa(i)))
 	}
-	c.Check(strings.Count(newWorld(nil, bindings...).fail(1).log[0], "not counted"), Equals, maxNamed)
-}
-
-func (*rulesSuite) TestADiagnosisHasAnExactAndAConciseWording(c *C) {
-	const exact = "dial tcp 127.0.0.1:3333: connect: connection refused"
-	w := bound().fail(2).result(&diagnosedError{errors.New(exact), []finding{{"web", "listens on 4443, not 3333"}}})
-	info := (&snapshot{check: w.check}).info()
-	c.Check(info.Diagnosis, Equals, `service "web" listens on 4443, not 3333`)
-	c.Check(info.LastError, Equals, exact+"; "+info.Diagnosis)
-	c.Check(info.ErrorSummary, Equals, "connection refused; it listens on 4443, not 3333")
-	_, message := w.restarted().reason(w.now)
-	c.Check(message, Equals, "check up is down (connection refused; it listens on 4443, not 3333); "+
-		"it has caused 1 restart; next: restart web after 3 more failures")
+	c.Check(strings.Count(newWorld(nil, bindings...).fail(1).log[0], "not counted"), Equals, MaxNamed)
 }

@@ -1,0 +1,61 @@
+package checkrules
+
+import (
+	"time"
+
+	"github.com/pebble/pebble/internals/plan"
+)
+
+// Service is what checks know of a service. It is about the process that serves, or last did.
+type Service struct {
+	Name string
+	// OwnConfig is the config that the process runs, if the process is to be judged by that config's checks. It
+	// is nil if the plan's checks judge the process.
+	OwnConfig *plan.Config
+
+	// Generation numbers the service's processes, from 1.
+	Generation uint64
+	StartedAt  time.Time
+	// RestartedBy is the check that caused the start, if one did.
+	RestartedBy string
+	// Deliberate means that the start was asked for, or had a new config. The service's checks then forget their
+	// restarts in a row, and the grace time that those had earned.
+	Deliberate bool
+	// NewRevision means that the process was started with another revision than the process before it.
+	NewRevision bool
+	// TookOver means that the process was already ready when the process before it was told to stop.
+	TookOver bool
+	// Reload counts the reloads of the process, and RevisionReloads those that began or ended a trial.
+	Reload, RevisionReloads uint64
+
+	Alive bool
+	// AwaitingReady holds until a declared "ready" is met or has timed out.
+	AwaitingReady bool
+	Ready         bool
+	// OnTrial means that a failure of the process would bring back an older revision.
+	OnTrial bool
+	// SharesSocket means that a newer process accepts from the same held socket, so a probe may reach either.
+	SharesSocket bool
+	// Restartable means that a failing check would restart the service now.
+	Restartable      bool
+	StoppedOnRequest bool
+	// Wanted means that a request has asked for the service to run, and none has stopped it since.
+	Wanted bool
+
+	// Suspicion tells the user which watched files have changed. It explains a failure that comes before
+	// SuspectUntil.
+	Suspicion    string
+	SuspectUntil time.Time
+}
+
+// Failure asks for a check's action on one process of a service.
+type Failure struct {
+	Service string
+	// Generation and RevisionReloads say which process was probed, and what it had loaded.
+	Generation, RevisionReloads uint64
+	Check                       string
+	Action                      plan.Action
+	// Reason is the check's own account of its failure, for logs and errors. ConciseReason is the same account
+	// as the status and a terminal show it.
+	Reason, ConciseReason string
+}

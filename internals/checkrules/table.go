@@ -1,0 +1,239 @@
+package checkrules
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/pebble/pebble/internals/plan"
+)
+
+// Table says which definition of each check is in force. Use NewTable to make one.
+type Table struct {
+	plan *plan.Plan
+	// services has the latest state of each service, and older those that are judged by their own checks.
+	services map[string]Service
+	older    map[string]*plan.Config
+	// keptBy lists, for each check, the services in older whose own config names it.
+	keptBy  map[string][]string
+	inForce map[string]definition
+	// concerns has, for each service, the checks that it is bound to, or whose definitions refer to it.
+	concerns map[string]map[string]bool
+	// saved has the definitions that trials would have gone back to when the last daemon ended.
+	saved map[string]*plan.Check
+}
+
+// definition is a check's config, and the services that it judges.
+type definition struct {
+	config *plan.CheckConfig
+	bound  []binding
+	// dormant means that the check came with revisions that none of its services runs.
+	dormant bool
+}
+
+// binding is how one service uses the definition that is in force.
+type binding struct {
+	plan.Binding
+	// spared means that the definition came with a revision which the service does not run, so the check takes
+	// no action on the service. own is then the definition of the revision that it does run, or nil.
+	spared bool
+	own    *plan.CheckConfig
+	// wantsRollback means that the service has "update.on-failure: rollback".
+	wantsRollback bool
+}
+
+// Update is an event for one check. A nil Event means that the check no longer exists.
+type Update struct {
+	Check string
+	Event Event
+}
+
+// NewTable returns a table for an empty plan. saved has what SavePrevious last said of each check.
+func NewTable(saved map[string]*plan.Check) *Table {
+	return &Table{
+		plan:     new(plan.Plan),
+		services: make(map[string]Service),
+		older:    make(map[string]*plan.Config),
+		keptBy:   make(map[string][]string),
+		inForce:  make(map[string]definition),
+		concerns: make(map[string]map[string]bool),
+		saved:    saved,
+	}
+}
+
+// Apply takes a new plan, which may be nil, and the services that have changed with it. They must come together,
+// or a check could pass through a definition that is right for neither the old state nor the new.
+func (t *Table) Apply(p *plan.Plan, changed []Service) (updates []Update) {
+	toDefine := make(map[string]bool)
+	for _, s := range changed {
+		if s.OwnConfig != t.older[s.Name] {
+			t.setOlder(s.Name, s.OwnConfig, toDefine)
+		}
+		t.services[s.Name] = s
+		// A state that has only a name says nothing that a missing entry does not, so it is not kept.
+		if s == (Service{Name: s.Name}) {
+			delete(t.services, s.Name)
+		}
+	}
+	if p != nil {
+		t.noteNewPlan(p, toDefine)
+	}
+	for _, name := range slices.Sorted(maps.Keys(toDefine)) {
+		updates = append(updates, t.redefine(name))
+	}
+	for _, s := range changed {
+		for _, name := range slices.Sorted(maps.Keys(t.concerns[s.Name])) {
+			if !toDefine[name] {
+				updates = append(updates, Update{name, func(t *Transition) { t.serviceChanged(s) }})
+			}
+		}
+	}
+	return updates
+}
+
+// setOlder records the config whose checks judge a service, and adds the checks that this may affect to toDefine.
+func (t *Table) setOlder(service string, config *plan.Config, toDefine map[string]bool) {
+	maps.Copy(toDefine, t.concerns[service])
+	if before := t.older[service]; before != nil {
+		for _, check := range before.Checks {
+			t.keptBy[check.Name] = slices.DeleteFunc(t.keptBy[check.Name], func(s string) bool { return s == service })
+			if len(t.keptBy[check.Name]) == 0 {
+				delete(t.keptBy, check.Name)
+			}
+		}
+	}
+	delete(t.older, service)
+	if config == nil {
+		return
+	}
+	t.older[service] = config
+	for _, check := range config.Checks {
+		t.keptBy[check.Name] = append(t.keptBy[check.Name], service)
+		toDefine[check.Name] = true
+	}
+}
+
+// noteNewPlan takes up a plan, and adds the checks that it may affect to toDefine.
+func (t *Table) noteNewPlan(p *plan.Plan, toDefine map[string]bool) {
+	old := t.plan
+	t.plan = p
+	for name, config := range p.CheckConfigs {
+		if config != old.CheckConfigs[name] || !slices.Equal(p.Bindings[name], old.Bindings[name]) {
+			toDefine[name] = true
+		}
+	}
+	for name := range old.CheckConfigs {
+		if p.CheckConfigs[name] == nil {
+			toDefine[name] = true
+		}
+	}
+	for _, service := range p.ChangedSince(old) {
+		maps.Copy(toDefine, t.concerns[service])
+	}
+}
+
+// redefine works out a check's definition afresh, and returns the update that tells the check.
+func (t *Table) redefine(name string) Update {
+	for _, service := range t.inForce[name].services() {
+		delete(t.concerns[service], name)
+		if len(t.concerns[service]) == 0 {
+			delete(t.concerns, service)
+		}
+	}
+	delete(t.inForce, name)
+	def := t.define(name)
+	if def.config == nil {
+		return Update{Check: name}
+	}
+	t.inForce[name] = def
+	for _, service := range def.services() {
+		if t.concerns[service] == nil {
+			t.concerns[service] = make(map[string]bool)
+		}
+		t.concerns[service][name] = true
+	}
+	states := make([]Service, len(def.bound))
+	for i, b := range def.bound {
+		states[i] = t.services[b.Service]
+		states[i].Name = b.Service
+	}
+	var previous *plan.CheckConfig
+	if entry := t.saved[name]; entry != nil {
+		previous = t.plan.ResolveCheck(name, entry, def.owners(), t.running)
+		delete(t.saved, name)
+	}
+	return Update{name, func(t *Transition) {
+		t.define(def, states)
+		t.resumeTrial(previous)
+	}}
+}
+
+func (t *Table) running(service string) *plan.Config { return t.older[service] }
+
+// define returns the definition of a check that is in force. Its config is nil if there is no such check.
+func (t *Table) define(name string) definition {
+	def := definition{bound: t.bindings(name)}
+	planned, owners := t.plan.CheckConfigs[name], def.owners()
+	def.config = planned
+	if planned != nil && slices.ContainsFunc(planned.Uses, func(s string) bool { return t.older[s] != nil }) {
+		def.config = cmp.Or(t.plan.ResolveCheck(name, planned.Entry, owners, t.running), planned)
+	}
+	def.dormant = len(def.bound) > 0
+	for i := range def.bound {
+		b := &def.bound[i]
+		config := t.older[b.Service]
+		if config == nil {
+			def.dormant = false
+			continue
+		}
+		if entry := config.Check(name).Entry; entry != nil {
+			b.own = t.plan.ResolveCheck(name, entry, owners, t.running)
+		}
+		// A check that several services name keeps the plan's definition, if the plan still has one.
+		if b.own != nil && (len(def.bound) == 1 || def.config == nil) {
+			def.config = b.own
+		}
+		b.spared = b.own == nil || !b.own.SameAs(def.config)
+		def.dormant = def.dormant && b.own == nil
+	}
+	return def
+}
+
+// bindings lists the services that name a check in the plan, or in the older config that they run.
+func (t *Table) bindings(name string) (bound []binding) {
+	add := func(b plan.Binding) {
+		config := t.plan.Configs[b.Service]
+		bound = append(bound, binding{Binding: b, wantsRollback: config != nil && config.Update.Rollback})
+	}
+	for _, b := range t.plan.Bindings[name] {
+		add(b)
+	}
+	for _, service := range t.keptBy[name] {
+		if planned := t.plan.Configs[service]; planned == nil || planned.Check(name).Entry == nil {
+			add(t.older[service].Check(name).Binding)
+		}
+	}
+	slices.SortFunc(bound, func(a, b binding) int { return cmp.Compare(a.Service, b.Service) })
+	return bound
+}
+
+// ConcernedWith returns the names of the checks that a service is bound to, or whose definitions refer to it.
+func (t *Table) ConcernedWith(service string) []string {
+	return slices.Sorted(maps.Keys(t.concerns[service]))
+}
+
+// owners returns the names of the bound services.
+func (d definition) owners() (names []string) {
+	for _, b := range d.bound {
+		names = append(names, b.Service)
+	}
+	return names
+}
+
+// services returns the names of all services on which the definition depends.
+func (d definition) services() []string {
+	if d.config == nil {
+		return nil
+	}
+	return append(d.owners(), d.config.Uses...)
+}

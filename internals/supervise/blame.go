@@ -1,0 +1,136 @@
+package supervise
+
+import (
+	"iter"
+	"time"
+
+	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/process"
+)
+
+// This file decides whose fault a failure was. A revision that fails for a reason outside itself is not rejected,
+// but tried again with backoff.
+
+// pardonTime is how long after a rollback the failure of a requirement still excuses the revision. A client often
+// dies of a lost connection before the daemon has seen its server exit or fail a check.
+const pardonTime = 10 * time.Second
+
+// excuseFor returns why a failure is not the fault of the process's revision. Its kind is noCause if it is.
+func (c *Core) excuseFor(p *proc, how failure) cause {
+	s := p.service
+	switch {
+	case how.cause.kind == aborted:
+	case process.IsShortage(how.err):
+		// A revision that lowers its own limits may have caused the shortage itself.
+		if !p.changesOnTrial().HasLimits() {
+			return cause{kind: shortage}
+		}
+	case how.err == nil && s.config.Update.Rollback:
+		for required := range related(s, func(s *service) []edge { return s.predecessors }) {
+			if required.interruptedAt.After(p.loadedAt) || required.isUnavailable() {
+				return cause{kind: requirementFailed, name: required.name}
+			}
+		}
+	}
+	return cause{}
+}
+
+// isUnavailable reports whether a server that others require is not serving now.
+func (s *service) isUnavailable() bool {
+	p := s.serving()
+	isStarting := p != nil && p.phase != ready
+	return !s.config.Job && (s.down() || isStarting)
+}
+
+// related yields the services that are linked to s by "requires", directly or through others. edgesOf says in
+// which direction to look.
+func related(s *service, edgesOf func(*service) []edge) iter.Seq[*service] {
+	return func(yield func(*service) bool) {
+		seen := map[*service]bool{s: true}
+		for queue := []*service{s}; len(queue) > 0; queue = queue[1:] {
+			for _, e := range edgesOf(queue[0]) {
+				if !e.required || seen[e.to] {
+					continue
+				}
+				if !yield(e.to) {
+					return
+				}
+				seen[e.to] = true
+				queue = append(queue, e.to)
+			}
+		}
+	}
+}
+
+// retryExcused has a revision tried again after a failure that was not its fault.
+func (c *Core) retryExcused(p *proc, how failure, excuse cause) {
+	s := p.service
+	err := errExcused(errNewProcess(p, how, p.awaited()), excuse)
+	c.sayExcused(s, err)
+	c.endStartTasks(s, errCannotStart(err))
+	switch {
+	case s.serving() != nil:
+		c.retryUpdateLater(s, err)
+	case how.err != nil:
+		c.retrySpawn(s, p.startedBy, how.err)
+	default:
+		c.restartUnlessAtLimit(s, how.cause)
+	}
+}
+
+// pardonDependants lifts the recent rejections of the services that require one which has just failed.
+func (c *Core) pardonDependants(failed *service) {
+	for s := range related(failed, func(s *service) []edge { return s.successors }) {
+		r := s.rejected
+		failedWhileRunning := r.is(wasRolledBack) && (r.process != nil || r.check != "")
+		if !failedWhileRunning || r.aborted || c.now.Sub(r.at) > pardonTime {
+			continue
+		}
+		err := errExcused(r.err, cause{kind: requirementFailed, name: failed.name})
+		c.sayExcused(s, err)
+		s.rejected = nil
+		c.retryUpdateLater(s, err)
+		c.touch(s)
+	}
+}
+
+// noteInterruption records that a server's process has ended or been told to, as that may take its clients with it.
+func (c *Core) noteInterruption(p *proc, isFailure bool) {
+	s := p.service
+	if p.isJob() || p != s.serving() {
+		return
+	}
+	s.interruptedAt = c.now
+	if isFailure {
+		c.pardonDependants(s)
+	}
+}
+
+// suspects are watched files that have just changed. The daemon cannot restore them, so if the service fails, all
+// that it can do is name them.
+type suspects struct {
+	files plan.Changes
+	// until is when the change is too long ago to explain a failure. Each failure before then puts it off.
+	until time.Time
+}
+
+// noteLoad records which watched files differ in the revision that a service is about to load.
+func (c *Core) noteLoad(s *service, revision *plan.Revision, isFallback bool) {
+	last := s.lastRevision()
+	if last == nil || last.Hash == revision.Hash {
+		return
+	}
+	files := revision.ChangedFrom(last).Watched()
+	if isFallback && c.now.Before(s.suspects.until) {
+		files = union(files, s.suspects.files)
+	}
+	s.suspects = suspects{files: files}
+	c.prolongSuspicion(s)
+}
+
+// prolongSuspicion keeps the suspects for as long as the next process may take to start and to finish a trial.
+func (c *Core) prolongSuspicion(s *service) {
+	if len(s.suspects.files) > 0 {
+		s.suspects.until = c.now.Add(s.config.Backoff.Limit + s.config.Ready.Wait + s.config.Update.Monitor)
+	}
+}

@@ -1,0 +1,160 @@
+package supervise
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/checkrules"
+	"github.com/pebble/pebble/internals/plan"
+)
+
+// This file runs the real rules of checks in the simulator's world. Only the probes and the timers are fake.
+
+// anyVersion is the argument of a probe that passes against any process that is not sick.
+const anyVersion = "any"
+
+// fakeCheck is the runner of one check.
+type fakeCheck struct {
+	checkrules.Check
+	// timer changes whenever the probes are scheduled anew, which cancels the earlier schedule.
+	timer int
+}
+
+// probeOf returns a check whose probe passes against a process with the given value in its variable API.
+func probeOf(version string) *plan.Check {
+	return &plan.Check{
+		Override: plan.Replace, Level: plan.LevelReady, Period: new(700 * time.Millisecond), Threshold: 2,
+		Exec: &plan.ExecCheck{Command: "probe " + version},
+	}
+}
+
+// tellChecks passes on what one step of the core has changed.
+func (w *world) tellChecks(effects []Effect) {
+	var adopted *plan.Plan
+	var changed []checkrules.Service
+	for _, effect := range effects {
+		switch e := effect.(type) {
+		case PlanAdopted:
+			adopted = e.Plan
+		case ServiceChanged:
+			changed = append(changed, e.After.Service)
+		case Forgotten:
+			changed = append(changed, checkrules.Service{Name: e.Last.Name})
+		}
+	}
+	if adopted == nil && changed == nil {
+		return
+	}
+	for _, u := range w.table.Apply(adopted, changed) {
+		if w.checks[u.Check] == nil {
+			w.checks[u.Check] = new(fakeCheck)
+		}
+		if u.Event != nil {
+			w.sendToCheck(u.Check, u.Event)
+			continue
+		}
+		w.sendToCheck(u.Check, (*checkrules.Transition).Remove)
+		delete(w.checks, u.Check)
+	}
+}
+
+func (w *world) sendToCheck(name string, event checkrules.Event) {
+	check := w.checks[name]
+	next, effects := check.Next(event, w.now)
+	check.Check = next
+	for _, effect := range effects {
+		switch e := effect.(type) {
+		case checkrules.Schedule:
+			check.timer++
+			w.scheduleProbe(name, check, e.At)
+		case checkrules.ScheduleExtra:
+			w.after(e.At.Sub(w.now), func() { w.probe(name, check, true) })
+		case checkrules.StopProbing:
+			check.timer++
+		case checkrules.TakeAction:
+			w.after(time.Millisecond, func() { w.step(CheckFailed(e.Failure)) })
+		case checkrules.SavePrevious:
+			w.savedChecks[name] = e.Entry
+		case checkrules.Log:
+			w.tracef("  %s", e.Text)
+		case checkrules.Warn:
+			w.seen["a check is rolled back"] = true
+		}
+	}
+}
+
+func (w *world) scheduleProbe(name string, check *fakeCheck, at time.Time) {
+	timer := check.timer
+	w.after(at.Sub(w.now), func() {
+		if check.timer == timer && !w.closed {
+			w.scheduleProbe(name, check, at.Add(check.Config().Period))
+			w.probe(name, check, false)
+		}
+	})
+}
+
+func (w *world) probe(name string, check *fakeCheck, isExtra bool) {
+	if w.checks[name] != check || !check.Running() || w.closed {
+		return
+	}
+	result := checkrules.Probe{Run: check.Run(), Began: w.now, Extra: isExtra}
+	for _, service := range serviceNames {
+		if check.IsBoundTo(service) && !w.answersProbe(w.service(service), check.Config().Exec.Argv[1]) {
+			result.Err = errors.New("the probe fails")
+		}
+	}
+	w.after(5*time.Millisecond, func() {
+		if w.checks[name] == check {
+			w.sendToCheck(name, checkrules.Probed(result))
+		}
+	})
+}
+
+// answersProbe reports whether a probe for a version passes against a service. Any process that has the held
+// socket may take the connection.
+func (w *world) answersProbe(s *fakeService, version string) bool {
+	p := s.live()
+	if p == nil {
+		return version == anyVersion
+	}
+	for _, other := range s.processes {
+		if other.leader && !other.signalled && sharesSocket(p.config.Config, other.config.Config) && oneIn(w.random, 2) {
+			p = other
+		}
+	}
+	if w.isSick(p) {
+		return false
+	}
+	return version == anyVersion || (p.ready && p.config.Environment["API"] == version)
+}
+
+// isSick reports whether a process runs, but fails every probe.
+func (w *world) isSick(p *fakeProcess) bool {
+	return p.loaded == sickContents || (p.manner == "sick" && w.isAfflicted(p))
+}
+
+// status returns the worst state of all services and checks.
+func (w *world) status() client.State {
+	reasons := w.core.Reasons(w.now)
+	for _, name := range slices.Sorted(maps.Keys(w.checks)) {
+		reasons = append(reasons, w.checks[name].Reasons(w.now)...)
+	}
+	worst := 0
+	for _, reason := range reasons {
+		worst = max(worst, slices.Index(client.States(), reason.Status))
+	}
+	return client.States()[worst]
+}
+
+// isHealthy answers as the health route would for the level "ready".
+func (w *world) isHealthy() bool {
+	for _, check := range w.checks {
+		if check.Running() && (check.Status() == client.CheckDown || check.WarmsUp(w.now)) {
+			return false
+		}
+	}
+	return w.core.Ready()
+}

@@ -1,0 +1,173 @@
+package supervise
+
+import (
+	"slices"
+	"time"
+
+	"github.com/pebble/pebble/internals/plan"
+)
+
+// A revision may declare files, which the daemon writes. Each Preflight, Spawn and RunReload puts its revision's
+// files in place first. This file puts the right files back afterwards, if that revision turns out not to serve.
+
+// declaredFiles is what the core knows of the files that it has had written for a service.
+type declaredFiles struct {
+	// inPlace is the revision whose files were last asked for. It is nil before the first, and after a request to
+	// take them all away.
+	inPlace *plan.Revision
+	// putting counts the PutFiles that have not been answered.
+	putting int
+	// writeAgainAt is when the files must be written again although inPlace is right, or the zero time.
+	writeAgainAt time.Time
+	// err is why the last PutFiles failed, and delay is the last backoff since.
+	err   error
+	delay time.Duration
+}
+
+// noteWrite records that an effect is about to put a revision's files in place.
+func (f *declaredFiles) noteWrite(revision *plan.Revision) {
+	*f = declaredFiles{inPlace: revision, putting: f.putting}
+}
+
+// filesToKeep returns the revision whose files belong on the disk now.
+func (s *service) filesToKeep() *plan.Revision {
+	p := s.newest()
+	switch {
+	case s.work != nil && s.work.revision != nil:
+		// A preflight or a reload is using its files.
+		return s.work.revision
+	case p != nil && p.phase != ready:
+		return p.revision
+	case s.update != nil && s.approval.revision != nil && !s.updateWaits():
+		// The files have passed their preflight, and are about to be loaded.
+		return s.files.inPlace
+	case p != nil:
+		return p.revision
+	case s.awaitsStart() && s.expectedFallback() != nil:
+		return s.expectedFallback()
+	case s.awaitsStart():
+		// The next spawn writes its own files.
+		return s.files.inPlace
+	case s.latest == nil:
+		return nil
+	case s.latest.rolledBack:
+		return s.lastGood
+	}
+	return s.latest.revision
+}
+
+// keepFiles has the right files put back, if others are in place.
+func (c *Core) keepFiles(s *service) {
+	f := &s.files
+	mustWriteAgain := c.due(f.writeAgainAt)
+	if f.inPlace == nil && !mustWriteAgain {
+		// What an earlier daemon wrote stays until the service starts.
+		return
+	}
+	keep := s.filesToKeep()
+	if mustWriteAgain || !keep.SameFiles(f.inPlace) {
+		f.inPlace = keep
+		f.writeAgainAt = time.Time{}
+		f.putting++
+		c.emit(PutFiles{s.name, keep})
+	}
+}
+
+func (in FilesPut) apply(c *Core) {
+	s := c.services[in.Service]
+	if s == nil || s.files.putting == 0 {
+		return
+	}
+	f := &s.files
+	f.putting--
+	if in.Err == nil {
+		f.err = nil
+		f.delay = 0
+		return
+	}
+	if f.err == nil {
+		c.sayFilesNotRestored(s, in.Err)
+	}
+	f.err = in.Err
+	f.delay = s.config.Backoff.After(f.delay)
+	f.writeAgainAt = c.now.Add(max(f.delay, minRetry))
+	c.touch(s)
+}
+
+func (in FilesEdited) apply(c *Core) {
+	s := c.services[in.Service]
+	if s == nil {
+		return
+	}
+	p := s.newest()
+	isBeingWritten := s.files.putting > 0 || (s.work != nil && s.work.revision != nil)
+	if p == nil || p.phase == spawning || isBeingWritten {
+		return
+	}
+	// The process may have read the edit, so it stays stale even if the file is later put right by hand.
+	edited := union(p.edited, in.Inputs)
+	if len(edited) > len(p.edited) {
+		p.edited = edited
+		s.auto.noteChange(c.now)
+		c.scheduleAutoReplan(s)
+		c.touch(s)
+	}
+}
+
+// undoEdits has the files of the serving process written again. It is for a replan that cannot update the service.
+func (c *Core) undoEdits(s *service) {
+	if p := s.newest(); p != nil && len(p.edited) > 0 {
+		p.edited = nil
+		s.files.writeAgainAt = c.now
+	}
+}
+
+// changesTo returns how a revision differs from what the process has, which includes any edits to its files.
+func (p *proc) changesTo(revision *plan.Revision) plan.Changes {
+	return union(revision.ChangedFrom(p.revision), p.edited)
+}
+
+// changesTo returns how a revision differs from what the service runs, or last ran.
+func (s *service) changesTo(revision *plan.Revision) plan.Changes {
+	switch {
+	case s.newest() != nil:
+		return s.newest().changesTo(revision)
+	case s.lastRevision() != nil:
+		return revision.ChangedFrom(s.lastRevision())
+	}
+	return nil
+}
+
+func union(a, b plan.Changes) plan.Changes {
+	if len(b) == 0 {
+		return a
+	}
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
+}
+
+// wouldBeDisturbedBy reports whether writing a revision's files could confuse the process, which is still starting
+// and may not have read its own yet. The revision may be nil.
+func (p *proc) wouldBeDisturbedBy(revision *plan.Revision) bool {
+	return p.phase == starting && revision != nil && !revision.SameFiles(p.revision)
+}
+
+// mustFinishStartBefore reports whether an update to a revision has to wait until the process is ready. The wait
+// ends at the ready timeout. There is none for a job, which has no such timeout, or for a replacement, as the old
+// process still serves.
+func (p *proc) mustFinishStartBefore(revision *plan.Revision) bool {
+	return p.wouldBeDisturbedBy(revision) && !p.overdue && !p.isJob() && p != p.service.replacement()
+}
+
+// makeWayForFiles ends a starting process that an update does not wait for, and reports whether it did.
+func (c *Core) makeWayForFiles(p *proc, wanted *plan.Revision) bool {
+	switch {
+	case p.mustFinishStartBefore(wanted):
+		return false
+	case p == p.service.replacement():
+		c.terminate(p, cause{kind: newerConfig})
+	default:
+		// The start runs the preflight instead, and brings back the old revision if that fails.
+		c.stopForUpdate(p.service)
+	}
+	return true
+}

@@ -1,0 +1,50 @@
+package supervise
+
+// A new revision often waits for a job, such as a database migration. This file keeps an older revision serving
+// while that job fails, or is slow.
+
+// fallBackForFailedJob brings back the last good revision of a service whose start is held by a job, if the
+// service asks for rollback. It reports whether it did. The wanted revision is not rejected: its start becomes an
+// update, which goes ahead once the job succeeds.
+func (c *Core) fallBackForFailedJob(s *service) bool {
+	w := s.wait
+	isHeldByJob := w.kind == forPredecessor && w.held && w.on.config.Job
+	if !isHeldByJob || !s.config.Update.Rollback || s.lastGood == nil || s.update != nil || c.closing {
+		return false
+	}
+	if s.requirementsAt[stageDue] > 0 {
+		// A requirement is about to stop, and would take the last good revision down again at once.
+		return false
+	}
+	for _, t := range s.openTasks() {
+		if t.awaitsProcess() {
+			c.holdBack(t, w)
+		}
+	}
+	c.cancelWork(s)
+	s.update = &update{
+		cause:          s.next.cause,
+		own:            restart,
+		mayOverlap:     true,
+		afterFailedJob: true,
+		with:           s.goal.with,
+	}
+	s.goal.with = nil
+	s.next = nextStart{cause: cause{kind: jobFailed, name: w.on.name}, replaces: true, deliberate: true}
+	return true
+}
+
+// resumesOldRevision reports whether a service's next start only brings back what it ran before. Such a start
+// need not wait for a job, as the job prepares for the new revision. Without an "update" policy a service keeps
+// upstream's order, in which it always waits.
+func (s *service) resumesOldRevision() bool {
+	if !s.config.Update.MayRunOldConfig() || s.fallback() == nil {
+		return false
+	}
+	if s.update != nil {
+		return true
+	}
+	next, isFallback := s.nextRevision(s.wanted)
+	isUnchanged := next != nil && next.Hash == s.fallback().Hash
+	return s.goal.with == nil && (isFallback || isUnchanged)
+}

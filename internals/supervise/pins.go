@@ -1,0 +1,67 @@
+package supervise
+
+import (
+	"maps"
+
+	"github.com/pebble/pebble/internals/plan"
+)
+
+// Other services refer to a service's ports as ${ports.SERVICE.NAME}. If a change moves a port and is rolled back,
+// those references must mean the port that runs, or its clients would call a port on which nothing listens. The
+// core therefore asks for a plan in which the old ports are pinned, and updates each service that this changes.
+
+// pin is what the core last asked to have pinned for a service. Its zero value is no pin.
+type pin struct {
+	// failed was the plan's config at the time, and running is the config whose ports are pinned.
+	failed, running *plan.Config
+}
+
+// keepPin asks for a service's old ports to be pinned, or for its pin to end.
+func (c *Core) keepPin(s *service) {
+	running := s.fallback()
+	if p := s.newest(); p != nil {
+		running = p.revision
+	}
+	runsOtherPorts := s.config.Update.Rollback && s.meantToRun() && !s.removed &&
+		running != nil && !running.SamePorts(s.config)
+	isRolledBack := s.rejected != nil || s.stage == stageHeld
+	isPinned := s.pin.running != nil
+	switch {
+	case !runsOtherPorts && isPinned:
+		s.pin = pin{}
+		c.emit(PinPorts{plan.Pin{Service: s.name}})
+	case !runsOtherPorts:
+	case isRolledBack && s.pin.failed != s.config:
+		c.askForPin(s, pin{s.config, running.Config})
+	case isPinned && !s.pin.running.SamePorts(running.Config):
+		// A rejection can lapse long before the next start, so a pin lasts until a process has the plan's ports.
+		c.askForPin(s, pin{s.pin.failed, running.Config})
+	}
+}
+
+func (c *Core) askForPin(s *service, wanted pin) {
+	s.pin = wanted
+	c.awaitsPin = true
+	// The map is never nil, as that would end the pin.
+	ports := make(map[string]*plan.Port)
+	maps.Copy(ports, wanted.running.Ports)
+	c.emit(PinPorts{plan.Pin{Service: s.name, Failed: wanted.failed, Ports: ports}})
+}
+
+// waitsForPin keeps a service from taking up a port of a neighbour in the moment before that port is pinned.
+func (c *Core) waitsForPin(s *service) bool {
+	waits := c.awaitsPin && s.config.UsesOthersPorts()
+	if waits {
+		c.pinWaiters[s] = true
+	}
+	return waits
+}
+
+// wakePinWaiters is called with each new plan.
+func (c *Core) wakePinWaiters() {
+	c.awaitsPin = false
+	for s := range c.pinWaiters {
+		c.touch(s)
+	}
+	clear(c.pinWaiters)
+}

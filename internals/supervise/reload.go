@@ -1,0 +1,113 @@
+package supervise
+
+import "github.com/pebble/pebble/internals/plan"
+
+// reload has a process load a revision that differs from its own only in files. The update stays in place: a
+// later request may add to it, and its next reading then finds whether there is more to do.
+func (c *Core) reload(p *proc, wanted *plan.Revision) {
+	s, u := p.service, p.service.update
+	if !p.leader || !wanted.CanReload(p.changesTo(wanted)) {
+		c.failUpdate(s, errNeedsRestart)
+		return
+	}
+	// A request that comes during the reload sets this again.
+	u.forced = false
+	if wanted.ReloadCommand == nil {
+		// A signal is sent once. A service that answers it by rewriting its files would get it for ever.
+		u.own = leave
+	}
+	c.runReload(p, wanted, reloading)
+}
+
+func (c *Core) runReload(p *proc, revision *plan.Revision, kind workKind) {
+	id := c.beginWork(p.service, kind, revision)
+	c.emit(RunReload{ID: id, Process: p.id, Revision: revision, MainPid: p.mainPid})
+}
+
+// reloadBack has a process whose reload was undone load its old files again, and reports whether it began that.
+func (c *Core) reloadBack(s *service) bool {
+	p := s.serving()
+	if p == nil || !p.owesReload || s.work != nil || !s.goal.up || c.closing {
+		return false
+	}
+	c.runReload(p, p.revision, reloadingBack)
+	return true
+}
+
+func (in Reloaded) apply(c *Core) {
+	s, w := c.endWork(in.ID)
+	if s == nil || s.serving() == nil {
+		return
+	}
+	p, err := s.serving(), errReload(w.revision, in)
+	switch {
+	case w.kind == reloadingBack:
+		c.finishReloadBack(p, err)
+	case err != nil:
+		mayHaveLoaded := in.Unwritten == nil && w.revision.ReloadCommand != nil
+		c.failReload(p, w.revision, err, mayHaveLoaded)
+	default:
+		c.finishReload(p, w.revision)
+	}
+}
+
+func (c *Core) finishReload(p *proc, revision *plan.Revision) {
+	s := p.service
+	c.sayReloaded(p, revision)
+	c.noteLoad(s, revision, false)
+	isUndoable := revision.ChangedFrom(p.revision).Undoable()
+	p.revision = revision
+	p.edited = nil
+	p.isFallback = false
+	p.reloads++
+	s.rejected = nil
+	s.updateRetry.noteSuccess()
+	s.auto.noteLoad(c.now)
+	if isUndoable && s.config.Update.Rollback {
+		p.revisionReloads++
+		p.loadedAt = c.now
+		c.beginTrial(p)
+	} else if p.proven {
+		s.lastGood = revision
+	}
+}
+
+// failReload keeps the process's old revision. A reload-command may fail after the process has loaded the new
+// files, as when the command goes on to test the server. Under "rollback" the process then reloads the old ones.
+func (c *Core) failReload(p *proc, revision *plan.Revision, err error, mayHaveLoaded bool) {
+	s := p.service
+	c.sayReloadFailed(s, err)
+	changed := revision.ChangedFrom(p.revision)
+	if len(changed) > 0 {
+		s.rejected = &rejection{kind: reloadFailed, revision: revision, at: c.now, err: err}
+	}
+	if mayHaveLoaded && s.config.Update.Rollback && changed.Undoable() && p.revision.Reloads() {
+		s.rejected.kind = wasRolledBack
+		p.owesReload = true
+		c.sayRolledBack(s, s.rejected)
+		err = errRejected(s, s.rejected)
+	}
+	c.failUpdate(s, err)
+}
+
+// finishReloadBack ends the way back from a bad reload. If the process cannot reload, it is restarted instead.
+func (c *Core) finishReloadBack(p *proc, err error) {
+	s := p.service
+	if !p.owesReload {
+		// The process that the reload was for has ended.
+		return
+	}
+	p.owesReload = false
+	if err != nil {
+		c.sayReloadFailed(s, err)
+		why := cause{kind: rolledBack, detail: err.Error()}
+		c.terminate(p, why)
+		s.next = nextStart{cause: why, replaces: true, deliberate: true, fallsBack: true}
+		return
+	}
+	c.sayReloadedBack(p)
+	p.edited = nil
+	p.reloads++
+	p.revisionReloads++
+	s.auto.noteLoad(c.now)
+}

@@ -1,0 +1,175 @@
+package supervise
+
+import (
+	"slices"
+	"time"
+
+	"github.com/pebble/pebble/internals/plan"
+)
+
+// revisions holds what a service may run. Which of them starts next is decided by nextRevision alone.
+type revisions struct {
+	// wanted is the plan's config with the last reading of its files. It is nil if there is no such reading.
+	wanted *plan.Revision
+	// lastGood is the newest revision to have finished a trial, or else the first that became ready. Without
+	// "rollback" there are no trials, so every revision that becomes ready counts.
+	lastGood *plan.Revision
+	// rejected is nil unless a revision has failed.
+	rejected *rejection
+
+	// fallbackFailures counts the failures in a row of the revision that runs in place of the rejected one.
+	fallbackFailures int
+	// turns counts how often the rejected revision has been tried again because its fallback fails too. It goes
+	// back to 0 when either of the two finishes a trial.
+	turns int
+}
+
+// rejection is a revision that has failed, and how.
+type rejection struct {
+	kind     rejectionKind
+	revision *plan.Revision
+	at       time.Time
+	// err is the failure. conciseErr is the same as the status words it, and may be nil.
+	err, conciseErr error
+	// process is the process that failed, if there was one. Its output is known once it has exited.
+	process *proc
+	// check is the check by which the revision failed, if any.
+	check string
+	// aborted means that a person turned the revision back, so the daemon must never try it again by itself.
+	aborted bool
+}
+
+type rejectionKind uint8
+
+const (
+	// preflightFailed and reloadFailed bar nothing. Any replan, and any restart, tries the revision again.
+	preflightFailed rejectionKind = iota
+	reloadFailed
+	// replacementFailed is a start-first update without "rollback". The next replan tries the revision again.
+	replacementFailed
+	// wasRolledBack is a failed trial. Only a restart on request, or a failing fallback, tries the revision again.
+	wasRolledBack
+)
+
+// isOf reports whether r, which may be nil, rejects this very revision.
+func (r *rejection) isOf(revision *plan.Revision) bool {
+	if r == nil || revision == nil || r.revision.Hash != revision.Hash {
+		return false
+	}
+	// The preflight command is not hashed, but a new one deserves its own run.
+	return r.kind != preflightFailed || slices.Equal(r.revision.Preflight, revision.Preflight)
+}
+
+// is reports whether r, which may be nil, is of the given kind.
+func (r *rejection) is(kind rejectionKind) bool { return r != nil && r.kind == kind }
+
+// bars reports whether an automatic restart must not even try a revision.
+func (r *rejection) bars(revision *plan.Revision) bool {
+	return r.isOf(revision) && (r.kind == replacementFailed || r.kind == wasRolledBack)
+}
+
+// wasJudgedDifferently reports whether a change to the plan has altered what the revision failed by, so that it
+// deserves another trial. r may be nil.
+func (r *rejection) wasJudgedDifferently(old, config *plan.Config) bool {
+	if !r.is(replacementFailed) && !r.is(wasRolledBack) {
+		return false
+	}
+	checkChanged := !config.Check(r.check).Entry.SameAs(old.Check(r.check).Entry)
+	return checkChanged || config.Ready != old.Ready || config.Update != old.Update
+}
+
+// output returns the last lines of the process that failed, if there was one.
+func (r *rejection) output() Output {
+	if r.process == nil {
+		return Output{}
+	}
+	return r.process.output
+}
+
+// setWanted takes a new reading of the plan's config, and forgets the failure of any other revision.
+func (r *revisions) setWanted(wanted *plan.Revision) {
+	r.wanted = wanted
+	if wanted != nil && r.rejected != nil && !r.rejected.isOf(wanted) {
+		r.forgetRejection()
+	}
+}
+
+// forgetRejection gives the wanted revision a fresh start.
+func (r *revisions) forgetRejection() {
+	r.rejected = nil
+	r.fallbackFailures = 0
+	r.turns = 0
+}
+
+// nextRevision says which revision a service with no live process starts. wanted is the plan's revision, or nil
+// if its files cannot be read. The result is nil if there is nothing to start.
+func (s *service) nextRevision(wanted *plan.Revision) (next *plan.Revision, isFallback bool) {
+	// A start on request tries a failed replacement again, but nothing short of a restart undoes a rollback.
+	isBarred := s.rejected.bars(wanted) && (s.next.replaces || s.rejected.kind == wasRolledBack)
+	switch {
+	case s.fallback() == nil:
+		return wanted, false
+	case s.next.fallsBack:
+		// A trial or a preflight has just failed, or its request was aborted.
+	case s.update != nil:
+		// The wanted revision still waits for something, such as a migration.
+	case isBarred:
+	case wanted == nil && s.config.Update.Rollback:
+		// A broken env file or a missing source is a bad change like any other.
+	default:
+		return wanted, false
+	}
+	return s.fallback(), true
+}
+
+// fallback returns the revision to run while the wanted one cannot be, or nil.
+func (s *service) fallback() *plan.Revision {
+	latestWasRolledBack := s.newest() == nil && s.latest != nil && s.latest.rolledBack
+	if s.lastGood != nil && (s.config.Update.Rollback || latestWasRolledBack) {
+		return s.lastGood
+	}
+	return s.lastRevision()
+}
+
+// expectedFallback returns the fallback if the next start is likely to run it, or else nil. It goes by the last
+// reading of the files, whereas the start itself reads them again.
+func (s *service) expectedFallback() *plan.Revision {
+	if next, isFallback := s.nextRevision(s.wanted); isFallback {
+		return next
+	}
+	if s.rejected != nil {
+		// The preflight will run again, and will probably fail again.
+		return s.fallback()
+	}
+	return nil
+}
+
+// lastRevision returns what the service last ran or was done with, or nil.
+func (s *service) lastRevision() *plan.Revision {
+	switch p := s.newest(); {
+	case p != nil:
+		return p.revision
+	case s.outcome.done():
+		return s.outcome.revision
+	case s.latest != nil:
+		return s.latest.revision
+	}
+	return nil
+}
+
+// currentRejection returns why the service has not taken up the wanted revision, or nil.
+func (s *service) currentRejection() *rejection {
+	if s.meantToRun() && s.rejected.isOf(s.wanted) {
+		return s.rejected
+	}
+	return nil
+}
+
+// runningConfig returns the config of a service's serving process, or nil if that is about to change.
+func (c *Core) runningConfig(name string) *plan.Config {
+	s := c.services[name]
+	if s == nil || s.serving() == nil || s.isUpdating() {
+		return nil
+	}
+	return s.serving().revision.Config
+}

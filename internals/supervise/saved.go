@@ -1,0 +1,107 @@
+package supervise
+
+import (
+	"errors"
+
+	"github.com/pebble/pebble/internals/plan"
+)
+
+// This file lets a service that asks for rollback resume where the last daemon left it. The core says what is
+// worth saving, and its owner does the saving.
+
+// SavedRejection is a rollback in the form that outlives the daemon. Its zero value is none.
+type SavedRejection struct {
+	// Fingerprint identifies the revision that failed.
+	Fingerprint string
+	Reason      string
+	Aborted     bool
+}
+
+// saving is what a service keeps about its saved state.
+type saving struct {
+	// restored is what the last daemon saved, until its files have been read.
+	restored *Restored
+	// lastGood and rejected are what SaveRevisions last reported.
+	lastGood *plan.Revision
+	rejected *rejection
+}
+
+func (in Restored) apply(c *Core) {
+	if s := c.services[in.LastGood.Name]; s != nil {
+		s.saving.restored = &in
+	}
+}
+
+// restore turns what was saved into revisions, ahead of a service's first start, and reports whether it did
+// anything. That takes a reading, as the values of env files are never saved.
+func (c *Core) restore(s *service) bool {
+	saved := s.saving.restored
+	if saved == nil || !s.awaitsStart() || s.next.triedRestore || s.work != nil || s.removed || c.closing {
+		return false
+	}
+	readings := c.read(s, saved.LastGood, s.config)
+	if readings == nil {
+		return false
+	}
+	// An env file may be missing only for now, so each start tries again until some revision is good.
+	s.next.triedRestore = true
+	lastGood, wanted := readings[0].Revision, readings[1].Revision
+	if lastGood == nil {
+		return true
+	}
+	s.saving.restored = nil
+	s.lastGood = lastGood
+	s.saving.lastGood = lastGood
+	// A revision that has not been good yet must pass its preflight, as it would have had to under the last daemon.
+	s.next.replaces = s.next.replaces || (wanted != nil && wanted.ChangedFrom(lastGood).Undoable())
+	// If the fault lay in an env file, the last good revision has now read it too, and is no way back.
+	isStillRejected := wanted != nil && wanted.Hash != lastGood.Hash &&
+		wanted.Fingerprint() == saved.Rejection.Fingerprint
+	if isStillRejected {
+		s.rejected = &rejection{
+			kind: wasRolledBack, revision: wanted, err: errors.New(saved.Rejection.Reason), aborted: saved.Rejection.Aborted,
+		}
+	}
+	// The saved rejection may have lapsed, so the record is written again.
+	s.saving.rejected = new(rejection)
+	return true
+}
+
+// save reports a change in what the next daemon would need to know of a service.
+func (c *Core) save(s *service) {
+	saved := &s.saving
+	keepsRevisions := s.config.Update.Rollback && !(s.removed && s.idle())
+	hadRestored := saved.restored != nil
+	if hadRestored && keepsRevisions && s.lastGood == nil {
+		return
+	}
+	saved.restored = nil
+
+	var lastGood *plan.Revision
+	var rejected *rejection
+	if keepsRevisions {
+		lastGood = s.lastGood
+	}
+	if lastGood != nil && s.rejected.is(wasRolledBack) {
+		rejected = s.rejected
+	}
+	lastGoodChanged := hadRestored || !isSameRevision(lastGood, saved.lastGood)
+	if !lastGoodChanged && rejected == saved.rejected {
+		return
+	}
+	saved.lastGood = lastGood
+	saved.rejected = rejected
+	effect := SaveRevisions{Service: s.name, LastGood: lastGood, LastGoodChanged: lastGoodChanged}
+	if rejected != nil {
+		effect.Rejection = SavedRejection{rejected.revision.Fingerprint(), rejected.concise().err.Error(), rejected.aborted}
+	}
+	c.emit(effect)
+}
+
+// isSameRevision reports whether two revisions, which may be nil, are readings of one config that found the same.
+func isSameRevision(a, b *plan.Revision) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	return a.Config == b.Config && a.Hash == b.Hash
+}

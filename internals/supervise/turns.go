@@ -1,0 +1,53 @@
+package supervise
+
+import "time"
+
+// A rollback can be the wrong answer. For example, a new password fails during an outage of the database, and
+// the old password is then revoked. So if the last good revision fails too, the rejected one is tried again. The
+// two then take turns, with backoff, until one of them finishes a trial.
+
+// maxPatience bounds how often the time that a fallback has to become ready is doubled.
+const maxPatience = 6
+
+// mayRetryRejected reports whether the wanted revision was rolled back, and could have another turn.
+func (s *service) mayRetryRejected() bool {
+	r := s.rejected
+	return s.config.Update.Rollback && r.is(wasRolledBack) && r.isOf(s.wanted) && !r.aborted
+}
+
+// countFallbackFailure is called when a service that was rolled back fails again. If the fallback has failed
+// often enough, or is hopeless, the next start goes to the rejected revision.
+func (c *Core) countFallbackFailure(s *service, isHopeless bool) {
+	if !s.mayRetryRejected() {
+		return
+	}
+	if p := s.latest; p != nil && p.proven && !p.young(c.now) {
+		s.fallbackFailures = 0
+	}
+	s.fallbackFailures++
+	if isHopeless || s.turns > 0 || s.fallbackFailures >= loopExits {
+		c.sayTakesTurns(s)
+		s.rejected = nil
+		s.turns++
+		s.fallbackFailures = 0
+	}
+}
+
+// turnEndsAt returns when a process that is past its ready timeout must give the rejected revision a turn, or the
+// zero time if it is left running. The time doubles with each turn, as the fallback may only be slow.
+func (p *proc) turnEndsAt() time.Time {
+	s := p.service
+	if !p.isFallback || !s.mayRetryRejected() || !s.meantToRun() || s.update != nil {
+		return time.Time{}
+	}
+	return p.awaitedFrom.Add(p.ready.Wait << min(s.turns+1, maxPatience))
+}
+
+// endLateTurn ends a fallback that has not become ready, so that the rejected revision has a turn.
+func (c *Core) endLateTurn(p *proc) {
+	s, why := p.service, cause{kind: notReadyInTime}
+	c.endStartTasks(s, errNeverReady)
+	c.terminate(p, why)
+	c.countFallbackFailure(s, true)
+	c.restartUnlessAtLimit(s, why)
+}
