@@ -59,7 +59,8 @@ func (c *Check) WarmsUp(now time.Time) bool {
 	warmsUp := func(b boundService) bool {
 		return !b.service.TookOver && b.whyStarting(c.config, now) != ""
 	}
-	return slices.ContainsFunc(c.bound, warmsUp) || (c.inOwnStartPeriod(now) && !c.followsService)
+	isNewItself := c.inOwnStartPeriod(now) && !c.followsService
+	return isNewItself || slices.ContainsFunc(c.bound, warmsUp)
 }
 
 // Info returns the check's entry in the API, less the ids of its changes and the diagnosis.

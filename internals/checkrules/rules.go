@@ -167,8 +167,9 @@ func (t *Transition) serviceChanged(after Service) {
 			return
 		}
 	}
-	becameReady := after.Ready && (isNewProcess || !before.Ready)
-	if becameReady && (after.NewRevision || after.TookOver) {
+	wasAlreadyReady := before.Ready && !isNewProcess
+	followsChange := after.NewRevision || after.TookOver
+	if after.Ready && !wasAlreadyReady && followsChange {
 		t.probeExtra(slices.MaxFunc([]time.Time{t.now, b.blindUntil}, time.Time.Compare))
 	}
 }
@@ -230,7 +231,8 @@ func (t *Transition) probed(r Probe) {
 		return
 	}
 	isAmbiguous := slices.ContainsFunc(t.bound, func(b boundService) bool { return b.isAmbiguous(r.Began) })
-	if isAmbiguous || (r.Extra && r.Err != nil) {
+	isFailedExtra := r.Extra && r.Err != nil
+	if isAmbiguous || isFailedExtra {
 		return
 	}
 	t.lastChecked = t.now

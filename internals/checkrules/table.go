@@ -190,7 +190,8 @@ func (t *Table) define(name string) definition {
 			b.own = t.plan.ResolveCheck(name, entry, owners, t.running)
 		}
 		// A check that several services name keeps the plan's definition, if the plan still has one.
-		if b.own != nil && (len(def.bound) == 1 || def.config == nil) {
+		mayUseOwn := len(def.bound) == 1 || def.config == nil
+		if b.own != nil && mayUseOwn {
 			def.config = b.own
 		}
 		b.spared = b.own == nil || !b.own.SameAs(def.config)

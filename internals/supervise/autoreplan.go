@@ -8,8 +8,7 @@ import (
 )
 
 const (
-	// autoReplanDelay lets layers that arrive together, or a replan that follows one,
-	// make a single restart.
+	// autoReplanDelay lets layers that arrive together, or a replan that follows a layer, make a single restart.
 	autoReplanDelay = 250 * time.Millisecond
 	// A file that changes within quietTime of a spawn or a reload was probably
 	// written by the service. After freeReplans for such changes in a row, each
@@ -19,15 +18,17 @@ const (
 	maxLoopDelay = time.Minute
 )
 
-// autoReplan is what a service with "auto-replan" keeps.
+// autoReplan is the state of a service that has "auto-replan".
 type autoReplan struct {
-	lookAt time.Time
-	// loadedAt is its last spawn or reload, and changedAt the first change to its files since.
+	// dueAt is when to see whether the service is stale, or the zero time.
+	dueAt time.Time
+	// loadedAt is the service's last spawn or reload, and changedAt is the first change to its files since then.
 	loadedAt, changedAt time.Time
-	streak              int
-	// delayed means that lookAt is the end of a wait in a loop.
+	// streak counts the auto-replans in a row that each followed a change made soon after a load.
+	streak int
+	// delayed means that dueAt is the end of a wait in such a loop, and must not be brought forward.
 	delayed bool
-	// loop is the inputs that keep changing, once it has had to wait.
+	// loop has the inputs that keep changing, once the service has had to wait.
 	loop plan.Changes
 }
 
@@ -44,8 +45,8 @@ func (a *autoReplan) noteChange(now time.Time) {
 	}
 }
 
-// quietAt returns when a streak ends for want of a further change, or the zero time.
-// A trial that hangs is no quiet: its rollback may write the file again.
+// quietAt returns when a streak ends because no further change has come, or the zero time. The streak is not reset
+// during a trial that has not become ready, as the rollback may write the file again.
 func (s *service) quietAt() time.Time {
 	a, p := &s.auto, s.newest()
 	isReady := p != nil && p.phase == ready
@@ -61,10 +62,10 @@ func (c *Core) scheduleAutoReplan(s *service) {
 	if !s.config.AutoReplan || s.auto.delayed {
 		return
 	}
-	if !c.nextLook.After(c.now) {
-		c.nextLook = c.now.Add(autoReplanDelay)
+	if !c.nextAutoReplan.After(c.now) {
+		c.nextAutoReplan = c.now.Add(autoReplanDelay)
 	}
-	s.auto.lookAt = c.nextLook
+	s.auto.dueAt = c.nextAutoReplan
 }
 
 // queueAutoReplan puts a stale service down for an auto-replan.
@@ -74,16 +75,16 @@ func (c *Core) queueAutoReplan(s *service) {
 		a.streak = 0
 		a.loop = nil
 	}
-	if !c.due(a.lookAt) {
+	if !c.due(a.dueAt) {
 		return
 	}
 	waited := a.delayed
-	a.lookAt = time.Time{}
+	a.dueAt = time.Time{}
 	a.delayed = false
 	soonAfterLoad := !a.changedAt.IsZero() && a.changedAt.Sub(a.loadedAt) < quietTime
 	switch {
 	case c.closing, s.removed, !s.goal.up, !s.config.AutoReplan, s.update != nil:
-		// An update is followed by another look.
+		// Nothing is to be done now. An update that is under way schedules another auto-replan when it ends.
 	case s.unreadable != nil:
 		c.sayCannotReplan(s)
 	case !s.wantsNewRevision():
@@ -92,11 +93,12 @@ func (c *Core) queueAutoReplan(s *service) {
 			*a = autoReplan{loadedAt: a.loadedAt}
 		}
 	case !soonAfterLoad:
+		// The change came long after the last load, so the service did not cause it.
 		*a = autoReplan{loadedAt: a.loadedAt}
 		c.stale = append(c.stale, s.name)
 	case a.streak >= freeReplans && !waited:
 		a.delayed = true
-		a.lookAt = c.now.Add(min(quietTime<<min(a.streak-freeReplans, 10), maxLoopDelay))
+		a.dueAt = c.now.Add(min(quietTime<<min(a.streak-freeReplans, 10), maxLoopDelay))
 		a.loop = s.changesTo(s.wanted)
 		c.sayReplanLoop(s)
 	default:
@@ -105,8 +107,7 @@ func (c *Core) queueAutoReplan(s *service) {
 	}
 }
 
-// wantsNewRevision reports whether the plan has a config for the service that has
-// neither been tried nor failed.
+// wantsNewRevision reports whether the wanted revision has neither been tried nor failed.
 func (s *service) wantsNewRevision() bool {
 	switch p := s.newest(); {
 	case s.wanted == nil, s.rejected.isOf(s.wanted), s.config.Schedule != nil:
@@ -121,7 +122,7 @@ func (s *service) wantsNewRevision() bool {
 	return false
 }
 
-// autoReplan replans the stale services, and touches others only as they must follow.
+// autoReplan replans the stale services. It touches other services only if they must follow.
 func (c *Core) autoReplan() {
 	r := c.newRequest(true)
 	r.scope = slices.Compact(slices.Sorted(slices.Values(c.stale)))

@@ -39,7 +39,8 @@ func (c *Core) excuseFor(p *proc, how failure) cause {
 func (s *service) isUnavailable() bool {
 	p := s.serving()
 	isStarting := p != nil && p.phase != ready
-	return !s.config.Job && (s.down() || isStarting)
+	isMissing := s.down() || isStarting
+	return isMissing && !s.config.Job
 }
 
 // related yields the services that are linked to s by "requires", directly or through others. edgesOf says in
@@ -82,7 +83,11 @@ func (c *Core) retryExcused(p *proc, how failure, excuse cause) {
 func (c *Core) pardonDependants(failed *service) {
 	for s := range related(failed, func(s *service) []edge { return s.successors }) {
 		r := s.rejected
-		failedWhileRunning := r.is(wasRolledBack) && (r.process != nil || r.check != "")
+		if !r.is(wasRolledBack) {
+			continue
+		}
+		// A reload-command that failed, or a rejection from the last daemon, had nothing to do with the requirement.
+		failedWhileRunning := r.process != nil || r.check != ""
 		if !failedWhileRunning || r.aborted || c.now.Sub(r.at) > pardonTime {
 			continue
 		}

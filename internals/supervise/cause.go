@@ -9,13 +9,14 @@ import (
 // cause is why something is done to a service.
 type cause struct {
 	kind causeKind
-	// name is the other service, the check, or the address of a socket.
-	name    string
+	// name is the other service, the check, or the address of the socket that the cause is about.
+	name string
+	// changed has the inputs in which a new config differs.
 	changed plan.Changes
 	exit    death
 	// limit is the job-timeout that has passed.
 	limit time.Duration
-	// detail comes from outside: a check's account, or what ended the daemon.
+	// detail is text from outside the core: a check's account of its failure, or what ended the daemon.
 	detail string
 	// conciseDetail replaces detail in the status and on a terminal, unless it is empty.
 	conciseDetail string
@@ -92,7 +93,7 @@ func (c cause) class() CauseClass {
 	}
 }
 
-// check returns the check that is the cause, or "".
+// check returns the name of the check that is the cause, or "".
 func (c cause) check() string {
 	if c.kind == checkFailed || c.kind == rolledBack {
 		return c.name

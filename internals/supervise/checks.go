@@ -13,7 +13,7 @@ func (in CheckFailed) apply(c *Core) {
 	case plan.SuccessShutdown:
 		c.endDaemon(s, "on-check-failure", in.Action, exitSuccess, Output{})
 	case plan.Restart, plan.RestartOnce:
-		// Otherwise the process has been replaced, or is about to be.
+		// A failure is ignored if the process that was probed has been replaced, or is about to be.
 		if s.restartable() && !s.removed && s.latest.wasProbedBy(in) {
 			why := cause{kind: checkFailed, name: in.Check, detail: in.Reason, conciseDetail: in.ConciseReason}
 			c.answerFailedCheck(s.latest, why)
@@ -46,9 +46,11 @@ func (c *Core) answerFailedCheck(p *proc, why cause) {
 	s := p.service
 	switch {
 	case s.outcome.kind == failed:
+		// The service was not to be restarted after its exit, but a check that fails still starts it.
 		s.outcome = outcome{}
 	case s.replacement() != nil:
-		c.terminate(p, why) // its replacement, which already runs, takes over
+		// The replacement is running already, and takes over.
+		c.terminate(p, why)
 		return
 	case c.canUndoReload(p) && c.excuseFor(p, failure{cause: why}).kind == noCause:
 		c.undoReload(p, failure{cause: why})
@@ -65,7 +67,7 @@ func (c *Core) answerFailedCheck(p *proc, why cause) {
 	c.restartUnlessAtLimit(s, why)
 }
 
-// restartUnlessAtLimit follows a fault that was found from outside the process.
+// restartUnlessAtLimit restarts a service after a fault that was not an exit, such as a failed check.
 func (c *Core) restartUnlessAtLimit(s *service, why cause) {
 	if c.atRestartLimit(s) {
 		c.giveUp(s, outcome{cause: &why}, exitCheckFailed)

@@ -49,7 +49,8 @@ func newService(config *plan.Config) *service {
 	return &service{name: config.Name, config: config, current: client.ServiceInactive, view: EmptyView(config.Name)}
 }
 
-// adoptConfig takes up the settings that apply at once. A nil config has left the plan.
+// adoptConfig gives a service its new config, and applies the keys that need no restart. A nil config means that the
+// service has left the plan.
 func (c *Core) adoptConfig(s *service, config *plan.Config) {
 	c.touch(s)
 	c.wakePortWaiters(s)
@@ -71,8 +72,9 @@ func (c *Core) adoptConfig(s *service, config *plan.Config) {
 	if s.rejected.wasJudgedDifferently(old, config) {
 		s.forgetRejection()
 	}
-	if (s.updateRetry.delay > 0 || s.updateRetry.owed || s.turns > 0) && !old.SameProcess(config) {
-		// Nobody has asked for this newer config yet.
+	isRetrying := s.updateRetry.delay > 0 || s.updateRetry.owed || s.turns > 0
+	if isRetrying && !old.SameProcess(config) {
+		// The retries were of the older config. Nobody has asked for this newer one yet.
 		s.updateRetry = updateRetry{}
 		s.turns = 0
 	}
@@ -84,7 +86,8 @@ func (c *Core) adoptConfig(s *service, config *plan.Config) {
 		c.adoptBackoff(s)
 	}
 	if s.outcome.kind == betweenRuns && config.Schedule == nil {
-		c.setGoalDown(s, 0, cause{}) // it is no longer scheduled, and has never been asked to run
+		// The job is no longer scheduled, and nobody has asked for it to run.
+		c.setGoalDown(s, 0, cause{})
 	}
 	s.auto = autoReplan{}
 	c.scheduleAutoReplan(s)
@@ -104,8 +107,8 @@ func (s *service) adoptChecks(old *plan.Config) {
 	}
 }
 
-// adoptReadiness lets a mistake in "ready" or "type" be corrected while the
-// process runs. Only a new process can have a notify socket, or other ports.
+// adoptReadiness lets a mistake in "ready" or "type" be corrected while the process runs. It does nothing where only a
+// new process could meet the new "ready", as with a notify socket or another port.
 func (c *Core) adoptReadiness(s *service) {
 	p, ready := s.newest(), s.config.Ready
 	if p == nil || !s.config.SamePorts(p.revision.Config) {
@@ -115,10 +118,12 @@ func (c *Core) adoptReadiness(s *service) {
 		return
 	}
 	if p.revision.Update.MayRunOldConfig() && !p.revision.SameProcess(s.config) {
-		return // another config's "ready" could let a bad process pass its trial
+		// Another revision's "ready" could let a bad process pass its trial.
+		return
 	}
 	if s.config.Job && p.phase != spawning && !p.leader {
-		return // a job is done at its leader's exit, which has passed
+		// A job is done when its leader exits, and this leader has exited already.
+		return
 	}
 	p.ready = ready
 	if p.phase == starting {
@@ -137,10 +142,13 @@ func (in FilesChanged) apply(c *Core) {
 	}
 }
 
-// noteReading keeps a reading of the plan's config, and returns its service or nil.
+// noteReading takes a reading as a service's wanted revision, and returns the service. It returns nil if the reading
+// is of a config that is no longer the plan's.
 func (c *Core) noteReading(r Reading) *service {
 	s := c.services[r.Config.Name]
-	if s == nil || s.removed || s.config != r.Config || r.Revision != nil && r.Revision.Config != r.Config {
+	// A cached reading may have been made for an earlier config.
+	isOutdated := r.Revision != nil && r.Revision.Config != r.Config
+	if s == nil || s.removed || s.config != r.Config || isOutdated {
 		return nil
 	}
 	if s.wanted != nil && r.Revision != nil && s.wanted.Hash != r.Revision.Hash {

@@ -1,30 +1,3 @@
-// Package supervise decides when services start and stop. A Core is one value
-// with no clock, I/O or goroutine: Step takes the time and an Input, and returns
-// the Effects that its owner must carry out.
-//
-// Each service keeps what is wanted apart from what is:
-//
-//	goal       up or down. Requests write it (goals.go); it also falls when the plan has no start for it.
-//	update     a request that its process take up the plan's config (update.go).
-//	processes  what runs. Facts change their phases (process.go), and so do our signals (stop.go).
-//	outcome    how it ended, if that bars a start until a request clears it.
-//	retry      the backoff, and recent failures (exits.go, retry.go).
-//
-// All else is derived. After each input the gates are worked out again for the
-// services that it touched, and then for their neighbours (gates.go). Only when
-// none changes does a service act, one action at a time. Tasks observe the
-// result, and drive nothing (tasks.go). All text is made in words*.go.
-//
-// The simulator holds it to these invariants:
-//
-//   - The last request wins. Checks, schedules and auto-replan act only on a goal that is up.
-//   - A start waits only for services earlier in one acyclic order, and a stop only
-//     for later ones. Nothing waits for a process that serves on until something
-//     else has started. So there is no deadlock.
-//   - A gate is judged in the step that spawns or signals, on files read for that step.
-//   - A service has one process, or two while a start-first update replaces one.
-//   - Every deadline follows from recorded times and the current plan.
-//   - Once faults cease, what runs is what the goals say, with no further request.
 package supervise
 
 import (
@@ -44,33 +17,43 @@ type Core struct {
 	effects  []Effect
 	lastID   uint64
 
-	// cleared means that an earlier daemon's processes are gone, and closing
-	// that the daemon is shutting down.
-	cleared, closing bool
+	// cleared means that the processes of an earlier daemon are gone, so services may start.
+	cleared bool
+	// closing means that the daemon is shutting down, so no service may start.
+	closing bool
 
-	requests  map[RequestID]*request // until their changes end
+	// requests has each request until its change has ended.
+	requests  map[RequestID]*request
 	processes map[ProcessID]*proc
-	work      map[WorkID]*service
+	// work has the service of each reading, preflight and reload that is under way.
+	work map[WorkID]*service
 
-	// A touched service passes through these queues in turn.
+	// A service that an input has touched passes through these four queues in turn.
 	startGates, stopGates, actions, reports queue
-	timers                                  queue
+	// timers has the services that have a deadline, soonest first.
+	timers queue
 
-	unready   int // counts the services that keep the daemon from being ready
+	// unready counts the services that keep the daemon from being ready.
+	unready int
+	// spawning counts the spawns under way, and nextTurns has the services that wait for one of them to finish.
 	spawning  int
-	nextTurns []*service // wait for a spawn to finish
-	vacating  []*service // are about to free a port or a command
-	scanning  bool       // a FindPorts is under way
-	nextLook  time.Time  // shared, so that changes which come together make one auto-replan
-	stale     []string   // are due for an auto-replan
+	nextTurns []*service
+	// vacating has the services that are about to free a port or a command. scanning means that a FindPorts is under
+	// way for them.
+	vacating []*service
+	scanning bool
+	// nextAutoReplan is shared by all services, so that changes which come together make one auto-replan.
+	nextAutoReplan time.Time
+	// stale has the names of the services that are due for an auto-replan.
+	stale []string
 
 	// awaitsPin means that a pin has been asked for, and the plan that has it is yet to come. pinWaiters has the
 	// services that wait for that plan.
 	awaitsPin  bool
 	pinWaiters map[*service]bool
 
-	// linksToDeparted means that the order has a service which has left the plan, so
-	// the plan cannot say whether a new one has a place in it.
+	// linksToDeparted means that the order still includes a service that has left the plan. The plan alone then cannot
+	// tell whether a new service needs a place in the order.
 	linksToDeparted bool
 }
 
@@ -92,7 +75,8 @@ func New(seed uint64) *Core {
 	}
 }
 
-// Step is the only way in.
+// Step applies one input at the given time, and returns what must be done as a result. It is the only method that
+// changes the core.
 func (c *Core) Step(now time.Time, in Input) []Effect {
 	c.now = now
 	in.apply(c)
@@ -116,10 +100,10 @@ func (c *Core) Deadline() time.Time {
 	return c.timers.first().deadline
 }
 
-// touch has a service looked at again before the step ends.
+// touch makes sure that a service's gates and actions are considered again before the step ends.
 func (c *Core) touch(s *service) { c.startGates.add(s) }
 
-// settle brings every gate up to date before each action, so that none is taken
+// settle takes every action that is due. It brings all gates up to date before each action, so that no action is taken
 // on an outdated view of a neighbour.
 func (c *Core) settle() {
 	for {
@@ -159,10 +143,12 @@ func (c *Core) act(s *service) bool {
 		c.stop(s) || c.retryPreflight(s) || c.restore(s) || c.start(s)
 }
 
-// report tells the outside what has become of a service, and sets its timer.
+// report emits whatever follows from a service's new state, such as ended tasks and closed sockets, and sets the
+// service's timer.
 func (c *Core) report(s *service) {
 	if c.services[s.name] != s {
-		return // it has been forgotten, and only a former neighbour still points to it
+		// The service has been forgotten, and only a former neighbour still points to it.
+		return
 	}
 	s.readings = nil
 	c.judgeTasks(s)
@@ -176,7 +162,7 @@ func (c *Core) report(s *service) {
 		c.emit(Forgotten{s.view})
 		return
 	}
-	s.deadline = earliest(s.retry.deadline(), s.auto.lookAt, s.quietAt(), s.schedule.deadline(c.now),
+	s.deadline = earliest(s.retry.deadline(), s.auto.dueAt, s.quietAt(), s.schedule.deadline(c.now),
 		s.updateRetry.deadline(c.now), s.files.writeAgainAt)
 	for _, p := range s.processes {
 		s.deadline = earliest(s.deadline, p.deadline())
@@ -203,7 +189,8 @@ func (c *Core) due(deadline time.Time) bool { return !deadline.IsZero() && !dead
 // earliest returns the first of some deadlines, or the zero time if none is set.
 func earliest(deadlines ...time.Time) (first time.Time) {
 	for _, deadline := range deadlines {
-		if first.IsZero() || !deadline.IsZero() && deadline.Before(first) {
+		isSooner := !deadline.IsZero() && deadline.Before(first)
+		if first.IsZero() || isSooner {
 			first = deadline
 		}
 	}

@@ -14,18 +14,19 @@ var removedInput = plan.Changes{"removed"}
 type replanInput struct {
 	plan     *plan.Plan
 	services map[string]*service
-	// readings has the configs that needed reading.
+	// readings has a reading of each config that has files, by the service's name.
 	readings map[string]Reading
 	// scope is the services to bring to the plan, or nil for all.
 	scope []string
 
-	// required says, for each service that one which runs or should requires, which one.
+	// required has each service that a running or enabled service requires. The value names one service that requires
+	// it.
 	required  map[string]string
 	decisions map[string]decision
 }
 
-// decide is replan, as a pure function: the decisions that bring the services in
-// scope to the plan, and those that others must take with them.
+// decide works out what a replan does, and changes nothing. It returns the decisions that bring the services in scope
+// to the plan, and those that other services must take along with them.
 func (x *replanInput) decide() map[string]decision {
 	x.decisions = make(map[string]decision)
 	x.required = requirements(x.plan, x.shouldRun)
@@ -50,27 +51,32 @@ func (x *replanInput) decide() map[string]decision {
 	x.addDependants()
 	x.addRequired()
 	for name, d := range x.decisions {
-		if (d.verb == start || d.verb == await) && x.isRolledBack(name) {
-			d.err = errRejected(x.service(name), x.service(name).rejected) // it starts with its old config
+		starts := d.verb == start || d.verb == await
+		if starts && x.isRolledBack(name) {
+			// The service starts with its last good revision, and the replan says why.
+			d.err = errRejected(x.service(name), x.service(name).rejected)
 			x.decisions[name] = d
 		}
 	}
 	return x.decisions
 }
 
-// shouldRun reports whether a service runs, or is to, for its own sake.
+// shouldRun reports whether a service runs, or is about to, for its own sake and not because another requires it.
 func (x *replanInput) shouldRun(config *plan.Config) bool {
 	s := x.service(config.Name)
 	if s.waitsForOthers() {
 		return config.Enabled || s.goal.forItself
 	}
-	return s.meantToRun() || config.Enabled && (config.Schedule != nil || !x.isDone(config.Name))
+	hasWorkLeft := config.Schedule != nil || !x.isDone(config.Name)
+	startsByItself := config.Enabled && hasWorkLeft
+	return s.meantToRun() || startsByItself
 }
 
 // waitsForOthers reports whether a requested start waits for a predecessor.
 func (s *service) waitsForOthers() bool { return s.goal.with != nil && s.wait.kind == forPredecessor }
 
-// requirements maps all that the root services require, at any remove, to a service that requires it.
+// requirements finds all that the root services require, directly or through others. It maps each of those services to
+// one that requires it.
 func requirements(p *plan.Plan, isRoot func(*plan.Config) bool) map[string]string {
 	var queue []string
 	for name, config := range p.Configs {
@@ -91,6 +97,7 @@ func requirements(p *plan.Plan, isRoot func(*plan.Config) bool) map[string]strin
 	return required
 }
 
+// decideAlone decides for one service, without regard to what its neighbours will do.
 func (x *replanInput) decideAlone(name string) decision {
 	config, s := x.plan.Configs[name], x.service(name)
 	if config == nil {
@@ -107,7 +114,10 @@ func (x *replanInput) decideAlone(name string) decision {
 	if config.Schedule != nil {
 		return x.decideScheduled(config, s)
 	}
-	if s.runs() || s.serving() != nil && (config.Enabled || required) {
+	// A process that a stop has not signalled yet is kept, if the plan wants the service to run.
+	isNeeded := config.Enabled || required
+	isKept := s.serving() != nil && isNeeded
+	if s.runs() || isKept {
 		return x.decideLive(config, s, why)
 	}
 
@@ -116,12 +126,15 @@ func (x *replanInput) decideAlone(name string) decision {
 	if len(changed) > 0 {
 		toStart.cause = cause{kind: configChanged, changed: changed}
 	}
-	requiredButMissing := required && (s.down() || s.outcome.kind == jobSkipped)
+	mayBeMissing := s.down() || s.outcome.kind == jobSkipped
+	requiredButMissing := required && mayBeMissing
 	newConfigEndsBackoff := s.retry.pending() && len(changed) > 0
 	switch {
 	case s.waitsForOthers() && !required && !x.shouldRun(config):
+		// The start is still waiting, and nothing needs the service any more.
 		return decision{verb: withdraw, cause: cause{kind: isDisabled}}
 	case s.awaitsStart() && !s.retry.pending() && !s.waitsForOthers():
+		// A start is under way already, so the replan joins it.
 		return decision{verb: await}
 	case x.isDone(name):
 		return decision{}
@@ -134,7 +147,8 @@ func (x *replanInput) decideAlone(name string) decision {
 	return decision{}
 }
 
-// decideScheduled never runs a job. A run under way ends with the config that it began with.
+// decideScheduled decides for a scheduled job. A replan never runs such a job, and a run that is under way ends with
+// the config that it began with.
 func (x *replanInput) decideScheduled(config *plan.Config, s *service) decision {
 	changed := x.changes(config.Name)
 	wasServer := s.serving() != nil && !s.serving().revision.Job && len(changed) > 0
@@ -155,8 +169,10 @@ func (x *replanInput) decideScheduled(config *plan.Config, s *service) decision 
 func (x *replanInput) decideLive(config *plan.Config, s *service, why cause) decision {
 	p, r, changed := s.newest(), x.reading(config.Name), x.changes(config.Name)
 	changedCause := cause{kind: configChanged, changed: changed}
-	// A reload waits until the process is ready, which with its old config it may never be.
-	reloadable := p.leader && (p.phase == ready || p.ready.Timed()) && config.CanReload(changed)
+	// A reload waits until the process is ready. A process that waits for a check or a port may never be ready with
+	// its old config, so it is restarted instead.
+	isSureToBeReady := p.phase == ready || p.ready.Timed()
+	reloadable := p.leader && isSureToBeReady && config.CanReload(changed)
 	switch {
 	case r.Err != nil && s.goal.up:
 		return decision{verb: refuse, err: r.Err}
@@ -173,8 +189,10 @@ func (x *replanInput) decideLive(config *plan.Config, s *service, why cause) dec
 			order:   x.orderFor(config, s),
 		}
 	case !s.goal.up:
+		// A stop has been asked for but has not begun, and the replan overrules it.
 		return decision{verb: start, cause: why}
 	case p.phase == ready && s.rejected.isOf(r.Revision) && s.rejected.kind == preflightFailed:
+		// The process was restarted with files that had failed the preflight, which may pass by now.
 		return decision{verb: recheck}
 	case p.phase != ready, s.stage != stageNone:
 		return decision{verb: await}
@@ -182,7 +200,7 @@ func (x *replanInput) decideLive(config *plan.Config, s *service, why cause) dec
 	return decision{}
 }
 
-// orderFor foresees the order of a restart, which deriveStage settles as it goes.
+// orderFor predicts the order of a restart. The real order is settled by deriveStage as the update goes on.
 func (x *replanInput) orderFor(config *plan.Config, s *service) plan.UpdateOrder {
 	old := s.serving()
 	bindsItself := func(socket plan.Socket) bool {
@@ -200,7 +218,7 @@ func (x *replanInput) orderFor(config *plan.Config, s *service) plan.UpdateOrder
 	}
 }
 
-// addDependants restarts what runs and requires a service that stops for its restart.
+// addDependants restarts each running service that requires a service which stops for its own restart.
 func (x *replanInput) addDependants() {
 	stops := func(d decision) bool { return d.verb == restart && d.order != plan.StartFirst }
 	queue := x.namesWhere(stops)
@@ -211,7 +229,8 @@ func (x *replanInput) addDependants() {
 	for ; len(queue) > 0; queue = queue[1:] {
 		for _, name := range slices.Sorted(slices.Values(dependants[queue[0]])) {
 			d, s := x.decisions[name], x.service(name)
-			keepsRunning := s.runs() || s.serving() != nil && d.verb != leave
+			isKept := s.serving() != nil && d.verb != leave
+			keepsRunning := s.runs() || isKept
 			if d.follows || !keepsRunning || x.plan.Configs[name].Schedule != nil || x.reading(name).Revision == nil {
 				continue
 			}
@@ -230,7 +249,7 @@ func (x *replanInput) addDependants() {
 	}
 }
 
-// addRequired starts what is not running, and is required by a service that starts.
+// addRequired starts each service that is not running, and is required by a service that starts.
 func (x *replanInput) addRequired() {
 	starts := func(config *plan.Config) bool {
 		verb := x.decisions[config.Name].verb
@@ -262,7 +281,7 @@ func (x *replanInput) namesWhere(holds func(decision) bool) (names []string) {
 	return names
 }
 
-// untouched stands for a service that only a previewed plan has.
+// untouched stands in for a service that the core does not know, as only a previewed plan has it.
 var untouched = new(service)
 
 func (x *replanInput) service(name string) *service { return cmp.Or(x.services[name], untouched) }
@@ -274,7 +293,8 @@ func (x *replanInput) reading(name string) Reading {
 	return x.readings[name]
 }
 
-// isDone reports whether a job need not run. One that was only skipped is judged again.
+// isDone reports whether a job need not run. A job that was skipped for its "creates" path is done only while that
+// path exists.
 func (x *replanInput) isDone(name string) bool {
 	switch o, r := x.service(name).outcome, x.reading(name); {
 	case !o.done() || r.Revision == nil || !r.Revision.Job:
@@ -292,7 +312,7 @@ func (x *replanInput) isRolledBack(name string) bool {
 	return rejected.isOf(x.reading(name).Revision) && rejected.kind == wasRolledBack
 }
 
-// changes is how the plan differs from what the service last ran with.
+// changes returns how the plan differs from what the service runs, or last ran.
 func (x *replanInput) changes(name string) plan.Changes {
 	s, wanted := x.service(name), x.reading(name).Revision
 	hasRun := s.starts > 0 || len(s.processes) > 0

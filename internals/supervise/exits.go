@@ -13,7 +13,7 @@ const (
 	exitCannotRun     = 127
 )
 
-// afterExit is what follows an exit that nobody asked for.
+// afterExit is what follows an exit that the daemon did not ask for.
 type afterExit uint8
 
 const (
@@ -22,7 +22,8 @@ const (
 	thenJobIsDone
 	thenGroupRunsOn
 	thenShutDown
-	thenOtherServes // it was one of two
+	// thenOtherServes is for either process of a start-first update.
+	thenOtherServes
 	thenRollBack
 	// thenRetryExcused is for a revision on trial whose failure was not its own fault.
 	thenRetryExcused
@@ -37,7 +38,8 @@ func (c *Core) exitAction(last *exit) (key string, action plan.Action) {
 		key, action = "on-success", s.config.OnSuccess
 	}
 	jobSucceeded := last.of.isJob() && last.clean()
-	if c.closing || s.removed || !s.goal.up || jobSucceeded && action == plan.Restart {
+	wouldRerunJob := jobSucceeded && action == plan.Restart
+	if c.closing || s.removed || !s.goal.up || wouldRerunJob {
 		action = plan.Ignore
 	}
 	return key, action
@@ -46,11 +48,13 @@ func (c *Core) exitAction(last *exit) (key string, action plan.Action) {
 func (c *Core) afterExit(last *exit) afterExit {
 	p, clean := last.of, last.clean()
 	_, action := c.exitAction(last)
-	// In a tree, a daemon would have been followed, so what is left of one is only helpers.
+	// Under the other stop modes a background server would have become the main process, so only helpers can be left.
 	mayHaveLeftDaemon := last.groupAlive && !p.isJob() && p.revision.StopMode == plan.StopGroup
 	isAtLimit := c.isFailure(last) && c.atRestartLimit(p.service)
 	// A first failure is rolled back whatever the exit action. While two revisions take turns, the action applies.
-	rollsBack := c.canRollBack(p) && (p.service.turns == 0 || (action == plan.Restart && !isAtLimit))
+	wouldRestart := action == plan.Restart && !isAtLimit
+	mayStartOther := p.service.turns == 0 || wouldRestart
+	rollsBack := c.canRollBack(p) && mayStartOther
 	switch ignored := action == plan.Ignore; {
 	case ignored && clean && mayHaveLeftDaemon:
 		return thenGroupRunsOn
@@ -72,12 +76,14 @@ func (c *Core) afterExit(last *exit) afterExit {
 	return thenRest
 }
 
-// isFailure counts an exit with code 0 too if it cuts a life short, unless that is a timer's.
+// isFailure reports whether an exit is a sign of trouble. An exit with code 0 counts if it comes soon after the start,
+// unless the service is used as a timer.
 func (c *Core) isFailure(last *exit) bool {
-	return !last.clean() || last.of.young(c.now) && !last.of.service.isTimer(last.death)
+	isPremature := last.of.young(c.now) && !last.of.service.isTimer(last.death)
+	return !last.clean() || isPremature
 }
 
-// takeExitAction answers the exit of a leader that nobody asked to end.
+// takeExitAction answers the exit of a leader that the daemon did not ask to end.
 func (c *Core) takeExitAction(p *proc) {
 	s := p.service
 	last, then := s.lastExit, c.afterExit(s.lastExit)
@@ -126,7 +132,7 @@ func (c *Core) takeExitAction(p *proc) {
 	}
 }
 
-// code is the service's own. A job that has timed out has failed, whatever it says.
+// code returns the service's own exit code. A job that has timed out has failed, even if it then exits with 0.
 func (e *exit) code() int {
 	if e.Code == 0 && !e.clean() {
 		return exitServiceFailed
@@ -144,7 +150,7 @@ func (e *exit) daemonCode(action plan.Action) int {
 	return exitSuccess
 }
 
-// rest bars a start until a request, a check or a schedule clears the outcome.
+// rest gives a service an outcome, which bars a start until a request, a check or a schedule clears it.
 func (s *service) rest(how outcome) {
 	s.outcome = how
 	s.goal.with = nil
@@ -161,8 +167,8 @@ func cleanOutcome(p *proc, wasStarting bool) outcome {
 	return outcome{kind: exitedCleanly}
 }
 
-// loseDaemon answers the end of what a launcher left running. No exit action is
-// taken: the launcher's own exit has had that.
+// loseDaemon answers the end of a background server that a launcher left running. No exit action is taken, because one
+// was taken when the launcher exited.
 func (c *Core) loseDaemon(p *proc) {
 	s, wasStarting := p.service, p.phase == starting
 	how := cleanOutcome(p, wasStarting)
@@ -186,11 +192,11 @@ func (c *Core) failStart(p *proc, action plan.Action) {
 	c.failStartTasks(p.service, p.requested, errExited(p, action))
 }
 
-// failSpawn answers a start that made no process. p is nil if it failed before the spawn.
+// failSpawn answers a start that made no process. p is nil if the start failed even before the spawn.
 func (c *Core) failSpawn(s *service, p *proc, err error) {
 	s.goal.with = nil
 	c.sayCannotStart(s, err)
-	if p != nil && (s.serving() != nil || c.canRollBack(p)) {
+	if p != nil && c.hasWayBack(p) {
 		c.failNewProcess(p, failure{err: err})
 		return
 	}
@@ -215,6 +221,9 @@ func (c *Core) failSpawn(s *service, p *proc, err error) {
 	}
 }
 
+// hasWayBack reports whether an older process or revision can serve in place of one that could not be spawned.
+func (c *Core) hasWayBack(p *proc) bool { return p.service.serving() != nil || c.canRollBack(p) }
+
 // retrySpawn has a start that made no process tried again after the backoff.
 func (c *Core) retrySpawn(s *service, why cause, err error) {
 	if c.atRestartLimit(s) {
@@ -225,7 +234,8 @@ func (c *Core) retrySpawn(s *service, why cause, err error) {
 	s.retry.spawnErr = err
 }
 
-// giveUp makes a failure final, and takes the restart-limit's action. code is the service's own.
+// giveUp makes a failure final, and takes the action of the service's restart-limit. code is the service's own exit
+// code.
 func (c *Core) giveUp(s *service, how outcome, code int) {
 	how.kind = gaveUp
 	s.rest(how)

@@ -33,7 +33,7 @@ func (f *declaredFiles) noteWrite(revision *plan.Revision) {
 func (s *service) filesToKeep() *plan.Revision {
 	p := s.newest()
 	switch {
-	case s.work != nil && s.work.revision != nil:
+	case s.work.writesFiles():
 		// A preflight or a reload is using its files.
 		return s.work.revision
 	case p != nil && p.phase != ready:
@@ -100,7 +100,7 @@ func (in FilesEdited) apply(c *Core) {
 		return
 	}
 	p := s.newest()
-	isBeingWritten := s.files.putting > 0 || (s.work != nil && s.work.revision != nil)
+	isBeingWritten := s.files.putting > 0 || s.work.writesFiles()
 	if p == nil || p.phase == spawning || isBeingWritten {
 		return
 	}

@@ -6,15 +6,15 @@ import (
 	"github.com/pebble/pebble/internals/plan"
 )
 
-// wait is what a gate is closed for. The same value holds the spawn back, ends
-// a task, and explains the status. Its zero value is an open gate.
+// wait is a gate: it says what a start is waiting for. The same value holds the spawn back, ends a task, and
+// explains the status. Its zero value is an open gate.
 type wait struct {
 	kind waitKind
-	// held means that what it waits for has failed or was stopped.
+	// held means that the thing that is waited for has failed or was stopped, so the wait may never end.
 	held bool
-	// on is the other service, if there is one.
+	// on is the service that is waited for, or nil.
 	on *service
-	// overdue is the ready timeout that a service on the way has passed, or 0.
+	// overdue is the ready timeout that this service, or one that it waits for in turn, has passed. It is 0 if none has.
 	overdue time.Duration
 }
 
@@ -22,7 +22,9 @@ type waitKind uint8
 
 const (
 	forNothing waitKind = iota
+	// forLeftovers means that the processes of an earlier daemon are still being ended.
 	forLeftovers
+	// forOwnStop means that the service's last process has yet to end.
 	forOwnStop
 	// forDrain means that as many old processes are still ending as may be.
 	forDrain
@@ -33,36 +35,40 @@ const (
 
 func (w wait) closed() bool { return w.kind != forNothing }
 
-// gates is what is derived about a service from its neighbours, and for them.
+// gates is what is derived about a service from its neighbours, and what they derive their own gates from.
 type gates struct {
 	// wait is the start gate of a service that awaits a start.
 	wait    wait
 	stage   stage
 	outlook outlook
-	// requirementsAt counts the services that it requires, by their outlook's stage.
+	// requirementsAt counts the services that this one requires, by the stage in their outlook.
 	requirementsAt [stageCount]int32
-	// The searches of its predecessors resume where they last found something, so
-	// that one which has thousands is not quadratic.
+	// startCursor and behindCursor are where the searches of the service's predecessors resume. Starting from the
+	// first each time would be quadratic for a service that has thousands.
 	startCursor, behindCursor int
 
-	// successorsStopping is the stop gate: it counts the successors with holdsUpStops.
+	// successorsStopping is the stop gate. It counts the successors for which holdsUpStops is true.
 	successorsStopping int
-	holdsUpStops       bool
+	// holdsUpStops means that this service, or one of its successors, has yet to stop.
+	holdsUpStops bool
 }
 
 // outlook is how a service looks to its successors.
 type outlook struct {
-	// obstacle is closed until the service is ready or done. behind is closed
-	// until all that it requires is, at any remove.
-	obstacle, behind wait
-	// blocksAfter means that what merely comes after it waits too.
+	// obstacle is closed until the service is ready or done.
+	obstacle wait
+	// behind is closed until all that the service requires, directly or through others, is ready or done.
+	behind wait
+	// blocksAfter is true if services that list this one under "after" must wait for it, even though they do not
+	// require it.
 	blocksAfter bool
-	// comingUp means that even an automatic restart of what requires it waits.
+	// comingUp means that the service is on its way, so even an automatic restart of one that requires it waits.
 	comingUp bool
 	isJob    bool
-	// unwanted means that no request wants it up, so nothing waits for it at a remove.
+	// unwanted means that no request wants the service up. A service that requires it only through another then
+	// does not wait for it.
 	unwanted bool
-	// stage is that of an update which also restarts what requires it.
+	// stage is the stage of the service's update, if that also restarts the services that require it.
 	stage stage
 }
 
@@ -88,7 +94,8 @@ func (c *Core) deriveStartGate(s *service) {
 	}
 }
 
-// startGate is the gate of a service with no live process. Ports come last, in start.
+// startGate returns the gate of a service with no live process. The wait for a port is not part of it: start checks
+// that last, as it may need a scan.
 func (c *Core) startGate(s *service) wait {
 	switch own := s.waitForOwnProcesses(); {
 	case !s.awaitsStart():
@@ -116,12 +123,14 @@ func (s *service) waitForRequiredServers() wait {
 	})
 }
 
-// waitForPredecessors is the gate of a start that was asked for with a cohort.
-// An automatic restart has none, and waits only for a requirement that is on its way.
+// waitForPredecessors is the gate of a start that was asked for with a cohort. An automatic restart has no cohort, and
+// waits only for a requirement that is on its way.
 func (s *service) waitForPredecessors(with cohort, cursor *int) wait {
 	return s.searchPredecessors(cursor, func(e edge) wait {
 		switch o := e.to.outlook; {
-		case !with[e.to] && e.required && o.comingUp, with[e.to] && o.blocksAfter:
+		case !with[e.to] && e.required && o.comingUp:
+			return o.obstacle
+		case with[e.to] && o.blocksAfter:
 			return o.obstacle
 		case with[e.to] && e.required:
 			return o.firstWait()
@@ -137,7 +146,7 @@ func (o outlook) firstWait() wait {
 	return o.behind
 }
 
-// searchPredecessors returns a closed wait that waitFor gives, if there is one.
+// searchPredecessors calls waitFor with each predecessor, and returns the first wait that is closed, or an open one.
 func (s *service) searchPredecessors(cursor *int, waitFor func(edge) wait) wait {
 	for n := range s.predecessors {
 		i := (*cursor + n) % len(s.predecessors)
@@ -153,7 +162,8 @@ func (s *service) deriveOutlook() (o outlook) {
 	if s.removed {
 		return o
 	}
-	if s.update != nil && s.update.cascades || s.stage == stageOverlapping {
+	cascades := s.update != nil && s.update.cascades
+	if cascades || s.stage == stageOverlapping {
 		o.stage = s.stage
 	}
 	o.isJob = s.config.Job
@@ -161,9 +171,13 @@ func (s *service) deriveOutlook() (o outlook) {
 	o.obstacle = s.obstacle()
 	if o.obstacle.closed() {
 		p := s.newest()
-		requested := s.goal.with != nil || s.update != nil || p != nil && p.requested
-		o.blocksAfter = s.config.Ready.Declared() || requested && !o.obstacle.held
-		o.comingUp = s.meantToRun() && o.obstacle.overdue == 0 && (!o.obstacle.held || s.retry.pending())
+		wasRequested := p != nil && p.requested
+		isRequested := s.goal.with != nil || s.update != nil || wasRequested
+		// Without "ready", "after" only orders the starts of one request, and a failure releases those that follow.
+		ordersStarts := isRequested && !o.obstacle.held
+		o.blocksAfter = s.config.Ready.Declared() || ordersStarts
+		mayRecover := !o.obstacle.held || s.retry.pending()
+		o.comingUp = s.meantToRun() && o.obstacle.overdue == 0 && mayRecover
 	} else if s.stage != stageHeld {
 		o.behind = s.searchPredecessors(&s.behindCursor, func(e edge) wait {
 			if !e.required || e.to.outlook.unwanted {
@@ -175,7 +189,7 @@ func (s *service) deriveOutlook() (o outlook) {
 	return o
 }
 
-// obstacle returns the wait of a service that needs s to be ready or done.
+// obstacle returns the gate of another service that needs s to be ready or done.
 func (s *service) obstacle() wait {
 	w := wait{kind: forPredecessor, on: s}
 	switch p := s.newest(); {
@@ -187,7 +201,7 @@ func (s *service) obstacle() wait {
 		w.held = s.wait.held
 		w.overdue = s.wait.overdue
 	case s.isUpdating():
-		// It is about to be replaced or reloaded.
+		// The process is about to be replaced or reloaded, so its successors wait for that.
 	case p.phase == ready:
 		return wait{}
 	case p.overdue:
@@ -200,7 +214,8 @@ func (s *service) obstacle() wait {
 func (c *Core) deriveStopGate(s *service) {
 	leaving := s.leaving()
 	c.deriveVacating(s, leaving)
-	c.keepSockets(s) // before any spawn that wants one of them
+	// Sockets are closed here, so that they are free before any spawn that wants one of them.
+	c.keepSockets(s)
 	holds := leaving || s.successorsStopping > 0
 	if holds == s.holdsUpStops {
 		return
@@ -216,8 +231,8 @@ func (c *Core) deriveStopGate(s *service) {
 	}
 }
 
-// leaving reports whether the service has a process that is stopping, or will be
-// with nothing to start first. One that will not die must not keep the rest running.
+// leaving reports whether the service has a process that is stopping, or that will stop with nothing to start first. A
+// process that will not die does not count, so that it cannot keep its predecessors running.
 func (s *service) leaving() bool {
 	switch {
 	case s.processIn(stopping, killed) != nil:
@@ -227,7 +242,8 @@ func (s *service) leaving() bool {
 	case s.serving() == nil:
 		return false
 	case s.stage == stageChecking:
-		return s.update.follows || s.update.own == restart && s.updateOrder() == plan.StopFirst
+		stopsFirst := s.update.own == restart && s.updateOrder() == plan.StopFirst
+		return s.update.follows || stopsFirst
 	}
 	return s.stage == stageDue
 }

@@ -7,8 +7,8 @@ import (
 	"github.com/pebble/pebble/internals/plan"
 )
 
-// verb is what a request does to a service. Of leave, reload and restart, each
-// includes the ones before it.
+// verb is what a request does to a service. The first three are in order of strength: a restart makes a reload
+// needless.
 type verb uint8
 
 const (
@@ -17,11 +17,16 @@ const (
 	restart
 	start
 	stop
-	await       // a start or an update is under way
-	withdraw    // a start that still waits is no longer wanted
-	recheck     // it runs files that have failed its preflight, which runs again
-	armSchedule // a scheduled job is to run at its times, and not now
-	refuse      // its new config cannot be read, or was rolled back
+	// await joins a start or an update that is under way.
+	await
+	// withdraw drops a start that is still waiting.
+	withdraw
+	// recheck runs the preflight again, for a process whose files have failed it.
+	recheck
+	// armSchedule has a scheduled job run at its times, and not now.
+	armSchedule
+	// refuse leaves a service alone, because its new config cannot be read or was rolled back.
+	refuse
 )
 
 // decision is a verb and its reason.
@@ -31,23 +36,23 @@ type decision struct {
 	changed plan.Changes
 	// named means that the request names this very service.
 	named bool
-	// For a restart or a reload: what its own config needs, and whether it follows a requirement.
+	// own and follows are for a restart or a reload, and are as in update.
 	own     verb
 	follows bool
 	order   plan.UpdateOrder
-	// err is why its own new config is refused.
+	// err is why the service's own new config is refused, or nil.
 	err error
 }
 
-// applyDecisions writes a request's goals, and gives it tasks to observe them with:
-// the preflights, the stops in reverse order, and then the starts.
+// applyDecisions writes a request's goals and updates. It adds the request's tasks in the order in which clients
+// expect them: the preflights, the stops in reverse order, and then the starts.
 func (c *Core) applyDecisions(r *request, decisions map[*service]decision) {
 	ordered, with := inOrder(decisions), c.cohortOf(r, decisions)
 	for _, s := range ordered {
 		switch d := decisions[s]; {
 		case d.err != nil:
 			c.addFailedTask(r, s, d.err)
-		case d.updates(s) && s.config.Preflight != nil && (s.update == nil || !s.update.approved):
+		case d.updates(s) && s.config.Preflight != nil && !s.isApproved():
 			t := c.addTask(r, s, kindPreflight)
 			t.forUpdate = true
 			c.startTask(t)
@@ -55,7 +60,8 @@ func (c *Core) applyDecisions(r *request, decisions map[*service]decision) {
 	}
 	for _, s := range slices.Backward(ordered) {
 		d := decisions[s]
-		if d.verb == stop || d.verb == restart || d.verb == await && s.stopsBeforeStart() {
+		joinsStop := d.verb == await && s.stopsBeforeStart()
+		if d.verb == stop || d.verb == restart || joinsStop {
 			t := c.addTask(r, s, client.KindStop)
 			t.forUpdate = d.updates(s)
 			t.replaces = d.verb != stop
@@ -67,19 +73,22 @@ func (c *Core) applyDecisions(r *request, decisions map[*service]decision) {
 	}
 }
 
-// stopsBeforeStart reports whether the request whose start is under way still waits
-// for a stop. One that joins it gets the same tasks, and so ends the same way.
+// isApproved reports whether the service has an update that has passed its preflight.
+func (s *service) isApproved() bool { return s.update != nil && s.update.approved }
+
+// stopsBeforeStart reports whether the request whose start is under way still waits for a stop. A request that joins
+// that start gets a stop task too, so that both requests end the same way.
 func (s *service) stopsBeforeStart() bool {
 	isStop := func(t *task) bool { return t.kind == client.KindStop && t.request.id == s.goal.request }
 	return s.serving() == nil && slices.ContainsFunc(s.tasks, isStop)
 }
 
-// updates reports whether the decision is for a live process to take.
+// updates reports whether the decision becomes an update, which takes a live process.
 func (d decision) updates(s *service) bool {
-	return (d.verb == restart || d.verb == reload || d.verb == recheck) && s.serving() != nil
+	return slices.Contains([]verb{restart, reload, recheck}, d.verb) && s.serving() != nil
 }
 
-// cohortOf returns the services that decisions bring up, and all that those require.
+// cohortOf returns the services that a request's decisions bring up, and all that those require.
 func (c *Core) cohortOf(r *request, decisions map[*service]decision) cohort {
 	var names []string
 	for s, d := range decisions {
@@ -111,7 +120,8 @@ func (c *Core) applyDecision(r *request, s *service, d decision, with cohort) {
 	case d.updates(s):
 		ask := update{cause: d.cause, own: d.own, forced: d.named, follows: d.follows, cascades: !d.named, with: with}
 		if d.cause.kind == requirementReplaced && !s.waitsForRequirement(d.cause.name) {
-			// The order has no edge by which it could see that restart come, or be called off.
+			// The two services require each other, so the order has no edge by which this one could follow the
+			// other's update. It simply restarts.
 			ask.own = restart
 			ask.forced = true
 		}
@@ -128,7 +138,8 @@ func (c *Core) applyDecision(r *request, s *service, d decision, with cohort) {
 		t.owns = true
 	default:
 		t := c.addTask(r, s, client.KindStart)
-		t.forUpdate = d.verb == restart && s.update != nil // its process exited in the middle of one
+		// A service can have an update but no live process, if its process exited in the middle of the update.
+		t.forUpdate = d.verb == restart && s.update != nil
 		t.owns = c.askStart(s, r, d, with)
 		c.sayNothingToStart(t)
 	}
@@ -136,12 +147,14 @@ func (c *Core) applyDecision(r *request, s *service, d decision, with cohort) {
 
 // setGoalUp writes the goal of a service that a request wants to run.
 func (s *service) setGoalUp(r *request, why cause) {
-	forItself := !s.config.Enabled && (why.kind != requiredBy || s.goal.up && s.goal.forItself)
+	wasNamedEarlier := s.goal.up && s.goal.forItself
+	isNamed := why.kind != requiredBy || wasNamedEarlier
+	forItself := !s.config.Enabled && isNamed
 	s.goal = goal{up: true, request: r.id, with: s.goal.with, forItself: forItself}
 }
 
-// askStart writes the goal of a service that is to run, and reports whether that
-// takes a new process. It spawns nothing: settle calls start (start.go) for that.
+// askStart writes the goal of a service that is to run, and reports whether that takes a new process. It spawns
+// nothing itself: start does that once the service's gate is open.
 func (c *Core) askStart(s *service, r *request, d decision, with cohort) bool {
 	wasStopped, underWay := s.stoppedOnRequest(), s.awaitsStart() && s.next.replaces
 	if d.verb == await {
@@ -155,8 +168,10 @@ func (c *Core) askStart(s *service, r *request, d decision, with cohort) bool {
 		s.setGoalUp(r, d.cause)
 		s.retry.restarts = nil
 	}
-	c.scheduleAutoReplan(s) // a stop that this overrules may have kept auto-replan from it
-	if s.serving() != nil || !d.named && s.surelyDone() {
+	// This may overrule a stop, during which auto-replan was leaving the service alone.
+	c.scheduleAutoReplan(s)
+	needsNoRun := !d.named && s.surelyDone()
+	if s.serving() != nil || needsNoRun {
 		return false
 	}
 	s.goal.with = with
@@ -171,7 +186,9 @@ func (c *Core) askStart(s *service, r *request, d decision, with cohort) bool {
 
 	// A restart that is under way keeps its reason, unless a new config or a
 	// person's request cuts its backoff short.
-	if !underWay || s.retry.state != noRetry && (d.named || d.cause.kind == configChanged) {
+	isNewReason := d.named || d.cause.kind == configChanged
+	cutsBackoffShort := s.retry.state != noRetry && isNewReason
+	if !underWay || cutsBackoffShort {
 		s.next.cause = d.cause
 	}
 	if d.named || wasStopped {
@@ -183,7 +200,8 @@ func (c *Core) askStart(s *service, r *request, d decision, with cohort) bool {
 		s.next.done = s.outcome.revision
 	}
 	if s.outcome.kind != noOutcome && s.rejected != nil {
-		s.next.replaces = true // so that the rejected config is not taken up unchecked
+		// This keeps the start from taking up the rejected revision with no preflight.
+		s.next.replaces = true
 	}
 	if d.verb == restart || s.rejected.is(replacementFailed) {
 		s.forgetRejection()
@@ -196,7 +214,7 @@ func (c *Core) askStart(s *service, r *request, d decision, with cohort) bool {
 	return true
 }
 
-// surelyDone reports whether a job is done with the plan's config, as far as can be told with no reading.
+// surelyDone reports whether a job is done with the plan's config, as far as can be told without reading a file.
 func (s *service) surelyDone() bool {
 	return s.outcome.kind == jobDone && s.config.Job && !s.config.HasFiles() && s.wanted.Hash == s.outcome.revision.Hash
 }
@@ -218,7 +236,8 @@ func (c *Core) setGoalDown(s *service, by RequestID, why cause) {
 	c.cancelWork(s)
 	s.goal = goal{request: by, cause: why}
 	if s.next.done != nil && len(s.processes) == 0 {
-		s.outcome = outcome{kind: jobDone, revision: s.next.done} // it was to run again, and has not
+		// The job was to run again but has not, so its last success still stands.
+		s.outcome = outcome{kind: jobDone, revision: s.next.done}
 	}
 	s.next = nextStart{}
 	s.retry = retry{}

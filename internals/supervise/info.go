@@ -63,7 +63,7 @@ func (s *service) info(now time.Time, downChecks []string) client.ServiceInfo {
 	if s.enabled() {
 		info.Startup = client.StartupEnabled
 	}
-	if p := s.latest; p != nil && (p.leader || p.live()) {
+	if p := s.latest; p != nil && p.isPresent() {
 		info.ConfigHash = p.revision.Hash
 		if p.leader {
 			info.PID = p.mainPid
@@ -92,24 +92,26 @@ func (s *service) restartCount() (count int) {
 
 func (s *service) crashCount() int { return s.restarts[ByExit] + s.restarts[ByCheck] }
 
-// hasFailed stays true through retries, so that an alert on it does not flap.
+// hasFailed is the value of the metric for failed services. It stays true through retries, so that an alert on it does
+// not flap.
 func (s *service) hasFailed(now time.Time) bool {
 	switch p := s.serving(); {
 	case s.outcome.isFailure(), s.outcome.kind == exitedUnready, s.isRetrying(), s.processIn(unkillable) != nil:
 		return true
-	case s.scheduled() && (s.schedule.failure.isFailure() || s.skipsRuns()):
+	case s.scheduled() && s.schedule.failure.isFailure(), s.scheduled() && s.skipsRuns():
 		return true
 	case p != nil:
 		return p.overdue || p.looping(now)
 	}
 	isLooping := s.retry.youngExits >= loopExits
 	isHeld := s.wait.held || s.wait.overdue > 0
-	return s.awaitsStart() && (isLooping || isHeld)
+	isStuck := isLooping || isHeld
+	return s.awaitsStart() && isStuck
 }
 
 func (s *service) enabled() bool { return s.config.Enabled && !s.removed }
 
-// staleInputs is how a stale service differs from the plan, and empty for any other.
+// staleInputs returns how a service's process differs from the plan. It is empty if the service is not stale.
 func (s *service) staleInputs() plan.Changes {
 	switch {
 	case s.removed:

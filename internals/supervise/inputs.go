@@ -52,13 +52,14 @@ type (
 	Tick struct{}
 	// Cleared says that an earlier daemon's processes are gone.
 	Cleared struct{}
-	// PlanChanged brings a new plan, which starts and stops nothing, and the last
-	// readings for its changed configs.
+	// PlanChanged brings a new plan, and the latest readings for the configs that have changed. It starts and stops
+	// nothing.
 	PlanChanged struct {
 		Plan     *plan.Plan
 		Readings []Reading
 	}
-	// FilesChanged brings the last readings, which status goes by.
+	// FilesChanged brings the latest readings of services' files. The status goes by these, whereas a start or a
+	// replan reads the files again.
 	FilesChanged struct {
 		Readings []Reading
 		// Settled means that a burst of writes is over, so auto-replan may act.

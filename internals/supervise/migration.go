@@ -46,5 +46,7 @@ func (s *service) resumesOldRevision() bool {
 	}
 	next, isFallback := s.nextRevision(s.wanted)
 	isUnchanged := next != nil && next.Hash == s.fallback().Hash
-	return s.goal.with == nil && (isFallback || isUnchanged)
+	isOld := isFallback || isUnchanged
+	isAutomatic := s.goal.with == nil
+	return isAutomatic && isOld
 }

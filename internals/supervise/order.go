@@ -10,14 +10,15 @@ import (
 
 // order is a service's place in the one order that both gates use.
 type order struct {
-	// rank is above that of each predecessor.
+	// rank is higher than the rank of each predecessor. It is 0 for a service that has no order.
 	rank                     int
 	predecessors, successors []edge
 }
 
-// edge leads to a neighbour. Of the two services, the later may require the earlier.
+// edge leads to a predecessor or a successor.
 type edge struct {
-	to       *service
+	to *service
+	// required means that the later of the two services requires the earlier.
 	required bool
 }
 
@@ -31,8 +32,8 @@ func sameOrder(a, b *plan.Config) bool {
 	return slices.Equal(a.After, b.After) && slices.Equal(a.Before, b.Before) && slices.Equal(a.Requires, b.Requires)
 }
 
-// reorder links the services that have an order. One that has left the plan
-// keeps its place for as long as it runs. The queues must be empty.
+// reorder works out the order afresh. A service that has left the plan keeps its place for as long as it runs. The
+// core's queues must be empty, as they are sorted by rank.
 func (c *Core) reorder() {
 	linked := make(map[*service]bool)
 	configOf := func(s *service) *plan.Config { return cmp.Or(c.plan.Configs[s.name], s.config) }
@@ -79,13 +80,13 @@ func link(earlier, later *service, required bool) {
 	}
 }
 
-// waitsForRequirement reports whether the order has s wait for a service that it
-// requires. It does not where that would close a cycle.
+// waitsForRequirement reports whether the order has s wait for a service that it requires. It does not if the two
+// require each other.
 func (s *service) waitsForRequirement(name string) bool {
 	return slices.ContainsFunc(s.predecessors, func(e edge) bool { return e.required && e.to.name == name })
 }
 
-// inOrder lists the keys of services by name, but each after its predecessors.
+// inOrder lists the keys of a map by name, except that each service comes after its predecessors.
 func inOrder[T any](services map[*service]T) []*service {
 	sorted := make([]*service, 0, len(services))
 	seen := make(map[*service]bool, len(services))

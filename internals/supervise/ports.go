@@ -6,13 +6,13 @@ import (
 	"github.com/pebble/pebble/internals/plan"
 )
 
-// portWaits lets a port or a command pass from one service to another, though
-// no order is declared between them.
+// portWaits lets a port or a command pass from one service to another in a single replan, although no order is
+// declared between the two.
 type portWaits struct {
-	// vacating means that it has a process that is leaving, and was removed or given other ports.
+	// vacating means that the service was removed or given other ports, and has a process that is about to end.
 	vacating bool
 	holds    holding
-	// blocker is the service that its start waits for, and waiters those that wait for it.
+	// blocker is the service that this one's start waits for, and waiters has the services that wait for this one.
 	blocker *service
 	waiters []*service
 }
@@ -27,8 +27,8 @@ const (
 )
 
 func (c *Core) deriveVacating(s *service, leaving bool) {
-	vacating := leaving &&
-		slices.ContainsFunc(s.processes, func(p *proc) bool { return s.removed || !p.revision.SameAddresses(s.config) })
+	losesAddress := func(p *proc) bool { return s.removed || !p.revision.SameAddresses(s.config) }
+	vacating := leaving && slices.ContainsFunc(s.processes, losesAddress)
 	switch {
 	case vacating == s.ports.vacating:
 		return
@@ -52,13 +52,13 @@ func (c *Core) wakePortWaiters(s *service) {
 	s.ports.waiters = nil
 }
 
-// waitsForPort is the last gate before a spawn.
+// waitsForPort is the last gate before a spawn. It reports whether another service must first give up a port.
 func (c *Core) waitsForPort(s *service) bool {
 	if blocker := s.ports.blocker; blocker != nil && blocker.mayHoldWhatItNeeds(s) {
 		return true
 	}
 	s.ports.blocker = nil
-	// The last to begin stopping is likely the last to finish, which saves waking often.
+	// The service that began to stop last will probably finish last, so waiting for it causes the fewest wake-ups.
 	for _, other := range slices.Backward(c.vacating) {
 		if other == s || !other.mayHoldWhatItNeeds(s) {
 			continue
@@ -77,11 +77,13 @@ func (c *Core) waitsForPort(s *service) bool {
 // mayHoldWhatItNeeds reports whether a vacating service is in the way of another's start.
 func (s *service) mayHoldWhatItNeeds(starter *service) bool {
 	config, last := starter.config, starter.lastRevision()
-	// Layers seldom declare their ports, so any new command may want any that is held.
+	// Layers seldom declare their ports, so a new command may want any port that the other service holds.
 	isNew := last == nil || !slices.Equal(last.Argv, config.Argv) || !last.SamePorts(config)
 	return slices.ContainsFunc(s.processes, func(p *proc) bool {
 		renamed := s.removed && p.revision.Command == config.Command
-		return p.revision.SharesAddress(config) || isNew && (renamed || s.ports.holds != holdsNone)
+		mayClash := renamed || s.ports.holds != holdsNone
+		mayBeWanted := isNew && mayClash
+		return p.revision.SharesAddress(config) || mayBeWanted
 	})
 }
 
@@ -96,16 +98,16 @@ func (in PortsFound) apply(c *Core) {
 	}
 }
 
-// handsOverPort reports whether a plan gives a declared port of a service's
-// process to another service. That process cannot serve on, as the other's start
-// may be just what it would wait for.
+// handsOverPort reports whether a plan gives a declared port of a service's process to another service. That process
+// cannot serve on during its update, as the update might be waiting for the other service to start.
 func (s *service) handsOverPort(to *plan.Plan) bool {
 	p, config := s.serving(), to.Configs[s.name]
 	if p == nil || config == nil || p.revision.SameAddresses(config) {
 		return false
 	}
 	if config.Update.Order == plan.StopFirst && len(config.Requires) == 0 {
-		return false // such a process never serves on, so the search is spared
+		// Such a process never serves on, so the search can be skipped.
+		return false
 	}
 	for name, other := range to.Configs {
 		if name != s.name && other.SharesAddress(p.revision.Config) {
@@ -115,7 +117,7 @@ func (s *service) handsOverPort(to *plan.Plan) bool {
 	return false
 }
 
-// without removes an item from a list that has it once.
+// without removes an item from a list that has it exactly once.
 func without[T comparable](list []T, item T) []T {
 	i := slices.Index(list, item)
 	return slices.Delete(list, i, i+1)

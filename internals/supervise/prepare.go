@@ -31,6 +31,9 @@ const (
 // is reports whether w, which may be nil, is of the given kind.
 func (w *work) is(kind workKind) bool { return w != nil && w.kind == kind }
 
+// writesFiles reports whether w, which may be nil, puts a revision's files in place.
+func (w *work) writesFiles() bool { return w != nil && w.kind != reading }
+
 func (c *Core) beginWork(s *service, kind workKind, revision *plan.Revision) WorkID {
 	s.work = &work{id: WorkID(c.newID()), kind: kind, revision: revision}
 	c.work[s.work.id] = s
@@ -98,31 +101,34 @@ func (in FilesRead) apply(c *Core) {
 	}
 }
 
-// approval is the config that last passed its preflight.
+// approval is the revision that last passed its preflight.
 type approval struct {
 	revision *plan.Revision
-	// provisional means that its program is missing, but a predecessor may yet supply it.
+	// provisional means that the revision's program is missing, but that a predecessor may yet supply it.
 	provisional bool
-	// portsBusy means that its sockets can be opened only once the old process has gone.
+	// portsBusy means that the revision's sockets can be opened only once the old process has gone.
 	portsBusy bool
 }
 
-// covers reports whether a config needs no further preflight. Only a preflight
-// command looks into watched files.
+// covers reports whether the wanted revision needs no further preflight.
 func (a approval) covers(wanted *plan.Revision, awaitsPredecessor bool) bool {
-	if a.revision == nil || a.provisional && !awaitsPredecessor || !slices.Equal(a.revision.Preflight, wanted.Preflight) {
+	isStillProvisional := a.provisional && !awaitsPredecessor
+	if a.revision == nil || isStillProvisional || !slices.Equal(a.revision.Preflight, wanted.Preflight) {
 		return false
 	}
-	return a.revision.Hash == wanted.Hash || wanted.Preflight == nil && wanted.ChangedFrom(a.revision).OnlyWatched()
+	// Only a preflight command looks into watched files, so without one a change to them needs no new run.
+	changeIsUnseen := wanted.Preflight == nil && wanted.ChangedFrom(a.revision).OnlyWatched()
+	return a.revision.Hash == wanted.Hash || changeIsUnseen
 }
 
-// awaitsPredecessor reports whether an update has yet to wait for something that its request starts.
+// awaitsPredecessor reports whether an update has yet to wait for a service that its request starts.
 func (s *service) awaitsPredecessor() bool { return s.update != nil && s.update.wait.closed() }
 
-// preflight begins a config's preflight, or gives up on files that keep changing.
-// It reports whether it gave up.
+// preflight begins the preflight of the wanted revision. If the files have changed under too many runs, it fails the
+// preflight instead, and reports true.
 func (c *Core) preflight(s *service, wanted *plan.Revision) bool {
-	if s.preflights++; s.preflights > maxPreflights {
+	s.preflights++
+	if s.preflights > maxPreflights {
 		c.failPreflight(s, wanted, errKeepsChanging)
 		return true
 	}

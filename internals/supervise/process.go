@@ -25,31 +25,36 @@ type proc struct {
 	edited plan.Changes
 	ready  plan.Readiness
 
-	phase  phase
-	leader bool // has not exited
-	// pid is its group's id too. mainPid differs once a daemon that it left is followed.
+	phase phase
+	// leader is true until the process that was spawned has exited. Others of its group may outlive it.
+	leader bool
+	// pid is also the id of the process's group. mainPid differs from it once a server that the process left
+	// running in the background has become the main process.
 	pid, mainPid int
-	generation   uint64
+	// generation numbers the service's processes, from 1.
+	generation uint64
 	// reloads counts the reloads, and revisionReloads those that began a trial or went back from one.
 	reloads, revisionReloads uint64
 	// owesReload means that a bad reload has been undone, and the process has yet to load its old files again.
 	owesReload bool
 
-	startedBy  cause
-	startedAt  time.Time
-	requested  bool // a request started it
-	deliberate bool // see View.Deliberate
-	// isFallback means that it was started so because the plan's has failed.
+	startedBy cause
+	startedAt time.Time
+	// requested means that a request started the process. deliberate is as in nextStart.
+	requested, deliberate bool
+	// isFallback means that the process runs an older revision, because the wanted one has failed or has to wait.
 	isFallback bool
 
-	// While it is spawning. stalled means that other spawns no longer wait for this one,
-	// and calledOff that it has been told to give up.
+	// stalled means that the spawn is slow, so other spawns no longer wait for it. calledOff means that it has been
+	// told to give up.
 	stalled, calledOff bool
 
-	// While it is starting.
+	// awaitedFrom is when the ready timeout began, and extendedTo is the later end that the process has asked for.
 	awaitedFrom, extendedTo time.Time
-	overdue                 bool
-	unready                 error
+	// overdue means that the process is still not ready after its timeout.
+	overdue bool
+	// unready is how the last test of readiness failed, or nil.
+	unready error
 
 	readyAt time.Time
 	// loadedAt is when the process was spawned, or was last reloaded with a revision that has a trial.
@@ -61,40 +66,52 @@ type proc struct {
 	// tookOver means that the process was ready before the one that it replaced was told to stop.
 	tookOver bool
 
-	// Once it is told to stop. superseded means that its replacement serves by then.
+	// stoppedBy is why the process was told to stop, and signalledAt is when it was last signalled.
 	stoppedBy   cause
 	signalledAt time.Time
-	superseded  bool
+	// superseded means that the process was told to stop because its replacement had taken over.
+	superseded bool
 	// blocksStart means that the process holds something that the next one needs, so the two cannot overlap.
 	blocksStart bool
-	// inStopCommand means that its stop-command runs, and emptied that its group has not waited for that.
+	// inStopCommand means that the process's stop-command is running. emptied means that its group is empty, in which
+	// case the process is kept only until that command ends.
 	inStopCommand, emptied bool
-	// hadStopCommand means that it was asked to stop by a command, and stopCommandHung that
-	// the command was still running at kill-delay.
+	// hadStopCommand means that the process was asked to stop by a command. stopCommandHung means that the command was
+	// still running at kill-delay.
 	hadStopCommand, stopCommandHung bool
-	// outlasted is the kill-delay that it did not stop within, if so.
+	// outlasted is the kill-delay within which the process failed to stop, or nil.
 	outlasted *time.Duration
-	// refusal is why the kernel would not deliver its last signal, if so.
+	// refusal is why the kernel would not deliver the last signal, or nil.
 	refusal error
 
-	// output is its last lines, once its leader has exited.
+	// output is the process's last lines, once its leader has exited.
 	output Output
 }
 
 type phase uint8
 
 const (
-	spawning   phase = iota
-	starting         // not ready yet
-	ready            // its leader may have left the group behind as a daemon
-	lingering        // its leader has ended unasked, and its group is not empty
-	stopping         // it has had its stop-command, and then its stop signal
-	killed           // it has had SIGKILL
-	unkillable       // it stays on record, so that no second copy starts beside it
+	spawning phase = iota
+	// starting means that the process is not ready yet.
+	starting
+	// ready includes a process whose leader has exited and left a server running in the background.
+	ready
+	// lingering means that the leader has ended without being asked to, and others of its group remain.
+	lingering
+	// stopping means that the process has had its stop-command or its stop signal.
+	stopping
+	// killed means that the process has had SIGKILL.
+	killed
+	// unkillable means that the daemon cannot end the process. It stays on record, because a second copy may not be
+	// able to run beside it.
+	unkillable
 )
 
 // live reports whether the process is up, or coming up.
 func (p *proc) live() bool { return p.phase <= ready }
+
+// isPresent reports whether the process is live, or is stopping and its leader has yet to exit.
+func (p *proc) isPresent() bool { return p.leader || p.live() }
 
 func (p *proc) isJob() bool { return p.ready.Kind == plan.ReadyByExit }
 
@@ -110,8 +127,8 @@ const (
 	timeUp
 )
 
-// answer is each phase's answer to each fact. What is not listed changes nothing.
-// A spawning process hears only Stalled and Spawned, below.
+// answer is the table of what each fact does to a process in each phase. A pair that is not listed changes nothing. A
+// process that is spawning gets no facts, only the inputs Stalled and Spawned.
 func (c *Core) answer(p *proc, f fact) {
 	type on struct {
 		phase
@@ -180,10 +197,10 @@ func (p *proc) deadline() time.Time {
 	return time.Time{}
 }
 
-// readyBy returns the end of a ready timeout that begins at a time.
+// readyBy returns when a ready timeout that begins at the given time ends.
 func (p *proc) readyBy(from time.Time) time.Time { return latest(from.Add(p.ready.Wait), p.extendedTo) }
 
-// passDeadline acts on one deadline that has come, and reports whether there was one.
+// passDeadline acts on one of a service's deadlines that has come, and reports whether there was one.
 func (c *Core) passDeadline(s *service) bool {
 	for _, p := range s.processes {
 		if c.due(p.deadline()) {
@@ -207,7 +224,8 @@ func (in Spawned) apply(c *Core) {
 		switch {
 		case !p.calledOff:
 			c.failSpawn(s, p, in.Err)
-		case s.awaitsStart(): // a later request wants the service after all
+		case s.awaitsStart():
+			// The spawn was called off by a stop, but a later request wants the service after all.
 			s.next.cause = p.startedBy
 		}
 		return
@@ -269,18 +287,20 @@ func (in Extended) apply(c *Core) {
 // the process that died: each process would then keep all those before it in memory.
 type death struct {
 	process.Exit
-	// outOfMemory means that the kernel killed it, and timedOut is the job-timeout that it ran past, or 0.
+	// outOfMemory means that the kernel killed the process for lack of memory.
 	outOfMemory bool
-	timedOut    time.Duration
+	// timedOut is the job-timeout that the process ran past, or 0.
+	timedOut time.Duration
 }
 
 func (d death) clean() bool { return d.Code == 0 && d.timedOut == 0 }
 
-// exit is a death, with whose it was and when.
+// exit is a death, together with its process and its time.
 type exit struct {
 	death
-	of         *proc
-	time       time.Time
+	of   *proc
+	time time.Time
+	// asked means that the daemon had told the process to stop.
 	asked      bool
 	groupAlive bool
 }
@@ -299,14 +319,15 @@ func (in Exited) apply(c *Core) {
 
 func (in Emptied) apply(c *Core) {
 	p := c.processes[in.Process]
-	if p.live() && in.Failure.Code != 0 { // a launcher's daemon has crashed
+	if p.live() && in.Failure.Code != 0 {
+		// The leader was only a launcher, and the server that it left has crashed.
 		p.service.lastExit = &exit{death: death{Exit: in.Failure}, of: p, time: c.now}
 		p.output = in.Output
 	}
 	c.answer(p, groupEmptied)
 }
 
-// leaveStart moves a process on, and ends any polling of its readiness.
+// leaveStart gives a process a later phase, and ends the polling of its readiness if it was still starting.
 func (c *Core) leaveStart(p *proc, to phase) {
 	if p.phase == starting {
 		c.emit(PollReadiness{Process: p.id})
@@ -323,7 +344,8 @@ func (c *Core) becomeReady(p *proc) {
 	c.beginTrial(p)
 }
 
-// endStartTime leaves a process that is not ready alone: a database may be recovering.
+// endStartTime answers the end of a starting process's time. A process that is merely late is left running, because it
+// may be a database that is recovering.
 func (c *Core) endStartTime(p *proc) {
 	if p.ready.Timed() {
 		c.becomeReady(p)
@@ -341,7 +363,7 @@ func (c *Core) endStartTime(p *proc) {
 	c.sayOverdue(p)
 }
 
-// handOver stops the process that a replacement takes the place of.
+// handOver stops the serving process, so that its replacement becomes the serving one.
 func (c *Core) handOver(to *proc) {
 	old := to.service.serving()
 	old.superseded = true
@@ -350,7 +372,7 @@ func (c *Core) handOver(to *proc) {
 	c.terminate(old, to.startedBy)
 }
 
-// drop forgets a process that never began, or whose group is empty.
+// drop forgets a process that could not be spawned, or whose group is empty.
 func (c *Core) drop(p *proc) {
 	p.service.processes = without(p.service.processes, p)
 	delete(c.processes, p.id)

@@ -6,7 +6,7 @@ const queueCount = 5
 
 // queue is a priority queue that holds a service at most once.
 type queue struct {
-	// slot says which of a service's positions is its place in this queue.
+	// slot is the index in a service's positions that holds its place in this queue.
 	slot   int
 	before func(a, b *service) bool
 	items  []*service
@@ -27,7 +27,7 @@ func (q *queue) remove(s *service) {
 func (q *queue) first() *service { return q.items[0] }
 func (q *queue) take() *service  { return heap.Pop(q).(*service) }
 
-// The rest is heap.Interface.
+// The remaining methods implement heap.Interface.
 
 func (q *queue) Len() int           { return len(q.items) }
 func (q *queue) Less(i, j int) bool { return q.before(q.items[i], q.items[j]) }

@@ -8,8 +8,8 @@ import (
 	"github.com/pebble/pebble/internals/plan"
 )
 
-// beginReplan has the files read, if there are any. The replan then writes its
-// goals when they have been, but never over those of a later request.
+// beginReplan has the services' files read, if they have any. The replan writes its goals only once that is done, and
+// never over those of a request that came meanwhile.
 func (c *Core) beginReplan(r *request) {
 	configs := ToRead(c.plan)
 	if r.isAutoReplan() {
@@ -74,15 +74,15 @@ func (c *Core) finishReplan(r *request, readings []Reading) {
 	c.endIfFinal(r)
 }
 
-// leftAlone names the services whose decisions would overrule another request, or
-// would start them without a requirement that must stay stopped.
+// leftAlone names the services whose decisions must be dropped. Such a decision would overrule a later request, or
+// would start a service without a requirement that must stay stopped.
 func (c *Core) leftAlone(r *request, decisions map[string]decision) (names []string) {
 	var stopped []string
 	for name, d := range decisions {
 		switch s := c.services[name]; {
 		case r.mustLeave(s):
 			stopped = append(stopped, name)
-		case s.goal.request > r.id && (d.verb == stop || d.verb == withdraw):
+		case s.goal.request > r.id && slices.Contains([]verb{stop, withdraw}, d.verb):
 			names = append(names, name)
 		}
 	}
@@ -96,14 +96,16 @@ func (c *Core) leftAlone(r *request, decisions map[string]decision) (names []str
 	return append(names, unstarted...)
 }
 
-// mustLeave reports whether a service was stopped by a request that r may not
-// overrule: a later one or, for an auto-replan, any.
+// mustLeave reports whether a service was stopped by a request that r may not overrule. That is any later request, and
+// for an auto-replan any request at all.
 func (r *request) mustLeave(s *service) bool {
-	return !s.goal.up && s.goal.request != 0 && (s.goal.request > r.id || r.isAutoReplan())
+	wasStopped := !s.goal.up && s.goal.request != 0
+	isBinding := s.goal.request > r.id || r.isAutoReplan()
+	return wasStopped && isBinding
 }
 
-// Preview returns what a replan would do if p were the plan, by name. It needs
-// readings of ToRead(p). A file that the replan would fail on is an error.
+// Preview returns what a replan would do if p were the plan, in order of name. It needs readings of ToRead(p). A file
+// on which the replan would fail is an error.
 func (c *Core) Preview(p *plan.Plan, readings []Reading) ([]client.PreviewStep, error) {
 	x := c.replanInput(p, readings)
 	decisions := x.decide()
@@ -124,7 +126,8 @@ func (c *Core) Preview(p *plan.Plan, readings []Reading) ([]client.PreviewStep, 
 			if p.Configs[name].Update.Order != plan.StopFirst {
 				entry.Order = client.UpdateOrder(d.order)
 			}
-		case d.verb == restart, d.verb == stop, d.cause.kind == becameJob: // a job that is already done starts nothing
+		case d.verb == restart, d.verb == stop, d.cause.kind == becameJob:
+			// The restart of a job whose "creates" path exists starts nothing.
 			entry.Action = client.PreviewStop
 		default:
 			continue

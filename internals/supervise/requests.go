@@ -79,8 +79,8 @@ func (c *Core) enabled() (names []string) {
 	return names
 }
 
-// requestStart starts the chosen services and all that they require. A restart
-// first stops the chosen ones, and only those.
+// requestStart starts the chosen services and all that they require. A restart first stops the chosen services, but
+// not those that they require.
 func (c *Core) requestStart(r *request, kind client.ChangeKind, chosen []string, why cause) {
 	all := c.plan.Required(chosen)
 	listed := chosen
@@ -186,7 +186,8 @@ func (in Shutdown) apply(c *Core) {
 	c.endIfFinal(r)
 }
 
-// An abort undoes what no other change waits for. A stop or a reload-command that has begun goes on.
+// An abort undoes what its request has yet to do, unless another request waits for the same thing. A stop or a reload
+// that has begun goes on.
 func (in Abort) apply(c *Core) {
 	r := c.requests[in.Request]
 	if r == nil {
@@ -212,7 +213,10 @@ func (in Abort) apply(c *Core) {
 		switch {
 		case t.kind == kindPreflight, s.hasTask(t.kind):
 		case t.kind == client.KindStop:
-			s.goal.up = s.goal.up || s.serving() != nil && !c.closing
+			// Aborting a stop keeps a process that has not been signalled yet.
+			if s.serving() != nil && !c.closing {
+				s.goal.up = true
+			}
 			c.scheduleAutoReplan(s)
 		case forUpdate:
 			c.dropUpdate(s)
@@ -222,20 +226,26 @@ func (in Abort) apply(c *Core) {
 	}
 }
 
+// abortStart undoes a start that an aborted request brought about.
 func (c *Core) abortStart(s *service, r *request) {
 	switch p := s.newest(); {
 	case !s.meantToRun(), s.update != nil:
 	case s.scheduled():
-		s.rest(outcome{kind: betweenRuns}) // only this run is ended
+		// Only this run is ended, and the schedule goes on.
+		s.rest(outcome{kind: betweenRuns})
 	case p == nil && s.next.replaces && s.config.Update.Rollback:
+		// The old process has gone, so its revision comes back.
 		s.next.fallsBack = true
 	case p != nil && p == s.serving() && p.phase != ready && c.canRollBack(p):
+		// The new process is on trial, and the abort fails that trial.
 		if p.phase == starting {
 			c.failNewProcess(p, failure{cause: cause{kind: aborted}})
 		}
 	case p == nil, p == s.serving() && p.phase != ready:
+		// There is nothing to go back to, so the service stays down.
 		c.setGoalDown(s, max(r.id, s.goal.request), cause{kind: aborted})
 	case p != s.serving() && p.phase != spawning:
+		// The old process of a start-first update serves on.
 		c.terminate(p, cause{kind: aborted})
 		c.scheduleAutoReplan(s)
 	}

@@ -14,8 +14,8 @@ const (
 	// loopAge or its backoff-limit.
 	loopExits = 3
 	loopAge   = 10 * time.Second
-	// timerDelay is the least backoff-delay with which an exit with code 0 is
-	// upstream's way to write a timer, and no trouble.
+	// timerDelay is the shortest backoff-delay with which an exit with code 0 counts as no trouble. Upstream's layers
+	// use a long backoff to run a command now and then.
 	timerDelay = time.Minute
 )
 
@@ -24,12 +24,14 @@ type retry struct {
 	state retryState
 	// troubled means that this backoff follows a failure, or is part of a loop.
 	troubled bool
-	// neverStarted means that a process has exited before it had started, and none has started since.
+	// neverStarted means that a process has exited before it was ready, and none has become ready since.
 	neverStarted bool
-	youngExits   int
-	delay        time.Duration
-	until        time.Time
-	// restarts has the times of the last automatic ones, for restart-limit.
+	// youngExits counts the exits in a row that came soon after their starts.
+	youngExits int
+	// delay is the last backoff, without its jitter, and until is when the present backoff ends.
+	delay time.Duration
+	until time.Time
+	// restarts has the times of the last automatic restarts, for restart-limit.
 	restarts []time.Time
 	// revision is what the last spawn was tried with, or nil.
 	revision *plan.Revision
@@ -40,11 +42,14 @@ type retry struct {
 type retryState uint8
 
 const (
-	noRetry     retryState = iota
-	retryNeeded            // the backoff begins once the last process has gone
+	noRetry retryState = iota
+	// retryNeeded means that the backoff begins once the last process has gone.
+	retryNeeded
 	backingOff
-	retryDue      // the backoff is over, and the spawn has yet to come
-	retryCutShort // as retryDue, but a request ended the backoff, so restart-limit does not count it
+	// retryDue means that the backoff is over, and the spawn has yet to come.
+	retryDue
+	// retryCutShort is like retryDue, but a request ended the backoff, so restart-limit does not count the start.
+	retryCutShort
 )
 
 // pending reports whether a backoff has yet to end.
@@ -57,7 +62,7 @@ func (r *retry) deadline() time.Time {
 	return time.Time{}
 }
 
-// forgetIfLongLived starts the series over after a process that lived for backoff-limit.
+// forgetIfLongLived starts the series of backoffs over after a process that lived for backoff-limit.
 func (r *retry) forgetIfLongLived(p *proc, now time.Time) {
 	if now.Sub(p.startedAt) >= p.service.config.Backoff.Limit {
 		r.delay = 0
@@ -67,13 +72,14 @@ func (r *retry) forgetIfLongLived(p *proc, now time.Time) {
 	}
 }
 
-// startOver forgets the series, for a requested start or a new config.
+// startOver forgets the series of backoffs, for a requested start or a new revision.
 func (r *retry) startOver() {
 	r.delay = 0
 	r.youngExits = 0
 	r.restarts = nil
 }
 
+// young reports whether an exit of the process now would count towards a loop.
 func (p *proc) young(now time.Time) bool {
 	return now.Sub(p.startedAt) < min(p.service.config.Backoff.Limit, loopAge)
 }
@@ -81,7 +87,9 @@ func (p *proc) young(now time.Time) bool {
 // looping reports whether a live process is only the latest of a series of short lives.
 func (p *proc) looping(now time.Time) bool {
 	r := &p.service.retry
-	return r.neverStarted || r.youngExits >= loopExits && (p.phase == spawning || p.young(now))
+	hasYetToProveItself := p.phase == spawning || p.young(now)
+	isInLoop := r.youngExits >= loopExits && hasYetToProveItself
+	return r.neverStarted || isInLoop
 }
 
 // isRetrying reports whether a start has failed, and no later one has succeeded yet.
@@ -91,7 +99,8 @@ func (s *service) isTimer(last death) bool {
 	return last.clean() && s.config.Backoff.Delay >= timerDelay
 }
 
-// countRestart is called at the spawn, which a requirement may put off well past the backoff.
+// countRestart counts an automatic restart. It is called at the spawn, because a requirement may put that off until
+// long after the backoff has ended.
 func (r *retry) countRestart(limit plan.RestartLimit, now time.Time) {
 	if limit.Count > 0 {
 		r.restarts = append(r.restarts[max(0, len(r.restarts)+1-limit.Count):], now)
@@ -146,7 +155,8 @@ func (c *Core) advanceBackoff(s *service) bool {
 	return true
 }
 
-// backOff waits for the next delay in the series, plus up to a tenth.
+// backOff waits for the next delay in the series. It adds up to a tenth at random, so that services which failed
+// together do not all restart together.
 func (c *Core) backOff(s *service, series plan.Backoff) {
 	r := &s.retry
 	r.delay = series.After(r.delay)
@@ -159,7 +169,7 @@ func (c *Core) backOff(s *service, series plan.Backoff) {
 	c.sayBackoff(s, pause)
 }
 
-// adoptBackoff starts a backoff under way over, if its new settings end it sooner.
+// adoptBackoff starts a backoff that is under way over again, if the service's new settings would end it sooner.
 func (c *Core) adoptBackoff(s *service) {
 	if s.retry.state == backingOff && c.now.Add(s.config.Backoff.Delay).Before(s.retry.until) {
 		s.retry.delay = 0

@@ -63,15 +63,18 @@ func (r *rejection) isOf(revision *plan.Revision) bool {
 // is reports whether r, which may be nil, is of the given kind.
 func (r *rejection) is(kind rejectionKind) bool { return r != nil && r.kind == kind }
 
+// followsTrial reports whether r, which may be nil, is of a revision that was really started or loaded.
+func (r *rejection) followsTrial() bool { return r.is(replacementFailed) || r.is(wasRolledBack) }
+
 // bars reports whether an automatic restart must not even try a revision.
 func (r *rejection) bars(revision *plan.Revision) bool {
-	return r.isOf(revision) && (r.kind == replacementFailed || r.kind == wasRolledBack)
+	return r.isOf(revision) && r.followsTrial()
 }
 
 // wasJudgedDifferently reports whether a change to the plan has altered what the revision failed by, so that it
 // deserves another trial. r may be nil.
 func (r *rejection) wasJudgedDifferently(old, config *plan.Config) bool {
-	if !r.is(replacementFailed) && !r.is(wasRolledBack) {
+	if !r.followsTrial() {
 		return false
 	}
 	checkChanged := !config.Check(r.check).Entry.SameAs(old.Check(r.check).Entry)
@@ -105,7 +108,8 @@ func (r *revisions) forgetRejection() {
 // if its files cannot be read. The result is nil if there is nothing to start.
 func (s *service) nextRevision(wanted *plan.Revision) (next *plan.Revision, isFallback bool) {
 	// A start on request tries a failed replacement again, but nothing short of a restart undoes a rollback.
-	isBarred := s.rejected.bars(wanted) && (s.next.replaces || s.rejected.kind == wasRolledBack)
+	respectsRejection := s.next.replaces || s.rejected.is(wasRolledBack)
+	isBarred := s.rejected.bars(wanted) && respectsRejection
 	switch {
 	case s.fallback() == nil:
 		return wanted, false
@@ -125,7 +129,8 @@ func (s *service) nextRevision(wanted *plan.Revision) (next *plan.Revision, isFa
 // fallback returns the revision to run while the wanted one cannot be, or nil.
 func (s *service) fallback() *plan.Revision {
 	latestWasRolledBack := s.newest() == nil && s.latest != nil && s.latest.rolledBack
-	if s.lastGood != nil && (s.config.Update.Rollback || latestWasRolledBack) {
+	goesBack := s.config.Update.Rollback || latestWasRolledBack
+	if s.lastGood != nil && goesBack {
 		return s.lastGood
 	}
 	return s.lastRevision()

@@ -53,7 +53,9 @@ func (c *Core) restore(s *service) bool {
 	s.lastGood = lastGood
 	s.saving.lastGood = lastGood
 	// A revision that has not been good yet must pass its preflight, as it would have had to under the last daemon.
-	s.next.replaces = s.next.replaces || (wanted != nil && wanted.ChangedFrom(lastGood).Undoable())
+	if wanted != nil && wanted.ChangedFrom(lastGood).Undoable() {
+		s.next.replaces = true
+	}
 	// If the fault lay in an env file, the last good revision has now read it too, and is no way back.
 	isStillRejected := wanted != nil && wanted.Hash != lastGood.Hash &&
 		wanted.Fingerprint() == saved.Rejection.Fingerprint
@@ -70,7 +72,8 @@ func (c *Core) restore(s *service) bool {
 // save reports a change in what the next daemon would need to know of a service.
 func (c *Core) save(s *service) {
 	saved := &s.saving
-	keepsRevisions := s.config.Update.Rollback && !(s.removed && s.idle())
+	hasGone := s.removed && s.idle()
+	keepsRevisions := s.config.Update.Rollback && !hasGone
 	hadRestored := saved.restored != nil
 	if hadRestored && keepsRevisions && s.lastGood == nil {
 		return

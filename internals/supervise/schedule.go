@@ -2,14 +2,15 @@ package supervise
 
 import "time"
 
-// schedule is what a job with "every" or "cron" keeps. Between runs its goal
-// stays up, and its outcome bars a start until the next run is due.
+// schedule is the state of a job that has "every" or "cron". Between runs the job's goal stays up, and its outcome
+// bars a start until the next run is due.
 type schedule struct {
-	// next is on the wall clock for a cron line, and zero while it is not scheduled.
+	// next is when the next run is due, or the zero time if the job is not scheduled. For a cron line it is on the
+	// wall clock.
 	next time.Time
-	// of is the schedule that next was worked out from.
+	// of is the text of the schedule that next was worked out from.
 	of string
-	// failure is the outcome of the last run, from a failure until a success.
+	// failure is the outcome of the last run that failed, until a run succeeds.
 	failure outcome
 	// skipped counts the times that have passed while the present run has waited to start, or has run.
 	skipped int
@@ -45,8 +46,9 @@ func (c *Core) keepSchedule(s *service) bool {
 	if !c.due(sc.next) {
 		return false
 	}
-	// From the time that was due, so that an interval does not drift.
-	if sc.next = s.config.Schedule.Next(sc.next); c.due(sc.next) {
+	// The next run is counted from the time that was due, so that an interval does not drift.
+	sc.next = s.config.Schedule.Next(sc.next)
+	if c.due(sc.next) {
 		sc.next = s.config.Schedule.Next(c.now)
 	}
 	if s.outcome.kind == noOutcome {
@@ -64,7 +66,7 @@ func (c *Core) keepSchedule(s *service) bool {
 	return true
 }
 
-// deadline is on the monotonic clock, as all others are, so that a step of the
+// deadline returns the next run's time on the monotonic clock. All other deadlines are on that clock, so a step of the
 // wall clock cannot put them out of order.
 func (sc *schedule) deadline(now time.Time) time.Time {
 	if sc.next.IsZero() {
@@ -78,7 +80,8 @@ func (c *Core) askSchedule(s *service, r *request, why cause) {
 	if why.kind == becameJob {
 		c.askStop(s, r, why)
 	}
-	if !s.goal.up && (s.serving() == nil || why.kind == becameJob) && s.outcome.kind == noOutcome {
+	hasNoRun := s.serving() == nil || why.kind == becameJob
+	if !s.goal.up && hasNoRun && s.outcome.kind == noOutcome {
 		s.outcome = outcome{kind: betweenRuns}
 	}
 	s.setGoalUp(r, why)

@@ -77,15 +77,17 @@ type service struct {
 
 // goal is what was last asked of a service.
 type goal struct {
-	up      bool
+	// up means that the service should run.
+	up bool
+	// request is the last request that wrote the goal, or 0 if the daemon did so by itself.
 	request RequestID
-	// cause is why it is down.
+	// cause is why the goal is down.
 	cause cause
-	// with is the services that a requested start may wait for. It is nil once
-	// that start has been tried.
+	// with is the cohort of a requested start, which is the services that it may wait for. It is nil once that start
+	// has been tried.
 	with cohort
-	// forItself means that it was asked for although it is disabled. Otherwise a
-	// start that still waits is dropped by a replan which has no use for it.
+	// forItself means that a request named the service although it is disabled. Without that, a replan drops a start
+	// that is still waiting if nothing needs the service any more.
 	forItself bool
 }
 
@@ -95,18 +97,18 @@ type cohort map[*service]bool
 // nextStart describes the start that a service is waiting to make.
 type nextStart struct {
 	cause cause
-	// named means that someone asked for this very service, so a job runs again.
+	// named means that a request named this very service, so a job runs even if it is done.
 	named bool
-	// deliberate becomes View.Deliberate.
+	// deliberate means that the start was asked for or has a new revision, so checks treat it as a fresh attempt.
 	deliberate bool
-	// replaces means that it takes over from a process that was meant to run: it
-	// must pass the preflight, and is retried if it cannot be spawned.
+	// replaces means that the start takes over from a process that was meant to run. Such a start must pass the
+	// preflight, and is retried if it cannot be spawned.
 	replaces bool
 	// fallsBack means that the start runs the fallback, as the wanted revision has just failed.
 	fallsBack bool
 	// triedRestore means that what the last daemon saved has been read for this start.
 	triedRestore bool
-	// done is what a job last succeeded with, which need not be run again.
+	// done is the revision with which a job last succeeded. That revision need not be run again.
 	done *plan.Revision
 }
 
@@ -115,7 +117,8 @@ type outcome struct {
 	kind outcomeKind
 	// revision is what a job is done with.
 	revision *plan.Revision
-	// exit is how it failed, and err why it cannot start. One that gave up has either, or its cause is a check.
+	// exit, err and cause say how the service failed: by an exit, by an error at the spawn, or by a check. At most one
+	// of them is set.
 	exit  *exit
 	err   error
 	cause *cause
@@ -126,13 +129,17 @@ type outcomeKind uint8
 const (
 	noOutcome outcomeKind = iota
 	jobDone
-	jobSkipped // what it creates exists
+	// jobSkipped means that the job's "creates" path exists.
+	jobSkipped
 	exitedCleanly
-	exitedUnready // with code 0, before its declared "ready"
+	// exitedUnready is an exit with code 0 before the service's "ready" was met.
+	exitedUnready
 	failed
 	cannotStart
-	gaveUp      // at its restart-limit
-	betweenRuns // it is scheduled, and has yet to run
+	// gaveUp means that the service has reached its restart-limit.
+	gaveUp
+	// betweenRuns means that a scheduled job waits for its next time.
+	betweenRuns
 )
 
 func (o outcome) done() bool { return o.kind == jobDone || o.kind == jobSkipped }
@@ -141,13 +148,13 @@ func (o outcome) isFailure() bool {
 	return o.kind == failed || o.kind == cannotStart || o.kind == gaveUp
 }
 
-// satisfies reports whether what requires the service may go ahead. An exit with
-// code 0 under "ignore" is upstream's way to write a job.
+// satisfies reports whether the services that require this one may go ahead. A clean exit counts, because upstream's
+// layers write a job as a service with "on-success: ignore".
 func (o outcome) satisfies() bool {
 	return o.done() || o.kind == exitedCleanly || o.kind == betweenRuns
 }
 
-// serving returns the oldest live process, which is the service to its clients, or nil.
+// serving returns the oldest live process, which is the one that clients know as the service, or nil.
 func (s *service) serving() *proc {
 	if i := slices.IndexFunc(s.processes, (*proc).live); i >= 0 {
 		return s.processes[i]
@@ -155,8 +162,7 @@ func (s *service) serving() *proc {
 	return nil
 }
 
-// noteServing keeps latest up to date. The View, and so the generation that checks
-// count against, is made from it.
+// noteServing keeps the field latest up to date. The View is made from that process, and so checks count against it.
 func (s *service) noteServing() {
 	if p := s.serving(); p != nil && p.phase != spawning {
 		s.latest = p
@@ -173,7 +179,7 @@ func (s *service) newest() *proc {
 	return nil
 }
 
-// replacement returns the second of two live processes, or nil.
+// replacement returns the new process of a start-first update while the old one is still live, or nil.
 func (s *service) replacement() *proc {
 	if p := s.newest(); p != s.serving() {
 		return p
@@ -191,29 +197,30 @@ func (s *service) processIn(phases ...phase) *proc {
 	return nil
 }
 
-// meantToRun reports whether a process runs for its goal, or is on its way.
+// meantToRun reports whether the service has a process for its goal, or is on its way to one.
 func (s *service) meantToRun() bool { return s.goal.up && s.outcome.kind == noOutcome }
 
-// runs reports whether it has a live process that no request is stopping.
+// runs reports whether the service has a live process that no request is stopping.
 func (s *service) runs() bool { return s.goal.up && s.serving() != nil }
 
-// awaitsStart reports whether a process is on its way, and none is live.
+// awaitsStart reports whether the service is meant to run, but has no live process.
 func (s *service) awaitsStart() bool { return s.meantToRun() && s.serving() == nil }
 
-// stoppedOnRequest reports whether a request has asked for it to be down.
+// stoppedOnRequest reports whether the service is down because a request asked for that.
 func (s *service) stoppedOnRequest() bool {
 	return !s.goal.up && s.goal.request != 0 && s.serving() == nil && !s.outcome.done()
 }
 
-// idle reports whether nothing runs, and nothing will unless it is asked for.
+// idle reports whether the service has no process, and will get none without a request.
 func (s *service) idle() bool { return len(s.processes) == 0 && !s.meantToRun() }
 
-// down reports whether something that requires the service lacks it.
+// down reports whether the service is missing to those that require it.
 func (s *service) down() bool {
 	return !s.runs() && !s.outcome.satisfies() && !s.pausesBetweenRuns()
 }
 
-// pausesBetweenRuns reports whether it is in a backoff that is no sign of trouble.
+// pausesBetweenRuns reports whether the service is in a backoff that is no sign of trouble, as after a clean exit of a
+// service that is used as a timer.
 func (s *service) pausesBetweenRuns() bool {
 	return s.retry.pending() && !s.retry.troubled
 }

@@ -11,10 +11,11 @@ import (
 // a process that is ready, before the service is degraded.
 const UnservedLimit = 10 * time.Second
 
-// keepSockets holds the sockets of each process, and between processes those
-// that the next will want, so that clients queue.
+// keepSockets says which of a service's held sockets stay open. Those are the sockets of each process and, between
+// processes, those that the next process will want, so that clients queue.
 func (c *Core) keepSockets(s *service) {
 	var keep []string
+	// add keeps the sockets of a revision. If onlyIn is not nil, it keeps only those that this config has too.
 	add := func(config *plan.Revision, onlyIn *plan.Config) {
 		if config == nil {
 			return
@@ -42,12 +43,14 @@ func (c *Core) keepSockets(s *service) {
 		add(s.retry.revision, s.config)
 		add(s.lastRevision(), s.config)
 	case s.wait.kind == forPredecessor:
-		add(old, s.config) // its other ports may by now be those of the service that it waits for
+		// The old revision's other ports may by now belong to the service that is being waited for.
+		add(old, s.config)
 	default:
 		add(old, nil)
 	}
 	slices.Sort(keep)
-	if keep = slices.Compact(keep); !slices.Equal(keep, s.sockets) {
+	keep = slices.Compact(keep)
+	if !slices.Equal(keep, s.sockets) {
 		s.sockets = keep
 		c.emit(KeepSockets{s.name, keep})
 	}
@@ -71,7 +74,8 @@ func (in SocketLost) apply(c *Core) {
 	}
 	s := p.service
 	if !s.meantToRun() || s.removed || s.processIn(spawning) != nil {
-		return // a spawn is followed by another look at the sockets
+		// The sockets are inspected again after any spawn.
+		return
 	}
 	why := cause{kind: socketLost, name: in.Address}
 	c.endStartTasks(s, errInterrupted(s, why))
@@ -104,7 +108,8 @@ func (in SocketsSeen) apply(c *Core) {
 	wasKnown := s.socketFault.concerns(p)
 	s.socketFault = socketFault{}
 	if p == nil || p.phase != ready {
-		return // clients are meant to queue until a process is ready
+		// Clients are meant to queue until a process is ready.
+		return
 	}
 	unservedTooLong := in.Address != "" && c.due(latest(in.UnservedSince, p.readyAt).Add(UnservedLimit))
 	if in.Err == nil && !unservedTooLong {

@@ -6,17 +6,19 @@ import (
 	"github.com/pebble/pebble/internals/plan"
 )
 
-// maxSpawning bounds the spawns under way. They happen one at a time, so a gate
-// that was judged before a long queue would be out of date at the spawn.
+// maxSpawning bounds the spawns that are under way. Forks happen one at a time, so behind a long queue a gate would be
+// out of date by the time of its spawn.
 const maxSpawning = 4
 
-// start takes a service with no live process one step towards its spawn, and
-// reports whether that changed what its neighbours see.
+// start takes a service with no live process one step towards its spawn, and reports whether that changed the
+// service's state.
 func (c *Core) start(s *service) bool {
 	if !s.awaitsStart() {
 		return false
 	}
-	if s.removed && s.wait.kind != forOwnStop && s.wait.kind != forDrain && s.wait.kind != forBackoff {
+	// A service that is removed and added back before its next start would have come is restarted as usual.
+	isBetweenProcesses := s.wait.kind == forOwnStop || s.wait.kind == forDrain || s.wait.kind == forBackoff
+	if s.removed && !isBetweenProcesses {
 		c.endStartTasks(s, errCannotStart(errLeftPlan))
 		c.setGoalDown(s, s.goal.request, cause{kind: isRemoved})
 		return true
@@ -82,15 +84,16 @@ func (c *Core) spawnFallback(s *service) bool {
 	return true
 }
 
-// needsPreflight reports whether a start would take up a config that has yet to
-// pass. A first start has no old config to come back with, and so needs none.
+// needsPreflight reports whether a start would take up a revision that has yet to pass its preflight. A first start
+// has no old revision to come back with, and so needs none.
 func (s *service) needsPreflight(wanted *plan.Revision) bool {
 	last := cmp.Or(s.lastRevision(), s.lastGood)
 	if !s.next.replaces || last == nil || s.approval.covers(wanted, false) {
 		return false
 	}
 	if last.Hash == wanted.Hash {
-		return s.rejected.isOf(wanted) // it has run, but has failed a preflight since
+		// The revision has run before, so it needs a preflight only if it has failed one since.
+		return s.rejected.isOf(wanted)
 	}
 	return wanted.Preflight != nil || s.rejected != nil || s.approval.revision != nil
 }
@@ -149,8 +152,8 @@ func (c *Core) spawn(s *service, revision *plan.Revision, how nextStart) {
 	c.emit(Spawn{p.id, revision})
 }
 
-// waitsForTurn queues a service while others are spawning. One whose files have
-// just been read has had its turn.
+// waitsForTurn reports whether a service must wait because others are spawning, and queues it if so. A service whose
+// files have just been read goes ahead, as that reading is good for this step only.
 func (c *Core) waitsForTurn(s *service) bool {
 	if c.spawning < maxSpawning || s.readings != nil {
 		return false

@@ -5,11 +5,14 @@ import "golang.org/x/sys/unix"
 // stop signals one process that has no reason to run on, and reports whether there was one.
 func (c *Core) stop(s *service) bool {
 	c.callOffStalledSpawn(s)
-	p := s.processIn(starting, ready, lingering)
-	switch remains := s.processIn(lingering); {
+	p, remains := s.processIn(starting, ready, lingering), s.processIn(lingering)
+	// What a process leaves behind is ended before a restart, and when the service gives up. After any other outcome
+	// it is left alone, as it may be a server that a launcher started.
+	endsRemains := s.outcome.kind == noOutcome || s.outcome.kind == gaveUp
+	switch {
 	case p == nil:
 		return false
-	case s.goal.up && remains != nil && (s.outcome.kind == noOutcome || s.outcome.kind == gaveUp):
+	case s.goal.up && remains != nil && endsRemains:
 		c.terminate(remains, cause{kind: remainsOfProcess})
 	case s.outcome.kind == betweenRuns && p.live() && p.revision.Job:
 		c.terminate(p, cause{kind: aborted})
@@ -18,8 +21,10 @@ func (c *Core) stop(s *service) bool {
 	case s.goal.up:
 		return c.giveUpOnLateProcess(s)
 	case s.successorsStopping > 0:
+		// The services that depend on this one stop first.
 		return false
 	case s.goal.cause.kind == aborted && p.phase == starting:
+		// An abort does not wait for a process that has not started properly.
 		p.stoppedBy = s.goal.cause
 		c.kill(p)
 	default:
@@ -36,7 +41,8 @@ func (c *Core) callOffStalledSpawn(s *service) {
 	}
 }
 
-// terminate asks a process's group to end: with its stop-command, if it has one, and then its stop signal.
+// terminate asks a process's group to end. It runs the stop-command first, if there is one, and then sends the stop
+// signal.
 func (c *Core) terminate(p *proc, why cause) {
 	c.noteInterruption(p, why.kind == checkFailed || why.kind == socketLost)
 	c.leaveStart(p, stopping)
@@ -118,8 +124,8 @@ func (in SignalRefused) apply(c *Core) {
 	}
 }
 
-// endRefusedStop fails a stop whose signal was refused, as SIGKILL would be refused too.
-// But a stop-command runs as the service's user, and may have done the work.
+// endRefusedStop fails a stop whose signal was refused, as SIGKILL would be refused too. If the process had a
+// stop-command, the stop waits on: that command runs as the service's user, and may have done the work.
 func (c *Core) endRefusedStop(p *proc) {
 	if p.hadStopCommand {
 		c.sayStopSignalRefused(p)
@@ -140,8 +146,8 @@ func (c *Core) kill(p *proc) {
 	c.emit(Signal{Process: p.id, Signal: unix.SIGKILL})
 }
 
-// finishStop forgets a process whose group is empty, and reports whether it did.
-// It waits for a stop-command, which must not run beside the next process.
+// finishStop forgets a process whose group is empty, and reports whether it did. It first waits for the process's
+// stop-command, which could otherwise stop the next process.
 func (c *Core) finishStop(p *proc) bool {
 	if !p.emptied || p.inStopCommand {
 		return false

@@ -13,16 +13,17 @@ const kindPreflight client.ChangeKind = "preflight"
 type request struct {
 	id   RequestID
 	kind client.ChangeKind
-	// unattended means that no client waits for it, so a failure is a warning.
+	// unattended means that no client waits for the request, so a failure raises a warning.
 	unattended bool
-	// scope is the services of an auto-replan, and nil for any other request.
+	// scope has the services of an auto-replan. It is nil for any other request.
 	scope []string
 	// isRetry means that an auto-replan only repeats one that has failed, and has been warned of.
 	isRetry bool
-	// reading means that a replan waits for its files.
+	// reading means that a replan is waiting for its files to be read.
 	reading bool
 
-	tasks    []*task
+	tasks []*task
+	// open counts the tasks that have not ended.
 	open     int
 	failures []*task
 }
@@ -31,7 +32,8 @@ func (r *request) isAutoReplan() bool { return r.scope != nil }
 
 func (r *request) failed() bool { return len(r.failures) > 0 }
 
-// task observes what becomes of one service. It drives nothing: its goal stays when it has ended.
+// task observes what becomes of one service, and drives nothing. The service's goal stays when the task has ended, so
+// a start that has failed is still retried.
 type task struct {
 	id      TaskID
 	request *request
@@ -39,11 +41,11 @@ type task struct {
 	kind    client.ChangeKind
 	summary string
 	created time.Time
-	// forUpdate means that it ends with the service's update, should that fail.
+	// forUpdate means that the task belongs to the service's update, and ends if that update fails.
 	forUpdate bool
 	// replaces means that the task is the stop in a restart.
 	replaces bool
-	// owns means that its request brought the start about, so an abort undoes it.
+	// owns means that the task's request brought the start about, so an abort of that request undoes the start.
 	owns           bool
 	started, final bool
 	err            error
@@ -69,7 +71,8 @@ func (c *Core) endIfFinal(r *request) {
 		return
 	}
 	delete(c.requests, r.id)
-	if r.kind != "" { // otherwise it had nothing to do, and so opened no change
+	// A request that had nothing to do has no kind, and opened no change.
+	if r.kind != "" {
 		c.emit(ChangeEnded{r.id})
 	}
 	if r.unattended && !r.isRetry && r.failed() && !c.closing {
@@ -143,7 +146,7 @@ func (c *Core) finalize(t *task, how TaskEnded) {
 	c.emit(how)
 }
 
-// openTasks returns a copy, which ending a task leaves as it is.
+// openTasks returns a copy of the service's tasks, so that a caller can end them as it goes.
 func (s *service) openTasks() []*task { return slices.Clone(s.tasks) }
 
 func (s *service) hasTask(kind client.ChangeKind) bool {
@@ -152,7 +155,8 @@ func (s *service) hasTask(kind client.ChangeKind) bool {
 
 // awaitsProcess reports whether the task waits for the present start, and not for an update after it.
 func (t *task) awaitsProcess() bool {
-	return !t.forUpdate && (t.kind == client.KindStart || t.kind == client.KindReload)
+	isStartOrReload := t.kind == client.KindStart || t.kind == client.KindReload
+	return isStartOrReload && !t.forUpdate
 }
 
 // endStartTasks ends the tasks that wait for the present start, and returns how many there were.
@@ -166,14 +170,15 @@ func (c *Core) endStartTasks(s *service, err error) (count int) {
 	return count
 }
 
-// failStartTasks warns of a requested start that fails after its change has ended.
+// failStartTasks ends the tasks that wait for a start. If a requested start fails after its tasks have ended, it
+// raises a warning instead, as no client would hear of the failure.
 func (c *Core) failStartTasks(s *service, requested bool, err error) {
 	if c.endStartTasks(s, err) == 0 && requested && s.goal.up && !c.closing {
 		c.sayFailedUnwatched(s, err)
 	}
 }
 
-// failUpdateTasks gives each request that waits for the update one failed task, and holds its others.
+// failUpdateTasks fails one task of each request that waits for the update, and holds that request's other tasks.
 func (c *Core) failUpdateTasks(s *service, err error) {
 	told := make(map[*request]bool)
 	for _, t := range s.openTasks() {
@@ -188,7 +193,7 @@ func (c *Core) failUpdateTasks(s *service, err error) {
 	}
 }
 
-// judgeTasks ends the tasks whose answer can be read off the service.
+// judgeTasks starts and ends a service's tasks, according to the state that the service is in now.
 func (c *Core) judgeTasks(s *service) {
 	for _, t := range s.openTasks() {
 		switch t.kind {
@@ -229,8 +234,8 @@ func (c *Core) judgeStop(t *task) {
 		c.endTask(t, errCannotStop(s.processIn(unkillable)))
 	case in(stopping, killed):
 		c.startTask(t)
-	case !s.goal.up, s.stage != stageNone && s.stage != stageHeld:
-		// It waits for its turn.
+	case !s.goal.up, s.isUpdating():
+		// The stop waits for its turn.
 	case t.request.failed():
 		c.holdTask(t)
 	default:
@@ -241,6 +246,8 @@ func (c *Core) judgeStop(t *task) {
 
 func (c *Core) judgeStart(t *task) {
 	s, p := t.service, t.service.newest()
+	waitsInVain := s.wait.held || c.due(t.deadline())
+	hasEnded := !s.meantToRun() || s.retry.pending()
 	switch {
 	case t.forUpdate && s.stage == stageHeld:
 		c.holdBack(t, s.update.wait)
@@ -248,20 +255,21 @@ func (c *Core) judgeStart(t *task) {
 		if s.stage == stageReloading {
 			c.startTask(t)
 		}
-	case s.outcome.done(), p != nil && p.phase == ready && (s.stage == stageNone || s.stage == stageHeld):
+	case s.outcome.done(), p != nil && p.phase == ready && !s.isUpdating():
 		c.endTask(t, nil)
 	case p != nil && c.due(t.deadline()):
 		c.endTask(t, errNotReady(p, c.now))
-	case p == nil && (s.wait.held || c.due(t.deadline())):
+	case p == nil && waitsInVain:
 		c.holdBack(t, s.wait)
-	case p == nil && (!s.meantToRun() || s.retry.pending()):
+	case p == nil && hasEnded:
 		c.endTask(t, errNeverReady)
 	case p != nil, !s.wait.closed() && s.ports.blocker == nil:
 		c.startTask(t)
 	}
 }
 
-// holdBack ends the task of a start that waits on. Its change must not pass for done.
+// holdBack ends the task of a start that goes on waiting. The task fails unless its request has failed already, so
+// that the change does not end as if all were done.
 func (c *Core) holdBack(t *task, w wait) {
 	if t.request.failed() {
 		c.holdTask(t)
@@ -270,15 +278,16 @@ func (c *Core) holdBack(t *task, w wait) {
 	}
 }
 
-// deadline returns when a start task stops waiting, or the zero time. A task that
-// is younger than the process has a whole timeout of its own.
+// deadline returns when a start task stops waiting, or the zero time. A task that is younger than the process gets a
+// whole ready timeout of its own.
 func (t *task) deadline() time.Time {
 	s := t.service
+	followsProcess := s.update == nil || s.stage == stageHeld
 	switch p := s.newest(); {
 	case !t.awaitsProcess():
 	case p == nil && s.wait.overdue > 0:
 		return t.created.Add(s.wait.overdue)
-	case p != nil && p.phase == starting && !p.ready.Timed() && !p.isJob() && (s.update == nil || s.stage == stageHeld):
+	case p != nil && p.phase == starting && !p.ready.Timed() && !p.isJob() && followsProcess:
 		return p.readyBy(latest(t.created, p.awaitedFrom))
 	}
 	return time.Time{}

@@ -2,92 +2,130 @@ package supervise
 
 import "github.com/pebble/pebble/internals/plan"
 
-// update is a request that a running service take up the plan's config. It lasts
-// until a process is signalled or spawned for it.
+// update asks a service that runs to take up the wanted revision. It lasts until the old process has been
+// signalled, a new one has been spawned, or the reload has ended.
 type update struct {
 	cause cause
-	// own is what its own config needs: restart, reload or nothing.
+	// own is what the change to the service's own config needs: restart, reload or leave.
 	own verb
-	// forced means that it was asked for by name, so needs no change of config.
+	// forced means that a request named the service, so the update goes ahead even if nothing has changed.
 	forced bool
-	// follows means that it restarts if a service that it requires does, and
-	// cascades that what requires it follows.
-	follows, cascades bool
-	// mayOverlap means that the old process was ready, and so is worth keeping.
+	// follows means that the service restarts if a service that it requires does.
+	follows bool
+	// cascades means that the services which require this one restart with it.
+	cascades bool
+	// mayOverlap means that the old process was ready when the update was asked for, and so is worth keeping.
 	mayOverlap bool
-	// handsOverPort means that another service needs a port of the old process.
+	// handsOverPort means that the plan gives a port of the old process to another service.
 	handsOverPort bool
 	// afterFailedJob means that the last good revision was brought back because a job failed. It then serves until
 	// that job succeeds, even under "stop-first".
 	afterFailedJob bool
 	// onlyRetriesPreflight means that no request stands behind the update, which ends with its preflight.
 	onlyRetriesPreflight bool
-	// approved means that the files have been read, and have passed the preflight.
+	// approved means that the wanted revision has been read, and has passed its preflight.
 	approved bool
 
+	// with is the cohort of the update's request, and wait is the gate that a new process would meet among those
+	// services. cursor is where the search for that gate resumes.
 	with   cohort
-	wait   wait // for the new process's predecessors
+	wait   wait
 	cursor int
 }
 
-// stage is how far an update has come. It is derived.
+// stage is how far an update has come. It is derived after each input, and never written by an action.
 type stage uint8
 
 const (
-	stageNone        stage = iota
-	stageChecking          // its preflight, or that of a requirement, has yet to pass
-	stageParked            // the old process serves on until something else has started
-	stageHeld              // as parked, but that start has failed or is late
-	stageDue               // the old process stops, once its successors have
-	stageOverlapping       // the new process starts beside the old
+	stageNone stage = iota
+	// stageChecking means that the preflight of the service, or of one that it requires, has yet to pass.
+	stageChecking
+	// stageParked means that the old process serves on until another service has started.
+	stageParked
+	// stageHeld is like stageParked, but that other start has failed or is late.
+	stageHeld
+	// stageDue means that the old process is to stop, once its successors have.
+	stageDue
+	// stageOverlapping means that the new process starts, or has started, beside the old.
+	stageOverlapping
 	stageReloading
-	stageNeedless // nothing is left to do
+	// stageNeedless means that the update has nothing left to do.
+	stageNeedless
 	stageCount
 )
 
+// deriveStage works out an update's stage. The first case that applies wins. The first cases concern the services
+// that this one requires, as their updates can overrule its own order.
 func (s *service) deriveStage() stage {
-	u, at := s.update, &s.requirementsAt
-	switch {
-	case u == nil && s.replacement() != nil:
+	u, requirements := s.update, &s.requirementsAt
+	if u == nil && s.replacement() != nil {
+		// The update has spawned its process and ended, but that process has yet to take over.
 		return stageOverlapping
-	case u == nil:
+	}
+	if u == nil {
 		return stageNone
-	case s.serving() != nil && (!u.approved || at[stageChecking] > 0):
+	}
+	awaitsPreflight := !u.approved || requirements[stageChecking] > 0
+	restartsAnyway := u.follows || u.own == restart
+	switch {
+	case awaitsPreflight && s.serving() != nil:
+		// No process is disturbed until it is known that the change can go ahead. If the old process has died, there
+		// is nothing to protect, and the start runs the preflight instead.
 		return stageChecking
-	case at[stageDue] > 0 && (u.follows || u.own == restart):
-		// The requirement stops only after this service, which therefore cannot serve on.
+	case requirements[stageDue] > 0 && restartsAnyway:
+		// A requirement stops only after this service has, so this service cannot serve on, whatever its order.
 		return stageDue
 	case u.own == restart && u.handsOverPort:
+		// Another service needs the old process's port, and its start may be just what this update would wait for.
 		return stageDue
-	case at[stageParked]+at[stageOverlapping] > 0:
+	case requirements[stageParked]+requirements[stageOverlapping] > 0:
+		// A requirement's old process still serves. Until that is settled, it is not known whether this service must
+		// stop with it, and a new process would meet the wrong version.
 		return stageParked
 	case u.own == leave && s.work.is(reloading):
-		return stageReloading // the kernel has yet to accept the signal
-	case u.own == leave && u.follows && at[stageHeld] > 0:
+		// A reload signal is sent only once, so own was cleared when it was asked for. Its result is yet to come.
+		return stageReloading
+	case u.own == leave && u.follows && requirements[stageHeld] > 0:
+		// The service has no change of its own, but must restart if the requirement's update ever goes ahead.
 		return stageHeld
 	case u.own == leave:
+		// The change has been undone or reloaded, or the requirement that was followed did not restart.
 		return stageNeedless
 	}
-	switch order := s.updateOrder(); {
+	return s.deriveOwnStage()
+}
+
+// deriveOwnStage is deriveStage for an update that has a restart or a reload of its own to make.
+func (s *service) deriveOwnStage() stage {
+	switch u, order := s.update, s.updateOrder(); {
 	case u.own == restart && order == plan.StopFirst:
+		// The old process goes first, and the start then does the waiting for predecessors.
 		return stageDue
 	case u.wait.held || u.wait.overdue > 0:
+		// A predecessor, such as a migration, has failed or is late. The request ends, but the update waits on.
 		return stageHeld
 	case u.wait.closed():
+		// A predecessor is still on its way, and the old process serves meanwhile.
 		return stageParked
 	case u.own == reload:
 		return stageReloading
 	case order == plan.JobsFirst:
+		// The jobs are done, which is all that "jobs-first" keeps the old process for.
 		return stageDue
+	default:
+		// Only "start-first" is left.
+		return stageOverlapping
 	}
-	return stageOverlapping
 }
 
+// updateOrder returns the order that an update really has, which may not be the one in the config.
 func (s *service) updateOrder() plan.UpdateOrder {
 	switch order := s.config.Update.Order; {
 	case !s.update.mayOverlap, s.update.handsOverPort:
+		// The old process is not serving, or cannot be allowed to.
 		return plan.StopFirst
 	case order == plan.StartFirst && s.approval.portsBusy:
+		// The old process has bound a port that is to be held, so the two cannot overlap.
 		return plan.JobsFirst
 	case order == plan.StopFirst && s.update.afterFailedJob:
 		return plan.JobsFirst
@@ -100,7 +138,8 @@ func (s *service) updateOrder() plan.UpdateOrder {
 func (c *Core) askUpdate(s *service, r *request, ask update) {
 	s.setGoalUp(r, ask.cause)
 	c.touch(s)
-	if ask.own == restart && (ask.forced || s.rejected.is(replacementFailed)) {
+	retriesRejected := ask.forced || s.rejected.is(replacementFailed)
+	if ask.own == restart && retriesRejected {
 		s.forgetRejection()
 	}
 	ask.handsOverPort = s.handsOverPort(c.plan)
@@ -141,7 +180,8 @@ func (c *Core) advanceUpdate(s *service) bool {
 		c.dropUpdate(s)
 		return true
 	case p == nil && s.awaitsStart() && s.updateWaits():
-		return false // the old config comes back meanwhile
+		// The old process has died. start brings back its revision, and the update waits on.
+		return false
 	case p == nil:
 		c.restartForUpdate(s)
 		return true
@@ -151,13 +191,14 @@ func (c *Core) advanceUpdate(s *service) bool {
 	case s.work != nil, s.processIn(spawning) != nil:
 		return false
 	case !u.approved:
-		return c.afterPreflight(s, func(*plan.Revision) {}) // the stage that follows is yet to be derived
+		// There is nothing to do after this preflight but to derive the next stage.
+		return c.afterPreflight(s, func(*plan.Revision) {})
 	case s.stage == stageDue && s.successorsStopping == 0:
 		return c.afterPreflight(s, func(*plan.Revision) { c.stopForUpdate(s) })
 	case s.stage == stageOverlapping:
 		return c.overlap(s)
 	case s.stage == stageReloading && p.phase == ready && p == s.serving():
-		// A signal must not arrive before its handler is in place.
+		// A reload waits for readiness, as a signal must not arrive before its handler is in place.
 		return c.afterPreflight(s, func(wanted *plan.Revision) { c.reload(p, wanted) })
 	case s.stage == stageReloading && p.overdue:
 		c.failUpdate(s, errNotReady(p, c.now))
@@ -169,8 +210,8 @@ func (c *Core) advanceUpdate(s *service) bool {
 // updateWaits reports whether the old revision is meant to serve until another service has started.
 func (s *service) updateWaits() bool { return s.stage == stageParked || s.stage == stageHeld }
 
-// afterPreflight reads the files again, and acts if they are what the preflight passed.
-// Otherwise it begins that preflight. It reports whether anything has changed.
+// afterPreflight reads the files again, and calls act with the wanted revision if that has passed its preflight.
+// Otherwise it begins the reading or the preflight. It reports whether anything has changed.
 func (c *Core) afterPreflight(s *service, act func(wanted *plan.Revision)) bool {
 	u, p := s.update, s.newest()
 	if p.mustFinishStartBefore(s.wanted) || c.waitsForPin(s) {
@@ -228,8 +269,8 @@ func (c *Core) restartForUpdate(s *service) {
 	c.detachUpdate(s)
 }
 
-// overlap starts the new process beside the old. Only the newest ready process
-// serves on, so a second one is ended, or is let take over once it has lived a second.
+// overlap starts the new process beside the old. If an earlier update has left a replacement, only one of the two may
+// serve on. So that replacement is ended, or if it is ready, it is given the moment that it needs to take over.
 func (c *Core) overlap(s *service) bool {
 	switch second, own := s.replacement(), s.waitForOwnProcesses(); {
 	case second != nil && second.phase == ready:
@@ -237,7 +278,8 @@ func (c *Core) overlap(s *service) bool {
 	case second != nil:
 		c.terminate(second, cause{kind: newerConfig})
 	case own.held:
-		c.failUpdate(s, errCannotStop(s.processIn(unkillable))) // it would otherwise wait for that process for ever
+		// The update would otherwise wait for ever for a process that will not die.
+		c.failUpdate(s, errCannotStop(s.processIn(unkillable)))
 	case own.closed(), c.closing, c.waitsForPort(s):
 		return false
 	default:
@@ -253,7 +295,8 @@ func (c *Core) overlap(s *service) bool {
 func (c *Core) endUpdate(s *service) {
 	for _, t := range s.openTasks() {
 		if t.forUpdate && t.request.failed() && !t.started {
-			c.holdTask(t) // it was only to follow a requirement, whose update has failed
+			// The service was only to follow a requirement, and that requirement's update has failed.
+			c.holdTask(t)
 		}
 	}
 	c.dropUpdate(s)

@@ -42,7 +42,8 @@ func (s *service) isReadyOrDone() bool {
 	if s.scheduled() {
 		return !s.schedule.failure.isFailure() && !s.retry.neverStarted
 	}
-	return s.outcome.done() || s.runs() && s.serving().phase == ready
+	isReady := s.runs() && s.serving().phase == ready
+	return s.outcome.done() || isReady
 }
 
 func (s *service) deriveView() View {
@@ -83,7 +84,7 @@ func (s *service) deriveView() View {
 // policy, that is the case only once the new revision has been refused, or has to wait.
 func (s *service) keepsOwnChecks() bool {
 	p := s.latest
-	if s.removed || !s.goal.up || p.revision.Config == s.config {
+	if p == nil || s.removed || !s.goal.up || p.revision.Config == s.config {
 		return false
 	}
 	wasRefused := s.rejected != nil || s.unreadable != nil || p.isFallback
@@ -93,7 +94,7 @@ func (s *service) keepsOwnChecks() bool {
 // EmptyView returns the view of a service that has never run.
 func EmptyView(name string) View { return View{Service: checkrules.Service{Name: name}} }
 
-// status maps the service to the four words that clients know.
+// status maps the service's state to the four words that upstream's clients know.
 func (s *service) status() client.ServiceStatus {
 	leads := s.latest != nil && s.latest.leader
 	switch p := s.serving(); {
@@ -109,8 +110,8 @@ func (s *service) status() client.ServiceStatus {
 	return client.ServiceInactive
 }
 
-// Serving returns the process that signals for a service go to, and the config
-// that it runs. The id is 0 if its leader has exited, and the config nil if none is live.
+// Serving returns the process that signals for a service go to, and its revision. The id is 0 if the process's leader
+// has exited. The revision is nil if no process is live.
 func (c *Core) Serving(name string) (ProcessID, *plan.Revision) {
 	s := c.services[name]
 	if s == nil || s.latest == nil || !s.latest.live() {
@@ -129,9 +130,10 @@ func (c *Core) Context(name string) (*plan.Config, *plan.Revision) {
 	if s == nil || s.removed {
 		return nil, nil
 	}
-	servesOn := s.config.Update.MayRunOldConfig() || s.rejected != nil
-	if p := s.latest; p != nil && p.live() && (servesOn || s.keepsOwnChecks()) {
-		return s.config, p.revision
+	servesOn := s.config.Update.MayRunOldConfig() || s.rejected != nil || s.keepsOwnChecks()
+	isLive := s.latest != nil && s.latest.live()
+	if isLive && servesOn {
+		return s.config, s.latest.revision
 	}
 	return s.config, s.wanted
 }

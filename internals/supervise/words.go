@@ -144,7 +144,7 @@ func (o outcome) lastOutput() Output {
 	return o.exit.of.output
 }
 
-// whyStarted words why, which is the cause of the process's start, and adds what was new in its config.
+// whyStarted words the cause of a process's start, and adds what was new in its config.
 func (p *proc) whyStarted(why cause) string {
 	switch {
 	case why.kind == rolledBack:
@@ -188,7 +188,7 @@ func (w wait) String() string {
 	return "is about to start"
 }
 
-// failing says how a service fails those that wait for it.
+// failing says why a service is of no use to those that wait for it.
 func (s *service) failing() string {
 	wasReady := s.latest != nil && !s.latest.readyAt.IsZero()
 	switch {

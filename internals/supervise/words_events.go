@@ -25,8 +25,8 @@ func (c *Core) log(s *service, format string, args ...any) string {
 
 func (c *Core) warn(s *service, format string, args ...any) { c.emit(Warn{c.log(s, format, args...)}) }
 
-// tellTasks adds to the logs of a service's tasks of one kind.
-func (c *Core) tellTasks(s *service, kind client.ChangeKind, text string) {
+// logToTasks adds a line to the log of each of a service's tasks of one kind.
+func (c *Core) logToTasks(s *service, kind client.ChangeKind, text string) {
 	for _, t := range s.tasks {
 		if t.kind == kind {
 			c.emit(TaskLogged{t.id, text})
@@ -55,7 +55,7 @@ func (c *Core) rememberEnd(p *proc, event client.HistoryEvent, a account, quoted
 func (c *Core) sayStarted(p *proc) {
 	s, why := p.service, p.whyStarted(p.startedBy)
 	if p.generation > 1 && p.startedBy.kind != isScheduled {
-		c.tellTasks(s, client.KindStart, c.log(s, "restarting: %s", why))
+		c.logToTasks(s, client.KindStart, c.log(s, "restarting: %s", why))
 	}
 	c.log(s, "starting: %s", p.revision.Command)
 	var before, after string
@@ -100,12 +100,12 @@ func (c *Core) sayReady(p *proc) {
 func (c *Core) sayOverdue(p *proc) { c.log(p.service, "is %s", notReady(p, c.now)) }
 
 func (c *Core) sayStopping(p *proc) {
-	c.tellTasks(p.service, client.KindStop, c.log(p.service, "stopping: %s", p.stoppedBy))
+	c.logToTasks(p.service, client.KindStop, c.log(p.service, "stopping: %s", p.stoppedBy))
 }
 
 func (c *Core) sayKilled(p *proc) {
 	text := c.log(p.service, "did not stop within its kill-delay (%s), so it is killed with SIGKILL.", *p.outlasted)
-	c.tellTasks(p.service, client.KindStop, text)
+	c.logToTasks(p.service, client.KindStop, text)
 }
 
 func (c *Core) sayUnkillable(p *proc) { c.warn(p.service, "%s.", p.whyUnkillable()) }
@@ -118,13 +118,13 @@ func (p *proc) whyUnkillable() string {
 }
 
 func (c *Core) sayStopSignalRefused(p *proc) {
-	c.tellTasks(p.service, client.KindStop, c.log(p.service, "did not get its stop signal: %v", p.refusal))
+	c.logToTasks(p.service, client.KindStop, c.log(p.service, "did not get its stop signal: %v", p.refusal))
 }
 
 func (c *Core) sayStopCommandHung(p *proc) {
 	s := p.service
 	text := c.log(s, "has a stop-command that still runs at kill-delay (%s), so that is killed.", s.config.KillDelay)
-	c.tellTasks(s, client.KindStop, text)
+	c.logToTasks(s, client.KindStop, text)
 }
 
 func (c *Core) saySocketFault(s *service) { c.warn(s, "%s", s.socketFault) }
@@ -205,7 +205,7 @@ func (c *Core) sayExited(last *exit, then afterExit) {
 
 func (c *Core) sayLastOutput(s *service, output Output) {
 	if len(output.Lines) > 0 {
-		c.tellTasks(s, client.KindStart, "Most recent service output:\n"+output.indented())
+		c.logToTasks(s, client.KindStart, "Most recent service output:\n"+output.indented())
 	}
 }
 
@@ -242,7 +242,8 @@ func newEnding(s *service, key string, code int, output Output) Ending {
 
 func (c *Core) sayGaveUp(s *service) {
 	c.warn(s, "%s", s.gaveUp(s.outcome))
-	if s.outcome.exit == nil { // otherwise the exit says so
+	// After an exit, the history's entry for that exit already says that the service has given up.
+	if s.outcome.exit == nil {
 		why := account{reason: s.gaveUp(s.outcome), summary: s.gaveUp(s.outcome.concise())}
 		c.rememberAccount(s, client.EventStop, why)
 	}
@@ -261,7 +262,7 @@ func (c *Core) sayStopCommandEnded(p *proc, result CommandResult) {
 	if s.config.StopSignal == 0 {
 		next = "is left until its kill-delay"
 	}
-	c.tellTasks(s, client.KindStop, c.log(s, "%s, as its %v", next, errCommand("stop-command", result)))
+	c.logToTasks(s, client.KindStop, c.log(s, "%s, as its %v", next, errCommand("stop-command", result)))
 }
 
 func (c *Core) saySchedule(t *task) {
@@ -318,7 +319,7 @@ func (c *Core) sayReloaded(p *proc, wanted *plan.Revision) {
 	if wanted.ReloadCommand == nil {
 		how = process.SignalName(wanted.ReloadSignal)
 	}
-	c.tellTasks(s, client.KindReload, c.log(s, "reloading with %s: %s", how, why))
+	c.logToTasks(s, client.KindReload, c.log(s, "reloading with %s: %s", how, why))
 	c.remember(s, client.EventReload, why.String(), Output{})
 }
 
@@ -333,7 +334,8 @@ func (c *Core) sayRolledBack(s *service, r *rejection) {
 	} else {
 		c.log(s, "%s", s.rejectionText(r))
 	}
-	if s.serving() != nil { // otherwise the start of the old config says so
+	// If no process serves on, the history's entry for the start of the old revision tells of the rollback.
+	if s.serving() != nil {
 		event := client.EventStop
 		if r.process == nil {
 			event = client.EventReload
@@ -405,7 +407,7 @@ func (c *Core) sayAlreadyDone(s *service) {
 	if s.outcome.kind == jobSkipped {
 		text = s.sentence("is already done: %q exists.", s.config.Creates)
 	}
-	c.tellTasks(s, client.KindStart, text)
+	c.logToTasks(s, client.KindStart, text)
 }
 
 // Signalled is the history's entry for a signal that someone asked for.

@@ -8,7 +8,7 @@ import (
 	"github.com/pebble/pebble/internals/plan"
 )
 
-// notes are the few words that the Notes column has room for.
+// notes returns the few words that fit in the Notes column of "pebble services".
 func (s *service) notes(changed plan.Changes, downChecks []string) (notes []string) {
 	if len(changed) > 0 {
 		notes = append(notes, "stale: "+changed.String())
@@ -30,7 +30,7 @@ func (s *service) notes(changed plan.Changes, downChecks []string) (notes []stri
 	if s.skipsRuns() {
 		notes = append(notes, "skips runs")
 	}
-	note, blamed := s.lifeNote()
+	note, blamed := s.processNote()
 	if note != "" {
 		notes = append(notes, note)
 	}
@@ -49,8 +49,9 @@ var rejectionNotes = [...]string{
 	wasRolledBack:     "rolled back",
 }
 
-// lifeNote says where the service is in its life, and which check that names.
-func (s *service) lifeNote() (note, check string) {
+// processNote says what state the service's process is in. If the note blames a check, it also returns that check's
+// name.
+func (s *service) processNote() (note, check string) {
 	if p := s.serving(); p != nil {
 		return p.note()
 	}
@@ -145,7 +146,8 @@ func (s *service) whatIsNext(now time.Time) string {
 	case s.retry.state == backingOff:
 		return fmt.Sprintf("next start in %s", brief(max(s.retry.until.Sub(now), 0)))
 	case w.kind == forOwnStop && s.config.Schedule != nil && s.next.cause.kind == noCause:
-		return "it runs again at its next time" // a run is being stopped, and none has been asked for
+		// A run is being stopped, and no other has been asked for.
+		return "it runs again at its next time"
 	case w.kind == forOwnStop:
 		return "it starts again once it has stopped"
 	case w.kind == forPredecessor:

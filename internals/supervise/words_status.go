@@ -19,7 +19,7 @@ const (
 	revertHint = "to undo the last change, run: pebble revert --replan"
 )
 
-// trouble is a status reason, less its subject. Its zero value is none.
+// trouble is a status reason without the name of its service. Its zero value means that all is well.
 type trouble struct {
 	status        client.State
 	message, hint string
@@ -70,12 +70,12 @@ func (c *Core) Reasons(now time.Time) (reasons []client.StatusReason) {
 	})
 	for _, name := range slices.Sorted(maps.Keys(c.services)) {
 		s := c.services[name]
-		// Its life and its config are told apart, so that neither hides the other.
-		troubles := append([]trouble{s.life(now, required[name])}, s.configTroubles(now)...)
+		// Problems of the process and of the config are reported separately, so that neither hides the other.
+		troubles := append([]trouble{s.processTrouble(now, required[name])}, s.configTroubles(now)...)
 		troubles = append(troubles, s.socketTroubles(troubles[0])...)
 		troubles = append(troubles, s.fileTroubles()...)
 		if c.closing {
-			troubles = []trouble{s.lifeAtShutdown(now)}
+			troubles = []trouble{s.shutdownTrouble(now)}
 		}
 		for _, t := range troubles {
 			if t.status != "" {
@@ -102,11 +102,12 @@ func (s *service) troubledBy() string {
 	return ""
 }
 
-// life tells of a service that should run or be done, and is not. requirer names
-// one that requires it, if any does.
-func (s *service) life(now time.Time, requirer string) trouble {
+// processTrouble describes a service that should be running or done, and is not. requirer names a service that
+// requires it, or is "".
+func (s *service) processTrouble(now time.Time, requirer string) trouble {
 	retry := "fix it, then run: pebble start " + shlex.Quote(s.name)
-	if s.enabled() && s.config.Schedule == nil || requirer != "" {
+	replanStartsIt := s.enabled() && s.config.Schedule == nil
+	if replanStartsIt || requirer != "" {
 		retry = fixHint
 	}
 	switch p := s.newest(); {
@@ -134,15 +135,16 @@ func (s *service) life(now time.Time, requirer string) trouble {
 	case s.outcome.kind == cannotStart:
 		return newTrouble(client.StateFailed, s.outcome.String(), retry)
 	case s.scheduled() && !s.isRetrying() && !s.wait.held:
-		return trouble{} // a run is as planned
+		// A scheduled job is as planned both during a run and between runs.
+		return trouble{}
 	case s.removed && p == nil:
 		return trouble{}
 	case s.runs():
-		return p.life(now)
+		return p.trouble(now)
 	case s.awaitsStart():
-		return s.lifeBeforeStart(now)
+		return s.troubleBeforeStart(now)
 	}
-	return s.lifeAtRest(requirer)
+	return s.restingTrouble(requirer)
 }
 
 func (s *service) skippedRunsTrouble(now time.Time) trouble {
@@ -159,7 +161,7 @@ func (s *service) skippedRunsTrouble(now time.Time) trouble {
 	return newTrouble(client.StateDegraded, message, hint)
 }
 
-func (p *proc) life(now time.Time) trouble {
+func (p *proc) trouble(now time.Time) trouble {
 	s, age := p.service, brief(now.Sub(p.startedAt))
 	subject := ""
 	if p == s.replacement() {
@@ -206,7 +208,7 @@ func (s *service) loopTrouble(p *proc, age time.Duration) string {
 	return message
 }
 
-func (s *service) lifeBeforeStart(now time.Time) trouble {
+func (s *service) troubleBeforeStart(now time.Time) trouble {
 	w := s.waitingFor()
 	switch {
 	case s.pausesBetweenRuns():
@@ -224,7 +226,7 @@ func (s *service) lifeBeforeStart(now time.Time) trouble {
 	return newTrouble(client.StateStarting, "is about to start: "+s.next.cause.concise().String(), "")
 }
 
-// waitingFor is the start gate, and then the wait for a port.
+// waitingFor returns the start gate or, if that is open, the wait for a port.
 func (s *service) waitingFor() wait {
 	if !s.wait.closed() && s.ports.blocker != nil {
 		return wait{kind: forPort, on: s.ports.blocker}
@@ -254,7 +256,7 @@ func (s *service) retryTrouble(now time.Time) trouble {
 	return newTrouble(client.StateDegraded, what+s.tally()+s.suspicionAt(now), s.trialHint()).then(next).quoting(output)
 }
 
-// trialHint points to the way back from a config that fails, where an earlier one did not.
+// trialHint says how to get back from a config that fails, if an earlier config worked.
 func (s *service) trialHint() string {
 	if s.lastGood != nil && s.retry.revision != nil && !s.retry.revision.SameProcess(s.lastGood.Config) {
 		return revertHint
@@ -262,12 +264,13 @@ func (s *service) trialHint() string {
 	return ""
 }
 
-// lifeAtRest tells of a service that no process is on its way for.
-func (s *service) lifeAtRest(requirer string) trouble {
+// restingTrouble describes a service for which no process is on its way.
+func (s *service) restingTrouble(requirer string) trouble {
 	stopped := func(message string) trouble { return newTrouble(client.StateStopped, message, replanHint) }
 	done := s.outcome.done() && s.config.Schedule == nil
+	isMissed := requirer != "" && s.down()
 	switch {
-	case !s.enabled() && (requirer == "" || !s.down()):
+	case !s.enabled() && !isMissed:
 	case s.processIn(stopping, killed) != nil && !s.goal.up && !done:
 		return newTrouble(client.StateStopped, "is stopping: "+s.goal.cause.String(), "")
 	case s.serving() != nil:
@@ -291,9 +294,9 @@ func (s *service) lifeAtRest(requirer string) trouble {
 	return trouble{}
 }
 
-// lifeAtShutdown gives no hint, and promises no start.
-func (s *service) lifeAtShutdown(now time.Time) trouble {
-	switch t := s.life(now, ""); {
+// shutdownTrouble describes a service while the daemon shuts down. It gives no hint, and promises no start.
+func (s *service) shutdownTrouble(now time.Time) trouble {
+	switch t := s.processTrouble(now, ""); {
 	case t.status == client.StateFailed:
 		t.hint = ""
 		return t
@@ -305,6 +308,7 @@ func (s *service) lifeAtShutdown(now time.Time) trouble {
 	return trouble{}
 }
 
+// configTroubles describes how, and why, a service does not run the plan's config.
 func (s *service) configTroubles(now time.Time) (troubles []trouble) {
 	changed, r := s.staleInputs(), s.currentRejection()
 	stale := newTrouble(client.StateStale, fmt.Sprintf("runs an old config (%s)", changed), "")
@@ -350,7 +354,7 @@ func (s *service) configTroubles(now time.Time) (troubles []trouble) {
 func (s *service) rejectionTrouble(r *rejection, stale bool) trouble {
 	t := trouble{status: client.StateDegraded, hint: fixHint}
 	switch {
-	case r.kind == replacementFailed, r.kind == wasRolledBack:
+	case r.followsTrial():
 		t.message = s.rejectionText(r.concise())
 		t.output = r.output()
 		if r.kind == wasRolledBack {
@@ -389,7 +393,7 @@ func (s *service) fileTroubles() []trouble {
 	return []trouble{newTrouble(client.StateDegraded, message, "").then("it keeps trying")}
 }
 
-// tally counts restarts, and tells crashes from deploys unless all were crashes.
+// tally words the number of restarts. It says how many followed a crash, unless all did.
 func (s *service) tally() string {
 	restarts, crashes := s.restartCount(), s.crashCount()
 	text := fmt.Sprintf("; restarted %d times", restarts)
