@@ -58,9 +58,9 @@ func (t *Transition) takeDefinition(wanted *plan.CheckConfig, isAlone bool) {
 }
 
 func (t *Transition) setTrial(next trial) {
-	switch {
-	case next.previous == t.trial.previous:
-	case next.previous == nil:
+	switch next.previous {
+	case t.trial.previous:
+	case nil:
 		t.do(SavePrevious{})
 	default:
 		t.do(SavePrevious{next.previous.Entry})

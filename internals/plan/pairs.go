@@ -36,17 +36,6 @@ func MergePairs(parts []Pairs) Pairs {
 	return merged
 }
 
-// get returns the value of a key, or "".
-func (p Pairs) get(key string) string {
-	i, found := slices.BinarySearchFunc(p, key, func(item pair, key string) int {
-		return strings.Compare(item.key, key)
-	})
-	if !found {
-		return ""
-	}
-	return p[i].value
-}
-
 // differingKeys returns the keys that only one list has, or whose values differ.
 func differingKeys(a, b Pairs) (keys []string) {
 	zip(a, b, func(inA, inB *pair) {

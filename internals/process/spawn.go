@@ -239,12 +239,17 @@ func IsShortage(err error) bool {
 	return errno == syscall.EAGAIN || errno == syscall.EMFILE || errno == syscall.ENFILE || errno == syscall.ENOMEM
 }
 
+// IsDiskFull reports whether a write has failed for lack of space.
+func IsDiskFull(err error) bool {
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
+}
+
 // IsTransient reports whether a start has failed for a reason that lies outside its
-// config and may pass by itself: a shortage, a mount that hangs or is cut off, or an
+// config and may pass by itself: a shortage, a full disk, a mount that hangs or is cut off, or an
 // address that is taken or has not been assigned yet.
 func IsTransient(err error) bool {
 	addressUnavailable := errors.Is(err, syscall.EADDRINUSE) || errors.Is(err, syscall.EADDRNOTAVAIL)
-	return IsShortage(err) || pathguard.IsHung(err) || hasLostServer(err) || addressUnavailable
+	return IsShortage(err) || IsDiskFull(err) || pathguard.IsHung(err) || hasLostServer(err) || addressUnavailable
 }
 
 // Environ returns the daemon's environment with vars added. A variable in vars replaces the

@@ -255,7 +255,8 @@ func (w *world) works(revision *plan.Revision) bool {
 	if revision == nil || w.revoked[revision.Env["V"]] || revision.Env["DEFECT"] != "" {
 		return false
 	}
-	hasBadFile := len(revision.Files) > 0 && slices.Contains([]string{sickContents, badContents}, revision.Files[0].Data)
+	hasBadFile := len(revision.Files) > 0 &&
+		slices.Contains([]string{sickContents, badContents}, revision.Files[0].Data)
 	return !hasBadFile && revision.Checks[0].Entry.Exec.Command == "probe "+revision.Env["API"]
 }
 

@@ -196,6 +196,12 @@ func (c *Core) failStart(p *proc, action plan.Action) {
 func (c *Core) failSpawn(s *service, p *proc, err error) {
 	s.goal.with = nil
 	c.sayCannotStart(s, err)
+	if p != nil && c.hasWayBack(p) && process.IsDiskFull(err) && s.goal.up {
+		// The revision's files could not be written, which is no reason to bar it once there is room.
+		c.endStartTasks(s, errCannotStart(err))
+		c.failPreflight(s, p.revision, errUnrunnable(err))
+		return
+	}
 	if p != nil && c.hasWayBack(p) {
 		c.failNewProcess(p, failure{err: err})
 		return

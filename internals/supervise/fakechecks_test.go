@@ -121,7 +121,8 @@ func (w *world) answersProbe(s *fakeService, version string) bool {
 		return version == anyVersion
 	}
 	for _, other := range s.processes {
-		if other.leader && !other.signalled && sharesSocket(p.config.Config, other.config.Config) && oneIn(w.random, 2) {
+		if other.leader && !other.signalled && sharesSocket(p.config.Config, other.config.Config) &&
+			oneIn(w.random, 2) {
 			p = other
 		}
 	}

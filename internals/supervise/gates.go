@@ -14,7 +14,7 @@ type wait struct {
 	held bool
 	// on is the service that is waited for, or nil.
 	on *service
-	// overdue is the ready timeout that this service, or one that it waits for in turn, has passed. It is 0 if none has.
+	// overdue is the ready timeout that the other service, or one that it waits for in turn, has passed, or 0.
 	overdue time.Duration
 }
 

@@ -110,6 +110,7 @@ func (c *Core) applyDecision(r *request, s *service, d decision, with cohort) {
 	switch {
 	case d.verb == refuse:
 		c.undoEdits(s)
+		c.retryUpdateIfShortage(s, d.err)
 	case d.verb == stop, d.verb == withdraw:
 		c.askStop(s, r, d.cause)
 	case d.verb == armSchedule:

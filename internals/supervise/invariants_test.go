@@ -235,7 +235,8 @@ func (w *world) checkCause(s *fakeService, why causeKind, planned *plan.Config) 
 	if byPlan && !s.hadNoSchedule {
 		violated("%s is scheduled, but runs because of a boot or a replan", s.name)
 	}
-	if s.automaticAt != w.moves || why != processExited || s.automaticHash != w.core.services[s.name].retry.revision.Hash {
+	if s.automaticAt != w.moves || why != processExited ||
+		s.automaticHash != w.core.services[s.name].retry.revision.Hash {
 		s.automatic, s.automaticAt, s.automaticHash = nil, w.moves, w.core.services[s.name].retry.revision.Hash
 		return
 	}
@@ -581,7 +582,8 @@ func (w *world) isBlockedForGood(s *service) bool {
 	if s.serving() != nil {
 		return false
 	}
-	return w.waitsOnFailure(s) || s.retry.spawnErr != nil && w.service(s.name).spawnFailed && len(s.retry.revision.Listen) > 0
+	return w.waitsOnFailure(s) ||
+		s.retry.spawnErr != nil && w.service(s.name).spawnFailed && len(s.retry.revision.Listen) > 0
 }
 
 func (w *world) waitsOnFailure(s *service) bool {
@@ -602,7 +604,8 @@ func (w *world) hasLastingFailure() bool {
 		runsInBackground := s.latest != nil && s.latest.live() && !s.latest.leader
 		wasEdited := s.serving() != nil && len(s.serving().edited) > 0
 		return wasEdited || exitOvertaken || s.outcome.isFailure() || s.outcome.kind == exitedUnready || s.rejected != nil ||
-			outdated || stopped || blocked || s.removed || runsInBackground
+			outdated || stopped || blocked || s.removed ||
+			runsInBackground
 	})
 }
 

@@ -171,8 +171,10 @@ func (c *Core) failPreflight(s *service, revision *plan.Revision, err error) {
 	if !alreadyRuns || !process.IsTransient(err) {
 		s.rejected = &rejection{kind: preflightFailed, revision: revision, at: c.now, err: err}
 	}
-	if s.config.AutoReplan || process.IsShortage(err) {
+	if s.config.AutoReplan {
 		c.retryUpdateLater(s, err)
+	} else {
+		c.retryUpdateIfShortage(s, err)
 	}
 	s.approval = approval{}
 	s.preflights = 0
@@ -181,6 +183,6 @@ func (c *Core) failPreflight(s *service, revision *plan.Revision, err error) {
 		c.failUpdate(s, err)
 		return
 	}
-	s.next.fallsBack = true
+	s.next.fallsBack = s.serving() == nil
 	c.endStartTasks(s, err)
 }

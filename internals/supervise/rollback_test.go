@@ -228,7 +228,9 @@ func (*rollbackSuite) TestAutoReplanRetriesAFailedPreflightAndWarnsOnce(c *C) {
 func (*rollbackSuite) TestAFailedMigrationBringsBackTheLastGoodRevisionUntilItSucceeds(c *C) {
 	const app = "b: requires: [a], " + rollsBack
 	play(c, "a: type: oneshot\n"+app+"environment: {V: old}", func(w scenario) {
-		w.deploy("a: type: oneshot, on-failure: restart, environment: {MANNER: crashes}\n" + app + "environment: {V: new}")
+		w.deploy(
+			"a: type: oneshot, on-failure: restart, environment: {MANNER: crashes}\n" + app + "environment: {V: new}",
+		)
 		c.Check(w.version("b"), Equals, "old")
 		c.Check(w.inCore("b").rejected, IsNil)
 		w.crash("b")
@@ -356,5 +358,17 @@ func (*rollbackSuite) TestAFailureAfterAChangeToAWatchedFileNamesTheFile(c *C) {
 		c.Assert(w.outcome(w.replan()), Equals, "done")
 		w.crash("a")
 		c.Check(w.reasons(), Matches, `.*a change to /site.conf, which is only watched; "files" would restore it.*`)
+	})
+}
+
+func (*rollbackSuite) TestADiskThatFillsAfterThePreflightBarsNothing(c *C) {
+	play(c, "a: "+rollsBack+hasOwnFile, func(w scenario) {
+		w.write("a", "new")
+		w.diskFullUntil = w.now.Add(5 * time.Second)
+		w.crash("a")
+		w.pass(10 * time.Second)
+		c.Assert(w.service("a").live().loaded, Equals, "")
+		c.Check(w.outcome(w.replan()), Equals, "done")
+		c.Check(w.service("a").live().loaded, Equals, "new")
 	})
 }

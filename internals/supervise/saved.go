@@ -96,7 +96,11 @@ func (c *Core) save(s *service) {
 	saved.rejected = rejected
 	effect := SaveRevisions{Service: s.name, LastGood: lastGood, LastGoodChanged: lastGoodChanged}
 	if rejected != nil {
-		effect.Rejection = SavedRejection{rejected.revision.Fingerprint(), rejected.concise().err.Error(), rejected.aborted}
+		effect.Rejection = SavedRejection{
+			rejected.revision.Fingerprint(),
+			rejected.concise().err.Error(),
+			rejected.aborted,
+		}
 	}
 	c.emit(effect)
 }

@@ -39,13 +39,14 @@ func (c *Core) start(s *service) bool {
 	r := readings[0]
 	wanted := r.Revision
 	switch _, isFallback := s.nextRevision(wanted); {
-	case r.Created:
+	case r.Created && r.Err == nil:
 		c.skipJob(s, outcome{kind: jobSkipped, revision: wanted})
 	case s.next.isDoneWith(wanted):
 		c.skipJob(s, outcome{kind: jobDone, revision: wanted})
 	case isFallback:
 		if r.Err != nil {
 			c.endStartTasks(s, errCannotStart(r.Err))
+			c.retryUpdateIfShortage(s, r.Err)
 		}
 		s.next.fallsBack = true
 		s.next.replaces = true

@@ -223,6 +223,7 @@ func (c *Core) afterPreflight(s *service, act func(wanted *plan.Revision)) bool 
 		return false
 	case readings[0].Err != nil:
 		c.failUpdate(s, readings[0].Err)
+		c.retryUpdateIfShortage(s, readings[0].Err)
 		return true
 	}
 	wanted := readings[0].Revision

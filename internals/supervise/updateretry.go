@@ -1,6 +1,10 @@
 package supervise
 
-import "time"
+import (
+	"time"
+
+	"github.com/pebble/pebble/internals/process"
+)
 
 // updateRetry is an update that the daemon owes a service, with no request to come. It follows a failure that was
 // not the new revision's fault, a failed preflight under "auto-replan", or a neighbour's rollback to other ports.
@@ -32,6 +36,14 @@ func (r *updateRetry) noteSuccess() {
 func (c *Core) retryUpdateLater(s *service, err error) {
 	delay := s.config.Backoff.After(s.updateRetry.delay)
 	s.updateRetry = updateRetry{owed: true, at: c.now.Add(max(delay, autoReplanDelay)), delay: delay, err: err}
+}
+
+// retryUpdateIfShortage is retryUpdateLater for an update that failed only because the daemon is short of
+// descriptors, processes or memory. It does nothing for any other error.
+func (c *Core) retryUpdateIfShortage(s *service, err error) {
+	if process.IsShortage(err) {
+		c.retryUpdateLater(s, err)
+	}
 }
 
 // followMovedPort has a service replanned soon, as a port that it refers to has been pinned or released.

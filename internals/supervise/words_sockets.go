@@ -21,8 +21,8 @@ func (f socketFault) String() string {
 }
 
 // socketTroubles tells of a server that does not use the sockets that are held for it.
-// life is the trouble that the service's processes are in, if any.
-func (s *service) socketTroubles(life trouble) []trouble {
+// process is the trouble that the service's processes are in, if any.
+func (s *service) socketTroubles(process trouble) []trouble {
 	switch f := s.socketFault; {
 	case f.concerns(s.serving()) && f.err != nil:
 		return []trouble{newTrouble(client.StateDegraded, f.String(), "")}
@@ -32,13 +32,15 @@ func (s *service) socketTroubles(life trouble) []trouble {
 	}
 
 	var failed *proc
+	isFailing := process.status == client.StateDegraded || process.status == client.StateFailed
 	switch r := s.currentRejection(); {
 	case r != nil && r.process != nil:
 		failed = r.process
-	case s.lastExit != nil && (life.status == client.StateDegraded || life.status == client.StateFailed):
+	case s.lastExit != nil && isFailing:
 		failed = s.lastExit.of
 	}
-	if failed == nil || len(failed.revision.Listen) == 0 || !slices.ContainsFunc(failed.output.Lines, saysAddressInUse) {
+	if failed == nil || len(failed.revision.Listen) == 0 ||
+		!slices.ContainsFunc(failed.output.Lines, saysAddressInUse) {
 		return nil
 	}
 	var addresses []string

@@ -77,7 +77,9 @@ func (l *fakeService) run(deliberate bool, span time.Duration) {
 // end ends the process. A nil exit stands for a stop that was requested.
 func (l *fakeService) end(exit *process.Exit) {
 	l.listening.Store(false)
-	l.manager.ServiceChanged(supervise.View{Service: checkrules.Service{Name: "web", Generation: l.generation}, Exit: exit})
+	l.manager.ServiceChanged(
+		supervise.View{Service: checkrules.Service{Name: "web", Generation: l.generation}, Exit: exit},
+	)
 }
 
 func (s *notifySuite) TestCrashLoop(c *C) {
