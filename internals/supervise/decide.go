@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/plan"
 )
 
@@ -152,7 +153,11 @@ func (x *replanInput) decideAlone(name string) decision {
 func (x *replanInput) decideScheduled(config *plan.Config, s *service) decision {
 	changed := x.changes(config.Name)
 	wasServer := s.serving() != nil && !s.serving().revision.Job && len(changed) > 0
+	isBeingStopped := s.goal.cause.kind == becameJob && s.hasTask(client.KindStop)
 	switch {
+	case isBeingStopped && !config.Enabled:
+		// The replan joins the stop that an earlier one began, so that both end the same way.
+		return decision{verb: stop, cause: s.goal.cause}
 	case wasServer && !config.Enabled:
 		return decision{verb: stop, cause: cause{kind: becameJob}, changed: changed}
 	case wasServer:

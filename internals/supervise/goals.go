@@ -61,7 +61,9 @@ func (c *Core) applyDecisions(r *request, decisions map[*service]decision) {
 	for _, s := range slices.Backward(ordered) {
 		d := decisions[s]
 		joinsStop := d.verb == await && s.stopsBeforeStart()
-		if d.verb == stop || d.verb == restart || joinsStop {
+		// A restart that finds its process already being spawned still waits for the old one to stop.
+		joinsRestart := r.kind == client.KindRestart && d.named && s.hasTask(client.KindStop)
+		if d.verb == stop || d.verb == restart || joinsStop || joinsRestart {
 			t := c.addTask(r, s, client.KindStop)
 			t.forUpdate = d.updates(s)
 			t.replaces = d.verb != stop
