@@ -182,7 +182,8 @@ func (c *Check) Reasons(now time.Time) (reasons []client.StatusReason) {
 		add(status, message, "")
 	}
 	if c.trial.rejected != nil && c.running {
-		add(client.StateDegraded, c.rejectionMessage(), "fix the check, or undo the last change with: pebble revert")
+		const hint = "fix the check; if it is meant for a new config of its service, run: pebble replan"
+		add(client.StateDegraded, c.rejectionMessage(), hint)
 	}
 	return reasons
 }

@@ -105,9 +105,10 @@ func (t *Transition) reset() {
 	}
 }
 
-// Start starts a stopped check afresh. Its first probe is due one period from now.
+// Start starts a stopped check afresh. Its first probe is due one period from now. A dormant check does not start
+// even on request, as it would make the daemon unhealthy for the sake of a revision that does not run.
 func (t *Transition) Start() {
-	if t.running {
+	if t.running || t.dormant {
 		return
 	}
 	t.reset()

@@ -27,6 +27,8 @@ type savedRejection struct {
 	Fingerprint string `json:"fingerprint"`
 	Reason      string `json:"reason"`
 	Aborted     bool   `json:"aborted,omitempty"`
+
+	OutdatedRequirement string `json:"outdated-requirement,omitempty"`
 }
 
 // savedRevisions does nothing if its store is nil.

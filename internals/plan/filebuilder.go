@@ -105,6 +105,8 @@ func (b *fileBuilder) add(rule FileRule, copied []CopiedFile) error {
 			Data:  data,
 			Mode:  orDefault(rule.Mode, defaultFileMode&original.Mode),
 			Owner: rule.Owner,
+
+			IsExpanded: rule.Expand,
 		}
 		b.files = append(b.files, file)
 		// This encoding is part of a service's hash, so it must never change. The data comes last, after its

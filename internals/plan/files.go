@@ -23,6 +23,8 @@ type File struct {
 	Data  string
 	Mode  fs.FileMode
 	Owner account.Spec
+	// IsExpanded means that Data may hold the values of variables, which must never be saved.
+	IsExpanded bool
 }
 
 // Input returns the name under which the file is hashed.

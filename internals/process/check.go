@@ -157,6 +157,13 @@ func spawnError(ctx context.Context, spec Spec, path string, cause error) error 
 	switch {
 	case errors.Is(cause, unix.ENOEXEC):
 		return fmt.Errorf(`%w: it is no program for this machine, and has no "#!" line that leads to one`, err)
+	case errors.Is(cause, fs.ErrPermission) && spec.Account.IsCurrent() && spec.Dir != "":
+		mayEnter, _ := Guard(ctx, spec, func(s Spec) (bool, error) {
+			return unix.Access(s.touch(s.Dir), unix.X_OK) == nil, nil
+		})
+		if !mayEnter {
+			return fmt.Errorf("working-dir %q cannot be entered: %w", spec.Dir, cause)
+		}
 	case errors.Is(cause, fs.ErrPermission) && !spec.Account.IsCurrent():
 		// A barrier is a path whose mode keeps the service's user out.
 		barrier, _ := Guard(ctx, spec, func(s Spec) (string, error) {

@@ -107,9 +107,12 @@ func (c *Core) queueAutoReplan(s *service) {
 	}
 }
 
-// wantsNewRevision reports whether the wanted revision has neither been tried nor failed.
+// wantsNewRevision reports whether a replan has something to do for the service that has not failed before.
 func (s *service) wantsNewRevision() bool {
 	switch p := s.newest(); {
+	case s.rejected.bars(s.wanted) && s.rejected.kind == wasRolledBack:
+		// A replan would refuse the wanted revision, but it would still undo edits to the files that run.
+		return s.verbForEdits() != leave
 	case s.wanted == nil, s.rejected.isOf(s.wanted), s.config.Schedule != nil:
 		return false
 	case p != nil:

@@ -26,7 +26,7 @@ func (c *Core) excuseFor(p *proc, how failure) cause {
 			return cause{kind: shortage}
 		}
 	case how.err == nil && s.config.Update.Rollback:
-		for required := range related(s, func(s *service) []edge { return s.predecessors }) {
+		for required := range related(s, predecessorsOf) {
 			if required.interruptedAt.After(p.loadedAt) || required.isUnavailable() {
 				return cause{kind: requirementFailed, name: required.name}
 			}
@@ -81,7 +81,7 @@ func (c *Core) retryExcused(p *proc, how failure, excuse cause) {
 
 // pardonDependants lifts the recent rejections of the services that require one which has just failed.
 func (c *Core) pardonDependants(failed *service) {
-	for s := range related(failed, func(s *service) []edge { return s.successors }) {
+	for s := range related(failed, successorsOf) {
 		r := s.rejected
 		if !r.is(wasRolledBack) {
 			continue
@@ -91,13 +91,48 @@ func (c *Core) pardonDependants(failed *service) {
 		if !failedWhileRunning || r.aborted || c.now.Sub(r.at) > pardonTime {
 			continue
 		}
-		err := errExcused(r.err, cause{kind: requirementFailed, name: failed.name})
-		c.sayExcused(s, err)
-		s.rejected = nil
-		c.retryUpdateLater(s, err)
-		c.touch(s)
+		c.pardon(s, cause{kind: requirementFailed, name: failed.name})
 	}
 }
+
+// markOutdatedRequirement finds a required service that does not run its wanted revision, and marks it so that its
+// update will call for retryDependants. It returns that service's name, or "".
+func (s *service) markOutdatedRequirement() string {
+	for required := range related(s, predecessorsOf) {
+		if p := required.serving(); p != nil && required.wanted != nil && p.revision.Hash != required.wanted.Hash {
+			required.wasFoundOutdated = true
+			return required.name
+		}
+	}
+	return ""
+}
+
+// retryDependants is called when a service is ready with its wanted revision. It lifts the rejection of each revision
+// that failed beside an older one.
+func (c *Core) retryDependants(updated *service) {
+	if !updated.wasFoundOutdated {
+		// This spares a long chain of services a search at each start.
+		return
+	}
+	updated.wasFoundOutdated = false
+	for s := range related(updated, successorsOf) {
+		if r := s.rejected; r != nil && r.outdatedRequirement == updated.name {
+			c.pardon(s, cause{kind: requirementUpdated, name: updated.name})
+		}
+	}
+}
+
+// pardon lifts a service's rejection, and has the revision tried again soon.
+func (c *Core) pardon(s *service, excuse cause) {
+	err := errExcused(s.rejected.err, excuse)
+	c.sayExcused(s, err)
+	s.rejected = nil
+	c.retryUpdateLater(s, err)
+	c.touch(s)
+}
+
+func predecessorsOf(s *service) []edge { return s.predecessors }
+func successorsOf(s *service) []edge   { return s.successors }
 
 // noteInterruption records that a server's process has ended or been told to, as that may take its clients with it.
 func (c *Core) noteInterruption(p *proc, isFailure bool) {

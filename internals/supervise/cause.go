@@ -60,6 +60,7 @@ const (
 
 	shortage
 	requirementFailed
+	requirementUpdated
 )
 
 // CauseClass groups the causes of restarts, for counting.

@@ -32,6 +32,9 @@ func (in PlanChanged) apply(c *Core) {
 	slices.SortFunc(changed, byName)
 	// With the same layers, a config can have changed only because a port that it refers to was pinned or released.
 	onlyPinsChanged := slices.Equal(old.Layers, in.Plan.Layers)
+	if !onlyPinsChanged {
+		c.noteLastChange(changed, old)
+	}
 	for _, s := range changed {
 		c.adoptConfig(s, in.Plan.Configs[s.name])
 		if onlyPinsChanged {
@@ -42,6 +45,22 @@ func (in PlanChanged) apply(c *Core) {
 	c.emit(PlanAdopted{in.Plan})
 	for _, r := range in.Readings {
 		c.noteReading(r)
+	}
+}
+
+// noteLastChange records which services a change to the layers has given a new config, as only those can be cured
+// by a revert.
+func (c *Core) noteLastChange(changed []*service, old *plan.Plan) {
+	for _, s := range c.lastChanged {
+		s.changedLast = false
+	}
+	c.lastChanged = nil
+	for _, s := range changed {
+		before, after := old.Configs[s.name], c.plan.Configs[s.name]
+		if before != nil && after != nil && s.lastGood != nil && !before.SameProcess(after) {
+			s.changedLast = true
+			c.lastChanged = append(c.lastChanged, s)
+		}
 	}
 }
 

@@ -47,6 +47,9 @@ type Core struct {
 	// stale has the names of the services that are due for an auto-replan.
 	stale []string
 
+	// lastChanged has the services for which changedLast is true.
+	lastChanged []*service
+
 	// awaitsPin means that a pin has been asked for, and the plan that has it is yet to come. pinWaiters has the
 	// services that wait for that plan.
 	awaitsPin  bool
@@ -163,7 +166,7 @@ func (c *Core) report(s *service) {
 		return
 	}
 	s.deadline = earliest(s.retry.deadline(), s.auto.dueAt, s.quietAt(), s.schedule.deadline(c.now),
-		s.updateRetry.deadline(c.now), s.files.writeAgainAt)
+		s.files.writeAgainAt, c.unlessDue(s.updateRetry.dueAt()), c.unlessDue(s.stopsWaitingForJobAt()))
 	for _, p := range s.processes {
 		s.deadline = earliest(s.deadline, p.deadline())
 	}
@@ -185,6 +188,15 @@ func (c *Core) newID() uint64 {
 
 // due reports whether a deadline has come. The zero time is no deadline.
 func (c *Core) due(deadline time.Time) bool { return !deadline.IsZero() && !deadline.After(c.now) }
+
+// unlessDue returns a deadline that is yet to come, and otherwise the zero time. It is for an action that may have to
+// wait for something else once its time has come.
+func (c *Core) unlessDue(deadline time.Time) time.Time {
+	if c.due(deadline) {
+		return time.Time{}
+	}
+	return deadline
+}
 
 // earliest returns the first of some deadlines, or the zero time if none is set.
 func earliest(deadlines ...time.Time) (first time.Time) {

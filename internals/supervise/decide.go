@@ -56,8 +56,12 @@ func (x *replanInput) decide() map[string]decision {
 		if starts && x.isRolledBack(name) {
 			// The service starts with its last good revision, and the replan says why.
 			d.err = errRejected(x.service(name), x.service(name).rejected)
-			x.decisions[name] = d
+		} else if starts && x.service(name).serving() != nil {
+			// The old process is kept, but a replan that comes a moment later would be refused.
+			d.err = x.reading(name).Err
 		}
+		d.liftsRejection = d.verb != refuse && x.deservesRetry(name)
+		x.decisions[name] = d
 	}
 	return x.decisions
 }
@@ -311,10 +315,21 @@ func (x *replanInput) isDone(name string) bool {
 	}
 }
 
-// isRolledBack reports whether the plan's config is one that was rolled back.
+// isRolledBack reports whether the wanted revision was rolled back, and is not to be tried again by this replan.
 func (x *replanInput) isRolledBack(name string) bool {
 	rejected := x.service(name).rejected
-	return rejected.isOf(x.reading(name).Revision) && rejected.kind == wasRolledBack
+	return rejected.isOf(x.reading(name).Revision) && rejected.kind == wasRolledBack && !x.deservesRetry(name)
+}
+
+// deservesRetry reports whether a service was rolled back beside an outdated requirement that this replan updates.
+func (x *replanInput) deservesRetry(name string) bool {
+	rejected := x.service(name).rejected
+	if rejected == nil || !x.service(name).isAfter(x.service(rejected.outdatedRequirement)) {
+		return false
+	}
+	required := rejected.outdatedRequirement
+	isInScope := x.scope == nil || slices.Contains(x.scope, required)
+	return isInScope && x.plan.Configs[required] != nil && len(x.changes(required)) > 0
 }
 
 // changes returns how the plan differs from what the service runs, or last ran.

@@ -218,7 +218,7 @@ func (c *Core) failSpawn(s *service, p *proc, err error) {
 		s.rest(outcome{kind: cannotStart, err: err})
 		c.endDaemon(s, "on-failure", plan.Exit, exitCannotRun, Output{Lines: []string{errCannotStart(err).Error()}})
 	case retries:
-		if !process.IsShortage(err) {
+		if !process.IsShortage(err) && !process.IsDiskFull(err) {
 			c.countFallbackFailure(s, true)
 		}
 		c.retrySpawn(s, s.next.cause, err)

@@ -80,18 +80,24 @@ func (in FilesPut) apply(c *Core) {
 	}
 	f := &s.files
 	f.putting--
-	if in.Err == nil {
-		f.err = nil
-		f.delay = 0
+	c.touch(s)
+	if in.Err != nil {
+		c.retryWrite(s, in.Err)
 		return
 	}
+	f.err = nil
+	f.delay = 0
+}
+
+// retryWrite has the files written again after a backoff, as they could not be put back.
+func (c *Core) retryWrite(s *service, err error) {
+	f := &s.files
 	if f.err == nil {
-		c.sayFilesNotRestored(s, in.Err)
+		c.sayFilesNotRestored(s, err)
 	}
-	f.err = in.Err
+	f.err = err
 	f.delay = s.config.Backoff.After(f.delay)
 	f.writeAgainAt = c.now.Add(max(f.delay, minRetry))
-	c.touch(s)
 }
 
 func (in FilesEdited) apply(c *Core) {
@@ -114,12 +120,31 @@ func (in FilesEdited) apply(c *Core) {
 	}
 }
 
-// undoEdits has the files of the serving process written again. It is for a replan that cannot update the service.
+// undoEdits has a service's process load its own revision's files again, after they were edited from outside. It is
+// for a replan that cannot update the service.
 func (c *Core) undoEdits(s *service) {
-	if p := s.newest(); p != nil && len(p.edited) > 0 {
-		p.edited = nil
-		s.files.writeAgainAt = c.now
+	p := s.serving()
+	switch s.verbForEdits() {
+	case reload:
+		p.owesReload = true
+	case restart:
+		why := cause{kind: configChanged, changed: p.edited}
+		c.terminate(p, why)
+		s.next = nextStart{cause: why, replaces: true, deliberate: true, fallsBack: true}
+	default:
 	}
+}
+
+// verbForEdits returns what undoEdits would do: reload, restart or leave.
+func (s *service) verbForEdits() verb {
+	p := s.serving()
+	switch {
+	case p == nil || len(p.edited) == 0 || p.phase != ready || s.stage != stageNone:
+		return leave
+	case p.leader && p.revision.CanReload(p.edited):
+		return reload
+	}
+	return restart
 }
 
 // changesTo returns how a revision differs from what the process has, which includes any edits to its files.

@@ -40,6 +40,8 @@ type decision struct {
 	own     verb
 	follows bool
 	order   plan.UpdateOrder
+	// liftsRejection means that a revision which was rolled back is to be tried again.
+	liftsRejection bool
 	// err is why the service's own new config is refused, or nil.
 	err error
 }
@@ -109,6 +111,9 @@ func (c *Core) cohortOf(r *request, decisions map[*service]decision) cohort {
 
 func (c *Core) applyDecision(r *request, s *service, d decision, with cohort) {
 	c.touch(s)
+	if d.liftsRejection {
+		s.forgetRejection()
+	}
 	switch {
 	case d.verb == refuse:
 		c.undoEdits(s)
@@ -213,7 +218,7 @@ func (c *Core) askStart(s *service, r *request, d decision, with cohort) bool {
 		s.retry.state = retryCutShort
 	}
 	s.outcome = outcome{}
-	c.cancelReading(s)
+	c.cancelOutdatedWork(s)
 	return true
 }
 

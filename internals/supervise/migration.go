@@ -1,7 +1,27 @@
 package supervise
 
+import (
+	"time"
+
+	"github.com/pebble/pebble/internals/plan"
+)
+
 // A new revision often waits for a job, such as a database migration. This file keeps an older revision serving
 // while that job fails, or is slow.
+
+// jobPatience is how long a new daemon lets a job keep a service down, if the service's order would have kept the
+// old revision serving. The wait spares the usual quick job a needless start of that revision.
+const jobPatience = 10 * time.Second
+
+// stopsWaitingForJobAt returns when a service's first start gives up waiting for a job that is merely slow, or the
+// zero time.
+func (s *service) stopsWaitingForJobAt() time.Time {
+	waitsForJob := s.wait.kind == forPredecessor && s.wait.on.config.Job
+	if !waitsForJob || s.latest != nil || s.update != nil || s.config.Update.Order == plan.StopFirst {
+		return time.Time{}
+	}
+	return s.saving.jobsAreSlowAt
+}
 
 // fallBackForFailedJob brings back the last good revision of a service whose start is held by a job, if the
 // service asks for rollback. It reports whether it did. The wanted revision is not rejected: its start becomes an
@@ -9,7 +29,8 @@ package supervise
 func (c *Core) fallBackForFailedJob(s *service) bool {
 	w := s.wait
 	isHeldByJob := w.kind == forPredecessor && w.held && w.on.config.Job
-	if !isHeldByJob || !s.config.Update.Rollback || s.lastGood == nil || s.update != nil || c.closing {
+	isKeptDownByJob := isHeldByJob || c.due(s.stopsWaitingForJobAt())
+	if !isKeptDownByJob || !s.config.Update.Rollback || s.lastGood == nil || s.update != nil || c.closing {
 		return false
 	}
 	if s.requirementsAt[stageDue] > 0 {
@@ -17,13 +38,16 @@ func (c *Core) fallBackForFailedJob(s *service) bool {
 		return false
 	}
 	for _, t := range s.openTasks() {
-		if t.awaitsProcess() {
-			c.holdBack(t, w)
-		}
+		// The tasks now follow the update. They end at once if the job has failed.
+		t.forUpdate = t.forUpdate || t.awaitsProcess()
 	}
 	c.cancelWork(s)
+	why := s.next.cause
+	if s.wanted != nil && s.wanted.Hash != s.lastGood.Hash {
+		why = cause{kind: configChanged, changed: s.wanted.ChangedFrom(s.lastGood)}
+	}
 	s.update = &update{
-		cause:          s.next.cause,
+		cause:          why,
 		own:            restart,
 		mayOverlap:     true,
 		afterFailedJob: true,

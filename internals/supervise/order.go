@@ -108,3 +108,6 @@ func inOrder[T any](services map[*service]T) []*service {
 	}
 	return sorted
 }
+
+// isAfter reports whether s comes later in the order than another service, which must be in the order too.
+func (s *service) isAfter(other *service) bool { return other.rank > 0 && s.rank > other.rank }

@@ -22,7 +22,9 @@ func (c *Core) keepPin(s *service) {
 	if p := s.newest(); p != nil {
 		running = p.revision
 	}
-	runsOtherPorts := s.config.Update.Rollback && s.meantToRun() && !s.removed &&
+	// A service that is stopped while rolled back will come back on its old ports, so its pin stays.
+	keepsPorts := s.meantToRun() || s.rejected.is(wasRolledBack)
+	runsOtherPorts := s.config.Update.Rollback && keepsPorts && !s.removed &&
 		running != nil && !running.SamePorts(s.config)
 	isRolledBack := s.rejected != nil || s.stage == stageHeld
 	isPinned := s.pin.running != nil

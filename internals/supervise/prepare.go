@@ -66,11 +66,22 @@ func (c *Core) cancelWork(s *service) {
 	c.endWork(s.work.id)
 }
 
-// cancelReading drops a reading that began before a new request, as it could miss a write that came before that.
-func (c *Core) cancelReading(s *service) {
-	if s.work.is(reading) {
+// cancelOutdatedWork drops work whose result a new request must not be given. A reading could miss a write that came
+// before the request, and a preflight may be of a revision that the request has replaced.
+func (c *Core) cancelOutdatedWork(s *service) {
+	testsOlderRevision := s.work.is(preflighting) && s.wanted != nil && !haveSamePreflight(s.work.revision, s.wanted)
+	if testsOlderRevision {
+		s.preflights = 0
+	}
+	if s.work.is(reading) || testsOlderRevision {
 		c.cancelWork(s)
 	}
+}
+
+// haveSamePreflight reports whether a preflight of one revision says all that a preflight of the other would. The
+// preflight command is not hashed, so it is compared as well.
+func haveSamePreflight(a, b *plan.Revision) bool {
+	return a.Hash == b.Hash && slices.Equal(a.Preflight, b.Preflight)
 }
 
 // read returns a reading of each config that was made for this step. If one is missing, it asks for them all, and

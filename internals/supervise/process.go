@@ -311,6 +311,9 @@ func (in Exited) apply(c *Core) {
 	how := death{Exit: in.Exit, outOfMemory: in.OutOfMemory, timedOut: p.stoppedBy.limit}
 	p.service.lastExit = &exit{death: how, of: p, time: c.now, asked: !p.live(), groupAlive: in.GroupAlive}
 	p.output = in.Output
+	if p.isFallback {
+		p.service.fallbackOutput = in.Output
+	}
 	c.answer(p, leaderExited)
 	if !in.GroupAlive {
 		c.answer(p, groupEmptied)

@@ -27,7 +27,8 @@ func (c *Core) runReload(p *proc, revision *plan.Revision, kind workKind) {
 // reloadBack has a process whose reload was undone load its old files again, and reports whether it began that.
 func (c *Core) reloadBack(s *service) bool {
 	p := s.serving()
-	if p == nil || !p.owesReload || s.work != nil || !s.goal.up || c.closing {
+	// While the old files cannot be written, keepFiles is trying again, and the reload waits for that.
+	if p == nil || !p.owesReload || s.files.err != nil || s.work != nil || !s.goal.up || c.closing {
 		return false
 	}
 	c.runReload(p, p.revision, reloadingBack)
@@ -41,6 +42,9 @@ func (in Reloaded) apply(c *Core) {
 	}
 	p, err := s.serving(), errReload(w.revision, in)
 	switch {
+	case w.kind == reloadingBack && in.Unwritten != nil:
+		// A restart would find the wrong files too.
+		c.retryWrite(s, in.Unwritten)
 	case w.kind == reloadingBack:
 		c.finishReloadBack(p, err)
 	case err != nil:

@@ -116,6 +116,12 @@ func (c *Core) Preview(p *plan.Plan, readings []Reading) ([]client.PreviewStep, 
 			return nil, errUnreadable(name, r.Err)
 		}
 		entry := client.PreviewStep{Name: name, Changed: append([]string{}, d.changed...), Reason: d.cause.String()}
+		if d.verb == refuse && x.service(name).verbForEdits() != leave {
+			d.verb = x.service(name).verbForEdits()
+			d.order = plan.StopFirst
+			entry.Changed = x.service(name).serving().edited
+			entry.Reason = cause{kind: configChanged, changed: entry.Changed}.String()
+		}
 		switch {
 		case d.verb == start && !r.Created:
 			entry.Action = client.PreviewStart

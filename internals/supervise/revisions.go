@@ -1,7 +1,6 @@
 package supervise
 
 import (
-	"slices"
 	"time"
 
 	"github.com/pebble/pebble/internals/plan"
@@ -19,6 +18,8 @@ type revisions struct {
 
 	// fallbackFailures counts the failures in a row of the revision that runs in place of the rejected one.
 	fallbackFailures int
+	// fallbackOutput is the last lines of the fallback's process that exited last.
+	fallbackOutput Output
 	// turns counts how often the rejected revision has been tried again because its fallback fails too. It goes
 	// back to 0 when either of the two finishes a trial.
 	turns int
@@ -35,6 +36,9 @@ type rejection struct {
 	process *proc
 	// check is the check by which the revision failed, if any.
 	check string
+	// outdatedRequirement names a required service that did not run its wanted revision at the time, or is "". The
+	// rejected revision may have been made for that one, as when both get a new password.
+	outdatedRequirement string
 	// aborted means that a person turned the revision back, so the daemon must never try it again by itself.
 	aborted bool
 }
@@ -56,8 +60,7 @@ func (r *rejection) isOf(revision *plan.Revision) bool {
 	if r == nil || revision == nil || r.revision.Hash != revision.Hash {
 		return false
 	}
-	// The preflight command is not hashed, but a new one deserves its own run.
-	return r.kind != preflightFailed || slices.Equal(r.revision.Preflight, revision.Preflight)
+	return r.kind != preflightFailed || haveSamePreflight(r.revision, revision)
 }
 
 // is reports whether r, which may be nil, is of the given kind.

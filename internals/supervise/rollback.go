@@ -40,6 +40,9 @@ func (c *Core) beginTrial(p *proc) {
 	if servesWithNoTrial || s.lastGood == nil {
 		s.lastGood = p.revision
 	}
+	if s.wanted != nil && p.revision.Hash == s.wanted.Hash {
+		c.retryDependants(s)
+	}
 }
 
 // endTrialTime has a replacement take over, or a revision count as good.
@@ -109,6 +112,9 @@ func (c *Core) newRejection(p *proc, how failure) *rejection {
 		process:    p,
 		check:      how.cause.check(),
 		aborted:    how.cause.kind == aborted,
+	}
+	if !r.aborted {
+		r.outdatedRequirement = p.service.markOutdatedRequirement()
 	}
 	if how.cause.kind == notReadyInTime {
 		r.check = p.ready.Check

@@ -8,6 +8,8 @@ import (
 	. "gopkg.in/check.v1"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/checkrules"
+	"github.com/pebble/pebble/internals/process"
 )
 
 // rollbackSuite has a short story for each rule by which a bad change is undone.
@@ -78,6 +80,8 @@ func (*rollbackSuite) TestACheckThatOnlyTheFailedRevisionHasDoesNotRun(c *C) {
 	play(c, "a: "+rollsBack+"environment: {V: old}", func(w scenario) {
 		w.deploy("a: " + rollsBack + isChecked + "environment: {API: 2, DEFECT: crashes}\ncheck up: 2")
 		c.Check(w.checks["up"].Status(), Equals, client.CheckInactive)
+		w.sendToCheck("up", (*checkrules.Transition).Start)
+		c.Check(w.checks["up"].Status(), Equals, client.CheckInactive, Commentf("not even a request starts it"))
 		w.staysUp("a")
 	})
 }
@@ -370,5 +374,104 @@ func (*rollbackSuite) TestADiskThatFillsAfterThePreflightBarsNothing(c *C) {
 		c.Assert(w.service("a").live().loaded, Equals, "")
 		c.Check(w.outcome(w.replan()), Equals, "done")
 		c.Check(w.service("a").live().loaded, Equals, "new")
+	})
+}
+
+func (*rollbackSuite) TestARevisionThatFailedBesideAnOutdatedRequirementIsTriedWithItsFix(c *C) {
+	const app = "\nb: requires: [a], " + rollsBack
+	play(c, "a: "+rollsBack+app+"environment: {V: old}", func(w scenario) {
+		w.define("a: " + rollsBack + "environment: {DEFECT: crashes}" + app + "environment: {V: new}")
+		w.replan()
+		w.until("the new b is ready", func() bool { return w.version("b") == "new" && w.inCore("b").view.Ready })
+		w.crash("b")
+		w.pass(15 * time.Second)
+		c.Assert(w.outcome(w.replan()), Equals, "failed")
+		c.Assert(w.version("b"), Equals, "old")
+
+		w.define("a: " + rollsBack + "environment: {V: fixed}")
+		c.Check(w.outcome(w.replan()), Equals, "done")
+		c.Check(w.version("b"), Equals, "new")
+	})
+}
+
+func (*rollbackSuite) TestStoppingARolledBackServiceLeavesItsCallersAlone(c *C) {
+	play(c, "a: "+rollsBack+"ports: {p: 1}\nb: environment: {V: '${ports.a.p}'}", func(w scenario) {
+		w.deploy("a: " + rollsBack + "ports: {p: 2}, environment: {DEFECT: crashes}")
+		w.request(client.ServiceActionStop, "a")
+		w.staysUp("b")
+		w.request(client.ServiceActionStart, "a")
+		w.staysUp("b")
+	})
+}
+
+func (*rollbackSuite) TestAJobThatSucceedsAtLastDoesNotRestartAFallback(c *C) {
+	const app = "b: requires: [a], " + rollsBack
+	play(c, "a: type: oneshot\n"+app+"environment: {V: old}", func(w scenario) {
+		w.deploy(app + "environment: {V: new, DEFECT: crashes}")
+		w.define("a: type: oneshot, on-failure: restart, environment: {MANNER: crashes}")
+		w.restartDaemon()
+		c.Assert(w.version("b"), Equals, "old")
+		w.faulty = false
+		w.staysUp("b")
+		c.Check(w.inCore("a").outcome.done(), Equals, true)
+	})
+}
+
+func (*rollbackSuite) TestANewDaemonDoesNotLetAHungJobKeepTheLastGoodRevisionDown(c *C) {
+	const app = "b: requires: [a, c], " + overlaps
+	play(c, "a: type: oneshot\nc: "+notifies+"\n"+app+"environment: {V: old}", func(w scenario) {
+		w.define("a: type: oneshot, environment: {MANNER: endless}\n" + app + "environment: {V: new}")
+		w.restartDaemon()
+		c.Check(w.version("b"), Equals, "old")
+		w.exit(w.service("a").live(), process.Exit{})
+		w.pass(5 * time.Second)
+		c.Check(w.version("b"), Equals, "new")
+	})
+}
+
+func (*rollbackSuite) TestARevertIsAdvisedOnlyWhileTheBadChangeIsTheLatest(c *C) {
+	play(c, "a: "+rollsBack, func(w scenario) {
+		w.deploy("a: " + rollsBack + "environment: {DEFECT: crashes}")
+		c.Check(w.core.Reasons(w.now)[0].Hint, Matches, ".*pebble revert.*")
+		w.deploy("b: ")
+		c.Check(w.core.Reasons(w.now)[0].Hint, Not(Matches), ".*pebble revert.*")
+	})
+}
+
+func (*rollbackSuite) TestAnEditToTheFilesOfAFallbackIsUndoneWithAReload(c *C) {
+	play(c, "a: reload-signal: SIGHUP, "+rollsBack+isChecked+hasOwnFile+"\ncheck up: any", func(w scenario) {
+		w.write("a", sickContents)
+		w.replan()
+		w.pass(10 * time.Second)
+		w.editFile(w.service("a"))
+		w.service("a").live().loaded = editedContents
+		w.pass(time.Second)
+		c.Check(w.reasons(), Matches, ".*edited from outside.*")
+		w.replan()
+		w.pass(time.Second)
+		c.Check(w.service("a").live().loaded, Equals, "")
+	})
+}
+
+func (*rollbackSuite) TestAFixThatComesDuringAFailingPreflightGetsItsOwn(c *C) {
+	play(c, "a: preflight: check", func(w scenario) {
+		w.define("a: preflight: check, environment: {MANNER: refused}")
+		w.replan()
+		w.pass(2 * time.Millisecond)
+		w.define("a: preflight: check, environment: {V: fixed}")
+		c.Check(w.outcome(w.replan()), Equals, "done")
+		c.Check(w.version("a"), Equals, "fixed")
+	})
+}
+
+func (*rollbackSuite) TestAReloadIsUndoneOnceAFullDiskHasRoomAgain(c *C) {
+	play(c, "a: reload-signal: SIGHUP, "+rollsBack+isChecked+hasOwnFile+"\ncheck up: any", func(w scenario) {
+		w.write("a", sickContents)
+		c.Assert(w.outcome(w.replan()), Equals, "done")
+		w.diskFullUntil = w.now.Add(15 * time.Second)
+		w.pass(10 * time.Second)
+		c.Check(w.reasons(), Matches, ".*cannot be put back: no space left on device.*")
+		w.staysUp("a")
+		c.Check(w.service("a").live().loaded, Equals, "")
 	})
 }

@@ -2,6 +2,7 @@ package supervise
 
 import (
 	"errors"
+	"time"
 
 	"github.com/pebble/pebble/internals/plan"
 )
@@ -15,12 +16,17 @@ type SavedRejection struct {
 	Fingerprint string
 	Reason      string
 	Aborted     bool
+	// OutdatedRequirement is as in rejection.
+	OutdatedRequirement string
 }
 
 // saving is what a service keeps about its saved state.
 type saving struct {
 	// restored is what the last daemon saved, until its files have been read.
 	restored *Restored
+	// jobsAreSlowAt is when the service's first start stops waiting for a job, and falls back. It is the zero time
+	// unless the wanted revision differs from the restored one.
+	jobsAreSlowAt time.Time
 	// lastGood and rejected are what SaveRevisions last reported.
 	lastGood *plan.Revision
 	rejected *rejection
@@ -55,6 +61,7 @@ func (c *Core) restore(s *service) bool {
 	// A revision that has not been good yet must pass its preflight, as it would have had to under the last daemon.
 	if wanted != nil && wanted.ChangedFrom(lastGood).Undoable() {
 		s.next.replaces = true
+		s.saving.jobsAreSlowAt = c.now.Add(jobPatience)
 	}
 	// If the fault lay in an env file, the last good revision has now read it too, and is no way back.
 	isStillRejected := wanted != nil && wanted.Hash != lastGood.Hash &&
@@ -62,6 +69,11 @@ func (c *Core) restore(s *service) bool {
 	if isStillRejected {
 		s.rejected = &rejection{
 			kind: wasRolledBack, revision: wanted, err: errors.New(saved.Rejection.Reason), aborted: saved.Rejection.Aborted,
+
+			outdatedRequirement: saved.Rejection.OutdatedRequirement,
+		}
+		if required := c.services[s.rejected.outdatedRequirement]; required != nil {
+			required.wasFoundOutdated = true
 		}
 	}
 	// The saved rejection may have lapsed, so the record is written again.
@@ -100,6 +112,7 @@ func (c *Core) save(s *service) {
 			rejected.revision.Fingerprint(),
 			rejected.concise().err.Error(),
 			rejected.aborted,
+			rejected.outdatedRequirement,
 		}
 	}
 	c.emit(effect)

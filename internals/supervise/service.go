@@ -53,8 +53,12 @@ type service struct {
 	succeededAt time.Time
 	// interruptedAt is when a serving process last ended or was told to.
 	interruptedAt time.Time
-	suspects      suspects
-	socketFault   socketFault
+	// wasFoundOutdated means that a service which requires this one was rolled back while this one was stale.
+	wasFoundOutdated bool
+	// changedLast means that the latest change to the layers gave the service a new config.
+	changedLast bool
+	suspects    suspects
+	socketFault socketFault
 
 	// The remaining fields are derived from those above, and from the service's neighbours.
 	order

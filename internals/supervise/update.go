@@ -163,7 +163,7 @@ func (c *Core) askUpdate(s *service, r *request, ask update) {
 	// The request runs the job again, and "stop-first" promises that no old process runs beside it.
 	u.afterFailedJob = false
 	u.onlyRetriesPreflight = false
-	c.cancelReading(s)
+	c.cancelOutdatedWork(s)
 }
 
 // advanceUpdate takes an update one step further, and reports whether it did.
@@ -228,7 +228,9 @@ func (c *Core) afterPreflight(s *service, act func(wanted *plan.Revision)) bool 
 	}
 	wanted := readings[0].Revision
 	hasBeenUndone := u.own != leave && !u.forced && len(p.changesTo(wanted)) == 0 && !s.rejected.isOf(wanted)
-	if hasBeenUndone {
+	// An update that waited for a job would only replace the fallback with another copy of itself.
+	isFutile := u.afterFailedJob && u.own != leave && s.rejected.bars(wanted)
+	if hasBeenUndone || isFutile {
 		u.own = leave
 		u.approved = u.approved || !u.follows
 		return true

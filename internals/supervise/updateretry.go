@@ -17,9 +17,9 @@ type updateRetry struct {
 	err error
 }
 
-// deadline returns when the retry is due, or the zero time if it only waits for the service to settle.
-func (r updateRetry) deadline(now time.Time) time.Time {
-	if r.owed && r.at.After(now) {
+// dueAt returns when the retry is due, or the zero time if none is owed.
+func (r updateRetry) dueAt() time.Time {
+	if r.owed {
 		return r.at
 	}
 	return time.Time{}

@@ -106,7 +106,9 @@ func (c cause) String() string {
 	case rolledBack:
 		return "rolled back: " + c.detail
 	case jobFailed:
-		return fmt.Sprintf("the job %q, which its new config waits for, has failed", c.name)
+		return fmt.Sprintf("its new config waits for the job %q, which has not succeeded", c.name)
+	case requirementUpdated:
+		return fmt.Sprintf("%q, which it requires, has its new config now", c.name)
 	case shortage:
 		return "the daemon is short of descriptors, processes or memory"
 	case requirementFailed:

@@ -247,6 +247,9 @@ func (s *service) retryTrouble(now time.Time) trouble {
 	var output Output
 	if s.retry.spawnErr != nil {
 		what = "cannot start: " + s.retry.spawnErr.Error()
+	} else if s.next.cause.kind == rolledBack {
+		// The rejection has a line of its own, which says how the new config failed.
+		what = "is between two tries"
 	} else if s.next.cause.kind == processExited {
 		output = s.lastExit.of.output
 		if s.retry.neverStarted && s.lastExit.clean() {
@@ -258,10 +261,16 @@ func (s *service) retryTrouble(now time.Time) trouble {
 
 // trialHint says how to get back from a config that fails, if an earlier config worked.
 func (s *service) trialHint() string {
-	if s.lastGood != nil && s.retry.revision != nil && !s.retry.revision.SameProcess(s.lastGood.Config) {
+	if s.retry.revision != nil && s.revertWouldCure(s.retry.revision, s.lastGood) {
 		return revertHint
 	}
 	return ""
+}
+
+// revertWouldCure reports whether undoing the latest change to the layers would take away a failing revision. If
+// another change was the latest, a revert would undo that one instead. good may be nil.
+func (s *service) revertWouldCure(failing, good *plan.Revision) bool {
+	return s.changedLast && good != nil && !failing.SameProcess(good.Config)
 }
 
 // restingTrouble describes a service for which no process is on its way.
@@ -330,9 +339,7 @@ func (s *service) configTroubles(now time.Time) (troubles []trouble) {
 	case s.updateRetry.owed && s.updateRetry.err != nil && len(changed) > 0:
 		troubles = append(troubles,
 			newTrouble(client.StateDegraded, s.updateRetry.err.Error(), "").then(s.nextTry(now)))
-	case s.turns > 0 && s.meantToRun():
-		troubles = append(troubles, newTrouble(client.StateDegraded,
-			"is trying its new config again, as the last good one fails too", ""))
+	case s.turns > 0:
 	case s.auto.loop != nil:
 		troubles = append(troubles, newTrouble(client.StateDegraded,
 			s.replanLoop(), `keep what it writes out of "watch" and "env-files"`))
@@ -344,6 +351,14 @@ func (s *service) configTroubles(now time.Time) (troubles []trouble) {
 		stale.next = "it is about to follow a port that has moved"
 	case s.stage == stageNone && s.goal.up:
 		stale.hint = replanHint
+	}
+	if s.turns > 0 && s.meantToRun() {
+		const message = "fails with its last good config too, so that and the new one take turns"
+		troubles = append(troubles, newTrouble(client.StateDegraded, message, "").quoting(s.fallbackOutput))
+	}
+	if p := s.serving(); r != nil && p != nil && len(p.edited) > 0 {
+		message := fmt.Sprintf("has files that were edited from outside (%s)", p.edited)
+		troubles = append(troubles, newTrouble(client.StateStale, message, replanHint))
 	}
 	if len(changed) > 0 {
 		troubles = append(troubles, stale)
@@ -360,7 +375,7 @@ func (s *service) rejectionTrouble(r *rejection, stale bool) trouble {
 		if r.kind == wasRolledBack {
 			t.hint = "to try it again, run: pebble restart " + shlex.Quote(s.name)
 		}
-		if !r.revision.SameProcess(s.fallback().Config) {
+		if s.revertWouldCure(r.revision, s.fallback()) {
 			t.hint += "; " + revertHint
 		}
 	case s.serving() == nil:
@@ -378,7 +393,7 @@ func (s *service) rejectionTrouble(r *rejection, stale bool) trouble {
 
 // nextTry says when the daemon will try a failed update again by itself, or is "".
 func (s *service) nextTry(now time.Time) string {
-	if s.updateRetry.deadline(now).IsZero() {
+	if !s.updateRetry.dueAt().After(now) {
 		return ""
 	}
 	return fmt.Sprintf("next try in %s", brief(s.updateRetry.at.Sub(now)))

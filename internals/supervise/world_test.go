@@ -650,6 +650,7 @@ func (w *world) behave(p *fakeProcess) {
 		w.after(10*time.Millisecond, func() { w.write(p.service.name, fmt.Sprint(p.id)) })
 	}
 	switch {
+	case p.manner == "endless":
 	case p.config.Job && (p.manner != "hangs" || p.config.JobTimeout == 0):
 		w.exitAfter(p, pick(w.random, 60*time.Millisecond, 60*time.Millisecond, 2500*time.Millisecond), 0, false)
 	case p.config.Job:

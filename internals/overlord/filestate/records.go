@@ -31,6 +31,8 @@ type record struct {
 	Digests []string `json:"digests,omitempty"`
 	// Staged is the path of the temporary file while there may be one, so that the next daemon can remove it.
 	Staged string `json:"staged,omitempty"`
+	// WasExpanded means that what the daemon wrote may hold the values of variables.
+	WasExpanded bool `json:"expanded,omitempty"`
 
 	// original is nil if nothing was at the path.
 	original *original
@@ -71,7 +73,8 @@ func (r *record) savesAs(other *record) bool {
 	if r == nil || other == nil {
 		return r == other
 	}
-	return r.Service == other.Service && r.Staged == other.Staged && slices.Equal(r.Digests, other.Digests)
+	return r.Service == other.Service && r.Staged == other.Staged && r.WasExpanded == other.WasExpanded &&
+		slices.Equal(r.Digests, other.Digests)
 }
 
 func (m *Manager) load() {

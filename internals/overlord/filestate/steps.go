@@ -98,8 +98,9 @@ func (t *transaction) planWrite(file wantedFile, rec *record) (*step, error) {
 	if err != nil {
 		return nil, failure("write", s.shown, err)
 	}
-	// While no daemon ran, the file may have been replaced for good, as by a new image of the container.
-	mayBeReplaced := rec != nil && rec.isInherited && rec.original == nil
+	// While no daemon ran, the file may have been replaced for good, as by a new image of the container. But it may
+	// also have been edited, so a file that had secrets filled in never becomes an original, which would be saved.
+	mayBeReplaced := rec != nil && rec.isInherited && rec.original == nil && !rec.WasExpanded
 	isFirstWrite := rec == nil
 	if mayBeReplaced && !rec.wrote(now) {
 		isFirstWrite = true
@@ -109,7 +110,12 @@ func (t *transaction) planWrite(file wantedFile, rec *record) (*step, error) {
 		// The daemon has not written this file, so it keeps no record, and a drop will leave the file alone.
 		return s, nil
 	}
-	s.after = &record{Service: t.service, Digests: []string{file.content.digest}, original: rec.savedOriginal()}
+	s.after = &record{
+		Service:     t.service,
+		Digests:     []string{file.content.digest},
+		WasExpanded: file.IsExpanded,
+		original:    rec.savedOriginal(),
+	}
 	if isInPlace {
 		return s, nil
 	}
