@@ -64,6 +64,15 @@ func (s *service) backlog(seq uint64, unseen bool) *backlog {
 	return b
 }
 
+// dropUnfinished shortens a new backlog to its runs.
+func (b *backlog) dropUnfinished() {
+	b.unfinished = nil
+	b.end = b.runsEnd
+	if b.first < b.end {
+		b.lastTime = b.service.ring.marks.at(b.end - 1).time
+	}
+}
+
 func (b *backlog) has(item int64) bool { return item >= b.first && item < b.end }
 
 // begin returns the item that comes first in a direction.

@@ -28,6 +28,9 @@ type Feed struct {
 	ready chan struct{}
 	// whole is true for a feed from NewWholeFeed.
 	whole bool
+	// storedOnly is true for a feed that gets each line as it is stored in the ring, and so never
+	// gets the published parts of an unfinished line.
+	storedOnly bool
 
 	// The remaining fields are guarded by hub.mu.
 	selects func(service string) bool

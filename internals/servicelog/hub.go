@@ -178,10 +178,17 @@ func (h *Hub) publish(from origin, text []byte) {
 	if h.echo != nil {
 		h.echo.add(from, text)
 	}
+	h.addToFeeds(from, text, false)
+}
+
+// addToFeeds queues text in the feeds that select its service. If stored is true, the text has just
+// been stored in the ring, and goes to the feeds that wait for that. Otherwise it goes to the other
+// feeds. The caller holds h.mu.
+func (h *Hub) addToFeeds(from origin, text []byte, stored bool) {
 	// All the feeds share one copy of the text.
 	var shared string
 	for _, f := range h.feeds {
-		if f.selects(from.service) {
+		if f.storedOnly == stored && f.selects(from.service) {
 			if shared == "" {
 				shared = string(text)
 			}

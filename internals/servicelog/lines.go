@@ -86,8 +86,8 @@ func (c *Capture) store(data []byte, now time.Time) {
 	}
 }
 
-// keep stores lines that have just been published in the ring. If the capture has an unfinished
-// line, the lines must begin with it.
+// keep stores lines that have just been published in the ring, and passes them to the feeds that
+// take only stored lines. If the capture has an unfinished line, the lines must begin with it.
 func (c *Capture) keep(lines []byte, time int64) {
 	ring := &c.service.ring
 	if place := c.line.place; place != nil {
@@ -95,6 +95,7 @@ func (c *Capture) keep(lines []byte, time int64) {
 		c.line.place = nil
 	}
 	ring.add(time, c.hub.seq, lines)
+	c.hub.addToFeeds(origin{service: c.service.name, capture: c.id, time: time}, lines, true)
 }
 
 // extend appends to the unfinished line. If the line would grow past maxUnfinished, its beginning

@@ -29,6 +29,10 @@ func (q Query) Omits(e Entry) bool {
 	return q.Grep != nil && e.Message != Truncated && !q.Grep.MatchString(e.Message)
 }
 
+// waitsForLineEnds reports whether q gets a line only once the line has ended. A follower with a
+// pattern must wait, because a pattern that matches a whole line may match none of its parts.
+func (q Query) waitsForLineEnds() bool { return q.Follow && q.Grep != nil }
+
 // isTooOld reports whether Since leaves out all of a chunk (a piece of output that arrived
 // together), which then need not be cut into entries.
 func (q Query) isTooOld(c chunk) bool { return c.entry("").Time.Before(q.Since) }

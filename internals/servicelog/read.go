@@ -44,13 +44,19 @@ func (h *Hub) NewReader(q Query) *Reader {
 		if q.N == 0 || !selects(name) {
 			continue
 		}
-		if b := s.backlog(0, !q.Follow); b.first < b.end {
+		b := s.backlog(0, !q.Follow)
+		if q.waitsForLineEnds() {
+			// The feed will bring the whole of each line that is unfinished now.
+			b.dropUnfinished()
+		}
+		if b.first < b.end {
 			r.backlogs = append(r.backlogs, b)
 		}
 	}
 	r.saveFirstItems()
 	if q.Follow {
 		r.feed = h.NewFeed(followerQueue)
+		r.feed.storedOnly = q.waitsForLineEnds()
 		r.feed.attach(selects)
 	}
 	return r
