@@ -93,6 +93,7 @@ func (s *examplesSuite) TestNginx(c *C) {
 	c.Check(change.Status, Equals, client.ChangeError)
 	c.Check(change.Err, Contains, `unknown directive "retrun"`)
 	untilServed("version two")
+	c.Check(d.read("live/nginx.conf"), Not(Contains), "retrun")
 	status, _, _ := d.tryCLI("status")
 	c.Check(status, Matches, `(?s)degraded\n.*unknown directive "retrun".*`)
 
@@ -101,15 +102,38 @@ func (s *examplesSuite) TestNginx(c *C) {
 	c.Logf("%d requests", stopAsking())
 }
 
+func (s *examplesSuite) TestNginxGoesBackFromAConfigThatAnswers502(c *C) {
+	needPrograms(c, "nginx")
+	d, url := s.install(c, "nginx", "nginx.conf")
+	d.launch()
+	c.Assert(d.cli("status", "--wait", "1m"), Equals, "ok\n")
+	pid := d.service("nginx").PID
+	good := d.read("live/nginx.conf")
+
+	const answer = `return 200 "version one\n";`
+	d.write("nginx.conf", strings.Replace(d.read("nginx.conf"), answer, "proxy_pass http://unix:missing.sock;", 1))
+	d.replan()
+	d.until("nginx answers 502", func() bool { return strings.Contains(fetchPage(url), "502 Bad Gateway") })
+	d.untilStatusSays("rolled back")
+	d.until("nginx serves the old page", func() bool { return fetchPage(url) == "version one\n" })
+	c.Check(d.read("live/nginx.conf"), Equals, good)
+	c.Check(d.statusText(), Matches, `(?s)degraded\n.*rolled back.*nginx-up.*`)
+	c.Check(d.service("nginx").PID, Equals, pid)
+}
+
 func (s *examplesSuite) TestThePortOfASupervisordImage(c *C) {
 	needPrograms(c, "nginx", "uwsgi")
 	d, url := s.install(c, "uwsgi-nginx", "nginx.conf", "main.py")
-	d.env = append(d.env, "UWSGI_PROCESSES=3", "PRE_START="+d.write("prestart.sh", "echo ran >prestarted"))
+	d.env = append(d.env, "UWSGI_PROCESSES=3", "NGINX_WORKER_PROCESSES=2", "NGINX_MAX_UPLOAD=10")
+	d.env = append(d.env, "PRE_START="+d.write("prestart.sh", "echo ran >prestarted"))
 	d.launch()
 	c.Assert(d.cli("status", "--wait", "1m"), Equals, "ok\n")
 	c.Check(fetchPage(url+"/home"), Equals, "hello from /home\n")
 	c.Check(d.read("prestarted"), Equals, "ran\n")
 	c.Check(childrenOf(c, d.service("uwsgi").PID), HasLen, 3)
+	d.until("nginx has two workers", func() bool { return len(childrenOf(c, d.service("nginx").PID)) == 2 })
+	reply, _ := s.visit(url, new(http.Transport)).request(c, "POST", "/home", "more than ten bytes")
+	c.Check(reply.StatusCode, Equals, http.StatusRequestEntityTooLarge)
 	d.kill("uwsgi")
 	c.Check(d.exitCode(), Equals, 137)
 }

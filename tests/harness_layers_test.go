@@ -54,11 +54,12 @@ func recorder(name, word, keys string) string {
 	return strings.Replace(idler(name, keys), "sleep 600", command, 1)
 }
 
-// untilSeen waits until $WORK/NAME.seen, which a recorder writes, ends with the last of the given lines.
-// It then checks that the file holds exactly those lines.
+// untilSeen waits until $WORK/NAME.seen, which a recorder writes, has as many lines as are given, and
+// ends with the last of them. It then checks that the file holds exactly those lines.
 func (d *daemon) untilSeen(name string, all ...string) {
 	d.until(name+" has seen "+all[len(all)-1], func() bool {
-		return strings.HasSuffix(d.read(name+".seen"), all[len(all)-1]+"\n")
+		seen := d.read(name + ".seen")
+		return strings.Count(seen, "\n") >= len(all) && strings.HasSuffix(seen, all[len(all)-1]+"\n")
 	})
 	d.c.Assert(d.lines(name+".seen"), DeepEquals, all)
 }

@@ -28,9 +28,10 @@ services:
     override: replace
     startup: enabled
     requires: [uwsgi]
-    expand-env: true
     working-dir: /tmp/pebble-uwsgi-nginx
-    command: env NGINX=3; nginx -p ./ -e stderr -c nginx.conf -g 'daemon off; worker_processes ${NGINX_WORKER_PROCESSES:-1};'
+    command: env NGINX=3; nginx -p ./ -e stderr -c live/nginx.conf -g 'daemon off;'
+    files:
+      live/nginx.conf: {source: nginx.conf, expand: true}
     limits: {nofile: 4096}
     ports: {http: "127.0.0.1:8080"}
     listen: [http]
