@@ -28,7 +28,7 @@ var suites []any
 // shortSuites are the suites that "go test -short" runs. Each takes a few seconds.
 var shortSuites = []string{
 	"checksSuite", "execSuite", "identitiesSuite", "jobsSuite",
-	"openAPISuite", "readySuite", "replanSuite", "schemaSuite", "statusSuite", "storedSuite",
+	"openAPISuite", "readySuite", "replanSuite", "schemaSuite", "statusSuite", "storedSuite", "storedRevisionsSuite",
 }
 
 // suite registers a check.v1 suite. Run one with: go test ./tests -run Test/nameSuite

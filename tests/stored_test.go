@@ -21,7 +21,9 @@ import (
 // testdata/stored holds a $PEBBLE that a release wrote, and that release's replies about it in
 // replies.json. These directories are never edited. To add one:
 //
-//	STORE_AS=v1.2.3 go test ./tests -run Test/storedSuite
+//	STORE_AS=v1.2.3 go test ./tests -run Test/stored
+//
+// That command also adds a directory for storedRevisionsSuite.
 type storedSuite struct{ fixture }
 
 var _ = suite(&storedSuite{})
