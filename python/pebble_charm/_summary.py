@@ -44,6 +44,9 @@ def _describe(reason: Reason, width: int) -> str:
     first, *rest = reason.message.strip().split("\n")
     if reason.kind == "service" or reason.name not in first:
         first = f"{reason.name}: {first}"
+    elif reason.service and first.startswith("its "):
+        # The daemon lists a check under its service, so the check's message may call that service "it".
+        first = f"{reason.service}: {first}"
     last = " " + one_line(rest[-1], max(width // 2, width - len(first) - 1)) if rest else ""
     return one_line(first, width - len(last)) + last
 

@@ -77,6 +77,8 @@ STOPPED = Reason("service", "db", "stopped", "was stopped")
 HELD = Reason("service", "app", "degraded", "cannot reach db", cause="db")
 EXITED = "exited with code 3; next start in 1s; its last output:"
 CRASH = Reason("service", "app", "degraded", f"{EXITED}\none\nno\tdisk")
+ON_TRIAL = Reason("check", "up", "starting", "its new config is on trial, and has yet to pass check up", service="web")
+TYPO = Reason("check", "up", "degraded", "check up was rolled back", hint="fix the check", service="web")
 
 
 @pytest.mark.parametrize(
@@ -87,6 +89,8 @@ CRASH = Reason("service", "app", "degraded", f"{EXITED}\none\nno\tdisk")
         ([LOKI, STARTING], None, ("maintenance", "db: started 2s ago (+1 more)")),
         ([LOKI, STARTING, CRASH], "ignored", ("blocked", f"app: {EXITED} no disk (+2 more)")),
         ([STARTING, OVERDUE], None, ("blocked", "web: is late (+1 more)")),
+        ([ON_TRIAL], None, ("maintenance", f"web: {ON_TRIAL.message}")),
+        ([TYPO], None, ("blocked", TYPO.message)),
         ([HELD, STOPPED], None, ("blocked", "db: was stopped (+1 more)")),
         ([STARTING], "cannot perform the following tasks:\n- Start (why)", ("blocked", "Start (why)")),
     ],
