@@ -177,7 +177,7 @@ func (s *rollbackSuite) TestAMistypedCheckAloneIsUndoneAndRestartsNothing(c *C) 
 	d.untilStatusSays("check up has a new definition")
 	d.probeUntilStatusSays("up", "rolled back")
 
-	c.Check(d.statusText(), Matches, `(?s)degraded\n.*pebble revert.*`)
+	c.Check(d.statusText(), Matches, `(?s)degraded\n.*fix the check.*`)
 	c.Check(d.check("up").Status, Equals, client.CheckUp)
 	c.Check(d.refresh("up").Error, Equals, "", Commentf("the old check is back"))
 	d.checkHealthy()

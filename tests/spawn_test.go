@@ -35,6 +35,13 @@ func (s *spawnSuite) TestTheDaemonsOwnUserUnderAnotherGroup(c *C) {
 	c.Check(d.try(d.Start(d.ctx, "other")).Err, Contains, "and group-id 54322: operation not permitted for the daemon")
 }
 
+func (s *spawnSuite) TestAWorkingDirThatTheDaemonCannotEnterIsNamed(c *C) {
+	d := s.newDaemon(c, "services: {web: {override: replace, command: sleep 600, working-dir: $WORK/private}}")
+	c.Assert(os.Mkdir(d.path("private"), 0), IsNil)
+	d.runningAs(c, 54321, 54321).start().settle()
+	c.Check(d.try(d.Start(d.ctx, "web")).Err, Contains, "private\" cannot be entered: permission denied")
+}
+
 func (s *spawnSuite) TestTheDaemonsOwnIDNeedsNoEntry(c *C) {
 	d := s.newDaemon(c, "services:"+recorder("own", "$(id -u):$(id -g)", "user-id: 54321"))
 	d.runningAs(c, 54321, 54322).start().untilSeen("own", "54321:54322")

@@ -42,9 +42,8 @@ type (
 	Warn struct{ Text string }
 	// TakeAction asks the service manager to apply a service's "on-check-failure" action.
 	TakeAction struct{ Failure }
-	// SavePrevious saves the definition that a trial would go back to, for the next daemon. A nil Entry says
-	// that the trial is over.
-	SavePrevious struct{ Entry *plan.Check }
+	// SaveTrial saves a trial for the next daemon, or says with a zero SavedTrial that the trial is over.
+	SaveTrial struct{ SavedTrial }
 )
 
 func (Schedule) isEffect()      {}
@@ -57,4 +56,4 @@ func (TaskError) isEffect()     {}
 func (Log) isEffect()           {}
 func (Warn) isEffect()          {}
 func (TakeAction) isEffect()    {}
-func (SavePrevious) isEffect()  {}
+func (SaveTrial) isEffect()     {}

@@ -129,7 +129,7 @@ func (t *Transition) Stop() {
 // Remove stops a check that no longer exists, and forgets its trial.
 func (t *Transition) Remove() {
 	t.Stop()
-	t.setTrial(trial{})
+	t.endTrial()
 }
 
 // serviceChanged takes the new state of a bound service.
@@ -270,7 +270,7 @@ func (t *Transition) pass(began time.Time) {
 		}
 	}
 	if t.trial.isUnderWay() {
-		t.setTrial(trial{})
+		t.endTrial()
 	} else if wasDown {
 		t.retryRejected()
 	}

@@ -74,8 +74,8 @@ func (w *world) on(ev Event) *world {
 		switch e := e.(type) {
 		case ScheduleExtra:
 			w.extra = e.At
-		case SavePrevious:
-			w.saved = e.Entry
+		case SaveTrial:
+			w.saved = e.Previous
 		case Schedule:
 			w.due = e.At
 		case TakeAction:

@@ -19,8 +19,8 @@ type Table struct {
 	inForce map[string]definition
 	// concerns has, for each service, the checks that it is bound to, or whose definitions refer to it.
 	concerns map[string]map[string]bool
-	// saved has the definitions that trials would have gone back to when the last daemon ended.
-	saved map[string]*plan.Check
+	// saved has the trials that the last daemon had not seen pass, until their checks are first defined.
+	saved map[string]SavedTrial
 }
 
 // definition is a check's config, and the services that it judges.
@@ -48,8 +48,8 @@ type Update struct {
 	Event Event
 }
 
-// NewTable returns a table for an empty plan. saved has what SavePrevious last said of each check.
-func NewTable(saved map[string]*plan.Check) *Table {
+// NewTable returns a table for an empty plan. saved has what SaveTrial last said of each check.
+func NewTable(saved map[string]SavedTrial) *Table {
 	return &Table{
 		plan:     new(plan.Plan),
 		services: make(map[string]Service),
@@ -157,14 +157,18 @@ func (t *Table) redefine(name string) Update {
 		states[i] = t.services[b.Service]
 		states[i].Name = b.Service
 	}
-	var previous *plan.CheckConfig
-	if entry := t.saved[name]; entry != nil {
-		previous = t.plan.ResolveCheck(name, entry, def.owners(), t.running)
+	var resumed trial
+	if saved, found := t.saved[name]; found {
 		delete(t.saved, name)
+		if previous := t.plan.ResolveCheck(name, saved.Previous, def.owners(), t.running); previous != nil {
+			resumed = trial{unproven: saved.Unproven, previous: previous, isSuspended: true}
+		}
 	}
 	return Update{name, func(t *Transition) {
+		if resumed.unproven != nil {
+			t.trial = resumed
+		}
 		t.define(def, states)
-		t.resumeTrial(previous)
 	}}
 }
 

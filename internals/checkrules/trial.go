@@ -16,72 +16,85 @@ import (
 // The rejection may have been unfair, as the service may have been failing at the time. So the new definition
 // is tried again after an outage that the previous one has seen too, and whenever the service is restarted on
 // purpose.
+//
+// The unproven definition may be part of the service's last good revision. So if a new revision brings another
+// definition, the trial is only suspended, and goes on if a rollback brings the unproven one back.
 
 // trial is the state of a changed definition. Its zero value means that there is no trial.
 type trial struct {
-	// previous is the definition from before the change.
+	// unproven is the new definition as it was written, and previous is the definition from before the change.
+	unproven *plan.Check
 	previous *plan.CheckConfig
+	// isSuspended means that a third definition is in force.
+	isSuspended bool
 	// rejected is the new definition once it has failed, and err is its last failure.
 	rejected *plan.CheckConfig
 	err      error
 }
 
-// isUnderWay reports whether the new definition is the one that probes.
-func (t trial) isUnderWay() bool { return t.previous != nil && t.rejected == nil }
+// SavedTrial is a trial in the form that outlives the daemon. Its zero value is none.
+type SavedTrial struct{ Unproven, Previous *plan.Check }
+
+// isActive reports whether the unproven definition is the one that the check has been given.
+func (t trial) isActive() bool { return t.unproven != nil && !t.isSuspended }
+
+// isUnderWay reports whether the unproven definition is the one that probes.
+func (t trial) isUnderWay() bool { return t.isActive() && t.rejected == nil }
 
 // takeDefinition makes wanted the check's config, unless it has been rejected. isAlone means that no process
 // has changed with it.
 func (t *Transition) takeDefinition(wanted *plan.CheckConfig, isAlone bool) {
 	last := cmp.Or(t.trial.rejected, t.config)
-	wasRewritten := last != nil && !last.SameAs(wanted) && !last.Entry.SameAs(wanted.Entry)
-	if !wasRewritten && t.trial.rejected != nil {
+	isUnchanged := last != nil && last.SameAs(wanted)
+	// A definition that was written the same differs only because a port or a context has moved.
+	isRewritten := last == nil || !last.Entry.SameAs(wanted.Entry)
+	isNews := isRewritten && !isUnchanged
+	switch {
+	case !isNews && t.trial.rejected != nil:
 		t.trial.rejected = wanted
-		return
-	}
-	if !wasRewritten {
+	case !isNews:
 		t.switchTo(wanted)
-		return
+	case t.trial.isSuspended && wanted.Entry.SameAs(t.trial.unproven):
+		t.beginTrial(t.trial.previous, wanted)
+	case !isAlone || last == nil:
+		t.trial = trial{unproven: t.trial.unproven, previous: t.trial.previous, isSuspended: t.trial.unproven != nil}
+		t.switchTo(wanted)
+	default:
+		t.takeChangeAlone(wanted)
 	}
-	previous := t.trial.previous
-	if previous == nil && t.running && t.lastError == nil {
+}
+
+// takeChangeAlone takes up a definition that has changed by itself, and puts it on trial if there is something to
+// go back to.
+func (t *Transition) takeChangeAlone(wanted *plan.CheckConfig) {
+	var previous *plan.CheckConfig
+	if t.trial.isActive() {
+		previous = t.trial.previous
+	} else if t.running && t.lastError == nil {
 		previous = t.config
 	}
 	protectsProcess := slices.ContainsFunc(t.bound, func(b boundService) bool {
 		return b.wantsRollback && b.service.Alive
 	})
-	if previous == nil || !isAlone || !protectsProcess || previous.SameAs(wanted) {
-		t.setTrial(trial{})
-		t.switchTo(wanted)
+	if previous != nil && protectsProcess && !previous.SameAs(wanted) {
+		t.beginTrial(previous, wanted)
 		return
 	}
-	t.beginTrial(previous, wanted)
-}
-
-func (t *Transition) setTrial(next trial) {
-	switch next.previous {
-	case t.trial.previous:
-	case nil:
-		t.do(SavePrevious{})
-	default:
-		t.do(SavePrevious{next.previous.Entry})
-	}
-	t.trial = next
+	t.endTrial()
+	t.switchTo(wanted)
 }
 
 func (t *Transition) beginTrial(previous, wanted *plan.CheckConfig) {
-	t.setTrial(trial{previous: previous})
+	t.trial = trial{unproven: wanted.Entry, previous: previous}
+	t.do(SaveTrial{SavedTrial{wanted.Entry, previous.Entry}})
 	t.switchTo(wanted)
 	t.probeExtra(t.now)
 }
 
-// resumeTrial goes on with a trial that the last daemon had not seen pass. previous is nil if there was none.
-func (t *Transition) resumeTrial(previous *plan.CheckConfig) {
-	if previous == nil {
-		return
-	}
-	t.trial = trial{previous: previous}
-	if previous.SameAs(t.config) {
-		t.setTrial(trial{})
+func (t *Transition) endTrial() {
+	if t.trial.unproven != nil {
+		t.trial = trial{}
+		t.do(SaveTrial{})
 	}
 }
 
@@ -95,7 +108,8 @@ func (t *Transition) retryRejected() {
 
 // reject brings back the previous definition, and has it probe at once.
 func (t *Transition) reject(err error) {
-	t.setTrial(trial{previous: t.trial.previous, rejected: t.config, err: err})
+	t.trial.rejected = t.config
+	t.trial.err = err
 	text := fmt.Sprintf("Check %q keeps its previous definition, as the new one has never passed: %v",
 		t.config.Name, err)
 	t.do(Log{text}, Warn{text})

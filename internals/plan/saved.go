@@ -50,6 +50,9 @@ func ParseCheck(name string, text []byte) (*Check, error) {
 	if err != nil {
 		return nil, err
 	}
+	if layer.Checks[name] == nil {
+		return nil, fmt.Errorf("it has no check %q", name)
+	}
 	return layer.Checks[name], nil
 }
 

@@ -209,7 +209,7 @@ func (w *world) restartDaemon() {
 	clear(w.changes)
 	clear(w.tasks)
 	clear(w.checks)
-	w.table = checkrules.NewTable(maps.Clone(w.savedChecks))
+	w.table = checkrules.NewTable(maps.Clone(w.savedTrials))
 	for _, s := range w.services {
 		*s = fakeService{
 			name: s.name, contents: s.contents, onDisk: s.onDisk, saved: s.saved, checkWasChanged: s.checkWasChanged,

@@ -76,8 +76,11 @@ func (w *world) sendToCheck(name string, event checkrules.Event) {
 			check.timer++
 		case checkrules.TakeAction:
 			w.after(time.Millisecond, func() { w.step(CheckFailed(e.Failure)) })
-		case checkrules.SavePrevious:
-			w.savedChecks[name] = e.Entry
+		case checkrules.SaveTrial:
+			w.savedTrials[name] = e.SavedTrial
+			if e.Unproven == nil {
+				delete(w.savedTrials, name)
+			}
 		case checkrules.Log:
 			w.tracef("  %s", e.Text)
 		case checkrules.Warn:

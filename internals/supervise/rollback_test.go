@@ -475,3 +475,15 @@ func (*rollbackSuite) TestAReloadIsUndoneOnceAFullDiskHasRoomAgain(c *C) {
 		c.Check(w.service("a").live().loaded, Equals, "")
 	})
 }
+
+func (*rollbackSuite) TestARollbackDoesNotBringBackAMistakenCheckUnguarded(c *C) {
+	play(c, "a: "+rollsBack+isChecked+"environment: {API: 1}\ncheck up: 1", func(w scenario) {
+		w.deploy("check up: typo")
+		w.deploy("a: " + rollsBack + isChecked + "environment: {API: 2, DEFECT: fades}\ncheck up: 2")
+		w.staysUp("a")
+		w.restartDaemon()
+		w.version("a")
+		w.staysUp("a")
+		c.Check(w.probesFor("up"), Equals, "1")
+	})
+}

@@ -42,10 +42,11 @@ type world struct {
 	shortageUntil, diskFullUntil time.Time
 	deployState
 
-	// checkEntries has the plan's checks, and savedChecks what their trials have saved.
-	checkEntries, savedChecks map[string]*plan.Check
-	table                     *checkrules.Table
-	checks                    map[string]*fakeCheck
+	// checkEntries has the plan's checks, and savedTrials what their trials have saved.
+	checkEntries map[string]*plan.Check
+	savedTrials  map[string]checkrules.SavedTrial
+	table        *checkrules.Table
+	checks       map[string]*fakeCheck
 
 	services map[string]*fakeService
 	sockets  map[string]string // the service that each is held for
@@ -145,7 +146,7 @@ func newWorld(seed uint64, traced bool) *world {
 		seen:     make(map[string]bool),
 
 		checkEntries: make(map[string]*plan.Check),
-		savedChecks:  make(map[string]*plan.Check),
+		savedTrials:  make(map[string]checkrules.SavedTrial),
 		table:        checkrules.NewTable(nil),
 		checks:       make(map[string]*fakeCheck),
 	}

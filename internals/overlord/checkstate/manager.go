@@ -70,7 +70,7 @@ type Manager struct {
 
 // New returns a manager with no checks.
 func New(opts Options) *Manager {
-	m := &Manager{opts: opts, table: checkrules.NewTable(loadPrevious(opts.Store))}
+	m := &Manager{opts: opts, table: checkrules.NewTable(loadTrials(opts.Store))}
 	m.runners.Store(new(map[string]*runner))
 	return m
 }

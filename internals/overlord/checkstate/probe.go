@@ -114,7 +114,9 @@ func (m *Manager) exec(ctx context.Context, command *plan.Command) error {
 	return withDetail(fmt.Errorf("exit status %d", exit.Code), lines[max(0, len(lines)-detailLines):])
 }
 
-func splitLines(text string) []string { return strings.Split(strings.TrimSpace(text), "\n") }
+func splitLines(text string) []string {
+	return strings.Split(strings.ReplaceAll(strings.TrimSpace(text), "\r\n", "\n"), "\n")
+}
 
 // withDetail appends lines of a reply or of a command's output to an error, if there are any.
 func withDetail(err error, lines []string) error {

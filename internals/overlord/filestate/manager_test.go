@@ -162,6 +162,17 @@ func (s *filesSuite) TestOnlyAnEditBetweenDaemonsBecomesTheOriginal(c *C) {
 	c.Check(s.tree(c), Equals, "between=image")
 }
 
+func (s *filesSuite) TestAnEditedCopyOfATemplateNeverBecomesTheOriginal(c *C) {
+	files := s.files("conf=secret")
+	files[0].IsExpanded = true
+	c.Assert(s.manager.Put(context.Background(), "web", files), IsNil)
+	s.write(c, "conf", "secret, and an edit")
+	s.restartDaemon(c)
+	c.Assert(s.manager.Put(context.Background(), "web", files), IsNil)
+	s.put(c, "web")
+	c.Check(s.tree(c), Equals, "")
+}
+
 func (s *filesSuite) TestSavesNoneOfItsOwnBytes(c *C) {
 	const secret = "the password"
 	s.put(c, "web", "a="+secret)
