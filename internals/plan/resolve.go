@@ -80,9 +80,10 @@ func (r *resolver) finishConfigs() {
 
 // sameAs reports whether a config that has just been resolved, and not yet hashed, equals c.
 func (c *Config) sameAs(fresh *Config) bool {
-	unhashed := *c
-	unhashed.precomputed = nil
-	return reflect.DeepEqual(&unhashed, fresh)
+	// Lending fresh the hash for a moment is much cheaper than copying c without it.
+	fresh.precomputed = c.precomputed
+	defer func() { fresh.precomputed = nil }()
+	return reflect.DeepEqual(c, fresh)
 }
 
 // checkWorkload verifies that the user and group of a new workload exist. A workload is a user and an

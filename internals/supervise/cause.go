@@ -42,6 +42,7 @@ const (
 	isRemoved
 	isDisabled
 	configChanged
+	filesEdited
 
 	requiredBy
 	requirementReplaced
@@ -81,7 +82,7 @@ func (c cause) class() CauseClass {
 		return ByCheck
 	}
 	switch c.kind {
-	case configChanged:
+	case configChanged, filesEdited:
 		return ByConfig
 	case requiredBy, requirementReplaced, jobFailed:
 		return ByDependency

@@ -128,7 +128,7 @@ func (c *Core) undoEdits(s *service) {
 	case reload:
 		p.owesReload = true
 	case restart:
-		why := cause{kind: configChanged, changed: p.edited}
+		why := cause{kind: filesEdited}
 		c.terminate(p, why)
 		s.next = nextStart{cause: why, replaces: true, deliberate: true, fallsBack: true}
 	default:

@@ -120,7 +120,7 @@ func (c *Core) Preview(p *plan.Plan, readings []Reading) ([]client.PreviewStep, 
 			d.verb = x.service(name).verbForEdits()
 			d.order = plan.StopFirst
 			entry.Changed = x.service(name).serving().edited
-			entry.Reason = cause{kind: configChanged, changed: entry.Changed}.String()
+			entry.Reason = cause{kind: filesEdited}.String()
 		}
 		switch {
 		case d.verb == start && !r.Created:

@@ -108,6 +108,7 @@ func (s *service) deriveOwnStage() stage {
 		// A predecessor is still on its way, and the old process serves meanwhile.
 		return stageParked
 	case u.own == reload:
+		// A reload keeps its process under every order, so it only had to wait for its predecessors.
 		return stageReloading
 	case order == plan.JobsFirst:
 		// The jobs are done, which is all that "jobs-first" keeps the old process for.

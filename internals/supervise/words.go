@@ -83,6 +83,8 @@ func (c cause) String() string {
 			return "replan"
 		}
 		return fmt.Sprintf("config changed (%s)", c.changed)
+	case filesEdited:
+		return "its files were edited from outside"
 	case requiredBy:
 		return fmt.Sprintf("required by %q", c.name)
 	case requirementReplaced:
