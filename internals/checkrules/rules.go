@@ -5,9 +5,11 @@ package checkrules
 // "on-check-failure" or "ready".
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/pebble/pebble/client"
@@ -281,6 +283,10 @@ func (t *Transition) fail(began time.Time, err error) {
 	t.lastError = err
 	threshold := t.config.Threshold
 	why := t.whyNotCounted(began)
+	if errors.Is(err, syscall.EMFILE) {
+		// The limit on descriptors is the daemon's own, so no service can have caused this, and no restart would help.
+		why = "the daemon is out of descriptors"
+	}
 	if why != "" {
 		t.logf("failed: %v (not counted: %s)", err, why)
 		t.do(TaskNote{fmt.Sprintf("%v (not counted: %s)", err, why)})

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -184,6 +185,8 @@ func (*rulesSuite) TestCounts(c *C) {
 		failures, consecutive int
 		actions               string
 	}{
+		{"a probe that the daemon could not even make does not count",
+			bound().result(fmt.Errorf("pipe2: %w", syscall.EMFILE)), "up", 0, 0, ""},
 		{"a check begins up", bound(), "up", 0, 0, ""},
 		{"a pass resets the count", bound().fail(2).pass().fail(2), "up", 2, 2, ""},
 		{"a check acts at the threshold", bound().fail(3), "down", 3, 3, "restart web 1"},

@@ -113,6 +113,9 @@ func (s *service) wantsNewRevision() bool {
 	case s.rejected.bars(s.wanted) && s.rejected.kind == wasRolledBack:
 		// A replan would refuse the wanted revision, but it would still undo edits to the files that run.
 		return s.verbForEdits() != leave
+	case s.turns > 0:
+		// The wanted revision gets its turn after the backoff, which a replan would cut short.
+		return false
 	case s.wanted == nil, s.rejected.isOf(s.wanted), s.config.Schedule != nil:
 		return false
 	case p != nil:

@@ -79,16 +79,21 @@ func (c *Core) retryExcused(p *proc, how failure, excuse cause) {
 	}
 }
 
+// mayBePardoned reports whether a rejection, which may be nil, is recent enough for a fault that is found now to
+// have caused it.
+func (c *Core) mayBePardoned(r *rejection) bool {
+	if !r.is(wasRolledBack) || r.aborted {
+		return false
+	}
+	// A reload-command that failed, or a rejection by the last daemon, had nothing to do with the present fault.
+	failedWhileRunning := r.process != nil || r.check != ""
+	return failedWhileRunning && c.now.Sub(r.at) <= pardonTime
+}
+
 // pardonDependants lifts the recent rejections of the services that require one which has just failed.
 func (c *Core) pardonDependants(failed *service) {
 	for s := range related(failed, successorsOf) {
-		r := s.rejected
-		if !r.is(wasRolledBack) {
-			continue
-		}
-		// A reload-command that failed, or a rejection from the last daemon, had nothing to do with the requirement.
-		failedWhileRunning := r.process != nil || r.check != ""
-		if !failedWhileRunning || r.aborted || c.now.Sub(r.at) > pardonTime {
+		if !c.mayBePardoned(s.rejected) {
 			continue
 		}
 		c.pardon(s, cause{kind: requirementFailed, name: failed.name})

@@ -7,15 +7,17 @@ func (in CheckFailed) apply(c *Core) {
 	if s == nil || c.closing || !s.checksApply() {
 		return
 	}
+	why := cause{kind: checkFailed, name: in.Check, detail: in.Reason, conciseDetail: in.ConciseReason}
 	switch in.Action {
 	case plan.Shutdown:
+		c.rejectForNextDaemon(s, why)
 		c.endDaemon(s, "on-check-failure", in.Action, exitCheckFailed, Output{})
 	case plan.SuccessShutdown:
+		c.rejectForNextDaemon(s, why)
 		c.endDaemon(s, "on-check-failure", in.Action, exitSuccess, Output{})
 	case plan.Restart, plan.RestartOnce:
 		// A failure is ignored if the process that was probed has been replaced, or is about to be.
 		if s.restartable() && !s.removed && s.latest.wasProbedBy(in) {
-			why := cause{kind: checkFailed, name: in.Check, detail: in.Reason, conciseDetail: in.ConciseReason}
 			c.answerFailedCheck(s.latest, why)
 			c.touch(s)
 		}

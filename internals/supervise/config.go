@@ -172,6 +172,7 @@ func (c *Core) noteReading(r Reading) *service {
 	}
 	if s.wanted != nil && r.Revision != nil && s.wanted.Hash != r.Revision.Hash {
 		s.auto.noteChange(c.now)
+		s.turns = 0
 		if s.update != nil {
 			s.update.approved = false
 		}

@@ -236,6 +236,10 @@ func (x *replanInput) addDependants() {
 	}
 	dependants := x.plan.RequiredBy()
 	for ; len(queue) > 0; queue = queue[1:] {
+		if x.service(queue[0]).runsJob() {
+			// Those that require a job need only its result, so they lose nothing when a run of it is cut short.
+			continue
+		}
 		for _, name := range slices.Sorted(slices.Values(dependants[queue[0]])) {
 			d, s := x.decisions[name], x.service(name)
 			isKept := s.serving() != nil && d.verb != leave

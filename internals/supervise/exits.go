@@ -125,6 +125,7 @@ func (c *Core) takeExitAction(p *proc) {
 	case then == thenRest && last.clean():
 		s.rest(cleanOutcome(p, wasStarting))
 	default:
+		c.passTurnAtRest(s)
 		s.rest(outcome{kind: failed, exit: last})
 	}
 	if then == thenShutDown {
@@ -215,12 +216,11 @@ func (c *Core) failSpawn(s *service, p *proc, err error) {
 	switch retries := isRestart || process.IsTransient(err); {
 	case !s.goal.up, s.serving() != nil:
 	case s.config.OnFailure == plan.Exit && !c.closing:
+		c.passTurnAtRest(s)
 		s.rest(outcome{kind: cannotStart, err: err})
 		c.endDaemon(s, "on-failure", plan.Exit, exitCannotRun, Output{Lines: []string{errCannotStart(err).Error()}})
 	case retries:
-		if !process.IsShortage(err) && !process.IsDiskFull(err) {
-			c.countFallbackFailure(s, true)
-		}
+		c.judgeFailedFallback(s, err)
 		c.retrySpawn(s, s.next.cause, err)
 	default:
 		s.rest(outcome{kind: cannotStart, err: err})
@@ -244,6 +244,9 @@ func (c *Core) retrySpawn(s *service, why cause, err error) {
 // code.
 func (c *Core) giveUp(s *service, how outcome, code int) {
 	how.kind = gaveUp
+	if !s.rejected.isOf(s.retry.revision) {
+		c.passTurnAtRest(s)
+	}
 	s.rest(how)
 	c.sayGaveUp(s)
 	var output Output

@@ -162,7 +162,9 @@ func (s *service) deriveOutlook() (o outlook) {
 	if s.removed {
 		return o
 	}
-	cascades := s.update != nil && s.update.cascades
+	// Those that require a job wait for its preflight, but are not stopped with it.
+	isJobThatStops := s.runsJob() && s.stage != stageChecking
+	cascades := s.update != nil && s.update.cascades && !isJobThatStops
 	if cascades || s.stage == stageOverlapping {
 		o.stage = s.stage
 	}

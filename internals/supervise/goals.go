@@ -214,6 +214,10 @@ func (c *Core) askStart(s *service, r *request, d decision, with cohort) bool {
 	if d.verb == restart || s.rejected.is(replacementFailed) {
 		s.forgetRejection()
 	}
+	if s.outcome.isFailure() && !r.isAutoReplan() {
+		// The turns ended with that failure. The revision that starts now has a trial of its own.
+		s.turns = 0
+	}
 	if s.retry.pending() {
 		s.retry.state = retryCutShort
 	}

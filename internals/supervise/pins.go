@@ -6,8 +6,8 @@ import (
 	"github.com/pebble/pebble/internals/plan"
 )
 
-// Other services refer to a service's ports as ${ports.SERVICE.NAME}. If a change moves a port and is rolled back,
-// those references must mean the port that runs, or its clients would call a port on which nothing listens. The
+// Other services refer to a service's ports as ${ports.SERVICE.NAME}. If a change moves a port and is rolled back
+// or refused, those references must mean the port that runs, or its clients would call a port on which nothing listens. The
 // core therefore asks for a plan in which the old ports are pinned, and updates each service that this changes.
 
 // pin is what the core last asked to have pinned for a service. Its zero value is no pin.
@@ -24,8 +24,7 @@ func (c *Core) keepPin(s *service) {
 	}
 	// A service that is stopped while rolled back will come back on its old ports, so its pin stays.
 	keepsPorts := s.meantToRun() || s.rejected.is(wasRolledBack)
-	runsOtherPorts := s.config.Update.Rollback && keepsPorts && !s.removed &&
-		running != nil && !running.SamePorts(s.config)
+	runsOtherPorts := keepsPorts && !s.removed && running != nil && !running.SamePorts(s.config)
 	isRolledBack := s.rejected != nil || s.stage == stageHeld
 	isPinned := s.pin.running != nil
 	switch {

@@ -53,7 +53,8 @@ func (c *Core) endTrialTime(p *proc) {
 	} else {
 		p.proven = true
 	}
-	if p.proven {
+	// A process that was rejected as it ended the daemon may live on for a while during the shutdown.
+	if p.proven && !s.rejected.bars(p.revision) {
 		s.lastGood = p.revision
 		s.turns = 0
 	}
@@ -133,6 +134,15 @@ func (c *Core) startFallback(s *service, r *rejection) {
 	}
 	s.next = nextStart{cause: why, replaces: true, deliberate: true, fallsBack: true}
 	s.retry = retry{}
+}
+
+// rejectForNextDaemon is called when a check is about to end the daemon. If the service is on trial, its revision is
+// rejected, so that a daemon which restores the saved layers does not start it and end the same way.
+func (c *Core) rejectForNextDaemon(s *service, why cause) {
+	if p := s.serving(); p != nil && c.canRollBack(p) {
+		s.rejected = c.newRejection(p, failure{cause: why})
+		c.touch(s)
+	}
 }
 
 // canUndoReload reports whether a process on trial could be taken back to the last good revision by a reload.

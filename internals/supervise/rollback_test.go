@@ -192,7 +192,7 @@ func (*rollbackSuite) TestTheRejectedRevisionIsTriedAgainIfTheLastGoodOneFailsTo
 }
 
 func (*rollbackSuite) TestTwoRevisionsThatBothFailShareTheRestartLimit(c *C) {
-	const keys = "a: restart-limit: {count: 6, within: 1m}, " + rollsBack
+	const keys = "a: restart-limit: {count: 6, within: 1m}, auto-replan: true, " + rollsBack
 	play(c, keys+"environment: {V: old}", func(w scenario) {
 		w.inCore("a").lastGood.Environment["DEFECT"] = "crashes"
 		w.deploy(keys + "environment: {V: new, DEFECT: crashes}")
@@ -485,5 +485,62 @@ func (*rollbackSuite) TestARollbackDoesNotBringBackAMistakenCheckUnguarded(c *C)
 		w.version("a")
 		w.staysUp("a")
 		c.Check(w.probesFor("up"), Equals, "1")
+	})
+}
+
+func (*rollbackSuite) TestASecondChangeToARunningMigrationLeavesTheOldProcessServing(c *C) {
+	const app = "\nb: requires: [a], " + notifies + "update: {order: jobs-first}, "
+	play(c, "a: type: oneshot"+app+"environment: {V: old}", func(w scenario) {
+		w.deploy("a: type: oneshot, environment: {MANNER: endless}" + app + "environment: {V: new}")
+		w.define("a: type: oneshot, environment: {DEFECT: crashes}")
+		w.replan()
+		w.staysUp("b")
+		c.Check(w.version("b"), Equals, "old")
+	})
+}
+
+func (*rollbackSuite) TestARefusedMoveOfAPortLeavesItsCallersAlone(c *C) {
+	play(c, "a: ports: {p: 1}\nb: requires: [a], environment: {V: '${ports.a.p}'}", func(w scenario) {
+		w.define("a: ports: {p: 2}, environment: {DEFECT: missing}")
+		w.replan()
+		w.staysUp("b")
+	})
+}
+
+func (*rollbackSuite) TestAShortageThatOutlastsTheRejectedProcessLiftsTheRejection(c *C) {
+	play(c, "a: "+rollsBack+"environment: {V: old}", func(w scenario) {
+		w.rollBackAGoodRevision("a: " + rollsBack)
+		w.shortageUntil = w.now.Add(2 * time.Second)
+		w.pass(10 * time.Second)
+		c.Check(w.version("a"), Equals, "new")
+	})
+}
+
+func (*rollbackSuite) TestAFallbackThatFailsForGoodLeavesTheNextStartToTheRejectedRevision(c *C) {
+	for _, action := range []string{"ignore", "shutdown"} {
+		keys := "a: on-failure: " + action + ", " + rollsBack
+		play(c, keys+"environment: {V: old}", func(w scenario) {
+			w.rollBackAGoodRevision(keys)
+			w.pass(10 * time.Second)
+			w.crash("a")
+			if w.closed {
+				w.closed = false
+				w.restartDaemon()
+			} else {
+				w.replan()
+			}
+			c.Check(w.version("a"), Equals, "new", Commentf("on-failure: %s", action))
+		})
+	}
+}
+
+func (*rollbackSuite) TestARevisionThatEndsTheDaemonByACheckIsNotStartedByTheNext(c *C) {
+	const keys = "a: on-check-failure: {up: shutdown}, " + rollsBack
+	play(c, keys+"environment: {V: old}\ncheck up: any", func(w scenario) {
+		w.deploy(keys + "environment: {V: new, DEFECT: sick}")
+		c.Assert(w.closed, Equals, true)
+		w.closed = false
+		w.restartDaemon()
+		c.Check(w.version("a"), Equals, "old")
 	})
 }

@@ -207,6 +207,11 @@ func (s *service) meantToRun() bool { return s.goal.up && s.outcome.kind == noOu
 // runs reports whether the service has a live process that no request is stopping.
 func (s *service) runs() bool { return s.goal.up && s.serving() != nil }
 
+// runsJob reports whether the service is a job, and its serving process is a run of that job.
+func (s *service) runsJob() bool {
+	return s.serving() != nil && s.serving().revision.Job && s.config.Job
+}
+
 // awaitsStart reports whether the service is meant to run, but has no live process.
 func (s *service) awaitsStart() bool { return s.meantToRun() && s.serving() == nil }
 

@@ -1,6 +1,10 @@
 package supervise
 
-import "time"
+import (
+	"time"
+
+	"github.com/pebble/pebble/internals/process"
+)
 
 // A rollback can be the wrong answer. For example, a new password fails during an outage of the database, and
 // the old password is then revoked. So if the last good revision fails too, the rejected one is tried again. The
@@ -30,6 +34,27 @@ func (c *Core) countFallbackFailure(s *service, isHopeless bool) {
 		s.rejected = nil
 		s.turns++
 		s.fallbackFailures = 0
+	}
+}
+
+// judgeFailedFallback is called when a start that will be retried could not be spawned.
+func (c *Core) judgeFailedFallback(s *service, err error) {
+	switch {
+	case process.IsShortage(err) && c.mayBePardoned(s.rejected):
+		// The shortage has outlasted the rejected revision's process, so that process was its victim and not its cause.
+		c.pardon(s, cause{kind: shortage})
+	case !process.IsShortage(err) && !process.IsDiskFull(err):
+		c.countFallbackFailure(s, true)
+	}
+}
+
+// passTurnAtRest is called when a failure is final, because of an exit action or the restart-limit. If it was the
+// fallback that failed, the next start on request, or by the next daemon, goes to the rejected revision. That
+// revision would otherwise be barred for good in favour of one that does not work.
+func (c *Core) passTurnAtRest(s *service) {
+	if s.mayRetryRejected() {
+		s.rejected = nil
+		s.turns++
 	}
 }
 

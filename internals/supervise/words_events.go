@@ -57,6 +57,9 @@ func (c *Core) sayStarted(p *proc) {
 	if p.generation > 1 && p.startedBy.kind != isScheduled {
 		c.logToTasks(s, client.KindStart, c.log(s, "restarting: %s", why))
 	}
+	if p.generation == 1 && p.isFallback {
+		c.log(s, "runs its last good config, and not the plan's.")
+	}
 	c.log(s, "starting: %s", p.revision.Command)
 	var before, after string
 	automatic := true
