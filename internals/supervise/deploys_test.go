@@ -18,7 +18,11 @@ import (
 //
 // The services are a database "a", a migration job "b", and an application "c" that requires both. The
 // application dies when the database does. Both servers ask for rollback.
+//
+// A server's environment says how it behaves. V is its version, and also stands for a password that can be revoked.
+// API is the version of the probe that it passes, and CHECK is the version that its own revision's check probes for.
 
+// deployMonitor is the servers' "update.monitor", which is how long a new revision stays on trial once it is ready.
 const deployMonitor = 4 * time.Second
 
 var deployServers = []string{"a", "c"}
@@ -26,6 +30,7 @@ var deployServers = []string{"a", "c"}
 // deployState is what the world keeps for the histories of deploys.
 type deployState struct {
 	isDeploy bool
+	// versions counts the releases, so that each gets a value of V that no other has had.
 	versions int
 	// revoked has the values of the variable V that have stopped working, as an old password does.
 	revoked map[string]bool
@@ -33,6 +38,7 @@ type deployState struct {
 	outageUntil time.Time
 }
 
+// parseService returns the entry that a layer with the given YAML keys would have.
 func parseService(keys string) *plan.Service {
 	layer, err := plan.Parse("deploy", "deploy", []byte("services: {s: {override: replace, "+keys+"}}"))
 	if err != nil {
@@ -41,7 +47,8 @@ func parseService(keys string) *plan.Service {
 	return layer.Services["s"]
 }
 
-// portNumbered returns a port as a layer would have it, so that it can be saved.
+// portNumbered has the ports 1 to 9, by number. They are parsed from YAML, because only a port in that form can be
+// saved for the next daemon.
 var portNumbered = func() (ports [10]*plan.Port) {
 	for n := 1; n < len(ports); n++ {
 		ports[n] = parseService(fmt.Sprintf("ports: {p: %d}", n)).Ports["p"]
@@ -49,6 +56,7 @@ var portNumbered = func() (ports [10]*plan.Port) {
 	return ports
 }()
 
+// deployServer returns the entry of a server that works, with a random way of being updated.
 func (w *world) deployServer(name string, port int) *plan.Service {
 	s := &plan.Service{
 		Override:       plan.Replace,
@@ -78,6 +86,7 @@ func (w *world) deployServer(name string, port int) *plan.Service {
 	return s
 }
 
+// bootDeploy starts the three services, and waits until each server has a last good revision.
 func (w *world) bootDeploy() {
 	w.isDeploy = true
 	w.revoked = make(map[string]bool)
@@ -85,8 +94,12 @@ func (w *world) bootDeploy() {
 	app.Requires = []string{"a", "b"}
 	app.Environment["BACKEND"] = "${ports.a.p}"
 	job := &plan.Service{
-		Override: plan.Replace, Command: "migrate", Type: plan.Oneshot, KillDelay: new(time.Second),
-		OnFailure: pick(w.random, plan.Ignore, plan.Restart), BackoffLimit: new(4 * time.Second),
+		Override:     plan.Replace,
+		Command:      "migrate",
+		Type:         plan.Oneshot,
+		KillDelay:    new(time.Second),
+		OnFailure:    pick(w.random, plan.Ignore, plan.Restart),
+		BackoffLimit: new(4 * time.Second),
 	}
 	w.checkEntries = map[string]*plan.Check{"a": probeOf("1"), "c": probeOf("1")}
 	database := w.deployServer("a", 1)
@@ -127,9 +140,7 @@ func (w *world) deployMove(random *rand.Rand) {
 	case roll < 66:
 		w.request(client.ServiceActionRestart, name)
 	case roll < 69:
-		if open := slices.Sorted(maps.Keys(w.changes)); len(open) > 0 {
-			w.abort(pick(random, open...))
-		}
+		w.abortAnyChange(random)
 	case roll < 76:
 		if p := s.live(); p != nil {
 			w.exit(p, process.Exit{Code: 1})
@@ -138,11 +149,7 @@ func (w *world) deployMove(random *rand.Rand) {
 		w.tracef("> outage")
 		w.outageUntil = w.now.Add(pick(random, time.Second, 5*time.Second))
 	case roll < 86:
-		// The old password is withdrawn some time after the new one was handed out.
-		if good := w.core.services[name].lastGood; good != nil && good.Env["V"] != w.plan.Configs[name].Env["V"] {
-			w.tracef("> revoke %s", good.Env["V"])
-			w.revoked[good.Env["V"]] = true
-		}
+		w.revokeLastGood(name)
 	case roll < 90:
 		w.tracef("> shortage")
 		w.shortageUntil = w.now.Add(pick(random, time.Second, 3*time.Second))
@@ -177,6 +184,17 @@ func (w *world) release(random *rand.Rand, name string) {
 	})
 }
 
+// revokeLastGood makes a server's last good revision stop working, if the plan has a newer one. That happens in
+// real life when an old password is withdrawn some time after the new one was handed out.
+func (w *world) revokeLastGood(name string) {
+	good := w.core.services[name].lastGood
+	if good != nil && good.Env["V"] != w.plan.Configs[name].Env["V"] {
+		w.tracef("> revoke %s", good.Env["V"])
+		w.revoked[good.Env["V"]] = true
+	}
+}
+
+// releaseMigration gives the job a new revision, which has an even chance of always failing.
 func (w *world) releaseMigration(random *rand.Rand) {
 	w.versions++
 	w.editService("b", func(s *plan.Service) {
@@ -184,7 +202,8 @@ func (w *world) releaseMigration(random *rand.Rand) {
 	})
 }
 
-// changeCheckAlone redefines a server's check. Only a process that was passing the old one stays immune.
+// changeCheckAlone redefines a server's check with no new revision. The old definition comes back only if it was
+// passing, so only a process that was steadily passing it stays immune.
 func (w *world) changeCheckAlone(s *fakeService, version string) {
 	w.tracef("> check %s probes for %s", s.name, version)
 	wasPassing := w.checks[s.name].LastError() == nil && w.checks[s.name].HasPassed()
@@ -194,6 +213,7 @@ func (w *world) changeCheckAlone(s *fakeService, version string) {
 	}
 	s.checkWasChanged = true
 	w.checkEntries[s.name] = probeOf(version)
+	// An edit that changes no service still makes a plan with the new check.
 	w.edit(func(map[string]*plan.Service) {})
 }
 
@@ -211,35 +231,47 @@ func (w *world) restartDaemon() {
 	clear(w.checks)
 	w.table = checkrules.NewTable(maps.Clone(w.savedTrials))
 	for _, s := range w.services {
+		// Only what is on the disk outlives the daemon.
 		*s = fakeService{
-			name: s.name, contents: s.contents, onDisk: s.onDisk, saved: s.saved, checkWasChanged: s.checkWasChanged,
+			name:            s.name,
+			contents:        s.contents,
+			onDisk:          s.onDisk,
+			saved:           s.saved,
+			checkWasChanged: s.checkWasChanged,
 		}
 	}
 	entries := w.plan.Services
 	w.plan = new(plan.Plan)
 	w.edit(func(fresh map[string]*plan.Service) { maps.Copy(fresh, entries) })
 	for _, name := range serviceNames {
-		saved := w.service(name).saved
-		if saved.LastGood == nil {
-			continue
-		}
-		text, err := saved.LastGood.Unresolved()
-		if err != nil {
-			violated("the last good revision of %s cannot be saved: %v", name, err)
-		}
-		config, err := w.plan.Restore(name, text)
-		if err != nil {
-			violated("the last good revision of %s cannot be restored: %v", name, err)
-		}
-		w.step(Restored{config.WithSources(saved.LastGood.Sources()), saved.Rejection})
+		w.restoreSaved(name)
 	}
 	w.step(Cleared{})
 	w.request(client.ServiceActionAutostart)
 }
 
-// keepUp ends a server's process when something that it needs is gone, and otherwise looks again soon.
+// restoreSaved gives a new core what the last one saved of a service. The user is promised that any last good
+// revision survives a restart of the daemon, so the revision goes through the form in which it is stored.
+func (w *world) restoreSaved(name string) {
+	saved := w.service(name).saved
+	if saved.LastGood == nil {
+		return
+	}
+	text, err := saved.LastGood.Unresolved()
+	if err != nil {
+		violated("the last good revision of %s cannot be saved: %v", name, err)
+	}
+	config, err := w.plan.Restore(name, text)
+	if err != nil {
+		violated("the last good revision of %s cannot be restored: %v", name, err)
+	}
+	w.step(Restored{config.WithSources(saved.LastGood.Sources()), saved.Rejection})
+}
+
+// keepUp makes a server's process exit if something that it needs is gone. It repeats for as long as the process is
+// live.
 func (w *world) keepUp(p *fakeProcess) {
-	if !p.leader || p.signalled {
+	if !p.isLive() {
 		return
 	}
 	lacksDatabase := p.service.name == "c" && w.service("a").live() == nil
@@ -255,19 +287,31 @@ func (w *world) works(revision *plan.Revision) bool {
 	if revision == nil || w.revoked[revision.Env["V"]] || revision.Env["DEFECT"] != "" {
 		return false
 	}
-	hasBadFile := len(revision.Files) > 0 &&
-		slices.Contains([]string{sickContents, badContents}, revision.Files[0].Data)
-	return !hasBadFile && revision.Checks[0].Entry.Exec.Command == "probe "+revision.Env["API"]
+	contents := contentsOf(revision)
+	if contents == "file:"+sickContents || contents == "file:"+badContents {
+		return false
+	}
+	return revision.Checks[0].Entry.Exec.Command == "probe "+revision.Env["API"]
 }
 
-// finishDeploy ends the faults that are not a revision's own, sends no request, and asks what a user would.
+// finishDeploy is the calm of a history of deploys. It ends every fault but the revisions' own defects, sends no
+// request, and checks what the daemon has made of the services by itself.
 func (w *world) finishDeploy() {
 	w.tracef("> calm")
 	w.moves++
 	w.faulty = false
 	w.outageUntil = time.Time{}
 	w.lastMove = w.now
-	// The wait ends early once both servers have kept their processes for longer than any backoff or trial.
+	steady := w.waitForSteadyServers()
+	if w.checkServersServe(steady) {
+		w.checkFilesAtRest()
+		w.checkBackendAtRest()
+	}
+}
+
+// waitForSteadyServers lets time pass in rounds that are longer than any backoff or trial. It stops early once both
+// servers have kept a ready process for a whole round. It returns the processes with which the last round began.
+func (w *world) waitForSteadyServers() map[string]*fakeProcess {
 	steady := make(map[string]*fakeProcess)
 	for range 8 {
 		for _, name := range deployServers {
@@ -281,52 +325,75 @@ func (w *world) finishDeploy() {
 			break
 		}
 	}
+	return steady
+}
 
-	migrates := w.plan.Configs["b"].Env["DEFECT"] == "" && w.hasFinished(w.service("b"))
+// checkServersServe promises that a server under "rollback" ends up serving, if either its wanted or its last good
+// revision works. It reports whether both servers serve.
+func (w *world) checkServersServe(steady map[string]*fakeProcess) bool {
+	hasMigrated := w.plan.Configs["b"].Env["DEFECT"] == "" && w.hasFinished(w.service("b"))
 	for _, name := range deployServers {
 		s, p := w.core.services[name], w.service(name).live()
-		wantedWorks := w.works(w.read(s.config).Revision) && (name == "a" || migrates)
+		lacksMigration := name != "a" && !hasMigrated
+		wantedWorks := w.works(w.read(s.config).Revision) && !lacksMigration
+		// The daemon must not go back to a revision that a person has aborted, even if that revision works.
 		wasTurnedBack := s.rejected != nil && s.rejected.aborted
-		mustServe := s.goal.up && (w.works(s.lastGood) || (wantedWorks && !wasTurnedBack))
+		canUseWanted := wantedWorks && !wasTurnedBack
+		canServe := canUseWanted || w.works(s.lastGood)
 		serves := p != nil && p == steady[name] && p.ready && !w.isSick(p)
-		if mustServe && !serves {
+		if s.goal.up && canServe && !serves {
 			violated("at rest, %s does not serve, though its wanted or last good revision works", name)
 		}
 		if !serves {
-			// Nothing can be asked of the application without its database.
-			return
+			// The database is judged first, and the application cannot be expected to serve without it.
+			return false
 		}
-		w.seen["a lasting defect is survived"] = w.seen["a lasting defect is survived"] || !wantedWorks
+		if !wantedWorks {
+			w.seen["a lasting defect is survived"] = true
+		}
 	}
-	w.checkFilesAtRest()
-	w.checkBackendAtRest()
+	return true
 }
 
-// checkBackendAtRest holds that an application which runs the plan calls the port of a database that was rolled back.
+// checkBackendAtRest promises that if the database is rolled back to its old port, the application follows it
+// there. That holds only for an application that was free to take up the plan.
 func (w *world) checkBackendAtRest() {
 	database, app := w.core.services["a"], w.core.services["c"]
-	if database.currentRejection() == nil || app.rejected != nil || app.update != nil || app.unreadable != nil {
+	appIsHeldBack := app.rejected != nil || app.update != nil || app.unreadable != nil || w.service("c").wasAborted
+	if database.currentRejection() == nil || appIsHeldBack {
 		return
 	}
-	port := database.serving().revision.Ports["p"].Numbers()
-	if !database.serving().revision.SamePorts(database.config) && !w.service("c").wasAborted {
-		w.seen["a rolled-back port is followed"] = true
-		if backend := app.serving().revision.Environment["BACKEND"]; backend != port {
-			violated("at rest, c calls port %s, but a was rolled back to port %s", backend, port)
-		}
+	running := database.serving().revision
+	if running.SamePorts(database.config) {
+		return
+	}
+	w.seen["a rolled-back port is followed"] = true
+	port := running.Ports["p"].Numbers()
+	if backend := app.serving().revision.Environment["BACKEND"]; backend != port {
+		violated("at rest, c calls port %s, but a was rolled back to port %s", backend, port)
 	}
 }
 
-// noteSaved keeps what the core saves, and holds it to the rule for what counts as good.
+// noteSaved keeps what the core saves for the next daemon.
 func (w *world) noteSaved(e SaveRevisions) {
 	s := w.service(e.Service)
 	before := s.saved.LastGood
 	s.saved = e
-	if !w.isDeploy || before == nil || before.Env["V"] == e.LastGood.Env["V"] && before.SameFiles(e.LastGood) {
+	// A service's first revision has no trial.
+	if !w.isDeploy || before == nil {
 		return
 	}
+	isSameRelease := before.Env["V"] == e.LastGood.Env["V"] && before.SameFiles(e.LastGood)
+	if !isSameRelease {
+		w.checkTrialWasPassed(s, e.LastGood)
+	}
+}
+
+// checkTrialWasPassed promises that a new revision becomes the one to roll back to only after a process has run it
+// for the whole of "update.monitor".
+func (w *world) checkTrialWasPassed(s *fakeService, good *plan.Revision) {
 	hasLasted := func(p *fakeProcess) bool {
-		loadedAt, hasLoaded := p.firstLoads[e.LastGood.Hash]
+		loadedAt, hasLoaded := p.firstLoads[good.Hash]
 		return hasLoaded && p.ready && w.now.Sub(loadedAt) >= deployMonitor
 	}
 	if !slices.ContainsFunc(s.processes, hasLasted) {

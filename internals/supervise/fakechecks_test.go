@@ -16,22 +16,27 @@ import (
 // anyVersion is the argument of a probe that passes against any process that is not sick.
 const anyVersion = "any"
 
-// fakeCheck is the runner of one check.
+// fakeCheck runs one check, as the daemon's check manager would.
 type fakeCheck struct {
 	checkrules.Check
-	// timer changes whenever the probes are scheduled anew, which cancels the earlier schedule.
+	// timer numbers the check's schedules. A probe that an earlier schedule set up sees a newer number, and does
+	// not run.
 	timer int
 }
 
 // probeOf returns a check whose probe passes against a process with the given value in its variable API.
 func probeOf(version string) *plan.Check {
 	return &plan.Check{
-		Override: plan.Replace, Level: plan.LevelReady, Period: new(700 * time.Millisecond), Threshold: 2,
-		Exec: &plan.ExecCheck{Command: "probe " + version},
+		Override:  plan.Replace,
+		Level:     plan.LevelReady,
+		Period:    new(700 * time.Millisecond),
+		Threshold: 2,
+		Exec:      &plan.ExecCheck{Command: "probe " + version},
 	}
 }
 
-// tellChecks passes on what one step of the core has changed.
+// tellChecks tells the checks of the plan and the services that one step of the core has changed. The table must
+// get both together, or a check could briefly have a definition that suits neither the old state nor the new.
 func (w *world) tellChecks(effects []Effect) {
 	var adopted *plan.Plan
 	var changed []checkrules.Service
@@ -56,11 +61,13 @@ func (w *world) tellChecks(effects []Effect) {
 			w.sendToCheck(u.Check, u.Event)
 			continue
 		}
+		// An update with no event means that the check no longer exists.
 		w.sendToCheck(u.Check, (*checkrules.Transition).Remove)
 		delete(w.checks, u.Check)
 	}
 }
 
+// sendToCheck applies an event to a check, and carries out the effects that matter to the core.
 func (w *world) sendToCheck(name string, event checkrules.Event) {
 	check := w.checks[name]
 	next, effects := check.Next(event, w.now)
@@ -84,11 +91,13 @@ func (w *world) sendToCheck(name string, event checkrules.Event) {
 		case checkrules.Log:
 			w.tracef("  %s", e.Text)
 		case checkrules.Warn:
+			// A check warns only when it rejects its new definition.
 			w.seen["a check is rolled back"] = true
 		}
 	}
 }
 
+// scheduleProbe has a check probe at the given time and then once each period, until its schedule changes.
 func (w *world) scheduleProbe(name string, check *fakeCheck, at time.Time) {
 	timer := check.timer
 	w.after(at.Sub(w.now), func() {
@@ -99,6 +108,8 @@ func (w *world) scheduleProbe(name string, check *fakeCheck, at time.Time) {
 	})
 }
 
+// probe tests each service that is bound to a check. The result arrives a moment later, so a process can be
+// replaced while its probe is under way.
 func (w *world) probe(name string, check *fakeCheck, isExtra bool) {
 	if w.checks[name] != check || !check.Running() || w.closed {
 		return
@@ -116,28 +127,30 @@ func (w *world) probe(name string, check *fakeCheck, isExtra bool) {
 	})
 }
 
-// answersProbe reports whether a probe for a version passes against a service. Any process that has the held
-// socket may take the connection.
+// answersProbe reports whether a probe for a version passes against a service. During an overlap, any live process
+// that shares the held socket may take the connection.
 func (w *world) answersProbe(s *fakeService, version string) bool {
 	p := s.live()
 	if p == nil {
 		return version == anyVersion
 	}
 	for _, other := range s.processes {
-		if other.leader && !other.signalled && sharesSocket(p.config.Config, other.config.Config) &&
-			oneIn(w.random, 2) {
+		mayAccept := other.isLive() && sharesSocket(p.config.Config, other.config.Config)
+		if mayAccept && oneIn(w.random, 2) {
 			p = other
 		}
 	}
 	if w.isSick(p) {
 		return false
 	}
-	return version == anyVersion || (p.ready && p.config.Environment["API"] == version)
+	servesVersion := p.ready && p.config.Environment["API"] == version
+	return version == anyVersion || servesVersion
 }
 
 // isSick reports whether a process runs, but fails every probe.
 func (w *world) isSick(p *fakeProcess) bool {
-	return p.loaded == sickContents || (p.manner == "sick" && w.isAfflicted(p))
+	hasSickManner := p.manner == "sick" && w.isAfflicted(p)
+	return hasSickManner || p.loaded == sickContents
 }
 
 // status returns the worst state of all services and checks.
@@ -156,7 +169,10 @@ func (w *world) status() client.State {
 // isHealthy answers as the health route would for the level "ready".
 func (w *world) isHealthy() bool {
 	for _, check := range w.checks {
-		if check.Running() && (check.Status() == client.CheckDown || check.WarmsUp(w.now)) {
+		if !check.Running() {
+			continue
+		}
+		if check.Status() == client.CheckDown || check.WarmsUp(w.now) {
 			return false
 		}
 	}

@@ -16,107 +16,11 @@ import (
 	"github.com/pebble/pebble/internals/process"
 )
 
-var serviceNames = []string{"a", "b", "c", "d"}
+// This file has the ordinary histories, in which any service may have any config and every fault ceases in the end.
+// deploys_test.go has the other kind.
 
-func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
-
-func oneIn(random *rand.Rand, n int) bool { return random.IntN(n) == 0 }
-
-// randomManner is how a config's processes behave for as long as there are faults.
-func randomManner(random *rand.Rand) string {
-	if oneIn(random, 2) {
-		return "plain"
-	}
-	return pick(random, "crashes", "hangs", "fades", "quits", "missing", "stubborn", "forks", "launches", "writes",
-		"unkillable", "refused", "stalls", "unsignallable", "sick")
-}
-
-func randomService(random *rand.Rand, name string) *plan.Service {
-	s := &plan.Service{
-		Override:     plan.Replace,
-		Command:      pick(random, "serve "+name, "serve "+name, "serve"),
-		Startup:      pick(random, plan.Enabled, plan.Enabled, plan.Disabled),
-		Environment:  map[string]string{"MANNER": randomManner(random), "V": "0"},
-		OnFailure:    pick(random, plan.Restart, plan.Restart, plan.Ignore),
-		KillDelay:    new(time.Second),
-		BackoffDelay: new(pick(random, 0, 300*time.Millisecond, 300*time.Millisecond, time.Second)),
-		BackoffLimit: new(4 * time.Second),
-		AutoReplan:   new(oneIn(random, 4)),
-	}
-	if *s.BackoffDelay == 0 {
-		s.BackoffDelay = new(time.Millisecond)
-		s.BackoffFactor = new(20.0)
-	}
-	for _, other := range serviceNames {
-		// Mostly in one direction, as a cycle of "after" is refused.
-		if other < name && oneIn(random, 2) || other > name && oneIn(random, 16) {
-			list := pick(random, &s.Requires, &s.Requires, &s.After)
-			*list = append(*list, other)
-		}
-	}
-	if oneIn(random, 3) {
-		s.Watch = []string{"/" + name}
-		s.ReloadSignal = pick[plan.Signal](random, "", "SIGHUP")
-		s.ReloadCommand = pick(random, "", "", "reload")
-	}
-	if oneIn(random, 8) {
-		s.EnvFiles = []string{"/" + name}
-	}
-	if oneIn(random, 5) {
-		s.Files = map[string]*plan.FileEntry{"/etc/" + name: {Source: "/" + name}}
-		s.ReloadSignal = pick[plan.Signal](random, "", "SIGHUP")
-	}
-	s.Preflight = pick(random, "", "", "check")
-	s.StopCommand = pick(random, "", "", "", "halt")
-	s.StopSignal = pick(random, "", "", "", "", "", plan.NoSignal)
-	if oneIn(random, 5) {
-		s.RestartLimit = &plan.Restarts{
-			Count:  new(2),
-			Within: new(20 * time.Second),
-			Then:   pick(random, plan.Fail, plan.Fail, plan.Fail, plan.Exit),
-		}
-	}
-	if oneIn(random, 40) {
-		s.OnFailure = plan.Exit
-	}
-	if oneIn(random, 4) {
-		s.Type = plan.Oneshot
-		s.Every = pick[plan.Interval](random, "", "", "2s")
-		s.JobTimeout = pick(random, nil, new(4*time.Second))
-		s.Creates = pick(random, "", "", "/made/"+name)
-		return s
-	}
-	if oneIn(random, 4) {
-		s.OnCheckFailure = map[string]plan.Action{"shared": plan.Restart}
-	}
-	s.OnSuccess = pick(random, plan.Restart, plan.Restart, plan.Ignore)
-	s.Ready = pick(
-		random,
-		nil,
-		&plan.Ready{Delay: new(100 * time.Millisecond)},
-		&plan.Ready{Notify: true, Timeout: new(2 * time.Second)},
-	)
-	if oneIn(random, 2) {
-		s.Update = &plan.Update{
-			Order:     pick(random, plan.StopFirst, plan.JobsFirst, plan.StartFirst, plan.StartFirst),
-			OnFailure: pick(random, plan.Retry, plan.Rollback),
-			Monitor:   new(3 * time.Second),
-		}
-	}
-	if oneIn(random, 2) {
-		s.Ports = map[string]*plan.Port{"p": randomPort(random)}
-		if oneIn(random, 2) || s.Update != nil && s.Update.Order == plan.StartFirst {
-			s.Listen = []string{"p"}
-		}
-	}
-	return s
-}
-
-func randomPort(random *rand.Rand) *plan.Port {
-	n := 1 + random.IntN(5)
-	return &plan.Port{First: n, Last: n, Protocol: plan.TCP}
-}
-
+// boot starts the daemon with a random plan. Time does not always pass afterwards, so the first move may find the
+// services still starting.
 func (w *world) boot() {
 	if oneIn(w.random, 2) {
 		w.checkEntries["shared"] = probeOf(anyVersion)
@@ -128,12 +32,15 @@ func (w *world) boot() {
 		}
 		w.edit(func(entries map[string]*plan.Service) { entries[name] = s })
 	}
-	w.after(pick(w.random, 0, 0, 0, time.Second), func() { w.step(Cleared{}) })
+	// Sometimes the processes of an earlier daemon take a while to end.
+	leftoversLast := pick(w.random, 0, 0, 0, time.Second)
+	w.after(leftoversLast, func() { w.step(Cleared{}) })
 	w.request(client.ServiceActionAutostart)
 	w.pass(pick(w.random, 0, 5*time.Second, 5*time.Second))
 }
 
-// edit changes the plan, unless the result is not valid.
+// edit changes the services in the plan, and tells the core. Random changes can make a plan that is not valid, and
+// edit then does nothing, as the daemon would refuse such a layer.
 func (w *world) edit(change func(map[string]*plan.Service)) {
 	entries := make(map[string]*plan.Service)
 	maps.Copy(entries, w.plan.Services)
@@ -145,20 +52,28 @@ func (w *world) edit(change func(map[string]*plan.Service)) {
 	}
 	for _, name := range serviceNames {
 		if w.traced && p.Configs[name] != w.plan.Configs[name] {
-			var node yaml.Node
-			_ = node.Encode(p.Services[name]) // only for the trace
-			node.Style = yaml.FlowStyle
-			text, _ := yaml.Marshal(&node)
-			w.tracef("> plan %s: %s %v", name, strings.TrimSpace(string(text)), portsOf(p.Configs[name]))
+			w.tracef("> plan %s: %s %v", name, oneLineYAML(p.Services[name]), portsOf(p.Configs[name]))
 		}
 	}
 	w.plan = p
 	for name, s := range w.services {
-		s.hadNoSchedule = s.hadNoSchedule || p.Configs[name] != nil && p.Configs[name].Schedule == nil
+		if config := p.Configs[name]; config != nil && config.Schedule == nil {
+			s.hadNoSchedule = true
+		}
 	}
 	w.step(PlanChanged{p, w.readAll(ToRead(p))})
 }
 
+// oneLineYAML words a service's entry for the trace. It ignores errors, because they could only spoil that trace.
+func oneLineYAML(entry *plan.Service) string {
+	var node yaml.Node
+	_ = node.Encode(entry)
+	node.Style = yaml.FlowStyle
+	text, _ := yaml.Marshal(&node)
+	return strings.TrimSpace(string(text))
+}
+
+// portsOf words a config's port for the trace. The config may be nil.
 func portsOf(config *plan.Config) string {
 	if config == nil || config.Ports["p"] == nil {
 		return ""
@@ -166,7 +81,8 @@ func portsOf(config *plan.Config) string {
 	return config.Ports["p"].String()
 }
 
-// editService changes a copy of a service's entry, if it has one.
+// editService changes a service's entry, if the plan has one. It changes a copy, because the old plan still points
+// to the original.
 func (w *world) editService(name string, change func(*plan.Service)) {
 	if old := w.plan.Services[name]; old != nil {
 		s := *old
@@ -174,6 +90,25 @@ func (w *world) editService(name string, change func(*plan.Service)) {
 		w.edit(func(entries map[string]*plan.Service) { entries[name] = &s })
 	}
 }
+
+// These are the choices that a move picks from. A value that is listed twice is twice as likely.
+var (
+	singleActions = []client.ServiceAction{
+		client.ServiceActionStart,
+		client.ServiceActionStop, client.ServiceActionStop,
+		client.ServiceActionRestart, client.ServiceActionRestart,
+		client.ServiceActionReload,
+	}
+	twinActions = []client.ServiceAction{
+		client.ServiceActionStart, client.ServiceActionStop, client.ServiceActionRestart, client.ServiceActionReplan,
+	}
+	suddenExits = []process.Exit{{Code: 0}, {Code: 1}, {Code: 137, Signal: unix.SIGKILL}}
+	// Most pauses are short, so that the next move comes while the core is still busy with the last.
+	pausesAfterMove = []time.Duration{
+		0, 0, 3 * time.Millisecond, 30 * time.Millisecond, 300 * time.Millisecond, 1100 * time.Millisecond,
+		3 * time.Second,
+	}
+)
 
 // move does one random thing to the world, and lets some time pass.
 func (w *world) move(random *rand.Rand) {
@@ -202,37 +137,17 @@ func (w *world) move(random *rand.Rand) {
 	case roll < 47:
 		w.request(client.ServiceActionReplan)
 	case roll < 66:
-		w.request(pick(random, client.ServiceActionStart, client.ServiceActionStop, client.ServiceActionStop,
-			client.ServiceActionRestart, client.ServiceActionRestart, client.ServiceActionReload), name)
+		w.request(pick(random, singleActions...), name)
 	case roll < 70:
-		w.requestTwice(
-			pick(
-				random,
-				client.ServiceActionStart,
-				client.ServiceActionStop,
-				client.ServiceActionRestart,
-				client.ServiceActionReplan,
-			),
-			name,
-		)
+		w.requestTwice(pick(random, twinActions...), name)
 	case roll < 75:
-		if open := slices.Sorted(maps.Keys(w.changes)); len(open) > 0 {
-			w.abort(pick(random, open...))
-		}
+		w.abortAnyChange(random)
 	case roll < 83:
 		if p := w.service(name).live(); p != nil {
-			w.exit(
-				p,
-				pick(random, process.Exit{}, process.Exit{Code: 1}, process.Exit{Code: 137, Signal: unix.SIGKILL}),
-			)
+			w.exit(p, pick(random, suddenExits...))
 		}
 	case roll < 87:
-		w.tracef("> check of %s fails", name)
-		view := w.service(name).view
-		w.step(CheckFailed{
-			Service: name, Check: "up", Action: plan.Restart, Reason: "check failed",
-			Generation: view.Generation - pick[uint64](random, 0, 0, 1), RevisionReloads: view.RevisionReloads,
-		})
+		w.failCheck(random, name)
 	case roll < 89:
 		if p := w.service(name).live(); p != nil && len(p.config.Listen) > 0 {
 			w.loseSocket(p)
@@ -244,36 +159,78 @@ func (w *world) move(random *rand.Rand) {
 	default:
 		w.service(name).made = oneIn(random, 2)
 	}
-	w.pass(
-		pick(
-			random,
-			0,
-			0,
-			3*time.Millisecond,
-			30*time.Millisecond,
-			300*time.Millisecond,
-			1100*time.Millisecond,
-			3*time.Second,
-		),
-	)
+	w.pass(pick(random, pausesAfterMove...))
+	// An occasional long pause lets checkTasksEnd find a task that is stuck.
 	if oneIn(random, 40) {
 		w.pass(taskLimit + time.Second)
 	}
 }
 
+// abortAnyChange aborts one of the open changes, if there is one. The ids are sorted so that a seed replays.
+func (w *world) abortAnyChange(random *rand.Rand) {
+	if open := slices.Sorted(maps.Keys(w.changes)); len(open) > 0 {
+		w.abort(pick(random, open...))
+	}
+}
+
+// failCheck tells the core that a check wants a service restarted. Sometimes the failure is about the process
+// before the present one, as when a probe ends late.
+func (w *world) failCheck(random *rand.Rand, name string) {
+	w.tracef("> check of %s fails", name)
+	view := w.service(name).view
+	generationsAgo := pick[uint64](random, 0, 0, 1)
+	w.step(CheckFailed{
+		Service:         name,
+		Check:           "up",
+		Action:          plan.Restart,
+		Reason:          "check failed",
+		Generation:      view.Generation - generationsAgo,
+		RevisionReloads: view.RevisionReloads,
+	})
+}
+
+// swapPorts exchanges the ports of two services in a single change to the plan. If the first service would gain no
+// other port by that, it gets a random one.
 func (w *world) swapPorts(one, other string) {
 	a, b := w.plan.Services[one], w.plan.Services[other]
 	if a == nil || b == nil || a.Ports == nil {
 		return
 	}
 	newA, newB := *a, *b
-	if newA.Ports, newB.Ports = b.Ports, a.Ports; b.Ports == nil || a == b {
+	newA.Ports, newB.Ports = b.Ports, a.Ports
+	if b.Ports == nil || a == b {
 		newA.Ports = map[string]*plan.Port{"p": randomPort(w.random)}
 	}
 	w.edit(func(entries map[string]*plan.Service) { entries[other], entries[one] = &newB, &newA })
 }
 
-// finish ends the history with a shutdown: at once, or after the faults have ceased.
+// calm ends every fault and lets the world come to rest. It sends no request, so the core must recover by itself.
+func (w *world) calm() {
+	w.tracef("> calm")
+	w.faulty = false
+	w.lastMove = w.now
+	for _, name := range serviceNames {
+		s := w.service(name)
+		if slices.Contains([]string{badContents, brokenContents, sickContents}, s.contents) {
+			w.write(name, "mended")
+		}
+		for _, p := range slices.Clone(s.processes) {
+			if p.manner == "hangs" && p.isLive() {
+				w.sayReady(p)
+			}
+		}
+	}
+	w.pass(taskLimit)
+	// A scheduled job would never come to rest, so each schedule is removed once it has been checked.
+	for _, name := range serviceNames {
+		w.checkScheduleIsKept(w.service(name))
+		w.editService(name, func(s *plan.Service) { s.Every = "" })
+	}
+	w.pass(2 * time.Minute)
+}
+
+// finish ends a history of either kind with a shutdown. One ordinary history in five has no calm before that, so
+// that shutdowns meet faults too.
 func (w *world) finish() {
 	w.moves++
 	if w.isDeploy {
@@ -291,7 +248,7 @@ func (w *world) finish() {
 	w.lastMove = w.now
 	w.step(BarStarts{})
 	w.pass(pick(w.random, 0, 5*time.Millisecond))
-	w.step(Shutdown{"test"})
+	w.step(Shutdown{Reason: "test"})
 	w.pass(taskLimit)
 	w.checkNothingIsLeft()
 }

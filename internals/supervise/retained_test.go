@@ -5,8 +5,9 @@ import (
 	"unsafe"
 )
 
-// census counts what can be reached from a core, and so what the collector must keep.
+// census counts the values that can be reached from a core, which are those that the garbage collector must keep.
 type census struct {
+	// seen has the pointers that have been followed, because services and processes point to each other.
 	seen map[unsafe.Pointer]bool
 	// objects counts, by type, the values of this package that are pointed to.
 	objects map[reflect.Type]int
@@ -16,7 +17,8 @@ type census struct {
 
 var ownPackage = reflect.TypeFor[Core]().PkgPath()
 
-// walk follows every pointer, but stays out of the types of other packages.
+// walk counts all that can be reached from a value. It stays out of the types of other packages, such as the plan,
+// because the core does not decide their size.
 func (n *census) walk(v reflect.Value) {
 	switch v.Kind() {
 	case reflect.Pointer:
@@ -36,7 +38,8 @@ func (n *census) walk(v reflect.Value) {
 		}
 	case reflect.Slice:
 		n.longest = max(n.longest, v.Len())
-		whole := v.Slice(0, v.Cap()) // the collector keeps what lies past the length too
+		// The collector also keeps whatever lies between a slice's length and its capacity.
+		whole := v.Slice(0, v.Cap())
 		for i := range whole.Len() {
 			n.walk(whole.Index(i))
 		}
@@ -50,23 +53,26 @@ func (n *census) walk(v reflect.Value) {
 	}
 }
 
-// checkRetainedIsBounded holds what the core keeps to what the present needs, however long its past.
+// checkRetainedIsBounded promises that the daemon's memory depends on what it supervises now, and does not grow
+// with the number of restarts and requests in its past.
 func (w *world) checkRetainedIsBounded() {
 	n := census{seen: make(map[unsafe.Pointer]bool), objects: make(map[reflect.Type]int)}
 	n.walk(reflect.ValueOf(w.core))
 
-	// A service that has left the plan may still be named by one that waited for it.
+	// The limit is generous because a service that has left the plan may still be named by one that waited for it.
 	services := n.objects[reflect.TypeFor[service]()]
 	if services > 3*len(serviceNames) {
 		violated("the core keeps %d services", services)
 	}
-	// Beside those that run, a service keeps its latest process, the last to exit, the one
-	// that it failed with, and one that was rejected.
+	// A service may keep four dead processes: its latest, the last to exit, the one that it failed with, and one
+	// whose revision was rejected.
 	const deadPerService = 4
-	if dead := n.objects[reflect.TypeFor[proc]()] - len(w.core.processes); dead > deadPerService*services {
+	dead := n.objects[reflect.TypeFor[proc]()] - len(w.core.processes)
+	if dead > deadPerService*services {
 		violated("the core keeps %d dead processes for %d services", dead, services)
 	}
-	// A request has at most a preflight, a stop and a start for each service.
+	// Tasks are the most numerous of the other values. A request has at most three for each service: a preflight, a
+	// stop and a start.
 	limit := 3 * len(serviceNames) * (len(w.core.requests) + 2)
 	for kind, count := range n.objects {
 		if kind != reflect.TypeFor[proc]() && count > limit {

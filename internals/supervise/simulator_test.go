@@ -20,15 +20,22 @@ import (
 
 func Test(t *testing.T) { TestingT(t) }
 
-// simulatorSuite runs random histories against a fake world (world_test.go), and
-// holds the core to its invariants (invariants_test.go). HISTORIES says how many,
-// and SEED which is the first.
+// simulatorSuite runs the real core in a fake world (world_test.go), and holds it to its invariants
+// (invariants_test.go). Each run is a history, which has four parts:
+//
+//  1. The daemon boots with a random plan.
+//  2. Random moves follow, such as requests, changes to the plan, and crashes (moves_test.go, deploys_test.go).
+//  3. In most histories a calm comes next. The faults cease, and the daemon must recover with no help.
+//  4. The daemon shuts down.
+//
+// The variable HISTORIES says how many histories to run, and SEED is the seed of the first. A failure prints the
+// values that replay it, and the trace of a shortened history.
 type simulatorSuite struct{}
 
 var _ = Suite(&simulatorSuite{})
 
-// history is a seed for the world, and one for each thing that is done to it.
-// Leaving some of those out gives a shorter history.
+// history has a seed for the world, and a seed for each move. Each move draws from its own seed, so leaving one
+// move out does not change which moves the others are.
 type history struct {
 	seed  uint64
 	moves []uint64
@@ -43,7 +50,8 @@ func newHistory(seed uint64) history {
 	return h
 }
 
-// run returns the world after the history, and the invariant that it broke, if any.
+// run plays the history, and returns the world at its end. broken describes the first invariant that failed or the
+// first panic, and is "" if there was neither.
 func (h history) run(traced bool) (w *world, broken string) {
 	w = newWorld(h.seed, traced)
 	defer func() {
@@ -63,8 +71,9 @@ func (h history) run(traced bool) (w *world, broken string) {
 	}
 	boot()
 	for _, seed := range h.moves {
+		// A service's exit action may have ended the daemon.
 		if w.closed {
-			break // a service has ended the daemon
+			break
 		}
 		move(rand.New(rand.NewPCG(seed, 2)))
 	}
@@ -72,7 +81,7 @@ func (h history) run(traced bool) (w *world, broken string) {
 	return w, ""
 }
 
-// shrink drops each move that the failure does not need.
+// shrink drops each move without which the history still fails, so that its trace is short enough to read.
 func (h history) shrink() history {
 	for i := len(h.moves) - 1; i >= 0; i-- {
 		shorter := history{h.seed, slices.Delete(slices.Clone(h.moves), i, i+1)}
@@ -89,47 +98,56 @@ func numberFromEnv(c *C, name, fallback string) uint64 {
 	return n
 }
 
-func (*simulatorSuite) TestRandomHistories(c *C) {
-	first, count := numberFromEnv(c, "SEED", "0"), numberFromEnv(c, "HISTORIES", strconv.Itoa(testutil.Rounds(1500)))
-	var (
-		mu      sync.Mutex
-		failing []uint64
-		seen    = make(map[string]int)
-		workers sync.WaitGroup
-	)
+// runHistories plays the histories of count seeds on all cores, and stops soon after any of them fails. It returns
+// the seeds that failed, and the number of histories that reached each situation.
+func runHistories(first, count uint64) (failing []uint64, seen map[string]int) {
+	seen = make(map[string]int)
+	var mu sync.Mutex
+	play := func(seed uint64) (anyHasFailed bool) {
+		w, broken := newHistory(seed).run(false)
+		mu.Lock()
+		defer mu.Unlock()
+		if broken != "" {
+			failing = append(failing, seed)
+		}
+		for what, happened := range w.seen {
+			if happened {
+				seen[what]++
+			}
+		}
+		return len(failing) > 0
+	}
+
+	var workers sync.WaitGroup
 	stride := uint64(runtime.GOMAXPROCS(0))
 	for offset := range stride {
 		workers.Go(func() {
-			for seed, failed := first+offset, false; seed < first+count && !failed; seed += stride {
-				w, broken := newHistory(seed).run(false)
-				mu.Lock()
-				if broken != "" {
-					failing = append(failing, seed)
+			for seed := first + offset; seed < first+count; seed += stride {
+				if anyHasFailed := play(seed); anyHasFailed {
+					return
 				}
-				for what, happened := range w.seen {
-					if happened {
-						seen[what]++
-					}
-				}
-				failed = len(failing) > 0
-				mu.Unlock()
 			}
 		})
 	}
 	workers.Wait()
+	return failing, seen
+}
+
+func (*simulatorSuite) TestRandomHistories(c *C) {
+	first := numberFromEnv(c, "SEED", "0")
+	count := numberFromEnv(c, "HISTORIES", strconv.Itoa(testutil.Rounds(1500)))
+	failing, seen := runHistories(first, count)
 	if len(failing) > 0 {
-		w, broken := newHistory(slices.Min(failing)).shrink().run(true)
-		c.Fatalf(
-			"SEED=%d HISTORIES=1: %s\n%s",
-			slices.Min(failing),
-			broken,
-			strings.Join(w.trace[max(0, len(w.trace)-2000):], "\n"),
-		)
+		seed := slices.Min(failing)
+		w, broken := newHistory(seed).shrink().run(true)
+		lastLines := w.trace[max(0, len(w.trace)-2000):]
+		c.Fatalf("SEED=%d HISTORIES=1: %s\n%s", seed, broken, strings.Join(lastLines, "\n"))
 	}
 	for _, what := range slices.Sorted(maps.Keys(seen)) {
 		c.Logf("%7d histories: %s", seen[what], what)
 	}
-	// A generator that no longer reaches a rule would leave it untested in silence.
+	// If the moves no longer reached a situation, its rules would go untested and nobody would notice. A short run
+	// may miss a situation by chance.
 	for _, what := range situations {
 		if count >= 1000 && seen[what] == 0 {
 			c.Errorf("no history had %q", what)
