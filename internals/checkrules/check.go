@@ -161,7 +161,7 @@ func graceAfter(restartsInARow int, p *plan.CheckConfig) time.Duration {
 // switchedOff reports whether the check could only fail, and so does not run. Either it is dormant, or
 // "enabled-if" has turned off every bound service and no request has started any of them regardless.
 func (c *Check) switchedOff() bool {
-	mayRun := func(b boundService) bool { return !b.SwitchedOff || b.service.Wanted }
+	mayRun := func(b boundService) bool { return !b.SwitchedOff || b.service.GoalIsUp }
 	allTurnedOff := len(c.bound) > 0 && !slices.ContainsFunc(c.bound, mayRun)
 	return c.dormant || allTurnedOff
 }

@@ -188,9 +188,9 @@ func (c *Check) Reasons(now time.Time) (reasons []client.StatusReason) {
 	return reasons
 }
 
-// listedUnder returns the service that the status lists the check under: a bound service whose trial waits for
-// the check, or else the first that should be running, or else the first.
-// It returns "" for a check that has no bound service.
+// listedUnder returns the service that the status lists the check under: a bound service whose trial waits for the
+// check, or else the first that should be running, or else the first. It returns "" for a check that has no bound
+// service.
 func (c *Check) listedUnder() string {
 	if len(c.bound) == 0 {
 		return ""

@@ -45,7 +45,7 @@ func (t *Transition) logf(format string, args ...any) {
 // define gives the check its definition, and the present states of the definition's bound services.
 func (t *Transition) define(def definition, states []Service) {
 	wasSwitchedOff := t.switchedOff()
-	isAlone := true
+	changedAlone := true
 	bound := make([]boundService, len(def.bound))
 	for i, b := range def.bound {
 		bound[i].service = states[i]
@@ -56,11 +56,12 @@ func (t *Transition) define(def definition, states []Service) {
 		bound[i].binding = b
 		before, after := bound[i].service, states[i]
 		hasLoaded := before.Generation != after.Generation || before.RevisionReloads != after.RevisionReloads
-		isAlone = isAlone && !hasLoaded && !b.spared
+		changedAlone = changedAlone && !hasLoaded && !b.spared
 	}
 	t.bound = bound
 	t.dormant = def.dormant
-	t.takeDefinition(def.config, isAlone)
+	t.followMove(def)
+	t.takeDefinition(def.config, changedAlone)
 	t.followSwitch(wasSwitchedOff)
 	for _, state := range states {
 		t.serviceChanged(state)
@@ -157,7 +158,7 @@ func (t *Transition) serviceChanged(after Service) {
 		b.restartsInARow = 0
 		b.blindUntil = t.now.Add(reloadTime)
 		t.probeExtra(b.blindUntil)
-	case after.Reload != before.Reload:
+	case after.Reloads != before.Reloads:
 		b.restartsInARow = 0
 		b.grace = 0
 	case before.AwaitingReady && !after.AwaitingReady && after.Alive:

@@ -264,7 +264,7 @@ func (*rulesSuite) TestWhatClearsTheGrace(c *C) {
 	for promise, clear := range map[string]func(*world){
 		"a reload": func(w *world) {
 			reloaded := w.services["web"]
-			reloaded.Reload++
+			reloaded.Reloads++
 			w.set("web", reloaded)
 		},
 		"a pass":                            func(w *world) { w.pass() },

@@ -21,12 +21,13 @@ type Service struct {
 	// Deliberate means that the start was asked for, or had a new config. The service's checks then forget their
 	// restarts in a row, and the grace time that those had earned.
 	Deliberate bool
-	// NewRevision means that the process was started with another revision than the process before it.
+	// NewRevision means that the process is on trial, or has another revision than the process before it.
 	NewRevision bool
 	// TookOver means that the process was already ready when the process before it was told to stop.
 	TookOver bool
-	// Reload counts the reloads of the process, and RevisionReloads those that began or ended a trial.
-	Reload, RevisionReloads uint64
+	// Reloads counts the reloads of the process. RevisionReloads counts those that began a trial, or that went back to
+	// the process's own files.
+	Reloads, RevisionReloads uint64
 
 	Alive bool
 	// AwaitingReady holds until a declared "ready" is met or has timed out.
@@ -39,8 +40,8 @@ type Service struct {
 	// Restartable means that a failing check would restart the service now.
 	Restartable      bool
 	StoppedOnRequest bool
-	// Wanted means that a request has asked for the service to run, and none has stopped it since.
-	Wanted bool
+	// GoalIsUp means that a request has asked for the service to run, and none has stopped it since.
+	GoalIsUp bool
 
 	// Suspicion tells the user which watched files have changed. It explains a failure that comes before
 	// SuspectUntil.

@@ -29,6 +29,8 @@ type definition struct {
 	bound  []binding
 	// dormant means that the check came with revisions that none of its services runs.
 	dormant bool
+	// resolve resolves another definition of the same check, for the same processes. It may return nil.
+	resolve func(*plan.Check) *plan.CheckConfig
 }
 
 // binding is how one service uses the definition that is in force.
@@ -160,7 +162,7 @@ func (t *Table) redefine(name string) Update {
 	var resumed trial
 	if saved, found := t.saved[name]; found {
 		delete(t.saved, name)
-		if previous := t.plan.ResolveCheck(name, saved.Previous, def.owners(), t.running); previous != nil {
+		if previous := def.resolve(saved.Previous); previous != nil {
 			resumed = trial{unproven: saved.Unproven, previous: previous, isSuspended: true}
 		}
 	}
@@ -178,9 +180,10 @@ func (t *Table) running(service string) *plan.Config { return t.older[service] }
 func (t *Table) define(name string) definition {
 	def := definition{bound: t.bindings(name)}
 	planned, owners := t.plan.CheckConfigs[name], def.owners()
+	def.resolve = func(entry *plan.Check) *plan.CheckConfig { return t.plan.ResolveCheck(name, entry, owners, t.running) }
 	def.config = planned
 	if planned != nil && slices.ContainsFunc(planned.Uses, func(s string) bool { return t.older[s] != nil }) {
-		def.config = cmp.Or(t.plan.ResolveCheck(name, planned.Entry, owners, t.running), planned)
+		def.config = cmp.Or(def.resolve(planned.Entry), planned)
 	}
 	def.dormant = len(def.bound) > 0
 	for i := range def.bound {
@@ -191,7 +194,7 @@ func (t *Table) define(name string) definition {
 			continue
 		}
 		if entry := config.Check(name).Entry; entry != nil {
-			b.own = t.plan.ResolveCheck(name, entry, owners, t.running)
+			b.own = def.resolve(entry)
 		}
 		// A check that several services name keeps the plan's definition, if the plan still has one.
 		mayUseOwn := len(def.bound) == 1 || def.config == nil

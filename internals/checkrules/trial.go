@@ -41,22 +41,34 @@ func (t trial) isActive() bool { return t.unproven != nil && !t.isSuspended }
 // isUnderWay reports whether the unproven definition is the one that probes.
 func (t trial) isUnderWay() bool { return t.isActive() && t.rejected == nil }
 
-// takeDefinition makes wanted the check's config, unless it has been rejected. isAlone means that no process
+// followMove resolves the definition that the trial would go back to afresh, as a port or a context that it refers
+// to may have moved.
+func (t *Transition) followMove(def definition) {
+	if t.trial.previous == nil || def.resolve == nil {
+		return
+	}
+	t.trial.previous = cmp.Or(def.resolve(t.trial.previous.Entry), t.trial.previous)
+	if t.trial.rejected != nil {
+		t.switchTo(t.trial.previous)
+	}
+}
+
+// takeDefinition makes wanted the check's config, unless it has been rejected. changedAlone means that no process
 // has changed with it.
-func (t *Transition) takeDefinition(wanted *plan.CheckConfig, isAlone bool) {
+func (t *Transition) takeDefinition(wanted *plan.CheckConfig, changedAlone bool) {
 	last := cmp.Or(t.trial.rejected, t.config)
 	isUnchanged := last != nil && last.SameAs(wanted)
 	// A definition that was written the same differs only because a port or a context has moved.
 	isRewritten := last == nil || !last.Entry.SameAs(wanted.Entry)
-	isNews := isRewritten && !isUnchanged
+	wasRedefined := isRewritten && !isUnchanged
 	switch {
-	case !isNews && t.trial.rejected != nil:
+	case !wasRedefined && t.trial.rejected != nil:
 		t.trial.rejected = wanted
-	case !isNews:
+	case !wasRedefined:
 		t.switchTo(wanted)
 	case t.trial.isSuspended && wanted.Entry.SameAs(t.trial.unproven):
 		t.beginTrial(t.trial.previous, wanted)
-	case !isAlone || last == nil:
+	case !changedAlone || last == nil:
 		t.trial = trial{unproven: t.trial.unproven, previous: t.trial.previous, isSuspended: t.trial.unproven != nil}
 		t.switchTo(wanted)
 	default:

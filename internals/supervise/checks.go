@@ -69,11 +69,16 @@ func (c *Core) answerFailedCheck(p *proc, why cause) {
 	c.restartUnlessAtLimit(s, why)
 }
 
-// restartUnlessAtLimit restarts a service after a fault that was not an exit, such as a failed check.
+// restartUnlessAtLimit restarts a service after a failed check, a lost socket or a failed trial.
 func (c *Core) restartUnlessAtLimit(s *service, why cause) {
-	if c.atRestartLimit(s) {
-		c.giveUp(s, outcome{cause: &why}, exitCheckFailed)
-	} else {
+	switch {
+	case !c.atRestartLimit(s):
 		c.restartAfterBackoff(s, why, true)
+	case why.kind == processExited:
+		c.giveUp(s, outcome{exit: s.lastExit}, s.lastExit.code())
+	case why.check() != "", why.kind == socketLost:
+		c.giveUp(s, outcome{cause: &why}, exitCheckFailed)
+	default:
+		c.giveUp(s, outcome{cause: &why}, exitServiceFailed)
 	}
 }

@@ -148,7 +148,7 @@ func (c *Core) adoptReadiness(s *service) {
 	if p.phase == starting {
 		p.awaitedFrom = c.now
 		p.overdue = false
-		p.unready = nil
+		p.readinessErr = nil
 		c.emit(PollReadiness{p.id, ready})
 	}
 }

@@ -35,9 +35,9 @@ type Core struct {
 
 	// unready counts the services that keep the daemon from being ready.
 	unready int
-	// spawning counts the spawns under way, and nextTurns has the services that wait for one of them to finish.
-	spawning  int
-	nextTurns []*service
+	// spawning counts the spawns under way, and spawnQueue has the services that wait for one of them to finish.
+	spawning   int
+	spawnQueue []*service
 	// vacating has the services that are about to free a port or a command. scanning means that a FindPorts is under
 	// way for them.
 	vacating []*service
@@ -132,8 +132,8 @@ func (c *Core) settle() {
 			c.reports.add(s)
 		case len(c.stale) > 0:
 			c.autoReplan()
-		case len(c.nextTurns) > 0 && c.spawning < maxSpawning:
-			c.giveTurn()
+		case len(c.spawnQueue) > 0 && c.spawning < maxSpawning:
+			c.admitNextSpawn()
 		default:
 			return
 		}

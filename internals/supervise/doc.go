@@ -19,9 +19,10 @@
 //   - A cohort is the set of services that one request wants up. A start waits for those of its cohort that come
 //     before it.
 //
-// A fact is something that has happened to a process, such as an exit. It only changes that process's phase
-// (process.go). The serving process is the oldest one that is live, which means spawning, starting or ready. Under
-// "start-first" a second live process is its replacement. A process that has been told to stop is draining.
+// A fact is something that has happened to a process, such as an exit. It changes that process's phase (process.go),
+// and may lead to an outcome, a retry or a rejection, but never to a new goal. The serving process is the oldest one
+// that is live, which means spawning, starting or ready. Under "start-first" a second live process is its replacement.
+// A process that has been told to stop is draining.
 //
 // An outcome is how a service came to rest with its goal still up, such as a job that is done. It bars a start
 // until a request, a check or a schedule clears it. A retry is the backoff before an automatic restart (retry.go).

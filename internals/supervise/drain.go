@@ -2,8 +2,8 @@ package supervise
 
 import "github.com/pebble/pebble/internals/plan"
 
-// maxDraining bounds the processes of one service that may still be ending while another starts. Without a bound,
-// frequent changes to a service with a long kill-delay would use up the container's memory.
+// maxDraining is how many of a service's processes may be ending at once. A start waits while that many are. Without a
+// bound, frequent changes to a service with a long kill-delay would use up the container's memory.
 const maxDraining = 4
 
 // waitForOwnProcesses is the gate between a new process and the service's processes that are ending. Under

@@ -132,7 +132,8 @@ type (
 	PlanAdopted struct{ Plan *plan.Plan }
 	// PinPorts asks for a plan with a pin added or ended.
 	PinPorts struct{ Pin plan.Pin }
-	// SaveRevisions says what the next daemon needs to know of a service. A nil LastGood means nothing.
+	// SaveRevisions says what the next daemon needs to know of a service. A nil LastGood means that there
+	// is nothing to keep.
 	SaveRevisions struct {
 		Service  string
 		LastGood *plan.Revision

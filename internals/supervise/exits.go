@@ -48,15 +48,16 @@ func (c *Core) exitAction(last *exit) (key string, action plan.Action) {
 func (c *Core) afterExit(last *exit) afterExit {
 	p, clean := last.of, last.clean()
 	_, action := c.exitAction(last)
-	// Under the other stop modes a background server would have become the main process, so only helpers can be left.
-	mayHaveLeftDaemon := last.groupAlive && !p.isJob() && p.revision.StopMode == plan.StopGroup
+	// Only under "stop-mode: group" can what is left be the server itself. Under "tree" and "leader" a background
+	// server would have become the main process.
+	mayHaveLeftServer := last.groupAlive && !p.isJob() && p.revision.StopMode == plan.StopGroup
 	isAtLimit := c.isFailure(last) && c.atRestartLimit(p.service)
 	// A first failure is rolled back whatever the exit action. While two revisions take turns, the action applies.
 	wouldRestart := action == plan.Restart && !isAtLimit
 	mayStartOther := p.service.turns == 0 || wouldRestart
 	rollsBack := c.canRollBack(p) && mayStartOther
 	switch ignored := action == plan.Ignore; {
-	case ignored && clean && mayHaveLeftDaemon:
+	case ignored && clean && mayHaveLeftServer:
 		return thenGroupRunsOn
 	case p.service.replacement() != nil:
 		return thenOtherServes
@@ -95,7 +96,7 @@ func (c *Core) takeExitAction(p *proc) {
 	wasStarting, wasReplacement := p.readyAt.IsZero(), p == s.replacement()
 	why := cause{kind: processExited, exit: last.death}
 	if p.live() {
-		if c.isFailure(last) {
+		if !s.isTimer(last.death) {
 			c.noteInterruption(p, true)
 		}
 		c.leaveStart(p, lingering)
@@ -168,15 +169,15 @@ func cleanOutcome(p *proc, wasStarting bool) outcome {
 	return outcome{kind: exitedCleanly}
 }
 
-// loseDaemon answers the end of a background server that a launcher left running. No exit action is taken, because one
-// was taken when the launcher exited.
-func (c *Core) loseDaemon(p *proc) {
+// loseBackgroundServer answers the end of a background server that a launcher left running. No exit action is taken,
+// because one was taken when the launcher exited.
+func (c *Core) loseBackgroundServer(p *proc) {
 	s, wasStarting := p.service, p.phase == starting
 	how := cleanOutcome(p, wasStarting)
 	if last := s.lastExit; last.of == p && !last.clean() {
 		how = outcome{kind: failed, exit: last}
 	}
-	c.sayDaemonLost(p, how)
+	c.sayBackgroundServerLost(p, how)
 	if wasStarting {
 		c.failStart(p, plan.Ignore)
 	}

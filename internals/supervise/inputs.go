@@ -15,8 +15,8 @@ import (
 // file of its subject, such as requests.go, config.go, checks.go or process.go.
 type Input interface{ apply(*Core) }
 
-// The ids by which effects and inputs name things. News of one that the core no
-// longer knows is dropped.
+// The ids by which effects and inputs name things. News of one that the core no longer knows is dropped, except
+// that Spawned, Followed, Exited and Emptied must name a process that it does know.
 type (
 	// RequestID names a request and its change. A later request has a higher one.
 	RequestID uint64
@@ -156,7 +156,7 @@ type (
 		OutOfMemory bool
 		Output      Output
 	}
-	// Followed says that a daemon which the leader left behind has taken its place.
+	// Followed says that a background server which the leader left behind has taken its place.
 	Followed struct {
 		Process ProcessID
 		Pid     int

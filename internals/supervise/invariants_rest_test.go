@@ -38,7 +38,7 @@ func (w *world) checkAtRest() {
 // checkNoWorkIsLeft promises that every request has ended, and that the daemon is not busy with nothing to do.
 func (w *world) checkNoWorkIsLeft() {
 	c := w.core
-	if len(w.changes)+len(w.tasks)+len(c.requests)+len(c.vacating)+len(c.nextTurns) > 0 {
+	if len(w.changes)+len(w.tasks)+len(c.requests)+len(c.vacating)+len(c.spawnQueue) > 0 {
 		violated("at rest, something is kept for a request")
 	}
 	for _, s := range c.work {

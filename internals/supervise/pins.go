@@ -6,9 +6,9 @@ import (
 	"github.com/pebble/pebble/internals/plan"
 )
 
-// Other services refer to a service's ports as ${ports.SERVICE.NAME}. If a change moves a port and is rolled back
-// or refused, those references must mean the port that runs, or its clients would call a port on which nothing listens. The
-// core therefore asks for a plan in which the old ports are pinned, and updates each service that this changes.
+// Other services refer to a service's ports as ${ports.SERVICE.NAME}. If a change moves a port and is rolled back or
+// refused, those references must mean the port that runs, or its clients would call a port on which nothing listens.
+// The core therefore asks for a plan in which the old ports are pinned, and updates each service that this changes.
 
 // pin is what the core last asked to have pinned for a service. Its zero value is no pin.
 type pin struct {

@@ -54,13 +54,13 @@ func (c *Core) wakePortWaiters(s *service) {
 
 // waitsForPort is the last gate before a spawn. It reports whether another service must first give up a port.
 func (c *Core) waitsForPort(s *service) bool {
-	if blocker := s.ports.blocker; blocker != nil && blocker.mayHoldWhatItNeeds(s) {
+	if blocker := s.ports.blocker; blocker != nil && blocker.mayBlockStartOf(s) {
 		return true
 	}
 	s.ports.blocker = nil
 	// The service that began to stop last will probably finish last, so waiting for it causes the fewest wake-ups.
 	for _, other := range slices.Backward(c.vacating) {
-		if other == s || !other.mayHoldWhatItNeeds(s) {
+		if other == s || !other.mayBlockStartOf(s) {
 			continue
 		}
 		s.ports.blocker = other
@@ -74,8 +74,8 @@ func (c *Core) waitsForPort(s *service) bool {
 	return false
 }
 
-// mayHoldWhatItNeeds reports whether a vacating service is in the way of another's start.
-func (s *service) mayHoldWhatItNeeds(starter *service) bool {
+// mayBlockStartOf reports whether a vacating service is in the way of another's start.
+func (s *service) mayBlockStartOf(starter *service) bool {
 	config, last := starter.config, starter.lastRevision()
 	// Layers seldom declare their ports, so a new command may want any port that the other service holds.
 	isNew := last == nil || !slices.Equal(last.Argv, config.Argv) || !last.SamePorts(config)

@@ -24,7 +24,7 @@ const (
 	reading workKind = iota
 	preflighting
 	reloading
-	// reloadingBack is the reload that follows a bad one.
+	// reloadingBack is the reload of a process's own files that follows a bad reload or an outside edit.
 	reloadingBack
 )
 

@@ -35,7 +35,7 @@ type proc struct {
 	generation uint64
 	// reloads counts the reloads, and revisionReloads those that began a trial or went back from one.
 	reloads, revisionReloads uint64
-	// owesReload means that a bad reload has been undone, and the process has yet to load its old files again.
+	// owesReload means that the process has yet to load its own files again, after a bad reload or an outside edit.
 	owesReload bool
 
 	startedBy cause
@@ -53,8 +53,8 @@ type proc struct {
 	awaitedFrom, extendedTo time.Time
 	// overdue means that the process is still not ready after its timeout.
 	overdue bool
-	// unready is how the last test of readiness failed, or nil.
-	unready error
+	// readinessErr is how the last test of readiness failed, or nil.
+	readinessErr error
 
 	readyAt time.Time
 	// loadedAt is when the process was spawned, or was last reloaded with a revision that has a trial.
@@ -145,7 +145,7 @@ func (c *Core) answer(p *proc, f fact) {
 	case on{starting, leaderExited}, on{ready, leaderExited}:
 		c.takeExitAction(p)
 	case on{starting, groupEmptied}, on{ready, groupEmptied}:
-		c.loseDaemon(p)
+		c.loseBackgroundServer(p)
 
 	case on{lingering, groupEmptied}:
 		c.drop(p)
@@ -270,7 +270,7 @@ func (in Probed) apply(c *Core) {
 	switch p := c.processes[in.Process]; {
 	case p == nil:
 	case in.Err != nil:
-		p.unready = in.Err
+		p.readinessErr = in.Err
 	default:
 		c.answer(p, passedProbe)
 	}

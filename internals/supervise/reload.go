@@ -27,8 +27,12 @@ func (c *Core) runReload(p *proc, revision *plan.Revision, kind workKind) {
 // reloadBack has a process whose reload was undone load its old files again, and reports whether it began that.
 func (c *Core) reloadBack(s *service) bool {
 	p := s.serving()
-	// While the old files cannot be written, keepFiles is trying again, and the reload waits for that.
-	if p == nil || !p.owesReload || s.files.err != nil || s.work != nil || !s.goal.up || c.closing {
+	if p == nil || !p.owesReload || !s.goal.up || c.closing {
+		return false
+	}
+	// The disk must be free for the old files. It is not while they cannot be written, which keepFiles is retrying,
+	// or while other work or a replacement uses newer ones.
+	if s.files.err != nil || s.work != nil || s.replacement() != nil {
 		return false
 	}
 	c.runReload(p, p.revision, reloadingBack)

@@ -10,8 +10,8 @@ const (
 	// minRetry keeps a program that cannot be spawned from spinning the daemon,
 	// whatever its backoff says.
 	minRetry = 10 * time.Millisecond
-	// A service is in a loop after loopExits exits in a row, each younger than
-	// loopAge or its backoff-limit.
+	// A service is in a loop after loopExits exits in a row, each of a process that was younger
+	// than both loopAge and its backoff-limit.
 	loopExits = 3
 	loopAge   = 10 * time.Second
 	// timerDelay is the shortest backoff-delay with which an exit with code 0 counts as no trouble. Upstream's layers

@@ -51,7 +51,8 @@ const (
 	reloadFailed
 	// replacementFailed is a start-first update without "rollback". The next replan tries the revision again.
 	replacementFailed
-	// wasRolledBack is a failed trial. Only a restart on request, or a failing fallback, tries the revision again.
+	// wasRolledBack is a failed trial. A replan does not try the revision again. A restart on request does, and so
+	// does a failing fallback, a pardon, or a change to what the revision was judged by.
 	wasRolledBack
 )
 
@@ -110,7 +111,7 @@ func (r *revisions) forgetRejection() {
 // nextRevision says which revision a service with no live process starts. wanted is the plan's revision, or nil
 // if its files cannot be read. The result is nil if there is nothing to start.
 func (s *service) nextRevision(wanted *plan.Revision) (next *plan.Revision, isFallback bool) {
-	// A start on request tries a failed replacement again, but nothing short of a restart undoes a rollback.
+	// A start on request tries a failed replacement again, but does not lift a rollback.
 	respectsRejection := s.next.replaces || s.rejected.is(wasRolledBack)
 	isBarred := s.rejected.bars(wanted) && respectsRejection
 	switch {

@@ -161,8 +161,11 @@ func (*rollbackSuite) TestTheFailureOfARequirementRejectsNothingWhicheverIsSeenF
 		play(c, "a: "+notifies+"\n"+app+"environment: {V: old}", func(w scenario) {
 			w.define(app + "environment: {V: new}")
 			c.Assert(w.outcome(w.replan()), Equals, "done")
-			w.crash(order[0])
-			w.crash(order[1])
+			exitCodes := map[string]int{"a": 0, "b": 1}
+			for _, name := range order {
+				// The requirement's exit is a clean one, which takes its clients down all the same.
+				w.exit(w.service(name).live(), process.Exit{Code: exitCodes[name]})
+			}
 			w.pass(10 * time.Second)
 			c.Check(w.version("b"), Equals, "new")
 			c.Check(w.reasons(), Equals, "")

@@ -68,8 +68,10 @@ func (c *Core) restore(s *service) bool {
 		wanted.Fingerprint() == saved.Rejection.Fingerprint
 	if isStillRejected {
 		s.rejected = &rejection{
-			kind: wasRolledBack, revision: wanted, err: errors.New(saved.Rejection.Reason), aborted: saved.Rejection.Aborted,
-
+			kind:                wasRolledBack,
+			revision:            wanted,
+			err:                 errors.New(saved.Rejection.Reason),
+			aborted:             saved.Rejection.Aborted,
 			outdatedRequirement: saved.Rejection.OutdatedRequirement,
 		}
 		if required := c.services[s.rejected.outdatedRequirement]; required != nil {

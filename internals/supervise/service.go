@@ -64,8 +64,8 @@ type service struct {
 	order
 	gates
 	ports portWaits
-	// awaitsTurn means that the service is in the core's nextTurns.
-	awaitsTurn bool
+	// awaitsSpawnSlot means that the service is in the core's spawnQueue.
+	awaitsSpawnSlot bool
 	// unready means that the service keeps the daemon from being ready.
 	unready bool
 	// sockets has the addresses that are held for the service.

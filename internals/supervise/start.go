@@ -26,7 +26,8 @@ func (c *Core) start(s *service) bool {
 	if c.fallBackForFailedJob(s) {
 		return true
 	}
-	if s.wait.closed() || c.closing || s.work != nil || c.waitsForPin(s) || c.waitsForTurn(s) || c.waitsForPort(s) {
+	if s.wait.closed() || c.closing || s.work != nil || c.waitsForPin(s) || c.waitsForSpawnSlot(s) ||
+		c.waitsForPort(s) {
 		return false
 	}
 	if s.next.fallsBack && s.fallback() != nil {
@@ -153,23 +154,23 @@ func (c *Core) spawn(s *service, revision *plan.Revision, how nextStart) {
 	c.emit(Spawn{p.id, revision})
 }
 
-// waitsForTurn reports whether a service must wait because others are spawning, and queues it if so. A service whose
-// files have just been read goes ahead, as that reading is good for this step only.
-func (c *Core) waitsForTurn(s *service) bool {
+// waitsForSpawnSlot reports whether a service must wait because others are spawning, and queues it if so. A service
+// whose files have just been read goes ahead, as that reading is good for this step only.
+func (c *Core) waitsForSpawnSlot(s *service) bool {
 	if c.spawning < maxSpawning || s.readings != nil {
 		return false
 	}
-	if !s.awaitsTurn {
-		s.awaitsTurn = true
-		c.nextTurns = append(c.nextTurns, s)
+	if !s.awaitsSpawnSlot {
+		s.awaitsSpawnSlot = true
+		c.spawnQueue = append(c.spawnQueue, s)
 	}
 	return true
 }
 
-func (c *Core) giveTurn() {
-	s := c.nextTurns[0]
-	c.nextTurns[0] = nil
-	c.nextTurns = c.nextTurns[1:]
-	s.awaitsTurn = false
+func (c *Core) admitNextSpawn() {
+	s := c.spawnQueue[0]
+	c.spawnQueue[0] = nil
+	c.spawnQueue = c.spawnQueue[1:]
+	s.awaitsSpawnSlot = false
 	c.touch(s)
 }

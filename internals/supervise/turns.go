@@ -10,8 +10,8 @@ import (
 // the old password is then revoked. So if the last good revision fails too, the rejected one is tried again. The
 // two then take turns, with backoff, until one of them finishes a trial.
 
-// maxPatience bounds how often the time that a fallback has to become ready is doubled.
-const maxPatience = 6
+// maxTimeoutDoublings bounds how often the time that a fallback has to become ready is doubled.
+const maxTimeoutDoublings = 6
 
 // mayRetryRejected reports whether the wanted revision was rolled back, and could have another turn.
 func (s *service) mayRetryRejected() bool {
@@ -65,7 +65,7 @@ func (p *proc) turnEndsAt() time.Time {
 	if !p.isFallback || !s.mayRetryRejected() || !s.meantToRun() || s.update != nil {
 		return time.Time{}
 	}
-	return p.awaitedFrom.Add(p.ready.Wait << min(s.turns+1, maxPatience))
+	return p.awaitedFrom.Add(p.ready.Wait << min(s.turns+1, maxTimeoutDoublings))
 }
 
 // endLateTurn ends a fallback that has not become ready, so that the rejected revision has a turn.

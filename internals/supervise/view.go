@@ -50,7 +50,7 @@ func (s *service) deriveView() View {
 	v := EmptyView(s.name)
 	v.Restartable = s.restartable()
 	v.StoppedOnRequest = s.stoppedOnRequest()
-	v.Wanted = s.goal.up
+	v.GoalIsUp = s.goal.up
 	p := s.latest
 	if p == nil {
 		return v
@@ -64,7 +64,7 @@ func (s *service) deriveView() View {
 	v.Deliberate = p.deliberate
 	v.NewRevision = len(p.startedBy.changed) > 0 || p.changesOnTrial().Undoable()
 	v.TookOver = p.tookOver
-	v.Reload = p.reloads
+	v.Reloads = p.reloads
 	v.RevisionReloads = p.revisionReloads
 	v.Alive = p.live()
 	v.AwaitingReady = p.phase == starting && p.ready.Declared() && !p.isJob() && !p.overdue

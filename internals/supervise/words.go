@@ -222,8 +222,8 @@ func (p *proc) awaitedWith(word func(error) string) string {
 	case plan.ReadyByDelay, plan.ReadyBySurviving:
 		text = fmt.Sprintf("waiting for it to stay up for %s", ready.Wait)
 	}
-	if p.unready != nil {
-		text += " (" + word(p.unready) + ")"
+	if p.readinessErr != nil {
+		text += " (" + word(p.readinessErr) + ")"
 	}
 	return text
 }

@@ -212,7 +212,7 @@ func (c *Core) sayLastOutput(s *service, output Output) {
 	}
 }
 
-func (c *Core) sayDaemonLost(p *proc, how outcome) {
+func (c *Core) sayBackgroundServerLost(p *proc, how outcome) {
 	s := p.service
 	why := account{reason: "what it left running has ended", next: "it will not be restarted"}
 	if how.isFailure() {

@@ -245,12 +245,13 @@ func (s *service) readyOrDone() string {
 func (s *service) retryTrouble(now time.Time) trouble {
 	what, next := s.next.cause.concise().String(), s.whatIsNext(now)
 	var output Output
-	if s.retry.spawnErr != nil {
+	switch {
+	case s.retry.spawnErr != nil:
 		what = "cannot start: " + s.retry.spawnErr.Error()
-	} else if s.next.cause.kind == rolledBack {
+	case s.next.cause.kind == rolledBack:
 		// The rejection has a line of its own, which says how the new config failed.
 		what = "is between two tries"
-	} else if s.next.cause.kind == processExited {
+	case s.next.cause.kind == processExited:
 		output = s.lastExit.of.output
 		if s.retry.neverStarted && s.lastExit.clean() {
 			what += " before it had started (if it daemonises, keep it in the foreground or use \"stop-mode: tree\")"
