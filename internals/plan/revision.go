@@ -241,6 +241,11 @@ func (c Changes) HasLimits() bool {
 	return slices.ContainsFunc(c, func(input string) bool { return strings.HasPrefix(input, limitsPrefix) })
 }
 
+// Declared returns the changes that are to declared files.
+func (c Changes) Declared() Changes {
+	return slices.DeleteFunc(slices.Clone(c), func(input string) bool { return !strings.HasPrefix(input, filesPrefix) })
+}
+
 // WatchedPaths returns the paths of the watched files that changed.
 func (c Changes) WatchedPaths() (paths Changes) {
 	for _, input := range c.Watched() {

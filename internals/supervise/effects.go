@@ -37,7 +37,9 @@ type (
 		Process  ProcessID
 		Revision *plan.Revision
 		Argv     []string
-		MainPid  int
+		// AfterFiles means that the command must wait for the PutFiles that comes just before it.
+		AfterFiles bool
+		MainPid    int
 	}
 	// PutFiles puts a revision's declared files in place. A nil Revision takes the service's files away. FilesPut
 	// answers it. Preflight, RunReload and Spawn also do this for their revision, before anything else.

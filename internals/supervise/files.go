@@ -38,6 +38,9 @@ func (s *service) filesToKeep() *plan.Revision {
 		return s.work.revision
 	case p != nil && p.phase != ready:
 		return p.revision
+	case p == nil && slices.ContainsFunc(s.processes, func(p *proc) bool { return p.inStopCommand }):
+		// A stop-command is using the files of the process that it stops.
+		return s.files.inPlace
 	case s.update != nil && s.approval.revision != nil && !s.updateWaits():
 		// The files have passed their preflight, and are about to be loaded.
 		return s.files.inPlace
@@ -66,11 +69,27 @@ func (c *Core) keepFiles(s *service) {
 	}
 	keep := s.filesToKeep()
 	if mustWriteAgain || !keep.SameFiles(f.inPlace) {
-		f.inPlace = keep
-		f.writeAgainAt = time.Time{}
-		f.putting++
-		c.emit(PutFiles{s.name, keep})
+		c.putFiles(s, keep)
 	}
+}
+
+func (c *Core) putFiles(s *service, revision *plan.Revision) {
+	s.files.inPlace = revision
+	s.files.writeAgainAt = time.Time{}
+	s.files.putting++
+	c.emit(PutFiles{s.name, revision})
+}
+
+// putBackFilesForStop has a process's own files put back for its stop-command, and reports whether that was needed.
+// A preflight has usually written newer ones, with which the command might use the wrong password or pid file. If
+// another process is live, that process's files stay.
+func (c *Core) putBackFilesForStop(p *proc) bool {
+	s := p.service
+	if s.serving() != nil || s.work.writesFiles() || p.revision.SameFiles(s.files.inPlace) {
+		return false
+	}
+	c.putFiles(s, p.revision)
+	return true
 }
 
 func (in FilesPut) apply(c *Core) {

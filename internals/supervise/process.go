@@ -63,6 +63,8 @@ type proc struct {
 	trialFrom time.Time
 	// proven means that its revision has finished any trial, and rolledBack that it has failed one.
 	proven, rolledBack bool
+	// beganAsReplacement means that the process was spawned beside an older one, under "start-first".
+	beganAsReplacement bool
 	// tookOver means that the process was ready before the one that it replaced was told to stop.
 	tookOver bool
 

@@ -56,6 +56,10 @@ func (in Reloaded) apply(c *Core) {
 		c.failReload(p, w.revision, err, mayHaveLoaded)
 	default:
 		c.finishReload(p, w.revision)
+		if s.update != nil && s.update.abortsReload && c.canUndoReload(p) {
+			c.undoReload(p, failure{cause: cause{kind: aborted}})
+			c.failUpdate(s, errRejected(s, s.rejected))
+		}
 	}
 }
 
@@ -89,7 +93,12 @@ func (c *Core) failReload(p *proc, revision *plan.Revision, err error, mayHaveLo
 	if len(changed) > 0 {
 		s.rejected = &rejection{kind: reloadFailed, revision: revision, at: c.now, err: err}
 	}
-	if mayHaveLoaded && s.config.Update.Rollback && changed.Undoable() && p.revision.Reloads() {
+	switch {
+	case !mayHaveLoaded || !changed.Undoable():
+	case !s.config.Update.Rollback || !p.revision.Reloads():
+		// The old files go back, but the process stays stale until it has been reloaded with some revision.
+		p.edited = union(p.edited, changed.Declared())
+	default:
 		s.rejected.kind = wasRolledBack
 		p.owesReload = true
 		c.sayRolledBack(s, s.rejected)

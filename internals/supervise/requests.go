@@ -200,6 +200,9 @@ func (in Abort) apply(c *Core) {
 		}
 		stopHasBegun := t.kind == client.KindStop && t.started
 		reloadHasBegun := t.kind == client.KindReload && t.service.work.is(reloading)
+		if reloadHasBegun && t.service.goal.request == r.id {
+			t.service.update.abortsReload = true
+		}
 		if stopHasBegun || reloadHasBegun {
 			continue
 		}

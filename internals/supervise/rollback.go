@@ -18,7 +18,10 @@ type failure struct {
 // no trial.
 func (p *proc) changesOnTrial() plan.Changes {
 	s := p.service
-	if !s.config.Update.Rollback || p.proven || p.isFallback || s.lastGood == nil {
+	// A replacement that is not ready yet must not lose the way back just because the old process has died.
+	isUnreadyReplacement := p.beganAsReplacement && p.readyAt.IsZero()
+	hasTrial := s.config.Update.Rollback || isUnreadyReplacement
+	if !hasTrial || p.proven || p.isFallback || s.lastGood == nil {
 		return nil
 	}
 	return p.revision.ChangedFrom(s.lastGood)
@@ -89,7 +92,7 @@ func (c *Core) failNewProcess(p *proc, how failure) {
 		return
 	}
 	r := c.newRejection(p, how)
-	if s.serving() != nil && !s.config.Update.Rollback {
+	if !s.config.Update.Rollback {
 		r.kind = replacementFailed
 	}
 	p.rolledBack = s.serving() == nil

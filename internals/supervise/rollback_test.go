@@ -449,7 +449,7 @@ func (*rollbackSuite) TestAnEditToTheFilesOfAFallbackIsUndoneWithAReload(c *C) {
 		w.editFile(w.service("a"))
 		w.service("a").live().loaded = editedContents
 		w.pass(time.Second)
-		c.Check(w.reasons(), Matches, ".*edited from outside.*")
+		c.Check(w.reasons(), Matches, ".*may have loaded files that are not its own.*")
 		w.replan()
 		w.pass(time.Second)
 		c.Check(w.service("a").live().loaded, Equals, "")
@@ -544,6 +544,62 @@ func (*rollbackSuite) TestARevisionThatEndsTheDaemonByACheckIsNotStartedByTheNex
 		c.Assert(w.closed, Equals, true)
 		w.closed = false
 		w.restartDaemon()
+		c.Check(w.version("a"), Equals, "old")
+	})
+}
+
+func (*rollbackSuite) TestAStopCommandFindsTheFilesOfTheProcessThatItStops(c *C) {
+	play(c, "a: stop-command: halt, "+hasOwnFile, func(w scenario) {
+		w.write("a", "new")
+		w.replan()
+		w.until("the stop-command runs", func() bool { return w.service("a").live() == nil })
+		w.pass(2 * time.Millisecond)
+		c.Check(w.service("a").onDisk, Equals, "file:")
+		w.version("a")
+		c.Check(w.service("a").live().loaded, Equals, "new")
+	})
+}
+
+func (*rollbackSuite) TestAScheduledJobWhoseFilesCannotBeReadIsDegraded(c *C) {
+	play(c, "a: type: oneshot, every: 1h, "+hasOwnFile, func(w scenario) {
+		w.write("a", brokenContents)
+		w.pass(time.Second)
+		c.Check(w.reasons(), Matches, "its next run would fail: .*")
+	})
+}
+
+func (*rollbackSuite) TestAFailedReloadCommandLeavesTheProcessStaleEvenOnceTheSourceIsBack(c *C) {
+	play(c, "a: reload-command: reload, "+hasOwnFile, func(w scenario) {
+		w.write("a", badContents)
+		c.Assert(w.outcome(w.replan()), Equals, "failed")
+		w.write("a", "")
+		w.pass(time.Second)
+		c.Check(w.status(), Equals, client.StateStale)
+		c.Check(w.outcome(w.replan()), Equals, "done")
+		c.Check(w.status(), Equals, client.StateOK)
+	})
+}
+
+func (*rollbackSuite) TestAnAbortDuringAReloadUndoesIt(c *C) {
+	play(c, "a: reload-command: reload, "+rollsBack+hasOwnFile, func(w scenario) {
+		w.write("a", "new")
+		replan := w.replan()
+		w.until("the reload runs", func() bool { return w.inCore("a").work.is(reloading) })
+		w.abort(w.inCore("a").goal.request)
+		c.Check(w.outcome(replan), Equals, "failed")
+		w.pass(time.Second)
+		c.Check(w.service("a").live().loaded, Equals, "")
+	})
+}
+
+func (*rollbackSuite) TestAFailedReplacementBringsBackTheOldRevisionThoughItsProcessHasDied(c *C) {
+	const keys = "a: " + notifies + "update: {order: start-first}, "
+	play(c, keys+"environment: {V: old}", func(w scenario) {
+		w.define(keys + "environment: {V: new, DEFECT: hangs}")
+		w.replan()
+		w.pass(time.Second)
+		w.crash("a")
+		w.pass(5 * time.Second)
 		c.Check(w.version("a"), Equals, "old")
 	})
 }

@@ -117,6 +117,8 @@ func (c *Core) spawn(s *service, revision *plan.Revision, how nextStart) {
 		requested:  s.goal.with != nil || s.serving() != nil,
 		deliberate: how.deliberate,
 		isFallback: how.fallsBack,
+
+		beganAsReplacement: s.serving() != nil,
 	}
 	// The check by which an old revision was ready may have been removed from the plan since.
 	if p.ready.Kind == plan.ReadyByCheck && revision.Check(p.ready.Check).Entry == nil {

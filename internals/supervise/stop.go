@@ -51,7 +51,13 @@ func (c *Core) terminate(p *proc, why cause) {
 	if config := p.service.config; config.StopCommand != nil && p.leader {
 		p.inStopCommand = true
 		p.hadStopCommand = true
-		c.emit(RunStop{p.id, p.revision, c.plan.StopCommandFor(config, p.revision), p.mainPid})
+		c.emit(RunStop{
+			Process:    p.id,
+			Revision:   p.revision,
+			Argv:       c.plan.StopCommandFor(config, p.revision),
+			MainPid:    p.mainPid,
+			AfterFiles: c.putBackFilesForStop(p),
+		})
 	} else {
 		c.sendStopSignal(p)
 	}

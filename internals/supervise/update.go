@@ -23,6 +23,9 @@ type update struct {
 	afterFailedJob bool
 	// onlyRetriesPreflight means that no request stands behind the update, which ends with its preflight.
 	onlyRetriesPreflight bool
+	// abortsReload means that the request was aborted while its reload was under way. A reload that has a trial is
+	// then undone as soon as it ends.
+	abortsReload bool
 	// approved means that the wanted revision has been read, and has passed its preflight.
 	approved bool
 
@@ -164,6 +167,7 @@ func (c *Core) askUpdate(s *service, r *request, ask update) {
 	// The request runs the job again, and "stop-first" promises that no old process runs beside it.
 	u.afterFailedJob = false
 	u.onlyRetriesPreflight = false
+	u.abortsReload = false
 	c.cancelOutdatedWork(s)
 }
 

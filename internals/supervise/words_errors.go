@@ -164,6 +164,9 @@ func (e rejectedError) Error() string { return string(e) }
 
 // rejectionText says how a new process or a reload has failed, and what runs in its place.
 func (s *service) rejectionText(r *rejection) string {
+	if r.kind != wasRolledBack && r.process.rolledBack {
+		return "kept its old config: " + r.err.Error()
+	}
 	if r.kind != wasRolledBack {
 		return "kept its old process: " + r.err.Error()
 	}
@@ -178,7 +181,12 @@ func (s *service) rejectionText(r *rejection) string {
 }
 
 // errNewFiles says how a process has failed after a reload.
-func errNewFiles(why cause) error { return fmt.Errorf("after a reload with its new files, %s", why) }
+func errNewFiles(why cause) error {
+	if why.kind == aborted {
+		return errors.New("its reload was aborted")
+	}
+	return fmt.Errorf("after a reload with its new files, %s", why)
+}
 
 // errExcused adds to a failure why it is not held against the revision.
 func errExcused(err error, excuse cause) error {

@@ -329,6 +329,9 @@ func (s *service) configTroubles(now time.Time) (troubles []trouble) {
 		return []trouble{newTrouble(client.StateStale, "has left the plan, and will not be restarted", replanHint)}
 	case s.removed:
 		return []trouble{newTrouble(client.StateStale, "has left the plan, but has not been stopped", replanHint)}
+	case s.unreadable != nil && s.scheduled():
+		message := fmt.Sprintf("its next run would fail: %v", s.unreadable)
+		return []trouble{newTrouble(client.StateDegraded, message, "")}
 	case s.unreadable != nil && s.runs() && s.config.Update.Rollback:
 		return []trouble{newTrouble(client.StateDegraded,
 			fmt.Sprintf("keeps its last good config, as the new one cannot be read: %v", s.unreadable), fixHint)}
@@ -358,7 +361,7 @@ func (s *service) configTroubles(now time.Time) (troubles []trouble) {
 		troubles = append(troubles, newTrouble(client.StateDegraded, message, "").quoting(s.fallbackOutput))
 	}
 	if p := s.serving(); r != nil && p != nil && len(p.edited) > 0 {
-		message := fmt.Sprintf("has files that were edited from outside (%s)", p.edited)
+		message := fmt.Sprintf("may have loaded files that are not its own (%s)", p.edited)
 		troubles = append(troubles, newTrouble(client.StateStale, message, replanHint))
 	}
 	if len(changed) > 0 {

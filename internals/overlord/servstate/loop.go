@@ -128,7 +128,12 @@ func (m *Manager) act(effect supervise.Effect) bool {
 		return false
 	case supervise.RunStop:
 		m.socketWatch.stopping(m.children[e.Process])
-		go m.runStop(m.beginCommand(supervise.WorkID(e.Process)), e)
+		ctx := m.beginCommand(supervise.WorkID(e.Process))
+		if e.AfterFiles {
+			m.spawns.add(job{service: e.Revision.Name, run: func() { go m.runStop(ctx, e) }})
+		} else {
+			go m.runStop(ctx, e)
+		}
 	case supervise.Cancel:
 		m.endCommand(e.ID)
 	case supervise.FindPorts:
