@@ -1,6 +1,7 @@
 package supervise
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -27,6 +28,7 @@ func (w *world) checkScheduleIsKept(s *fakeService) {
 
 // checkAtRest promises that the daemon recovers by itself once the faults have ceased.
 func (w *world) checkAtRest() {
+	w.awaitPauseInPreflights()
 	w.checkNoWorkIsLeft()
 	for _, s := range w.core.services {
 		w.checkGoalIsMet(s)
@@ -211,5 +213,17 @@ func (w *world) checkNothingIsLeft() {
 	if processes+requests+works+len(w.sockets)+len(w.changes) > 0 {
 		const format = "something is left after the shutdown: %d processes, %d requests, %d works, sockets %v"
 		violated(format, processes, requests, works, w.sockets)
+	}
+}
+
+// awaitPauseInPreflights lets time pass until no failed preflight is being tried again. Under "auto-replan" that
+// may go on for ever, as when another service's old process keeps a port.
+func (w *world) awaitPauseInPreflights() {
+	isRetrying := func(s *service) bool { return s.update != nil && s.update.onlyRetriesPreflight }
+	for range 100 {
+		if !slices.ContainsFunc(slices.Collect(maps.Values(w.core.services)), isRetrying) {
+			return
+		}
+		w.pass(100 * time.Millisecond)
 	}
 }
