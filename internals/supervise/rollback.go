@@ -96,7 +96,12 @@ func (c *Core) failNewProcess(p *proc, how failure) {
 		r.kind = replacementFailed
 	}
 	p.rolledBack = s.serving() == nil
-	if r.revision.Hash != s.fallback().Hash {
+	instead := s.fallback()
+	if old := s.serving(); old != nil {
+		instead = old.revision
+	}
+	// A restart that fails says nothing against a revision which goes on running.
+	if r.revision.Hash != instead.Hash {
 		s.rejected = r
 	}
 	c.sayRolledBack(s, r)

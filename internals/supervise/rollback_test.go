@@ -8,7 +8,6 @@ import (
 	. "gopkg.in/check.v1"
 
 	"github.com/pebble/pebble/client"
-	"github.com/pebble/pebble/internals/checkrules"
 	"github.com/pebble/pebble/internals/process"
 )
 
@@ -52,96 +51,12 @@ func (w scenario) staysUp(name string) {
 	w.c.Check(w.service(name).live() == before, Equals, true, Commentf("%s was restarted", name))
 }
 
-func (*rollbackSuite) TestTheCheckOfARolledBackRevisionGoesBackWithIt(c *C) {
-	play(c, "a: "+rollsBack+isChecked+"environment: {V: old, API: 1}\ncheck up: 1", func(w scenario) {
-		w.deploy("a: " + rollsBack + isChecked + "environment: {V: new, API: 2, DEFECT: crashes}\ncheck up: 2")
-		c.Check(w.version("a"), Equals, "old")
-		c.Check(w.probesFor("up"), Equals, "1")
-		c.Check(w.isHealthy(), Equals, true)
-		w.staysUp("a")
-
-		w.define("check up: any")
-		c.Check(w.probesFor("up"), Equals, "any", Commentf("the user has changed the check again"))
-	})
-}
-
-func (*rollbackSuite) TestTheCheckOfARefusedRevisionSparesTheProcessWithNoUpdatePolicy(c *C) {
-	const keys = "a: preflight: check, " + notifies + isChecked
-	play(c, keys+"environment: {API: 1}\ncheck up: 1", func(w scenario) {
-		w.define(keys + "environment: {API: 2, DEFECT: missing}\ncheck up: 2")
-		c.Check(w.probesFor("up"), Equals, "2", Commentf("a check applies at once"))
-		c.Assert(w.outcome(w.replan()), Equals, "failed")
-		c.Check(w.probesFor("up"), Equals, "1")
-		w.staysUp("a")
-	})
-}
-
-func (*rollbackSuite) TestACheckThatOnlyTheFailedRevisionHasDoesNotRun(c *C) {
-	play(c, "a: "+rollsBack+"environment: {V: old}", func(w scenario) {
-		w.deploy("a: " + rollsBack + isChecked + "environment: {API: 2, DEFECT: crashes}\ncheck up: 2")
-		c.Check(w.checks["up"].Status(), Equals, client.CheckInactive)
-		w.sendToCheck("up", (*checkrules.Transition).Start)
-		c.Check(w.checks["up"].Status(), Equals, client.CheckInactive, Commentf("not even a request starts it"))
-		w.staysUp("a")
-	})
-}
-
-func (*rollbackSuite) TestACheckThatTheFailedRevisionDroppedStillRestartsTheOldOne(c *C) {
-	play(c, "a: "+rollsBack+isChecked+"environment: {API: 1}\ncheck up: 1", func(w scenario) {
-		delete(w.checkEntries, "up")
-		w.deploy("a: " + rollsBack + "environment: {DEFECT: crashes}")
-		sick := w.service("a").live()
-		sick.loaded = sickContents
-		w.until("the check ends the process", func() bool { return sick.signalled })
-	})
-}
-
-func (*rollbackSuite) TestASharedCheckKeepsThePlansDefinitionAndSparesTheOldRevision(c *C) {
-	services := func(api, defect string) string {
-		return fmt.Sprintf("a: %[1]senvironment: {API: %[2]s, DEFECT: '%[3]s'}\nb: %[1]senvironment: {API: %[2]s}\n"+
-			"check up: %[2]s", notifies+"update: {on-failure: rollback, monitor: 1ms}, "+isChecked, api, defect)
-	}
-	play(c, services("1", ""), func(w scenario) {
-		w.deploy(services("2", "missing"))
-		c.Check(w.probesFor("up"), Equals, "2")
-		w.staysUp("a")
-		c.Check(w.inCore("b").restarts[ByCheck], Not(Equals), 0)
-	})
-}
-
-func (*rollbackSuite) TestAMistakeInACheckAloneRestartsNothingEvenUnderTheNextDaemon(c *C) {
-	play(c, "a: "+rollsBack+isChecked+"environment: {API: 1}\ncheck up: 1", func(w scenario) {
-		w.define("check up: typo")
-		w.staysUp("a")
-		c.Check(w.status(), Equals, client.StateDegraded)
-		w.restartDaemon()
-		w.version("a")
-		w.staysUp("a")
-		c.Check(w.probesFor("up"), Equals, "1")
-	})
-}
-
-func (*rollbackSuite) TestAReplacementThatFailsProbesOnTheSharedSocketLeavesTheOldProcessAlone(c *C) {
-	const keys = "a: listen: [/run/a], " + overlaps + isChecked
-	play(c, keys+"environment: {API: 1}\ncheck up: 1", func(w scenario) {
-		w.define(keys + "environment: {API: 1, DEFECT: hangs}")
-		w.replan()
-		w.staysUp("a")
-	})
-}
-
-func (*rollbackSuite) TestAStartFirstUpdateIsHealthyThroughout(c *C) {
-	const keys = "a: listen: [/run/a], " + overlaps + isChecked
-	play(c, keys+"environment: {API: 1}\ncheck up: 1", func(w scenario) {
-		w.define(keys + "environment: {API: 2}\ncheck up: 2")
-		w.replan()
-		w.until("the new revision has passed its check", func() bool {
-			c.Assert(w.isHealthy(), Equals, true)
-			return w.status() == client.StateOK
-		})
-		c.Check(w.probesFor("up"), Equals, "2")
-		c.Check(w.checks["up"].HasPassed(), Equals, true)
-	})
+// rollBackAGoodRevision has a revision that works rejected by one crash.
+func (w scenario) rollBackAGoodRevision(keys string) {
+	w.define(keys + "environment: {V: new}")
+	w.c.Assert(w.outcome(w.replan()), Equals, "done")
+	w.crash("a")
+	w.c.Assert(w.inCore("a").rejected, NotNil)
 }
 
 func (*rollbackSuite) TestAShortageRejectsNothing(c *C) {
@@ -171,14 +86,6 @@ func (*rollbackSuite) TestTheFailureOfARequirementRejectsNothingWhicheverIsSeenF
 			c.Check(w.reasons(), Equals, "")
 		})
 	}
-}
-
-// rollBackAGoodRevision has a revision that works rejected by one crash.
-func (w scenario) rollBackAGoodRevision(keys string) {
-	w.define(keys + "environment: {V: new}")
-	w.c.Assert(w.outcome(w.replan()), Equals, "done")
-	w.crash("a")
-	w.c.Assert(w.inCore("a").rejected, NotNil)
 }
 
 func (*rollbackSuite) TestTheRejectedRevisionIsTriedAgainIfTheLastGoodOneFailsToo(c *C) {
@@ -275,111 +182,6 @@ func (*rollbackSuite) TestNothingWaitsForADrainingProcessUpToTheBound(c *C) {
 	})
 }
 
-func (*rollbackSuite) TestTheNextDaemonStartsTheLastGoodRevisionWithItsFiles(c *C) {
-	play(c, "a: "+rollsBack+isChecked+hasOwnFile+"\ncheck up: any", func(w scenario) {
-		w.write("a", sickContents)
-		w.replan()
-		w.pass(10 * time.Second)
-		w.restartDaemon()
-		w.version("a")
-		c.Check(w.service("a").live().loaded, Equals, "")
-		c.Check(w.reasons(), Matches, `.*rolled back: the new process was stopped, as check "up" failed.*`)
-		w.staysUp("a")
-	})
-}
-
-func (*rollbackSuite) TestFilesGoBackWhenThePreflightRefusesThem(c *C) {
-	play(c, "a: "+hasOwnFile+"preflight: check", func(w scenario) {
-		w.write("a", badContents)
-		c.Assert(w.outcome(w.replan()), Equals, "failed")
-		w.pass(5 * time.Millisecond)
-		c.Check(w.service("a").onDisk, Equals, "file:")
-	})
-}
-
-func (*rollbackSuite) TestFilesThatCannotGoBackAreReportedAndTriedAgain(c *C) {
-	play(c, "a: "+hasOwnFile+"preflight: check", func(w scenario) {
-		w.write("a", badContents)
-		w.replan()
-		w.until("the new file is written", func() bool { return w.service("a").onDisk != "file:" })
-		w.diskFullUntil = w.now.Add(3 * time.Second)
-		w.pass(2 * time.Second)
-		c.Check(w.reasons(), Matches, ".*cannot be put back: no space left on device.*")
-		w.pass(2 * time.Second)
-		c.Check(w.service("a").onDisk, Equals, "file:")
-	})
-}
-
-func (*rollbackSuite) TestABadReloadIsUndoneByAnotherReload(c *C) {
-	play(c, "a: reload-signal: SIGHUP, "+rollsBack+isChecked+hasOwnFile+"\ncheck up: any", func(w scenario) {
-		w.write("a", sickContents)
-		w.replan()
-		w.staysUp("a")
-		c.Check(w.service("a").live().loaded, Equals, "")
-		c.Check(w.inCore("a").serving().reloads, Equals, uint64(2))
-		c.Check(w.isHealthy(), Equals, true)
-	})
-}
-
-func (*rollbackSuite) TestAProcessThatAReloadDoesNotCureIsRestartedWithTheOldFiles(c *C) {
-	play(c, "a: reload-signal: SIGHUP, "+rollsBack+isChecked+hasOwnFile+"\ncheck up: any", func(w scenario) {
-		wedged := w.service("a").live()
-		w.write("a", "poison")
-		c.Assert(w.outcome(w.replan()), Equals, "done")
-		wedged.manner = "sick"
-		w.pass(10 * time.Second)
-		c.Check(wedged.gone, Equals, true)
-		c.Check(w.service("a").live().loaded, Equals, "")
-	})
-}
-
-func (*rollbackSuite) TestNewFilesWaitUntilAStartingProcessIsReady(c *C) {
-	play(c, "a: "+hasOwnFile+"ready: {notify: true, timeout: 1m}", func(w scenario) {
-		w.define("a: " + hasOwnFile + "ready: {notify: true, timeout: 1m}, environment: {MANNER: hangs}")
-		w.replan()
-		w.pass(2 * time.Second)
-		w.write("a", "newer")
-		w.replan()
-		w.pass(5 * time.Second)
-		c.Check(w.service("a").onDisk, Equals, "file:")
-		w.sayReady(w.service("a").live())
-		w.pass(2 * time.Second)
-		c.Check(w.service("a").onDisk, Equals, "file:newer")
-	})
-}
-
-func (*rollbackSuite) TestAnEditFromOutsideIsStaleUntilTheNextReplan(c *C) {
-	play(c, "a: "+hasOwnFile+"reload-signal: SIGHUP", func(w scenario) {
-		w.editFile(w.service("a"))
-		w.pass(time.Second)
-		c.Check(w.reasons(), Equals, "runs an old config (files./etc/a)")
-		c.Assert(w.outcome(w.replan()), Equals, "done")
-		c.Check(w.service("a").onDisk, Equals, "file:")
-		c.Check(w.reasons(), Equals, "")
-	})
-}
-
-func (*rollbackSuite) TestAFailureAfterAChangeToAWatchedFileNamesTheFile(c *C) {
-	play(c, "a: "+rollsBack+"watch: [/site.conf]", func(w scenario) {
-		w.write("a", "two")
-		c.Assert(w.outcome(w.replan()), Equals, "done")
-		w.crash("a")
-		c.Check(w.reasons(), Matches, `.*a change to /site.conf, which is only watched; "files" would restore it.*`)
-	})
-}
-
-func (*rollbackSuite) TestADiskThatFillsAfterThePreflightBarsNothing(c *C) {
-	play(c, "a: "+rollsBack+hasOwnFile, func(w scenario) {
-		w.write("a", "new")
-		w.diskFullUntil = w.now.Add(5 * time.Second)
-		w.crash("a")
-		w.pass(10 * time.Second)
-		c.Assert(w.service("a").live().loaded, Equals, "")
-		c.Check(w.outcome(w.replan()), Equals, "done")
-		c.Check(w.service("a").live().loaded, Equals, "new")
-	})
-}
-
 func (*rollbackSuite) TestARevisionThatFailedBesideAnOutdatedRequirementIsTriedWithItsFix(c *C) {
 	const app = "\nb: requires: [a], " + rollsBack
 	play(c, "a: "+rollsBack+app+"environment: {V: old}", func(w scenario) {
@@ -441,21 +243,6 @@ func (*rollbackSuite) TestARevertIsAdvisedOnlyWhileTheBadChangeIsTheLatest(c *C)
 	})
 }
 
-func (*rollbackSuite) TestAnEditToTheFilesOfAFallbackIsUndoneWithAReload(c *C) {
-	play(c, "a: reload-signal: SIGHUP, "+rollsBack+isChecked+hasOwnFile+"\ncheck up: any", func(w scenario) {
-		w.write("a", sickContents)
-		w.replan()
-		w.pass(10 * time.Second)
-		w.editFile(w.service("a"))
-		w.service("a").live().loaded = editedContents
-		w.pass(time.Second)
-		c.Check(w.reasons(), Matches, ".*may have loaded files that are not its own.*")
-		w.replan()
-		w.pass(time.Second)
-		c.Check(w.service("a").live().loaded, Equals, "")
-	})
-}
-
 func (*rollbackSuite) TestAFixThatComesDuringAFailingPreflightGetsItsOwn(c *C) {
 	play(c, "a: preflight: check", func(w scenario) {
 		w.define("a: preflight: check, environment: {MANNER: refused}")
@@ -464,30 +251,6 @@ func (*rollbackSuite) TestAFixThatComesDuringAFailingPreflightGetsItsOwn(c *C) {
 		w.define("a: preflight: check, environment: {V: fixed}")
 		c.Check(w.outcome(w.replan()), Equals, "done")
 		c.Check(w.version("a"), Equals, "fixed")
-	})
-}
-
-func (*rollbackSuite) TestAReloadIsUndoneOnceAFullDiskHasRoomAgain(c *C) {
-	play(c, "a: reload-signal: SIGHUP, "+rollsBack+isChecked+hasOwnFile+"\ncheck up: any", func(w scenario) {
-		w.write("a", sickContents)
-		c.Assert(w.outcome(w.replan()), Equals, "done")
-		w.diskFullUntil = w.now.Add(15 * time.Second)
-		w.pass(10 * time.Second)
-		c.Check(w.reasons(), Matches, ".*cannot be put back: no space left on device.*")
-		w.staysUp("a")
-		c.Check(w.service("a").live().loaded, Equals, "")
-	})
-}
-
-func (*rollbackSuite) TestARollbackDoesNotBringBackAMistakenCheckUnguarded(c *C) {
-	play(c, "a: "+rollsBack+isChecked+"environment: {API: 1}\ncheck up: 1", func(w scenario) {
-		w.deploy("check up: typo")
-		w.deploy("a: " + rollsBack + isChecked + "environment: {API: 2, DEFECT: fades}\ncheck up: 2")
-		w.staysUp("a")
-		w.restartDaemon()
-		w.version("a")
-		w.staysUp("a")
-		c.Check(w.probesFor("up"), Equals, "1")
 	})
 }
 
@@ -548,50 +311,6 @@ func (*rollbackSuite) TestARevisionThatEndsTheDaemonByACheckIsNotStartedByTheNex
 	})
 }
 
-func (*rollbackSuite) TestAStopCommandFindsTheFilesOfTheProcessThatItStops(c *C) {
-	play(c, "a: stop-command: halt, "+hasOwnFile, func(w scenario) {
-		w.write("a", "new")
-		w.replan()
-		w.until("the stop-command runs", func() bool { return w.service("a").live() == nil })
-		w.pass(2 * time.Millisecond)
-		c.Check(w.service("a").onDisk, Equals, "file:")
-		w.version("a")
-		c.Check(w.service("a").live().loaded, Equals, "new")
-	})
-}
-
-func (*rollbackSuite) TestAScheduledJobWhoseFilesCannotBeReadIsDegraded(c *C) {
-	play(c, "a: type: oneshot, every: 1h, "+hasOwnFile, func(w scenario) {
-		w.write("a", brokenContents)
-		w.pass(time.Second)
-		c.Check(w.reasons(), Matches, "its next run would fail: .*")
-	})
-}
-
-func (*rollbackSuite) TestAFailedReloadCommandLeavesTheProcessStaleEvenOnceTheSourceIsBack(c *C) {
-	play(c, "a: reload-command: reload, "+hasOwnFile, func(w scenario) {
-		w.write("a", badContents)
-		c.Assert(w.outcome(w.replan()), Equals, "failed")
-		w.write("a", "")
-		w.pass(time.Second)
-		c.Check(w.status(), Equals, client.StateStale)
-		c.Check(w.outcome(w.replan()), Equals, "done")
-		c.Check(w.status(), Equals, client.StateOK)
-	})
-}
-
-func (*rollbackSuite) TestAnAbortDuringAReloadUndoesIt(c *C) {
-	play(c, "a: reload-command: reload, "+rollsBack+hasOwnFile, func(w scenario) {
-		w.write("a", "new")
-		replan := w.replan()
-		w.until("the reload runs", func() bool { return w.inCore("a").work.is(reloading) })
-		w.abort(w.inCore("a").goal.request)
-		c.Check(w.outcome(replan), Equals, "failed")
-		w.pass(time.Second)
-		c.Check(w.service("a").live().loaded, Equals, "")
-	})
-}
-
 func (*rollbackSuite) TestAFailedReplacementBringsBackTheOldRevisionThoughItsProcessHasDied(c *C) {
 	const keys = "a: " + notifies + "update: {order: start-first}, "
 	play(c, keys+"environment: {V: old}", func(w scenario) {
@@ -601,5 +320,18 @@ func (*rollbackSuite) TestAFailedReplacementBringsBackTheOldRevisionThoughItsPro
 		w.crash("a")
 		w.pass(5 * time.Second)
 		c.Check(w.version("a"), Equals, "old")
+	})
+}
+
+func (*rollbackSuite) TestAFailedRestartDoesNotRejectTheRevisionThatServesOn(c *C) {
+	play(c, "a: "+overlaps+"environment: {V: old}", func(w scenario) {
+		w.define("a: " + overlaps + "environment: {V: new}")
+		c.Assert(w.outcome(w.replan()), Equals, "done")
+		w.request(client.ServiceActionRestart, "a")
+		w.pass(10 * time.Millisecond)
+		w.exit(w.service("a").processes[1], process.Exit{Code: 1})
+		w.pass(10 * time.Second)
+		c.Check(w.reasons(), Equals, "")
+		c.Check(w.inCore("a").lastGood.Environment["V"], Equals, "new")
 	})
 }

@@ -1,0 +1,116 @@
+package supervise
+
+import (
+	"fmt"
+
+	. "gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/checkrules"
+)
+
+// These stories are about which checks judge a process.
+
+func (*rollbackSuite) TestTheCheckOfARolledBackRevisionGoesBackWithIt(c *C) {
+	play(c, "a: "+rollsBack+isChecked+"environment: {V: old, API: 1}\ncheck up: 1", func(w scenario) {
+		w.deploy("a: " + rollsBack + isChecked + "environment: {V: new, API: 2, DEFECT: crashes}\ncheck up: 2")
+		c.Check(w.version("a"), Equals, "old")
+		c.Check(w.probesFor("up"), Equals, "1")
+		c.Check(w.isHealthy(), Equals, true)
+		w.staysUp("a")
+
+		w.define("check up: any")
+		c.Check(w.probesFor("up"), Equals, "any", Commentf("the user has changed the check again"))
+	})
+}
+
+func (*rollbackSuite) TestTheCheckOfARefusedRevisionSparesTheProcessWithNoUpdatePolicy(c *C) {
+	const keys = "a: preflight: check, " + notifies + isChecked
+	play(c, keys+"environment: {API: 1}\ncheck up: 1", func(w scenario) {
+		w.define(keys + "environment: {API: 2, DEFECT: missing}\ncheck up: 2")
+		c.Check(w.probesFor("up"), Equals, "2", Commentf("a check applies at once"))
+		c.Assert(w.outcome(w.replan()), Equals, "failed")
+		c.Check(w.probesFor("up"), Equals, "1")
+		w.staysUp("a")
+	})
+}
+
+func (*rollbackSuite) TestACheckThatOnlyTheFailedRevisionHasDoesNotRun(c *C) {
+	play(c, "a: "+rollsBack+"environment: {V: old}", func(w scenario) {
+		w.deploy("a: " + rollsBack + isChecked + "environment: {API: 2, DEFECT: crashes}\ncheck up: 2")
+		c.Check(w.checks["up"].Status(), Equals, client.CheckInactive)
+		w.sendToCheck("up", (*checkrules.Transition).Start)
+		c.Check(w.checks["up"].Status(), Equals, client.CheckInactive, Commentf("not even a request starts it"))
+		w.staysUp("a")
+	})
+}
+
+func (*rollbackSuite) TestACheckThatTheFailedRevisionDroppedStillRestartsTheOldOne(c *C) {
+	play(c, "a: "+rollsBack+isChecked+"environment: {API: 1}\ncheck up: 1", func(w scenario) {
+		delete(w.checkEntries, "up")
+		w.deploy("a: " + rollsBack + "environment: {DEFECT: crashes}")
+		sick := w.service("a").live()
+		sick.loaded = sickContents
+		w.until("the check ends the process", func() bool { return sick.signalled })
+	})
+}
+
+func (*rollbackSuite) TestASharedCheckKeepsThePlansDefinitionAndSparesTheOldRevision(c *C) {
+	services := func(api, defect string) string {
+		return fmt.Sprintf("a: %[1]senvironment: {API: %[2]s, DEFECT: '%[3]s'}\nb: %[1]senvironment: {API: %[2]s}\n"+
+			"check up: %[2]s", notifies+"update: {on-failure: rollback, monitor: 1ms}, "+isChecked, api, defect)
+	}
+	play(c, services("1", ""), func(w scenario) {
+		w.deploy(services("2", "missing"))
+		c.Check(w.probesFor("up"), Equals, "2")
+		w.staysUp("a")
+		c.Check(w.inCore("b").restarts[ByCheck], Not(Equals), 0)
+	})
+}
+
+func (*rollbackSuite) TestAMistakeInACheckAloneRestartsNothingEvenUnderTheNextDaemon(c *C) {
+	play(c, "a: "+rollsBack+isChecked+"environment: {API: 1}\ncheck up: 1", func(w scenario) {
+		w.define("check up: typo")
+		w.staysUp("a")
+		c.Check(w.status(), Equals, client.StateDegraded)
+		w.restartDaemon()
+		w.version("a")
+		w.staysUp("a")
+		c.Check(w.probesFor("up"), Equals, "1")
+	})
+}
+
+func (*rollbackSuite) TestAReplacementThatFailsProbesOnTheSharedSocketLeavesTheOldProcessAlone(c *C) {
+	const keys = "a: listen: [/run/a], " + overlaps + isChecked
+	play(c, keys+"environment: {API: 1}\ncheck up: 1", func(w scenario) {
+		w.define(keys + "environment: {API: 1, DEFECT: hangs}")
+		w.replan()
+		w.staysUp("a")
+	})
+}
+
+func (*rollbackSuite) TestAStartFirstUpdateIsHealthyThroughout(c *C) {
+	const keys = "a: listen: [/run/a], " + overlaps + isChecked
+	play(c, keys+"environment: {API: 1}\ncheck up: 1", func(w scenario) {
+		w.define(keys + "environment: {API: 2}\ncheck up: 2")
+		w.replan()
+		w.until("the new revision has passed its check", func() bool {
+			c.Assert(w.isHealthy(), Equals, true)
+			return w.status() == client.StateOK
+		})
+		c.Check(w.probesFor("up"), Equals, "2")
+		c.Check(w.checks["up"].HasPassed(), Equals, true)
+	})
+}
+
+func (*rollbackSuite) TestARollbackDoesNotBringBackAMistakenCheckUnguarded(c *C) {
+	play(c, "a: "+rollsBack+isChecked+"environment: {API: 1}\ncheck up: 1", func(w scenario) {
+		w.deploy("check up: typo")
+		w.deploy("a: " + rollsBack + isChecked + "environment: {API: 2, DEFECT: fades}\ncheck up: 2")
+		w.staysUp("a")
+		w.restartDaemon()
+		w.version("a")
+		w.staysUp("a")
+		c.Check(w.probesFor("up"), Equals, "1")
+	})
+}

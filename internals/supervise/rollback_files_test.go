@@ -1,0 +1,187 @@
+package supervise
+
+import (
+	"time"
+
+	. "gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/client"
+)
+
+// These stories are about declared files, and about reloads.
+
+func (*rollbackSuite) TestTheNextDaemonStartsTheLastGoodRevisionWithItsFiles(c *C) {
+	play(c, "a: "+rollsBack+isChecked+hasOwnFile+"\ncheck up: any", func(w scenario) {
+		w.write("a", sickContents)
+		w.replan()
+		w.pass(10 * time.Second)
+		w.restartDaemon()
+		w.version("a")
+		c.Check(w.service("a").live().loaded, Equals, "")
+		c.Check(w.reasons(), Matches, `.*rolled back: the new process was stopped, as check "up" failed.*`)
+		w.staysUp("a")
+	})
+}
+
+func (*rollbackSuite) TestFilesGoBackWhenThePreflightRefusesThem(c *C) {
+	play(c, "a: "+hasOwnFile+"preflight: check", func(w scenario) {
+		w.write("a", badContents)
+		c.Assert(w.outcome(w.replan()), Equals, "failed")
+		w.pass(5 * time.Millisecond)
+		c.Check(w.service("a").onDisk, Equals, "file:")
+	})
+}
+
+func (*rollbackSuite) TestFilesThatCannotGoBackAreReportedAndTriedAgain(c *C) {
+	play(c, "a: "+hasOwnFile+"preflight: check", func(w scenario) {
+		w.write("a", badContents)
+		w.replan()
+		w.until("the new file is written", func() bool { return w.service("a").onDisk != "file:" })
+		w.diskFullUntil = w.now.Add(3 * time.Second)
+		w.pass(2 * time.Second)
+		c.Check(w.reasons(), Matches, ".*cannot be put back: no space left on device.*")
+		w.pass(2 * time.Second)
+		c.Check(w.service("a").onDisk, Equals, "file:")
+	})
+}
+
+func (*rollbackSuite) TestABadReloadIsUndoneByAnotherReload(c *C) {
+	play(c, "a: reload-signal: SIGHUP, "+rollsBack+isChecked+hasOwnFile+"\ncheck up: any", func(w scenario) {
+		w.write("a", sickContents)
+		w.replan()
+		w.staysUp("a")
+		c.Check(w.service("a").live().loaded, Equals, "")
+		c.Check(w.inCore("a").serving().reloads, Equals, uint64(2))
+		c.Check(w.isHealthy(), Equals, true)
+	})
+}
+
+func (*rollbackSuite) TestAProcessThatAReloadDoesNotCureIsRestartedWithTheOldFiles(c *C) {
+	play(c, "a: reload-signal: SIGHUP, "+rollsBack+isChecked+hasOwnFile+"\ncheck up: any", func(w scenario) {
+		wedged := w.service("a").live()
+		w.write("a", "poison")
+		c.Assert(w.outcome(w.replan()), Equals, "done")
+		wedged.manner = "sick"
+		w.pass(10 * time.Second)
+		c.Check(wedged.gone, Equals, true)
+		c.Check(w.service("a").live().loaded, Equals, "")
+	})
+}
+
+func (*rollbackSuite) TestNewFilesWaitUntilAStartingProcessIsReady(c *C) {
+	play(c, "a: "+hasOwnFile+"ready: {notify: true, timeout: 1m}", func(w scenario) {
+		w.define("a: " + hasOwnFile + "ready: {notify: true, timeout: 1m}, environment: {MANNER: hangs}")
+		w.replan()
+		w.pass(2 * time.Second)
+		w.write("a", "newer")
+		w.replan()
+		w.pass(5 * time.Second)
+		c.Check(w.service("a").onDisk, Equals, "file:")
+		w.sayReady(w.service("a").live())
+		w.pass(2 * time.Second)
+		c.Check(w.service("a").onDisk, Equals, "file:newer")
+	})
+}
+
+func (*rollbackSuite) TestAnEditFromOutsideIsStaleUntilTheNextReplan(c *C) {
+	play(c, "a: "+hasOwnFile+"reload-signal: SIGHUP", func(w scenario) {
+		w.editFile(w.service("a"))
+		w.pass(time.Second)
+		c.Check(w.reasons(), Equals, "runs an old config (files./etc/a)")
+		c.Assert(w.outcome(w.replan()), Equals, "done")
+		c.Check(w.service("a").onDisk, Equals, "file:")
+		c.Check(w.reasons(), Equals, "")
+	})
+}
+
+func (*rollbackSuite) TestAFailureAfterAChangeToAWatchedFileNamesTheFile(c *C) {
+	play(c, "a: "+rollsBack+"watch: [/site.conf]", func(w scenario) {
+		w.write("a", "two")
+		c.Assert(w.outcome(w.replan()), Equals, "done")
+		w.crash("a")
+		c.Check(w.reasons(), Matches, `.*a change to /site.conf, which is only watched; "files" would restore it.*`)
+	})
+}
+
+func (*rollbackSuite) TestADiskThatFillsAfterThePreflightBarsNothing(c *C) {
+	play(c, "a: "+rollsBack+hasOwnFile, func(w scenario) {
+		w.write("a", "new")
+		w.diskFullUntil = w.now.Add(5 * time.Second)
+		w.crash("a")
+		w.pass(10 * time.Second)
+		c.Assert(w.service("a").live().loaded, Equals, "")
+		c.Check(w.outcome(w.replan()), Equals, "done")
+		c.Check(w.service("a").live().loaded, Equals, "new")
+	})
+}
+
+func (*rollbackSuite) TestAnEditToTheFilesOfAFallbackIsUndoneWithAReload(c *C) {
+	play(c, "a: reload-signal: SIGHUP, "+rollsBack+isChecked+hasOwnFile+"\ncheck up: any", func(w scenario) {
+		w.write("a", sickContents)
+		w.replan()
+		w.pass(10 * time.Second)
+		w.editFile(w.service("a"))
+		w.service("a").live().loaded = editedContents
+		w.pass(time.Second)
+		c.Check(w.reasons(), Matches, ".*may have loaded files that are not its own.*")
+		w.replan()
+		w.pass(time.Second)
+		c.Check(w.service("a").live().loaded, Equals, "")
+	})
+}
+
+func (*rollbackSuite) TestAReloadIsUndoneOnceAFullDiskHasRoomAgain(c *C) {
+	play(c, "a: reload-signal: SIGHUP, "+rollsBack+isChecked+hasOwnFile+"\ncheck up: any", func(w scenario) {
+		w.write("a", sickContents)
+		c.Assert(w.outcome(w.replan()), Equals, "done")
+		w.diskFullUntil = w.now.Add(15 * time.Second)
+		w.pass(10 * time.Second)
+		c.Check(w.reasons(), Matches, ".*cannot be put back: no space left on device.*")
+		w.staysUp("a")
+		c.Check(w.service("a").live().loaded, Equals, "")
+	})
+}
+
+func (*rollbackSuite) TestAStopCommandFindsTheFilesOfTheProcessThatItStops(c *C) {
+	play(c, "a: stop-command: halt, "+hasOwnFile, func(w scenario) {
+		w.write("a", "new")
+		w.replan()
+		w.until("the stop-command runs", func() bool { return w.service("a").live() == nil })
+		w.pass(2 * time.Millisecond)
+		c.Check(w.service("a").onDisk, Equals, "file:")
+		w.version("a")
+		c.Check(w.service("a").live().loaded, Equals, "new")
+	})
+}
+
+func (*rollbackSuite) TestAScheduledJobWhoseFilesCannotBeReadIsDegraded(c *C) {
+	play(c, "a: type: oneshot, every: 1h, "+hasOwnFile, func(w scenario) {
+		w.write("a", brokenContents)
+		w.pass(time.Second)
+		c.Check(w.reasons(), Matches, "its next run would fail: .*")
+	})
+}
+
+func (*rollbackSuite) TestAFailedReloadCommandLeavesTheProcessStaleEvenOnceTheSourceIsBack(c *C) {
+	play(c, "a: reload-command: reload, "+hasOwnFile, func(w scenario) {
+		w.write("a", badContents)
+		c.Assert(w.outcome(w.replan()), Equals, "failed")
+		w.write("a", "")
+		w.pass(time.Second)
+		c.Check(w.status(), Equals, client.StateStale)
+		c.Check(w.outcome(w.replan()), Equals, "done")
+		c.Check(w.status(), Equals, client.StateOK)
+	})
+}
+
+func (*rollbackSuite) TestAnAbortDuringAReloadUndoesIt(c *C) {
+	play(c, "a: reload-command: reload, "+rollsBack+hasOwnFile, func(w scenario) {
+		w.write("a", "new")
+		replan := w.replan()
+		w.until("the reload runs", func() bool { return w.inCore("a").work.is(reloading) })
+		w.abort(w.inCore("a").goal.request)
+		c.Check(w.outcome(replan), Equals, "failed")
+		w.pass(time.Second)
+		c.Check(w.service("a").live().loaded, Equals, "")
+	})
+}
