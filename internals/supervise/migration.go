@@ -58,6 +58,27 @@ func (c *Core) fallBackForFailedJob(s *service) bool {
 	return true
 }
 
+// jobBarring returns a required job without which a service that asks for rollback must not take up a revision, or
+// nil. That is a job which has not succeeded with the plan's config, and which the start's cohort will not run. It
+// keeps a crash, for example, from starting new code against a database that has not been migrated.
+func (s *service) jobBarring(revision *plan.Revision, with cohort) *service {
+	if !s.config.Update.Rollback || s.lastGood == nil || revision == nil || revision.Hash == s.lastGood.Hash {
+		return nil
+	}
+	for _, e := range s.predecessors {
+		job := e.to
+		if !e.required || !job.config.Job || job.removed || with[job] {
+			continue
+		}
+		isOutdated := job.outcome.kind == jobDone && job.wanted != nil && job.wanted.Hash != job.outcome.revision.Hash
+		hasYetToSucceed := isOutdated || !job.outcome.satisfies()
+		if hasYetToSucceed && revision.ChangedFrom(s.lastGood).Undoable() {
+			return job
+		}
+	}
+	return nil
+}
+
 // resumesOldRevision reports whether a service's next start only brings back what it ran before. Such a start
 // need not wait for a job, as the job prepares for the new revision. Without an "update" policy a service keeps
 // upstream's order, in which it always waits.

@@ -335,3 +335,15 @@ func (*rollbackSuite) TestAFailedRestartDoesNotRejectTheRevisionThatServesOn(c *
 		c.Check(w.inCore("a").lastGood.Environment["V"], Equals, "new")
 	})
 }
+
+func (*rollbackSuite) TestACrashDoesNotStartANewRevisionAheadOfItsMigration(c *C) {
+	const app = "\nb: requires: [a], " + rollsBack
+	play(c, "a: type: oneshot"+app+"environment: {V: old}", func(w scenario) {
+		w.define("a: type: oneshot, environment: {V: new}" + app + "environment: {V: new}")
+		w.crash("b")
+		c.Check(w.version("b"), Equals, "old")
+		w.pass(time.Second)
+		c.Check(w.outcome(w.replan()), Equals, "done")
+		c.Check(w.version("b"), Equals, "new")
+	})
+}

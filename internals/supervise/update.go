@@ -240,6 +240,10 @@ func (c *Core) afterPreflight(s *service, act func(wanted *plan.Revision)) bool 
 		u.approved = u.approved || !u.follows
 		return true
 	}
+	if job := s.jobBarring(wanted, u.with); job != nil && u.own == restart {
+		c.failUpdate(s, errJobFirst(job))
+		return true
+	}
 	// A service that only follows a requirement comes back with its fallback, if the wanted revision is barred.
 	needsNoPreflight := u.own == leave && s.rejected.bars(wanted)
 	if p.wouldBeDisturbedBy(wanted) {

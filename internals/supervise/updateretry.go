@@ -54,7 +54,8 @@ func (c *Core) followMovedPort(s *service) {
 // retryIsDue reports whether an owed update may be tried now.
 func (c *Core) retryIsDue(s *service) bool {
 	isBusy := s.update != nil || s.replacement() != nil || s.processIn(spawning) != nil
-	isSupervised := s.goal.up && !s.removed && !c.closing
+	// A service that awaits a start needs no replan, as that start takes up the wanted revision if it may.
+	isSupervised := s.goal.up && !s.awaitsStart() && !s.removed && !c.closing
 	return s.updateRetry.owed && !c.now.Before(s.updateRetry.at) && s.wanted != nil && isSupervised && !isBusy
 }
 

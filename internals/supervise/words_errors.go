@@ -180,6 +180,11 @@ func (s *service) rejectionText(r *rejection) string {
 	return text
 }
 
+// errJobFirst is for a new config that has to wait for a job which nothing is going to run.
+func errJobFirst(job *service) error {
+	return fmt.Errorf("cannot start service: its new config needs the job %q, which has not succeeded", job.name)
+}
+
 // errNewFiles says how a process has failed after a reload.
 func errNewFiles(why cause) error {
 	if why.kind == aborted {
