@@ -249,3 +249,16 @@ func (s *rollbackSuite) TestAStopCommandGetsTheOldPortWhenAnUpdateMovesIt(c *C) 
 	c.Check(w.lines("stops"), DeepEquals, []string{fmt.Sprint(w.port, " ", oldProcess)})
 	c.Check(moved.answers(), Equals, true)
 }
+
+func (s *rollbackSuite) TestTheOldStopCommandRunsIfTheNewOneFails(c *C) {
+	d := s.run(c, `
+		services:
+		  web: {override: replace, startup: enabled, command: sleep 600, ready: {delay: 1ms},
+		    stop-signal: none, kill-delay: 1h, stop-command: "sh -c 'echo old >>$WORK/stops; kill $MAINPID'"}`)
+	d.add("new", `
+		services:
+		  web: {override: merge, command: sleep 601, stop-command: "sh -c 'echo new >>$WORK/stops; exit 1'"}`)
+	d.replan()
+	c.Check(d.lines("stops"), DeepEquals, []string{"new", "old"})
+	d.add("new", "services: {web: {override: merge, stop-signal: SIGTERM}}")
+}

@@ -79,6 +79,8 @@ type boundService struct {
 	readyAt time.Time
 	// blindUntil is the time from which a probe is sure to reach what the service now runs.
 	blindUntil time.Time
+	// failedBetweenProcesses means that some of the present failures came while the service was being replaced.
+	failedBetweenProcesses bool
 	// restartsInARow counts this check's restarts of the service since the last pass.
 	restartsInARow int
 }

@@ -267,6 +267,7 @@ func (t *Transition) pass(began time.Time) {
 	for i := range t.bound {
 		// A probe that began before the service's process started says nothing about that process.
 		b := &t.bound[i]
+		b.failedBetweenProcesses = false
 		if !began.Before(b.service.StartedAt) {
 			b.processCounts = processCounts{passed: true}
 			b.restartsInARow = 0
@@ -323,6 +324,7 @@ func (t *Transition) fail(began time.Time, err error) {
 		b := &t.bound[i]
 		if t.actionIsDue(b, goesDown) {
 			b.restartAsked = b.restartsEachProcess()
+			b.failedBetweenProcesses = false
 			t.do(TakeAction{Failure{
 				Service:         b.Service,
 				Generation:      b.service.Generation,
@@ -355,7 +357,13 @@ func (t *Transition) actionIsDue(b *boundService, goesDown bool) bool {
 	case plan.RestartOnce:
 		return canRestart && goesDown
 	default:
-		return b.hasAction() && !b.spared && goesDown
+		// Failures during a planned restart, such as a long drain, must not end the daemon. After those, it takes a
+		// whole threshold of failures against the new process.
+		isDue := goesDown
+		if b.failedBetweenProcesses {
+			isDue = !b.service.IsBeingReplaced && b.failures >= t.config.Threshold
+		}
+		return b.hasAction() && !b.spared && isDue
 	}
 }
 
@@ -363,6 +371,7 @@ func (t *Transition) actionIsDue(b *boundService, goesDown bool) bool {
 // service's action is "restart" and this failure brings no restart nearer, countAgainst returns why.
 // Otherwise it returns "".
 func (t *Transition) countAgainst(b *boundService, began time.Time) string {
+	b.failedBetweenProcesses = b.failedBetweenProcesses || b.service.IsBeingReplaced
 	young := b.service.Generation > 0 && began.Before(b.countsFrom(t.config))
 	if !young {
 		b.failures = min(b.failures+1, t.config.Threshold)

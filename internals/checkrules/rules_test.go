@@ -365,3 +365,10 @@ func (*rulesSuite) TestALineNamesOnlyAFewServices(c *C) {
 	}
 	c.Check(strings.Count(newWorld(nil, bindings...).fail(1).log[0], "not counted"), Equals, MaxNamed)
 }
+
+func (*rulesSuite) TestADrainDoesNotShutTheDaemonDownButAFailingSuccessorDoes(c *C) {
+	w := newWorld(nil, plan.Binding{Service: "web", Action: plan.Shutdown}).started("web").pass()
+	w.set("web", Service{Generation: 1, IsBeingReplaced: true}).fail(2 * threshold)
+	c.Check(w.started("web").fail(threshold-1).actions, HasLen, 0)
+	c.Check(w.fail(2*threshold).actions, DeepEquals, []string{"shutdown web 2"})
+}

@@ -37,6 +37,8 @@ type Service struct {
 	OnTrial bool
 	// SharesSocket means that a newer process accepts from the same held socket, so a probe may reach either.
 	SharesSocket bool
+	// IsBeingReplaced means that the process has been stopped on purpose, and the next one is yet to start.
+	IsBeingReplaced bool
 	// Restartable means that a failing check would restart the service now.
 	Restartable      bool
 	StoppedOnRequest bool

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"maps"
 	"slices"
 )
 
@@ -86,7 +87,11 @@ func (p *Plan) StopCommandFor(present *Config, process *Revision) []string {
 	entry := *process.entry
 	entry.StopCommand = present.entry.StopCommand
 	entry.ExpandEnv = new(process.entry.expands() || present.entry.expands())
-	config, err := p.resolveApart(present.Name, &entry, nil, func(string) *Config { return nil })
+	// The service is left out of the plan, so that a port which only its new config has is not found.
+	others := *p
+	others.Services = maps.Clone(p.Services)
+	delete(others.Services, present.Name)
+	config, err := others.resolveApart(present.Name, &entry, nil, func(string) *Config { return nil })
 	if err == nil && config.template == nil {
 		return config.StopCommand
 	}
@@ -96,6 +101,9 @@ func (p *Plan) StopCommandFor(present *Config, process *Revision) []string {
 		}
 	}
 	// The command needs a port or a variable that the process lacks. A stop must go ahead in any case.
+	if process.StopCommand != nil {
+		return process.StopCommand
+	}
 	return present.StopCommand
 }
 

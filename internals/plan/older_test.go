@@ -21,8 +21,11 @@ func (*olderSuite) TestAStopCommandHasThePortsAndVariablesOfTheProcessThatItStop
 	p := planWithSecret(c, expanding(keys+"ports: {http: 2}, environment: {V: new}, working-dir: /new"))
 	c.Check(p.StopCommandFor(p.Configs["web"], running), DeepEquals, []string{"quit", "1", "old", "/old"})
 
-	p = planWithSecret(c, expanding("command: a, stop-command: 'halt ${W}', environment: {W: only-new}"))
-	c.Check(p.StopCommandFor(p.Configs["web"], running), DeepEquals, []string{"halt", "only-new"})
+	// The process has neither the renamed variable nor the renamed port, so its own command is used.
+	for _, keys := range []string{"'halt ${W}', environment: {W: new}", "'halt ${ports.db}', ports: {db: 2}"} {
+		p = planWithSecret(c, expanding("command: a, stop-command: "+keys))
+		c.Check(p.StopCommandFor(p.Configs["web"], running), DeepEquals, []string{"quit", "1", "old", "/old"})
+	}
 }
 
 func (*olderSuite) TestASavedConfigComesBackWithItsHashAndNoExpandedValue(c *C) {

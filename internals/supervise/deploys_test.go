@@ -344,7 +344,7 @@ func (w *world) checkServersServe(steady map[string]*fakeProcess) bool {
 		if s.goal.up && canServe && !serves {
 			violated("at rest, %s does not serve, though its wanted or last good revision works", name)
 		}
-		if !serves {
+		if !serves || w.checks[name].Status() == client.CheckDown {
 			// The database is judged first, and the application cannot be expected to serve without it.
 			return false
 		}

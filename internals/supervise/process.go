@@ -78,9 +78,10 @@ type proc struct {
 	// inStopCommand means that the process's stop-command is running. emptied means that its group is empty, in which
 	// case the process is kept only until that command ends.
 	inStopCommand, emptied bool
-	// hadStopCommand means that the process was asked to stop by a command. stopCommandHung means that the command was
-	// still running at kill-delay.
-	hadStopCommand, stopCommandHung bool
+	// stopCommand is the command by which the process was last asked to stop, or nil.
+	stopCommand []string
+	// stopCommandHung means that the command was still running at kill-delay.
+	stopCommandHung bool
 	// outlasted is the kill-delay within which the process failed to stop, or nil.
 	outlasted *time.Duration
 	// refusal is why the kernel would not deliver the last signal, or nil.

@@ -1,6 +1,10 @@
 package supervise
 
-import "golang.org/x/sys/unix"
+import (
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
 
 // stop signals one process that has no reason to run on, and reports whether there was one.
 func (c *Core) stop(s *service) bool {
@@ -49,27 +53,41 @@ func (c *Core) terminate(p *proc, why cause) {
 	p.stoppedBy = why
 	p.signalledAt = c.now
 	if config := p.service.config; config.StopCommand != nil && p.leader {
-		p.inStopCommand = true
-		p.hadStopCommand = true
-		c.emit(RunStop{
-			Process:    p.id,
-			Revision:   p.revision,
-			Argv:       c.plan.StopCommandFor(config, p.revision),
-			MainPid:    p.mainPid,
-			AfterFiles: c.putBackFilesForStop(p),
-		})
+		c.runStopCommand(p, c.plan.StopCommandFor(config, p.revision))
 	} else {
 		c.sendStopSignal(p)
 	}
 	c.sayStopping(p)
 }
 
+func (c *Core) runStopCommand(p *proc, argv []string) {
+	p.inStopCommand = true
+	p.stopCommand = argv
+	c.emit(RunStop{
+		Process:    p.id,
+		Revision:   p.revision,
+		Argv:       argv,
+		MainPid:    p.mainPid,
+		AfterFiles: c.putBackFilesForStop(p),
+	})
+}
+
 func (in StopCommandEnded) apply(c *Core) {
-	if p := c.processes[in.Process]; p != nil && p.inStopCommand {
-		p.inStopCommand = false
-		c.sayStopCommandEnded(p, in.Command)
-		c.answer(p, stopCommandEnded)
+	p := c.processes[in.Process]
+	if p == nil || !p.inStopCommand {
+		return
 	}
+	// The plan's command may have been written for the new config, as with a port that is spelled out. The command
+	// that the process was started with may still work.
+	own := p.revision.StopCommand
+	if in.Command.failed() && p.leader && own != nil && !slices.Equal(own, p.stopCommand) {
+		c.sayTriesOwnStopCommand(p, in.Command)
+		c.runStopCommand(p, own)
+		return
+	}
+	p.inStopCommand = false
+	c.sayStopCommandEnded(p, in.Command)
+	c.answer(p, stopCommandEnded)
 }
 
 func (c *Core) sendStopSignal(p *proc) {
@@ -86,7 +104,7 @@ func (c *Core) sendStopSignal(p *proc) {
 
 // wasLeftToFinish reports whether the process is a job whose stop has done nothing but wait for it.
 func (p *proc) wasLeftToFinish() bool {
-	return p.isJob() && p.phase == stopping && p.service.config.StopSignal == 0 && !p.hadStopCommand
+	return p.isJob() && p.phase == stopping && p.service.config.StopSignal == 0 && p.stopCommand == nil
 }
 
 // noteFinishedRun records the result of a job that has ended by itself during its stop.
@@ -133,7 +151,7 @@ func (in SignalRefused) apply(c *Core) {
 // endRefusedStop fails a stop whose signal was refused, as SIGKILL would be refused too. If the process had a
 // stop-command, the stop waits on: that command runs as the service's user, and may have done the work.
 func (c *Core) endRefusedStop(p *proc) {
-	if p.hadStopCommand {
+	if p.stopCommand != nil {
 		c.sayStopSignalRefused(p)
 	} else {
 		c.giveUpOnStop(p)

@@ -50,6 +50,7 @@ func (s *service) deriveView() View {
 	v := EmptyView(s.name)
 	v.Restartable = s.restartable()
 	v.StoppedOnRequest = s.stoppedOnRequest()
+	v.IsBeingReplaced = s.awaitsStart() && s.next.replaces && s.retry.state == noRetry
 	v.GoalIsUp = s.goal.up
 	p := s.latest
 	if p == nil {

@@ -268,6 +268,12 @@ func (c *Core) sayStopCommandEnded(p *proc, result CommandResult) {
 	c.logToTasks(s, client.KindStop, c.log(s, "%s, as its %v", next, errCommand("stop-command", result)))
 }
 
+func (c *Core) sayTriesOwnStopCommand(p *proc, result CommandResult) {
+	s := p.service
+	text := c.log(s, "runs the stop-command of its old config, as the new %v", errCommand("stop-command", result))
+	c.logToTasks(s, client.KindStop, text)
+}
+
 func (c *Core) saySchedule(t *task) {
 	c.emit(TaskLogged{t.id, t.service.sentence("runs on its schedule (%s).", t.service.config.Schedule)})
 }
