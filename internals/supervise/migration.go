@@ -62,7 +62,11 @@ func (c *Core) fallBackForFailedJob(s *service) bool {
 // nil. That is a job which has not succeeded with the plan's config, and which the start's cohort will not run. It
 // keeps a crash, for example, from starting new code against a database that has not been migrated.
 func (s *service) jobBarring(revision *plan.Revision, with cohort) *service {
-	if !s.config.Update.Rollback || s.lastGood == nil || revision == nil || revision.Hash == s.lastGood.Hash {
+	if !s.config.Update.Rollback || s.lastGood == nil || revision == nil {
+		return nil
+	}
+	if revision.Hash == s.lastGood.Hash || revision.Hash == s.admittedHash {
+		// The revision has run before, so whatever it needs of its jobs has been done.
 		return nil
 	}
 	for _, e := range s.predecessors {

@@ -15,6 +15,8 @@ type revisions struct {
 	lastGood *plan.Revision
 	// rejected is nil unless a revision has failed.
 	rejected *rejection
+	// admittedHash is the hash of the last revision that was spawned as the wanted one.
+	admittedHash string
 
 	// fallbackFailures counts the failures in a row of the revision that runs in place of the rejected one.
 	fallbackFailures int

@@ -147,6 +147,9 @@ func (c *Core) spawn(s *service, revision *plan.Revision, how nextStart) {
 	s.goal.with = nil
 	s.retry.state = noRetry
 	s.retry.revision = revision
+	if !how.fallsBack {
+		s.admittedHash = revision.Hash
+	}
 	s.approval = approval{}
 	s.preflights = 0
 	s.files.noteWrite(revision)
