@@ -140,7 +140,7 @@ func (x *replanInput) decideAlone(name string) decision {
 		return decision{verb: withdraw, cause: cause{kind: isDisabled}}
 	case s.awaitsStart() && !s.retry.pending() && !s.waitsForOthers():
 		// A start is under way already, so the replan joins it.
-		return decision{verb: await}
+		return decision{verb: await, changed: changed}
 	case x.isDone(name):
 		return decision{}
 	case config.Enabled, requiredButMissing, newConfigEndsBackoff:
@@ -265,8 +265,10 @@ func (x *replanInput) addDependants() {
 // addRequired starts each service that is not running, and is required by a service that starts.
 func (x *replanInput) addRequired() {
 	starts := func(config *plan.Config) bool {
-		verb := x.decisions[config.Name].verb
-		return verb == start || verb == restart
+		d := x.decisions[config.Name]
+		// A start that is under way takes up the new config, and so needs what that config requires.
+		joinsWithNewConfig := d.verb == await && len(d.changed) > 0
+		return d.verb == start || d.verb == restart || joinsWithNewConfig
 	}
 	for name, requirer := range requirements(x.plan, starts) {
 		switch s := x.service(name); {

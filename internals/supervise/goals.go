@@ -189,6 +189,7 @@ func (c *Core) askStart(s *service, r *request, d decision, with cohort) bool {
 	// The start judges the wanted revision again.
 	s.next.fallsBack = false
 	if d.verb == await {
+		c.cancelOutdatedPreflight(s)
 		return false
 	}
 

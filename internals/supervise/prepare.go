@@ -66,14 +66,19 @@ func (c *Core) cancelWork(s *service) {
 	c.endWork(s.work.id)
 }
 
-// cancelOutdatedWork drops work whose result a new request must not be given. A reading could miss a write that came
-// before the request, and a preflight may be of a revision that the request has replaced.
+// cancelOutdatedWork drops work whose result a new request must not be given.
 func (c *Core) cancelOutdatedWork(s *service) {
-	testsOlderRevision := s.work.is(preflighting) && s.wanted != nil && !haveSamePreflight(s.work.revision, s.wanted)
-	if testsOlderRevision {
-		s.preflights = 0
+	c.cancelOutdatedPreflight(s)
+	if s.work.is(reading) {
+		// The reading could miss a write that came before the request.
+		c.cancelWork(s)
 	}
-	if s.work.is(reading) || testsOlderRevision {
+}
+
+// cancelOutdatedPreflight drops the preflight of a revision that a new request has replaced.
+func (c *Core) cancelOutdatedPreflight(s *service) {
+	if s.work.is(preflighting) && s.wanted != nil && !haveSamePreflight(s.work.revision, s.wanted) {
+		s.preflights = 0
 		c.cancelWork(s)
 	}
 }
