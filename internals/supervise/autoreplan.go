@@ -107,12 +107,18 @@ func (c *Core) queueAutoReplan(s *service) {
 	}
 }
 
+// mayBeAutoReplanned reports whether an auto-replan may start the service. It never overrules a stop.
+func (s *service) mayBeAutoReplanned() bool { return s.goal.up || s.goal.request == 0 }
+
 // wantsNewRevision reports whether a replan has something to do for the service that has not failed before.
 func (s *service) wantsNewRevision() bool {
 	switch p := s.newest(); {
 	case s.rejected.bars(s.wanted) && s.rejected.kind == wasRolledBack:
 		// A replan would refuse the wanted revision, but it would still undo edits to the files that run.
 		return s.verbForEdits() != leave
+	case s.jobBarring(s.wanted, (*service).mayBeAutoReplanned) != nil:
+		// The wanted revision needs a job that a request has stopped.
+		return false
 	case s.turns > 0:
 		// The wanted revision gets its turn after the backoff, which a replan would cut short.
 		return false

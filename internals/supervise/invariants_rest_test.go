@@ -65,7 +65,7 @@ func (w *world) checkGoalIsMet(s *service) {
 		violated("at rest, %s does not run", s.name)
 	case s.update != nil && !w.waitsOnFailure(s):
 		violated("at rest, the update of %s is not done", s.name)
-	case shouldHaveReplanned && len(s.staleInputs()) > 0:
+	case shouldHaveReplanned && len(s.staleInputs()) > 0 && !w.waitsOnFailure(s):
 		violated("at rest, %s has auto-replan and is stale", s.name)
 	}
 }

@@ -59,9 +59,9 @@ func (c *Core) fallBackForFailedJob(s *service) bool {
 }
 
 // jobBarring returns a required job without which a service that asks for rollback must not take up a revision, or
-// nil. That is a job which has not succeeded with the plan's config, and which the start's cohort will not run. It
+// nil. That is a job which has not succeeded with the plan's config, and for which willRun is false. It
 // keeps a crash, for example, from starting new code against a database that has not been migrated.
-func (s *service) jobBarring(revision *plan.Revision, with cohort) *service {
+func (s *service) jobBarring(revision *plan.Revision, willRun func(job *service) bool) *service {
 	if !s.config.Update.Rollback || s.lastGood == nil || revision == nil {
 		return nil
 	}
@@ -71,7 +71,7 @@ func (s *service) jobBarring(revision *plan.Revision, with cohort) *service {
 	}
 	for _, e := range s.predecessors {
 		job := e.to
-		if !e.required || !job.config.Job || job.removed || with[job] {
+		if !e.required || !job.config.Job || job.removed || willRun(job) {
 			continue
 		}
 		isOutdated := job.outcome.kind == jobDone && job.wanted != nil && job.wanted.Hash != job.outcome.revision.Hash

@@ -123,7 +123,7 @@ func (s *service) nextRevision(wanted *plan.Revision) (next *plan.Revision, isFa
 		// A trial or a preflight has just failed, or its request was aborted.
 	case s.update != nil:
 		// The wanted revision still waits for something, such as a migration.
-	case isBarred, s.jobBarring(wanted, s.goal.with) != nil:
+	case isBarred, s.jobBarring(wanted, s.goal.with.has) != nil:
 	case wanted == nil && s.config.Update.Rollback:
 		// A broken env file or a missing source is a bad change like any other.
 	default:

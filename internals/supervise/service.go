@@ -98,6 +98,8 @@ type goal struct {
 // cohort is the services that one request wants up.
 type cohort map[*service]bool
 
+func (c cohort) has(s *service) bool { return c[s] }
+
 // nextStart describes the start that a service is waiting to make.
 type nextStart struct {
 	cause cause

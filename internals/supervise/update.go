@@ -240,7 +240,7 @@ func (c *Core) afterPreflight(s *service, act func(wanted *plan.Revision)) bool 
 		u.approved = u.approved || !u.follows
 		return true
 	}
-	if job := s.jobBarring(wanted, u.with); job != nil && u.own == restart {
+	if job := s.jobBarring(wanted, u.with.has); job != nil && u.own == restart {
 		c.failUpdate(s, errJobFirst(job))
 		return true
 	}
