@@ -171,6 +171,20 @@ func (c *Check) switchedOff() bool {
 // ShouldProbe reports whether the plan wants the check to run. A request may still have stopped it.
 func (c *Check) ShouldProbe() bool { return c.config.Enabled && !c.switchedOff() }
 
+// pending lists the processes whose trials wait for this check. A check that was stopped on request still counts,
+// because the next replan starts it again.
+func (c *Check) pending() (list []Pending) {
+	for _, b := range c.bound {
+		if !b.awaitsFirstPass() {
+			continue
+		}
+		if c.running || c.ShouldProbe() {
+			list = append(list, Pending{b.Service, b.service.Generation, b.service.RevisionReloads, c.config.Name})
+		}
+	}
+	return list
+}
+
 // firstBound returns the first bound service that matches, or nil.
 func (c *Check) firstBound(matches func(boundService) bool) *boundService {
 	i := slices.IndexFunc(c.bound, matches)

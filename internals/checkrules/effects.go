@@ -42,6 +42,11 @@ type (
 	Warn struct{ Text string }
 	// TakeAction asks the service manager to apply a service's "on-check-failure" action.
 	TakeAction struct{ Failure }
+	// SetPending tells the service manager that a check has become pending, or has ceased to be.
+	SetPending struct {
+		Pending
+		IsPending bool
+	}
 	// SaveTrial saves a trial for the next daemon, or says with a zero SavedTrial that the trial is over.
 	SaveTrial struct{ SavedTrial }
 )
@@ -56,4 +61,5 @@ func (TaskError) isEffect()     {}
 func (Log) isEffect()           {}
 func (Warn) isEffect()          {}
 func (TakeAction) isEffect()    {}
+func (SetPending) isEffect()    {}
 func (SaveTrial) isEffect()     {}

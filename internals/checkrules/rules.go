@@ -33,7 +33,20 @@ func (c Check) Next(ev Event, now time.Time) (Check, []Effect) {
 	t := Transition{Check: c, now: now}
 	t.bound = slices.Clone(c.bound)
 	ev(&t)
+	before, after := c.pending(), t.pending()
+	t.announce(before, after, false)
+	t.announce(after, before, true)
 	return t.Check, t.effects
+}
+
+// announce asks for SetPending with each item of one list that another lacks. Both are in order of service.
+func (t *Transition) announce(list, other []Pending, isPending bool) {
+	byService := func(a, b Pending) int { return strings.Compare(a.Service, b.Service) }
+	for _, p := range list {
+		if i, found := slices.BinarySearchFunc(other, p, byService); !found || other[i] != p {
+			t.do(SetPending{p, isPending})
+		}
+	}
 }
 
 func (t *Transition) do(effects ...Effect) { t.effects = append(t.effects, effects...) }
@@ -133,6 +146,7 @@ func (t *Transition) Stop() {
 func (t *Transition) Remove() {
 	t.Stop()
 	t.endTrial()
+	t.bound = nil
 }
 
 // serviceChanged takes the new state of a bound service.

@@ -62,3 +62,12 @@ type Failure struct {
 	// as the status and a terminal show it.
 	Reason, ConciseReason string
 }
+
+// Pending says that a check has yet to pass for a process that is on trial. A trial does not end while one is
+// pending, as a revision that no probe has found to work must not take the place of the last good one.
+type Pending struct {
+	Service string
+	// Generation and RevisionReloads say which process is meant, and what it has loaded.
+	Generation, RevisionReloads uint64
+	Check                       string
+}

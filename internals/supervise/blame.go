@@ -139,7 +139,8 @@ func (c *Core) pardon(s *service, excuse cause) {
 func predecessorsOf(s *service) []edge { return s.predecessors }
 func successorsOf(s *service) []edge   { return s.successors }
 
-// noteInterruption records that a server's process has ended or been told to, as that may take its clients with it.
+// noteInterruption records that a server's process has ended, has been told to, or has loaded bad files. Any of these
+// may take its clients down with it.
 func (c *Core) noteInterruption(p *proc, isFailure bool) {
 	s := p.service
 	if p.isJob() || p != s.serving() {

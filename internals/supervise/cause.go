@@ -57,7 +57,7 @@ const (
 	newerConfig
 	becameJob
 	rolledBack
-	jobFailed
+	predecessorFailed
 
 	shortage
 	requirementFailed
@@ -84,7 +84,7 @@ func (c cause) class() CauseClass {
 	switch c.kind {
 	case configChanged, filesEdited:
 		return ByConfig
-	case requiredBy, requirementReplaced, jobFailed:
+	case requiredBy, requirementReplaced, predecessorFailed:
 		return ByDependency
 	case socketLost:
 		return ByCheck

@@ -1,6 +1,10 @@
 package supervise
 
-import "github.com/pebble/pebble/internals/plan"
+import (
+	"slices"
+
+	"github.com/pebble/pebble/internals/plan"
+)
 
 func (in CheckFailed) apply(c *Core) {
 	s := c.services[in.Service]
@@ -23,6 +27,19 @@ func (in CheckFailed) apply(c *Core) {
 		}
 	case plan.Ignore, plan.FailureShutdown:
 	}
+}
+
+func (in CheckPending) apply(c *Core) {
+	s := c.services[in.Service]
+	if s == nil || s.latest == nil || s.latest.generation != in.Generation {
+		return
+	}
+	p := s.latest
+	p.awaitedChecks = slices.DeleteFunc(p.awaitedChecks, func(name string) bool { return name == in.Check })
+	if in.IsPending && p.revisionReloads == in.RevisionReloads {
+		p.awaitedChecks = append(p.awaitedChecks, in.Check)
+	}
+	c.touch(s)
 }
 
 // wasProbedBy reports whether a check's failure is about what the process runs now.

@@ -268,7 +268,9 @@ func (x *replanInput) addRequired() {
 		d := x.decisions[config.Name]
 		// A start that is under way takes up the new config, and so needs what that config requires.
 		joinsWithNewConfig := d.verb == await && len(d.changed) > 0
-		return d.verb == start || d.verb == restart || joinsWithNewConfig
+		// New declared files are a new revision, which may need a changed migration as much as a new command would.
+		reloadsNewRevision := d.verb == reload && len(d.changed.Declared()) > 0
+		return d.verb == start || d.verb == restart || joinsWithNewConfig || reloadsNewRevision
 	}
 	for name, requirer := range requirements(x.plan, starts) {
 		switch s := x.service(name); {

@@ -83,6 +83,8 @@ func (w *world) sendToCheck(name string, event checkrules.Event) {
 			check.timer++
 		case checkrules.TakeAction:
 			w.after(time.Millisecond, func() { w.step(CheckFailed(e.Failure)) })
+		case checkrules.SetPending:
+			w.after(0, func() { w.step(CheckPending(e)) })
 		case checkrules.SaveTrial:
 			w.savedTrials[name] = e.SavedTrial
 			if e.Unproven == nil {

@@ -64,7 +64,8 @@ type outlook struct {
 	blocksAfter bool
 	// comingUp means that the service is on its way, so even an automatic restart of one that requires it waits.
 	comingUp bool
-	isJob    bool
+	// isJob is true for a job, and hasYetToSucceed if that job has not succeeded with the plan's config.
+	isJob, hasYetToSucceed bool
 	// unwanted means that no request wants the service up. A service that requires it only through another then
 	// does not wait for it.
 	unwanted bool
@@ -113,10 +114,10 @@ func (c *Core) startGate(s *service) wait {
 }
 
 // waitForRequiredServers is the gate of a start that brings back an old revision. It waits only for a requirement
-// that is on its way, and is not a job.
+// that is on its way, and that the old revision needs.
 func (s *service) waitForRequiredServers() wait {
 	return s.searchPredecessors(&s.startCursor, func(e edge) wait {
-		if e.required && e.to.outlook.comingUp && !e.to.outlook.isJob {
+		if e.required && e.to.outlook.comingUp && !s.fallbackCanDoWithout(e.to) {
 			return e.to.outlook.obstacle
 		}
 		return wait{}
@@ -169,6 +170,7 @@ func (s *service) deriveOutlook() (o outlook) {
 		o.stage = s.stage
 	}
 	o.isJob = s.config.Job
+	o.hasYetToSucceed = s.hasYetToSucceed()
 	o.unwanted = !s.goal.up && !s.outcome.done()
 	o.obstacle = s.obstacle()
 	if o.obstacle.closed() {

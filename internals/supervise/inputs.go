@@ -45,6 +45,8 @@ type (
 	Shutdown struct{ Reason string }
 	// CheckFailed asks for a check's action on one process of a service.
 	CheckFailed checkrules.Failure
+	// CheckPending says whether the trial of a process must wait for a check to pass.
+	CheckPending checkrules.SetPending
 )
 
 type (

@@ -1,13 +1,14 @@
 package supervise
 
 import (
+	"slices"
 	"time"
 
 	"github.com/pebble/pebble/internals/plan"
 )
 
 // A new revision often waits for a job, such as a database migration. This file keeps an older revision serving
-// while that job fails, or is slow.
+// while that job fails, or is slow. The same goes for a server that only the new revision depends on.
 
 // jobPatience is how long a new daemon lets a job keep a service down, if the service's order would have kept the
 // old revision serving. The wait spares the usual quick job a needless start of that revision.
@@ -23,14 +24,16 @@ func (s *service) stopsWaitingForJobAt() time.Time {
 	return s.saving.jobsAreSlowAt
 }
 
-// fallBackForFailedJob brings back the last good revision of a service whose start is held by a job, if the
-// service asks for rollback. It reports whether it did. The wanted revision is not rejected: its start becomes an
-// update, which goes ahead once the job succeeds.
-func (c *Core) fallBackForFailedJob(s *service) bool {
+// fallBackWhileHeld brings back the last good revision of a service whose start is held by something that only the
+// wanted revision needs, if the service asks for rollback. It reports whether it did. The wanted revision is not
+// rejected: its start becomes an update, which goes ahead once the predecessor is ready or done.
+func (c *Core) fallBackWhileHeld(s *service) bool {
 	w := s.wait
-	isHeldByJob := w.kind == forPredecessor && w.held && w.on.config.Job
-	isKeptDownByJob := isHeldByJob || c.due(s.stopsWaitingForJobAt())
-	if !isKeptDownByJob || !s.config.Update.Rollback || s.lastGood == nil || s.update != nil || c.closing {
+	if w.kind != forPredecessor || !s.config.Update.Rollback || s.lastGood == nil || s.update != nil || c.closing {
+		return false
+	}
+	waitsInVain := w.held || w.overdue > 0 || c.due(s.stopsWaitingForJobAt())
+	if !waitsInVain || !s.fallbackCanDoWithout(w.on) {
 		return false
 	}
 	if s.requirementsAt[stageDue] > 0 {
@@ -47,15 +50,36 @@ func (c *Core) fallBackForFailedJob(s *service) bool {
 		why = cause{kind: configChanged, changed: s.wanted.ChangedFrom(s.lastGood)}
 	}
 	s.update = &update{
-		cause:          why,
-		own:            restart,
-		mayOverlap:     true,
-		afterFailedJob: true,
-		with:           s.goal.with,
+		cause:           why,
+		own:             restart,
+		mayOverlap:      true,
+		followsFallback: true,
+		with:            s.goal.with,
 	}
 	s.goal.with = nil
-	s.next = nextStart{cause: cause{kind: jobFailed, name: w.on.name}, replaces: true, deliberate: true}
+	s.next = nextStart{cause: cause{kind: predecessorFailed, name: w.on.name}, replaces: true, deliberate: true}
 	return true
+}
+
+// fallbackCanDoWithout reports whether only the wanted revision needs a predecessor. That is so for a job, which
+// prepares for the new revision, and for a server that the new revision was the first to depend on.
+func (s *service) fallbackCanDoWithout(other *service) bool {
+	if other.outlook.isJob {
+		return true
+	}
+	old := s.fallback()
+	isNewRevision := s.wanted != nil && s.wanted.Hash != old.Hash
+	dependsOnIt := func(config *plan.Config) bool {
+		return slices.Contains(config.Requires, other.name) || slices.Contains(config.After, other.name)
+	}
+	return isNewRevision && dependsOnIt(s.config) && !dependsOnIt(old.Config)
+}
+
+// hasYetToSucceed reports whether the service is a job that has not succeeded with the plan's config.
+func (s *service) hasYetToSucceed() bool {
+	isOutdated := s.outcome.kind == jobDone && s.wanted != nil && s.wanted.Hash != s.outcome.revision.Hash
+	lacksResult := isOutdated || !s.outcome.satisfies()
+	return s.config.Job && lacksResult
 }
 
 // jobBarring returns a required job without which a service that asks for rollback must not take up a revision, or
@@ -71,12 +95,8 @@ func (s *service) jobBarring(revision *plan.Revision, willRun func(job *service)
 	}
 	for _, e := range s.predecessors {
 		job := e.to
-		if !e.required || !job.config.Job || job.removed || willRun(job) {
-			continue
-		}
-		isOutdated := job.outcome.kind == jobDone && job.wanted != nil && job.wanted.Hash != job.outcome.revision.Hash
-		hasYetToSucceed := isOutdated || !job.outcome.satisfies()
-		if hasYetToSucceed && revision.ChangedFrom(s.lastGood).Undoable() {
+		isMissing := e.required && job.outlook.hasYetToSucceed && !willRun(job)
+		if isMissing && revision.ChangedFrom(s.lastGood).Undoable() {
 			return job
 		}
 	}

@@ -61,6 +61,8 @@ type proc struct {
 	loadedAt time.Time
 	// trialFrom is when the process became ready, or was last reloaded with a revision that has a trial.
 	trialFrom time.Time
+	// awaitedChecks has the checks that must pass once before the trial can end.
+	awaitedChecks []string
 	// proven means that its revision has finished any trial, and rolledBack that it has failed one.
 	proven, rolledBack bool
 	// beganAsReplacement means that the process was spawned beside an older one, under "start-first".
@@ -188,7 +190,7 @@ func (p *proc) deadline() time.Time {
 		return p.turnEndsAt()
 	case p.phase == ready && p == p.service.replacement():
 		return p.startedAt.Add(plan.OkayDelay)
-	case p.phase == ready && !p.proven:
+	case p.phase == ready && !p.proven && len(p.awaitedChecks) == 0:
 		return p.trialFrom.Add(config.Update.Monitor)
 	case p.phase == stopping && p.stopCommandHung:
 		return p.signalledAt.Add(signalGrace)

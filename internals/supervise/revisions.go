@@ -36,6 +36,8 @@ type rejection struct {
 	err, conciseErr error
 	// process is the process that failed, if there was one. Its output is known once it has exited.
 	process *proc
+	// ready is set if the revision failed by its "ready" alone. The same revision with another is not rejected.
+	ready *plan.Readiness
 	// check is the check by which the revision failed, if any.
 	check string
 	// outdatedRequirement names a required service that did not run its wanted revision at the time, or is "". The
@@ -62,6 +64,9 @@ const (
 func (r *rejection) isOf(revision *plan.Revision) bool {
 	if r == nil || revision == nil || r.revision.Hash != revision.Hash {
 		return false
+	}
+	if r.ready != nil {
+		return *r.ready == revision.Ready
 	}
 	return r.kind != preflightFailed || haveSamePreflight(r.revision, revision)
 }

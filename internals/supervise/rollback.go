@@ -33,10 +33,29 @@ func (c *Core) canRollBack(p *proc) bool {
 	return s.goal.up && !s.removed && !c.closing && p.changesOnTrial().Undoable()
 }
 
+// hasOnlyNewReady reports whether a process is the last good revision in all but the way in which it is to show that
+// it is ready. That key is not hashed, but a mistake in it would keep the service's dependants down. A new timeout is
+// no such mistake.
+func (c *Core) hasOnlyNewReady(p *proc) bool {
+	s := p.service
+	isSupervised := s.goal.up && !s.removed && !c.closing
+	if !isSupervised || !s.config.Update.Rollback || p.isFallback || s.lastGood == nil {
+		return false
+	}
+	known := s.lastGood.Ready
+	known.Wait = p.ready.Wait
+	return p.ready != known && !p.changesOnTrial().Undoable()
+}
+
 // beginTrial starts the time for which a process that is ready must keep working. Without "rollback" there is no
 // such time.
 func (c *Core) beginTrial(p *proc) {
 	s := p.service
+	if s.wanted != nil && s.wanted.Hash == p.revision.Hash && s.wanted.Ready == p.ready && !p.isFallback {
+		// The process may have had its "ready" corrected while it was starting.
+		p.revision = s.wanted
+	}
+	p.awaitedChecks = nil
 	p.trialFrom = c.now
 	p.proven = !s.config.Update.Rollback
 	servesWithNoTrial := p.proven && p != s.replacement()
@@ -70,7 +89,7 @@ func (c *Core) giveUpOnLateProcess(s *service) bool {
 	if p == nil || !p.overdue || s.update != nil {
 		return false
 	}
-	if p != s.replacement() && !c.canRollBack(p) {
+	if p != s.replacement() && !c.canRollBack(p) && !c.hasOnlyNewReady(p) {
 		return false
 	}
 	c.failNewProcess(p, failure{cause: cause{kind: notReadyInTime}})
@@ -101,7 +120,10 @@ func (c *Core) failNewProcess(p *proc, how failure) {
 		instead = old.revision
 	}
 	// A restart that fails says nothing against a revision which goes on running.
-	if r.revision.Hash != instead.Hash {
+	if how.cause.kind == notReadyInTime && s.serving() == nil && !r.revision.ChangedFrom(instead).Undoable() {
+		r.ready = new(p.ready)
+	}
+	if r.revision.Hash != instead.Hash || r.ready != nil {
 		s.rejected = r
 	}
 	c.sayRolledBack(s, r)
@@ -167,6 +189,7 @@ func (c *Core) undoReload(p *proc, how failure) {
 	s.rejected.err = errNewFiles(how.cause)
 	s.rejected.conciseErr = errNewFiles(how.cause.concise())
 	c.sayRolledBack(s, s.rejected)
+	c.noteInterruption(p, how.cause.kind != aborted)
 	// Watched files are not ours to restore, so the process will find them as they are now.
 	p.revision = s.lastGood.WithWatched(p.revision)
 	p.isFallback = true

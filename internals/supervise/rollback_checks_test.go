@@ -2,6 +2,7 @@ package supervise
 
 import (
 	"fmt"
+	"time"
 
 	. "gopkg.in/check.v1"
 
@@ -64,7 +65,7 @@ func (*rollbackSuite) TestASharedCheckKeepsThePlansDefinitionAndSparesTheOldRevi
 		w.deploy(services("2", "missing"))
 		c.Check(w.probesFor("up"), Equals, "2")
 		w.staysUp("a")
-		c.Check(w.inCore("b").restarts[ByCheck], Not(Equals), 0)
+		c.Check(w.inCore("b").restarts[ByCheck], Not(Equals), 0, Commentf("b runs the plan's revision"))
 	})
 }
 
@@ -112,5 +113,16 @@ func (*rollbackSuite) TestARollbackDoesNotBringBackAMistakenCheckUnguarded(c *C)
 		w.version("a")
 		w.staysUp("a")
 		c.Check(w.probesFor("up"), Equals, "1")
+	})
+}
+
+func (*rollbackSuite) TestATrialDoesNotEndBeforeItsCheckHasPassed(c *C) {
+	const keys = "a: " + rollsBack + isChecked
+	play(c, keys+"environment: {V: old}\ncheck up: any", func(w scenario) {
+		w.sendToCheck("up", (*checkrules.Transition).Stop)
+		w.deploy(keys + "environment: {V: new, DEFECT: sick}")
+		w.sendToCheck("up", (*checkrules.Transition).Start)
+		w.pass(5 * time.Second)
+		c.Check(w.version("a"), Equals, "old")
 	})
 }

@@ -185,3 +185,26 @@ func (*rollbackSuite) TestAnAbortDuringAReloadUndoesIt(c *C) {
 		c.Check(w.service("a").live().loaded, Equals, "")
 	})
 }
+
+func (*rollbackSuite) TestABadReloadOfARequirementRejectsNothingElse(c *C) {
+	const app = "\nb: requires: [a], " + rollsBack
+	play(c, "a: reload-signal: SIGHUP, "+rollsBack+isChecked+hasOwnFile+"\ncheck up: any"+app, func(w scenario) {
+		w.define(app + "environment: {V: new}")
+		c.Assert(w.outcome(w.replan()), Equals, "done")
+		w.write("a", sickContents)
+		c.Assert(w.outcome(w.replan()), Equals, "done")
+		w.crash("b")
+		w.pass(10 * time.Second)
+		c.Check(w.version("b"), Equals, "new")
+	})
+}
+
+func (*rollbackSuite) TestAReloadWithNewFilesWaitsForAChangedMigration(c *C) {
+	const job = "b: type: oneshot, startup: disabled, "
+	play(c, job+"\na: requires: [b], reload-signal: SIGHUP, "+hasOwnFile, func(w scenario) {
+		w.define(job + "environment: {DEFECT: crashes}")
+		w.write("a", "new")
+		c.Check(w.outcome(w.replan()), Equals, "failed")
+		c.Check(w.service("a").live().loaded, Equals, "")
+	})
+}

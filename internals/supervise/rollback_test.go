@@ -347,3 +347,29 @@ func (*rollbackSuite) TestACrashDoesNotStartANewRevisionAheadOfItsMigration(c *C
 		c.Check(w.version("b"), Equals, "new")
 	})
 }
+
+func (*rollbackSuite) TestAMistakeInReadyAloneIsRolledBackAtTheNextStart(c *C) {
+	const policy = "a: update: {on-failure: rollback, monitor: 5s}, environment: {MANNER: hangs}, "
+	play(c, policy+"ready: {delay: 100ms}", func(w scenario) {
+		w.define(policy + notifies)
+		w.crash("a")
+		w.pass(5 * time.Second)
+		c.Check(w.inCore("a").view.Ready, Equals, true)
+		c.Check(w.reasons(), Matches, "rolled back: the new process was not ready in 2s.*")
+		w.staysUp("a")
+	})
+}
+
+func (*rollbackSuite) TestABrokenServerThatOnlyTheNewRevisionRequiresKeepsTheOldOneUp(c *C) {
+	for _, policy := range []string{rollsBack, overlaps} {
+		play(c, "b: "+policy+"environment: {V: old}", func(w scenario) {
+			w.deploy("a: environment: {MANNER: crashes}\nb: requires: [a], " + policy + "environment: {V: new}")
+			c.Check(w.version("b"), Equals, "old")
+			w.crash("b")
+			c.Check(w.version("b"), Equals, "old")
+			w.faulty = false
+			w.pass(10 * time.Second)
+			c.Check(w.version("b"), Equals, "new")
+		})
+	}
+}

@@ -51,7 +51,7 @@ type service struct {
 	restarts [causeClasses]int
 	// succeededAt is when a job last exited with code 0, or was found to be done.
 	succeededAt time.Time
-	// interruptedAt is when a serving process last ended or was told to.
+	// interruptedAt is when the service last stopped serving properly. See noteInterruption.
 	interruptedAt time.Time
 	// wasFoundOutdated means that a service which requires this one was rolled back while this one was stale.
 	wasFoundOutdated bool

@@ -74,7 +74,7 @@ func (w *world) noteSituations(s *service) {
 	if u := s.update; u != nil {
 		note("an old process waits for a job", s.stage == stageParked && u.wait.closed() && u.wait.on.config.Job)
 		note("an overlap falls back to stopping first", s.stage == stageDue && s.updateOrder() == plan.StartFirst)
-		note("a failed job brings back the last good revision", u.afterFailedJob)
+		note("a failed job brings back the last good revision", u.followsFallback)
 	}
 	if r := s.rejected; r != nil {
 		note("a replacement fails", r.kind == replacementFailed)

@@ -23,7 +23,7 @@ func (c *Core) start(s *service) bool {
 		c.setGoalDown(s, s.goal.request, cause{kind: isRemoved})
 		return true
 	}
-	if c.fallBackForFailedJob(s) {
+	if c.fallBackWhileHeld(s) {
 		return true
 	}
 	if s.wait.closed() || c.closing || s.work != nil || c.waitsForPin(s) || c.waitsForSpawnSlot(s) ||

@@ -18,9 +18,9 @@ type update struct {
 	mayOverlap bool
 	// handsOverPort means that the plan gives a port of the old process to another service.
 	handsOverPort bool
-	// afterFailedJob means that the last good revision was brought back because a job failed. It then serves until
-	// that job succeeds, even under "stop-first".
-	afterFailedJob bool
+	// followsFallback means that the last good revision was brought back because a predecessor, such as a migration,
+	// failed. It then serves until that predecessor succeeds, even under "stop-first".
+	followsFallback bool
 	// onlyRetriesPreflight means that no request stands behind the update, which ends with its preflight.
 	onlyRetriesPreflight bool
 	// abortsReload means that the request was aborted while its reload was under way. A reload that has a trial is
@@ -131,7 +131,7 @@ func (s *service) updateOrder() plan.UpdateOrder {
 	case order == plan.StartFirst && s.approval.portsBusy:
 		// The old process has bound a port that is to be held, so the two cannot overlap.
 		return plan.JobsFirst
-	case order == plan.StopFirst && s.update.afterFailedJob:
+	case order == plan.StopFirst && s.update.followsFallback:
 		return plan.JobsFirst
 	default:
 		return order
@@ -165,7 +165,7 @@ func (c *Core) askUpdate(s *service, r *request, ask update) {
 	u.handsOverPort = ask.handsOverPort
 	u.with = ask.with
 	// The request runs the job again, and "stop-first" promises that no old process runs beside it.
-	u.afterFailedJob = false
+	u.followsFallback = false
 	u.onlyRetriesPreflight = false
 	u.abortsReload = false
 	c.cancelOutdatedWork(s)
@@ -234,7 +234,7 @@ func (c *Core) afterPreflight(s *service, act func(wanted *plan.Revision)) bool 
 	wanted := readings[0].Revision
 	hasBeenUndone := u.own != leave && !u.forced && len(p.changesTo(wanted)) == 0 && !s.rejected.isOf(wanted)
 	// An update that waited for a job would only replace the fallback with another copy of itself.
-	isFutile := u.afterFailedJob && u.own != leave && s.rejected.bars(wanted)
+	isFutile := u.followsFallback && u.own != leave && s.rejected.bars(wanted)
 	if hasBeenUndone || isFutile {
 		u.own = leave
 		u.approved = u.approved || !u.follows

@@ -107,8 +107,8 @@ func (c cause) String() string {
 		return "a newer config came before it was ready"
 	case rolledBack:
 		return "rolled back: " + c.detail
-	case jobFailed:
-		return fmt.Sprintf("its new config waits for the job %q, which has not succeeded", c.name)
+	case predecessorFailed:
+		return fmt.Sprintf("its new config waits for %q, which has failed or is late", c.name)
 	case requirementUpdated:
 		return fmt.Sprintf("%q, which it requires, has its new config now", c.name)
 	case shortage:

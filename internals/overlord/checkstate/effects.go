@@ -35,6 +35,8 @@ func (r *runner) carryOut(effect checkrules.Effect) {
 		opts.State.Warn(e.Text)
 	case checkrules.TakeAction:
 		go opts.Services.CheckFailed(e.Failure)
+	case checkrules.SetPending:
+		opts.Services.SetPending(e)
 	case checkrules.SaveTrial:
 		r.manager.saveTrial(r.check.Config().Name, e.SavedTrial)
 	}

@@ -30,6 +30,8 @@ var ErrUnknown = errors.New("cannot find checks in plan")
 type Services interface {
 	// CheckFailed takes a check's action on one process of a service.
 	CheckFailed(checkrules.Failure)
+	// SetPending tells a service's trial whether to wait for a check. It must not block.
+	SetPending(checkrules.SetPending)
 	// Context returns a service's config, for an exec check that borrows its environment with
 	// "service-context".
 	Context(service string) (*plan.Revision, error)

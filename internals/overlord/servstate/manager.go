@@ -287,6 +287,9 @@ func (m *Manager) Context(name string) (*plan.Revision, error) {
 // generation. If a newer process has replaced that one, nothing happens.
 func (m *Manager) CheckFailed(failure checkrules.Failure) { m.post(supervise.CheckFailed(failure)) }
 
+// SetPending tells a service's trial whether a check has yet to pass.
+func (m *Manager) SetPending(news checkrules.SetPending) { m.post(supervise.CheckPending(news)) }
+
 // Signal sends a signal, given by name, to the main process of each service. A failure for one
 // service does not keep the others from getting the signal.
 func (m *Manager) Signal(name string, services []string) error {
