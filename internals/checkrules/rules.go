@@ -163,6 +163,13 @@ func (t *Transition) serviceChanged(after Service) {
 		b.blindUntil = t.now.Add(handOverTime)
 	}
 	isNewProcess := after.Generation != before.Generation
+	hasReloaded := !isNewProcess && after.Reloads != before.Reloads
+	if after.OnTrial && (isNewProcess || hasReloaded) {
+		t.noteNewRevision()
+	}
+	if hasReloaded {
+		t.retryRejected()
+	}
 	switch {
 	case isNewProcess:
 		t.resetForNewProcess(b)
@@ -172,7 +179,7 @@ func (t *Transition) serviceChanged(after Service) {
 		b.restartsInARow = 0
 		b.blindUntil = t.now.Add(reloadTime)
 		t.probeExtra(b.blindUntil)
-	case after.Reloads != before.Reloads:
+	case hasReloaded:
 		b.restartsInARow = 0
 		b.grace = 0
 	case before.AwaitingReady && !after.AwaitingReady && after.Alive:
@@ -323,7 +330,7 @@ func (t *Transition) fail(began time.Time, err error) {
 	// Failures say nothing against a new definition while it has no process to probe.
 	hasProcess := slices.ContainsFunc(t.bound, func(b boundService) bool { return b.service.Restartable })
 	if t.trial.isUnderWay() && t.consecutive >= threshold && hasProcess {
-		t.reject(err)
+		t.failTrial(err)
 		return
 	}
 	if goesDown {
@@ -339,17 +346,22 @@ func (t *Transition) fail(began time.Time, err error) {
 		if t.actionIsDue(b, goesDown) {
 			b.restartAsked = b.restartsEachProcess()
 			b.failedBetweenProcesses = false
-			t.do(TakeAction{Failure{
-				Service:         b.Service,
-				Generation:      b.service.Generation,
-				RevisionReloads: b.service.RevisionReloads,
-				Check:           t.config.Name,
-				Action:          b.Action,
-				Reason:          fmt.Sprintf("check %q failed (%v)", t.config.Name, err),
-				ConciseReason:   fmt.Sprintf("check %q failed (%s)", t.config.Name, phrase.Concise(err, b.Service)),
-			}})
+			t.takeAction(*b, err)
 		}
 	}
+}
+
+// takeAction asks for a service's action, because of a probe's error.
+func (t *Transition) takeAction(b boundService, err error) {
+	t.do(TakeAction{Failure{
+		Service:         b.Service,
+		Generation:      b.service.Generation,
+		RevisionReloads: b.service.RevisionReloads,
+		Check:           t.config.Name,
+		Action:          b.Action,
+		Reason:          fmt.Sprintf("check %q failed (%v)", t.config.Name, err),
+		ConciseReason:   fmt.Sprintf("check %q failed (%s)", t.config.Name, phrase.Concise(err, b.Service)),
+	}})
 }
 
 // findSuspicion returns what a bound service has to say of watched files that have just changed, or "".

@@ -180,7 +180,9 @@ func (t *Table) running(service string) *plan.Config { return t.older[service] }
 func (t *Table) define(name string) definition {
 	def := definition{bound: t.bindings(name)}
 	planned, owners := t.plan.CheckConfigs[name], def.owners()
-	def.resolve = func(entry *plan.Check) *plan.CheckConfig { return t.plan.ResolveCheck(name, entry, owners, t.running) }
+	def.resolve = func(entry *plan.Check) *plan.CheckConfig {
+		return t.plan.ResolveCheck(name, entry, owners, t.running)
+	}
 	def.config = planned
 	if planned != nil && slices.ContainsFunc(planned.Uses, func(s string) bool { return t.older[s] != nil }) {
 		def.config = cmp.Or(def.resolve(planned.Entry), planned)

@@ -14,8 +14,12 @@ import (
 // reaches its threshold before that, it is rejected: the previous definition comes back, and no action is taken.
 //
 // The rejection may have been unfair, as the service may have been failing at the time. So the new definition
-// is tried again after an outage that the previous one has seen too, and whenever the service is restarted on
-// purpose.
+// is tried again after an outage that the previous one has seen too, and whenever the service is reloaded, or
+// restarted on purpose.
+//
+// A definition that seems to have changed by itself may be meant for a revision that differs only in its files, or
+// that a later layer brings. So if a new revision comes before the definition has either passed or been rejected,
+// the two stand or fall together.
 //
 // The unproven definition may be part of the service's last good revision. So if a new revision brings another
 // definition, the trial is only suspended, and goes on if a rollback brings the unproven one back.
@@ -27,9 +31,11 @@ type trial struct {
 	previous *plan.CheckConfig
 	// isSuspended means that a third definition is in force.
 	isSuspended bool
-	// rejected is the new definition once it has failed, and err is its last failure.
+	// rejected is the new definition while it is rejected. err is its last failure, and outlasts a new try.
 	rejected *plan.CheckConfig
 	err      error
+	// judgesRevisions means that a failure of the unproven definition also fails a revision that is on trial.
+	judgesRevisions bool
 }
 
 // SavedTrial is a trial in the form that outlives the daemon. Its zero value is none.
@@ -114,8 +120,39 @@ func (t *Transition) endTrial() {
 func (t *Transition) retryRejected() {
 	if t.trial.rejected != nil {
 		t.logf("tries its new definition again.")
-		t.beginTrial(t.trial.previous, t.trial.rejected)
+		failed := t.trial
+		t.beginTrial(failed.previous, failed.rejected)
+		t.trial.err = failed.err
+		t.trial.judgesRevisions = failed.judgesRevisions
 	}
+}
+
+// noteNewRevision ties the unproven definition to a revision that has begun its trial, unless the definition has
+// already failed by itself. Such a definition is probably a mistake, and must not undo every later change.
+func (t *Transition) noteNewRevision() {
+	if t.trial.isUnderWay() && t.trial.err == nil {
+		t.trial.judgesRevisions = true
+	}
+}
+
+// failTrial is for an unproven definition that has reached its threshold. It rejects the definition, together with
+// each revision that the definition judges.
+func (t *Transition) failTrial(err error) {
+	var judged []boundService
+	for _, b := range t.bound {
+		restarts := b.Action == plan.Restart || b.Action == plan.RestartOnce
+		if t.trial.judgesRevisions && b.service.OnTrial && restarts && b.whyNoRestart() == "" {
+			judged = append(judged, b)
+		}
+	}
+	if slices.ContainsFunc(judged, func(b boundService) bool { return b.failures < t.config.Threshold }) {
+		// Some of the failures were of an earlier revision, and each revision is owed a whole threshold.
+		return
+	}
+	for _, b := range judged {
+		t.takeAction(b, err)
+	}
+	t.reject(err)
 }
 
 // reject brings back the previous definition, and has it probe at once.

@@ -81,9 +81,36 @@ func (*trialSuite) TestARejectionIsLiftedAfterAnOutageThatBothSaw(c *C) {
 }
 
 func (*trialSuite) TestATrialOfTheCheckDoesNotHideAFailingRevision(c *C) {
-	w := passingUnderRollback().probing("new").spawn("web", Service{OnTrial: true}).fail(threshold)
+	w := passingUnderRollback().spawn("web", Service{OnTrial: true}).pass().probing("new").fail(threshold)
 	c.Check(w.actions, HasLen, 0)
 	c.Check(w.fail(1).actions, DeepEquals, []string{"restart web 2"})
+}
+
+func (*trialSuite) TestARevisionThatComesDuringTheTrialFallsWithTheDefinition(c *C) {
+	newRevision := Service{NewRevision: true, OnTrial: true}
+	w := passingUnderRollback().probing("new").fail(threshold-1).spawn("web", newRevision).fail(threshold - 1)
+	c.Check(w.actions, HasLen, 0, Commentf("the revision is owed a whole threshold"))
+	c.Check(w.fail(1).actions, DeepEquals, []string{"restart web 2"})
+	c.Check(w.config.Endpoint, Equals, "old")
+
+	w.spawn("web", Service{NewRevision: true}).fail(threshold).pass()
+	c.Check(w.actions, HasLen, 1, Commentf("the last good revision is spared"))
+	w.spawn("web", newRevision).fail(threshold)
+	c.Check(w.actions, DeepEquals, []string{"restart web 2", "restart web 4"}, Commentf("a bad fix is undone too"))
+}
+
+func (*trialSuite) TestADefinitionThatFailedByItselfUndoesNoRevision(c *C) {
+	w := passingUnderRollback().probing("typo").fail(threshold).pass()
+	w.spawn("web", Service{NewRevision: true, OnTrial: true}).fail(threshold)
+	c.Check(w.actions, HasLen, 0)
+	c.Check(w.config.Endpoint, Equals, "old")
+}
+
+func (*trialSuite) TestAReloadTriesARejectedDefinitionAgain(c *C) {
+	w := passingUnderRollback().probing("new").fail(threshold).pass()
+	reloaded := w.services["web"]
+	reloaded.Reloads++
+	c.Check(w.set("web", reloaded).config.Endpoint, Equals, "new")
 }
 
 func (*trialSuite) TestANewRevisionIsProbedAtOnceAndOnlyAPassCounts(c *C) {

@@ -55,7 +55,10 @@ func (w *world) checkNoWorkIsLeft() {
 // is ready and has had any update that was due.
 func (w *world) checkGoalIsMet(s *service) {
 	processes := w.service(s.name).processes
-	shouldHaveReplanned := s.config.AutoReplan && !s.removed && s.update == nil && s.rejected == nil
+	// An auto-replan never overrules the stop of a job that the new revision needs.
+	awaitsStoppedJob := s.jobBarring(s.wanted, (*service).mayBeAutoReplanned) != nil
+	isHeldBack := s.update != nil || s.rejected != nil || awaitsStoppedJob
+	shouldHaveReplanned := s.config.AutoReplan && !s.removed && !isHeldBack
 	switch {
 	case !s.goal.up && len(processes) > 0:
 		violated("at rest, %s runs though it was stopped", s.name)

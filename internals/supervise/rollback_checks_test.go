@@ -126,3 +126,13 @@ func (*rollbackSuite) TestATrialDoesNotEndBeforeItsCheckHasPassed(c *C) {
 		c.Check(w.version("a"), Equals, "old")
 	})
 }
+
+func (*rollbackSuite) TestABadFileIsUndoneByTheCheckThatChangedWithIt(c *C) {
+	play(c, "a: reload-signal: SIGHUP, "+rollsBack+isChecked+hasOwnFile+"\ncheck up: any", func(w scenario) {
+		w.write("a", "newer")
+		w.deploy("check up: typo")
+		w.staysUp("a")
+		c.Check(w.service("a").live().loaded, Equals, "")
+		c.Check(w.probesFor("up"), Equals, "any")
+	})
+}
