@@ -178,7 +178,7 @@ func (c *Check) pending() (list []Pending) {
 		if !b.awaitsFirstPass() {
 			continue
 		}
-		if c.running || c.ShouldProbe() {
+		if (c.running || c.ShouldProbe()) && !c.trial.isTakenBack() {
 			list = append(list, Pending{b.Service, b.service.Generation, b.service.RevisionReloads, c.config.Name})
 		}
 	}
@@ -247,7 +247,7 @@ func (c *Check) reportedFailures() int {
 // Status returns the check's status in the API.
 func (c *Check) Status() client.CheckStatus {
 	switch {
-	case !c.running:
+	case !c.running, c.trial.isTakenBack():
 		return client.CheckInactive
 	case c.down:
 		return client.CheckDown

@@ -122,12 +122,16 @@ func (c *Check) outlook(now time.Time) string {
 		return `it does not run, as "enabled-if" turns off each service that it is bound to`
 	case !c.running:
 		return ""
+	case c.trial.isTakenBack():
+		return "it has never passed, and counts for nothing until it does"
 	case c.whyNotCounted(now) != "":
 		return down + "failures do not count yet: " + c.whyNotCounted(now)
 	case c.consecutive == 0 && !c.down:
 		return ""
 	case c.beingRestarted() != nil:
 		return down + c.beingRestarted().Service + " is being restarted"
+	case c.trial.isUnderWay() && c.trial.previous == nil:
+		return tally(c.consecutive) + ", then it is rolled back"
 	case c.trial.isUnderWay():
 		return tally(c.consecutive) + ", then its previous definition comes back"
 	case b == nil && c.down:
@@ -218,7 +222,7 @@ func (c *Check) reason(now time.Time) (client.State, string) {
 	switch {
 	case !c.running && c.ShouldProbe():
 		return client.StateStopped, fmt.Sprintf("check %s was stopped on request", name)
-	case !c.running, allStopped:
+	case !c.running, allStopped, c.trial.isTakenBack():
 		return client.StateOK, ""
 	case upAndCounting && c.trial.isUnderWay():
 		return client.StateStarting, fmt.Sprintf("check %s has a new definition, which has yet to pass%s",

@@ -47,7 +47,7 @@ func (c *Check) ForReadiness(service string) []*plan.CheckConfig {
 	switch b := c.boundNamed(service); {
 	case b != nil && b.spared && b.own != nil:
 		return []*plan.CheckConfig{b.own}
-	case c.trial.isUnderWay():
+	case c.trial.isUnderWay() && c.trial.previous != nil:
 		return []*plan.CheckConfig{c.config, c.trial.previous}
 	}
 	return []*plan.CheckConfig{c.config}

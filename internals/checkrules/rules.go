@@ -58,6 +58,7 @@ func (t *Transition) logf(format string, args ...any) {
 // define gives the check its definition, and the present states of the definition's bound services.
 func (t *Transition) define(def definition, states []Service) {
 	wasSwitchedOff := t.switchedOff()
+	wasIdle := len(t.bound) == 0 && !t.hasPassed
 	changedAlone := true
 	bound := make([]boundService, len(def.bound))
 	for i, b := range def.bound {
@@ -75,6 +76,9 @@ func (t *Transition) define(def definition, states []Service) {
 	t.dormant = def.dormant
 	t.followMove(def)
 	t.takeDefinition(def.config, changedAlone)
+	if wasIdle && changedAlone {
+		t.tryAddition()
+	}
 	t.followSwitch(wasSwitchedOff)
 	for _, state := range states {
 		t.serviceChanged(state)
@@ -294,7 +298,7 @@ func (t *Transition) pass(began time.Time) {
 			b.restartsInARow = 0
 		}
 	}
-	if t.trial.isUnderWay() {
+	if t.trial.isUnderWay() || t.trial.isTakenBack() {
 		t.endTrial()
 	} else if wasDown {
 		t.retryRejected()
@@ -303,6 +307,10 @@ func (t *Transition) pass(began time.Time) {
 
 // fail counts a failed probe, takes the check down at the threshold, and asks for the actions that are due.
 func (t *Transition) fail(began time.Time, err error) {
+	if t.trial.isTakenBack() {
+		t.trial.err = err
+		return
+	}
 	t.lastError = err
 	threshold := t.config.Threshold
 	why := t.whyNotCounted(began)

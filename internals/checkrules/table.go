@@ -162,9 +162,7 @@ func (t *Table) redefine(name string) Update {
 	var resumed trial
 	if saved, found := t.saved[name]; found {
 		delete(t.saved, name)
-		if previous := def.resolve(saved.Previous); previous != nil {
-			resumed = trial{unproven: saved.Unproven, previous: previous, isSuspended: true}
-		}
+		resumed = saved.resume(def)
 	}
 	return Update{name, func(t *Transition) {
 		if resumed.unproven != nil {

@@ -13,6 +13,9 @@ import (
 // new process, and a bound service asks for rollback, the new definition is on trial until its first pass. If it
 // reaches its threshold before that, it is rejected: the previous definition comes back, and no action is taken.
 //
+// A check that is added to a running service has no previous definition. If it is rejected, it is "taken back": it
+// counts as inactive, but goes on probing, and its first pass puts it in force.
+//
 // The rejection may have been unfair, as the service may have been failing at the time. So the new definition
 // is tried again after an outage that the previous one has seen too, and whenever the service is reloaded, or
 // restarted on purpose.
@@ -26,7 +29,8 @@ import (
 
 // trial is the state of a changed definition. Its zero value means that there is no trial.
 type trial struct {
-	// unproven is the new definition as it was written, and previous is the definition from before the change.
+	// unproven is the new definition as it was written. previous is the definition from before the change, or nil if
+	// the check was added.
 	unproven *plan.Check
 	previous *plan.CheckConfig
 	// isSuspended means that a third definition is in force.
@@ -38,14 +42,29 @@ type trial struct {
 	judgesRevisions bool
 }
 
-// SavedTrial is a trial in the form that outlives the daemon. Its zero value is none.
+// SavedTrial is a trial in the form that outlives the daemon. Its zero value is none. Previous is nil for a check that
+// was added.
 type SavedTrial struct{ Unproven, Previous *plan.Check }
+
+// resume returns the trial as a new daemon takes it up, or none if the previous definition no longer resolves.
+func (saved SavedTrial) resume(def definition) trial {
+	resumed := trial{unproven: saved.Unproven, isSuspended: true}
+	if saved.Previous != nil {
+		if resumed.previous = def.resolve(saved.Previous); resumed.previous == nil {
+			return trial{}
+		}
+	}
+	return resumed
+}
 
 // isActive reports whether the unproven definition is the one that the check has been given.
 func (t trial) isActive() bool { return t.unproven != nil && !t.isSuspended }
 
 // isUnderWay reports whether the unproven definition is the one that probes.
 func (t trial) isUnderWay() bool { return t.isActive() && t.rejected == nil }
+
+// isTakenBack reports whether the check was added, and has been rejected.
+func (t trial) isTakenBack() bool { return t.rejected != nil && t.previous == nil }
 
 // followMove resolves the definition that the trial would go back to afresh, as a port or a context that it refers
 // to may have moved.
@@ -68,6 +87,9 @@ func (t *Transition) takeDefinition(wanted *plan.CheckConfig, changedAlone bool)
 	isRewritten := last == nil || !last.Entry.SameAs(wanted.Entry)
 	wasRedefined := isRewritten && !isUnchanged
 	switch {
+	case !wasRedefined && t.trial.isTakenBack():
+		t.trial.rejected = wanted
+		t.switchTo(wanted)
 	case !wasRedefined && t.trial.rejected != nil:
 		t.trial.rejected = wanted
 	case !wasRedefined:
@@ -82,19 +104,15 @@ func (t *Transition) takeDefinition(wanted *plan.CheckConfig, changedAlone bool)
 	}
 }
 
-// takeChangeAlone takes up a definition that has changed by itself, and puts it on trial if there is something to
+// takeChangeAlone takes up a definition that has changed by itself, and puts it on trial if there is a good state to
 // go back to.
 func (t *Transition) takeChangeAlone(wanted *plan.CheckConfig) {
-	var previous *plan.CheckConfig
+	previous, canGoBack := t.config, t.running && t.lastError == nil
 	if t.trial.isActive() {
-		previous = t.trial.previous
-	} else if t.running && t.lastError == nil {
-		previous = t.config
+		previous, canGoBack = t.trial.previous, true
 	}
-	protectsProcess := slices.ContainsFunc(t.bound, func(b boundService) bool {
-		return b.wantsRollback && b.service.Alive
-	})
-	if previous != nil && protectsProcess && !previous.SameAs(wanted) {
+	goesBack := previous != nil && previous.SameAs(wanted)
+	if canGoBack && !goesBack && slices.ContainsFunc(t.bound, boundService.isProtected) {
 		t.beginTrial(previous, wanted)
 		return
 	}
@@ -102,9 +120,25 @@ func (t *Transition) takeChangeAlone(wanted *plan.CheckConfig) {
 	t.switchTo(wanted)
 }
 
+// tryAddition is for a check that has never passed, and was bound to no service until now. It begins a trial if the
+// check could now end a process that was serving without it.
+func (t *Transition) tryAddition() {
+	isAtRisk := func(b boundService) bool { return b.isProtected() && b.hasAction() }
+	if !t.trial.isSuspended && slices.ContainsFunc(t.bound, isAtRisk) {
+		t.beginTrial(nil, t.config)
+	}
+}
+
+// isProtected reports whether the service has a process that a mistake in a check must not end.
+func (b boundService) isProtected() bool { return b.wantsRollback && b.service.Alive }
+
 func (t *Transition) beginTrial(previous, wanted *plan.CheckConfig) {
 	t.trial = trial{unproven: wanted.Entry, previous: previous}
-	t.do(SaveTrial{SavedTrial{wanted.Entry, previous.Entry}})
+	saved := SavedTrial{Unproven: wanted.Entry}
+	if previous != nil {
+		saved.Previous = previous.Entry
+	}
+	t.do(SaveTrial{saved})
 	t.switchTo(wanted)
 	t.probeExtra(t.now)
 }
@@ -140,8 +174,7 @@ func (t *Transition) noteNewRevision() {
 func (t *Transition) failTrial(err error) {
 	var judged []boundService
 	for _, b := range t.bound {
-		restarts := b.Action == plan.Restart || b.Action == plan.RestartOnce
-		if t.trial.judgesRevisions && b.service.OnTrial && restarts && b.whyNoRestart() == "" {
+		if t.trial.judgesRevisions && b.service.OnTrial && b.Action.Restarts() && b.whyNoRestart() == "" {
 			judged = append(judged, b)
 		}
 	}
@@ -155,10 +188,17 @@ func (t *Transition) failTrial(err error) {
 	t.reject(err)
 }
 
-// reject brings back the previous definition, and has it probe at once.
+// reject brings back the previous definition, and has it probe at once. It takes back a check that has none.
 func (t *Transition) reject(err error) {
 	t.trial.rejected = t.config
 	t.trial.err = err
+	if t.trial.isTakenBack() {
+		text := fmt.Sprintf("Check %q is inactive until it passes, as it never has: %v", t.config.Name, err)
+		t.do(Log{text}, Warn{text})
+		t.Stop()
+		t.Start()
+		return
+	}
 	text := fmt.Sprintf("Check %q keeps its previous definition, as the new one has never passed: %v",
 		t.config.Name, err)
 	t.do(Log{text}, Warn{text})
@@ -176,6 +216,9 @@ func (t *Transition) reject(err error) {
 
 // rejectionMessage is the status of a check whose new definition was rejected.
 func (c *Check) rejectionMessage() string {
-	return fmt.Sprintf("check %s was rolled back to its previous definition, as the new one never passed (%s)",
-		c.config.Name, phrase.Concise(c.trial.err, c.listedUnder()))
+	format := "check %s was rolled back to its previous definition, as the new one never passed (%s)"
+	if c.trial.isTakenBack() {
+		format = "check %s was rolled back, as it never passed (%s); it is inactive until it does"
+	}
+	return fmt.Sprintf(format, c.config.Name, phrase.Concise(c.trial.err, c.listedUnder()))
 }

@@ -141,3 +141,29 @@ func (*trialSuite) TestAProcessThatTookOverIsNotWarmingUp(c *C) {
 	c.Check(w.WarmsUp(w.now), Equals, true)
 	c.Check(w.pass().spawn("web", Service{TookOver: true}).WarmsUp(w.now), Equals, false)
 }
+
+// addedUnderRollback returns a world whose check has just been bound to a running service that asks for rollback.
+func addedUnderRollback() *world {
+	w := newWorld(nil).started("web")
+	w.wantsRollback = true
+	return w.probing("typo")
+}
+
+func (*trialSuite) TestAnAddedCheckThatNeverPassesIsInactiveUntilItDoes(c *C) {
+	w := addedUnderRollback().fail(3 * threshold)
+	c.Check(w.actions, HasLen, 0)
+	c.Check(w.changes, HasLen, 0)
+	c.Check(w.Status(), Equals, client.CheckInactive)
+	c.Check(w.states(), DeepEquals, []client.State{client.StateDegraded})
+	c.Check(w.probing("worse").fail(3*threshold).actions, HasLen, 0)
+
+	c.Check(w.pass().Status(), Equals, client.CheckUp)
+	c.Check(w.states(), HasLen, 0)
+	c.Check(w.fail(threshold).actions, DeepEquals, []string{"restart web 1"})
+}
+
+func (*trialSuite) TestAnAddedCheckFallsWithTheRevisionThatFollowsIt(c *C) {
+	w := addedUnderRollback().spawn("web", Service{NewRevision: true, OnTrial: true}).fail(threshold)
+	c.Check(w.actions, DeepEquals, []string{"restart web 2"})
+	c.Check(w.spawn("web", Service{NewRevision: true}).fail(3*threshold).actions, HasLen, 1)
+}

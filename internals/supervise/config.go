@@ -113,7 +113,8 @@ func (c *Core) adoptConfig(s *service, config *plan.Config) {
 }
 
 // adoptChecks gives the revisions that run, or may run again, each change to a check that did not come with a new
-// revision. Such a change applies at once.
+// revision. Such a change applies at once. If it comes while a revision is on trial, it belongs to that revision, as
+// the last good one has never been probed by it.
 func (s *service) adoptChecks(old *plan.Config) {
 	for _, p := range s.processes {
 		p.revision = p.revision.FollowChecks(old, s.config)
@@ -121,7 +122,8 @@ func (s *service) adoptChecks(old *plan.Config) {
 	if s.latest != nil {
 		s.latest.revision = s.latest.revision.FollowChecks(old, s.config)
 	}
-	if s.lastGood != nil {
+	isOnTrial := s.latest != nil && s.latest.live() && s.latest.changesOnTrial().Undoable()
+	if s.lastGood != nil && !isOnTrial {
 		s.lastGood = s.lastGood.FollowChecks(old, s.config)
 	}
 }
@@ -179,6 +181,10 @@ func (c *Core) noteReading(r Reading) *service {
 	}
 	s.setWanted(r.Revision)
 	s.unreadable = r.Err
+	if s.wanted != nil && s.lastGood != nil && !s.wanted.ChangedFrom(s.lastGood).Undoable() {
+		// The files are the last good ones again, so any check that came with other files now stands alone.
+		s.adoptChecks(s.config)
+	}
 	c.touch(s)
 	return s
 }

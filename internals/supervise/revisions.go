@@ -108,6 +108,14 @@ func (r *revisions) setWanted(wanted *plan.Revision) {
 	}
 }
 
+// reject records a failed trial. If a later revision is wanted, and has been refused meanwhile, that refusal stays on
+// record instead, as it is the reason why the plan is not in force.
+func (r *revisions) reject(failed *rejection) {
+	if failed.isOf(r.wanted) || !r.rejected.isOf(r.wanted) {
+		r.rejected = failed
+	}
+}
+
 // forgetRejection gives the wanted revision a fresh start.
 func (r *revisions) forgetRejection() {
 	r.rejected = nil

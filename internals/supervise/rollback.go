@@ -124,7 +124,7 @@ func (c *Core) failNewProcess(p *proc, how failure) {
 		r.ready = new(p.ready)
 	}
 	if r.revision.Hash != instead.Hash || r.ready != nil {
-		s.rejected = r
+		s.reject(r)
 	}
 	c.sayRolledBack(s, r)
 	c.endStartTasks(s, errRejected(s, r))
@@ -184,11 +184,12 @@ func (c *Core) canUndoReload(p *proc) bool {
 // undoReload rejects the revision that a process was reloaded with, and has the process reload the last good one.
 func (c *Core) undoReload(p *proc, how failure) {
 	s := p.service
-	s.rejected = c.newRejection(p, how)
-	s.rejected.process = nil
-	s.rejected.err = errNewFiles(how.cause)
-	s.rejected.conciseErr = errNewFiles(how.cause.concise())
-	c.sayRolledBack(s, s.rejected)
+	r := c.newRejection(p, how)
+	r.process = nil
+	r.err = errNewFiles(how.cause)
+	r.conciseErr = errNewFiles(how.cause.concise())
+	s.reject(r)
+	c.sayRolledBack(s, r)
 	c.noteInterruption(p, how.cause.kind != aborted)
 	// Watched files are not ours to restore, so the process will find them as they are now.
 	p.revision = s.lastGood.WithWatched(p.revision)

@@ -136,3 +136,28 @@ func (*rollbackSuite) TestABadFileIsUndoneByTheCheckThatChangedWithIt(c *C) {
 		c.Check(w.probesFor("up"), Equals, "any")
 	})
 }
+
+func (*rollbackSuite) TestAMistakeInAnAddedCheckRestartsNothingEvenUnderTheNextDaemon(c *C) {
+	play(c, "a: "+rollsBack+"environment: {API: 1}", func(w scenario) {
+		w.define("a: " + rollsBack + isChecked + "environment: {API: 1}\ncheck up: typo")
+		w.staysUp("a")
+		c.Check(w.status(), Equals, client.StateDegraded)
+		w.restartDaemon()
+		w.version("a")
+		w.staysUp("a")
+		c.Check(w.checks["up"].Status(), Equals, client.CheckInactive)
+	})
+}
+
+func (*rollbackSuite) TestACheckThatChangesDuringATrialGoesBackWithTheRevision(c *C) {
+	const keys = "a: " + rollsBack + isChecked
+	play(c, keys+"environment: {V: old, API: 1}\ncheck up: 1", func(w scenario) {
+		w.define(keys + "environment: {V: new, API: 2, DEFECT: sick}")
+		w.replan()
+		w.until("the new revision fails a probe", func() bool { return w.checks["up"].LastError() != nil })
+		w.deploy("check up: 2")
+		c.Check(w.version("a"), Equals, "old")
+		c.Check(w.probesFor("up"), Equals, "1")
+		w.staysUp("a")
+	})
+}

@@ -59,7 +59,7 @@ func (m *Manager) Healthy(level plan.Level, names []string) bool {
 		hasName := named || len(names) == 0
 		own := s.Config().Level
 		hasLevel := level == "" || own == level || own == plan.LevelAlive
-		if !s.Running() || !hasLevel || !hasName {
+		if s.Status() == client.CheckInactive || !hasLevel || !hasName {
 			continue
 		}
 		notReadyYet := level == plan.LevelReady && own == level && s.WarmsUp(now)

@@ -1,8 +1,6 @@
 package checkstate
 
 import (
-	"errors"
-
 	"github.com/pebble/pebble/internals/checkrules"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/store"
@@ -12,7 +10,7 @@ import (
 // Without it, a mistaken definition would have nothing to go back to after a restart of the daemon.
 const trialTable store.Table = "check-trial"
 
-// savedTrial has each definition as YAML.
+// savedTrial has each definition as YAML. Previous is empty for a check that was added.
 type savedTrial struct {
 	Unproven string `json:"unproven"`
 	Previous string `json:"previous"`
@@ -25,10 +23,14 @@ func loadTrials(s *store.Store) map[string]checkrules.SavedTrial {
 	}
 	trials := make(map[string]checkrules.SavedTrial)
 	for name, saved := range store.Load[savedTrial](s, trialTable) {
-		unproven, unprovenErr := plan.ParseCheck(name, []byte(saved.Unproven))
-		previous, previousErr := plan.ParseCheck(name, []byte(saved.Previous))
-		if unprovenErr == nil && previousErr == nil {
-			trials[name] = checkrules.SavedTrial{Unproven: unproven, Previous: previous}
+		var trial checkrules.SavedTrial
+		var err error
+		trial.Unproven, err = plan.ParseCheck(name, []byte(saved.Unproven))
+		if err == nil && saved.Previous != "" {
+			trial.Previous, err = plan.ParseCheck(name, []byte(saved.Previous))
+		}
+		if err == nil {
+			trials[name] = trial
 		}
 	}
 	return trials
@@ -41,9 +43,12 @@ func (m *Manager) saveTrial(name string, trial checkrules.SavedTrial) {
 	}
 	record := store.Record{Table: trialTable, Key: name}
 	if trial.Unproven != nil {
-		unproven, unprovenErr := trial.Unproven.Text(name)
-		previous, previousErr := trial.Previous.Text(name)
-		if err := errors.Join(unprovenErr, previousErr); err != nil {
+		var previous []byte
+		unproven, err := trial.Unproven.Text(name)
+		if err == nil && trial.Previous != nil {
+			previous, err = trial.Previous.Text(name)
+		}
+		if err != nil {
 			m.opts.Log.Printf("Warning: cannot save the trial of check %q: %v", name, err)
 			return
 		}
