@@ -28,6 +28,7 @@ type savedRejection struct {
 	Reason      string `json:"reason"`
 	Aborted     bool   `json:"aborted,omitempty"`
 
+	Check               string `json:"check,omitempty"`
 	OutdatedRequirement string `json:"outdated-requirement,omitempty"`
 }
 

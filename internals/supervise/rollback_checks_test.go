@@ -161,3 +161,15 @@ func (*rollbackSuite) TestACheckThatChangesDuringATrialGoesBackWithTheRevision(c
 		w.staysUp("a")
 	})
 }
+
+func (*rollbackSuite) TestAFixToTheCheckLiftsARejectionThatTheLastDaemonSaved(c *C) {
+	const keys = "a: " + rollsBack + isChecked
+	play(c, keys+"environment: {V: old, API: 1}\ncheck up: 1", func(w scenario) {
+		w.deploy(keys + "environment: {V: new, API: 2}\ncheck up: typo")
+		w.restartDaemon()
+		c.Check(w.version("a"), Equals, "old")
+		w.deploy("check up: 2")
+		c.Check(w.version("a"), Equals, "new")
+		c.Check(w.status(), Equals, client.StateOK)
+	})
+}

@@ -16,7 +16,8 @@ type SavedRejection struct {
 	Fingerprint string
 	Reason      string
 	Aborted     bool
-	// OutdatedRequirement is as in rejection.
+	// Check and OutdatedRequirement are as in rejection.
+	Check               string
 	OutdatedRequirement string
 }
 
@@ -72,6 +73,7 @@ func (c *Core) restore(s *service) bool {
 			revision:            wanted,
 			err:                 errors.New(saved.Rejection.Reason),
 			aborted:             saved.Rejection.Aborted,
+			check:               saved.Rejection.Check,
 			outdatedRequirement: saved.Rejection.OutdatedRequirement,
 		}
 		if required := c.services[s.rejected.outdatedRequirement]; required != nil {
@@ -111,10 +113,11 @@ func (c *Core) save(s *service) {
 	effect := SaveRevisions{Service: s.name, LastGood: lastGood, LastGoodChanged: lastGoodChanged}
 	if rejected != nil {
 		effect.Rejection = SavedRejection{
-			rejected.revision.Fingerprint(),
-			rejected.concise().err.Error(),
-			rejected.aborted,
-			rejected.outdatedRequirement,
+			Fingerprint:         rejected.revision.Fingerprint(),
+			Reason:              rejected.concise().err.Error(),
+			Aborted:             rejected.aborted,
+			Check:               rejected.check,
+			OutdatedRequirement: rejected.outdatedRequirement,
 		}
 	}
 	c.emit(effect)
