@@ -274,7 +274,7 @@ func (t *Transition) probed(r Probe) {
 
 // pass counts a passing probe. A check that was down is up again.
 func (t *Transition) pass(began time.Time) {
-	wasDown := t.down
+	hadFailed := t.lastError != nil
 	switch {
 	case t.down:
 		t.down = false
@@ -300,7 +300,7 @@ func (t *Transition) pass(began time.Time) {
 	}
 	if t.trial.isUnderWay() || t.trial.isTakenBack() {
 		t.endTrial()
-	} else if wasDown {
+	} else if hadFailed {
 		t.retryRejected()
 	}
 }
@@ -385,10 +385,10 @@ func (t *Transition) findSuspicion() string {
 // down.
 func (t *Transition) actionIsDue(b *boundService, goesDown bool) bool {
 	canRestart := b.whyNoRestart() == ""
-	switch b.Action {
-	case plan.Restart:
+	switch {
+	case b.restartsEachProcess():
 		return canRestart && b.failures >= t.config.Threshold && !b.restartAsked
-	case plan.RestartOnce:
+	case b.Action == plan.RestartOnce:
 		return canRestart && goesDown
 	default:
 		// Failures during a planned restart, such as a long drain, must not end the daemon. After those, it takes a

@@ -17,7 +17,7 @@ import (
 // counts as inactive, but goes on probing, and its first pass puts it in force.
 //
 // The rejection may have been unfair, as the service may have been failing at the time. So the new definition
-// is tried again after an outage that the previous one has seen too, and whenever the service is reloaded, or
+// is tried again when the previous one passes after a failure, and whenever the service is reloaded, or
 // restarted on purpose.
 //
 // A definition that seems to have changed by itself may be meant for a revision that differs only in its files, or

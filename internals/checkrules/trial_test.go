@@ -167,3 +167,16 @@ func (*trialSuite) TestAnAddedCheckFallsWithTheRevisionThatFollowsIt(c *C) {
 	c.Check(w.actions, DeepEquals, []string{"restart web 2"})
 	c.Check(w.spawn("web", Service{NewRevision: true}).fail(3*threshold).actions, HasLen, 1)
 }
+
+func (*trialSuite) TestARejectionIsLiftedAfterAnOutageTooShortToTripTheOldDefinition(c *C) {
+	w := passingUnderRollback().probing("new").fail(threshold + 1)
+	c.Check(w.config.Endpoint, Equals, "old")
+	c.Check(w.pass().config.Endpoint, Equals, "new")
+}
+
+func (*trialSuite) TestRestartOnceUndoesEachRevisionInAnOutage(c *C) {
+	w := newWorld(nil, plan.Binding{Service: "web", Action: plan.RestartOnce}).started("web").fail(threshold)
+	c.Check(w.restarted().fail(2*threshold).actions, HasLen, 1)
+	w.spawn("web", Service{NewRevision: true, OnTrial: true}).fail(2 * threshold)
+	c.Check(w.actions, DeepEquals, []string{"restart-once web 1", "restart-once web 3"})
+}

@@ -13,6 +13,8 @@ type revisions struct {
 	// lastGood is the newest revision to have finished a trial, or else the first that became ready. Without
 	// "rollback" there are no trials, so every revision that becomes ready counts.
 	lastGood *plan.Revision
+	// standing says how well lastGood has earned its place.
+	standing standing
 	// rejected is nil unless a revision has failed.
 	rejected *rejection
 	// admittedHash is the hash of the last revision that was spawned as the wanted one.
@@ -26,6 +28,16 @@ type revisions struct {
 	// back to 0 when either of the two finishes a trial.
 	turns int
 }
+
+type standing uint8
+
+const (
+	earned standing = iota
+	// unearned is the first revision to have become ready, until it finishes a trial. It is discredited if it fails
+	// before that, as a service's first config often does.
+	unearned
+	discredited
+)
 
 // rejection is a revision that has failed, and how.
 type rejection struct {
@@ -101,10 +113,21 @@ func (r *rejection) output() Output {
 }
 
 // setWanted takes a new reading of the plan's config, and forgets the failure of any other revision.
-func (r *revisions) setWanted(wanted *plan.Revision) {
-	r.wanted = wanted
-	if wanted != nil && r.rejected != nil && !r.rejected.isOf(wanted) {
-		r.forgetRejection()
+func (s *service) setWanted(wanted *plan.Revision) {
+	s.wanted = wanted
+	if wanted == nil {
+		return
+	}
+	if s.rejected != nil && !s.rejected.isOf(wanted) {
+		s.forgetRejection()
+	}
+	// A further change will cut the present trial short. A revision that has worked so far is then a better way back
+	// than one that has never been known to work.
+	p := s.serving()
+	hasWorkedSoFar := p != nil && p.phase == ready && len(p.awaitedChecks) == 0 && p.changesOnTrial().Undoable()
+	if s.standing == discredited && hasWorkedSoFar && wanted.ChangedFrom(p.revision).Undoable() {
+		s.lastGood = p.revision
+		s.standing = unearned
 	}
 }
 

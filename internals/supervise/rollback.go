@@ -59,8 +59,12 @@ func (c *Core) beginTrial(p *proc) {
 	p.trialFrom = c.now
 	p.proven = !s.config.Update.Rollback
 	servesWithNoTrial := p.proven && p != s.replacement()
-	if servesWithNoTrial || s.lastGood == nil {
+	if servesWithNoTrial {
 		s.lastGood = p.revision
+		s.standing = earned
+	} else if s.lastGood == nil {
+		s.lastGood = p.revision
+		s.standing = unearned
 	}
 	if s.wanted != nil && p.revision.Hash == s.wanted.Hash {
 		c.retryDependants(s)
@@ -78,6 +82,7 @@ func (c *Core) endTrialTime(p *proc) {
 	// A process that was rejected as it ended the daemon may live on for a while during the shutdown.
 	if p.proven && !s.rejected.bars(p.revision) {
 		s.lastGood = p.revision
+		s.standing = earned
 		s.turns = 0
 	}
 }

@@ -373,3 +373,14 @@ func (*rollbackSuite) TestABrokenServerThatOnlyTheNewRevisionRequiresKeepsTheOld
 		})
 	}
 }
+
+func (*rollbackSuite) TestAFixThatWorksSoFarIsABetterWayBackThanAFirstRevisionThatFailed(c *C) {
+	const keys = "a: " + notifies + isChecked + "update: {on-failure: rollback, monitor: 1h}, "
+	play(c, keys+"environment: {V: first, DEFECT: sick}\ncheck up: any", func(w scenario) {
+		w.until("the check restarts it", func() bool { return w.inCore("a").restarts[ByCheck] > 0 })
+		w.deploy(keys + "environment: {V: fix}")
+		w.deploy(keys + "environment: {V: bad, DEFECT: crashes}")
+		c.Check(w.version("a"), Equals, "fix")
+		w.staysUp("a")
+	})
+}

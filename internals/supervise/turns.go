@@ -19,9 +19,12 @@ func (s *service) mayRetryRejected() bool {
 	return s.config.Update.Rollback && r.is(wasRolledBack) && r.isOf(s.wanted) && !r.aborted
 }
 
-// countFallbackFailure is called when a service that was rolled back fails again. If the fallback has failed
-// often enough, or is hopeless, the next start goes to the rejected revision.
+// countFallbackFailure is called when a service fails with nothing older to go back to. If it was rolled back, and
+// the fallback has failed often enough or is hopeless, the next start goes to the rejected revision.
 func (c *Core) countFallbackFailure(s *service, isHopeless bool) {
+	if s.standing == unearned {
+		s.standing = discredited
+	}
 	if !s.mayRetryRejected() {
 		return
 	}
