@@ -9,6 +9,7 @@ import (
 	. "gopkg.in/check.v1"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/proc"
 )
 
 // lifecycleSuite tests schedules, the exit action, and the keys job-timeout, restart-limit, stop-command
@@ -240,6 +241,27 @@ func (s *lifecycleSuite) TestNoStopSignalLeavesTheServiceToFinish(c *C) {
 	d := s.run(c, "services:"+idler("deaf", "stop-signal: none, kill-delay: 50ms"))
 	d.do(d.Stop(d.ctx, "deaf"))
 	c.Check(d.service("deaf").LastExit.Signal, Equals, "SIGKILL")
+}
+
+func (s *lifecycleSuite) TestAStopThatBeginsWithNoSignalWakesASuspendedProcess(c *C) {
+	for _, keys := range []string{"stop-signal: none", "stop-command: sh -c 'until [ -s done ]; do sleep 0.05; done'"} {
+		d := s.scripted(c, `
+			echo $$ >pid
+			kill -STOP $$
+			echo finished >done`,
+			atOnce, keys, "kill-delay: 1h")
+		pid := d.start().settle().pidIn("pid")
+		d.until("it is suspended", func() bool { return must(proc.ReadStat(pid))(c).Stopped })
+		d.do(d.Stop(d.ctx, "app"))
+		c.Check(d.read("done"), Equals, "finished\n")
+	}
+}
+
+func (s *lifecycleSuite) TestAStopNamesTheSchedulesThatItPauses(c *C) {
+	d := s.run(c, "services:"+idler("db", "summary: database")+`
+		  backup: {override: replace, type: oneshot, startup: enabled, every: 1h, requires: [db], command: "true"}`)
+	_, stderr, _ := d.tryCLI("stop", "db")
+	c.Check(stderr, Equals, "Also stopped: backup\n")
 }
 
 func (s *lifecycleSuite) TestAJobThatSkipsRunsIsDegradedAndItsRunsAreNoRestarts(c *C) {

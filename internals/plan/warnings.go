@@ -3,6 +3,7 @@ package plan
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -110,6 +111,11 @@ func (r *reporter) warnOfService(at place, s *Service, p *Plan) {
 	r.warnOfUnexpandedFiles(at.child("files"), s)
 	r.warnOfSchedule(at, s, config)
 	r.warnOfShortTrial(config, p)
+	for _, name := range slices.Sorted(maps.Keys(s.OnCheckFailure)) {
+		if p.Checks[name] == nil {
+			r.fault(at.child("on-check-failure"), "names check %q, which the plan does not have", name)
+		}
+	}
 	if s.Limits["rss"] != "" {
 		r.fault(at.child("limits.rss"), `has no effect, as Linux ignores that limit; limit the container's memory, `+
 			`or use "as" or "data"`)

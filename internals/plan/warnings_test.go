@@ -21,6 +21,7 @@ func (*warningsSuite) TestWhatCanNeverWork(c *C) {
 		"on-check-failure: {c: restart}, update: {on-failure: rollback}}}"
 	for _, t := range []struct{ layer, want string }{
 		{check("tcp: {port: 80}") + onTrial, ""},
+		{onTrial, `.*"on-check-failure" of service "web" names check "c", which the plan does not have`},
 		{
 			check("tcp: {port: 80}, period: 30s") + onTrial,
 			`.*"update.monitor" of service "web" is 1m0s, but check "c" can take 1m59s .*`,

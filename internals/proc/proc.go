@@ -20,6 +20,8 @@ type Stat struct {
 	Started uint64
 	// Zombie is true if all of the process's threads have ended.
 	Zombie bool
+	// Stopped is true if a signal such as SIGSTOP has suspended the process.
+	Stopped bool
 	// OnlyForked is true if the process has executed no program since its parent forked it.
 	OnlyForked bool
 }
@@ -107,6 +109,7 @@ func statOf(s procfs.ProcStat) Stat {
 	return Stat{
 		PID: s.PID, Parent: s.PPID, Group: s.PGRP, Session: s.Session, Started: s.Starttime,
 		Zombie:     s.State == "Z" && s.NumThreads == 1,
+		Stopped:    s.State == "T",
 		OnlyForked: s.Flags&forkedWithoutExec != 0,
 	}
 }

@@ -114,6 +114,17 @@ func (p *Process) Signal(sig unix.Signal) error {
 	return kill(p.main, sig)
 }
 
+// WakeIfStopped resumes the main process and its group, if a signal has suspended the main process. It is for a stop
+// that begins with no signal, as such a process could neither answer a stop-command nor finish its work.
+func (p *Process) WakeIfStopped() {
+	p.reaper.mu.Lock()
+	defer p.reaper.mu.Unlock()
+	if st, _ := proc.ReadStat(p.main); st.Stopped {
+		_ = kill(p.main, unix.SIGCONT)
+		_ = kill(-st.Group, unix.SIGCONT)
+	}
+}
+
 // SignalGroup asks the whole group to end with sig. It wakes members that are
 // stopped, which could not act on the signal otherwise. Signal 0 sends nothing,
 // and only records that the group is expected to end.

@@ -357,6 +357,10 @@ func (c *Core) sayCannotReplan(s *service) {
 	c.emit(Warn{s.sentence("cannot be replanned: %v", s.unreadable)})
 }
 
+func (c *Core) sayNoWayBack(s *service, err error) {
+	c.warn(s, "cannot be rolled back, as its last good config cannot be read: %v", err)
+}
+
 func (c *Core) sayReplanLoop(s *service) { c.warn(s, "%s", s.replanLoop()) }
 
 func (s *service) replanLoop() string {
@@ -384,6 +388,8 @@ func (c *Core) sayNothingToStop(t *task) {
 		text = "already stopping."
 	case len(s.processes) > 0, s.retry.state != noRetry:
 		return
+	case s.scheduled() && !t.replaces:
+		text = "stopping: its schedule is paused."
 	case s.starts == 0:
 		text = "has never been started."
 	case s.outcome.kind != noOutcome:

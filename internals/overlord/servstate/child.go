@@ -204,6 +204,9 @@ func (c *child) signalGroup(sig unix.Signal, asked time.Time) {
 	if sig == unix.SIGKILL {
 		c.killed.Store(true)
 	}
+	if sig == 0 {
+		c.process.WakeIfStopped()
+	}
 	if err := c.process.SignalGroupAsOf(sig, asked); process.IsRefused(err) {
 		c.manager.post(supervise.SignalRefused{Process: c.id, Signal: sig, Err: err})
 	}

@@ -127,7 +127,10 @@ func (m *Manager) act(effect supervise.Effect) bool {
 		// The outbox has its own part to do.
 		return false
 	case supervise.RunStop:
-		m.socketWatch.stopping(m.children[e.Process])
+		if c := m.children[e.Process]; c != nil {
+			m.socketWatch.stopping(c)
+			m.signals.do(c.process.WakeIfStopped)
+		}
 		ctx := m.beginCommand(supervise.WorkID(e.Process))
 		if e.AfterFiles {
 			m.spawns.add(job{service: e.Revision.Name, run: func() { go m.runStop(ctx, e) }})
