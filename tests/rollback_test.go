@@ -262,3 +262,28 @@ func (s *rollbackSuite) TestTheOldStopCommandRunsIfTheNewOneFails(c *C) {
 	c.Check(d.lines("stops"), DeepEquals, []string{"new", "old"})
 	d.add("new", "services: {web: {override: merge, stop-signal: SIGTERM}}")
 }
+
+func (s *rollbackSuite) TestAWarningNamesTheFileThatTheSavedRevisionLacks(c *C) {
+	d := s.newDaemon(c, "services:"+idler("web", "env-files: [$WORK/old.env], update: {on-failure: rollback}"))
+	d.write("old.env", "A=1\n")
+	d.start("--persist-layers").settle()
+	d.add("new", "services:"+idler("web", "update: {on-failure: rollback}"))
+	c.Assert(d.stop(), Equals, 0)
+	c.Assert(os.Remove(d.path("old.env")), IsNil)
+	d.start("--persist-layers").settle()
+	d.untilWarned("cannot be rolled back")
+	c.Check(d.cli("warnings"), Contains, "old.env")
+}
+
+func (s *rollbackSuite) TestAMistypedNewCheckStaysHarmlessAcrossARestart(c *C) {
+	d := s.run(c, "services:"+idler("web", "update: {on-failure: rollback}"), "--persist-layers")
+	d.add("check", `
+		services: {web: {override: merge, on-check-failure: {up: restart}}}
+		checks: {up: {override: replace, period: 1s, timeout: 1s, threshold: 1, exec: {command: "false"}}}`)
+	d.untilStatusSays("check up was rolled back")
+	c.Assert(d.stop(), Equals, 0)
+	d.start("--persist-layers").settle()
+	d.untilStatusSays("check up was rolled back")
+	d.untilCheck("up", client.CheckInactive)
+	c.Check(d.restarts("web"), Equals, 0)
+}

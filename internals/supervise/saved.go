@@ -54,6 +54,7 @@ func (c *Core) restore(s *service) bool {
 	s.next.triedRestore = true
 	lastGood, wanted := readings[0].Revision, readings[1].Revision
 	if lastGood == nil {
+		c.sayNoWayBack(s, readings[0].Err)
 		return true
 	}
 	s.saving.restored = nil
