@@ -257,6 +257,12 @@ func (s *lifecycleSuite) TestAStopThatBeginsWithNoSignalWakesASuspendedProcess(c
 	}
 }
 
+func (s *lifecycleSuite) TestSIGTERMStandsInForAStopCommandThatCannotRun(c *C) {
+	d := s.run(c, "services:"+idler("app", "stop-signal: none, stop-command: /no/such, kill-delay: 10s"))
+	d.do(d.Stop(d.ctx, "app"))
+	c.Check(d.service("app").LastExit.Signal, Equals, "SIGTERM")
+}
+
 func (s *lifecycleSuite) TestAStopNamesTheSchedulesThatItPauses(c *C) {
 	d := s.run(c, "services:"+idler("db", "summary: database")+`
 		  backup: {override: replace, type: oneshot, startup: enabled, every: 1h, requires: [db], command: "true"}`)

@@ -48,7 +48,9 @@ func byStart(a, b proc.Stat) int {
 	return cmp.Or(cmp.Compare(a.Started, b.Started), cmp.Compare(a.PID, b.PID))
 }
 
-func (p *Process) hasLeftGroup(o orphan) bool { return o.Group != p.mainGroup }
+// hasLeftGroup reports whether an orphan is in neither the main process's group nor the one that the service began
+// in. The two differ once a background server has been followed.
+func (p *Process) hasLeftGroup(o orphan) bool { return o.Group != p.mainGroup && o.Group != p.pid }
 
 // mayBeBackgroundServer reports whether an orphan is a candidate to take the place of the main process.
 func (p *Process) mayBeBackgroundServer(o orphan) bool {

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 	"gopkg.in/check.v1"
 
+	"github.com/pebble/pebble/internals/proc"
 	"github.com/pebble/pebble/internals/testutil"
 )
 
@@ -169,4 +170,11 @@ func (s *processSuite) TestADescendantThatLostItsMarkIsKnownByItsParent(c *check
 	own, err := markOf(os.Getpid())
 	c.Assert(err, check.IsNil)
 	c.Check(own, check.Equals, Mark(s.reaper.locks.Cur))
+}
+
+func (s *processSuite) TestAnOldHelperInTheLaunchersGroupDoesNotSucceedABackgroundServer(c *check.C) {
+	const launcher, server = 100, 101
+	p := &Process{pid: launcher, mainGroup: server}
+	c.Check(p.hasLeftGroup(orphan{Stat: proc.Stat{PID: 102, Group: launcher}}), check.Equals, false)
+	c.Check(p.hasLeftGroup(orphan{Stat: proc.Stat{PID: 103, Group: 103}}), check.Equals, true)
 }

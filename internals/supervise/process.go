@@ -84,6 +84,8 @@ type proc struct {
 	stopCommand []string
 	// stopCommandHung means that the command was still running at kill-delay.
 	stopCommandHung bool
+	// stopCommandNeverRan means that the command could not be started.
+	stopCommandNeverRan bool
 	// outlasted is the kill-delay within which the process failed to stop, or nil.
 	outlasted *time.Duration
 	// refusal is why the kernel would not deliver the last signal, or nil.

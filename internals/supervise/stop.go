@@ -86,6 +86,7 @@ func (in StopCommandEnded) apply(c *Core) {
 		return
 	}
 	p.inStopCommand = false
+	p.stopCommandNeverRan = in.Command.Err != nil
 	c.sayStopCommandEnded(p, in.Command)
 	c.answer(p, stopCommandEnded)
 }
@@ -95,8 +96,9 @@ func (c *Core) sendStopSignal(p *proc) {
 		return
 	}
 	signal := p.service.config.StopSignal
-	if signal == 0 && p.stoppedBy.kind == remainsOfProcess {
-		// "stop-signal: none" leaves the stop to the main process. That has gone, so nothing else would end the rest.
+	if signal == 0 && (p.stoppedBy.kind == remainsOfProcess || p.stopCommandNeverRan) {
+		// "stop-signal: none" leaves the stop to the main process. That has gone, or was never asked, so nothing
+		// but SIGKILL would end the group.
 		signal = unix.SIGTERM
 	}
 	c.emit(Signal{Process: p.id, Signal: signal})
