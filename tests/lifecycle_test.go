@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"strings"
 	"time"
 
 	. "gopkg.in/check.v1"
@@ -53,8 +54,10 @@ func (s *lifecycleSuite) TestAFailedRunIsDegradedUntilOneSucceeds(c *C) {
 	broken := d.write("broken", "disk full\n")
 	d.start().untilStatus(client.StateDegraded)
 	d.until("it has run a few times more", func() bool {
-		c.Assert(d.statusText(), Matches, `(?s)degraded\n.*its last run failed: exited with code 1.*disk full.*`)
-		return len(d.lines("runs")) > 5
+		// On a busy machine a run may outlast the interval, and the status then gives the skipped runs instead.
+		status := d.statusText()
+		c.Assert(status, Matches, `(?s)degraded\n.*(exited with code 1.*disk full|has skipped).*`)
+		return len(d.lines("runs")) > 5 && strings.Contains(status, "its last run failed")
 	})
 	c.Assert(os.Remove(broken), IsNil)
 	d.untilStatus(client.StateOK)

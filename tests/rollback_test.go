@@ -220,9 +220,20 @@ func (s *rollbackSuite) TestAReferenceToAPortFollowsARollback(c *C) {
 }
 
 func (s *rollbackSuite) TestTheOldRevisionRunsAfterAFailedMigrationUnderStopFirst(c *C) {
-	d := s.run(c, "services:"+recorder("web", "$(cat $WORK/conf)",
-		"requires: [migrate], files: {$WORK/conf: {content: old}}, update: {order: stop-first, on-failure: rollback}")+`
-		  migrate: {override: replace, type: oneshot, command: "true"}`)
+	// A process must not be ready before it has read its file, as a preflight may then put the new one in place.
+	d := s.run(c, `
+		services:
+		  web:
+		    override: replace
+		    startup: enabled
+		    command: sh -c 'cd $WORK; echo $(cat conf) >>web.seen; touch read; exec sleep 600'
+		    ready: {check: has-read}
+		    requires: [migrate]
+		    files: {$WORK/conf: {content: old}}
+		    update: {order: stop-first, on-failure: rollback}
+		  migrate: {override: replace, type: oneshot, command: "true"}
+		checks:
+		  has-read: {override: replace, period: 1h, timeout: 1m, exec: {command: rm $WORK/read}}`)
 	d.untilSeen("web", "old")
 	d.add("release", `
 		services:

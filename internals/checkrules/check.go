@@ -97,11 +97,9 @@ type processCounts struct {
 	grace time.Duration
 }
 
-// restartsEachProcess reports whether the action applies again to each new process, as "restart" does. The other
-// actions are taken once in an outage, except that "restart-once" must be able to undo each revision on trial.
-func (b boundService) restartsEachProcess() bool {
-	return b.Action == plan.Restart || (b.Action == plan.RestartOnce && b.service.OnTrial)
-}
+// restartsEachProcess reports whether the action is "restart", which applies again to each new process. The
+// other actions are taken once in an outage.
+func (b boundService) restartsEachProcess() bool { return b.Action == plan.Restart }
 
 // awaitsRestart reports whether the check has asked for a restart that is still to come.
 func (b boundService) awaitsRestart() bool { return b.restartAsked && b.shouldRun() }

@@ -352,7 +352,8 @@ func (t *Transition) fail(began time.Time, err error) {
 	for i := range t.bound {
 		b := &t.bound[i]
 		if t.actionIsDue(b, goesDown) {
-			b.restartAsked = b.restartsEachProcess()
+			rollsBack := b.Action.Restarts() && b.service.OnTrial
+			b.restartAsked = b.restartsEachProcess() || rollsBack
 			b.failedBetweenProcesses = false
 			t.takeAction(*b, err)
 		}
@@ -385,11 +386,14 @@ func (t *Transition) findSuspicion() string {
 // down.
 func (t *Transition) actionIsDue(b *boundService, goesDown bool) bool {
 	canRestart := b.whyNoRestart() == ""
-	switch {
-	case b.restartsEachProcess():
-		return canRestart && b.failures >= t.config.Threshold && !b.restartAsked
-	case b.Action == plan.RestartOnce:
-		return canRestart && goesDown
+	processHasFailed := b.failures >= t.config.Threshold && !b.restartAsked
+	switch b.Action {
+	case plan.Restart:
+		return canRestart && processHasFailed
+	case plan.RestartOnce:
+		// A revision on trial must be undone even if it came while the check was down.
+		failsTrial := b.service.OnTrial && processHasFailed
+		return canRestart && (goesDown || failsTrial)
 	default:
 		// Failures during a planned restart, such as a long drain, must not end the daemon. After those, it takes a
 		// whole threshold of failures against the new process.

@@ -262,7 +262,7 @@ func (c *Core) sayStopCommandEnded(p *proc, result CommandResult) {
 		return
 	}
 	s, next := p.service, "gets its stop signal"
-	if s.config.StopSignal == 0 {
+	if s.config.StopSignal == 0 && !p.stopCommandNeverRan {
 		next = "is left until its kill-delay"
 	}
 	c.logToTasks(s, client.KindStop, c.log(s, "%s, as its %v", next, errCommand("stop-command", result)))
