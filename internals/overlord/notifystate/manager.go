@@ -196,14 +196,15 @@ func (m *Manager) poll(s *service) {
 	defer m.mu.Unlock()
 	p := m.plan
 	generation := s.Generation
-	config := p.Configs[s.Name]
+	name := s.Name
+	config := p.Configs[name]
 	if config == nil || !s.Alive || m.closed {
 		return
 	}
 	if config.Notifies(plan.TopicPorts) && s.notifyDelay(config) <= 0 {
 		m.mu.Unlock()
 		// Listing the ports reads /proc, so it is done without the lock. The process may end meanwhile.
-		ports := m.listPorts(p, []string{s.Name})
+		ports := m.listPorts(p, []string{name})
 		m.mu.Lock()
 		if !s.Alive || s.Generation != generation || m.closed {
 			return
