@@ -58,7 +58,7 @@ func (t *Transition) logf(format string, args ...any) {
 // define gives the check its definition, and the present states of the definition's bound services.
 func (t *Transition) define(def definition, states []Service) {
 	wasSwitchedOff := t.switchedOff()
-	wasIdle := len(t.bound) == 0 && !t.hasPassed
+	wasUnboundAndUnproven := len(t.bound) == 0 && !t.hasPassed
 	changedAlone := true
 	bound := make([]boundService, len(def.bound))
 	for i, b := range def.bound {
@@ -76,7 +76,7 @@ func (t *Transition) define(def definition, states []Service) {
 	t.dormant = def.dormant
 	t.followMove(def)
 	t.takeDefinition(def.config, changedAlone)
-	if wasIdle && changedAlone {
+	if wasUnboundAndUnproven && changedAlone {
 		t.tryAddition()
 	}
 	t.followSwitch(wasSwitchedOff)

@@ -111,8 +111,8 @@ func (t *Transition) takeChangeAlone(wanted *plan.CheckConfig) {
 	if t.trial.isActive() {
 		previous, canGoBack = t.trial.previous, true
 	}
-	goesBack := previous != nil && previous.SameAs(wanted)
-	if canGoBack && !goesBack && slices.ContainsFunc(t.bound, boundService.isProtected) {
+	isPreviousAgain := previous != nil && previous.SameAs(wanted)
+	if canGoBack && !isPreviousAgain && slices.ContainsFunc(t.bound, boundService.isProtected) {
 		t.beginTrial(previous, wanted)
 		return
 	}

@@ -122,7 +122,7 @@ func (s *service) adoptChecks(old *plan.Config) {
 	if s.latest != nil {
 		s.latest.revision = s.latest.revision.FollowChecks(old, s.config)
 	}
-	isOnTrial := s.latest != nil && s.latest.live() && s.latest.changesOnTrial().Undoable()
+	isOnTrial := s.latest != nil && s.latest.isOnTrial()
 	if s.lastGood != nil && !isOnTrial {
 		s.lastGood = s.lastGood.FollowChecks(old, s.config)
 	}

@@ -29,13 +29,15 @@ type revisions struct {
 	turns int
 }
 
+// standing is how well the last good revision has earned that name.
 type standing uint8
 
 const (
+	// earned is a revision that has finished a trial, needed none, or was saved by the last daemon.
 	earned standing = iota
-	// unearned is the first revision to have become ready, until it finishes a trial. It is discredited if it fails
-	// before that, as a service's first config often does.
+	// unearned is a revision that has become ready, but has not finished a trial.
 	unearned
+	// discredited is an unearned revision that has failed, as a service's first config often does.
 	discredited
 )
 
@@ -121,11 +123,17 @@ func (s *service) setWanted(wanted *plan.Revision) {
 	if s.rejected != nil && !s.rejected.isOf(wanted) {
 		s.forgetRejection()
 	}
-	// A further change will cut the present trial short. A revision that has worked so far is then a better way back
-	// than one that has never been known to work.
+	if s.standing == discredited {
+		s.replaceDiscredited()
+	}
+}
+
+// replaceDiscredited is called when a further change may cut the present trial short. A revision that has worked so
+// far is then a better way back than one that has never been known to work.
+func (s *service) replaceDiscredited() {
 	p := s.serving()
 	hasWorkedSoFar := p != nil && p.phase == ready && len(p.awaitedChecks) == 0 && p.changesOnTrial().Undoable()
-	if s.standing == discredited && hasWorkedSoFar && wanted.ChangedFrom(p.revision).Undoable() {
+	if hasWorkedSoFar && s.wanted.ChangedFrom(p.revision).Undoable() {
 		s.lastGood = p.revision
 		s.standing = unearned
 	}

@@ -27,6 +27,9 @@ func (p *proc) changesOnTrial() plan.Changes {
 	return p.revision.ChangedFrom(s.lastGood)
 }
 
+// isOnTrial reports whether the process is live, and runs a revision that a failure would undo.
+func (p *proc) isOnTrial() bool { return p.live() && p.changesOnTrial().Undoable() }
+
 // canRollBack reports whether a failure of the process would bring back the last good revision.
 func (c *Core) canRollBack(p *proc) bool {
 	s := p.service
