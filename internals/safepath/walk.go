@@ -57,7 +57,7 @@ func IsUntrusted(err error) bool {
 }
 
 // IsMissing reports whether err says that a path leads nowhere.
-func IsMissing(err error) bool { return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) }
+func IsMissing(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) }
 
 // OpenDir opens the directory at an absolute path. visit is called with each path before it is touched, by
 // OpenDir and by every later use of the Dir, as pathguard requires.

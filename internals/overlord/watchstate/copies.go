@@ -168,7 +168,7 @@ func (c *copier) copyDir(dir *safepath.Dir, relative string, ancestors []string)
 		}
 		err := c.copyEntry(dir, name, filepath.Join(relative, name), append(ancestors, dir.Path()))
 		// A symlink that leads nowhere, a FIFO, a socket and a device have nothing to copy.
-		isSkipped := isMissing(err) || errors.Is(err, textfile.ErrNotRegular)
+		isSkipped := safepath.IsMissing(err) || errors.Is(err, textfile.ErrNotRegular)
 		if err != nil && !isSkipped {
 			return err
 		}

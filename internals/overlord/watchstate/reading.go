@@ -23,6 +23,7 @@ import (
 	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
+	"github.com/pebble/pebble/internals/safepath"
 	"github.com/pebble/pebble/internals/textfile"
 )
 
@@ -166,10 +167,6 @@ func (r *reading) overBudget() error {
 	return nil
 }
 
-func isMissing(err error) bool {
-	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
-}
-
 // noteUnreadable records why a path could not be read, and returns state for the caller to use as its digest.
 func (r *reading) noteUnreadable(path, state string, cause error) string {
 	cause = phrase.WithoutPath(cause)
@@ -195,7 +192,7 @@ func (r *reading) glob(dir string, elements []string, matched bool) {
 	}
 	dir = filepath.Join(dir, filepath.Join(elements[:wild]...))
 	names, err := r.list(r.follow("/", dir), elements[wild])
-	if err != nil && !isMissing(err) {
+	if err != nil && !safepath.IsMissing(err) {
 		r.values[dir] = r.noteUnreadable(dir, unreadable, err)
 	}
 	for _, name := range names {
@@ -239,7 +236,7 @@ func (r *reading) digestPath(path, target string, named bool, ancestors []string
 	info, err := os.Stat(path)
 	switch {
 	case r.entries < 0 || r.bytes < 0:
-	case isMissing(err):
+	case safepath.IsMissing(err):
 		if named {
 			r.values[path] = missing
 		}

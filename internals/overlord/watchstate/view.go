@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/safepath"
 )
 
 // view is a service's config together with the contents of its files.
@@ -47,7 +48,7 @@ func (v *view) variables(config *plan.Config, byItem map[item]*contents) map[str
 	env := make(map[string]string)
 	for _, file := range config.EnvFiles {
 		part := byItem[item{file.Path, envFile}]
-		skipped := file.Optional && isMissing(part.err)
+		skipped := file.Optional && safepath.IsMissing(part.err)
 		if part.err != nil && !skipped {
 			v.fail(fmt.Errorf("env file: %w", part.err))
 		}

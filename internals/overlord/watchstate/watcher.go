@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/pebble/pebble/internals/safepath"
 	"golang.org/x/sys/unix"
 )
 
@@ -106,7 +107,7 @@ func (w *watcher) set(s *source, interests map[string]*interest) (mayHaveMissed 
 		addErr := w.add(s, interests[path])
 		switch {
 		case addErr == nil:
-		case isMissing(addErr):
+		case safepath.IsMissing(addErr):
 			mayHaveMissed = true
 		case errors.Is(addErr, fs.ErrPermission) && interests[path].events&entryEvents == 0:
 			// This is a file that we may not read, or a directory that we only pass through. Neither calls for polling.
