@@ -2,6 +2,7 @@ package tests
 
 import (
 	"fmt"
+	"strings"
 	"syscall"
 
 	. "gopkg.in/check.v1"
@@ -74,4 +75,53 @@ func (s *descendantsSuite) TestAnEscapeeIsSeenByPortsAndEndedAfterACrash(c *C) {
 	c.Check(escapee, Runs)
 	d.start("--hold").untilLogged("that it left running")
 	c.Check(escapee, Not(Runs))
+}
+
+func (s *descendantsSuite) TestAServerThatEscapesItsGroupIsWarnedOf(c *C) {
+	d := s.run(c, `
+		services:
+		  launcher: {override: replace, startup: enabled, on-success: ignore, command: setsid -f sleep 600}
+		  wrapper: {override: replace, startup: enabled, command: "sh -c 'setsid -f tail -f /dev/null; sleep 600'"}
+		  job: {override: replace, startup: enabled, type: oneshot, command: setsid -f sleep 600}
+		  tidy: {override: replace, startup: enabled, command: "sh -c 'sleep 600 & wait'"}`)
+	d.do(d.Stop(d.ctx, "tidy"))
+	d.do(d.Stop(d.ctx, "wrapper"))
+	d.untilWarned(`"launcher" has left "sleep" running outside its process group`)
+	d.untilWarned(`"wrapper" has left "tail" running outside its process group`)
+	c.Check(strings.Count(d.log(), "outside its process group"), Equals, 2)
+}
+
+func (s *descendantsSuite) TestARollbackKillsTheDaemonThatABadConfigHasLeft(c *C) {
+	needPrograms(c, "redis-server")
+	port := freePort(c)
+	d := s.run(c, fmt.Sprintf(`
+		services:
+		  server:
+		    override: replace
+		    startup: enabled
+		    command: redis-server $WORK/redis.conf --bind 127.0.0.1 --port ${ports.main} --pidfile $WORK/pid
+		    files: {$WORK/redis.conf: {content: daemonize no}}
+		    ports: {main: %d}
+		    ready: {delay: 1s}
+		    update: {on-failure: rollback}`, port))
+	d.add("bad", "services: {server: {override: merge, files: {$WORK/redis.conf: {content: daemonize yes}}}}")
+	c.Check(d.try(d.Replan(d.ctx)).Err, Contains, "rolled back")
+	d.untilLogged("had 1 process killed")
+	d.until("the last good revision serves", func() bool {
+		return strings.TrimSpace(d.read("pid")) == fmt.Sprint(d.service("server").PID)
+	})
+	c.Check(d.children(), HasLen, 1)
+}
+
+func (s *descendantsSuite) TestAHelperIsNotTakenForAServerThatIsSlowToLeaveTheGroup(c *C) {
+	d := s.newDaemon(c, "services: {server: {override: replace, startup: enabled, stop-mode: tree, "+
+		"command: sh $WORK/launch.sh}}")
+	// The server leaves the group only once its launcher, whose pid is $$, has gone.
+	d.write("launch.sh", d.expand(`
+(while kill -0 $$ 2>/dev/null; do :; done; exec setsid sleep 600) &
+echo $! >$WORK/pid
+tail -f /dev/null &
+`))
+	d.start().untilLogged("which is now its main process")
+	c.Check(d.service("server").PID, Equals, d.pidIn("pid"))
 }

@@ -16,6 +16,8 @@ import (
 // Stat identifies a process, and gives its parent, process group and session.
 type Stat struct {
 	PID, Parent, Group, Session int
+	// Program is the first 15 bytes of the name of the process's program.
+	Program string
 	// Started is in hundredths of a second since boot.
 	Started uint64
 	// Zombie is true if all of the process's threads have ended.
@@ -107,7 +109,7 @@ func statOf(s procfs.ProcStat) Stat {
 	// This flag is the kernel's PF_FORKNOEXEC.
 	const forkedWithoutExec = 0x40
 	return Stat{
-		PID: s.PID, Parent: s.PPID, Group: s.PGRP, Session: s.Session, Started: s.Starttime,
+		PID: s.PID, Parent: s.PPID, Group: s.PGRP, Session: s.Session, Program: s.Comm, Started: s.Starttime,
 		Zombie:     s.State == "Z" && s.NumThreads == 1,
 		Stopped:    s.State == "T",
 		OnlyForked: s.Flags&forkedWithoutExec != 0,

@@ -36,7 +36,8 @@ func (*procSuite) TestSelfAgreesWithProcfs(c *C) {
 	got, err := ReadStat(pid)
 	c.Assert(err, IsNil)
 	c.Check(got, Equals, Stat{
-		PID: want.PID, Parent: want.PPID, Group: want.PGRP, Session: want.Session, Started: want.Starttime,
+		PID: want.PID, Parent: want.PPID, Group: want.PGRP, Session: want.Session,
+		Program: want.Comm, Started: want.Starttime,
 	})
 	c.Check(slices.Contains(Stats(), got), Equals, true, Commentf("%+v is not listed", got))
 	uid, err := UID(pid)

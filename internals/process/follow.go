@@ -25,6 +25,8 @@ const (
 	// launchWindow is how recently an orphan must have started for its age alone to mark it as a
 	// background server.
 	launchWindow = 10 * time.Second
+	// setsidWait is how long a background server is given to leave the process group after its launcher's exit.
+	setsidWait = 200 * time.Millisecond
 	// commandWait bounds the time to read a process's command line. The kernel reads it from the
 	// process's memory, so the read can block on any file system that the process is blocked on.
 	commandWait = 500 * time.Millisecond
@@ -42,6 +44,13 @@ func (p *Process) backgroundServerAmong(members []orphan) (successor orphan, fou
 		return orphan{}, false
 	}
 	return slices.MaxFunc(candidates, func(a, b orphan) int { return byStart(a.Stat, b.Stat) }), true
+}
+
+// awaitsSetsid reports whether it is too soon to choose among several orphans, because none has left the group yet. A
+// server that daemonises calls setsid only after its fork, and its launcher may exit before that.
+func (p *Process) awaitsSetsid(members []orphan) bool {
+	hasNoFavourite := len(members) > 1 && !slices.ContainsFunc(members, p.hasLeftGroup)
+	return hasNoFavourite && time.Since(p.mainEndedAt) < setsidWait
 }
 
 func byStart(a, b proc.Stat) int {

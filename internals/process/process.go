@@ -56,8 +56,9 @@ type Process struct {
 	seen map[identity]bool
 	// killing is true once the tree has been sent SIGKILL. Members that are adopted later are killed too.
 	killing bool
-	// mainGroup is the process group that the last main process was in when it ended.
-	mainGroup int
+	// mainGroup is the process group that the last main process was in when it ended, at mainEndedAt.
+	mainGroup   int
+	mainEndedAt time.Time
 	// mainCommand is what the main process was last seen to run; see RememberCommand.
 	mainCommand  []string
 	commandTimer *time.Timer

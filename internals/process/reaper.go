@@ -208,6 +208,7 @@ func (r *Reaper) mainEnded(p *Process, exit Exit, group int) (final bool) {
 	delete(r.leaders, p.main)
 	p.exit = exit
 	p.mainGroup = group
+	p.mainEndedAt = time.Now()
 	if p.commandTimer != nil {
 		p.commandTimer.Stop()
 	}

@@ -100,6 +100,10 @@ func (p *Process) updateTree(members []orphan) {
 			// is on its way, so decide then.
 			return
 		}
+		if p.awaitsSetsid(members) {
+			r.pollSoon()
+			return
+		}
 		if successor, ok := p.backgroundServerAmong(members); ok {
 			p.main = successor.PID
 			p.adopted = successor.Stat

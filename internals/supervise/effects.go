@@ -5,6 +5,7 @@ import (
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/process"
 )
 
 // Effect is something that the core wants done.
@@ -72,6 +73,12 @@ type (
 	Signal struct {
 		Process ProcessID
 		Signal  unix.Signal
+	}
+	// KillEscaped kills the descendants that have left the group of a process which has ended. It must be done before
+	// any later Spawn of the service.
+	KillEscaped struct {
+		Service string
+		Mark    process.Mark
 	}
 )
 
@@ -167,6 +174,7 @@ func (KeepSockets) isEffect()   {}
 func (Spawn) isEffect()         {}
 func (PollReadiness) isEffect() {}
 func (Signal) isEffect()        {}
+func (KillEscaped) isEffect()   {}
 
 func (Accepted) isEffect()        {}
 func (Refused) isEffect()         {}

@@ -112,7 +112,9 @@ type (
 	Spawned struct {
 		Process ProcessID
 		Pid     int
-		Err     error
+		// Mark is the number by which the process's descendants can be recognised.
+		Mark process.Mark
+		Err  error
 	}
 	// Stalled says that a spawn is slow, as when one of its paths hangs, and that other
 	// spawns no longer wait for it. It may come after Spawned, and then means nothing.
@@ -174,6 +176,17 @@ type (
 		// Failure is how one of them ended, if not with code 0.
 		Failure process.Exit
 		Output  Output
+	}
+	// Escaped says that a descendant has left a process's group, and still runs after that group has ended.
+	Escaped struct {
+		Service string
+		Pid     int
+		Program string
+	}
+	// EscapedKilled answers KillEscaped, if there was something to kill.
+	EscapedKilled struct {
+		Service string
+		Count   int
 	}
 )
 

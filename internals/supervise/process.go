@@ -31,6 +31,8 @@ type proc struct {
 	// pid is also the id of the process's group. mainPid differs from it once a server that the process left
 	// running in the background has become the main process.
 	pid, mainPid int
+	// mark is the number by which the process's descendants can be recognised.
+	mark process.Mark
 	// generation numbers the service's processes, from 1.
 	generation uint64
 	// reloads counts the reloads, and revisionReloads those that began a trial or went back from one.
@@ -65,6 +67,8 @@ type proc struct {
 	awaitedChecks []string
 	// proven means that its revision has finished any trial, and rolledBack that it has failed one.
 	proven, rolledBack bool
+	// failedTrial means that the process has failed while on trial, whether or not its revision was to blame.
+	failedTrial bool
 	// beganAsReplacement means that the process was spawned beside an older one, under "start-first".
 	beganAsReplacement bool
 	// tookOver means that the process was ready before the one that it replaced was told to stop.
@@ -245,6 +249,7 @@ func (in Spawned) apply(c *Core) {
 	p.leader = true
 	p.pid = in.Pid
 	p.mainPid = in.Pid
+	p.mark = in.Mark
 	p.generation = s.starts
 	p.startedAt = c.now
 	p.awaitedFrom = c.now
@@ -389,5 +394,6 @@ func (c *Core) drop(p *proc) {
 	c.wakePortWaiters(p.service)
 	if p.pid != 0 {
 		c.emit(GroupChanged{Config: p.revision.Config, Group: p.pid, Empty: true})
+		c.killEscaped(p)
 	}
 }

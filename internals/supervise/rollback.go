@@ -108,6 +108,7 @@ func (c *Core) giveUpOnLateProcess(s *service) bool {
 // if it still runs. Otherwise the last good revision starts.
 func (c *Core) failNewProcess(p *proc, how failure) {
 	s := p.service
+	p.failedTrial = s.config.Update.Rollback
 	if p.phase == starting || p.phase == ready {
 		c.terminate(p, how.cause)
 	}

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
 )
@@ -94,6 +95,18 @@ func (c *Core) sayCannotStart(s *service, err error) {
 
 func (c *Core) sayFollowed(p *proc) {
 	c.log(p.service, "exited with code 0, and left process %d, which is now its main process.", p.mainPid)
+}
+
+// sayEscaped leaves the pid out of the warning, so that a repeat raises no new one.
+func (c *Core) sayEscaped(s *service, in Escaped) {
+	c.log(s, "has ended, but process %d has left its group, and still runs.", in.Pid)
+	c.warn(s, `has left %q running outside its process group, where the daemon neither watches nor stops it; `+
+		`keep it in the foreground, or use "stop-mode: tree"`, in.Program)
+}
+
+func (c *Core) sayEscapedKilled(s *service, count int) {
+	c.log(s, "had %s killed, which its failed config had left running in the background.",
+		phrase.Count(count, "process", "processes"))
 }
 
 func (c *Core) sayReady(p *proc) {

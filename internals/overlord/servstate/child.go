@@ -44,6 +44,8 @@ type child struct {
 	sockets []*sockets.Held
 	// nonblocking is the value of O_NONBLOCK that the process's config wants on those sockets.
 	nonblocking bool
+	// mayEscape is true for a server whose descendants can outlive its group. A job is often meant to leave some.
+	mayEscape bool
 	// stopProbing ends the polling of the process's readiness. Only the manager's loop uses it.
 	stopProbing context.CancelFunc
 	// killed is true if the daemon has sent SIGKILL, so that the death is not blamed on a lack of
@@ -67,7 +69,8 @@ func (m *Manager) spawn(ctx context.Context, e supervise.Spawn) {
 		return
 	}
 	m.socketWatch.started(c)
-	m.inbox.add(message{input: supervise.Spawned{Process: c.id, Pid: c.process.Pid()}, child: c})
+	spawned := supervise.Spawned{Process: c.id, Pid: c.process.Pid(), Mark: c.process.Mark()}
+	m.inbox.add(message{input: spawned, child: c})
 	if c.notify != nil {
 		go c.notify.Serve(c.process.Pid(), c.notified)
 	}
@@ -110,6 +113,7 @@ func (c *child) start(ctx context.Context, config *plan.Revision) error {
 	for i, socket := range c.sockets {
 		spec.Sockets = append(spec.Sockets, socket.Pass(config.Listen[i].Name))
 	}
+	c.mayEscape = config.StopMode == plan.StopGroup && !config.Job
 	c.nonblocking = config.Nonblocking
 	c.applySocketFlags()
 	c.capture, err = opts.Logs.Capture(config.Name)
@@ -240,6 +244,9 @@ func (m *Manager) trackChild(msg message) {
 		delete(m.children, id)
 		c.stopProbing()
 		m.socketWatch.ended(c)
+		if c.mayEscape {
+			m.escapeWatch.noteEnd(c)
+		}
 		if c.notify != nil {
 			m.signals.do(c.notify.Close)
 		}

@@ -153,6 +153,8 @@ func (m *Manager) act(effect supervise.Effect) bool {
 			run:     func() { m.spawn(ctx, e) },
 			stalled: func() { m.post(supervise.Stalled{Process: e.Process}) },
 		})
+	case supervise.KillEscaped:
+		m.spawns.add(job{service: e.Service, run: func() { m.killEscaped(e) }})
 	case supervise.PollReadiness:
 		if c := m.children[e.Process]; c != nil {
 			m.probe(c, e.Ready)

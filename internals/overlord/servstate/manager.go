@@ -120,6 +120,7 @@ type Manager struct {
 
 	sockets     sockets.Table
 	socketWatch socketWatch
+	escapeWatch escapeWatch
 	// cleanupContext bounds the work of repairing and closing sockets, and of putting files back. It ends shortly
 	// after the last service has stopped, so that a path which hangs does not hold up the daemon's exit.
 	cleanupContext context.Context
@@ -148,6 +149,7 @@ func New(opts Options) *Manager {
 	}
 	m.outbox = newOutbox(m)
 	m.reader.manager = m
+	m.escapeWatch.manager = m
 	m.socketWatch = socketWatch{manager: m, services: make(map[string]*watchedService)}
 	m.cleanupContext, m.endCleanup = context.WithCancel(context.Background())
 	select {
