@@ -2,14 +2,10 @@ package process
 
 import (
 	"context"
-	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/pebble/pebble/internals/pathguard"
 )
@@ -58,37 +54,36 @@ type executable struct {
 	remotePath string
 }
 
-// findExecutable finds the program, and touches the paths that the spawn will use: the working
-// directory, the program, its interpreters and its loader. It must be called within Guard.
-func (s Spec) findExecutable() (found executable, err error) {
-	noteIfRemote := func(path string) {
-		if found.remotePath == "" && leadsThrough(path, isRemote) {
+// findExecutable finds the program, and touches it and the working directory. If mayBeRemote is true, it also
+// touches the program's interpreters and its loader, and looks for a remote file system along all those paths. It
+// must be called within Guard.
+func (s Spec) findExecutable(mayBeRemote bool) (found executable, err error) {
+	// A path that is missing is explained after the spawn has failed, so the errors of these looks are ignored.
+	look := func(path string) {
+		switch {
+		case !mayBeRemote:
+			_, _ = os.Stat(path)
+		case found.remotePath == "" && leadsThrough(path, isRemote):
 			found.remotePath = path
 		}
 	}
 	if s.Dir != "" {
-		noteIfRemote(s.touch(s.Dir))
+		look(s.touch(s.Dir))
 	}
 	found.path, err = s.Program()
 	if err != nil {
 		return found, err
 	}
 	program := found.path
-	for depth := 0; program != "" && depth <= maxInterpreters+1; depth++ {
-		noteIfRemote(s.locate(program))
+	look(s.locate(program))
+	for depth := 0; mayBeRemote && depth <= maxInterpreters; depth++ {
 		program = s.interpreterOf(program)
+		if program == "" {
+			break
+		}
+		look(s.locate(program))
 	}
 	return found, nil
-}
-
-// remoteFileSystems are the kinds of file system that depend on a server or on a process.
-var remoteFileSystems = []uint32{
-	unix.NFS_SUPER_MAGIC, unix.FUSE_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC,
-	unix.CEPH_SUPER_MAGIC, unix.V9FS_MAGIC, unix.AFS_SUPER_MAGIC, unix.AFS_FS_MAGIC, unix.CODA_SUPER_MAGIC,
-	unix.OCFS2_SUPER_MAGIC, unix.AUTOFS_SUPER_MAGIC,
-	0x01161970, // GFS2
-	0x0bd00bd0, // Lustre
-	0x47504653, // GPFS
 }
 
 // maxSymlinks is how many symbolic links the kernel follows in one path.
@@ -127,16 +122,4 @@ func leadsThrough(path string, matches func(step string) bool) bool {
 		dir = next
 	}
 	return false
-}
-
-// isRemote reports whether a file is on a remote file system. It uses statfs, which such a file
-// system passes on to its server, so a hang shows up here. A stat might be answered from a cache.
-func isRemote(path string) bool {
-	var st unix.Statfs_t
-	if err := unix.Statfs(path, &st); err != nil {
-		// NFS may deny root a path that the service's own user can reach. The kind of file system
-		// is then unknown, so assume that it is remote.
-		return errors.Is(err, unix.EACCES) && os.Geteuid() == 0
-	}
-	return slices.Contains(remoteFileSystems, uint32(st.Type))
 }

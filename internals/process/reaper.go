@@ -37,6 +37,7 @@ type Reaper struct {
 	closing chan struct{}
 	sigchld chan os.Signal
 	forks   *forkThread
+	mounts  *mountWatch
 	// forking is the fork that is under way, or nil. It is read without mu, which the fork holds.
 	forking atomic.Pointer[forkInProgress]
 	// poll makes reapLoop run without a SIGCHLD.
@@ -101,6 +102,7 @@ func NewReaper() (*Reaper, error) {
 		terminal: hasTerminal(),
 		sigchld:  make(chan os.Signal, 1),
 		forks:    forks,
+		mounts:   newMountWatch(),
 		// Poll at once, because children may have died before SIGCHLD was subscribed to.
 		poll:         time.NewTimer(0),
 		leaders:      make(map[int]*Process),
@@ -127,6 +129,7 @@ func (r *Reaper) Close() {
 	r.loops.Wait()
 	signal.Stop(r.sigchld)
 	r.null.Close()
+	r.mounts.close()
 }
 
 func (r *Reaper) reapLoop() {

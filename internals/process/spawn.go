@@ -67,7 +67,9 @@ type Spec struct {
 // The context only cuts short the wait for a path whose file system does not answer. It does not limit
 // the life of the process.
 func (r *Reaper) Start(ctx context.Context, spec Spec) (*Process, error) {
-	program, err := Guard(ctx, spec, Spec.findExecutable)
+	program, err := Guard(ctx, spec, func(spec Spec) (executable, error) {
+		return spec.findExecutable(r.mounts.mayHaveRemote())
+	})
 	if err != nil {
 		return nil, err
 	}
