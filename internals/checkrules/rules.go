@@ -77,7 +77,7 @@ func (t *Transition) define(def definition, states []Service) {
 	t.followMove(def)
 	t.takeDefinition(def.config, changedAlone)
 	if wasUnboundAndUnproven && changedAlone {
-		t.tryAddition()
+		t.tryAddition(def)
 	}
 	t.followSwitch(wasSwitchedOff)
 	for _, state := range states {

@@ -21,6 +21,8 @@ type Table struct {
 	concerns map[string]map[string]bool
 	// saved has the trials that the last daemon had not seen pass, until their checks are first defined.
 	saved map[string]SavedTrial
+	// stateOf returns the present state of a check that the table has defined.
+	stateOf func(name string) *Check
 }
 
 // definition is a check's config, and the services that it judges.
@@ -29,6 +31,8 @@ type definition struct {
 	bound  []binding
 	// dormant means that the check came with revisions that none of its services runs.
 	dormant bool
+	// renamedFrom is the check that a service gave up in the very change that bound it to this one, or nil.
+	renamedFrom *plan.Check
 	// resolve resolves another definition of the same check, for the same processes. It may return nil.
 	resolve func(*plan.Check) *plan.CheckConfig
 }
@@ -51,7 +55,7 @@ type Update struct {
 }
 
 // NewTable returns a table for an empty plan. saved has what SaveTrial last said of each check.
-func NewTable(saved map[string]SavedTrial) *Table {
+func NewTable(saved map[string]SavedTrial, stateOf func(name string) *Check) *Table {
 	return &Table{
 		plan:     new(plan.Plan),
 		services: make(map[string]Service),
@@ -60,6 +64,7 @@ func NewTable(saved map[string]SavedTrial) *Table {
 		inForce:  make(map[string]definition),
 		concerns: make(map[string]map[string]bool),
 		saved:    saved,
+		stateOf:  stateOf,
 	}
 }
 
@@ -77,11 +82,13 @@ func (t *Table) Apply(p *plan.Plan, changed []Service) (updates []Update) {
 			delete(t.services, s.Name)
 		}
 	}
+	var renamed map[string]*plan.Check
 	if p != nil {
+		renamed = t.findRenames(p)
 		t.noteNewPlan(p, toDefine)
 	}
 	for _, name := range slices.Sorted(maps.Keys(toDefine)) {
-		updates = append(updates, t.redefine(name))
+		updates = append(updates, t.redefine(name, renamed[name]))
 	}
 	for _, s := range changed {
 		for _, name := range slices.Sorted(maps.Keys(t.concerns[s.Name])) {
@@ -134,8 +141,35 @@ func (t *Table) noteNewPlan(p *plan.Plan, toDefine map[string]bool) {
 	}
 }
 
+// findRenames pairs each check that has begun to restart a service with one that has ceased to in the same change. It
+// returns the definitions by which the latter were working, by the names of the former.
+func (t *Table) findRenames(p *plan.Plan) map[string]*plan.Check {
+	old := t.plan
+	renamed := make(map[string]*plan.Check)
+	for _, service := range p.ChangedSince(old) {
+		before, after := old.Configs[service], p.Configs[service]
+		if before == nil || after == nil {
+			continue
+		}
+		dropped, added := restartsOnly(before, after), restartsOnly(after, before)
+		for i := range min(len(dropped), len(added)) {
+			if previous, canGoBack := t.stateOf(dropped[i].Name).wayBack(); canGoBack && previous != nil {
+				renamed[added[i].Name] = previous.Entry
+			}
+		}
+	}
+	return renamed
+}
+
+// restartsOnly lists the checks that restart a service under one config, and that another config does not name.
+func restartsOnly(config, other *plan.Config) []plan.BoundCheck {
+	return slices.DeleteFunc(slices.Clone(config.Checks), func(check plan.BoundCheck) bool {
+		return !check.Action.Restarts() || other.Check(check.Name).Entry != nil
+	})
+}
+
 // redefine works out a check's definition afresh, and returns the update that tells the check.
-func (t *Table) redefine(name string) Update {
+func (t *Table) redefine(name string, renamedFrom *plan.Check) Update {
 	for _, service := range t.inForce[name].services() {
 		delete(t.concerns[service], name)
 		if len(t.concerns[service]) == 0 {
@@ -148,6 +182,7 @@ func (t *Table) redefine(name string) Update {
 		return Update{Check: name}
 	}
 	t.inForce[name] = def
+	def.renamedFrom = renamedFrom
 	for _, service := range def.services() {
 		if t.concerns[service] == nil {
 			t.concerns[service] = make(map[string]bool)

@@ -14,7 +14,8 @@ import (
 // reaches its threshold before that, it is rejected: the previous definition comes back, and no action is taken.
 //
 // A check that is added to a running service has no previous definition. If it is rejected, it is "taken back": it
-// counts as inactive, but goes on probing, and its first pass puts it in force.
+// counts as inactive, but goes on probing, and its first pass puts it in force. If it takes the place of a check with
+// another name, that check's definition is the previous one, so that a mistake in a rename leaves no service unguarded.
 //
 // The rejection may have been unfair, as the service may have been failing at the time. So the new definition
 // is tried again when the previous one passes after a failure, and whenever the service is reloaded, or
@@ -107,10 +108,7 @@ func (t *Transition) takeDefinition(wanted *plan.CheckConfig, changedAlone bool)
 // takeChangeAlone takes up a definition that has changed by itself, and puts it on trial if there is a good state to
 // go back to.
 func (t *Transition) takeChangeAlone(wanted *plan.CheckConfig) {
-	previous, canGoBack := t.config, t.running && t.lastError == nil
-	if t.trial.isActive() {
-		previous, canGoBack = t.trial.previous, true
-	}
+	previous, canGoBack := t.wayBack()
 	isPreviousAgain := previous != nil && previous.SameAs(wanted)
 	if canGoBack && !isPreviousAgain && slices.ContainsFunc(t.bound, boundService.isProtected) {
 		t.beginTrial(previous, wanted)
@@ -120,12 +118,27 @@ func (t *Transition) takeChangeAlone(wanted *plan.CheckConfig) {
 	t.switchTo(wanted)
 }
 
+// wayBack returns the definition that a mistake in the next one would go back to, and whether there is such a good
+// state. The definition is nil if the good state is to have no check.
+func (c *Check) wayBack() (previous *plan.CheckConfig, canGoBack bool) {
+	if c.trial.isActive() {
+		return c.trial.previous, true
+	}
+	return c.config, c.running && c.lastError == nil
+}
+
 // tryAddition is for a check that has never passed, and was bound to no service until now. It begins a trial if the
 // check could now end a process that was serving without it.
-func (t *Transition) tryAddition() {
+func (t *Transition) tryAddition(def definition) {
 	isAtRisk := func(b boundService) bool { return b.isProtected() && b.hasAction() }
-	if !t.trial.isSuspended && slices.ContainsFunc(t.bound, isAtRisk) {
+	if t.trial.isSuspended || !slices.ContainsFunc(t.bound, isAtRisk) {
+		return
+	}
+	switch {
+	case def.renamedFrom == nil:
 		t.beginTrial(nil, t.config)
+	case !def.renamedFrom.SameAs(t.config.Entry):
+		t.beginTrial(def.resolve(def.renamedFrom), t.config)
 	}
 }
 

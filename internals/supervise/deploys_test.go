@@ -229,7 +229,7 @@ func (w *world) restartDaemon() {
 	clear(w.changes)
 	clear(w.tasks)
 	clear(w.checks)
-	w.table = checkrules.NewTable(maps.Clone(w.savedTrials))
+	w.table = checkrules.NewTable(maps.Clone(w.savedTrials), w.checkState)
 	for _, s := range w.services {
 		// Only what is on the disk outlives the daemon.
 		*s = fakeService{

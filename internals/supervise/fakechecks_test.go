@@ -67,6 +67,8 @@ func (w *world) tellChecks(effects []Effect) {
 	}
 }
 
+func (w *world) checkState(name string) *checkrules.Check { return &w.checks[name].Check }
+
 // sendToCheck applies an event to a check, and carries out the effects that matter to the core.
 func (w *world) sendToCheck(name string, event checkrules.Event) {
 	check := w.checks[name]

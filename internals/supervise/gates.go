@@ -76,6 +76,8 @@ type outlook struct {
 // deriveStartGate works out all that depends on a service's predecessors.
 func (c *Core) deriveStartGate(s *service) {
 	s.wait = c.startGate(s)
+	// start finds the wait for a former requirement again, if it still applies.
+	s.former.awaited = nil
 	if u := s.update; u != nil {
 		u.wait = s.waitForPredecessors(u.with, &u.cursor)
 	}
@@ -86,6 +88,7 @@ func (c *Core) deriveStartGate(s *service) {
 	if s.outlook == before {
 		return
 	}
+	c.wakeFormerDependants(s)
 	for _, e := range s.successors {
 		if e.required {
 			e.to.requirementsAt[before.stage]--

@@ -173,3 +173,25 @@ func (*rollbackSuite) TestAFixToTheCheckLiftsARejectionThatTheLastDaemonSaved(c 
 		c.Check(w.status(), Equals, client.StateOK)
 	})
 }
+
+func (*rollbackSuite) TestAMistakeInARenamedCheckLeavesTheOldDefinitionOnGuard(c *C) {
+	play(c, "a: "+rollsBack+isChecked+"environment: {V: old, API: 1}\ncheck up: 1", func(w scenario) {
+		const keys = "a: " + rollsBack + "on-check-failure: {alive: restart}, "
+		delete(w.checkEntries, "up")
+		w.define(keys + "environment: {V: old, API: 1}\ncheck alive: typo")
+		w.staysUp("a")
+		c.Check(w.probesFor("alive"), Equals, "1")
+		w.deploy(keys + "environment: {V: new, API: 1, DEFECT: sick}")
+		c.Check(w.version("a"), Equals, "old")
+	})
+}
+
+func (*rollbackSuite) TestRenamingACheckThatNeverPassedDoesNotPutItInForce(c *C) {
+	play(c, "a: "+rollsBack+"environment: {API: 1}", func(w scenario) {
+		w.define("a: " + rollsBack + isChecked + "environment: {API: 1}\ncheck up: typo")
+		w.staysUp("a")
+		delete(w.checkEntries, "up")
+		w.define("a: " + rollsBack + "on-check-failure: {alive: restart}, environment: {API: 1}\ncheck alive: wrong")
+		w.staysUp("a")
+	})
+}

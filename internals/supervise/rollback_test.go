@@ -384,3 +384,36 @@ func (*rollbackSuite) TestAFixThatWorksSoFarIsABetterWayBackThanAFirstRevisionTh
 		w.staysUp("a")
 	})
 }
+
+func (*rollbackSuite) TestTheNextDaemonStartsWhatOnlyTheLastGoodRevisionRequires(c *C) {
+	for _, startup := range []string{"disabled", "enabled"} {
+		services := "a: " + notifies + "startup: " + startup + "\nb: requires: [a], " + rollsBack + "environment: {V: old}"
+		play(c, services, func(w scenario) {
+			w.deploy("b: " + rollsBack + "environment: {V: new, DEFECT: crashes}")
+			w.restartDaemon()
+			c.Check(w.version("b"), Equals, "old")
+			c.Assert(w.service("a").live(), NotNil)
+			c.Check(w.service("a").live().ready, Equals, true)
+		})
+	}
+}
+
+func (*rollbackSuite) TestARollbackDoesNotOverruleTheStopOfAFormerRequirement(c *C) {
+	play(c, "a: startup: disabled\nb: requires: [a], "+rollsBack+"environment: {V: old}", func(w scenario) {
+		w.define("b: " + rollsBack + "environment: {V: new, DEFECT: crashes}")
+		w.request(client.ServiceActionStop, "a")
+		w.replan()
+		w.pass(10 * time.Second)
+		c.Check(w.version("b"), Equals, "old")
+		c.Check(w.service("a").live(), IsNil)
+	})
+}
+
+func (*rollbackSuite) TestARollbackDoesNotWaitForAFormerRequirementThatNowWaitsForIt(c *C) {
+	play(c, "a: "+notifies+"\nb: requires: [a], "+rollsBack+"environment: {V: old}", func(w scenario) {
+		w.deploy("a: " + notifies + "requires: [b]\nb: " + rollsBack + "environment: {V: new, DEFECT: crashes}")
+		w.restartDaemon()
+		c.Check(w.version("b"), Equals, "old")
+		w.version("a")
+	})
+}

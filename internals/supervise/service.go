@@ -63,7 +63,8 @@ type service struct {
 	// The remaining fields are derived from those above, and from the service's neighbours.
 	order
 	gates
-	ports portWaits
+	ports  portWaits
+	former formerWaits
 	// awaitsSpawnSlot means that the service is in the core's spawnQueue.
 	awaitsSpawnSlot bool
 	// unready means that the service keeps the daemon from being ready.

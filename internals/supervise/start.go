@@ -68,9 +68,15 @@ func (n nextStart) isDoneWith(revision *plan.Revision) bool {
 	return revision != nil && revision.Job && !n.named && n.done != nil && n.done.Hash == revision.Hash
 }
 
-// spawnFallback starts the fallback, and reports whether it did. The process will find the watched files as they
-// are now, and is recorded with them. So it is stale if they are later put back.
+// spawnFallback starts the fallback or what that requires, and reports whether it did. The process will find the
+// watched files as they are now, and is recorded with them. So it is stale if they are later put back.
 func (c *Core) spawnFallback(s *service) bool {
+	if c.startFormerRequirements(s) {
+		return true
+	}
+	if c.waitsForFormerRequirement(s) {
+		return false
+	}
 	revision := s.fallback()
 	readings := c.read(s, revision.Config)
 	if readings == nil {

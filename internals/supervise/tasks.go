@@ -15,7 +15,8 @@ type request struct {
 	kind client.ChangeKind
 	// unattended means that no client waits for the request, so a failure raises a warning.
 	unattended bool
-	// scope has the services of an auto-replan. It is nil for any other request.
+	// scope has the services of a request that the daemon makes by itself, such as an auto-replan. It is nil for a
+	// client's request.
 	scope []string
 	// isRetry means that an auto-replan only repeats one that has failed, and has been warned of.
 	isRetry bool
@@ -261,6 +262,8 @@ func (c *Core) judgeStart(t *task) {
 		c.endTask(t, errNotReady(p, c.now))
 	case p == nil && waitsInVain:
 		c.holdBack(t, s.wait)
+	case p == nil && s.former.awaited != nil && s.former.awaited.outlook.obstacle.held:
+		c.holdBack(t, s.former.awaited.outlook.obstacle)
 	case p == nil && hasEnded:
 		c.endTask(t, errNeverReady)
 	case p != nil, !s.wait.closed() && s.ports.blocker == nil:

@@ -121,9 +121,9 @@ func newWorld(seed uint64, traced bool) *world {
 
 		checkEntries: make(map[string]*plan.Check),
 		savedTrials:  make(map[string]checkrules.SavedTrial),
-		table:        checkrules.NewTable(nil),
 		checks:       make(map[string]*fakeCheck),
 	}
+	w.table = checkrules.NewTable(nil, w.checkState)
 	for _, name := range serviceNames {
 		w.services[name] = &fakeService{name: name}
 	}

@@ -72,7 +72,10 @@ type Manager struct {
 
 // New returns a manager with no checks.
 func New(opts Options) *Manager {
-	m := &Manager{opts: opts, table: checkrules.NewTable(loadTrials(opts.Store))}
+	m := &Manager{opts: opts}
+	m.table = checkrules.NewTable(loadTrials(opts.Store), func(name string) *checkrules.Check {
+		return &(*m.runners.Load())[name].snapshot.Load().Check
+	})
 	m.runners.Store(new(map[string]*runner))
 	return m
 }

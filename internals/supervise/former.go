@@ -1,0 +1,92 @@
+package supervise
+
+import (
+	"slices"
+
+	"github.com/pebble/pebble/client"
+)
+
+// A former requirement is a server that a service's last good revision requires, and that the plan's config does not.
+// The order has no edge to it, and no request starts it. This file has it up before the last good revision comes back.
+
+// formerWaits links a fallback's start to the former requirement that it waits for.
+type formerWaits struct {
+	// awaited is the service that this one's start waits for, and waiters has the services that wait for this one.
+	awaited *service
+	waiters []*service
+}
+
+// formerRequirements lists the former requirements that are still in the plan. It leaves out any that waits for s in
+// turn, as when a change has reversed a dependency.
+func (c *Core) formerRequirements(s *service) (former []*service) {
+	if !s.config.Update.Rollback {
+		return nil
+	}
+	for _, name := range s.fallback().Requires {
+		other := c.services[name]
+		isPlannedServer := other != nil && !other.removed && !other.config.Job
+		if isPlannedServer && !slices.Contains(s.config.Requires, name) && !other.mayWaitFor(s) {
+			former = append(former, other)
+		}
+	}
+	return former
+}
+
+// mayWaitFor reports whether the start of s can depend on that of target, directly or through others.
+func (s *service) mayWaitFor(target *service) bool {
+	seen := make(map[*service]bool)
+	for queue := []*service{s}; len(queue) > 0; queue = queue[1:] {
+		next := queue[0]
+		if next == nil || seen[next] {
+			continue
+		}
+		seen[next] = true
+		queue = append(queue, next.former.awaited)
+		for _, e := range next.predecessors {
+			queue = append(queue, e.to)
+		}
+	}
+	return seen[target]
+}
+
+// startFormerRequirements starts each former requirement that nobody has asked for yet, as after a restart of the
+// daemon. It reports whether there was one. It never overrules a stop.
+func (c *Core) startFormerRequirements(s *service) bool {
+	wasStopped := func(name string) bool { return !c.services[name].goal.up && c.services[name].goal.request != 0 }
+	var names []string
+	for _, other := range c.formerRequirements(s) {
+		if !other.goal.up && !slices.ContainsFunc(c.plan.Required([]string{other.name}), wasStopped) {
+			names = append(names, other.name)
+		}
+	}
+	if len(names) == 0 {
+		return false
+	}
+	r := c.newRequest(true)
+	r.scope = names
+	c.requestStart(r, client.KindStart, names, cause{kind: requiredBy, name: s.name})
+	return true
+}
+
+// waitsForFormerRequirement reports whether a former requirement is on its way, and has s woken when that changes.
+func (c *Core) waitsForFormerRequirement(s *service) bool {
+	for _, other := range c.formerRequirements(s) {
+		if !other.outlook.comingUp {
+			continue
+		}
+		s.former.awaited = other
+		if !slices.Contains(other.former.waiters, s) {
+			other.former.waiters = append(other.former.waiters, s)
+		}
+		return true
+	}
+	return false
+}
+
+// wakeFormerDependants is called when a service's outlook changes.
+func (c *Core) wakeFormerDependants(s *service) {
+	for _, waiter := range s.former.waiters {
+		c.touch(waiter)
+	}
+	s.former.waiters = nil
+}
