@@ -146,7 +146,9 @@ func (w *world) load(p *fakeProcess, revision *plan.Revision) {
 	if p.firstLoads[revision.Hash].IsZero() {
 		p.firstLoads[revision.Hash] = w.now
 	}
-	if p.loaded == sickContents {
+	// A changed check that has yet to pass belongs to the revision that is loaded now, and is no longer a stranger's.
+	adoptsNewCheck := p.service.checkWasChanged && !w.checks[p.service.name].HasPassed()
+	if p.loaded == sickContents || adoptsNewCheck {
 		p.isImmune = false
 	}
 }
