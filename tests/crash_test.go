@@ -128,6 +128,24 @@ func (s *crashSuite) TestNextDaemonEndsWhatWasLeft(c *C) {
 	c.Check(slices.ContainsFunc(history, blamesTheKill), Equals, true, Commentf("%+v", history))
 }
 
+func (s *crashSuite) TestAServiceGetsItsOwnStopSignalWhenTheDaemonIsKilled(c *C) {
+	// A umask has the process started by way of the exec helper.
+	for _, keys := range []string{"", `umask: "022"`} {
+		d := s.run(c, `
+			services:
+			  app:
+			    override: replace
+			    command: sh -c 'trap "echo graceful > how; exit" USR1; echo $$ > pid; while :; do sleep 0.05; done'
+			    stop-signal: SIGUSR1
+			    ready: {delay: 0s}
+			    startup: enabled
+			    `+keys)
+		d.pidIn("pid")
+		d.stopWith(syscall.SIGKILL)
+		d.until("the service has had its stop signal", func() bool { return d.read("how") == "graceful\n" })
+	}
+}
+
 func (s *crashSuite) TestSIGTERMDuringTheTakeoverStartsNothing(c *C) {
 	d := s.run(c, `
 		services:

@@ -83,12 +83,15 @@ func (s *descendantsSuite) TestAServerThatEscapesItsGroupIsWarnedOf(c *C) {
 		  launcher: {override: replace, startup: enabled, on-success: ignore, command: setsid -f sleep 600}
 		  wrapper: {override: replace, startup: enabled, command: "sh -c 'setsid -f tail -f /dev/null; sleep 600'"}
 		  job: {override: replace, startup: enabled, type: oneshot, command: setsid -f sleep 600}
+		  nightly: {override: replace, startup: enabled, type: oneshot, every: 1s, command: setsid -f sleep 9}
 		  tidy: {override: replace, startup: enabled, command: "sh -c 'sleep 600 & wait'"}`)
 	d.do(d.Stop(d.ctx, "tidy"))
 	d.do(d.Stop(d.ctx, "wrapper"))
 	d.untilWarned(`"launcher" has left "sleep" running outside its process group`)
 	d.untilWarned(`"wrapper" has left "tail" running outside its process group`)
-	c.Check(strings.Count(d.log(), "outside its process group"), Equals, 2)
+	d.untilWarned(`"nightly" has left "sleep" running outside its process group`)
+	c.Check(d.log(), Not(Contains), `"job" has left`)
+	c.Check(d.log(), Not(Contains), `"tidy" has left`)
 }
 
 func (s *descendantsSuite) TestARollbackKillsTheDaemonThatABadConfigHasLeft(c *C) {

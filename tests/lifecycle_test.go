@@ -340,3 +340,9 @@ func (s *lifecycleSuite) TestAJobWhoseRequirementIsNeverReadySkipsRuns(c *C) {
 	d.untilReason("job", `as an earlier one waits for "db"`)
 	c.Check(d.scrape()["pebble_service_failed,job"], Equals, 1.0)
 }
+
+func (s *lifecycleSuite) TestAStopCommandThatDoesNotEndItsServiceIsWarnedOf(c *C) {
+	d := s.run(c, "services:"+idler("db", `stop-command: "false", stop-signal: none, kill-delay: 50ms`))
+	d.do(d.Stop(d.ctx, "db"))
+	d.untilWarned("was killed at its kill-delay, as its stop-command did not end it")
+}

@@ -56,6 +56,8 @@ func (s *privilegeSuite) TestARefusedStopFailsWithoutWaitingForKillDelay(c *C) {
 		pid := d.service("web").PID
 		c.Check(d.try(d.Restart(d.ctx, "web")).Err, Contains, lacksKill)
 		c.Check(d.untilReason("web", lacksKill).Status, Equals, client.StateFailed)
+		c.Check(d.service("web").Current, Equals, client.ServiceActive)
+		c.Check(d.Signal(d.ctx, "SIGHUP", "web"), ErrorMatches, ".*"+lacksKill)
 
 		c.Assert(syscall.Kill(pid, syscall.SIGKILL), IsNil)
 		d.untilStatus(client.StateOK)

@@ -56,10 +56,11 @@ type helperRequest struct {
 	// Words is how many of the Strings are arguments.
 	Words int
 	// Listens is true if sockets are passed, so that the helper must set LISTEN_PID.
-	Listens    bool
-	Limits     []Limit
-	Umask      *int
-	Credential *syscall.Credential
+	Listens     bool
+	Limits      []Limit
+	Umask       *int
+	Credential  *syscall.Credential
+	DeathSignal syscall.Signal
 	// Parent is the daemon's pid, by which the helper notices that the daemon has died.
 	Parent int
 }
@@ -114,6 +115,8 @@ func (r *Reaper) startWithHelper(
 		Limits:  spec.Limits,
 		Umask:   spec.Umask,
 		Parent:  os.Getpid(),
+
+		DeathSignal: spec.deathSignal(),
 	}
 	for _, text := range slices.Concat([]string{spec.Dir, program.path}, spec.Argv, spec.listenEnv()) {
 		req.Strings = append(req.Strings, []byte(text))
@@ -243,7 +246,7 @@ func (req helperRequest) execute(daemon io.Writer) (step string, err error) {
 	}
 	// A change of user clears the parent-death signal, so set it again. The daemon may have died
 	// while the signal was not set.
-	_ = unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGTERM), 0, 0, 0)
+	_ = unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(req.DeathSignal), 0, 0, 0)
 	if os.Getppid() != req.Parent {
 		return "", unix.ESRCH
 	}

@@ -43,6 +43,8 @@ type Spec struct {
 	// descendants.
 	Service string
 	Scope   Scope
+	// DeathSignal is what the process gets if the daemon is killed. Zero means SIGTERM.
+	DeathSignal syscall.Signal
 	// Follow applies only if Scope covers all descendants. If the main process (at first, the one that
 	// is started) exits with code 0 and leaves a background server, which is a program that has
 	// daemonised, then that server becomes the main process.
@@ -58,7 +60,7 @@ type Spec struct {
 }
 
 // Start runs spec as the leader of a new process group. If the daemon is killed, the leader gets
-// SIGTERM.
+// its DeathSignal.
 //
 // If the daemon has a terminal, the process is also given a new session, and so has no terminal.
 // Otherwise it would be in a background group, and would be stopped for good when it touched the
@@ -85,7 +87,7 @@ func (r *Reaper) Start(ctx context.Context, spec Spec) (*Process, error) {
 			Setsid:     session,
 			Setctty:    spec.ControllingTerminal,
 			Credential: spec.credential(),
-			Pdeathsig:  syscall.SIGTERM,
+			Pdeathsig:  spec.deathSignal(),
 		},
 	}
 	for _, file := range []*os.File{spec.Stdin, spec.Stdout, spec.Stderr} {
@@ -119,6 +121,8 @@ func (r *Reaper) Start(ctx context.Context, spec Spec) (*Process, error) {
 	}
 	return p, nil
 }
+
+func (s Spec) deathSignal() syscall.Signal { return cmp.Or(s.DeathSignal, syscall.SIGTERM) }
 
 // spawn forks and executes a program on the one thread that forks every child, and waits for the
 // result.

@@ -99,7 +99,7 @@ func EmptyView(name string) View { return View{Service: checkrules.Service{Name:
 func (s *service) status() client.ServiceStatus {
 	leads := s.latest != nil && s.latest.leader
 	switch p := s.serving(); {
-	case p != nil && p.leader:
+	case p != nil && p.leader, leads && s.latest.phase == unkillable:
 		return client.ServiceActive
 	case p != nil && p.phase == spawning && s.current != client.ServiceActive:
 		return s.current
@@ -115,7 +115,12 @@ func (s *service) status() client.ServiceStatus {
 // has exited. The revision is nil if no process is live.
 func (c *Core) Serving(name string) (ProcessID, *plan.Revision) {
 	s := c.services[name]
-	if s == nil || s.latest == nil || !s.latest.live() {
+	if s == nil || s.latest == nil {
+		return 0, nil
+	}
+	// A process that the daemon could not stop still runs, and a signal to it must fail for its true reason.
+	runsOn := s.latest.phase == unkillable && s.latest.leader
+	if !s.latest.live() && !runsOn {
 		return 0, nil
 	}
 	if !s.latest.leader {

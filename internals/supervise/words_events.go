@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/canonical/x-go/strutil/shlex"
 	"golang.org/x/sys/unix"
 
 	"github.com/pebble/pebble/client"
@@ -122,6 +123,11 @@ func (c *Core) sayStopping(p *proc) {
 func (c *Core) sayKilled(p *proc) {
 	text := c.log(p.service, "did not stop within its kill-delay (%s), so it is killed with SIGKILL.", *p.outlasted)
 	c.logToTasks(p.service, client.KindStop, text)
+	if p.stopCommand != nil {
+		// A stop-command is there to save work, and the stop still succeeds, so nobody would otherwise look.
+		c.emit(Warn{p.service.sentence("was killed at its kill-delay, as its stop-command did not end it; "+
+			"see: pebble history %s", shlex.Quote(p.service.name))})
+	}
 }
 
 func (c *Core) sayUnkillable(p *proc) { c.warn(p.service, "%s.", p.whyUnkillable()) }

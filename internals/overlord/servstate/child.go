@@ -44,7 +44,7 @@ type child struct {
 	sockets []*sockets.Held
 	// nonblocking is the value of O_NONBLOCK that the process's config wants on those sockets.
 	nonblocking bool
-	// mayEscape is true for a server whose descendants can outlive its group. A job is often meant to leave some.
+	// mayEscape is true if descendants can outlive the process's group by mistake.
 	mayEscape bool
 	// stopProbing ends the polling of the process's readiness. Only the manager's loop uses it.
 	stopProbing context.CancelFunc
@@ -113,7 +113,9 @@ func (c *child) start(ctx context.Context, config *plan.Revision) error {
 	for i, socket := range c.sockets {
 		spec.Sockets = append(spec.Sockets, socket.Pass(config.Listen[i].Name))
 	}
-	c.mayEscape = config.StopMode == plan.StopGroup && !config.Job
+	// A job that runs once is often meant to leave a server behind. One on a schedule would leave another at each run.
+	runsOnce := config.Job && config.Schedule == nil
+	c.mayEscape = config.StopMode == plan.StopGroup && !runsOnce
 	c.nonblocking = config.Nonblocking
 	c.applySocketFlags()
 	c.capture, err = opts.Logs.Capture(config.Name)
@@ -121,6 +123,7 @@ func (c *child) start(ctx context.Context, config *plan.Revision) error {
 		return err
 	}
 	defer c.capture.File.Close()
+	spec.DeathSignal = config.StopSignal
 	spec.Stdout = c.capture.File
 	spec.Stderr = c.capture.File
 	// The reaper calls Changed with its lock held, and postStateChanges needs that lock.
