@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -98,6 +99,15 @@ func (c *Config) With(files Contents) *Revision {
 // files of other. other must be a later reading of the same config.
 func (r *Revision) WithWatched(other *Revision) *Revision {
 	return new(*r).hashed(other.watched)
+}
+
+// WithVariables returns r as it would be with the values that another reading of its config found in the env files
+// and "env-from".
+func (r *Revision) WithVariables(other *Revision) *Revision {
+	if maps.Equal(r.fromFiles, other.fromFiles) {
+		return r
+	}
+	return r.With(Contents{Env: other.fromFiles, Watched: r.watched, Sources: r.sources})
 }
 
 // hashed sets r's watched files, computes its hash, and returns r.

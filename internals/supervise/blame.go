@@ -131,7 +131,7 @@ func (c *Core) retryDependants(updated *service) {
 func (c *Core) pardon(s *service, excuse cause) {
 	err := errExcused(s.rejected.err, excuse)
 	c.sayExcused(s, err)
-	s.rejected = nil
+	s.forgetRejection()
 	c.retryUpdateLater(s, err)
 	c.touch(s)
 }

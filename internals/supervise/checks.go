@@ -71,6 +71,13 @@ func (c *Core) answerFailedCheck(p *proc, why cause) {
 		// The replacement is running already, and takes over.
 		c.terminate(p, why)
 		return
+	case c.isReloadingOnTrial(p) && c.excuseFor(p, failure{cause: why}).kind == noCause:
+		// The process may have loaded the new files already, and a restart would only load them again.
+		revision := s.work.revision
+		c.cancelWork(s)
+		c.failReload(p, revision, errReloadInterrupted(why), true)
+		s.rejected.check = why.name
+		return
 	case c.canUndoReload(p) && c.excuseFor(p, failure{cause: why}).kind == noCause:
 		c.undoReload(p, failure{cause: why})
 		return

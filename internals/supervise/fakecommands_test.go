@@ -1,6 +1,7 @@
 package supervise
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -83,7 +84,7 @@ func (w *world) runReload(p *fakeProcess, e RunReload) {
 		// The process is not asked to reload files that could not be written.
 	case e.Revision.ReloadCommand != nil:
 		result.Command = w.commandResult(e.Revision)
-		takes = 20 * time.Millisecond
+		takes = cmp.Or(w.reloadTime, 20*time.Millisecond)
 		if !result.Command.failed() {
 			w.load(p, e.Revision)
 		}

@@ -108,6 +108,15 @@ func (c *Core) failReload(p *proc, revision *plan.Revision, err error, mayHaveLo
 	c.failUpdate(s, err)
 }
 
+// isReloadingOnTrial reports whether a process is in the middle of a reload that a failure would undo.
+func (c *Core) isReloadingOnTrial(p *proc) bool {
+	s := p.service
+	if !s.work.is(reloading) || !s.config.Update.Rollback || !p.revision.Reloads() {
+		return false
+	}
+	return s.work.revision.ChangedFrom(p.revision).Undoable()
+}
+
 // finishReloadBack ends the way back from a bad reload. If the process cannot reload, it is restarted instead.
 func (c *Core) finishReloadBack(p *proc, err error) {
 	s := p.service

@@ -22,6 +22,8 @@ type revisions struct {
 
 	// fallbackFailures counts the failures in a row of the revision that runs in place of the rejected one.
 	fallbackFailures int
+	// fallbackStarts counts the starts of the fallback since a trial last ended.
+	fallbackStarts int
 	// fallbackOutput is the last lines of the fallback's process that exited last.
 	fallbackOutput Output
 	// turns counts how often the rejected revision has been tried again because its fallback fails too. It goes

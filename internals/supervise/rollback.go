@@ -87,6 +87,7 @@ func (c *Core) endTrialTime(p *proc) {
 		s.lastGood = p.revision
 		s.standing = earned
 		s.turns = 0
+		s.fallbackStarts = 0
 	}
 }
 
@@ -173,6 +174,7 @@ func (c *Core) startFallback(s *service, r *rejection) {
 	}
 	s.next = nextStart{cause: why, replaces: true, deliberate: true, fallsBack: true}
 	s.retry = retry{}
+	s.fallbackStarts = 0
 }
 
 // rejectForNextDaemon is called when a check is about to end the daemon. If the service is on trial, its revision is

@@ -208,3 +208,52 @@ func (*rollbackSuite) TestAReloadWithNewFilesWaitsForAChangedMigration(c *C) {
 		c.Check(w.service("a").live().loaded, Equals, "")
 	})
 }
+
+func (*rollbackSuite) TestACheckThatTripsDuringAReloadCommandUndoesTheReload(c *C) {
+	play(c, "a: reload-command: reload, "+rollsBack+isChecked+hasOwnFile+"\ncheck up: any", func(w scenario) {
+		process := w.service("a").live()
+		w.reloadTime = 15 * time.Second
+		w.write("a", sickContents)
+		change := w.replan()
+		w.until("the bad file is loaded", func() bool { return process.loaded == sickContents })
+		w.reloadTime = 0
+		c.Check(w.outcome(change), Equals, "failed")
+		w.staysUp("a")
+		c.Check(w.service("a").live() == process, Equals, true)
+		c.Check(process.loaded, Equals, "")
+	})
+}
+
+func (*rollbackSuite) TestASecretThatIsLateAtBootDoesNotCostTheWayBack(c *C) {
+	const secret = "env-files: [/secret], "
+	const app = "b: requires: [a], " + rollsBack + secret
+	play(c, "a: "+notifies+secret+"\n"+app+"environment: {V: old}", func(w scenario) {
+		w.deploy(app + "environment: {V: new, DEFECT: fades}")
+		w.write("a", brokenContents)
+		w.write("b", brokenContents)
+		w.restartDaemon()
+		w.pass(3 * time.Second)
+		w.write("a", "")
+		w.write("b", "")
+		w.pass(time.Second)
+		w.replan()
+		c.Check(w.version("b"), Equals, "old")
+		c.Check(w.reasons(), Matches, ".*rolled back.*")
+	})
+}
+
+func (*rollbackSuite) TestTheLastGoodRevisionTakesUpARotatedSecretIfItFailsWithTheOldOne(c *C) {
+	const keys = "a: env-files: [/secret], " + rollsBack
+	play(c, keys+"environment: {V: old}", func(w scenario) {
+		w.write("a", "rotated")
+		w.define(keys + "environment: {V: new, DEFECT: crashes}")
+		w.outcome(w.replan())
+		c.Assert(w.version("a"), Equals, "old")
+		c.Check(w.service("a").live().config.Environment["FILE"], Equals, "")
+		w.crash("a")
+		c.Check(w.version("a"), Equals, "old")
+		c.Check(w.service("a").live().config.Environment["FILE"], Equals, "rotated")
+		w.staysUp("a")
+		c.Check(w.inCore("a").lastGood.Environment["FILE"], Equals, "rotated")
+	})
+}

@@ -417,3 +417,18 @@ func (*rollbackSuite) TestARollbackDoesNotWaitForAFormerRequirementThatNowWaitsF
 		w.version("a")
 	})
 }
+
+func (*rollbackSuite) TestARequirementsFailureAlsoExcusesARevisionThatWasTakingTurns(c *C) {
+	const app = "b: requires: [a], " + rollsBack
+	play(c, "a: "+notifies+"\n"+app+"environment: {V: old}", func(w scenario) {
+		w.define(app + "environment: {V: new}")
+		c.Assert(w.outcome(w.replan()), Equals, "done")
+		for w.inCore("b").turns == 0 || w.inCore("b").rejected == nil {
+			w.version("b")
+			w.crash("b")
+		}
+		w.crash("a")
+		w.pass(20 * time.Second)
+		c.Check(w.version("b"), Equals, "new")
+	})
+}

@@ -39,23 +39,37 @@ func (in Restored) apply(c *Core) {
 	}
 }
 
+// configsToStart returns the configs that a start must read: the plan's, and any that is yet to be restored.
+func (s *service) configsToStart() []*plan.Config {
+	if saved := s.saving.restored; saved != nil {
+		return []*plan.Config{s.config, saved.LastGood}
+	}
+	return []*plan.Config{s.config}
+}
+
 // restore turns what was saved into revisions, ahead of a service's first start, and reports whether it did
-// anything. That takes a reading, as the values of env files are never saved.
+// anything. That takes a reading, as the values of env files are never saved. An env file may be missing only for
+// now. So until some revision is good, restore looks again at each reading that a start has made.
 func (c *Core) restore(s *service) bool {
 	saved := s.saving.restored
-	if saved == nil || !s.awaitsStart() || s.next.triedRestore || s.work != nil || s.removed || c.closing {
+	if saved == nil || !s.awaitsStart() || s.work != nil || s.removed || c.closing {
 		return false
 	}
-	readings := c.read(s, saved.LastGood, s.config)
+	hasTried := s.next.triedRestore
+	if hasTried && s.readings == nil {
+		return false
+	}
+	readings := c.read(s, s.configsToStart()...)
 	if readings == nil {
 		return false
 	}
-	// An env file may be missing only for now, so each start tries again until some revision is good.
 	s.next.triedRestore = true
-	lastGood, wanted := readings[0].Revision, readings[1].Revision
+	wanted, lastGood := readings[0].Revision, readings[1].Revision
 	if lastGood == nil {
-		c.sayNoWayBack(s, readings[0].Err)
-		return true
+		if !hasTried {
+			c.sayNoWayBack(s, readings[1].Err)
+		}
+		return !hasTried
 	}
 	s.saving.restored = nil
 	s.lastGood = lastGood

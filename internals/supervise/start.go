@@ -33,7 +33,7 @@ func (c *Core) start(s *service) bool {
 	if s.next.fallsBack && s.fallback() != nil {
 		return c.spawnFallback(s)
 	}
-	readings := c.read(s, s.config)
+	readings := c.read(s, s.configsToStart()...)
 	if readings == nil {
 		return false
 	}
@@ -83,8 +83,9 @@ func (c *Core) spawnFallback(s *service) bool {
 		return false
 	}
 	if readings[0].Err == nil {
-		revision = revision.WithWatched(readings[0].Revision)
+		revision = s.fallbackVariant(revision.WithWatched(readings[0].Revision), readings[0].Revision)
 	}
+	s.fallbackStarts++
 	if s.config.Update.Rollback {
 		revision = c.plan.Repoint(revision, c.runningConfig)
 	}

@@ -3,6 +3,7 @@ package supervise
 import (
 	"time"
 
+	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
 )
 
@@ -38,6 +39,21 @@ func (c *Core) countFallbackFailure(s *service, isHopeless bool) {
 		s.turns++
 		s.fallbackFailures = 0
 	}
+}
+
+// fallbackVariant returns the form in which the fallback is to start. fresh is a new reading of its config. The
+// fallback keeps the values that its env files had, as the new ones may be the bad change. But if it has just failed
+// with those, a secret may have been rotated meanwhile. So every second try has the present values.
+func (s *service) fallbackVariant(fallback, fresh *plan.Revision) *plan.Revision {
+	if !s.config.Update.Rollback || s.fallbackStarts%2 == 0 {
+		return fallback
+	}
+	variant := fallback.WithVariables(fresh)
+	isWanted := s.wanted != nil && s.wanted.Hash == variant.Hash
+	if variant.Err != nil || isWanted {
+		return fallback
+	}
+	return variant
 }
 
 // judgeFailedFallback is called when a start that will be retried could not be spawned.

@@ -75,6 +75,8 @@ func errReload(revision *plan.Revision, result Reloaded) error {
 	return errCommand("reload-command", result.Command)
 }
 
+func errReloadInterrupted(why cause) error { return fmt.Errorf("reload was cut short, as %s", why) }
+
 // errCannotStop is for a process that the daemon has no means left to end.
 func errCannotStop(p *proc) error {
 	if p.refusal != nil {

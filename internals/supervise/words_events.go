@@ -201,6 +201,9 @@ func (c *Core) sayExited(last *exit, then afterExit) {
 		aftermath = "the daemon will shut down"
 	case thenOtherServes:
 		aftermath = "its other process serves on"
+		if other := s.replacement(); other != p && other.phase != ready {
+			aftermath = "its new process takes over once it is ready"
+		}
 	case thenGiveUp:
 		aftermath = "it has reached its restart-limit"
 	case thenRollBack:

@@ -32,6 +32,8 @@ type world struct {
 	closed bool
 	// shortageUntil and diskFullUntil are when the daemon can fork again, and can write again.
 	shortageUntil, diskFullUntil time.Time
+	// reloadTime, unless it is 0, is how long a reload-command takes.
+	reloadTime time.Duration
 	deployState
 
 	// checkEntries has the plan's checks, and savedTrials has what their trials have saved for the next daemon.
