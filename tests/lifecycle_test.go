@@ -146,7 +146,7 @@ func (s *lifecycleSuite) TestAStopCommandHasOnlyTheKillDelay(c *C) {
 		idler("hangs", `kill-delay: 500ms, stop-command: "sh -c 'echo $$ >command; exec sleep 600'"`)+
 		idler("fails", "kill-delay: 1h, stop-command: /no/such"))
 	c.Check(fmt.Sprint(d.do(d.Stop(d.ctx, "hangs")).Tasks[0].Log), Contains,
-		"stop-command that still runs at kill-delay")
+		"stop-command that has not ended at kill-delay")
 	c.Check(d.service("hangs").LastExit.Signal, Equals, "SIGTERM")
 	d.until("the command has ended too", func() bool { return !isRunning(d.pidIn("command")) })
 	c.Check(fmt.Sprint(d.do(d.Stop(d.ctx, "fails")).Tasks[0].Log), Contains, "stop-command fails")
@@ -345,4 +345,10 @@ func (s *lifecycleSuite) TestAStopCommandThatDoesNotEndItsServiceIsWarnedOf(c *C
 	d := s.run(c, "services:"+idler("db", `stop-command: "false", stop-signal: none, kill-delay: 50ms`))
 	d.do(d.Stop(d.ctx, "db"))
 	d.untilWarned("was killed at its kill-delay, as its stop-command did not end it")
+}
+
+func (s *lifecycleSuite) TestAStopCommandThatHangsIsFollowedBySIGTERMEvenWithNoStopSignal(c *C) {
+	d := s.run(c, "services:"+idler("db", "stop-command: sleep 600, stop-signal: none, kill-delay: 50ms"))
+	d.do(d.Stop(d.ctx, "db"))
+	c.Check(d.service("db").LastExit.Signal, Equals, "SIGTERM")
 }

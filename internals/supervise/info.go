@@ -98,7 +98,7 @@ func (s *service) hasFailed(now time.Time) bool {
 	switch p := s.serving(); {
 	case s.outcome.isFailure(), s.outcome.kind == exitedUnready, s.isRetrying(), s.processIn(unkillable) != nil:
 		return true
-	case s.scheduled() && s.schedule.failure.isFailure(), s.scheduled() && s.skipsRuns():
+	case s.enabled() && s.schedule.failure.isFailure(), s.scheduled() && s.skipsRuns():
 		return true
 	case p != nil:
 		return p.overdue || p.looping(now)

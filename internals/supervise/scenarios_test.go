@@ -295,3 +295,18 @@ func (*scenarioSuite) TestAJobThatIsLeftToFinishKeepsItsResult(c *C) {
 		c.Check(w.reasons(), Matches, "its last run failed: exited with code 7.*")
 	})
 }
+
+func (*scenarioSuite) TestAPausedJobKeepsItsFailureInTheMetrics(c *C) {
+	play(c, "a: type: oneshot, every: 3s, environment: {DEFECT: crashes}", func(w scenario) {
+		w.outcome(w.request(client.ServiceActionStop, "a"))
+		c.Check(w.inCore("a").hasFailed(w.now), Equals, true)
+	})
+}
+
+func (*scenarioSuite) TestTheStatusSaysThatASkippingJobHasTimedOut(c *C) {
+	const keys = "type: oneshot, every: 2s, job-timeout: 1s, kill-delay: 4s, stop-signal: none, "
+	play(c, "a: "+keys+"environment: {MANNER: hangs}", func(w scenario) {
+		w.until("a run is skipped", func() bool { return w.inCore("a").skipsRuns() })
+		c.Check(w.reasons(), Matches, ".*an earlier one is stopping: it ran past its job-timeout.*")
+	})
+}

@@ -96,9 +96,10 @@ func (c *Core) sendStopSignal(p *proc) {
 		return
 	}
 	signal := p.service.config.StopSignal
-	if signal == 0 && (p.stoppedBy.kind == remainsOfProcess || p.stopCommandNeverRan) {
-		// "stop-signal: none" leaves the stop to the main process. That has gone, or was never asked, so nothing
-		// but SIGKILL would end the group.
+	mayNotHaveBeenAsked := p.stopCommandNeverRan || p.stopCommandHung
+	if signal == 0 && (p.stoppedBy.kind == remainsOfProcess || mayNotHaveBeenAsked) {
+		// "stop-signal: none" leaves the stop to the main process. That has gone, or may never have been asked, so
+		// nothing but SIGKILL would end the group.
 		signal = unix.SIGTERM
 	}
 	c.emit(Signal{Process: p.id, Signal: signal})

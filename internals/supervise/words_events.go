@@ -145,7 +145,7 @@ func (c *Core) sayStopSignalRefused(p *proc) {
 
 func (c *Core) sayStopCommandHung(p *proc) {
 	s := p.service
-	text := c.log(s, "has a stop-command that still runs at kill-delay (%s), so that is killed.", s.config.KillDelay)
+	text := c.log(s, "has a stop-command that has not ended at kill-delay (%s), so that is killed.", s.config.KillDelay)
 	c.logToTasks(s, client.KindStop, text)
 }
 

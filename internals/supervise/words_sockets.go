@@ -47,9 +47,10 @@ func (s *service) socketTroubles(process trouble) []trouble {
 	for _, socket := range failed.revision.Listen {
 		addresses = append(addresses, socket.Address())
 	}
-	message := fmt.Sprintf(`said that an address is in use: the daemon holds %s for it under "listen", `+
+	message := fmt.Sprintf(`said that an address is in use; the daemon holds %s for it under "listen", `+
 		"so the server cannot bind that itself", phrase.Join(addresses, "and"))
-	hint := `have the server take the socket that it is passed as descriptor 3, or remove "listen"`
+	hint := `if that is the address, have the server take the socket that it is passed as descriptor 3, ` +
+		`or remove "listen"`
 	isBarePort := func(socket plan.Socket) bool { return socket.Path == "" && socket.Port.Host == "" }
 	if slices.ContainsFunc(failed.revision.Listen, isBarePort) {
 		hint += `; a bare port is an IPv6 socket, so for a server such as nginx write "0.0.0.0:PORT"`

@@ -150,6 +150,9 @@ func (s *service) processTrouble(now time.Time, requirer string) trouble {
 func (s *service) skippedRunsTrouble(now time.Time) trouble {
 	skipped := "has skipped " + phrase.Count(s.schedule.skipped, "run", "runs")
 	p := s.serving()
+	if ending := s.processIn(stopping, killed); p == nil && ending != nil {
+		return newTrouble(client.StateDegraded, skipped+", as an earlier one is stopping: "+ending.stoppedBy.String(), "")
+	}
 	if p == nil || p.phase == spawning {
 		return newTrouble(client.StateDegraded, skipped+", as an earlier one "+s.waitingFor().String(), "")
 	}
