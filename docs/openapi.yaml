@@ -787,6 +787,27 @@ components:
         end-port: {type: integer}
         host: {type: string}
         state: {type: string, enum: [listening, closed, undeclared, unknown]}
+        proxy: {$ref: '#/components/schemas/ProxyInfo'}
+    ProxyInfo:
+      type: object
+      description: The traffic on a proxied port. The totals count from when the port was opened
+      required: [mode, clients, waiting, accepted, turned-away, processes]
+      properties:
+        mode: {type: string, enum: [http, tcp]}
+        clients: {type: integer, description: Open connections of clients}
+        waiting: {type: integer, description: Clients that wait for a process}
+        accepted: {type: integer, description: The total of connections that were let in}
+        turned-away: {type: integer, description: "The total of clients that met a bound, or waited in vain"}
+        replies: {type: object, additionalProperties: {type: integer}, description: "Totals by class, from 1xx to 5xx. Only in mode http"}
+        processes: {type: array, items: {$ref: '#/components/schemas/ProxiedProcess'}, description: Oldest first}
+    ProxiedProcess:
+      type: object
+      required: [pid, private-port, state, open]
+      properties:
+        pid: {type: integer}
+        private-port: {type: integer}
+        state: {type: string, enum: [starting, serving, draining, stopping]}
+        open: {type: integer, description: "Requests in mode http, and connections in mode tcp"}
     ProcessInfo:
       type: object
       required: [service, pid, parent, name, state, memory-bytes, cpu-seconds]

@@ -31,13 +31,13 @@ var importLevels = [][]string{
 	{"internals/sockets", "internals/checkrules"},
 	{
 		"internals/plan", "internals/process", "internals/servicelog", "internals/store",
-		"internals/files", "internals/envfile", "internals/sdnotify", "internals/safepath",
+		"internals/files", "internals/envfile", "internals/sdnotify", "internals/safepath", "internals/proxy",
 	},
 	{
 		"internals/account", "internals/logger", "internals/proc", "internals/cgroup",
 		"internals/textfile", "internals/version", "internals/testutil",
 	},
-	{"client", "internals/phrase", "internals/pathguard"},
+	{"client", "internals/phrase", "internals/pathguard", "internals/sorting"},
 	{"client/formdata"},
 }
 

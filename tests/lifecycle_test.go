@@ -342,8 +342,9 @@ func (s *lifecycleSuite) TestAJobWhoseRequirementIsNeverReadySkipsRuns(c *C) {
 }
 
 func (s *lifecycleSuite) TestAStopCommandThatDoesNotEndItsServiceIsWarnedOf(c *C) {
-	d := s.run(c, "services:"+idler("db", `stop-command: "false", stop-signal: none, kill-delay: 50ms`))
+	d := s.run(c, "services:"+idler("db", `stop-command: echo NOAUTH, stop-signal: none, kill-delay: 2s`))
 	d.do(d.Stop(d.ctx, "db"))
+	c.Check(d.cli("history", "db"), Contains, "NOAUTH")
 	d.untilWarned("was killed at its kill-delay, as its stop-command did not end it")
 }
 

@@ -1,5 +1,5 @@
 // Package cgroup tells, from the container's memory cgroup, whether the kernel has
-// killed a process for want of memory. It only reads.
+// killed a process for want of memory, and what the limit is. It only reads.
 package cgroup
 
 import (
@@ -116,4 +116,21 @@ func countIn(path string) (count int, ok bool) {
 		}
 	}
 	return 0, false
+}
+
+// MemoryLimit returns the bytes of memory that the cgroup may use, or 0 if it has no limit that can be found. The
+// arguments are as for Watch.
+func MemoryLimit(root, membership string) int {
+	counts := (&Kills{root: root, membership: membership}).find()
+	if counts == "" {
+		return 0
+	}
+	for _, name := range []string{"memory.max", "memory.limit_in_bytes"} {
+		// Under cgroup v2, no limit is the word "max". Under v1 it is a huge number, which serves as well.
+		text, _ := os.ReadFile(filepath.Join(filepath.Dir(counts), name))
+		if limit, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil {
+			return limit
+		}
+	}
+	return 0
 }

@@ -42,6 +42,16 @@ func (c *Check) LiveServices() (names []string) {
 	return names
 }
 
+// PrivatePorts returns the private ports of the bound services' processes, which are the ones to probe.
+func (c *Check) PrivatePorts() (processes []*plan.PrivatePorts) {
+	for _, b := range c.bound {
+		if b.service.PrivatePorts != nil {
+			processes = append(processes, b.service.PrivatePorts)
+		}
+	}
+	return processes
+}
+
 // ForReadiness returns the definitions by which a service may show that it is ready. One pass is enough.
 func (c *Check) ForReadiness(service string) []*plan.CheckConfig {
 	switch b := c.boundNamed(service); {

@@ -166,6 +166,10 @@ func (t *Transition) serviceChanged(after Service) {
 	if before.SharesSocket && !after.SharesSocket {
 		b.blindUntil = t.now.Add(handOverTime)
 	}
+	if before.PrivatePorts != after.PrivatePorts {
+		// A probe that is under way has gone to the private port of the last process.
+		b.blindUntil = slices.MaxFunc([]time.Time{t.now, b.blindUntil}, time.Time.Compare)
+	}
 	isNewProcess := after.Generation != before.Generation
 	hasReloaded := !isNewProcess && after.Reloads != before.Reloads
 	if after.OnTrial && (isNewProcess || hasReloaded) {

@@ -16,6 +16,8 @@ type Service struct {
 	// Generation numbers the service's processes, from 1.
 	Generation uint64
 	StartedAt  time.Time
+	// PrivatePorts is nil unless the process is behind the proxy.
+	PrivatePorts *plan.PrivatePorts
 	// RestartedBy is the check that caused the start, if one did.
 	RestartedBy string
 	// Deliberate means that the start was asked for, or had a new config. The service's checks then forget their

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/sorting"
 )
 
 // Table says which definition of each check is in force. Use NewTable to make one.
@@ -256,7 +257,7 @@ func (t *Table) bindings(name string) (bound []binding) {
 			add(t.older[service].Check(name).Binding)
 		}
 	}
-	slices.SortFunc(bound, func(a, b binding) int { return cmp.Compare(a.Service, b.Service) })
+	sorting.Sort(bound, func(a, b binding) int { return cmp.Compare(a.Service, b.Service) })
 	return bound
 }
 

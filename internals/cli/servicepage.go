@@ -256,5 +256,9 @@ func (a *app) describePort(port client.PortInfo) string {
 	if port.Host != "" {
 		text += " on " + port.Host
 	}
-	return escape(text) + ": " + a.colouredState(string(port.State))
+	text = escape(text) + ": " + a.colouredState(string(port.State))
+	if port.Proxy != nil {
+		text += "; " + escape(describeProxy(port.Proxy))
+	}
+	return text
 }

@@ -3,7 +3,10 @@
 package daemon
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
+	"net"
 	"net/http"
 	"slices"
 	"strconv"
@@ -11,6 +14,7 @@ import (
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/overlord/checkstate"
+	"github.com/pebble/pebble/internals/sorting"
 	"github.com/pebble/pebble/internals/supervise"
 )
 
@@ -23,6 +27,7 @@ func (a *api) metrics(r *request) error {
 		e.sample(oneIf(state == status), label("status", string(state)))
 	}
 	writeCheckMetrics(&e, a.Checks.Checks(nil))
+	writeProxyMetrics(&e, a.Services.ProxiedPorts())
 	return r.send(http.StatusOK, "text/plain; charset=utf-8", e.text)
 }
 
@@ -98,6 +103,37 @@ func writeCheckMetrics(e *exposition, checks []checkstate.Info) {
 	for _, name := range []string{"pebble_check_restart_count", "pebble_check_restarts_total"} {
 		each(name, counter, "Restarts that the check caused.", func(c checkstate.Info) int { return *c.Restarts })
 	}
+}
+
+func writeProxyMetrics(e *exposition, ports []client.PortInfo) {
+	sorting.Sort(ports, func(a, b client.PortInfo) int {
+		return cmp.Or(cmp.Compare(a.Service, b.Service), cmp.Compare(a.Port, b.Port), cmp.Compare(a.Host, b.Host))
+	})
+	// While a port moves, two have its name, so the address is a label too.
+	labels := func(p client.PortInfo) []string {
+		address := net.JoinHostPort(p.Host, strconv.Itoa(p.Port))
+		return []string{label("service", p.Service), label("port", p.Name), label("address", address)}
+	}
+	e.family("pebble_proxy_requests_total", counter, "HTTP replies by status class, the proxy's own included.")
+	for _, p := range ports {
+		for _, class := range slices.Sorted(maps.Keys(p.Proxy.Replies)) {
+			e.sample(float64(p.Proxy.Replies[class]), append(labels(p), label("class", class))...)
+		}
+	}
+	each := func(name string, kind metricKind, help string, value func(*client.ProxyInfo) int) {
+		e.family(name, kind, help)
+		for _, p := range ports {
+			e.sample(float64(value(p.Proxy)), labels(p)...)
+		}
+	}
+	each("pebble_proxy_connections_total", counter, "Connections of clients that were let in.",
+		func(p *client.ProxyInfo) int { return p.Accepted })
+	each("pebble_proxy_turned_away_total", counter, "Clients that met a bound, or waited in vain.",
+		func(p *client.ProxyInfo) int { return p.TurnedAway })
+	each("pebble_proxy_open_clients", gauge, "Open connections of clients.",
+		func(p *client.ProxyInfo) int { return p.Clients })
+	each("pebble_proxy_waiting_clients", gauge, "Clients that wait for a process.",
+		func(p *client.ProxyInfo) int { return p.Waiting })
 }
 
 type metricKind string

@@ -34,6 +34,12 @@ import (
 // orphanGrace is how long an orphaned process has between SIGTERM and SIGKILL at shutdown.
 const orphanGrace = 2 * time.Second
 
+// These are where cgroups are mounted, and the file that lists the daemon's own.
+const (
+	cgroupRoot       = "/sys/fs/cgroup"
+	cgroupMembership = "/proc/self/cgroup"
+)
+
 // Options configure an Overlord.
 type Options struct {
 	// Dir is the daemon's directory, $PEBBLE.
@@ -90,7 +96,7 @@ func New(opts Options) (*Overlord, error) {
 		return nil, err
 	}
 	o.Processes = procstate.New(o.reaper.Descendants)
-	o.Ports = portstate.New(o.reaper.Descendants)
+	o.Ports = portstate.New(o.reaper.Descendants, func() []client.PortInfo { return o.Services.ProxiedPorts() })
 	o.Commands = cmdstate.New(o.reaper, o.State, o.log)
 	o.notifier = notifystate.New(o.State.Raise, o.Ports.List)
 	o.forwarding = logstate.New(logstate.Options{
@@ -127,7 +133,8 @@ func New(opts Options) (*Overlord, error) {
 		GroupChanged:  o.groupChanged,
 		End:           opts.End,
 
-		KilledForMemory: cgroup.Watch("/sys/fs/cgroup", "/proc/self/cgroup").Claim,
+		KilledForMemory: cgroup.Watch(cgroupRoot, cgroupMembership).Claim,
+		ProxyBudget:     proxyBudget,
 	})
 	o.Checks = checkstate.New(checkstate.Options{
 		Reaper:   o.reaper,

@@ -7,6 +7,7 @@ import (
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/sorting"
 )
 
 // Status says whether what runs is what the plan says, and if not, why. The status is derived on each call
@@ -104,7 +105,7 @@ func (o *Overlord) Healthy(level plan.Level, names []string) bool {
 // summarize merges lists of reasons, worst first, into a status whose state is that of the worst reason.
 func summarize(parts ...[]client.StatusReason) client.Status {
 	reasons := append([]client.StatusReason{}, slices.Concat(parts...)...)
-	slices.SortStableFunc(reasons, func(a, b client.StatusReason) int {
+	sorting.Stable(reasons, func(a, b client.StatusReason) int {
 		return cmp.Or(
 			cmp.Compare(severity(b.Status), severity(a.Status)),
 			cmp.Compare(a.Name, b.Name),

@@ -5,13 +5,19 @@ package overlord
 import (
 	"context"
 	"fmt"
+	"math"
 	"net"
+	"net/netip"
 	"slices"
 	"time"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/pebble/pebble/internals/cgroup"
 	"github.com/pebble/pebble/internals/checkrules"
 	"github.com/pebble/pebble/internals/overlord/checkstate"
 	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/proxy"
 	"github.com/pebble/pebble/internals/supervise"
 )
 
@@ -50,11 +56,27 @@ func (o *Overlord) setLogLimits(p, old *plan.Plan) {
 	o.Logs.SetLimits(limits)
 }
 
+// proxyBudget sizes the proxy's bounds by the daemon's own limits.
+func proxyBudget() *proxy.Budget {
+	var descriptors unix.Rlimit
+	// This fails only for an unknown resource. Go's runtime has raised the soft limit to the hard one.
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &descriptors)
+	return proxy.NewBudget(int(min(descriptors.Cur, math.MaxInt32)), cgroup.MemoryLimit(cgroupRoot, cgroupMembership))
+}
+
 // prober gives the service manager what it needs from the check and port managers.
 type prober struct{ *Overlord }
 
-func (p prober) Passes(ctx context.Context, service, check string) error {
-	return p.Checks.Passes(ctx, service, check)
+func (p prober) Passes(ctx context.Context, process *plan.Revision, check string) error {
+	return p.Checks.Passes(ctx, process, check)
+}
+
+func (p prober) PassesOwn(ctx context.Context, check *plan.CheckConfig, process *plan.Revision) error {
+	return p.Checks.PassesOwn(ctx, check, process)
+}
+
+func (p prober) Listeners(service string, port int) (addresses []netip.Addr, isTaken bool) {
+	return p.Ports.Listeners(service, port)
 }
 
 func (p prober) PortHolders() map[string]bool { return p.Ports.Holders() }

@@ -6,6 +6,8 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+
+	"github.com/pebble/pebble/internals/sorting"
 )
 
 // This file ties checks to the services that name them. Such a check is "bound" to the service. A Config holds
@@ -54,7 +56,7 @@ func (p *Plan) bindings() map[string][]Binding {
 		}
 	}
 	for _, list := range byCheck {
-		slices.SortFunc(list, func(a, b Binding) int { return cmp.Compare(a.Service, b.Service) })
+		sorting.Sort(list, func(a, b Binding) int { return cmp.Compare(a.Service, b.Service) })
 	}
 	return byCheck
 }
@@ -110,7 +112,7 @@ func (r *Revision) FollowChecks(from, to *Config) *Revision {
 	}
 	config := *r.Config
 	config.precomputed = nil
-	config.Checks = slices.SortedFunc(maps.Values(checks), func(a, b BoundCheck) int {
+	config.Checks = sorting.Sorted(maps.Values(checks), func(a, b BoundCheck) int {
 		return strings.Compare(a.Name, b.Name)
 	})
 	if reflect.DeepEqual(config.Checks, r.Checks) {

@@ -34,6 +34,8 @@ type Config struct {
 	Account account.Spec
 	Ports   map[string]*Port
 	Listen  []Socket
+	// Proxies is sorted by name.
+	Proxies []Proxy
 	// Nonblocking is true if the sockets of Listen are passed with O_NONBLOCK set.
 	Nonblocking bool
 	// Watch has the absolute paths and patterns of both "watch" and "watch-restart".
@@ -66,6 +68,8 @@ type Config struct {
 	RestartChecks []string
 	Backoff       Backoff
 	KillDelay     time.Duration
+	// DrainTimeout is nil if the service has the default, which depends on the situation.
+	DrainTimeout *time.Duration
 	// StopSignal is 0 if a stop sends no signal.
 	StopSignal unix.Signal
 	// ReloadSignal is 0 if the service has no "reload-signal".
@@ -96,6 +100,9 @@ type Config struct {
 	entry *Service
 	// usesPortsOf has the sorted names of the other services whose ports the config refers to.
 	usesPortsOf []string
+	// private is nil unless the service has "proxy". It is then the same config with placeholders for the private
+	// ports.
+	private *Config
 	// template is nil unless the service has "expand-env".
 	template *template
 	// fileScope is nil unless one of Files is expanded.
@@ -137,6 +144,10 @@ type UpdatePolicy struct {
 	Order    UpdateOrder
 	Rollback bool
 	Monitor  time.Duration
+	// MaxErrors is the share of errors, from 0 to 1, above which a trial fails. It applies only if LimitsErrors is
+	// true.
+	MaxErrors    float64
+	LimitsErrors bool
 }
 
 // MayRunOldConfig reports whether the policy can leave an old config serving.
@@ -169,14 +180,17 @@ const (
 	ReadyByNotify
 	// ReadyByExit is for a job, which is done when it exits 0.
 	ReadyByExit
+	// ReadyByProxy is the default for a service with "proxy", which is ready once its private ports accept.
+	ReadyByProxy
 )
 
 // Readiness is a service's resolved "ready".
 type Readiness struct {
 	Kind ReadyKind
-	// Wait is how long the process must run if Timed is true. For a check, a port or notify, it is the
-	// timeout.
-	Wait  time.Duration
+	// Wait is how long the process must run if Timed is true. For any other kind but a job, it is the timeout.
+	Wait time.Duration
+	// Delay is how long the process must have run as well, under ReadyByProxy.
+	Delay time.Duration
 	Check string
 	Port  Port
 }
@@ -187,6 +201,14 @@ func (r Readiness) Declared() bool { return r.Kind != ReadyBySurviving }
 
 // Timed reports whether the service is ready simply by running for Wait.
 func (r Readiness) Timed() bool { return r.Kind == ReadyBySurviving || r.Kind == ReadyByDelay }
+
+// DefaultReady returns the readiness that the service would have with no "ready".
+func (c *Config) DefaultReady() Readiness {
+	if len(c.Proxies) > 0 {
+		return Readiness{Kind: ReadyByProxy, Wait: defaultReadyTimeout}
+	}
+	return Readiness{Kind: ReadyBySurviving, Wait: OkayDelay}
+}
 
 // HasFiles reports whether the config's Revision must be got by reading files, which may fail. A config with
 // declared files or deferred faults counts too, as that reading is what reports their faults.
@@ -237,7 +259,7 @@ func (c *Config) SamePorts(other *Config) bool {
 func (c *Config) HoldsAllPorts() bool {
 	for name := range c.Ports {
 		isHeld := func(socket Socket) bool { return socket.Path == "" && socket.Name == name }
-		if !slices.ContainsFunc(c.Listen, isHeld) {
+		if !slices.ContainsFunc(c.HeldSockets(), isHeld) {
 			return false
 		}
 	}
@@ -247,7 +269,7 @@ func (c *Config) HoldsAllPorts() bool {
 // SameAddresses reports whether two configs declare the same ports, and listen on the same sockets.
 func (c *Config) SameAddresses(other *Config) bool {
 	sameAddress := func(a, b Socket) bool { return a.Address() == b.Address() }
-	return c.SamePorts(other) && slices.EqualFunc(c.Listen, other.Listen, sameAddress)
+	return c.SamePorts(other) && slices.EqualFunc(c.HeldSockets(), other.HeldSockets(), sameAddress)
 }
 
 // SharesAddress reports whether two configs declare ports that overlap, or listen on one path.

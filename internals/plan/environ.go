@@ -255,7 +255,7 @@ func (r *resolver) checkPortVariables(at place, s *Service, c *Config) {
 // fillPorts returns s without the ports and files that a layer removed, and with the variables in its ports
 // expanded. Each port also keeps its text as written, which is what the plan prints.
 func (e Environ) fillPorts(s *Service) *Service {
-	s = s.withoutRemovedFiles()
+	s = s.withoutRemovedEntries()
 	if !s.hasPorts() {
 		return s
 	}

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/pebble/pebble/internals/sorting"
 )
 
 // This file makes the Files of a revision from its FileRules: it expands them, limits them and digests them.
@@ -79,7 +81,7 @@ func (r *Revision) buildFiles(sources map[string][]CopiedFile) (fault error) {
 			fault = &keyError{rule.place(r.Name), err}
 		}
 	}
-	slices.SortFunc(builder.files, func(a, b File) int { return strings.Compare(a.Path, b.Path) })
+	sorting.Sort(builder.files, func(a, b File) int { return strings.Compare(a.Path, b.Path) })
 	r.Files = builder.files
 	r.digests = builder.digests
 	r.sources = sources
@@ -94,7 +96,7 @@ func (b *fileBuilder) add(rule FileRule, copied []CopiedFile) error {
 	}
 	byName := func(a, b CopiedFile) int { return cmp.Compare(a.Name, b.Name) }
 	hash := sha256.New()
-	for _, original := range slices.SortedFunc(slices.Values(copied), byName) {
+	for _, original := range sorting.Sorted(slices.Values(copied), byName) {
 		data, err := b.finalData(rule, original)
 		if err != nil {
 			return err

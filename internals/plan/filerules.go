@@ -11,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/pebble/pebble/internals/account"
+	"github.com/pebble/pebble/internals/sorting"
 )
 
 // This file takes the entries of a service's "files" from the form in which they are written to FileRules.
@@ -79,14 +80,15 @@ func (r *reporter) validateFiles(at place, entries map[string]*FileEntry) {
 	}
 }
 
-// withoutRemovedFiles returns s without the entries of "files" and "env-from" that a layer removed.
-func (s *Service) withoutRemovedFiles() *Service {
-	if len(s.Files) == 0 && len(s.EnvFrom) == 0 {
+// withoutRemovedEntries returns s without the entries of "files", "env-from" and "proxy" that a layer removed.
+func (s *Service) withoutRemovedEntries() *Service {
+	if len(s.Files)+len(s.EnvFrom)+len(s.Proxy) == 0 {
 		return s
 	}
 	done := *s
 	done.Files = withoutZeros(s.Files)
 	done.EnvFrom = withoutZeros(s.EnvFrom)
+	done.Proxy = withoutZeros(s.Proxy)
 	return &done
 }
 
@@ -116,7 +118,7 @@ func (r *resolver) resolveFileRules(s *Service, c *Config) {
 			c.Files = append(c.Files, rule)
 		}
 	}
-	slices.SortFunc(c.Files, func(a, b FileRule) int { return strings.Compare(a.Path, b.Path) })
+	sorting.Sort(c.Files, func(a, b FileRule) int { return strings.Compare(a.Path, b.Path) })
 	r.resolveFileScope(c)
 	r.checkContents(s, c)
 }

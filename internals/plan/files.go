@@ -32,7 +32,22 @@ func (f File) Input() string { return filesPrefix + f.Entry }
 
 // SameFiles reports whether two revisions put the same files in place. A nil revision has no files.
 func (r *Revision) SameFiles(other *Revision) bool {
-	return slices.Equal(r.fileDigests(), other.fileDigests())
+	if !slices.Equal(r.fileDigests(), other.fileDigests()) {
+		return false
+	}
+	if len(r.fileDigests()) == 0 {
+		return true
+	}
+	// Files that name a private port differ from one process to the next.
+	return r.filesArePrivate == other.filesArePrivate && r.filePorts() == other.filePorts()
+}
+
+// filePorts returns the private ports that the revision's files name, or nil.
+func (r *Revision) filePorts() *PrivatePorts {
+	if r.filesArePrivate {
+		return r.privatePorts
+	}
+	return nil
 }
 
 func (r *Revision) fileDigests() Pairs {

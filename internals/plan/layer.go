@@ -181,6 +181,10 @@ type Service struct {
 	EnvFrom map[string]string `yaml:"env-from,omitempty"`
 	// Files is keyed by the path as written. A nil value removes an entry that a lower layer declared.
 	Files map[string]*FileEntry `yaml:"files,omitempty"`
+
+	// Proxy is keyed by the port's name. A nil value removes an entry that a lower layer declared.
+	Proxy        map[string]*ProxyEntry `yaml:"proxy,omitempty"`
+	DrainTimeout *time.Duration         `yaml:"drain-timeout,omitempty"`
 }
 
 // scheduled reports whether s, which may be nil, has a schedule.
@@ -213,6 +217,7 @@ type Update struct {
 	Order     UpdateOrder    `yaml:"order,omitempty"`
 	OnFailure UpdateAction   `yaml:"on-failure,omitempty"`
 	Monitor   *time.Duration `yaml:"monitor,omitempty"`
+	MaxErrors Percent        `yaml:"max-errors,omitempty"`
 }
 
 // UpdateOrder says when the old process is stopped.

@@ -3,7 +3,6 @@ package plan
 import (
 	"fmt"
 	"maps"
-	"net"
 	"net/netip"
 	"path/filepath"
 	"slices"
@@ -79,13 +78,13 @@ func (s *Service) socketFor(item string) (Socket, error) {
 	}
 }
 
-// checkHeldSockets refuses a TCP check or a "ready.port" that connects to a port under "listen". The daemon
-// holds such a port open, so the kernel accepts the connection even while no process runs. It also refuses
-// two services that listen on one path.
+// checkHeldSockets refuses a TCP check or a "ready.port" that connects to a port under "listen", or to a public
+// port. The daemon holds such a port open, so the kernel accepts the connection even while no process runs. It also
+// refuses two services that listen on one path.
 func (r *resolver) checkHeldSockets() {
 	var listeners []string
 	for name, config := range r.plan.Configs {
-		if len(config.Listen) > 0 {
+		if len(config.HeldSockets()) > 0 {
 			listeners = append(listeners, name)
 		}
 	}
@@ -96,7 +95,7 @@ func (r *resolver) checkHeldSockets() {
 	held := make(map[int][]declaration)
 	paths := make(map[string]string)
 	for _, name := range listeners {
-		for _, socket := range r.plan.Configs[name].Listen {
+		for _, socket := range r.plan.Configs[name].HeldSockets() {
 			if socket.Path == "" {
 				held[socket.Port.First] = append(held[socket.Port.First], declaration{name, socket.Name, &socket.Port})
 			} else if other, taken := paths[socket.Path]; taken {
@@ -108,12 +107,16 @@ func (r *resolver) checkHeldSockets() {
 	}
 	refuse := func(at place, port Port, instead string) {
 		for _, h := range held[port.First] {
-			// A wildcard overlaps every host, but does not receive a connection that goes to another machine.
-			reachesUs := isLocal(port.Host) || !h.AnyHost()
-			if h.Overlaps(port) && reachesUs {
-				r.fault(at, `would prove nothing: port %d is under "listen" of service %q, `+
-					`so the daemon holds it open even while no process runs; use %s`,
-					port.First, h.service, instead)
+			const fault = `would prove nothing: port %d is under %q of service %q, ` +
+				`so the daemon holds it open even while no process runs; use %s`
+			switch {
+			case !receives(*h.Port, port):
+			case r.plan.Services[h.service].Proxy[h.name] != nil:
+				private := fmt.Sprintf(`${ports.%s}, which is the private port in that service's "ready" and `+
+					"in a check that it names", h.name)
+				r.fault(at, fault, port.First, "proxy", h.service, private)
+			default:
+				r.fault(at, fault, port.First, "listen", h.service, instead)
 			}
 		}
 	}
@@ -123,9 +126,7 @@ func (r *resolver) checkHeldSockets() {
 		}
 	}
 	for name, probe := range r.plan.CheckConfigs {
-		if host, number, err := net.SplitHostPort(probe.Endpoint); err == nil && probe.Kind == TCPProbe {
-			port := portNumber(number)
-			target := Port{Host: host, First: port, Last: port, Protocol: TCP}
+		if target, connects := probe.target(); connects && probe.Kind == TCPProbe && probe.private == nil {
 			refuse(place{checks, name, "tcp.port"}, target, "an HTTP or exec check")
 		}
 	}

@@ -60,13 +60,25 @@ func mergeInto(dst, src reflect.Value) {
 			dst.Set(reflect.MakeMapWithSize(dst.Type(), src.Len()))
 		}
 		for key, value := range src.Seq2() {
-			dst.SetMapIndex(key, value)
+			dst.SetMapIndex(key, mergeMapValues(dst.MapIndex(key), value))
 		}
 	case src.Kind() == reflect.Slice && !dst.IsNil():
 		dst.Set(mergeLists(dst, src))
 	default:
 		dst.Set(src)
 	}
+}
+
+// mergeMapValues returns the value that a map has for a key after a merge. lower is the zero Value if the map had none.
+// Only the entries of "proxy" are merged field by field, so that a layer can change one setting of a port.
+func mergeMapValues(lower, upper reflect.Value) reflect.Value {
+	if upper.Type() != reflect.TypeFor[*ProxyEntry]() || upper.IsNil() || !lower.IsValid() || lower.IsNil() {
+		return upper
+	}
+	merged := reflect.New(upper.Type().Elem())
+	mergeInto(merged.Elem(), lower.Elem())
+	mergeInto(merged.Elem(), upper.Elem())
+	return merged
 }
 
 // mergeLists appends upper to lower, without duplicates. It keeps the first occurrence of each item. In

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 )
@@ -33,6 +34,21 @@ func (p *Plan) ResolveCheck(name string, entry *Check, owners []string, running 
 		return nil
 	}
 	return config
+}
+
+// ReadyCheckOf returns the check by which a process of a revision shows that it is ready, as that revision defines it.
+// It returns nil if the definition refers to something that no longer exists.
+func (p *Plan) ReadyCheckOf(revision *Revision, name string) *CheckConfig {
+	entry := revision.Check(name).Entry
+	if entry == nil {
+		return nil
+	}
+	return p.ResolveCheck(name, entry, []string{revision.Name}, func(service string) *Config {
+		if service == revision.Name {
+			return revision.Config
+		}
+		return nil
+	})
 }
 
 // resolveApart resolves a service's entry and checks, which need not be the plan's. The plan supplies only
@@ -81,8 +97,9 @@ func (p *Plan) Repoint(old *Revision, running Running) *Revision {
 // StopCommandFor returns a service's present stop command, with the ports and variables of the process that it
 // is to stop. With those of the plan, it could reach that process's replacement instead.
 func (p *Plan) StopCommandFor(present *Config, process *Revision) []string {
+	own := process.FilledStopCommand()
 	if present == process.Config {
-		return process.StopCommand
+		return own
 	}
 	entry := *process.entry
 	entry.StopCommand = present.entry.StopCommand
@@ -92,19 +109,25 @@ func (p *Plan) StopCommandFor(present *Config, process *Revision) []string {
 	others.Services = maps.Clone(p.Services)
 	delete(others.Services, present.Name)
 	config, err := others.resolveApart(present.Name, &entry, nil, func(string) *Config { return nil })
-	if err == nil && config.template == nil {
-		return config.StopCommand
-	}
 	if err == nil {
-		if _, launch, faults := config.fill(process.fromFiles); len(faults) == 0 {
-			return launch.StopCommand
+		if words, isExpanded := cmp.Or(config.private, config).stopCommandWith(process.fromFiles); isExpanded {
+			return newFiller(config.privateRefs(), process.privatePorts).words(words)
 		}
 	}
 	// The command needs a port or a variable that the process lacks. A stop must go ahead in any case.
-	if process.StopCommand != nil {
-		return process.StopCommand
+	if own != nil {
+		return own
 	}
 	return present.StopCommand
+}
+
+// stopCommandWith expands the stop command with the variables of the env files, and reports whether it could.
+func (c *Config) stopCommandWith(fromFiles map[string]string) (words []string, isExpanded bool) {
+	if c.template == nil {
+		return c.StopCommand, true
+	}
+	_, launch, faults := c.fill(fromFiles)
+	return launch.StopCommand, len(faults) == 0
 }
 
 // portAsRun returns what a reference to a declared port means to the entry that is being resolved.

@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"gopkg.in/yaml.v3"
+
+	"github.com/pebble/pebble/internals/sorting"
 )
 
 // This file parses the named ports that services declare, and refuses declarations that overlap.
@@ -33,6 +35,8 @@ type Port struct {
 
 	// written is the declaration as the layer has it, with any variables unexpanded.
 	written string
+	// placeholder is set only on a reference to a private port, whose number is not known yet.
+	placeholder string
 }
 
 func (p *Port) fromYAML(node *yaml.Node) (err error) {
@@ -103,6 +107,9 @@ func portNumber(text string) int {
 // Numbers returns the port or the range, such as "4443" or "10000-10100". This is what ${ports.NAME} expands
 // to.
 func (p Port) Numbers() string {
+	if p.placeholder != "" {
+		return p.placeholder
+	}
 	if p.First == p.Last {
 		return strconv.Itoa(p.First)
 	}
@@ -186,7 +193,7 @@ func (r *resolver) checkOverlaps() {
 	all := slices.DeleteFunc(r.plan.declarations(), func(d declaration) bool {
 		return r.plan.Services[d.service].isIPv6Half(d.name)
 	})
-	slices.SortFunc(all, func(a, b declaration) int {
+	sorting.Sort(all, func(a, b declaration) int {
 		return cmp.Or(cmp.Compare(a.First, b.First), cmp.Compare(a.service, b.service), cmp.Compare(a.name, b.name))
 	})
 	// Go through the declarations by their first port. For each protocol and host, furthest has the

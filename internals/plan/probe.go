@@ -53,6 +53,9 @@ type CheckConfig struct {
 	Entry *Check
 	// Uses has the sorted names of the services whose ports or context the definition refers to.
 	Uses []string
+
+	// private is nil unless the definition refers to a private port. The other fields then have the public one.
+	private *privateProbe
 }
 
 // Command is the program that an exec probe runs, with its user and environment.
@@ -83,6 +86,13 @@ func (p *CheckConfig) SameAs(other *CheckConfig) bool {
 // owners are the services that name the check, in which a reference such as ${ports.http} is looked up first.
 func (r *resolver) resolveCheck(name string, c *Check, owners []string) *CheckConfig {
 	r.resolving = ""
+	p := r.resolveProbe(name, c, owners)
+	p.private = r.resolvePrivateProbe(name, c, owners)
+	return p
+}
+
+// resolveProbe is the part of resolveCheck that is done for the public ports, and again for any private ones.
+func (r *resolver) resolveProbe(name string, c *Check, owners []string) *CheckConfig {
 	at := place{section: checks, name: name}
 	p := &CheckConfig{
 		Name:        name,
@@ -136,7 +146,7 @@ func urlEndpoint(text string) string {
 	if u.Port() == "" && u.Scheme == "https" {
 		port = 443
 	}
-	return endpoint(cmp.Or(u.Hostname(), defaultHost), port)
+	return endpoint(cmp.Or(u.Hostname(), defaultHost), strconv.Itoa(port))
 }
 
 // resolveTCP returns the "HOST:PORT" that a TCP check connects to.
@@ -149,12 +159,10 @@ func (r *resolver) resolveTCP(at place, c *TCPCheck, owners []string) string {
 	if port.Protocol == UDP {
 		r.fault(at.child("port"), "refers to the UDP port %s, which a TCP check cannot reach", port)
 	}
-	return endpoint(cmp.Or(c.Host, port.DialHost()), port.First)
+	return endpoint(cmp.Or(c.Host, port.DialHost()), port.Numbers())
 }
 
-func endpoint(host string, port int) string {
-	return net.JoinHostPort(strings.ToLower(host), strconv.Itoa(port))
-}
+func endpoint(host, port string) string { return net.JoinHostPort(strings.ToLower(host), port) }
 
 // resolveExec resolves an exec check. With "service-context", the check inherits that service's environment,
 // user and working directory.

@@ -3,11 +3,12 @@ package plan
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
 	"gopkg.in/yaml.v3"
+
+	"github.com/pebble/pebble/internals/sorting"
 )
 
 // This file resolves references to named ports: ${ports.NAME} and ${ports.SERVICE.NAME}. Its functions take
@@ -78,6 +79,7 @@ func (r *resolver) findPort(at place, reference string, owners []string) (Port, 
 			}
 		}
 	}
+	mayBePrivate := r.wantsPrivate && len(found) > 0 && !qualified
 	if len(found) == 0 && !qualified {
 		found = r.portsNamed(name)
 	}
@@ -86,10 +88,14 @@ func (r *resolver) findPort(at place, reference string, owners []string) (Port, 
 		r.fault(at, "refers to ${ports.%s}, which no service declares; note that ops drops \"ports\" "+
 			"from a layer given as a dict, so a charm must send a YAML string", abridge(reference))
 	case 1:
-		return r.portAsRun(found[0]), true
+		port := r.portAsRun(found[0])
+		if mayBePrivate {
+			port = r.asPrivate(found[0], port)
+		}
+		return port, true
 	default:
 		if !r.errs.full() {
-			slices.SortFunc(found, func(a, b declaration) int { return cmp.Compare(a.service, b.service) })
+			sorting.Sort(found, func(a, b declaration) int { return cmp.Compare(a.service, b.service) })
 			r.fault(at, "refers to ${ports.%s}, which services %q and %q both declare; write ${ports.SERVICE.%[1]s}",
 				name, found[0].service, found[1].service)
 		}

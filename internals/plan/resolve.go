@@ -25,6 +25,9 @@ type resolver struct {
 	// whose ports or context that entry has referred to so far.
 	resolving string
 	uses      []string
+	// wantsPrivate makes a reference to a private port a placeholder. privateRefs has those that have been made.
+	wantsPrivate bool
+	privateRefs  []privateRef
 }
 
 // resolve fills in p's bindings (which services name each check), configs and start order from its merged
@@ -52,6 +55,7 @@ func resolve(p, old *Plan) error {
 	r.finishConfigs()
 
 	r.checkHeldSockets()
+	r.checkProxies()
 	r.checkDeclaredPaths()
 	r.resolveOrder()
 	for name, target := range p.LogTargets {

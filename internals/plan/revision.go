@@ -30,6 +30,9 @@ const checkPrefix = "check."
 // limitsPrefix begins the name of each input that is a resource limit.
 const limitsPrefix = "limits."
 
+// proxyInput is the name of the input that has all of a service's "proxy".
+const proxyInput = "proxy"
+
 // Contents is what was read from a service's env files, watched paths and sources.
 type Contents struct {
 	// Env has the variables of all the service's env files, and over them those of "env-from".
@@ -64,6 +67,12 @@ type Revision struct {
 	digests Pairs
 	// sources has the unexpanded contents that Files was made from.
 	sources map[string][]CopiedFile
+
+	// private is nil unless the service has "proxy". It is then the same revision with placeholders for the private
+	// ports. filesArePrivate means that a declared file has one, and privatePorts is what At was given.
+	private         *Revision
+	filesArePrivate bool
+	privatePorts    *PrivatePorts
 }
 
 // inputGroup holds the inputs of one kind. The name of each input is prefix followed by its key. An input
@@ -88,7 +97,7 @@ func (c *Config) With(files Contents) *Revision {
 	} else if len(files.Env) > 0 {
 		r.Environment = union(union(c.Env, files.Env), c.ownEnv)
 	}
-	r.Err = cmp.Or(r.Err, r.buildFiles(files.Sources))
+	r.Err = cmp.Or(r.Err, r.buildFiles(files.Sources), r.addPrivate())
 	if len(c.deferred) > 0 {
 		r.Err = c.deferred[0]
 	}
@@ -158,6 +167,7 @@ func (r *Revision) inputs() []inputGroup {
 		single("listen", len(r.Listen) > 0, encodeSockets(r.Listen)),
 		single("listen-nonblocking", r.Nonblocking, "true"),
 		{"ports.", PairsOf(ports)},
+		single(proxyInput, len(r.Proxies) > 0, encodeProxies(r.Proxies)),
 		single("stop-mode", r.StopMode == StopTree || r.StopMode == StopLeader, string(r.StopMode)),
 		single("umask", r.Umask != nil, strconv.Itoa(orDefault(r.Umask, 0))),
 		single("user", !r.Account.IsZero(), encodeAccount(r.Account)),
@@ -250,6 +260,9 @@ func (c Changes) Undoable() bool {
 func (c Changes) HasLimits() bool {
 	return slices.ContainsFunc(c, func(input string) bool { return strings.HasPrefix(input, limitsPrefix) })
 }
+
+// HasProxy reports whether "proxy" is among the changes.
+func (c Changes) HasProxy() bool { return slices.Contains(c, proxyInput) }
 
 // Declared returns the changes that are to declared files.
 func (c Changes) Declared() Changes {

@@ -91,6 +91,8 @@ var serviceKeys = map[string]struct{ value, changes string }{
 	"on-check-failure":   {"{other: restart, tcp: restart-once}", "check.other"},
 	"listen-nonblocking": {"true", "listen-nonblocking"},
 	"listen":             {"[/run/web.sock]", "listen"},
+	"proxy":              {"{http: {mode: http, to: 81}}, ports: {http: 8080}", "ports.http, proxy"},
+	"drain-timeout":      {"1m", live},
 	"watch-restart":      {"[/etc/web]", "watch./etc/web"},
 	"update":             {"{order: start-first, on-failure: rollback, monitor: 5s}", live},
 	"reload-command":     {"test", live},

@@ -59,7 +59,13 @@ func ParseCheck(name string, text []byte) (*Check, error) {
 // Fingerprint identifies a revision together with what a trial judges it by, in a way that outlives the daemon.
 func (r *Revision) Fingerprint() string {
 	sum := sha256.New()
-	fmt.Fprint(sum, r.Hash, r.Ready, r.Update)
+	// Fingerprints are saved, so this text must not change. A newer key is added only where it is set.
+	ready, update := r.Ready, r.Update
+	fmt.Fprintf(sum, "%s{%d %v %s %v} {%s %t %v}",
+		r.Hash, ready.Kind, ready.Wait, ready.Check, ready.Port, update.Order, update.Rollback, update.Monitor)
+	if ready.Delay != 0 || update.LimitsErrors {
+		fmt.Fprint(sum, ready.Delay, update.LimitsErrors, update.MaxErrors)
+	}
 	for _, check := range r.Checks {
 		// The error can be ignored, as a check that was parsed can always be printed.
 		text, _ := yaml.Marshal(check.Entry)

@@ -61,6 +61,7 @@ func (r *resolver) resolveConfig(name string, s *Service) *Config {
 	}
 	r.resolveProcess(at, s, c)
 	r.resolveListen(at.child("listen"), s, c)
+	r.resolveProxies(at.child("proxy"), s, c)
 	r.resolveFiles(s, c)
 	r.resolveRestarts(at, s, c)
 	r.resolveUpdate(at, s, c)
@@ -72,6 +73,7 @@ func (r *resolver) resolveConfig(name string, s *Service) *Config {
 		r.fault(at.child("cron"), `cannot stand beside "every" (changing one for the other takes "override: replace")`)
 	}
 	c.usesPortsOf = r.takeUses()
+	r.resolvePrivate(at, s, c)
 	return c
 }
 
@@ -80,7 +82,11 @@ func (r *resolver) resolveConfig(name string, s *Service) *Config {
 func (r *resolver) resolveSimple(at place, s *Service, c *Config) {
 	c.OnSuccess = cmp.Or(s.OnSuccess, Restart)
 	c.OnFailure = cmp.Or(s.OnFailure, Restart)
-	c.Ready = r.resolveReady(at.child("ready"), s.Ready)
+	if len(s.Proxy) > 0 {
+		c.Ready = r.resolveProxiedReady(at.child("ready"), orDefault(s.Ready, Ready{}))
+	} else {
+		c.Ready = r.resolveReady(at.child("ready"), s.Ready)
+	}
 	refuseJobKey := func(key string, isSet bool) {
 		if isSet {
 			r.fault(at.child(key), `needs "type: oneshot"`)
@@ -144,6 +150,22 @@ func (r *resolver) resolveProcess(at place, s *Service, c *Config) {
 	if s.Command == "" {
 		r.fault(at, `needs a "command"`)
 	}
+	r.resolveLaunch(at, s, c)
+	r.resolveContext(s, c)
+	r.resolveGroups(s, c)
+	if s.Workload != "" && s.Account != (ServiceAccount{}) {
+		r.fault(at.child("workload"), "sets the user and group, so the service cannot set them too")
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Limits)) {
+		// The only value that fails to parse here is the empty one, with which a layer removes a limit.
+		if soft, hard, err := s.Limits[name].parse(); err == nil {
+			c.Limits = append(c.Limits, Limit{name, resources[name], soft, hard})
+		}
+	}
+}
+
+// resolveLaunch resolves the commands and the working directory of a service.
+func (r *resolver) resolveLaunch(at place, s *Service, c *Config) {
 	self := []string{c.Name}
 	// The error can be ignored, as the command was validated when its layer was parsed.
 	fixed, defaults, _ := splitCommand(s.Command)
@@ -156,17 +178,6 @@ func (r *resolver) resolveProcess(at place, s *Service, c *Config) {
 	}
 	if s.expands() {
 		c.WorkingDir = r.expand(at.child("working-dir"), s.WorkingDir, self)
-	}
-	r.resolveContext(s, c)
-	r.resolveGroups(s, c)
-	if s.Workload != "" && s.Account != (ServiceAccount{}) {
-		r.fault(at.child("workload"), "sets the user and group, so the service cannot set them too")
-	}
-	for _, name := range slices.Sorted(maps.Keys(s.Limits)) {
-		// The only value that fails to parse here is the empty one, with which a layer removes a limit.
-		if soft, hard, err := s.Limits[name].parse(); err == nil {
-			c.Limits = append(c.Limits, Limit{name, resources[name], soft, hard})
-		}
 	}
 }
 
@@ -225,12 +236,15 @@ func (r *resolver) resolveUpdate(at place, s *Service, c *Config) {
 	if c.Job && c.Update.MayRunOldConfig() {
 		r.fault(at.child("update"), "does not apply to a oneshot, which has no old process to keep")
 	}
+	r.resolveMaxErrors(at.child("update.max-errors"), update.MaxErrors, c)
 	if c.Update.Order != StartFirst {
 		return
 	}
-	if c.Ready.Kind == ReadyByCheck || c.Ready.Kind == ReadyByPort {
-		r.fault(at.child("ready"),
-			`cannot be a check or a port under "start-first", as the old process could answer; use notify or delay`)
+	// Whether a proxied service's check probes a private port is for checkReadyCheck to find out.
+	isUnproxiedCheck := c.Ready.Kind == ReadyByCheck && len(c.Proxies) == 0
+	if isUnproxiedCheck || c.Ready.Kind == ReadyByPort {
+		r.fault(at.child("ready"), `cannot be a check or a port under "start-first", as the old process could answer; `+
+			`use notify or delay, or a port that is under "proxy"`)
 	}
 	if slices.ContainsFunc(c.deferred, func(fault *keyError) bool { return fault.at.key == "listen" }) {
 		// An item of "listen" could not be expanded. It may name any port, so the ports cannot be checked.
@@ -238,9 +252,9 @@ func (r *resolver) resolveUpdate(at place, s *Service, c *Config) {
 	}
 	for name := range s.Ports {
 		isHeld := func(socket Socket) bool { return socket.Path == "" && socket.Name == name }
-		if !slices.Contains(s.Listen, name) && !slices.ContainsFunc(c.Listen, isHeld) {
+		if !slices.Contains(s.Listen, name) && !slices.ContainsFunc(c.HeldSockets(), isHeld) {
 			r.fault(at.child("ports").child(name),
-				`must be under "listen" for "start-first", as two processes cannot both bind it`)
+				`must be under "listen" or "proxy" for "start-first", as two processes cannot both bind it`)
 		}
 	}
 }

@@ -70,6 +70,7 @@ func (r *reporter) validateService(at place, s *Service) {
 	r.validateStart(at, s)
 	r.validateEnd(at, s)
 	r.validateUpdate(at, s)
+	r.validateProxy(at, s)
 	r.validateFiles(at.child("files"), s.Files)
 	r.validateEnvFrom(at.child("env-from"), s.EnvFrom)
 }

@@ -111,6 +111,10 @@ func (r *reporter) warnOfService(at place, s *Service, p *Plan) {
 	r.warnOfUnexpandedFiles(at.child("files"), s)
 	r.warnOfSchedule(at, s, config)
 	r.warnOfShortTrial(config, p)
+	if s.DrainTimeout != nil && len(s.Proxy) == 0 {
+		r.fault(at.child("drain-timeout"),
+			`has no effect without "proxy"; "kill-delay" is the time after the stop signal`)
+	}
 	for _, name := range slices.Sorted(maps.Keys(s.OnCheckFailure)) {
 		if p.Checks[name] == nil {
 			r.fault(at.child("on-check-failure"), "names check %q, which the plan does not have", name)
@@ -128,7 +132,10 @@ func (r *reporter) warnOfStopCommand(at place, s *Service, config *Config) {
 	if s.StopCommand == "" || config.Update.Order != StartFirst {
 		return
 	}
-	if strings.Contains(s.StopCommand, "$MAINPID") || strings.Contains(s.StopCommand, "${MAINPID}") {
+	// A private port belongs to one process, as a pid does.
+	namesPrivatePort := config.private != nil && !slices.Equal(config.private.StopCommand, config.StopCommand)
+	namesPid := strings.Contains(s.StopCommand, "$MAINPID") || strings.Contains(s.StopCommand, "${MAINPID}")
+	if namesPid || namesPrivatePort {
 		return
 	}
 	r.fault(at.child("stop-command"), `has no $MAINPID, so under "start-first" it may stop the new process `+

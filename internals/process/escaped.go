@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pebble/pebble/internals/proc"
+	"github.com/pebble/pebble/internals/sorting"
 )
 
 // This file finds escaped processes. Under ScopeGroup, a descendant that calls setsid leaves the process group, so it
@@ -32,7 +33,7 @@ func Escaped(marks ...Mark) map[Mark][]proc.Stat {
 		found[mark] = append(found[mark], st)
 	}
 	for _, list := range found {
-		slices.SortFunc(list, byStart)
+		sorting.Sort(list, byStart)
 	}
 	return found
 }

@@ -26,7 +26,7 @@ func (s Spec) checkScope() error {
 	switch {
 	case proc.Foreign():
 		obstacle = errors.New("find descendants in /proc, which is not mounted for this PID namespace")
-	case mayBeAnotherUser && hidesOtherUsers():
+	case mayBeAnotherUser && HidesOtherUsers():
 		obstacle = errors.New("find descendants in /proc, which is mounted with hidepid, " +
 			"so the daemon needs CAP_SYS_PTRACE or the group in that mount's gid option")
 	default:
@@ -38,8 +38,8 @@ func (s Spec) checkScope() error {
 	return nil
 }
 
-// hidesOtherUsers reports whether /proc hides the processes of other users from the daemon.
-func hidesOtherUsers() bool {
+// HidesOtherUsers reports whether /proc hides the processes of other users from the daemon.
+func HidesOtherUsers() bool {
 	if account.Capable(unix.CAP_SYS_PTRACE) {
 		return false
 	}

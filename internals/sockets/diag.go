@@ -13,6 +13,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/pebble/pebble/internals/sorting"
 )
 
 // These constants and types are those of linux/inet_diag.h and linux/unix_diag.h.
@@ -113,7 +115,7 @@ func sampleTCP(fd int) (queueSample, error) {
 			waiting = append(waiting, connection{id, idleTime(attribute(reply[size:], inetDiagInfo))})
 		}
 	})
-	slices.SortFunc(waiting, func(a, b connection) int { return cmp.Compare(b.age, a.age) })
+	sorting.Sort(waiting, func(a, b connection) int { return cmp.Compare(b.age, a.age) })
 
 	// For a listening socket, the kernel reports the length of the queue in the Unacked field.
 	sample := queueSample{length: max(int(listener.Unacked), len(waiting))}

@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"net"
 	"net/netip"
+	"os"
 
 	"golang.org/x/sys/unix"
 
@@ -55,6 +57,23 @@ func (s *Held) SetNonblocking(nonblocking bool) {
 		// This fails only for a bad descriptor.
 		_ = unix.SetNonblock(s.fd, nonblocking)
 	}
+}
+
+// Listener returns a copy of a TCP socket, from which the daemon itself can accept. Closing the copy leaves the socket
+// held. Go's poller needs O_NONBLOCK, so no process that has been passed the socket may be serving it.
+func (s *Held) Listener() (*net.TCPListener, error) {
+	s.SetNonblocking(true)
+	fd, err := unix.FcntlInt(uintptr(s.fd), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, &Error{Address: s.Address(), Err: err}
+	}
+	file := os.NewFile(uintptr(fd), s.Address())
+	defer file.Close()
+	listener, err := net.FileListener(file)
+	if err != nil {
+		return nil, &Error{Address: s.Address(), Err: err}
+	}
+	return listener.(*net.TCPListener), nil
 }
 
 func (s *Held) isTCP() bool { return s.spec.Path == "" && s.spec.Port.Protocol != plan.UDP }

@@ -1,9 +1,9 @@
 // Package sockets holds listening sockets open for services, so that clients wait in the socket's
 // queue while one process is replaced by the next.
 //
-// The sockets are kept as raw descriptors. This package never accepts from them, shuts them down or
-// gives them to Go's poller, because a socket's state, including O_NONBLOCK, is shared with the
-// processes that serve it.
+// The sockets are kept as raw descriptors. This package never accepts from them or shuts them down,
+// because a socket's state, including O_NONBLOCK, is shared with the processes that serve it. For the
+// same reason, only a socket that the daemon serves itself is given to Go's poller.
 package sockets
 
 import (

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+
+	"github.com/pebble/pebble/internals/sorting"
 )
 
 // queue holds the newest unwritten value of each key.
@@ -45,7 +47,7 @@ func (q *queue) add(rec Record) {
 // The caller must call written or failed afterwards.
 func (q *queue) take(extra []Record) []Record {
 	recs := make([]Record, 0, len(q.waiting))
-	for _, entry := range slices.SortedFunc(maps.Values(q.waiting), func(a, b queued) int {
+	for _, entry := range sorting.Sorted(maps.Values(q.waiting), func(a, b queued) int {
 		return cmp.Compare(a.order, b.order)
 	}) {
 		recs = append(recs, entry.Record)

@@ -2,6 +2,7 @@ package supervise
 
 import (
 	"iter"
+	"slices"
 	"time"
 
 	"github.com/pebble/pebble/internals/plan"
@@ -19,20 +20,59 @@ const pardonTime = 10 * time.Second
 func (c *Core) excuseFor(p *proc, how failure) cause {
 	s := p.service
 	switch {
-	case how.cause.kind == aborted:
+	case how.cause.kind == aborted, how.cause.kind == tooManyErrors:
+		// Errors have been weighed against the requirements already.
+	case how.cause.kind == portTaken:
+		// A revision that names another "to" has chosen that port itself.
+		isFixed := func(proxy plan.Proxy) bool { return proxy.To == how.cause.port }
+		if !slices.ContainsFunc(p.revision.Proxies, isFixed) || !p.changesOnTrial().HasProxy() {
+			return cause{kind: notItsPort}
+		}
 	case process.IsShortage(how.err):
 		// A revision that lowers its own limits may have caused the shortage itself.
 		if !p.changesOnTrial().HasLimits() {
 			return cause{kind: shortage}
 		}
 	case how.err == nil && s.config.Update.Rollback:
-		for required := range related(s, predecessorsOf) {
-			if required.interruptedAt.After(p.loadedAt) || required.isUnavailable() {
+		for required := range s.requirementsInterruptedSince(p.loadedAt) {
+			if c.canExcuse(required, p.revision) {
 				return cause{kind: requirementFailed, name: required.name}
 			}
 		}
 	}
 	return cause{}
+}
+
+// canExcuse reports whether the failure of a requirement excuses a revision. One that the last good revision does
+// without is part of the change, and may be what is bad about it. So it excuses each revision only once.
+func (c *Core) canExcuse(required *service, revision *plan.Revision) bool {
+	s := c.services[revision.Name]
+	return s.excusedHash != revision.Hash || c.lastGoodRequires(s, required)
+}
+
+func (c *Core) lastGoodRequires(s, required *service) bool {
+	return s.lastGood == nil || slices.Contains(c.plan.Required(s.lastGood.Requires), required.name)
+}
+
+// noteExcuse records that a revision has been excused.
+func (c *Core) noteExcuse(s *service, revision *plan.Revision, excuse cause) {
+	if excuse.kind == requirementFailed && !c.lastGoodRequires(s, c.services[excuse.name]) {
+		s.excusedHash = revision.Hash
+	}
+}
+
+// requirementsInterruptedSince yields the required services that have not served throughout since a time.
+func (s *service) requirementsInterruptedSince(since time.Time) iter.Seq[*service] {
+	return func(yield func(*service) bool) {
+		for required := range related(s, predecessorsOf) {
+			p := required.serving()
+			hasComeBack := p != nil && p.readyAt.After(since) && !p.tookOver && !required.interruptedAt.IsZero()
+			wasInterrupted := required.interruptedAt.After(since) || hasComeBack || required.isUnavailable()
+			if wasInterrupted && !yield(required) {
+				return
+			}
+		}
+	}
 }
 
 // isUnavailable reports whether a server that others require is not serving now.
@@ -67,6 +107,7 @@ func related(s *service, edgesOf func(*service) []edge) iter.Seq[*service] {
 func (c *Core) retryExcused(p *proc, how failure, excuse cause) {
 	s := p.service
 	err := errExcused(errNewProcess(p, how, p.awaited()), excuse)
+	c.noteExcuse(s, p.revision, excuse)
 	c.sayExcused(s, err)
 	c.endStartTasks(s, errCannotStart(err))
 	switch {
@@ -93,19 +134,26 @@ func (c *Core) mayBePardoned(r *rejection) bool {
 // pardonDependants lifts the recent rejections of the services that require one which has just failed.
 func (c *Core) pardonDependants(failed *service) {
 	for s := range related(failed, successorsOf) {
-		if !c.mayBePardoned(s.rejected) {
+		if !c.mayBePardoned(s.rejected) || !c.canExcuse(failed, s.rejected.revision) {
 			continue
 		}
 		c.pardon(s, cause{kind: requirementFailed, name: failed.name})
 	}
 }
 
-// markOutdatedRequirement finds a required service that does not run its wanted revision, and marks it so that its
-// update will call for retryDependants. It returns that service's name, or "".
-func (s *service) markOutdatedRequirement() string {
-	for required := range related(s, predecessorsOf) {
-		if p := required.serving(); p != nil && required.wanted != nil && p.revision.Hash != required.wanted.Hash {
-			required.wasFoundOutdated = true
+// markOutdatedRequirement finds a required service whose update could cure a process that has failed, and marks it so
+// that the update will call for retryDependants. That is one which does not run its wanted revision, or which has
+// failed too. It returns that service's name, or "".
+func (p *proc) markOutdatedRequirement() string {
+	for required := range related(p.service, predecessorsOf) {
+		if q := required.serving(); q != nil && required.wanted != nil && q.revision.Hash != required.wanted.Hash {
+			required.outdatedHash = q.revision.Hash
+			return required.name
+		}
+	}
+	for required := range p.service.requirementsInterruptedSince(p.loadedAt) {
+		if last := required.lastRevision(); last != nil {
+			required.outdatedHash = last.Hash
 			return required.name
 		}
 	}
@@ -115,11 +163,11 @@ func (s *service) markOutdatedRequirement() string {
 // retryDependants is called when a service is ready with its wanted revision. It lifts the rejection of each revision
 // that failed beside an older one.
 func (c *Core) retryDependants(updated *service) {
-	if !updated.wasFoundOutdated {
-		// This spares a long chain of services a search at each start.
+	if updated.outdatedHash == "" || updated.outdatedHash == updated.wanted.Hash {
+		// This also spares a long chain of services a search at each start.
 		return
 	}
-	updated.wasFoundOutdated = false
+	updated.outdatedHash = ""
 	for s := range related(updated, successorsOf) {
 		if r := s.rejected; r != nil && r.outdatedRequirement == updated.name {
 			c.pardon(s, cause{kind: requirementUpdated, name: updated.name})
@@ -130,6 +178,7 @@ func (c *Core) retryDependants(updated *service) {
 // pardon lifts a service's rejection, and has the revision tried again soon.
 func (c *Core) pardon(s *service, excuse cause) {
 	err := errExcused(s.rejected.err, excuse)
+	c.noteExcuse(s, s.rejected.revision, excuse)
 	c.sayExcused(s, err)
 	s.forgetRejection()
 	c.retryUpdateLater(s, err)

@@ -16,6 +16,8 @@ type cause struct {
 	exit    death
 	// limit is the job-timeout that has passed.
 	limit time.Duration
+	// port is the private port that another program has taken.
+	port int
 	// detail is text from outside the core: a check's account of its failure, or what ended the daemon.
 	detail string
 	// conciseDetail replaces detail in the status and on a terminal, unless it is empty.
@@ -51,6 +53,8 @@ const (
 	checkFailed
 	processExited
 	socketLost
+	portTaken
+	tooManyErrors
 	remainsOfProcess
 	notReadyInTime
 	jobTimedOut
@@ -60,6 +64,7 @@ const (
 	predecessorFailed
 
 	shortage
+	notItsPort
 	requirementFailed
 	requirementUpdated
 )
@@ -86,13 +91,18 @@ func (c cause) class() CauseClass {
 		return ByConfig
 	case requiredBy, requirementReplaced, predecessorFailed:
 		return ByDependency
-	case socketLost:
+	case socketLost, tooManyErrors:
 		return ByCheck
-	case processExited, rolledBack, notReadyInTime:
+	case processExited, rolledBack, notReadyInTime, portTaken:
 		return ByExit
 	default:
 		return ByRequest
 	}
+}
+
+// isFailure reports whether the cause is that a process, which may have been serving, does not work.
+func (c cause) isFailure() bool {
+	return c.kind == checkFailed || c.kind == socketLost || c.kind == tooManyErrors || c.kind == rolledBack
 }
 
 // check returns the name of the check that is the cause, or "".

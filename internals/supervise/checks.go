@@ -22,7 +22,7 @@ func (in CheckFailed) apply(c *Core) {
 	case plan.Restart, plan.RestartOnce:
 		// A failure is ignored if the process that was probed has been replaced, or is about to be.
 		if s.restartable() && !s.removed && s.latest.wasProbedBy(in) {
-			c.answerFailedCheck(s.latest, why)
+			c.answerFailure(s.latest, why)
 			c.touch(s)
 		}
 	case plan.Ignore, plan.FailureShutdown:
@@ -60,8 +60,8 @@ func (s *service) restartable() bool {
 	return s.latest == s.serving() || failedForGood
 }
 
-// answerFailedCheck restarts a service, rolls it back or gives up on it.
-func (c *Core) answerFailedCheck(p *proc, why cause) {
+// answerFailure restarts a service whose process has failed a check or its requests, rolls it back or gives up on it.
+func (c *Core) answerFailure(p *proc, why cause) {
 	s := p.service
 	switch {
 	case s.outcome.kind == failed:

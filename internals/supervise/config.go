@@ -65,7 +65,13 @@ func (c *Core) noteLastChange(changed []*service, old *plan.Plan) {
 }
 
 func newService(config *plan.Config) *service {
-	return &service{name: config.Name, config: config, current: client.ServiceInactive, view: EmptyView(config.Name)}
+	return &service{
+		name:    config.Name,
+		config:  config,
+		current: client.ServiceInactive,
+		view:    EmptyView(config.Name),
+		route:   Route{Service: config.Name},
+	}
 }
 
 // adoptConfig gives a service its new config, and applies the keys that need no restart. A nil config means that the
@@ -88,6 +94,10 @@ func (c *Core) adoptConfig(s *service, config *plan.Config) {
 		c.adoptReadiness(s)
 	}
 	s.adoptChecks(old)
+	if p := s.replacement(); p != nil && p.phase == starting && p.ready.Kind == plan.ReadyByCheck {
+		// The check may have been corrected, and the polling of a replacement has its own copy of the definition.
+		c.pollReadiness(p)
+	}
 	if s.rejected.wasJudgedDifferently(old, config) {
 		s.forgetRejection()
 	}
@@ -132,7 +142,7 @@ func (s *service) adoptChecks(old *plan.Config) {
 // new process could meet the new "ready", as with a notify socket or another port.
 func (c *Core) adoptReadiness(s *service) {
 	p, ready := s.newest(), s.config.Ready
-	if p == nil || !s.config.SamePorts(p.revision.Config) {
+	if p == nil || !s.config.SamePorts(p.revision.Config) || !slices.Equal(s.config.Proxies, p.revision.Proxies) {
 		return
 	}
 	if ready.Kind == plan.ReadyByNotify && p.ready.Kind != plan.ReadyByNotify {
@@ -151,7 +161,7 @@ func (c *Core) adoptReadiness(s *service) {
 		p.awaitedFrom = c.now
 		p.overdue = false
 		p.readinessErr = nil
-		c.emit(PollReadiness{p.id, ready})
+		c.pollReadiness(p)
 	}
 }
 

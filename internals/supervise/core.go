@@ -154,6 +154,7 @@ func (c *Core) report(s *service) {
 		return
 	}
 	s.readings = nil
+	c.keepRoute(s)
 	c.judgeTasks(s)
 	c.keepSockets(s)
 	c.keepFiles(s)

@@ -215,12 +215,12 @@ func (x *replanInput) orderFor(config *plan.Config, s *service) plan.UpdateOrder
 	bindsItself := func(socket plan.Socket) bool {
 		declared := slices.Collect(maps.Values(old.revision.Ports))
 		overlaps := func(port *plan.Port) bool { return port.Overlaps(socket.Port) }
-		return !listensOn(old.revision.Config, socket) && slices.ContainsFunc(declared, overlaps)
+		return !holds(old.revision.Config, socket) && slices.ContainsFunc(declared, overlaps)
 	}
 	switch order := config.Update.Order; {
 	case order == plan.StopFirst, old.phase != ready, s.handsOverPort(x.plan):
 		return plan.StopFirst
-	case slices.ContainsFunc(config.Listen, bindsItself):
+	case slices.ContainsFunc(config.HeldSockets(), bindsItself):
 		return plan.JobsFirst
 	default:
 		return order

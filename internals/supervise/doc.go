@@ -22,7 +22,10 @@
 // A fact is something that has happened to a process, such as an exit. It changes that process's phase (process.go),
 // and may lead to an outcome, a retry or a rejection, but never to a new goal. The serving process is the oldest one
 // that is live, which means spawning, starting or ready. Under "start-first" a second live process is its replacement.
-// A process that has been told to stop is draining.
+// A process that has been told to stop is ending.
+//
+// The route of a service with "proxy" is the process that gets its traffic, which is the serving one while that is
+// ready (traffic.go). A process that has had traffic drains before it is signalled: it is left to finish its work.
 //
 // An outcome is how a service came to rest with its goal still up, such as a job that is done. It bars a start
 // until a request, a check or a schedule clears it. A retry is the backoff before an automatic restart (retry.go).
@@ -49,8 +52,9 @@
 //  4. If the replan also runs a job that web requires, the update is at stageParked until the job is done.
 //  5. At stageOverlapping, the files are read once more, and spawn emits a Spawn. The update is over, and the new
 //     process is the replacement. Its trial has begun.
-//  6. Probed says that the replacement is ready. Once it has lived a second, handOver signals the old process,
-//     which drains. The View is now about the new process, so the checks switch to the new revision's definitions.
+//  6. Probed says that the replacement is ready. Once it has lived a second, handOver stops the old process.
+//     Any route moves, and the old process drains. The View is now about the new process, so the checks switch to
+//     the new revision's definitions.
 //  7. If the new process lasts for "update.monitor", endTrialTime makes its revision the last good one.
 //  8. If it exits or trips a check before then, failNewProcess rejects the revision, unless excuseFor finds that
 //     the fault lay elsewhere. Then nextRevision picks the fallback for this start, and for each later one.
@@ -67,6 +71,7 @@
 //     on until something else has started. So there is no deadlock.
 //   - A gate is judged in the step that spawns or signals, on files that were read for that step.
 //   - A service has one live process, or two while a start-first update replaces one.
+//   - Traffic goes only to a process that is ready, and has not been signalled.
 //   - A process loads its own revision's files, and no others are written until it is ready.
 //   - A check never ends a process that passes the check of its own revision.
 //   - Every deadline follows from recorded times and the current plan.

@@ -62,12 +62,28 @@ type (
 		Process  ProcessID
 		Revision *plan.Revision
 	}
-	// PollReadiness polls a process's readiness in place of any earlier way. A Ready that
-	// is neither a check nor a port only ends the polling. Probed answers it.
+	// PollReadiness polls a process's readiness in place of any earlier way. The zero Ready
+	// only ends the polling, and so does one that needs none. Probed answers it.
 	PollReadiness struct {
 		Process ProcessID
 		Ready   plan.Readiness
+		// Check is the definition to probe by. It is nil if the one that is in force will do.
+		Check *plan.CheckConfig
 	}
+	// Route says where the clients of a service's proxied ports go from now on. It must take effect before any later
+	// effect does.
+	Route struct {
+		Service string
+		// To is 0 while no process is ready.
+		To ProcessID
+		// ClientsWait is false if no process is to come, so that a client which finds none is turned away at once.
+		ClientsWait bool
+		// ErrorCount, unless it is 0, asks for ErrorsSeen after each error of the process. Each new number begins a
+		// new count.
+		ErrorCount uint64
+	}
+	// Drain waits for the open work of a process that gets no more traffic. Drained answers it.
+	Drain struct{ Process ProcessID }
 	// Signal asks a process's group to end. Signal 0 sends nothing, and only says that the
 	// group is expected to end. SignalRefused answers it, if the kernel refuses.
 	Signal struct {
@@ -173,6 +189,8 @@ func (FindPorts) isEffect()     {}
 func (KeepSockets) isEffect()   {}
 func (Spawn) isEffect()         {}
 func (PollReadiness) isEffect() {}
+func (Route) isEffect()         {}
+func (Drain) isEffect()         {}
 func (Signal) isEffect()        {}
 func (KillEscaped) isEffect()   {}
 

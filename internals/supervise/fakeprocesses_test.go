@@ -240,7 +240,9 @@ func (w *world) exit(p *fakeProcess, how process.Exit) {
 	w.tracef("> process %d of %s %s", p.id, p.service.name, how)
 	p.leader = false
 	p.exit = how
-	if !p.signalled {
+	// A stop with "stop-signal: none" only waits for a job, so an exit with code 0 is that job's own result.
+	hasFinishedAnyway := p.config.Job && p.config.StopSignal == 0 && how.Code == 0
+	if !p.signalled || hasFinishedAnyway {
 		p.service.exitedCleanly = how.Code == 0
 	}
 	if p.config.Job && how.Code == 0 && p.config.Creates != "" {

@@ -9,6 +9,7 @@ import (
 	"github.com/pebble/pebble/internals/checkrules"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
+	"github.com/pebble/pebble/internals/proxy"
 )
 
 // Input is a request, or a fact about the world. Each one's apply method is in the
@@ -114,7 +115,9 @@ type (
 		Pid     int
 		// Mark is the number by which the process's descendants can be recognised.
 		Mark process.Mark
-		Err  error
+		// PrivatePorts is nil unless the revision has "proxy".
+		PrivatePorts *plan.PrivatePorts
+		Err          error
 	}
 	// Stalled says that a spawn is slow, as when one of its paths hangs, and that other
 	// spawns no longer wait for it. It may come after Spawned, and then means nothing.
@@ -187,6 +190,35 @@ type (
 	EscapedKilled struct {
 		Service string
 		Count   int
+	}
+)
+
+// These inputs are about the traffic of services with "proxy".
+type (
+	// Drained answers Drain.
+	Drained struct{ Process ProcessID }
+	// WorkCut says what a process still had open when it was first asked to end, if it had anything.
+	WorkCut struct {
+		Process               ProcessID
+		Requests, Connections int
+	}
+	// PortTaken says that another program listens on a private port of a process that has not been ready yet.
+	PortTaken struct {
+		Process ProcessID
+		Port    int
+	}
+	// ErrorsSeen gives the state of the count that a Route has asked for.
+	ErrorsSeen struct {
+		Process         ProcessID
+		ErrorCount      uint64
+		Replies, Errors int
+		// OldShare is the recent share of errors of the last process that served while not on trial, from 0 to 1.
+		OldShare float64
+	}
+	// ClientsShed says that a proxied port has turned clients away.
+	ClientsShed struct {
+		Service, Port string
+		Why           proxy.Trouble
 	}
 )
 

@@ -99,13 +99,18 @@ func (in PortsFound) apply(c *Core) {
 }
 
 // handsOverPort reports whether a plan gives a declared port of a service's process to another service. That process
-// cannot serve on during its update, as the update might be waiting for the other service to start.
+// cannot serve on during its update, as the update might be waiting for the other service to start. The same goes for
+// a socket that passes between the process and the proxy, as the two would take each other's clients.
 func (s *service) handsOverPort(to *plan.Plan) bool {
 	p, config := s.serving(), to.Configs[s.name]
-	if p == nil || config == nil || p.revision.SameAddresses(config) {
+	switch {
+	case p == nil, config == nil:
 		return false
-	}
-	if config.Update.Order == plan.StopFirst && len(config.Requires) == 0 {
+	case !p.revision.UsesSocketsAlike(config):
+		return true
+	case p.revision.SameAddresses(config):
+		return false
+	case config.Update.Order == plan.StopFirst && len(config.Requires) == 0:
 		// Such a process never serves on, so the search can be skipped.
 		return false
 	}

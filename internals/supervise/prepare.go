@@ -148,8 +148,12 @@ func (c *Core) preflight(s *service, wanted *plan.Revision) bool {
 		c.failPreflight(s, wanted, errKeepsChanging)
 		return true
 	}
+	if s.update != nil && s.update.own == reload && s.newest() != nil {
+		// The process keeps its private ports. Any other preflight gets ports of its own.
+		wanted = s.newest().withOwnPorts(wanted)
+	}
 	effect := Preflight{ID: c.beginWork(s, preflighting, wanted), Revision: wanted}
-	if len(wanted.Listen) > 0 {
+	if len(wanted.HeldSockets()) > 0 {
 		effect.Leaving = []string{s.name}
 		for _, other := range c.vacating {
 			effect.Leaving = append(effect.Leaving, other.name)

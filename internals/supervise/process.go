@@ -74,9 +74,18 @@ type proc struct {
 	// tookOver means that the process was ready before the one that it replaced was told to stop.
 	tookOver bool
 
-	// stoppedBy is why the process was told to stop, and signalledAt is when it was last signalled.
-	stoppedBy   cause
-	signalledAt time.Time
+	// hadTraffic means that the proxy has been told to send clients to the process.
+	hadTraffic bool
+	errorCount errorCount
+
+	// stoppedBy is why the process was told to stop, at stopBeganAt. signalledAt is when it was last signalled.
+	stoppedBy                cause
+	stopBeganAt, signalledAt time.Time
+	// draining means that the process gets no more traffic, and is left alone until its open work has ended.
+	draining bool
+	// drainedFor is how long the process had drained when its time was up, or nil. cut is what it still had open.
+	drainedFor *time.Duration
+	cut        WorkCut
 	// superseded means that the process was told to stop because its replacement had taken over.
 	superseded bool
 	// blocksStart means that the process holds something that the next one needs, so the two cannot overlap.
@@ -86,10 +95,10 @@ type proc struct {
 	inStopCommand, emptied bool
 	// stopCommand is the command by which the process was last asked to stop, or nil.
 	stopCommand []string
+	// stopCommandResult is how that command ended, if it has.
+	stopCommandResult CommandResult
 	// stopCommandHung means that the command was still running at kill-delay.
 	stopCommandHung bool
-	// stopCommandNeverRan means that the command could not be started.
-	stopCommandNeverRan bool
 	// outlasted is the kill-delay within which the process failed to stop, or nil.
 	outlasted *time.Duration
 	// refusal is why the kernel would not deliver the last signal, or nil.
@@ -109,7 +118,7 @@ const (
 	ready
 	// lingering means that the leader has ended without being asked to, and others of its group remain.
 	lingering
-	// stopping means that the process has had its stop-command or its stop signal.
+	// stopping has up to three steps: the drain, the stop-command and the stop signal.
 	stopping
 	// killed means that the process has had SIGKILL.
 	killed
@@ -133,6 +142,7 @@ const (
 	passedProbe fact = iota
 	leaderExited
 	groupEmptied
+	workEnded
 	stopCommandEnded
 	signalRefused
 	timeUp
@@ -161,11 +171,17 @@ func (c *Core) answer(p *proc, f fact) {
 	case on{lingering, groupEmptied}:
 		c.drop(p)
 
+	case on{stopping, workEnded}:
+		c.endDrain(p)
 	case on{stopping, stopCommandEnded}:
 		c.sendStopSignal(p)
 	case on{stopping, timeUp}:
-		c.endKillDelay(p)
+		c.endStopTime(p)
 	case on{stopping, leaderExited}, on{killed, leaderExited}, on{unkillable, leaderExited}:
+		// What a leader leaves behind in the middle of a drain is not left to finish.
+		if p.service.lastExit.groupAlive {
+			c.endDrain(p)
+		}
 		if p.stoppedBy.kind == jobTimedOut {
 			c.takeExitAction(p)
 		} else if p.wasLeftToFinish() {
@@ -198,6 +214,8 @@ func (p *proc) deadline() time.Time {
 		return p.startedAt.Add(plan.OkayDelay)
 	case p.phase == ready && !p.proven && len(p.awaitedChecks) == 0:
 		return p.trialFrom.Add(config.Update.Monitor)
+	case p.phase == stopping && p.draining:
+		return p.drainEndsAt()
 	case p.phase == stopping && p.stopCommandHung:
 		return p.signalledAt.Add(signalGrace)
 	case p.phase == stopping:
@@ -250,6 +268,10 @@ func (in Spawned) apply(c *Core) {
 	p.pid = in.Pid
 	p.mainPid = in.Pid
 	p.mark = in.Mark
+	if s.files.inPlace.SameFiles(p.revision) {
+		s.files.inPlace = p.revision.At(in.PrivatePorts)
+	}
+	p.revision = p.revision.At(in.PrivatePorts)
 	p.generation = s.starts
 	p.startedAt = c.now
 	p.awaitedFrom = c.now
@@ -259,8 +281,22 @@ func (in Spawned) apply(c *Core) {
 	s.schedule.skipped = 0
 	s.auto.noteLoad(c.now)
 	c.emit(GroupChanged{Config: p.revision.Config, Group: p.pid})
-	c.emit(PollReadiness{p.id, p.ready})
+	c.pollReadiness(p)
 	c.sayStarted(p)
+}
+
+func (c *Core) pollReadiness(p *proc) {
+	effect := PollReadiness{Process: p.id, Ready: p.ready}
+	if p == p.service.replacement() && p.ready.Kind == plan.ReadyByCheck {
+		// The definition in force is that of the old process, until the new one takes over.
+		effect.Check = c.plan.ReadyCheckOf(p.revision, p.ready.Check)
+	}
+	c.emit(effect)
+}
+
+// withOwnPorts returns a revision as the process would have it, with the private ports that it was given.
+func (p *proc) withOwnPorts(revision *plan.Revision) *plan.Revision {
+	return revision.At(p.revision.PrivatePorts())
 }
 
 func (in Stalled) apply(c *Core) {

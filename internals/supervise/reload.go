@@ -16,7 +16,7 @@ func (c *Core) reload(p *proc, wanted *plan.Revision) {
 		// A signal is sent once. A service that answers it by rewriting its files would get it for ever.
 		u.own = leave
 	}
-	c.runReload(p, wanted, reloading)
+	c.runReload(p, p.withOwnPorts(wanted), reloading)
 }
 
 func (c *Core) runReload(p *proc, revision *plan.Revision, kind workKind) {

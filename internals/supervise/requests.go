@@ -153,6 +153,7 @@ func (BarStarts) apply(c *Core) {
 		c.failReading(c.requests[id], ErrShuttingDown)
 	}
 	for _, s := range slices.SortedFunc(maps.Values(c.services), byName) {
+		s.closingAt = earliest(s.closingAt, c.now)
 		if s.update != nil {
 			c.failUpdate(s, errCannotStart(ErrShuttingDown))
 		}

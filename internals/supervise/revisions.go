@@ -17,6 +17,8 @@ type revisions struct {
 	standing standing
 	// rejected is nil unless a revision has failed.
 	rejected *rejection
+	// excusedHash is the hash of the last revision that was excused for a requirement which lastGood does without.
+	excusedHash string
 	// admittedHash is the hash of the last revision that was spawned as the wanted one.
 	admittedHash string
 
@@ -56,11 +58,13 @@ type rejection struct {
 	ready *plan.Readiness
 	// check is the check by which the revision failed, if any.
 	check string
-	// outdatedRequirement names a required service that did not run its wanted revision at the time, or is "". The
+	// outdatedRequirement names a required service whose next revision may cure the failure, or is "". The
 	// rejected revision may have been made for that one, as when both get a new password.
 	outdatedRequirement string
 	// aborted means that a person turned the revision back, so the daemon must never try it again by itself.
 	aborted bool
+	// byErrors means that the revision has failed real requests. It gets no turn, as that would fail more.
+	byErrors bool
 }
 
 type rejectionKind uint8

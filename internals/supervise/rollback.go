@@ -56,10 +56,11 @@ func (c *Core) beginTrial(p *proc) {
 	s := p.service
 	if s.wanted != nil && s.wanted.Hash == p.revision.Hash && s.wanted.Ready == p.ready && !p.isFallback {
 		// The process may have had its "ready" corrected while it was starting.
-		p.revision = s.wanted
+		p.revision = p.withOwnPorts(s.wanted)
 	}
 	p.awaitedChecks = nil
 	p.trialFrom = c.now
+	p.errorCount.startOver(c.now)
 	p.proven = !s.config.Update.Rollback
 	servesWithNoTrial := p.proven && p != s.replacement()
 	if servesWithNoTrial {
@@ -153,9 +154,10 @@ func (c *Core) newRejection(p *proc, how failure) *rejection {
 		process:    p,
 		check:      how.cause.check(),
 		aborted:    how.cause.kind == aborted,
+		byErrors:   how.cause.kind == tooManyErrors,
 	}
 	if !r.aborted {
-		r.outdatedRequirement = p.service.markOutdatedRequirement()
+		r.outdatedRequirement = p.markOutdatedRequirement()
 	}
 	if how.cause.kind == notReadyInTime {
 		r.check = p.ready.Check
@@ -203,7 +205,7 @@ func (c *Core) undoReload(p *proc, how failure) {
 	c.sayRolledBack(s, r)
 	c.noteInterruption(p, how.cause.kind != aborted)
 	// Watched files are not ours to restore, so the process will find them as they are now.
-	p.revision = s.lastGood.WithWatched(p.revision)
+	p.revision = p.withOwnPorts(s.lastGood.WithWatched(p.revision))
 	p.isFallback = true
 	p.owesReload = true
 	// The preflight of a further change must not hold this up. It runs again afterwards.

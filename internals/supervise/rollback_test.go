@@ -387,7 +387,8 @@ func (*rollbackSuite) TestAFixThatWorksSoFarIsABetterWayBackThanAFirstRevisionTh
 
 func (*rollbackSuite) TestTheNextDaemonStartsWhatOnlyTheLastGoodRevisionRequires(c *C) {
 	for _, startup := range []string{"disabled", "enabled"} {
-		services := "a: " + notifies + "startup: " + startup + "\nb: requires: [a], " + rollsBack + "environment: {V: old}"
+		services := "a: " + notifies + "startup: " + startup +
+			"\nb: requires: [a], " + rollsBack + "environment: {V: old}"
 		play(c, services, func(w scenario) {
 			w.deploy("b: " + rollsBack + "environment: {V: new, DEFECT: crashes}")
 			w.restartDaemon()
@@ -430,5 +431,36 @@ func (*rollbackSuite) TestARequirementsFailureAlsoExcusesARevisionThatWasTakingT
 		w.crash("a")
 		w.pass(20 * time.Second)
 		c.Check(w.version("b"), Equals, "new")
+	})
+}
+
+func (*rollbackSuite) TestANewRequirementThatKeepsFailingIsPartOfTheBadChange(c *C) {
+	const backend = "a: startup: disabled, " + notifies
+	play(c, "b: "+rollsBack+"environment: {V: old}", func(w scenario) {
+		w.define(backend + "environment: {V: one}\nb: requires: [a], " + rollsBack + "environment: {V: new}")
+		w.replan()
+		for range 2 {
+			w.until("the new revision runs", func() bool { return w.version("b") == "new" })
+			w.crash("a")
+			w.crash("b")
+		}
+		c.Check(w.version("b"), Equals, "old")
+		w.version("a")
+		w.crash("a")
+		w.staysUp("b")
+
+		w.deploy(backend + "environment: {V: mended}")
+		c.Check(w.version("b"), Equals, "new")
+	})
+}
+
+func (*rollbackSuite) TestTheStatusSaysWhenTheFilesOfAFailedStartHaveCome(c *C) {
+	play(c, "a: startup: disabled, env-files: [/secret]\nb: "+notifies, func(w scenario) {
+		w.write("a", brokenContents)
+		w.outcome(w.request(client.ServiceActionStart, "a"))
+		c.Check(w.reasons(), Matches, ".*the file is broken.*")
+		w.write("a", "")
+		w.pass(time.Second)
+		c.Check(w.reasons(), Matches, ".*they can be read now")
 	})
 }

@@ -15,7 +15,8 @@ type SavedRejection struct {
 	// Fingerprint identifies the revision that failed.
 	Fingerprint string
 	Reason      string
-	Aborted     bool
+	// Aborted means that the revision gets no turn, for whichever reason.
+	Aborted bool
 	// Check and OutdatedRequirement are as in rejection.
 	Check               string
 	OutdatedRequirement string
@@ -92,7 +93,8 @@ func (c *Core) restore(s *service) bool {
 			outdatedRequirement: saved.Rejection.OutdatedRequirement,
 		}
 		if required := c.services[s.rejected.outdatedRequirement]; required != nil {
-			required.wasFoundOutdated = true
+			// Which revision that service ran was not saved, so whichever it starts with counts as an update.
+			required.outdatedHash = "unknown"
 		}
 	}
 	// The saved rejection may have lapsed, so the record is written again.
@@ -130,7 +132,7 @@ func (c *Core) save(s *service) {
 		effect.Rejection = SavedRejection{
 			Fingerprint:         rejected.revision.Fingerprint(),
 			Reason:              rejected.concise().err.Error(),
-			Aborted:             rejected.aborted,
+			Aborted:             !rejected.mayHaveTurn(),
 			Check:               rejected.check,
 			OutdatedRequirement: rejected.outdatedRequirement,
 		}

@@ -310,3 +310,28 @@ func (*scenarioSuite) TestTheStatusSaysThatASkippingJobHasTimedOut(c *C) {
 		c.Check(w.reasons(), Matches, ".*an earlier one is stopping: it ran past its job-timeout.*")
 	})
 }
+
+func (*scenarioSuite) TestAJobThatFinishesWhileItsRequirementWaitsToRestartIsNotRunAgain(c *C) {
+	const job = "b: type: oneshot, startup: disabled, requires: [a], stop-signal: none, kill-delay: 5s, "
+	play(c, "a: environment: {V: old}\n"+job+"environment: {MANNER: endless}", func(w scenario) {
+		w.request(client.ServiceActionStart, "b")
+		w.version("b")
+		run := w.service("b").live()
+		w.define("a: environment: {V: new}")
+		change := w.replan()
+		w.until("the job is being stopped", func() bool { return run.signalled })
+		w.exit(run, process.Exit{})
+		c.Check(w.outcome(change), Equals, "done")
+		c.Check(w.inCore("b").starts, Equals, uint64(1))
+	})
+}
+
+func (*scenarioSuite) TestAJobThatFailsWhileItIsLeftToFinishHasFailed(c *C) {
+	play(c, "a: type: oneshot, stop-signal: none, kill-delay: 5s, environment: {MANNER: endless}", func(w scenario) {
+		run := w.service("a").live()
+		w.request(client.ServiceActionStop, "a")
+		w.exit(run, process.Exit{Code: 4})
+		c.Check(w.inCore("a").hasFailed(w.now), Equals, true)
+		c.Check(w.reasons(), Matches, "exited with code 4.*")
+	})
+}

@@ -53,8 +53,10 @@ type service struct {
 	succeededAt time.Time
 	// interruptedAt is when the service last stopped serving properly. See noteInterruption.
 	interruptedAt time.Time
-	// wasFoundOutdated means that a service which requires this one was rolled back while this one was stale.
-	wasFoundOutdated bool
+	// closingAt is when the daemon began to shut down, or the zero time.
+	closingAt time.Time
+	// outdatedHash is the hash of the revision beside which a service that requires this one was rolled back, or "".
+	outdatedHash string
 	// changedLast means that the latest change to the layers gave the service a new config.
 	changedLast bool
 	suspects    suspects
@@ -71,6 +73,7 @@ type service struct {
 	unready bool
 	// sockets has the addresses that are held for the service.
 	sockets []string
+	route   Route
 	view    View
 	// current is the status that clients see, and since is when it last changed.
 	current  client.ServiceStatus

@@ -20,8 +20,8 @@ func (c *Core) keepSockets(s *service) {
 		if config == nil {
 			return
 		}
-		for _, socket := range config.Listen {
-			if onlyIn == nil || listensOn(onlyIn, socket) {
+		for _, socket := range config.HeldSockets() {
+			if onlyIn == nil || holds(onlyIn, socket) {
 				keep = append(keep, socket.Address())
 			}
 		}
@@ -56,13 +56,18 @@ func (c *Core) keepSockets(s *service) {
 	}
 }
 
-// sharesSocket reports whether two configs have a held socket in common.
+// sharesSocket reports whether two configs are passed the same held socket.
 func sharesSocket(a, b *plan.Config) bool {
-	return slices.ContainsFunc(a.Listen, func(socket plan.Socket) bool { return listensOn(b, socket) })
+	return slices.ContainsFunc(a.Listen, func(socket plan.Socket) bool { return hasAddress(b.Listen, socket) })
 }
 
-func listensOn(config *plan.Config, socket plan.Socket) bool {
-	return slices.ContainsFunc(config.Listen, func(own plan.Socket) bool { return own.Address() == socket.Address() })
+// holds reports whether the daemon holds a socket for a config, under "listen" or "proxy".
+func holds(config *plan.Config, socket plan.Socket) bool {
+	return hasAddress(config.HeldSockets(), socket)
+}
+
+func hasAddress(sockets []plan.Socket, socket plan.Socket) bool {
+	return slices.ContainsFunc(sockets, func(own plan.Socket) bool { return own.Address() == socket.Address() })
 }
 
 // A process that has lost a socket is restarted. Its replacement, if it has one, is stopped

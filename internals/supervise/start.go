@@ -115,6 +115,8 @@ func (c *Core) skipJob(s *service, how outcome) {
 
 // spawn is the one way to a new process.
 func (c *Core) spawn(s *service, revision *plan.Revision, how nextStart) {
+	// A revision that has run before still has the private ports of that process.
+	revision = revision.At(nil)
 	p := &proc{
 		id:         ProcessID(c.newID()),
 		service:    s,
@@ -129,7 +131,7 @@ func (c *Core) spawn(s *service, revision *plan.Revision, how nextStart) {
 	}
 	// The check by which an old revision was ready may have been removed from the plan since.
 	if p.ready.Kind == plan.ReadyByCheck && revision.Check(p.ready.Check).Entry == nil {
-		p.ready = plan.Readiness{Kind: plan.ReadyBySurviving, Wait: plan.OkayDelay}
+		p.ready = revision.DefaultReady()
 	}
 	p.startedBy.changed = nil
 	if last := s.lastRevision(); last != nil && s.starts > 0 && last.Hash != revision.Hash {

@@ -45,19 +45,38 @@ func (c *Core) callOffStalledSpawn(s *service) {
 	}
 }
 
-// terminate asks a process's group to end. It runs the stop-command first, if there is one, and then sends the stop
-// signal.
+// terminate begins the stop of a process. It takes the traffic away, and lets the process drain if it has had any.
 func (c *Core) terminate(p *proc, why cause) {
-	c.noteInterruption(p, why.kind == checkFailed || why.kind == socketLost)
+	c.noteInterruption(p, why.kind == checkFailed || why.kind == socketLost || why.kind == tooManyErrors)
 	c.leaveStart(p, stopping)
 	p.stoppedBy = why
+	p.stopBeganAt = c.now
+	c.keepRoute(p.service)
+	p.draining = p.mustDrain()
+	if p.draining {
+		c.emit(Drain{p.id})
+	} else {
+		c.askToEnd(p)
+	}
+	c.sayStopping(p)
+}
+
+// endDrain goes on with the stop of a process, if that is draining.
+func (c *Core) endDrain(p *proc) {
+	if p.draining {
+		p.draining = false
+		c.askToEnd(p)
+	}
+}
+
+// askToEnd runs a process's stop-command, if there is one, and then sends its group the stop signal.
+func (c *Core) askToEnd(p *proc) {
 	p.signalledAt = c.now
 	if config := p.service.config; config.StopCommand != nil && p.leader {
 		c.runStopCommand(p, c.plan.StopCommandFor(config, p.revision))
 	} else {
 		c.sendStopSignal(p)
 	}
-	c.sayStopping(p)
 }
 
 func (c *Core) runStopCommand(p *proc, argv []string) {
@@ -79,24 +98,26 @@ func (in StopCommandEnded) apply(c *Core) {
 	}
 	// The plan's command may have been written for the new config, as with a port that is spelled out. The command
 	// that the process was started with may still work.
-	own := p.revision.StopCommand
+	own := p.revision.FilledStopCommand()
 	if in.Command.failed() && p.leader && own != nil && !slices.Equal(own, p.stopCommand) {
 		c.sayTriesOwnStopCommand(p, in.Command)
 		c.runStopCommand(p, own)
 		return
 	}
 	p.inStopCommand = false
-	p.stopCommandNeverRan = in.Command.Err != nil
+	p.stopCommandResult = in.Command
 	c.sayStopCommandEnded(p, in.Command)
 	c.answer(p, stopCommandEnded)
 }
+
+func (p *proc) stopCommandNeverRan() bool { return p.stopCommandResult.Err != nil }
 
 func (c *Core) sendStopSignal(p *proc) {
 	if c.finishStop(p) {
 		return
 	}
 	signal := p.service.config.StopSignal
-	mayNotHaveBeenAsked := p.stopCommandNeverRan || p.stopCommandHung
+	mayNotHaveBeenAsked := p.stopCommandNeverRan() || p.stopCommandHung
 	if signal == 0 && (p.stoppedBy.kind == remainsOfProcess || mayNotHaveBeenAsked) {
 		// "stop-signal: none" leaves the stop to the main process. That has gone, or may never have been asked, so
 		// nothing but SIGKILL would end the group.
@@ -114,11 +135,31 @@ func (p *proc) wasLeftToFinish() bool {
 func (c *Core) noteFinishedRun(p *proc) {
 	s := p.service
 	c.sayFinishedDuringStop(s.lastExit)
+	result := outcome{kind: failed, exit: s.lastExit}
 	if s.lastExit.clean() {
 		s.succeededAt = c.now
+		result = outcome{kind: jobDone, revision: p.revision}
+	}
+	switch {
+	case s.config.Schedule != nil && result.done():
 		s.schedule.failure = outcome{}
+	case s.config.Schedule != nil:
+		s.schedule.failure = result
+	case !s.goal.up && !c.closing:
+		s.outcome = result
+	case s.awaitsStart() && result.done():
+		// The job was to be run again, as after the restart of a requirement, but that is now needless.
+		s.next.done = p.revision
+	}
+}
+
+// endStopTime answers the end of the time for the present step of a stop.
+func (c *Core) endStopTime(p *proc) {
+	if p.draining {
+		p.drainedFor = new(p.drainEndsAt().Sub(p.stopBeganAt))
+		c.endDrain(p)
 	} else {
-		s.schedule.failure = outcome{kind: failed, exit: s.lastExit}
+		c.endKillDelay(p)
 	}
 }
 

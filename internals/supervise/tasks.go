@@ -218,8 +218,12 @@ func (c *Core) judgeStop(t *task) {
 	var targets []*proc
 	for _, p := range s.processes {
 		// An update does not wait for a process that an earlier update left draining.
-		wasAlreadyDraining := t.replaces && !p.live() && p.signalledAt.Before(t.created) && s.mayStartBeside(p)
-		if uint64(p.id) < uint64(t.id) && !wasAlreadyDraining {
+		wasAlreadyEnding := !p.live() && p.stopBeganAt.Before(t.created) && s.mayStartBeside(p)
+		// Nor does it wait for one whose traffic has moved, as the drain may outlast the patience of a client.
+		hasBeenRelieved := p.superseded && p.hadTraffic
+		isLeftToEnd := wasAlreadyEnding || hasBeenRelieved
+		needsNoWait := t.replaces && isLeftToEnd
+		if uint64(p.id) < uint64(t.id) && !needsNoWait {
 			targets = append(targets, p)
 		}
 	}

@@ -17,8 +17,10 @@ const maxTimeoutDoublings = 6
 // mayRetryRejected reports whether the wanted revision was rolled back, and could have another turn.
 func (s *service) mayRetryRejected() bool {
 	r := s.rejected
-	return s.config.Update.Rollback && r.is(wasRolledBack) && r.isOf(s.wanted) && !r.aborted
+	return s.config.Update.Rollback && r.is(wasRolledBack) && r.isOf(s.wanted) && r.mayHaveTurn()
 }
+
+func (r *rejection) mayHaveTurn() bool { return !r.aborted && !r.byErrors }
 
 // countFallbackFailure is called when a service fails with nothing older to go back to. If it was rolled back, and
 // the fallback has failed often enough or is hopeless, the next start goes to the rejected revision.

@@ -60,6 +60,7 @@ func (s *service) deriveView() View {
 		v.OwnConfig = p.revision.Config
 	}
 	v.Generation = p.generation
+	v.PrivatePorts = p.revision.PrivatePorts()
 	v.StartedAt = p.startedAt
 	v.RestartedBy = p.startedBy.check()
 	v.Deliberate = p.deliberate

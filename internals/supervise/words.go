@@ -91,8 +91,12 @@ func (c cause) String() string {
 		return fmt.Sprintf("it requires %q, which is being replaced", c.name)
 	case requirementStopped:
 		return fmt.Sprintf("stop requested for %q, which it requires", c.name)
-	case checkFailed:
+	case checkFailed, tooManyErrors:
 		return c.detail
+	case portTaken:
+		return fmt.Sprintf("another program listens on its private port %d", c.port)
+	case notItsPort:
+		return "that is no fault of its config"
 	case processExited:
 		return c.exit.String()
 	case socketLost:
@@ -217,6 +221,8 @@ func (p *proc) awaitedWith(word func(error) string) string {
 		text = fmt.Sprintf("waiting for port %s to open", ready.Port)
 	case plan.ReadyByNotify:
 		text = "waiting for READY=1 on its notify socket"
+	case plan.ReadyByProxy:
+		text = "waiting for its private ports to accept"
 	case plan.ReadyByExit:
 		text = "waiting for it to finish"
 	case plan.ReadyByDelay, plan.ReadyBySurviving:

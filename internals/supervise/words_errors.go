@@ -146,7 +146,7 @@ func errNewProcess(p *proc, how failure, awaited string) error {
 		return fmt.Errorf("the new process cannot start: %w", how.err)
 	case how.cause.kind == notReadyInTime:
 		return fmt.Errorf("the new process was not ready in %s, %s", p.ready.Wait, awaited)
-	case how.cause.kind == checkFailed, how.cause.kind == aborted:
+	case how.cause.kind != processExited:
 		return fmt.Errorf("the new process was stopped, as %s", how.cause)
 	case how.cause.exit.Signal != 0:
 		return fmt.Errorf("the new process was %s", how.cause)

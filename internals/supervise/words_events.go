@@ -2,6 +2,7 @@ package supervise
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -68,7 +69,7 @@ func (c *Core) sayStarted(p *proc) {
 	switch p.startedBy.kind {
 	case processExited:
 		before, after = "automatic restart (last process ", ")"
-	case checkFailed, socketLost:
+	case checkFailed, socketLost, portTaken:
 		before = "automatic restart, as "
 	default:
 		automatic = p.startedBy.kind == isScheduled
@@ -161,8 +162,12 @@ func (c *Core) sayStopped(p *proc) {
 		const reason = "its new process has taken over"
 		why = account{reason: reason, summary: reason}
 	}
+	if cut := p.describeCut(); cut != "" {
+		why.reason += "; " + cut
+		why.summary += "; " + cut
+	}
 	if p.outlasted != nil {
-		killed := fmt.Sprintf("; killed with SIGKILL at kill-delay (%s)", *p.outlasted)
+		killed := fmt.Sprintf("; killed with SIGKILL at kill-delay (%s)", *p.outlasted) + p.whyStopCommandFellShort()
 		why.reason += killed
 		why.summary += killed
 	}
@@ -171,8 +176,24 @@ func (c *Core) sayStopped(p *proc) {
 	if r := p.service.rejected; r != nil && r.process == p {
 		output = p.output
 	}
-	isCrash := p.stoppedBy.kind == checkFailed || p.stoppedBy.kind == notReadyInTime
+	isCrash := slices.Contains([]causeKind{checkFailed, notReadyInTime, tooManyErrors}, p.stoppedBy.kind)
 	c.rememberEnd(p, client.EventStop, why, output, isCrash)
+}
+
+// whyStopCommandFellShort is for a process that had to be killed. It says what became of its stop-command, if it had
+// one.
+func (p *proc) whyStopCommandFellShort() string {
+	switch result := p.stopCommandResult; {
+	case p.stopCommand == nil:
+		return ""
+	case p.stopCommandHung:
+		return ", as its stop-command did not end"
+	case result.failed():
+		return ", as its " + errCommand("stop-command", result).Error()
+	default:
+		// Some commands, such as redis-cli, print their failure and still exit with code 0.
+		return ", although its stop-command exited with code 0" + result.Output.below()
+	}
 }
 
 func (c *Core) sayRetryStopped(s *service, why cause) {
@@ -284,7 +305,7 @@ func (c *Core) sayStopCommandEnded(p *proc, result CommandResult) {
 		return
 	}
 	s, next := p.service, "gets its stop signal"
-	if s.config.StopSignal == 0 && !p.stopCommandNeverRan {
+	if s.config.StopSignal == 0 && !p.stopCommandNeverRan() {
 		next = "is left until its kill-delay"
 	}
 	c.logToTasks(s, client.KindStop, c.log(s, "%s, as its %v", next, errCommand("stop-command", result)))

@@ -73,10 +73,14 @@ func (s *service) processNote() (note, check string) {
 		return "not ready: timed out", ""
 	case s.retry.pending() && why.kind == rolledBack:
 		return "both configs fail", ""
+	case s.retry.pending() && why.kind == portTaken:
+		return "private port taken", ""
 	case s.retry.pending() && why.kind == socketLost:
 		return "socket lost", ""
 	case s.retry.pending(), s.outcome.kind != noOutcome:
 		return s.lastExit.note(), ""
+	case s.processIn(stopping) != nil && s.processIn(stopping).draining:
+		return "draining", ""
 	case s.processIn(stopping, killed) != nil:
 		return "stopping", ""
 	case w.held:

@@ -39,9 +39,11 @@ func (s *service) socketTroubles(process trouble) []trouble {
 	case s.lastExit != nil && isFailing:
 		failed = s.lastExit.of
 	}
-	if failed == nil || len(failed.revision.Listen) == 0 ||
-		!slices.ContainsFunc(failed.output.Lines, saysAddressInUse) {
+	if failed == nil || !slices.ContainsFunc(failed.output.Lines, saysAddressInUse) {
 		return nil
+	}
+	if len(failed.revision.Listen) == 0 {
+		return failed.publicPortTroubles()
 	}
 	var addresses []string
 	for _, socket := range failed.revision.Listen {
@@ -55,6 +57,19 @@ func (s *service) socketTroubles(process trouble) []trouble {
 	if slices.ContainsFunc(failed.revision.Listen, isBarePort) {
 		hint += `; a bare port is an IPv6 socket, so for a server such as nginx write "0.0.0.0:PORT"`
 	}
+	return []trouble{newTrouble(client.StateDegraded, message, hint)}
+}
+
+// publicPortTroubles is for a process that has said that an address is in use, and was passed no socket.
+func (p *proc) publicPortTroubles() []trouble {
+	if !p.isProxied() || p.stoppedBy.kind == portTaken {
+		return nil
+	}
+	proxy := p.revision.Proxies[0]
+	message := fmt.Sprintf(`said that an address is in use; the daemon holds %s for it under "proxy", `+
+		"so the server cannot bind that itself", proxy.Address())
+	hint := fmt.Sprintf("if that is the address, have the server listen on ${ports.%s}, which is its private port",
+		proxy.Name)
 	return []trouble{newTrouble(client.StateDegraded, message, hint)}
 }
 

@@ -105,11 +105,12 @@ func (s *service) troubledBy() string {
 // processTrouble describes a service that should be running or done, and is not. requirer names a service that
 // requires it, or is "".
 func (s *service) processTrouble(now time.Time, requirer string) trouble {
-	retry := "fix it, then run: pebble start " + shlex.Quote(s.name)
+	startHint := "run: pebble start " + shlex.Quote(s.name)
 	replanStartsIt := s.enabled() && s.config.Schedule == nil
 	if replanStartsIt || requirer != "" {
-		retry = fixHint
+		startHint = replanHint
 	}
+	retry := "fix it, then " + startHint
 	switch p := s.newest(); {
 	case s.processIn(unkillable) != nil && !s.waitForOwnProcesses().held:
 		return newTrouble(client.StateFailed, "has an old process that "+s.processIn(unkillable).whyUnkillable(), "")
@@ -132,6 +133,10 @@ func (s *service) processTrouble(now time.Time, requirer string) trouble {
 	case s.outcome.kind == gaveUp:
 		return newTrouble(client.StateFailed, s.gaveUp(s.outcome.concise())+s.suspicionAt(now), retry).
 			quoting(s.outcome.lastOutput())
+	case s.outcome.kind == cannotStart && s.retry.revision == nil && s.wanted != nil:
+		// With no revision tried, it was the reading of the files that failed, and a later one has succeeded.
+		message := "was not started, as its files could not be read then; they can be read now"
+		return newTrouble(client.StateFailed, message, startHint)
 	case s.outcome.kind == cannotStart:
 		return newTrouble(client.StateFailed, s.outcome.String(), retry)
 	case s.scheduled() && !s.isRetrying() && !s.wait.held:
@@ -151,7 +156,8 @@ func (s *service) skippedRunsTrouble(now time.Time) trouble {
 	skipped := "has skipped " + phrase.Count(s.schedule.skipped, "run", "runs")
 	p := s.serving()
 	if ending := s.processIn(stopping, killed); p == nil && ending != nil {
-		return newTrouble(client.StateDegraded, skipped+", as an earlier one is stopping: "+ending.stoppedBy.String(), "")
+		message := fmt.Sprintf("%s, as an earlier one is stopping: %s", skipped, ending.stoppedBy)
+		return newTrouble(client.StateDegraded, message, "")
 	}
 	if p == nil || p.phase == spawning {
 		return newTrouble(client.StateDegraded, skipped+", as an earlier one "+s.waitingFor().String(), "")

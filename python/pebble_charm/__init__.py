@@ -8,7 +8,7 @@ event.add_status(container.unit_status())
 from ._container import Container, adopt
 from ._plan import Plan
 from ._takeover import AdoptError
-from ._values import ApplyResult, HistoryEntry, Port, Reason, ServiceState, Status, Step
+from ._values import ApplyResult, HistoryEntry, Port, ProxiedProcess, Reason, ServiceState, Status, Step, Traffic
 
 __all__ = [
     "AdoptError",
@@ -17,9 +17,11 @@ __all__ = [
     "HistoryEntry",
     "Plan",
     "Port",
+    "ProxiedProcess",
     "Reason",
     "ServiceState",
     "Status",
     "Step",
+    "Traffic",
     "adopt",
 ]

@@ -14,7 +14,18 @@ import ops
 
 from ._plan import Plan, parse_plan
 from ._takeover import take_over
-from ._values import ApplyResult, HistoryEntry, Port, Reason, ServiceState, Status, Step, decode, parse_time
+from ._values import (
+    ApplyResult,
+    HistoryEntry,
+    Port,
+    Reason,
+    ServiceState,
+    Status,
+    Step,
+    decode,
+    decode_port,
+    parse_time,
+)
 
 
 class Daemon(Protocol):
@@ -87,7 +98,7 @@ class RealDaemon:
         return [decode(HistoryEntry, entry, time=parse_time(entry["time"])) for entry in entries]
 
     def ports(self, services: Sequence[str]) -> list[Port]:
-        return [decode(Port, port) for port in self._request(f"/v1/ports?{_query(services)}")]
+        return [decode_port(port) for port in self._request(f"/v1/ports?{_query(services)}")]
 
     def preview(self, label: str | None = None, layer: str | None = None) -> list[Step]:
         body = {} if layer is None else {"label": label, "layer": layer, "combine": True}

@@ -16,7 +16,13 @@ class Ready(TypedDict, total=False):
     timeout: str
 
 
-Update = TypedDict("Update", {"order": str, "on-failure": str, "monitor": str}, total=False)
+Update = TypedDict("Update", {"order": str, "on-failure": str, "monitor": str, "max-errors": str}, total=False)
+
+
+class Proxy(TypedDict, total=False):
+    mode: str
+    to: int
+    wait: str
 
 
 class RestartLimit(TypedDict, total=False):
@@ -62,6 +68,8 @@ Service = TypedDict(
         "ports": dict[str, int | str],
         "listen": list[str],
         "listen-nonblocking": bool,
+        "proxy": dict[str, Proxy | None],
+        "drain-timeout": str,
         "after": list[str],
         "before": list[str],
         "requires": list[str],

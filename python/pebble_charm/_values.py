@@ -72,6 +72,28 @@ class HistoryEntry:
 
 
 @dataclasses.dataclass(frozen=True)
+class ProxiedProcess:
+    """One of the processes behind a proxied port."""
+
+    pid: int
+    private_port: int
+    state: Literal["starting", "serving", "draining", "stopping"]
+    open: int
+    """Its open requests in mode http, and its connections in mode tcp."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Traffic:
+    """The traffic on a proxied port."""
+
+    mode: Literal["http", "tcp"]
+    clients: int
+    waiting: int
+    """How many of the clients wait for a process."""
+    processes: Sequence[ProxiedProcess] = ()
+
+
+@dataclasses.dataclass(frozen=True)
 class Port:
     """A port that a service declares or holds. Only a declared one has a name."""
 
@@ -82,6 +104,8 @@ class Port:
     state: Literal["listening", "closed", "undeclared", "unknown"]
     end_port: int | None = None
     host: str = ""
+    proxy: Traffic | None = None
+    """Set while the daemon serves the port for a service with `proxy`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,7 +136,7 @@ class ApplyResult:
         return self.error is None and not self.pending
 
 
-_Value = TypeVar("_Value", Reason, ServiceState, HistoryEntry, Port, Step)
+_Value = TypeVar("_Value", Reason, ServiceState, HistoryEntry, Port, ProxiedProcess, Traffic, Step)
 
 
 def decode(kind: type[_Value], reply: Mapping[str, Any], **converted: object) -> _Value:
@@ -125,3 +149,12 @@ def parse_time(text: str) -> datetime.datetime:
     """Read RFC 3339 as Go writes it. Python 3.10 takes no "Z", and only whole microseconds."""
     text = re.sub(r"\.(\d+)", lambda fraction: f".{fraction[1]:0<6.6}", text)
     return datetime.datetime.fromisoformat(text.replace("Z", "+00:00"))
+
+
+def decode_port(reply: Mapping[str, Any]) -> Port:
+    """Decode a port, with the traffic of one that is proxied."""
+    port = decode(Port, reply)
+    if traffic := reply.get("proxy"):
+        processes = tuple(decode(ProxiedProcess, process) for process in traffic["processes"])
+        return dataclasses.replace(port, proxy=dataclasses.replace(decode(Traffic, traffic), processes=processes))
+    return port

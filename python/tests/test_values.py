@@ -9,7 +9,7 @@ import yaml
 from pebble_charm import _plan
 from pebble_charm._summary import WIDTH, summarize
 from pebble_charm._timeout import replan_timeout, seconds
-from pebble_charm._values import Port, Reason, Status, Step, decode, parse_time
+from pebble_charm._values import Port, ProxiedProcess, Reason, Status, Step, Traffic, decode, decode_port, parse_time
 
 
 @pytest.mark.parametrize(
@@ -107,3 +107,10 @@ def test_a_summary_is_one_short_line():
     _, message = summarize([Reason("service", "a", "failed", "long " * 999 + "\nno disk")])
     assert len(message) == WIDTH
     assert message.endswith("... no disk")
+
+
+def test_a_proxied_port_has_its_traffic():
+    process = {"pid": 7, "private-port": 20000, "state": "serving", "open": 2}
+    traffic = {"mode": "http", "clients": 3, "waiting": 0, "accepted": 9, "processes": [process]}
+    reply = {"service": "a", "name": "b", "protocol": "tcp", "port": 80, "state": "listening", "proxy": traffic}
+    assert decode_port(reply).proxy == Traffic("http", 3, 0, (ProxiedProcess(7, 20000, "serving", 2),))

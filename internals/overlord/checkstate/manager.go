@@ -185,7 +185,7 @@ func (m *Manager) Refresh(ctx context.Context, name string) (client.RefreshResul
 		outcome := make(chan error, 1)
 		s := r.snapshot.Load()
 		if !s.Running() {
-			outcome <- m.probe(ctx, &s.Check, s.Config())
+			outcome <- m.probe(ctx, s.Config(), targetOf(&s.Check))
 		} else if !r.call(func() { r.refresh(outcome) }) {
 			return client.RefreshResult{}, errInterrupted
 		}
@@ -206,23 +206,31 @@ func (m *Manager) Refresh(ctx context.Context, name string) (client.RefreshResul
 	}
 }
 
-// Passes probes a check once, to learn whether a service is ready. The probe changes none of the check's
+// Passes probes a check once, to learn whether a process is ready. The probe changes none of the check's
 // counts.
-func (m *Manager) Passes(ctx context.Context, service, name string) error {
+func (m *Manager) Passes(ctx context.Context, process *plan.Revision, name string) error {
 	r := (*m.runners.Load())[name]
 	if r == nil {
 		return fmt.Errorf("%w: %s", ErrUnknown, name)
 	}
 	check := &r.snapshot.Load().Check
+	// The check may not have heard of this process yet.
+	at := targetOf(check).with(process)
 	var first error
-	for _, config := range check.ForReadiness(service) {
-		err := m.probe(ctx, check, config)
+	for _, config := range check.ForReadiness(process.Name) {
+		err := m.probe(ctx, config, at)
 		if err == nil {
 			return nil
 		}
 		first = cmp.Or(first, err)
 	}
 	return first
+}
+
+// PassesOwn is Passes for a process that has yet to take over from another. It is probed by its own revision's
+// definition, and a "service-context" that names its service gives that revision's environment.
+func (m *Manager) PassesOwn(ctx context.Context, config *plan.CheckConfig, process *plan.Revision) error {
+	return m.probe(ctx, config, target{live: []string{process.Name}, context: process}.with(process))
 }
 
 // Close stops all probing. It leaves each check's change (the API's record of the running check) open and

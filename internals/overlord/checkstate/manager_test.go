@@ -67,7 +67,8 @@ func (s *managerSuite) TestAHungProbeHoldsNothingUp(c *C) {
 	c.Assert(conn.SetDeadline(time.Now().Add(time.Minute)), IsNil)
 	_, err = io.ReadAll(conn)
 	c.Check(err, IsNil, Commentf("the handshake must end with its check"))
-	c.Check(s.Passes(context.Background(), "web", "up"), ErrorMatches, "cannot find checks in plan: up")
+	process := &plan.Revision{Config: &plan.Config{Name: "web"}}
+	c.Check(s.Passes(context.Background(), process, "up"), ErrorMatches, "cannot find checks in plan: up")
 }
 
 func (*managerSuite) TestADiagnosisHasAnExactAndAConciseWording(c *C) {

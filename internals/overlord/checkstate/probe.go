@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -23,15 +24,40 @@ const (
 	detailLines = 5
 )
 
+// target is the processes that a probe is about.
+type target struct {
+	// live names the services that name the check, and have a live process.
+	live []string
+	// privatePorts has the private ports of those that are behind the proxy.
+	privatePorts []*plan.PrivatePorts
+	// context, if not nil, takes the place of what its service runs or would run, for "service-context".
+	context *plan.Revision
+}
+
+func targetOf(c *checkrules.Check) target {
+	return target{live: c.LiveServices(), privatePorts: c.PrivatePorts()}
+}
+
+// with returns the target with a process in the place of any other of its service.
+func (t target) with(process *plan.Revision) target {
+	isOfService := func(ports *plan.PrivatePorts) bool { return ports.Service == process.Name }
+	t.privatePorts = slices.DeleteFunc(slices.Clone(t.privatePorts), isOfService)
+	if ports := process.PrivatePorts(); ports != nil {
+		t.privatePorts = append(t.privatePorts, ports)
+	}
+	return t
+}
+
 // probe makes one probe of a check. If the connection is refused, the error also says where the services
 // that name the check do listen.
-func (m *Manager) probe(ctx context.Context, c *checkrules.Check, config *plan.CheckConfig) error {
-	err := m.attempt(ctx, config)
+func (m *Manager) probe(ctx context.Context, config *plan.CheckConfig, at target) error {
+	config = config.At(at.privatePorts)
+	err := m.attempt(ctx, config, at)
 	if !errors.Is(err, syscall.ECONNREFUSED) {
 		return err
 	}
 	var findings []finding
-	for _, service := range c.LiveServices() {
+	for _, service := range at.live {
 		if len(findings) == checkrules.MaxNamed {
 			break
 		}
@@ -47,7 +73,7 @@ func (m *Manager) probe(ctx context.Context, c *checkrules.Check, config *plan.C
 }
 
 // attempt runs the probe of the check's kind, under the check's timeout.
-func (m *Manager) attempt(ctx context.Context, p *plan.CheckConfig) (err error) {
+func (m *Manager) attempt(ctx context.Context, p *plan.CheckConfig, at target) (err error) {
 	deadline := time.Now().Add(p.Timeout)
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
@@ -57,7 +83,7 @@ func (m *Manager) attempt(ctx context.Context, p *plan.CheckConfig) (err error) 
 	case plan.HTTPProbe:
 		err = get(ctx, p.HTTP)
 	case plan.ExecProbe:
-		err = m.exec(ctx, p.Exec)
+		err = m.exec(ctx, p.Exec, at)
 	}
 	// A bad HTTP status is reported as such, even if reading the reply's body then used up the time.
 	if err == nil || errors.Is(err, errStatus) || time.Now().Before(deadline) {
@@ -87,14 +113,14 @@ func causeOfTimeout(err error) error {
 
 // exec runs the command of an "exec" check. If the command fails, the error ends with its last lines of
 // output.
-func (m *Manager) exec(ctx context.Context, command *plan.Command) error {
+func (m *Manager) exec(ctx context.Context, command *plan.Command, at target) error {
 	vars := make(map[string]string)
 	if command.Context != "" {
-		service, err := m.opts.Services.Context(command.Context)
+		service, err := m.contextOf(command.Context, at)
 		if err != nil {
 			return err
 		}
-		maps.Copy(vars, service.Environment)
+		maps.Copy(vars, service.EnvironmentAt(at.privatePorts))
 	}
 	maps.Copy(vars, command.Env)
 	process.SetPWD(vars, command.WorkingDir, vars)
@@ -112,6 +138,13 @@ func (m *Manager) exec(ctx context.Context, command *plan.Command) error {
 	}
 	lines := splitLines(output)
 	return withDetail(fmt.Errorf("exit status %d", exit.Code), lines[max(0, len(lines)-detailLines):])
+}
+
+func (m *Manager) contextOf(service string, at target) (*plan.Revision, error) {
+	if at.context != nil && at.context.Name == service {
+		return at.context, nil
+	}
+	return m.opts.Services.Context(service)
 }
 
 func splitLines(text string) []string {

@@ -184,11 +184,12 @@ func (r *runner) claimProbe(kind probeKind) func() {
 	r.refreshesNow = r.refreshesNext
 	r.refreshesNext = nil
 	c := r.check
+	// The time is taken under the lock, so that it tells which process c was about.
+	result := checkrules.Probe{Run: c.Run(), Began: time.Now(), Extra: kind == extraProbe}
 	r.manager.probing.Add(1)
 	return func() {
 		defer r.manager.probing.Done()
-		result := checkrules.Probe{Run: c.Run(), Began: time.Now(), Extra: kind == extraProbe}
-		result.Err = r.manager.probe(ctx, c, c.Config())
+		result.Err = r.manager.probe(ctx, c.Config(), targetOf(c))
 		cancel()
 		r.call(func() { r.finishProbe(result) })
 	}

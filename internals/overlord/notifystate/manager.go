@@ -231,6 +231,8 @@ func (m *Manager) notifyPorts(s *service, ports []client.PortInfo) {
 		if port.State != client.PortListening {
 			continue
 		}
+		// The counts of a proxied port change all the time, and are no news.
+		port.Proxy = nil
 		open[port.Name] = port
 		if s.open[port.Name] != port {
 			m.notifyPort(port)

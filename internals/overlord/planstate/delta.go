@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/sorting"
 )
 
 // This file has the sources from which the plan's layers are stacked, and the difference between two sets of
@@ -127,7 +128,7 @@ func (s sources) with(d delta) sources {
 	slices.SortFunc(next.files, func(a, b *plan.Layer) int {
 		return cmp.Or(cmp.Compare(a.Order, b.Order), cmp.Compare(a.Label, b.Label))
 	})
-	slices.SortFunc(next.added, func(a, b addition) int { return cmp.Compare(a.serial, b.serial) })
+	sorting.Sort(next.added, func(a, b addition) int { return cmp.Compare(a.serial, b.serial) })
 	return next
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/sorting"
 	"github.com/pebble/pebble/internals/store"
 )
 
@@ -72,7 +73,7 @@ func (m *Manager) loadSaved() (added []addition, err error) {
 		layer.Source = plan.SourceAPI
 		added = append(added, addition{saved.Serial, layer})
 	}
-	slices.SortStableFunc(added, func(a, b addition) int { return cmp.Compare(a.serial, b.serial) })
+	sorting.Stable(added, func(a, b addition) int { return cmp.Compare(a.serial, b.serial) })
 	return added, err
 }
 

@@ -6,12 +6,15 @@ import (
 	"cmp"
 	"errors"
 	"maps"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/process"
+	"github.com/pebble/pebble/internals/sorting"
 )
 
 // Manager tracks the services' process groups, and finds their sockets in /proc. It does no polling: it
@@ -19,6 +22,8 @@ import (
 type Manager struct {
 	// descendants returns the pids of each service's processes.
 	descendants func() map[string][]int
+	// proxied returns the ports that the daemon serves for services with "proxy".
+	proxied func() []client.PortInfo
 
 	mu sync.Mutex
 	// groups maps the id of each running process group to its service.
@@ -44,9 +49,14 @@ type startedGroup struct {
 }
 
 // New returns a manager that knows of no service yet. descendants returns the pids of each service's
-// processes.
-func New(descendants func() map[string][]int) *Manager {
-	return &Manager{descendants: descendants, groups: make(map[int]string), newest: make(map[string]startedGroup)}
+// processes, and proxied the ports that the daemon serves for them.
+func New(descendants func() map[string][]int, proxied func() []client.PortInfo) *Manager {
+	return &Manager{
+		descendants: descendants,
+		proxied:     proxied,
+		groups:      make(map[int]string),
+		newest:      make(map[string]startedGroup),
+	}
 }
 
 // GroupChanged records that one of a service's process groups has begun or, if empty is true, has no
@@ -89,6 +99,10 @@ func (m *Manager) List(p *plan.Plan, services []string) []client.PortInfo {
 	if len(services) == 0 {
 		services = slices.AppendSeq(slices.Collect(maps.Keys(p.Configs)), maps.Keys(s.holdings))
 	}
+	proxied := make(map[string][]client.PortInfo)
+	for _, port := range m.proxied() {
+		proxied[port.Service] = append(proxied[port.Service], port)
+	}
 	infos := []client.PortInfo{}
 	for _, service := range slices.Compact(slices.Sorted(slices.Values(services))) {
 		var declared map[string]*plan.Port
@@ -96,13 +110,12 @@ func (m *Manager) List(p *plan.Plan, services []string) []client.PortInfo {
 		if config != nil {
 			declared = config.Ports
 		}
-		infos = append(infos, s.list(service, declared)...)
+		infos = append(infos, sorted(withProxied(s.list(service, declared), proxied[service]))...)
 	}
 	return infos
 }
 
-// list returns one service's declared ports with their states, and the undeclared ports that it holds, by
-// number.
+// list returns one service's declared ports with their states, and the undeclared ports that it holds.
 func (s *scan) list(service string, declared map[string]*plan.Port) (infos []client.PortInfo) {
 	var undeclared []socket
 	h := s.holdings[service]
@@ -133,7 +146,37 @@ func (s *scan) list(service string, declared map[string]*plan.Port) (infos []cli
 		}
 		infos = append(infos, info)
 	}
-	slices.SortStableFunc(infos, func(a, b client.PortInfo) int {
+	return infos
+}
+
+// withProxied adds to one service's list what the daemon knows of the public ports that it serves. It takes the
+// private ports out, as each is shown with its public one.
+func withProxied(infos, proxied []client.PortInfo) []client.PortInfo {
+	for _, public := range proxied {
+		isPrivate := func(info client.PortInfo) bool {
+			hasIt := func(process client.ProxiedProcess) bool { return process.PrivatePort == info.Port }
+			return info.Name == "" && info.Protocol == client.TCP && slices.ContainsFunc(public.Proxy.Processes, hasIt)
+		}
+		infos = slices.DeleteFunc(infos, isPrivate)
+		i := slices.IndexFunc(infos, func(info client.PortInfo) bool {
+			return info.Port == public.Port && info.Host == public.Host && info.Protocol == public.Protocol
+		})
+		if i >= 0 {
+			infos[i].State = public.State
+			infos[i].Proxy = public.Proxy
+			continue
+		}
+		// A process with an older config has a port that the plan has dropped.
+		public.Name = ""
+		public.State = client.PortUndeclared
+		infos = append(infos, public)
+	}
+	return infos
+}
+
+// sorted puts one service's ports in order of number, and drops duplicates.
+func sorted(infos []client.PortInfo) []client.PortInfo {
+	sorting.Stable(infos, func(a, b client.PortInfo) int {
 		return cmp.Or(cmp.Compare(a.Port, b.Port), cmp.Compare(a.Protocol, b.Protocol), cmp.Compare(a.Host, b.Host))
 	})
 	return slices.Compact(infos)
@@ -179,6 +222,21 @@ func (m *Manager) MayHold(services []string, port plan.Port) bool {
 	port.Host = ""
 	mayHold := func(service string) bool { return s.state(service, port) != client.PortClosed }
 	return slices.ContainsFunc(services, mayHold)
+}
+
+// Listeners returns the addresses, other than the usual loopback ones and wildcards, on which a TCP port is bound.
+// isTaken means that a program which is surely not the service has bound it, on any address.
+func (m *Manager) Listeners(service string, port int) (addresses []netip.Addr, isTaken bool) {
+	s := takeScan(map[string][]int{service: m.descendants()[service]})
+	h := s.holdings[service]
+	isOnPort := func(sock socket) bool { return sock.protocol == plan.TCP && sock.Port == port }
+	for _, sock := range slices.Concat(h.sockets, s.unclaimed) {
+		if isOnPort(sock) && !sock.reachableAt("localhost") {
+			addresses = append(addresses, sock.Addr)
+		}
+	}
+	seesAll := len(h.hiddenUIDs) == 0 && !process.HidesOtherUsers()
+	return addresses, seesAll && slices.ContainsFunc(s.unclaimed, isOnPort)
 }
 
 var errNotBound = errors.New("nothing is bound to it")

@@ -55,7 +55,7 @@ func (*portSuite) TestState(c *C) {
 
 // The scan is made up, so a diagnosis that read /proc again would not match.
 func (*portSuite) TestDiagnosesShareOneScan(c *C) {
-	m := New(nil)
+	m := New(nil, func() []client.PortInfo { return nil })
 	m.newest["web"] = startedGroup{7, time.Now().Add(-time.Hour)}
 	m.lastScan = holds(
 		tcp("127.0.0.1:4443", 0), tcp("[::1]:4443", 0), tcp("0.0.0.0:80", 0),

@@ -11,6 +11,7 @@ import (
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/proc"
+	"github.com/pebble/pebble/internals/sorting"
 )
 
 // ticksPerSecond is the unit of the CPU times in /proc.
@@ -73,7 +74,7 @@ func (m *Manager) List(services []string, withArgs bool) ([]client.ProcessInfo, 
 			list = append(list, info)
 		}
 	}
-	slices.SortStableFunc(list, func(a, b client.ProcessInfo) int {
+	sorting.Stable(list, func(a, b client.ProcessInfo) int {
 		if a.Service == "" || b.Service == "" {
 			return cmp.Compare(b.Service, a.Service)
 		}

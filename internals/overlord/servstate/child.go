@@ -11,6 +11,7 @@ import (
 
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
+	"github.com/pebble/pebble/internals/proxy"
 	"github.com/pebble/pebble/internals/sdnotify"
 	"github.com/pebble/pebble/internals/servicelog"
 	"github.com/pebble/pebble/internals/sockets"
@@ -34,7 +35,10 @@ type child struct {
 	manager *Manager
 	id      supervise.ProcessID
 	service string
-	process *process.Process
+	// revision is what the process was spawned with, at startedAt.
+	revision  *plan.Revision
+	startedAt time.Time
+	process   *process.Process
 	// capture receives the process's stdout and stderr.
 	capture *servicelog.Capture
 	// notify is nil unless the service reports its readiness with sd_notify.
@@ -44,6 +48,18 @@ type child struct {
 	sockets []*sockets.Held
 	// nonblocking is the value of O_NONBLOCK that the process's config wants on those sockets.
 	nonblocking bool
+	// privatePorts, portNumbers and meter are nil unless the revision has "proxy".
+	privatePorts []privatePort
+	portNumbers  *plan.PrivatePorts
+	meter        *proxy.Meter
+	// portsConfirmed means that the process has accepted on all its private ports. scannedAt is when /proc was last
+	// read for that, in Unix milliseconds.
+	portsConfirmed atomic.Bool
+	scannedAt      atomic.Int64
+	// saidReady means that the process has sent READY=1.
+	saidReady atomic.Bool
+	// wasAskedToEnd is true from the process's first stop-command or signal. Only the manager's loop uses it.
+	wasAskedToEnd bool
 	// mayEscape is true if descendants can outlive the process's group by mistake.
 	mayEscape bool
 	// stopProbing ends the polling of the process's readiness. Only the manager's loop uses it.
@@ -69,7 +85,9 @@ func (m *Manager) spawn(ctx context.Context, e supervise.Spawn) {
 		return
 	}
 	m.socketWatch.started(c)
-	spawned := supervise.Spawned{Process: c.id, Pid: c.process.Pid(), Mark: c.process.Mark()}
+	spawned := supervise.Spawned{
+		Process: c.id, Pid: c.process.Pid(), Mark: c.process.Mark(), PrivatePorts: c.portNumbers,
+	}
 	m.inbox.add(message{input: spawned, child: c})
 	if c.notify != nil {
 		go c.notify.Serve(c.process.Pid(), c.notified)
@@ -83,8 +101,13 @@ func (m *Manager) spawn(ctx context.Context, e supervise.Spawn) {
 
 // start writes the service's declared files, opens its notify socket, its listening sockets and its output pipe,
 // and then starts the process.
-func (c *child) start(ctx context.Context, config *plan.Revision) error {
+func (c *child) start(ctx context.Context, revision *plan.Revision) error {
 	opts := &c.manager.opts
+	if err := c.takePrivatePorts(revision); err != nil {
+		return err
+	}
+	c.revision = revision.At(c.portNumbers)
+	config := c.revision.Filled()
 	if err := c.manager.putFiles(ctx, config.Name, config); err != nil {
 		return err
 	}
@@ -105,6 +128,9 @@ func (c *child) start(ctx context.Context, config *plan.Revision) error {
 		if err != nil {
 			return err
 		}
+	}
+	if err := c.manager.openPublicPorts(ctx, config); err != nil {
+		return err
 	}
 	c.sockets, err = c.manager.sockets.Open(ctx, config.Name, config.Listen, spec.Account)
 	if err != nil {
@@ -129,6 +155,8 @@ func (c *child) start(ctx context.Context, config *plan.Revision) error {
 	// The reaper calls Changed with its lock held, and postStateChanges needs that lock.
 	spec.Changed = func() { go c.postStateChanges() }
 	c.process, err = opts.Reaper.Start(ctx, spec)
+	c.startedAt = time.Now()
+	c.scannedAt.Store(c.startedAt.UnixMilli())
 	return err
 }
 
@@ -153,6 +181,7 @@ func (c *child) postStateChanges() {
 		}
 	case !c.exited:
 		c.exited = true
+		c.reportTakenPort()
 		c.emptied = isClosed(c.process.Gone())
 		report := supervise.Exited{Process: c.id, Exit: c.process.Wait(), GroupAlive: !c.emptied}
 		report.OutOfMemory = c.wasKilledForMemory(report.Exit)
@@ -193,7 +222,12 @@ func (c *child) notified(message sdnotify.Message) {
 	if message.Extend > 0 {
 		c.manager.post(supervise.Extended{Process: c.id, By: message.Extend})
 	}
-	if message.Ready {
+	if !message.Ready {
+		return
+	}
+	c.saidReady.Store(true)
+	// A proxied process is found ready by the polling of its private ports, unless that has seen them already.
+	if len(c.privatePorts) == 0 || c.portsConfirmed.Load() {
 		c.postReady()
 	}
 }
@@ -237,6 +271,7 @@ func (c *child) wasKilledForMemory(exit process.Exit) bool {
 func (c *child) release() {
 	c.stopProbing()
 	c.notify.Close()
+	c.closePrivatePorts()
 }
 
 // trackChild updates m.children and m.commands for an input that the core is about to get, so that
@@ -246,6 +281,7 @@ func (m *Manager) trackChild(msg message) {
 		c := m.children[id]
 		delete(m.children, id)
 		c.stopProbing()
+		c.closePrivatePorts()
 		m.socketWatch.ended(c)
 		if c.mayEscape {
 			m.escapeWatch.noteEnd(c)

@@ -42,7 +42,11 @@ func (m *Manager) endCommand(id supervise.WorkID) {
 // own.
 func (m *Manager) preflight(ctx context.Context, e supervise.Preflight) {
 	result := supervise.Preflighted{ID: e.ID}
-	if err := m.putFiles(ctx, e.Revision.Name, e.Revision); err != nil {
+	var err error
+	if e.Revision, err = m.fillForPreflight(e.Revision); err == nil {
+		err = m.putFiles(ctx, e.Revision.Name, e.Revision)
+	}
+	if err != nil {
 		result.Unrunnable = err
 		m.post(result)
 		m.running.Done()
@@ -73,8 +77,24 @@ func (m *Manager) preflight(ctx context.Context, e supervise.Preflight) {
 	}()
 }
 
+// fillForPreflight fills in a revision's private ports. Unless those are the ports of a process that is to be
+// reloaded, it picks some that are free, as the command may start the server for a moment.
+func (m *Manager) fillForPreflight(revision *plan.Revision) (*plan.Revision, error) {
+	if len(revision.Proxies) == 0 || revision.PrivatePorts() != nil {
+		return revision.Filled(), nil
+	}
+	ports, err := m.pickPrivatePorts(revision)
+	if err != nil {
+		return revision, err
+	}
+	// The ports are random, so it is unlikely that a process gets one while the command runs.
+	m.releasePrivatePorts(ports)
+	return revision.At(ports).Filled(), nil
+}
+
 // reload writes a revision's files, and then has the process load them. It is called in the spawn queue.
 func (m *Manager) reload(ctx context.Context, c *child, e supervise.RunReload) {
+	e.Revision = e.Revision.Filled()
 	result := supervise.Reloaded{ID: e.ID, Unwritten: m.putFiles(ctx, e.Revision.Name, e.Revision)}
 	switch {
 	case result.Unwritten != nil, ctx.Err() != nil:
@@ -102,7 +122,7 @@ func (m *Manager) reload(ctx context.Context, c *child, e supervise.RunReload) {
 func (m *Manager) runStop(ctx context.Context, e supervise.RunStop) {
 	defer m.running.Done()
 	argv, vars := withMainPid(e.Argv, e.MainPid)
-	m.post(supervise.StopCommandEnded{Process: e.Process, Command: m.run(ctx, e.Revision, argv, vars)})
+	m.post(supervise.StopCommandEnded{Process: e.Process, Command: m.run(ctx, e.Revision.Filled(), argv, vars)})
 }
 
 // withMainPid replaces each word of a command that is exactly $MAINPID or ${MAINPID} with pid. It

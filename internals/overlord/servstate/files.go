@@ -23,7 +23,7 @@ type Writer interface {
 func (m *Manager) putFiles(ctx context.Context, service string, revision *plan.Revision) error {
 	var files []plan.File
 	if revision != nil {
-		files = revision.Files
+		files = revision.Filled().Files
 	}
 	if len(files) > 0 {
 		m.writesMu.Lock()

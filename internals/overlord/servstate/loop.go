@@ -14,6 +14,8 @@ import (
 // message is an input on its way to the core.
 type message struct {
 	input supervise.Input
+	// makeInput, if not nil, gives the input when its turn comes, so that the input is up to date.
+	makeInput func() supervise.Input
 	// child is set only for a successful Spawned, and is the process that was started.
 	child *child
 	// recorded, if not nil, is closed once the core has taken the input.
@@ -89,6 +91,9 @@ func (m *Manager) loop() error {
 // effects, which only report what happened, to the outbox, which passes them on to the log, the
 // state and other managers.
 func (m *Manager) step(msg message) {
+	if msg.makeInput != nil {
+		msg.input = msg.makeInput()
+	}
 	m.mu.Lock()
 	m.trackChild(msg)
 	effects := m.core.Step(time.Now(), msg.input)
@@ -128,6 +133,7 @@ func (m *Manager) act(effect supervise.Effect) bool {
 		return false
 	case supervise.RunStop:
 		if c := m.children[e.Process]; c != nil {
+			m.traffic.reportCut(c)
 			m.socketWatch.stopping(c)
 			m.signals.do(c.process.WakeIfStopped)
 		}
@@ -142,10 +148,7 @@ func (m *Manager) act(effect supervise.Effect) bool {
 	case supervise.FindPorts:
 		go func() { m.post(supervise.PortsFound{Holders: m.opts.Prober.PortHolders()}) }()
 	case supervise.KeepSockets:
-		m.spawns.add(job{
-			service: e.Service,
-			run:     func() { m.sockets.Keep(m.cleanupContext, e.Service, e.Addresses) },
-		})
+		m.spawns.add(job{service: e.Service, run: func() { m.keepSockets(e) }})
 	case supervise.Spawn:
 		ctx := m.beginCommand(supervise.WorkID(e.Process))
 		m.spawns.add(job{
@@ -157,11 +160,18 @@ func (m *Manager) act(effect supervise.Effect) bool {
 		m.spawns.add(job{service: e.Service, run: func() { m.killEscaped(e) }})
 	case supervise.PollReadiness:
 		if c := m.children[e.Process]; c != nil {
-			m.probe(c, e.Ready)
+			m.probe(c, e)
+		}
+	case supervise.Route:
+		m.traffic.setRoute(e, m.children[e.To])
+	case supervise.Drain:
+		if c := m.children[e.Process]; c != nil {
+			m.traffic.drain(c)
 		}
 	case supervise.Signal:
 		if c := m.children[e.Process]; c != nil {
 			asked := time.Now()
+			m.traffic.reportCut(c)
 			m.socketWatch.stopping(c)
 			m.signals.do(func() { c.signalGroup(e.Signal, asked) })
 		}

@@ -19,6 +19,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"net/netip"
 	"strings"
 	"sync"
 	"time"
@@ -32,6 +33,7 @@ import (
 	"github.com/pebble/pebble/internals/overlord/state"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
+	"github.com/pebble/pebble/internals/proxy"
 	"github.com/pebble/pebble/internals/servicelog"
 	"github.com/pebble/pebble/internals/sockets"
 	"github.com/pebble/pebble/internals/supervise"
@@ -53,9 +55,14 @@ type Files interface {
 
 // Prober examines services from outside, through their checks and their ports.
 type Prober interface {
-	// Passes and Listens test readiness, and return nil for ready.
-	Passes(ctx context.Context, service, check string) error
+	// Passes, PassesOwn and Listens test readiness, and return nil for ready. Passes probes a process by the definition
+	// of a check that is in force, and PassesOwn by one that has come with the process's revision.
+	Passes(ctx context.Context, process *plan.Revision, check string) error
+	PassesOwn(ctx context.Context, check *plan.CheckConfig, process *plan.Revision) error
 	Listens(ctx context.Context, service string, port plan.Port) error
+	// Listeners returns the addresses, other than loopback and wildcards, on which a TCP port is bound. isTaken means
+	// that a program which is surely not the service has bound it, on any address.
+	Listeners(service string, port int) (addresses []netip.Addr, isTaken bool)
 	// PortHolders names the services that have a port open, or may have.
 	PortHolders() map[string]bool
 	// MayHold reports whether one of the services has a port open, or may have.
@@ -79,6 +86,8 @@ type Options struct {
 	// KilledForMemory, if not nil, reports whether the OOM killer has struck. It is called for each
 	// death by a SIGKILL that the daemon did not send.
 	KilledForMemory func() bool
+	// ProxyBudget is called once, when a service with "proxy" first starts.
+	ProxyBudget func() *proxy.Budget
 	// Cleared is closed once an earlier daemon's processes are gone. No
 	// service starts before then.
 	Cleared <-chan struct{}
@@ -121,6 +130,7 @@ type Manager struct {
 	sockets     sockets.Table
 	socketWatch socketWatch
 	escapeWatch escapeWatch
+	traffic     traffic
 	// cleanupContext bounds the work of repairing and closing sockets, and of putting files back. It ends shortly
 	// after the last service has stopped, so that a path which hangs does not hold up the daemon's exit.
 	cleanupContext context.Context
@@ -150,6 +160,12 @@ func New(opts Options) *Manager {
 	m.outbox = newOutbox(m)
 	m.reader.manager = m
 	m.escapeWatch.manager = m
+	m.traffic = traffic{
+		manager:      m,
+		budget:       sync.OnceValue(opts.ProxyBudget),
+		services:     make(map[string]*proxiedService),
+		privatePorts: make(map[int]bool),
+	}
 	m.socketWatch = socketWatch{manager: m, services: make(map[string]*watchedService)}
 	m.cleanupContext, m.endCleanup = context.WithCancel(context.Background())
 	select {
@@ -344,6 +360,7 @@ func (m *Manager) Shutdown(reason string) {
 	m.spawns.flush()
 	m.running.Wait()
 	m.outbox.flush()
+	m.traffic.closeAll()
 	m.sockets.Close(m.cleanupContext)
 	for _, c := range m.children {
 		c.release()

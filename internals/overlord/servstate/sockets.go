@@ -21,7 +21,7 @@ import (
 func (m *Manager) openSockets(
 	ctx context.Context, e supervise.Preflight, owner *account.Account,
 ) (busy bool, err error) {
-	for _, socket := range e.Revision.Listen {
+	for _, socket := range e.Revision.HeldSockets() {
 		_, err := m.sockets.Open(ctx, e.Revision.Name, []plan.Socket{socket}, owner)
 		failure, _ := errors.AsType[*sockets.Error](err)
 		switch {
@@ -35,6 +35,12 @@ func (m *Manager) openSockets(
 		}
 	}
 	return busy, nil
+}
+
+// keepSockets closes the sockets that a service no longer needs.
+func (m *Manager) keepSockets(e supervise.KeepSockets) {
+	m.traffic.closeWhere(e.Service, func(open plan.Proxy) bool { return !slices.Contains(e.Addresses, open.Address()) })
+	m.sockets.Keep(m.cleanupContext, e.Service, e.Addresses)
 }
 
 // heldBy reports whether a process of one of the services listens at a socket's address. If that

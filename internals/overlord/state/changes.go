@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/sorting"
 	"github.com/pebble/pebble/internals/store"
 )
 
@@ -54,7 +55,7 @@ func (s *State) Changes(which client.ChangeSelector, service string) []client.Ch
 			found = append(found, c.snapshot())
 		}
 	}
-	slices.SortFunc(found, func(a, b client.Change) int { return cmp.Compare(number(a.ID), number(b.ID)) })
+	sorting.Sort(found, func(a, b client.Change) int { return cmp.Compare(number(a.ID), number(b.ID)) })
 	return found
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/phrase"
+	"github.com/pebble/pebble/internals/sorting"
 	"github.com/pebble/pebble/internals/store"
 )
 
@@ -74,7 +75,7 @@ func (h *history) load(st *store.Store) {
 	for key, entry := range store.Load[client.HistoryEntry](st, historyTable) {
 		saved = append(saved, numberedEntry{number(key), entry})
 	}
-	slices.SortFunc(saved, byNumber)
+	sorting.Sort(saved, byNumber)
 	for _, entry := range saved {
 		h.add(st, entry)
 	}
@@ -174,7 +175,7 @@ func (s *State) History(services []string) []client.HistoryEntry {
 		}
 	}
 	s.mu.Unlock()
-	slices.SortFunc(numbered, byNumber)
+	sorting.Sort(numbered, byNumber)
 	entries := make([]client.HistoryEntry, len(numbered))
 	for i, entry := range numbered {
 		entries[i] = entry.HistoryEntry

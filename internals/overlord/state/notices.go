@@ -5,10 +5,10 @@ import (
 	"container/list"
 	"encoding/json"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/sorting"
 	"github.com/pebble/pebble/internals/store"
 )
 
@@ -245,7 +245,7 @@ func (s *State) dropNotice(n *keptNotice) {
 
 // loadNotices publishes the saved notices that have not expired, and deletes the rest from the store.
 func (s *State) loadNotices(saved []Notice) {
-	slices.SortStableFunc(saved, func(a, b Notice) int { return a.LastRepeated.Compare(b.LastRepeated) })
+	sorting.Stable(saved, func(a, b Notice) int { return a.LastRepeated.Compare(b.LastRepeated) })
 	now := time.Now()
 	for _, n := range saved {
 		raiseLastID(&s.last.Notice, n.ID)

@@ -1,0 +1,177 @@
+package servstate
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/pebble/pebble/internals/account"
+	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/proxy"
+	"github.com/pebble/pebble/internals/supervise"
+)
+
+// This file gives a process its private ports, and confirms that it is the one that listens on them. The containers of
+// a pod share a network, so another container may take a port between its choice and the server's bind.
+
+const (
+	// scanPause is the least time between two readings of /proc for a process whose port does not accept on loopback.
+	scanPause = 500 * time.Millisecond
+	// secondLookPause is the wait before a listener is taken for a stranger's. A server that forks or exits while /proc
+	// is being read can seem not to own its socket.
+	secondLookPause = 50 * time.Millisecond
+)
+
+// privatePort is one of a process's private ports.
+type privatePort struct {
+	*proxy.Backend
+	config plan.Proxy
+}
+
+// takenError says that another program listens on a private port.
+type takenError struct{ port int }
+
+func (e takenError) Error() string { return fmt.Sprintf("another program listens on port %d", e.port) }
+
+// pickPrivatePorts chooses the private ports for a process of a revision. They are not given to another process until
+// releasePrivatePorts is called.
+func (m *Manager) pickPrivatePorts(revision *plan.Revision) (*plan.PrivatePorts, error) {
+	m.planMu.Lock()
+	planned := m.plan
+	m.planMu.Unlock()
+	t := &m.traffic
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	ports := &plan.PrivatePorts{Service: revision.Name, Numbers: make(map[string]int)}
+	chosen := func(port int) bool { return slices.Contains(slices.Collect(maps.Values(ports.Numbers)), port) }
+	isReserved := func(port int) bool { return t.privatePorts[port] || chosen(port) || planned.ReservesPort(port) }
+	for _, config := range revision.Proxies {
+		number := config.To
+		if number == 0 {
+			var err error
+			if number, err = proxy.PickPort(isReserved); err != nil {
+				return nil, err
+			}
+		}
+		ports.Numbers[config.Name] = number
+	}
+	for _, number := range ports.Numbers {
+		t.privatePorts[number] = true
+	}
+	return ports, nil
+}
+
+func (m *Manager) releasePrivatePorts(ports *plan.PrivatePorts) {
+	m.traffic.mu.Lock()
+	defer m.traffic.mu.Unlock()
+	for _, number := range ports.Numbers {
+		delete(m.traffic.privatePorts, number)
+	}
+}
+
+// takePrivatePorts gives the child its private ports, if its revision has "proxy".
+func (c *child) takePrivatePorts(revision *plan.Revision) (err error) {
+	if len(revision.Proxies) == 0 {
+		return nil
+	}
+	m := c.manager
+	if c.portNumbers, err = m.pickPrivatePorts(revision); err != nil {
+		return err
+	}
+	c.meter = new(proxy.Meter)
+	for _, config := range revision.Proxies {
+		backend := proxy.NewBackend(c.portNumbers.Numbers[config.Name], m.traffic.budget(), c.meter)
+		c.privatePorts = append(c.privatePorts, privatePort{backend, config})
+	}
+	return nil
+}
+
+// closePrivatePorts is called when the child's process has ended, or could not be started.
+func (c *child) closePrivatePorts() {
+	for _, private := range c.privatePorts {
+		private.Close()
+	}
+	if c.portNumbers != nil {
+		c.manager.releasePrivatePorts(c.portNumbers)
+	}
+}
+
+// openPublicPorts has the daemon hold and serve a revision's public ports. It stops serving any socket that the
+// revision's process is to be passed instead.
+func (m *Manager) openPublicPorts(ctx context.Context, revision *plan.Revision) error {
+	m.traffic.closeWhere(revision.Name, func(open plan.Proxy) bool {
+		return slices.ContainsFunc(revision.Listen, func(s plan.Socket) bool { return s.Address() == open.Address() })
+	})
+	for _, config := range revision.Proxies {
+		var daemonsOwn *account.Account
+		held, err := m.sockets.Open(ctx, revision.Name, []plan.Socket{config.Socket}, daemonsOwn)
+		if err != nil {
+			return err
+		}
+		if err := m.traffic.open(revision.Name, config, held[0].Listener); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// confirmPorts returns nil if the child's process accepts on each of its private ports. The error is a takenError if
+// another program listens on one. Calls may overlap.
+func (c *child) confirmPorts(ctx context.Context) error {
+	if c.portsConfirmed.Load() {
+		return nil
+	}
+	for _, private := range c.privatePorts {
+		number := private.Port()
+		loopback := plan.Port{First: number, Last: number, Protocol: plan.TCP}
+		refusal := c.manager.opts.Prober.Listens(ctx, c.service, loopback)
+		// A server that listens only on another address of the host is found through /proc.
+		if refusal != nil && time.Since(time.UnixMilli(c.scannedAt.Load())) < scanPause {
+			return refusal
+		}
+		c.scannedAt.Store(time.Now().UnixMilli())
+		addresses, isTaken := c.findListeners(number)
+		if isTaken {
+			return takenError{number}
+		}
+		if err := private.Probe(ctx, addresses); err != nil {
+			return cmp.Or(refusal, err)
+		}
+	}
+	c.portsConfirmed.Store(true)
+	return nil
+}
+
+// findListeners returns the addresses other than loopback on which a private port is bound, and whether another
+// program has it.
+func (c *child) findListeners(port int) (addresses []netip.Addr, isTaken bool) {
+	prober := c.manager.opts.Prober
+	addresses, isTaken = prober.Listeners(c.service, port)
+	if isTaken {
+		time.Sleep(secondLookPause)
+		addresses, isTaken = prober.Listeners(c.service, port)
+	}
+	return addresses, isTaken
+}
+
+// reportTakenPort is called when the child's process has exited. If that has never listened, it may have failed to
+// bind a port that another program had taken, and the core must hear of that first.
+func (c *child) reportTakenPort() {
+	if c.portsConfirmed.Load() {
+		return
+	}
+	for _, private := range c.privatePorts {
+		// The usual case is told quickly, with no reading of /proc.
+		if isFree, _ := proxy.IsFree(private.Port()); isFree {
+			continue
+		}
+		if _, isTaken := c.findListeners(private.Port()); isTaken {
+			c.manager.post(supervise.PortTaken{Process: c.id, Port: private.Port()})
+			return
+		}
+	}
+}

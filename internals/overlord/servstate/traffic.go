@@ -1,0 +1,266 @@
+package servstate
+
+import (
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/proxy"
+	"github.com/pebble/pebble/internals/supervise"
+)
+
+// This file serves the public ports of services with "proxy", and sends their clients where the core says. Ports are
+// opened and closed in the spawn queue, as the held sockets beneath them are. Routes are set in the manager's loop.
+
+// traffic has the public ports of all services.
+type traffic struct {
+	manager *Manager
+	// budget is made when the first port is opened, so that a daemon with no "proxy" pays nothing.
+	budget func() *proxy.Budget
+
+	mu       sync.Mutex
+	services map[string]*proxiedService
+	// privatePorts has the private ports of all processes. A process may not have bound its own yet.
+	privatePorts map[int]bool
+}
+
+// proxiedService is where one service's clients go.
+type proxiedService struct {
+	// ports has the open ports by their addresses.
+	ports map[string]*publicPort
+	route supervise.Route
+	// target is the process that route names, or nil.
+	target *child
+	// settled counts the replies of the last process that served while no count of errors was asked for.
+	settled *proxy.Meter
+}
+
+// publicPort is an open port, with what the latest spawn's config says of it.
+type publicPort struct {
+	*proxy.Port
+	config plan.Proxy
+}
+
+// service returns a service's entry, which it makes if need be. The caller holds mu.
+func (t *traffic) service(name string) *proxiedService {
+	if t.services[name] == nil {
+		t.services[name] = &proxiedService{ports: make(map[string]*publicPort)}
+	}
+	return t.services[name]
+}
+
+// forgetIfUnused drops the entry of a service that has neither ports nor a route. The caller holds mu.
+func (t *traffic) forgetIfUnused(name string) {
+	if s := t.services[name]; s != nil && len(s.ports) == 0 && !s.route.ClientsWait && s.target == nil {
+		delete(t.services, name)
+	}
+}
+
+// open makes sure that a public port is served in the mode that config has. listen returns a listener on the held
+// socket.
+func (t *traffic) open(service string, config plan.Proxy, listen func() (*net.TCPListener, error)) error {
+	t.closeWhere(service, func(open plan.Proxy) bool {
+		return open.Address() == config.Address() && open.Mode != config.Mode
+	})
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s := t.service(service)
+	if port := s.ports[config.Address()]; port != nil {
+		port.config = config
+		port.Route(s.routeFor(config))
+		return nil
+	}
+	listener, err := listen()
+	if err != nil {
+		return err
+	}
+	options := proxy.Options{
+		Listener: listener,
+		Mode:     proxy.Mode(config.Mode),
+		Budget:   t.budget(),
+		Report: func(why proxy.Trouble) {
+			t.manager.post(supervise.ClientsShed{Service: service, Port: config.Name, Why: why})
+		},
+	}
+	s.ports[config.Address()] = &publicPort{proxy.Open(options, s.routeFor(config)), config}
+	return nil
+}
+
+// closeWhere closes those of a service's public ports that match.
+func (t *traffic) closeWhere(service string, matches func(plan.Proxy) bool) {
+	t.mu.Lock()
+	var closing []*publicPort
+	if s := t.services[service]; s != nil {
+		for address, port := range s.ports {
+			if matches(port.config) {
+				closing = append(closing, port)
+				delete(s.ports, address)
+			}
+		}
+	}
+	t.forgetIfUnused(service)
+	t.mu.Unlock()
+	for _, port := range closing {
+		port.Close()
+	}
+}
+
+// closeAll closes every public port.
+func (t *traffic) closeAll() {
+	t.mu.Lock()
+	names := slices.Collect(maps.Keys(t.services))
+	t.mu.Unlock()
+	for _, name := range names {
+		t.closeWhere(name, func(plan.Proxy) bool { return true })
+	}
+}
+
+// setRoute carries out a Route. target is the process that it names, or nil.
+func (t *traffic) setRoute(route supervise.Route, target *child) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s := t.service(route.Service)
+	isNewCount := target != s.target || route.ErrorCount != s.route.ErrorCount
+	if isNewCount && s.target != nil {
+		s.target.meter.Watch(nil)
+	}
+	s.route = route
+	s.target = target
+	switch {
+	case target == nil:
+	case route.ErrorCount == 0:
+		s.settled = target.meter
+	case isNewCount:
+		t.countErrors(target, route.ErrorCount, s.settled)
+	}
+	for _, port := range s.ports {
+		port.Route(s.routeFor(port.config))
+	}
+	t.forgetIfUnused(route.Service)
+}
+
+// routeFor returns where the clients of one of the service's ports go.
+func (s *proxiedService) routeFor(config plan.Proxy) (route proxy.Route) {
+	if s.target != nil {
+		for _, private := range s.target.privatePorts {
+			if private.config.Address() == config.Address() && private.config.Mode == config.Mode {
+				route.To = private.Backend
+				config = private.config
+			}
+		}
+	}
+	if s.route.ClientsWait {
+		route.Wait = config.Wait
+	}
+	return route
+}
+
+// countErrors has the core told of a process's errors. old is the meter to compare it with, and may be nil.
+func (t *traffic) countErrors(c *child, count uint64, old *proxy.Meter) {
+	seen := supervise.ErrorsSeen{Process: c.id, ErrorCount: count}
+	if old != nil {
+		seen.OldShare = old.RecentShare()
+	}
+	// At most one report is on its way at a time, so that a flood of errors cannot fill the core's inbox.
+	var isQueued atomic.Bool
+	report := func() supervise.Input {
+		isQueued.Store(false)
+		latest := c.meter.Watched()
+		seen.Replies = latest.Replies
+		seen.Errors = latest.Errors
+		return seen
+	}
+	c.meter.Watch(func() {
+		if isQueued.CompareAndSwap(false, true) {
+			t.manager.inbox.add(message{makeInput: report})
+		}
+	})
+}
+
+// drain tells the core when a process's open work has ended.
+func (t *traffic) drain(c *child) {
+	var drained []<-chan struct{}
+	for _, private := range c.privatePorts {
+		drained = append(drained, private.Drained())
+	}
+	go func() {
+		for _, channel := range drained {
+			<-channel
+		}
+		t.manager.post(supervise.Drained{Process: c.id})
+	}()
+}
+
+// reportCut tells the core what a process still has open, as it is asked to end for the first time.
+func (t *traffic) reportCut(c *child) {
+	if c.wasAskedToEnd {
+		return
+	}
+	c.wasAskedToEnd = true
+	cut := supervise.WorkCut{Process: c.id}
+	for _, private := range c.privatePorts {
+		if private.config.Mode == plan.ProxyHTTP {
+			cut.Requests += private.Work()
+		} else {
+			cut.Connections += private.Work()
+		}
+	}
+	if cut.Requests+cut.Connections > 0 {
+		t.manager.post(cut)
+	}
+}
+
+// ProxiedPorts describes the public ports that are open, in no order.
+func (m *Manager) ProxiedPorts() (infos []client.PortInfo) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	t := &m.traffic
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	processes := make(map[string][]client.ProxiedProcess)
+	for _, id := range slices.Sorted(maps.Keys(m.children)) {
+		for _, private := range m.children[id].privatePorts {
+			process := m.core.ProxiedProcess(id)
+			process.PrivatePort = private.Port()
+			process.Open = private.Work()
+			processes[private.config.Address()] = append(processes[private.config.Address()], process)
+		}
+	}
+	for name, s := range t.services {
+		for address, port := range s.ports {
+			infos = append(infos, port.describe(name, processes[address]))
+		}
+	}
+	return infos
+}
+
+func (p *publicPort) describe(service string, processes []client.ProxiedProcess) client.PortInfo {
+	stats := p.Stats()
+	info := &client.ProxyInfo{
+		Mode:       client.ProxyMode(p.config.Mode),
+		Clients:    stats.Clients,
+		Waiting:    stats.Waiting,
+		Accepted:   stats.Accepted,
+		TurnedAway: stats.TurnedAway,
+		Processes:  append([]client.ProxiedProcess{}, processes...),
+	}
+	if p.config.Mode == plan.ProxyHTTP {
+		info.Replies = make(map[string]int)
+		for i, class := range []string{"1xx", "2xx", "3xx", "4xx", "5xx"} {
+			info.Replies[class] = stats.Replies[i]
+		}
+	}
+	return client.PortInfo{
+		Service:  service,
+		Name:     p.config.Name,
+		Protocol: client.TCP,
+		Port:     p.config.Port.First,
+		Host:     p.config.Port.Host,
+		State:    client.PortListening,
+		Proxy:    info,
+	}
+}

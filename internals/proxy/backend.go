@@ -1,0 +1,99 @@
+package proxy
+
+import (
+	"context"
+	"net/netip"
+	"sync"
+	"time"
+)
+
+// Backend is the private port of one process.
+type Backend struct {
+	port   uint16
+	budget *Budget
+	meter  *Meter
+	pool   pool
+	// gone ends when the process has.
+	gone    context.Context
+	endGone context.CancelFunc
+
+	mu sync.Mutex
+	// addresses are those at which the server accepted when it was last probed.
+	addresses []netip.Addr
+	work      int
+	// drained is nil until Drained is called, and is closed once no work is open.
+	drained chan struct{}
+}
+
+// NewBackend returns the Backend for a private port. The server's HTTP replies are counted in meter.
+func NewBackend(port int, budget *Budget, meter *Meter) *Backend {
+	b := &Backend{port: uint16(port), budget: budget, meter: meter}
+	b.gone, b.endGone = context.WithCancel(context.Background())
+	return b
+}
+
+// Port returns the number of the private port.
+func (b *Backend) Port() int { return int(b.port) }
+
+// Work returns how many requests or connections are open.
+func (b *Backend) Work() int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.work
+}
+
+func (b *Backend) beginWork() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.work++
+}
+
+func (b *Backend) endWork() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.work--
+	if b.work == 0 && b.drained != nil {
+		close(b.drained)
+	}
+}
+
+// Drained returns a channel that is closed once the open work has ended. No Port may have a route to the Backend, or
+// be given one later.
+func (b *Backend) Drained() <-chan struct{} {
+	// A server that stops gracefully may wait for its idle connections too.
+	b.pool.close()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.drained == nil {
+		b.drained = make(chan struct{})
+		if b.work == 0 {
+			close(b.drained)
+		}
+	}
+	return b.drained
+}
+
+// Close is called when the process has ended.
+func (b *Backend) Close() {
+	b.pool.close()
+	b.endGone()
+}
+
+// connect returns a connection to the server that comes from an address which stands for the client. The error is a
+// Trouble if trying again would not help.
+func (b *Backend) connect(ctx context.Context, from origin, mayReuse bool, deadline time.Time) (*serverConn, error) {
+	if mayReuse {
+		if conn := b.pool.take(from); conn != nil {
+			return conn, nil
+		}
+	}
+	if !b.budget.takeOrEvict(&b.budget.descriptors) {
+		return nil, TooManyClients
+	}
+	conn, err := b.dial(ctx, from, deadline)
+	if err != nil {
+		b.budget.descriptors.give()
+		return nil, err
+	}
+	return &serverConn{TCPConn: conn, backend: b, from: from}, nil
+}

@@ -1,0 +1,59 @@
+package supervise
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/phrase"
+	"github.com/pebble/pebble/internals/proxy"
+)
+
+func percent(share float64) string { return strconv.FormatFloat(100*share, 'g', 3, 64) + "%" }
+
+func describeErrors(seen ErrorsSeen, limit float64) string {
+	return fmt.Sprintf("%d of its %d replies were errors (%s; max-errors is %s, and the old config had %s)",
+		seen.Errors, seen.Replies, percent(seen.share()), percent(limit), percent(seen.OldShare))
+}
+
+// describeCut says what a process still had open when it was asked to end, or is "".
+func (p *proc) describeCut() string {
+	var work []string
+	if p.cut.Requests > 0 {
+		work = append(work, phrase.Count(p.cut.Requests, "request", "requests"))
+	}
+	if p.cut.Connections > 0 {
+		work = append(work, phrase.Count(p.cut.Connections, "connection", "connections"))
+	}
+	if len(work) == 0 {
+		return ""
+	}
+	text := "cut " + strings.Join(work, " and ")
+	if p.drainedFor != nil {
+		text += fmt.Sprintf(" at drain-timeout (%s)", brief(*p.drainedFor))
+	}
+	return text
+}
+
+func (c *Core) sayCut(p *proc) {
+	c.logToTasks(p.service, client.KindStop, c.log(p.service, "is being stopped, which has %s.", p.describeCut()))
+}
+
+var sheddingTexts = map[proxy.Trouble]string{
+	proxy.TooManyClients: "is turning clients away, as the daemon has as many connections as its limits on " +
+		"descriptors and memory allow",
+	proxy.IdleClientClosed: "is closing idle connections, as the daemon has as many as its limits on descriptors and " +
+		"memory allow",
+	proxy.TooManyWaiting:      "is turning clients away, as too many are waiting for a process",
+	proxy.TooManyLargeHeaders: "is turning clients away, as too many requests have very large headers",
+	proxy.WaitedTooLong:       `has turned clients away, as no process accepted them within its "wait"`,
+	proxy.WouldLookLocal: "has turned a remote client away, as the server does not listen in that client's IP " +
+		"family, and this host has only a loopback address in the other; have the server listen in both",
+}
+
+func (in ClientsShed) apply(c *Core) {
+	if s := c.services[in.Service]; s != nil {
+		c.warn(s, "has a proxied port, %q, that %s", in.Port, sheddingTexts[in.Why])
+	}
+}
