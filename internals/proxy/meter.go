@@ -66,6 +66,13 @@ func (m *Meter) RecentShare() float64 {
 	return m.recentErrors / max(m.recentReplies, 1)
 }
 
+// RecentReplies returns how many replies RecentShare rests on, with older ones counting less.
+func (m *Meter) RecentReplies() float64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.recentReplies
+}
+
 // Watch begins a new Count, and has onError called after each further error, unless it is nil. onError must not block.
 func (m *Meter) Watch(onError func()) {
 	m.mu.Lock()

@@ -83,6 +83,11 @@ func (w *world) deployServer(name string, port int) *plan.Service {
 		s.ReloadSignal = pick[plan.Signal](w.random, "", "SIGHUP")
 		s.ReloadCommand = pick(w.random, "", "", "reload")
 	}
+	if oneIn(w.random, 2) {
+		addProxy(s, plan.ProxyHTTP)
+		s.Update.MaxErrors = "10%"
+		s.DrainTimeout = new(2 * time.Second)
+	}
 	return s
 }
 
@@ -171,6 +176,9 @@ func (w *world) release(random *rand.Rand, name string) {
 	env["V"] = fmt.Sprint(name, w.versions)
 	env["MANNER"] = pick(random, "", "", "", "stubborn")
 	env["DEFECT"] = pick(random, "", "", "", "", "", "crashes", "hangs", "missing", "sick", "fades", "refused")
+	if w.plan.Services[name].Proxy != nil && oneIn(random, 6) {
+		env["DEFECT"] = "errs"
+	}
 	if oneIn(random, 3) {
 		env["API"] = fmt.Sprint(w.versions + 1)
 		w.checkEntries[name] = probeOf(pick(random, env["API"], env["API"], env["API"], "typo"))
@@ -340,7 +348,7 @@ func (w *world) checkServersServe(steady map[string]*fakeProcess) bool {
 		wasTurnedBack := s.rejected != nil && s.rejected.aborted
 		canUseWanted := wantedWorks && !wasTurnedBack
 		canServe := canUseWanted || w.works(s.lastGood)
-		serves := p != nil && p == steady[name] && p.ready && !w.isSick(p)
+		serves := p != nil && p == steady[name] && p.ready && !w.isSick(p) && !w.errs(p)
 		if s.goal.up && canServe && !serves {
 			violated("at rest, %s does not serve, though its wanted or last good revision works", name)
 		}
@@ -395,6 +403,9 @@ func (w *world) checkTrialWasPassed(s *fakeService, good *plan.Revision) {
 	hasLasted := func(p *fakeProcess) bool {
 		loadedAt, hasLoaded := p.firstLoads[good.Hash]
 		return hasLoaded && p.ready && w.now.Sub(loadedAt) >= deployMonitor
+	}
+	if good.Env["DEFECT"] == "errs" {
+		violated("a revision of %s counts as good, though it fails every request", s.name)
 	}
 	if !slices.ContainsFunc(s.processes, hasLasted) {
 		violated("a revision of %s counts as good, though it has not lasted through a trial", s.name)

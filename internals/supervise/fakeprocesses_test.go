@@ -61,7 +61,10 @@ type fakeProcess struct {
 	refusedSignal bool
 	// lostSocketSeen is true if the core heard of the process's lost socket at a time when it had to act on that.
 	lostSocketSeen bool
+	traffic
 }
+
+var exitOfCrash = process.Exit{Code: 1}
 
 // isLive reports whether the process's leader runs and has not been told to stop.
 func (p *fakeProcess) isLive() bool { return p.leader && !p.signalled }
@@ -173,7 +176,7 @@ func (w *world) fork(p *fakeProcess) {
 
 	p.firstLoads = make(map[string]time.Time)
 	w.load(p, p.config)
-	w.step(Spawned{Process: p.id, Pid: int(p.id)})
+	w.step(Spawned{Process: p.id, Pid: int(p.id), PrivatePorts: privatePortsOf(p)})
 	w.behave(p)
 }
 
@@ -189,6 +192,11 @@ func (w *world) behave(p *fakeProcess) {
 		w.exitAfter(p, pick(w.random, 50*time.Millisecond, 1500*time.Millisecond), 0, true)
 	case "fades":
 		w.exitAfter(p, 2*time.Second, 1, true)
+	case "collides":
+		if ports := privatePortsOf(p); ports != nil {
+			w.seen["a private port is taken"] = true
+			w.after(20*time.Millisecond, func() { w.step(PortTaken{p.id, ports.Numbers["p"]}) })
+		}
 	case "writes":
 		w.after(10*time.Millisecond, func() { w.write(p.service.name, fmt.Sprint(p.id)) })
 	}
@@ -208,18 +216,23 @@ func (w *world) behave(p *fakeProcess) {
 	}
 }
 
-// pollReadiness has nothing to poll, as fake processes report their own readiness. But if the plan has declared a
-// service to be a job since its spawn, the process must now finish as a job would.
+// pollReadiness has little to poll, as fake processes report their own readiness. But the plan may have changed how a
+// process is to show that. If it has declared a service to be a job since its spawn, the process must now finish as a
+// job would.
 func (w *world) pollReadiness(e PollReadiness) {
 	if e.Ready.Kind == plan.ReadyByExit && !w.core.processes[e.Process].revision.Job {
 		w.exitAfter(w.process(e.Process), time.Second, 0, false)
 	}
+	if e.Ready.Kind == plan.ReadyByProxy && w.process(e.Process).ready {
+		w.after(time.Millisecond, func() { w.step(Probed{Process: e.Process}) })
+	}
 }
 
-// sayReady makes a process ready. The core hears of that only if the process has a notify socket.
+// sayReady makes a process ready. The core hears of that only if the process has a notify socket or a private port.
 func (w *world) sayReady(p *fakeProcess) {
 	p.ready = true
-	if p.config.Ready.Kind == plan.ReadyByNotify && !p.gone {
+	isHeard := p.config.Ready.Kind == plan.ReadyByNotify || len(p.config.Proxies) > 0
+	if isHeard && !p.gone {
 		w.step(Probed{Process: p.id})
 	}
 }

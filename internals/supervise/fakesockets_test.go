@@ -8,14 +8,14 @@ import (
 	"github.com/pebble/pebble/internals/plan"
 )
 
-// This file has the ports of the simulator's world. The daemon holds a socket for each port under "listen". A
-// process binds its other ports itself.
+// This file has the ports of the simulator's world. The daemon holds a socket for each port under "listen" or
+// "proxy". A process binds its other ports itself.
 
 // openSockets holds the sockets that a revision listens on, and returns "". If an address is in use, it stops there
 // and returns the name of the service that is in the way.
 func (w *world) openSockets(config *plan.Revision) string {
 	bindsAddress := func(p *fakeProcess) bool { return p.spawned && p.config.SharesAddress(config.Config) }
-	for _, socket := range config.Listen {
+	for _, socket := range config.HeldSockets() {
 		holder := w.sockets[socket.Address()]
 		if holder == "" {
 			for _, name := range serviceNames {

@@ -213,7 +213,8 @@ type (
 		ErrorCount      uint64
 		Replies, Errors int
 		// OldShare is the recent share of errors of the last process that served while not on trial, from 0 to 1.
-		OldShare float64
+		// OldReplies is how many replies it rests on.
+		OldShare, OldReplies float64
 	}
 	// ClientsShed says that a proxied port has turned clients away.
 	ClientsShed struct {

@@ -15,10 +15,16 @@ func (w *world) checkEffect(effect Effect) {
 	switch e := effect.(type) {
 	case Spawn:
 		w.checkSpawn(w.service(e.Revision.Name), e.Revision)
+	case Route:
+		w.checkRoute(e)
+	case Drain:
+		w.checkSignal(w.process(e.Process))
 	case Signal:
 		w.checkSignal(w.process(e.Process))
+		w.checkDrained(w.process(e.Process))
 	case RunStop:
 		w.checkSignal(w.process(e.Process))
+		w.checkDrained(w.process(e.Process))
 	case RunReload:
 		// A reload that only goes back to the old files needs no preflight.
 		if !w.core.processes[e.Process].owesReload {

@@ -78,7 +78,7 @@ func (w *world) checkGoalIsMet(s *service) {
 func (w *world) checkSocketsAtRest() {
 	for name := range w.core.services {
 		for _, p := range w.service(name).processes {
-			for _, socket := range p.config.Listen {
+			for _, socket := range p.config.HeldSockets() {
 				if p.leader && w.sockets[socket.Address()] != name {
 					violated("at rest, a socket of %s is not held", name)
 				}
@@ -158,7 +158,7 @@ func (w *world) isBlockedForGood(s *service) bool {
 		return true
 	}
 	// After the calm, only a port that is in use can make a spawn fail.
-	return s.retry.spawnErr != nil && w.service(s.name).spawnFailed && len(s.retry.revision.Listen) > 0
+	return s.retry.spawnErr != nil && w.service(s.name).spawnFailed && len(s.retry.revision.HeldSockets()) > 0
 }
 
 // waitsOnFailure reports whether any predecessor of a service, near or far, will not come up without a request.

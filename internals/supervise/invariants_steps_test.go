@@ -16,6 +16,9 @@ func (w *world) checkAfterStep() {
 			w.service(s.name).failedTrial = s.rejected.revision.Config
 		}
 	}
+	for _, s := range w.services {
+		w.checkTrafficFlows(s)
+	}
 	w.checkNothingWasMissed()
 	w.checkNothingIsOverdue()
 	// Wording the status is the slowest part of a step, and in a history of deploys the status is seldom ok.

@@ -1,6 +1,9 @@
 package supervise
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 // A change can pass its checks and still fail real requests. Under "update.max-errors", the replies of a revision on
 // trial are counted, and too many errors fail the trial.
@@ -11,6 +14,9 @@ const (
 	// errorsGrowth is by what factor the share of errors must have grown. A service that was failing already, as in
 	// the outage of something that it calls, would otherwise reject every change.
 	errorsGrowth = 2
+	// The old share may have been low by luck, so a margin of so many standard errors is added, up to maxMargin.
+	marginInErrors = 4
+	maxMargin      = 0.1
 )
 
 // errorCount identifies one count of a process's replies. A reload begins another.
@@ -23,7 +29,9 @@ func (e *errorCount) startOver(now time.Time) { *e = errorCount{e.number + 1, no
 
 // exceed reports whether the errors are too many for a limit, which is a share from 0 to 1.
 func (in ErrorsSeen) exceed(limit float64) bool {
-	return in.Errors >= minErrors && in.share() > max(limit, errorsGrowth*in.OldShare)
+	standardError := math.Sqrt(in.OldShare * (1 - in.OldShare) / max(in.OldReplies, 1))
+	worseThanOld := errorsGrowth*in.OldShare + min(marginInErrors*standardError, maxMargin)
+	return in.Errors >= minErrors && in.share() > max(limit, worseThanOld)
 }
 
 func (in ErrorsSeen) share() float64 { return float64(in.Errors) / float64(in.Replies) }

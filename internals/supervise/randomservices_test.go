@@ -18,7 +18,7 @@ var serviceNames = []string{"a", "b", "c", "d"}
 
 var faultyManners = []string{
 	"crashes", "hangs", "fades", "quits", "missing", "stubborn", "forks", "launches", "writes", "unkillable",
-	"refused", "stalls", "unsignallable", "sick",
+	"refused", "stalls", "unsignallable", "sick", "collides", "errs",
 }
 
 func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
@@ -130,6 +130,21 @@ func addRandomServerKeys(random *rand.Rand, s *plan.Service) {
 		if oneIn(random, 2) || overlaps {
 			s.Listen = []string{"p"}
 		}
+		if s.Listen != nil && oneIn(random, 2) {
+			addRandomProxy(random, s)
+		}
+	}
+}
+
+func addRandomProxy(random *rand.Rand, s *plan.Service) {
+	addProxy(s, pick(random, plan.ProxyHTTP, plan.ProxyHTTP, plan.ProxyTCP))
+	s.DrainTimeout = pick(random, nil, new(time.Second), new(2*time.Second))
+	if s.Ready == nil || s.Ready.Delay != nil {
+		// The default timeout would outlast the rest of a history.
+		s.Ready = &plan.Ready{Timeout: new(2 * time.Second)}
+	}
+	if s.Update != nil && s.Update.OnFailure == plan.Rollback && s.Proxy["p"].Mode == plan.ProxyHTTP {
+		s.Update.MaxErrors = "10%"
 	}
 }
 

@@ -47,6 +47,11 @@ var situations = []string{
 	"a rejection is restored",
 	"a rolled-back port is followed",
 	"a lasting defect is survived",
+	"a process gets traffic",
+	"a drain times out",
+	"a shutdown during a drain",
+	"a private port is taken",
+	"errors fail a trial",
 }
 
 // noteSituations records the situations that can be seen in a service's state. The fakes record the others as they
@@ -68,6 +73,7 @@ func (w *world) noteSituations(s *service) {
 		note("a third config ends a second", p.stoppedBy.kind == newerConfig)
 		note("a job times out", p.stoppedBy.kind == jobTimedOut)
 		note("a socket is lost", p.stoppedBy.kind == socketLost)
+		note("a shutdown during a drain", p.draining && w.closed)
 		note("a stop-command", p.inStopCommand)
 		note("a stop-command hangs", p.stopCommandHung)
 	}
@@ -78,6 +84,7 @@ func (w *world) noteSituations(s *service) {
 	}
 	if r := s.rejected; r != nil {
 		note("a replacement fails", r.kind == replacementFailed)
+		note("errors fail a trial", r.byErrors)
 		note("a failed preflight", r.kind == preflightFailed)
 		note("a preflight is retried", r.kind == preflightFailed && s.updateRetry.delay > s.config.Backoff.Delay)
 		// The time of a rejection is not saved, so one with no time has come from an earlier daemon.

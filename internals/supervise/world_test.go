@@ -93,6 +93,8 @@ type fakeService struct {
 	hashedWith string
 	// made is true if the job's "creates" path exists.
 	made bool
+	// route is where the core last sent the service's clients.
+	route Route
 	// view is the last View that the core published.
 	view View
 	// onDisk is the service's declared file, as contentsOf gives it.
@@ -224,6 +226,10 @@ func (w *world) carryOut(effect Effect) {
 		w.queueSpawn(e)
 	case PollReadiness:
 		w.pollReadiness(e)
+	case Route:
+		w.route(e)
+	case Drain:
+		w.drain(w.process(e.Process))
 	case Signal:
 		w.signal(w.process(e.Process), e)
 	case ServiceChanged:

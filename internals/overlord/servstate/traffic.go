@@ -164,6 +164,7 @@ func (t *traffic) countErrors(c *child, count uint64, old *proxy.Meter) {
 	seen := supervise.ErrorsSeen{Process: c.id, ErrorCount: count}
 	if old != nil {
 		seen.OldShare = old.RecentShare()
+		seen.OldReplies = old.RecentReplies()
 	}
 	// At most one report is on its way at a time, so that a flood of errors cannot fill the core's inbox.
 	var isQueued atomic.Bool

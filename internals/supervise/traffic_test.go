@@ -1,0 +1,211 @@
+package supervise
+
+import (
+	"math/rand/v2"
+	"strings"
+	"time"
+
+	. "gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/testutil"
+)
+
+// trafficSuite has a short story for each rule about the clients of a service with "proxy".
+type trafficSuite struct{}
+
+var _ = Suite(&trafficSuite{})
+
+const (
+	isProxied   = `command: "serve ${ports.p}", ports: {p: 1}, proxy: {p: {mode: http}}, `
+	startsFirst = isProxied + "update: {order: start-first, on-failure: rollback, monitor: 5s, max-errors: 10%}, "
+)
+
+// withEndlessWork returns a service's process, after making sure that its drain will not end by itself.
+func (w scenario) withEndlessWork(name string) *fakeProcess {
+	p := w.service(name).live()
+	p.workIsEndless = true
+	return p
+}
+
+// drainTime waits until a process is asked to end, and returns how long it has drained.
+func (w scenario) drainTime(p *fakeProcess) time.Duration {
+	for !p.wasAskedToEnd {
+		w.pass(100 * time.Millisecond)
+	}
+	return w.now.Sub(p.drainBeganAt).Round(time.Second)
+}
+
+func (*trafficSuite) TestAChangeIsDoneOnceTheTrafficHasMoved(c *C) {
+	play(c, "a: "+startsFirst+"environment: {V: old}", func(w scenario) {
+		old := w.withEndlessWork("a")
+		w.define("a: " + startsFirst + "environment: {V: new}")
+		c.Check(w.outcome(w.replan()), Equals, "done")
+		c.Check(w.service("a").route.To, Equals, w.service("a").live().id)
+		c.Check(old.wasAskedToEnd, Equals, false)
+		c.Check(w.drainTime(old), Equals, 30*time.Second)
+	})
+}
+
+func (*trafficSuite) TestADrainIsShortWhileNoOtherProcessServes(c *C) {
+	for keys, want := range map[string]time.Duration{"": 5 * time.Second, "drain-timeout: 8s": 8 * time.Second} {
+		play(c, "a: "+isProxied+keys, func(w scenario) {
+			old := w.withEndlessWork("a")
+			w.request(client.ServiceActionRestart, "a")
+			c.Check(w.drainTime(old), Equals, want)
+			c.Check(w.service("a").route.ClientsWait, Equals, true)
+		})
+	}
+}
+
+func (*trafficSuite) TestAShutdownCutsADrainShort(c *C) {
+	play(c, "a: "+isProxied+"drain-timeout: 1h", func(w scenario) {
+		old := w.withEndlessWork("a")
+		w.request(client.ServiceActionStop, "a")
+		c.Check(w.service("a").route.ClientsWait, Equals, false)
+		w.pass(20 * time.Second)
+		w.closed = true
+		w.step(BarStarts{})
+		c.Check(w.drainTime(old), Equals, 25*time.Second)
+	})
+}
+
+func (*trafficSuite) TestOldProcessesThatDrainDoNotKeepACrashedServiceDown(c *C) {
+	play(c, "a: "+startsFirst+"drain-timeout: 1h", func(w scenario) {
+		for range maxDraining {
+			w.withEndlessWork("a")
+			c.Assert(w.outcome(w.request(client.ServiceActionRestart, "a")), Equals, "done")
+		}
+		w.crash("a")
+		w.pass(10 * time.Second)
+		c.Check(w.service("a").route.To, Not(Equals), ProcessID(0))
+	})
+}
+
+func (*trafficSuite) TestAProcessThatFailsItsCheckDoesNotDrain(c *C) {
+	play(c, "a: "+isProxied+isChecked+"\ncheck up: any", func(w scenario) {
+		sick := w.withEndlessWork("a")
+		sick.manner = "sick"
+		w.until("it is stopped", func() bool { return sick.signalled })
+		c.Check(sick.wasAskedToEnd, Equals, true)
+	})
+}
+
+func (*trafficSuite) TestATakenPrivatePortRejectsNothing(c *C) {
+	for _, keys := range []string{startsFirst, isProxied + "update: {on-failure: rollback}, "} {
+		play(c, "a: "+keys+"environment: {V: old}", func(w scenario) {
+			w.define("a: " + keys + "environment: {V: new, MANNER: collides}")
+			w.outcome(w.replan())
+			c.Check(w.inCore("a").rejected, IsNil)
+			w.faulty = false
+			w.pass(15 * time.Second)
+			c.Check(w.version("a"), Equals, "new")
+		})
+	}
+}
+
+func (*trafficSuite) TestOnlyARestartRetriesARevisionThatHasFailedRequests(c *C) {
+	play(c, "a: "+startsFirst+"environment: {V: old}", func(w scenario) {
+		w.deploy("a: " + startsFirst + "environment: {V: new, MANNER: errs}")
+		c.Check(w.reasons(), Matches, `rolled back: .* 20 of its 20 replies were errors \(100%; max-errors is 10%.*`)
+		w.faulty = false
+		c.Check(w.outcome(w.replan()), Equals, "failed")
+		for range 2 * loopExits {
+			c.Check(w.version("a"), Equals, "old")
+			w.crash("a")
+		}
+		w.version("a")
+		c.Check(w.outcome(w.request(client.ServiceActionRestart, "a")), Equals, "done")
+		c.Check(w.version("a"), Equals, "new")
+	})
+}
+
+func (*trafficSuite) TestErrorsDuringARequirementsOutageProlongTheTrial(c *C) {
+	const app = "b: requires: [a], " + startsFirst
+	play(c, "a: on-failure: ignore\n"+app+"environment: {V: old}", func(w scenario) {
+		w.define(app + "environment: {V: new, DEFECT: errs}")
+		c.Assert(w.outcome(w.replan()), Equals, "done")
+		w.crash("a")
+		w.staysUp("b")
+		w.request(client.ServiceActionStart, "a")
+		w.pass(10 * time.Second)
+		c.Check(w.version("b"), Equals, "old")
+	})
+}
+
+func (*trafficSuite) TestTheFilesOfTheOldProcessGoBackWithItsOwnPrivatePort(c *C) {
+	const keys = "a: " + startsFirst + `files: {/etc/a: {content: "${ports.p}", expand: true}}, `
+	play(c, keys+"environment: {V: old}", func(w scenario) {
+		old := w.service("a").live()
+		w.deploy(keys + "environment: {V: new, DEFECT: crashes}")
+		c.Check(w.inCore("a").files.inPlace.PrivatePorts(), DeepEquals, privatePortsOf(old))
+	})
+}
+
+func (*trafficSuite) TestASocketPassesBetweenAProcessAndTheProxyWithNoOverlap(c *C) {
+	const listens = "a: ports: {p: 1}, listen: [p], " + overlaps
+	play(c, listens, func(w scenario) {
+		for _, next := range []string{"a: " + startsFirst, listens} {
+			w.deploy(next)
+			c.Check(w.reasons(), Equals, "")
+		}
+		c.Check(w.inCore("a").starts, Equals, uint64(3))
+		c.Check(w.seen["two processes overlap"], Equals, false)
+	})
+}
+
+func (*trafficSuite) TestTheHistorySaysWhatWasCut(c *C) {
+	play(c, "a: "+isProxied, func(w scenario) {
+		old := w.withEndlessWork("a")
+		w.request(client.ServiceActionStop, "a")
+		w.until("it is signalled", func() bool { return old.wasAskedToEnd })
+		w.pass(time.Second)
+		c.Check(strings.Join(w.trace, "\n"), testutil.Contains, "cut 1 request at drain-timeout (5s)")
+	})
+}
+
+// failsTrial reports whether a trial with so many requests is failed, if each fails by the same chance. The old
+// revision's share is drawn from oldReplies requests that fail by oldChance.
+func failsTrial(random *rand.Rand, limit, chance float64, requests int, oldChance float64, oldReplies int) bool {
+	seen := ErrorsSeen{OldReplies: float64(oldReplies)}
+	for range oldReplies {
+		if random.Float64() < oldChance {
+			seen.OldShare += 1 / float64(oldReplies)
+		}
+	}
+	for seen.Replies < requests {
+		seen.Replies++
+		if random.Float64() >= chance {
+			continue
+		}
+		seen.Errors++
+		if seen.exceed(limit) {
+			return true
+		}
+	}
+	return false
+}
+
+// The manual quotes the figures that this test logs.
+func (*trafficSuite) TestAnUnchangedServiceIsSeldomRolledBackAndAWorseOneAlways(c *C) {
+	const trials, requests = 4000, 2000
+	random := rand.New(rand.NewPCG(1, 2))
+	share := func(limit, chance float64, oldReplies int) float64 {
+		failed := 0
+		for range trials {
+			if failsTrial(random, limit, chance, requests, 0.05, oldReplies) {
+				failed++
+			}
+		}
+		c.Logf("limit %g, errors %g, %d old replies: %d of %d rolled back", limit, chance, oldReplies, failed, trials)
+		return float64(failed) / trials
+	}
+	for _, oldReplies := range []int{0, 20, 200, 2000} {
+		c.Check(share(0.10, 0.05, oldReplies) < 0.01, Equals, true)
+	}
+	// With a limit that the service does not keep anyway, all depends on the old share.
+	for _, oldReplies := range []int{200, 2000} {
+		c.Check(share(0.01, 0.05, oldReplies) < 0.01, Equals, true)
+	}
+	c.Check(share(0.10, 0.25, 2000) > 0.99, Equals, true)
+}
