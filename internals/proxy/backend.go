@@ -16,6 +16,8 @@ type Backend struct {
 	// gone ends when the process has.
 	gone    context.Context
 	endGone context.CancelFunc
+	// lastWords is lastWordsTime, except in tests.
+	lastWords time.Duration
 
 	mu sync.Mutex
 	// addresses are those at which the server accepted when it was last probed.
@@ -27,7 +29,7 @@ type Backend struct {
 
 // NewBackend returns the Backend for a private port. The server's HTTP replies are counted in meter.
 func NewBackend(port int, budget *Budget, meter *Meter) *Backend {
-	b := &Backend{port: uint16(port), budget: budget, meter: meter}
+	b := &Backend{port: uint16(port), budget: budget, meter: meter, lastWords: lastWordsTime}
 	b.gone, b.endGone = context.WithCancel(context.Background())
 	return b
 }
@@ -52,7 +54,8 @@ func (b *Backend) endWork() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.work--
-	if b.work == 0 && b.drained != nil {
+	// Work can follow a drain only if the owner routes to the Backend by mistake, but a panic would end the daemon.
+	if b.work == 0 && b.drained != nil && !isClosed(b.drained) {
 		close(b.drained)
 	}
 }
@@ -90,7 +93,12 @@ func (b *Backend) connect(ctx context.Context, from origin, mayReuse bool, deadl
 	if !b.budget.takeOrEvict(&b.budget.descriptors) {
 		return nil, TooManyClients
 	}
-	conn, err := b.dial(ctx, from, deadline)
+	// A client that has half-closed still wants its reply, so the dial outlasts ctx for a while.
+	dialCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	stopWatching := context.AfterFunc(ctx, func() { time.AfterFunc(hangUpTime, cancel) })
+	defer stopWatching()
+	conn, err := b.dial(dialCtx, from, deadline)
 	if err != nil {
 		b.budget.descriptors.give()
 		return nil, err

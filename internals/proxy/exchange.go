@@ -6,8 +6,10 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httputil"
+	"net/url"
 	"strings"
 	"time"
+	"unicode"
 )
 
 // This file passes one request to a server, and the reply back. httputil.ReverseProxy does the work on headers, and
@@ -44,6 +46,12 @@ func (x *exchange) run() {
 		x.answer(http.StatusNotImplemented, "this port carries only HTTP/1.1, and no tunnels")
 		return
 	}
+	// A Host that is not ASCII can come from a URL in the request line. net/http may refuse to write such a request,
+	// and the exchange would then wait for the reply to a request that was never sent.
+	if strings.ContainsFunc(x.request.Host, func(r rune) bool { return r > unicode.MaxASCII }) {
+		x.answer(http.StatusBadRequest, "the request's host is malformed")
+		return
+	}
 	// A reply that is cut off makes ReverseProxy panic, which is how net/http is told to break the connection.
 	defer x.finish()
 	proxy := httputil.ReverseProxy{
@@ -74,7 +82,9 @@ func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 	r.Out.URL.RawQuery = r.In.URL.RawQuery
 	// An opaque path is not escaped again. But net/url would take one that begins with "//" for a host.
 	path, _, _ := strings.Cut(r.In.RequestURI, "?")
-	if strings.HasPrefix(path, "/") && !strings.HasPrefix(path, "//") {
+	if strings.HasPrefix(path, "//") {
+		keepEscapes(r.Out.URL, path)
+	} else if strings.HasPrefix(path, "/") {
 		r.Out.URL.Opaque = path
 	}
 	if r.In.Host == "" {
@@ -83,6 +93,19 @@ func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 	}
 	// The trailers get their values only once the body has been read, so the map must be shared.
 	r.Out.Trailer = r.In.Trailer
+}
+
+// keepEscapes keeps the escapes of a path that also has characters which net/url wants escaped. net/url would decode
+// such a path and escape it afresh, and so turn "%2F" into a slash.
+func keepEscapes(target *url.URL, path string) {
+	if target.EscapedPath() == path {
+		return
+	}
+	pieces := strings.Split(path, "%")
+	for i, piece := range pieces {
+		pieces[i] = (&url.URL{Path: piece}).EscapedPath()
+	}
+	target.RawPath = strings.Join(pieces, "%")
 }
 
 // RoundTrip sends the request, and returns the reply once its headers have come.
@@ -134,11 +157,24 @@ func (x *exchange) send(request *http.Request, mayReuse bool) (*http.Response, e
 		case reply.StatusCode == http.StatusContinue:
 			x.upload.proceed()
 		case x.request.ProtoAtLeast(1, 1):
-			maps.Copy(x.writer.Header(), reply.Header)
-			x.writer.WriteHeader(reply.StatusCode)
-			clear(x.writer.Header())
+			x.passOnHint(reply)
 		}
 	}
+}
+
+// passOnHint passes on an informational reply, such as "103 Early Hints". The hint is dropped if the upload may be
+// writing "100 Continue" just now. Waiting for the upload could hold up the final reply for as long as the client
+// sends no body.
+func (x *exchange) passOnHint(reply *http.Response) {
+	if x.upload != nil {
+		if !x.upload.continuing.TryLock() {
+			return
+		}
+		defer x.upload.continuing.Unlock()
+	}
+	maps.Copy(x.writer.Header(), reply.Header)
+	x.writer.WriteHeader(reply.StatusCode)
+	clear(x.writer.Header())
 }
 
 var errBadReply = errors.New("the server's reply makes no sense")
@@ -203,6 +239,11 @@ func (b replyBody) Read(buffer []byte) (int, error) {
 		}
 	case err != nil && !b.clientHasLeft():
 		b.outcome = failed
+		if b.reply.ContentLength < 0 && !b.request.ProtoAtLeast(1, 1) {
+			// HTTP/1.0 has no chunks, so only a reset tells the client that the reply is not whole. If this call
+			// fails, the connection is broken already.
+			_ = b.client.SetLinger(0)
+		}
 	}
 	return n, err
 }
@@ -231,8 +272,19 @@ func (x *exchange) fail(err error) {
 // answer sends a reply of the proxy's own.
 func (x *exchange) answer(status int, text string) {
 	x.upload.beforeReply()
+	if x.upload == nil && x.request.ContentLength != 0 {
+		// Nothing has read the body. net/http would wait for it with no deadline, both before the reply and after.
+		x.closeAfterReply()
+		_ = x.client.SetReadDeadline(time.Now())
+	}
 	x.port.countReply(status)
 	http.Error(x.writer, text, status)
+}
+
+// closeAfterReply has the client's connection closed, as some of the request's body is still to come.
+func (x *exchange) closeAfterReply() {
+	x.writer.Header().Set("Connection", "close")
+	x.client.mayStillSend = true
 }
 
 func (x *exchange) finish() {

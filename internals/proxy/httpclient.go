@@ -92,7 +92,8 @@ func (c *httpClient) Read(buffer []byte) (int, error) {
 		c.hasHungUp.Store(true)
 		c.passOnHangUp()
 	}
-	if c.inRequest {
+	// net/http reads again after an error in the middle of a line, which must not turn the client away twice.
+	if n == 0 || c.inRequest {
 		return n, err
 	}
 	c.headerBytes += n

@@ -43,8 +43,11 @@ func (p *Port) serveTCPClient(client *net.TCPConn) {
 // the failure of one connection as a reset of the other.
 func relay(client *net.TCPConn, server *serverConn) {
 	stopWatching := context.AfterFunc(server.backend.gone, func() {
-		// If this fails, the connection has been closed, which is all that the deadline is for.
-		_ = client.SetDeadline(time.Now().Add(lastWordsTime))
+		// The server's end needs the deadline too, as a child of the process may keep it open. If these calls fail,
+		// the connection has been closed, which is all that the deadline is for.
+		deadline := time.Now().Add(server.backend.lastWords)
+		_ = client.SetDeadline(deadline)
+		_ = server.SetDeadline(deadline)
 	})
 	defer stopWatching()
 

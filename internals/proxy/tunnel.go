@@ -40,13 +40,21 @@ func (x *exchange) tunnel(reply *http.Response) error {
 		copyBuffered(x.server.TCPConn, buffered.Reader),
 		x.client.SetDeadline(time.Time{}),
 	)
-	if err == nil {
-		relay(x.client.TCPConn, x.server)
+	if err != nil {
+		// As in relay, the failure of one connection must not look like an orderly end to the other.
+		abort(x.client.TCPConn)
+		abort(x.server.TCPConn)
+		return errTunnelEnded
 	}
+	relay(x.client.TCPConn, x.server)
 	return errTunnelEnded
 }
 
 func copyBuffered(to io.Writer, from *bufio.Reader) error {
+	if from.Buffered() == 0 {
+		// Even an empty write fails on a connection that has been half-closed.
+		return nil
+	}
 	// The bytes are in the buffer, so Peek cannot fail.
 	early, _ := from.Peek(from.Buffered())
 	_, err := to.Write(early)

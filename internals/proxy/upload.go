@@ -34,6 +34,10 @@ type upload struct {
 	awaitsContinue bool
 	mayProceed     chan struct{}
 	closeProceed   sync.Once
+	// mayWriteContinue is true until the first read of a body that came with an Expect header. continuing is held
+	// during that read, as net/http does not guard its "100 Continue" against other informational replies.
+	mayWriteContinue bool
+	continuing       sync.Mutex
 	// allRead is closed when the client has sent the whole body.
 	allRead      chan struct{}
 	closeAllRead sync.Once
@@ -46,14 +50,15 @@ type upload struct {
 
 func startUpload(x *exchange, request *http.Request) *upload {
 	u := &upload{
-		exchange:       x,
-		server:         x.server,
-		body:           request.Body,
-		awaitsContinue: strings.EqualFold(request.Header.Get("Expect"), "100-continue"),
-		mayProceed:     make(chan struct{}),
-		allRead:        make(chan struct{}),
-		ending:         make(chan struct{}),
-		result:         make(chan error, 1),
+		exchange:         x,
+		server:           x.server,
+		body:             request.Body,
+		awaitsContinue:   strings.EqualFold(request.Header.Get("Expect"), "100-continue"),
+		mayWriteContinue: x.request.Header.Get("Expect") != "",
+		mayProceed:       make(chan struct{}),
+		allRead:          make(chan struct{}),
+		ending:           make(chan struct{}),
+		result:           make(chan error, 1),
 	}
 	// net/http would otherwise discard the rest of the body as soon as the reply begins. For HTTP/1 this cannot fail.
 	_ = http.NewResponseController(x.writer).EnableFullDuplex()
@@ -77,6 +82,11 @@ func (u *upload) Read(buffer []byte) (int, error) {
 		case <-u.ending:
 			return 0, errUploadEnded
 		}
+	}
+	if u.mayWriteContinue {
+		u.mayWriteContinue = false
+		u.continuing.Lock()
+		defer u.continuing.Unlock()
 	}
 	n, err := u.body.Read(buffer)
 	switch {
@@ -106,8 +116,7 @@ func (u *upload) isFinished() bool { return u == nil || closesSoon(u.allRead) }
 // must never be taken for the next request.
 func (u *upload) beforeReply() {
 	if !u.isFinished() {
-		u.exchange.writer.Header().Set("Connection", "close")
-		u.exchange.client.mayStillSend = true
+		u.exchange.closeAfterReply()
 	}
 }
 
