@@ -164,7 +164,7 @@ exec 9>"$WORK/lock.$1"
 flock -n -E 77 9
 [ $? = 77 ] && echo "$1" >>"$WORK/doubles"
 [ "$MANNER" = plain ] || sleep 3600 &
-[ "$MANNER" = serving ] && exec $WEBHOOK "$2" 2>>"$WORK/webhook.log"
+[ "$MANNER" = serving ] && exec $COOPERATIVE "$2" 2>>"$WORK/server.log"
 exec sleep 3600
 `
 

@@ -113,15 +113,17 @@ func (d *daemon) end() {
 	}
 }
 
-// expand replaces $WORK with the test's directory, and $WEBHOOK with the path of the example server. It
-// also strips the leading tabs of each line, so YAML in a Go literal is indented with tabs and then with
-// spaces.
+// expand replaces $WORK with the test's directory, and $WEBHOOK, $COOPERATIVE and $PLAIN with the paths of
+// those servers. It also strips the leading tabs of each line, so YAML in a Go literal is indented with tabs
+// and then with spaces.
 func (d *daemon) expand(text string) string {
 	lines := strings.Split(text, "\n")
 	for i, line := range lines {
 		lines[i] = strings.TrimLeft(line, "\t")
 	}
-	return strings.NewReplacer("$WORK", d.work, "$WEBHOOK", webhookBinary).Replace(strings.Join(lines, "\n"))
+	paths := strings.NewReplacer(
+		"$WORK", d.work, "$WEBHOOK", webhookBinary, "$COOPERATIVE", cooperativeBinary, "$PLAIN", plainBinary)
+	return paths.Replace(strings.Join(lines, "\n"))
 }
 
 // launch starts "pebble run", and does not wait for it.

@@ -116,7 +116,7 @@ func (s *heldSocketsSuite) TestClientsThatNobodyAcceptsAreReported(c *C) {
 	c.Check(must(d.Status(d.ctx))(c).Reasons, HasLen, 2)
 	d.untilWarned("has clients waiting")
 
-	d.add("fix", "services: {tcp: {override: merge, command: $WEBHOOK 1}, unix: {override: remove}}")
+	d.add("fix", "services: {tcp: {override: merge, command: $COOPERATIVE 1}, unix: {override: remove}}")
 	d.replan()
 	d.untilStatus(client.StateOK)
 }
@@ -125,7 +125,7 @@ func (s *heldSocketsSuite) TestAServerThatBindsItsHeldPortIsToldWhoHasIt(c *C) {
 	port := freePort(c)
 	d := s.run(c, fmt.Sprintf(`
 		services:
-		  web: {override: replace, startup: enabled, command: "env -u LISTEN_PID $WEBHOOK %d",
+		  web: {override: replace, startup: enabled, command: "$WEBHOOK %d",
 		        ports: {p: "127.0.0.1:%[1]d"}, listen: [p]}`, port))
 	d.untilReason("web", fmt.Sprintf("the daemon holds 127.0.0.1:%d/tcp", port))
 }

@@ -21,6 +21,10 @@ import (
 // builds.
 var pebbleBinary, webhookBinary string
 
+// cooperativeBinary and plainBinary are the paths of the servers in testdata that TestMain builds for tests
+// of "listen" and of "proxy".
+var cooperativeBinary, plainBinary string
+
 // suites lists every registered suite. Test runs them in parallel, as they spend most of their time
 // waiting.
 var suites []any
@@ -78,7 +82,7 @@ func TestMain(m *testing.M) {
 	os.Exit(code)
 }
 
-// build compiles the daemon and the example server into dir. The daemon is static, as in a release,
+// build compiles the daemon and the servers into dir. The daemon is static, as in a release,
 // unless the tests run under the race detector, in which case the daemon does too.
 func build(dir string) error {
 	// Some tests run these programs as other users.
@@ -87,8 +91,16 @@ func build(dir string) error {
 	}
 	pebbleBinary = filepath.Join(dir, "pebble")
 	webhookBinary = filepath.Join(dir, "admission-webhook")
-	if err := goBuild(webhookBinary, "../examples/admission-webhook", false); err != nil {
-		return err
+	cooperativeBinary = filepath.Join(dir, "cooperative")
+	plainBinary = filepath.Join(dir, "plain")
+	for binary, source := range map[string]string{
+		webhookBinary:     "../examples/admission-webhook",
+		cooperativeBinary: "./testdata/cooperative",
+		plainBinary:       "./testdata/plain",
+	} {
+		if err := goBuild(binary, source, false); err != nil {
+			return err
+		}
 	}
 	return goBuild(pebbleBinary, "../cmd/pebble", raceEnabled())
 }

@@ -21,7 +21,7 @@ type updateSuite struct{ fixture }
 
 var _ = suite(&updateSuite{})
 
-// site is a daemon whose service "web" is the example webhook, on a port that the daemon holds open for it.
+// site is a daemon whose service "web" is testdata/cooperative, on a port that the daemon holds open for it.
 type site struct {
 	*daemon
 	port int
@@ -36,7 +36,7 @@ func (f *fixture) runSite(c *C, update, more string) *site {
 		  web:
 		    override: replace
 		    startup: enabled
-		    command: $WEBHOOK ${ports.http}
+		    command: $COOPERATIVE ${ports.http}
 		    ports: {http: "127.0.0.1:%d"}
 		    listen: [http]
 		    ready: {notify: true}
@@ -133,7 +133,7 @@ func (s *updateSuite) TestListenCanBeAddedToARunningService(c *C) {
 		port := freePort(c)
 		layer := fmt.Sprintf(`
 			services:
-			  web: {override: replace, startup: enabled, command: $WEBHOOK %d, ready: {notify: true}}`, port)
+			  web: {override: replace, startup: enabled, command: $COOPERATIVE %d, ready: {notify: true}}`, port)
 		w := &site{s.run(c, layer), port}
 		change := w.set(fmt.Sprintf(`ports: {http: "127.0.0.1:%d"}, listen: [http], update: {order: %s}`, port, order))
 		c.Check(change.Err, Equals, "")
@@ -306,7 +306,7 @@ func (s *updateSuite) TestACheckProbesThePortThatRuns(c *C) {
 	w.until("the check passes on the old port", func() bool {
 		return w.restarts("web") == 2 && w.refresh("up").Error == ""
 	})
-	w.set("command: '$WEBHOOK ${ports.http}'")
+	w.set("command: '$COOPERATIVE ${ports.http}'")
 	w.until("the old port closes", func() bool { return !canConnect(w.port) })
 	c.Check(w.refresh("up").Error, Equals, "")
 }
@@ -444,7 +444,7 @@ func (s *updateSuite) TestARollbackNeedsNothingThatTheBadLayerTookAway(c *C) {
 func (s *updateSuite) TestAConfigThatWasRolledBackStaysBarredUntilItChanges(c *C) {
 	w := s.runSite(c, "on-failure: rollback", "\n    requires: [db]"+idler("db", ""))
 	good := w.service("web").ConfigHash
-	w.set(`command: "sh -c 'until [ -e go ]; do sleep 0.02; done; exec $WEBHOOK 0'", ready: {timeout: 300ms}`)
+	w.set(`command: "sh -c 'until [ -e go ]; do sleep 0.02; done; exec $COOPERATIVE 0'", ready: {timeout: 300ms}`)
 	w.until("it is back", w.answers)
 	w.do(w.Stop(w.ctx, "web"))
 	c.Check(w.try(w.Replan(w.ctx)).Err, Contains, "rolled back")

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Shows a real daemon dealing with a check on the wrong port, and then with a bad change.
+# Shows a real daemon dealing with a check on the wrong port, and then with a good and a bad change.
 # It needs pebble, admission-webhook and webhook-client on the PATH, where "make demo" puts them.
 set -eu
 
@@ -72,11 +72,16 @@ show replan
 show services
 show status
 
-say "Now the daemon holds the port, and a client never lets up."
+say "Now the daemon serves the port for the same webhook, and a client never lets up."
 show add guard guarded.yaml --replan
 webhook-client http://127.0.0.1:4443/healthz &
 client=$!
 await '"successes":[1-9]' checks --format json
+show ports
+
+say "A good change starts beside the old process, and then takes its traffic."
+show add policy good.yaml --replan
+show ports
 
 say "A bad change is turned back."
 show add typo bad.yaml --replan 2>&1 || true

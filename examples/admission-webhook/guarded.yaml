@@ -1,22 +1,25 @@
-summary: The daemon holds the port, and turns a bad config back
+summary: The daemon serves the port, and turns a bad config back
 
 services:
   admission-webhook:
     override: merge
+    # Clients use 4443. Each process is given a private port of its own in place of ${ports.web}.
+    command: admission-webhook ${ports.web}
     ports:
-      https: 127.0.0.1:4443
-    listen: [https]
+      web: 127.0.0.1:4443
+    proxy:
+      web: {mode: http}
     ready:
-      notify: true
+      check: webhook-up
     update:
       order: start-first
       on-failure: rollback
 
 checks:
-  # The daemon now holds the port open, so a TCP check would pass even with no webhook. This one uses HTTP.
+  # This check probes the private port, so a new process must pass it before any client is sent there.
   webhook-up:
     override: replace
     period: 500ms
     threshold: 4
     http:
-      url: http://127.0.0.1:${ports.https}/healthz
+      url: http://127.0.0.1:${ports.web}/healthz

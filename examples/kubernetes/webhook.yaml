@@ -5,7 +5,7 @@
 #   kubectl edit configmap webhook-config
 #   kubectl exec deploy/webhook -- pebble history
 #
-# Once the kubelet has delivered the edit, Pebble restarts the service. The pod stays.
+# Once the kubelet has delivered the edit, Pebble starts a new process, and moves the traffic to it. The pod stays.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -18,7 +18,11 @@ data:
         command: admission-webhook ${ports.http}
         startup: enabled
         ports: {http: 4443}
-        ready: {port: http}
+        # Pebble serves 4443 on the pod's address, and gives each process a private port.
+        proxy:
+          http: {mode: http}
+        ready: {check: webhook-up}
+        update: {order: start-first, on-failure: rollback}
         watch: [/etc/webhook/policy.yaml]
         auto-replan: true
         on-check-failure: {webhook-up: restart}

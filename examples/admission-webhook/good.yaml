@@ -1,0 +1,7 @@
+summary: A change that works
+
+services:
+  admission-webhook:
+    override: merge
+    environment:
+      POLICY: allow
