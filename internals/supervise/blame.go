@@ -35,7 +35,7 @@ func (c *Core) excuseFor(p *proc, how failure) cause {
 		}
 	case how.err == nil && s.config.Update.Rollback:
 		for required := range s.requirementsInterruptedSince(p.loadedAt) {
-			if c.canExcuse(required, p.revision) {
+			if c.canExcuse(s, p.revision, required.name) {
 				return cause{kind: requirementFailed, name: required.name}
 			}
 		}
@@ -45,18 +45,17 @@ func (c *Core) excuseFor(p *proc, how failure) cause {
 
 // canExcuse reports whether the failure of a requirement excuses a revision. One that the last good revision does
 // without is part of the change, and may be what is bad about it. So it excuses each revision only once.
-func (c *Core) canExcuse(required *service, revision *plan.Revision) bool {
-	s := c.services[revision.Name]
+func (c *Core) canExcuse(s *service, revision *plan.Revision, required string) bool {
 	return s.excusedHash != revision.Hash || c.lastGoodRequires(s, required)
 }
 
-func (c *Core) lastGoodRequires(s, required *service) bool {
-	return s.lastGood == nil || slices.Contains(c.plan.Required(s.lastGood.Requires), required.name)
+func (c *Core) lastGoodRequires(s *service, required string) bool {
+	return s.lastGood == nil || slices.Contains(c.plan.Required(s.lastGood.Requires), required)
 }
 
 // noteExcuse records that a revision has been excused.
 func (c *Core) noteExcuse(s *service, revision *plan.Revision, excuse cause) {
-	if excuse.kind == requirementFailed && !c.lastGoodRequires(s, c.services[excuse.name]) {
+	if excuse.kind == requirementFailed && !c.lastGoodRequires(s, excuse.name) {
 		s.excusedHash = revision.Hash
 	}
 }
@@ -134,7 +133,7 @@ func (c *Core) mayBePardoned(r *rejection) bool {
 // pardonDependants lifts the recent rejections of the services that require one which has just failed.
 func (c *Core) pardonDependants(failed *service) {
 	for s := range related(failed, successorsOf) {
-		if !c.mayBePardoned(s.rejected) || !c.canExcuse(failed, s.rejected.revision) {
+		if !c.mayBePardoned(s.rejected) || !c.canExcuse(s, s.rejected.revision, failed.name) {
 			continue
 		}
 		c.pardon(s, cause{kind: requirementFailed, name: failed.name})

@@ -48,7 +48,7 @@ func (in ErrorsSeen) apply(c *Core) {
 	}
 	c.touch(s)
 	for required := range s.requirementsInterruptedSince(p.errorCount.since) {
-		if c.canExcuse(required, p.revision) {
+		if c.canExcuse(s, p.revision, required.name) {
 			// The errors may be the requirement's, and a restart would not help. The trial begins again, so that an
 			// outage cannot carry a bad revision through it.
 			c.noteExcuse(s, p.revision, cause{kind: requirementFailed, name: required.name})

@@ -257,3 +257,13 @@ func (*rollbackSuite) TestTheLastGoodRevisionTakesUpARotatedSecretIfItFailsWithT
 		c.Check(w.inCore("a").lastGood.Environment["FILE"], Equals, "rotated")
 	})
 }
+
+func (*rollbackSuite) TestTheStatusSaysWhenAFullDiskHoldsUpTheUndoingOfAReload(c *C) {
+	play(c, "a: reload-signal: SIGHUP, "+rollsBack+isChecked+hasOwnFile+"\ncheck up: any", func(w scenario) {
+		w.write("a", sickContents)
+		w.outcome(w.replan())
+		w.diskFullUntil = w.now.Add(time.Minute)
+		w.pass(5 * time.Second)
+		c.Check(w.reasons(), Matches, ".*still serves the config that failed.*")
+	})
+}

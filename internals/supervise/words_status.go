@@ -229,6 +229,8 @@ func (s *service) troubleBeforeStart(now time.Time) trouble {
 	case w.held:
 		t := newTrouble(client.StateStopped, "was not started, as "+w.String(), "")
 		return t.then("it will start once that is " + w.on.readyOrDone())
+	case s.work.is(preflighting):
+		return newTrouble(client.StateStarting, "waits for its preflight", "")
 	case w.closed() && w.kind != forOwnStop:
 		return newTrouble(client.StateStarting, w.String(), "")
 	}
@@ -422,6 +424,9 @@ func (s *service) fileTroubles() []trouble {
 		return nil
 	}
 	message := "has the files of a config that it does not run, as its own cannot be put back: " + s.files.err.Error()
+	if p := s.serving(); p != nil && p.owesReload {
+		message = "still serves the config that failed, as its old files cannot be put back: " + s.files.err.Error()
+	}
 	return []trouble{newTrouble(client.StateDegraded, message, "").then("it keeps trying")}
 }
 
