@@ -76,6 +76,10 @@ func (b *Backend) Drained() <-chan struct{} {
 	return b.drained
 }
 
+// PauseReuse gives each request a new connection to the server for a while. It is for a server that is about to close
+// its idle connections, as nginx does at a reload. A POST that was sent on one just then would be lost.
+func (b *Backend) PauseReuse(d time.Duration) { b.pool.pause(d) }
+
 // Close is called when the process has ended.
 func (b *Backend) Close() {
 	b.pool.close()

@@ -17,7 +17,9 @@ type pool struct {
 	idle map[origin][]*serverConn
 	// sweeping means that a timer is set to close the connections that have been idle for too long.
 	sweeping bool
-	closed   bool
+	// No connection is kept before pausedUntil, or once the pool is closed.
+	pausedUntil time.Time
+	closed      bool
 }
 
 // take returns an idle connection that can carry a request, or nil.
@@ -44,18 +46,19 @@ func (p *pool) takeNewest(from origin) *serverConn {
 	return conn
 }
 
-// put keeps a connection for the next request, or closes it if the pool is closed.
+// put keeps a connection for the next request, or closes it if the pool is paused or closed.
 func (p *pool) put(conn *serverConn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.closed {
+	now := time.Now()
+	if p.closed || now.Before(p.pausedUntil) {
 		conn.close()
 		return
 	}
 	if p.idle == nil {
 		p.idle = make(map[origin][]*serverConn)
 	}
-	conn.idleUntil = time.Now().Add(maxServerIdle)
+	conn.idleUntil = now.Add(maxServerIdle)
 	p.idle[conn.from] = append(p.idle[conn.from], conn)
 	if !p.sweeping {
 		p.sweeping = true
@@ -89,16 +92,28 @@ func (p *pool) sweep() {
 	closeAll(expired)
 }
 
-// close closes the idle connections, and each that is put back later. It does not wait for that, as there may be
-// thousands.
+// close closes the idle connections, and each that is put back later.
 func (p *pool) close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.closed = true
+	p.empty()
+}
+
+// pause is close for a limited time.
+func (p *pool) pause(d time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.pausedUntil = time.Now().Add(d)
+	p.empty()
+}
+
+// empty does not wait for the connections to close, as there may be thousands. The caller holds mu.
+func (p *pool) empty() {
 	for _, conns := range p.idle {
 		go closeAll(conns)
 	}
 	p.idle = nil
-	p.closed = true
 }
 
 func closeAll(conns []*serverConn) {

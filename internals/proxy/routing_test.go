@@ -160,3 +160,17 @@ func (s *routingSuite) TestSurplusBytesAreNeverTakenForTheNextReply(c *check.C) 
 	client.send(get)
 	s.server.accept().serve(client)
 }
+
+func (s *routingSuite) TestNoConnectionIsKeptWhileReuseIsPaused(c *check.C) {
+	s.start(c, HTTP)
+	client, before := s.ask(c, get)
+	before.serve(client)
+	s.server.keepPooled()
+	s.server.PauseReuse(time.Hour)
+	before.expectEnd()
+
+	client.send(get)
+	s.server.accept().serve(client)
+	client.send(get)
+	s.server.accept().serve(client)
+}

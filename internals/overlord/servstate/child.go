@@ -257,6 +257,7 @@ func (c *child) signalMain(sig unix.Signal) error {
 	if sig == unix.SIGKILL {
 		c.killed.Store(true)
 	}
+	c.expectReload(0)
 	return c.process.Signal(sig)
 }
 

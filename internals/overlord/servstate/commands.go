@@ -108,7 +108,9 @@ func (m *Manager) reload(ctx context.Context, c *child, e supervise.RunReload) {
 		go func() {
 			defer m.running.Done()
 			argv, vars := withMainPid(e.Revision.ReloadCommand, e.MainPid)
+			c.expectReload(e.Revision.PreflightTimeout)
 			result.Command = m.runWithTimeout(ctx, e.Revision, argv, vars)
+			c.expectReload(0)
 			m.post(result)
 		}()
 		return

@@ -21,6 +21,8 @@ import (
 const (
 	// scanPause is the least time between two readings of /proc for a process whose port does not accept on loopback.
 	scanPause = 500 * time.Millisecond
+	// reloadTime is how long a server is given to replace its workers, once it has been told to reload.
+	reloadTime = 5 * time.Second
 	// secondLookPause is the wait before a listener is taken for a stranger's. A server that forks or exits while /proc
 	// is being read can seem not to own its socket.
 	secondLookPause = 50 * time.Millisecond
@@ -88,6 +90,14 @@ func (c *child) takePrivatePorts(revision *plan.Revision) (err error) {
 		c.privatePorts = append(c.privatePorts, privatePort{backend, config})
 	}
 	return nil
+}
+
+// expectReload is called before the child's process is told to reload, or gets any signal that may mean that. The
+// reload may take so long to begin.
+func (c *child) expectReload(within time.Duration) {
+	for _, private := range c.privatePorts {
+		private.PauseReuse(within + reloadTime)
+	}
 }
 
 // closePrivatePorts is called when the child's process has ended, or could not be started.
