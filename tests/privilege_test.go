@@ -119,14 +119,16 @@ func (s *privilegeSuite) TestAJobThatOutlivesItsTimeoutFailsOnce(c *C) {
 	c.Check(d.lines("runs"), HasLen, 1)
 }
 
-func (s *privilegeSuite) TestWhatAKilledDaemonLeftAndCannotBeEndedIsReported(c *C) {
-	d := s.withoutKill(c, "services:"+idler("web", asAnotherUser+", kill-delay: 10ms"))
-	pid := d.service("web").PID
-	d.until("the group is on record", func() bool { return strings.Contains(d.read(journalFile), fmt.Sprint(pid)) })
-	d.stopWith(syscall.SIGKILL)
-	reason := d.start().untilReason("leftovers", lacksKill)
-	c.Assert(syscall.Kill(pid, syscall.SIGKILL), IsNil)
-	c.Check(reason.Status, Equals, client.StateDegraded)
-	c.Check(d.log(), Not(Contains), "Ended the processes")
-	d.untilStatus(client.StateOK)
+func (s *privilegeSuite) TestWhatTheLastDaemonLeftAndCannotBeEndedIsReported(c *C) {
+	for _, end := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
+		d := s.withoutKill(c, "services:"+idler("web", asAnotherUser+", kill-delay: 10ms"))
+		pid := d.service("web").PID
+		d.until("the group is on record", func() bool { return strings.Contains(d.read(journalFile), fmt.Sprint(pid)) })
+		d.stopWith(end)
+		reason := d.start().untilReason("leftovers", lacksKill)
+		c.Assert(syscall.Kill(pid, syscall.SIGKILL), IsNil)
+		c.Check(reason.Status, Equals, client.StateDegraded)
+		c.Check(d.log(), Not(Contains), "Ended the processes")
+		d.untilStatus(client.StateOK)
+	}
 }

@@ -50,6 +50,9 @@ type groupRecord struct {
 	predecessor *process.Supervisor
 	leftovers   map[string]savedGroup
 
+	// running counts this daemon's process groups that have not ended.
+	running atomic.Int64
+
 	// survivors are the last daemon's processes that could not be ended.
 	survivors atomic.Pointer[[]process.Leftover]
 	// cancel is closed to abandon the clean-up of the leftovers.
@@ -169,9 +172,11 @@ func (g *groupRecord) cancelCleanup() {
 func (g *groupRecord) update(config *plan.Config, group int, empty bool) {
 	record := store.Record{Table: groupTable, Key: strconv.Itoa(group) + " " + config.Name}
 	if empty {
+		g.running.Add(-1)
 		g.store.PutSoon(record)
 		return
 	}
+	g.running.Add(1)
 	record.Value = savedGroup{
 		Group: process.Group{
 			ID:         group,
@@ -191,9 +196,9 @@ func (g *groupRecord) update(config *plan.Config, group int, empty bool) {
 }
 
 // close records an orderly shutdown. If the last daemon's leftovers have not been cleaned up yet, its
-// record stays.
+// record stays. So does this daemon's, if it could not end all its own processes, so that the next one looks for them.
 func (g *groupRecord) close() {
-	if g.predecessor == nil {
+	if g.predecessor == nil && g.running.Load() == 0 {
 		g.store.PutLater(store.Record{Table: supervisorTable, Key: supervisorKey})
 	}
 }

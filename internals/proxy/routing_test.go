@@ -163,7 +163,7 @@ func (s *routingSuite) TestSurplusBytesAreNeverTakenForTheNextReply(c *check.C) 
 
 func (s *routingSuite) TestNoConnectionIsKeptWhileReuseIsPaused(c *check.C) {
 	s.start(c, HTTP)
-	client, before := s.ask(c, get)
+	client, before := s.connect(c, get)
 	before.serve(client)
 	s.server.keepPooled()
 	s.server.PauseReuse(time.Hour)
