@@ -2,8 +2,10 @@ package proxy
 
 import (
 	"context"
+	"errors"
 	"net/netip"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -22,7 +24,9 @@ type Backend struct {
 	mu sync.Mutex
 	// addresses are those at which the server accepted when it was last probed.
 	addresses []netip.Addr
-	work      int
+	// refusing means that the server has refused the last connection that was tried.
+	refusing bool
+	work     int
 	// drained is nil until Drained is called, and is closed once no work is open.
 	drained chan struct{}
 }
@@ -42,6 +46,21 @@ func (b *Backend) Work() int {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.work
+}
+
+// IsRefusing reports whether the server has refused a client, and has accepted neither a client nor a Probe since.
+func (b *Backend) IsRefusing() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.refusing
+}
+
+func (b *Backend) noteDial(err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if isRefusal := errors.Is(err, syscall.ECONNREFUSED); isRefusal || err == nil {
+		b.refusing = isRefusal
+	}
 }
 
 func (b *Backend) beginWork() {
@@ -103,6 +122,7 @@ func (b *Backend) connect(ctx context.Context, from origin, mayReuse bool, deadl
 	stopWatching := context.AfterFunc(ctx, func() { time.AfterFunc(hangUpTime, cancel) })
 	defer stopWatching()
 	conn, err := b.dial(dialCtx, from, deadline)
+	b.noteDial(err)
 	if err != nil {
 		b.budget.descriptors.give()
 		return nil, err

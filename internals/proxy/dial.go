@@ -89,11 +89,17 @@ func hostAddresses() []netip.Addr {
 }
 
 // Probe returns nil if the server accepts a connection, and notes at which addresses it does. It tries both loopback
-// addresses, and the others that are given.
+// addresses, those that accepted last time, and the others that are given.
 func (b *Backend) Probe(ctx context.Context, others []netip.Addr) error {
+	b.mu.Lock()
+	targets := slices.Concat(loopbacks, others, b.addresses)
+	b.mu.Unlock()
 	var accepting []netip.Addr
 	var firstErr error
-	for _, target := range slices.Concat(loopbacks, others) {
+	for i, target := range targets {
+		if slices.Contains(targets[:i], target) {
+			continue
+		}
 		conn, err := b.dialFrom(ctx, netip.Addr{}, target, time.Now().Add(probeTime))
 		firstErr = cmp.Or(firstErr, err)
 		if err == nil {
@@ -107,6 +113,7 @@ func (b *Backend) Probe(ctx context.Context, others []netip.Addr) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.addresses = accepting
+	b.refusing = false
 	return nil
 }
 

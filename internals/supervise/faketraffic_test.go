@@ -70,7 +70,10 @@ func (w *world) countErrors(p *fakeProcess, route Route) {
 		}
 		lacksDatabase := w.isDeploy && p.service.name == "c" && w.service("a").live() == nil
 		if w.errs(p) || lacksDatabase {
-			w.step(ErrorsSeen{Process: p.id, ErrorCount: route.ErrorCount, Replies: minErrors, Errors: minErrors})
+			w.step(ErrorsSeen{
+				Process: p.id, ErrorCount: route.ErrorCount,
+				Replies: minErrors, Errors: minErrors, OldShare: w.oldErrorShare,
+			})
 		}
 		w.countErrors(p, route)
 	})

@@ -207,6 +207,12 @@ type (
 		Process ProcessID
 		Port    int
 	}
+	// PrivatePortsSeen says whether a serving process refuses the clients that it is given.
+	PrivatePortsSeen struct {
+		Process ProcessID
+		// Refusing is a private port that it has closed, or 0.
+		Refusing int
+	}
 	// ErrorsSeen gives the state of the count that a Route has asked for.
 	ErrorsSeen struct {
 		Process         ProcessID

@@ -17,6 +17,9 @@ const (
 	// The old share may have been low by luck, so a margin of so many standard errors is added, up to maxMargin.
 	marginInErrors = 4
 	maxMargin      = 0.1
+	// For outageMemory after a requirement has been down, the old share counts as no more than maxShareAfterOutage.
+	outageMemory        = 2 * time.Minute
+	maxShareAfterOutage = 0.2
 )
 
 // errorCount identifies one count of a process's replies. A reload begins another.
@@ -42,8 +45,13 @@ func (in ErrorsSeen) apply(c *Core) {
 		return
 	}
 	s := p.service
+	judged := in
+	for range s.requirementsInterruptedSince(p.loadedAt.Add(-outageMemory)) {
+		// The old revision's errors may have been the requirement's, and then say little of what is usual.
+		judged.OldShare = min(in.OldShare, maxShareAfterOutage)
+	}
 	isCurrent := s.route.To == p.id && s.route.ErrorCount == in.ErrorCount
-	if !isCurrent || !c.canRollBack(p) || !in.exceed(s.config.Update.MaxErrors) {
+	if !isCurrent || !c.canRollBack(p) || !judged.exceed(s.config.Update.MaxErrors) {
 		return
 	}
 	c.touch(s)

@@ -77,6 +77,8 @@ type proc struct {
 	// hadTraffic means that the proxy has been told to send clients to the process.
 	hadTraffic bool
 	errorCount errorCount
+	// refusingPort is a private port that the process has closed although it gets traffic, or 0.
+	refusingPort int
 
 	// stoppedBy is why the process was told to stop, at stopBeganAt. signalledAt is when it was last signalled.
 	stoppedBy                cause

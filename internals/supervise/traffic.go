@@ -96,6 +96,12 @@ func (in Drained) apply(c *Core) {
 	}
 }
 
+func (in PrivatePortsSeen) apply(c *Core) {
+	if p := c.processes[in.Process]; p != nil {
+		p.refusingPort = in.Refusing
+	}
+}
+
 func (in WorkCut) apply(c *Core) {
 	if p := c.processes[in.Process]; p != nil {
 		p.cut = in

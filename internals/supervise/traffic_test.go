@@ -133,6 +133,21 @@ func (*trafficSuite) TestErrorsDuringARequirementsOutageProlongTheTrial(c *C) {
 	})
 }
 
+func (*trafficSuite) TestTheOldRevisionsErrorsSetTheStandardUnlessARequirementWasDown(c *C) {
+	const app = "b: requires: [a], " + startsFirst
+	for hadOutage, want := range map[bool]string{false: "new", true: "old"} {
+		play(c, "a: "+notifies+"\n"+app+"environment: {V: old}", func(w scenario) {
+			w.oldErrorShare = 0.7
+			if hadOutage {
+				w.crash("a")
+				w.pass(5 * time.Second)
+			}
+			w.deploy(app + "environment: {V: new, DEFECT: errs}")
+			c.Check(w.version("b"), Equals, want)
+		})
+	}
+}
+
 func (*trafficSuite) TestTheFilesOfTheOldProcessGoBackWithItsOwnPrivatePort(c *C) {
 	const keys = "a: " + startsFirst + `files: {/etc/a: {content: "${ports.p}", expand: true}}, `
 	play(c, keys+"environment: {V: old}", func(w scenario) {

@@ -74,6 +74,7 @@ func (c *Core) Reasons(now time.Time) (reasons []client.StatusReason) {
 		troubles := append([]trouble{s.processTrouble(now, required[name])}, s.configTroubles(now)...)
 		troubles = append(troubles, s.socketTroubles(troubles[0])...)
 		troubles = append(troubles, s.fileTroubles()...)
+		troubles = append(troubles, s.trafficTroubles()...)
 		if c.closing {
 			troubles = []trouble{s.shutdownTrouble(now)}
 		}

@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/canonical/x-go/strutil/shlex"
+
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/proxy"
@@ -38,6 +40,18 @@ func (p *proc) describeCut() string {
 
 func (c *Core) sayCut(p *proc) {
 	c.logToTasks(p.service, client.KindStop, c.log(p.service, "is being stopped, which has %s.", p.describeCut()))
+}
+
+// trafficTroubles tells of a process that is ready, but that clients cannot reach.
+func (s *service) trafficTroubles() []trouble {
+	p := s.serving()
+	if p == nil || p.refusingPort == 0 {
+		return nil
+	}
+	message := fmt.Sprintf("runs, but refuses connections on its private port %d, so its clients wait in vain",
+		p.refusingPort)
+	hint := "run: pebble restart " + shlex.Quote(s.name) + `; a check under "on-check-failure" would do that by itself`
+	return []trouble{newTrouble(client.StateDegraded, message, hint)}
 }
 
 var sheddingTexts = map[proxy.Trouble]string{

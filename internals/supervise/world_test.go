@@ -34,6 +34,8 @@ type world struct {
 	shortageUntil, diskFullUntil time.Time
 	// reloadTime, unless it is 0, is how long a reload-command takes.
 	reloadTime time.Duration
+	// oldErrorShare is the share of errors that every old revision has had lately.
+	oldErrorShare float64
 	deployState
 
 	// checkEntries has the plan's checks, and savedTrials has what their trials have saved for the next daemon.

@@ -56,6 +56,8 @@ type child struct {
 	// read for that, in Unix milliseconds.
 	portsConfirmed atomic.Bool
 	scannedAt      atomic.Int64
+	// refusingPort is the private port that the core was last told is closed, or 0.
+	refusingPort atomic.Int64
 	// saidReady means that the process has sent READY=1.
 	saidReady atomic.Bool
 	// wasAskedToEnd is true from the process's first stop-command or signal. Only the manager's loop uses it.
@@ -103,12 +105,8 @@ func (m *Manager) spawn(ctx context.Context, e supervise.Spawn) {
 // and then starts the process.
 func (c *child) start(ctx context.Context, revision *plan.Revision) error {
 	opts := &c.manager.opts
-	if err := c.takePrivatePorts(revision); err != nil {
-		return err
-	}
-	c.revision = revision.At(c.portNumbers)
-	config := c.revision.Filled()
-	if err := c.manager.putFiles(ctx, config.Name, config); err != nil {
+	config, err := c.prepare(ctx, revision)
+	if err != nil {
 		return err
 	}
 	spec, err := processSpec(config, config.Argv, nil)

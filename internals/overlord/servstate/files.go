@@ -30,7 +30,13 @@ func (m *Manager) putFiles(ctx context.Context, service string, revision *plan.R
 		m.writes[service]++
 		m.writesMu.Unlock()
 	}
-	return m.opts.Writer.Put(ctx, service, files)
+	err := m.opts.Writer.Put(ctx, service, files)
+	if err == nil && len(files) > 0 && revision.PrivatePorts() != nil {
+		m.writesMu.Lock()
+		m.writtenPorts[service] = revision.PrivatePorts()
+		m.writesMu.Unlock()
+	}
+	return err
 }
 
 // removeFiles takes away the files of a service that has left the plan.
@@ -42,6 +48,7 @@ func (m *Manager) removeFiles(service string) {
 		m.writesMu.Lock()
 		defer m.writesMu.Unlock()
 		delete(m.writes, service)
+		delete(m.writtenPorts, service)
 	}})
 }
 

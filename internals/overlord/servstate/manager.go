@@ -139,6 +139,8 @@ type Manager struct {
 	// writes counts, for each service, the times that its declared files have been written.
 	writesMu sync.Mutex
 	writes   map[string]uint64
+	// writtenPorts has the private ports with which each service's files were last written. writesMu guards it too.
+	writtenPorts map[string]*plan.PrivatePorts
 
 	// planMu guards plan. It is also held from taking cached readings of files until they are
 	// posted, so that an older reading never reaches the core after a newer one.
@@ -156,6 +158,8 @@ func New(opts Options) *Manager {
 		commands: make(map[supervise.WorkID]context.CancelFunc),
 		writes:   make(map[string]uint64),
 		plan:     new(plan.Plan),
+
+		writtenPorts: make(map[string]*plan.PrivatePorts),
 	}
 	m.outbox = newOutbox(m)
 	m.reader.manager = m
@@ -264,6 +268,7 @@ func (m *Manager) Services(names []string) []supervise.Info {
 // Reasons says, for each service that is not as planned, what is wrong and what happens next.
 func (m *Manager) Reasons() []client.StatusReason {
 	m.socketWatch.inspectAll()
+	m.traffic.inspect()
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	return m.core.Reasons(time.Now())

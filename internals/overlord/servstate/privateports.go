@@ -11,6 +11,7 @@ import (
 
 	"github.com/pebble/pebble/internals/account"
 	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/process"
 	"github.com/pebble/pebble/internals/proxy"
 	"github.com/pebble/pebble/internals/supervise"
 )
@@ -75,21 +76,61 @@ func (m *Manager) releasePrivatePorts(ports *plan.PrivatePorts) {
 	}
 }
 
-// takePrivatePorts gives the child its private ports, if its revision has "proxy".
-func (c *child) takePrivatePorts(revision *plan.Revision) (err error) {
-	if len(revision.Proxies) == 0 {
+// reclaimPrivatePorts is pickPrivatePorts for the ports that a service's declared files were last written with. It
+// returns nil if there are none, or if a process still has them.
+func (m *Manager) reclaimPrivatePorts(revision *plan.Revision) *plan.PrivatePorts {
+	m.writesMu.Lock()
+	written := m.writtenPorts[revision.Name]
+	m.writesMu.Unlock()
+	t := &m.traffic
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	isUnavailable := func(config plan.Proxy) bool {
+		number := written.Numbers[config.Name]
+		differsFromFixed := config.To != 0 && config.To != number
+		return number == 0 || differsFromFixed || t.privatePorts[number]
+	}
+	if written == nil || slices.ContainsFunc(revision.Proxies, isUnavailable) {
 		return nil
 	}
-	m := c.manager
-	if c.portNumbers, err = m.pickPrivatePorts(revision); err != nil {
-		return err
+	ports := &plan.PrivatePorts{Service: revision.Name, Numbers: make(map[string]int)}
+	for _, config := range revision.Proxies {
+		ports.Numbers[config.Name] = written.Numbers[config.Name]
+		t.privatePorts[written.Numbers[config.Name]] = true
 	}
+	return ports
+}
+
+// prepare gives the child any private ports, and writes its declared files. It returns the revision with the ports
+// filled in.
+func (c *child) prepare(ctx context.Context, revision *plan.Revision) (filled *plan.Revision, err error) {
+	m := c.manager
+	c.revision = revision
+	if len(revision.Proxies) == 0 {
+		return revision, m.putFiles(ctx, revision.Name, revision)
+	}
+	if c.portNumbers, err = m.pickPrivatePorts(revision); err != nil {
+		return nil, err
+	}
+	err = m.putFiles(ctx, revision.Name, revision.At(c.portNumbers))
+	if process.IsDiskFull(err) {
+		// With the last process's ports the files may need no writing, so a full disk need not keep the service down.
+		if last := m.reclaimPrivatePorts(revision); last != nil {
+			m.releasePrivatePorts(c.portNumbers)
+			c.portNumbers = last
+			err = m.putFiles(ctx, revision.Name, revision.At(last))
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	c.revision = revision.At(c.portNumbers)
 	c.meter = new(proxy.Meter)
 	for _, config := range revision.Proxies {
 		backend := proxy.NewBackend(c.portNumbers.Numbers[config.Name], m.traffic.budget(), c.meter)
 		c.privatePorts = append(c.privatePorts, privatePort{backend, config})
 	}
-	return nil
+	return c.revision.Filled(), nil
 }
 
 // expectReload is called before the child's process is told to reload, or gets any signal that may mean that. The

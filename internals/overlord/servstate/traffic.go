@@ -1,6 +1,7 @@
 package servstate
 
 import (
+	"context"
 	"maps"
 	"net"
 	"slices"
@@ -212,6 +213,35 @@ func (t *traffic) reportCut(c *child) {
 	}
 	if cut.Requests+cut.Connections > 0 {
 		t.manager.post(cut)
+	}
+}
+
+// inspect is called at a status request. It tells the core of each serving process that has refused clients, and
+// still does, and of each that has ceased to.
+func (t *traffic) inspect() {
+	var serving []*child
+	t.mu.Lock()
+	for _, s := range t.services {
+		if s.target != nil {
+			serving = append(serving, s.target)
+		}
+	}
+	t.mu.Unlock()
+	if len(serving) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), maxStatusWait)
+	defer cancel()
+	for _, c := range serving {
+		seen := supervise.PrivatePortsSeen{Process: c.id}
+		for _, private := range c.privatePorts {
+			if private.IsRefusing() && private.Probe(ctx, nil) != nil {
+				seen.Refusing = private.Port()
+			}
+		}
+		if int64(seen.Refusing) != c.refusingPort.Swap(int64(seen.Refusing)) {
+			t.manager.postAndWait(seen)
+		}
 	}
 }
 
