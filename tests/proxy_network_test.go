@@ -72,4 +72,3 @@ func (w *proxiedSite) connectOn(j journey) proxyClient {
 	w.f.cleanup(func() { conn.Close() })
 	return newProxyClient(conn)
 }
-
