@@ -46,6 +46,7 @@ endurance:
 	ENDURANCE=full $(GO) test ./tests -count=1 -timeout 1h -v -run Test/enduranceSuite
 
 # PEER is the path of another pebble to measure beside ours. CASES picks some.
+# The proxy case needs wrk, and HAPROXY and KAMAL_PROXY are the paths of proxies to measure beside ours.
 bench: build
 	$(BUILD) -o bin/ ./bench
 	bin/bench bin/pebble $(CASES)

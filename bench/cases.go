@@ -36,6 +36,7 @@ var cases = []benchCase{
 	{name: "hang-start-first", rounds: 1, measure: update("start-first", hangs)},
 	{name: "hang-stop-first", rounds: 1, measure: update("stop-first", hangs)},
 	{name: "killed", rounds: 1, measure: killServer},
+	{name: "proxy", rounds: 5, measure: proxyRates, alone: true, canRun: canMeasureProxy},
 	{name: "chain-10", rounds: 1, measure: chain},
 	{name: "logs", rounds: 3, measure: func(s *subject) []figure { return logs(s) }},
 	{name: "logs-verbose", rounds: 3, measure: func(s *subject) []figure { return logs(s, "--verbose") }},

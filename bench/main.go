@@ -1,6 +1,7 @@
 // Bench measures a pebble binary from outside. It compares the figures with those of upstream's binary
 // (the peer) if $PEER names one, and with runit if $RUNSVDIR names that program. Lower is better for
-// every figure.
+// every figure but the requests a second of the "proxy" case. That case needs wrk on the PATH, and also
+// measures the programs that $HAPROXY and $KAMAL_PROXY name.
 //
 //	bench BINARY [CASE...]
 //
@@ -32,6 +33,8 @@ type benchCase struct {
 	alone bool
 	// runit gives the same figures for runit, in the cases that it can run.
 	runit func(*subject) []figure
+	// canRun, if it is set, says what the case must leave out, and reports whether anything is left to measure.
+	canRun func() bool
 }
 
 func main() {
@@ -41,6 +44,10 @@ func main() {
 	}
 	if os.Args[1] == serveFlag {
 		serve(os.Args[2])
+		return
+	}
+	if os.Args[1] == servePagesFlag {
+		servePages(os.Args[2])
 		return
 	}
 	ours := os.Args[1]
@@ -58,6 +65,9 @@ func main() {
 		fmt.Sprintf(peerColumns, "peer", "ratio"), fmt.Sprintf(peerColumns, "runit", "ratio"))
 	for _, bc := range cases {
 		if len(chosen) > 0 && !slices.Contains(chosen, bc.name) {
+			continue
+		}
+		if bc.canRun != nil && !bc.canRun() {
 			continue
 		}
 		var ourRuns, peerRuns, runitRuns [][]figure
