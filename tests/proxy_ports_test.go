@@ -3,7 +3,9 @@ package tests
 import (
 	"fmt"
 	"net"
+	"os"
 	"strconv"
+	"syscall"
 
 	. "gopkg.in/check.v1"
 
@@ -138,5 +140,42 @@ func (s *proxyPortsSuite) TestAPrivatePortThatIsTakenIsReplaced(c *C) {
 	c.Check(serving.PrivatePort, Not(Equals), first.PrivatePort)
 	w.checkAnsweredBy(serving.PID)
 	c.Check(w.cli("history", "web"), Contains, cause)
+	w.untilStatus(client.StateOK)
+}
+
+func (s *proxyPortsSuite) TestARestartOnAFullDiskKeepsThePortOfTheDeclaredFile(c *C) {
+	const keys = `command: "sh -c 'exec $PLAIN 127.0.0.1:$(cat small/conf)'",
+		files: {$WORK/small/conf: {content: "${ports.web}", expand: true}}`
+	w := s.newProxiedSite(c, keys, "")
+	w.inNamespaces("-m", "mkdir $WORK/small\nmount -t tmpfs -o size=64k tmpfs $WORK/small")
+	before := w.run().untilAlone()
+	err := os.WriteFile(w.inside("small/filler"), make([]byte, 1<<20), 0o600)
+	c.Assert(err, ErrorMatches, ".*no space left on device")
+
+	c.Assert(syscall.Kill(before.PID, syscall.SIGKILL), IsNil)
+	w.until("the service is restarted", func() bool { return w.untilAlone().PID != before.PID })
+	after := w.untilAlone()
+	c.Check(after.PrivatePort, Equals, before.PrivatePort)
+	w.checkAnsweredBy(after.PID)
+}
+
+func (s *proxyPortsSuite) TestAProcessThatClosesItsPrivatePortIsReported(c *C) {
+	w := s.runProxiedSite(c, "", "")
+	serving := w.untilAlone()
+	c.Assert(syscall.Kill(serving.PID, syscall.SIGUSR1), IsNil)
+	w.until("the private port is closed", func() bool {
+		conn, err := net.Dial("tcp", fmt.Sprint("127.0.0.1:", serving.PrivatePort))
+		if err == nil {
+			conn.Close()
+		}
+		return err != nil
+	})
+	waiting := w.connect()
+	c.Assert(waiting.send(getRequest("/")), IsNil)
+	cause := fmt.Sprint("refuses connections on its private port ", serving.PrivatePort)
+	c.Check(fmt.Sprint(w.untilStatus(client.StateDegraded).Reasons), Contains, cause)
+
+	c.Assert(syscall.Kill(serving.PID, syscall.SIGUSR1), IsNil)
+	c.Check(must(waiting.finish(""))(c), Equals, strconv.Itoa(serving.PID))
 	w.untilStatus(client.StateOK)
 }

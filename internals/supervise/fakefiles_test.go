@@ -103,8 +103,11 @@ func contentsOf(revision *plan.Revision) string {
 // answerPutFiles puts a revision's file back, once the spawns that are under way have written theirs.
 func (w *world) answerPutFiles(e PutFiles) {
 	w.seen["files are put back"] = true
+	s := w.service(e.Service)
+	s.filePuts++
 	w.inTurn(&w.spawnsFree, time.Millisecond, func() {
-		err := w.putFiles(w.service(e.Service), e.Revision)
+		s.filePuts--
+		err := w.putFiles(s, e.Revision)
 		w.step(FilesPut{e.Service, err})
 	})
 }

@@ -101,8 +101,8 @@ func (w *world) checkFilesAtRest() {
 		if p == nil || len(s.processes) != 1 || s.onDisk == editedContents {
 			continue
 		}
-		if inCore.work != nil || inCore.update != nil {
-			// A preflight or a reload may have its own file in place.
+		if inCore.work != nil || inCore.update != nil || s.filePuts > 0 {
+			// A preflight or a reload may have its own file in place, until the write that undoes it has ended.
 			continue
 		}
 		if own := contentsOf(w.core.processes[p.id].revision); s.onDisk != own {

@@ -101,6 +101,8 @@ type fakeService struct {
 	view View
 	// onDisk is the service's declared file, as contentsOf gives it.
 	onDisk string
+	// filePuts is the number of the core's PutFiles that are under way.
+	filePuts int
 	// saved is what the core last asked to have saved for the next daemon.
 	saved SaveRevisions
 	// checkWasChanged is true once the service's check has been redefined with no new revision.

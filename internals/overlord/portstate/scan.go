@@ -11,6 +11,7 @@ import (
 
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/proc"
+	"github.com/pebble/pebble/internals/sockets"
 )
 
 // socket is a listening TCP socket or a bound UDP socket.
@@ -44,16 +45,16 @@ func (s socket) reachableAt(host string) bool {
 }
 
 func readSockets(protocol plan.Protocol) ([]socket, error) {
-	listeners := proc.TCPListeners
+	listeners := sockets.TCPListeners
 	if protocol == plan.UDP {
 		listeners = proc.UDPListeners
 	}
 	found, err := listeners()
-	sockets := make([]socket, len(found))
+	tagged := make([]socket, len(found))
 	for i, s := range found {
-		sockets[i] = socket{s, protocol}
+		tagged[i] = socket{s, protocol}
 	}
-	return sockets, err
+	return tagged, err
 }
 
 // scan records which services listen on which sockets, at one moment.

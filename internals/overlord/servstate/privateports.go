@@ -1,7 +1,6 @@
 package servstate
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -177,24 +176,36 @@ func (c *child) confirmPorts(ctx context.Context) error {
 		return nil
 	}
 	for _, private := range c.privatePorts {
-		number := private.Port()
-		loopback := plan.Port{First: number, Last: number, Protocol: plan.TCP}
-		refusal := c.manager.opts.Prober.Listens(ctx, c.service, loopback)
-		// A server that listens only on another address of the host is found through /proc.
-		if refusal != nil && time.Since(time.UnixMilli(c.scannedAt.Load())) < scanPause {
-			return refusal
-		}
-		c.scannedAt.Store(time.Now().UnixMilli())
-		addresses, isTaken := c.findListeners(number)
-		if isTaken {
-			return takenError{number}
-		}
-		if err := private.Probe(ctx, addresses); err != nil {
-			return cmp.Or(refusal, err)
+		if err := c.confirmPort(ctx, private); err != nil {
+			return err
 		}
 	}
 	c.portsConfirmed.Store(true)
 	return nil
+}
+
+func (c *child) confirmPort(ctx context.Context, private privatePort) error {
+	number := private.Port()
+	loopback := plan.Port{First: number, Last: number, Protocol: plan.TCP}
+	refusal := c.manager.opts.Prober.Listens(ctx, c.service, loopback)
+	var addresses []netip.Addr
+	if refusal != nil {
+		// A server that listens only on another address of the host is found through /proc.
+		if time.Since(time.UnixMilli(c.scannedAt.Load())) < scanPause {
+			return refusal
+		}
+		c.scannedAt.Store(time.Now().UnixMilli())
+		addresses, _ = c.manager.opts.Prober.Listeners(c.service, number)
+		if err := private.Probe(ctx, addresses); err != nil {
+			return refusal
+		}
+	}
+	// The owner is looked up only after a connection has been accepted, as the port could be taken at any time before.
+	addresses, isTaken := c.findListeners(number)
+	if isTaken {
+		return takenError{number}
+	}
+	return private.Probe(ctx, addresses)
 }
 
 // findListeners returns the addresses other than loopback on which a private port is bound, and whether another

@@ -1,13 +1,17 @@
 // Plain is the server for tests of "proxy". It knows nothing of its supervisor: it listens on the address in
-// its argument, and dies at SIGTERM. $BROKEN names a page that is to answer 500, or is "all".
+// its argument, and dies at SIGTERM. $BROKEN names a page that is to answer 500, or is "all". At its first
+// SIGUSR1 it closes its port, and at the second it listens again.
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"log"
 	"net/http"
 	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/gorilla/websocket"
 )
@@ -16,7 +20,18 @@ func main() {
 	if len(os.Args) != 2 {
 		log.Fatal("usage: plain HOST:PORT")
 	}
-	log.Fatal(http.ListenAndServe(os.Args[1], http.HandlerFunc(answer)))
+	server := &http.Server{Addr: os.Args[1], Handler: http.HandlerFunc(answer)}
+	pause := make(chan os.Signal, 1)
+	signal.Notify(pause, syscall.SIGUSR1)
+	go func() {
+		<-pause
+		server.Close()
+	}()
+	if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
+		log.Fatal(err)
+	}
+	<-pause
+	log.Fatal(http.ListenAndServe(server.Addr, server.Handler))
 }
 
 // answer reads the request's body. Most pages then give the id of the process.
