@@ -36,3 +36,25 @@ func (*killsSuite) TestEachNewKillExplainsOneExit(c *check.C) {
 		c.Check(claims, check.DeepEquals, []bool{false, false, true, true, false}, check.Commentf("%q", membership))
 	}
 }
+
+type limitSuite struct{}
+
+var _ = check.Suite(&limitSuite{})
+
+func (*limitSuite) TestMemoryLimit(c *check.C) {
+	for _, test := range []struct {
+		files map[string]string
+		want  int
+	}{
+		{map[string]string{"memory.events": "oom_kill 0\n", "memory.max": "67108864\n"}, 64 << 20},
+		{map[string]string{"memory.events": "oom_kill 0\n", "memory.max": "max\n"}, 0},
+		{map[string]string{}, 0},
+	} {
+		root := c.MkDir()
+		test.files["membership"] = "0::/\n"
+		for name, text := range test.files {
+			c.Assert(os.WriteFile(filepath.Join(root, name), []byte(text), 0o644), check.IsNil)
+		}
+		c.Check(MemoryLimit(root, filepath.Join(root, "membership")), check.Equals, test.want)
+	}
+}
