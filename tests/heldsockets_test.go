@@ -121,6 +121,17 @@ func (s *heldSocketsSuite) TestClientsThatNobodyAcceptsAreReported(c *C) {
 	d.untilStatus(client.StateOK)
 }
 
+func (s *heldSocketsSuite) TestAServerThatClosesItsSocketIsToldApart(c *C) {
+	d := s.run(c, `
+		services:
+		  closes: {override: replace, startup: enabled, command: "sh -c 'exec sleep 600 3<&-'", listen: [$WORK/a.sock]}
+		  keeps: {override: replace, startup: enabled, command: sleep 600, listen: [$WORK/b.sock]}`)
+	defer must(net.Dial("unix", d.path("a.sock")))(c).Close()
+	defer must(net.Dial("unix", d.path("b.sock")))(c).Close()
+	c.Check(d.untilReason("closes", "none of its processes has open").Status, Equals, client.StateDegraded)
+	c.Check(d.untilReason("keeps", "no process has accepted one").Status, Equals, client.StateDegraded)
+}
+
 func (s *heldSocketsSuite) TestAServerThatBindsItsHeldPortIsToldWhoHasIt(c *C) {
 	port := freePort(c)
 	d := s.run(c, fmt.Sprintf(`

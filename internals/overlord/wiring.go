@@ -79,6 +79,10 @@ func (p prober) Listeners(service string, port int) (addresses []netip.Addr, isT
 	return p.Ports.Listeners(service, port)
 }
 
+func (p prober) HasClosed(service string, inode uint64) bool {
+	return p.Ports.HasClosed(service, inode)
+}
+
 func (p prober) PortHolders() map[string]bool { return p.Ports.Holders() }
 
 func (p prober) MayHold(services []string, port plan.Port) bool {

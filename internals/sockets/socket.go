@@ -44,6 +44,13 @@ func (s *Held) Address() string { return s.spec.Address() }
 // from it.
 func (s *Held) Lost() bool { return s.lost }
 
+// Inode returns the number by which /proc names the socket.
+func (s *Held) Inode() (uint64, error) {
+	var st unix.Stat_t
+	err := unix.Fstat(s.fd, &st)
+	return st.Ino, err
+}
+
 // Pass returns the socket in the form in which it is passed to a process. The table still owns the
 // descriptor.
 func (s *Held) Pass(name string) process.Socket { return process.Socket{FD: s.fd, Name: name} }

@@ -141,6 +141,8 @@ type (
 		// and UnservedSince is when that began. Both are zero if no client waits.
 		Address       string
 		UnservedSince time.Time
+		// IsClosed means that no process of the service has that socket open.
+		IsClosed bool
 		// Err says that a socket's path hangs.
 		Err error
 	}

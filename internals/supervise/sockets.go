@@ -100,6 +100,8 @@ type socketFault struct {
 	// address is a socket that nothing accepts from, and err says that a socket's path hangs.
 	address string
 	err     error
+	// isClosed means that the service no longer has the socket at address open.
+	isClosed bool
 }
 
 func (f socketFault) concerns(p *proc) bool { return p != nil && p.id == f.process }
@@ -120,7 +122,7 @@ func (in SocketsSeen) apply(c *Core) {
 	if in.Err == nil && !unservedTooLong {
 		return
 	}
-	s.socketFault = socketFault{process: p.id, address: in.Address, err: in.Err}
+	s.socketFault = socketFault{process: p.id, address: in.Address, err: in.Err, isClosed: in.IsClosed}
 	if !wasKnown {
 		c.saySocketFault(s)
 	}

@@ -14,6 +14,10 @@ func (f socketFault) String() string {
 	if f.err != nil {
 		return "may be out of its clients' reach: " + f.err.Error()
 	}
+	if f.isClosed {
+		return fmt.Sprintf("has clients waiting on its held socket %s, which none of its processes has open any more; "+
+			"the server has closed it, or a wrapper that forks has not passed it on", f.address)
+	}
 	return fmt.Sprintf("has clients waiting on its held socket %s, and no process has accepted one for %s; "+
 		"the usual cause is a wrapper that forks, so that the server is not the process in LISTEN_PID; "+
 		"otherwise the server is stuck, or all its workers are busy",
@@ -26,6 +30,9 @@ func (s *service) socketTroubles(process trouble) []trouble {
 	switch f := s.socketFault; {
 	case f.concerns(s.serving()) && f.err != nil:
 		return []trouble{newTrouble(client.StateDegraded, f.String(), "")}
+	case f.concerns(s.serving()) && f.isClosed:
+		const hint = "a restart passes the socket again; a server can lose it by executing itself anew, as at SIGUSR2"
+		return []trouble{newTrouble(client.StateDegraded, f.String(), hint)}
 	case f.concerns(s.serving()):
 		const hint = `a wrapper must "exec" the server, which must stay in the foreground and take a passed socket`
 		return []trouble{newTrouble(client.StateDegraded, f.String(), hint)}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/proc"
 	"github.com/pebble/pebble/internals/process"
 	"github.com/pebble/pebble/internals/sorting"
 )
@@ -237,6 +238,17 @@ func (m *Manager) Listeners(service string, port int) (addresses []netip.Addr, i
 	}
 	seesAll := len(h.hiddenUIDs) == 0 && !process.HidesOtherUsers()
 	return addresses, seesAll && slices.ContainsFunc(s.unclaimed, isOnPort)
+}
+
+// HasClosed reports whether it is certain that no process of a service has open the socket with an inode.
+func (m *Manager) HasClosed(service string, inode uint64) bool {
+	pids := m.descendants()[service]
+	if len(pids) == 0 || proc.Foreign() || process.HidesOtherUsers() {
+		return false
+	}
+	var h holding
+	hasSocket := func(pid int) bool { return slices.Contains(h.inspect(pid), inode) }
+	return !slices.ContainsFunc(pids, hasSocket) && !h.isPartlyHidden()
 }
 
 var errNotBound = errors.New("nothing is bound to it")

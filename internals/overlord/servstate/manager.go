@@ -63,6 +63,8 @@ type Prober interface {
 	// Listeners returns the addresses, other than loopback and wildcards, on which a TCP port is bound. isTaken means
 	// that a program which is surely not the service has bound it, on any address.
 	Listeners(service string, port int) (addresses []netip.Addr, isTaken bool)
+	// HasClosed reports whether it is certain that no process of a service has open the socket with an inode.
+	HasClosed(service string, inode uint64) bool
 	// PortHolders names the services that have a port open, or may have.
 	PortHolders() map[string]bool
 	// MayHold reports whether one of the services has a port open, or may have.

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/pebble/pebble/internals/sockets"
 	"github.com/pebble/pebble/internals/supervise"
 )
 
@@ -184,6 +185,8 @@ func (w *socketWatch) inspect(s *watchedService) {
 			if !since.IsZero() && isLongestWait {
 				seen.Address = socket.Address()
 				seen.UnservedSince = since
+				// Reading /proc is worth its cost only when the wait is about to be reported.
+				seen.IsClosed = now.Sub(since) > supervise.UnservedLimit/2 && w.hasClosed(s, socket)
 			}
 		}
 	}
@@ -204,6 +207,12 @@ func (w *socketWatch) inspect(s *watchedService) {
 	if len(s.holders) == 0 && s.queued == nil {
 		delete(w.services, s.name)
 	}
+}
+
+// hasClosed reports whether it is certain that the service no longer has a socket that it was passed.
+func (w *socketWatch) hasClosed(s *watchedService, socket *sockets.Held) bool {
+	inode, err := socket.Inode()
+	return err == nil && w.manager.opts.Prober.HasClosed(s.name, inode)
 }
 
 // schedule sets the timer for the next inspection, or stops the timer if none is due. The caller
