@@ -179,3 +179,47 @@ func (s *proxyPortsSuite) TestAProcessThatClosesItsPrivatePortIsReported(c *C) {
 	c.Check(must(waiting.finish(""))(c), Equals, strconv.Itoa(serving.PID))
 	w.untilStatus(client.StateOK)
 }
+
+// startBlockedReplacement replans to a process that never listens, and returns the change and that process.
+func (w *proxiedSite) startBlockedReplacement() (string, client.ProxiedProcess) {
+	w.add("change", "services: {web: {override: merge, command: sleep 600, ready: {timeout: 1m}}}")
+	return must(w.Replan(w.ctx))(w.c), w.untilProcess(client.ProxiedStarting)
+}
+
+func (s *proxyPortsSuite) TestTheOldProcessCannotPassForTheNew(c *C) {
+	// A helper of the old process listens on the port in the file "go", as a server would that rereads its config.
+	const command = `command: "sh -c '(until [ -s go ]; do sleep 0.02; done; exec $PLAIN 127.0.0.1:$(cat go)) &
+		exec $PLAIN 127.0.0.1:$PORT'", `
+	w := s.runProxiedSite(c, command+startFirstWithRollback, "")
+	old := w.untilAlone()
+	replan, starting := w.startBlockedReplacement()
+	w.write("go", strconv.Itoa(starting.PrivatePort))
+	c.Check(w.try(replan, nil).Err, Contains, fmt.Sprint("listens on its private port ", starting.PrivatePort))
+	w.checkAnsweredBy(old.PID)
+}
+
+func (s *proxyPortsSuite) TestASignalToReloadIsRefusedWhileTheFilesHaveAnotherPort(c *C) {
+	const command = `command: "sh -c 'trap \"\" HUP; exec $PLAIN 127.0.0.1:$PORT'", `
+	w := s.runProxiedSite(c, command+portFile("one")+", "+startFirstWithRollback, "")
+	old := w.untilAlone()
+	c.Check(w.Signal(w.ctx, "SIGHUP", "web"), IsNil)
+	replan, starting := w.startBlockedReplacement()
+	c.Check(w.Signal(w.ctx, "SIGHUP", "web"), ErrorMatches, ".*declared files have the new process's private port.*")
+	c.Check(w.Signal(w.ctx, "SIGCONT", "web"), IsNil)
+
+	c.Assert(syscall.Kill(starting.PID, syscall.SIGKILL), IsNil)
+	c.Check(w.try(replan, nil).Err, Contains, "rolled back")
+	w.until("the signal is taken again", func() bool { return w.Signal(w.ctx, "SIGHUP", "web") == nil })
+	w.checkAnsweredBy(old.PID)
+}
+
+func (s *proxyPortsSuite) TestAProcessThatIsNotReadyNamesThePortThatItHasNotOpened(c *C) {
+	w := s.runProxiedSite(c, startFirstWithRollback, "")
+	wrong := freePort(c)
+	w.add("change", fmt.Sprintf(`services: {web: {override: merge, command: "$PLAIN 127.0.0.1:%d",
+		ready: {port: web, timeout: 1m}}}`, wrong))
+	must(w.Replan(w.ctx))(c)
+	private := w.untilProcess(client.ProxiedStarting).PrivatePort
+	w.untilReason("web", fmt.Sprintf(`waiting for its private port %d ("web") to accept (it listens on %d)`,
+		private, wrong))
+}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"math"
 	"net"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -16,7 +15,10 @@ import (
 	"github.com/pebble/pebble/internals/cgroup"
 	"github.com/pebble/pebble/internals/checkrules"
 	"github.com/pebble/pebble/internals/overlord/checkstate"
+	"github.com/pebble/pebble/internals/overlord/portstate"
+	"github.com/pebble/pebble/internals/overlord/servstate"
 	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/process"
 	"github.com/pebble/pebble/internals/proxy"
 	"github.com/pebble/pebble/internals/supervise"
 )
@@ -75,8 +77,9 @@ func (p prober) PassesOwn(ctx context.Context, check *plan.CheckConfig, process 
 	return p.Checks.PassesOwn(ctx, check, process)
 }
 
-func (p prober) Listeners(service string, port int) (addresses []netip.Addr, isTaken bool) {
-	return p.Ports.Listeners(service, port)
+func (prober) Listeners(target *process.Process, port int) (seen servstate.PortSighting) {
+	seen.Addresses, seen.OwnPorts, seen.IsTaken = portstate.Listeners(target.Descendants(), port)
+	return seen
 }
 
 func (p prober) HasClosed(service string, inode uint64) bool {

@@ -4,6 +4,7 @@ package phrase
 import (
 	"errors"
 	"io/fs"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -41,4 +42,17 @@ func WithoutPath(err error) error {
 		return pathErr.Err
 	}
 	return err
+}
+
+// Ports lists the lowest few of some port numbers in a sentence, such as "80, 90 and 4443".
+func Ports(ports []int) string {
+	const most = 8
+	var words []string
+	for _, port := range slices.Compact(slices.Sorted(slices.Values(ports))) {
+		words = append(words, strconv.Itoa(port))
+	}
+	if len(words) > most {
+		words = append(words[:most], "more")
+	}
+	return Join(words, "and")
 }

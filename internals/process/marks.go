@@ -101,6 +101,24 @@ func (r *Reaper) Descendants() map[string][]int {
 	return found
 }
 
+// Descendants lists the live processes that belong to this one, and not to any other of its service. It reads all of
+// /proc.
+func (p *Process) Descendants() (pids []int) {
+	self, main := unix.Getpid(), p.Main()
+	rootOf := func(st proc.Stat) (*Process, bool) {
+		isRoot := st.Group == p.pid || st.PID == main
+		if !isRoot && st.Parent == self {
+			mark, _ := markOf(st.PID)
+			isRoot = mark != 0 && mark == p.mark
+		}
+		return p, isRoot
+	}
+	for st := range withDescendants(ownNamespace(), rootOf) {
+		pids = append(pids, st.PID)
+	}
+	return pids
+}
+
 // withDescendants returns each live process that has an owner, with that owner. A process for which
 // ownerOf finds none gets its parent's owner, because programs such as su reset the mark.
 func withDescendants[T any](all []proc.Stat, ownerOf func(proc.Stat) (T, bool)) map[proc.Stat]T {

@@ -4,6 +4,7 @@ package supervise
 // reads it back.
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -213,6 +214,10 @@ func (p *proc) awaited() string { return p.awaitedWith(error.Error) }
 
 // awaitedWith is awaited, with the function that words the failure.
 func (p *proc) awaitedWith(word func(error) string) string {
+	if closed, isClosed := errors.AsType[ClosedPortError](p.readinessErr); isClosed {
+		// No other test of readiness is made until the private ports accept.
+		return closed.Error()
+	}
 	var text string
 	switch ready := p.ready; ready.Kind {
 	case plan.ReadyByCheck:

@@ -12,6 +12,22 @@ import (
 	"github.com/pebble/pebble/internals/proxy"
 )
 
+// ClosedPortError says that a process is not ready because one of its private ports does not accept.
+type ClosedPortError struct {
+	Name string
+	Port int
+	// Open has the ports that the process is known to listen on.
+	Open []int
+}
+
+func (e ClosedPortError) Error() string {
+	text := fmt.Sprintf("waiting for its private port %d (%q) to accept", e.Port, e.Name)
+	if len(e.Open) > 0 {
+		text += " (it listens on " + phrase.Ports(e.Open) + ")"
+	}
+	return text
+}
+
 func percent(share float64) string { return strconv.FormatFloat(100*share, 'g', 3, 64) + "%" }
 
 func describeErrors(seen ErrorsSeen, limit float64) string {

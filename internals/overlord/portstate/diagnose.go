@@ -57,7 +57,7 @@ func (m *Manager) Diagnose(service, endpoint string) string {
 	}
 	switch {
 	case len(ports) > 0:
-		return fmt.Sprintf("listens on %s, not %s", joinPorts(ports), port)
+		return fmt.Sprintf("listens on %s, not %s", phrase.Ports(ports), port)
 	case h.isPartlyHidden():
 		// Some of the service's sockets cannot be seen, so it may have a port open after all.
 		return ""
@@ -87,18 +87,4 @@ func (m *Manager) recentScan(service string) *scan {
 		return nil
 	}
 	return m.lastScan
-}
-
-// joinPorts lists the lowest few of the ports in a sentence, such as "80, 90 and 4443".
-func joinPorts(ports []int) string {
-	const most = 8
-	slices.Sort(ports)
-	var words []string
-	for _, port := range slices.Compact(ports) {
-		words = append(words, strconv.Itoa(port))
-	}
-	if len(words) > most {
-		words = append(words[:most], "more")
-	}
-	return phrase.Join(words, "and")
 }

@@ -225,19 +225,28 @@ func (m *Manager) MayHold(services []string, port plan.Port) bool {
 	return slices.ContainsFunc(services, mayHold)
 }
 
-// Listeners returns the addresses, other than the usual loopback ones and wildcards, on which a TCP port is bound.
-// isTaken means that a program which is surely not the service has bound it, on any address.
-func (m *Manager) Listeners(service string, port int) (addresses []netip.Addr, isTaken bool) {
-	s := takeScan(map[string][]int{service: m.descendants()[service]})
-	h := s.holdings[service]
+// Listeners looks at a TCP port for some processes. addresses are those on which the port is bound, other than the
+// usual loopback ones and wildcards. ownPorts are the TCP ports that the processes surely listen on. isTaken means that
+// a program which is surely not among them has bound the port, on any address.
+func Listeners(pids []int, port int) (addresses []netip.Addr, ownPorts []int, isTaken bool) {
+	const owner = "owner"
+	s := takeScan(map[string][]int{owner: pids})
+	h := s.holdings[owner]
 	isOnPort := func(sock socket) bool { return sock.protocol == plan.TCP && sock.Port == port }
 	for _, sock := range slices.Concat(h.sockets, s.unclaimed) {
 		if isOnPort(sock) && !sock.reachableAt("localhost") {
 			addresses = append(addresses, sock.Addr)
 		}
 	}
-	seesAll := len(h.hiddenUIDs) == 0 && !process.HidesOtherUsers()
-	return addresses, seesAll && slices.ContainsFunc(s.unclaimed, isOnPort)
+	if len(h.hiddenUIDs) > 0 || process.HidesOtherUsers() {
+		return addresses, nil, false
+	}
+	for _, sock := range h.sockets {
+		if sock.protocol == plan.TCP {
+			ownPorts = append(ownPorts, sock.Port)
+		}
+	}
+	return addresses, ownPorts, slices.ContainsFunc(s.unclaimed, isOnPort)
 }
 
 // HasClosed reports whether it is certain that no process of a service has open the socket with an inode.

@@ -49,13 +49,11 @@ type child struct {
 	// nonblocking is the value of O_NONBLOCK that the process's config wants on those sockets.
 	nonblocking bool
 	// privatePorts, portNumbers and meter are nil unless the revision has "proxy".
-	privatePorts []privatePort
+	privatePorts []*privatePort
 	portNumbers  *plan.PrivatePorts
 	meter        *proxy.Meter
-	// portsConfirmed means that the process has accepted on all its private ports. scannedAt is when /proc was last
-	// read for that, in Unix milliseconds.
+	// portsConfirmed means that the process has accepted on all its private ports.
 	portsConfirmed atomic.Bool
-	scannedAt      atomic.Int64
 	// refusingPort is the private port that the core was last told is closed, or 0.
 	refusingPort atomic.Int64
 	// saidReady means that the process has sent READY=1.
@@ -154,7 +152,6 @@ func (c *child) start(ctx context.Context, revision *plan.Revision) error {
 	spec.Changed = func() { go c.postStateChanges() }
 	c.process, err = opts.Reaper.Start(ctx, spec)
 	c.startedAt = time.Now()
-	c.scannedAt.Store(c.startedAt.UnixMilli())
 	return err
 }
 

@@ -39,6 +39,14 @@ func (m *Manager) putFiles(ctx context.Context, service string, revision *plan.R
 	return err
 }
 
+// filesHaveOtherPorts reports whether the declared files of a process were last written with another's private ports.
+func (m *Manager) filesHaveOtherPorts(process *plan.Revision) bool {
+	m.writesMu.Lock()
+	defer m.writesMu.Unlock()
+	written := m.writtenPorts[process.Name]
+	return written != nil && !process.SameFiles(process.At(written))
+}
+
 // removeFiles takes away the files of a service that has left the plan.
 func (m *Manager) removeFiles(service string) {
 	m.spawns.add(job{service: service, run: func() {

@@ -19,7 +19,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"net/netip"
 	"strings"
 	"sync"
 	"time"
@@ -60,9 +59,8 @@ type Prober interface {
 	Passes(ctx context.Context, process *plan.Revision, check string) error
 	PassesOwn(ctx context.Context, check *plan.CheckConfig, process *plan.Revision) error
 	Listens(ctx context.Context, service string, port plan.Port) error
-	// Listeners returns the addresses, other than loopback and wildcards, on which a TCP port is bound. isTaken means
-	// that a program which is surely not the service has bound it, on any address.
-	Listeners(service string, port int) (addresses []netip.Addr, isTaken bool)
+	// Listeners looks at who has a TCP port that is meant for a process and its descendants.
+	Listeners(target *process.Process, port int) PortSighting
 	// HasClosed reports whether it is certain that no process of a service has open the socket with an inode.
 	HasClosed(service string, inode uint64) bool
 	// PortHolders names the services that have a port open, or may have.
@@ -332,7 +330,7 @@ func (m *Manager) Signal(name string, services []string) error {
 
 func (m *Manager) signal(name, service string) error {
 	m.mu.RLock()
-	id, _ := m.core.Serving(service)
+	id, revision := m.core.Serving(service)
 	c := m.children[id]
 	m.mu.RUnlock()
 	sig := unix.SignalNum(name)
@@ -341,6 +339,10 @@ func (m *Manager) signal(name, service string) error {
 		return fmt.Errorf("invalid signal name %q", name)
 	case c == nil:
 		return errors.New("service is not running")
+	case (sig == unix.SIGHUP || sig == revision.ReloadSignal) && m.filesHaveOtherPorts(revision):
+		// A server that read those files would leave its own private port, and take that of its successor.
+		return errors.New("it is being replaced, and its declared files have the new process's private port; " +
+			`try again in a moment, or use "pebble reload", which waits`)
 	default:
 		// Record the signal before sending it, so that an exit which it causes is recorded after
 		// it.

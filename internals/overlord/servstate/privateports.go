@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/pebble/pebble/internals/account"
@@ -19,7 +20,7 @@ import (
 // a pod share a network, so another container may take a port between its choice and the server's bind.
 
 const (
-	// scanPause is the least time between two readings of /proc for a process whose port does not accept on loopback.
+	// scanPause is the least time between two readings of /proc for a private port that does not accept yet.
 	scanPause = 500 * time.Millisecond
 	// reloadTime is how long a server is given to replace its workers, once it has been told to reload.
 	reloadTime = 5 * time.Second
@@ -32,6 +33,21 @@ const (
 type privatePort struct {
 	*proxy.Backend
 	config plan.Proxy
+
+	// mu guards what /proc last showed of the port while it did not accept, and when.
+	mu     sync.Mutex
+	seen   PortSighting
+	seenAt time.Time
+}
+
+// PortSighting is what /proc shows of a private port and of the process that it is meant for.
+type PortSighting struct {
+	// Addresses are those on which the port is bound, other than loopback and wildcards.
+	Addresses []netip.Addr
+	// OwnPorts are the TCP ports that the process is known to listen on.
+	OwnPorts []int
+	// IsTaken means that some other process has bound the port. That may be an older one of the same service.
+	IsTaken bool
 }
 
 // takenError says that another program listens on a private port.
@@ -127,7 +143,7 @@ func (c *child) prepare(ctx context.Context, revision *plan.Revision) (filled *p
 	c.meter = new(proxy.Meter)
 	for _, config := range revision.Proxies {
 		backend := proxy.NewBackend(c.portNumbers.Numbers[config.Name], m.traffic.budget(), c.meter)
-		c.privatePorts = append(c.privatePorts, privatePort{backend, config})
+		c.privatePorts = append(c.privatePorts, &privatePort{Backend: backend, config: config})
 	}
 	return c.revision.Filled(), nil
 }
@@ -184,40 +200,40 @@ func (c *child) confirmPorts(ctx context.Context) error {
 	return nil
 }
 
-func (c *child) confirmPort(ctx context.Context, private privatePort) error {
-	number := private.Port()
-	loopback := plan.Port{First: number, Last: number, Protocol: plan.TCP}
-	refusal := c.manager.opts.Prober.Listens(ctx, c.service, loopback)
-	var addresses []netip.Addr
-	if refusal != nil {
-		// A server that listens only on another address of the host is found through /proc.
-		if time.Since(time.UnixMilli(c.scannedAt.Load())) < scanPause {
-			return refusal
-		}
-		c.scannedAt.Store(time.Now().UnixMilli())
-		addresses, _ = c.manager.opts.Prober.Listeners(c.service, number)
-		if err := private.Probe(ctx, addresses); err != nil {
-			return refusal
-		}
+func (c *child) confirmPort(ctx context.Context, private *privatePort) error {
+	// A server that listens only on another address of the host is found through /proc.
+	earlier := c.recentSighting(private)
+	if private.Probe(ctx, earlier.Addresses) != nil {
+		return supervise.ClosedPortError{Name: private.config.Name, Port: private.Port(), Open: earlier.OwnPorts}
 	}
-	// The owner is looked up only after a connection has been accepted, as the port could be taken at any time before.
-	addresses, isTaken := c.findListeners(number)
-	if isTaken {
-		return takenError{number}
+	// The owner is looked up after a connection has been accepted, as the port could be taken at any time before.
+	seen := c.findListeners(private.Port())
+	if seen.IsTaken {
+		return takenError{private.Port()}
 	}
-	return private.Probe(ctx, addresses)
+	return private.Probe(ctx, seen.Addresses)
 }
 
-// findListeners returns the addresses other than loopback on which a private port is bound, and whether another
-// program has it.
-func (c *child) findListeners(port int) (addresses []netip.Addr, isTaken bool) {
-	prober := c.manager.opts.Prober
-	addresses, isTaken = prober.Listeners(c.service, port)
-	if isTaken {
-		time.Sleep(secondLookPause)
-		addresses, isTaken = prober.Listeners(c.service, port)
+// recentSighting reads /proc, unless the last reading or the process's start lies within scanPause.
+func (c *child) recentSighting(private *privatePort) PortSighting {
+	private.mu.Lock()
+	defer private.mu.Unlock()
+	if min(time.Since(private.seenAt), time.Since(c.startedAt)) >= scanPause {
+		private.seen = c.manager.opts.Prober.Listeners(c.process, private.Port())
+		private.seenAt = time.Now()
 	}
-	return addresses, isTaken
+	return private.seen
+}
+
+// findListeners reads /proc now, and again if the port seems to be taken.
+func (c *child) findListeners(port int) PortSighting {
+	prober := c.manager.opts.Prober
+	seen := prober.Listeners(c.process, port)
+	if seen.IsTaken {
+		time.Sleep(secondLookPause)
+		seen = prober.Listeners(c.process, port)
+	}
+	return seen
 }
 
 // reportTakenPort is called when the child's process has exited. If that has never listened, it may have failed to
@@ -231,7 +247,7 @@ func (c *child) reportTakenPort() {
 		if isFree, _ := proxy.IsFree(private.Port()); isFree {
 			continue
 		}
-		if _, isTaken := c.findListeners(private.Port()); isTaken {
+		if c.findListeners(private.Port()).IsTaken {
 			c.manager.post(supervise.PortTaken{Process: c.id, Port: private.Port()})
 			return
 		}

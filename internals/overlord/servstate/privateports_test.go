@@ -2,13 +2,12 @@ package servstate
 
 import (
 	"context"
-	"errors"
 	"net"
 	"net/netip"
 
 	"gopkg.in/check.v1"
 
-	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/process"
 	"github.com/pebble/pebble/internals/proxy"
 )
 
@@ -22,13 +21,9 @@ type lateProber struct {
 	looks int
 }
 
-func (*lateProber) Listens(context.Context, string, plan.Port) error {
-	return errors.New("connection refused")
-}
-
-func (p *lateProber) Listeners(string, int) (addresses []netip.Addr, isTaken bool) {
+func (p *lateProber) Listeners(*process.Process, int) PortSighting {
 	p.looks++
-	return nil, p.looks > 1
+	return PortSighting{IsTaken: p.looks > 1}
 }
 
 func (*privatePortsSuite) TestAPortThatIsTakenDuringALookIsNotTrusted(c *check.C) {
@@ -39,6 +34,6 @@ func (*privatePortsSuite) TestAPortThatIsTakenDuringALookIsNotTrusted(c *check.C
 	manager := &Manager{opts: Options{Prober: &lateProber{}}}
 	backend := proxy.NewBackend(port, proxy.NewBudget(1024, 0), new(proxy.Meter))
 	defer backend.Close()
-	starting := &child{manager: manager, privatePorts: []privatePort{{Backend: backend}}}
+	starting := &child{manager: manager, privatePorts: []*privatePort{{Backend: backend}}}
 	c.Check(starting.confirmPorts(context.Background()), check.Equals, takenError{port})
 }

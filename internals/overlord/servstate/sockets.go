@@ -22,7 +22,12 @@ func (m *Manager) openSockets(
 	ctx context.Context, e supervise.Preflight, owner *account.Account,
 ) (busy bool, err error) {
 	for _, socket := range e.Revision.HeldSockets() {
-		_, err := m.sockets.Open(ctx, e.Revision.Name, []plan.Socket{socket}, owner)
+		// A public port stays the daemon's own, or /proc would show it as a socket of the service's user.
+		var socketOwner *account.Account
+		if slices.Contains(e.Revision.Listen, socket) {
+			socketOwner = owner
+		}
+		_, err := m.sockets.Open(ctx, e.Revision.Name, []plan.Socket{socket}, socketOwner)
 		failure, _ := errors.AsType[*sockets.Error](err)
 		switch {
 		case err == nil:
