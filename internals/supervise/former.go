@@ -9,13 +9,6 @@ import (
 // A former requirement is a server that a service's last good revision requires, and that the plan's config does not.
 // The order has no edge to it, and no request starts it. This file has it up before the last good revision comes back.
 
-// formerWaits links a fallback's start to the former requirement that it waits for.
-type formerWaits struct {
-	// awaited is the service that this one's start waits for, and waiters has the services that wait for this one.
-	awaited *service
-	waiters []*service
-}
-
 // formerRequirements lists the former requirements that are still in the plan. It leaves out any that waits for s in
 // turn, as when a change has reversed a dependency.
 func (c *Core) formerRequirements(s *service) (former []*service) {
@@ -41,7 +34,7 @@ func (s *service) mayWaitFor(target *service) bool {
 			continue
 		}
 		seen[next] = true
-		queue = append(queue, next.former.awaited)
+		queue = append(queue, next.wait.on)
 		for _, e := range next.predecessors {
 			queue = append(queue, e.to)
 		}
@@ -68,25 +61,24 @@ func (c *Core) startFormerRequirements(s *service) bool {
 	return true
 }
 
-// waitsForFormerRequirement reports whether a former requirement is on its way, and has s woken when that changes.
-func (c *Core) waitsForFormerRequirement(s *service) bool {
+// waitForFormerRequirements is the last part of a fallback's start gate. It is closed while a former requirement is
+// on its way. As no edge leads from those to s, it also has s woken when the outlook of one changes.
+func (c *Core) waitForFormerRequirements(s *service) wait {
 	for _, other := range c.formerRequirements(s) {
-		if !other.outlook.comingUp {
-			continue
+		if !slices.Contains(other.formerDependants, s) {
+			other.formerDependants = append(other.formerDependants, s)
 		}
-		s.former.awaited = other
-		if !slices.Contains(other.former.waiters, s) {
-			other.former.waiters = append(other.former.waiters, s)
+		if other.outlook.comingUp {
+			return other.outlook.obstacle
 		}
-		return true
 	}
-	return false
+	return wait{}
 }
 
 // wakeFormerDependants is called when a service's outlook changes.
 func (c *Core) wakeFormerDependants(s *service) {
-	for _, waiter := range s.former.waiters {
-		c.touch(waiter)
+	for _, dependant := range s.formerDependants {
+		c.touch(dependant)
 	}
-	s.former.waiters = nil
+	s.formerDependants = nil
 }

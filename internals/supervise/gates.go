@@ -76,8 +76,9 @@ type outlook struct {
 // deriveStartGate works out all that depends on a service's predecessors.
 func (c *Core) deriveStartGate(s *service) {
 	s.wait = c.startGate(s)
-	// start finds the wait for a former requirement again, if it still applies.
-	s.former.awaited = nil
+	if !s.wait.closed() && s.awaitsStart() && s.startsFallback() {
+		s.wait = c.waitForFormerRequirements(s)
+	}
 	if u := s.update; u != nil {
 		u.wait = s.waitForPredecessors(u.with, &u.cursor)
 	}

@@ -410,6 +410,15 @@ func (*rollbackSuite) TestARollbackDoesNotOverruleTheStopOfAFormerRequirement(c 
 	})
 }
 
+func (*rollbackSuite) TestARequestDoesNotHangBehindAFormerRequirementThatKeepsFailing(c *C) {
+	const dependant = "\nc: requires: [b], startup: disabled"
+	play(c, "a: "+notifies+"\nb: requires: [a], "+rollsBack+"environment: {V: old}"+dependant, func(w scenario) {
+		w.deploy("a: " + notifies + "environment: {DEFECT: crashes}")
+		w.deploy("b: " + rollsBack + "environment: {V: new, DEFECT: crashes}")
+		c.Check(w.outcome(w.request(client.ServiceActionStart, "c")), Equals, "failed")
+	})
+}
+
 func (*rollbackSuite) TestARollbackDoesNotWaitForAFormerRequirementThatNowWaitsForIt(c *C) {
 	play(c, "a: "+notifies+"\nb: requires: [a], "+rollsBack+"environment: {V: old}", func(w scenario) {
 		w.deploy("a: " + notifies + "requires: [b]\nb: " + rollsBack + "environment: {V: new, DEFECT: crashes}")

@@ -65,8 +65,9 @@ type service struct {
 	// The remaining fields are derived from those above, and from the service's neighbours.
 	order
 	gates
-	ports  portWaits
-	former formerWaits
+	ports portWaits
+	// formerDependants has the services whose start gate rests on this one as a former requirement.
+	formerDependants []*service
 	// awaitsSpawnSlot means that the service is in the core's spawnQueue.
 	awaitsSpawnSlot bool
 	// unready means that the service keeps the daemon from being ready.

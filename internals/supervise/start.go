@@ -30,7 +30,7 @@ func (c *Core) start(s *service) bool {
 		c.waitsForPort(s) {
 		return false
 	}
-	if s.next.fallsBack && s.fallback() != nil {
+	if s.startsFallback() {
 		return c.spawnFallback(s)
 	}
 	readings := c.read(s, s.configsToStart()...)
@@ -63,6 +63,9 @@ func (c *Core) start(s *service) bool {
 	return true
 }
 
+// startsFallback reports whether it has been settled that the next process runs the fallback.
+func (s *service) startsFallback() bool { return s.next.fallsBack && s.fallback() != nil }
+
 // isDoneWith reports whether the start is of a job that has already succeeded with a revision, which may be nil.
 func (n nextStart) isDoneWith(revision *plan.Revision) bool {
 	return revision != nil && revision.Job && !n.named && n.done != nil && n.done.Hash == revision.Hash
@@ -73,9 +76,6 @@ func (n nextStart) isDoneWith(revision *plan.Revision) bool {
 func (c *Core) spawnFallback(s *service) bool {
 	if c.startFormerRequirements(s) {
 		return true
-	}
-	if c.waitsForFormerRequirement(s) {
-		return false
 	}
 	revision := s.fallback()
 	readings := c.read(s, revision.Config)

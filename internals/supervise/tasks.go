@@ -266,8 +266,6 @@ func (c *Core) judgeStart(t *task) {
 		c.endTask(t, errNotReady(p, c.now))
 	case p == nil && waitsInVain:
 		c.holdBack(t, s.wait)
-	case p == nil && s.former.awaited != nil && s.former.awaited.outlook.obstacle.held:
-		c.holdBack(t, s.former.awaited.outlook.obstacle)
 	case p == nil && hasEnded:
 		c.endTask(t, errNeverReady)
 	case p != nil, !s.wait.closed() && s.ports.blocker == nil:

@@ -238,14 +238,10 @@ func (s *service) troubleBeforeStart(now time.Time) trouble {
 	return newTrouble(client.StateStarting, "is about to start: "+s.next.cause.concise().String(), "")
 }
 
-// waitingFor returns the start gate or, if that is open, the wait for a port or for a former requirement.
+// waitingFor returns the start gate or, if that is open, the wait for a port.
 func (s *service) waitingFor() wait {
-	switch {
-	case s.wait.closed():
-	case s.ports.blocker != nil:
+	if !s.wait.closed() && s.ports.blocker != nil {
 		return wait{kind: forPort, on: s.ports.blocker}
-	case s.former.awaited != nil:
-		return wait{kind: forPredecessor, on: s.former.awaited}
 	}
 	return s.wait
 }
