@@ -2,6 +2,7 @@ package tests
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -54,14 +55,43 @@ func (s *privilegeSuite) TestARefusedStopFailsWithoutWaitingForKillDelay(c *C) {
 	for _, mode := range []string{"group", "tree", "leader"} {
 		d := s.withoutKill(c, "services:"+idler("web", asAnotherUser+", kill-delay: 1h, stop-mode: "+mode))
 		pid := d.service("web").PID
-		c.Check(d.try(d.Restart(d.ctx, "web")).Err, Contains, lacksKill)
+		c.Check(d.try(d.Stop(d.ctx, "web")).Err, Contains, lacksKill)
 		c.Check(d.untilReason("web", lacksKill).Status, Equals, client.StateFailed)
 		c.Check(d.service("web").Current, Equals, client.ServiceActive)
 		c.Check(d.Signal(d.ctx, "SIGHUP", "web"), ErrorMatches, ".*"+lacksKill)
 
 		c.Assert(syscall.Kill(pid, syscall.SIGKILL), IsNil)
-		d.untilStatus(client.StateOK)
+		d.untilService("web", client.ServiceInactive)
 	}
+}
+
+func (s *privilegeSuite) TestAChangeWhoseStopWouldBeRefusedStopsNothing(c *C) {
+	d := s.withoutKill(c, "services:"+idler("db", asAnotherUser)+idler("app", "requires: [db]"))
+	db, app := d.service("db").PID, d.service("app").PID
+	c.Check(d.try(d.Restart(d.ctx, "db")).Err, Contains, lacksKill)
+	d.add("change", "services: {db: {override: merge, environment: {V: new}}}")
+	c.Check(d.try(d.Replan(d.ctx)).Err, Contains, lacksKill)
+	c.Check(d.untilReason("db", lacksKill).Status, Equals, client.StateDegraded)
+	c.Check([]int{d.service("db").PID, d.service("app").PID}, DeepEquals, []int{db, app})
+
+	c.Assert(syscall.Kill(db, syscall.SIGKILL), IsNil)
+	d.untilStatus(client.StateOK)
+	c.Check(d.service("db").Stale, Equals, false)
+}
+
+func (s *privilegeSuite) TestARefusalNamesAProcessThatIsLeft(c *C) {
+	d := s.withoutKill(c, `
+		services:
+		  web: {override: replace, startup: enabled, `+asAnotherUser+`,
+		        command: "sh -c 'sleep 600 & echo worker $!; wait'"}`)
+	var worker int
+	d.until("the worker runs", func() bool {
+		_, text, _ := strings.Cut(d.cli("logs", "web"), "worker ")
+		worker, _ = strconv.Atoi(strings.TrimSpace(text))
+		return worker != 0
+	})
+	c.Assert(syscall.Kill(d.service("web").PID, syscall.SIGKILL), IsNil)
+	d.untilReason("web", fmt.Sprintf("to process %d is not permitted", worker))
 }
 
 func (s *privilegeSuite) TestAStopCommandCanDoWithoutTheSignal(c *C) {

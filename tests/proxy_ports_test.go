@@ -143,20 +143,38 @@ func (s *proxyPortsSuite) TestAPrivatePortThatIsTakenIsReplaced(c *C) {
 	w.untilStatus(client.StateOK)
 }
 
-func (s *proxyPortsSuite) TestARestartOnAFullDiskKeepsThePortOfTheDeclaredFile(c *C) {
-	const keys = `command: "sh -c 'exec $PLAIN 127.0.0.1:$(cat small/conf)'",
-		files: {$WORK/small/conf: {content: "${ports.web}", expand: true}}`
-	w := s.newProxiedSite(c, keys, "")
+func (s *proxyPortsSuite) TestAFullDiskKeepsNeitherARestartNorARollbackFromWritingThePort(c *C) {
+	declare := func(version string) string {
+		return `files: {$WORK/small/conf: {content: "` + version + ` ${ports.web}", expand: true}}`
+	}
+	const keys = `command: "sh -c 'read version port <small/conf; exec $PLAIN 127.0.0.1:$port'",
+		update: {order: start-first, on-failure: rollback, monitor: 1h}, `
+	w := s.newProxiedSite(c, keys+declare("the-first"), "")
 	w.inNamespaces("-m", "mkdir $WORK/small\nmount -t tmpfs -o size=64k tmpfs $WORK/small")
-	before := w.run().untilAlone()
+	w.run()
+	w.update(declare("next"))
 	err := os.WriteFile(w.inside("small/filler"), make([]byte, 1<<20), 0o600)
 	c.Assert(err, ErrorMatches, ".*no space left on device")
 
-	c.Assert(syscall.Kill(before.PID, syscall.SIGKILL), IsNil)
-	w.until("the service is restarted", func() bool { return w.untilAlone().PID != before.PID })
-	after := w.untilAlone()
-	c.Check(after.PrivatePort, Equals, before.PrivatePort)
-	w.checkAnsweredBy(after.PID)
+	// The first crash fails the trial, and the second is followed by an ordinary restart.
+	for range 2 {
+		before := w.untilAlone()
+		c.Assert(syscall.Kill(before.PID, syscall.SIGKILL), IsNil)
+		w.until("the service is restarted", func() bool { return w.untilAlone().PID != before.PID })
+		after := w.untilAlone()
+		w.checkAnsweredBy(after.PID)
+		c.Check(string(must(os.ReadFile(w.inside("small/conf")))(c)), Matches, fmt.Sprint(`\S+ `, after.PrivatePort))
+	}
+	c.Check(w.cli("history", "web"), Contains, "rolled back")
+}
+
+func (s *proxyPortsSuite) TestTheHostOfAPublicPortCanChange(c *C) {
+	w := s.runProxiedSite(c, startFirstWithRollback, "")
+	w.update(fmt.Sprintf(`ports: {web: "localhost:%d"}`, w.port))
+	w.checkAnsweredBy(w.untilAlone().PID)
+
+	c.Check(w.set(fmt.Sprintf(`%s, ports: {web: "127.0.0.1:%d"}`, crashes, w.port)).Err, Contains, "rolled back")
+	w.checkAnsweredBy(w.untilAlone().PID)
 }
 
 func (s *proxyPortsSuite) TestAProcessThatClosesItsPrivatePortIsReported(c *C) {

@@ -15,17 +15,20 @@ import (
 // exists reports whether a process exists, by sending it the null signal. A negative id names a
 // process group.
 func exists(id int) bool {
-	return !errors.Is(kill(id, 0), unix.ESRCH)
+	return !errors.Is(rawKill(id, 0), unix.ESRCH)
 }
 
-// kill is the package's only way to signal by id. A negative id names a process group. kill refuses
+// rawKill is the package's only way to signal by id. A negative id names a process group. rawKill refuses
 // the ids 1, 0 and -1, which mean init, the daemon's own group, and every process.
-func kill(id int, sig unix.Signal) error {
+func rawKill(id int, sig unix.Signal) error {
 	if id > -2 && id < 2 {
 		return fmt.Errorf("cannot signal process id %d", id)
 	}
-	return explainRefusal(unix.Kill(id, sig), id, sig)
+	return unix.Kill(id, sig)
 }
+
+// kill is like rawKill, but explains a refusal, which may take a reading of /proc.
+func kill(id int, sig unix.Signal) error { return explainRefusal(rawKill(id, sig), id, sig) }
 
 // killAndWake signals a process or a group, and then sends SIGCONT, because a stopped process could
 // not act on the signal. For signal 0 it does nothing.
@@ -43,7 +46,7 @@ func killAndWake(id int, sig unix.Signal) error {
 // RefusedError says that the kernel would not let the daemon signal a process.
 type RefusedError struct {
 	Signal unix.Signal
-	// Pid is the id of the process or of the process group.
+	// Pid is the id of the process. For a group, it is that of a member.
 	Pid int
 	// LacksCapability means that the daemon has no CAP_KILL, which is nearly always the cause.
 	LacksCapability bool
@@ -54,7 +57,11 @@ func (e *RefusedError) Error() string {
 	if e.LacksCapability {
 		cause = "it runs as another user, and the daemon lacks CAP_KILL"
 	}
-	return fmt.Sprintf("sending %s to process %d is not permitted: %s", SignalName(e.Signal), e.Pid, cause)
+	signal := "a signal"
+	if e.Signal != 0 {
+		signal = SignalName(e.Signal)
+	}
+	return fmt.Sprintf("sending %s to process %d is not permitted: %s", signal, e.Pid, cause)
 }
 
 func (e *RefusedError) Unwrap() error { return unix.EPERM }
@@ -68,9 +75,25 @@ func IsRefused(err error) bool {
 // explainRefusal turns the kernel's bare refusal of a signal into an error that names the cause.
 func explainRefusal(err error, id int, sig unix.Signal) error {
 	if errors.Is(err, fs.ErrPermission) {
-		return &RefusedError{Signal: sig, Pid: max(id, -id), LacksCapability: !account.Capable(unix.CAP_KILL)}
+		if id < 0 {
+			id = memberOf(-id)
+		}
+		return &RefusedError{Signal: sig, Pid: id, LacksCapability: !account.Capable(unix.CAP_KILL)}
 	}
 	return err
+}
+
+// memberOf returns a process of a group, for a person who may have to end it. That is the leader unless it has gone.
+func memberOf(group int) int {
+	if st, err := proc.ReadStat(group); err == nil && !st.Zombie {
+		return group
+	}
+	for _, st := range ownNamespace() {
+		if st.Group == group && !st.Zombie {
+			return st.PID
+		}
+	}
+	return group
 }
 
 // signalExactly signals and wakes a process that need not be the daemon's child. The pid of such a

@@ -115,6 +115,21 @@ func (p *Process) Signal(sig unix.Signal) error {
 	return kill(p.main, sig)
 }
 
+// CheckStoppable returns a RefusedError if the daemon may signal neither the main process nor any member of its group.
+func (p *Process) CheckStoppable() error {
+	p.reaper.mu.Lock()
+	defer p.reaper.mu.Unlock()
+	if p.main == 0 {
+		return nil
+	}
+	refusal, isRefused := errors.AsType[*RefusedError](kill(p.main, 0))
+	group, err := unix.Getpgid(p.main)
+	if !isRefused || err != nil || !IsRefused(kill(-group, 0)) {
+		return nil
+	}
+	return refusal
+}
+
 // WakeIfStopped resumes the main process and its group, if a signal has suspended the main process. It is for a stop
 // that begins with no signal, as such a process could neither answer a stop-command nor finish its work.
 func (p *Process) WakeIfStopped() {

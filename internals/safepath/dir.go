@@ -150,6 +150,11 @@ func (d *Dir) Create(name string) (*os.File, error) {
 	return d.openFile(name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o600)
 }
 
+// OpenToUpdate opens an existing file for reading and writing. It does not wait for a FIFO's peer.
+func (d *Dir) OpenToUpdate(name string) (*os.File, error) {
+	return d.openFile(name, unix.O_RDWR|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
+}
+
 // Mkdir makes a directory with the mode 0755, whatever the umask.
 func (d *Dir) Mkdir(name string) error {
 	const mode = 0o755

@@ -27,7 +27,7 @@ var errLost = errors.New("clients can no longer reach the socket")
 // the address is taken.
 type Error struct {
 	Address string
-	// Holder is the service for which the table already holds the same address, if there is one.
+	// Holder is the service for which the table already holds the address or one that overlaps it, if any.
 	Holder string
 	Err    error
 }
@@ -96,10 +96,26 @@ func (t *Table) openOne(ctx context.Context, service string, spec plan.Socket) (
 	}
 	s, err := open(ctx, service, spec)
 	if err != nil {
-		return nil, &Error{Address: address, Err: err}
+		return nil, &Error{address, t.holderInTheWay(spec, err), err}
 	}
 	t.add(s)
 	return s, nil
+}
+
+// holderInTheWay explains an error of open. It returns the service whose held socket has the same port on a host that
+// overlaps, or "".
+func (t *Table) holderInTheWay(spec plan.Socket, err error) string {
+	if spec.Path != "" || !errors.Is(err, unix.EADDRINUSE) {
+		return ""
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, held := range t.byAddress {
+		if held.spec.Path == "" && held.spec.Port.Overlaps(spec.Port) {
+			return held.service
+		}
+	}
+	return ""
 }
 
 // mayStillWork reports whether a socket should be kept although its repair has failed. This is so

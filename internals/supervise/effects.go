@@ -25,6 +25,8 @@ type (
 		Revision *plan.Revision
 		// Leaving names the services whose ports will be free once they have stopped.
 		Leaving []string
+		// ToStop is the process that a signal must end before the new one can start, or 0.
+		ToStop ProcessID
 	}
 	// RunReload runs a config's reload command, or else sends its reload signal. Reloaded answers it.
 	RunReload struct {

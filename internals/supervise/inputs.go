@@ -96,6 +96,8 @@ type (
 		Unrunnable    error
 		FixableOnDisk bool
 		Command       CommandResult
+		// Unstoppable is why the kernel would refuse the stop signal for ToStop.
+		Unstoppable error
 		// PortsBusy means that a socket can be opened only once the old process has gone.
 		PortsBusy bool
 	}

@@ -152,7 +152,7 @@ func (c *Core) preflight(s *service, wanted *plan.Revision) bool {
 		// The process keeps its private ports. Any other preflight gets ports of its own.
 		wanted = s.newest().withOwnPorts(wanted)
 	}
-	effect := Preflight{ID: c.beginWork(s, preflighting, wanted), Revision: wanted}
+	effect := Preflight{ID: c.beginWork(s, preflighting, wanted), Revision: wanted, ToStop: s.processToSignal()}
 	if len(wanted.HeldSockets()) > 0 {
 		effect.Leaving = []string{s.name}
 		for _, other := range c.vacating {
@@ -163,6 +163,19 @@ func (c *Core) preflight(s *service, wanted *plan.Revision) bool {
 	return false
 }
 
+// processToSignal returns the process that an update must end by a signal before it starts another, or 0. If that
+// signal were refused, the services that had been stopped first would stay down, and so would a proxied port.
+func (s *service) processToSignal() ProcessID {
+	u, p := s.update, s.serving()
+	if u == nil || p == nil || s.config.StopCommand != nil || s.config.StopSignal == 0 {
+		return 0
+	}
+	if u.own != restart || s.updateOrder() == plan.StartFirst {
+		return 0
+	}
+	return p.id
+}
+
 func (in Preflighted) apply(c *Core) {
 	s, w := c.endWork(in.ID)
 	if s == nil {
@@ -171,6 +184,8 @@ func (in Preflighted) apply(c *Core) {
 	// A program that is missing now may be made by a job that the same request runs first.
 	mayYetBeRunnable := in.FixableOnDisk && s.awaitsPredecessor()
 	switch {
+	case in.Unstoppable != nil:
+		c.failPreflight(s, w.revision, errStopRefused(in.Unstoppable))
 	case in.Unrunnable != nil && !mayYetBeRunnable:
 		c.failPreflight(s, w.revision, errUnrunnable(in.Unrunnable))
 	case in.Command.failed():

@@ -70,6 +70,16 @@ func guardKey(service string) string { return "files\x00" + service }
 // If there is no space, or a path is refused, nothing changes. If a rename fails, or Put gives up on a path or on
 // ctx, some of the files may have changed, and a further Put sets all of them right.
 func (m *Manager) Put(ctx context.Context, service string, files []plan.File) error {
+	return m.put(ctx, service, files, false)
+}
+
+// PutInPlace is like Put, but if the disk is full it overwrites the files that the daemon has written, where they
+// have room for their new contents.
+func (m *Manager) PutInPlace(ctx context.Context, service string, files []plan.File) error {
+	return m.put(ctx, service, files, true)
+}
+
+func (m *Manager) put(ctx context.Context, service string, files []plan.File, mayOverwrite bool) error {
 	m.mu.Lock()
 	if len(files) > 0 {
 		m.hadFiles[service] = true
@@ -84,7 +94,9 @@ func (m *Manager) Put(ctx context.Context, service string, files []plan.File) er
 	ctx, abandon := context.WithCancel(ctx)
 	defer abandon()
 	_, err := pathguard.Do(ctx, guardKey(service), func(visit func(string)) (struct{}, error) {
-		t := &transaction{m: m, service: service, disk: disk{visit}, done: make(chan struct{})}
+		t := &transaction{
+			m: m, service: service, disk: disk{visit}, mayOverwrite: mayOverwrite, done: make(chan struct{}),
+		}
 		placed, err := t.run(ctx, files)
 		m.mu.Lock()
 		defer m.mu.Unlock()

@@ -374,3 +374,34 @@ func (s *filesSuite) TestFaultsOfTheFileSystem(c *C) {
 	c.Check(s.tryPut("web", "a=1", "b=1"), IsNil)
 	c.Check(s.tryPut("web", "a=1", "b=2"), ErrorMatches, ".*: read-only file system; mount a writable volume .*")
 }
+
+func (s *filesSuite) TestPutInPlaceOverwritesOnlyItsOwnFilesThatHaveRoom(c *C) {
+	if !inMountNamespace(c) {
+		return
+	}
+	c.Assert(unix.Mount("tmpfs", s.dir, "tmpfs", 0, "size=64k"), IsNil)
+	defer func() { c.Check(unix.Unmount(s.dir, unix.MNT_DETACH), IsNil) }()
+	s.put(c, "web", "a=first", "b=1")
+	// A file that is open but has no name fills the disk, and stays out of the tree.
+	filler, err := os.Create(s.path("filler"))
+	c.Assert(err, IsNil)
+	defer filler.Close()
+	c.Assert(os.Remove(filler.Name()), IsNil)
+	_, err = filler.Write(make([]byte, 1<<20))
+	c.Assert(errors.Is(err, unix.ENOSPC), Equals, true)
+	putInPlace := func(entries ...string) error {
+		return s.manager.PutInPlace(context.Background(), "web", s.files(entries...))
+	}
+	const isFull = ".*no space left on device"
+
+	c.Check(s.tryPut("web", "a=2", "b=longer"), ErrorMatches, isFull)
+	s.restartDaemon(c)
+	c.Check(putInPlace("a=2", "b=longer"), IsNil)
+	c.Check(s.tree(c), Equals, "a=2 b=longer")
+	c.Check(s.manager.Edited(context.Background(), "web"), HasLen, 0)
+
+	c.Check(putInPlace("a=3", "b="+strings.Repeat("b", 1<<17)), ErrorMatches, isFull)
+	c.Assert(os.Link(s.path("b"), s.path("link")), IsNil)
+	c.Check(putInPlace("a=3", "b=3"), ErrorMatches, isFull)
+	c.Check(s.tree(c), Equals, "a=2 b=longer link=longer")
+}

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/process"
 	"github.com/pebble/pebble/internals/safepath"
 )
 
@@ -20,6 +21,8 @@ type transaction struct {
 	m       *Manager
 	service string
 	disk    disk
+	// mayOverwrite allows a file to be written in place if the disk is full.
+	mayOverwrite bool
 
 	// wanted has the real paths of the declared files.
 	wanted pathSet
@@ -202,6 +205,10 @@ func (t *transaction) stage(ctx context.Context) error {
 			return s.failure(err)
 		}
 		got, err := t.disk.stage(s.staged, s.write)
+		if t.mayOverwrite && process.IsDiskFull(err) && t.disk.canOverwrite(s) {
+			s.overwrites = true
+			got, err = s.write.attributes, t.disk.remove(s.staged)
+		}
 		if err != nil {
 			return s.failure(err)
 		}
@@ -245,6 +252,9 @@ func (t *transaction) apply() error {
 }
 
 func (t *transaction) applyStep(s *step) error {
+	if s.overwrites {
+		return t.disk.overwrite(s)
+	}
 	if s.write != nil {
 		// planSteps has made sure that a directory at this path has no files left by now.
 		t.removeMadeTree(s.path)

@@ -41,7 +41,12 @@ func (m *Manager) endCommand(id supervise.WorkID) {
 // time, so that sockets are opened and closed in order. Only the command runs on a goroutine of its
 // own.
 func (m *Manager) preflight(ctx context.Context, e supervise.Preflight) {
-	result := supervise.Preflighted{ID: e.ID}
+	result := supervise.Preflighted{ID: e.ID, Unstoppable: m.checkStoppable(e.ToStop)}
+	if result.Unstoppable != nil {
+		m.post(result)
+		m.running.Done()
+		return
+	}
 	var err error
 	if e.Revision, err = m.fillForPreflight(e.Revision); err == nil {
 		err = m.putFiles(ctx, e.Revision.Name, e.Revision)
@@ -75,6 +80,17 @@ func (m *Manager) preflight(ctx context.Context, e supervise.Preflight) {
 		result.Command = m.runWithTimeout(ctx, e.Revision, e.Revision.Preflight, nil)
 		m.post(result)
 	}()
+}
+
+// checkStoppable returns an error if the kernel would refuse a process's stop signal. The id may be 0.
+func (m *Manager) checkStoppable(id supervise.ProcessID) error {
+	m.mu.RLock()
+	c := m.children[id]
+	m.mu.RUnlock()
+	if c == nil {
+		return nil
+	}
+	return c.process.CheckStoppable()
 }
 
 // fillForPreflight fills in a revision's private ports. Unless those are the ports of a process that is to be

@@ -15,12 +15,26 @@ import (
 type Writer interface {
 	// Put makes the disk hold exactly these files for a service.
 	Put(ctx context.Context, service string, files []plan.File) error
+	// PutInPlace is like Put, but may succeed on a full disk, by giving up the atomic replacement of each file.
+	PutInPlace(ctx context.Context, service string, files []plan.File) error
 	// Edited names the entries of "files" that no longer hold what Put last wrote.
 	Edited(ctx context.Context, service string) plan.Changes
 }
 
 // putFiles writes a revision's files. A nil revision takes the service's files away.
 func (m *Manager) putFiles(ctx context.Context, service string, revision *plan.Revision) error {
+	return m.putFilesWith(ctx, m.opts.Writer.Put, service, revision)
+}
+
+// putFilesToSpawn is putFiles for a process that is about to start. A full disk must not keep a service down when
+// its files have to be put back, or have to name a new private port.
+func (m *Manager) putFilesToSpawn(ctx context.Context, revision *plan.Revision) error {
+	return m.putFilesWith(ctx, m.opts.Writer.PutInPlace, revision.Name, revision)
+}
+
+func (m *Manager) putFilesWith(
+	ctx context.Context, put func(context.Context, string, []plan.File) error, service string, revision *plan.Revision,
+) error {
 	var files []plan.File
 	if revision != nil {
 		files = revision.Filled().Files
@@ -30,7 +44,7 @@ func (m *Manager) putFiles(ctx context.Context, service string, revision *plan.R
 		m.writes[service]++
 		m.writesMu.Unlock()
 	}
-	err := m.opts.Writer.Put(ctx, service, files)
+	err := put(ctx, service, files)
 	if err == nil && len(files) > 0 && revision.PrivatePorts() != nil {
 		m.writesMu.Lock()
 		m.writtenPorts[service] = revision.PrivatePorts()

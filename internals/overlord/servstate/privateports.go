@@ -11,7 +11,6 @@ import (
 
 	"github.com/pebble/pebble/internals/account"
 	"github.com/pebble/pebble/internals/plan"
-	"github.com/pebble/pebble/internals/process"
 	"github.com/pebble/pebble/internals/proxy"
 	"github.com/pebble/pebble/internals/supervise"
 )
@@ -91,55 +90,21 @@ func (m *Manager) releasePrivatePorts(ports *plan.PrivatePorts) {
 	}
 }
 
-// reclaimPrivatePorts is pickPrivatePorts for the ports that a service's declared files were last written with. It
-// returns nil if there are none, or if a process still has them.
-func (m *Manager) reclaimPrivatePorts(revision *plan.Revision) *plan.PrivatePorts {
-	m.writesMu.Lock()
-	written := m.writtenPorts[revision.Name]
-	m.writesMu.Unlock()
-	t := &m.traffic
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	isUnavailable := func(config plan.Proxy) bool {
-		number := written.Numbers[config.Name]
-		differsFromFixed := config.To != 0 && config.To != number
-		return number == 0 || differsFromFixed || t.privatePorts[number]
-	}
-	if written == nil || slices.ContainsFunc(revision.Proxies, isUnavailable) {
-		return nil
-	}
-	ports := &plan.PrivatePorts{Service: revision.Name, Numbers: make(map[string]int)}
-	for _, config := range revision.Proxies {
-		ports.Numbers[config.Name] = written.Numbers[config.Name]
-		t.privatePorts[written.Numbers[config.Name]] = true
-	}
-	return ports
-}
-
 // prepare gives the child any private ports, and writes its declared files. It returns the revision with the ports
 // filled in.
 func (c *child) prepare(ctx context.Context, revision *plan.Revision) (filled *plan.Revision, err error) {
 	m := c.manager
 	c.revision = revision
 	if len(revision.Proxies) == 0 {
-		return revision, m.putFiles(ctx, revision.Name, revision)
+		return revision, m.putFilesToSpawn(ctx, revision)
 	}
 	if c.portNumbers, err = m.pickPrivatePorts(revision); err != nil {
 		return nil, err
 	}
-	err = m.putFiles(ctx, revision.Name, revision.At(c.portNumbers))
-	if process.IsDiskFull(err) {
-		// With the last process's ports the files may need no writing, so a full disk need not keep the service down.
-		if last := m.reclaimPrivatePorts(revision); last != nil {
-			m.releasePrivatePorts(c.portNumbers)
-			c.portNumbers = last
-			err = m.putFiles(ctx, revision.Name, revision.At(last))
-		}
-	}
-	if err != nil {
+	c.revision = revision.At(c.portNumbers)
+	if err := m.putFilesToSpawn(ctx, c.revision); err != nil {
 		return nil, err
 	}
-	c.revision = revision.At(c.portNumbers)
 	c.meter = new(proxy.Meter)
 	for _, config := range revision.Proxies {
 		backend := proxy.NewBackend(c.portNumbers.Numbers[config.Name], m.traffic.budget(), c.meter)
