@@ -266,6 +266,19 @@ func (s *lifecycleSuite) TestSIGTERMStandsInForAStopCommandThatCannotRun(c *C) {
 	c.Check(d.service("app").LastExit.Signal, Equals, "SIGTERM")
 }
 
+func (s *lifecycleSuite) TestDisablingAScheduledJobClearsItsLastFailure(c *C) {
+	d := s.run(c, `services: {job: {override: replace, type: oneshot, startup: enabled, every: 1h, command: "false"}}`)
+	d.try(d.Start(d.ctx, "job"))
+	c.Check(d.untilReason("job", "its last run failed").Status, Equals, client.StateDegraded)
+	d.add("off", "services: {job: {override: merge, startup: disabled}}")
+	d.replan()
+	d.untilStatus(client.StateOK)
+
+	// A run that is asked for while the job is disabled fails as any job does.
+	d.try(d.Start(d.ctx, "job"))
+	d.untilStatus(client.StateFailed)
+}
+
 func (s *lifecycleSuite) TestAStopNamesTheSchedulesThatItPauses(c *C) {
 	d := s.run(c, "services:"+idler("db", "summary: database")+`
 		  backup: {override: replace, type: oneshot, startup: enabled, every: 1h, requires: [db], command: "true"}`)

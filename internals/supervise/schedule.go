@@ -22,10 +22,17 @@ func (s *service) skipsRuns() bool { return s.schedule.skipped > 0 }
 // scheduled reports whether the service is a job that runs at its times.
 func (s *service) scheduled() bool { return s.goal.up && s.enabled() && s.config.Schedule != nil }
 
-// keepSchedule starts a run that is due, and reports whether it did. A time that
-// passes during a run is skipped.
+// keepSchedule starts a run that is due, and reports whether it has changed the service's state. A time that passes
+// during a run is skipped.
 func (c *Core) keepSchedule(s *service) bool {
 	sc := &s.schedule
+	isBeingDisabled := !sc.next.IsZero() && s.config.Schedule != nil && !s.enabled() && !s.removed
+	if isBeingDisabled && s.outcome.isFailure() {
+		// Turning a job off answers the failure of its last run, as a stop would.
+		s.outcome = outcome{kind: betweenRuns}
+		*sc = schedule{}
+		return true
+	}
 	switch {
 	case s.config.Schedule == nil, s.outcome.done():
 		sc.failure = outcome{}

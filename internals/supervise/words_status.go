@@ -266,7 +266,10 @@ func (s *service) retryTrouble(now time.Time) trouble {
 	case s.next.cause.kind == processExited:
 		output = s.lastExit.of.output
 		if s.retry.neverStarted && s.lastExit.clean() {
-			what += " before it had started (if it daemonises, keep it in the foreground or use \"stop-mode: tree\")"
+			what += " before it had started"
+			if s.config.StopMode == plan.StopGroup {
+				what += ` (if it daemonises, keep it in the foreground or use "stop-mode: tree")`
+			}
 		}
 	}
 	return newTrouble(client.StateDegraded, what+s.tally()+s.suspicionAt(now), s.trialHint()).then(next).quoting(output)
