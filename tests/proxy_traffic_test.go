@@ -167,6 +167,28 @@ func (s *proxyTrafficSuite) TestMaxErrorsRollsBackAChangeThatFailsRealRequests(c
 	c.Check(w.try(w.Replan(w.ctx)).Err, Contains, "replies were errors")
 }
 
+func (s *proxyTrafficSuite) TestTheErrorsOfOneBadReloadDoNotExcuseTheNext(c *C) {
+	answers := func(status int) string { return fmt.Sprintf(`files: {$WORK/status: {content: "%d"}}`, status) }
+	const keys = `reload-command: "true", update: {on-failure: rollback, monitor: 1h, max-errors: 10%}, `
+	w := s.runProxiedSite(c, keys+answers(200), "")
+	pid, conn := w.untilAlone().PID, w.connect()
+	works := func() bool {
+		_, err := conn.get("/?status-from=" + w.path("status"))
+		return err == nil
+	}
+	w.update(answers(500))
+	w.until("the first change is undone", works)
+	// This change gives too few errors to be undone, before the next takes its place.
+	w.update(answers(501))
+	for range 15 {
+		c.Assert(works(), Equals, false)
+	}
+	w.update(answers(502))
+	w.until("the last change is undone", works)
+	c.Check(w.statusText(), Contains, "the old config had 0%")
+	c.Check(w.untilAlone().PID, Equals, pid)
+}
+
 func (s *proxyTrafficSuite) TestARollbackOutlivesTheDaemon(c *C) {
 	w := s.newProxiedSite(c, portFile("good")+", "+startFirstWithRollback, "").run("--persist-layers")
 	c.Check(w.set(crashes+", "+portFile("bad")).Err, Contains, "rolled back")

@@ -148,17 +148,17 @@ func (s *failureSuite) TestOnlyA5xxStatusIsAnError(c *check.C) {
 
 func (s *failureSuite) TestWatchBeginsANewCountButKeepsTheShare(c *check.C) {
 	var meter Meter
-	c.Check(meter.RecentShare(), check.Equals, 0.0)
+	c.Check(meter.Recent().Share(), check.Equals, 0.0)
 	meter.count(failed)
 	meter.Watch(nil)
 	c.Check(meter.Watched(), check.Equals, Count{})
-	c.Check(meter.RecentShare(), check.Equals, 1.0)
+	c.Check(meter.Recent().Share(), check.Equals, 1.0)
 }
 
 func (s *failureSuite) TestOldRepliesCountHalf(c *check.C) {
-	meter := Meter{recentReplies: 2, recentErrors: 2, agedAt: time.Now().Add(-halfLife)}
+	meter := Meter{recent: Recent{Replies: 2, Errors: 2, agedAt: time.Now().Add(-halfLife)}}
 	meter.count(succeeded)
-	share := meter.RecentShare()
+	share := meter.Recent().Share()
 	c.Check(share > 0.4 && share <= 0.5, check.Equals, true, check.Commentf("got %v", share))
 }
 

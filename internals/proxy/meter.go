@@ -23,14 +23,35 @@ const (
 // Count is a number of replies, and how many of them were errors.
 type Count struct{ Replies, Errors int }
 
+// Recent is a Count in which each reply is weighted by its age.
+type Recent struct {
+	Replies, Errors float64
+	agedAt          time.Time
+}
+
+// Share returns the share of errors, from 0 to 1. It is 0 if there have been no replies.
+func (r Recent) Share() float64 { return r.Errors / max(r.Replies, 1) }
+
+func (r *Recent) add(result outcome, now time.Time) {
+	// The counts age only when a reply comes, so a server that has been idle keeps its last share.
+	if age := now.Sub(r.agedAt); age > time.Second {
+		weight := math.Exp2(-float64(age) / float64(halfLife))
+		*r = Recent{r.Replies * weight, r.Errors * weight, now}
+	}
+	r.Replies++
+	if result == failed {
+		r.Errors++
+	}
+}
+
 // Meter counts the HTTP replies of one process. Its zero value is ready to use.
 type Meter struct {
 	mu sync.Mutex
-	// recentReplies and recentErrors are weighted by age. They were last aged at agedAt.
-	recentReplies, recentErrors float64
-	agedAt                      time.Time
-	watched                     Count
-	onError                     func()
+	// recent leaves out the replies that come before pausedUntil.
+	recent      Recent
+	pausedUntil time.Time
+	watched     Count
+	onError     func()
 }
 
 func (m *Meter) count(result outcome) {
@@ -38,18 +59,12 @@ func (m *Meter) count(result outcome) {
 		return
 	}
 	m.mu.Lock()
-	// The counts age only when a reply comes, so a server that has been idle keeps its last share.
-	if age := time.Since(m.agedAt); age > time.Second {
-		weight := math.Exp2(-float64(age) / float64(halfLife))
-		m.recentReplies *= weight
-		m.recentErrors *= weight
-		m.agedAt = time.Now()
+	if now := time.Now(); !now.Before(m.pausedUntil) {
+		m.recent.add(result, now)
 	}
-	m.recentReplies++
 	m.watched.Replies++
 	var onError func()
 	if result == failed {
-		m.recentErrors++
 		m.watched.Errors++
 		onError = m.onError
 	}
@@ -59,18 +74,26 @@ func (m *Meter) count(result outcome) {
 	}
 }
 
-// RecentShare returns the share of errors among the recent replies, from 0 to 1. It is 0 if there have been none.
-func (m *Meter) RecentShare() float64 {
+// Recent returns what the process has lately replied.
+func (m *Meter) Recent() Recent {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.recentErrors / max(m.recentReplies, 1)
+	return m.recent
 }
 
-// RecentReplies returns how many replies RecentShare rests on, with older ones counting less.
-func (m *Meter) RecentReplies() float64 {
+// SetRecent replaces the recent replies, when they were those of a config that the process no longer has.
+func (m *Meter) SetRecent(recent Recent) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.recentReplies
+	m.recent = recent
+}
+
+// PauseRecent leaves replies out of Recent for a while. It is for a reload, during which a reply may come from either
+// of two configs.
+func (m *Meter) PauseRecent(d time.Duration) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.pausedUntil = time.Now().Add(d)
 }
 
 // Watch begins a new Count, and has onError called after each further error, unless it is nil. onError must not block.

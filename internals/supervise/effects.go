@@ -83,6 +83,8 @@ type (
 		// ErrorCount, unless it is 0, asks for ErrorsSeen after each error of the process. Each new number begins a
 		// new count.
 		ErrorCount uint64
+		// Hash is that of the revision which the process has loaded.
+		Hash string
 	}
 	// Drain waits for the open work of a process that gets no more traffic. Drained answers it.
 	Drain struct{ Process ProcessID }

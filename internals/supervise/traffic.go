@@ -32,6 +32,7 @@ func (s *service) deriveRoute() Route {
 	route.ClientsWait = s.meantToRun()
 	if p := s.serving(); p != nil && p.phase == ready && p.isProxied() {
 		route.To = p.id
+		route.Hash = p.revision.Hash
 		if p.isOnTrial() && s.config.Update.LimitsErrors {
 			route.ErrorCount = p.errorCount.number
 		}

@@ -118,6 +118,7 @@ func (c *child) prepare(ctx context.Context, revision *plan.Revision) (filled *p
 func (c *child) expectReload(within time.Duration) {
 	for _, private := range c.privatePorts {
 		private.PauseReuse(within + reloadTime)
+		c.meter.PauseRecent(within + reloadTime)
 	}
 }
 

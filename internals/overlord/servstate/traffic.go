@@ -36,8 +36,8 @@ type proxiedService struct {
 	route supervise.Route
 	// target is the process that route names, or nil.
 	target *child
-	// settled counts the replies of the last process that served while no count of errors was asked for.
-	settled *proxy.Meter
+	// settled has the replies of the last revision that served while no count of errors was asked for.
+	settled proxy.Recent
 }
 
 // publicPort is an open port, with what the latest spawn's config says of it.
@@ -127,21 +127,37 @@ func (t *traffic) setRoute(route supervise.Route, target *child) {
 	s := t.service(route.Service)
 	isNewCount := target != s.target || route.ErrorCount != s.route.ErrorCount
 	if isNewCount && s.target != nil {
-		s.target.meter.Watch(nil)
+		s.endCount(route, target)
 	}
 	s.route = route
 	s.target = target
-	switch {
-	case target == nil:
-	case route.ErrorCount == 0:
-		s.settled = target.meter
-	case isNewCount:
+	if isNewCount && target != nil && route.ErrorCount != 0 {
 		t.countErrors(target, route.ErrorCount, s.settled)
 	}
 	for _, port := range s.ports {
 		port.Route(s.routeFor(port.config))
 	}
 	t.forgetIfUnused(route.Service)
+}
+
+// endCount is called before the service's traffic gets another target, or another count of errors.
+func (s *proxiedService) endCount(next supervise.Route, nextTarget *child) {
+	meter := s.target.meter
+	meter.Watch(nil)
+	if s.route.ErrorCount == 0 {
+		s.settled = meter.Recent()
+	}
+	if nextTarget != s.target || next.Hash == s.route.Hash {
+		return
+	}
+	// A reload gives the same process another revision, which must not inherit the errors of the last.
+	if next.ErrorCount != 0 {
+		meter.SetRecent(proxy.Recent{})
+	} else {
+		// The trial has failed, and the process is about to reload the settled revision.
+		meter.PauseRecent(reloadTime)
+		meter.SetRecent(s.settled)
+	}
 }
 
 // routeFor returns where the clients of one of the service's ports go.
@@ -160,13 +176,9 @@ func (s *proxiedService) routeFor(config plan.Proxy) (route proxy.Route) {
 	return route
 }
 
-// countErrors has the core told of a process's errors. old is the meter to compare it with, and may be nil.
-func (t *traffic) countErrors(c *child, count uint64, old *proxy.Meter) {
-	seen := supervise.ErrorsSeen{Process: c.id, ErrorCount: count}
-	if old != nil {
-		seen.OldShare = old.RecentShare()
-		seen.OldReplies = old.RecentReplies()
-	}
+// countErrors has the core told of a process's errors. old has the replies to compare them with.
+func (t *traffic) countErrors(c *child, count uint64, old proxy.Recent) {
+	seen := supervise.ErrorsSeen{Process: c.id, ErrorCount: count, OldShare: old.Share(), OldReplies: old.Replies}
 	// At most one report is on its way at a time, so that a flood of errors cannot fill the core's inbox.
 	var isQueued atomic.Bool
 	report := func() supervise.Input {

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"strconv"
 	"syscall"
 
 	"github.com/gorilla/websocket"
@@ -38,6 +39,13 @@ func main() {
 func answer(w http.ResponseWriter, r *http.Request) {
 	if _, err := io.Copy(io.Discard, r.Body); err != nil {
 		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
+	}
+	if file := r.URL.Query().Get("status-from"); file != "" {
+		// A server that reads its config at each request stands for one that has just reloaded it.
+		text, _ := os.ReadFile(file)
+		status, _ := strconv.Atoi(string(text))
+		w.WriteHeader(status)
 		return
 	}
 	switch broken := os.Getenv("BROKEN"); {
