@@ -140,6 +140,18 @@ func (a approval) covers(wanted *plan.Revision, awaitsPredecessor bool) bool {
 // awaitsPredecessor reports whether an update has yet to wait for a service that its request starts.
 func (s *service) awaitsPredecessor() bool { return s.update != nil && s.update.wait.closed() }
 
+// predecessorMaySupply reports whether a revision's missing program may be made by a service that the same request
+// starts first. Once the revision has been refused, only a job is trusted with that. The retries of a server's own
+// failing update would otherwise have this service stopped in vain each time.
+func (s *service) predecessorMaySupply(revision *plan.Revision) bool {
+	if !s.awaitsPredecessor() {
+		return false
+	}
+	wasRefused := s.rejected.is(preflightFailed) && s.rejected.isOf(revision)
+	isAwaitedJob := func(e edge) bool { return s.update.with[e.to] && e.to.config.Job && e.to.outlook.obstacle.closed() }
+	return !wasRefused || slices.ContainsFunc(s.predecessors, isAwaitedJob)
+}
+
 // preflight begins the preflight of the wanted revision. If the files have changed under too many runs, it fails the
 // preflight instead, and reports true.
 func (c *Core) preflight(s *service, wanted *plan.Revision) bool {
@@ -181,8 +193,7 @@ func (in Preflighted) apply(c *Core) {
 	if s == nil {
 		return
 	}
-	// A program that is missing now may be made by a job that the same request runs first.
-	mayYetBeRunnable := in.FixableOnDisk && s.awaitsPredecessor()
+	mayYetBeRunnable := in.FixableOnDisk && s.predecessorMaySupply(w.revision)
 	switch {
 	case in.Unstoppable != nil:
 		c.failPreflight(s, w.revision, errStopRefused(in.Unstoppable))

@@ -419,6 +419,17 @@ func (*rollbackSuite) TestARequestDoesNotHangBehindAFormerRequirementThatKeepsFa
 	})
 }
 
+func (*rollbackSuite) TestTheRetriesOfAServersPreflightDoNotExcuseAMissingProgram(c *C) {
+	const server = "a: " + notifies + "auto-replan: true, preflight: check, "
+	const app = "\nb: requires: [a], auto-replan: true, " + rollsBack
+	play(c, server+"environment: {V: old}"+app+"environment: {V: old}", func(w scenario) {
+		before := w.service("b").live()
+		w.deploy(server + "environment: {DEFECT: missing}" + app + "environment: {DEFECT: missing}")
+		w.pass(2 * time.Minute)
+		c.Check(w.service("b").live() == before, Equals, true)
+	})
+}
+
 func (*rollbackSuite) TestARollbackDoesNotWaitForAFormerRequirementThatNowWaitsForIt(c *C) {
 	play(c, "a: "+notifies+"\nb: requires: [a], "+rollsBack+"environment: {V: old}", func(w scenario) {
 		w.deploy("a: " + notifies + "requires: [b]\nb: " + rollsBack + "environment: {V: new, DEFECT: crashes}")
