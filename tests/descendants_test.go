@@ -2,6 +2,7 @@ package tests
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -127,4 +128,17 @@ tail -f /dev/null &
 `))
 	d.start().untilLogged("which is now its main process")
 	c.Check(d.service("server").PID, Equals, d.pidIn("pid"))
+}
+
+func (s *descendantsSuite) TestAServerWhoseLauncherStillWaitsGetsTheStopSignal(c *C) {
+	needPrograms(c, "setsid")
+	d := s.newDaemon(c, `
+		services:
+		  db: {override: replace, startup: enabled, stop-mode: leader, kill-delay: 1h,
+		       command: "sh -c 'setsid sh server & wait'"}`)
+	d.write("server", "trap 'echo clean >state; exit' TERM; echo running >state; while :; do sleep 0.05; done")
+	d.start().settle()
+	d.until("the server runs", func() bool { return slices.Equal(d.lines("state"), []string{"running"}) })
+	d.do(d.Stop(d.ctx, "db"))
+	c.Check(d.read("state"), Equals, "clean\n")
 }

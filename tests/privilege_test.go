@@ -69,6 +69,7 @@ func (s *privilegeSuite) TestAChangeWhoseStopWouldBeRefusedStopsNothing(c *C) {
 	d := s.withoutKill(c, "services:"+idler("db", asAnotherUser)+idler("app", "requires: [db]"))
 	db, app := d.service("db").PID, d.service("app").PID
 	c.Check(d.try(d.Restart(d.ctx, "db")).Err, Contains, lacksKill)
+	d.untilReason("db", "runs on, but cannot be restarted, as its process cannot be stopped")
 	d.add("change", "services: {db: {override: merge, environment: {V: new}}}")
 	c.Check(d.try(d.Replan(d.ctx)).Err, Contains, lacksKill)
 	c.Check(d.untilReason("db", lacksKill).Status, Equals, client.StateDegraded)

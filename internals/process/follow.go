@@ -46,6 +46,21 @@ func (p *Process) backgroundServerAmong(members []orphan) (successor orphan, fou
 	return slices.MaxFunc(candidates, func(a, b orphan) int { return byStart(a.Stat, b.Stat) }), true
 }
 
+// serverOfStoppedLauncher finds the background server of a launcher that a stop has ended before it could exit by
+// itself. pg_ctl, for one, waits while its server recovers. That server is owed the stop signal, and not a SIGKILL.
+func (p *Process) serverOfStoppedLauncher(members []orphan) (server orphan, found bool) {
+	// A server that leads a pool handles its stop signal, while a launcher dies of it.
+	mayHaveBeenLauncher := p.follow && p.adopted.PID == 0 && p.exit.Code == 128+int(p.stopSignal)
+	if p.stopSignal == 0 || p.killing || !mayHaveBeenLauncher {
+		return orphan{}, false
+	}
+	isInBackground := func(o orphan) bool { return p.hasLeftGroup(o) && !o.Zombie }
+	if i := slices.IndexFunc(members, isInBackground); i >= 0 {
+		return members[i], true
+	}
+	return orphan{}, false
+}
+
 // awaitsSetsid reports whether it is too soon to choose among several orphans, because none has left the group yet. A
 // server that daemonises calls setsid only after its fork, and its launcher may exit before that.
 func (p *Process) awaitsSetsid(members []orphan) bool {

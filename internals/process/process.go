@@ -54,6 +54,8 @@ type Process struct {
 	// seen holds the processes that were in the tree when it was signalled. They stay in the tree even if
 	// they have lost their mark, the inherited number by which the members of a tree are recognised.
 	seen map[identity]bool
+	// stopSignal is the last signal with which the tree was told to end.
+	stopSignal unix.Signal
 	// killing is true once the tree has been sent SIGKILL. Members that are adopted later are killed too.
 	killing bool
 	// mainGroup is the process group that the last main process was in when it ended, at mainEndedAt.

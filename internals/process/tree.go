@@ -105,16 +105,17 @@ func (p *Process) updateTree(members []orphan) {
 			return
 		}
 		if successor, ok := p.backgroundServerAmong(members); ok {
-			p.main = successor.PID
-			p.adopted = successor.Stat
-			p.rememberCommandLater()
-			r.leaders[successor.PID] = p
-			delete(r.reapedTrees, p)
-			p.notifyChanged()
+			p.adopt(successor)
 			return
 		}
 	}
 	leaderHasStopped := p.ending && p.scope == ScopeLeader
+	if successor, ok := p.serverOfStoppedLauncher(members); ok && leaderHasStopped && !wasExited {
+		p.adopt(successor)
+		// If the signal is refused, so is the SIGKILL that follows, and that is reported.
+		_ = killAndWake(successor.PID, p.stopSignal)
+		return
+	}
 	if p.killing || leaderHasStopped {
 		for _, member := range members {
 			// The daemon then adopts this member's children, and kills them in the next update.
@@ -131,6 +132,16 @@ func (p *Process) updateTree(members []orphan) {
 	if len(members) == 0 || !wasExited {
 		p.notifyChanged()
 	}
+}
+
+// adopt makes a background server the main process. The caller holds the reaper's mu.
+func (p *Process) adopt(server orphan) {
+	p.main = server.PID
+	p.adopted = server.Stat
+	p.rememberCommandLater()
+	p.reaper.leaders[server.PID] = p
+	delete(p.reaper.reapedTrees, p)
+	p.notifyChanged()
 }
 
 // listing caches one reading of all processes from /proc. A reading takes long, so the signals of a
@@ -212,6 +223,7 @@ func (p *Process) signalTree(sig unix.Signal, asked time.Time) error {
 		sig = unix.SIGKILL
 	}
 	p.ending = true
+	p.stopSignal = sig
 	p.killing = p.killing || sig == unix.SIGKILL
 
 	// Signal the main process first. Otherwise it might replace its workers as they die.

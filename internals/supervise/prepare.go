@@ -148,7 +148,9 @@ func (s *service) predecessorMaySupply(revision *plan.Revision) bool {
 		return false
 	}
 	wasRefused := s.rejected.is(preflightFailed) && s.rejected.isOf(revision)
-	isAwaitedJob := func(e edge) bool { return s.update.with[e.to] && e.to.config.Job && e.to.outlook.obstacle.closed() }
+	isAwaitedJob := func(e edge) bool {
+		return s.update.with[e.to] && e.to.config.Job && e.to.outlook.obstacle.closed()
+	}
 	return !wasRefused || slices.ContainsFunc(s.predecessors, isAwaitedJob)
 }
 
@@ -196,7 +198,7 @@ func (in Preflighted) apply(c *Core) {
 	mayYetBeRunnable := in.FixableOnDisk && s.predecessorMaySupply(w.revision)
 	switch {
 	case in.Unstoppable != nil:
-		c.failPreflight(s, w.revision, errStopRefused(in.Unstoppable))
+		c.failPreflight(s, w.revision, errUnstoppable(in.Unstoppable))
 	case in.Unrunnable != nil && !mayYetBeRunnable:
 		c.failPreflight(s, w.revision, errUnrunnable(in.Unrunnable))
 	case in.Command.failed():

@@ -80,12 +80,12 @@ func errReloadInterrupted(why cause) error { return fmt.Errorf("reload was cut s
 // errCannotStop is for a process that the daemon has no means left to end.
 func errCannotStop(p *proc) error {
 	if p.refusal != nil {
-		return errStopRefused(p.refusal)
+		return fmt.Errorf("cannot stop service: %w", p.refusal)
 	}
 	return errUnkillable
 }
 
-func errStopRefused(refusal error) error { return fmt.Errorf("cannot stop service: %w", refusal) }
+func errUnstoppable(refusal error) error { return fmt.Errorf("process cannot be stopped: %w", refusal) }
 
 // errExited is for a process that has exited before it had started.
 func errExited(p *proc, action plan.Action) error {

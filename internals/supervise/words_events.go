@@ -96,7 +96,11 @@ func (c *Core) sayCannotStart(s *service, err error) {
 }
 
 func (c *Core) sayFollowed(p *proc) {
-	c.log(p.service, "exited with code 0, and left process %d, which is now its main process.", p.mainPid)
+	how := "exited with code 0"
+	if !p.live() {
+		how = "has stopped its launcher"
+	}
+	c.log(p.service, "%s, and left process %d, which is now its main process.", how, p.mainPid)
 }
 
 // sayEscaped leaves the pid out of the warning, so that a repeat raises no new one.

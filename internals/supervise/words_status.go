@@ -401,6 +401,8 @@ func (s *service) rejectionTrouble(r *rejection, stale bool) trouble {
 		t.message = "keeps its old config, as its " + r.err.Error()
 	case stale:
 		t.message = "keeps its old process, as its " + r.err.Error()
+	case s.serving().startedAt.Before(r.at):
+		t.message = "runs on, but cannot be restarted, as its " + r.err.Error()
 	default:
 		t.message = "was restarted with files on which its " + r.err.Error()
 	}
