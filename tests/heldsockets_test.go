@@ -121,6 +121,17 @@ func (s *heldSocketsSuite) TestClientsThatNobodyAcceptsAreReported(c *C) {
 	d.untilStatus(client.StateOK)
 }
 
+func (s *heldSocketsSuite) TestAnotherProgramAtTheSocketsPathIsReported(c *C) {
+	d := s.run(c, "services:"+idler("web", "listen: [$WORK/web.sock]"))
+	// A rename leaves no moment in which the daemon could put its own file back.
+	stranger := must(net.Listen("unix", d.path("stranger.sock")))(c)
+	defer stranger.Close()
+	c.Assert(os.Rename(d.path("stranger.sock"), d.path("web.sock")), IsNil)
+	c.Check(d.untilReason("web", "another program has taken the path").Status, Equals, client.StateDegraded)
+	c.Assert(stranger.Close(), IsNil)
+	d.untilStatus(client.StateOK)
+}
+
 func (s *heldSocketsSuite) TestAServerThatClosesItsSocketIsToldApart(c *C) {
 	d := s.run(c, `
 		services:

@@ -23,9 +23,11 @@ const backlog = math.MaxInt32
 // same address is a different Held. A Held's methods must not run concurrently with the Table's
 // methods for the same service.
 type Held struct {
-	spec    plan.Socket
-	service string
-	fd      int
+	spec plan.Socket
+	// displaced is explained at DisplacedAt.
+	displaced bool
+	service   string
+	fd        int
 	// file is nil for a TCP or UDP socket.
 	file  *socketFile
 	owner *account.Account
@@ -43,6 +45,15 @@ func (s *Held) Address() string { return s.spec.Address() }
 // still meant to run, this means that the socket was beyond repair, and the process gets no clients
 // from it.
 func (s *Held) Lost() bool { return s.lost }
+
+// DisplacedAt returns the socket's path if the last repair found another socket there that a process listens on, or
+// else "".
+func (s *Held) DisplacedAt() string {
+	if !s.displaced {
+		return ""
+	}
+	return s.spec.Path
+}
 
 // Inode returns the number by which /proc names the socket.
 func (s *Held) Inode() (uint64, error) {

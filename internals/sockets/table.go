@@ -134,6 +134,7 @@ func (t *Table) Repair(ctx context.Context, service string) (hung error) {
 		if pathguard.IsHung(err) {
 			hung = err
 		}
+		s.displaced = errors.Is(err, unix.EADDRINUSE) && s.spec.Path != ""
 		if err == nil || mayStillWork(ctx, err) {
 			continue
 		}

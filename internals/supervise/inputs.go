@@ -145,7 +145,7 @@ type (
 		UnservedSince time.Time
 		// IsClosed means that no process of the service has that socket open.
 		IsClosed bool
-		// Err says that a socket's path hangs.
+		// Err says that a socket's path hangs, or that another program has taken it.
 		Err error
 	}
 	// Probed is the result of a test of readiness. A nil Err means ready.

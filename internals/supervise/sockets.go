@@ -97,7 +97,7 @@ func (in SocketLost) apply(c *Core) {
 // The zero value is no fault.
 type socketFault struct {
 	process ProcessID
-	// address is a socket that nothing accepts from, and err says that a socket's path hangs.
+	// address is a socket that nothing accepts from, and err says that a socket's path hangs or is taken.
 	address string
 	err     error
 	// isClosed means that the service no longer has the socket at address open.

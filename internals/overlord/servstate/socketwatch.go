@@ -1,9 +1,12 @@
 package servstate
 
 import (
+	"fmt"
 	"slices"
 	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/pebble/pebble/internals/sockets"
 	"github.com/pebble/pebble/internals/supervise"
@@ -180,6 +183,9 @@ func (w *socketWatch) inspect(s *watchedService) {
 			if socket.Lost() {
 				m.postAndWait(supervise.SocketLost{Process: h.child.id, Address: socket.Address()})
 			}
+			if path := socket.DisplacedAt(); path != "" && seen.Err == nil && w.isStrangerAt(path, holders) {
+				seen.Err = fmt.Errorf("another program has taken the path of its held socket %s", path)
+			}
 			since := socket.UnservedSince(now)
 			isLongestWait := seen.Address == "" || since.Before(seen.UnservedSince)
 			if !since.IsZero() && isLongestWait {
@@ -207,6 +213,26 @@ func (w *socketWatch) inspect(s *watchedService) {
 	if len(s.holders) == 0 && s.queued == nil {
 		delete(w.services, s.name)
 	}
+}
+
+// isStrangerAt reports whether it is certain that the listener at a path is none of a service's processes. A server
+// that has bound the path itself still serves its clients.
+func (w *socketWatch) isStrangerAt(path string, holders []*holder) bool {
+	group, err := listenerGroup(w.manager.cleanupContext, path)
+	if err != nil {
+		return false
+	}
+	for _, h := range holders {
+		pids := h.child.process.Descendants()
+		mayBeInGroup := func(pid int) bool {
+			own, err := unix.Getpgid(pid)
+			return err != nil || own == group
+		}
+		if len(pids) == 0 || slices.ContainsFunc(pids, mayBeInGroup) {
+			return false
+		}
+	}
+	return true
 }
 
 // hasClosed reports whether it is certain that the service no longer has a socket that it was passed.
