@@ -73,8 +73,8 @@ func (m *Manager) Put(ctx context.Context, service string, files []plan.File) er
 	return m.put(ctx, service, files, false)
 }
 
-// PutInPlace is like Put, but if the disk is full it overwrites the files that the daemon has written, where they
-// have room for their new contents.
+// PutInPlace is like Put, but if the disk is full or a directory is not writable, it overwrites the files that the
+// daemon has written, where they have room for their new contents.
 func (m *Manager) PutInPlace(ctx context.Context, service string, files []plan.File) error {
 	return m.put(ctx, service, files, true)
 }

@@ -381,7 +381,9 @@ func (s *filesSuite) TestPutInPlaceOverwritesOnlyItsOwnFilesThatHaveRoom(c *C) {
 	}
 	c.Assert(unix.Mount("tmpfs", s.dir, "tmpfs", 0, "size=64k"), IsNil)
 	defer func() { c.Check(unix.Unmount(s.dir, unix.MNT_DETACH), IsNil) }()
-	s.put(c, "web", "a=first", "b=1")
+	template := s.files("a=first", "b=1")
+	template[0].IsExpanded = true
+	c.Assert(s.manager.Put(context.Background(), "web", template), IsNil)
 	// A file that is open but has no name fills the disk, and stays out of the tree.
 	filler, err := os.Create(s.path("filler"))
 	c.Assert(err, IsNil)
@@ -395,6 +397,11 @@ func (s *filesSuite) TestPutInPlaceOverwritesOnlyItsOwnFilesThatHaveRoom(c *C) {
 	const isFull = ".*no space left on device"
 
 	c.Check(s.tryPut("web", "a=2", "b=longer"), ErrorMatches, isFull)
+	// The last daemon may have overwritten a file and been unable to record that. Here the test does it.
+	edited, err := os.OpenFile(s.path("a"), os.O_WRONLY, 0)
+	c.Assert(err, IsNil)
+	_, err = edited.WriteString("later")
+	c.Assert(errors.Join(err, edited.Close()), IsNil)
 	s.restartDaemon(c)
 	c.Check(putInPlace("a=2", "b=longer"), IsNil)
 	c.Check(s.tree(c), Equals, "a=2 b=longer")

@@ -2,19 +2,18 @@ package filestate
 
 import (
 	"errors"
-	"io"
 	"os"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/safepath"
 )
 
-// This file writes a file in place, which a full disk still allows if the file needs no further block. A reader could
-// see half of such a write, so it is only for a service that could not start otherwise.
+// This file writes a file in place, which a directory that is not writable allows, and so does a full disk if the file
+// needs no further block. A reader could see half of such a write, so it is only for a service that could not start
+// otherwise.
 
-var errCannotOverwrite = errors.New("the disk is full, and the file cannot be written in place")
+var errCannotOverwrite = errors.New("the file cannot be written in place")
 
 // canOverwrite reports whether a step's file could be written in place.
 func (d disk) canOverwrite(s *step) bool {
@@ -33,10 +32,12 @@ func (d disk) overwrite(s *step) error {
 	})
 }
 
-// openToOverwrite calls use with a step's file, if that is as the daemon wrote it and has room for the new data. It
+// openToOverwrite calls use with a step's file, if that is the daemon's own and has room for the new data. It
 // checks the open file, because a user who owns the directory could put a link to another file there at any moment.
 func (d disk) openToOverwrite(s *step, use func(*os.File) error) error {
-	if s.before == nil || s.write.isSymlink {
+	// The contents are not compared with the record, which a full disk may have kept from being saved.
+	isDaemonsOwn := s.before != nil && s.after != nil && s.after.savedOriginal() == s.before.savedOriginal()
+	if !isDaemonsOwn || s.write.isSymlink {
 		return errCannotOverwrite
 	}
 	return d.inDir(s.path, func(dir *safepath.Dir, name string) error {
@@ -53,13 +54,6 @@ func (d disk) openToOverwrite(s *step, use func(*os.File) error) error {
 		isPlain := stat.Mode&unix.S_IFMT == unix.S_IFREG && stat.Nlink == 1
 		hasRoom := int64(len(s.write.data)) <= max(stat.Size, stat.Blocks*bytesPerBlock)
 		if !isPlain || !hasRoom || attributesOf(stat) != s.write.attributes {
-			return errCannotOverwrite
-		}
-		data, err := io.ReadAll(io.LimitReader(file, plan.MaxFileSize+1))
-		if err != nil {
-			return err
-		}
-		if !s.before.wrote(found{kind: regularFile, fingerprint: fingerprint{digest: digestOf(data)}}) {
 			return errCannotOverwrite
 		}
 		return use(file)

@@ -21,7 +21,7 @@ type step struct {
 	// write is the declared file or the original to put at the path, by way of the temporary path staged.
 	write  *content
 	staged string
-	// overwrites is true if there was no room to stage the file, so that it is to be written in place.
+	// overwrites is true if the file could not be staged, so that it is to be written in place.
 	overwrites bool
 	// deletes is true if the daemon's file at the path is to be deleted.
 	deletes bool

@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
 	"github.com/pebble/pebble/internals/safepath"
@@ -21,7 +23,7 @@ type transaction struct {
 	m       *Manager
 	service string
 	disk    disk
-	// mayOverwrite allows a file to be written in place if the disk is full.
+	// mayOverwrite allows a file to be written in place if it cannot be staged.
 	mayOverwrite bool
 
 	// wanted has the real paths of the declared files.
@@ -205,7 +207,8 @@ func (t *transaction) stage(ctx context.Context) error {
 			return s.failure(err)
 		}
 		got, err := t.disk.stage(s.staged, s.write)
-		if t.mayOverwrite && process.IsDiskFull(err) && t.disk.canOverwrite(s) {
+		cannotAddFile := process.IsDiskFull(err) || errors.Is(err, unix.EACCES)
+		if t.mayOverwrite && cannotAddFile && t.disk.canOverwrite(s) {
 			s.overwrites = true
 			got, err = s.write.attributes, t.disk.remove(s.staged)
 		}
