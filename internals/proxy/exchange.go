@@ -27,8 +27,9 @@ type exchange struct {
 	writer  http.ResponseWriter
 	request *http.Request
 
-	// server is nil except while the request is open at a server.
+	// server is nil except while the request is open at a server, which it has been since sentAt.
 	server *serverConn
+	sentAt time.Time
 	// upload is nil unless the request has a body that has begun to be sent.
 	upload *upload
 
@@ -137,6 +138,7 @@ func (x *exchange) send(request *http.Request, mayReuse bool) (*http.Response, e
 		return nil, err
 	}
 	x.server = server
+	x.sentAt = time.Now()
 	server.expectReply()
 	if request.Body != nil {
 		x.upload = startUpload(x, request)
@@ -289,7 +291,7 @@ func (x *exchange) closeAfterReply() {
 
 func (x *exchange) finish() {
 	if x.server != nil {
-		x.server.backend.meter.count(x.outcome)
+		x.server.backend.meter.count(x.outcome, x.sentAt)
 		x.leaveServer()
 	}
 }

@@ -149,15 +149,24 @@ func (s *failureSuite) TestOnlyA5xxStatusIsAnError(c *check.C) {
 func (s *failureSuite) TestWatchBeginsANewCountButKeepsTheShare(c *check.C) {
 	var meter Meter
 	c.Check(meter.Recent().Share(), check.Equals, 0.0)
-	meter.count(failed)
+	meter.count(failed, time.Now())
 	meter.Watch(nil)
 	c.Check(meter.Watched(), check.Equals, Count{})
 	c.Check(meter.Recent().Share(), check.Equals, 1.0)
 }
 
+func (s *failureSuite) TestARequestFromBeforeTheWatchIsNotCounted(c *check.C) {
+	var meter Meter
+	earlier := time.Now().Add(-time.Second)
+	meter.Watch(nil)
+	meter.count(failed, earlier)
+	meter.count(succeeded, time.Now())
+	c.Check(meter.Watched(), check.Equals, Count{Replies: 1})
+}
+
 func (s *failureSuite) TestOldRepliesCountHalf(c *check.C) {
 	meter := Meter{recent: Recent{Replies: 2, Errors: 2, agedAt: time.Now().Add(-halfLife)}}
-	meter.count(succeeded)
+	meter.count(succeeded, time.Now())
 	share := meter.Recent().Share()
 	c.Check(share > 0.4 && share <= 0.5, check.Equals, true, check.Commentf("got %v", share))
 }

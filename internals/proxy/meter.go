@@ -50,11 +50,14 @@ type Meter struct {
 	// recent leaves out the replies that come before pausedUntil.
 	recent      Recent
 	pausedUntil time.Time
+	// watched counts the replies to the requests that were sent since watchedFrom.
 	watched     Count
+	watchedFrom time.Time
 	onError     func()
 }
 
-func (m *Meter) count(result outcome) {
+// count records how a request has ended that was sent to the server at a time.
+func (m *Meter) count(result outcome, sentAt time.Time) {
 	if result == notCounted {
 		return
 	}
@@ -62,11 +65,14 @@ func (m *Meter) count(result outcome) {
 	if now := time.Now(); !now.Before(m.pausedUntil) {
 		m.recent.add(result, now)
 	}
-	m.watched.Replies++
 	var onError func()
-	if result == failed {
-		m.watched.Errors++
-		onError = m.onError
+	// A request that was already open at a reload says nothing of the new config.
+	if !sentAt.Before(m.watchedFrom) {
+		m.watched.Replies++
+		if result == failed {
+			m.watched.Errors++
+			onError = m.onError
+		}
 	}
 	m.mu.Unlock()
 	if onError != nil {
@@ -101,6 +107,7 @@ func (m *Meter) Watch(onError func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.watched = Count{}
+	m.watchedFrom = time.Now()
 	m.onError = onError
 }
 

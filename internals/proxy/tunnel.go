@@ -26,7 +26,7 @@ func (x *exchange) tunnel(reply *http.Response) error {
 	}
 	defer x.client.closeNow()
 	x.noteReply(reply)
-	x.server.backend.meter.count(x.outcome)
+	x.server.backend.meter.count(x.outcome, x.sentAt)
 	x.outcome = notCounted
 
 	// An error in writing stays with the buffer, and Flush returns it.
