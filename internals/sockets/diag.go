@@ -61,7 +61,7 @@ func (s *Held) sampleQueue() queueSample {
 	case s.isTCP():
 		sample, err = sampleTCP(s.fd)
 	case s.file != nil:
-		sample, err = sampleUnix(s.fd)
+		sample, err = s.sampleUnix()
 	}
 	if err != nil {
 		return queueSample{}
@@ -141,13 +141,13 @@ func idleTime(info []byte) time.Duration {
 }
 
 // sampleUnix lists the connections that wait on a listening unix socket.
-func sampleUnix(fd int) (sample queueSample, err error) {
-	var st unix.Stat_t
-	if err := unix.Fstat(fd, &st); err != nil {
+func (s *Held) sampleUnix() (sample queueSample, err error) {
+	own, err := s.Inode()
+	if err != nil {
 		return sample, err
 	}
 	anyCookie := [2]uint32{^uint32(0), ^uint32(0)}
-	request := unixDiagRequest{Family: unix.AF_UNIX, Inode: uint32(st.Ino), Show: unixDiagShowIcons, Cookie: anyCookie}
+	request := unixDiagRequest{Family: unix.AF_UNIX, Inode: uint32(own), Show: unixDiagShowIcons, Cookie: anyCookie}
 	err = askKernel(request, unix.NLM_F_ACK, func(reply []byte) {
 		// The attribute has the inode of each waiting client's socket, or 0 if that is closed.
 		for word := range slices.Chunk(attribute(reply[unixDiagMessageSize:], unixDiagIcons), 4) {
