@@ -15,6 +15,8 @@ func (w *world) checkEffect(effect Effect) {
 	switch e := effect.(type) {
 	case Spawn:
 		w.checkSpawn(w.service(e.Revision.Name), e.Revision)
+	case Preflight:
+		w.checkPreflightsHavePauses(w.service(e.Revision.Name))
 	case Route:
 		w.checkRoute(e)
 	case Drain:
@@ -36,6 +38,16 @@ func (w *world) checkEffect(effect Effect) {
 		}
 	case ChangeEnded:
 		w.checkChangeIsDone(w.changes[e.Request])
+	}
+}
+
+// checkPreflightsHavePauses promises that a preflight which fails is not run again and again with no backoff.
+func (w *world) checkPreflightsHavePauses(s *fakeService) {
+	const most = 12
+	since := latest(w.lastMove, w.now.Add(-time.Second))
+	s.preflightTimes = append(slices.DeleteFunc(s.preflightTimes, since.After), w.now)
+	if len(s.preflightTimes) > most {
+		violated("%s has had more than %d preflights in a second", s.name, most)
 	}
 }
 

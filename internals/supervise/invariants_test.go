@@ -33,6 +33,8 @@ type expectations struct {
 	needs []string
 	// passed has the hash of each revision whose preflight command has passed.
 	passed map[string]bool
+	// preflightTimes has the times of the service's latest preflights.
+	preflightTimes []time.Time
 	// spawnFailed is true if the last spawn failed, and spawnedAt is when a spawn last succeeded.
 	spawnFailed bool
 	spawnedAt   time.Time

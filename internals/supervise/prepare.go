@@ -219,10 +219,11 @@ func (c *Core) failPreflight(s *service, revision *plan.Revision, err error) {
 	if !alreadyRuns || !process.IsTransient(err) {
 		s.rejected = &rejection{kind: preflightFailed, revision: revision, at: c.now, err: err}
 	}
-	if s.config.AutoReplan {
+	if s.config.AutoReplan || process.IsShortage(err) {
 		c.retryUpdateLater(s, err)
-	} else {
-		c.retryUpdateIfShortage(s, err)
+	} else if s.preflightIsOwed() {
+		// A retry may still be owed for an earlier fault, but the wanted revision has now failed by its own.
+		s.updateRetry = updateRetry{}
 	}
 	s.approval = approval{}
 	s.preflights = 0

@@ -70,6 +70,21 @@ func (*rollbackSuite) TestAShortageRejectsNothing(c *C) {
 	}
 }
 
+func (*rollbackSuite) TestAFailedPreflightEndsTheRetriesThatFollowedAShortage(c *C) {
+	const keys = "a: preflight: check, " + overlaps
+	play(c, keys+"environment: {V: old}", func(w scenario) {
+		w.shortageUntil = w.now.Add(3 * time.Second)
+		w.define(keys + "environment: {V: new}, watch: [/a]")
+		c.Assert(w.outcome(w.replan()), Equals, "failed")
+		c.Assert(w.inCore("a").updateRetry.owed, Equals, true)
+		w.write("a", badContents)
+		c.Assert(w.outcome(w.replan()), Equals, "failed")
+		w.staysUp("a")
+		c.Check(w.reasons(), Matches, "keeps its old process, as its preflight fails.*")
+		c.Check(w.inCore("a").updateRetry.owed, Equals, false)
+	})
+}
+
 func (*rollbackSuite) TestTheFailureOfARequirementRejectsNothingWhicheverIsSeenFirst(c *C) {
 	const app = "b: requires: [a], " + rollsBack
 	for _, order := range [][]string{{"a", "b"}, {"b", "a"}} {
