@@ -2,14 +2,10 @@ package proxy
 
 import (
 	"context"
-	"errors"
 	"io"
 	"net"
 	"sync"
-	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 // This file passes bytes between two connections, for mode tcp and for HTTP connections that have been upgraded.
@@ -71,24 +67,22 @@ func relay(client *net.TCPConn, server *serverConn) {
 // pump copies from one connection to another, and then half-closes the latter. While it waits for bytes it holds no
 // buffer and no pipe, so an idle connection costs little. io.Copy would hold a pipe throughout.
 func pump(to, from *net.TCPConn, splices *slots) (readErr, writeErr error) {
-	source, err := newSource(from)
+	s, err := newStream(to, from)
 	if err != nil {
 		return err, nil
 	}
 	for {
-		buffer, n, err := source.read()
+		n, err := s.read()
 		if err != nil {
 			return err, nil
 		}
 		if n == 0 {
-			relayBuffers.Put(buffer)
 			return nil, to.CloseWrite()
 		}
-		_, err = to.Write(buffer[:n])
-		relayBuffers.Put(buffer)
+		err = s.write()
 		// Small messages are quickest through a buffer. A full one is the sign of a bulk transfer.
 		if err == nil && n == relayBuffer && splices.take() {
-			err = splicePending(to, from, source)
+			err = splicePending(to, from, s)
 			splices.give()
 		}
 		if err != nil {
@@ -98,56 +92,11 @@ func pump(to, from *net.TCPConn, splices *slots) (readErr, writeErr error) {
 }
 
 // splicePending has the kernel move bytes between two connections, for as long as some are waiting to be read.
-func splicePending(to, from *net.TCPConn, source *source) error {
-	for pending := source.pending(); pending > 0; pending = source.pending() {
+func splicePending(to, from *net.TCPConn, s *stream) error {
+	for pending := s.pending(); pending > 0; pending = s.pending() {
 		if _, err := io.CopyN(to, from, int64(pending)); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-// source is the reading side of a connection.
-type source struct {
-	raw syscall.RawConn
-	// tryRead is the method try. It is bound once, as a closure for each read would be garbage.
-	tryRead func(fd uintptr) (isDone bool)
-	// buffer, n and err are the result of the last try.
-	buffer *[relayBuffer]byte
-	n      int
-	err    error
-}
-
-func newSource(conn *net.TCPConn) (*source, error) {
-	raw, err := conn.SyscallConn()
-	s := &source{raw: raw}
-	s.tryRead = s.try
-	return s, err
-}
-
-// read waits for bytes, and returns them in a buffer that the caller must put back. n is 0 at the end of the stream.
-func (s *source) read() (buffer *[relayBuffer]byte, n int, err error) {
-	if err := s.raw.Read(s.tryRead); err != nil {
-		return nil, 0, err
-	}
-	buffer = s.buffer
-	s.buffer = nil
-	return buffer, s.n, s.err
-}
-
-func (s *source) try(fd uintptr) (isDone bool) {
-	s.buffer = relayBuffers.Get().(*[relayBuffer]byte)
-	// The socket is non-blocking, so no signal can interrupt this.
-	s.n, s.err = unix.Read(int(fd), s.buffer[:])
-	if s.err != nil {
-		relayBuffers.Put(s.buffer)
-		s.buffer = nil
-	}
-	return !errors.Is(s.err, unix.EAGAIN)
-}
-
-// pending returns how many bytes can be read at once. After an error it returns 0, and the next read reports that.
-func (s *source) pending() (n int) {
-	_ = s.raw.Control(func(fd uintptr) { n, _ = unix.IoctlGetInt(int(fd), unix.SIOCINQ) })
-	return n
 }
