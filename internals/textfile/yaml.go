@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sort"
 	"strconv"
 	"strings"
 
@@ -19,34 +20,63 @@ type YAMLError struct {
 
 func (e *YAMLError) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Cause) }
 
+// maxSearchedSize bounds the texts in which the line of a syntax error is searched for, as that takes a dozen parses.
+const maxSearchedSize = 256 << 10
+
 // ParseYAML returns the root node of the one document in a text that has been through Decode, or nil if the
 // text has none. Empty documents, as after a final "---", do not count. A second document is an error, as it
 // would otherwise be ignored silently.
 func ParseYAML(text []byte) (*yaml.Node, *YAMLError) {
-	var root *yaml.Node
+	documents, err := firstDocuments(text)
+	switch {
+	case err != nil:
+		line, cause := explainYAML(text, err)
+		return nil, &YAMLError{line, "invalid YAML: " + cause}
+	case len(documents) == 0:
+		return nil, nil
+	case len(documents) > 1:
+		return nil, &YAMLError{documents[1].Line, "a second YAML document begins here, and only one is allowed"}
+	}
+	return documents[0].Content[0], nil
+}
+
+// firstDocuments parses a text as far as its second document that is not empty.
+func firstDocuments(text []byte) (documents []*yaml.Node, err error) {
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
-	for {
-		var document yaml.Node
-		err := decoder.Decode(&document)
-		switch {
-		case errors.Is(err, io.EOF):
-			return root, nil
-		case err != nil:
-			line, cause := explainYAML(text, err)
-			return nil, &YAMLError{line, "invalid YAML: " + cause}
-		case len(document.Content) == 0, document.Content[0].ShortTag() == "!!null":
-			// Skip an empty document.
-		case root != nil:
-			return nil, &YAMLError{document.Line, "a second YAML document begins here, and only one is allowed"}
-		default:
-			root = document.Content[0]
+	for len(documents) < 2 {
+		document := new(yaml.Node)
+		err := decoder.Decode(document)
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err != nil {
+			return nil, err
+		}
+		if len(document.Content) > 0 && document.Content[0].ShortTag() != "!!null" {
+			documents = append(documents, document)
 		}
 	}
+	return documents, nil
+}
+
+// firstLineWith returns how many of a text's lines it takes to cause its syntax error. The line that yaml.v3 names is
+// often only where the enclosing map begins.
+func firstLineWith(text []byte, syntaxErr error) int {
+	var lineEnds []int
+	end := 0
+	for line := range bytes.Lines(text) {
+		end += len(line)
+		lineEnds = append(lineEnds, end)
+	}
+	return 1 + sort.Search(len(lineEnds), func(i int) bool {
+		_, err := firstDocuments(text[:lineEnds[i]])
+		return err != nil && err.Error() == syntaxErr.Error()
+	})
 }
 
 // explainYAML turns a syntax error of yaml.v3 into a line and a cause. Pasting often brings in tabs, no-break
 // spaces or a Markdown fence. The library's message for those is vague and an editor hides most of them, so
-// explainYAML looks for them near the line that the library names.
+// explainYAML looks for them near the line of the error.
 func explainYAML(text []byte, err error) (line int, cause string) {
 	line = 1
 	cause = strings.TrimPrefix(err.Error(), "yaml: ")
@@ -61,6 +91,12 @@ func explainYAML(text []byte, err error) (line int, cause string) {
 		anchor, _, _ = strings.Cut(anchor, "'")
 		before, _, _ := strings.Cut(string(text), "*"+anchor)
 		return 1 + strings.Count(before, "\n"), `an alias has no anchor; a value that begins with "*" must be quoted`
+	}
+	if len(text) <= maxSearchedSize {
+		line = firstLineWith(text, err)
+	}
+	if cause == "did not find expected key" {
+		cause += "; check the line's indentation and its quotes"
 	}
 	number := 0
 	for near := range strings.Lines(string(text)) {
