@@ -238,6 +238,25 @@ func (s *memorySuite) TestSlowReadersOverTheCapAllFinish(c *C) {
 	readers.Wait()
 }
 
+func (s *memorySuite) TestTheLastLinesOfALogWaitForNoLongDownload(c *C) {
+	d := s.scripted(c, "seq 100000; echo end; exec sleep 600", atOnce)
+	d.start().until("the service has written", func() bool { return strings.Contains(d.cli("logs"), "end") })
+	reader := s.onSocket(d, strangerUID)
+	var downloads []net.Conn
+	for range 16 {
+		conn := s.sendAs(d, reader, "GET /v1/logs?n=-1 HTTP/1.0\r\n\r\n")
+		must(conn.Read(make([]byte, 1)))(c)
+		downloads = append(downloads, conn)
+	}
+
+	// If this request had waited for a place, one of the stalled downloads would have been dropped for it.
+	_, body := reader.request(c, http.MethodGet, "/v1/logs?n=1", "")
+	c.Check(string(body), Contains, "end")
+	for _, conn := range downloads {
+		c.Check(strings.Contains(readUntilClosed(c, conn), `"end"`), Equals, true)
+	}
+}
+
 func (s *memorySuite) TestFollowersAndLongPollsStarveNobody(c *C) {
 	d := s.scripted(c, "echo before; until [ -e $WORK/go ]; do sleep 0.05; done; echo after; exec sleep 600", atOnce)
 	d.start().until("the service has written", func() bool { return strings.Contains(d.cli("logs"), "before") })

@@ -92,7 +92,11 @@ func (a *api) logs(r *request) error {
 	// for a slot, in the semaphore that bounds the readers of logs.
 	r.releaseBuilding()
 	if query.N != 0 {
-		if err := r.acquireSending(a.limits.logReaders); err != nil {
+		readers := a.limits.logReaders
+		if query.N > 0 && query.N <= maxTailLines && query.Grep == nil {
+			readers = a.limits.tailReaders
+		}
+		if err := r.acquireSending(readers); err != nil {
 			return err
 		}
 	}

@@ -54,7 +54,9 @@ const (
 	maxMediumReplies = 64
 	maxLargeReplies  = 2
 	// maxLogReaders is for the requests that are reading past output, each of which holds up to 1 MiB of it.
+	// Those that ask only for the last few lines have as many places again, so that they wait for no long download.
 	maxLogReaders = 16
+	maxTailLines  = 100
 	// stallGrace is how long a write may block before its client counts as stalled. A stalled client is dropped only
 	// if another request is waiting for its slot.
 	stallGrace = time.Second
@@ -83,8 +85,9 @@ type limits struct {
 	// keeps its slot until its memory is free. See conn.Read.
 	largeConnections *semaphore
 
-	mediumReplies, largeReplies, logReaders *semaphore
-	building, posting, hashing              *semaphore
+	mediumReplies, largeReplies *semaphore
+	logReaders, tailReaders     *semaphore
+	building, posting, hashing  *semaphore
 }
 
 func newLimits() *limits {
@@ -103,6 +106,7 @@ func newLimits() *limits {
 		mediumReplies:    newSemaphore(maxMediumReplies),
 		largeReplies:     newSemaphore(maxLargeReplies),
 		logReaders:       newSemaphore(maxLogReaders),
+		tailReaders:      newSemaphore(maxLogReaders),
 		building:         newSemaphore(maxBuilding),
 		posting:          newSemaphore(maxPosting),
 		hashing:          newSemaphore(maxHashing),
