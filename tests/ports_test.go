@@ -232,6 +232,28 @@ func (s *portsSuite) TestDiagnosisNeedsNoPortsSection(c *C) {
 	d.untilDiagnosed("deaf", `service "deaf" has no TCP port open`)
 }
 
+func (s *portsSuite) TestTheOutageOfADependencyIsNotBlamedOnAWrongPort(c *C) {
+	web, db := freePort(c), freePort(c)
+	d := s.run(c, fmt.Sprintf(`
+	services:
+	  db: {override: replace, startup: enabled, command: sh -c 'exec $WEBHOOK %d', ready: {port: %[1]d}}
+	  web:
+	    override: replace
+	    startup: enabled
+	    command: sh -c 'exec $WEBHOOK %d'
+	    after: [db]
+	    ready: {port: %[2]d}
+	    on-check-failure: {db-up: ignore}
+	checks:
+	  db-up: {override: replace, period: 100ms, tcp: {port: %[1]d}}`, db, web))
+	d.cli("start", "web")
+	passes := *d.check("db-up").Successes
+	d.until("the check passes beside web", func() bool { return *d.check("db-up").Successes > passes+1 })
+	d.cli("stop", "db")
+	d.until("the check is down", func() bool { return d.check("db-up").Status == client.CheckDown })
+	c.Check(d.check("db-up").LastError, Matches, ".*connection refused")
+}
+
 func (s *portsSuite) TestBadPortsAreRefusedWithTheLayer(c *C) {
 	d := s.run(c, "services:"+
 		idler("web", `ports: {http: 80, media: 100-200/udp}, environment: {P: "${ports.http}"}`)+

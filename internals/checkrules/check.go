@@ -83,6 +83,8 @@ type boundService struct {
 	failedBetweenProcesses bool
 	// restartsInARow counts this check's restarts of the service since the last pass.
 	restartsInARow int
+	// passedWithConfig means that a probe has passed since the service was last reloaded, or started on purpose.
+	passedWithConfig bool
 }
 
 // processCounts is what a check remembers about a service's current process. Each new process resets it.

@@ -42,6 +42,16 @@ func (c *Check) LiveServices() (names []string) {
 	return names
 }
 
+// PassedFor returns the names of the bound services under whose present config the check has passed.
+func (c *Check) PassedFor() (names []string) {
+	for _, b := range c.bound {
+		if c.hasPassed && b.passedWithConfig {
+			names = append(names, b.Service)
+		}
+	}
+	return names
+}
+
 // PrivatePorts returns the private ports of the bound services' processes, which are the ones to probe.
 func (c *Check) PrivatePorts() (processes []*plan.PrivatePorts) {
 	for _, b := range c.bound {

@@ -176,6 +176,7 @@ func (t *Transition) serviceChanged(after Service) {
 		t.noteNewRevision()
 	}
 	if hasReloaded {
+		b.passedWithConfig = false
 		t.retryRejected()
 	}
 	switch {
@@ -229,6 +230,7 @@ func (t *Transition) resetForNewProcess(b *boundService) {
 		b.restartsInARow = 0
 	}
 	if b.service.Deliberate || b.service.NewRevision {
+		b.passedWithConfig = false
 		t.retryRejected()
 	}
 	b.processCounts = processCounts{}
@@ -299,6 +301,7 @@ func (t *Transition) pass(began time.Time) {
 		b.failedBetweenProcesses = false
 		if !began.Before(b.service.StartedAt) {
 			b.processCounts = processCounts{passed: true}
+			b.passedWithConfig = true
 			b.restartsInARow = 0
 		}
 	}

@@ -103,7 +103,7 @@ func (p prober) Listens(ctx context.Context, service string, port plan.Port) err
 	address := net.JoinHostPort(port.DialHost(), port.Numbers())
 	err := checkstate.Connect(ctx, address)
 	if err != nil {
-		finding := p.Ports.Diagnose(service, address)
+		finding := p.Ports.Diagnose(service, address, false)
 		if finding != "" {
 			return fmt.Errorf("service %q %s", service, finding)
 		}

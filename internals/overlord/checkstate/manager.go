@@ -47,7 +47,8 @@ type Options struct {
 	Store *store.Store
 	// Diagnose says where a service listens, after endpoint has refused a connection. The result is the
 	// rest of a sentence about the service, such as "listens on 4443, not 3333", or "" if nothing is known.
-	Diagnose func(service, endpoint string) string
+	// hasAnswered means that the check has passed under the service's present config.
+	Diagnose func(service, endpoint string, hasAnswered bool) string
 }
 
 // Manager runs the plan's checks.

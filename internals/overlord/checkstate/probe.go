@@ -7,7 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -28,6 +30,8 @@ const (
 type target struct {
 	// live names the services that name the check, and have a live process.
 	live []string
+	// answered names those under whose present config the check has passed.
+	answered []string
 	// privatePorts has the private ports of those that are behind the proxy.
 	privatePorts []*plan.PrivatePorts
 	// context, if not nil, takes the place of what its service runs or would run, for "service-context".
@@ -35,7 +39,7 @@ type target struct {
 }
 
 func targetOf(c *checkrules.Check) target {
-	return target{live: c.LiveServices(), privatePorts: c.PrivatePorts()}
+	return target{live: c.LiveServices(), answered: c.PassedFor(), privatePorts: c.PrivatePorts()}
 }
 
 // with returns the target with a process in the place of any other of its service.
@@ -53,7 +57,8 @@ func (t target) with(process *plan.Revision) target {
 func (m *Manager) probe(ctx context.Context, config *plan.CheckConfig, at target) error {
 	config = config.At(at.privatePorts)
 	err := m.attempt(ctx, config, at)
-	if !errors.Is(err, syscall.ECONNREFUSED) {
+	isAboutOtherService := slices.ContainsFunc(config.Uses, func(s string) bool { return !slices.Contains(at.live, s) })
+	if !isRefusalAt(err, config.Endpoint) || isAboutOtherService {
 		return err
 	}
 	var findings []finding
@@ -61,7 +66,7 @@ func (m *Manager) probe(ctx context.Context, config *plan.CheckConfig, at target
 		if len(findings) == checkrules.MaxNamed {
 			break
 		}
-		predicate := m.opts.Diagnose(service, config.Endpoint)
+		predicate := m.opts.Diagnose(service, config.Endpoint, slices.Contains(at.answered, service))
 		if predicate != "" {
 			findings = append(findings, finding{service, predicate})
 		}
@@ -70,6 +75,17 @@ func (m *Manager) probe(ctx context.Context, config *plan.CheckConfig, at target
 		return err
 	}
 	return &diagnosedError{err, findings}
+}
+
+// isRefusalAt reports whether an error is a refused connection to an endpoint's port. After a redirect it may be to
+// another.
+func isRefusalAt(err error, endpoint string) bool {
+	failure, isOfNetwork := errors.AsType[*net.OpError](err)
+	if !isOfNetwork || !errors.Is(err, syscall.ECONNREFUSED) {
+		return false
+	}
+	address, isTCP := failure.Addr.(*net.TCPAddr)
+	return isTCP && strings.HasSuffix(endpoint, ":"+strconv.Itoa(address.Port))
 }
 
 // attempt runs the probe of the check's kind, under the check's timeout.

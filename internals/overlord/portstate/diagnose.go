@@ -25,8 +25,9 @@ const (
 
 // Diagnose says where a service does listen, given a TCP address on this host that refused a connection.
 // The result is the rest of a sentence about the service, such as "listens on 4443, not 3333". It is "" if
-// Diagnose has nothing to add.
-func (m *Manager) Diagnose(service, endpoint string) string {
+// Diagnose has nothing to add. hasAnswered means that the address has accepted before, under the service's present
+// config. The service's other ports are then beside the point, as the address is probably that of a dependency.
+func (m *Manager) Diagnose(service, endpoint string, hasAnswered bool) string {
 	host, port, err := net.SplitHostPort(endpoint)
 	if err != nil {
 		return ""
@@ -56,6 +57,8 @@ func (m *Manager) Diagnose(service, endpoint string) string {
 		}
 	}
 	switch {
+	case len(ports) > 0 && hasAnswered:
+		return ""
 	case len(ports) > 0:
 		return fmt.Sprintf("listens on %s, not %s", phrase.Ports(ports), port)
 	case h.isPartlyHidden():

@@ -70,8 +70,8 @@ func (*portSuite) TestDiagnosesShareOneScan(c *C) {
 		"example.com:3333": "",
 		"192.0.2.77:3333":  "",
 	} {
-		c.Check(m.Diagnose("web", endpoint), Equals, want, Commentf(endpoint))
+		c.Check(m.Diagnose("web", endpoint, false), Equals, want, Commentf(endpoint))
 	}
 	m.GroupChanged("web", 7, true)
-	c.Check(m.Diagnose("web", "localhost:3333"), Equals, "")
+	c.Check(m.Diagnose("web", "localhost:3333", false), Equals, "")
 }
