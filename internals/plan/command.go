@@ -10,7 +10,8 @@ import (
 )
 
 // splitWords splits a command as a shell would, but expands nothing.
-func splitWords(command string) ([]string, error) {
+func splitWords(text Text) ([]string, error) {
+	command := string(text)
 	var words []string
 	if strings.ContainsAny(command, `'"\#`) {
 		var err error
@@ -30,7 +31,7 @@ func splitWords(command string) ([]string, error) {
 
 // splitCommand splits a service's command into its fixed words and the default
 // arguments that "[" and "]" enclose.
-func splitCommand(command string) (fixed, defaults []string, err error) {
+func splitCommand(command Text) (fixed, defaults []string, err error) {
 	words, err := splitWords(command)
 	if err != nil {
 		return nil, nil, err
@@ -55,6 +56,11 @@ func splitCommand(command string) (fixed, defaults []string, err error) {
 	return fixed, defaults, err
 }
 
+// namesMainPid reports whether a command refers to the variable MAINPID.
+func (t Text) namesMainPid() bool {
+	return strings.Contains(string(t), "$MAINPID") || strings.Contains(string(t), "${MAINPID}")
+}
+
 // ServiceArgs replaces the default arguments of a service, as "run --args" does.
 type ServiceArgs struct {
 	Service string
@@ -77,9 +83,9 @@ func ArgsLayer(beneath []*Layer, args []ServiceArgs) (*Layer, error) {
 		}
 		// The error can be ignored, as the command was validated when its layer was parsed.
 		fixed, _, _ := splitCommand(service.Command)
-		command := shlex.Join(fixed)
+		command := Text(shlex.Join(fixed))
 		if len(arg.Args) > 0 {
-			command += " [ " + shlex.Join(arg.Args) + " ]"
+			command += Text(" [ " + shlex.Join(arg.Args) + " ]")
 		}
 		if _, _, err := splitCommand(command); err != nil {
 			return nil, fmt.Errorf("with --args, the command of service %q %w", arg.Service, err)

@@ -56,7 +56,7 @@ func FuzzCommand(f *testing.F) {
 	f.Fuzz(func(t *testing.T, command string) {
 		// Replace any invalid UTF-8, which a layer cannot hold.
 		command = string([]rune(command))
-		words, err := splitWords(command)
+		words, err := splitWords(Text(command))
 		want, wantErr := shlex.Split(command)
 		shouldFail := wantErr != nil || len(want) == 0
 		wrongWords := err == nil && !slices.Equal(words, want)
@@ -67,7 +67,7 @@ func FuzzCommand(f *testing.F) {
 		if masked := maskedWords(command); err == nil && len(masked) != len(words) {
 			t.Fatalf("%q is masked as %q", words, masked)
 		}
-		fixed, defaults, err := splitCommand(command)
+		fixed, defaults, err := splitCommand(Text(command))
 		unbracketed := slices.DeleteFunc(words, func(word string) bool { return word == "[" || word == "]" })
 		keepsWords := len(fixed) > 0 && slices.Equal(slices.Concat(fixed, defaults), unbracketed)
 		if err == nil && !keepsWords {

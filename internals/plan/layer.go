@@ -115,11 +115,11 @@ const (
 
 // Service is an entry of "services", as written. Config is its resolved form.
 type Service struct {
-	Summary     string   `yaml:"summary,omitempty"`
-	Description string   `yaml:"description,omitempty"`
+	Summary     Text     `yaml:"summary,omitempty"`
+	Description Text     `yaml:"description,omitempty"`
 	Startup     Startup  `yaml:"startup,omitempty"`
 	Override    Override `yaml:"override,omitempty"`
-	Command     string   `yaml:"command,omitempty"`
+	Command     Text     `yaml:"command,omitempty"`
 
 	After    []string `yaml:"after,omitempty"`
 	Before   []string `yaml:"before,omitempty"`
@@ -142,7 +142,7 @@ type Service struct {
 	Watch        []string   `yaml:"watch,omitempty"`
 	EnvFiles     []string   `yaml:"env-files,omitempty"`
 	ReloadSignal Signal     `yaml:"reload-signal,omitempty"`
-	Preflight    string     `yaml:"preflight,omitempty"`
+	Preflight    Text       `yaml:"preflight,omitempty"`
 	AutoReplan   *bool      `yaml:"auto-replan,omitempty"`
 
 	Type    ServiceType `yaml:"type,omitempty"`
@@ -156,7 +156,7 @@ type Service struct {
 	ListenNonblocking *bool          `yaml:"listen-nonblocking,omitempty"`
 	Update            *Update        `yaml:"update,omitempty"`
 	WatchRestart      []string       `yaml:"watch-restart,omitempty"`
-	ReloadCommand     string         `yaml:"reload-command,omitempty"`
+	ReloadCommand     Text           `yaml:"reload-command,omitempty"`
 	PreflightTimeout  *time.Duration `yaml:"preflight-timeout,omitempty"`
 
 	ExpandEnv    *bool          `yaml:"expand-env,omitempty"`
@@ -165,7 +165,7 @@ type Service struct {
 	Cron         string         `yaml:"cron,omitempty"`
 	JobTimeout   *time.Duration `yaml:"job-timeout,omitempty"`
 	RestartLimit *Restarts      `yaml:"restart-limit,omitempty"`
-	StopCommand  string         `yaml:"stop-command,omitempty"`
+	StopCommand  Text           `yaml:"stop-command,omitempty"`
 	StopMode     StopMode       `yaml:"stop-mode,omitempty"`
 	Health       Level          `yaml:"health,omitempty"`
 
@@ -300,7 +300,7 @@ type TCPCheck struct {
 
 // ExecCheck is a check's "exec".
 type ExecCheck struct {
-	Command        string       `yaml:"command,omitempty"`
+	Command        Text         `yaml:"command,omitempty"`
 	ServiceContext string       `yaml:"service-context,omitempty"`
 	Environment    Variables    `yaml:"environment,omitempty"`
 	Account        account.Spec `yaml:",inline"`

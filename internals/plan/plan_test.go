@@ -229,7 +229,7 @@ func (*planSuite) TestMergeRules(c *C) {
 			"log-targets: {t: {override: merge, services: [web]}}")
 	service := p.Services["web"]
 	c.Check(service.Override, Equals, Replace)
-	c.Check(service.Summary, Equals, "kept")
+	c.Check(service.Summary, Equals, Text("kept"))
 	c.Check(service.After, DeepEquals, []string{"a", "b", "c"})
 	c.Check(*service.KillDelay, Equals, time.Duration(0))
 	c.Check(service.Environment, DeepEquals, Variables{"A": "1", "B": ""})
@@ -319,7 +319,7 @@ func (*planSuite) TestArgsLayer(c *C) {
 	p := mustStack(c, "services: {web: {override: merge, command: 'serve -x [ --port 80 ]'}}")
 	layer, err := ArgsLayer(p.Layers, []ServiceArgs{{"web", []string{"a b"}}})
 	c.Assert(err, IsNil)
-	c.Check(layer.Services["web"].Command, Equals, "serve -x [ 'a b' ]")
+	c.Check(layer.Services["web"].Command, Equals, Text("serve -x [ 'a b' ]"))
 	_, err = ArgsLayer(p.Layers, []ServiceArgs{{Service: "ghost"}})
 	c.Check(err, ErrorMatches, `--args names service "ghost", which does not exist`)
 }
@@ -346,8 +346,10 @@ func (*planSuite) TestOrder(c *C) {
 
 func (*planSuite) TestAPrintedValueReadsBackTheSame(c *C) {
 	for _, value := range []string{"\nx", "\n", "\ta\nb", " a\nb", "a\nb\n\n", "\ta", ""} {
-		first := mustStack(c, web(fmt.Sprintf("environment: {V: %q}", value)))
-		second := mustStack(c, printed(c, first))
+		keys := fmt.Sprintf("environment: {V: %q}, description: %[1]q, preflight: %q", value, value+"true")
+		second := mustStack(c, printed(c, mustStack(c, web(keys))))
+		c.Check(second.Services["web"].Description, Equals, Text(value))
+		c.Check(second.Services["web"].Preflight, Equals, Text(value+"true"))
 		c.Check(second.Services["web"].Environment["V"], Equals, value)
 	}
 }

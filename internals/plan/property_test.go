@@ -158,7 +158,7 @@ func drawObservable(t *rapid.T) observable {
 // effective returns the effective config of a service whose values are spread over layers in a random order.
 func (o observable) effective(t *rapid.T) *Revision {
 	parts := []*Service{
-		{Command: shlex.Join(append([]string{"run"}, o.Args...))},
+		{Command: Text(shlex.Join(append([]string{"run"}, o.Args...)))},
 		{WorkingDir: o.Dir},
 		{Summary: "live"},
 		{Account: ServiceAccount{User: o.User}},

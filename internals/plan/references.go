@@ -149,7 +149,7 @@ func (r *resolver) expandWords(at place, words, owners []string) []string {
 
 // expandCommand splits and expands a command in which "[" and "]" are ordinary words, unlike in a service's
 // own command. It returns nil for "".
-func (r *resolver) expandCommand(at place, command string, owners []string) []string {
+func (r *resolver) expandCommand(at place, command Text, owners []string) []string {
 	// The error can be ignored, as the command was validated when its layer was parsed.
 	words, _ := splitWords(command)
 	return r.expandWords(at, words, owners)

@@ -30,7 +30,7 @@ func (r *resolver) resolveConfig(name string, s *Service) *Config {
 	r.resolving = name
 	c := &Config{
 		Name:             name,
-		Command:          s.Command,
+		Command:          string(s.Command),
 		Ports:            s.Ports,
 		AccountGroups:    orDefault(s.AccountGroups, false),
 		Umask:            s.Umask.bits(),

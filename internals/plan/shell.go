@@ -9,11 +9,12 @@ import (
 
 // warnOfShellSyntax warns of a command that was written for a shell. The daemon runs commands without a
 // shell, so "mkdir -p x && run" makes a directory named "&&", and succeeds.
-func (r *reporter) warnOfShellSyntax(at place, command string) {
+func (r *reporter) warnOfShellSyntax(at place, text Text) {
+	command := string(text)
 	if !strings.ContainsAny(command, operatorCharacters+"=") {
 		return
 	}
-	words, err := splitWords(command)
+	words, err := splitWords(text)
 	if err != nil {
 		return
 	}

@@ -125,7 +125,7 @@ func (r *reporter) searchText(at place, text string, how expansion, expandEnv bo
 	script := -1
 	if how.command {
 		// The error can be ignored, as the command was validated when its layer was parsed.
-		words, _ = splitWords(text)
+		words, _ = splitWords(Text(text))
 		script = scriptIndex(words)
 	}
 	for i, word := range words {

@@ -251,7 +251,7 @@ func (r *reporter) validateTrust(at place, t Trust) {
 }
 
 // validateWords checks that a command, if it is set, can be split into words.
-func (r *reporter) validateWords(at place, command string) {
+func (r *reporter) validateWords(at place, command Text) {
 	if command != "" {
 		_, err := splitWords(command)
 		r.faultIf(at, err)

@@ -134,7 +134,7 @@ func (r *reporter) warnOfStopCommand(at place, s *Service, config *Config) {
 	}
 	// A private port belongs to one process, as a pid does.
 	namesPrivatePort := config.private != nil && !slices.Equal(config.private.StopCommand, config.StopCommand)
-	namesPid := strings.Contains(s.StopCommand, "$MAINPID") || strings.Contains(s.StopCommand, "${MAINPID}")
+	namesPid := s.StopCommand.namesMainPid()
 	if namesPid || namesPrivatePort {
 		return
 	}

@@ -60,14 +60,14 @@ var portNumbered = func() (ports [10]*plan.Port) {
 func (w *world) deployServer(name string, port int) *plan.Service {
 	s := &plan.Service{
 		Override:       plan.Replace,
-		Command:        "serve " + name,
+		Command:        plan.Text("serve " + name),
 		Startup:        plan.Enabled,
 		Environment:    map[string]string{"V": name + "0", "API": "1", "CHECK": "1"},
 		KillDelay:      new(time.Second),
 		BackoffDelay:   new(300 * time.Millisecond),
 		BackoffLimit:   new(4 * time.Second),
 		AutoReplan:     new(oneIn(w.random, 4)),
-		Preflight:      pick(w.random, "", "check"),
+		Preflight:      pick[plan.Text](w.random, "", "check"),
 		Ready:          &plan.Ready{Notify: true, Timeout: new(2 * time.Second)},
 		OnCheckFailure: map[string]plan.Action{name: plan.Restart},
 		Ports:          map[string]*plan.Port{"p": portNumbered[port]},
@@ -81,7 +81,7 @@ func (w *world) deployServer(name string, port int) *plan.Service {
 	if oneIn(w.random, 2) {
 		s.Files = map[string]*plan.FileEntry{"/etc/" + name: {Source: "/" + name}}
 		s.ReloadSignal = pick[plan.Signal](w.random, "", "SIGHUP")
-		s.ReloadCommand = pick(w.random, "", "", "reload")
+		s.ReloadCommand = pick[plan.Text](w.random, "", "", "reload")
 	}
 	if oneIn(w.random, 2) {
 		addProxy(s, plan.ProxyHTTP)
@@ -183,7 +183,7 @@ func (w *world) release(random *rand.Rand, name string) {
 		env["API"] = fmt.Sprint(w.versions + 1)
 		w.checkEntries[name] = probeOf(pick(random, env["API"], env["API"], env["API"], "typo"))
 	}
-	env["CHECK"] = w.checkEntries[name].Exec.Command[len("probe "):]
+	env["CHECK"] = string(w.checkEntries[name].Exec.Command[len("probe "):])
 	w.editService(name, func(s *plan.Service) {
 		s.Environment = env
 		if name == "a" && oneIn(random, 3) {
@@ -299,7 +299,7 @@ func (w *world) works(revision *plan.Revision) bool {
 	if contents == "file:"+sickContents || contents == "file:"+badContents {
 		return false
 	}
-	return revision.Checks[0].Entry.Exec.Command == "probe "+revision.Env["API"]
+	return string(revision.Checks[0].Entry.Exec.Command) == "probe "+revision.Env["API"]
 }
 
 // finishDeploy is the calm of a history of deploys. It ends every fault but the revisions' own defects, sends no

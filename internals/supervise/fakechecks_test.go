@@ -31,7 +31,7 @@ func probeOf(version string) *plan.Check {
 		Level:     plan.LevelReady,
 		Period:    new(700 * time.Millisecond),
 		Threshold: 2,
-		Exec:      &plan.ExecCheck{Command: "probe " + version},
+		Exec:      &plan.ExecCheck{Command: plan.Text("probe " + version)},
 	}
 }
 

@@ -38,7 +38,7 @@ func randomManner(random *rand.Rand) string {
 func randomService(random *rand.Rand, name string) *plan.Service {
 	s := &plan.Service{
 		Override:     plan.Replace,
-		Command:      pick(random, "serve "+name, "serve "+name, "serve"),
+		Command:      plan.Text(pick(random, "serve "+name, "serve "+name, "serve")),
 		Startup:      pick(random, plan.Enabled, plan.Enabled, plan.Disabled),
 		Environment:  map[string]string{"MANNER": randomManner(random), "V": "0"},
 		OnFailure:    pick(random, plan.Restart, plan.Restart, plan.Ignore),
@@ -54,8 +54,8 @@ func randomService(random *rand.Rand, name string) *plan.Service {
 	}
 	addRandomOrder(random, s, name)
 	addRandomFiles(random, s, name)
-	s.Preflight = pick(random, "", "", "check")
-	s.StopCommand = pick(random, "", "", "", "halt")
+	s.Preflight = pick[plan.Text](random, "", "", "check")
+	s.StopCommand = pick[plan.Text](random, "", "", "", "halt")
 	s.StopSignal = pick(random, "", "", "", "", "", plan.NoSignal)
 	if oneIn(random, 5) {
 		s.RestartLimit = &plan.Restarts{
@@ -96,7 +96,7 @@ func addRandomFiles(random *rand.Rand, s *plan.Service, name string) {
 	if oneIn(random, 3) {
 		s.Watch = []string{"/" + name}
 		s.ReloadSignal = pick[plan.Signal](random, "", "SIGHUP")
-		s.ReloadCommand = pick(random, "", "", "reload")
+		s.ReloadCommand = pick[plan.Text](random, "", "", "reload")
 	}
 	if oneIn(random, 8) {
 		s.EnvFiles = []string{"/" + name}

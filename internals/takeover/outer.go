@@ -29,7 +29,7 @@ func ownLayer(binary, socket string) plan.Sections {
 	return plan.Sections{Services: map[string]*plan.Service{ownName: {
 		Override:  plan.Replace,
 		Summary:   "The daemon that answers at this one's socket",
-		Command:   quote(binary) + " takeover --serve " + quote(socket),
+		Command:   plan.Text(quote(binary) + " takeover --serve " + quote(socket)),
 		Startup:   plan.Disabled,
 		OnSuccess: plan.Shutdown,
 		OnFailure: plan.Shutdown,

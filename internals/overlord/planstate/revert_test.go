@@ -83,7 +83,7 @@ func (s *revertSuite) layers() string {
 	for _, layer := range s.manager.Plan().Layers {
 		var commands []string
 		for _, service := range layer.Services {
-			commands = append(commands, service.Command)
+			commands = append(commands, string(service.Command))
 		}
 		slices.Sort(commands)
 		described = append(described, layer.Label+":"+strings.Join(commands, "+"))
