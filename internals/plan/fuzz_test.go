@@ -64,7 +64,7 @@ func FuzzCommand(f *testing.F) {
 		if failed != shouldFail || wrongWords {
 			t.Fatalf("got %q, %v; shlex gives %q, %v", words, err, want, wantErr)
 		}
-		if masked := maskedWords(command); err == nil && len(masked) != len(words) {
+		if masked, _ := maskedWords(command); err == nil && len(masked) != len(words) {
 			t.Fatalf("%q is masked as %q", words, masked)
 		}
 		fixed, defaults, err := splitCommand(Text(command))

@@ -11,7 +11,7 @@ import (
 // shell, so "mkdir -p x && run" makes a directory named "&&", and succeeds.
 func (r *reporter) warnOfShellSyntax(at place, text Text) {
 	command := string(text)
-	if !strings.ContainsAny(command, operatorCharacters+"=") {
+	if !strings.ContainsAny(command, operatorCharacters+`=\#`) {
 		return
 	}
 	words, err := splitWords(text)
@@ -19,7 +19,19 @@ func (r *reporter) warnOfShellSyntax(at place, text Text) {
 		return
 	}
 	script := scriptIndex(words)
-	for i, word := range maskedWords(command) {
+	masked, trailingComments := maskedWords(command)
+	if slices.ContainsFunc(trailingComments, optionInComment.MatchString) {
+		// In a folded block, YAML joins a comment's line to the lines that follow it.
+		r.fault(at, `has a "#" that makes a comment of the options after it; under ">" a comment lasts to the end of `+
+			`the command, so write "|", or quote the "#" if it is meant for the program`)
+		return
+	}
+	for i, word := range masked {
+		if i < len(words) && continuesLine(word, words[i]) {
+			r.fault(at, `has a backslash at the end of a line, which puts that line's end into an argument, as no `+
+				`shell reads a command; leave the backslash out, as a command may have several lines`)
+			return
+		}
 		if i == 0 && assignmentStart.MatchString(word) {
 			r.fault(at, `begins with %q, which is taken for the program's name, as no shell reads a command; `+
 				`set the variable under "environment", or write %s`, abridge(assignmentStart.FindString(word)),
@@ -32,6 +44,13 @@ func (r *reporter) warnOfShellSyntax(at place, text Text) {
 			return
 		}
 	}
+}
+
+// continuesLine reports whether a word has a backslash that was meant to join two lines. In a folded block, YAML has
+// turned the end of the line into a space.
+func continuesLine(masked, word string) bool {
+	isFolded := masked[0] == '\\' && strings.HasPrefix(word, " ") && word != " "
+	return isFolded || strings.Contains(masked, "\\\n")
 }
 
 // shellForm returns "sh -c 'COMMAND'", as advice for a warning. It shows "..." in place of a command that is
@@ -48,6 +67,7 @@ const operatorCharacters = "&|;<>"
 var (
 	assignmentStart = regexp.MustCompile(`^[A-Za-z_]\w*=`)
 	shellOperator   = regexp.MustCompile(`^\d?[<>]&[\d-]|&&|\|\||&?>>?|<<?|[&|;]`)
+	optionInComment = regexp.MustCompile(` --?[A-Za-z]`)
 	bracedVariable  = regexp.MustCompile(`\$\{[^}]*}`)
 	// nginxSockets matches the variable that tells nginx of its inherited sockets. Its semicolons are not
 	// operators.
@@ -78,24 +98,29 @@ func operatorIn(word string) string {
 // mask stands for a character that is quoted or escaped.
 const mask = '\''
 
-// maskedWords splits a command as splitWords does, but puts a mask in the place of each quote and backslash,
-// and of every character that they protect. It exists because shlex does not tell which characters were
-// quoted.
-func maskedWords(command string) (words []string) {
+// maskedWords splits a command as splitWords does, but puts a mask in the place of each quote, and of every
+// character that a quote or a backslash protects. Outside quotes, a backslash stays, and so does a newline after it.
+// It exists because shlex does not tell which characters were quoted. It also returns the comments that follow a
+// word on the same line.
+func maskedWords(command string) (words, trailingComments []string) {
 	var word []rune
 	var quote rune
 	var escaped, inComment bool
-	for _, c := range command + "\n" {
+	for i, c := range command + "\n" {
 		switch {
 		case inComment:
 			inComment = c != '\n'
 			continue
 		case escaped:
 			escaped = false
-			c = mask
+			if c != '\n' || quote != 0 {
+				c = mask
+			}
 		case c == '\\' && quote != '\'':
 			escaped = true
-			c = mask
+			if quote != 0 {
+				c = mask
+			}
 		case quote != 0:
 			if c == quote {
 				quote = 0
@@ -106,6 +131,10 @@ func maskedWords(command string) (words []string) {
 			c = mask
 		case c == '#' && len(word) == 0:
 			inComment = true
+			if before := strings.TrimRight(command[:i], " \t"); before != "" && !strings.HasSuffix(before, "\n") {
+				comment, _, _ := strings.Cut(command[i:], "\n")
+				trailingComments = append(trailingComments, comment)
+			}
 			continue
 		case strings.ContainsRune(" \t\r\n", c):
 			if len(word) > 0 {
@@ -116,7 +145,7 @@ func maskedWords(command string) (words []string) {
 		}
 		word = append(word, c)
 	}
-	return words
+	return words, trailingComments
 }
 
 var (

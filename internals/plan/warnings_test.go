@@ -108,6 +108,9 @@ func (*warningsSuite) TestCommands(c *C) {
 		"curl http://u:SECRET@db | b": "write sh -c '...'",
 		"TOKEN=SECRET run":            `begins with "TOKEN="`, "TOKEN='SECRET' run": `begins with "TOKEN="`,
 		"NGINX=3; nginx": `begins with "NGINX="`,
+		"a \\\n  -b":     "has a backslash at the end of a line", "a\\\n-b": "has a backslash", `a \ -b`: "has a backslash",
+		"a # must log in --pass SECRET": `has a "#" that makes a comment`,
+		"a\n  # --debug\n  -b":          "", `cut -d \  x`: "", `a my\ file`: "", "sh -c 'a \\\n b'": "", "a '#' -b": "",
 
 		"sh -c 'a && b'": "", `sh -c "a \" | b"`: "", "sh -c a&&b": "", `find . -exec x {} \;`: "", "grep '|'": "",
 		"a # b && c": "", "env A=b run": "", "'A=b' run": "", "./a=b": "",

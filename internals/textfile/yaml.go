@@ -74,6 +74,14 @@ func firstLineWith(text []byte, syntaxErr error) int {
 	})
 }
 
+// yamlHints has what usually lies behind the vaguer messages of yaml.v3.
+var yamlHints = map[string]string{
+	"did not find expected key":                             "; check the line's indentation and its quotes",
+	"mapping values are not allowed in this context":        `; check the line's indentation, and quote a value that has ": "`,
+	"did not find expected ',' or '}'":                      "; inside braces, quote a value that has any of ?{}[],",
+	"did not find expected alphabetic or numeric character": `; quote a value that begins with "*" or "&"`,
+}
+
 // explainYAML turns a syntax error of yaml.v3 into a line and a cause. Pasting often brings in tabs, no-break
 // spaces or a Markdown fence. The library's message for those is vague and an editor hides most of them, so
 // explainYAML looks for them near the line of the error.
@@ -95,9 +103,10 @@ func explainYAML(text []byte, err error) (line int, cause string) {
 	if len(text) <= maxSearchedSize {
 		line = firstLineWith(text, err)
 	}
-	if cause == "did not find expected key" {
-		cause += "; check the line's indentation and its quotes"
+	if strings.Contains(cause, "escape") {
+		return line, cause
 	}
+	cause += yamlHints[cause]
 	number := 0
 	for near := range strings.Lines(string(text)) {
 		number++
