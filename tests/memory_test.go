@@ -7,11 +7,15 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"os"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
 	. "gopkg.in/check.v1"
 
 	"github.com/pebble/pebble/client"
@@ -236,6 +240,32 @@ func (s *memorySuite) TestSlowReadersOverTheCapAllFinish(c *C) {
 		})
 	}
 	readers.Wait()
+}
+
+func (s *memorySuite) TestAWaitingRequestWhoseClientHasGoneIsSkipped(c *C) {
+	d := s.run(c, "")
+	reader := s.onSocket(d, strangerUID)
+	postLongList(c, reader)
+	// The counter is the number of read calls that the daemon has made, and a listing of processes makes many.
+	reads := func() int {
+		text := string(must(os.ReadFile(fmt.Sprintf("/proc/%d/io", d.cmd.Process.Pid)))(c))
+		return must(strconv.Atoi(regexp.MustCompile(`syscr: (\d+)`).FindStringSubmatch(text)[1]))(c)
+	}
+	const request = "GET /v1/processes HTTP/1.0\r\n\r\n"
+	before := reads()
+	halfClosed := s.sendAs(d, reader, request)
+	c.Assert(halfClosed.(*net.UnixConn).CloseWrite(), IsNil)
+	c.Check(readUntilClosed(c, halfClosed), Contains, "200 OK")
+	readsOfOne := reads() - before
+
+	const callers = 200
+	c.Assert(d.cmd.Process.Signal(unix.SIGSTOP), IsNil)
+	for range callers {
+		s.sendAs(d, reader, request).Close()
+	}
+	c.Assert(d.cmd.Process.Signal(unix.SIGCONT), IsNil)
+	reader.request(c, http.MethodGet, "/v1/services", "")
+	c.Check(reads()-before < readsOfOne*callers/2, Equals, true, Commentf("%d of %d", reads()-before, readsOfOne))
 }
 
 func (s *memorySuite) TestTheLastLinesOfALogWaitForNoLongDownload(c *C) {

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"sync/atomic"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -57,6 +58,22 @@ func newConn(accepted net.Conn, via transport, limits *limits) *conn {
 	}
 	limits.allConnections.add(c)
 	return c
+}
+
+// hasHungUp reports whether the client is known to have gone, and has not just finished sending. Over TCP the two look
+// the same until something is written.
+func (c *conn) hasHungUp() bool {
+	raw, err := c.Conn.(syscall.Conn).SyscallConn()
+	if err != nil {
+		return true
+	}
+	socket := make([]unix.PollFd, 1)
+	err = raw.Control(func(fd uintptr) {
+		socket[0].Fd = int32(fd)
+		// If this fails, no event is set, and the client gets its reply.
+		_, _ = unix.Poll(socket, 0)
+	})
+	return err != nil || socket[0].Revents&unix.POLLHUP != 0
 }
 
 // connKey is the key of the *conn in a request's context.

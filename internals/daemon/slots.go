@@ -125,6 +125,11 @@ func (r *request) acquire(slots *semaphore) error {
 	if slots.acquire(ctx) != nil {
 		return errDropped
 	}
+	// Callers that time out and try again would otherwise have the queue fill with replies that nobody reads.
+	if r.Context().Err() != nil && r.conn.hasHungUp() {
+		slots.release()
+		return errDropped
+	}
 	return nil
 }
 
