@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"container/list"
 	"errors"
 	"net"
 	"sync"
@@ -72,9 +73,11 @@ type Port struct {
 	// rerouted is closed, and replaced, at each new route.
 	rerouted   chan struct{}
 	reportedAt [troubleKinds]time.Time
+	// waiters has a *waiter for each client that waits for a process, in order of arrival.
+	waiters list.List
 
-	clients, waiting, accepted, turnedAway atomic.Int64
-	replies                                [statusClasses]atomic.Int64
+	clients, accepted, turnedAway atomic.Int64
+	replies                       [statusClasses]atomic.Int64
 }
 
 // Open begins to serve a listener.
@@ -93,6 +96,9 @@ func (p *Port) Route(route Route) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if route != p.route {
+		if route.To != nil && route.To != p.route.To {
+			p.scheduleReleases()
+		}
 		p.route = route
 		close(p.rerouted)
 		p.rerouted = make(chan struct{})
@@ -163,9 +169,11 @@ type Stats struct {
 
 // Stats returns the Port's counts.
 func (p *Port) Stats() Stats {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	stats := Stats{
 		Clients:    int(p.clients.Load()),
-		Waiting:    int(p.waiting.Load()),
+		Waiting:    p.waiters.Len(),
 		Accepted:   int(p.accepted.Load()),
 		TurnedAway: int(p.turnedAway.Load()),
 	}

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"strconv"
 	"time"
 
 	"gopkg.in/check.v1"
@@ -19,6 +20,29 @@ func (s *routingSuite) TestClientWaitsForARoute(c *check.C) {
 		s.port.Route(server.route())
 		server.accept().serve(client)
 		c.Check(s.port.Stats().Waiting, check.Equals, 0)
+	}
+}
+
+func (s *routingSuite) TestClientsThatHaveWaitedGoOnInOrderAndNotAllAtOnce(c *check.C) {
+	s.open(c, TCP, Route{Wait: longWait})
+	arrivals := []time.Duration{0, 0, 6 * time.Millisecond, time.Minute}
+	var waiters []*waiter
+	for i, arrival := range arrivals {
+		s.dial(c, strconv.Itoa(i))
+		s.waitForWaiting(c, i+1)
+		s.port.mu.Lock()
+		waiters = append(waiters, s.port.waiters.Back().Value.(*waiter))
+		waiters[i].since = time.Time{}.Add(arrival)
+		s.port.mu.Unlock()
+	}
+	server := s.newServer(c)
+	s.port.Route(server.route())
+	for range arrivals {
+		server.accept()
+	}
+	c.Check(time.Now().Before(waiters[3].releaseAt), check.Equals, false)
+	for i, want := range []time.Duration{0, 0, 2 * time.Millisecond, 2*time.Millisecond + maxReleaseGap} {
+		c.Check(waiters[i].releaseAt.Sub(waiters[0].releaseAt), check.Equals, want)
 	}
 }
 

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"container/list"
 	"context"
 	"errors"
 	"time"
@@ -13,6 +14,20 @@ const (
 	minRedialPause = 10 * time.Millisecond
 	maxRedialPause = 500 * time.Millisecond
 )
+
+// Clients that have waited are let through in order of arrival, releaseSpeed times as fast as they came, and at most
+// maxReleaseGap apart. All at once, they would overrun a server that has a short backlog or a limit on its requests.
+const (
+	releaseSpeed  = 3
+	maxReleaseGap = 10 * time.Millisecond
+)
+
+// waiter is a client that waits for a process. The Port's mu guards it.
+type waiter struct {
+	since time.Time
+	// releaseAt is when the client may try the process that has become ready.
+	releaseAt time.Time
+}
 
 // errNotServed means that no process is ready, and none is on its way.
 var errNotServed = errors.New("no process serves this port")
@@ -33,7 +48,7 @@ func (p *Port) claim() (Route, <-chan struct{}) {
 // connection's endWork is called. Nothing has been sent to any process if connect fails.
 func (p *Port) connect(ctx context.Context, from origin, mayReuse bool) (*serverConn, error) {
 	began := time.Now()
-	isWaiting := false
+	var place *list.Element
 	for pause := minRedialPause; ; pause = min(2*pause, maxRedialPause) {
 		route, rerouted := p.claim()
 		giveUpAt := began.Add(route.Wait)
@@ -53,13 +68,12 @@ func (p *Port) connect(ctx context.Context, from origin, mayReuse bool) (*server
 			return nil, errNotServed
 		case timeLeft <= 0:
 			return nil, p.turnAway(WaitedTooLong)
-		case isWaiting:
+		case place != nil:
 		case !p.opts.Budget.waiting.take():
 			return nil, p.turnAway(TooManyWaiting)
 		default:
-			isWaiting = true
-			p.waiting.Add(1)
-			defer p.endWait()
+			place = p.beginWait()
+			defer p.endWait(place)
 		}
 		if route.To != nil {
 			timeLeft = min(timeLeft, pause)
@@ -67,11 +81,42 @@ func (p *Port) connect(ctx context.Context, from origin, mayReuse bool) (*server
 		if err := sleep(ctx, timeLeft, rerouted); err != nil {
 			return nil, err
 		}
+		if err := sleep(ctx, p.timeToRelease(place), nil); err != nil {
+			return nil, err
+		}
 	}
 }
 
-func (p *Port) endWait() {
-	p.waiting.Add(-1)
+// scheduleReleases gives each client that waits its time to go on. The caller holds mu.
+func (p *Port) scheduleReleases() {
+	releaseAt := time.Now()
+	for place := p.waiters.Front(); place != nil; place = place.Next() {
+		w := place.Value.(*waiter)
+		if earlier := place.Prev(); earlier != nil {
+			gap := w.since.Sub(earlier.Value.(*waiter).since)
+			releaseAt = releaseAt.Add(min(gap/releaseSpeed, maxReleaseGap))
+		}
+		w.releaseAt = releaseAt
+	}
+}
+
+func (p *Port) timeToRelease(place *list.Element) time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return time.Until(place.Value.(*waiter).releaseAt)
+}
+
+// beginWait puts a client at the end of the queue, and returns its place there.
+func (p *Port) beginWait() *list.Element {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.waiters.PushBack(&waiter{since: time.Now()})
+}
+
+func (p *Port) endWait(place *list.Element) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.waiters.Remove(place)
 	p.opts.Budget.waiting.give()
 }
 
