@@ -85,6 +85,8 @@ type (
 		ErrorCount uint64
 		// Hash is that of the revision which the process has loaded.
 		Hash string
+		// OwesReload means that the process still serves a revision that has failed, and is yet to reload that one.
+		OwesReload bool
 	}
 	// Drain waits for the open work of a process that gets no more traffic. Drained answers it.
 	Drain struct{ Process ProcessID }

@@ -33,6 +33,7 @@ func (s *service) deriveRoute() Route {
 	if p := s.serving(); p != nil && p.phase == ready && p.isProxied() {
 		route.To = p.id
 		route.Hash = p.revision.Hash
+		route.OwesReload = p.owesReload
 		if p.isOnTrial() && s.config.Update.LimitsErrors {
 			route.ErrorCount = p.errorCount.number
 		}

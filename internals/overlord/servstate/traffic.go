@@ -126,7 +126,7 @@ func (t *traffic) setRoute(route supervise.Route, target *child) {
 	defer t.mu.Unlock()
 	s := t.service(route.Service)
 	isNewCount := target != s.target || route.ErrorCount != s.route.ErrorCount
-	if isNewCount && s.target != nil {
+	if s.target != nil && (isNewCount || route.OwesReload != s.route.OwesReload) {
 		s.endCount(route, target)
 	}
 	s.route = route
@@ -140,21 +140,23 @@ func (t *traffic) setRoute(route supervise.Route, target *child) {
 	t.forgetIfUnused(route.Service)
 }
 
-// endCount is called before the service's traffic gets another target, or another count of errors.
+// endCount is called before the service's traffic gets another target or another count of errors, and before its
+// target begins or ceases to owe a reload.
 func (s *proxiedService) endCount(next supervise.Route, nextTarget *child) {
 	meter := s.target.meter
-	meter.Watch(nil)
-	if s.route.ErrorCount == 0 {
+	if next.ErrorCount != s.route.ErrorCount || nextTarget != s.target {
+		meter.Watch(nil)
+	}
+	if s.route.ErrorCount == 0 && !s.route.OwesReload {
 		s.settled = meter.Recent()
 	}
-	if nextTarget != s.target || next.Hash == s.route.Hash {
-		return
-	}
 	// A reload gives the same process another revision, which must not inherit the errors of the last.
-	if next.ErrorCount != 0 {
+	switch {
+	case nextTarget != s.target:
+	case next.ErrorCount != 0 && next.Hash != s.route.Hash:
 		meter.SetRecent(proxy.Recent{})
-	} else {
-		// The trial has failed, and the process is about to reload the settled revision.
+	case s.route.OwesReload:
+		// The process has gone back to the settled revision, however long a full disk has kept it from that.
 		meter.PauseRecent(reloadTime)
 		meter.SetRecent(s.settled)
 	}
