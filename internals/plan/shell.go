@@ -19,11 +19,12 @@ func (r *reporter) warnOfShellSyntax(at place, text Text) {
 		return
 	}
 	script := scriptIndex(words)
-	masked, trailingComments := maskedWords(command)
-	if slices.ContainsFunc(trailingComments, optionInComment.MatchString) {
-		// In a folded block, YAML joins a comment's line to the lines that follow it.
-		r.fault(at, `has a "#" that makes a comment of the options after it; under ">" a comment lasts to the end of `+
-			`the command, so write "|", or quote the "#" if it is meant for the program`)
+	masked, hasComment := maskedWords(command)
+	scriptHasComment := script >= 0 && strings.Contains(" "+words[script], " # ")
+	// In a folded block, YAML joins a comment's line to the lines around it, so the command has only one.
+	if isOneLine := !strings.Contains(strings.TrimSpace(command), "\n"); isOneLine && (hasComment || scriptHasComment) {
+		r.fault(at, `has a "#" that makes a comment of all that follows it; under ">" the lines are joined, so write `+
+			`"|" for a command with comments, or quote the "#" if it is meant for the program`)
 		return
 	}
 	for i, word := range masked {
@@ -67,7 +68,6 @@ const operatorCharacters = "&|;<>"
 var (
 	assignmentStart = regexp.MustCompile(`^[A-Za-z_]\w*=`)
 	shellOperator   = regexp.MustCompile(`^\d?[<>]&[\d-]|&&|\|\||&?>>?|<<?|[&|;]`)
-	optionInComment = regexp.MustCompile(` --?[A-Za-z]`)
 	bracedVariable  = regexp.MustCompile(`\$\{[^}]*}`)
 	// nginxSockets matches the variable that tells nginx of its inherited sockets. Its semicolons are not
 	// operators.
@@ -100,13 +100,12 @@ const mask = '\''
 
 // maskedWords splits a command as splitWords does, but puts a mask in the place of each quote, and of every
 // character that a quote or a backslash protects. Outside quotes, a backslash stays, and so does a newline after it.
-// It exists because shlex does not tell which characters were quoted. It also returns the comments that follow a
-// word on the same line.
-func maskedWords(command string) (words, trailingComments []string) {
+// It exists because shlex does not tell which characters were quoted. It also reports whether it left out a comment.
+func maskedWords(command string) (words []string, hasComment bool) {
 	var word []rune
 	var quote rune
 	var escaped, inComment bool
-	for i, c := range command + "\n" {
+	for _, c := range command + "\n" {
 		switch {
 		case inComment:
 			inComment = c != '\n'
@@ -131,10 +130,7 @@ func maskedWords(command string) (words, trailingComments []string) {
 			c = mask
 		case c == '#' && len(word) == 0:
 			inComment = true
-			if before := strings.TrimRight(command[:i], " \t"); before != "" && !strings.HasSuffix(before, "\n") {
-				comment, _, _ := strings.Cut(command[i:], "\n")
-				trailingComments = append(trailingComments, comment)
-			}
+			hasComment = true
 			continue
 		case strings.ContainsRune(" \t\r\n", c):
 			if len(word) > 0 {
@@ -145,7 +141,7 @@ func maskedWords(command string) (words, trailingComments []string) {
 		}
 		word = append(word, c)
 	}
-	return words, trailingComments
+	return words, hasComment
 }
 
 var (

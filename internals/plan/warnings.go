@@ -107,6 +107,7 @@ func (r *reporter) warnOfService(at place, s *Service, p *Plan) {
 	r.warnOfShellSyntax(at.child("reload-command"), s.ReloadCommand)
 	r.warnOfShellSyntax(at.child("stop-command"), s.StopCommand)
 	r.warnOfStopCommand(at, s, config)
+	r.warnOfVariableNames(at.child("environment"), s.Environment)
 	r.warnOfUnexpanded(at, s)
 	r.warnOfUnexpandedFiles(at.child("files"), s)
 	r.warnOfSchedule(at, s, config)
@@ -123,6 +124,18 @@ func (r *reporter) warnOfService(at place, s *Service, p *Plan) {
 	if s.Limits["rss"] != "" {
 		r.fault(at.child("limits.rss"), `has no effect, as Linux ignores that limit; limit the container's memory, `+
 			`or use "as" or "data"`)
+	}
+}
+
+// warnOfVariableNames warns of a variable with no value whose name is no usual one. That is what YAML makes of
+// {A=b}, of {A:b}, and of what follows the comma in {A: b,c.d}. The name is not quoted, as it may hold a secret.
+func (r *reporter) warnOfVariableNames(at place, environment Variables) {
+	for name, value := range environment {
+		if value == "" && !isVariableName(name) {
+			r.fault(at, `has an odd name with no value; write "NAME: value" with a space after the colon, `+
+				`and inside braces quote a value that has a comma`)
+			return
+		}
 	}
 }
 

@@ -98,6 +98,13 @@ func checkWarning(c *C, layer, want string) {
 	c.Check(got, Not(Matches), "(?is).*secret.*")
 }
 
+func (*warningsSuite) TestMistakesInsideBraces(c *C) {
+	for _, variables := range []string{"{A=SECRET}", "{A:SECRET}", "{NO_PROXY: localhost,127.0.0.1}"} {
+		checkWarning(c, web("environment: "+variables), "has an odd name with no value")
+	}
+	checkWarning(c, web(`environment: {EMPTY: "", a.b: c}`), "")
+}
+
 func (*warningsSuite) TestCommands(c *C) {
 	for command, want := range map[string]string{
 		"mkdir -p x && run": "write sh -c 'mkdir -p x && run'",
@@ -109,11 +116,12 @@ func (*warningsSuite) TestCommands(c *C) {
 		"TOKEN=SECRET run":            `begins with "TOKEN="`, "TOKEN='SECRET' run": `begins with "TOKEN="`,
 		"NGINX=3; nginx": `begins with "NGINX="`,
 		"a \\\n  -b":     "has a backslash at the end of a line", "a\\\n-b": "has a backslash", `a \ -b`: "has a backslash",
-		"a # must log in --pass SECRET": `has a "#" that makes a comment`,
-		"a\n  # --debug\n  -b":          "", `cut -d \  x`: "", `a my\ file`: "", "sh -c 'a \\\n b'": "", "a '#' -b": "",
+		"a # must log in --pass SECRET": `has a "#" that makes a comment`, "a # the app app:app\n": `has a "#"`,
+		"sh -c '# set up run'": `has a "#"`, "sh -c 'a # note\n b'": "",
+		"a\n  # --debug\n  -b": "", `cut -d \  x`: "", `a my\ file`: "", "sh -c 'a \\\n b'": "", "a '#' -b": "",
 
 		"sh -c 'a && b'": "", `sh -c "a \" | b"`: "", "sh -c a&&b": "", `find . -exec x {} \;`: "", "grep '|'": "",
-		"a # b && c": "", "env A=b run": "", "'A=b' run": "", "./a=b": "",
+		"a # b && c\nd": "", "env A=b run": "", "'A=b' run": "", "./a=b": "",
 		"env NGINX=3; nginx -g 'daemon off;'": "", "env NGINX=3;4; nginx": "",
 		"curl http://db/?a=1&b=2": "", "a --match=x|y": "", "a --db=Host=x;Port=1;": "", "a --name=<none>": "",
 
