@@ -287,6 +287,27 @@ func (s *memorySuite) TestTheLastLinesOfALogWaitForNoLongDownload(c *C) {
 	}
 }
 
+func (s *memorySuite) TestFollowersThatKeepUpOutliveABurstOfOutput(c *C) {
+	const script = "echo before; until [ -e $WORK/go ]; do sleep 0.05; done; seq 2000; echo after; exec sleep 600"
+	d := s.scripted(c, script, atOnce)
+	d.start().until("the service has written", func() bool { return strings.Contains(d.cli("logs"), "before") })
+	reader := s.onSocket(d, strangerUID)
+	var followers sync.WaitGroup
+	for range 60 {
+		follower := s.sendAs(d, reader, "GET /v1/logs?follow=true&n=1 HTTP/1.0\r\n\r\n")
+		must(follower.Read(make([]byte, 1)))(c)
+		followers.Go(func() {
+			lines := bufio.NewScanner(follower)
+			for lines.Scan() && !strings.Contains(lines.Text(), "after") {
+				continue
+			}
+			c.Check(lines.Text(), Contains, "after")
+		})
+	}
+	d.write("go", "")
+	followers.Wait()
+}
+
 func (s *memorySuite) TestFollowersAndLongPollsStarveNobody(c *C) {
 	d := s.scripted(c, "echo before; until [ -e $WORK/go ]; do sleep 0.05; done; echo after; exec sleep 600", atOnce)
 	d.start().until("the service has written", func() bool { return strings.Contains(d.cli("logs"), "before") })

@@ -131,14 +131,23 @@ func (r *request) followLogs(reader *servicelog.Reader) error {
 	return reader.Follow(r.Context(), r.sendAsFollower)
 }
 
-// sendAsFollower is sendEntries within the cap on followers that are writing. A follower cannot be made to wait for a
+// sendAsFollower is sendEntries within the cap on followers that are blocked. A follower cannot be made to wait for a
 // slot instead, because its queue of new output would fill up in the meantime.
 func (r *request) sendAsFollower(entries []servicelog.Entry) error {
-	if !r.conn.admin.Load() {
-		r.api.limits.writingFollowers.add(r)
-		defer r.api.limits.writingFollowers.remove(r)
+	if r.conn.admin.Load() {
+		return r.sendEntries(entries)
 	}
-	return r.sendEntries(entries)
+	counted := make(chan struct{})
+	blocked := time.AfterFunc(followerGrace, func() {
+		r.api.limits.writingFollowers.add(r)
+		close(counted)
+	})
+	err := r.sendEntries(entries)
+	if !blocked.Stop() {
+		<-counted
+		r.api.limits.writingFollowers.remove(r)
+	}
+	return err
 }
 
 func (r *request) sendEntries(entries []servicelog.Entry) error {

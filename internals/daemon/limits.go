@@ -31,9 +31,11 @@ const (
 	// maxStreams is for the HTTP/2 requests in progress on all connections together. Each takes about as much memory
 	// as a connection does.
 	maxStreams = 512
-	// maxWritingFollowers is for the followers of logs that are in the middle of a write. New output queues up for
-	// such a follower, to about 1 MiB. A follower that has caught up holds nothing, and does not count.
+	// maxWritingFollowers is for the followers of logs to which a write has been blocked for followerGrace. New output
+	// queues up for such a follower, to about 1 MiB. Any other follower does not count, as one burst of output has
+	// all of them writing at once.
 	maxWritingFollowers = 32
+	followerGrace       = 250 * time.Millisecond
 )
 
 // The caps on requests, by size. Once parsed, a byte of headers, query or certificate can take 32 bytes of memory.
