@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// stallTime is how long a client may take to read one piece of a reply. The manual states it.
+	// stallTime is how long a client may go without reading any of a reply. The manual states it.
 	stallTime = 2 * time.Minute
 	// lingerTime is how long the unwanted rest of a request's body is read, before its connection is closed.
 	lingerTime = 2 * time.Second
@@ -107,11 +107,23 @@ func (c *httpClient) Read(buffer []byte) (int, error) {
 	return n, err
 }
 
-func (c *httpClient) Write(data []byte) (int, error) {
-	if err := c.SetWriteDeadline(time.Now().Add(stallTime)); err != nil {
-		return 0, err
+// Write gives up on a client that has read nothing for a while. The kernel wakes a writer only once a good part of its
+// buffer is free, which a slow reader may take longer than that to bring about. So the write is tried now and then.
+func (c *httpClient) Write(data []byte) (written int, err error) {
+	const tries = 4
+	for triesLeft := tries; ; triesLeft-- {
+		if err := c.SetWriteDeadline(time.Now().Add(c.port.stallTime / tries)); err != nil {
+			return written, err
+		}
+		n, err := c.TCPConn.Write(data[written:])
+		written += n
+		if n > 0 {
+			triesLeft = tries
+		}
+		if triesLeft == 0 || !errors.Is(err, os.ErrDeadlineExceeded) {
+			return written, err
+		}
 	}
-	return c.TCPConn.Write(data)
 }
 
 // Close is how net/http ends the connection. Closing it with unread bytes would reset it, and the client might then

@@ -67,6 +67,8 @@ type Port struct {
 	opts Options
 	// http is nil in mode tcp.
 	http *httpServer
+	// stallTime is the constant of that name, except in tests.
+	stallTime time.Duration
 
 	mu    sync.Mutex
 	route Route
@@ -82,7 +84,7 @@ type Port struct {
 
 // Open begins to serve a listener.
 func Open(opts Options, route Route) *Port {
-	p := &Port{opts: opts, route: route, rerouted: make(chan struct{})}
+	p := &Port{opts: opts, route: route, rerouted: make(chan struct{}), stallTime: stallTime}
 	if opts.Mode == HTTP {
 		p.http = serveHTTP(p)
 	} else {

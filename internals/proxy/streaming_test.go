@@ -1,8 +1,13 @@
 package proxy
 
 import (
+	"errors"
+	"io"
+	"net"
 	"net/http"
+	"os"
 	"strings"
+	"time"
 
 	"gopkg.in/check.v1"
 )
@@ -180,4 +185,37 @@ func (s *streamingSuite) TestPipelinedUploadIsNotTakenForLargeHeaders(c *check.C
 	second := s.server.accept()
 	client.pour(strings.Repeat("x", 32768))
 	second.serve(client)
+}
+
+func (s *streamingSuite) TestAWriteGivesUpOnlyOnAClientThatReadsNothing(c *check.C) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	c.Assert(err, check.IsNil)
+	defer listener.Close()
+	reader, err := net.Dial("tcp", listener.Addr().String())
+	c.Assert(err, check.IsNil)
+	defer reader.Close()
+	accepted, err := listener.Accept()
+	c.Assert(err, check.IsNil)
+	defer accepted.Close()
+	const stall = time.Second
+	client := &httpClient{TCPConn: accepted.(*net.TCPConn), port: &Port{stallTime: stall}}
+	failed := make(chan error)
+	go func() {
+		_, err := client.Write(make([]byte, 64<<20))
+		failed <- err
+	}()
+
+	// At this pace, the kernel would not wake the writer within the stall time.
+	pace := time.NewTicker(stall / 20)
+	defer pace.Stop()
+	for range 50 {
+		select {
+		case err := <-failed:
+			c.Fatalf("the write has failed while the client was reading: %v", err)
+		case <-pace.C:
+			_, err := io.CopyN(io.Discard, reader, 32<<10)
+			c.Assert(err, check.IsNil)
+		}
+	}
+	c.Check(errors.Is(<-failed, os.ErrDeadlineExceeded), check.Equals, true)
 }
