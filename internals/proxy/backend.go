@@ -107,11 +107,9 @@ func (b *Backend) Close() {
 
 // connect returns a connection to the server that comes from an address which stands for the client. The error is a
 // Trouble if trying again would not help.
-func (b *Backend) connect(ctx context.Context, from origin, mayReuse bool, deadline time.Time) (*serverConn, error) {
-	if mayReuse {
-		if conn := b.pool.take(from); conn != nil {
-			return conn, nil
-		}
+func (b *Backend) connect(ctx context.Context, from origin, may reuse, deadline time.Time) (*serverConn, error) {
+	if conn := b.pool.take(from, may); conn != nil {
+		return conn, nil
 	}
 	if !b.budget.takeOrEvict(&b.budget.descriptors) {
 		return nil, TooManyClients

@@ -111,12 +111,19 @@ func keepEscapes(target *url.URL, path string) {
 
 // RoundTrip sends the request, and returns the reply once its headers have come.
 func (x *exchange) RoundTrip(request *http.Request) (*http.Response, error) {
-	reply, err := x.send(request, true)
+	may := ifTrusted
+	if isHarmless(request) {
+		may = always
+	}
+	reply, err := x.send(request, may)
 	gotNothing := err != nil && x.server != nil && x.server.received == 0
+	if gotNothing && x.server.isReused && !x.client.hasHungUp.Load() {
+		x.server.backend.pool.distrust()
+	}
 	if gotNothing && isHarmless(request) {
 		x.leaveServer()
 		if err = sleep(request.Context(), retryPause, nil); err == nil {
-			reply, err = x.send(request, false)
+			reply, err = x.send(request, never)
 		}
 	}
 	return reply, err
@@ -132,8 +139,8 @@ func isHarmless(request *http.Request) bool {
 }
 
 // send makes one try.
-func (x *exchange) send(request *http.Request, mayReuse bool) (*http.Response, error) {
-	server, err := x.port.connect(request.Context(), x.client.from, mayReuse)
+func (x *exchange) send(request *http.Request, may reuse) (*http.Response, error) {
+	server, err := x.port.connect(request.Context(), x.client.from, may)
 	if err != nil {
 		return nil, err
 	}

@@ -224,3 +224,31 @@ func (s *failureSuite) TestServerThatIgnoresAHangUpIsLeft(c *check.C) {
 	client.expectEnd()
 	c.Check(s.server.counted(), check.Equals, Count{})
 }
+
+func (s *failureSuite) TestAPostGetsAUsedConnectionOnlyOnceTheServerIsTrusted(c *check.C) {
+	s.start(c, HTTP)
+	pool := &s.server.pool
+	client, first := s.ask(c, get)
+	first.finish(client)
+	s.server.keepPooled()
+	pool.hasBeenReused = false
+	client.send(post)
+	second := s.server.accept()
+	second.serve(client)
+
+	// A GET may try the connection, and so shows that the server keeps it open.
+	s.server.keepPooled()
+	pool.hasBeenReused = false
+	client.send(get)
+	second.serve(client)
+	s.server.settle()
+	c.Check(pool.hasBeenReused, check.Equals, true)
+	s.server.keepPooled()
+	client.send(post)
+	second.serve(client)
+
+	s.server.keepPooled()
+	second.Close()
+	client.send(post)
+	s.server.accept().serve(client)
+}

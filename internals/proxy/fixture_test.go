@@ -271,6 +271,9 @@ func (s *fakeServer) keepPooled() {
 	s.settle()
 	s.pool.mu.Lock()
 	defer s.pool.mu.Unlock()
+	// Any request may use those connections, as if the server had shown that it keeps them open.
+	s.pool.hasBeenReused = true
+	s.pool.distrustedUntil = time.Time{}
 	for _, conns := range s.pool.idle {
 		for _, conn := range conns {
 			conn.idleUntil = time.Now().Add(longWait)

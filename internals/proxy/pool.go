@@ -10,6 +10,25 @@ import (
 // usual server, so that a server never closes a connection just as a POST is sent on it.
 const maxServerIdle = time.Second
 
+// Some servers, such as uWSGI, close a connection just after each reply without saying so. A POST that was sent on it
+// in that moment would be lost. So such a request gets a used connection only once the server is trusted: it has
+// answered a second request on one, and has not closed any idle one for distrustTime. Until it has answered, a
+// connection that has stayed open for provingTime will do.
+const (
+	provingTime  = maxServerIdle / 4
+	distrustTime = 10 * time.Second
+)
+
+// reuse says whether a request may be sent on a connection that has carried another.
+type reuse uint8
+
+const (
+	never reuse = iota
+	// ifTrusted is for a request that cannot be sent again.
+	ifTrusted
+	always
+)
+
 // pool has a Backend's idle connections. Its zero value is empty.
 type pool struct {
 	mu sync.Mutex
@@ -20,30 +39,62 @@ type pool struct {
 	// No connection is kept before pausedUntil, or once the pool is closed.
 	pausedUntil time.Time
 	closed      bool
+	// hasBeenReused means that the server has answered a second request on some connection.
+	hasBeenReused   bool
+	distrustedUntil time.Time
 }
 
 // take returns an idle connection that can carry a request, or nil.
-func (p *pool) take(from origin) *serverConn {
-	for {
-		conn := p.takeNewest(from)
-		if conn == nil || conn.isUsable() {
+func (p *pool) take(from origin, may reuse) *serverConn {
+	for may != never {
+		conn, isSafe := p.takeCandidate(from, may)
+		if conn == nil {
+			break
+		}
+		isUsable := conn.isUsable()
+		if isUsable && isSafe {
+			conn.isReused = true
 			return conn
 		}
 		conn.close()
+		if isUsable {
+			// The request's own connection takes the place of this one, so that the pool does not grow.
+			break
+		}
+		if time.Now().Before(conn.idleUntil) {
+			p.distrust()
+		}
 	}
+	return nil
 }
 
-func (p *pool) takeNewest(from origin) *serverConn {
+// takeCandidate takes a connection out of the pool, and reports whether a request may use it. It may return nil.
+func (p *pool) takeCandidate(from origin, may reuse) (conn *serverConn, isSafe bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	conns := p.idle[from]
 	if len(conns) == 0 {
-		return nil
+		return nil, false
 	}
-	last := len(conns) - 1
-	conn := conns[last]
-	p.idle[from] = slices.Delete(conns, last, last+1)
-	return conn
+	i := len(conns) - 1
+	if now := time.Now(); may == always || p.hasBeenReused && now.After(p.distrustedUntil) {
+		isSafe = true
+	} else if now.After(conns[0].idleUntil.Add(provingTime - maxServerIdle)) {
+		i, isSafe = 0, now.After(p.distrustedUntil)
+	} else if i == 0 {
+		// The oldest connection is left to prove itself.
+		return nil, false
+	}
+	conn = conns[i]
+	p.idle[from] = slices.Delete(conns, i, i+1)
+	return conn, isSafe
+}
+
+// distrust is called when the server has closed a connection that it had not said it would.
+func (p *pool) distrust() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.distrustedUntil = time.Now().Add(distrustTime)
 }
 
 // put keeps a connection for the next request, or closes it if the pool is paused or closed.
@@ -51,6 +102,7 @@ func (p *pool) put(conn *serverConn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now := time.Now()
+	p.hasBeenReused = p.hasBeenReused || conn.isReused
 	if p.closed || now.Before(p.pausedUntil) {
 		conn.close()
 		return

@@ -21,6 +21,8 @@ type serverConn struct {
 	*net.TCPConn
 	backend *Backend
 	from    origin
+	// isReused means that the connection has been taken from the pool.
+	isReused bool
 	// idleUntil is when the connection's time in the pool is up.
 	idleUntil time.Time
 

@@ -46,14 +46,14 @@ func (p *Port) claim() (Route, <-chan struct{}) {
 
 // connect returns a connection to the process that should get a client's work. The work counts as open until the
 // connection's endWork is called. Nothing has been sent to any process if connect fails.
-func (p *Port) connect(ctx context.Context, from origin, mayReuse bool) (*serverConn, error) {
+func (p *Port) connect(ctx context.Context, from origin, may reuse) (*serverConn, error) {
 	began := time.Now()
 	var place *list.Element
 	for pause := minRedialPause; ; pause = min(2*pause, maxRedialPause) {
 		route, rerouted := p.claim()
 		giveUpAt := began.Add(route.Wait)
 		if route.To != nil {
-			conn, err := route.To.connect(ctx, from, mayReuse, giveUpAt)
+			conn, err := route.To.connect(ctx, from, may, giveUpAt)
 			if err == nil {
 				return conn, nil
 			}
