@@ -123,10 +123,15 @@ func syncList[T any](r *request, items []T) error {
 
 // syncSeq is syncList for a sequence. The size is the memory that the sequence keeps until its end.
 func syncSeq[T any](r *request, items iter.Seq[T], size int) error {
+	// The work is done by a function that is not generic, as the binary would have a copy of it for each type.
+	return r.sendList(func(yield func(any) bool) { items(func(item T) bool { return yield(item) }) }, size)
+}
+
+func (r *request) sendList(items iter.Seq[any], size int) error {
 	// An envelope with an empty list gives the text that goes before and after the items.
 	var piece bytes.Buffer
 	encoder := newEncoder(&piece)
-	if err := encoder.Encode(r.envelope(client.ReplySync, http.StatusOK, []T{})); err != nil {
+	if err := encoder.Encode(r.envelope(client.ReplySync, http.StatusOK, []any{})); err != nil {
 		return err
 	}
 	endOfList := bytes.IndexByte(piece.Bytes(), ']')

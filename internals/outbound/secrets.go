@@ -9,8 +9,9 @@ import (
 	"html"
 	"net"
 	"net/url"
-	"slices"
 	"strings"
+
+	"github.com/pebble/pebble/internals/sorting"
 )
 
 // minSecret is the length in bytes of the shortest value that is treated as a secret. Without it, the "1"
@@ -43,7 +44,7 @@ func Redact(u *url.URL, text string) string {
 		}
 	}
 	// The longest forms are replaced first, because a secret may contain a shorter secret.
-	slices.SortStableFunc(forms, func(a, b string) int { return len(b) - len(a) })
+	sorting.Stable(forms, func(a, b string) int { return len(b) - len(a) })
 	for _, form := range forms {
 		text = strings.ReplaceAll(text, form, "***")
 	}

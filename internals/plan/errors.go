@@ -9,6 +9,7 @@ import (
 	"github.com/agnivade/levenshtein"
 
 	"github.com/pebble/pebble/internals/phrase"
+	"github.com/pebble/pebble/internals/sorting"
 )
 
 // Position is a place in a layer's text. Line is 0 for the layer as a whole.
@@ -58,7 +59,7 @@ func (errs Errors) Err() error {
 	if len(errs) == 0 {
 		return nil
 	}
-	slices.SortStableFunc(errs, func(a, b *Error) int {
+	sorting.Stable(errs, func(a, b *Error) int {
 		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Message, b.Message))
 	})
 	return slices.CompactFunc(errs, func(a, b *Error) bool { return *a == *b })

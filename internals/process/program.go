@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"debug/elf"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -201,20 +202,27 @@ func (s Spec) envLacks(word string) bool {
 	return true
 }
 
-// loaderOf returns the dynamic loader of an ELF program, or "" if it has none. It also returns ""
+// loaderOf returns the dynamic loader of a 64-bit ELF program, or "" if it has none. It also returns ""
 // for a program for another architecture, which may run under an emulator that has its own loaders.
 func loaderOf(file io.ReaderAt) string {
 	native := map[string]elf.Machine{
-		"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64, "386": elf.EM_386, "arm": elf.EM_ARM,
-		"ppc64le": elf.EM_PPC64, "riscv64": elf.EM_RISCV, "s390x": elf.EM_S390,
+		"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64, "ppc64le": elf.EM_PPC64, "riscv64": elf.EM_RISCV,
+		"s390x": elf.EM_S390,
 	}
-	program, err := elf.NewFile(file)
-	if err != nil || program.Machine != native[runtime.GOARCH] {
+	// elf.NewFile would link in decompressors for debugging sections, which take 1% of the binary.
+	readAt := func(offset uint64, header any) bool {
+		return binary.Read(io.NewSectionReader(file, int64(offset), 1<<10), binary.NativeEndian, header) == nil
+	}
+	var program elf.Header64
+	isELF := readAt(0, &program) && string(program.Ident[:len(elf.ELFMAG)]) == elf.ELFMAG
+	if !isELF || elf.Class(program.Ident[elf.EI_CLASS]) != elf.ELFCLASS64 ||
+		elf.Machine(program.Machine) != native[runtime.GOARCH] {
 		return ""
 	}
-	for _, segment := range program.Progs {
-		if segment.Type == elf.PT_INTERP {
-			name, _ := io.ReadAll(io.LimitReader(segment.Open(), unix.PathMax))
+	var segment elf.Prog64
+	for i := range uint64(program.Phnum) {
+		if readAt(program.Phoff+i*uint64(program.Phentsize), &segment) && elf.ProgType(segment.Type) == elf.PT_INTERP {
+			name, _ := io.ReadAll(io.NewSectionReader(file, int64(segment.Off), unix.PathMax))
 			return unix.ByteSliceToString(name)
 		}
 	}

@@ -9,8 +9,9 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"syscall"
+
+	"github.com/pebble/pebble/internals/sorting"
 )
 
 const (
@@ -192,7 +193,7 @@ func (j *journal) compact() error {
 	c := parse(data[:min(j.size, int64(len(data)))])
 	j.damaged = j.damaged || c.damage != "" || c.newer != nil
 	var lines []byte
-	for _, id := range slices.SortedFunc(maps.Keys(c.values), func(a, b id) int {
+	for _, id := range sorting.Sorted(maps.Keys(c.values), func(a, b id) int {
 		return cmp.Or(cmp.Compare(a.table, b.table), cmp.Compare(a.key, b.key))
 	}) {
 		lines, err = appendRecords(lines, Record{id.table, id.key, c.values[id]})

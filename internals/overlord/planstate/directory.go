@@ -14,6 +14,7 @@ import (
 	"github.com/pebble/pebble/internals/account"
 	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/sorting"
 	"github.com/pebble/pebble/internals/textfile"
 )
 
@@ -65,7 +66,7 @@ func readDirectory(dir string) *layerScan {
 	} else if target, err := os.Readlink(dir); err == nil {
 		r.notef("Skipping %q: it is a link to %q, which does not exist.", dir, target)
 	}
-	slices.SortStableFunc(r.layers, func(a, b *plan.Layer) int { return cmp.Compare(a.Order, b.Order) })
+	sorting.Stable(r.layers, func(a, b *plan.Layer) int { return cmp.Compare(a.Order, b.Order) })
 	return r
 }
 
