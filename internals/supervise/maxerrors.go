@@ -30,6 +30,39 @@ type errorCount struct {
 
 func (e *errorCount) startOver(now time.Time) { *e = errorCount{e.number + 1, now} }
 
+// A reload of the old files may not bring back the old behaviour, as when gunicorn's master keeps what it has imported.
+// So after a rollback by reload, the errors are counted again for as long as a trial lasts, and too many restart the
+// process. The count begins after doubtDelay, in which the server is left to replace its workers.
+const doubtDelay = 3 * time.Second
+
+// doubt is the time in which that count runs. Its zero value is none, and from is zero once the count has begun.
+type doubt struct{ from, until time.Time }
+
+func (d doubt) deadline() time.Time { return earliest(d.from, d.until) }
+
+func (d doubt) isCounting() bool { return d.from.IsZero() && !d.until.IsZero() }
+
+// beginDoubt is called when a process has reloaded its old files.
+func (c *Core) beginDoubt(p *proc) {
+	if update := p.service.config.Update; update.LimitsErrors {
+		p.doubt = doubt{c.now.Add(doubtDelay), c.now.Add(doubtDelay + update.Monitor)}
+	}
+}
+
+// advanceDoubt begins or ends a process's count, and reports whether it has one.
+func (c *Core) advanceDoubt(p *proc) bool {
+	switch {
+	case p.doubt == doubt{} || p == p.service.replacement():
+		return false
+	case p.doubt.isCounting():
+		p.doubt = doubt{}
+	default:
+		p.doubt.from = time.Time{}
+		p.errorCount.startOver(c.now)
+	}
+	return true
+}
+
 // exceed reports whether the errors are too many for a limit, which is a share from 0 to 1.
 func (in ErrorsSeen) exceed(limit float64) bool {
 	standardError := math.Sqrt(in.OldShare * (1 - in.OldShare) / max(in.OldReplies, 1))
@@ -51,7 +84,8 @@ func (in ErrorsSeen) apply(c *Core) {
 		judged.OldShare = min(in.OldShare, maxShareAfterOutage)
 	}
 	isCurrent := s.route.To == p.id && s.route.ErrorCount == in.ErrorCount
-	if !isCurrent || !c.canRollBack(p) || !judged.exceed(s.config.Update.MaxErrors) {
+	isJudged := c.canRollBack(p) || p.doubt.isCounting() && s.goal.up && !c.closing
+	if !isCurrent || !isJudged || !judged.exceed(s.config.Update.MaxErrors) {
 		return
 	}
 	c.touch(s)

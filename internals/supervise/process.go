@@ -77,6 +77,7 @@ type proc struct {
 	// hadTraffic means that the proxy has been told to send clients to the process.
 	hadTraffic bool
 	errorCount errorCount
+	doubt      doubt
 	// refusingPort is a private port that the process has closed although it gets traffic, or 0.
 	refusingPort int
 
@@ -164,7 +165,9 @@ func (c *Core) answer(p *proc, f fact) {
 	case on{starting, timeUp}:
 		c.endStartTime(p)
 	case on{ready, timeUp}:
-		c.endTrialTime(p)
+		if !c.advanceDoubt(p) {
+			c.endTrialTime(p)
+		}
 	case on{starting, leaderExited}, on{ready, leaderExited}:
 		c.takeExitAction(p)
 	case on{starting, groupEmptied}, on{ready, groupEmptied}:
@@ -214,6 +217,8 @@ func (p *proc) deadline() time.Time {
 		return p.turnEndsAt()
 	case p.phase == ready && p == p.service.replacement():
 		return p.startedAt.Add(plan.OkayDelay)
+	case p.phase == ready && p.doubt != (doubt{}):
+		return p.doubt.deadline()
 	case p.phase == ready && !p.proven && len(p.awaitedChecks) == 0:
 		return p.trialFrom.Add(config.Update.Monitor)
 	case p.phase == stopping && p.draining:

@@ -133,6 +133,7 @@ func (c *Core) finishReloadBack(p *proc, err error) {
 		return
 	}
 	c.sayReloadedBack(p)
+	c.beginDoubt(p)
 	p.edited = nil
 	p.reloads++
 	p.revisionReloads++

@@ -59,6 +59,7 @@ func (c *Core) beginTrial(p *proc) {
 		p.revision = p.withOwnPorts(s.wanted)
 	}
 	p.awaitedChecks = nil
+	p.doubt = doubt{}
 	p.trialFrom = c.now
 	p.errorCount.startOver(c.now)
 	p.proven = !s.config.Update.Rollback

@@ -224,3 +224,24 @@ func (*trafficSuite) TestAnUnchangedServiceIsSeldomRolledBackAndAWorseOneAlways(
 	}
 	c.Check(share(0.10, 0.25, 2000) > 0.99, Equals, true)
 }
+
+func (*trafficSuite) TestErrorsThatOutlastTheUndoingOfAReloadRestartTheProcess(c *C) {
+	for _, errorsPersist := range []bool{false, true} {
+		play(c, "a: reload-signal: SIGHUP, "+startsFirst+hasOwnFile, func(w scenario) {
+			p := w.service("a").live()
+			p.manner = "errs"
+			w.write("a", "new")
+			w.replan()
+			w.until("the reload is undone", func() bool { return w.inCore("a").rejected != nil })
+			if !errorsPersist {
+				// The old workers go on answering for a moment.
+				w.pass(2 * time.Second)
+				p.manner = "plain"
+			}
+			w.pass(15 * time.Second)
+			c.Check(w.service("a").live() != p, Equals, errorsPersist)
+			c.Check(w.service("a").live().loaded, Equals, "")
+			c.Check(w.service("a").route.ErrorCount, Equals, uint64(0))
+		})
+	}
+}
