@@ -98,6 +98,13 @@ func checkWarning(c *C, layer, want string) {
 	c.Check(got, Not(Matches), "(?is).*secret.*")
 }
 
+func (*warningsSuite) TestADrainThatOutlastsTheWaitOfClients(c *C) {
+	const keys = "ports: {p: 80}, proxy: {p: {mode: http}}, environment: {P: '${ports.p}'}, drain-timeout: "
+	checkWarning(c, web(keys+"1m"), `is no shorter than the "wait" of port "p"`)
+	checkWarning(c, web(keys+"10s"), "")
+	checkWarning(c, web(keys+"1m, update: {order: start-first}"), "")
+}
+
 func (*warningsSuite) TestMistakesInsideBraces(c *C) {
 	for _, variables := range []string{"{A=SECRET}", "{A:SECRET}", "{NO_PROXY: localhost,127.0.0.1}"} {
 		checkWarning(c, web("environment: "+variables), "has an odd name with no value")

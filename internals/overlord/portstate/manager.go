@@ -167,8 +167,7 @@ func withProxied(infos, proxied []client.PortInfo) []client.PortInfo {
 			infos[i].Proxy = public.Proxy
 			continue
 		}
-		// A process with an older config has a port that the plan has dropped.
-		public.Name = ""
+		// A process with an older config has a port that the plan has dropped, or has moved.
 		public.State = client.PortUndeclared
 		infos = append(infos, public)
 	}
