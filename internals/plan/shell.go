@@ -22,7 +22,9 @@ func (r *reporter) warnOfShellSyntax(at place, text Text) {
 	masked, hasComment := maskedWords(command)
 	scriptHasComment := script >= 0 && strings.Contains(" "+words[script], " # ")
 	// In a folded block, YAML joins a comment's line to the lines around it, so the command has only one.
-	if isOneLine := !strings.Contains(strings.TrimSpace(command), "\n"); isOneLine && (hasComment || scriptHasComment) {
+	isOneLine := !strings.Contains(strings.TrimSpace(command), "\n")
+	hasAnyComment := hasComment || scriptHasComment
+	if isOneLine && hasAnyComment {
 		r.fault(at, `has a "#" that makes a comment of all that follows it; under ">" the lines are joined, so write `+
 			`"|" for a command with comments, or quote the "#" if it is meant for the program`)
 		return

@@ -114,8 +114,8 @@ func (r *reporter) warnOfService(at place, s *Service, p *Plan) {
 	r.warnOfShortTrial(config, p)
 	for _, proxy := range config.Proxies {
 		if s.DrainTimeout != nil && *s.DrainTimeout >= proxy.Wait && config.Update.Order != StartFirst {
-			r.fault(at.child("drain-timeout"), `is no shorter than the "wait" of port %q, so one open stream would have `+
-				`clients turned away during a change; raise "wait", or use "start-first"`, proxy.Name)
+			r.fault(at.child("drain-timeout"), `is no shorter than the "wait" of port %q, so one open stream would `+
+				`have clients turned away during a change; raise "wait", or use "start-first"`, proxy.Name)
 		}
 	}
 	if s.DrainTimeout != nil && len(s.Proxy) == 0 {

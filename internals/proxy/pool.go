@@ -77,11 +77,15 @@ func (p *pool) takeCandidate(from origin, may reuse) (conn *serverConn, isSafe b
 		return nil, false
 	}
 	i := len(conns) - 1
-	if now := time.Now(); may == always || p.hasBeenReused && now.After(p.distrustedUntil) {
+	now := time.Now()
+	isTrusted := p.hasBeenReused && now.After(p.distrustedUntil)
+	oldestIsProven := now.After(conns[0].idleUntil.Add(provingTime - maxServerIdle))
+	switch {
+	case may == always, isTrusted:
 		isSafe = true
-	} else if now.After(conns[0].idleUntil.Add(provingTime - maxServerIdle)) {
+	case oldestIsProven:
 		i, isSafe = 0, now.After(p.distrustedUntil)
-	} else if i == 0 {
+	case i == 0:
 		// The oldest connection is left to prove itself.
 		return nil, false
 	}

@@ -84,7 +84,8 @@ func (in ErrorsSeen) apply(c *Core) {
 		judged.OldShare = min(in.OldShare, maxShareAfterOutage)
 	}
 	isCurrent := s.route.To == p.id && s.route.ErrorCount == in.ErrorCount
-	isJudged := c.canRollBack(p) || p.doubt.isCounting() && s.goal.up && !c.closing
+	isDoubted := p.doubt.isCounting() && s.goal.up && !c.closing
+	isJudged := c.canRollBack(p) || isDoubted
 	if !isCurrent || !isJudged || !judged.exceed(s.config.Update.MaxErrors) {
 		return
 	}

@@ -34,7 +34,8 @@ func (s *service) deriveRoute() Route {
 		route.To = p.id
 		route.Hash = p.revision.Hash
 		route.OwesReload = p.owesReload
-		if (p.isOnTrial() || p.doubt.isCounting()) && s.config.Update.LimitsErrors {
+		isJudged := p.isOnTrial() || p.doubt.isCounting()
+		if isJudged && s.config.Update.LimitsErrors {
 			route.ErrorCount = p.errorCount.number
 		}
 	}
