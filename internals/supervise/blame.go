@@ -77,9 +77,22 @@ func (s *service) requirementsInterruptedSince(since time.Time) iter.Seq[*servic
 // isUnavailable reports whether a server that others require is not serving now.
 func (s *service) isUnavailable() bool {
 	p := s.serving()
-	isStarting := p != nil && p.phase != ready
-	isMissing := s.down() || isStarting
-	return isMissing && !s.config.Job
+	hasEndedItsWork := s.outcome.satisfies() || s.pausesBetweenRuns()
+	switch {
+	case s.config.Job:
+		return false
+	case p == nil && hasEndedItsWork:
+		// Those that require it may start, but that does not mean that it answers them.
+		return s.isMissedAfterCleanExit()
+	}
+	return s.down() || p.phase != ready
+}
+
+// isMissedAfterCleanExit tells a server, which may well exit with code 0 on a signal, from a service that is used as a
+// job or a timer.
+func (s *service) isMissedAfterCleanExit() bool {
+	isBackSoon := s.pausesBetweenRuns() && s.config.Backoff.Delay < timerDelay
+	return isBackSoon || s.config.Ready.Declared() || len(s.config.Ports) > 0
 }
 
 // related yields the services that are linked to s by "requires", directly or through others. edgesOf says in

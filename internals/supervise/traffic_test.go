@@ -8,6 +8,7 @@ import (
 	. "gopkg.in/check.v1"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/process"
 	"github.com/pebble/pebble/internals/testutil"
 )
 
@@ -131,6 +132,19 @@ func (*trafficSuite) TestErrorsDuringARequirementsOutageProlongTheTrial(c *C) {
 		w.pass(10 * time.Second)
 		c.Check(w.version("b"), Equals, "old")
 	})
+}
+
+func (*trafficSuite) TestARequirementThatHasExitedCleanlyIsDownToo(c *C) {
+	const app = "b: requires: [a], " + startsFirst
+	for _, keys := range []string{"backoff-delay: 50s, backoff-limit: 50s", "on-success: ignore, " + notifies} {
+		play(c, "a: "+keys+"\n"+app+"environment: {V: old}", func(w scenario) {
+			w.define(app + "environment: {V: new, DEFECT: errs}")
+			c.Assert(w.outcome(w.replan()), Equals, "done")
+			w.exit(w.service("a").live(), process.Exit{})
+			w.pass(20 * time.Second)
+			c.Check(w.version("b"), Equals, "new", Commentf("%s", keys))
+		})
+	}
 }
 
 func (*trafficSuite) TestTheOldRevisionsErrorsSetTheStandardUnlessARequirementWasDown(c *C) {
