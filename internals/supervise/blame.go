@@ -20,8 +20,7 @@ const pardonTime = 10 * time.Second
 func (c *Core) excuseFor(p *proc, how failure) cause {
 	s := p.service
 	switch {
-	case how.cause.kind == aborted, how.cause.kind == tooManyErrors:
-		// Errors have been weighed against the requirements already.
+	case how.cause.kind == aborted:
 	case how.cause.kind == portTaken:
 		// A revision that names another "to" has chosen that port itself.
 		isFixed := func(proxy plan.Proxy) bool { return proxy.To == how.cause.port }

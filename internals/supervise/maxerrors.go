@@ -20,6 +20,8 @@ const (
 	// For outageMemory after a requirement has been down, the old share counts as no more than maxShareAfterOutage.
 	outageMemory        = 2 * time.Minute
 	maxShareAfterOutage = 0.2
+	// reconnectTime is how long a process is given to find that a requirement is back.
+	reconnectTime = 10 * time.Second
 )
 
 // errorCount identifies one count of a process's replies. A reload begins another.
@@ -90,7 +92,8 @@ func (in ErrorsSeen) apply(c *Core) {
 		return
 	}
 	c.touch(s)
-	for required := range s.requirementsInterruptedSince(p.errorCount.since) {
+	mayHaveLostTouchFrom := latest(p.loadedAt, p.errorCount.since.Add(-reconnectTime))
+	for required := range s.requirementsInterruptedSince(mayHaveLostTouchFrom) {
 		if c.canExcuse(s, p.revision, required.name) {
 			// The errors may be the requirement's, and a restart would not help. The trial begins again, so that an
 			// outage cannot carry a bad revision through it.
@@ -100,5 +103,6 @@ func (in ErrorsSeen) apply(c *Core) {
 			return
 		}
 	}
+	// An earlier outage still excuses the revision, as the process may never reconnect. A new one then has the trial.
 	c.answerFailure(p, cause{kind: tooManyErrors, detail: describeErrors(in, s.config.Update.MaxErrors)})
 }

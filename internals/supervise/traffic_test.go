@@ -129,7 +129,12 @@ func (*trafficSuite) TestErrorsDuringARequirementsOutageProlongTheTrial(c *C) {
 		w.crash("a")
 		w.staysUp("b")
 		w.request(client.ServiceActionStart, "a")
+		starts := w.inCore("b").starts
+		w.pass(reconnectTime)
+		c.Check(w.inCore("b").starts, Equals, starts)
+		// The revision is rejected only when a process that has never been without its requirement fails too.
 		w.pass(10 * time.Second)
+		c.Check(w.inCore("b").starts, Equals, starts+2)
 		c.Check(w.version("b"), Equals, "old")
 	})
 }
