@@ -15,7 +15,10 @@ import (
 type LogEntry struct {
 	Time    time.Time `json:"time"`
 	Service string    `json:"service"`
-	Message string    `json:"message"`
+	// Replica is the number, from 0, of the copy that wrote the line. It is nil for a service without replicas,
+	// and in the entry that stands for lost lines.
+	Replica *int   `json:"replica,omitempty"`
+	Message string `json:"message"`
 }
 
 // AllLogs is the [LogFilter.N] that asks for everything that the daemon has kept.

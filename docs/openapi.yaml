@@ -826,6 +826,7 @@ components:
       properties:
         time: {$ref: '#/components/schemas/Time'}
         service: {type: string}
+        replica: {type: integer, description: "The copy that wrote the line, from 0; only for a service with replicas"}
         message: {type: string}
     ServiceInfo:
       type: object

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/servicelog"
 )
 
@@ -93,7 +94,8 @@ func (a *app) printLogs(ctx context.Context, filter client.LogFilter, search ser
 			if onTerminal {
 				entry.Message = keepOnlyColour(entry.Message)
 			}
-			a.printf("%s [%s] %s\n", entry.Time.Format(logTimeLayout), escape(entry.Service), entry.Message)
+			source := escape(phrase.Copy(entry.Service, entry.Replica))
+			a.printf("%s [%s] %s\n", entry.Time.Format(logTimeLayout), source, entry.Message)
 		}
 		if filter.Follow {
 			if err := a.out.Flush(); err != nil {

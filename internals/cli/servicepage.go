@@ -199,6 +199,9 @@ func (a *app) printPage(p statusPage) {
 	if len(p.Logs) > 0 {
 		t := newTable("\nLast output\n")
 		for _, entry := range p.Logs {
+			if entry.Replica != nil {
+				entry.Message = "[" + phrase.Copy(entry.Service, entry.Replica) + "] " + entry.Message
+			}
 			t.add(entry.Time.In(clock().Location()).Format(time.TimeOnly), quote(entry.Message+"\n"))
 		}
 		t.print()

@@ -18,6 +18,15 @@ func Abridge(text string, limit int) string {
 	return strings.ToValidUTF8(text[:limit], "") + "..."
 }
 
+// Copy names one copy of a service, such as "web#2". A nil replica stands for a service without replicas, which
+// keeps its plain name.
+func Copy(service string, replica *int) string {
+	if replica == nil {
+		return service
+	}
+	return service + "#" + strconv.Itoa(*replica)
+}
+
 // Count returns a number with the right form of its noun, such as "1 identity" or "2 identities".
 func Count(n int, one, several string) string {
 	if n == 1 {

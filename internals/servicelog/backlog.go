@@ -121,11 +121,13 @@ func (b *backlog) load(item int64) chunk {
 	if item < b.runsEnd {
 		if b.hasRun(item) {
 			c.text = b.service.ring.lines(item)
+			c.tag = b.service.ring.marks.at(item).tag()
 		}
 		return c
 	}
 	u := b.unfinished[item-b.runsEnd]
 	c.capture = u.capture.id
+	c.tag = u.capture.tag
 	switch {
 	case !u.line.inRing:
 		c.text = string(u.capture.line.text[:u.size])

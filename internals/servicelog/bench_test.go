@@ -48,7 +48,7 @@ func benchmarkCapture(b *testing.B, echo io.Writer) {
 	for b.Loop() {
 		hub, err := NewHub(echo, Text)
 		must(b, err)
-		capture, err := hub.Capture("s")
+		capture, err := hub.Capture("s", nil)
 		must(b, err)
 		cmd := command()
 		cmd.Stdout = capture.File
@@ -66,7 +66,7 @@ func BenchmarkRespawn(b *testing.B) {
 	defer hub.Close()
 	b.ReportAllocs()
 	for b.Loop() {
-		capture, err := hub.Capture("s")
+		capture, err := hub.Capture("s", nil)
 		must(b, err)
 		must(b, capture.File.Close())
 		capture.Tail()

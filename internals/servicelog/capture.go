@@ -35,6 +35,7 @@ type Capture struct {
 	hub     *Hub
 	service *service
 	id      uint32
+	tag     replicaTag
 
 	// reading is held from a read of the pipe until its bytes are stored, which keeps the output in
 	// order. It guards pipe and fullReads.
@@ -51,9 +52,16 @@ type Capture struct {
 }
 
 // Capture makes the pipe for one process of a service. The Hub reads the pipe in the background
-// until every process has closed the write end.
-func (h *Hub) Capture(name string) (*Capture, error) {
+// until every process has closed the write end. replica is the number of the process's copy, from 0
+// to 255, or nil for a service without replicas. All the copies share the service's buffer.
+func (h *Hub) Capture(name string, replica *int) (*Capture, error) {
 	c := &Capture{hub: h, id: h.lastID.Add(1)}
+	if replica != nil {
+		if *replica < 0 || *replica > maxReplica {
+			return nil, fmt.Errorf("cannot capture the output of service %q: no copy has the number %d", name, *replica)
+		}
+		c.tag = replicaTag(*replica + 1)
+	}
 	if err := c.open(); err != nil {
 		return nil, fmt.Errorf("cannot capture the output of service %q: %w", name, err)
 	}
@@ -69,6 +77,11 @@ func (h *Hub) Capture(name string) (*Capture, error) {
 	c.service.removed = false
 	h.captures[c.id] = c
 	return c, nil
+}
+
+// origin returns the origin of output that began to arrive at a time, in Unix nanoseconds.
+func (c *Capture) origin(time int64) origin {
+	return origin{service: c.service.name, time: time, capture: c.id, tag: c.tag}
 }
 
 func (c *Capture) open() error {

@@ -17,6 +17,8 @@ const (
 	maxJSONLine = 5120
 	// jsonFrame is the size of such a line without its service and its message.
 	jsonFrame = len(`{"time":"2006-01-02T15:04:05.000Z","service":"","message":""}` + "\n")
+	// jsonReplica is the most that the number of a copy adds to such a line.
+	jsonReplica = len(`"replica":255,`)
 	// minJSONMessage is the least room that a message gets, even if a service's name is so long
 	// that the line then exceeds maxJSONLine.
 	minJSONMessage = 256
@@ -34,7 +36,28 @@ const Truncated = "(... output truncated ...)"
 type Entry struct {
 	Time    time.Time
 	Service string
+	// Replica is the number of the copy that wrote the line. It is nil for a service without
+	// replicas, and in a Truncated entry. Entries may share the number, so it must not be changed.
+	Replica *int
 	Message string
+}
+
+// replicaTag says which copy of a service wrote some output. The tag is the copy's number plus one,
+// or 0 for a service without replicas. It is small so that it fits in the spare bits of the structs
+// that hold it, and so costs no memory.
+type replicaTag uint16
+
+const (
+	maxReplica = 255
+	// tagBits is how many bits hold the tag of any copy up to maxReplica.
+	tagBits = 9
+)
+
+func (t replicaTag) replica() *int {
+	if t == 0 {
+		return nil
+	}
+	return new(int(t) - 1)
 }
 
 // origin says where and when some output began.
@@ -44,13 +67,19 @@ type origin struct {
 	time int64
 	// capture is the id of the Capture that read the output.
 	capture uint32
+	tag     replicaTag
 	// continued is true if the output continues a line whose beginning has already been published,
 	// which means passed on to those who follow the output.
 	continued bool
 }
 
-func (o origin) entry(message string) Entry {
-	return Entry{time.UnixMilli(o.time / int64(time.Millisecond)).UTC(), o.service, message}
+// entryTime returns the time as an Entry has it.
+func (o origin) entryTime() time.Time { return time.UnixMilli(o.time / int64(time.Millisecond)).UTC() }
+
+// truncated returns the entry that stands for lines of the service that were lost. The entry names
+// no copy, because the lines may have come from any of them.
+func (o origin) truncated() Entry {
+	return Entry{Time: o.entryTime(), Service: o.service, Message: Truncated}
 }
 
 // chunk is output that arrived together. It is either whole lines or a part of one line.
@@ -74,18 +103,23 @@ func (c *chunk) take(dst []Entry, limit int, whole bool) []Entry {
 		c.continued = false
 	}
 	longest := maxMessage
-	room := max(maxJSONLine-jsonFrame-jsonSize(c.service), minJSONMessage)
+	frame := jsonFrame + jsonSize(c.service)
+	if c.tag != 0 {
+		frame += jsonReplica
+	}
+	room := max(maxJSONLine-frame, minJSONMessage)
 	if whole {
 		longest = maxWholeLine
 		room = maxWholeLine * longestEscape
 	}
+	entry := Entry{Time: c.entryTime(), Service: c.service, Replica: c.tag.replica()}
 	for c.text != "" && len(dst) < limit {
 		// Search for the newline no further than one entry can reach. Otherwise a long line would
 		// take quadratic time.
 		line, _, _ := strings.Cut(c.text[:min(len(c.text), longest+utf8.UTFMax)], "\n")
-		message := line[:pieceSize(line, longest, room)]
-		dst = append(dst, c.entry(message))
-		c.text = strings.TrimPrefix(c.text[len(message):], "\n")
+		entry.Message = line[:pieceSize(line, longest, room)]
+		dst = append(dst, entry)
+		c.text = strings.TrimPrefix(c.text[len(entry.Message):], "\n")
 	}
 	return dst
 }

@@ -142,7 +142,7 @@ func (f *Feed) Take(dst []Entry, limit int) []Entry {
 	defer f.hub.mu.Unlock()
 	for service, last := range f.lost {
 		if len(dst) < limit {
-			dst = append(dst, last.entry(Truncated))
+			dst = append(dst, last.truncated())
 			delete(f.lost, service)
 		}
 	}

@@ -55,7 +55,7 @@ type writer struct {
 }
 
 func spawn(c *check.C, h *Hub, service string) writer {
-	capture, err := h.Capture(service)
+	capture, err := h.Capture(service, nil)
 	c.Assert(err, check.IsNil)
 	return writer{capture, c}
 }
@@ -143,7 +143,7 @@ func (s *hubSuite) TestLinesAreKeptAsWritten(c *check.C) {
 	began := read(c, s.hub, Query{N: 1})[0].Time
 	eventually(c, "the next millisecond", func() bool { return time.Since(began) > time.Millisecond })
 	w.say("shed\n")
-	c.Check(read(c, s.hub, Query{N: 1}), check.DeepEquals, []Entry{{began, "web", "unfinished"}})
+	c.Check(read(c, s.hub, Query{N: 1}), check.DeepEquals, []Entry{{began, "web", nil, "unfinished"}})
 	c.Check(began.Nanosecond()%int(time.Millisecond), check.Equals, 0)
 }
 
@@ -235,7 +235,7 @@ func (s *hubSuite) TestTwoProcessesOfAServiceStayApart(c *check.C) {
 
 func (s *hubSuite) TestTailSeesWhatIsStillInThePipe(c *check.C) {
 	for range 200 {
-		capture, err := s.hub.Capture("a")
+		capture, err := s.hub.Capture("a", nil)
 		c.Assert(err, check.IsNil)
 		_, err = capture.File.WriteString("last\nwords")
 		c.Assert(err, check.IsNil)

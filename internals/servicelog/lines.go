@@ -67,7 +67,7 @@ func (c *Capture) store(data []byte, now time.Time) {
 		}
 	}
 	if i := bytes.LastIndexByte(data, '\n'); i >= 0 {
-		c.hub.publish(origin{service: c.service.name, capture: c.id, time: now.UnixNano()}, data[:i+1])
+		c.hub.publish(c.origin(now.UnixNano()), data[:i+1])
 		c.keep(data[:i+1], now.UnixNano())
 		data = data[i+1:]
 	}
@@ -94,8 +94,8 @@ func (c *Capture) keep(lines []byte, time int64) {
 		*place = linePlace{inRing: true, run: ring.marks.end}
 		c.line.place = nil
 	}
-	ring.add(time, c.hub.seq, lines)
-	c.hub.addToFeeds(origin{service: c.service.name, capture: c.id, time: time}, lines, true)
+	ring.add(time, c.hub.seq, c.tag, lines)
+	c.hub.addToFeeds(c.origin(time), lines, true)
 }
 
 // extend appends to the unfinished line. If the line would grow past maxUnfinished, its beginning
@@ -144,7 +144,8 @@ func (c *Capture) spill() {
 func (c *Capture) publishUpTo(end int) {
 	line := &c.line
 	if end > line.shown {
-		from := origin{service: c.service.name, capture: c.id, time: line.time, continued: line.begun}
+		from := c.origin(line.time)
+		from.continued = line.begun
 		c.hub.publish(from, line.text[line.shown:end])
 		line.shown = end
 		line.seq = c.hub.seq

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/pebble/pebble/internals/logger"
+	"github.com/pebble/pebble/internals/phrase"
 )
 
 // This file formats and writes the echo, which is the copy of the services' output that goes to the daemon's
@@ -100,7 +101,7 @@ func (p *printer) print(batch *echoBatch) {
 // unless another capture has printed since. In that case the rest of the line becomes a line of its
 // own.
 func (p *printer) printPart(from origin, text []byte) {
-	p.prefix = logger.AppendPrefix(p.prefix[:0], time.Unix(0, from.time), from.service)
+	p.prefix = logger.AppendPrefix(p.prefix[:0], time.Unix(0, from.time), phrase.Copy(from.service, from.tag.replica()))
 	prefix := p.prefix
 	if from.continued && p.open == from.capture {
 		prefix = nil
@@ -144,7 +145,7 @@ func (p *printer) printWhole(from origin, text []byte) {
 			return
 		}
 		if p.format == JSON {
-			line = jsonLine(time.Unix(0, from.time), from.service, string(line))
+			line = jsonLine(time.Unix(0, from.time), from.service, from.tag.replica(), string(line))
 		}
 		if len(p.out)+len(line) >= p.size && !p.flush() {
 			p.lost += bytes.Count(text, newline)
@@ -155,16 +156,17 @@ func (p *printer) printWhole(from origin, text []byte) {
 	}
 }
 
-func jsonLine(t time.Time, service, message string) []byte {
+func jsonLine(t time.Time, service string, replica *int, message string) []byte {
 	var line bytes.Buffer
 	encoder := json.NewEncoder(&line)
 	encoder.SetEscapeHTML(false)
-	// Encoding strings cannot fail.
+	// Encoding strings and numbers cannot fail.
 	_ = encoder.Encode(struct {
 		Time    string `json:"time"`
 		Service string `json:"service"`
+		Replica *int   `json:"replica,omitempty"`
 		Message string `json:"message"`
-	}{t.UTC().Format(logger.TimeFormat), service, message})
+	}{t.UTC().Format(logger.TimeFormat), service, replica, message})
 	return bytes.TrimSuffix(line.Bytes(), newline)
 }
 
@@ -198,7 +200,7 @@ func (p *printer) reportLoss() bool {
 	clear(p.held)
 	notice := fmt.Sprintf("Stdout was blocked: dropped %d lines of service output.", p.lost)
 	if p.format == JSON {
-		line = append(line, jsonLine(time.Now(), "pebble", notice)...)
+		line = append(line, jsonLine(time.Now(), "pebble", nil, notice)...)
 	} else {
 		line = append(logger.AppendPrefix(line, time.Now(), "pebble"), notice...)
 	}

@@ -35,7 +35,7 @@ func (q Query) waitsForLineEnds() bool { return q.Follow && q.Grep != nil }
 
 // isTooOld reports whether Since leaves out all of a chunk (a piece of output that arrived
 // together), which then need not be cut into entries.
-func (q Query) isTooOld(c chunk) bool { return c.entry("").Time.Before(q.Since) }
+func (q Query) isTooOld(c chunk) bool { return c.entryTime().Before(q.Since) }
 
 // selector returns a function that reports whether q reads a service.
 func (q Query) selector() func(service string) bool {

@@ -114,7 +114,9 @@ func (r *Reader) Backlog(ctx context.Context, emit func([]Entry) error) error {
 		endsInGap := isLost && at.item == b.end-1
 		resumes := !isLost && inGap[b] && hasBegun[b]
 		if endsInGap || resumes {
-			if err := out.add(chunk{origin: c.origin, text: Truncated}); err != nil {
+			// The gap has no replica tag, because the lost lines may have come from any copy.
+			gap := origin{service: c.service, time: c.time}
+			if err := out.add(chunk{origin: gap, text: Truncated}); err != nil {
 				return err
 			}
 		}

@@ -53,7 +53,7 @@ func (s *hubSuite) TestAQueryAgreesWithAListOfAllLines(c *check.C) {
 			text := ""
 			for range 1 + random.IntN(8) {
 				line := fmt.Sprint(len(all), strings.Repeat(" ", random.IntN(400)))
-				all = append(all, Entry{now, w.service.name, line})
+				all = append(all, Entry{now, w.service.name, nil, line})
 				text += line + "\n"
 			}
 			w.store([]byte(text), now)

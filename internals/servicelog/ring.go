@@ -34,22 +34,30 @@ type ring struct {
 type mark struct {
 	// time is when the run arrived, in Unix nanoseconds.
 	time int64
-	// seq places the run among the output of all services, in the order in which the Hub passed
-	// that output on to its followers.
-	seq uint64
+	// seqAndTag holds the results of seq and tag. They share a word because a field for the tag
+	// would make the marks of every service a third larger. The bits that remain for seq last a
+	// thousand years at a million runs a second.
+	seqAndTag uint64
 	// end is the position in the ring's text just after the run's last newline.
 	end int64
 }
 
+// seq places the run among the output of all services, in the order in which the Hub passed that
+// output on to its followers.
+func (m mark) seq() uint64 { return m.seqAndTag >> tagBits }
+
+// tag says which copy of the service wrote the run.
+func (m mark) tag() replicaTag { return replicaTag(m.seqAndTag & (1<<tagBits - 1)) }
+
 // add appends a run. The lines must end in a newline, and must fit in ringSize.
-func (r *ring) add(time int64, seq uint64, lines []byte) {
+func (r *ring) add(time int64, seq uint64, tag replicaTag, lines []byte) {
 	capacity := max(r.limit, ringSize)
 	if r.marks.len() >= capacity/bytesPerMark {
 		r.dropBefore(r.marks.at(r.marks.start).end)
 	}
 	r.trim(capacity - int64(len(lines)))
 	r.text.push(lines...)
-	r.marks.push(mark{time, seq, r.text.end})
+	r.marks.push(mark{time, seq<<tagBits | uint64(tag), r.text.end})
 	if r.limit > 0 && r.limit < capacity {
 		// Trim to the small limit, but keep the newest line however long it is.
 		newestLine := len(lines) - 1 - bytes.LastIndexByte(lines[:len(lines)-1], '\n')
@@ -106,7 +114,7 @@ func (r *ring) dropBefore(position int64) {
 
 // firstAfter returns the number of the first run that was passed on after seq.
 func (r *ring) firstAfter(seq uint64) int64 {
-	isLater := func(i int) bool { return r.marks.at(r.marks.start+int64(i)).seq > seq }
+	isLater := func(i int) bool { return r.marks.at(r.marks.start+int64(i)).seq() > seq }
 	return r.marks.start + int64(sort.Search(int(r.marks.len()), isLater))
 }
 

@@ -110,8 +110,11 @@ func target(protocol plan.LogTargetType, location string, services ...string) *p
 }
 
 // write writes text as a service's output, and returns once the hub has read it.
-func (s *forwardSuite) write(c *check.C, service, text string) {
-	capture, err := s.hub.Capture(service)
+func (s *forwardSuite) write(c *check.C, service, text string) { s.writeAs(c, service, nil, text) }
+
+// writeAs is write for one copy of a service.
+func (s *forwardSuite) writeAs(c *check.C, service string, replica *int, text string) {
+	capture, err := s.hub.Capture(service, replica)
 	c.Assert(err, check.IsNil)
 	for piece := range strings.Lines(text) {
 		_, err = capture.File.WriteString(piece)

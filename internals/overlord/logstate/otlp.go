@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strconv"
 
 	"github.com/pebble/pebble/internals/servicelog"
 )
@@ -62,15 +63,29 @@ type (
 		Name string `json:"name"`
 	}
 	otlpRecord struct {
-		TimeUnixNano string    `json:"timeUnixNano"`
-		Body         otlpValue `json:"body"`
+		TimeUnixNano string             `json:"timeUnixNano"`
+		Body         otlpValue          `json:"body"`
+		Attributes   []otlpIntAttribute `json:"attributes,omitempty"`
 	}
 	otlpValue struct {
 		StringValue string `json:"stringValue"`
 	}
+	otlpIntAttribute struct {
+		Key   string  `json:"key"`
+		Value otlpInt `json:"value"`
+	}
+	otlpInt struct {
+		// IntValue is text, because OTLP's JSON writes a 64-bit number in quotes.
+		IntValue string `json:"intValue"`
+	}
 )
 
-const otlpServiceName = "service.name"
+const (
+	otlpServiceName = "service.name"
+	// otlpReplica is an attribute of each record, and not of the resource, so that the copies of a service stay
+	// one stream.
+	otlpReplica = "pebble.replica"
+)
 
 func otlpPayload(byService [][]servicelog.Entry, labeller *labeller) any {
 	var request otlpRequest
@@ -85,7 +100,10 @@ func otlpPayload(byService [][]servicelog.Entry, labeller *labeller) any {
 		}
 		records := make([]otlpRecord, len(entries))
 		for i, entry := range entries {
-			records[i] = otlpRecord{unixNanos(entry.Time), otlpValue{entry.Message}}
+			records[i] = otlpRecord{TimeUnixNano: unixNanos(entry.Time), Body: otlpValue{entry.Message}}
+			if entry.Replica != nil {
+				records[i].Attributes = []otlpIntAttribute{{otlpReplica, otlpInt{strconv.Itoa(*entry.Replica)}}}
+			}
 		}
 		request.ResourceLogs = append(request.ResourceLogs, otlpResourceLogs{
 			Resource:  otlpResource{attributes},

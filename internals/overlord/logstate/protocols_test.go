@@ -75,6 +75,51 @@ func (s *forwardSuite) TestOpenTelemetry(c *check.C) {
 	c.Check(int64(scope.LogRecords[0].TimeUnixNano), testutil.AtLeast, began.UnixNano())
 }
 
+func (s *forwardSuite) TestOpenTelemetryHasTheCopyInEachRecord(c *check.C) {
+	otel := s.collector(200)
+	s.writeAs(c, "a", new(0), "first\n")
+	s.writeAs(c, "a", new(255), "last\n")
+	s.write(c, "a", "plain\n")
+	s.use(target(plan.OpenTelemetry, otel.url))
+	otel.awaitAttempts(c, 1)
+
+	body := otel.requests()[0].body
+	var data logs.LogsData
+	c.Assert(protojson.Unmarshal(body, &data), check.IsNil)
+	c.Assert(data.ResourceLogs, check.HasLen, 1)
+	c.Check(data.ResourceLogs[0].Resource.Attributes, check.HasLen, 1)
+	var got []string
+	for _, record := range data.ResourceLogs[0].ScopeLogs[0].LogRecords {
+		for _, pair := range record.Attributes {
+			got = append(got, fmt.Sprint(record.Body.GetStringValue(), " ", pair.Key, "=", pair.Value.GetIntValue()))
+		}
+	}
+	c.Check(got, check.DeepEquals, []string{"first pebble.replica=0", "last pebble.replica=255"})
+	c.Check(string(body), testutil.Contains, `"body":{"stringValue":"plain"}}`)
+}
+
+func (s *forwardSuite) TestLokiHasOneStreamForAllCopies(c *check.C) {
+	loki := s.collector(204)
+	s.writeAs(c, "a", new(0), "one\n")
+	s.writeAs(c, "a", new(1), "two\n")
+	s.use(target(plan.Loki, loki.url))
+	loki.await(c, "two")
+	c.Check(regexp.MustCompile(`\d{19}`).ReplaceAllString(string(loki.requests()[0].body), "T"), check.Equals,
+		`{"streams":[{"stream":{"pebble_service":"a"},"values":[["T","one"],["T","two"]]}]}`+"\n")
+}
+
+func (*forwardSuite) TestSyslogHasTheCopyAsItsProcID(c *check.C) {
+	format := newSyslogFormatter(&labeller{})
+	for want, entry := range map[string]servicelog.Entry{
+		"a -":   {Service: "a"},
+		"a 0":   {Service: "a", Replica: new(0)},
+		"a 2":   {Service: "a", Replica: new(2)},
+		"a#2 -": {Service: "a#2"},
+	} {
+		c.Check(string(format(nil, entry)), check.Matches, `<13>1 \S+ \S+ `+want+` - \[pebble@28978\] `)
+	}
+}
+
 const syslogPrefix = `<13>1 \d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z \S+ a - - `
 
 func (s *forwardSuite) TestSyslogOverTCPSurvivesAServerRestart(c *check.C) {
@@ -129,7 +174,7 @@ func (s *forwardSuite) TestSyslogOverUDP(c *check.C) {
 
 func (*forwardSuite) TestNamesCannotForgeASyslogFrame(c *check.C) {
 	labels := map[string]string{`k="v"] x`: "1\n<0>1 \\", strings.Repeat("k", 40): ""}
-	c.Check(syslogHeader("", "a - - [x]\n<0>é", labels),
+	c.Check(syslogHeader("", "a - - [x]\n<0>é", "-", labels),
 		check.Equals, ` - a_-_-_[x]_<0>_ - - [pebble@28978 k__v___x="1 <0>1 \\" `+strings.Repeat("k", 32)+`=""] `)
 }
 

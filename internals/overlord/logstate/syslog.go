@@ -174,22 +174,28 @@ type syslogFormatter func(dst []byte, entry servicelog.Entry) []byte
 func newSyslogFormatter(labels *labeller) syslogFormatter {
 	// If the host's name is not known, the field is "-".
 	host, _ := os.Hostname()
-	// headers caches, for each service, the part of a message between the time and the text.
+	// headers caches, for each copy of a service, the part of a message between the time and the text.
 	headers := make(map[string]string)
 	return func(dst []byte, entry servicelog.Entry) []byte {
-		if headers[entry.Service] == "" {
-			headers[entry.Service] = syslogHeader(host, entry.Service, labels.of(entry.Service))
+		procID := "-"
+		if entry.Replica != nil {
+			procID = strconv.Itoa(*entry.Replica)
+		}
+		// The key is not phrase.Copy, because another service may be named "web#2".
+		key := procID + " " + entry.Service
+		if headers[key] == "" {
+			headers[key] = syslogHeader(host, entry.Service, procID, labels.of(entry.Service))
 		}
 		dst = entry.Time.AppendFormat(append(dst, syslogStart...), logger.TimeFormat)
-		return append(append(dst, headers[entry.Service]...), entry.Message...)
+		return append(append(dst, headers[key]...), entry.Message...)
 	}
 }
 
 // syslogHeader returns the fields between a message's time and its text, with the labels escaped.
-func syslogHeader(host, service string, labels map[string]string) string {
+func syslogHeader(host, service, procID string, labels map[string]string) string {
 	var b strings.Builder
 	b.WriteString(" " + syslogName(host, maxHostName, "") + " " + syslogName(service, maxAppName, ""))
-	b.WriteString(" - - [" + syslogElement)
+	b.WriteString(" " + procID + " - [" + syslogElement)
 	for _, key := range slices.Sorted(maps.Keys(labels)) {
 		b.WriteString(" " + syslogName(key, maxParamName, `="]`) + `="`)
 		for _, r := range labels[key] {

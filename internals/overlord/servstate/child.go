@@ -140,7 +140,7 @@ func (c *child) start(ctx context.Context, revision *plan.Revision) error {
 	c.mayEscape = config.StopMode == plan.StopGroup && !runsOnce
 	c.nonblocking = config.Nonblocking
 	c.applySocketFlags()
-	c.capture, err = opts.Logs.Capture(config.Name)
+	c.capture, err = opts.Logs.Capture(config.Name, nil)
 	if err != nil {
 		return err
 	}
