@@ -41,6 +41,9 @@ type app struct {
 	// format and absTime are the values of --format and --abs-time.
 	format  format
 	absTime bool
+	// matchedPatterns holds the arguments that were patterns and matched a service, so that reportUnknown does not
+	// take them for misspelt names.
+	matchedPatterns []string
 }
 
 // Main runs a command line, without the program's name, and returns the exit

@@ -3,7 +3,9 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -17,7 +19,10 @@ var logsCommand = command{
 	name: "logs", usage: "[SERVICE...]", maxArgs: many,
 	summary: "Show the output of services",
 	details: `The lines of all the chosen services are merged, oldest first. --since and
---grep search all that is kept, and -n then picks the last of what they find.`,
+--grep search all that is kept, and -n then picks the last of what they find.
+
+` + patternHelp + ` With --follow, a pattern matches only the
+services that exist when the command begins.`,
 	example: "pebble logs -f -n 100 web",
 	setup: func(a *app, flags *flagSet) action {
 		filter := client.LogFilter{N: 30}
@@ -29,7 +34,19 @@ var logsCommand = command{
 		valueFlag(flags, &search.Grep, "grep", "", "only lines that match `REGEXP`", regexp.Compile)
 		choiceFlag(flags, &a.format, "format", "print in this `FORMAT`", formatText, formatJSON)
 		return func(ctx context.Context, services []string) error {
-			filter.Services = services
+			expanded, err := a.expandPatterns(ctx, services)
+			if err != nil {
+				return err
+			}
+			for _, name := range expanded.names {
+				// The daemon splits names at commas and trims them, so it would read such a match as other
+				// services, or as all of them.
+				isMisread := strings.Contains(name, ",") || name != strings.TrimSpace(name)
+				if isMisread && !slices.Contains(services, name) {
+					return fmt.Errorf("cannot ask for the logs of %q: its name has a comma or an outer space", name)
+				}
+			}
+			filter.Services = expanded.names
 			filter.Since = search.Since
 			if search.Grep != nil {
 				filter.Grep = search.Grep.String()
@@ -44,7 +61,7 @@ var logsCommand = command{
 				ctx, stop = interruptible(ctx)
 				defer stop()
 			}
-			err := a.printLogs(ctx, filter, search)
+			err = a.printLogs(ctx, filter, search)
 			if ctx.Err() != nil {
 				// An interrupt is the normal way to end --follow, so it is no error.
 				return nil

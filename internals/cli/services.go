@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/pebble/pebble/client"
@@ -17,13 +19,12 @@ var servicesCommand = command{
 	summary: "List services and their states",
 	details: `Restarts counts the starts after the first. A terminal also shows how many
 followed a crash or a failed check, and under each service what is amiss and
-what comes next. Piped, Notes says that in short.`,
+what comes next. Piped, Notes says that in short.
+
+` + patternHelp,
 	example: "pebble services web db",
 	run: func(ctx context.Context, a *app, names []string) error {
-		services, err := a.client.Services(ctx, names...)
-		if err == nil && !allFound(names, len(services)) {
-			a.reportUnknown(ctx, serviceArg, names)
-		}
+		services, err := a.findServices(ctx, names)
 		switch {
 		case err != nil:
 			return err
@@ -49,6 +50,39 @@ what comes next. Piped, Notes says that in short.`,
 		}
 		return nil
 	},
+}
+
+// findServices returns the services that args name or match, and remarks on each argument that finds none.
+func (a *app) findServices(ctx context.Context, args []string) ([]client.ServiceInfo, error) {
+	if !slices.ContainsFunc(args, looksLikePattern) {
+		services, err := a.client.Services(ctx, args...)
+		if err == nil && !allFound(args, len(services)) {
+			a.reportUnknown(ctx, serviceArg, args)
+		}
+		return services, err
+	}
+	expanded, err := a.expandPatterns(ctx, args)
+	if err != nil {
+		return nil, err
+	}
+	// The listing is filtered here, because thousands of names would not fit in the URL of another request.
+	wanted := make(map[string]bool)
+	for _, name := range expanded.names {
+		wanted[name] = true
+	}
+	plain := filtered(args, func(arg string) bool { return !slices.Contains(a.matchedPatterns, arg) })
+	// The daemon would have split these arguments at commas.
+	for name := range strings.SplitSeq(strings.Join(plain, ","), ",") {
+		wanted[strings.TrimSpace(name)] = true
+	}
+	a.reportUnknown(ctx, serviceArg, plain)
+	var found []client.ServiceInfo
+	for _, service := range expanded.services {
+		if wanted[service.Name] {
+			found = append(found, service)
+		}
+	}
+	return found, nil
 }
 
 // showServices is the listing for a terminal. Under each service it puts what the daemon's status says is
@@ -94,7 +128,9 @@ var startCommand = command{
 	name: "start", usage: "SERVICE...", minArgs: 1, maxArgs: many,
 	summary: "Start services, and those that they require",
 	details: `A service that is running is left alone, even if its config is old: "pebble
-replan" restarts those.`,
+replan" restarts those.
+
+` + patternHelp,
 	example: "pebble start web",
 	setup:   func(a *app, flags *flagSet) action { return a.changeServices(flags, (*client.Client).Start) },
 }
@@ -102,6 +138,7 @@ replan" restarts those.`,
 var stopCommand = command{
 	name: "stop", usage: "SERVICE...", minArgs: 1, maxArgs: many,
 	summary: "Stop services, and those that require them",
+	details: patternHelp,
 	example: "pebble stop web",
 	setup:   func(a *app, flags *flagSet) action { return a.changeServices(flags, (*client.Client).Stop) },
 }
@@ -109,6 +146,7 @@ var stopCommand = command{
 var restartCommand = command{
 	name: "restart", usage: "SERVICE...", minArgs: 1, maxArgs: many,
 	summary: "Stop services, then start them with the current plan",
+	details: patternHelp,
 	example: "pebble restart web",
 	setup:   func(a *app, flags *flagSet) action { return a.changeServices(flags, (*client.Client).Restart) },
 }
@@ -117,7 +155,9 @@ var reloadCommand = command{
 	name: "reload", usage: "SERVICE...", minArgs: 1, maxArgs: many,
 	summary: "Have running services read their files again",
 	details: `Each needs a reload-signal or a reload-command. Its preflight runs first, and
-one whose config needs a restart is left as it is.`,
+one whose config needs a restart is left as it is.
+
+` + patternHelp,
 	example: "pebble reload nginx",
 	setup:   func(a *app, flags *flagSet) action { return a.changeServices(flags, (*client.Client).Reload) },
 }
@@ -128,7 +168,15 @@ func (a *app) changeServices(
 	flags *flagSet, request func(*client.Client, context.Context, ...string) (string, error),
 ) action {
 	noWait := flags.noWait()
-	return func(ctx context.Context, names []string) error {
+	return func(ctx context.Context, args []string) error {
+		expanded, err := a.expandPatterns(ctx, args)
+		if err != nil {
+			return err
+		}
+		if len(expanded.unmatched) > 0 {
+			return fmt.Errorf("no service matches %s", phrase.Join(mapped(expanded.unmatched, strconv.Quote), "or"))
+		}
+		names := expanded.names
 		begin := func(ctx context.Context) (string, error) { return request(a.client, ctx, names...) }
 		return a.runChange(ctx, *noWait, begin, names...)
 	}

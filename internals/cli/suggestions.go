@@ -34,6 +34,9 @@ func (a *app) reportUnknown(ctx context.Context, kind string, names []string) {
 		return
 	}
 	for _, arg := range names {
+		if slices.Contains(a.matchedPatterns, arg) {
+			continue
+		}
 		// The daemon splits an argument at commas, so each part is looked up.
 		for name := range strings.SplitSeq(arg, ",") {
 			if name != "" && !slices.Contains(known, name) && !slices.Contains(known, arg) {
