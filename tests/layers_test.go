@@ -264,3 +264,16 @@ func (d *daemon) actionsSince(change client.Change) map[string]client.PreviewAct
 	}
 	return actions
 }
+
+func (s *layersSuite) TestExtensionKeysSurviveCombiningAndSaving(c *C) {
+	const anchored = "x-base: &base {override: replace, command: sleep 600}\nservices: {%s: *base}"
+	d := s.run(c, fmt.Sprintf(anchored, "filed"), "--persist-layers")
+	d.add("added", fmt.Sprintf(anchored, "first"))
+	d.add("added", fmt.Sprintf(anchored, "second"))
+	d.add("empty", "x-only: 1")
+	before := d.cli("plan")
+	c.Check(strings.Count(before, "command: sleep 600"), Equals, 3)
+	c.Check(before, Not(Contains), "x-")
+	d.stop()
+	c.Check(d.start("--persist-layers").cli("plan"), Equals, before)
+}

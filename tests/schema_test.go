@@ -119,9 +119,15 @@ func (s *schemaSuite) TestAcceptsWhatTheParserDoes(c *C) {
 	}
 }
 
+func (s *schemaSuite) TestAcceptsExtensionKeys(c *C) {
+	c.Check(s.validate(c, "x-a: &a {override: merge}\nx-b: [1]\nservices: {web: *a}"), IsNil)
+}
+
 func (s *schemaSuite) TestRefusesCommonSlips(c *C) {
 	for _, layer := range []string{
 		"service: {}",
+		"ax-b: {}",
+		"services: {web: {override: merge, x-a: b}}",
 		"services: {web: }",
 		"services: {web: {command: a}}",
 		"services: {web: {override: merge, env: {}}}",

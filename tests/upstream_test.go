@@ -167,3 +167,8 @@ func (s *upstreamSuite) TestOurCLIAgainstItsDaemon(c *C) {
 	}
 	c.Check(d.service("extra").Current, Equals, client.ServiceInactive, Commentf("the dry run acted"))
 }
+
+func (s *upstreamSuite) TestUpstreamRefusesExtensionKeys(c *C) {
+	d := s.startPeer(s.newDaemon(c, plainLayer))
+	c.Check(d.tryAdd("anchors", "x-base: &base {override: merge}"), ErrorMatches, "(?s).*x-base.*")
+}

@@ -14,6 +14,9 @@ import (
 	"gopkg.in/yaml.v3"
 )
 
+// extensionPrefix begins the top-level keys that are ignored, which give YAML anchors somewhere to live.
+const extensionPrefix = "x-"
+
 // decoder fills a Document from the nodes that yaml.v3 has parsed. It is used instead of yaml.Node.Decode in
 // order to report every fault at once, each with its line, and to keep scalars as they were written.
 type decoder struct {
@@ -143,6 +146,10 @@ func (d *decoder) decodeMap(node *yaml.Node, v reflect.Value, at place) {
 func (d *decoder) decodeStruct(node *yaml.Node, v reflect.Value, at place) {
 	known := keysOf(v.Type())
 	for key, value := range d.pairs(node, at) {
+		if at == (place{}) && strings.HasPrefix(key.Value, extensionPrefix) {
+			// The value is not visited, so it takes from the budget only where an alias brings it in.
+			continue
+		}
 		index, ok := known.fields[key.Value]
 		if !ok {
 			// Finding a suggestion is slow, so skip it once further errors would be dropped anyway.

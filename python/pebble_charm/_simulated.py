@@ -76,7 +76,9 @@ class SimulatedDaemon:
             section: {name: entry for name, entry in (sent.get(section) or {}).items() if not _removes(entry)}
             for section in SECTIONS
         }
-        self._client.add_layer(label, layer_text(sent | kept), combine=combine)
+        # The daemon ignores "x-" keys whatever they hold, even a value such as a date, which layer_text refuses.
+        known = {key: value for key, value in sent.items() if not str(key).startswith("x-")}
+        self._client.add_layer(label, layer_text(known | kept), combine=combine)
         fake.layers[label] = sent
 
     def replan(self, timeout: float) -> ApplyResult:

@@ -50,6 +50,16 @@ def test_a_charm_needs_no_fake(context):
     assert (container.get_filesystem(context) / "etc/app/conf").read_text() == "text"
 
 
+def test_a_layer_may_keep_anchors_under_x_keys(context):
+    layer = "x-since: 2026-01-02\nx-base: &base {override: replace, command: app}\nservices: {app: {<<: *base}}"
+    with FakeDaemon("app") as daemon, context(context.on.start(), state()) as manager:
+        container = manager.charm.container
+        container.apply("app", layer)
+        assert container.plan()["services"]["app"]["command"] == "app"
+        assert "x-base" not in container.plan()
+    assert "x-base" in daemon.layers["app"]
+
+
 def test_the_status_follows_the_state(context):
     assert context.run(context.on.config_changed(), state(False)).unit_status.name == "waiting"
     stopped = state(layers={"app": ops.pebble.Layer({"services": {"app": APP}})})
