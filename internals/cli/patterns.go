@@ -89,7 +89,8 @@ func compilePattern(pattern string) (*regexp.Regexp, error) {
 		}
 	}
 	compiled, err := regexp.Compile(`(?s)^` + expression + `$`)
-	if fault, ok := err.(*syntax.Error); ok {
+	var fault *syntax.Error
+	if errors.As(err, &fault) {
 		// The library's whole message would speak of a regular expression, which the user did not write.
 		return nil, errors.New(fault.Code.String())
 	}
