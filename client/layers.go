@@ -93,6 +93,9 @@ type PreviewStep struct {
 	Reason string `json:"reason,omitempty"`
 	// Order is the order that a restart would use. It is empty if the service uses the default, which is [StopFirst].
 	Order UpdateOrder `json:"order,omitempty"`
+	// Replicas has the copies that the step is for, if the service has "replicas". Such a service has one step for
+	// each action.
+	Replicas []int `json:"replicas,omitempty"`
 }
 
 // UpdateOrder says when a restart stops the old process.

@@ -51,6 +51,8 @@ type ProxiedProcess struct {
 	State       ProxiedState `json:"state"`
 	// Open counts the process's open requests in mode http, and its connections in mode tcp.
 	Open int `json:"open"`
+	// Replica is the number of the copy, if the service has "replicas".
+	Replica *int `json:"replica,omitempty"`
 }
 
 // ProxiedState says whether a process gets traffic.

@@ -19,6 +19,8 @@ type ProcessInfo struct {
 	CPUSeconds  float64 `json:"cpu-seconds"`
 	// Args may hold secrets, so only admins get them.
 	Args []string `json:"args,omitempty"`
+	// Replica is the number of the copy that the process belongs to, if its service has "replicas".
+	Replica *int `json:"replica,omitempty"`
 }
 
 // Processes lists the processes of the named services or, with no names, of all

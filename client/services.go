@@ -35,6 +35,19 @@ type ServiceInfo struct {
 	NextRun time.Time `json:"next-run,omitzero"`
 	// Notes are short remarks for people, such as "stale: command".
 	Notes []string `json:"notes,omitempty"`
+	// Replicas has each copy of a service with "replicas", in order. The fields above then sum up all copies, and PID
+	// and ConfigHash are those of the first that runs.
+	Replicas []ReplicaInfo `json:"replicas,omitempty"`
+}
+
+// ReplicaInfo is one copy of a service with "replicas".
+type ReplicaInfo struct {
+	Index   int           `json:"index"`
+	Current ServiceStatus `json:"current"`
+	// PID is set while a process runs.
+	PID int `json:"pid,omitempty"`
+	// Notes are as in ServiceInfo.
+	Notes []string `json:"notes,omitempty"`
 }
 
 // ServiceExit says how a process ended: with a Code, or by a Signal.

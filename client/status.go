@@ -73,6 +73,8 @@ type HistoryEntry struct {
 	Service string       `json:"service"`
 	Event   HistoryEvent `json:"event"`
 	Reason  string       `json:"reason"`
+	// Replica is the number of the copy, if the entry is about one of a service with "replicas".
+	Replica *int `json:"replica,omitempty"`
 	// Summary and Next are Reason as a terminal shows it: what happened, in concise words, and what the
 	// daemon was going to do about it. Both are empty if Reason is to be shown as it is.
 	Summary string `json:"summary,omitempty"`

@@ -773,6 +773,7 @@ components:
         crash:
           type: boolean
           description: A process exited unasked with an error, was rolled back, or was stopped by a check
+        replica: {type: integer, description: "The number of the copy, if the service has replicas"}
         crash-output:
           type: string
           description: Up to 100 lines and 16 KiB of its last output. Only a service's newest crash has it.
@@ -806,6 +807,7 @@ components:
       properties:
         pid: {type: integer}
         private-port: {type: integer}
+        replica: {type: integer, description: "The number of the copy, if the service has replicas"}
         state: {type: string, enum: [starting, serving, draining, stopping]}
         open: {type: integer, description: "Requests in mode http, and connections in mode tcp"}
     ProcessInfo:
@@ -820,6 +822,7 @@ components:
         memory-bytes: {type: integer, description: With its share of each shared page}
         cpu-seconds: {type: number}
         args: {type: array, items: {type: string}, description: Only for admins}
+        replica: {type: integer, description: "The number of the copy, if the service has replicas"}
     LogEntry:
       type: object
       required: [time, service, message]
@@ -846,6 +849,18 @@ components:
         config-hash: {type: string, description: What it runs with; for admins}
         plan-hash: {type: string, description: What a start would use; for admins}
         last-exit: {$ref: '#/components/schemas/ServiceExit'}
+        notes: {type: array, items: {type: string}}
+        replicas:
+          type: array
+          items: {$ref: "#/components/schemas/ReplicaInfo"}
+          description: Each copy of a service with replicas. The other fields then sum up all copies.
+    ReplicaInfo:
+      type: object
+      required: [index, current]
+      properties:
+        index: {type: integer}
+        current: {type: string, enum: [active, inactive, backoff, error]}
+        pid: {type: integer}
         notes: {type: array, items: {type: string}}
     ServiceExit:
       type: object
@@ -908,6 +923,7 @@ components:
         changed: {type: array, items: {type: string}}
         reason: {type: string, description: "Why, for a person"}
         order: {type: string, enum: [stop-first, jobs-first, start-first], description: "What a restart would use, if the service asks for another than stop-first"}
+        replicas: {type: array, items: {type: integer}, description: "The copies that the step is for, if the service has several"}
     CheckInfo:
       type: object
       required: [name, startup, status, successes, threshold, consecutive-failures, restarts, starting]

@@ -80,7 +80,7 @@ func (s *openAPISuite) TestSchemasHaveTheFieldsOfTheWireTypes(c *C) {
 	for _, root := range []any{
 		client.Health{}, client.SystemInfo{}, client.Status{}, client.HistoryEntry{},
 		client.PortInfo{}, client.ProxyInfo{}, client.ProxiedProcess{}, client.ProcessInfo{}, client.LogEntry{},
-		client.ServiceInfo{}, client.ServicesRequest{}, client.SignalRequest{},
+		client.ServiceInfo{}, client.ReplicaInfo{}, client.ServicesRequest{}, client.SignalRequest{},
 		client.LayerInfo{}, client.LayersRequest{}, client.PreviewRequest{}, client.Preview{},
 		client.ChecksRequest{}, client.ChecksResult{}, client.RefreshRequest{}, client.RefreshResult{},
 		client.Change{}, client.ChangeRequest{}, client.Notice{}, client.NoticeRequest{}, client.NoticeResult{},

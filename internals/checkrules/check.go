@@ -8,6 +8,7 @@ package checkrules
 import (
 	"fmt"
 	"slices"
+	"sort"
 	"time"
 
 	"github.com/pebble/pebble/client"
@@ -33,8 +34,9 @@ const (
 // readers get a copy.
 type Check struct {
 	config *plan.CheckConfig
-	bound  []boundService
-	trial  trial
+	// bound is in order of service, and then of copy.
+	bound []boundService
+	trial trial
 	// dormant means that the check came with revisions that none of its services runs.
 	dormant bool
 	// followsService means that the check was passing when its config last changed, and that it changed only
@@ -95,6 +97,8 @@ type processCounts struct {
 	restartAsked bool
 	// passed is true once a probe has passed against the process, which ends its start period.
 	passed bool
+	// failure is the concise error with which a copy that is probed alone began to fail, or "".
+	failure string
 	// grace is the process's grace time, or 0 if it has none.
 	grace time.Duration
 }
@@ -137,7 +141,8 @@ func (b boundService) whyStarting(p *plan.CheckConfig, at time.Time) string {
 
 // isAmbiguous reports whether a probe that began at the given time may have met either of two revisions.
 func (b boundService) isAmbiguous(began time.Time) bool {
-	return b.service.SharesSocket || began.Before(b.blindUntil)
+	mayMeetOlderCopy := b.spared && b.service.IsRolling && b.own != nil
+	return b.service.SharesSocket || mayMeetOlderCopy || began.Before(b.blindUntil)
 }
 
 // awaitsFirstPass reports whether the service is on trial, and this check could still end that trial.
@@ -181,7 +186,7 @@ func (c *Check) pending() (list []Pending) {
 			continue
 		}
 		if (c.running || c.ShouldProbe()) && !c.trial.isTakenBack() {
-			list = append(list, Pending{b.Service, b.service.Generation, b.service.RevisionReloads, c.config.Name})
+			list = append(list, Pending{b.copy(), b.service.Generation, b.service.RevisionReloads, c.config.Name})
 		}
 	}
 	return list
@@ -200,7 +205,7 @@ func (c *Check) firstBound(matches func(boundService) bool) *boundService {
 // counts.
 func (c *Check) whyNotCounted(at time.Time) string {
 	for i := range c.bound {
-		if why := c.bound[i].whyStarting(c.config, at); why != "" {
+		if why := c.bound[i].whyStarting(c.config, at); why != "" && !c.isServed(c.bound[i].Service, at) {
 			return why
 		}
 	}
@@ -217,8 +222,23 @@ func (c *Check) inOwnStartPeriod(at time.Time) bool {
 	return !anyStarted && !c.hasPassed && at.Before(c.startedAt.Add(c.config.StartPeriod))
 }
 
-func (c *Check) boundNamed(service string) *boundService {
-	return c.firstBound(func(b boundService) bool { return b.Service == service })
+// boundCopy returns what the check has of a copy, or nil if that is not bound.
+func (c *Check) boundCopy(id Copy) *boundService {
+	i := sort.Search(len(c.bound), func(i int) bool { return c.bound[i].copy().compare(id) >= 0 })
+	if i < len(c.bound) && c.bound[i].copy() == id {
+		return &c.bound[i]
+	}
+	return nil
+}
+
+// boundNames returns the names of the services of which some copy matches.
+func (c *Check) boundNames(matches func(boundService) bool) (names []string) {
+	for _, b := range c.bound {
+		if matches(b) {
+			names = append(names, b.Service)
+		}
+	}
+	return slices.Compact(names)
 }
 
 // reportedFailures returns the count that the API shows as "failures", which is the count towards the next

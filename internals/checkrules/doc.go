@@ -12,5 +12,8 @@
 // process decide when the action "restart" is taken, and each new process begins with none. Every other action
 // is taken when the check goes down.
 //
+// Each copy of a service with "replicas" is bound by itself. If the definition can tell the copies apart, each is also
+// probed by itself, and the check is down only when it is down for all (copies.go).
+//
 // If a definition changes by itself under a service that asks for rollback, it is on trial (trial.go).
 package checkrules

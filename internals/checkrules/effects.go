@@ -47,6 +47,11 @@ type (
 		Pending
 		IsPending bool
 	}
+	// SetFailing tells the service manager that a copy has begun to fail the check, or has ceased to.
+	SetFailing struct {
+		Failing
+		IsFailing bool
+	}
 	// SaveTrial saves a trial for the next daemon, or says with a zero SavedTrial that the trial is over.
 	SaveTrial struct{ SavedTrial }
 )
@@ -62,4 +67,5 @@ func (Log) isEffect()           {}
 func (Warn) isEffect()          {}
 func (TakeAction) isEffect()    {}
 func (SetPending) isEffect()    {}
+func (SetFailing) isEffect()    {}
 func (SaveTrial) isEffect()     {}

@@ -126,6 +126,8 @@ func (c *Check) outlook(now time.Time) string {
 		return "it has never passed, and counts for nothing until it does"
 	case c.whyNotCounted(now) != "":
 		return down + "failures do not count yet: " + c.whyNotCounted(now)
+	case c.consecutive == 0 && len(c.failing()) > 0:
+		return c.describeFailingCopies()
 	case c.consecutive == 0 && !c.down:
 		return ""
 	case c.beingRestarted() != nil:
@@ -146,6 +148,19 @@ func (c *Check) outlook(now time.Time) string {
 	default:
 		return fmt.Sprintf("%s%s, then %s restarts", down, tally(c.config.Threshold-left), b.Service)
 	}
+}
+
+// describeFailingCopies says which copies of the first service that has any are failing, while others pass.
+func (c *Check) describeFailingCopies() string {
+	failing := c.failing()
+	var numbers []int
+	for _, f := range failing {
+		if f.Service == failing[0].Service {
+			numbers = append(numbers, f.Replica)
+		}
+	}
+	return fmt.Sprintf("it fails on %s of %s (%s), and passes on others",
+		phrase.Copies(numbers), failing[0].Service, failing[0].Reason)
 }
 
 // whyNoAction says why more failures would do nothing to a service that has an action for this check. It
@@ -237,7 +252,7 @@ func (c *Check) reason(now time.Time) (client.State, string) {
 		return client.StateOK, ""
 	case !c.down:
 		return client.StateStarting, fmt.Sprintf("check %s does not count yet: %s", name, starting)
-	case c.beingRestarted() != nil && len(c.bound) == 1:
+	case c.beingRestarted() != nil && len(c.boundNames(isAny)) == 1:
 		// The service's own reason already gives the error, and says what comes next.
 		return client.StateDegraded, fmt.Sprintf("check %s stays down until a probe passes", name)
 	}

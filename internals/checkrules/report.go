@@ -30,26 +30,28 @@ func (c *Check) LastError() error { return c.lastError }
 func (c *Check) Totals() (passes, failures int) { return c.totalPasses, c.totalFailures }
 
 // IsBoundTo reports whether a service names the check.
-func (c *Check) IsBoundTo(service string) bool { return c.boundNamed(service) != nil }
+func (c *Check) IsBoundTo(service string) bool {
+	return slices.ContainsFunc(c.bound, func(b boundService) bool { return b.Service == service })
+}
 
 // LiveServices returns the names of the bound services that have a live process.
-func (c *Check) LiveServices() (names []string) {
-	for _, b := range c.bound {
-		if b.service.Alive {
-			names = append(names, b.Service)
-		}
-	}
-	return names
+func (c *Check) LiveServices() []string {
+	return c.boundNames(func(b boundService) bool { return b.service.Alive })
 }
 
 // PassedFor returns the names of the bound services under whose present config the check has passed.
-func (c *Check) PassedFor() (names []string) {
-	for _, b := range c.bound {
-		if c.hasPassed && b.passedWithConfig {
-			names = append(names, b.Service)
-		}
+func (c *Check) PassedFor() []string {
+	return c.boundNames(func(b boundService) bool { return c.hasPassed && b.passedWithConfig })
+}
+
+// MainPid returns the pid of the first live process of the service that names the check. It returns 0 if there is no
+// such process, or if several services name the check.
+func (c *Check) MainPid() int {
+	live := c.firstBound(func(b boundService) bool { return b.service.MainPid != 0 })
+	if live == nil || c.bound[0].Service != c.bound[len(c.bound)-1].Service {
+		return 0
 	}
-	return names
+	return live.service.MainPid
 }
 
 // PrivatePorts returns the private ports of the bound services' processes, which are the ones to probe.
@@ -64,7 +66,7 @@ func (c *Check) PrivatePorts() (processes []*plan.PrivatePorts) {
 
 // ForReadiness returns the definitions by which a service may show that it is ready. One pass is enough.
 func (c *Check) ForReadiness(service string) []*plan.CheckConfig {
-	switch b := c.boundNamed(service); {
+	switch b := c.boundCopy(Copy{Service: service}); {
 	case b != nil && b.spared && b.own != nil:
 		return []*plan.CheckConfig{b.own}
 	case c.trial.isUnderWay() && c.trial.previous != nil:
@@ -77,7 +79,7 @@ func (c *Check) ForReadiness(service string) []*plan.CheckConfig {
 // has passed in its start period. A process that took over from a ready one is already getting the traffic.
 func (c *Check) WarmsUp(now time.Time) bool {
 	warmsUp := func(b boundService) bool {
-		return !b.service.TookOver && b.whyStarting(c.config, now) != ""
+		return !b.service.TookOver && b.whyStarting(c.config, now) != "" && !c.isServed(b.Service, now)
 	}
 	isNewItself := c.inOwnStartPeriod(now) && !c.followsService
 	return isNewItself || slices.ContainsFunc(c.bound, warmsUp)
@@ -101,12 +103,10 @@ func (c *Check) Info(now time.Time) client.CheckInfo {
 		Next:                c.upcoming(now).String(),
 		Outlook:             c.outlook(now),
 	}
-	for _, b := range c.bound {
-		info.Services = append(info.Services, b.Service)
-	}
+	info.Services = c.boundNames(isAny)
 	if c.lastError != nil {
 		var subject string
-		if len(c.bound) == 1 {
+		if len(info.Services) == 1 {
 			subject = c.bound[0].Service
 		}
 		info.LastError = c.lastError.Error()

@@ -36,12 +36,13 @@ func (c Check) Next(ev Event, now time.Time) (Check, []Effect) {
 	before, after := c.pending(), t.pending()
 	t.announce(before, after, false)
 	t.announce(after, before, true)
+	t.announceFailing(c.failing(), t.failing())
 	return t.Check, t.effects
 }
 
 // announce asks for SetPending with each item of one list that another lacks. Both are in order of service.
 func (t *Transition) announce(list, other []Pending, isPending bool) {
-	byService := func(a, b Pending) int { return strings.Compare(a.Service, b.Service) }
+	byService := func(a, b Pending) int { return a.compare(b.Copy) }
 	for _, p := range list {
 		if i, found := slices.BinarySearchFunc(other, p, byService); !found || other[i] != p {
 			t.do(SetPending{p, isPending})
@@ -64,13 +65,13 @@ func (t *Transition) define(def definition, states []Service) {
 	for i, b := range def.bound {
 		bound[i].service = states[i]
 		// A service that was already bound keeps its counts. Its new state is taken up below, as an event.
-		if old := t.boundNamed(b.Service); old != nil {
+		if old := t.boundCopy(b.copy()); old != nil {
 			bound[i] = *old
 		}
 		bound[i].binding = b
 		before, after := bound[i].service, states[i]
 		hasLoaded := before.Generation != after.Generation || before.RevisionReloads != after.RevisionReloads
-		changedAlone = changedAlone && !hasLoaded && !b.spared
+		changedAlone = changedAlone && !hasLoaded && !b.spared && !b.runsOwnDefinition
 	}
 	t.bound = bound
 	t.dormant = def.dormant
@@ -155,7 +156,7 @@ func (t *Transition) Remove() {
 
 // serviceChanged takes the new state of a bound service.
 func (t *Transition) serviceChanged(after Service) {
-	b := t.boundNamed(after.Name)
+	b := t.boundCopy(after.copy())
 	if b == nil || b.service == after {
 		return
 	}
@@ -237,7 +238,8 @@ func (t *Transition) resetForNewProcess(b *boundService) {
 	if !t.running || !b.restartsEachProcess() {
 		return
 	}
-	if causedByCheck {
+	// The restart of one copy must not put off the probes of the others.
+	if causedByCheck && !b.isProbedAlone {
 		t.do(Schedule{b.service.StartedAt.Add(t.config.Period)})
 	}
 	b.grace = graceAfter(b.restartsInARow, t.config)
@@ -255,6 +257,8 @@ type Probe struct {
 	// Extra means that ScheduleExtra asked for the probe.
 	Extra bool
 	Err   error
+	// Copies has a result for each of the check's Targets. If it has any, Err counts for nothing.
+	Copies []CopyProbe
 }
 
 // Probed returns the event of a probe's end.
@@ -265,6 +269,10 @@ func (t *Transition) probed(r Probe) {
 		// The probe began before the check was stopped or redefined.
 		return
 	}
+	if len(r.Copies) > 0 {
+		t.probedCopies(r)
+		return
+	}
 	isAmbiguous := slices.ContainsFunc(t.bound, func(b boundService) bool { return b.isAmbiguous(r.Began) })
 	isFailedExtra := r.Extra && r.Err != nil
 	if isAmbiguous || isFailedExtra {
@@ -272,14 +280,16 @@ func (t *Transition) probed(r Probe) {
 	}
 	t.lastChecked = t.now
 	if r.Err == nil {
-		t.pass(r.Began)
+		t.pass(r.Began, isAny)
 	} else {
-		t.fail(r.Began, r.Err)
+		t.fail(r.Began, r.Err, isAny)
 	}
 }
 
-// pass counts a passing probe. A check that was down is up again.
-func (t *Transition) pass(began time.Time) {
+func isAny(boundService) bool { return true }
+
+// pass counts a passing probe, for the check and for the services that it is about. A check that was down is up again.
+func (t *Transition) pass(began time.Time, isAbout func(boundService) bool) {
 	hadFailed := t.lastError != nil
 	switch {
 	case t.down:
@@ -296,13 +306,8 @@ func (t *Transition) pass(began time.Time) {
 	t.consecutive = 0
 	t.lastError = nil
 	for i := range t.bound {
-		// A probe that began before the service's process started says nothing about that process.
-		b := &t.bound[i]
-		b.failedBetweenProcesses = false
-		if !began.Before(b.service.StartedAt) {
-			b.processCounts = processCounts{passed: true}
-			b.passedWithConfig = true
-			b.restartsInARow = 0
+		if isAbout(t.bound[i]) {
+			t.bound[i].notePass(began)
 		}
 	}
 	if t.trial.isUnderWay() || t.trial.isTakenBack() {
@@ -312,8 +317,19 @@ func (t *Transition) pass(began time.Time) {
 	}
 }
 
-// fail counts a failed probe, takes the check down at the threshold, and asks for the actions that are due.
-func (t *Transition) fail(began time.Time, err error) {
+func (b *boundService) notePass(began time.Time) {
+	b.failedBetweenProcesses = false
+	// A probe that began before the service's process started says nothing about that process.
+	if !began.Before(b.service.StartedAt) {
+		b.processCounts = processCounts{passed: true}
+		b.passedWithConfig = true
+		b.restartsInARow = 0
+	}
+}
+
+// fail counts a failed probe, for the check and against the services that it is about. It takes the check down at the
+// threshold, and asks for the actions that are due.
+func (t *Transition) fail(began time.Time, err error, isAbout func(boundService) bool) {
 	if t.trial.isTakenBack() {
 		t.trial.err = err
 		return
@@ -334,9 +350,13 @@ func (t *Transition) fail(began time.Time, err error) {
 	t.totalFailures++
 	var remarks []string
 	for i := range t.bound {
+		if !isAbout(t.bound[i]) || t.hasSuspectSibling(t.bound[i]) {
+			continue
+		}
 		why := t.countAgainst(&t.bound[i], began)
-		if why != "" && len(remarks) < MaxNamed {
-			remarks = append(remarks, " (not counted towards a restart: "+why+")")
+		remark := " (not counted towards a restart: " + why + ")"
+		if why != "" && len(remarks) < MaxNamed && !slices.Contains(remarks, remark) {
+			remarks = append(remarks, remark)
 		}
 	}
 	t.logf("failure %d/%d: %v%s", t.reportedFailures(), threshold, err, strings.Join(remarks, ""))
@@ -358,19 +378,25 @@ func (t *Transition) fail(began time.Time, err error) {
 	}
 	for i := range t.bound {
 		b := &t.bound[i]
-		if t.actionIsDue(b, goesDown) {
-			rollsBack := b.Action.Restarts() && b.service.OnTrial
-			b.restartAsked = b.restartsEachProcess() || rollsBack
-			b.failedBetweenProcesses = false
-			t.takeAction(*b, err)
+		// An action that ends the daemon goes by the whole check, even if each copy is probed alone.
+		if (isAbout(*b) || !b.Action.Restarts()) && t.actionIsDue(b, goesDown) {
+			t.act(b, err)
 		}
 	}
+}
+
+// act takes a service's action, and notes that it has.
+func (t *Transition) act(b *boundService, err error) {
+	rollsBack := b.Action.Restarts() && b.service.OnTrial
+	b.restartAsked = b.restartsEachProcess() || rollsBack
+	b.failedBetweenProcesses = false
+	t.takeAction(*b, err)
 }
 
 // takeAction asks for a service's action, because of a probe's error.
 func (t *Transition) takeAction(b boundService, err error) {
 	t.do(TakeAction{Failure{
-		Service:         b.Service,
+		Copy:            b.copy(),
 		Generation:      b.service.Generation,
 		RevisionReloads: b.service.RevisionReloads,
 		Check:           t.config.Name,
@@ -418,7 +444,8 @@ func (t *Transition) actionIsDue(b *boundService, goesDown bool) bool {
 func (t *Transition) countAgainst(b *boundService, began time.Time) string {
 	b.failedBetweenProcesses = b.failedBetweenProcesses || b.service.IsBeingReplaced
 	young := b.service.Generation > 0 && began.Before(b.countsFrom(t.config))
-	if !young {
+	// Another copy may be serving while this one is still starting.
+	if !young && b.whyStarting(t.config, began) == "" {
 		b.failures = min(b.failures+1, t.config.Threshold)
 	}
 	why := b.whyNoRestart()

@@ -1,14 +1,26 @@
 package checkrules
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/pebble/pebble/internals/plan"
 )
 
-// Service is what checks know of a service. It is about the process that serves, or last did.
+// Copy names one copy of a service. A service without "replicas" has only the copy 0.
+type Copy struct {
+	Service string
+	Replica int
+}
+
+func (c Copy) compare(other Copy) int {
+	return cmp.Or(cmp.Compare(c.Service, other.Service), cmp.Compare(c.Replica, other.Replica))
+}
+
+// Service is what checks know of a service, or of one of its copies. It is about the process that serves, or last did.
 type Service struct {
-	Name string
+	Name    string
+	Replica int
 	// OwnConfig is the config that the process runs, if the process is to be judged by that config's checks. It
 	// is nil if the plan's checks judge the process.
 	OwnConfig *plan.Config
@@ -16,6 +28,8 @@ type Service struct {
 	// Generation numbers the service's processes, from 1.
 	Generation uint64
 	StartedAt  time.Time
+	// MainPid is 0 once the process has exited.
+	MainPid int
 	// PrivatePorts is nil unless the process is behind the proxy.
 	PrivatePorts *plan.PrivatePorts
 	// RestartedBy is the check that caused the start, if one did.
@@ -39,6 +53,8 @@ type Service struct {
 	OnTrial bool
 	// SharesSocket means that a newer process accepts from the same held socket, so a probe may reach either.
 	SharesSocket bool
+	// IsRolling means that the service's copies are taking up a new revision, one after another.
+	IsRolling bool
 	// IsBeingReplaced means that the process has been stopped on purpose, and the next one is yet to start.
 	IsBeingReplaced bool
 	// Restartable means that a failing check would restart the service now.
@@ -53,9 +69,11 @@ type Service struct {
 	SuspectUntil time.Time
 }
 
+func (s Service) copy() Copy { return Copy{s.Name, s.Replica} }
+
 // Failure asks for a check's action on one process of a service.
 type Failure struct {
-	Service string
+	Copy
 	// Generation and RevisionReloads say which process was probed, and what it had loaded.
 	Generation, RevisionReloads uint64
 	Check                       string
@@ -68,8 +86,17 @@ type Failure struct {
 // Pending says that a check has yet to pass for a process that is on trial. A trial does not end while one is
 // pending, as a revision that no probe has found to work must not take the place of the last good one.
 type Pending struct {
-	Service string
+	Copy
 	// Generation and RevisionReloads say which process is meant, and what it has loaded.
 	Generation, RevisionReloads uint64
 	Check                       string
+}
+
+// Failing says that the last probe of one copy's process has failed. The proxy gives that copy no clients.
+type Failing struct {
+	Copy
+	Generation uint64
+	Check      string
+	// Reason is the concise error of the first probe that failed.
+	Reason string
 }

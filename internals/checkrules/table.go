@@ -12,11 +12,13 @@ import (
 // Table says which definition of each check is in force. Use NewTable to make one.
 type Table struct {
 	plan *plan.Plan
-	// services has the latest state of each service, and older those that are judged by their own checks.
-	services map[string]Service
-	older    map[string]*plan.Config
-	// keptBy lists, for each check, the services in older whose own config names it.
-	keptBy  map[string][]string
+	// services has the latest state of each copy, and older those that are judged by their own checks.
+	services map[Copy]Service
+	older    map[Copy]*plan.Config
+	// lastReplica has the highest number among the copies of each service that has several.
+	lastReplica map[string]int
+	// keptBy lists, for each check, the copies in older whose own config names it.
+	keptBy  map[string][]Copy
 	inForce map[string]definition
 	// concerns has, for each service, the checks that it is bound to, or whose definitions refer to it.
 	concerns map[string]map[string]bool
@@ -38,9 +40,13 @@ type definition struct {
 	resolve func(*plan.Check) *plan.CheckConfig
 }
 
-// binding is how one service uses the definition that is in force.
+// binding is how one copy of a service uses the definition that is in force.
 type binding struct {
 	plan.Binding
+	replica int
+	// isProbedAlone means that the service has other copies, and that a probe can tell this one from them.
+	// runsOwnDefinition means that it is then probed by own.
+	isProbedAlone, runsOwnDefinition bool
 	// spared means that the definition came with a revision which the service does not run, so the check takes
 	// no action on the service. own is then the definition of the revision that it does run, or nil.
 	spared bool
@@ -48,6 +54,8 @@ type binding struct {
 	// wantsRollback means that the service has "update.on-failure: rollback".
 	wantsRollback bool
 }
+
+func (b binding) copy() Copy { return Copy{b.Service, b.replica} }
 
 // Update is an event for one check. A nil Event means that the check no longer exists.
 type Update struct {
@@ -58,14 +66,15 @@ type Update struct {
 // NewTable returns a table for an empty plan. saved has what SaveTrial last said of each check.
 func NewTable(saved map[string]SavedTrial, stateOf func(name string) *Check) *Table {
 	return &Table{
-		plan:     new(plan.Plan),
-		services: make(map[string]Service),
-		older:    make(map[string]*plan.Config),
-		keptBy:   make(map[string][]string),
-		inForce:  make(map[string]definition),
-		concerns: make(map[string]map[string]bool),
-		saved:    saved,
-		stateOf:  stateOf,
+		plan:        new(plan.Plan),
+		services:    make(map[Copy]Service),
+		older:       make(map[Copy]*plan.Config),
+		lastReplica: make(map[string]int),
+		keptBy:      make(map[string][]Copy),
+		inForce:     make(map[string]definition),
+		concerns:    make(map[string]map[string]bool),
+		saved:       saved,
+		stateOf:     stateOf,
 	}
 }
 
@@ -74,13 +83,16 @@ func NewTable(saved map[string]SavedTrial, stateOf func(name string) *Check) *Ta
 func (t *Table) Apply(p *plan.Plan, changed []Service) (updates []Update) {
 	toDefine := make(map[string]bool)
 	for _, s := range changed {
-		if s.OwnConfig != t.older[s.Name] {
-			t.setOlder(s.Name, s.OwnConfig, toDefine)
+		if s.OwnConfig != t.older[s.copy()] {
+			t.setOlder(s.copy(), s.OwnConfig, toDefine)
 		}
-		t.services[s.Name] = s
+		t.services[s.copy()] = s
 		// A state that has only a name says nothing that a missing entry does not, so it is not kept.
-		if s == (Service{Name: s.Name}) {
-			delete(t.services, s.Name)
+		if s == (Service{Name: s.Name, Replica: s.Replica}) {
+			delete(t.services, s.copy())
+		}
+		if t.countCopies(s) {
+			maps.Copy(toDefine, t.concerns[s.Name])
 		}
 	}
 	var renamed map[string]*plan.Check
@@ -101,24 +113,41 @@ func (t *Table) Apply(p *plan.Plan, changed []Service) (updates []Update) {
 	return updates
 }
 
-// setOlder records the config whose checks judge a service, and adds the checks that this may affect to toDefine.
-func (t *Table) setOlder(service string, config *plan.Config, toDefine map[string]bool) {
-	maps.Copy(toDefine, t.concerns[service])
-	if before := t.older[service]; before != nil {
+// countCopies follows the number of a service's copies after one has changed, and reports whether that number has.
+func (t *Table) countCopies(changed Service) bool {
+	before := t.lastReplica[changed.Name]
+	last := max(before, changed.Replica)
+	for ; last > 0; last-- {
+		if _, exists := t.services[Copy{changed.Name, last}]; exists {
+			break
+		}
+	}
+	if last == 0 {
+		delete(t.lastReplica, changed.Name)
+	} else {
+		t.lastReplica[changed.Name] = last
+	}
+	return last != before
+}
+
+// setOlder records the config whose checks judge a copy, and adds the checks that this may affect to toDefine.
+func (t *Table) setOlder(id Copy, config *plan.Config, toDefine map[string]bool) {
+	maps.Copy(toDefine, t.concerns[id.Service])
+	if before := t.older[id]; before != nil {
 		for _, check := range before.Checks {
-			t.keptBy[check.Name] = slices.DeleteFunc(t.keptBy[check.Name], func(s string) bool { return s == service })
+			t.keptBy[check.Name] = slices.DeleteFunc(t.keptBy[check.Name], func(other Copy) bool { return other == id })
 			if len(t.keptBy[check.Name]) == 0 {
 				delete(t.keptBy, check.Name)
 			}
 		}
 	}
-	delete(t.older, service)
+	delete(t.older, id)
 	if config == nil {
 		return
 	}
-	t.older[service] = config
+	t.older[id] = config
 	for _, check := range config.Checks {
-		t.keptBy[check.Name] = append(t.keptBy[check.Name], service)
+		t.keptBy[check.Name] = append(t.keptBy[check.Name], id)
 		toDefine[check.Name] = true
 	}
 }
@@ -192,8 +221,9 @@ func (t *Table) redefine(name string, renamedFrom *plan.Check) Update {
 	}
 	states := make([]Service, len(def.bound))
 	for i, b := range def.bound {
-		states[i] = t.services[b.Service]
+		states[i] = t.services[b.copy()]
 		states[i].Name = b.Service
+		states[i].Replica = b.replica
 	}
 	var resumed trial
 	if saved, found := t.saved[name]; found {
@@ -208,7 +238,15 @@ func (t *Table) redefine(name string, renamedFrom *plan.Check) Update {
 	}}
 }
 
-func (t *Table) running(service string) *plan.Config { return t.older[service] }
+// running returns the config whose checks judge a service, or nil if the plan's checks judge any of its copies.
+func (t *Table) running(service string) *plan.Config {
+	for replica := range t.lastReplica[service] {
+		if t.older[Copy{service, replica}] == nil {
+			return nil
+		}
+	}
+	return t.older[Copy{service, t.lastReplica[service]}]
+}
 
 // define returns the definition of a check that is in force. Its config is nil if there is no such check.
 func (t *Table) define(name string) definition {
@@ -218,46 +256,75 @@ func (t *Table) define(name string) definition {
 		return t.plan.ResolveCheck(name, entry, owners, t.running)
 	}
 	def.config = planned
-	if planned != nil && slices.ContainsFunc(planned.Uses, func(s string) bool { return t.older[s] != nil }) {
+	if planned != nil && slices.ContainsFunc(planned.Uses, func(s string) bool { return t.running(s) != nil }) {
 		def.config = cmp.Or(def.resolve(planned.Entry), planned)
+	}
+	t.resolveOwn(name, def.bound, owners)
+	// A check that several services name keeps the plan's definition, if the plan still has one. So does one that a
+	// roll has brought to some copies.
+	isOnlyForOlder := len(owners) == 1 && t.running(owners[0]) != nil
+	firstWithOwn := slices.IndexFunc(def.bound, func(b binding) bool { return b.own != nil })
+	if firstWithOwn >= 0 && (isOnlyForOlder || def.config == nil) {
+		def.config = def.bound[firstWithOwn].own
 	}
 	def.dormant = len(def.bound) > 0
 	for i := range def.bound {
 		b := &def.bound[i]
-		config := t.older[b.Service]
-		if config == nil {
-			def.dormant = false
-			continue
+		isOlder := t.older[b.copy()] != nil
+		def.dormant = def.dormant && isOlder && b.own == nil
+		b.spared = isOlder && (b.own == nil || !b.own.SameAs(def.config))
+		tellsApart := func(config *plan.CheckConfig) bool { return config != nil && config.TellsCopiesApart(b.Service) }
+		if t.lastReplica[b.Service] > 0 && tellsApart(def.config) && (!b.spared || tellsApart(b.own)) {
+			b.isProbedAlone = true
+			b.runsOwnDefinition = b.spared
+			b.spared = false
 		}
-		if entry := config.Check(name).Entry; entry != nil {
-			b.own = def.resolve(entry)
-		}
-		// A check that several services name keeps the plan's definition, if the plan still has one.
-		mayUseOwn := len(def.bound) == 1 || def.config == nil
-		if b.own != nil && mayUseOwn {
-			def.config = b.own
-		}
-		b.spared = b.own == nil || !b.own.SameAs(def.config)
-		def.dormant = def.dormant && b.own == nil
 	}
 	return def
 }
 
-// bindings lists the services that name a check in the plan, or in the older config that they run.
+// resolveOwn gives each copy that runs an older config that config's definition of a check.
+func (t *Table) resolveOwn(name string, bound []binding, owners []string) {
+	// The copies of a service mostly have one config, for which the definition is resolved only once.
+	var lastConfig *plan.Config
+	var lastOwn *plan.CheckConfig
+	for i, b := range bound {
+		config := t.older[b.copy()]
+		if config == nil || config.Check(name).Entry == nil {
+			continue
+		}
+		if config != lastConfig {
+			lastConfig = config
+			lastOwn = t.plan.ResolveCheck(name, config.Check(name).Entry, owners, func(service string) *plan.Config {
+				if service == b.Service {
+					return config
+				}
+				return t.running(service)
+			})
+		}
+		bound[i].own = lastOwn
+	}
+}
+
+// bindings lists the copies of the services that name a check in the plan, and those that name it in the older config
+// that they run.
 func (t *Table) bindings(name string) (bound []binding) {
-	add := func(b plan.Binding) {
+	add := func(b plan.Binding, replica int) {
 		config := t.plan.Configs[b.Service]
-		bound = append(bound, binding{Binding: b, wantsRollback: config != nil && config.Update.Rollback})
+		wantsRollback := config != nil && config.Update.Rollback
+		bound = append(bound, binding{Binding: b, replica: replica, wantsRollback: wantsRollback})
 	}
 	for _, b := range t.plan.Bindings[name] {
-		add(b)
-	}
-	for _, service := range t.keptBy[name] {
-		if planned := t.plan.Configs[service]; planned == nil || planned.Check(name).Entry == nil {
-			add(t.older[service].Check(name).Binding)
+		for replica := range t.lastReplica[b.Service] + 1 {
+			add(b, replica)
 		}
 	}
-	sorting.Sort(bound, func(a, b binding) int { return cmp.Compare(a.Service, b.Service) })
+	for _, id := range t.keptBy[name] {
+		if planned := t.plan.Configs[id.Service]; planned == nil || planned.Check(name).Entry == nil {
+			add(t.older[id].Check(name).Binding, id.Replica)
+		}
+	}
+	sorting.Sort(bound, func(a, b binding) int { return a.copy().compare(b.copy()) })
 	return bound
 }
 
@@ -271,7 +338,7 @@ func (d definition) owners() (names []string) {
 	for _, b := range d.bound {
 		names = append(names, b.Service)
 	}
-	return names
+	return slices.Compact(names)
 }
 
 // services returns the names of all services on which the definition depends.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/phrase"
 )
 
 var historyCommand = command{
@@ -39,12 +40,12 @@ func (a *app) printHistory(history []client.HistoryEntry) {
 	t := a.newTable("Time", "Service", "Event", "Reason")
 	if a.screenWidth() > 0 {
 		for _, e := range fold(history) {
-			t.add(a.whenPrecisely(e.Time), escape(e.Service), a.eventCell(e), a.reasonCell(e))
+			t.add(a.whenPrecisely(e.Time), escape(phrase.Copy(e.Service, e.Replica)), a.eventCell(e), a.reasonCell(e))
 			t.under(quote(e.Output))
 		}
 	} else {
 		for _, e := range history {
-			t.row(a.when(e.Time), e.Service, string(e.Event), e.Reason)
+			t.row(a.when(e.Time), phrase.Copy(e.Service, e.Replica), string(e.Event), e.Reason)
 			for line := range strings.Lines(e.Output) {
 				t.row(" ", " ", " ", quoteMark+strings.TrimRight(line, "\r\n"))
 			}
@@ -91,10 +92,11 @@ func fold(history []client.HistoryEntry) []foldedEntry {
 	rounds := make(map[string][]*foldedEntry)
 	for i, entry := range history {
 		e := &folded[i]
-		round := rounds[entry.Service]
+		name := phrase.Copy(entry.Service, entry.Replica)
+		round := rounds[name]
 		*e = foldedEntry{entry, 1, entry.Time}
 		if e.Event != client.EventExit && !e.Automatic {
-			delete(rounds, e.Service)
+			delete(rounds, name)
 			continue
 		}
 		j := slices.IndexFunc(round, func(old *foldedEntry) bool { return old.Event == e.Event })
@@ -108,7 +110,7 @@ func fold(history []client.HistoryEntry) []foldedEntry {
 			}
 			round = slices.Delete(round, j, j+1)
 		}
-		rounds[e.Service] = append(round, e)
+		rounds[name] = append(round, e)
 	}
 	return slices.DeleteFunc(folded, func(e foldedEntry) bool { return e.times == 0 })
 }

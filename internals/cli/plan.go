@@ -165,6 +165,9 @@ func (a *app) preview(ctx context.Context, req client.PreviewRequest) error {
 			if step.Order != "" {
 				step.Reason += "; " + string(step.Order)
 			}
+			if step.Replicas != nil {
+				step.Reason = phrase.Copies(step.Replicas) + ": " + step.Reason
+			}
 			t.row(step.Name, string(step.Action), strings.Join(step.Changed, ", "), step.Reason)
 		}
 		t.print()

@@ -61,6 +61,9 @@ func describeProxy(proxy *client.ProxyInfo) string {
 		return ""
 	}
 	processes := mapped(proxy.Processes, func(p client.ProxiedProcess) string {
+		if p.Replica != nil {
+			return fmt.Sprintf("%d (copy %d, %s, %d open)", p.PrivatePort, *p.Replica, p.State, p.Open)
+		}
 		return fmt.Sprintf("%d (%s, %d open)", p.PrivatePort, p.State, p.Open)
 	})
 	text := fmt.Sprintf("%s to %s", proxy.Mode, cmp.Or(strings.Join(processes, ", "), "no process"))

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/phrase"
 )
 
 var psCommand = command{
@@ -34,15 +35,15 @@ func (a *app) printProcesses(processes []client.ProcessInfo) {
 	if a.screenWidth() > 0 {
 		t := a.newTable("Service", "PID", "State", "Memory", "CPU", "Command")
 		walkTree(processes, func(p client.ProcessInfo, cells []string) {
-			t.row(append([]string{cmp.Or(p.Service, "(stray)")}, cells...)...)
+			t.row(append([]string{cmp.Or(phrase.Copy(p.Service, p.Replica), "(stray)")}, cells...)...)
 		})
 		t.print()
 		return
 	}
 	t := a.newTable("Service", "PID", "Parent", "Name", "State", "Memory", "CPU", "Arguments")
 	for _, p := range processes {
-		t.row(p.Service, strconv.Itoa(p.PID), strconv.Itoa(p.Parent), p.Name, p.State, memorySize(p.MemoryBytes),
-			cpuTime(p.CPUSeconds), strings.Join(p.Args, " "))
+		t.row(phrase.Copy(p.Service, p.Replica), strconv.Itoa(p.PID), strconv.Itoa(p.Parent), p.Name, p.State,
+			memorySize(p.MemoryBytes), cpuTime(p.CPUSeconds), strings.Join(p.Args, " "))
 	}
 	t.print()
 }

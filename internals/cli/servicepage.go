@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -182,16 +183,32 @@ func (a *app) printPage(p statusPage) {
 	}
 	facts.print()
 
+	// withCopy puts a cell for the copy before the others, if the service has "replicas".
+	withCopy := func(cell string, cells ...string) []string {
+		if s.Replicas == nil {
+			return cells
+		}
+		return append([]string{cell}, cells...)
+	}
+	if s.Replicas != nil {
+		t := newTable("\n", "Copy", "Current", "Notes")
+		for _, r := range s.Replicas {
+			t.row(strconv.Itoa(r.Index), string(r.Current), strings.Join(r.Notes, "; "))
+		}
+		t.print()
+	}
 	if len(p.Processes) > 0 {
-		t := newTable("\n", "PID", "State", "Memory", "CPU", "Command")
-		walkTree(p.Processes, func(_ client.ProcessInfo, cells []string) { t.row(cells...) })
+		t := newTable("\n", withCopy("Copy", "PID", "State", "Memory", "CPU", "Command")...)
+		walkTree(p.Processes, func(process client.ProcessInfo, cells []string) {
+			t.row(withCopy(optional(process.Replica), cells...)...)
+		})
 		t.print()
 	}
 	events := fold(p.History)
 	if len(events) > 0 {
-		t := newTable("\n", "Time", "Event", "Reason")
+		t := newTable("\n", withCopy("Copy", "Time", "Event", "Reason")...)
 		for _, e := range events[max(0, len(events)-pageEvents):] {
-			t.add(a.whenPrecisely(e.Time), a.eventCell(e), a.reasonCell(e))
+			t.add(withCopy(optional(e.Replica), a.whenPrecisely(e.Time), a.eventCell(e), a.reasonCell(e))...)
 		}
 		t.print()
 	}
@@ -222,6 +239,9 @@ func (a *app) printLastCrash(history []client.HistoryEntry) {
 	}
 	// The entry's Next is left out, as "it will be restarted" may be long out of date.
 	reason := cmp.Or(crash.Summary, crash.Reason)
+	if crash.Replica != nil {
+		reason = fmt.Sprintf("copy %d: %s", *crash.Replica, reason)
+	}
 	title := fmt.Sprintf("\nLast crash, %s: %s", a.whenPrecisely(crash.Time), escape(reason))
 	a.printWrapped("", title, 0, lineWidth(a.stdout))
 	width := a.screenWidth()

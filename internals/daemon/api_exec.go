@@ -17,7 +17,7 @@ func (a *api) exec(r *request, body client.ExecRequest) error {
 	// A command can take its environment, user and directory from a service, whether or not that service is running.
 	var defaults cmdstate.Defaults
 	if body.ServiceContext != "" {
-		config, err := a.Services.Context(body.ServiceContext)
+		config, err := a.Services.Context(body.ServiceContext, 0)
 		if err != nil {
 			return refuse(err)
 		}

@@ -95,7 +95,7 @@ func New(opts Options) (*Overlord, error) {
 		o.Close()
 		return nil, err
 	}
-	o.Processes = procstate.New(o.reaper.Descendants)
+	o.Processes = procstate.New(o.reaper.Descendants, func() map[int]int { return o.Services.CopiesByPid() })
 	o.Ports = portstate.New(o.reaper.Descendants, func() []client.PortInfo { return o.Services.ProxiedPorts() })
 	o.Commands = cmdstate.New(o.reaper, o.State, o.log)
 	o.notifier = notifystate.New(o.State.Raise, o.Ports.List)
@@ -124,6 +124,7 @@ func New(opts Options) (*Overlord, error) {
 		Log:           o.log,
 		Files:         o.files,
 		Writer:        writer,
+		Memory:        procstate.Memory,
 		Prober:        prober{o},
 		DownChecks:    func(service string) []string { return o.Checks.DownFor(service) },
 		Cleared:       o.groups.endLeftovers(o.State, o.log),

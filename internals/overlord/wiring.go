@@ -69,12 +69,12 @@ func proxyBudget() *proxy.Budget {
 // prober gives the service manager what it needs from the check and port managers.
 type prober struct{ *Overlord }
 
-func (p prober) Passes(ctx context.Context, process *plan.Revision, check string) error {
-	return p.Checks.Passes(ctx, process, check)
+func (p prober) Passes(ctx context.Context, process *plan.Revision, pid int, check string) error {
+	return p.Checks.Passes(ctx, process, pid, check)
 }
 
-func (p prober) PassesOwn(ctx context.Context, check *plan.CheckConfig, process *plan.Revision) error {
-	return p.Checks.PassesOwn(ctx, check, process)
+func (p prober) PassesOwn(ctx context.Context, check *plan.CheckConfig, process *plan.Revision, pid int) error {
+	return p.Checks.PassesOwn(ctx, check, process, pid)
 }
 
 func (prober) Listeners(target *process.Process, port int) (seen servstate.PortSighting) {

@@ -27,6 +27,27 @@ func Copy(service string, replica *int) string {
 	return service + "#" + strconv.Itoa(*replica)
 }
 
+// Copies names some copies of a service by their sorted numbers, such as "copy 2" or "copies 0-3, 7".
+func Copies(numbers []int) string {
+	if len(numbers) == 1 {
+		return "copy " + strconv.Itoa(numbers[0])
+	}
+	var runs []string
+	for first := 0; first < len(numbers); {
+		last := first
+		for last+1 < len(numbers) && numbers[last+1] == numbers[last]+1 {
+			last++
+		}
+		run := strconv.Itoa(numbers[first])
+		if last > first {
+			run += "-" + strconv.Itoa(numbers[last])
+		}
+		runs = append(runs, run)
+		first = last + 1
+	}
+	return "copies " + strings.Join(runs, ", ")
+}
+
 // Count returns a number with the right form of its noun, such as "1 identity" or "2 identities".
 func Count(n int, one, several string) string {
 	if n == 1 {

@@ -53,6 +53,8 @@ type Config struct {
 	Limits   []Limit
 	Umask    *int
 	StopMode StopMode
+	// Watchdog is 0 if the service has none.
+	Watchdog time.Duration
 	// ownEnv is the part of Env that comes from the service's "environment". It wins over the env files.
 	ownEnv map[string]string
 	// endpoints has the "HOST:PORT" of each TCP or HTTP check that restarts the service, by the check's name.
@@ -60,6 +62,14 @@ type Config struct {
 
 	// The fields from here to LogBuffer say how the service is supervised.
 	// A change to one of them applies at once, with no restart.
+
+	// Replicas is 0 if the service lacks the key. A change to it waits for a replan, but restarts nothing.
+	Replicas int
+	// MemoryLimit, in bytes, and MaxLifetime are 0 if the service has none.
+	MemoryLimit int64
+	MaxLifetime time.Duration
+	// successCodes is nil if the service has the default, which is 0 alone.
+	successCodes []int
 
 	Enabled                 bool
 	After, Before, Requires []string
@@ -100,8 +110,8 @@ type Config struct {
 	entry *Service
 	// usesPortsOf has the sorted names of the other services whose ports the config refers to.
 	usesPortsOf []string
-	// private is nil unless the service has "proxy". It is then the same config with placeholders for the private
-	// ports.
+	// private is nil unless the service has "proxy" or "replicas". It is then the same config with placeholders for
+	// the private ports and for the copy's number.
 	private *Config
 	// template is nil unless the service has "expand-env".
 	template *template

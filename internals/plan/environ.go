@@ -84,6 +84,8 @@ type template struct {
 	// user.
 	daemon, inherited map[string]string
 	daemonDir         string
+	// replica has the variable "replica", and is nil if the service lacks "replicas".
+	replica map[string]string
 }
 
 // keyError is a fault in one key of a service.
@@ -105,7 +107,7 @@ func (c *Config) deferFault(fault *keyError) {
 // the commands. If there are faults, the results are still expanded as far as possible.
 func (c *Config) fill(files map[string]string) (env map[string]string, launch Launch, faults []*keyError) {
 	t := c.template
-	x := expander{sources: []map[string]string{files, t.daemon}}
+	x := expander{sources: []map[string]string{t.replica, files, t.daemon}}
 	expand := func(key, text string) string {
 		expanded, err := x.expand(text)
 		if err != nil && len(faults) < maxErrors {
@@ -125,9 +127,9 @@ func (c *Config) fill(files map[string]string) (env map[string]string, launch La
 	}
 	env = union(union(c.Env, files), own)
 
-	x.sources = []map[string]string{env, t.inherited}
+	x.sources = []map[string]string{t.replica, env, t.inherited}
 	launch.WorkingDir = expand("working-dir", t.WorkingDir)
-	x.sources = []map[string]string{env, pwdVariable(t.daemonDir, launch.WorkingDir), t.inherited}
+	x.sources = []map[string]string{t.replica, env, pwdVariable(t.daemonDir, launch.WorkingDir), t.inherited}
 	launch.Argv = words("command", t.Argv)
 	launch.Preflight = words("preflight", t.Preflight)
 	// The pid is known only when the reload or stop command runs, so ${MAINPID} expands to itself here.
@@ -158,6 +160,10 @@ func (r *resolver) resolveVariables(s *Service, c *Config) {
 	c.template = &template{
 		Launch: c.Launch, ownEnv: c.ownEnv,
 		daemon: environ.vars, inherited: environ.inheritedBy(c.Account), daemonDir: environ.Dir,
+	}
+	if s.Replicas != "" {
+		// A plain ${replica} has been filled in already, but not one with a default.
+		c.template.replica = map[string]string{"replica": r.replicaText()}
 	}
 	var faults []*keyError
 	c.Env, c.Launch, faults = c.fill(nil)
@@ -195,15 +201,15 @@ func (e Environ) inheritedBy(spec account.Spec) map[string]string {
 // if the service has none, or if env files may change it.
 func (r *resolver) baseDir(name string, s *Service) string {
 	if !s.expands() || !hasVariables(s.WorkingDir) {
-		return s.WorkingDir
+		return r.expandWorkingDir(name, s)
 	}
 	if s.readsVariables() {
 		return ""
 	}
 	// The faults of this second resolver are discarded, as resolveConfig reports the same ones.
-	quiet := resolver{plan: r.plan, ports: r.ports, running: r.running, resolving: r.resolving}
+	quiet := r.quiet()
 	c := &Config{Name: name}
-	c.WorkingDir = quiet.expand(place{services, name, "working-dir"}, s.WorkingDir, []string{name})
+	c.WorkingDir = quiet.expandWorkingDir(name, s)
 	quiet.resolveContext(s, c)
 	quiet.resolveVariables(s, c)
 	cannotStart := len(c.deferred) > 0

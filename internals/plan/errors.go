@@ -69,6 +69,8 @@ func (errs Errors) Err() error {
 type reporter struct {
 	layers []*Layer
 	errs   Errors
+	// hasReplicas means that ${replica} is filled in, in the entry that is being resolved or searched.
+	hasReplicas bool
 }
 
 // fault records an error whose message begins with the name of the place. It records nothing about a value

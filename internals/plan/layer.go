@@ -185,6 +185,12 @@ type Service struct {
 	// Proxy is keyed by the port's name. A nil value removes an entry that a lower layer declared.
 	Proxy        map[string]*ProxyEntry `yaml:"proxy,omitempty"`
 	DrainTimeout *time.Duration         `yaml:"drain-timeout,omitempty"`
+
+	Replicas     ReplicaCount   `yaml:"replicas,omitempty"`
+	MemoryLimit  MemorySize     `yaml:"memory-limit,omitempty"`
+	Watchdog     *time.Duration `yaml:"watchdog,omitempty"`
+	MaxLifetime  *time.Duration `yaml:"max-lifetime,omitempty"`
+	SuccessCodes []ExitCode     `yaml:"success-codes,omitempty"`
 }
 
 // scheduled reports whether s, which may be nil, has a schedule.

@@ -103,6 +103,7 @@ func (p *Plan) StopCommandFor(present *Config, process *Revision) []string {
 	}
 	entry := *process.entry
 	entry.StopCommand = present.entry.StopCommand
+	entry.Replicas = cmp.Or(entry.Replicas, present.entry.Replicas)
 	entry.ExpandEnv = new(process.entry.expands() || present.entry.expands())
 	// The service is left out of the plan, so that a port which only its new config has is not found.
 	others := *p
@@ -111,7 +112,7 @@ func (p *Plan) StopCommandFor(present *Config, process *Revision) []string {
 	config, err := others.resolveApart(present.Name, &entry, nil, func(string) *Config { return nil })
 	if err == nil {
 		if words, isExpanded := cmp.Or(config.private, config).stopCommandWith(process.fromFiles); isExpanded {
-			return newFiller(config.privateRefs(), process.privatePorts).words(words)
+			return newFiller(config.privateRefs(), process.replica, process.privatePorts).words(words)
 		}
 	}
 	// The command needs a port or a variable that the process lacks. A stop must go ahead in any case.

@@ -14,7 +14,7 @@ import (
 // ${ports.NAME} means the private port if NAME is under "proxy". That port is known only at the spawn, and must not
 // change the hash. So such a config is resolved twice: once with the public ports, which is what is hashed and shown,
 // and once with a placeholder for each private port. The placeholders pass through variables as any text does, and
-// are filled in last.
+// are filled in last. ${replica} takes the same way (replicas.go).
 
 // PrivatePorts are the private ports of one process. Nobody may modify them.
 type PrivatePorts struct {
@@ -33,10 +33,20 @@ type privateRef struct {
 // placeholder has NULs, so that no command or variable can hold the same text.
 func (ref privateRef) placeholder() string { return "\x00" + ref.service + "." + ref.name + "\x00" }
 
+// quiet returns a resolver for the same entry, whose faults are to be ignored.
+func (r *resolver) quiet() *resolver {
+	return &resolver{
+		reporter: reporter{hasReplicas: r.hasReplicas},
+		plan:     r.plan, ports: r.ports, running: r.running, resolving: r.resolving, wantsPrivate: r.wantsPrivate,
+	}
+}
+
 // forPrivatePorts returns a resolver that gives placeholders, and lists them in its privateRefs. Its faults are to
 // be ignored, as resolving with the public ports finds the same ones.
 func (r *resolver) forPrivatePorts() *resolver {
-	return &resolver{plan: r.plan, ports: r.ports, running: r.running, resolving: r.resolving, wantsPrivate: true}
+	private := r.quiet()
+	private.wantsPrivate = true
+	return private
 }
 
 // asPrivate returns a port of one of an entry's own services as that entry means it.
@@ -55,9 +65,10 @@ func (r *resolver) asPrivate(d declaration, port Port) Port {
 	return port
 }
 
-// resolvePrivate gives a proxied service's config its twin with placeholders. It must be the last step.
+// resolvePrivate gives the config of a service with "proxy" or "replicas" its twin with placeholders. It must be the
+// last step.
 func (r *resolver) resolvePrivate(at place, s *Service, c *Config) {
-	if len(c.Proxies) == 0 {
+	if len(c.Proxies) == 0 && c.Replicas == 0 {
 		return
 	}
 	twin, quiet := *c, r.forPrivatePorts()
@@ -72,7 +83,7 @@ func (r *resolver) resolvePrivate(at place, s *Service, c *Config) {
 	expandsSource := slices.ContainsFunc(c.Files, func(rule FileRule) bool { return rule.Expand && rule.Source != "" })
 	expandsReadVariables := s.readsVariables() && (s.expands() || c.fileScope != nil)
 	if !expandsSource && !expandsReadVariables && len(c.deferred) == 0 && len(r.errs) == 0 {
-		if fault := twin.With(Contents{}).unusedPrivatePort(); fault != nil {
+		if fault := c.With(Contents{}).privateFault(); fault != nil {
 			r.faultIf(fault.at, fault.err)
 		}
 	}
@@ -95,10 +106,18 @@ func (r *Revision) addPrivate() error {
 	if r.private.Err != nil {
 		return r.private.Err
 	}
-	if fault := r.private.unusedPrivatePort(); fault != nil {
+	if fault := r.privateFault(); fault != nil {
 		return fault
 	}
 	return nil
+}
+
+// privateFault returns why the processes of a revision cannot each have their own ports or number, or nil.
+func (r *Revision) privateFault() *keyError {
+	if r.Replicas > 1 && r.filesArePrivate {
+		return &keyError{place{services, r.Name, "files"}, errPrivateFiles}
+	}
+	return r.private.unusedPrivatePort()
 }
 
 // unusedPrivatePort is for a revision with placeholders. It returns the fault of a private port that the server has
@@ -131,19 +150,20 @@ func (r *Revision) At(ports *PrivatePorts) *Revision {
 // PrivatePorts returns what At was given, or nil.
 func (r *Revision) PrivatePorts() *PrivatePorts { return r.privatePorts }
 
-// Filled returns the revision with the private ports in its commands, environment and files. The result is for
+// Filled returns the revision with the private ports and the copy's number filled in. The result is for
 // starting a process and for writing files, and must not be compared with another revision.
 func (r *Revision) Filled() *Revision {
 	if r.private == nil {
 		return r
 	}
-	fill := newFiller(r.privateRefs(), r.privatePorts)
+	fill := newFiller(r.privateRefs(), r.replica, r.privatePorts)
 	filled := *r
 	filled.private = nil
 	filled.Argv = fill.words(r.private.Argv)
 	filled.Preflight = fill.words(r.private.Preflight)
 	filled.ReloadCommand = fill.words(r.private.ReloadCommand)
 	filled.StopCommand = fill.words(r.private.StopCommand)
+	filled.WorkingDir = fill.Replace(r.private.WorkingDir)
 	filled.Environment = fill.values(r.private.Environment)
 	filled.Files = slices.Clone(r.private.Files)
 	for i := range filled.Files {
@@ -157,45 +177,49 @@ func (r *Revision) FilledStopCommand() []string {
 	if r.private == nil {
 		return r.StopCommand
 	}
-	return newFiller(r.privateRefs(), r.privatePorts).words(r.private.StopCommand)
+	return newFiller(r.privateRefs(), r.replica, r.privatePorts).words(r.private.StopCommand)
 }
 
-// EnvironmentAt returns the declared environment, with the private ports of whichever of some processes is the
-// service's. It has the public ports if none is.
-func (r *Revision) EnvironmentAt(processes []*PrivatePorts) map[string]string {
+// EnvironmentAt returns the declared environment of one copy, with the private ports of whichever of some processes is
+// the service's. It has the public ports if none is.
+func (r *Revision) EnvironmentAt(replica int, processes []*PrivatePorts) map[string]string {
 	isOwn := func(ports *PrivatePorts) bool { return ports.Service == r.Name }
-	if r.private == nil || !slices.ContainsFunc(processes, isOwn) {
+	lacksPorts := len(r.Proxies) > 0 && !slices.ContainsFunc(processes, isOwn)
+	if r.private == nil || lacksPorts {
 		return r.Environment
 	}
-	return newFiller(r.privateRefs(), processes...).values(r.private.Environment)
+	return newFiller(r.privateRefs(), replica, processes...).values(r.private.Environment)
 }
 
-// privateProbe is the part of a CheckConfig in which a private port can stand, with placeholders.
+// privateProbe is the part of a CheckConfig in which a private port or ${replica} can stand, with placeholders.
 type privateProbe struct {
-	refs     []privateRef
-	endpoint string
-	http     *HTTPCheck
-	argv     []string
-	env      map[string]string
+	refs        []privateRef
+	usesReplica bool
+	workingDir  string
+	endpoint    string
+	http        *HTTPCheck
+	argv        []string
+	env         map[string]string
 }
 
-// resolvePrivateProbe returns nil unless a check refers to a private port of a service that names it.
+// resolvePrivateProbe returns nil unless a check refers to a private port or to the copies of a service that names it.
 func (r *resolver) resolvePrivateProbe(name string, c *Check, owners []string) *privateProbe {
 	isProxied := func(owner string) bool { return r.service(owner) != nil && len(r.service(owner).Proxy) > 0 }
-	if !slices.ContainsFunc(owners, isProxied) {
+	if !slices.ContainsFunc(owners, isProxied) && !r.hasReplicas {
 		return nil
 	}
 	quiet := r.forPrivatePorts()
 	twin := quiet.resolveProbe(name, c, owners)
-	if len(quiet.privateRefs) == 0 {
+	if len(quiet.privateRefs) == 0 && !quiet.usesReplica {
 		return nil
 	}
 	// The references were found in the order of a map, and two resolvings of one check must come out equal.
 	sorting.Sort(quiet.privateRefs, func(a, b privateRef) int { return cmp.Compare(a.placeholder(), b.placeholder()) })
-	probe := &privateProbe{refs: quiet.privateRefs, endpoint: twin.Endpoint, http: twin.HTTP}
+	probe := &privateProbe{refs: quiet.privateRefs, usesReplica: quiet.usesReplica, endpoint: twin.Endpoint, http: twin.HTTP}
 	if twin.Exec != nil {
 		probe.argv = twin.Exec.Argv
 		probe.env = twin.Exec.Env
+		probe.workingDir = twin.Exec.WorkingDir
 	}
 	return probe
 }
@@ -205,12 +229,13 @@ func (p *CheckConfig) probesPrivatePortOf(service string) bool {
 	return p.private != nil && slices.ContainsFunc(p.private.refs, isOfService)
 }
 
-// At returns the check as it probes some processes, each of a different service.
-func (p *CheckConfig) At(processes []*PrivatePorts) *CheckConfig {
+// At returns the check as it probes some processes, each of a different service. replica is the number of the copy
+// that it is about.
+func (p *CheckConfig) At(replica int, processes []*PrivatePorts) *CheckConfig {
 	if p.private == nil {
 		return p
 	}
-	fill := newFiller(p.private.refs, processes...)
+	fill := newFiller(p.private.refs, replica, processes...)
 	filled := *p
 	switch p.Kind {
 	case TCPProbe:
@@ -223,6 +248,7 @@ func (p *CheckConfig) At(processes []*PrivatePorts) *CheckConfig {
 		filled.Exec = new(*p.Exec)
 		filled.Exec.Argv = fill.words(p.private.argv)
 		filled.Exec.Env = fill.values(p.private.env)
+		filled.Exec.WorkingDir = fill.Replace(p.private.workingDir)
 	}
 	return &filled
 }
@@ -230,9 +256,9 @@ func (p *CheckConfig) At(processes []*PrivatePorts) *CheckConfig {
 // filler replaces placeholders with numbers.
 type filler struct{ *strings.Replacer }
 
-// newFiller returns a filler with the ports of some processes, any of which may be nil.
-func newFiller(refs []privateRef, processes ...*PrivatePorts) filler {
-	var pairs []string
+// newFiller returns a filler with a copy's number, and with the ports of some processes, any of which may be nil.
+func newFiller(refs []privateRef, replica int, processes ...*PrivatePorts) filler {
+	pairs := []string{replicaPlaceholder, strconv.Itoa(replica)}
 	for _, ref := range refs {
 		number := ref.fallback
 		for _, process := range processes {

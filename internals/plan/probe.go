@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/url"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -54,7 +55,8 @@ type CheckConfig struct {
 	// Uses has the sorted names of the services whose ports or context the definition refers to.
 	Uses []string
 
-	// private is nil unless the definition refers to a private port. The other fields then have the public one.
+	// private is nil unless the definition refers to a private port or to ${replica}. The other fields then have the
+	// public port, and the number 0.
 	private *privateProbe
 }
 
@@ -67,6 +69,8 @@ type Command struct {
 	// "service-context".
 	Env     map[string]string
 	Context string
+	// UsesMainPid means that the command names the variable MAINPID, and that exactly one service names the check.
+	UsesMainPid bool
 
 	// contextEnv is the environment of the Context service. It is kept only so that a change to that
 	// environment makes the check's config differ.
@@ -86,6 +90,10 @@ func (p *CheckConfig) SameAs(other *CheckConfig) bool {
 // owners are the services that name the check, in which a reference such as ${ports.http} is looked up first.
 func (r *resolver) resolveCheck(name string, c *Check, owners []string) *CheckConfig {
 	r.resolving = ""
+	r.hasReplicas = slices.ContainsFunc(owners, func(owner string) bool {
+		// A process becomes a copy as soon as the plan gives its service the key.
+		return r.service(owner).hasReplicas() || r.plan.Services[owner].hasReplicas()
+	})
 	p := r.resolveProbe(name, c, owners)
 	p.private = r.resolvePrivateProbe(name, c, owners)
 	return p
@@ -128,7 +136,7 @@ func (r *resolver) resolveHTTP(at place, c *HTTPCheck, owners []string) *HTTPChe
 		r.fault(at, `needs a "url"`)
 	}
 	faults := len(r.errs)
-	address := r.expand(at.child("url"), c.URL, owners)
+	address := r.expandForProcess(at.child("url"), c.URL, owners)
 	if address != c.URL && len(r.errs) == faults && urlEndpoint(address) == "" {
 		r.fault(at.child("url"), "is no URL once its ports are filled in (a range cannot stand for one port)")
 	}
@@ -155,6 +163,9 @@ func (r *resolver) resolveTCP(at place, c *TCPCheck, owners []string) string {
 		r.fault(at, `needs a "port"`)
 		return ""
 	}
+	if c.Port.isByReplica() {
+		return r.resolvePortByReplica(at.child("port"), c)
+	}
 	port := r.singlePort(at.child("port"), c.Port, owners)
 	if port.Protocol == UDP {
 		r.fault(at.child("port"), "refers to the UDP port %s, which a TCP check cannot reach", port)
@@ -170,14 +181,19 @@ func (r *resolver) resolveExec(at place, c *ExecCheck, owners []string) *Command
 	if c.Command == "" {
 		r.fault(at, `needs a "command"`)
 	}
-	command := &Command{Account: c.Account, WorkingDir: c.WorkingDir, Context: c.ServiceContext}
+	command := &Command{
+		Account:     c.Account,
+		WorkingDir:  r.expandReplica(at, c.WorkingDir),
+		Context:     c.ServiceContext,
+		UsesMainPid: len(owners) == 1 && c.Command.namesMainPid(),
+	}
 	if service := r.service(c.ServiceContext); service != nil {
 		r.uses = append(r.uses, c.ServiceContext)
 		inherited := &Config{Name: c.ServiceContext}
 		r.resolveContext(service, inherited)
 		command.contextEnv = inherited.Env
 		command.Account = c.Account.Over(inherited.Account)
-		command.WorkingDir = cmp.Or(c.WorkingDir, r.baseDir(c.ServiceContext, service))
+		command.WorkingDir = cmp.Or(command.WorkingDir, r.baseDir(c.ServiceContext, service))
 		if command.WorkingDir == "" && service.WorkingDir != "" && service.readsVariables() {
 			r.fault(at, `needs a "working-dir" of its own, as env files may change that of service %q`,
 				c.ServiceContext)

@@ -215,6 +215,9 @@ func (r *resolver) checkFixedPort(c *Config, proxy Proxy, taken map[int]string) 
 	if c.Update.Order == StartFirst {
 		r.fault(at, `cannot stand beside "start-first", as two processes cannot both bind one port`)
 	}
+	if c.Replicas > 1 {
+		r.fault(at, `cannot stand beside several "replicas", as two processes cannot both bind one port`)
+	}
 	if other, isTaken := taken[proxy.To]; isTaken {
 		r.fault(at, `(%d) is the "to" of another port, of service %q`, proxy.To, other)
 	}

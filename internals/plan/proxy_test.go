@@ -58,7 +58,7 @@ func (*proxySuite) TestOnlyTheServiceItselfGetsThePrivatePort(c *C) {
 func (*proxySuite) TestOnlyTheChecksThatTheServiceNamesProbeThePrivatePort(c *C) {
 	p := mustStack(c, proxiedLayer)
 	processes := []*PrivatePorts{portsOfOneProcess}
-	at := func(name string) *CheckConfig { return p.CheckConfigs[name].At(processes) }
+	at := func(name string) *CheckConfig { return p.CheckConfigs[name].At(0, processes) }
 	c.Check(at("by-http").HTTP.URL, Equals, "http://localhost:20001/")
 	c.Check(at("by-http").HTTP.Headers["Host"], Equals, "x:20001")
 	c.Check(at("by-http").Endpoint, Equals, "localhost:20001")
@@ -67,8 +67,8 @@ func (*proxySuite) TestOnlyTheChecksThatTheServiceNamesProbeThePrivatePort(c *C)
 	c.Check(at("unbound").Endpoint, Equals, "localhost:8080")
 
 	revision := p.Configs["web"].With(Contents{})
-	c.Check(revision.EnvironmentAt(processes)["PORT"], Equals, "20001")
-	c.Check(revision.EnvironmentAt(nil)["PORT"], Equals, "8080")
+	c.Check(revision.EnvironmentAt(0, processes)["PORT"], Equals, "20001")
+	c.Check(revision.EnvironmentAt(0, nil)["PORT"], Equals, "8080")
 }
 
 func (*proxySuite) TestFilesThatNameAPrivatePortDifferForEachProcess(c *C) {

@@ -139,10 +139,15 @@ func (r *resolver) expand(at place, text string, owners []string) string {
 	}
 }
 
-// expandWords replaces the port references in each word, in place.
+// expandForProcess replaces the port references and ${replica} in a text that may differ from process to process.
+func (r *resolver) expandForProcess(at place, text string, owners []string) string {
+	return r.expandReplica(at, r.expand(at, text, owners))
+}
+
+// expandWords replaces the references in each word, in place.
 func (r *resolver) expandWords(at place, words, owners []string) []string {
 	for i, word := range words {
-		words[i] = r.expand(at, word, owners)
+		words[i] = r.expandForProcess(at, word, owners)
 	}
 	return words
 }
@@ -155,13 +160,12 @@ func (r *resolver) expandCommand(at place, command Text, owners []string) []stri
 	return r.expandWords(at, words, owners)
 }
 
-// expandValues replaces the port references in the values of a map. If there are none, it returns values
-// itself.
+// expandValues replaces the references in the values of a map. If there are none, it returns values itself.
 func (r *resolver) expandValues(at place, values map[string]string, owners []string) map[string]string {
 	changed := make(map[string]string)
 	for key, value := range values {
-		if _, _, _, found := cutReference(value); found {
-			changed[key] = r.expand(at.child(key), value, owners)
+		if _, _, _, found := cutReference(value); found || strings.Contains(value, replicaReference) {
+			changed[key] = r.expandForProcess(at.child(key), value, owners)
 		}
 	}
 	return union(values, changed)

@@ -28,6 +28,8 @@ type resolver struct {
 	// wantsPrivate makes a reference to a private port a placeholder. privateRefs has those that have been made.
 	wantsPrivate bool
 	privateRefs  []privateRef
+	// usesReplica means that ${replica} has been filled in.
+	usesReplica bool
 }
 
 // resolve fills in p's bindings (which services name each check), configs and start order from its merged
@@ -58,6 +60,7 @@ func resolve(p, old *Plan) error {
 	r.checkProxies()
 	r.checkDeclaredPaths()
 	r.resolveOrder()
+	r.checkCopies()
 	for name, target := range p.LogTargets {
 		r.checkLogTarget(name, target)
 	}

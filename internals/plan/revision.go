@@ -68,11 +68,12 @@ type Revision struct {
 	// sources has the unexpanded contents that Files was made from.
 	sources map[string][]CopiedFile
 
-	// private is nil unless the service has "proxy". It is then the same revision with placeholders for the private
-	// ports. filesArePrivate means that a declared file has one, and privatePorts is what At was given.
+	// private is nil unless the config's field of that name is set. It is then the same revision with placeholders.
+	// filesArePrivate means that a declared file has one. privatePorts and replica are what At and AsCopy were given.
 	private         *Revision
 	filesArePrivate bool
 	privatePorts    *PrivatePorts
+	replica         int
 }
 
 // inputGroup holds the inputs of one kind. The name of each input is prefix followed by its key. An input
@@ -157,6 +158,7 @@ func (r *Revision) inputs() []inputGroup {
 		ports[name] = port.String()
 	}
 	hasGroups := len(r.Groups) > 0 || r.AccountGroups
+	withReplica := r.textsWithReplica()
 	return []inputGroup{
 		{checkPrefix, r.endpoints},
 		single("command", true, joinFields(r.Argv...)),
@@ -168,10 +170,12 @@ func (r *Revision) inputs() []inputGroup {
 		single("listen-nonblocking", r.Nonblocking, "true"),
 		{"ports.", PairsOf(ports)},
 		single(proxyInput, len(r.Proxies) > 0, encodeProxies(r.Proxies)),
+		single("replica", len(withReplica) > 0, joinFields(withReplica...)),
 		single("stop-mode", r.StopMode == StopTree || r.StopMode == StopLeader, string(r.StopMode)),
 		single("umask", r.Umask != nil, strconv.Itoa(orDefault(r.Umask, 0))),
 		single("user", !r.Account.IsZero(), encodeAccount(r.Account)),
 		{watchPrefix, r.watched},
+		single("watchdog", r.Watchdog > 0, strconv.FormatInt(int64(r.Watchdog), 10)),
 		single("working-dir", r.WorkingDir != "", r.WorkingDir),
 	}
 }

@@ -28,6 +28,7 @@ func (r *resolver) resolveConfig(name string, s *Service) *Config {
 	at := place{section: services, name: name}
 	r.expandedBytes = 0
 	r.resolving = name
+	r.hasReplicas = s.Replicas != ""
 	c := &Config{
 		Name:             name,
 		Command:          string(s.Command),
@@ -65,6 +66,8 @@ func (r *resolver) resolveConfig(name string, s *Service) *Config {
 	r.resolveFiles(s, c)
 	r.resolveRestarts(at, s, c)
 	r.resolveUpdate(at, s, c)
+	r.resolveReplicas(at, s, c)
+	r.resolveWorker(at, s, c)
 	r.resolveVariables(s, c)
 	r.resolveEnvFrom(s, c)
 	r.resolveFileRules(s, c)
@@ -174,11 +177,17 @@ func (r *resolver) resolveLaunch(at place, s *Service, c *Config) {
 		Preflight:     r.expandCommand(at.child("preflight"), s.Preflight, self),
 		ReloadCommand: r.expandCommand(at.child("reload-command"), s.ReloadCommand, self),
 		StopCommand:   r.expandCommand(at.child("stop-command"), s.StopCommand, self),
-		WorkingDir:    s.WorkingDir,
+		WorkingDir:    r.expandWorkingDir(c.Name, s),
 	}
+}
+
+// expandWorkingDir returns a service's "working-dir" with its references filled in, but not yet its variables.
+func (r *resolver) expandWorkingDir(name string, s *Service) string {
+	at := place{services, name, "working-dir"}
 	if s.expands() {
-		c.WorkingDir = r.expand(at.child("working-dir"), s.WorkingDir, self)
+		return r.expandForProcess(at, s.WorkingDir, []string{name})
 	}
+	return r.expandReplica(at, s.WorkingDir)
 }
 
 // resolveContext resolves the environment and the user of a service. Its process gets both, and so do the
@@ -246,6 +255,12 @@ func (r *resolver) resolveUpdate(at place, s *Service, c *Config) {
 		r.fault(at.child("ready"), `cannot be a check or a port under "start-first", as the old process could answer; `+
 			`use notify or delay, or a port that is under "proxy"`)
 	}
+	r.requireHeldPorts(at, s, c, "start-first")
+}
+
+// requireHeldPorts refuses each port that the service's process would bind itself. key names what lets several of its
+// processes run at once.
+func (r *resolver) requireHeldPorts(at place, s *Service, c *Config, key string) {
 	if slices.ContainsFunc(c.deferred, func(fault *keyError) bool { return fault.at.key == "listen" }) {
 		// An item of "listen" could not be expanded. It may name any port, so the ports cannot be checked.
 		return
@@ -254,7 +269,7 @@ func (r *resolver) resolveUpdate(at place, s *Service, c *Config) {
 		isHeld := func(socket Socket) bool { return socket.Path == "" && socket.Name == name }
 		if !slices.Contains(s.Listen, name) && !slices.ContainsFunc(c.HeldSockets(), isHeld) {
 			r.fault(at.child("ports").child(name),
-				`must be under "listen" or "proxy" for "start-first", as two processes cannot both bind it`)
+				`must be under "listen" or "proxy" for %q, as two processes cannot both bind it`, key)
 		}
 	}
 }

@@ -193,6 +193,9 @@ func (r *resolver) absolute(name string, s *Service, path string) (string, error
 	}
 	dir := r.baseDir(name, s)
 	switch {
+	case s.Replicas != "" && strings.Contains(s.WorkingDir, replicaReference):
+		return "", fmt.Errorf(`has the path %q, which must be absolute, as each copy has its own "working-dir"`,
+			abridge(path))
 	case path != "" && filepath.IsAbs(dir):
 		return filepath.Join(dir, path), nil
 	case dir == "" && s.WorkingDir != "":

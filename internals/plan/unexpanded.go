@@ -13,6 +13,8 @@ import (
 type expansion struct {
 	// ports is true if ${ports.NAME} is filled in, even without "expand-env".
 	ports bool
+	// replica is true if ${replica} is filled in, for a service with "replicas" and for its checks.
+	replica bool
 	// onRequest is true if "expand-env" fills in both variables and ports.
 	onRequest bool
 	// command is true if the key is split into words, one of which may be a shell's script.
@@ -33,13 +35,14 @@ var expansions = map[section]map[string]expansion{
 		"description":    {exempt: true},
 		"ports":          {exempt: true},
 		"files":          {exempt: true},
-		"command":        {ports: true, onRequest: true, command: true},
-		"preflight":      {ports: true, onRequest: true, command: true},
-		"reload-command": {ports: true, onRequest: true, command: true, mainPID: true},
-		"stop-command":   {ports: true, onRequest: true, command: true, mainPID: true},
-		"environment":    {ports: true, onRequest: true},
+		"command":        {ports: true, replica: true, onRequest: true, command: true},
+		"preflight":      {ports: true, replica: true, onRequest: true, command: true},
+		"reload-command": {ports: true, replica: true, onRequest: true, command: true, mainPID: true},
+		"stop-command":   {ports: true, replica: true, onRequest: true, command: true, mainPID: true},
+		"environment":    {ports: true, replica: true, onRequest: true},
 		"ready.port":     {ports: true},
-		"working-dir":    {onRequest: true},
+		"working-dir":    {replica: true, onRequest: true},
+		"replicas":       {onRequest: true},
 		"cron":           {onRequest: true},
 		"every":          {onRequest: true},
 		"user":           {onRequest: true},
@@ -55,14 +58,15 @@ var expansions = map[section]map[string]expansion{
 		"listen":         {onRequest: true},
 	},
 	checks: {
-		"http.url":         {ports: true},
-		"http.headers":     {ports: true},
-		"tcp.port":         {ports: true},
-		"exec.command":     {ports: true, command: true},
-		"exec.environment": {ports: true},
+		"http.url":         {ports: true, replica: true},
+		"http.headers":     {ports: true, replica: true},
+		"tcp.port":         {ports: true, replica: true},
+		"exec.command":     {ports: true, replica: true, command: true, mainPID: true},
+		"exec.working-dir": {replica: true},
+		"exec.environment": {ports: true, replica: true},
 	},
 	logTargets: {"labels": {exempt: true}},
-	workloads:  {"environment": {ports: true}},
+	workloads:  {"environment": {ports: true, replica: true}},
 }
 
 // warnOfUnexpanded warns of each key of an entry in which a ${NAME} stays as text. It walks the fields of the
@@ -134,7 +138,8 @@ func (r *reporter) searchText(at place, text string, how expansion, expandEnv bo
 			continue
 		}
 		for _, match := range escapeOrVariable.FindAllStringSubmatch(word, -1) {
-			if reason := how.whyKept(match[1], expandEnv); reason != "" {
+			isFilledReplica := match[0] == replicaReference && how.replica && r.hasReplicas
+			if reason := how.whyKept(match[1], expandEnv); reason != "" && !isFilledReplica {
 				r.fault(at, "has ${%s}, which stays as text, as %s", abridge(match[1]), reason)
 				return
 			}
@@ -155,6 +160,8 @@ func (how expansion) whyKept(name string, expandEnv bool) string {
 		return "it is filled in only where it is a whole word"
 	case how.onRequest && expandEnv:
 		return ""
+	case how.replica && name == "replica":
+		return `it takes a service with "replicas"`
 	case how.onRequest:
 		return `the service lacks "expand-env: true"`
 	case how.content:

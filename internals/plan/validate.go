@@ -71,6 +71,7 @@ func (r *reporter) validateService(at place, s *Service) {
 	r.validateEnd(at, s)
 	r.validateUpdate(at, s)
 	r.validateProxy(at, s)
+	r.validateWorker(at, s)
 	r.validateFiles(at.child("files"), s.Files)
 	r.validateEnvFrom(at.child("env-from"), s.EnvFrom)
 }
@@ -208,7 +209,7 @@ func (r *reporter) validateCheck(at place, c *Check) {
 	if c.TCP != nil && c.TCP.Port != "" {
 		port := c.TCP.Port
 		_, isNumber := port.number()
-		valid := isNumber || port.isReference()
+		valid := isNumber || port.isReference() || port.isByReplica()
 		r.faultIf(at.child("tcp.port"), mustBe(valid, "a number or a reference such as ${ports.http}", string(port)))
 	}
 	if c.HTTP != nil {

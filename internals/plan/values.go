@@ -2,6 +2,7 @@ package plan
 
 import (
 	"errors"
+	"math"
 	"strconv"
 	"strings"
 
@@ -61,18 +62,28 @@ func (u Umask) check() error {
 	return mustBe(u.bits() != nil, `a number in octal, from "000" to "777"`, string(u))
 }
 
+var sizeUnits = map[string]int64{
+	"": 1, "B": 1, "kB": 1e3, "KB": 1e3, "MB": 1e6, "GB": 1e9, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30,
+}
+
+// parseSize returns the bytes in a size such as 8MiB, and whether the text is one.
+func parseSize(text string) (bytes int64, valid bool) {
+	number := strings.TrimRight(text, " kKMGiB")
+	unit := sizeUnits[strings.TrimSpace(text[len(number):])]
+	count, err := strconv.ParseUint(number, 10, 63)
+	if err != nil || unit == 0 || int64(count) > math.MaxInt64/unit {
+		return 0, false
+	}
+	return int64(count) * unit, true
+}
+
 // BufferSize is a "log-buffer" as written, such as 8MiB.
 type BufferSize string
 
-var sizeUnits = map[string]uint64{"": 1, "B": 1, "kB": 1e3, "KB": 1e3, "MB": 1e6, "KiB": 1 << 10, "MiB": 1 << 20}
-
 // bytes returns 0 for a size that is empty, invalid or out of range.
 func (b BufferSize) bytes() int {
-	number := strings.TrimRight(string(b), " kKMiB")
-	unit := sizeUnits[strings.TrimSpace(string(b[len(number):]))]
-	count, err := strconv.ParseUint(number, 10, 32)
-	n := count * unit
-	if err != nil || n < 4<<10 || n > 64<<20 {
+	n, _ := parseSize(string(b))
+	if n < 4<<10 || n > 64<<20 {
 		return 0
 	}
 	return int(n)

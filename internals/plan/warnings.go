@@ -68,10 +68,12 @@ func (p *Plan) warningsOf(at place) Errors {
 	switch at.section {
 	case services:
 		if service := p.Services[at.name]; service != nil {
+			r.hasReplicas = service.Replicas != ""
 			r.warnOfService(at, service, p)
 		}
 	case checks:
 		if check := p.Checks[at.name]; check != nil {
+			r.hasReplicas = p.CheckConfigs[at.name].usesReplica()
 			r.warnOfCheck(at, check, p.CheckConfigs[at.name])
 			r.warnOfUnexpanded(at, check)
 		}

@@ -1,6 +1,7 @@
 package process
 
 import (
+	"cmp"
 	"math/rand/v2"
 
 	"golang.org/x/sys/unix"
@@ -43,8 +44,29 @@ func markOf(pid int) (Mark, error) {
 	return Mark(soft), err
 }
 
-// nextMark returns the mark for a new process of a service.
-func (r *Reaper) nextMark(service string) Mark {
+// freeMark returns the mark for a new process of a service. One copy of a service may outlive thousands of processes of
+// another, and must not have its mark given out again.
+func (r *Reaper) freeMark(service string) Mark {
+	mark, isReused := r.nextMark(service)
+	if !isReused {
+		return mark
+	}
+	inUse := make(map[Mark]bool)
+	r.mu.Lock()
+	for _, processes := range []map[int]*Process{r.leaders, r.reapedGroups} {
+		for _, p := range processes {
+			inUse[p.mark] = true
+		}
+	}
+	r.mu.Unlock()
+	for tries := 0; inUse[mark] && tries < 1<<processBits; tries++ {
+		mark, _ = r.nextMark(service)
+	}
+	return mark
+}
+
+// nextMark returns the next of a service's marks, and whether that has been given out before.
+func (r *Reaper) nextMark(service string) (mark Mark, isReused bool) {
 	r.namesMu.Lock()
 	defer r.namesMu.Unlock()
 	last, known := r.lastMarks[service]
@@ -52,8 +74,12 @@ func (r *Reaper) nextMark(service string) Mark {
 		last = r.mark | Mark(len(r.lastMarks)+1)%(1<<serviceBits)<<processBits
 		r.services[last] = service
 	}
-	r.lastMarks[service] = last.service() | (last+1)%(1<<processBits)
-	return r.lastMarks[service]
+	mark = last.service() | (last+1)%(1<<processBits)
+	r.lastMarks[service] = mark
+	if mark == mark.service() {
+		r.reusesMarks[service] = true
+	}
+	return mark, r.reusesMarks[service]
 }
 
 // ServiceMark returns the part that the marks of all a service's processes have in common.
@@ -103,20 +129,31 @@ func (r *Reaper) Descendants() map[string][]int {
 
 // Descendants lists the live processes that belong to this one, and not to any other of its service. It reads all of
 // /proc.
-func (p *Process) Descendants() (pids []int) {
-	self, main := unix.Getpid(), p.Main()
+func (p *Process) Descendants() []int { return DescendantsOf(p)[p] }
+
+// DescendantsOf is Descendants for several processes, with one reading of /proc.
+func DescendantsOf(processes ...*Process) map[*Process][]int {
+	byGroup, byMain, byMark := make(map[int]*Process), make(map[int]*Process), make(map[Mark]*Process)
+	for _, p := range processes {
+		byGroup[p.pid] = p
+		byMain[p.Main()] = p
+		byMark[p.mark] = p
+	}
+	delete(byMark, 0)
+	self := unix.Getpid()
 	rootOf := func(st proc.Stat) (*Process, bool) {
-		isRoot := st.Group == p.pid || st.PID == main
-		if !isRoot && st.Parent == self {
+		root := cmp.Or(byGroup[st.Group], byMain[st.PID])
+		if root == nil && st.Parent == self {
 			mark, _ := markOf(st.PID)
-			isRoot = mark != 0 && mark == p.mark
+			root = byMark[mark]
 		}
-		return p, isRoot
+		return root, root != nil
 	}
-	for st := range withDescendants(ownNamespace(), rootOf) {
-		pids = append(pids, st.PID)
+	found := make(map[*Process][]int)
+	for st, root := range withDescendants(ownNamespace(), rootOf) {
+		found[root] = append(found[root], st.PID)
 	}
-	return pids
+	return found
 }
 
 // withDescendants returns each live process that has an owner, with that owner. A process for which

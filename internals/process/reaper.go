@@ -77,6 +77,8 @@ type Reaper struct {
 	namesMu sync.Mutex
 	// lastMarks has the mark of each service's newest process.
 	lastMarks map[string]Mark
+	// reusesMarks has the services that have had so many processes that their marks have begun again.
+	reusesMarks map[string]bool
 	// services maps the service's part of a mark back to the service's name.
 	services map[Mark]string
 }
@@ -109,6 +111,7 @@ func NewReaper() (*Reaper, error) {
 		reapedGroups: make(map[int]*Process),
 		reapedTrees:  make(map[*Process]bool),
 		mark:         newDaemonMark(),
+		reusesMarks:  make(map[string]bool),
 		lastMarks:    make(map[string]Mark),
 		services:     make(map[Mark]string),
 	}

@@ -105,7 +105,7 @@ func (r *Reaper) Start(ctx context.Context, spec Spec) (*Process, error) {
 	p.scope = spec.Scope
 	p.follow = spec.Follow
 	if spec.Service != "" || spec.Scope != ScopeGroup {
-		p.mark = r.nextMark(spec.Service)
+		p.mark = r.freeMark(spec.Service)
 	}
 	prefersHelper := program.remotePath != "" && r.self.isAvailable()
 	if spec.needsHelper() || prefersHelper {

@@ -63,7 +63,7 @@ func (s *addressSuite) TestRemoteClientIsRefusedIfTheHostHasOnlyLoopback(c *chec
 	hostAddressList.addresses, hostAddressList.readAt = loopbacks, time.Now().Add(longWait)
 	defer func() { hostAddressList.readAt = time.Time{} }()
 	s.start(c, TCP)
-	_, err := s.port.connect(context.Background(), origin{reached: ipv4}, never)
+	_, err := s.port.connect(context.Background(), origin{reached: ipv4}, never, nil)
 	c.Check(err, check.Equals, WouldLookLocal)
 	c.Check(s.server.hasCaller(), check.Equals, false)
 	s.expectReports(c, WouldLookLocal)

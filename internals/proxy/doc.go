@@ -10,6 +10,7 @@
 //  2. Port.Route sends all further work to that Backend.
 //  3. The old Backend's Drained channel is closed when its work has ended, and the owner stops the old process.
 //
-// While a Port has no Backend, or its Backend refuses connections, clients wait. All Ports share one Budget, which
+// A Port may have several Backends, one for each copy of a service. While it has none, or all refuse connections,
+// clients wait. All Ports share one Budget, which
 // keeps traffic from using up the daemon's descriptors and memory.
 package proxy

@@ -115,15 +115,16 @@ func (x *exchange) RoundTrip(request *http.Request) (*http.Response, error) {
 	if isHarmless(request) {
 		may = always
 	}
-	reply, err := x.send(request, may)
+	reply, err := x.send(request, may, nil)
 	gotNothing := err != nil && x.server != nil && x.server.received == 0
 	if gotNothing && x.server.isReused && !x.client.hasHungUp.Load() {
 		x.server.backend.pool.distrust()
 	}
 	if gotNothing && isHarmless(request) {
+		suspect := x.server.backend
 		x.leaveServer()
 		if err = sleep(request.Context(), retryPause, nil); err == nil {
-			reply, err = x.send(request, never)
+			reply, err = x.send(request, never, suspect)
 		}
 	}
 	return reply, err
@@ -138,9 +139,9 @@ func isHarmless(request *http.Request) bool {
 	return false
 }
 
-// send makes one try.
-func (x *exchange) send(request *http.Request, may reuse) (*http.Response, error) {
-	server, err := x.port.connect(request.Context(), x.client.from, may)
+// send makes one try. suspect is the Backend that has dropped the first, or nil.
+func (x *exchange) send(request *http.Request, may reuse, suspect *Backend) (*http.Response, error) {
+	server, err := x.port.connect(request.Context(), x.client.from, may, suspect)
 	if err != nil {
 		return nil, err
 	}

@@ -232,7 +232,7 @@ func (s *fakeServer) listen(at netip.Addr) {
 	s.c.Assert(unix.Listen(fd, 128), check.IsNil)
 }
 
-func (s *fakeServer) route() Route { return Route{To: s.Backend, Wait: longWait} }
+func (s *fakeServer) route() Route { return Route{To: []*Backend{s.Backend}, Wait: longWait} }
 
 // hasCaller reports whether a connection is waiting to be accepted.
 func (s *fakeServer) hasCaller() bool {

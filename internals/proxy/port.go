@@ -4,6 +4,7 @@ import (
 	"container/list"
 	"errors"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -56,8 +57,8 @@ type Options struct {
 
 // Route says where a Port sends new work.
 type Route struct {
-	// To is nil while no process is ready.
-	To *Backend
+	// To is empty while no process is ready. Of several, the one with the least open work gets the next.
+	To []*Backend
 	// Wait is how long a client may wait for a process that accepts it.
 	Wait time.Duration
 }
@@ -75,6 +76,8 @@ type Port struct {
 	// rerouted is closed, and replaced, at each new route.
 	rerouted   chan struct{}
 	reportedAt [troubleKinds]time.Time
+	// turn moves through the route's Backends, so that those with equally little work share what comes.
+	turn int
 	// waiters has a *waiter for each client that waits for a process, in order of arrival.
 	waiters list.List
 
@@ -93,18 +96,19 @@ func Open(opts Options, route Route) *Port {
 	return p
 }
 
-// Route sends all work that begins from now on to another Backend. It never blocks.
+// Route sends all work that begins from now on to other Backends. It never blocks.
 func (p *Port) Route(route Route) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if route != p.route {
-		if route.To != nil && route.To != p.route.To {
-			p.scheduleReleases()
-		}
-		p.route = route
-		close(p.rerouted)
-		p.rerouted = make(chan struct{})
+	if route.Wait == p.route.Wait && slices.Equal(route.To, p.route.To) {
+		return
 	}
+	if len(route.To) > 0 {
+		p.scheduleReleases()
+	}
+	p.route = route
+	close(p.rerouted)
+	p.rerouted = make(chan struct{})
 }
 
 // Close frees the port, and turns away the clients that wait. Replies that are on their way to clients go on.

@@ -26,7 +26,7 @@ func (p *Port) serveTCP() {
 func (p *Port) serveTCPClient(client *net.TCPConn) {
 	defer p.release()
 	defer client.Close()
-	server, err := p.connect(context.Background(), originOf(client), never)
+	server, err := p.connect(context.Background(), originOf(client), never, nil)
 	if err != nil {
 		return
 	}

@@ -57,7 +57,7 @@ func (s *routingSuite) TestClientWaitsWhileTheServerRefuses(c *check.C) {
 
 func (s *routingSuite) TestWaitEndsInA503ThatIsNoError(c *check.C) {
 	server := s.newRefusingServer(c)
-	s.open(c, HTTP, Route{To: server.Backend, Wait: 20 * time.Millisecond})
+	s.open(c, HTTP, Route{To: []*Backend{server.Backend}, Wait: 20 * time.Millisecond})
 	for range 2 {
 		c.Check(s.dial(c, get).replyHead(503).Header.Get("Retry-After"), check.Equals, "1")
 	}
@@ -197,4 +197,31 @@ func (s *routingSuite) TestNoConnectionIsKeptWhileReuseIsPaused(c *check.C) {
 	s.server.accept().serve(client)
 	client.send(get)
 	s.server.accept().serve(client)
+}
+
+func (s *routingSuite) TestWorkGoesToTheBackendWithTheLeastOpen(c *check.C) {
+	busy, idle := s.newServer(c), s.newServer(c)
+	s.open(c, HTTP, busy.route())
+	s.dial(c, get)
+	busy.accept().request()
+	s.port.Route(Route{To: []*Backend{busy.Backend, idle.Backend}, Wait: longWait})
+	for range 4 {
+		client := s.dial(c, get)
+		idle.accept().serve(client)
+		idle.settle()
+		idle.pool.pause(0)
+	}
+	c.Check(busy.hasCaller(), check.Equals, false)
+}
+
+func (s *routingSuite) TestAnotherBackendTakesWhatOneRefusesOrDrops(c *check.C) {
+	refusing, dying, healthy := s.newRefusingServer(c), s.newServer(c), s.newServer(c)
+	s.open(c, HTTP, dying.route())
+	client := s.dial(c, get)
+	dropped := dying.accept()
+	dropped.request()
+	s.port.Route(Route{To: []*Backend{refusing.Backend, dying.Backend, healthy.Backend}, Wait: longWait})
+	dropped.Close()
+	healthy.accept().serve(client)
+	c.Check(dying.hasCaller(), check.Equals, false)
 }

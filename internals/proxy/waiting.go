@@ -4,6 +4,7 @@ import (
 	"container/list"
 	"context"
 	"errors"
+	"slices"
 	"time"
 )
 
@@ -32,39 +33,60 @@ type waiter struct {
 // errNotServed means that no process is ready, and none is on its way.
 var errNotServed = errors.New("no process serves this port")
 
-// claim returns the present route, and a channel that is closed when it changes. If the route has a Backend, claim
-// counts new work against it. It does so under the lock, so that once Route has returned, the old Backend's work can
-// only go down.
-func (p *Port) claim() (Route, <-chan struct{}) {
+// claim returns the Backend that should get the next work, or nil, and counts that work against it. It does so under
+// the lock, so that once Route has returned, an old Backend's work can only go down. It also returns how long a client
+// may wait, and a channel that is closed when the route changes.
+func (p *Port) claim(avoided []*Backend) (to *Backend, wait time.Duration, rerouted <-chan struct{}) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.route.To != nil {
-		p.route.To.beginWork()
+	backends := p.route.To
+	p.turn++
+	leastWork := 0
+	for i := range backends {
+		b := backends[(p.turn+i)%len(backends)]
+		if work := b.Work(); (to == nil || work < leastWork) && !slices.Contains(avoided, b) {
+			to, leastWork = b, work
+		}
 	}
-	return p.route, p.rerouted
+	if to != nil {
+		to.beginWork()
+	}
+	return to, p.route.Wait, p.rerouted
 }
 
 // connect returns a connection to the process that should get a client's work. The work counts as open until the
-// connection's endWork is called. Nothing has been sent to any process if connect fails.
-func (p *Port) connect(ctx context.Context, from origin, may reuse) (*serverConn, error) {
+// connection's endWork is called. Nothing has been sent to any process if connect fails. suspect, unless it is nil,
+// has just dropped this client, and is used only if no other Backend accepts.
+func (p *Port) connect(ctx context.Context, from origin, may reuse, suspect *Backend) (*serverConn, error) {
 	began := time.Now()
 	var place *list.Element
-	for pause := minRedialPause; ; pause = min(2*pause, maxRedialPause) {
-		route, rerouted := p.claim()
-		giveUpAt := began.Add(route.Wait)
-		if route.To != nil {
-			conn, err := route.To.connect(ctx, from, may, giveUpAt)
+	// avoided has the Backends that have been tried since the last pause.
+	var avoided []*Backend
+	if suspect != nil {
+		avoided = append(avoided, suspect)
+	}
+	for pause := minRedialPause; ; {
+		to, wait, rerouted := p.claim(avoided)
+		giveUpAt := began.Add(wait)
+		if to != nil {
+			conn, err := to.connect(ctx, from, may, giveUpAt)
 			if err == nil {
 				return conn, nil
 			}
-			route.To.endWork()
+			to.endWork()
 			if trouble, isFinal := errors.AsType[Trouble](err); isFinal {
 				return nil, p.turnAway(trouble)
 			}
+			avoided = append(avoided, to)
+			continue
+		}
+		if suspect != nil {
+			avoided, suspect = avoided[1:], nil
+			continue
 		}
 		timeLeft := time.Until(giveUpAt)
 		switch {
-		case route.Wait == 0:
+		case wait == 0:
 			return nil, errNotServed
 		case timeLeft <= 0:
 			return nil, p.turnAway(WaitedTooLong)
@@ -75,8 +97,10 @@ func (p *Port) connect(ctx context.Context, from origin, may reuse) (*serverConn
 			place = p.beginWait()
 			defer p.endWait(place)
 		}
-		if route.To != nil {
+		if len(avoided) > 0 {
 			timeLeft = min(timeLeft, pause)
+			pause = min(2*pause, maxRedialPause)
+			avoided = nil
 		}
 		if err := sleep(ctx, timeLeft, rerouted); err != nil {
 			return nil, err

@@ -31,6 +31,8 @@ const (
 type Message struct {
 	// Ready is true if the datagram has READY=1.
 	Ready bool
+	// Watchdog is true if the datagram has WATCHDOG=1.
+	Watchdog bool
 	// Extend is the value of EXTEND_TIMEOUT_USEC. The service asks for this much time from now.
 	Extend time.Duration
 }
@@ -94,6 +96,7 @@ func (s *Socket) Serve(group int, handle func(Message)) {
 func parse(text string) (message Message) {
 	for line := range strings.SplitSeq(strings.TrimRight(text, "\x00"), "\n") {
 		message.Ready = message.Ready || line == "READY=1"
+		message.Watchdog = message.Watchdog || line == "WATCHDOG=1"
 		if value, ok := strings.CutPrefix(line, "EXTEND_TIMEOUT_USEC="); ok {
 			if micros, err := strconv.ParseUint(value, 10, 64); err == nil {
 				message.Extend = time.Duration(min(micros, uint64(maxExtend/time.Microsecond))) * time.Microsecond

@@ -72,13 +72,14 @@ func (s *notifySuite) TestMessages(c *C) {
 	ignored := Message{Extend: time.Microsecond}
 	for text, want := range map[string]Message{
 		"READY=1":              {Ready: true},
+		"WATCHDOG=1":           {Watchdog: true},
 		"READY=1\x00":          {Ready: true},
 		"STATUS=up\nREADY=1\n": {Ready: true},
 		"READY=1\nEXTEND_TIMEOUT_USEC=2000000\n\x00":             {Ready: true, Extend: 2 * time.Second},
 		"EXTEND_TIMEOUT_USEC=18446744073709551615":               {Extend: maxExtend},
 		"READY=1\n" + strings.Repeat("x", maxMessage):            {Ready: true},
 		strings.Repeat("x", maxMessage-8) + "\nREADY=10":         ignored,
-		"READY=0\nSTATUS=READY=1\nWATCHDOG=1\nMAINPID=7":         ignored,
+		"READY=0\nSTATUS=READY=1\nWATCHDOG=0\nMAINPID=7":         ignored,
 		"EXTEND_TIMEOUT_USEC=-1\nEXTEND_TIMEOUT_USEC=5s\nREADY=": ignored,
 		"": ignored,
 	} {

@@ -113,6 +113,8 @@ func (s *service) mayBeAutoReplanned() bool { return s.goal.up || s.goal.request
 // wantsNewRevision reports whether a replan has something to do for the service that has not failed before.
 func (s *service) wantsNewRevision() bool {
 	switch p := s.newest(); {
+	case s.replica == 0 && len(s.scaleChanges()) > 0:
+		return true
 	case s.rejected.bars(s.wanted) && s.rejected.kind == wasRolledBack:
 		// A replan would refuse the wanted revision, but it would still undo edits to the files that run.
 		return s.verbForEdits() != leave
@@ -139,6 +141,8 @@ func (c *Core) autoReplan() {
 	r := c.newRequest(true)
 	r.scope = slices.Compact(slices.Sorted(slices.Values(c.stale)))
 	c.stale = nil
-	r.isRetry = !slices.ContainsFunc(r.scope, func(name string) bool { return c.services[name].updateRetry.err == nil })
+	r.isRetry = !slices.ContainsFunc(r.scope, func(name string) bool {
+		return !slices.ContainsFunc(c.services[name].copies, func(s *service) bool { return s.updateRetry.err != nil })
+	})
 	c.beginReplan(r)
 }

@@ -65,6 +65,7 @@ func (s *service) requirementsInterruptedSince(since time.Time) iter.Seq[*servic
 		for required := range related(s, predecessorsOf) {
 			p := required.serving()
 			hasComeBack := p != nil && p.readyAt.After(since) && !p.tookOver && !required.interruptedAt.IsZero()
+			hasComeBack = hasComeBack && !required.hasSiblings()
 			wasInterrupted := required.interruptedAt.After(since) || hasComeBack || required.isUnavailable()
 			if wasInterrupted && !yield(required) {
 				return
@@ -78,7 +79,7 @@ func (s *service) isUnavailable() bool {
 	p := s.serving()
 	hasEndedItsWork := s.outcome.satisfies() || s.pausesBetweenRuns()
 	switch {
-	case s.config.Job:
+	case s.config.Job, s.hasReadySibling():
 		return false
 	case p == nil && hasEndedItsWork:
 		// Those that require it may start, but that does not mean that it answers them.
@@ -128,6 +129,10 @@ func (c *Core) retryExcused(p *proc, how failure, excuse cause) {
 		c.retrySpawn(s, p.startedBy, how.err)
 	default:
 		c.restartUnlessAtLimit(s, how.cause)
+	}
+	if s.roll.isUnderWay {
+		c.retryUpdateOfAll(s, err)
+		c.stopRoll(s, err)
 	}
 }
 
@@ -192,18 +197,17 @@ func (c *Core) pardon(s *service, excuse cause) {
 	c.noteExcuse(s, s.rejected.revision, excuse)
 	c.sayExcused(s, err)
 	s.forgetRejection()
-	c.retryUpdateLater(s, err)
-	c.touch(s)
+	c.retryUpdateOfAll(s, err)
 }
 
 func predecessorsOf(s *service) []edge { return s.predecessors }
 func successorsOf(s *service) []edge   { return s.successors }
 
 // noteInterruption records that a server's process has ended, has been told to, or has loaded bad files. Any of these
-// may take its clients down with it.
+// may take its clients down with it, unless another copy serves them.
 func (c *Core) noteInterruption(p *proc, isFailure bool) {
 	s := p.service
-	if p.isJob() || p != s.serving() {
+	if p.isJob() || p != s.serving() || s.hasReadySibling() {
 		return
 	}
 	s.interruptedAt = c.now

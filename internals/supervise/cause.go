@@ -1,6 +1,7 @@
 package supervise
 
 import (
+	"slices"
 	"time"
 
 	"github.com/pebble/pebble/internals/plan"
@@ -63,6 +64,13 @@ const (
 	rolledBack
 	predecessorFailed
 
+	scaledUp
+	scaledDown
+	siblingFailed
+	overMemory
+	overAge
+	watchdogExpired
+
 	shortage
 	notItsPort
 	requirementFailed
@@ -79,6 +87,8 @@ const (
 	ByDependency
 	ByCheck
 	ByExit
+	// ByLimit is for "memory-limit" and "max-lifetime".
+	ByLimit
 	causeClasses
 )
 
@@ -87,11 +97,13 @@ func (c cause) class() CauseClass {
 		return ByCheck
 	}
 	switch c.kind {
-	case configChanged, filesEdited:
+	case configChanged, filesEdited, siblingFailed:
 		return ByConfig
 	case requiredBy, requirementReplaced, predecessorFailed:
 		return ByDependency
-	case socketLost, tooManyErrors:
+	case overMemory, overAge:
+		return ByLimit
+	case socketLost, tooManyErrors, watchdogExpired:
 		return ByCheck
 	case processExited, rolledBack, notReadyInTime, portTaken:
 		return ByExit
@@ -102,7 +114,12 @@ func (c cause) class() CauseClass {
 
 // isFailure reports whether the cause is that a process, which may have been serving, does not work.
 func (c cause) isFailure() bool {
-	return c.kind == checkFailed || c.kind == socketLost || c.kind == tooManyErrors || c.kind == rolledBack
+	return slices.Contains([]causeKind{checkFailed, socketLost, tooManyErrors, watchdogExpired, rolledBack}, c.kind)
+}
+
+// isRenewal reports whether the cause is one for which the daemon replaces a process that works by itself.
+func (c cause) isRenewal() bool {
+	return slices.Contains([]causeKind{overMemory, overAge, siblingFailed, filesEdited}, c.kind)
 }
 
 // check returns the name of the check that is the cause, or "".

@@ -3,11 +3,12 @@ package supervise
 import (
 	"slices"
 
+	"github.com/pebble/pebble/internals/checkrules"
 	"github.com/pebble/pebble/internals/plan"
 )
 
 func (in CheckFailed) apply(c *Core) {
-	s := c.services[in.Service]
+	s := c.findCopy(in.Service, in.Replica)
 	if s == nil || c.closing || !s.checksApply() {
 		return
 	}
@@ -30,7 +31,7 @@ func (in CheckFailed) apply(c *Core) {
 }
 
 func (in CheckPending) apply(c *Core) {
-	s := c.services[in.Service]
+	s := c.findCopy(in.Service, in.Replica)
 	if s == nil || s.latest == nil || s.latest.generation != in.Generation {
 		return
 	}
@@ -38,6 +39,19 @@ func (in CheckPending) apply(c *Core) {
 	p.awaitedChecks = slices.DeleteFunc(p.awaitedChecks, func(name string) bool { return name == in.Check })
 	if in.IsPending && p.revisionReloads == in.RevisionReloads {
 		p.awaitedChecks = append(p.awaitedChecks, in.Check)
+	}
+	c.touch(s)
+}
+
+func (in CheckFailing) apply(c *Core) {
+	s := c.findCopy(in.Service, in.Replica)
+	if s == nil || s.latest == nil || s.latest.generation != in.Generation {
+		return
+	}
+	p := s.latest
+	p.failingChecks = slices.DeleteFunc(p.failingChecks, func(f checkrules.Failing) bool { return f.Check == in.Check })
+	if in.IsFailing {
+		p.failingChecks = append(p.failingChecks, in.Failing)
 	}
 	c.touch(s)
 }

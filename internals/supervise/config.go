@@ -3,7 +3,6 @@ package supervise
 import (
 	"slices"
 
-	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/plan"
 )
 
@@ -38,7 +37,9 @@ func (in PlanChanged) apply(c *Core) {
 	for _, s := range changed {
 		c.adoptConfig(s, in.Plan.Configs[s.name])
 		if onlyPinsChanged {
-			c.followMovedPort(s)
+			for _, each := range s.copies {
+				c.followMovedPort(each)
+			}
 		}
 	}
 	c.wakePinWaiters()
@@ -65,41 +66,50 @@ func (c *Core) noteLastChange(changed []*service, old *plan.Plan) {
 }
 
 func newService(config *plan.Config) *service {
-	return &service{
-		name:    config.Name,
-		config:  config,
-		current: client.ServiceInactive,
-		view:    EmptyView(config.Name),
-		route:   Route{Service: config.Name},
-	}
+	sh := &shared{name: config.Name, config: config}
+	sh.copies = []*service{sh.newCopy(0)}
+	return sh.copies[0]
 }
 
 // adoptConfig gives a service its new config, and applies the keys that need no restart. A nil config means that the
 // service has left the plan.
-func (c *Core) adoptConfig(s *service, config *plan.Config) {
-	c.touch(s)
-	c.wakePortWaiters(s)
-	s.removed = config == nil
-	s.wanted = nil
-	s.unreadable = nil
-	if s.removed {
+func (c *Core) adoptConfig(first *service, config *plan.Config) {
+	for _, s := range first.copies {
+		c.touch(s)
+		c.wakePortWaiters(s)
+	}
+	first.removed = config == nil
+	first.wanted = nil
+	first.unreadable = nil
+	if first.removed {
 		return
 	}
-	old := s.config
-	s.config = config
+	old := first.config
+	first.config = config
 	if !config.HasFiles() {
-		s.setWanted(config.With(plan.Contents{}))
+		first.setWanted(config.With(plan.Contents{}))
 	}
+	first.adoptChecks(old)
+	if first.rejected.wasJudgedDifferently(old, config) {
+		first.forgetRejection()
+	}
+	if config.MemoryLimit != old.MemoryLimit {
+		first.overMemoryAt = nil
+	}
+	for _, s := range first.copies {
+		c.adoptForCopy(s, old)
+	}
+}
+
+// adoptForCopy is the part of adoptConfig that is done for each copy.
+func (c *Core) adoptForCopy(s *service, old *plan.Config) {
+	config := s.config
 	if config.Ready != old.Ready {
 		c.adoptReadiness(s)
 	}
-	s.adoptChecks(old)
-	if p := s.replacement(); p != nil && p.phase == starting && p.ready.Kind == plan.ReadyByCheck {
-		// The check may have been corrected, and the polling of a replacement has its own copy of the definition.
+	if p := s.newest(); p != nil && p.phase == starting && p.isProbedByOwnCheck() {
+		// The check may have been corrected, and the polling has its own copy of the definition.
 		c.pollReadiness(p)
-	}
-	if s.rejected.wasJudgedDifferently(old, config) {
-		s.forgetRejection()
 	}
 	isRetrying := s.updateRetry.delay > 0 || s.updateRetry.owed || s.turns > 0
 	if isRetrying && !old.SameProcess(config) {
@@ -114,6 +124,9 @@ func (c *Core) adoptConfig(s *service, config *plan.Config) {
 	if config.Backoff != old.Backoff {
 		c.adoptBackoff(s)
 	}
+	if config.MemoryLimit != old.MemoryLimit || config.MaxLifetime != old.MaxLifetime {
+		s.judgeWearAfresh()
+	}
 	if s.outcome.kind == betweenRuns && config.Schedule == nil {
 		// The job is no longer scheduled, and nobody has asked for it to run.
 		c.setGoalDown(s, 0, cause{})
@@ -125,16 +138,19 @@ func (c *Core) adoptConfig(s *service, config *plan.Config) {
 // adoptChecks gives the revisions that run, or may run again, each change to a check that did not come with a new
 // revision. Such a change applies at once. If it comes while a revision is on trial, it belongs to that revision, as
 // the last good one has never been probed by it.
-func (s *service) adoptChecks(old *plan.Config) {
-	for _, p := range s.processes {
-		p.revision = p.revision.FollowChecks(old, s.config)
+func (sh *shared) adoptChecks(old *plan.Config) {
+	isOnTrial := false
+	for _, s := range sh.copies {
+		for _, p := range s.processes {
+			p.revision = p.revision.FollowChecks(old, sh.config)
+		}
+		if s.latest != nil {
+			s.latest.revision = s.latest.revision.FollowChecks(old, sh.config)
+			isOnTrial = isOnTrial || s.latest.isOnTrial()
+		}
 	}
-	if s.latest != nil {
-		s.latest.revision = s.latest.revision.FollowChecks(old, s.config)
-	}
-	isOnTrial := s.latest != nil && s.latest.isOnTrial()
-	if s.lastGood != nil && !isOnTrial {
-		s.lastGood = s.lastGood.FollowChecks(old, s.config)
+	if sh.lastGood != nil && !isOnTrial {
+		sh.lastGood = sh.lastGood.FollowChecks(old, sh.config)
 	}
 }
 
@@ -148,7 +164,8 @@ func (c *Core) adoptReadiness(s *service) {
 	if ready.Kind == plan.ReadyByNotify && p.ready.Kind != plan.ReadyByNotify {
 		return
 	}
-	if p.revision.Update.MayRunOldConfig() && !p.revision.SameProcess(s.config) {
+	mayServeOn := p.revision.Update.MayRunOldConfig() || s.hasSiblings()
+	if mayServeOn && !p.revision.SameProcess(s.config) {
 		// Another revision's "ready" could let a bad process pass its trial.
 		return
 	}
@@ -167,8 +184,10 @@ func (c *Core) adoptReadiness(s *service) {
 
 func (in FilesChanged) apply(c *Core) {
 	for _, r := range in.Readings {
-		if s := c.noteReading(r); s != nil && in.Settled {
-			c.scheduleAutoReplan(s)
+		if first := c.noteReading(r); first != nil && in.Settled {
+			for _, s := range first.copies {
+				c.scheduleAutoReplan(s)
+			}
 		}
 	}
 }
@@ -183,10 +202,12 @@ func (c *Core) noteReading(r Reading) *service {
 		return nil
 	}
 	if s.wanted != nil && r.Revision != nil && s.wanted.Hash != r.Revision.Hash {
-		s.auto.noteChange(c.now)
 		s.turns = 0
-		if s.update != nil {
-			s.update.approved = false
+		for _, each := range s.copies {
+			each.auto.noteChange(c.now)
+			if each.update != nil {
+				each.update.approved = false
+			}
 		}
 	}
 	s.setWanted(r.Revision)
@@ -195,6 +216,6 @@ func (c *Core) noteReading(r Reading) *service {
 		// The files are the last good ones again, so any check that came with other files now stands alone.
 		s.adoptChecks(s.config)
 	}
-	c.touch(s)
+	c.touchCopies(s.shared)
 	return s
 }

@@ -10,9 +10,10 @@ import (
 // Core is the state of all services. It is not safe for concurrent use, but
 // its methods other than Step only read.
 type Core struct {
-	now      time.Time
-	random   *rand.Rand
-	plan     *plan.Plan
+	now    time.Time
+	random *rand.Rand
+	plan   *plan.Plan
+	// services has the first copy of each service.
 	services map[string]*service
 	effects  []Effect
 	lastID   uint64
@@ -114,6 +115,7 @@ func (c *Core) settle() {
 		case c.startGates.Len() > 0:
 			s := c.startGates.take()
 			s.noteServing()
+			c.keepOverview(s.shared)
 			c.deriveStartGate(s)
 			c.keepPin(s)
 			c.stopGates.add(s)
@@ -126,6 +128,7 @@ func (c *Core) settle() {
 			if c.act(s) {
 				c.touch(s)
 			} else {
+				c.wakeSiblings(s)
 				c.queueAutoReplan(s)
 				c.queueOwedUpdate(s)
 			}
@@ -142,15 +145,23 @@ func (c *Core) settle() {
 
 // act takes the first action that is due for a service, and reports whether there was one.
 func (c *Core) act(s *service) bool {
-	return c.passDeadline(s) || c.keepSchedule(s) || c.reloadBack(s) || c.advanceUpdate(s) ||
-		c.stop(s) || c.retryPreflight(s) || c.restore(s) || c.start(s)
+	if s.isDropped {
+		return false
+	}
+	return c.passDeadline(s) || c.keepSchedule(s) || c.goBackAtOnce(s) || c.reloadBack(s) || c.advanceUpdate(s) ||
+		c.stop(s) || c.advanceRoll(s) || c.retryPreflight(s) || c.restore(s) || c.start(s) || c.dropSurplus(s)
 }
 
 // report emits whatever follows from a service's new state, such as ended tasks and closed sockets, and sets the
 // service's timer.
 func (c *Core) report(s *service) {
-	if c.services[s.name] != s {
+	if c.services[s.name] != s.copies[0] {
 		// The service has been forgotten, and only a former neighbour still points to it.
+		return
+	}
+	c.timers.remove(s)
+	if s.isDropped {
+		c.reportDropped(s)
 		return
 	}
 	s.readings = nil
@@ -158,10 +169,10 @@ func (c *Core) report(s *service) {
 	c.judgeTasks(s)
 	c.keepSockets(s)
 	c.keepFiles(s)
+	c.keepMemoryWatch(s)
 	c.save(s)
 	c.publish(s)
-	c.timers.remove(s)
-	if s.removed && s.idle() && len(s.tasks) == 0 {
+	if s.removed && s.idle() && len(s.tasks) == 0 && !s.hasSiblings() {
 		delete(c.services, s.name)
 		c.emit(Forgotten{s.view})
 		return
@@ -169,7 +180,7 @@ func (c *Core) report(s *service) {
 	s.deadline = earliest(s.retry.deadline(), s.auto.dueAt, s.quietAt(), s.schedule.deadline(c.now),
 		s.files.writeAgainAt, c.unlessDue(s.updateRetry.dueAt()), c.unlessDue(s.stopsWaitingForJobAt()))
 	for _, p := range s.processes {
-		s.deadline = earliest(s.deadline, p.deadline())
+		s.deadline = earliest(s.deadline, p.deadline(), p.watchdogEndsAt(), p.lifetimeEndsAt(), c.unlessDue(p.renewal.notBefore))
 	}
 	for _, t := range s.tasks {
 		s.deadline = earliest(s.deadline, t.deadline())

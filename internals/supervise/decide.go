@@ -9,7 +9,10 @@ import (
 	"github.com/pebble/pebble/internals/plan"
 )
 
-var removedInput = plan.Changes{"removed"}
+var (
+	removedInput  = plan.Changes{"removed"}
+	replicasInput = plan.Changes{"replicas"}
+)
 
 // replanInput is everything that a replan or a preview goes by.
 type replanInput struct {
@@ -23,17 +26,20 @@ type replanInput struct {
 	// required has each service that a running or enabled service requires. The value names one service that requires
 	// it.
 	required  map[string]string
-	decisions map[string]decision
+	decisions map[copyID]decision
 }
 
 // decide works out what a replan does, and changes nothing. It returns the decisions that bring the services in scope
 // to the plan, and those that other services must take along with them.
-func (x *replanInput) decide() map[string]decision {
-	x.decisions = make(map[string]decision)
+func (x *replanInput) decide() map[copyID]decision {
+	x.decisions = make(map[copyID]decision)
 	x.required = requirements(x.plan, x.shouldRun)
 	consider := func(name string) {
-		if d := x.decideAlone(name); d.verb != leave {
-			x.decisions[name] = d
+		for replica := range max(x.plannedCount(name), len(x.service(name).copies)) {
+			id := copyID{name, replica}
+			if d := x.decideAlone(id); d.verb != leave {
+				x.decisions[id] = d
+			}
 		}
 	}
 	for _, name := range x.scope {
@@ -51,30 +57,32 @@ func (x *replanInput) decide() map[string]decision {
 	}
 	x.addDependants()
 	x.addRequired()
-	for name, d := range x.decisions {
+	for id, d := range x.decisions {
+		name := id.name
 		starts := d.verb == start || d.verb == await
 		if starts && x.isRolledBack(name) {
 			// The service starts with its last good revision, and the replan says why.
 			d.err = errRejected(x.service(name), x.service(name).rejected)
-		} else if starts && x.service(name).serving() != nil {
+		} else if starts && x.copy(id).serving() != nil {
 			// The old process is kept, but a replan that comes a moment later would be refused.
 			d.err = x.reading(name).Err
 		}
 		d.liftsRejection = d.verb != refuse && x.deservesRetry(name)
-		x.decisions[name] = d
+		x.decisions[id] = d
 	}
 	return x.decisions
 }
 
 // shouldRun reports whether a service runs, or is about to, for its own sake and not because another requires it.
 func (x *replanInput) shouldRun(config *plan.Config) bool {
-	s := x.service(config.Name)
-	if s.waitsForOthers() {
-		return config.Enabled || s.goal.forItself
-	}
 	hasWorkLeft := config.Schedule != nil || !x.isDone(config.Name)
 	startsByItself := config.Enabled && hasWorkLeft
-	return s.meantToRun() || startsByItself
+	return slices.ContainsFunc(x.service(config.Name).copies, func(s *service) bool {
+		if s.waitsForOthers() {
+			return config.Enabled || s.goal.forItself
+		}
+		return s.meantToRun() || startsByItself
+	})
 }
 
 // waitsForOthers reports whether a requested start waits for a predecessor.
@@ -102,14 +110,21 @@ func requirements(p *plan.Plan, isRoot func(*plan.Config) bool) map[string]strin
 	return required
 }
 
-// decideAlone decides for one service, without regard to what its neighbours will do.
-func (x *replanInput) decideAlone(name string) decision {
-	config, s := x.plan.Configs[name], x.service(name)
-	if config == nil {
-		if s.idle() {
-			return decision{}
-		}
+// decideAlone decides for one copy of a service, without regard to what its neighbours will do.
+func (x *replanInput) decideAlone(id copyID) decision {
+	name := id.name
+	config, s := x.plan.Configs[name], x.copy(id)
+	isUnplanned := id.replica >= x.plannedCount(name)
+	isMissing := id.replica >= len(x.service(name).copies)
+	switch {
+	case isUnplanned && s.idle():
+		return decision{}
+	case config == nil:
 		return decision{verb: stop, cause: cause{kind: isRemoved}, changed: removedInput}
+	case isUnplanned:
+		return decision{verb: stop, cause: cause{kind: scaledDown}, changed: replicasInput}
+	case s.isUp() && x.shouldRun(config) && (isMissing || !s.goal.up && s.goal.cause.kind == scaledDown):
+		return decision{verb: start, cause: cause{kind: scaledUp}, changed: replicasInput}
 	}
 	requirer, required := x.required[name]
 	why := cause{kind: isEnabled}
@@ -126,7 +141,7 @@ func (x *replanInput) decideAlone(name string) decision {
 		return x.decideLive(config, s, why)
 	}
 
-	changed := x.changes(name)
+	changed := x.changes(s)
 	toStart := decision{verb: start, cause: why, changed: changed}
 	if len(changed) > 0 {
 		toStart.cause = cause{kind: configChanged, changed: changed}
@@ -155,7 +170,7 @@ func (x *replanInput) decideAlone(name string) decision {
 // decideScheduled decides for a scheduled job. A replan never runs such a job, and a run that is under way ends with
 // the config that it began with.
 func (x *replanInput) decideScheduled(config *plan.Config, s *service) decision {
-	changed := x.changes(config.Name)
+	changed := x.changes(s)
 	wasServer := s.serving() != nil && !s.serving().revision.Job && len(changed) > 0
 	isBeingStopped := s.goal.cause.kind == becameJob && s.hasTask(client.KindStop)
 	switch {
@@ -176,7 +191,7 @@ func (x *replanInput) decideScheduled(config *plan.Config, s *service) decision 
 
 // decideLive decides for a service that has a live process, and is to keep one.
 func (x *replanInput) decideLive(config *plan.Config, s *service, why cause) decision {
-	p, r, changed := s.newest(), x.reading(config.Name), x.changes(config.Name)
+	p, r, changed := s.newest(), x.reading(config.Name), x.changes(s)
 	changedCause := cause{kind: configChanged, changed: changed}
 	// A reload waits until the process is ready. A process that waits for a check or a port may never be ready with
 	// its old config, so it is restarted instead.
@@ -196,6 +211,7 @@ func (x *replanInput) decideLive(config *plan.Config, s *service, why cause) dec
 			cause:   changedCause,
 			changed: changed,
 			order:   x.orderFor(config, s),
+			rolls:   min(len(s.copies), config.Copies()) > 1 && !s.handsOverPort(x.plan),
 		}
 	case !s.goal.up:
 		// A stop has been asked for but has not begun, and the replan overrules it.
@@ -229,7 +245,7 @@ func (x *replanInput) orderFor(config *plan.Config, s *service) plan.UpdateOrder
 
 // addDependants restarts each running service that requires a service which stops for its own restart.
 func (x *replanInput) addDependants() {
-	stops := func(d decision) bool { return d.verb == restart && d.order != plan.StartFirst }
+	stops := func(d decision) bool { return d.verb == restart && d.order != plan.StartFirst && !d.rolls }
 	queue := x.namesWhere(stops)
 	if len(queue) == 0 {
 		return
@@ -241,66 +257,106 @@ func (x *replanInput) addDependants() {
 			continue
 		}
 		for _, name := range slices.Sorted(slices.Values(dependants[queue[0]])) {
-			d, s := x.decisions[name], x.service(name)
-			isKept := s.serving() != nil && d.verb != leave
-			keepsRunning := s.runs() || isKept
-			if d.follows || !keepsRunning || x.plan.Configs[name].Schedule != nil || x.reading(name).Revision == nil {
+			if x.plan.Configs[name].Schedule != nil || x.reading(name).Revision == nil {
 				continue
 			}
-			if !stops(d) {
-				queue = append(queue, name)
+			for replica := range x.plannedCount(name) {
+				id := copyID{name, replica}
+				wasStopping := stops(x.decisions[id])
+				if x.follow(id, queue[0]) && !wasStopping && queue[len(queue)-1] != name {
+					queue = append(queue, name)
+				}
 			}
-			if d.verb != restart {
-				d.cause = cause{kind: requirementReplaced, name: queue[0]}
-			}
-			d.verb = restart
-			d.follows = true
-			d.order = plan.StopFirst
-			d.changed = x.changes(name)
-			x.decisions[name] = d
 		}
 	}
 }
 
+// follow has a copy that runs restart with a service that it requires. It reports whether that is news.
+func (x *replanInput) follow(id copyID, required string) bool {
+	d, s := x.decisions[id], x.copy(id)
+	isKept := s.serving() != nil && d.verb != leave
+	keepsRunning := s.runs() || isKept
+	if d.follows || !keepsRunning {
+		return false
+	}
+	if d.verb != restart {
+		d.cause = cause{kind: requirementReplaced, name: required}
+	}
+	d.verb = restart
+	d.follows = true
+	d.rolls = false
+	d.order = plan.StopFirst
+	d.changed = x.changes(s)
+	x.decisions[id] = d
+	return true
+}
+
 // addRequired starts each service that is not running, and is required by a service that starts.
 func (x *replanInput) addRequired() {
-	starts := func(config *plan.Config) bool {
-		d := x.decisions[config.Name]
+	starting := x.namesWhere(func(d decision) bool {
 		// A start that is under way takes up the new config, and so needs what that config requires.
 		joinsWithNewConfig := d.verb == await && len(d.changed) > 0
 		// New declared files are a new revision, which may need a changed migration as much as a new command would.
 		reloadsNewRevision := d.verb == reload && len(d.changed.Declared()) > 0
 		return d.verb == start || d.verb == restart || joinsWithNewConfig || reloadsNewRevision
+	})
+	starts := func(config *plan.Config) bool {
+		_, found := slices.BinarySearch(starting, config.Name)
+		return found
 	}
 	for name, requirer := range requirements(x.plan, starts) {
-		switch s := x.service(name); {
-		case x.decisions[name].verb != leave, x.isDone(name):
-		case s.runs() && s.newest().phase == ready && s.stage == stageNone:
-		case s.meantToRun() && !s.retry.pending():
-			x.decisions[name] = decision{verb: await}
-		default:
-			x.decisions[name] = decision{
-				verb:    start,
-				cause:   cause{kind: requiredBy, name: requirer},
-				changed: x.changes(name),
+		count := x.plannedCount(name)
+		if x.service(name).isUp() {
+			// A service that is outside the replan's scope is not scaled.
+			count = min(count, len(x.service(name).copies))
+		}
+		for replica := range count {
+			id := copyID{name, replica}
+			switch s := x.copy(id); {
+			case x.decisions[id].verb != leave, x.isDone(name):
+			case s.runs() && s.newest().phase == ready && s.stage == stageNone:
+			case s.meantToRun() && !s.retry.pending():
+				x.decisions[id] = decision{verb: await}
+			default:
+				why := cause{kind: requiredBy, name: requirer}
+				x.decisions[id] = decision{verb: start, cause: why, changed: x.changes(s)}
 			}
 		}
 	}
 }
 
+// namesWhere returns the sorted names of the services that have a certain decision for any copy.
 func (x *replanInput) namesWhere(holds func(decision) bool) (names []string) {
-	for name, d := range x.decisions {
+	for id, d := range x.decisions {
 		if holds(d) {
-			names = append(names, name)
+			names = append(names, id.name)
 		}
 	}
 	slices.Sort(names)
-	return names
+	return slices.Compact(names)
 }
 
 // untouched stands in for a service that the core does not know, as only a previewed plan has it.
-var untouched = new(service)
+var untouched = newService(new(plan.Config))
 
+// plannedCount returns how many copies of a service the plan has, which is 0 if it lacks the service.
+func (x *replanInput) plannedCount(name string) int {
+	if config := x.plan.Configs[name]; config != nil {
+		return config.Copies()
+	}
+	return 0
+}
+
+// copy returns a copy of a service, or a stand-in if that copy has not been made.
+func (x *replanInput) copy(id copyID) *service {
+	first := x.service(id.name)
+	if id.replica < len(first.copies) {
+		return first.copies[id.replica]
+	}
+	return first.newCopy(id.replica)
+}
+
+// service returns the first copy of a service.
 func (x *replanInput) service(name string) *service { return cmp.Or(x.services[name], untouched) }
 
 func (x *replanInput) reading(name string) Reading {
@@ -337,14 +393,17 @@ func (x *replanInput) deservesRetry(name string) bool {
 	}
 	required := rejected.outdatedRequirement
 	isInScope := x.scope == nil || slices.Contains(x.scope, required)
-	return isInScope && x.plan.Configs[required] != nil && len(x.changes(required)) > 0
+	isOutdated := func(s *service) bool { return len(x.changes(s)) > 0 }
+	return isInScope && x.plan.Configs[required] != nil && slices.ContainsFunc(x.service(required).copies, isOutdated)
 }
 
 // changes returns how the plan differs from what the service runs, or last ran.
-func (x *replanInput) changes(name string) plan.Changes {
-	s, wanted := x.service(name), x.reading(name).Revision
-	hasRun := s.starts > 0 || len(s.processes) > 0
-	if !hasRun || wanted == nil || x.isRolledBack(name) {
+func (x *replanInput) changes(s *service) plan.Changes {
+	if hasRun := s.starts > 0 || len(s.processes) > 0; !hasRun {
+		return nil
+	}
+	wanted := x.reading(s.name).Revision
+	if wanted == nil || x.isRolledBack(s.name) {
 		return nil
 	}
 	return s.changesTo(wanted)

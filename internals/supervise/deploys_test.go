@@ -36,6 +36,8 @@ type deployState struct {
 	revoked map[string]bool
 	// outageUntil is when a fault that makes every server exit is over.
 	outageUntil time.Time
+	// probesEachCopy means that the servers' checks use ${replica}.
+	probesEachCopy bool
 }
 
 // parseService returns the entry that a layer with the given YAML keys would have.
@@ -92,7 +94,10 @@ func (w *world) deployServer(name string, port int) *plan.Service {
 }
 
 // bootDeploy starts the three services, and waits until each server has a last good revision.
-func (w *world) bootDeploy() {
+func (w *world) bootDeploy() { w.bootDeployWith(func(*plan.Service) {}) }
+
+// bootDeployWith is bootDeploy, with a function that may add keys to each server.
+func (w *world) bootDeployWith(addKeys func(*plan.Service)) {
 	w.isDeploy = true
 	w.revoked = make(map[string]bool)
 	app := w.deployServer("c", 5)
@@ -106,14 +111,25 @@ func (w *world) bootDeploy() {
 		OnFailure:    pick(w.random, plan.Ignore, plan.Restart),
 		BackoffLimit: new(4 * time.Second),
 	}
-	w.checkEntries = map[string]*plan.Check{"a": probeOf("1"), "c": probeOf("1")}
+	w.checkEntries = map[string]*plan.Check{"a": w.deployProbe("1"), "c": w.deployProbe("1")}
 	database := w.deployServer("a", 1)
+	addKeys(database)
+	addKeys(app)
 	w.edit(func(entries map[string]*plan.Service) {
 		entries["a"], entries["b"], entries["c"] = database, job, app
 	})
 	w.step(Cleared{})
 	w.request(client.ServiceActionAutostart)
 	w.pass(10 * time.Second)
+}
+
+// deployProbe is probeOf for a history of deploys. In most histories of copies, it can tell the copies apart.
+func (w *world) deployProbe(version string) *plan.Check {
+	check := probeOf(version)
+	if w.probesEachCopy {
+		check.Exec.Environment = plan.Variables{"COPY": "${replica}"}
+	}
+	return check
 }
 
 // deployMove does one random thing to a history of deploys, and lets some time pass.
@@ -181,7 +197,7 @@ func (w *world) release(random *rand.Rand, name string) {
 	}
 	if oneIn(random, 3) {
 		env["API"] = fmt.Sprint(w.versions + 1)
-		w.checkEntries[name] = probeOf(pick(random, env["API"], env["API"], env["API"], "typo"))
+		w.checkEntries[name] = w.deployProbe(pick(random, env["API"], env["API"], env["API"], "typo"))
 	}
 	env["CHECK"] = string(w.checkEntries[name].Exec.Command[len("probe "):])
 	w.editService(name, func(s *plan.Service) {
@@ -220,7 +236,7 @@ func (w *world) changeCheckAlone(s *fakeService, version string) {
 		p.isImmune = p.isImmune && wasPassing && isSteady
 	}
 	s.checkWasChanged = true
-	w.checkEntries[s.name] = probeOf(version)
+	w.checkEntries[s.name] = w.deployProbe(version)
 	// An edit that changes no service still makes a plan with the new check.
 	w.edit(func(map[string]*plan.Service) {})
 }
@@ -246,6 +262,7 @@ func (w *world) restartDaemon() {
 			onDisk:          s.onDisk,
 			saved:           s.saved,
 			checkWasChanged: s.checkWasChanged,
+			copyRecords:     copyRecords{brokenCopies: s.brokenCopies},
 		}
 	}
 	entries := w.plan.Services
@@ -388,7 +405,7 @@ func (w *world) noteSaved(e SaveRevisions) {
 	before := s.saved.LastGood
 	s.saved = e
 	// A service's first revision has no trial.
-	if !w.isDeploy || before == nil {
+	if !w.isDeploy || before == nil || e.LastGood == nil {
 		return
 	}
 	isSameRelease := before.Env["V"] == e.LastGood.Env["V"] && before.SameFiles(e.LastGood)

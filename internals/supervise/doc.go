@@ -37,6 +37,10 @@
 // value holds the action back and explains the status, so the two cannot disagree. A gate is held if what it waits
 // for has failed. A service's outlook is the summary of it from which its successors' gates are derived.
 //
+// A service with "replicas" runs as several copies (copies.go). Each is a service value of its own, to which all of the
+// above applies, and the other copies are its siblings. They share the revisions, the files and the sockets. In a roll,
+// their updates take turns (roll.go). A renewal replaces a process that is worn out, and keeps its revision (wear.go).
+//
 // A task is a step of the change by which a client follows its request. Tasks only observe (tasks.go). All text
 // is made in the files named words*.go, and nothing reads it back.
 //
@@ -70,7 +74,8 @@
 //   - A start waits only for predecessors, and a stop only for successors. Nothing waits for a process that serves
 //     on until something else has started. So there is no deadlock.
 //   - A gate is judged in the step that spawns or signals, on files that were read for that step.
-//   - A service has one live process, or two while a start-first update replaces one.
+//   - A service, or a copy of one, has one live process, or two while a start-first update replaces one.
+//   - The daemon changes one copy of a service at a time, unless all must stop together.
 //   - Traffic goes only to a process that is ready, and has not been signalled.
 //   - A process loads its own revision's files, and no others are written until it is ready.
 //   - A check never ends a process that passes the check of its own revision.

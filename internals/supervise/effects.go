@@ -63,6 +63,13 @@ type (
 	Spawn struct {
 		Process  ProcessID
 		Revision *plan.Revision
+		// Replica is the number of the process's copy, or nil if the service has no "replicas".
+		Replica *int
+	}
+	// WatchMemory has the memory of a process and its descendants sampled, unless Limit is 0. MemorySeen answers it.
+	WatchMemory struct {
+		Process ProcessID
+		Limit   int64
 	}
 	// PollReadiness polls a process's readiness in place of any earlier way. The zero Ready
 	// only ends the polling, and so does one that needs none. Probed answers it.
@@ -73,11 +80,14 @@ type (
 		Check *plan.CheckConfig
 	}
 	// Route says where the clients of a service's proxied ports go from now on. It must take effect before any later
-	// effect does.
+	// effect does. Each copy of a service has a route of its own, and the clients are shared among them.
 	Route struct {
 		Service string
+		Replica int
 		// To is 0 while no process is ready.
 		To ProcessID
+		// IsFailing means that the process fails a check, and gets clients only if those of all copies do.
+		IsFailing bool
 		// ClientsWait is false if no process is to come, so that a client which finds none is turned away at once.
 		ClientsWait bool
 		// ErrorCount, unless it is 0, asks for ErrorsSeen after each error of the process. Each new number begins a
@@ -195,6 +205,7 @@ func (FindPorts) isEffect()     {}
 func (KeepSockets) isEffect()   {}
 func (Spawn) isEffect()         {}
 func (PollReadiness) isEffect() {}
+func (WatchMemory) isEffect()   {}
 func (Route) isEffect()         {}
 func (Drain) isEffect()         {}
 func (Signal) isEffect()        {}

@@ -134,9 +134,13 @@ func (c *Core) takeExitAction(p *proc) {
 	}
 }
 
-// code returns the service's own exit code. A job that has timed out has failed, even if it then exits with 0.
+// code returns the service's own exit code, in the usual meaning. So any of its "success-codes" is 0, and a failure is
+// not, as when a job has timed out and then exits with 0.
 func (e *exit) code() int {
-	if e.Code == 0 && !e.clean() {
+	switch {
+	case e.clean():
+		return exitSuccess
+	case e.Code == 0:
 		return exitServiceFailed
 	}
 	return e.Code

@@ -87,6 +87,8 @@ func (w *world) sendToCheck(name string, event checkrules.Event) {
 			w.after(time.Millisecond, func() { w.step(CheckFailed(e.Failure)) })
 		case checkrules.SetPending:
 			w.after(0, func() { w.step(CheckPending(e)) })
+		case checkrules.SetFailing:
+			w.after(0, func() { w.step(CheckFailing(e)) })
 		case checkrules.SaveTrial:
 			w.savedTrials[name] = e.SavedTrial
 			if e.Unproven == nil {
@@ -124,11 +126,26 @@ func (w *world) probe(name string, check *fakeCheck, isExtra bool) {
 			result.Err = errors.New("the probe fails")
 		}
 	}
+	for _, target := range check.Targets() {
+		result.Copies = append(result.Copies, checkrules.CopyProbe{Target: target, Err: w.probeCopy(target)})
+	}
 	w.after(5*time.Millisecond, func() {
 		if w.checks[name] == check {
 			w.sendToCheck(name, checkrules.Probed(result))
 		}
 	})
+}
+
+// probeCopy probes the process of one copy, by the definition that the rules have given for it.
+func (w *world) probeCopy(target checkrules.Target) error {
+	version := target.Config.Exec.Argv[1]
+	for _, p := range w.service(target.Name).processes {
+		servesVersion := p.ready && p.config.Environment["API"] == version
+		if int(p.id) == target.MainPid && !w.isSick(p) && (version == anyVersion || servesVersion) {
+			return nil
+		}
+	}
+	return errors.New("the probe fails")
 }
 
 // answersProbe reports whether a probe for a version passes against a service. During an overlap, any live process
@@ -154,7 +171,7 @@ func (w *world) answersProbe(s *fakeService, version string) bool {
 // isSick reports whether a process runs, but fails every probe.
 func (w *world) isSick(p *fakeProcess) bool {
 	hasSickManner := p.manner == "sick" && w.isAfflicted(p)
-	return hasSickManner || p.loaded == sickContents
+	return hasSickManner || p.hasFallenSick || p.loaded == sickContents
 }
 
 // status returns the worst state of all services and checks.

@@ -126,7 +126,9 @@ func (w *world) putFiles(s *fakeService, revision *plan.Revision) error {
 	for _, p := range s.processes {
 		inCore := w.core.processes[p.id]
 		isStarting := p.spawned && inCore != nil && inCore.phase == starting
-		if isStarting && contents != contentsOf(p.config) {
+		// One copy that is past its ready timeout must not keep the others from starting.
+		isGivenUpOn := isStarting && inCore.overdue && w.hasCopies
+		if isStarting && !isGivenUpOn && contents != contentsOf(p.config) {
 			violated("other files are written for %s between a spawn and its readiness", s.name)
 		}
 	}

@@ -61,6 +61,10 @@ type fakeProcess struct {
 	refusedSignal bool
 	// lostSocketSeen is true if the core heard of the process's lost socket at a time when it had to act on that.
 	lostSocketSeen bool
+	// hasFallenSick, leaks and isHung are faults of this one process, which last until it ends.
+	hasFallenSick, leaks, isHung bool
+	// memoryLimit is the limit that the process is sampled for, or 0.
+	memoryLimit int64
 	traffic
 }
 
@@ -184,6 +188,12 @@ func (w *world) fork(p *fakeProcess) {
 func (w *world) behave(p *fakeProcess) {
 	if w.isDeploy && !p.config.Job {
 		w.after(40*time.Millisecond, func() { w.keepUp(p) })
+	}
+	if p.config.Watchdog > 0 {
+		w.feedWatchdog(p)
+	}
+	if p.service.brokenCopies[p.config.Replica()] && w.faulty {
+		w.exitAfter(p, 50*time.Millisecond, 1, true)
 	}
 	switch p.manner {
 	case "crashes":

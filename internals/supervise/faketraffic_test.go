@@ -48,7 +48,7 @@ func privatePortsOf(p *fakeProcess) *plan.PrivatePorts {
 // route sends a service's clients to a process.
 func (w *world) route(e Route) {
 	s := w.service(e.Service)
-	s.route = e
+	s.routes[e.Replica] = e
 	if e.To == 0 {
 		return
 	}
@@ -65,7 +65,7 @@ func (w *world) route(e Route) {
 // database is down.
 func (w *world) countErrors(p *fakeProcess, route Route) {
 	w.after(errorsTime, func() {
-		if p.service.route != route {
+		if p.service.routes[route.Replica] != route {
 			return
 		}
 		lacksDatabase := w.isDeploy && p.service.name == "c" && w.service("a").live() == nil
@@ -120,13 +120,14 @@ func (w *world) checkRoute(e Route) {
 // its work. A process that has failed is owed no such time.
 func (w *world) checkDrained(p *fakeProcess) {
 	s := p.service
-	if s.route.To == p.id {
+	if s.routes[p.config.Replica()].To == p.id {
 		violated("a process of %s is signalled while it gets traffic", s.name)
 	}
 	isFirstRequest := !p.wasAskedToEnd
 	p.wasAskedToEnd = true
 	inCore := w.core.processes[p.id]
-	hasFailed := slices.Contains([]causeKind{checkFailed, tooManyErrors, socketLost, rolledBack}, inCore.stoppedBy.kind)
+	failures := []causeKind{checkFailed, tooManyErrors, socketLost, rolledBack, watchdogExpired}
+	hasFailed := slices.Contains(failures, inCore.stoppedBy.kind)
 	if !isFirstRequest || !p.hasWork || !p.leader || hasFailed {
 		return
 	}
@@ -143,17 +144,17 @@ func (w *world) checkDrained(p *fakeProcess) {
 
 // checkTrafficFlows promises, between any two steps, that clients reach the serving process whenever that is ready,
 // and never one that has gone.
-func (w *world) checkTrafficFlows(s *fakeService) {
-	isOnRoute := func(p *fakeProcess) bool { return p.id == s.route.To && !p.signalled }
-	if s.route.To != 0 && !slices.ContainsFunc(s.processes, isOnRoute) {
+func (w *world) checkTrafficFlows(s *fakeService, route Route) {
+	isOnRoute := func(p *fakeProcess) bool { return p.id == route.To && !p.signalled }
+	if route.To != 0 && !slices.ContainsFunc(s.processes, isOnRoute) {
 		violated("traffic still goes to a process of %s that has gone, or has been told to stop", s.name)
 	}
 	// A launcher's server has no leader, so the core's own record says which process serves.
-	inCore := w.core.services[s.name]
+	inCore := w.core.findCopy(s.name, route.Replica)
 	if inCore == nil || inCore.serving() == nil {
 		return
 	}
-	if p := inCore.serving(); p.phase == ready && len(p.revision.Proxies) > 0 && s.route.To != p.id {
+	if p := inCore.serving(); p.phase == ready && len(p.revision.Proxies) > 0 && route.To != p.id {
 		violated("clients of %s wait, though a process is ready", s.name)
 	}
 }

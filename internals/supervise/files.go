@@ -67,7 +67,7 @@ func (c *Core) keepFiles(s *service) {
 		// What an earlier daemon wrote stays until the service starts.
 		return
 	}
-	keep := s.filesToKeep()
+	keep := s.sharedFilesToKeep()
 	if mustWriteAgain || !keep.SameFiles(f.inPlace) {
 		c.putFiles(s, keep)
 	}
@@ -85,7 +85,8 @@ func (c *Core) putFiles(s *service, revision *plan.Revision) {
 // another process is live, that process's files stay.
 func (c *Core) putBackFilesForStop(p *proc) bool {
 	s := p.service
-	if s.serving() != nil || s.work.writesFiles() || p.revision.SameFiles(s.files.inPlace) {
+	usesFiles := func(s *service) bool { return s.serving() != nil || s.work.writesFiles() }
+	if slices.ContainsFunc(s.copies, usesFiles) || p.revision.SameFiles(s.files.inPlace) {
 		return false
 	}
 	c.putFiles(s, p.revision)
@@ -120,22 +121,23 @@ func (c *Core) retryWrite(s *service, err error) {
 }
 
 func (in FilesEdited) apply(c *Core) {
-	s := c.services[in.Service]
-	if s == nil {
+	first := c.services[in.Service]
+	writes := func(s *service) bool { return s.work.writesFiles() || s.processIn(spawning) != nil }
+	if first == nil || first.files.putting > 0 || slices.ContainsFunc(first.copies, writes) {
 		return
 	}
-	p := s.newest()
-	isBeingWritten := s.files.putting > 0 || s.work.writesFiles()
-	if p == nil || p.phase == spawning || isBeingWritten {
-		return
-	}
-	// The process may have read the edit, so it stays stale even if the file is later put right by hand.
-	edited := union(p.edited, in.Inputs)
-	if len(edited) > len(p.edited) {
-		p.edited = edited
-		s.auto.noteChange(c.now)
-		c.scheduleAutoReplan(s)
-		c.touch(s)
+	for _, s := range first.copies {
+		p := s.newest()
+		if p == nil {
+			continue
+		}
+		// The process may have read the edit, so it stays stale even if the file is later put right by hand.
+		if edited := union(p.edited, in.Inputs); len(edited) > len(p.edited) {
+			p.edited = edited
+			s.auto.noteChange(c.now)
+			c.scheduleAutoReplan(s)
+			c.touch(s)
+		}
 	}
 }
 
@@ -148,6 +150,10 @@ func (c *Core) undoEdits(s *service) {
 		p.owesReload = true
 	case restart:
 		why := cause{kind: filesEdited}
+		if s.hasSiblings() {
+			c.wearOut(p, why)
+			return
+		}
 		c.terminate(p, why)
 		s.next = nextStart{cause: why, replaces: true, deliberate: true, fallsBack: true}
 	default:

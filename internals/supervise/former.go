@@ -19,7 +19,7 @@ func (c *Core) formerRequirements(s *service) (former []*service) {
 		other := c.services[name]
 		isPlannedServer := other != nil && !other.removed && !other.config.Job
 		if isPlannedServer && !slices.Contains(s.config.Requires, name) && !other.mayWaitFor(s) {
-			former = append(former, other)
+			former = append(former, other.plannedCopies()...)
 		}
 	}
 	return former
@@ -48,7 +48,7 @@ func (c *Core) startFormerRequirements(s *service) bool {
 	wasStopped := func(name string) bool { return !c.services[name].goal.up && c.services[name].goal.request != 0 }
 	var names []string
 	for _, other := range c.formerRequirements(s) {
-		if !other.goal.up && !slices.ContainsFunc(c.plan.Required([]string{other.name}), wasStopped) {
+		if other.replica == 0 && !other.goal.up && !slices.ContainsFunc(c.plan.Required([]string{other.name}), wasStopped) {
 			names = append(names, other.name)
 		}
 	}

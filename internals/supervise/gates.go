@@ -31,6 +31,10 @@ const (
 	forBackoff
 	forPredecessor
 	forPort
+	// forRoll means that a new copy starts only once the others have taken up the wanted revision, or have failed to.
+	forRoll
+	// forSibling means that another copy is in the way (siblings.go).
+	forSibling
 )
 
 func (w wait) closed() bool { return w.kind != forNothing }
@@ -78,6 +82,10 @@ func (c *Core) deriveStartGate(s *service) {
 	s.wait = c.startGate(s)
 	if !s.wait.closed() && s.awaitsStart() && s.startsFallback() {
 		s.wait = c.waitForFormerRequirements(s)
+	}
+	isNewCopy := s.replica > 0 && s.starts == 0 && s.retry.revision == nil && s.update == nil
+	if !s.wait.closed() && s.awaitsStart() && isNewCopy && s.roll.isUnderWay {
+		s.wait = wait{kind: forRoll}
 	}
 	if u := s.update; u != nil {
 		u.wait = s.waitForPredecessors(u.with, &u.cursor)
@@ -170,7 +178,11 @@ func (s *service) deriveOutlook() (o outlook) {
 	// Those that require a job wait for its preflight, but are not stopped with it.
 	isJobThatStops := s.runsJob() && s.stage != stageChecking
 	cascades := s.update != nil && s.update.cascades && !isJobThatStops
-	if cascades || s.stage == stageOverlapping {
+	switch {
+	case s.update != nil && s.update.rolls && !s.update.follows:
+		// The other copies serve throughout a roll, so those that require the service do not stop with it.
+		o.stage = s.update.stageOfWait()
+	case cascades || s.stage == stageOverlapping:
 		o.stage = s.stage
 	}
 	o.isJob = s.config.Job
@@ -185,7 +197,7 @@ func (s *service) deriveOutlook() (o outlook) {
 		ordersStarts := isRequested && !o.obstacle.held
 		o.blocksAfter = s.config.Ready.Declared() || ordersStarts
 		mayRecover := !o.obstacle.held || s.retry.pending()
-		o.comingUp = s.meantToRun() && o.obstacle.overdue == 0 && mayRecover
+		o.comingUp = s.meantToRun() && o.obstacle.overdue == 0 && mayRecover && !s.overview.isServed
 	} else if s.stage != stageHeld {
 		o.behind = s.searchPredecessors(&s.behindCursor, func(e edge) wait {
 			if !e.required || e.to.outlook.unwanted {

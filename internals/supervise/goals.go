@@ -40,6 +40,8 @@ type decision struct {
 	own     verb
 	follows bool
 	order   plan.UpdateOrder
+	// rolls means that other copies serve during the restart.
+	rolls bool
 	// liftsRejection means that a revision which was rolled back is to be tried again.
 	liftsRejection bool
 	// err is why the service's own new config is refused, or nil.
@@ -50,9 +52,13 @@ type decision struct {
 // expect them: the preflights, the stops in reverse order, and then the starts.
 func (c *Core) applyDecisions(r *request, decisions map[*service]decision) {
 	ordered, with := inOrder(decisions), c.cohortOf(r, decisions)
+	refused := make(map[*shared]bool)
 	for _, s := range ordered {
 		switch d := decisions[s]; {
+		case d.err != nil && refused[s.shared]:
+			// The reason is the same for all copies.
 		case d.err != nil:
+			refused[s.shared] = true
 			c.addFailedTask(r, s, d.err)
 		case d.updates(s) && s.config.Preflight != nil && !s.isApproved():
 			t := c.addTask(r, s, kindPreflight)
@@ -102,8 +108,10 @@ func (c *Core) cohortOf(r *request, decisions map[*service]decision) cohort {
 	}
 	with := make(cohort, len(names))
 	for _, name := range c.plan.Required(names) {
-		if s := c.services[name]; !r.mustLeave(s) {
-			with[s] = true
+		for _, s := range c.services[name].plannedCopies() {
+			if !r.mustLeave(s) {
+				with[s] = true
+			}
 		}
 	}
 	return with
@@ -188,6 +196,10 @@ func (c *Core) askStart(s *service, r *request, d decision, with cohort) bool {
 	}
 	// The start judges the wanted revision again.
 	s.next.fallsBack = false
+	// A copy that joins others which run must not bring in a revision that no roll has tried.
+	s.next.keepsRevision = s.replica > 0 && s.starts == 0 && s.ownRevision() != nil
+	s.next.replaces = s.next.replaces || s.next.keepsRevision
+	s.siblingWait = siblingWait{}
 	if d.verb == await {
 		c.cancelOutdatedPreflight(s)
 		return false
@@ -235,7 +247,7 @@ func (s *service) surelyDone() bool {
 func (c *Core) askStop(s *service, r *request, why cause) {
 	err := errInterrupted(s, why)
 	if s.update != nil {
-		c.failUpdate(s, err)
+		c.interruptUpdate(s, err)
 	}
 	c.endStartTasks(s, err)
 	if s.awaitsStart() && s.retry.state != noRetry && len(s.processes) == 0 {
@@ -255,9 +267,12 @@ func (c *Core) setGoalDown(s *service, by RequestID, why cause) {
 	s.next = nextStart{}
 	s.retry = retry{}
 	s.approval = approval{}
+	s.siblingWait = siblingWait{}
 	s.auto = autoReplan{}
 	s.updateRetry = updateRetry{}
-	s.turns = 0
+	if !s.isUp() {
+		s.turns = 0
+	}
 	if !s.outcome.done() {
 		s.outcome = outcome{}
 	}

@@ -1,6 +1,7 @@
 package supervise
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -32,17 +33,72 @@ func (c *Core) Services(now time.Time, names []string, downChecks func(service s
 	infos := make([]Info, 0, len(names))
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
 		if s := c.services[name]; s != nil {
-			infos = append(infos, Info{
-				ServiceInfo: s.info(now, downChecks(name)),
-				Starts:      s.starts,
-				RestartsBy:  s.restarts,
-				Failed:      s.hasFailed(now),
-				Job:         s.config.Job,
-				LastSuccess: s.succeededAt,
-			})
+			infos = append(infos, s.sumUp(now, downChecks(name)))
 		}
 	}
 	return infos
+}
+
+// sumUp describes a service with all its copies.
+func (sh *shared) sumUp(now time.Time, downChecks []string) Info {
+	first := sh.copies[0]
+	info := Info{
+		ServiceInfo: first.info(now, downChecks),
+		Starts:      sh.droppedStarts,
+		RestartsBy:  sh.droppedRestarts,
+		Job:         sh.config.Job,
+		LastSuccess: first.succeededAt,
+	}
+	for _, s := range sh.copies {
+		info.Starts += s.starts
+		for class, count := range s.restarts {
+			info.RestartsBy[class] += count
+		}
+		info.Failed = info.Failed || s.hasFailed(now)
+	}
+	if first.number() != nil {
+		info.ServiceInfo = sh.describeCopies(now, downChecks)
+		info.Restarts = new(sum(info.RestartsBy[:]))
+		info.Crashes = new(info.RestartsBy[ByExit] + info.RestartsBy[ByCheck])
+	}
+	return info
+}
+
+// statusRanks has the statuses of copies, from the one that most decides the status of their service.
+var statusRanks = []client.ServiceStatus{
+	client.ServiceActive, client.ServiceBackoff, client.ServiceError, client.ServiceInactive,
+}
+
+// describeCopies returns the entry of a service with "replicas". It is that of the first copy with the highest status,
+// with what the others have to add.
+func (sh *shared) describeCopies(now time.Time, downChecks []string) client.ServiceInfo {
+	var all client.ServiceInfo
+	var replicas []client.ReplicaInfo
+	var lastExit *client.ServiceExit
+	var next string
+	changed := sh.scaleChanges()
+	for _, s := range sh.copies {
+		own := s.info(now, nil)
+		replicas = append(replicas, client.ReplicaInfo{Index: s.replica, Current: own.Current, PID: own.PID, Notes: own.Notes})
+		if s.replica == 0 || slices.Index(statusRanks, own.Current) < slices.Index(statusRanks, all.Current) {
+			all = own
+		}
+		if own.LastExit != nil && (lastExit == nil || own.LastExit.Time.After(lastExit.Time)) {
+			lastExit = own.LastExit
+		}
+		next = cmp.Or(next, own.Next)
+		changed = union(changed, own.Changed)
+	}
+	for !sh.removed && len(replicas) < sh.config.Copies() {
+		replicas = append(replicas, client.ReplicaInfo{Index: len(replicas), Current: client.ServiceInactive})
+	}
+	all.Replicas = replicas
+	all.LastExit = lastExit
+	all.Next = next
+	all.Stale = len(changed) > 0
+	all.Changed = changed
+	all.Notes = sh.notesOfCopies(now, changed, downChecks)
+	return all
 }
 
 func (s *service) info(now time.Time, downChecks []string) client.ServiceInfo {
@@ -58,7 +114,7 @@ func (s *service) info(now time.Time, downChecks []string) client.ServiceInfo {
 		NextRun:      s.schedule.next.Round(0),
 		Stale:        len(changed) > 0,
 		Changed:      changed,
-		Notes:        s.notes(changed, downChecks),
+		Notes:        s.notes(now, changed, downChecks),
 	}
 	if s.enabled() {
 		info.Startup = client.StartupEnabled
@@ -83,11 +139,13 @@ func (s *service) info(now time.Time, downChecks []string) client.ServiceInfo {
 	return info
 }
 
-func (s *service) restartCount() (count int) {
-	for _, n := range s.restarts {
-		count += n
+func (s *service) restartCount() int { return sum(s.restarts[:]) }
+
+func sum(counts []int) (total int) {
+	for _, n := range counts {
+		total += n
 	}
-	return count
+	return total
 }
 
 func (s *service) crashCount() int { return s.restarts[ByExit] + s.restarts[ByCheck] }

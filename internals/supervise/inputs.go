@@ -48,6 +48,8 @@ type (
 	CheckFailed checkrules.Failure
 	// CheckPending says whether the trial of a process must wait for a check to pass.
 	CheckPending checkrules.SetPending
+	// CheckFailing says whether the last probe of one copy's process has failed.
+	CheckFailing checkrules.SetFailing
 )
 
 type (
@@ -158,6 +160,14 @@ type (
 		Process ProcessID
 		By      time.Duration
 	}
+	// WatchdogFed says that a process has sent WATCHDOG=1.
+	WatchdogFed struct{ Process ProcessID }
+	// MemorySeen is one sample of a process that WatchMemory has named. Of the samples that are within the limit, only
+	// the first after one that was not need be given.
+	MemorySeen struct {
+		Process ProcessID
+		Bytes   int64
+	}
 	// Exited says that a process's leader has ended.
 	Exited struct {
 		Process    ProcessID
@@ -222,6 +232,8 @@ type (
 		Process         ProcessID
 		ErrorCount      uint64
 		Replies, Errors int
+		// SiblingReplies and SiblingErrors are the counts of the other copies that have the same revision on trial.
+		SiblingReplies, SiblingErrors int
 		// OldShare is the recent share of errors of the last process that served while not on trial, from 0 to 1.
 		// OldReplies is how many replies it rests on.
 		OldShare, OldReplies float64
@@ -264,7 +276,7 @@ func (Tick) apply(*Core) {}
 
 func (Cleared) apply(c *Core) {
 	c.cleared = true
-	for _, s := range c.services {
-		c.touch(s)
+	for _, first := range c.services {
+		c.touchCopies(first.shared)
 	}
 }

@@ -17,12 +17,19 @@ func (w *world) checkAfterStep() {
 		}
 	}
 	for _, s := range w.services {
-		w.checkTrafficFlows(s)
+		for replica, route := range s.routes {
+			route.Replica = replica
+			if replica == 0 || w.hasCopies {
+				w.checkTrafficFlows(s, route)
+			}
+		}
 	}
 	w.checkNothingWasMissed()
 	w.checkNothingIsOverdue()
 	// Wording the status is the slowest part of a step, and in a history of deploys the status is seldom ok.
-	if !w.isDeploy || w.steps%8 == 0 {
+	if w.hasCopies {
+		w.checkCopiesAfterStep()
+	} else if !w.isDeploy || w.steps%8 == 0 {
 		w.checkOkIsTrue()
 	}
 	w.checkSpawnsGoOn()
@@ -40,8 +47,8 @@ func (w *world) checkAfterStep() {
 type touchAll struct{}
 
 func (touchAll) apply(c *Core) {
-	for _, s := range c.services {
-		c.touch(s)
+	for _, first := range c.services {
+		c.touchCopies(first.shared)
 	}
 }
 
@@ -49,8 +56,10 @@ func (touchAll) apply(c *Core) {
 // looks only at the services that its input touched, so a pass over all of them must find nothing more to do.
 func (w *world) checkNothingWasMissed() {
 	before := make(map[*service]gates, len(w.core.services))
-	for _, s := range w.core.services {
-		before[s] = s.gates
+	for _, first := range w.core.services {
+		for _, s := range first.copies {
+			before[s] = s.gates
+		}
 	}
 	if effects := w.core.Step(w.now, touchAll{}); len(effects) > 0 {
 		violated("a full pass does more: %#v", effects[0])

@@ -80,6 +80,11 @@ func (in ErrorsSeen) apply(c *Core) {
 		return
 	}
 	s := p.service
+	if in.Errors < minErrors {
+		// Each of many copies would otherwise be allowed that many errors of its own.
+		in.Replies += in.SiblingReplies
+		in.Errors += in.SiblingErrors
+	}
 	judged := in
 	for range s.requirementsInterruptedSince(p.loadedAt.Add(-outageMemory)) {
 		// The old revision's errors may have been the requirement's, and then say little of what is usual.

@@ -49,13 +49,13 @@ func (c *Core) fallBackWhileHeld(s *service) bool {
 	if s.wanted != nil && s.wanted.Hash != s.lastGood.Hash {
 		why = cause{kind: configChanged, changed: s.wanted.ChangedFrom(s.lastGood)}
 	}
-	s.update = &update{
+	s.giveUpdate(&update{
 		cause:           why,
 		own:             restart,
 		mayOverlap:      true,
 		followsFallback: true,
 		with:            s.goal.with,
-	}
+	})
 	s.goal.with = nil
 	s.next = nextStart{cause: cause{kind: predecessorFailed, name: w.on.name}, replaces: true, deliberate: true}
 	return true
@@ -107,7 +107,7 @@ func (s *service) jobBarring(revision *plan.Revision, willRun func(job *service)
 // need not wait for a job, as the job prepares for the new revision. Without an "update" policy a service keeps
 // upstream's order, in which it always waits.
 func (s *service) resumesOldRevision() bool {
-	if !s.config.Update.MayRunOldConfig() || s.fallback() == nil {
+	if !s.mayRunOldConfig() || s.fallback() == nil {
 		return false
 	}
 	if s.update != nil {

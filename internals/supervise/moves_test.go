@@ -12,6 +12,7 @@ import (
 	"gopkg.in/yaml.v3"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/checkrules"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
 )
@@ -180,7 +181,7 @@ func (w *world) failCheck(random *rand.Rand, name string) {
 	view := w.service(name).view
 	generationsAgo := pick[uint64](random, 0, 0, 1)
 	w.step(CheckFailed{
-		Service:         name,
+		Copy:            checkrules.Copy{Service: name},
 		Check:           "up",
 		Action:          plan.Restart,
 		Reason:          "check failed",
@@ -233,7 +234,9 @@ func (w *world) calm() {
 // that shutdowns meet faults too.
 func (w *world) finish() {
 	w.moves++
-	if w.isDeploy {
+	if w.hasCopies {
+		w.finishCopies()
+	} else if w.isDeploy {
 		w.finishDeploy()
 	} else if !oneIn(w.random, 5) && !w.closed {
 		w.calm()

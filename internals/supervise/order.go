@@ -10,7 +10,8 @@ import (
 
 // order is a service's place in the one order that both gates use.
 type order struct {
-	// rank is higher than the rank of each predecessor. It is 0 for a service that has no order.
+	// rank is higher than the rank of each predecessor. It is 0 for a service that has no order. All
+	// copies of a service have the same rank, and each has an edge to every copy of a neighbour.
 	rank                     int
 	predecessors, successors []edge
 }
@@ -23,10 +24,12 @@ type edge struct {
 }
 
 func startsEarlier(a, b *service) bool {
-	return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(a.name, b.name)) < 0
+	return cmp.Or(cmp.Compare(a.rank, b.rank), byName(a, b)) < 0
 }
 
-func byName(a, b *service) int { return cmp.Compare(a.name, b.name) }
+func byName(a, b *service) int {
+	return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.replica, b.replica))
+}
 
 func sameOrder(a, b *plan.Config) bool {
 	return slices.Equal(a.After, b.After) && slices.Equal(a.Before, b.Before) && slices.Equal(a.Requires, b.Requires)
@@ -50,22 +53,27 @@ func (c *Core) reorder() {
 	}
 	var configs []*plan.Config
 	c.linksToDeparted = false
-	for s := range linked {
-		c.linksToDeparted = c.linksToDeparted || c.plan.Configs[s.name] == nil
-		configs = append(configs, configOf(s))
-		s.order = order{}
-		s.requirementsAt = [stageCount]int32{}
-		s.successorsStopping = 0
-	}
-	for i, place := range plan.Order(configs) {
-		s := c.services[place.Name]
-		s.rank = i + 1
-		for _, earlier := range place.Follows {
-			link(c.services[earlier.Name], s, earlier.Required)
+	for first := range linked {
+		c.linksToDeparted = c.linksToDeparted || c.plan.Configs[first.name] == nil
+		configs = append(configs, configOf(first))
+		for _, s := range first.copies {
+			s.order = order{}
+			s.requirementsAt = [stageCount]int32{}
+			s.successorsStopping = 0
 		}
 	}
-	for s := range linked {
-		c.touch(s)
+	for i, place := range plan.Order(configs) {
+		for _, s := range c.services[place.Name].copies {
+			s.rank = i + 1
+			for _, follows := range place.Follows {
+				for _, earlier := range c.services[follows.Name].copies {
+					link(earlier, s, follows.Required)
+				}
+			}
+		}
+	}
+	for first := range linked {
+		c.touchCopies(first.shared)
 	}
 }
 
@@ -78,6 +86,26 @@ func link(earlier, later *service, required bool) {
 	if later.holdsUpStops {
 		earlier.successorsStopping++
 	}
+}
+
+// unlink takes a copy that is being dropped out of the order.
+func (c *Core) unlink(s *service) {
+	for _, e := range s.predecessors {
+		e.to.successors = without(e.to.successors, edge{s, e.required})
+		if s.holdsUpStops {
+			e.to.successorsStopping--
+		}
+		c.touch(e.to)
+	}
+	for _, e := range s.successors {
+		e.to.predecessors = without(e.to.predecessors, edge{s, e.required})
+		if e.required {
+			e.to.requirementsAt[s.outlook.stage]--
+		}
+		c.touch(e.to)
+	}
+	s.predecessors = nil
+	s.successors = nil
 }
 
 // waitsForRequirement reports whether the order has s wait for a service that it requires. It does not if the two

@@ -2,6 +2,7 @@ package supervise
 
 import (
 	"maps"
+	"slices"
 
 	"github.com/pebble/pebble/internals/plan"
 )
@@ -18,10 +19,14 @@ type pin struct {
 
 // keepPin asks for a service's old ports to be pinned, or for its pin to end.
 func (c *Core) keepPin(s *service) {
-	running := s.fallback()
-	if p := s.newest(); p != nil {
-		running = p.revision
+	// The old ports stay pinned for as long as any copy has them.
+	hasOtherPorts := func(s *service) bool {
+		return !s.idle() && s.runningRevision() != nil && !s.runningRevision().SamePorts(s.config)
 	}
+	if s.hasSiblings() || s.isDropped {
+		s = s.copies[max(0, slices.IndexFunc(s.copies, hasOtherPorts))]
+	}
+	running := s.runningRevision()
 	// A service that is stopped while rolled back will come back on its old ports, so its pin stays.
 	keepsPorts := s.meantToRun() || s.rejected.is(wasRolledBack)
 	runsOtherPorts := keepsPorts && !s.removed && running != nil && !running.SamePorts(s.config)
@@ -38,6 +43,14 @@ func (c *Core) keepPin(s *service) {
 		// A rejection can lapse long before the next start, so a pin lasts until a process has the plan's ports.
 		c.askForPin(s, pin{s.pin.failed, running.Config})
 	}
+}
+
+// runningRevision returns the revision of the service's newest process, or else its fallback, or nil.
+func (s *service) runningRevision() *plan.Revision {
+	if p := s.newest(); p != nil {
+		return p.revision
+	}
+	return s.fallback()
 }
 
 func (c *Core) askForPin(s *service, wanted pin) {

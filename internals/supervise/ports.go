@@ -60,7 +60,7 @@ func (c *Core) waitsForPort(s *service) bool {
 	s.ports.blocker = nil
 	// The service that began to stop last will probably finish last, so waiting for it causes the fewest wake-ups.
 	for _, other := range slices.Backward(c.vacating) {
-		if other == s || !other.mayBlockStartOf(s) {
+		if other.shared == s.shared || !other.mayBlockStartOf(s) {
 			continue
 		}
 		s.ports.blocker = other

@@ -166,7 +166,8 @@ func (c *Core) preflight(s *service, wanted *plan.Revision) bool {
 		// The process keeps its private ports. Any other preflight gets ports of its own.
 		wanted = s.newest().withOwnPorts(wanted)
 	}
-	effect := Preflight{ID: c.beginWork(s, preflighting, wanted), Revision: wanted, ToStop: s.processToSignal()}
+	id := c.beginWork(s, preflighting, wanted)
+	effect := Preflight{ID: id, Revision: wanted.AsCopy(s.replica), ToStop: s.processToSignal()}
 	if len(wanted.HeldSockets()) > 0 {
 		effect.Leaving = []string{s.name}
 		for _, other := range c.vacating {
@@ -205,7 +206,8 @@ func (in Preflighted) apply(c *Core) {
 		c.failPreflight(s, w.revision, errCommand("preflight", in.Command))
 	default:
 		s.approval = approval{w.revision, in.Unrunnable != nil, in.PortsBusy}
-		if s.rejected.is(preflightFailed) {
+		isRenewal := s.update != nil && s.update.keepsRevision
+		if s.rejected.is(preflightFailed) && !isRenewal {
 			s.rejected = nil
 		}
 	}
@@ -213,6 +215,11 @@ func (in Preflighted) apply(c *Core) {
 
 // failPreflight keeps the old process or, if that has gone, brings back its revision.
 func (c *Core) failPreflight(s *service, revision *plan.Revision, err error) {
+	if s.update != nil && s.update.keepsRevision {
+		c.sayNotRenewed(s, err)
+		c.dropUpdate(s)
+		return
+	}
 	isRetry := s.rejected.is(preflightFailed) && s.rejected.isOf(revision)
 	// A mount that hangs for a while is nothing against the revision that already runs.
 	alreadyRuns := s.update != nil && s.newest() != nil && s.newest().revision.Hash == revision.Hash
@@ -234,4 +241,5 @@ func (c *Core) failPreflight(s *service, revision *plan.Revision, err error) {
 	}
 	s.next.fallsBack = s.serving() == nil
 	c.endStartTasks(s, err)
+	c.stopRoll(s, err)
 }

@@ -3,6 +3,7 @@ package supervise
 import (
 	"time"
 
+	"github.com/pebble/pebble/internals/checkrules"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
 )
@@ -73,11 +74,25 @@ type proc struct {
 	beganAsReplacement bool
 	// tookOver means that the process was ready before the one that it replaced was told to stop.
 	tookOver bool
+	// mustGoBack means that another copy has failed with the process's revision, which has been rolled back.
+	mustGoBack bool
+
+	renewal renewal
+	// luck is a random number from 0 to 1, by which the process outlives its max-lifetime.
+	luck float64
+	// watchedLimit is the memory-limit that the process is sampled for, or 0. samplesOver counts the samples in a row
+	// that have been above it.
+	watchedLimit int64
+	samplesOver  int
+	// fedAt is when the process last sent WATCHDOG=1.
+	fedAt time.Time
 
 	// hadTraffic means that the proxy has been told to send clients to the process.
 	hadTraffic bool
 	errorCount errorCount
 	doubt      doubt
+	// failingChecks has the checks whose last probe of this very copy has failed.
+	failingChecks []checkrules.Failing
 	// refusingPort is a private port that the process has closed although it gets traffic, or 0.
 	refusingPort int
 
@@ -243,6 +258,9 @@ func (c *Core) passDeadline(s *service) bool {
 			c.answer(p, timeUp)
 			return true
 		}
+		if c.passWearDeadline(p) {
+			return true
+		}
 	}
 	return c.advanceBackoff(s)
 }
@@ -294,16 +312,22 @@ func (in Spawned) apply(c *Core) {
 
 func (c *Core) pollReadiness(p *proc) {
 	effect := PollReadiness{Process: p.id, Ready: p.ready}
-	if p == p.service.replacement() && p.ready.Kind == plan.ReadyByCheck {
-		// The definition in force is that of the old process, until the new one takes over.
+	if p.isProbedByOwnCheck() {
 		effect.Check = c.plan.ReadyCheckOf(p.revision, p.ready.Check)
 	}
 	c.emit(effect)
 }
 
-// withOwnPorts returns a revision as the process would have it, with the private ports that it was given.
+// isProbedByOwnCheck reports whether a process shows that it is ready by its own revision's definition of a check. The
+// definition in force may be that of the process which it replaces, or that of other copies.
+func (p *proc) isProbedByOwnCheck() bool {
+	s := p.service
+	return p.ready.Kind == plan.ReadyByCheck && (p == s.replacement() || s.hasSiblings())
+}
+
+// withOwnPorts returns a revision as the process would have it, with its private ports and its copy's number.
 func (p *proc) withOwnPorts(revision *plan.Revision) *plan.Revision {
-	return revision.At(p.revision.PrivatePorts())
+	return revision.At(p.revision.PrivatePorts()).AsCopy(p.service.replica)
 }
 
 func (in Stalled) apply(c *Core) {
@@ -346,9 +370,11 @@ type death struct {
 	outOfMemory bool
 	// timedOut is the job-timeout that the process ran past, or 0.
 	timedOut time.Duration
+	// hasSuccessCode means that the code is one of the service's "success-codes".
+	hasSuccessCode bool
 }
 
-func (d death) clean() bool { return d.Code == 0 && d.timedOut == 0 }
+func (d death) clean() bool { return d.hasSuccessCode && d.timedOut == 0 }
 
 // exit is a death, together with its process and its time.
 type exit struct {
@@ -364,6 +390,7 @@ func (in Exited) apply(c *Core) {
 	p := c.processes[in.Process]
 	p.leader = false
 	how := death{Exit: in.Exit, outOfMemory: in.OutOfMemory, timedOut: p.stoppedBy.limit}
+	how.hasSuccessCode = p.service.config.IsSuccess(in.Exit.Code) && !in.OutOfMemory
 	p.service.lastExit = &exit{death: how, of: p, time: c.now, asked: !p.live(), groupAlive: in.GroupAlive}
 	p.output = in.Output
 	if p.isFallback {
@@ -377,7 +404,7 @@ func (in Exited) apply(c *Core) {
 
 func (in Emptied) apply(c *Core) {
 	p := c.processes[in.Process]
-	if p.live() && in.Failure.Code != 0 {
+	if p.live() && in.Failure.Code != 0 && !p.service.config.IsSuccess(in.Failure.Code) {
 		// The leader was only a launcher, and the server that it left has crashed.
 		p.service.lastExit = &exit{death: death{Exit: in.Failure}, of: p, time: c.now}
 		p.output = in.Output
@@ -435,6 +462,10 @@ func (c *Core) drop(p *proc) {
 	p.service.processes = without(p.service.processes, p)
 	delete(c.processes, p.id)
 	c.wakePortWaiters(p.service)
+	if !p.service.config.Update.Rollback {
+		// A replacement has no hand-over if the old process ends by itself.
+		p.service.noteIfAllAreGood()
+	}
 	if p.pid != 0 {
 		c.emit(GroupChanged{Config: p.revision.Config, Group: p.pid, Empty: true})
 		c.killEscaped(p)

@@ -32,7 +32,7 @@ func (c *Core) reloadBack(s *service) bool {
 	}
 	// The disk must be free for the old files. It is not while they cannot be written, which keepFiles is retrying,
 	// or while other work or a replacement uses newer ones.
-	if s.files.err != nil || s.work != nil || s.replacement() != nil {
+	if s.files.err != nil || s.work != nil || s.replacement() != nil || s.waitsForSibling(p.revision) {
 		return false
 	}
 	c.runReload(p, p.revision, reloadingBack)
@@ -80,7 +80,7 @@ func (c *Core) finishReload(p *proc, revision *plan.Revision) {
 		p.loadedAt = c.now
 		c.beginTrial(p)
 	} else if p.proven {
-		s.lastGood = revision
+		s.noteGood(p)
 	}
 }
 
@@ -106,6 +106,9 @@ func (c *Core) failReload(p *proc, revision *plan.Revision, err error, mayHaveLo
 		err = errRejected(s, s.rejected)
 	}
 	c.failUpdate(s, err)
+	if p.owesReload && s.rejected.is(wasRolledBack) {
+		c.rollBackSiblings(s)
+	}
 }
 
 // isReloadingOnTrial reports whether a process is in the middle of a reload that a failure would undo.

@@ -1,7 +1,7 @@
 package supervise
 
 import (
-	"maps"
+	"cmp"
 	"slices"
 
 	"github.com/pebble/pebble/client"
@@ -52,17 +52,18 @@ func (c *Core) finishReplan(r *request, readings []Reading) {
 	decisions := make(map[*service]decision)
 	var touched []string
 	decided := x.decide()
-	for _, name := range c.leftAlone(r, decided) {
-		delete(decided, name)
-	}
-	for name, d := range decided {
-		s := c.services[name]
-		decisions[s] = d
+	leftAlone := c.leftAlone(r, decided)
+	for id, d := range decided {
+		if leftAlone[id.name] {
+			continue
+		}
+		decisions[c.makeCopy(id)] = d
 		if d.verb != withdraw {
-			touched = append(touched, name)
+			touched = append(touched, id.name)
 		}
 	}
 	slices.Sort(touched)
+	touched = slices.Compact(touched)
 	switch {
 	case len(touched) == 0:
 	case r.isAutoReplan():
@@ -76,69 +77,33 @@ func (c *Core) finishReplan(r *request, readings []Reading) {
 
 // leftAlone names the services whose decisions must be dropped. Such a decision would overrule a later request, or
 // would start a service without a requirement that must stay stopped.
-func (c *Core) leftAlone(r *request, decisions map[string]decision) (names []string) {
+func (c *Core) leftAlone(r *request, decisions map[copyID]decision) map[string]bool {
+	names := make(map[string]bool)
 	var stopped []string
-	for name, d := range decisions {
-		switch s := c.services[name]; {
+	for id, d := range decisions {
+		// A copy that is yet to be made stands or falls with the first.
+		switch s := cmp.Or(c.findCopy(id.name, id.replica), c.services[id.name]); {
 		case r.mustLeave(s):
-			stopped = append(stopped, name)
+			stopped = append(stopped, id.name)
 		case s.goal.request > r.id && slices.Contains([]verb{stop, withdraw}, d.verb):
-			names = append(names, name)
+			names[id.name] = true
 		}
 	}
 	if len(stopped) == 0 {
 		return names
 	}
-	unstarted := slices.DeleteFunc(
-		c.plan.Dependants(stopped),
-		func(name string) bool { return c.services[name].runs() },
-	)
-	return append(names, unstarted...)
+	for _, name := range c.plan.Dependants(stopped) {
+		if !slices.ContainsFunc(c.services[name].copies, (*service).runs) {
+			names[name] = true
+		}
+	}
+	return names
 }
 
 // mustLeave reports whether a service was stopped by a request that r may not overrule. That is any later request, and
 // for an auto-replan any request at all.
 func (r *request) mustLeave(s *service) bool {
-	wasStopped := !s.goal.up && s.goal.request != 0
+	wasStopped := !s.goal.up && s.goal.request != 0 && s.goal.cause.kind != scaledDown
 	isBinding := s.goal.request > r.id || r.isAutoReplan()
 	return wasStopped && isBinding
-}
-
-// Preview returns what a replan would do if p were the plan, in order of name. It needs readings of ToRead(p). A file
-// on which the replan would fail is an error.
-func (c *Core) Preview(p *plan.Plan, readings []Reading) ([]client.PreviewStep, error) {
-	x := c.replanInput(p, readings)
-	decisions := x.decide()
-	preview := []client.PreviewStep{}
-	for _, name := range slices.Sorted(maps.Keys(decisions)) {
-		d, r := decisions[name], x.readings[name]
-		if r.Err != nil {
-			return nil, errUnreadable(name, r.Err)
-		}
-		entry := client.PreviewStep{Name: name, Changed: append([]string{}, d.changed...), Reason: d.cause.String()}
-		if d.verb == refuse && x.service(name).verbForEdits() != leave {
-			d.verb = x.service(name).verbForEdits()
-			d.order = plan.StopFirst
-			entry.Changed = x.service(name).serving().edited
-			entry.Reason = cause{kind: filesEdited}.String()
-		}
-		switch {
-		case d.verb == start && !r.Created:
-			entry.Action = client.PreviewStart
-		case d.verb == reload:
-			entry.Action = client.PreviewReload
-		case d.verb == restart && !r.Created:
-			entry.Action = client.PreviewRestart
-			if p.Configs[name].Update.Order != plan.StopFirst {
-				entry.Order = client.UpdateOrder(d.order)
-			}
-		case d.verb == restart, d.verb == stop, d.cause.kind == becameJob:
-			// The restart of a job whose "creates" path exists starts nothing.
-			entry.Action = client.PreviewStop
-		default:
-			continue
-		}
-		preview = append(preview, entry)
-	}
-	return preview, nil
 }

@@ -91,21 +91,43 @@ func (c *Core) requestStart(r *request, kind client.ChangeKind, chosen []string,
 	decisions := make(map[*service]decision, len(all))
 	for _, name := range all {
 		for _, required := range c.plan.Configs[name].Requires {
-			decisions[c.services[required]] = decision{verb: start, cause: cause{kind: requiredBy, name: name}}
+			for _, s := range c.copiesToStart(required, !c.services[required].isUp()) {
+				decisions[s] = decision{verb: start, cause: cause{kind: requiredBy, name: name}}
+			}
 		}
 	}
 	for _, name := range chosen {
-		chosenOne := decision{verb: start, cause: why, named: kind != client.KindAutostart}
-		if kind == client.KindRestart && !c.services[name].isBeingSpawnedAsPlanned() {
-			chosenOne.verb = restart
-			chosenOne.own = restart
+		for _, s := range c.copiesToStart(name, true) {
+			decisions[s] = s.decideRequestedStart(kind, why)
 		}
-		if !chosenOne.named && c.plan.Configs[name].Schedule != nil {
-			chosenOne.verb = armSchedule
+		for _, s := range c.services[name].copies {
+			if s.isSurplus() && kind == client.KindRestart {
+				decisions[s] = decision{verb: stop, cause: cause{kind: scaledDown}}
+			}
 		}
-		decisions[c.services[name]] = chosenOne
 	}
 	c.applyDecisions(r, decisions)
+}
+
+// copiesToStart returns the copies that a start of a service is for. With makesAll, those are as many as the plan says.
+func (c *Core) copiesToStart(name string, makesAll bool) []*service {
+	if makesAll {
+		c.makeCopy(copyID{name, c.plan.Configs[name].Copies() - 1})
+	}
+	return c.services[name].plannedCopies()
+}
+
+// decideRequestedStart decides for a copy of a service that a start, a restart or an autostart has chosen.
+func (s *service) decideRequestedStart(kind client.ChangeKind, why cause) decision {
+	d := decision{verb: start, cause: why, named: kind != client.KindAutostart}
+	if kind == client.KindRestart && !s.isBeingSpawnedAsPlanned() {
+		d.verb = restart
+		d.own = restart
+	}
+	if !d.named && s.config.Schedule != nil {
+		d.verb = armSchedule
+	}
+	return d
 }
 
 // isBeingSpawnedAsPlanned reports whether the process that a restart would ask for is already on its way.
@@ -117,14 +139,13 @@ func (s *service) isBeingSpawnedAsPlanned() bool {
 func (c *Core) requestReload(r *request, names []string) {
 	decisions := make(map[*service]decision, len(names))
 	for _, name := range names {
-		decisions[c.services[name]] = decision{
-			verb:  reload,
-			own:   reload,
-			cause: cause{kind: reloadRequested},
-			named: true,
+		for _, s := range c.services[name].copies {
+			if s.runs() {
+				decisions[s] = decision{verb: reload, own: reload, cause: cause{kind: reloadRequested}, named: true}
+			}
 		}
 	}
-	c.accept(r, client.KindReload, names[0], len(decisions), names)
+	c.accept(r, client.KindReload, names[0], len(slices.Compact(slices.Sorted(slices.Values(names)))), names)
 	c.applyDecisions(r, decisions)
 }
 
@@ -133,16 +154,20 @@ func (c *Core) requestStop(r *request, names []string) {
 	all := c.plan.Dependants(names)
 	c.accept(r, client.KindStop, names[0], len(all), names)
 	decisions := make(map[*service]decision, len(all))
+	stopAll := func(name string, why cause) {
+		for _, s := range c.services[name].copies {
+			decisions[s] = decision{verb: stop, cause: why}
+		}
+	}
 	for _, name := range all {
-		s := c.services[name]
-		for _, required := range slices.Backward(s.config.Requires) {
+		for _, required := range slices.Backward(c.services[name].config.Requires) {
 			if _, stops := slices.BinarySearch(all, required); stops {
-				decisions[s] = decision{verb: stop, cause: cause{kind: requirementStopped, name: required}}
+				stopAll(name, cause{kind: requirementStopped, name: required})
 			}
 		}
 	}
 	for _, name := range names {
-		decisions[c.services[name]] = decision{verb: stop, cause: cause{kind: stopRequested}}
+		stopAll(name, cause{kind: stopRequested})
 	}
 	c.applyDecisions(r, decisions)
 }
@@ -152,10 +177,10 @@ func (BarStarts) apply(c *Core) {
 	for _, id := range slices.Sorted(maps.Keys(c.requests)) {
 		c.failReading(c.requests[id], ErrShuttingDown)
 	}
-	for _, s := range slices.SortedFunc(maps.Values(c.services), byName) {
+	for s := range c.allCopies() {
 		s.closingAt = earliest(s.closingAt, c.now)
 		if s.update != nil {
-			c.failUpdate(s, errCannotStart(ErrShuttingDown))
+			c.interruptUpdate(s, errCannotStart(ErrShuttingDown))
 		}
 		c.cancelWork(s)
 		c.endStartTasks(s, errCannotStart(ErrShuttingDown))
@@ -167,18 +192,18 @@ func (in Shutdown) apply(c *Core) {
 	r := c.newRequest(false)
 	decisions := make(map[*service]decision)
 	var names []string
-	for name, s := range c.services {
+	for s := range c.allCopies() {
 		why := cause{kind: daemonStopping, detail: in.Reason}
 		switch {
 		case len(s.processes) > 0 || s.retry.state != noRetry:
 			decisions[s] = decision{verb: stop, cause: why}
-			names = append(names, name)
+			names = append(names, s.name)
 		case s.meantToRun():
 			decisions[s] = decision{verb: withdraw, cause: why}
 		}
 	}
 	if len(names) > 0 {
-		slices.Sort(names)
+		names = slices.Compact(names)
 		r.kind = client.KindStop
 		c.emit(ChangeOpened{Request: r.id, Kind: r.kind, Summary: shutdownSummary, Services: names})
 	}

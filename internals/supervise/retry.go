@@ -134,7 +134,7 @@ func (c *Core) retryAfterExit(last *exit, wasStarting bool) {
 }
 
 func (c *Core) restartAfterBackoff(s *service, why cause, troubled bool) {
-	s.next = nextStart{cause: why, replaces: true}
+	s.next = nextStart{cause: why, replaces: true, keepsRevision: s.hasSiblings() && s.turns == 0}
 	s.retry.state = retryNeeded
 	s.retry.troubled = troubled
 	if troubled && c.now.Before(s.suspects.until) {

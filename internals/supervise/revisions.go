@@ -1,6 +1,7 @@
 package supervise
 
 import (
+	"slices"
 	"time"
 
 	"github.com/pebble/pebble/internals/plan"
@@ -22,10 +23,6 @@ type revisions struct {
 	// admittedHash is the hash of the last revision that was spawned as the wanted one.
 	admittedHash string
 
-	// fallbackFailures counts the failures in a row of the revision that runs in place of the rejected one.
-	fallbackFailures int
-	// fallbackStarts counts the starts of the fallback since a trial last ended.
-	fallbackStarts int
 	// fallbackOutput is the last lines of the fallback's process that exited last.
 	fallbackOutput Output
 	// turns counts how often the rejected revision has been tried again because its fallback fails too. It goes
@@ -73,6 +70,9 @@ const (
 	// preflightFailed and reloadFailed bar nothing. Any replan, and any restart, tries the revision again.
 	preflightFailed rejectionKind = iota
 	reloadFailed
+	// rollStopped is a copy that has failed in a roll without "rollback". It bars nothing either, as each copy keeps
+	// its own revision. The next replan goes on with the roll.
+	rollStopped
 	// replacementFailed is a start-first update without "rollback". The next replan tries the revision again.
 	replacementFailed
 	// wasRolledBack is a failed trial. A replan does not try the revision again. A restart on request does, and so
@@ -154,10 +154,36 @@ func (r *revisions) reject(failed *rejection) {
 }
 
 // forgetRejection gives the wanted revision a fresh start.
-func (r *revisions) forgetRejection() {
-	r.rejected = nil
-	r.fallbackFailures = 0
-	r.turns = 0
+func (sh *shared) forgetRejection() {
+	sh.rejected = nil
+	sh.turns = 0
+	for _, s := range sh.copies {
+		s.fallbackFailures = 0
+	}
+}
+
+// noteGood makes a process's revision the last good one, unless another copy has yet to do as well with it.
+func (s *service) noteGood(p *proc) {
+	hasYetToProveIt := func(sibling *service) bool {
+		q := sibling.serving()
+		return sibling != s && q != nil && (!q.proven || q.revision.ChangedFrom(p.revision).Undoable())
+	}
+	if p.mustGoBack || slices.ContainsFunc(s.copies, hasYetToProveIt) {
+		return
+	}
+	s.lastGood = p.revision
+	s.standing = earned
+	if s.rejected.is(rollStopped) && s.rejected.isOf(p.revision) {
+		s.forgetRejection()
+	}
+}
+
+// noteIfAllAreGood is noteGood for when the last copy that stood in its way may have changed, or gone.
+func (sh *shared) noteIfAllAreGood() {
+	first := sh.copies[0]
+	if p := first.serving(); p != nil && p.proven && !sh.rejected.bars(p.revision) {
+		first.noteGood(p)
+	}
 }
 
 // nextRevision says which revision a service with no live process starts. wanted is the plan's revision, or nil
@@ -173,6 +199,7 @@ func (s *service) nextRevision(wanted *plan.Revision) (next *plan.Revision, isFa
 		// A trial or a preflight has just failed, or its request was aborted.
 	case s.update != nil:
 		// The wanted revision still waits for something, such as a migration.
+	case s.next.keepsRevision && s.hasOtherRevisionThan(wanted):
 	case isBarred, s.jobBarring(wanted, s.goal.with.has) != nil:
 	case wanted == nil && s.config.Update.Rollback:
 		// A broken env file or a missing source is a bad change like any other.
@@ -189,8 +216,35 @@ func (s *service) fallback() *plan.Revision {
 	if s.lastGood != nil && goesBack {
 		return s.lastGood
 	}
-	return s.lastRevision()
+	return s.ownRevision()
 }
+
+// ownRevision is lastRevision, except that a copy which has never run has that of its siblings.
+func (s *service) ownRevision() *plan.Revision {
+	if last := s.lastRevision(); last != nil || s.replica == 0 {
+		return last
+	}
+	return s.revisionForNewCopy()
+}
+
+// revisionForNewCopy returns the revision of the last copy that runs, which a roll replaces last. It may return nil.
+func (sh *shared) revisionForNewCopy() *plan.Revision {
+	for _, s := range slices.Backward(sh.copies) {
+		if p := s.serving(); p != nil {
+			return p.revision
+		}
+	}
+	return nil
+}
+
+// hasOtherRevisionThan reports whether the service has a revision of its own that differs from one which may be nil.
+func (s *service) hasOtherRevisionThan(revision *plan.Revision) bool {
+	own := s.ownRevision()
+	return own != nil && (revision == nil || revision.Hash != own.Hash)
+}
+
+// mayRunOldConfig reports whether a process may be meant to serve on although the plan has a newer config.
+func (s *service) mayRunOldConfig() bool { return s.config.Update.MayRunOldConfig() || s.hasSiblings() }
 
 // expectedFallback returns the fallback if the next start is likely to run it, or else nil. It goes by the last
 // reading of the files, whereas the start itself reads them again.
@@ -229,7 +283,7 @@ func (s *service) currentRejection() *rejection {
 // runningConfig returns the config of a service's serving process, or nil if that is about to change.
 func (c *Core) runningConfig(name string) *plan.Config {
 	s := c.services[name]
-	if s == nil || s.serving() == nil || s.isUpdating() {
+	if s == nil || s.serving() == nil || s.isUpdating() || s.roll.isUnderWay {
 		return nil
 	}
 	return s.serving().revision.Config

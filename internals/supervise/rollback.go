@@ -65,9 +65,9 @@ func (c *Core) beginTrial(p *proc) {
 	p.proven = !s.config.Update.Rollback
 	servesWithNoTrial := p.proven && p != s.replacement()
 	if servesWithNoTrial {
-		s.lastGood = p.revision
-		s.standing = earned
-	} else if s.lastGood == nil {
+		s.noteGood(p)
+	}
+	if s.lastGood == nil {
 		s.lastGood = p.revision
 		s.standing = unearned
 	}
@@ -86,8 +86,11 @@ func (c *Core) endTrialTime(p *proc) {
 	}
 	// A process that was rejected as it ended the daemon may live on for a while during the shutdown.
 	if p.proven && !s.rejected.bars(p.revision) {
-		s.lastGood = p.revision
-		s.standing = earned
+		s.noteGood(p)
+		if s.turns > 0 && !p.isFallback && s.hasSiblings() {
+			// The revision that was rolled back has worked after all, so the other copies must follow.
+			c.retryUpdateOfAll(s, errOnlyOneCopyUpdated)
+		}
 		s.turns = 0
 		s.fallbackStarts = 0
 	}
@@ -118,6 +121,11 @@ func (c *Core) failNewProcess(p *proc, how failure) {
 	if !s.goal.up {
 		return
 	}
+	if s.serving() != nil && p.startedBy.isRenewal() {
+		// The old process serves on, and its renewal is tried again.
+		c.sayNotRenewed(s, errNewProcess(p, how, p.awaited()))
+		return
+	}
 	if excuse := c.excuseFor(p, how); excuse.kind != noCause {
 		c.retryExcused(p, how, excuse)
 		return
@@ -125,6 +133,9 @@ func (c *Core) failNewProcess(p *proc, how failure) {
 	r := c.newRejection(p, how)
 	if !s.config.Update.Rollback {
 		r.kind = replacementFailed
+		if s.hasSiblings() {
+			r.kind = rollStopped
+		}
 	}
 	p.rolledBack = s.serving() == nil
 	instead := s.fallback()
@@ -135,11 +146,16 @@ func (c *Core) failNewProcess(p *proc, how failure) {
 	if how.cause.kind == notReadyInTime && s.serving() == nil && !r.revision.ChangedFrom(instead).Undoable() {
 		r.ready = new(p.ready)
 	}
-	if r.revision.Hash != instead.Hash || r.ready != nil {
+	isRejected := r.revision.Hash != instead.Hash || r.ready != nil
+	if isRejected {
 		s.reject(r)
 	}
 	c.sayRolledBack(s, r)
 	c.endStartTasks(s, errRejected(s, r))
+	c.stopRoll(s, r.err)
+	if isRejected && r.kind == wasRolledBack {
+		c.rollBackSiblings(s)
+	}
 	if s.serving() == nil {
 		c.startFallback(s, r)
 	}
@@ -205,6 +221,15 @@ func (c *Core) undoReload(p *proc, how failure) {
 	s.reject(r)
 	c.sayRolledBack(s, r)
 	c.noteInterruption(p, how.cause.kind != aborted)
+	c.reloadLastGood(p)
+	c.stopRoll(s, r.err)
+	c.rollBackSiblings(s)
+}
+
+// reloadLastGood has a process that was reloaded with another revision load the last good one again.
+func (c *Core) reloadLastGood(p *proc) {
+	s := p.service
+	p.mustGoBack = false
 	// Watched files are not ours to restore, so the process will find them as they are now.
 	p.revision = p.withOwnPorts(s.lastGood.WithWatched(p.revision))
 	p.isFallback = true

@@ -77,7 +77,9 @@ func (c *Core) restore(s *service) bool {
 	s.saving.lastGood = lastGood
 	// A revision that has not been good yet must pass its preflight, as it would have had to under the last daemon.
 	if wanted != nil && wanted.ChangedFrom(lastGood).Undoable() {
-		s.next.replaces = true
+		for _, each := range s.copies {
+			each.next.replaces = true
+		}
 		s.saving.jobsAreSlowAt = c.now.Add(jobPatience)
 	}
 	// If the fault lay in an env file, the last good revision has now read it too, and is no way back.
@@ -105,7 +107,7 @@ func (c *Core) restore(s *service) bool {
 // save reports a change in what the next daemon would need to know of a service.
 func (c *Core) save(s *service) {
 	saved := &s.saving
-	hasGone := s.removed && s.idle()
+	hasGone := s.removed && s.idle() && !s.hasSiblings()
 	keepsRevisions := s.config.Update.Rollback && !hasGone
 	hadRestored := saved.restored != nil
 	if hadRestored && keepsRevisions && s.lastGood == nil {

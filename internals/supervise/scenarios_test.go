@@ -27,9 +27,13 @@ type scenario struct {
 
 // play boots a world with some services, as define takes them, and tells a story in it. The world
 // picks how long each step takes, so the story is told under several seeds.
-func play(c *C, services string, story func(w scenario)) {
+func play(c *C, services string, story func(w scenario)) { playIn(c, func(*world) {}, services, story) }
+
+// playIn is play, with a function that sets each world up before it boots.
+func playIn(c *C, setUp func(*world), services string, story func(w scenario)) {
 	for seed := range uint64(10) {
 		w := scenario{newWorld(seed, true), c}
+		setUp(w.world)
 		func() {
 			defer func() {
 				if broken := recover(); broken != nil || c.Failed() {

@@ -68,7 +68,9 @@ func (c *Core) keepSchedule(s *service) bool {
 	s.next = nextStart{cause: cause{kind: isScheduled, detail: sc.of}, named: true, deliberate: true}
 	s.goal.with = make(cohort)
 	for _, name := range c.plan.Required([]string{s.name}) {
-		s.goal.with[c.services[name]] = true
+		for _, required := range c.services[name].plannedCopies() {
+			s.goal.with[required] = true
+		}
 	}
 	return true
 }

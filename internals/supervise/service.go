@@ -8,16 +8,13 @@ import (
 	"github.com/pebble/pebble/internals/plan"
 )
 
-// service is all that is known about one service.
+// service is all that is known about one service or, if that has "replicas", about one of its copies.
 type service struct {
-	name string
-	// config is the plan's config or, once the service is removed, the last that it had. The keys that apply at
-	// once, such as the backoff, are read from here. All others are read from a process's revision.
-	config  *plan.Config
-	removed bool
-	revisions
-	// unreadable is why the files of config could not be read, or nil.
-	unreadable error
+	*shared
+	// replica is the copy's number. It is 0 for a service without "replicas".
+	replica int
+	// isDropped means that the copy is no longer one of the service's, as "replicas" has been lowered.
+	isDropped bool
 
 	goal   goal
 	update *update
@@ -39,9 +36,10 @@ type service struct {
 	approval approval
 	// preflights counts the runs of the preflight for the present update or start.
 	preflights int
-	files      declaredFiles
-	saving     saving
-	pin        pin
+	// fallbackFailures counts the failures in a row of the revision that runs in place of the rejected one.
+	fallbackFailures int
+	// fallbackStarts counts the starts of the fallback since a trial last ended.
+	fallbackStarts int
 
 	// latest is the process that serves, or last did.
 	latest   *proc
@@ -51,16 +49,12 @@ type service struct {
 	restarts [causeClasses]int
 	// succeededAt is when a job last exited with code 0, or was found to be done.
 	succeededAt time.Time
-	// interruptedAt is when the service last stopped serving properly. See noteInterruption.
-	interruptedAt time.Time
 	// closingAt is when the daemon began to shut down, or the zero time.
 	closingAt time.Time
 	// outdatedHash is the hash of the revision beside which a service that requires this one was rolled back, or "".
 	outdatedHash string
-	// changedLast means that the latest change to the layers gave the service a new config.
-	changedLast bool
-	suspects    suspects
-	socketFault socketFault
+	suspects     suspects
+	socketFault  socketFault
 
 	// The remaining fields are derived from those above, and from the service's neighbours.
 	order
@@ -70,18 +64,53 @@ type service struct {
 	formerDependants []*service
 	// awaitsSpawnSlot means that the service is in the core's spawnQueue.
 	awaitsSpawnSlot bool
-	// unready means that the service keeps the daemon from being ready.
-	unready bool
-	// sockets has the addresses that are held for the service.
-	sockets []string
-	route   Route
-	view    View
+	siblingWait     siblingWait
+	// ownSockets has the addresses that must be held for this copy.
+	ownSockets []string
+	route      Route
+	view       View
 	// current is the status that clients see, and since is when it last changed.
 	current  client.ServiceStatus
 	since    time.Time
 	deadline time.Time
 	// positions has the service's place in each of the core's queues, from 1.
 	positions [queueCount]int32
+}
+
+// shared is what all copies of a service have in common.
+type shared struct {
+	name string
+	// config is the plan's config or, once the service is removed, the last that it had. The keys that apply at
+	// once, such as the backoff, are read from here. All others are read from a process's revision.
+	config  *plan.Config
+	removed bool
+	revisions
+	// unreadable is why the files of config could not be read, or nil.
+	unreadable error
+
+	// copies is in order of number, with no gap. It is never empty, and only a request makes it longer.
+	copies []*service
+	roll   roll
+	// droppedStarts and droppedRestarts keep the counts of the copies that have been dropped.
+	droppedStarts   uint64
+	droppedRestarts [causeClasses]int
+
+	files  declaredFiles
+	saving saving
+	pin    pin
+
+	// interruptedAt is when the service last stopped serving properly. See noteInterruption.
+	interruptedAt time.Time
+	// changedLast means that the latest change to the layers gave the service a new config.
+	changedLast bool
+	// overMemoryAt has the times at which the last few processes were found to be over their memory-limit.
+	overMemoryAt []time.Time
+
+	overview overview
+	// unready means that the service keeps the daemon from being ready.
+	unready bool
+	// sockets has the addresses that are held for the service.
+	sockets []string
 }
 
 // goal is what was last asked of a service.
@@ -117,6 +146,9 @@ type nextStart struct {
 	replaces bool
 	// fallsBack means that the start runs the fallback, as the wanted revision has just failed.
 	fallsBack bool
+	// keepsRevision means that the start does not take up a newer revision, as it only renews a process or as that is
+	// left to a roll.
+	keepsRevision bool
 	// triedRestore means that what the last daemon saved has been read for this start.
 	triedRestore bool
 	// done is the revision with which a job last succeeded. That revision need not be run again.
@@ -172,6 +204,9 @@ func (s *service) serving() *proc {
 	}
 	return nil
 }
+
+// isReady reports whether the service's serving process is ready.
+func (s *service) isReady() bool { return s.serving() != nil && s.serving().phase == ready }
 
 // noteServing keeps the field latest up to date. The View is made from that process, and so checks count against it.
 func (s *service) noteServing() {

@@ -64,10 +64,12 @@ func (h history) run(traced bool) (w *world, broken string) {
 			broken = fmt.Sprintf("panic: %v\n%s", r, stack[:runtime.Stack(stack, false)])
 		}
 	}()
-	// Every fourth history is one of deploys.
+	// Every fourth history is one of deploys, and every eighth one of copies.
 	boot, move := w.boot, w.move
 	if h.seed%4 == 3 {
 		boot, move = w.bootDeploy, w.deployMove
+	} else if h.seed%8 == 1 {
+		boot, move = w.bootCopies, w.copiesMove
 	}
 	boot()
 	for _, seed := range h.moves {
@@ -81,11 +83,14 @@ func (h history) run(traced bool) (w *world, broken string) {
 	return w, ""
 }
 
-// shrink drops each move without which the history still fails, so that its trace is short enough to read.
+// shrink drops each move without which the history still fails in the same way, so that its trace is short enough to
+// read.
 func (h history) shrink() history {
+	_, failure := h.run(false)
+	failure, _, _ = strings.Cut(failure, "\n")
 	for i := len(h.moves) - 1; i >= 0; i-- {
 		shorter := history{h.seed, slices.Delete(slices.Clone(h.moves), i, i+1)}
-		if _, broken := shorter.run(false); broken != "" {
+		if _, broken := shorter.run(false); strings.HasPrefix(broken, failure) {
 			return shorter.shrink()
 		}
 	}

@@ -50,9 +50,17 @@ func (c *Core) keepSockets(s *service) {
 	}
 	slices.Sort(keep)
 	keep = slices.Compact(keep)
-	if !slices.Equal(keep, s.sockets) {
-		s.sockets = keep
-		c.emit(KeepSockets{s.name, keep})
+	if slices.Equal(keep, s.ownSockets) {
+		return
+	}
+	s.ownSockets = keep
+	var all []string
+	for _, each := range s.copies {
+		all = union(all, each.ownSockets)
+	}
+	if !slices.Equal(all, s.sockets) {
+		s.sockets = all
+		c.emit(KeepSockets{s.name, all})
 	}
 }
 
@@ -111,9 +119,13 @@ func (in SocketsSeen) apply(c *Core) {
 	if s == nil {
 		return
 	}
+	// All copies accept from the same sockets, so the finding is put down to the first that is ready.
+	hadFault := slices.ContainsFunc(s.copies, func(s *service) bool { return s.socketFault.concerns(s.serving()) })
+	for _, each := range s.copies {
+		each.socketFault = socketFault{}
+	}
+	s = s.copies[max(0, slices.IndexFunc(s.copies, (*service).isReady))]
 	p := s.serving()
-	wasKnown := s.socketFault.concerns(p)
-	s.socketFault = socketFault{}
 	if p == nil || p.phase != ready {
 		// Clients are meant to queue until a process is ready.
 		return
@@ -123,7 +135,7 @@ func (in SocketsSeen) apply(c *Core) {
 		return
 	}
 	s.socketFault = socketFault{process: p.id, address: in.Address, err: in.Err, isClosed: in.IsClosed}
-	if !wasKnown {
+	if !hadFault {
 		c.saySocketFault(s)
 	}
 }

@@ -26,8 +26,8 @@ func (c *Core) start(s *service) bool {
 	if c.fallBackWhileHeld(s) {
 		return true
 	}
-	if s.wait.closed() || c.closing || s.work != nil || c.waitsForPin(s) || c.waitsForSpawnSlot(s) ||
-		c.waitsForPort(s) {
+	if s.wait.closed() || c.closing || s.work != nil || s.siblingWait.on != nil || c.waitsForPin(s) ||
+		c.waitsForSpawnSlot(s) || c.waitsForPort(s) {
 		return false
 	}
 	if s.startsFallback() {
@@ -54,6 +54,8 @@ func (c *Core) start(s *service) bool {
 	case r.Err != nil:
 		s.retry.revision = nil
 		c.failSpawn(s, nil, r.Err)
+	case s.waitsForSibling(wanted):
+		return false
 	case s.needsPreflight(wanted):
 		return c.preflight(s, wanted)
 	default:
@@ -78,6 +80,16 @@ func (c *Core) spawnFallback(s *service) bool {
 		return true
 	}
 	revision := s.fallback()
+	if s.replica > 0 && !revision.CanRunTwice() {
+		c.sayCannotStart(s, errCannotRunTwice)
+		c.endStartTasks(s, errCannotStart(errCannotRunTwice))
+		s.retry.revision = revision
+		s.rest(outcome{kind: cannotStart, err: errCannotRunTwice})
+		return true
+	}
+	if s.waitsForSibling(revision) {
+		return false
+	}
 	readings := c.read(s, revision.Config)
 	if readings == nil {
 		return false
@@ -116,7 +128,7 @@ func (c *Core) skipJob(s *service, how outcome) {
 // spawn is the one way to a new process.
 func (c *Core) spawn(s *service, revision *plan.Revision, how nextStart) {
 	// A revision that has run before still has the private ports of that process.
-	revision = revision.At(nil)
+	revision = revision.At(nil).AsCopy(s.replica)
 	p := &proc{
 		id:         ProcessID(c.newID()),
 		service:    s,
@@ -126,6 +138,7 @@ func (c *Core) spawn(s *service, revision *plan.Revision, how nextStart) {
 		requested:  s.goal.with != nil || s.serving() != nil,
 		deliberate: how.deliberate,
 		isFallback: how.fallsBack,
+		luck:       c.random.Float64(),
 
 		beganAsReplacement: s.serving() != nil,
 	}
@@ -149,7 +162,7 @@ func (c *Core) spawn(s *service, revision *plan.Revision, how nextStart) {
 	}
 	// A rejection ends when its revision is started after all, unless a preflight still fails on it.
 	isFirstStart := !how.replaces && !how.fallsBack
-	isStartedAfterAll := s.rejected.isOf(revision) && s.rejected.kind != preflightFailed
+	isStartedAfterAll := s.rejected.isOf(revision) && s.rejected.kind != preflightFailed && s.rejected.kind != rollStopped
 	if isFirstStart || isStartedAfterAll {
 		s.rejected = nil
 	}
@@ -165,7 +178,7 @@ func (c *Core) spawn(s *service, revision *plan.Revision, how nextStart) {
 	s.processes = append(s.processes, p)
 	c.processes[p.id] = p
 	c.spawning++
-	c.emit(Spawn{p.id, revision})
+	c.emit(Spawn{p.id, revision, s.number()})
 }
 
 // waitsForSpawnSlot reports whether a service must wait because others are spawning, and queues it if so. A service

@@ -96,7 +96,7 @@ func (c *Core) failReading(r *request, err error) {
 }
 
 func (c *Core) addTask(r *request, s *service, kind client.ChangeKind) *task {
-	t := &task{request: r, service: s, kind: kind, summary: summary(kind, s.name, 1)}
+	t := &task{request: r, service: s, kind: kind, summary: taskSummary(kind, s)}
 	c.announce(t)
 	s.tasks = append(s.tasks, t)
 	return t

@@ -23,7 +23,7 @@ func (p *proc) isProxied() bool { return len(p.revision.Proxies) > 0 }
 
 // deriveRoute works out where a service's traffic goes. Only the serving process gets any, and only once it is ready.
 func (s *service) deriveRoute() Route {
-	route := Route{Service: s.name}
+	route := Route{Service: s.name, Replica: s.replica}
 	hasProxy := len(s.config.Proxies) > 0 || slices.ContainsFunc(s.processes, (*proc).isProxied)
 	mayFallBackToProxy := s.fallback() != nil && len(s.fallback().Proxies) > 0
 	if !hasProxy && !mayFallBackToProxy {
@@ -32,6 +32,7 @@ func (s *service) deriveRoute() Route {
 	route.ClientsWait = s.meantToRun()
 	if p := s.serving(); p != nil && p.phase == ready && p.isProxied() {
 		route.To = p.id
+		route.IsFailing = len(p.failingChecks) > 0
 		route.Hash = p.revision.Hash
 		route.OwesReload = p.owesReload
 		isJudged := p.isOnTrial() || p.doubt.isCounting()
@@ -69,7 +70,7 @@ func (p *proc) drainEndsAt() time.Time {
 	}
 	// However long its timeout, a drain must not keep a service down by being one of too many.
 	isShort := s.config.DrainTimeout == nil || s.wait.kind == forDrain
-	if s.serving() == nil && isShort {
+	if s.serving() == nil && !s.overview.isServed && isShort {
 		end = earliest(end, shortlyAfter(s.interruptedAt))
 	}
 	if !s.closingAt.IsZero() {
@@ -81,7 +82,7 @@ func (p *proc) drainEndsAt() time.Time {
 // ProxiedProcess returns the pid and the state of a process, as the list of ports shows them.
 func (c *Core) ProxiedProcess(id ProcessID) client.ProxiedProcess {
 	p := c.processes[id]
-	info := client.ProxiedProcess{PID: p.mainPid, State: client.ProxiedStopping}
+	info := client.ProxiedProcess{PID: p.mainPid, State: client.ProxiedStopping, Replica: p.service.number()}
 	switch {
 	case p.service.route.To == id:
 		info.State = client.ProxiedServing

@@ -42,7 +42,7 @@ func (*trafficSuite) TestAChangeIsDoneOnceTheTrafficHasMoved(c *C) {
 		old := w.withEndlessWork("a")
 		w.define("a: " + startsFirst + "environment: {V: new}")
 		c.Check(w.outcome(w.replan()), Equals, "done")
-		c.Check(w.service("a").route.To, Equals, w.service("a").live().id)
+		c.Check(w.service("a").routes[0].To, Equals, w.service("a").live().id)
 		c.Check(old.wasAskedToEnd, Equals, false)
 		c.Check(w.drainTime(old), Equals, 30*time.Second)
 	})
@@ -54,7 +54,7 @@ func (*trafficSuite) TestADrainIsShortWhileNoOtherProcessServes(c *C) {
 			old := w.withEndlessWork("a")
 			w.request(client.ServiceActionRestart, "a")
 			c.Check(w.drainTime(old), Equals, want)
-			c.Check(w.service("a").route.ClientsWait, Equals, true)
+			c.Check(w.service("a").routes[0].ClientsWait, Equals, true)
 		})
 	}
 }
@@ -63,7 +63,7 @@ func (*trafficSuite) TestAShutdownCutsADrainShort(c *C) {
 	play(c, "a: "+isProxied+"drain-timeout: 1h", func(w scenario) {
 		old := w.withEndlessWork("a")
 		w.request(client.ServiceActionStop, "a")
-		c.Check(w.service("a").route.ClientsWait, Equals, false)
+		c.Check(w.service("a").routes[0].ClientsWait, Equals, false)
 		w.pass(20 * time.Second)
 		w.closed = true
 		w.step(BarStarts{})
@@ -79,7 +79,7 @@ func (*trafficSuite) TestOldProcessesThatDrainDoNotKeepACrashedServiceDown(c *C)
 		}
 		w.crash("a")
 		w.pass(10 * time.Second)
-		c.Check(w.service("a").route.To, Not(Equals), ProcessID(0))
+		c.Check(w.service("a").routes[0].To, Not(Equals), ProcessID(0))
 	})
 }
 
@@ -260,7 +260,7 @@ func (*trafficSuite) TestErrorsThatOutlastTheUndoingOfAReloadRestartTheProcess(c
 			w.pass(15 * time.Second)
 			c.Check(w.service("a").live() != p, Equals, errorsPersist)
 			c.Check(w.service("a").live().loaded, Equals, "")
-			c.Check(w.service("a").route.ErrorCount, Equals, uint64(0))
+			c.Check(w.service("a").routes[0].ErrorCount, Equals, uint64(0))
 		})
 	}
 }

@@ -17,7 +17,9 @@ const maxTimeoutDoublings = 6
 // mayRetryRejected reports whether the wanted revision was rolled back, and could have another turn.
 func (s *service) mayRetryRejected() bool {
 	r := s.rejected
-	return s.config.Update.Rollback && r.is(wasRolledBack) && r.isOf(s.wanted) && r.mayHaveTurn()
+	// If the last good revision works on another copy, the fault is this copy's own.
+	worksElsewhere := s.hasReadySibling() && s.hasCopyOnLastGood()
+	return s.config.Update.Rollback && r.is(wasRolledBack) && r.isOf(s.wanted) && r.mayHaveTurn() && !worksElsewhere
 }
 
 func (r *rejection) mayHaveTurn() bool { return !r.aborted && !r.byErrors }

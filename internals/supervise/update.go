@@ -28,6 +28,11 @@ type update struct {
 	abortsReload bool
 	// approved means that the wanted revision has been read, and has passed its preflight.
 	approved bool
+	// keepsRevision means that the update is the daemon's own, and only replaces the process. The new one runs the
+	// same revision, or the last good one if the old must go back.
+	keepsRevision bool
+	// rolls means that the update is one of several that take turns, and hasTurn that its own has come (roll.go).
+	rolls, hasTurn bool
 
 	// with is the cohort of the update's request, and wait is the gate that a new process would meet among those
 	// services. cursor is where the search for that gate resumes.
@@ -71,6 +76,9 @@ func (s *service) deriveStage() stage {
 	awaitsPreflight := !u.approved || requirements[stageChecking] > 0
 	restartsAnyway := u.follows || u.own == restart
 	switch {
+	case s.waitsForTurn() && !u.follows:
+		// Another copy changes first. Even the preflight waits, as it writes the files that all copies share.
+		return u.stageOfWait()
 	case awaitsPreflight && s.serving() != nil:
 		// No process is disturbed until it is known that the change can go ahead. If the old process has died, there
 		// is nothing to protect, and the start runs the preflight instead.
@@ -101,15 +109,15 @@ func (s *service) deriveStage() stage {
 // deriveOwnStage is deriveStage for an update that has a restart or a reload of its own to make.
 func (s *service) deriveOwnStage() stage {
 	switch u, order := s.update, s.updateOrder(); {
+	case s.waitsForTurn():
+		// The copy was to stop with a requirement, but that has not stopped, so the copies roll after all.
+		return u.stageOfWait()
 	case u.own == restart && order == plan.StopFirst:
 		// The old process goes first, and the start then does the waiting for predecessors.
 		return stageDue
-	case u.wait.held || u.wait.overdue > 0:
-		// A predecessor, such as a migration, has failed or is late. The request ends, but the update waits on.
-		return stageHeld
 	case u.wait.closed():
-		// A predecessor is still on its way, and the old process serves meanwhile.
-		return stageParked
+		// A predecessor, such as a migration, has yet to start or finish, and the old process serves meanwhile.
+		return u.stageOfWait()
 	case u.own == reload:
 		// A reload keeps its process under every order, so it only had to wait for its predecessors.
 		return stageReloading
@@ -120,6 +128,15 @@ func (s *service) deriveOwnStage() stage {
 		// Only "start-first" is left.
 		return stageOverlapping
 	}
+}
+
+// stageOfWait returns the stage of an update that waits. If a predecessor has failed or is late, the request ends, but
+// the update waits on.
+func (u *update) stageOfWait() stage {
+	if u.wait.held || u.wait.overdue > 0 {
+		return stageHeld
+	}
+	return stageParked
 }
 
 // updateOrder returns the order that an update really has, which may not be the one in the config.
@@ -133,6 +150,9 @@ func (s *service) updateOrder() plan.UpdateOrder {
 		return plan.JobsFirst
 	case order == plan.StopFirst && s.update.followsFallback:
 		return plan.JobsFirst
+	case order == plan.StopFirst && (s.update.rolls || s.update.keepsRevision):
+		// Old code runs beside a migration in any case, so nothing is gained by a stop before the start can follow.
+		return plan.JobsFirst
 	default:
 		return order
 	}
@@ -143,14 +163,18 @@ func (c *Core) askUpdate(s *service, r *request, ask update) {
 	s.setGoalUp(r, ask.cause)
 	c.touch(s)
 	retriesRejected := ask.forced || s.rejected.is(replacementFailed)
-	if ask.own == restart && retriesRejected {
+	if ask.own == restart && retriesRejected || s.rejected.is(rollStopped) {
 		s.forgetRejection()
 	}
 	ask.handsOverPort = s.handsOverPort(c.plan)
+	if s.update != nil && s.update.keepsRevision {
+		// The request has the process replaced anyway. If it does not, the renewal comes again.
+		c.dropUpdate(s)
+	}
 	u := s.update
 	if u == nil {
 		ask.mayOverlap = s.serving().phase == ready
-		s.update = &ask
+		s.giveUpdate(&ask)
 		s.approval = approval{}
 		s.preflights = 0
 		return
@@ -168,6 +192,7 @@ func (c *Core) askUpdate(s *service, r *request, ask update) {
 	u.followsFallback = false
 	u.onlyRetriesPreflight = false
 	u.abortsReload = false
+	s.joinRoll()
 	c.cancelOutdatedWork(s)
 }
 
@@ -193,7 +218,9 @@ func (c *Core) advanceUpdate(s *service) bool {
 	case s.stage == stageNeedless:
 		c.endUpdate(s)
 		return true
-	case s.work != nil, s.processIn(spawning) != nil:
+	case s.work != nil, s.processIn(spawning) != nil, s.siblingWait.on != nil:
+		return false
+	case s.waitsForTurn() && s.stage != stageChecking && s.stage != stageDue:
 		return false
 	case !u.approved:
 		// There is nothing to do after this preflight but to derive the next stage.
@@ -222,6 +249,9 @@ func (c *Core) afterPreflight(s *service, act func(wanted *plan.Revision)) bool 
 	if p.mustFinishStartBefore(s.wanted) || c.waitsForPin(s) {
 		return false
 	}
+	if u.keepsRevision {
+		return c.afterOwnPreflight(s, act)
+	}
 	readings := c.read(s, s.config)
 	switch {
 	case readings == nil:
@@ -244,24 +274,56 @@ func (c *Core) afterPreflight(s *service, act func(wanted *plan.Revision)) bool 
 		c.failUpdate(s, errJobFirst(job))
 		return true
 	}
-	// A service that only follows a requirement comes back with its fallback, if the wanted revision is barred.
-	needsNoPreflight := u.own == leave && s.rejected.bars(wanted)
 	if p.wouldBeDisturbedBy(wanted) {
 		return c.makeWayForFiles(p, wanted)
 	}
-	if !needsNoPreflight && !s.approval.covers(wanted, s.awaitsPredecessor()) {
+	// A service that only follows a requirement comes back with its fallback, if the wanted revision is barred.
+	needsNoPreflight := u.own == leave && s.rejected.bars(wanted)
+	return c.approve(s, wanted, needsNoPreflight, act)
+}
+
+// afterOwnPreflight is afterPreflight for an update that keeps its revision. That has its preflight too, as its program
+// may have been removed or its watched files broken since it was last started.
+func (c *Core) afterOwnPreflight(s *service, act func(*plan.Revision)) bool {
+	p := s.newest()
+	revision := p.revision
+	if p.mustGoBack {
+		revision = s.lastGood
+	}
+	readings := c.read(s, revision.Config)
+	if readings == nil {
+		return false
+	}
+	if readings[0].Err == nil {
+		revision = revision.WithWatched(readings[0].Revision)
+	}
+	if s.config.Update.Rollback {
+		revision = c.plan.Repoint(revision, c.runningConfig)
+	}
+	return c.approve(s, revision.At(nil), false, act)
+}
+
+// approve calls act with a revision that has passed its preflight, or else begins that preflight. It reports whether
+// anything has changed.
+func (c *Core) approve(s *service, revision *plan.Revision, needsNoPreflight bool, act func(*plan.Revision)) bool {
+	u := s.update
+	if s.waitsForSibling(revision) {
+		return false
+	}
+	if !needsNoPreflight && !s.approval.covers(revision, s.awaitsPredecessor()) {
 		wasApproved := u.approved
 		u.approved = false
-		return c.preflight(s, wanted) || wasApproved
+		return c.preflight(s, revision) || wasApproved
 	}
 	u.approved = true
-	act(wanted)
+	act(revision)
 	return true
 }
 
 func (c *Core) stopForUpdate(s *service) {
 	for p := s.serving(); p != nil; p = s.serving() {
 		p.blocksStart = s.approval.portsBusy || s.update.handsOverPort
+		p.rolledBack = p.mustGoBack && s.update.keepsRevision
 		c.terminate(p, s.update.cause)
 	}
 	c.restartForUpdate(s)
@@ -272,6 +334,8 @@ func (c *Core) restartForUpdate(s *service) {
 	u := s.update
 	c.cancelWork(s)
 	s.next = nextStart{cause: u.cause, named: u.forced, deliberate: u.forced, replaces: true}
+	s.next.keepsRevision = u.keepsRevision
+	s.next.fallsBack = u.keepsRevision && s.latest.mustGoBack
 	s.goal.with = u.with
 	s.outcome = outcome{}
 	s.retry.state = noRetry
@@ -296,7 +360,11 @@ func (c *Core) overlap(s *service) bool {
 		return false
 	default:
 		return c.afterPreflight(s, func(wanted *plan.Revision) {
-			c.spawn(s, wanted, nextStart{cause: s.update.cause, deliberate: s.update.forced})
+			u := s.update
+			isPlanned := s.wanted != nil && s.wanted.Hash == wanted.Hash
+			c.spawn(s, wanted, nextStart{
+				cause: u.cause, deliberate: u.forced, replaces: u.keepsRevision, fallsBack: u.keepsRevision && !isPlanned,
+			})
 			c.detachUpdate(s)
 		})
 	}
@@ -314,8 +382,14 @@ func (c *Core) endUpdate(s *service) {
 	c.dropUpdate(s)
 }
 
-// failUpdate drops an update, and leaves the old process as it is.
+// failUpdate drops an update that cannot be carried out, and leaves the old process as it is. Any roll stops there.
 func (c *Core) failUpdate(s *service, err error) {
+	c.interruptUpdate(s, err)
+	c.stopRoll(s, err)
+}
+
+// interruptUpdate is failUpdate for a reason that says nothing against the wanted revision.
+func (c *Core) interruptUpdate(s *service, err error) {
 	c.failUpdateTasks(s, err)
 	c.dropUpdate(s)
 }
@@ -330,6 +404,7 @@ func (c *Core) dropUpdate(s *service) {
 // detachUpdate forgets the update, however it has ended, and leaves its tasks to follow the service's processes.
 func (c *Core) detachUpdate(s *service) {
 	s.update = nil
+	s.siblingWait = siblingWait{}
 	for _, t := range s.tasks {
 		t.forUpdate = false
 	}

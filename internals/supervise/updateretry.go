@@ -38,6 +38,16 @@ func (c *Core) retryUpdateLater(s *service, err error) {
 	s.updateRetry = updateRetry{owed: true, at: c.now.Add(max(delay, autoReplanDelay)), delay: delay, err: err}
 }
 
+// retryUpdateOfAll is retryUpdateLater for every copy of a service.
+func (c *Core) retryUpdateOfAll(s *service, err error) {
+	for _, each := range s.copies {
+		if each != s || !s.updateRetry.owed || !s.hasSiblings() {
+			c.retryUpdateLater(each, err)
+		}
+		c.touch(each)
+	}
+}
+
 // retryUpdateIfShortage is retryUpdateLater for an update that failed only because the daemon is short of
 // descriptors, processes or memory. It does nothing for any other error.
 func (c *Core) retryUpdateIfShortage(s *service, err error) {
@@ -53,7 +63,7 @@ func (c *Core) followMovedPort(s *service) {
 
 // retryIsDue reports whether an owed update may be tried now.
 func (c *Core) retryIsDue(s *service) bool {
-	isBusy := s.update != nil || s.replacement() != nil || s.processIn(spawning) != nil
+	isBusy := s.update != nil || s.replacement() != nil || s.processIn(spawning) != nil || s.roll.isUnderWay
 	// A service that awaits a start needs no replan, as that start takes up the wanted revision if it may.
 	isSupervised := s.goal.up && !s.awaitsStart() && !s.removed && !c.closing
 	return s.updateRetry.owed && !c.now.Before(s.updateRetry.at) && s.wanted != nil && isSupervised && !isBusy

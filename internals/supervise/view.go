@@ -1,6 +1,9 @@
 package supervise
 
 import (
+	"cmp"
+	"slices"
+
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/checkrules"
 	"github.com/pebble/pebble/internals/plan"
@@ -21,7 +24,8 @@ func (c *Core) publish(s *service) {
 		s.current = status
 		s.since = c.now
 	}
-	if unready := s.config.HealthReady && !s.removed && !s.isReadyOrDone(); unready != s.unready {
+	unready := s.config.HealthReady && !s.removed && !slices.ContainsFunc(s.copies, (*service).isReadyOrDone)
+	if unready != s.unready {
 		s.unready = unready
 		if unready {
 			c.unready++
@@ -47,11 +51,12 @@ func (s *service) isReadyOrDone() bool {
 }
 
 func (s *service) deriveView() View {
-	v := EmptyView(s.name)
+	v := emptyView(s.name, s.replica)
 	v.Restartable = s.restartable()
 	v.StoppedOnRequest = s.stoppedOnRequest()
 	v.IsBeingReplaced = s.awaitsStart() && s.next.replaces && s.retry.state == noRetry
 	v.GoalIsUp = s.goal.up
+	v.IsRolling = s.roll.isUnderWay
 	p := s.latest
 	if p == nil {
 		return v
@@ -62,6 +67,9 @@ func (s *service) deriveView() View {
 	v.Generation = p.generation
 	v.PrivatePorts = p.revision.PrivatePorts()
 	v.StartedAt = p.startedAt
+	if p.leader {
+		v.MainPid = p.mainPid
+	}
 	v.RestartedBy = p.startedBy.check()
 	v.Deliberate = p.deliberate
 	v.NewRevision = len(p.startedBy.changed) > 0 || p.changesOnTrial().Undoable()
@@ -90,11 +98,15 @@ func (s *service) keepsOwnChecks() bool {
 		return false
 	}
 	wasRefused := s.rejected != nil || s.unreadable != nil || p.isFallback
-	return s.config.Update.MayRunOldConfig() || wasRefused || s.updateWaits()
+	return s.mayRunOldConfig() || wasRefused || s.updateWaits()
 }
 
 // EmptyView returns the view of a service that has never run.
-func EmptyView(name string) View { return View{Service: checkrules.Service{Name: name}} }
+func EmptyView(name string) View { return emptyView(name, 0) }
+
+func emptyView(name string, replica int) View {
+	return View{Service: checkrules.Service{Name: name, Replica: replica}}
+}
 
 // status maps the service's state to the four words that upstream's clients know.
 func (s *service) status() client.ServiceStatus {
@@ -112,35 +124,48 @@ func (s *service) status() client.ServiceStatus {
 	return client.ServiceInactive
 }
 
-// Serving returns the process that signals for a service go to, and its revision. The id is 0 if the process's leader
-// has exited. The revision is nil if no process is live.
-func (c *Core) Serving(name string) (ProcessID, *plan.Revision) {
-	s := c.services[name]
-	if s == nil || s.latest == nil {
-		return 0, nil
+// Serving returns the processes that signals for a service go to, which is one for each copy that runs.
+func (c *Core) Serving(name string) (ids []ProcessID) {
+	if c.services[name] == nil {
+		return nil
 	}
-	// A process that the daemon could not stop still runs, and a signal to it must fail for its true reason.
-	runsOn := s.latest.phase == unkillable && s.latest.leader
-	if !s.latest.live() && !runsOn {
-		return 0, nil
+	for _, s := range c.services[name].copies {
+		// A process that the daemon could not stop still runs, and a signal to it must fail for its true reason.
+		if p := s.latest; p != nil && p.leader && (p.live() || p.phase == unkillable) {
+			ids = append(ids, p.id)
+		}
 	}
-	if !s.latest.leader {
-		return 0, s.latest.revision
-	}
-	return s.latest.id, s.latest.revision
+	return ids
 }
 
-// Context returns a service's config, which is nil if the plan has none, and the revision whose environment a
-// command in the service's context gets. The revision is nil if the config's files must be read first.
-func (c *Core) Context(name string) (*plan.Config, *plan.Revision) {
-	s := c.services[name]
+// RevisionOf returns what a process was spawned or last reloaded with.
+func (c *Core) RevisionOf(id ProcessID) *plan.Revision { return c.processes[id].revision }
+
+// NumberOf returns the number of a process's copy, or nil if its service has no "replicas".
+func (c *Core) NumberOf(id ProcessID) *int { return c.processes[id].service.number() }
+
+// Context is what a command needs in order to run in the context of one copy of a service.
+type Context struct {
+	// Config is nil if the plan does not have the service.
+	Config *plan.Config
+	// Revision supplies the environment. It is nil if the config's files must be read first.
+	Revision *plan.Revision
+	// Running is the revision of the live process, or nil.
+	Running *plan.Revision
+}
+
+// Context returns the context of a copy, or of the first if there is no such copy.
+func (c *Core) Context(name string, replica int) Context {
+	s := cmp.Or(c.findCopy(name, replica), c.services[name])
 	if s == nil || s.removed {
-		return nil, nil
+		return Context{}
 	}
-	servesOn := s.config.Update.MayRunOldConfig() || s.rejected != nil || s.keepsOwnChecks()
-	isLive := s.latest != nil && s.latest.live()
-	if isLive && servesOn {
-		return s.config, s.latest.revision
+	context := Context{Config: s.config, Revision: s.wanted}
+	if s.latest != nil && s.latest.live() {
+		context.Running = s.latest.revision
+		if s.mayRunOldConfig() || s.rejected != nil || s.keepsOwnChecks() {
+			context.Revision = context.Running
+		}
 	}
-	return s.config, s.wanted
+	return context
 }

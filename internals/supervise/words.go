@@ -36,6 +36,11 @@ func summary(kind client.ChangeKind, first string, count int) string {
 	return fmt.Sprintf("%s service %q and %d more", verb, first, count-1)
 }
 
+// taskSummary names a task.
+func taskSummary(kind client.ChangeKind, s *service) string {
+	return summary(kind, s.name, 1) + s.whichCopy()
+}
+
 func refusalSummary(s *service, err error) string {
 	if _, isRejection := err.(rejectedError); isRejection { //nolint:errorlint // made here, and never wrapped
 		return fmt.Sprintf("Update service %q", s.name)
@@ -44,7 +49,7 @@ func refusalSummary(s *service, err error) string {
 }
 
 func (k CauseClass) String() string {
-	return [causeClasses]string{"request", "config", "dependency", "check", "exit"}[k]
+	return [causeClasses]string{"request", "config", "dependency", "check", "exit", "limit"}[k]
 }
 
 func (c cause) String() string {
@@ -92,7 +97,13 @@ func (c cause) String() string {
 		return fmt.Sprintf("it requires %q, which is being replaced", c.name)
 	case requirementStopped:
 		return fmt.Sprintf("stop requested for %q, which it requires", c.name)
-	case checkFailed, tooManyErrors:
+	case scaledUp:
+		return `"replicas" was raised`
+	case scaledDown:
+		return `"replicas" was lowered`
+	case siblingFailed:
+		return "rolled back, as another copy has failed"
+	case checkFailed, tooManyErrors, overMemory, overAge, watchdogExpired:
 		return c.detail
 	case portTaken:
 		return fmt.Sprintf("another program listens on its private port %d", c.port)
@@ -156,7 +167,7 @@ func (o outcome) lastOutput() Output {
 // whyStarted words the cause of a process's start, and adds what was new in its config.
 func (p *proc) whyStarted(why cause) string {
 	switch {
-	case why.kind == rolledBack:
+	case why.kind == rolledBack, why.kind == siblingFailed:
 		return why.String()
 	case p.isFallback && why.kind == configChanged:
 		why.changed = nil
@@ -166,7 +177,7 @@ func (p *proc) whyStarted(why cause) string {
 	switch r := p.service.rejected; {
 	case !p.isFallback:
 		return why.String()
-	case r == nil:
+	case r == nil, r.kind == rollStopped:
 		return why.String() + "; with its old config"
 	case r.kind == preflightFailed:
 		return why.String() + "; with its old config, as the preflight fails"
@@ -187,10 +198,14 @@ func (w wait) String() string {
 		return "is being restarted"
 	case w.kind == forBackoff:
 		return "waits for its backoff"
+	case w.kind == forRoll:
+		return "waits for the other copies to be updated"
+	case w.kind == forSibling:
+		return fmt.Sprintf("waits for copy %d, which has another config", w.on.replica)
 	case w.kind == forPort:
 		return fmt.Sprintf("waits for %q to stop", w.on.name)
 	case w.kind == forPredecessor && w.held:
-		return fmt.Sprintf("%q %s", w.on.name, w.on.failing())
+		return fmt.Sprintf("%q%s %s", w.on.name, w.on.whichCopy(), w.on.failing())
 	case w.kind == forPredecessor:
 		return fmt.Sprintf("waits for %q", w.on.name)
 	}

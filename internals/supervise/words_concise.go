@@ -49,7 +49,7 @@ type account struct {
 func (s *service) historyEntry(event client.HistoryEvent, a account, output Output) client.HistoryEntry {
 	entry := client.HistoryEntry{
 		Service: s.name, Event: event, Reason: a.reason, Next: a.next, Automatic: a.automatic,
-		Output: output.last(quotedLines),
+		Output: output.last(quotedLines), Replica: s.number(),
 	}
 	if a.next != "" {
 		entry.Reason += "; " + a.next

@@ -66,6 +66,9 @@ func (s *service) configTroubles(now time.Time) (troubles []trouble) {
 func (s *service) rejectionTrouble(r *rejection, stale bool) trouble {
 	t := trouble{status: client.StateDegraded, hint: fixHint}
 	switch {
+	case r.kind == rollStopped:
+		t.message = s.rejectionText(r.concise())
+		t.output = r.output()
 	case r.followsTrial():
 		t.message = s.rejectionText(r.concise())
 		t.output = r.output()

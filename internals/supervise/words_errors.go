@@ -3,6 +3,7 @@ package supervise
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/pebble/pebble/client"
@@ -41,7 +42,7 @@ func errCannotReload(s *service) error {
 	switch {
 	case !s.config.Reloads():
 		return fmt.Errorf(`cannot reload services: service %q has no "reload-signal" or "reload-command"`, s.name)
-	case !s.runs():
+	case !slices.ContainsFunc(s.copies, (*service).runs):
 		return fmt.Errorf("cannot reload services: service %q is not running", s.name)
 	}
 	return nil
@@ -110,7 +111,7 @@ func errInterrupted(s *service, by cause) error {
 		how = fmt.Sprintf("stopped by check %q", by.name)
 	}
 	switch p := s.newest(); {
-	case by.kind == socketLost:
+	case by.kind == socketLost, by.kind == overMemory:
 		return fmt.Errorf("service start attempt: %s", by)
 	case p == nil, p.phase == ready:
 		return errors.New("cannot start service: a later request stopped it")
@@ -168,6 +169,9 @@ func (e rejectedError) Error() string { return string(e) }
 
 // rejectionText says how a new process or a reload has failed, and what runs in its place.
 func (s *service) rejectionText(r *rejection) string {
+	if r.kind == rollStopped {
+		return "its roll has stopped: " + r.err.Error()
+	}
 	if r.kind != wasRolledBack && r.process.rolledBack {
 		return "kept its old config: " + r.err.Error()
 	}

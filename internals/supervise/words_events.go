@@ -17,7 +17,7 @@ import (
 
 // sentence makes a sentence about the service.
 func (s *service) sentence(format string, args ...any) string {
-	return fmt.Sprintf("Service %q ", s.name) + fmt.Sprintf(format, args...)
+	return fmt.Sprintf("Service %q%s ", s.name, s.whichCopy()) + fmt.Sprintf(format, args...)
 }
 
 func (c *Core) log(s *service, format string, args ...any) string {
@@ -69,10 +69,13 @@ func (c *Core) sayStarted(p *proc) {
 	switch p.startedBy.kind {
 	case processExited:
 		before, after = "automatic restart (last process ", ")"
-	case checkFailed, socketLost, portTaken:
+	case checkFailed, socketLost, portTaken, watchdogExpired:
 		before = "automatic restart, as "
 	default:
 		automatic = p.startedBy.kind == isScheduled
+		if p.startedBy.kind == overMemory || p.startedBy.kind == overAge {
+			before = "replaced, as "
+		}
 		if p == s.replacement() {
 			after = "; beside its old process"
 		}
@@ -160,7 +163,7 @@ func (c *Core) sayStopped(p *proc) {
 	why := account{
 		reason:    p.stoppedBy.String(),
 		summary:   p.stoppedBy.concise().String(),
-		automatic: p.stoppedBy.kind == checkFailed,
+		automatic: p.stoppedBy.kind == checkFailed || p.stoppedBy.kind == watchdogExpired,
 	}
 	if p.superseded {
 		const reason = "its new process has taken over"
@@ -180,7 +183,7 @@ func (c *Core) sayStopped(p *proc) {
 	if r := p.service.rejected; r != nil && r.process == p {
 		output = p.output
 	}
-	isCrash := slices.Contains([]causeKind{checkFailed, notReadyInTime, tooManyErrors}, p.stoppedBy.kind)
+	isCrash := slices.Contains([]causeKind{checkFailed, notReadyInTime, tooManyErrors, watchdogExpired}, p.stoppedBy.kind)
 	c.rememberEnd(p, client.EventStop, why, output, isCrash)
 }
 

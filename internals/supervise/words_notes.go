@@ -9,7 +9,7 @@ import (
 )
 
 // notes returns the few words that fit in the Notes column of "pebble services".
-func (s *service) notes(changed plan.Changes, downChecks []string) (notes []string) {
+func (s *service) notes(now time.Time, changed plan.Changes, downChecks []string) (notes []string) {
 	if len(changed) > 0 {
 		notes = append(notes, "stale: "+changed.String())
 	}
@@ -30,6 +30,9 @@ func (s *service) notes(changed plan.Changes, downChecks []string) (notes []stri
 	if s.skipsRuns() {
 		notes = append(notes, "skips runs")
 	}
+	if s.isLeaking(now) {
+		notes = append(notes, "keeps passing its memory-limit")
+	}
 	note, blamed := s.processNote()
 	if note != "" {
 		notes = append(notes, note)
@@ -45,6 +48,7 @@ func (s *service) notes(changed plan.Changes, downChecks []string) (notes []stri
 var rejectionNotes = [...]string{
 	preflightFailed:   "preflight fails",
 	reloadFailed:      "reload fails",
+	rollStopped:       "roll stopped",
 	replacementFailed: "new process failed",
 	wasRolledBack:     "rolled back",
 }
@@ -75,6 +79,10 @@ func (s *service) processNote() (note, check string) {
 		return "both configs fail", ""
 	case s.retry.pending() && why.kind == portTaken:
 		return "private port taken", ""
+	case s.retry.pending() && why.kind == watchdogExpired:
+		return "watchdog ran out", ""
+	case s.retry.pending() && why.kind == overMemory:
+		return "over its memory-limit", ""
 	case s.retry.pending() && why.kind == socketLost:
 		return "socket lost", ""
 	case s.retry.pending(), s.outcome.kind != noOutcome:
@@ -106,9 +114,15 @@ func (p *proc) note() (note, check string) {
 		return "not ready", ""
 	case !p.leader:
 		return "runs in the background", ""
+	case len(p.failingChecks) > 0 && s.hasSiblings():
+		return fmt.Sprintf("check %s failed", p.failingChecks[0].Check), p.failingChecks[0].Check
+	case why.kind == watchdogExpired:
+		return "restarted: watchdog ran out", ""
+	case why.kind == overMemory:
+		return "replaced: over its memory-limit", ""
 	case why.kind == checkFailed:
 		return fmt.Sprintf("restarted: check %s failed", why.name), why.name
-	case why.kind == processExited && why.exit.Code != 0:
+	case why.kind == processExited && !why.exit.clean():
 		return "restarted: " + why.exit.note(), ""
 	}
 	return "", ""
@@ -129,6 +143,8 @@ func (s *service) whatIsNext(now time.Time) string {
 	switch p, w := s.newest(), s.waitingFor(); {
 	case s.stage == stageParked && s.update.wait.closed(), s.stage == stageHeld && s.update.wait.closed():
 		return fmt.Sprintf("it will be replaced once %q is %s", s.update.wait.on.name, s.update.wait.on.readyOrDone())
+	case s.waitsForTurn():
+		return "it will be updated in its turn"
 	case s.update != nil && s.stage == stageOverlapping && s.waitForOwnProcesses().kind == forDrain:
 		return "its update " + s.waitForOwnProcesses().String()
 	case s.replacement() != nil:

@@ -65,31 +65,39 @@ func (t trouble) reason(s *service) client.StatusReason {
 // happens next.
 func (c *Core) Reasons(now time.Time) (reasons []client.StatusReason) {
 	required := requirements(c.plan, func(config *plan.Config) bool {
-		s := c.services[config.Name]
-		return s.meantToRun() || s.scheduled()
+		isWanted := func(s *service) bool { return s.meantToRun() || s.scheduled() }
+		return slices.ContainsFunc(c.services[config.Name].copies, isWanted)
 	})
 	for _, name := range slices.Sorted(maps.Keys(c.services)) {
 		s := c.services[name]
-		// Problems of the process and of the config are reported separately, so that neither hides the other.
-		troubles := append([]trouble{s.processTrouble(now, required[name])}, s.configTroubles(now)...)
-		troubles = append(troubles, s.socketTroubles(troubles[0])...)
-		troubles = append(troubles, s.fileTroubles()...)
-		troubles = append(troubles, s.trafficTroubles()...)
-		if c.closing {
-			troubles = []trouble{s.shutdownTrouble(now)}
+		if s.number() != nil {
+			reasons = append(reasons, c.reasonsOfCopies(s.shared, now, required[name])...)
+			continue
 		}
-		for _, t := range troubles {
-			if t.status != "" {
-				reasons = append(reasons, t.reason(s))
-			}
+		for _, t := range c.troubles(s, now, required[name]) {
+			reasons = append(reasons, t.reason(s))
 		}
 	}
 	return reasons
 }
 
+// troubles lists what is wrong with one copy. requirer names a service that requires it, or is "".
+func (c *Core) troubles(s *service, now time.Time, requirer string) []trouble {
+	// Problems of the process and of the config are reported separately, so that neither hides the other.
+	troubles := append([]trouble{s.processTrouble(now, requirer)}, s.configTroubles(now)...)
+	troubles = append(troubles, s.socketTroubles(troubles[0])...)
+	troubles = append(troubles, s.fileTroubles()...)
+	troubles = append(troubles, s.trafficTroubles()...)
+	troubles = append(troubles, s.wearTroubles(now)...)
+	if c.closing {
+		troubles = []trouble{s.shutdownTrouble(now)}
+	}
+	return slices.DeleteFunc(troubles, func(t trouble) bool { return t.status == "" })
+}
+
 // troubledBy names the service that this one waits for, or a requirement that is down, or "".
 func (s *service) troubledBy() string {
-	if w := s.waitingFor(); w.on != nil && s.awaitsStart() {
+	if w := s.waitingFor(); w.on != nil && w.kind != forSibling && s.awaitsStart() {
 		return w.on.name
 	}
 	if s.update != nil && s.update.wait.on != nil {
@@ -129,8 +137,8 @@ func (s *service) processTrouble(now time.Time, requirer string) trouble {
 		message := s.outcome.String() + ", and will not be restarted" + s.unlessCheckFails() + s.suspicionAt(now)
 		return newTrouble(client.StateFailed, message, retry).quoting(s.outcome.lastOutput())
 	case s.outcome.kind == exitedUnready:
-		return newTrouble(client.StateDegraded,
-			"exited with code 0 before it was ready, and will not be restarted", retry)
+		message := s.lastExit.String() + " before it was ready, and will not be restarted"
+		return newTrouble(client.StateDegraded, message, retry)
 	case s.outcome.kind == gaveUp:
 		return newTrouble(client.StateFailed, s.gaveUp(s.outcome.concise())+s.suspicionAt(now), retry).
 			quoting(s.outcome.lastOutput())
@@ -242,6 +250,9 @@ func (s *service) troubleBeforeStart(now time.Time) trouble {
 func (s *service) waitingFor() wait {
 	if !s.wait.closed() && s.ports.blocker != nil {
 		return wait{kind: forPort, on: s.ports.blocker}
+	}
+	if !s.wait.closed() && s.siblingWait.on != nil {
+		return wait{kind: forSibling, on: s.siblingWait.on}
 	}
 	return s.wait
 }

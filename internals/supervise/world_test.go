@@ -37,6 +37,8 @@ type world struct {
 	// oldErrorShare is the share of errors that every old revision has had lately.
 	oldErrorShare float64
 	deployState
+	// hasCopies is true in a history whose services may have "replicas".
+	hasCopies bool
 
 	// checkEntries has the plan's checks, and savedTrials has what their trials have saved for the next daemon.
 	checkEntries map[string]*plan.Check
@@ -95,8 +97,9 @@ type fakeService struct {
 	hashedWith string
 	// made is true if the job's "creates" path exists.
 	made bool
-	// route is where the core last sent the service's clients.
-	route Route
+	// routes has where the core last sent the service's clients, by copy.
+	routes [maxFakeCopies]Route
+	copyRecords
 	// view is the last View that the core published.
 	view View
 	// onDisk is the service's declared file, as contentsOf gives it.
@@ -199,7 +202,11 @@ func (w *world) step(in Input) {
 	effects := w.core.Step(w.now, in)
 	w.tellChecks(effects)
 	for _, effect := range effects {
-		w.checkEffect(effect)
+		if w.hasCopies {
+			w.checkEffectOnCopies(effect)
+		} else {
+			w.checkEffect(effect)
+		}
 		w.carryOut(effect)
 	}
 	w.checkAfterStep()
@@ -230,6 +237,8 @@ func (w *world) carryOut(effect Effect) {
 		w.queueSpawn(e)
 	case PollReadiness:
 		w.pollReadiness(e)
+	case WatchMemory:
+		w.watchMemory(w.process(e.Process), e.Limit)
 	case Route:
 		w.route(e)
 	case Drain:

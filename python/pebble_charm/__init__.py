@@ -8,7 +8,18 @@ event.add_status(container.unit_status())
 from ._container import Container, adopt
 from ._plan import Plan
 from ._takeover import AdoptError
-from ._values import ApplyResult, HistoryEntry, Port, ProxiedProcess, Reason, ServiceState, Status, Step, Traffic
+from ._values import (
+    ApplyResult,
+    HistoryEntry,
+    Port,
+    ProxiedProcess,
+    Reason,
+    Replica,
+    ServiceState,
+    Status,
+    Step,
+    Traffic,
+)
 
 __all__ = [
     "AdoptError",
@@ -19,6 +30,7 @@ __all__ = [
     "Port",
     "ProxiedProcess",
     "Reason",
+    "Replica",
     "ServiceState",
     "Status",
     "Step",

@@ -19,6 +19,7 @@ from ._values import (
     HistoryEntry,
     Port,
     Reason,
+    Replica,
     ServiceState,
     Status,
     Step,
@@ -86,7 +87,12 @@ class RealDaemon:
 
     def services(self) -> list[ServiceState]:
         return [
-            decode(ServiceState, service, next_run=parse_time(service["next-run"]) if "next-run" in service else None)
+            decode(
+                ServiceState,
+                service,
+                next_run=parse_time(service["next-run"]) if "next-run" in service else None,
+                replicas=tuple(decode(Replica, replica) for replica in service.get("replicas", ())),
+            )
             for service in self._request("/v1/services")
         ]
 

@@ -44,6 +44,15 @@ class Status:
 
 
 @dataclasses.dataclass(frozen=True)
+class Replica:
+    """One copy of a service that has `replicas`."""
+
+    index: int
+    current: str
+    pid: int | None = None
+
+
+@dataclasses.dataclass(frozen=True)
 class ServiceState:
     """What a service is doing, with the fields that `ops.pebble.ServiceInfo` lacks."""
 
@@ -58,6 +67,7 @@ class ServiceState:
     next: str = ""
     """What the daemon will do next about the service by itself, in words for a person."""
     next_run: datetime.datetime | None = None
+    replicas: Sequence[Replica] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,6 +79,7 @@ class HistoryEntry:
     event: Literal["start", "reload", "signal", "stop", "exit"]
     reason: str
     output: str = ""
+    replica: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,6 +91,7 @@ class ProxiedProcess:
     state: Literal["starting", "serving", "draining", "stopping"]
     open: int
     """Its open requests in mode http, and its connections in mode tcp."""
+    replica: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,6 +130,7 @@ class Step:
     reason: str = ""
     order: Literal["stop-first", "jobs-first", "start-first"] | None = None
     """The order of a restart. It is None for the default, stop-first."""
+    replicas: Sequence[int] = ()
 
 
 @dataclasses.dataclass(frozen=True)

@@ -37,6 +37,8 @@ func (r *runner) carryOut(effect checkrules.Effect) {
 		go opts.Services.CheckFailed(e.Failure)
 	case checkrules.SetPending:
 		opts.Services.SetPending(e)
+	case checkrules.SetFailing:
+		opts.Services.SetFailing(e)
 	case checkrules.SaveTrial:
 		r.manager.saveTrial(r.check.Config().Name, e.SavedTrial)
 	}

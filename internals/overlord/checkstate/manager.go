@@ -32,9 +32,11 @@ type Services interface {
 	CheckFailed(checkrules.Failure)
 	// SetPending tells a service's trial whether to wait for a check. It must not block.
 	SetPending(checkrules.SetPending)
-	// Context returns a service's config, for an exec check that borrows its environment with
+	// SetFailing tells the service manager whether a copy fails a check. It must not block.
+	SetFailing(checkrules.SetFailing)
+	// Context returns the config of a service's copy, for an exec check that borrows its environment with
 	// "service-context".
-	Context(service string) (*plan.Revision, error)
+	Context(service string, replica int) (*plan.Revision, error)
 }
 
 // Options are what a Manager works with.
@@ -186,7 +188,8 @@ func (m *Manager) Refresh(ctx context.Context, name string) (client.RefreshResul
 		outcome := make(chan error, 1)
 		s := r.snapshot.Load()
 		if !s.Running() {
-			outcome <- m.probe(ctx, s.Config(), targetOf(&s.Check))
+			_, err := m.probeAll(ctx, &s.Check)
+			outcome <- err
 		} else if !r.call(func() { r.refresh(outcome) }) {
 			return client.RefreshResult{}, errInterrupted
 		}
@@ -209,14 +212,13 @@ func (m *Manager) Refresh(ctx context.Context, name string) (client.RefreshResul
 
 // Passes probes a check once, to learn whether a process is ready. The probe changes none of the check's
 // counts.
-func (m *Manager) Passes(ctx context.Context, process *plan.Revision, name string) error {
+func (m *Manager) Passes(ctx context.Context, process *plan.Revision, pid int, name string) error {
 	r := (*m.runners.Load())[name]
 	if r == nil {
 		return fmt.Errorf("%w: %s", ErrUnknown, name)
 	}
 	check := &r.snapshot.Load().Check
-	// The check may not have heard of this process yet.
-	at := targetOf(check).with(process)
+	at := targetOf(check).withStarting(process, pid)
 	var first error
 	for _, config := range check.ForReadiness(process.Name) {
 		err := m.probe(ctx, config, at)
@@ -230,8 +232,8 @@ func (m *Manager) Passes(ctx context.Context, process *plan.Revision, name strin
 
 // PassesOwn is Passes for a process that has yet to take over from another. It is probed by its own revision's
 // definition, and a "service-context" that names its service gives that revision's environment.
-func (m *Manager) PassesOwn(ctx context.Context, config *plan.CheckConfig, process *plan.Revision) error {
-	return m.probe(ctx, config, target{live: []string{process.Name}, context: process}.with(process))
+func (m *Manager) PassesOwn(ctx context.Context, config *plan.CheckConfig, process *plan.Revision, pid int) error {
+	return m.probe(ctx, config, target{live: []string{process.Name}, context: process}.withStarting(process, pid))
 }
 
 // Close stops all probing. It leaves each check's change (the API's record of the running check) open and

@@ -68,7 +68,7 @@ func (s *managerSuite) TestAHungProbeHoldsNothingUp(c *C) {
 	_, err = io.ReadAll(conn)
 	c.Check(err, IsNil, Commentf("the handshake must end with its check"))
 	process := &plan.Revision{Config: &plan.Config{Name: "web"}}
-	c.Check(s.Passes(context.Background(), process, "up"), ErrorMatches, "cannot find checks in plan: up")
+	c.Check(s.Passes(context.Background(), process, 0, "up"), ErrorMatches, "cannot find checks in plan: up")
 }
 
 func (*managerSuite) TestADiagnosisHasAnExactAndAConciseWording(c *C) {

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -26,6 +27,8 @@ const (
 	detailLines = 5
 )
 
+var errNoMainPid = errors.New("there is no $MAINPID, as the service is not running")
+
 // target is the processes that a probe is about.
 type target struct {
 	// live names the services that name the check, and have a live process.
@@ -34,28 +37,59 @@ type target struct {
 	answered []string
 	// privatePorts has the private ports of those that are behind the proxy.
 	privatePorts []*plan.PrivatePorts
+	// replica is the number of the copy that is probed, and mainPid is what an exec probe gets as MAINPID, or 0.
+	replica, mainPid int
 	// context, if not nil, takes the place of what its service runs or would run, for "service-context".
 	context *plan.Revision
 }
 
 func targetOf(c *checkrules.Check) target {
-	return target{live: c.LiveServices(), answered: c.PassedFor(), privatePorts: c.PrivatePorts()}
+	return target{live: c.LiveServices(), answered: c.PassedFor(), privatePorts: c.PrivatePorts(), mainPid: c.MainPid()}
 }
 
-// with returns the target with a process in the place of any other of its service.
-func (t target) with(process *plan.Revision) target {
+// with returns the target with one process in the place of any other of its service.
+func (t target) with(process checkrules.Service) target {
 	isOfService := func(ports *plan.PrivatePorts) bool { return ports.Service == process.Name }
 	t.privatePorts = slices.DeleteFunc(slices.Clone(t.privatePorts), isOfService)
-	if ports := process.PrivatePorts(); ports != nil {
-		t.privatePorts = append(t.privatePorts, ports)
+	if process.PrivatePorts != nil {
+		t.privatePorts = append(t.privatePorts, process.PrivatePorts)
 	}
+	t.replica = process.Replica
+	t.mainPid = process.MainPid
 	return t
+}
+
+// withStarting is with for a process that the check may not have heard of yet.
+func (t target) withStarting(process *plan.Revision, pid int) target {
+	return t.with(checkrules.Service{
+		Name: process.Name, Replica: process.Replica(), PrivatePorts: process.PrivatePorts(), MainPid: pid,
+	})
+}
+
+// probeAll probes a check as it is: once, or once for each copy that is probed alone. The error is nil if any probe
+// has passed.
+func (m *Manager) probeAll(ctx context.Context, c *checkrules.Check) ([]checkrules.CopyProbe, error) {
+	at, targets := targetOf(c), c.Targets()
+	if len(targets) == 0 {
+		return nil, m.probe(ctx, c.Config(), at)
+	}
+	// The ports that a service listens on are those of all its copies, and would not explain the refusal of one.
+	at.live = nil
+	results := make([]checkrules.CopyProbe, len(targets))
+	var probes sync.WaitGroup
+	for i, target := range targets {
+		probes.Go(func() {
+			results[i] = checkrules.CopyProbe{Target: target, Err: m.probe(ctx, target.Config, at.with(target.Service))}
+		})
+	}
+	probes.Wait()
+	return results, checkrules.Sum(results)
 }
 
 // probe makes one probe of a check. If the connection is refused, the error also says where the services
 // that name the check do listen.
 func (m *Manager) probe(ctx context.Context, config *plan.CheckConfig, at target) error {
-	config = config.At(at.privatePorts)
+	config = config.At(at.replica, at.privatePorts)
 	err := m.attempt(ctx, config, at)
 	isAboutOtherService := slices.ContainsFunc(config.Uses, func(s string) bool { return !slices.Contains(at.live, s) })
 	if !isRefusalAt(err, config.Endpoint) || isAboutOtherService {
@@ -130,13 +164,19 @@ func causeOfTimeout(err error) error {
 // exec runs the command of an "exec" check. If the command fails, the error ends with its last lines of
 // output.
 func (m *Manager) exec(ctx context.Context, command *plan.Command, at target) error {
-	vars := make(map[string]string)
+	argv, vars := command.Argv, make(map[string]string)
+	switch {
+	case at.mainPid != 0:
+		argv, vars = process.WithMainPid(argv, at.mainPid)
+	case command.UsesMainPid:
+		return errNoMainPid
+	}
 	if command.Context != "" {
 		service, err := m.contextOf(command.Context, at)
 		if err != nil {
 			return err
 		}
-		maps.Copy(vars, service.EnvironmentAt(at.privatePorts))
+		maps.Copy(vars, service.EnvironmentAt(at.replica, at.privatePorts))
 	}
 	maps.Copy(vars, command.Env)
 	process.SetPWD(vars, command.WorkingDir, vars)
@@ -144,7 +184,7 @@ func (m *Manager) exec(ctx context.Context, command *plan.Command, at target) er
 	if err != nil {
 		return err
 	}
-	spec := process.Spec{Argv: command.Argv, Env: process.Environ(vars), Dir: command.WorkingDir, Account: user}
+	spec := process.Spec{Argv: argv, Env: process.Environ(vars), Dir: command.WorkingDir, Account: user}
 	exit, output, err := m.opts.Reaper.Run(ctx, spec, detailBytes)
 	if err != nil {
 		return err
@@ -160,7 +200,7 @@ func (m *Manager) contextOf(service string, at target) (*plan.Revision, error) {
 	if at.context != nil && at.context.Name == service {
 		return at.context, nil
 	}
-	return m.opts.Services.Context(service)
+	return m.opts.Services.Context(service, at.replica)
 }
 
 func splitLines(text string) []string {

@@ -189,7 +189,7 @@ func (r *runner) claimProbe(kind probeKind) func() {
 	r.manager.probing.Add(1)
 	return func() {
 		defer r.manager.probing.Done()
-		result.Err = r.manager.probe(ctx, c.Config(), targetOf(c))
+		result.Copies, result.Err = r.manager.probeAll(ctx, c)
 		cancel()
 		r.call(func() { r.finishProbe(result) })
 	}

@@ -48,7 +48,9 @@ type Manager struct {
 	mu       sync.Mutex
 	plan     *plan.Plan
 	services map[string]*service
-	closed   bool
+	// copies has an entry for each service that has had more than one.
+	copies map[string]*copies
+	closed bool
 }
 
 // service is what the manager remembers of one service.
@@ -70,7 +72,10 @@ type service struct {
 
 // New returns a manager that knows of no service.
 func New(raise func(state.Occurrence), listPorts func(*plan.Plan, []string) []client.PortInfo) *Manager {
-	return &Manager{raise: raise, listPorts: listPorts, plan: new(plan.Plan), services: make(map[string]*service)}
+	return &Manager{
+		raise: raise, listPorts: listPorts, plan: new(plan.Plan),
+		services: make(map[string]*service), copies: make(map[string]*copies),
+	}
 }
 
 // PlanChanged applies "notify" at once, to what happens from now on.
@@ -89,12 +94,16 @@ func (m *Manager) PlanChanged(p *plan.Plan) {
 	}
 }
 
-// ServiceChanged takes the new state of a service, and raises the notices that are due. The
-// generation numbers the service's processes. A generation of 0 means that the service has had no
-// process or has been removed, and the manager then forgets it.
-func (m *Manager) ServiceChanged(now supervise.View) {
+// ServiceChanged takes the new state of a service or of one of its copies, and raises the notices that are due.
+func (m *Manager) ServiceChanged(view supervise.View) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.follow(m.sumUp(view))
+}
+
+// follow takes the state of a service as a whole. The generation numbers the service's processes. A generation of 0
+// means that the service has had no process or has been removed, and the manager then forgets it.
+func (m *Manager) follow(now supervise.View) {
 	s := m.services[now.Name]
 	if now.Generation == 0 {
 		delete(m.services, now.Name)

@@ -20,16 +20,20 @@ const ticksPerSecond = 100
 // Manager lists and measures processes. It is safe for concurrent use.
 type Manager struct {
 	descendants func() map[string][]int
+	copies      func() map[int]int
 
 	mu     sync.Mutex
 	meters map[string]meter
 }
 
-// New returns a Manager. descendants must list the pids of each service's live processes.
-func New(descendants func() map[string][]int) *Manager { return &Manager{descendants: descendants} }
+// New returns a Manager. descendants must list the pids of each service's live processes, and copies must
+// give the number of the copy for each of those whose service has "replicas".
+func New(descendants func() map[string][]int, copies func() map[int]int) *Manager {
+	return &Manager{descendants: descendants, copies: copies}
+}
 
 // List describes the processes of the named services or, with no names, every descendant of the
-// daemon. The result is sorted by service and then by pid. Processes that belong to no service come
+// daemon. The result is sorted by service, copy and pid. Processes that belong to no service come
 // last.
 func (m *Manager) List(services []string, withArgs bool) ([]client.ProcessInfo, error) {
 	if proc.Foreign() {
@@ -58,6 +62,7 @@ func (m *Manager) List(services []string, withArgs bool) ([]client.ProcessInfo, 
 		// a cycle.
 		delete(children, queue[0])
 	}
+	copies := m.copies()
 	var list []client.ProcessInfo
 	for service, pids := range members {
 		if len(services) > 0 && !slices.Contains(services, service) {
@@ -67,6 +72,9 @@ func (m *Manager) List(services []string, withArgs bool) ([]client.ProcessInfo, 
 			info := client.ProcessInfo{
 				Service: service, PID: u.PID, Parent: u.Parent, Name: u.Name, State: u.State,
 				MemoryBytes: u.Memory, CPUSeconds: float64(u.CPU) / ticksPerSecond,
+			}
+			if replica, isOfCopy := copies[u.PID]; isOfCopy {
+				info.Replica = &replica
 			}
 			if withArgs {
 				info.Args = proc.Args(u.PID)
@@ -78,7 +86,7 @@ func (m *Manager) List(services []string, withArgs bool) ([]client.ProcessInfo, 
 		if a.Service == "" || b.Service == "" {
 			return cmp.Compare(b.Service, a.Service)
 		}
-		return cmp.Compare(a.Service, b.Service)
+		return cmp.Or(cmp.Compare(a.Service, b.Service), cmp.Compare(copies[a.PID], copies[b.PID]))
 	})
 	return list, nil
 }
@@ -96,6 +104,14 @@ func measure(pids []int) (usages []proc.Usage) {
 		}
 	}
 	return usages
+}
+
+// Memory returns the memory that List shows for some processes together.
+func Memory(pids []int) (bytes int64) {
+	for _, u := range measure(pids) {
+		bytes += u.Memory
+	}
+	return bytes
 }
 
 // Total is what a service uses.

@@ -3,6 +3,7 @@ package servstate
 import (
 	"context"
 	"os"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -35,13 +36,15 @@ type child struct {
 	manager *Manager
 	id      supervise.ProcessID
 	service string
+	// replica is the number of the process's copy, or nil if its service has no "replicas".
+	replica *int
 	// revision is what the process was spawned with, at startedAt.
 	revision  *plan.Revision
 	startedAt time.Time
 	process   *process.Process
 	// capture receives the process's stdout and stderr.
 	capture *servicelog.Capture
-	// notify is nil unless the service reports its readiness with sd_notify.
+	// notify is nil unless the service reports its readiness with sd_notify, or has a watchdog.
 	notify *sdnotify.Socket
 	// sockets are the listening sockets that the daemon holds for the service, and gave to the
 	// process.
@@ -58,6 +61,8 @@ type child struct {
 	refusingPort atomic.Int64
 	// saidReady means that the process has sent READY=1.
 	saidReady atomic.Bool
+	// isFeeding means that a WATCHDOG=1 is on its way to the core.
+	isFeeding atomic.Bool
 	// wasAskedToEnd is true from the process's first stop-command or signal. Only the manager's loop uses it.
 	wasAskedToEnd bool
 	// mayEscape is true if descendants can outlive the process's group by mistake.
@@ -78,7 +83,7 @@ type child struct {
 // runs forks and work on sockets one job at a time.
 func (m *Manager) spawn(ctx context.Context, e supervise.Spawn) {
 	defer m.running.Done()
-	c := &child{manager: m, id: e.Process, service: e.Revision.Name, stopProbing: func() {}}
+	c := &child{manager: m, id: e.Process, service: e.Revision.Name, replica: e.Replica, stopProbing: func() {}}
 	if err := c.start(ctx, e.Revision); err != nil {
 		c.release()
 		m.post(supervise.Spawned{Process: c.id, Err: err})
@@ -111,7 +116,7 @@ func (c *child) start(ctx context.Context, revision *plan.Revision) error {
 	if err != nil {
 		return err
 	}
-	if config.Ready.Kind == plan.ReadyByNotify {
+	if config.Ready.Kind == plan.ReadyByNotify || config.Watchdog > 0 {
 		uid, gid := os.Getuid(), os.Getgid()
 		if spec.Account != nil {
 			uid, gid = spec.Account.UID, spec.Account.GID
@@ -120,7 +125,11 @@ func (c *child) start(ctx context.Context, revision *plan.Revision) error {
 		if err != nil {
 			return err
 		}
-		spec, err = processSpec(config, config.Argv, map[string]string{"NOTIFY_SOCKET": c.notify.Address()})
+		vars := map[string]string{"NOTIFY_SOCKET": c.notify.Address()}
+		if config.Watchdog > 0 {
+			vars["WATCHDOG_USEC"] = strconv.FormatInt(config.Watchdog.Microseconds(), 10)
+		}
+		spec, err = processSpec(config, config.Argv, vars)
 		if err != nil {
 			return err
 		}
@@ -140,7 +149,7 @@ func (c *child) start(ctx context.Context, revision *plan.Revision) error {
 	c.mayEscape = config.StopMode == plan.StopGroup && !runsOnce
 	c.nonblocking = config.Nonblocking
 	c.applySocketFlags()
-	c.capture, err = opts.Logs.Capture(config.Name, nil)
+	c.capture, err = opts.Logs.Capture(config.Name, c.replica)
 	if err != nil {
 		return err
 	}
@@ -217,7 +226,12 @@ func (c *child) notified(message sdnotify.Message) {
 	if message.Extend > 0 {
 		c.manager.post(supervise.Extended{Process: c.id, By: message.Extend})
 	}
-	if !message.Ready {
+	// A worker may send one after each piece of work, and must not fill the core's inbox.
+	if message.Watchdog && c.isFeeding.CompareAndSwap(false, true) {
+		c.manager.inbox.add(c.feeding())
+	}
+	// A process that has the socket only for its watchdog shows that it is ready in another way.
+	if !message.Ready || c.revision.Ready.Kind != plan.ReadyByNotify {
 		return
 	}
 	c.saidReady.Store(true)
@@ -225,6 +239,13 @@ func (c *child) notified(message sdnotify.Message) {
 	if len(c.privatePorts) == 0 || c.portsConfirmed.Load() {
 		c.postReady()
 	}
+}
+
+func (c *child) feeding() message {
+	return message{makeInput: func() supervise.Input {
+		c.isFeeding.Store(false)
+		return supervise.WatchdogFed{Process: c.id}
+	}}
 }
 
 // postReady tells the core that the process is ready. Any wrapper script has executed the real
@@ -279,6 +300,7 @@ func (m *Manager) trackChild(msg message) {
 		c.stopProbing()
 		c.closePrivatePorts()
 		m.socketWatch.ended(c)
+		m.memoryWatch.set(c, 0)
 		if c.mayEscape {
 			m.escapeWatch.noteEnd(c)
 		}

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/pebble/pebble/internals/plan"
@@ -123,7 +121,7 @@ func (m *Manager) reload(ctx context.Context, c *child, e supervise.RunReload) {
 	default:
 		go func() {
 			defer m.running.Done()
-			argv, vars := withMainPid(e.Revision.ReloadCommand, e.MainPid)
+			argv, vars := process.WithMainPid(e.Revision.ReloadCommand, e.MainPid)
 			c.expectReload(e.Revision.PreflightTimeout)
 			result.Command = m.runWithTimeout(ctx, e.Revision, argv, vars)
 			c.expectReload(0)
@@ -139,20 +137,8 @@ func (m *Manager) reload(ctx context.Context, c *child, e supervise.RunReload) {
 // every decision) cancels the command at kill-delay.
 func (m *Manager) runStop(ctx context.Context, e supervise.RunStop) {
 	defer m.running.Done()
-	argv, vars := withMainPid(e.Argv, e.MainPid)
+	argv, vars := process.WithMainPid(e.Argv, e.MainPid)
 	m.post(supervise.StopCommandEnded{Process: e.Process, Command: m.run(ctx, e.Revision.Filled(), argv, vars)})
-}
-
-// withMainPid replaces each word of a command that is exactly $MAINPID or ${MAINPID} with pid. It
-// also returns MAINPID as an environment variable.
-func withMainPid(command []string, pid int) (argv []string, vars map[string]string) {
-	argv = slices.Clone(command)
-	for i, word := range argv {
-		if word == "$MAINPID" || word == "${MAINPID}" {
-			argv[i] = strconv.Itoa(pid)
-		}
-	}
-	return argv, map[string]string{"MAINPID": strconv.Itoa(pid)}
 }
 
 // runWithTimeout is like run, but gives up after the service's preflight-timeout.

@@ -162,6 +162,10 @@ func (m *Manager) act(effect supervise.Effect) bool {
 		if c := m.children[e.Process]; c != nil {
 			m.probe(c, e)
 		}
+	case supervise.WatchMemory:
+		if c := m.children[e.Process]; c != nil {
+			m.memoryWatch.set(c, e.Limit)
+		}
 	case supervise.Route:
 		m.traffic.setRoute(e, m.children[e.To])
 	case supervise.Drain:

@@ -8,6 +8,7 @@
 //	commands.go     runs preflights, reload-commands and stop-commands
 //	reader.go       reads env files and watched files
 //	files.go        writes declared files
+//	memorywatch.go  samples the memory of processes that have a limit
 //	sockets.go      opens held sockets ahead of a spawn
 //	socketwatch.go  repairs held sockets, and checks that their clients are served
 //	spawnqueue.go   runs forks and socket work in order, and sets aside a job whose path hangs
@@ -15,10 +16,13 @@
 package servstate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -56,8 +60,8 @@ type Files interface {
 type Prober interface {
 	// Passes, PassesOwn and Listens test readiness, and return nil for ready. Passes probes a process by the definition
 	// of a check that is in force, and PassesOwn by one that has come with the process's revision.
-	Passes(ctx context.Context, process *plan.Revision, check string) error
-	PassesOwn(ctx context.Context, check *plan.CheckConfig, process *plan.Revision) error
+	Passes(ctx context.Context, process *plan.Revision, pid int, check string) error
+	PassesOwn(ctx context.Context, check *plan.CheckConfig, process *plan.Revision, pid int) error
 	Listens(ctx context.Context, service string, port plan.Port) error
 	// Listeners looks at who has a TCP port that is meant for a process and its descendants.
 	Listeners(target *process.Process, port int) PortSighting
@@ -80,6 +84,8 @@ type Options struct {
 	Files  Files
 	Writer Writer
 	Prober Prober
+	// Memory returns how many bytes some processes use together.
+	Memory func(pids []int) int64
 	// DownChecks names the checks that a service names in "on-check-failure" or "ready", and that
 	// are down.
 	DownChecks func(service string) []string
@@ -130,6 +136,7 @@ type Manager struct {
 	sockets     sockets.Table
 	socketWatch socketWatch
 	escapeWatch escapeWatch
+	memoryWatch memoryWatch
 	traffic     traffic
 	// cleanupContext bounds the work of repairing and closing sockets, and of putting files back. It ends shortly
 	// after the last service has stopped, so that a path which hangs does not hold up the daemon's exit.
@@ -164,6 +171,7 @@ func New(opts Options) *Manager {
 	m.outbox = newOutbox(m)
 	m.reader.manager = m
 	m.escapeWatch.manager = m
+	m.memoryWatch.manager = m
 	m.traffic = traffic{
 		manager:      m,
 		budget:       sync.OnceValue(opts.ProxyBudget),
@@ -288,22 +296,43 @@ func (m *Manager) Ready() bool {
 // instead. The first is when that process is meant to serve on with an old config. The second is when
 // an env file is broken: an exec check would otherwise fail, and end a process that could not be
 // started again.
-func (m *Manager) Context(name string) (*plan.Revision, error) {
+func (m *Manager) Context(name string, replica int) (*plan.Revision, error) {
 	m.mu.RLock()
-	config, revision := m.core.Context(name)
-	_, running := m.core.Serving(name)
+	known := m.core.Context(name, replica)
 	m.mu.RUnlock()
 	switch {
-	case config == nil:
+	case known.Config == nil:
 		return nil, fmt.Errorf("context service %q not found", name)
-	case revision != nil:
-		return revision, nil
+	case known.Revision != nil:
+		return known.Revision, nil
 	}
-	r := m.read(m.opts.Files.NewReader(), []*plan.Config{config})[0]
-	if r.Err != nil && running != nil {
-		return running, nil
+	r := m.read(m.opts.Files.NewReader(), []*plan.Config{known.Config})[0]
+	if r.Err != nil && known.Running != nil {
+		return known.Running, nil
 	}
 	return r.Revision, r.Err
+}
+
+// CopiesByPid returns the number of the copy for each live process of the services that have "replicas".
+func (m *Manager) CopiesByPid() map[int]int {
+	numbers := make(map[*process.Process]int)
+	m.mu.RLock()
+	for id, c := range m.children {
+		if number := m.core.NumberOf(id); number != nil {
+			numbers[c.process] = *number
+		}
+	}
+	m.mu.RUnlock()
+	if len(numbers) == 0 {
+		return nil
+	}
+	byPid := make(map[int]int)
+	for root, pids := range process.DescendantsOf(slices.Collect(maps.Keys(numbers))...) {
+		for _, pid := range pids {
+			byPid[pid] = numbers[root]
+		}
+	}
+	return byPid
 }
 
 // CheckFailed applies a check's failure action to one process of a service, identified by its
@@ -313,7 +342,10 @@ func (m *Manager) CheckFailed(failure checkrules.Failure) { m.post(supervise.Che
 // SetPending tells a service's trial whether a check has yet to pass.
 func (m *Manager) SetPending(news checkrules.SetPending) { m.post(supervise.CheckPending(news)) }
 
-// Signal sends a signal, given by name, to the main process of each service. A failure for one
+// SetFailing tells the core whether a copy fails a check.
+func (m *Manager) SetFailing(news checkrules.SetFailing) { m.post(supervise.CheckFailing(news)) }
+
+// Signal sends a signal, given by name, to the main process of each service, or of each of its copies. A failure for one
 // service does not keep the others from getting the signal.
 func (m *Manager) Signal(name string, services []string) error {
 	var failures []string
@@ -330,14 +362,18 @@ func (m *Manager) Signal(name string, services []string) error {
 
 func (m *Manager) signal(name, service string) error {
 	m.mu.RLock()
-	id, revision := m.core.Serving(service)
-	c := m.children[id]
+	var children []*child
+	var revision *plan.Revision
+	for _, id := range m.core.Serving(service) {
+		children = append(children, m.children[id])
+		revision = m.core.RevisionOf(id)
+	}
 	m.mu.RUnlock()
 	sig := unix.SignalNum(name)
 	switch {
 	case sig == 0:
 		return fmt.Errorf("invalid signal name %q", name)
-	case c == nil:
+	case len(children) == 0:
 		return errors.New("service is not running")
 	case (sig == unix.SIGHUP || sig == revision.ReloadSignal) && m.filesHaveOtherPorts(revision):
 		// A server that read those files would leave its own private port, and take that of its successor.
@@ -347,7 +383,11 @@ func (m *Manager) signal(name, service string) error {
 		// Record the signal before sending it, so that an exit which it causes is recorded after
 		// it.
 		m.outbox.send([]supervise.Effect{supervise.Signalled(service, sig)}, nil)
-		return c.signalMain(sig)
+		var firstErr error
+		for _, c := range children {
+			firstErr = cmp.Or(firstErr, c.signalMain(sig))
+		}
+		return firstErr
 	}
 }
 

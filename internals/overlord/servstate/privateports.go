@@ -96,7 +96,7 @@ func (c *child) prepare(ctx context.Context, revision *plan.Revision) (filled *p
 	m := c.manager
 	c.revision = revision
 	if len(revision.Proxies) == 0 {
-		return revision, m.putFilesToSpawn(ctx, revision)
+		return revision.Filled(), m.putFilesToSpawn(ctx, revision)
 	}
 	if c.portNumbers, err = m.pickPrivatePorts(revision); err != nil {
 		return nil, err

@@ -86,9 +86,9 @@ func (p *poll) test(ctx context.Context) error {
 	}
 	switch kind := p.ready.Kind; {
 	case kind == plan.ReadyByCheck && p.check != nil:
-		return prober.PassesOwn(ctx, p.check, c.revision)
+		return prober.PassesOwn(ctx, p.check, c.revision, c.process.Main())
 	case kind == plan.ReadyByCheck:
-		return prober.Passes(ctx, c.revision, p.ready.Check)
+		return prober.Passes(ctx, c.revision, c.process.Main(), p.ready.Check)
 	case kind == plan.ReadyByPort:
 		return prober.Listens(ctx, c.service, p.ready.Port)
 	case kind == plan.ReadyByNotify && !c.saidReady.Load():

@@ -33,11 +33,17 @@ type traffic struct {
 type proxiedService struct {
 	// ports has the open ports by their addresses.
 	ports map[string]*publicPort
-	route supervise.Route
-	// target is the process that route names, or nil.
-	target *child
+	// routes has the route of each copy that has a process or is to get one, by the copy's number.
+	routes map[int]copyRoute
 	// settled has the replies of the last revision that served while no count of errors was asked for.
 	settled proxy.Recent
+}
+
+// copyRoute is the route of one copy of a service.
+type copyRoute struct {
+	supervise.Route
+	// target is the process that the route names, or nil.
+	target *child
 }
 
 // publicPort is an open port, with what the latest spawn's config says of it.
@@ -49,14 +55,14 @@ type publicPort struct {
 // service returns a service's entry, which it makes if need be. The caller holds mu.
 func (t *traffic) service(name string) *proxiedService {
 	if t.services[name] == nil {
-		t.services[name] = &proxiedService{ports: make(map[string]*publicPort)}
+		t.services[name] = &proxiedService{ports: make(map[string]*publicPort), routes: make(map[int]copyRoute)}
 	}
 	return t.services[name]
 }
 
 // forgetIfUnused drops the entry of a service that has neither ports nor a route. The caller holds mu.
 func (t *traffic) forgetIfUnused(name string) {
-	if s := t.services[name]; s != nil && len(s.ports) == 0 && !s.route.ClientsWait && s.target == nil {
+	if s := t.services[name]; s != nil && len(s.ports) == 0 && len(s.routes) == 0 {
 		delete(t.services, name)
 	}
 }
@@ -125,14 +131,17 @@ func (t *traffic) setRoute(route supervise.Route, target *child) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	s := t.service(route.Service)
-	isNewCount := target != s.target || route.ErrorCount != s.route.ErrorCount
-	if s.target != nil && (isNewCount || route.OwesReload != s.route.OwesReload) {
-		s.endCount(route, target)
+	last, next := s.routes[route.Replica], copyRoute{route, target}
+	isNewCount := target != last.target || route.ErrorCount != last.ErrorCount
+	if last.target != nil && (isNewCount || route.OwesReload != last.OwesReload) {
+		s.endCount(last, next)
 	}
-	s.route = route
-	s.target = target
+	s.routes[route.Replica] = next
+	if target == nil && !route.ClientsWait {
+		delete(s.routes, route.Replica)
+	}
 	if isNewCount && target != nil && route.ErrorCount != 0 {
-		t.countErrors(target, route.ErrorCount, s.settled)
+		t.countErrors(next, s)
 	}
 	for _, port := range s.ports {
 		port.Route(s.routeFor(port.config))
@@ -140,54 +149,81 @@ func (t *traffic) setRoute(route supervise.Route, target *child) {
 	t.forgetIfUnused(route.Service)
 }
 
-// endCount is called before the service's traffic gets another target or another count of errors, and before its
-// target begins or ceases to owe a reload.
-func (s *proxiedService) endCount(next supervise.Route, nextTarget *child) {
-	meter := s.target.meter
-	if next.ErrorCount != s.route.ErrorCount || nextTarget != s.target {
+// endCount is called before a copy's traffic gets another target or another count of errors, and before its target
+// begins or ceases to owe a reload.
+func (s *proxiedService) endCount(last, next copyRoute) {
+	meter := last.target.meter
+	if next.ErrorCount != last.ErrorCount || next.target != last.target {
 		meter.Watch(nil)
 	}
-	if s.route.ErrorCount == 0 && !s.route.OwesReload {
+	if last.ErrorCount == 0 && !last.OwesReload {
 		s.settled = meter.Recent()
 	}
 	// A reload gives the same process another revision, which must not inherit the errors of the last.
 	switch {
-	case nextTarget != s.target:
-	case next.ErrorCount != 0 && next.Hash != s.route.Hash:
+	case next.target != last.target:
+	case next.ErrorCount != 0 && next.Hash != last.Hash:
 		meter.SetRecent(proxy.Recent{})
-	case s.route.OwesReload:
+	case last.OwesReload:
 		// The process has gone back to the settled revision, however long a full disk has kept it from that.
 		meter.PauseRecent(reloadTime)
 		meter.SetRecent(s.settled)
 	}
 }
 
-// routeFor returns where the clients of one of the service's ports go.
+// routeFor returns where the clients of one of the service's ports go. A copy that fails a check gets none, unless all
+// copies do.
 func (s *proxiedService) routeFor(config plan.Proxy) (route proxy.Route) {
-	if s.target != nil {
-		for _, private := range s.target.privatePorts {
-			if private.config.Address() == config.Address() && private.config.Mode == config.Mode {
-				route.To = private.Backend
-				config = private.config
+	var failing []*proxy.Backend
+	clientsWait := false
+	for _, replica := range slices.Sorted(maps.Keys(s.routes)) {
+		own := s.routes[replica]
+		clientsWait = clientsWait || own.ClientsWait
+		if own.target == nil {
+			continue
+		}
+		for _, private := range own.target.privatePorts {
+			if private.config.Address() != config.Address() || private.config.Mode != config.Mode {
+				continue
+			}
+			config = private.config
+			if own.IsFailing {
+				failing = append(failing, private.Backend)
+			} else {
+				route.To = append(route.To, private.Backend)
 			}
 		}
 	}
-	if s.route.ClientsWait {
+	if len(route.To) == 0 {
+		route.To = failing
+	}
+	if clientsWait {
 		route.Wait = config.Wait
 	}
 	return route
 }
 
-// countErrors has the core told of a process's errors. old has the replies to compare them with.
-func (t *traffic) countErrors(c *child, count uint64, old proxy.Recent) {
-	seen := supervise.ErrorsSeen{Process: c.id, ErrorCount: count, OldShare: old.Share(), OldReplies: old.Replies}
+// countErrors has the core told of the errors of a route's process. The caller holds mu.
+func (t *traffic) countErrors(own copyRoute, s *proxiedService) {
+	c, old := own.target, s.settled
 	// At most one report is on its way at a time, so that a flood of errors cannot fill the core's inbox.
 	var isQueued atomic.Bool
 	report := func() supervise.Input {
 		isQueued.Store(false)
 		latest := c.meter.Watched()
-		seen.Replies = latest.Replies
-		seen.Errors = latest.Errors
+		seen := supervise.ErrorsSeen{
+			Process: c.id, ErrorCount: own.ErrorCount, Replies: latest.Replies, Errors: latest.Errors,
+			OldShare: old.Share(), OldReplies: old.Replies,
+		}
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		for _, sibling := range s.routes {
+			if sibling.target != c && sibling.ErrorCount != 0 && sibling.Hash == own.Hash {
+				count := sibling.target.meter.Watched()
+				seen.SiblingReplies += count.Replies
+				seen.SiblingErrors += count.Errors
+			}
+		}
 		return seen
 	}
 	c.meter.Watch(func() {
@@ -236,8 +272,10 @@ func (t *traffic) inspect() {
 	var serving []*child
 	t.mu.Lock()
 	for _, s := range t.services {
-		if s.target != nil {
-			serving = append(serving, s.target)
+		for _, route := range s.routes {
+			if route.target != nil {
+				serving = append(serving, route.target)
+			}
 		}
 	}
 	t.mu.Unlock()

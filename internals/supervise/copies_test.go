@@ -1,0 +1,210 @@
+package supervise
+
+import (
+	"strings"
+	"time"
+
+	. "gopkg.in/check.v1"
+
+	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/plan"
+	"github.com/pebble/pebble/internals/process"
+)
+
+// copiesSuite has a short story for each rule about the copies of a service, and about workers that leak or hang.
+type copiesSuite struct{}
+
+var _ = Suite(&copiesSuite{})
+
+const threeCopies = "a: replicas: 3, "
+
+// playCopies is play for services with "replicas".
+func playCopies(c *C, services string, story func(w scenario)) {
+	playIn(c, func(w *world) { w.hasCopies = true }, services, story)
+}
+
+// copyOf returns the live process of a copy of "a", or nil.
+func (w scenario) copyOf(replica int) *fakeProcess {
+	for _, p := range w.service("a").processes {
+		if p.isLive() && p.config.Replica() == replica {
+			return p
+		}
+	}
+	return nil
+}
+
+// versions returns the variable V of what each copy of "a" runs or last ran, in order.
+func (w scenario) versions() string {
+	var versions []string
+	for _, s := range w.inCore("a").copies {
+		versions = append(versions, s.lastRevision().Env["V"])
+	}
+	return strings.Join(versions, " ")
+}
+
+// starts returns how many processes each copy of "a" has had.
+func (w scenario) starts() (counts []uint64) {
+	for _, s := range w.inCore("a").copies {
+		counts = append(counts, s.starts)
+	}
+	return counts
+}
+
+func (*copiesSuite) TestANewNumberStartsOrStopsOnlyTheDifference(c *C) {
+	playCopies(c, "a: ", func(w scenario) {
+		w.define("a: replicas: 4")
+		c.Check(w.reasons(), Equals, "has 1 copy, but the plan has 4")
+		c.Check(w.outcome(w.replan()), Equals, "done")
+		c.Check(w.starts(), DeepEquals, []uint64{1, 1, 1, 1})
+		w.deploy("a: replicas: 2")
+		c.Check(w.starts(), DeepEquals, []uint64{1, 1})
+		c.Check(w.service("a").processes, HasLen, 2)
+		c.Check(w.core.Services(w.now, nil, func(string) []string { return nil })[0].Starts, Equals, uint64(4))
+	})
+}
+
+func (*copiesSuite) TestARollLeavesThoseThatRequireTheServiceAlone(c *C) {
+	playCopies(c, threeCopies+"environment: {V: old}\nc: requires: [a]", func(w scenario) {
+		w.define(threeCopies + "environment: {V: new}")
+		change := w.replan()
+		w.until("the first copy has changed", func() bool { return w.versions() == "new old old" })
+		c.Check(w.outcome(change), Equals, "done")
+		c.Check(w.versions(), Equals, "new new new")
+		c.Check(w.inCore("c").starts, Equals, uint64(1))
+	})
+}
+
+func (*copiesSuite) TestAFailureStopsTheRollAndEachCopyKeepsItsRevision(c *C) {
+	const keys = threeCopies + notifies + "auto-replan: true, "
+	playCopies(c, keys+"environment: {V: old}", func(w scenario) {
+		w.define(keys + "environment: {V: new, DEFECT: crashes}")
+		for range 3 {
+			c.Check(w.outcome(w.replan()), Equals, "failed")
+			w.pass(5 * time.Second)
+		}
+		c.Check(w.starts()[1:], DeepEquals, []uint64{1, 1})
+		w.exit(w.copyOf(1), exitOfCrash)
+		w.exit(w.copyOf(2), exitOfCrash)
+		w.pass(5 * time.Second)
+		c.Check(w.versions(), Equals, "new old old")
+		c.Check(w.reasons(), Matches, "2 of 3 copies are serving .*its roll has stopped: copy 0 has failed.*")
+		w.deploy(keys + "environment: {V: old}")
+		c.Check(w.starts()[1:], DeepEquals, []uint64{2, 2})
+		c.Check(w.reasons(), Equals, "")
+	})
+}
+
+func (*copiesSuite) TestUnderRollbackTheCopiesThatHaveChangedGoBack(c *C) {
+	for _, policy := range []string{rollsBack, overlaps} {
+		playCopies(c, threeCopies+policy+"environment: {V: old}", func(w scenario) {
+			w.define(threeCopies + policy + "environment: {V: new}")
+			change := w.replan()
+			w.until("the last copy starts", func() bool { return w.starts()[2] == 2 })
+			w.exit(w.process(w.inCore("a").copies[2].newest().id), exitOfCrash)
+			c.Check(w.outcome(change), Equals, "failed")
+			w.until("all have gone back", func() bool {
+				c.Assert(w.inCore("a").overview.isServed, Equals, true)
+				return w.versions() == "old old old"
+			})
+			w.pass(20 * time.Second)
+			c.Check(w.starts()[:2], DeepEquals, []uint64{3, 3})
+		})
+	}
+}
+
+func (*copiesSuite) TestOnlyTheFirstCopyRunsARevisionThatBindsItsOwnPort(c *C) {
+	playCopies(c, "a: ports: {p: 1}, "+rollsBack+"environment: {V: old}", func(w scenario) {
+		w.define(threeCopies + "ports: {p: 1}, listen: [p], " + rollsBack + "environment: {V: new}")
+		c.Assert(w.outcome(w.replan()), Equals, "done")
+		w.exit(w.copyOf(2), exitOfCrash)
+		w.pass(10 * time.Second)
+		c.Assert(w.service("a").processes, HasLen, 1)
+		c.Check(w.copyOf(0).config.Env["V"], Equals, "old")
+		c.Check(w.reasons(), Matches, ".*copies 1-2: cannot start: its old config is from before.*")
+	})
+}
+
+func (*copiesSuite) TestASickCopyLosesItsTrafficAndIsRestartedAlone(c *C) {
+	const keys = threeCopies + isProxied + isChecked
+	playCopies(c, keys, func(w scenario) {
+		w.checkEntries["up"] = probeOf(anyVersion)
+		w.checkEntries["up"].Exec.Environment = plan.Variables{"PORT": "${ports.p}"}
+		w.deploy(keys)
+		w.copyOf(1).hasFallenSick = true
+		w.until("the copy gets no traffic", func() bool { return w.service("a").routes[1].IsFailing })
+		c.Check(w.reasons(), Equals, "2 of 3 copies are serving | copy 1: fails check up (the probe fails)")
+		w.until("the copy is restarted", func() bool {
+			c.Assert(w.isHealthy(), Equals, true)
+			return w.starts()[1] == 2
+		})
+		w.pass(10 * time.Second)
+		c.Check(w.starts(), DeepEquals, []uint64{1, 2, 1})
+		c.Check(w.status(), Equals, client.StateOK)
+	})
+}
+
+func (*copiesSuite) TestACheckThatCannotTellCopiesApartRestartsAll(c *C) {
+	playCopies(c, threeCopies+isChecked+"\ncheck up: any", func(w scenario) {
+		w.copyOf(0).hasFallenSick = true
+		w.pass(10 * time.Second)
+		c.Check(w.starts(), DeepEquals, []uint64{2, 2, 2})
+	})
+}
+
+func (*copiesSuite) TestARenewalKeepsTheRevisionAndIsNoCrash(c *C) {
+	const keys = threeCopies + overlaps + "memory-limit: 1MiB, restart-limit: {count: 1}, "
+	playCopies(c, keys+"environment: {V: old}", func(w scenario) {
+		w.define(keys + "environment: {V: not-yet-replanned}")
+		for replica := range 3 {
+			w.copyOf(replica).leaks = true
+		}
+		w.pass(15 * time.Second)
+		c.Check(w.starts(), DeepEquals, []uint64{2, 2, 2})
+		c.Check(w.versions(), Equals, "old old old")
+		c.Check(w.inCore("a").crashCount(), Equals, 0)
+		c.Check(w.reasons(), Matches, "has passed its memory-limit 3 times in .*")
+		w.pass(leakWindow)
+		c.Check(w.reasons(), Not(Matches), ".*memory-limit.*")
+	})
+}
+
+func (*copiesSuite) TestAProcessThatCannotBeRenewedServesOn(c *C) {
+	playCopies(c, "a: replicas: 1, max-lifetime: 15s, preflight: check, watch: [/a]", func(w scenario) {
+		w.write("a", badContents)
+		w.staysUp("a")
+		c.Check(w.reasons(), Matches, `cannot be replaced \(it ran for .* of its 15s \(max-lifetime\)\): preflight fails.*`)
+		w.write("a", "good")
+		w.until("it is renewed", func() bool { return w.starts()[0] == 2 })
+	})
+}
+
+func (*copiesSuite) TestOnTrialMemoryAndTheWatchdogFailTheRevision(c *C) {
+	const keys = threeCopies + rollsBack + "memory-limit: 1MiB, watchdog: 3s, "
+	for _, fault := range []string{"memory-limit", "watchdog"} {
+		playCopies(c, keys+"environment: {V: old}", func(w scenario) {
+			w.define(keys + "environment: {V: new}")
+			w.replan()
+			w.until("the first copy has changed", func() bool { return w.starts()[0] == 2 })
+			w.copyOf(0).leaks = fault == "memory-limit"
+			w.copyOf(0).isHung = fault == "watchdog"
+			w.pass(20 * time.Second)
+			c.Check(w.versions(), Equals, "old old old")
+			c.Check(w.reasons(), Matches, `rolled back: .* \(`+fault+`\).*`)
+		})
+	}
+}
+
+func (*copiesSuite) TestSuccessCodesDecideWhatAnExitMeans(c *C) {
+	const keys = "a: success-codes: [143], on-success: ignore, on-failure: restart"
+	for code, starts := range map[int]uint64{143: 1, 0: 2} {
+		playCopies(c, keys, func(w scenario) {
+			w.exit(w.service("a").live(), process.Exit{Code: code})
+			w.pass(5 * time.Second)
+			c.Check(w.inCore("a").starts, Equals, starts)
+		})
+	}
+}
+
+func (*copiesSuite) TestCopiesThatAreAsPlannedNeedNoTimer(c *C) {
+	playCopies(c, threeCopies+rollsBack, func(w scenario) { c.Check(w.core.Deadline().IsZero(), Equals, true) })
+}

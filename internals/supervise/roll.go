@@ -1,0 +1,236 @@
+package supervise
+
+import "slices"
+
+// A roll brings the copies of a service to the wanted revision one at a time. A request gives every copy its update at
+// once, but such an update waits until advanceRoll gives it the turn. That is the one gate between siblings. The
+// replacements that the daemon makes by itself take their turns at the same gate, after any roll: those of copies that
+// go back from a failed revision (below), and those of processes that are worn out (wear.go).
+
+// roll is the state of the gate between a service's copies.
+type roll struct {
+	// isUnderWay is true from a request's updates until the last copy is ready, or one has failed.
+	isUnderWay bool
+	// hasRenewals means that some process may be waiting to go back, or to be renewed.
+	hasRenewals bool
+}
+
+// giveUpdate gives a service that has no update one to the wanted revision.
+func (s *service) giveUpdate(u *update) {
+	s.update = u
+	s.joinRoll()
+}
+
+// joinRoll makes the service's update part of a roll, unless all copies must stop together.
+func (s *service) joinRoll() {
+	s.update.rolls = len(s.plannedCopies()) > 1 && !s.update.handsOverPort
+	s.roll.isUnderWay = s.hasSiblings()
+}
+
+// waitsForTurn reports whether the service has an update that must not begin yet.
+func (s *service) waitsForTurn() bool { return s.update != nil && s.update.rolls && !s.update.hasTurn }
+
+// isChanging reports whether a copy is between two processes that are ready, and is still expected to get there.
+func (s *service) isChanging() bool {
+	if s.update != nil {
+		return !s.waitsForTurn()
+	}
+	isOnItsWay := s.meantToRun() && s.obstacle().closed() && !s.isFailing()
+	return s.replacement() != nil || isOnItsWay && s.wait.kind != forRoll
+}
+
+// isFailing reports whether a copy should be serving, but has failed or is late.
+func (s *service) isFailing() bool {
+	w := s.obstacle()
+	return s.goal.up && s.update == nil && (w.held || w.overdue > 0)
+}
+
+// advanceRoll gives the next copy its turn, or ends the roll. It reports whether it changed anything.
+func (c *Core) advanceRoll(s *service) bool {
+	switch {
+	case s.roll.isUnderWay:
+		return c.passTurn(s.shared)
+	case s.roll.hasRenewals:
+		return c.renewNext(s.shared)
+	}
+	return false
+}
+
+func (c *Core) passTurn(sh *shared) bool {
+	var next, failed *service
+	isBusy := false
+	for _, s := range sh.copies {
+		isBusy = isBusy || s.isChanging()
+		if s.hasFailedWithWanted() {
+			failed = s
+		}
+		// A copy that is not serving goes first, as nothing is lost by that. So does one that is still being replaced
+		// by an earlier roll.
+		if s.waitsForTurn() && (next == nil || next.isSettled() && !s.isSettled()) {
+			next = s
+		}
+	}
+	switch {
+	case failed != nil && slices.ContainsFunc(sh.copies, (*service).mayBeLeftOut):
+		c.stopRoll(failed, errCopyFailed(failed, c.now))
+	case isBusy:
+		return false
+	case next == nil:
+		sh.roll.isUnderWay = false
+		sh.noteIfAllAreGood()
+	default:
+		next.update.hasTurn = true
+		c.touch(next)
+	}
+	return true
+}
+
+func (s *service) isSettled() bool { return s.isReady() && s.replacement() == nil }
+
+// hasFailedWithWanted reports whether a copy has tried the wanted revision, and is down or late. A copy that only waits
+// for a predecessor which has failed says nothing of the revision.
+func (s *service) hasFailedWithWanted() bool {
+	hasTriedIt := s.wanted != nil && s.retry.revision != nil && s.retry.revision.Hash == s.wanted.Hash
+	return hasTriedIt && s.isFailing() && s.wait.kind != forPredecessor && !s.isSurplus()
+}
+
+// mayBeLeftOut reports whether a copy's update is dropped if the roll stops. One that has brought back the last good
+// revision for a migration stays, as the copy would only be given another such update.
+func (s *service) mayBeLeftOut() bool { return s.waitsForTurn() && !s.update.followsFallback }
+
+// stopRoll is called when a copy has failed to take up the wanted revision. The copies that wait for their turn keep
+// their processes, and no auto-replan sets them off again.
+func (c *Core) stopRoll(failed *service, err error) {
+	wanted := failed.wanted
+	staysStale := false
+	for _, s := range failed.copies {
+		if s.mayBeLeftOut() {
+			staysStale = staysStale || wanted != nil && len(s.changesTo(wanted)) > 0
+			c.withdrawUpdate(s, errRollStopped(err))
+		}
+	}
+	isExcused := failed.updateRetry.owed
+	if staysStale && !isExcused && !failed.rejected.isOf(wanted) {
+		failed.rejected = &rejection{kind: rollStopped, revision: wanted, at: c.now, err: err}
+		c.sayRollStopped(failed, err)
+	}
+}
+
+// withdrawUpdate drops an update because of another copy's failure. A request that has not heard of that failure yet
+// gets it as the error of its task.
+func (c *Core) withdrawUpdate(s *service, err error) {
+	for _, t := range s.openTasks() {
+		if t.forUpdate && t.request.failed() {
+			c.holdTask(t)
+		}
+	}
+	c.interruptUpdate(s, err)
+	// A copy whose process has died while it waited comes back as it was.
+	s.next.keepsRevision = s.awaitsStart()
+	c.touch(s)
+}
+
+// rollBackSiblings is called when one copy's failure has had a revision rolled back. It marks the processes that must
+// go back to the last good revision, so that all copies end up with the same.
+func (c *Core) rollBackSiblings(failed *service) {
+	if !failed.hasSiblings() || failed.lastGood == nil {
+		return
+	}
+	// Under "start-first" the first copy's failure leaves every old process serving, even one that is on trial itself.
+	kept := failed.serving()
+	isUndisturbed := func(s *service) bool {
+		p := s.serving()
+		return !s.meantToRun() || p != nil && kept != nil && p.revision.Hash == kept.revision.Hash
+	}
+	staysAsItIs := !slices.ContainsFunc(failed.copies, func(s *service) bool { return !isUndisturbed(s) })
+	for _, s := range failed.copies {
+		if s != failed && s.update != nil && !s.update.keepsRevision {
+			if s.work.is(reloading) && s.serving() != nil {
+				// The process may have loaded the new files already.
+				s.serving().owesReload = true
+			}
+			c.withdrawUpdate(s, errRollStopped(errSiblingRolledBack))
+		}
+		for _, p := range s.processes {
+			isKept := staysAsItIs && p == s.serving()
+			if p.live() && !isKept && p.revision.ChangedFrom(s.lastGood).Undoable() {
+				p.mustGoBack = true
+				s.roll.hasRenewals = true
+			}
+		}
+		c.touch(s)
+	}
+}
+
+// isToGoBack reports whether the process must give way to the last good revision because a sibling has failed. That
+// lapses if its revision is to be tried again after all.
+func (p *proc) isToGoBack() bool {
+	s := p.service
+	isPardoned := s.rejected == nil && s.wanted != nil && s.wanted.Hash == p.revision.Hash
+	if isPardoned || !s.config.Update.Rollback {
+		p.mustGoBack = false
+	}
+	return p.mustGoBack && p.live() && s.goal.up && !s.removed
+}
+
+// goBackAtOnce takes a copy back to the last good revision if that need not, or must not, wait for a turn. It reports
+// whether it did.
+func (c *Core) goBackAtOnce(s *service) bool {
+	p := s.newest()
+	if p == nil || !p.isToGoBack() || p.phase == spawning || c.closing {
+		return false
+	}
+	good, why := s.lastGood, cause{kind: siblingFailed}
+	hasFailedRequests := s.rejected != nil && s.rejected.byErrors
+	canRunBesideGood := good.CanRunTwice() && p.revision.UsesSocketsAlike(good.Config)
+	switch {
+	case p.reloads > 0 && p.leader && p.phase == ready && good.CanReload(p.revision.ChangedFrom(good)):
+		c.reloadLastGood(p)
+	case p.phase == starting, p == s.replacement(), hasFailedRequests, !canRunBesideGood:
+		c.terminate(p, why)
+		c.endStartTasks(s, errCannotStart(errSiblingRolledBack))
+		if s.serving() == nil {
+			p.rolledBack = true
+			s.next = nextStart{cause: why, replaces: true, deliberate: true, fallsBack: true}
+		}
+	default:
+		return false
+	}
+	return true
+}
+
+// renewNext begins the replacement of one process that must go back or is worn out, if no copy is changing.
+func (c *Core) renewNext(sh *shared) bool {
+	var next *proc
+	isBusy, isAnyWaiting := false, false
+	for _, s := range sh.copies {
+		isBusy = isBusy || s.isChanging()
+		p := s.serving()
+		if p == nil || !s.goal.up || !p.isToGoBack() && p.renewal.cause.kind == noCause {
+			continue
+		}
+		isAnyWaiting = true
+		if next == nil && p.phase == ready && s.update == nil && !c.now.Before(p.renewal.notBefore) && p.mayBeRenewed() {
+			next = p
+		}
+	}
+	sh.roll.hasRenewals = isAnyWaiting
+	if next == nil || isBusy || sh.removed || c.closing {
+		return false
+	}
+	c.renew(next)
+	return true
+}
+
+// mayBeRenewed keeps a copy that works from going back to a last good revision that fails on the other copies.
+func (p *proc) mayBeRenewed() bool {
+	s := p.service
+	return !p.mustGoBack || s.hasCopyOnLastGood() || !slices.ContainsFunc(s.copies, (*service).isFailing)
+}
+
+// hasCopyOnLastGood reports whether some copy is ready with the last good revision.
+func (sh *shared) hasCopyOnLastGood() bool {
+	return sh.lastGood != nil && slices.ContainsFunc(sh.copies, func(s *service) bool {
+		return s.isReady() && !s.serving().revision.ChangedFrom(sh.lastGood).Undoable()
+	})
+}

@@ -1,0 +1,86 @@
+package supervise
+
+import (
+	"slices"
+
+	"github.com/pebble/pebble/internals/plan"
+)
+
+// The copies of a service share its declared files and its held sockets. While they run different revisions, one copy
+// could write its files just as another reads its own, or could bind a port that another still has. This file has a
+// copy wait in those cases.
+
+// siblingWait is a copy's wait for another to get out of its way. Its zero value is no wait.
+type siblingWait struct {
+	on *service
+	// revision is what the waiting copy is to load.
+	revision *plan.Revision
+}
+
+// waitsForSibling reports whether a copy must wait before it loads a revision, and has it woken later if so.
+func (s *service) waitsForSibling(revision *plan.Revision) bool {
+	s.siblingWait = siblingWait{}
+	for _, sibling := range s.copies {
+		if sibling != s && sibling.isInTheWayOf(revision) {
+			s.siblingWait = siblingWait{sibling, revision}
+			return true
+		}
+	}
+	return false
+}
+
+// isInTheWayOf reports whether a copy keeps its siblings from loading a revision. It never does so for long: a start
+// has its ready timeout, a command its own timeout, and a stop its kill-delay.
+func (s *service) isInTheWayOf(revision *plan.Revision) bool {
+	if inUse := s.filesInUse(); inUse != nil && !inUse.SameFiles(revision) {
+		return true
+	}
+	return slices.ContainsFunc(s.processes, func(p *proc) bool {
+		isLeaving := p.phase == stopping || p.phase == killed || p.live() && p.mustGoBack
+		if !isLeaving {
+			return false
+		}
+		return !p.revision.CanRunTwice() || !revision.CanRunTwice() || !p.revision.UsesSocketsAlike(revision.Config)
+	})
+}
+
+// filesInUse returns the revision whose files a copy may be reading now, or nil.
+func (s *service) filesInUse() *plan.Revision {
+	if s.work.writesFiles() {
+		return s.work.revision
+	}
+	if p := s.newest(); p != nil && p.phase != ready && !p.overdue {
+		return p.revision
+	}
+	return nil
+}
+
+// wakeSiblings is called when a copy has nothing more to do in this step.
+func (c *Core) wakeSiblings(s *service) {
+	for _, waiter := range s.copies {
+		if w := waiter.siblingWait; w.on == s && !s.isInTheWayOf(w.revision) {
+			waiter.siblingWait = siblingWait{}
+			c.touch(waiter)
+		}
+	}
+}
+
+// sharedFilesToKeep is filesToKeep for all copies together. Of the revisions that they run, the one whose files are in
+// place stays there.
+func (sh *shared) sharedFilesToKeep() *plan.Revision {
+	if !sh.hasSiblings() {
+		return sh.copies[0].filesToKeep()
+	}
+	for _, s := range sh.copies {
+		if inUse := s.filesInUse(); inUse != nil {
+			return inUse
+		}
+	}
+	for _, s := range sh.copies {
+		if !s.idle() && s.filesToKeep().SameFiles(sh.files.inPlace) {
+			return sh.files.inPlace
+		}
+	}
+	firstActive := slices.IndexFunc(sh.copies, func(s *service) bool { return !s.idle() })
+	return sh.copies[max(firstActive, 0)].filesToKeep()
+}

@@ -1,0 +1,167 @@
+package supervise
+
+import (
+	"slices"
+	"time"
+)
+
+// A worker may leak memory, or hang. This file renews a process that is worn out, by "memory-limit" or by
+// "max-lifetime", and restarts one whose "watchdog" has run out. A renewal is an update that keeps the revision, so it
+// follows "update.order", drains, and takes its turn among the copies.
+
+const (
+	// samplesOverLimit keeps a short peak of memory from ending a process.
+	samplesOverLimit = 2
+	// A service is degraded while leakCount of its processes have passed their memory-limit within leakWindow.
+	leakCount  = 3
+	leakWindow = 10 * time.Minute
+	// minRenewalPause keeps a renewal that fails at once from spinning the daemon, whatever its backoff says.
+	minRenewalPause = time.Second
+)
+
+// renewal is why, and from when, a process is to be replaced by one of the same revision.
+type renewal struct {
+	// cause is of the kind noCause unless the process is worn out.
+	cause cause
+	// notBefore is the end of the backoff after a try that has failed, and delay is that backoff.
+	notBefore time.Time
+	delay     time.Duration
+	// err is why that try failed.
+	err error
+}
+
+// keepMemoryWatch has the memory of a service's live processes sampled for as long as it has a limit.
+func (c *Core) keepMemoryWatch(s *service) {
+	for _, p := range s.processes {
+		var limit int64
+		if p.live() && p.phase != spawning {
+			limit = s.config.MemoryLimit
+		}
+		if limit != p.watchedLimit {
+			p.watchedLimit = limit
+			p.samplesOver = 0
+			c.emit(WatchMemory{p.id, limit})
+		}
+	}
+}
+
+func (in MemorySeen) apply(c *Core) {
+	p := c.processes[in.Process]
+	if p == nil || p.watchedLimit == 0 {
+		return
+	}
+	if in.Bytes <= p.watchedLimit {
+		p.samplesOver = 0
+		return
+	}
+	p.samplesOver++
+	s := p.service
+	if p.samplesOver < samplesOverLimit || !s.goal.up || s.removed || c.closing {
+		return
+	}
+	c.touch(s)
+	why := cause{kind: overMemory, detail: describeMemory(in.Bytes, p.watchedLimit)}
+	if p.renewal.cause.kind != overMemory && !c.canRollBack(p) {
+		s.overMemoryAt = append(s.overMemoryAt[max(0, len(s.overMemoryAt)+1-leakCount):], c.now)
+	}
+	switch {
+	case p == s.replacement():
+		c.failNewProcess(p, failure{cause: why})
+	case c.canRollBack(p), p.phase == starting:
+		c.answerFailure(p, why)
+	case s.stage == stageHeld:
+		// The update may wait for ever, and there can be no second one. The start brings back the old revision.
+		c.terminate(p, why)
+		s.next = nextStart{cause: why, replaces: true}
+	default:
+		c.wearOut(p, why)
+	}
+}
+
+// isLeaking reports whether the service's processes keep passing their memory-limit.
+func (sh *shared) isLeaking(now time.Time) bool {
+	return len(sh.overMemoryAt) == leakCount && now.Sub(sh.overMemoryAt[0]) < leakWindow
+}
+
+// lifetimeEndsAt returns when a process is worn out by age, or the zero time. A trial is never cut short, as its
+// revision would then never count as good.
+func (p *proc) lifetimeEndsAt() time.Time {
+	lifetime := p.service.config.MaxLifetime
+	isOnTrial := !p.proven && p.isOnTrial()
+	if lifetime == 0 || p.phase != ready || isOnTrial || p.renewal.cause.kind != noCause {
+		return time.Time{}
+	}
+	// The extra time keeps processes that started together from being replaced together.
+	return p.startedAt.Add(lifetime).Add(time.Duration(float64(lifetime) * p.luck / 10))
+}
+
+// watchdogEndsAt returns when a process counts as hung unless it is heard from, or the zero time.
+func (p *proc) watchdogEndsAt() time.Time {
+	s := p.service
+	isSupervised := s.goal.up && !s.removed && s.closingAt.IsZero()
+	if p.revision.Watchdog == 0 || p.phase != ready || !isSupervised {
+		return time.Time{}
+	}
+	return latest(p.readyAt, p.fedAt).Add(p.revision.Watchdog)
+}
+
+func (in WatchdogFed) apply(c *Core) {
+	if p := c.processes[in.Process]; p != nil {
+		// The service is not touched. Its timer may now come too early, and is then set again.
+		p.fedAt = c.now
+	}
+}
+
+// passWearDeadline acts on a process's watchdog or lifetime if that has run out, and reports whether it did.
+func (c *Core) passWearDeadline(p *proc) bool {
+	switch s := p.service; {
+	case c.due(p.watchdogEndsAt()):
+		// The process lives on if it only has a reload undone, and then gets the whole time again.
+		p.fedAt = c.now
+		why := cause{kind: watchdogExpired, detail: describeSilence(p.revision.Watchdog)}
+		if p == s.replacement() {
+			c.failNewProcess(p, failure{cause: why})
+		} else {
+			c.answerFailure(p, why)
+		}
+	case c.due(p.lifetimeEndsAt()):
+		c.wearOut(p, cause{kind: overAge, detail: describeAge(c.now.Sub(p.startedAt), s.config.MaxLifetime)})
+	default:
+		return false
+	}
+	return true
+}
+
+// wearOut has a process renewed when its turn comes.
+func (c *Core) wearOut(p *proc, why cause) {
+	p.renewal.cause = why
+	p.service.roll.hasRenewals = true
+	c.touch(p.service)
+}
+
+// judgeWearAfresh calls off the renewals that are yet to begin, as the limits that called for them have changed.
+func (s *service) judgeWearAfresh() {
+	for _, p := range s.processes {
+		if slices.Contains([]causeKind{overMemory, overAge}, p.renewal.cause.kind) {
+			p.renewal = renewal{}
+		}
+	}
+}
+
+// renew begins the update that replaces a process. If that fails, the process serves on, and is tried again later.
+func (c *Core) renew(p *proc) {
+	s := p.service
+	p.renewal.delay = s.config.Backoff.After(p.renewal.delay)
+	p.renewal.notBefore = c.now.Add(max(p.renewal.delay, minRenewalPause))
+	s.update = &update{cause: p.whyRenewed(), own: restart, keepsRevision: true, mayOverlap: true}
+	s.approval = approval{}
+	s.preflights = 0
+	c.touch(s)
+}
+
+func (p *proc) whyRenewed() cause {
+	if p.mustGoBack {
+		return cause{kind: siblingFailed}
+	}
+	return p.renewal.cause
+}
