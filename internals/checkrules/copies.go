@@ -31,7 +31,8 @@ type CopyProbe struct {
 // Targets returns the copies that are to be probed alone. If there are none, the check is probed once.
 func (c *Check) Targets() (targets []Target) {
 	for _, b := range c.bound {
-		if b.isProbedAlone && (b.service.Alive || b.service.Restartable) {
+		isOfConcern := b.service.Alive || b.service.Restartable
+		if b.isProbedAlone && isOfConcern {
 			config := c.config
 			if b.runsOwnDefinition {
 				config = b.own
@@ -87,7 +88,9 @@ func (t *Transition) probedCopies(r Probe) {
 	for _, result := range failed {
 		// The counts begin again if the probe has ended the trial of a definition, and then nothing is due.
 		b := t.boundCopy(result.copy())
-		mayRestart := b.restartsEachProcess() || b.Action.Restarts() && (b.restartsInARow == 0 || b.service.OnTrial)
+		isFirstOrOnTrial := b.restartsInARow == 0 || b.service.OnTrial
+		mayRestartOnce := b.Action == plan.RestartOnce && isFirstOrOnTrial
+		mayRestart := b.restartsEachProcess() || mayRestartOnce
 		hasFailed := b.failures >= t.config.Threshold && !b.restartAsked && !t.trial.isUnderWay()
 		if mayRestart && hasFailed && b.whyNoRestart() == "" {
 			t.act(b, result.Err)

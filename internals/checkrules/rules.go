@@ -379,7 +379,8 @@ func (t *Transition) fail(began time.Time, err error, isAbout func(boundService)
 	for i := range t.bound {
 		b := &t.bound[i]
 		// An action that ends the daemon goes by the whole check, even if each copy is probed alone.
-		if (isAbout(*b) || !b.Action.Restarts()) && t.actionIsDue(b, goesDown) {
+		goesByCheck := isAbout(*b) || !b.Action.Restarts()
+		if goesByCheck && t.actionIsDue(b, goesDown) {
 			t.act(b, err)
 		}
 	}

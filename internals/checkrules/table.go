@@ -264,7 +264,8 @@ func (t *Table) define(name string) definition {
 	// roll has brought to some copies.
 	isOnlyForOlder := len(owners) == 1 && t.running(owners[0]) != nil
 	firstWithOwn := slices.IndexFunc(def.bound, func(b binding) bool { return b.own != nil })
-	if firstWithOwn >= 0 && (isOnlyForOlder || def.config == nil) {
+	mayUseOwn := isOnlyForOlder || def.config == nil
+	if firstWithOwn >= 0 && mayUseOwn {
 		def.config = def.bound[firstWithOwn].own
 	}
 	def.dormant = len(def.bound) > 0
@@ -272,9 +273,11 @@ func (t *Table) define(name string) definition {
 		b := &def.bound[i]
 		isOlder := t.older[b.copy()] != nil
 		def.dormant = def.dormant && isOlder && b.own == nil
-		b.spared = isOlder && (b.own == nil || !b.own.SameAs(def.config))
+		hasOtherDefinition := b.own == nil || !b.own.SameAs(def.config)
+		b.spared = isOlder && hasOtherDefinition
 		tellsApart := func(config *plan.CheckConfig) bool { return config != nil && config.TellsCopiesApart(b.Service) }
-		if t.lastReplica[b.Service] > 0 && tellsApart(def.config) && (!b.spared || tellsApart(b.own)) {
+		hasWayToProbe := !b.spared || tellsApart(b.own)
+		if t.lastReplica[b.Service] > 0 && tellsApart(def.config) && hasWayToProbe {
 			b.isProbedAlone = true
 			b.runsOwnDefinition = b.spared
 			b.spared = false

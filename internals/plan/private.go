@@ -215,7 +215,9 @@ func (r *resolver) resolvePrivateProbe(name string, c *Check, owners []string) *
 	}
 	// The references were found in the order of a map, and two resolvings of one check must come out equal.
 	sorting.Sort(quiet.privateRefs, func(a, b privateRef) int { return cmp.Compare(a.placeholder(), b.placeholder()) })
-	probe := &privateProbe{refs: quiet.privateRefs, usesReplica: quiet.usesReplica, endpoint: twin.Endpoint, http: twin.HTTP}
+	probe := &privateProbe{
+		refs: quiet.privateRefs, usesReplica: quiet.usesReplica, endpoint: twin.Endpoint, http: twin.HTTP,
+	}
 	if twin.Exec != nil {
 		probe.argv = twin.Exec.Argv
 		probe.env = twin.Exec.Env

@@ -175,7 +175,8 @@ func (r *resolver) checkCopies() {
 		}
 	}
 	if copies > MaxEntries {
-		r.errs.add(Position{}, "the plan would have %d copies of services, more than the limit of %d", copies, MaxEntries)
+		r.errs.add(Position{}, "the plan would have %d copies of services, more than the limit of %d",
+			copies, MaxEntries)
 	}
 	if links > maxCopyLinks {
 		r.errs.add(Position{}, "the plan would put %d pairs of copies in order, more than the limit of %d",

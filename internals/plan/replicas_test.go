@@ -79,8 +79,10 @@ func (*replicasSuite) TestWhatCannotWorkIsRefused(c *C) {
 		"watchdog: 1s, type: oneshot":  "does not apply to a oneshot",
 		"success-codes: [0, 256]":      "an exit code from 0 to 255",
 		"success-codes: [0, SIGTERM]":  "an exit code from 0 to 255",
-		`replicas: 2, working-dir: "/${replica}", watch: [conf]`:                          `each copy has its own "working-dir"`,
-		proxied + "proxy: {p: {mode: tcp, to: 81}}":                                       `cannot stand beside several "replicas"`,
+
+		`replicas: 2, working-dir: "/${replica}", watch: [conf]`: `each copy has its own "working-dir"`,
+		proxied + "proxy: {p: {mode: tcp, to: 81}}":              `cannot stand beside several "replicas"`,
+
 		proxied + `proxy: {p: {mode: tcp}}, files: {/c: {content: "${P}", expand: true}}`: `are shared by all "replicas"`,
 	} {
 		c.Check(stackError(web(keys)), ErrorMatches, "(?s).*"+regexp.QuoteMeta(want)+".*", Commentf(keys))
@@ -107,7 +109,9 @@ func (*replicasSuite) TestSuccessCodesMergeAndSurviveSaving(c *C) {
 	c.Assert(err, IsNil)
 	config, err := p.Restore("web", text)
 	c.Assert(err, IsNil)
-	c.Check([]bool{config.IsSuccess(0), config.IsSuccess(143), config.IsSuccess(1)}, DeepEquals, []bool{true, true, false})
+	for code, want := range map[int]bool{0: true, 143: true, 1: false} {
+		c.Check(config.IsSuccess(code), Equals, want)
+	}
 	c.Check(config.Replicas, Equals, 3)
 	c.Check(config.MemoryLimit, Equals, int64(2<<30))
 }

@@ -44,7 +44,9 @@ func (p *Port) claim(avoided []*Backend) (to *Backend, wait time.Duration, rerou
 	leastWork := 0
 	for i := range backends {
 		b := backends[(p.turn+i)%len(backends)]
-		if work := b.Work(); (to == nil || work < leastWork) && !slices.Contains(avoided, b) {
+		work := b.Work()
+		isBestSoFar := to == nil || work < leastWork
+		if isBestSoFar && !slices.Contains(avoided, b) {
 			to, leastWork = b, work
 		}
 	}

@@ -171,7 +171,8 @@ func (c *Core) reportDropped(s *service) {
 func (sh *shared) scaleChanges() plan.Changes {
 	hasTooFew := len(sh.copies) < sh.config.Copies()
 	hasTooMany := slices.ContainsFunc(sh.copies[len(sh.plannedCopies()):], func(s *service) bool { return s.goal.up })
-	if sh.removed || !sh.isUp() || !hasTooFew && !hasTooMany {
+	isAsPlanned := !hasTooFew && !hasTooMany
+	if sh.removed || !sh.isUp() || isAsPlanned {
 		return nil
 	}
 	return replicasInput

@@ -172,7 +172,7 @@ func (*copiesSuite) TestAProcessThatCannotBeRenewedServesOn(c *C) {
 	playCopies(c, "a: replicas: 1, max-lifetime: 15s, preflight: check, watch: [/a]", func(w scenario) {
 		w.write("a", badContents)
 		w.staysUp("a")
-		c.Check(w.reasons(), Matches, `cannot be replaced \(it ran for .* of its 15s \(max-lifetime\)\): preflight fails.*`)
+		c.Check(w.reasons(), Matches, `cannot be replaced \(it ran for .* of its 15s .*\): preflight fails.*`)
 		w.write("a", "good")
 		w.until("it is renewed", func() bool { return w.starts()[0] == 2 })
 	})

@@ -180,7 +180,8 @@ func (c *Core) report(s *service) {
 	s.deadline = earliest(s.retry.deadline(), s.auto.dueAt, s.quietAt(), s.schedule.deadline(c.now),
 		s.files.writeAgainAt, c.unlessDue(s.updateRetry.dueAt()), c.unlessDue(s.stopsWaitingForJobAt()))
 	for _, p := range s.processes {
-		s.deadline = earliest(s.deadline, p.deadline(), p.watchdogEndsAt(), p.lifetimeEndsAt(), c.unlessDue(p.renewal.notBefore))
+		s.deadline = earliest(s.deadline, p.deadline(), p.watchdogEndsAt(), p.lifetimeEndsAt(),
+			c.unlessDue(p.renewal.notBefore))
 	}
 	for _, t := range s.tasks {
 		s.deadline = earliest(s.deadline, t.deadline())

@@ -115,7 +115,8 @@ func (x *replanInput) decideAlone(id copyID) decision {
 	name := id.name
 	config, s := x.plan.Configs[name], x.copy(id)
 	isUnplanned := id.replica >= x.plannedCount(name)
-	isMissing := id.replica >= len(x.service(name).copies)
+	wasScaledAway := !s.goal.up && s.goal.cause.kind == scaledDown
+	isMissing := id.replica >= len(x.service(name).copies) || wasScaledAway
 	switch {
 	case isUnplanned && s.idle():
 		return decision{}
@@ -123,7 +124,7 @@ func (x *replanInput) decideAlone(id copyID) decision {
 		return decision{verb: stop, cause: cause{kind: isRemoved}, changed: removedInput}
 	case isUnplanned:
 		return decision{verb: stop, cause: cause{kind: scaledDown}, changed: replicasInput}
-	case s.isUp() && x.shouldRun(config) && (isMissing || !s.goal.up && s.goal.cause.kind == scaledDown):
+	case isMissing && s.isUp() && x.shouldRun(config):
 		return decision{verb: start, cause: cause{kind: scaledUp}, changed: replicasInput}
 	}
 	requirer, required := x.required[name]

@@ -141,7 +141,8 @@ func (w *world) probeCopy(target checkrules.Target) error {
 	version := target.Config.Exec.Argv[1]
 	for _, p := range w.service(target.Name).processes {
 		servesVersion := p.ready && p.config.Environment["API"] == version
-		if int(p.id) == target.MainPid && !w.isSick(p) && (version == anyVersion || servesVersion) {
+		passes := version == anyVersion || servesVersion
+		if int(p.id) == target.MainPid && !w.isSick(p) && passes {
 			return nil
 		}
 	}

@@ -48,7 +48,8 @@ func (c *Core) startFormerRequirements(s *service) bool {
 	wasStopped := func(name string) bool { return !c.services[name].goal.up && c.services[name].goal.request != 0 }
 	var names []string
 	for _, other := range c.formerRequirements(s) {
-		if other.replica == 0 && !other.goal.up && !slices.ContainsFunc(c.plan.Required([]string{other.name}), wasStopped) {
+		isUnasked := other.replica == 0 && !other.goal.up
+		if isUnasked && !slices.ContainsFunc(c.plan.Required([]string{other.name}), wasStopped) {
 			names = append(names, other.name)
 		}
 	}

@@ -75,16 +75,19 @@ func (sh *shared) describeCopies(now time.Time, downChecks []string) client.Serv
 	var all client.ServiceInfo
 	var replicas []client.ReplicaInfo
 	var lastExit *client.ServiceExit
+	var lastExitAt time.Time
 	var next string
 	changed := sh.scaleChanges()
 	for _, s := range sh.copies {
 		own := s.info(now, nil)
-		replicas = append(replicas, client.ReplicaInfo{Index: s.replica, Current: own.Current, PID: own.PID, Notes: own.Notes})
+		replicas = append(replicas, client.ReplicaInfo{
+			Index: s.replica, Current: own.Current, PID: own.PID, Notes: own.Notes,
+		})
 		if s.replica == 0 || slices.Index(statusRanks, own.Current) < slices.Index(statusRanks, all.Current) {
 			all = own
 		}
-		if own.LastExit != nil && (lastExit == nil || own.LastExit.Time.After(lastExit.Time)) {
-			lastExit = own.LastExit
+		if s.lastExit != nil && s.lastExit.time.After(lastExitAt) {
+			lastExit, lastExitAt = own.LastExit, s.lastExit.time
 		}
 		next = cmp.Or(next, own.Next)
 		changed = union(changed, own.Changed)

@@ -86,7 +86,8 @@ func (w *world) checkOneAtATime(fake *fakeProcess) {
 		violated("a process of %s is ended for memory that it does not use", s.name)
 	}
 	// The application's copies all stop together if the database does, and then have a changed config too.
-	isByChoice := why == restartRequested || why == overAge || why == configChanged && s.name == "a"
+	isOwnChange := why == configChanged && s.name == "a"
+	isByChoice := why == restartRequested || why == overAge || isOwnChange
 	isOnlyProcess := !p.readyAt.IsZero() && !p.superseded && s.serving() == nil
 	followsRequirement := slices.ContainsFunc(s.predecessors, func(e edge) bool { return e.to.isChanging() })
 	if isByChoice && isOnlyProcess && !followsRequirement {
@@ -161,7 +162,8 @@ func (w *world) checkCopiesAtRest() {
 			if !s.goal.up {
 				continue
 			}
-			if !s.isReady() || w.isSick(w.process(s.serving().id)) && w.probesEachCopy {
+			isSeenToBeSick := s.isReady() && w.isSick(w.process(s.serving().id)) && w.probesEachCopy
+			if !s.isReady() || isSeenToBeSick {
 				violated("at rest, copy %d of %s does not serve, though its last good revision works", s.replica, name)
 			}
 			if s.rejected.bars(s.serving().revision) {

@@ -234,11 +234,12 @@ func (w *world) calm() {
 // that shutdowns meet faults too.
 func (w *world) finish() {
 	w.moves++
-	if w.hasCopies {
+	switch {
+	case w.hasCopies:
 		w.finishCopies()
-	} else if w.isDeploy {
+	case w.isDeploy:
 		w.finishDeploy()
-	} else if !oneIn(w.random, 5) && !w.closed {
+	case !oneIn(w.random, 5) && !w.closed:
 		w.calm()
 		if !w.closed {
 			w.checkAtRest()

@@ -32,7 +32,8 @@ func (c *Core) Preview(p *plan.Plan, readings []Reading) ([]client.PreviewStep, 
 		if len(preview) > 0 && preview[ownSteps].Name != id.name {
 			ownSteps = len(preview)
 		}
-		i := slices.IndexFunc(preview[ownSteps:], func(other client.PreviewStep) bool { return other.Action == step.Action })
+		hasSameAction := func(other client.PreviewStep) bool { return other.Action == step.Action }
+		i := slices.IndexFunc(preview[ownSteps:], hasSameAction)
 		if i < 0 {
 			i = len(preview) - ownSteps
 			preview = append(preview, step)

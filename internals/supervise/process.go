@@ -322,7 +322,8 @@ func (c *Core) pollReadiness(p *proc) {
 // definition in force may be that of the process which it replaces, or that of other copies.
 func (p *proc) isProbedByOwnCheck() bool {
 	s := p.service
-	return p.ready.Kind == plan.ReadyByCheck && (p == s.replacement() || s.hasSiblings())
+	runsBesideOthers := p == s.replacement() || s.hasSiblings()
+	return p.ready.Kind == plan.ReadyByCheck && runsBesideOthers
 }
 
 // withOwnPorts returns a revision as the process would have it, with its private ports and its copy's number.

@@ -166,7 +166,10 @@ func (sh *shared) forgetRejection() {
 func (s *service) noteGood(p *proc) {
 	hasYetToProveIt := func(sibling *service) bool {
 		q := sibling.serving()
-		return sibling != s && q != nil && (!q.proven || q.revision.ChangedFrom(p.revision).Undoable())
+		if sibling == s || q == nil {
+			return false
+		}
+		return !q.proven || q.revision.ChangedFrom(p.revision).Undoable()
 	}
 	if p.mustGoBack || slices.ContainsFunc(s.copies, hasYetToProveIt) {
 		return
@@ -240,7 +243,10 @@ func (sh *shared) revisionForNewCopy() *plan.Revision {
 // hasOtherRevisionThan reports whether the service has a revision of its own that differs from one which may be nil.
 func (s *service) hasOtherRevisionThan(revision *plan.Revision) bool {
 	own := s.ownRevision()
-	return own != nil && (revision == nil || revision.Hash != own.Hash)
+	if own == nil {
+		return false
+	}
+	return revision == nil || revision.Hash != own.Hash
 }
 
 // mayRunOldConfig reports whether a process may be meant to serve on although the plan has a newer config.

@@ -35,14 +35,15 @@ func (s *service) isChanging() bool {
 	if s.update != nil {
 		return !s.waitsForTurn()
 	}
-	isOnItsWay := s.meantToRun() && s.obstacle().closed() && !s.isFailing()
-	return s.replacement() != nil || isOnItsWay && s.wait.kind != forRoll
+	isOnItsWay := s.meantToRun() && s.obstacle().closed() && !s.isFailing() && s.wait.kind != forRoll
+	return s.replacement() != nil || isOnItsWay
 }
 
 // isFailing reports whether a copy should be serving, but has failed or is late.
 func (s *service) isFailing() bool {
 	w := s.obstacle()
-	return s.goal.up && s.update == nil && (w.held || w.overdue > 0)
+	isDownOrLate := w.held || w.overdue > 0
+	return s.goal.up && s.update == nil && isDownOrLate
 }
 
 // advanceRoll gives the next copy its turn, or ends the roll. It reports whether it changed anything.
@@ -66,7 +67,9 @@ func (c *Core) passTurn(sh *shared) bool {
 		}
 		// A copy that is not serving goes first, as nothing is lost by that. So does one that is still being replaced
 		// by an earlier roll.
-		if s.waitsForTurn() && (next == nil || next.isSettled() && !s.isSettled()) {
+		overtakes := next != nil && next.isSettled() && !s.isSettled()
+		isFirstInLine := next == nil || overtakes
+		if s.waitsForTurn() && isFirstInLine {
 			next = s
 		}
 	}
@@ -105,7 +108,8 @@ func (c *Core) stopRoll(failed *service, err error) {
 	staysStale := false
 	for _, s := range failed.copies {
 		if s.mayBeLeftOut() {
-			staysStale = staysStale || wanted != nil && len(s.changesTo(wanted)) > 0
+			isStale := wanted != nil && len(s.changesTo(wanted)) > 0
+			staysStale = staysStale || isStale
 			c.withdrawUpdate(s, errRollStopped(err))
 		}
 	}
@@ -138,11 +142,12 @@ func (c *Core) rollBackSiblings(failed *service) {
 	}
 	// Under "start-first" the first copy's failure leaves every old process serving, even one that is on trial itself.
 	kept := failed.serving()
-	isUndisturbed := func(s *service) bool {
+	differs := func(s *service) bool {
 		p := s.serving()
-		return !s.meantToRun() || p != nil && kept != nil && p.revision.Hash == kept.revision.Hash
+		runsKept := p != nil && kept != nil && p.revision.Hash == kept.revision.Hash
+		return s.meantToRun() && !runsKept
 	}
-	staysAsItIs := !slices.ContainsFunc(failed.copies, func(s *service) bool { return !isUndisturbed(s) })
+	staysAsItIs := !slices.ContainsFunc(failed.copies, differs)
 	for _, s := range failed.copies {
 		if s != failed && s.update != nil && !s.update.keepsRevision {
 			if s.work.is(reloading) && s.serving() != nil {
@@ -162,20 +167,31 @@ func (c *Core) rollBackSiblings(failed *service) {
 	}
 }
 
-// isToGoBack reports whether the process must give way to the last good revision because a sibling has failed. That
-// lapses if its revision is to be tried again after all.
+// isToGoBack reports whether the process must give way to the last good revision, because a sibling has failed.
 func (p *proc) isToGoBack() bool {
-	s := p.service
-	isPardoned := s.rejected == nil && s.wanted != nil && s.wanted.Hash == p.revision.Hash
-	if isPardoned || !s.config.Update.Rollback {
-		p.mustGoBack = false
+	return p.mustGoBack && p.live() && p.service.goal.up && !p.service.removed
+}
+
+// callOffGoingBack keeps a copy's processes if their revision is to be tried again after all, and reports whether that
+// was news.
+func (s *service) callOffGoingBack() (isNews bool) {
+	for _, p := range s.processes {
+		isPardoned := s.rejected == nil && s.wanted != nil && s.wanted.Hash == p.revision.Hash
+		hasLapsed := isPardoned || !s.config.Update.Rollback
+		if p.mustGoBack && p.live() && hasLapsed {
+			p.mustGoBack = false
+			isNews = true
+		}
 	}
-	return p.mustGoBack && p.live() && s.goal.up && !s.removed
+	return isNews
 }
 
 // goBackAtOnce takes a copy back to the last good revision if that need not, or must not, wait for a turn. It reports
 // whether it did.
 func (c *Core) goBackAtOnce(s *service) bool {
+	if s.callOffGoingBack() {
+		return true
+	}
 	p := s.newest()
 	if p == nil || !p.isToGoBack() || p.phase == spawning || c.closing {
 		return false
@@ -206,11 +222,12 @@ func (c *Core) renewNext(sh *shared) bool {
 	for _, s := range sh.copies {
 		isBusy = isBusy || s.isChanging()
 		p := s.serving()
-		if p == nil || !s.goal.up || !p.isToGoBack() && p.renewal.cause.kind == noCause {
+		if p == nil || !s.goal.up || p.whyRenewed().kind == noCause {
 			continue
 		}
 		isAnyWaiting = true
-		if next == nil && p.phase == ready && s.update == nil && !c.now.Before(p.renewal.notBefore) && p.mayBeRenewed() {
+		isDue := p.phase == ready && s.update == nil && !c.now.Before(p.renewal.notBefore)
+		if next == nil && isDue && p.mayBeRenewed() {
 			next = p
 		}
 	}

@@ -36,7 +36,7 @@ func (s *service) isInTheWayOf(revision *plan.Revision) bool {
 		return true
 	}
 	return slices.ContainsFunc(s.processes, func(p *proc) bool {
-		isLeaving := p.phase == stopping || p.phase == killed || p.live() && p.mustGoBack
+		isLeaving := p.phase == stopping || p.phase == killed || p.isToGoBack()
 		if !isLeaving {
 			return false
 		}

@@ -162,7 +162,7 @@ func (c *Core) spawn(s *service, revision *plan.Revision, how nextStart) {
 	}
 	// A rejection ends when its revision is started after all, unless a preflight still fails on it.
 	isFirstStart := !how.replaces && !how.fallsBack
-	isStartedAfterAll := s.rejected.isOf(revision) && s.rejected.kind != preflightFailed && s.rejected.kind != rollStopped
+	isStartedAfterAll := s.rejected.isOf(revision) && !s.rejected.is(preflightFailed) && !s.rejected.is(rollStopped)
 	if isFirstStart || isStartedAfterAll {
 		s.rejected = nil
 	}

@@ -150,7 +150,7 @@ func (s *service) updateOrder() plan.UpdateOrder {
 		return plan.JobsFirst
 	case order == plan.StopFirst && s.update.followsFallback:
 		return plan.JobsFirst
-	case order == plan.StopFirst && (s.update.rolls || s.update.keepsRevision):
+	case order == plan.StopFirst && s.update.rolls, order == plan.StopFirst && s.update.keepsRevision:
 		// Old code runs beside a migration in any case, so nothing is gained by a stop before the start can follow.
 		return plan.JobsFirst
 	default:
@@ -163,7 +163,8 @@ func (c *Core) askUpdate(s *service, r *request, ask update) {
 	s.setGoalUp(r, ask.cause)
 	c.touch(s)
 	retriesRejected := ask.forced || s.rejected.is(replacementFailed)
-	if ask.own == restart && retriesRejected || s.rejected.is(rollStopped) {
+	liftsRejection := ask.own == restart && retriesRejected
+	if liftsRejection || s.rejected.is(rollStopped) {
 		s.forgetRejection()
 	}
 	ask.handsOverPort = s.handsOverPort(c.plan)
@@ -362,9 +363,9 @@ func (c *Core) overlap(s *service) bool {
 		return c.afterPreflight(s, func(wanted *plan.Revision) {
 			u := s.update
 			isPlanned := s.wanted != nil && s.wanted.Hash == wanted.Hash
-			c.spawn(s, wanted, nextStart{
-				cause: u.cause, deliberate: u.forced, replaces: u.keepsRevision, fallsBack: u.keepsRevision && !isPlanned,
-			})
+			how := nextStart{cause: u.cause, deliberate: u.forced, replaces: u.keepsRevision}
+			how.fallsBack = u.keepsRevision && !isPlanned
+			c.spawn(s, wanted, how)
 			c.detachUpdate(s)
 		})
 	}

@@ -131,7 +131,7 @@ func (c *Core) Serving(name string) (ids []ProcessID) {
 	}
 	for _, s := range c.services[name].copies {
 		// A process that the daemon could not stop still runs, and a signal to it must fail for its true reason.
-		if p := s.latest; p != nil && p.leader && (p.live() || p.phase == unkillable) {
+		if p := s.latest; p != nil && p.leader && p.phase != stopping && p.phase != killed {
 			ids = append(ids, p.id)
 		}
 	}

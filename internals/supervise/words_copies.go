@@ -99,7 +99,7 @@ func (c *Core) reasonsOfCopies(sh *shared, now time.Time, requirer string) (reas
 	serving, wanted := sh.census()
 	var troubles []*copyTrouble
 	byMessage := make(map[string]*copyTrouble)
-	isAnyDown := false
+	isDegraded := false
 	judged := 0
 	for _, s := range sh.copies {
 		if s.isSurplus() && !s.goal.up && s.processIn(unkillable) == nil {
@@ -112,7 +112,7 @@ func (c *Core) reasonsOfCopies(sh *shared, now time.Time, requirer string) (reas
 				// The service as a whole still works.
 				t.status = client.StateDegraded
 			}
-			isAnyDown = isAnyDown || t.status == client.StateDegraded && serving < wanted
+			isDegraded = isDegraded || t.status == client.StateDegraded
 			if byMessage[t.message] == nil {
 				byMessage[t.message] = &copyTrouble{trouble: t}
 				troubles = append(troubles, byMessage[t.message])
@@ -121,12 +121,13 @@ func (c *Core) reasonsOfCopies(sh *shared, now time.Time, requirer string) (reas
 		}
 	}
 	first := sh.copies[0]
-	if isAnyDown {
+	if isDegraded && serving < wanted {
 		message := fmt.Sprintf("%d of %d copies are serving", serving, wanted)
 		reasons = append(reasons, newTrouble(client.StateDegraded, message, "").reason(first))
 	}
 	if len(sh.scaleChanges()) > 0 && !c.closing {
-		message := fmt.Sprintf("has %s, but the plan has %d", phrase.Count(wanted, "copy", "copies"), sh.config.Copies())
+		copies := phrase.Count(wanted, "copy", "copies")
+		message := fmt.Sprintf("has %s, but the plan has %d", copies, sh.config.Copies())
 		reasons = append(reasons, newTrouble(client.StateStale, message, replanHint).reason(first))
 	}
 	// The worst troubles come first, so that the limit never changes the daemon's status.
@@ -151,7 +152,8 @@ func (s *service) checkTroubles() []trouble {
 		return nil
 	}
 	first := p.failingChecks[0]
-	return []trouble{newTrouble(client.StateDegraded, fmt.Sprintf("fails check %s (%s)", first.Check, first.Reason), "")}
+	message := fmt.Sprintf("fails check %s (%s)", first.Check, first.Reason)
+	return []trouble{newTrouble(client.StateDegraded, message, "")}
 }
 
 // listCopies names some copies, such as "copy 2" or "copies 0-3, 7".

@@ -183,7 +183,8 @@ func (c *Core) sayStopped(p *proc) {
 	if r := p.service.rejected; r != nil && r.process == p {
 		output = p.output
 	}
-	isCrash := slices.Contains([]causeKind{checkFailed, notReadyInTime, tooManyErrors, watchdogExpired}, p.stoppedBy.kind)
+	crashes := []causeKind{checkFailed, notReadyInTime, tooManyErrors, watchdogExpired}
+	isCrash := slices.Contains(crashes, p.stoppedBy.kind)
 	c.rememberEnd(p, client.EventStop, why, output, isCrash)
 }
 

@@ -42,8 +42,10 @@ func (c *Core) sayNotRenewed(s *service, err error) {
 // wearTroubles tells of a service that keeps leaking, and of a process that could not be renewed.
 func (s *service) wearTroubles(now time.Time) (troubles []trouble) {
 	if s.isLeaking(now) && s.goal.up {
-		message := fmt.Sprintf("has passed its memory-limit %d times in %s", leakCount, brief(now.Sub(s.overMemoryAt[0])))
-		troubles = append(troubles, newTrouble(client.StateDegraded, message, "see: pebble history "+shlex.Quote(s.name)))
+		span := brief(now.Sub(s.overMemoryAt[0]))
+		message := fmt.Sprintf("has passed its memory-limit %d times in %s", leakCount, span)
+		hint := "see: pebble history " + shlex.Quote(s.name)
+		troubles = append(troubles, newTrouble(client.StateDegraded, message, hint))
 	}
 	if p := s.serving(); p != nil && p.renewal.err != nil && p.whyRenewed().kind != noCause && s.goal.up {
 		message := fmt.Sprintf("cannot be replaced (%s): %v", p.whyRenewed(), p.renewal.err)

@@ -345,8 +345,8 @@ func (m *Manager) SetPending(news checkrules.SetPending) { m.post(supervise.Chec
 // SetFailing tells the core whether a copy fails a check.
 func (m *Manager) SetFailing(news checkrules.SetFailing) { m.post(supervise.CheckFailing(news)) }
 
-// Signal sends a signal, given by name, to the main process of each service, or of each of its copies. A failure for one
-// service does not keep the others from getting the signal.
+// Signal sends a signal, given by name, to the main process of each service, or of each of its copies. A failure for
+// one service does not keep the others from getting the signal.
 func (m *Manager) Signal(name string, services []string) error {
 	var failures []string
 	for _, service := range services {

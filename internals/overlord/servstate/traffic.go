@@ -133,7 +133,8 @@ func (t *traffic) setRoute(route supervise.Route, target *child) {
 	s := t.service(route.Service)
 	last, next := s.routes[route.Replica], copyRoute{route, target}
 	isNewCount := target != last.target || route.ErrorCount != last.ErrorCount
-	if last.target != nil && (isNewCount || route.OwesReload != last.OwesReload) {
+	endsCount := isNewCount || route.OwesReload != last.OwesReload
+	if last.target != nil && endsCount {
 		s.endCount(last, next)
 	}
 	s.routes[route.Replica] = next
