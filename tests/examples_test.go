@@ -242,6 +242,18 @@ func (s *examplesSuite) TestStackHoldsBackForFailingMigration(c *C) {
 	c.Check(d.events("initdb"), DeepEquals, []client.HistoryEvent{client.EventStart, client.EventExit})
 }
 
+func (s *examplesSuite) TestStackWithItsWorkers(c *C) {
+	d, url := s.installStack(c)
+	d.runDatabaseAsNobody()
+	q := installWorkers(d)
+	d.launch()
+	c.Assert(d.cli("status", "--wait", "1m"), Equals, "ok\n")
+	c.Check(fetchPage(url), Equals, "visit 1\n")
+	d.untilCopies("worker", 4)
+	q.enqueue("jobs.greet", "world")
+	d.until("a worker greets", func() bool { return strings.Contains(d.cli("logs", "worker"), "] hello, world\n") })
+}
+
 func (s *examplesSuite) TestStackAsOrdinaryUser(c *C) {
 	d, url := s.installStack(c)
 	if os.Getuid() == 0 {
