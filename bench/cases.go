@@ -29,6 +29,7 @@ var cases = []benchCase{
 	{name: "probe-floor", rounds: 3, measure: probeFloor, alone: true},
 	{name: "services-100", rounds: 3, measure: hundredServices},
 	{name: "fleet-100", rounds: 3, measure: fleet, runit: runitFleet},
+	{name: "copies-100", rounds: 9, measure: copiesBesideServices(), alone: true},
 	{name: "good-start-first", rounds: 1, measure: update("start-first", works)},
 	{name: "good-stop-first", rounds: 1, measure: update("stop-first", works)},
 	{name: "crash-start-first", rounds: 1, measure: update("start-first", crashes)},

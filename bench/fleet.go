@@ -25,11 +25,42 @@ func fleet(s *subject) []figure {
 	for i := range fleetSize {
 		fmt.Fprintf(&layer, entry, i, fleetScript(b))
 	}
-	launch := s.prepare("services:\n" + layer.String())
-	return measureFleet(b, launch, func([]int) []int {
+	return s.measureServices(b, layer.String())
+}
+
+// fleetOfCopies is like fleet, but its processes are the copies of one service.
+func fleetOfCopies(s *subject) []figure {
+	b := s.newBeacon("beacon")
+	const entry = `  s: {override: replace, startup: enabled, backoff-delay: 1us, replicas: %d, command: "sh -c '%s'"}`
+	return s.measureServices(b, fmt.Sprintf(entry, fleetSize, fleetScript(b)))
+}
+
+// measureServices is measureFleet for a pebble binary, whose layer has the given entries under "services".
+func (s *subject) measureServices(b *beacon, entries string) []figure {
+	return measureFleet(b, s.prepare("services:\n"+entries), func([]int) []int {
 		s.awaitStartup()
 		return []int{s.daemon.Process.Pid}
 	})
+}
+
+// copiesBesideServices returns a case that measures fleetOfCopies and fleet, each under a new daemon. The two
+// take turns to go first, so that neither always follows the other's shutdown.
+func copiesBesideServices() func(*subject) []figure {
+	copiesFirst := false
+	return func(s *subject) (figures []figure) {
+		var copies, services []figure
+		copiesFirst = !copiesFirst
+		if copiesFirst {
+			copies, services = run(fleetOfCopies, s.binary, false), run(fleet, s.binary, false)
+		} else {
+			services, copies = run(fleet, s.binary, false), run(fleetOfCopies, s.binary, false)
+		}
+		for i, f := range copies {
+			figures = append(figures, figure{"copies: " + f.name, f.value})
+			figures = append(figures, figure{"services: " + f.name, services[i].value})
+		}
+		return figures
+	}
 }
 
 // runitFleet is fleet for a subject whose binary is runsvdir.

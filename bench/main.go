@@ -60,7 +60,7 @@ func main() {
 	if runit == "" {
 		fmt.Println("RUNSVDIR is not set, so runit is skipped.")
 	}
-	const row = "%-18s %-28s %10s %s %s\n"
+	const row = "%-18s %-34s %10s %s %s\n"
 	fmt.Printf(row, "case", "figure", "ours",
 		fmt.Sprintf(peerColumns, "peer", "ratio"), fmt.Sprintf(peerColumns, "runit", "ratio"))
 	for _, bc := range cases {
