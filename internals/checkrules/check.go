@@ -145,9 +145,14 @@ func (b boundService) isAmbiguous(began time.Time) bool {
 	return b.service.SharesSocket || mayMeetOlderCopy || began.Before(b.blindUntil)
 }
 
-// awaitsFirstPass reports whether the service is on trial, and this check could still end that trial.
+// awaitsFirstPass reports whether a trial or a roll waits for this check, which could still find fault with the
+// process.
 func (b boundService) awaitsFirstPass() bool {
-	return b.service.OnTrial && b.service.Ready && b.Action.Restarts() && !b.spared && !b.passed
+	judgesTrial := b.service.OnTrial && b.Action.Restarts()
+	judgesCopies := b.Action.Restarts() || b.DecidesReadiness
+	judgesReload := b.service.HoldsUpRoll && judgesCopies
+	isAwaited := judgesTrial || judgesReload
+	return isAwaited && b.service.Ready && !b.spared && !b.passed
 }
 
 // countsFrom returns the earliest time at which a probe may begin and still count against the service's

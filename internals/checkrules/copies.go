@@ -64,9 +64,11 @@ func (t *Transition) probedCopies(r Probe) {
 	}
 	t.lastChecked = t.now
 	var failed []CopyProbe
+	remarks := map[Copy]string{}
 	for _, result := range results {
-		if t.countForCopy(result, r.Began) {
+		if isFailure, whyNoRestart := t.countForCopy(result, r.Began); isFailure {
 			failed = append(failed, result)
+			remarks[result.copy()] = remarkOnRestart(whyNoRestart)
 		}
 	}
 
@@ -75,7 +77,8 @@ func (t *Transition) probedCopies(r Probe) {
 	case err == nil:
 		t.pass(r.Began, isProbedWithAll)
 		for _, result := range failed[:min(len(failed), MaxNamed)] {
-			text := fmt.Sprintf("copy %d of service %q: %v", result.Replica, result.Name, result.Err)
+			text := fmt.Sprintf("copy %d of service %q: %v%s", result.Replica, result.Name, result.Err,
+				remarks[result.copy()])
 			t.logf("failure %d/%d on %s", t.boundCopy(result.copy()).failures, t.config.Threshold, text)
 			t.do(TaskNote{text})
 		}
@@ -98,21 +101,22 @@ func (t *Transition) probedCopies(r Probe) {
 	}
 }
 
-// countForCopy counts one copy's result, and reports whether that was a failure which counts.
-func (t *Transition) countForCopy(result CopyProbe, began time.Time) bool {
+// countForCopy counts one copy's result, and reports whether that was a failure which counts. It also returns why that
+// failure does not count towards a restart, or "".
+func (t *Transition) countForCopy(result CopyProbe, began time.Time) (isFailure bool, whyNoRestart string) {
 	b := t.boundCopy(result.copy())
 	if result.Err == nil {
 		b.notePass(began)
-		return false
+		return false, ""
 	}
 	if t.trial.isTakenBack() || b.whyStarting(t.config, began) != "" || errors.Is(result.Err, syscall.EMFILE) {
-		return false
+		return false, ""
 	}
-	t.countAgainst(b, began)
+	whyNoRestart = t.countAgainst(b, began)
 	if b.failure == "" && b.service.Ready {
 		b.failure = phrase.Concise(result.Err, b.Service)
 	}
-	return true
+	return true, whyNoRestart
 }
 
 // isServed reports whether a service has a copy that is ready, and past its start period.

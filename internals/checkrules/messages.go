@@ -271,3 +271,11 @@ func (c *Check) reason(now time.Time) (client.State, string) {
 	}
 	return client.StateDegraded, message
 }
+
+// remarkOnRestart returns what follows a failure in the log if there is a reason not to count it towards a restart.
+func remarkOnRestart(why string) string {
+	if why == "" {
+		return ""
+	}
+	return " (not counted towards a restart: " + why + ")"
+}

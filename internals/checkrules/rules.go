@@ -353,9 +353,8 @@ func (t *Transition) fail(began time.Time, err error, isAbout func(boundService)
 		if !isAbout(t.bound[i]) || t.hasSuspectSibling(t.bound[i]) {
 			continue
 		}
-		why := t.countAgainst(&t.bound[i], began)
-		remark := " (not counted towards a restart: " + why + ")"
-		if why != "" && len(remarks) < MaxNamed && !slices.Contains(remarks, remark) {
+		remark := remarkOnRestart(t.countAgainst(&t.bound[i], began))
+		if remark != "" && len(remarks) < MaxNamed && !slices.Contains(remarks, remark) {
 			remarks = append(remarks, remark)
 		}
 	}

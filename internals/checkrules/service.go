@@ -41,8 +41,8 @@ type Service struct {
 	NewRevision bool
 	// TookOver means that the process was already ready when the process before it was told to stop.
 	TookOver bool
-	// Reloads counts the reloads of the process. RevisionReloads counts those that began a trial, or that went back to
-	// the process's own files.
+	// Reloads counts the reloads of the process. RevisionReloads counts those that began a trial, that a roll waits
+	// for, or that went back to the process's own files.
 	Reloads, RevisionReloads uint64
 
 	Alive bool
@@ -55,6 +55,8 @@ type Service struct {
 	SharesSocket bool
 	// IsRolling means that the service's copies are taking up a new revision, one after another.
 	IsRolling bool
+	// HoldsUpRoll means that the process has been reloaded, and that the next copy waits until it is seen to work.
+	HoldsUpRoll bool
 	// IsBeingReplaced means that the process has been stopped on purpose, and the next one is yet to start.
 	IsBeingReplaced bool
 	// Restartable means that a failing check would restart the service now.

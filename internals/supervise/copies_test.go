@@ -1,6 +1,8 @@
 package supervise
 
 import (
+	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -46,6 +48,14 @@ func (w scenario) versions() string {
 func (w scenario) starts() (counts []uint64) {
 	for _, s := range w.inCore("a").copies {
 		counts = append(counts, s.starts)
+	}
+	return counts
+}
+
+// reloads returns how often the latest process of each copy of "a" has been reloaded.
+func (w scenario) reloads() (counts []uint64) {
+	for _, s := range w.inCore("a").copies {
+		counts = append(counts, s.latest.reloads)
 	}
 	return counts
 }
@@ -112,6 +122,37 @@ func (*copiesSuite) TestUnderRollbackTheCopiesThatHaveChangedGoBack(c *C) {
 	}
 }
 
+func (*copiesSuite) TestARollOfReloadsStopsAtTheFirstCopyThatDoesNotSurviveItsOwn(c *C) {
+	const keys = threeCopies + "reload-signal: SIGHUP, " + isChecked + hasOwnFile + "\ncheck up: any"
+	for _, fate := range []string{"crashes", "is sick"} {
+		playCopies(c, keys, func(w scenario) {
+			w.write("a", sickContents)
+			change := w.replan()
+			w.until("the first copy is reloaded", func() bool { return w.reloads()[0] == 1 })
+			if fate == "crashes" {
+				w.pass(plan.OkayDelay / 2)
+				w.exit(w.copyOf(0), exitOfCrash)
+			}
+			c.Check(w.outcome(change), Equals, "failed")
+			c.Check(w.reloads()[1:], DeepEquals, []uint64{0, 0})
+		})
+	}
+}
+
+func (*copiesSuite) TestAReloadIsUndoneOnAllCopiesWithoutARestart(c *C) {
+	const keys = threeCopies + "reload-signal: SIGHUP, " + rollsBack + isChecked + hasOwnFile
+	playCopies(c, keys+"\ncheck up: any", func(w scenario) {
+		w.write("a", "other")
+		c.Assert(w.outcome(w.replan()), Equals, "done")
+		w.copyOf(0).hasFallenSick = true
+		w.until("the reload is undone", func() bool { return w.reloads()[0] == 2 })
+		w.copyOf(0).hasFallenSick = false
+		w.pass(20 * time.Second)
+		c.Check(w.reloads(), DeepEquals, []uint64{2, 2, 2})
+		c.Check(w.starts(), DeepEquals, []uint64{1, 1, 1})
+	})
+}
+
 func (*copiesSuite) TestOnlyTheFirstCopyRunsARevisionThatBindsItsOwnPort(c *C) {
 	playCopies(c, "a: ports: {p: 1}, "+rollsBack+"environment: {V: old}", func(w scenario) {
 		w.define(threeCopies + "ports: {p: 1}, listen: [p], " + rollsBack + "environment: {V: new}")
@@ -140,6 +181,22 @@ func (*copiesSuite) TestASickCopyLosesItsTrafficAndIsRestartedAlone(c *C) {
 		w.pass(10 * time.Second)
 		c.Check(w.starts(), DeepEquals, []uint64{1, 2, 1})
 		c.Check(w.status(), Equals, client.StateOK)
+	})
+}
+
+func (*copiesSuite) TestARollBeginsWithACopyThatIsSick(c *C) {
+	const keys = threeCopies + isProxied + isChecked
+	playCopies(c, keys+"environment: {V: old}", func(w scenario) {
+		w.checkEntries["up"] = probeOf(anyVersion)
+		w.checkEntries["up"].Exec.Environment = plan.Variables{"PORT": "${ports.p}"}
+		w.deploy(keys + "environment: {V: old}")
+		w.copyOf(1).hasFallenSick = true
+		w.until("the copy gets no traffic", func() bool { return w.service("a").routes[1].IsFailing })
+		w.define(keys + "environment: {V: new}")
+		w.replan()
+		w.until("the sick copy is stopped", func() bool { return !w.inCore("a").copies[1].isReady() })
+		c.Check(w.inCore("a").copies[0].isReady(), Equals, true)
+		c.Check(w.versions(), Equals, "old old old")
 	})
 }
 
@@ -175,6 +232,34 @@ func (*copiesSuite) TestAProcessThatCannotBeRenewedServesOn(c *C) {
 		c.Check(w.reasons(), Matches, `cannot be replaced \(it ran for .* of its 15s .*\): preflight fails.*`)
 		w.write("a", "good")
 		w.until("it is renewed", func() bool { return w.starts()[0] == 2 })
+	})
+}
+
+func (*copiesSuite) TestWornCopiesServeOnWhileAnotherCannotStart(c *C) {
+	for limit, serving := range map[string]int{"max-lifetime: 15s": 2, "memory-limit: 1MiB": 1} {
+		playCopies(c, threeCopies+notifies+limit, func(w scenario) {
+			w.faulty = true
+			for replica := range 3 {
+				w.copyOf(replica).leaks = true
+				w.service("a").brokenCopies[replica] = true
+			}
+			w.pass(time.Minute)
+			c.Check(w.reasons(), Matches, fmt.Sprintf("%d of 3 copies are serving.*", serving))
+			w.service("a").brokenCopies = [maxFakeCopies]bool{}
+			w.until("all are renewed", func() bool { return !slices.Contains(w.starts(), 1) })
+		})
+	}
+}
+
+func (*copiesSuite) TestAPauseOfTheWholeContainerDoesNotSetOffTheWatchdog(c *C) {
+	playCopies(c, threeCopies+"watchdog: 3s", func(w scenario) {
+		w.now = w.now.Add(time.Minute)
+		for i := range w.events {
+			w.events[i].at = latest(w.events[i].at, w.now)
+		}
+		w.step(Tick{})
+		w.pass(10 * time.Second)
+		c.Check(w.starts(), DeepEquals, []uint64{1, 1, 1})
 	})
 }
 

@@ -181,7 +181,7 @@ func (c *Core) report(s *service) {
 		s.files.writeAgainAt, c.unlessDue(s.updateRetry.dueAt()), c.unlessDue(s.stopsWaitingForJobAt()))
 	for _, p := range s.processes {
 		s.deadline = earliest(s.deadline, p.deadline(), p.watchdogEndsAt(), p.lifetimeEndsAt(),
-			c.unlessDue(p.renewal.notBefore))
+			p.reloadJudgedAt(), c.unlessDue(p.renewal.notBefore))
 	}
 	for _, t := range s.tasks {
 		s.deadline = earliest(s.deadline, t.deadline())

@@ -98,7 +98,8 @@ func (w *world) checkOneAtATime(fake *fakeProcess) {
 
 func (w *world) checkNoSiblingIsChanging(s *service) {
 	for _, sibling := range s.plannedCopies() {
-		isChanging := sibling.replacement() != nil || w.service(s.name).isTakenOut[sibling.replica]
+		isTakenOut := w.service(s.name).isTakenOut[sibling.replica] && !sibling.isReady()
+		isChanging := sibling.replacement() != nil || isTakenOut
 		if sibling != s && !s.isSurplus() && isChanging && !sibling.isFailing() {
 			violated("copies %d and %d of %s are changed at once", sibling.replica, s.replica, s.name)
 		}

@@ -76,6 +76,8 @@ type proc struct {
 	tookOver bool
 	// mustGoBack means that another copy has failed with the process's revision, which has been rolled back.
 	mustGoBack bool
+	// reloadedAt is when the process was reloaded in a roll. It is zero once the roll has stopped waiting for it.
+	reloadedAt time.Time
 
 	renewal renewal
 	// luck is a random number from 0 to 1, by which the process outlives its max-lifetime.
@@ -86,6 +88,8 @@ type proc struct {
 	samplesOver  int
 	// fedAt is when the process last sent WATCHDOG=1.
 	fedAt time.Time
+	// lastChanceUntil is when the process counts as hung. It is zero unless its watchdog has run out since fedAt.
+	lastChanceUntil time.Time
 
 	// hadTraffic means that the proxy has been told to send clients to the process.
 	hadTraffic bool
@@ -258,7 +262,7 @@ func (c *Core) passDeadline(s *service) bool {
 			c.answer(p, timeUp)
 			return true
 		}
-		if c.passWearDeadline(p) {
+		if c.passWearDeadline(p) || c.judgeReloadInRoll(p) {
 			return true
 		}
 	}

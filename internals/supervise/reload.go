@@ -82,6 +82,7 @@ func (c *Core) finishReload(p *proc, revision *plan.Revision) {
 	} else if p.proven {
 		s.noteGood(p)
 	}
+	c.awaitReloadInRoll(p)
 }
 
 // failReload keeps the process's old revision. A reload-command may fail after the process has loaded the new

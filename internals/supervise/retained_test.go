@@ -74,6 +74,9 @@ func (w *world) checkRetainedIsBounded() {
 	// Tasks are the most numerous of the other values. A request has at most three for each service: a preflight, a
 	// stop and a start.
 	limit := 3 * len(serviceNames) * (len(w.core.requests) + 2)
+	if w.hasCopies {
+		limit *= maxFakeCopies
+	}
 	for kind, count := range n.objects {
 		if kind != reflect.TypeFor[proc]() && count > limit {
 			violated("the core keeps %d values of type %s", count, kind)

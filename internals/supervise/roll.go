@@ -1,6 +1,11 @@
 package supervise
 
-import "slices"
+import (
+	"slices"
+	"time"
+
+	"github.com/pebble/pebble/internals/plan"
+)
 
 // A roll brings the copies of a service to the wanted revision one at a time. A request gives every copy its update at
 // once, but such an update waits until advanceRoll gives it the turn. That is the one gate between siblings. The
@@ -32,6 +37,12 @@ func (s *service) waitsForTurn() bool { return s.update != nil && s.update.rolls
 
 // isChanging reports whether a copy is between two processes that are ready, and is still expected to get there.
 func (s *service) isChanging() bool {
+	if p := s.latest; p != nil && !p.reloadedAt.IsZero() {
+		// An exit with code 0 is no failure, but only the next process will show whether the files work.
+		if p.holdsUpRoll() || s.pausesBetweenRuns() {
+			return true
+		}
+	}
 	if s.update != nil {
 		return !s.waitsForTurn()
 	}
@@ -88,12 +99,55 @@ func (c *Core) passTurn(sh *shared) bool {
 	return true
 }
 
-func (s *service) isSettled() bool { return s.isReady() && s.replacement() == nil }
+func (s *service) isSettled() bool { return s.isHealthy() && s.replacement() == nil }
+
+// isHealthy reports whether a copy is ready, and has not failed the last probe of any check.
+func (s *service) isHealthy() bool { return s.isReady() && len(s.serving().failingChecks) == 0 }
+
+// awaitReloadInRoll makes the next copy wait until a process is seen to work after its reload. A signal that has been
+// sent says nothing of that.
+func (c *Core) awaitReloadInRoll(p *proc) {
+	if slices.ContainsFunc(p.service.copies, (*service).waitsForTurn) {
+		p.reloadedAt = c.now
+		p.revisionReloads++
+		p.awaitedChecks = nil
+	}
+}
+
+func (p *proc) holdsUpRoll() bool { return !p.reloadedAt.IsZero() && p.phase == ready }
+
+// reloadJudgedAt returns when a roll stops waiting for a process that it has reloaded, or the zero time. Like a new
+// process, that one must live for a second, and has its ready timeout to pass its checks.
+func (p *proc) reloadJudgedAt() time.Time {
+	switch {
+	case !p.holdsUpRoll():
+		return time.Time{}
+	case len(p.awaitedChecks) > 0:
+		return p.reloadedAt.Add(max(p.ready.Wait, plan.OkayDelay))
+	}
+	return p.reloadedAt.Add(plan.OkayDelay)
+}
+
+// judgeReloadInRoll lets the roll go on, or stops it, if the time for that has come. It reports whether it had.
+func (c *Core) judgeReloadInRoll(p *proc) bool {
+	if !c.due(p.reloadJudgedAt()) {
+		return false
+	}
+	p.reloadedAt = time.Time{}
+	if len(p.awaitedChecks) > 0 {
+		c.stopRoll(p.service, errCopyFailsAfterReload(p))
+	}
+	return true
+}
 
 // hasFailedWithWanted reports whether a copy has tried the wanted revision, and is down or late. A copy that only waits
 // for a predecessor which has failed says nothing of the revision.
 func (s *service) hasFailedWithWanted() bool {
-	hasTriedIt := s.wanted != nil && s.retry.revision != nil && s.retry.revision.Hash == s.wanted.Hash
+	tried := s.retry.revision
+	if s.latest != nil && !s.latest.reloadedAt.IsZero() {
+		tried = s.latest.revision
+	}
+	hasTriedIt := s.wanted != nil && tried != nil && tried.Hash == s.wanted.Hash
 	return hasTriedIt && s.isFailing() && s.wait.kind != forPredecessor && !s.isSurplus()
 }
 
@@ -196,13 +250,10 @@ func (c *Core) goBackAtOnce(s *service) bool {
 	if p == nil || !p.isToGoBack() || p.phase == spawning || c.closing {
 		return false
 	}
-	good, why := s.lastGood, cause{kind: siblingFailed}
-	hasFailedRequests := s.rejected != nil && s.rejected.byErrors
-	canRunBesideGood := good.CanRunTwice() && p.revision.UsesSocketsAlike(good.Config)
-	switch {
-	case p.reloads > 0 && p.leader && p.phase == ready && good.CanReload(p.revision.ChangedFrom(good)):
+	switch why := (cause{kind: siblingFailed}); {
+	case p.goesBackByReload():
 		c.reloadLastGood(p)
-	case p.phase == starting, p == s.replacement(), hasFailedRequests, !canRunBesideGood:
+	case p.mustStopAtOnce():
 		c.terminate(p, why)
 		c.endStartTasks(s, errCannotStart(errSiblingRolledBack))
 		if s.serving() == nil {
@@ -213,6 +264,19 @@ func (c *Core) goBackAtOnce(s *service) bool {
 		return false
 	}
 	return true
+}
+
+func (p *proc) goesBackByReload() bool {
+	good := p.service.lastGood
+	return p.reloads > 0 && p.leader && p.phase == ready && good.CanReload(p.revision.ChangedFrom(good))
+}
+
+// mustStopAtOnce reports whether a process that is to go back does no good meanwhile, or is in the way.
+func (p *proc) mustStopAtOnce() bool {
+	s := p.service
+	hasFailedRequests := s.rejected != nil && s.rejected.byErrors
+	canRunBesideGood := s.lastGood.CanRunTwice() && p.revision.UsesSocketsAlike(s.lastGood.Config)
+	return p.phase == starting || p == s.replacement() || hasFailedRequests || !canRunBesideGood
 }
 
 // renewNext begins the replacement of one process that must go back or is worn out, if no copy is changing.
@@ -239,10 +303,18 @@ func (c *Core) renewNext(sh *shared) bool {
 	return true
 }
 
-// mayBeRenewed keeps a copy that works from going back to a last good revision that fails on the other copies.
+// mayBeRenewed reports whether a process that waits for its turn may have it now.
 func (p *proc) mayBeRenewed() bool {
-	s := p.service
-	return !p.mustGoBack || s.hasCopyOnLastGood() || !slices.ContainsFunc(s.copies, (*service).isFailing)
+	switch s := p.service; {
+	case !p.mustGoBack:
+		return !p.isNeededDespiteWear()
+	case p.goesBackByReload(), p.mustStopAtOnce():
+		// The copy needs no turn, and goBackAtOnce has yet to come to it.
+		return false
+	default:
+		// A copy that works does not go back to a last good revision that fails on the other copies.
+		return s.hasCopyOnLastGood() || !slices.ContainsFunc(s.copies, (*service).isFailing)
+	}
 }
 
 // hasCopyOnLastGood reports whether some copy is ready with the last good revision.

@@ -1,6 +1,8 @@
 package supervise
 
 import (
+	"time"
+
 	"github.com/pebble/pebble/internals/plan"
 )
 
@@ -230,6 +232,7 @@ func (c *Core) undoReload(p *proc, how failure) {
 func (c *Core) reloadLastGood(p *proc) {
 	s := p.service
 	p.mustGoBack = false
+	p.reloadedAt = time.Time{}
 	// Watched files are not ours to restore, so the process will find them as they are now.
 	p.revision = p.withOwnPorts(s.lastGood.WithWatched(p.revision))
 	p.isFallback = true

@@ -184,6 +184,10 @@ func (c *Core) askUpdate(s *service, r *request, ask update) {
 		u.own = ask.own
 		u.cause = ask.cause
 	}
+	if u.cause.isRenewal() {
+		// The process that was worn out has gone already, and its successor is replaced for the request alone.
+		u.cause = ask.cause
+	}
 	u.forced = u.forced || ask.forced
 	u.follows = u.follows || ask.follows
 	u.cascades = u.cascades || ask.cascades

@@ -80,6 +80,7 @@ func (s *service) deriveView() View {
 	v.AwaitingReady = p.phase == starting && p.ready.Declared() && !p.isJob() && !p.overdue
 	v.Ready = p.phase == ready
 	v.OnTrial = p.isOnTrial()
+	v.HoldsUpRoll = p.holdsUpRoll()
 	v.SharesSocket = s.replacement() != nil && sharesSocket(p.revision.Config, s.replacement().revision.Config)
 	v.Suspicion = s.suspicion()
 	v.SuspectUntil = s.suspects.until

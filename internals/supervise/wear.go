@@ -3,6 +3,8 @@ package supervise
 import (
 	"slices"
 	"time"
+
+	"github.com/pebble/pebble/internals/plan"
 )
 
 // A worker may leak memory, or hang. This file renews a process that is worn out, by "memory-limit" or by
@@ -95,29 +97,49 @@ func (p *proc) lifetimeEndsAt() time.Time {
 	return p.startedAt.Add(lifetime).Add(time.Duration(float64(lifetime) * p.luck / 10))
 }
 
-// watchdogEndsAt returns when a process counts as hung unless it is heard from, or the zero time.
+// isNeededDespiteWear reports whether a worn process must serve on, because another copy keeps failing to start and so
+// might its successor. Age can wait for that to end. A leak cannot, so then only the last copy that works is kept.
+func (p *proc) isNeededDespiteWear() bool {
+	s := p.service
+	keepsFailing := func(sibling *service) bool { return sibling.meantToRun() && sibling.isFailing() }
+	if s.config.Update.Order == plan.StartFirst || !slices.ContainsFunc(s.copies, keepsFailing) {
+		return false
+	}
+	return p.renewal.cause.kind == overAge || !s.hasReadySibling()
+}
+
+// watchdogEndsAt returns when something is to be done about a process unless it is heard from, or the zero time.
 func (p *proc) watchdogEndsAt() time.Time {
 	s := p.service
 	isSupervised := s.goal.up && !s.removed && s.closingAt.IsZero()
 	if p.revision.Watchdog == 0 || p.phase != ready || !isSupervised {
 		return time.Time{}
 	}
-	return latest(p.readyAt, p.fedAt).Add(p.revision.Watchdog)
+	return latest(latest(p.readyAt, p.fedAt).Add(p.revision.Watchdog), p.lastChanceUntil)
 }
 
 func (in WatchdogFed) apply(c *Core) {
 	if p := c.processes[in.Process]; p != nil {
 		// The service is not touched. Its timer may now come too early, and is then set again.
-		p.fedAt = c.now
+		p.feed(c.now)
 	}
+}
+
+func (p *proc) feed(now time.Time) {
+	p.fedAt = now
+	p.lastChanceUntil = time.Time{}
 }
 
 // passWearDeadline acts on a process's watchdog or lifetime if that has run out, and reports whether it did.
 func (c *Core) passWearDeadline(p *proc) bool {
 	switch s := p.service; {
+	case c.due(p.watchdogEndsAt()) && p.lastChanceUntil.IsZero():
+		// The silence may be that of the whole container, which was paused. How late the daemon is tells of that.
+		lateness := c.now.Sub(p.watchdogEndsAt())
+		p.lastChanceUntil = c.now.Add(min(p.revision.Watchdog/10+lateness, p.revision.Watchdog))
 	case c.due(p.watchdogEndsAt()):
 		// The process lives on if it only has a reload undone, and then gets the whole time again.
-		p.fedAt = c.now
+		p.feed(c.now)
 		why := cause{kind: watchdogExpired, detail: describeSilence(p.revision.Watchdog)}
 		if p == s.replacement() {
 			c.failNewProcess(p, failure{cause: why})
@@ -153,6 +175,7 @@ func (c *Core) renew(p *proc) {
 	s := p.service
 	p.renewal.delay = s.config.Backoff.After(p.renewal.delay)
 	p.renewal.notBefore = c.now.Add(max(p.renewal.delay, minRenewalPause))
+	s.retry.forgetIfLongLived(p, c.now)
 	s.update = &update{cause: p.whyRenewed(), own: restart, keepsRevision: true, mayOverlap: true}
 	s.approval = approval{}
 	s.preflights = 0

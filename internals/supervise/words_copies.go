@@ -48,6 +48,10 @@ func errCopyFailed(s *service, now time.Time) error {
 	return fmt.Errorf("copy %d has failed: %s", s.replica, how)
 }
 
+func errCopyFailsAfterReload(p *proc) error {
+	return fmt.Errorf("copy %d has not passed check %s since its reload", p.service.replica, p.awaitedChecks[0])
+}
+
 func errRollStopped(err error) error {
 	return fmt.Errorf("cannot update service: its roll has stopped: %w", err)
 }
@@ -61,7 +65,7 @@ func (c *Core) sayRollStopped(s *service, err error) {
 // census returns how many copies are serving, and how many should be.
 func (sh *shared) census() (serving, wanted int) {
 	for _, s := range sh.copies {
-		if s.isReady() && s.goal.up && len(s.serving().failingChecks) == 0 {
+		if s.goal.up && s.isHealthy() {
 			serving++
 		}
 		if s.goal.up || !s.isSurplus() {
