@@ -2,7 +2,7 @@ package client
 
 import (
 	"context"
-	"slices"
+	"sort"
 	"time"
 )
 
@@ -117,7 +117,7 @@ type ChangeFilter struct {
 func (c *Client) Changes(ctx context.Context, filter ChangeFilter) ([]Change, error) {
 	q := query{}.with("select", string(filter.Select)).with("for", filter.Service)
 	changes, err := get[[]Change](ctx, c, "/v1/changes", q)
-	slices.SortStableFunc(changes, func(a, b Change) int { return a.SpawnTime.Compare(b.SpawnTime) })
+	sort.SliceStable(changes, func(i, j int) bool { return changes[i].SpawnTime.Before(changes[j].SpawnTime) })
 	return changes, err
 }
 

@@ -60,7 +60,7 @@ func nearest(name string, names []string) string {
 		}
 		// The distance between the sorted letters is added, which favours a name in which two letters were
 		// swapped.
-		letters := func(s string) string { return string(slices.Sorted(slices.Values([]rune(s)))) }
+		letters := func(s string) string { return strings.Join(slices.Sorted(strings.SplitSeq(s, "")), "") }
 		return levenshtein.ComputeDistance(name, other) + levenshtein.ComputeDistance(letters(name), letters(other))
 	}
 	closest := slices.MinFunc(names, func(a, b string) int { return distance(a) - distance(b) })

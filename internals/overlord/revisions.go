@@ -11,10 +11,11 @@ import (
 // This file keeps the last good revision and the rejection of each service that asks for rollback, so that a bad
 // change which was saved with the layers does not take the service down at the next start of the daemon.
 
-// The two are in separate tables, as a revision can be large and a rejection changes more often.
+// A revision can be large, so what changes more often is in tables of its own.
 const (
 	revisionTable  store.Table = "revision"
 	rejectionTable store.Table = "rejection"
+	errorsTable    store.Table = "errors"
 )
 
 // savedRevision is a service's last good revision. No variable is expanded in it.
@@ -32,6 +33,12 @@ type savedRejection struct {
 	OutdatedRequirement string `json:"outdated-requirement,omitempty"`
 }
 
+// savedErrors is how many of the last good revision's replies were errors.
+type savedErrors struct {
+	Share   float64 `json:"share"`
+	Replies float64 `json:"replies"`
+}
+
 // savedRevisions does nothing if its store is nil.
 type savedRevisions struct {
 	store *store.Store
@@ -46,8 +53,12 @@ func (s savedRevisions) save(e supervise.SaveRevisions) {
 	if e.Rejection != (supervise.SavedRejection{}) {
 		rejection.Value = savedRejection(e.Rejection)
 	}
+	errorShare := store.Record{Table: errorsTable, Key: e.Service}
+	if e.Errors != (supervise.ErrorShare{}) {
+		errorShare.Value = savedErrors(e.Errors)
+	}
 	if !e.LastGoodChanged {
-		s.store.Put(rejection)
+		s.store.Put(rejection, errorShare)
 		return
 	}
 	revision := store.Record{Table: revisionTable, Key: e.Service}
@@ -59,7 +70,7 @@ func (s savedRevisions) save(e supervise.SaveRevisions) {
 		}
 		revision.Value = savedRevision{string(text), e.LastGood.Sources()}
 	}
-	s.store.Put(revision, rejection)
+	s.store.Put(revision, rejection, errorShare)
 }
 
 // load returns what was saved of the plan's services. If forgetOthers is true, it deletes what was saved of any
@@ -69,6 +80,7 @@ func (s savedRevisions) load(p *plan.Plan, forgetOthers bool) (restored []superv
 		return nil
 	}
 	rejections := store.Load[savedRejection](s.store, rejectionTable)
+	errorShares := store.Load[savedErrors](s.store, errorsTable)
 	for service, saved := range store.Load[savedRevision](s.store, revisionTable) {
 		if p.Configs[service] == nil {
 			if forgetOthers {
@@ -85,6 +97,7 @@ func (s savedRevisions) load(p *plan.Plan, forgetOthers bool) (restored []superv
 		restored = append(restored, supervise.Restored{
 			LastGood:  config.WithSources(saved.Sources),
 			Rejection: supervise.SavedRejection(rejections[service]),
+			Errors:    supervise.ErrorShare(errorShares[service]),
 		})
 	}
 	return restored

@@ -2,8 +2,9 @@ package plan
 
 import (
 	"cmp"
-	"slices"
 	"strings"
+
+	"github.com/pebble/pebble/internals/sorting"
 )
 
 // Pairs is the contents of a map, in order of key. It is immutable, so configs that watch the same files can
@@ -18,7 +19,7 @@ func PairsOf(values map[string]string) Pairs {
 	for key, value := range values {
 		pairs = append(pairs, pair{key, value})
 	}
-	slices.SortFunc(pairs, func(a, b pair) int { return strings.Compare(a.key, b.key) })
+	sorting.Sort(pairs, func(a, b pair) int { return strings.Compare(a.key, b.key) })
 	return pairs
 }
 

@@ -290,7 +290,7 @@ func (w *world) restoreSaved(name string) {
 	if err != nil {
 		violated("the last good revision of %s cannot be restored: %v", name, err)
 	}
-	w.step(Restored{config.WithSources(saved.LastGood.Sources()), saved.Rejection})
+	w.step(Restored{config.WithSources(saved.LastGood.Sources()), saved.Rejection, saved.Errors})
 }
 
 // keepUp makes a server's process exit if something that it needs is gone. It repeats for as long as the process is

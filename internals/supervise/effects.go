@@ -178,9 +178,10 @@ type (
 	SaveRevisions struct {
 		Service  string
 		LastGood *plan.Revision
-		// LastGoodChanged is false if only the rejection is news.
+		// LastGoodChanged is false if only the other fields are news.
 		LastGoodChanged bool
 		Rejection       SavedRejection
+		Errors          ErrorShare
 	}
 	// ServiceChanged says that a service's view has changed.
 	ServiceChanged struct{ After View }

@@ -72,7 +72,7 @@ func (w *world) countErrors(p *fakeProcess, route Route) {
 		if w.errs(p) || lacksDatabase {
 			w.step(ErrorsSeen{
 				Process: p.id, ErrorCount: route.ErrorCount,
-				Replies: minErrors, Errors: minErrors, OldShare: w.oldErrorShare,
+				Replies: minErrors, Errors: minErrors, OldShare: w.oldErrorShare, OldReplies: w.oldReplies(),
 			})
 		}
 		w.countErrors(p, route)
@@ -157,4 +157,12 @@ func (w *world) checkTrafficFlows(s *fakeService, route Route) {
 	if p := inCore.serving(); p.phase == ready && len(p.revision.Proxies) > 0 && route.To != p.id {
 		violated("clients of %s wait, though a process is ready", s.name)
 	}
+}
+
+// oldReplies returns how many replies the old share rests on. The proxy has none if the story gives no share.
+func (w *world) oldReplies() float64 {
+	if w.oldErrorShare == 0 {
+		return 0
+	}
+	return 1000
 }

@@ -74,6 +74,7 @@ type (
 	Restored struct {
 		LastGood  *plan.Config
 		Rejection SavedRejection
+		Errors    ErrorShare
 	}
 	// FilesPut answers PutFiles.
 	FilesPut struct {
@@ -237,6 +238,11 @@ type (
 		// OldShare is the recent share of errors of the last process that served while not on trial, from 0 to 1.
 		// OldReplies is how many replies it rests on.
 		OldShare, OldReplies float64
+	}
+	// ErrorsSettled gives the recent errors of a process that has ceased to serve, and was not on trial.
+	ErrorsSettled struct {
+		Service, Hash string
+		ErrorShare
 	}
 	// ClientsShed says that a proxied port has turned clients away.
 	ClientsShed struct {

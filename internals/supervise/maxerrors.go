@@ -32,6 +32,31 @@ type errorCount struct {
 
 func (e *errorCount) startOver(now time.Time) { *e = errorCount{e.number + 1, now} }
 
+// ErrorShare is the share of some replies that were errors, from 0 to 1. Its zero value says that none is known.
+type ErrorShare struct{ Share, Replies float64 }
+
+// settledErrors is what a revision's errors were when it last served. The proxy forgets that with its port, so the core
+// keeps it for a trial that goes on after a stop, or under the next daemon.
+type settledErrors struct {
+	hash string
+	ErrorShare
+}
+
+func (in ErrorsSettled) apply(c *Core) {
+	if s := c.services[in.Service]; s != nil && s.config.Update.LimitsErrors {
+		s.settled = settledErrors{in.Hash, in.ErrorShare}
+		c.touch(s)
+	}
+}
+
+// errorsOfLastGood returns what is known of the errors of the last good revision.
+func (sh *shared) errorsOfLastGood() ErrorShare {
+	if sh.lastGood == nil || sh.lastGood.Hash != sh.settled.hash {
+		return ErrorShare{}
+	}
+	return sh.settled.ErrorShare
+}
+
 // A reload of the old files may not bring back the old behaviour, as when gunicorn's master keeps what it has imported.
 // So after a rollback by reload, the errors are counted again for as long as a trial lasts, and too many restart the
 // process. The count begins after doubtDelay, in which the server is left to replace its workers.
@@ -84,6 +109,10 @@ func (in ErrorsSeen) apply(c *Core) {
 		// Each of many copies would otherwise be allowed that many errors of its own.
 		in.Replies += in.SiblingReplies
 		in.Errors += in.SiblingErrors
+	}
+	if known := s.errorsOfLastGood(); in.OldReplies == 0 {
+		in.OldShare = known.Share
+		in.OldReplies = known.Replies
 	}
 	judged := in
 	for range s.requirementsInterruptedSince(p.loadedAt.Add(-outageMemory)) {

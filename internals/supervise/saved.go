@@ -29,9 +29,10 @@ type saving struct {
 	// jobsAreSlowAt is when the service's first start stops waiting for a job, and falls back. It is the zero time
 	// unless the wanted revision differs from the restored one.
 	jobsAreSlowAt time.Time
-	// lastGood and rejected are what SaveRevisions last reported.
+	// lastGood, rejected and errors are what SaveRevisions last reported.
 	lastGood *plan.Revision
 	rejected *rejection
+	errors   ErrorShare
 }
 
 func (in Restored) apply(c *Core) {
@@ -75,6 +76,7 @@ func (c *Core) restore(s *service) bool {
 	s.saving.restored = nil
 	s.lastGood = lastGood
 	s.saving.lastGood = lastGood
+	s.settled = settledErrors{lastGood.Hash, saved.Errors}
 	// A revision that has not been good yet must pass its preflight, as it would have had to under the last daemon.
 	if wanted != nil && wanted.ChangedFrom(lastGood).Undoable() {
 		for _, each := range s.copies {
@@ -117,19 +119,22 @@ func (c *Core) save(s *service) {
 
 	var lastGood *plan.Revision
 	var rejected *rejection
+	var errorShare ErrorShare
 	if keepsRevisions {
 		lastGood = s.lastGood
+		errorShare = s.errorsOfLastGood()
 	}
 	if lastGood != nil && s.rejected.is(wasRolledBack) {
 		rejected = s.rejected
 	}
 	lastGoodChanged := hadRestored || !isSameRevision(lastGood, saved.lastGood)
-	if !lastGoodChanged && rejected == saved.rejected {
+	if !lastGoodChanged && rejected == saved.rejected && errorShare == saved.errors {
 		return
 	}
 	saved.lastGood = lastGood
 	saved.rejected = rejected
-	effect := SaveRevisions{Service: s.name, LastGood: lastGood, LastGoodChanged: lastGoodChanged}
+	saved.errors = errorShare
+	effect := SaveRevisions{Service: s.name, LastGood: lastGood, LastGoodChanged: lastGoodChanged, Errors: errorShare}
 	if rejected != nil {
 		effect.Rejection = SavedRejection{
 			Fingerprint:         rejected.revision.Fingerprint(),

@@ -103,6 +103,7 @@ type shared struct {
 	interruptedAt time.Time
 	// changedLast means that the latest change to the layers gave the service a new config.
 	changedLast bool
+	settled     settledErrors
 	// overMemoryAt has the times at which the last few processes were found to be over their memory-limit.
 	overMemoryAt []time.Time
 

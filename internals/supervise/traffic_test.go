@@ -167,6 +167,23 @@ func (*trafficSuite) TestTheOldRevisionsErrorsSetTheStandardUnlessARequirementWa
 	}
 }
 
+func (*trafficSuite) TestTheOldRevisionsErrorsOutlastAStopAndTheDaemon(c *C) {
+	for _, isDaemonRestarted := range []bool{false, true} {
+		play(c, "a: "+startsFirst+"environment: {V: old}", func(w scenario) {
+			w.define("a: " + startsFirst + "environment: {V: new, DEFECT: errs}")
+			w.step(ErrorsSettled{"a", w.inCore("a").lastGood.Hash, ErrorShare{Share: 1, Replies: 400}})
+			if isDaemonRestarted {
+				w.restartDaemon()
+			} else {
+				w.outcome(w.request(client.ServiceActionStop, "a"))
+				w.replan()
+			}
+			w.pass(10 * time.Second)
+			c.Check(w.version("a"), Equals, "new")
+		})
+	}
+}
+
 func (*trafficSuite) TestTheFilesOfTheOldProcessGoBackWithItsOwnPrivatePort(c *C) {
 	const keys = "a: " + startsFirst + `files: {/etc/a: {content: "${ports.p}", expand: true}}, `
 	play(c, keys+"environment: {V: old}", func(w scenario) {

@@ -184,10 +184,6 @@ func (c *Core) askUpdate(s *service, r *request, ask update) {
 		u.own = ask.own
 		u.cause = ask.cause
 	}
-	if u.cause.isRenewal() {
-		// The process that was worn out has gone already, and its successor is replaced for the request alone.
-		u.cause = ask.cause
-	}
 	u.forced = u.forced || ask.forced
 	u.follows = u.follows || ask.follows
 	u.cascades = u.cascades || ask.cascades
@@ -212,6 +208,10 @@ func (c *Core) advanceUpdate(s *service) bool {
 		return true
 	case p == nil && u.onlyRetriesPreflight:
 		// The automatic restart runs the preflight instead.
+		c.dropUpdate(s)
+		return true
+	case p == nil && s.awaitsStart() && s.updateWaits() && u.keepsRevision:
+		// The process that was to be renewed has gone, so the start is all that is left to do.
 		c.dropUpdate(s)
 		return true
 	case p == nil && s.awaitsStart() && s.updateWaits():
@@ -274,6 +274,10 @@ func (c *Core) afterPreflight(s *service, act func(wanted *plan.Revision)) bool 
 		u.own = leave
 		u.approved = u.approved || !u.follows
 		return true
+	}
+	if u.cause.isRenewal() {
+		// The process that was worn out has gone already, and its successor is replaced for the new config alone.
+		u.cause = cause{kind: configChanged, changed: p.changesTo(wanted)}
 	}
 	if job := s.jobBarring(wanted, u.with.has); job != nil && u.own == restart {
 		c.failUpdate(s, errJobFirst(job))

@@ -31,8 +31,12 @@ func (e ClosedPortError) Error() string {
 func percent(share float64) string { return strconv.FormatFloat(100*share, 'g', 3, 64) + "%" }
 
 func describeErrors(seen ErrorsSeen, limit float64) string {
+	old := percent(seen.OldShare)
+	if seen.OldReplies == 0 {
+		old = "no replies to compare with"
+	}
 	return fmt.Sprintf("%d of its %d replies were errors (%s; max-errors is %s, and the old config had %s)",
-		seen.Errors, seen.Replies, percent(seen.share()), percent(limit), percent(seen.OldShare))
+		seen.Errors, seen.Replies, percent(seen.share()), percent(limit), old)
 }
 
 // describeCut says what a process still had open when it was asked to end, or is "".

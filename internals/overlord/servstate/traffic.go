@@ -135,7 +135,7 @@ func (t *traffic) setRoute(route supervise.Route, target *child) {
 	isNewCount := target != last.target || route.ErrorCount != last.ErrorCount
 	endsCount := isNewCount || route.OwesReload != last.OwesReload
 	if last.target != nil && endsCount {
-		s.endCount(last, next)
+		t.endCount(s, last, next)
 	}
 	s.routes[route.Replica] = next
 	if target == nil && !route.ClientsWait {
@@ -152,13 +152,17 @@ func (t *traffic) setRoute(route supervise.Route, target *child) {
 
 // endCount is called before a copy's traffic gets another target or another count of errors, and before its target
 // begins or ceases to owe a reload.
-func (s *proxiedService) endCount(last, next copyRoute) {
+func (t *traffic) endCount(s *proxiedService, last, next copyRoute) {
 	meter := last.target.meter
 	if next.ErrorCount != last.ErrorCount || next.target != last.target {
 		meter.Watch(nil)
 	}
 	if last.ErrorCount == 0 && !last.OwesReload {
 		s.settled = meter.Recent()
+		if s.settled.Replies > 0 {
+			share := supervise.ErrorShare{Share: s.settled.Share(), Replies: s.settled.Replies}
+			t.manager.post(supervise.ErrorsSettled{Service: last.Service, Hash: last.Hash, ErrorShare: share})
+		}
 	}
 	// A reload gives the same process another revision, which must not inherit the errors of the last.
 	switch {

@@ -12,7 +12,7 @@ type trafficSuite struct{}
 var _ = check.Suite(&trafficSuite{})
 
 func (*trafficSuite) TestErrorsUntilAFailedReloadIsUndoneAreNotTheOldConfigs(c *check.C) {
-	t := &traffic{services: make(map[string]*proxiedService)}
+	t := &traffic{manager: new(Manager), services: make(map[string]*proxiedService)}
 	process := &child{meter: new(proxy.Meter)}
 	good, bad := proxy.Recent{Replies: 100, Errors: 1}, proxy.Recent{Replies: 100, Errors: 100}
 	serve := func(route supervise.Route, replies proxy.Recent) {
