@@ -58,28 +58,40 @@ func Do[T any](ctx context.Context, key string, work func(visit func(path string
 func DoOrUndo[T any](
 	ctx context.Context, key string, work func(visit func(path string)) (T, error), undo func(T),
 ) (T, error) {
-	var none T
+	var value T
+	keep := func(visit func(path string)) (err error) {
+		value, err = work(visit)
+		return err
+	}
+	hasFinished, err := run(ctx, key, keep, func() { undo(value) })
+	if !hasFinished {
+		// The work may yet write value.
+		var none T
+		return none, err
+	}
+	return value, err
+}
+
+// run is DoOrUndo without the result, so that the binary has it once and not once for each type. It reports
+// whether the work has finished.
+func run(ctx context.Context, key string, work func(visit func(path string)) error, undo func()) (bool, error) {
 	q := join(key)
 	attempt, err := q.takeTurn(ctx)
 	if err != nil {
 		q.leave()
-		return none, err
+		return false, err
 	}
 
-	type outcome struct {
-		value T
-		err   error
-	}
 	// finished is unbuffered, so the result goes either to the caller or to undo, and is never lost.
-	finished := make(chan outcome)
+	finished := make(chan error)
 	abandoned := make(chan struct{})
 	go func() {
-		value, err := work(attempt.visit)
+		err := work(attempt.visit)
 		select {
-		case finished <- outcome{value, err}:
+		case finished <- err:
 		case <-abandoned:
 			if err == nil {
-				undo(value)
+				undo()
 			}
 		}
 		q.endTurn(attempt)
@@ -90,18 +102,18 @@ func DoOrUndo[T any](
 	defer timer.Stop()
 	for {
 		select {
-		case result := <-finished:
-			return result.value, result.err
+		case err := <-finished:
+			return true, err
 		case <-ctx.Done():
 			close(abandoned)
 			attempt.noteMounts()
-			return none, attempt.interruption(ctx)
+			return false, attempt.interruption(ctx)
 		case <-timer.C:
 			attempt.noteMounts()
 			path, waited := attempt.progress()
 			if waited >= Timeout {
 				close(abandoned)
-				return none, &HungError{path}
+				return false, &HungError{path}
 			}
 			timer.Reset(Timeout - waited)
 		}
