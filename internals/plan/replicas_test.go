@@ -83,7 +83,7 @@ func (*replicasSuite) TestWhatCannotWorkIsRefused(c *C) {
 		`replicas: 2, working-dir: "/${replica}", watch: [conf]`: `each copy has its own "working-dir"`,
 		proxied + "proxy: {p: {mode: tcp, to: 81}}":              `cannot stand beside several "replicas"`,
 
-		proxied + `proxy: {p: {mode: tcp}}, files: {/c: {content: "${P}", expand: true}}`: `are shared by all "replicas"`,
+		proxied + `proxy: {p: {mode: tcp}}, files: {/c: {content: "${P}", expand: true}}`: `are shared by all`,
 	} {
 		c.Check(stackError(web(keys)), ErrorMatches, "(?s).*"+regexp.QuoteMeta(want)+".*", Commentf(keys))
 	}

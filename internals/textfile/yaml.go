@@ -76,9 +76,10 @@ func firstLineWith(text []byte, syntaxErr error) int {
 
 // yamlHints has what usually lies behind the vaguer messages of yaml.v3.
 var yamlHints = map[string]string{
-	"did not find expected key":                             "; check the line's indentation and its quotes",
-	"mapping values are not allowed in this context":        `; check the line's indentation, and quote a value that has ": "`,
-	"did not find expected ',' or '}'":                      "; inside braces, quote a value that has any of ?{}[],",
+	"did not find expected key":                      "; check the line's indentation and its quotes",
+	"mapping values are not allowed in this context": `; check the line's indentation, and quote a value that has ": "`,
+	"did not find expected ',' or '}'":               "; inside braces, quote a value that has any of ?{}[],",
+
 	"did not find expected alphabetic or numeric character": `; quote a value that begins with "*" or "&"`,
 }
 
