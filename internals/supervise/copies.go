@@ -4,6 +4,7 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/plan"
@@ -176,4 +177,21 @@ func (sh *shared) scaleChanges() plan.Changes {
 		return nil
 	}
 	return replicasInput
+}
+
+// decideScaleDown decides for a copy that is beyond the planned count. A roll that has stopped leaves the lowest copies
+// broken, and those are the ones that would stay.
+func (s *service) decideScaleDown(count int, now time.Time) decision {
+	staying := s.copies[:min(count, len(s.copies))]
+	mayServe := func(other *service) bool { return !other.isFailing() && !other.hasJustFailed(now) }
+	if s.goal.up && s.isHealthy() && mayServe(s) && !slices.ContainsFunc(staying, mayServe) {
+		return decision{verb: refuse, err: errNoOtherCopyWorks}
+	}
+	return decision{verb: stop, cause: cause{kind: scaledDown}, changed: replicasInput}
+}
+
+// hasJustFailed reports whether a copy's process follows one that died young, and has yet to outlive that age.
+func (s *service) hasJustFailed(now time.Time) bool {
+	p := s.serving()
+	return p != nil && s.retry.youngExits > 0 && p.young(now)
 }

@@ -251,6 +251,33 @@ func (*copiesSuite) TestWornCopiesServeOnWhileAnotherCannotStart(c *C) {
 	}
 }
 
+func (*copiesSuite) TestAWornCopyServesOnWhileAnotherKeepsDyingAfterItsFirstSecond(c *C) {
+	playCopies(c, "a: replicas: 2, max-lifetime: 15s, backoff-limit: 5s", func(w scenario) {
+		w.pass(4 * time.Second)
+		w.until("a copy is renewed", func() bool { return slices.Contains(w.starts(), 2) })
+		renewed := slices.Index(w.starts(), 2)
+		for range 5 {
+			w.until("it runs", func() bool { return w.inCore("a").copies[renewed].isReady() })
+			w.pass(2 * time.Second)
+			w.exit(w.copyOf(renewed), exitOfCrash)
+		}
+		c.Check(w.starts()[1-renewed], Equals, uint64(1))
+		w.pass(15 * time.Second)
+		c.Check(w.starts()[1-renewed], Equals, uint64(2))
+	})
+}
+
+func (*copiesSuite) TestALowerNumberDoesNotStopTheLastCopyThatWorks(c *C) {
+	playCopies(c, "a: replicas: 2, "+notifies+"environment: {V: old}", func(w scenario) {
+		w.deploy("a: replicas: 2, " + notifies + "environment: {V: new, DEFECT: crashes}")
+		w.deploy("a: replicas: 1, " + notifies + "environment: {V: new, DEFECT: crashes}")
+		c.Check(w.inCore("a").copies[1].isReady(), Equals, true)
+		w.deploy("a: replicas: 1, " + notifies + "environment: {V: fixed}")
+		c.Check(w.outcome(w.replan()), Equals, "done")
+		c.Check(w.versions(), Equals, "fixed")
+	})
+}
+
 func (*copiesSuite) TestAPauseOfTheWholeContainerDoesNotSetOffTheWatchdog(c *C) {
 	playCopies(c, threeCopies+"watchdog: 3s", func(w scenario) {
 		w.now = w.now.Add(time.Minute)

@@ -178,7 +178,8 @@ func (c *Core) report(s *service) {
 		return
 	}
 	s.deadline = earliest(s.retry.deadline(), s.auto.dueAt, s.quietAt(), s.schedule.deadline(c.now),
-		s.files.writeAgainAt, c.unlessDue(s.updateRetry.dueAt()), c.unlessDue(s.stopsWaitingForJobAt()))
+		s.files.writeAgainAt, c.unlessDue(s.updateRetry.dueAt()), c.unlessDue(s.stopsWaitingForJobAt()),
+		c.unlessDue(s.inDoubtUntil()))
 	for _, p := range s.processes {
 		s.deadline = earliest(s.deadline, p.deadline(), p.watchdogEndsAt(), p.lifetimeEndsAt(),
 			p.reloadJudgedAt(), c.unlessDue(p.renewal.notBefore))

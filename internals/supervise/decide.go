@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/plan"
@@ -16,6 +17,7 @@ var (
 
 // replanInput is everything that a replan or a preview goes by.
 type replanInput struct {
+	now      time.Time
 	plan     *plan.Plan
 	services map[string]*service
 	// readings has a reading of each config that has files, by the service's name.
@@ -123,7 +125,7 @@ func (x *replanInput) decideAlone(id copyID) decision {
 	case config == nil:
 		return decision{verb: stop, cause: cause{kind: isRemoved}, changed: removedInput}
 	case isUnplanned:
-		return decision{verb: stop, cause: cause{kind: scaledDown}, changed: replicasInput}
+		return s.decideScaleDown(x.plannedCount(name), x.now)
 	case isMissing && s.isUp() && x.shouldRun(config):
 		return decision{verb: start, cause: cause{kind: scaledUp}, changed: replicasInput}
 	}

@@ -25,7 +25,8 @@ const (
 	recheck
 	// armSchedule has a scheduled job run at its times, and not now.
 	armSchedule
-	// refuse leaves a service alone, because its new config cannot be read or was rolled back.
+	// refuse leaves a service alone, because its new config cannot be read or was rolled back, or as it is the last
+	// copy that works.
 	refuse
 )
 

@@ -38,7 +38,7 @@ func ToRead(p *plan.Plan) (configs []*plan.Config) {
 }
 
 func (c *Core) replanInput(p *plan.Plan, readings []Reading) *replanInput {
-	x := &replanInput{plan: p, services: c.services, readings: make(map[string]Reading, len(readings))}
+	x := &replanInput{now: c.now, plan: p, services: c.services, readings: make(map[string]Reading, len(readings))}
 	for _, r := range readings {
 		x.readings[r.Config.Name] = r
 	}

@@ -102,7 +102,7 @@ func (c *Core) requestStart(r *request, kind client.ChangeKind, chosen []string,
 		}
 		for _, s := range c.services[name].copies {
 			if s.isSurplus() && kind == client.KindRestart {
-				decisions[s] = decision{verb: stop, cause: cause{kind: scaledDown}}
+				decisions[s] = s.decideScaleDown(s.config.Copies(), c.now)
 			}
 		}
 	}

@@ -80,8 +80,10 @@ func (r *retry) startOver() {
 }
 
 // young reports whether an exit of the process now would count towards a loop.
-func (p *proc) young(now time.Time) bool {
-	return now.Sub(p.startedAt) < min(p.service.config.Backoff.Limit, loopAge)
+func (p *proc) young(now time.Time) bool { return now.Before(p.youngUntil()) }
+
+func (p *proc) youngUntil() time.Time {
+	return p.startedAt.Add(min(p.service.config.Backoff.Limit, loopAge))
 }
 
 // looping reports whether a live process is only the latest of a series of short lives.

@@ -291,7 +291,7 @@ func (c *Core) renewNext(sh *shared) bool {
 		}
 		isAnyWaiting = true
 		isDue := p.phase == ready && s.update == nil && !c.now.Before(p.renewal.notBefore)
-		if next == nil && isDue && p.mayBeRenewed() {
+		if next == nil && isDue && p.mayBeRenewed(c.now) {
 			next = p
 		}
 	}
@@ -304,10 +304,10 @@ func (c *Core) renewNext(sh *shared) bool {
 }
 
 // mayBeRenewed reports whether a process that waits for its turn may have it now.
-func (p *proc) mayBeRenewed() bool {
+func (p *proc) mayBeRenewed(now time.Time) bool {
 	switch s := p.service; {
 	case !p.mustGoBack:
-		return !p.isNeededDespiteWear()
+		return !p.isNeededDespiteWear(now)
 	case p.goesBackByReload(), p.mustStopAtOnce():
 		// The copy needs no turn, and goBackAtOnce has yet to come to it.
 		return false

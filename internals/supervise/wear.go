@@ -97,15 +97,37 @@ func (p *proc) lifetimeEndsAt() time.Time {
 	return p.startedAt.Add(lifetime).Add(time.Duration(float64(lifetime) * p.luck / 10))
 }
 
-// isNeededDespiteWear reports whether a worn process must serve on, because another copy keeps failing to start and so
-// might its successor. Age can wait for that to end. A leak cannot, so then only the last copy that works is kept.
-func (p *proc) isNeededDespiteWear() bool {
+// isNeededDespiteWear reports whether a worn process must serve on, because another copy may be unable to start, and so
+// may its successor. Age can wait for that to end. A leak cannot, so then only the last copy that works is kept.
+func (p *proc) isNeededDespiteWear(now time.Time) bool {
 	s := p.service
-	keepsFailing := func(sibling *service) bool { return sibling.meantToRun() && sibling.isFailing() }
-	if s.config.Update.Order == plan.StartFirst || !slices.ContainsFunc(s.copies, keepsFailing) {
-		return false
+	var isAnyInDoubt, doesAnyWork bool
+	for _, sibling := range s.copies {
+		switch {
+		case sibling == s || !sibling.meantToRun():
+		case sibling.isFailing(), now.Before(sibling.inDoubtUntil()):
+			isAnyInDoubt = true
+		default:
+			doesAnyWork = true
+		}
 	}
-	return p.renewal.cause.kind == overAge || !s.hasReadySibling()
+	canWait := p.renewal.cause.kind == overAge || !doesAnyWork
+	return s.config.Update.Order != plan.StartFirst && isAnyInDoubt && canWait
+}
+
+// inDoubtUntil returns when a copy's process has shown that it can take the place of a worn one, or the zero time. A
+// program that has no "ready" may take some seconds to find that it cannot work.
+func (s *service) inDoubtUntil() time.Time {
+	p := s.serving()
+	wears := s.config.MaxLifetime > 0 || s.config.MemoryLimit > 0
+	if p == nil || !wears || !s.hasSiblings() {
+		return time.Time{}
+	}
+	isUntested := p.startedBy.isRenewal() && !p.ready.Declared()
+	if !isUntested && s.retry.youngExits == 0 {
+		return time.Time{}
+	}
+	return p.youngUntil()
 }
 
 // watchdogEndsAt returns when something is to be done about a process unless it is heard from, or the zero time.

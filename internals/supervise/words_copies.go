@@ -48,6 +48,9 @@ func errCopyFailed(s *service, now time.Time) error {
 	return fmt.Errorf("copy %d has failed: %s", s.replica, how)
 }
 
+var errNoOtherCopyWorks = errors.New(
+	`cannot lower "replicas": all copies that would stay are failing; replan again once one of them works`)
+
 func errCopyFailsAfterReload(p *proc) error {
 	return fmt.Errorf("copy %d has not passed check %s since its reload", p.service.replica, p.awaitedChecks[0])
 }

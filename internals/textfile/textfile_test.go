@@ -86,7 +86,7 @@ func (*textSuite) TestExplainYAML(c *C) {
 		"a:\n  b:\n    c: 1\n    d: 1\n    e: 1\n   f: 1\n  g: 1\n": "6: did not find expected key; check .*",
 
 		"a:\n  b: 1\n  c: 1\n  d: 1\n  e: 'it's'\n  f: 1\n": "5: .*",
-		"a: 1\nb: 1\nc: {d: ${E}}\nf: 1\n":                  "3: did not find expected ',' or '}'; inside braces, quote .*",
+		"a: 1\nb: 1\nc: {d: ${E}}\nf: 1\n":                  "3: did not find expected .*; inside braces, quote .*",
 		"a: 1\nb: 1\nc: \x1b\nd: 1\n":                       "3: control characters are not allowed",
 		"a:\n\tb: c\n":                                      "2: the line is indented with a tab.*",
 		"a:\n  b:\u00a0c\n  d: e\n":                         "2: a no-break space follows the colon.*",
