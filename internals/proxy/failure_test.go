@@ -248,7 +248,7 @@ func (s *failureSuite) TestAPostGetsAUsedConnectionOnlyOnceTheServerIsTrusted(c 
 	second.serve(client)
 
 	s.server.keepPooled()
-	second.Close()
+	s.server.closePooled(second)
 	client.send(post)
 	s.server.accept().serve(client)
 }

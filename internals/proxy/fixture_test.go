@@ -281,6 +281,21 @@ func (s *fakeServer) keepPooled() {
 	}
 }
 
+// closePooled closes the server's end of an idle connection, and waits until that has reached the proxy's end.
+func (s *fakeServer) closePooled(p *peer) {
+	p.Close()
+	waitFor(s.c, "the proxy's end is closed", func() bool {
+		s.pool.mu.Lock()
+		defer s.pool.mu.Unlock()
+		for _, conns := range s.pool.idle {
+			if slices.ContainsFunc(conns, func(conn *serverConn) bool { return !conn.isUsable() }) {
+				return true
+			}
+		}
+		return false
+	})
+}
+
 // peer is a client's or a server's end of a connection.
 type peer struct {
 	*net.TCPConn

@@ -170,7 +170,7 @@ func (s *routingSuite) TestConnectionThatTheServerHasClosedIsNotReused(c *check.
 	client, server := s.ask(c, get)
 	server.finish(client)
 	s.server.keepPooled()
-	server.Close()
+	s.server.closePooled(server)
 	client.send(post)
 	s.server.accept().serve(client)
 }
