@@ -176,6 +176,7 @@ func (s *proxyTrafficSuite) TestTheErrorsOfOneBadReloadDoNotExcuseTheNext(c *C) 
 		_, err := conn.get("/?status-from=" + w.path("status"))
 		return err == nil
 	}
+	c.Assert(works(), Equals, true)
 	w.update(answers(500))
 	w.until("the first change is undone", works)
 	// This change gives too few errors to be undone, before the next takes its place.

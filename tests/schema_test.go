@@ -82,7 +82,8 @@ func (s *schemaSuite) TestKnowsExactlyTheParsersKeysAndChoices(c *C) {
 		var parsers, schemas []string
 		_, err := plan.Parse("a", "a", fmt.Appendf(nil, layer, "nonsense"))
 		if match := listOfChoices.FindStringSubmatch(fmt.Sprint(err)); match != nil {
-			namesAType := strings.HasPrefix(match[1], "a ") || match[1] == "true or false"
+			namesAType := strings.HasPrefix(match[1], "a ") || strings.HasPrefix(match[1], "an ") ||
+				match[1] == "true or false"
 			if !namesAType {
 				parsers = strings.Split(strings.Replace(match[1], " or ", ", ", 1), ", ")
 			}

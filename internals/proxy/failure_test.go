@@ -226,6 +226,8 @@ func (s *failureSuite) TestServerThatIgnoresAHangUpIsLeft(c *check.C) {
 }
 
 func (s *failureSuite) TestAPostGetsAUsedConnectionOnlyOnceTheServerIsTrusted(c *check.C) {
+	// A connection is not kept if the reply comes before the proxy has noted the end of a body, so this POST has none.
+	const post = "POST / HTTP/1.1\r\nHost: web\r\nContent-Length: 0\r\n\r\n"
 	s.start(c, HTTP)
 	pool := &s.server.pool
 	client, first := s.ask(c, get)

@@ -267,6 +267,25 @@ func (*copiesSuite) TestAWornCopyServesOnWhileAnotherKeepsDyingAfterItsFirstSeco
 	})
 }
 
+func (*copiesSuite) TestCopiesThatAreOverdueTakeTurnsFairly(c *C) {
+	playCopies(c, threeCopies+"max-lifetime: 11s", func(w scenario) {
+		w.pass(2 * time.Minute)
+		c.Check(slices.Max(w.starts())-slices.Min(w.starts()) <= 1, Equals, true, Commentf("%v", w.starts()))
+	})
+}
+
+func (*copiesSuite) TestALeakDoesNotWaitForACopyThatIsSlowToEnd(c *C) {
+	const keys = "a: replicas: 2, memory-limit: 1MiB, kill-delay: 30s, environment: {DEFECT: stubborn}"
+	playCopies(c, keys, func(w scenario) {
+		w.copyOf(0).leaks = true
+		w.copyOf(1).leaks = true
+		w.pass(leakPatience / 2)
+		c.Check(w.inCore("a").overview.isServed, Equals, true)
+		w.pass(leakPatience)
+		c.Check(w.inCore("a").overview.isServed, Equals, false)
+	})
+}
+
 func (*copiesSuite) TestALowerNumberDoesNotStopTheLastCopyThatWorks(c *C) {
 	playCopies(c, "a: replicas: 2, "+notifies+"environment: {V: old}", func(w scenario) {
 		w.deploy("a: replicas: 2, " + notifies + "environment: {V: new, DEFECT: crashes}")

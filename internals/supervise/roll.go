@@ -282,21 +282,22 @@ func (p *proc) mustStopAtOnce() bool {
 // renewNext begins the replacement of one process that must go back or is worn out, if no copy is changing.
 func (c *Core) renewNext(sh *shared) bool {
 	var next *proc
-	isBusy, isAnyWaiting := false, false
+	isAnyWaiting := false
 	for _, s := range sh.copies {
-		isBusy = isBusy || s.isChanging()
 		p := s.serving()
 		if p == nil || !s.goal.up || p.whyRenewed().kind == noCause {
 			continue
 		}
 		isAnyWaiting = true
 		isDue := p.phase == ready && s.update == nil && !c.now.Before(p.renewal.notBefore)
-		if next == nil && isDue && p.mayBeRenewed(c.now) {
+		isFirstInLine := next == nil || p.isMoreUrgentThan(next)
+		if isDue && isFirstInLine && p.mayBeRenewed(c.now) {
 			next = p
 		}
 	}
 	sh.roll.hasRenewals = isAnyWaiting
-	if next == nil || isBusy || sh.removed || c.closing {
+	holdsUpNext := func(s *service) bool { return s.isChanging() && !next.mayOvertake(s, c.now) }
+	if next == nil || sh.removed || c.closing || slices.ContainsFunc(sh.copies, holdsUpNext) {
 		return false
 	}
 	c.renew(next)

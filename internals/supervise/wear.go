@@ -19,12 +19,16 @@ const (
 	leakWindow = 10 * time.Minute
 	// minRenewalPause keeps a renewal that fails at once from spinning the daemon, whatever its backoff says.
 	minRenewalPause = time.Second
+	// leakPatience is how long a process that is over its memory-limit waits quietly for another copy.
+	leakPatience = 10 * time.Second
 )
 
 // renewal is why, and from when, a process is to be replaced by one of the same revision.
 type renewal struct {
 	// cause is of the kind noCause unless the process is worn out.
 	cause cause
+	// since is when the process was found to be worn out.
+	since time.Time
 	// notBefore is the end of the backoff after a try that has failed, and delay is that backoff.
 	notBefore time.Time
 	delay     time.Duration
@@ -178,9 +182,30 @@ func (c *Core) passWearDeadline(p *proc) bool {
 
 // wearOut has a process renewed when its turn comes.
 func (c *Core) wearOut(p *proc, why cause) {
+	if p.renewal.cause.kind != why.kind {
+		p.renewal.since = c.now
+	}
 	p.renewal.cause = why
 	p.service.roll.hasRenewals = true
 	c.touch(p.service)
+}
+
+// isMoreUrgentThan puts the processes that wait for a renewal in order, so that none waits for ever. Age comes last.
+func (p *proc) isMoreUrgentThan(other *proc) bool {
+	isOnlyOld, otherIsOnlyOld := p.whyRenewed().kind == overAge, other.whyRenewed().kind == overAge
+	if isOnlyOld != otherIsOnlyOld {
+		return otherIsOnlyOld
+	}
+	return p.renewal.since.Before(other.renewal.since)
+}
+
+// mayOvertake reports whether a process is renewed without waiting for a copy that is changing. A worker may take
+// minutes to finish its job, and another's leak cannot wait for that.
+func (p *proc) mayOvertake(changing *service, now time.Time) bool {
+	s, old := p.service, changing.processIn(stopping)
+	isSlowToEnd := old != nil && !old.draining && now.Sub(old.signalledAt) >= leakPatience
+	strandsClients := len(s.config.Ports) > 0 && !s.hasReadySibling()
+	return p.whyRenewed().kind == overMemory && isSlowToEnd && !strandsClients
 }
 
 // judgeWearAfresh calls off the renewals that are yet to begin, as the limits that called for them have changed.
@@ -195,6 +220,10 @@ func (s *service) judgeWearAfresh() {
 // renew begins the update that replaces a process. If that fails, the process serves on, and is tried again later.
 func (c *Core) renew(p *proc) {
 	s := p.service
+	if p.renewal.cause.kind == overAge {
+		// The process may have waited long for its turn.
+		p.renewal.cause.detail = describeAge(c.now.Sub(p.startedAt), s.config.MaxLifetime)
+	}
 	p.renewal.delay = s.config.Backoff.After(p.renewal.delay)
 	p.renewal.notBefore = c.now.Add(max(p.renewal.delay, minRenewalPause))
 	s.retry.forgetIfLongLived(p, c.now)

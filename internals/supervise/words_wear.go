@@ -47,9 +47,15 @@ func (s *service) wearTroubles(now time.Time) (troubles []trouble) {
 		hint := "see: pebble history " + shlex.Quote(s.name)
 		troubles = append(troubles, newTrouble(client.StateDegraded, message, hint))
 	}
-	if p := s.serving(); p != nil && p.renewal.err != nil && p.whyRenewed().kind != noCause && s.goal.up {
+	p := s.serving()
+	switch {
+	case p == nil || p.whyRenewed().kind == noCause || !s.goal.up:
+	case p.renewal.err != nil:
 		message := fmt.Sprintf("cannot be replaced (%s): %v", p.whyRenewed(), p.renewal.err)
 		troubles = append(troubles, newTrouble(client.StateDegraded, message, "").then("it keeps trying"))
+	case p.renewal.cause.kind == overMemory && now.Sub(p.renewal.since) >= leakPatience:
+		message := fmt.Sprintf("is still waiting to be replaced (%s)", p.renewal.cause)
+		troubles = append(troubles, newTrouble(client.StateDegraded, message, ""))
 	}
 	return troubles
 }

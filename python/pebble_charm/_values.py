@@ -149,7 +149,7 @@ class ApplyResult:
         return self.error is None and not self.pending
 
 
-_Value = TypeVar("_Value", Reason, ServiceState, HistoryEntry, Port, ProxiedProcess, Traffic, Step)
+_Value = TypeVar("_Value", Reason, Replica, ServiceState, HistoryEntry, Port, ProxiedProcess, Traffic, Step)
 
 
 def decode(kind: type[_Value], reply: Mapping[str, Any], **converted: object) -> _Value:
