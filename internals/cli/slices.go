@@ -1,9 +1,5 @@
 package cli
 
-import (
-	"slices"
-)
-
 // mapped returns the result of f for each item.
 func mapped[T, R any](items []T, f func(T) R) []R {
 	results := make([]R, len(items))
@@ -15,5 +11,11 @@ func mapped[T, R any](items []T, f func(T) R) []R {
 
 // filtered returns a new slice of the items that keep accepts. The result is never nil.
 func filtered[T any](items []T, keep func(T) bool) []T {
-	return slices.DeleteFunc(append([]T{}, items...), func(item T) bool { return !keep(item) })
+	kept := []T{}
+	for _, item := range items {
+		if keep(item) {
+			kept = append(kept, item)
+		}
+	}
+	return kept
 }

@@ -118,7 +118,17 @@ func sizeOf[T any](items []T) int { return cap(items) * int(unsafe.Sizeof(*new(T
 
 // syncList is sync for a list. A long list is encoded and sent a piece at a time.
 func syncList[T any](r *request, items []T) error {
-	return syncSeq(r, slices.Values(items), sizeOf(items))
+	return r.sendIndexed(len(items), func(i int) any { return items[i] }, sizeOf(items))
+}
+
+func (r *request) sendIndexed(count int, item func(i int) any, size int) error {
+	return r.sendList(func(yield func(any) bool) {
+		for i := range count {
+			if !yield(item(i)) {
+				return
+			}
+		}
+	}, size)
 }
 
 // syncSeq is syncList for a sequence. The size is the memory that the sequence keeps until its end.

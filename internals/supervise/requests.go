@@ -1,12 +1,10 @@
 package supervise
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 
 	"github.com/pebble/pebble/client"
-	"github.com/pebble/pebble/internals/sorting"
 )
 
 var actions = []client.ServiceAction{
@@ -176,7 +174,7 @@ func (c *Core) requestStop(r *request, names []string) {
 
 func (BarStarts) apply(c *Core) {
 	c.closing = true
-	for _, id := range sorting.Sorted(maps.Keys(c.requests), cmp.Compare) {
+	for _, id := range slices.Sorted(maps.Keys(c.requests)) {
 		c.failReading(c.requests[id], ErrShuttingDown)
 	}
 	for s := range c.allCopies() {

@@ -1,7 +1,6 @@
 package servstate
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"net"
@@ -12,7 +11,6 @@ import (
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/proxy"
-	"github.com/pebble/pebble/internals/sorting"
 	"github.com/pebble/pebble/internals/supervise"
 )
 
@@ -312,7 +310,7 @@ func (m *Manager) ProxiedPorts() (infos []client.PortInfo) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	processes := make(map[string][]client.ProxiedProcess)
-	for _, id := range sorting.Sorted(maps.Keys(m.children), cmp.Compare) {
+	for _, id := range slices.Sorted(maps.Keys(m.children)) {
 		for _, private := range m.children[id].privatePorts {
 			process := m.core.ProxiedProcess(id)
 			process.PrivatePort = private.Port()
