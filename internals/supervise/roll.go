@@ -76,10 +76,7 @@ func (c *Core) passTurn(sh *shared) bool {
 		if s.hasFailedWithWanted() {
 			failed = s
 		}
-		// A copy that is not serving goes first, as nothing is lost by that. So does one that is still being replaced
-		// by an earlier roll.
-		overtakes := next != nil && next.isSettled() && !s.isSettled()
-		isFirstInLine := next == nil || overtakes
+		isFirstInLine := next == nil || s.placeInLine() < next.placeInLine()
 		if s.waitsForTurn() && isFirstInLine {
 			next = s
 		}
@@ -99,7 +96,17 @@ func (c *Core) passTurn(sh *shared) bool {
 	return true
 }
 
-func (s *service) isSettled() bool { return s.isHealthy() && s.replacement() == nil }
+// placeInLine is lower for a copy that is to have its turn sooner.
+func (s *service) placeInLine() int {
+	switch {
+	case !s.isReady(), s.replacement() != nil:
+		// The copy is down, or is still being replaced by an earlier roll, so no other could be spared.
+		return 0
+	case !s.isHealthy():
+		return 1
+	}
+	return 2
+}
 
 // isHealthy reports whether a copy is ready, and has not failed the last probe of any check.
 func (s *service) isHealthy() bool { return s.isReady() && len(s.serving().failingChecks) == 0 }
