@@ -215,7 +215,7 @@ func (r Readiness) Timed() bool { return r.Kind == ReadyBySurviving || r.Kind ==
 // DefaultReady returns the readiness that the service would have with no "ready".
 func (c *Config) DefaultReady() Readiness {
 	if len(c.Proxies) > 0 {
-		return Readiness{Kind: ReadyByProxy, Wait: defaultReadyTimeout}
+		return Readiness{Kind: ReadyByProxy, Wait: DefaultReadyTimeout}
 	}
 	return Readiness{Kind: ReadyBySurviving, Wait: OkayDelay}
 }

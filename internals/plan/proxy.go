@@ -150,7 +150,7 @@ func (r *resolver) resolveProxies(at place, s *Service, c *Config) {
 // resolveProxiedReady is resolveReady for a service with "proxy". Such a service is never ready before its private
 // ports accept, whatever else its "ready" asks for.
 func (r *resolver) resolveProxiedReady(at place, ready Ready) Readiness {
-	byPorts := Readiness{Kind: ReadyByProxy, Wait: orDefault(ready.Timeout, defaultReadyTimeout)}
+	byPorts := Readiness{Kind: ReadyByProxy, Wait: orDefault(ready.Timeout, DefaultReadyTimeout)}
 	if ready.kinds() == 0 {
 		return byPorts
 	}
@@ -158,7 +158,7 @@ func (r *resolver) resolveProxiedReady(at place, ready Ready) Readiness {
 	switch declared.Kind {
 	case ReadyByDelay:
 		byPorts.Delay = declared.Wait
-		byPorts.Wait = orDefault(ready.Timeout, declared.Wait+defaultReadyTimeout)
+		byPorts.Wait = orDefault(ready.Timeout, declared.Wait+DefaultReadyTimeout)
 		return byPorts
 	case ReadyByPort:
 		private := r.forPrivatePorts()

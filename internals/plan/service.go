@@ -19,7 +19,7 @@ const (
 	defaultMonitor       = time.Minute
 	// ops, the Python client library of the Juju orchestrator, gives up on a request after 30 seconds. These
 	// two timeouts are shorter, so that ops still hears why a start failed.
-	defaultReadyTimeout     = 25 * time.Second
+	DefaultReadyTimeout     = 25 * time.Second
 	defaultPreflightTimeout = 20 * time.Second
 )
 
@@ -106,7 +106,7 @@ func (r *resolver) resolveReady(at place, ready *Ready) Readiness {
 	if ready == nil {
 		return Readiness{Kind: ReadyBySurviving, Wait: OkayDelay}
 	}
-	timeout := orDefault(ready.Timeout, defaultReadyTimeout)
+	timeout := orDefault(ready.Timeout, DefaultReadyTimeout)
 	switch {
 	case ready.Check != "":
 		return Readiness{Kind: ReadyByCheck, Wait: timeout, Check: ready.Check}

@@ -139,6 +139,19 @@ func (*copiesSuite) TestARollOfReloadsStopsAtTheFirstCopyThatDoesNotSurviveItsOw
 	}
 }
 
+func (*copiesSuite) TestAReloadThatNoCheckConfirmsIsRolledBackAtTheReadyTimeout(c *C) {
+	const keys = threeCopies + "reload-signal: SIGHUP, " + rollsBack + isChecked + hasOwnFile
+	playCopies(c, keys+"\ncheck up: any", func(w scenario) {
+		w.checkEntries["up"].Threshold = 1000
+		w.deploy(keys)
+		w.write("a", sickContents)
+		w.replan()
+		w.pass(time.Minute)
+		c.Check(w.reasons(), Matches, "rolled back: .*has not passed since the reload.*")
+		c.Check(w.reloads(), DeepEquals, []uint64{2, 0, 0})
+	})
+}
+
 func (*copiesSuite) TestAReloadIsUndoneOnAllCopiesWithoutARestart(c *C) {
 	const keys = threeCopies + "reload-signal: SIGHUP, " + rollsBack + isChecked + hasOwnFile
 	playCopies(c, keys+"\ncheck up: any", func(w scenario) {
@@ -268,10 +281,12 @@ func (*copiesSuite) TestAWornCopyServesOnWhileAnotherKeepsDyingAfterItsFirstSeco
 }
 
 func (*copiesSuite) TestCopiesThatAreOverdueTakeTurnsFairly(c *C) {
-	playCopies(c, threeCopies+"max-lifetime: 11s", func(w scenario) {
-		w.pass(2 * time.Minute)
-		c.Check(slices.Max(w.starts())-slices.Min(w.starts()) <= 1, Equals, true, Commentf("%v", w.starts()))
-	})
+	for _, lifetime := range []string{"5s", "11s"} {
+		playCopies(c, threeCopies+"backoff-limit: 30s, max-lifetime: "+lifetime, func(w scenario) {
+			w.pass(2 * time.Minute)
+			c.Check(slices.Max(w.starts())-slices.Min(w.starts()) <= 1, Equals, true, Commentf("%v", w.starts()))
+		})
+	}
 }
 
 func (*copiesSuite) TestALeakDoesNotWaitForACopyThatIsSlowToEnd(c *C) {

@@ -129,10 +129,13 @@ func (p *proc) reloadJudgedAt() time.Time {
 	switch {
 	case !p.holdsUpRoll():
 		return time.Time{}
-	case len(p.awaitedChecks) > 0:
-		return p.reloadedAt.Add(max(p.ready.Wait, plan.OkayDelay))
+	case len(p.awaitedChecks) == 0:
+		return p.reloadedAt.Add(plan.OkayDelay)
+	case p.ready.Timed():
+		// Such a "ready" has no timeout of its own.
+		return p.reloadedAt.Add(plan.DefaultReadyTimeout)
 	}
-	return p.reloadedAt.Add(plan.OkayDelay)
+	return p.reloadedAt.Add(max(p.ready.Wait, plan.OkayDelay))
 }
 
 // judgeReloadInRoll lets the roll go on, or stops it, if the time for that has come. It reports whether it had.
@@ -141,7 +144,11 @@ func (c *Core) judgeReloadInRoll(p *proc) bool {
 		return false
 	}
 	p.reloadedAt = time.Time{}
-	if len(p.awaitedChecks) > 0 {
+	switch {
+	case len(p.awaitedChecks) == 0:
+	case c.canRollBack(p):
+		c.answerFailure(p, cause{kind: checkFailed, name: p.awaitedChecks[0], detail: notPassedSinceReload})
+	default:
 		c.stopRoll(p.service, errCopyFailsAfterReload(p))
 	}
 	return true

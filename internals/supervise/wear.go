@@ -108,7 +108,12 @@ func (p *proc) isNeededDespiteWear(now time.Time) bool {
 	var isAnyInDoubt, doesAnyWork bool
 	for _, sibling := range s.copies {
 		switch {
-		case sibling == s || !sibling.meantToRun():
+		case sibling == s:
+			// A copy that holds up the others must not take their turns.
+			if p.renewal.cause.kind == overAge && now.Before(s.inDoubtUntil()) {
+				isAnyInDoubt = true
+			}
+		case !sibling.meantToRun():
 		case sibling.isFailing(), now.Before(sibling.inDoubtUntil()):
 			isAnyInDoubt = true
 		default:

@@ -51,6 +51,8 @@ func errCopyFailed(s *service, now time.Time) error {
 var errNoOtherCopyWorks = errors.New(
 	`cannot lower "replicas": all copies that would stay are failing; replan again once one of them works`)
 
+const notPassedSinceReload = "it has not passed since the reload"
+
 func errCopyFailsAfterReload(p *proc) error {
 	return fmt.Errorf("copy %d has not passed check %s since its reload", p.service.replica, p.awaitedChecks[0])
 }
