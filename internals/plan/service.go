@@ -17,8 +17,8 @@ const (
 	defaultRestartWindow = 10 * time.Minute
 	defaultKillDelay     = 5 * time.Second
 	defaultMonitor       = time.Minute
-	// ops, the Python client library of the Juju orchestrator, gives up on a request after 30 seconds. These
-	// two timeouts are shorter, so that ops still hears why a start failed.
+	// DefaultReadyTimeout and defaultPreflightTimeout are below 30 seconds, so that ops still hears why a start failed.
+	// That is when ops, the Python client library of the Juju orchestrator, gives up on a request.
 	DefaultReadyTimeout     = 25 * time.Second
 	defaultPreflightTimeout = 20 * time.Second
 )

@@ -183,8 +183,8 @@ func (sh *shared) scaleChanges() plan.Changes {
 // broken, and those are the ones that would stay.
 func (s *service) decideScaleDown(count int, now time.Time) decision {
 	staying := s.copies[:min(count, len(s.copies))]
-	mayServe := func(other *service) bool { return !other.isFailing() && !other.hasJustFailed(now) }
-	if s.goal.up && s.isHealthy() && mayServe(s) && !slices.ContainsFunc(staying, mayServe) {
+	mayServe := func(other *service) bool { return !other.isUnfit() && !other.hasJustFailed(now) }
+	if s.goal.up && s.isReady() && mayServe(s) && !slices.ContainsFunc(staying, mayServe) {
 		return decision{verb: refuse, err: errNoOtherCopyWorks}
 	}
 	return decision{verb: stop, cause: cause{kind: scaledDown}, changed: replicasInput}

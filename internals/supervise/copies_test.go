@@ -213,6 +213,26 @@ func (*copiesSuite) TestARollBeginsWithACopyThatIsSick(c *C) {
 	})
 }
 
+func (*copiesSuite) TestNoCopyIsGivenUpForOneThatIsSick(c *C) {
+	const keys = isProxied + isChecked
+	for _, change := range []string{"replicas: 1", "replicas: 2, max-lifetime: 1s"} {
+		playCopies(c, "a: replicas: 2, "+keys, func(w scenario) {
+			w.checkEntries["up"] = probeOf(anyVersion)
+			w.checkEntries["up"].Exec.Environment = plan.Variables{"PORT": "${ports.p}"}
+			w.checkEntries["up"].Threshold = 1000
+			w.deploy("a: replicas: 2, " + keys)
+			healthy := w.copyOf(1)
+			w.copyOf(0).hasFallenSick = true
+			w.until("the copy gets no traffic", func() bool { return w.service("a").routes[0].IsFailing })
+			w.define("a: " + keys + change)
+			w.replan()
+			w.pass(10 * time.Millisecond)
+			c.Check(w.inCore("a").copies[1].isReady(), Equals, true, Commentf("%s", change))
+			c.Check(w.copyOf(1), Equals, healthy)
+		})
+	}
+}
+
 func (*copiesSuite) TestACheckThatCannotTellCopiesApartRestartsAll(c *C) {
 	playCopies(c, threeCopies+isChecked+"\ncheck up: any", func(w scenario) {
 		w.copyOf(0).hasFallenSick = true

@@ -108,8 +108,13 @@ func (s *service) placeInLine() int {
 	return 2
 }
 
-// isHealthy reports whether a copy is ready, and has not failed the last probe of any check.
-func (s *service) isHealthy() bool { return s.isReady() && len(s.serving().failingChecks) == 0 }
+// isSick reports whether a copy's process has failed the last probe of some check, even if that is below its threshold.
+func (s *service) isSick() bool { return s.serving() != nil && len(s.serving().failingChecks) > 0 }
+
+func (s *service) isHealthy() bool { return s.isReady() && !s.isSick() }
+
+// isUnfit reports whether a copy cannot be relied on to do the work of one that is taken out of service.
+func (s *service) isUnfit() bool { return s.isFailing() || s.isSick() }
 
 // awaitReloadInRoll makes the next copy wait until a process is seen to work after its reload. A signal that has been
 // sent says nothing of that.
@@ -328,13 +333,18 @@ func (p *proc) mayBeRenewed(now time.Time) bool {
 		return false
 	default:
 		// A copy that works does not go back to a last good revision that fails on the other copies.
-		return s.hasCopyOnLastGood() || !slices.ContainsFunc(s.copies, (*service).isFailing)
+		isUnfitSibling := func(other *service) bool {
+			return other != s && other.isUnfit() && !other.hasProcessToGoBack()
+		}
+		return s.hasCopyOnLastGood() || !slices.ContainsFunc(s.copies, isUnfitSibling)
 	}
 }
 
-// hasCopyOnLastGood reports whether some copy is ready with the last good revision.
+func (s *service) hasProcessToGoBack() bool { return s.isReady() && s.serving().mustGoBack }
+
+// hasCopyOnLastGood reports whether some copy works with the last good revision.
 func (sh *shared) hasCopyOnLastGood() bool {
 	return sh.lastGood != nil && slices.ContainsFunc(sh.copies, func(s *service) bool {
-		return s.isReady() && !s.serving().revision.ChangedFrom(sh.lastGood).Undoable()
+		return s.isHealthy() && !s.serving().revision.ChangedFrom(sh.lastGood).Undoable()
 	})
 }

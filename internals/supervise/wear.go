@@ -101,8 +101,8 @@ func (p *proc) lifetimeEndsAt() time.Time {
 	return p.startedAt.Add(lifetime).Add(time.Duration(float64(lifetime) * p.luck / 10))
 }
 
-// isNeededDespiteWear reports whether a worn process must serve on, because another copy may be unable to start, and so
-// may its successor. Age can wait for that to end. A leak cannot, so then only the last copy that works is kept.
+// isNeededDespiteWear reports whether a worn process must serve on, because another copy is sick or may be unable to
+// start. Age can wait for that to end. A leak cannot, so then only the last copy that works is kept.
 func (p *proc) isNeededDespiteWear(now time.Time) bool {
 	s := p.service
 	var isAnyInDoubt, doesAnyWork bool
@@ -114,7 +114,7 @@ func (p *proc) isNeededDespiteWear(now time.Time) bool {
 				isAnyInDoubt = true
 			}
 		case !sibling.meantToRun():
-		case sibling.isFailing(), now.Before(sibling.inDoubtUntil()):
+		case sibling.isUnfit(), now.Before(sibling.inDoubtUntil()):
 			isAnyInDoubt = true
 		default:
 			doesAnyWork = true
@@ -209,7 +209,8 @@ func (p *proc) isMoreUrgentThan(other *proc) bool {
 func (p *proc) mayOvertake(changing *service, now time.Time) bool {
 	s, old := p.service, changing.processIn(stopping)
 	isSlowToEnd := old != nil && !old.draining && now.Sub(old.signalledAt) >= leakPatience
-	strandsClients := len(s.config.Ports) > 0 && !s.hasReadySibling()
+	isHealthySibling := func(other *service) bool { return other != s && other.isHealthy() }
+	strandsClients := len(s.config.Ports) > 0 && !slices.ContainsFunc(s.copies, isHealthySibling)
 	return p.whyRenewed().kind == overMemory && isSlowToEnd && !strandsClients
 }
 
