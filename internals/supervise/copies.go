@@ -151,7 +151,18 @@ func (c *Core) dropSurplus(s *service) bool {
 	}
 	c.unlink(s)
 	s.noteIfAllAreGood()
+	s.endTurnsIfAllWork()
 	return true
+}
+
+// endTurnsIfAllWork stops two revisions from taking turns once the copies that failed with both have gone.
+func (sh *shared) endTurnsIfAllWork() {
+	isUnproven := func(s *service) bool {
+		return !s.isHealthy() || !s.serving().proven || s.serving().isFallback
+	}
+	if !slices.ContainsFunc(sh.copies, isUnproven) {
+		sh.turns = 0
+	}
 }
 
 // reportDropped is report for a copy that has been dropped.

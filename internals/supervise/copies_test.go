@@ -166,6 +166,18 @@ func (*copiesSuite) TestAReloadIsUndoneOnAllCopiesWithoutARestart(c *C) {
 	})
 }
 
+func (*copiesSuite) TestTheTurnsEndWithTheOnlyCopyThatFails(c *C) {
+	playCopies(c, "a: replicas: 2, "+rollsBack+"environment: {V: old}", func(w scenario) {
+		w.faulty = true
+		w.service("a").brokenCopies[2] = true
+		w.deploy(threeCopies + rollsBack + "environment: {V: new}")
+		w.pass(time.Minute)
+		w.deploy("a: replicas: 2, " + rollsBack + "environment: {V: new}")
+		w.pass(time.Minute)
+		c.Check(w.reasons(), Not(Matches), ".*take turns.*")
+	})
+}
+
 func (*copiesSuite) TestOnlyTheFirstCopyRunsARevisionThatBindsItsOwnPort(c *C) {
 	playCopies(c, "a: ports: {p: 1}, "+rollsBack+"environment: {V: old}", func(w scenario) {
 		w.define(threeCopies + "ports: {p: 1}, listen: [p], " + rollsBack + "environment: {V: new}")
