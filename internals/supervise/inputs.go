@@ -13,7 +13,7 @@ import (
 )
 
 // Input is a request, or a fact about the world. Each one's apply method is in the
-// file of its subject, such as requests.go, config.go, checks.go or process.go.
+// file of its subject, such as requests.go, config.go, checks.go or processnews.go.
 type Input interface{ apply(*Core) }
 
 // The ids by which effects and inputs name things. News of one that the core no longer knows is dropped, except
