@@ -88,7 +88,11 @@ func (m *move) run(ctx context.Context, opts daemon.Options) error {
 	}
 	// Until the sockets are swapped, other clients could still change the outer daemon, and our daemon would lack those
 	// changes.
-	what := after.changedSince(before, m.stopChange)
+	ours, err := m.ownChanges(ctx)
+	if err != nil {
+		return fmt.Errorf("cannot read the outer daemon: %w", err)
+	}
+	what := after.changedSince(before, ours)
 	if what != "" {
 		return fmt.Errorf("the outer daemon's %s changed meanwhile: try again", what)
 	}
@@ -103,6 +107,20 @@ func (m *move) run(ctx context.Context, opts daemon.Options) error {
 	// to its directory.
 	_ = os.Remove(m.at.pending())
 	return nil
+}
+
+// ownChanges returns the ids of the outer daemon's changes that the takeover itself has caused: the stop of the outer
+// services, and the start of our service. The first snapshot can lack that start, because a busy daemon may spawn a
+// process before it lists the change.
+func (m *move) ownChanges(ctx context.Context) ([]string, error) {
+	changes, err := m.outer.Changes(ctx, client.ChangeFilter{Select: client.ChangesAll, Service: ownName})
+	ids := []string{m.stopChange}
+	for _, change := range changes {
+		if change.Kind == client.KindStart {
+			ids = append(ids, change.ID)
+		}
+	}
+	return ids, err
 }
 
 // startDaemon starts our daemon at its temporary socket, with the outer daemon's plan and identities. It leaves no

@@ -91,9 +91,12 @@ func serviceChanges(ctx context.Context, outer *client.Client, filter client.Cha
 }
 
 // changedSince names the part of the outer daemon that another client has changed since the snapshot before, or returns
-// "". ourChange is the id of the change with which the takeover itself stopped the services.
-func (s *snapshot) changedSince(before *snapshot, ourChange string) string {
-	known := map[string]bool{ourChange: true}
+// "". ownChanges holds the ids of the changes that the takeover itself has caused.
+func (s *snapshot) changedSince(before *snapshot, ownChanges []string) string {
+	known := make(map[string]bool)
+	for _, id := range ownChanges {
+		known[id] = true
+	}
 	for _, change := range before.changes {
 		known[change.ID] = true
 	}
