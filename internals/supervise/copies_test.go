@@ -122,6 +122,22 @@ func (*copiesSuite) TestUnderRollbackTheCopiesThatHaveChangedGoBack(c *C) {
 	}
 }
 
+func (*copiesSuite) TestTheFailureOfAnEarlierRevisionDoesNotStopTheRollOfItsCure(c *C) {
+	playCopies(c, threeCopies+rollsBack+"environment: {V: old}", func(w scenario) {
+		w.define(threeCopies + rollsBack + "environment: {V: bad}")
+		c.Check(w.outcome(w.replan()), Equals, "done")
+		w.define(threeCopies + rollsBack + "environment: {V: cure}")
+		change := w.replan()
+		w.until("the first copy has changed", func() bool { return w.versions() == "cure bad bad" })
+		c.Assert(w.inCore("a").copies[2].serving().isOnTrial(), Equals, true)
+		w.exit(w.copyOf(2), exitOfCrash)
+		c.Check(w.outcome(change), Equals, "done")
+		w.pass(time.Minute)
+		c.Check(w.versions(), Equals, "cure cure cure")
+		c.Check(w.reasons(), Equals, "")
+	})
+}
+
 func (*copiesSuite) TestARollOfReloadsStopsAtTheFirstCopyThatDoesNotSurviveItsOwn(c *C) {
 	const keys = threeCopies + "reload-signal: SIGHUP, " + isChecked + hasOwnFile + "\ncheck up: any"
 	for _, fate := range []string{"crashes", "is sick"} {

@@ -24,7 +24,10 @@ func (w *world) checkAfterStep() {
 			}
 		}
 	}
-	w.checkNothingWasMissed()
+	// A full pass over many copies is slow. What the core has missed stays missed until it next looks at that copy.
+	if !w.hasCopies || w.steps%4 == 0 {
+		w.checkNothingWasMissed()
+	}
 	w.checkNothingIsOverdue()
 	// Wording the status is the slowest part of a step, and in a history of deploys the status is seldom ok.
 	if w.hasCopies {

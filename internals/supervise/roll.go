@@ -170,6 +170,13 @@ func (s *service) hasFailedWithWanted() bool {
 	return hasTriedIt && s.isFailing() && s.wait.kind != forPredecessor && !s.isSurplus()
 }
 
+// isRollingPast reports whether a roll is replacing a revision with a later one. The failure of the earlier revision
+// must not stop that roll, which may well bring the cure.
+func (sh *shared) isRollingPast(revision *plan.Revision) bool {
+	isSuperseded := sh.wanted != nil && sh.wanted.ChangedFrom(revision).Undoable()
+	return isSuperseded && sh.roll.isUnderWay && !sh.rejected.isOf(sh.wanted)
+}
+
 // mayBeLeftOut reports whether a copy's update is dropped if the roll stops. One that has brought back the last good
 // revision for a migration stays, as the copy would only be given another such update.
 func (s *service) mayBeLeftOut() bool { return s.waitsForTurn() && !s.update.followsFallback }

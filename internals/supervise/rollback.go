@@ -154,9 +154,11 @@ func (c *Core) failNewProcess(p *proc, how failure) {
 	}
 	c.sayRolledBack(s, r)
 	c.endStartTasks(s, errRejected(s, r))
-	c.stopRoll(s, r.err)
-	if isRejected && r.kind == wasRolledBack {
-		c.rollBackSiblings(s)
+	if !s.isRollingPast(r.revision) {
+		c.stopRoll(s, r.err)
+		if isRejected && r.kind == wasRolledBack {
+			c.rollBackSiblings(s)
+		}
 	}
 	if s.serving() == nil {
 		c.startFallback(s, r)
@@ -224,8 +226,10 @@ func (c *Core) undoReload(p *proc, how failure) {
 	c.sayRolledBack(s, r)
 	c.noteInterruption(p, how.cause.kind != aborted)
 	c.reloadLastGood(p)
-	c.stopRoll(s, r.err)
-	c.rollBackSiblings(s)
+	if !s.isRollingPast(r.revision) {
+		c.stopRoll(s, r.err)
+		c.rollBackSiblings(s)
+	}
 }
 
 // reloadLastGood has a process that was reloaded with another revision load the last good one again.

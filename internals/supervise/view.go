@@ -72,14 +72,15 @@ func (s *service) deriveView() View {
 	}
 	v.RestartedBy = p.startedBy.check()
 	v.Deliberate = p.deliberate
-	v.NewRevision = len(p.startedBy.changed) > 0 || p.changesOnTrial().Undoable()
+	hasTrial := p.changesOnTrial().Undoable()
+	v.NewRevision = len(p.startedBy.changed) > 0 || hasTrial
 	v.TookOver = p.tookOver
 	v.Reloads = p.reloads
 	v.RevisionReloads = p.revisionReloads
 	v.Alive = p.live()
 	v.AwaitingReady = p.phase == starting && p.ready.Declared() && !p.isJob() && !p.overdue
 	v.Ready = p.phase == ready
-	v.OnTrial = p.isOnTrial()
+	v.OnTrial = p.live() && hasTrial
 	v.HoldsUpRoll = p.holdsUpRoll()
 	v.SharesSocket = s.replacement() != nil && sharesSocket(p.revision.Config, s.replacement().revision.Config)
 	v.Suspicion = s.suspicion()

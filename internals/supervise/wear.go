@@ -93,8 +93,7 @@ func (sh *shared) isLeaking(now time.Time) bool {
 // revision would then never count as good.
 func (p *proc) lifetimeEndsAt() time.Time {
 	lifetime := p.service.config.MaxLifetime
-	isOnTrial := !p.proven && p.isOnTrial()
-	if lifetime == 0 || p.phase != ready || isOnTrial || p.renewal.cause.kind != noCause {
+	if lifetime == 0 || p.phase != ready || p.renewal.cause.kind != noCause || p.isOnTrial() {
 		return time.Time{}
 	}
 	// The extra time keeps processes that started together from being replaced together.
