@@ -116,7 +116,11 @@ the daemon's version changes only with a new container.`,
 	setup: func(a *app, flags *flagSet) action {
 		force := flags.Bool("force", false, "take over even from a daemon of this program")
 		serve := flags.String("serve", "", "be the new daemon at `SOCKET`; only the old one passes this")
+		rehearse := flags.String("rehearse", "", "find obstacles at `SOCKET`; only the old one passes this")
 		return func(ctx context.Context, _ []string) error {
+			if *rehearse != "" {
+				return takeover.Rehearse(ctx, *rehearse)
+			}
 			if *serve != "" {
 				options, err := new(daemonFlags).options()
 				if err != nil {

@@ -27,10 +27,19 @@ func (a *api) checks(r *request) error {
 	if err != nil {
 		return err
 	}
+	names := r.list("names")
+	var all []client.CheckInfo
+	for _, info := range a.Checks.Checks(names) {
+		all = append(all, info.CheckInfo)
+	}
+	ofOuter, err := a.outer.checksBeside(r.Context(), all, names)
+	if err != nil {
+		return err
+	}
 	var infos []client.CheckInfo
-	for _, info := range a.Checks.Checks(r.list("names")) {
+	for _, info := range append(all, ofOuter...) {
 		if level == "" || info.Level == client.CheckLevel(level) {
-			infos = append(infos, info.CheckInfo)
+			infos = append(infos, info)
 		}
 	}
 	return syncList(r, infos)

@@ -103,15 +103,27 @@ func (a *api) notice(r *request) error {
 	if err != nil {
 		return err
 	}
-	id := mux.Vars(r.Request)["id"]
-	notice, ok := a.State.Notice(id)
-	switch {
-	case !ok:
-		return errorf(http.StatusNotFound, "cannot find notice with id %q", id)
-	case notice.UserID != nil && *notice.UserID != *uid && r.caller.level != identstate.Admin:
-		return errorf(http.StatusForbidden, "notice %s is another user's", id)
+	notice, err := a.findNotice(r)
+	if err != nil {
+		return err
+	}
+	if notice.UserID != nil && *notice.UserID != *uid && r.caller.level != identstate.Admin {
+		return errorf(http.StatusForbidden, "notice %s is another user's", notice.ID)
 	}
 	return r.sync(notice)
+}
+
+// findNotice returns the notice whose id is in the request's path, whoever owns it.
+func (a *api) findNotice(r *request) (state.Notice, error) {
+	id := mux.Vars(r.Request)["id"]
+	if a.outer.owns(r) {
+		return a.outer.notice(r.Context(), id, a.State)
+	}
+	notice, exists := a.State.Notice(id)
+	if !exists {
+		return notice, errorf(http.StatusNotFound, "cannot find notice with id %q", id)
+	}
+	return notice, nil
 }
 
 func (a *api) addNotice(r *request) error {

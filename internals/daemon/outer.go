@@ -1,21 +1,21 @@
 package daemon
 
 import (
-	"bytes"
+	"cmp"
 	"context"
-	"encoding/json"
+	"errors"
 	"io"
 	"log"
 	"net"
 	"net/http"
 	"net/http/httputil"
+	"slices"
 	"strconv"
-	"strings"
+	"time"
 
 	"github.com/gorilla/mux"
 
 	"github.com/pebble/pebble/client"
-	"github.com/pebble/pebble/internals/overlord/identstate"
 )
 
 // maxOuterID divides the ids of changes, tasks and notices after a takeover. Ids up to this number are the outer
@@ -23,15 +23,24 @@ import (
 // id, so it never gets this far.
 const maxOuterID = 1_000_000_000
 
+// outerTimeout is how long the outer daemon has to look up a check or a notice.
+const outerTimeout = 4 * time.Second
+
 // outer is the daemon whose socket this daemon has taken over, as described in package takeover. Clients still hold ids
 // of the outer daemon's changes, tasks and notices, and their requests about those ids now arrive here.
-type outer struct{ transport http.RoundTripper }
+type outer struct {
+	client *client.Client
+	// transport is for the requests that are passed on as they are.
+	transport http.RoundTripper
+}
 
 func newOuter(socket string) *outer {
 	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", socket)
 	}
-	return &outer{&http.Transport{DisableCompression: true, DialContext: dial}}
+	// New can fail only for a config with a base URL.
+	c, _ := client.New(client.Config{Socket: socket})
+	return &outer{c, &http.Transport{DisableCompression: true, DialContext: dial}}
 }
 
 // owns reports whether a request is about one of the outer daemon's ids. A nil outer owns nothing.
@@ -43,8 +52,7 @@ func (o *outer) owns(r *request) bool {
 	return err == nil && id <= maxOuterID
 }
 
-// forward sends an authorized request on to the outer daemon, and relays the reply. The outer daemon sees this daemon's
-// user as the caller, so it cannot keep one user's notices from another. That is checked here instead.
+// forward sends an authorized request on to the outer daemon, and relays the reply.
 func (o *outer) forward(r *request) (failure error) {
 	proxy := httputil.ReverseProxy{
 		Transport: o.transport,
@@ -56,14 +64,11 @@ func (o *outer) forward(r *request) (failure error) {
 		},
 		ModifyResponse: func(reply *http.Response) error {
 			r.status = reply.StatusCode
-			if strings.HasPrefix(r.URL.Path, "/v1/notices/") && r.caller.level != identstate.Admin {
-				failure = checkNoticeOwner(r, reply)
-			}
-			return failure
+			return nil
 		},
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) {
-			if failure == nil && r.status != http.StatusSwitchingProtocols {
-				failure = errorf(http.StatusBadGateway, "cannot ask the outer daemon: %v", err)
+			if r.status != http.StatusSwitchingProtocols {
+				failure = outerError(err)
 			}
 		},
 	}
@@ -71,22 +76,37 @@ func (o *outer) forward(r *request) (failure error) {
 	return failure
 }
 
-// checkNoticeOwner returns an error if the outer daemon's reply holds a notice of another user than the caller.
-func checkNoticeOwner(r *request, reply *http.Response) error {
-	uid, err := r.noticeUser()
+// outerError returns the reply for a request that the outer daemon has refused, or has not answered.
+func outerError(err error) error {
+	if refusal, ok := errors.AsType[*client.Error](err); ok {
+		return refusal
+	}
+	return errorf(http.StatusBadGateway, "cannot ask the outer daemon: %v", err)
+}
+
+// checksBeside returns the outer daemon's checks for the names that are missing from ours. Juju fires hooks for the
+// outer daemon's checks, and a charm then looks the check up here. A nil outer has no checks.
+func (o *outer) checksBeside(ctx context.Context, ours []client.CheckInfo, names []string) ([]client.CheckInfo, error) {
+	if o == nil {
+		return nil, nil
+	}
+	isOurs := make(map[string]bool)
+	for _, info := range ours {
+		isOurs[info.Name] = true
+	}
+	missing := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return isOurs[name] })
+	if len(missing) == 0 {
+		return nil, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, outerTimeout)
+	defer cancel()
+	infos, err := o.client.Checks(ctx, client.CheckFilter{Names: missing})
 	if err != nil {
-		return err
+		return nil, outerError(err)
 	}
-	body, err := io.ReadAll(reply.Body)
-	reply.Body.Close()
-	reply.Body = io.NopCloser(bytes.NewReader(body))
-	var notice client.Envelope[client.Notice]
-	if err == nil {
-		err = json.Unmarshal(body, &notice)
+	for i := range infos {
+		// An old outer daemon has no such field, as all its checks are enabled.
+		infos[i].Startup = cmp.Or(infos[i].Startup, client.StartupEnabled)
 	}
-	owner := notice.Result.UserID
-	if owner != nil && *owner != *uid {
-		return errorf(http.StatusForbidden, "notice %s is another user's", notice.Result.ID)
-	}
-	return err
+	return infos, nil
 }

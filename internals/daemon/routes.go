@@ -153,7 +153,8 @@ func (a *api) dispatch(methods []route, r *request) error {
 	if err := a.authorize(r, route.access); err != nil {
 		return err
 	}
-	if a.outer.owns(r) {
+	// The outer daemon sees this daemon's user as the caller, so it could not keep one user's notices from another.
+	if a.outer.owns(r) && !strings.HasPrefix(route.path, "/v1/notices/") {
 		return a.outer.forward(r)
 	}
 	if route.method == get && route.access != anyone {

@@ -51,7 +51,7 @@ func (o *Overlord) load(opts Options) error {
 	o.State = state.New(o.store, inherited)
 	for _, err := range []error{o.store.Damage(), importErr, skippedLayers} {
 		if err != nil {
-			o.warn(err.Error())
+			o.Warn(err.Error())
 		}
 	}
 	kept := "identities, notices, changes and history"

@@ -109,10 +109,10 @@ func New(opts Options) (*Overlord, error) {
 	o.files = watchstate.New(watchstate.Options{
 		Changed: func(service string) { o.Services.ConfigMayHaveChanged(service) },
 		Report:  func(service string, err error) { o.Report(client.ReasonService, service, err) },
-		Warn:    o.warn,
+		Warn:    o.Warn,
 	})
 	writer := filestate.New(o.store)
-	revisions := savedRevisions{warn: o.warn}
+	revisions := savedRevisions{warn: o.Warn}
 	if opts.PersistLayers {
 		revisions.store = o.store
 	}
@@ -145,7 +145,7 @@ func New(opts Options) (*Overlord, error) {
 		Store:    revisions.store,
 		Diagnose: o.Ports.Diagnose,
 	})
-	o.Plans.Listen(planstate.WarnOfZone(o.warn))
+	o.Plans.Listen(planstate.WarnOfZone(o.Warn))
 	previous := new(plan.Plan)
 	o.Plans.Listen(func(p *plan.Plan) {
 		o.setLogLimits(p, previous)
@@ -166,7 +166,8 @@ func New(opts Options) (*Overlord, error) {
 	return o, nil
 }
 
-func (o *Overlord) warn(message string) {
+// Warn logs a warning, and records it as a notice.
+func (o *Overlord) Warn(message string) {
 	o.log.Printf("Warning: %s", message)
 	o.State.Warn(message)
 }

@@ -102,6 +102,16 @@ func (o *Overlord) Healthy(level plan.Level, names []string) bool {
 	return o.Checks.Healthy(level, names)
 }
 
+// FollowReadiness calls f, now and at least at each change, with whether all services that have "health: ready" are
+// ready. It ceases when the daemon begins to shut down. f must not block.
+func (o *Overlord) FollowReadiness(f func(isReady bool)) {
+	o.Services.FollowReadiness(func(isReady bool) {
+		if !o.stopping.Load() {
+			f(isReady)
+		}
+	})
+}
+
 // summarize merges lists of reasons, worst first, into a status whose state is that of the worst reason.
 func summarize(parts ...[]client.StatusReason) client.Status {
 	reasons := append([]client.StatusReason{}, slices.Concat(parts...)...)

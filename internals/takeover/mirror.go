@@ -3,17 +3,17 @@
 // still talk to the outer daemon. So each of our checks has a mirror there: an HTTP check of the same name and level,
 // which probes a loopback port of ours. We fail that probe while our own check is down.
 //
-// One more outer check, the hang check, has the same name as our service in the outer plan (ownName). It
-// goes down if our daemon stops answering. An outage is "inherited" if the outer daemon's own check was
-// already down at the takeover. A "flip" is a change of our check between up and down. A mirror replays
-// the flips one by one, so that a short outage is not lost.
+// An outage is "inherited" if the outer daemon's own check was already down at the takeover. A "flip" is a change of
+// our check between up and down. A mirror replays the flips one by one, so that a short outage is not lost.
+//
+// Two more outer checks have no check of ours behind them. The hang check goes down if our daemon stops answering
+// (hangcheck.go), and the readiness check while a service with "health: ready" is not ready (readiness.go).
 
 package takeover
 
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -37,9 +37,6 @@ const (
 	busyPeriod = 500 * time.Millisecond
 	// mirrorPoll is the pause between two steps while a mirror lags behind our check.
 	mirrorPoll = 50 * time.Millisecond
-	// With this period and timeout, the hang check tolerates about as long a silence as Kubernetes would.
-	hangPeriod  = 45 * time.Second
-	hangTimeout = 10 * time.Second
 )
 
 // mirror maintains the mirrors of all our checks in the outer daemon.
@@ -52,6 +49,8 @@ type mirror struct {
 	downAtTakeover []string
 	// canStop and canRefresh say whether the outer daemon is new enough to stop a check, and to probe one on request.
 	canStop, canRefresh bool
+	// hangCheck is how the hang check was last defined.
+	hangCheck definition
 	// wake makes run take another step.
 	wake chan struct{}
 
@@ -63,9 +62,9 @@ type mirror struct {
 // newMirror subscribes to the changes of our checks, and listens for the outer daemon's probes. The argument checks
 // lists the checks that the outer daemon had before the takeover. Nothing is changed in the outer daemon yet.
 func newMirror(outer *client.Client, o *overlord.Overlord, checks []client.CheckInfo) (*mirror, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	listener, err := listenForProbes()
 	if err != nil {
-		return nil, fmt.Errorf("cannot listen for the outer daemon's probes: %w", err)
+		return nil, err
 	}
 	m := &mirror{
 		outer:    outer,
@@ -94,13 +93,19 @@ func newMirror(outer *client.Client, o *overlord.Overlord, checks []client.Check
 	return m, nil
 }
 
+func listenForProbes() (net.Listener, error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, fmt.Errorf("cannot listen for the outer daemon's probes: %w", err)
+	}
+	return listener, nil
+}
+
 // ServeHTTP answers the outer daemon's probe of a mirror, or of the hang check.
 func (m *mirror) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	name := r.URL.Query().Get("check")
 	if name == ownName {
-		// Status needs the managers' locks, so it blocks if our daemon hangs, and the probe then times out.
-		m.overlord.Status()
-		m.wakeUp()
+		m.answerHangCheck()
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -108,33 +113,6 @@ func (m *mirror) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if c != nil && c.failing {
 		w.WriteHeader(http.StatusServiceUnavailable)
 	}
-}
-
-// addHangCheck defines the hang check in the outer daemon, and tries it to learn what that daemon can do with checks.
-func (m *mirror) addHangCheck(ctx context.Context) error {
-	hangCheck := definition{level: client.LevelAlive, period: hangPeriod}
-	if err := m.define(ctx, plan.Sections{}, map[string]definition{ownName: hangCheck}); err != nil {
-		return err
-	}
-	infos, err := m.outer.Checks(ctx, client.CheckFilter{Names: []string{ownName}})
-	if err != nil {
-		return err
-	}
-	// Only a daemon that can stop checks reports their "startup" field.
-	m.canStop = len(infos) > 0 && infos[0].Startup != ""
-	result, err := m.outer.RefreshCheck(ctx, ownName)
-	m.canRefresh = err == nil
-	if result.Error != "" {
-		return errors.New("the outer daemon cannot reach the new one: " + result.Error)
-	}
-	if lacksRoute(err) {
-		return nil
-	}
-	return err
-}
-
-func (m *mirror) disableHangCheck(ctx context.Context) error {
-	return m.define(ctx, plan.Sections{}, map[string]definition{ownName: switchedOff})
 }
 
 // define puts the checks into layer, and adds that layer to the outer daemon's plan.
@@ -167,7 +145,7 @@ func (m *mirror) define(ctx context.Context, layer plan.Sections, checks map[str
 
 // checkChanged records the new state of one of our checks. It is called under that check's lock, so it must not wait.
 func (m *mirror) checkChanged(name string, now checkstate.Summary) {
-	if name != ownName {
+	if name != ownName && name != readinessName {
 		m.update(name, func(c *mirrored) { c.follow(now) })
 	}
 }
@@ -221,7 +199,16 @@ func (m *mirror) step(ctx context.Context, layer plan.Sections) (pause time.Dura
 	if err != nil {
 		return 0, err
 	}
-	changed, behind, pause := m.compare(infos)
+	down := make(map[string]bool)
+	for _, info := range infos {
+		down[info.Name] = info.Status == client.CheckDown
+	}
+	if down[ownName] {
+		if err := m.reviveHangCheck(ctx); err != nil {
+			return 0, err
+		}
+	}
+	changed, behind, pause := m.compare(down)
 	if len(changed)+len(layer.Services)+len(layer.LogTargets) > 0 {
 		if err := m.define(ctx, layer, changed); err != nil {
 			return 0, err
@@ -268,23 +255,16 @@ func (m *mirror) probeNow(ctx context.Context, name string, failing bool) error 
 	return err
 }
 
-// compare compares the outer daemon's checks with ours. It returns the outer checks that need a new definition, and
-// those that need a probe, each with whether that probe should fail. The pause is the same as that of step.
+// compare compares our checks with the outer daemon's, of which down has those that are down. It returns the outer
+// checks that need a new definition, and those that need a probe, each with whether that probe should fail. The pause
+// is the same as that of step.
 func (m *mirror) compare(
-	infos []client.CheckInfo,
+	down map[string]bool,
 ) (changed map[string]definition, behind map[string]bool, pause time.Duration) {
-	down := make(map[string]bool)
-	for _, info := range infos {
-		down[info.Name] = info.Status == client.CheckDown
-	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	changed = make(map[string]definition)
 	behind = make(map[string]bool)
-	if down[ownName] && m.canRefresh {
-		// The hang check is down, so our daemon hung and has recovered. A probe brings the check up again.
-		behind[ownName] = false
-	}
 	for name, c := range m.byName {
 		want := c.advance(down[name], m.canRefresh, time.Now())
 		switch {

@@ -30,6 +30,8 @@ func Serve(socket string, opts daemon.Options) int {
 		return 0
 	}
 	go m.repeater.run(m.daemon.Overlord().State.Warn)
+	// Readiness is followed only now, or the restart of the services would show as an outage.
+	m.mirror.followReadiness()
 	go m.mirror.run()
 	code := m.daemon.Wait()
 	m.repeater.drain()
@@ -148,6 +150,7 @@ func (m *move) startDaemon(before *snapshot, opts daemon.Options) (err error) {
 	}
 	o := m.daemon.Overlord()
 	o.Identities.Overlay(before.identities)
+	o.Plans.Listen(warnOfOverrides(o.Warn))
 	for _, warning := range before.warnings {
 		o.State.Warn(warning)
 	}
@@ -236,7 +239,7 @@ func (m *move) undo(ctx context.Context, failure error) {
 		errs = append(errs, err)
 	}
 	if m.mirror != nil {
-		errs = append(errs, m.mirror.disableHangCheck(ctx))
+		errs = append(errs, m.mirror.defineHangCheck(ctx, switchedOff))
 	}
 	if ctx.Err() != nil {
 		failure = errors.New("the new daemon was told to stop")

@@ -2,7 +2,6 @@ package takeover
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"maps"
 	"os"
@@ -10,6 +9,7 @@ import (
 	"time"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/daemon"
 	"github.com/pebble/pebble/internals/overlord/state"
 )
 
@@ -36,10 +36,7 @@ type repeater struct {
 // them on a connection that stays with the outer daemon until the agent restarts.
 func (r *repeater) notice(n state.Notice) {
 	r.enqueue(func(ctx context.Context) error {
-		var data map[string]string
-		// Our own daemon encoded the data, so decoding fails only if there is none.
-		_ = json.Unmarshal(n.Data, &data)
-		_, err := r.outer.Notify(ctx, n.Key, data, time.Duration(n.RepeatAfter))
+		_, err := r.outer.Notify(ctx, n.Key, daemon.DataForOuter(n), time.Duration(n.RepeatAfter))
 		return err
 	})
 }

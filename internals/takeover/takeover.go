@@ -3,10 +3,11 @@
 // It keeps running, and our daemon runs as its one service and answers at its socket. docs/takeover.md describes
 // the whole of this for users.
 //
-// Perform runs in the "pebble takeover" command. It asks the outer daemon to start Serve as a service, and then only
-// waits. Serve does all the rest, so killing the command leaves nothing half done. Serve first moves the services, the
-// checks and the socket over to our daemon (move.go). From then on it copies the state of our checks (mirror.go), and
-// our notices and identities (repeat.go), to the outer daemon, where Kubernetes and Juju still look for them.
+// Perform runs in the "pebble takeover" command. It has the outer daemon run Rehearse, which finds the failures that
+// can be known beforehand. It then asks the outer daemon to start Serve as a service, and only waits. Serve does all
+// the rest, so killing the command leaves nothing half done. Serve first moves the services, the checks and the socket
+// over to our daemon (move.go). From then on it copies the state of our checks (mirror.go), and our notices and
+// identities (repeat.go), to the outer daemon, where Kubernetes and Juju still look for them.
 package takeover
 
 import (
@@ -15,7 +16,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/pebble/pebble/client"
@@ -87,15 +87,20 @@ func identify(ctx context.Context, at paths, force bool) (Outcome, error) {
 	c := connect(at.socket)
 	defer c.Close()
 	info, err := c.SystemInfo(ctx)
-	if errors.Is(err, context.DeadlineExceeded) {
-		err = fmt.Errorf("the daemon at %q did not answer in %s", at.socket, requestTimeout)
+	if err == nil {
+		// Every release of this program has a status, and upstream has none. A version can look like anything.
+		_, err = c.Status(ctx)
 	}
-	// Only this program's versions have a "+" in them, as in v1.32.1+1.2.3.
-	if !strings.Contains(info.Version, "+") {
-		return Outcome{Version: info.Version}, err
+	switch {
+	case errors.Is(err, errors.ErrUnsupported):
+		return Outcome{Version: info.Version}, nil
+	case errors.Is(err, context.DeadlineExceeded):
+		return Outcome{}, fmt.Errorf("the daemon at %q did not answer in %s", at.socket, requestTimeout)
+	case err != nil:
+		return Outcome{}, err
 	}
 	// Even with force, a daemon that is itself the result of a takeover is left alone.
-	return Outcome{Version: info.Version, Already: !force || at.taken()}, err
+	return Outcome{Version: info.Version, Already: !force || at.taken()}, nil
 }
 
 // launch has the outer daemon start our daemon as a service, unless that service is already running.
@@ -110,6 +115,9 @@ func launch(ctx context.Context, at paths, outer *client.Client) error {
 	binary, err := os.Executable()
 	if err != nil {
 		return fmt.Errorf("cannot find this program's path: %w", err)
+	}
+	if err := runRehearsal(ctx, outer, binary, at); err != nil {
+		return err
 	}
 	if err := at.markPending(); err != nil {
 		return err

@@ -98,6 +98,9 @@ func (m *Manager) step(msg message) {
 	m.trackChild(msg)
 	effects := m.core.Step(time.Now(), msg.input)
 	m.mu.Unlock()
+	if follow := m.readinessFollower.Load(); follow != nil {
+		(*follow)(m.core.Ready())
+	}
 	if msg.recorded != nil {
 		close(msg.recorded)
 	}

@@ -25,6 +25,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -120,6 +121,9 @@ type Manager struct {
 	mu       sync.RWMutex
 	core     *supervise.Core
 	children map[supervise.ProcessID]*child
+
+	// readinessFollower is the function that was given to FollowReadiness, if any.
+	readinessFollower atomic.Pointer[func(isReady bool)]
 
 	// commands can cancel each spawn and command that is under way. Only the loop uses the map.
 	commands map[supervise.WorkID]context.CancelFunc
@@ -287,6 +291,13 @@ func (m *Manager) Ready() bool {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	return m.core.Ready()
+}
+
+// FollowReadiness has f called with the result of Ready, once before it returns and then after each step of the core.
+// f must not block.
+func (m *Manager) FollowReadiness(f func(isReady bool)) {
+	m.readinessFollower.Store(&f)
+	m.postAndWait(supervise.Tick{})
 }
 
 // Context returns the config that supplies the user, environment and directory for a command that

@@ -1,6 +1,7 @@
 package servstate
 
 import (
+	"context"
 	"maps"
 
 	"github.com/pebble/pebble/internals/plan"
@@ -45,4 +46,16 @@ func processSpec(config *plan.Revision, argv []string, extra map[string]string) 
 	}
 	spec.Groups, err = user.Groups(config.Groups, config.AccountGroups)
 	return spec, err
+}
+
+// CheckStart returns the error with which a spawn of a revision is known to fail, such as that of a missing program.
+func CheckStart(ctx context.Context, revision *plan.Revision) error {
+	if revision.Err != nil {
+		return revision.Err
+	}
+	spec, err := processSpec(revision, revision.Argv, nil)
+	if err != nil {
+		return err
+	}
+	return process.Check(ctx, spec)
 }

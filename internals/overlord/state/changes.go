@@ -102,7 +102,7 @@ func (s *State) loadChanges() (notices []Notice) {
 			c.interrupt()
 			s.store.PutLater(c.record())
 		} else if n := saved.Notice; n != nil && n.Key == id {
-			notices = append(notices, pack(*n))
+			notices = append(notices, Pack(*n))
 		}
 		raiseLastID(&s.last.Change, id)
 		for _, task := range c.data.Tasks {

@@ -43,8 +43,8 @@ type Notice struct {
 	Data json.RawMessage `json:"last-data,omitempty"`
 }
 
-// pack turns a client.Notice into a Notice, with its data encoded.
-func pack(n client.Notice) Notice {
+// Pack turns a client.Notice into a Notice, with its data encoded.
+func Pack(n client.Notice) Notice {
 	packed := Notice{Notice: n}
 	if len(n.LastData) > 0 {
 		var text bytes.Buffer
@@ -178,7 +178,7 @@ func (s *State) withOccurrence(o Occurrence) Notice {
 	n.LastData = o.Data
 	n.RepeatAfter = client.Duration(o.RepeatAfter)
 	n.ExpireAfter = client.Duration(retention)
-	return pack(n)
+	return Pack(n)
 }
 
 // restamp moves a notice's latest occurrence to another time, along with the other times that this occurrence

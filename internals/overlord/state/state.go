@@ -114,7 +114,7 @@ func New(st *store.Store, inherited *Inheritance) *State {
 				s.last.Notice++
 				n.ID = strconv.FormatUint(s.last.Notice, 10)
 			}
-			packed := pack(n)
+			packed := Pack(n)
 			notices = append(notices, packed)
 			records = append(records, noticeRecord(packed))
 		}

@@ -231,7 +231,7 @@ func (s *stateSuite) TestNoticeTimesRiseAfterTheClockStepsBack(c *check.C) {
 	future := client.Notice{
 		ID: "7", Type: client.NoticeCustom, Key: "example.com/future", LastOccurred: last, LastRepeated: last,
 	}
-	s.restart(c, noticeRecord(pack(future)))
+	s.restart(c, noticeRecord(Pack(future)))
 	for range 3 {
 		s.Raise(custom(1, "example.com/now"))
 		found := s.present(NoticeFilter{After: last})
@@ -248,7 +248,7 @@ func (s *stateSuite) TestExpiredRecordsAreNotLoaded(c *check.C) {
 		ExpireAfter: client.Duration(retention),
 	}
 	change := savedChange{Change: client.Change{Ready: true, ReadyTime: old}}
-	s.restart(c, noticeRecord(pack(notice)), store.Record{Table: changeTable, Key: "1", Value: change})
+	s.restart(c, noticeRecord(Pack(notice)), store.Record{Table: changeTable, Key: "1", Value: change})
 	c.Check(s.present(NoticeFilter{}), check.HasLen, 0)
 	c.Check(s.finished(nil).ID(), check.Equals, "2")
 	c.Check(s.Change("1"), check.IsNil)
