@@ -194,6 +194,39 @@ func (*copiesSuite) TestTheTurnsEndWithTheOnlyCopyThatFails(c *C) {
 	})
 }
 
+func (*copiesSuite) TestTheOthersGoBackThoughOneCopyFailsWithEitherRevision(c *C) {
+	playCopies(c, "a: replicas: 2, "+rollsBack+"environment: {V: old}", func(w scenario) {
+		w.faulty = true
+		w.service("a").brokenCopies[2] = true
+		w.deploy(threeCopies + rollsBack + "environment: {V: new}")
+		w.pass(time.Minute)
+		c.Check(w.versions(), Equals, "old old old")
+	})
+}
+
+func (*copiesSuite) TestALeakServesOnWhileNoNewProcessCouldStart(c *C) {
+	playCopies(c, "b: on-failure: ignore\na: replicas: 2, requires: [b], memory-limit: 1MiB", func(w scenario) {
+		w.crash("b")
+		w.copyOf(0).leaks = true
+		w.copyOf(1).leaks = true
+		w.pass(time.Minute)
+		c.Check(w.service("a").processes, HasLen, 2)
+		w.request(client.ServiceActionStart, "b")
+		w.until("both are renewed", func() bool { return slices.Equal(w.starts(), []uint64{2, 2}) })
+	})
+}
+
+func (*copiesSuite) TestANewMemoryLimitLiftsTheRejectionThatTheOldOneCaused(c *C) {
+	playCopies(c, "a: replicas: 1, "+rollsBack+"memory-limit: 1MiB, environment: {V: old}", func(w scenario) {
+		w.define("a: replicas: 1, " + rollsBack + "memory-limit: 1MiB, environment: {V: new}")
+		c.Assert(w.outcome(w.replan()), Equals, "done")
+		w.copyOf(0).leaks = true
+		w.until("it is rolled back", func() bool { return w.versions() == "old" })
+		w.deploy("a: replicas: 1, " + rollsBack + "memory-limit: 2MiB, environment: {V: new}")
+		c.Check(w.versions(), Equals, "new")
+	})
+}
+
 func (*copiesSuite) TestOnlyTheFirstCopyRunsARevisionThatBindsItsOwnPort(c *C) {
 	playCopies(c, "a: ports: {p: 1}, "+rollsBack+"environment: {V: old}", func(w scenario) {
 		w.define(threeCopies + "ports: {p: 1}, listen: [p], " + rollsBack + "environment: {V: new}")

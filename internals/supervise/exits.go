@@ -1,6 +1,7 @@
 package supervise
 
 import (
+	"errors"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
 )
@@ -202,8 +203,9 @@ func (c *Core) failStart(p *proc, action plan.Action) {
 func (c *Core) failSpawn(s *service, p *proc, err error) {
 	s.goal.with = nil
 	c.sayCannotStart(s, err)
-	if p != nil && c.hasWayBack(p) && process.IsDiskFull(err) && s.goal.up {
-		// The revision's files could not be written, which is no reason to bar it once there is room.
+	couldNotWrite := process.IsDiskFull(err) || errors.As(err, new(WriteError))
+	if p != nil && c.hasWayBack(p) && couldNotWrite && s.goal.up {
+		// A full disk or a missing permission is no reason to bar the revision once it has been put right.
 		c.endStartTasks(s, errCannotStart(err))
 		c.failPreflight(s, p.revision, errUnrunnable(err))
 		return

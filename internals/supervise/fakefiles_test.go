@@ -119,6 +119,9 @@ func (w *world) putFiles(s *fakeService, revision *plan.Revision) error {
 	if contents == s.onDisk {
 		return nil
 	}
+	if w.writeErr != nil {
+		return w.writeErr
+	}
 	if w.faulty && w.now.Before(w.diskFullUntil) {
 		w.seen["a write fails"] = true
 		return unix.ENOSPC

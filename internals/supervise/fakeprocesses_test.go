@@ -122,7 +122,7 @@ func (w *world) spawn(p *fakeProcess) {
 	err := w.putFiles(p.service, p.config)
 	switch {
 	case err != nil:
-		w.failSpawn(p, err)
+		w.failSpawn(p, WriteError{err})
 	case w.faulty && w.now.Before(w.shortageUntil):
 		w.seen["a spawn meets a shortage"] = true
 		w.failSpawn(p, unix.EMFILE)

@@ -24,6 +24,12 @@ type declaredFiles struct {
 	delay time.Duration
 }
 
+// WriteError wraps the error of a Spawned that has failed because the revision's files could not be written.
+type WriteError struct{ Err error }
+
+func (e WriteError) Error() string { return e.Err.Error() }
+func (e WriteError) Unwrap() error { return e.Err }
+
 // noteWrite records that an effect is about to put a revision's files in place.
 func (f *declaredFiles) noteWrite(revision *plan.Revision) {
 	*f = declaredFiles{inPlace: revision, putting: f.putting}

@@ -109,7 +109,8 @@ func (r *rejection) wasJudgedDifferently(old, config *plan.Config) bool {
 		return false
 	}
 	checkChanged := !config.Check(r.check).Entry.SameAs(old.Check(r.check).Entry)
-	return checkChanged || config.Ready != old.Ready || config.Update != old.Update
+	limitChanged := config.MemoryLimit != old.MemoryLimit
+	return checkChanged || limitChanged || config.Ready != old.Ready || config.Update != old.Update
 }
 
 // output returns the last lines of the process that failed, if there was one.

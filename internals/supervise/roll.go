@@ -248,10 +248,22 @@ func (p *proc) mayBeRenewed(now time.Time) bool {
 		// The copy needs no turn, and goBackAtOnce has yet to come to it.
 		return false
 	default:
-		// A copy that works does not go back to a last good revision that fails on the other copies.
-		isUnfitSibling := func(other *service) bool {
-			return other != s && other.isUnfit() && !other.hasProcessToGoBack()
-		}
-		return s.hasCopyOnLastGood() || !slices.ContainsFunc(s.copies, isUnfitSibling)
+		return s.hasCopyOnLastGood() || s.config.Update.Order == plan.StartFirst || !s.isLastThatWorks()
 	}
+}
+
+// isLastThatWorks reports whether all the other copies that should run are unfit. Such a copy is not stopped for a last
+// good revision that may well fail on it too.
+func (s *service) isLastThatWorks() bool {
+	var isAnyUnfit, doesAnyWork bool
+	for _, other := range s.copies {
+		switch {
+		case other == s, !other.goal.up:
+		case other.isUnfit() && !other.hasProcessToGoBack():
+			isAnyUnfit = true
+		default:
+			doesAnyWork = true
+		}
+	}
+	return isAnyUnfit && !doesAnyWork
 }

@@ -1,6 +1,7 @@
 package supervise
 
 import (
+	"io/fs"
 	"time"
 
 	. "gopkg.in/check.v1"
@@ -110,6 +111,19 @@ func (*rollbackSuite) TestADiskThatFillsAfterThePreflightBarsNothing(c *C) {
 		w.crash("a")
 		w.pass(10 * time.Second)
 		c.Assert(w.service("a").live().loaded, Equals, "")
+		c.Check(w.outcome(w.replan()), Equals, "done")
+		c.Check(w.service("a").live().loaded, Equals, "new")
+	})
+}
+
+func (*rollbackSuite) TestAStartThatMayNotWriteItsFilesBarsNothing(c *C) {
+	play(c, "a: "+rollsBack+hasOwnFile, func(w scenario) {
+		w.write("a", "new")
+		w.writeErr = fs.ErrPermission
+		w.crash("a")
+		w.pass(10 * time.Second)
+		c.Assert(w.service("a").live().loaded, Equals, "")
+		w.writeErr = nil
 		c.Check(w.outcome(w.replan()), Equals, "done")
 		c.Check(w.service("a").live().loaded, Equals, "new")
 	})

@@ -64,11 +64,11 @@ func (h history) run(traced bool) (w *world, broken string) {
 			broken = fmt.Sprintf("panic: %v\n%s", r, stack[:runtime.Stack(stack, false)])
 		}
 	}()
-	// Every fourth history is one of deploys, and every eighth one of copies.
+	// Every fourth history is one of deploys, and every sixteenth one of copies.
 	boot, move := w.boot, w.move
 	if h.seed%4 == 3 {
 		boot, move = w.bootDeploy, w.deployMove
-	} else if h.seed%8 == 1 {
+	} else if h.seed%16 == 1 {
 		boot, move = w.bootCopies, w.copiesMove
 	}
 	boot()

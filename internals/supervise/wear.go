@@ -75,13 +75,18 @@ func (in MemorySeen) apply(c *Core) {
 		c.failNewProcess(p, failure{cause: why})
 	case c.canRollBack(p), p.phase == starting:
 		c.answerFailure(p, why)
-	case s.stage == stageHeld:
+	case s.stage == stageHeld && !s.lacksRequirement():
 		// The update may wait for ever, and there can be no second one. The start brings back the old revision.
 		c.terminate(p, why)
 		s.next = nextStart{cause: why, replaces: true}
 	default:
 		c.wearOut(p, why)
 	}
+}
+
+// lacksRequirement reports whether a server that the service requires is down, so that no new process could start.
+func (s *service) lacksRequirement() bool {
+	return slices.ContainsFunc(s.predecessors, func(e edge) bool { return e.required && e.to.isUnavailable() })
 }
 
 // isLeaking reports whether the service's processes keep passing their memory-limit.

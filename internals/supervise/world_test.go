@@ -32,6 +32,8 @@ type world struct {
 	closed bool
 	// shortageUntil and diskFullUntil are when the daemon can fork again, and can write again.
 	shortageUntil, diskFullUntil time.Time
+	// writeErr, unless it is nil, is how each write of a declared file fails.
+	writeErr error
 	// reloadTime, unless it is 0, is how long a reload-command takes.
 	reloadTime time.Duration
 	// oldErrorShare is the share of errors that every old revision has had lately.

@@ -11,7 +11,7 @@ import (
 
 // This file writes a file in place, which a directory that is not writable allows, and so does a full disk if the file
 // needs no further block. A reader could see half of such a write, so it is only for a service that could not start
-// otherwise.
+// or be rolled back otherwise.
 
 var errCannotOverwrite = errors.New("the file cannot be written in place")
 

@@ -26,10 +26,18 @@ func (m *Manager) putFiles(ctx context.Context, service string, revision *plan.R
 	return m.putFilesWith(ctx, m.opts.Writer.Put, service, revision)
 }
 
-// putFilesToSpawn is putFiles for a process that is about to start. A full disk must not keep a service down when
-// its files have to be put back, or have to name a new private port.
+// insistOnFiles is putFiles for files that must be put back, or that a process is about to start with. A full disk must
+// not leave a bad config in place, nor keep a service down whose files have to name a new private port.
+func (m *Manager) insistOnFiles(ctx context.Context, service string, revision *plan.Revision) error {
+	return m.putFilesWith(ctx, m.opts.Writer.PutInPlace, service, revision)
+}
+
+// putFilesToSpawn is insistOnFiles with the error in the form that a Spawned needs.
 func (m *Manager) putFilesToSpawn(ctx context.Context, revision *plan.Revision) error {
-	return m.putFilesWith(ctx, m.opts.Writer.PutInPlace, revision.Name, revision)
+	if err := m.insistOnFiles(ctx, revision.Name, revision); err != nil {
+		return supervise.WriteError{Err: err}
+	}
+	return nil
 }
 
 func (m *Manager) putFilesWith(

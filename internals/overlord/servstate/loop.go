@@ -128,7 +128,8 @@ func (m *Manager) act(effect supervise.Effect) bool {
 		m.spawns.add(job{service: e.Revision.Name, run: func() { m.reload(ctx, c, e) }})
 	case supervise.PutFiles:
 		m.spawns.add(job{service: e.Service, run: func() {
-			m.post(supervise.FilesPut{Service: e.Service, Err: m.putFiles(m.cleanupContext, e.Service, e.Revision)})
+			err := m.insistOnFiles(m.cleanupContext, e.Service, e.Revision)
+			m.post(supervise.FilesPut{Service: e.Service, Err: err})
 		}})
 	case supervise.Forgotten:
 		m.removeFiles(e.Last.Name)
