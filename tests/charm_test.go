@@ -2,20 +2,20 @@ package tests
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"net"
 	"os"
 	"os/exec"
-	"path/filepath"
+	"strings"
 
 	. "gopkg.in/check.v1"
 
 	"github.com/pebble/pebble/client"
 )
 
-// charmSuite runs examples/charm on the real ops library, whose checkout $OPS_DIR names. Shell scripts
-// stand in for Juju's hook commands. If $PEER is set, that binary is the daemon that Juju would have
-// started.
+// charmSuite runs charms on the real ops library, whose checkout $OPS_DIR names. Shell scripts stand in for Juju's hook
+// commands. If $PEER is set, that binary is the daemon that Juju would have started.
 type charmSuite struct{ fixture }
 
 var _ = suite(&charmSuite{})
@@ -29,23 +29,40 @@ func (*charmSuite) SetUpSuite(c *C) {
 // dispatchCharm is a Python program that runs the charm. It points ops at the test's socket, because ops
 // would look for the socket under /charm.
 const dispatchCharm = `
-import os, runpy, sys, ops
+import os, runpy, ops
 real = ops.pebble.Client
 ops.pebble.Client = lambda socket_path: real(os.environ["SOCKET"])
-runpy.run_path(sys.argv[1], run_name="__main__")
+runpy.run_path("charm/charm.py", run_name="__main__")
 `
 
-// deployCharm installs the charm in $WORK. It returns a function that runs one hook with the given
-// "port" in the charm's config, and returns the unit status that the hook set.
-func deployCharm(d *daemon) func(hook string, port int) string {
-	d.write("charm/metadata.yaml", string(must(os.ReadFile("../examples/charm/charmcraft.yaml"))(d.c)))
+// chismeExceptions stands in for the module of charmed-kubeflow-chisme that has the error which its charms catch.
+const chismeExceptions = `
+class ErrorWithStatus(Exception):
+    def __init__(self, text, kind):
+        self.status = kind(text)
+`
+
+// unit is a deployed charm with one container, whose daemon is the embedded one.
+type unit struct {
+	*daemon
+	container string
+	config    map[string]any
+	// hookEnv has more variables for the charm.
+	hookEnv []string
+}
+
+// deploy installs a charm in $WORK.
+func (d *daemon) deploy(container, metadata, source string) *unit {
+	d.write("charm/metadata.yaml", metadata)
+	d.write("charm/charm.py", source)
 	// Lay the package out as its wheel would, with the binary inside.
 	d.c.Assert(os.CopyFS(d.path("venv/pebble_charm"), os.DirFS("../python/pebble_charm")), IsNil)
+	d.c.Assert(os.RemoveAll(d.path("venv/pebble_charm/pebble")), IsNil)
 	d.c.Assert(os.Symlink(pebbleBinary, d.path("venv/pebble_charm/pebble")), IsNil)
 	for name, script := range map[string]string{
-		"juju-log":     "",
+		"juju-log":     `echo "$@" >> charm.log`,
 		"is-leader":    "echo false",
-		"config-get":   `echo "{\"port\": $PORT}"`,
+		"config-get":   "cat config.json",
 		"status-set":   `shift; echo "$@" > status`,
 		"open-port":    `echo "[\"$1\"]" > ports`,
 		"close-port":   `echo "$1" >> closed`,
@@ -53,28 +70,38 @@ func deployCharm(d *daemon) func(hook string, port int) string {
 	} {
 		d.c.Assert(os.Chmod(d.write("tools/"+name, "#!/bin/sh\n"+script+"\n"), 0o755), IsNil)
 	}
-	return func(hook string, port int) string {
-		charm := must(filepath.Abs("../examples/charm/src/charm.py"))(d.c)
-		cmd := exec.Command(cmp.Or(os.Getenv("PYTHON"), "python3"), "-B", "-c", dispatchCharm, charm)
-		cmd.Dir = d.work
-		cmd.Env = []string{
-			"PATH=" + d.path("tools") + ":" + os.Getenv("PATH"),
-			"PYTHONPATH=" + d.path("venv") + ":" + os.Getenv("OPS_DIR"),
-			"SOCKET=" + d.socket,
-			fmt.Sprint("PORT=", port),
-			"JUJU_VERSION=3.6.0",
-			"JUJU_MODEL_NAME=test",
-			"JUJU_UNIT_NAME=admission-webhook/0",
-			"JUJU_WORKLOAD_NAME=webhook",
-			"JUJU_CHARM_DIR=" + d.path("charm"),
-			"JUJU_DISPATCH_PATH=hooks/" + hook,
-		}
-		d.write("status", "")
-		output, err := cmd.CombinedOutput()
-		d.c.Assert(err, IsNil, Commentf("%s: %s", hook, output))
-		return d.read("status")
-	}
+	return &unit{daemon: d, container: container, config: make(map[string]any)}
 }
+
+// hook runs one hook, and returns the unit status that it has set.
+func (u *unit) hook(name string) string {
+	u.write("config.json", string(must(json.Marshal(u.config))(u.c)))
+	cmd := exec.Command(cmp.Or(os.Getenv("PYTHON"), "python3"), "-B", "-c", dispatchCharm)
+	cmd.Dir = u.work
+	cmd.Env = append([]string{
+		"PATH=" + u.path("tools") + ":" + os.Getenv("PATH"),
+		"PYTHONPATH=" + u.path("venv") + ":" + os.Getenv("OPS_DIR"),
+		"SOCKET=" + u.socket,
+		"JUJU_VERSION=3.6.0",
+		"JUJU_MODEL_NAME=test",
+		"JUJU_UNIT_NAME=app/0",
+		"JUJU_WORKLOAD_NAME=" + u.container,
+		"JUJU_CHARM_DIR=" + u.path("charm"),
+		"JUJU_DISPATCH_PATH=hooks/" + name,
+	}, u.hookEnv...)
+	u.write("status", "")
+	output, err := cmd.CombinedOutput()
+	u.c.Assert(err, IsNil, Commentf("%s: %s\n%s", name, output, u.read("charm.log")))
+	return u.read("status")
+}
+
+// configure changes one option of the charm, and returns the status that the hook for that has set.
+func (u *unit) configure(option string, value any) string {
+	u.config[option] = value
+	return u.hook("config-changed")
+}
+
+const isActive = `active\W*`
 
 // newContainer returns a daemon with an empty plan, which runs $PEER's binary if that is set.
 func (s *charmSuite) newContainer(c *C) *daemon {
@@ -90,34 +117,66 @@ func (d *daemon) reconnect() {
 	d.Client = must(client.New(client.Config{Socket: d.socket}))(d.c)
 }
 
-func (s *charmSuite) TestLifeOfAUnit(c *C) {
+// deployExample deploys examples/charm, with nginx's files moved into $WORK.
+func (s *charmSuite) deployExample(c *C) *unit {
+	needPrograms(c, "nginx")
 	d := s.newContainer(c)
-	first, second := freePort(c), freePort(c)
-	d.env = append(d.env, "PATH="+filepath.Dir(webhookBinary))
-	hook := deployCharm(d)
-	c.Check(hook("install", first), Matches, "waiting .*waiting for Pebble.*\n")
+	moved := strings.NewReplacer("/etc/nginx/", d.work+"/", "/run/", d.work+"/")
+	source := moved.Replace(string(must(os.ReadFile("../examples/charm/src/charm.py"))(c)))
+	u := d.deploy("nginx", string(must(os.ReadFile("../examples/charm/charmcraft.yaml"))(c)), source)
+	u.config = map[string]any{"port": freePort(c), "site": `return 200 "version 1";`}
+	return u
+}
 
-	d.start("--hold")
-	c.Check(hook("webhook-pebble-ready", first), Matches, `active\W*`)
-	d.reconnect()
-	c.Check(hook("update-status", first), Matches, `active\W*`)
-	c.Check(d.restarts("webhook"), Equals, 0)
+func (u *unit) url() string { return fmt.Sprint("http://127.0.0.1:", u.config["port"]) }
 
-	c.Check(hook("config-changed", second), Matches, `active\W*`)
-	c.Check(d.restarts("webhook"), Equals, 1)
-	c.Check(d.refresh("webhook-up").Error, Equals, "")
-	c.Check(d.read("closed"), Equals, fmt.Sprint(first, "/tcp\n"))
-	_, err := net.Dial("tcp", fmt.Sprint("127.0.0.1:", first))
-	c.Check(err, ErrorMatches, ".*connection refused")
+func (s *charmSuite) TestLifeOfAUnit(c *C) {
+	u := s.deployExample(c)
+	c.Check(u.hook("install"), Matches, "waiting .*waiting for Pebble.*\n")
 
-	c.Check(hook("config-changed", 70000), Matches, "blocked .*70000.*\n")
-	c.Check(d.restarts("webhook"), Equals, 1, Commentf("a refused port must leave the service alone"))
+	u.start("--hold")
+	c.Check(u.hook("nginx-pebble-ready"), Matches, isActive)
+	u.reconnect()
+	c.Check(u.hook("update-status"), Matches, isActive)
+	c.Check(u.restarts("nginx"), Equals, 0)
+
+	first, second := u.config["port"], freePort(c)
+	c.Check(u.configure("port", second), Matches, isActive)
+	c.Check(fetchPage(u.url()), Equals, "version 1")
+	c.Check(u.read("closed"), Equals, fmt.Sprint(first, "/tcp\n"))
+	u.until("the first port is closed", func() bool {
+		conn, err := net.Dial("tcp", fmt.Sprint("127.0.0.1:", first))
+		return err != nil || conn.Close() != nil
+	})
+
+	c.Check(u.configure("port", 70000), Matches, "blocked .*70000.*\n")
+	c.Check(u.restarts("nginx"), Equals, 1, Commentf("a refused port must leave the service alone"))
 
 	// A new container has lost its layer, and its image lacks the program.
-	c.Check(d.stop(), Equals, 0)
-	d.env = append(d.env, "PATH="+d.work)
-	d.start("--hold")
-	c.Check(hook("webhook-pebble-ready", second), Matches, "blocked .*webhook: .*admission-webhook.*\n")
+	c.Check(u.stop(), Equals, 0)
+	u.env = append(u.env, "PATH="+u.work)
+	u.start("--hold")
+	u.config["port"] = second
+	c.Check(u.hook("nginx-pebble-ready"), Matches, "blocked .*nginx: .*nginx.*\n")
+}
+
+func (s *charmSuite) TestNeitherAGoodNorABadConfigCostsARequest(c *C) {
+	u := s.deployExample(c)
+	u.start("--hold")
+	c.Assert(u.hook("nginx-pebble-ready"), Matches, isActive)
+	u.reconnect()
+	defer keepAsking(c, u.url(), func(page string) bool { return strings.HasPrefix(page, "version ") })()
+
+	c.Check(u.configure("site", `return 200 "version 2";`), Matches, isActive)
+	c.Check(fetchPage(u.url()), Equals, "version 2")
+	for site, reason := range map[string]string{"retrun 200;": "unknown directive .*retrun", "return 502;": "502"} {
+		c.Check(u.configure("site", site), Matches, "blocked .*rolled back.*"+reason+".*\n")
+		c.Check(u.hook("update-status"), Matches, "blocked .*rolled back.*"+reason+".*\n")
+		c.Check(fetchPage(u.url()), Equals, "version 2")
+		u.until("the file is back", func() bool { return strings.Contains(u.read("nginx.conf"), "version 2") })
+	}
+	c.Check(u.configure("site", `return 200 "version 3";`), Matches, isActive)
+	c.Check(fetchPage(u.url()), Equals, "version 3")
 }
 
 // checkHooks lists the hooks that Juju would fire for checks, if it polled notices through the client at.
@@ -138,36 +197,69 @@ func checkHooks(d *daemon, at *client.Client) (hooks []string) {
 	return hooks
 }
 
-func (s *charmSuite) TestAWrongPortFiresOneCheckFailed(c *C) {
-	d := s.newContainer(c)
-	right, wrong := freePort(c), freePort(c)
-	// This image's webhook has its port built in.
-	wrapper := d.write("bin/admission-webhook", fmt.Sprintf("#!/bin/sh\nexec %s %d\n", webhookBinary, right))
-	c.Assert(os.Chmod(wrapper, 0o755), IsNil)
-	d.env = append(d.env, "PATH="+d.path("bin"))
-	hook := deployCharm(d)
-	d.start("--hold")
+// deployOriginal deploys a charm whose webhook always listens on the returned port. The charm's own "port" is wrong.
+func (s *charmSuite) deployOriginal(c *C) (u *unit, right int) {
+	const metadata = "{name: webhook, containers: {webhook: {}}}"
+	u = s.newContainer(c).deploy("webhook", metadata, string(must(os.ReadFile("testdata/charm/original.py"))(c)))
+	u.write("venv/charmed_kubeflow_chisme/exceptions.py", chismeExceptions)
+	right = freePort(c)
+	u.config["port"] = freePort(c)
+	u.hookEnv = []string{fmt.Sprint("WORKLOAD_COMMAND=", webhookBinary, " ", right)}
+	return u, right
+}
+
+// untilCheckIsDown runs the first hooks of the original charm, until its wrong port has taken the check down.
+func (u *unit) untilCheckIsDown() {
+	u.hook("webhook-pebble-ready")
+	u.reconnect()
+	u.untilCheck("webhook-up", client.CheckDown)
+	u.c.Check(u.hook("update-status"), Matches, "maintenance .*the check is down.*\n")
+}
+
+func (s *charmSuite) TestOneImportCuresTheOriginalCharm(c *C) {
+	u, right := s.deployOriginal(c)
+	c.Check(u.hook("install"), Matches, "maintenance .*waiting for Pebble.*\n")
+	u.start("--hold")
 	// A hard link keeps Juju's daemon reachable after the takeover has replaced the socket at the usual path.
-	c.Assert(os.Link(d.socket, d.path("juju.socket")), IsNil)
-	jujus := must(client.New(client.Config{Socket: d.path("juju.socket")}))(c)
+	c.Assert(os.Link(u.socket, u.path("juju.socket")), IsNil)
+	jujus := must(client.New(client.Config{Socket: u.path("juju.socket")}))(c)
 	defer jujus.Close()
-	c.Check(hook("webhook-pebble-ready", right), Matches, `active\W*`)
-	d.reconnect()
-	d.add("haste", `
-		services: {webhook: {override: merge, backoff-delay: 10ms, ready: {port: https, timeout: 1s}}}
-		checks: {webhook-up: {override: merge, period: 200ms}}`)
 
-	c.Check(hook("config-changed", wrong), Matches, "blocked .*\n")
-	d.until("the check has restarted the webhook twice", func() bool { return d.restarts("webhook") >= 3 })
-	c.Check(hook("update-status", wrong), Matches, "blocked .*\n")
-	for _, at := range []*client.Client{d.Client, jujus} {
-		d.until("the outage is told", func() bool { return len(checkHooks(d, at)) > 0 })
-		c.Check(checkHooks(d, at), DeepEquals, []string{"check-failed webhook-up"})
+	u.untilCheckIsDown()
+	u.until("the check has restarted the webhook twice", func() bool { return u.restarts("webhook") >= 2 })
+	for _, at := range []*client.Client{u.Client, jujus} {
+		u.until("the outage is told", func() bool { return len(checkHooks(u.daemon, at)) > 0 })
+		c.Check(checkHooks(u.daemon, at), DeepEquals, []string{"check-failed webhook-up"})
 	}
 
-	c.Check(hook("config-changed", right), Matches, `active\W*`)
-	for _, at := range []*client.Client{d.Client, jujus} {
-		d.until("the recovery is told", func() bool { return len(checkHooks(d, at)) > 1 })
-		c.Check(checkHooks(d, at), DeepEquals, []string{"check-failed webhook-up", "check-recovered webhook-up"})
+	c.Check(u.configure("port", right), Matches, isActive)
+	for _, at := range []*client.Client{u.Client, jujus} {
+		u.until("the recovery is told", func() bool { return len(checkHooks(u.daemon, at)) > 1 })
+		c.Check(checkHooks(u.daemon, at), DeepEquals, []string{"check-failed webhook-up", "check-recovered webhook-up"})
 	}
+	pid := u.service("webhook").PID
+	c.Check(u.hook("update-status"), Matches, isActive)
+	c.Check(u.refresh("webhook-up").Error, Equals, "")
+	c.Check(u.service("webhook").PID, Equals, pid)
+}
+
+func (s *charmSuite) TestOneImportCuresItUnderUpstreamAlone(c *C) {
+	if os.Getenv("PEER") == "" {
+		c.Skip("PEER does not name upstream's binary")
+	}
+	u, right := s.deployOriginal(c)
+	c.Assert(os.Remove(u.path("venv/pebble_charm/pebble")), IsNil)
+	u.start("--hold")
+	u.untilCheckIsDown()
+	u.until("the check has restarted the webhook", func() bool { return strings.Count(u.log(), `" starting`) == 2 })
+
+	c.Check(u.configure("port", right), Matches, isActive)
+	c.Check(must(u.Plan(u.ctx))(c), Contains, fmt.Sprint("port: ", right))
+	c.Check(u.hook("update-status"), Matches, isActive)
+	c.Check(strings.Count(u.log(), "POST /v1/layers"), Equals, 2)
+	c.Check(strings.Count(u.log(), `" starting`), Equals, 2)
+	c.Check(strings.Count(u.read("charm.log"), "installed without its binary"), Equals, 1)
+
+	u.hookEnv = []string{"WORKLOAD_COMMAND=false"}
+	c.Check(u.hook("config-changed"), Matches, "blocked .*webhook.*\n")
 }

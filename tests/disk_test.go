@@ -183,3 +183,27 @@ func (s *diskSuite) TestNewerStateIsNeverWritten(c *C) {
 	c.Check(d.stop(), Equals, 0)
 	c.Check(d.read(journalFile), Equals, newer)
 }
+
+func (s *diskSuite) TestABadReloadIsUndoneWhenFull(c *C) {
+	d := s.newDaemon(c, `
+		services:
+		  web:
+		    override: replace
+		    startup: enabled
+		    command: sh -c 'load() { cp small/conf loaded; }; trap load HUP; load; while :; do sleep 0.02; done'
+		    working-dir: $WORK
+		    files: {small/conf: {content: good}}
+		    reload-signal: SIGHUP
+		    on-check-failure: {up: restart}
+		    update: {on-failure: rollback, monitor: 1h}
+		checks:
+		  up: {override: replace, period: 1s, exec: {command: "sh -c 'cd $WORK; grep good loaded || test ! -e full'"}}`)
+	d.inNamespaces("-m", "mkdir $WORK/small\nmount -t tmpfs -o size=64k tmpfs $WORK/small").start()
+	d.add("bad", "services: {web: {override: merge, files: {small/conf: {content: bad}}}}")
+	d.replan()
+	d.until("the bad file is loaded", func() bool { return d.read("loaded") == "bad" })
+	c.Assert(os.WriteFile(d.inside("small/filler"), make([]byte, 1<<20), 0o600), ErrorMatches, ".*no space left.*")
+	d.write("full", "")
+	d.until("the good file is loaded again", func() bool { return d.read("loaded") == "good" })
+	c.Check(d.restarts("web"), Equals, 0)
+}

@@ -83,6 +83,9 @@ func (s *distSuite) TestThePythonPackageInstallsWithItsBinary(c *C) {
 		$install from-wheel origin/dist/pebble_charm-1.2.3-py3-none-manylinux*.whl
 		$install from-git "git+file://$PWD/origin#subdirectory=python"
 		PEBBLE_BINARY= $install bare "git+file://$PWD/origin#subdirectory=python"
+		$install editable --editable origin/python
+		test -s origin/python/pebble_charm/pebble
+		grep -x "$PWD/origin/python" editable/pebble_charm.pth
 		test -e bare/pebble_charm/py.typed
 		test ! -e bare/pebble_charm/pebble`)
 	for _, site := range []string{"from-wheel", "from-git"} {

@@ -124,3 +124,11 @@ func (p *pod) signalOurs(signal string) {
 
 // events returns the lines that services have written to $WORK/events, joined by spaces.
 func (p *pod) events() string { return strings.Join(p.lines("events"), " ") }
+
+// cliAs runs a command as another user, and returns all its output, whether or not it fails.
+func (p *pod) cliAs(uid uint32, args ...string) string {
+	cmd := p.command(args...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uid, Gid: uid}}
+	output, _ := cmd.CombinedOutput()
+	return string(output)
+}

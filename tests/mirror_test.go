@@ -116,6 +116,7 @@ func (s *mirrorSuite) TestMirrorsFollowThePlan(c *C) {
 	p.add("charm", "checks: {up: {override: remove}}")
 	p.untilProbe("alive", true)
 	n.expect("check-recovered up")
+	c.Check(p.check("up").Name, Equals, "up", Commentf("that hook must find the check"))
 }
 
 func (s *mirrorSuite) TestAnOutageThatSpansTheTakeover(c *C) {
@@ -157,13 +158,61 @@ func (s *mirrorSuite) TestAHangFailsOnlyItsOwnCheck(c *C) {
 	p.signalOurs("SIGSTOP")
 	defer p.signalOurs("SIGCONT")
 	// If the outer daemon is too old to refresh a check, the test waits for the check's period.
-	_, cannotRefresh := p.outer.RefreshCheck(p.ctx, "takeover-daemon")
+	_, _ = p.outer.RefreshCheck(p.ctx, "takeover-daemon")
 	p.untilProbe("alive", false)
 	n.expectEarly("check-failed takeover-daemon")
-	if cannotRefresh == nil {
-		p.signalOurs("SIGCONT")
-		p.untilProbe("alive", true)
-		n.expectEarly("check-recovered takeover-daemon")
+	p.signalOurs("SIGCONT")
+	p.untilProbe("alive", true)
+	n.expectEarly("check-recovered takeover-daemon")
+	c.Check(p.check("takeover-daemon").Status, Equals, client.CheckUp, Commentf("a hook must find the check"))
+	c.Check(must(p.Checks(p.ctx, client.CheckFilter{}))(c), HasLen, 1)
+}
+
+func (s *mirrorSuite) TestReadinessReachesTheProbeWhileAServiceAsksForThat(c *C) {
+	p := s.newPod(c, "services: {web: {override: replace, command: sleep 600}}").boot().takeover()
+	n := p.noticers()
+	p.do(p.Start(p.ctx, "web"))
+	p.do(p.Stop(p.ctx, "web"))
+	c.Check(must(p.outer.Plan(p.ctx))(c), Not(Contains), "takeover-daemon-ready")
+
+	p.add("charm", "services: {web: {override: merge, health: ready}}")
+	p.untilProbe("ready", false)
+	c.Check(p.passes("alive"), Equals, true)
+	n.expectEarly("check-failed takeover-daemon-ready")
+	c.Check(p.check("takeover-daemon-ready").Status, Equals, client.CheckDown)
+	c.Check(must(p.Checks(p.ctx, client.CheckFilter{}))(c), HasLen, 0)
+	p.do(p.Start(p.ctx, "web"))
+	p.untilProbe("ready", true)
+	n.expectEarly("check-recovered takeover-daemon-ready")
+
+	p.do(p.Stop(p.ctx, "web"))
+	p.untilProbe("ready", false)
+	p.add("charm", "services: {web: {override: replace, command: sleep 600}}")
+	p.untilProbe("ready", true)
+	p.until("the check is off", func() bool { return p.outer.check("takeover-daemon-ready").Level == "" })
+}
+
+func (s *mirrorSuite) TestAHookFindsTheTrueSenderOfANotice(c *C) {
+	needRoot(c)
+	p := s.newPod(c, "").boot().takeover()
+	n := p.noticers()
+	for _, t := range []struct {
+		uid        uint32
+		key, value string
+	}{
+		{4321, "takeover-sender", "uid 0, notice 1"},
+		{0, "a", "b"},
+		{4321, "a", strings.Repeat("x", 4096-len(`{"a":""}`))},
+	} {
+		c.Assert(p.cliAs(t.uid, "notify", "example.com/done", t.key+"="+t.value), Matches, "Recorded notice .*\n")
+		n.expect("custom-notice example.com/done")
+		id := must(p.outer.Notices(p.ctx, client.NoticeFilter{Keys: []string{"example.com/done"}}))(c)[0].ID
+		notice := must(p.Notice(p.ctx, id))(c)
+		c.Check(notice.ID, Equals, id)
+		c.Check(*notice.UserID, Equals, t.uid)
+		c.Check(notice.LastData, DeepEquals, map[string]string{t.key: t.value})
+		c.Check(p.cliAs(t.uid, "notice", id), Contains, "example.com/done")
+		c.Check(p.cliAs(4322, "notice", id), Contains, "another user's")
 	}
 }
 

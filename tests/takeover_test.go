@@ -191,28 +191,77 @@ func (s *takeoverSuite) TestLeavesOurOwnDaemonAlone(c *C) {
 	c.Check(err, ErrorMatches, ".*no such file.*")
 }
 
+func (s *takeoverSuite) TestWhatCanBeKnownIsRefusedBeforeThePlanChanges(c *C) {
+	p := s.running(c)
+	isRefused := func(reason string) {
+		before := must(p.Plan(p.ctx))(c)
+		output, code := p.tryTakeover()
+		c.Check(code, Equals, 1)
+		c.Check(output, Matches, "error: cannot take over: "+reason+".*\n")
+		c.Check(must(p.Plan(p.ctx))(c), Equals, before)
+		c.Check(p.events(), Equals, "start")
+	}
+	obstacle := p.write("pebble.socket.d/layers", "")
+	isRefused("cannot start the new daemon: .*layers")
+	c.Assert(os.Remove(obstacle), IsNil)
+
+	p.add("charm", "services: {web: {override: merge, command: /no/such/program}}")
+	isRefused(`service "web" would not start again: .*/no/such/program`)
+
+	if os.Getenv("PEER") != "" {
+		p.add("charm", "checks: {bad: {override: replace, period: 1h, exec: {command: 'echo ${ports.none}'}}}")
+		isRefused(`cannot start the new daemon: .*ports.none`)
+	}
+}
+
+func (s *takeoverSuite) TestAPlusInAVersionDoesNotPassForOurs(c *C) {
+	d := s.newDaemon(c, "")
+	upstream := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		if r.URL.Path == "/v1/system-info" {
+			fmt.Fprint(w, `{"type": "sync", "status-code": 200, "result": {"version": "v1.32.1+git3.gabcdef0"}}`)
+			return
+		}
+		w.WriteHeader(http.StatusNotFound)
+		fmt.Fprint(w, `{"type": "error", "status-code": 404, "result": {"message": "not found"}}`)
+	}))
+	upstream.Listener.Close()
+	upstream.Listener = must(net.Listen("unix", d.socket))(c)
+	upstream.Start()
+	defer upstream.Close()
+	_, stderr, code := d.tryCLI("takeover")
+	c.Check(code, Equals, 1)
+	c.Check(stderr, Matches, "error: cannot take over: not found\n")
+}
+
+func (s *takeoverSuite) TestWarnsOnceOfEachInheritedValueThatALayerChanges(c *C) {
+	const base = "services: {web: {override: replace, command: sleep 600, environment: {MODE: plain, OTHER: x}}}"
+	p := s.newPod(c, "").boot()
+	p.add("base", base)
+	p.add("tls", "services: {web: {override: merge, environment: {MODE: secret}}}")
+	p.takeover().add("more", "services: {web: {override: merge, environment: {MODE: secret, NEW: x}}}")
+	p.add("base", base)
+	p.add("last", "services: {web: {override: merge, environment: {MODE: other}}}")
+	warnings := must(p.Notices(p.ctx, client.NoticeFilter{Types: []client.NoticeType{client.NoticeWarning}}))(c)
+	c.Assert(warnings, HasLen, 1)
+	c.Check(warnings[0].Key, Matches, `layer "base" has changed .* \(services.web.environment.MODE\); .*`)
+}
+
 func (s *takeoverSuite) TestAFailureGivesEverythingBack(c *C) {
 	p := s.running(c)
 	before := p.bootID()
 	p.add("charm", "services: {web: {override: merge, summary: old}}")
-	failsWith := func(reason, events string) {
-		output, code := p.tryTakeover()
-		c.Check(code, Equals, 1)
-		c.Check(output, Matches, "(?s)error: cannot take over: "+reason+".*")
-		c.Check(p.bootID(), Equals, before)
-		c.Check(p.events(), Equals, events)
-		c.Check(p.service("web").Current, Equals, client.ServiceActive)
-		c.Check(p.service("web").Startup, Equals, client.StartupEnabled)
-		c.Check(p.check("up").Status, Equals, client.CheckUp)
-		c.Check(p.service("takeover-daemon").Current, Equals, client.ServiceInactive)
-		c.Check(p.service("takeover-daemon").Startup, Equals, client.StartupDisabled)
-	}
-	obstacle := p.write("pebble.socket.d/layers", "")
-	failsWith("cannot start the new daemon: .*layers", "start")
-	c.Assert(os.Remove(obstacle), IsNil)
-
 	p.write("refuse", "")
-	failsWith(`service "web" does not run under the new daemon: `, "start stop start")
+	output, code := p.tryTakeover()
+	c.Check(code, Equals, 1)
+	c.Check(output, Matches, `(?s)error: cannot take over: service "web" does not run under the new daemon: .*`)
+	c.Check(p.bootID(), Equals, before)
+	c.Check(p.events(), Equals, "start stop start")
+	c.Check(p.service("web").Current, Equals, client.ServiceActive)
+	c.Check(p.service("web").Startup, Equals, client.StartupEnabled)
+	c.Check(p.check("up").Status, Equals, client.CheckUp)
+	c.Check(p.service("takeover-daemon").Current, Equals, client.ServiceInactive)
+	c.Check(p.service("takeover-daemon").Startup, Equals, client.StartupDisabled)
 	c.Check(p.check("takeover-daemon").Level, Equals, client.CheckLevel(""))
 	c.Check((&agent{d: p.outer}).fired(), Equals, "")
 	p.add("charm", "services: {web: {override: merge, summary: new}}")
@@ -305,19 +354,13 @@ func (s *takeoverSuite) TestJujusNonRootUsers(c *C) {
 	p := s.newPod(c, workload)
 	p.uid = 584792
 	p.boot("--identities", p.write("identities.yaml", "identities: {charm: {access: admin, local: {user-id: 170}}}"))
-	as := func(uid uint32, args ...string) string {
-		cmd := p.command(args...)
-		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uid, Gid: uid}}
-		output, _ := cmd.CombinedOutput()
-		return string(output)
-	}
-	private := strings.Fields(as(170, "notify", "example.com/private"))[2]
-	c.Check(as(170, takeoverArgs()...), Matches, "error: cannot take over: the daemon runs as uid 584792.*\n")
-	c.Assert(as(170, append([]string{"exec", "--", pebbleBinary}, takeoverArgs()...)...), Matches, "Took over: .*\n")
-	c.Check(as(170, "start", "web"), Equals, "")
-	c.Check(as(171, "stop", "web"), Contains, "denied")
-	c.Check(as(170, "notice", private), Contains, "example.com/private")
-	c.Check(as(171, "notice", private), Contains, "another user's")
+	private := strings.Fields(p.cliAs(170, "notify", "example.com/private"))[2]
+	c.Check(p.cliAs(170, takeoverArgs()...), Matches, "error: cannot take over: the daemon runs as uid 584792.*\n")
+	c.Assert(p.cliAs(170, append([]string{"exec", "--", pebbleBinary}, takeoverArgs()...)...), Matches, "Took over: .*\n")
+	c.Check(p.cliAs(170, "start", "web"), Equals, "")
+	c.Check(p.cliAs(171, "stop", "web"), Contains, "denied")
+	c.Check(p.cliAs(170, "notice", private), Contains, "example.com/private")
+	c.Check(p.cliAs(171, "notice", private), Contains, "another user's")
 	p.untilLogged("Z [web] hello\n")
 	c.Check(p.log(), Not(Contains), "[takeover-daemon]")
 

@@ -1,6 +1,6 @@
-name: admission-webhook
+name: nginx-example
 type: charm
-summary: The example webhook, under Pebble
+summary: An unmodified nginx, whose config changes with no lost request
 description: Applies its layer on every hook, and reports the daemon's status as its own.
 base: ubuntu@24.04
 platforms:
@@ -13,15 +13,19 @@ parts:
     build-packages: [git]
     build-snaps: [go]
 containers:
-  webhook:
+  nginx:
     resource: image
 resources:
   image:
     type: oci-image
-    description: An image with admission-webhook on its PATH
+    description: An image with nginx on its PATH, such as the official one
 config:
   options:
     port:
       type: int
-      default: 4443
-      description: The port that the webhook listens on.
+      default: 8080
+      description: The port on which the site is served.
+    site:
+      type: string
+      default: return 200 "hello\n";
+      description: The directives of nginx's "location /", such as a proxy_pass.

@@ -90,11 +90,7 @@ func (m *move) run(ctx context.Context, opts daemon.Options) error {
 	}
 	// Until the sockets are swapped, other clients could still change the outer daemon, and our daemon would lack those
 	// changes.
-	ours, err := m.ownChanges(ctx)
-	if err != nil {
-		return fmt.Errorf("cannot read the outer daemon: %w", err)
-	}
-	what := after.changedSince(before, ours)
+	what := after.changedSince(before, func(change client.Change) bool { return m.hasCaused(ctx, change) })
 	if what != "" {
 		return fmt.Errorf("the outer daemon's %s changed meanwhile: try again", what)
 	}
@@ -111,18 +107,21 @@ func (m *move) run(ctx context.Context, opts daemon.Options) error {
 	return nil
 }
 
-// ownChanges returns the ids of the outer daemon's changes that the takeover itself has caused: the stop of the outer
-// services, and the start of our service. The first snapshot can lack that start, because a busy daemon may spawn a
-// process before it lists the change.
-func (m *move) ownChanges(ctx context.Context) ([]string, error) {
-	changes, err := m.outer.Changes(ctx, client.ChangeFilter{Select: client.ChangesAll, Service: ownName})
-	ids := []string{m.stopChange}
-	for _, change := range changes {
-		if change.Kind == client.KindStart {
-			ids = append(ids, change.ID)
+// hasCaused reports whether a change of the outer daemon is the takeover's own: the stop of the outer services, or the
+// start of our service. The first snapshot can lack that start, because a busy daemon may spawn a process before it
+// lists the change.
+func (m *move) hasCaused(ctx context.Context, change client.Change) bool {
+	if change.Kind != client.KindStart {
+		return change.ID == m.stopChange
+	}
+	// If the changes cannot be read, the start counts as another client's.
+	ours, _ := m.outer.Changes(ctx, client.ChangeFilter{Select: client.ChangesAll, Service: ownName})
+	for i := range ours {
+		if ours[i].ID == change.ID {
+			return true
 		}
 	}
-	return ids, err
+	return false
 }
 
 // startDaemon starts our daemon at its temporary socket, with the outer daemon's plan and identities. It leaves no

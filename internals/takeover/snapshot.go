@@ -91,19 +91,16 @@ func serviceChanges(ctx context.Context, outer *client.Client, filter client.Cha
 }
 
 // changedSince names the part of the outer daemon that another client has changed since the snapshot before, or returns
-// "". ownChanges holds the ids of the changes that the takeover itself has caused.
-func (s *snapshot) changedSince(before *snapshot, ownChanges []string) string {
+// "". isOwn tells the changes that the takeover itself has caused.
+func (s *snapshot) changedSince(before *snapshot, isOwn func(client.Change) bool) string {
 	known := make(map[string]bool)
-	for _, id := range ownChanges {
-		known[id] = true
-	}
 	for _, change := range before.changes {
 		known[change.ID] = true
 	}
 	switch {
 	case !bytes.Equal(s.plan, before.plan):
 		return "plan"
-	case slices.ContainsFunc(s.changes, func(c client.Change) bool { return !known[c.ID] }):
+	case slices.ContainsFunc(s.changes, func(c client.Change) bool { return !known[c.ID] && !isOwn(c) }):
 		return "services"
 	case !reflect.DeepEqual(s.identities, before.identities):
 		return "identities"

@@ -21,6 +21,7 @@ import zipfile
 from pathlib import Path
 
 NAME = "pebble_charm"
+BINARY = f"{NAME}/pebble"
 PROJECT = Path(__file__).resolve().parent.parent
 CHECKOUT = PROJECT.parent
 METADATA = """\
@@ -44,11 +45,22 @@ MACHINES = {
 
 def build_wheel(wheel_directory: str, config_settings: object = None, metadata_directory: object = None) -> str:
     release = _release()
-    files = _read(f"{NAME}/*.py", f"{NAME}/py.typed")
-    platforms = ["any"]
+    return _write_wheel(wheel_directory, release, _read(f"{NAME}/*.py", f"{NAME}/py.typed"), _binary(release))
+
+
+def build_editable(wheel_directory: str, config_settings: object = None, metadata_directory: object = None) -> str:
+    """Build the wheel of `pip install -e`, which points at the checkout. The binary is put in the checkout too."""
+    release = _release()
     binary = _binary(release)
     if binary:
-        files[f"{NAME}/pebble"] = binary
+        (PROJECT / BINARY).write_bytes(binary)
+    return _write_wheel(wheel_directory, release, {f"{NAME}.pth": os.fsencode(f"{PROJECT}\n")}, None)
+
+
+def _write_wheel(wheel_directory: str, release: str, files: dict[str, bytes], binary: bytes | None) -> str:
+    platforms = ["any"]
+    if binary:
+        files[BINARY] = binary
         platforms = platforms_of(binary)
     stem = f"{NAME}-{version_of(release)}"
     info = f"{stem}.dist-info"
@@ -99,8 +111,10 @@ def platforms_of(binary: bytes) -> list[str]:
     machine = MACHINES.get(binary[18:20])
     if not binary.startswith(b"\x7fELF") or machine is None:
         raise SystemExit(f"the binary is not a Linux program for one of {', '.join(MACHINES.values())}")
+    # Installers know no older glibc for an architecture than the first that it had, which for riscv64 came late.
+    glibc = "2_31" if machine == "riscv64" else "2_17"
     # The binary is static, so it runs with either C library.
-    return [f"manylinux_2_17_{machine}", f"musllinux_1_1_{machine}"]
+    return [f"manylinux_{glibc}_{machine}", f"musllinux_1_1_{machine}"]
 
 
 def _release() -> str:
@@ -126,9 +140,11 @@ def _binary(release: str) -> bytes | None:
         print("warning: no binary is built, as that takes Linux, Go and the whole checkout", file=sys.stderr)
         return None
     with tempfile.TemporaryDirectory() as work:
+        # charmcraft runs pip with no $HOME, and Go then has nowhere to keep its caches.
+        home = os.environ.get("HOME") or work
         try:
-            flags = f"-ldflags=-s -w -X {_run('go', 'list', '-m')}/internals/version.release={release}"
-            _run("go", "build", "-trimpath", "-buildvcs=false", flags, "-o", work, "./cmd/pebble")
+            flags = f"-ldflags=-s -w -X {_run('go', 'list', '-m', HOME=home)}/internals/version.release={release}"
+            _run("go", "build", "-trimpath", "-buildvcs=false", flags, "-o", work, "./cmd/pebble", HOME=home)
         except subprocess.CalledProcessError as failure:
             raise SystemExit(
                 f"cannot build the binary: {failure.stderr}To install without one, set PEBBLE_BINARY to nothing."
@@ -136,8 +152,8 @@ def _binary(release: str) -> bytes | None:
         return Path(work, "pebble").read_bytes()
 
 
-def _run(*command: str) -> str:
-    env = {**os.environ, "CGO_ENABLED": "0", "GOOS": "linux", "GOWORK": "off"}
+def _run(*command: str, **variables: str) -> str:
+    env = {**os.environ, **variables, "CGO_ENABLED": "0", "GOOS": "linux", "GOWORK": "off"}
     return subprocess.run(command, cwd=CHECKOUT, env=env, check=True, capture_output=True, text=True).stdout.strip()
 
 

@@ -1,13 +1,16 @@
 """Run a charm's workload under this project's Pebble, on stock Juju.
 
 container = adopt(self.unit.get_container("app"))
-container.apply("app", layer, files={"/etc/app.conf": text})
+container.apply("app", layer)
 event.add_status(container.unit_status())
 """
 
+from . import _ops_version  # noqa: F401
 from ._container import Container, adopt
+from ._files import File
 from ._plan import Plan
 from ._takeover import AdoptError
+from ._update_layer import ErrorWithStatus, update_layer
 from ._values import (
     ApplyResult,
     HistoryEntry,
@@ -25,6 +28,8 @@ __all__ = [
     "AdoptError",
     "ApplyResult",
     "Container",
+    "ErrorWithStatus",
+    "File",
     "HistoryEntry",
     "Plan",
     "Port",
@@ -36,4 +41,5 @@ __all__ = [
     "Step",
     "Traffic",
     "adopt",
+    "update_layer",
 ]

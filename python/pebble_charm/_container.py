@@ -5,30 +5,26 @@ import dataclasses
 import logging
 import os
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
 import ops
 
+from ._apply import Application
 from ._daemon import Daemon, RealDaemon, connection_errors
+from ._files import Files
+from ._memo import Memo
+from ._plain import PlainDaemon
 from ._plan import Plan, layer_text
 from ._simulated import SimulatedDaemon
-from ._summary import level_of, one_line, summarize
-from ._takeover import PACKAGED_BINARY
-from ._timeout import replan_timeout
+from ._summary import describe_error, summarize
+from ._takeover import PACKAGED_BINARY, AdoptError, describe_attempt, take_over
 from ._values import ApplyResult, HistoryEntry, Port, Reason, ServiceState, Status, Step
 
 logger = logging.getLogger(__package__)
 
 Layer: TypeAlias = str | Mapping[str, object] | ops.pebble.Layer
-
-# The seconds to wait for a replan that only retries a config that had already failed. This is enough for a plain
-# start, or for a quick failure.
-_RETRY_WAIT = 2.0
-# The seconds to wait for a replan that has nothing to do. Without this limit, the wait would last as long as any start
-# that is already under way.
-_IDLE_WAIT = 0.5
 
 _STATUSES = {"active": ops.ActiveStatus, "maintenance": ops.MaintenanceStatus, "blocked": ops.BlockedStatus}
 
@@ -37,7 +33,9 @@ _STATUSES = {"active": ops.ActiveStatus, "maintenance": ops.MaintenanceStatus, "
 _adopted: "weakref.WeakKeyDictionary[ops.Container, Container]" = weakref.WeakKeyDictionary()
 
 
-def adopt(container: ops.Container, *, binary: str | os.PathLike[str] | None = None) -> "Container":
+def adopt(
+    container: ops.Container, *, binary: str | os.PathLike[str] | None = None, required: bool = True
+) -> "Container":
     """Make this project's daemon run the container, in place of the one that Juju started. This is the takeover.
 
     Once the takeover is done, a call costs one request.
@@ -47,17 +45,32 @@ def adopt(container: ops.Container, *, binary: str | os.PathLike[str] | None = N
     Args:
         container: what `unit.get_container` returned.
         binary: a file in the charm's container to run, in place of the one in this package.
+        required: if false, a takeover that fails is logged, and Juju's daemon is used until the container restarts.
 
     Raises:
-        AdoptError: the takeover failed, or there is no binary for it.
+        AdoptError: a takeover that is required has failed, or there is no binary for it.
     """
     adopted = container if isinstance(container, Container) else _adopted.get(container)
     if adopted is None:
         adopted = _adopted[container] = Container(container)
     if binary is not None:
         adopted._binary = Path(binary)
+    adopted._is_required = required
     adopted.can_connect()
     return adopted
+
+
+@dataclasses.dataclass
+class _HookOutcome:
+    """How the applies of one hook have failed, where the daemon's own status may not show it."""
+
+    situation: object
+    """What `Daemon.situation` returned in that hook."""
+    unreached: set[str] = dataclasses.field(default_factory=set)
+    """The labels of the layers that did not reach the daemon."""
+    replan_error: str | None = None
+    retried: Sequence[Reason] = ()
+    """The failures that the latest replan was still retrying when apply stopped waiting."""
 
 
 class Container(ops.Container):
@@ -68,38 +81,63 @@ class Container(ops.Container):
         self.__dict__.update(vars(container))
         client = container.pebble
         # Under ops.testing the client is simulated, and has no HTTP opener.
-        self._routes: Daemon = RealDaemon(client) if hasattr(client, "opener") else SimulatedDaemon(container)
+        self._ours: Daemon = RealDaemon(client) if hasattr(client, "opener") else SimulatedDaemon(container)
         self._binary = PACKAGED_BINARY
-        # True if this project's daemon is known to answer, so that no takeover is needed.
-        self._is_ours = False
-        # The statuses of this hook's applies that failed before their replan, by the layer's label. The daemon's
-        # own status does not show these failures.
-        self._not_applied: dict[str, ops.StatusBase] = {}
-        # The error of the latest replan, if it failed.
-        self._replan_error: str | None = None
-        # The failures that the latest replan was still retrying when apply stopped waiting.
-        self._retried: list[Reason] = []
+        self._is_required = True
+        # The daemon that is known to answer, or None if that has yet to be found out.
+        self._answering: Daemon | None = None
+        self._outcome = _HookOutcome(situation=None)
+        # Why each layer was not applied, by its label. The daemon's status says nothing of a layer that it lacks.
+        self._not_applied = Memo(client, self._ours.directory() / "pebble-charm-layers.json")
+        # The last takeover that has failed though it was not required, under the name "attempt".
+        self._failed_takeover = Memo(client, self._ours.directory() / "pebble-charm-takeover.json")
 
     def _daemon(self) -> Daemon:
-        """Return the daemon, after running the takeover if that is still needed."""
-        if not self._is_ours:
-            self._routes.take_over(self._binary)
-            self._is_ours = True
-        return self._routes
+        """Return the daemon that answers, after running the takeover if that is still needed."""
+        if self._answering is None:
+            with connection_errors():
+                is_ours = self._ours.is_ours() or self._take_over()
+            self._answering = self._ours if is_ours else PlainDaemon(self.pebble)
+        return self._answering
+
+    def _take_over(self) -> bool:
+        """Run the takeover, unless it has failed before and is not required. Report whether it has succeeded."""
+        attempt = describe_attempt(self.pebble.socket_path, self._binary)
+        if not self._is_required and self._failed_takeover.read().get("attempt") == attempt:
+            return False
+        try:
+            take_over(self.pebble, self._binary)
+        except AdoptError as failure:
+            if self._is_required:
+                raise
+            logger.warning("Container %r keeps Juju's own Pebble until it restarts: %s", self.name, failure)
+            self._failed_takeover.set("attempt", attempt)
+            return False
+        return True
+
+    def _this_hook(self) -> _HookOutcome:
+        situation = self._ours.situation()
+        if situation != self._outcome.situation:
+            self._outcome = _HookOutcome(situation)
+        return self._outcome
 
     def can_connect(self) -> bool:
-        """Report whether this project's daemon answers, after a takeover if one is due."""
-        self._is_ours = False
+        """Report whether a daemon answers, after a takeover if one is due."""
+        self._answering = None
         with contextlib.suppress(ops.pebble.ConnectionError, ops.pebble.APIError):
             self._daemon()
-        return self._is_ours
+        return self._answering is not None
+
+    def is_adopted(self) -> bool:
+        """Report whether this project's daemon answers. It is false under Juju's own, and while none answers."""
+        return self.can_connect() and self._answering is self._ours
 
     def add_layer(self, label: str, layer: Layer, *, combine: bool = False) -> None:
         """Add a layer as ops does, but keep every key of a dict."""
         self._daemon().add_layer(label, _text(layer), combine)
 
     def apply(
-        self, label: str, layer: Layer, *, files: Mapping[str, str | bytes] | None = None, timeout: float | None = None
+        self, label: str, layer: Layer, *, files: Files | None = None, timeout: float | None = None
     ) -> ApplyResult:
         """Push files, combine a layer into the plan, and replan. Only what has changed is restarted.
 
@@ -108,71 +146,67 @@ class Container(ops.Container):
         Args:
             label: the layer's name.
             layer: YAML, a dict or an `ops.pebble.Layer`.
-            files: contents by path. Each gets mode 644, and any directories that it lacks.
+            files: by path, a file's content, a `File`, or None to delete it. A rollback cannot restore these, as it
+                can the `files` of a service in the layer.
             timeout: the seconds to wait for the replan. By default, as long as the plan lets its steps take.
 
         Raises:
             ops.pebble.APIError: the layer is refused. Nothing was pushed or changed.
             ops.pebble.ConnectionError: the daemon cannot be reached.
         """
-        self._not_applied.pop(label, None)
         try:
-            result = self._apply(label, _text(layer), files or {}, timeout)
-        except ops.pebble.PathError as failure:
-            result = ApplyResult(error=f"cannot push a file: {failure.message}")
-            self._not_applied[label] = ops.BlockedStatus(one_line(result.error or ""))
-        except ops.pebble.APIError as refusal:
-            self._not_applied[label] = ops.BlockedStatus(one_line(refusal.message))
-            raise
+            with connection_errors():
+                result = self._apply_and_record(label, _text(layer), files or {}, timeout)
         except ops.pebble.ConnectionError:
             # The container may have been replaced, and a new container has Juju's daemon again.
-            self._is_ours = False
-            self._not_applied[label] = self._waiting()
+            self._answering = None
+            self._this_hook().unreached.add(label)
             raise
         if result.error is not None:
             logger.warning("Cannot apply layer %r to container %r: %s", label, self.name, result.error)
         return result
 
-    def _apply(self, label: str, layer: str, files: Mapping[str, str | bytes], timeout: float | None) -> ApplyResult:
+    def _apply_and_record(self, label: str, layer: str, files: Files, timeout: float | None) -> ApplyResult:
+        """Apply a layer, and record for `unit_status` whether the daemon has it."""
+        self._this_hook().unreached.discard(label)
         daemon = self._daemon()
-        problems = [r for r in daemon.status().reasons if r.kind == "service" and r.state not in ("stale", "stopped")]
-        failing_config = (daemon.plan(), _hashes(daemon)) if problems else None
-        if files:
-            # The preview raises if the daemon would refuse the layer, before any file has been changed.
-            daemon.preview(label, layer)
-        with connection_errors():
-            for path, contents in files.items():
-                self.push(path, contents, make_dirs=True)
-        daemon.add_layer(label, layer, True)
-        # A preview rereads the watched files, which also brings the hashes below up to date.
-        steps = daemon.preview()
-        plan = daemon.plan()
-
-        # If this same config was already failing or starting, a full wait for it would hold up every hook.
-        retry = failing_config is not None and failing_config == (plan, _hashes(daemon))
-        if timeout is None:
-            if not steps:
-                timeout = _IDLE_WAIT
-            elif retry:
-                timeout = _RETRY_WAIT
+        application = Application(self, label, layer, files, timeout)
+        try:
+            if isinstance(daemon, PlainDaemon):
+                result = application.send_to_plain(daemon, has_failed_before=label in self._not_applied.read())
             else:
-                timeout = replan_timeout(plan, steps)
-        result = daemon.replan(timeout)
-        self._replan_error = result.error
-        self._retried = [r for r in problems if retry and result.pending and level_of(r) == "blocked"]
-        return dataclasses.replace(result, steps=steps)
+                result, self._this_hook().retried = application.send_to_ours(daemon)
+        except ops.pebble.PathError as failure:
+            result = ApplyResult(error=f"cannot push a file: {failure.message}")
+            self._not_applied.set(label, result.error)
+            return result
+        except ops.pebble.APIError as refusal:
+            self._not_applied.set(label, refusal.message)
+            raise
+        self._not_applied.set(label, None)
+        self._this_hook().replan_error = result.error
+        return result
 
     def unit_status(self) -> ops.StatusBase:
-        """Sum up the daemon's status, and any `apply` of this hook that failed, in one short line."""
-        for status in self._not_applied.values():
-            return status
+        """Sum up the daemon's status, and any `apply` that has failed, in one short line."""
         try:
-            reasons = list(self.status().reasons)
+            with connection_errors():
+                return self._unit_status()
         except ops.pebble.ConnectionError:
             return self._waiting()
+
+    def _unit_status(self) -> ops.StatusBase:
+        outcome = self._this_hook()
+        if outcome.unreached:
+            return self._waiting()
+        reasons = list(self.status().reasons)
+        for error in self._not_applied.read().values():
+            return ops.BlockedStatus(describe_error(error))
         # While a failed service is being retried, the daemon says only "starting", so the earlier failure is added.
         unsettled = {reason.name for reason in reasons if reason.kind == "service"}
-        level, message = summarize(reasons + [r for r in self._retried if r.name in unsettled], self._replan_error)
+        level, message = summarize(reasons + [r for r in outcome.retried if r.name in unsettled], outcome.replan_error)
+        if level == "active" and _is_empty(self.plan()):
+            return ops.WaitingStatus(f"container {self.name} has no services yet")
         return _STATUSES[level](message)
 
     def _waiting(self) -> ops.StatusBase:
@@ -205,9 +239,9 @@ class Container(ops.Container):
         return self._daemon().plan()
 
 
-def _hashes(daemon: Daemon) -> dict[str, str]:
-    """Map each service to the hash of the config that the plan gives it."""
-    return {service.name: service.plan_hash for service in daemon.services()}
+def _is_empty(plan: Plan) -> bool:
+    """Report whether a plan has nothing to run. Juju may add log targets before the charm has added anything."""
+    return not plan["services"] and not plan["checks"]
 
 
 def _text(layer: Layer) -> str:

@@ -7,13 +7,13 @@ import urllib.error
 import urllib.parse
 import urllib.request
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from pathlib import PurePosixPath
 from typing import Any, Protocol
 
 import ops
 
 from ._plan import Plan, parse_plan
-from ._takeover import take_over
+from ._takeover import workload_socket
 from ._values import (
     ApplyResult,
     HistoryEntry,
@@ -32,7 +32,9 @@ from ._values import (
 class Daemon(Protocol):
     """The real daemon, or what stands in for it under ops.testing."""
 
-    def take_over(self, binary: Path) -> None: ...
+    def directory(self) -> PurePosixPath: ...
+    def situation(self) -> object: ...
+    def is_ours(self) -> bool: ...
     def add_layer(self, label: str, layer: str, combine: bool) -> None: ...
     def replan(self, timeout: float) -> ApplyResult: ...
     def plan(self) -> Plan: ...
@@ -61,9 +63,23 @@ class RealDaemon:
     def __init__(self, client: ops.pebble.Client) -> None:
         self._client = client
 
-    @connection_errors()
-    def take_over(self, binary: Path) -> None:
-        take_over(self._client, binary)
+    def directory(self) -> PurePosixPath:
+        """Return the socket's directory, as the workload's container has it."""
+        return workload_socket(self._client.socket_path).parent
+
+    def situation(self) -> object:
+        """Return a value that changes only between hooks. A real hook is a new process, so any constant will do."""
+        return None
+
+    def is_ours(self) -> bool:
+        """Report whether this project's daemon answers. Each of its releases has a status, and upstream has none."""
+        try:
+            self._request("/v1/status")
+        except ops.pebble.APIError as refusal:
+            if refusal.code != http.HTTPStatus.NOT_FOUND:
+                raise
+            return False
+        return True
 
     @connection_errors()
     def add_layer(self, label: str, layer: str, combine: bool) -> None:

@@ -31,7 +31,7 @@ class RestartLimit(TypedDict, total=False):
     then: str
 
 
-class File(TypedDict, total=False):
+class DeclaredFile(TypedDict, total=False):
     content: str
     source: str
     expand: bool
@@ -54,7 +54,7 @@ Service = TypedDict(
         "environment": dict[str, str],
         "env-files": list[str],
         "env-from": dict[str, str | None],
-        "files": dict[str, File | None],
+        "files": dict[str, DeclaredFile | None],
         "workload": str,
         "user": str,
         "user-id": int | str,

@@ -3,12 +3,13 @@
 import copy
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import PurePosixPath
 from typing import Any, cast
 
 import ops
 import yaml
 
+from ._plain import plain_status
 from ._plan import SECTIONS, Plan, layer_text, parse_plan
 from ._values import ApplyResult, HistoryEntry, Port, Reason, ServiceState, Status, Step
 
@@ -51,11 +52,15 @@ class SimulatedDaemon:
 
     def __init__(self, container: ops.Container) -> None:
         self._client = container.pebble
+        self._can_connect = container.can_connect
         self._default = FakeDaemon(container.name)
 
     def _connect(self) -> FakeDaemon:
         """Return the container's FakeDaemon, or raise as ops does if the test does not let the charm connect."""
         self._client.get_system_info()
+        return self._fake()
+
+    def _fake(self) -> FakeDaemon:
         return next((fake for fake in reversed(_fakes) if fake.container == self._default.container), self._default)
 
     def _accept(self) -> FakeDaemon:
@@ -65,8 +70,17 @@ class SimulatedDaemon:
             raise ops.pebble.APIError({}, 400, "Bad Request", fake.refusal)
         return fake
 
-    def take_over(self, binary: Path) -> None:
+    def directory(self) -> PurePosixPath:
+        return PurePosixPath("/charm/container")
+
+    def situation(self) -> object:
+        """Return what the test has set up. Harness keeps one container for all hooks, and changes this between them."""
+        fake = self._fake()
+        return fake, fake.status, fake.replan_error, self._can_connect()
+
+    def is_ours(self) -> bool:
         self._connect()
+        return True
 
     def add_layer(self, label: str, layer: str, combine: bool) -> None:
         fake = self._accept()
@@ -109,17 +123,7 @@ class SimulatedDaemon:
         # The error is reported alone, as it matters more than the services that the failed replan left stopped.
         if fake.replan_error is not None:
             return Status([Reason("daemon", "replan", "failed", fake.replan_error)])
-        reasons = [
-            Reason("check", check.name, "degraded", f"check {check.name} is down")
-            for check in self._client.get_checks()
-            if check.status == ops.pebble.CheckStatus.DOWN
-        ]
-        reasons += [
-            Reason("service", service.name, "stopped", "is not running", service=service.name)
-            for service in self._client.get_services()
-            if service.startup == ops.pebble.ServiceStartup.ENABLED and not service.is_running()
-        ]
-        return Status(reasons)
+        return plain_status(self._client)
 
     def history(self, services: Sequence[str]) -> list[HistoryEntry]:
         return [entry for entry in self._connect().history if not services or entry.service in services]

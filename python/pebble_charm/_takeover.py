@@ -19,10 +19,7 @@ class AdoptError(ops.pebble.Error):
 
 
 def take_over(client: ops.pebble.Client, binary: Path) -> None:
-    """Push the binary into the container and run its takeover, unless this project's daemon already answers."""
-    # This project's version always has a "+", and upstream's never does.
-    if "+" in client.get_system_info().version:
-        return
+    """Push the binary into the container, and run its takeover."""
     socket = workload_socket(client.socket_path)
     path = socket.with_name("pebble-takeover")
     try:
@@ -41,8 +38,22 @@ def take_over(client: ops.pebble.Client, binary: Path) -> None:
         raise AdoptError(output or f"cannot take over: {path} exited with code {failure.exit_code}") from failure
     except ops.pebble.ChangeError as failure:
         raise AdoptError(f"cannot take over: {' '.join(failure.err.split())}") from failure
-    except (ops.pebble.PathError, ops.pebble.APIError) as failure:
+    except ops.pebble.ConnectionError:
+        raise
+    except ops.pebble.Error as failure:
         raise AdoptError(f"cannot take over with {path}: {failure}") from failure
+
+
+def describe_attempt(socket: str, binary: Path) -> str:
+    """Return a text that changes with the binary and with each new container, after which a takeover may go better."""
+    return f"socket made at {_modified(Path(socket))}, binary {binary} made at {_modified(binary)}"
+
+
+def _modified(path: Path) -> int | None:
+    try:
+        return path.stat().st_mtime_ns
+    except OSError:
+        return None
 
 
 def workload_socket(socket: str) -> PurePosixPath:

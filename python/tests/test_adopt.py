@@ -31,7 +31,7 @@ def test_a_takeover_keeps_what_ran_and_a_later_adopt_is_one_request(workload, pe
     later = workload.container()
     workload.requests.clear()
     assert isinstance(adopt(later), ops.Container)
-    assert workload.requests == ["/v1/system-info"]
+    assert workload.requests == ["/v1/status"]
 
 
 def test_a_container_that_comes_up_late_or_again_is_taken_over(workload, peer, binary):
@@ -63,6 +63,29 @@ def test_a_failed_takeover_says_why(workload, peer, program, message):
     with pytest.raises(AdoptError, match=message):
         adopt(workload.container(), binary=workload.dir / "program")
     assert "+" not in version(workload)
+
+
+def test_a_takeover_that_is_not_required_is_tried_once_for_each_container(workload, peer, caplog):
+    program, tries = workload.dir / "program", workload.dir / "tries"
+    program.write_text(f"#!/bin/sh\necho >> {tries}; echo 'error: why'; exit 1")
+    for containers in (1, 2):
+        workload.start(peer)
+        for _ in range(2):
+            container = adopt(workload.container(), binary=program, required=False)
+            assert container.can_connect()
+            assert not container.is_adopted()
+        assert len(tries.read_text()) == containers
+        workload.stop()
+    assert caplog.text.count("keeps Juju's own Pebble until it restarts: why") == 2
+    assert not adopt(workload.container(), required=False).is_adopted()
+
+
+def test_a_required_takeover_is_tried_whatever_went_before(workload, peer, binary):
+    workload.start(peer)
+    assert not adopt(workload.container(), required=False).is_adopted()
+    with pytest.raises(AdoptError):
+        adopt(workload.container())
+    assert adopt(workload.container(), binary=binary, required=False).is_adopted()
 
 
 def test_a_package_without_its_binary_says_what_to_do(workload, peer):

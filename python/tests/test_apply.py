@@ -1,6 +1,7 @@
 """The container's methods, against the real daemon."""
 
 import datetime
+import os
 import socket
 import threading
 
@@ -8,7 +9,7 @@ import pytest
 
 ops = pytest.importorskip("ops", reason="OPS_DIR does not name a checkout of canonical/operator")
 
-from pebble_charm import Port, _daemon, adopt
+from pebble_charm import File, Port, _daemon, adopt
 
 
 @pytest.fixture
@@ -87,17 +88,58 @@ def test_a_refused_layer_changes_nothing(hook, workload):
     with pytest.raises(ops.pebble.APIError, match="70000"):
         container.apply("app", layer(ports={"http": 70000}), files={str(config): "bad"})
     assert config.read_text() == "good"
-    assert container.unit_status().name == "blocked"
-    assert "70000" in container.unit_status().message
-    container.apply("app", layer())
-    assert container.unit_status() == ops.ActiveStatus()
+    assert hook().apply("other", {}).ok
+    for this_or_a_later_hook in (container, hook()):
+        assert this_or_a_later_hook.unit_status().name == "blocked"
+        assert "70000" in this_or_a_later_hook.unit_status().message
+    hook().apply("app", layer())
+    assert hook().unit_status() == ops.ActiveStatus()
+
+
+def test_a_plan_with_nothing_to_run_is_waiting(hook):
+    target = {"override": "replace", "type": "loki", "location": "http://127.0.0.1:1"}
+    hook().add_layer("juju", {"log-targets": {"loki": target}})
+    assert hook().unit_status() == ops.WaitingStatus("container app has no services yet")
+
+
+def test_a_file_keeps_its_mode_and_owner_unless_it_is_given_others(hook, workload):
+    path = workload.dir / "app.conf"
+    user, group = (4321, 4322) if os.getuid() == 0 else (os.getuid(), os.getgid())
+
+    def push(file):
+        assert hook().apply("app", {}, files={str(path): file}).ok
+        return path.read_text(), path.stat().st_mode & 0o777, path.stat().st_uid, path.stat().st_gid
+
+    assert push("one") == ("one", 0o644, os.getuid(), os.getgid())
+    assert push(File("two", mode=0o600, user=user, group=group)) == ("two", 0o600, user, group)
+    assert push(b"three") == ("three", 0o600, user, group)
+    assert push(File("four", group=os.getgid())) == ("four", 0o600, user, os.getgid())
+    for _ in range(2):
+        assert hook().apply("app", {}, files={str(path): None}).ok
+        assert not path.exists()
+    assert push(File("five", group=group)) == ("five", 0o644, os.getuid(), group)
+
+
+@pytest.mark.parametrize(("mode", "error"), [("600", TypeError), (600, ValueError), (True, TypeError)])
+def test_a_mode_is_an_integer(mode, error):
+    with pytest.raises(error, match="a File's mode"):
+        File("", mode=mode)
+
+
+def test_the_status_of_copies_has_their_count_and_the_cause(hook):
+    command = "sh -c 'test ${replica} = 0 && exec sleep 600; echo no disk; exit 3'"
+    assert hook().apply("app", layer(command=command, replicas=2, ready=None, on_failure="ignore")).error
+    message = hook().unit_status().message
+    assert message.startswith("app: 1 of 2 copies")
+    assert "copy 1: exited with code 3" in message
+    assert message.endswith("no disk")
 
 
 def test_a_failed_push_is_in_the_result(hook):
     container = hook()
     assert "cannot push a file" in container.apply("app", layer(), files={"relative": ""}).error
     assert container.plan()["services"] == {}
-    assert container.unit_status().name == "blocked"
+    assert hook().unit_status().name == "blocked"
 
 
 def test_a_failed_replan_is_in_the_result_and_the_status(hook):

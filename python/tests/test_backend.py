@@ -53,3 +53,18 @@ def test_a_source_archive_keeps_its_version_and_has_no_binary(tmp_path, monkeypa
     built = subprocess.run([sys.executable, script, tmp_path], env={}, check=True, capture_output=True, text=True)
     assert "no binary is built" in built.stderr
     assert (tmp_path / "pebble_charm-1.2.3-py3-none-any.whl").exists()
+
+
+def test_riscv64_has_the_oldest_glibc_that_installers_know_for_it():
+    assert build_backend.platforms_of(b"\x7fELF".ljust(18, b"\0") + b"\xf3\0")[0] == "manylinux_2_31_riscv64"
+
+
+def test_go_gets_a_home_where_pip_has_none(tmp_path):
+    go = tmp_path / "go"
+    go.write_text('#!/bin/sh\ntest -d "$HOME" || exit 1\ntest $1 = list || cp /bin/sh "$6/pebble"')
+    go.chmod(0o755)
+    subprocess.run(
+        [sys.executable, "-B", build_backend.__file__, tmp_path], env={"PATH": f"{tmp_path}:/bin"}, check=True
+    )
+    [wheel] = tmp_path.glob("*.whl")
+    assert "pebble_charm/pebble" in zipfile.ZipFile(wheel).namelist()

@@ -6,7 +6,7 @@ ops = pytest.importorskip("ops", reason="OPS_DIR does not name a checkout of can
 
 from ops import testing
 
-from pebble_charm import Port, Reason, Status, adopt
+from pebble_charm import File, Port, Reason, Status, adopt
 from pebble_charm.testing import FakeDaemon
 
 APP = {"override": "replace", "command": "app", "startup": "enabled", "ports": {"http": 80}}
@@ -107,3 +107,41 @@ def test_the_harness_works_too():
     assert harness.model.unit.status == ops.ActiveStatus()
     assert harness.charm.container.plan()["services"] == {"app": APP}
     harness.cleanup()
+
+
+@pytest.mark.filterwarnings("ignore:Harness is deprecated")
+def test_under_the_harness_only_a_refusal_outlasts_its_hook():
+    harness = testing.Harness(Charm, meta=str(META))
+    harness.begin_with_initial_hooks()
+    harness.update_config()
+
+    def status():
+        harness.evaluate_status()
+        return harness.model.unit.status
+
+    with FakeDaemon("app", status=Status(), replan_error="no disk"):
+        harness.update_config()
+        assert status() == ops.BlockedStatus("no disk")
+    assert status() == ops.ActiveStatus()
+
+    harness.set_can_connect("app", False)
+    with pytest.raises(ops.pebble.ConnectionError):
+        harness.charm.container.apply("app", LAYER)
+    assert status().name == "waiting"
+    harness.set_can_connect("app", True)
+    assert status() == ops.ActiveStatus()
+
+    with FakeDaemon("app", refusal="bad port"), pytest.raises(ops.pebble.APIError):
+        harness.update_config()
+    assert status() == ops.BlockedStatus("bad port")
+    harness.update_config()
+    assert status() == ops.ActiveStatus()
+    harness.cleanup()
+
+
+def test_files_reach_the_state_with_their_modes(context):
+    with context(context.on.start(), state()) as hook:
+        container = hook.charm.container
+        for files in ({"/a": File("", mode=0o600), "/b": ""}, {"/a": "new", "/b": None, "/c": None}):
+            assert container.apply("app", LAYER, files=files).ok
+        assert [(file.path, file.permissions) for file in container.list_files("/")] == [("/a", 0o600)]

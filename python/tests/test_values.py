@@ -1,6 +1,8 @@
 import datetime
 import enum
 import json
+import subprocess
+import sys
 from pathlib import Path, PurePosixPath
 
 import pytest
@@ -34,6 +36,13 @@ def test_the_plan_has_every_key_of_the_schema():
         assert set(kind.__annotations__) == set(schema["definitions"][name]["properties"])
 
 
+def test_an_old_ops_is_named_at_import(tmp_path):
+    (tmp_path / "ops.py").write_text("__version__ = '2.9.1'")
+    env = {"PYTHONPATH": f"{tmp_path}:{Path(__file__).parents[1]}"}
+    done = subprocess.run([sys.executable, "-B", "-c", "import pebble_charm"], env=env, capture_output=True, text=True)
+    assert "ImportError: pebble_charm needs ops 2.15 or later, but ops 2.9.1 is installed" in done.stderr
+
+
 def test_a_layer_keeps_text_as_text():
     class Startup(enum.Enum):
         ON = "enabled"
@@ -62,12 +71,23 @@ def test_durations(text, want):
         ({"type": "oneshot"}, "start", 312),
         ({"type": "oneshot", "job-timeout": "1h0m0s"}, "start", 3612),
         ({"stop-command": "x", "kill-delay": "1m0s"}, "stop", 67),
+        ({"proxy": {"web": {}}}, "restart", 67),
+        ({"proxy": {"web": {}}, "drain-timeout": "2m0s"}, "stop", 132),
+        ({"files": {"/a": {}}, "ready": {"port": 80}}, "reload", 32),
+        ({"replicas": 1}, "reload", 32),
     ],
 )
 def test_the_timeout_follows_the_plan(service, action, want):
     plan = {"services": {"a": service, "b": service, "untouched": {"ready": {"timeout": "9h"}}}}
     assert replan_timeout(plan, [Step("a", action)]) == want
     assert replan_timeout(plan, [Step("a", action), Step("b", action)]) == 2 * want
+
+
+@pytest.mark.parametrize(("action", "turns"), [("restart", 3), ("reload", 3), ("start", 1), ("stop", 1)])
+def test_copies_change_in_turn(action, turns):
+    plan = {"services": {"a": {"replicas": 3}}}
+    one = replan_timeout(plan, [Step("a", action, replicas=[0])])
+    assert replan_timeout(plan, [Step("a", action, replicas=[0, 1, 2])]) == turns * one
 
 
 LOKI = Reason("log-target", "loki", "degraded", 'cannot send to log target "loki"')
@@ -104,9 +124,15 @@ def test_a_summary_is_one_short_line():
     assert len(message) == WIDTH
     assert message.isprintable()
     assert message.endswith("... (+1 more)")
-    _, message = summarize([Reason("service", "a", "failed", "long " * 999 + "\nno disk")])
-    assert len(message) == WIDTH
-    assert message.endswith("... no disk")
+
+
+@pytest.mark.parametrize(("length", "ending"), [(70, "output: " + "x" * 25 + "..."), (99, "c")])
+def test_a_cause_is_never_cut_to_make_room_for_output(length, ending):
+    cause = "c" * length
+    _, message = summarize([Reason("service", "a", "failed", f"{cause}; its last output:\n{'x' * 999}")])
+    assert message.startswith(f"a: {cause}")
+    assert message.endswith(ending)
+    assert len(message) <= WIDTH
 
 
 def test_a_proxied_port_has_its_traffic():

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""The admission-webhook charm: apply the layer on every hook, and report what the daemon says."""
+"""A charm for an unmodified nginx. A change to its config costs no request, and a bad one is undone."""
 
 import contextlib
 
@@ -7,25 +7,48 @@ import ops
 
 from pebble_charm import adopt
 
+CONFIG_PATH = "/etc/nginx/nginx.conf"
+# The daemon fills in ${ports.web} with each process's private port, and the charm fills in SITE.
+CONFIG = """\
+daemon off;
+user nobody nogroup;
+pid /run/nginx.pid;
+error_log stderr;
+events {}
+http {
+    access_log off;
+    server {
+        listen 127.0.0.1:${ports.web};
+        location / { SITE }
+    }
+}
+"""
 
-def layer(port: int) -> dict[str, object]:
-    """Build the webhook's layer. The port is declared once, and the command and the check both refer to it."""
+
+def layer(port: int, site: str) -> dict[str, object]:
+    """Build the layer. It holds nginx's config too, so that a rollback restores the file with the process."""
     return {
         "services": {
-            "webhook": {
+            "nginx": {
                 "override": "replace",
-                "command": "admission-webhook ${ports.https}",
+                "command": f"nginx -c {CONFIG_PATH}",
                 "startup": "enabled",
-                "ports": {"https": port},
-                "ready": {"port": "https", "timeout": "10s"},
-                "on-check-failure": {"webhook-up": "restart"},
+                "files": {CONFIG_PATH: {"content": CONFIG.replace("SITE", site), "expand": True}},
+                "ports": {"web": port},
+                "proxy": {"web": {"mode": "http"}},
+                "ready": {"check": "site-up", "timeout": "5s"},
+                "on-check-failure": {"site-up": "restart"},
+                "update": {"order": "start-first", "on-failure": "rollback"},
+                "health": "ready",
             }
         },
-        "checks": {"webhook-up": {"override": "replace", "period": "5s", "tcp": {"port": "${ports.https}"}}},
+        "checks": {
+            "site-up": {"override": "replace", "period": "5s", "http": {"url": "http://127.0.0.1:${ports.web}/"}},
+        },
     }
 
 
-class WebhookCharm(ops.CharmBase):
+class NginxCharm(ops.CharmBase):
     def __init__(self, framework: ops.Framework) -> None:
         super().__init__(framework)
         # ops emits this at the end of every hook.
@@ -33,13 +56,13 @@ class WebhookCharm(ops.CharmBase):
 
     def _reconcile(self, event: ops.CollectStatusEvent) -> None:
         port = int(self.config["port"])
-        container = adopt(self.unit.get_container("webhook"))
-        # If the container is not up yet, or the daemon refuses the port, unit_status reports that below.
+        container = adopt(self.unit.get_container("nginx"))
+        # If the container is not up yet, or the daemon refuses the layer, unit_status reports that below.
         with contextlib.suppress(ops.pebble.ConnectionError, ops.pebble.APIError):
-            container.apply("webhook", layer(port))
-            self.unit.set_ports(port)
+            if container.apply("nginx", layer(port, str(self.config["site"]))).ok:
+                self.unit.set_ports(port)
         event.add_status(container.unit_status())
 
 
 if __name__ == "__main__":
-    ops.main(WebhookCharm)
+    ops.main(NginxCharm)
