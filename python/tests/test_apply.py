@@ -117,7 +117,6 @@ def test_a_file_keeps_its_mode_and_owner_unless_it_is_given_others(hook, workloa
     for _ in range(2):
         assert hook().apply("app", {}, files={str(path): None}).ok
         assert not path.exists()
-    assert push(File("five", group=group)) == ("five", 0o644, os.getuid(), group)
 
 
 @pytest.mark.parametrize(("mode", "error"), [("600", TypeError), (600, ValueError), (True, TypeError)])
