@@ -28,6 +28,10 @@ const (
 type query url.Values
 
 // with adds a parameter for each value that is not empty.
+//
+// It has so many callers that inlining it would grow the binary by kilobytes.
+//
+//go:noinline
 func (q query) with(key string, values ...string) query {
 	for _, value := range values {
 		if value != "" {

@@ -185,6 +185,9 @@ func (r *request) audit(event, detail, description string) {
 	r.api.log.Audit(logger.Warn, event+":"+r.caller.String()+","+detail, description)
 }
 
+// errorf has so many callers that inlining it would grow the binary by kilobytes.
+//
+//go:noinline
 func errorf(status int, format string, args ...any) *client.Error {
 	return &client.Error{StatusCode: status, Message: fmt.Sprintf(format, args...)}
 }

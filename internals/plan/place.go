@@ -27,6 +27,10 @@ type place struct {
 }
 
 // child returns the place of a key that is directly inside p.
+//
+// It has so many callers that inlining it would grow the binary by kilobytes.
+//
+//go:noinline
 func (p place) child(key string) place {
 	switch {
 	case p.section == "":

@@ -192,6 +192,9 @@ func (c *Core) report(s *service) {
 	}
 }
 
+// emit has so many callers that inlining it would grow the binary by kilobytes.
+//
+//go:noinline
 func (c *Core) emit(effect Effect) { c.effects = append(c.effects, effect) }
 
 // newID numbers requests, tasks, processes and work, in the order of their making.
