@@ -97,6 +97,8 @@ type processCounts struct {
 	restartAsked bool
 	// passed is true once a probe has passed against the process, which ends its start period.
 	passed bool
+	// failedBeforeReload means that the process was failing already when it was reloaded with a revision on trial.
+	failedBeforeReload bool
 	// failure is the concise error with which a copy that is probed alone began to fail, or "".
 	failure string
 	// grace is the process's grace time, or 0 if it has none.

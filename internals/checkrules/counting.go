@@ -167,6 +167,7 @@ func (t *Transition) takeAction(b boundService, err error) {
 		RevisionReloads: b.service.RevisionReloads,
 		Check:           t.config.Name,
 		Action:          b.Action,
+		PredatesReload:  b.failedBeforeReload,
 		Reason:          fmt.Sprintf("check %q failed (%v)", t.config.Name, err),
 		ConciseReason:   fmt.Sprintf("check %q failed (%s)", t.config.Name, phrase.Concise(err, b.Service)),
 	}})

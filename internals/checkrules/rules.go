@@ -181,7 +181,7 @@ func (t *Transition) serviceChanged(after Service) {
 		t.resetForNewProcess(b)
 	case after.RevisionReloads != before.RevisionReloads:
 		// The process has loaded another revision, so what was counted for or against the last one is void.
-		b.processCounts = processCounts{}
+		b.processCounts = processCounts{failedBeforeReload: b.failures > 0 && after.OnTrial}
 		b.restartsInARow = 0
 		b.blindUntil = t.now.Add(reloadTime)
 		t.probeExtra(b.blindUntil)

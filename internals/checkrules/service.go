@@ -83,6 +83,8 @@ type Failure struct {
 	// Reason is the check's own account of its failure, for logs and errors. ConciseReason is the same account
 	// as the status and a terminal show it.
 	Reason, ConciseReason string
+	// PredatesReload means that the failures began before the process was reloaded with its present revision.
+	PredatesReload bool
 }
 
 // Pending says that a check has yet to pass for a process that is on trial. A trial does not end while one is

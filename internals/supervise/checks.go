@@ -22,10 +22,16 @@ func (in CheckFailed) apply(c *Core) {
 		c.endDaemon(s, "on-check-failure", in.Action, exitSuccess, Output{})
 	case plan.Restart, plan.RestartOnce:
 		// A failure is ignored if the process that was probed has been replaced, or is about to be.
-		if s.restartable() && !s.removed && s.latest.wasProbedBy(in) {
-			c.answerFailure(s.latest, why)
-			c.touch(s)
+		if !s.restartable() || s.removed || !s.latest.wasProbedBy(in) {
+			return
 		}
+		if in.PredatesReload && s.replacement() == nil && c.canUndoReload(s.latest) {
+			// A process that hangs may never have read the new files, so a new process gives them their trial.
+			c.restartFailedProcess(s.latest, why)
+		} else {
+			c.answerFailure(s.latest, why)
+		}
+		c.touch(s)
 	case plan.Ignore, plan.FailureShutdown:
 	}
 }
@@ -81,28 +87,32 @@ func (c *Core) answerFailure(p *proc, why cause) {
 	case s.outcome.kind == failed:
 		// The service was not to be restarted after its exit, but a check that fails still starts it.
 		s.outcome = outcome{}
+		c.countFallbackFailure(s, false)
+		c.restartUnlessAtLimit(s, why)
 	case s.replacement() != nil:
 		// The replacement is running already, and takes over.
 		c.terminate(p, why)
-		return
 	case c.isReloadingOnTrial(p) && c.excuseFor(p, failure{cause: why}).kind == noCause:
 		// The process may have loaded the new files already, and a restart would only load them again.
 		revision := s.work.revision
 		c.cancelWork(s)
 		c.failReload(p, revision, errReloadInterrupted(why), true)
 		s.rejected.check = why.name
-		return
 	case c.canUndoReload(p) && c.excuseFor(p, failure{cause: why}).kind == noCause:
 		c.undoReload(p, failure{cause: why})
-		return
 	case c.canRollBack(p):
 		c.failNewProcess(p, failure{cause: why})
-		return
 	default:
-		c.endStartTasks(s, errInterrupted(s, why))
-		c.terminate(p, why)
-		s.retry.forgetIfLongLived(p, c.now)
+		c.restartFailedProcess(p, why)
 	}
+}
+
+// restartFailedProcess ends a process that has failed, and has another follow it. It rejects no revision.
+func (c *Core) restartFailedProcess(p *proc, why cause) {
+	s := p.service
+	c.endStartTasks(s, errInterrupted(s, why))
+	c.terminate(p, why)
+	s.retry.forgetIfLongLived(p, c.now)
 	c.countFallbackFailure(s, false)
 	c.restartUnlessAtLimit(s, why)
 }

@@ -109,8 +109,10 @@ func (r *rejection) wasJudgedDifferently(old, config *plan.Config) bool {
 		return false
 	}
 	checkChanged := !config.Check(r.check).Entry.SameAs(old.Check(r.check).Entry)
-	limitChanged := config.MemoryLimit != old.MemoryLimit
-	return checkChanged || limitChanged || config.Ready != old.Ready || config.Update != old.Update
+	trialChanged := config.Ready != old.Ready || config.Update != old.Update || config.MemoryLimit != old.MemoryLimit
+	reloadChanged := config.ReloadSignal != old.ReloadSignal || !slices.Equal(config.ReloadCommand, old.ReloadCommand)
+	// The preflight-timeout also bounds a reload-command.
+	return checkChanged || trialChanged || reloadChanged || config.PreflightTimeout != old.PreflightTimeout
 }
 
 // output returns the last lines of the process that failed, if there was one.

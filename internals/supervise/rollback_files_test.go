@@ -69,6 +69,29 @@ func (*rollbackSuite) TestAProcessThatAReloadDoesNotCureIsRestartedWithTheOldFil
 	})
 }
 
+func (*rollbackSuite) TestFailuresFromBeforeAReloadRejectNothing(c *C) {
+	play(c, "a: reload-signal: SIGHUP, "+rollsBack+isChecked+hasOwnFile+"\ncheck up: any", func(w scenario) {
+		w.pass(2 * time.Second)
+		w.service("a").live().manner = "sick"
+		w.until("a probe fails", func() bool { return w.checks["up"].LastError() != nil })
+		w.write("a", "new")
+		c.Assert(w.outcome(w.replan()), Equals, "done")
+		c.Assert(w.inCore("a").serving().reloads, Equals, uint64(1))
+		w.pass(time.Minute)
+		c.Check(w.service("a").live().loaded, Equals, "new")
+		c.Check(w.reasons(), Equals, "")
+	})
+}
+
+func (*rollbackSuite) TestAnotherWayToReloadLiftsARejection(c *C) {
+	play(c, "a: reload-command: reload, "+rollsBack+hasOwnFile, func(w scenario) {
+		w.write("a", badContents)
+		c.Assert(w.outcome(w.replan()), Equals, "failed")
+		w.deploy("a: reload-signal: SIGHUP, " + rollsBack + hasOwnFile)
+		c.Check(w.service("a").live().loaded, Equals, badContents)
+	})
+}
+
 func (*rollbackSuite) TestNewFilesWaitUntilAStartingProcessIsReady(c *C) {
 	play(c, "a: "+hasOwnFile+"ready: {notify: true, timeout: 1m}", func(w scenario) {
 		w.define("a: " + hasOwnFile + "ready: {notify: true, timeout: 1m}, environment: {MANNER: hangs}")
