@@ -45,6 +45,9 @@ func SocketPath() string {
 type Config struct {
 	// Socket is the path of the unix socket. It defaults to [SocketPath].
 	Socket string
+	// FallbackSocket, if set, is called each time that Socket cannot be reached. It
+	// returns the path of another socket to try, or "".
+	FallbackSocket func() string
 	// BaseURL, such as "https://host:8443", is used in place of the socket.
 	BaseURL string
 
@@ -89,7 +92,14 @@ func New(config Config) (*Client, error) {
 	if config.BaseURL == "" {
 		socket := cmp.Or(config.Socket, SocketPath())
 		c.transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return dialer.DialContext(ctx, "unix", socket)
+			conn, err := dialer.DialContext(ctx, "unix", socket)
+			if err == nil || config.FallbackSocket == nil {
+				return conn, err
+			}
+			if fallback := config.FallbackSocket(); fallback != "" {
+				return dialer.DialContext(ctx, "unix", fallback)
+			}
+			return nil, err
 		}
 		return c, nil
 	}

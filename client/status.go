@@ -10,6 +10,8 @@ type Status struct {
 	// Status is the worst of the reasons' states.
 	Status  State          `json:"status"`
 	Reasons []StatusReason `json:"reasons"`
+	// Note tells a person of something that is no fault, such as that the plan is empty.
+	Note string `json:"note,omitempty"`
 }
 
 // State grades the whole daemon, or one part of it.

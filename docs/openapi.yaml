@@ -742,6 +742,7 @@ components:
       properties:
         status: {$ref: '#/components/schemas/State'}
         reasons: {type: array, items: {$ref: '#/components/schemas/StatusReason'}}
+        note: {type: string, description: "Something that is no fault, such as that the plan is empty"}
     StatusReason:
       type: object
       required: [kind, name, status, message]

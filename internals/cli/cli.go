@@ -119,7 +119,7 @@ func (a *app) report(err error) int {
 		message += " (try with sudo)"
 	}
 	if isUnreachable(err) {
-		message += httpsHint()
+		message += connectionHint()
 	}
 	a.printStderr("error: " + message)
 	return 1
@@ -159,6 +159,9 @@ func (a *app) connect(retryFor time.Duration) (*client.Client, error) {
 			_, _ = fmt.Fprintf(a.stderr, "%s [pebble] DEBUG %s\n", now, escape(line))
 		}
 	}
+	if namesNoDaemon() {
+		config.FallbackSocket = privateSocket
+	}
 	if config.BaseURL == "" {
 		return client.New(config)
 	}
@@ -176,9 +179,12 @@ func (a *app) connect(retryFor time.Duration) (*client.Client, error) {
 
 func debugging() bool { return os.Getenv("PEBBLE_DEBUG") == "1" }
 
-// httpsHint returns a note for a connection error, if HTTPS is in use and a variable that it needs is not
-// set. Otherwise it returns "".
-func httpsHint() string {
+// connectionHint returns a note for a connection error, if a variable that may be needed is not set. Otherwise it
+// returns "".
+func connectionHint() string {
+	if namesNoDaemon() {
+		return ` (for a daemon of "pebble run FILE", use the directory that it was started in)`
+	}
 	if !strings.HasPrefix(os.Getenv("PEBBLE_BASEURL"), "https:") {
 		return ""
 	}

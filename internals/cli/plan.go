@@ -218,17 +218,27 @@ warning of what a daemon would accept, though it can never work.`,
 	example: "pebble validate layers/ override.yaml",
 	setup: func(a *app, flags *flagSet) action {
 		strict := flags.Bool("strict", false, "fail on warnings too")
+		toRun := flags.Bool("run", false, "take the files as \"pebble run FILE\" would")
 		return func(_ context.Context, paths []string) error {
-			if len(paths) == 0 {
+			validate := planstate.Validate
+			switch {
+			case *toRun && len(paths) == 0:
+				return errors.New("--run needs a FILE")
+			case *toRun:
+				validate = planstate.ValidateToRun
+			case len(paths) == 0:
 				paths = []string{filepath.Join(client.Dir(), "layers")}
 			}
-			notes, warnings, err := planstate.Validate(paths...)
+			notes, warnings, err := validate(paths...)
 			for _, note := range notes {
 				a.printStderr("note: " + escape(note))
 			}
 			if faults, ok := errors.AsType[plan.Errors](err); ok {
 				for _, fault := range faults {
 					a.printStderr(escape(fault.Error()))
+				}
+				if _, _, err := planstate.ValidateToRun(paths...); err == nil {
+					a.printStderr(`note: "pebble run FILE" would accept these paths; to check for that, add --run`)
 				}
 				return fmt.Errorf("found %s in the layers", phrase.Count(len(faults), "problem", "problems"))
 			} else if err != nil {

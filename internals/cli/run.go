@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/pebble/pebble/client"
@@ -19,14 +20,23 @@ import (
 )
 
 var runCommand = command{
-	name: "run", local: true,
+	name: "run", usage: "[FILE...]", maxArgs: many, local: true,
 	summary: "Run the daemon, and start the services that are enabled",
 	details: `The daemon stays in the foreground, and reads its layers from $PEBBLE/layers.
-SIGTERM or SIGINT stops the services in order, and then the daemon.`,
-	example: `pebble run --verbose --args web --port 8080 \; --http :4000`,
+SIGTERM or SIGINT stops the services in order, and then the daemon.
+
+With FILE, it runs those layers instead, and shows the services' output. Their
+paths start from each file's directory. Unless $PEBBLE is set, no state is kept,
+and other commands find the daemon when they are run in the same directory.`,
+	example: `pebble run app.yaml --args web --port 8080 \; --http :4000`,
 	setup: func(a *app, flags *flagSet) action {
 		settings := flags.daemon()
-		return func(context.Context, []string) error { return a.serve(settings) }
+		return func(_ context.Context, files []string) error {
+			if len(files) > 0 {
+				return a.runFiles(settings, files)
+			}
+			return a.serve(settings)
+		}
 	},
 }
 
@@ -58,8 +68,12 @@ func (f *flagSet) daemon() *daemonFlags {
 // names.
 func (d *daemonFlags) options() (options daemon.Options, err error) {
 	options = d.Options
-	options.Dir = client.Dir()
+	// The socket's path is left relative if it is so, as a whole path may be too long for a socket.
 	options.Socket = client.SocketPath()
+	options.Dir, err = absoluteDir()
+	if err != nil {
+		return options, err
+	}
 	options.CopyOnce = os.Getenv("PEBBLE_COPY_ONCE")
 	options.NoPersist = os.Getenv("PEBBLE_PERSIST") == "never"
 	options.Debug = debugging()
@@ -81,19 +95,37 @@ func (d *daemonFlags) options() (options daemon.Options, err error) {
 	return options, err
 }
 
-// startDaemon starts the daemon. It prints a failure itself, without the usual "error: ", because programs
-// that launch the daemon look for the words "cannot run daemon".
+// absoluteDir returns the daemon's directory. It replaces a relative $PEBBLE, as the services inherit that variable,
+// and may run in other directories.
+func absoluteDir() (string, error) {
+	if filepath.IsAbs(client.Dir()) {
+		return client.Dir(), nil
+	}
+	dir, err := filepath.Abs(client.Dir())
+	if err != nil {
+		return "", fmt.Errorf("cannot find the current directory, from which $PEBBLE starts: %w", err)
+	}
+	return dir, os.Setenv("PEBBLE", dir)
+}
+
+// startDaemon starts the daemon.
 func (a *app) startDaemon(flags *daemonFlags) (*daemon.Daemon, error) {
 	options, err := flags.options()
-	var d *daemon.Daemon
-	if err == nil {
-		d, err = daemon.Start(options)
-	}
 	if err != nil {
-		a.printStderr("cannot run daemon: " + escapeLines(err.Error()))
-		return nil, exitCode(1)
+		return nil, a.cannotRun(err)
 	}
-	return d, nil
+	d, err := daemon.Start(options)
+	return d, a.cannotRun(err)
+}
+
+// cannotRun prints why the daemon cannot start, if err is not nil. It leaves out the usual "error: ", because programs
+// that launch the daemon look for the words "cannot run daemon".
+func (a *app) cannotRun(err error) error {
+	if err == nil {
+		return nil
+	}
+	a.printStderr("cannot run daemon: " + escapeLines(err.Error()))
+	return exitCode(1)
 }
 
 // serve runs the daemon until it shuts down.

@@ -132,6 +132,10 @@ func (a *app) printStatus(p statusPage) error {
 	default:
 		a.println(a.colouredState(string(p.Status.Status)))
 		a.printReasons(p.Reasons, true)
+		if p.Note != "" {
+			// Scripts compare stdout with "ok".
+			a.printStderr("note: " + escape(p.Note))
+		}
 	}
 	return nil
 }

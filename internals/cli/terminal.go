@@ -80,12 +80,13 @@ func (a *app) paint(state, text string) string {
 	case "degraded", "failed", "error", "down", "closed", "exit", "Error":
 		colour = red
 	}
-	colourOff := os.Getenv("NO_COLOR") != "" || os.Getenv("TERM") == "dumb"
-	if colour == "" || colourOff || !isTerminal(a.stdout) {
+	if colour == "" || !wantsColour() || !isTerminal(a.stdout) {
 		return text
 	}
 	return colour + text + resetColour
 }
+
+func wantsColour() bool { return os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb" }
 
 // colouredState returns the name of a state, escaped and in that state's colour.
 func (a *app) colouredState(state string) string { return a.paint(state, escape(state)) }

@@ -35,6 +35,8 @@ import (
 type Options struct {
 	// Dir is $PEBBLE, and Socket is the path of the API's unix socket.
 	Dir, Socket string
+	// Files, if there are any, are the layers to run in place of those in Dir.
+	Files []string
 	// CopyOnce is a directory whose content is copied into Dir, if Dir is empty.
 	CopyOnce string
 	// HTTP and HTTPS are further addresses to listen on, if not empty.
@@ -54,6 +56,8 @@ type Options struct {
 	Quiet, Debug bool
 	// LogFormat is how Verbose writes the services' output.
 	LogFormat servicelog.Format
+	// EchoStyle and LogStyle, unless they are nil, suit that output and the daemon's own log to a terminal.
+	EchoStyle, LogStyle *logger.TerminalStyle
 	// NeedAPI makes it an error if the socket cannot be made.
 	NeedAPI bool
 
@@ -103,7 +107,7 @@ func Start(opts Options) (*Daemon, error) {
 	}
 	d.api.limits = newLimits()
 	d.server.limits = d.api.limits
-	d.api.log = logger.New(stderr, opts.Debug)
+	d.api.log = logger.NewWithStyle(stderr, opts.Debug, opts.LogStyle)
 	d.api.serving, d.stopServing = context.WithCancel(context.Background())
 	d.systemd = findSystemd()
 	if err := d.open(opts); err != nil {
@@ -160,6 +164,7 @@ func (d *Daemon) open(opts Options) (err error) {
 	}
 	d.api.Overlord, err = overlord.New(overlord.Options{
 		Dir:           opts.Dir,
+		Files:         opts.Files,
 		Args:          opts.Args,
 		Identities:    opts.Identities,
 		NoPersist:     opts.NoPersist,
@@ -168,6 +173,7 @@ func (d *Daemon) open(opts Options) (err error) {
 		IDsAbove:      idsAbove,
 		Echo:          echo,
 		EchoFormat:    opts.LogFormat,
+		EchoStyle:     opts.EchoStyle,
 		End:           d.end,
 	})
 	if err == nil && noAPI != nil {

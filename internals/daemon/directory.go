@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"net"
 	"os"
-	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -31,9 +30,6 @@ func staysTaken(taken func() bool) bool {
 // claimDirectory prepares $PEBBLE and locks it. The lock lasts for as long as the returned file is open. The directory
 // itself is locked, because a read-only directory could not hold a lock file.
 func claimDirectory(opts Options) (*os.File, error) {
-	if !filepath.IsAbs(opts.Dir) {
-		return nil, fmt.Errorf("$PEBBLE must be an absolute path, not %q", opts.Dir)
-	}
 	if opts.CreateDirs || isDirectory(opts.CopyOnce) {
 		// Other users must be able to reach the socket. But --create-dirs makes a private directory, as
 		// it does in upstream Pebble.

@@ -132,7 +132,7 @@ func (a *api) endpoint(methods []route) http.Handler {
 		if err := a.dispatch(methods, r); err != nil {
 			r.fail(err)
 		}
-		logf := a.log.Printf
+		logf := a.log.Routinef
 		if r.Method == get && len(methods) > 0 && isPolled(methods[0].path) {
 			logf = a.log.Debugf
 		}

@@ -33,6 +33,9 @@ type auditEvent struct {
 // Audit logs a security event, such as "sys_startup:0", as a line whose text is one JSON object. A long event
 // or description is cut, but the line is not, so that the JSON stays valid.
 func (l *Logger) Audit(level Level, event, description string) {
+	if l.style != nil {
+		return
+	}
 	var text strings.Builder
 	encoder := json.NewEncoder(&text)
 	encoder.SetEscapeHTML(false)

@@ -11,6 +11,9 @@ import (
 // TimeFormat is the layout of the UTC time that begins a line.
 const TimeFormat = "2006-01-02T15:04:05.000Z"
 
+// ownName stands in the place of a service's name in the daemon's own lines.
+const ownName = "pebble"
+
 // AppendPrefix appends "TIME [name] ", which begins a line of the daemon's log
 // or of a service's.
 func AppendPrefix(dst []byte, t time.Time, name string) []byte {
@@ -21,8 +24,8 @@ func AppendPrefix(dst []byte, t time.Time, name string) []byte {
 }
 
 // appendLine appends one whole line of the daemon's log, with its text cut after about limit bytes.
-func appendLine(dst []byte, text string, limit int) []byte {
-	dst = AppendPrefix(dst, time.Now(), "pebble")
+func (l *Logger) appendLine(dst []byte, text string, limit int) []byte {
+	dst = l.style.AppendPrefix(dst, time.Now(), "", ownName)
 	return append(appendEscaped(dst, text, limit), '\n')
 }
 

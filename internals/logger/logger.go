@@ -35,6 +35,8 @@ const (
 type Logger struct {
 	w     io.Writer
 	debug bool
+	// style is nil unless a person reads the log on a terminal.
+	style *TerminalStyle
 	// closing is cancelled by Close, and from then on cuts every batchDelay short.
 	closing      context.Context
 	beginClosing context.CancelFunc
@@ -59,6 +61,23 @@ func New(w io.Writer, debug bool) *Logger {
 	l := &Logger{w: w, debug: debug}
 	l.closing, l.beginClosing = context.WithCancel(context.Background())
 	return l
+}
+
+// NewWithStyle is New with a style, which may be nil. A log with a style is one that a person reads as it comes, so
+// audit events and routine lines are left out of it.
+func NewWithStyle(w io.Writer, debug bool, style *TerminalStyle) *Logger {
+	l := New(w, debug)
+	l.style = style
+	return l
+}
+
+// Routinef is Printf for a line that only a record needs, such as that of a request. On a terminal it is Debugf.
+func (l *Logger) Routinef(format string, args ...any) {
+	if l.style != nil {
+		l.Debugf(format, args...)
+	} else {
+		l.Printf(format, args...)
+	}
 }
 
 // Printf logs one line. Text past 4000 bytes is cut.
@@ -97,7 +116,7 @@ func (l *Logger) enqueue(text string, limit int) {
 		l.dropped++
 		return
 	}
-	l.queue = appendLine(l.queue, text, limit)
+	l.queue = l.appendLine(l.queue, text, limit)
 	if l.done == nil {
 		l.done = make(chan struct{})
 		go l.drain()
@@ -163,7 +182,7 @@ func (l *Logger) reportLoss() bool {
 	if l.midLine {
 		line = append(line, '\n')
 	}
-	line = appendLine(line, fmt.Sprintf("Log output was blocked: dropped %d lines.", l.failed), maxText)
+	line = l.appendLine(line, fmt.Sprintf("Log output was blocked: dropped %d lines.", l.failed), maxText)
 	n, err := l.w.Write(line)
 	if n > 0 {
 		l.midLine = line[n-1] != '\n'

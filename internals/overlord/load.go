@@ -24,7 +24,7 @@ func (o *Overlord) load(opts Options) error {
 		path = ""
 	}
 	o.store = store.Open(path)
-	planOpts := planstate.Options{Dir: opts.Dir, Args: opts.Args, Log: o.log}
+	planOpts := planstate.Options{Dir: opts.Dir, Files: opts.Files, Args: opts.Args, Log: o.log}
 	if opts.PersistLayers {
 		planOpts.Store = o.store
 	}

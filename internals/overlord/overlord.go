@@ -4,6 +4,7 @@
 package overlord
 
 import (
+	"errors"
 	"io"
 	"sync/atomic"
 	"time"
@@ -44,6 +45,8 @@ const (
 type Options struct {
 	// Dir is the daemon's directory, $PEBBLE.
 	Dir string
+	// Files, if there are any, are read in place of the layers directory.
+	Files []string
 	// Args and Identities are the values of the --args and --identities flags.
 	Args       []plan.ServiceArgs
 	Identities map[string]*client.Identity
@@ -58,6 +61,8 @@ type Options struct {
 	// Echo gets a copy of the services' output, unless it is nil.
 	Echo       io.Writer
 	EchoFormat servicelog.Format
+	// EchoStyle, if it is not nil, makes the prefixes of that copy.
+	EchoStyle *logger.TerminalStyle
 	// End is called when a service's or a check's action asks the daemon to exit. It must not block.
 	End func(supervise.Ending)
 }
@@ -94,6 +99,10 @@ func New(opts Options) (*Overlord, error) {
 	if err != nil {
 		o.Close()
 		return nil, err
+	}
+	if opts.EchoStyle != nil {
+		o.Logs.SetEchoStyle(opts.EchoStyle)
+		o.Plans.Listen(func(p *plan.Plan) { makeRoomForNames(opts.EchoStyle, p) })
 	}
 	o.Processes = procstate.New(o.reaper.Descendants, func() map[int]int { return o.Services.CopiesByPid() })
 	o.Ports = portstate.New(o.reaper.Descendants, func() []client.PortInfo { return o.Services.ProxiedPorts() })
@@ -185,6 +194,9 @@ func (o *Overlord) Autostart(done chan<- struct{}) {
 	change, err := o.Services.Autostart()
 	if err != nil {
 		o.log.Printf("Cannot start default services: %v", err)
+		if errors.Is(err, supervise.ErrNoDefaultServices) && len(o.Plans.Plan().Services) > 0 {
+			o.log.Printf(`Give a service "startup: enabled", or start it with "pebble start SERVICE".`)
+		}
 		close(done)
 		return
 	}

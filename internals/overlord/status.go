@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/plan"
@@ -24,7 +25,12 @@ func (o *Overlord) Status() client.Status {
 		o.Services.Reasons(), o.Checks.Reasons(), o.State.Problems(),
 		o.leftOutLayers(), o.stuckFork(), o.groups.reasons(),
 	)
-	return addCauses(status, o.Plans.Plan())
+	p := o.Plans.Plan()
+	if len(p.Services) == 0 && len(p.Checks) == 0 {
+		// A volume that is mounted over the layers directory hides the layers, and nothing else would show that.
+		status.Note = "the plan is empty: no service or check was found in " + strings.Join(o.Plans.Origin(), ", ")
+	}
+	return addCauses(status, p)
 }
 
 // leftOutLayers returns a reason for each saved layer that could not be restored. The services of such a

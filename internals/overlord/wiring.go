@@ -14,9 +14,11 @@ import (
 
 	"github.com/pebble/pebble/internals/cgroup"
 	"github.com/pebble/pebble/internals/checkrules"
+	"github.com/pebble/pebble/internals/logger"
 	"github.com/pebble/pebble/internals/overlord/checkstate"
 	"github.com/pebble/pebble/internals/overlord/portstate"
 	"github.com/pebble/pebble/internals/overlord/servstate"
+	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
 	"github.com/pebble/pebble/internals/proxy"
@@ -56,6 +58,17 @@ func (o *Overlord) setLogLimits(p, old *plan.Plan) {
 		}
 	}
 	o.Logs.SetLimits(limits)
+}
+
+// makeRoomForNames has the output of all of a plan's services aligned, before the first of them has printed.
+func makeRoomForNames(style *logger.TerminalStyle, p *plan.Plan) {
+	for name, config := range p.Configs {
+		var lastCopy *int
+		if config.Replicas > 0 {
+			lastCopy = new(config.Replicas - 1)
+		}
+		style.MakeRoom(phrase.Copy(name, lastCopy))
+	}
 }
 
 // proxyBudget sizes the proxy's bounds by the daemon's own limits.

@@ -26,6 +26,8 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"github.com/pebble/pebble/internals/logger"
 )
 
 // Hub holds the output of every service. It is safe for concurrent use.
@@ -92,6 +94,9 @@ func NewHub(echo io.Writer, format Format) (*Hub, error) {
 	})
 	return h, nil
 }
+
+// SetEchoStyle changes the prefixes of the echo. It must be called before any output is captured.
+func (h *Hub) SetEchoStyle(style *logger.TerminalStyle) { h.echo.printer.style = style }
 
 // SetLimits sets how many bytes of output to keep for each service. A service that is missing from
 // limits, or has a limit of 0, keeps the default amount.

@@ -44,6 +44,8 @@ type printer struct {
 	began atomic.Int64
 
 	format Format
+	// style makes the prefixes of the Text format. It is nil for the usual ones.
+	style *logger.TerminalStyle
 	// held has the unfinished lines of the Raw and JSON formats, by the id of their capture.
 	held map[uint32][]byte
 
@@ -101,7 +103,8 @@ func (p *printer) print(batch *echoBatch) {
 // unless another capture has printed since. In that case the rest of the line becomes a line of its
 // own.
 func (p *printer) printPart(from origin, text []byte) {
-	p.prefix = logger.AppendPrefix(p.prefix[:0], time.Unix(0, from.time), phrase.Copy(from.service, from.tag.replica()))
+	name := phrase.Copy(from.service, from.tag.replica())
+	p.prefix = p.style.AppendPrefix(p.prefix[:0], time.Unix(0, from.time), from.service, name)
 	prefix := p.prefix
 	if from.continued && p.open == from.capture {
 		prefix = nil
@@ -202,7 +205,7 @@ func (p *printer) reportLoss() bool {
 	if p.format == JSON {
 		line = append(line, jsonLine(time.Now(), "pebble", nil, notice)...)
 	} else {
-		line = append(logger.AppendPrefix(line, time.Now(), "pebble"), notice...)
+		line = append(p.style.AppendPrefix(line, time.Now(), "", "pebble"), notice...)
 	}
 	if len(p.write(append(line, '\n'))) > 0 {
 		return false

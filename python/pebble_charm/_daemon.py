@@ -113,7 +113,8 @@ class RealDaemon:
         ]
 
     def status(self) -> Status:
-        return Status([decode(Reason, r, state=r["status"]) for r in self._request("/v1/status")["reasons"]])
+        reply = self._request("/v1/status")
+        return Status([decode(Reason, r, state=r["status"]) for r in reply["reasons"]], reply.get("note", ""))
 
     def history(self, services: Sequence[str]) -> list[HistoryEntry]:
         entries = self._request(f"/v1/history?{_query(services)}")

@@ -36,6 +36,8 @@ class Status:
     """Whether what runs is what the plan says, and every reason why not."""
 
     reasons: Sequence[Reason] = ()
+    note: str = ""
+    """Something that is no fault, such as that the plan is empty."""
 
     @property
     def state(self) -> State:

@@ -101,9 +101,12 @@ func (m *Manager) add(d *draft, layer *plan.Layer, how plan.Placement) error {
 	return nil
 }
 
-// reread reads the layers directory, and stacks the added layers on it.
+// reread reads the layer files, and stacks the added layers on them.
 func (m *Manager) reread(old *plan.Plan, added []addition) (draft, error) {
-	r := readDirectory(filepath.Join(m.opts.Dir, dirName))
+	r := readFiles(m.opts.Files)
+	if len(m.opts.Files) == 0 {
+		r = readDirectory(filepath.Join(m.opts.Dir, dirName))
+	}
 	// The scan may try several sets of files, as it leaves out faulty ".yml" layers. It settles on the last set
 	// that made a valid plan.
 	var accepted sources

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -24,6 +25,8 @@ const dirName = "layers"
 type Options struct {
 	// Dir is $PEBBLE.
 	Dir string
+	// Files, if there are any, are read in place of the layers directory.
+	Files []string
 	// Args replaces the default arguments of some services, as "pebble run --args" asks.
 	Args []plan.ServiceArgs
 	Log  *logger.Logger
@@ -72,6 +75,14 @@ func New(opts Options) (m *Manager, skipped, err error) {
 
 // Plan returns the current plan.
 func (m *Manager) Plan() *plan.Plan { return m.current.Load() }
+
+// Origin says where the layers that do not come through the API are read from.
+func (m *Manager) Origin() []string {
+	if len(m.opts.Files) > 0 {
+		return m.opts.Files
+	}
+	return []string{filepath.Join(m.opts.Dir, dirName)}
+}
 
 // LeftOut returns the labels of the saved layers that are not in the plan, as they could not be restored.
 func (m *Manager) LeftOut() []string { return *m.leftOut.Load() }

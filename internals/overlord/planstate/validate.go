@@ -24,19 +24,28 @@ func Validate(paths ...string) (notes []string, warnings plan.Errors, err error)
 			all.readFile(textfile.Read, path, "file:"+filepath.Base(path), 0)
 		}
 	}
+	return all.validate()
+}
+
+// ValidateToRun is Validate for the files of "pebble run FILE...".
+func ValidateToRun(paths ...string) (notes []string, warnings plan.Errors, err error) {
+	return readFiles(paths).validate()
+}
+
+func (r *layerScan) validate() (notes []string, warnings plan.Errors, err error) {
 	// A ".yml" layer that a daemon would skip is a fault here, where its author can still fix it.
-	for _, fault := range all.skipped {
-		all.fail("", fault)
+	for _, fault := range r.skipped {
+		r.fail("", fault)
 	}
 	empty := emptyPlan()
 	empty.Environ.Guessed = true
-	p, err := all.build(empty.Restack)
+	p, err := r.build(empty.Restack)
 	if err != nil {
-		return all.notes, nil, err
+		return r.notes, nil, err
 	}
 	warnings = p.Warnings()
 	WarnOfZone(func(message string) { warnings = append(warnings, &plan.Error{Message: message}) })(p)
-	return all.notes, warnings, nil
+	return r.notes, warnings, nil
 }
 
 // layersIn returns the layers directory inside dir if there is one, and otherwise dir. So a user may name
