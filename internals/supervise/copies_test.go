@@ -122,6 +122,26 @@ func (*copiesSuite) TestUnderRollbackTheCopiesThatHaveChangedGoBack(c *C) {
 	}
 }
 
+func (*copiesSuite) TestAnAbortAtAnyMomentOfARollTakesAllCopiesBack(c *C) {
+	for _, policy := range []string{rollsBack, overlaps} {
+		for wait := time.Duration(0); wait < time.Second; wait += 100 * time.Millisecond {
+			playCopies(c, threeCopies+policy+"environment: {V: old}", func(w scenario) {
+				w.define(threeCopies + policy + "environment: {V: new}")
+				w.replan()
+				w.until("the first copy has changed", func() bool { return w.inCore("a").latest.revision.Env["V"] == "new" })
+				w.pass(wait)
+				if !w.inCore("a").roll.isUnderWay {
+					return
+				}
+				w.abort(w.inCore("a").goal.request)
+				w.pass(time.Minute)
+				c.Check(w.versions(), Equals, "old old old")
+				c.Check(w.reasons(), Matches, ".*rolled back: .*aborted.*")
+			})
+		}
+	}
+}
+
 func (*copiesSuite) TestTheFailureOfAnEarlierRevisionDoesNotStopTheRollOfItsCure(c *C) {
 	playCopies(c, threeCopies+rollsBack+"environment: {V: old}", func(w scenario) {
 		w.define(threeCopies + rollsBack + "environment: {V: bad}")

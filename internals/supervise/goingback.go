@@ -4,7 +4,7 @@ import (
 	"slices"
 )
 
-// This file takes the other copies of a service back to the last good revision after one copy's rollback.
+// This file takes the other copies of a service back to the last good revision after one copy's rollback, or an abort.
 
 // rollBackSiblings is called when one copy's failure has had a revision rolled back. It marks the processes that must
 // go back to the last good revision, so that all copies end up with the same.
@@ -36,6 +36,23 @@ func (c *Core) rollBackSiblings(failed *service) {
 			}
 		}
 		c.touch(s)
+	}
+}
+
+// rollBackAbortedRoll is called for a copy whose change has been aborted. Under "rollback", the copies that the roll
+// has changed already then go back.
+func (c *Core) rollBackAbortedRoll(aborted *service) {
+	wanted := aborted.wanted
+	canGoBack := aborted.config.Update.Rollback && aborted.lastGood != nil && !aborted.removed && !c.closing
+	if !canGoBack || wanted == nil || aborted.lastRevision() == nil || aborted.rejected.bars(wanted) {
+		return
+	}
+	runsWanted := func(s *service) bool { return s.serving() != nil && s.serving().revision.Hash == wanted.Hash }
+	isHalfDone := !runsWanted(aborted) && slices.ContainsFunc(aborted.copies, runsWanted)
+	if isHalfDone && wanted.ChangedFrom(aborted.lastGood).Undoable() {
+		aborted.reject(&rejection{kind: wasRolledBack, revision: wanted, at: c.now, err: errRollAborted, aborted: true})
+		c.warn(aborted, "%s", aborted.rejectionText(aborted.rejected))
+		c.rollBackSiblings(aborted)
 	}
 }
 

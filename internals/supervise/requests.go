@@ -220,6 +220,7 @@ func (in Abort) apply(c *Core) {
 		return
 	}
 	c.failReading(r, errAborted)
+	var leftAsTheyWere []*service
 	for _, t := range r.tasks {
 		if t.final {
 			continue
@@ -249,9 +250,14 @@ func (in Abort) apply(c *Core) {
 			c.scheduleAutoReplan(s)
 		case forUpdate:
 			c.dropUpdate(s)
+			leftAsTheyWere = append(leftAsTheyWere, s)
 		case t.owns:
 			c.abortStart(s, r)
+			leftAsTheyWere = append(leftAsTheyWere, s)
 		}
+	}
+	for _, s := range leftAsTheyWere {
+		c.rollBackAbortedRoll(s)
 	}
 }
 

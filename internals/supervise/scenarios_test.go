@@ -339,3 +339,13 @@ func (*scenarioSuite) TestAJobThatFailsWhileItIsLeftToFinishHasFailed(c *C) {
 		c.Check(w.reasons(), Matches, "exited with code 4.*")
 	})
 }
+
+func (*scenarioSuite) TestAServerThatHasExitedCleanlyIsNotOkUntilItIsBack(c *C) {
+	for delay, reasons := range map[string]string{"20s": "exited with code 0; next start in .*", "1m": ""} {
+		play(c, "a: backoff-limit: 1m, backoff-delay: "+delay+"\nc: requires: [a]", func(w scenario) {
+			w.exit(w.service("a").live(), process.Exit{})
+			w.pass(time.Second)
+			c.Check(w.reasons(), Matches, reasons)
+		})
+	}
+}

@@ -17,6 +17,7 @@ import (
 const maxCopyReasons = 6
 
 var (
+	errRollAborted        = errors.New("its roll was aborted")
 	errSiblingRolledBack  = errors.New("another copy has failed with its config, which is rolled back")
 	errOnlyOneCopyUpdated = errors.New("the config that was rolled back has worked on one copy after all")
 	errCannotRunTwice     = errors.New(`its old config is from before "replicas", and cannot run beside another copy`)

@@ -156,7 +156,7 @@ func (s *service) processTrouble(now time.Time, requirer string) trouble {
 	case s.runs():
 		return p.trouble(now)
 	case s.awaitsStart():
-		return s.troubleBeforeStart(now)
+		return s.troubleBeforeStart(now, requirer)
 	}
 	return s.restingTrouble(requirer)
 }
@@ -226,9 +226,13 @@ func (s *service) loopTrouble(p *proc, age time.Duration) string {
 	return message
 }
 
-func (s *service) troubleBeforeStart(now time.Time) trouble {
+func (s *service) troubleBeforeStart(now time.Time, requirer string) trouble {
 	w := s.waitingFor()
+	// A server may well exit with code 0 on a signal, and is missed until it is back.
+	isServer := requirer != "" || s.config.Ready.Declared() || len(s.config.Ports) > 0
 	switch {
+	case s.pausesBetweenRuns() && isServer && s.config.Backoff.Delay < timerDelay:
+		return newTrouble(client.StateStarting, s.next.cause.concise().String(), "").then(s.whatIsNext(now))
 	case s.pausesBetweenRuns():
 		return trouble{}
 	case s.retry.state != noRetry && s.retry.troubled:
