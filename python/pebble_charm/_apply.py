@@ -56,14 +56,11 @@ class Application:
         retried = [r for r in problems if retry and result.pending and level_of(r) == "blocked"]
         return dataclasses.replace(result, steps=steps), retried
 
-    def send_to_plain(self, daemon: PlainDaemon, *, has_failed_before: bool) -> ApplyResult:
-        """Send only what has changed. An apply that failed before may have added the layer without a replan."""
-        is_changed = daemon.is_changed_by(self.layer)
+    def send_to_plain(self, daemon: PlainDaemon) -> ApplyResult:
         # Upstream has no preview, so the layer goes first. If it is refused, no file has been changed.
-        if is_changed:
-            daemon.add_layer(self.label, self.layer, True)
+        daemon.add_layer_if_changed(self.label, self.layer)
         push_files(self.container, self.files)
-        if not is_changed and not has_failed_before and not daemon.has_unstarted_services():
+        if not daemon.needs_replan():
             return ApplyResult()
         plan = daemon.plan()
         longest = replan_timeout(plan, [Step(name, "restart") for name in plan["services"]])

@@ -68,6 +68,8 @@ class _HookOutcome:
     """What `Daemon.situation` returned in that hook."""
     unreached: set[str] = dataclasses.field(default_factory=set)
     """The labels of the layers that did not reach the daemon."""
+    was_unanswered: bool = False
+    """True if `is_adopted` last said no only because no daemon answered."""
     replan_error: str | None = None
     retried: Sequence[Reason] = ()
     """The failures that the latest replan was still retrying when apply stopped waiting."""
@@ -130,7 +132,8 @@ class Container(ops.Container):
 
     def is_adopted(self) -> bool:
         """Report whether this project's daemon answers. It is false under Juju's own, and while none answers."""
-        return self.can_connect() and self._answering is self._ours
+        self._this_hook().was_unanswered = not self.can_connect()
+        return self._answering is self._ours
 
     def add_layer(self, label: str, layer: Layer, *, combine: bool = False) -> None:
         """Add a layer as ops does, but keep every key of a dict."""
@@ -168,12 +171,15 @@ class Container(ops.Container):
 
     def _apply_and_record(self, label: str, layer: str, files: Files, timeout: float | None) -> ApplyResult:
         """Apply a layer, and record for `unit_status` whether the daemon has it."""
+        if self._this_hook().was_unanswered:
+            # The charm may have made the layer for Juju's daemon, and ours would then drop its proxy and its copies.
+            raise ops.pebble.ConnectionError("cannot reach Pebble: it did not answer when is_adopted asked")
         self._this_hook().unreached.discard(label)
         daemon = self._daemon()
         application = Application(self, label, layer, files, timeout)
         try:
             if isinstance(daemon, PlainDaemon):
-                result = application.send_to_plain(daemon, has_failed_before=label in self._not_applied.read())
+                result = application.send_to_plain(daemon)
             else:
                 result, self._this_hook().retried = application.send_to_ours(daemon)
         except ops.pebble.PathError as failure:

@@ -51,6 +51,9 @@ def _push(container: ops.Container, path: str, file: File) -> None:
     if existing is None:
         _write(container, path, file)
         return
+    if _is_unchanged(container, existing, file):
+        # A full disk must not fail a hook that has nothing to change.
+        return
     if file.mode is None:
         file = dataclasses.replace(file, mode=existing.permissions)
     user = existing.user_id if file.user is None else file.user
@@ -63,6 +66,22 @@ def _push(container: ops.Container, path: str, file: File) -> None:
             raise
         # A daemon that is not root may be able to replace a file, but not to give the new one to another user.
         _write(container, path, file)
+
+
+def _is_unchanged(container: ops.Container, existing: ops.pebble.FileInfo, file: File) -> bool:
+    content = file.content.encode() if isinstance(file.content, str) else file.content
+    has_same_attributes = (
+        file.mode in (None, existing.permissions)
+        and file.user in (None, existing.user, existing.user_id)
+        and file.group in (None, existing.group, existing.group_id)
+    )
+    if not has_same_attributes or existing.size != len(content):
+        return False
+    try:
+        with container.pull(existing.path, encoding=None) as old:
+            return old.read() == content
+    except ops.pebble.PathError:
+        return False
 
 
 def _describe(container: ops.Container, path: str) -> ops.pebble.FileInfo | None:

@@ -29,12 +29,15 @@ class Memo:
 
     def set(self, name: str, text: str | None) -> None:
         """Record a text, or forget the name if the text is None."""
-        texts = self.read()
-        if texts.get(name) == text:
-            return
-        texts = {other: old for other, old in texts.items() if other != name}
+        old = self.read()
+        texts = {other: kept for other, kept in old.items() if other != name}
         if text is not None:
             texts[name] = text
+        if texts != old:
+            self.write(texts)
+
+    def write(self, texts: dict[str, str]) -> None:
+        """Replace all the texts."""
         self._unsaved = texts
         try:
             if texts:

@@ -92,3 +92,13 @@ def test_a_package_without_its_binary_says_what_to_do(workload, peer):
     workload.start(peer)
     with pytest.raises(AdoptError, match="installed without its binary: install a release's wheel"):
         adopt(workload.container())
+
+
+def test_a_layer_that_was_chosen_while_no_daemon_answered_is_not_applied(workload, binary):
+    container = adopt(workload.container(), required=False)
+    assert not container.is_adopted()
+    workload.start(binary)
+    with pytest.raises(ops.pebble.ConnectionError):
+        container.apply("app", LAYER)
+    assert container.is_adopted()
+    assert container.apply("app", OURS).ok

@@ -112,7 +112,10 @@ def test_a_file_keeps_its_mode_and_owner_unless_it_is_given_others(hook, workloa
 
     assert push("one") == ("one", 0o644, os.getuid(), os.getgid())
     assert push(File("two", mode=0o600, user=user, group=group)) == ("two", 0o600, user, group)
-    assert push(b"three") == ("three", 0o600, user, group)
+    assert push(b"six") == ("six", 0o600, user, group)
+    written = path.stat().st_ino
+    assert push(File("six", mode=0o600)) == ("six", 0o600, user, group)
+    assert path.stat().st_ino == written
     assert push(File("four", group=os.getgid())) == ("four", 0o600, user, os.getgid())
     for _ in range(2):
         assert hook().apply("app", {}, files={str(path): None}).ok

@@ -96,3 +96,37 @@ def test_update_layer_raises_a_status(hook, layer):
     with pytest.raises(ErrorWithStatus) as raised:
         update_layer("app", hook(), layer, logging.getLogger())
     assert raised.value.status == ops.BlockedStatus(raised.value.msg)
+
+
+def test_a_layer_that_a_higher_one_overrides_is_sent_once(hook, workload):
+    base = {"services": {"app": APP | {"override": "merge", "after": ["x"], "environment": {"A": "base"}}, "x": APP}}
+    higher = {"services": {"app": {"override": "merge", "environment": {"A": "higher"}}}}
+    for _ in range(3):
+        assert hook().apply("base", base).ok
+        assert hook().apply("higher", higher).ok
+    assert workload.requests.count("/v1/layers") == 2
+
+
+def test_what_somebody_else_has_changed_is_put_back(hook):
+    assert hook().apply("app", {"services": {"app": APP}}).ok
+    hook().add_layer("app", {"services": {"app": APP | {"command": "other"}}}, combine=True)
+    assert hook().apply("app", {"services": {"app": APP}}).ok
+    assert hook().plan()["services"]["app"] == APP
+
+
+def test_a_layer_whose_reply_was_lost_is_replanned_by_the_next_hook(hook, workload, monkeypatch):
+    hook().apply("app", {"services": {"app": APP}})
+    ran = workload.dir / "ran"
+    changed = {"services": {"app": APP | {"command": f"sh -c 'touch {ran}; exec sleep 600'"}}}
+    container = hook()
+    add_layer = container.pebble.add_layer
+
+    def add_and_time_out(*args, **options):
+        add_layer(*args, **options)
+        raise TimeoutError
+
+    monkeypatch.setattr(container.pebble, "add_layer", add_and_time_out)
+    with pytest.raises(ops.pebble.ConnectionError):
+        container.apply("app", changed)
+    assert hook().apply("app", changed).ok
+    assert ran.exists()
