@@ -236,6 +236,30 @@ func (*copiesSuite) TestALeakServesOnWhileNoNewProcessCouldStart(c *C) {
 	})
 }
 
+func (*copiesSuite) TestAgeWaitsForARequirementThatHasGivenUp(c *C) {
+	playCopies(c, "b: on-failure: ignore\na: replicas: 2, requires: [b], max-lifetime: 30s", func(w scenario) {
+		w.pass(5 * time.Second)
+		w.crash("b")
+		w.pass(time.Minute)
+		c.Check(w.starts(), DeepEquals, []uint64{1, 1})
+		w.request(client.ServiceActionStart, "b")
+		w.until("both are renewed", func() bool { return slices.Equal(w.starts(), []uint64{2, 2}) })
+	})
+}
+
+func (*copiesSuite) TestATrialThatEndsDuringTheNextRollCounts(c *C) {
+	playCopies(c, threeCopies+rollsBack+"environment: {V: first}", func(w scenario) {
+		w.define(threeCopies + rollsBack + "environment: {V: second}")
+		c.Assert(w.outcome(w.replan()), Equals, "done")
+		w.define(threeCopies + strings.Replace(rollsBack, notifies, "", 1) +
+			"ready: {notify: true, timeout: 1m}, environment: {V: third, MANNER: hangs}")
+		w.replan()
+		w.pass(2 * time.Minute)
+		c.Check(w.versions(), Equals, "second second second")
+		c.Check(w.starts()[1:], DeepEquals, []uint64{2, 2})
+	})
+}
+
 func (*copiesSuite) TestANewMemoryLimitLiftsTheRejectionThatTheOldOneCaused(c *C) {
 	playCopies(c, "a: replicas: 1, "+rollsBack+"memory-limit: 1MiB, environment: {V: old}", func(w scenario) {
 		w.define("a: replicas: 1, " + rollsBack + "memory-limit: 1MiB, environment: {V: new}")

@@ -12,6 +12,7 @@ func (c *Core) reload(p *proc, wanted *plan.Revision) {
 	}
 	// A request that comes during the reload sets this again.
 	u.forced = false
+	u.askedDuringReload = false
 	if wanted.ReloadCommand == nil {
 		// A signal is sent once. A service that answers it by rewriting its files would get it for ever.
 		u.own = leave
@@ -105,6 +106,12 @@ func (c *Core) failReload(p *proc, revision *plan.Revision, err error, mayHaveLo
 		c.noteInterruption(p, true)
 		c.sayRolledBack(s, s.rejected)
 		err = errRejected(s, s.rejected)
+	}
+	isSuperseded := s.wanted != nil && s.wanted.Hash != revision.Hash
+	if isSuperseded && s.update != nil && s.update.askedDuringReload {
+		// The later request may well bring the cure, so its update goes on.
+		c.failUpdateTasksBefore(s, s.goal.request, err)
+		return
 	}
 	c.failUpdate(s, err)
 	if p.owesReload && s.rejected.is(wasRolledBack) {

@@ -167,9 +167,15 @@ func (sh *shared) forgetRejection() {
 
 // noteGood makes a process's revision the last good one, unless another copy has yet to do as well with it.
 func (s *service) noteGood(p *proc) {
+	// A copy that a later roll has reached will never finish the trial, and must not keep the others from doing so.
+	hasMovedOn := func(q *proc) bool {
+		runsWanted := s.wanted != nil && q.revision.Hash == s.wanted.Hash
+		isGoingBack := s.lastGood != nil && q.revision.Hash == s.lastGood.Hash
+		return s.config.Update.Rollback && runsWanted && !isGoingBack && q.revision.ChangedFrom(p.revision).Undoable()
+	}
 	hasYetToProveIt := func(sibling *service) bool {
 		q := sibling.serving()
-		if sibling == s || q == nil {
+		if sibling == s || q == nil || hasMovedOn(q) {
 			return false
 		}
 		return !q.proven || q.revision.ChangedFrom(p.revision).Undoable()

@@ -211,6 +211,23 @@ func (*rollbackSuite) TestAFailedReloadCommandLeavesTheProcessStaleEvenOnceTheSo
 	})
 }
 
+func (*rollbackSuite) TestAFixThatComesDuringAFailingReloadIsApplied(c *C) {
+	for _, policy := range []string{"", rollsBack} {
+		play(c, "a: reload-command: reload, "+policy+hasOwnFile, func(w scenario) {
+			w.reloadTime = time.Second
+			w.write("a", badContents)
+			first := w.replan()
+			w.until("the reload runs", func() bool { return w.inCore("a").work.is(reloading) })
+			w.pass(100 * time.Millisecond)
+			w.write("a", "fix")
+			second := w.replan()
+			c.Check(w.outcome(first), Equals, "failed")
+			c.Check(w.outcome(second), Equals, "done")
+			c.Check(w.service("a").live().loaded, Equals, "fix")
+		})
+	}
+}
+
 func (*rollbackSuite) TestAnAbortDuringAReloadUndoesIt(c *C) {
 	play(c, "a: reload-command: reload, "+rollsBack+hasOwnFile, func(w scenario) {
 		w.write("a", "new")

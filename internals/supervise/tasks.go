@@ -1,6 +1,7 @@
 package supervise
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -181,10 +182,15 @@ func (c *Core) failStartTasks(s *service, requested bool, err error) {
 
 // failUpdateTasks fails one task of each request that waits for the update, and holds that request's other tasks.
 func (c *Core) failUpdateTasks(s *service, err error) {
+	c.failUpdateTasksBefore(s, math.MaxInt64, err)
+}
+
+// failUpdateTasksBefore is failUpdateTasks for the requests that came before a given one.
+func (c *Core) failUpdateTasksBefore(s *service, spared RequestID, err error) {
 	told := make(map[*request]bool)
 	for _, t := range s.openTasks() {
 		switch {
-		case !t.forUpdate:
+		case !t.forUpdate, t.request.id >= spared:
 		case t.kind == client.KindStop, told[t.request]:
 			c.holdTask(t)
 		default:

@@ -26,6 +26,8 @@ type update struct {
 	// abortsReload means that the request was aborted while its reload was under way. A reload that has a trial is
 	// then undone as soon as it ends.
 	abortsReload bool
+	// askedDuringReload means that a later request has added to the update since its reload began.
+	askedDuringReload bool
 	// approved means that the wanted revision has been read, and has passed its preflight.
 	approved bool
 	// keepsRevision means that the update is the daemon's own, and only replaces the process. The new one runs the
@@ -193,6 +195,7 @@ func (c *Core) askUpdate(s *service, r *request, ask update) {
 	u.followsFallback = false
 	u.onlyRetriesPreflight = false
 	u.abortsReload = false
+	u.askedDuringReload = s.work.is(reloading)
 	s.joinRoll()
 	c.cancelOutdatedWork(s)
 }

@@ -84,7 +84,7 @@ func (in MemorySeen) apply(c *Core) {
 	}
 }
 
-// lacksRequirement reports whether a server that the service requires is down, so that no new process could start.
+// lacksRequirement reports whether a server that the service requires is down, without which a new process may fail.
 func (s *service) lacksRequirement() bool {
 	return slices.ContainsFunc(s.predecessors, func(e edge) bool { return e.required && e.to.isUnavailable() })
 }
@@ -105,10 +105,14 @@ func (p *proc) lifetimeEndsAt() time.Time {
 	return p.startedAt.Add(lifetime).Add(time.Duration(float64(lifetime) * p.luck / 10))
 }
 
-// isNeededDespiteWear reports whether a worn process must serve on, because another copy is sick or may be unable to
-// start. Age can wait for that to end. A leak cannot, so then only the last copy that works is kept.
+// isNeededDespiteWear reports whether a worn process must serve on, because a requirement is down, or another copy is
+// sick or may be unable to start. Age can wait for that to end. A leak cannot, so then only the last copy that works is
+// kept.
 func (p *proc) isNeededDespiteWear(now time.Time) bool {
 	s := p.service
+	if p.renewal.cause.kind == overAge && s.lacksRequirement() {
+		return true
+	}
 	var isAnyInDoubt, doesAnyWork bool
 	for _, sibling := range s.copies {
 		switch {
