@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from ._plan import PlanLoader
 from ._timeout import seconds
 
 Entry = dict[str, Any]
@@ -19,12 +20,11 @@ _DEFAULT_THRESHOLD = "3"
 _DEFAULT_PERIOD = 10.0
 
 
-class _TextLoader(yaml.SafeLoader):
+class _TextLoader(PlanLoader):
     """A loader that keeps numbers and booleans as they were written, as the daemon does where it wants a string."""
 
 
-for _tag in ("bool", "int", "float", "timestamp", "value"):
-    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: str(node.value))
+_TextLoader.keep_as_text("bool", "int", "float", "timestamp")
 
 
 def changes_plan(layer: str, plan: str) -> bool:

@@ -8,6 +8,7 @@ import ops
 from ._compare import changes_plan
 from ._daemon import RealDaemon, connection_errors
 from ._memo import Memo
+from ._summary import describe_error
 from ._values import ApplyResult, HistoryEntry, Port, Reason, Status
 
 # These are names in the memo of what was sent.
@@ -22,6 +23,8 @@ class PlainDaemon(RealDaemon):
         super().__init__(client)
         # This has a digest of each layer that was sent, and one of the plan as those layers left it.
         self._sent = Memo(client, self.directory() / "pebble-charm-sent.json")
+        # This names the services that a failed replan has stopped. Upstream shows those only as inactive.
+        self._lost = Memo(client, self.directory() / "pebble-charm-lost.json")
 
     def add_layer_if_changed(self, label: str, layer: str) -> None:
         """Add a layer, unless that would change nothing, and record that a replan is owed for it."""
@@ -44,7 +47,11 @@ class PlainDaemon(RealDaemon):
         return _OWES_REPLAN in self._sent.read() or self._has_unstarted_services()
 
     def replan(self, timeout: float) -> ApplyResult:
+        ran_before = self._running()
         result = super().replan(timeout)
+        if result.error is not None:
+            for name in ran_before - self._running():
+                self._lost.set(name, result.error)
         self._sent.set(_OWES_REPLAN, None)
         return result
 
@@ -57,9 +64,26 @@ class PlainDaemon(RealDaemon):
             for service in self._client.get_services()
         )
 
+    def _running(self) -> set[str]:
+        return {service.name for service in self.services() if service.current == "active"}
+
     @connection_errors()
     def status(self) -> Status:
-        return plain_status(self._client)
+        reasons = list(plain_status(self._client).reasons)
+        for name, error in self._lost.read().items():
+            if any(service.name == name and service.current != "active" for service in self.services()):
+                reasons.append(
+                    Reason(
+                        "service",
+                        name,
+                        "failed",
+                        f"was stopped by a replan that failed: {describe_error(error)}",
+                        service=name,
+                    )
+                )
+            else:
+                self._lost.set(name, None)
+        return Status(reasons)
 
     def history(self, services: Sequence[str]) -> list[HistoryEntry]:
         """Return nothing, as upstream keeps no history."""

@@ -153,16 +153,21 @@ Plan = TypedDict(
 SECTIONS = ("services", "checks", "log-targets")
 
 
-class _PlanLoader(yaml.SafeLoader):
-    """A loader that reads a lone "=" as a string. Go writes it unquoted, and PyYAML's own loader refuses that."""
+class PlanLoader(yaml.SafeLoader):
+    """A loader that reads a lone "=" or "<<" as a string. Go writes those unquoted, which PyYAML's loader refuses."""
+
+    @classmethod
+    def keep_as_text(cls, *tags: str) -> None:
+        for tag in tags:
+            cls.add_constructor(f"tag:yaml.org,2002:{tag}", lambda _, node: str(node.value))
 
 
-_PlanLoader.add_constructor("tag:yaml.org,2002:value", lambda _, node: str(node.value))
+PlanLoader.keep_as_text("value", "merge")
 
 
 def parse_plan(text: str) -> Plan:
     """Read a plan. The three usual sections are there even when they are empty."""
-    return cast(Plan, {section: {} for section in SECTIONS} | (yaml.load(text, _PlanLoader) or {}))
+    return cast(Plan, {section: {} for section in SECTIONS} | (yaml.load(text, PlanLoader) or {}))
 
 
 def layer_text(layer: Mapping[str, object]) -> str:

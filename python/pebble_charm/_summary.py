@@ -52,9 +52,9 @@ def level_of(reason: Reason) -> Level:
     return "blocked"
 
 
-def _rank(reason: Reason) -> tuple[int, bool, int]:
-    """Order reasons by their level. Within a level, a root cause ranks above a reason that another service caused."""
-    return get_args(Level).index(level_of(reason)), not reason.cause, severity(reason.state)
+def _rank(reason: Reason) -> tuple[int, bool, int, bool]:
+    """Order reasons by their level, and then causes above effects. A crash explains why a check is down."""
+    return get_args(Level).index(level_of(reason)), not reason.cause, severity(reason.state), reason.kind == "service"
 
 
 def _describe(reason: Reason, width: int) -> str:

@@ -63,7 +63,9 @@ def test_only_a_change_restarts(hook, workload):
 def test_our_keys_survive_a_round_trip(hook, closed_port):
     container = hook()
     assert container.plan() == {"services": {}, "checks": {}, "log-targets": {}}
-    texts = {str(i): text for i, text in enumerate(["yes", "027", "1:30", "1e3", "null", "=", "2026-01-02", "a\nb"])}
+    texts = {
+        str(i): text for i, text in enumerate(["yes", "027", "1:30", "1e3", "null", "=", "<<", "2026-01-02", "a\nb"])
+    }
     container.add_layer("app", layer(ports={"http": closed_port}, environment=texts))
     plan = container.plan()
     assert plan["services"]["app"]["ports"] == {"http": closed_port}

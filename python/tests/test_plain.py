@@ -21,7 +21,7 @@ services:
     backoff-factor: 2.0
     summary: ""
     after: [other]
-    environment: {NUMBER: 1.50, TRUTH: true, EMPTY: "", NOTHING: null}
+    environment: {NUMBER: 1.50, TRUTH: true, EMPTY: "", NOTHING: null, MERGE: "<<"}
   other: {<<: *app, override: replace, after: [], startup: disabled}
 checks:
   plain: {override: replace, tcp: {port: 1}}
@@ -130,3 +130,16 @@ def test_a_layer_whose_reply_was_lost_is_replanned_by_the_next_hook(hook, worklo
         container.apply("app", changed)
     assert hook().apply("app", changed).ok
     assert ran.exists()
+
+
+def test_a_service_that_a_failed_replan_has_stopped_blocks_until_it_runs_again(hook):
+    started_by_hand = APP | {"startup": "disabled"}
+    hook().apply("app", {"services": {"app": started_by_hand}})
+    hook().start("app")
+    assert hook().apply("app", {"services": {"app": started_by_hand | {"command": "/missing"}}}).error
+    assert hook().unit_status().name == "blocked"
+    hook().apply("app", {"services": {"app": started_by_hand}})
+    hook().start("app")
+    assert hook().unit_status() == ops.ActiveStatus()
+    hook().stop("app")
+    assert hook().unit_status() == ops.ActiveStatus()

@@ -110,6 +110,7 @@ TYPO = Reason("check", "up", "degraded", "check up was rolled back", hint="fix t
         ([LOKI, STARTING, CRASH], "ignored", ("blocked", f"app: {EXITED} no disk (+2 more)")),
         ([STARTING, OVERDUE], None, ("blocked", "web: is late (+1 more)")),
         ([ON_TRIAL], None, ("maintenance", f"web: {ON_TRIAL.message}")),
+        ([TYPO, CRASH], None, ("blocked", f"app: {EXITED} no disk (+1 more)")),
         ([TYPO], None, ("blocked", TYPO.message)),
         ([HELD, STOPPED], None, ("blocked", "db: was stopped (+1 more)")),
         ([STARTING], "cannot perform the following tasks:\n- Start (why)", ("blocked", "Start (why)")),
