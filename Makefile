@@ -5,7 +5,7 @@ BUILD := CGO_ENABLED=0 $(GO) build -trimpath -ldflags='-s -w'
 # The race detector needs a C compiler. Without one the tests still run.
 RACE := $(if $(filter 1,$(shell $(GO) env CGO_ENABLED)),-race)
 
-.PHONY: build bench dist demo test test-short test-ops test-python simulate soak endurance lint lint-python clean
+.PHONY: build bench dist demo test test-short test-ops test-python test-apiserver test-kubernetes simulate soak endurance lint lint-python clean
 
 build:
 	$(BUILD) -o bin/ ./cmd/pebble ./examples/admission-webhook/...
@@ -27,6 +27,14 @@ test-short:
 # OPS_DIR is a checkout of canonical/operator, and PYTHON one that can run its tests.
 test-ops:
 	$(GO) test ./tests -count=1 -v -run Test/opsSuite
+
+# It needs kube-apiserver, kubectl, etcd and openssl on the PATH.
+test-apiserver:
+	$(GO) test ./tests -count=1 -v -run Test/apiServerSuite
+
+# It runs a real kubelet in qemu, and needs root. tests/kubernetes/run.sh says what else. PEER adds a takeover.
+test-kubernetes:
+	tests/kubernetes/run.sh
 
 # Tests that need ops skip without OPS_DIR, and those of a takeover without PEER.
 test-python:

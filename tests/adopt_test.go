@@ -137,24 +137,35 @@ func (s *adoptSuite) TestTheKubernetesExample(c *C) {
 	d := s.inEmptyRoot(c, "")
 	c.Assert(os.RemoveAll(d.path("pebble/layers")), IsNil)
 	mountConfigMap(d, "pebble/layers", "2026_01_01", layers.Data)
-	mountConfigMap(d, "etc/webhook", "2026_01_01", config.Data)
+	mountConfigMap(d, "etc/webhook/config", "2026_01_01", config.Data)
+	certificate, key := d.makeCertificate()
+	mountConfigMap(d, "etc/webhook/tls", "2026_01_01", map[string]string{"tls.crt": certificate, "tls.key": key})
+	c.Assert(os.MkdirAll(d.path("run/webhook"), 0o755), IsNil)
+	c.Assert(os.Chmod(d.path("run/webhook"), 0o777), IsNil)
 
 	d.start(container.Args...)
 	c.Check(container.Liveness.status(c), Equals, http.StatusOK)
-	d.until("the pod is ready", func() bool {
-		d.refresh("webhook-up")
-		return container.Readiness.status(c) == http.StatusOK
-	})
+	d.until("the pod is ready", func() bool { return container.Readiness.status(c) == http.StatusOK })
 	d.settle()
-	mountConfigMap(d, "etc/webhook", "2026_01_02", map[string]string{"policy.yaml": "allow: none"})
-	d.untilLogged(`Service "webhook" restarting: config changed (watch./etc/webhook/policy.yaml)`)
-	d.until("the pod is ready again", func() bool {
-		return d.restarts("webhook") == 1 && d.refresh("webhook-up").Error == ""
+	mountConfigMap(d, "etc/webhook/config", "2026_01_02", map[string]string{"forbidden.json": "[]"})
+	d.until("the new process has taken over", func() bool {
+		c.Assert(container.Readiness.status(c), Equals, http.StatusOK)
+		return strings.Contains(d.log(), `"webhook" stopping: config changed (files./run/webhook/forbidden.json)`)
 	})
 	d.untilStatus(client.StateOK)
 	c.Check(container.Liveness.status(c), Equals, http.StatusOK)
 	c.Check(d.stop(), Equals, 0)
 	c.Check(d.log(), Not(Matches), "(?is).*(skipping|warning:).*", Commentf("the kubelet's own entries are no layers"))
+}
+
+// makeCertificate returns a certificate for 127.0.0.1 and its key. They are also in $WORK/certificate and $WORK/key.
+func (d *daemon) makeCertificate() (certificate, key string) {
+	needPrograms(d.c, "openssl")
+	output, err := exec.Command("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256",
+		"-nodes", "-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1",
+		"-keyout", d.path("key"), "-out", d.path("certificate")).CombinedOutput()
+	d.c.Assert(err, IsNil, Commentf("%s", output))
+	return d.read("certificate"), d.read("key")
 }
 
 func (s *adoptSuite) TestAnotherModuleDrivesItThroughTheClient(c *C) {

@@ -3,12 +3,14 @@ package tests
 import (
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"os"
 	"os/exec"
 	"os/user"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -282,5 +284,27 @@ func (s *examplesSuite) TestLayersInTheManualAreValid(c *C) {
 		for i, block := range blocks {
 			d.cli("validate", d.write(fmt.Sprintf("%s-%d.yaml", page, i), string(block[1])))
 		}
+	}
+}
+
+func (s *examplesSuite) TestTheAlertRulesPassTheirTests(c *C) {
+	needPrograms(c, "promtool")
+	cmd := exec.Command("promtool", "test", "rules", "alerts_test.yaml")
+	cmd.Dir = "../examples/prometheus"
+	output, err := cmd.CombinedOutput()
+	c.Check(err, IsNil, Commentf("%s", output))
+}
+
+// The rules' own tests make up their series, so they would not notice a metric or a label that the daemon lacks.
+func (s *examplesSuite) TestTheAlertRulesUseSeriesThatExist(c *C) {
+	w := s.runProxiedSite(c, "", "")
+	w.add("check", "checks: {extra: {override: replace, period: 1h, exec: {command: 'true'}}}")
+	series := strings.Join(slices.Collect(maps.Keys(w.scrape())), "\n")
+	rules := string(must(os.ReadFile("../examples/prometheus/alerts.yaml"))(c))
+	for _, name := range regexp.MustCompile(`pebble_\w+`).FindAllString(rules, -1) {
+		c.Check(series, Contains, name+",")
+	}
+	for _, label := range []string{"exit", "check", "ok", "5xx"} {
+		c.Check(series+"\n", Contains, ","+label+"\n")
 	}
 }
