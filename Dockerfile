@@ -1,5 +1,5 @@
 # An image that holds only pebble and a CA bundle. Add programs and layers on top
-# of it, or copy /usr/bin/pebble out of it. See docs/containers.md.
+# of it, or copy /usr/bin/pebble out of it. See docs/reference/containers.md.
 #
 #   docker build -t pebble --build-arg RELEASE="$(git describe --tags --always)" .
 #   docker build -t admission-webhook --target example .

@@ -3,7 +3,7 @@ info:
   title: Pebble
   version: v1
   description: |
-    The API of the Pebble service supervisor. docs/api.md explains the transports and the limits.
+    The API of the Pebble service supervisor. docs/reference/api.md explains the transports and the limits.
     Each operation's `x-access` is the lowest level that may call it; a lower one gets a 401.
     `x-added` marks the routes that upstream Pebble lacks. Any object may gain fields.
 servers:

@@ -76,7 +76,7 @@ func (d *daemon) deploy(container, metadata, source string) *unit {
 // hook runs one hook, and returns the unit status that it has set.
 func (u *unit) hook(name string) string {
 	u.write("config.json", string(must(json.Marshal(u.config))(u.c)))
-	cmd := exec.Command(cmp.Or(os.Getenv("PYTHON"), "python3"), "-B", "-c", dispatchCharm)
+	cmd := exec.Command(python(), "-B", "-c", dispatchCharm)
 	cmd.Dir = u.work
 	cmd.Env = append([]string{
 		"PATH=" + u.path("tools") + ":" + os.Getenv("PATH"),

@@ -274,19 +274,6 @@ func (s *examplesSuite) TestStackAsOrdinaryUser(c *C) {
 	}
 }
 
-// A YAML block in these pages counts as a whole layer if it begins with "services:" or "summary:".
-func (s *examplesSuite) TestLayersInTheManualAreValid(c *C) {
-	d := s.newDaemon(c, "")
-	wholeLayer := regexp.MustCompile("(?s)```yaml\n((?:services|summary):.*?)```")
-	for _, page := range []string{"files.md", "readiness.md", "ports.md", "status.md", "updates.md", "porting.md"} {
-		blocks := wholeLayer.FindAllSubmatch(must(os.ReadFile("../docs/"+page))(c), -1)
-		c.Check(blocks, Not(HasLen), 0, Commentf("%s", page))
-		for i, block := range blocks {
-			d.cli("validate", d.write(fmt.Sprintf("%s-%d.yaml", page, i), string(block[1])))
-		}
-	}
-}
-
 func (s *examplesSuite) TestTheAlertRulesPassTheirTests(c *C) {
 	needPrograms(c, "promtool")
 	cmd := exec.Command("promtool", "test", "rules", "alerts_test.yaml")

@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"os"
@@ -169,3 +170,6 @@ func (d *daemon) isLocked(name string) bool {
 
 // peakMiB returns the most resident memory that the daemon has used so far.
 func (d *daemon) peakMiB() uint64 { return must(d.proc().NewStatus())(d.c).VmHWM >> 20 }
+
+// python returns the interpreter that can import what ops needs.
+func python() string { return cmp.Or(os.Getenv("PYTHON"), "python3") }

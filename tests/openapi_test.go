@@ -53,7 +53,7 @@ func (s *openAPISuite) TestDescribesEveryRouteWithItsAccess(c *C) {
 }
 
 func (*openAPISuite) TestTheManualNamesEveryPath(c *C) {
-	manual := string(must(os.ReadFile("../docs/api.md"))(c))
+	manual := string(must(os.ReadFile("../docs/reference/api.md"))(c))
 	for _, route := range server.Routes() {
 		c.Check(strings.Contains(manual, "`"+strings.Fields(route)[1]+"`"), Equals, true, Commentf("%s", route))
 	}

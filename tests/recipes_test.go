@@ -27,13 +27,13 @@ import (
 	"github.com/pebble/pebble/internals/testutil"
 )
 
-// recipesSuite runs the layers of docs/servers.md with the real servers. Each
+// recipesSuite runs the layers of docs/reference/held-sockets.md with the real servers. Each
 // application in testdata/recipes answers with the id of its process.
 type recipesSuite struct{ fixture }
 
 var _ = suite(&recipesSuite{})
 
-// recipe is one section of docs/servers.md, and a daemon that runs that section's layer.
+// recipe is one section of docs/reference/held-sockets.md, and a daemon that runs that section's layer.
 type recipe struct {
 	*daemon
 	suite   *recipesSuite
@@ -49,7 +49,7 @@ type recipe struct {
 
 // newRecipe installs the layer under a heading, and starts nothing.
 func (s *recipesSuite) newRecipe(c *C, heading string) *recipe {
-	_, section, found := strings.Cut(string(must(os.ReadFile("../docs/servers.md"))(c)), "\n## "+heading+"\n")
+	_, section, found := strings.Cut(string(must(os.ReadFile("../docs/reference/held-sockets.md"))(c)), "\n## "+heading+"\n")
 	c.Assert(found, Equals, true, Commentf("the manual has no section %q", heading))
 	section, _, _ = strings.Cut(section, "\n## ")
 	r := &recipe{

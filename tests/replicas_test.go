@@ -15,7 +15,7 @@ import (
 	"github.com/pebble/pebble/internals/testutil"
 )
 
-// replicasSuite tests docs/replicas.md. The core's simulator has the rules. These tests cover what connects the
+// replicasSuite tests docs/reference/replicas.md. The core's simulator has the rules. These tests cover what connects the
 // core to real processes, checks, ports, screens and saved state.
 type replicasSuite struct{ fixture }
 

@@ -33,11 +33,16 @@ const twoServices = `
 
 // newProject returns a daemon that has no $PEBBLE, and writes one layer to $WORK/project/app.yaml.
 func (s *runFilesSuite) newProject(c *C, layer string) *daemon {
-	d := s.newDaemon(c, "")
-	c.Assert(os.RemoveAll(d.dir), IsNil)
+	d := s.newDaemon(c, "").withoutDirectory()
+	d.write("project/app.yaml", d.expand(layer))
+	return d
+}
+
+// withoutDirectory takes away $PEBBLE, so that a daemon has a private socket below $WORK. Its stdout goes to its log.
+func (d *daemon) withoutDirectory() *daemon {
+	d.c.Assert(os.RemoveAll(d.dir), IsNil)
 	d.env = slices.DeleteFunc(d.env, func(entry string) bool { return strings.HasPrefix(entry, "PEBBLE=") })
 	d.env = append(d.env, "TMPDIR="+d.work)
-	d.write("project/app.yaml", d.expand(layer))
 	d.prepare = func(cmd *exec.Cmd) { cmd.Stdout = cmd.Stderr }
 	return d
 }

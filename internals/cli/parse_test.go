@@ -97,7 +97,7 @@ func (*cliSuite) TestEveryCommandHasHelpWithAWorkingExample(c *C) {
 }
 
 func (*cliSuite) TestTheManualNamesEveryCommandAndVariable(c *C) {
-	manual := read(c, "../../docs/cli.md")
+	manual := read(c, "../../docs/reference/cli.md")
 	for _, cmd := range (&app{groups: groups()}).commands() {
 		c.Check(strings.Contains(manual, "`"+cmd.name), Equals, true, Commentf("%s", cmd.name))
 	}

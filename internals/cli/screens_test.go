@@ -126,7 +126,7 @@ func (*cliSuite) TestTheManualShowsGoldenScreens(c *C) {
 	for _, path := range paths {
 		golden += read(c, path)
 	}
-	for _, page := range []string{"README.md", "docs/status.md", "docs/checks.md", "docs/cli.md"} {
+	for _, page := range []string{"README.md", "docs/reference/status.md", "docs/reference/checks.md", "docs/reference/cli.md"} {
 		blocks := strings.Split(read(c, "../../"+page), "```console\n")[1:]
 		c.Check(blocks, Not(HasLen), 0, Commentf("%s", page))
 		for _, block := range blocks {
