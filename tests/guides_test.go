@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	. "gopkg.in/check.v1"
@@ -36,7 +37,7 @@ func (s *guidesSuite) TestCharms(c *C) {
 	paths := []string{must(filepath.Abs("../python"))(c), os.Getenv("OPS_DIR"), os.Getenv("OPS_DIR") + "/testing/src"}
 	pytest := exec.Command(python(), "-B", "-m", "pytest")
 	pytest.Dir = d.work
-	pytest.Env = append(d.env, "PYTHONPATH="+strings.Join(paths, ":"))
+	pytest.Env = append(slices.Clone(d.env), "PYTHONPATH="+strings.Join(paths, ":"))
 	output, err := pytest.CombinedOutput()
 	c.Check(err, IsNil, Commentf("%s", output))
 }

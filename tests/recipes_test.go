@@ -49,7 +49,8 @@ type recipe struct {
 
 // newRecipe installs the layer under a heading, and starts nothing.
 func (s *recipesSuite) newRecipe(c *C, heading string) *recipe {
-	_, section, found := strings.Cut(string(must(os.ReadFile("../docs/reference/held-sockets.md"))(c)), "\n## "+heading+"\n")
+	page := string(must(os.ReadFile("../docs/reference/held-sockets.md"))(c))
+	_, section, found := strings.Cut(page, "\n## "+heading+"\n")
 	c.Assert(found, Equals, true, Commentf("the manual has no section %q", heading))
 	section, _, _ = strings.Cut(section, "\n## ")
 	r := &recipe{

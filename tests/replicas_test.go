@@ -15,8 +15,8 @@ import (
 	"github.com/pebble/pebble/internals/testutil"
 )
 
-// replicasSuite tests docs/reference/replicas.md. The core's simulator has the rules. These tests cover what connects the
-// core to real processes, checks, ports, screens and saved state.
+// replicasSuite tests docs/reference/replicas.md. The core's simulator has the rules. These tests cover what connects
+// the core to real processes, checks, ports, screens and saved state.
 type replicasSuite struct{ fixture }
 
 var _ = suite(&replicasSuite{})

@@ -356,7 +356,8 @@ func (s *takeoverSuite) TestJujusNonRootUsers(c *C) {
 	p.boot("--identities", p.write("identities.yaml", "identities: {charm: {access: admin, local: {user-id: 170}}}"))
 	private := strings.Fields(p.cliAs(170, "notify", "example.com/private"))[2]
 	c.Check(p.cliAs(170, takeoverArgs()...), Matches, "error: cannot take over: the daemon runs as uid 584792.*\n")
-	c.Assert(p.cliAs(170, append([]string{"exec", "--", pebbleBinary}, takeoverArgs()...)...), Matches, "Took over: .*\n")
+	takeOver := append([]string{"exec", "--", pebbleBinary}, takeoverArgs()...)
+	c.Assert(p.cliAs(170, takeOver...), Matches, "Took over: .*\n")
 	c.Check(p.cliAs(170, "start", "web"), Equals, "")
 	c.Check(p.cliAs(171, "stop", "web"), Contains, "denied")
 	c.Check(p.cliAs(170, "notice", private), Contains, "example.com/private")

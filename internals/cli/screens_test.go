@@ -126,7 +126,8 @@ func (*cliSuite) TestTheManualShowsGoldenScreens(c *C) {
 	for _, path := range paths {
 		golden += read(c, path)
 	}
-	for _, page := range []string{"README.md", "docs/reference/status.md", "docs/reference/checks.md", "docs/reference/cli.md"} {
+	pages := []string{"README.md", "docs/reference/status.md", "docs/reference/checks.md", "docs/reference/cli.md"}
+	for _, page := range pages {
 		blocks := strings.Split(read(c, "../../"+page), "```console\n")[1:]
 		c.Check(blocks, Not(HasLen), 0, Commentf("%s", page))
 		for _, block := range blocks {

@@ -1,4 +1,5 @@
-// This file serves the metrics in Prometheus's text format. docs/reference/api.md lists them, and their names must not change.
+// This file serves the metrics in Prometheus's text format. docs/reference/api.md lists them, and their names must not
+// change.
 
 package daemon
 

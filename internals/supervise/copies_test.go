@@ -128,7 +128,9 @@ func (*copiesSuite) TestAnAbortAtAnyMomentOfARollTakesAllCopiesBack(c *C) {
 			playCopies(c, threeCopies+policy+"environment: {V: old}", func(w scenario) {
 				w.define(threeCopies + policy + "environment: {V: new}")
 				w.replan()
-				w.until("the first copy has changed", func() bool { return w.inCore("a").latest.revision.Env["V"] == "new" })
+				w.until("the first copy has changed", func() bool {
+					return w.inCore("a").latest.revision.Env["V"] == "new"
+				})
 				w.pass(wait)
 				if !w.inCore("a").roll.isUnderWay {
 					return

@@ -1,6 +1,6 @@
 // Package takeover puts this daemon in the place of a running daemon that cannot be replaced, such as the upstream
-// Pebble binary that the Juju orchestrator runs as PID 1 of a container. That daemon is called the outer daemon.
-// It keeps running, and our daemon runs as its one service and answers at its socket. docs/reference/takeover.md describes
+// Pebble binary that the Juju orchestrator runs as PID 1 of a container. That daemon is called the outer daemon. It
+// keeps running, and our daemon runs as its one service and answers at its socket. docs/reference/takeover.md describes
 // the whole of this for users.
 //
 // Perform runs in the "pebble takeover" command. It has the outer daemon run Rehearse, which finds the failures that
