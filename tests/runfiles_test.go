@@ -157,3 +157,40 @@ func (s *runFilesSuite) TestARelativeDirectoryKeepsState(c *C) {
 	c.Check(stderr, Equals, "note: the plan is empty: no service or check was found in "+d.path("state/layers")+"\n")
 	c.Check(d.cli("notices"), Contains, "example.com/kept")
 }
+
+func (s *runFilesSuite) TestTheNextRunEndsWhatAKilledOneLeft(c *C) {
+	d := s.newProject(c, `
+		services:
+		  web: {override: replace, startup: enabled, command: sh -c 'sleep 600 & echo $! >> $WORK/children; wait'}`)
+	d.launch("project/app.yaml").untilOK()
+	child := must(strconv.Atoi(d.lines("children")[0]))(c)
+	d.stopWith(syscall.SIGKILL)
+	c.Assert(isRunning(child), Equals, true)
+
+	d.launch("project/app.yaml").untilOK()
+	c.Check(isRunning(child), Equals, false)
+	c.Check(d.stop(), Equals, 0)
+	c.Check(must(os.ReadDir(d.userDir()))(c), HasLen, 0)
+}
+
+func (s *runFilesSuite) TestAnEditThatHasNotBeenReadIsNoted(c *C) {
+	d := s.newProject(c, twoServices).launch("project/app.yaml")
+	d.untilOK()
+	noteOf := func(args ...string) string {
+		_, stderr, _ := d.tryCLI(args...)
+		return stderr
+	}
+	const note = "note: the plan lacks the latest edit of project/app.yaml; run: pebble replan --reread\n"
+	c.Check(noteOf("status"), Equals, "")
+
+	d.write("project/app.yaml", "services: [")
+	c.Check(noteOf("replan"), Equals, note)
+	c.Check(noteOf("replan", "--reread"), Contains, "error")
+	c.Check(noteOf("status"), Equals, note)
+
+	d.write("project/app.yaml", d.expand(twoServices))
+	d.cli("replan", "--reread", "--dry-run")
+	c.Check(noteOf("status"), Equals, note)
+	c.Check(noteOf("replan", "--reread"), Equals, "")
+	c.Check(noteOf("status"), Equals, "")
+}

@@ -75,7 +75,7 @@ ones that are stopped, and stops those that have left the plan. With nothing
 to do it does nothing, so it is safe to run at any time.`,
 	example: "pebble replan --reread --dry-run",
 	setup: func(a *app, flags *flagSet) action {
-		reread := flags.Bool("reread", false, "reload the layers directory first")
+		reread := flags.Bool("reread", false, "read the layer files again first")
 		dryRun := a.dryRunFlag(flags)
 		noWait := flags.noWait()
 		return func(ctx context.Context, surplus []string) error {
@@ -87,6 +87,8 @@ to do it does nothing, so it is safe to run at any time.`,
 				if err := a.editLayers(ctx, client.LayersRequest{Action: client.LayerActionReread}); err != nil {
 					return err
 				}
+			} else {
+				defer a.remindOfEdits(ctx)
 			}
 			return a.runChange(ctx, *noWait, a.client.Replan)
 		}

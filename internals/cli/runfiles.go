@@ -4,6 +4,7 @@ package cli
 // socket that belongs to the user and the current directory. Other commands find that socket from the same directory.
 
 import (
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -62,6 +63,7 @@ func (a *app) usePrivateDir(options *daemon.Options) (err error) {
 		return errors.New("--persist-layers and --https must keep state: set $PEBBLE to a directory for it")
 	}
 	options.NoPersist = true
+	options.RecordGroups = true
 	options.CopyOnce = ""
 	if err := os.Mkdir(userDir(), 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
@@ -80,6 +82,17 @@ func (a *app) usePrivateDir(options *daemon.Options) (err error) {
 	}
 	// The services inherit this, so that their own pebble commands find the daemon from any directory.
 	return os.Setenv("PEBBLE_SOCKET", options.Socket)
+}
+
+// remindOfEdits prints the status note of a daemon that runs in the current directory, which tells of a file that has
+// been edited. A replan alone does not read the file, and would seem to have applied the edit.
+func (a *app) remindOfEdits(ctx context.Context) {
+	if !namesNoDaemon() || privateSocket() == "" {
+		return
+	}
+	if status, err := a.client.Status(ctx); err == nil && status.Note != "" {
+		a.printStderr("note: " + escape(status.Note))
+	}
 }
 
 // userDir holds the private directories of one user.

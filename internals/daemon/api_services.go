@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"errors"
+	"strings"
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/overlord/identstate"
@@ -50,7 +51,14 @@ func (a *api) signal(r *request, body client.SignalRequest) error {
 
 func (a *api) systemInfo(r *request) error { return r.sync(a.info) }
 
-func (a *api) status(r *request) error { return r.sync(a.Status()) }
+func (a *api) status(r *request) error {
+	status := a.Status()
+	// This looks at the disk, so it is kept out of Status, on which the metrics and the check for a hang depend.
+	if edited := a.Plans.EditedFiles(); len(edited) > 0 {
+		status.Note = "the plan lacks the latest edit of " + strings.Join(edited, ", ") + "; run: pebble replan --reread"
+	}
+	return r.sync(status)
+}
 
 func (a *api) history(r *request) error { return syncList(r, a.State.History(r.list("services"))) }
 

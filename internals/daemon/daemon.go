@@ -50,6 +50,8 @@ type Options struct {
 	Verbose bool
 	// NoPersist keeps all state in memory.
 	NoPersist bool
+	// RecordGroups makes one exception to NoPersist. See overlord.Options.
+	RecordGroups bool
 	// PersistLayers saves the layers that are added through the API.
 	PersistLayers bool
 	// Quiet turns the daemon's own log off, and Debug adds DEBUG lines to that log.
@@ -168,6 +170,7 @@ func (d *Daemon) open(opts Options) (err error) {
 		Args:          opts.Args,
 		Identities:    opts.Identities,
 		NoPersist:     opts.NoPersist,
+		RecordGroups:  opts.RecordGroups,
 		PersistLayers: opts.PersistLayers,
 		Log:           d.api.log,
 		IDsAbove:      idsAbove,

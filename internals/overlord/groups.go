@@ -40,8 +40,10 @@ type savedGroup struct {
 
 // groupRecord keeps the stored process groups up to date, and cleans up after a daemon that was killed.
 type groupRecord struct {
-	store  *store.Store
-	reaper *process.Reaper
+	store *store.Store
+	// ownFile is the path of the store, if that is not the state file.
+	ownFile string
+	reaper  *process.Reaper
 	// self identifies this daemon. Its Realm names the boot and the PID namespace in which its pids are
 	// valid.
 	self process.Supervisor
@@ -79,6 +81,15 @@ func loadGroupRecord(st *store.Store, reaper *process.Reaper) *groupRecord {
 	} else {
 		g.replaceRecords()
 	}
+	return g
+}
+
+// openGroupFile is loadGroupRecord for a daemon that has no state file.
+func openGroupFile(path string, reaper *process.Reaper) *groupRecord {
+	g := loadGroupRecord(store.Open(path), reaper)
+	g.ownFile = path
+	// A state file is written as the daemon starts, but nothing else would write this one.
+	g.store.Put()
 	return g
 }
 
@@ -198,7 +209,16 @@ func (g *groupRecord) update(config *plan.Config, group int, empty bool) {
 // close records an orderly shutdown. If the last daemon's leftovers have not been cleaned up yet, its
 // record stays. So does this daemon's, if it could not end all its own processes, so that the next one looks for them.
 func (g *groupRecord) close() {
-	if g.predecessor == nil && g.running.Load() == 0 {
+	leavesNothing := g.predecessor == nil && g.running.Load() == 0
+	if leavesNothing {
 		g.store.PutLater(store.Record{Table: supervisorTable, Key: supervisorKey})
+	}
+	if g.ownFile == "" {
+		return
+	}
+	// After a failure, the next daemon only looks for leftovers in vain.
+	_ = g.store.Close()
+	if leavesNothing {
+		_ = os.Remove(g.ownFile)
 	}
 }

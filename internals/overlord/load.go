@@ -14,7 +14,10 @@ import (
 	"github.com/pebble/pebble/internals/store"
 )
 
-const stateFile = ".pebble.journal"
+const (
+	stateFile = ".pebble.journal"
+	groupFile = ".pebble.groups"
+)
 
 // load opens the state file, reads the layers and restores what was saved. The layers are read before
 // anything is written, so a daemon that refuses its layers leaves the disk unchanged.
@@ -37,7 +40,11 @@ func (o *Overlord) load(opts Options) error {
 	if err != nil {
 		return err
 	}
-	o.groups = loadGroupRecord(o.store, o.reaper)
+	if opts.RecordGroups {
+		o.groups = openGroupFile(filepath.Join(opts.Dir, groupFile), o.reaper)
+	} else {
+		o.groups = loadGroupRecord(o.store, o.reaper)
+	}
 	o.Identities = identstate.New(o.store)
 	var inherited *state.Inheritance
 	var importErr error

@@ -52,6 +52,9 @@ type Options struct {
 	Identities map[string]*client.Identity
 	// NoPersist keeps all state in memory, so that none is read from or written to the state file.
 	NoPersist bool
+	// RecordGroups is for use with NoPersist. It keeps the services' process groups in a file of their own, which an
+	// orderly shutdown removes, so that the next daemon can still end what a killed one has left running.
+	RecordGroups bool
 	// PersistLayers saves the layers that are added through the API, for the next run.
 	PersistLayers bool
 	Log           *logger.Logger

@@ -258,6 +258,15 @@ func (*rollbackSuite) TestARevertIsAdvisedOnlyWhileTheBadChangeIsTheLatest(c *C)
 	})
 }
 
+func (*rollbackSuite) TestARevertIsNotAdvisedIfAWatchedFileWasEditedToo(c *C) {
+	const keys = "a: " + rollsBack + "watch: [/site.conf], "
+	play(c, keys, func(w scenario) {
+		w.write("a", "edited")
+		w.deploy(keys + "environment: {DEFECT: crashes}")
+		c.Check(w.core.Reasons(w.now)[0].Hint, Equals, "to try it again, run: pebble restart a")
+	})
+}
+
 func (*rollbackSuite) TestAFixThatComesDuringAFailingPreflightGetsItsOwn(c *C) {
 	play(c, "a: preflight: check", func(w scenario) {
 		w.define("a: preflight: check, environment: {MANNER: refused}")

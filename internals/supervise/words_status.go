@@ -299,9 +299,16 @@ func (s *service) trialHint() string {
 }
 
 // revertWouldCure reports whether undoing the latest change to the layers would take away a failing revision. If
-// another change was the latest, a revert would undo that one instead. good may be nil.
+// another change was the latest, a revert would undo that one instead. Nor does a revert undo an edit of a watched file
+// or of a source, which is as likely to be the cause. good may be nil.
 func (s *service) revertWouldCure(failing, good *plan.Revision) bool {
-	return s.changedLast && good != nil && !failing.SameProcess(good.Config)
+	if !s.changedLast || good == nil || failing.SameProcess(good.Config) {
+		return false
+	}
+	filesDiffer := len(s.suspects.files) > 0 || len(failing.ChangedFrom(good).Declared()) > 0
+	// If the layers name other files, it is their change that has made the files differ.
+	filesWereEdited := filesDiffer && failing.SameFileKeys(good.Config)
+	return !filesWereEdited
 }
 
 // restingTrouble describes a service for which no process is on its way.

@@ -2,8 +2,10 @@ package planstate
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/textfile"
@@ -34,6 +36,28 @@ func readFiles(paths []string) *layerScan {
 		}
 	}
 	return r
+}
+
+// EditedFiles returns those of Options.Files that have been written since they were last taken into the plan.
+func (m *Manager) EditedFiles() (edited []string) {
+	read := *m.readVersions.Load()
+	for i, modified := range modificationTimes(m.opts.Files) {
+		if !modified.Equal(read[i]) {
+			edited = append(edited, m.opts.Files[i])
+		}
+	}
+	return edited
+}
+
+// modificationTimes returns a time for each path, which is zero if the file cannot be found.
+func modificationTimes(paths []string) []time.Time {
+	times := make([]time.Time, len(paths))
+	for i, path := range paths {
+		if info, err := os.Stat(path); err == nil {
+			times[i] = info.ModTime()
+		}
+	}
+	return times
 }
 
 type definedEntries struct{ services, checks map[string]bool }

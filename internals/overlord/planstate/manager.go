@@ -11,6 +11,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/pebble/pebble/internals/account"
 	"github.com/pebble/pebble/internals/logger"
@@ -41,6 +42,8 @@ type Manager struct {
 	current atomic.Pointer[plan.Plan]
 	// leftOut has the sorted keys of unrestored, for readers that must not wait for an update.
 	leftOut atomic.Pointer[[]string]
+	// readVersions has the modification time that each of Options.Files had when it was last taken into the plan.
+	readVersions atomic.Pointer[[]time.Time]
 
 	pinning pinQueue
 
@@ -64,6 +67,7 @@ type SaveError struct{ error }
 // says why. That is not an err, as it must not keep the daemon from starting.
 func New(opts Options) (m *Manager, skipped, err error) {
 	m = &Manager{opts: opts, unrestored: make(map[string]bool)}
+	m.readVersions.Store(new(modificationTimes(opts.Files)))
 	d, skipped, err := m.restore()
 	if err != nil {
 		return nil, nil, err
@@ -116,6 +120,15 @@ type Update struct {
 func (m *Manager) Apply(u Update) (unsaved, err error) {
 	m.updating.Lock()
 	defer m.updating.Unlock()
+	if u.Reread {
+		// The times are taken first, so that an edit that is made during the reading counts as unread.
+		versions := modificationTimes(m.opts.Files)
+		defer func() {
+			if err == nil {
+				m.readVersions.Store(&versions)
+			}
+		}()
+	}
 	d, err := m.draft(u)
 	if unfit, ok := errors.AsType[unfitStepError](err); ok {
 		return nil, m.skipUnfitStep(unfit)
