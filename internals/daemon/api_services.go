@@ -55,7 +55,8 @@ func (a *api) status(r *request) error {
 	status := a.Status()
 	// This looks at the disk, so it is kept out of Status, on which the metrics and the check for a hang depend.
 	if edited := a.Plans.EditedFiles(); len(edited) > 0 {
-		status.Note = "the plan lacks the latest edit of " + strings.Join(edited, ", ") + "; run: pebble replan --reread"
+		files := strings.Join(edited, ", ")
+		status.Note = "the plan lacks the latest edit of " + files + "; run: pebble replan --reread"
 	}
 	return r.sync(status)
 }
