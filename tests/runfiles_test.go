@@ -194,3 +194,16 @@ func (s *runFilesSuite) TestAnEditThatHasNotBeenReadIsNoted(c *C) {
 	c.Check(noteOf("replan", "--reread"), Equals, "")
 	c.Check(noteOf("status"), Equals, "")
 }
+
+func (s *runFilesSuite) TestUnderNohupItOutlivesItsTerminal(c *C) {
+	d := s.newProject(c, twoServices)
+	d.prepare = func(cmd *exec.Cmd) {
+		cmd.Path = must(exec.LookPath("nohup"))(c)
+		cmd.Args = slices.Insert(cmd.Args, 0, "nohup")
+	}
+	d.launch("project/app.yaml").untilOK()
+	c.Assert(d.cmd.Process.Signal(syscall.SIGHUP), IsNil)
+	d.cli("restart", "web")
+	c.Check(d.stop(), Equals, 0)
+	c.Check(d.read("daemon.log"), Contains, "Exiting on terminated signal")
+}

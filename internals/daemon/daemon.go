@@ -101,7 +101,8 @@ func Start(opts Options) (*Daemon, error) {
 		autostarted: make(chan struct{}),
 		stopped:     make(chan struct{}),
 	}
-	d.signals = catchSignals()
+	// Files are run from a terminal, which may be closed. Any other daemon can always be stopped with SIGHUP.
+	d.signals = catchSignals(len(opts.Files) > 0)
 	lowerGCPercent()
 	var stderr io.Writer = cmp.Or(opts.Stderr, os.Stderr)
 	if opts.Quiet {

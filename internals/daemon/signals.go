@@ -9,15 +9,21 @@ import (
 )
 
 // catchSignals returns a channel that receives the signals that ask for a shutdown. They stay caught until the process
-// exits, because Go's runtime exits at once on an uncaught one, even as PID 1.
-func catchSignals() <-chan os.Signal {
+// exits, because Go's runtime exits at once on an uncaught one, even as PID 1. With obeysNohup, SIGHUP is not
+// among them if the parent has had it ignored, as "nohup" does.
+func catchSignals(obeysNohup bool) <-chan os.Signal {
 	endings := make(chan os.Signal, 1)
-	signal.Notify(endings, unix.SIGTERM, unix.SIGINT, unix.SIGQUIT, unix.SIGHUP)
+	signal.Notify(endings, unix.SIGTERM, unix.SIGINT, unix.SIGQUIT)
 
 	// The following signals are caught and discarded instead of ignored. A child inherits an ignored signal, whereas a
 	// caught signal is back at its default in the child. SIGPIPE is raised by a write to a closed stdout. The others
 	// may have been ignored by the daemon's own parent, in which case Go's runtime leaves them ignored.
 	dropped := []os.Signal{unix.SIGPIPE}
+	if obeysNohup && isIgnored(unix.SIGHUP) {
+		dropped = append(dropped, unix.SIGHUP)
+	} else {
+		signal.Notify(endings, unix.SIGHUP)
+	}
 	for _, sig := range []unix.Signal{unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU, unix.SIGCONT} {
 		if isIgnored(sig) {
 			dropped = append(dropped, sig)

@@ -340,6 +340,25 @@ func (*copiesSuite) TestNoCopyIsGivenUpForOneThatIsSick(c *C) {
 	}
 }
 
+func (*copiesSuite) TestNoCopyIsGivenUpForOneThatItsCheckIsRestarting(c *C) {
+	const keys = isProxied + isChecked + "drain-timeout: 1s, "
+	playCopies(c, "a: replicas: 2, "+keys, func(w scenario) {
+		w.checkEntries["up"] = probeOf(anyVersion)
+		w.checkEntries["up"].Exec.Environment = plan.Variables{"PORT": "${ports.p}"}
+		w.deploy("a: replicas: 2, " + keys)
+		sick, healthy := w.copyOf(0), w.copyOf(1)
+		sick.hasFallenSick = true
+		w.until("the copy has a new process", func() bool { return w.copyOf(0) != nil && w.copyOf(0) != sick })
+		c.Check(w.reasons(), Matches, "(?s).*1 of 2 copies are serving.*")
+
+		w.define("a: replicas: 1, " + keys)
+		c.Check(w.outcome(w.replan()), Equals, "failed")
+		c.Check(w.copyOf(1), Equals, healthy)
+		w.pass(time.Minute)
+		c.Check(w.outcome(w.replan()), Equals, "done")
+	})
+}
+
 func (*copiesSuite) TestACheckThatCannotTellCopiesApartRestartsAll(c *C) {
 	playCopies(c, threeCopies+isChecked+"\ncheck up: any", func(w scenario) {
 		w.copyOf(0).hasFallenSick = true
@@ -361,6 +380,19 @@ func (*copiesSuite) TestARenewalKeepsTheRevisionAndIsNoCrash(c *C) {
 		c.Check(w.inCore("a").crashCount(), Equals, 0)
 		c.Check(w.reasons(), Matches, "has passed its memory-limit 3 times in .*")
 		w.pass(leakWindow)
+		c.Check(w.reasons(), Not(Matches), ".*memory-limit.*")
+	})
+}
+
+func (*copiesSuite) TestANewConfigIsNotReportedForTheLeaksOfTheOld(c *C) {
+	const keys = threeCopies + overlaps + "memory-limit: 1MiB, "
+	playCopies(c, keys+"environment: {V: old}", func(w scenario) {
+		for replica := range 3 {
+			w.copyOf(replica).leaks = true
+		}
+		w.pass(15 * time.Second)
+		c.Check(w.reasons(), Matches, ".*memory-limit.*")
+		w.deploy(keys + "environment: {V: fixed}")
 		c.Check(w.reasons(), Not(Matches), ".*memory-limit.*")
 	})
 }

@@ -113,8 +113,19 @@ func (s *service) isSick() bool { return s.serving() != nil && len(s.serving().f
 
 func (s *service) isHealthy() bool { return s.isReady() && !s.isSick() }
 
+// isRecovering reports whether a copy is being restarted because it has failed, and is not ready yet. It may have the
+// same fault again, which would show only at the end of its ready timeout.
+func (s *service) isRecovering() bool {
+	why := s.next.cause
+	if p := s.newest(); p != nil {
+		why = p.startedBy
+	}
+	followsFailure := why.isFailure() || why.class() == ByExit
+	return s.goal.up && !s.isReady() && followsFailure
+}
+
 // isUnfit reports whether a copy cannot be relied on to do the work of one that is taken out of service.
-func (s *service) isUnfit() bool { return s.isFailing() || s.isSick() }
+func (s *service) isUnfit() bool { return s.isFailing() || s.isSick() || s.isRecovering() }
 
 // awaitReloadInRoll makes the next copy wait until a process is seen to work after its reload. A signal that has been
 // sent says nothing of that.

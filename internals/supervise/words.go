@@ -45,6 +45,9 @@ func refusalSummary(s *service, err error) string {
 	if _, isRejection := err.(rejectedError); isRejection { //nolint:errorlint // made here, and never wrapped
 		return fmt.Sprintf("Update service %q", s.name)
 	}
+	if errors.Is(err, errNoOtherCopyWorks) {
+		return fmt.Sprintf("Stop copies of service %q", s.name)
+	}
 	return fmt.Sprintf("Read the files of service %q", s.name)
 }
 

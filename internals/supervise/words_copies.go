@@ -116,6 +116,7 @@ func (c *Core) reasonsOfCopies(sh *shared, now time.Time, requirer string) (reas
 			continue
 		}
 		judged++
+		isDegraded = isDegraded || s.isRecovering()
 		for _, t := range append(c.troubles(s, now, requirer), s.checkTroubles()...) {
 			isDown := t.status == client.StateFailed || t.status == client.StateStopped
 			if isDown && serving > 0 && !c.closing && sh.isUp() {
