@@ -63,7 +63,9 @@ func (s *service) hasReadySibling() bool {
 type overview struct {
 	copies int
 	// isServed means that some copy is ready. It is false for a service that has only one.
-	isServed                                bool
+	isServed bool
+	// servesOn means that some copy is ready, and is not meant to stop.
+	servesOn                                bool
 	isRolling, takesTurns, cannotWriteFiles bool
 	lastGood                                *plan.Revision
 	hashForNewCopy                          string
@@ -75,6 +77,7 @@ func (c *Core) keepOverview(sh *shared) {
 	now := overview{copies: len(sh.copies)}
 	if sh.hasSiblings() {
 		now.isServed = slices.ContainsFunc(sh.copies, (*service).isReady)
+		now.servesOn = slices.ContainsFunc(sh.copies, func(s *service) bool { return s.goal.up && s.isReady() })
 		now.isRolling = sh.roll.isUnderWay
 		now.takesTurns = sh.turns > 0
 		now.cannotWriteFiles = sh.files.err != nil

@@ -144,6 +144,19 @@ func (*copiesSuite) TestAnAbortAtAnyMomentOfARollTakesAllCopiesBack(c *C) {
 	}
 }
 
+func (*copiesSuite) TestNothingWaitsForACopyThatAnAbortHasLeftStopped(c *C) {
+	playCopies(c, threeCopies+notifies+"\nb: requires: [a, c]\nc: ready: {delay: 5s}", func(w scenario) {
+		c.Assert(w.outcome(w.request(client.ServiceActionStop, "c")), Equals, "done")
+		waitsForBoth := w.request(client.ServiceActionStart, "b")
+		w.exit(w.copyOf(0), exitOfCrash)
+		w.request(client.ServiceActionStart, "a")
+		w.pass(10 * time.Millisecond)
+		w.abort(w.inCore("a").goal.request)
+		c.Check(w.outcome(waitsForBoth), Equals, "done")
+		c.Check(w.copyOf(0), IsNil)
+	})
+}
+
 func (*copiesSuite) TestTheFailureOfAnEarlierRevisionDoesNotStopTheRollOfItsCure(c *C) {
 	playCopies(c, threeCopies+rollsBack+"environment: {V: old}", func(w scenario) {
 		w.define(threeCopies + rollsBack + "environment: {V: bad}")

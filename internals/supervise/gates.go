@@ -188,7 +188,12 @@ func (s *service) deriveOutlook() (o outlook) {
 	o.isJob = s.config.Job
 	o.hasYetToSucceed = s.hasYetToSucceed()
 	o.unwanted = !s.goal.up && !s.outcome.done()
-	o.obstacle = s.obstacle()
+	// Nothing will bring back a copy that an abort has left stopped, so others must not wait for it while the rest
+	// serve.
+	isLeftOut := o.unwanted && s.overview.servesOn
+	if !isLeftOut {
+		o.obstacle = s.obstacle()
+	}
 	if o.obstacle.closed() {
 		p := s.newest()
 		wasRequested := p != nil && p.requested
