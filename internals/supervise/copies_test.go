@@ -461,6 +461,20 @@ func (*copiesSuite) TestCopiesThatAreOverdueTakeTurnsFairly(c *C) {
 	}
 }
 
+func (*copiesSuite) TestCopiesThatLeakQuicklyAllGetTheirTurns(c *C) {
+	playCopies(c, threeCopies+"memory-limit: 1MiB", func(w scenario) {
+		for range 1200 {
+			for replica := range 3 {
+				if p := w.copyOf(replica); p != nil {
+					p.leaks = true
+				}
+			}
+			w.pass(100 * time.Millisecond)
+		}
+		c.Check(slices.Max(w.starts())-slices.Min(w.starts()) <= 1, Equals, true, Commentf("%v", w.starts()))
+	})
+}
+
 func (*copiesSuite) TestALeakDoesNotWaitForACopyThatIsSlowToEnd(c *C) {
 	const keys = "a: replicas: 2, memory-limit: 1MiB, kill-delay: 30s, environment: {DEFECT: stubborn}"
 	playCopies(c, keys, func(w scenario) {

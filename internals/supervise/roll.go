@@ -99,13 +99,16 @@ func (c *Core) passTurn(sh *shared) bool {
 // placeInLine is lower for a copy that is to have its turn sooner.
 func (s *service) placeInLine() int {
 	switch {
-	case !s.isReady(), s.replacement() != nil:
-		// The copy is down, or is still being replaced by an earlier roll, so no other could be spared.
+	case s.replacement() != nil:
+		// An earlier roll is still replacing the copy, and only one copy may be changed at a time.
 		return 0
-	case !s.isHealthy():
+	case !s.isReady():
+		// The copy is down, so no other could be spared.
 		return 1
+	case !s.isHealthy():
+		return 2
 	}
-	return 2
+	return 3
 }
 
 // isSick reports whether a copy's process has failed the last probe of some check, even if that is below its threshold.

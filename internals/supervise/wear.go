@@ -129,7 +129,19 @@ func (p *proc) isNeededDespiteWear(now time.Time) bool {
 		}
 	}
 	canWait := p.renewal.cause.kind == overAge || !doesAnyWork
-	return s.config.Update.Order != plan.StartFirst && isAnyInDoubt && canWait
+	waitsForOthers := isAnyInDoubt && canWait
+	return s.config.Update.Order != plan.StartFirst && (waitsForOthers || p.holdsUpOlderLeak(now))
+}
+
+// holdsUpOlderLeak reports whether the process is too young to be relied on, while another copy has been over its
+// memory-limit for longer. If young processes were replaced again and again, that copy would stay the last one that is
+// known to work, and would grow without end.
+func (p *proc) holdsUpOlderLeak(now time.Time) bool {
+	hasLeakedLonger := func(other *service) bool {
+		leaker := other.serving()
+		return leaker != nil && leaker.renewal.cause.kind == overMemory && leaker.isMoreUrgentThan(p)
+	}
+	return now.Before(p.service.inDoubtUntil()) && slices.ContainsFunc(p.service.copies, hasLeakedLonger)
 }
 
 // inDoubtUntil returns when a copy's process has shown that it can take the place of a worn one, or the zero time. A
