@@ -28,15 +28,17 @@ const period, threshold = 10 * time.Second, 3
 type world struct {
 	Check
 	now, due time.Time
-	// extra is when the last extra probe was due, and saved is what the check last had saved.
+	// extra is when the last probe outside the check's period was due. One is made as soon as a new process is ready.
 	extra time.Time
+	// saved is the old definition that the check last asked to have stored, so that it can come back if a new one
+	// fails.
 	saved *plan.Check
 	// wantsRollback applies to each service that is bound from then on.
 	wantsRollback bool
 	services      map[string]Service
 	// actions has each action that the check asked for, as "ACTION SERVICE GENERATION".
 	actions []string
-	// changes has what Juju would learn from the check's changes: "failed" or "recovered".
+	// changes has "failed" or "recovered" for each time that clients who follow the check through the API are told so.
 	changes []string
 	log     []string
 	change  client.ChangeKind

@@ -183,7 +183,7 @@ func debugging() bool { return os.Getenv("PEBBLE_DEBUG") == "1" }
 // returns "".
 func connectionHint() string {
 	if namesNoDaemon() {
-		return ` (for a daemon of "pebble run FILE", use the directory that it was started in)`
+		return ` (for a daemon of "pebble run FILE", use the directory that it was started in, and its user)`
 	}
 	if !strings.HasPrefix(os.Getenv("PEBBLE_BASEURL"), "https:") {
 		return ""

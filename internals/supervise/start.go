@@ -6,8 +6,8 @@ import (
 	"github.com/pebble/pebble/internals/plan"
 )
 
-// maxSpawning bounds the spawns that are under way. Forks happen one at a time, so behind a long queue a gate would be
-// out of date by the time of its spawn.
+// maxSpawning bounds the spawns that are under way. Forks happen one at a time, so in a long queue a service could be
+// spawned well after the decision that it may start, when something that it requires has failed in the meantime.
 const maxSpawning = 4
 
 // start takes a service with no live process one step towards its spawn, and reports whether that changed the
@@ -16,7 +16,8 @@ func (c *Core) start(s *service) bool {
 	if !s.awaitsStart() {
 		return false
 	}
-	// A service that is removed and added back before its next start would have come is restarted as usual.
+	// The start of a service that has left the plan is given up only once it is due. If the service is added back
+	// during its stop or its backoff, it is therefore restarted as usual.
 	isBetweenProcesses := s.wait.kind == forOwnStop || s.wait.kind == forDrain || s.wait.kind == forBackoff
 	if s.removed && !isBetweenProcesses {
 		c.endStartTasks(s, errCannotStart(errLeftPlan))
@@ -73,8 +74,10 @@ func (n nextStart) isDoneWith(revision *plan.Revision) bool {
 	return revision != nil && revision.Job && !n.named && n.done != nil && n.done.Hash == revision.Hash
 }
 
-// spawnFallback starts the fallback or what that requires, and reports whether it did. The process will find the
-// watched files as they are now, and is recorded with them. So it is stale if they are later put back.
+// spawnFallback starts the fallback, which is the older revision that runs while the plan's cannot, or else the
+// services that the fallback requires. It reports whether it started anything. The process will read the watched files
+// as they are now, so it is recorded with those contents. If somebody later restores the old contents, the next replan
+// then rightly sees a change.
 func (c *Core) spawnFallback(s *service) bool {
 	if c.startFormerRequirements(s) {
 		return true
@@ -127,7 +130,8 @@ func (c *Core) skipJob(s *service, how outcome) {
 
 // spawn is the one way to a new process.
 func (c *Core) spawn(s *service, revision *plan.Revision, how nextStart) {
-	// A revision that has run before still has the private ports of that process.
+	// Behind the proxy, each process listens on ports of its own. At(nil) drops those of any earlier process that ran
+	// this revision.
 	revision = revision.At(nil).AsCopy(s.replica)
 	p := &proc{
 		id:         ProcessID(c.newID()),
@@ -153,7 +157,8 @@ func (c *Core) spawn(s *service, revision *plan.Revision, how nextStart) {
 	}
 	c.noteLoad(s, revision, how.fallsBack)
 
-	// A new revision begins a new series of backoffs. Two revisions that take turns share one.
+	// A new revision begins a new series of backoffs. If the plan's revision and the last good one both fail, they are
+	// tried in turn, and the backoff must then go on growing.
 	isNewRevision := s.retry.revision == nil || s.retry.revision.Hash != revision.Hash
 	if isNewRevision && s.turns == 0 {
 		s.retry.startOver()
