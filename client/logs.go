@@ -16,7 +16,7 @@ type LogEntry struct {
 	Time    time.Time `json:"time"`
 	Service string    `json:"service"`
 	// Replica is the number, from 0, of the copy that wrote the line. It is nil for a service without replicas,
-	// and in the entry that stands for lost lines.
+	// and in the entry by which the daemon tells a slow follower that it has missed some lines.
 	Replica *int   `json:"replica,omitempty"`
 	Message string `json:"message"`
 }

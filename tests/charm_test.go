@@ -110,8 +110,8 @@ func (s *charmSuite) newContainer(c *C) *daemon {
 	return d
 }
 
-// reconnect replaces the client. After the charm's takeover, old connections still lead to the daemon
-// that Juju started.
+// reconnect replaces the client. Once the charm has put our daemon at the socket of the one that Juju started, old
+// connections still lead to Juju's.
 func (d *daemon) reconnect() {
 	d.Close()
 	d.Client = must(client.New(client.Config{Socket: d.socket}))(d.c)
@@ -197,7 +197,8 @@ func checkHooks(d *daemon, at *client.Client) (hooks []string) {
 	return hooks
 }
 
-// deployOriginal deploys a charm whose webhook always listens on the returned port. The charm's own "port" is wrong.
+// deployOriginal deploys a charm shaped like admission-webhook, whose bug this project began with. Its webhook always
+// listens on the returned port. Its "port" option goes only into its check, and is wrong at first.
 func (s *charmSuite) deployOriginal(c *C) (u *unit, right int) {
 	const metadata = "{name: webhook, containers: {webhook: {}}}"
 	u = s.newContainer(c).deploy("webhook", metadata, string(must(os.ReadFile("testdata/charm/original.py"))(c)))

@@ -216,7 +216,7 @@ func (g *groupRecord) close() {
 	if g.ownFile == "" {
 		return
 	}
-	// After a failure, the next daemon only looks for leftovers in vain.
+	// If closing or removing the file fails, the only harm is that the next daemon looks for leftovers in vain.
 	_ = g.store.Close()
 	if leavesNothing {
 		_ = os.Remove(g.ownFile)

@@ -144,6 +144,20 @@ func (*copiesSuite) TestAnAbortAtAnyMomentOfARollTakesAllCopiesBack(c *C) {
 	}
 }
 
+func (*copiesSuite) TestCopiesGoOnGoingBackAfterAStopIsAborted(c *C) {
+	playCopies(c, threeCopies+overlaps+"environment: {V: old}\nb: requires: [a]", func(w scenario) {
+		w.define(threeCopies + overlaps + "environment: {V: new}")
+		w.replan()
+		w.until("all have changed", func() bool { return !w.inCore("a").roll.isUnderWay && w.starts()[2] == 2 })
+		w.exit(w.process(w.inCore("a").copies[2].newest().id), exitOfCrash)
+		// The stop has to wait for "b", so the abort comes before any copy has been signalled.
+		w.request(client.ServiceActionStop, "a")
+		w.abort(w.inCore("a").goal.request)
+		w.pass(time.Minute)
+		c.Check(w.versions(), Matches, "old old .*")
+	})
+}
+
 func (*copiesSuite) TestNothingWaitsForACopyThatAnAbortHasLeftStopped(c *C) {
 	playCopies(c, threeCopies+notifies+"\nb: requires: [a, c]\nc: ready: {delay: 5s}", func(w scenario) {
 		c.Assert(w.outcome(w.request(client.ServiceActionStop, "c")), Equals, "done")

@@ -37,8 +37,9 @@ type decision struct {
 	changed plan.Changes
 	// named means that the request names this very service.
 	named bool
-	// own and follows are for a restart or a reload, and are as in update.
-	own     verb
+	// own is the restart or reload that the service needs for its own sake, apart from any that a requirement causes.
+	own verb
+	// follows means that the service restarts if a service that it requires does.
 	follows bool
 	order   plan.UpdateOrder
 	// rolls means that other copies serve during the restart.
@@ -176,8 +177,8 @@ func (c *Core) askStart(s *service, r *request, d decision, with cohort) bool {
 	wasStopped, underWay := s.stoppedOnRequest(), s.awaitsStart() && s.next.replaces
 	if d.verb == await {
 		s.goal.request = r.id
-		// Nothing held this start when the replan joined it, so it was going to run although it is
-		// disabled. The next replan must not call it off if it has come to wait meanwhile.
+		// A replan calls off the start of a disabled service that is waiting, unless the service was asked for by name.
+		// This service was about to run when the replan came, so it counts as asked for, even if it waits later on.
 		if !s.config.Enabled && !s.waitsForOthers() {
 			s.goal.forItself = true
 		}
@@ -229,7 +230,8 @@ func (c *Core) askStart(s *service, r *request, d decision, with cohort) bool {
 		s.forgetRejection()
 	}
 	if s.outcome.isFailure() && !r.isAutoReplan() {
-		// The turns ended with that failure. The revision that starts now has a trial of its own.
+		// Two failing revisions may have been tried in turn (turns.go), which ended when the service was given up. The
+		// revision that starts now has a trial of its own.
 		s.turns = 0
 	}
 	if s.retry.pending() {

@@ -246,6 +246,8 @@ func (in Abort) apply(c *Core) {
 			// Aborting a stop keeps a process that has not been signalled yet.
 			if s.serving() != nil && !c.closing {
 				s.goal.up = true
+				// The process may have been waiting to be replaced when the stop came.
+				s.roll.hasRenewals = true
 			}
 			c.scheduleAutoReplan(s)
 		case forUpdate:
