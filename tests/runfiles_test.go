@@ -207,3 +207,9 @@ func (s *runFilesSuite) TestUnderNohupItOutlivesItsTerminal(c *C) {
 	c.Check(d.stop(), Equals, 0)
 	c.Check(d.read("daemon.log"), Contains, "Exiting on terminated signal")
 }
+
+func (s *runFilesSuite) TestAWordThatNamesNoFileIsAUsageError(c *C) {
+	_, stderr, code := s.newProject(c, twoServices).tryCLI("run", "web")
+	c.Check(code, Equals, 1)
+	c.Check(stderr, Equals, "error: cannot run \"web\": no such file or directory\n")
+}

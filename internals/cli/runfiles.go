@@ -17,6 +17,7 @@ import (
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/daemon"
 	"github.com/pebble/pebble/internals/logger"
+	"github.com/pebble/pebble/internals/phrase"
 	"github.com/pebble/pebble/internals/servicelog"
 )
 
@@ -24,6 +25,12 @@ const privateSocketName = "socket"
 
 // runFiles runs a daemon for some layer files until it shuts down.
 func (a *app) runFiles(flags *daemonFlags, files []string) error {
+	for _, file := range files {
+		// A word that names no file is a mistake in the command, and is reported as one.
+		if _, err := os.Stat(file); err != nil {
+			return fmt.Errorf("cannot run %q: %w", file, phrase.WithoutPath(err))
+		}
+	}
 	options, err := flags.options()
 	if err != nil {
 		return a.cannotRun(err)

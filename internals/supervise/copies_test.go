@@ -265,6 +265,20 @@ func (*copiesSuite) TestALeakServesOnWhileNoNewProcessCouldStart(c *C) {
 	})
 }
 
+func (*copiesSuite) TestALeakOnTrialWaitsForARequirementToo(c *C) {
+	const keys = "a: requires: [b], memory-limit: 1MiB, " + notifies + "update: {on-failure: rollback, monitor: 1m}, "
+	playCopies(c, "b: backoff-delay: 40s, backoff-limit: 40s\n"+keys+"environment: {V: old}", func(w scenario) {
+		w.pass(time.Minute)
+		w.deploy(keys + "environment: {V: new}")
+		leaker := w.copyOf(0)
+		w.crash("b")
+		leaker.leaks = true
+		w.pass(25 * time.Second)
+		c.Check(w.copyOf(0), Equals, leaker)
+		w.until("it is replaced", func() bool { return w.copyOf(0) != nil && w.copyOf(0) != leaker })
+	})
+}
+
 func (*copiesSuite) TestAgeWaitsForARequirementThatHasGivenUp(c *C) {
 	playCopies(c, "b: on-failure: ignore\na: replicas: 2, requires: [b], max-lifetime: 30s", func(w scenario) {
 		w.pass(5 * time.Second)

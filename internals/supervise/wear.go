@@ -67,13 +67,16 @@ func (in MemorySeen) apply(c *Core) {
 	}
 	c.touch(s)
 	why := cause{kind: overMemory, detail: describeMemory(in.Bytes, p.watchedLimit)}
-	if p.renewal.cause.kind != overMemory && !c.canRollBack(p) {
+	// A failure during the outage of a requirement would be excused, and the next process would have to wait. So the
+	// process is then replaced like one that is not on trial.
+	failsTrial := c.canRollBack(p) && !s.lacksRequirement()
+	if p.renewal.cause.kind != overMemory && !failsTrial {
 		s.overMemoryAt = append(s.overMemoryAt[max(0, len(s.overMemoryAt)+1-leakCount):], c.now)
 	}
 	switch {
 	case p == s.replacement():
 		c.failNewProcess(p, failure{cause: why})
-	case c.canRollBack(p), p.phase == starting:
+	case failsTrial, p.phase == starting:
 		c.answerFailure(p, why)
 	case s.stage == stageHeld && !s.lacksRequirement():
 		// The update may wait for ever, and there can be no second one. The start brings back the old revision.
