@@ -93,8 +93,7 @@ func (c *Core) adoptConfig(first *service, config *plan.Config) {
 	if first.rejected.wasJudgedDifferently(old, config) {
 		first.forgetRejection()
 	}
-	if config.MemoryLimit != old.MemoryLimit || !config.SameProcess(old) {
-		// The new config may be the cure, and is not to be reported for the leaks of the old one.
+	if config.MemoryLimit != old.MemoryLimit {
 		first.overMemoryAt = nil
 	}
 	for _, s := range first.copies {

@@ -428,12 +428,13 @@ func (*copiesSuite) TestARenewalKeepsTheRevisionAndIsNoCrash(c *C) {
 func (*copiesSuite) TestANewConfigIsNotReportedForTheLeaksOfTheOld(c *C) {
 	const keys = threeCopies + overlaps + "memory-limit: 1MiB, "
 	playCopies(c, keys+"environment: {V: old}", func(w scenario) {
+		w.define(keys + "environment: {V: fixed}")
 		for replica := range 3 {
 			w.copyOf(replica).leaks = true
 		}
 		w.pass(15 * time.Second)
 		c.Check(w.reasons(), Matches, ".*memory-limit.*")
-		w.deploy(keys + "environment: {V: fixed}")
+		c.Check(w.outcome(w.replan()), Equals, "done")
 		c.Check(w.reasons(), Not(Matches), ".*memory-limit.*")
 	})
 }

@@ -105,7 +105,9 @@ type shared struct {
 	changedLast bool
 	settled     settledErrors
 	// overMemoryAt has the times at which the last few processes were found to be over their memory-limit.
+	// They all ran the revision with leakingHash.
 	overMemoryAt []time.Time
+	leakingHash  string
 
 	overview overview
 	// unready means that the service keeps the daemon from being ready.

@@ -71,7 +71,7 @@ func (in MemorySeen) apply(c *Core) {
 	// process is then replaced like one that is not on trial.
 	failsTrial := c.canRollBack(p) && !s.lacksRequirement()
 	if p.renewal.cause.kind != overMemory && !failsTrial {
-		s.overMemoryAt = append(s.overMemoryAt[max(0, len(s.overMemoryAt)+1-leakCount):], c.now)
+		s.noteLeak(p.revision, c.now)
 	}
 	switch {
 	case p == s.replacement():
@@ -92,9 +92,21 @@ func (s *service) lacksRequirement() bool {
 	return slices.ContainsFunc(s.predecessors, func(e edge) bool { return e.required && e.to.isUnavailable() })
 }
 
-// isLeaking reports whether the service's processes keep passing their memory-limit.
+// noteLeak records that a process has passed its memory-limit. Each revision has a count of its own.
+func (sh *shared) noteLeak(revision *plan.Revision, now time.Time) {
+	if revision.Hash != sh.leakingHash {
+		sh.leakingHash = revision.Hash
+		sh.overMemoryAt = nil
+	}
+	sh.overMemoryAt = append(sh.overMemoryAt[max(0, len(sh.overMemoryAt)+1-leakCount):], now)
+}
+
+// isLeaking reports whether the service's processes keep passing their memory-limit. A later revision may be the cure,
+// so it is not reported for the leaks of an earlier one.
 func (sh *shared) isLeaking(now time.Time) bool {
-	return len(sh.overMemoryAt) == leakCount && now.Sub(sh.overMemoryAt[0]) < leakWindow
+	runsIt := func(s *service) bool { return s.lastRevision() != nil && s.lastRevision().Hash == sh.leakingHash }
+	isFrequent := len(sh.overMemoryAt) == leakCount && now.Sub(sh.overMemoryAt[0]) < leakWindow
+	return isFrequent && slices.ContainsFunc(sh.copies, runsIt)
 }
 
 // lifetimeEndsAt returns when a process is worn out by age, or the zero time. A trial is never cut short, as its
