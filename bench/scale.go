@@ -19,10 +19,20 @@ func scale(s *subject, n int) []figure {
 	check(s.AddLayer(s.ctx, client.Layer{Label: "restart", YAML: "services:\n" + restart.service("s0")}))
 	s.finish(s.Replan(s.ctx))
 	restart.wait()
+	timeRestart := func(int) float64 {
+		var change string
+		elapsed := timed(func() {
+			change = must(s.Restart(s.ctx, "s0"))
+			restart.wait()
+		})
+		// A restart that came while this one was still spawning would join it, and no new process would report.
+		s.finish(change, nil)
+		return elapsed
+	}
 	return append(figures,
 		figure{"replan, no change, ms", typical(func(int) { s.finish(s.Replan(s.ctx)) })},
 		figure{"list services, ms", typical(func(int) { must(s.Services(s.ctx)) })},
-		figure{"restart one, ms", typical(func(int) { must(s.Restart(s.ctx, "s0")); restart.wait() })},
+		figure{"restart one, ms", medianOf(11, timeRestart)},
 		figure{"add a layer, ms", typical(func(i int) {
 			layer := fmt.Sprintf("services: {s1: {override: merge, summary: s%d}}", i)
 			check(s.AddLayer(s.ctx, client.Layer{Label: fmt.Sprint("more", i), YAML: layer}))
