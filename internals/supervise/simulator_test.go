@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	. "gopkg.in/check.v1"
@@ -123,12 +124,18 @@ func runHistories(first, count uint64) (failing []uint64, seen map[string]int) {
 		return len(failing) > 0
 	}
 
+	// A worker takes whichever seed is next. A fixed share of the seeds would leave cores idle, as the seed's remainder
+	// picks the kind of history, and some kinds take much longer than others.
+	var taken atomic.Uint64
 	var workers sync.WaitGroup
-	stride := uint64(runtime.GOMAXPROCS(0))
-	for offset := range stride {
+	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
-			for seed := first + offset; seed < first+count; seed += stride {
-				if anyHasFailed := play(seed); anyHasFailed {
+			for {
+				index := taken.Add(1) - 1
+				if index >= count {
+					return
+				}
+				if anyHasFailed := play(first + index); anyHasFailed {
 					return
 				}
 			}
