@@ -37,6 +37,20 @@ const (
 		mount -o remount,bind,ro $WORK/pebble`
 )
 
+// fillSmallDisk leaves no room for any record on the disk that the script smallDisk has mounted. The room comes back
+// when "pebble/filler" is removed.
+func (d *daemon) fillSmallDisk() {
+	err := os.WriteFile(d.inside("pebble/filler"), make([]byte, 1<<20), 0o600)
+	d.c.Assert(err, ErrorMatches, ".*no space left on device")
+	// The journal's last block still has room. Notices use that up.
+	d.until("a notice is refused", func() bool {
+		_, err := d.Notify(d.ctx, "example.com/filler", nil, 0)
+		return err != nil
+	})
+	// The warning about the disk stays queued, so every later write has to make room for that too.
+	d.untilWarned("no space left on device")
+}
+
 // inside returns a path by which the test can reach a file below $WORK as the daemon's mount namespace
 // has it.
 func (d *daemon) inside(name string) string {
@@ -89,15 +103,7 @@ func (s *diskSuite) TestRevertAndRemovalWorkWhenFull(c *C) {
 	for _, label := range []string{"kept", "removed", "reverted"} {
 		d.add(label, "services: {"+label+": {override: replace, command: sleep 600}}")
 	}
-	err := os.WriteFile(d.inside("pebble/filler"), make([]byte, 1<<20), 0o600)
-	c.Assert(err, ErrorMatches, ".*no space left on device")
-	// The journal's last block still has room. Notices use that up.
-	d.until("a notice is refused", func() bool {
-		_, err := d.Notify(d.ctx, "example.com/filler", nil, 0)
-		return err != nil
-	})
-	// The warning about the disk stays queued, so every later write has to make room for that too.
-	d.untilWarned("no space left on device")
+	d.fillSmallDisk()
 
 	for _, command := range [][]string{{"revert"}, {"remove-layer", "removed"}} {
 		_, stderr, code := d.tryCLI(command...)
@@ -206,4 +212,38 @@ func (s *diskSuite) TestABadReloadIsUndoneWhenFull(c *C) {
 	d.write("full", "")
 	d.until("the good file is loaded again", func() bool { return d.read("loaded") == "good" })
 	c.Check(d.restarts("web"), Equals, 0)
+}
+
+func (s *diskSuite) TestAChangeWritesNoNewPathThatItCannotRecord(c *C) {
+	d := s.newDaemon(c, `
+		services:
+		  web:
+		    override: replace
+		    startup: enabled
+		    command: sleep 600
+		    working-dir: $WORK
+		    files: {conf: {content: first}}`)
+	d.write("original", "the only copy")
+	d.withSocketOutside().inNamespaces("-m", smallDisk).start().settle()
+	d.fillSmallDisk()
+
+	// A path that has a record can still be changed.
+	d.add("edit", "services: {web: {override: merge, files: {conf: {content: second}}}}")
+	d.replan()
+	c.Check(d.read("conf"), Equals, "second")
+
+	for _, path := range []string{"new", "original"} {
+		d.add(path, "services: {web: {override: merge, files: {new: null, "+d.path(path)+": {content: added}}}}")
+		_, stderr, code := d.tryCLI("replan")
+		c.Check(code, Equals, 1)
+		c.Check(stderr, Matches, `(?s).*cannot write ".*": a restarted daemon could not undo that: .*no space left.*`)
+	}
+	_, err := os.Stat(d.path("new"))
+	c.Check(os.IsNotExist(err), Equals, true)
+	c.Check(d.read("original"), Equals, "the only copy")
+	c.Check(d.restarts("web"), Equals, 1)
+
+	c.Assert(os.Remove(d.inside("pebble/filler")), IsNil)
+	d.replan()
+	c.Check(d.read("original"), Equals, "added")
 }

@@ -74,12 +74,12 @@ func (m *Manager) Put(ctx context.Context, service string, files []plan.File) er
 }
 
 // PutInPlace is like Put, but if the disk is full or a directory is not writable, it overwrites the files that the
-// daemon has written, where they have room for their new contents.
+// daemon has written, where they have room for their new contents. It also does without room for the records.
 func (m *Manager) PutInPlace(ctx context.Context, service string, files []plan.File) error {
 	return m.put(ctx, service, files, true)
 }
 
-func (m *Manager) put(ctx context.Context, service string, files []plan.File, mayOverwrite bool) error {
+func (m *Manager) put(ctx context.Context, service string, files []plan.File, insists bool) error {
 	m.mu.Lock()
 	if len(files) > 0 {
 		m.hadFiles[service] = true
@@ -94,9 +94,7 @@ func (m *Manager) put(ctx context.Context, service string, files []plan.File, ma
 	ctx, abandon := context.WithCancel(ctx)
 	defer abandon()
 	_, err := pathguard.Do(ctx, guardKey(service), func(visit func(string)) (struct{}, error) {
-		t := &transaction{
-			m: m, service: service, disk: disk{visit}, mayOverwrite: mayOverwrite, done: make(chan struct{}),
-		}
+		t := &transaction{m: m, service: service, disk: disk{visit}, insists: insists, done: make(chan struct{})}
 		placed, err := t.run(ctx, files)
 		m.mu.Lock()
 		defer m.mu.Unlock()

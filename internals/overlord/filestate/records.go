@@ -139,10 +139,9 @@ func (m *Manager) isMadeDir(path string) bool {
 	return m.madeDirs[path]
 }
 
-// awaitSave waits until the queued records are written, and with sync until they would outlive a power cut. A
-// service must run even if the state cannot be saved, so a failure is ignored: the records stay queued, and the
-// store reports its own health.
-func (m *Manager) awaitSave(sync bool) {
+// awaitSave waits until the queued records are written, and with sync until they would outlive a power cut. If that
+// fails, the records stay queued. It is no error if the write takes too long, as it may yet succeed.
+func (m *Manager) awaitSave(sync bool) error {
 	saved := make(chan error, 1)
 	go func() {
 		if sync {
@@ -154,7 +153,9 @@ func (m *Manager) awaitSave(sync bool) {
 		}
 	}()
 	select {
-	case <-saved:
+	case err := <-saved:
+		return err
 	case <-time.After(saveWait):
+		return nil
 	}
 }

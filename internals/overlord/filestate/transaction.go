@@ -23,8 +23,9 @@ type transaction struct {
 	m       *Manager
 	service string
 	disk    disk
-	// mayOverwrite allows a file to be written in place if it cannot be staged.
-	mayOverwrite bool
+	// insists means that the service is down or on a bad config without these files. A file is then written in place
+	// if it cannot be staged, and is written even if its record cannot be saved.
+	insists bool
 
 	// wanted has the real paths of the declared files.
 	wanted pathSet
@@ -63,10 +64,10 @@ func (t *transaction) run(ctx context.Context, files []plan.File) ([]placedFile,
 	if err != nil {
 		return nil, err
 	}
+	defer t.settleRecords()
 	if err := t.savePendingRecords(ctx); err != nil {
 		return nil, err
 	}
-	defer t.settleRecords()
 	err = t.stage(ctx)
 	if err == nil {
 		err = t.apply()
@@ -160,8 +161,13 @@ func (t *transaction) planSteps(wanted []wantedFile, records map[string]*record)
 
 // savePendingRecords saves what the next daemon needs if this one is killed during the transaction. It waits for a
 // sync only if an original is about to be overwritten, as that is the one loss that could not be made good.
+//
+// If the state's disk is full, a path that has no record yet is refused, because the next daemon would not know that
+// it has to undo that write. Any other failure to save is ignored: a read-only state never gets room, and must not bar
+// every new file. The store reports its own health.
 func (t *transaction) savePendingRecords(ctx context.Context) error {
 	var writes, hasNewOriginal bool
+	var firstWrite *step
 	t.m.mu.Lock()
 	if ctx.Err() != nil {
 		t.m.mu.Unlock()
@@ -172,10 +178,17 @@ func (t *transaction) savePendingRecords(ctx context.Context) error {
 		t.m.setRecord(s.path, pending)
 		writes = writes || s.write != nil
 		hasNewOriginal = hasNewOriginal || pending.savedOriginal() != s.before.savedOriginal()
+		if s.write != nil && s.before == nil {
+			firstWrite = s
+		}
 	}
 	t.m.mu.Unlock()
-	if writes {
-		t.m.awaitSave(hasNewOriginal)
+	if !writes {
+		return nil
+	}
+	err := t.m.awaitSave(hasNewOriginal)
+	if firstWrite != nil && process.IsDiskFull(err) && !t.insists {
+		return firstWrite.failure(fmt.Errorf("a restarted daemon could not undo that: %w", err))
 	}
 	return nil
 }
@@ -208,7 +221,7 @@ func (t *transaction) stage(ctx context.Context) error {
 		}
 		got, err := t.disk.stage(s.staged, s.write)
 		cannotAddFile := process.IsDiskFull(err) || errors.Is(err, unix.EACCES)
-		if t.mayOverwrite && cannotAddFile && t.disk.canOverwrite(s) {
+		if t.insists && cannotAddFile && t.disk.canOverwrite(s) {
 			s.overwrites = true
 			got, err = s.write.attributes, t.disk.remove(s.staged)
 		}
