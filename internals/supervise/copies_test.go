@@ -104,6 +104,26 @@ func (*copiesSuite) TestAFailureStopsTheRollAndEachCopyKeepsItsRevision(c *C) {
 	})
 }
 
+func (*copiesSuite) TestACopyThatIsReadyOnlyByItsPortMustLiveASecondBeforeTheNextIsChanged(c *C) {
+	const keys = threeCopies + isProxied + "drain-timeout: 1s, "
+	playCopies(c, keys+"environment: {V: old}", func(w scenario) {
+		w.define(keys + "environment: {V: good}")
+		c.Check(w.outcome(w.replan()), Equals, "done")
+		c.Check(w.versions(), Equals, "good good good")
+
+		w.define(keys + "environment: {V: bad}")
+		change := w.replan()
+		first := w.inCore("a")
+		w.until("the first copy is ready", func() bool { return w.versions() == "bad good good" && first.isReady() })
+		w.pass(first.serving().startedAt.Add(900 * time.Millisecond).Sub(w.now))
+		c.Assert(first.copies[1].waitsForTurn(), Equals, true)
+		w.exit(w.copyOf(0), exitOfCrash)
+		c.Check(w.outcome(change), Equals, "failed")
+		w.pass(5 * time.Second)
+		c.Check(w.versions(), Equals, "bad good good")
+	})
+}
+
 func (*copiesSuite) TestUnderRollbackTheCopiesThatHaveChangedGoBack(c *C) {
 	for _, policy := range []string{rollsBack, overlaps} {
 		playCopies(c, threeCopies+policy+"environment: {V: old}", func(w scenario) {

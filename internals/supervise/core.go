@@ -182,7 +182,7 @@ func (c *Core) report(s *service) {
 		c.unlessDue(s.inDoubtUntil()))
 	for _, p := range s.processes {
 		s.deadline = earliest(s.deadline, p.deadline(), p.watchdogEndsAt(), p.lifetimeEndsAt(),
-			p.reloadJudgedAt(), c.unlessDue(p.renewal.notBefore))
+			p.reloadJudgedAt(), c.unlessDue(p.releasesRollAt()), c.unlessDue(p.renewal.notBefore))
 	}
 	for _, t := range s.tasks {
 		s.deadline = earliest(s.deadline, t.deadline())

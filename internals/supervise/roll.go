@@ -70,9 +70,12 @@ func (c *Core) advanceRoll(s *service) bool {
 
 func (c *Core) passTurn(sh *shared) bool {
 	var next, failed *service
-	isBusy := false
+	var isBusy, isAnyTooNew bool
 	for _, s := range sh.copies {
 		isBusy = isBusy || s.isChanging()
+		if p := s.serving(); p != nil && c.now.Before(p.releasesRollAt()) {
+			isAnyTooNew = true
+		}
 		if s.hasFailedWithWanted() {
 			failed = s
 		}
@@ -89,11 +92,24 @@ func (c *Core) passTurn(sh *shared) bool {
 	case next == nil:
 		sh.roll.isUnderWay = false
 		sh.noteIfAllAreGood()
+	case isAnyTooNew:
+		return false
 	default:
 		next.update.hasTurn = true
 		c.touch(next)
 	}
 	return true
+}
+
+// releasesRollAt returns when a roll may go on from a copy that is ready only because its private ports accept, or the
+// zero time for any other process. A server may bind its port first and then exit over a bad config, so it must also
+// live for a second, as it would have to without a proxy. A restart after a crash does not count, since a copy that
+// keeps crashing would hold up the roll for good.
+func (p *proc) releasesRollAt() time.Time {
+	if p.phase != ready || p.ready.Kind != plan.ReadyByProxy || !p.requested || !p.service.hasSiblings() {
+		return time.Time{}
+	}
+	return p.startedAt.Add(plan.OkayDelay)
 }
 
 // placeInLine is lower for a copy that is to have its turn sooner.

@@ -68,8 +68,10 @@ func (p *proc) drainEndsAt() time.Time {
 	if timeout := s.config.DrainTimeout; timeout != nil {
 		end = p.stopBeganAt.Add(*timeout)
 	}
-	// However long its timeout, a drain must not keep a service down by being one of too many.
-	isShort := s.config.DrainTimeout == nil || s.wait.kind == forDrain
+	// However long its timeout, a drain must not keep a service down by being one of too many. The end of the oldest
+	// process makes enough room, so the others go on draining.
+	mustMakeRoom := s.wait.kind == forDrain && p == s.processIn(stopping, killed)
+	isShort := s.config.DrainTimeout == nil || mustMakeRoom
 	if s.serving() == nil && !s.overview.isServed && isShort {
 		end = earliest(end, shortlyAfter(s.interruptedAt))
 	}

@@ -53,6 +53,8 @@ func (*trafficSuite) TestADrainIsShortWhileNoOtherProcessServes(c *C) {
 		play(c, "a: "+isProxied+keys, func(w scenario) {
 			old := w.withEndlessWork("a")
 			w.request(client.ServiceActionRestart, "a")
+			w.pass(time.Second)
+			c.Check(w.reasons(), Matches, "starts once its old process has finished its work and stopped: .*")
 			c.Check(w.drainTime(old), Equals, want)
 			c.Check(w.service("a").routes[0].ClientsWait, Equals, true)
 		})
@@ -73,13 +75,17 @@ func (*trafficSuite) TestAShutdownCutsADrainShort(c *C) {
 
 func (*trafficSuite) TestOldProcessesThatDrainDoNotKeepACrashedServiceDown(c *C) {
 	play(c, "a: "+startsFirst+"drain-timeout: 1h", func(w scenario) {
+		var draining []*fakeProcess
 		for range maxDraining {
-			w.withEndlessWork("a")
+			draining = append(draining, w.withEndlessWork("a"))
 			c.Assert(w.outcome(w.request(client.ServiceActionRestart, "a")), Equals, "done")
 		}
 		w.crash("a")
 		w.pass(10 * time.Second)
 		c.Check(w.service("a").routes[0].To, Not(Equals), ProcessID(0))
+		for i, p := range draining {
+			c.Check(p.wasAskedToEnd, Equals, i == 0, Commentf("only the oldest has to make room"))
+		}
 	})
 }
 

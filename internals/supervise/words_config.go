@@ -78,7 +78,7 @@ func (s *service) rejectionTrouble(r *rejection, stale bool) trouble {
 		if s.revertWouldCure(r.revision, s.fallback()) {
 			t.hint += "; " + revertHint
 		}
-	case s.serving() == nil:
+	case s.serving() == nil, stale && s.serving().startedAt.After(r.at):
 		t.message = "keeps its old config, as its " + r.err.Error()
 	case stale:
 		t.message = "keeps its old process, as its " + r.err.Error()

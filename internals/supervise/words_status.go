@@ -244,7 +244,10 @@ func (s *service) troubleBeforeStart(now time.Time, requirer string) trouble {
 		return t.then("it will start once that is " + w.on.readyOrDone())
 	case s.work.is(preflighting):
 		return newTrouble(client.StateStarting, "waits for its preflight", "")
-	case w.closed() && w.kind != forOwnStop:
+	case w.kind == forOwnStop:
+		message := "starts once its old process has finished its work and stopped: "
+		return newTrouble(client.StateStarting, message+s.next.cause.concise().String(), "")
+	case w.closed():
 		return newTrouble(client.StateStarting, w.String(), "")
 	}
 	return newTrouble(client.StateStarting, "is about to start: "+s.next.cause.concise().String(), "")
@@ -368,7 +371,7 @@ func (s *service) tally() string {
 	case crashes == restarts:
 		return text
 	case crashes == 0:
-		return text + " (no crash)"
+		return text + " (not after a crash)"
 	}
 	return fmt.Sprintf("%s (%d after a crash)", text, crashes)
 }

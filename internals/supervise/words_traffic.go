@@ -52,10 +52,13 @@ func (p *proc) describeCut() string {
 		return ""
 	}
 	text := "cut " + strings.Join(work, " and ")
-	if p.drainedFor != nil {
-		text += fmt.Sprintf(" at drain-timeout (%s)", brief(*p.drainedFor))
+	if p.drainedFor == nil {
+		return text
 	}
-	return text
+	if timeout := p.service.config.DrainTimeout; timeout != nil && *p.drainedFor < *timeout {
+		return text + " after a drain that was shortened to " + brief(*p.drainedFor).String()
+	}
+	return text + fmt.Sprintf(" at drain-timeout (%s)", brief(*p.drainedFor))
 }
 
 func (c *Core) sayCut(p *proc) {
