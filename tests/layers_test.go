@@ -72,6 +72,30 @@ func (s *layersSuite) TestRereadKeepsAddedLayers(c *C) {
 	c.Check(d.layerList(), DeepEquals, []string{"1000 base file", "2000 more file", "3000 top api"})
 }
 
+func (s *layersSuite) TestRereadRefusesAFaultInAYmlLayerThatIsInUse(c *C) {
+	const file = "pebble/layers/002-more.yml"
+	d := s.run(c, "services:"+idler("web", ""))
+	d.write(file, "services:"+idler("more", ""))
+	d.write("pebble/layers/003-dormant.yml", ": :")
+	d.cli("replan", "--reread")
+	want := []string{"1000 base file", "2000 more file"}
+	c.Assert(d.layerList(), DeepEquals, want)
+
+	for text, fault := range map[string]string{
+		"services: {more: {override: replace, comand: sleep 600}}": `did you mean "command"`,
+		"services: {more: {override: merge}}":                      `needs a "command"`,
+	} {
+		d.write(file, text)
+		c.Check(d.refusal("replan", "--reread"), Matches, `(?s).*002-more.yml.*`+fault+`.*`)
+		c.Check(d.layerList(), DeepEquals, want)
+	}
+
+	d.write("pebble/layers/002-more.yaml", "services:"+idler("more", ""))
+	d.cli("replan", "--reread")
+	c.Check(d.layerList(), DeepEquals, want)
+	c.Check(d.restarts("more"), Equals, 0)
+}
+
 func (s *layersSuite) TestPersistLayers(c *C) {
 	d := s.run(c, "services:"+idler("web", "ports: {a: 1, b: 2}")+idler("old", ""), "--persist-layers")
 	d.add("zed", `

@@ -29,11 +29,17 @@ type layerScan struct {
 	// notes are lines for the daemon's log.
 	notes []string
 	errs  plan.Errors
-	// skipped has an error for each ".yml" layer that was left out.
-	skipped []error
+	// skipped has the ".yml" layers that were left out.
+	skipped []skippedFile
 	// unparsed is true if some file gave no layer at all. The plan's own faults are then not reported, as
 	// they may only follow from the missing layer.
 	unparsed bool
+}
+
+// skippedFile is a ".yml" file that gives no layer, with the reason.
+type skippedFile struct {
+	path  string
+	fault error
 }
 
 func (r *layerScan) notef(format string, args ...any) {
@@ -43,8 +49,8 @@ func (r *layerScan) notef(format string, args ...any) {
 // logLines returns what the daemon logs about the scan.
 func (r *layerScan) logLines() []string {
 	lines := slices.Clone(r.notes)
-	for _, fault := range r.skipped {
-		lines = append(lines, fmt.Sprintf("Skipping a layer: %v", fault))
+	for _, file := range r.skipped {
+		lines = append(lines, fmt.Sprintf("Skipping a layer: %v", file.fault))
 	}
 	return lines
 }
@@ -110,7 +116,7 @@ func (r *layerScan) readLenient(path string, parent *slot, taken map[string]stri
 	alone.readEntry(path, parent, taken)
 	r.notes = append(r.notes, alone.notes...)
 	if err := alone.errs.Err(); err != nil {
-		r.skipped = append(r.skipped, err)
+		r.skipped = append(r.skipped, skippedFile{path, err})
 		return
 	}
 	r.layers = append(r.layers, alone.layers...)
@@ -221,7 +227,8 @@ func (r *layerScan) build(stack func(files []*plan.Layer) (*plan.Plan, error)) (
 		}
 		for i, layer := range r.lenient {
 			if next, err := stack(without(slices.Concat(skipped, r.lenient[i+1:]))); err != nil {
-				r.skipped = append(r.skipped, fmt.Errorf("%s: the plan is not valid with it: %w", layer.File(), err))
+				fault := fmt.Errorf("%s: the plan is not valid with it: %w", layer.File(), err)
+				r.skipped = append(r.skipped, skippedFile{layer.File(), fault})
 				skipped = append(skipped, layer)
 			} else {
 				p = next
@@ -234,6 +241,20 @@ func (r *layerScan) build(stack func(files []*plan.Layer) (*plan.Plan, error)) (
 		}
 	}
 	return p, err
+}
+
+// checkNoneIsLost returns the fault of a skipped file whose layer is among those in use, unless another file has taken
+// over its label. A typo in that file would otherwise remove its services, and stop them.
+func (r *layerScan) checkNoneIsLost(inUse, accepted []*plan.Layer) error {
+	for _, file := range r.skipped {
+		for _, layer := range inUse {
+			hasItsLabel := func(other *plan.Layer) bool { return other.Label == layer.Label }
+			if layer.File() == file.path && !slices.ContainsFunc(accepted, hasItsLabel) {
+				return file.fault
+			}
+		}
+	}
+	return nil
 }
 
 // Parse is plan.Parse, and also looks up the users of the layer's checks.

@@ -31,7 +31,7 @@ func (m *Manager) draft(u Update) (d draft, err error) {
 		}
 	}
 	if u.Reread {
-		d, err = m.reread(d.plan, d.added)
+		d, err = m.reread(d.plan, d.files, d.added)
 		if err != nil {
 			return draft{}, err
 		}
@@ -101,8 +101,9 @@ func (m *Manager) add(d *draft, layer *plan.Layer, how plan.Placement) error {
 	return nil
 }
 
-// reread reads the layer files, and stacks the added layers on them.
-func (m *Manager) reread(old *plan.Plan, added []addition) (draft, error) {
+// reread reads the layer files, and stacks the added layers on them. inUse has the layers that the files gave when
+// they were last read. It is nil while the daemon starts.
+func (m *Manager) reread(old *plan.Plan, inUse []*plan.Layer, added []addition) (draft, error) {
 	r := readFiles(m.opts.Files)
 	if len(m.opts.Files) == 0 {
 		r = readDirectory(filepath.Join(m.opts.Dir, dirName))
@@ -118,6 +119,9 @@ func (m *Manager) reread(old *plan.Plan, added []addition) (draft, error) {
 		}
 		return p, err
 	})
+	if err == nil {
+		err = r.checkNoneIsLost(inUse, accepted.files)
+	}
 	return draft{plan: p, sources: accepted, notes: r.logLines()}, err
 }
 

@@ -28,16 +28,16 @@ type savedLayer struct {
 func (m *Manager) restore() (d draft, skipped, err error) {
 	saved, skipped := m.loadSaved()
 	empty := emptyPlan()
-	d, err = m.reread(empty, saved)
+	d, err = m.reread(empty, nil, saved)
 	if err == nil || len(saved) == 0 {
 		return d, skipped, err
 	}
-	d, err = m.reread(empty, nil)
+	d, err = m.reread(empty, nil, nil)
 	if err != nil {
 		return draft{}, nil, err
 	}
 	for _, a := range saved {
-		if next, err := m.reread(d.plan, append(slices.Clone(d.added), a)); err != nil {
+		if next, err := m.reread(d.plan, nil, append(slices.Clone(d.added), a)); err != nil {
 			skipped = errors.Join(skipped, m.markUnrestored(a.layer.Label, err))
 		} else {
 			d = next

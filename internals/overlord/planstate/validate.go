@@ -34,8 +34,8 @@ func ValidateToRun(paths ...string) (notes []string, warnings plan.Errors, err e
 
 func (r *layerScan) validate() (notes []string, warnings plan.Errors, err error) {
 	// A ".yml" layer that a daemon would skip is a fault here, where its author can still fix it.
-	for _, fault := range r.skipped {
-		r.fail("", fault)
+	for _, file := range r.skipped {
+		r.fail("", file.fault)
 	}
 	empty := emptyPlan()
 	empty.Environ.Guessed = true
