@@ -136,21 +136,21 @@ func (c *Core) retryExcused(p *proc, how failure, excuse cause) {
 	}
 }
 
-// mayBePardoned reports whether a rejection, which may be nil, is recent enough for a fault that is found now to
-// have caused it.
-func (c *Core) mayBePardoned(r *rejection) bool {
+// mayBePardoned reports whether a rejection, which may be nil, is recent enough to have been caused by a fault that
+// first showed at the given time.
+func (r *rejection) mayBePardoned(faultShowedAt time.Time) bool {
 	if !r.is(wasRolledBack) || r.aborted {
 		return false
 	}
 	// A reload-command that failed, or a rejection by the last daemon, had nothing to do with the present fault.
 	failedWhileRunning := r.process != nil || r.check != ""
-	return failedWhileRunning && c.now.Sub(r.at) <= pardonTime
+	return failedWhileRunning && faultShowedAt.Sub(r.at) <= pardonTime
 }
 
-// pardonDependants lifts the recent rejections of the services that require one which has just failed.
-func (c *Core) pardonDependants(failed *service) {
+// pardonDependants lifts the recent rejections of the services that require one which has just been found to fail.
+func (c *Core) pardonDependants(failed *service, faultShowedAt time.Time) {
 	for s := range related(failed, successorsOf) {
-		if !c.mayBePardoned(s.rejected) || !c.canExcuse(s, s.rejected.revision, failed.name) {
+		if !s.rejected.mayBePardoned(faultShowedAt) || !c.canExcuse(s, s.rejected.revision, failed.name) {
 			continue
 		}
 		c.pardon(s, cause{kind: requirementFailed, name: failed.name})
@@ -205,15 +205,27 @@ func successorsOf(s *service) []edge   { return s.successors }
 
 // noteInterruption records that a server's process has ended, has been told to, or has loaded bad files. Any of these
 // may take its clients down with it, unless another copy serves them.
-func (c *Core) noteInterruption(p *proc, isFailure bool) {
+func (c *Core) noteInterruption(p *proc, why cause, isFailure bool) {
 	s := p.service
 	if p.isJob() || p != s.serving() || s.hasReadySibling() {
 		return
 	}
 	s.interruptedAt = c.now
 	if isFailure {
-		c.pardonDependants(s)
+		c.pardonDependants(s, c.now.Add(-c.timeToDetect(p, why)))
 	}
+}
+
+// timeToDetect returns how long a process had been failing by the time that the daemon acted. A server that hangs
+// fails its clients at once, but is restarted only after several probes, or after a whole watchdog interval.
+func (c *Core) timeToDetect(p *proc, why cause) time.Duration {
+	if why.kind == watchdogExpired {
+		return p.revision.Watchdog
+	}
+	if check := c.plan.CheckConfigs[why.check()]; check != nil {
+		return time.Duration(check.Threshold-1)*check.Period + check.Timeout
+	}
+	return 0
 }
 
 // suspects are watched files that have just changed. The daemon cannot restore them, so if the service fails, all

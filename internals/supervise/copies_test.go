@@ -178,6 +178,23 @@ func (*copiesSuite) TestCopiesGoOnGoingBackAfterAStopIsAborted(c *C) {
 	})
 }
 
+func (*copiesSuite) TestOneFailedCopyDoesNotKeepDownAServiceThatWasStoppedForAnUpdate(c *C) {
+	callers := func(version string) string {
+		return fmt.Sprintf("b: requires: [a], environment: {V: %s}\nc: requires: [b], environment: {V: %[1]s}", version)
+	}
+	playCopies(c, threeCopies+notifies+"backoff-delay: 1h, backoff-limit: 1h\n"+callers("old"), func(w scenario) {
+		w.define(callers("new"))
+		w.replan()
+		for end := w.now.Add(15 * time.Second); w.now.Before(end); w.pass(time.Millisecond) {
+			if p := w.copyOf(2); p != nil {
+				w.exit(p, exitOfCrash)
+			}
+		}
+		c.Check(w.version("b"), Equals, "new")
+		c.Check(w.version("c"), Equals, "new")
+	})
+}
+
 func (*copiesSuite) TestNothingWaitsForACopyThatAnAbortHasLeftStopped(c *C) {
 	playCopies(c, threeCopies+notifies+"\nb: requires: [a, c]\nc: ready: {delay: 5s}", func(w scenario) {
 		c.Assert(w.outcome(w.request(client.ServiceActionStop, "c")), Equals, "done")
@@ -549,11 +566,7 @@ func (*copiesSuite) TestALowerNumberDoesNotStopTheLastCopyThatWorks(c *C) {
 
 func (*copiesSuite) TestAPauseOfTheWholeContainerDoesNotSetOffTheWatchdog(c *C) {
 	playCopies(c, threeCopies+"watchdog: 3s", func(w scenario) {
-		w.now = w.now.Add(time.Minute)
-		for i := range w.events {
-			w.events[i].at = latest(w.events[i].at, w.now)
-		}
-		w.step(Tick{})
+		w.pauseEverything(time.Minute)
 		w.pass(10 * time.Second)
 		c.Check(w.starts(), DeepEquals, []uint64{1, 1, 1})
 	})

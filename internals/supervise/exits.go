@@ -98,7 +98,7 @@ func (c *Core) takeExitAction(p *proc) {
 	why := cause{kind: processExited, exit: last.death}
 	if p.live() {
 		if !s.isTimer(last.death) {
-			c.noteInterruption(p, true)
+			c.noteInterruption(p, why, true)
 		}
 		c.leaveStart(p, lingering)
 	}

@@ -68,6 +68,8 @@ type outlook struct {
 	blocksAfter bool
 	// comingUp means that the service is on its way, so even an automatic restart of one that requires it waits.
 	comingUp bool
+	// isDispensable means that the service is a copy that has failed or is late, while another copy serves on.
+	isDispensable bool
 	// isJob is true for a job, and hasYetToSucceed if that job has not succeeded with the plan's config.
 	isJob, hasYetToSucceed bool
 	// unwanted means that no request wants the service up. A service that requires it only through another then
@@ -88,7 +90,7 @@ func (c *Core) deriveStartGate(s *service) {
 		s.wait = wait{kind: forRoll}
 	}
 	if u := s.update; u != nil {
-		u.wait = s.waitForPredecessors(u.with, &u.cursor)
+		u.wait = s.waitForPredecessors(u.with, &u.cursor, false)
 	}
 	s.stage = s.deriveStage()
 
@@ -122,7 +124,10 @@ func (c *Core) startGate(s *service) wait {
 	case s.resumesOldRevision():
 		return s.waitForRequiredServers()
 	}
-	return s.waitForPredecessors(s.goal.with, &s.startCursor)
+	// A first start waits for every copy of a predecessor. After that, one copy's failure must not keep the service
+	// down, as an update may have stopped a process that was working well with the other copies.
+	hasRunBefore := s.starts > 0
+	return s.waitForPredecessors(s.goal.with, &s.startCursor, hasRunBefore)
 }
 
 // waitForRequiredServers is the gate of a start that brings back an old revision. It waits only for a requirement
@@ -138,9 +143,11 @@ func (s *service) waitForRequiredServers() wait {
 
 // waitForPredecessors is the gate of a start that was asked for with a cohort. An automatic restart has no cohort, and
 // waits only for a requirement that is on its way.
-func (s *service) waitForPredecessors(with cohort, cursor *int) wait {
+func (s *service) waitForPredecessors(with cohort, cursor *int, skipsDispensable bool) wait {
 	return s.searchPredecessors(cursor, func(e edge) wait {
 		switch o := e.to.outlook; {
+		case o.isDispensable && skipsDispensable:
+			return wait{}
 		case !with[e.to] && e.required && o.comingUp:
 			return o.obstacle
 		case with[e.to] && o.blocksAfter:
@@ -203,9 +210,10 @@ func (s *service) deriveOutlook() (o outlook) {
 		o.blocksAfter = s.config.Ready.Declared() || ordersStarts
 		mayRecover := !o.obstacle.held || s.retry.pending()
 		o.comingUp = s.meantToRun() && o.obstacle.overdue == 0 && mayRecover && !s.overview.isServed
+		o.isDispensable = s.overview.servesOn && (s.isFailing() || s.isRecovering())
 	} else if s.stage != stageHeld {
 		o.behind = s.searchPredecessors(&s.behindCursor, func(e edge) wait {
-			if !e.required || e.to.outlook.unwanted {
+			if !e.required || e.to.outlook.unwanted || e.to.outlook.isDispensable {
 				return wait{}
 			}
 			return e.to.outlook.firstWait()

@@ -14,6 +14,9 @@ const (
 	// signalGrace is how long a process has between its stop signal and SIGKILL, if its
 	// stop-command has used up the whole kill-delay.
 	signalGrace = 2 * time.Second
+	// pauseLateness is how late the daemon must come to the end of a ready timeout to conclude that it was paused,
+	// as by "docker pause" or a migration of its machine. The timeout then begins again.
+	pauseLateness = time.Second
 )
 
 // proc is one process of a service, and the group that it leads.
@@ -299,6 +302,11 @@ func (c *Core) endStartTime(p *proc) {
 	}
 	if p.overdue {
 		c.endLateTurn(p)
+		return
+	}
+	if c.now.Sub(p.readyBy(p.awaitedFrom)) >= pauseLateness {
+		// The process may have been paused too, and the last test of its readiness is out of date in any case.
+		p.awaitedFrom = c.now
 		return
 	}
 	p.overdue = true

@@ -103,7 +103,7 @@ func (c *Core) failReload(p *proc, revision *plan.Revision, err error, mayHaveLo
 	default:
 		s.rejected.kind = wasRolledBack
 		p.owesReload = true
-		c.noteInterruption(p, true)
+		c.noteInterruption(p, cause{}, true)
 		c.sayRolledBack(s, s.rejected)
 		err = errRejected(s, s.rejected)
 	}

@@ -224,7 +224,7 @@ func (c *Core) undoReload(p *proc, how failure) {
 	r.conciseErr = errNewFiles(how.cause.concise())
 	s.reject(r)
 	c.sayRolledBack(s, r)
-	c.noteInterruption(p, how.cause.kind != aborted)
+	c.noteInterruption(p, how.cause, how.cause.kind != aborted)
 	c.reloadLastGood(p)
 	if !s.isRollingPast(r.revision) {
 		c.stopRoll(s, r.err)

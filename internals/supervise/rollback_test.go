@@ -103,6 +103,35 @@ func (*rollbackSuite) TestTheFailureOfARequirementRejectsNothingWhicheverIsSeenF
 	}
 }
 
+func (*rollbackSuite) TestARequirementThatHangsExcusesARevisionHoweverSlowItsCheckIs(c *C) {
+	const app = "b: requires: [a], " + rollsBack
+	play(c, "a: "+isChecked+"\ncheck up: any\n"+app+"environment: {V: old}", func(w scenario) {
+		w.checkEntries["up"] = probeOf(anyVersion)
+		w.checkEntries["up"].Period = new(10 * time.Second)
+		w.checkEntries["up"].Threshold = 3
+		w.define(app + "environment: {V: new}")
+		c.Assert(w.outcome(w.replan()), Equals, "done")
+		w.service("a").live().hasFallenSick = true
+		w.crash("b")
+		w.pass(15 * time.Second)
+		c.Assert(w.version("b"), Equals, "old")
+		w.pass(30 * time.Second)
+		c.Check(w.version("b"), Equals, "new")
+		c.Check(w.reasons(), Equals, "")
+	})
+}
+
+func (*rollbackSuite) TestAPauseOfTheWholeContainerDoesNotUseUpTheReadyTimeout(c *C) {
+	play(c, "a: "+rollsBack+"environment: {V: old}", func(w scenario) {
+		w.define("a: " + rollsBack + "environment: {V: new}")
+		change := w.replan()
+		w.until("the new process runs", func() bool { return w.inCore("a").processIn(starting) != nil })
+		w.pauseEverything(time.Minute)
+		c.Check(w.outcome(change), Equals, "done")
+		c.Check(w.version("a"), Equals, "new")
+	})
+}
+
 func (*rollbackSuite) TestTheRejectedRevisionIsTriedAgainIfTheLastGoodOneFailsToo(c *C) {
 	for _, manner := range []string{"crashes", "hangs", "missing", "sick"} {
 		const keys = "a: " + rollsBack + isChecked

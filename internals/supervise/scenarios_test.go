@@ -77,6 +77,15 @@ func (w scenario) crash(name string) { w.exit(w.service(name).live(), process.Ex
 
 func (w scenario) replan() *fakeChange { return w.request(client.ServiceActionReplan) }
 
+// pauseEverything freezes the daemon and its services for a while. The daemon's timer is the first to run afterwards.
+func (w scenario) pauseEverything(duration time.Duration) {
+	w.now = w.now.Add(duration)
+	for i := range w.events {
+		w.events[i].at = latest(w.events[i].at, w.now)
+	}
+	w.step(Tick{})
+}
+
 // until lets time pass until something holds.
 func (w scenario) until(what string, holds func() bool) {
 	for deadline := w.now.Add(30 * time.Second); !holds(); w.pass(time.Millisecond) {

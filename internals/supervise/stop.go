@@ -47,7 +47,7 @@ func (c *Core) callOffStalledSpawn(s *service) {
 
 // terminate begins the stop of a process. It takes the traffic away, and lets the process drain if it has had any.
 func (c *Core) terminate(p *proc, why cause) {
-	c.noteInterruption(p, why.isFailure() && why.kind != rolledBack)
+	c.noteInterruption(p, why, why.isFailure() && why.kind != rolledBack)
 	c.leaveStart(p, stopping)
 	p.stoppedBy = why
 	p.stopBeganAt = c.now

@@ -63,7 +63,7 @@ func (s *service) fallbackVariant(fallback, fresh *plan.Revision) *plan.Revision
 // judgeFailedFallback is called when a start that will be retried could not be spawned.
 func (c *Core) judgeFailedFallback(s *service, err error) {
 	switch {
-	case process.IsShortage(err) && c.mayBePardoned(s.rejected):
+	case process.IsShortage(err) && s.rejected.mayBePardoned(c.now):
 		// The shortage has outlasted the rejected revision's process, so that process was its victim and not its cause.
 		c.pardon(s, cause{kind: shortage})
 	case !process.IsShortage(err) && !process.IsDiskFull(err):
