@@ -107,5 +107,8 @@ func suggest(word string, known []string) string {
 	return fmt.Sprintf(" (did you mean %q?)", best)
 }
 
-// abridge shortens a user's text, so that it does not swamp the message that quotes it.
+// abridge shortens a user's text, so that it does not swamp the message that quotes it. It has so many callers
+// that inlining it would grow the binary by kilobytes.
+//
+//go:noinline
 func abridge(text string) string { return phrase.Abridge(text, 100) }
