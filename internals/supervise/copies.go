@@ -65,8 +65,12 @@ type overview struct {
 	// isServed means that some copy is ready. It is false for a service that has only one.
 	isServed bool
 	// servesOn means that some copy is ready, and is not meant to stop.
-	servesOn                                bool
+	servesOn bool
+	// ownChecks is the config whose checks judge the copies that run, or nil if the plan's checks judge any of them.
+	ownChecks *plan.Config
+
 	isRolling, takesTurns, cannotWriteFiles bool
+	shutsOutLaterCopies                     bool
 	lastGood                                *plan.Revision
 	hashForNewCopy                          string
 	rejected                                *rejection
@@ -78,6 +82,8 @@ func (c *Core) keepOverview(sh *shared) {
 	if sh.hasSiblings() {
 		now.isServed = slices.ContainsFunc(sh.copies, (*service).isReady)
 		now.servesOn = slices.ContainsFunc(sh.copies, func(s *service) bool { return s.goal.up && s.isReady() })
+		now.ownChecks = sh.configOfOwnChecks()
+		now.shutsOutLaterCopies = sh.copies[1].isShutOutByFirstCopy()
 		now.isRolling = sh.roll.isUnderWay
 		now.takesTurns = sh.turns > 0
 		now.cannotWriteFiles = sh.files.err != nil

@@ -363,6 +363,56 @@ func (*copiesSuite) TestOnlyTheFirstCopyRunsARevisionThatBindsItsOwnPort(c *C) {
 	})
 }
 
+// rollBackToOwnPort adds copies, a held port and a check in one change, and has that change rolled back.
+func (w scenario) rollBackToOwnPort(policy string) (keys string) {
+	keys = threeCopies + "ports: {p: 1}, listen: [p], " + policy + isChecked
+	w.define(keys + "environment: {V: bad}\ncheck up: any")
+	w.c.Assert(w.outcome(w.replan()), Equals, "done")
+	w.exit(w.copyOf(2), exitOfCrash)
+	w.pass(10 * time.Second)
+	w.c.Assert(w.service("a").processes, HasLen, 1)
+	w.c.Assert(w.copyOf(0).config.Env["V"], Equals, "old")
+	return keys
+}
+
+func (*copiesSuite) TestTheCopyThatBindsItsOwnPortChangesBeforeTheOthersStart(c *C) {
+	for _, policy := range []string{rollsBack, overlaps} {
+		for _, restartsDaemon := range []bool{false, true} {
+			playCopies(c, "a: ports: {p: 1}, "+rollsBack+"environment: {V: old}", func(w scenario) {
+				keys := w.rollBackToOwnPort(policy)
+				if restartsDaemon {
+					w.restartDaemon()
+					w.pass(10 * time.Second)
+				}
+				w.define(keys + "environment: {V: cured}")
+				c.Check(w.outcome(w.replan()), Equals, "done")
+				w.pass(20 * time.Second)
+				c.Check(w.versions(), Equals, "cured cured cured")
+				c.Check(w.reasons(), Equals, "")
+			})
+		}
+	}
+}
+
+func (*copiesSuite) TestAStartBesideTheCopyThatBindsItsOwnPortRejectsNothing(c *C) {
+	playCopies(c, "a: ports: {p: 1}, "+rollsBack+"environment: {V: old}", func(w scenario) {
+		w.define(w.rollBackToOwnPort(rollsBack) + "environment: {V: cured}")
+		c.Check(w.outcome(w.request(client.ServiceActionStart, "a")), Equals, "failed")
+		c.Check(w.outcome(w.replan()), Equals, "done")
+		c.Check(w.versions(), Equals, "cured cured cured")
+	})
+}
+
+func (*copiesSuite) TestCopiesAtRestDoNotKeepTheCheckOfARejectedRevisionRunning(c *C) {
+	playCopies(c, "a: ports: {p: 1}, "+rollsBack+"environment: {V: old}", func(w scenario) {
+		w.rollBackToOwnPort(rollsBack)
+		c.Check(w.checks["up"].Status(), Equals, client.CheckInactive)
+		w.restartDaemon()
+		w.pass(10 * time.Second)
+		c.Check(w.checks["up"].Status(), Equals, client.CheckInactive)
+	})
+}
+
 func (*copiesSuite) TestASickCopyLosesItsTrafficAndIsRestartedAlone(c *C) {
 	const keys = threeCopies + isProxied + isChecked
 	playCopies(c, keys, func(w scenario) {

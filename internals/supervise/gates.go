@@ -31,7 +31,7 @@ const (
 	forBackoff
 	forPredecessor
 	forPort
-	// forRoll means that a new copy starts only once the others have taken up the wanted revision, or have failed to.
+	// forRoll means that a copy starts only once others have taken up the wanted revision, or have failed to.
 	forRoll
 	// forSibling means that another copy is in the way (siblings.go).
 	forSibling
@@ -85,8 +85,7 @@ func (c *Core) deriveStartGate(s *service) {
 	if !s.wait.closed() && s.awaitsStart() && s.startsFallback() {
 		s.wait = c.waitForFormerRequirements(s)
 	}
-	isNewCopy := s.replica > 0 && s.starts == 0 && s.retry.revision == nil && s.update == nil
-	if !s.wait.closed() && s.awaitsStart() && isNewCopy && s.roll.isUnderWay {
+	if !s.wait.closed() && s.awaitsStart() && s.startsAfterRoll() {
 		s.wait = wait{kind: forRoll}
 	}
 	if u := s.update; u != nil {

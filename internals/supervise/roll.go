@@ -35,6 +35,14 @@ func (s *service) joinRoll() {
 // waitsForTurn reports whether the service has an update that must not begin yet.
 func (s *service) waitsForTurn() bool { return s.update != nil && s.update.rolls && !s.update.hasTurn }
 
+// startsAfterRoll reports whether a copy with no process must let a roll go first. A new copy is never the first to run
+// a revision, and no copy can start while the first has a port to itself.
+func (s *service) startsAfterRoll() bool {
+	isNew := s.replica > 0 && s.starts == 0 && s.retry.revision == nil
+	mustWait := isNew || s.isShutOutByFirstCopy()
+	return mustWait && s.update == nil && s.roll.isUnderWay
+}
+
 // isChanging reports whether a copy is between two processes that are ready, and is still expected to get there.
 func (s *service) isChanging() bool {
 	if p := s.latest; p != nil && !p.reloadedAt.IsZero() {

@@ -127,6 +127,16 @@ func (*rollbackSuite) TestAFailureAfterAChangeToAWatchedFileNamesTheFile(c *C) {
 	})
 }
 
+func (*rollbackSuite) TestAJobThatFailsAfterAChangeToAWatchedFileIsNotAdvisedToRollBack(c *C) {
+	play(c, "a: type: oneshot, watch: [/site.conf]", func(w scenario) {
+		w.write("a", "two")
+		w.replan()
+		w.until("the job runs again", func() bool { return w.service("a").live() != nil })
+		w.crash("a")
+		c.Check(w.reasons(), Matches, `.*this follows a change to /site.conf`)
+	})
+}
+
 func (*rollbackSuite) TestADiskThatFillsAfterThePreflightBarsNothing(c *C) {
 	play(c, "a: "+rollsBack+hasOwnFile, func(w scenario) {
 		w.write("a", "new")

@@ -44,6 +44,13 @@ func (s *service) isInTheWayOf(revision *plan.Revision) bool {
 	})
 }
 
+// isShutOutByFirstCopy reports whether the first copy serves with a revision beside which no other copy can run. That
+// is so after a rollback to a config from before "replicas" was added.
+func (s *service) isShutOutByFirstCopy() bool {
+	first := s.copies[0].serving()
+	return s.replica > 0 && first != nil && !first.revision.CanRunTwice()
+}
+
 // filesInUse returns the revision whose files a copy may be reading now, or nil.
 func (s *service) filesInUse() *plan.Revision {
 	if s.work.writesFiles() {

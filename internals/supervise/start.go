@@ -31,6 +31,10 @@ func (c *Core) start(s *service) bool {
 		c.waitsForSpawnSlot(s) || c.waitsForPort(s) {
 		return false
 	}
+	if s.isShutOutByFirstCopy() {
+		c.refuseSecondCopy(s, s.copies[0].serving().revision)
+		return true
+	}
 	if s.startsFallback() {
 		return c.spawnFallback(s)
 	}
@@ -84,10 +88,7 @@ func (c *Core) spawnFallback(s *service) bool {
 	}
 	revision := s.fallback()
 	if s.replica > 0 && !revision.CanRunTwice() {
-		c.sayCannotStart(s, errCannotRunTwice)
-		c.endStartTasks(s, errCannotStart(errCannotRunTwice))
-		s.retry.revision = revision
-		s.rest(outcome{kind: cannotStart, err: errCannotRunTwice})
+		c.refuseSecondCopy(s, revision)
 		return true
 	}
 	if s.waitsForSibling(revision) {
@@ -106,6 +107,14 @@ func (c *Core) spawnFallback(s *service) bool {
 	}
 	c.spawn(s, revision, s.next)
 	return true
+}
+
+// refuseSecondCopy gives up the start of a copy, because only the first copy can run while a revision is in use.
+func (c *Core) refuseSecondCopy(s *service, inUse *plan.Revision) {
+	c.sayCannotStart(s, errCannotRunTwice)
+	c.endStartTasks(s, errCannotStart(errCannotRunTwice))
+	s.retry.revision = inUse
+	s.rest(outcome{kind: cannotStart, err: errCannotRunTwice})
 }
 
 // needsPreflight reports whether a start would take up a revision that has yet to pass its preflight. A first start

@@ -57,12 +57,16 @@ func (s *service) deriveView() View {
 	v.IsBeingReplaced = s.awaitsStart() && s.next.replaces && s.retry.state == noRetry
 	v.GoalIsUp = s.goal.up
 	v.IsRolling = s.roll.isUnderWay
+	switch {
+	case s.hasSiblings() && !s.isJudgedByChecks():
+		// A copy that is at rest must not keep a check in force that came with a revision which no copy runs.
+		v.OwnConfig = s.overview.ownChecks
+	case s.keepsOwnChecks():
+		v.OwnConfig = s.latest.revision.Config
+	}
 	p := s.latest
 	if p == nil {
 		return v
-	}
-	if s.keepsOwnChecks() {
-		v.OwnConfig = p.revision.Config
 	}
 	v.Generation = p.generation
 	v.PrivatePorts = p.revision.PrivatePorts()
@@ -101,6 +105,26 @@ func (s *service) keepsOwnChecks() bool {
 	}
 	wasRefused := s.rejected != nil || s.unreadable != nil || p.isFallback
 	return s.mayRunOldConfig() || wasRefused || s.updateWaits()
+}
+
+// isJudgedByChecks reports whether a copy has a process, is to have one, or would be given one by a failing check.
+func (s *service) isJudgedByChecks() bool {
+	return s.serving() != nil || s.meantToRun() || s.restartable()
+}
+
+// configOfOwnChecks returns the config whose checks judge the copies that are not at rest. It returns nil if there are
+// no such copies, or if the plan's checks judge any of them.
+func (sh *shared) configOfOwnChecks() (config *plan.Config) {
+	for _, s := range sh.copies {
+		switch {
+		case !s.isJudgedByChecks():
+		case !s.keepsOwnChecks():
+			return nil
+		default:
+			config = s.latest.revision.Config
+		}
+	}
+	return config
 }
 
 // EmptyView returns the view of a service that has never run.

@@ -267,12 +267,16 @@ func (s *service) unlessCheckFails() string {
 // suspicion names the watched files that have just changed, or is "".
 func (s *service) suspicion() string { return s.notRestorable(s.suspects.files) }
 
-// notRestorable says which of some changes are to watched files, and how to have those restored. It returns "" if
-// none is.
+// notRestorable says which of some changes are to watched files, and how a server could have those restored. It returns
+// "" if none is.
 func (s *service) notRestorable(changed plan.Changes) string {
 	paths := changed.WatchedPaths()
 	if len(paths) == 0 {
 		return ""
+	}
+	if s.config.Job {
+		// A job has no rollback, so there is no cure to advise.
+		return fmt.Sprintf("this follows a change to %s", paths)
 	}
 	cure := `"files" would restore it`
 	if !s.config.Update.Rollback {
