@@ -36,26 +36,40 @@ type trial struct {
 	previous *plan.CheckConfig
 	// isSuspended means that a third definition is in force.
 	isSuspended bool
-	// rejected is the new definition while it is rejected. err is its last failure, and outlasts a new try.
+	// rejected is the new definition while it is rejected. err is its last failure.
 	rejected *plan.CheckConfig
 	err      error
 	// judgesRevisions means that a failure of the unproven definition also fails a revision that is on trial.
 	judgesRevisions bool
+	// hasFailedAlone means that the unproven definition has been rejected while it judged no revision.
+	hasFailedAlone bool
 }
 
-// SavedTrial is a trial in the form that outlives the daemon. Its zero value is none. Previous is nil for a check that
-// was added.
-type SavedTrial struct{ Unproven, Previous *plan.Check }
+// SavedTrial is a trial in the form that outlives the daemon. Its zero value is none.
+type SavedTrial struct {
+	// Previous is nil for a check that was added.
+	Unproven, Previous *plan.Check
+	// HasFailedAlone is as in trial.
+	HasFailedAlone bool
+}
 
 // resume returns the trial as a new daemon takes it up, or none if the previous definition no longer resolves.
 func (saved SavedTrial) resume(def definition) trial {
-	resumed := trial{unproven: saved.Unproven, isSuspended: true}
+	resumed := trial{unproven: saved.Unproven, isSuspended: true, hasFailedAlone: saved.HasFailedAlone}
 	if saved.Previous != nil {
 		if resumed.previous = def.resolve(saved.Previous); resumed.previous == nil {
 			return trial{}
 		}
 	}
 	return resumed
+}
+
+// suspended returns what is kept of a trial while another definition is in force.
+func (t trial) suspended() trial {
+	if t.unproven == nil {
+		return trial{}
+	}
+	return trial{unproven: t.unproven, previous: t.previous, isSuspended: true, hasFailedAlone: t.hasFailedAlone}
 }
 
 // isActive reports whether the unproven definition is the one that the check has been given.
@@ -96,9 +110,10 @@ func (t *Transition) takeDefinition(wanted *plan.CheckConfig, changedAlone bool)
 	case !wasRedefined:
 		t.switchTo(wanted)
 	case t.trial.isSuspended && wanted.Entry.SameAs(t.trial.unproven):
-		t.beginTrial(t.trial.previous, wanted)
+		t.trial.isSuspended = false
+		t.tryDefinition(wanted)
 	case !changedAlone || last == nil:
-		t.trial = trial{unproven: t.trial.unproven, previous: t.trial.previous, isSuspended: t.trial.unproven != nil}
+		t.trial = t.trial.suspended()
 		t.switchTo(wanted)
 	default:
 		t.takeChangeAlone(wanted)
@@ -147,13 +162,22 @@ func (b boundService) isProtected() bool { return b.wantsRollback && b.service.A
 
 func (t *Transition) beginTrial(previous, wanted *plan.CheckConfig) {
 	t.trial = trial{unproven: wanted.Entry, previous: previous}
-	saved := SavedTrial{Unproven: wanted.Entry}
-	if previous != nil {
-		saved.Previous = previous.Entry
+	t.saveTrial()
+	t.tryDefinition(wanted)
+}
+
+// tryDefinition puts the unproven definition in force, and has it probe at once.
+func (t *Transition) tryDefinition(config *plan.CheckConfig) {
+	t.switchTo(config)
+	t.probeExtra(t.now)
+}
+
+func (t *Transition) saveTrial() {
+	saved := SavedTrial{Unproven: t.trial.unproven, HasFailedAlone: t.trial.hasFailedAlone}
+	if t.trial.previous != nil {
+		saved.Previous = t.trial.previous.Entry
 	}
 	t.do(SaveTrial{saved})
-	t.switchTo(wanted)
-	t.probeExtra(t.now)
 }
 
 func (t *Transition) endTrial() {
@@ -165,19 +189,17 @@ func (t *Transition) endTrial() {
 
 // retryRejected puts a rejected definition, if there is one, on trial again.
 func (t *Transition) retryRejected() {
-	if t.trial.rejected != nil {
+	if rejected := t.trial.rejected; rejected != nil {
 		t.logf("tries its new definition again.")
-		failed := t.trial
-		t.beginTrial(failed.previous, failed.rejected)
-		t.trial.err = failed.err
-		t.trial.judgesRevisions = failed.judgesRevisions
+		t.trial.rejected = nil
+		t.tryDefinition(rejected)
 	}
 }
 
 // noteNewRevision ties the unproven definition to a revision that has begun its trial, unless the definition has
 // already failed by itself. Such a definition is probably a mistake, and must not undo every later change.
 func (t *Transition) noteNewRevision() {
-	if t.trial.isUnderWay() && t.trial.err == nil {
+	if t.trial.isUnderWay() && !t.trial.hasFailedAlone {
 		t.trial.judgesRevisions = true
 	}
 }
@@ -205,6 +227,10 @@ func (t *Transition) failTrial(err error) {
 func (t *Transition) reject(err error) {
 	t.trial.rejected = t.config
 	t.trial.err = err
+	if !t.trial.judgesRevisions && !t.trial.hasFailedAlone {
+		t.trial.hasFailedAlone = true
+		t.saveTrial()
+	}
 	if t.trial.isTakenBack() {
 		text := fmt.Sprintf("Check %q is inactive until it passes, as it never has: %v", t.config.Name, err)
 		t.do(Log{text}, Warn{text})

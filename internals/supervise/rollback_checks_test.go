@@ -81,6 +81,21 @@ func (*rollbackSuite) TestAMistakeInACheckAloneRestartsNothingEvenUnderTheNextDa
 	})
 }
 
+func (*rollbackSuite) TestACheckThatFailedByItselfRejectsNoRevisionUnderTheNextDaemon(c *C) {
+	play(c, "a: "+rollsBack+isChecked+"environment: {V: old, API: 1}\ncheck up: 1", func(w scenario) {
+		w.define("check up: typo")
+		w.staysUp("a")
+		w.define("a: " + rollsBack + isChecked + "environment: {V: new, API: 1}")
+		for range 2 {
+			w.restartDaemon()
+			c.Check(w.version("a"), Equals, "new")
+			w.pass(time.Second)
+		}
+		w.staysUp("a")
+		c.Check(w.probesFor("up"), Equals, "1")
+	})
+}
+
 func (*rollbackSuite) TestAReplacementThatFailsProbesOnTheSharedSocketLeavesTheOldProcessAlone(c *C) {
 	const keys = "a: listen: [/run/a], " + overlaps + isChecked
 	play(c, keys+"environment: {API: 1}\ncheck up: 1", func(w scenario) {

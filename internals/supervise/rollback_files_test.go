@@ -24,6 +24,26 @@ func (*rollbackSuite) TestTheNextDaemonStartsTheLastGoodRevisionWithItsFiles(c *
 	})
 }
 
+func (*rollbackSuite) TestARejectionOutlastsDaemonsThatCannotReadTheSource(c *C) {
+	play(c, "a: auto-replan: true, "+rollsBack+isChecked+hasOwnFile+"\ncheck up: any", func(w scenario) {
+		w.write("a", sickContents)
+		w.pass(10 * time.Second)
+		w.service("a").contents = brokenContents
+		for range 2 {
+			w.restartDaemon()
+			w.pass(5 * time.Second)
+		}
+		w.write("a", sickContents)
+		w.staysUp("a")
+		c.Check(w.service("a").live().loaded, Equals, "")
+		c.Check(w.reasons(), Matches, `.*rolled back: the new process was stopped, as check "up" failed.*`)
+
+		w.write("a", "cured")
+		w.pass(10 * time.Second)
+		c.Check(w.service("a").live().loaded, Equals, "cured")
+	})
+}
+
 func (*rollbackSuite) TestFilesGoBackWhenThePreflightRefusesThem(c *C) {
 	play(c, "a: "+hasOwnFile+"preflight: check", func(w scenario) {
 		w.write("a", badContents)

@@ -26,6 +26,9 @@ type SavedRejection struct {
 type saving struct {
 	// restored is what the last daemon saved, until its files have been read.
 	restored *Restored
+	// unconfirmed is the last daemon's rejection, until a reading shows whether it is of the wanted revision. A source
+	// may be mounted only after the service has started.
+	unconfirmed SavedRejection
 	// jobsAreSlowAt is when the service's first start stops waiting for a job, and falls back. It is the zero time
 	// unless the wanted revision differs from the restored one.
 	jobsAreSlowAt time.Time
@@ -84,26 +87,39 @@ func (c *Core) restore(s *service) bool {
 		}
 		s.saving.jobsAreSlowAt = c.now.Add(jobPatience)
 	}
-	// If the fault lay in an env file, the last good revision has now read it too, and is no way back.
-	isStillRejected := wanted != nil && wanted.Hash != lastGood.Hash &&
-		wanted.Fingerprint() == saved.Rejection.Fingerprint
-	if isStillRejected {
-		s.rejected = &rejection{
-			kind:                wasRolledBack,
-			revision:            wanted,
-			err:                 errors.New(saved.Rejection.Reason),
-			aborted:             saved.Rejection.Aborted,
-			check:               saved.Rejection.Check,
-			outdatedRequirement: saved.Rejection.OutdatedRequirement,
-		}
-		if required := c.services[s.rejected.outdatedRequirement]; required != nil {
-			// Which revision that service ran was not saved, so whichever it starts with counts as an update.
-			required.outdatedHash = "unknown"
-		}
+	if required := c.services[saved.Rejection.OutdatedRequirement]; required != nil {
+		// Which revision that service ran was not saved, so whichever it starts with counts as an update.
+		required.outdatedHash = "unknown"
 	}
-	// The saved rejection may have lapsed, so the record is written again.
+	s.saving.unconfirmed = saved.Rejection
+	if wanted != nil {
+		s.confirmSavedRejection(wanted)
+	}
+	// What was saved may have lapsed, so the record is written again.
 	s.saving.rejected = new(rejection)
 	return true
+}
+
+// confirmSavedRejection takes up any rejection of the last daemon if it is of the wanted revision, or else drops it.
+func (sh *shared) confirmSavedRejection(wanted *plan.Revision) {
+	saved := sh.saving.unconfirmed
+	if saved.Fingerprint == "" {
+		return
+	}
+	sh.saving.unconfirmed = SavedRejection{}
+	sh.saving.rejected = new(rejection)
+	// If the fault lay in an env file, the last good revision has now read it too, and is no way back.
+	if wanted.Hash == sh.lastGood.Hash || wanted.Fingerprint() != saved.Fingerprint {
+		return
+	}
+	sh.rejected = &rejection{
+		kind:                wasRolledBack,
+		revision:            wanted,
+		err:                 errors.New(saved.Reason),
+		aborted:             saved.Aborted,
+		check:               saved.Check,
+		outdatedRequirement: saved.OutdatedRequirement,
+	}
 }
 
 // save reports a change in what the next daemon would need to know of a service.
@@ -135,6 +151,9 @@ func (c *Core) save(s *service) {
 	saved.rejected = rejected
 	saved.errors = errorShare
 	effect := SaveRevisions{Service: s.name, LastGood: lastGood, LastGoodChanged: lastGoodChanged, Errors: errorShare}
+	if keepsRevisions {
+		effect.Rejection = saved.unconfirmed
+	}
 	if rejected != nil {
 		effect.Rejection = SavedRejection{
 			Fingerprint:         rejected.revision.Fingerprint(),

@@ -12,8 +12,9 @@ const trialTable store.Table = "check-trial"
 
 // savedTrial has each definition as YAML. Previous is empty for a check that was added.
 type savedTrial struct {
-	Unproven string `json:"unproven"`
-	Previous string `json:"previous"`
+	Unproven       string `json:"unproven"`
+	Previous       string `json:"previous"`
+	HasFailedAlone bool   `json:"failed-alone,omitempty"`
 }
 
 // loadTrials returns the saved trials that still parse. s may be nil.
@@ -23,7 +24,7 @@ func loadTrials(s *store.Store) map[string]checkrules.SavedTrial {
 	}
 	trials := make(map[string]checkrules.SavedTrial)
 	for name, saved := range store.Load[savedTrial](s, trialTable) {
-		var trial checkrules.SavedTrial
+		trial := checkrules.SavedTrial{HasFailedAlone: saved.HasFailedAlone}
 		var err error
 		trial.Unproven, err = plan.ParseCheck(name, []byte(saved.Unproven))
 		if err == nil && saved.Previous != "" {
@@ -52,7 +53,7 @@ func (m *Manager) saveTrial(name string, trial checkrules.SavedTrial) {
 			m.opts.Log.Printf("Warning: cannot save the trial of check %q: %v", name, err)
 			return
 		}
-		record.Value = savedTrial{string(unproven), string(previous)}
+		record.Value = savedTrial{string(unproven), string(previous), trial.HasFailedAlone}
 	}
 	m.opts.Store.Put(record)
 }

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -16,6 +17,9 @@ import (
 )
 
 // This file finds out what is at a path, and deletes and renames files.
+
+// maxSecondsAhead bounds how far in the future the daemon puts a file's modification time.
+const maxSecondsAhead = 60
 
 // disk reaches paths through safepath. It walks to a file's directory afresh for each operation, as a descriptor
 // for each of a thousand files could pass the daemon's limit.
@@ -73,6 +77,8 @@ type found struct {
 	// data is the contents of a regularFile or the target of a symlink. Only those two kinds have a digest.
 	data []byte
 	fingerprint
+	// modified is the second of the last modification, in Unix time.
+	modified int64
 }
 
 // inDir calls use with the open directory of a path, and the path's last element.
@@ -101,6 +107,7 @@ func lookIn(dir *safepath.Dir, name string) (found, error) {
 	data, stat, err := dir.ReadFile(name, plan.MaxFileSize)
 	_, isOversized := errors.AsType[*textfile.TooLargeError](err)
 	now := found{fingerprint: fingerprint{attributes: attributesOf(stat)}}
+	now.modified, _ = stat.Mtim.Unix()
 	switch fileType := stat.Mode & unix.S_IFMT; {
 	case err == nil:
 		now.kind, now.data, now.digest = regularFile, data, digestOf(data)
@@ -145,6 +152,21 @@ func (d disk) remove(path string) error {
 		return nil
 	}
 	return err
+}
+
+// markNewerThan gives a file a modification time in a later second than the file that it replaces. Python's bytecode
+// cache and nginx's ETags go by that second and the size, so a quick rollback could otherwise go unnoticed. The file is
+// still right if its time cannot be set, so errors are ignored.
+func (d disk) markNewerThan(path string, replaced int64) {
+	_ = d.inDir(path, func(dir *safepath.Dir, name string) error {
+		stat, err := dir.Stat(name)
+		modified, _ := stat.Mtim.Unix()
+		isNewer := modified > replaced
+		if err != nil || isNewer || replaced-modified >= maxSecondsAhead {
+			return err
+		}
+		return dir.SetModified(name, time.Unix(replaced+1, 0))
+	})
 }
 
 func (d disk) rename(from, to string) error {

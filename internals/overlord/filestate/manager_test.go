@@ -14,6 +14,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 	. "gopkg.in/check.v1"
@@ -104,6 +105,21 @@ func needRoot(c *C) {
 	if os.Geteuid() != 0 {
 		c.Skip("it needs root")
 	}
+}
+
+func (s *filesSuite) TestEachVersionOfAFileIsModifiedInALaterSecond(c *C) {
+	s.write(c, "settings.py", "original")
+	for _, entries := range [][]string{{"settings.py=4"}, {"settings.py=0"}, {"settings.py=4"}, nil} {
+		before := s.stat(c, "settings.py").Mtim.Sec
+		s.put(c, "web", entries...)
+		c.Check(s.stat(c, "settings.py").Mtim.Sec > before, Equals, true, Commentf("%q", entries))
+	}
+
+	nextYear := time.Now().AddDate(1, 0, 0)
+	c.Assert(os.Chtimes(s.path("settings.py"), nextYear, nextYear), IsNil)
+	s.put(c, "web", "settings.py=4")
+	written := s.stat(c, "settings.py").Mtim
+	c.Check(time.Unix(written.Unix()).After(time.Now()), Equals, false, Commentf("a wrong time is not passed on"))
 }
 
 func (s *filesSuite) TestWritesAndDrops(c *C) {

@@ -21,6 +21,8 @@ type step struct {
 	// write is the declared file or the original to put at the path, by way of the temporary path staged.
 	write  *content
 	staged string
+	// lastModified is the modification time of what is at the path before the write, as in found.
+	lastModified int64
 	// overwrites is true if the file could not be staged, so that it is to be written in place.
 	overwrites bool
 	// deletes is true if the daemon's file at the path is to be deleted.
@@ -89,6 +91,7 @@ func (t *transaction) planDrop(path string, rec *record) (*step, error) {
 		// Somebody has put this there on purpose, and restoring the original would delete it.
 	case !rec.original.content().isAt(now):
 		s.write = rec.original.content()
+		s.lastModified = now.modified
 	}
 	return s, nil
 }
@@ -129,6 +132,7 @@ func (t *transaction) planWrite(file wantedFile, rec *record) (*step, error) {
 		s.after.original = &original{Data: now.data, IsSymlink: now.kind == symlink, attributes: now.attributes}
 	}
 	s.write = file.content
+	s.lastModified = now.modified
 	return s, nil
 }
 

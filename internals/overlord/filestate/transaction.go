@@ -262,6 +262,9 @@ func (t *transaction) apply() error {
 		if err := t.applyStep(s); err != nil {
 			return s.failure(err)
 		}
+		if s.write != nil {
+			t.disk.markNewerThan(s.path, s.lastModified)
+		}
 		s.isDone = true
 	}
 	return nil
