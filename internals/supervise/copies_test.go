@@ -195,6 +195,19 @@ func (*copiesSuite) TestOneFailedCopyDoesNotKeepDownAServiceThatWasStoppedForAnU
 	})
 }
 
+func (*copiesSuite) TestARollGoesOnOneCopyAtATimeAfterAnOutageOfARequirement(c *C) {
+	const keys = threeCopies + rollsBack + "requires: [c], "
+	playCopies(c, keys+"environment: {V: old}\nc: "+notifies+"backoff-delay: 5s", func(w scenario) {
+		w.define(keys + "environment: {V: new, DEFECT: hangs}")
+		w.replan()
+		w.until("the first copy is stopped", func() bool { return w.copyOf(0) == nil })
+		w.crash("c")
+		w.until("the change is rolled back", func() bool { return w.inCore("a").rejected != nil })
+		w.pass(10 * time.Second)
+		c.Check(w.starts(), DeepEquals, []uint64{3, 1, 1})
+	})
+}
+
 func (*copiesSuite) TestNothingWaitsForACopyThatAnAbortHasLeftStopped(c *C) {
 	playCopies(c, threeCopies+notifies+"\nb: requires: [a, c]\nc: ready: {delay: 5s}", func(w scenario) {
 		c.Assert(w.outcome(w.request(client.ServiceActionStop, "c")), Equals, "done")

@@ -100,11 +100,14 @@ func (w *world) checkNoSiblingIsChanging(s *service) {
 	for _, sibling := range s.plannedCopies() {
 		isTakenOut := w.service(s.name).isTakenOut[sibling.replica] && !sibling.isReady()
 		isChanging := sibling.replacement() != nil || isTakenOut
-		if sibling != s && !s.isSurplus() && isChanging && !sibling.isFailing() {
+		if sibling != s && !s.isSurplus() && isChanging && !hasFailedItself(sibling) {
 			violated("copies %d and %d of %s are changed at once", sibling.replica, s.replica, s.name)
 		}
 	}
 }
+
+// hasFailedItself tells a copy that has failed from one whose start only waits for another service that has.
+func hasFailedItself(s *service) bool { return s.isFailing() && s.wait.kind != forPredecessor }
 
 // checkCopiesAfterStep promises that the status is "ok" only if every copy that the plan has is serving it.
 func (w *world) checkCopiesAfterStep() {
@@ -118,7 +121,7 @@ func (w *world) checkCopiesAfterStep() {
 			if s.isReady() {
 				w.service(name).lastVersions[s.replica] = s.serving().revision.Env["V"]
 			}
-			if s.isReady() || s.isFailing() || !s.goal.up || s.update != nil {
+			if s.isReady() || hasFailedItself(s) || !s.goal.up || s.update != nil {
 				w.service(name).isTakenOut[s.replica] = false
 			}
 			w.seen["a copy waits for a sibling"] = w.seen["a copy waits for a sibling"] || s.siblingWait.on != nil

@@ -78,9 +78,10 @@ func (c *Core) advanceRoll(s *service) bool {
 
 func (c *Core) passTurn(sh *shared) bool {
 	var next, failed *service
-	var isBusy, isAnyTooNew bool
+	var isBusy, isAnyTooNew, isAnyStartWaiting bool
 	for _, s := range sh.copies {
 		isBusy = isBusy || s.isChanging()
+		isAnyStartWaiting = isAnyStartWaiting || s.wait.kind == forPredecessor
 		if p := s.serving(); p != nil && c.now.Before(p.releasesRollAt()) {
 			isAnyTooNew = true
 		}
@@ -101,6 +102,10 @@ func (c *Core) passTurn(sh *shared) bool {
 		sh.roll.isUnderWay = false
 		sh.noteIfAllAreGood()
 	case isAnyTooNew:
+		return false
+	case isAnyStartWaiting && next.update.wait.closed():
+		// Both copies wait for another service, such as a database that is down. They would change together once that
+		// is back.
 		return false
 	default:
 		next.update.hasTurn = true

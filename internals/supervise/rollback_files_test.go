@@ -169,6 +169,18 @@ func (*rollbackSuite) TestADiskThatFillsAfterThePreflightBarsNothing(c *C) {
 	})
 }
 
+func (*rollbackSuite) TestTheRejectedRevisionGetsATurnIfTheOldFilesDoNotFitOnTheDisk(c *C) {
+	play(c, "a: "+rollsBack+hasOwnFile, func(w scenario) {
+		w.write("a", "new")
+		c.Assert(w.outcome(w.replan()), Equals, "done")
+		w.diskFullUntil = w.now.Add(time.Hour)
+		w.crash("a")
+		w.pass(5 * time.Second)
+		w.staysUp("a")
+		c.Check(w.service("a").live().loaded, Equals, "new")
+	})
+}
+
 func (*rollbackSuite) TestAStartThatMayNotWriteItsFilesBarsNothing(c *C) {
 	play(c, "a: "+rollsBack+hasOwnFile, func(w scenario) {
 		w.write("a", "new")

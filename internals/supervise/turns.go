@@ -66,7 +66,8 @@ func (c *Core) judgeFailedFallback(s *service, err error) {
 	case process.IsShortage(err) && s.rejected.mayBePardoned(c.now):
 		// The shortage has outlasted the rejected revision's process, so that process was its victim and not its cause.
 		c.pardon(s, cause{kind: shortage})
-	case !process.IsShortage(err) && !process.IsDiskFull(err):
+	case !process.IsShortage(err):
+		// Even on a full disk the rejected revision may be able to start, as its files are still in place.
 		c.countFallbackFailure(s, true)
 	}
 }
