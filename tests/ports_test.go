@@ -205,6 +205,29 @@ func (s *portsSuite) TestOtherUsersWithoutPtrace(c *C) {
 	d.untilDiagnosed("up", fmt.Sprintf(`service "web" listens on %d and %d, not %d`, own, extra, wrong))
 }
 
+func (s *portsSuite) TestAMoveToAStrangersPortStopsNothingEvenWithoutPtrace(c *C) {
+	needRoot(c)
+	needPrograms(c, "setpriv")
+	own, foreign := freePort(c), freePort(c)
+	stranger := must(net.Listen("tcp", fmt.Sprint(":", foreign)))(c)
+	defer stranger.Close()
+	const layer = `services:
+	  web:
+	    override: replace
+	    startup: enabled
+	    command: sleep 600
+	    user-id: 54321
+	    group-id: 54321
+	    ports: {web: %d}
+	    listen: [web]`
+	d := s.newDaemon(c, fmt.Sprintf(layer, own))
+	d.beneath("setpriv", "--bounding-set=-sys_ptrace", "--inh-caps=-sys_ptrace").start().settle()
+	pid := d.service("web").PID
+	d.add("move", fmt.Sprintf(layer, foreign))
+	c.Check(d.replan().Err, Contains, "address already in use")
+	c.Check(d.service("web").PID, Equals, pid)
+}
+
 // untilDiagnosed waits until a check's refused connection is explained by the given finding.
 func (d *daemon) untilDiagnosed(check, finding string) {
 	d.until("the check says "+finding, func() bool {

@@ -134,11 +134,15 @@ func (c *Check) hasSuspectSibling(b boundService) bool {
 	})
 }
 
-// failing lists the copies that are probed alone, and whose last probe has failed.
+// failing lists the processes whose last probe has failed, if they are probed alone or the check would restart them.
 func (c *Check) failing() (list []Failing) {
 	for _, b := range c.bound {
-		if c.running && b.isProbedAlone && b.failure != "" {
-			list = append(list, Failing{b.copy(), b.service.Generation, c.config.Name, b.failure})
+		switch {
+		case !c.running:
+		case b.isProbedAlone && b.failure != "":
+			list = append(list, Failing{b.copy(), b.service.Generation, c.config.Name, true, b.failure})
+		case !b.isProbedAlone && b.failures > 0 && b.Action.Restarts():
+			list = append(list, Failing{Copy: b.copy(), Generation: b.service.Generation, Check: c.config.Name})
 		}
 	}
 	return list

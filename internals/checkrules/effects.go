@@ -47,7 +47,7 @@ type (
 		Pending
 		IsPending bool
 	}
-	// SetFailing tells the service manager that a copy has begun to fail the check, or has ceased to.
+	// SetFailing tells the service manager that a process has begun to fail the check, or has ceased to.
 	SetFailing struct {
 		Failing
 		IsFailing bool

@@ -96,11 +96,13 @@ type Pending struct {
 	Check                       string
 }
 
-// Failing says that the last probe of one copy's process has failed. The proxy gives that copy no clients.
+// Failing says that the last probe of a process has failed.
 type Failing struct {
 	Copy
 	Generation uint64
 	Check      string
-	// Reason is the concise error of the first probe that failed.
+	// IsProbedAlone means that the probe has told this copy from its siblings. The proxy then gives it no clients.
+	IsProbedAlone bool
+	// Reason is the concise error of the first probe that failed. It is set only for a copy that is probed alone.
 	Reason string
 }

@@ -101,8 +101,8 @@ func (p prober) HasClosed(service string, inode uint64) bool {
 
 func (p prober) PortHolders() map[string]bool { return p.Ports.Holders() }
 
-func (p prober) MayHold(services []string, port plan.Port) bool {
-	return p.Ports.MayHold(services, port)
+func (p prober) MayHold(service string, port plan.Port, startedAsRoot bool) bool {
+	return p.Ports.MayHold(service, port, startedAsRoot)
 }
 
 // Listens returns nil if a port is open. If a TCP port is not, the error says where the service does

@@ -54,12 +54,19 @@ func (in CheckFailing) apply(c *Core) {
 	if s == nil || s.latest == nil || s.latest.generation != in.Generation {
 		return
 	}
-	p := s.latest
-	p.failingChecks = slices.DeleteFunc(p.failingChecks, func(f checkrules.Failing) bool { return f.Check == in.Check })
+	list := &s.latest.failingServiceChecks
+	if in.IsProbedAlone {
+		list = &s.latest.failingChecks
+	}
+	*list = slices.DeleteFunc(*list, func(f checkrules.Failing) bool { return f.Check == in.Check })
 	if in.IsFailing {
-		p.failingChecks = append(p.failingChecks, in.Failing)
+		*list = append(*list, in.Failing)
 	}
 	c.touch(s)
+}
+
+func (p *proc) isFailingAnyCheck() bool {
+	return len(p.failingChecks) > 0 || len(p.failingServiceChecks) > 0
 }
 
 // wasProbedBy reports whether a check's failure is about what the process runs now.
@@ -92,6 +99,9 @@ func (c *Core) answerFailure(p *proc, why cause) {
 	case s.replacement() != nil:
 		// The replacement is running already, and takes over.
 		c.terminate(p, why)
+	case c.isReloadingOnTrial(p) && p.failedBeforeReload:
+		// A process that hangs may never have read the new files, so a new process gives them their trial.
+		c.restartFailedProcess(p, why)
 	case c.isReloadingOnTrial(p) && c.excuseFor(p, failure{cause: why}).kind == noCause:
 		// The process may have loaded the new files already, and a restart would only load them again.
 		revision := s.work.revision

@@ -188,6 +188,20 @@ func (c *Core) reportDropped(s *service) {
 	}
 }
 
+// adoptReplicas is called with each wanted revision. If that only adds "replicas" to what runs already, the key applies
+// at once, so that a later rollback brings back all the copies.
+func (sh *shared) adoptReplicas(wanted *plan.Revision) {
+	lacksOnlyReplicas := func(r *plan.Revision) bool {
+		return r != nil && r.Replicas == 0 && wanted.Replicas > 0 && r.Hash == wanted.Hash && r.Ready == wanted.Ready
+	}
+	if p := sh.copies[0].serving(); p != nil && lacksOnlyReplicas(p.revision) {
+		p.revision = p.withOwnPorts(wanted)
+	}
+	if lacksOnlyReplicas(sh.lastGood) {
+		sh.lastGood = wanted
+	}
+}
+
 // scaleChanges returns the input "replicas" if a service that is up has more or fewer copies than the plan says.
 func (sh *shared) scaleChanges() plan.Changes {
 	hasTooFew := len(sh.copies) < sh.config.Copies()

@@ -407,6 +407,29 @@ func (*copiesSuite) TestTheCopyThatBindsItsOwnPortChangesBeforeTheOthersStart(c 
 	}
 }
 
+func (*copiesSuite) TestARevisionFromBeforeAHeldPortIsTakenToBindThatPortItself(c *C) {
+	playCopies(c, "a: "+rollsBack+"environment: {V: old}", func(w scenario) {
+		w.define(w.rollBackToOwnPort(rollsBack) + "environment: {V: cured}")
+		c.Check(w.outcome(w.replan()), Equals, "done")
+		c.Check(w.versions(), Equals, "cured cured cured")
+	})
+}
+
+func (*copiesSuite) TestAllCopiesComeBackIfTheyRanTogetherBeforeAPortWasAdded(c *C) {
+	playCopies(c, "a: "+rollsBack+"environment: {V: old}", func(w scenario) {
+		w.deploy(threeCopies + rollsBack + "environment: {V: old}")
+		w.define(threeCopies + rollsBack + "ports: {p: 1}, listen: [p], environment: {V: bad}")
+		w.exit(w.copyOf(1), exitOfCrash)
+		w.pass(5 * time.Second)
+		c.Check(w.service("a").processes, HasLen, 3)
+		c.Assert(w.outcome(w.replan()), Equals, "done")
+		w.exit(w.copyOf(2), exitOfCrash)
+		w.pass(20 * time.Second)
+		c.Check(w.versions(), Equals, "old old old")
+		c.Check(w.service("a").processes, HasLen, 3)
+	})
+}
+
 func (*copiesSuite) TestAStartBesideTheCopyThatBindsItsOwnPortRejectsNothing(c *C) {
 	playCopies(c, "a: ports: {p: 1}, "+rollsBack+"environment: {V: old}", func(w scenario) {
 		w.define(w.rollBackToOwnPort(rollsBack) + "environment: {V: cured}")

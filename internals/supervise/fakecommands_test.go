@@ -84,6 +84,9 @@ func (w *world) runReload(p *fakeProcess, e RunReload) {
 		// The process is not asked to reload files that could not be written.
 	case e.Revision.ReloadCommand != nil:
 		result.Command = w.commandResult(e.Revision)
+		if p.isHung {
+			result.Command = CommandResult{Exit: process.Exit{Code: 1}}
+		}
 		takes = cmp.Or(w.reloadTime, 20*time.Millisecond)
 		if !result.Command.failed() {
 			w.load(p, e.Revision)

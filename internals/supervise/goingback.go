@@ -110,7 +110,7 @@ func (p *proc) goesBackByReload() bool {
 func (p *proc) mustStopAtOnce() bool {
 	s := p.service
 	hasFailedRequests := s.rejected != nil && s.rejected.byErrors
-	canRunBesideGood := s.lastGood.CanRunTwice() && p.revision.UsesSocketsAlike(s.lastGood.Config)
+	canRunBesideGood := s.canRunTwice(s.lastGood) && p.revision.UsesSocketsAlike(s.lastGood.Config)
 	return p.phase == starting || p == s.replacement() || hasFailedRequests || !canRunBesideGood
 }
 

@@ -100,6 +100,10 @@ type proc struct {
 	doubt      doubt
 	// failingChecks has the checks whose last probe of this very copy has failed.
 	failingChecks []checkrules.Failing
+	// failingServiceChecks is the same for the checks that probe the service as a whole.
+	failingServiceChecks []checkrules.Failing
+	// failedBeforeReload means that the process was failing a check when its latest reload began.
+	failedBeforeReload bool
 	// refusingPort is a private port that the process has closed although it gets traffic, or 0.
 	refusingPort int
 

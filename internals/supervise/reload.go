@@ -13,6 +13,7 @@ func (c *Core) reload(p *proc, wanted *plan.Revision) {
 	// A request that comes during the reload sets this again.
 	u.forced = false
 	u.askedDuringReload = false
+	p.failedBeforeReload = p.isFailingAnyCheck()
 	if wanted.ReloadCommand == nil {
 		// A signal is sent once. A service that answers it by rewriting its files would get it for ever.
 		u.own = leave
@@ -46,14 +47,18 @@ func (in Reloaded) apply(c *Core) {
 		return
 	}
 	p, err := s.serving(), errReload(w.revision, in)
+	mayHaveLoaded := in.Unwritten == nil && w.revision.ReloadCommand != nil
 	switch {
 	case w.kind == reloadingBack && in.Unwritten != nil:
 		// A restart would find the wrong files too.
 		c.retryWrite(s, in.Unwritten)
 	case w.kind == reloadingBack:
 		c.finishReloadBack(p, err)
+	case err != nil && mayHaveLoaded && p.mayHaveHungBeforeLoading(w.revision):
+		// The failure says nothing against the files, so they have their trial in a new process.
+		c.sayReloadFailed(s, err)
+		s.update.own = restart
 	case err != nil:
-		mayHaveLoaded := in.Unwritten == nil && w.revision.ReloadCommand != nil
 		c.failReload(p, w.revision, err, mayHaveLoaded)
 	default:
 		c.finishReload(p, w.revision)
@@ -62,6 +67,15 @@ func (in Reloaded) apply(c *Core) {
 			c.failUpdate(s, errRejected(s, s.rejected))
 		}
 	}
+}
+
+// mayHaveHungBeforeLoading reports whether a process has been failing a check since before it was asked to reload a
+// revision that would be rejected for the failure.
+func (p *proc) mayHaveHungBeforeLoading(revision *plan.Revision) bool {
+	s := p.service
+	isStillAskedFor := s.update != nil && !s.update.abortsReload
+	wouldBeRejected := s.config.Update.Rollback && revision.ChangedFrom(p.revision).Undoable()
+	return isStillAskedFor && wouldBeRejected && p.failedBeforeReload && p.isFailingAnyCheck()
 }
 
 func (c *Core) finishReload(p *proc, revision *plan.Revision) {

@@ -129,6 +129,7 @@ func (s *service) setWanted(wanted *plan.Revision) {
 	if wanted == nil {
 		return
 	}
+	s.adoptReplicas(wanted)
 	s.confirmSavedRejection(wanted)
 	if s.rejected != nil && !s.rejected.isOf(wanted) {
 		s.forgetRejection()

@@ -157,6 +157,25 @@ func (*rollbackSuite) TestAJobThatFailsAfterAChangeToAWatchedFileIsNotAdvisedToR
 	})
 }
 
+func (*rollbackSuite) TestAReloadCommandThatMeetsAKnownHangRejectsNoFiles(c *C) {
+	const keys = "a: reload-command: reload, " + rollsBack + isChecked + hasOwnFile
+	// The command fails either before or after the check has reached its threshold.
+	for _, reloadTime := range []time.Duration{time.Millisecond, 5 * time.Second} {
+		play(c, keys+"\ncheck up: any", func(w scenario) {
+			w.reloadTime = reloadTime
+			hung := w.service("a").live()
+			hung.isHung = true
+			hung.hasFallenSick = true
+			w.until("a probe has failed", w.inCore("a").latest.isFailingAnyCheck)
+			w.write("a", "new")
+			c.Check(w.outcome(w.replan()), Equals, "done")
+			w.staysUp("a")
+			c.Check(w.service("a").live().loaded, Equals, "new")
+			c.Check(w.reasons(), Equals, "")
+		})
+	}
+}
+
 func (*rollbackSuite) TestADiskThatFillsAfterThePreflightBarsNothing(c *C) {
 	play(c, "a: "+rollsBack+hasOwnFile, func(w scenario) {
 		w.write("a", "new")

@@ -243,6 +243,23 @@ func (*rollbackSuite) TestARevisionThatFailedBesideAnOutdatedRequirementIsTriedW
 	})
 }
 
+func (*rollbackSuite) TestAfterALaterChangeOfARequirementOneFailureGivesTheRejectedRevisionATurn(c *C) {
+	const app = "b: requires: [a], " + rollsBack
+	play(c, "a: "+rollsBack+"\n"+app+"environment: {V: old}", func(w scenario) {
+		w.define(app + "environment: {V: new}")
+		c.Assert(w.outcome(w.replan()), Equals, "done")
+		w.crash("b")
+		w.pass(15 * time.Second)
+		w.crash("b")
+		c.Assert(w.version("b"), Equals, "old")
+
+		w.deploy("a: " + rollsBack + "environment: {V: new}")
+		c.Assert(w.version("b"), Equals, "old", Commentf("a change that may be bad is not tried while the old works"))
+		w.crash("b")
+		c.Check(w.version("b"), Equals, "new")
+	})
+}
+
 func (*rollbackSuite) TestStoppingARolledBackServiceLeavesItsCallersAlone(c *C) {
 	play(c, "a: "+rollsBack+"ports: {p: 1}\nb: environment: {V: '${ports.a.p}'}", func(w scenario) {
 		w.deploy("a: " + rollsBack + "ports: {p: 2}, environment: {DEFECT: crashes}")

@@ -40,7 +40,7 @@ func (s *service) isInTheWayOf(revision *plan.Revision) bool {
 		if !isLeaving {
 			return false
 		}
-		return !p.revision.CanRunTwice() || !revision.CanRunTwice() || !p.revision.UsesSocketsAlike(revision.Config)
+		return !s.canRunTwice(p.revision) || !s.canRunTwice(revision) || !p.revision.UsesSocketsAlike(revision.Config)
 	})
 }
 
@@ -48,7 +48,15 @@ func (s *service) isInTheWayOf(revision *plan.Revision) bool {
 // is so after a rollback to a config from before "replicas" was added.
 func (s *service) isShutOutByFirstCopy() bool {
 	first := s.copies[0].serving()
-	return s.replica > 0 && first != nil && !first.revision.CanRunTwice()
+	return s.replica > 0 && first != nil && !s.canRunTwice(first.revision)
+}
+
+// canRunTwice reports whether two copies can run a revision at once. Layers seldom declare a port that the server binds
+// itself, so a revision from before "replicas" is taken to bind the sockets that the plan now has the daemon hold.
+func (sh *shared) canRunTwice(revision *plan.Revision) bool {
+	predatesHeldSockets := len(revision.HeldSockets()) == 0 && len(sh.config.HeldSockets()) > 0
+	mayBindThem := revision.Replicas == 0 && predatesHeldSockets
+	return revision.CanRunTwice() && !mayBindThem
 }
 
 // filesInUse returns the revision whose files a copy may be reading now, or nil.

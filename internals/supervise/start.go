@@ -87,7 +87,7 @@ func (c *Core) spawnFallback(s *service) bool {
 		return true
 	}
 	revision := s.fallback()
-	if s.replica > 0 && !revision.CanRunTwice() {
+	if s.replica > 0 && !s.canRunTwice(revision) {
 		c.refuseSecondCopy(s, revision)
 		return true
 	}

@@ -37,12 +37,27 @@ func (c *Core) countFallbackFailure(s *service, isHopeless bool) {
 		s.fallbackFailures = 0
 	}
 	s.fallbackFailures++
-	if isHopeless || s.turns > 0 || s.fallbackFailures >= loopExits {
+	if isHopeless || s.turns > 0 || s.fallbackFailures >= loopExits || s.hasRequirementChangedSince(s.rejected.at) {
 		c.sayTakesTurns(s)
 		s.rejected = nil
 		s.turns++
 		s.fallbackFailures = 0
 	}
+}
+
+// hasRequirementChangedSince reports whether a required server has taken up another revision since a time. The rejected
+// revision may have been made for that one, and the last good revision may no longer suit it.
+func (s *service) hasRequirementChangedSince(since time.Time) bool {
+	for required := range related(s, predecessorsOf) {
+		p := required.serving()
+		if p == nil || p.phase != ready || p.isFallback || !p.loadedAt.After(since) {
+			continue
+		}
+		if len(p.startedBy.changed) > 0 || p.revisionReloads > 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // fallbackVariant returns the form in which the fallback is to start. fresh is a new reading of its config. The

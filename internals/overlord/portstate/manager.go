@@ -215,13 +215,17 @@ func (m *Manager) Holders() map[string]bool {
 	return holders
 }
 
-// MayHold reports whether any of the services has the given port open, or may have but cannot be inspected.
-func (m *Manager) MayHold(services []string, port plan.Port) bool {
+// MayHold reports whether a service has the given port open, or may have but cannot be inspected. Another user's socket
+// can be the service's only if the service started as root, and changed its user after it had bound the port.
+func (m *Manager) MayHold(service string, port plan.Port, startedAsRoot bool) bool {
 	s := m.scan()
 	// The host is ignored, because a socket on any address may conflict with the port.
 	port.Host = ""
-	mayHold := func(service string) bool { return s.state(service, port) != client.PortClosed }
-	return slices.ContainsFunc(services, mayHold)
+	state := s.state(service, port)
+	if state != client.PortUnknown {
+		return state == client.PortListening
+	}
+	return startedAsRoot || s.procUnusable || s.holdings[service].invisible
 }
 
 // Listeners looks at a TCP port for some processes. addresses are those on which the port is bound, other than the

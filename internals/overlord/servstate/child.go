@@ -42,6 +42,8 @@ type child struct {
 	revision  *plan.Revision
 	startedAt time.Time
 	process   *process.Process
+	// uid is the user that the process was spawned as.
+	uid int
 	// capture receives the process's stdout and stderr.
 	capture *servicelog.Capture
 	// notify is nil unless the service reports its readiness with sd_notify, or has a watchdog.
@@ -116,11 +118,12 @@ func (c *child) start(ctx context.Context, revision *plan.Revision) error {
 	if err != nil {
 		return err
 	}
+	uid, gid := os.Getuid(), os.Getgid()
+	if spec.Account != nil {
+		uid, gid = spec.Account.UID, spec.Account.GID
+	}
+	c.uid = uid
 	if config.Ready.Kind == plan.ReadyByNotify || config.Watchdog > 0 {
-		uid, gid := os.Getuid(), os.Getgid()
-		if spec.Account != nil {
-			uid, gid = spec.Account.UID, spec.Account.GID
-		}
 		c.notify, err = sdnotify.Open(sdnotify.Dirs(opts.Dir), uid, gid)
 		if err != nil {
 			return err

@@ -70,8 +70,8 @@ type Prober interface {
 	HasClosed(service string, inode uint64) bool
 	// PortHolders names the services that have a port open, or may have.
 	PortHolders() map[string]bool
-	// MayHold reports whether one of the services has a port open, or may have.
-	MayHold(services []string, port plan.Port) bool
+	// MayHold reports whether a service has a port open, or may have.
+	MayHold(service string, port plan.Port, startedAsRoot bool) bool
 }
 
 // Options are what a Manager works with.

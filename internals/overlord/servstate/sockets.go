@@ -52,7 +52,9 @@ func (m *Manager) keepSockets(e supervise.KeepSockets) {
 // cannot be determined, it assumes that the process does.
 func (m *Manager) heldBy(ctx context.Context, services []string, socket plan.Socket) bool {
 	if socket.Path == "" {
-		return m.opts.Prober.MayHold(services, socket.Port)
+		return slices.ContainsFunc(services, func(service string) bool {
+			return m.opts.Prober.MayHold(service, socket.Port, m.hasProcessStartedAsRoot(service))
+		})
 	}
 	group, err := listenerGroup(ctx, socket.Path)
 	m.mu.RLock()
@@ -60,6 +62,17 @@ func (m *Manager) heldBy(ctx context.Context, services []string, socket plan.Soc
 	for _, c := range m.children {
 		mayBeListener := err != nil || c.process.Pid() == group
 		if mayBeListener && slices.Contains(services, c.service) {
+			return true
+		}
+	}
+	return false
+}
+
+func (m *Manager) hasProcessStartedAsRoot(service string) bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	for _, c := range m.children {
+		if c.service == service && c.uid == 0 {
 			return true
 		}
 	}
