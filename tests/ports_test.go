@@ -224,7 +224,7 @@ func (s *portsSuite) TestAMoveToAStrangersPortStopsNothingEvenWithoutPtrace(c *C
 	d.beneath("setpriv", "--bounding-set=-sys_ptrace", "--inh-caps=-sys_ptrace").start().settle()
 	pid := d.service("web").PID
 	d.add("move", fmt.Sprintf(layer, foreign))
-	c.Check(d.replan().Err, Contains, "address already in use")
+	c.Check(d.try(d.Replan(d.ctx)).Err, Contains, "address already in use")
 	c.Check(d.service("web").PID, Equals, pid)
 }
 

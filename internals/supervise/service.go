@@ -201,6 +201,10 @@ func (o outcome) satisfies() bool {
 }
 
 // serving returns the oldest live process, which is the one that clients know as the service, or nil.
+//
+// It has so many callers that inlining it would grow the binary by kilobytes.
+//
+//go:noinline
 func (s *service) serving() *proc {
 	if i := slices.IndexFunc(s.processes, (*proc).live); i >= 0 {
 		return s.processes[i]
