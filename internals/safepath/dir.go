@@ -189,7 +189,9 @@ func (d *Dir) Chown(name string, uid, gid int) error {
 // SetModified sets the modification time of a file, or of a symlink itself.
 func (d *Dir) SetModified(name string, at time.Time) error {
 	times := []unix.Timespec{{Nsec: unix.UTIME_OMIT}, unix.NsecToTimespec(at.UnixNano())}
-	return d.call("utimes", name, func() error { return unix.UtimesNanoAt(d.fd, name, times, unix.AT_SYMLINK_NOFOLLOW) })
+	return d.call("utimes", name, func() error {
+		return unix.UtimesNanoAt(d.fd, name, times, unix.AT_SYMLINK_NOFOLLOW)
+	})
 }
 
 // Rename moves an entry of d to a name in another directory, or in d itself, and replaces what was there.
