@@ -217,11 +217,22 @@ func (sh *shared) scaleChanges() plan.Changes {
 // broken, and those are the ones that would stay.
 func (s *service) decideScaleDown(count int, now time.Time) decision {
 	staying := s.copies[:min(count, len(s.copies))]
-	mayServe := func(other *service) bool { return !other.isUnfit() && !other.hasJustFailed(now) }
+	mayServe := func(other *service) bool {
+		return !other.isUnfit() && !other.hasJustFailed(now) && !other.isStartingUntriedRevision()
+	}
 	if s.goal.up && s.isReady() && mayServe(s) && !slices.ContainsFunc(staying, mayServe) {
 		return decision{verb: refuse, err: errNoOtherCopyWorks}
 	}
 	return decision{verb: stop, cause: cause{kind: scaledDown}, changed: replicasInput}
+}
+
+// isStartingUntriedRevision reports whether a roll has taken a copy out of service for a revision with which no copy is
+// ready yet.
+func (s *service) isStartingUntriedRevision() bool {
+	isReadyWithWanted := func(other *service) bool {
+		return other.isReady() && s.wanted != nil && other.serving().revision.Hash == s.wanted.Hash
+	}
+	return s.isChanging() && !s.isReady() && !slices.ContainsFunc(s.copies, isReadyWithWanted)
 }
 
 // hasJustFailed reports whether a copy's process follows one that died young, and has yet to outlive that age.

@@ -650,6 +650,19 @@ func (*copiesSuite) TestALowerNumberDoesNotStopTheLastCopyThatWorks(c *C) {
 	})
 }
 
+func (*copiesSuite) TestALowerNumberDoesNotStopTheCopiesThatWorkForOneThatTriesANewRevision(c *C) {
+	playCopies(c, threeCopies+notifies+"environment: {V: old}", func(w scenario) {
+		w.define(threeCopies + notifies + "environment: {V: new, DEFECT: hangs}")
+		w.replan()
+		w.until("the first copy has changed", func() bool { return w.versions() == "new old old" })
+		w.define("a: replicas: 1, " + notifies + "environment: {V: new, DEFECT: hangs}")
+		c.Check(w.outcome(w.replan()), Equals, "failed")
+		w.pass(10 * time.Second)
+		c.Check(w.service("a").processes, HasLen, 3)
+		c.Check(w.versions(), Equals, "new old old")
+	})
+}
+
 func (*copiesSuite) TestAPauseOfTheWholeContainerDoesNotSetOffTheWatchdog(c *C) {
 	playCopies(c, threeCopies+"watchdog: 3s", func(w scenario) {
 		w.pauseEverything(time.Minute)

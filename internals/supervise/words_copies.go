@@ -50,7 +50,7 @@ func errCopyFailed(s *service, now time.Time) error {
 }
 
 var errNoOtherCopyWorks = errors.New(
-	`cannot lower "replicas": all copies that would stay are failing; replan again once one of them works`)
+	`cannot lower "replicas": no copy that would stay is known to work; replan again once one does`)
 
 const notPassedSinceReload = "it has not passed since the reload"
 
