@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/pebble/pebble/internals/plan"
 	"github.com/pebble/pebble/internals/process"
 )
@@ -154,6 +156,21 @@ func (c *Core) pardonDependants(failed *service, faultShowedAt time.Time) {
 			continue
 		}
 		c.pardon(s, cause{kind: requirementFailed, name: failed.name})
+	}
+}
+
+// pardonVictimsOfShutdown is called when the daemon is told to shut down. A host such as systemd signals all processes
+// at once, so a service on trial may have been seen to exit a moment earlier.
+func (c *Core) pardonVictimsOfShutdown() {
+	const moment = 250 * time.Millisecond
+	for s := range c.allCopies() {
+		r, last := s.rejected, s.lastExit
+		if r == nil || last == nil || last.of != r.process || last.asked || c.now.Sub(r.at) > moment {
+			continue
+		}
+		if last.clean() || last.Code == 128+int(unix.SIGTERM) {
+			s.forgetRejection()
+		}
 	}
 }
 

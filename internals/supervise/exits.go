@@ -272,5 +272,5 @@ func (c *Core) giveUp(s *service, how outcome, code int) {
 func (c *Core) endDaemon(s *service, key string, action plan.Action, code int, output Output) {
 	c.sayEndsDaemon(s, key, action, code)
 	c.emit(newEnding(s, key, code, output))
-	BarStarts{}.apply(c)
+	c.barStarts()
 }

@@ -15,10 +15,13 @@ func (c *Core) formerRequirements(s *service) (former []*service) {
 	if !s.config.Update.Rollback {
 		return nil
 	}
-	for _, name := range s.fallback().Requires {
+	isStillRequired := func(name string) bool { return slices.Contains(s.config.Requires, name) }
+	dropped := slices.DeleteFunc(slices.Clone(s.fallback().Requires), isStillRequired)
+	// A server may be required only through another service, as a database is through its migration.
+	for _, name := range c.plan.Required(dropped) {
 		other := c.services[name]
 		isPlannedServer := other != nil && !other.removed && !other.config.Job
-		if isPlannedServer && !slices.Contains(s.config.Requires, name) && !other.mayWaitFor(s) {
+		if isPlannedServer && name != s.name && !isStillRequired(name) && !other.mayWaitFor(s) {
 			former = append(former, other.plannedCopies()...)
 		}
 	}

@@ -173,6 +173,13 @@ func (c *Core) requestStop(r *request, names []string) {
 }
 
 func (BarStarts) apply(c *Core) {
+	if !c.closing {
+		c.pardonVictimsOfShutdown()
+	}
+	c.barStarts()
+}
+
+func (c *Core) barStarts() {
 	c.closing = true
 	for _, id := range slices.Sorted(maps.Keys(c.requests)) {
 		c.failReading(c.requests[id], ErrShuttingDown)

@@ -469,6 +469,31 @@ func (*rollbackSuite) TestTheNextDaemonStartsWhatOnlyTheLastGoodRevisionRequires
 	}
 }
 
+func (*rollbackSuite) TestTheNextDaemonStartsWhatTheLastGoodRevisionRequiresThroughAJob(c *C) {
+	const needs = "a: " + notifies + "startup: disabled\nc: type: oneshot, requires: [a], startup: disabled\n"
+	play(c, needs+"b: requires: [c], "+rollsBack+"environment: {V: old}", func(w scenario) {
+		w.deploy("b: " + rollsBack + "environment: {V: new, DEFECT: crashes}")
+		w.restartDaemon()
+		c.Check(w.version("b"), Equals, "old")
+		c.Assert(w.service("a").live(), NotNil)
+		c.Check(w.service("a").live().ready, Equals, true)
+	})
+}
+
+func (*rollbackSuite) TestAStopSignalThatReachesTheServiceJustBeforeTheDaemonRejectsNothing(c *C) {
+	for exit, next := range map[process.Exit]string{{}: "new", {Code: 143}: "new", {Code: 1}: "old"} {
+		play(c, "a: "+rollsBack+"environment: {V: old}", func(w scenario) {
+			w.define("a: " + rollsBack + "environment: {V: new}")
+			c.Assert(w.outcome(w.replan()), Equals, "done")
+			w.exit(w.service("a").live(), exit)
+			w.until("it is rolled back", func() bool { return w.inCore("a").rejected != nil })
+			w.step(BarStarts{})
+			w.restartDaemon()
+			c.Check(w.version("a"), Equals, next)
+		})
+	}
+}
+
 func (*rollbackSuite) TestARollbackDoesNotOverruleTheStopOfAFormerRequirement(c *C) {
 	play(c, "a: startup: disabled\nb: requires: [a], "+rollsBack+"environment: {V: old}", func(w scenario) {
 		w.define("b: " + rollsBack + "environment: {V: new, DEFECT: crashes}")
