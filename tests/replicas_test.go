@@ -113,6 +113,25 @@ func (s *replicasSuite) TestTheProxyAvoidsACopyThatFailsItsCheck(c *C) {
 	w.checkReplaced("web", pids)
 }
 
+func (s *replicasSuite) TestACheckThatWasRolledBackKeepsNoCopyFromBeingReady(c *C) {
+	const keys = "replicas: 2, ready: {check: up}, on-check-failure: {up: restart}, backoff-delay: 1ms, " +
+		"update: {order: start-first, on-failure: rollback, monitor: 1ms}"
+	w := s.runProxiedSite(c, keys, `
+		checks:
+		  up: {override: replace, period: 1h, timeout: 30s, threshold: 1, exec: {command: "true ${ports.web}"}}`)
+	pids := w.untilCopies("web", 2)
+	c.Assert(w.refresh("up").Error, Equals, "")
+	w.add("typo", `checks: {up: {override: merge, exec: {command: "false ${ports.web}"}}}`)
+	w.probeUntilStatusSays("up", "rolled back")
+
+	c.Assert(syscall.Kill(pids[1], syscall.SIGKILL), IsNil)
+	pids = w.checkReplaced("web", pids, 1)
+	w.until("both copies answer", func() bool { return slices.Equal(w.answerers(), ascending(pids...)) })
+
+	c.Check(w.merge("web", "environment: {V: new}").Err, Equals, "")
+	w.checkReplaced("web", pids, 0, 1)
+}
+
 // runWithPIDCheck starts "app" with a check that restarts it. Each probe appends its variable MAINPID and its word
 // $MAINPID to $WORK/probed, and fails if $WORK/sick.PID exists.
 func (s *replicasSuite) runWithPIDCheck(c *C, settings ...string) *daemon {

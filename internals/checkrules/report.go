@@ -75,6 +75,15 @@ func (c *Check) ForReadiness(service string) []*plan.CheckConfig {
 	return []*plan.CheckConfig{c.config}
 }
 
+// ForOwnReadiness is ForReadiness for a process that is probed by its own revision's definition. That revision may have
+// a definition that was rolled back, which must not keep the process from ever being ready.
+func (c *Check) ForOwnReadiness(own *plan.CheckConfig) []*plan.CheckConfig {
+	if c.trial.hasFailedAlone && c.trial.previous != nil && c.trial.unproven.SameAs(own.Entry) {
+		return []*plan.CheckConfig{own, c.trial.previous}
+	}
+	return []*plan.CheckConfig{own}
+}
+
 // WarmsUp reports whether the check's services should get no traffic yet: one of them is not ready, or no probe
 // has passed in its start period. A process that took over from a ready one is already getting the traffic.
 func (c *Check) WarmsUp(now time.Time) bool {

@@ -218,9 +218,13 @@ func (m *Manager) Passes(ctx context.Context, process *plan.Revision, pid int, n
 		return fmt.Errorf("%w: %s", ErrUnknown, name)
 	}
 	check := &r.snapshot.Load().Check
-	at := targetOf(check).withStarting(process, pid)
+	return m.passesAny(ctx, check.ForReadiness(process.Name), targetOf(check).withStarting(process, pid))
+}
+
+// passesAny probes by each definition until one passes. If none does, it returns the first error.
+func (m *Manager) passesAny(ctx context.Context, configs []*plan.CheckConfig, at target) error {
 	var first error
-	for _, config := range check.ForReadiness(process.Name) {
+	for _, config := range configs {
 		err := m.probe(ctx, config, at)
 		if err == nil {
 			return nil
@@ -233,7 +237,11 @@ func (m *Manager) Passes(ctx context.Context, process *plan.Revision, pid int, n
 // PassesOwn is Passes for a process that has yet to take over from another. It is probed by its own revision's
 // definition, and a "service-context" that names its service gives that revision's environment.
 func (m *Manager) PassesOwn(ctx context.Context, config *plan.CheckConfig, process *plan.Revision, pid int) error {
-	return m.probe(ctx, config, target{live: []string{process.Name}, context: process}.withStarting(process, pid))
+	configs := []*plan.CheckConfig{config}
+	if r := (*m.runners.Load())[config.Name]; r != nil {
+		configs = r.snapshot.Load().ForOwnReadiness(config)
+	}
+	return m.passesAny(ctx, configs, target{live: []string{process.Name}, context: process}.withStarting(process, pid))
 }
 
 // Close stops all probing. It leaves each check's change (the API's record of the running check) open and
