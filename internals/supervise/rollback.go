@@ -102,7 +102,9 @@ func (c *Core) endTrialTime(p *proc) {
 // can serve in its place. It reports whether it did.
 func (c *Core) giveUpOnLateProcess(s *service) bool {
 	p := s.newest()
-	if p == nil || !p.overdue || s.update != nil {
+	// A newer config would end the process anyway, unless its update is held, which may be for good.
+	isAboutToBeReplaced := s.update != nil && s.stage != stageHeld
+	if p == nil || !p.overdue || isAboutToBeReplaced {
 		return false
 	}
 	if p != s.replacement() && !c.canRollBack(p) && !c.hasOnlyNewReady(p) {

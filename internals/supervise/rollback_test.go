@@ -295,6 +295,19 @@ func (*rollbackSuite) TestANewDaemonDoesNotLetAHungJobKeepTheLastGoodRevisionDow
 	})
 }
 
+func (*rollbackSuite) TestALateReplacementIsEndedThoughANewerConfigWaitsForAFailedJob(c *C) {
+	const app = "b: requires: [a], " + overlaps
+	play(c, "a: type: oneshot\n"+app+"environment: {V: old}", func(w scenario) {
+		w.define(app + "environment: {V: late, DEFECT: hangs}")
+		w.replan()
+		w.until("the replacement starts", func() bool { return w.inCore("b").replacement() != nil })
+		w.deploy("a: type: oneshot, environment: {DEFECT: crashes}\n" + app + "environment: {V: new}")
+		c.Check(w.inCore("b").stage, Equals, stageHeld)
+		c.Check(w.service("b").processes, HasLen, 1)
+		c.Check(w.version("b"), Equals, "old")
+	})
+}
+
 func (*rollbackSuite) TestARevertIsAdvisedOnlyWhileTheBadChangeIsTheLatest(c *C) {
 	play(c, "a: "+rollsBack, func(w scenario) {
 		w.deploy("a: " + rollsBack + "environment: {DEFECT: crashes}")
