@@ -203,14 +203,15 @@ func (s *diskSuite) TestABadReloadIsUndoneWhenFull(c *C) {
 		    on-check-failure: {up: restart}
 		    update: {on-failure: rollback, monitor: 1h}
 		checks:
-		  up: {override: replace, period: 1h, timeout: 30s, exec: {command: grep good $WORK/loaded}}`)
+		  up: {override: replace, period: 5s, timeout: 4s,
+		       exec: {command: "sh -c 'cd $WORK; grep good loaded || test ! -e full'"}}`)
 	d.inNamespaces("-m", "mkdir $WORK/small\nmount -t tmpfs -o size=64k tmpfs $WORK/small").start()
 	d.until("the good file is loaded", func() bool { return d.read("loaded") == "good" })
-	d.until("the check passes", func() bool { return d.refresh("up").Error == "" })
 	d.add("bad", "services: {web: {override: merge, files: {small/conf: {content: bad}}}}")
 	d.replan()
 	d.until("the bad file is loaded", func() bool { return d.read("loaded") == "bad" })
 	c.Assert(os.WriteFile(d.inside("small/filler"), make([]byte, 1<<20), 0o600), ErrorMatches, ".*no space left.*")
+	d.write("full", "")
 	d.probeUntilStatusSays("up", "rolled back")
 	d.until("the good file is loaded again", func() bool { return d.read("loaded") == "good" })
 	c.Check(d.restarts("web"), Equals, 0)
