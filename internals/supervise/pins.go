@@ -19,6 +19,12 @@ type pin struct {
 
 // keepPin asks for a service's old ports to be pinned, or for its pin to end.
 func (c *Core) keepPin(s *service) {
+	// Most services have no pin and need none. They leave here, as the search below is slow among many copies.
+	isPinned := s.pin.running != nil
+	isHeld := func(s *service) bool { return s.stage == stageHeld }
+	if !isPinned && s.rejected == nil && !slices.ContainsFunc(s.copies, isHeld) {
+		return
+	}
 	// The old ports stay pinned for as long as any copy has them.
 	hasOtherPorts := func(s *service) bool {
 		return !s.idle() && s.runningRevision() != nil && !s.runningRevision().SamePorts(s.config)
@@ -30,8 +36,7 @@ func (c *Core) keepPin(s *service) {
 	// A service that is stopped while rolled back will come back on its old ports, so its pin stays.
 	keepsPorts := s.meantToRun() || s.rejected.is(wasRolledBack)
 	runsOtherPorts := keepsPorts && !s.removed && running != nil && !running.SamePorts(s.config)
-	isRolledBack := s.rejected != nil || s.stage == stageHeld
-	isPinned := s.pin.running != nil
+	isRolledBack := s.rejected != nil || isHeld(s)
 	switch {
 	case !runsOtherPorts && isPinned:
 		s.pin = pin{}
