@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -59,6 +60,17 @@ func (s *proxyTrafficSuite) runWhileDraining(c *C) (w *proxiedSite, finishUpload
 	finishUpload = w.beginUpload("/")
 	w.update("environment: {VERSION: 2}")
 	return w, finishUpload
+}
+
+func (s *proxyTrafficSuite) TestACrashDuringADrainIsRecorded(c *C) {
+	w, _ := s.runWhileDraining(c)
+	old, serving := w.untilProcess(client.ProxiedDraining), w.untilProcess(client.ProxiedServing)
+	c.Assert(syscall.Kill(old.PID, syscall.SIGKILL), IsNil)
+	w.until("the history has the crash", func() bool {
+		return slices.ContainsFunc(w.history("web"), func(e client.HistoryEntry) bool { return e.Crash })
+	})
+	c.Check(w.cli("history", "web"), Contains, "SIGKILL while it was draining")
+	w.checkAnsweredBy(serving.PID)
 }
 
 func (s *proxyTrafficSuite) TestAShutdownLetsADrainFinish(c *C) {

@@ -209,6 +209,10 @@ func (c *Core) answer(p *proc, f fact) {
 	case on{stopping, timeUp}:
 		c.endStopTime(p)
 	case on{stopping, leaderExited}, on{killed, leaderExited}, on{unkillable, leaderExited}:
+		// A process that is draining has not been asked to end, so it has cut its clients off by itself.
+		if p.phase == stopping && p.draining {
+			c.sayExitedWhileDraining(p.service.lastExit)
+		}
 		// What a leader leaves behind in the middle of a drain is not left to finish.
 		if p.service.lastExit.groupAlive {
 			c.endDrain(p)

@@ -2,6 +2,7 @@ package supervise
 
 import (
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"time"
 
@@ -57,6 +58,24 @@ func (*trafficSuite) TestADrainIsShortWhileNoOtherProcessServes(c *C) {
 			c.Check(w.reasons(), Matches, "starts once its old process has finished its work and stopped: .*")
 			c.Check(w.drainTime(old), Equals, want)
 			c.Check(w.service("a").routes[0].ClientsWait, Equals, true)
+		})
+	}
+}
+
+func (*trafficSuite) TestOnlyAnExitBeforeTheStopSignalIsACrash(c *C) {
+	for delay, isCrash := range map[time.Duration]bool{time.Second: true, 31 * time.Second: false} {
+		play(c, "a: "+startsFirst+"kill-delay: 1h", func(w scenario) {
+			old := w.withEndlessWork("a")
+			old.manner = "stubborn"
+			c.Assert(w.outcome(w.request(client.ServiceActionRestart, "a")), Equals, "done")
+			serving := w.service("a").live()
+			w.pass(delay)
+			c.Assert(old.leader, Equals, true)
+			w.exit(old, exitOfCrash)
+			w.pass(time.Second)
+			hasRecord := slices.ContainsFunc(w.history, func(e client.HistoryEntry) bool { return e.Crash })
+			c.Check(hasRecord, Equals, isCrash)
+			c.Check(w.service("a").live(), Equals, serving)
 		})
 	}
 }

@@ -65,6 +65,13 @@ func (c *Core) sayCut(p *proc) {
 	c.logToTasks(p.service, client.KindStop, c.log(p.service, "is being stopped, which has %s.", p.describeCut()))
 }
 
+func (c *Core) sayExitedWhileDraining(last *exit) {
+	p := last.of
+	c.logToTasks(p.service, client.KindStop, c.log(p.service, "has ended while it was draining: %s", last))
+	why := account{reason: last.String() + " while it was draining"}
+	c.rememberEnd(p, client.EventExit, why, p.output, !last.clean())
+}
+
 // trafficTroubles tells of a process that is ready, but that clients cannot reach.
 func (s *service) trafficTroubles() []trouble {
 	p := s.serving()

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/checkrules"
 	"github.com/pebble/pebble/internals/plan"
 )
@@ -58,6 +59,8 @@ type world struct {
 	requests int
 	// accepted is the change of the last request, or nil if that request opened none.
 	accepted *fakeChange
+	// history has the entries that the core has made for the services' history.
+	history []client.HistoryEntry
 	// moves counts the things that have been done to the world, and steps counts the inputs to the core.
 	moves, steps int
 	lastMove     time.Time
@@ -256,6 +259,8 @@ func (w *world) carryOut(effect Effect) {
 		w.inTurn(&w.spawnsFree, 0, func() { s.onDisk = "" })
 		s.exitedCleanly = false
 		s.stoppedBy = 0
+	case Remember:
+		w.history = append(w.history, e.Entry)
 	case Ending:
 		w.closed = true
 	case Log:

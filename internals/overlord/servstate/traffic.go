@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/plan"
@@ -238,15 +239,24 @@ func (t *traffic) countErrors(own copyRoute, s *proxiedService) {
 	})
 }
 
-// drain tells the core when a process's open work has ended.
+// exitLag is how long the exit of a process may take to be reported after the kernel has closed its connections.
+const exitLag = 50 * time.Millisecond
+
+// drain tells the core when a process's open work has ended. The work may have ended because the process has crashed.
+// The core must then hear of the exit first, or it would send the stop signal and take the crash for a clean stop.
 func (t *traffic) drain(c *child) {
 	var drained []<-chan struct{}
+	hadWork := false
 	for _, private := range c.privatePorts {
+		hadWork = hadWork || private.Work() > 0
 		drained = append(drained, private.Drained())
 	}
 	go func() {
 		for _, channel := range drained {
 			<-channel
+		}
+		if hadWork {
+			time.Sleep(exitLag)
 		}
 		t.manager.post(supervise.Drained{Process: c.id})
 	}()
