@@ -164,6 +164,19 @@ func (*trafficSuite) TestErrorsDuringARequirementsOutageProlongTheTrial(c *C) {
 	})
 }
 
+func (*trafficSuite) TestAFirstProcessThatIsExcusedForItsErrorsHasANote(c *C) {
+	const app = "b: requires: [a], " + startsFirst
+	play(c, "a: \n"+app+"environment: {V: old}", func(w scenario) {
+		w.define(app + "environment: {V: new, DEFECT: errs, MANNER: stubborn}")
+		w.restartDaemon()
+		w.until("the new b is ready", w.inCore("b").isReady)
+		w.crash("a")
+		w.until("b is to be tried again", w.inCore("b").retry.pending)
+		note, _ := w.inCore("b").processNote()
+		c.Check(note, Equals, "too many errors")
+	})
+}
+
 func (*trafficSuite) TestARequirementThatHasExitedCleanlyIsDownToo(c *C) {
 	const app = "b: requires: [a], " + startsFirst
 	for _, keys := range []string{"backoff-delay: 50s, backoff-limit: 50s", "on-success: ignore, " + notifies} {

@@ -85,8 +85,12 @@ func (s *service) processNote() (note, check string) {
 		return "over its memory-limit", ""
 	case s.retry.pending() && why.kind == socketLost:
 		return "socket lost", ""
-	case s.retry.pending(), s.outcome.kind != noOutcome:
+	case s.retry.pending() && why.kind == tooManyErrors:
+		return "too many errors", ""
+	case s.retry.pending() && why.kind == processExited, s.outcome.kind != noOutcome:
 		return s.lastExit.note(), ""
+	case s.retry.pending():
+		return "about to restart", ""
 	case s.processIn(stopping) != nil && s.processIn(stopping).draining:
 		return "draining", ""
 	case s.processIn(stopping, killed) != nil:
