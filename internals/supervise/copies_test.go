@@ -73,6 +73,20 @@ func (*copiesSuite) TestANewNumberStartsOrStopsOnlyTheDifference(c *C) {
 	})
 }
 
+func (*copiesSuite) TestACopyStillGoesBackAfterAStopThatIsOverruled(c *C) {
+	const slowToStop = "\nc: requires: [a], environment: {MANNER: stubborn}"
+	playCopies(c, threeCopies+rollsBack+"environment: {V: old}"+slowToStop, func(w scenario) {
+		w.define(threeCopies + rollsBack + "environment: {V: new}")
+		c.Assert(w.outcome(w.replan()), Equals, "done")
+		w.exit(w.copyOf(2), exitOfCrash)
+		w.request(client.ServiceActionStop, "a")
+		w.pass(100 * time.Millisecond)
+		w.replan()
+		w.pass(15 * time.Second)
+		c.Check(w.versions(), Equals, "old old old")
+	})
+}
+
 func (*copiesSuite) TestARollLeavesThoseThatRequireTheServiceAlone(c *C) {
 	playCopies(c, threeCopies+"environment: {V: old}\nc: requires: [a]", func(w scenario) {
 		w.define(threeCopies + "environment: {V: new}")

@@ -263,11 +263,12 @@ func (c *Core) renewNext(sh *shared) bool {
 	isAnyWaiting := false
 	for _, s := range sh.copies {
 		p := s.serving()
-		if p == nil || !s.goal.up || p.whyRenewed().kind == noCause {
+		if p == nil || p.whyRenewed().kind == noCause {
 			continue
 		}
+		// A copy that is to stop still counts as waiting, as a later request may overrule that stop.
 		isAnyWaiting = true
-		isDue := p.phase == ready && s.update == nil && !c.now.Before(p.renewal.notBefore)
+		isDue := s.goal.up && p.phase == ready && s.update == nil && !c.now.Before(p.renewal.notBefore)
 		isFirstInLine := next == nil || p.isMoreUrgentThan(next)
 		if isDue && isFirstInLine && p.mayBeRenewed(c.now) {
 			next = p
