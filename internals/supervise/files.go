@@ -214,6 +214,12 @@ func (p *proc) mustFinishStartBefore(revision *plan.Revision) bool {
 	return p.wouldBeDisturbedBy(revision) && !p.overdue && !p.isJob() && p != p.service.replacement()
 }
 
+// mustHandOverBefore reports whether an update to a revision has to wait for an old process that is still starting,
+// although its replacement is ready. The wait is short, as that replacement takes over within a second.
+func (s *service) mustHandOverBefore(revision *plan.Revision) bool {
+	return s.newest().phase == ready && s.serving().wouldBeDisturbedBy(revision)
+}
+
 // makeWayForFiles ends a starting process that an update does not wait for, and reports whether it did.
 func (c *Core) makeWayForFiles(p *proc, wanted *plan.Revision) bool {
 	switch {

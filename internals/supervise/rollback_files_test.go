@@ -7,6 +7,7 @@ import (
 	. "gopkg.in/check.v1"
 
 	"github.com/pebble/pebble/client"
+	"github.com/pebble/pebble/internals/process"
 )
 
 // These stories are about declared files, and about reloads.
@@ -21,6 +22,25 @@ func (*rollbackSuite) TestTheNextDaemonStartsTheLastGoodRevisionWithItsFiles(c *
 		c.Check(w.service("a").live().loaded, Equals, "")
 		c.Check(w.reasons(), Matches, `.*rolled back: the new process was stopped, as check "up" failed.*`)
 		w.staysUp("a")
+	})
+}
+
+func (*rollbackSuite) TestNewFilesWaitForAnOldProcessThatIsStartingBesideItsReplacement(c *C) {
+	const app = "a: requires: [b], " + overlaps + hasOwnFile
+	play(c, app+"environment: {MANNER: hangs}\nb: type: oneshot", func(w scenario) {
+		w.sayReady(w.service("a").live())
+		w.pass(10 * time.Second)
+		w.define(app + "environment: {V: new}\nb: type: oneshot, environment: {DEFECT: endless}")
+		w.replan()
+		w.pass(time.Second)
+		w.crash("a")
+		w.until("the old revision starts again", func() bool { return w.inCore("a").processIn(starting) != nil })
+		w.exit(w.service("b").live(), process.Exit{})
+		w.until("the replacement is ready", func() bool { return w.inCore("a").processIn(ready) != nil })
+		c.Assert(w.inCore("a").serving().phase, Equals, starting)
+		w.write("a", "newer")
+		c.Check(w.outcome(w.replan()), Equals, "done")
+		c.Check(w.service("a").onDisk, Equals, "file:newer")
 	})
 }
 

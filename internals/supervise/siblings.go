@@ -64,8 +64,11 @@ func (s *service) filesInUse() *plan.Revision {
 	if s.work.writesFiles() {
 		return s.work.revision
 	}
-	if p := s.newest(); p != nil && p.phase != ready && !p.overdue {
-		return p.revision
+	// An old process may still be starting although its replacement is ready.
+	for _, p := range slices.Backward(s.processes) {
+		if p.live() && p.phase != ready && !p.overdue {
+			return p.revision
+		}
 	}
 	return nil
 }

@@ -254,7 +254,7 @@ func (s *service) updateWaits() bool { return s.stage == stageParked || s.stage 
 // Otherwise it begins the reading or the preflight. It reports whether anything has changed.
 func (c *Core) afterPreflight(s *service, act func(wanted *plan.Revision)) bool {
 	u, p := s.update, s.newest()
-	if p.mustFinishStartBefore(s.wanted) || c.waitsForPin(s) {
+	if p.mustFinishStartBefore(s.wanted) || s.mustHandOverBefore(s.wanted) || c.waitsForPin(s) {
 		return false
 	}
 	if u.keepsRevision {
@@ -288,6 +288,9 @@ func (c *Core) afterPreflight(s *service, act func(wanted *plan.Revision)) bool 
 	}
 	if p.wouldBeDisturbedBy(wanted) {
 		return c.makeWayForFiles(p, wanted)
+	}
+	if s.mustHandOverBefore(wanted) {
+		return false
 	}
 	// A service that only follows a requirement comes back with its fallback, if the wanted revision is barred.
 	needsNoPreflight := u.own == leave && s.rejected.bars(wanted)
