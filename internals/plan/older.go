@@ -37,8 +37,9 @@ func (p *Plan) ResolveCheck(name string, entry *Check, owners []string, running 
 }
 
 // ReadyCheckOf returns the check by which a process of a revision shows that it is ready, as that revision defines it.
-// It returns nil if the definition refers to something that no longer exists.
-func (p *Plan) ReadyCheckOf(revision *Revision, name string) *CheckConfig {
+// others gives the configs of the other services. It returns nil if the definition refers to something that no longer
+// exists.
+func (p *Plan) ReadyCheckOf(revision *Revision, name string, others Running) *CheckConfig {
 	entry := revision.Check(name).Entry
 	if entry == nil {
 		return nil
@@ -47,7 +48,7 @@ func (p *Plan) ReadyCheckOf(revision *Revision, name string) *CheckConfig {
 		if service == revision.Name {
 			return revision.Config
 		}
-		return nil
+		return others(service)
 	})
 }
 
@@ -73,6 +74,9 @@ func (p *Plan) resolveApart(name string, s *Service, checks map[string]*Check, o
 
 // UsesOthersPorts reports whether the config refers to a port of another service.
 func (c *Config) UsesOthersPorts() bool { return len(c.usesPortsOf) > 0 }
+
+// UsesPortsOf returns the sorted names of the other services whose ports the config refers to.
+func (c *Config) UsesPortsOf() []string { return c.usesPortsOf }
 
 // Repoint returns an old revision with its references to other services' ports brought up to date. A revision
 // that is brought back would otherwise call a port from which its neighbour has since moved.

@@ -176,8 +176,9 @@ func (c *Core) pardonVictimsOfShutdown() {
 
 // markOutdatedRequirement finds a required service whose update could cure a process that has failed, and marks it so
 // that the update will call for retryDependants. That is one which does not run its wanted revision, or which has
-// failed too. It returns that service's name, or "".
-func (p *proc) markOutdatedRequirement() string {
+// failed too. A service whose port the process refers to counts as well, while it has yet to move to that port. The
+// result is the service's name, or "".
+func (c *Core) markOutdatedRequirement(p *proc) string {
 	for required := range related(p.service, predecessorsOf) {
 		if q := required.serving(); q != nil && required.wanted != nil && q.revision.Hash != required.wanted.Hash {
 			required.outdatedHash = q.revision.Hash
@@ -188,6 +189,12 @@ func (p *proc) markOutdatedRequirement() string {
 		if last := required.lastRevision(); last != nil {
 			required.outdatedHash = last.Hash
 			return required.name
+		}
+	}
+	for _, name := range p.revision.UsesPortsOf() {
+		if called := c.services[name]; called != nil && called.isMovingPorts() {
+			called.outdatedHash = called.lastGood.Hash
+			return name
 		}
 	}
 	return ""
@@ -201,7 +208,7 @@ func (c *Core) retryDependants(updated *service) {
 		return
 	}
 	updated.outdatedHash = ""
-	for s := range related(updated, successorsOf) {
+	for s := range c.allCopies() {
 		if r := s.rejected; r != nil && r.outdatedRequirement == updated.name {
 			c.pardon(s, cause{kind: requirementUpdated, name: updated.name})
 		}

@@ -42,6 +42,9 @@ func (in PlanChanged) apply(c *Core) {
 			}
 		}
 	}
+	if onlyPinsChanged {
+		c.refreshAllReadyChecks()
+	}
 	c.wakePinWaiters()
 	c.emit(PlanAdopted{in.Plan})
 	for _, r := range in.Readings {
@@ -107,10 +110,8 @@ func (c *Core) adoptForCopy(s *service, old *plan.Config) {
 	if config.Ready != old.Ready {
 		c.adoptReadiness(s)
 	}
-	if p := s.newest(); p != nil && p.phase == starting && p.isProbedByOwnCheck() {
-		// The check may have been corrected, and the polling has its own copy of the definition.
-		c.pollReadiness(p)
-	}
+	// The check may have been corrected.
+	c.refreshReadyCheck(s)
 	isRetrying := s.updateRetry.delay > 0 || s.updateRetry.owed || s.turns > 0
 	if isRetrying && !old.SameProcess(config) {
 		// The retries were of the older config. Nobody has asked for this newer one yet.

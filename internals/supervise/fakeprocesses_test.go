@@ -65,6 +65,8 @@ type fakeProcess struct {
 	hasFallenSick, leaks, isHung bool
 	// memoryLimit is the limit that the process is sampled for, or 0.
 	memoryLimit int64
+	// readyCheck is the process's own definition of the check that it is polled by, or nil.
+	readyCheck *plan.CheckConfig
 	traffic
 }
 
@@ -230,6 +232,9 @@ func (w *world) behave(p *fakeProcess) {
 // process is to show that. If it has declared a service to be a job since its spawn, the process must now finish as a
 // job would.
 func (w *world) pollReadiness(e PollReadiness) {
+	if e.Check != nil {
+		w.process(e.Process).readyCheck = e.Check
+	}
 	if e.Ready.Kind == plan.ReadyByExit && !w.core.processes[e.Process].revision.Job {
 		w.exitAfter(w.process(e.Process), time.Second, 0, false)
 	}

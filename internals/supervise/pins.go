@@ -1,6 +1,7 @@
 package supervise
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -56,6 +57,22 @@ func (s *service) runningRevision() *plan.Revision {
 		return p.revision
 	}
 	return s.fallback()
+}
+
+// configWithPortsInUse returns the config whose ports a service has, or will come back with. It returns nil if those
+// are to be taken from the plan.
+func (c *Core) configWithPortsInUse(name string) *plan.Config {
+	if s := c.services[name]; s != nil {
+		return cmp.Or(c.runningConfig(name), s.pin.running)
+	}
+	return nil
+}
+
+// isMovingPorts reports whether a service has last worked with other ports than the plan's, and no copy is ready with
+// the plan's yet.
+func (sh *shared) isMovingPorts() bool {
+	hasMoved := func(s *service) bool { return s.isReady() && s.serving().revision.SamePorts(sh.config) }
+	return sh.lastGood != nil && !sh.lastGood.SamePorts(sh.config) && !slices.ContainsFunc(sh.copies, hasMoved)
 }
 
 func (c *Core) askForPin(s *service, wanted pin) {

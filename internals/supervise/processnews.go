@@ -51,15 +51,33 @@ func (in Spawned) apply(c *Core) {
 	s.auto.noteLoad(c.now)
 	c.emit(GroupChanged{Config: p.revision.Config, Group: p.pid})
 	c.pollReadiness(p)
+	if s.latest != nil && !s.latest.revision.SamePorts(p.revision.Config) {
+		c.refreshAllReadyChecks()
+	}
 	c.sayStarted(p)
 }
 
 func (c *Core) pollReadiness(p *proc) {
 	effect := PollReadiness{Process: p.id, Ready: p.ready}
 	if p.isProbedByOwnCheck() {
-		effect.Check = c.plan.ReadyCheckOf(p.revision, p.ready.Check)
+		effect.Check = c.plan.ReadyCheckOf(p.revision, p.ready.Check, c.configWithPortsInUse)
 	}
 	c.emit(effect)
+}
+
+// refreshAllReadyChecks is called when the ports that a service uses have changed. Any check may name such a port,
+// even if the config of the check's own service does not.
+func (c *Core) refreshAllReadyChecks() {
+	for s := range c.allCopies() {
+		c.refreshReadyCheck(s)
+	}
+}
+
+// refreshReadyCheck resolves again the check by which a starting process is polled, if the polling has its own copy.
+func (c *Core) refreshReadyCheck(s *service) {
+	if p := s.newest(); p != nil && p.phase == starting && p.isProbedByOwnCheck() {
+		c.pollReadiness(p)
+	}
 }
 
 // isProbedByOwnCheck reports whether a process shows that it is ready by its own revision's definition of a check. The

@@ -180,7 +180,7 @@ func (c *Core) newRejection(p *proc, how failure) *rejection {
 		byErrors:   how.cause.kind == tooManyErrors,
 	}
 	if !r.aborted {
-		r.outdatedRequirement = p.markOutdatedRequirement()
+		r.outdatedRequirement = c.markOutdatedRequirement(p)
 	}
 	if how.cause.kind == notReadyInTime {
 		r.check = p.ready.Check

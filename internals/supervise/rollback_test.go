@@ -209,6 +209,42 @@ func (*rollbackSuite) TestAReferenceToARolledBackPortIsThePortThatRuns(c *C) {
 	})
 }
 
+func (*rollbackSuite) TestACallerThatFailsBeforeAPortHasMovedIsTriedAgain(c *C) {
+	const slow = "a: update: {order: start-first, on-failure: rollback}, ready: {notify: true, timeout: 9s}, "
+	const caller = "\nb: " + overlaps + "environment: {V: '${ports.a.p}'}"
+	play(c, slow+"ports: {p: 1}, listen: [p]"+caller, func(w scenario) {
+		w.define(slow + "ports: {p: 2}, listen: [p], environment: {DEFECT: hangs}")
+		w.replan()
+		isStarting := func(name string) bool { return w.inCore(name).processIn(starting) != nil }
+		w.until("both new processes start", func() bool { return isStarting("a") && isStarting("b") })
+		w.exit(w.process(w.inCore("b").newest().id), exitOfCrash)
+		w.pass(3 * time.Second)
+		c.Check(w.version("b"), Equals, "1")
+		w.sayReady(w.process(w.inCore("a").newest().id))
+		w.pass(5 * time.Second)
+		c.Check(w.version("b"), Equals, "2")
+	})
+}
+
+func (*rollbackSuite) TestAReadyCheckOfACopyProbesThePortThatRuns(c *C) {
+	const caller = "\nb: replicas: 2, ready: {check: up, timeout: 1h}, environment: {DEFECT: hangs}"
+	playCopies(c, "a: "+rollsBack+"ports: {p: 1}", func(w scenario) {
+		probedPort := func() string { return w.service("b").live().readyCheck.Exec.Argv[1] }
+		w.define("check up: ${ports.a.p}" + caller)
+		w.define("a: " + rollsBack + "ports: {p: 2}, environment: {DEFECT: crashes}")
+		w.request(client.ServiceActionStart, "b")
+		w.pass(time.Second)
+		c.Check(probedPort(), Equals, "1")
+		w.request(client.ServiceActionRestart, "a")
+		w.pass(10 * time.Second)
+		c.Check(probedPort(), Equals, "1")
+		w.define("a: " + rollsBack + "ports: {p: 3}")
+		w.request(client.ServiceActionRestart, "a")
+		w.pass(10 * time.Second)
+		c.Check(probedPort(), Equals, "3")
+	})
+}
+
 func (*rollbackSuite) TestNothingWaitsForADrainingProcessUpToTheBound(c *C) {
 	revision := func(n int) string {
 		return fmt.Sprintf("a: %skill-delay: 20s, environment: {MANNER: stubborn, V: %d}", overlaps, n)

@@ -51,7 +51,7 @@ type service struct {
 	succeededAt time.Time
 	// closingAt is when the daemon began to shut down, or the zero time.
 	closingAt time.Time
-	// outdatedHash is the hash of the revision beside which a service that requires this one was rolled back, or "".
+	// outdatedHash is the hash of the revision beside which a dependant of this service was rolled back, or "".
 	outdatedHash string
 	suspects     suspects
 	socketFault  socketFault

@@ -129,7 +129,7 @@ func (c cause) String() string {
 	case predecessorFailed:
 		return fmt.Sprintf("its new config waits for %q, which has failed or is late", c.name)
 	case requirementUpdated:
-		return fmt.Sprintf("%q, which it requires, has its new config now", c.name)
+		return fmt.Sprintf("%q, which it depends on, has its new config now", c.name)
 	case shortage:
 		return "the daemon is short of descriptors, processes or memory"
 	case requirementFailed:
