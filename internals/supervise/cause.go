@@ -46,6 +46,7 @@ const (
 	isDisabled
 	configChanged
 	filesEdited
+	portMoved
 
 	requiredBy
 	requirementReplaced
@@ -97,7 +98,7 @@ func (c cause) class() CauseClass {
 		return ByCheck
 	}
 	switch c.kind {
-	case configChanged, filesEdited, siblingFailed:
+	case configChanged, filesEdited, portMoved, siblingFailed:
 		return ByConfig
 	case requiredBy, requirementReplaced, predecessorFailed:
 		return ByDependency
@@ -119,7 +120,7 @@ func (c cause) isFailure() bool {
 
 // isRenewal reports whether the cause is one for which the daemon replaces a process that works by itself.
 func (c cause) isRenewal() bool {
-	return slices.Contains([]causeKind{overMemory, overAge, siblingFailed, filesEdited}, c.kind)
+	return slices.Contains([]causeKind{overMemory, overAge, siblingFailed, filesEdited, portMoved}, c.kind)
 }
 
 // check returns the name of the check that is the cause, or "".

@@ -55,6 +55,8 @@ type Core struct {
 	// services that wait for that plan.
 	awaitsPin  bool
 	pinWaiters map[*service]bool
+	// oldCallers has the services whose process may have to be renewed when another service's port moves.
+	oldCallers map[*service]bool
 
 	// linksToDeparted means that the order still includes a service that has left the plan. The plan alone then cannot
 	// tell whether a new service needs a place in the order.
@@ -70,6 +72,7 @@ func New(seed uint64) *Core {
 		requests:   make(map[RequestID]*request),
 		processes:  make(map[ProcessID]*proc),
 		pinWaiters: make(map[*service]bool),
+		oldCallers: make(map[*service]bool),
 		work:       make(map[WorkID]*service),
 		startGates: queue{slot: 0, before: startsEarlier},
 		stopGates:  queue{slot: 1, before: func(a, b *service) bool { return startsEarlier(b, a) }},
@@ -118,6 +121,7 @@ func (c *Core) settle() {
 			c.keepOverview(s.shared)
 			c.deriveStartGate(s)
 			c.keepPin(s)
+			c.keepPortsInUse(s)
 			c.stopGates.add(s)
 		case c.stopGates.Len() > 0:
 			s := c.stopGates.take()
@@ -149,7 +153,8 @@ func (c *Core) act(s *service) bool {
 		return false
 	}
 	return c.passDeadline(s) || c.keepSchedule(s) || c.goBackAtOnce(s) || c.reloadBack(s) || c.advanceUpdate(s) ||
-		c.stop(s) || c.advanceRoll(s) || c.retryPreflight(s) || c.restore(s) || c.start(s) || c.dropSurplus(s)
+		c.stop(s) || c.renewOldCaller(s) || c.advanceRoll(s) || c.retryPreflight(s) || c.restore(s) || c.start(s) ||
+		c.dropSurplus(s)
 }
 
 // report emits whatever follows from a service's new state, such as ended tasks and closed sockets, and sets the

@@ -380,22 +380,25 @@ func (w *world) checkServersServe(steady map[string]*fakeProcess) bool {
 	return true
 }
 
-// checkBackendAtRest promises that if the database is rolled back to its old port, the application follows it
-// there. That holds only for an application that was free to take up the plan.
+// checkBackendAtRest promises that the application calls the port on which the database runs, if either of them has
+// had to keep an old revision. A change that nobody has replanned, or that a person has aborted, is not covered.
 func (w *world) checkBackendAtRest() {
 	database, app := w.core.services["a"], w.core.services["c"]
-	appIsHeldBack := app.rejected != nil || app.update != nil || app.unreadable != nil || w.service("c").wasAborted
-	if database.currentRejection() == nil || appIsHeldBack {
-		return
-	}
 	running := database.serving().revision
-	if running.SamePorts(database.config) {
+	keepsOldPort := database.currentRejection() != nil && !running.SamePorts(database.config)
+	switch {
+	case app.rejected != nil || app.unreadable != nil || app.stage == stageHeld:
+		if app.serving().startedBy.kind == portMoved {
+			w.seen["an old revision follows a port"] = true
+		}
+	case keepsOldPort && app.update == nil && !w.service("c").wasAborted:
+		w.seen["a rolled-back port is followed"] = true
+	default:
 		return
 	}
-	w.seen["a rolled-back port is followed"] = true
 	port := running.Ports["p"].Numbers()
 	if backend := app.serving().revision.Environment["BACKEND"]; backend != port {
-		violated("at rest, c calls port %s, but a was rolled back to port %s", backend, port)
+		violated("at rest, c calls port %s, but a runs on port %s", backend, port)
 	}
 }
 

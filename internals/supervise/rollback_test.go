@@ -226,6 +226,61 @@ func (*rollbackSuite) TestACallerThatFailsBeforeAPortHasMovedIsTriedAgain(c *C) 
 	})
 }
 
+func (*rollbackSuite) TestACallerThatKeepsItsOldRevisionStillFollowsAPort(c *C) {
+	for _, policy := range []string{rollsBack, overlaps} {
+		for _, defect := range []string{"refused", "crashes"} {
+			caller := "\nb: preflight: check, " + policy + "environment: {V: '${ports.a.p}'"
+			play(c, "a: ports: {p: 1}"+caller+"}", func(w scenario) {
+				w.deploy("a: ports: {p: 2}" + caller + ", DEFECT: " + defect + "}")
+				c.Check(w.version("b"), Equals, "2")
+				c.Check(w.service("b").live().manner, Equals, "")
+				w.staysUp("b")
+			})
+		}
+	}
+}
+
+func (*rollbackSuite) TestACallerThatWaitsForAFailedMigrationStillFollowsAPort(c *C) {
+	const caller = "\nb: requires: [c], " + overlaps + "environment: {V: '${ports.a.p}'}"
+	play(c, "a: ports: {p: 1}"+caller+"\nc: type: oneshot", func(w scenario) {
+		w.deploy("a: ports: {p: 2}\nc: type: oneshot, environment: {DEFECT: crashes}")
+		c.Check(w.inCore("b").stage, Equals, stageHeld)
+		c.Check(w.version("b"), Equals, "2")
+		w.staysUp("b")
+	})
+}
+
+func (*rollbackSuite) TestACallerWithABrokenSourceFollowsAPortBack(c *C) {
+	const caller = "\nb: files: {/etc/b: {source: /b}}, " + rollsBack + "environment: {V: '${ports.a.p}'}"
+	play(c, "a: "+rollsBack+"ports: {p: 1}"+caller, func(w scenario) {
+		w.define("a: " + rollsBack + "ports: {p: 2}")
+		c.Assert(w.outcome(w.replan()), Equals, "done")
+		c.Check(w.version("b"), Equals, "2")
+		w.write("b", brokenContents)
+		w.crash("a")
+		w.pass(15 * time.Second)
+		c.Check(w.version("b"), Equals, "1")
+		w.staysUp("b")
+	})
+}
+
+func (*rollbackSuite) TestACallerWhoseReloadIsUndoneStillFollowsAPort(c *C) {
+	const files = `files: {/etc/b: {content: "%s${ports.a.p}", expand: true}}, `
+	caller := func(text string) string {
+		return "\nb: reload-command: reload, " + rollsBack + isChecked + fmt.Sprintf(files, text)
+	}
+	play(c, "a: ports: {p: 1}"+caller("old")+"\ncheck up: any", func(w scenario) {
+		w.define("a: ports: {p: 2}" + caller("new"))
+		c.Assert(w.outcome(w.replan()), Equals, "done")
+		reloaded := w.service("b").live()
+		reloaded.hasFallenSick = true
+		w.until("the reload is undone", func() bool { return w.inCore("b").rejected != nil })
+		reloaded.hasFallenSick = false
+		w.pass(15 * time.Second)
+		c.Check(w.service("b").live().loaded, Equals, "old2")
+	})
+}
+
 func (*rollbackSuite) TestAReadyCheckOfACopyProbesThePortThatRuns(c *C) {
 	const caller = "\nb: replicas: 2, ready: {check: up, timeout: 1h}, environment: {DEFECT: hangs}"
 	playCopies(c, "a: "+rollsBack+"ports: {p: 1}", func(w scenario) {

@@ -98,6 +98,8 @@ type shared struct {
 	files  declaredFiles
 	saving saving
 	pin    pin
+	// portsInUse is what keepPortsInUse has last seen.
+	portsInUse portsInUse
 
 	// interruptedAt is when the service last stopped serving properly. See noteInterruption.
 	interruptedAt time.Time

@@ -53,6 +53,7 @@ var situations = []string{
 	"the daemon restarts",
 	"a rejection is restored",
 	"a rolled-back port is followed",
+	"an old revision follows a port",
 	"a lasting defect is survived",
 	"a process gets traffic",
 	"a drain times out",

@@ -79,12 +79,17 @@ func (in MemorySeen) apply(c *Core) {
 	case failsTrial, p.phase == starting:
 		c.answerFailure(p, why)
 	case s.stage == stageHeld && !s.lacksRequirement():
-		// The update may wait for ever, and there can be no second one. The start brings back the old revision.
-		c.terminate(p, why)
-		s.next = nextStart{cause: why, replaces: true}
+		c.restartWhileHeld(p, why)
 	default:
 		c.wearOut(p, why)
 	}
+}
+
+// restartWhileHeld takes the place of a renewal for a service whose update is held. That update may wait for ever, and
+// there can be no second one. The start brings back the old revision.
+func (c *Core) restartWhileHeld(p *proc, why cause) {
+	c.terminate(p, why)
+	p.service.next = nextStart{cause: why, replaces: true}
 }
 
 // lacksRequirement reports whether a server that the service requires is down, without which a new process may fail.

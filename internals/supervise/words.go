@@ -94,6 +94,8 @@ func (c cause) String() string {
 		return fmt.Sprintf("config changed (%s)", c.changed)
 	case filesEdited:
 		return "its files were edited from outside"
+	case portMoved:
+		return "a port that it refers to has moved"
 	case requiredBy:
 		return fmt.Sprintf("required by %q", c.name)
 	case requirementReplaced:
