@@ -46,6 +46,9 @@ func (t *Transition) announce(list, other []Pending, isPending bool) {
 	}
 }
 
+// do has so many callers that inlining it would grow the binary by kilobytes.
+//
+//go:noinline
 func (t *Transition) do(effects ...Effect) { t.effects = append(t.effects, effects...) }
 
 func (t *Transition) logf(format string, args ...any) {

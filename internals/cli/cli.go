@@ -127,6 +127,10 @@ func (a *app) report(err error) int {
 
 // printf and println write a command's results to stdout. They ignore errors, which Main reports once at
 // the end.
+//
+// printf has so many callers that inlining it would grow the binary by kilobytes.
+//
+//go:noinline
 func (a *app) printf(format string, args ...any) { _, _ = fmt.Fprintf(a.out, format, args...) }
 
 func (a *app) println(line string) { a.printf("%s\n", line) }

@@ -108,6 +108,10 @@ func (c *Core) Deadline() time.Time {
 }
 
 // touch makes sure that a service's gates and actions are considered again before the step ends.
+//
+// It has so many callers that inlining it would grow the binary by kilobytes.
+//
+//go:noinline
 func (c *Core) touch(s *service) { c.startGates.add(s) }
 
 // settle takes every action that is due. It brings all gates up to date before each action, so that no action is taken

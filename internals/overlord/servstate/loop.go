@@ -51,6 +51,10 @@ func (b *inbox) takeAll() []message {
 }
 
 // post queues an input for the core, and returns at once.
+//
+// It has so many callers that inlining it would grow the binary by kilobytes.
+//
+//go:noinline
 func (m *Manager) post(in supervise.Input) { m.inbox.add(message{input: in}) }
 
 // postAndWait queues an input, and returns once the core has taken it, so that a later read of the
