@@ -387,6 +387,9 @@ func (w *world) checkBackendAtRest() {
 	running := database.serving().revision
 	keepsOldPort := database.currentRejection() != nil && !running.SamePorts(database.config)
 	switch {
+	case app.serving().revision.Environment["DEFECT"] == "refused":
+		// A first start has no preflight. A revision that fails its own cannot be renewed, and the status says so.
+		return
 	case app.rejected != nil || app.unreadable != nil || app.stage == stageHeld:
 		if app.serving().startedBy.kind == portMoved {
 			w.seen["an old revision follows a port"] = true
