@@ -233,6 +233,18 @@ func (*rollbackSuite) TestAStartThatMayNotWriteItsFilesBarsNothing(c *C) {
 	})
 }
 
+func (*rollbackSuite) TestTheHistoryTellsATurnOfTheRejectedRevisionFromARollback(c *C) {
+	play(c, "a: "+rollsBack+hasOwnFile, func(w scenario) {
+		w.write("a", "new")
+		c.Assert(w.outcome(w.replan()), Equals, "done")
+		w.writeErr = fs.ErrPermission
+		w.crash("a")
+		w.pass(3 * time.Second)
+		c.Assert(w.service("a").live().loaded, Equals, "new")
+		c.Check(w.history[len(w.history)-1].Reason, Equals, "its new config is tried again, as the old one fails too")
+	})
+}
+
 func (*rollbackSuite) TestAnEditToTheFilesOfAFallbackIsUndoneWithAReload(c *C) {
 	play(c, "a: reload-signal: SIGHUP, "+rollsBack+isChecked+hasOwnFile+"\ncheck up: any", func(w scenario) {
 		w.write("a", sickContents)

@@ -171,8 +171,11 @@ func (o outcome) lastOutput() Output {
 
 // whyStarted words the cause of a process's start, and adds what was new in its config.
 func (p *proc) whyStarted(why cause) string {
+	followsRollback := why.kind == rolledBack || why.kind == siblingFailed
 	switch {
-	case why.kind == rolledBack, why.kind == siblingFailed:
+	case followsRollback && !p.isFallback && p.service.turns > 0:
+		return "its new config is tried again, as the old one fails too"
+	case followsRollback:
 		return why.String()
 	case p.isFallback && why.kind == configChanged:
 		why.changed = nil
