@@ -297,10 +297,15 @@ func (s *service) currentRejection() *rejection {
 	return nil
 }
 
-// runningConfig returns the config of a service's serving process, or nil if that is about to change.
+// runningConfig returns the config of a service's serving process, or nil if that is about to change. An update that
+// still waits for a preflight or a migration is not about to change it, as the wait may be long.
 func (c *Core) runningConfig(name string) *plan.Config {
 	s := c.services[name]
-	if s == nil || s.serving() == nil || s.isUpdating() || s.roll.isUnderWay {
+	if s == nil || s.serving() == nil {
+		return nil
+	}
+	isChanging := s.isUpdating() || s.roll.isUnderWay
+	if isChanging && s.stage != stageChecking && s.stage != stageParked {
 		return nil
 	}
 	return s.serving().revision.Config

@@ -250,6 +250,22 @@ func (*rollbackSuite) TestACallerThatWaitsForAFailedMigrationStillFollowsAPort(c
 	})
 }
 
+func (*rollbackSuite) TestACallerThatCrashesDuringAMigrationKeepsThePortThatRuns(c *C) {
+	const server = "a: requires: [c], " + overlaps
+	const caller = "\nb: requires: [a], " + rollsBack + "environment: {V: '${ports.a.p}'}"
+	play(c, server+"ports: {p: 1}, listen: [p]"+caller+"\nc: type: oneshot", func(w scenario) {
+		w.define(server + "ports: {p: 2}, listen: [p]\nc: type: oneshot, environment: {DEFECT: endless}")
+		w.replan()
+		w.pass(time.Second)
+		w.crash("b")
+		w.pass(2 * time.Second)
+		c.Check(w.version("b"), Equals, "1")
+		w.exit(w.service("c").live(), process.Exit{})
+		w.pass(10 * time.Second)
+		c.Check(w.version("b"), Equals, "2")
+	})
+}
+
 func (*rollbackSuite) TestACallerWithABrokenSourceFollowsAPortBack(c *C) {
 	const caller = "\nb: files: {/etc/b: {source: /b}}, " + rollsBack + "environment: {V: '${ports.a.p}'}"
 	play(c, "a: "+rollsBack+"ports: {p: 1}"+caller, func(w scenario) {
