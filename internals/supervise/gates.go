@@ -68,6 +68,8 @@ type outlook struct {
 	blocksAfter bool
 	// comingUp means that the service is on its way, so even an automatic restart of one that requires it waits.
 	comingUp bool
+	// servesMeanwhile means that the service's old process is ready, and serves on while its update waits.
+	servesMeanwhile bool
 	// isDispensable means that the service is a copy that has failed or is late, while another copy serves on.
 	isDispensable bool
 	// isJob is true for a job, and hasYetToSucceed if that job has not succeeded with the plan's config.
@@ -130,10 +132,11 @@ func (c *Core) startGate(s *service) wait {
 }
 
 // waitForRequiredServers is the gate of a start that brings back an old revision. It waits only for a requirement
-// that is on its way, and that the old revision needs.
+// that is on its way, does not serve meanwhile, and that the old revision needs.
 func (s *service) waitForRequiredServers() wait {
 	return s.searchPredecessors(&s.startCursor, func(e edge) wait {
-		if e.required && e.to.outlook.comingUp && !s.fallbackCanDoWithout(e.to) {
+		isMissing := e.to.outlook.comingUp && !e.to.outlook.servesMeanwhile
+		if e.required && isMissing && !s.fallbackCanDoWithout(e.to) {
 			return e.to.outlook.obstacle
 		}
 		return wait{}
@@ -209,6 +212,7 @@ func (s *service) deriveOutlook() (o outlook) {
 		o.blocksAfter = s.config.Ready.Declared() || ordersStarts
 		mayRecover := !o.obstacle.held || s.retry.pending()
 		o.comingUp = s.meantToRun() && o.obstacle.overdue == 0 && mayRecover && !s.overview.isServed
+		o.servesMeanwhile = s.stage == stageParked && s.isReady()
 		o.isDispensable = s.overview.servesOn && (s.isFailing() || s.isRecovering())
 	} else if s.stage != stageHeld {
 		o.behind = s.searchPredecessors(&s.behindCursor, func(e edge) wait {
