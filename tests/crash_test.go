@@ -146,6 +146,79 @@ func (s *crashSuite) TestAServiceGetsItsOwnStopSignalWhenTheDaemonIsKilled(c *C)
 	}
 }
 
+// drainingWorker acts as a queue worker does. Its job runs in a process group of its own, and ends when the
+// file "go" appears. Once the file "killed" appears, any further SIGTERM to the worker is one too many.
+const drainingWorker = `
+[ -e killed ] && exec sleep 600
+trap : TERM
+set -m
+sh -c 'echo $$ > job; until [ -e go ] || [ ! -e job ]; do sleep 0.05; done; echo finished > outcome' &
+set +m
+until [ -e killed ] || [ ! -e worker.sh ]; do sleep 0.05; done
+trap 'echo again > signalled' TERM
+echo $$ > draining
+wait
+`
+
+func (s *crashSuite) TestALeaderFinishesItsWorkAfterTheDaemonIsKilled(c *C) {
+	needPrograms(c, "bash")
+	d := s.newDaemon(c, `
+		services:
+		  worker:
+		    override: replace
+		    command: bash worker.sh
+		    stop-mode: leader
+		    kill-delay: 1h
+		    ready: {delay: 0s}
+		    startup: enabled
+		  other:
+		    override: replace
+		    command: sh -c 'sleep 600 & echo $! > child; wait'
+		    ready: {delay: 0s}
+		    startup: enabled`)
+	d.write("worker.sh", drainingWorker)
+	d.start().settle()
+	d.pidIn("job")
+	child := d.pidIn("child")
+	d.notify("example.com/flush")
+	d.stopWith(syscall.SIGKILL)
+	d.write("killed", "")
+	d.pidIn("draining")
+
+	d.start()
+	d.until("the next daemon has signalled what was left", func() bool { return !isRunning(child) })
+	d.write("go", "")
+	d.settle()
+	c.Check(d.read("outcome"), Equals, "finished\n")
+	c.Check(d.read("signalled"), Equals, "")
+}
+
+// The kernel does not signal a process that has changed its user, so the next daemon has to.
+func (s *crashSuite) TestALeaderThatChangedItsUserIsStoppedByTheNextDaemon(c *C) {
+	needRoot(c)
+	needPrograms(c, "setpriv")
+	d := s.run(c, `
+		services:
+		  app:
+		    override: replace
+		    command: setpriv --reuid 54321 sleep 600
+		    stop-mode: leader
+		    kill-delay: 1h
+		    ready: {delay: 0s}
+		    startup: enabled`)
+	old := d.service("app").PID
+	d.until("the service has changed its user", func() bool {
+		program, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", old))
+		return string(program) == "sleep\n"
+	})
+	d.notify("example.com/flush")
+	d.stopWith(syscall.SIGKILL)
+	c.Check(isRunning(old), Equals, true)
+
+	d.start().settle()
+	c.Check(isRunning(old), Equals, false)
+}
+
 func (s *crashSuite) TestSIGTERMDuringTheTakeoverStartsNothing(c *C) {
 	d := s.run(c, `
 		services:

@@ -195,6 +195,9 @@ func (g *groupRecord) update(config *plan.Config, group int, empty bool) {
 			StopSignal: config.StopSignal,
 			KillDelay:  config.KillDelay,
 			Mark:       g.reaper.ServiceMark(config.Name),
+
+			SignalsLeaderOnly: config.StopMode == plan.StopLeader,
+			User:              g.reaper.ServiceUser(config.Name),
 		},
 		Service: config.Name,
 	}

@@ -95,6 +95,10 @@ type Group struct {
 	// Mark is the number that every descendant of the service inherits. With it, descendants that
 	// have left the group are stopped with the same signal and delay as the group.
 	Mark Mark `json:"mark,omitempty"`
+	// SignalsLeaderOnly is true if the service's main process stops its own children.
+	SignalsLeaderOnly bool `json:"signals-leader-only,omitempty"`
+	// User is the user id with which the group's first process was started.
+	User int `json:"user,omitempty"`
 }
 
 // unrecordedKillDelay is the time between the stop signal and SIGKILL for a group that the dead daemon
@@ -137,15 +141,24 @@ func (s Supervisor) EndLeftovers(cancel <-chan struct{}, groups []Group) (ended 
 	for {
 		waiting := false
 		remaining = nil
-		for left, group := range search.leftovers() {
+		leftovers := search.leftovers()
+		isLeftover := make(map[int]bool)
+		for left := range leftovers {
+			isLeftover[left.PID] = true
+		}
+		for left, group := range leftovers {
 			// A service with no stop signal relied on the dead daemon to ask it to end in some
 			// other way, so it gets SIGTERM.
 			sig := cmp.Or(group.StopSignal, unix.SIGTERM)
 			overdue := time.Since(began) - group.KillDelay
 			if overdue > 0 {
 				sig = unix.SIGKILL
+			} else if group.SignalsLeaderOnly && (isLeftover[left.Parent] || search.wasSignalledByKernel(left)) {
+				// The main process is finishing its work. Many programs take a second stop signal as an
+				// order to drop that work, and a signal to a child would end the work that the child does.
+				sig = 0
 			}
-			if sent[left.PID] != sig {
+			if last, isKnown := sent[left.PID]; !isKnown || last != sig {
 				sent[left.PID] = sig
 				refusals[left.PID] = signalExactly(left, sig)
 			}
@@ -197,7 +210,7 @@ func (s search) leftovers() map[proc.Stat]*Group {
 			// A nil group spares the process, even if its parent is a leftover.
 			return nil, true
 		}
-		group := cmp.Or(s.found[identityOf(st)], s.byGroup(st), s.byMark(st))
+		group := cmp.Or(s.found[identityOf(st)], s.byGroup(st), s.byMark(st), s.bySession(st))
 		return group, group != nil
 	})
 	maps.DeleteFunc(left, func(_ proc.Stat, group *Group) bool { return group == nil })
@@ -207,21 +220,37 @@ func (s search) leftovers() map[proc.Stat]*Group {
 	return left
 }
 
-// byGroup returns the recorded group that a process is in, or nil. If the dead daemon led its
-// session, then the other groups in that session were its children too, provided that they began
-// before the search. byGroup adds those to the recorded groups.
+// byGroup returns the known group that a process is in, or nil.
 func (s search) byGroup(st proc.Stat) *Group {
-	if st.Session != s.sessionOf(st.Group) {
+	group := s.groups[st.Group]
+	if group == nil || st.Session != s.sessionOf(st.Group) || reused(st.Group, group.Began) {
 		return nil
 	}
+	return group
+}
+
+// bySession returns a group for a process that has neither a recorded group nor a mark, or nil. If the
+// dead daemon led its session, then every group in that session descends from it, provided that the group
+// began before the search. bySession adds such a group to the known ones.
+func (s search) bySession(st proc.Stat) *Group {
 	isUnrecorded := s.groups[st.Group] == nil && st.Group != s.Pid && Ticks(st.Started) <= s.limit
-	if isUnrecorded && s.sessionProvesDescent() {
-		s.groups[st.Group] = s.unrecorded(st)
+	if !isUnrecorded || st.Session != s.Session || !s.sessionProvesDescent() {
+		return nil
 	}
-	if group := s.groups[st.Group]; group != nil && !reused(st.Group, group.Began) {
-		return group
+	s.groups[st.Group] = s.unrecorded(st)
+	return s.byGroup(st)
+}
+
+// wasSignalledByKernel reports whether a process has received the stop signal that the kernel sends to a
+// group's first process when the daemon dies. The kernel sends none to a process that has changed its user,
+// as under gosu, and a suspended process has yet to be woken.
+func (s search) wasSignalledByKernel(st proc.Stat) bool {
+	group := s.groups[st.PID]
+	if group == nil || st.Stopped {
+		return false
 	}
-	return nil
+	user, err := proc.UID(st.PID)
+	return err == nil && user == group.User
 }
 
 // sessionProvesDescent reports whether membership of the dead daemon's session proves that a process

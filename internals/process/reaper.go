@@ -72,11 +72,13 @@ type Reaper struct {
 	mark Mark
 	// locks is the daemon's own RLIMIT_LOCKS, which is restored after each marked fork.
 	locks unix.Rlimit
-	// namesMu guards the two maps below. It is separate from mu, which is held throughout a slow
+	// namesMu guards the maps below. It is separate from mu, which is held throughout a slow
 	// fork.
 	namesMu sync.Mutex
 	// lastMarks has the mark of each service's newest process.
 	lastMarks map[string]Mark
+	// lastUsers has the user id with which each service's newest process was started.
+	lastUsers map[string]int
 	// reusesMarks has the services that have had so many processes that their marks have begun again.
 	reusesMarks map[string]bool
 	// services maps the service's part of a mark back to the service's name.
@@ -113,6 +115,7 @@ func NewReaper() (*Reaper, error) {
 		mark:         newDaemonMark(),
 		reusesMarks:  make(map[string]bool),
 		lastMarks:    make(map[string]Mark),
+		lastUsers:    make(map[string]int),
 		services:     make(map[Mark]string),
 	}
 	// This fails only for an unknown resource.

@@ -107,6 +107,9 @@ func (r *Reaper) Start(ctx context.Context, spec Spec) (*Process, error) {
 	if spec.Service != "" || spec.Scope != ScopeGroup {
 		p.mark = r.freeMark(spec.Service)
 	}
+	if spec.Service != "" {
+		r.noteUser(spec)
+	}
 	prefersHelper := program.remotePath != "" && r.self.isAvailable()
 	if spec.needsHelper() || prefersHelper {
 		err = r.startWithHelper(ctx, p, spec, program, attr)
@@ -123,6 +126,24 @@ func (r *Reaper) Start(ctx context.Context, spec Spec) (*Process, error) {
 }
 
 func (s Spec) deathSignal() syscall.Signal { return cmp.Or(s.DeathSignal, syscall.SIGTERM) }
+
+// noteUser remembers the user with which a service's process is about to be started.
+func (r *Reaper) noteUser(spec Spec) {
+	user := os.Geteuid()
+	if spec.Account != nil {
+		user = spec.Account.UID
+	}
+	r.namesMu.Lock()
+	defer r.namesMu.Unlock()
+	r.lastUsers[spec.Service] = user
+}
+
+// ServiceUser returns the user id with which a service's newest process was started.
+func (r *Reaper) ServiceUser(service string) int {
+	r.namesMu.Lock()
+	defer r.namesMu.Unlock()
+	return r.lastUsers[service]
+}
 
 // spawn forks and executes a program on the one thread that forks every child, and waits for the
 // result.
