@@ -142,6 +142,25 @@ func (c *Core) isReloadingOnTrial(p *proc) bool {
 	return s.work.revision.ChangedFrom(p.revision).Undoable()
 }
 
+// abortReload answers the abort of a request whose reload is under way. A reload-command on trial is ended at once, as
+// it may be waiting in vain for bad files to work. Any other reload is left to end.
+func (c *Core) abortReload(s *service) {
+	if !s.work.is(reloading) {
+		// The reload was given up when that of another copy was undone.
+		return
+	}
+	s.update.abortsReload = true
+	p, revision := s.serving(), s.work.revision
+	if p == nil || revision.ReloadCommand == nil || !c.isReloadingOnTrial(p) {
+		return
+	}
+	// The request that may have come during the reload is the one that has been aborted.
+	s.update.askedDuringReload = false
+	c.cancelWork(s)
+	c.failReload(p, revision, errNewFiles(cause{kind: aborted}), true)
+	s.rejected.aborted = true
+}
+
 // finishReloadBack ends the way back from a bad reload. If the process cannot reload, it is restarted instead.
 func (c *Core) finishReloadBack(p *proc, err error) {
 	s := p.service

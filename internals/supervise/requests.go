@@ -219,15 +219,15 @@ func (in Shutdown) apply(c *Core) {
 	c.endIfFinal(r)
 }
 
-// An abort undoes what its request has yet to do, unless another request waits for the same thing. A stop or a reload
-// that has begun goes on.
+// An abort undoes what its request has yet to do, unless another request waits for the same thing. A stop that has
+// begun goes on, and so does a reload, unless abortReload can undo it.
 func (in Abort) apply(c *Core) {
 	r := c.requests[in.Request]
 	if r == nil {
 		return
 	}
 	c.failReading(r, errAborted)
-	var leftAsTheyWere []*service
+	var leftAsTheyWere, reloaded []*service
 	for _, t := range r.tasks {
 		if t.final {
 			continue
@@ -235,7 +235,7 @@ func (in Abort) apply(c *Core) {
 		stopHasBegun := t.kind == client.KindStop && t.started
 		reloadHasBegun := t.kind == client.KindReload && t.service.work.is(reloading)
 		if reloadHasBegun && t.service.goal.request == r.id {
-			t.service.update.abortsReload = true
+			reloaded = append(reloaded, t.service)
 		}
 		if stopHasBegun || reloadHasBegun {
 			continue
@@ -264,6 +264,9 @@ func (in Abort) apply(c *Core) {
 			c.abortStart(s, r)
 			leftAsTheyWere = append(leftAsTheyWere, s)
 		}
+	}
+	for _, s := range reloaded {
+		c.abortReload(s)
 	}
 	for _, s := range leftAsTheyWere {
 		c.rollBackAbortedRoll(s)

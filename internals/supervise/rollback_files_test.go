@@ -333,6 +333,20 @@ func (*rollbackSuite) TestAnAbortDuringAReloadUndoesIt(c *C) {
 	})
 }
 
+func (*rollbackSuite) TestAnAbortDoesNotWaitForASlowReloadCommand(c *C) {
+	play(c, "a: reload-command: reload, "+rollsBack+hasOwnFile, func(w scenario) {
+		w.reloadTime = 15 * time.Second
+		w.write("a", "new")
+		replan := w.replan()
+		w.until("the new file is loaded", func() bool { return w.service("a").live().loaded == "new" })
+		w.abort(w.inCore("a").goal.request)
+		w.pass(time.Second)
+		c.Check(w.service("a").live().loaded, Equals, "")
+		c.Check(w.outcome(replan), Equals, "failed")
+		c.Check(w.reasons(), Matches, "(?s).*rolled back: its reload was aborted.*")
+	})
+}
+
 func (*rollbackSuite) TestABadReloadOfARequirementRejectsNothingElse(c *C) {
 	const app = "\nb: requires: [a], " + rollsBack
 	play(c, "a: reload-signal: SIGHUP, "+rollsBack+isChecked+hasOwnFile+"\ncheck up: any"+app, func(w scenario) {
