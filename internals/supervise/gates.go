@@ -70,6 +70,8 @@ type outlook struct {
 	comingUp bool
 	// servesMeanwhile means that the service's old process is ready, and serves on while its update waits.
 	servesMeanwhile bool
+	// isUnavailable means that the service is a server that does not serve now, so a successor's renewal may wait.
+	isUnavailable bool
 	// isDispensable means that the service is a copy that has failed or is late, while another copy serves on.
 	isDispensable bool
 	// isJob is true for a job, and hasYetToSucceed if that job has not succeeded with the plan's config.
@@ -194,6 +196,7 @@ func (s *service) deriveOutlook() (o outlook) {
 	case cascades || s.stage == stageOverlapping:
 		o.stage = s.stage
 	}
+	o.isUnavailable = len(s.successors) > 0 && s.isUnavailable()
 	o.isJob = s.config.Job
 	o.hasYetToSucceed = s.hasYetToSucceed()
 	o.unwanted = !s.goal.up && !s.outcome.done()

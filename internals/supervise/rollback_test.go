@@ -266,6 +266,24 @@ func (*rollbackSuite) TestACallerThatCrashesDuringAMigrationKeepsThePortThatRuns
 	})
 }
 
+func (*rollbackSuite) TestAHeldCallerFollowsAPortAsSoonAsItsServerIsBack(c *C) {
+	const server = "a: preflight: check, " + rollsBack + hasOwnFile
+	const caller = "\nb: requires: [a, c], " + rollsBack + "environment: {V: '${ports.a.p}', SCHEMA: %d}"
+	const job = "\nc: type: oneshot, "
+	play(c, server+"ports: {p: 1}"+fmt.Sprintf(caller, 1)+job, func(w scenario) {
+		w.write("a", "new")
+		w.define(server + "ports: {p: 2}" + fmt.Sprintf(caller, 2) + job + "environment: {DEFECT: crashes}")
+		c.Assert(w.outcome(w.replan()), Equals, "failed")
+		w.until("the caller uses the new port", func() bool { return w.inCore("b").isReady() && w.version("b") == "2" })
+		w.crash("a")
+		w.until("the old server starts", func() bool { return w.inCore("a").processIn(starting) != nil })
+		// The restart keeps the server's successors waiting, so only its readiness can wake the caller.
+		w.request(client.ServiceActionRestart, "a")
+		w.pass(15 * time.Second)
+		c.Check(w.version("b"), Equals, "2")
+	})
+}
+
 func (*rollbackSuite) TestACallerWithABrokenSourceFollowsAPortBack(c *C) {
 	const caller = "\nb: files: {/etc/b: {source: /b}}, " + rollsBack + "environment: {V: '${ports.a.p}'}"
 	play(c, "a: "+rollsBack+"ports: {p: 1}"+caller, func(w scenario) {
