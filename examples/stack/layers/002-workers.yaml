@@ -10,6 +10,9 @@ services:
       redis: 127.0.0.1:6380
     ready:
       check: redis-up
+    # If Redis hangs during a change to the workers, this restart also shows that the change was not to blame.
+    on-check-failure:
+      redis-up: restart
 
   worker:
     override: replace
