@@ -68,10 +68,11 @@ type outlook struct {
 	blocksAfter bool
 	// comingUp means that the service is on its way, so even an automatic restart of one that requires it waits.
 	comingUp bool
-	// servesMeanwhile means that the service's old process is ready, and serves on while its update waits.
-	servesMeanwhile bool
-	// isUnavailable means that the service is a server that does not serve now, so a successor's renewal may wait.
-	isUnavailable bool
+	// isReady means that the service has a ready process, even if that process is about to be replaced. A change of it
+	// also wakes the successors whose renewal waits for a requirement.
+	isReady bool
+	// isParked means that the service's update waits, while any old process serves on.
+	isParked bool
 	// isDispensable means that the service is a copy that has failed or is late, while another copy serves on.
 	isDispensable bool
 	// isJob is true for a job, and hasYetToSucceed if that job has not succeeded with the plan's config.
@@ -137,7 +138,8 @@ func (c *Core) startGate(s *service) wait {
 // that is on its way, does not serve meanwhile, and that the old revision needs.
 func (s *service) waitForRequiredServers() wait {
 	return s.searchPredecessors(&s.startCursor, func(e edge) wait {
-		isMissing := e.to.outlook.comingUp && !e.to.outlook.servesMeanwhile
+		servesMeanwhile := e.to.outlook.isReady && e.to.outlook.isParked
+		isMissing := e.to.outlook.comingUp && !servesMeanwhile
 		if e.required && isMissing && !s.fallbackCanDoWithout(e.to) {
 			return e.to.outlook.obstacle
 		}
@@ -196,7 +198,8 @@ func (s *service) deriveOutlook() (o outlook) {
 	case cascades || s.stage == stageOverlapping:
 		o.stage = s.stage
 	}
-	o.isUnavailable = len(s.successors) > 0 && s.isUnavailable()
+	o.isReady = s.isReady()
+	o.isParked = s.stage == stageParked
 	o.isJob = s.config.Job
 	o.hasYetToSucceed = s.hasYetToSucceed()
 	o.unwanted = !s.goal.up && !s.outcome.done()
@@ -215,7 +218,6 @@ func (s *service) deriveOutlook() (o outlook) {
 		o.blocksAfter = s.config.Ready.Declared() || ordersStarts
 		mayRecover := !o.obstacle.held || s.retry.pending()
 		o.comingUp = s.meantToRun() && o.obstacle.overdue == 0 && mayRecover && !s.overview.isServed
-		o.servesMeanwhile = s.stage == stageParked && s.isReady()
 		o.isDispensable = s.overview.servesOn && (s.isFailing() || s.isRecovering())
 	} else if s.stage != stageHeld {
 		o.behind = s.searchPredecessors(&s.behindCursor, func(e edge) wait {

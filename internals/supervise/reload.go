@@ -157,7 +157,7 @@ func (c *Core) abortReload(s *service) {
 	// The request that may have come during the reload is the one that has been aborted.
 	s.update.askedDuringReload = false
 	c.cancelWork(s)
-	c.failReload(p, revision, errNewFiles(cause{kind: aborted}), true)
+	c.failReload(p, revision, errReloadAborted, true)
 	s.rejected.aborted = true
 }
 

@@ -343,7 +343,7 @@ func (*rollbackSuite) TestAnAbortDoesNotWaitForASlowReloadCommand(c *C) {
 		w.pass(time.Second)
 		c.Check(w.service("a").live().loaded, Equals, "")
 		c.Check(w.outcome(replan), Equals, "failed")
-		c.Check(w.reasons(), Matches, "(?s).*rolled back: its reload was aborted.*")
+		c.Check(w.reasons(), Matches, "(?s).*rolled back: reload-command was aborted.*")
 	})
 }
 

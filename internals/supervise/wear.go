@@ -94,7 +94,7 @@ func (c *Core) restartWhileHeld(p *proc, why cause) {
 
 // lacksRequirement reports whether a server that the service requires is down, without which a new process may fail.
 func (s *service) lacksRequirement() bool {
-	return slices.ContainsFunc(s.predecessors, func(e edge) bool { return e.required && e.to.outlook.isUnavailable })
+	return slices.ContainsFunc(s.predecessors, func(e edge) bool { return e.required && e.to.isUnavailable() })
 }
 
 // noteLeak records that a process has passed its memory-limit. Each revision has a count of its own.

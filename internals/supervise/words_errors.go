@@ -76,6 +76,8 @@ func errReload(revision *plan.Revision, result Reloaded) error {
 	return errCommand("reload-command", result.Command)
 }
 
+var errReloadAborted = errors.New("reload-command was aborted")
+
 func errReloadInterrupted(why cause) error { return fmt.Errorf("reload was cut short, as %s", why) }
 
 // errCannotStop is for a process that the daemon has no means left to end.
