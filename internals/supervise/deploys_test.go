@@ -387,7 +387,8 @@ func (w *world) checkBackendAtRest() {
 	running := database.serving().revision
 	keepsOldPort := database.currentRejection() != nil && !running.SamePorts(database.config)
 	switch {
-	case app.serving().revision.Environment["DEFECT"] == "refused":
+	case app.serving().revision.Environment["DEFECT"] == "refused",
+		contentsOf(app.serving().revision) == "file:"+badContents:
 		// A first start has no preflight. A revision that fails its own cannot be renewed, and the status says so.
 		return
 	case app.rejected != nil || app.unreadable != nil || app.stage == stageHeld:
