@@ -52,7 +52,8 @@ type (
 		Failing
 		IsFailing bool
 	}
-	// SaveTrial saves a trial for the next daemon, or says with a zero SavedTrial that the trial is over.
+	// SaveTrial saves a trial for the next daemon, and tells the service manager of it. A zero SavedTrial says that the
+	// trial is over.
 	SaveTrial struct{ SavedTrial }
 )
 

@@ -235,6 +235,10 @@ func (t *Table) redefine(name string, renamedFrom *plan.Check) Update {
 			t.trial = resumed
 		}
 		t.define(def, states)
+		if resumed.unproven != nil {
+			// The service manager of this daemon has yet to hear of the trial.
+			t.saveTrial()
+		}
 	}}
 }
 

@@ -84,6 +84,33 @@ func (c *Config) SameProcess(other *Config) bool {
 	return c.SameFileKeys(other) && c.With(Contents{}).ChangedFrom(other.With(Contents{})).onlyChecks()
 }
 
+// WithCheck returns r with another definition of one of its bound checks, or without that check if entry is nil. The
+// hash stays the same, as the process has not been started again.
+func (r *Revision) WithCheck(name string, entry *Check) *Revision {
+	var checks []BoundCheck
+	for _, check := range r.Checks {
+		if check.Name == name {
+			check.Entry = entry
+		}
+		if check.Entry != nil {
+			checks = append(checks, check)
+		}
+	}
+	return r.withChecks(checks)
+}
+
+func (r *Revision) withChecks(checks []BoundCheck) *Revision {
+	if reflect.DeepEqual(checks, r.Checks) {
+		return r
+	}
+	config := *r.Config
+	config.precomputed = nil
+	config.Checks = checks
+	changed := *r
+	changed.Config = &config
+	return &changed
+}
+
 // FollowChecks is for a revision that runs while the plan's config changes. It returns r with the changes to bound
 // checks that apply at once, or r itself if there are none. A check that changes together with the process belongs
 // to the new revision, and is left out. The hash stays the same, as the process has not been started again.
@@ -110,15 +137,6 @@ func (r *Revision) FollowChecks(from, to *Config) *Revision {
 			checks[check.Name] = after
 		}
 	}
-	config := *r.Config
-	config.precomputed = nil
-	config.Checks = sorting.Sorted(maps.Values(checks), func(a, b BoundCheck) int {
-		return strings.Compare(a.Name, b.Name)
-	})
-	if reflect.DeepEqual(config.Checks, r.Checks) {
-		return r
-	}
-	changed := *r
-	changed.Config = &config
-	return &changed
+	byName := func(a, b BoundCheck) int { return strings.Compare(a.Name, b.Name) }
+	return r.withChecks(sorting.Sorted(maps.Values(checks), byName))
 }

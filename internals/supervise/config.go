@@ -136,25 +136,6 @@ func (c *Core) adoptForCopy(s *service, old *plan.Config) {
 	c.scheduleAutoReplan(s)
 }
 
-// adoptChecks gives the revisions that run, or may run again, each change to a check that did not come with a new
-// revision. Such a change applies at once. If it comes while a revision is on trial, it belongs to that revision, as
-// the last good one has never been probed by it.
-func (sh *shared) adoptChecks(old *plan.Config) {
-	isOnTrial := false
-	for _, s := range sh.copies {
-		for _, p := range s.processes {
-			p.revision = p.revision.FollowChecks(old, sh.config)
-		}
-		if s.latest != nil {
-			s.latest.revision = s.latest.revision.FollowChecks(old, sh.config)
-			isOnTrial = isOnTrial || s.latest.isOnTrial()
-		}
-	}
-	if sh.lastGood != nil && !isOnTrial {
-		sh.lastGood = sh.lastGood.FollowChecks(old, sh.config)
-	}
-}
-
 // adoptReadiness lets a mistake in "ready" or "type" be corrected while the process runs. It does nothing where only a
 // new process could meet the new "ready", as with a notify socket or another port.
 func (c *Core) adoptReadiness(s *service) {

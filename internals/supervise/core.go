@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/pebble/pebble/internals/checkrules"
 	"github.com/pebble/pebble/internals/plan"
 )
 
@@ -57,6 +58,8 @@ type Core struct {
 	pinWaiters map[*service]bool
 	// oldCallers has the services whose process may have to be renewed when another service's port moves.
 	oldCallers map[*service]bool
+	// unprovenChecks has the trial of each check whose definition has changed by itself, and has yet to pass.
+	unprovenChecks map[string]checkrules.SavedTrial
 
 	// linksToDeparted means that the order still includes a service that has left the plan. The plan alone then cannot
 	// tell whether a new service needs a place in the order.
@@ -79,6 +82,8 @@ func New(seed uint64) *Core {
 		actions:    queue{slot: 2, before: startsEarlier},
 		reports:    queue{slot: 3, before: startsEarlier},
 		timers:     queue{slot: 4, before: func(a, b *service) bool { return a.deadline.Before(b.deadline) }},
+
+		unprovenChecks: make(map[string]checkrules.SavedTrial),
 	}
 }
 
@@ -122,6 +127,7 @@ func (c *Core) settle() {
 		case c.startGates.Len() > 0:
 			s := c.startGates.take()
 			s.noteServing()
+			c.withholdUnprovenChecks(s)
 			c.keepOverview(s.shared)
 			c.deriveStartGate(s)
 			c.keepPin(s)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/pebble/pebble/client"
@@ -90,6 +91,7 @@ func (w *world) sendToCheck(name string, event checkrules.Event) {
 		case checkrules.SetFailing:
 			w.after(0, func() { w.step(CheckFailing(e)) })
 		case checkrules.SaveTrial:
+			w.after(0, func() { w.step(CheckUnproven{Check: name, Trial: e.SavedTrial}) })
 			w.savedTrials[name] = e.SavedTrial
 			if e.Unproven == nil {
 				delete(w.savedTrials, name)
@@ -140,7 +142,7 @@ func (w *world) probe(name string, check *fakeCheck, isExtra bool) {
 func (w *world) probeCopy(target checkrules.Target) error {
 	version := target.Config.Exec.Argv[1]
 	for _, p := range w.service(target.Name).processes {
-		servesVersion := p.ready && p.config.Environment["API"] == version
+		servesVersion := p.ready && p.apiVersion() == version
 		passes := version == anyVersion || servesVersion
 		if int(p.id) == target.MainPid && !w.isSick(p) && passes {
 			return nil
@@ -165,7 +167,7 @@ func (w *world) answersProbe(s *fakeService, version string) bool {
 	if w.isSick(p) {
 		return false
 	}
-	servesVersion := p.ready && p.config.Environment["API"] == version
+	servesVersion := p.ready && p.apiVersion() == version
 	return version == anyVersion || servesVersion
 }
 
@@ -199,4 +201,12 @@ func (w *world) isHealthy() bool {
 		}
 	}
 	return w.core.Ready()
+}
+
+// apiVersion returns the version that a process serves. A file that holds "api 2" overrides the variable API.
+func (p *fakeProcess) apiVersion() string {
+	if version, isInFile := strings.CutPrefix(p.loaded, "api "); isInFile {
+		return version
+	}
+	return p.config.Environment["API"]
 }

@@ -50,6 +50,12 @@ type (
 	CheckPending checkrules.SetPending
 	// CheckFailing says whether the last probe of one copy's process has failed.
 	CheckFailing checkrules.SetFailing
+	// CheckUnproven says that a check's definition has changed by itself and has yet to pass. A zero Trial says that
+	// this is over.
+	CheckUnproven struct {
+		Check string
+		Trial checkrules.SavedTrial
+	}
 )
 
 type (

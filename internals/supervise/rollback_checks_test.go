@@ -8,6 +8,7 @@ import (
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/checkrules"
+	"github.com/pebble/pebble/internals/process"
 )
 
 // These stories are about which checks judge a process.
@@ -78,6 +79,47 @@ func (*rollbackSuite) TestAMistakeInACheckAloneRestartsNothingEvenUnderTheNextDa
 		w.version("a")
 		w.staysUp("a")
 		c.Check(w.probesFor("up"), Equals, "1")
+	})
+}
+
+func (*rollbackSuite) TestACheckThatOnlyANewFileHasPassedGoesBackWithTheFile(c *C) {
+	const hasCopies = rollsBack + "replicas: 3, "
+	for _, keys := range []string{rollsBack, overlaps, hasCopies, rollsBack + "reload-signal: SIGHUP, "} {
+		setUp := func(w *world) { w.hasCopies = keys == hasCopies }
+		// The longer delay lets the check fail by itself before the file comes.
+		for _, delay := range []time.Duration{0, 10 * time.Second} {
+			playIn(c, setUp, "a: "+keys+isChecked+hasOwnFile+"environment: {API: 1}\ncheck up: 1", func(w scenario) {
+				w.define("check up: 2")
+				w.pass(delay)
+				w.write("a", "api 2")
+				c.Assert(w.outcome(w.replan()), Equals, "done")
+				w.pass(time.Second)
+				c.Check(w.probesFor("up"), Equals, "2")
+				w.crash("a")
+				w.pass(10 * time.Second)
+				c.Check(w.probesFor("up"), Equals, "1")
+				w.staysUp("a")
+				w.restartDaemon()
+				w.pass(10 * time.Second)
+				c.Check(w.probesFor("up"), Equals, "1")
+				w.staysUp("a")
+			})
+		}
+	}
+}
+
+func (*rollbackSuite) TestAMistakeInACheckAloneDoesNotKeepACrashedCopyFromBeingReady(c *C) {
+	const keys = "ready: {check: up}, update: {on-failure: rollback, monitor: 5s}, "
+	playCopies(c, threeCopies+keys+isChecked+"environment: {API: 1}\ncheck up: 1", func(w scenario) {
+		for replica := range 3 {
+			w.step(Probed{Process: w.copyOf(replica).id})
+		}
+		w.pass(10 * time.Second)
+		w.define("check up: typo")
+		w.pass(10 * time.Second)
+		w.exit(w.copyOf(0), process.Exit{Code: 1})
+		w.pass(time.Second)
+		c.Check(w.copyOf(0).readyCheck.Exec.Argv, DeepEquals, []string{"probe", "1"})
 	})
 }
 

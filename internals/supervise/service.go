@@ -87,6 +87,8 @@ type shared struct {
 	revisions
 	// unreadable is why the files of config could not be read, or nil.
 	unreadable error
+	// changedOnTrial has the bound checks whose latest change came during a trial, and so did not reach lastGood.
+	changedOnTrial []string
 
 	// copies is in order of number, with no gap. It is never empty, and only a request makes it longer.
 	copies []*service

@@ -41,6 +41,7 @@ func (r *runner) carryOut(effect checkrules.Effect) {
 		opts.Services.SetFailing(e)
 	case checkrules.SaveTrial:
 		r.manager.saveTrial(r.check.Config().Name, e.SavedTrial)
+		opts.Services.SetUnproven(r.check.Config().Name, e.SavedTrial)
 	}
 }
 

@@ -34,6 +34,8 @@ type Services interface {
 	SetPending(checkrules.SetPending)
 	// SetFailing tells the service manager whether a copy fails a check. It must not block.
 	SetFailing(checkrules.SetFailing)
+	// SetUnproven tells the service manager whether a check's changed definition has yet to pass. It must not block.
+	SetUnproven(check string, trial checkrules.SavedTrial)
 	// Context returns the config of a service's copy, for an exec check that borrows its environment with
 	// "service-context".
 	Context(service string, replica int) (*plan.Revision, error)

@@ -356,6 +356,11 @@ func (m *Manager) SetPending(news checkrules.SetPending) { m.post(supervise.Chec
 // SetFailing tells the core whether a copy fails a check.
 func (m *Manager) SetFailing(news checkrules.SetFailing) { m.post(supervise.CheckFailing(news)) }
 
+// SetUnproven tells the core whether a check's changed definition has yet to pass.
+func (m *Manager) SetUnproven(check string, trial checkrules.SavedTrial) {
+	m.post(supervise.CheckUnproven{Check: check, Trial: trial})
+}
+
 // Signal sends a signal, given by name, to the main process of each service, or of each of its copies. A failure for
 // one service does not keep the others from getting the signal.
 func (m *Manager) Signal(name string, services []string) error {
