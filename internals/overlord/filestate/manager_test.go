@@ -178,6 +178,15 @@ func (s *filesSuite) TestOnlyAnEditBetweenDaemonsBecomesTheOriginal(c *C) {
 	c.Check(s.tree(c), Equals, "between=image")
 }
 
+func (s *filesSuite) TestAWriteThatTheLastDaemonCouldNotRecordIsStillDropped(c *C) {
+	s.put(c, "web", "a=one")
+	s.write(c, "a", "two")
+	s.restartDaemon(c)
+	s.put(c, "web", "a=two")
+	s.put(c, "web")
+	c.Check(s.tree(c), Equals, "")
+}
+
 func (s *filesSuite) TestAnEditedCopyOfATemplateNeverBecomesTheOriginal(c *C) {
 	files := s.files("conf=secret")
 	files[0].IsExpanded = true

@@ -107,10 +107,11 @@ func (t *transaction) planWrite(file wantedFile, rec *record) (*step, error) {
 	// also have been edited, so a file that had secrets filled in never becomes an original, which would be saved.
 	mayBeReplaced := rec != nil && rec.isInherited && rec.original == nil && !rec.WasExpanded
 	isFirstWrite := rec == nil
-	if mayBeReplaced && !rec.wrote(now) {
+	// If a recorded path holds exactly what is wanted, the last daemon wrote that, but could not save the new digest.
+	isInPlace := file.content.isAt(now)
+	if mayBeReplaced && !rec.wrote(now) && !isInPlace {
 		isFirstWrite = true
 	}
-	isInPlace := file.content.isAt(now)
 	if isFirstWrite && isInPlace {
 		// The daemon has not written this file, so it keeps no record, and a drop will leave the file alone.
 		return s, nil
