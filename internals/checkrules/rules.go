@@ -75,7 +75,9 @@ func (t *Transition) define(def definition, states []Service) {
 	t.bound = bound
 	t.dormant = def.dormant
 	t.followMove(def)
-	t.takeDefinition(def.config, changedAlone)
+	// While the plan still has the unproven definition, nobody has taken it back, so its trial is only suspended.
+	isWithheld := t.trial.unproven != nil && t.trial.unproven.SameAs(def.planned)
+	t.takeDefinition(def.config, changedAlone && !isWithheld)
 	if wasUnboundAndUnproven && changedAlone {
 		t.tryAddition(def)
 	}

@@ -32,6 +32,8 @@ type Table struct {
 type definition struct {
 	config *plan.CheckConfig
 	bound  []binding
+	// planned is the plan's definition, or nil. It differs from that of config while an older revision's is in force.
+	planned *plan.Check
 	// dormant means that the check came with revisions that none of its services runs.
 	dormant bool
 	// renamedFrom is the check that a service gave up in the very change that bound it to this one, or nil.
@@ -254,7 +256,7 @@ func (t *Table) running(service string) *plan.Config {
 
 // define returns the definition of a check that is in force. Its config is nil if there is no such check.
 func (t *Table) define(name string) definition {
-	def := definition{bound: t.bindings(name)}
+	def := definition{bound: t.bindings(name), planned: t.plan.Checks[name]}
 	planned, owners := t.plan.CheckConfigs[name], def.owners()
 	def.resolve = func(entry *plan.Check) *plan.CheckConfig {
 		return t.plan.ResolveCheck(name, entry, owners, t.running)

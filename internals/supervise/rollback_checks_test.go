@@ -108,6 +108,25 @@ func (*rollbackSuite) TestACheckThatOnlyANewFileHasPassedGoesBackWithTheFile(c *
 	}
 }
 
+func (*rollbackSuite) TestACheckThatFailedByItselfRejectsNoGoodFileEvenAfterABadOne(c *C) {
+	const hasCopies = rollsBack + "replicas: 3, "
+	for _, keys := range []string{rollsBack, overlaps, hasCopies, rollsBack + "reload-signal: SIGHUP, "} {
+		setUp := func(w *world) { w.hasCopies = keys == hasCopies }
+		playIn(c, setUp, "a: "+keys+isChecked+hasOwnFile+"environment: {API: 1}\ncheck up: 1", func(w scenario) {
+			w.define("check up: typo")
+			w.pass(10 * time.Second)
+			for _, step := range []struct{ written, loaded string }{
+				{"good", "good"}, {sickContents, "good"}, {"better", "better"},
+			} {
+				w.write("a", step.written)
+				w.replan()
+				w.pass(time.Minute)
+				c.Check(w.service("a").live().loaded, Equals, step.loaded, Commentf("%s", keys))
+			}
+		})
+	}
+}
+
 func (*rollbackSuite) TestAMistakeInACheckAloneDoesNotKeepACrashedCopyFromBeingReady(c *C) {
 	const keys = "ready: {check: up}, update: {on-failure: rollback, monitor: 5s}, "
 	playCopies(c, threeCopies+keys+isChecked+"environment: {API: 1}\ncheck up: 1", func(w scenario) {
