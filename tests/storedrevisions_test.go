@@ -123,7 +123,9 @@ func (s *storedRevisionsSuite) TestTheDaemonResumesFromEveryReleasesState(c *C) 
 		d.cli("revert")
 		c.Check(d.cli("plan"), Not(Contains), "V: bad")
 
-		// The mistyped check has its trial again, and goes back to the saved definition.
+		// Once the mistyped check can no longer be meant for the bad source, it has its trial again, and goes back to
+		// the saved definition.
+		d.write("source", "good")
 		d.probeUntilStatusSays("site-up", "check site-up was rolled back")
 		c.Check(d.refresh("site-up").Error, Equals, "")
 		d.cli("revert")

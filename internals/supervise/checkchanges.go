@@ -3,6 +3,7 @@ package supervise
 import (
 	"slices"
 
+	"github.com/pebble/pebble/internals/checkrules"
 	"github.com/pebble/pebble/internals/plan"
 )
 
@@ -38,49 +39,51 @@ func (sh *shared) adoptChecks(old *plan.Config) {
 }
 
 func (in CheckUnproven) apply(c *Core) {
-	if in.Trial.Unproven == nil {
+	before := c.unprovenChecks[in.Check]
+	hasEnded := in.Trial.Unproven == nil
+	if hasEnded {
 		delete(c.unprovenChecks, in.Check)
-		return
+	} else {
+		c.unprovenChecks[in.Check] = in.Trial
 	}
-	c.unprovenChecks[in.Check] = in.Trial
 	for _, binding := range c.plan.Bindings[in.Check] {
-		if s := c.services[binding.Service]; s != nil {
-			c.touchCopies(s.shared)
-			for _, each := range s.copies {
-				c.refreshReadyCheck(each)
+		first := c.services[binding.Service]
+		if first == nil {
+			continue
+		}
+		c.touchCopies(first.shared)
+		for _, s := range first.copies {
+			if hasEnded {
+				// If a new revision has given the definition its first pass, that says nothing of the last good one.
+				c.withholdCheck(s, in.Check, before)
 			}
 		}
 	}
 }
 
-// revisionForReadyCheck returns the revision whose definition of its "ready" check a process has to pass. A definition
-// that has failed by itself is probably a mistake, and must not keep a revision that works from being ready again.
-func (c *Core) revisionForReadyCheck(p *proc) *plan.Revision {
-	name := p.ready.Check
-	trial := c.unprovenChecks[name]
-	isMistake := trial.HasFailedAlone && trial.Previous != nil && p.revision.Check(name).Entry.SameAs(trial.Unproven)
-	if isMistake && !p.isOnTrial() {
-		return p.revision.WithCheck(name, trial.Previous)
+// withholdUnprovenChecks ties each changed definition that has yet to pass to a new revision that has come meanwhile.
+// A definition that has failed by itself is probably a mistake, so it stands alone until it does pass.
+func (c *Core) withholdUnprovenChecks(s *service) {
+	for _, check := range s.config.Checks {
+		if trial, isUnproven := c.unprovenChecks[check.Name]; isUnproven && !trial.HasFailedAlone {
+			c.withholdCheck(s, check.Name, trial)
+		}
 	}
-	return p.revision
 }
 
-// withholdUnprovenChecks takes back from the last good revision each changed definition that it has never passed, once
-// a new revision is on trial with that definition. The definition may be meant for the new revision alone, as when a
-// source moves the health page. The last good revision would then fail it for ever after a rollback.
-func (c *Core) withholdUnprovenChecks(s *service) {
+// withholdCheck takes back from the last good revision a definition that it has never passed, if a new revision is on
+// trial with that definition. The definition may be meant for the new revision alone, as when a source moves the
+// health page. The last good revision would then fail it for ever after a rollback.
+func (c *Core) withholdCheck(s *service, name string, trial checkrules.SavedTrial) {
 	p := s.newest()
-	if len(c.unprovenChecks) == 0 || p == nil || !p.isOnTrial() {
+	if p == nil || !p.isOnTrial() || trial.Unproven.SameAs(trial.Previous) {
 		return
 	}
-	for _, check := range p.revision.Checks {
-		trial := c.unprovenChecks[check.Name]
-		hasReachedLastGood := check.Entry.SameAs(s.lastGood.Check(check.Name).Entry) &&
-			!slices.Contains(s.changedOnTrial, check.Name)
-		if hasReachedLastGood && check.Entry.SameAs(trial.Unproven) && !check.Entry.SameAs(trial.Previous) {
-			s.restoreCheck(check.Name, trial.Previous)
-			c.touchCopies(s.shared)
-		}
+	hasDefinition := func(revision *plan.Revision) bool { return revision.Check(name).Entry.SameAs(trial.Unproven) }
+	hasReachedLastGood := hasDefinition(s.lastGood) && !slices.Contains(s.changedOnTrial, name)
+	if hasReachedLastGood && hasDefinition(p.revision) {
+		s.restoreCheck(name, trial.Previous)
+		c.touchCopies(s.shared)
 	}
 }
 

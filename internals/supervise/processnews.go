@@ -60,7 +60,7 @@ func (in Spawned) apply(c *Core) {
 func (c *Core) pollReadiness(p *proc) {
 	effect := PollReadiness{Process: p.id, Ready: p.ready}
 	if p.isProbedByOwnCheck() {
-		effect.Check = c.plan.ReadyCheckOf(c.revisionForReadyCheck(p), p.ready.Check, c.configWithPortsInUse)
+		effect.Check = c.plan.ReadyCheckOf(p.revision, p.ready.Check, c.configWithPortsInUse)
 	}
 	c.emit(effect)
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/checkrules"
-	"github.com/pebble/pebble/internals/process"
 )
 
 // These stories are about which checks judge a process.
@@ -125,21 +124,6 @@ func (*rollbackSuite) TestACheckThatFailedByItselfRejectsNoGoodFileEvenAfterABad
 			}
 		})
 	}
-}
-
-func (*rollbackSuite) TestAMistakeInACheckAloneDoesNotKeepACrashedCopyFromBeingReady(c *C) {
-	const keys = "ready: {check: up}, update: {on-failure: rollback, monitor: 5s}, "
-	playCopies(c, threeCopies+keys+isChecked+"environment: {API: 1}\ncheck up: 1", func(w scenario) {
-		for replica := range 3 {
-			w.step(Probed{Process: w.copyOf(replica).id})
-		}
-		w.pass(10 * time.Second)
-		w.define("check up: typo")
-		w.pass(10 * time.Second)
-		w.exit(w.copyOf(0), process.Exit{Code: 1})
-		w.pass(time.Second)
-		c.Check(w.copyOf(0).readyCheck.Exec.Argv, DeepEquals, []string{"probe", "1"})
-	})
 }
 
 func (*rollbackSuite) TestACheckThatFailedByItselfRejectsNoRevisionUnderTheNextDaemon(c *C) {
