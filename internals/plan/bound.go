@@ -81,7 +81,17 @@ func (c *Config) SameProcess(other *Config) bool {
 	if c == other {
 		return true
 	}
-	return c.SameFileKeys(other) && c.With(Contents{}).ChangedFrom(other.With(Contents{})).onlyChecks()
+	return c.SameFileKeys(other) && c.withNoContents().ChangedFrom(other.withNoContents()).onlyChecks()
+}
+
+// withNoContents returns the revision that c gives if every file is empty. A config that the last daemon saved carries
+// the contents of its sources, which must not set it apart from the same config in the plan.
+func (c *Config) withNoContents() *Revision {
+	if c.fixedSources != nil {
+		c = new(*c)
+		c.fixedSources = nil
+	}
+	return c.With(Contents{})
 }
 
 // WithCheck returns r with another definition of one of its bound checks, or without that check if entry is nil. The

@@ -183,6 +183,7 @@ func (*filesSuite) TestSavedSourcesGiveTheSameRevision(c *C) {
 	c.Check(fixed.RulesToRead(), HasLen, 0)
 	c.Check(config.RulesToRead(), HasLen, 2)
 	c.Check(fixed.SameFileKeys(config), Equals, true)
+	c.Check(fixed.SameProcess(config), Equals, true)
 	c.Check(first.WithWatched(config.With(copying("newer"))).Files, DeepEquals, first.Files)
 }
 
