@@ -419,6 +419,38 @@ func (*rollbackSuite) TestTheLastGoodRevisionTakesUpARotatedSecretIfItFailsWithT
 	})
 }
 
+func (*rollbackSuite) TestALoopOnAnOldSecretRunsTheJobThatKeepsTheNewOneBack(c *C) {
+	const job, app = "a: type: oneshot, env-files: [/secret]", "\nb: requires: [a], env-files: [/secret], " + rollsBack
+	play(c, job+app, func(w scenario) {
+		secret := func() string {
+			w.version("b")
+			return w.service("b").live().config.Environment["FILE"]
+		}
+		w.write("a", "rotated")
+		w.write("b", "rotated")
+		for range loopExits {
+			w.pass(2 * time.Second)
+			c.Assert(secret(), Equals, "")
+			w.crash("b")
+		}
+		w.pass(5 * time.Second)
+		c.Check(w.inCore("a").outcome.revision.Environment["FILE"], Equals, "rotated")
+		c.Check(secret(), Equals, "rotated")
+	})
+}
+
+func (*rollbackSuite) TestALoopRunsNoMigrationThatALayerHasChanged(c *C) {
+	const app = "\nb: requires: [a], " + rollsBack
+	play(c, "a: type: oneshot"+app+"environment: {V: old}", func(w scenario) {
+		w.define("a: type: oneshot, environment: {V: new}" + app + "environment: {V: new}")
+		for range 2 * loopExits {
+			w.crash("b")
+			c.Assert(w.version("b"), Equals, "old")
+		}
+		c.Check(w.inCore("a").outcome.revision.Environment["V"], Equals, "")
+	})
+}
+
 func (*rollbackSuite) TestTheStatusSaysWhenAFullDiskHoldsUpTheUndoingOfAReload(c *C) {
 	play(c, "a: reload-signal: SIGHUP, "+rollsBack+isChecked+hasOwnFile+"\ncheck up: any", func(w scenario) {
 		w.write("a", sickContents)

@@ -25,24 +25,45 @@ func (s *service) mayRetryRejected() bool {
 func (r *rejection) mayHaveTurn() bool { return !r.aborted && !r.byErrors }
 
 // countFallbackFailure is called when a service fails with nothing older to go back to. If it was rolled back, and
-// the fallback has failed often enough or is hopeless, the next start goes to the rejected revision.
+// the fallback has failed often enough or is hopeless, the next start goes to the rejected revision. If it only lacks
+// new values that wait for a job, it is replanned instead.
 func (c *Core) countFallbackFailure(s *service, isHopeless bool) {
 	if s.standing == unearned {
 		s.standing = discredited
 	}
-	if !s.mayRetryRejected() {
+	awaitsJob := s.newValuesAwaitJob()
+	if !s.mayRetryRejected() && !awaitsJob {
 		return
 	}
 	if p := s.latest; p != nil && p.proven && !p.young(c.now) {
 		s.fallbackFailures = 0
 	}
 	s.fallbackFailures++
+	if awaitsJob {
+		if s.fallbackFailures >= loopExits {
+			s.fallbackFailures = 0
+			c.stale = append(c.stale, s.name)
+		}
+		return
+	}
 	if isHopeless || s.turns > 0 || s.fallbackFailures >= loopExits || s.hasRequirementChangedSince(s.rejected.at) {
 		c.sayTakesTurns(s)
 		s.rejected = nil
 		s.turns++
 		s.fallbackFailures = 0
 	}
+}
+
+// newValuesAwaitJob reports whether the wanted revision differs only in what its env files hold, and is kept back only
+// by a required job whose result is outdated. That happens when both read a secret that has been rotated. The fallback
+// must not take up such values ahead of the job, so if it keeps failing without them, it takes a replan to cure it.
+func (s *service) newValuesAwaitJob() bool {
+	job := s.jobBarring(s.wanted, cohort(nil).has)
+	if job == nil || job.outcome.kind != jobDone || !job.mayBeAutoReplanned() {
+		return false
+	}
+	isUntried := s.update == nil && !s.rejected.isOf(s.wanted)
+	return isUntried && s.lastGood.WithVariables(s.wanted).Hash == s.wanted.Hash
 }
 
 // hasRequirementChangedSince reports whether a required server has taken up another revision since a time. The rejected
