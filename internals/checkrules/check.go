@@ -42,6 +42,9 @@ type Check struct {
 	// followsService means that the check was passing when its config last changed, and that it changed only
 	// because a service's port or context did.
 	followsService bool
+	// wasPassing means that this definition passed when it last had a process to probe. It outlasts a stop of the
+	// check, or of its services.
+	wasPassing bool
 
 	running bool
 	// run counts the check's starts. Each probe carries the run that it began in, so that a probe from
@@ -116,7 +119,9 @@ func (b boundService) awaitsRestart() bool { return b.restartAsked && b.shouldRu
 func (b boundService) shouldRun() bool { return !b.service.StoppedOnRequest }
 
 // hasAction reports whether the check's failure has any effect on the service.
-func (b boundService) hasAction() bool { return b.Action != "" && b.Action != plan.Ignore }
+func (b boundService) hasAction() bool { return hasEffect(b.Action) }
+
+func hasEffect(action plan.Action) bool { return action != "" && action != plan.Ignore }
 
 // whyNoRestart returns why the check cannot restart the service now, or "".
 func (b boundService) whyNoRestart() string {

@@ -69,6 +69,7 @@ func (t *Transition) pass(began time.Time, isAbout func(boundService) bool) {
 	t.successes++
 	t.totalPasses++
 	t.hasPassed = true
+	t.wasPassing = true
 	t.consecutive = 0
 	t.lastError = nil
 	for i := range t.bound {
@@ -127,9 +128,11 @@ func (t *Transition) fail(began time.Time, err error, isAbout func(boundService)
 	t.logf("failure %d/%d: %v%s", t.reportedFailures(), threshold, err, strings.Join(remarks, ""))
 
 	goesDown := !t.down && t.consecutive >= threshold
-	// Failures say nothing against a new definition while it has no process to probe.
-	hasProcess := slices.ContainsFunc(t.bound, func(b boundService) bool { return b.service.Restartable })
-	if t.trial.isUnderWay() && t.consecutive >= threshold && hasProcess {
+	// Failures say nothing against a definition while it has no process to probe.
+	if slices.ContainsFunc(t.bound, func(b boundService) bool { return b.service.Restartable }) {
+		t.wasPassing = false
+	}
+	if t.hasFailedTrial() {
 		t.failTrial(err)
 		return
 	}

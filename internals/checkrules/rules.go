@@ -93,7 +93,9 @@ func (t *Transition) switchTo(config *plan.CheckConfig) {
 	differs := old != nil && old != config && !old.SameAs(config)
 	if differs {
 		wasWarm := t.hasPassed || t.followsService
-		t.followsService = wasWarm && !t.down && old.Entry.SameAs(config.Entry)
+		hasOnlyMoved := old.Entry.SameAs(config.Entry)
+		t.followsService = wasWarm && !t.down && hasOnlyMoved
+		t.wasPassing = t.wasPassing && hasOnlyMoved
 		t.Stop()
 		t.reset()
 		t.totalPasses = 0

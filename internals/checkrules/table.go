@@ -24,6 +24,8 @@ type Table struct {
 	concerns map[string]map[string]bool
 	// saved has the trials that the last daemon had not seen pass, until their checks are first defined.
 	saved map[string]SavedTrial
+	// lastGood has the configs that the last daemon saved, until the first plan comes.
+	lastGood []*plan.Config
 	// stateOf returns the present state of a check that the table has defined.
 	stateOf func(name string) *Check
 }
@@ -65,8 +67,9 @@ type Update struct {
 	Event Event
 }
 
-// NewTable returns a table for an empty plan. saved has what SaveTrial last said of each check.
-func NewTable(saved map[string]SavedTrial, stateOf func(name string) *Check) *Table {
+// NewTable returns a table for an empty plan. saved has what SaveTrial last said of each check, and the table takes it
+// over. lastGood has the last good config of each service, as the last daemon saved it.
+func NewTable(saved map[string]SavedTrial, lastGood []*plan.Config, stateOf func(name string) *Check) *Table {
 	return &Table{
 		plan:        new(plan.Plan),
 		services:    make(map[Copy]Service),
@@ -76,6 +79,7 @@ func NewTable(saved map[string]SavedTrial, stateOf func(name string) *Check) *Ta
 		inForce:     make(map[string]definition),
 		concerns:    make(map[string]map[string]bool),
 		saved:       saved,
+		lastGood:    lastGood,
 		stateOf:     stateOf,
 	}
 }
@@ -99,6 +103,7 @@ func (t *Table) Apply(p *plan.Plan, changed []Service) (updates []Update) {
 	}
 	var renamed map[string]*plan.Check
 	if p != nil {
+		t.findEditsSinceLastDaemon(p)
 		renamed = t.findRenames(p)
 		t.noteNewPlan(p, toDefine)
 	}
@@ -113,6 +118,25 @@ func (t *Table) Apply(p *plan.Plan, changed []Service) (updates []Update) {
 		}
 	}
 	return updates
+}
+
+// findEditsSinceLastDaemon gives a trial to each check that has changed by itself since the last daemon ran, as with a
+// new image. A check that has changed together with its service has the trial of that service's revision instead.
+func (t *Table) findEditsSinceLastDaemon(first *plan.Plan) {
+	for _, old := range t.lastGood {
+		config := first.Configs[old.Name]
+		if config == nil || !config.Update.Rollback || !old.SameProcess(config) {
+			continue
+		}
+		for _, check := range config.Checks {
+			before := old.Check(check.Name).Entry
+			// A check that is new to this service may have guarded another all along, and must not be taken back.
+			if before != nil || len(first.Bindings[check.Name]) == 1 {
+				t.saved[check.Name] = t.saved[check.Name].afterEdit(before, check)
+			}
+		}
+	}
+	t.lastGood = nil
 }
 
 // countCopies follows the number of a service's copies after one has changed, and reports whether that number has.

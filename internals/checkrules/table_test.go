@@ -35,7 +35,7 @@ func (w *world) apply(table *Table, p *plan.Plan, services ...Service) *world {
 }
 
 func (*tableSuite) TestTheDefinitionThatATrialGoesBackToFollowsAPortThatMoves(c *C) {
-	table, w := NewTable(nil, nil), new(world)
+	table, w := NewTable(nil, nil, nil), new(world)
 	web := Service{Name: "web", Generation: 1, Alive: true, Restartable: true}
 	w.apply(table, webWith(c, 1, "/good"), web).pass()
 	w.apply(table, webWith(c, 1, "/typo")).fail(threshold)

@@ -13,7 +13,7 @@ import (
 // new process, and a bound service asks for rollback, the new definition is on trial until its first pass. If it
 // reaches its threshold before that, it is rejected: the previous definition comes back, and no action is taken.
 //
-// A check that is added to a running service has no previous definition. If it is rejected, it is "taken back": it
+// A check that is added to a service that has run has no previous definition. If it is rejected, it is "taken back": it
 // counts as inactive, but goes on probing, and its first pass puts it in force. If it takes the place of a check with
 // another name, that check's definition is the previous one, so that a mistake in a rename leaves no service unguarded.
 //
@@ -62,6 +62,21 @@ func (saved SavedTrial) resume(def definition) trial {
 		}
 	}
 	return resumed
+}
+
+// afterEdit returns the trial that a new daemon owes a check, which may have been edited while no daemon ran. lastGood
+// is the check's definition in the saved revision of a service, or nil.
+func (saved SavedTrial) afterEdit(lastGood *plan.Check, planned plan.BoundCheck) SavedTrial {
+	previous := lastGood
+	if saved.Unproven != nil && saved.Unproven.SameAs(lastGood) {
+		previous = saved.Previous
+	}
+	isKnown := planned.Entry.SameAs(saved.Unproven) || planned.Entry.SameAs(previous)
+	isHarmlessAddition := previous == nil && !hasEffect(planned.Action)
+	if isKnown || isHarmlessAddition {
+		return saved
+	}
+	return SavedTrial{Unproven: planned.Entry, Previous: previous}
 }
 
 // suspended returns what is kept of a trial while another definition is in force.
@@ -139,7 +154,8 @@ func (c *Check) wayBack() (previous *plan.CheckConfig, canGoBack bool) {
 	if c.trial.isActive() {
 		return c.trial.previous, true
 	}
-	return c.config, c.running && c.lastError == nil
+	isUnrefuted := c.running && c.lastError == nil
+	return c.config, c.wasPassing || isUnrefuted
 }
 
 // tryAddition is for a check that has never passed, and was bound to no service until now. It begins a trial if the
@@ -157,8 +173,8 @@ func (t *Transition) tryAddition(def definition) {
 	}
 }
 
-// isProtected reports whether the service has a process that a mistake in a check must not end.
-func (b boundService) isProtected() bool { return b.wantsRollback && b.service.Alive }
+// isProtected reports whether a mistake in a check must not end the service's present process, or its next one.
+func (b boundService) isProtected() bool { return b.wantsRollback && b.service.Generation > 0 }
 
 func (t *Transition) beginTrial(previous, wanted *plan.CheckConfig) {
 	t.trial = trial{unproven: wanted.Entry, previous: previous}
@@ -202,6 +218,16 @@ func (t *Transition) noteNewRevision() {
 	if t.trial.isUnderWay() && !t.trial.hasFailedAlone {
 		t.trial.judgesRevisions = true
 	}
+}
+
+// hasFailedTrial reports whether the unproven definition has reached its threshold against a process.
+func (c *Check) hasFailedTrial() bool {
+	isRefutedBy := func(b boundService) bool {
+		// A check that went down while it had no process to probe is owed a whole threshold against the next one.
+		hasHadItsChance := !c.down || b.failures >= c.config.Threshold
+		return b.service.Restartable && hasHadItsChance
+	}
+	return c.trial.isUnderWay() && c.consecutive >= c.config.Threshold && slices.ContainsFunc(c.bound, isRefutedBy)
 }
 
 // failTrial is for an unproven definition that has reached its threshold. It rejects the definition, together with

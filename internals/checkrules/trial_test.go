@@ -73,6 +73,24 @@ func (*trialSuite) TestWhatHasNoTrial(c *C) {
 	}
 }
 
+func (*trialSuite) TestAChangeWhileTheCheckOrItsServiceIsStoppedHasATrial(c *C) {
+	for stopped, w := range map[string]*world{
+		"check":   passingUnderRollback().stopCheck().probing("typo"),
+		"service": passingUnderRollback().stopService("web").fail(threshold).probing("typo").fail(1).started("web"),
+	} {
+		w.fail(threshold)
+		c.Check(w.config.Endpoint, Equals, "old", Commentf("%s", stopped))
+		c.Check(w.actions, HasLen, 0, Commentf("%s", stopped))
+	}
+}
+
+func (*trialSuite) TestFailuresWithNoProcessDoNotShortenATrial(c *C) {
+	w := passingUnderRollback().stopService("web").probing("new").fail(threshold).started("web").fail(threshold - 1)
+	c.Check(w.config.Endpoint, Equals, "new")
+	c.Check(w.fail(1).config.Endpoint, Equals, "old")
+	c.Check(w.actions, HasLen, 0)
+}
+
 func (*trialSuite) TestARejectionIsLiftedAfterAnOutageThatBothSaw(c *C) {
 	w := passingUnderRollback().probing("new").fail(2 * threshold)
 	c.Check(w.actions, DeepEquals, []string{"restart web 1"})

@@ -149,12 +149,20 @@ func New(opts Options) (*Overlord, error) {
 		KilledForMemory: cgroup.Watch(cgroupRoot, cgroupMembership).Claim,
 		ProxyBudget:     proxyBudget,
 	})
+	// A service may be missing only because its layer could not be restored. What was kept of it then stays.
+	planIsWhole := len(o.Plans.LeftOut()) == 0
+	restored := revisions.load(o.Plans.Plan(), planIsWhole)
+	lastGood := make([]*plan.Config, len(restored))
+	for i, saved := range restored {
+		lastGood[i] = saved.LastGood
+	}
 	o.Checks = checkstate.New(checkstate.Options{
 		Reaper:   o.reaper,
 		State:    o.State,
 		Log:      o.log,
 		Services: o.Services,
 		Store:    revisions.store,
+		LastGood: lastGood,
 		Diagnose: o.Ports.Diagnose,
 	})
 	o.Plans.Listen(planstate.WarnOfZone(o.Warn))
@@ -167,9 +175,7 @@ func New(opts Options) (*Overlord, error) {
 		o.Services.PlanChanged(p)
 		o.forwarding.PlanChanged(p)
 	})
-	// A service may be missing only because its layer could not be restored. What was kept of it then stays.
-	planIsWhole := len(o.Plans.LeftOut()) == 0
-	for _, saved := range revisions.load(o.Plans.Plan(), planIsWhole) {
+	for _, saved := range restored {
 		o.Services.Restore(saved)
 	}
 	if planIsWhole {

@@ -253,7 +253,13 @@ func (w *world) restartDaemon() {
 	clear(w.changes)
 	clear(w.tasks)
 	clear(w.checks)
-	w.table = checkrules.NewTable(maps.Clone(w.savedTrials), w.checkState)
+	var lastGood []*plan.Config
+	for _, name := range serviceNames {
+		if saved := w.service(name).saved.LastGood; saved != nil {
+			lastGood = append(lastGood, w.restoreConfig(saved))
+		}
+	}
+	w.table = checkrules.NewTable(maps.Clone(w.savedTrials), lastGood, w.checkState)
 	for _, s := range w.services {
 		// Only what is on the disk outlives the daemon.
 		*s = fakeService{
@@ -268,29 +274,26 @@ func (w *world) restartDaemon() {
 	entries := w.plan.Services
 	w.plan = new(plan.Plan)
 	w.edit(func(fresh map[string]*plan.Service) { maps.Copy(fresh, entries) })
-	for _, name := range serviceNames {
-		w.restoreSaved(name)
+	for _, config := range lastGood {
+		saved := w.service(config.Name).saved
+		w.step(Restored{config, saved.Rejection, saved.Errors})
 	}
 	w.step(Cleared{})
 	w.request(client.ServiceActionAutostart)
 }
 
-// restoreSaved gives a new core what the last one saved of a service. The user is promised that any last good
-// revision survives a restart of the daemon, so the revision goes through the form in which it is stored.
-func (w *world) restoreSaved(name string) {
-	saved := w.service(name).saved
-	if saved.LastGood == nil {
-		return
-	}
-	text, err := saved.LastGood.Unresolved()
+// restoreConfig returns a last good revision as a new daemon finds it. The user is promised that any such revision
+// survives a restart of the daemon, so the revision goes through the form in which it is stored.
+func (w *world) restoreConfig(lastGood *plan.Revision) *plan.Config {
+	text, err := lastGood.Unresolved()
 	if err != nil {
-		violated("the last good revision of %s cannot be saved: %v", name, err)
+		violated("the last good revision of %s cannot be saved: %v", lastGood.Name, err)
 	}
-	config, err := w.plan.Restore(name, text)
+	config, err := w.plan.Restore(lastGood.Name, text)
 	if err != nil {
-		violated("the last good revision of %s cannot be restored: %v", name, err)
+		violated("the last good revision of %s cannot be restored: %v", lastGood.Name, err)
 	}
-	w.step(Restored{config.WithSources(saved.LastGood.Sources()), saved.Rejection, saved.Errors})
+	return config.WithSources(lastGood.Sources())
 }
 
 // keepUp makes a server's process exit if something that it needs is gone. It repeats for as long as the process is

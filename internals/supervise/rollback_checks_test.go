@@ -126,6 +126,19 @@ func (*rollbackSuite) TestACheckThatFailedByItselfRejectsNoGoodFileEvenAfterABad
 	}
 }
 
+func (*rollbackSuite) TestACheckThatWasEditedWhileNoDaemonRanHasATrial(c *C) {
+	play(c, "a: "+rollsBack+isChecked+hasOwnFile+"environment: {API: 1}\ncheck up: 1", func(w scenario) {
+		w.pass(10 * time.Second)
+		for _, mistake := range []string{"typo", "worse"} {
+			w.checkEntries["up"] = probeOf(mistake)
+			w.restartDaemon()
+			w.pass(time.Second)
+			w.staysUp("a")
+			c.Check(w.probesFor("up"), Equals, "1")
+		}
+	})
+}
+
 func (*rollbackSuite) TestACheckThatFailedByItselfRejectsNoRevisionUnderTheNextDaemon(c *C) {
 	play(c, "a: "+rollsBack+isChecked+"environment: {V: old, API: 1}\ncheck up: 1", func(w scenario) {
 		w.define("check up: typo")

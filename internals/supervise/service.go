@@ -266,6 +266,10 @@ func (s *service) runsJob() bool {
 }
 
 // awaitsStart reports whether the service is meant to run, but has no live process.
+//
+// It has so many callers that inlining it would grow the binary by kilobytes.
+//
+//go:noinline
 func (s *service) awaitsStart() bool { return s.meantToRun() && s.serving() == nil }
 
 // stoppedOnRequest reports whether the service is down because a request asked for that.

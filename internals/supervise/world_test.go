@@ -139,7 +139,7 @@ func newWorld(seed uint64, traced bool) *world {
 		savedTrials:  make(map[string]checkrules.SavedTrial),
 		checks:       make(map[string]*fakeCheck),
 	}
-	w.table = checkrules.NewTable(nil, w.checkState)
+	w.table = checkrules.NewTable(nil, nil, w.checkState)
 	for _, name := range serviceNames {
 		w.services[name] = &fakeService{name: name}
 	}

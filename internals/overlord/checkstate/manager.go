@@ -49,6 +49,8 @@ type Options struct {
 	Services Services
 	// Store keeps the trials of changed definitions for the next daemon. If it is nil, they are not kept.
 	Store *store.Store
+	// LastGood has the last good configs that the last daemon saved. It must be empty if Store is nil.
+	LastGood []*plan.Config
 	// Diagnose says where a service listens, after endpoint has refused a connection. The result is the
 	// rest of a sentence about the service, such as "listens on 4443, not 3333", or "" if nothing is known.
 	// hasAnswered means that the check has passed under the service's present config.
@@ -78,7 +80,7 @@ type Manager struct {
 // New returns a manager with no checks.
 func New(opts Options) *Manager {
 	m := &Manager{opts: opts}
-	m.table = checkrules.NewTable(loadTrials(opts.Store), func(name string) *checkrules.Check {
+	m.table = checkrules.NewTable(loadTrials(opts.Store), opts.LastGood, func(name string) *checkrules.Check {
 		return &(*m.runners.Load())[name].snapshot.Load().Check
 	})
 	m.runners.Store(new(map[string]*runner))
