@@ -183,7 +183,7 @@ func graceAfter(restartsInARow int, p *plan.CheckConfig) time.Duration {
 // "enabled-if" has turned off every bound service and no request has started any of them regardless.
 func (c *Check) switchedOff() bool {
 	mayRun := func(b boundService) bool { return !b.SwitchedOff || b.service.GoalIsUp }
-	allTurnedOff := len(c.bound) > 0 && !slices.ContainsFunc(c.bound, mayRun)
+	allTurnedOff := len(c.bound) > 0 && !c.anyBound(mayRun)
 	return c.dormant || allTurnedOff
 }
 
@@ -202,6 +202,15 @@ func (c *Check) pending() (list []Pending) {
 		}
 	}
 	return list
+}
+
+// anyBound reports whether some bound service matches.
+//
+// It has so many callers that inlining it would grow the binary by kilobytes.
+//
+//go:noinline
+func (c *Check) anyBound(matches func(boundService) bool) bool {
+	return slices.ContainsFunc(c.bound, matches)
 }
 
 // firstBound returns the first bound service that matches, or nil.
@@ -230,7 +239,7 @@ func (c *Check) whyNotCounted(at time.Time) string {
 // inOwnStartPeriod reports whether the start period that runs from the start of the check itself applies. It
 // does so until a bound service has started.
 func (c *Check) inOwnStartPeriod(at time.Time) bool {
-	anyStarted := slices.ContainsFunc(c.bound, func(b boundService) bool { return b.service.Generation > 0 })
+	anyStarted := c.anyBound(func(b boundService) bool { return b.service.Generation > 0 })
 	return !anyStarted && !c.hasPassed && at.Before(c.startedAt.Add(c.config.StartPeriod))
 }
 
@@ -291,7 +300,7 @@ func (c *Check) Status() client.CheckStatus {
 
 // inGrace reports whether the running process of any bound service is in its grace time.
 func (c *Check) inGrace(now time.Time) bool {
-	return slices.ContainsFunc(c.bound, func(b boundService) bool {
+	return c.anyBound(func(b boundService) bool {
 		return b.restartsEachProcess() && b.service.Alive && b.grace > 0 && now.Before(b.countsFrom(c.config))
 	})
 }

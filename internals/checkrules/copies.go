@@ -121,7 +121,7 @@ func (t *Transition) countForCopy(result CopyProbe, began time.Time) (isFailure 
 
 // isServed reports whether a service has a copy that is ready, and past its start period.
 func (c *Check) isServed(service string, at time.Time) bool {
-	return slices.ContainsFunc(c.bound, func(b boundService) bool {
+	return c.anyBound(func(b boundService) bool {
 		return b.Service == service && b.service.Ready && b.whyStarting(c.config, at) == ""
 	})
 }
@@ -129,7 +129,7 @@ func (c *Check) isServed(service string, at time.Time) bool {
 // hasSuspectSibling reports whether a copy has a revision that is known to work, while another has one on trial. A
 // probe that cannot tell the two apart is then held only against the latter.
 func (c *Check) hasSuspectSibling(b boundService) bool {
-	return !b.service.OnTrial && slices.ContainsFunc(c.bound, func(other boundService) bool {
+	return !b.service.OnTrial && c.anyBound(func(other boundService) bool {
 		return other.Service == b.Service && other.service.OnTrial
 	})
 }

@@ -39,7 +39,7 @@ func (t *Transition) probed(r Probe) {
 		t.probedCopies(r)
 		return
 	}
-	isAmbiguous := slices.ContainsFunc(t.bound, func(b boundService) bool { return b.isAmbiguous(r.Began) })
+	isAmbiguous := t.anyBound(func(b boundService) bool { return b.isAmbiguous(r.Began) })
 	isFailedExtra := r.Extra && r.Err != nil
 	if isAmbiguous || isFailedExtra {
 		return
@@ -129,7 +129,7 @@ func (t *Transition) fail(began time.Time, err error, isAbout func(boundService)
 
 	goesDown := !t.down && t.consecutive >= threshold
 	// Failures say nothing against a definition while it has no process to probe.
-	if slices.ContainsFunc(t.bound, func(b boundService) bool { return b.service.Restartable }) {
+	if t.anyBound(func(b boundService) bool { return b.service.Restartable }) {
 		t.wasPassing = false
 	}
 	if t.hasFailedTrial() {

@@ -232,7 +232,7 @@ func (c *Check) lastFailure() string {
 func (c *Check) reason(now time.Time) (client.State, string) {
 	name := c.config.Name
 	starting := c.whyNotCounted(now)
-	allStopped := len(c.bound) > 0 && !slices.ContainsFunc(c.bound, boundService.shouldRun)
+	allStopped := len(c.bound) > 0 && !c.anyBound(boundService.shouldRun)
 	upAndCounting := !c.down && starting == ""
 	switch {
 	case !c.running && c.ShouldProbe():
@@ -242,12 +242,12 @@ func (c *Check) reason(now time.Time) (client.State, string) {
 	case upAndCounting && c.trial.isUnderWay():
 		return client.StateStarting, fmt.Sprintf("check %s has a new definition, which has yet to pass%s",
 			name, c.lastFailure())
-	case upAndCounting && slices.ContainsFunc(c.bound, boundService.awaitsFirstPass):
+	case upAndCounting && c.anyBound(boundService.awaitsFirstPass):
 		return client.StateStarting, fmt.Sprintf("its new config is on trial, and has yet to pass check %s%s",
 			name, c.lastFailure())
 	case upAndCounting:
 		return client.StateOK, ""
-	case !c.down && slices.ContainsFunc(c.bound, func(b boundService) bool { return b.service.AwaitingReady }):
+	case !c.down && c.anyBound(func(b boundService) bool { return b.service.AwaitingReady }):
 		// The service's own reason already says that it is starting.
 		return client.StateOK, ""
 	case !c.down:

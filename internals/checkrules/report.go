@@ -3,7 +3,6 @@ package checkrules
 // This file answers the questions that the daemon asks of a check's state.
 
 import (
-	"slices"
 	"time"
 
 	"github.com/pebble/pebble/client"
@@ -31,7 +30,7 @@ func (c *Check) Totals() (passes, failures int) { return c.totalPasses, c.totalF
 
 // IsBoundTo reports whether a service names the check.
 func (c *Check) IsBoundTo(service string) bool {
-	return slices.ContainsFunc(c.bound, func(b boundService) bool { return b.Service == service })
+	return c.anyBound(func(b boundService) bool { return b.Service == service })
 }
 
 // LiveServices returns the names of the bound services that have a live process.
@@ -91,7 +90,7 @@ func (c *Check) WarmsUp(now time.Time) bool {
 		return !b.service.TookOver && b.whyStarting(c.config, now) != "" && !c.isServed(b.Service, now)
 	}
 	isNewItself := c.inOwnStartPeriod(now) && !c.followsService
-	return isNewItself || slices.ContainsFunc(c.bound, warmsUp)
+	return isNewItself || c.anyBound(warmsUp)
 }
 
 // Info returns the check's entry in the API, less the ids of its changes and the diagnosis.

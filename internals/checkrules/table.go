@@ -128,11 +128,17 @@ func (t *Table) findEditsSinceLastDaemon(first *plan.Plan) {
 		if config == nil || !config.Update.Rollback || !old.SameProcess(config) {
 			continue
 		}
+		previous := make(map[string]*plan.Check)
+		for _, check := range old.Checks {
+			previous[check.Name] = t.saved[check.Name].wayBack(check.Entry)
+		}
+		for _, r := range renames(old, config) {
+			previous[r.to] = previous[r.from]
+		}
 		for _, check := range config.Checks {
-			before := old.Check(check.Name).Entry
 			// A check that is new to this service may have guarded another all along, and must not be taken back.
-			if before != nil || len(first.Bindings[check.Name]) == 1 {
-				t.saved[check.Name] = t.saved[check.Name].afterEdit(before, check)
+			if previous[check.Name] != nil || len(first.Bindings[check.Name]) == 1 {
+				t.saved[check.Name] = t.saved[check.Name].afterEdit(previous[check.Name], check)
 			}
 		}
 	}
@@ -197,8 +203,7 @@ func (t *Table) noteNewPlan(p *plan.Plan, toDefine map[string]bool) {
 	}
 }
 
-// findRenames pairs each check that has begun to restart a service with one that has ceased to in the same change. It
-// returns the definitions by which the latter were working, by the names of the former.
+// findRenames returns the definition by which each renamed check was working, by its new name.
 func (t *Table) findRenames(p *plan.Plan) map[string]*plan.Check {
 	old := t.plan
 	renamed := make(map[string]*plan.Check)
@@ -207,14 +212,25 @@ func (t *Table) findRenames(p *plan.Plan) map[string]*plan.Check {
 		if before == nil || after == nil {
 			continue
 		}
-		dropped, added := restartsOnly(before, after), restartsOnly(after, before)
-		for i := range min(len(dropped), len(added)) {
-			if previous, canGoBack := t.stateOf(dropped[i].Name).wayBack(); canGoBack && previous != nil {
-				renamed[added[i].Name] = previous.Entry
+		for _, r := range renames(before, after) {
+			if previous, canGoBack := t.stateOf(r.from).wayBack(); canGoBack && previous != nil {
+				renamed[r.to] = previous.Entry
 			}
 		}
 	}
 	return renamed
+}
+
+// rename is the old and the new name of a check.
+type rename struct{ from, to string }
+
+// renames pairs each check that has ceased to restart a service with one that has begun to in the same change.
+func renames(before, after *plan.Config) (pairs []rename) {
+	dropped, added := restartsOnly(before, after), restartsOnly(after, before)
+	for i := range min(len(dropped), len(added)) {
+		pairs = append(pairs, rename{dropped[i].Name, added[i].Name})
+	}
+	return pairs
 }
 
 // restartsOnly lists the checks that restart a service under one config, and that another config does not name.

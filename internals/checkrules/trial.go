@@ -64,13 +64,18 @@ func (saved SavedTrial) resume(def definition) trial {
 	return resumed
 }
 
-// afterEdit returns the trial that a new daemon owes a check, which may have been edited while no daemon ran. lastGood
-// is the check's definition in the saved revision of a service, or nil.
-func (saved SavedTrial) afterEdit(lastGood *plan.Check, planned plan.BoundCheck) SavedTrial {
-	previous := lastGood
-	if saved.Unproven != nil && saved.Unproven.SameAs(lastGood) {
-		previous = saved.Previous
+// wayBack returns the definition that a check last worked by, given its definition in a saved revision. It returns nil
+// if the check has never worked.
+func (saved SavedTrial) wayBack(inRevision *plan.Check) *plan.Check {
+	if saved.Unproven.SameAs(inRevision) {
+		return saved.Previous
 	}
+	return inRevision
+}
+
+// afterEdit returns the trial that a new daemon owes a check, which may have been edited while no daemon ran. previous
+// is the definition to go back to, or nil.
+func (saved SavedTrial) afterEdit(previous *plan.Check, planned plan.BoundCheck) SavedTrial {
 	isKnown := planned.Entry.SameAs(saved.Unproven) || planned.Entry.SameAs(previous)
 	isHarmlessAddition := previous == nil && !hasEffect(planned.Action)
 	if isKnown || isHarmlessAddition {
@@ -140,7 +145,7 @@ func (t *Transition) takeDefinition(wanted *plan.CheckConfig, changedAlone bool)
 func (t *Transition) takeChangeAlone(wanted *plan.CheckConfig) {
 	previous, canGoBack := t.wayBack()
 	isPreviousAgain := previous != nil && previous.SameAs(wanted)
-	if canGoBack && !isPreviousAgain && slices.ContainsFunc(t.bound, boundService.isProtected) {
+	if canGoBack && !isPreviousAgain && t.anyBound(boundService.isProtected) {
 		t.beginTrial(previous, wanted)
 		return
 	}
@@ -162,7 +167,7 @@ func (c *Check) wayBack() (previous *plan.CheckConfig, canGoBack bool) {
 // check could now end a process that was serving without it.
 func (t *Transition) tryAddition(def definition) {
 	isAtRisk := func(b boundService) bool { return b.isProtected() && b.hasAction() }
-	if t.trial.isSuspended || !slices.ContainsFunc(t.bound, isAtRisk) {
+	if t.trial.isSuspended || !t.anyBound(isAtRisk) {
 		return
 	}
 	switch {
@@ -227,7 +232,7 @@ func (c *Check) hasFailedTrial() bool {
 		hasHadItsChance := !c.down || b.failures >= c.config.Threshold
 		return b.service.Restartable && hasHadItsChance
 	}
-	return c.trial.isUnderWay() && c.consecutive >= c.config.Threshold && slices.ContainsFunc(c.bound, isRefutedBy)
+	return c.trial.isUnderWay() && c.consecutive >= c.config.Threshold && c.anyBound(isRefutedBy)
 }
 
 // failTrial is for an unproven definition that has reached its threshold. It rejects the definition, together with

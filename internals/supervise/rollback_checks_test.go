@@ -8,6 +8,7 @@ import (
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/checkrules"
+	"github.com/pebble/pebble/internals/plan"
 )
 
 // These stories are about which checks judge a process.
@@ -256,6 +257,23 @@ func (*rollbackSuite) TestAMistakeInARenamedCheckLeavesTheOldDefinitionOnGuard(c
 		c.Check(w.probesFor("alive"), Equals, "1")
 		w.deploy(keys + "environment: {V: new, API: 1, DEFECT: sick}")
 		c.Check(w.version("a"), Equals, "old")
+	})
+}
+
+func (*rollbackSuite) TestACheckThatWasRenamedWhileNoDaemonRanLeavesTheOldDefinitionOnGuard(c *C) {
+	play(c, "a: "+rollsBack+isChecked+"environment: {API: 1}\ncheck up: 1", func(w scenario) {
+		w.pass(10 * time.Second)
+		delete(w.checkEntries, "up")
+		w.checkEntries["alive"] = probeOf("typo")
+		renamed := *w.plan.Services["a"]
+		renamed.OnCheckFailure = map[string]plan.Action{"alive": plan.Restart}
+		w.plan.Services["a"] = &renamed
+		for range 2 {
+			w.restartDaemon()
+			w.pass(time.Second)
+			w.staysUp("a")
+			c.Check(w.probesFor("alive"), Equals, "1")
+		}
 	})
 }
 
