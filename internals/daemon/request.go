@@ -192,6 +192,9 @@ func errorf(status int, format string, args ...any) *client.Error {
 	return &client.Error{StatusCode: status, Message: fmt.Sprintf(format, args...)}
 }
 
+// badRequest has so many callers that inlining it would grow the binary by kilobytes.
+//
+//go:noinline
 func badRequest(format string, args ...any) *client.Error {
 	return errorf(http.StatusBadRequest, format, args...)
 }

@@ -40,6 +40,9 @@ func (w *world) read(config *plan.Config) Reading {
 	if len(config.EnvFiles) > 0 {
 		files.Env = map[string]string{"FILE": s.contents}
 	}
+	for _, variable := range config.EnvFrom {
+		files.Env = map[string]string{variable.Name: s.contents}
+	}
 	for _, rule := range config.RulesToRead() {
 		files.Sources = map[string][]plan.CopiedFile{rule.Path: {{Data: s.contents, Mode: 0o644}}}
 	}

@@ -439,6 +439,23 @@ func (*rollbackSuite) TestALoopOnAnOldSecretRunsTheJobThatKeepsTheNewOneBack(c *
 	})
 }
 
+func (*rollbackSuite) TestAFailedJobKeepsBackANewEnvFileButNotANewSecret(c *C) {
+	for keys, want := range map[string]string{"env-from: {FILE: /secret}, ": "rotated", "env-files: [/env], ": ""} {
+		app := "\nb: requires: [a], " + keys + rollsBack
+		play(c, "a: type: oneshot"+app, func(w scenario) {
+			w.define("a: type: oneshot, environment: {DEFECT: crashes}" + app)
+			w.write("b", "rotated")
+			c.Assert(w.outcome(w.replan()), Equals, "failed")
+			w.pass(2 * time.Second)
+			c.Assert(w.service("b").live().config.Environment["FILE"], Equals, "")
+			w.crash("b")
+			w.pass(2 * time.Second)
+			w.staysUp("b")
+			c.Check(w.service("b").live().config.Environment["FILE"], Equals, want, Commentf("%s", keys))
+		})
+	}
+}
+
 func (*rollbackSuite) TestALoopRunsNoMigrationThatALayerHasChanged(c *C) {
 	const app = "\nb: requires: [a], " + rollsBack
 	play(c, "a: type: oneshot"+app+"environment: {V: old}", func(w scenario) {

@@ -90,10 +90,19 @@ func (s *service) fallbackVariant(fallback, fresh *plan.Revision) *plan.Revision
 	}
 	variant := fallback.WithVariables(fresh)
 	isWanted := s.wanted != nil && s.wanted.Hash == variant.Hash
-	if variant.Err != nil || isWanted {
+	mustWait := isWanted && !s.onlyNewSecretsAwaitJob(fallback)
+	if variant.Err != nil || mustWait {
 		return fallback
 	}
 	return variant
+}
+
+// onlyNewSecretsAwaitJob is for a wanted revision that differs from the fallback only in its variables. It reports
+// whether those all come from "env-from", and only a job keeps them back. An env file may name a new release, which
+// must wait for its migration. A secret needs none, and the job may be failing for reasons of its own.
+func (s *service) onlyNewSecretsAwaitJob(fallback *plan.Revision) bool {
+	awaitsJob := s.jobBarring(s.wanted, cohort(nil).has) != nil && !s.rejected.isOf(s.wanted)
+	return awaitsJob && fallback.HasSameEnvFiles(s.wanted)
 }
 
 // judgeFailedFallback is called when a start that will be retried could not be spawned.
