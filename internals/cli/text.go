@@ -14,6 +14,10 @@ import (
 
 // escape makes untrusted text safe to show on one line. Any character that could move the cursor or reorder
 // the line, and any invalid byte, is written as an escape sequence, as in a Go string.
+//
+// It has so many callers that inlining it would grow the binary by kilobytes.
+//
+//go:noinline
 func escape(s string) string { return escapeExcept(s, "") }
 
 // escapeLines is like escape, but keeps newlines and tabs, for text that may have several lines.
