@@ -120,14 +120,15 @@ func (r *Revision) WithVariables(other *Revision) *Revision {
 	return r.With(Contents{Env: other.fromFiles, Watched: r.watched, Sources: r.sources})
 }
 
-// HasSameEnvFiles reports whether two readings of a config found the same values, apart from those of "env-from".
-func (r *Revision) HasSameEnvFiles(other *Revision) bool {
+// HasOnlyOtherSecrets reports whether the variables that two revisions read from files differ in those of "env-from",
+// and in no others.
+func (r *Revision) HasOnlyOtherSecrets(other *Revision) bool {
 	mine, theirs := maps.Clone(r.fromFiles), maps.Clone(other.fromFiles)
 	for _, variable := range r.EnvFrom {
 		delete(mine, variable.Name)
 		delete(theirs, variable.Name)
 	}
-	return maps.Equal(mine, theirs)
+	return maps.Equal(mine, theirs) && !maps.Equal(r.fromFiles, other.fromFiles)
 }
 
 // hashed sets r's watched files, computes its hash, and returns r.

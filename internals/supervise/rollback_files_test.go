@@ -456,6 +456,22 @@ func (*rollbackSuite) TestAFailedJobKeepsBackANewEnvFileButNotANewSecret(c *C) {
 	}
 }
 
+func (*rollbackSuite) TestAFallbackThatIsNeverReadyTriesBothSecretsWhileAJobHasFailed(c *C) {
+	const app = "\nb: requires: [a], env-from: {FILE: /secret}, environment: {MANNER: hangs}, " + rollsBack
+	playIn(c, func(w *world) { w.faulty = false }, "a: type: oneshot"+app, func(w scenario) {
+		w.define("a: type: oneshot, environment: {DEFECT: crashes}" + app)
+		w.write("b", "rotated")
+		w.faulty = true
+		c.Assert(w.outcome(w.replan()), Equals, "failed")
+		for _, secret := range []string{"", "rotated", ""} {
+			w.until("b has the secret "+secret, func() bool {
+				p := w.service("b").live()
+				return p != nil && p.config.Environment["FILE"] == secret
+			})
+		}
+	})
+}
+
 func (*rollbackSuite) TestALoopRunsNoMigrationThatALayerHasChanged(c *C) {
 	const app = "\nb: requires: [a], " + rollsBack
 	play(c, "a: type: oneshot"+app+"environment: {V: old}", func(w scenario) {

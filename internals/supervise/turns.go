@@ -31,15 +31,15 @@ func (c *Core) countFallbackFailure(s *service, isHopeless bool) {
 	if s.standing == unearned {
 		s.standing = discredited
 	}
-	awaitsJob := s.newValuesAwaitJob()
-	if !s.mayRetryRejected() && !awaitsJob {
+	needsReplan := s.needsReplanForValues()
+	if !s.mayRetryRejected() && !needsReplan {
 		return
 	}
 	if p := s.latest; p != nil && p.proven && !p.young(c.now) {
 		s.fallbackFailures = 0
 	}
 	s.fallbackFailures++
-	if awaitsJob {
+	if needsReplan {
 		if s.fallbackFailures >= loopExits {
 			s.fallbackFailures = 0
 			c.stale = append(c.stale, s.name)
@@ -54,16 +54,15 @@ func (c *Core) countFallbackFailure(s *service, isHopeless bool) {
 	}
 }
 
-// newValuesAwaitJob reports whether the wanted revision differs only in what its env files hold, and is kept back only
-// by a required job whose result is outdated. That happens when both read a secret that has been rotated. The fallback
-// must not take up such values ahead of the job, so if it keeps failing without them, it takes a replan to cure it.
-func (s *service) newValuesAwaitJob() bool {
-	job := s.jobBarring(s.wanted, cohort(nil).has)
+// needsReplanForValues reports whether the wanted revision differs only in what its env files hold, and is kept back
+// only by a required job whose result is outdated. That happens when both read a password that has been rotated. The
+// fallback must not take up an env file ahead of the job, so if it keeps failing, it takes a replan to cure it.
+func (s *service) needsReplanForValues() bool {
+	job := s.jobHoldingWanted()
 	if job == nil || job.outcome.kind != jobDone || !job.mayBeAutoReplanned() {
 		return false
 	}
-	isUntried := s.update == nil && !s.rejected.isOf(s.wanted)
-	return isUntried && s.lastGood.WithVariables(s.wanted).Hash == s.wanted.Hash
+	return s.update == nil && s.lastGood.WithVariables(s.wanted).Hash == s.wanted.Hash
 }
 
 // hasRequirementChangedSince reports whether a required server has taken up another revision since a time. The rejected
@@ -90,19 +89,27 @@ func (s *service) fallbackVariant(fallback, fresh *plan.Revision) *plan.Revision
 	}
 	variant := fallback.WithVariables(fresh)
 	isWanted := s.wanted != nil && s.wanted.Hash == variant.Hash
-	mustWait := isWanted && !s.onlyNewSecretsAwaitJob(fallback)
+	mustWait := isWanted && !s.newSecretsAwaitJob()
 	if variant.Err != nil || mustWait {
 		return fallback
 	}
 	return variant
 }
 
-// onlyNewSecretsAwaitJob is for a wanted revision that differs from the fallback only in its variables. It reports
-// whether those all come from "env-from", and only a job keeps them back. An env file may name a new release, which
-// must wait for its migration. A secret needs none, and the job may be failing for reasons of its own.
-func (s *service) onlyNewSecretsAwaitJob(fallback *plan.Revision) bool {
-	awaitsJob := s.jobBarring(s.wanted, cohort(nil).has) != nil && !s.rejected.isOf(s.wanted)
-	return awaitsJob && fallback.HasSameEnvFiles(s.wanted)
+// newSecretsAwaitJob reports whether only a job keeps back the wanted revision, whose "env-from" has other values than
+// the fallback's. An env file may name a new release, which must wait for its migration. A secret needs none, and the
+// job may be failing for reasons of its own.
+func (s *service) newSecretsAwaitJob() bool {
+	return s.jobHoldingWanted() != nil && s.lastGood.HasOnlyOtherSecrets(s.wanted)
+}
+
+// jobHoldingWanted returns the required job that keeps back the wanted revision, if that has not failed. It returns nil
+// if there is none.
+func (s *service) jobHoldingWanted() *service {
+	if s.rejected.isOf(s.wanted) {
+		return nil
+	}
+	return s.jobBarring(s.wanted, func(*service) bool { return false })
 }
 
 // judgeFailedFallback is called when a start that will be retried could not be spawned.
@@ -127,17 +134,26 @@ func (c *Core) passTurnAtRest(s *service) {
 	}
 }
 
-// turnEndsAt returns when a process that is past its ready timeout must give the rejected revision a turn, or the
-// zero time if it is left running. The time doubles with each turn, as the fallback may only be slow.
+// turnEndsAt returns when a process that is past its ready timeout must give a turn to the rejected revision, or to the
+// other secrets. It returns the zero time if the process is left running. The time doubles with each turn, as the
+// fallback may only be slow.
 func (p *proc) turnEndsAt() time.Time {
 	s := p.service
-	if !p.isFallback || !s.mayRetryRejected() || !s.meantToRun() || s.update != nil {
+	var doublings int
+	switch {
+	case !p.isFallback || !s.meantToRun():
+		return time.Time{}
+	case s.mayRetryRejected() && s.update == nil:
+		doublings = s.turns + 1
+	case s.newSecretsAwaitJob():
+		doublings = s.fallbackStarts
+	default:
 		return time.Time{}
 	}
-	return p.awaitedFrom.Add(p.ready.Wait << min(s.turns+1, maxTimeoutDoublings))
+	return p.awaitedFrom.Add(p.ready.Wait << min(doublings, maxTimeoutDoublings))
 }
 
-// endLateTurn ends a fallback that has not become ready, so that the rejected revision has a turn.
+// endLateTurn ends a fallback that has not become ready, so that another revision has a turn.
 func (c *Core) endLateTurn(p *proc) {
 	s, why := p.service, cause{kind: notReadyInTime}
 	c.endStartTasks(s, errNeverReady)
