@@ -27,7 +27,7 @@ func (c *Core) keepPortsInUse(s *service) {
 		return !s.idle() && s.latest != nil && !s.latest.revision.SamePorts(s.config)
 	}
 	now := portsInUse{running: c.runningConfig(s.name)}
-	now.areChanging = now.running == nil && slices.ContainsFunc(s.copies, hasOtherPorts)
+	now.areChanging = now.running == nil && s.anyCopy(hasOtherPorts)
 	if now != s.portsInUse {
 		s.portsInUse = now
 		for caller := range c.oldCallers {

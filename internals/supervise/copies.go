@@ -30,6 +30,15 @@ func (sh *shared) newCopy(replica int) *service {
 	}
 }
 
+// anyCopy reports whether some copy of the service matches.
+//
+// It has so many callers that inlining it would grow the binary by kilobytes.
+//
+//go:noinline
+func (sh *shared) anyCopy(matches func(*service) bool) bool {
+	return slices.ContainsFunc(sh.copies, matches)
+}
+
 // hasSiblings reports whether the service has more than one copy now.
 func (sh *shared) hasSiblings() bool { return len(sh.copies) > 1 }
 
@@ -51,12 +60,12 @@ func (sh *shared) plannedCopies() []*service {
 
 // isUp reports whether the goal of any copy is up.
 func (sh *shared) isUp() bool {
-	return slices.ContainsFunc(sh.copies, func(s *service) bool { return s.goal.up })
+	return sh.anyCopy(func(s *service) bool { return s.goal.up })
 }
 
 // hasReadySibling reports whether another copy has a serving process that is ready.
 func (s *service) hasReadySibling() bool {
-	return slices.ContainsFunc(s.copies, func(sibling *service) bool { return sibling != s && sibling.isReady() })
+	return s.anyCopy(func(sibling *service) bool { return sibling != s && sibling.isReady() })
 }
 
 // overview is the part of a service's shared state on which the gates, deadlines and views of its copies depend.
@@ -80,8 +89,8 @@ type overview struct {
 func (c *Core) keepOverview(sh *shared) {
 	now := overview{copies: len(sh.copies)}
 	if sh.hasSiblings() {
-		now.isServed = slices.ContainsFunc(sh.copies, (*service).isReady)
-		now.servesOn = slices.ContainsFunc(sh.copies, func(s *service) bool { return s.goal.up && s.isReady() })
+		now.isServed = sh.anyCopy((*service).isReady)
+		now.servesOn = sh.anyCopy(func(s *service) bool { return s.goal.up && s.isReady() })
 		now.ownChecks = sh.configOfOwnChecks()
 		now.shutsOutLaterCopies = sh.copies[1].isShutOutByFirstCopy()
 		now.isRolling = sh.roll.isUnderWay
@@ -169,7 +178,7 @@ func (sh *shared) endTurnsIfAllWork() {
 	isUnproven := func(s *service) bool {
 		return !s.isHealthy() || !s.serving().proven || s.serving().isFallback
 	}
-	if !slices.ContainsFunc(sh.copies, isUnproven) {
+	if !sh.anyCopy(isUnproven) {
 		sh.turns = 0
 	}
 }
@@ -232,7 +241,7 @@ func (s *service) isStartingUntriedRevision() bool {
 	isReadyWithWanted := func(other *service) bool {
 		return other.isReady() && s.wanted != nil && other.serving().revision.Hash == s.wanted.Hash
 	}
-	return s.isChanging() && !s.isReady() && !slices.ContainsFunc(s.copies, isReadyWithWanted)
+	return s.isChanging() && !s.isReady() && !s.anyCopy(isReadyWithWanted)
 }
 
 // hasJustFailed reports whether a copy's process follows one that died young, and has yet to outlive that age.

@@ -92,7 +92,7 @@ func (c *Core) putFiles(s *service, revision *plan.Revision) {
 func (c *Core) putBackFilesForStop(p *proc) bool {
 	s := p.service
 	usesFiles := func(s *service) bool { return s.serving() != nil || s.work.writesFiles() }
-	if slices.ContainsFunc(s.copies, usesFiles) || p.revision.SameFiles(s.files.inPlace) {
+	if s.anyCopy(usesFiles) || p.revision.SameFiles(s.files.inPlace) {
 		return false
 	}
 	c.putFiles(s, p.revision)

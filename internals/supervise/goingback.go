@@ -118,7 +118,7 @@ func (s *service) hasProcessToGoBack() bool { return s.isReady() && s.serving().
 
 // hasCopyOnLastGood reports whether some copy works with the last good revision.
 func (sh *shared) hasCopyOnLastGood() bool {
-	return sh.lastGood != nil && slices.ContainsFunc(sh.copies, func(s *service) bool {
+	return sh.lastGood != nil && sh.anyCopy(func(s *service) bool {
 		return s.isHealthy() && !s.serving().revision.ChangedFrom(sh.lastGood).Undoable()
 	})
 }

@@ -23,7 +23,7 @@ func (c *Core) keepPin(s *service) {
 	// Most services have no pin and need none. They leave here, as the search below is slow among many copies.
 	isPinned := s.pin.running != nil
 	isHeld := func(s *service) bool { return s.stage == stageHeld }
-	if !isPinned && s.rejected == nil && !slices.ContainsFunc(s.copies, isHeld) {
+	if !isPinned && s.rejected == nil && !s.anyCopy(isHeld) {
 		return
 	}
 	// The old ports stay pinned for as long as any copy has them.
@@ -72,7 +72,7 @@ func (c *Core) configWithPortsInUse(name string) *plan.Config {
 // the plan's yet.
 func (sh *shared) isMovingPorts() bool {
 	hasMoved := func(s *service) bool { return s.isReady() && s.serving().revision.SamePorts(sh.config) }
-	return sh.lastGood != nil && !sh.lastGood.SamePorts(sh.config) && !slices.ContainsFunc(sh.copies, hasMoved)
+	return sh.lastGood != nil && !sh.lastGood.SamePorts(sh.config) && !sh.anyCopy(hasMoved)
 }
 
 func (c *Core) askForPin(s *service, wanted pin) {

@@ -182,7 +182,7 @@ func (s *service) noteGood(p *proc) {
 		}
 		return !q.proven || q.revision.ChangedFrom(p.revision).Undoable()
 	}
-	if p.mustGoBack || slices.ContainsFunc(s.copies, hasYetToProveIt) {
+	if p.mustGoBack || s.anyCopy(hasYetToProveIt) {
 		return
 	}
 	s.lastGood = p.revision

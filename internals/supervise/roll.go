@@ -94,7 +94,7 @@ func (c *Core) passTurn(sh *shared) bool {
 		}
 	}
 	switch {
-	case failed != nil && slices.ContainsFunc(sh.copies, (*service).mayBeLeftOut):
+	case failed != nil && sh.anyCopy((*service).mayBeLeftOut):
 		c.stopRoll(failed, errCopyFailed(failed, c.now))
 	case isBusy:
 		return false
@@ -276,7 +276,7 @@ func (c *Core) renewNext(sh *shared) bool {
 	}
 	sh.roll.hasRenewals = isAnyWaiting
 	holdsUpNext := func(s *service) bool { return s.isChanging() && !next.mayOvertake(s, c.now) }
-	if next == nil || sh.removed || c.closing || slices.ContainsFunc(sh.copies, holdsUpNext) {
+	if next == nil || sh.removed || c.closing || sh.anyCopy(holdsUpNext) {
 		return false
 	}
 	c.renew(next)

@@ -120,7 +120,7 @@ func (in SocketsSeen) apply(c *Core) {
 		return
 	}
 	// All copies accept from the same sockets, so the finding is put down to the first that is ready.
-	hadFault := slices.ContainsFunc(s.copies, func(s *service) bool { return s.socketFault.concerns(s.serving()) })
+	hadFault := s.anyCopy(func(s *service) bool { return s.socketFault.concerns(s.serving()) })
 	for _, each := range s.copies {
 		each.socketFault = socketFault{}
 	}

@@ -2,7 +2,6 @@ package supervise
 
 import (
 	"cmp"
-	"slices"
 
 	"github.com/pebble/pebble/client"
 	"github.com/pebble/pebble/internals/checkrules"
@@ -24,7 +23,7 @@ func (c *Core) publish(s *service) {
 		s.current = status
 		s.since = c.now
 	}
-	unready := s.config.HealthReady && !s.removed && !slices.ContainsFunc(s.copies, (*service).isReadyOrDone)
+	unready := s.config.HealthReady && !s.removed && !s.anyCopy((*service).isReadyOrDone)
 	if unready != s.unready {
 		s.unready = unready
 		if unready {

@@ -111,7 +111,7 @@ func (sh *shared) noteLeak(revision *plan.Revision, now time.Time) {
 func (sh *shared) isLeaking(now time.Time) bool {
 	runsIt := func(s *service) bool { return s.lastRevision() != nil && s.lastRevision().Hash == sh.leakingHash }
 	isFrequent := len(sh.overMemoryAt) == leakCount && now.Sub(sh.overMemoryAt[0]) < leakWindow
-	return isFrequent && slices.ContainsFunc(sh.copies, runsIt)
+	return isFrequent && sh.anyCopy(runsIt)
 }
 
 // lifetimeEndsAt returns when a process is worn out by age, or the zero time. A trial is never cut short, as its
@@ -250,7 +250,7 @@ func (p *proc) mayOvertake(changing *service, now time.Time) bool {
 	s, old := p.service, changing.processIn(stopping)
 	isSlowToEnd := old != nil && !old.draining && now.Sub(old.signalledAt) >= leakPatience
 	isHealthySibling := func(other *service) bool { return other != s && other.isHealthy() }
-	strandsClients := len(s.config.Ports) > 0 && !slices.ContainsFunc(s.copies, isHealthySibling)
+	strandsClients := len(s.config.Ports) > 0 && !s.anyCopy(isHealthySibling)
 	return p.whyRenewed().kind == overMemory && isSlowToEnd && !strandsClients
 }
 

@@ -3,7 +3,6 @@ package supervise
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/pebble/pebble/client"
@@ -42,7 +41,7 @@ func errCannotReload(s *service) error {
 	switch {
 	case !s.config.Reloads():
 		return fmt.Errorf(`cannot reload services: service %q has no "reload-signal" or "reload-command"`, s.name)
-	case !slices.ContainsFunc(s.copies, (*service).runs):
+	case !s.anyCopy((*service).runs):
 		return fmt.Errorf("cannot reload services: service %q is not running", s.name)
 	}
 	return nil
