@@ -103,8 +103,8 @@ func (s *service) newSecretsAwaitJob() bool {
 	return s.jobHoldingWanted() != nil && s.lastGood.HasOnlyOtherSecrets(s.wanted)
 }
 
-// jobHoldingWanted returns the required job that keeps back the wanted revision, if that has not failed. It returns nil
-// if there is none.
+// jobHoldingWanted returns the required job that keeps back the wanted revision. It returns nil if there is none, or if
+// the revision has been rejected.
 func (s *service) jobHoldingWanted() *service {
 	if s.rejected.isOf(s.wanted) {
 		return nil
