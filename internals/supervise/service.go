@@ -36,7 +36,7 @@ type service struct {
 	approval approval
 	// preflights counts the runs of the preflight for the present update or start.
 	preflights int
-	// fallbackFailures counts the failures in a row of the revision that runs in place of the rejected one.
+	// fallbackFailures counts the failures in a row of the revision that runs in place of the wanted one.
 	fallbackFailures int
 	// fallbackStarts counts the starts of the fallback since a trial last ended.
 	fallbackStarts int
